@@ -1,0 +1,77 @@
+//! Kubernetes' own kinds, other than those that run work.
+
+use serde::Deserialize;
+
+use crate::meta::{Kind, KindInfo, Metadata, objects};
+use crate::pod::ResourceList;
+
+pub const NAMESPACE: Kind = &KindInfo::cluster_scoped("v1", "Namespace", "namespaces");
+pub const EVENT: Kind = &KindInfo::namespaced("v1", "Event", "events");
+pub const LEASE: Kind = &KindInfo::namespaced("coordination.k8s.io/v1", "Lease", "leases");
+pub const LIMIT_RANGE: Kind = &KindInfo::namespaced("v1", "LimitRange", "limitranges");
+pub const RUNTIME_CLASS: Kind = &KindInfo::cluster_scoped("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+pub const PRIORITY_CLASS: Kind = &KindInfo::cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+
+objects!(Lease, LimitRange, RuntimeClass, PriorityClass);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Lease {
+    pub metadata: Metadata,
+    pub spec: LeaseSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LeaseSpec {
+    pub holder_identity: String,
+    pub lease_duration_seconds: u32,
+    /// Only ever compared for change: it is on another machine's clock.
+    pub renew_time: Option<String>,
+    pub lease_transitions: i32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LimitRange {
+    pub metadata: Metadata,
+    pub spec: LimitRangeSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LimitRangeSpec {
+    #[serde(deserialize_with = "crate::scalar::null_as_default")]
+    pub limits: Vec<LimitRangeItem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LimitRangeItem {
+    pub r#type: String,
+    pub min: ResourceList,
+    pub max: ResourceList,
+    pub default: ResourceList,
+    pub default_request: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RuntimeClass {
+    pub metadata: Metadata,
+    pub overhead: Overhead,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Overhead {
+    pub pod_fixed: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PriorityClass {
+    pub metadata: Metadata,
+    pub value: i32,
+    pub global_default: bool,
+}

@@ -1,0 +1,76 @@
+//! `work.karmada.io/v1alpha2`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::meta::{Kind, KindInfo, Metadata, ObjectReference, objects};
+use crate::{Time, UnknownFields};
+
+const API_VERSION: &str = "work.karmada.io/v1alpha2";
+pub const RESOURCE_BINDING: Kind = &KindInfo::namespaced(API_VERSION, "ResourceBinding", "resourcebindings");
+pub const CLUSTER_RESOURCE_BINDING: Kind =
+    &KindInfo::cluster_scoped(API_VERSION, "ClusterResourceBinding", "clusterresourcebindings");
+
+/// Says which member clusters run a resource.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Binding {
+    #[schemars(skip)]
+    pub metadata: Metadata,
+    pub spec: BindingSpec,
+    pub status: BindingStatus,
+}
+objects!(Binding);
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct BindingSpec {
+    pub resource: Option<ObjectReference>,
+    /// Where the resource should run.
+    pub clusters: Vec<TargetCluster>,
+    /// Clusters that keep their old copy until their task is removed.
+    pub graceful_eviction_tasks: Vec<EvictionTask>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct TargetCluster {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EvictionTask {
+    pub from_cluster: String,
+    /// When the task was first assessed. Producers leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<Time>,
+    /// Replaces the controller's timeout for this task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_period_seconds: Option<i32>,
+    /// True keeps the old copy until a person sets this to false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suppress_deletion: Option<bool>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct BindingStatus {
+    /// The last generation that the scheduler has acted on.
+    pub scheduler_observed_generation: i64,
+    pub aggregated_status: Vec<ClusterStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct ClusterStatus {
+    pub cluster_name: String,
+    /// Healthy, Unhealthy or Unknown.
+    #[serde(default)]
+    pub health: String,
+}

@@ -1,0 +1,29 @@
+//! `kueue.x-k8s.io/v1beta2`.
+
+mod classes;
+mod queues;
+mod workload;
+
+pub use classes::*;
+pub use queues::*;
+pub use workload::*;
+
+use crate::meta::{Kind, KindInfo, objects};
+
+const API_VERSION: &str = "kueue.x-k8s.io/v1beta2";
+pub const ADMISSION_CHECK: Kind = &KindInfo::cluster_scoped(API_VERSION, "AdmissionCheck", "admissionchecks");
+pub const CLUSTER_QUEUE: Kind = &KindInfo::cluster_scoped(API_VERSION, "ClusterQueue", "clusterqueues");
+pub const COHORT: Kind = &KindInfo::cluster_scoped(API_VERSION, "Cohort", "cohorts");
+pub const LOCAL_QUEUE: Kind = &KindInfo::namespaced(API_VERSION, "LocalQueue", "localqueues");
+pub const RESOURCE_FLAVOR: Kind = &KindInfo::cluster_scoped(API_VERSION, "ResourceFlavor", "resourceflavors");
+pub const WORKLOAD: Kind = &KindInfo::namespaced(API_VERSION, "Workload", "workloads");
+pub const WORKLOAD_PRIORITY_CLASS: Kind =
+    &KindInfo::cluster_scoped(API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses");
+
+/// Keeps an object while quota depends on it.
+pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
+pub const QUEUE_NAME_LABEL: &str = "kueue.x-k8s.io/queue-name";
+/// Marks the copy of a job that a MultiKueue manager made on a worker cluster.
+pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
+
+objects!(AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass);

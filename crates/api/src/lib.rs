@@ -1,0 +1,20 @@
+//! Wire types of the API groups that berth speaks. They hold only the fields that berth reads or writes, and no rules.
+
+#![forbid(unsafe_code)]
+
+pub mod batch;
+pub mod cluster;
+pub mod crd;
+pub mod jobset;
+pub mod karmada;
+pub mod kueue;
+pub mod meta;
+mod name;
+pub mod pod;
+mod scalar;
+
+pub use name::Name;
+pub use scalar::{QuantityText, Time};
+
+/// Fields that berth does not know, carried so that a rewrite does not lose them.
+pub type UnknownFields = serde_json::Map<String, serde_json::Value>;

@@ -1,0 +1,222 @@
+//! What all kinds have in common.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Time};
+
+/// One version of one kind of object. A reference, because records carry it.
+pub type Kind = &'static KindInfo;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KindInfo {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+impl KindInfo {
+    pub const fn namespaced(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { api_version, name, plural, scope: Scope::Namespaced }
+    }
+
+    pub const fn cluster_scoped(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { api_version, name, plural, scope: Scope::Cluster }
+    }
+
+    pub fn group(&self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(&self) -> &'static str {
+        self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
+    }
+
+    /// The URL path of the objects in `namespace`, or of all objects if that is empty.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        match namespace {
+            "" => format!("/{root}/{}/{}", self.api_version, self.plural),
+            _ => format!("/{root}/{}/namespaces/{namespace}/{}", self.api_version, self.plural),
+        }
+    }
+
+    pub fn object_path(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection_path(&key.namespace), key.name)
+    }
+}
+
+/// A wire type that can be watched.
+pub trait Object: DeserializeOwned + Clone + fmt::Debug + Send + 'static {
+    fn metadata(&self) -> &Metadata;
+}
+
+macro_rules! objects {
+    ($($wire:ty),+) => {$(
+        impl $crate::meta::Object for $wire {
+            fn metadata(&self) -> &$crate::meta::Metadata {
+                &self.metadata
+            }
+        }
+    )+};
+}
+pub(crate) use objects;
+
+/// Any object, read for its metadata alone.
+#[derive(Clone, Debug, Deserialize)]
+pub struct MetadataOnly {
+    pub metadata: Metadata,
+}
+objects!(MetadataOnly);
+
+/// An object that does not fit its wire type.
+#[derive(Clone, Debug)]
+pub struct Undecodable {
+    pub metadata: Box<Metadata>,
+    pub error: String,
+}
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: Arc<str>,
+    pub namespace: Name,
+    pub uid: Arc<str>,
+    pub resource_version: Arc<str>,
+    pub generation: i64,
+    pub creation_timestamp: Option<Time>,
+    pub deletion_timestamp: Option<Time>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub finalizers: Vec<Name>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    pub fn key(&self) -> Key {
+        Key { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision { key: self.key(), uid: self.uid.clone(), version: self.resource_version.clone() }
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+}
+
+/// Names an object within its kind. The namespace of a cluster-scoped object is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(formatter, "{}", self.name),
+            namespace => write!(formatter, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// One stored state of one object: what a write must still find on the server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Revision {
+    pub key: Key,
+    pub uid: Arc<str>,
+    pub version: Arc<str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub controller: bool,
+    pub block_owner_deletion: bool,
+}
+
+/// Points at an object of any kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct ObjectReference {
+    pub api_version: Name,
+    pub kind: Name,
+    #[serde(skip_serializing_if = "Name::is_unset")]
+    pub namespace: Name,
+    pub name: Arc<str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub uid: Arc<str>,
+}
+
+impl ObjectReference {
+    pub fn to(kind: Kind, revision: &Revision) -> Self {
+        Self {
+            api_version: kind.api_version.into(),
+            kind: kind.name.into(),
+            namespace: revision.key.namespace.clone(),
+            name: revision.key.name.clone(),
+            uid: revision.uid.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    /// True, False or Unknown.
+    pub status: String,
+    #[serde(default)]
+    pub reason: String,
+    #[serde(default)]
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct LabelSelector {
+    pub match_labels: Labels,
+    pub match_expressions: Vec<Requirement>,
+}
+
+/// One test of a label or node selector.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: String,
+    #[serde(default, deserialize_with = "crate::scalar::null_as_default")]
+    pub values: Vec<String>,
+}

@@ -1,0 +1,116 @@
+use std::borrow::{Borrow, Cow};
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// A name that many objects repeat, such as a namespace, queue or resource. Equal names share one allocation.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Name(Arc<str>);
+
+#[derive(Default)]
+struct Pool {
+    names: HashSet<Arc<str>>,
+    sweep_at: usize,
+}
+
+static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(Mutex::default);
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = pool.names.get(text) {
+            return Self(known.clone());
+        }
+        // Namespaces come and go; sweeping at each doubling keeps the cost per name constant.
+        if pool.names.len() >= pool.sweep_at {
+            pool.names.retain(|name| Arc::strong_count(name) > 1);
+            pool.sweep_at = 2 * pool.names.len() + 256;
+        }
+        let name = Arc::<str>::from(text);
+        pool.names.insert(name.clone());
+        Self(name)
+    }
+}
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn is_unset(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Default for Name {
+    fn default() -> Self {
+        Self::from("")
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, formatter)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, formatter)
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::from(String::deserialize(deserializer)?.as_str()))
+    }
+}
+
+impl JsonSchema for Name {
+    fn schema_name() -> Cow<'static, str> {
+        "Name".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        String::json_schema(generator)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_in_use_stay_shared_and_others_are_forgotten() {
+        let kept = Name::from("team-a");
+        for index in 0..100_000 {
+            let _ = Name::from(format!("gone-{index}").as_str());
+        }
+        assert!(Arc::ptr_eq(&kept.0, &Name::from("team-a").0));
+        assert!(POOL.lock().unwrap().names.len() < 1000);
+    }
+}

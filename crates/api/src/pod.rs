@@ -1,0 +1,137 @@
+//! The parts of a pod template that decide what it costs and where it may run.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::meta::{Labels, Requirement};
+use crate::scalar::null_as_default;
+use crate::{Name, QuantityText};
+
+pub type ResourceList = BTreeMap<Name, QuantityText>;
+
+/// A pod template, whole and unparsed, so that a bad one does not hide the rest of its object.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+pub struct RawTemplate(Box<RawValue>);
+
+impl RawTemplate {
+    pub fn parse(&self) -> serde_json::Result<PodTemplate> {
+        serde_json::from_str(self.0.get())
+    }
+
+    pub fn to_value(&self) -> serde_json::Result<serde_json::Value> {
+        serde_json::from_str(self.0.get())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodTemplate {
+    #[serde(deserialize_with = "null_as_default")]
+    pub metadata: TemplateMetadata,
+    #[serde(deserialize_with = "null_as_default")]
+    pub spec: PodSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct TemplateMetadata {
+    #[serde(deserialize_with = "null_as_default")]
+    pub labels: Labels,
+    #[serde(deserialize_with = "null_as_default")]
+    pub annotations: Labels,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    #[serde(deserialize_with = "null_as_default")]
+    pub containers: Vec<Container>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub init_containers: Vec<Container>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resources: Resources,
+    #[serde(deserialize_with = "null_as_default")]
+    pub overhead: ResourceList,
+    pub runtime_class_name: Option<Name>,
+    pub priority_class_name: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_selector: Labels,
+    #[serde(deserialize_with = "null_as_default")]
+    pub tolerations: Vec<Toleration>,
+    pub affinity: Option<Affinity>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_claims: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    #[serde(deserialize_with = "null_as_default")]
+    pub resources: Resources,
+    pub restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(deserialize_with = "null_as_default")]
+    pub requests: ResourceList,
+    #[serde(deserialize_with = "null_as_default")]
+    pub limits: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Toleration {
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "String::is_empty")]
+    pub operator: String,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "String::is_empty")]
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(default)]
+    pub value: String,
+    #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
+    pub effect: String,
+    pub time_added: Option<crate::Time>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: Option<NodeAffinity>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeSelector {
+    #[serde(rename = "nodeSelectorTerms", default, deserialize_with = "null_as_default")]
+    pub terms: Vec<NodeSelectorTerm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSelectorTerm {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub match_expressions: Vec<Requirement>,
+}

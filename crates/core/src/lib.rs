@@ -1,0 +1,24 @@
+//! Readings that every controller must agree on, and the words in which a decision says what to do. No I/O.
+
+#![forbid(unsafe_code)]
+
+pub mod agenda;
+pub mod conditions;
+pub mod lifecycle;
+pub mod ownership;
+pub mod quantity;
+pub mod requests;
+pub mod selector;
+pub mod write;
+
+use jiff::{SignedDuration, Timestamp};
+
+/// `time + delay`, held within the range of times, since both may come from an object.
+pub fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {
+    time.saturating_add(delay).unwrap_or(Timestamp::MAX)
+}
+
+/// The longest start of `text` that has at most `bytes` bytes.
+pub fn truncated(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}

@@ -1,0 +1,76 @@
+//! Who controls an object.
+
+use berth_api::meta::{Key, Kind, Metadata, OwnerReference, Revision};
+
+/// The controller that an object names. Labels and plain owner references do not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Controller {
+    reference: OwnerReference,
+    key: Key,
+}
+
+impl Controller {
+    pub fn of(child: &Metadata) -> Option<Self> {
+        let reference = child.owner_references.iter().find(|owner| owner.controller)?.clone();
+        Some(Self { key: Key { namespace: child.namespace.clone(), name: reference.name.clone() }, reference })
+    }
+
+    /// Whether it is this very object, and not an earlier one of the same name.
+    pub fn is(&self, kind: Kind, owner: &Revision) -> bool {
+        self.is_a(kind) && self.key == owner.key && !owner.uid.is_empty() && self.reference.uid == owner.uid
+    }
+
+    pub fn is_a(&self, kind: Kind) -> bool {
+        self.reference.api_version == kind.api_version && self.reference.kind == kind.name
+    }
+
+    /// Its name, in the child's namespace.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+}
+
+impl std::fmt::Display for Controller {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} {}", self.reference.kind, self.reference.name)
+    }
+}
+
+/// The reference that makes `owner` the controller of a new object.
+pub fn controller_reference(kind: Kind, owner: &Revision) -> OwnerReference {
+    OwnerReference {
+        api_version: kind.api_version.into(),
+        kind: kind.name.into(),
+        name: owner.key.name.clone(),
+        uid: owner.uid.clone(),
+        controller: true,
+        block_owner_deletion: true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::jobset::JOB_SET;
+
+    use super::*;
+
+    fn controls(uid: &str, edit: fn(&mut Metadata)) -> bool {
+        let owner = Revision { key: Key::new("team", "train"), uid: uid.into(), version: "1".into() };
+        let owner_references = vec![controller_reference(JOB_SET, &owner)];
+        let mut child = Metadata { namespace: "team".into(), owner_references, ..Metadata::default() };
+        edit(&mut child);
+        Controller::of(&child).is_some_and(|controller| controller.is(JOB_SET, &owner))
+    }
+
+    #[test]
+    fn every_part_of_the_reference_must_match() {
+        assert!(controls("u1", |_| {}));
+        assert!(!controls("", |_| {}));
+        assert!(!controls("u1", |child| child.namespace = "other".into()));
+        assert!(!controls("u1", |child| child.owner_references[0].api_version = "jobset.x-k8s.io/v1".into()));
+        assert!(!controls("u1", |child| child.owner_references[0].kind = "Job".into()));
+        assert!(!controls("u1", |child| child.owner_references[0].name = "other".into()));
+        assert!(!controls("u1", |child| child.owner_references[0].uid = "earlier".into()));
+        assert!(!controls("u1", |child| child.owner_references[0].controller = false));
+    }
+}

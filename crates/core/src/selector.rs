@@ -1,0 +1,49 @@
+//! Label and node selectors.
+
+use berth_api::meta::{LabelSelector, Labels, Requirement};
+
+pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
+    selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        && selector.match_expressions.iter().all(|requirement| satisfies(labels, requirement))
+}
+
+/// An operator that Kubernetes does not have is satisfied by nothing.
+pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
+    let value = labels.get(&requirement.key);
+    let listed = value.is_some_and(|value| requirement.values.contains(value));
+    let compared = || Some(value?.parse::<i64>().ok()?.cmp(&requirement.values.first()?.parse().ok()?));
+    match requirement.operator.as_str() {
+        "In" => listed,
+        "NotIn" => !listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => compared().is_some_and(|order| order.is_gt()),
+        "Lt" => compared().is_some_and(|order| order.is_lt()),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operators() {
+        let labels = Labels::from([("zone".into(), "a".into()), ("cores".into(), "16".into())]);
+        for (key, operator, value, expected) in [
+            ("zone", "In", "a", true),
+            ("zone", "In", "b", false),
+            ("zone", "NotIn", "a", false),
+            ("rack", "NotIn", "a", true),
+            ("zone", "Exists", "", true),
+            ("zone", "DoesNotExist", "", false),
+            ("cores", "Gt", "8", true),
+            ("cores", "Lt", "16", false),
+            ("zone", "Gt", "8", false),
+            ("zone", "Like", "a", false),
+        ] {
+            let requirement = Requirement { key: key.into(), operator: operator.into(), values: vec![value.into()] };
+            assert_eq!(satisfies(&labels, &requirement), expected, "{requirement:?}");
+        }
+    }
+}
