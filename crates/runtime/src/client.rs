@@ -1,0 +1,113 @@
+//! Finds the API server and counts what is asked of it.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use http::{Method, Request};
+use kube::client::{Body, ClientBuilder};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use prometheus::IntCounterVec;
+use tower::Service;
+
+use crate::api::{self, Call};
+use crate::clock::ServerClock;
+use crate::flags::CommonFlags;
+
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn connect(
+    flags: &CommonFlags,
+    requests: IntCounterVec,
+    clock: ServerClock,
+) -> anyhow::Result<Client> {
+    let mut config = load_config(flags).await?;
+    // kube would repeat writes for minutes, long after the lease has gone.
+    config.default_retry = false;
+    let url = config.cluster_url.clone();
+    let observe = tower::layer::layer_fn(|inner| Observed { inner, requests: requests.clone(), clock: clock.clone() });
+    let client = ClientBuilder::try_from(config).context("cannot use the kubeconfig")?.with_layer(&observe).build();
+    api::call(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
+        .await
+        .with_context(|| format!("cannot reach the API server at {url}"))?;
+    Ok(client)
+}
+
+async fn load_config(flags: &CommonFlags) -> anyhow::Result<Config> {
+    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let kubeconfig = match &flags.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None if flags.context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
+            return Config::incluster().context("cannot use the pod's service account");
+        }
+        None => Kubeconfig::read(),
+    };
+    let kubeconfig = kubeconfig.context("no usable kubeconfig; name one with --kubeconfig")?;
+    let options = KubeConfigOptions { context: flags.context.clone(), ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
+}
+
+struct Observed<S> {
+    inner: S,
+    requests: IntCounterVec,
+    clock: ServerClock,
+}
+
+impl<S, B> Service<Request<Body>> for Observed<S>
+where
+    S: Service<Request<Body>, Response = http::Response<B>>,
+    S::Future: Send + 'static,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = futures::future::BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, context: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let mut count = RequestCount { requests: self.requests.clone(), verb: verb(&request), code: None };
+        let clock = self.clock.clone();
+        let response = self.inner.call(request);
+        Box::pin(async move {
+            let response = response.await?;
+            count.answered(response.status());
+            clock.observe(response.headers());
+            Ok(response)
+        })
+    }
+}
+
+/// Counts on drop, so that a request that times out is counted too.
+struct RequestCount {
+    requests: IntCounterVec,
+    verb: &'static str,
+    code: Option<http::StatusCode>,
+}
+
+impl RequestCount {
+    fn answered(&mut self, code: http::StatusCode) {
+        self.code = Some(code);
+    }
+}
+
+impl Drop for RequestCount {
+    fn drop(&mut self) {
+        self.requests.with_label_values(&[self.verb, self.code.as_ref().map_or("none", |code| code.as_str())]).inc();
+    }
+}
+
+/// The verb as RBAC names it.
+fn verb(request: &Request<Body>) -> &'static str {
+    let query = request.uri().query().unwrap_or_default();
+    match *request.method() {
+        Method::POST => "create",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ if query.contains("watch=true") => "watch",
+        _ if query.contains("limit=") => "list",
+        _ => "get",
+    }
+}

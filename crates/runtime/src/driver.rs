@@ -1,0 +1,225 @@
+//! The loop that feeds a controller, lets it act while it may, and stops it in order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use berth_api::meta::Key;
+use jiff::Timestamp;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::api::{Api, Connection};
+use crate::clock::ServerClock;
+use crate::events::EventQueue;
+use crate::flags::CommonFlags;
+use crate::lease::{Election, Mandate, Timing, sleep_until};
+use crate::metrics::Metrics;
+use crate::pacer::Pacer;
+use crate::setup::{Inbound, Plan, Setup};
+use crate::watch::{Signal, State};
+use crate::writer::Writer;
+use crate::{Controller, client, server};
+
+/// How many watch events may wait, and how many are taken in before the controller acts.
+const INBOX: usize = 1024;
+/// Timers are set in wall time and run on the monotonic clock. This bounds the lateness after the wall clock jumps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const SHUTDOWN_WRITES: Duration = Duration::from_secs(10);
+const SHUTDOWN_EVENTS: Duration = Duration::from_millis(300);
+
+pub(crate) async fn drive<C: Controller>(
+    program: &'static str,
+    flags: &CommonFlags,
+    build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
+) -> anyhow::Result<()> {
+    let timing = Timing::from_flags(flags)?;
+    let metrics = Metrics::register()?;
+    let clock = ServerClock::default();
+    let client = client::connect(flags, metrics.api_requests.clone(), clock.clone()).await?;
+
+    let (signals, inbox) = mpsc::channel(INBOX);
+    let (epochs, _) = watch::channel(0);
+    let mut setup = Setup { client, clock, metrics, signals, epochs, plan: Plan::default() };
+    let controller = build(&mut setup)?;
+    let Setup { client, metrics, epochs, plan, .. } = setup;
+
+    let address = &flags.metrics_bind_address;
+    let listener = (server::bind(address).await)
+        .with_context(|| format!("cannot serve metrics on {}:{}", address.host, address.port))?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "serving metrics");
+    let ready = Arc::new(AtomicBool::new(false));
+    tokio::spawn(server::serve(listener, ready.clone()));
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A dry run that took the Lease would keep the real replicas from working.
+    let (election, mandate) = if flags.leader_elect && !plan.dry_run {
+        let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
+        let key = Key::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or(program));
+        let (election, mandate) = Election::enter(client.clone(), key, timing).await;
+        (Some(election), mandate)
+    } else {
+        (None, Mandate::Unconditional)
+    };
+
+    let pacer = Pacer::new(flags.kube_api_qps, flags.kube_api_burst);
+    let events = EventQueue::new(metrics.events_dropped.clone());
+    let connection = Arc::new(Connection { program, client, mandate, pacer, metrics, events });
+    let mut driver = Driver { controller, connection, plan, inbox, epochs, ready, writer: None, standing_down: false };
+    tokio::select! {
+        failed = driver.run() => failed?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+
+    tracing::info!("stopping");
+    if !driver.finish_writes().await? {
+        tracing::warn!("writes are still under way, so the lease is left to expire");
+    } else if let Some(election) = election {
+        election.release().await;
+    }
+    Ok(())
+}
+
+struct Driver<C: Controller> {
+    controller: C,
+    connection: Arc<Connection>,
+    plan: Plan,
+    inbox: mpsc::Receiver<Signal<Inbound<C::Message>>>,
+    epochs: watch::Sender<u64>,
+    ready: Arc<AtomicBool>,
+    /// Present while this replica leads.
+    writer: Option<Writer<C::Message>>,
+    standing_down: bool,
+}
+
+impl<C: Controller> Driver<C> {
+    async fn run(&mut self) -> anyhow::Result<()> {
+        let mut mandate = self.connection.mandate.clone();
+        let mut wake_at = self.step();
+        let mut watches: JoinSet<()> = self.plan.tasks.drain(..).collect();
+        loop {
+            tokio::select! {
+                Some(signal) = self.inbox.recv() => self.take_in(signal),
+                finished = finished(&mut self.writer) => self.settle(finished)?,
+                () = mandate.changed() => {}
+                () = sleep_until(wake_at) => {}
+                Some(ended) = watches.join_next() => bail!("a watch ended: {ended:?}"),
+            }
+            for _ in 0..INBOX {
+                let Ok(signal) = self.inbox.try_recv() else { break };
+                self.take_in(signal);
+            }
+            wake_at = self.step();
+        }
+    }
+
+    fn take_in(&mut self, signal: Signal<Inbound<C::Message>>) {
+        match signal {
+            Signal::Message(Inbound::Controller(message)) => self.controller.receive(message, Timestamp::now()),
+            Signal::Message(Inbound::Rival(update)) => {
+                if let Some(rival) = &mut self.plan.rival {
+                    rival.update(update, Instant::now());
+                }
+            }
+            Signal::State { watch, epoch, state } => {
+                if epoch == *self.epochs.borrow() {
+                    self.plan.watches[watch].0.set(state);
+                }
+                // A missing or forbidden kind must not keep the others from being served.
+                if self.plan.watches.iter().all(|watch| watch.0.get() != State::Listing) {
+                    self.ready.store(true, Ordering::Relaxed);
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self, finished: Result<Option<C::Message>, JoinError>) -> anyhow::Result<()> {
+        if let Some(message) = finished.context("a write ended abnormally")? {
+            self.controller.receive(message, Timestamp::now());
+        }
+        Ok(())
+    }
+
+    /// Lets the controller act if it may, and returns when to do so again.
+    fn step(&mut self) -> Option<Instant> {
+        let rival = self.plan.rival.as_ref();
+        let claim = rival.and_then(|rival| rival.claim(self.connection.program, Instant::now()));
+        let term = self.connection.mandate.term();
+        if (term, claim.is_some()) != (self.writer.as_ref().map(Writer::term), self.standing_down) {
+            self.change_role(term, claim.as_ref().map(|(notice, _)| notice));
+        }
+
+        let mut wake_at = claim.map(|(_, until)| until);
+        if let Some(writer) = &mut self.writer {
+            if !self.standing_down && self.plan.rival.as_ref().is_none_or(|rival| rival.is_known()) {
+                let next = self.controller.act(writer, Timestamp::now());
+                let delay =
+                    next.map(|next| Duration::try_from(Timestamp::now().duration_until(next)).unwrap_or_default());
+                wake_at = delay.map(|delay| Instant::now() + delay.min(LONGEST_SLEEP));
+            }
+            writer.dispatch();
+        }
+        wake_at
+    }
+
+    fn change_role(&mut self, term: Option<u64>, rival_claim: Option<&berth_core::write::Notice>) {
+        let former_term = self.writer.take().map(|writer| writer.term());
+        if former_term.is_some() && !self.standing_down {
+            self.controller.end_term();
+        }
+        match (former_term, term) {
+            (Some(_), None) => tracing::warn!("lost the lease; standing by"),
+            (former, Some(_)) if former != term => tracing::info!("leading"),
+            _ => {}
+        }
+        match rival_claim {
+            Some(notice) if !self.standing_down => tracing::warn!("{}", notice.message),
+            None if self.standing_down => tracing::info!("no longer standing down"),
+            _ => {}
+        }
+        self.standing_down = rival_claim.is_some();
+        self.connection.metrics.leader.set(term.is_some().into());
+        self.connection.metrics.standing_down.set(self.standing_down.into());
+
+        let Some(term) = term else { return };
+        let writer = self.writer.insert(Writer::new(Api { connection: self.connection.clone(), term }));
+        if let Some(notice) = rival_claim {
+            return writer.announce_once(notice.clone());
+        }
+        if self.plan.lists_each_term {
+            // Only a consistent list, begun now, is sure to hold all that the former writer stored.
+            self.epochs.send_modify(|epoch| *epoch += 1);
+            self.plan.watches.iter().for_each(|watch| watch.0.set(State::Listing));
+        }
+        self.controller.begin_term();
+    }
+
+    /// Starts nothing new but Events, and returns whether every write under way has ended.
+    async fn finish_writes(&mut self) -> anyhow::Result<bool> {
+        let Some(mut writer) = self.writer.take() else { return Ok(true) };
+        writer.discard_waiting();
+        let started = Instant::now();
+        loop {
+            writer.dispatch();
+            let limit = match (writer.has_writes_under_way(), writer.has_events_under_way()) {
+                (true, _) => SHUTDOWN_WRITES,
+                (false, true) => SHUTDOWN_EVENTS,
+                (false, false) => return Ok(true),
+            };
+            match tokio::time::timeout_at((started + limit).into(), writer.finished()).await {
+                Ok(finished) => self.settle(finished)?,
+                Err(_) => return Ok(!writer.has_writes_under_way()),
+            }
+        }
+    }
+}
+
+async fn finished<M: Send + 'static>(writer: &mut Option<Writer<M>>) -> Result<Option<M>, JoinError> {
+    match writer {
+        Some(writer) => writer.finished().await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,124 @@
+//! Events: queued without waiting, sent last, and dropped before they delay anything.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use berth_api::Time;
+use berth_api::cluster::EVENT;
+use berth_api::meta::Key;
+use berth_core::truncated;
+use berth_core::write::{Notice, Severity};
+use jiff::Timestamp;
+use prometheus::IntCounter;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::api::{Api, ApiError};
+
+const MOST_QUEUED: usize = 10_000;
+const MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Repeat {
+    /// Something happened.
+    Always,
+    /// Something is the case. Said once for each object and reason while the Event lasts, across restarts too.
+    Never,
+}
+
+pub(crate) type Queued = Arc<(Notice, Repeat)>;
+
+pub(crate) struct EventQueue {
+    waiting: Mutex<Waiting>,
+    dropped: IntCounter,
+}
+
+#[derive(Default)]
+struct Waiting {
+    in_order: VecDeque<Queued>,
+    distinct: HashSet<Queued>,
+}
+
+impl EventQueue {
+    pub(crate) fn new(dropped: IntCounter) -> Self {
+        Self { waiting: Mutex::default(), dropped }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn push(&self, notice: Notice, repeat: Repeat) {
+        let mut waiting = self.lock();
+        let queued = Arc::new((notice, repeat));
+        if waiting.in_order.len() >= MOST_QUEUED {
+            self.dropped.inc();
+        } else if waiting.distinct.insert(queued.clone()) {
+            waiting.in_order.push_back(queued);
+        }
+    }
+
+    pub(crate) fn pop(&self) -> Option<Queued> {
+        let mut waiting = self.lock();
+        let queued = waiting.in_order.pop_front()?;
+        waiting.distinct.remove(&queued);
+        Some(queued)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.lock().in_order.len()
+    }
+}
+
+pub(crate) async fn send(api: Api, queued: Queued) {
+    if store(&api, &queued.0, queued.1).await.is_err() {
+        api.connection.events.dropped.inc();
+    }
+}
+
+async fn store(api: &Api, notice: &Notice, repeat: Repeat) -> Result<(), ApiError> {
+    let about = &notice.about;
+    let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
+    let name = match repeat {
+        Repeat::Always => format!("{}.{:016x}", api.connection.program, fastrand::u64(..)),
+        Repeat::Never => format!("{}.{}.{}", api.connection.program, about.uid, notice.reason.to_lowercase()),
+    };
+    if repeat == Repeat::Never && api.get::<IgnoredAny>(EVENT, &Key::new(namespace, &name)).await?.is_some() {
+        return Ok(());
+    }
+    let now = Time::from(Timestamp::now());
+    let source = notice.source.unwrap_or(api.connection.program);
+    let event = json!({
+        "metadata": {"name": name},
+        "involvedObject": about,
+        "type": if notice.severity == Severity::Warning { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "message": truncated(&notice.message, MESSAGE_BYTES),
+        "source": {"component": source},
+        "reportingComponent": source,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    });
+    api.create(EVENT, namespace, &event).await
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::meta::ObjectReference;
+
+    use super::*;
+
+    #[test]
+    fn equal_events_coalesce_and_a_full_queue_drops() {
+        let queue = EventQueue::new(IntCounter::new("dropped", "help").unwrap());
+        let push = |number: usize| {
+            queue.push(Notice::normal(ObjectReference::default(), "Reason", number.to_string()), Repeat::Always);
+        };
+        [0, 0, 1].into_iter().for_each(push);
+        assert_eq!(queue.len(), 2);
+        (2..MOST_QUEUED + 5).for_each(push);
+        assert_eq!((queue.len(), queue.dropped.get()), (MOST_QUEUED, 5));
+        assert_eq!(queue.pop().unwrap().0.message, "0");
+    }
+}

@@ -1,0 +1,165 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_api::Name;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Parser, ValueEnum};
+use tracing::Level;
+
+/// The flags that every controller takes.
+#[derive(Clone, Debug, Args)]
+pub struct CommonFlags {
+    /// Kubeconfig file [default: KUBECONFIG, then in-cluster, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+
+    /// Context in the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
+    pub(crate) metrics_bind_address: BindAddress,
+
+    /// Write only while holding a Lease, so that replicas can stand by
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    pub(crate) leader_elect: bool,
+
+    /// Namespace of the Lease [default: the client's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = parse_name)]
+    pub(crate) leader_elect_resource_namespace: Option<Name>,
+
+    /// Name of the Lease [default: this program's]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    pub(crate) leader_elect_resource_name: Option<Name>,
+
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
+    pub(crate) leader_elect_lease_duration: Duration,
+
+    /// How long a leader goes on writing without renewing
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    pub(crate) leader_elect_renew_deadline: Duration,
+
+    /// Time between attempts to take or renew the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
+    pub(crate) leader_elect_retry_period: Duration,
+
+    /// Requests a second, apart from watches and the Lease; 0 is no limit
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = parse_rate)]
+    pub(crate) kube_api_qps: f64,
+
+    /// Requests that may go at once under that limit [default: one second's worth]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) kube_api_burst: Option<u32>,
+
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub(crate) log_level: Level,
+
+    /// [default: text on a terminal, else json]
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) log_format: Option<LogFormat>,
+}
+
+/// The flags of a controller whose objects can be judged one by one.
+#[derive(Clone, Debug, Args)]
+pub struct ScopeFlags {
+    /// Act only in this namespace; may be repeated [default: all]
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = parse_name)]
+    pub namespaces: Vec<Name>,
+
+    /// Log what would be done, and write nothing, not even the Lease
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BindAddress {
+    /// Empty for every address.
+    pub host: String,
+    pub port: u16,
+}
+
+/// Parses the command line and `BERTH_*` variables. A mistake ends the program with one line.
+pub fn parse_flags<F: Parser>() -> F {
+    let mut command = F::command().args_override_self(true).mut_args(|flag| {
+        let variable = format!("BERTH_{}", flag.get_long().unwrap_or_default().replace('-', "_").to_uppercase());
+        let is_switch = flag.get_value_parser().type_id() == clap::value_parser!(bool).type_id();
+        let flag = flag.env(variable).hide_env_values(true);
+        if is_switch {
+            // As in Go: `--switch` and `--switch=false`, but never `--switch false`.
+            let flag = flag.num_args(0..=1).require_equals(true).default_missing_value("true");
+            flag.value_name("BOOL").value_parser(BoolishValueParser::new())
+        } else {
+            flag
+        }
+    });
+    let parsed = command.try_get_matches_from_mut(std::env::args_os()).and_then(|found| F::from_arg_matches(&found));
+    parsed.unwrap_or_else(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        let text = error.to_string();
+        let cause = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+        eprintln!("{}: {} (see --help)", command.get_name(), cause.map(str::trim).collect::<Vec<_>>().join(" "));
+        std::process::exit(2)
+    })
+}
+
+/// A duration as Go writes it, such as `1h30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match text.parse::<kube::core::Duration>() {
+        Ok(duration) if duration.is_negative() => Err("must not be negative".into()),
+        Ok(duration) if Duration::from(duration).as_nanos() > i64::MAX as u128 => Err("is too long".into()),
+        Ok(duration) => Ok(duration.into()),
+        Err(_) => Err("expected a duration such as 500ms, 15s or 1h30m".into()),
+    }
+}
+
+fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
+    let expected = "expected an address such as :8080 or 127.0.0.1:8080";
+    let (host, port) = text.rsplit_once(':').ok_or(expected)?;
+    Ok(BindAddress { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().map_err(|_| expected)? })
+}
+
+/// These names become parts of URLs.
+fn parse_name(text: &str) -> Result<Name, &'static str> {
+    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let valid = text.len() <= 253
+        && text.bytes().next().is_some_and(plain)
+        && text.bytes().all(|byte| plain(byte) || byte == b'-' || byte == b'.');
+    valid.then(|| text.into()).ok_or("expected a name of lower-case letters, digits, '-' and '.'")
+}
+
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    let usable = |rate: &f64| *rate == 0.0 || (0.1..=1e9).contains(rate);
+    text.parse().ok().filter(usable).ok_or("expected 0, or a number from 0.1 up")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        assert_eq!(parse_duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
+        for bad in ["", "15", "-1s", "1d", "1e400h", "9999999999999999999999h", "NaNs"] {
+            assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn addresses() {
+        assert_eq!(parse_address(":80"), Ok(BindAddress { host: String::new(), port: 80 }));
+        assert_eq!(parse_address("[::1]:80"), Ok(BindAddress { host: "::1".into(), port: 80 }));
+        assert!(parse_address("8080").is_err());
+    }
+}

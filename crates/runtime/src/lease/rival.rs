@@ -1,0 +1,50 @@
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_api::cluster::{LEASE, Lease};
+use berth_api::meta::{Key, ObjectReference};
+use berth_core::write::Notice;
+
+use super::rules::Observer;
+use crate::watch::{Update, Watch};
+
+/// Another system that does the same job, known by the name of its Lease in any namespace.
+pub(crate) struct Rival {
+    system: &'static str,
+    watch: Watch,
+    leases: BTreeMap<Key, (ObjectReference, Observer)>,
+}
+
+impl Rival {
+    pub(crate) fn new(system: &'static str, watch: Watch) -> Self {
+        Self { system, watch, leases: BTreeMap::new() }
+    }
+
+    pub(crate) fn update(&mut self, update: Update<Box<Lease>>, now: Instant) {
+        match update {
+            Update::Stored(lease) => {
+                let (reference, observer) = self.leases.entry(lease.metadata.key()).or_default();
+                *reference = ObjectReference::to(LEASE, &lease.metadata.revision());
+                observer.observe(&lease.spec, now);
+            }
+            Update::Removed(key) => drop(self.leases.remove(&key)),
+        }
+    }
+
+    pub(crate) fn is_known(&self) -> bool {
+        self.watch.is_complete()
+    }
+
+    /// Why berth must stand down, and when that ends unless the Lease is renewed.
+    pub(crate) fn claim(&self, program: &str, now: Instant) -> Option<(Notice, Instant)> {
+        self.leases.iter().find_map(|(key, (reference, observer))| {
+            let (holder, until) = observer.holder(now)?;
+            let message = format!(
+                "{program} stands down while {system}'s leader {holder} holds the Lease {key}: \
+                 two controllers would hand out the same quota. Stop {system} for berth to take over.",
+                system = self.system
+            );
+            Some((Notice::warning(reference.clone(), "StandingDown", message), until))
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! What every berth controller needs round its decisions: flags, client, watches, lease, writes, Events and metrics.
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod client;
+mod clock;
+mod driver;
+mod events;
+mod flags;
+mod lease;
+mod logging;
+mod metrics;
+mod pacer;
+mod server;
+mod setup;
+mod tracker;
+mod watch;
+mod writer;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use jiff::Timestamp;
+
+pub use api::{Api, ApiError, outcome};
+pub use clock::ServerClock;
+pub use flags::{CommonFlags, ScopeFlags, parse_duration, parse_flags};
+pub use setup::Setup;
+pub use tracker::{Settled, Tracker};
+pub use watch::{Update, Watch};
+pub use writer::{Rank, Writer};
+
+/// The shell round one decision crate. It runs on one thread, and never waits.
+pub trait Controller {
+    /// What its watches and its finished writes tell it.
+    type Message: Send + 'static;
+
+    /// Called on leaders and standbys alike.
+    fn receive(&mut self, message: Self::Message, now: Timestamp);
+
+    /// This replica may now write. Writes of an earlier term will never report back, so look at everything afresh.
+    fn begin_term(&mut self);
+
+    /// Called during a term, whenever something has happened. Returns when to be called if nothing does.
+    fn act(&mut self, writer: &mut Writer<Self::Message>, now: Timestamp) -> Option<Timestamp>;
+
+    fn end_term(&mut self) {}
+}
+
+/// Runs the controller that `build` makes until SIGTERM or SIGINT.
+pub fn run<C: Controller>(
+    program: &'static str,
+    flags: &CommonFlags,
+    build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
+) -> ExitCode {
+    logging::start(flags);
+    // Decisions run on this thread. The lease and all other I/O get a second, so that a long pass cannot lose the lease.
+    let result = (tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build())
+        .context("cannot start the async runtime")
+        .and_then(|runtime| runtime.block_on(driver::drive(program, flags, build)));
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{program}: {}", logging::one_line(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,47 @@
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Spaces requests out to a rate, after an initial burst.
+pub(crate) struct Pacer {
+    interval: Duration,
+    burst: Duration,
+    /// When all requests so far would have been sent, had each waited a whole interval.
+    caught_up_at: Mutex<Instant>,
+}
+
+impl Pacer {
+    /// A rate of 0 is no limit.
+    pub(crate) fn new(per_second: f64, burst: Option<u32>) -> Self {
+        let interval = Duration::try_from_secs_f64(per_second.recip()).unwrap_or_default();
+        let burst = burst.map_or(Duration::from_secs(1).max(interval), |count| interval.saturating_mul(count));
+        Self { interval, burst, caught_up_at: Mutex::new(Instant::now()) }
+    }
+
+    /// Books one request, and returns how long it has to wait.
+    pub(crate) fn reserve(&self, now: Instant) -> Duration {
+        let mut caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
+        *caught_up_at = now.max(*caught_up_at) + self.interval;
+        caught_up_at.duration_since(now).saturating_sub(self.burst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_goes_at_once_and_the_rest_at_the_rate() {
+        let pacer = Pacer::new(4.0, Some(2));
+        let now = Instant::now();
+        assert_eq!([(); 4].map(|()| pacer.reserve(now).as_millis()), [0, 0, 250, 500]);
+        let later = now + Duration::from_secs(60);
+        assert_eq!([(); 3].map(|()| pacer.reserve(later).as_millis()), [0, 0, 250]);
+    }
+
+    #[test]
+    fn a_rate_of_zero_never_waits() {
+        let pacer = Pacer::new(0.0, Some(1));
+        let now = Instant::now();
+        assert!((0..1000).all(|_| pacer.reserve(now).is_zero()));
+    }
+}

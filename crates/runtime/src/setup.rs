@@ -1,0 +1,110 @@
+use std::cell::Cell;
+use std::rc::Rc;
+
+use berth_api::Name;
+use berth_api::cluster::{LEASE, Lease};
+use berth_api::meta::{Kind, Object, Scope, Undecodable};
+use futures::future::BoxFuture;
+use kube::Client;
+use tokio::sync::{mpsc, watch};
+
+use crate::clock::ServerClock;
+use crate::flags::ScopeFlags;
+use crate::lease::Rival;
+use crate::metrics::Metrics;
+use crate::watch::{Signal, Source, State, Update, Watch, Watcher};
+
+pub(crate) enum Inbound<M> {
+    Controller(M),
+    Rival(Update<Box<Lease>>),
+}
+
+/// Where a controller says what it watches, before anything starts.
+pub struct Setup<M> {
+    pub(crate) client: Client,
+    pub(crate) clock: ServerClock,
+    pub(crate) metrics: Metrics,
+    pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
+    pub(crate) epochs: watch::Sender<u64>,
+    pub(crate) plan: Plan,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub watches: Vec<Watch>,
+    pub tasks: Vec<BoxFuture<'static, ()>>,
+    pub rival: Option<Rival>,
+    pub dry_run: bool,
+    pub lists_each_term: bool,
+}
+
+impl<M: Send + 'static> Setup<M> {
+    pub fn server_clock(&self) -> ServerClock {
+        self.clock.clone()
+    }
+
+    /// Watches all objects of a kind, for decisions that weigh objects against each other: every term begins with a
+    /// fresh list. `slim` makes the record to keep, or `None` for an object of no interest.
+    pub fn watch_all<W: Object, R: Send + 'static>(
+        &mut self,
+        kind: Kind,
+        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        wrap: impl Fn(Update<R>) -> M + Send + Sync + 'static,
+    ) -> Watch {
+        self.plan.lists_each_term = true;
+        let source = Source { kind, namespace: Name::default(), field_selector: None };
+        self.add(source, slim, move |update| Inbound::Controller(wrap(update)))
+    }
+
+    /// Watches a kind for decisions on single objects, where the write's precondition makes a stale view harmless.
+    /// A cluster-scoped kind lies in no namespace, so it is left alone when `scope` names any.
+    pub fn watch_each<W: Object, R: Send + 'static>(
+        &mut self,
+        kind: Kind,
+        scope: &ScopeFlags,
+        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Clone + Send + Sync + 'static,
+        wrap: impl Fn(Update<R>) -> M + Clone + Send + Sync + 'static,
+    ) {
+        self.plan.dry_run |= scope.dry_run;
+        let mut namespaces: std::collections::BTreeSet<Name> = scope.namespaces.iter().cloned().collect();
+        if namespaces.is_empty() {
+            namespaces.insert(Name::default());
+        } else if kind.scope == Scope::Cluster {
+            return tracing::info!(kind = kind.name, "not watched, because --namespace is given");
+        }
+        for namespace in namespaces {
+            let wrap = wrap.clone();
+            let source = Source { kind, namespace, field_selector: None };
+            self.add(source, slim.clone(), move |update| Inbound::Controller(wrap(update)));
+        }
+    }
+
+    /// Makes the controller stand down for as long as a Lease of this name is held in any namespace.
+    pub fn yield_to(&mut self, system: &'static str, lease: &str) {
+        self.plan.lists_each_term = true;
+        let field_selector = Some(format!("metadata.name={lease}"));
+        let source = Source { kind: LEASE, namespace: Name::default(), field_selector };
+        let watch = self.add(source, |lease: Result<Lease, _>| lease.ok().map(Box::new), Inbound::Rival);
+        self.plan.rival = Some(Rival::new(system, watch));
+    }
+
+    fn add<W: Object, R: Send + 'static>(
+        &mut self,
+        source: Source,
+        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        wrap: impl Fn(Update<R>) -> Inbound<M> + Send + Sync + 'static,
+    ) -> Watch {
+        let watcher = Watcher {
+            index: self.plan.watches.len(),
+            source,
+            client: self.client.clone(),
+            metrics: self.metrics.clone(),
+            signals: self.signals.clone(),
+            epochs: self.epochs.subscribe(),
+        };
+        self.plan.tasks.push(Box::pin(watcher.run(slim, wrap)));
+        let watch = Watch(Rc::new(Cell::new(State::Listing)));
+        self.plan.watches.push(watch.clone());
+        watch
+    }
+}

@@ -1,0 +1,229 @@
+//! Watches that deliver slim records and outlast every failure.
+
+mod failure;
+mod guarded;
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind, Object, Undecodable};
+use futures::StreamExt;
+use kube::Client;
+use kube::api::ApiResource;
+use kube::runtime::watcher::{self, Event};
+use tokio::sync::{mpsc, watch};
+
+use self::failure::{Failure, Failures, Reason};
+use self::guarded::Guarded;
+use crate::metrics::Metrics;
+
+/// A little more than the API server gives one page. kube sets no limit of its own.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(75);
+
+pub enum Update<R> {
+    Stored(R),
+    Removed(Key),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Listing,
+    Following,
+    /// The kind is not served, as when its CRD is missing. There are no objects.
+    Absent,
+    Forbidden,
+}
+
+/// How far the controller's view of one kind can be trusted, as of the messages that it has received.
+#[derive(Clone)]
+pub struct Watch(pub(crate) Rc<Cell<State>>);
+
+impl Watch {
+    /// The view holds every object, and was listed during this term.
+    pub fn is_complete(&self) -> bool {
+        matches!(self.0.get(), State::Following | State::Absent)
+    }
+
+    /// The view is complete, and the kind exists.
+    pub fn is_following(&self) -> bool {
+        self.0.get() == State::Following
+    }
+}
+
+/// What a watch sends.
+pub(crate) enum Signal<M> {
+    Message(M),
+    /// `epoch` is the one in which the list began.
+    State {
+        watch: usize,
+        epoch: u64,
+        state: State,
+    },
+}
+
+pub(crate) struct Source {
+    pub kind: Kind,
+    /// Empty for all.
+    pub namespace: Name,
+    pub field_selector: Option<String>,
+}
+
+pub(crate) struct Watcher<M> {
+    pub index: usize,
+    pub source: Source,
+    pub client: Client,
+    pub metrics: Metrics,
+    pub signals: mpsc::Sender<Signal<M>>,
+    /// A change asks for a fresh list.
+    pub epochs: watch::Receiver<u64>,
+}
+
+/// The version of each record that the controller holds, and the last list that showed it. With these a relist
+/// delivers only differences, and never needs a second copy of the records.
+type Delivered = HashMap<Key, (Arc<str>, u32)>;
+
+impl<M> Watcher<M> {
+    pub(crate) async fn run<W: Object, R>(
+        mut self,
+        slim: impl Fn(Result<W, Undecodable>) -> Option<R>,
+        wrap: impl Fn(Update<R>) -> M,
+    ) {
+        let mut delivered = Delivered::new();
+        let mut failures = Failures::default();
+        for list in (0..=u32::MAX).cycle() {
+            let epoch = *self.epochs.borrow_and_update();
+            let mut epochs = self.epochs.clone();
+            let pass = Pass { watcher: &self, delivered: &mut delivered, list, epoch, slim: &slim, wrap: &wrap };
+            tokio::select! {
+                () = pass.follow(&mut failures) => {}
+                Ok(()) = epochs.changed() => {}
+                () = self.signals.closed() => return,
+            }
+        }
+    }
+
+    fn stream<W: Object>(&self) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
+        let Source { kind, namespace, field_selector } = &self.source;
+        let resource = ApiResource {
+            group: kind.group().into(),
+            version: kind.version().into(),
+            api_version: kind.api_version.into(),
+            kind: kind.name.into(),
+            plural: kind.plural.into(),
+        };
+        let api = match namespace.as_str() {
+            "" => kube::Api::all_with(self.client.clone(), &resource),
+            namespace => kube::Api::namespaced_with(self.client.clone(), namespace, &resource),
+        };
+        watcher::watcher(api, watcher::Config { field_selector: field_selector.clone(), ..Default::default() }).boxed()
+    }
+}
+
+/// One list, and the watch that follows it.
+struct Pass<'a, M, S, F> {
+    watcher: &'a Watcher<M>,
+    delivered: &'a mut Delivered,
+    list: u32,
+    epoch: u64,
+    slim: &'a S,
+    wrap: &'a F,
+}
+
+impl<M, S, F> Pass<'_, M, S, F> {
+    /// Returns when only a new list will help. May be cancelled at any await.
+    async fn follow<W: Object, R>(mut self, failures: &mut Failures)
+    where
+        S: Fn(Result<W, Undecodable>) -> Option<R>,
+        F: Fn(Update<R>) -> M,
+    {
+        let mut stream = self.watcher.stream::<W>();
+        let mut listing = true;
+        loop {
+            let next = tokio::select! {
+                Some(next) = stream.next() => next.map_err(|error| Failure::of(&error)),
+                () = tokio::time::sleep(PAGE_TIMEOUT), if listing => Err(Failure::timeout()),
+                else => return,
+            };
+            match next {
+                Ok(Event::Init) => {}
+                Ok(Event::InitApply(object) | Event::Apply(object)) => self.store(object).await,
+                Ok(Event::Delete(object)) => self.remove(object.metadata().key()).await,
+                Ok(Event::InitDone) => {
+                    listing = false;
+                    self.conclude(State::Following).await;
+                }
+                Err(failure) => {
+                    match failure.reason {
+                        Reason::Absent if listing => self.conclude(State::Absent).await,
+                        Reason::Forbidden => self.report(State::Forbidden).await,
+                        _ if !failure.resumable => self.report(State::Listing).await,
+                        _ => {}
+                    }
+                    tokio::time::sleep(failures.record(&failure, &self.watcher.source, &self.watcher.metrics)).await;
+                    if !failure.resumable {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn store<W: Object, R>(&mut self, object: Guarded<W>)
+    where
+        S: Fn(Result<W, Undecodable>) -> Option<R>,
+        F: Fn(Update<R>) -> M,
+    {
+        let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
+        if let Some((_, list)) = self.delivered.get_mut(&key).filter(|(known, _)| *known == version) {
+            *list = self.list;
+            return;
+        }
+        if let Err(Undecodable { error, .. }) = &object.parsed {
+            let kind = self.watcher.source.kind.name;
+            tracing::warn!(kind, object = %key, error, "cannot read an object");
+            self.watcher.metrics.undecodable.with_label_values(&[kind]).inc();
+        }
+        match (self.slim)(object.parsed) {
+            Some(record) => {
+                self.send(Signal::Message((self.wrap)(Update::Stored(record)))).await;
+                self.delivered.insert(key, (version, self.list));
+            }
+            None => self.remove(key).await,
+        }
+    }
+
+    async fn remove<R>(&mut self, key: Key)
+    where
+        F: Fn(Update<R>) -> M,
+    {
+        if self.delivered.contains_key(&key) {
+            self.send(Signal::Message((self.wrap)(Update::Removed(key.clone())))).await;
+            self.delivered.remove(&key);
+        }
+    }
+
+    /// Removes what this list did not show.
+    async fn conclude<R>(&mut self, state: State)
+    where
+        F: Fn(Update<R>) -> M,
+    {
+        let unlisted = self.delivered.iter().filter(|(_, (_, list))| *list != self.list);
+        for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove(key).await;
+        }
+        self.report(state).await;
+    }
+
+    async fn report(&self, state: State) {
+        self.send(Signal::State { watch: self.watcher.index, epoch: self.epoch, state }).await;
+    }
+
+    async fn send(&self, signal: Signal<M>) {
+        // This fails only when the program is ending, which `run` notices.
+        let _ = self.watcher.signals.send(signal).await;
+    }
+}

@@ -1,0 +1,145 @@
+//! The one way out for writes: bounded, concurrent and ranked.
+
+use std::collections::VecDeque;
+
+use berth_core::write::Notice;
+use futures::future::BoxFuture;
+use tokio::task::{JoinError, JoinSet};
+
+use crate::api::Api;
+use crate::events::{self, Repeat};
+
+const DECISIONS_AT_ONCE: usize = 16;
+const DECISIONS_WAITING: usize = 1024;
+const REPORTS_AT_ONCE: usize = 4;
+const EVENTS_AT_ONCE: usize = 2;
+
+/// The Lease outranks both, by never passing through the writer, and Events come last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    /// Changes what runs or what exists.
+    Decision,
+    /// Explanations and status.
+    Report,
+}
+
+struct Lane<M> {
+    waiting: VecDeque<BoxFuture<'static, M>>,
+    running: JoinSet<M>,
+}
+
+impl<M: Send + 'static> Lane<M> {
+    fn new() -> Self {
+        Self { waiting: VecDeque::new(), running: JoinSet::new() }
+    }
+
+    fn depth(&self) -> usize {
+        self.waiting.len() + self.running.len()
+    }
+
+    fn start_up_to(&mut self, at_once: usize) {
+        while self.running.len() < at_once
+            && let Some(job) = self.waiting.pop_front()
+        {
+            self.running.spawn(job);
+        }
+    }
+}
+
+/// Lives for one term. Dropping it cancels all that it holds.
+pub struct Writer<M> {
+    api: Api,
+    decisions: Lane<M>,
+    reports: Lane<M>,
+    events: JoinSet<()>,
+}
+
+impl<M: Send + 'static> Writer<M> {
+    pub(crate) fn new(api: Api) -> Self {
+        Self { api, decisions: Lane::new(), reports: Lane::new(), events: JoinSet::new() }
+    }
+
+    /// How many more jobs are welcome now. The controller keeps the rest as things to look at, not as requests, so
+    /// they coalesce and are never stale.
+    pub fn room(&self, rank: Rank) -> usize {
+        match rank {
+            Rank::Decision => DECISIONS_WAITING.saturating_sub(self.decisions.depth()),
+            Rank::Report if self.decisions.depth() > DECISIONS_AT_ONCE => 0,
+            Rank::Report => REPORTS_AT_ONCE.saturating_sub(self.reports.depth()),
+        }
+    }
+
+    /// Runs `job` in its turn. What it returns goes to the controller.
+    pub fn submit<F: Future<Output = M> + Send + 'static>(&mut self, rank: Rank, job: impl FnOnce(Api) -> F) {
+        let lane = if rank == Rank::Decision { &mut self.decisions } else { &mut self.reports };
+        lane.waiting.push_back(Box::pin(job(self.api.clone())));
+    }
+
+    /// Queues an Event about a lasting state, unless the server still has one for this object and reason.
+    pub fn announce_once(&self, notice: Notice) {
+        self.api.connection.events.push(notice, Repeat::Never);
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.api.term
+    }
+
+    /// Starts what may start. Each rank has slots of its own, and uses them only while no higher one is waiting.
+    pub(crate) fn dispatch(&mut self) {
+        self.decisions.start_up_to(DECISIONS_AT_ONCE);
+        if self.decisions.waiting.is_empty() {
+            self.reports.start_up_to(REPORTS_AT_ONCE);
+        }
+        let connection = &self.api.connection;
+        while self.decisions.waiting.is_empty()
+            && self.reports.depth() < REPORTS_AT_ONCE
+            && self.events.len() < EVENTS_AT_ONCE
+            && let Some(event) = connection.events.pop()
+        {
+            self.events.spawn(events::send(self.api.clone(), event));
+        }
+        self.publish_depths([
+            self.decisions.depth(),
+            self.reports.depth(),
+            connection.events.len() + self.events.len(),
+        ]);
+    }
+
+    /// Waits for a job or an Event to end. An error is a job that panicked.
+    pub(crate) async fn finished(&mut self) -> Result<Option<M>, JoinError> {
+        tokio::select! {
+            Some(message) = self.decisions.running.join_next() => message.map(Some),
+            Some(message) = self.reports.running.join_next() => message.map(Some),
+            Some(sent) = self.events.join_next() => sent.map(|()| None),
+            else => std::future::pending().await,
+        }
+    }
+
+    pub(crate) fn discard_waiting(&mut self) {
+        self.decisions.waiting.clear();
+        self.reports.waiting.clear();
+    }
+
+    pub(crate) fn has_writes_under_way(&self) -> bool {
+        !self.decisions.running.is_empty() || !self.reports.running.is_empty()
+    }
+
+    pub(crate) fn has_events_under_way(&self) -> bool {
+        !self.events.is_empty()
+    }
+}
+
+impl<M> Writer<M> {
+    fn publish_depths(&self, depths: [usize; 3]) {
+        for (priority, depth) in ["decision", "report", "event"].into_iter().zip(depths) {
+            let gauge = self.api.connection.metrics.queue_depth.with_label_values(&[priority]);
+            gauge.set(i64::try_from(depth).unwrap_or(i64::MAX));
+        }
+    }
+}
+
+impl<M> Drop for Writer<M> {
+    fn drop(&mut self) {
+        self.publish_depths([0; 3]);
+    }
+}
