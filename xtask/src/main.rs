@@ -1,1 +1,94 @@
-fn main() {}
+//! `cargo xtask`. It uses the standard library alone, so that it compiles in a second or two.
+
+#![forbid(unsafe_code)]
+
+mod layering;
+mod programs;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo            Start a control plane and the controllers, and show work flowing through them
+  up              Start the same cluster, print its kubeconfig, and keep it until Ctrl-C
+  test [ARGS...]  Run every test; ARGS go to `cargo test`
+  lint            Run rustfmt, clippy and the layering check
+  codegen         Write the CRDs in deploy/crds from the Rust types";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        [command @ ("demo" | "up")] => programs::provide().and_then(|()| become_dev_tool(command)),
+        ["codegen"] => become_dev_tool("codegen"),
+        ["test", rest @ ..] => test(rest),
+        ["lint"] => lint(),
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        other => Err(format!("`{}` is not a command\n\n{USAGE}", other.join(" ")).into()),
+    };
+    if let Err(error) = result {
+        eprintln!("xtask: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn test(arguments: &[&str]) -> Result {
+    programs::provide()?;
+    // The black-box tests run the binaries, which `cargo test` alone would leave stale.
+    run(cargo().args(["build", "--workspace", "--locked"]))?;
+    run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
+}
+
+fn lint() -> Result {
+    for manifest in ["Cargo.toml", programs::FETCHER_MANIFEST] {
+        run(cargo().args(["fmt", "--all", "--check", "--manifest-path", manifest]))?;
+    }
+    layering::check()?;
+    let strictly = ["--all-targets", "--locked", "--", "--deny", "warnings"];
+    run(cargo().args(["clippy", "--workspace"]).args(strictly))?;
+    run(programs::fetcher("clippy").args(strictly))
+}
+
+/// Replaces this process, so that signals and the exit code need no passing on.
+fn become_dev_tool(command: &str) -> Result {
+    // Always the whole workspace: a subset would resolve other features, and compile the libraries again.
+    run(cargo().args(["build", "--workspace", "--locked"]))?;
+    Err(Command::new(std::env::current_exe()?.with_file_name("berth-dev")).arg(command).exec().into())
+}
+
+fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Where cargo puts this profile's binaries.
+fn build_directory() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.parent().ok_or("xtask lies in no directory")?.to_owned())
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(workspace());
+    // `cargo run` sets these for xtask. Build scripts watch some, and would run again on every change of caller.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+fn run(command: &mut Command) -> Result {
+    let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy().into_owned()).collect();
+    match command.status()? {
+        status if status.success() => Ok(()),
+        status => Err(format!("`cargo {}` failed ({status})", arguments.join(" ")).into()),
+    }
+}

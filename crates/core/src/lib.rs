@@ -4,6 +4,7 @@
 
 pub mod agenda;
 pub mod conditions;
+pub mod duration;
 pub mod lifecycle;
 pub mod ownership;
 pub mod quantity;

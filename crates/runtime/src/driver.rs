@@ -101,10 +101,11 @@ impl<C: Controller> Driver<C> {
         let mut wake_at = self.step();
         let mut watches: JoinSet<()> = self.plan.tasks.drain(..).collect();
         loop {
+            let leading = self.writer.is_some();
             tokio::select! {
                 Some(signal) = self.inbox.recv() => self.take_in(signal),
                 finished = finished(&mut self.writer) => self.settle(finished)?,
-                () = mandate.changed() => {}
+                () = mandate.changed(leading) => {}
                 () = sleep_until(wake_at) => {}
                 Some(ended) = watches.join_next() => bail!("a watch ended: {ended:?}"),
             }

@@ -1,1 +1,73 @@
+//! A real Kubernetes control plane on loopback, for tests and the demo.
 
+#![forbid(unsafe_code)]
+
+mod audit;
+mod client;
+mod cluster;
+pub mod crds;
+mod nodes;
+pub mod objects;
+mod process;
+mod proxy;
+mod release;
+mod replica;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::runtime::{Builder, Runtime};
+
+pub use audit::AuditedRequest;
+pub use client::{Client, Handle};
+pub use cluster::Cluster;
+pub use nodes::{LINGER, RUN, RUN_SECONDS};
+pub use process::Process;
+pub use proxy::{Faults, Proxy};
+pub use release::Release;
+pub use replica::Replica;
+
+/// Only bounds a failure. No test passes or fails by being quick.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Calls `probe` until it gives a value.
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe().with_context(|| format!("while waiting for {what}"))? {
+            return Ok(found);
+        }
+        ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(200)));
+    }
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    wait_for(what, || Ok(holds()?.then_some(())))
+}
+
+pub fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A binary of this workspace, or a path below the directory that holds them.
+pub fn built(name: &str) -> Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    let directory = own.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
+    Ok(directory.context("this program lies in no directory")?.join(name))
+}
+
+/// A program of the control plane, or helm or kubectl.
+pub fn program(name: &str) -> Result<PathBuf> {
+    let path = built("programs")?.join(name);
+    ensure!(path.is_file(), "{name} is missing; `cargo xtask test` fetches it");
+    Ok(path)
+}
+
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
+    RUNTIME.as_ref().context("cannot start the async runtime")
+}

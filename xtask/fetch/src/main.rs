@@ -40,6 +40,7 @@ fn main() -> Result<()> {
 fn download(subdir: &str, file: &str) -> Result<Vec<u8>> {
     let channel = Channel::from_str(CHANNEL, &ChannelConfig::default_with_root_dir(std::env::current_dir()?))?;
     let url = channel.base_url.url().join(&format!("{subdir}/{file}"))?;
+    #[expect(deprecated, reason = "ring builds with a C compiler alone, and the download is checked by its hash")]
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())

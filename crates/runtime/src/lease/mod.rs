@@ -37,10 +37,10 @@ impl Mandate {
         }
     }
 
-    /// Waits for the end of an attempt on the Lease, or of the term.
-    pub(crate) async fn changed(&mut self) {
+    /// Waits for the end of an attempt on the Lease or, if `leading`, of the term.
+    pub(crate) async fn changed(&mut self, leading: bool) {
         let Self::Elected(terms) = self else { return std::future::pending().await };
-        let until = terms.borrow().map(|term| term.until).filter(|until| Instant::now() < *until);
+        let until = terms.borrow().map(|term| term.until).filter(|_| leading);
         tokio::select! {
             Ok(()) = terms.changed() => {}
             () = sleep_until(until) => {}

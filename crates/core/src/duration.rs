@@ -1,0 +1,74 @@
+//! Durations as Go writes them.
+
+use jiff::SignedDuration;
+
+const SECOND: i128 = 1_000_000_000;
+const UNITS: [(&str, i128); 8] = [
+    ("ns", 1),
+    ("us", 1_000),
+    ("\u{b5}s", 1_000),
+    ("\u{3bc}s", 1_000),
+    ("ms", 1_000_000),
+    ("s", SECOND),
+    ("m", 60 * SECOND),
+    ("h", 3600 * SECOND),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidDuration {
+    #[error("expected a duration such as 500ms, 15s or 1h30m")]
+    Malformed,
+    #[error("must not be negative")]
+    Negative,
+    #[error("must be less than 292 years")]
+    TooLong,
+}
+
+pub fn parse(text: &str) -> Result<SignedDuration, InvalidDuration> {
+    let mut rest = text.strip_prefix('+').unwrap_or(text);
+    match rest {
+        "0" => return Ok(SignedDuration::ZERO),
+        _ if rest.starts_with('-') => return Err(InvalidDuration::Negative),
+        _ => {}
+    }
+    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
+    let mut total = 0_i128;
+    loop {
+        let (number, tail) = rest.split_at(rest.find(|character| !is_numeric(character)).unwrap_or(rest.len()));
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let (_, unit) = UNITS.iter().find(|(name, _)| *name == unit).ok_or(InvalidDuration::Malformed)?;
+        total = total.saturating_add(nanoseconds(number, *unit).ok_or(InvalidDuration::Malformed)?);
+        if tail.is_empty() {
+            return i64::try_from(total).map(SignedDuration::from_nanos).map_err(|_| InvalidDuration::TooLong);
+        }
+        rest = tail;
+    }
+}
+
+fn nanoseconds(number: &str, unit: i128) -> Option<i128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
+        return None;
+    }
+    let digit = |byte: u8| i128::from(byte - b'0');
+    let whole = whole.bytes().fold(0_i128, |sum, byte| sum.saturating_mul(10).saturating_add(digit(byte)));
+    let fraction = fraction.bytes().rev().fold(0, |sum, byte| (sum + digit(byte) * unit) / 10);
+    Some(whole.saturating_mul(unit).saturating_add(fraction))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [("1h30m", 5_400_000), ("1.5s", 1500), (".25m", 15_000), ("0", 0), ("+2000us", 2)] {
+            assert_eq!(parse(text), Ok(SignedDuration::from_millis(millis)), "{text}");
+        }
+        for bad in ["", "+", "15", "s", ".s", "1.2.3s", "1d", "1e400h", "NaNs", "1h 2m", "1h0"] {
+            assert_eq!(parse(bad), Err(InvalidDuration::Malformed), "{bad}");
+        }
+        assert_eq!(parse("-1s"), Err(InvalidDuration::Negative));
+        assert_eq!(parse(&format!("{}h", "9".repeat(99))), Err(InvalidDuration::TooLong));
+    }
+}

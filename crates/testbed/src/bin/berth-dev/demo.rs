@@ -1,0 +1,116 @@
+//! Shows work flowing through the controllers. Every line is printed on seeing the thing happen.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
+use berth_testbed::{Client, Cluster, RUN_SECONDS, Replica, wait_until};
+use serde_json::{Value, json};
+
+use crate::{NAMESPACE, QUOTA_CPUS};
+
+const JOB_CPUS: u32 = 2;
+
+pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<()> {
+    let demo = Demo { admin: &cluster.admin, started: Instant::now() };
+    println!("\n1. Five Jobs of {JOB_CPUS} CPUs each meet a quota of {QUOTA_CPUS}");
+    demo.run_jobs(1..=5)?;
+    println!("\n2. A Karmada binding fails over from cluster old to cluster new");
+    demo.fail_over()?;
+    println!("\n3. The leader of berth-quota is killed");
+    demo.kill_leader(replicas.first_mut().context("berth-quota is not running")?)?;
+    demo.run_jobs(6..=6)?;
+    println!("\nAll of that happened. `cargo xtask up` keeps such a cluster running for you.");
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Submitted,
+    Queued,
+    Admitted,
+    Finished,
+    CleanedUp,
+}
+
+struct Demo<'a> {
+    admin: &'a Client,
+    started: Instant,
+}
+
+impl Demo<'_> {
+    fn say(&self, subject: &str, news: &str) {
+        println!("  {:5.1}s  {subject:<12} {news}", self.started.elapsed().as_secs_f32());
+    }
+
+    fn run_jobs(&self, numbers: std::ops::RangeInclusive<u32>) -> Result<()> {
+        let mut stages: BTreeMap<_, _> = numbers.map(|number| (format!("train-{number}"), Stage::Submitted)).collect();
+        for name in stages.keys() {
+            let job = objects::queued_job(NAMESPACE, name, &JOB_CPUS.to_string(), "succeed");
+            let timing =
+                json!({"ttlSecondsAfterFinished": 4, "template": {"metadata": {"annotations": {RUN_SECONDS: "2"}}}});
+            self.admin.create(&with(job, json!({"spec": timing})))?;
+        }
+        wait_until("every Job to be cleaned up", || {
+            let workloads = self.admin.list(KUEUE, "Workload", NAMESPACE)?;
+            let jobs = self.admin.list("batch/v1", "Job", NAMESPACE)?;
+            let running = jobs.iter().filter(|job| job["spec"]["suspend"] == false && !is_true(job, "Complete"));
+            ensure!(u32::try_from(running.count())? * JOB_CPUS <= QUOTA_CPUS, "more Jobs run than the quota holds");
+            for (name, stage) in &mut stages {
+                let job = jobs.iter().find(|job| job["metadata"]["name"] == **name);
+                let workload = workloads.iter().find(|it| it["metadata"]["ownerReferences"][0]["name"] == **name);
+                ensure!(job.is_some() || *stage >= Stage::Finished, "{name} went before it had finished");
+                while let Some((next, news)) = advance(*stage, job, workload) {
+                    self.say(name, &news);
+                    *stage = next;
+                }
+            }
+            Ok(stages.values().all(|stage| *stage == Stage::CleanedUp))
+        })
+    }
+
+    fn fail_over(&self) -> Result<()> {
+        let binding = self.admin.create(&objects::binding(NAMESPACE, "web", json!([objects::eviction_task("old")])))?;
+        let task = |binding: &Value| binding["spec"]["gracefulEvictionTasks"][0].clone();
+        let stamped = binding.wait("a stamp", |binding| task(binding)["creationTimestamp"].is_string())?;
+        self.say("web", "the eviction task is stamped; the old copy stays for now");
+        let waiting = binding.patch_status(objects::scheduled(&stamped, "Unhealthy"))?;
+        ensure!(!task(&waiting).is_null(), "the old copy was released with no healthy replacement");
+        self.say("web", "scheduled to cluster new, which is not healthy yet");
+        binding.patch_status(objects::scheduled(&stamped, "Healthy"))?;
+        self.say("web", "cluster new reports Healthy");
+        binding.wait("the task to go", |binding| task(binding).is_null())?;
+        self.say("web", "the task is removed, which releases the old copy");
+        Ok(())
+    }
+
+    fn kill_leader(&self, pair: &mut [Replica; 2]) -> Result<()> {
+        wait_until("a leader", || Ok(pair[0].leads()? != pair[1].leads()?))?;
+        let leader = usize::from(pair[1].leads()?);
+        pair[leader].process.kill()?;
+        self.say("berth-quota", "the leader gets SIGKILL");
+        wait_until("the standby to lead", || pair[1 - leader].leads())?;
+        self.say("berth-quota", "the Lease has expired, and the standby leads");
+        Ok(())
+    }
+}
+
+/// The stage after `stage`, if the objects show it, and how to say so.
+fn advance(stage: Stage, job: Option<&Value>, workload: Option<&Value>) -> Option<(Stage, String)> {
+    let message = |r#type| Some(condition(workload?, r#type)["message"].as_str()?.to_owned());
+    match stage {
+        Stage::Submitted if is_true(workload?, "Admitted") => Some((Stage::Queued, "queued".into())),
+        Stage::Submitted => Some((Stage::Queued, format!("queued: {}", message("QuotaReserved")?))),
+        Stage::Queued if is_true(workload?, "Admitted") && job?["spec"]["suspend"] == false => {
+            Some((Stage::Admitted, "admitted and started".into()))
+        }
+        Stage::Admitted if is_true(workload?, "Finished") => {
+            Some((Stage::Finished, "finished; its quota is free".into()))
+        }
+        Stage::Finished if job.is_none() && workload.is_none() => {
+            Some((Stage::CleanedUp, "cleaned up after its TTL".into()))
+        }
+        _ => None,
+    }
+}

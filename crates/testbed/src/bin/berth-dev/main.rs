@@ -1,0 +1,71 @@
+//! The commands of `cargo xtask` that need the workspace's own crates.
+
+#![forbid(unsafe_code)]
+
+mod demo;
+
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use berth_testbed::{Cluster, Release, Replica, crds, objects, program};
+use serde_json::json;
+
+const CONTROLLERS: [&str; 3] = ["berth-quota", "berth-ttl", "berth-eviction"];
+/// Shorter than the defaults, so that a failover is over in seconds.
+const LEASE_TIMING: [&str; 3] =
+    ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
+const NAMESPACE: &str = "team";
+const QUOTA_CPUS: u32 = 4;
+
+fn main() -> Result<()> {
+    match std::env::args().nth(1).as_deref() {
+        Some("codegen") => codegen(),
+        Some(command @ ("demo" | "up")) => {
+            let started = Instant::now();
+            println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
+            let cluster = Cluster::start(command)?;
+            let replicas = install(&cluster)?;
+            println!("Ready after {:.0?}. Logs are in {}", started.elapsed(), cluster.logs().display());
+            if command == "demo" { demo::run(&cluster, replicas) } else { stay_up(&cluster) }
+        }
+        _ => bail!("run this through `cargo xtask`"),
+    }
+}
+
+fn codegen() -> Result<()> {
+    if crds::directory().exists() {
+        fs::remove_dir_all(crds::directory())?;
+    }
+    for (path, yaml) in crds::generated()? {
+        fs::create_dir_all(path.parent().context("a CRD lies in no directory")?)?;
+        fs::write(path, yaml)?;
+    }
+    Ok(())
+}
+
+/// Returns two replicas of each of [`CONTROLLERS`].
+fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
+    println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
+    let release = Release::install(cluster, "berth-system")?;
+    for object in [
+        objects::namespace(NAMESPACE),
+        objects::flavor("reserved", json!({"nodeLabels": {"pool": "reserved"}})),
+        objects::cluster_queue("research", &[("reserved", &QUOTA_CPUS.to_string())]),
+        objects::local_queue(NAMESPACE, "main", "research"),
+    ] {
+        cluster.admin.create(&object)?;
+    }
+    let pair = |binary| Ok([release.start(binary, &LEASE_TIMING)?, release.start(binary, &LEASE_TIMING)?]);
+    CONTROLLERS.into_iter().map(pair).collect()
+}
+
+fn stay_up(cluster: &Cluster) -> Result<()> {
+    println!("\n  export KUBECONFIG={}", cluster.kubeconfig().display());
+    println!("  alias kubectl={}", program("kubectl")?.display());
+    println!("  kubectl create -f deploy/examples/job.yaml && kubectl get workloads -n {NAMESPACE} -w");
+    println!("\nCtrl-C stops the cluster and discards its data.");
+    loop {
+        std::thread::park();
+    }
+}

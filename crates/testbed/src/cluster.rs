@@ -1,0 +1,170 @@
+//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::process::{Group, Process};
+use crate::{audit, built, crds, nodes, objects, program, wait_until};
+
+/// etcd reserves its log in large steps, which a container's small tmpfs cannot hold.
+const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
+
+/// Dropping it, or the end of this process, stops everything and removes its data. The logs stay.
+pub struct Cluster {
+    /// Has every right. No controller is given it.
+    pub admin: Client,
+    server: String,
+    scratch: PathBuf,
+    logs: PathBuf,
+    processes: Vec<Process>,
+    group: Group,
+}
+
+impl Cluster {
+    /// The whole control plane, with the CRDs and simulated nodes.
+    pub fn start(name: &str) -> Result<Self> {
+        let mut cluster = Self::start_api_server(name)?;
+        // First, or the garbage collector would learn of them only at its next discovery.
+        crds::install(&cluster.admin, &crds::under_test()?)?;
+        let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
+        let common =
+            [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
+        // The TTL controller would pass berth-ttl's tests for it, and simulated nodes send no heartbeat.
+        let controllers = "--controllers=*,-ttl-after-finished-controller,-node-lifecycle-controller";
+        for (name, more) in [("kube-controller-manager", Some(controllers)), ("kube-scheduler", None)] {
+            let process = cluster.spawn(name, Command::new(program(name)?).args(common).args(more))?;
+            cluster.processes.push(process);
+        }
+        nodes::simulate(&cluster.admin)?;
+        let account = cluster.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
+        wait_until("kube-controller-manager", || {
+            cluster.processes.iter_mut().try_for_each(Process::ensure_running)?;
+            Ok(account.find()?.is_some())
+        })?;
+        Ok(cluster)
+    }
+
+    /// Only etcd and the API server, with no CRDs.
+    pub fn start_api_server(name: &str) -> Result<Self> {
+        let logs = built("testbed")?.join(name);
+        if logs.exists() {
+            fs::remove_dir_all(&logs)?;
+        }
+        fs::create_dir_all(&logs)?;
+        let scratch = tempfile::Builder::new().prefix("berth-").tempdir_in(scratch_parent())?.keep();
+        let group = Group::new(&scratch)?;
+
+        let [client_url, peer_url] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = Command::new(program("etcd")?);
+        etcd.current_dir(&scratch).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        etcd.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
+        etcd.args(["--listen-peer-urls", &peer_url]);
+
+        let (port, token) = (free_port()?, write_credentials(&scratch)?);
+        let mut api_server = Command::new(program("kube-apiserver")?);
+        api_server
+            .current_dir(&scratch)
+            .args([format!("--etcd-servers={client_url}"), format!("--secure-port={port}")]);
+        api_server.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=testbed",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ]);
+        api_server.args(audit::configure(&scratch)?);
+
+        let mut processes = vec![
+            group.spawn(&mut etcd, logs.join("etcd.log"))?,
+            group.spawn(&mut api_server, logs.join("kube-apiserver.log"))?,
+        ];
+        let server = format!("https://127.0.0.1:{port}");
+        let kubeconfig = write_kubeconfig(&scratch, "admin", &server, "default", &token)?;
+        let admin = crate::wait_for("the API server", || {
+            processes.iter_mut().try_for_each(Process::ensure_running)?;
+            // Its certificate appears only once it has started.
+            Ok(Client::connect(&kubeconfig)
+                .ok()
+                .filter(|admin| admin.call(Method::GET, "/readyz", &Value::Null).is_ok()))
+        })?;
+        Ok(Self { admin, server, scratch, logs, processes, group })
+    }
+
+    /// The administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.scratch.join("admin.kubeconfig")
+    }
+
+    pub fn logs(&self) -> &Path {
+        &self.logs
+    }
+
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// `server` stands in for the API server's address, if given.
+    pub(crate) fn kubeconfig_for(
+        &self,
+        name: &str,
+        server: Option<&str>,
+        namespace: &str,
+        token: &str,
+    ) -> Result<PathBuf> {
+        write_kubeconfig(&self.scratch, name, server.unwrap_or(&self.server), namespace, token)
+    }
+
+    pub(crate) fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        self.group.spawn(command, self.logs.join(format!("{name}.log")))
+    }
+}
+
+fn scratch_parent() -> PathBuf {
+    let tmpfs = Path::new("/dev/shm");
+    let free = rustix::fs::statvfs(tmpfs).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
+    if free >= TMPFS_BYTES_NEEDED { tmpfs.to_owned() } else { std::env::temp_dir() }
+}
+
+/// Below the ports of outgoing connections, one of which might take it before its server does.
+fn free_port() -> Result<u16> {
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
+    candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
+}
+
+/// Returns the administrator's token.
+fn write_credentials(scratch: &Path) -> Result<String> {
+    let key = rcgen::KeyPair::generate()?;
+    fs::write(scratch.join("accounts.key"), key.serialize_pem())?;
+    fs::write(scratch.join("accounts.pub"), key.public_key_pem())?;
+    let token = format!("{:032x}", fastrand::u128(..));
+    fs::write(scratch.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+    Ok(token)
+}
+
+fn write_kubeconfig(scratch: &Path, name: &str, server: &str, namespace: &str, token: &str) -> Result<PathBuf> {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "testbed", "cluster": {"server": server, "certificate-authority": scratch.join("apiserver.crt")}}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": name, "namespace": namespace}}],
+        "current-context": "testbed",
+    });
+    let path = scratch.join(format!("{name}.kubeconfig"));
+    fs::write(&path, serde_saphyr::to_string(&kubeconfig)?)?;
+    Ok(path)
+}

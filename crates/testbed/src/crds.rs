@@ -1,0 +1,68 @@
+//! The CRDs as files: writing berth's, and installing those or upstream's.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::client::{Client, text};
+use crate::objects::is_true;
+use crate::{wait_until, workspace};
+
+/// A directory whose `crds/` holds the upstream projects' own CRDs, to be used in place of berth's.
+const UPSTREAM_SETTING: &str = "TESTBED_UPSTREAM";
+
+pub fn directory() -> PathBuf {
+    workspace().join("deploy/crds")
+}
+
+/// What each file below [`directory`] should hold.
+pub fn generated() -> Result<BTreeMap<PathBuf, String>> {
+    let file = |definition: berth_api::crd::Definition| {
+        let yaml = serde_saphyr::to_string(&definition.manifest)?;
+        Ok((directory().join(definition.path), format!("# Written by `cargo xtask codegen`. Do not edit.\n{yaml}")))
+    };
+    berth_api::crd::definitions().into_iter().map(file).collect()
+}
+
+/// The files in the subdirectories of `root`.
+pub fn stored(root: &Path) -> Result<BTreeMap<PathBuf, String>> {
+    let mut files = BTreeMap::new();
+    for project in fs::read_dir(root).with_context(|| format!("cannot read {}", root.display()))? {
+        for file in fs::read_dir(project?.path())? {
+            let path = file?.path();
+            files.insert(path.clone(), fs::read_to_string(path)?);
+        }
+    }
+    Ok(files)
+}
+
+/// One CRD for each kind that berth defines.
+pub fn under_test() -> Result<Vec<Value>> {
+    let root = std::env::var_os(UPSTREAM_SETTING).map_or_else(directory, |upstream| Path::new(&upstream).join("crds"));
+    let files = stored(&root)?;
+    let find = |own: PathBuf| {
+        let found = files.iter().find(|(path, _)| path.file_name() == own.file_name());
+        let (path, yaml) =
+            found.with_context(|| format!("{} has no counterpart of {}", root.display(), own.display()))?;
+        serde_saphyr::from_str(yaml).with_context(|| format!("cannot read {}", path.display()))
+    };
+    generated()?.into_keys().map(find).collect()
+}
+
+pub fn install(admin: &Client, definitions: &[Value]) -> Result<()> {
+    ensure!(!definitions.is_empty(), "there are no CRDs to install");
+    for definition in definitions {
+        admin.create(definition)?;
+    }
+    for definition in definitions {
+        admin.handle(definition).wait("Established", |stored| is_true(stored, "Established"))?;
+        let spec = &definition["spec"];
+        let version = spec["versions"].as_array().into_iter().flatten().find(|version| version["storage"] == true);
+        let api_version = format!("{}/{}", text(&spec["group"]), text(&version.context("no stored version")?["name"]));
+        wait_until("a CRD to be served", || Ok(admin.list(&api_version, text(&spec["names"]["kind"]), "").is_ok()))?;
+    }
+    Ok(())
+}

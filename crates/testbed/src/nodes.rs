@@ -1,0 +1,76 @@
+//! Nodes without a kubelet: their pods do what their annotations say.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use http::Method;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::{WatchStreamExt, watcher};
+use serde_json::{Value, json};
+
+use crate::client::{Client, collection_of, text};
+use crate::objects::{is_true, named, now};
+
+/// `ready` (the default) and `unready` run for ever; `succeed` and `fail` become ready and then end.
+pub const RUN: &str = "testbed.berth.dev/run";
+/// How long a pod runs before it ends. The default is 0.
+pub const RUN_SECONDS: &str = "testbed.berth.dev/run-seconds";
+/// While this is set, a deleted pod stays terminating.
+pub const LINGER: &str = "testbed.berth.dev/linger";
+
+pub(crate) fn simulate(admin: &Client) -> Result<()> {
+    let room = json!({"cpu": "10k", "memory": "100Ti", "pods": "10k", "example.com/gpu": "1k"});
+    for pool in ["reserved", "spot"] {
+        let mut node = named("v1", "Node", "", &format!("node-{pool}"));
+        node["metadata"]["labels"] = json!({"pool": pool});
+        node["status"] =
+            json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+        admin.create(&node)?;
+    }
+    let admin = admin.clone();
+    crate::runtime()?.spawn(async move {
+        let placed = watcher::Config::default().fields("spec.nodeName!=");
+        let mut pods =
+            watcher(kube::Api::<Pod>::all(admin.0.clone()), placed).default_backoff().applied_objects().boxed();
+        while let Some(pod) = pods.next().await {
+            if let Ok(pod) = pod {
+                tokio::spawn(advance(admin.clone(), json!(pod)));
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Takes one step, on this version of the pod only. Whatever changes the pod brings the next.
+async fn advance(admin: Client, pod: Value) -> Result<()> {
+    let metadata = &pod["metadata"];
+    let path = format!("{}/{}", collection_of(&pod), text(&metadata["name"]));
+    let annotation = |key: &str| metadata["annotations"][key].as_str();
+    let (phase, ready) = (text(&pod["status"]["phase"]), annotation(RUN) != Some("unready"));
+    let (deleted, ended) = (metadata["deletionTimestamp"].is_string(), ["Succeeded", "Failed"].contains(&phase));
+
+    let next = match annotation(RUN) {
+        _ if deleted && annotation(LINGER).is_some() => return Ok(()),
+        _ if deleted && ended => {
+            let at_once = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
+            return admin.exchange(Method::DELETE, &path, &at_once).await.map(drop);
+        }
+        _ if deleted => "Failed",
+        _ if ended => return Ok(()),
+        _ if phase == "Pending" || is_true(&pod, "Ready") != ready => "Running",
+        Some(end @ ("succeed" | "fail")) => {
+            tokio::time::sleep(Duration::try_from_secs_f64(annotation(RUN_SECONDS).unwrap_or("0").parse()?)?).await;
+            if end == "succeed" { "Succeeded" } else { "Failed" }
+        }
+        _ => return Ok(()),
+    };
+    let ready = if ready && next == "Running" { "True" } else { "False" };
+    let conditions = [("PodScheduled", "True"), ("Ready", ready)]
+        .map(|(r#type, status)| json!({"type": r#type, "status": status, "lastTransitionTime": now(0)}));
+    let patch = json!({
+        "metadata": {"resourceVersion": metadata["resourceVersion"]},
+        "status": {"phase": next, "conditions": conditions},
+    });
+    admin.exchange(Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
+}

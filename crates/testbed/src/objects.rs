@@ -1,0 +1,124 @@
+//! Objects as users write them, valid under berth's CRDs and upstream's alike.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
+/// The time `seconds` from now, as the API writes it.
+pub fn now(seconds: i64) -> String {
+    format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds))
+}
+
+/// Null if there is none.
+pub fn condition<'a>(object: &'a Value, r#type: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == r#type).unwrap_or(&Value::Null)
+}
+
+pub fn is_true(object: &Value, r#type: &str) -> bool {
+    condition(object, r#type)["status"] == "True"
+}
+
+pub fn true_condition(r#type: &str, reason: &str, seconds_from_now: i64) -> Value {
+    json!({"type": r#type, "status": "True", "reason": reason, "message": "", "lastTransitionTime": now(seconds_from_now)})
+}
+
+/// `base` with the fields of `patch` laid over it. Lists are replaced.
+pub fn with(mut base: Value, patch: Value) -> Value {
+    let (Some(fields), Value::Object(patches)) = (base.as_object_mut(), &patch) else { return patch };
+    for (name, patch) in patches {
+        let present = fields.remove(name).unwrap_or_default();
+        fields.insert(name.clone(), with(present, patch.clone()));
+    }
+    base
+}
+
+/// `namespace` is empty for a cluster-scoped object.
+pub fn named(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    let metadata =
+        if namespace.is_empty() { json!({"name": name}) } else { json!({"namespace": namespace, "name": name}) };
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+}
+
+pub fn with_spec(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+    with(named(api_version, kind, namespace, name), json!({"spec": spec}))
+}
+
+pub fn namespace(name: &str) -> Value {
+    named("v1", "Namespace", "", name)
+}
+
+pub fn lease(namespace: &str, name: &str) -> Value {
+    named("coordination.k8s.io/v1", "Lease", namespace, name)
+}
+
+/// Its pods behave as `run` says: see [`crate::RUN`].
+pub fn pod_template(cpu: &str, run: &str) -> Value {
+    let container = json!({"name": "main", "image": "trainer:1", "resources": {"requests": {"cpu": cpu}}});
+    json!({"metadata": {"annotations": {crate::RUN: run}}, "spec": {"restartPolicy": "Never", "containers": [container]}})
+}
+
+pub fn job(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
+    with_spec("batch/v1", "Job", namespace, name, json!({"backoffLimit": 0, "template": pod_template(cpu, run)}))
+}
+
+/// A suspended Job for the LocalQueue `main`.
+pub fn queued_job(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
+    with(
+        job(namespace, name, cpu, run),
+        json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}, "spec": {"suspend": true}}),
+    )
+}
+
+pub fn job_set(namespace: &str, name: &str, ttl: i64) -> Value {
+    let workers = json!({"name": "workers", "template": {"spec": {"template": pod_template("1", "ready")}}});
+    let spec = json!({"ttlSecondsAfterFinished": ttl, "replicatedJobs": [workers]});
+    with_spec("jobset.x-k8s.io/v1alpha2", "JobSet", namespace, name, spec)
+}
+
+pub fn flavor(name: &str, spec: Value) -> Value {
+    with_spec(KUEUE, "ResourceFlavor", "", name, spec)
+}
+
+/// `quotas` are each flavor's CPUs.
+pub fn cluster_queue(name: &str, quotas: &[(&str, &str)]) -> Value {
+    let flavor =
+        |(name, cpu): &(&str, &str)| json!({"name": name, "resources": [{"name": "cpu", "nominalQuota": cpu}]});
+    let group = json!({"coveredResources": ["cpu"], "flavors": quotas.iter().map(flavor).collect::<Value>()});
+    with_spec(KUEUE, "ClusterQueue", "", name, json!({"namespaceSelector": {}, "resourceGroups": [group]}))
+}
+
+pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
+    with_spec(KUEUE, "LocalQueue", namespace, name, json!({"clusterQueue": cluster_queue}))
+}
+
+/// One pod, for the LocalQueue `main`.
+pub fn workload(namespace: &str, name: &str, cpu: &str) -> Value {
+    let pod_set = json!({"name": "main", "count": 1, "template": pod_template(cpu, "ready")});
+    with_spec(KUEUE, "Workload", namespace, name, json!({"queueName": "main", "podSets": [pod_set]}))
+}
+
+/// A binding that has been moved to the cluster `new`. A ClusterResourceBinding if `namespace` is empty.
+pub fn binding(namespace: &str, name: &str, tasks: Value) -> Value {
+    let kind = if namespace.is_empty() { "ClusterResourceBinding" } else { "ResourceBinding" };
+    let mut resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("{name}-app")});
+    if !namespace.is_empty() {
+        resource["namespace"] = json!(namespace);
+    }
+    let spec = json!({"resource": resource, "clusters": [{"name": "new"}], "gracefulEvictionTasks": tasks});
+    with_spec("work.karmada.io/v1alpha2", kind, namespace, name, spec)
+}
+
+pub fn eviction_task(from_cluster: &str) -> Value {
+    json!({"fromCluster": from_cluster, "producer": "TaintManager", "reason": "TaintUntolerated"})
+}
+
+/// The status by which Karmada says that it has scheduled this generation of `binding`, and how `new` is doing.
+pub fn scheduled(binding: &Value, health: &str) -> Value {
+    json!({
+        "schedulerObservedGeneration": binding["metadata"]["generation"],
+        "aggregatedStatus": [{"clusterName": "new", "health": health}],
+    })
+}

@@ -1,0 +1,89 @@
+//! Child processes that cannot outlive this one.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal};
+
+/// A process group, and a watchdog that ends it and removes a directory when its pipe closes. The kernel closes that
+/// pipe however this process ends, SIGKILL included.
+pub(crate) struct Group {
+    leader: Child,
+    watchdog: Child,
+}
+
+impl Group {
+    pub(crate) fn new(scratch: &Path) -> Result<Self> {
+        let shell = |script: &str| {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", script, "sh"]).process_group(0);
+            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            shell
+        };
+        let leader = shell("read _").spawn()?;
+        let watchdog =
+            shell(r#"read _; kill -9 "-$1"; rm -rf "$2""#).arg(leader.id().to_string()).arg(scratch).spawn()?;
+        Ok(Self { leader, watchdog })
+    }
+
+    pub(crate) fn spawn(&self, command: &mut Command, log: PathBuf) -> Result<Process> {
+        let output = File::create(&log).with_context(|| format!("cannot create {}", log.display()))?;
+        command.process_group(self.leader.id().try_into()?);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Process { child, log })
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // Waiting closes the pipe first.
+        let _ = self.watchdog.wait();
+        let _ = self.leader.wait();
+    }
+}
+
+/// Killed when dropped.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn log(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(&self.log)?)
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        Ok(self.child.wait().map(drop)?)
+    }
+
+    /// Sends SIGTERM.
+    pub fn ask_to_end(&self) -> Result<()> {
+        Ok(rustix::process::kill_process(Pid::from_child(&self.child), Signal::TERM)?)
+    }
+
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        crate::wait_for("the process to end", || Ok(self.child.try_wait()?))
+    }
+
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        self.ask_to_end()?;
+        self.wait()
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        bail!("it ended ({status}); {} closes with: {}", self.log.display(), self.log()?.lines().last().unwrap_or(""))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.kill();
+    }
+}

@@ -1,0 +1,74 @@
+//! One running controller, as seen from outside.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{AuditedRequest, Cluster, Process, wait_for, wait_until};
+
+pub struct Replica<'a> {
+    pub process: Process,
+    cluster: &'a Cluster,
+    address: String,
+    credential: String,
+}
+
+impl<'a> Replica<'a> {
+    pub(crate) fn await_ready(cluster: &'a Cluster, mut process: Process, credential: String) -> Result<Self> {
+        let address = wait_for("the metrics address", || {
+            process.ensure_running()?;
+            let log = process.log()?;
+            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            Ok(lines.find_map(|line| Some(line["address"].as_str()?.to_owned())))
+        })?;
+        let replica = Self { process, cluster, address, credential };
+        wait_until("the replica to be ready", || Ok(replica.get("/readyz")?.0 == 200))?;
+        Ok(replica)
+    }
+
+    /// The status code and body.
+    pub fn get(&self, path: &str) -> Result<(u16, String)> {
+        let mut stream = TcpStream::connect(&self.address)?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer)?;
+        let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end of headers")?;
+        Ok((head.split(' ').nth(1).context("the answer has no status")?.parse()?, body.to_owned()))
+    }
+
+    /// The sum of the series of a metric whose labels include `labels`, each written as `name="value"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
+        let (_, page) = self.get("/metrics")?;
+        let series = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        let matching = series.filter(|(found, _)| {
+            (found.is_empty() || found.starts_with('{')) && labels.iter().all(|label| found.contains(label))
+        });
+        matching.map(|(_, value)| Ok(value.parse::<f64>()?)).sum()
+    }
+
+    pub fn wait_metric(&self, name: &str, labels: &[&str], at_least: f64) -> Result<()> {
+        wait_until(&format!("{name}{labels:?} to reach {at_least}"), || Ok(self.metric(name, labels)? >= at_least))
+    }
+
+    pub fn leads(&self) -> Result<bool> {
+        Ok(self.metric("berth_leader", &[])? == 1.0)
+    }
+
+    /// Every request of this replica that the API server has answered.
+    pub fn requests(&self) -> Result<Vec<AuditedRequest>> {
+        let mut requests = self.cluster.audited(&self.credential)?;
+        // The testbed's own, made with the token before the replica had it.
+        requests.retain(|request| !request.resource.starts_with("selfsubject"));
+        Ok(requests)
+    }
+
+    pub fn writes(&self) -> Result<Vec<AuditedRequest>> {
+        Ok(self.requests()?.into_iter().filter(AuditedRequest::is_write).collect())
+    }
+
+    pub fn wait_request(&self, what: &str, matches: impl Fn(&AuditedRequest) -> bool) -> Result<AuditedRequest> {
+        wait_for(what, || Ok(self.requests()?.into_iter().find(&matches)))
+    }
+}

@@ -1,0 +1,56 @@
+{{/* What each controller may do across the cluster. */}}
+
+{{- define "berth.rules.ttl" -}}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch, delete]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [list, watch, delete]
+{{- end -}}
+
+{{- define "berth.rules.eviction" -}}
+- apiGroups: [work.karmada.io]
+  resources: [resourcebindings, clusterresourcebindings]
+  verbs: [list, watch, patch]
+{{- end -}}
+
+{{- define "berth.rules.quota" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [get, list, watch, create, patch, delete]
+# Patched for their finalizer.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues, resourceflavors, admissionchecks]
+  verbs: [list, watch, patch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [localqueues, cohorts, workloadpriorityclasses]
+  verbs: [list, watch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
+  verbs: [patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, patch]
+- apiGroups: [batch]
+  resources: [jobs/status]
+  verbs: [patch]
+# Needed to name a Job as the owner of its Workload, where the API server enforces that.
+- apiGroups: [batch]
+  resources: [jobs/finalizers]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [namespaces, limitranges]
+  verbs: [list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+# Kueue's Lease, in whichever namespace: berth-quota stands down while it is held.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [c1f6bfd2.kueue.x-k8s.io]
+  verbs: [list, watch]
+{{- end -}}

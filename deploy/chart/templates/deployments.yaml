@@ -1,0 +1,68 @@
+{{- range $controller := list "ttl" "eviction" "quota" }}
+{{- $values := index $.Values $controller }}
+{{- if $values.enabled }}
+{{- $it := dict "root" $ "controller" $controller }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "berth.metadata" $it | nindent 2 }}
+  namespace: {{ $.Release.Namespace | quote }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "berth.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "berth.selector" $it | nindent 8 }}
+      {{- with $values.config }}
+      annotations:
+        # The file is read once, so a change must restart the pods.
+        checksum/config: {{ toYaml . | sha256sum | quote }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "berth.name" $it }}
+      # A Service named berth-* would otherwise set BERTH_* variables.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: berth-{{ $controller }}
+          image: {{ printf "%s:%v" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [berth-{{ $controller }}]
+          args:
+            - --metrics-bind-address=:8080
+            {{- if $values.config }}
+            - --config=/etc/berth/config.yaml
+            {{- end }}
+            {{- range $values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: 8080
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+      {{- if $values.config }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/berth, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "berth.name" $it }}
+      {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,111 @@
+# Written by `cargo xtask codegen`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/part-of: berth
+  name: clusterresourcebindings.work.karmada.io
+spec:
+  group: work.karmada.io
+  names:
+    kind: ClusterResourceBinding
+    listKind: ClusterResourceBindingList
+    plural: clusterresourcebindings
+    shortNames:
+    - crb
+    singular: clusterresourcebinding
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: Says which member clusters run a resource.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              clusters:
+                description: Where the resource should run.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              gracefulEvictionTasks:
+                description: Clusters that keep their old copy until their task is removed.
+                items:
+                  properties:
+                    creationTimestamp:
+                      description: When the task was first assessed. Producers leave it out.
+                      format: date-time
+                      type: string
+                    fromCluster:
+                      type: string
+                    gracePeriodSeconds:
+                      description: Replaces the controller's timeout for this task.
+                      format: int32
+                      type: integer
+                    suppressDeletion:
+                      description: True keeps the old copy until a person sets this to false.
+                      type: boolean
+                  required:
+                  - fromCluster
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              resource:
+                description: Points at an object of any kind.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              aggregatedStatus:
+                items:
+                  properties:
+                    clusterName:
+                      type: string
+                    health:
+                      description: Healthy, Unhealthy or Unknown.
+                      type: string
+                  required:
+                  - clusterName
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              schedulerObservedGeneration:
+                description: The last generation that the scheduler has acted on.
+                format: int64
+                type: integer
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,197 @@
+# Written by `cargo xtask codegen`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/part-of: berth
+  name: localqueues.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: LocalQueue
+    listKind: LocalQueueList
+    plural: localqueues
+    shortNames:
+    - queue
+    - queues
+    - lq
+    singular: localqueue
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: integer
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: A namespace's way into a ClusterQueue.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              clusterQueue:
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              fairSharing:
+                description: Belongs to admission fair sharing, which berth refuses.
+                properties:
+                  weight:
+                    description: >-
+                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
+                      out.
+                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              stopPolicy:
+                default: None
+                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+                type: string
+            type: object
+          status:
+            description: The status of a ClusterQueue or LocalQueue.
+            properties:
+              admittedWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fairSharing:
+                properties:
+                  weightedShare:
+                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    format: int64
+                    type: integer
+                required:
+                - weightedShare
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              flavorsReservation:
+                description: What all Workloads that hold quota are charged.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resources:
+                      items:
+                        properties:
+                          borrowed:
+                            description: The part above the nominal quota. LocalQueues leave it out.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          name:
+                            type: string
+                          total:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              flavorsUsage:
+                description: The part of that which admitted Workloads are charged.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resources:
+                      items:
+                        properties:
+                          borrowed:
+                            description: The part above the nominal quota. LocalQueues leave it out.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          name:
+                            type: string
+                          total:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              pendingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+              reservingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,48 @@
+# Written by `cargo xtask codegen`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/part-of: berth
+  name: workloadpriorityclasses.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: WorkloadPriorityClass
+    listKind: WorkloadPriorityClassList
+    plural: workloadpriorityclasses
+    shortNames:
+    - wpc
+    singular: workloadpriorityclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .value
+      name: Value
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: A named priority for queueing and preemption, apart from the pods' own priority.
+        properties:
+          apiVersion:
+            type: string
+          description:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          value:
+            description: Higher goes first.
+            format: int32
+            type: integer
+        required:
+        - value
+        type: object
+    served: true
+    storage: true
+    subresources: {}

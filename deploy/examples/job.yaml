@@ -1,0 +1,26 @@
+# A Job for the LocalQueue `main`. Create it suspended; berth-quota starts it when there is room.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  generateName: train-
+  namespace: team
+  labels:
+    kueue.x-k8s.io/queue-name: main
+spec:
+  suspend: true
+  ttlSecondsAfterFinished: 60
+  template:
+    metadata:
+      # Only the simulated nodes of `cargo xtask up` read these.
+      annotations:
+        testbed.berth.dev/run: succeed
+        testbed.berth.dev/run-seconds: "20"
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: busybox
+          command: [sleep, "20"]
+          resources:
+            requests:
+              cpu: "2"

@@ -1,0 +1,61 @@
+//! The built binaries, on real control planes, under the chart's RBAC.
+
+#![forbid(unsafe_code)]
+#![cfg(test)]
+
+mod chart;
+mod command_line;
+mod eviction;
+mod leadership;
+mod ttl;
+mod watches;
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow};
+use berth_testbed::objects::{self, true_condition};
+use berth_testbed::{Client, Cluster, Handle, Release, Replica};
+use serde_json::json;
+
+/// The control plane of the tests that keep to their own namespace and names.
+fn shared() -> Result<&'static Cluster> {
+    static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| Cluster::start("shared"));
+    CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// A namespace on the shared control plane, with a release of its own.
+struct Scope {
+    name: &'static str,
+    admin: &'static Client,
+    release: Release<'static>,
+    /// Keeps a controller to the namespace.
+    flag: String,
+}
+
+impl Scope {
+    fn new(name: &'static str) -> Result<Self> {
+        let cluster = shared()?;
+        let release = Release::install(cluster, name)?;
+        Ok(Self { name, admin: &cluster.admin, release, flag: format!("--namespace={name}") })
+    }
+
+    fn start(&self, binary: &str, flags: &[&str]) -> Result<Replica<'static>> {
+        self.release.start(binary, &[&[self.flag.as_str()], flags].concat())
+    }
+
+    fn finished_job_set(&self, name: &str, ttl: i64, seconds_ago: i64) -> Result<Handle> {
+        let job_set = self.admin.create(&objects::job_set(self.name, name, ttl))?;
+        complete(&job_set, seconds_ago)?;
+        Ok(job_set)
+    }
+
+    /// Returns once berth-ttl has dealt with every JobSet stored so far: its watch delivers them in order.
+    fn await_ttl_pass(&self) -> Result<()> {
+        self.finished_job_set("marker", 0, 5)?.wait_gone()
+    }
+}
+
+fn complete(job_set: &Handle, seconds_ago: i64) -> Result<()> {
+    let conditions = [true_condition("Completed", "AllJobsCompleted", -seconds_ago)];
+    job_set.patch_status(json!({"terminalState": "Completed", "conditions": conditions})).map(drop)
+}
