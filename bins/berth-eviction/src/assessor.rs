@@ -83,7 +83,8 @@ fn carry_out(assessment: &Assessment, writer: &mut Writer<Message>, kind: Kind, 
     let notices = assessment.release_notices(kind, &target);
     let verdicts: Vec<_> = assessment.verdicts().map(|(cluster, verdict)| (cluster.to_owned(), verdict)).collect();
     writer.submit(Rank::Decision, |api| async move {
-        let outcome = berth_runtime::outcome(&api.write(Write { kind, target: target.clone(), change }).await);
+        let write = Write { kind, target: target.clone(), change };
+        let outcome = api.write(write).await.unwrap_or_else(|error| error.outcome());
         if outcome == Outcome::Stored {
             notices.into_iter().for_each(|notice| api.announce(notice));
             for (cluster, verdict) in verdicts {

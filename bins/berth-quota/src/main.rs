@@ -1,1 +1,57 @@
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod admitter;
+mod metrics;
+mod requests;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use berth_quota_rules::{Configuration, Settings};
+use berth_runtime::CommonFlags;
+
+const MOST_CONFIG_BYTES: u64 = 1 << 20;
+
+/// Admits batch work under quota, on Kueue's API.
+#[derive(clap::Parser)]
+#[command(version)]
+struct Flags {
+    /// Kueue's Configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Share what a cohort has to spare by weight, as a fairSharing block in that file does
+    #[arg(long, default_value_t = false, action = clap::ArgAction::Set)]
+    fair_sharing: bool,
+
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+fn main() -> ExitCode {
+    let flags: Flags = berth_runtime::parse_flags();
+    let read = |path: &Path| read_config(path).with_context(|| format!("cannot use {}", path.display()));
+    let config = match flags.config.as_deref().map(read).transpose() {
+        Ok(config) => config,
+        Err(error) => return berth_runtime::fail("berth-quota", &error),
+    };
+    berth_runtime::run("berth-quota", &flags.common, |setup| {
+        let settings = config.map_or_else(Settings::default, |Configuration { settings, ignored }| {
+            ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
+            settings
+        });
+        let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
+        let role = if flags.common.leader_elect { "leader" } else { "standalone" };
+        Ok(admitter::Admitter::new(setup, settings, metrics::Metrics::register(role)?))
+    })
+}
+
+fn read_config(path: &Path) -> anyhow::Result<Configuration> {
+    let mut bytes = Vec::new();
+    let length = File::open(path)?.take(MOST_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(u64::try_from(length)? <= MOST_CONFIG_BYTES, "it is larger than 1 MiB");
+    Ok(Configuration::parse(&String::from_utf8(bytes).context("it is not UTF-8 text")?)?)
+}

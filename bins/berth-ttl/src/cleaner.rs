@@ -78,7 +78,7 @@ impl Cleaner {
         }
         let write = Write { kind, target: target.clone(), change: Change::Delete(self.propagation) };
         writer.submit(Rank::Decision, |api| async move {
-            let outcome = berth_runtime::outcome(&api.write(write).await);
+            let outcome = api.write(write).await.unwrap_or_else(|error| error.outcome());
             if outcome == Outcome::Stored {
                 tracing::info!(kind = kind.name, object = %target.key, %due_at, "deleted");
                 api.count("delete", kind);

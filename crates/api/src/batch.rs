@@ -35,6 +35,7 @@ pub struct JobStatus {
     pub conditions: Vec<Condition>,
     pub start_time: Option<Time>,
     pub active: u32,
+    pub terminating: u32,
     pub ready: Option<u32>,
     pub succeeded: u32,
     pub failed: u32,

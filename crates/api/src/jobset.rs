@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::batch::JobSpec;
 use crate::meta::{Condition, Kind, KindInfo, Metadata, objects};
+use crate::{Name, UnknownFields};
 
 pub const JOB_SET: Kind = &KindInfo::namespaced("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets");
 
@@ -26,14 +28,26 @@ pub struct JobSetSpec {
     /// Seconds from the finish until the JobSet is deleted.
     #[schemars(range(min = 0))]
     pub ttl_seconds_after_finished: Option<i64>,
+    pub managed_by: Option<String>,
     pub replicated_jobs: Vec<ReplicatedJob>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ReplicatedJob {
+    #[serde(default)]
+    pub name: Name,
     /// How many Jobs have this role; 1 if left out.
     pub replicas: Option<i32>,
+    #[serde(default)]
+    #[schemars(with = "UnknownFields")]
+    pub template: JobTemplate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct JobTemplate {
+    pub spec: JobSpec,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

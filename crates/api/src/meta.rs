@@ -133,6 +133,11 @@ impl Key {
     }
 }
 
+pub fn in_namespace<'a, T>(all: &'a BTreeMap<Key, T>, namespace: &'a Name) -> impl Iterator<Item = (&'a Key, &'a T)> {
+    let first = Key { namespace: namespace.clone(), name: Arc::default() };
+    all.range(first..).take_while(move |(key, _)| key.namespace == *namespace)
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.namespace.as_str() {

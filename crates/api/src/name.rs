@@ -46,6 +46,12 @@ impl Name {
     }
 }
 
+impl From<Name> for Arc<str> {
+    fn from(name: Name) -> Self {
+        name.0
+    }
+}
+
 impl Default for Name {
     fn default() -> Self {
         Self::from("")

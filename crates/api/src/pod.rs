@@ -59,6 +59,7 @@ pub struct PodSpec {
     pub overhead: ResourceList,
     pub runtime_class_name: Option<Name>,
     pub priority_class_name: Option<Name>,
+    pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "null_as_default")]
     pub node_selector: Labels,
     #[serde(deserialize_with = "null_as_default")]

@@ -5,7 +5,7 @@ use berth_api::meta::Condition;
 use jiff::Timestamp;
 
 /// The most that the API accepts in a message.
-const MESSAGE_BYTES: usize = 32_768;
+pub const MESSAGE_BYTES: usize = 32_768;
 
 /// The condition of a type. The API allows one of each; where a file holds several, the last counts.
 pub fn find<'a>(conditions: &'a [Condition], r#type: &str) -> Option<&'a Condition> {

@@ -24,6 +24,15 @@ impl Controller {
         self.reference.api_version == kind.api_version && self.reference.kind == kind.name
     }
 
+    pub fn uid(&self) -> &std::sync::Arc<str> {
+        &self.reference.uid
+    }
+
+    /// Its identity, at no version in particular.
+    pub fn revision(&self) -> Revision {
+        Revision { key: self.key.clone(), uid: self.reference.uid.clone(), version: Default::default() }
+    }
+
     /// Its name, in the child's namespace.
     pub fn key(&self) -> &Key {
         &self.key

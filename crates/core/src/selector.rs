@@ -7,6 +7,19 @@ pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
         && selector.match_expressions.iter().all(|requirement| satisfies(labels, requirement))
 }
 
+/// Refuses what Kubernetes would, so that a typo does not quietly select nothing.
+pub fn validate(selector: &LabelSelector) -> Result<(), String> {
+    for Requirement { key, operator, values } in &selector.match_expressions {
+        match (operator.as_str(), values.is_empty()) {
+            ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
+            ("In" | "NotIn", true) => return Err(format!("{operator} on {key:?} needs values")),
+            ("Exists" | "DoesNotExist", false) => return Err(format!("{operator} on {key:?} takes no values")),
+            _ => return Err(format!("{operator:?} is not In, NotIn, Exists or DoesNotExist")),
+        }
+    }
+    Ok(())
+}
+
 /// An operator that Kubernetes does not have is satisfied by nothing.
 pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
     let value = labels.get(&requirement.key);

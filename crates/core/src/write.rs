@@ -25,6 +25,14 @@ pub enum Change {
     Delete(Propagation),
 }
 
+/// The JSON merge patch that turns `before` into `after`.
+pub fn merge_patch(before: &Value, after: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (before, after) else { return after.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    Value::Object(changed.map(|(key, value)| (key.clone(), merge_patch(&before[key], value))).chain(removed).collect())
+}
+
 /// There is no orphaning: a Job's pods would outlive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Propagation {
@@ -36,6 +44,8 @@ pub enum Propagation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stored,
+    /// Accepted, and the object is as it was, so no watch will report it.
+    Unchanged,
     /// Not stored, because the object has changed or gone.
     Superseded,
     /// Not stored, and the object may be as it was.

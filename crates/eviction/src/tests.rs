@@ -65,7 +65,7 @@ fn suppression_outranks_time_and_health() {
         task["suppressDeletion"] = json!(suppress);
         let evictions = binding(json!([task]), |binding| {
             if suppress {
-                heal(binding)
+                heal(binding);
             }
         })
         .unwrap();

@@ -1,1 +1,31 @@
+//! Accounts for quota and decides what is admitted, on Kueue's API.
+//!
+//! [`Engine`] is told what the watches see and how writes ended, and says what to write next.
 
+#![forbid(unsafe_code)]
+
+mod action;
+mod books;
+mod config;
+mod engine;
+mod features;
+mod interner;
+mod jobs;
+mod line;
+mod placement;
+mod preemption;
+mod queues;
+mod resources;
+mod scheduler;
+mod settings;
+mod tree;
+mod wait;
+mod workload;
+
+pub use action::{Action, Ending, Milestone, News, Receipt, Request, Tally};
+pub use config::{ConfigError, Configuration};
+pub use engine::{Engine, Input, Observations};
+pub use jobs::{JobKind, JobRecord, Prepared, Task};
+pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
+pub use settings::Settings;
+pub use workload::WorkloadRecord;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_api::meta::{Key, Kind};
+use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_core::write::{Change, Notice, Outcome, Propagation, Write};
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
@@ -37,16 +37,15 @@ impl ApiError {
     pub(crate) fn is(&self, status: StatusCode) -> bool {
         matches!(self, Self::Status { code, .. } if *code == status)
     }
-}
 
-/// What a write's result says of the stored object.
-pub fn outcome<T>(result: &Result<T, ApiError>) -> Outcome {
-    match result {
-        Ok(_) => Outcome::Stored,
-        Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => Outcome::Superseded,
-        Err(ApiError::Status { code, .. }) if code.is_client_error() => Outcome::Refused,
-        Err(ApiError::NotSent(_)) => Outcome::Refused,
-        Err(_) => Outcome::Unknown,
+    /// What this says of the object that was to be written.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Status { code: StatusCode::CONFLICT | StatusCode::NOT_FOUND, .. } => Outcome::Superseded,
+            Self::Status { code, .. } if code.is_client_error() => Outcome::Refused,
+            Self::NotSent(_) => Outcome::Refused,
+            _ => Outcome::Unknown,
+        }
     }
 }
 
@@ -154,8 +153,18 @@ impl Api {
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)
     }
 
-    pub async fn write(&self, write: Write) -> Result<(), ApiError> {
-        self.send(&Call::write(write, self.connection.program)).await.map(drop)
+    /// Succeeds with `Stored` or `Unchanged`.
+    pub async fn write(&self, write: Write) -> Result<Outcome, ApiError> {
+        // The patch that lets an object go is answered with its old version, too.
+        let may_end_it = matches!(&write.change, Change::Merge(patch) if patch["metadata"].get("finalizers").is_some());
+        let before = (!may_end_it && !matches!(write.change, Change::Delete(_))).then(|| write.target.version.clone());
+        let answer = self.send(&Call::write(write, self.connection.program)).await?;
+        match before {
+            Some(before) if decode::<MetadataOnly>(&answer)?.metadata.resource_version == before => {
+                Ok(Outcome::Unchanged)
+            }
+            _ => Ok(Outcome::Stored),
+        }
     }
 
     /// Makes the cheapest request there is, for the sake of its `Date` header.
@@ -166,6 +175,11 @@ impl Api {
     /// Queues an Event.
     pub fn announce(&self, notice: Notice) {
         self.connection.events.push(notice, Repeat::Always);
+    }
+
+    /// Queues an Event about a lasting state, unless the server still has one for this object and reason.
+    pub fn announce_once(&self, notice: Notice) {
+        self.connection.events.push(notice, Repeat::Never);
     }
 
     /// Counts a decision that took effect.
@@ -196,7 +210,7 @@ impl Api {
         };
         if let Err(error) = &result {
             let (method, path) = (&request.method, &request.path);
-            match outcome(&result) {
+            match error.outcome() {
                 Outcome::Superseded => tracing::debug!(%method, path, %error, "the object has changed or gone"),
                 _ => tracing::warn!(%method, path, %error, "a request failed"),
             }

@@ -24,7 +24,7 @@ pub struct CommonFlags {
 
     /// Write only while holding a Lease, so that replicas can stand by
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
-    pub(crate) leader_elect: bool,
+    pub leader_elect: bool,
 
     /// Namespace of the Lease [default: the client's]
     #[arg(long, value_name = "NAMESPACE", value_parser = parse_name)]

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use jiff::Timestamp;
 
-pub use api::{Api, ApiError, outcome};
+pub use api::{Api, ApiError};
 pub use clock::ServerClock;
 pub use flags::{CommonFlags, ScopeFlags, parse_duration, parse_flags};
 pub use setup::Setup;
@@ -59,11 +59,11 @@ pub fn run<C: Controller>(
     let result = (tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build())
         .context("cannot start the async runtime")
         .and_then(|runtime| runtime.block_on(driver::drive(program, flags, build)));
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{program}: {}", logging::one_line(error.as_ref()));
-            ExitCode::FAILURE
-        }
-    }
+    result.map_or_else(|error| fail(program, &error), |()| ExitCode::SUCCESS)
+}
+
+/// Says in one line why the program ends.
+pub fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
+    eprintln!("{program}: {}", logging::one_line(error.as_ref()));
+    ExitCode::FAILURE
 }

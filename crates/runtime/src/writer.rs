@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::api::Api;
-use crate::events::{self, Repeat};
+use crate::events;
 
 const DECISIONS_AT_ONCE: usize = 16;
 const DECISIONS_WAITING: usize = 1024;
@@ -75,9 +75,9 @@ impl<M: Send + 'static> Writer<M> {
         lane.waiting.push_back(Box::pin(job(self.api.clone())));
     }
 
-    /// Queues an Event about a lasting state, unless the server still has one for this object and reason.
+    /// See [`Api::announce_once`].
     pub fn announce_once(&self, notice: Notice) {
-        self.api.connection.events.push(notice, Repeat::Never);
+        self.api.announce_once(notice);
     }
 
     pub(crate) fn term(&self) -> u64 {

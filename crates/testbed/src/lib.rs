@@ -5,6 +5,7 @@
 mod audit;
 mod client;
 mod cluster;
+pub mod conformance;
 pub mod crds;
 mod nodes;
 pub mod objects;

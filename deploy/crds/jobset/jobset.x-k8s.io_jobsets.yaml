@@ -35,13 +35,20 @@ spec:
             type: object
           spec:
             properties:
+              managedBy:
+                type: string
               replicatedJobs:
                 items:
                   properties:
+                    name:
+                      type: string
                     replicas:
                       description: How many Jobs have this role; 1 if left out.
                       format: int32
                       type: integer
+                    template:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array

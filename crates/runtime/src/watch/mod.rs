@@ -48,6 +48,11 @@ impl Watch {
         matches!(self.0.get(), State::Following | State::Absent)
     }
 
+    /// A list is under way, so the view will soon be better.
+    pub fn is_listing(&self) -> bool {
+        self.0.get() == State::Listing
+    }
+
     /// The view is complete, and the kind exists.
     pub fn is_following(&self) -> bool {
         self.0.get() == State::Following

@@ -1,0 +1,138 @@
+//! Feeds the engine from the watches, and hands its actions to the writer.
+
+use std::time::Instant;
+
+use berth_api::batch::Job;
+use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
+use berth_api::jobset::JobSet;
+use berth_api::kueue::{
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+};
+use berth_api::meta::{Kind, Object};
+use berth_quota_rules::{Action, Ending, Engine, Input, JobKind, JobRecord, Receipt, Settings, Tally};
+use berth_runtime::{Controller, Rank, Setup, Update, Watch, Writer};
+use jiff::Timestamp;
+
+use crate::metrics::Metrics;
+use crate::requests;
+
+const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
+
+pub(crate) enum Message {
+    Seen(Input),
+    Ended(Receipt, Ending, Vec<Tally>),
+}
+
+pub(crate) struct Admitter {
+    engine: Engine,
+    metrics: Metrics,
+    workloads: Watch,
+    /// Without all of any of these, quota could be handed out wrongly.
+    essential: Vec<Watch>,
+    /// One of these that is forbidden stops only its own jobs.
+    jobs: Vec<Watch>,
+    has_caught_up: bool,
+}
+
+impl Admitter {
+    pub(crate) fn new(setup: &mut Setup<Message>, settings: Settings, metrics: Metrics) -> Self {
+        setup.yield_to("Kueue", KUEUE_LEASE);
+        Self {
+            engine: Engine::new(settings),
+            metrics,
+            workloads: watch(setup, WORKLOAD, |it: Box<Workload>| Input::Workload(Box::new((*it).into()))),
+            essential: vec![
+                watch(setup, CLUSTER_QUEUE, Input::ClusterQueue),
+                watch(setup, LOCAL_QUEUE, Input::LocalQueue),
+                watch(setup, COHORT, Input::Cohort),
+                watch(setup, RESOURCE_FLAVOR, Input::Flavor),
+                watch(setup, ADMISSION_CHECK, Input::Check),
+                watch(setup, WORKLOAD_PRIORITY_CLASS, Input::WorkloadPriorityClass),
+                watch(setup, PRIORITY_CLASS, Input::PriorityClass),
+                watch(setup, RUNTIME_CLASS, Input::RuntimeClass),
+                watch(setup, LIMIT_RANGE, Input::LimitRange),
+                watch(setup, NAMESPACE, Input::Namespace),
+            ],
+            jobs: vec![watch_jobs::<Job>(setup), watch_jobs::<JobSet>(setup)],
+            has_caught_up: false,
+        }
+    }
+
+    /// Where Workloads cannot be stored, a job that berth suspended would never start.
+    fn sees_everything(&self) -> bool {
+        self.workloads.is_following()
+            && self.essential.iter().all(Watch::is_complete)
+            && !self.jobs.iter().any(Watch::is_listing)
+    }
+}
+
+fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
+    setup.watch_all(
+        kind,
+        move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), |object| input(Box::new(object)))),
+        move |update| match update {
+            Update::Stored(input) => Message::Seen(input),
+            Update::Removed(key) => Message::Seen(Input::Removed(kind, key)),
+        },
+    )
+}
+
+fn watch_jobs<J: JobKind>(setup: &mut Setup<Message>) -> Watch {
+    watch(setup, J::KIND, |job: Box<J>| Input::Job(Box::new(JobRecord::of(&*job))))
+}
+
+fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, receipt, news }: Action) {
+    writer.submit(rank, |api| async move {
+        let (ending, tallies) = requests::carry_out(&api, request, &receipt, news).await;
+        Message::Ended(receipt, ending, tallies)
+    });
+}
+
+impl Controller for Admitter {
+    type Message = Message;
+
+    fn receive(&mut self, message: Message, now: Timestamp) {
+        match message {
+            Message::Seen(input) => self.engine.receive(input),
+            Message::Ended(receipt, ending, tallies) => {
+                tallies.iter().for_each(|tally| self.metrics.count(tally));
+                self.engine.settle(receipt, ending, now);
+            }
+        }
+    }
+
+    fn begin_term(&mut self) {
+        self.has_caught_up = false;
+    }
+
+    fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
+        if !self.sees_everything() {
+            return None;
+        }
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            tracing::info!("the view has caught up; admitting");
+            self.engine.begin_term();
+        }
+        let started = Instant::now();
+        self.engine.catch_up(now);
+        let took = started.elapsed();
+        while writer.room(Rank::Decision) > 0
+            && let Some(action) = self.engine.next_decision(now)
+        {
+            submit(writer, Rank::Decision, action);
+        }
+        while writer.room(Rank::Report) > 0
+            && let Some(action) = self.engine.next_report(now)
+        {
+            submit(writer, Rank::Report, action);
+        }
+        let mut observations = self.engine.take_observations();
+        observations.notices.drain(..).for_each(|notice| writer.announce_once(notice));
+        self.metrics.observe(observations, took, self.engine.workloads_without_queue());
+        self.engine.next_time()
+    }
+
+    fn end_term(&mut self) {
+        self.metrics.clear();
+    }
+}

@@ -1,0 +1,122 @@
+//! The table of Kueue's metrics.
+
+use std::collections::HashMap;
+
+use prometheus::core::Collector;
+use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts};
+
+use self::Form::{Counter, Durations, Gauge, Waits};
+use super::Series;
+
+#[derive(Clone, Copy)]
+enum Form {
+    Gauge,
+    Counter,
+    Durations,
+    /// With this many buckets.
+    Waits(i32),
+}
+
+type Row = (&'static str, Form, &'static [&'static str], &'static str);
+
+const CLASS: &[&str] = &["priority_class"];
+const EVICTION: &[&str] = &["reason", "underlying_cause", "priority_class"];
+const PAIR: &[&str] = &["cohort", "cluster_queue", "flavor", "resource"];
+const LOCAL_PAIR: &[&str] = &["name", "namespace", "flavor", "resource"];
+
+/// These have the label `cluster_queue` first, and a `local_queue_` twin with `name` and `namespace` in its place.
+const TWINS: [Row; 12] = [
+    ("pending_workloads", Gauge, &["status"], "Workloads that wait for quota."),
+    ("reserving_active_workloads", Gauge, &[], "Workloads that hold quota."),
+    ("admitted_active_workloads", Gauge, &[], "Workloads that hold quota and are admitted."),
+    ("finished_workloads", Gauge, &[], "Finished Workloads that still exist."),
+    ("quota_reserved_workloads_total", Counter, CLASS, "Reservations of quota."),
+    ("admitted_workloads_total", Counter, CLASS, "Admissions."),
+    ("finished_workloads_total", Counter, CLASS, "Workloads that berth finished."),
+    ("evicted_workloads_total", Counter, EVICTION, "Evictions."),
+    ("quota_reserved_wait_time_seconds", Waits(14), CLASS, "Time from being queued to having quota."),
+    ("admission_wait_time_seconds", Waits(16), CLASS, "Time from being queued to being admitted."),
+    ("admission_checks_wait_time_seconds", Waits(14), CLASS, "Time from having quota to passing the checks."),
+    ("ready_wait_time_seconds", Waits(14), CLASS, "Time from being queued to having every pod ready."),
+];
+
+const SINGLES: [Row; 16] = [
+    ("admission_attempts_total", Counter, &["result"], "Rounds of scheduling, by whether any quota was given."),
+    ("admission_attempt_duration_seconds", Durations, &["result"], "How long those rounds took."),
+    ("admission_cycle_preemption_skips", Gauge, &["cluster_queue"], "Always 0 in berth."),
+    ("cluster_queue_status", Gauge, &["cluster_queue", "status"], "1 for the state that the queue is in."),
+    ("local_queue_status", Gauge, &["name", "namespace", "active"], "1 for the state that the queue is in."),
+    (
+        "evicted_workloads_once_total",
+        Counter,
+        &["cluster_queue", "reason", "underlying_cause", "priority_class"],
+        "Workloads evicted at least once.",
+    ),
+    ("preempted_workloads_total", Counter, &["preempting_cluster_queue", "reason"], "Preemptions."),
+    ("cluster_queue_resource_reservation", Gauge, PAIR, "Quota that is held."),
+    ("cluster_queue_resource_usage", Gauge, PAIR, "Quota that admitted Workloads hold."),
+    ("cluster_queue_nominal_quota", Gauge, PAIR, "Quota that the queue owns."),
+    ("cluster_queue_borrowing_limit", Gauge, PAIR, "The most that the queue may borrow."),
+    ("cluster_queue_lending_limit", Gauge, PAIR, "The most that the queue lends."),
+    ("local_queue_resource_reservation", Gauge, LOCAL_PAIR, "Quota that is held."),
+    ("local_queue_resource_usage", Gauge, LOCAL_PAIR, "Quota that admitted Workloads hold."),
+    ("cluster_queue_weighted_share", Gauge, &["cluster_queue", "cohort"], "The share under fair sharing."),
+    ("cohort_weighted_share", Gauge, &["cohort"], "The share under fair sharing."),
+];
+
+enum Family {
+    Gauge(GaugeVec),
+    Counter(CounterVec),
+    Histogram(HistogramVec),
+}
+
+pub(super) struct Families(HashMap<String, Family>);
+
+impl Families {
+    pub(super) fn register(role: &str) -> prometheus::Result<Self> {
+        let mut families = HashMap::new();
+        let mut add = |name: String, form, labels: &[&str], help| {
+            let options = Opts::new(format!("kueue_{name}"), help).const_label("replica_role", role);
+            let histogram = |buckets| HistogramVec::new(HistogramOpts::from(options.clone()).buckets(buckets), labels);
+            let family = match form {
+                Gauge => Family::Gauge(registered(GaugeVec::new(options, labels)?)?),
+                Counter => Family::Counter(registered(CounterVec::new(options, labels)?)?),
+                Durations => Family::Histogram(registered(histogram(DEFAULT_BUCKETS.to_vec())?)?),
+                Waits(count) => {
+                    let doubling = (0..count - 1).map(|step| 2.5 * 2_f64.powi(step));
+                    Family::Histogram(registered(histogram(std::iter::once(1.0).chain(doubling).collect())?)?)
+                }
+            };
+            families.insert(name, family);
+            prometheus::Result::Ok(())
+        };
+        for (name, form, labels, help) in TWINS {
+            add(name.into(), form, &[&["cluster_queue"], labels].concat(), help)?;
+            add(format!("local_queue_{name}"), form, &[&["name", "namespace"], labels].concat(), help)?;
+        }
+        SINGLES.into_iter().try_for_each(|(name, form, labels, help)| add(name.into(), form, labels, help))?;
+        Ok(Self(families))
+    }
+
+    /// Sets a gauge, adds to a counter, or observes in a histogram.
+    pub(super) fn record(&self, (name, labels): &Series, value: f64) {
+        let recorded = self.0.get(*name).and_then(|family| match family {
+            Family::Gauge(all) => all.get_metric_with_label_values(labels).ok().map(|it| it.set(value)),
+            Family::Counter(all) => all.get_metric_with_label_values(labels).ok().map(|it| it.inc_by(value)),
+            Family::Histogram(all) => all.get_metric_with_label_values(labels).ok().map(|it| it.observe(value)),
+        });
+        debug_assert!(recorded.is_some(), "{name}{labels:?} is not in the table");
+    }
+
+    pub(super) fn remove(&self, (name, labels): &Series) {
+        let _ = self.0.get(*name).map(|family| match family {
+            Family::Gauge(all) => all.remove_label_values(labels),
+            Family::Counter(all) => all.remove_label_values(labels),
+            Family::Histogram(all) => all.remove_label_values(labels),
+        });
+    }
+}
+
+fn registered<C: Collector + Clone + 'static>(collector: C) -> prometheus::Result<C> {
+    prometheus::register(Box::new(collector.clone())).map(|()| collector)
+}

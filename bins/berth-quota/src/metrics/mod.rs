@@ -1,0 +1,204 @@
+//! Kueue's metrics, under its names and labels.
+
+mod families;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
+use berth_api::meta::{Key, Kind};
+use berth_quota_rules::{Figures, Milestone, Observations, QueueFigures, QueueState, Tally};
+use prometheus::{IntGauge, register_int_gauge};
+
+use self::families::Families;
+
+/// A metric's name without `kueue_`, and the values of its labels.
+type Series = (&'static str, Vec<String>);
+
+pub(crate) struct Metrics {
+    families: Families,
+    without_queue: IntGauge,
+    /// What is exported for each queue and cohort, so that it can go when they do.
+    gauges: HashMap<(Kind, Key), HashSet<Series>>,
+    totals: HashMap<(Kind, Key), HashSet<Series>>,
+}
+
+impl Metrics {
+    pub(crate) fn register(role: &str) -> prometheus::Result<Self> {
+        Ok(Self {
+            families: Families::register(role)?,
+            without_queue: register_int_gauge!(
+                "berth_quota_workloads_without_queue",
+                "Pending Workloads whose LocalQueue does not exist, and which no queue's metrics count."
+            )?,
+            gauges: HashMap::new(),
+            totals: HashMap::new(),
+        })
+    }
+
+    /// Only the leader knows the present state.
+    pub(crate) fn clear(&mut self) {
+        self.gauges.drain().flat_map(|(_, all)| all).for_each(|series| self.families.remove(&series));
+        self.without_queue.set(0);
+    }
+
+    pub(crate) fn observe(&mut self, observations: Observations, took: Duration, without_queue: u32) {
+        self.without_queue.set(without_queue.into());
+        if observations.passes > 0 {
+            let result = if observations.bookings > 0 { "success" } else { "inadmissible" };
+            self.families.record(&series("admission_attempts_total", &[result]), 1.0);
+            self.families.record(&series("admission_attempt_duration_seconds", &[result]), took.as_secs_f64());
+        }
+        for (kind, key, figures) in observations.figures {
+            let samples = match &figures {
+                Figures::ClusterQueue(queue) => cluster_queue(&key.name, queue),
+                Figures::LocalQueue(queue) => local_queue(&key, queue),
+                Figures::Cohort { weighted_share } => weighted_share
+                    .iter()
+                    .map(|share| (series("cohort_weighted_share", &[&key.name]), *share as f64))
+                    .collect(),
+                Figures::Gone => Vec::new(),
+            };
+            samples.iter().for_each(|(series, value)| self.families.record(series, *value));
+            let (owner, present) = ((kind, key), samples.into_iter().map(|(series, _)| series).collect::<HashSet<_>>());
+            let earlier = self.gauges.remove(&owner).unwrap_or_default();
+            earlier.difference(&present).for_each(|series| self.families.remove(series));
+            if let Figures::Gone = figures {
+                self.totals.remove(&owner).into_iter().flatten().for_each(|series| self.families.remove(&series));
+            } else {
+                self.gauges.insert(owner, present);
+            }
+        }
+    }
+
+    pub(crate) fn count(&mut self, Tally { cluster_queue, local_queue, priority_class, milestone }: &Tally) {
+        let class = [priority_class.as_str()];
+        let mut both = |names: [&'static str; 2], labels: &[&str], value| {
+            self.add(
+                CLUSTER_QUEUE,
+                Key::new("", cluster_queue),
+                series(names[0], &[&[cluster_queue.as_str()], labels].concat()),
+                value,
+            );
+            let own = [&*local_queue.name, &local_queue.namespace];
+            self.add(LOCAL_QUEUE, local_queue.clone(), series(names[1], &[&own, labels].concat()), value);
+        };
+        match milestone {
+            Milestone::Reserved { waited } => {
+                both(["quota_reserved_workloads_total", "local_queue_quota_reserved_workloads_total"], &class, 1.0);
+                both(
+                    ["quota_reserved_wait_time_seconds", "local_queue_quota_reserved_wait_time_seconds"],
+                    &class,
+                    waited.as_secs_f64(),
+                );
+            }
+            Milestone::Admitted { waited, for_checks } => {
+                both(["admitted_workloads_total", "local_queue_admitted_workloads_total"], &class, 1.0);
+                both(
+                    ["admission_wait_time_seconds", "local_queue_admission_wait_time_seconds"],
+                    &class,
+                    waited.as_secs_f64(),
+                );
+                if let Some(waited) = for_checks {
+                    let names =
+                        ["admission_checks_wait_time_seconds", "local_queue_admission_checks_wait_time_seconds"];
+                    both(names, &class, waited.as_secs_f64());
+                }
+            }
+            Milestone::Ready { waited } => {
+                both(["ready_wait_time_seconds", "local_queue_ready_wait_time_seconds"], &class, waited.as_secs_f64());
+            }
+            Milestone::Finished => {
+                both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0)
+            }
+            Milestone::Evicted { reason, cause, is_first } => {
+                both(
+                    ["evicted_workloads_total", "local_queue_evicted_workloads_total"],
+                    &[reason, cause, priority_class],
+                    1.0,
+                );
+                if *is_first {
+                    let once = series("evicted_workloads_once_total", &[cluster_queue, reason, cause, priority_class]);
+                    self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), once, 1.0);
+                }
+            }
+            Milestone::Preempted { by_queue, reason } => {
+                self.add(
+                    CLUSTER_QUEUE,
+                    Key::new("", by_queue),
+                    series("preempted_workloads_total", &[by_queue, reason]),
+                    1.0,
+                );
+            }
+        }
+    }
+
+    /// A queue that has gone gets no new series, as nothing would remove it.
+    fn add(&mut self, kind: Kind, key: Key, series: Series, value: f64) {
+        let owner = (kind, key);
+        if self.gauges.contains_key(&owner) {
+            self.families.record(&series, value);
+            self.totals.entry(owner).or_default().insert(series);
+        }
+    }
+}
+
+fn series(name: &'static str, labels: &[&str]) -> Series {
+    (name, labels.iter().map(|label| (*label).to_owned()).collect())
+}
+
+fn cluster_queue(name: &str, queue: &QueueFigures) -> Vec<(Series, f64)> {
+    let is = |state| u32::from(queue.state == state);
+    let counts = [
+        (series("pending_workloads", &[name, "active"]), queue.lined_up),
+        (series("pending_workloads", &[name, "inadmissible"]), queue.put_aside),
+        (series("cluster_queue_status", &[name, "active"]), is(QueueState::Active)),
+        (series("cluster_queue_status", &[name, "pending"]), is(QueueState::Inactive)),
+        (series("cluster_queue_status", &[name, "terminating"]), is(QueueState::Terminating)),
+        (series("reserving_active_workloads", &[name]), queue.reserving),
+        (series("admitted_active_workloads", &[name]), queue.admitted),
+        (series("finished_workloads", &[name]), queue.finished),
+        // Each preemptor is judged with the earlier ones' victims gone, so none is ever skipped.
+        (series("admission_cycle_preemption_skips", &[name]), 0),
+    ];
+    let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
+    samples.extend(
+        queue
+            .weighted_share
+            .map(|share| (series("cluster_queue_weighted_share", &[name, &queue.cohort]), share as f64)),
+    );
+    for it in &queue.resources {
+        let amounts = [
+            ("cluster_queue_resource_reservation", it.reserved),
+            ("cluster_queue_resource_usage", it.admitted),
+            ("cluster_queue_nominal_quota", it.nominal),
+            ("cluster_queue_borrowing_limit", it.borrowing_limit),
+            ("cluster_queue_lending_limit", it.lending_limit),
+        ];
+        samples.extend(
+            amounts.map(|(metric, value)| (series(metric, &[&queue.cohort, name, &it.flavor, &it.resource]), value)),
+        );
+    }
+    samples
+}
+
+fn local_queue(key: &Key, queue: &QueueFigures) -> Vec<(Series, f64)> {
+    let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueState::Active);
+    let counts = [
+        (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.lined_up),
+        (series("local_queue_pending_workloads", &[name, namespace, "inadmissible"]), queue.put_aside),
+        (series("local_queue_status", &[name, namespace, "True"]), is_active.into()),
+        (series("local_queue_status", &[name, namespace, "False"]), (!is_active).into()),
+        (series("local_queue_reserving_active_workloads", &[name, namespace]), queue.reserving),
+        (series("local_queue_admitted_active_workloads", &[name, namespace]), queue.admitted),
+        (series("local_queue_finished_workloads", &[name, namespace]), queue.finished),
+    ];
+    let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
+    for it in &queue.resources {
+        let amounts = [("local_queue_resource_reservation", it.reserved), ("local_queue_resource_usage", it.admitted)];
+        samples.extend(
+            amounts.map(|(metric, value)| (series(metric, &[name, namespace, &it.flavor, &it.resource]), value)),
+        );
+    }
+    samples
+}

@@ -1,0 +1,282 @@
+//! Kueue's Configuration file.
+
+use std::collections::BTreeMap;
+
+use berth_api::meta::LabelSelector;
+use berth_core::{duration, selector};
+use jiff::SignedDuration;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::jobs::FRAMEWORKS;
+use crate::settings::{PodsReady, Settings, all_but_system};
+
+const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
+
+/// These concern only Kueue's process.
+const PROCESS_KEYS: [&str; 10] = [
+    "clientConnection",
+    "controller",
+    "health",
+    "internalCertManagement",
+    "leaderElection",
+    "metrics",
+    "pprofBindAddress",
+    "tls",
+    "visibilityServer",
+    "webhook",
+];
+
+/// The feature gates that change decisions, and how berth behaves.
+const DECIDING_GATES: [(&str, bool); 21] = [
+    ("AdmissionGatedBy", true),
+    ("ConcurrentAdmission", false),
+    ("FairSharingPreemptWithinNominal", true),
+    ("FairSharingPrioritizeNonBorrowing", true),
+    ("FinishOrphanedWorkloads", true),
+    ("FlavorFungibility", true),
+    ("FlavorFungibilityPreserveScanProgress", true),
+    ("HierarchicalCohorts", true),
+    ("LendingLimit", true),
+    ("LocalQueueDefaulting", true),
+    ("ManagedJobsNamespaceSelectorAlwaysRespected", true),
+    ("ObjectRetentionPolicies", true),
+    ("PartialAdmission", true),
+    ("PrioritizePreemptorWorkloads", false),
+    ("PriorityBoost", false),
+    ("PrioritySortingWithinCohort", true),
+    ("ReclaimablePods", true),
+    ("RecomputeAssignmentUponPreemptionTargetsOverlap", false),
+    ("SchedulerTimestampPreemptionBuffer", false),
+    ("ShortWorkloadNames", false),
+    ("WorkloadPriorityClassDefaulting", false),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("it is not a YAML mapping: {0}")]
+    Syntax(String),
+    #[error("{key}: {problem}")]
+    Invalid { key: String, problem: String },
+    #[error("{0} is not supported, and ignoring it could change what is admitted")]
+    Unsupported(String),
+}
+
+#[derive(Debug)]
+pub struct Configuration {
+    pub settings: Settings,
+    /// What the file sets to no effect.
+    pub ignored: Vec<String>,
+}
+
+impl Configuration {
+    pub fn parse(yaml: &str) -> Result<Self, ConfigError> {
+        let fields =
+            serde_saphyr::from_str(yaml).map_err(|error| ConfigError::Syntax(error.without_snippet().to_string()))?;
+        let mut file = Section { path: String::new(), fields };
+        for (key, expected) in [("apiVersion", API_VERSION), ("kind", "Configuration")] {
+            if file.take::<String>(key)?.as_deref() != Some(expected) {
+                return Err(file.invalid(key, format!("must be {expected}")));
+            }
+        }
+        let ignored = PROCESS_KEYS.into_iter().filter(|key| file.fields.remove(*key).is_some());
+        let mut read = Self { settings: Settings::default(), ignored: ignored.map(str::to_owned).collect() };
+        file.within("waitForPodsReady", |section| read.pods_ready(section))?;
+        file.within("fairSharing", |section| read.fair_sharing(section))?;
+        file.within("resources", |section| read.resources(section))?;
+        file.within("objectRetentionPolicies", |section| {
+            section.within("workloads", |section| {
+                section.duration("afterFinished").map(|time| read.settings.keep_finished_for = time)
+            })
+        })?;
+        read.managed_jobs(&mut file)?;
+        read.feature_gates(&mut file)?;
+        file.finish().map(|()| read)
+    }
+
+    fn pods_ready(&mut self, section: &mut Section) -> Result<(), ConfigError> {
+        let mut rules = PodsReady::default();
+        rules.timeout = section.duration("timeout")?.filter(|time| !time.is_zero()).unwrap_or(rules.timeout);
+        rules.recovery_timeout =
+            section.duration("recoveryTimeout")?.or(Some(rules.timeout)).filter(|time| !time.is_zero());
+        rules.blocks_admission = section.take("blockAdmission")?.unwrap_or(rules.blocks_admission);
+        section.within("requeuingStrategy", |section| {
+            rules.requeues_by = section.take("timestamp")?.unwrap_or(rules.requeues_by);
+            rules.backoff_base_seconds = section.take("backoffBaseSeconds")?.unwrap_or(rules.backoff_base_seconds);
+            rules.backoff_max_seconds = section.take("backoffMaxSeconds")?.unwrap_or(rules.backoff_max_seconds);
+            section.take("backoffLimitCount").map(|count| rules.most_requeues = count)
+        })?;
+        self.settings.pods_ready = Some(rules);
+        Ok(())
+    }
+
+    fn fair_sharing(&mut self, section: &mut Section) -> Result<(), ConfigError> {
+        let both = Settings::default().with_fair_sharing().fair_strategies;
+        let listed: Vec<_> = section.take("preemptionStrategies")?.unwrap_or_default();
+        if listed.len() > 1 && listed != both {
+            return Err(section.invalid("preemptionStrategies", format!("must be one strategy, or {both:?}")));
+        }
+        self.settings.fair_strategies = if listed.is_empty() { both } else { listed };
+        Ok(())
+    }
+
+    fn resources(&mut self, section: &mut Section) -> Result<(), ConfigError> {
+        self.settings.excluded_prefixes = section.take("excludeResourcePrefixes")?.unwrap_or_default();
+        match section.take::<String>("quotaCheckStrategy")?.as_deref() {
+            None | Some("BlockUndeclared") => Ok(()),
+            Some(other) => Err(ConfigError::Unsupported(format!("resources.quotaCheckStrategy: {other}"))),
+        }
+    }
+
+    fn managed_jobs(&mut self, file: &mut Section) -> Result<(), ConfigError> {
+        let settings = &mut self.settings;
+        settings.manages_unlabelled_jobs = file.take("manageJobsWithoutQueueName")?.unwrap_or(false);
+        if let Some(namespace) = file.take::<String>("namespace")? {
+            settings.managed_namespaces = all_but_system(&namespace);
+        }
+        let key = "managedJobsNamespaceSelector";
+        file.within(key, |section| {
+            settings.managed_namespaces = LabelSelector {
+                match_labels: section.take("matchLabels")?.unwrap_or_default(),
+                match_expressions: section.take("matchExpressions")?.unwrap_or_default(),
+            };
+            Ok(())
+        })?;
+        selector::validate(&settings.managed_namespaces).map_err(|problem| file.invalid(key, problem))?;
+
+        let mut frameworks: Vec<String> = Vec::new();
+        file.within("integrations", |section| {
+            settings.copied_labels = section.take("labelKeysToCopy")?.unwrap_or_default();
+            section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
+        })?;
+        // Kueue's stock file lists every framework, so one that berth lacks cannot stop the start.
+        let lacking = frameworks.iter().filter(|name| !FRAMEWORKS.contains(&name.as_str()));
+        self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
+        settings.frameworks = Some(if frameworks.is_empty() { vec!["batch/job".into()] } else { frameworks });
+        Ok(())
+    }
+
+    fn feature_gates(&mut self, file: &mut Section) -> Result<(), ConfigError> {
+        for (gate, on) in file.take::<BTreeMap<String, bool>>("featureGates")?.unwrap_or_default() {
+            match DECIDING_GATES.iter().find(|(name, _)| *name == gate) {
+                None if gate == "DisableWaitForPodsReady" => drop(self.settings.pods_ready.take_if(|_| on)),
+                None => self.ignored.push(format!("featureGates.{gate}")),
+                Some((_, fixed)) if on == *fixed => {}
+                Some(_) => return Err(ConfigError::Unsupported(format!("featureGates.{gate}: {on}"))),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A mapping from which keys are taken as they are understood, so that those left over can be named.
+struct Section {
+    path: String,
+    fields: Map<String, Value>,
+}
+
+impl Section {
+    fn take<T: for<'de> Deserialize<'de>>(&mut self, key: &str) -> Result<Option<T>, ConfigError> {
+        serde_json::from_value(self.fields.remove(key).unwrap_or_default()).map_err(|error| self.invalid(key, error))
+    }
+
+    fn duration(&mut self, key: &str) -> Result<Option<SignedDuration>, ConfigError> {
+        self.take::<String>(key)?
+            .map(|text| duration::parse(&text).map_err(|error| self.invalid(key, error)))
+            .transpose()
+    }
+
+    fn within(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&mut Self) -> Result<(), ConfigError>,
+    ) -> Result<(), ConfigError> {
+        let Some(fields) = self.take(key)? else { return Ok(()) };
+        let mut section = Self { path: format!("{}{key}.", self.path), fields };
+        read(&mut section)?;
+        section.finish()
+    }
+
+    fn finish(self) -> Result<(), ConfigError> {
+        let asks = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
+        match self.fields.iter().find(|(_, value)| asks(value)) {
+            Some((key, _)) => Err(ConfigError::Unsupported(format!("{}{key}", self.path))),
+            None => Ok(()),
+        }
+    }
+
+    fn invalid(&self, key: &str, problem: impl ToString) -> ConfigError {
+        ConfigError::Invalid { key: format!("{}{key}", self.path), problem: problem.to_string() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{FairStrategy, RequeueTimestamp};
+
+    fn parse(body: &str) -> Result<Configuration, ConfigError> {
+        Configuration::parse(&format!("apiVersion: {API_VERSION}\nkind: Configuration\n{body}"))
+    }
+
+    #[test]
+    fn an_empty_file_has_kueues_defaults() {
+        let settings = parse("").unwrap().settings;
+        assert_eq!(settings, Settings { frameworks: Some(vec!["batch/job".into()]), ..Settings::default() });
+        let rules = settings.pods_ready.unwrap();
+        assert_eq!(rules.timeout, SignedDuration::from_mins(30));
+        assert_eq!([1, 2, 6, 7, u32::MAX].map(|count| rules.backoff(count).as_secs()), [60, 120, 1920, 3600, 3600]);
+    }
+
+    #[test]
+    fn what_decides_is_read_and_what_concerns_the_process_is_listed() {
+        let body = "waitForPodsReady: {timeout: 5m, blockAdmission: true, requeuingStrategy: {timestamp: Creation}}\n\
+            fairSharing: {preemptionStrategies: [LessThanInitialShare]}\n\
+            resources: {excludeResourcePrefixes: [example.com], transformations: []}\n\
+            objectRetentionPolicies: {workloads: {afterFinished: 1h}}\n\
+            integrations: {frameworks: [batch/job, pod]}\n\
+            featureGates: {PartialAdmission: true, TLSOptions: true}\n\
+            health: {healthProbeBindAddress: ':8081'}";
+        let Configuration { settings, ignored } = parse(body).unwrap();
+        let rules = settings.pods_ready.unwrap();
+        assert_eq!(
+            (rules.recovery_timeout, rules.requeues_by),
+            (Some(SignedDuration::from_mins(5)), RequeueTimestamp::Creation)
+        );
+        assert!(settings.blocks_admission() && !settings.queues("jobset.x-k8s.io/jobset"));
+        assert_eq!(settings.fair_strategies, [FairStrategy::LessThanInitialShare]);
+        assert_eq!(settings.excluded_prefixes, ["example.com"]);
+        assert_eq!(settings.keep_finished_for, Some(SignedDuration::from_hours(1)));
+        assert_eq!(ignored, ["health", "integrations.frameworks: pod", "featureGates.TLSOptions"]);
+        assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.pods_ready, None);
+    }
+
+    #[test]
+    fn what_cannot_be_honoured_is_named() {
+        for (body, expected) in [
+            ("multiKueue: {}", "multiKueue is not supported"),
+            ("admissionFairSharing: {usageHalfLifeTime: 1h}", "admissionFairSharing is not supported"),
+            ("resources: {transformations: [{input: a}]}", "resources.transformations is not supported"),
+            (
+                "resources: {quotaCheckStrategy: IgnoreUndeclared}",
+                "resources.quotaCheckStrategy: IgnoreUndeclared is not",
+            ),
+            (
+                "objectRetentionPolicies: {workloads: {afterDeactivatedByKueue: 1h}}",
+                "workloads.afterDeactivatedByKueue is not",
+            ),
+            ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission: false is not supported"),
+            ("waitForPodsReady: {timeuot: 5m}", "waitForPodsReady.timeuot is not supported"),
+            ("waitForPodsReady: {timeout: soon}", "waitForPodsReady.timeout: expected a duration"),
+            (
+                "waitForPodsReady: {requeuingStrategy: {backoffLimitCount: -1}}",
+                "requeuingStrategy.backoffLimitCount: invalid",
+            ),
+            ("managedJobsNamespaceSelector: {matchExpressions: [{key: a, operator: in}]}", "Selector: \"in\" is not"),
+            ("kind: Twice", "not a YAML mapping"),
+        ] {
+            let said = parse(body).unwrap_err().to_string();
+            assert!(said.contains(expected), "{body}: {said}");
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Jobs, and which Workloads and child jobs belong to each.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind, Revision, in_namespace};
+use berth_core::ownership::Controller;
+use berth_core::selector::selects;
+
+use super::{Engine, Subject};
+use crate::action::Lock;
+use crate::jobs::{FRAMEWORKS, JobRecord, KINDS, Live};
+use crate::workload::WorkloadRecord;
+
+/// Where a job goes that names no queue, if such jobs are managed.
+const DEFAULT_QUEUE: &str = "default";
+
+pub(super) struct JobEntry {
+    pub record: JobRecord,
+    pub lock: Lock,
+    /// From when its Workload is being made until that is seen. It outlasts versions of the job.
+    pub creation: Option<Lock>,
+}
+
+#[derive(Default)]
+pub(super) struct Family {
+    jobs: BTreeMap<Kind, BTreeMap<Key, JobEntry>>,
+    /// By the UID of their controller.
+    workloads: HashMap<Arc<str>, Vec<Key>>,
+    children: HashMap<Arc<str>, BTreeSet<Subject>>,
+    /// The jobs that name a prebuilt Workload, by that Workload.
+    awaiting: HashMap<Key, Subject>,
+}
+
+/// Who is behind a Workload.
+pub(super) enum Owner<'a> {
+    /// Nobody, or a controller other than berth, which starts and stops its pods.
+    Outside,
+    /// A job that the watch does not show.
+    Missing(Kind, &'a Controller),
+    Job(&'a JobEntry),
+    /// A job that has another Workload, which counts.
+    Taken,
+}
+
+impl Family {
+    pub(super) fn job(&self, kind: Kind, key: &Key) -> Option<&JobEntry> {
+        self.jobs.get(kind)?.get(key)
+    }
+
+    pub(super) fn job_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut JobEntry> {
+        self.jobs.get_mut(kind)?.get_mut(key)
+    }
+
+    pub(super) fn controlling(&self, controller: &Controller) -> Option<&JobEntry> {
+        let kind = queued_kind(controller)?;
+        self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
+    }
+
+    /// Of one namespace, or of all.
+    pub(super) fn subjects(&self, namespace: Option<&Name>) -> Vec<Subject> {
+        let of_kind = |(kind, jobs): (&Kind, &BTreeMap<Key, JobEntry>)| match namespace {
+            Some(namespace) => in_namespace(jobs, namespace).map(|(key, _)| (*kind, key.clone())).collect::<Vec<_>>(),
+            None => jobs.keys().map(|key| (*kind, key.clone())).collect(),
+        };
+        self.jobs.iter().flat_map(of_kind).collect()
+    }
+
+    pub(super) fn workloads_of(&self, job: &Revision) -> Vec<Key> {
+        let named = self.workloads.get(&job.uid).into_iter().flatten();
+        named.filter(|key| key.namespace == job.key.namespace).cloned().collect()
+    }
+
+    pub(super) fn children_of(&self, job: &Revision) -> impl Iterator<Item = &Subject> {
+        self.children.get(&job.uid).into_iter().flatten()
+    }
+
+    pub(super) fn awaiting(&self, workload: &Key) -> Option<&Subject> {
+        self.awaiting.get(workload)
+    }
+
+    pub(super) fn insert(&mut self, job: JobEntry) {
+        let subject = (job.record.kind, job.record.revision.key.clone());
+        if let Some(parent) = job.record.controller.as_deref().filter(|it| queued_kind(it).is_some()) {
+            self.children.entry(parent.uid().clone()).or_default().insert(subject.clone());
+        }
+        if let Some(workload) = prebuilt_key(&job.record) {
+            self.awaiting.insert(workload, subject.clone());
+        }
+        self.jobs.entry(subject.0).or_default().insert(subject.1, job);
+    }
+
+    pub(super) fn remove(&mut self, kind: Kind, key: &Key) -> Option<JobEntry> {
+        let job = self.jobs.get_mut(kind)?.remove(key)?;
+        if let Some(parent) = &job.record.controller
+            && let Some(siblings) = self.children.get_mut(parent.uid())
+            && siblings.remove(&(kind, key.clone()))
+            && siblings.is_empty()
+        {
+            self.children.remove(parent.uid());
+        }
+        prebuilt_key(&job.record).and_then(|workload| self.awaiting.remove(&workload));
+        Some(job)
+    }
+
+    pub(super) fn link(&mut self, workload: &WorkloadRecord) {
+        let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, queued_kind(it)?)))
+        else {
+            return;
+        };
+        let siblings = self.workloads.entry(controller.uid().clone()).or_default();
+        siblings.reserve_exact(1);
+        siblings.push(workload.revision.key.clone());
+        if let Some(job) = self.job_mut(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
+        {
+            job.creation = None;
+        }
+    }
+
+    pub(super) fn unlink(&mut self, workload: &WorkloadRecord) {
+        let Some(uid) = workload.controller.as_ref().map(|controller| controller.uid()) else { return };
+        if let Some(siblings) = self.workloads.get_mut(uid) {
+            siblings.retain(|key| *key != workload.revision.key);
+            if siblings.is_empty() {
+                self.workloads.remove(uid);
+            }
+        }
+    }
+
+    pub(super) fn unlock(&mut self) {
+        for job in self.jobs.values_mut().flat_map(BTreeMap::values_mut) {
+            (job.lock, job.creation) = (Lock::default(), None);
+        }
+    }
+}
+
+pub(super) fn queued_kind(controller: &Controller) -> Option<Kind> {
+    KINDS.into_iter().find(|kind| controller.is_a(kind))
+}
+
+pub(super) fn prebuilt_key(job: &JobRecord) -> Option<Key> {
+    Some(Key { namespace: job.revision.key.namespace.clone(), name: job.live()?.prebuilt.clone()? })
+}
+
+impl Engine {
+    fn integrates(&self, kind: Kind) -> bool {
+        KINDS.into_iter().zip(FRAMEWORKS).any(|(known, framework)| known == kind && self.settings.queues(framework))
+    }
+
+    pub(super) fn owner<'a>(&'a self, workload: &'a WorkloadRecord) -> Owner<'a> {
+        let Some(controller) = workload.controller.as_deref() else { return Owner::Outside };
+        let Some(kind) = queued_kind(controller).filter(|kind| self.integrates(kind)) else { return Owner::Outside };
+        let Some(job) = self.family.controlling(controller) else { return Owner::Missing(kind, controller) };
+        let siblings = self.family.workloads_of(&job.record.revision);
+        let records = siblings.iter().filter_map(|key| Some(&self.workloads.get(key)?.record));
+        let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));
+        if first.is_some_and(|first| first.revision.key != workload.revision.key) {
+            Owner::Taken
+        } else {
+            Owner::Job(job)
+        }
+    }
+
+    /// The LocalQueue that a job belongs in, or `None` if it is not berth's to queue.
+    pub(super) fn queue_of(&self, job: &JobRecord, live: &Live) -> Option<Name> {
+        let queue =
+            live.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))?;
+        let namespace = self.catalog.namespaces.get(&job.revision.key.namespace)?;
+        let parent = job.controller.as_deref().filter(|it| queued_kind(it).is_some_and(|kind| self.integrates(kind)));
+        // The parent's Workload covers it, unless the parent is known to have none and to need none.
+        let stands_alone = parent.is_none_or(|parent| {
+            self.family.controlling(parent).is_some_and(|JobEntry { record, .. }| {
+                let is_unqueued =
+                    record.live().is_some_and(|it| it.queue.is_none() && !self.settings.manages_unlabelled_jobs);
+                is_unqueued && self.family.workloads_of(&record.revision).is_empty()
+            })
+        });
+        (self.integrates(job.kind) && stands_alone && selects(&self.settings.managed_namespaces, namespace))
+            .then_some(queue)
+    }
+}

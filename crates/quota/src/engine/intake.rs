@@ -1,0 +1,296 @@
+//! Takes in what the watches see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::cluster::{
+    LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
+};
+use berth_api::kueue::{
+    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue, QueueStatus,
+    RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, WorkloadPriorityClass,
+};
+use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
+use berth_core::conditions::is_true;
+use berth_core::ownership::Controller;
+use berth_core::requests::parse_list;
+use berth_core::write::Notice;
+
+use super::family::{JobEntry, queued_kind};
+use super::standing::Standing;
+use super::{Engine, Entry};
+use crate::action::Lock;
+use crate::jobs::{JobRecord, KINDS, State};
+use crate::queues::{Catalog, Header, Stored};
+use crate::workload::{Status, WorkloadRecord};
+
+/// One stored state of one object, or its end.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Workload(Box<WorkloadRecord>),
+    Job(Box<JobRecord>),
+    ClusterQueue(Box<ClusterQueue>),
+    LocalQueue(Box<LocalQueue>),
+    Cohort(Box<Cohort>),
+    Flavor(Box<ResourceFlavor>),
+    Check(Box<AdmissionCheck>),
+    WorkloadPriorityClass(Box<WorkloadPriorityClass>),
+    PriorityClass(Box<PriorityClass>),
+    RuntimeClass(Box<RuntimeClass>),
+    LimitRange(Box<LimitRange>),
+    Namespace(Box<MetadataOnly>),
+    Unreadable(Kind, Undecodable),
+    Removed(Kind, Key),
+}
+
+/// What a new version of a queue or the like changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Novelty {
+    Decisions,
+    OnlyReports,
+}
+
+impl Engine {
+    pub fn receive(&mut self, input: Input) {
+        let name = |metadata: &Metadata| Name::from(&*metadata.name);
+        let catalog = &mut self.catalog;
+        let (kind, key, novelty) = match input {
+            Input::Workload(record) => return self.store_workload(*record),
+            Input::Job(record) => return self.store_job(*record),
+            Input::Unreadable(kind, object) => return self.store_unreadable(kind, object),
+            Input::Removed(kind, key) => return self.remove(kind, key),
+            Input::ClusterQueue(it) => (
+                CLUSTER_QUEUE,
+                it.metadata.key(),
+                store(&mut catalog.cluster_queues, &it.metadata, Ok(it.spec), it.status),
+            ),
+            Input::LocalQueue(it) => {
+                (LOCAL_QUEUE, it.metadata.key(), store(&mut catalog.local_queues, &it.metadata, Ok(it.spec), it.status))
+            }
+            Input::Cohort(it) => {
+                let status = QueueStatus { fair_sharing: it.status.fair_sharing, ..QueueStatus::default() };
+                (COHORT, it.metadata.key(), store(&mut catalog.cohorts, &it.metadata, Ok(it.spec), status))
+            }
+            Input::Flavor(it) => (
+                RESOURCE_FLAVOR,
+                it.metadata.key(),
+                store(&mut catalog.flavors, &it.metadata, Ok(it.spec), QueueStatus::default()),
+            ),
+            Input::Check(it) => {
+                let check = Catalog::check(is_true(&it.status.conditions, "Active"), &it.spec.controller_name);
+                (
+                    ADMISSION_CHECK,
+                    it.metadata.key(),
+                    store(&mut catalog.checks, &it.metadata, Ok(check), QueueStatus::default()),
+                )
+            }
+            Input::WorkloadPriorityClass(it) => (
+                WORKLOAD_PRIORITY_CLASS,
+                it.metadata.key(),
+                set(&mut catalog.workload_priorities, name(&it.metadata), it.value),
+            ),
+            Input::PriorityClass(it) => (
+                PRIORITY_CLASS,
+                it.metadata.key(),
+                set(&mut catalog.pod_priorities, name(&it.metadata), (it.value, it.global_default)),
+            ),
+            Input::RuntimeClass(it) => {
+                let overhead = parse_list(&it.overhead.pod_fixed).unwrap_or_default();
+                (RUNTIME_CLASS, it.metadata.key(), set(&mut catalog.overheads, name(&it.metadata), overhead))
+            }
+            Input::LimitRange(it) => {
+                (LIMIT_RANGE, it.metadata.key(), set(&mut catalog.limit_ranges, it.metadata.key(), it.spec.limits))
+            }
+            Input::Namespace(it) => {
+                (NAMESPACE, it.metadata.key(), set(&mut catalog.namespaces, name(&it.metadata), it.metadata.labels))
+            }
+        };
+        self.follow_up(kind, key, novelty);
+    }
+
+    fn follow_up(&mut self, kind: Kind, key: Key, novelty: Novelty) {
+        match kind {
+            _ if novelty == Novelty::OnlyReports => {}
+            LOCAL_QUEUE => self.touch_namespace(&key.namespace),
+            NAMESPACE => self.touch_namespace(&Name::from(&*key.name)),
+            LIMIT_RANGE => {
+                self.catalog.gather_limits(&key.namespace);
+                self.touch_namespace(&key.namespace);
+            }
+            WORKLOAD_PRIORITY_CLASS | PRIORITY_CLASS | RUNTIME_CLASS => self.is_all_touched = true,
+            _ => self.is_layout_stale = true,
+        }
+        // A status that berth has just written is not followed by the next at once, however busy the queue.
+        let is_echo = |header: &Header| !header.status.conditions.is_empty() && !header.is_deleting;
+        if novelty == Novelty::OnlyReports && self.catalog.header(kind, &key).is_some_and(is_echo) {
+            self.to_report_soon.insert((kind, key));
+        } else if [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK].contains(&kind) {
+            self.report_timers.schedule_now((kind, key));
+        }
+    }
+
+    fn touch_namespace(&mut self, namespace: &Name) {
+        let workloads = in_namespace(&self.workloads, namespace).map(|(key, _)| (WORKLOAD, key.clone()));
+        self.touched.extend(workloads.chain(self.family.subjects(Some(namespace))));
+    }
+
+    fn touch_owner(&mut self, controller: Option<&Controller>) {
+        let job = controller.and_then(|it| Some((queued_kind(it)?, it.key().clone())));
+        self.touched.extend(job.filter(|(kind, key)| self.family.job(kind, key).is_some()));
+    }
+
+    fn store_workload(&mut self, mut record: WorkloadRecord) {
+        self.pod_sets.share(&mut record.sets);
+        let key = record.revision.key.clone();
+        let mut entry = Entry {
+            record,
+            standing: Standing::Nowhere,
+            lock: Lock::default(),
+            booking: None,
+            eviction: None,
+            end: None,
+            is_inherited: false,
+            is_suspect: false,
+            is_unreadable: false,
+        };
+        if let Some(earlier) = self.workloads.remove(&key) {
+            self.family.unlink(&earlier.record);
+            self.touch_owner(earlier.record.controller.as_deref());
+            if earlier.record.revision.uid == entry.record.revision.uid {
+                let is_newly_reserved = earlier.is_inherited && !earlier.record.is_reserved && entry.record.is_reserved;
+                let is_booked =
+                    |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission);
+                entry.is_suspect =
+                    earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
+                entry.end = earlier.end;
+            }
+            // It stays in the ledger as it was until it is placed anew, which comes before any scheduling.
+            entry.standing = earlier.standing;
+        }
+        self.family.link(&entry.record);
+        self.touch_owner(entry.record.controller.as_deref());
+        self.touched.extend(self.family.awaiting(&key).cloned());
+        self.timers.cancel(&(WORKLOAD, key.clone()));
+        self.touched.insert((WORKLOAD, key.clone()));
+        self.workloads.insert(key, entry);
+    }
+
+    fn store_job(&mut self, mut record: JobRecord) {
+        if let State::Live(live) = &mut record.state {
+            self.pod_sets.share(&mut live.sets);
+        }
+        let (kind, key) = (record.kind, record.revision.key.clone());
+        if self.family.job(kind, &key).is_some_and(|earlier| earlier.record.revision.uid != record.revision.uid) {
+            self.remove(kind, key.clone());
+        }
+        let earlier = self.family.remove(kind, &key);
+        let queue = |job: &JobRecord| job.live().map(|live| live.queue.clone());
+        if earlier.as_ref().is_none_or(|earlier| queue(&earlier.record) != queue(&record)) {
+            self.touched.extend(self.family.children_of(&record.revision).cloned());
+        }
+        self.touch_owner(record.controller.as_deref());
+        self.family.insert(JobEntry {
+            record,
+            lock: Lock::default(),
+            creation: earlier.and_then(|earlier| earlier.creation),
+        });
+        self.timers.cancel(&(kind, key.clone()));
+        self.touched.insert((kind, key));
+    }
+
+    fn store_unreadable(&mut self, kind: Kind, Undecodable { metadata, error }: Undecodable) {
+        let notice = Notice::undecodable(ObjectReference::to(kind, &metadata.revision()), &error);
+        // A standby never hands these over, so they must not pile up.
+        self.observations.notices.retain(|earlier| earlier.about != notice.about);
+        self.observations.notices.push(notice);
+
+        let (key, catalog) = (metadata.key(), &mut self.catalog);
+        let status = catalog.header(kind, &key).map(|header| header.status.clone()).unwrap_or_default();
+        let novelty = match kind {
+            CLUSTER_QUEUE => store(&mut catalog.cluster_queues, &metadata, Err(error), status),
+            LOCAL_QUEUE => store(&mut catalog.local_queues, &metadata, Err(error), status),
+            COHORT => store(&mut catalog.cohorts, &metadata, Err(error), status),
+            RESOURCE_FLAVOR => store(&mut catalog.flavors, &metadata, Err(error), status),
+            ADMISSION_CHECK => store(&mut catalog.checks, &metadata, Err(error), status),
+            WORKLOAD => {
+                if self.workloads.get(&key).is_none_or(|entry| entry.record.revision.uid != metadata.uid) {
+                    self.store_workload(WorkloadRecord::blank(&metadata));
+                }
+                self.workloads.entry(key.clone()).and_modify(|entry| entry.is_unreadable = true);
+                return drop(self.touched.insert((kind, key)));
+            }
+            _ if KINDS.contains(&kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
+            _ => return,
+        };
+        // Its stored status is unknown, so answering each version with a write would never end.
+        if novelty == Novelty::Decisions {
+            self.follow_up(kind, key, novelty);
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, key: Key) {
+        let (catalog, name) = (&mut self.catalog, &*key.name);
+        match kind {
+            WORKLOAD => return self.remove_workload(key),
+            CLUSTER_QUEUE => drop(catalog.cluster_queues.remove(&key)),
+            LOCAL_QUEUE => drop(catalog.local_queues.remove(&key)),
+            COHORT => drop(catalog.cohorts.remove(&key)),
+            RESOURCE_FLAVOR => drop(catalog.flavors.remove(&key)),
+            ADMISSION_CHECK => drop(catalog.checks.remove(&key)),
+            WORKLOAD_PRIORITY_CLASS => _ = catalog.workload_priorities.remove(name),
+            PRIORITY_CLASS => _ = catalog.pod_priorities.remove(name),
+            RUNTIME_CLASS => drop(catalog.overheads.remove(name)),
+            LIMIT_RANGE => drop(catalog.limit_ranges.remove(&key)),
+            NAMESPACE => drop(catalog.namespaces.remove(name)),
+            _ => return self.remove_job(kind, key),
+        }
+        self.follow_up(kind, key, Novelty::Decisions);
+    }
+
+    fn remove_workload(&mut self, key: Key) {
+        let Some(entry) = self.workloads.remove(&key) else { return };
+        self.leave(&key, &entry.standing);
+        self.family.unlink(&entry.record);
+        self.touch_owner(entry.record.controller.as_deref());
+        self.forget((WORKLOAD, key));
+    }
+
+    fn remove_job(&mut self, kind: Kind, key: Key) {
+        let Some(JobEntry { record, .. }) = self.family.remove(kind, &key) else { return };
+        for workload in self.family.workloads_of(&record.revision) {
+            let end = match &record.state {
+                State::Finished(reason, message) => (*reason, message.to_string()),
+                _ => ("OwnerNotFound", format!("{} {} no longer exists", kind.name, key.name)),
+            };
+            self.workloads.entry(workload.clone()).and_modify(|entry| entry.end = Some(Box::new(end)));
+            self.touched.insert((WORKLOAD, workload));
+        }
+        self.touch_owner(record.controller.as_deref());
+        self.forget((kind, key));
+    }
+
+    fn forget(&mut self, subject: super::Subject) {
+        self.touched.remove(&subject);
+        self.timers.cancel(&subject);
+    }
+}
+
+fn store<S: PartialEq>(
+    all: &mut BTreeMap<Key, Stored<S>>,
+    metadata: &Metadata,
+    spec: Result<S, String>,
+    status: QueueStatus,
+) -> Novelty {
+    let (header, spec) = (Header::new(metadata, status), spec.map(Arc::new));
+    let same = all.remove(&metadata.key()).filter(|it| it.spec == spec && it.header.is_deleting == header.is_deleting);
+    let novelty = if same.is_some() { Novelty::OnlyReports } else { Novelty::Decisions };
+    all.insert(metadata.key(), Stored { header, spec: same.map_or(spec, |same| same.spec) });
+    novelty
+}
+
+fn set<K: Ord, V: PartialEq>(all: &mut BTreeMap<K, V>, key: K, value: V) -> Novelty {
+    let novelty = if all.get(&key) == Some(&value) { Novelty::OnlyReports } else { Novelty::Decisions };
+    all.insert(key, value);
+    novelty
+}

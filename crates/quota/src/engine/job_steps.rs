@@ -1,0 +1,247 @@
+//! The next write that brings a job and its Workload into line with each other.
+
+use berth_api::Name;
+use berth_api::kueue::{IN_USE_FINALIZER, ReclaimablePods, WORKLOAD};
+use berth_api::meta::{Key, Kind};
+use berth_core::after;
+use berth_core::conditions;
+use berth_core::ownership::controller_reference;
+use berth_core::write::{Change, Notice, Propagation, merge_patch};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::family::{JobEntry, prebuilt_key};
+use super::{Engine, Entry, Step};
+use crate::action::{News, without_finalizer};
+use crate::jobs::{self, Blueprint, Live, Purpose, Stop, Task};
+use crate::workload::{Draft, JOB_UID_LABEL, PodSet, Status, WorkloadRecord};
+
+/// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
+const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+/// Kueue's name for the writer of this field.
+const RECLAIM_MANAGER: &str = "kueue-reclaimable-pods";
+
+impl Engine {
+    /// For a job that has no Workload.
+    pub(super) fn visit_job(&mut self, kind: Kind, key: &Key, now: Timestamp) -> Step {
+        let Some(job) = self.family.job(kind, key) else { return Step::Wait(None) };
+        let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
+        let Some(queue) = self.queue_of(&job.record, live) else { return Step::Wait(None) };
+        if job.lock.is_held(now) || !self.family.workloads_of(&job.record.revision).is_empty() {
+            return Step::Wait(None);
+        }
+        if let Some(step) = self.stop_step(job, live, None, "It has not been admitted") {
+            return step;
+        }
+        if let Some(workload) = prebuilt_key(&job.record) {
+            return self.adopt(job, &workload, now);
+        }
+        if let Some(lock) = job.creation.filter(|lock| lock.is_held(now)) {
+            return Step::Wait(lock.retry_at());
+        }
+        let step = self.with_blueprint(job, live, queue, |blueprint| {
+            let news =
+                news("create", Notice::normal(job.record.reference(), "CreatedWorkload", "Queued, as a new Workload"));
+            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint), news)
+        });
+        if let (Step::Act(_), Some(job)) = (&step, self.family.job_mut(kind, key)) {
+            job.creation.get_or_insert_default();
+        }
+        step
+    }
+
+    fn with_blueprint(&self, job: &JobEntry, live: &Live, queue: Name, step: impl FnOnce(Blueprint) -> Step) -> Step {
+        match self.catalog.priority(live.priority_class.as_ref(), live.pod_priority_class.as_ref()) {
+            Ok((priority, priority_class)) => {
+                step(Blueprint { queue, priority, priority_class, copied_labels: self.settings.copied_labels.clone() })
+            }
+            Err(why) => Step::Say(Notice::warning(
+                job.record.reference(),
+                "PriorityClassNotFound",
+                format!("Not queued: {why}"),
+            )),
+        }
+    }
+
+    fn adopt(&self, job: &JobEntry, workload: &Key, now: Timestamp) -> Step {
+        let Some(entry) = self.workloads.get(workload).filter(|entry| !entry.record.has_owners && !entry.is_unreadable)
+        else {
+            let message =
+                format!("Not queued: the prebuilt Workload {} does not exist, or has an owner", workload.name);
+            return Step::Say(Notice::warning(job.record.reference(), "PrebuiltWorkloadNotFound", message));
+        };
+        if entry.lock.is_held(now) {
+            return Step::Wait(entry.lock.retry_at());
+        }
+        let others = entry.record.finalizers.iter().map(Name::as_str).filter(|name| *name != IN_USE_FINALIZER);
+        let metadata = json!({
+            "ownerReferences": [controller_reference(job.record.kind, &job.record.revision)],
+            "labels": {JOB_UID_LABEL: job.record.revision.uid},
+            "finalizers": others.chain([IN_USE_FINALIZER]).collect::<Vec<_>>(),
+        });
+        Step::write(WORKLOAD, &entry.record.revision, Change::Merge(json!({"metadata": metadata})), News::default())
+    }
+
+    /// `None` once the job is stopped.
+    pub(super) fn stop_step(
+        &self,
+        job: &JobEntry,
+        live: &Live,
+        workload: Option<&WorkloadRecord>,
+        why: &str,
+    ) -> Option<Step> {
+        let (kind, revision) = (job.record.kind, &job.record.revision);
+        Some(match live.next_stop(job.lock.is_in_doubt).filter(|_| live.deleted_at.is_none())? {
+            Stop::Suspend => Step::write(
+                kind,
+                revision,
+                Task::suspension(),
+                news("stop", Notice::normal(job.record.reference(), "Stopped", why)),
+            ),
+            Stop::UnlockTemplate => unlock_template(job),
+            Stop::Restore => {
+                let source = workload.filter(|it| live.is_injected && it.is_reserved).map(|it| it.revision.key.clone());
+                Step::task(kind, revision, Purpose::Restore(live.clone(), source), News::default())
+            }
+        })
+    }
+
+    /// For an unfinished Workload whose own status is up to date.
+    pub(super) fn pair_step(&self, entry: &Entry, mut draft: Draft, job: &JobEntry, live: &Live) -> Step {
+        let record = &entry.record;
+        let write = |change| Step::write(WORKLOAD, &record.revision, change, News::default());
+        let queue = self.queue_of(&job.record, live);
+        let differs = jobs::differs(live, queue.as_ref(), record, &draft.status);
+        let eviction = draft.status.eviction().filter(|_| record.is_reserved).cloned();
+
+        let why_stop = match &eviction {
+            _ if record.deleted_at.is_some() => Some("Its Workload is being deleted"),
+            Some(eviction) => Some(&*eviction.message),
+            None if !draft.status.is_admitted() => Some("It has not been admitted"),
+            None if differs && live.prebuilt.is_some() => Some("It does not match its prebuilt Workload"),
+            None => live.is_stopping.then_some("It was being stopped"),
+        };
+        if let Some(step) = why_stop.and_then(|why| self.stop_step(job, live, Some(record), why)) {
+            return step;
+        }
+        if record.deleted_at.is_some() || eviction.is_some() {
+            let since = record.deleted_at.max(eviction.as_ref().and_then(conditions::since));
+            if let Some(wait) = self.await_pods(job, live, since, draft.now).filter(|_| record.is_reserved) {
+                return wait;
+            }
+            if record.deleted_at.is_some() {
+                return if record.has_finalizer() {
+                    write(without_finalizer(&record.finalizers))
+                } else {
+                    Step::Wait(None)
+                };
+            }
+            draft.release();
+            return entry.store(draft);
+        }
+        if live.deleted_at.is_some() {
+            return Step::Wait(None);
+        }
+
+        match queue {
+            _ if differs && live.prebuilt.is_some() => {
+                draft.finish("OutOfSync", "Its job has other pod sets");
+                return entry.store(draft);
+            }
+            Some(queue) if differs && !record.is_reserved => {
+                return self.with_blueprint(job, live, queue, |blueprint| {
+                    let news = news(
+                        "update",
+                        Notice::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change"),
+                    );
+                    let purpose = Purpose::UpdateWorkload(live.clone(), blueprint, record.revision.clone());
+                    Step::task(job.record.kind, &job.record.revision, purpose, news)
+                });
+            }
+            // Taking the label off a running job does not free it from quota.
+            _ if differs || (queue.is_none() && !record.is_reserved && live.prebuilt.is_none()) => {
+                let notice =
+                    Notice::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
+                return Step::write(
+                    WORKLOAD,
+                    &record.revision,
+                    Change::Delete(Propagation::Background),
+                    news("replace", notice),
+                );
+            }
+            _ => {}
+        }
+        if let Some(change) = reclaim(entry, &draft, live) {
+            return write(change);
+        }
+        if !draft.status.is_admitted() {
+            return Step::Wait(None);
+        }
+        if live.is_suspended {
+            return self.start_step(record, &draft, job, live);
+        }
+        if self.settings.pods_ready.is_some() {
+            draft.observe_pods(live.pods.are_ready);
+        }
+        if draft.is_changed() { entry.store(draft) } else { Step::Wait(None) }
+    }
+
+    fn start_step(&self, workload: &WorkloadRecord, draft: &Draft, job: &JobEntry, live: &Live) -> Step {
+        if live.is_template_locked && !live.is_injected {
+            return unlock_template(job);
+        }
+        let about = job.record.reference();
+        match jobs::injection(workload, &draft.status, &self.catalog) {
+            Ok(injections) => {
+                let news = news(
+                    "start",
+                    Notice::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name)),
+                );
+                let purpose = Purpose::Start(live.clone(), workload.revision.clone(), injections);
+                Step::task(job.record.kind, &job.record.revision, purpose, news)
+            }
+            Err(why) => {
+                Step::Say(Notice::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}")))
+            }
+        }
+    }
+
+    /// `None` if no pod of a stopped job, or of its child jobs, still counts. `since` is when it was told to go.
+    fn await_pods(&self, job: &JobEntry, live: &Live, since: Option<Timestamp>, now: Timestamp) -> Option<Step> {
+        let children = self
+            .family
+            .children_of(&job.record.revision)
+            .filter_map(|(kind, key)| self.family.job(kind, key)?.record.live());
+        let all: Vec<_> = children.chain([live]).map(|it| it.pods).collect();
+        let any_active = all.iter().any(|pods| pods.any_active);
+        if any_active && live.deleted_at.is_none() {
+            return Some(Step::Wait(None));
+        }
+        let stopped_at = all.iter().map(|pods| pods.stopped_at).chain([since, live.deleted_at]).max().flatten()?;
+        let deadline = after(stopped_at, live.grace + TERMINATION_PATIENCE);
+        (now < deadline && (any_active || all.iter().any(|pods| pods.any_terminating)))
+            .then_some(Step::Wait(Some(deadline)))
+    }
+}
+
+fn news(decision: &'static str, notice: Notice) -> News {
+    News { decisions: vec![decision], notices: vec![notice], tallies: Vec::new() }
+}
+
+fn unlock_template(job: &JobEntry) -> Step {
+    Step::write(job.record.kind, &job.record.revision, Change::MergeStatus(json!({"startTime": null})), News::default())
+}
+
+/// The write that stores how many pods the job no longer needs, if that has changed.
+fn reclaim(entry: &Entry, draft: &Draft, job: &Live) -> Option<Change> {
+    let sets = &entry.record.sets;
+    if sets.iter().all(|set| jobs::reclaimable(job, set) == draft.status.reclaimable(&set.name)) {
+        return None;
+    }
+    let pods = |set: &PodSet| ReclaimablePods { name: set.name.clone(), count: jobs::reclaimable(job, set) };
+    let status = json!({"reclaimablePods": sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
+    Some(match entry.lock.had_no_effect {
+        true => Change::MergeStatus(merge_patch(&json!({}), &status)),
+        false => Change::ApplyStatus { manager: RECLAIM_MANAGER, status },
+    })
+}

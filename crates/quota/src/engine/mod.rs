@@ -1,0 +1,350 @@
+//! Keeps the state of a cluster's quota, and works out the next write.
+//!
+//! What is received only marks things as touched. Asking for an action first brings the ledger up to date, runs a
+//! scheduling pass wherever that changed it, and then looks at the touched objects one by one.
+
+mod family;
+mod intake;
+mod job_steps;
+mod reports;
+mod standing;
+mod worklist;
+mod workload_steps;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_api::kueue::{Admission, COHORT, WORKLOAD};
+use berth_api::meta::{Key, Kind, ObjectReference, Revision};
+use berth_core::agenda::Agenda;
+use berth_core::write::{Change, Notice, Outcome, Write};
+use jiff::Timestamp;
+
+use self::family::Family;
+pub use self::intake::Input;
+use self::standing::Standing;
+use self::worklist::Worklist;
+use crate::action::{Action, Ending, Lock, News, Receipt, Request};
+use crate::books::Holder;
+use crate::interner::Interner;
+use crate::jobs::{self, Purpose, Task};
+use crate::queues::{self, Accounts, Catalog, Figures};
+use crate::scheduler::{Applicant, Decision, Ledger, Pass};
+use crate::settings::Settings;
+use crate::workload::{Demand, Eviction, PodSet, WorkloadRecord};
+
+type Subject = (Kind, Key);
+
+#[derive(Default)]
+pub struct Engine {
+    settings: Arc<Settings>,
+    catalog: Catalog,
+    ledger: Ledger,
+    workloads: BTreeMap<Key, Entry>,
+    family: Family,
+    pod_sets: Interner<[PodSet]>,
+    demands: Interner<Demand>,
+
+    /// Workloads and jobs that have changed, or whose circumstances have.
+    touched: BTreeSet<Subject>,
+    is_all_touched: bool,
+    is_layout_stale: bool,
+    /// Workloads with a booking or an eviction to write, in the order of deciding.
+    decided: Worklist<Key>,
+    to_visit: Worklist<Subject>,
+    to_explain: Worklist<Key>,
+    to_report: Worklist<Subject>,
+    /// Queues whose counts have changed, and which have yet to get a timer.
+    to_report_soon: BTreeSet<Subject>,
+    timers: Agenda<Subject>,
+    report_timers: Agenda<Subject>,
+    observations: Observations,
+}
+
+/// What the engine has to say that is no write.
+#[derive(Debug, Default)]
+pub struct Observations {
+    /// About lasting states. The same one may come again.
+    pub notices: Vec<Notice>,
+    pub figures: Vec<(Kind, Key, Figures)>,
+    pub passes: u32,
+    pub bookings: u32,
+}
+
+struct Entry {
+    record: WorkloadRecord,
+    standing: Standing,
+    lock: Lock,
+    /// These two are for this version. A new one is judged afresh.
+    booking: Option<Box<Booking>>,
+    eviction: Option<Box<Eviction>>,
+    /// The reason and message with which to finish it, learnt from outside the Workload.
+    end: Option<Box<(&'static str, String)>>,
+    /// This is the version that the term began with, so a former leader's write may still land on it.
+    is_inherited: bool,
+    /// One did, and whether that reservation fits has yet to be seen.
+    is_suspect: bool,
+    /// The record is that of an earlier version, so that its charge stays.
+    is_unreadable: bool,
+}
+
+/// Quota that is counted as held from before its write is sent until the Workload's version has moved.
+struct Booking {
+    applicant: Applicant,
+    admission: Admission,
+    holder: Arc<Holder>,
+    is_sent: bool,
+}
+
+/// What looking at an object comes to.
+enum Step {
+    /// Nothing, until it changes or this time comes.
+    Wait(Option<Timestamp>),
+    Act(Box<Action>),
+    Say(Notice),
+}
+
+impl Step {
+    fn write(kind: Kind, target: &Revision, change: Change, news: News) -> Self {
+        let receipt = Receipt { kind, target: target.clone(), is_creation: false };
+        Self::Act(Box::new(Action {
+            request: Request::Write(Write { kind, target: target.clone(), change }),
+            receipt,
+            news,
+        }))
+    }
+
+    fn task(kind: Kind, job: &Revision, purpose: Purpose, news: News) -> Self {
+        let receipt = match &purpose {
+            Purpose::FindOwner(workload) | Purpose::UpdateWorkload(.., workload) => {
+                Receipt { kind: WORKLOAD, target: workload.clone(), is_creation: false }
+            }
+            other => Receipt { kind, target: job.clone(), is_creation: matches!(other, Purpose::CreateWorkload(..)) },
+        };
+        Self::Act(Box::new(Action {
+            request: Request::Prepare(Box::new(Task { kind, job: job.clone(), purpose })),
+            receipt,
+            news,
+        }))
+    }
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings), ..Self::default() }
+    }
+
+    /// To be called before the first action of a term, once the view holds all that was stored when it began.
+    pub fn begin_term(&mut self) {
+        for entry in self.workloads.values_mut() {
+            (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
+        }
+        self.family.unlock();
+        for (kind, key) in self.catalog.subjects() {
+            if let Some(header) = self.catalog.header_mut(kind, &key) {
+                header.lock = Lock::default();
+            }
+        }
+        self.is_layout_stale = true;
+    }
+
+    /// The next write that changes what runs or what exists.
+    pub fn next_decision(&mut self, now: Timestamp) -> Option<Action> {
+        loop {
+            self.catch_up(now);
+            let subject = self.decided.pop().map(|key| (WORKLOAD, key)).or_else(|| self.to_visit.pop())?;
+            let step = match subject.0 {
+                WORKLOAD => self.visit_workload(&subject.1, now),
+                kind => self.visit_job(kind, &subject.1, now),
+            };
+            match step {
+                Step::Act(action) => return Some(self.issue(*action)),
+                Step::Wait(Some(time)) => self.timers.schedule(subject, time),
+                Step::Wait(None) => {}
+                Step::Say(notice) => self.observations.notices.push(notice),
+            }
+        }
+    }
+
+    /// Every action must be settled, unless the term has ended.
+    pub fn settle(&mut self, receipt: Receipt, ending: Ending, now: Timestamp) {
+        let subject = (receipt.kind, receipt.target.key.clone());
+        let outcome = match ending {
+            Ending::Wrote(outcome) => outcome,
+            Ending::Doomed { workload, reason, message } => {
+                if let Some(entry) =
+                    self.workloads.get_mut(&workload.key).filter(|it| it.record.revision.uid == workload.uid)
+                {
+                    entry.end = Some(Box::new((reason, message)));
+                }
+                if let Some(lock) = self.lock(&receipt) {
+                    lock.release();
+                }
+                return self.touched.extend([subject, (WORKLOAD, workload.key)]);
+            }
+        };
+        let Some(lock) = self.lock(&receipt) else { return };
+        let (retry_at, is_in_doubt) = (lock.settle(outcome, now), lock.is_in_doubt);
+        if receipt.kind != WORKLOAD && !jobs::KINDS.contains(&receipt.kind) {
+            // A status that the CRD cannot hold is not sent over and over.
+            if outcome != Outcome::Unchanged {
+                self.report_timers.schedule(subject, retry_at);
+            }
+            return;
+        }
+        self.timers.schedule(subject.clone(), retry_at);
+        if let Some(entry) = self.workloads.get_mut(&subject.1).filter(|_| receipt.kind == WORKLOAD && !is_in_doubt) {
+            entry.booking.take_if(|booking| booking.is_sent);
+            self.touched.insert(subject);
+        }
+    }
+
+    /// When to ask for actions again, if nothing is received before then.
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.timers.next_time().into_iter().chain(self.report_timers.next_time()).min()
+    }
+
+    pub fn take_observations(&mut self) -> Observations {
+        std::mem::take(&mut self.observations)
+    }
+
+    /// Pending Workloads that no queue counts, because their LocalQueue does not exist.
+    pub fn workloads_without_queue(&self) -> u32 {
+        self.ledger.books.without_queue
+    }
+
+    fn issue(&mut self, action: Action) -> Action {
+        if let Some(lock) = self.lock(&action.receipt) {
+            lock.take();
+        }
+        action
+    }
+
+    /// `None` if the object has moved on.
+    fn lock(&mut self, Receipt { kind, target, is_creation }: &Receipt) -> Option<&mut Lock> {
+        let (revision, lock) = if *kind == WORKLOAD {
+            self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.lock))?
+        } else if let Some(job) = self.family.job_mut(kind, &target.key) {
+            if *is_creation {
+                return job.creation.as_mut().filter(|_| job.record.revision.uid == target.uid);
+            }
+            (&job.record.revision, &mut job.lock)
+        } else {
+            self.catalog.header_mut(kind, &target.key).map(|header| (&header.revision, &mut header.lock))?
+        };
+        (revision == target).then_some(lock)
+    }
+
+    fn accounts(&self) -> Accounts<'_> {
+        let Ledger { queues, actual, books, .. } = &self.ledger;
+        Accounts { catalog: &self.catalog, queues, tree: actual, books, shares_fairly: self.settings.shares_fairly() }
+    }
+
+    /// Brings the ledger up to date, and schedules until nothing more can be decided.
+    pub fn catch_up(&mut self, now: Timestamp) {
+        if std::mem::take(&mut self.is_layout_stale) {
+            self.lay_out();
+        }
+        if std::mem::take(&mut self.is_all_touched) {
+            self.touched
+                .extend(self.workloads.keys().map(|key| (WORKLOAD, key.clone())).chain(self.family.subjects(None)));
+        }
+        self.touched.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
+        while let Some((kind, key)) = self.touched.pop_first() {
+            match self.family.job(kind, &key).map(|job| self.family.workloads_of(&job.record.revision)) {
+                Some(workloads) if !workloads.is_empty() => {
+                    self.touched.extend(workloads.iter().map(|key| (WORKLOAD, key.clone())));
+                }
+                _ => {
+                    if kind == WORKLOAD {
+                        self.restand(&key, now);
+                    }
+                    self.to_visit.push((kind, key));
+                }
+            }
+        }
+        while let Some(root) = self.ledger.pop_unsettled() {
+            let settings = self.settings.clone();
+            let mut pass = Pass::begin(root, &mut self.ledger, &settings);
+            while let Some(decision) = pass.next(&mut self.ledger) {
+                self.enter(decision, now);
+            }
+            pass.end(&mut self.ledger).into_iter().for_each(|key| self.to_explain.push(key));
+            self.observations.passes += 1;
+        }
+        self.schedule_reports(now);
+        while let Some((kind, key)) = self.report_timers.pop_due(now) {
+            self.observations
+                .figures
+                .extend(self.accounts().figures(kind, &key).map(|figures| (kind, key.clone(), figures)));
+            self.to_report.push((kind, key));
+        }
+    }
+
+    fn lay_out(&mut self) {
+        let (queues, tree) = queues::lay_out(&self.catalog);
+        let cohorts =
+            self.ledger.queues.cohorts.keys().chain(queues.cohorts.keys()).map(|name| (COHORT, Key::new("", name)));
+        cohorts.chain(self.catalog.subjects()).for_each(|subject| self.report_timers.schedule_now(subject));
+        for (name, problem) in &queues.cohort_problems {
+            if let Some(header) = self.catalog.header(COHORT, &Key::new("", name)) {
+                let about = ObjectReference::to(COHORT, &header.revision);
+                self.observations.notices.push(Notice::warning(about, "InvalidSpec", problem));
+            }
+        }
+        self.ledger.rearrange(queues, tree);
+        for entry in self.workloads.values_mut() {
+            entry.booking.take_if(|booking| !booking.is_sent);
+        }
+        self.is_all_touched = true;
+    }
+
+    fn enter(&mut self, decision: Decision, now: Timestamp) {
+        match decision {
+            Decision::Book(applicant, placement) => {
+                let key = applicant.ticket.key.clone();
+                let (Some(entry), Some(queue)) =
+                    (self.workloads.get_mut(&key), self.ledger.queues.by_name.get(&applicant.queue))
+                else {
+                    return self.ledger.withdraw(&applicant);
+                };
+                let admission = placement.admission(&applicant.queue);
+                let is_admitted = queue.checks(Some(&admission)).is_empty();
+                let holder = Arc::new(Holder {
+                    ticket: applicant.ticket.clone(),
+                    queue: applicant.queue.clone(),
+                    local_queue: entry.record.local_queue(),
+                    charge: placement.charge,
+                    reserved_at: now,
+                    is_admitted,
+                    is_evicted: false,
+                    awaits_pods: is_admitted,
+                });
+                entry.booking =
+                    Some(Box::new(Booking { applicant, admission, holder: holder.clone(), is_sent: false }));
+                self.move_to(&key, Standing::Holding(holder));
+                self.observations.bookings += 1;
+                self.decided.push(key);
+            }
+            Decision::Preempt(applicant, victims) => {
+                for victim in victims.into_iter().filter(|victim| !victim.holder.is_evicted) {
+                    let (key, by) = (&victim.holder.ticket.key, &applicant.ticket);
+                    let (reason, why) = victim.cause.describe();
+                    let message = format!(
+                        "Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}",
+                        by.key, by.uid, applicant.queue
+                    );
+                    if let Some(entry) = self.workloads.get_mut(key) {
+                        entry.eviction =
+                            Some(Box::new(Eviction::Preempted { by_queue: applicant.queue.clone(), reason, message }));
+                    }
+                    self.move_to(
+                        key,
+                        Standing::Holding(Arc::new(Holder { is_evicted: true, ..Holder::clone(&victim.holder) })),
+                    );
+                    self.decided.push(key.clone());
+                }
+            }
+        }
+    }
+}

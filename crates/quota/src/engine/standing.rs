@@ -1,0 +1,242 @@
+//! Where each Workload stands in the ledger. It follows from what is stored, and from a booking.
+
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, COHORT, CheckState, LOCAL_QUEUE, QueueingStrategy, WorkloadStatus};
+use berth_api::meta::Key;
+use berth_core::conditions::{self, find_false, is_true};
+use berth_core::selector::selects;
+use jiff::Timestamp;
+
+use super::family::Owner;
+use super::{Engine, Entry};
+use crate::books::{Direction, Holder, Item};
+use crate::jobs::{self, Live};
+use crate::scheduler::Applicant;
+use crate::wait::{PREEMPTING, Wait};
+use crate::workload::{Demand, PodSet, Status, Surroundings, WorkloadRecord};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It counts in no queue.
+    Nowhere,
+    Finished(Route),
+    Holding(Arc<Holder>),
+    InLine {
+        applicant: Box<Applicant>,
+        local_queue: Name,
+        is_strict: bool,
+    },
+    /// Pending, but not to be admitted. Without a reason, a write will soon change that.
+    Aside(Route, Option<Box<Wait>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Route {
+    local_queue: Name,
+    cluster_queue: Option<Name>,
+}
+
+impl Engine {
+    pub(super) fn restand(&mut self, key: &Key, now: Timestamp) {
+        let Some(entry) = self.workloads.get(key) else { return };
+        let mut standing = self.stored_standing(entry, now);
+        let Some(entry) = self.workloads.get_mut(key) else { return };
+        if let Standing::InLine { applicant, .. } = &mut standing {
+            self.demands.share(&mut applicant.demand);
+        }
+        // Until it is sent, a booking can be taken back.
+        let is_wanted =
+            |booked: &Applicant| matches!(&standing, Standing::InLine { applicant, .. } if **applicant == *booked);
+        if entry.booking.take_if(|it| !it.is_sent && (entry.eviction.is_some() || !is_wanted(&it.applicant))).is_some()
+        {
+            entry.eviction = None;
+        }
+        match &entry.booking {
+            Some(booking) => {
+                standing = Standing::Holding(Arc::new(Holder {
+                    is_evicted: entry.eviction.is_some(),
+                    ..Holder::clone(&booking.holder)
+                }));
+            }
+            None if !entry.record.is_reserved => entry.eviction = None,
+            None => {}
+        }
+        self.move_to(key, standing);
+    }
+
+    pub(super) fn move_to(&mut self, key: &Key, standing: Standing) {
+        let Some(entry) = self.workloads.get_mut(key).filter(|entry| entry.standing != standing) else { return };
+        let earlier = std::mem::replace(&mut entry.standing, standing.clone());
+        // The stored reason is how a preemptor keeps its turn across a restart.
+        let has_preempted = matches!(standing, Standing::InLine { .. })
+            && find_false(&entry.record.status().conditions, "QuotaReserved")
+                .is_some_and(|it| it.message.starts_with(PREEMPTING));
+        self.leave(key, &earlier);
+        self.count(key, &standing, Direction::In);
+        match &standing {
+            Standing::InLine { applicant, .. } if has_preempted => self.ledger.pin(applicant),
+            Standing::InLine { applicant, .. } => self.ledger.line_up(applicant),
+            _ => {}
+        }
+    }
+
+    pub(super) fn leave(&mut self, key: &Key, standing: &Standing) {
+        self.count(key, standing, Direction::Out);
+        match standing {
+            Standing::InLine { applicant, .. } => self.ledger.withdraw(applicant),
+            Standing::Holding(holder) if holder.awaits_pods && self.settings.blocks_admission() => {
+                self.ledger.unsettle_all()
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, key: &Key, standing: &Standing, direction: Direction) {
+        let local = |name: &Name| Key { namespace: key.namespace.clone(), name: name.clone().into() };
+        let (queue, local_queue, item) = match standing {
+            Standing::Nowhere => return,
+            Standing::Holding(holder) => (Some(&holder.queue), holder.local_queue.clone(), Item::Holding(holder)),
+            Standing::Finished(route) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Finished),
+            Standing::Aside(route, _) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Pending),
+            Standing::InLine { applicant, local_queue, is_strict } => {
+                (Some(&applicant.queue), local(local_queue), if *is_strict { Item::LinedUp } else { Item::Pending })
+            }
+        };
+        match standing {
+            Standing::Holding(holder) => self.ledger.hold(holder, direction),
+            _ => self.ledger.books.count(queue, &local_queue, item, direction),
+        }
+        if self.catalog.local_queues.contains_key(&local_queue) {
+            self.to_report_soon.insert((LOCAL_QUEUE, local_queue));
+        }
+        if let Some(queue) = queue.and_then(|name| self.ledger.queues.by_name.get(name)) {
+            let tree = &self.ledger.actual;
+            let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
+            self.to_report_soon.extend(
+                shown.map(|node| {
+                    (if node == queue.node { CLUSTER_QUEUE } else { COHORT }, Key::new("", tree.name(node)))
+                }),
+            );
+        }
+    }
+
+    pub(super) fn with_surroundings<T>(&self, workload: &WorkloadRecord, read: impl FnOnce(&Surroundings) -> T) -> T {
+        read(&Surroundings {
+            limits: self.catalog.limits(&workload.revision.key.namespace),
+            overhead: &|class| self.catalog.overheads.get(class).cloned().unwrap_or_default(),
+            excluded_prefixes: &self.settings.excluded_prefixes,
+        })
+    }
+
+    fn stored_standing(&self, entry: &Entry, now: Timestamp) -> Standing {
+        let record = &entry.record;
+        let route = Route {
+            local_queue: record.queue.clone(),
+            cluster_queue: self.catalog.route(&record.local_queue()).cloned(),
+        };
+        if let Some(finish) = &record.finish {
+            return Standing::Finished(Route { cluster_queue: finish.queue.clone().or(route.cluster_queue), ..route });
+        }
+        let (status, owner) = (record.status(), self.owner(record));
+        let job = match owner {
+            Owner::Job(job) => job.record.live(),
+            _ => None,
+        };
+        if let Some(admission) = status.reservation() {
+            // Kueue's rule, for jobs whose pods berth cannot see.
+            if status.is_deactivated() && matches!(owner, Owner::Outside) {
+                return Standing::Nowhere;
+            }
+            return Standing::Holding(Arc::new(Holder {
+                ticket: record.ticket(&status, &self.settings),
+                queue: admission.cluster_queue.clone(),
+                local_queue: record.local_queue(),
+                charge: self
+                    .with_surroundings(record, |around| record.charge(admission, reclaimable(&status, job), around)),
+                reserved_at: status.since("QuotaReserved").unwrap_or(record.created_at),
+                is_admitted: status.is_admitted(),
+                is_evicted: status.eviction().is_some() || entry.eviction.is_some() || record.deleted_at.is_some(),
+                awaits_pods: status.is_admitted() && !is_true(&status.conditions, "PodsReady"),
+            }));
+        }
+        if !record.is_active || record.deleted_at.is_some() || entry.is_unreadable {
+            return Standing::Nowhere;
+        }
+        let is_backed = match (owner, job) {
+            (Owner::Outside, _) => !record.is_orphan,
+            (Owner::Job(owner), Some(live)) => {
+                let queue = self.queue_of(&owner.record, live);
+                live.deleted_at.is_none() && queue.is_some() && !jobs::differs(live, queue.as_ref(), record, &status)
+            }
+            _ => false,
+        };
+        if !is_backed || entry.end.is_some() || is_in_transition(&status) {
+            return Standing::Aside(route, None);
+        }
+        match self.apply(record, &status, job, now) {
+            // The server has refused a write on it, so its quota is better used by the next.
+            Ok(_) if entry.lock.is_backing_off(now) => Standing::Aside(route, None),
+            Ok(standing) => standing,
+            Err(wait) => Standing::Aside(route, Some(Box::new(wait))),
+        }
+    }
+
+    fn apply(
+        &self,
+        record: &WorkloadRecord,
+        status: &WorkloadStatus,
+        job: Option<&Live>,
+        now: Timestamp,
+    ) -> Result<Standing, Wait> {
+        if let Some(hindrance) = job.and_then(|job| job.hindrance.as_deref()).or(record.hindrance.as_deref()) {
+            return Err(hindrance.clone());
+        }
+        let demand =
+            self.with_surroundings(record, |around| Demand::of(&record.sets, reclaimable(status, job), around))?;
+        let name = self.open_queue(record)?;
+        let spec = &self.ledger.queues.by_name.get(&name).ok_or_else(|| Wait::QueueMissing(name.to_string()))?.spec;
+        let labels = self.catalog.namespaces.get(&record.revision.key.namespace);
+        if !spec.namespace_selector.as_ref().zip(labels).is_some_and(|(selector, labels)| selects(selector, labels)) {
+            return Err(Wait::NamespaceNotSelected(name));
+        }
+        if let Some(time) = status.requeue_at().filter(|time| now < *time) {
+            return Err(Wait::BackingOff(time));
+        }
+        if let Some(held) = find_false(&status.conditions, "Requeued") {
+            return Err(Wait::Held(held.reason.clone()));
+        }
+        let applicant =
+            Applicant { ticket: record.ticket(status, &self.settings), queue: name, demand: Arc::new(demand) };
+        let is_strict = spec.queueing_strategy == QueueingStrategy::StrictFIFO;
+        Ok(Standing::InLine { applicant: Box::new(applicant), local_queue: record.queue.clone(), is_strict })
+    }
+
+    /// The ClusterQueue that a Workload's LocalQueue leads to, if both admit.
+    pub(super) fn open_queue(&self, record: &WorkloadRecord) -> Result<Name, Wait> {
+        if record.queue.is_empty() {
+            return Err(Wait::QueueMissing("spec.queueName is not set".into()));
+        }
+        self.accounts().resolve(&record.local_queue()).map(|queue| queue.name.clone()).map_err(|problem| {
+            let what = format!("LocalQueue {} {}", record.queue, problem.message);
+            match problem.reason {
+                "NotFound" | "ClusterQueueDoesNotExist" => Wait::QueueMissing(what),
+                _ => Wait::QueueInactive(what),
+            }
+        })
+    }
+}
+
+/// The lower of what is stored and what the job says now: pods that a restart brings back count at once.
+fn reclaimable(status: &WorkloadStatus, job: Option<&Live>) -> impl Fn(&PodSet) -> u32 {
+    move |set| status.reclaimable(&set.name).min(job.map_or(u32::MAX, |job| jobs::reclaimable(job, set)))
+}
+
+/// Something else is to be written to it first, by berth or, while it is on hold, by its job's controller.
+fn is_in_transition(status: &WorkloadStatus) -> bool {
+    status.admission.is_some()
+        || is_true(&status.conditions, "DeactivationTarget")
+        || conditions::find(&status.conditions, "QuotaReserved").is_some_and(|it| it.reason == "OnHold")
+        || status.admission_checks.iter().any(|check| matches!(check.state, CheckState::Retry | CheckState::Rejected))
+}

@@ -1,0 +1,34 @@
+use std::collections::{HashSet, VecDeque};
+use std::hash::Hash;
+
+/// A list that a burst has grown past this gives its memory back when it runs empty.
+const KEPT_CAPACITY: usize = 1024;
+
+/// First in, first out, with each item at most once.
+pub(super) struct Worklist<T> {
+    in_order: VecDeque<T>,
+    distinct: HashSet<T>,
+}
+
+impl<T> Default for Worklist<T> {
+    fn default() -> Self {
+        Self { in_order: VecDeque::new(), distinct: HashSet::new() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Worklist<T> {
+    pub(super) fn push(&mut self, item: T) {
+        if self.distinct.insert(item.clone()) {
+            self.in_order.push_back(item);
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<T> {
+        let item = self.in_order.pop_front()?;
+        self.distinct.remove(&item);
+        if self.in_order.is_empty() && self.in_order.capacity() > KEPT_CAPACITY {
+            *self = Self::default();
+        }
+        Some(item)
+    }
+}

@@ -1,0 +1,28 @@
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+/// Lets equal values share one allocation, so that a thousand like jobs cost one description.
+pub(crate) struct Interner<T: ?Sized> {
+    values: HashSet<Arc<T>>,
+    sweep_at: usize,
+}
+
+impl<T: ?Sized> Default for Interner<T> {
+    fn default() -> Self {
+        Self { values: HashSet::new(), sweep_at: 0 }
+    }
+}
+
+impl<T: ?Sized + Eq + Hash> Interner<T> {
+    pub(crate) fn share(&mut self, value: &mut Arc<T>) {
+        if let Some(known) = self.values.get(value) {
+            return value.clone_from(known);
+        }
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.sweep_at = 2 * self.values.len() + 64;
+        }
+        self.values.insert(value.clone());
+    }
+}

@@ -1,0 +1,69 @@
+//! Jobs of any kind: the Workload that each gets, and starting and stopping them as it is admitted and evicted.
+
+mod batch;
+mod jobset;
+mod record;
+mod steps;
+mod task;
+
+use berth_api::Name;
+use berth_api::batch::Job;
+use berth_api::jobset::JobSet;
+use berth_api::meta::{Kind, Object};
+use berth_api::pod::RawTemplate;
+use berth_core::lifecycle::Work;
+use jiff::Timestamp;
+
+pub use self::record::JobRecord;
+pub(crate) use self::record::{Live, State};
+pub(crate) use self::steps::{Stop, differs, injection, reclaimable};
+pub(crate) use self::task::{Blueprint, Purpose};
+pub use self::task::{Prepared, Task};
+
+/// Every kind that berth queues.
+pub(crate) const KINDS: [Kind; 2] = [Job::KIND, JobSet::KIND];
+pub(crate) const FRAMEWORKS: [&str; 2] = [Job::FRAMEWORK, JobSet::FRAMEWORK];
+
+/// A kind of job that berth can queue. It must stop its pods when `spec.suspend` is true.
+pub trait JobKind: Object + Work {
+    const KIND: Kind;
+    /// Its name under `integrations.frameworks` in Kueue's configuration.
+    const FRAMEWORK: &str;
+
+    fn describe(&self) -> Description<'_>;
+}
+
+pub struct Description<'a> {
+    is_suspended: bool,
+    managed_by: Option<&'a str>,
+    parts: Vec<Part<'a>>,
+    /// The fields of the spec that take the admitted count, if a smaller one may be admitted.
+    size_fields: &'static [&'static str],
+    /// While `status.startTime` is set, the API server refuses changes to the template.
+    is_template_locked: bool,
+    pods: Pods,
+    /// Why the job cannot be queued as it is written.
+    flaw: Option<String>,
+}
+
+/// Pods that are alike, and become one pod set.
+struct Part<'a> {
+    name: Name,
+    /// Where the template lies in the object, as a JSON pointer.
+    pointer: String,
+    template: Option<&'a RawTemplate>,
+    count: u32,
+    min_count: Option<u32>,
+    /// The most pods that it can still have at one time.
+    needed: u32,
+}
+
+/// A job's pods, as its controller reports them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pods {
+    pub are_ready: bool,
+    pub any_active: bool,
+    pub any_terminating: bool,
+    /// When its controller acted on the suspension.
+    pub stopped_at: Option<Timestamp>,
+}

@@ -1,0 +1,80 @@
+//! The Workloads that wait in one ClusterQueue.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use berth_api::meta::Key;
+use jiff::Timestamp;
+
+use crate::wait::Wait;
+use crate::workload::Demand;
+
+/// A Workload's place in queue order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Ticket {
+    pub priority: Reverse<i32>,
+    pub time: Timestamp,
+    pub uid: Arc<str>,
+    pub key: Key,
+}
+
+/// The Workloads with one demand. If the first cannot be admitted, neither can the others.
+#[derive(Default)]
+struct Class {
+    members: BTreeSet<Ticket>,
+    wait: Option<Wait>,
+}
+
+#[derive(Default)]
+pub(crate) struct Line {
+    classes: HashMap<Arc<Demand>, Class>,
+    /// The first member of each class.
+    heads: BTreeMap<Ticket, Arc<Demand>>,
+}
+
+impl Line {
+    pub(crate) fn insert(&mut self, ticket: Ticket, demand: &Arc<Demand>) {
+        self.edit(demand, |members| members.insert(ticket));
+    }
+
+    pub(crate) fn remove(&mut self, ticket: &Ticket, demand: &Arc<Demand>) {
+        self.edit(demand, |members| members.remove(ticket));
+    }
+
+    fn edit(&mut self, demand: &Arc<Demand>, edit: impl FnOnce(&mut BTreeSet<Ticket>) -> bool) {
+        let members = &mut self.classes.entry(demand.clone()).or_default().members;
+        if let Some(head) = members.first() {
+            self.heads.remove(head);
+        }
+        edit(members);
+        match members.first() {
+            Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
+            None => drop(self.classes.remove(demand)),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    /// The heads of the classes, in queue order.
+    pub(crate) fn heads(&self, from: Bound<&Ticket>) -> impl Iterator<Item = (&Ticket, &Arc<Demand>)> + use<'_> {
+        self.heads.range((from, Bound::Unbounded))
+    }
+
+    pub(crate) fn wait(&self, demand: &Demand) -> Option<&Wait> {
+        self.classes.get(demand)?.wait.as_ref()
+    }
+
+    /// Records why a class waits. Returns its members if they should be told, which they are not for new figures.
+    pub(crate) fn set_wait(&mut self, demand: &Demand, wait: Wait) -> impl Iterator<Item = &Key> {
+        let class = self.classes.get_mut(demand).and_then(|class| {
+            let is_news = class.wait.as_ref().is_none_or(|earlier| !wait.is_told_by(&earlier.to_string()));
+            class.wait = Some(wait);
+            is_news.then_some(&class.members)
+        });
+        class.into_iter().flatten().map(|ticket| &ticket.key)
+    }
+}

@@ -1,0 +1,135 @@
+//! Preemption that evens out shares. While victims are sought, the tree counts the contender as admitted.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Cause, Contender, Victim};
+use crate::resources::{Charge, Pair};
+use crate::settings::FairStrategy;
+use crate::tree::{NodeId, Share};
+
+/// The candidates of each queue that has any left, first to go first.
+type Pool = BTreeMap<NodeId, VecDeque<Victim>>;
+
+pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
+    let (own, strategies) = (contender.queue.node, contender.fair_strategies);
+    let mut candidates = contender.candidates(contested);
+    candidates.sort_by_cached_key(order);
+    contender.tree.charge(own, charge);
+    let is_owed = !contender.borrows_any(own, contested);
+    let mut search = Search { contender, charge, evicted: Vec::new(), passed_over: Vec::new() };
+    let found = match strategies {
+        [] => false,
+        [first, rest @ ..] => {
+            search.first_round(pool(candidates), *first, is_owed) || (!rest.is_empty() && search.second_round())
+        }
+    };
+    let evicted = search.evicted;
+    contender.tree.refund(own, charge);
+    if found {
+        return contender.spare_the_unneeded(evicted, |tree| tree.fits(own, charge));
+    }
+    evicted.iter().for_each(|victim| contender.restore(victim));
+    Vec::new()
+}
+
+fn order(candidate: &Victim) -> impl Ord + use<> {
+    candidate.order((candidate.cause == Cause::OwnQueue).into())
+}
+
+fn pool(candidates: Vec<Victim>) -> Pool {
+    let mut pool = Pool::new();
+    candidates.into_iter().for_each(|candidate| pool.entry(candidate.node).or_default().push_back(candidate));
+    pool
+}
+
+struct Search<'a, 'b> {
+    contender: &'a mut Contender<'b>,
+    charge: &'a Charge,
+    evicted: Vec<Victim>,
+    passed_over: Vec<Victim>,
+}
+
+impl Search<'_, '_> {
+    /// `is_owed`: the contender stays within its own quota, so shares do not matter.
+    fn first_round(&mut self, mut pool: Pool, strategy: FairStrategy, is_owed: bool) -> bool {
+        while let Some(candidates) = self.richest(&pool).and_then(|queue| pool.get_mut(&queue)) {
+            while let Some(mut candidate) = candidates.pop_front() {
+                if candidate.cause != Cause::OwnQueue && !is_owed {
+                    if !self.is_fair(&candidate, strategy) {
+                        self.passed_over.push(candidate);
+                        continue;
+                    }
+                    candidate.cause = Cause::FairSharing;
+                }
+                if self.evict_and_fit(candidate) {
+                    return true;
+                }
+                break;
+            }
+        }
+        false
+    }
+
+    /// Takes at most one more from each queue.
+    fn second_round(&mut self) -> bool {
+        let mut pool = pool(std::mem::take(&mut self.passed_over));
+        while let Some(candidate) = self.richest(&pool).and_then(|queue| pool.remove(&queue)?.pop_front()) {
+            if self.is_fair(&candidate, FairStrategy::LessThanInitialShare)
+                && self.evict_and_fit(Victim { cause: Cause::FairSharing, ..candidate })
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Shares are compared where the two queues' branches meet.
+    fn is_fair(&mut self, candidate: &Victim, strategy: FairStrategy) -> bool {
+        let (own, tree) = (self.contender.queue.node, &*self.contender.tree);
+        let ours = tree.share(tree.branch_apart_from(own, candidate.node));
+        let theirs = tree.branch_apart_from(candidate.node, own);
+        match strategy {
+            FairStrategy::LessThanInitialShare => ours.compare(tree.share(theirs)).is_lt(),
+            FairStrategy::LessThanOrEqualToFinalShare => {
+                self.contender.evict(candidate);
+                let left = self.contender.tree.share(theirs);
+                self.contender.restore(candidate);
+                ours.compare(left).is_le()
+            }
+        }
+    }
+
+    fn evict_and_fit(&mut self, victim: Victim) -> bool {
+        self.contender.evict(&victim);
+        self.evicted.push(victim);
+        let (own, tree) = (self.contender.queue.node, &mut *self.contender.tree);
+        tree.refund(own, self.charge);
+        let fits = tree.fits(own, self.charge);
+        tree.charge(own, self.charge);
+        fits
+    }
+
+    /// The queue to take from next.
+    fn richest(&self, pool: &Pool) -> Option<NodeId> {
+        self.richest_under(self.contender.tree.root(self.contender.queue.node), pool)
+    }
+
+    /// Follows the largest share downwards. In a tie a cohort goes before a queue, and then the better victim.
+    fn richest_under(&self, node: NodeId, pool: &Pool) -> Option<NodeId> {
+        let tree = &*self.contender.tree;
+        if tree.is_queue(node) {
+            return pool.get(&node)?.front().map(|_| node);
+        }
+        let open = |child: &NodeId| -> Option<(Share, bool, NodeId)> {
+            let queue = self.richest_under(*child, pool)?;
+            let share = tree.share(*child);
+            let is_ours = tree.path(self.contender.queue.node).any(|own| own == *child);
+            (share.is_borrowing || is_ours).then_some((share, !tree.is_queue(*child), queue))
+        };
+        let next_victim = |queue: NodeId| pool.get(&queue).and_then(VecDeque::front).map(order);
+        let richest = tree.children(node).iter().filter_map(open).max_by(|one, other| {
+            one.0.compare(other.0).then(one.1.cmp(&other.1)).then_with(|| next_victim(other.2).cmp(&next_victim(one.2)))
+        });
+        richest.map(|(_, _, queue)| queue)
+    }
+}

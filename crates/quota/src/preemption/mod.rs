@@ -1,0 +1,168 @@
+//! Whom to evict for a Workload that does not fit. Evictions are tried out on the tree, and always taken back.
+
+mod classic;
+mod fair;
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use berth_api::kueue::{BorrowPolicy, ReclaimPolicy, WithinQueuePolicy};
+use berth_api::meta::Key;
+
+use crate::books::{Books, Holder};
+use crate::line::Ticket;
+use crate::placement::{Fit, Grade, Judge};
+use crate::queues::{Queue, Queues};
+use crate::resources::{Amount, Charge, Pair};
+use crate::settings::FairStrategy;
+use crate::tree::{NodeId, Tree};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    OwnQueue,
+    Reclamation,
+    ReclaimWhileBorrowing,
+    FairSharing,
+}
+
+impl Cause {
+    /// The reason of the Preempted condition, and the same in words.
+    pub(crate) fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::OwnQueue => ("InClusterQueue", "goes first in this ClusterQueue"),
+            Self::Reclamation => ("InCohortReclamation", "takes back quota that was lent"),
+            Self::ReclaimWhileBorrowing => ("InCohortReclaimWhileBorrowing", "borrows with a higher priority"),
+            Self::FairSharing => ("InCohortFairSharing", "has a smaller share of the cohort"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Victim {
+    pub holder: Arc<Holder>,
+    pub node: NodeId,
+    pub cause: Cause,
+}
+
+/// A pending Workload, and what it can see.
+pub(crate) struct Contender<'a> {
+    pub ticket: &'a Ticket,
+    pub queue: &'a Queue,
+    pub tree: &'a mut Tree,
+    pub queues: &'a Queues,
+    pub books: &'a Books,
+    /// Victims of others, whose quota the tree no longer counts.
+    pub taken: &'a HashSet<Key>,
+    pub fair_strategies: &'a [FairStrategy],
+}
+
+impl Judge for Contender<'_> {
+    fn grade(&mut self, pair: &Pair, amount: Amount) -> Option<Grade> {
+        let node = self.queue.node;
+        if amount <= self.tree.free(node, pair) {
+            return Some(Grade { fit: Fit::Free, borrowing_level: self.tree.borrowing_level(node, pair, amount) });
+        }
+        if amount > self.tree.ceiling(node, pair) || !self.may_preempt_for(pair, amount) {
+            return None;
+        }
+        let victims = self.victims(&Charge::from_iter([(pair, amount)]), std::slice::from_ref(pair));
+        victims.iter().for_each(|victim| self.evict(victim));
+        let borrowing_level = self.tree.borrowing_level(node, pair, amount);
+        victims.iter().for_each(|victim| self.restore(victim));
+        let fit = match victims.as_slice() {
+            [] => Fit::NoVictims,
+            some if some.iter().any(|victim| victim.node == node) => Fit::Preempt,
+            _ => Fit::Reclaim,
+        };
+        Some(Grade { fit, borrowing_level })
+    }
+
+    fn victims(&mut self, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
+        if self.fair_strategies.is_empty() {
+            classic::victims(self, charge, contested)
+        } else {
+            fair::victims(self, charge, contested)
+        }
+    }
+}
+
+impl Contender<'_> {
+    fn may_preempt_for(&self, pair: &Pair, amount: Amount) -> bool {
+        let (node, rules) = (self.queue.node, self.queue.spec.preemption);
+        amount <= self.tree.quota(node, pair).nominal
+            || self.tree.lowest_holder(node, pair, amount).is_some_and(|holder| self.tree.parent(holder).is_some())
+            || rules.borrow_within_cohort.policy != BorrowPolicy::Never
+            || (!self.fair_strategies.is_empty() && rules.reclaim_within_cohort != ReclaimPolicy::Never)
+    }
+
+    fn borrows_any(&self, node: NodeId, contested: &[Pair]) -> bool {
+        contested.iter().any(|pair| self.tree.borrows(node, pair, 0))
+    }
+
+    /// Everyone whom the queue's policies allow it to evict, in no order. Those of other queues count as reclaimed.
+    fn candidates(&self, contested: &[Pair]) -> Vec<Victim> {
+        let (own, rules) = (self.queue.node, self.queue.spec.preemption);
+        let mut nodes = match rules.reclaim_within_cohort {
+            ReclaimPolicy::Never => vec![own],
+            _ => self.tree.queues_under(self.tree.root(own)),
+        };
+        nodes.retain(|node| match *node == own {
+            true => rules.within_cluster_queue != WithinQueuePolicy::Never,
+            false => self.borrows_any(*node, contested) && self.queues.is_active(self.tree.name(*node)),
+        });
+        let mut candidates = Vec::new();
+        for node in nodes {
+            let allowed = |other: &Ticket| {
+                let is_lower = other.priority.0 < self.ticket.priority.0;
+                let is_newer_equal = other.priority == self.ticket.priority && other.time > self.ticket.time;
+                match node == own {
+                    true => {
+                        is_lower
+                            || (is_newer_equal
+                                && rules.within_cluster_queue == WithinQueuePolicy::LowerOrNewerEqualPriority)
+                    }
+                    false => is_lower || rules.reclaim_within_cohort == ReclaimPolicy::Any,
+                }
+            };
+            let holders = self.books.holders(self.tree.name(node)).filter(|holder| {
+                allowed(&holder.ticket)
+                    && contested.iter().any(|pair| holder.charge.get(pair) > 0)
+                    && !self.taken.contains(&holder.ticket.key)
+            });
+            let cause = if node == own { Cause::OwnQueue } else { Cause::Reclamation };
+            candidates.extend(holders.map(|holder| Victim { holder: holder.clone(), node, cause }));
+        }
+        candidates
+    }
+
+    fn evict(&mut self, victim: &Victim) {
+        self.tree.refund(victim.node, &victim.holder.charge);
+    }
+
+    fn restore(&mut self, victim: &Victim) {
+        self.tree.charge(victim.node, &victim.holder.charge);
+    }
+
+    /// Spares each of the evicted, from the last but one backwards, without whom the rest suffice. Restores all.
+    fn spare_the_unneeded(&mut self, mut evicted: Vec<Victim>, fits: impl Fn(&Tree) -> bool) -> Vec<Victim> {
+        for index in (0..evicted.len().saturating_sub(1)).rev() {
+            self.restore(&evicted[index]);
+            if fits(self.tree) {
+                evicted.swap_remove(index);
+            } else {
+                self.evict(&evicted[index]);
+            }
+        }
+        evicted.iter().for_each(|victim| self.restore(victim));
+        evicted
+    }
+}
+
+impl Victim {
+    /// Smaller goes first. `tier` ranks the queues that victims come from.
+    fn order(&self, tier: u8) -> impl Ord + use<> {
+        let Holder { ticket, reserved_at, is_evicted, .. } = &*self.holder;
+        (!is_evicted, tier, ticket.priority.0, Reverse(*reserved_at), ticket.uid.clone())
+    }
+}

@@ -1,0 +1,90 @@
+//! Queues, cohorts and what they refer to: as stored, as laid out for scheduling, and as reported.
+
+mod catalog;
+mod figures;
+mod layout;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::kueue::{Admission, ClusterQueueSpec, ResourceFlavorSpec};
+
+pub(crate) use self::catalog::{Catalog, Header, Stored};
+pub use self::figures::{Figures, QueueFigures, QueueState, ResourceFigures};
+pub(crate) use self::layout::lay_out;
+pub(crate) use self::status::Accounts;
+use crate::resources::Pair;
+use crate::tree::NodeId;
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    pub by_name: BTreeMap<Name, Queue>,
+    /// Those that are only named too, but none on or under a cycle.
+    pub cohorts: BTreeMap<Name, NodeId>,
+    /// What is wrong with Cohort objects, which have no conditions to say so in.
+    pub cohort_problems: BTreeMap<Name, String>,
+}
+
+impl Queues {
+    pub(crate) fn is_active(&self, name: &Name) -> bool {
+        self.by_name.get(name).is_some_and(|queue| queue.problem.is_none())
+    }
+}
+
+pub(crate) struct Queue {
+    pub name: Name,
+    pub node: NodeId,
+    pub spec: Arc<ClusterQueueSpec>,
+    pub groups: Vec<Group>,
+    /// Why it admits nothing. It still lends, and its Workloads cannot be preempted.
+    pub problem: Option<Problem>,
+}
+
+pub(crate) struct Group {
+    pub resources: Vec<Name>,
+    pub flavors: Vec<(Name, Arc<ResourceFlavorSpec>)>,
+}
+
+/// The reason and message of Active=False. The message goes on from the queue's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Problem {
+    fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+impl Queue {
+    /// Each flavor in the spec's order, with its pairs in order of name.
+    pub(crate) fn pairs(&self) -> Vec<(&Name, BTreeSet<Pair>)> {
+        let mut listed: Vec<(&Name, BTreeSet<Pair>)> = Vec::new();
+        for flavor in self.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
+            let pairs =
+                flavor.resources.iter().map(|it| Pair { flavor: flavor.name.clone(), resource: it.name.clone() });
+            match listed.iter_mut().find(|(name, _)| **name == flavor.name) {
+                Some((_, earlier)) => earlier.extend(pairs),
+                None => listed.push((&flavor.name, pairs.collect())),
+            }
+        }
+        listed
+    }
+
+    /// The checks that apply to an admission, or without one, those that will apply whichever flavor is chosen.
+    pub(crate) fn checks(&self, admission: Option<&Admission>) -> BTreeSet<Name> {
+        let applies = |only: &[Name]| match admission {
+            _ if only.is_empty() => true,
+            Some(given) => {
+                given.pod_set_assignments.iter().flat_map(|it| it.flavors.values()).any(|it| only.contains(it))
+            }
+            None => self.pairs().iter().all(|(flavor, _)| only.contains(flavor)),
+        };
+        let rules = self.spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
+        rules.filter(|rule| applies(&rule.on_flavors)).map(|rule| rule.name.clone()).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! Amounts of quota.
+
+use std::fmt;
+
+use berth_api::{Name, QuantityText};
+use berth_core::quantity::{Notation, Quantity};
+
+/// Millicores of cpu, or whole units of anything else. Each input fits `i64`, so no sum can overflow, and taking a
+/// charge out always undoes putting it in.
+pub(crate) type Amount = i128;
+
+/// What a quota at the `i64` ceiling stands for.
+pub(crate) const UNLIMITED: Amount = 1 << 100;
+/// Requests from here up have been cut off by the ceiling, and cannot be counted.
+pub(crate) const TOO_LARGE: Amount = i64::MAX as Amount;
+
+/// Counts the pods themselves, where a queue covers it.
+pub(crate) const PODS: &str = "pods";
+
+pub(crate) fn amount(resource: &str, quantity: Quantity) -> Amount {
+    if resource == "cpu" { quantity.milli() } else { quantity.units() }.into()
+}
+
+pub(crate) fn quantity(resource: &str, amount: Amount) -> Quantity {
+    let amount = i64::try_from(amount).unwrap_or(i64::MAX);
+    let is_bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+    match resource {
+        "cpu" => Quantity::from_milli(amount),
+        _ if is_bytes && amount % 1024 == 0 => Quantity::from_units(amount, Notation::Binary),
+        _ => Quantity::from_units(amount, Notation::Decimal),
+    }
+}
+
+pub(crate) fn text(resource: &str, amount: Amount) -> QuantityText {
+    quantity(resource, amount).into()
+}
+
+/// What quota is counted in.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Pair {
+    pub flavor: Name,
+    pub resource: Name,
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} of flavor {}", self.resource, self.flavor)
+    }
+}
+
+/// Amounts by pair, in order and without zeros.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Charge(Vec<(Pair, Amount)>);
+
+impl Charge {
+    pub(crate) fn get(&self, pair: &Pair) -> Amount {
+        self.position(pair).map_or(0, |index| self.0[index].1)
+    }
+
+    pub(crate) fn add(&mut self, pair: &Pair, amount: Amount) {
+        match self.position(pair) {
+            Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
+            Ok(index) => self.0[index].1 += amount,
+            Err(_) if amount == 0 => {}
+            Err(index) => {
+                self.0.reserve_exact(1);
+                self.0.insert(index, (pair.clone(), amount));
+            }
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Pair, Amount)> {
+        self.0.iter().map(|(pair, amount)| (pair, *amount))
+    }
+
+    fn position(&self, pair: &Pair) -> Result<usize, usize> {
+        self.0.binary_search_by(|(present, _)| present.cmp(pair))
+    }
+}
+
+impl<'a> FromIterator<(&'a Pair, Amount)> for Charge {
+    fn from_iter<I: IntoIterator<Item = (&'a Pair, Amount)>>(entries: I) -> Self {
+        let mut charge = Self::default();
+        entries.into_iter().for_each(|(pair, amount)| charge.add(pair, amount));
+        charge
+    }
+}

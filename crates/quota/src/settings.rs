@@ -1,0 +1,108 @@
+use berth_api::meta::{LabelSelector, Requirement};
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+/// What decisions depend on, apart from objects. The defaults are Kueue's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// Empty when fair sharing is off.
+    pub(crate) fair_strategies: Vec<FairStrategy>,
+    pub(crate) pods_ready: Option<PodsReady>,
+    pub(crate) excluded_prefixes: Vec<String>,
+    pub(crate) keep_finished_for: Option<SignedDuration>,
+    /// Kueue's names for the kinds of job that are queued. `None` is all that berth knows.
+    pub(crate) frameworks: Option<Vec<String>>,
+    pub(crate) manages_unlabelled_jobs: bool,
+    pub(crate) managed_namespaces: LabelSelector,
+    pub(crate) copied_labels: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) enum FairStrategy {
+    LessThanOrEqualToFinalShare,
+    LessThanInitialShare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PodsReady {
+    pub timeout: SignedDuration,
+    pub recovery_timeout: Option<SignedDuration>,
+    pub blocks_admission: bool,
+    pub requeues_by: RequeueTimestamp,
+    pub backoff_base_seconds: u32,
+    pub backoff_max_seconds: u32,
+    pub most_requeues: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) enum RequeueTimestamp {
+    Creation,
+    Eviction,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            fair_strategies: Vec::new(),
+            pods_ready: Some(PodsReady::default()),
+            excluded_prefixes: Vec::new(),
+            keep_finished_for: None,
+            frameworks: None,
+            manages_unlabelled_jobs: false,
+            managed_namespaces: all_but_system("kueue-system"),
+            copied_labels: Vec::new(),
+        }
+    }
+}
+
+impl Default for PodsReady {
+    fn default() -> Self {
+        let timeout = SignedDuration::from_mins(30);
+        Self {
+            timeout,
+            recovery_timeout: Some(timeout),
+            blocks_admission: false,
+            requeues_by: RequeueTimestamp::Eviction,
+            backoff_base_seconds: 60,
+            backoff_max_seconds: 3600,
+            most_requeues: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Turns fair sharing on, with both strategies unless others are set.
+    #[must_use]
+    pub fn with_fair_sharing(mut self) -> Self {
+        if !self.shares_fairly() {
+            self.fair_strategies = vec![FairStrategy::LessThanOrEqualToFinalShare, FairStrategy::LessThanInitialShare];
+        }
+        self
+    }
+
+    pub(crate) fn shares_fairly(&self) -> bool {
+        !self.fair_strategies.is_empty()
+    }
+
+    pub(crate) fn queues(&self, framework: &str) -> bool {
+        self.frameworks.as_ref().is_none_or(|listed| listed.iter().any(|name| name == framework))
+    }
+
+    pub(crate) fn blocks_admission(&self) -> bool {
+        self.pods_ready.is_some_and(|rules| rules.blocks_admission)
+    }
+}
+
+impl PodsReady {
+    /// The wait before requeue number `count`, from 1.
+    pub(crate) fn backoff(&self, count: u32) -> SignedDuration {
+        let doubled = self.backoff_base_seconds.saturating_mul(2_u32.saturating_pow(count.saturating_sub(1)));
+        SignedDuration::from_secs(doubled.min(self.backoff_max_seconds).into())
+    }
+}
+
+pub(crate) fn all_but_system(own_namespace: &str) -> LabelSelector {
+    let values = vec!["kube-system".into(), own_namespace.into()];
+    let requirement = Requirement { key: "kubernetes.io/metadata.name".into(), operator: "NotIn".into(), values };
+    LabelSelector { match_expressions: vec![requirement], ..LabelSelector::default() }
+}

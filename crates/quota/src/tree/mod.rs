@@ -1,0 +1,237 @@
+//! The forest of cohorts and queues, with what each node owns and uses.
+
+mod share;
+
+use std::collections::BTreeMap;
+
+use berth_api::Name;
+
+pub(crate) use self::share::Share;
+use crate::resources::{Amount, Charge, Pair, UNLIMITED};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Quota {
+    pub nominal: Amount,
+    pub borrowing_limit: Option<Amount>,
+    pub lending_limit: Option<Amount>,
+}
+
+/// One pair at one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Cell {
+    /// `None` where the pair is only used, or only passed up from below.
+    quota: Option<Quota>,
+    /// The node's own quota and all that its children lend. `None` where nothing at or below it lists the pair.
+    subtree: Option<Amount>,
+    /// The part of that which is never lent, and so is unknown to the parent.
+    kept: Amount,
+    /// A queue's usage; a cohort's sum of what its children use beyond what they keep.
+    used: Amount,
+}
+
+impl Cell {
+    fn owned(self) -> Amount {
+        self.subtree.unwrap_or(0)
+    }
+
+    fn kept_free(self) -> Amount {
+        (self.kept - self.used).max(0)
+    }
+
+    fn used_above(self) -> Amount {
+        (self.used - self.kept).max(0)
+    }
+
+    fn borrowing_limit(self) -> Amount {
+        self.quota.and_then(|quota| quota.borrowing_limit).unwrap_or(UNLIMITED)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Node {
+    name: Name,
+    is_queue: bool,
+    parent: Option<NodeId>,
+    children: Vec<NodeId>,
+    height: u32,
+    weight: f64,
+    cells: BTreeMap<Pair, Cell>,
+    /// Of a cohort: the most that its members could get of each resource, over all flavors.
+    lendable: BTreeMap<Name, f64>,
+}
+
+/// Made by a [`Builder`].
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tree {
+    nodes: Vec<Node>,
+}
+
+/// A node can only be added below an earlier one, so there are no cycles.
+#[derive(Default)]
+pub(crate) struct Builder(Tree);
+
+pub(crate) struct Member {
+    pub name: Name,
+    pub is_queue: bool,
+    pub weight: f64,
+    pub quotas: BTreeMap<Pair, Quota>,
+}
+
+impl Builder {
+    pub(crate) fn add(&mut self, Member { name, is_queue, weight, quotas }: Member, parent: Option<NodeId>) -> NodeId {
+        let id = NodeId(self.0.nodes.len());
+        let cell = |quota: Quota| Cell { quota: Some(quota), subtree: Some(quota.nominal), ..Cell::default() };
+        let cells = quotas.into_iter().map(|(pair, quota)| (pair, cell(quota))).collect();
+        let (children, lendable) = Default::default();
+        self.0.nodes.push(Node { name, is_queue, parent, children, height: 0, weight, cells, lendable });
+        if let Some(parent) = parent {
+            self.0.nodes[parent.0].children.push(id);
+        }
+        id
+    }
+
+    pub(crate) fn finish(self) -> Tree {
+        let mut tree = self.0;
+        for index in (0..tree.nodes.len()).rev() {
+            let (earlier, rest) = tree.nodes.split_at_mut(index);
+            let node = &mut rest[0];
+            let Some(parent) = node.parent.map(|parent| &mut earlier[parent.0]) else { continue };
+            parent.height = parent.height.max(node.height + 1);
+            for (pair, cell) in &mut node.cells {
+                let lending_limit = cell.quota.and_then(|quota| quota.lending_limit).filter(|limit| *limit < UNLIMITED);
+                cell.kept = lending_limit.map_or(0, |limit| (cell.owned() - limit).max(0));
+                let above = parent.cells.entry(pair.clone()).or_default();
+                above.subtree = Some(above.owned() + cell.owned() - cell.kept);
+            }
+        }
+        tree.count_lendable();
+        tree
+    }
+}
+
+impl Tree {
+    pub(crate) fn name(&self, node: NodeId) -> &Name {
+        &self.nodes[node.0].name
+    }
+
+    pub(crate) fn is_queue(&self, node: NodeId) -> bool {
+        self.nodes[node.0].is_queue
+    }
+
+    pub(crate) fn parent(&self, node: NodeId) -> Option<NodeId> {
+        self.nodes[node.0].parent
+    }
+
+    pub(crate) fn children(&self, node: NodeId) -> &[NodeId] {
+        &self.nodes[node.0].children
+    }
+
+    /// From `node` itself up to its root.
+    pub(crate) fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| self.parent(*node))
+    }
+
+    pub(crate) fn root(&self, node: NodeId) -> NodeId {
+        self.path(node).last().unwrap_or(node)
+    }
+
+    pub(crate) fn queues_under(&self, node: NodeId) -> Vec<NodeId> {
+        if self.is_queue(node) {
+            return vec![node];
+        }
+        self.children(node).iter().flat_map(|child| self.queues_under(*child)).collect()
+    }
+
+    /// The ancestor of `node`, or itself, that is a child of the lowest cohort which also holds `other`.
+    pub(crate) fn branch_apart_from(&self, node: NodeId, other: NodeId) -> NodeId {
+        self.path(node).take_while(|step| self.path(other).all(|shared| shared != *step)).last().unwrap_or(node)
+    }
+
+    fn cell(&self, node: NodeId, pair: &Pair) -> Cell {
+        self.nodes[node.0].cells.get(pair).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn quota(&self, node: NodeId, pair: &Pair) -> Quota {
+        self.cell(node, pair).quota.unwrap_or_default()
+    }
+
+    pub(crate) fn used(&self, node: NodeId, pair: &Pair) -> Amount {
+        self.cell(node, pair).used
+    }
+
+    pub(crate) fn charge(&mut self, queue: NodeId, charge: &Charge) {
+        charge.iter().for_each(|(pair, amount)| self.shift(queue, pair, amount));
+    }
+
+    pub(crate) fn refund(&mut self, queue: NodeId, charge: &Charge) {
+        charge.iter().for_each(|(pair, amount)| self.shift(queue, pair, -amount));
+    }
+
+    fn shift(&mut self, node: NodeId, pair: &Pair, amount: Amount) {
+        let Node { cells, parent, .. } = &mut self.nodes[node.0];
+        let cell = cells.entry(pair.clone()).or_default();
+        let before = cell.used_above();
+        cell.used += amount;
+        let passed_up = cell.used_above() - before;
+        if let Some(parent) = parent.filter(|_| passed_up != 0) {
+            self.shift(parent, pair, passed_up);
+        }
+    }
+
+    /// What `node` could be given now.
+    pub(crate) fn free(&self, node: NodeId, pair: &Pair) -> Amount {
+        self.balance(node, pair).max(0)
+    }
+
+    /// Negative where quota was lowered below usage.
+    fn balance(&self, node: NodeId, pair: &Pair) -> Amount {
+        let cell = self.cell(node, pair);
+        let Some(parent) = self.parent(node) else { return cell.owned() - cell.used };
+        let allowed = cell.owned() - cell.kept - cell.used_above() + cell.borrowing_limit();
+        cell.kept_free() + self.balance(parent, pair).min(allowed)
+    }
+
+    /// What `node` could be given if nothing ran.
+    pub(crate) fn ceiling(&self, node: NodeId, pair: &Pair) -> Amount {
+        let cell = self.cell(node, pair);
+        let Some(parent) = self.parent(node) else { return cell.owned() };
+        (cell.kept + self.ceiling(parent, pair)).min(cell.owned() + cell.borrowing_limit())
+    }
+
+    pub(crate) fn fits(&self, queue: NodeId, charge: &Charge) -> bool {
+        charge.iter().all(|(pair, amount)| amount <= self.free(queue, pair))
+    }
+
+    /// Whether `node` would use more than it owns, with `extra` added.
+    pub(crate) fn borrows(&self, node: NodeId, pair: &Pair, extra: Amount) -> bool {
+        let cell = self.cell(node, pair);
+        cell.used + extra > cell.owned()
+    }
+
+    /// The lowest node from `queue` upwards that would not borrow with `amount` added. What a node keeps serves first.
+    pub(crate) fn lowest_holder(&self, queue: NodeId, pair: &Pair, mut amount: Amount) -> Option<NodeId> {
+        self.path(queue).find(|node| {
+            let holds = !self.borrows(*node, pair, amount);
+            amount -= self.cell(*node, pair).kept_free();
+            holds
+        })
+    }
+
+    /// 0 within the queue's own quota, else the height of the cohort that would have to lend.
+    pub(crate) fn borrowing_level(&self, queue: NodeId, pair: &Pair, amount: Amount) -> u32 {
+        self.nodes[self.lowest_holder(queue, pair, amount).unwrap_or_else(|| self.root(queue)).0].height
+    }
+
+    /// The lowest node from `queue` upwards that owns enough for all of `charge`.
+    pub(crate) fn lowest_owner(&self, queue: NodeId, charge: &Charge) -> Option<NodeId> {
+        let mut left: Vec<(&Pair, Amount)> = charge.iter().collect();
+        self.path(queue).find(|node| {
+            let owns = left.iter().all(|(pair, amount)| !self.borrows(*node, pair, *amount));
+            left.iter_mut().for_each(|(pair, amount)| *amount = (*amount - self.cell(*node, pair).kept_free()).max(0));
+            owns
+        })
+    }
+}

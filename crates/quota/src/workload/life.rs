@@ -1,0 +1,180 @@
+//! What becomes of an unfinished Workload because of its spec, its queues, its checks and the time.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::kueue::{CheckState, CheckStatus, StopPolicy};
+use berth_core::after;
+use berth_core::conditions::{self, find_false, find_true};
+use berth_core::write::Notice;
+use jiff::{SignedDuration, Timestamp};
+
+use super::draft::Draft;
+use super::record::Status;
+use crate::settings::PodsReady;
+use crate::wait::Wait;
+
+pub(crate) struct Circumstances {
+    pub pods_ready: Option<PodsReady>,
+    pub local_stop: StopPolicy,
+    pub cluster_stop: StopPolicy,
+    /// Why a reservation that is not yet admitted cannot stay.
+    pub closed: Option<Wait>,
+    /// Those of its reservation, if the ClusterQueue exists.
+    pub checks: Option<BTreeSet<Name>>,
+}
+
+/// Returns when time alone will next change something.
+pub(crate) fn advance(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+    if draft.status.reservation().is_none() {
+        draft.status.admission = None;
+    }
+    if !draft.record.is_active {
+        deactivate(draft);
+        return None;
+    }
+    match (draft.status.reservation(), draft.status.eviction()) {
+        (None, _) => while_pending(draft, around),
+        (Some(_), None) => while_reserved(draft, around),
+        (Some(_), Some(_)) => None,
+    }
+}
+
+fn deactivate(draft: &mut Draft) {
+    match find_true(&draft.status.conditions, "DeactivationTarget").cloned() {
+        Some(target) => draft.evict("Deactivated", &target.reason, &format!("Deactivated: {}", target.message)),
+        None if draft.status.is_deactivated() => {}
+        None => draft.evict("Deactivated", "", "Deactivated: spec.active is false"),
+    }
+    draft.status.conditions.retain(|condition| condition.r#type != "DeactivationTarget");
+    draft.status.requeue_state = None;
+    match (draft.status.reservation(), draft.status.eviction().cloned()) {
+        // With no owner there is no job to stop, and nobody else would clear the admission.
+        (Some(_), _) if !draft.record.has_owners => draft.release(),
+        (None, Some(eviction)) => drop(draft.ensure("Requeued", false, &eviction.reason, &eviction.message)),
+        _ => {}
+    }
+}
+
+fn while_pending(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+    if reject(draft) {
+        return None;
+    }
+    if retrying(draft).is_some() {
+        draft.reset_checks();
+    }
+    if let Some(time) = draft.status.requeue_at().filter(|time| draft.now < *time) {
+        return Some(time);
+    }
+    if let Some(state) = &mut draft.status.requeue_state {
+        state.requeue_at = None;
+    }
+    draft.status.requeue_state.take_if(|state| state.count.is_none());
+    let (reason, message) = match find_false(&draft.status.conditions, "Requeued")?.reason.as_str() {
+        held if held.starts_with("Deactivated") => ("Reactivated", "spec.active is true again"),
+        "PodsReadyTimeout" | "AdmissionCheck" => ("BackoffFinished", "Its backoff is over"),
+        "ClusterQueueStopped" if around.cluster_stop == StopPolicy::None => {
+            ("ClusterQueueRestarted", "Its ClusterQueue runs again")
+        }
+        "LocalQueueStopped" if around.local_stop == StopPolicy::None => {
+            ("LocalQueueRestarted", "Its LocalQueue runs again")
+        }
+        _ => return None,
+    };
+    draft.ensure("Requeued", true, reason, message);
+    None
+}
+
+fn while_reserved(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+    if let Some(checks) = &around.checks {
+        draft.list_checks(checks);
+    }
+    if reject(draft) {
+        return None;
+    }
+    if let Some(message) = retrying(draft) {
+        draft.evict("AdmissionCheck", "", &message);
+    } else if !draft.status.is_admitted() {
+        match &around.closed {
+            Some(wait) => {
+                draft.reset_checks();
+                draft.unreserve(wait.reason(), &wait.to_string());
+            }
+            None => draft.admit_if_checked(),
+        }
+    } else if around.local_stop == StopPolicy::HoldAndDrain {
+        draft.evict("LocalQueueStopped", "", "Its LocalQueue is being drained");
+    } else if around.cluster_stop == StopPolicy::HoldAndDrain {
+        draft.evict("ClusterQueueStopped", "", "Its ClusterQueue is being drained");
+    } else {
+        return while_admitted(draft, around);
+    }
+    None
+}
+
+fn while_admitted(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+    let admitted_at = draft.status.since("Admitted")?;
+    let spent = draft.status.accumulated_past_execution_time_seconds.unwrap_or(0);
+    let limit = draft.record.max_seconds;
+    let out_of_time =
+        limit.map(|limit| after(admitted_at, SignedDuration::from_secs(i64::from(limit) - i64::from(spent))));
+    if let Some(limit) = limit.filter(|_| out_of_time <= Some(draft.now)) {
+        target(draft, "MaximumExecutionTimeExceeded", &format!("it has run for its maximum of {limit} s"));
+        return None;
+    }
+
+    let unready = around.pods_ready.and_then(|rules| match conditions::find(&draft.status.conditions, "PodsReady") {
+        Some(ready) if ready.status == "True" => None,
+        Some(lost) if lost.reason == "WaitForRecovery" => {
+            Some((rules, "WaitForRecovery", conditions::since(lost)?, rules.recovery_timeout?))
+        }
+        _ => Some((rules, "WaitForStart", admitted_at, rules.timeout)),
+    });
+    let Some((rules, cause, since, timeout)) = unready else { return out_of_time };
+    if draft.now < after(since, timeout) {
+        return out_of_time.into_iter().chain([after(since, timeout)]).min();
+    }
+    let count = draft.status.requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
+    if let Some(most) = rules.most_requeues.filter(|most| count > *most) {
+        target(draft, "RequeuingLimitExceeded", &format!("its pods were not ready in time after {most} requeues"));
+    } else {
+        let state = draft.status.requeue_state.get_or_insert_default();
+        (state.count, state.requeue_at) = (Some(count), Some(after(draft.now, rules.backoff(count)).into()));
+        draft.evict("PodsReadyTimeout", cause, &format!("Its pods were not all ready within {} s", timeout.as_secs()));
+    }
+    None
+}
+
+/// The first of three steps, so that the cause is stored before the spec changes.
+fn target(draft: &mut Draft, reason: &str, message: &str) {
+    if draft.ensure("DeactivationTarget", true, reason, message) {
+        let event = if reason == "AdmissionCheck" { "AdmissionCheckRejected" } else { reason };
+        draft.news.notices.push(Notice::warning(draft.record.reference(), event, format!("Deactivating: {message}")));
+    }
+}
+
+fn reject(draft: &mut Draft) -> bool {
+    let rejection = describe(&draft.status.admission_checks, CheckState::Rejected);
+    rejection.inspect(|message| target(draft, "AdmissionCheck", message)).is_some()
+}
+
+/// If a check asks for a retry, notes how long to stay away and says which.
+fn retrying(draft: &mut Draft) -> Option<String> {
+    let checks = &draft.status.admission_checks;
+    let message = describe(checks, CheckState::Retry)?;
+    let asked = |check: &CheckStatus| {
+        let delay = check.requeue_after_seconds.filter(|_| check.state == CheckState::Retry)?;
+        Some(after(check.last_transition_time.get()?, SignedDuration::from_secs(delay.into())))
+    };
+    if let Some(time) = checks.iter().filter_map(asked).max().filter(|time| Some(*time) > draft.status.requeue_at()) {
+        draft.status.requeue_state.get_or_insert_default().requeue_at = Some(time.into());
+    }
+    Some(message)
+}
+
+fn describe(checks: &[CheckStatus], state: CheckState) -> Option<String> {
+    let found = checks.iter().filter(|check| check.state == state);
+    let said: Vec<_> =
+        found.map(|check| format!("AdmissionCheck {} says {state:?} ({})", check.name, check.message)).collect();
+    (!said.is_empty()).then(|| said.join("; "))
+}

@@ -1,0 +1,14 @@
+//! One Workload: what is kept of it, what it asks for, and how its status moves.
+
+mod demand;
+mod draft;
+mod life;
+mod limits;
+mod record;
+
+pub(crate) use self::demand::{Constraints, Demand, PodSet, PodShape, SetDemand, Surroundings};
+pub(crate) use self::draft::{Draft, Eviction};
+pub(crate) use self::life::{Circumstances, advance};
+pub(crate) use self::limits::Limits;
+pub use self::record::WorkloadRecord;
+pub(crate) use self::record::{JOB_UID_LABEL, Status};

@@ -1,0 +1,232 @@
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use berth_api::kueue::{self, Admission, IN_USE_FINALIZER, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus};
+use berth_api::meta::{Condition, Key, Metadata, ObjectReference, Revision};
+use berth_api::{Name, Time};
+use berth_core::conditions::{self, find_true, is_true};
+use berth_core::lifecycle::{Phase, Work};
+use berth_core::ownership::Controller;
+use berth_core::quantity::Quantity;
+use jiff::Timestamp;
+
+use super::demand::{PodSet, PodShape, Surroundings};
+use crate::features::{Feature, GATE_ANNOTATION};
+use crate::line::Ticket;
+use crate::resources::{Amount, Charge, Pair, amount};
+use crate::settings::{RequeueTimestamp, Settings};
+use crate::wait::Wait;
+
+pub(crate) const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
+
+/// All that is kept of a Workload.
+#[derive(Clone, Debug)]
+pub struct WorkloadRecord {
+    pub(crate) revision: Revision,
+    pub(crate) generation: i64,
+    pub(crate) created_at: Timestamp,
+    pub(crate) deleted_at: Option<Timestamp>,
+    pub(crate) finalizers: Box<[Name]>,
+    pub(crate) controller: Option<Box<Controller>>,
+    /// Its job was deleted without its dependents.
+    pub(crate) is_orphan: bool,
+    pub(crate) has_owners: bool,
+    pub(crate) queue: Name,
+    pub(crate) priority: i32,
+    pub(crate) priority_class: Option<Box<PriorityClassRef>>,
+    pub(crate) is_active: bool,
+    pub(crate) max_seconds: Option<i32>,
+    /// Empty once it has finished.
+    pub(crate) sets: Arc<[PodSet]>,
+    /// What keeps it from being admitted, whatever the quota.
+    pub(crate) hindrance: Option<Box<Wait>>,
+    pub(crate) is_reserved: bool,
+    pub(crate) finish: Option<Box<Finish>>,
+    /// As JSON, which is a fraction of the size. Empty once it has finished.
+    status: Box<str>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Finish {
+    pub time: Option<Timestamp>,
+    pub queue: Option<Name>,
+}
+
+impl From<Workload> for WorkloadRecord {
+    fn from(workload: Workload) -> Self {
+        let finish = match workload.lifecycle().phase {
+            Phase::Finished(finish) => Some(finish.time.ok()),
+            _ => None,
+        };
+        let Workload { metadata, spec, status } = workload;
+        let mut record = Self {
+            queue: spec.queue_name.clone(),
+            priority: spec.priority.unwrap_or(0),
+            priority_class: spec.priority_class_ref.clone().map(Box::new),
+            is_active: spec.active != Some(false),
+            max_seconds: spec.maximum_execution_time_seconds,
+            ..Self::blank(&metadata)
+        };
+        if let Some(time) = finish {
+            record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
+            return record;
+        }
+        let read = |set: &kueue::PodSet| PodSet {
+            name: set.name.clone(),
+            count: set.count.unwrap_or(1),
+            min_count: set.min_count,
+            shape: PodShape::read(set.template.as_ref()).map(|(_, shape)| shape),
+        };
+        let is_dispatched =
+            ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
+        let unsupported = Feature::in_metadata(&metadata)
+            .or_else(|| {
+                spec.pod_sets.iter().find_map(|set| Feature::in_topology_request(set.topology_request.as_ref()?))
+            })
+            .or((!spec.preemption_gates.is_empty()).then_some(Feature::PreemptionGates))
+            .or(is_dispatched.then_some(Feature::MultiKueue));
+        let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
+        record.sets = spec.pod_sets.iter().map(read).collect();
+        record.hindrance =
+            unsupported.map(Wait::Unsupported).or(gate.map(|by| Wait::Gated(by.as_str().into()))).map(Box::new);
+        record.is_reserved = status.reservation().is_some();
+        record.status = serde_json::to_string(&status).unwrap_or_default().into();
+        record
+    }
+}
+
+impl WorkloadRecord {
+    /// A Workload of which only the metadata is known.
+    pub(crate) fn blank(metadata: &Metadata) -> Self {
+        let time = |time: &Time| time.get().unwrap_or(Timestamp::UNIX_EPOCH);
+        Self {
+            revision: metadata.revision(),
+            generation: metadata.generation,
+            created_at: metadata.creation_timestamp.as_ref().map(time).unwrap_or_default(),
+            deleted_at: metadata.deletion_timestamp.as_ref().map(time),
+            finalizers: metadata.finalizers.as_slice().into(),
+            controller: Controller::of(metadata).map(Box::new),
+            is_orphan: metadata.owner_references.is_empty() && metadata.labels.contains_key(JOB_UID_LABEL),
+            has_owners: !metadata.owner_references.is_empty(),
+            queue: Name::default(),
+            priority: 0,
+            priority_class: None,
+            is_active: true,
+            max_seconds: None,
+            sets: Arc::default(),
+            hindrance: None,
+            is_reserved: false,
+            finish: None,
+            status: Box::default(),
+        }
+    }
+
+    pub(crate) fn status(&self) -> WorkloadStatus {
+        serde_json::from_str(&self.status).unwrap_or_default()
+    }
+
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference::to(WORKLOAD, &self.revision)
+    }
+
+    pub(crate) fn local_queue(&self) -> Key {
+        Key { namespace: self.revision.key.namespace.clone(), name: self.queue.clone().into() }
+    }
+
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| *name == IN_USE_FINALIZER)
+    }
+
+    /// The name of its WorkloadPriorityClass.
+    pub(crate) fn own_priority_class(&self) -> Option<&Name> {
+        self.priority_class.as_ref().filter(|class| class.kind == "WorkloadPriorityClass").map(|class| &class.name)
+    }
+
+    pub(crate) fn ticket(&self, status: &WorkloadStatus, settings: &Settings) -> Ticket {
+        let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
+        let sent_back = status
+            .eviction()
+            .filter(|it| it.reason == "AdmissionCheck" || (by_eviction && it.reason == "PodsReadyTimeout"));
+        Ticket {
+            priority: Reverse(self.priority),
+            time: sent_back.and_then(conditions::since).unwrap_or(self.created_at),
+            uid: self.revision.uid.clone(),
+            key: self.revision.key.clone(),
+        }
+    }
+
+    /// What an admission costs: all of it, until fewer pods are left than were admitted.
+    pub(crate) fn charge(
+        &self,
+        admission: &Admission,
+        reclaimable: impl Fn(&PodSet) -> u32,
+        around: &Surroundings,
+    ) -> Charge {
+        let mut charge = Charge::default();
+        for given in &admission.pod_set_assignments {
+            let set = self.sets.iter().find(|set| set.name == given.name);
+            let admitted = given.count.or(set.map(|set| set.count)).unwrap_or(1);
+            let left = set.map_or(admitted, |set| set.count.saturating_sub(reclaimable(set)));
+            for (resource, flavor) in &given.flavors {
+                let stated = given.resource_usage.get(resource).and_then(|text| Quantity::try_from(text).ok());
+                let total = stated.filter(|it| !it.is_negative()).map(|it| amount(resource, it)).unwrap_or_else(|| {
+                    // A garbled figure must not make running pods free.
+                    let shape = set.and_then(|set| set.shape.as_ref().ok());
+                    let per_pod = shape.map(|shape| around.per_pod(&around.complete(shape))).unwrap_or_default();
+                    per_pod
+                        .iter()
+                        .find(|(name, _)| name == resource)
+                        .map_or(0, |(_, each)| each * Amount::from(admitted))
+                });
+                let owed = match left < admitted {
+                    true => (total * Amount::from(left) + Amount::from(admitted - 1)) / Amount::from(admitted),
+                    false => total,
+                };
+                charge.add(&Pair { flavor: flavor.clone(), resource: resource.clone() }, owed);
+            }
+        }
+        charge
+    }
+}
+
+/// Readings of a Workload's status.
+pub(crate) trait Status {
+    fn reservation(&self) -> Option<&Admission>;
+    fn is_admitted(&self) -> bool;
+    fn eviction(&self) -> Option<&Condition>;
+    fn is_deactivated(&self) -> bool;
+    fn reclaimable(&self, pod_set: &Name) -> u32;
+    fn requeue_at(&self) -> Option<Timestamp>;
+    /// When a condition became True.
+    fn since(&self, r#type: &str) -> Option<Timestamp>;
+}
+
+impl Status for WorkloadStatus {
+    fn reservation(&self) -> Option<&Admission> {
+        self.admission.as_ref().filter(|_| is_true(&self.conditions, "QuotaReserved"))
+    }
+
+    fn is_admitted(&self) -> bool {
+        self.reservation().is_some() && is_true(&self.conditions, "Admitted")
+    }
+
+    fn eviction(&self) -> Option<&Condition> {
+        find_true(&self.conditions, "Evicted")
+    }
+
+    fn is_deactivated(&self) -> bool {
+        self.eviction().is_some_and(|eviction| eviction.reason.starts_with("Deactivated"))
+    }
+
+    fn reclaimable(&self, pod_set: &Name) -> u32 {
+        self.reclaimable_pods.iter().find(|pods| pods.name == *pod_set).map_or(0, |pods| pods.count)
+    }
+
+    fn requeue_at(&self) -> Option<Timestamp> {
+        self.requeue_state.as_ref()?.requeue_at.as_ref()?.get()
+    }
+
+    fn since(&self, r#type: &str) -> Option<Timestamp> {
+        find_true(&self.conditions, r#type).and_then(conditions::since)
+    }
+}

@@ -1,0 +1,15 @@
+//! The engine's decisions, with the time passed in and the objects in memory.
+
+#![forbid(unsafe_code)]
+#![cfg(test)]
+
+mod accounting;
+mod conformance;
+mod faults;
+mod jobs;
+mod life;
+mod queues;
+mod reasons;
+mod sharing;
+mod simulation;
+mod world;

@@ -1,0 +1,72 @@
+//! What a pending Workload is told.
+
+use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
+
+use crate::world::*;
+
+#[test]
+fn four_waits_get_four_answers() {
+    let mut world = World::new("4", json!({"queueingStrategy": "StrictFIFO"}));
+    [("running", "3"), ("w1", "2"), ("w2", "1"), ("w3", "8")]
+        .into_iter()
+        .for_each(|(name, cpu)| world.add(workload(name, cpu)));
+    world.add(ranked("w4", "1", "missing", 0));
+    assert_eq!(
+        ["w1", "w2", "w3", "w4"].map(|name| world.why(name)),
+        [
+            "Short of quota: in ClusterQueue main, pod set main needs 2 cpu of flavor default, 1 more than is free",
+            "Behind in the queue: it fits, but ClusterQueue main is StrictFIFO and Workload team/w1 comes first",
+            "Can never fit: in ClusterQueue main, pod set main needs 8 cpu of flavor default, but the queue can have at most 4",
+            "Queue missing: LocalQueue missing does not exist",
+        ]
+    );
+    assert_eq!(["w1", "w4"].map(|name| world.state(name, "QuotaReserved")), ["False/Pending", "False/Inadmissible"]);
+    assert_eq!(world.engine.workloads_without_queue(), 1);
+
+    world.finish("running");
+    assert_eq!(world.admitted(), ["w1", "w2"]);
+    world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "Hold"}}));
+    assert_eq!(world.why("w3"), "Queue inactive: LocalQueue main is stopped");
+}
+
+#[test]
+fn an_unsupported_feature_is_named() {
+    let annotated = |key: &str, value| with(workload("a", "1"), json!({"metadata": {"annotations": {key: value}}}));
+    let pod = |template: Value| sized("a", "1", json!({"template": template}));
+    for (object, feature) in [
+        (sized("a", "1", json!({"topologyRequest": {"required": "rack"}})), "topology-aware scheduling"),
+        (
+            pod(json!({"metadata": {"annotations": {"kueue.x-k8s.io/podset-preferred-topology": "rack"}}})),
+            "topology-aware scheduling",
+        ),
+        (pod(json!({"spec": {"resourceClaims": [{"name": "gpu"}]}})), "dynamic resource allocation (DRA)"),
+        (annotated("kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
+        (annotated("kueue.x-k8s.io/priority-boost", "5"), "priority boost"),
+        (annotated("kueue.x-k8s.io/workload-allowed-resource-flavors", "a"), "concurrent admission"),
+        (annotated("provreq.kueue.x-k8s.io/maxRunDurationSeconds", "5"), "ProvisioningRequest"),
+        (with(workload("a", "1"), json!({"spec": {"preemptionGates": [{"name": "a"}]}})), "preemption gates"),
+        (with(workload("a", "1"), json!({"status": {"clusterName": "east"}})), "MultiKueue"),
+    ] {
+        let mut world = World::new("4", json!({}));
+        world.add(object);
+        world.add(sized("harmless", "1", json!({"topologyRequest": {"podIndexLabel": "index", "subGroupCount": 2}})));
+        assert_eq!(world.why("a"), format!("Not supported: berth does not implement {feature}"));
+        assert_eq!(world.admitted(), ["harmless"]);
+    }
+}
+
+#[test]
+fn a_gate_or_a_hold_keeps_a_workload_out_until_it_is_lifted() {
+    let mut world = World::new("4", json!({}));
+    let gate = |by: Value| json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": by}}});
+    world.add(with(workload("gated", "1"), gate(json!("x.io/budget"))));
+    world.put(workload("held", "1"));
+    world.mark("held", with(world.true_condition("QuotaReserved", "OnHold"), json!({"status": "False"})));
+    world.run();
+    assert_eq!(
+        ["gated", "held"].map(|name| world.state(name, "QuotaReserved")),
+        ["False/AdmissionGated", "False/OnHold"]
+    );
+    world.edit(WORKLOAD, "gated", gate(Value::Null));
+    assert_eq!(world.admitted(), ["gated"]);
+}

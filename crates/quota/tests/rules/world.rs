@@ -1,0 +1,359 @@
+//! Objects that the engine's writes are applied to, and shorthand for looking at them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use berth_api::batch::{JOB, Job};
+use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
+use berth_api::jobset::{JOB_SET, JobSet};
+use berth_api::kueue::*;
+use berth_api::meta::{Key, Kind, MetadataOnly, Undecodable};
+use berth_core::write::{Change, Notice, Outcome, Write};
+use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, JobRecord, Prepared, Request, Settings};
+pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
+pub(crate) use serde_json::{Value, json};
+
+pub(crate) const TEAM: &str = "team";
+const KINDS: [Kind; 13] = [
+    WORKLOAD,
+    JOB,
+    JOB_SET,
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    COHORT,
+    RESOURCE_FLAVOR,
+    ADMISSION_CHECK,
+    WORKLOAD_PRIORITY_CLASS,
+    PRIORITY_CLASS,
+    RUNTIME_CLASS,
+    LIMIT_RANGE,
+    NAMESPACE,
+];
+
+pub(crate) struct World {
+    pub engine: Engine,
+    pub now: Timestamp,
+    pub objects: BTreeMap<(Kind, Key), Value>,
+    /// Changes that the engine has not been told of yet.
+    pub unseen: VecDeque<Input>,
+    /// Every write that was stored.
+    pub writes: Vec<Write>,
+    pub notices: Vec<Notice>,
+    settings: Settings,
+    version: u64,
+}
+
+pub(crate) fn configured(yaml: &str) -> Settings {
+    Configuration::parse(&format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n{yaml}"))
+        .unwrap()
+        .settings
+}
+
+/// A Workload of one pod.
+pub(crate) fn workload(name: &str, cpu: &str) -> Value {
+    objects::workload(TEAM, name, cpu)
+}
+
+pub(crate) fn ranked(name: &str, cpu: &str, queue: &str, priority: i32) -> Value {
+    with(workload(name, cpu), json!({"spec": {"queueName": queue, "priority": priority}}))
+}
+
+pub(crate) fn sized(name: &str, cpu: &str, pod_set: Value) -> Value {
+    let mut workload = workload(name, cpu);
+    workload["spec"]["podSets"][0] = with(workload["spec"]["podSets"][0].take(), pod_set);
+    workload
+}
+
+impl World {
+    pub(crate) fn empty(settings: Settings) -> Self {
+        let (objects, unseen, writes, notices) = Default::default();
+        let now = "2026-01-01T12:00:00Z".parse().unwrap();
+        Self { engine: Engine::new(settings.clone()), now, objects, unseen, writes, notices, settings, version: 0 }
+    }
+
+    /// With the namespace and the flavor `default`.
+    pub(crate) fn with_settings(settings: Settings) -> Self {
+        let mut world = Self::empty(settings);
+        world.put(objects::namespace(TEAM));
+        world.put(objects::flavor("default", json!({})));
+        world
+    }
+
+    /// Also with the queue `main`.
+    pub(crate) fn new(cpu: &str, spec: Value) -> Self {
+        let mut world = Self::with_settings(Settings::default());
+        world.queue("main", cpu, spec);
+        world
+    }
+
+    /// Makes a ClusterQueue and a LocalQueue of one name.
+    pub(crate) fn queue(&mut self, name: &str, cpu: &str, spec: Value) {
+        self.put(with(objects::cluster_queue(name, &[("default", cpu)]), json!({"spec": spec})));
+        self.add(objects::local_queue(TEAM, name, name));
+    }
+
+    pub(crate) fn time(&self, seconds_from_now: i64) -> String {
+        (self.now + SignedDuration::from_secs(seconds_from_now)).to_string()
+    }
+
+    pub(crate) fn true_condition(&self, r#type: &str, reason: &str) -> Value {
+        with(objects::true_condition(r#type, reason, 0), json!({"lastTransitionTime": self.time(0)}))
+    }
+
+    /// Creates an object, and lets the engine do all that it will.
+    pub(crate) fn add(&mut self, object: Value) {
+        self.put(object);
+        self.run();
+    }
+
+    /// Creates an object. UIDs rise, so objects of one second keep their order.
+    pub(crate) fn put(&mut self, object: Value) {
+        let kind = KINDS.into_iter().find(|kind| object["kind"] == kind.name).unwrap();
+        let metadata =
+            json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
+        let key = Key::new(
+            object["metadata"]["namespace"].as_str().unwrap_or(""),
+            object["metadata"]["name"].as_str().unwrap(),
+        );
+        assert!(!self.objects.contains_key(&(kind, key.clone())), "{key} exists");
+        self.store(kind, key, with(object, json!({"metadata": metadata})));
+    }
+
+    fn store(&mut self, kind: Kind, key: Key, mut object: Value) {
+        let has_finalizers = object["metadata"]["finalizers"].as_array().is_some_and(|all| !all.is_empty());
+        if object["metadata"]["deletionTimestamp"].is_string() && !has_finalizers {
+            self.objects.remove(&(kind, key.clone()));
+            return self.unseen.push_back(Input::Removed(kind, key));
+        }
+        if self.objects.get(&(kind, key.clone())).is_some_and(|earlier| earlier.get("spec") != object.get("spec")) {
+            object["metadata"]["generation"] = json!(object["metadata"]["generation"].as_i64().unwrap() + 1);
+        }
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        self.unseen.push_back(input(kind, &object));
+        self.objects.insert((kind, key), object);
+    }
+
+    fn key(&self, kind: Kind, name: &str) -> Option<Key> {
+        self.objects.keys().find(|(own, key)| *own == kind && *key.name == *name).map(|(_, key)| key.clone())
+    }
+
+    /// Null if there is none.
+    pub(crate) fn get(&self, kind: Kind, name: &str) -> &Value {
+        self.key(kind, name).map_or(&Value::Null, |key| &self.objects[&(kind, key)])
+    }
+
+    pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |((own, _), _)| *own == kind).map(|(_, object)| object)
+    }
+
+    /// Applies a merge patch, without running the engine.
+    pub(crate) fn change(&mut self, kind: Kind, name: &str, patch: Value) {
+        let key = self.key(kind, name).unwrap_or_else(|| panic!("there is no {} {name}", kind.name));
+        self.store(kind, key.clone(), merged(self.objects[&(kind, key)].clone(), &patch));
+    }
+
+    pub(crate) fn edit(&mut self, kind: Kind, name: &str, patch: Value) {
+        self.change(kind, name, patch);
+        self.run();
+    }
+
+    pub(crate) fn delete(&mut self, kind: Kind, name: &str) {
+        self.edit(kind, name, json!({"metadata": {"deletionTimestamp": self.time(0)}}));
+    }
+
+    /// Sets a condition of a Workload, without running the engine.
+    pub(crate) fn mark(&mut self, name: &str, condition: Value) {
+        let mut conditions = self.get(WORKLOAD, name)["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.retain(|other| other["type"] != condition["type"]);
+        conditions.push(condition);
+        self.change(WORKLOAD, name, json!({"status": {"conditions": conditions}}));
+    }
+
+    pub(crate) fn finish(&mut self, name: &str) {
+        self.mark(name, self.true_condition("Finished", "Succeeded"));
+        self.run();
+    }
+
+    /// Does what the controller of an evicted Workload's job does once that has stopped.
+    pub(crate) fn give_up(&mut self, name: &str) {
+        let reason = condition(self.get(WORKLOAD, name), "Evicted")["reason"].as_str().unwrap().to_owned();
+        let requeued = if reason == "Preempted" { "True" } else { "False" };
+        for (r#type, status, reason) in [
+            ("QuotaReserved", "False", "Pending"),
+            ("Admitted", "False", "NoReservation"),
+            ("Requeued", requeued, &reason),
+        ] {
+            self.mark(name, with(self.true_condition(r#type, reason), json!({"status": status})));
+        }
+        self.change(WORKLOAD, name, json!({"status": {"admission": null}}));
+    }
+
+    pub(crate) fn pass_time(&mut self, seconds: i64) {
+        let end = self.now + SignedDuration::from_secs(seconds);
+        self.run();
+        // Only at its own timers, so that one which it forgets to set fails a test.
+        while let Some(next) = self.engine.next_time().filter(|next| *next <= end) {
+            self.now = self.now.max(next);
+            self.run();
+        }
+        self.now = end;
+    }
+
+    /// A new process, which has listed everything.
+    pub(crate) fn restart(&mut self) {
+        self.engine = Engine::new(self.settings.clone());
+        self.unseen.clear();
+        self.objects.iter().for_each(|((kind, _), object)| self.engine.receive(input(kind, object)));
+        self.engine.begin_term();
+    }
+
+    pub(crate) fn deliver(&mut self) {
+        self.unseen.drain(..).for_each(|input| self.engine.receive(input));
+    }
+
+    pub(crate) fn next_action(&mut self) -> Option<Action> {
+        let action = self.engine.next_decision(self.now).or_else(|| self.engine.next_report(self.now));
+        self.notices.extend(self.engine.take_observations().notices);
+        action
+    }
+
+    pub(crate) fn run(&mut self) {
+        for _ in 0..200_000 {
+            self.deliver();
+            let Some(Action { request, receipt, news }) = self.next_action() else { return };
+            let ending = self.carry_out(request);
+            if ending == Ending::Wrote(Outcome::Stored) {
+                self.notices.extend(news.notices);
+            }
+            self.engine.settle(receipt, ending, self.now);
+        }
+        panic!("the writes do not stop: {:#?}", &self.writes[self.writes.len() - 6..]);
+    }
+
+    pub(crate) fn carry_out(&mut self, request: Request) -> Ending {
+        let prepared = match request {
+            Request::Write(write) => Prepared::Write(write),
+            Request::Prepare(task) => {
+                let job = self.objects.get(&(task.job().0, task.job().1.clone()));
+                let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key.clone())));
+                task.prepare(job, workload)
+            }
+        };
+        match prepared {
+            Prepared::Nothing(ending) => ending,
+            Prepared::Write(write) => Ending::Wrote(self.write(write)),
+            Prepared::CreateWorkload { object, .. }
+                if self.key(WORKLOAD, object["metadata"]["name"].as_str().unwrap()).is_some() =>
+            {
+                Ending::Wrote(Outcome::Superseded)
+            }
+            Prepared::CreateWorkload { object, .. } => {
+                self.put(object);
+                Ending::Wrote(Outcome::Stored)
+            }
+        }
+    }
+
+    fn write(&mut self, write: Write) -> Outcome {
+        let stored = self.objects.get(&(write.kind, write.target.key.clone()));
+        let Some(before) = stored.filter(|it| it["metadata"]["resourceVersion"] == *write.target.version) else {
+            return Outcome::Superseded;
+        };
+        let after = match &write.change {
+            Change::Merge(patch) => merged(before.clone(), patch),
+            Change::MergeStatus(patch) => merged(before.clone(), &json!({"status": patch})),
+            Change::Delete(_) => merged(before.clone(), &json!({"metadata": {"deletionTimestamp": self.time(0)}})),
+            Change::ApplyStatus { manager: "kueue-admission", status } => {
+                let kept = json!({"reclaimablePods": before["status"]["reclaimablePods"]});
+                with(merged(before.clone(), &json!({"status": null})), json!({"status": merged(status.clone(), &kept)}))
+            }
+            Change::ApplyStatus { status, .. } => merged(before.clone(), &json!({"status": status})),
+        };
+        assert_ne!(after, *before, "a write that changes nothing: {write:?}");
+        self.store(write.kind, write.target.key.clone(), after);
+        self.writes.push(write);
+        Outcome::Stored
+    }
+
+    /// The names of the unfinished Workloads of which a condition is True.
+    pub(crate) fn with_condition(&self, r#type: &str) -> Vec<&str> {
+        let found = self.all(WORKLOAD).filter(|it| is_true(it, r#type) && !is_true(it, "Finished"));
+        found.map(|it| it["metadata"]["name"].as_str().unwrap()).collect()
+    }
+
+    pub(crate) fn admitted(&self) -> Vec<&str> {
+        self.with_condition("Admitted")
+    }
+
+    pub(crate) fn evicted(&self) -> Vec<&str> {
+        self.with_condition("Evicted")
+    }
+
+    /// A condition of a Workload, as in `False/Pending`.
+    pub(crate) fn state(&self, name: &str, r#type: &str) -> String {
+        state(self.get(WORKLOAD, name), r#type)
+    }
+
+    pub(crate) fn why(&self, name: &str) -> &str {
+        condition(self.get(WORKLOAD, name), "QuotaReserved")["message"].as_str().unwrap_or("")
+    }
+
+    /// The first assignment of a Workload.
+    pub(crate) fn given(&self, name: &str) -> &Value {
+        &self.get(WORKLOAD, name)["status"]["admission"]["podSetAssignments"][0]
+    }
+
+    /// A ClusterQueue's status, once it has caught up.
+    pub(crate) fn status(&mut self, queue: &str) -> &Value {
+        self.pass_time(2);
+        &self.get(CLUSTER_QUEUE, queue)["status"]
+    }
+
+    /// The first figure of `main`'s reservation.
+    pub(crate) fn reserved(&mut self) -> &Value {
+        &self.status("main")["flavorsReservation"][0]["resources"][0]["total"]
+    }
+}
+
+pub(crate) fn state(object: &Value, r#type: &str) -> String {
+    let found = condition(object, r#type);
+    format!("{}/{}", found["status"].as_str().unwrap_or(""), found["reason"].as_str().unwrap_or(""))
+}
+
+fn merged(base: Value, patch: &Value) -> Value {
+    let Value::Object(patches) = patch else { return patch.clone() };
+    let mut fields = if let Value::Object(fields) = base { fields } else { Default::default() };
+    for (name, patch) in patches {
+        let present = fields.remove(name).unwrap_or_default();
+        fields.extend((!patch.is_null()).then(|| (name.clone(), merged(present, patch))));
+    }
+    fields.into()
+}
+
+fn input(kind: Kind, object: &Value) -> Input {
+    fn read<W: DeserializeOwned>(text: &str, wrap: impl Fn(Box<W>) -> Input) -> serde_json::Result<Input> {
+        serde_json::from_str(text).map(wrap)
+    }
+    let text = &object.to_string();
+    let input = match kind {
+        WORKLOAD => read(text, |it: Box<Workload>| Input::Workload(Box::new((*it).into()))),
+        JOB => read(text, |it: Box<Job>| Input::Job(Box::new(JobRecord::of(&*it)))),
+        JOB_SET => read(text, |it: Box<JobSet>| Input::Job(Box::new(JobRecord::of(&*it)))),
+        CLUSTER_QUEUE => read(text, Input::ClusterQueue),
+        LOCAL_QUEUE => read(text, Input::LocalQueue),
+        COHORT => read(text, Input::Cohort),
+        RESOURCE_FLAVOR => read(text, Input::Flavor),
+        ADMISSION_CHECK => read(text, Input::Check),
+        WORKLOAD_PRIORITY_CLASS => read(text, Input::WorkloadPriorityClass),
+        PRIORITY_CLASS => read(text, Input::PriorityClass),
+        RUNTIME_CLASS => read(text, Input::RuntimeClass),
+        LIMIT_RANGE => read(text, Input::LimitRange),
+        _ => read(text, Input::Namespace),
+    };
+    input.unwrap_or_else(|error| {
+        let metadata = Box::new(serde_json::from_str::<MetadataOnly>(text).unwrap().metadata);
+        Input::Unreadable(kind, Undecodable { metadata, error: error.to_string() })
+    })
+}
