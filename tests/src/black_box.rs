@@ -7,6 +7,7 @@ mod chart;
 mod command_line;
 mod eviction;
 mod leadership;
+mod quota;
 mod ttl;
 mod watches;
 

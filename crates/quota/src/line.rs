@@ -8,6 +8,7 @@ use std::sync::Arc;
 use berth_api::meta::Key;
 use jiff::Timestamp;
 
+use crate::preemption::Link;
 use crate::wait::Wait;
 use crate::workload::Demand;
 
@@ -18,6 +19,7 @@ pub(crate) struct Ticket {
     pub time: Timestamp,
     pub uid: Arc<str>,
     pub key: Key,
+    pub link: Link,
 }
 
 /// The Workloads with one demand. If the first cannot be admitted, neither can the others.

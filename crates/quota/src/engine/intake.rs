@@ -218,7 +218,8 @@ impl Engine {
                     self.store_workload(WorkloadRecord::blank(&metadata));
                 }
                 self.workloads.entry(key.clone()).and_modify(|entry| entry.is_unreadable = true);
-                return drop(self.touched.insert((kind, key)));
+                self.touched.insert((kind, key));
+                return;
             }
             _ if KINDS.contains(&kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
             _ => return,

@@ -94,6 +94,8 @@ struct Booking {
     admission: Admission,
     holder: Arc<Holder>,
     is_sent: bool,
+    /// It is written even if it is preempted first, so that every link of a chain is stored.
+    is_redeemed: bool,
 }
 
 /// What looking at an object comes to.
@@ -300,8 +302,9 @@ impl Engine {
     }
 
     fn enter(&mut self, decision: Decision, now: Timestamp) {
+        let is_redeemed = matches!(decision, Decision::Redeem(..));
         match decision {
-            Decision::Book(applicant, placement) => {
+            Decision::Book(applicant, placement) | Decision::Redeem(applicant, placement) => {
                 let key = applicant.ticket.key.clone();
                 let (Some(entry), Some(queue)) =
                     (self.workloads.get_mut(&key), self.ledger.queues.by_name.get(&applicant.queue))
@@ -320,8 +323,13 @@ impl Engine {
                     is_evicted: false,
                     awaits_pods: is_admitted,
                 });
-                entry.booking =
-                    Some(Box::new(Booking { applicant, admission, holder: holder.clone(), is_sent: false }));
+                entry.booking = Some(Box::new(Booking {
+                    applicant,
+                    admission,
+                    holder: holder.clone(),
+                    is_sent: false,
+                    is_redeemed,
+                }));
                 self.move_to(&key, Standing::Holding(holder));
                 self.observations.bookings += 1;
                 self.decided.push(key);
@@ -331,8 +339,11 @@ impl Engine {
                     let (key, by) = (&victim.holder.ticket.key, &applicant.ticket);
                     let (reason, why) = victim.cause.describe();
                     let message = format!(
-                        "Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}",
-                        by.key, by.uid, applicant.queue
+                        "Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}{}",
+                        by.key,
+                        by.uid,
+                        applicant.queue,
+                        by.link.mark_for_victims()
                     );
                     if let Some(entry) = self.workloads.get_mut(key) {
                         entry.eviction =

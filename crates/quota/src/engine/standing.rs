@@ -49,7 +49,10 @@ impl Engine {
         // Until it is sent, a booking can be taken back.
         let is_wanted =
             |booked: &Applicant| matches!(&standing, Standing::InLine { applicant, .. } if **applicant == *booked);
-        if entry.booking.take_if(|it| !it.is_sent && (entry.eviction.is_some() || !is_wanted(&it.applicant))).is_some()
+        if entry
+            .booking
+            .take_if(|it| !it.is_sent && ((entry.eviction.is_some() && !it.is_redeemed) || !is_wanted(&it.applicant)))
+            .is_some()
         {
             entry.eviction = None;
         }

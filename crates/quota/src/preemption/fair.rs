@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use super::{Cause, Contender, Victim};
 use crate::resources::{Charge, Pair};
 use crate::settings::FairStrategy;
-use crate::tree::{NodeId, Share};
+use crate::tree::{NodeId, Share, Tree};
 
 /// The candidates of each queue that has any left, first to go first.
 type Pool = BTreeMap<NodeId, VecDeque<Victim>>;
 
 pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
     let (own, strategies) = (contender.queue.node, contender.fair_strategies);
-    let mut candidates = contender.candidates(contested);
+    let mut candidates = contender.candidates(charge, contested);
     candidates.sort_by_cached_key(order);
     contender.tree.charge(own, charge);
     let is_owed = !contender.borrows_any(own, contested);
@@ -26,10 +26,31 @@ pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[P
     let evicted = search.evicted;
     contender.tree.refund(own, charge);
     if found {
-        return contender.spare_the_unneeded(evicted, |tree| tree.fits(own, charge));
+        let victims = contender.spare_the_unneeded(evicted, |tree| tree.fits(own, charge));
+        return if contender.ticket.link.is_first() || evens_out(contender, charge, &victims) {
+            victims
+        } else {
+            Vec::new()
+        };
     }
     evicted.iter().for_each(|victim| contender.restore(victim));
     Vec::new()
+}
+
+/// Sparing victims of its own queue can leave the contender richer than those it took from, who would then take it back.
+fn evens_out(contender: &mut Contender, charge: &Charge, victims: &[Victim]) -> bool {
+    let own = contender.queue.node;
+    let for_fairness = || victims.iter().filter(|victim| victim.cause == Cause::FairSharing);
+    let share = |tree: &Tree, of, against| tree.share(tree.branch_apart_from(of, against));
+    let theirs: Vec<Share> = for_fairness().map(|victim| share(contender.tree, victim.node, own)).collect();
+    victims.iter().for_each(|victim| contender.evict(victim));
+    contender.tree.charge(own, charge);
+    let is_poorer = for_fairness()
+        .zip(theirs)
+        .all(|(victim, theirs)| share(contender.tree, own, victim.node).compare(theirs).is_lt());
+    contender.tree.refund(own, charge);
+    victims.iter().for_each(|victim| contender.restore(victim));
+    is_poorer
 }
 
 fn order(candidate: &Victim) -> impl Ord + use<> {

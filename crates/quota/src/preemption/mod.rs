@@ -1,5 +1,6 @@
 //! Whom to evict for a Workload that does not fit. Evictions are tried out on the tree, and always taken back.
 
+mod chain;
 mod classic;
 mod fair;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use berth_api::kueue::{BorrowPolicy, ReclaimPolicy, WithinQueuePolicy};
 use berth_api::meta::Key;
 
+pub(crate) use self::chain::Link;
 use crate::books::{Books, Holder};
 use crate::line::Ticket;
 use crate::placement::{Fit, Grade, Judge};
@@ -48,6 +50,7 @@ pub(crate) struct Victim {
 /// A pending Workload, and what it can see.
 pub(crate) struct Contender<'a> {
     pub ticket: &'a Ticket,
+
     pub queue: &'a Queue,
     pub tree: &'a mut Tree,
     pub queues: &'a Queues,
@@ -101,12 +104,12 @@ impl Contender<'_> {
     }
 
     /// Everyone whom the queue's policies allow it to evict, in no order. Those of other queues count as reclaimed.
-    fn candidates(&self, contested: &[Pair]) -> Vec<Victim> {
+    fn candidates(&self, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
         let (own, rules) = (self.queue.node, self.queue.spec.preemption);
-        let mut nodes = match rules.reclaim_within_cohort {
-            ReclaimPolicy::Never => vec![own],
-            _ => self.tree.queues_under(self.tree.root(own)),
-        };
+        let would_borrow = charge.iter().any(|(pair, amount)| self.tree.borrows(own, pair, amount));
+        let looks_elsewhere =
+            rules.reclaim_within_cohort != ReclaimPolicy::Never && self.ticket.link.may_evict_elsewhere(would_borrow);
+        let mut nodes = if looks_elsewhere { self.tree.queues_under(self.tree.root(own)) } else { vec![own] };
         nodes.retain(|node| match *node == own {
             true => rules.within_cluster_queue != WithinQueuePolicy::Never,
             false => self.borrows_any(*node, contested) && self.queues.is_active(self.tree.name(*node)),

@@ -21,6 +21,8 @@ use crate::wait::Wait;
 /// The caller enters each in the ledger before it asks for the next.
 pub(crate) enum Decision {
     Book(Applicant, Placement),
+    /// A booking for which others were evicted.
+    Redeem(Applicant, Placement),
     Preempt(Applicant, Vec<Victim>),
 }
 
@@ -173,7 +175,10 @@ impl<'a> Pass<'a> {
         let applicant = claim.applicant;
         ledger.lines.entry(applicant.queue.clone()).or_default().insert(applicant.ticket.clone(), &applicant.demand);
         let placement = self.judge(&applicant, ledger)?.ok()?;
-        self.decide(applicant, placement, ledger)
+        match self.decide(applicant, placement, ledger)? {
+            Decision::Book(applicant, placement) => Some(Decision::Redeem(applicant, placement)),
+            other => Some(other),
+        }
     }
 
     fn next_from_lines(&mut self, nominees: &mut BTreeMap<NodeId, Nominee>, ledger: &mut Ledger) -> Option<Decision> {

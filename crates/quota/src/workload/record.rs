@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::demand::{PodSet, PodShape, Surroundings};
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::line::Ticket;
+use crate::preemption::Link;
 use crate::resources::{Amount, Charge, Pair, amount};
 use crate::settings::{RequeueTimestamp, Settings};
 use crate::wait::Wait;
@@ -152,6 +153,7 @@ impl WorkloadRecord {
             time: sent_back.and_then(conditions::since).unwrap_or(self.created_at),
             uid: self.revision.uid.clone(),
             key: self.revision.key.clone(),
+            link: Link::of(&status.conditions),
         }
     }
 

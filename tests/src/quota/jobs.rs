@@ -1,0 +1,102 @@
+use anyhow::Result;
+use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
+use berth_testbed::{LINGER, RUN, wait_until};
+use serde_json::json;
+
+use super::{Team, await_reason, await_running, await_true};
+
+#[test]
+fn a_job_waits_runs_on_its_flavors_nodes_and_finishes_its_workload() -> Result<()> {
+    let team = Team::new("job-flow", "2", json!({}))?;
+    let (first, first_workload) = team.job("first", "2", json!({}))?;
+    await_running(&first)?;
+    await_true(&first_workload, "PodsReady")?;
+    assert_eq!(team.pods("first")?[0]["spec"]["nodeName"], "node-spot");
+    let (second, second_workload) = team.job("second", "1", json!({}))?;
+    await_reason(&second_workload, "Short of quota")?;
+    assert!(team.pods("second")?.is_empty());
+
+    for (job, workload, run, reason) in
+        [(&first, &first_workload, "succeed", "Succeeded"), (&second, &second_workload, "fail", "Failed")]
+    {
+        await_running(job)?;
+        team.annotate_pods(job.name(), json!({RUN: run}))?;
+        assert_eq!(condition(&await_true(workload, "Finished")?, "Finished")["reason"], reason);
+        job.wait_event("Started")?;
+        job.delete()?;
+        workload.wait_gone()?;
+    }
+    team.await_reserved("0").map(drop)
+}
+
+#[test]
+fn a_preempted_job_is_restored_and_holds_its_quota_until_its_pods_are_gone() -> Result<()> {
+    let team = Team::new("job-preempt", "2", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
+    team.admin.create(&with(objects::named(KUEUE, "WorkloadPriorityClass", "", team.name), json!({"value": 100})))?;
+    let (low, low_workload) = team.job("low", "2", json!({}))?;
+    await_running(&low)?;
+    team.annotate_pods("low", json!({LINGER: "true"}))?;
+
+    let (high, high_workload) =
+        team.job("high", "2", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": team.name}}}))?;
+    let stopped = low.wait("restoration", |job| {
+        job["status"]["terminating"] == 1 && job["spec"]["template"]["spec"]["nodeSelector"].is_null()
+    })?;
+    assert!(stopped["spec"]["template"]["spec"]["tolerations"].is_null());
+    await_reason(&high_workload, "Waiting for preemption")?;
+    let victim = low_workload.get()?;
+    assert!(is_true(&victim, "QuotaReserved") && condition(&victim, "Preempted")["reason"] == "InClusterQueue");
+
+    team.annotate_pods("low", json!({LINGER: null}))?;
+    await_running(&high)?;
+    await_reason(&low_workload, "Short of quota")?;
+    high.delete()?;
+    high_workload.wait_gone()?;
+    await_running(&low).map(drop)
+}
+
+#[test]
+fn a_partially_admitted_job_gives_quota_back_as_it_nears_its_end() -> Result<()> {
+    let team = Team::new("job-partial", "4", json!({}))?;
+    let patch = json!({"metadata": {"annotations": {"kueue.x-k8s.io/job-min-parallelism": "2"}}, "spec": {"parallelism": 10, "completions": 10}});
+    let (job, _) = team.job("wide", "1", patch)?;
+    assert_eq!(await_running(&job)?["spec"]["parallelism"], 4);
+    team.await_reserved("4")?;
+    let mut ended = 0;
+    wait_until("nine pods to be told to succeed", || {
+        for pod in
+            team.pods("wide")?.iter().filter(|pod| pod["metadata"]["annotations"][RUN] == "ready").take(9 - ended)
+        {
+            team.admin.handle(pod).patch(json!({"metadata": {"annotations": {RUN: "succeed"}}}))?;
+            ended += 1;
+        }
+        Ok(ended == 9)
+    })?;
+    team.await_reserved("1").map(drop)
+}
+
+#[test]
+fn a_job_that_was_created_running_is_stopped_until_it_fits() -> Result<()> {
+    let team = Team::new("job-slipped", "1", json!({}))?;
+    let (job, workload) = team.job("eager", "1", json!({"spec": {"suspend": false, "parallelism": 2}}))?;
+    await_reason(&workload, "Can never fit")?;
+    assert_eq!(job.get()?["spec"]["suspend"], true);
+    job.patch(json!({"spec": {"parallelism": 1}}))?;
+    await_running(&job)?;
+
+    let first = workload.get()?["metadata"]["uid"].take();
+    workload.delete()?;
+    workload.wait("a new Workload", |it| it["metadata"]["uid"] != first && is_true(it, "PodsReady"))?;
+    job.wait_event("Stopped").map(drop)
+}
+
+#[test]
+fn a_job_is_deactivated_at_its_maximum_execution_time() -> Result<()> {
+    let team = Team::new("job-timed", "1", json!({}))?;
+    let (job, workload) =
+        team.job("slow", "1", json!({"metadata": {"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "2"}}}))?;
+    let stopped = await_reason(&workload, "Deactivated: set spec.active")?;
+    assert_eq!(condition(&stopped, "Evicted")["reason"], "DeactivatedDueToMaximumExecutionTimeExceeded");
+    assert!(condition(&stopped, "DeactivationTarget").is_null() && job.get()?["spec"]["suspend"] == true);
+    Ok(())
+}
