@@ -109,7 +109,7 @@ impl Metrics {
                 both(["ready_wait_time_seconds", "local_queue_ready_wait_time_seconds"], &class, waited.as_secs_f64());
             }
             Milestone::Finished => {
-                both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0)
+                both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0);
             }
             Milestone::Evicted { reason, cause, is_first } => {
                 both(

@@ -90,7 +90,7 @@ impl Engine {
         match standing {
             Standing::InLine { applicant, .. } => self.ledger.withdraw(applicant),
             Standing::Holding(holder) if holder.awaits_pods && self.settings.blocks_admission() => {
-                self.ledger.unsettle_all()
+                self.ledger.unsettle_all();
             }
             _ => {}
         }

@@ -38,7 +38,7 @@ impl Engine {
                     .for_each(|it| it.is_sent = true);
             }
             Step::Wait(_) if entry.record.finish.is_none() && !entry.record.is_reserved => {
-                self.to_explain.push(key.clone())
+                self.to_explain.push(key.clone());
             }
             _ => {}
         }

@@ -30,8 +30,7 @@ pub(crate) trait Judge {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Placement {
-    /// Each pod set's name, count and amounts.
-    sets: Vec<(Name, u32, Vec<(Pair, Amount)>)>,
+    sets: Vec<PlacedSet>,
     pub charge: Charge,
     pub borrowing_level: u32,
     /// The pairs of which too little is free.
@@ -39,9 +38,16 @@ pub(crate) struct Placement {
     pub victims: Vec<Victim>,
 }
 
+#[derive(Clone, Debug)]
+struct PlacedSet {
+    name: Name,
+    count: u32,
+    amounts: Vec<(Pair, Amount)>,
+}
+
 impl Placement {
     pub(crate) fn admission(&self, queue: &Name) -> Admission {
-        let assignment = |(name, count, amounts): &(Name, u32, Vec<(Pair, Amount)>)| PodSetAssignment {
+        let assignment = |PlacedSet { name, count, amounts }: &PlacedSet| PodSetAssignment {
             name: name.clone(),
             flavors: amounts.iter().map(|(pair, _)| (pair.resource.clone(), pair.flavor.clone())).collect(),
             resource_usage: (amounts.iter())
@@ -195,7 +201,7 @@ impl<J: Judge> Search<'_, J> {
             }
         }
         next.extend(resumptions);
-        placement.sets.push((set.name.clone(), count, amounts));
+        placement.sets.push(PlacedSet { name: set.name.clone(), count, amounts });
         Ok(())
     }
 
@@ -220,7 +226,7 @@ impl<J: Judge> Search<'_, J> {
                     return Ok((choice, Some(index + 1).filter(|next| *next < group.flavors.len())));
                 }
                 Ok(choice) if best.as_ref().is_none_or(|best| choice.worst.beats(best.worst, rules)) => {
-                    best = Some(choice)
+                    best = Some(choice);
                 }
                 Ok(_) => {}
             }

@@ -95,9 +95,9 @@ fn an_evicted_job_keeps_its_quota_until_its_pods_are_gone_or_long_overdue() {
         world.pass_time(30 + 300 - 1);
         assert_eq!(world.admitted().len(), 1);
         if gone {
-            world.edit(JOB, "a", json!({"status": {"terminating": 0}}))
+            world.edit(JOB, "a", json!({"status": {"terminating": 0}}));
         } else {
-            world.pass_time(1)
+            world.pass_time(1);
         }
         assert!(world.admitted().is_empty());
     }
