@@ -21,3 +21,19 @@ quota:
   extraArgs: []
   # Kueue's Configuration, without apiVersion and kind. See docs/quota.md.
   config: {}
+  webhook:
+    # Without it, queued jobs must be created suspended, and v1beta1 cannot be used.
+    enabled: true
+    # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
+    certSecret: ""
+    # berth cannot queue these, so one that has the queue label is denied.
+    deniedKinds:
+      - {group: "", resources: [pods]}
+      - {group: apps, resources: [deployments, statefulsets]}
+      - {group: batch.volcano.sh, resources: [jobs]}
+      - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]}
+      - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets]}
+      - {group: ray.io, resources: [rayclusters, rayjobs, rayservices]}
+      - {group: sparkoperator.k8s.io, resources: [sparkapplications]}
+      - {group: trainer.kubeflow.org, resources: [trainjobs]}
+      - {group: workload.codeflare.dev, resources: [appwrappers]}

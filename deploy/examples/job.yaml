@@ -1,4 +1,4 @@
-# A Job for the LocalQueue `main`. Create it suspended; berth-quota starts it when there is room.
+# A Job for the LocalQueue `main`. berth-quota suspends it, and starts it when there is room.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,7 +7,6 @@ metadata:
   labels:
     kueue.x-k8s.io/queue-name: main
 spec:
-  suspend: true
   ttlSecondsAfterFinished: 60
   template:
     metadata:

@@ -28,13 +28,7 @@ fn late_crds_are_picked_up_and_an_unreadable_object_harms_only_itself() -> Resul
     let (mut ttl, _eviction) = (start_ttl()?, release.start("berth-eviction", &[])?);
     ttl.wait_metric("berth_watch_restarts_total", &[r#"kind="JobSet""#, r#"reason="absent""#], 1.0)?;
 
-    // Without schemas, anything can be stored.
-    let mut definitions = crds::under_test()?;
-    for version in definitions.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut()).flatten() {
-        version["schema"] =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    }
-    crds::install(admin, &definitions)?;
+    crds::install(admin, &crds::without_schemas()?)?;
     let bad = admin
         .create(&with(objects::job_set("late", "bad", 0), json!({"spec": {"ttlSecondsAfterFinished": "soon"}})))?;
     complete(&bad, 60)?;

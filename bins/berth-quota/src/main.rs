@@ -3,6 +3,7 @@
 mod admitter;
 mod metrics;
 mod requests;
+mod webhook;
 
 use std::fs::File;
 use std::io::Read;
@@ -10,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use berth_api::kueue::conversion;
 use berth_quota_rules::{Configuration, Settings};
-use berth_runtime::CommonFlags;
+use berth_runtime::{CommonFlags, WebhookFlags};
 
 const MOST_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -26,6 +28,9 @@ struct Flags {
     /// Share what a cohort has to spare by weight, as a fairSharing block in that file does
     #[arg(long, default_value_t = false, action = clap::ArgAction::Set)]
     fair_sharing: bool,
+
+    #[command(flatten)]
+    webhook: WebhookFlags,
 
     #[command(flatten)]
     common: CommonFlags,
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
             settings
         });
         let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
+        let reviewer = webhook::Reviewer::new(setup, settings.clone())?;
+        setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
         let role = if flags.common.leader_elect { "leader" } else { "standalone" };
         Ok(admitter::Admitter::new(setup, settings, metrics::Metrics::register(role)?))
     })

@@ -1,8 +1,9 @@
 //! Kubernetes' own kinds, other than those that run work.
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::meta::{Kind, KindInfo, Metadata, objects};
+use crate::meta::{Kind, KindInfo, Labels, Metadata, objects};
 use crate::pod::ResourceList;
 
 pub const NAMESPACE: Kind = &KindInfo::cluster_scoped("v1", "Namespace", "namespaces");
@@ -11,8 +12,22 @@ pub const LEASE: Kind = &KindInfo::namespaced("coordination.k8s.io/v1", "Lease",
 pub const LIMIT_RANGE: Kind = &KindInfo::namespaced("v1", "LimitRange", "limitranges");
 pub const RUNTIME_CLASS: Kind = &KindInfo::cluster_scoped("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
 pub const PRIORITY_CLASS: Kind = &KindInfo::cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+pub const SECRET: Kind = &KindInfo::namespaced("v1", "Secret", "secrets");
+pub const DEFINITION: Kind =
+    &KindInfo::cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const MUTATING_WEBHOOKS: Kind =
+    &KindInfo::cluster_scoped(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const VALIDATING_WEBHOOKS: Kind =
+    &KindInfo::cluster_scoped(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+pub const ADMISSION_POLICY: Kind =
+    &KindInfo::cluster_scoped(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub const ADMISSION_POLICY_BINDING: Kind =
+    &KindInfo::cluster_scoped(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+pub const API_SERVICE: Kind = &KindInfo::cluster_scoped("apiregistration.k8s.io/v1", "APIService", "apiservices");
+pub const DEPLOYMENT: Kind = &KindInfo::namespaced("apps/v1", "Deployment", "deployments");
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
-objects!(Lease, LimitRange, RuntimeClass, PriorityClass);
+objects!(Lease, LimitRange, RuntimeClass, PriorityClass, Secret, WebhookCaller);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -74,4 +89,34 @@ pub struct PriorityClass {
     pub metadata: Metadata,
     pub value: i32,
     pub global_default: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Secret {
+    pub metadata: Metadata,
+    /// In base64.
+    pub data: Labels,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Secret {}", self.metadata.key())
+    }
+}
+
+/// A webhook configuration or a CRD, read for the calls that it has the API server make.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct WebhookCaller {
+    pub metadata: Metadata,
+    /// Whole, because a patch replaces the list.
+    pub webhooks: Vec<Value>,
+    pub spec: DefinitionSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct DefinitionSpec {
+    pub conversion: Value,
 }

@@ -11,6 +11,7 @@ pub mod kueue;
 pub mod meta;
 mod name;
 pub mod pod;
+pub mod review;
 mod scalar;
 
 pub use name::Name;

@@ -44,6 +44,11 @@ impl KindInfo {
         self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
     }
 
+    /// The name of its CRD.
+    pub fn definition_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group())
+    }
+
     /// The URL path of the objects in `namespace`, or of all objects if that is empty.
     pub fn collection_path(&self, namespace: &str) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// A time as it was written. It is parsed on use, so an odd one does not make its object undecodable.
@@ -40,16 +40,44 @@ impl JsonSchema for Time {
     }
 }
 
+/// The pattern of a quantity after its sign.
+pub(crate) const UNSIGNED_QUANTITY: &str = r"([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?";
+
 /// A quantity as it was written, whether as a string or a number. `berth-core` parses it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct QuantityText(pub String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QuantityText {
+    text: String,
+    /// It is written back the same way, or a rule that freezes it would see a change.
+    is_number: bool,
+}
+
+impl QuantityText {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl From<String> for QuantityText {
+    fn from(text: String) -> Self {
+        Self { text, is_number: false }
+    }
+}
 
 impl<'de> Deserialize<'de> for QuantityText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(match Value::deserialize(deserializer)? {
-            Value::String(text) => text,
-            other => other.to_string(),
-        }))
+        Ok(match Value::deserialize(deserializer)? {
+            Value::String(text) => text.into(),
+            other => Self { text: other.to_string(), is_number: other.is_number() },
+        })
+    }
+}
+
+impl Serialize for QuantityText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.text.parse::<serde_json::Number>() {
+            Ok(number) if self.is_number => number.serialize(serializer),
+            _ => serializer.serialize_str(&self.text),
+        }
     }
 }
 
@@ -61,7 +89,7 @@ impl JsonSchema for QuantityText {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "x-kubernetes-int-or-string": true,
-            "pattern": r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$",
+            "pattern": format!("^[+-]?{UNSIGNED_QUANTITY}$"),
         })
     }
 }

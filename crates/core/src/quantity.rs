@@ -88,13 +88,13 @@ impl TryFrom<&QuantityText> for Quantity {
     type Error = InvalidQuantity;
 
     fn try_from(text: &QuantityText) -> Result<Self, InvalidQuantity> {
-        text.0.parse()
+        text.as_str().parse()
     }
 }
 
 impl From<Quantity> for QuantityText {
     fn from(quantity: Quantity) -> Self {
-        Self(quantity.to_string())
+        quantity.to_string().into()
     }
 }
 

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::jobs::FRAMEWORKS;
+use crate::jobs::INTEGRATIONS;
 use crate::settings::{PodsReady, Settings, all_but_system};
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
@@ -150,7 +150,7 @@ impl Configuration {
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
         // Kueue's stock file lists every framework, so one that berth lacks cannot stop the start.
-        let lacking = frameworks.iter().filter(|name| !FRAMEWORKS.contains(&name.as_str()));
+        let lacking = frameworks.iter().filter(|name| !INTEGRATIONS.iter().any(|it| it.framework == **name));
         self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
         settings.frameworks = Some(if frameworks.is_empty() { vec!["batch/job".into()] } else { frameworks });
         Ok(())
@@ -243,7 +243,7 @@ mod tests {
             (rules.recovery_timeout, rules.requeues_by),
             (Some(SignedDuration::from_mins(5)), RequeueTimestamp::Creation)
         );
-        assert!(settings.blocks_admission() && !settings.queues("jobset.x-k8s.io/jobset"));
+        assert!(settings.blocks_admission() && !settings.integrates(berth_api::jobset::JOB_SET));
         assert_eq!(settings.fair_strategies, [FairStrategy::LessThanInitialShare]);
         assert_eq!(settings.excluded_prefixes, ["example.com"]);
         assert_eq!(settings.keep_finished_for, Some(SignedDuration::from_hours(1)));

@@ -1,6 +1,7 @@
 //! Kueue's features that berth lacks, and how an object asks for them.
 
 use berth_api::UnknownFields;
+use berth_api::kueue::{ClusterQueueSpec, Workload};
 use berth_api::meta::{Labels, Metadata};
 use berth_api::pod::PodTemplate;
 
@@ -41,10 +42,24 @@ impl Feature {
             .or((!template.spec.resource_claims.is_empty()).then_some(Self::Dra))
     }
 
-    /// Kueue puts the harmless fields on every Workload that it makes.
-    pub(crate) fn in_topology_request(request: &UnknownFields) -> Option<Self> {
+    /// Apart from what its pod templates ask for.
+    pub(crate) fn in_workload(Workload { metadata, spec, status }: &Workload) -> Option<Self> {
+        // Kueue puts the harmless fields on every Workload that it makes.
         let asks = |field: &String| field != "podIndexLabel" && !field.starts_with("subGroup");
-        request.keys().any(asks).then_some(Self::Topology)
+        let mut topology = spec.pod_sets.iter().flat_map(|set| &set.topology_request).flat_map(UnknownFields::keys);
+        let is_dispatched =
+            ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
+        Self::in_metadata(metadata)
+            .or(topology.any(asks).then_some(Self::Topology))
+            .or((!spec.preemption_gates.is_empty()).then_some(Self::PreemptionGates))
+            .or(is_dispatched.then_some(Self::MultiKueue))
+    }
+
+    pub(crate) fn in_cluster_queue(spec: &ClusterQueueSpec) -> Option<Self> {
+        let by_usage =
+            spec.admission_scope.as_ref().is_some_and(|scope| scope.admission_mode != "NoAdmissionFairSharing");
+        let concurrent = spec.concurrent_admission_policy.as_ref().map(|_| Self::ConcurrentAdmission);
+        by_usage.then_some(Self::AdmissionFairSharing).or(concurrent)
     }
 
     /// By the name of an AdmissionCheck's controller or of a job's manager. Both of these run inside Kueue.

@@ -1,6 +1,11 @@
-use berth_api::meta::{LabelSelector, Requirement};
+use berth_api::meta::{Kind, LabelSelector, Requirement};
 use jiff::SignedDuration;
 use serde::Deserialize;
+
+use crate::jobs::INTEGRATIONS;
+
+/// The API server puts this on every namespace.
+pub(crate) const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// What decisions depend on, apart from objects. The defaults are Kueue's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +89,10 @@ impl Settings {
         !self.fair_strategies.is_empty()
     }
 
-    pub(crate) fn queues(&self, framework: &str) -> bool {
-        self.frameworks.as_ref().is_none_or(|listed| listed.iter().any(|name| name == framework))
+    /// Whether jobs of this kind are queued.
+    pub(crate) fn integrates(&self, kind: Kind) -> bool {
+        let is_listed = |framework| self.frameworks.as_ref().is_none_or(|all| all.iter().any(|name| name == framework));
+        INTEGRATIONS.iter().any(|it| it.kind == kind && is_listed(it.framework))
     }
 
     pub(crate) fn blocks_admission(&self) -> bool {
@@ -103,6 +110,6 @@ impl PodsReady {
 
 pub(crate) fn all_but_system(own_namespace: &str) -> LabelSelector {
     let values = vec!["kube-system".into(), own_namespace.into()];
-    let requirement = Requirement { key: "kubernetes.io/metadata.name".into(), operator: "NotIn".into(), values };
+    let requirement = Requirement { key: NAMESPACE_NAME_LABEL.into(), operator: "NotIn".into(), values };
     LabelSelector { match_expressions: vec![requirement], ..LabelSelector::default() }
 }

@@ -17,7 +17,7 @@ use crate::logging::one_line;
 use crate::metrics::Metrics;
 use crate::pacer::Pacer;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_THROTTLED_ATTEMPTS: u32 = 10;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -66,7 +66,7 @@ impl Call {
     }
 
     /// Every write gets its preconditions here, so none can be sent without them.
-    fn write(Write { kind, target, change }: Write, program: &str) -> Self {
+    pub(crate) fn write(Write { kind, target, change }: Write, program: &str) -> Self {
         let path = kind.object_path(&target.key);
         let patch = |path, content_type, mut body: Value| {
             body["metadata"]["uid"] = json!(target.uid);

@@ -12,28 +12,34 @@ use tower::Service;
 
 use crate::api::{self, Call};
 use crate::clock::ServerClock;
-use crate::flags::CommonFlags;
+use crate::flags::ClusterFlags;
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Requests are counted in `observer`, and set its clock.
 pub(crate) async fn connect(
-    flags: &CommonFlags,
-    requests: IntCounterVec,
-    clock: ServerClock,
+    flags: &ClusterFlags,
+    observer: Option<(IntCounterVec, ServerClock)>,
 ) -> anyhow::Result<Client> {
     let mut config = load_config(flags).await?;
     // kube would repeat writes for minutes, long after the lease has gone.
     config.default_retry = false;
     let url = config.cluster_url.clone();
-    let observe = tower::layer::layer_fn(|inner| Observed { inner, requests: requests.clone(), clock: clock.clone() });
-    let client = ClientBuilder::try_from(config).context("cannot use the kubeconfig")?.with_layer(&observe).build();
+    let builder = ClientBuilder::try_from(config).context("cannot use the kubeconfig")?;
+    let client = match observer {
+        Some((requests, clock)) => {
+            let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
+            builder.with_layer(&tower::layer::layer_fn(observe)).build()
+        }
+        None => builder.build(),
+    };
     api::call(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
         .await
         .with_context(|| format!("cannot reach the API server at {url}"))?;
     Ok(client)
 }
 
-async fn load_config(flags: &CommonFlags) -> anyhow::Result<Config> {
+async fn load_config(flags: &ClusterFlags) -> anyhow::Result<Config> {
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let kubeconfig = match &flags.kubeconfig {
         Some(path) => Kubeconfig::read_from(path),

@@ -1,7 +1,6 @@
 //! The loop that feeds a controller, lets it act while it may, and stops it in order.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -13,11 +12,13 @@ use tokio::task::{JoinError, JoinSet};
 
 use crate::api::{Api, Connection};
 use crate::clock::ServerClock;
+use crate::direct::Client;
 use crate::events::EventQueue;
 use crate::flags::CommonFlags;
 use crate::lease::{Election, Mandate, Timing, sleep_until};
 use crate::metrics::Metrics;
 use crate::pacer::Pacer;
+use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
 use crate::watch::{Signal, State};
 use crate::writer::Writer;
@@ -38,19 +39,25 @@ pub(crate) async fn drive<C: Controller>(
     let timing = Timing::from_flags(flags)?;
     let metrics = Metrics::register()?;
     let clock = ServerClock::default();
-    let client = client::connect(flags, metrics.api_requests.clone(), clock.clone()).await?;
+    let inner = client::connect(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
+    let client = Client { program, inner };
 
     let (signals, inbox) = mpsc::channel(INBOX);
     let (epochs, _) = watch::channel(0);
     let mut setup = Setup { client, clock, metrics, signals, epochs, plan: Plan::default() };
     let controller = build(&mut setup)?;
-    let Setup { client, metrics, epochs, plan, .. } = setup;
+    let Setup { client: Client { inner: client, .. }, metrics, epochs, mut plan, .. } = setup;
 
     let address = &flags.metrics_bind_address;
     let listener = (server::bind(address).await)
         .with_context(|| format!("cannot serve metrics on {}:{}", address.host, address.port))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "serving metrics");
-    let ready = Arc::new(AtomicBool::new(false));
+    let ready = Arc::new(Readiness::default());
+    let serves_webhook = plan.webhook.is_some();
+    match plan.webhook.take() {
+        Some(webhook) => plan.tasks.extend(webhook.start(ready.clone()).await?),
+        None => ready.set_certified(),
+    }
     tokio::spawn(server::serve(listener, ready.clone()));
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -67,7 +74,17 @@ pub(crate) async fn drive<C: Controller>(
     let pacer = Pacer::new(flags.kube_api_qps, flags.kube_api_burst);
     let events = EventQueue::new(metrics.events_dropped.clone());
     let connection = Arc::new(Connection { program, client, mandate, pacer, metrics, events });
-    let mut driver = Driver { controller, connection, plan, inbox, epochs, ready, writer: None, standing_down: false };
+    let mut driver = Driver {
+        controller,
+        connection,
+        plan,
+        inbox,
+        epochs,
+        ready,
+        serves_webhook,
+        writer: None,
+        standing_down: false,
+    };
     tokio::select! {
         failed = driver.run() => failed?,
         _ = terminate.recv() => {}
@@ -89,7 +106,8 @@ struct Driver<C: Controller> {
     plan: Plan,
     inbox: mpsc::Receiver<Signal<Inbound<C::Message>>>,
     epochs: watch::Sender<u64>,
-    ready: Arc<AtomicBool>,
+    ready: Arc<Readiness>,
+    serves_webhook: bool,
     /// Present while this replica leads.
     writer: Option<Writer<C::Message>>,
     standing_down: bool,
@@ -107,7 +125,7 @@ impl<C: Controller> Driver<C> {
                 finished = finished(&mut self.writer) => self.settle(finished)?,
                 () = mandate.changed(leading) => {}
                 () = sleep_until(wake_at) => {}
-                Some(ended) = watches.join_next() => bail!("a watch ended: {ended:?}"),
+                Some(ended) = watches.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
             }
             for _ in 0..INBOX {
                 let Ok(signal) = self.inbox.try_recv() else { break };
@@ -129,9 +147,11 @@ impl<C: Controller> Driver<C> {
                 if epoch == *self.epochs.borrow() {
                     self.plan.watches[watch].0.set(state);
                 }
-                // A missing or forbidden kind must not keep the others from being served.
-                if self.plan.watches.iter().all(|watch| watch.0.get() != State::Listing) {
-                    self.ready.store(true, Ordering::Relaxed);
+                // A missing or forbidden kind must not keep the others from being served. And a list may be failing
+                // for want of this very webhook, which a Service reaches only once it is ready.
+                let is_awaited = |state| state == State::Listing || (state == State::Failing && !self.serves_webhook);
+                if !self.plan.watches.iter().any(|watch| is_awaited(watch.0.get())) {
+                    self.ready.set_listed();
                 }
             }
         }

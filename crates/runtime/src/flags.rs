@@ -7,16 +7,23 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use tracing::Level;
 
-/// The flags that every controller takes.
+/// The flags that find the API server.
 #[derive(Clone, Debug, Args)]
-pub struct CommonFlags {
+pub struct ClusterFlags {
     /// Kubeconfig file [default: KUBECONFIG, then in-cluster, then ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     pub(crate) kubeconfig: Option<PathBuf>,
 
     /// Context in the kubeconfig [default: its current one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", global = true)]
     pub(crate) context: Option<String>,
+}
+
+/// The flags that every controller takes.
+#[derive(Clone, Debug, Args)]
+pub struct CommonFlags {
+    #[command(flatten)]
+    pub(crate) cluster: ClusterFlags,
 
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
@@ -119,14 +126,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
     duration::parse(text).map(|duration| duration.unsigned_abs())
 }
 
-fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
+pub(crate) fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
     let expected = "expected an address such as :8080 or 127.0.0.1:8080";
     let (host, port) = text.rsplit_once(':').ok_or(expected)?;
     Ok(BindAddress { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().map_err(|_| expected)? })
 }
 
 /// These names become parts of URLs.
-fn parse_name(text: &str) -> Result<Name, &'static str> {
+pub(crate) fn parse_name(text: &str) -> Result<Name, &'static str> {
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     let valid = text.len() <= 253
         && text.bytes().next().is_some_and(plain)

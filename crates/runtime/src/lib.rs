@@ -5,6 +5,7 @@
 mod api;
 mod client;
 mod clock;
+mod direct;
 mod driver;
 mod events;
 mod flags;
@@ -16,6 +17,7 @@ mod server;
 mod setup;
 mod tracker;
 mod watch;
+mod webhook;
 mod writer;
 
 use std::process::ExitCode;
@@ -25,10 +27,12 @@ use jiff::Timestamp;
 
 pub use api::{Api, ApiError};
 pub use clock::ServerClock;
-pub use flags::{CommonFlags, ScopeFlags, parse_duration, parse_flags};
-pub use setup::Setup;
+pub use direct::Client;
+pub use flags::{ClusterFlags, CommonFlags, ScopeFlags, parse_duration, parse_flags};
+pub use setup::{Rivalry, Setup};
 pub use tracker::{Settled, Tracker};
 pub use watch::{Update, Watch};
+pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
 
 /// The shell round one decision crate. It runs on one thread, and never waits.

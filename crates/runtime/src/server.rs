@@ -1,4 +1,4 @@
-//! Serves `/metrics`, `/healthz` and `/readyz`.
+//! Serves `/metrics`, `/healthz` and `/readyz`, and lends its limits on connections to the webhook.
 
 use std::convert::Infallible;
 use std::io;
@@ -12,15 +12,39 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::TextEncoder;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::flags::BindAddress;
 
+pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const MOST_CONNECTIONS: usize = 128;
 const MOST_HEADER_BYTES: usize = 16 * 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Readiness {
+    has_listed: AtomicBool,
+    is_certified: AtomicBool,
+}
+
+impl Readiness {
+    pub(crate) fn set_listed(&self) {
+        self.has_listed.store(true, Ordering::Relaxed);
+    }
+
+    /// The webhook has a certificate that the API server trusts, or there is no webhook.
+    pub(crate) fn set_certified(&self) {
+        self.is_certified.store(true, Ordering::Relaxed);
+    }
+
+    fn hindrance(&self) -> Option<&'static str> {
+        let awaited =
+            [(&self.is_certified, "the webhook has no certificate yet\n"), (&self.has_listed, "still listing\n")];
+        awaited.into_iter().find(|(has_come, _)| !has_come.load(Ordering::Relaxed)).map(|(_, why)| why)
+    }
+}
 
 pub(crate) async fn bind(address: &BindAddress) -> io::Result<TcpListener> {
     if address.host.is_empty() {
@@ -31,45 +55,65 @@ pub(crate) async fn bind(address: &BindAddress) -> io::Result<TcpListener> {
     TcpListener::bind((address.host.as_str(), address.port)).await
 }
 
-pub(crate) async fn serve(listener: TcpListener, ready: Arc<AtomicBool>) {
-    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+/// Runs `serve` on each connection, and on no more than `most` at once.
+pub(crate) async fn accept<F>(listener: TcpListener, most: usize, serve: impl Fn(TcpStream) -> F)
+where
+    F: Future<Output = anyhow::Result<()>> + Send + 'static,
+{
+    let slots = Arc::new(Semaphore::new(most));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let connection = match listener.accept().await {
+            Ok((stream, _)) => serve(stream),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             }
         };
-        let ready = ready.clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(&request, ready.load(Ordering::Relaxed))))
-        });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT)
-            .max_buf_size(MOST_HEADER_BYTES)
-            .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
-            if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await {
-                tracing::debug!(%error, "a metrics connection failed");
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "a connection failed");
             }
             drop(slot);
         });
     }
 }
 
-fn respond<B>(request: &Request<B>, ready: bool) -> Response<String> {
-    let mut content_type = "text/plain; charset=utf-8";
+/// `patience` is how long it waits for the head of each request.
+pub(crate) fn http(patience: Duration) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MOST_HEADER_BYTES);
+    builder
+}
+
+pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub(crate) async fn serve(listener: TcpListener, readiness: Arc<Readiness>) {
+    accept(listener, MOST_CONNECTIONS, move |stream| {
+        let readiness = readiness.clone();
+        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&request, &readiness))));
+        let connection = http(HEADER_TIMEOUT).keep_alive(false).serve_connection(TokioIo::new(stream), service);
+        async { Ok(tokio::time::timeout(CONNECTION_TIMEOUT, connection).await??) }
+    })
+    .await;
+}
+
+fn respond<B>(request: &Request<B>, readiness: &Readiness) -> Response<String> {
+    let mut content_type = PLAIN_TEXT;
     let (status, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())
         }
         "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/readyz" if ready => (StatusCode::OK, "ok\n".into()),
-        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "still listing\n".into()),
+        "/readyz" => match readiness.hindrance() {
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
+            None => (StatusCode::OK, "ok\n".into()),
+        },
         "/metrics" => {
             content_type = prometheus::TEXT_FORMAT;
             match TextEncoder::new().encode_to_string(&prometheus::gather()) {
@@ -79,8 +123,5 @@ fn respond<B>(request: &Request<B>, ready: bool) -> Response<String> {
         }
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
     };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+    response(status, content_type, body)
 }

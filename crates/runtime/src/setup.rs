@@ -5,10 +5,11 @@ use berth_api::Name;
 use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Kind, Object, Scope, Undecodable};
 use futures::future::BoxFuture;
-use kube::Client;
+use prometheus::IntGauge;
 use tokio::sync::{mpsc, watch};
 
 use crate::clock::ServerClock;
+use crate::direct::Client;
 use crate::flags::ScopeFlags;
 use crate::lease::Rival;
 use crate::metrics::Metrics;
@@ -34,11 +35,29 @@ pub(crate) struct Plan {
     pub watches: Vec<Watch>,
     pub tasks: Vec<BoxFuture<'static, ()>>,
     pub rival: Option<Rival>,
+    pub webhook: Option<crate::webhook::Planned>,
     pub dry_run: bool,
     pub lists_each_term: bool,
 }
 
+/// Tells any replica whether the system that it yields to has a leader.
+pub struct Rivalry(IntGauge);
+
+impl Rivalry {
+    pub fn is_standing_down(&self) -> bool {
+        self.0.get() != 0
+    }
+}
+
 impl<M: Send + 'static> Setup<M> {
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub fn rivalry(&self) -> Rivalry {
+        Rivalry(self.metrics.standing_down.clone())
+    }
+
     pub fn server_clock(&self) -> ServerClock {
         self.clock.clone()
     }
@@ -97,7 +116,7 @@ impl<M: Send + 'static> Setup<M> {
         let watcher = Watcher {
             index: self.plan.watches.len(),
             source,
-            client: self.client.clone(),
+            client: self.client.inner.clone(),
             metrics: self.metrics.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.subscribe(),

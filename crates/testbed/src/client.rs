@@ -47,6 +47,16 @@ impl Client {
         Ok(self.handle(&stored))
     }
 
+    /// The object as it would be stored.
+    pub fn rehearse(&self, object: &Value) -> Result<Value> {
+        self.call(Method::POST, &format!("{}?dryRun=All&fieldValidation=Strict", collection_of(object)), object)
+    }
+
+    /// A server-side apply.
+    pub fn apply(&self, manager: &str, object: &Value) -> Result<Value> {
+        self.call(Method::PATCH, &format!("{}?fieldManager={manager}&force=true", self.handle(object).path), object)
+    }
+
     /// The object with the API version, kind, namespace and name of `like`, whether or not it exists.
     pub fn handle(&self, like: &Value) -> Handle {
         Handle { client: self.clone(), path: format!("{}/{}", collection_of(like), text(&like["metadata"]["name"])) }
@@ -74,7 +84,12 @@ pub(crate) fn collection_of(object: &Value) -> String {
 fn collection(api_version: &str, kind: &str, namespace: &str) -> String {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("/{root}/{api_version}{scope}/{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" })
+    let plural = match kind.to_lowercase() {
+        kind if kind.ends_with('s') => kind + "es",
+        kind if kind.ends_with('y') => format!("{}ies", kind.trim_end_matches('y')),
+        kind => kind + "s",
+    };
+    format!("/{root}/{api_version}{scope}/{plural}")
 }
 
 /// One object, by name.

@@ -5,13 +5,13 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::process::{Group, Process};
-use crate::{audit, built, crds, nodes, objects, program, wait_until};
+use crate::{audit, built, crds, job_sets, nodes, objects, program, wait_until};
 
 /// etcd reserves its log in large steps, which a container's small tmpfs cannot hold.
 const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
@@ -30,9 +30,13 @@ pub struct Cluster {
 impl Cluster {
     /// The whole control plane, with the CRDs and simulated nodes.
     pub fn start(name: &str) -> Result<Self> {
+        Self::start_with(name, &crds::under_test()?)
+    }
+
+    pub fn start_with(name: &str, definitions: &[Value]) -> Result<Self> {
         let mut cluster = Self::start_api_server(name)?;
         // First, or the garbage collector would learn of them only at its next discovery.
-        crds::install(&cluster.admin, &crds::under_test()?)?;
+        crds::install(&cluster.admin, definitions)?;
         let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
         let common =
             [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
@@ -43,6 +47,7 @@ impl Cluster {
             cluster.processes.push(process);
         }
         nodes::simulate(&cluster.admin)?;
+        job_sets::simulate(&cluster.admin)?;
         let account = cluster.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
         wait_until("kube-controller-manager", || {
             cluster.processes.iter_mut().try_for_each(Process::ensure_running)?;
@@ -107,6 +112,16 @@ impl Cluster {
     /// The administrator's.
     pub fn kubeconfig(&self) -> PathBuf {
         self.scratch.join("admin.kubeconfig")
+    }
+
+    /// kubectl, helm or a binary of this workspace, as the administrator. Returns all that it printed, as the error if it fails.
+    pub fn run(&self, name: &str, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new(if name.contains("berth") { built(name)? } else { program(name)? });
+        let output =
+            command.env("KUBECONFIG", self.kubeconfig()).env("HOME", &self.scratch).args(arguments).output()?;
+        let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(output.status.success(), "{name} {}: {said}", arguments.join(" "));
+        Ok(said)
     }
 
     pub fn logs(&self) -> &Path {

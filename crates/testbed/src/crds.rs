@@ -5,14 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::client::{Client, text};
 use crate::objects::is_true;
 use crate::{wait_until, workspace};
-
-/// A directory whose `crds/` holds the upstream projects' own CRDs, to be used in place of berth's.
-const UPSTREAM_SETTING: &str = "TESTBED_UPSTREAM";
 
 pub fn directory() -> PathBuf {
     workspace().join("deploy/crds")
@@ -41,7 +38,7 @@ pub fn stored(root: &Path) -> Result<BTreeMap<PathBuf, String>> {
 
 /// One CRD for each kind that berth defines.
 pub fn under_test() -> Result<Vec<Value>> {
-    let root = std::env::var_os(UPSTREAM_SETTING).map_or_else(directory, |upstream| Path::new(&upstream).join("crds"));
+    let root = crate::upstream().map_or_else(directory, |upstream| upstream.join("crds"));
     let files = stored(&root)?;
     let find = |own: PathBuf| {
         let found = files.iter().find(|(path, _)| path.file_name() == own.file_name());
@@ -50,6 +47,17 @@ pub fn under_test() -> Result<Vec<Value>> {
         serde_saphyr::from_str(yaml).with_context(|| format!("cannot read {}", path.display()))
     };
     generated()?.into_keys().map(find).collect()
+}
+
+/// The CRDs under test with no schema, so that anything can be stored.
+pub fn without_schemas() -> Result<Vec<Value>> {
+    let mut definitions = under_test()?;
+    for version in definitions.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut()).flatten() {
+        version["schema"] =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        version["selectableFields"] = json!([]);
+    }
+    Ok(definitions)
 }
 
 pub fn install(admin: &Client, definitions: &[Value]) -> Result<()> {

@@ -7,12 +7,14 @@ mod client;
 mod cluster;
 pub mod conformance;
 pub mod crds;
+mod job_sets;
 mod nodes;
 pub mod objects;
 mod process;
 mod proxy;
 mod release;
 mod replica;
+mod service;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -51,6 +53,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A directory of the upstream projects' own `crds/` and `manifests/`, if those are to be tested.
+pub fn upstream() -> Option<PathBuf> {
+    std::env::var_os("TESTBED_UPSTREAM").map(PathBuf::from)
 }
 
 /// A binary of this workspace, or a path below the directory that holds them.

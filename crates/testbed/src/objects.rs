@@ -3,6 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::job_sets::MANUAL;
+
+pub const JOB_SET: &str = "jobset.x-k8s.io/v1alpha2";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
@@ -50,6 +53,10 @@ pub fn namespace(name: &str) -> Value {
     named("v1", "Namespace", "", name)
 }
 
+pub fn definition(name: &str) -> Value {
+    named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", name)
+}
+
 pub fn lease(namespace: &str, name: &str) -> Value {
     named("coordination.k8s.io/v1", "Lease", namespace, name)
 }
@@ -72,10 +79,19 @@ pub fn queued_job(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
     )
 }
 
+/// Nothing runs it, so its status is the test's to write.
 pub fn job_set(namespace: &str, name: &str, ttl: i64) -> Value {
     let workers = json!({"name": "workers", "template": {"spec": {"template": pod_template("1", "ready")}}});
     let spec = json!({"ttlSecondsAfterFinished": ttl, "replicatedJobs": [workers]});
-    with_spec("jobset.x-k8s.io/v1alpha2", "JobSet", namespace, name, spec)
+    with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"annotations": {MANUAL: "true"}}}))
+}
+
+/// For the LocalQueue `main`: `replicas` Jobs of one pod, which all restart if one fails.
+pub fn queued_job_set(namespace: &str, name: &str, replicas: u32, cpu: &str) -> Value {
+    let template = json!({"spec": {"backoffLimit": 0, "template": pod_template(cpu, "ready")}});
+    let workers = json!({"name": "workers", "replicas": replicas, "template": template});
+    let spec = json!({"suspend": true, "failurePolicy": {"maxRestarts": 5}, "replicatedJobs": [workers]});
+    with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
 }
 
 pub fn flavor(name: &str, spec: Value) -> Value {

@@ -1,21 +1,30 @@
 //! The Helm chart, installed. Its Deployments are played by local processes.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_api::kueue::conversion;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Client, collection_of, text};
+use crate::client::{Client, text};
+use crate::objects::{QUEUE_LABEL, with};
 use crate::proxy::Proxy;
 use crate::replica::Replica;
+use crate::service::Service;
 use crate::{Cluster, built, objects, program, wait_until, workspace};
 
 pub struct Release<'a> {
     pub cluster: &'a Cluster,
     /// Also the name of the release.
     pub namespace: String,
-    deployments: Vec<Value>,
+    /// Checked by the API server, but not stored.
+    pub deployments: Vec<Value>,
+    /// In front of the webhook, if the chart has one.
+    service: Option<Service>,
 }
 
 impl<'a> Release<'a> {
@@ -28,19 +37,91 @@ impl<'a> Release<'a> {
         Ok(serde_saphyr::from_multiple(std::str::from_utf8(&output.stdout)?)?)
     }
 
-    /// Creates `namespace` and installs the chart there.
+    /// Creates `namespace` and installs the chart there, without the webhook, which would bear on the whole cluster.
     pub fn install(cluster: &'a Cluster, namespace: &str) -> Result<Self> {
+        Self::install_with(cluster, namespace, &["quota.webhook.enabled=false"])
+    }
+
+    pub fn install_with(cluster: &'a Cluster, namespace: &str, values: &[&str]) -> Result<Self> {
         cluster.admin.create(&objects::namespace(namespace))?;
-        let (deployments, rest): (Vec<_>, _) =
-            Self::render(namespace, &[])?.into_iter().partition(|object| object["kind"] == "Deployment");
-        for object in &rest {
-            cluster.admin.create(object)?;
+        let mut objects = Self::render(namespace, values)?;
+        let service = objects.iter().any(|it| it["webhooks"].is_array()).then(Service::start).transpose()?;
+        for object in &mut objects {
+            cluster.admin.rehearse(object)?;
+            if object["kind"] != "Deployment" && object["kind"] != "Service" {
+                service.iter().for_each(|service| service.stand_in(object));
+                cluster.admin.create(object)?;
+            }
         }
-        for deployment in &deployments {
-            let path = format!("{}?dryRun=All&fieldValidation=Strict", collection_of(deployment));
-            cluster.admin.call(Method::POST, &path, deployment)?;
+        objects.retain(|object| object["kind"] == "Deployment");
+        Ok(Self { cluster, namespace: namespace.to_owned(), deployments: objects, service })
+    }
+
+    /// Has the CRDs call this release for conversion, in place of the Service that they name.
+    pub fn serve_conversion(&self) -> Result<()> {
+        let mut client_config = self.service.as_ref().context("there is no webhook")?.client_config(conversion::PATH);
+        (client_config["service"], client_config["caBundle"]) = (Value::Null, Value::Null);
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config});
+        for kind in conversion::KINDS {
+            let definition = self.cluster.admin.handle(&objects::definition(&kind.definition_name()));
+            definition.patch(json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}))?;
         }
-        Ok(Self { cluster, namespace: namespace.to_owned(), deployments })
+        Ok(())
+    }
+
+    /// Waits until the API server calls both of the webhook's configurations, and is answered.
+    pub fn await_webhook(&self, namespace: &str) -> Result<()> {
+        let label = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}});
+        let job = with(objects::job(namespace, "probe", "1", "ready"), label.clone());
+        let pod =
+            with(with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", namespace, "probe")), label);
+        wait_until("the webhook to answer", || {
+            let is_suspended = self.cluster.admin.rehearse(&job).is_ok_and(|job| job["spec"]["suspend"] == true);
+            let is_reached = |error: anyhow::Error| !error.to_string().contains("failed calling");
+            Ok(is_suspended && self.cluster.admin.rehearse(&pod).err().is_none_or(is_reached))
+        })
+    }
+
+    /// Does a kubelet's part: writes the Secrets and ConfigMaps that the pods mount to files.
+    pub fn sync_volumes(&self) -> Result<()> {
+        for volume in self.pods().flat_map(|pod| pod["volumes"].as_array().into_iter().flatten()) {
+            let (kind, name) = match volume["secret"]["secretName"].as_str() {
+                Some(name) => ("Secret", name),
+                None => ("ConfigMap", text(&volume["configMap"]["name"])),
+            };
+            let source = self.cluster.admin.handle(&objects::named("v1", kind, &self.namespace, name)).get()?;
+            let directory = self.volume_directory(&volume["name"]);
+            std::fs::create_dir_all(&directory)?;
+            for (file, content) in source["data"].as_object().into_iter().flatten() {
+                let bytes = if kind == "Secret" { STANDARD.decode(text(content))? } else { text(content).into() };
+                std::fs::write(directory.join(file), bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn volume_directory(&self, name: &Value) -> PathBuf {
+        self.cluster.scratch().join(&self.namespace).join(text(name))
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Value> {
+        self.deployments.iter().map(|deployment| &deployment["spec"]["template"]["spec"])
+    }
+
+    /// Only its listen address or mount path changes.
+    fn localised(&self, argument: &str, container: &Value) -> String {
+        let Some((flag, value)) = argument.split_once('=') else { return argument.to_owned() };
+        let mounted = container["volumeMounts"].as_array().into_iter().flatten().find_map(|mount| {
+            Some(
+                self.volume_directory(&mount["name"])
+                    .join(Path::new(value).strip_prefix(text(&mount["mountPath"])).ok()?),
+            )
+        });
+        match mounted {
+            Some(path) => format!("{flag}={}", path.display()),
+            None if flag.ends_with("-bind-address") => format!("{flag}=127.0.0.1:0"),
+            None => argument.to_owned(),
+        }
     }
 
     /// Starts a binary as its Deployment would, with `flags` added, and waits until it is ready.
@@ -54,8 +135,12 @@ impl<'a> Release<'a> {
     }
 
     fn launch(&self, binary: &str, flags: &[&str], proxied: bool) -> Result<(Replica<'a>, Option<Proxy>)> {
-        let mut pods = self.deployments.iter().map(|deployment| &deployment["spec"]["template"]["spec"]);
-        let pod = pods.find(|pod| pod["containers"][0]["command"][0] == binary).context("the chart does not run it")?;
+        let pod = self
+            .pods()
+            .find(|pod| pod["containers"][0]["command"][0] == binary)
+            .context("the chart does not run it")?;
+        let container = &pod["containers"][0];
+        self.sync_volumes()?;
         let name = format!("{}-{binary}-{:04x}", self.namespace, fastrand::u16(..));
 
         let path =
@@ -72,9 +157,10 @@ impl<'a> Release<'a> {
         }
 
         let mut command = Command::new(built(binary)?);
-        command.env_clear().args(pod["containers"][0]["args"].as_array().into_iter().flatten().map(text));
-        command.arg("--metrics-bind-address=127.0.0.1:0").arg("--kubeconfig").arg(kubeconfig).args(flags);
-        Ok((Replica::await_ready(self.cluster, self.cluster.spawn(&name, &mut command)?, credential)?, proxy))
+        let arguments = container["args"].as_array().into_iter().flatten();
+        command.env_clear().args(arguments.map(|argument| self.localised(text(argument), container)));
+        let process = self.cluster.spawn(&name, command.arg("--kubeconfig").arg(kubeconfig).args(flags))?;
+        Ok((Replica::await_ready(self.cluster, process, credential, self.service.as_ref())?, proxy))
     }
 
     /// Waits until the authorizer has seen both new bindings, and returns the ID of the client's token.

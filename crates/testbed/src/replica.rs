@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::service::{Endpoint, Service};
 use crate::{AuditedRequest, Cluster, Process, wait_for, wait_until};
 
 pub struct Replica<'a> {
@@ -13,19 +14,26 @@ pub struct Replica<'a> {
     cluster: &'a Cluster,
     address: String,
     credential: String,
+    endpoint: Option<Endpoint>,
 }
 
 impl<'a> Replica<'a> {
-    pub(crate) fn await_ready(cluster: &'a Cluster, mut process: Process, credential: String) -> Result<Self> {
-        let address = wait_for("the metrics address", || {
-            process.ensure_running()?;
-            let log = process.log()?;
-            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-            Ok(lines.find_map(|line| Some(line["address"].as_str()?.to_owned())))
-        })?;
-        let replica = Self { process, cluster, address, credential };
+    /// Once ready, it joins `service` if it serves a webhook.
+    pub(crate) fn await_ready(
+        cluster: &'a Cluster,
+        mut process: Process,
+        credential: String,
+        service: Option<&Service>,
+    ) -> Result<Self> {
+        let address = wait_for("the metrics address", || logged(&mut process, "address"))?;
+        let mut replica = Self { process, cluster, address, credential, endpoint: None };
         wait_until("the replica to be ready", || Ok(replica.get("/readyz")?.0 == 200))?;
+        replica.endpoint = service.zip(logged(&mut replica.process, "webhook")?).map(|(service, it)| service.add(it));
         Ok(replica)
+    }
+
+    pub fn webhook_address(&self) -> Option<&str> {
+        self.endpoint.as_ref().map(|endpoint| &*endpoint.address)
     }
 
     /// The status code and body.
@@ -71,4 +79,11 @@ impl<'a> Replica<'a> {
     pub fn wait_request(&self, what: &str, matches: impl Fn(&AuditedRequest) -> bool) -> Result<AuditedRequest> {
         wait_for(what, || Ok(self.requests()?.into_iter().find(&matches)))
     }
+}
+
+fn logged(process: &mut Process, field: &str) -> Result<Option<String>> {
+    process.ensure_running()?;
+    let log = process.log()?;
+    let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    Ok(lines.find_map(|line| Some(line[field].as_str()?.to_owned())))
 }

@@ -59,4 +59,18 @@
   resources: [leases]
   resourceNames: [c1f6bfd2.kueue.x-k8s.io]
   verbs: [list, watch]
+{{- if .Values.quota.webhook.enabled }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+# These two are patched for their caBundle.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [{{ include "berth.name" (dict "root" . "controller" "quota") }}]
+  verbs: [list, watch, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [clusterqueues.kueue.x-k8s.io, cohorts.kueue.x-k8s.io, localqueues.kueue.x-k8s.io, workloads.kueue.x-k8s.io]
+  verbs: [list, watch, patch]
+{{- end }}
 {{- end -}}

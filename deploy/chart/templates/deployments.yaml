@@ -2,6 +2,8 @@
 {{- $values := index $.Values $controller }}
 {{- if $values.enabled }}
 {{- $it := dict "root" $ "controller" $controller }}
+{{- $webhook := and $values.webhook $values.webhook.enabled }}
+{{- $certSecret := and $webhook $values.webhook.certSecret }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -41,12 +43,27 @@ spec:
             {{- if $values.config }}
             - --config=/etc/berth/config.yaml
             {{- end }}
+            {{- if $webhook }}
+            - --webhook-bind-address=:9443
+            - --webhook-name={{ include "berth.name" $it }}
+            {{- end }}
+            {{- if $certSecret }}
+            - --webhook-cert-dir=/etc/berth-tls
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           ports:
             - name: metrics
               containerPort: 8080
+          {{- if $webhook }}
+            - name: webhook
+              containerPort: 9443
+          # The Service takes a moment to stop sending calls here.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
           readinessProbe:
@@ -56,13 +73,25 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-      {{- if $values.config }}
+      {{- if or $values.config $certSecret }}
           volumeMounts:
+            {{- if $values.config }}
             - {name: config, mountPath: /etc/berth, readOnly: true}
+            {{- end }}
+            {{- if $certSecret }}
+            - {name: tls, mountPath: /etc/berth-tls, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $values.config }}
         - name: config
           configMap:
             name: {{ include "berth.name" $it }}
+        {{- end }}
+        {{- if $certSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote $certSecret }}
+        {{- end }}
       {{- end }}
 {{- end }}
 {{- end }}

@@ -34,6 +34,13 @@ rules:
     resources: [leases]
     resourceNames: [berth-{{ $controller }}]
     verbs: [get, update]
+  {{- $webhook := (index $.Values $controller).webhook }}
+  {{- if and $webhook $webhook.enabled (not $webhook.certSecret) }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}]
+    verbs: [list, watch, patch]
+  {{- end }}
 {{- range $role := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

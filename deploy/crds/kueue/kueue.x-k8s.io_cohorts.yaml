@@ -6,6 +6,16 @@ metadata:
     app.kubernetes.io/part-of: berth
   name: cohorts.kueue.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: berth-quota
+          namespace: berth-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: kueue.x-k8s.io
   names:
     kind: Cohort
@@ -44,10 +54,17 @@ spec:
                     description: >-
                       A higher weight earns a larger part of what the cohort has to spare; 1 if left
                       out.
-                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be 0, or more than 1n
+                      rule: "(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('1n')) != 0"
                 type: object
               parentName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               resourceGroups:
                 description: Quota that the cohort has besides that of its members.
@@ -56,6 +73,9 @@ spec:
                   properties:
                     coveredResources:
                       items:
+                        maxLength: 317
+                        pattern: >-
+                          ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                         type: string
                       maxItems: 64
                       minItems: 1
@@ -65,23 +85,34 @@ spec:
                       items:
                         properties:
                           name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           resources:
                             items:
                               properties:
                                 borrowingLimit:
                                   description: The most that may be borrowed; no limit if left out.
-                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   description: The most that others may borrow; no limit if left out.
-                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 name:
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 nominalQuota:
                                   description: What is owned here.
-                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - name
@@ -107,9 +138,29 @@ spec:
                   - coveredResources
                   - flavors
                   type: object
+                  x-kubernetes-validations:
+                  - message: each flavor must list the coveredResources, in their order
+                    rule: >-
+                      self.flavors.all(flavor, flavor.resources.map(quota, quota.name) ==
+                      self.coveredResources)
                 maxItems: 16
                 type: array
+                x-kubernetes-validations:
+                - message: a resource may be covered by only one group
+                  rule: >-
+                    self.all(group, self.exists_one(other, sets.intersects(group.coveredResources,
+                    other.coveredResources)))
+                - message: a flavor may be in only one group
+                  rule: >-
+                    self.all(group, self.exists_one(other,
+                    sets.intersects(group.flavors.map(flavor, flavor.name), other.flavors.map(flavor, flavor.name))))
             type: object
+            x-kubernetes-validations:
+            - message: borrowingLimit and lendingLimit need parentName
+              rule: >-
+                has(self.parentName) || !has(self.resourceGroups) ||
+                self.resourceGroups.all(group, group.flavors.all(flavor, flavor.resources.all(quota,
+                !has(quota.borrowingLimit) && !has(quota.lendingLimit))))
           status:
             properties:
               fairSharing:
@@ -126,5 +177,158 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parentName
+      name: Parent
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A group of ClusterQueues and Cohorts that lend to each other. Naming a cohort
+          is enough to make it exist.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              fairSharing:
+                properties:
+                  weight:
+                    description: >-
+                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
+                      out.
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be 0, or more than 1n
+                      rule: "(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('1n')) != 0"
+                type: object
+              parentName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              resourceGroups:
+                description: Quota that the cohort has besides that of its members.
+                items:
+                  description: Resources that one pod set always gets from the same flavor.
+                  properties:
+                    coveredResources:
+                      items:
+                        maxLength: 317
+                        pattern: >-
+                          ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    flavors:
+                      description: Tried in this order.
+                      items:
+                        properties:
+                          name:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          resources:
+                            items:
+                              properties:
+                                borrowingLimit:
+                                  description: The most that may be borrowed; no limit if left out.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                                lendingLimit:
+                                  description: The most that others may borrow; no limit if left out.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                                name:
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  type: string
+                                nominalQuota:
+                                  description: What is owned here.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                  x-kubernetes-validations:
+                  - message: each flavor must list the coveredResources, in their order
+                    rule: >-
+                      self.flavors.all(flavor, flavor.resources.map(quota, quota.name) ==
+                      self.coveredResources)
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - message: a resource may be covered by only one group
+                  rule: >-
+                    self.all(group, self.exists_one(other, sets.intersects(group.coveredResources,
+                    other.coveredResources)))
+                - message: a flavor may be in only one group
+                  rule: >-
+                    self.all(group, self.exists_one(other,
+                    sets.intersects(group.flavors.map(flavor, flavor.name), other.flavors.map(flavor, flavor.name))))
+            type: object
+            x-kubernetes-validations:
+            - message: borrowingLimit and lendingLimit need parentName
+              rule: >-
+                has(self.parentName) || !has(self.resourceGroups) ||
+                self.resourceGroups.all(group, group.flavors.all(flavor, flavor.resources.all(quota,
+                !has(quota.borrowingLimit) && !has(quota.lendingLimit))))
+          status:
+            properties:
+              fairSharing:
+                properties:
+                  weightedShare:
+                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    format: int64
+                    type: integer
+                required:
+                - weightedShare
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}

@@ -6,6 +6,16 @@ metadata:
     app.kubernetes.io/part-of: berth
   name: localqueues.kueue.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: berth-quota
+          namespace: berth-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: kueue.x-k8s.io
   names:
     kind: LocalQueue
@@ -48,10 +58,9 @@ spec:
           spec:
             properties:
               clusterQueue:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                x-kubernetes-validations:
-                - message: cannot be changed
-                  rule: self == oldSelf
               fairSharing:
                 description: Belongs to admission fair sharing, which berth refuses.
                 properties:
@@ -59,8 +68,13 @@ spec:
                     description: >-
                       A higher weight earns a larger part of what the cohort has to spare; 1 if left
                       out.
-                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be 0, or more than 1n
+                      rule: "(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('1n')) != 0"
                 type: object
               stopPolicy:
                 default: None
@@ -71,6 +85,9 @@ spec:
                 - HoldAndDrain
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: clusterQueue cannot be changed
+              rule: self.?clusterQueue == oldSelf.?clusterQueue
           status:
             description: The status of a ClusterQueue or LocalQueue.
             properties:
@@ -126,12 +143,12 @@ spec:
                         properties:
                           borrowed:
                             description: The part above the nominal quota. LocalQueues leave it out.
-                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
                             type: string
                           total:
-                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                         required:
                         - name
@@ -159,12 +176,12 @@ spec:
                         properties:
                           borrowed:
                             description: The part above the nominal quota. LocalQueues leave it out.
-                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
                             type: string
                           total:
-                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                         required:
                         - name
@@ -193,5 +210,194 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    - jsonPath: .status.pendingWorkloads
+      name: Pending Workloads
+      type: integer
+    - jsonPath: .status.admittedWorkloads
+      name: Admitted Workloads
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A namespace's way into a ClusterQueue.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              clusterQueue:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              fairSharing:
+                description: Belongs to admission fair sharing, which berth refuses.
+                properties:
+                  weight:
+                    description: >-
+                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
+                      out.
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be 0, or more than 1n
+                      rule: "(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('1n')) != 0"
+                type: object
+              stopPolicy:
+                default: None
+                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: clusterQueue cannot be changed
+              rule: self.?clusterQueue == oldSelf.?clusterQueue
+          status:
+            description: The status of a ClusterQueue or LocalQueue.
+            properties:
+              admittedWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fairSharing:
+                properties:
+                  weightedShare:
+                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    format: int64
+                    type: integer
+                required:
+                - weightedShare
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              flavorUsage:
+                description: The part of that which admitted Workloads are charged.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resources:
+                      items:
+                        properties:
+                          borrowed:
+                            description: The part above the nominal quota. LocalQueues leave it out.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                          name:
+                            type: string
+                          total:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              flavors:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              flavorsReservation:
+                description: What all Workloads that hold quota are charged.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resources:
+                      items:
+                        properties:
+                          borrowed:
+                            description: The part above the nominal quota. LocalQueues leave it out.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                          name:
+                            type: string
+                          total:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              pendingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+              reservingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}

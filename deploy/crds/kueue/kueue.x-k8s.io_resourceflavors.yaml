@@ -39,6 +39,8 @@ spec:
             properties:
               nodeLabels:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   type: string
                 description: >-
                   Labels of this flavor's nodes. They are added to the node selector of admitted
@@ -46,6 +48,9 @@ spec:
                 maxProperties: 8
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: every key must be a valid label key
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
               nodeTaints:
                 description: Taints that a pod must tolerate to be given this flavor.
                 items:
@@ -57,11 +62,16 @@ spec:
                       - NoExecute
                       type: string
                     key:
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     timeAdded:
                       format: date-time
                       type: string
                     value:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   required:
                   - key
@@ -69,15 +79,32 @@ spec:
                   type: object
                 maxItems: 8
                 type: array
+                x-kubernetes-validations:
+                - message: two taints have the same key and effect
+                  rule: >-
+                    self.all(taint, self.exists_one(other, other.key == taint.key && other.effect
+                    == taint.effect))
               tolerations:
                 description: Tolerations that are added to admitted pods.
                 items:
                   properties:
                     effect:
+                      enum:
+                      - ""
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
                       type: string
                     key:
+                      maxLength: 317
+                      pattern: >-
+                        ^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     operator:
+                      enum:
+                      - ""
+                      - Equal
+                      - Exists
                       type: string
                     tolerationSeconds:
                       format: int64
@@ -85,13 +112,135 @@ spec:
                     value:
                       type: string
                   type: object
+                  x-kubernetes-validations:
+                  - message: without a key, operator must be Exists
+                    rule: self.?key.orValue('') != '' || self.?operator.orValue('') == 'Exists'
+                  - message: operator Exists takes no value
+                    rule: self.?value.orValue('') == '' || !(self.?operator.orValue('') == 'Exists')
+                  - message: tolerationSeconds needs the effect NoExecute
+                    rule: "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'"
                 maxItems: 8
                 type: array
               topologyName:
                 description: Asks for topology-aware scheduling, which berth refuses.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
             type: object
         type: object
     served: true
     storage: true
+    subresources: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One variety of node, such as a GPU model or spot capacity, that quota is
+          counted in.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              nodeLabels:
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                  type: string
+                description: >-
+                  Labels of this flavor's nodes. They are added to the node selector of admitted
+                  pods.
+                maxProperties: 8
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: every key must be a valid label key
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+              nodeTaints:
+                description: Taints that a pod must tolerate to be given this flavor.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    timeAdded:
+                      format: date-time
+                      type: string
+                    value:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two taints have the same key and effect
+                  rule: >-
+                    self.all(taint, self.exists_one(other, other.key == taint.key && other.effect
+                    == taint.effect))
+              tolerations:
+                description: Tolerations that are added to admitted pods.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - ""
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      pattern: >-
+                        ^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    operator:
+                      enum:
+                      - ""
+                      - Equal
+                      - Exists
+                      type: string
+                    tolerationSeconds:
+                      format: int64
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: without a key, operator must be Exists
+                    rule: self.?key.orValue('') != '' || self.?operator.orValue('') == 'Exists'
+                  - message: operator Exists takes no value
+                    rule: self.?value.orValue('') == '' || !(self.?operator.orValue('') == 'Exists')
+                  - message: tolerationSeconds needs the effect NoExecute
+                    rule: "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'"
+                maxItems: 8
+                type: array
+              topologyName:
+                description: Asks for topology-aware scheduling, which berth refuses.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources: {}

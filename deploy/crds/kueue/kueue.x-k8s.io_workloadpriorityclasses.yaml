@@ -46,3 +46,33 @@ spec:
     served: true
     storage: true
     subresources: {}
+  - additionalPrinterColumns:
+    - jsonPath: .value
+      name: Value
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A named priority for queueing and preemption, apart from the pods' own priority.
+        properties:
+          apiVersion:
+            type: string
+          description:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          value:
+            description: Higher goes first.
+            format: int32
+            type: integer
+        required:
+        - value
+        type: object
+    served: true
+    storage: false
+    subresources: {}

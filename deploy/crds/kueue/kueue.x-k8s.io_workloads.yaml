@@ -6,6 +6,16 @@ metadata:
     app.kubernetes.io/part-of: berth
   name: workloads.kueue.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: berth-quota
+          namespace: berth-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: kueue.x-k8s.io
   names:
     kind: Workload
@@ -66,28 +76,129 @@ spec:
                     minCount:
                       description: Allows admission with as few as this many pods when not all fit.
                       format: int32
-                      minimum: 0
+                      minimum: 1
                       type: integer
                     name:
                       default: main
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     template:
                       description: >-
                         A pod template, whole and unparsed, so that a bad one does not hide the rest of
                         its object.
+                      properties:
+                        spec:
+                          properties:
+                            containers:
+                              items:
+                                properties:
+                                  resources:
+                                    properties:
+                                      limits:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                      requests:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1024
+                              type: array
+                            initContainers:
+                              items:
+                                properties:
+                                  resources:
+                                    properties:
+                                      limits:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                      requests:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1024
+                              type: array
+                            resources:
+                              properties:
+                                limits:
+                                  additionalProperties:
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                    x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: the resource pods is counted by the queue
+                                    rule: "!('pods' in self)"
+                                requests:
+                                  additionalProperties:
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                    x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: the resource pods is counted by the queue
+                                    rule: "!('pods' in self)"
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
                       description: berth refuses requests for topology-aware scheduling.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - template
                   type: object
+                  x-kubernetes-validations:
+                  - message: minCount must not exceed count
+                    rule: self.?minCount.orValue(0) <= self.count
                 maxItems: 18
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: at most one pod set may have a minCount
+                  rule: size(self.filter(podSet, has(podSet.minCount))) <= 1
               preemptionGates:
                 description: berth refuses these.
                 items:
@@ -111,16 +222,28 @@ spec:
                     - PriorityClass
                     type: string
                   name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 required:
                 - group
                 - kind
                 - name
                 type: object
+                x-kubernetes-validations:
+                - message: that group has no such kind
+                  rule: (self.group == 'scheduling.k8s.io') == (self.kind == 'PriorityClass')
               queueName:
                 description: A LocalQueue in the same namespace.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+            required:
+            - podSets
             type: object
+            x-kubernetes-validations:
+            - message: priorityClassRef needs priority
+              rule: "!has(self.priorityClassRef) || has(self.priority)"
           status:
             properties:
               accumulatedPastExecutionTimeSeconds:
@@ -131,6 +254,8 @@ spec:
                 description: The quota that the Workload was given.
                 properties:
                   clusterQueue:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   podSetAssignments:
                     items:
@@ -143,24 +268,42 @@ spec:
                           additionalProperties:
                             type: string
                           description: The flavor of each resource.
+                          maxProperties: 256
                           type: object
                         name:
                           default: main
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         resourceUsage:
                           additionalProperties:
-                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                            maxLength: 32
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           description: For all admitted pods together.
+                          maxProperties: 256
                           type: object
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: each resourceUsage must divide evenly by count
+                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, name == 'cpu' ? (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() > 1e12 || int((type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).isInteger() || (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asInteger() % self.count == 0)"
+                    maxItems: 18
                     type: array
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: can be set and cleared, but not changed
+                  rule: >-
+                    self.?clusterQueue == oldSelf.?clusterQueue && (!has(self.podSetAssignments) ||
+                    !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now,
+                    oldSelf.podSetAssignments.exists(was, was.name == now.name && was.?count == now.?count &&
+                    was.?flavors.orValue({}) == now.?flavors.orValue({}) &&
+                    was.?resourceUsage.orValue({}) == now.?resourceUsage.orValue({}))))
               admissionChecks:
                 items:
                   properties:
@@ -181,22 +324,40 @@ spec:
                             type: object
                           labels:
                             additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                               type: string
                             type: object
                           name:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                           nodeSelector:
                             additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                               type: string
                             type: object
                           tolerations:
                             items:
                               properties:
                                 effect:
+                                  enum:
+                                  - ""
+                                  - NoSchedule
+                                  - PreferNoSchedule
+                                  - NoExecute
                                   type: string
                                 key:
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 operator:
+                                  enum:
+                                  - ""
+                                  - Equal
+                                  - Exists
                                   type: string
                                 tolerationSeconds:
                                   format: int64
@@ -204,9 +365,18 @@ spec:
                                 value:
                                   type: string
                               type: object
+                              x-kubernetes-validations:
+                              - message: without a key, operator must be Exists
+                                rule: self.?key.orValue('') != '' || self.?operator.orValue('') == 'Exists'
+                              - message: operator Exists takes no value
+                                rule: self.?value.orValue('') == '' || !(self.?operator.orValue('') == 'Exists')
+                              - message: tolerationSeconds needs the effect NoExecute
+                                rule: "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'"
+                            maxItems: 8
                             type: array
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 18
                       type: array
                     requeueAfterSeconds:
                       description: "With Retry: how long to stay out of the queue."
@@ -231,6 +401,12 @@ spec:
                   - lastTransitionTime
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: podSetUpdates cannot change while the check is Ready
+                    rule: >-
+                      self.state != 'Ready' || oldSelf.state != 'Ready' ||
+                      self.?podSetUpdates.orValue([]) == oldSelf.?podSetUpdates.orValue([])
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -251,13 +427,19 @@ spec:
                       type: string
                     status:
                       description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
                       type: string
                     type:
+                      maxLength: 316
                       type: string
                   required:
                   - type
                   - status
                   type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -271,11 +453,14 @@ spec:
                       minimum: 0
                       type: integer
                     name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                   required:
                   - name
                   - count
                   type: object
+                maxItems: 18
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -299,7 +484,7 @@ spec:
                       type: string
                     resources:
                       additionalProperties:
-                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                         x-kubernetes-int-or-string: true
                       type: object
                   required:
@@ -335,8 +520,540 @@ spec:
                 type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            while quota is reserved, priorityClassRef can change only from one
+            WorkloadPriorityClass to another
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.spec.?priorityClassRef.?group.orValue('') == oldSelf.spec.?priorityClassRef.?group.orValue('') && (self.spec.?priorityClassRef.?group.orValue('') != 'scheduling.k8s.io' || self.?spec.?priorityClassRef.?name == oldSelf.?spec.?priorityClassRef.?name))"
+        - message: while quota is reserved, admission must have one assignment for each pod set
+          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && self.?status.?admission == oldSelf.?status.?admission) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
+        - message: podSetUpdates must name a pod set
+          rule: >-
+            self.?status.?admissionChecks == oldSelf.?status.?admissionChecks ||
+            !has(self.status) || !has(self.status.admissionChecks) ||
+            self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update,
+            has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))
+        - message: reclaimablePods must name a pod set, and not exceed its count
+          rule: >-
+            self.?status.?reclaimablePods == oldSelf.?status.?reclaimablePods ||
+            !has(self.status) || !has(self.status.reclaimablePods) ||
+            self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <=
+            podSet.count))
+        - message: while quota is reserved, podSets cannot change, except that a count may fall
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && was.?minCount == now.?minCount && was.template == now.template)))"
+        - message: while quota is reserved, queueName cannot change
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || self.?spec.?queueName == oldSelf.?spec.?queueName"
+        - message: while it is admitted, maximumExecutionTimeSeconds cannot change
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || self.?spec.?maximumExecutionTimeSeconds == oldSelf.?spec.?maximumExecutionTimeSeconds"
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.queueName
+      name: Queue
+      type: string
+    - jsonPath: .status.admission.clusterQueue
+      name: Reserved in
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Admitted')].status
+      name: Admitted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Finished')].status
+      name: Finished
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A request for quota on behalf of pods that start together.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              active:
+                default: true
+                description: False evicts the Workload and keeps it out of the queue.
+                type: boolean
+              maximumExecutionTimeSeconds:
+                description: The Workload is deactivated once it has been admitted for this long in total.
+                format: int32
+                minimum: 1
+                type: integer
+              podSets:
+                items:
+                  properties:
+                    count:
+                      default: 1
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    minCount:
+                      description: Allows admission with as few as this many pods when not all fit.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    name:
+                      default: main
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    template:
+                      description: >-
+                        A pod template, whole and unparsed, so that a bad one does not hide the rest of
+                        its object.
+                      properties:
+                        spec:
+                          properties:
+                            containers:
+                              items:
+                                properties:
+                                  resources:
+                                    properties:
+                                      limits:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                      requests:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1024
+                              type: array
+                            initContainers:
+                              items:
+                                properties:
+                                  resources:
+                                    properties:
+                                      limits:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                      requests:
+                                        additionalProperties:
+                                          maxLength: 32
+                                          minimum: 0
+                                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                          x-kubernetes-int-or-string: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: the resource pods is counted by the queue
+                                          rule: "!('pods' in self)"
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1024
+                              type: array
+                            resources:
+                              properties:
+                                limits:
+                                  additionalProperties:
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                    x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: the resource pods is counted by the queue
+                                    rule: "!('pods' in self)"
+                                requests:
+                                  additionalProperties:
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                                    x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: the resource pods is counted by the queue
+                                    rule: "!('pods' in self)"
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    topologyRequest:
+                      description: berth refuses requests for topology-aware scheduling.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - template
+                  type: object
+                  x-kubernetes-validations:
+                  - message: minCount must not exceed count
+                    rule: self.?minCount.orValue(0) <= self.count
+                maxItems: 18
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: at most one pod set may have a minCount
+                  rule: size(self.filter(podSet, has(podSet.minCount))) <= 1
+              priority:
+                description: Higher goes first.
+                format: int32
+                type: integer
+              priorityClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              priorityClassSource:
+                enum:
+                - kueue.x-k8s.io/workloadpriorityclass
+                - scheduling.k8s.io/priorityclass
+                - ""
+                type: string
+              queueName:
+                description: A LocalQueue in the same namespace.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            required:
+            - podSets
+            type: object
+            x-kubernetes-validations:
+            - message: priorityClassName needs priority
+              rule: "!has(self.priorityClassName) || has(self.priority)"
+          status:
+            properties:
+              accumulatedPastExexcutionTimeSeconds:
+                description: Time spent admitted before the present admission.
+                format: int32
+                type: integer
+              admission:
+                description: The quota that the Workload was given.
+                properties:
+                  clusterQueue:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  podSetAssignments:
+                    items:
+                      properties:
+                        count:
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          description: The flavor of each resource.
+                          maxProperties: 256
+                          type: object
+                        name:
+                          default: main
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        resourceUsage:
+                          additionalProperties:
+                            maxLength: 32
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                          description: For all admitted pods together.
+                          maxProperties: 256
+                          type: object
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: each resourceUsage must divide evenly by count
+                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, name == 'cpu' ? (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() > 1e12 || int((type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).isInteger() || (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asInteger() % self.count == 0)"
+                    maxItems: 18
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: can be set and cleared, but not changed
+                  rule: >-
+                    self.?clusterQueue == oldSelf.?clusterQueue && (!has(self.podSetAssignments) ||
+                    !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now,
+                    oldSelf.podSetAssignments.exists(was, was.name == now.name && was.?count == now.?count &&
+                    was.?flavors.orValue({}) == now.?flavors.orValue({}) &&
+                    was.?resourceUsage.orValue({}) == now.?resourceUsage.orValue({}))))
+              admissionChecks:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    podSetUpdates:
+                      description: Additions to the pods, made when they start.
+                      items:
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              type: string
+                            type: object
+                          name:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          nodeSelector:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              type: string
+                            type: object
+                          tolerations:
+                            items:
+                              properties:
+                                effect:
+                                  enum:
+                                  - ""
+                                  - NoSchedule
+                                  - PreferNoSchedule
+                                  - NoExecute
+                                  type: string
+                                key:
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  type: string
+                                operator:
+                                  enum:
+                                  - ""
+                                  - Equal
+                                  - Exists
+                                  type: string
+                                tolerationSeconds:
+                                  format: int64
+                                  type: integer
+                                value:
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - message: without a key, operator must be Exists
+                                rule: self.?key.orValue('') != '' || self.?operator.orValue('') == 'Exists'
+                              - message: operator Exists takes no value
+                                rule: self.?value.orValue('') == '' || !(self.?operator.orValue('') == 'Exists')
+                              - message: tolerationSeconds needs the effect NoExecute
+                                rule: "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'"
+                            maxItems: 8
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 18
+                      type: array
+                    requeueAfterSeconds:
+                      description: "With Retry: how long to stay out of the queue."
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    retryCount:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    state:
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                  required:
+                  - name
+                  - state
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: podSetUpdates cannot change while the check is Ready
+                    rule: >-
+                      self.state != 'Ready' || oldSelf.state != 'Ready' ||
+                      self.?podSetUpdates.orValue([]) == oldSelf.?podSetUpdates.orValue([])
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              reclaimablePods:
+                description: Pods that no longer need their quota.
+                items:
+                  properties:
+                    count:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  - count
+                  type: object
+                maxItems: 18
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              requeueState:
+                properties:
+                  count:
+                    description: How often the Workload was requeued after its pods did not become ready.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  requeueAt:
+                    format: date-time
+                    type: string
+                type: object
+              resourceRequests:
+                description: What the Workload asks for, while it holds no quota.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resources:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              schedulingStats:
+                properties:
+                  evictions:
+                    items:
+                      properties:
+                        count:
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        reason:
+                          type: string
+                        underlyingCause:
+                          type: string
+                      required:
+                      - reason
+                      - underlyingCause
+                      - count
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - reason
+                    - underlyingCause
+                    x-kubernetes-list-type: map
+                type: object
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            while quota is reserved, priorityClassName can change only from one
+            WorkloadPriorityClass to another
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.spec.?priorityClassSource.orValue('') == oldSelf.spec.?priorityClassSource.orValue('') && (self.spec.?priorityClassSource.orValue('') != 'scheduling.k8s.io/priorityclass' || self.?spec.?priorityClassName == oldSelf.?spec.?priorityClassName))"
+        - message: while quota is reserved, admission must have one assignment for each pod set
+          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && self.?status.?admission == oldSelf.?status.?admission) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
+        - message: podSetUpdates must name a pod set
+          rule: >-
+            self.?status.?admissionChecks == oldSelf.?status.?admissionChecks ||
+            !has(self.status) || !has(self.status.admissionChecks) ||
+            self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update,
+            has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))
+        - message: reclaimablePods must name a pod set, and not exceed its count
+          rule: >-
+            self.?status.?reclaimablePods == oldSelf.?status.?reclaimablePods ||
+            !has(self.status) || !has(self.status.reclaimablePods) ||
+            self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <=
+            podSet.count))
+        - message: while quota is reserved, podSets cannot change, except that a count may fall
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && was.?minCount == now.?minCount && was.template == now.template)))"
+        - message: while quota is reserved, queueName cannot change
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || self.?spec.?queueName == oldSelf.?spec.?queueName"
+        - message: while it is admitted, maximumExecutionTimeSeconds cannot change
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || self.?spec.?maximumExecutionTimeSeconds == oldSelf.?spec.?maximumExecutionTimeSeconds"
+    served: true
+    storage: false
     subresources:
       status: {}

@@ -59,6 +59,8 @@ pub struct AdmissionCheckSpec {
     pub controller_name: String,
     /// The API group, kind and name of an object that configures the check.
     pub parameters: Option<UnknownFields>,
+    /// Has no effect. It is kept for manifests of v1beta1.
+    pub retry_delay_minutes: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -67,4 +69,10 @@ pub struct AdmissionCheckStatus {
     /// The check's controller sets Active.
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// The levels of a data centre, for topology-aware scheduling. berth stores it, and refuses the flavors that name it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Topology {
+    pub spec: UnknownFields,
 }

@@ -1,6 +1,7 @@
-//! `kueue.x-k8s.io/v1beta2`.
+//! `kueue.x-k8s.io/v1beta2`, and its conversion from and to v1beta1.
 
 mod classes;
+pub mod conversion;
 mod queues;
 mod workload;
 
@@ -16,6 +17,7 @@ pub const CLUSTER_QUEUE: Kind = &KindInfo::cluster_scoped(API_VERSION, "ClusterQ
 pub const COHORT: Kind = &KindInfo::cluster_scoped(API_VERSION, "Cohort", "cohorts");
 pub const LOCAL_QUEUE: Kind = &KindInfo::namespaced(API_VERSION, "LocalQueue", "localqueues");
 pub const RESOURCE_FLAVOR: Kind = &KindInfo::cluster_scoped(API_VERSION, "ResourceFlavor", "resourceflavors");
+pub const TOPOLOGY: Kind = &KindInfo::cluster_scoped(API_VERSION, "Topology", "topologies");
 pub const WORKLOAD: Kind = &KindInfo::namespaced(API_VERSION, "Workload", "workloads");
 pub const WORKLOAD_PRIORITY_CLASS: Kind =
     &KindInfo::cluster_scoped(API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses");

@@ -242,7 +242,6 @@ pub struct LocalQueue {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LocalQueueSpec {
-    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed"}]))]
     pub cluster_queue: Name,
     pub stop_policy: StopPolicy,
     /// Belongs to admission fair sharing, which berth refuses.

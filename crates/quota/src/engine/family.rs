@@ -10,7 +10,7 @@ use berth_core::selector::selects;
 
 use super::{Engine, Subject};
 use crate::action::Lock;
-use crate::jobs::{FRAMEWORKS, JobRecord, KINDS, Live};
+use crate::jobs::{JobRecord, Live, queued_kind};
 use crate::workload::WorkloadRecord;
 
 /// Where a job goes that names no queue, if such jobs are managed.
@@ -135,22 +135,16 @@ impl Family {
     }
 }
 
-pub(super) fn queued_kind(controller: &Controller) -> Option<Kind> {
-    KINDS.into_iter().find(|kind| controller.is_a(kind))
-}
-
 pub(super) fn prebuilt_key(job: &JobRecord) -> Option<Key> {
     Some(Key { namespace: job.revision.key.namespace.clone(), name: job.live()?.prebuilt.clone()? })
 }
 
 impl Engine {
-    fn integrates(&self, kind: Kind) -> bool {
-        KINDS.into_iter().zip(FRAMEWORKS).any(|(known, framework)| known == kind && self.settings.queues(framework))
-    }
-
     pub(super) fn owner<'a>(&'a self, workload: &'a WorkloadRecord) -> Owner<'a> {
         let Some(controller) = workload.controller.as_deref() else { return Owner::Outside };
-        let Some(kind) = queued_kind(controller).filter(|kind| self.integrates(kind)) else { return Owner::Outside };
+        let Some(kind) = queued_kind(controller).filter(|kind| self.settings.integrates(kind)) else {
+            return Owner::Outside;
+        };
         let Some(job) = self.family.controlling(controller) else { return Owner::Missing(kind, controller) };
         let siblings = self.family.workloads_of(&job.record.revision);
         let records = siblings.iter().filter_map(|key| Some(&self.workloads.get(key)?.record));
@@ -167,7 +161,8 @@ impl Engine {
         let queue =
             live.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))?;
         let namespace = self.catalog.namespaces.get(&job.revision.key.namespace)?;
-        let parent = job.controller.as_deref().filter(|it| queued_kind(it).is_some_and(|kind| self.integrates(kind)));
+        let parent =
+            job.controller.as_deref().filter(|it| queued_kind(it).is_some_and(|kind| self.settings.integrates(kind)));
         // The parent's Workload covers it, unless the parent is known to have none and to need none.
         let stands_alone = parent.is_none_or(|parent| {
             self.family.controlling(parent).is_some_and(|JobEntry { record, .. }| {
@@ -176,7 +171,7 @@ impl Engine {
                 is_unqueued && self.family.workloads_of(&record.revision).is_empty()
             })
         });
-        (self.integrates(job.kind) && stands_alone && selects(&self.settings.managed_namespaces, namespace))
+        (self.settings.integrates(job.kind) && stands_alone && selects(&self.settings.managed_namespaces, namespace))
             .then_some(queue)
     }
 }

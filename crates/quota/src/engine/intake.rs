@@ -17,11 +17,11 @@ use berth_core::ownership::Controller;
 use berth_core::requests::parse_list;
 use berth_core::write::Notice;
 
-use super::family::{JobEntry, queued_kind};
+use super::family::JobEntry;
 use super::standing::Standing;
 use super::{Engine, Entry};
 use crate::action::Lock;
-use crate::jobs::{JobRecord, KINDS, State};
+use crate::jobs::{JobRecord, State, is_job, queued_kind};
 use crate::queues::{Catalog, Header, Stored};
 use crate::workload::{Status, WorkloadRecord};
 
@@ -221,7 +221,7 @@ impl Engine {
                 self.touched.insert((kind, key));
                 return;
             }
-            _ if KINDS.contains(&kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
+            _ if is_job(kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
             _ => return,
         };
         // Its stored status is unknown, so answering each version with a write would never end.

@@ -187,7 +187,7 @@ impl Engine {
         };
         let Some(lock) = self.lock(&receipt) else { return };
         let (retry_at, is_in_doubt) = (lock.settle(outcome, now), lock.is_in_doubt);
-        if receipt.kind != WORKLOAD && !jobs::KINDS.contains(&receipt.kind) {
+        if receipt.kind != WORKLOAD && !jobs::is_job(receipt.kind) {
             // A status that the CRD cannot hold is not sent over and over.
             if outcome != Outcome::Unchanged {
                 self.report_timers.schedule(subject, retry_at);

@@ -12,6 +12,7 @@ use berth_api::jobset::JobSet;
 use berth_api::meta::{Kind, Object};
 use berth_api::pod::RawTemplate;
 use berth_core::lifecycle::Work;
+use berth_core::ownership::Controller;
 use jiff::Timestamp;
 
 pub use self::record::JobRecord;
@@ -21,8 +22,32 @@ pub(crate) use self::task::{Blueprint, Purpose};
 pub use self::task::{Prepared, Task};
 
 /// Every kind that berth queues.
-pub(crate) const KINDS: [Kind; 2] = [Job::KIND, JobSet::KIND];
-pub(crate) const FRAMEWORKS: [&str; 2] = [Job::FRAMEWORK, JobSet::FRAMEWORK];
+pub(crate) const INTEGRATIONS: [Integration; 2] = [Integration::of::<Job>(), Integration::of::<JobSet>()];
+
+/// A [`JobKind`], as a value.
+pub(crate) struct Integration {
+    pub kind: Kind,
+    pub framework: &'static str,
+    pub read: fn(&str) -> serde_json::Result<JobRecord>,
+}
+
+impl Integration {
+    const fn of<J: JobKind>() -> Self {
+        Self {
+            kind: J::KIND,
+            framework: J::FRAMEWORK,
+            read: |text| Ok(JobRecord::of(&serde_json::from_str::<J>(text)?)),
+        }
+    }
+}
+
+pub(crate) fn is_job(kind: Kind) -> bool {
+    INTEGRATIONS.iter().any(|it| it.kind == kind)
+}
+
+pub(crate) fn queued_kind(controller: &Controller) -> Option<Kind> {
+    INTEGRATIONS.iter().map(|it| it.kind).find(|kind| controller.is_a(kind))
+}
 
 /// A kind of job that berth can queue. It must stop its pods when `spec.suspend` is true.
 pub trait JobKind: Object + Work {

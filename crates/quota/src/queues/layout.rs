@@ -79,7 +79,7 @@ impl Layout<'_> {
             stored.header.is_deleting.then(|| Problem::new("Terminating", "is being deleted")),
             (spec.stop_policy != StopPolicy::None).then(|| Problem::new("Stopped", "is stopped")),
             flaw.map(|flaw| Problem::new("InvalidSpec", format!("is invalid: {flaw}"))),
-            unsupported_in(&spec).map(|feature| refusal("asks for", feature)),
+            Feature::in_cluster_queue(&spec).map(|feature| refusal("asks for", feature)),
             groups.as_ref().err().cloned(),
             self.check_problem(&spec),
             parent.err().map(|why| Problem::new("InvalidCohort", format!("has no usable cohort: {why}"))),
@@ -124,12 +124,6 @@ impl Layout<'_> {
 
 pub(super) fn refusal(asks: &str, feature: Feature) -> Problem {
     Problem::new("UnsupportedFeature", format!("{asks} {feature}; berth does not implement that"))
-}
-
-fn unsupported_in(spec: &ClusterQueueSpec) -> Option<Feature> {
-    let by_usage = spec.admission_scope.as_ref().is_some_and(|scope| scope.admission_mode != "NoAdmissionFairSharing");
-    let concurrent = spec.concurrent_admission_policy.as_ref().map(|_| Feature::ConcurrentAdmission);
-    by_usage.then_some(Feature::AdmissionFairSharing).or(concurrent)
 }
 
 fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {

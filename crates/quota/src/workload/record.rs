@@ -59,6 +59,7 @@ impl From<Workload> for WorkloadRecord {
             Phase::Finished(finish) => Some(finish.time.ok()),
             _ => None,
         };
+        let unsupported = Feature::in_workload(&workload);
         let Workload { metadata, spec, status } = workload;
         let mut record = Self {
             queue: spec.queue_name.clone(),
@@ -78,14 +79,6 @@ impl From<Workload> for WorkloadRecord {
             min_count: set.min_count,
             shape: PodShape::read(set.template.as_ref()).map(|(_, shape)| shape),
         };
-        let is_dispatched =
-            ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
-        let unsupported = Feature::in_metadata(&metadata)
-            .or_else(|| {
-                spec.pod_sets.iter().find_map(|set| Feature::in_topology_request(set.topology_request.as_ref()?))
-            })
-            .or((!spec.preemption_gates.is_empty()).then_some(Feature::PreemptionGates))
-            .or(is_dispatched.then_some(Feature::MultiKueue));
         let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
         record.sets = spec.pod_sets.iter().map(read).collect();
         record.hindrance =

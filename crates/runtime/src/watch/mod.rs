@@ -32,6 +32,8 @@ pub enum Update<R> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Listing,
+    /// The last list or watch failed, and another list will follow.
+    Failing,
     Following,
     /// The kind is not served, as when its CRD is missing. There are no objects.
     Absent,
@@ -50,7 +52,7 @@ impl Watch {
 
     /// A list is under way, so the view will soon be better.
     pub fn is_listing(&self) -> bool {
-        self.0.get() == State::Listing
+        matches!(self.0.get(), State::Listing | State::Failing)
     }
 
     /// The view is complete, and the kind exists.
@@ -165,7 +167,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
                     match failure.reason {
                         Reason::Absent if listing => self.conclude(State::Absent).await,
                         Reason::Forbidden => self.report(State::Forbidden).await,
-                        _ if !failure.resumable => self.report(State::Listing).await,
+                        _ if !failure.resumable => self.report(State::Failing).await,
                         _ => {}
                     }
                     tokio::time::sleep(failures.record(&failure, &self.watcher.source, &self.watcher.metrics)).await;

@@ -48,8 +48,7 @@ impl Demo<'_> {
         let mut stages: BTreeMap<_, _> = numbers.map(|number| (format!("train-{number}"), Stage::Submitted)).collect();
         for name in stages.keys() {
             let job = objects::queued_job(NAMESPACE, name, &JOB_CPUS.to_string(), "succeed");
-            let timing =
-                json!({"ttlSecondsAfterFinished": 4, "template": {"metadata": {"annotations": {RUN_SECONDS: "2"}}}});
+            let timing = json!({"suspend": false, "ttlSecondsAfterFinished": 4, "template": {"metadata": {"annotations": {RUN_SECONDS: "2"}}}});
             self.admin.create(&with(job, json!({"spec": timing})))?;
         }
         wait_until("every Job to be cleaned up", || {

@@ -47,7 +47,8 @@ fn codegen() -> Result<()> {
 /// Returns two replicas of each of [`CONTROLLERS`].
 fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
     println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
-    let release = Release::install(cluster, "berth-system")?;
+    let release = Release::install_with(cluster, "berth-system", &[])?;
+    release.serve_conversion()?;
     for object in [
         objects::namespace(NAMESPACE),
         objects::flavor("reserved", json!({"nodeLabels": {"pool": "reserved"}})),
@@ -57,7 +58,9 @@ fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
         cluster.admin.create(&object)?;
     }
     let pair = |binary| Ok([release.start(binary, &LEASE_TIMING)?, release.start(binary, &LEASE_TIMING)?]);
-    CONTROLLERS.into_iter().map(pair).collect()
+    let replicas = CONTROLLERS.into_iter().map(pair).collect::<Result<_>>()?;
+    release.await_webhook(NAMESPACE)?;
+    Ok(replicas)
 }
 
 fn stay_up(cluster: &Cluster) -> Result<()> {

@@ -1,0 +1,104 @@
+//! Answers AdmissionReviews and ConversionReviews.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_api::kueue::conversion;
+use berth_api::meta::{Key, Kind, Metadata, MetadataOnly};
+use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
+use berth_quota_rules::{Circumstances, Petition, Settings, Verdict};
+use berth_runtime::{ApiError, Client, Rivalry, Setup, Webhook};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use prometheus::{IntCounterVec, register_int_counter_vec};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+pub(crate) struct Reviewer {
+    settings: Settings,
+    client: Client,
+    rivalry: Rivalry,
+    own_user: OnceCell<String>,
+    reviews: IntCounterVec,
+}
+
+impl Webhook for Reviewer {
+    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<Value, String>>> {
+        match path {
+            "/admit" => Some(Box::pin(async move { Ok(self.admit(request(&body)?).await) })),
+            conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
+            _ => None,
+        }
+    }
+}
+
+fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+    let review: Review<T> = serde_json::from_slice(body).map_err(|error| format!("this is not a review: {error}"))?;
+    Ok(review.request)
+}
+
+impl Reviewer {
+    pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: Settings) -> prometheus::Result<Self> {
+        Ok(Self {
+            settings,
+            client: setup.client(),
+            rivalry: setup.rivalry(),
+            own_user: OnceCell::new(),
+            reviews: register_int_counter_vec!(
+                "berth_webhook_reviews_total",
+                "Calls that the webhook answered, by result.",
+                &["result"]
+            )?,
+        })
+    }
+
+    async fn admit(&self, request: AdmissionRequest) -> Value {
+        let denial =
+            |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
+        let (result, mut response) = match self.judge(&request).await {
+            Ok(Verdict::Allow) => ("allowed", json!({"allowed": true})),
+            Ok(Verdict::Suspend { warning }) => {
+                let patch = STANDARD.encode(r#"[{"op":"add","path":"/spec/suspend","value":true}]"#);
+                let warnings = warning.as_slice();
+                ("suspended", json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings}))
+            }
+            Ok(Verdict::Deny(why)) => ("denied", denial(403, why)),
+            Err(error) => ("failed", denial(500, format!("berth cannot tell whether it is queued: {error}"))),
+        };
+        self.reviews.with_label_values(&[result]).inc();
+        response["uid"] = json!(request.uid);
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
+
+    async fn judge(&self, request: &AdmissionRequest) -> Result<Verdict, ApiError> {
+        let petition = match Petition::read(request, &self.settings) {
+            Ok(petition) => petition,
+            Err(why) => return Ok(Verdict::Deny(why)),
+        };
+        let circumstances = Circumstances {
+            namespace: self.read(petition.namespace_to_read()).await?,
+            parent: self.read(petition.parent_to_read()).await?,
+            is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
+            is_standing_down: self.rivalry.is_standing_down(),
+        };
+        Ok(petition.judge(&circumstances))
+    }
+
+    /// From the server, because the object may be newer than any watch.
+    async fn read(&self, wanted: Option<(Kind, Key)>) -> Result<Option<Metadata>, ApiError> {
+        let Some((kind, key)) = wanted else { return Ok(None) };
+        Ok(self.client.get(kind, &key).await?.map(|MetadataOnly { metadata }| metadata))
+    }
+
+    fn convert(&self, ConversionRequest { uid, desired_api_version, objects }: ConversionRequest) -> Value {
+        let converted = objects.into_iter().map(|object| conversion::convert(object, &desired_api_version));
+        let (result, response) = match converted.collect::<Result<Value, _>>() {
+            Ok(objects) => {
+                ("converted", json!({"uid": uid, "result": {"status": "Success"}, "convertedObjects": objects}))
+            }
+            Err(why) => ("failed", json!({"uid": uid, "result": {"status": "Failure", "message": why}})),
+        };
+        self.reviews.with_label_values(&[result]).inc();
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response})
+    }
+}

@@ -1,0 +1,189 @@
+//! Moves a cluster from Kueue to berth-quota, and back.
+//!
+//! Each step notes how to undo it in the same write, and is skipped if it is done, so a run can be repeated or reversed
+//! from wherever it stopped.
+
+mod concerns;
+mod edits;
+mod session;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use berth_api::cluster::{
+    ADMISSION_POLICY, ADMISSION_POLICY_BINDING, API_SERVICE, DEFINITION, DEPLOYMENT, MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+};
+use berth_api::kueue::{WORKLOAD, conversion};
+use berth_api::meta::Key;
+use serde_json::{Value, json};
+
+use self::session::Found;
+pub(crate) use self::session::Session;
+
+const BERTH: &str = "app.kubernetes.io/name=berth-quota";
+const KUEUE: &str = "app.kubernetes.io/name=kueue,app.kubernetes.io/component=controller";
+const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Print the steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// How long to wait for each Deployment to start or stop
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_runtime::parse_duration)]
+    timeout: Duration,
+}
+
+/// One controller's installation.
+struct Side {
+    deployments: Vec<Found>,
+    webhooks: Vec<Found>,
+}
+
+impl Session {
+    pub(crate) async fn take_over(&self, force: bool) -> Result<()> {
+        let (berth, kueue) = self.sides().await?;
+        let client_config = conversion_client(&berth)?;
+        let definitions = self.kueue_definitions().await?;
+        let could_check = self.check(force).await?;
+
+        self.guard(&definitions).await?;
+        self.start(&berth).await?;
+        // From here on berth's webhook alone suspends new jobs, so creating them never fails.
+        self.edit_all(&kueue.webhooks, "turn off", edits::mute).await?;
+        self.remove_visibility_api().await?;
+        // Before conversion moves, because Kueue keeps writing its own certificate into the CRDs.
+        self.stop(&kueue).await?;
+        let converted = definitions.iter().filter(|it| edits::is_converted(&it.object));
+        self.edit_all(converted, "have berth convert", |it| edits::redirect(it, &client_config)).await?;
+        if self.is_dry_run() {
+            return Ok(());
+        }
+        for kind in conversion::KINDS {
+            let list = async || Ok(Some(self.client.list::<serde::de::IgnoredAny>(kind, "").await?.len()));
+            println!(
+                "{} can be read: {}",
+                kind.plural,
+                self.wait_for(&format!("reading {}", kind.plural), list).await?
+            );
+        }
+        if !could_check {
+            concerns::find(&self.client).await?.iter().for_each(|concern| println!("warning: {concern}"));
+        }
+        println!("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
+        Ok(())
+    }
+
+    pub(crate) async fn hand_back(&self) -> Result<()> {
+        let (berth, kueue) = self.sides().await?;
+        ensure!(!kueue.deployments.is_empty(), "no Deployment has the labels {KUEUE}; install Kueue first");
+        let definitions = self.kueue_definitions().await?;
+
+        // First, so that the two never admit at once. Its webhook fails closed until Kueue's is back.
+        self.stop(&berth).await?;
+        self.edit_all(&definitions, "have Kueue convert", edits::undo_redirect).await?;
+        self.start(&kueue).await?;
+        self.edit_all(&berth.webhooks, "turn off", edits::mute).await?;
+        self.restore_visibility_api().await?;
+        for kind in [ADMISSION_POLICY_BINDING, ADMISSION_POLICY] {
+            self.delete(kind, &Key::new("", edits::GUARD)).await?;
+        }
+        if !self.is_dry_run() {
+            println!("Kueue runs the queues again. berth-quota may now be uninstalled.");
+        }
+        Ok(())
+    }
+
+    async fn sides(&self) -> Result<(Side, Side)> {
+        let (mut own, mut kueues) = (Vec::new(), Vec::new());
+        for kind in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
+            own.extend(self.find(kind, BERTH).await?);
+            kueues.extend(self.find(kind, "").await?.into_iter().filter(|it| edits::is_kueues(&it.object)));
+        }
+        Ok((
+            Side { deployments: self.find(DEPLOYMENT, BERTH).await?, webhooks: own },
+            Side { deployments: self.find(DEPLOYMENT, KUEUE).await?, webhooks: kueues },
+        ))
+    }
+
+    async fn kueue_definitions(&self) -> Result<Vec<Found>> {
+        let mut definitions = self.find(DEFINITION, "").await?;
+        definitions.retain(|it| it.object["spec"]["group"] == WORKLOAD.group());
+        ensure!(!definitions.is_empty(), "this cluster has none of Kueue's CRDs");
+        Ok(definitions)
+    }
+
+    /// Returns whether the objects could be read, which they may not be until berth converts them.
+    async fn check(&self, force: bool) -> Result<bool> {
+        let Ok(concerns) = concerns::find(&self.client).await else {
+            println!("Kueue's objects cannot be read yet, so they are checked last");
+            return Ok(false);
+        };
+        concerns.iter().for_each(|concern| println!("warning: {concern}"));
+        ensure!(concerns.is_empty() || force, "nothing was changed, because of the above; --force goes on regardless");
+        Ok(true)
+    }
+
+    /// Deleting a CRD deletes its objects. `helm uninstall` reads the annotation only from the chart, hence the policy.
+    async fn guard(&self, definitions: &[Found]) -> Result<()> {
+        self.edit_all(definitions, "mark as kept", edits::keep).await?;
+        let [policy, binding] = edits::guard();
+        self.create(ADMISSION_POLICY, &policy).await?;
+        self.create(ADMISSION_POLICY_BINDING, &binding).await
+    }
+
+    async fn start(&self, side: &Side) -> Result<()> {
+        self.edit_all(&side.deployments, "start", edits::start).await?;
+        self.wait_until_all(&side.deployments, "be available", edits::is_available).await?;
+        self.edit_all(&side.webhooks, "turn on", edits::unmute).await
+    }
+
+    async fn stop(&self, side: &Side) -> Result<()> {
+        self.edit_all(&side.deployments, "stop", edits::stop).await?;
+        self.wait_until_all(&side.deployments, "have no pods", edits::is_stopped).await
+    }
+
+    /// An aggregated API that nobody serves breaks discovery, and with it the deletion of namespaces.
+    async fn remove_visibility_api(&self) -> Result<()> {
+        let mut services = self.find(API_SERVICE, "").await?;
+        services.retain(|it| it.object["spec"]["group"] == VISIBILITY_GROUP);
+        let objects: Vec<_> = services.iter().map(|it| &it.object).collect();
+        let note = |definition: &Value| edits::note_api_services(definition, &objects);
+        self.edit(DEFINITION, &workload_definition(), "note the visibility API on", note).await?;
+        for service in &services {
+            self.delete(API_SERVICE, &service.key).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore_visibility_api(&self) -> Result<()> {
+        let definition = self.client.get(DEFINITION, &workload_definition()).await?.unwrap_or_default();
+        for service in edits::noted_api_services(&definition)? {
+            self.create(API_SERVICE, &service).await?;
+        }
+        self.edit(DEFINITION, &workload_definition(), "clear the note on", edits::forget_api_services).await
+    }
+}
+
+fn workload_definition() -> Key {
+    Key::new("", &WORKLOAD.definition_name())
+}
+
+/// How a CRD reaches berth's webhook.
+fn conversion_client(berth: &Side) -> Result<Value> {
+    let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
+    let found = mutating.next().context("berth-quota's webhook is not installed; install the chart first")?;
+    if let Some(other) = mutating.next() {
+        bail!("berth-quota is installed twice, as {} and {}", found.key, other.key);
+    }
+    let config = &found.object["webhooks"][0]["clientConfig"];
+    ensure!(config["caBundle"].is_string(), "berth-quota's webhook has no certificate yet; wait until it is ready");
+    let mut config = config.clone();
+    match config["url"].as_str().and_then(|url| url.rsplit_once('/')) {
+        Some((origin, _)) => config["url"] = json!(format!("{origin}{}", conversion::PATH)),
+        None => config["service"]["path"] = json!(conversion::PATH),
+    }
+    Ok(config)
+}

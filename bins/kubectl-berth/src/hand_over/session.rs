@@ -1,0 +1,139 @@
+//! Carries out the steps, and prints each that changes something.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use berth_api::meta::{Key, Kind, MetadataOnly, Revision};
+use berth_core::write::{Change, Outcome, Propagation};
+use berth_runtime::Client;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Options;
+
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const MOST_CONFLICTS: usize = 10;
+
+pub(crate) struct Session {
+    pub(super) client: Client,
+    options: Options,
+}
+
+pub(super) struct Found {
+    pub kind: Kind,
+    pub key: Key,
+    pub object: Value,
+}
+
+fn revision(object: &Value) -> Result<Revision> {
+    Ok(MetadataOnly::deserialize(object)?.metadata.revision())
+}
+
+impl Session {
+    pub(crate) fn new(client: Client, options: Options) -> Self {
+        Self { client, options }
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.options.dry_run
+    }
+
+    pub(super) async fn find(&self, kind: Kind, labels: &str) -> Result<Vec<Found>> {
+        let objects = self.client.list(kind, labels).await.with_context(|| format!("cannot list {}", kind.plural))?;
+        objects.into_iter().map(|object| Ok(Found { kind, key: revision(&object)?.key, object })).collect()
+    }
+
+    pub(super) async fn edit_all(
+        &self,
+        all: impl IntoIterator<Item = &Found>,
+        deed: &str,
+        patch: impl Fn(&Value) -> Result<Option<Value>>,
+    ) -> Result<()> {
+        for found in all {
+            self.edit(found.kind, &found.key, deed, &patch).await?;
+        }
+        Ok(())
+    }
+
+    /// `patch` gives a merge patch, or `None` if the object needs none.
+    pub(super) async fn edit(
+        &self,
+        kind: Kind,
+        key: &Key,
+        deed: &str,
+        patch: impl Fn(&Value) -> Result<Option<Value>>,
+    ) -> Result<()> {
+        self.change(kind, key, deed, |object| Ok(patch(object)?.map(Change::Merge))).await
+    }
+
+    pub(super) async fn delete(&self, kind: Kind, key: &Key) -> Result<()> {
+        self.change(kind, key, "delete", |_| Ok(Some(Change::Delete(Propagation::Background)))).await
+    }
+
+    async fn change(
+        &self,
+        kind: Kind,
+        key: &Key,
+        deed: &str,
+        decide: impl Fn(&Value) -> Result<Option<Change>>,
+    ) -> Result<()> {
+        let step = format!("{deed} {} {key}", kind.name);
+        let attempts = async {
+            for _ in 0..MOST_CONFLICTS {
+                let Some(object) = self.client.get(kind, key).await? else { return Ok(()) };
+                let Some(change) = decide(&object)? else { return Ok(()) };
+                if !self.is_dry_run() {
+                    match self.client.write(kind, revision(&object)?, change).await {
+                        Err(error) if error.outcome() == Outcome::Superseded => continue,
+                        result => result?,
+                    }
+                }
+                self.tell(&step);
+                return Ok(());
+            }
+            bail!("something else keeps changing it")
+        };
+        attempts.await.with_context(|| format!("cannot {step}"))
+    }
+
+    /// For a cluster-scoped object.
+    pub(super) async fn create(&self, kind: Kind, object: &Value) -> Result<()> {
+        let key = revision(object)?.key;
+        let step = format!("create {} {key}", kind.name);
+        if self.client.get::<Value>(kind, &key).await?.is_none() {
+            if !self.is_dry_run() {
+                self.client.create(kind, "", object).await.with_context(|| format!("cannot {step}"))?;
+            }
+            self.tell(&step);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, step: &str) {
+        println!("{} {step}", if self.is_dry_run() { "would" } else { "done:" });
+    }
+
+    pub(super) async fn wait_until_all(&self, all: &[Found], state: &str, holds: fn(&Value) -> bool) -> Result<()> {
+        for Found { kind, key, .. } in all.iter().filter(|_| !self.is_dry_run()) {
+            let probe = async || Ok(self.client.get(kind, key).await?.as_ref().is_none_or(holds).then_some(()));
+            self.wait_for(&format!("{} {key} to {state}", kind.name), probe).await?;
+        }
+        Ok(())
+    }
+
+    /// Errors are waited out too, and the last is reported.
+    pub(super) async fn wait_for<T>(&self, what: &str, probe: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            let result = probe().await;
+            if let Ok(Some(found)) = result {
+                return Ok(found);
+            }
+            if started.elapsed() >= self.options.timeout {
+                let gave_up = format!("gave up waiting for {what}; run this again to go on from here");
+                return result.and_then(|_| bail!("--timeout has passed")).context(gave_up);
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What Kueue's webhooks ask of queues, cohorts, flavors and checks.
+
+use serde_json::json;
+
+use super::schema::Schema;
+use super::shapes::{self, amount, label_key, label_value, object_name, quantity, unchanged};
+use crate::kueue::conversion::Version;
+
+const GROUPS: &str = "spec.resourceGroups";
+const QUOTA: &str = "spec.resourceGroups[].flavors[].resources[]";
+
+pub(super) fn cluster_queue(schema: &mut Schema, version: Version) {
+    quota_holder(schema, if version == Version::V1beta1 { "cohort" } else { "cohortName" });
+    schema.require(
+        QUOTA,
+        &format!(
+            "!has(self.lendingLimit) || !{}.isGreaterThan({})",
+            quantity("self.lendingLimit"),
+            quantity("self.nominalQuota")
+        ),
+        "lendingLimit must not exceed nominalQuota",
+    );
+    for list in ["flavors", "coveredResources"] {
+        let rule = format!("self.map(group, size(group.{list})).sum() <= 256");
+        schema.require(GROUPS, &rule, &format!("all groups together may have at most 256 {list}"));
+    }
+    schema.require(
+        "spec.resourceGroups[]",
+        "size(self.flavors) * size(self.coveredResources) <= 512",
+        "a group may have at most 512 pairs of a flavor and a resource",
+    );
+    schema.require(
+        "spec.preemption",
+        "self.reclaimWithinCohort != 'Never' || self.?borrowWithinCohort.?policy.orValue('Never') == 'Never'",
+        "borrowWithinCohort needs a reclaimWithinCohort other than Never",
+    );
+    schema.require(
+        "spec.flavorFungibility",
+        "!has(self.preference) || (self.whenCanBorrow == 'TryNextFlavor' && self.whenCanPreempt == 'TryNextFlavor')",
+        "preference needs both whenCanBorrow and whenCanPreempt to be TryNextFlavor",
+    );
+
+    let requirement = "spec.namespaceSelector.matchExpressions[]";
+    schema.set("spec.namespaceSelector.matchLabels{}", label_value());
+    schema.set(&format!("{requirement}.key"), label_key());
+    schema.set(&format!("{requirement}.operator"), json!({"enum": ["In", "NotIn", "Exists", "DoesNotExist"]}));
+    schema.set("spec.namespaceSelector.matchExpressions", json!({"maxItems": 1024}));
+    schema.require(
+        requirement,
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values, and the other operators take none",
+    );
+
+    let on_flavors = "spec.admissionChecksStrategy.admissionChecks[].onFlavors";
+    schema.set(on_flavors, json!({"maxItems": 64, "x-kubernetes-list-type": "set"}));
+    schema.set(&format!("{on_flavors}[]"), object_name());
+    schema.require(
+        "spec",
+        "!has(self.admissionChecksStrategy) || self.admissionChecksStrategy.admissionChecks.all(check,
+            !has(check.onFlavors) || size(check.onFlavors) == (!has(self.resourceGroups) ? 0 :
+                self.resourceGroups.map(group, size(group.flavors.filter(flavor, flavor.name in check.onFlavors))).sum()))",
+        "onFlavors may name only this queue's flavors",
+    );
+    if version == Version::V1beta1 {
+        schema.require(
+            "spec",
+            "!has(self.admissionChecksStrategy) || !has(self.admissionChecks) || size(self.admissionChecks) == 0",
+            "set either admissionChecks or admissionChecksStrategy",
+        );
+    }
+}
+
+pub(super) fn cohort(schema: &mut Schema, _: Version) {
+    quota_holder(schema, "parentName");
+}
+
+/// `parent` is the field that names its cohort.
+fn quota_holder(schema: &mut Schema, parent: &str) {
+    schema.set(&format!("spec.{parent}"), object_name());
+    schema.set("spec.resourceGroups[].coveredResources[]", label_key());
+    schema.set("spec.resourceGroups[].flavors[].name", object_name());
+    schema.set(&format!("{QUOTA}.name"), label_key());
+    for field in ["nominalQuota", "borrowingLimit", "lendingLimit"] {
+        schema.set(&format!("{QUOTA}.{field}"), amount());
+    }
+    weight(schema);
+    schema.require(
+        "spec",
+        &format!(
+            "has(self.{parent}) || !has(self.resourceGroups) || self.resourceGroups.all(group, group.flavors.all(flavor,
+                flavor.resources.all(quota, !has(quota.borrowingLimit) && !has(quota.lendingLimit))))"
+        ),
+        &format!("borrowingLimit and lendingLimit need {parent}"),
+    );
+    schema.require(
+        "spec.resourceGroups[]",
+        "self.flavors.all(flavor, flavor.resources.map(quota, quota.name) == self.coveredResources)",
+        "each flavor must list the coveredResources, in their order",
+    );
+    schema.require(
+        GROUPS,
+        "self.all(group, self.exists_one(other, sets.intersects(group.coveredResources, other.coveredResources)))",
+        "a resource may be covered by only one group",
+    );
+    schema.require(
+        GROUPS,
+        "self.all(group, self.exists_one(other,
+            sets.intersects(group.flavors.map(flavor, flavor.name), other.flavors.map(flavor, flavor.name))))",
+        "a flavor may be in only one group",
+    );
+}
+
+fn weight(schema: &mut Schema) {
+    schema.set("spec.fairSharing.weight", amount());
+    schema.require(
+        "spec.fairSharing.weight",
+        &format!("{0}.compareTo(quantity('1n')) != 0", quantity("self")),
+        "must be 0, or more than 1n",
+    );
+}
+
+pub(super) fn local_queue(schema: &mut Schema, _: Version) {
+    schema.set("spec.clusterQueue", object_name());
+    schema.require("spec", &unchanged("clusterQueue"), "clusterQueue cannot be changed");
+    weight(schema);
+}
+
+pub(super) fn flavor(schema: &mut Schema, _: Version) {
+    shapes::labels(schema, "spec.nodeLabels");
+    shapes::tolerations(schema, "spec.tolerations");
+    schema.set("spec.nodeTaints[].key", label_key());
+    schema.set("spec.nodeTaints[].value", label_value());
+    schema.require(
+        "spec.nodeTaints",
+        "self.all(taint, self.exists_one(other, other.key == taint.key && other.effect == taint.effect))",
+        "two taints have the same key and effect",
+    );
+    schema.set("spec.topologyName", object_name());
+}
+
+pub(super) fn admission_check(schema: &mut Schema, _: Version) {
+    schema.set("spec.controllerName", json!({"maxLength": 253}));
+    schema.require("spec.controllerName", "self == oldSelf", "cannot be changed");
+}

@@ -1,0 +1,77 @@
+//! Keywords and rules that several kinds share. Every length is bounded, because the API server refuses a CEL rule
+//! whose worst case is costly.
+
+use serde_json::{Value, json};
+
+use super::schema::Schema;
+use crate::scalar::UNSIGNED_QUANTITY;
+
+const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+const LABEL_VALUE: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+
+pub(super) fn object_name() -> Value {
+    json!({"type": "string", "maxLength": 253, "pattern": format!(r"^{DNS_LABEL}(\.{DNS_LABEL})*$")})
+}
+
+pub(super) fn pod_set_name() -> Value {
+    json!({"maxLength": 63, "pattern": format!("^{DNS_LABEL}$")})
+}
+
+/// Also the form of a resource's name.
+pub(super) fn label_key() -> Value {
+    json!({"maxLength": 317, "pattern": label_key_pattern()})
+}
+
+fn label_key_pattern() -> String {
+    format!("^({DNS_LABEL}([.]{DNS_LABEL})*/)?{LABEL_VALUE}$")
+}
+
+pub(super) fn label_value() -> Value {
+    json!({"maxLength": 63, "pattern": format!("^({LABEL_VALUE})?$")})
+}
+
+/// A quantity that is not negative.
+pub(super) fn amount() -> Value {
+    json!({"x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": 32, "pattern": format!(r"^\+?{UNSIGNED_QUANTITY}$")})
+}
+
+/// The CEL for `field` as a quantity. `string()` of a number would have no bounded cost.
+pub(super) fn quantity(field: &str) -> String {
+    format!("(type({field}) == int ? quantity('0').add(int({field})) : quantity({field}))")
+}
+
+/// The CEL for `field` being the same in `self` and `oldSelf`, or absent from both.
+pub(super) fn unchanged(field: &str) -> String {
+    let path = field.replace('.', ".?");
+    format!("self.?{path} == oldSelf.?{path}")
+}
+
+pub(super) fn tolerations(schema: &mut Schema, path: &str) {
+    let each = format!("{path}[]");
+    schema.set(path, json!({"maxItems": 8}));
+    schema.set(&format!("{each}.key"), json!({"maxLength": 317, "pattern": format!("^$|{}", label_key_pattern())}));
+    schema.set(&format!("{each}.operator"), json!({"enum": ["", "Equal", "Exists"]}));
+    schema.set(&format!("{each}.effect"), json!({"enum": ["", "NoSchedule", "PreferNoSchedule", "NoExecute"]}));
+    let exists = "self.?operator.orValue('') == 'Exists'";
+    schema.require(
+        &each,
+        &format!("self.?key.orValue('') != '' || {exists}"),
+        "without a key, operator must be Exists",
+    );
+    schema.require(&each, &format!("self.?value.orValue('') == '' || !({exists})"), "operator Exists takes no value");
+    schema.require(
+        &each,
+        "!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'",
+        "tolerationSeconds needs the effect NoExecute",
+    );
+}
+
+/// A map of labels, of a bounded size.
+pub(super) fn labels(schema: &mut Schema, path: &str) {
+    schema.set(&format!("{path}{{}}"), label_value());
+    schema.require(
+        path,
+        "self.all(key, !format.qualifiedName().validate(key).hasValue())",
+        "every key must be a valid label key",
+    );
+}

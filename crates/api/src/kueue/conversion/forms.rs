@@ -1,0 +1,130 @@
+//! How each kind is written in each version.
+
+use serde_json::{Map, Value, json};
+
+use super::{Path, Version, put, topology};
+use crate::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
+use crate::meta::Kind;
+
+type Fields = Map<String, Value>;
+
+pub(crate) struct Renamed {
+    pub old: &'static str,
+    pub new: &'static str,
+}
+
+/// v1beta1 misspells it on the wire.
+pub(crate) const PAST_EXECUTION_TIME: Renamed =
+    Renamed { old: "accumulatedPastExexcutionTimeSeconds", new: "accumulatedPastExecutionTimeSeconds" };
+
+/// v1beta1's `priorityClassSource`, and the group and kind that it stands for.
+pub(crate) const PRIORITY_SOURCES: [(&str, &str, &str); 2] = [
+    ("kueue.x-k8s.io/workloadpriorityclass", "kueue.x-k8s.io", "WorkloadPriorityClass"),
+    ("scheduling.k8s.io/priorityclass", "scheduling.k8s.io", "PriorityClass"),
+];
+
+fn path(text: &str) -> Path {
+    text.split('/').map(str::to_owned).collect()
+}
+
+/// The fields that the other version lacks.
+fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
+    let fair_sharing = "status/fairSharing/admissionFairSharingStatus";
+    match version {
+        Version::V1beta1 if kind == CLUSTER_QUEUE => vec![path("status/pendingWorkloadsStatus"), path(fair_sharing)],
+        Version::V1beta1 if kind == COHORT => vec![path(fair_sharing)],
+        Version::V1beta1 if kind == LOCAL_QUEUE => vec![path("status/flavors")],
+        Version::V1beta2 if kind == CLUSTER_QUEUE => vec![path("spec/concurrentAdmissionPolicy")],
+        Version::V1beta2 if kind == WORKLOAD => {
+            let names =
+                object["spec"]["podSets"].as_array().into_iter().flatten().filter_map(|set| set["name"].as_str());
+            let layers = names.map(|name| {
+                path(&format!("spec/podSets/{name}/topologyRequest/podsetSliceRequiredTopologyConstraints"))
+            });
+            layers.chain([path("spec/preemptionGates"), path("status/preemptionGates")]).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The fields that may not come back from the other version as they were. Those of one group mean something together.
+pub(super) fn fragile(kind: Kind, version: Version, object: &Value) -> Vec<Vec<Path>> {
+    let reworded: &[&[&str]] = match version {
+        Version::V1beta1 if kind == WORKLOAD => &[&["spec/priorityClassName", "spec/priorityClassSource"]],
+        Version::V1beta1 if kind == CLUSTER_QUEUE => &[
+            &["spec/admissionChecks", "spec/admissionChecksStrategy"],
+            &["spec/flavorFungibility/whenCanBorrow"],
+            &["spec/flavorFungibility/whenCanPreempt"],
+        ],
+        _ => &[],
+    };
+    let reworded = reworded.iter().map(|group| group.iter().copied().map(path).collect());
+    reworded.chain(only_in(kind, version, object).into_iter().map(|path| vec![path])).collect()
+}
+
+/// Says in version `to` what the object means, and drops what cannot be said there.
+pub(super) fn translate(kind: Kind, mut object: Value, to: Version) -> Value {
+    let from = if to == Version::V1beta1 { Version::V1beta2 } else { Version::V1beta1 };
+    for path in only_in(kind, from, &object) {
+        put(&mut object, &path, Value::Null);
+    }
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        if kind == WORKLOAD {
+            priority_class(spec, to);
+        } else if kind == CLUSTER_QUEUE {
+            rename(spec, &Renamed { old: "cohort", new: "cohortName" }, to);
+            if to == Version::V1beta2 {
+                modernise_queue(spec);
+            }
+        }
+    }
+    if let Some(status) = object.get_mut("status").and_then(Value::as_object_mut) {
+        if kind == WORKLOAD {
+            rename(status, &PAST_EXECUTION_TIME, to);
+        } else if kind == LOCAL_QUEUE {
+            rename(status, &Renamed { old: "flavorUsage", new: "flavorsUsage" }, to);
+        }
+    }
+    let assignments = object.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
+    for placement in
+        assignments.into_iter().flatten().filter_map(|it| it.get_mut("topologyAssignment")?.as_object_mut())
+    {
+        topology::translate(placement, to);
+    }
+    object
+}
+
+fn rename(fields: &mut Fields, Renamed { old, new }: &Renamed, to: Version) {
+    let (present, wanted) = if to == Version::V1beta2 { (old, new) } else { (new, old) };
+    if let Some(value) = fields.remove(*present) {
+        fields.insert((*wanted).to_owned(), value);
+    }
+}
+
+fn priority_class(spec: &mut Fields, to: Version) {
+    if to == Version::V1beta2 {
+        let [name, source] = ["priorityClassName", "priorityClassSource"].map(|field| spec.remove(field));
+        let known = PRIORITY_SOURCES.iter().find(|(known, ..)| source.as_ref().is_some_and(|source| source == known));
+        if let (Some(name), Some((_, group, kind))) = (name, known) {
+            spec.insert("priorityClassRef".into(), json!({"group": group, "kind": kind, "name": name}));
+        }
+    } else if let Some(class) = spec.remove("priorityClassRef")
+        && let Some((source, ..)) = PRIORITY_SOURCES.iter().find(|(_, group, _)| class["group"] == *group)
+    {
+        spec.insert("priorityClassName".into(), class["name"].clone());
+        spec.insert("priorityClassSource".into(), json!(source));
+    }
+}
+
+/// v1beta1 also takes the newer forms, so nothing undoes this.
+fn modernise_queue(spec: &mut Fields) {
+    if let Some(Value::Array(names)) = spec.remove("admissionChecks")
+        && !names.is_empty()
+    {
+        let rules: Value = names.iter().map(|name| json!({"name": name})).collect();
+        spec.insert("admissionChecksStrategy".into(), json!({"admissionChecks": rules}));
+    }
+    let choices =
+        spec.get_mut("flavorFungibility").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
+    choices.filter(|choice| *choice == "Borrow" || *choice == "Preempt").for_each(|old| *old = json!("MayStopSearch"));
+}

@@ -1,0 +1,127 @@
+//! Between v1beta1 and v1beta2, without loss: what the other version cannot hold travels in an annotation.
+
+mod forms;
+#[cfg(test)]
+mod tests;
+mod topology;
+
+use serde_json::{Map, Value, json};
+
+use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
+use crate::meta::Kind;
+
+pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
+
+/// The kinds whose versions differ.
+pub const KINDS: [Kind; 4] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD];
+/// Where berth-quota answers a ConversionReview.
+pub const PATH: &str = "/convert";
+/// Half of what an object's annotations may hold together.
+const MOST_KEPT_BYTES: usize = 128 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    V1beta1,
+    V1beta2,
+}
+
+impl Version {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::V1beta1 => "v1beta1",
+            Self::V1beta2 => "v1beta2",
+        }
+    }
+
+    fn api_version(self) -> String {
+        format!("{}/{}", WORKLOAD.group(), self.name())
+    }
+
+    fn parse(api_version: &str) -> Result<Self, String> {
+        let known = [Self::V1beta1, Self::V1beta2].into_iter().find(|version| version.api_version() == api_version);
+        known.ok_or_else(|| format!("{api_version:?} is not a version that berth converts"))
+    }
+
+    /// On an object of the other version: a JSON object of this version's fields, by path.
+    fn annotation(self) -> String {
+        format!("berth.dev/{}-fields", self.name())
+    }
+}
+
+/// Fails only for a kind or version that it does not know. The API server also converts parts of objects.
+pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
+    let (from, to) = (Version::parse(object["apiVersion"].as_str().unwrap_or_default())?, Version::parse(api_version)?);
+    let kind = KINDS.into_iter().find(|kind| object["kind"] == kind.name);
+    let kind = kind.ok_or_else(|| format!("{} is not a kind that berth converts", object["kind"]))?;
+    if from == to {
+        return Ok(object);
+    }
+    let annotations = |key: &str| ["metadata", "annotations", key].map(str::to_owned).to_vec();
+    let kept = put(&mut object, &annotations(&to.annotation()), Value::Null);
+    put(&mut object, &annotations(&from.annotation()), Value::Null);
+
+    let mut converted = forms::translate(kind, object.clone(), to);
+    let returned = forms::translate(kind, converted.clone(), from);
+    let mut lost = Map::new();
+    for group in forms::fragile(kind, from, &object) {
+        if group.iter().any(|path| get(&object, path) != get(&returned, path)) {
+            lost.extend(group.iter().map(|path| (path.join("/"), get(&object, path).clone())));
+        }
+    }
+
+    let kept: Map<String, Value> = serde_json::from_str(kept.as_str().unwrap_or_default()).unwrap_or_default();
+    for group in forms::fragile(kind, to, &converted) {
+        if group.iter().all(|path| kept.contains_key(&path.join("/"))) {
+            let mut restored = converted.clone();
+            group.iter().for_each(|path| drop(put(&mut restored, path, kept[&path.join("/")].clone())));
+            // Otherwise the field has been edited in the other version since, and the edit wins.
+            if forms::translate(kind, restored.clone(), from) == returned {
+                converted = restored;
+            }
+        }
+    }
+
+    // Only the status that old releases of Kueue wrote can be that large. An object that cannot be read is worse.
+    if json!(lost).to_string().len() > MOST_KEPT_BYTES {
+        lost.retain(|path, _| !path.starts_with("status/"));
+    }
+    if !lost.is_empty() {
+        put(&mut converted, &annotations(&from.annotation()), json!(json!(lost).to_string()));
+    }
+    converted["apiVersion"] = json!(api_version);
+    Ok(converted)
+}
+
+/// Fields from the root. In a list, a step is the name of an item.
+type Path = Vec<String>;
+
+/// Null for what is absent or empty, which Go's types do not tell apart.
+fn get<'a>(object: &'a Value, path: &[String]) -> &'a Value {
+    let found = path.iter().fold(object, |value, step| match value {
+        Value::Array(items) => items.iter().find(|item| item["name"] == **step).unwrap_or(&Value::Null),
+        other => &other[step],
+    });
+    if *found == json!("") || *found == json!([]) { &Value::Null } else { found }
+}
+
+/// Sets a field, or removes it if `value` is null. Returns what was there.
+fn put(object: &mut Value, path: &[String], value: Value) -> Value {
+    match (object, path) {
+        (Value::Object(fields), [last]) if value.is_null() => fields.remove(last),
+        (Value::Object(fields), [last]) => fields.insert(last.clone(), value),
+        (Value::Object(fields), [step, rest @ ..]) if value.is_null() => {
+            let inner = fields.get_mut(step);
+            let (removed, is_emptied) = inner.map(|inner| (put(inner, rest, value), *inner == json!({}))).unzip();
+            if step == "annotations" && is_emptied == Some(true) {
+                fields.remove(step);
+            }
+            removed
+        }
+        (Value::Object(fields), [step, rest @ ..]) => Some(put(fields.entry(step).or_insert(json!({})), rest, value)),
+        (Value::Array(items), [name, rest @ ..]) => {
+            items.iter_mut().find(|item| item["name"] == **name).map(|item| put(item, rest, value))
+        }
+        _ => None,
+    }
+    .unwrap_or_default()
+}

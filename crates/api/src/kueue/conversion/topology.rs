@@ -1,0 +1,50 @@
+//! Where topology-aware scheduling placed a pod set. v1beta1 lists the domains; v1beta2 packs them into slices, level
+//! by level. Any packing means the same, so none is kept.
+
+use serde_json::{Map, Value, json};
+
+use super::Version;
+
+const MOST_DOMAINS_IN_A_SLICE: usize = 100_000;
+
+pub(super) fn translate(placement: &mut Map<String, Value>, to: Version) {
+    let (present, wanted) = if to == Version::V1beta2 { ("domains", "slices") } else { ("slices", "domains") };
+    let Some(Value::Array(items)) = placement.remove(present) else { return };
+    let translated = match to {
+        Version::V1beta2 => items.chunks(MOST_DOMAINS_IN_A_SLICE).map(pack).collect(),
+        Version::V1beta1 => items.iter().flat_map(unpack).collect(),
+    };
+    placement.insert(wanted.into(), translated);
+}
+
+fn pack(domains: &[Value]) -> Value {
+    let column = |cell: &dyn Fn(&Value) -> &Value, individual: fn(Vec<&Value>) -> Value| {
+        let cells: Vec<_> = domains.iter().map(cell).collect();
+        match cells.first() {
+            Some(first) if cells.iter().all(|cell| cell == first) => json!({"universal": first}),
+            _ => json!({"individual": individual(cells)}),
+        }
+    };
+    let levels = domains.first().and_then(|domain| domain["values"].as_array()).map_or(0, Vec::len);
+    let level = |level| column(&|domain| &domain["values"][level], |roots| json!({"roots": roots}));
+    json!({
+        "domainCount": domains.len(),
+        "podCounts": column(&|domain| &domain["count"], |counts| json!(counts)),
+        "valuesPerLevel": (0..levels).map(level).collect::<Value>(),
+    })
+}
+
+fn unpack(slice: &Value) -> impl Iterator<Item = Value> {
+    let levels = slice["valuesPerLevel"].as_array().map(Vec::as_slice).unwrap_or_default();
+    // Domains differ, so a slice of several spells some level out. `domainCount` alone could ask for any amount of work.
+    let spelled_out = levels.iter().filter_map(|level| level["individual"]["roots"].as_array()).map(Vec::len).max();
+    (0..spelled_out.unwrap_or(1)).map(move |index| {
+        let value = |level: &Value| {
+            let own = &level["individual"];
+            let parts = [&level["universal"], &own["prefix"], &own["roots"][index], &own["suffix"]];
+            parts.into_iter().filter_map(Value::as_str).collect::<String>()
+        };
+        let count = slice["podCounts"].get("universal").unwrap_or(&slice["podCounts"]["individual"][index]);
+        json!({"values": levels.iter().map(value).collect::<Vec<_>>(), "count": count})
+    })
+}

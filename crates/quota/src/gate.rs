@@ -1,0 +1,159 @@
+//! What the webhook says to a new or changed object, before it is stored.
+
+use berth_api::cluster::NAMESPACE;
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_api::meta::{Key, Kind, Labels, Metadata, MetadataOnly};
+use berth_api::review::AdmissionRequest;
+use berth_core::ownership::Controller;
+use berth_core::selector::selects;
+use serde_json::value::RawValue;
+
+use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live, queued_kind};
+use crate::settings::{NAMESPACE_NAME_LABEL, Settings};
+use crate::wait::Wait;
+
+/// One request to store an object.
+pub struct Petition<'a> {
+    request: &'a AdmissionRequest,
+    settings: &'a Settings,
+    new: Version,
+    old: Option<Version>,
+}
+
+struct Version {
+    metadata: Metadata,
+    /// If it is of a kind that berth queues.
+    job: Option<JobRecord>,
+}
+
+/// What the verdict needs besides the request.
+#[derive(Default)]
+pub struct Circumstances {
+    /// The objects of [`Petition::namespace_to_read`] and [`Petition::parent_to_read`], if they exist.
+    pub namespace: Option<Metadata>,
+    pub parent: Option<Metadata>,
+    pub is_from_berth: bool,
+    /// Kueue leads, and starts jobs of kinds that berth does not know.
+    pub is_standing_down: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Allow,
+    /// Store it suspended. The warning is shown to whoever created it.
+    Suspend {
+        warning: Option<String>,
+    },
+    Deny(String),
+}
+
+impl<'a> Petition<'a> {
+    pub fn read(request: &'a AdmissionRequest, settings: &'a Settings) -> Result<Self, String> {
+        let is_its = |it: &&Integration| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
+        let integration = INTEGRATIONS.iter().find(is_its).filter(|it| settings.integrates(it.kind));
+        let read = |object: &RawValue| {
+            let MetadataOnly { metadata } = serde_json::from_str(object.get())?;
+            Ok(Version { metadata, job: integration.map(|it| (it.read)(object.get())).transpose()? })
+        };
+        let unreadable = |error: serde_json::Error| format!("the object cannot be read: {error}");
+        let new = read(request.object.as_deref().ok_or("the request has no object")?).map_err(unreadable)?;
+        // Whatever mends an unreadable job is let through.
+        let old = request
+            .old_object
+            .as_deref()
+            .map(|old| read(old).unwrap_or_else(|_| Version { metadata: new.metadata.clone(), job: new.job.clone() }));
+        Ok(Self { request, settings, new, old })
+    }
+
+    /// Only if more than its name decides whether it is managed.
+    pub fn namespace_to_read(&self) -> Option<(Kind, Key)> {
+        let selector = &self.settings.managed_namespaces;
+        let mut keys = selector.match_labels.keys().chain(selector.match_expressions.iter().map(|it| &it.key));
+        keys.any(|key| key != NAMESPACE_NAME_LABEL).then(|| (NAMESPACE, Key::new("", &self.request.namespace)))
+    }
+
+    /// The job whose Workload may cover this one.
+    pub fn parent_to_read(&self) -> Option<(Kind, Key)> {
+        let parent = self.new.job.as_ref()?.controller.as_deref()?;
+        let kind = queued_kind(parent).filter(|kind| self.settings.integrates(kind))?;
+        Some((kind, Key { namespace: self.request.namespace.clone(), name: parent.key().name.clone() }))
+    }
+
+    pub fn judge(&self, circumstances: &Circumstances) -> Verdict {
+        let by_name = Labels::from([(NAMESPACE_NAME_LABEL.into(), self.request.namespace.to_string())]);
+        let namespace = circumstances.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
+        let is_covered = self.parent_to_read().is_some()
+            && circumstances.parent.as_ref().is_none_or(|parent| self.is_queued(parent));
+        let is_queued = self.is_queued(&self.new.metadata) || self.old.iter().any(|it| self.is_queued(&it.metadata));
+        if !selects(&self.settings.managed_namespaces, namespace) || is_covered || !is_queued {
+            return Verdict::Allow;
+        }
+        let Some(job) = &self.new.job else {
+            return if circumstances.is_standing_down { Verdict::Allow } else { self.judge_other_kind() };
+        };
+        match (job.live(), self.old.as_ref().map(|old| old.job.as_ref().and_then(JobRecord::live))) {
+            (_, None) if circumstances.is_standing_down => Verdict::Suspend { warning: None },
+            // A copy of a finished job comes with a status, which is dropped only later.
+            (None, None) => Verdict::Suspend { warning: None },
+            (Some(new), None) => judge_creation(new),
+            (Some(new), Some(Some(old))) if !circumstances.is_standing_down => judge_update(old, new, circumstances),
+            _ => Verdict::Allow,
+        }
+    }
+
+    fn is_queued(&self, metadata: &Metadata) -> bool {
+        is_labelled(metadata) || (self.settings.manages_unlabelled_jobs && self.new.job.is_some())
+    }
+
+    fn judge_other_kind(&self) -> Verdict {
+        // What has an owner is part of something else, and what had the label may be running since Kueue's time.
+        if Controller::of(&self.new.metadata).is_some() || self.old.iter().any(|old| is_labelled(&old.metadata)) {
+            return Verdict::Allow;
+        }
+        let queued = INTEGRATIONS.iter().filter(|it| self.settings.integrates(it.kind)).map(|it| it.kind.name);
+        Verdict::Deny(format!(
+            "this {kind} has the label {QUEUE_NAME_LABEL}, but berth does not queue that kind (it queues: {}), \
+             so it would run outside quota. Remove the label if that is what you want",
+            queued.collect::<Vec<_>>().join(", "),
+            kind = format!("{}.{}", self.request.kind.kind, self.request.kind.group).trim_end_matches('.'),
+        ))
+    }
+}
+
+fn is_labelled(metadata: &Metadata) -> bool {
+    metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
+}
+
+fn judge_creation(job: &Live) -> Verdict {
+    // A label's value may hold these, and an object's name may not.
+    let cannot_exist = |queue: &&berth_api::Name| queue.contains(|c: char| c == '_' || c.is_ascii_uppercase());
+    if let Some(queue) = job.queue.as_ref().filter(cannot_exist) {
+        return Verdict::Deny(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
+    }
+    let in_pods = || job.sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(Wait::Unsupported);
+    match job.hindrance.as_deref().cloned().or_else(in_pods) {
+        Some(Wait::Invalid(flaw)) => Verdict::Deny(flaw),
+        Some(lack @ Wait::Unsupported(_)) => Verdict::Suspend { warning: Some(format!("It will not start. {lack}")) },
+        _ => Verdict::Suspend { warning: None },
+    }
+}
+
+fn judge_update(old: &Live, new: &Live, circumstances: &Circumstances) -> Verdict {
+    if new.is_suspended || (circumstances.is_from_berth && new.is_injected) {
+        return Verdict::Allow;
+    }
+    if old.is_suspended {
+        return Verdict::Deny(
+            "it is queued, and berth unsuspends it once it is admitted. Its Workload says why it waits".into(),
+        );
+    }
+    let changed = [
+        (QUEUE_NAME_LABEL, old.queue != new.queue),
+        ("kueue.x-k8s.io/max-exec-time-seconds", old.max_seconds != new.max_seconds),
+        ("kueue.x-k8s.io/prebuilt-workload-name", old.prebuilt != new.prebuilt),
+    ];
+    match changed.into_iter().find(|(_, has_changed)| *has_changed) {
+        Some((key, _)) => Verdict::Deny(format!("{key} cannot be added, changed or removed while it runs")),
+        None => Verdict::Allow,
+    }
+}

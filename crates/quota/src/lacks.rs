@@ -1,0 +1,55 @@
+//! What an object that Kueue serves would miss under berth.
+
+use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload};
+use berth_core::lifecycle::{Phase, Work};
+use berth_core::ownership::Controller;
+
+use crate::features::Feature;
+use crate::jobs::queued_kind;
+
+pub trait Lacks {
+    /// The first thing that it needs and berth does not have, in words that can follow "berth lacks".
+    fn lacks(&self) -> Option<String>;
+}
+
+impl Lacks for Workload {
+    fn lacks(&self) -> Option<String> {
+        if matches!(self.lifecycle().phase, Phase::Finished(_)) {
+            return None;
+        }
+        let is_queued = Controller::of(&self.metadata).is_some_and(|owner| queued_kind(&owner).is_some());
+        // The Workload of a group of pods has owners, and no controller among them.
+        if let Some(owner) = self.metadata.owner_references.first().filter(|_| !is_queued) {
+            return Some(format!("queueing of the kind {}", owner.kind));
+        }
+        let in_pods =
+            || self.spec.pod_sets.iter().find_map(|set| Feature::in_template(&set.template.as_ref()?.parse().ok()?));
+        Some(Feature::in_workload(self).or_else(in_pods)?.to_string())
+    }
+}
+
+impl Lacks for ClusterQueue {
+    fn lacks(&self) -> Option<String> {
+        Some(Feature::in_cluster_queue(&self.spec)?.to_string())
+    }
+}
+
+impl Lacks for LocalQueue {
+    fn lacks(&self) -> Option<String> {
+        let by_default =
+            (*self.metadata.name == *"default").then(|| "queueing of unlabelled jobs in the LocalQueue default".into());
+        self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string()).or(by_default)
+    }
+}
+
+impl Lacks for ResourceFlavor {
+    fn lacks(&self) -> Option<String> {
+        self.spec.topology_name.as_ref().map(|_| Feature::Topology.to_string())
+    }
+}
+
+impl Lacks for AdmissionCheck {
+    fn lacks(&self) -> Option<String> {
+        Some(Feature::of_controller(&self.spec.controller_name)?.to_string())
+    }
+}

@@ -1,0 +1,67 @@
+//! The certificate that is being served.
+
+use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use anyhow::{Context, ensure};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
+use tokio_rustls::rustls::sign::CertifiedKey;
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
+/// Handshakes fail until it has been given one.
+#[derive(Debug, Default)]
+pub(super) struct Identity(RwLock<Option<Arc<CertifiedKey>>>);
+
+/// A certificate to serve, and those that callers should trust.
+pub(super) struct Credentials {
+    key: Arc<CertifiedKey>,
+    /// In PEM. Empty if someone else tells the callers.
+    pub authorities: String,
+}
+
+impl Identity {
+    pub(super) fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
+        let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)).into())
+    }
+
+    pub(super) fn assume(&self, credentials: &Credentials) {
+        let former = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(credentials.key.clone());
+        if former.is_none_or(|former| former.cert != credentials.key.cert) {
+            tracing::info!("the webhook has a new certificate");
+        }
+    }
+}
+
+impl ResolvesServerCert for Identity {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl Credentials {
+    pub(super) fn from_pem(chain: &str, key: &str, authorities: String) -> anyhow::Result<Self> {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
+        ensure!(!chain.is_empty(), "there is no certificate in PEM");
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("there is no private key in PEM")?;
+        Ok(Self { key: CertifiedKey::from_der(chain, key, &provider())?.into(), authorities })
+    }
+
+    pub(super) fn read(directory: &Path) -> anyhow::Result<Self> {
+        let read = |name| std::fs::read_to_string(directory.join(name)).with_context(|| format!("cannot read {name}"));
+        let all = || {
+            let authorities = if directory.join("ca.crt").exists() { read("ca.crt")? } else { String::new() };
+            Self::from_pem(&read("tls.crt")?, &read("tls.key")?, authorities)
+        };
+        all().with_context(|| format!("cannot use the certificate in {}", directory.display()))
+    }
+}

@@ -1,0 +1,203 @@
+//! Keeps a certificate to serve, and the API server's trust in it.
+//!
+//! Every replica does this, leader or not. The writes are conditional and follow from stored state, so they agree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_api::Name;
+use berth_api::cluster::{DEFINITION, MUTATING_WEBHOOKS, SECRET, Secret, VALIDATING_WEBHOOKS, WebhookCaller};
+use berth_api::meta::{Key, Kind, Object};
+use berth_core::write::{Change, Outcome};
+use futures::future::{BoxFuture, join_all};
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+
+use super::identity::{Credentials, Identity};
+use super::keyring::Keyring;
+use super::trust::{self, Others};
+use crate::api::ApiError;
+use crate::direct::Client;
+use crate::logging::one_line;
+use crate::server::Readiness;
+use crate::setup::Setup;
+use crate::watch::{Signal, Source, State, Update, Watcher};
+
+const KEYRING_FIELD: &str = "keyring.json";
+/// A mounted file gives no sign of a change.
+const FILE_INTERVAL: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+enum Seen {
+    Caller(Kind, Update<WebhookCaller>),
+    Secret(Update<Secret>),
+}
+
+enum Origin {
+    Mounted(PathBuf),
+    Own { key: Key, secret: Option<Box<Secret>> },
+}
+
+pub(super) struct Keeper {
+    client: Client,
+    name: Name,
+    origin: Origin,
+    callers: BTreeMap<(Kind, Key), WebhookCaller>,
+    signals: mpsc::Receiver<Signal<Seen>>,
+}
+
+pub(super) type Watches = Vec<BoxFuture<'static, ()>>;
+
+impl Keeper {
+    pub(super) fn new<M>(
+        setup: &Setup<M>,
+        name: &str,
+        converted: &[Kind],
+        directory: Option<PathBuf>,
+    ) -> anyhow::Result<(Self, Watches)> {
+        directory.as_deref().map(Credentials::read).transpose()?;
+        let (sender, signals) = mpsc::channel(16);
+        let mut watches = Vec::new();
+        let configurations = [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS].map(|kind| (kind, name.to_owned()));
+        for (kind, name) in
+            configurations.into_iter().chain(converted.iter().map(|it| (DEFINITION, it.definition_name())))
+        {
+            let key = Key::new("", &name);
+            watches.push(watch_one(setup, &sender, watches.len(), kind, &key, move |it| Seen::Caller(kind, it)));
+        }
+        let origin = directory.map(Origin::Mounted).unwrap_or_else(|| {
+            let key = Key::new(setup.client.inner.default_namespace(), name);
+            watches.push(watch_one(setup, &sender, watches.len(), SECRET, &key, Seen::Secret));
+            Origin::Own { key, secret: None }
+        });
+        Ok((
+            Self { client: setup.client.clone(), name: name.into(), origin, callers: BTreeMap::new(), signals },
+            watches,
+        ))
+    }
+
+    pub(super) async fn run(mut self, watches: Watches, identity: Arc<Identity>, readiness: Arc<Readiness>) {
+        let mut unlisted: BTreeSet<usize> = (0..watches.len()).collect();
+        let watches = join_all(watches);
+        let keep = async {
+            let (mut sleep, mut complaint) = (LONGEST_SLEEP, String::new());
+            loop {
+                let mut signal = tokio::time::timeout(sleep, self.signals.recv()).await.ok().flatten();
+                while let Some(next) = signal {
+                    self.take_in(next, &mut unlisted);
+                    signal = self.signals.try_recv().ok();
+                }
+                if !unlisted.is_empty() {
+                    continue;
+                }
+                sleep = self.tend(&identity, &readiness).await.unwrap_or_else(|error| {
+                    // Another replica was first, and the watch will bring what it wrote.
+                    let is_race = error.downcast_ref().is_some_and(|it: &ApiError| it.outcome() == Outcome::Superseded);
+                    let error = one_line(error.as_ref());
+                    if !is_race && std::mem::replace(&mut complaint, error.clone()) != error {
+                        tracing::warn!(error, "cannot keep the webhook's certificate");
+                    }
+                    RETRY_INTERVAL
+                });
+            }
+        };
+        tokio::select! {
+            _ = watches => {}
+            () = keep => {}
+        }
+    }
+
+    fn take_in(&mut self, signal: Signal<Seen>, unlisted: &mut BTreeSet<usize>) {
+        match (signal, &mut self.origin) {
+            (Signal::State { watch, state: State::Following | State::Absent | State::Forbidden, .. }, _) => {
+                unlisted.remove(&watch);
+            }
+            (Signal::Message(Seen::Caller(kind, Update::Stored(caller))), _) => {
+                self.callers.insert((kind, caller.metadata.key()), caller);
+            }
+            (Signal::Message(Seen::Caller(kind, Update::Removed(key))), _) => drop(self.callers.remove(&(kind, key))),
+            (Signal::Message(Seen::Secret(Update::Stored(stored))), Origin::Own { secret, .. }) => {
+                *secret = Some(stored.into());
+            }
+            (Signal::Message(Seen::Secret(Update::Removed(_))), Origin::Own { secret, .. }) => *secret = None,
+            _ => {}
+        }
+    }
+
+    /// Returns how long nothing needs doing.
+    async fn tend(&self, identity: &Identity, readiness: &Readiness) -> anyhow::Result<Duration> {
+        let configurations = self.callers.iter().filter(|((kind, _), _)| *kind != DEFINITION);
+        let own: BTreeSet<_> = configurations.flat_map(|(_, caller)| trust::endpoints(caller)).collect();
+        let (credentials, others, sleep) = match &self.origin {
+            Origin::Mounted(directory) => (Credentials::read(directory)?, Others::FirstKept, FILE_INTERVAL),
+            Origin::Own { key, secret } => {
+                let secret =
+                    secret.as_ref().with_context(|| format!("the Secret {key} does not exist, or is forbidden"))?;
+                let (credentials, sleep) =
+                    self.own_credentials(secret, own.iter().map(|(host, _)| host.clone()).collect()).await?;
+                (credentials, Others::Dropped, sleep)
+            }
+        };
+        identity.assume(&credentials);
+        for ((kind, key), caller) in &self.callers {
+            // A CRD that Kueue's webhook converts is not berth's to touch.
+            if trust::endpoints(caller).any(|endpoint| own.contains(&endpoint))
+                && let Some(patch) = trust::patch(kind, caller, &credentials.authorities, others)
+            {
+                (self.client.write(kind, caller.metadata.revision(), Change::Merge(patch)).await)
+                    .with_context(|| format!("cannot set the caBundle of {} {key}", kind.name))?;
+                tracing::info!(kind = kind.name, object = %key, "set its caBundle");
+            }
+        }
+        readiness.set_certified();
+        Ok(sleep)
+    }
+
+    async fn own_credentials(
+        &self,
+        secret: &Secret,
+        hosts: BTreeSet<String>,
+    ) -> anyhow::Result<(Credentials, Duration)> {
+        let bytes = secret.data.get(KEYRING_FIELD).and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
+        let stored: Keyring = serde_json::from_slice(&bytes).unwrap_or_default();
+        let now = Timestamp::now().as_second();
+        let keyring = if hosts.is_empty() { stored.clone() } else { stored.tended(&hosts, now)? };
+        if keyring != stored {
+            let patch = json!({"data": {KEYRING_FIELD: STANDARD.encode(serde_json::to_vec(&keyring)?)}});
+            (self.client.write(SECRET, secret.metadata.revision(), Change::Merge(patch)).await)
+                .context("cannot store a certificate in its Secret")?;
+        }
+        let credentials = (keyring.credentials(now))
+            .with_context(|| format!("no webhook configuration named {} says for which host it is", self.name))?;
+        let seconds = keyring.next_change(now).and_then(|time| u64::try_from(time - now).ok());
+        Ok((credentials, seconds.map_or(LONGEST_SLEEP, Duration::from_secs).min(LONGEST_SLEEP)))
+    }
+}
+
+/// By name, which is all that RBAC need allow.
+fn watch_one<M, W: Object>(
+    setup: &Setup<M>,
+    signals: &mpsc::Sender<Signal<Seen>>,
+    index: usize,
+    kind: Kind,
+    key: &Key,
+    wrap: impl Fn(Update<W>) -> Seen + Send + Sync + 'static,
+) -> BoxFuture<'static, ()> {
+    let field_selector = Some(format!("metadata.name={}", key.name));
+    let watcher = Watcher {
+        index,
+        source: Source { kind, namespace: key.namespace.clone(), field_selector },
+        client: setup.client.inner.clone(),
+        metrics: setup.metrics.clone(),
+        signals: signals.clone(),
+        epochs: watch::channel(0).1,
+    };
+    Box::pin(watcher.run(Result::ok, wrap))
+}

@@ -1,0 +1,81 @@
+//! Serves the API server's calls over TLS, on every replica.
+
+mod identity;
+mod keeper;
+mod keyring;
+mod server;
+mod trust;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use berth_api::Name;
+use berth_api::meta::Kind;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use self::identity::Identity;
+use self::keeper::{Keeper, Watches};
+use crate::flags::{BindAddress, parse_address, parse_name};
+use crate::server::{Readiness, bind};
+use crate::setup::Setup;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct WebhookFlags {
+    /// Where to serve the webhook [default: nowhere]
+    #[arg(long, value_name = "[HOST]:PORT", value_parser = parse_address)]
+    webhook_bind_address: Option<BindAddress>,
+
+    /// Name of its webhook configurations, and of the Secret that keeps its certificate [default: this program's]
+    #[arg(long, value_name = "NAME", value_parser = parse_name, requires = "webhook_bind_address")]
+    webhook_name: Option<Name>,
+
+    /// Directory with a tls.crt and tls.key to serve, and optionally a ca.crt [default: it makes its own]
+    #[arg(long, value_name = "DIRECTORY", requires = "webhook_bind_address")]
+    webhook_cert_dir: Option<PathBuf>,
+}
+
+/// Answers the calls.
+pub trait Webhook: Send + Sync + 'static {
+    /// `None` for a path that it does not serve. An error says what is wrong with the body.
+    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<Value, String>>>;
+}
+
+/// A webhook that has yet to be started.
+pub(crate) struct Planned {
+    address: BindAddress,
+    webhook: Arc<dyn Webhook>,
+    keeper: Keeper,
+    watches: Watches,
+}
+
+impl<M> Setup<M> {
+    /// Does nothing unless `flags` give an address. The CRDs of `converted` are told its certificate, if they call it.
+    pub fn serve_webhook(
+        &mut self,
+        flags: &WebhookFlags,
+        converted: &[Kind],
+        webhook: impl Webhook,
+    ) -> anyhow::Result<()> {
+        let Some(address) = flags.webhook_bind_address.clone() else { return Ok(()) };
+        let name = flags.webhook_name.as_deref().unwrap_or(self.client.program);
+        let (keeper, watches) = Keeper::new(self, name, converted, flags.webhook_cert_dir.clone())?;
+        self.plan.webhook = Some(Planned { address, webhook: Arc::new(webhook), keeper, watches });
+        Ok(())
+    }
+}
+
+impl Planned {
+    /// Binds, and returns the tasks to run.
+    pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 2]> {
+        let Self { address, webhook, keeper, watches } = self;
+        let listener = (bind(&address).await)
+            .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
+        tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
+        let identity = Arc::new(Identity::default());
+        let acceptor = identity.clone().acceptor()?;
+        Ok([Box::pin(server::serve(listener, acceptor, webhook)), Box::pin(keeper.run(watches, identity, readiness))])
+    }
+}
