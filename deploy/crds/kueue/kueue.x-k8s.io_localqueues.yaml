@@ -87,7 +87,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: clusterQueue cannot be changed
-              rule: self.?clusterQueue == oldSelf.?clusterQueue
+              rule: "(self.?clusterQueue.hasValue() ? oldSelf.?clusterQueue.hasValue() && self.clusterQueue == oldSelf.clusterQueue : !oldSelf.?clusterQueue.hasValue())"
           status:
             description: The status of a ClusterQueue or LocalQueue.
             properties:
@@ -271,7 +271,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: clusterQueue cannot be changed
-              rule: self.?clusterQueue == oldSelf.?clusterQueue
+              rule: "(self.?clusterQueue.hasValue() ? oldSelf.?clusterQueue.hasValue() && self.clusterQueue == oldSelf.clusterQueue : !oldSelf.?clusterQueue.hasValue())"
           status:
             description: The status of a ClusterQueue or LocalQueue.
             properties:

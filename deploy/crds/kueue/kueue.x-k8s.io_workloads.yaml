@@ -298,12 +298,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: can be set and cleared, but not changed
-                  rule: >-
-                    self.?clusterQueue == oldSelf.?clusterQueue && (!has(self.podSetAssignments) ||
-                    !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now,
-                    oldSelf.podSetAssignments.exists(was, was.name == now.name && was.?count == now.?count &&
-                    was.?flavors.orValue({}) == now.?flavors.orValue({}) &&
-                    was.?resourceUsage.orValue({}) == now.?resourceUsage.orValue({}))))
+                  rule: "(self.?clusterQueue.hasValue() ? oldSelf.?clusterQueue.hasValue() && self.clusterQueue == oldSelf.clusterQueue : !oldSelf.?clusterQueue.hasValue()) && (!has(self.podSetAssignments) || !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now, oldSelf.podSetAssignments.exists(was, was.name == now.name && (now.?count.hasValue() ? was.?count.hasValue() && now.count == was.count : !was.?count.hasValue()) && ((has(now.flavors) && size(now.flavors) > 0) ? (has(was.flavors) && size(was.flavors) > 0) && now.flavors == was.flavors : !(has(was.flavors) && size(was.flavors) > 0)) && ((has(now.resourceUsage) && size(now.resourceUsage) > 0) ? (has(was.resourceUsage) && size(was.resourceUsage) > 0) && now.resourceUsage == was.resourceUsage : !(has(was.resourceUsage) && size(was.resourceUsage) > 0)))))"
               admissionChecks:
                 items:
                   properties:
@@ -403,9 +398,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                   - message: podSetUpdates cannot change while the check is Ready
-                    rule: >-
-                      self.state != 'Ready' || oldSelf.state != 'Ready' ||
-                      self.?podSetUpdates.orValue([]) == oldSelf.?podSetUpdates.orValue([])
+                    rule: "self.state != 'Ready' || oldSelf.state != 'Ready' || ((has(self.podSetUpdates) && size(self.podSetUpdates) > 0) ? (has(oldSelf.podSetUpdates) && size(oldSelf.podSetUpdates) > 0) && self.podSetUpdates == oldSelf.podSetUpdates : !(has(oldSelf.podSetUpdates) && size(oldSelf.podSetUpdates) > 0))"
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -527,27 +520,19 @@ spec:
         - message: >-
             while quota is reserved, priorityClassRef can change only from one
             WorkloadPriorityClass to another
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.spec.?priorityClassRef.?group.orValue('') == oldSelf.spec.?priorityClassRef.?group.orValue('') && (self.spec.?priorityClassRef.?group.orValue('') != 'scheduling.k8s.io' || self.?spec.?priorityClassRef.?name == oldSelf.?spec.?priorityClassRef.?name))"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((self.?spec.?priorityClassRef.?group.hasValue() ? oldSelf.?spec.?priorityClassRef.?group.hasValue() && self.spec.priorityClassRef.group == oldSelf.spec.priorityClassRef.group : !oldSelf.?spec.?priorityClassRef.?group.hasValue()) && (self.spec.?priorityClassRef.?group.orValue('') != 'scheduling.k8s.io' || (self.?spec.?priorityClassRef.?name.hasValue() ? oldSelf.?spec.?priorityClassRef.?name.hasValue() && self.spec.priorityClassRef.name == oldSelf.spec.priorityClassRef.name : !oldSelf.?spec.?priorityClassRef.?name.hasValue())))"
         - message: while quota is reserved, admission must have one assignment for each pod set
-          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && self.?status.?admission == oldSelf.?status.?admission) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
+          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && (self.?status.?admission.hasValue() ? oldSelf.?status.?admission.hasValue() && self.status.admission == oldSelf.status.admission : !oldSelf.?status.?admission.hasValue())) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
         - message: podSetUpdates must name a pod set
-          rule: >-
-            self.?status.?admissionChecks == oldSelf.?status.?admissionChecks ||
-            !has(self.status) || !has(self.status.admissionChecks) ||
-            self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update,
-            has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))
+          rule: "(self.?status.?admissionChecks.hasValue() ? oldSelf.?status.?admissionChecks.hasValue() && self.status.admissionChecks == oldSelf.status.admissionChecks : !oldSelf.?status.?admissionChecks.hasValue()) || !has(self.status) || !has(self.status.admissionChecks) || self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update, has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))"
         - message: reclaimablePods must name a pod set, and not exceed its count
-          rule: >-
-            self.?status.?reclaimablePods == oldSelf.?status.?reclaimablePods ||
-            !has(self.status) || !has(self.status.reclaimablePods) ||
-            self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <=
-            podSet.count))
+          rule: "(self.?status.?reclaimablePods.hasValue() ? oldSelf.?status.?reclaimablePods.hasValue() && self.status.reclaimablePods == oldSelf.status.reclaimablePods : !oldSelf.?status.?reclaimablePods.hasValue()) || !has(self.status) || !has(self.status.reclaimablePods) || self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <= podSet.count))"
         - message: while quota is reserved, podSets cannot change, except that a count may fall
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && was.?minCount == now.?minCount && was.template == now.template)))"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && (now.?minCount.hasValue() ? was.?minCount.hasValue() && now.minCount == was.minCount : !was.?minCount.hasValue()) && was.template == now.template)))"
         - message: while quota is reserved, queueName cannot change
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || self.?spec.?queueName == oldSelf.?spec.?queueName"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.?spec.?queueName.hasValue() ? oldSelf.?spec.?queueName.hasValue() && self.spec.queueName == oldSelf.spec.queueName : !oldSelf.?spec.?queueName.hasValue())"
         - message: while it is admitted, maximumExecutionTimeSeconds cannot change
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || self.?spec.?maximumExecutionTimeSeconds == oldSelf.?spec.?maximumExecutionTimeSeconds"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || (self.?spec.?maximumExecutionTimeSeconds.hasValue() ? oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue() && self.spec.maximumExecutionTimeSeconds == oldSelf.spec.maximumExecutionTimeSeconds : !oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue())"
     served: true
     storage: true
     subresources:
@@ -803,12 +788,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: can be set and cleared, but not changed
-                  rule: >-
-                    self.?clusterQueue == oldSelf.?clusterQueue && (!has(self.podSetAssignments) ||
-                    !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now,
-                    oldSelf.podSetAssignments.exists(was, was.name == now.name && was.?count == now.?count &&
-                    was.?flavors.orValue({}) == now.?flavors.orValue({}) &&
-                    was.?resourceUsage.orValue({}) == now.?resourceUsage.orValue({}))))
+                  rule: "(self.?clusterQueue.hasValue() ? oldSelf.?clusterQueue.hasValue() && self.clusterQueue == oldSelf.clusterQueue : !oldSelf.?clusterQueue.hasValue()) && (!has(self.podSetAssignments) || !has(oldSelf.podSetAssignments) || self.podSetAssignments.all(now, oldSelf.podSetAssignments.exists(was, was.name == now.name && (now.?count.hasValue() ? was.?count.hasValue() && now.count == was.count : !was.?count.hasValue()) && ((has(now.flavors) && size(now.flavors) > 0) ? (has(was.flavors) && size(was.flavors) > 0) && now.flavors == was.flavors : !(has(was.flavors) && size(was.flavors) > 0)) && ((has(now.resourceUsage) && size(now.resourceUsage) > 0) ? (has(was.resourceUsage) && size(was.resourceUsage) > 0) && now.resourceUsage == was.resourceUsage : !(has(was.resourceUsage) && size(was.resourceUsage) > 0)))))"
               admissionChecks:
                 items:
                   properties:
@@ -908,9 +888,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                   - message: podSetUpdates cannot change while the check is Ready
-                    rule: >-
-                      self.state != 'Ready' || oldSelf.state != 'Ready' ||
-                      self.?podSetUpdates.orValue([]) == oldSelf.?podSetUpdates.orValue([])
+                    rule: "self.state != 'Ready' || oldSelf.state != 'Ready' || ((has(self.podSetUpdates) && size(self.podSetUpdates) > 0) ? (has(oldSelf.podSetUpdates) && size(oldSelf.podSetUpdates) > 0) && self.podSetUpdates == oldSelf.podSetUpdates : !(has(oldSelf.podSetUpdates) && size(oldSelf.podSetUpdates) > 0))"
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -1032,27 +1010,19 @@ spec:
         - message: >-
             while quota is reserved, priorityClassName can change only from one
             WorkloadPriorityClass to another
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.spec.?priorityClassSource.orValue('') == oldSelf.spec.?priorityClassSource.orValue('') && (self.spec.?priorityClassSource.orValue('') != 'scheduling.k8s.io/priorityclass' || self.?spec.?priorityClassName == oldSelf.?spec.?priorityClassName))"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((self.?spec.?priorityClassSource.hasValue() ? oldSelf.?spec.?priorityClassSource.hasValue() && self.spec.priorityClassSource == oldSelf.spec.priorityClassSource : !oldSelf.?spec.?priorityClassSource.hasValue()) && (self.spec.?priorityClassSource.orValue('') != 'scheduling.k8s.io/priorityclass' || (self.?spec.?priorityClassName.hasValue() ? oldSelf.?spec.?priorityClassName.hasValue() && self.spec.priorityClassName == oldSelf.spec.priorityClassName : !oldSelf.?spec.?priorityClassName.hasValue())))"
         - message: while quota is reserved, admission must have one assignment for each pod set
-          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && self.?status.?admission == oldSelf.?status.?admission) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
+          rule: "!(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || ((has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) && (self.?status.?admission.hasValue() ? oldSelf.?status.?admission.hasValue() && self.status.admission == oldSelf.status.admission : !oldSelf.?status.?admission.hasValue())) || (has(self.status.admission) && has(self.status.admission.podSetAssignments) && size(self.status.admission.podSetAssignments) == size(self.spec.podSets) && self.status.admission.podSetAssignments.all(given, self.spec.podSets.exists(podSet, podSet.name == given.name)))"
         - message: podSetUpdates must name a pod set
-          rule: >-
-            self.?status.?admissionChecks == oldSelf.?status.?admissionChecks ||
-            !has(self.status) || !has(self.status.admissionChecks) ||
-            self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update,
-            has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))
+          rule: "(self.?status.?admissionChecks.hasValue() ? oldSelf.?status.?admissionChecks.hasValue() && self.status.admissionChecks == oldSelf.status.admissionChecks : !oldSelf.?status.?admissionChecks.hasValue()) || !has(self.status) || !has(self.status.admissionChecks) || self.status.admissionChecks.all(check, !has(check.podSetUpdates) || check.podSetUpdates.all(update, has(update.name) && self.spec.podSets.exists(podSet, podSet.name == update.name)))"
         - message: reclaimablePods must name a pod set, and not exceed its count
-          rule: >-
-            self.?status.?reclaimablePods == oldSelf.?status.?reclaimablePods ||
-            !has(self.status) || !has(self.status.reclaimablePods) ||
-            self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <=
-            podSet.count))
+          rule: "(self.?status.?reclaimablePods.hasValue() ? oldSelf.?status.?reclaimablePods.hasValue() && self.status.reclaimablePods == oldSelf.status.reclaimablePods : !oldSelf.?status.?reclaimablePods.hasValue()) || !has(self.status) || !has(self.status.reclaimablePods) || self.status.reclaimablePods.all(pods, self.spec.podSets.exists(podSet, podSet.name == pods.name && pods.count <= podSet.count))"
         - message: while quota is reserved, podSets cannot change, except that a count may fall
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && was.?minCount == now.?minCount && was.template == now.template)))"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name && now.count <= was.count && (now.?minCount.hasValue() ? was.?minCount.hasValue() && now.minCount == was.minCount : !was.?minCount.hasValue()) && was.template == now.template)))"
         - message: while quota is reserved, queueName cannot change
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || self.?spec.?queueName == oldSelf.?spec.?queueName"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.?spec.?queueName.hasValue() ? oldSelf.?spec.?queueName.hasValue() && self.spec.queueName == oldSelf.spec.queueName : !oldSelf.?spec.?queueName.hasValue())"
         - message: while it is admitted, maximumExecutionTimeSeconds cannot change
-          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || self.?spec.?maximumExecutionTimeSeconds == oldSelf.?spec.?maximumExecutionTimeSeconds"
+          rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || (self.?spec.?maximumExecutionTimeSeconds.hasValue() ? oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue() && self.spec.maximumExecutionTimeSeconds == oldSelf.spec.maximumExecutionTimeSeconds : !oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue())"
     served: true
     storage: false
     subresources:

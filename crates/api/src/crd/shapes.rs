@@ -42,8 +42,19 @@ pub(super) fn quantity(field: &str) -> String {
 
 /// The CEL for `field` being the same in `self` and `oldSelf`, or absent from both.
 pub(super) fn unchanged(field: &str) -> String {
-    let path = field.replace('.', ".?");
-    format!("self.?{path} == oldSelf.?{path}")
+    same("self", "oldSelf", field)
+}
+
+/// `==` of two optional values would have no bounded cost.
+pub(super) fn same(one: &str, other: &str, field: &str) -> String {
+    let [has, other_has] = [one, other].map(|object| format!("{object}.?{}.hasValue()", field.replace('.', ".?")));
+    format!("({has} ? {other_has} && {one}.{field} == {other}.{field} : !{other_has})")
+}
+
+/// As [`same`], for a list or map, where an empty one is as good as none.
+pub(super) fn same_entries(one: &str, other: &str, field: &str) -> String {
+    let [has, other_has] = [one, other].map(|object| format!("(has({object}.{field}) && size({object}.{field}) > 0)"));
+    format!("({has} ? {other_has} && {one}.{field} == {other}.{field} : !{other_has})")
 }
 
 pub(super) fn tolerations(schema: &mut Schema, path: &str) {

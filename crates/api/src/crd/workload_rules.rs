@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::schema::Schema;
-use super::shapes::{self, amount, object_name, pod_set_name, quantity, unchanged};
+use super::shapes::{self, amount, object_name, pod_set_name, quantity, same, same_entries, unchanged};
 use crate::kueue::conversion::Version;
 
 const ASSIGNMENT: &str = "status.admission.podSetAssignments[]";
@@ -38,7 +38,8 @@ pub(super) fn workload(schema: &mut Schema, version: Version) {
         &format!(
             "!{was_reserved} || (size(self.spec.podSets) == size(oldSelf.spec.podSets) &&
                 self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name &&
-                    now.count <= was.count && was.?minCount == now.?minCount && was.template == now.template)))"
+                    now.count <= was.count && {} && was.template == now.template)))",
+            same("now", "was", "minCount")
         ),
         "while quota is reserved, podSets cannot change, except that a count may fall",
     );
@@ -103,15 +104,14 @@ fn priority(schema: &mut Schema, version: Version) {
     };
     schema.set(&format!("spec.{name}"), object_name());
     schema.require("spec", &format!("!has(self.{class}) || has(self.priority)"), &format!("{class} needs priority"));
-    let source = |object| format!("{object}.spec.?{}.orValue('')", source.replace('.', ".?"));
     schema.require(
         "",
         &format!(
-            "!{} || ({now} == {was} && ({now} != '{of_pods}' || {}))",
+            "!{} || ({} && (self.spec.?{}.orValue('') != '{of_pods}' || {}))",
             is_true("oldSelf", "QuotaReserved"),
+            unchanged(&format!("spec.{source}")),
+            source.replace('.', ".?"),
             unchanged(&format!("spec.{name}")),
-            now = source("self"),
-            was = source("oldSelf"),
         ),
         &format!("while quota is reserved, {class} can change only from one WorkloadPriorityClass to another"),
     );
@@ -161,9 +161,11 @@ fn admission(schema: &mut Schema) {
         &format!(
             "{} && (!has(self.podSetAssignments) || !has(oldSelf.podSetAssignments) ||
                 self.podSetAssignments.all(now, oldSelf.podSetAssignments.exists(was, was.name == now.name &&
-                    was.?count == now.?count && was.?flavors.orValue({{}}) == now.?flavors.orValue({{}}) &&
-                    was.?resourceUsage.orValue({{}}) == now.?resourceUsage.orValue({{}}))))",
-            unchanged("clusterQueue")
+                    {} && {} && {})))",
+            unchanged("clusterQueue"),
+            same("now", "was", "count"),
+            same_entries("now", "was", "flavors"),
+            same_entries("now", "was", "resourceUsage"),
         ),
         "can be set and cleared, but not changed",
     );
@@ -179,8 +181,7 @@ fn checks(schema: &mut Schema) {
     }
     schema.require(
         "status.admissionChecks[]",
-        "self.state != 'Ready' || oldSelf.state != 'Ready' ||
-            self.?podSetUpdates.orValue([]) == oldSelf.?podSetUpdates.orValue([])",
+        &format!("self.state != 'Ready' || oldSelf.state != 'Ready' || {}", same_entries("self", "oldSelf", "podSetUpdates")),
         "podSetUpdates cannot change while the check is Ready",
     );
     schema.require(
