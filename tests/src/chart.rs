@@ -1,5 +1,6 @@
 use anyhow::Result;
 use berth_testbed::{Release, crds};
+use serde_json::json;
 
 #[test]
 fn the_committed_crds_are_those_of_the_rust_types() -> Result<()> {
@@ -15,19 +16,31 @@ fn each_controller_has_two_replicas_and_its_own_switch() -> Result<()> {
     for controller in ["ttl", "eviction", "quota"] {
         let mut others = everything.clone();
         others.retain(|object| object["metadata"]["name"] != format!("berth-{controller}"));
-        assert_eq!(others.len() * 3, everything.len() * 2);
+        assert_eq!(everything.len() - others.len(), if controller == "quota" { 10 } else { 6 });
         assert_eq!(Release::render("berth", &[&format!("{controller}.enabled=false")])?, others);
     }
     Ok(())
 }
 
 #[test]
-fn no_rule_has_a_wildcard_or_reaches_secrets() -> Result<()> {
-    let objects = Release::render("berth", &[])?;
-    let rules: Vec<_> = objects.iter().filter_map(|object| object.get("rules")).map(ToString::to_string).collect();
-    assert_eq!(rules.len(), 6);
-    for rules in rules {
-        assert!(!rules.contains('*') && !rules.contains("secrets"), "{rules}");
+fn no_rule_has_a_wildcard_or_reaches_a_secret_but_the_webhooks_own() -> Result<()> {
+    for (values, expected) in [
+        (&[][..], vec![json!(["berth-quota"])]),
+        (&["quota.webhook.certSecret=mine"], vec![]),
+        (&["quota.webhook.enabled=false"], vec![]),
+    ] {
+        let objects = Release::render("berth", values)?;
+        let roles: Vec<_> = objects.iter().filter(|it| it["rules"].is_array()).collect();
+        assert_eq!(roles.len(), 6);
+        let mut secrets = Vec::new();
+        for role in roles {
+            assert!(!role["rules"].to_string().contains('*'), "{role}");
+            for rule in role["rules"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("secrets")) {
+                assert_eq!(role["kind"], "Role");
+                secrets.push(rule["resourceNames"].clone());
+            }
+        }
+        assert_eq!(secrets, expected);
     }
     Ok(())
 }

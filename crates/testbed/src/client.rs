@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http::{Method, Request, StatusCode, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
@@ -20,6 +22,19 @@ impl Client {
             config.default_retry = false;
             Ok(Self(config.try_into()?))
         })
+    }
+
+    /// For a webhook at `address`, whose certificate must come from one of `authorities`, in PEM.
+    pub fn trusting(address: &str, authorities: &str) -> Result<Self> {
+        let file = tempfile::NamedTempFile::new()?;
+        let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": STANDARD.encode(authorities)});
+        let kubeconfig = json!({
+            "clusters": [{"name": "webhook", "cluster": cluster}],
+            "contexts": [{"name": "webhook", "context": {"cluster": "webhook"}}],
+            "current-context": "webhook",
+        });
+        std::fs::write(&file, kubeconfig.to_string())?;
+        Self::connect(file.path())
     }
 
     pub(crate) async fn exchange(&self, method: Method, path: &str, body: &Value) -> Result<(StatusCode, Value)> {
@@ -40,6 +55,10 @@ impl Client {
         let (status, answer) = runtime()?.block_on(self.exchange(method.clone(), path, body))?;
         ensure!(status.is_success(), "{method} {path}: {status}: {}", answer.get("message").unwrap_or(&answer));
         Ok(answer)
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        self.call(Method::POST, path, body)
     }
 
     pub fn create(&self, object: &Value) -> Result<Handle> {
@@ -84,12 +103,15 @@ pub(crate) fn collection_of(object: &Value) -> String {
 fn collection(api_version: &str, kind: &str, namespace: &str) -> String {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    let plural = match kind.to_lowercase() {
+    format!("/{root}/{api_version}{scope}/{}", plural(kind))
+}
+
+pub(crate) fn plural(kind: &str) -> String {
+    match kind.to_lowercase() {
         kind if kind.ends_with('s') => kind + "es",
         kind if kind.ends_with('y') => format!("{}ies", kind.trim_end_matches('y')),
         kind => kind + "s",
-    };
-    format!("/{root}/{api_version}{scope}/{plural}")
+    }
 }
 
 /// One object, by name.

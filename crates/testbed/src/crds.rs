@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::client::{Client, text};
-use crate::objects::is_true;
+use crate::client::{Client, plural, text};
+use crate::objects::{definition, is_true, with};
 use crate::{wait_until, workspace};
 
 pub fn directory() -> PathBuf {
@@ -36,6 +36,11 @@ pub fn stored(root: &Path) -> Result<BTreeMap<PathBuf, String>> {
     Ok(files)
 }
 
+/// berth's, whichever are under test.
+pub fn own() -> Vec<Value> {
+    berth_api::crd::definitions().into_iter().map(|definition| definition.manifest).collect()
+}
+
 /// One CRD for each kind that berth defines.
 pub fn under_test() -> Result<Vec<Value>> {
     let root = crate::upstream().map_or_else(directory, |upstream| upstream.join("crds"));
@@ -54,10 +59,22 @@ pub fn without_schemas() -> Result<Vec<Value>> {
     let mut definitions = under_test()?;
     for version in definitions.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut()).flatten() {
         version["schema"] =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+            any_object();
         version["selectableFields"] = json!([]);
     }
     Ok(definitions)
+}
+
+/// A CRD for a namespaced kind of another project.
+pub fn schemaless(api_version: &str, kind: &str) -> Value {
+    let (plural, (group, version)) = (plural(kind), api_version.split_once('/').unwrap_or_default());
+    let version = json!({"name": version, "served": true, "storage": true, "schema": any_object()});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    with(definition(&format!("{plural}.{group}")), json!({"spec": spec}))
+}
+
+fn any_object() -> Value {
+    json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
 }
 
 pub fn install(admin: &Client, definitions: &[Value]) -> Result<()> {

@@ -60,6 +60,12 @@ pub fn upstream() -> Option<PathBuf> {
     std::env::var_os("TESTBED_UPSTREAM").map(PathBuf::from)
 }
 
+/// The objects of a YAML file.
+pub fn manifests(path: &Path) -> Result<Vec<serde_json::Value>> {
+    let yaml = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(serde_saphyr::from_multiple(&yaml)?)
+}
+
 /// A binary of this workspace, or a path below the directory that holds them.
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;

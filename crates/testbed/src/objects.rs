@@ -7,6 +7,7 @@ use crate::job_sets::MANUAL;
 
 pub const JOB_SET: &str = "jobset.x-k8s.io/v1alpha2";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+pub const KUEUE_V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 /// The time `seconds` from now, as the API writes it.

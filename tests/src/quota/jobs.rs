@@ -1,9 +1,9 @@
 use anyhow::Result;
-use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
-use berth_testbed::{LINGER, RUN, wait_until};
+use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
+use berth_testbed::{LINGER, RUN, Release, wait_until};
 use serde_json::json;
 
-use super::{Team, await_reason, await_running, await_true};
+use super::{Team, await_reason, await_running, await_true, exclusive};
 
 #[test]
 fn a_job_waits_runs_on_its_flavors_nodes_and_finishes_its_workload() -> Result<()> {
@@ -77,7 +77,9 @@ fn a_partially_admitted_job_gives_quota_back_as_it_nears_its_end() -> Result<()>
 
 #[test]
 fn a_job_that_was_created_running_is_stopped_until_it_fits() -> Result<()> {
-    let team = Team::new("job-slipped", "1", json!({}))?;
+    let (cluster, _turn) = exclusive()?;
+    let _replica = Release::install(cluster, "slipped-system")?.start("berth-quota", &[])?;
+    let team = Team::on(cluster, "job-slipped", "1", json!({}))?;
     let (job, workload) = team.job("eager", "1", json!({"spec": {"suspend": false, "parallelism": 2}}))?;
     await_reason(&workload, "Can never fit")?;
     assert_eq!(job.get()?["spec"]["suspend"], true);
@@ -98,5 +100,22 @@ fn a_job_is_deactivated_at_its_maximum_execution_time() -> Result<()> {
     let stopped = await_reason(&workload, "Deactivated: set spec.active")?;
     assert_eq!(condition(&stopped, "Evicted")["reason"], "DeactivatedDueToMaximumExecutionTimeExceeded");
     assert!(condition(&stopped, "DeactivationTarget").is_null() && job.get()?["spec"]["suspend"] == true);
+    Ok(())
+}
+
+#[test]
+fn the_job_of_a_cron_job_is_queued_like_any_other() -> Result<()> {
+    let team = Team::new("job-cron", "1", json!({}))?;
+    let job = objects::job(team.name, "", "1", "succeed");
+    let template = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "main"}}, "spec": job["spec"]});
+    let spec = json!({"schedule": "0 0 1 1 *", "suspend": true, "jobTemplate": template});
+    let cron_job = team.admin.create(&with_spec("batch/v1", "CronJob", team.name, "yearly", spec))?;
+    // A run that it has missed starts at once.
+    cron_job.patch_status(json!({"lastScheduleTime": objects::now(-400 * 86_400)}))?;
+    cron_job.patch(json!({"spec": {"suspend": false}}))?;
+    let ran = cron_job.wait("a success", |it| it["status"]["lastSuccessfulTime"].is_string());
+    let jobs = ran.and_then(|_| team.admin.list("batch/v1", "Job", team.name))?;
+    await_true(&team.workload_of(team.admin.handle(&jobs[0]).name())?, "Finished")?;
+    assert_eq!(jobs[0]["spec"]["template"]["spec"]["nodeSelector"]["pool"], "spot");
     Ok(())
 }

@@ -1,24 +1,52 @@
 //! berth-quota sees the whole cluster. Most tests share one replica, and keep to their own namespace and queue.
 
+mod certificates;
 mod conformance;
+mod crd_rules;
+mod hand_over;
+mod job_sets;
 mod jobs;
+mod manifests;
 mod process;
+mod versions;
+mod webhook;
 mod workloads;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow};
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
-use berth_testbed::{Client, Cluster, Handle, Release, Replica, wait_for};
+use berth_testbed::{Client, Cluster, Handle, Release, Replica, crds, wait_for};
 use serde_json::{Value, json};
 
 fn shared_replica() -> Result<&'static Replica<'static>> {
-    static REPLICA: LazyLock<Result<Replica>> =
-        LazyLock::new(|| Release::install(crate::shared()?, "quota")?.start("berth-quota", &[]));
+    static REPLICA: LazyLock<Result<Replica>> = LazyLock::new(|| Ok(with_webhook(crate::shared()?, &[])?.1));
     REPLICA.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
-/// A second control plane, for one test at a time that starts its own replicas.
+/// Installs the chart with `values`, and starts a replica whose webhook the whole cluster then calls.
+fn with_webhook<'a>(cluster: &'a Cluster, values: &[&str]) -> Result<(Release<'a>, Replica<'a>)> {
+    let release = Release::install_with(cluster, "berth-system", values)?;
+    release.serve_conversion()?;
+    let replica = release.start("berth-quota", &[])?;
+    release.await_webhook("default")?;
+    Ok((release, replica))
+}
+
+/// A control plane that runs no pods.
+fn api_server(name: &str, definitions: &[Value]) -> Result<Cluster> {
+    let cluster = Cluster::start_api_server(name)?;
+    crds::install(&cluster.admin, definitions)?;
+    Ok(cluster)
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T>, words: &str) {
+    let said = result.err().map(|error| format!("{error:#}"));
+    assert!(said.as_ref().is_some_and(|said| said.contains(words)), "expected a refusal with {words:?}, got {said:?}");
+}
+
+/// A second control plane, for one test at a time that starts its own replicas. It has no webhook.
 fn exclusive() -> Result<(&'static Cluster, MutexGuard<'static, ()>)> {
     static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| Cluster::start("exclusive"));
     static TURN: Mutex<()> = Mutex::new(());
@@ -29,7 +57,7 @@ fn exclusive() -> Result<(&'static Cluster, MutexGuard<'static, ()>)> {
 /// A namespace whose LocalQueue `main` leads to a ClusterQueue and a flavor of the namespace's name.
 struct Team {
     name: &'static str,
-    admin: &'static Client,
+    admin: Client,
     queue: Handle,
     local_queue: Handle,
     flavor: Handle,
@@ -41,13 +69,13 @@ impl Team {
         Self::on(crate::shared()?, name, cpu, spec)
     }
 
-    fn on(cluster: &'static Cluster, name: &'static str, cpu: &str, spec: Value) -> Result<Self> {
+    fn on(cluster: &Cluster, name: &'static str, cpu: &str, spec: Value) -> Result<Self> {
         let admin = &cluster.admin;
         admin.create(&objects::namespace(name))?;
         let tolerations = [json!({"key": "spot", "operator": "Exists", "effect": "NoSchedule"})];
         Ok(Self {
             name,
-            admin,
+            admin: admin.clone(),
             flavor: admin
                 .create(&objects::flavor(name, json!({"nodeLabels": {"pool": "spot"}, "tolerations": tolerations})))?,
             queue: admin.create(&with(objects::cluster_queue(name, &[(name, cpu)]), json!({"spec": spec})))?,

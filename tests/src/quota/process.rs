@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use berth_testbed::objects::{self, condition, is_true, with};
-use berth_testbed::{Faults, Release, wait_until};
+use berth_testbed::{Faults, Release, crds, wait_until};
 use serde_json::json;
 
-use super::{Team, await_reason, await_true, exclusive, finish};
+use super::{Team, api_server, await_reason, await_true, exclusive, finish};
 use crate::command_line::refusal;
 
 const NO_ELECTION: &str = "--leader-elect=false";
@@ -160,6 +160,39 @@ fn the_configuration_file_sets_timeouts_and_retention() -> Result<()> {
     assert!(is_true(&job.get()?, "Complete"));
     let delete = replica.wait_request("the delete", |it| it.verb == "delete" && it.name == workload.name())?;
     assert!(["uid", "resourceVersion"].iter().all(|field| delete.body["preconditions"][field].is_string()));
+    Ok(())
+}
+
+#[test]
+fn finished_jobs_cost_little_memory_and_their_expired_workloads_stay_gone() -> Result<()> {
+    const JOBS: u32 = 150;
+    const TEMPLATE_BYTES: u32 = 100_000;
+    let cluster = api_server("history", &crds::under_test()?)?;
+    let (team, release) = (Team::on(&cluster, "history", "1", json!({}))?, Release::install(&cluster, "history-system")?);
+    let run_to_end = |index: u32| {
+        let container = json!({"name": "main", "image": "a", "args": [format!("{index:04}").repeat(usize::try_from(TEMPLATE_BYTES / 4)?)]});
+        let bulk = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+        let job = team.admin.create(&with(objects::queued_job(team.name, &format!("j{index}"), "0", "ready"), bulk))?;
+        job.wait("its start", |job| job["spec"]["suspend"] == false)?;
+        let conditions = ["FailureTarget", "Failed"].map(|it| objects::true_condition(it, "BackoffLimitExceeded", 0));
+        job.patch_status(json!({"startTime": objects::now(0), "conditions": conditions})).map(drop)
+    };
+    let mut replica = release.start("berth-quota", &[NO_ELECTION])?;
+    let resident_after = |jobs: std::ops::Range<u32>| {
+        jobs.clone().try_for_each(run_to_end)?;
+        replica.wait_metric("kueue_finished_workloads_total", &[], jobs.end.into())?;
+        replica.metric("process_resident_memory_bytes", &[])
+    };
+    let (warm, after) = (resident_after(0..20)?, resident_after(20..JOBS)?);
+    // Each template is stored twice: in the Job and in its Workload.
+    assert!(after - warm < f64::from((JOBS - 20) * TEMPLATE_BYTES * 2) / 5.0, "from {warm} to {after} bytes");
+    replica.process.terminate()?;
+
+    let (_file, flag) = config_file("objectRetentionPolicies: {workloads: {afterFinished: 1s}}")?;
+    let replica = release.start("berth-quota", &[NO_ELECTION, &flag])?;
+    replica.wait_metric("berth_api_requests_total", &[r#"verb="delete""#, r#"code="200""#], JOBS.into())?;
+    team.job("next", "1", json!({}))?.0.wait("its start", |job| job["spec"]["suspend"] == false)?;
+    assert_eq!(team.workloads()?.len(), 1);
     Ok(())
 }
 

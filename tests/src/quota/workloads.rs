@@ -1,9 +1,9 @@
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
-use berth_testbed::wait_until;
+use berth_testbed::{Release, crds, wait_until};
 use serde_json::{Value, json};
 
-use super::{Team, await_reason, await_true, finish, shared_replica};
+use super::{Team, api_server, await_reason, await_true, finish, shared_replica};
 
 #[test]
 fn quota_comes_back_on_finish_deletion_and_deactivation() -> Result<()> {
@@ -70,7 +70,7 @@ fn four_waits_get_four_answers() -> Result<()> {
         ),
         ("w3", "8", json!({"priority": 1}), "Can never fit"),
         ("w4", "1", json!({"queueName": "missing"}), "Queue missing: LocalQueue missing does not exist"),
-        ("negative", "-1", json!({}), "Invalid: in pod set main, cpu: -1 is negative"),
+        
         ("huge", "1e30", json!({}), "Can never fit"),
     ] {
         await_reason(
@@ -79,14 +79,16 @@ fn four_waits_get_four_answers() -> Result<()> {
         )?;
     }
     for queue in [&team.queue, &team.local_queue] {
-        queue.wait("counts", |it| it["status"]["pendingWorkloads"] == 5 && it["status"]["admittedWorkloads"] == 1)?;
+        queue.wait("counts", |it| it["status"]["pendingWorkloads"] == 4 && it["status"]["admittedWorkloads"] == 1)?;
     }
     Ok(())
 }
 
 #[test]
-fn a_faulty_queue_gets_a_condition_and_recovers() -> Result<()> {
-    let team = Team::new("faulty", "-1", json!({}))?;
+fn faults_that_the_crds_let_through_get_a_condition_and_can_be_mended() -> Result<()> {
+    let cluster = api_server("faulty", &crds::without_schemas()?)?;
+    let _replica = Release::install(&cluster, "faulty-system")?.start("berth-quota", &[])?;
+    let team = Team::on(&cluster, "faulty", "-1", json!({}))?;
     let waiting = team.workload("waiting", "3")?;
     let groups = |flavor, cpu| objects::cluster_queue("", &[(flavor, cpu)])["spec"]["resourceGroups"].take();
     for (reason, next) in [("InvalidSpec", groups("faulty-missing", "1")), ("FlavorNotFound", groups(team.name, "1E"))]
@@ -96,6 +98,7 @@ fn a_faulty_queue_gets_a_condition_and_recovers() -> Result<()> {
         team.queue.patch(json!({"spec": {"resourceGroups": next}}))?;
     }
     await_true(&waiting, "Admitted")?;
+    await_reason(&team.workload("negative", "-1")?, "Invalid: in pod set main, cpu: -1 is negative")?;
     team.queue.patch(json!({"spec": {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}}))?;
     team.queue.wait("a refusal", |queue| condition(queue, "Active")["reason"] == "UnsupportedFeature").map(drop)
 }

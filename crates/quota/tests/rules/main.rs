@@ -6,6 +6,7 @@
 mod accounting;
 mod conformance;
 mod faults;
+mod gate;
 mod jobs;
 mod life;
 mod queues;

@@ -8,13 +8,13 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use berth_testbed::{Cluster, Release, Replica, crds, objects, program};
-use serde_json::json;
+use berth_testbed::{Cluster, Release, Replica, crds, manifests, program, workspace};
 
 const CONTROLLERS: [&str; 3] = ["berth-quota", "berth-ttl", "berth-eviction"];
 /// Shorter than the defaults, so that a failover is over in seconds.
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
+/// These two are as the example queues have them.
 const NAMESPACE: &str = "team";
 const QUOTA_CPUS: u32 = 4;
 
@@ -49,12 +49,7 @@ fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
     println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
     let release = Release::install_with(cluster, "berth-system", &[])?;
     release.serve_conversion()?;
-    for object in [
-        objects::namespace(NAMESPACE),
-        objects::flavor("reserved", json!({"nodeLabels": {"pool": "reserved"}})),
-        objects::cluster_queue("research", &[("reserved", &QUOTA_CPUS.to_string())]),
-        objects::local_queue(NAMESPACE, "main", "research"),
-    ] {
+    for object in manifests(&workspace().join("deploy/examples/quota/queues.yaml"))? {
         cluster.admin.create(&object)?;
     }
     let pair = |binary| Ok([release.start(binary, &LEASE_TIMING)?, release.start(binary, &LEASE_TIMING)?]);
@@ -66,7 +61,7 @@ fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
 fn stay_up(cluster: &Cluster) -> Result<()> {
     println!("\n  export KUBECONFIG={}", cluster.kubeconfig().display());
     println!("  alias kubectl={}", program("kubectl")?.display());
-    println!("  kubectl create -f deploy/examples/job.yaml && kubectl get workloads -n {NAMESPACE} -w");
+    println!("  kubectl create -f deploy/examples/quota/job.yaml && kubectl get workloads -n {NAMESPACE} -w");
     println!("\nCtrl-C stops the cluster and discards its data.");
     loop {
         std::thread::park();

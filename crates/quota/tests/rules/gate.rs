@@ -1,0 +1,86 @@
+//! The webhook's verdicts that a test on a cluster does not reach, and what a hand-over warns of.
+
+use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
+use berth_quota_rules::{Circumstances, Lacks, Petition, Settings, Verdict};
+use berth_testbed::objects::QUEUE_LABEL;
+
+use crate::jobs::job;
+use crate::world::*;
+
+const SUSPEND: Verdict = Verdict::Suspend { warning: None };
+
+fn judge(old: &Value, new: &Value, circumstances: &Circumstances) -> Verdict {
+    let group = new["apiVersion"].as_str().unwrap().rsplit_once('/').map_or("", |(group, _)| group);
+    let request = json!({
+        "uid": "1", "kind": {"group": group, "kind": new["kind"]}, "namespace": new["metadata"]["namespace"],
+        "userInfo": {}, "object": new, "oldObject": old,
+    });
+    let request = serde_json::from_str(&request.to_string()).unwrap();
+    Petition::read(&request, &Settings::default()).map_or_else(Verdict::Deny, |it| it.judge(circumstances))
+}
+
+fn create(new: &Value) -> Verdict {
+    judge(&Value::Null, new, &Circumstances::default())
+}
+
+fn edited(patch: Value) -> Value {
+    with(job("a", "1"), patch)
+}
+
+fn owned_by(api_version: &str, kind: &str) -> Value {
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": "parent", "uid": "1", "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+#[test]
+fn a_new_job_is_suspended_unless_it_is_not_berths_or_its_parent_is_queued() {
+    assert_eq!(create(&edited(json!({"metadata": {"namespace": "kube-system"}}))), Verdict::Allow);
+    assert_eq!(create(&edited(json!({"metadata": {"labels": {QUEUE_LABEL: ""}}}))), Verdict::Allow);
+    assert_eq!(create(&edited(owned_by("batch/v1", "CronJob"))), SUSPEND);
+    let finished = json!({"status": {"conditions": [objects::true_condition("Complete", "Done", 0)]}});
+    assert_eq!(create(&edited(finished)), SUSPEND);
+
+    let child = edited(owned_by(objects::JOB_SET, "JobSet"));
+    for (labels, expected) in [(json!({QUEUE_LABEL: "main"}), Verdict::Allow), (json!({}), SUSPEND)] {
+        let parent = Some(serde_json::from_value(json!({"labels": labels})).unwrap());
+        assert_eq!(judge(&Value::Null, &child, &Circumstances { parent, ..Circumstances::default() }), expected);
+    }
+}
+
+#[test]
+fn its_author_hears_of_what_is_wrong_or_unsupported() {
+    let annotated = |key: &str, value: &str| edited(json!({"metadata": {"annotations": {key: value}}}));
+    let invalid = create(&annotated("kueue.x-k8s.io/job-min-parallelism", "some"));
+    assert!(matches!(&invalid, Verdict::Deny(why) if why.contains("not a positive number")), "{invalid:?}");
+    let elastic = create(&annotated("kueue.x-k8s.io/elastic-job", "true"));
+    assert!(matches!(&elastic, Verdict::Suspend { warning: Some(why) } if why.contains("elastic jobs")), "{elastic:?}");
+}
+
+#[test]
+fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
+    let aside = Circumstances { is_standing_down: true, ..Circumstances::default() };
+    let (running, pod) = (edited(json!({"spec": {"suspend": false}})), edited(json!({"apiVersion": "v1", "kind": "Pod"})));
+    assert_eq!(judge(&Value::Null, &running, &aside), SUSPEND);
+    for (old, new) in [(job("a", "1"), &running), (Value::Null, &pod)] {
+        assert_eq!(judge(&old, new, &aside), Verdict::Allow);
+        assert!(matches!(judge(&old, new, &Circumstances::default()), Verdict::Deny(_)));
+    }
+    assert_eq!(judge(&pod, &pod, &Circumstances::default()), Verdict::Allow);
+}
+
+#[test]
+fn what_berth_lacks_is_named() {
+    fn lacks<T: Lacks + serde::de::DeserializeOwned>(object: Value) -> Option<String> {
+        serde_json::from_str::<T>(&object.to_string()).unwrap().lacks()
+    }
+    let workload = |patch| lacks::<Workload>(with(objects::workload(TEAM, "a", "1"), patch));
+    let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
+    let claims = json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
+    assert_eq!(workload(owned_by("ray.io/v1", "RayJob")).unwrap(), "queueing of the kind RayJob");
+    assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
+    assert_eq!(workload(owned_by("batch/v1", "Job")), None);
+    assert!(workload(claims).unwrap().contains("DRA"));
+    assert!(lacks::<LocalQueue>(objects::local_queue(TEAM, "default", "a")).unwrap().contains("unlabelled jobs"));
+    assert_eq!(lacks::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
+    assert_eq!(lacks::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(), "MultiKueue");
+}

@@ -1,0 +1,168 @@
+//! `kubectl berth take-over` and `hand-back`, on what a dead Kueue has left behind.
+
+use std::net::TcpListener;
+
+use anyhow::{Context, Result};
+use berth_testbed::objects::{self, KUEUE, KUEUE_V1BETA1, QUEUE_LABEL, true_condition, with, with_spec};
+use berth_testbed::{Client, Cluster, Handle, RUN, Release, crds, wait_until};
+use serde_json::{Value, json};
+
+use super::{Team, assert_refused, await_reason, await_running, await_true};
+
+const PENDING_IN_ORDER: [&str; 3] = ["urgent", "zebra", "aardvark"];
+const CONVERTED: [&str; 4] = ["clusterqueues", "cohorts", "localqueues", "workloads"];
+
+/// The CRDs as an older Kueue had them: objects are stored as v1beta1.
+fn storing(version: &str, conversion: &Value) -> Result<Vec<Value>> {
+    let mut definitions = crds::under_test()?;
+    for definition in &mut definitions {
+        if CONVERTED.iter().any(|plural| definition["spec"]["names"]["plural"] == *plural) {
+            definition["spec"]["conversion"] = conversion.clone();
+            for served in definition["spec"]["versions"].as_array_mut().into_iter().flatten() {
+                served["storage"] = json!(served["name"] == version);
+            }
+        }
+    }
+    Ok(definitions)
+}
+
+/// A Job and its Workload, as Kueue writes them.
+fn submit(team: &Team, name: &str, priority: i32, is_running: bool) -> Result<Handle> {
+    let workload_name = format!("job-{name}-0a1b2");
+    let mut job = objects::queued_job(team.name, name, "1", "ready");
+    let original = team.admin.rehearse(&job)?["spec"]["template"]["spec"].take();
+    if is_running {
+        let labels = json!({"kueue.x-k8s.io/podset": "main", "kueue.x-k8s.io/local-queue-name": "main"});
+        let metadata = json!({"labels": labels, "annotations": {"kueue.x-k8s.io/workload": workload_name}});
+        let template = json!({"metadata": metadata, "spec": {"nodeSelector": {"pool": "spot"}}});
+        job = with(job, json!({"spec": {"suspend": false, "template": template}}));
+    }
+    let job = team.admin.create(&job)?;
+    let uid = job.get()?["metadata"]["uid"].take();
+    let metadata = json!({
+        "labels": {"kueue.x-k8s.io/job-uid": uid},
+        "finalizers": ["kueue.x-k8s.io/resource-in-use"],
+        "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": true}],
+    });
+    let template = json!({"metadata": {"annotations": {RUN: "ready"}}, "spec": original});
+    let set = json!({"name": "main", "count": 1, "template": template, "topologyRequest": {"podIndexLabel": "index"}});
+    let spec = json!({"queueName": "main", "priority": priority, "podSets": [set]});
+    let workload = with(with_spec(KUEUE_V1BETA1, "Workload", team.name, &workload_name, spec), json!({"metadata": metadata}));
+    let workload = team.admin.create(&workload)?;
+    if is_running {
+        let given = json!({"name": "main", "count": 1, "flavors": {"cpu": team.name}, "resourceUsage": {"cpu": "1"}});
+        let conditions = ["QuotaReserved", "Admitted"].map(|it| true_condition(it, it, -60));
+        let admission = json!({"clusterQueue": team.name, "podSetAssignments": [given]});
+        workload.apply_status("kueue-admission", json!({"admission": admission, "conditions": conditions, "accumulatedPastExexcutionTimeSeconds": 7}))?;
+    }
+    let created = workload.get()?["metadata"]["creationTimestamp"].take();
+    wait_until("the next second", || Ok(created != objects::now(0)))?;
+    Ok(job)
+}
+
+/// All of Kueue's installation but its CRDs. Nothing answers at `url`.
+fn dead_kueue(url: &str) -> Vec<Value> {
+    let webhooks = |kind: &str, prefix: &str| {
+        let webhook = |name: &str, group: &str| {
+            let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": [group], "apiVersions": ["*"], "resources": [format!("{name}s"), format!("{name}s/status")]});
+            json!({"name": format!("{prefix}{name}.kb.io"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": url}, "rules": [rule]})
+        };
+        let webhooks = json!({"webhooks": [webhook("job", "batch"), webhook("workload", "kueue.x-k8s.io")]});
+        with(objects::named("admissionregistration.k8s.io/v1", kind, "", "kueue"), webhooks)
+    };
+    let labels = json!({"app.kubernetes.io/name": "kueue", "app.kubernetes.io/component": "controller"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": "kueue"}]}});
+    let deployment = with_spec("apps/v1", "Deployment", "default", "kueue", json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": pod}));
+    let visibility = json!({
+        "group": "visibility.kueue.x-k8s.io", "version": "v1beta2", "groupPriorityMinimum": 100, "versionPriority": 100,
+        "service": {"namespace": "default", "name": "absent"},
+    });
+    vec![
+        with(deployment, json!({"metadata": {"labels": labels}})),
+        webhooks("MutatingWebhookConfiguration", "m"),
+        webhooks("ValidatingWebhookConfiguration", "v"),
+        with_spec("apiregistration.k8s.io/v1", "APIService", "", "v1beta2.visibility.kueue.x-k8s.io", visibility),
+    ]
+}
+
+fn settings(admin: &Client, installation: &[Value]) -> Result<Vec<Value>> {
+    let setting = |like: &Value| admin.handle(like).get().map(|it| json!([it["spec"], it["webhooks"]]));
+    installation.iter().map(setting).collect()
+}
+
+fn uids(objects: &[Value]) -> Vec<Value> {
+    objects.iter().map(|it| it["metadata"]["uid"].clone()).collect()
+}
+
+#[test]
+fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
+    let cluster = Cluster::start_with("hand-over", &storing("v1beta1", &json!({"strategy": "None"}))?)?;
+    let (admin, team) = (&cluster.admin, Team::on(&cluster, "moving", "1", json!({}))?);
+    let old_queue = admin.handle(&objects::named(KUEUE_V1BETA1, "ClusterQueue", "", team.name));
+    old_queue.patch(json!({"spec": {"cohort": "everyone"}}))?;
+    let running = submit(&team, "running", 0, true)?;
+    for (name, priority) in [("zebra", 0), ("aardvark", 0), ("urgent", 5)] {
+        submit(&team, name, priority, false)?;
+    }
+    let (job, pods) = (await_running(&running)?, team.pods("running")?);
+    let workloads = admin.list(KUEUE_V1BETA1, "Workload", team.name)?;
+
+    let dead = TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("https://{}/", dead.local_addr()?);
+    std::thread::spawn(move || dead.incoming().for_each(drop));
+    let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}}});
+    let mut installation = dead_kueue(&url);
+    installation.iter().try_for_each(|object| admin.create(object).map(drop))?;
+    for definition in storing("v1beta2", &conversion)? {
+        admin.handle(&definition).patch(json!({"spec": definition["spec"]}))?;
+        installation.push(definition);
+    }
+    let held = json!({"spec": {"holderIdentity": "kueue-0", "leaseDurationSeconds": 2}});
+    admin.create(&with(objects::lease("default", "c1f6bfd2.kueue.x-k8s.io"), held))?;
+    let unrelated = objects::job("default", "unrelated", "1", "ready");
+    wait_until("the outage", || Ok(admin.rehearse(&unrelated).is_err() && old_queue.find().is_err()))?;
+    let before = settings(admin, &installation)?;
+
+    let plugin = |arguments: &[&str]| cluster.run("kubectl-berth", arguments);
+    assert_refused(plugin(&["take-over"]), "install the chart first");
+    let release = Release::install_with(&cluster, "berth-system", &["ttl.enabled=false", "eviction.enabled=false"])?;
+    let berth = admin.create(release.deployments.first().context("the chart has no Deployment")?)?;
+    let mut replica = release.start("berth-quota", &[])?;
+    assert!(plugin(&["take-over", "--dry-run"])?.contains("would stop Deployment default/kueue"));
+    assert_eq!(settings(admin, &installation)?, before);
+    assert!(plugin(&["take-over"])?.contains("workloads can be read: 4"));
+    assert!(!plugin(&["take-over"])?.contains("done:"), "a second run has nothing to do");
+
+    wait_until("other Jobs to be accepted", || Ok(admin.rehearse(&unrelated).is_ok()))?;
+    release.await_webhook(team.name)?;
+    let workload_definition = admin.handle(&objects::definition("workloads.kueue.x-k8s.io"));
+    wait_until("the guard", || Ok(cluster.run("kubectl", &["delete", "crd", workload_definition.name(), "--dry-run=server"]).is_err_and(|it| it.to_string().contains("objects that berth-quota uses"))))?;
+    assert_eq!(team.await_reserved("1")?["spec"]["cohortName"], "everyone");
+    PENDING_IN_ORDER.iter().try_for_each(|name| await_reason(&team.workload_of(name)?, "Short of quota").map(drop))?;
+    let adopted = await_true(&team.workload_of("running")?, "PodsReady")?;
+    assert!(adopted["apiVersion"] == KUEUE && adopted["status"]["accumulatedPastExecutionTimeSeconds"] == 7);
+    assert_eq!(running.get()?["metadata"]["generation"], job["metadata"]["generation"]);
+    assert_eq!(uids(&team.pods("running")?), uids(&pods));
+
+    let mut holder = running;
+    for name in PENDING_IN_ORDER {
+        team.annotate_pods(holder.name(), json!({RUN: "succeed"}))?;
+        holder = admin.handle(&objects::named("batch/v1", "Job", team.name, name));
+        await_running(&holder)?;
+    }
+    assert_eq!(uids(&team.workloads()?), uids(&workloads));
+
+    let lacking = admin.create(&objects::flavor("racks", json!({"nodeLabels": {"a": "b"}, "topologyName": "racks"})))?;
+    assert_refused(plugin(&["take-over"]), "berth lacks topology-aware scheduling, needed by ResourceFlavor racks");
+    plugin(&["take-over", "--force"])?;
+    lacking.delete()?;
+
+    plugin(&["hand-back"])?;
+    replica.process.terminate()?;
+    assert_eq!(settings(admin, &installation)?, before);
+    assert_eq!(berth.get()?["spec"]["replicas"], 0);
+    let queued = with(objects::job("default", "queued", "1", "ready"), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
+    wait_until("Kueue's webhook alone", || Ok(admin.rehearse(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io"))))?;
+    assert!(!plugin(&["hand-back"])?.contains("done:"), "a second run has nothing to do");
+    Ok(())
+}

@@ -1,0 +1,106 @@
+use anyhow::Result;
+use berth_testbed::objects::{self, QUEUE_LABEL, with, with_spec};
+use berth_testbed::{Cluster, crds};
+use serde_json::{Value, json};
+
+use super::{Team, api_server, assert_refused, await_reason, await_running, with_webhook};
+
+fn label(queue: impl Into<Value>) -> Value {
+    json!({"metadata": {"labels": {QUEUE_LABEL: queue.into()}}})
+}
+
+fn suspend(is_on: bool) -> Value {
+    json!({"spec": {"suspend": is_on}})
+}
+
+#[test]
+fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
+    let team = Team::new("gate", "1", json!({}))?;
+    let (running, _) = team.job("running", "1", suspend(false))?;
+    await_running(&running)?;
+    for dodge in [label(Value::Null), label(""), label("other")] {
+        assert_refused(running.patch(dodge), "cannot be added, changed or removed while it runs");
+    }
+    running.patch(json!({"metadata": {"labels": {"team": "a"}}}))?;
+
+    for job in [objects::queued_job(team.name, "job", "1", "ready"), objects::queued_job_set(team.name, "set", 1, "1")] {
+        let job = with(job, suspend(false));
+        assert_eq!(team.admin.rehearse(&job)?["spec"]["suspend"], true);
+        let waiting = team.admin.create(&job)?;
+        await_reason(&team.workload_of(waiting.name())?, "Short of quota")?;
+        for dodge in [suspend(false), json!({"spec": {"suspend": null}}), with(suspend(false), label(Value::Null))] {
+            assert_refused(waiting.patch(dodge), "berth unsuspends it once it is admitted");
+        }
+        waiting.patch(label("other"))?;
+    }
+
+    let free = team.admin.create(&objects::job(team.name, "free", "1", "ready"))?;
+    await_running(&free)?;
+    assert_refused(free.patch(label("main")), "while it runs");
+    let misnamed = with(objects::job(team.name, "misnamed", "1", "ready"), label("Main_Queue"));
+    assert_refused(team.admin.create(&misnamed), "no LocalQueue can be named");
+    Ok(())
+}
+
+#[test]
+fn a_labelled_object_of_a_kind_that_is_not_queued_is_denied() -> Result<()> {
+    let team = Team::new("other-kinds", "1", json!({}))?;
+    let mut foreign = vec![with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"))];
+    for (group, kind) in [("kubeflow.org", "PyTorchJob"), ("ray.io", "RayCluster")] {
+        crds::install(&team.admin, &[crds::schemaless(&format!("{group}/v1"), kind)])?;
+        foreign.push(with_spec(&format!("{group}/v1"), kind, team.name, "foreign", json!({})));
+    }
+    for object in &foreign {
+        assert_refused(team.admin.create(&with(object.clone(), label("main"))), "would run outside quota");
+        assert_refused(team.admin.create(object)?.patch(label("main")), "would run outside quota");
+    }
+
+    let labelled_pods = json!({"spec": {"template": label("main")}});
+    await_running(&team.job("with-labelled-pods", "1", labelled_pods)?.0).map(drop)
+}
+
+#[test]
+fn an_outage_blocks_only_queued_jobs() -> Result<()> {
+    let cluster = Cluster::start("outage")?;
+    let (release, mut first) = with_webhook(&cluster, &[])?;
+    let team = Team::on(&cluster, "outage", "1", json!({}))?;
+    let mut second = release.start("berth-quota", &["--leader-elect-lease-duration=60s"])?;
+    let (running, _) = team.job("running", "1", suspend(false))?;
+    await_running(&running)?;
+
+    first.process.kill()?;
+    release.await_webhook(team.name)?;
+    let waiting = team.admin.create(&with(objects::queued_job(team.name, "waiting", "1", "ready"), suspend(false)))?;
+    assert!(waiting.get()?["spec"]["suspend"] == true && !second.leads()?);
+
+    second.process.kill()?;
+    await_running(&team.admin.create(&objects::job(team.name, "unrelated", "1", "ready"))?)?;
+    assert_refused(team.admin.create(&objects::queued_job(team.name, "late", "1", "ready")), "failed calling webhook");
+    assert_refused(waiting.patch(suspend(false)), "failed calling webhook");
+    running.patch(json!({"metadata": {"annotations": {"note": "still editable"}}}))?;
+    running.patch(suspend(true))?;
+    running.delete()?;
+
+    let _third = release.start("berth-quota", &["--leader-elect=false"])?;
+    await_running(&waiting).map(drop)
+}
+
+#[test]
+fn unlabelled_jobs_are_managed_where_the_configuration_says() -> Result<()> {
+    let cluster = api_server("unlabelled", &crds::under_test()?)?;
+    let (team, spared) = (Team::on(&cluster, "managed", "1", json!({}))?, Team::on(&cluster, "spared", "1", json!({}))?);
+    for namespace in [team.name, "default"] {
+        cluster.admin.handle(&objects::namespace(namespace)).patch(json!({"metadata": {"labels": {"batch": "queued"}}}))?;
+    }
+    let values = ["quota.config.manageJobsWithoutQueueName=true", "quota.config.managedJobsNamespaceSelector.matchLabels.batch=queued"];
+    let _running = with_webhook(&cluster, &values)?;
+
+    let free = cluster.admin.create(&with(objects::job(spared.name, "free", "1", "ready"), label("main")))?;
+    let plain = cluster.admin.create(&objects::job(team.name, "plain", "1", "ready"))?;
+    await_reason(&team.workload_of("plain")?, "Queue missing: LocalQueue default")?;
+    assert_refused(plain.patch(suspend(false)), "berth unsuspends it");
+    cluster.admin.create(&objects::local_queue(team.name, "default", team.name))?;
+    plain.wait("its start", |job| job["spec"]["suspend"] == false)?;
+    assert!(free.get()?["spec"]["suspend"] == false && spared.workloads()?.is_empty());
+    Ok(())
+}
