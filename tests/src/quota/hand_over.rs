@@ -120,7 +120,7 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let held = json!({"spec": {"holderIdentity": "kueue-0", "leaseDurationSeconds": 2}});
     admin.create(&with(objects::lease("default", "c1f6bfd2.kueue.x-k8s.io"), held))?;
     let unrelated = objects::job("default", "unrelated", "1", "ready");
-    wait_until("the outage", || Ok(admin.rehearse(&unrelated).is_err() && old_queue.find().is_err()))?;
+    wait_until("the outage", || Ok(admin.rehearse(&unrelated).is_err() && team.queue.find().is_err()))?;
     let before = settings(admin, &installation)?;
 
     let plugin = |arguments: &[&str]| cluster.run("kubectl-berth", arguments);

@@ -143,10 +143,11 @@ pub(super) fn note_api_services(definition: &Value, services: &[&Value]) -> Edit
     for service in services {
         let own = &service["metadata"];
         noted.retain(|earlier| earlier["metadata"]["name"] != own["name"]);
-        noted.push(json!({
+        let kept = ["name", "labels", "annotations"].into_iter().filter_map(|field| Some((field, own.get(field)?.clone())));
+noted.push(json!({
             "apiVersion": API_SERVICE.api_version,
             "kind": API_SERVICE.name,
-            "metadata": {"name": own["name"], "labels": own["labels"], "annotations": own["annotations"]},
+            "metadata": Value::from_iter(kept),
             "spec": service["spec"],
         }));
     }
