@@ -38,6 +38,7 @@ pub struct ReplicatedJob {
     #[serde(default)]
     pub name: Name,
     /// How many Jobs have this role; 1 if left out.
+    #[schemars(extend("default" = 1))]
     pub replicas: Option<i32>,
     #[serde(default)]
     #[schemars(with = "UnknownFields")]

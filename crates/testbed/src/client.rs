@@ -27,7 +27,8 @@ impl Client {
     /// For a webhook at `address`, whose certificate must come from one of `authorities`, in PEM.
     pub fn trusting(address: &str, authorities: &str) -> Result<Self> {
         let file = tempfile::NamedTempFile::new()?;
-        let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": STANDARD.encode(authorities)});
+        let cluster =
+            json!({"server": format!("https://{address}"), "certificate-authority-data": STANDARD.encode(authorities)});
         let kubeconfig = json!({
             "clusters": [{"name": "webhook", "cluster": cluster}],
             "contexts": [{"name": "webhook", "context": {"cluster": "webhook"}}],

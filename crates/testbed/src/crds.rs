@@ -58,8 +58,7 @@ pub fn under_test() -> Result<Vec<Value>> {
 pub fn without_schemas() -> Result<Vec<Value>> {
     let mut definitions = under_test()?;
     for version in definitions.iter_mut().filter_map(|it| it["spec"]["versions"].as_array_mut()).flatten() {
-        version["schema"] =
-            any_object();
+        version["schema"] = any_object();
         version["selectableFields"] = json!([]);
     }
     Ok(definitions)

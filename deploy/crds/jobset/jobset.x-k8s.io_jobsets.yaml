@@ -43,6 +43,7 @@ spec:
                     name:
                       type: string
                     replicas:
+                      default: 1
                       description: How many Jobs have this role; 1 if left out.
                       format: int32
                       type: integer

@@ -20,8 +20,15 @@ fn decoded(field: &Value) -> Result<String> {
 fn bundles(cluster: &Cluster) -> Result<Vec<String>> {
     let mut bundles = Vec::new();
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
-        let configuration = cluster.admin.handle(&objects::named("admissionregistration.k8s.io/v1", kind, "", NAME)).get()?;
-        bundles.extend(configuration["webhooks"].as_array().into_iter().flatten().map(|it| decoded(&it["clientConfig"]["caBundle"])));
+        let configuration =
+            cluster.admin.handle(&objects::named("admissionregistration.k8s.io/v1", kind, "", NAME)).get()?;
+        bundles.extend(
+            configuration["webhooks"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|it| decoded(&it["clientConfig"]["caBundle"])),
+        );
     }
     let definition = cluster.admin.handle(&objects::definition("workloads.kueue.x-k8s.io")).get()?;
     bundles.push(decoded(&definition["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"]));
@@ -49,8 +56,10 @@ fn replicas_share_a_certificate_and_trust_its_successor_before_they_serve_it() -
         aged[0][deadline] = json!(1);
         secret.patch(json!({"data": {"keyring.json": STANDARD.encode(aged.to_string())}}))
     };
-    let certificate = |index: usize| anyhow::Ok(keyring()?[index]["certificate"].as_str().unwrap_or_default().to_owned());
-    let await_trust = |expected: &str| wait_until("the bundles", || Ok(bundles(&cluster)?.iter().all(|it| it == expected)));
+    let certificate =
+        |index: usize| anyhow::Ok(keyring()?[index]["certificate"].as_str().unwrap_or_default().to_owned());
+    let await_trust =
+        |expected: &str| wait_until("the bundles", || Ok(bundles(&cluster)?.iter().all(|it| it == expected)));
 
     let old = certificate(0)?;
     pass("renewAt")?;
@@ -65,7 +74,10 @@ fn replicas_share_a_certificate_and_trust_its_successor_before_they_serve_it() -
     pass("expireAt")?;
     await_trust(&new)?;
     release.await_webhook("default")?;
-    assert_eq!(release.start("berth-quota", &[])?.writes()?.iter().filter(|it| !it.resource.contains("leases")).count(), 0);
+    assert_eq!(
+        release.start("berth-quota", &[])?.writes()?.iter().filter(|it| !it.resource.contains("leases")).count(),
+        0
+    );
 
     let caller = caller(&replicas[0], &new)?;
     assert_refused(caller.post("/admit", &json!({"request": 3})), "400 Bad Request: \"this is not a review");
@@ -94,7 +106,9 @@ fn a_mounted_certificate_is_served_and_followed() -> Result<()> {
     assert!(serves(&replica, &old)?);
 
     let new = issue()?;
-    wait_until("the new certificate", || Ok(serves(&replica, &new)? && bundles(&cluster)?.iter().all(|it| it.contains(&new))))?;
+    wait_until("the new certificate", || {
+        Ok(serves(&replica, &new)? && bundles(&cluster)?.iter().all(|it| it.contains(&new)))
+    })?;
     release.await_webhook("default")?;
 
     let empty = tempfile::tempdir()?;

@@ -30,7 +30,10 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
     let two = |other| json!({"resourceGroups": [group(&["cpu"], "a", json!({})), other]});
     let in_cohort = |spec| with(spec, json!({"cohortName": "all"}));
     let queue = with_spec(KUEUE, "ClusterQueue", "", "queue", cpu(json!({})));
-    admin.rehearse(&with(queue.clone(), spec(in_cohort(cpu(json!({"lendingLimit": "4000m", "borrowingLimit": "1e3"}))))))?;
+    admin.rehearse(&with(
+        queue.clone(),
+        spec(in_cohort(cpu(json!({"lendingLimit": "4000m", "borrowingLimit": "1e3"})))),
+    ))?;
     for (flaw, words) in [
         (cpu(json!({"nominalQuota": -1})), "nominalQuota"),
         (cpu(json!({"nominalQuota": "-1"})), "nominalQuota"),
@@ -72,7 +75,8 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
 #[test]
 fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall() -> Result<()> {
     let admin = admin()?;
-    let set = |count: u32, cpu| json!({"name": "main", "count": count, "template": objects::pod_template(cpu, "ready")});
+    let set =
+        |count: u32, cpu| json!({"name": "main", "count": count, "template": objects::pod_template(cpu, "ready")});
     let sets = |sets: &[Value]| spec(json!({"podSets": sets}));
     let valid = with(objects::workload("default", "workload", "1"), sets(&[set(3, "1")]));
     let least = |name| with(set(3, "1"), json!({"name": name, "minCount": 1}));
@@ -82,7 +86,10 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
         (sets(&[with(set(3, "1"), pods)]), "counted by the queue"),
         (sets(&[with(set(3, "1"), json!({"minCount": 4}))]), "must not exceed count"),
         (sets(&[least("a"), least("b")]), "at most one pod set"),
-        (spec(json!({"priorityClassRef": {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "a"}})), "needs priority"),
+        (
+            spec(json!({"priorityClassRef": {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "a"}})),
+            "needs priority",
+        ),
     ] {
         assert_refused(admin.rehearse(&with(valid.clone(), flaw)), words);
     }
@@ -103,7 +110,10 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
     for (change, words) in [
         (sets(&[set(4, "1")]), "podSets cannot change"),
         (sets(&[set(3, "2")]), "podSets cannot change"),
-        (sets(&[with(set(3, "1"), json!({"template": {"spec": {"nodeSelector": {"a": "b"}}}}))]), "podSets cannot change"),
+        (
+            sets(&[with(set(3, "1"), json!({"template": {"spec": {"nodeSelector": {"a": "b"}}}}))]),
+            "podSets cannot change",
+        ),
         (spec(json!({"queueName": "other"})), "queueName cannot change"),
         (spec(json!({"maximumExecutionTimeSeconds": 5})), "maximumExecutionTimeSeconds cannot change"),
         (spec(json!({"priority": 1, "priorityClassRef": class})), "priorityClassRef can change only"),

@@ -47,13 +47,17 @@ fn submit(team: &Team, name: &str, priority: i32, is_running: bool) -> Result<Ha
     let template = json!({"metadata": {"annotations": {RUN: "ready"}}, "spec": original});
     let set = json!({"name": "main", "count": 1, "template": template, "topologyRequest": {"podIndexLabel": "index"}});
     let spec = json!({"queueName": "main", "priority": priority, "podSets": [set]});
-    let workload = with(with_spec(KUEUE_V1BETA1, "Workload", team.name, &workload_name, spec), json!({"metadata": metadata}));
+    let workload =
+        with(with_spec(KUEUE_V1BETA1, "Workload", team.name, &workload_name, spec), json!({"metadata": metadata}));
     let workload = team.admin.create(&workload)?;
     if is_running {
         let given = json!({"name": "main", "count": 1, "flavors": {"cpu": team.name}, "resourceUsage": {"cpu": "1"}});
         let conditions = ["QuotaReserved", "Admitted"].map(|it| true_condition(it, it, -60));
         let admission = json!({"clusterQueue": team.name, "podSetAssignments": [given]});
-        workload.apply_status("kueue-admission", json!({"admission": admission, "conditions": conditions, "accumulatedPastExexcutionTimeSeconds": 7}))?;
+        workload.apply_status(
+            "kueue-admission",
+            json!({"admission": admission, "conditions": conditions, "accumulatedPastExexcutionTimeSeconds": 7}),
+        )?;
     }
     let created = workload.get()?["metadata"]["creationTimestamp"].take();
     wait_until("the next second", || Ok(created != objects::now(0)))?;
@@ -62,17 +66,24 @@ fn submit(team: &Team, name: &str, priority: i32, is_running: bool) -> Result<Ha
 
 /// All of Kueue's installation but its CRDs. Nothing answers at `url`.
 fn dead_kueue(url: &str) -> Vec<Value> {
+    let others = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]});
     let webhooks = |kind: &str, prefix: &str| {
         let webhook = |name: &str, group: &str| {
             let rule = json!({"operations": ["CREATE", "UPDATE"], "apiGroups": [group], "apiVersions": ["*"], "resources": [format!("{name}s"), format!("{name}s/status")]});
-            json!({"name": format!("{prefix}{name}.kb.io"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": url}, "rules": [rule]})
+            json!({"name": format!("{prefix}{name}.kb.io"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": url}, "rules": [rule], "namespaceSelector": others})
         };
-        let webhooks = json!({"webhooks": [webhook("job", "batch"), webhook("workload", "kueue.x-k8s.io")]});
+        let webhooks = json!({"webhooks": [webhook("job", "batch"), webhook("pod", ""), webhook("deployment", "apps"), webhook("workload", "kueue.x-k8s.io")]});
         with(objects::named("admissionregistration.k8s.io/v1", kind, "", "kueue"), webhooks)
     };
     let labels = json!({"app.kubernetes.io/name": "kueue", "app.kubernetes.io/component": "controller"});
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": "kueue"}]}});
-    let deployment = with_spec("apps/v1", "Deployment", "default", "kueue", json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": pod}));
+    let deployment = with_spec(
+        "apps/v1",
+        "Deployment",
+        "kube-system",
+        "kueue",
+        json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": pod}),
+    );
     let visibility = json!({
         "group": "visibility.kueue.x-k8s.io", "version": "v1beta2", "groupPriorityMinimum": 100, "versionPriority": 100,
         "service": {"namespace": "default", "name": "absent"},
@@ -110,7 +121,8 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let dead = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("https://{}/", dead.local_addr()?);
     std::thread::spawn(move || dead.incoming().for_each(drop));
-    let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}}});
+    let conversion =
+        json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}}});
     let mut installation = dead_kueue(&url);
     installation.iter().try_for_each(|object| admin.create(object).map(drop))?;
     for definition in storing("v1beta2", &conversion)? {
@@ -124,19 +136,27 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let before = settings(admin, &installation)?;
 
     let plugin = |arguments: &[&str]| cluster.run("kubectl-berth", arguments);
-    assert_refused(plugin(&["take-over"]), "install the chart first");
+    assert_refused(plugin(&["take-over"]), "install the chart, and run this again");
+    let chart = Release::render("default", &[])?;
+    let deployment = chart.iter().find(|it| it["kind"] == "Deployment").context("the chart has no Deployment")?;
+    wait_until("berth's Deployments to be accepted", || Ok(admin.rehearse(deployment).is_ok()))?;
     let release = Release::install_with(&cluster, "berth-system", &["ttl.enabled=false", "eviction.enabled=false"])?;
-    let berth = admin.create(release.deployments.first().context("the chart has no Deployment")?)?;
+    let berth = admin.create(&release.deployments[0])?;
     let mut replica = release.start("berth-quota", &[])?;
-    assert!(plugin(&["take-over", "--dry-run"])?.contains("would stop Deployment default/kueue"));
-    assert_eq!(settings(admin, &installation)?, before);
+    let prepared = settings(admin, &installation)?;
+    assert!(plugin(&["take-over", "--dry-run"])?.contains("would stop Deployment kube-system/kueue"));
+    assert_eq!(settings(admin, &installation)?, prepared);
     assert!(plugin(&["take-over"])?.contains("workloads can be read: 4"));
     assert!(!plugin(&["take-over"])?.contains("done:"), "a second run has nothing to do");
 
     wait_until("other Jobs to be accepted", || Ok(admin.rehearse(&unrelated).is_ok()))?;
     release.await_webhook(team.name)?;
     let workload_definition = admin.handle(&objects::definition("workloads.kueue.x-k8s.io"));
-    wait_until("the guard", || Ok(cluster.run("kubectl", &["delete", "crd", workload_definition.name(), "--dry-run=server"]).is_err_and(|it| it.to_string().contains("objects that berth-quota uses"))))?;
+    wait_until("the guard", || {
+        Ok(cluster
+            .run("kubectl", &["delete", "crd", workload_definition.name(), "--dry-run=server"])
+            .is_err_and(|it| it.to_string().contains("objects that berth-quota uses")))
+    })?;
     assert_eq!(team.await_reserved("1")?["spec"]["cohortName"], "everyone");
     PENDING_IN_ORDER.iter().try_for_each(|name| await_reason(&team.workload_of(name)?, "Short of quota").map(drop))?;
     let adopted = await_true(&team.workload_of("running")?, "PodsReady")?;
@@ -152,7 +172,8 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     }
     assert_eq!(uids(&team.workloads()?), uids(&workloads));
 
-    let lacking = admin.create(&objects::flavor("racks", json!({"nodeLabels": {"a": "b"}, "topologyName": "racks"})))?;
+    let lacking =
+        admin.create(&objects::flavor("racks", json!({"nodeLabels": {"a": "b"}, "topologyName": "racks"})))?;
     assert_refused(plugin(&["take-over"]), "berth lacks topology-aware scheduling, needed by ResourceFlavor racks");
     plugin(&["take-over", "--force"])?;
     lacking.delete()?;
@@ -161,8 +182,11 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     replica.process.terminate()?;
     assert_eq!(settings(admin, &installation)?, before);
     assert_eq!(berth.get()?["spec"]["replicas"], 0);
-    let queued = with(objects::job("default", "queued", "1", "ready"), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
-    wait_until("Kueue's webhook alone", || Ok(admin.rehearse(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io"))))?;
+    let queued =
+        with(objects::job("default", "queued", "1", "ready"), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
+    wait_until("Kueue's webhook alone", || {
+        Ok(admin.rehearse(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io")))
+    })?;
     assert!(!plugin(&["hand-back"])?.contains("done:"), "a second run has nothing to do");
     Ok(())
 }

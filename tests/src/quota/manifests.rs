@@ -40,13 +40,16 @@ fn every_example_runs_or_is_refused_aloud() -> Result<()> {
         None => (workspace().join("deploy/examples/quota"), &OWN[..]),
     };
     let path = |name: &&str| directory.join(format!("{name}.yaml"));
-    let files: BTreeSet<PathBuf> = std::fs::read_dir(&directory)?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
+    let files: BTreeSet<PathBuf> =
+        std::fs::read_dir(&directory)?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
     assert_eq!(examples.iter().flat_map(|(names, _)| *names).map(path).collect::<BTreeSet<_>>(), files);
 
     let cluster = Cluster::start("examples")?;
     let _running = with_webhook(&cluster, &[])?;
     let admin = &cluster.admin;
-    admin.handle(&objects::named("v1", "Node", "", "node-reserved")).patch(json!({"metadata": {"labels": {"node-type": "on-demand"}}}))?;
+    admin
+        .handle(&objects::named("v1", "Node", "", "node-reserved"))
+        .patch(json!({"metadata": {"labels": {"node-type": "on-demand"}}}))?;
     for (names, expected) in examples {
         for file in names.iter().map(path) {
             cluster.run("kubectl", &["create", "--filename", &file.to_string_lossy()])?;
@@ -54,7 +57,9 @@ fn every_example_runs_or_is_refused_aloud() -> Result<()> {
                 admin.handle(cron_job).patch_status(json!({"lastScheduleTime": objects::now(-90)}))?;
             }
         }
-        wait_until(&format!("{names:?} to give {expected}"), || Ok(admin.list(KUEUE, "Workload", "")?.iter().map(outcome).collect::<Vec<_>>().join(" ").contains(expected)))?;
+        wait_until(&format!("{names:?} to give {expected}"), || {
+            Ok(admin.list(KUEUE, "Workload", "")?.iter().map(outcome).collect::<Vec<_>>().join(" ").contains(expected))
+        })?;
         let kinds = "cronjobs,jobsets,jobs,localqueues,clusterqueues,resourceflavors";
         cluster.run("kubectl", &["delete", kinds, "--all", "--all-namespaces", "--timeout=2m"])?;
         wait_until("the Workload to go", || Ok(admin.list(KUEUE, "Workload", "")?.is_empty()))?;

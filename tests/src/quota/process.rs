@@ -168,7 +168,8 @@ fn finished_jobs_cost_little_memory_and_their_expired_workloads_stay_gone() -> R
     const JOBS: u32 = 150;
     const TEMPLATE_BYTES: u32 = 100_000;
     let cluster = api_server("history", &crds::under_test()?)?;
-    let (team, release) = (Team::on(&cluster, "history", "1", json!({}))?, Release::install(&cluster, "history-system")?);
+    let (team, release) =
+        (Team::on(&cluster, "history", "1", json!({}))?, Release::install(&cluster, "history-system")?);
     let run_to_end = |index: u32| {
         let container = json!({"name": "main", "image": "a", "args": [format!("{index:04}").repeat(usize::try_from(TEMPLATE_BYTES / 4)?)]});
         let bulk = json!({"spec": {"template": {"spec": {"containers": [container]}}}});

@@ -22,7 +22,9 @@ fn a_queue_that_is_written_as_v1beta1_keeps_every_field() -> Result<()> {
     team.admin.apply("gitops", &written)?;
     let (old, new) = (team.admin.handle(&written), team.admin.handle(&objects::cluster_queue("old-queue-2", &[])));
 
-    let stored = new.wait("berth's writes", |it| it["status"]["conditions"].is_array() && it["metadata"]["finalizers"].is_array())?;
+    let stored = new.wait("berth's writes", |it| {
+        it["status"]["conditions"].is_array() && it["metadata"]["finalizers"].is_array()
+    })?;
     let translated = json!({
         "cohortName": "old-cohort",
         "admissionChecksStrategy": {"admissionChecks": [{"name": "old-check"}]},
@@ -46,7 +48,10 @@ fn a_workload_that_is_written_as_v1beta1_is_admitted_and_edited_in_either_versio
     let old = team.admin.create(&as_v1beta1(objects::workload(team.name, "old", "1"), class.clone()))?;
     await_true(&old, "Admitted")?;
     let stored = team.admin.handle(&objects::named(KUEUE, "Workload", team.name, "old")).get()?;
-    assert_eq!(stored["spec"]["priorityClassRef"], json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "high"}));
+    assert_eq!(
+        stored["spec"]["priorityClassRef"],
+        json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "high"})
+    );
     let local_queue = team.admin.handle(&objects::named(KUEUE_V1BETA1, "LocalQueue", team.name, "main"));
     local_queue.wait("its usage", |it| it["status"]["flavorUsage"][0]["resources"][0]["total"] == "1")?;
 

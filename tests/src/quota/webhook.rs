@@ -23,7 +23,8 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
     }
     running.patch(json!({"metadata": {"labels": {"team": "a"}}}))?;
 
-    for job in [objects::queued_job(team.name, "job", "1", "ready"), objects::queued_job_set(team.name, "set", 1, "1")] {
+    for job in [objects::queued_job(team.name, "job", "1", "ready"), objects::queued_job_set(team.name, "set", 1, "1")]
+    {
         let job = with(job, suspend(false));
         assert_eq!(team.admin.rehearse(&job)?["spec"]["suspend"], true);
         let waiting = team.admin.create(&job)?;
@@ -88,11 +89,18 @@ fn an_outage_blocks_only_queued_jobs() -> Result<()> {
 #[test]
 fn unlabelled_jobs_are_managed_where_the_configuration_says() -> Result<()> {
     let cluster = api_server("unlabelled", &crds::under_test()?)?;
-    let (team, spared) = (Team::on(&cluster, "managed", "1", json!({}))?, Team::on(&cluster, "spared", "1", json!({}))?);
+    let (team, spared) =
+        (Team::on(&cluster, "managed", "1", json!({}))?, Team::on(&cluster, "spared", "1", json!({}))?);
     for namespace in [team.name, "default"] {
-        cluster.admin.handle(&objects::namespace(namespace)).patch(json!({"metadata": {"labels": {"batch": "queued"}}}))?;
+        cluster
+            .admin
+            .handle(&objects::namespace(namespace))
+            .patch(json!({"metadata": {"labels": {"batch": "queued"}}}))?;
     }
-    let values = ["quota.config.manageJobsWithoutQueueName=true", "quota.config.managedJobsNamespaceSelector.matchLabels.batch=queued"];
+    let values = [
+        "quota.config.manageJobsWithoutQueueName=true",
+        "quota.config.managedJobsNamespaceSelector.matchLabels.batch=queued",
+    ];
     let _running = with_webhook(&cluster, &values)?;
 
     let free = cluster.admin.create(&with(objects::job(spared.name, "free", "1", "ready"), label("main")))?;

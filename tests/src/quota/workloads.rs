@@ -70,7 +70,6 @@ fn four_waits_get_four_answers() -> Result<()> {
         ),
         ("w3", "8", json!({"priority": 1}), "Can never fit"),
         ("w4", "1", json!({"queueName": "missing"}), "Queue missing: LocalQueue missing does not exist"),
-        
         ("huge", "1e30", json!({}), "Can never fit"),
     ] {
         await_reason(

@@ -12,7 +12,7 @@ const REPLICAS_NOTE: &str = "berth.dev/replicas-before-hand-over";
 const CONVERSION_NOTE: &str = "berth.dev/conversion-before-hand-over";
 /// On the CRD of Workloads: the deleted APIServices, as a JSON list.
 const API_SERVICES_NOTE: &str = "berth.dev/api-services-before-hand-over";
-/// The name of a match condition that never holds.
+/// The name of the match condition that keeps a webhook from being called.
 const MUTE: &str = "berth.dev/handed-over";
 pub(super) const GUARD: &str = "berth-keep-kueue-crds";
 
@@ -37,25 +37,35 @@ pub(super) fn is_kueues(configuration: &Value) -> bool {
     items(&configuration["webhooks"]).any(|it| it["name"] == "mworkload.kb.io" || it["name"] == "vworkload.kb.io")
 }
 
+/// A dead Kueue would otherwise refuse berth's Deployments and pods, like everyone's.
+pub(super) fn exempt_berth(configuration: &Value) -> Edit {
+    let is_other =
+        "object == null || !object.metadata.?labels[?'app.kubernetes.io/name'].orValue('').startsWith('berth-')";
+    with_condition(configuration, |present| present.or(Some(is_other)))
+}
+
 pub(super) fn mute(configuration: &Value) -> Edit {
-    with_condition(configuration, Some(json!({"name": MUTE, "expression": "false"})))
+    with_condition(configuration, |_| Some("false"))
 }
 
 pub(super) fn unmute(configuration: &Value) -> Edit {
-    with_condition(configuration, None)
+    with_condition(configuration, |_| None)
 }
 
-fn with_condition(configuration: &Value, own: Option<Value>) -> Edit {
-    let mut webhooks: Vec<_> = items(&configuration["webhooks"]).cloned().collect();
-    let is_muted = |webhook: &Value| items(&webhook["matchConditions"]).any(|it| it["name"] == MUTE);
-    if webhooks.iter().all(|webhook| is_muted(webhook) == own.is_some()) {
-        return Ok(None);
-    }
-    for webhook in webhooks.iter_mut().filter(|it| it.is_object()) {
-        let others = items(&webhook["matchConditions"]).filter(|it| it["name"] != MUTE);
-        webhook["matchConditions"] = others.chain(&own).cloned().collect();
-    }
-    Ok(Some(json!({"webhooks": webhooks})))
+/// `next` gives each webhook's expression from its present one.
+fn with_condition(configuration: &Value, next: impl Fn(Option<&str>) -> Option<&str>) -> Edit {
+    let edited = |webhook: &Value| {
+        let (own, others): (Vec<_>, Vec<_>) = items(&webhook["matchConditions"]).partition(|it| it["name"] == MUTE);
+        let present = own.first().and_then(|it| it["expression"].as_str());
+        let mut edited = webhook.clone();
+        if next(present) != present && webhook.is_object() {
+            let own = next(present).map(|expression| json!({"name": MUTE, "expression": expression}));
+            edited["matchConditions"] = others.into_iter().cloned().chain(own).collect();
+        }
+        edited
+    };
+    let webhooks: Vec<_> = items(&configuration["webhooks"]).map(edited).collect();
+    Ok((!items(&configuration["webhooks"]).eq(&webhooks)).then(|| json!({"webhooks": webhooks})))
 }
 
 pub(super) fn stop(deployment: &Value) -> Edit {
@@ -143,8 +153,9 @@ pub(super) fn note_api_services(definition: &Value, services: &[&Value]) -> Edit
     for service in services {
         let own = &service["metadata"];
         noted.retain(|earlier| earlier["metadata"]["name"] != own["name"]);
-        let kept = ["name", "labels", "annotations"].into_iter().filter_map(|field| Some((field, own.get(field)?.clone())));
-noted.push(json!({
+        let kept =
+            ["name", "labels", "annotations"].into_iter().filter_map(|field| Some((field, own.get(field)?.clone())));
+        noted.push(json!({
             "apiVersion": API_SERVICE.api_version,
             "kind": API_SERVICE.name,
             "metadata": Value::from_iter(kept),

@@ -45,12 +45,13 @@ struct Side {
 impl Session {
     pub(crate) async fn take_over(&self, force: bool) -> Result<()> {
         let (berth, kueue) = self.sides().await?;
-        let client_config = conversion_client(&berth)?;
         let definitions = self.kueue_definitions().await?;
         let could_check = self.check(force).await?;
 
+        self.edit_all(&kueue.webhooks, "let berth's pods past", edits::exempt_berth).await?;
         self.guard(&definitions).await?;
         self.start(&berth).await?;
+        let client_config = conversion_client(&self.sides().await?.0)?;
         // From here on berth's webhook alone suspends new jobs, so creating them never fails.
         self.edit_all(&kueue.webhooks, "turn off", edits::mute).await?;
         self.remove_visibility_api().await?;
@@ -174,7 +175,8 @@ fn workload_definition() -> Key {
 /// How a CRD reaches berth's webhook.
 fn conversion_client(berth: &Side) -> Result<Value> {
     let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
-    let found = mutating.next().context("berth-quota's webhook is not installed; install the chart first")?;
+    let found =
+        mutating.next().context("berth-quota's webhook is not installed; install the chart, and run this again")?;
     if let Some(other) = mutating.next() {
         bail!("berth-quota is installed twice, as {} and {}", found.key, other.key);
     }

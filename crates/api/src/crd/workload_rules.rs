@@ -181,7 +181,10 @@ fn checks(schema: &mut Schema) {
     }
     schema.require(
         "status.admissionChecks[]",
-        &format!("self.state != 'Ready' || oldSelf.state != 'Ready' || {}", same_entries("self", "oldSelf", "podSetUpdates")),
+        &format!(
+            "self.state != 'Ready' || oldSelf.state != 'Ready' || {}",
+            same_entries("self", "oldSelf", "podSetUpdates")
+        ),
         "podSetUpdates cannot change while the check is Ready",
     );
     schema.require(

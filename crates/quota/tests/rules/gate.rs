@@ -59,7 +59,8 @@ fn its_author_hears_of_what_is_wrong_or_unsupported() {
 #[test]
 fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
     let aside = Circumstances { is_standing_down: true, ..Circumstances::default() };
-    let (running, pod) = (edited(json!({"spec": {"suspend": false}})), edited(json!({"apiVersion": "v1", "kind": "Pod"})));
+    let (running, pod) =
+        (edited(json!({"spec": {"suspend": false}})), edited(json!({"apiVersion": "v1", "kind": "Pod"})));
     assert_eq!(judge(&Value::Null, &running, &aside), SUSPEND);
     for (old, new) in [(job("a", "1"), &running), (Value::Null, &pod)] {
         assert_eq!(judge(&old, new, &aside), Verdict::Allow);
@@ -75,12 +76,16 @@ fn what_berth_lacks_is_named() {
     }
     let workload = |patch| lacks::<Workload>(with(objects::workload(TEAM, "a", "1"), patch));
     let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
-    let claims = json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
+    let claims =
+        json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
     assert_eq!(workload(owned_by("ray.io/v1", "RayJob")).unwrap(), "queueing of the kind RayJob");
     assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
     assert_eq!(workload(owned_by("batch/v1", "Job")), None);
     assert!(workload(claims).unwrap().contains("DRA"));
     assert!(lacks::<LocalQueue>(objects::local_queue(TEAM, "default", "a")).unwrap().contains("unlabelled jobs"));
     assert_eq!(lacks::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
-    assert_eq!(lacks::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(), "MultiKueue");
+    assert_eq!(
+        lacks::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(),
+        "MultiKueue"
+    );
 }
