@@ -9,6 +9,28 @@ ttl:
   enabled: true
   replicas: 2
   extraArgs: []
+  # If any are named, berth-ttl acts only there, with a Role in each.
+  namespaces: []
+  # What berth-ttl may watch and delete. Add the kinds that your policies define.
+  kinds:
+    jobs.batch: true
+    jobs.batch.volcano.sh: true
+    jobsets.jobset.x-k8s.io: true
+    workloads.kueue.x-k8s.io: true
+    jaxjobs.kubeflow.org: true
+    mpijobs.kubeflow.org: true
+    paddlejobs.kubeflow.org: true
+    pytorchjobs.kubeflow.org: true
+    tfjobs.kubeflow.org: true
+    xgboostjobs.kubeflow.org: true
+    trainjobs.trainer.kubeflow.org: true
+    rayjobs.ray.io: true
+    sparkapplications.sparkoperator.k8s.io: true
+    workflows.argoproj.io: true
+    pipelineruns.tekton.dev: true
+    taskruns.tekton.dev: true
+    # Off, because the right to delete finished Pods is the right to delete any.
+    pods: false
 
 eviction:
   enabled: true

@@ -15,8 +15,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
 use berth_testbed::objects::{self, true_condition};
-use berth_testbed::{Client, Cluster, Handle, Release, Replica};
-use serde_json::json;
+use berth_testbed::{Client, Cluster, Handle, Release, Replica, crds};
+use serde_json::{Value, json};
 
 /// The control plane of the tests that keep to their own namespace and names.
 fn shared() -> Result<&'static Cluster> {
@@ -59,4 +59,17 @@ impl Scope {
 fn complete(job_set: &Handle, seconds_ago: i64) -> Result<()> {
     let conditions = [true_condition("Completed", "AllJobsCompleted", -seconds_ago)];
     job_set.patch_status(json!({"terminalState": "Completed", "conditions": conditions})).map(drop)
+}
+
+/// A control plane that runs no pods.
+fn api_server(name: &str, definitions: &[Value]) -> Result<Cluster> {
+    let cluster = Cluster::start_api_server(name)?;
+    crds::install(&cluster.admin, definitions)?;
+    Ok(cluster)
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T>, words: &str) {
+    let said = result.err().map(|error| format!("{error:#}"));
+    assert!(said.as_ref().is_some_and(|said| said.contains(words)), "expected a refusal with {words:?}, got {said:?}");
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use berth_testbed::{Release, crds};
 use serde_json::json;
@@ -42,5 +44,33 @@ fn no_rule_has_a_wildcard_or_reaches_a_secret_but_the_webhooks_own() -> Result<(
         }
         assert_eq!(secrets, expected);
     }
+    Ok(())
+}
+
+#[test]
+fn the_right_to_delete_follows_the_kinds_and_namespaces_that_are_enabled() -> Result<()> {
+    let deletable = |values: &[&str]| -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for role in Release::render("berth", &[&["quota.enabled=false"], values].concat())? {
+            for rule in role["rules"].as_array().into_iter().flatten().filter(|rule| rule["verbs"][2] == "delete") {
+                let parts = [&role["metadata"]["namespace"], &rule["apiGroups"][0], &rule["resources"][0]];
+                found.push(parts.map(|part| part.as_str().unwrap_or("*")).join("/"));
+            }
+        }
+        Ok(found)
+    };
+    let usual = deletable(&[])?;
+    let known = berth_core::lifecycle::known_kinds().iter().filter(|(kind, _)| kind.name != "Pod");
+    let known: BTreeSet<_> = known.map(|(kind, _)| format!("*/{}/{}", kind.group(), kind.plural)).collect();
+    assert_eq!(BTreeSet::from_iter(usual.clone()), known);
+
+    let changes = ["ttl.kinds.pods=true", r"ttl.kinds.jobs\.batch=false", "ttl.namespaces={a,b}"];
+    let changed = deletable(&changes)?;
+    assert_eq!(changed.len(), 2 * usual.len());
+    assert!(
+        changed.contains(&"b//pods".into())
+            && !changed.iter().any(|it| it.starts_with('*') || it.ends_with("/batch/jobs"))
+    );
+    assert!(json!(Release::render("berth", &changes)?).to_string().contains(r#""--ignore-kinds=jobs.batch""#));
     Ok(())
 }

@@ -26,7 +26,6 @@ fn late_crds_are_picked_up_and_an_unreadable_object_harms_only_itself() -> Resul
     // No garbage collector runs here to finish a foreground deletion.
     let start_ttl = || release.start("berth-ttl", &["--propagation-policy=background"]);
     let (mut ttl, _eviction) = (start_ttl()?, release.start("berth-eviction", &[])?);
-    ttl.wait_metric("berth_watch_restarts_total", &[r#"kind="JobSet""#, r#"reason="absent""#], 1.0)?;
 
     crds::install(admin, &crds::without_schemas()?)?;
     let bad = admin

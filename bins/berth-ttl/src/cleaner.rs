@@ -1,28 +1,37 @@
-use berth_api::batch::JOB;
-use berth_api::jobset::JOB_SET;
-use berth_api::meta::{Kind, Object, ObjectReference, Revision, Undecodable};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::Served;
+use berth_api::meta::{MetadataOnly, Revision};
 use berth_core::after;
 use berth_core::write::{Change, Outcome, Propagation, Write};
-use berth_runtime::{Controller, Rank, ScopeFlags, ServerClock, Settled, Setup, Tracker, Update, Writer};
-use berth_ttl_rules::{Candidate, Clock, Hold, Verdict};
+use berth_runtime::{ApiError, Controller, Rank, ScopeFlags, ServerClock, Setup, Writer};
+use berth_ttl_rules::{Action, Clock, Deletion, Engine, Settings};
 use jiff::{SignedDuration, Timestamp};
-use prometheus::{IntGauge, register_int_gauge};
+
+use crate::metrics::{Metrics, rule_name};
+use crate::sources::{News, Sources, WatchId};
 
 /// How often the server is asked for its time while the clocks disagree.
 const CLOCK_RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) enum Message {
-    Seen(Kind, Update<(Revision, Candidate)>),
-    Deleted(Settled),
+    Served(Served),
+    News(WatchId, News),
+    Deleted(Deletion, Result<Outcome, ApiError>),
+    Reported(Revision, Outcome),
+    PoliciesListed(Option<BTreeSet<(Arc<str>, i64)>>),
     ClockRead,
 }
 
 pub(crate) struct Cleaner {
-    tracker: Tracker<Candidate>,
+    engine: Engine,
+    sources: Sources,
+    metrics: Metrics,
     propagation: Propagation,
     dry_run: bool,
     server_clock: ServerClock,
-    skew: IntGauge,
     /// Set while deletion is held for skew.
     recheck_clock_at: Option<Timestamp>,
 }
@@ -31,30 +40,27 @@ impl Cleaner {
     pub(crate) fn new(
         setup: &mut Setup<Message>,
         scope: &ScopeFlags,
+        settings: Settings,
         propagation: Propagation,
     ) -> prometheus::Result<Self> {
-        setup.watch_each(JOB, scope, slim(Candidate::from_job), |update| Message::Seen(JOB, update));
-        setup.watch_each(JOB_SET, scope, slim(Candidate::from_job_set), |update| Message::Seen(JOB_SET, update));
+        let mut engine = Engine::new(settings);
         Ok(Self {
-            tracker: Tracker::default(),
+            sources: Sources::new(setup, scope, &mut engine),
+            engine,
+            metrics: Metrics::register()?,
             propagation,
             dry_run: scope.dry_run,
             server_clock: setup.server_clock(),
-            skew: register_int_gauge!(
-                "berth_ttl_clock_skew_seconds",
-                "How far the leader's clock is ahead of the API server's. Past 30 either way, nothing is deleted."
-            )?,
             recheck_clock_at: None,
         })
     }
 
     fn read_clock(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Clock {
         let clock = Clock { now, skew: self.server_clock.skew() };
-        self.skew.set(clock.skew.map_or(0, |skew| skew.as_secs()));
+        self.metrics.skew.set(clock.skew.map_or(0, |skew| skew.as_secs()));
         if clock.is_trusted() {
             if self.recheck_clock_at.take().is_some() {
                 tracing::info!("the clocks agree again; deleting resumes");
-                self.tracker.revisit_all();
             }
             return clock;
         }
@@ -72,37 +78,42 @@ impl Cleaner {
         clock
     }
 
-    fn delete(&self, writer: &mut Writer<Message>, kind: Kind, target: Revision, due_at: Timestamp) {
-        if self.dry_run {
-            return tracing::info!(kind = kind.name, object = %target.key, %due_at, "dry run: would delete");
-        }
-        let write = Write { kind, target: target.clone(), change: Change::Delete(self.propagation) };
-        writer.submit(Rank::Decision, |api| async move {
-            let outcome = api.write(write).await.unwrap_or_else(|error| error.outcome());
-            if outcome == Outcome::Stored {
-                tracing::info!(kind = kind.name, object = %target.key, %due_at, "deleted");
-                api.count("delete", kind);
+    fn carry_out(&mut self, action: Action, writer: &mut Writer<Message>) {
+        match action {
+            Action::Delete(deletion) => {
+                let (kind, target) = (deletion.kind, deletion.target.clone());
+                let write = Write { kind, target, change: Change::Delete(self.propagation) };
+                writer.submit(Rank::Decision, |api| async move {
+                    let result = api.write(write).await;
+                    result.iter().for_each(|_| api.count("delete", kind));
+                    Message::Deleted(deletion, result)
+                });
             }
-            Message::Deleted(Settled { kind, target, outcome })
-        });
-    }
-
-    fn explain(&self, writer: &Writer<Message>, kind: Kind, target: &Revision, hold: &Hold) {
-        let notice = hold.notice(ObjectReference::to(kind, target));
-        tracing::info!(kind = kind.name, object = %target.key, reason = notice.reason, "{}", notice.message);
-        if !self.dry_run {
-            writer.announce_once(notice);
+            Action::WouldDelete(deletion) => log(&deletion, "dry run: would delete"),
+            Action::Gone(deletion) => self.metrics.gone(&deletion),
+            Action::ConfirmPolicies => writer.submit(Rank::Decision, |api| async move {
+                let listed = api.list::<MetadataOnly>(CLEANUP_POLICY).await.ok();
+                let identity = |policy: MetadataOnly| (policy.metadata.uid, policy.metadata.generation);
+                Message::PoliciesListed(listed.map(|policies| policies.into_iter().map(identity).collect()))
+            }),
+            Action::Report(write) => writer.submit(Rank::Report, |api| async move {
+                Message::Reported(write.target.clone(), api.write(write).await.unwrap_or_else(|error| error.outcome()))
+            }),
+            Action::Announce(notice) => {
+                let (about, reason) = (&notice.about, &notice.reason);
+                tracing::info!(kind = %about.kind, namespace = %about.namespace, name = %about.name, reason, "{}", notice.message);
+                if !self.dry_run {
+                    writer.announce_once(notice);
+                }
+            }
+            Action::Count(counts) => self.metrics.publish(&counts),
         }
     }
 }
 
-fn slim<W: Object>(
-    read: fn(&W) -> Option<Candidate>,
-) -> impl Fn(Result<W, Undecodable>) -> Option<(Revision, Candidate)> + Clone {
-    move |decoded| match decoded {
-        Ok(object) => Some((object.metadata().revision(), read(&object)?)),
-        Err(undecodable) => Some((undecodable.metadata.revision(), Candidate::from_undecodable(undecodable))),
-    }
+fn log(Deletion { kind, target, rule, policy, due_at, .. }: &Deletion, what: &str) {
+    let (rule, policy) = (rule_name(*rule), policy.as_deref());
+    tracing::info!(group = kind.group(), kind = kind.name, object = %target.key, rule, policy, %due_at, "{what}");
 }
 
 impl Controller for Cleaner {
@@ -110,31 +121,38 @@ impl Controller for Cleaner {
 
     fn receive(&mut self, message: Message, now: Timestamp) {
         match message {
-            Message::Seen(kind, update) => self.tracker.update(kind, update),
-            Message::Deleted(settled) => self.tracker.settle(settled, now),
+            Message::Served(served) => self.sources.set_served(served, &mut self.engine),
+            Message::News(id, news) => self.sources.take_in(id, news, &mut self.engine),
+            Message::Deleted(deletion, Ok(outcome)) => {
+                log(&deletion, "deleted");
+                self.metrics.accepted(&deletion, now);
+                self.engine.settle_delete(&deletion.target.uid, outcome, String::new(), now);
+            }
+            Message::Deleted(deletion, Err(error)) => {
+                self.engine.settle_delete(&deletion.target.uid, error.outcome(), error.to_string(), now);
+            }
+            Message::Reported(target, outcome) => self.engine.settle_status(&target, outcome),
+            Message::PoliciesListed(listed) => self.engine.confirm_policies(listed, now),
             Message::ClockRead => {}
         }
     }
 
     fn begin_term(&mut self) {
-        self.tracker.revisit_all();
+        self.engine.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         let clock = self.read_clock(writer, now);
-        while writer.room(Rank::Decision) > 0 {
-            let Some((kind, target, candidate)) = self.tracker.pop_due(now) else {
-                return self.tracker.next_time().into_iter().chain(self.recheck_clock_at).min();
-            };
-            match candidate.verdict(clock) {
-                Verdict::Delete { due_at } => self.delete(writer, kind, target, due_at),
-                Verdict::Keep(hold) => self.explain(writer, kind, &target, &hold),
-                Verdict::Wait { until, why } => {
-                    why.inspect(|hold| self.explain(writer, kind, &target, hold));
-                    self.tracker.revisit(kind, target.key, until);
-                }
-            }
-        }
-        None
+        let (actions, next) = self.engine.step(clock);
+        actions.into_iter().for_each(|action| self.carry_out(action, writer));
+        next.into_iter().chain(self.recheck_clock_at).min()
+    }
+
+    fn end_term(&mut self) {
+        self.metrics.publish(&BTreeMap::new());
+    }
+
+    fn is_ready(&self) -> bool {
+        self.engine.is_loaded()
     }
 }

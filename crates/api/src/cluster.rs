@@ -1,8 +1,11 @@
 //! Kubernetes' own kinds, other than those that run work.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::Name;
 use crate::meta::{Kind, KindInfo, Labels, Metadata, objects};
 use crate::pod::ResourceList;
 
@@ -119,4 +122,22 @@ pub struct WebhookCaller {
 #[serde(default)]
 pub struct DefinitionSpec {
     pub conversion: Value,
+}
+
+/// What discovery says of some API groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Served {
+    /// Each group that was asked about, served or not, with its resources. Those of preferred versions come first.
+    pub groups: BTreeMap<Name, Vec<ServedResource>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct ServedResource {
+    #[serde(skip)]
+    pub api_version: Name,
+    pub kind: Name,
+    #[serde(rename = "name")]
+    pub plural: Name,
+    pub namespaced: bool,
 }

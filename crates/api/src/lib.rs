@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod batch;
+pub mod cleanup;
 pub mod cluster;
 pub mod crd;
+mod document;
+pub mod frameworks;
 pub mod jobset;
 pub mod karmada;
 pub mod kueue;
@@ -14,6 +17,7 @@ pub mod pod;
 pub mod review;
 mod scalar;
 
+pub use document::Document;
 pub use name::Name;
 pub use scalar::{QuantityText, Time};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -36,6 +36,22 @@ impl KindInfo {
         Self { api_version, name, plural, scope: Scope::Cluster }
     }
 
+    /// A namespaced kind that is known only at run time. Each distinct one is kept until the program ends.
+    pub fn discovered(api_version: &str, name: &str, plural: &str) -> Kind {
+        static KNOWN: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        known
+            .iter()
+            .copied()
+            .find(|it| (it.api_version, it.name, it.plural) == (api_version, name, plural))
+            .unwrap_or_else(|| {
+                let [api_version, name, plural] = [api_version, name, plural].map(|text| &*text.to_owned().leak());
+                let kind = &*Box::leak(Box::new(Self::namespaced(api_version, name, plural)));
+                known.push(kind);
+                kind
+            })
+    }
+
     pub fn group(&self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
@@ -44,9 +60,9 @@ impl KindInfo {
         self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
     }
 
-    /// The name of its CRD.
+    /// The name of its CRD, and kubectl's full name for any kind.
     pub fn definition_name(&self) -> String {
-        format!("{}.{}", self.plural, self.group())
+        format!("{}.{}", self.plural, self.group()).trim_end_matches('.').to_owned()
     }
 
     /// The URL path of the objects in `namespace`, or of all objects if that is empty.

@@ -1,4 +1,4 @@
-//! The parts of a pod template that decide what it costs and where it may run.
+//! The parts of a pod template that decide what it costs and where it may run, and how a pod is doing.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::meta::{Labels, Requirement};
 use crate::scalar::null_as_default;
-use crate::{Name, QuantityText};
+use crate::{Name, QuantityText, Time};
 
 pub type ResourceList = BTreeMap<Name, QuantityText>;
 
@@ -109,7 +109,7 @@ pub struct Taint {
     pub value: String,
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
-    pub time_added: Option<crate::Time>,
+    pub time_added: Option<Time>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -135,4 +135,31 @@ pub struct NodeSelector {
 pub struct NodeSelectorTerm {
     #[serde(default, deserialize_with = "null_as_default")]
     pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub running: Option<IgnoredAny>,
+    pub terminated: Option<Termination>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    pub finished_at: Option<Time>,
 }

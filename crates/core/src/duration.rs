@@ -25,9 +25,20 @@ pub enum InvalidDuration {
 }
 
 pub fn parse(text: &str) -> Result<SignedDuration, InvalidDuration> {
+    i64::try_from(total(text, &[])?).map(SignedDuration::from_nanos).map_err(|_| InvalidDuration::TooLong)
+}
+
+/// Also takes whole days and weeks, as `d` and `w`. One that is too long to hold is as good as for ever.
+pub fn parse_with_days(text: &str) -> Result<SignedDuration, InvalidDuration> {
+    let nanoseconds = total(text, &[("d", 86_400 * SECOND), ("w", 7 * 86_400 * SECOND)])?;
+    Ok(SignedDuration::try_from_nanos_i128(nanoseconds).unwrap_or(SignedDuration::MAX))
+}
+
+/// In nanoseconds. `whole_units` take no fraction, because other cleaners read `1.5d` as five days.
+fn total(text: &str, whole_units: &[(&str, i128)]) -> Result<i128, InvalidDuration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
     match rest {
-        "0" => return Ok(SignedDuration::ZERO),
+        "0" => return Ok(0),
         _ if rest.starts_with('-') => return Err(InvalidDuration::Negative),
         _ => {}
     }
@@ -36,10 +47,11 @@ pub fn parse(text: &str) -> Result<SignedDuration, InvalidDuration> {
     loop {
         let (number, tail) = rest.split_at(rest.find(|character| !is_numeric(character)).unwrap_or(rest.len()));
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let (_, unit) = UNITS.iter().find(|(name, _)| *name == unit).ok_or(InvalidDuration::Malformed)?;
+        let mut units = UNITS.iter().chain(whole_units.iter().filter(|_| !number.contains('.')));
+        let (_, unit) = units.find(|(name, _)| *name == unit).ok_or(InvalidDuration::Malformed)?;
         total = total.saturating_add(nanoseconds(number, *unit).ok_or(InvalidDuration::Malformed)?);
         if tail.is_empty() {
-            return i64::try_from(total).map(SignedDuration::from_nanos).map_err(|_| InvalidDuration::TooLong);
+            return Ok(total);
         }
         rest = tail;
     }
@@ -59,6 +71,15 @@ fn nanoseconds(number: &str, unit: i128) -> Option<i128> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn days_and_weeks() {
+        assert_eq!(parse_with_days("1w2d1.5h"), Ok(SignedDuration::from_mins(9 * 24 * 60 + 90)));
+        assert_eq!(parse_with_days(&format!("{}w", "9".repeat(99))), Ok(SignedDuration::MAX));
+        for bad in ["1.5d", "1y6d", "1M", "1mo", "7D", "7 d", "forever"] {
+            assert_eq!(parse_with_days(bad), Err(InvalidDuration::Malformed), "{bad}");
+        }
+    }
 
     #[test]
     fn durations() {

@@ -10,6 +10,7 @@ pub mod ownership;
 pub mod quantity;
 pub mod requests;
 pub mod selector;
+pub mod view;
 pub mod write;
 
 use jiff::{SignedDuration, Timestamp};

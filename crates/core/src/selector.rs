@@ -3,8 +3,13 @@
 use berth_api::meta::{LabelSelector, Labels, Requirement};
 
 pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
-    selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-        && selector.match_expressions.iter().all(|requirement| satisfies(labels, requirement))
+    selects_by(selector, |key| labels.get(key).map(String::as_str))
+}
+
+/// For labels that are kept in another form.
+pub fn selects_by<'a>(selector: &LabelSelector, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    selector.match_labels.iter().all(|(key, value)| label(key) == Some(value))
+        && selector.match_expressions.iter().all(|requirement| is_met(requirement, label(&requirement.key)))
 }
 
 /// Refuses what Kubernetes would, so that a typo does not quietly select nothing.
@@ -22,8 +27,11 @@ pub fn validate(selector: &LabelSelector) -> Result<(), String> {
 
 /// An operator that Kubernetes does not have is satisfied by nothing.
 pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
-    let value = labels.get(&requirement.key);
-    let listed = value.is_some_and(|value| requirement.values.contains(value));
+    is_met(requirement, labels.get(&requirement.key).map(String::as_str))
+}
+
+fn is_met(requirement: &Requirement, value: Option<&str>) -> bool {
+    let listed = value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
     let compared = || Some(value?.parse::<i64>().ok()?.cmp(&requirement.values.first()?.parse().ok()?));
     match requirement.operator.as_str() {
         "In" => listed,

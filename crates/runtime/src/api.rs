@@ -148,6 +148,15 @@ impl Api {
         }
     }
 
+    /// Every object of a kind that has few, as they are on the server now.
+    pub async fn list<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, ApiError> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+        Ok(decode::<List<T>>(&self.send(&Call::get(kind.collection_path(""))).await?)?.items)
+    }
+
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?fieldManager={}", kind.collection_path(namespace), self.connection.program);
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)

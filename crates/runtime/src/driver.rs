@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use berth_api::meta::Key;
+use berth_core::view::View;
 use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -20,7 +21,7 @@ use crate::metrics::Metrics;
 use crate::pacer::Pacer;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
-use crate::watch::{Signal, State};
+use crate::watch::Signal;
 use crate::writer::Writer;
 use crate::{Controller, client, server};
 
@@ -121,7 +122,7 @@ impl<C: Controller> Driver<C> {
         loop {
             let leading = self.writer.is_some();
             tokio::select! {
-                Some(signal) = self.inbox.recv() => self.take_in(signal),
+                Some(signal) = self.inbox.recv() => self.take_in(signal)?,
                 finished = finished(&mut self.writer) => self.settle(finished)?,
                 () = mandate.changed(leading) => {}
                 () = sleep_until(wake_at) => {}
@@ -129,13 +130,14 @@ impl<C: Controller> Driver<C> {
             }
             for _ in 0..INBOX {
                 let Ok(signal) = self.inbox.try_recv() else { break };
-                self.take_in(signal);
+                self.take_in(signal)?;
             }
+            self.note_readiness();
             wake_at = self.step();
         }
     }
 
-    fn take_in(&mut self, signal: Signal<Inbound<C::Message>>) {
+    fn take_in(&mut self, signal: Signal<Inbound<C::Message>>) -> anyhow::Result<()> {
         match signal {
             Signal::Message(Inbound::Controller(message)) => self.controller.receive(message, Timestamp::now()),
             Signal::Message(Inbound::Rival(update)) => {
@@ -143,17 +145,22 @@ impl<C: Controller> Driver<C> {
                     rival.update(update, Instant::now());
                 }
             }
-            Signal::State { watch, epoch, state } => {
+            Signal::View { watch, epoch, view } => {
                 if epoch == *self.epochs.borrow() {
-                    self.plan.watches[watch].0.set(state);
-                }
-                // A missing or forbidden kind must not keep the others from being served. And a list may be failing
-                // for want of this very webhook, which a Service reaches only once it is ready.
-                let is_awaited = |state| state == State::Listing || (state == State::Failing && !self.serves_webhook);
-                if !self.plan.watches.iter().any(|watch| is_awaited(watch.0.get())) {
-                    self.ready.set_listed();
+                    self.plan.watches[watch].0.set(view);
                 }
             }
+            Signal::Broken(why) => bail!("a watch ended: {why}"),
+        }
+        Ok(())
+    }
+
+    /// A missing or forbidden kind must not keep the others from being served. And a list may be failing for want of
+    /// this very webhook, which a Service reaches only once it is ready.
+    fn note_readiness(&self) {
+        let is_awaited = |view| view == View::Listing || (view == View::Failing && !self.serves_webhook);
+        if !self.plan.watches.iter().any(|watch| is_awaited(watch.0.get())) && self.controller.is_ready() {
+            self.ready.set_listed();
         }
     }
 
@@ -213,7 +220,7 @@ impl<C: Controller> Driver<C> {
         if self.plan.lists_each_term {
             // Only a consistent list, begun now, is sure to hold all that the former writer stored.
             self.epochs.send_modify(|epoch| *epoch += 1);
-            self.plan.watches.iter().for_each(|watch| watch.0.set(State::Listing));
+            self.plan.watches.iter().for_each(|watch| watch.0.set(View::Listing));
         }
         self.controller.begin_term();
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -80,6 +81,13 @@ pub struct ScopeFlags {
     /// Log what would be done, and write nothing, not even the Lease
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub dry_run: bool,
+}
+
+impl ScopeFlags {
+    /// The empty name stands for all.
+    pub fn namespaces_to_watch(&self) -> BTreeSet<Name> {
+        self.namespaces.iter().cloned().chain(self.namespaces.is_empty().then(Name::default)).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

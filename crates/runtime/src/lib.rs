@@ -31,7 +31,7 @@ pub use direct::Client;
 pub use flags::{ClusterFlags, CommonFlags, ScopeFlags, parse_duration, parse_flags};
 pub use setup::{Rivalry, Setup};
 pub use tracker::{Settled, Tracker};
-pub use watch::{Update, Watch};
+pub use watch::{Discovery, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
 
@@ -50,6 +50,11 @@ pub trait Controller {
     fn act(&mut self, writer: &mut Writer<Self::Message>, now: Timestamp) -> Option<Timestamp>;
 
     fn end_term(&mut self) {}
+
+    /// Whether what it watches through [`Watches`] has loaded.
+    fn is_ready(&self) -> bool {
+        true
+    }
 }
 
 /// Runs the controller that `build` makes until SIGTERM or SIGINT.

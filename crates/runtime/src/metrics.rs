@@ -1,3 +1,4 @@
+use berth_api::meta::{Key, Kind};
 use prometheus::{
     IntCounter, IntCounterVec, IntGauge, IntGaugeVec, register_int_counter, register_int_counter_vec,
     register_int_gauge, register_int_gauge_vec,
@@ -12,11 +13,16 @@ pub(crate) struct Metrics {
     pub api_requests: IntCounterVec,
     pub queue_depth: IntGaugeVec,
     pub watch_restarts: IntCounterVec,
-    pub undecodable: IntCounterVec,
+    undecodable: IntCounterVec,
     pub events_dropped: IntCounter,
 }
 
 impl Metrics {
+    pub(crate) fn note_undecodable(&self, kind: Kind, key: &Key, error: &str) {
+        tracing::warn!(kind = kind.name, object = %key, error, "cannot read an object");
+        self.undecodable.with_label_values(&[kind.name]).inc();
+    }
+
     pub(crate) fn register() -> prometheus::Result<Self> {
         let build = register_int_gauge_vec!("berth_build_info", "Always 1; the label is the version.", &["version"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);

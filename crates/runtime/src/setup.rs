@@ -4,6 +4,7 @@ use std::rc::Rc;
 use berth_api::Name;
 use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Kind, Object, Scope, Undecodable};
+use berth_core::view::View;
 use futures::future::BoxFuture;
 use prometheus::IntGauge;
 use tokio::sync::{mpsc, watch};
@@ -13,7 +14,7 @@ use crate::direct::Client;
 use crate::flags::ScopeFlags;
 use crate::lease::Rival;
 use crate::metrics::Metrics;
-use crate::watch::{Signal, Source, State, Update, Watch, Watcher};
+use crate::watch::{Signal, Source, Update, Watch, Watcher, Watches};
 
 pub(crate) enum Inbound<M> {
     Controller(M),
@@ -85,16 +86,24 @@ impl<M: Send + 'static> Setup<M> {
         wrap: impl Fn(Update<R>) -> M + Clone + Send + Sync + 'static,
     ) {
         self.plan.dry_run |= scope.dry_run;
-        let mut namespaces: std::collections::BTreeSet<Name> = scope.namespaces.iter().cloned().collect();
-        if namespaces.is_empty() {
-            namespaces.insert(Name::default());
-        } else if kind.scope == Scope::Cluster {
+        if kind.scope == Scope::Cluster && !scope.namespaces.is_empty() {
             return tracing::info!(kind = kind.name, "not watched, because --namespace is given");
         }
-        for namespace in namespaces {
+        for namespace in scope.namespaces_to_watch() {
             let wrap = wrap.clone();
             let source = Source { kind, namespace, field_selector: None };
             self.add(source, slim.clone(), move |update| Inbound::Controller(wrap(update)));
+        }
+    }
+
+    /// For a controller that learns only as it runs what to watch.
+    pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
+        self.plan.dry_run |= scope.dry_run;
+        Watches {
+            client: self.client.inner.clone(),
+            metrics: self.metrics.clone(),
+            signals: self.signals.clone(),
+            epochs: self.epochs.subscribe(),
         }
     }
 
@@ -113,8 +122,9 @@ impl<M: Send + 'static> Setup<M> {
         slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> Inbound<M> + Send + Sync + 'static,
     ) -> Watch {
+        let index = self.plan.watches.len();
         let watcher = Watcher {
-            index: self.plan.watches.len(),
+            viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
             source,
             client: self.client.inner.clone(),
             metrics: self.metrics.clone(),
@@ -122,7 +132,7 @@ impl<M: Send + 'static> Setup<M> {
             epochs: self.epochs.subscribe(),
         };
         self.plan.tasks.push(Box::pin(watcher.run(slim, wrap)));
-        let watch = Watch(Rc::new(Cell::new(State::Listing)));
+        let watch = Watch(Rc::new(Cell::new(View::Listing)));
         self.plan.watches.push(watch.clone());
         watch
     }

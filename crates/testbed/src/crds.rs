@@ -45,13 +45,15 @@ pub fn own() -> Vec<Value> {
 pub fn under_test() -> Result<Vec<Value>> {
     let root = crate::upstream().map_or_else(directory, |upstream| upstream.join("crds"));
     let files = stored(&root)?;
-    let find = |own: PathBuf| {
-        let found = files.iter().find(|(path, _)| path.file_name() == own.file_name());
+    let find = |(own, yaml): (PathBuf, String)| {
+        let is_berths = own.starts_with(directory().join("berth"));
+        let found =
+            files.iter().find(|(path, _)| path.file_name() == own.file_name()).or(is_berths.then_some((&own, &yaml)));
         let (path, yaml) =
             found.with_context(|| format!("{} has no counterpart of {}", root.display(), own.display()))?;
         serde_saphyr::from_str(yaml).with_context(|| format!("cannot read {}", path.display()))
     };
-    generated()?.into_keys().map(find).collect()
+    generated()?.into_iter().map(find).collect()
 }
 
 /// The CRDs under test with no schema, so that anything can be stored.

@@ -68,9 +68,15 @@ async fn advance(admin: Client, pod: Value) -> Result<()> {
     let ready = if ready && next == "Running" { "True" } else { "False" };
     let conditions = [("PodScheduled", "True"), ("Ready", ready)]
         .map(|(r#type, status)| json!({"type": r#type, "status": status, "lastTransitionTime": now(0)}));
+    let state = match next {
+        "Running" => json!({"running": {"startedAt": now(0)}}),
+        _ => json!({"terminated": {"exitCode": u8::from(next == "Failed"), "finishedAt": now(0)}}),
+    };
+    let status = |container: &Value| json!({"name": container["name"], "image": container["image"], "ready": ready == "True", "state": state});
+    let containers: Value = pod["spec"]["containers"].as_array().into_iter().flatten().map(status).collect();
     let patch = json!({
         "metadata": {"resourceVersion": metadata["resourceVersion"]},
-        "status": {"phase": next, "conditions": conditions},
+        "status": {"phase": next, "conditions": conditions, "containerStatuses": containers},
     });
     admin.exchange(Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
 }

@@ -2,11 +2,17 @@
 
 #![forbid(unsafe_code)]
 
-mod candidate;
+mod catalog;
+mod engine;
+mod hold;
+mod labels;
+mod native;
+mod policy;
+mod record;
 mod verdict;
 
-pub use candidate::Candidate;
-pub use verdict::{Clock, Hold, MOST_SKEW, Verdict};
-
-#[cfg(test)]
-mod tests;
+pub use catalog::Watched;
+pub use engine::{Action, Deletion, Engine, Figure, Settings};
+pub use policy::Policy;
+pub use record::Record;
+pub use verdict::{Clock, Rule, Standing};

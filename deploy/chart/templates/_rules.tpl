@@ -1,21 +1,48 @@
 {{/* What each controller may do across the cluster. */}}
 
+{{/* Read, so that a restart does not repeat an Event. */}}
+{{- define "berth.rules.events" -}}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [get, create]
+{{- end -}}
+
 {{- define "berth.rules.ttl" -}}
-- apiGroups: [batch]
-  resources: [jobs]
+- apiGroups: [berth.dev]
+  resources: [cleanuppolicies]
+  verbs: [list, watch]
+- apiGroups: [berth.dev]
+  resources: [cleanuppolicies/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+{{- if not .Values.ttl.namespaces }}
+{{ include "berth.rules.ttl.workloads" . }}
+{{- end }}
+{{- end -}}
+
+{{- define "berth.rules.ttl.workloads" -}}
+{{ include "berth.rules.events" . }}
+{{- range $name, $enabled := .Values.ttl.kinds }}
+{{- if $enabled }}
+{{- $parts := splitList "." $name }}
+- apiGroups: [{{ rest $parts | join "." | quote }}]
+  resources: [{{ first $parts | quote }}]
   verbs: [list, watch, delete]
-- apiGroups: [jobset.x-k8s.io]
-  resources: [jobsets]
-  verbs: [list, watch, delete]
+{{- end }}
+{{- end }}
 {{- end -}}
 
 {{- define "berth.rules.eviction" -}}
+{{ include "berth.rules.events" . }}
 - apiGroups: [work.karmada.io]
   resources: [resourcebindings, clusterresourcebindings]
   verbs: [list, watch, patch]
 {{- end -}}
 
 {{- define "berth.rules.quota" -}}
+{{ include "berth.rules.events" . }}
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
   verbs: [get, list, watch, create, patch, delete]

@@ -50,6 +50,18 @@ spec:
             {{- if $certSecret }}
             - --webhook-cert-dir=/etc/berth-tls
             {{- end }}
+            {{- range $values.namespaces }}
+            - {{ printf "--namespace=%s" . | quote }}
+            {{- end }}
+            {{- $ignored := list }}
+            {{- range $kind, $enabled := $values.kinds }}
+            {{- if not $enabled }}
+            {{- $ignored = append $ignored $kind }}
+            {{- end }}
+            {{- end }}
+            {{- with $ignored }}
+            - {{ join "," . | printf "--ignore-kinds=%s" | quote }}
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -15,10 +15,6 @@ metadata:
   {{- include "berth.metadata" $it | nindent 2 }}
 rules:
   {{- include (printf "berth.rules.%s" $controller) $ | nindent 2 }}
-  # Read, so that a restart does not repeat an Event.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -16,8 +16,10 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow};
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
-use berth_testbed::{Client, Cluster, Handle, Release, Replica, crds, wait_for};
+use berth_testbed::{Client, Cluster, Handle, Release, Replica, wait_for};
 use serde_json::{Value, json};
+
+use crate::{api_server, assert_refused};
 
 fn shared_replica() -> Result<&'static Replica<'static>> {
     static REPLICA: LazyLock<Result<Replica>> = LazyLock::new(|| Ok(with_webhook(crate::shared()?, &[])?.1));
@@ -31,19 +33,6 @@ fn with_webhook<'a>(cluster: &'a Cluster, values: &[&str]) -> Result<(Release<'a
     let replica = release.start("berth-quota", &[])?;
     release.await_webhook("default")?;
     Ok((release, replica))
-}
-
-/// A control plane that runs no pods.
-fn api_server(name: &str, definitions: &[Value]) -> Result<Cluster> {
-    let cluster = Cluster::start_api_server(name)?;
-    crds::install(&cluster.admin, definitions)?;
-    Ok(cluster)
-}
-
-#[track_caller]
-fn assert_refused<T>(result: Result<T>, words: &str) {
-    let said = result.err().map(|error| format!("{error:#}"));
-    assert!(said.as_ref().is_some_and(|said| said.contains(words)), "expected a refusal with {words:?}, got {said:?}");
 }
 
 /// A second control plane, for one test at a time that starts its own replicas. It has no webhook.

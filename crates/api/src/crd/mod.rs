@@ -1,5 +1,6 @@
 //! CustomResourceDefinitions, generated from the wire types.
 
+mod cleanup_rules;
 mod queue_rules;
 mod schema;
 mod shapes;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use self::schema::Schema;
 use crate::kueue::conversion::{self, Version};
 use crate::meta::Kind;
-use crate::{jobset, karmada, kueue};
+use crate::{cleanup, jobset, karmada, kueue};
 
 pub struct Definition {
     /// Where the file goes, below the directory of all CRDs.
@@ -51,10 +52,26 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<Topology>(TOPOLOGY, &["topo"], &[], |_, _| {}),
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),
         of_kueue::<WorkloadPriorityClass>(WORKLOAD_PRIORITY_CLASS, &["wpc"], &priority_columns, |_, _| {}),
+        cleanup_policy(),
         plain::<jobset::JobSet>("jobset", jobset::JOB_SET, &[], &job_set_columns),
         plain::<karmada::Binding>("karmada", karmada::RESOURCE_BINDING, &["rb"], &[]),
         plain::<karmada::Binding>("karmada", karmada::CLUSTER_RESOURCE_BINDING, &["crb"], &[]),
     ]
+}
+
+fn cleanup_policy() -> Definition {
+    let columns = [
+        ("Succeeded", "string", ".spec.afterSucceeded"),
+        ("Failed", "string", ".spec.afterFailed"),
+        ("State", "string", ".status.conditions[?(@.type=='Ready')].reason"),
+        ("Matched", "integer", ".status.matched"),
+        ("Due", "integer", ".status.due"),
+        ("Held", "integer", ".status.held"),
+        ("Deleted", "integer", ".status.deleted"),
+    ];
+    let (kind, mut schema) = (cleanup::CLEANUP_POLICY, Schema::of::<cleanup::CleanupPolicy>());
+    cleanup_rules::policy(&mut schema);
+    define("berth", kind, &["cleanup"], &[version(kind, kind.version(), schema, &columns)])
 }
 
 fn plain<T: JsonSchema>(directory: &str, kind: Kind, short_names: &[&str], columns: &[Column]) -> Definition {

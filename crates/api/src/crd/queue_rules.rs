@@ -40,16 +40,7 @@ pub(super) fn cluster_queue(schema: &mut Schema, version: Version) {
         "preference needs both whenCanBorrow and whenCanPreempt to be TryNextFlavor",
     );
 
-    let requirement = "spec.namespaceSelector.matchExpressions[]";
-    schema.set("spec.namespaceSelector.matchLabels{}", label_value());
-    schema.set(&format!("{requirement}.key"), label_key());
-    schema.set(&format!("{requirement}.operator"), json!({"enum": ["In", "NotIn", "Exists", "DoesNotExist"]}));
-    schema.set("spec.namespaceSelector.matchExpressions", json!({"maxItems": 1024}));
-    schema.require(
-        requirement,
-        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        "In and NotIn need values, and the other operators take none",
-    );
+    shapes::selector(schema, "spec.namespaceSelector");
 
     let on_flavors = "spec.admissionChecksStrategy.admissionChecks[].onFlavors";
     schema.set(on_flavors, json!({"maxItems": 64, "x-kubernetes-list-type": "set"}));

@@ -75,6 +75,9 @@ fn make_structural(schema: &mut Value) {
     if schema.get("format").is_some_and(|format| format == "uint32") {
         schema.insert("format".into(), "int32".into());
     }
+    if schema.get("additionalProperties").is_some_and(|other| other == false) {
+        schema.remove("additionalProperties");
+    }
     if schema.get("additionalProperties").is_some_and(|other| other == true) {
         schema.remove("additionalProperties");
         schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());

@@ -86,3 +86,16 @@ pub(super) fn labels(schema: &mut Schema, path: &str) {
         "every key must be a valid label key",
     );
 }
+
+pub(super) fn selector(schema: &mut Schema, path: &str) {
+    let requirement = format!("{path}.matchExpressions[]");
+    schema.set(&format!("{path}.matchLabels{{}}"), label_value());
+    schema.set(&format!("{path}.matchExpressions"), json!({"maxItems": 1024}));
+    schema.set(&format!("{requirement}.key"), label_key());
+    schema.set(&format!("{requirement}.operator"), json!({"enum": ["In", "NotIn", "Exists", "DoesNotExist"]}));
+    schema.require(
+        &requirement,
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values, and the other operators take none",
+    );
+}

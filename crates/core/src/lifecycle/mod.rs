@@ -2,11 +2,16 @@
 
 mod job;
 mod jobset;
+mod kinds;
+mod pod;
+mod table;
 mod workload;
 
 use berth_api::meta::Condition;
 use jiff::Timestamp;
 
+pub use self::kinds::{Reader, known_kinds};
+pub use self::table::Table;
 use crate::conditions;
 
 /// A kind whose lifecycle berth can read.
@@ -17,12 +22,18 @@ pub trait Work {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lifecycle {
     pub phase: Phase,
-    /// The True condition that settled the phase, if one did.
+    /// The condition that settled the phase, if one did.
     pub deciding: Option<Condition>,
-    /// Jobs of a JobSet; pods at one time of a Job or Workload.
+    /// Jobs of a JobSet; pods at one time of a Job or Workload; 0 for other kinds.
     pub declared_children: u64,
     /// `None` until the kind's controller has reported: unreported is not zero.
     pub observed_children: Option<Children>,
+}
+
+impl From<Phase> for Lifecycle {
+    fn from(phase: Phase) -> Self {
+        Self { phase, deciding: None, declared_children: 0, observed_children: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +55,7 @@ pub struct Finish {
     pub time: Result<Timestamp, Untimed>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Outcome {
     Succeeded,
     Failed,
@@ -61,6 +72,8 @@ pub enum Untimed {
     Conflict,
     #[error("the condition that finished it has no usable lastTransitionTime")]
     NoTransitionTime,
+    #[error("its status does not say when it finished")]
+    NoTime,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,5 +111,7 @@ fn first_true<'a>(conditions: &'a [Condition], rows: &[(&str, Phase)]) -> Option
     rows.iter().find_map(|(r#type, phase)| Some((*phase, Some(conditions::find_true(conditions, r#type)?))))
 }
 
+#[cfg(test)]
+mod framework_tests;
 #[cfg(test)]
 mod tests;

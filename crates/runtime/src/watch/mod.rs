@@ -1,7 +1,9 @@
 //! Watches that deliver slim records and outlast every failure.
 
+mod discovery;
 mod failure;
 mod guarded;
+mod roster;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -11,14 +13,17 @@ use std::time::Duration;
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Object, Undecodable};
+use berth_core::view::View;
 use futures::StreamExt;
 use kube::Client;
 use kube::api::ApiResource;
 use kube::runtime::watcher::{self, Event};
 use tokio::sync::{mpsc, watch};
 
+pub use self::discovery::Discovery;
 use self::failure::{Failure, Failures, Reason};
 use self::guarded::Guarded;
+pub use self::roster::{Running, Watches};
 use crate::metrics::Metrics;
 
 /// A little more than the API server gives one page. kube sets no limit of its own.
@@ -29,35 +34,24 @@ pub enum Update<R> {
     Removed(Key),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum State {
-    Listing,
-    /// The last list or watch failed, and another list will follow.
-    Failing,
-    Following,
-    /// The kind is not served, as when its CRD is missing. There are no objects.
-    Absent,
-    Forbidden,
-}
-
 /// How far the controller's view of one kind can be trusted, as of the messages that it has received.
 #[derive(Clone)]
-pub struct Watch(pub(crate) Rc<Cell<State>>);
+pub struct Watch(pub(crate) Rc<Cell<View>>);
 
 impl Watch {
     /// The view holds every object, and was listed during this term.
     pub fn is_complete(&self) -> bool {
-        matches!(self.0.get(), State::Following | State::Absent)
+        matches!(self.0.get(), View::Following | View::Absent)
     }
 
     /// A list is under way, so the view will soon be better.
     pub fn is_listing(&self) -> bool {
-        matches!(self.0.get(), State::Listing | State::Failing)
+        matches!(self.0.get(), View::Listing | View::Failing)
     }
 
     /// The view is complete, and the kind exists.
     pub fn is_following(&self) -> bool {
-        self.0.get() == State::Following
+        self.0.get() == View::Following
     }
 }
 
@@ -65,14 +59,16 @@ impl Watch {
 pub(crate) enum Signal<M> {
     Message(M),
     /// `epoch` is the one in which the list began.
-    State {
+    View {
         watch: usize,
         epoch: u64,
-        state: State,
+        view: View,
     },
+    /// A task that was started along the way has panicked.
+    Broken(String),
 }
 
-pub(crate) struct Source {
+pub struct Source {
     pub kind: Kind,
     /// Empty for all.
     pub namespace: Name,
@@ -80,7 +76,8 @@ pub(crate) struct Source {
 }
 
 pub(crate) struct Watcher<M> {
-    pub index: usize,
+    /// Makes the signal for an epoch and a view.
+    pub viewed: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
     pub source: Source,
     pub client: Client,
     pub metrics: Metrics,
@@ -161,13 +158,13 @@ impl<M, S, F> Pass<'_, M, S, F> {
                 Ok(Event::Delete(object)) => self.remove(object.metadata().key()).await,
                 Ok(Event::InitDone) => {
                     listing = false;
-                    self.conclude(State::Following).await;
+                    self.conclude(View::Following).await;
                 }
                 Err(failure) => {
                     match failure.reason {
-                        Reason::Absent if listing => self.conclude(State::Absent).await,
-                        Reason::Forbidden => self.report(State::Forbidden).await,
-                        _ if !failure.resumable => self.report(State::Failing).await,
+                        Reason::Absent if listing => self.conclude(View::Absent).await,
+                        Reason::Forbidden => self.report(View::Forbidden).await,
+                        _ if !failure.resumable => self.report(View::Failing).await,
                         _ => {}
                     }
                     tokio::time::sleep(failures.record(&failure, &self.watcher.source, &self.watcher.metrics)).await;
@@ -190,9 +187,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
             return;
         }
         if let Err(Undecodable { error, .. }) = &object.parsed {
-            let kind = self.watcher.source.kind.name;
-            tracing::warn!(kind, object = %key, error, "cannot read an object");
-            self.watcher.metrics.undecodable.with_label_values(&[kind]).inc();
+            self.watcher.metrics.note_undecodable(self.watcher.source.kind, &key, error);
         }
         match (self.slim)(object.parsed) {
             Some(record) => {
@@ -214,7 +209,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
     }
 
     /// Removes what this list did not show.
-    async fn conclude<R>(&mut self, state: State)
+    async fn conclude<R>(&mut self, view: View)
     where
         F: Fn(Update<R>) -> M,
     {
@@ -222,11 +217,11 @@ impl<M, S, F> Pass<'_, M, S, F> {
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(key).await;
         }
-        self.report(state).await;
+        self.report(view).await;
     }
 
-    async fn report(&self, state: State) {
-        self.send(Signal::State { watch: self.watcher.index, epoch: self.epoch, state }).await;
+    async fn report(&self, view: View) {
+        self.send((self.watcher.viewed)(self.epoch, view)).await;
     }
 
     async fn send(&self, signal: Signal<M>) {

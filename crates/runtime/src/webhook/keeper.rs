@@ -13,6 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use berth_api::Name;
 use berth_api::cluster::{DEFINITION, MUTATING_WEBHOOKS, SECRET, Secret, VALIDATING_WEBHOOKS, WebhookCaller};
 use berth_api::meta::{Key, Kind, Object};
+use berth_core::view::View;
 use berth_core::write::{Change, Outcome};
 use futures::future::{BoxFuture, join_all};
 use jiff::Timestamp;
@@ -27,7 +28,7 @@ use crate::direct::Client;
 use crate::logging::one_line;
 use crate::server::Readiness;
 use crate::setup::Setup;
-use crate::watch::{Signal, Source, State, Update, Watcher};
+use crate::watch::{Signal, Source, Update, Watcher};
 
 const KEYRING_FIELD: &str = "keyring.json";
 /// A mounted file gives no sign of a change.
@@ -116,7 +117,7 @@ impl Keeper {
 
     fn take_in(&mut self, signal: Signal<Seen>, unlisted: &mut BTreeSet<usize>) {
         match (signal, &mut self.origin) {
-            (Signal::State { watch, state: State::Following | State::Absent | State::Forbidden, .. }, _) => {
+            (Signal::View { watch, view: View::Following | View::Absent | View::Forbidden, .. }, _) => {
                 unlisted.remove(&watch);
             }
             (Signal::Message(Seen::Caller(kind, Update::Stored(caller))), _) => {
@@ -192,7 +193,7 @@ fn watch_one<M, W: Object>(
 ) -> BoxFuture<'static, ()> {
     let field_selector = Some(format!("metadata.name={}", key.name));
     let watcher = Watcher {
-        index,
+        viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
         source: Source { kind, namespace: key.namespace.clone(), field_selector },
         client: setup.client.inner.clone(),
         metrics: setup.metrics.clone(),

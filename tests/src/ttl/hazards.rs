@@ -1,20 +1,13 @@
 //! The hazards that involve the API server. The rest are tables in the decision crate.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use berth_testbed::objects::{self, condition, is_true, true_condition, with};
 use berth_testbed::{Faults, Handle, Proxy, Replica, wait_until};
-use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use jiff::SignedDuration;
+use serde_json::json;
 
+use super::{is_intact, time};
 use crate::{Scope, complete};
-
-fn time(value: &Value) -> Result<Timestamp> {
-    Ok(value.as_str().context("not a time")?.parse()?)
-}
-
-fn is_intact(handle: &Handle) -> Result<bool> {
-    Ok(handle.find()?.is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null()))
-}
 
 #[test]
 fn a_job_goes_when_its_time_is_up_with_preconditions_and_its_pods() -> Result<()> {

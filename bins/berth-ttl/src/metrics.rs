@@ -1,0 +1,110 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::lifecycle::Outcome;
+use berth_ttl_rules::{Deletion, Figure, Rule, Standing};
+use jiff::Timestamp;
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets, register_histogram_vec,
+    register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Family {
+    Waiting,
+    Due,
+    Deleting,
+    Held,
+    DryRun,
+}
+
+pub(crate) struct Metrics {
+    pub skew: IntGauge,
+    deletions: IntCounterVec,
+    lateness: HistogramVec,
+    /// By [`Family`].
+    counts: [IntGaugeVec; 5],
+    published: BTreeSet<(Family, Vec<String>)>,
+}
+
+impl Metrics {
+    pub(crate) fn register() -> prometheus::Result<Self> {
+        let count = |name: &str, help: &str, more: &[&str]| {
+            register_int_gauge_vec!(format!("berth_ttl_{name}_objects"), help, &[&["group", "kind"], more].concat())
+        };
+        Ok(Self {
+            skew: register_int_gauge!(
+                "berth_ttl_clock_skew_seconds",
+                "How far the leader's clock is ahead of the API server's. Past 30 either way, nothing is deleted."
+            )?,
+            deletions: register_int_counter_vec!(
+                "berth_ttl_deletions_total",
+                "Objects that were deleted and have gone.",
+                &["group", "kind", "outcome", "rule", "policy"]
+            )?,
+            lateness: register_histogram_vec!(
+                "berth_ttl_lateness_seconds",
+                "Time from the end of a TTL until the delete was accepted.",
+                &["group", "kind"],
+                exponential_buckets(0.1, 3.0, 13)?
+            )?,
+            counts: [
+                count("waiting", "Finished objects whose time is not up.", &[])?,
+                count("due", "Objects that wait only for their turn to be deleted.", &[])?,
+                count("deleting", "Objects that have been told to go, and have not yet.", &[])?,
+                count("held", "Objects that are kept for a reason.", &["reason"])?,
+                count("dry_run", "Objects that a dry run would delete now.", &["policy"])?,
+            ],
+            published: BTreeSet::new(),
+        })
+    }
+
+    pub(crate) fn accepted(&self, Deletion { kind, rule, due_at, .. }: &Deletion, now: Timestamp) {
+        if *rule != Rule::HistoryLimit {
+            let late = now.duration_since(*due_at).as_secs_f64();
+            self.lateness.with_label_values(&[kind.group(), kind.name]).observe(late);
+        }
+    }
+
+    pub(crate) fn gone(&self, Deletion { kind, outcome, rule, policy, .. }: &Deletion) {
+        let outcome = match outcome {
+            Outcome::Succeeded => "succeeded",
+            Outcome::Failed => "failed",
+            Outcome::Undetermined => "undetermined",
+        };
+        let policy = policy.as_deref().unwrap_or_default();
+        self.deletions.with_label_values(&[kind.group(), kind.name, outcome, rule_name(*rule), policy]).inc();
+    }
+
+    /// A series that has no objects any more is removed.
+    pub(crate) fn publish(&mut self, counts: &BTreeMap<Figure, u32>) {
+        let mut series = BTreeMap::<_, i64>::new();
+        for (Figure { policy, is_dry_run, kind, standing }, count) in counts {
+            let (family, more) = match (*standing, is_dry_run) {
+                (Standing::Due, true) => (Family::DryRun, Some(policy.as_deref().unwrap_or_default())),
+                (Standing::Kept, _) | (_, true) => continue,
+                (Standing::Waiting, _) => (Family::Waiting, None),
+                (Standing::Due, _) => (Family::Due, None),
+                (Standing::Deleting, _) => (Family::Deleting, None),
+                (Standing::Held(reason), _) => (Family::Held, Some(reason)),
+            };
+            let labels: Vec<_> = [kind.group(), kind.name].into_iter().chain(more).map(str::to_owned).collect();
+            *series.entry((family, labels)).or_default() += i64::from(*count);
+        }
+        for (family, labels) in self.published.iter().filter(|key| !series.contains_key(key)) {
+            let _ = self.counts[*family as usize].remove_label_values(labels);
+        }
+        for ((family, labels), count) in &series {
+            self.counts[*family as usize].with_label_values(labels).set(*count);
+        }
+        self.published = series.into_keys().collect();
+    }
+}
+
+pub(crate) fn rule_name(rule: Rule) -> &'static str {
+    match rule {
+        Rule::Annotation => "annotation",
+        Rule::Field => "field",
+        Rule::PolicyTtl => "policy",
+        Rule::HistoryLimit => "history",
+    }
+}

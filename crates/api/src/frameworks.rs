@@ -1,0 +1,27 @@
+//! The batch kinds that berth only reads, as [`crate::Document`]s.
+
+use crate::meta::{Kind, KindInfo};
+
+pub const POD: Kind = &KindInfo::namespaced("v1", "Pod", "pods");
+pub const VOLCANO_JOB: Kind = &KindInfo::namespaced("batch.volcano.sh/v1alpha1", "Job", "jobs");
+pub const WORKLOAD_V1BETA1: Kind = &KindInfo::namespaced("kueue.x-k8s.io/v1beta1", "Workload", "workloads");
+/// The kinds of Kubeflow's training operator, which share one status.
+pub const KUBEFLOW_JOBS: [Kind; 6] = [
+    &KindInfo::namespaced("kubeflow.org/v1", "JAXJob", "jaxjobs"),
+    &KindInfo::namespaced("kubeflow.org/v1", "MPIJob", "mpijobs"),
+    &KindInfo::namespaced("kubeflow.org/v1", "PaddleJob", "paddlejobs"),
+    &KindInfo::namespaced("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
+    &KindInfo::namespaced("kubeflow.org/v1", "TFJob", "tfjobs"),
+    &KindInfo::namespaced("kubeflow.org/v1", "XGBoostJob", "xgboostjobs"),
+];
+/// The same group and kind as one of those, under another operator.
+pub const MPI_JOB_V2: Kind = &KindInfo::namespaced("kubeflow.org/v2beta1", "MPIJob", "mpijobs");
+pub const TRAIN_JOB: Kind = &KindInfo::namespaced("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
+pub const RAY_JOB: Kind = &KindInfo::namespaced("ray.io/v1", "RayJob", "rayjobs");
+pub const SPARK_APPLICATION: Kind =
+    &KindInfo::namespaced("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications");
+pub const WORKFLOW: Kind = &KindInfo::namespaced("argoproj.io/v1alpha1", "Workflow", "workflows");
+pub const TEKTON_RUNS: [Kind; 2] = [
+    &KindInfo::namespaced("tekton.dev/v1", "PipelineRun", "pipelineruns"),
+    &KindInfo::namespaced("tekton.dev/v1", "TaskRun", "taskruns"),
+];

@@ -1,0 +1,107 @@
+//! Which objects are over a history limit, kept current one change at a time.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::Kind;
+use berth_core::lifecycle::Outcome;
+use jiff::Timestamp;
+
+use super::Serial;
+use crate::policy::Rules;
+use crate::record::{Record, Ttl};
+use crate::verdict::is_ahead;
+
+/// An object's place among those that it is counted with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Seat {
+    group: GroupKey,
+    member: Member,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct GroupKey {
+    policy: Name,
+    limit: u32,
+    kind: Kind,
+    namespace: Name,
+    outcome: Outcome,
+    values: Box<[Option<Name>]>,
+}
+
+/// Oldest first. Times have whole seconds, so ties are common, and every replica must break them alike.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Member {
+    finished_at: Timestamp,
+    created_at: Timestamp,
+    name: Arc<str>,
+    serial: Serial,
+}
+
+impl Seat {
+    /// What is on its way out, skipped or oddly dated takes no seat, so it pushes nothing else out.
+    pub(super) fn of(serial: Serial, kind: Kind, record: &Record, policy: &Rules, now: Timestamp) -> Option<Self> {
+        let (outcome, key) = (record.outcome(), &record.revision.key);
+        let limit = policy.history_limit(outcome)?;
+        let finished_at = record.finished_at().filter(|time| !is_ahead(*time, now))?;
+        let Ttl::Unset { labels, .. } = &record.ttl else { return None };
+        if record.deleting.is_some() || policy.skips(record).is_some() {
+            return None;
+        }
+        let keys = &policy.spec.history_limit.as_ref()?.group_by;
+        let values = keys.iter().map(|key| labels.get(key).map(Name::from)).collect();
+        Some(Self {
+            group: GroupKey {
+                policy: policy.name.clone(),
+                limit,
+                kind,
+                namespace: key.namespace.clone(),
+                outcome,
+                values,
+            },
+            member: Member { finished_at, created_at: record.created_at, name: key.name.clone(), serial },
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Histories(HashMap<GroupKey, Group>);
+
+/// Every kept member is newer than every surplus one.
+#[derive(Default)]
+struct Group {
+    kept: BTreeSet<Member>,
+    surplus: BTreeSet<Member>,
+}
+
+impl Histories {
+    /// Returns the object that this makes surplus, which may be the newcomer.
+    pub(super) fn join(&mut self, seat: &Seat) -> Option<Serial> {
+        let group = self.0.entry(seat.group.clone()).or_default();
+        group.kept.insert(seat.member.clone());
+        if group.kept.len() <= seat.group.limit as usize {
+            return None;
+        }
+        let oldest = group.kept.pop_first()?;
+        let serial = oldest.serial;
+        group.surplus.insert(oldest);
+        Some(serial)
+    }
+
+    /// Returns the object that this brings back within the limit.
+    pub(super) fn leave(&mut self, seat: &Seat) -> Option<Serial> {
+        let group = self.0.get_mut(&seat.group)?;
+        group.surplus.remove(&seat.member);
+        let spared = group.kept.remove(&seat.member).then(|| group.surplus.pop_last()).flatten();
+        group.kept.extend(spared.clone());
+        if group.kept.is_empty() && group.surplus.is_empty() {
+            self.0.remove(&seat.group);
+        }
+        spared.map(|member| member.serial)
+    }
+
+    pub(super) fn is_surplus(&self, seat: &Seat) -> bool {
+        self.0.get(&seat.group).is_some_and(|group| group.surplus.contains(&seat.member))
+    }
+}

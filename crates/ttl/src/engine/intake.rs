@@ -1,0 +1,154 @@
+//! What the watches and discovery tell the engine, and what it wants watched.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::{NAMESPACE, Served};
+use berth_api::meta::{Key, Kind, Labels, in_namespace};
+use berth_core::view::View;
+
+use super::{Engine, Entry, PolicyEntry, Serial};
+use crate::catalog::{self, Watched};
+use crate::policy::Policy;
+use crate::record::Record;
+
+impl Engine {
+    /// The records of a kind are dropped when it leaves this list or its reader changes.
+    pub fn watched(&self) -> impl Iterator<Item = &Watched> {
+        self.catalog.values().filter_map(|entry| match entry {
+            catalog::Entry::Watched { watched, .. } => Some(watched),
+            _ => None,
+        })
+    }
+
+    pub fn groups_to_discover(&self) -> BTreeSet<Name> {
+        self.catalog.keys().map(|(group, _)| group.clone()).collect()
+    }
+
+    pub fn needs_namespaces(&self) -> bool {
+        self.rules().any(|rules| rules.needs_namespace_labels())
+    }
+
+    /// Every list has ended, well or badly.
+    pub fn is_loaded(&self) -> bool {
+        self.has_policies
+            && !self.catalog.values().any(|entry| *entry == catalog::Entry::Pending)
+            && !self.views.values().flat_map(|views| views.values()).any(|view| *view == View::Listing)
+    }
+
+    pub fn set_served(&mut self, served: Served) {
+        self.served = served;
+        self.recompile();
+    }
+
+    /// For the watched kinds, the policies and the namespaces. An empty `namespace` stands for all.
+    pub fn set_view(&mut self, kind: Kind, namespace: Name, view: View) {
+        self.has_policies |= kind == CLEANUP_POLICY && !matches!(view, View::Listing | View::Failing);
+        if self.views.entry(kind).or_default().insert(namespace.clone(), view) != Some(view) {
+            self.reporting.is_wanted = true;
+            self.revisit(|found| found == kind, &namespace);
+        }
+    }
+
+    pub fn store(&mut self, kind: Kind, record: Record) {
+        let key = &record.revision.key;
+        let known = self.serial(kind, key).and_then(|serial| Some((serial, self.entries.get_mut(&serial)?)));
+        if let Some((serial, entry)) = known.filter(|(_, entry)| entry.record.revision.uid == record.revision.uid) {
+            (entry.record, entry.failure) = (record, None);
+            return self.books.agenda.schedule_now(serial);
+        }
+        self.remove(kind, key);
+        self.last_serial += 1;
+        self.serials.entry(kind).or_default().insert(key.clone(), self.last_serial);
+        let entry = Entry { kind, record, claim: None, trial: None, failure: None, accepted: None, said: Vec::new() };
+        self.entries.insert(self.last_serial, Box::new(entry));
+        if !self.is_outdated {
+            self.books.agenda.schedule_now(self.last_serial);
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        let serial = self.serials.get_mut(kind).and_then(|serials| serials.remove(key));
+        if let Some(deletion) = serial.and_then(|serial| self.forget(serial)?.accepted) {
+            self.count_gone(*deletion);
+        }
+    }
+
+    fn forget(&mut self, serial: Serial) -> Option<Box<Entry>> {
+        let mut entry = self.entries.remove(&serial)?;
+        for claim in entry.claim.take().into_iter().chain(entry.trial.take().map(|claim| *claim)) {
+            let seat = self.books.strike(serial, claim);
+            self.books.reseat(seat.as_deref(), None);
+            self.reporting.is_wanted = true;
+        }
+        self.books.agenda.cancel(&serial);
+        Some(entry)
+    }
+
+    pub fn store_policy(&mut self, policy: Policy) {
+        let name = policy.revision.key.name.clone();
+        let before = self.policies.remove(&name).filter(|entry| entry.policy.revision.uid == policy.revision.uid);
+        let is_same = |old: &Policy| (&old.rules, old.dry_run) == (&policy.rules, policy.dry_run);
+        let has_changed = !before.as_ref().is_some_and(|entry| is_same(&entry.policy));
+        let deleted = policy.status.deleted.max(before.as_ref().map_or(0, |entry| entry.deleted));
+        let (reported, is_reporting) = before.map(|entry| (entry.reported, entry.is_reporting)).unwrap_or_default();
+        self.policies.insert(name, PolicyEntry { policy, deleted, reported, is_reporting });
+        self.reporting.is_wanted = true;
+        if has_changed {
+            self.policies_changed();
+        }
+    }
+
+    pub fn remove_policy(&mut self, name: &str) {
+        self.policies.remove(name);
+        self.policies_changed();
+    }
+
+    fn policies_changed(&mut self) {
+        self.is_outdated = true;
+        self.confirmation.void();
+        if !self.needs_namespaces() {
+            self.namespaces.clear();
+            self.views.remove(NAMESPACE);
+        }
+        self.recompile();
+    }
+
+    /// `None` if it has gone.
+    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        if self.namespaces.get(&name) != labels.as_ref() {
+            self.revisit(|_| true, &name);
+            match labels {
+                Some(labels) => self.namespaces.insert(name, labels),
+                None => self.namespaces.remove(&name),
+            };
+        }
+    }
+
+    fn revisit(&mut self, includes: impl Fn(Kind) -> bool, namespace: &Name) {
+        let agenda = &mut self.books.agenda;
+        for (_, serials) in self.serials.iter().filter(|(kind, _)| !self.is_outdated && includes(kind)) {
+            if namespace.is_empty() {
+                serials.values().for_each(|serial| agenda.schedule_now(*serial));
+            } else {
+                in_namespace(serials, namespace).for_each(|(_, serial)| agenda.schedule_now(*serial));
+            }
+        }
+    }
+
+    pub(super) fn recompile(&mut self) {
+        let before: Vec<Watched> = self.watched().cloned().collect();
+        let rules: Vec<_> = self.rules().map(|rules| &**rules).collect();
+        self.catalog = catalog::compile(&self.served, &rules, &self.settings.ignored);
+        self.reporting.is_wanted = true;
+        for old in before {
+            if !self.watched().any(|watched| *watched == old) {
+                self.views.remove(old.kind);
+                for serial in self.serials.remove(old.kind).unwrap_or_default().into_values() {
+                    self.forget(serial);
+                }
+            }
+        }
+    }
+}

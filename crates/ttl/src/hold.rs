@@ -1,0 +1,94 @@
+//! Why an object outlives what its TTL would have people expect.
+
+use berth_api::meta::ObjectReference;
+use berth_core::lifecycle::Untimed;
+use berth_core::write::{Notice, Severity};
+use jiff::SignedDuration;
+
+use crate::record::TTL_ANNOTATION;
+use crate::verdict::MOST_SKEW;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    Undecodable(String),
+    UnrecognizedState,
+    Untimed(Untimed),
+    InvalidAnnotation(String),
+    NegativeField(&'static str),
+    Controlled(String),
+    WorkerCopy,
+    AwaitingArchive,
+    PodsRemain,
+    Suspended,
+    GitOps(&'static str),
+    FinishedInFuture(SignedDuration),
+    ClockSkew(Option<SignedDuration>),
+    /// Its finalizers, as a list for people.
+    Stuck(String),
+    Refused(String),
+    PolicyUnreadable,
+    NotListed,
+}
+
+impl Hold {
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::Undecodable(_) => "Undecodable",
+            Self::UnrecognizedState => "UnknownState",
+            Self::Untimed(_) => "FinishTimeUnknown",
+            Self::InvalidAnnotation(_) | Self::NegativeField(_) => "InvalidTTL",
+            Self::Controlled(_) => "HasController",
+            Self::WorkerCopy => "AwaitingCollection",
+            Self::AwaitingArchive => "AwaitingArchive",
+            Self::PodsRemain => "PodsRemain",
+            Self::Suspended => "Suspended",
+            Self::GitOps(_) => "GitOpsManaged",
+            Self::FinishedInFuture(_) => "FinishedInFuture",
+            Self::ClockSkew(_) => "ClockSkew",
+            Self::Stuck(_) => "DeletionStuck",
+            Self::Refused(_) => "DeletionRefused",
+            Self::PolicyUnreadable => "PolicyUnreadable",
+            Self::NotListed => "NotListed",
+        }
+    }
+
+    /// `None` for what holds many objects at once, which the policies' status and the log say instead.
+    pub(crate) fn notice(&self, about: ObjectReference) -> Option<Notice> {
+        use Severity::{Normal, Warning};
+        let past = |why: &str| format!("Kept past its TTL: {why}");
+        let (severity, message) = match self {
+            Self::PolicyUnreadable | Self::NotListed => return None,
+            Self::Undecodable(error) => return Some(Notice::undecodable(about, error)),
+            Self::UnrecognizedState => (Warning, "Kept: berth does not know the state that it reports".into()),
+            Self::Untimed(why) => (Warning, format!("Kept: {why}")),
+            Self::InvalidAnnotation(value) => {
+                let forms = "never, or a duration such as 90m, 1h30m, 7d or 2w";
+                (Warning, format!("Kept: {TTL_ANNOTATION} is {value:?}, and must be {forms}"))
+            }
+            Self::NegativeField(field) => (Warning, format!("Kept: the TTL in {field} is negative")),
+            Self::Controlled(owner) => (Normal, past(&format!("{owner} controls it and might run it again"))),
+            Self::WorkerCopy => (Normal, past("the MultiKueue manager deletes this copy once it has its status")),
+            Self::AwaitingArchive => (Normal, past("Argo has not archived it yet")),
+            Self::PodsRemain => (Normal, past("some of its pods have not stopped")),
+            Self::Suspended => (Normal, past("its TTL does not apply while runPolicy.suspend is true")),
+            Self::GitOps(tool) => {
+                let ways = format!("set includeGitOpsManaged in the policy, or annotate it with {TTL_ANNOTATION}");
+                (Normal, format!("Kept: {tool} tracks it and might run it again. To have it deleted, {ways}"))
+            }
+            Self::FinishedInFuture(ahead) => {
+                (Warning, format!("Its finish time is {} s ahead, and the TTL counts from then", ahead.as_secs()))
+            }
+            Self::ClockSkew(Some(skew)) => {
+                let (seconds, most) = (skew.abs().as_secs(), MOST_SKEW.as_secs());
+                let why = format!("berth-ttl's clock is {seconds} s from the API server's, and the limit is {most} s");
+                (Warning, past(&why))
+            }
+            Self::ClockSkew(None) => (Warning, past("the API server's answers carry no date")),
+            Self::Stuck(finalizers) => {
+                (Warning, format!("Its deletion waits for {finalizers}. berth does not remove finalizers"))
+            }
+            Self::Refused(answer) => (Warning, past(&format!("the API server refuses to delete it: {answer}"))),
+        };
+        Some(Notice { severity, ..Notice::normal(about, self.reason(), message) })
+    }
+}

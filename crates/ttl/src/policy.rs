@@ -1,0 +1,148 @@
+//! A CleanupPolicy, checked, and which of several wins for an object.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_api::cleanup::{CleanupPolicySpec, CleanupPolicyStatus, CustomLifecycle};
+use berth_api::frameworks::POD;
+use berth_api::meta::{Kind, LabelSelector, Labels, Revision, Undecodable};
+use berth_api::{Document, Name};
+use berth_core::lifecycle::{Outcome, Table, known_kinds};
+use berth_core::{duration, selector};
+use jiff::SignedDuration;
+
+use crate::record::{Record, Ttl};
+
+/// Every namespace has this label, so a selector on it alone needs no look at namespaces.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) revision: Revision,
+    pub(crate) generation: i64,
+    pub(crate) dry_run: bool,
+    pub(crate) rules: Result<Arc<Rules>, String>,
+    pub(crate) status: CleanupPolicyStatus,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Rules {
+    pub name: Name,
+    pub spec: CleanupPolicySpec,
+    after_succeeded: Option<SignedDuration>,
+    after_failed: Option<SignedDuration>,
+}
+
+impl Policy {
+    pub fn read(object: Result<Document, Undecodable>) -> Self {
+        let (metadata, rules) = match &object {
+            Ok(object) => (&object.metadata, Rules::read(object).map(Arc::new)),
+            Err(Undecodable { metadata, error }) => (&**metadata, Err(error.clone())),
+        };
+        let object = object.as_ref().ok();
+        Self {
+            revision: metadata.revision(),
+            generation: metadata.generation,
+            dry_run: object.is_some_and(|object| object.get(".spec.dryRun") == Ok(Some(true))),
+            rules,
+            status: object.and_then(|object| object.or_default(".status").ok()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Rules {
+    fn read(object: &Document) -> Result<Self, String> {
+        let spec: CleanupPolicySpec = object.or_default(".spec")?;
+        let ttl = |field: &str, text: &Option<String>| {
+            let invalid = |text| format!(".spec.{field}: {text:?} is not a duration such as 90m, 1h30m, 7d or 2w");
+            text.as_ref().map(|text| duration::parse_with_days(text).map_err(|_| invalid(text))).transpose()
+        };
+        selector::validate(&spec.selector).map_err(|why| format!(".spec.selector: {why}"))?;
+        (spec.namespace_selector.iter().try_for_each(selector::validate))
+            .map_err(|why| format!(".spec.namespaceSelector: {why}"))?;
+        for lifecycle in spec.kinds.iter().flatten().filter_map(|kind| kind.lifecycle.as_ref()) {
+            Table::custom(lifecycle).map_err(|why| format!(".spec.kinds: {why}"))?;
+        }
+        Ok(Self {
+            name: (*object.metadata.name).into(),
+            after_succeeded: ttl("afterSucceeded", &spec.after_succeeded)?,
+            after_failed: ttl("afterFailed", &spec.after_failed)?,
+            spec,
+        })
+    }
+
+    /// Each group and kind that it covers, with its own way to read that, if any.
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = (&str, &str, Option<&CustomLifecycle>)> {
+        let named = self.spec.kinds.iter().flatten().map(|it| (&*it.group, &*it.kind, it.lifecycle.as_ref()));
+        let known = known_kinds().iter().filter(|(kind, _)| self.spec.kinds.is_none() && *kind != POD);
+        named.chain(known.map(|(kind, _)| (kind.group(), kind.name, None)))
+    }
+
+    /// A finish that says nothing of the outcome is kept for as long as either outcome would be.
+    pub(crate) fn ttl(&self, outcome: Outcome) -> Option<SignedDuration> {
+        match outcome {
+            Outcome::Succeeded => self.after_succeeded,
+            Outcome::Failed => self.after_failed,
+            Outcome::Undetermined => Some(self.after_succeeded?.max(self.after_failed?)),
+        }
+    }
+
+    pub(crate) fn history_limit(&self, outcome: Outcome) -> Option<u32> {
+        let limit = self.spec.history_limit.as_ref()?;
+        match outcome {
+            Outcome::Succeeded => limit.succeeded,
+            Outcome::Failed => limit.failed,
+            Outcome::Undetermined => None,
+        }
+    }
+
+    /// The GitOps tool on whose account it leaves the object alone.
+    pub(crate) fn skips(&self, record: &Record) -> Option<&'static str> {
+        let Ttl::Unset { git_ops, .. } = record.ttl else { return None };
+        git_ops.filter(|_| !self.spec.include_git_ops_managed)
+    }
+
+    pub(crate) fn needs_namespace_labels(&self) -> bool {
+        self.spec.namespace_selector.as_ref().is_some_and(|LabelSelector { match_labels, match_expressions }| {
+            match_labels.keys().chain(match_expressions.iter().map(|it| &it.key)).any(|key| key != NAME_LABEL)
+        })
+    }
+
+    /// `None` if that depends on a namespace that has not been seen.
+    fn selects(&self, kind: Kind, record: &Record, namespaces: &HashMap<Name, Labels>) -> Option<bool> {
+        let Ttl::Unset { labels, .. } = &record.ttl else { return Some(false) };
+        let is_covered = self.kinds().any(|(group, name, _)| name == kind.name && group == kind.group());
+        if !is_covered || !selector::selects_by(&self.spec.selector, |key| labels.get(key)) {
+            return Some(false);
+        }
+        let namespace = &record.revision.key.namespace;
+        Some(match &self.spec.namespace_selector {
+            None => *namespace != "kube-system",
+            Some(selector) if self.needs_namespace_labels() => selector::selects(selector, namespaces.get(namespace)?),
+            Some(selector) => selector::selects_by(selector, |_| Some(namespace)),
+        })
+    }
+}
+
+/// `None` also while it cannot be told whether one of them selects the object.
+pub(crate) fn winner<'a>(
+    policies: impl Iterator<Item = &'a Arc<Rules>>,
+    kind: Kind,
+    record: &Record,
+    namespaces: &HashMap<Name, Labels>,
+) -> Option<&'a Arc<Rules>> {
+    let outcome = record.outcome();
+    let rank = |rules: &'a Arc<Rules>| {
+        let ttl = rules.ttl(outcome).unwrap_or(SignedDuration::MAX);
+        let retention = (rules.skips(record).is_some(), ttl, rules.history_limit(outcome).unwrap_or(u32::MAX));
+        (rules.spec.priority, retention, Reverse(&rules.name))
+    };
+    let mut best = None;
+    for rules in policies {
+        if rules.selects(kind, record, namespaces)? && best.is_none_or(|best| rank(rules) > rank(best)) {
+            best = Some(rules);
+        }
+    }
+    best
+}

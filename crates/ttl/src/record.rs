@@ -1,0 +1,199 @@
+//! All that is kept of one object.
+
+use berth_api::batch::{CRON_JOB, JOB};
+use berth_api::frameworks::{KUBEFLOW_JOBS, WORKFLOW};
+use berth_api::kueue::MULTIKUEUE_ORIGIN_LABEL;
+use berth_api::meta::{Kind, Metadata, ObjectReference, Revision, Undecodable};
+use berth_api::{Document, Time};
+use berth_core::lifecycle::{Finish, Outcome, Phase, Reader};
+use berth_core::ownership::Controller;
+use berth_core::write::Notice;
+use berth_core::{duration, truncated};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::hold::Hold;
+use crate::labels::PackedLabels;
+use crate::native::{self, Native};
+
+pub(crate) const TTL_ANNOTATION: &str = "berth.dev/ttl";
+
+/// The annotation or label by which each tool knows what it has applied.
+const GIT_OPS_MARKS: [(&str, &str); 4] = [
+    ("argocd.argoproj.io/tracking-id", "Argo CD"),
+    ("argocd.argoproj.io/instance", "Argo CD"),
+    ("kustomize.toolkit.fluxcd.io/name", "Flux"),
+    ("helm.toolkit.fluxcd.io/name", "Flux"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub(crate) revision: Revision,
+    pub(crate) created_at: Timestamp,
+    pub(crate) progress: Progress,
+    pub(crate) ttl: Ttl,
+    /// Why it stays even when it is due.
+    pub(crate) restraint: Option<Box<Hold>>,
+    /// Since when it has been on its way out, and what it waits for.
+    pub(crate) deleting: Option<Box<(Timestamp, String)>>,
+    /// A native field that the annotation outranks here, but not for the framework's own controller.
+    outranked_field: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Unfinished,
+    Unrecognized,
+    Finished(Finish),
+}
+
+/// What the object itself says of its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Ttl {
+    Never,
+    Annotation(SignedDuration),
+    Field(SignedDuration),
+    Unusable(Box<Hold>),
+    /// Nothing, so policies decide, by these.
+    Unset {
+        labels: PackedLabels,
+        git_ops: Option<&'static str>,
+    },
+}
+
+impl Record {
+    /// `None` if there is nothing to do or say, whatever the policies are.
+    pub fn read(kind: Kind, reader: &Reader, object: Result<Document, Undecodable>) -> Option<Self> {
+        match object {
+            Ok(object) => {
+                Self::of(kind, reader, &object).unwrap_or_else(|why| Some(Self::unreadable(&object.metadata, why)))
+            }
+            Err(Undecodable { metadata, error }) => Some(Self::unreadable(&metadata, error)),
+        }
+    }
+
+    fn of(kind: Kind, reader: &Reader, object: &Document) -> Result<Option<Self>, String> {
+        let metadata = &object.metadata;
+        let progress = match reader.read(object)?.phase {
+            Phase::Finished(finish) => Progress::Finished(finish),
+            Phase::Unrecognized => Progress::Unrecognized,
+            Phase::Pending | Phase::Active | Phase::Suspended | Phase::Unknown => Progress::Unfinished,
+        };
+        let annotation = metadata.annotations.get(TTL_ANNOTATION);
+        if progress == Progress::Unfinished && annotation.is_none() {
+            return Ok(None);
+        }
+        let native = native::read(kind, object)?;
+        let ttl = match (annotation, native) {
+            (Some(text), _) => annotated(text),
+            (None, Some(Native { field, seconds: Some(..0) })) => Ttl::Unusable(Hold::NegativeField(field).into()),
+            (None, Some(Native { seconds: Some(seconds), .. })) => Ttl::Field(SignedDuration::from_secs(seconds)),
+            _ if owner(reader, metadata).is_some() => return Ok(None),
+            _ => Ttl::Unset { labels: (&metadata.labels).into(), git_ops: git_ops(metadata) },
+        };
+        let outranked_field = annotation.and(native).map(|native| native.field);
+        if progress == Progress::Unfinished && outranked_field.is_none() && !matches!(ttl, Ttl::Unusable(_)) {
+            return Ok(None);
+        }
+        let restraint = restraint(kind, reader, object, &ttl)?.map(Box::new);
+        Ok(Some(Self { progress, restraint, outranked_field, ..Self::bare(metadata, ttl) }))
+    }
+
+    fn unreadable(metadata: &Metadata, error: String) -> Self {
+        Self::bare(metadata, Ttl::Unusable(Hold::Undecodable(truncated(&error, 256).into()).into()))
+    }
+
+    fn bare(metadata: &Metadata, ttl: Ttl) -> Self {
+        let since = |time: &Time| time.get().unwrap_or_default();
+        Self {
+            revision: metadata.revision(),
+            created_at: metadata.creation_timestamp.as_ref().map(since).unwrap_or_default(),
+            progress: Progress::Unfinished,
+            ttl,
+            restraint: None,
+            deleting: metadata.deletion_timestamp.as_ref().map(|time| Box::new((since(time), awaited(metadata)))),
+            outranked_field: None,
+        }
+    }
+
+    pub fn revision(&self) -> &Revision {
+        &self.revision
+    }
+
+    /// Why the object could not be read, if so.
+    pub fn error(&self) -> Option<&str> {
+        let Ttl::Unusable(hold) = &self.ttl else { return None };
+        if let Hold::Undecodable(error) = &**hold { Some(error) } else { None }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        if let Progress::Finished(finish) = self.progress { finish.outcome } else { Outcome::Undetermined }
+    }
+
+    pub(crate) fn finished_at(&self) -> Option<Timestamp> {
+        if let Progress::Finished(finish) = self.progress { finish.time.ok() } else { None }
+    }
+
+    pub(crate) fn conflict(&self, kind: Kind) -> Option<Notice> {
+        let message = format!(
+            "Both {TTL_ANNOTATION} and {} are set. berth follows the annotation, but cannot stop another controller \
+             from acting on the field",
+            self.outranked_field?
+        );
+        Some(Notice::warning(ObjectReference::to(kind, &self.revision), "ConflictingTTL", message))
+    }
+}
+
+fn annotated(text: &str) -> Ttl {
+    // A YAML block scalar ends in a line break.
+    match (text.trim(), duration::parse_with_days(text.trim())) {
+        ("never", _) => Ttl::Never,
+        (_, Ok(ttl)) => Ttl::Annotation(ttl),
+        (text, Err(_)) => Ttl::Unusable(Hold::InvalidAnnotation(truncated(text, 64).into()).into()),
+    }
+}
+
+/// The pods of a group own their Workload together, so none of them is its controller.
+fn owner(reader: &Reader, metadata: &Metadata) -> Option<String> {
+    let sharer = metadata.owner_references.first().filter(|_| *reader == Reader::Workload);
+    let controller = Controller::of(metadata).map(|controller| controller.to_string());
+    controller.or_else(|| sharer.map(|owner| format!("{} {}", owner.kind, owner.name)))
+}
+
+fn git_ops(metadata: &Metadata) -> Option<&'static str> {
+    let is_marked = |key: &str| metadata.annotations.contains_key(key) || metadata.labels.contains_key(key);
+    GIT_OPS_MARKS.into_iter().find(|(key, _)| is_marked(key)).map(|(_, tool)| tool)
+}
+
+fn restraint(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
+    let metadata = &object.metadata;
+    // A CronJob never makes a Job again, and its users rely on the TTL in its template.
+    let is_cron_job = kind == JOB && Controller::of(metadata).is_some_and(|controller| controller.is_a(CRON_JOB));
+    let archiving = metadata.labels.get("workflows.argoproj.io/workflow-archiving-status");
+    let has_pods = |field| Ok::<_, String>(object.or_default::<i64>(field)? > 0);
+    Ok(if let Some(owner) = owner(reader, metadata).filter(|_| !is_cron_job) {
+        Some(Hold::Controlled(owner))
+    } else if metadata.labels.contains_key(MULTIKUEUE_ORIGIN_LABEL) {
+        Some(Hold::WorkerCopy)
+    } else if kind == WORKFLOW && archiving.is_some_and(|status| status == "Pending") {
+        Some(Hold::AwaitingArchive)
+    } else if kind == JOB && (has_pods(".status.active")? || has_pods(".status.terminating")?) {
+        // Before Kubernetes 1.31, the final condition could come first.
+        Some(Hold::PodsRemain)
+    } else if KUBEFLOW_JOBS.contains(&kind)
+        && matches!(ttl, Ttl::Field(_))
+        && object.or_default(".spec.runPolicy.suspend")?
+    {
+        Some(Hold::Suspended)
+    } else {
+        None
+    })
+}
+
+fn awaited(metadata: &Metadata) -> String {
+    let names = metadata.finalizers.iter().map(|finalizer| match finalizer.as_str() {
+        "foregroundDeletion" => "its dependents to go".to_owned(),
+        name => format!("the finalizer {name}"),
+    });
+    let all = names.collect::<Vec<_>>().join(" and ");
+    if all.is_empty() { "its node".into() } else { all }
+}

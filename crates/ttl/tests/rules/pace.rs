@@ -1,0 +1,43 @@
+use berth_api::batch::JOB;
+use berth_core::write::Outcome;
+use berth_ttl_rules::Settings;
+use serde_json::json;
+
+use crate::world::*;
+
+/// Job `n` finished `n` seconds before second 0. Every other one has a TTL of its own.
+fn backlog(deletes_per_second: u32, jobs: i64) -> World {
+    let mut world = World::with(Settings { deletes_per_second, ..settings() }, [JOB]);
+    world.policy("main", json!({"afterSucceeded": "0"}));
+    for number in 0..jobs {
+        let job = ended("Complete", -number);
+        world.put(JOB, &number.to_string(), if number % 2 == 0 { job } else { annotated(job, "0") });
+    }
+    world
+}
+
+#[test]
+fn a_backlog_goes_at_the_pace_and_the_longest_overdue_first() {
+    let mut world = backlog(200, 10_000);
+    let deleted = world.run_until(60).deleted();
+    assert_eq!(deleted.len(), 10_000);
+    for second in 0..49 {
+        assert!((200..=206).contains(&deleted.iter().filter(|(_, at)| *at == second).count()), "{second}");
+    }
+    // The first few go while the policies are being confirmed.
+    assert!(deleted[10..].is_sorted_by_key(|(name, _)| -name.parse::<i64>().unwrap()));
+    assert_eq!(world.status("main")["deleted"], 5000);
+    assert!(world.status_writes <= 30, "{}", world.status_writes);
+}
+
+#[test]
+fn no_limit_takes_no_time() {
+    assert_eq!(backlog(0, 1000).run_until(0).deletes.len(), 1000);
+}
+
+#[test]
+fn what_cannot_be_deleted_starves_nothing() {
+    let mut world = backlog(1, 10);
+    world.answers.extend([("9", Outcome::Refused), ("8", Outcome::Unknown), ("7", Outcome::Superseded)]);
+    assert_eq!(world.run_until(10).gone.len(), 7);
+}
