@@ -71,7 +71,9 @@ pub fn schemaless(api_version: &str, kind: &str) -> Value {
     let (plural, (group, version)) = (plural(kind), api_version.split_once('/').unwrap_or_default());
     let version = json!({"name": version, "served": true, "storage": true, "schema": any_object()});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
-    with(definition(&format!("{plural}.{group}")), json!({"spec": spec}))
+    // A group under k8s.io needs this.
+    let metadata = json!({"annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}});
+    with(definition(&format!("{plural}.{group}")), json!({"metadata": metadata, "spec": spec}))
 }
 
 fn any_object() -> Value {
