@@ -36,6 +36,14 @@ eviction:
   enabled: true
   replicas: 2
   extraArgs: []
+  karmada:
+    # A Secret here with a kubeconfig for the Karmada API server. If empty, the bindings are this cluster's.
+    kubeconfigSecret: ""
+    kubeconfigKey: kubeconfig
+    # On that server: where the Lease and the ServiceAccount are.
+    namespace: karmada-system
+    # Renders karmada-rbac.yaml, which is for `helm template` and that server.
+    renderRbac: false
 
 quota:
   enabled: true

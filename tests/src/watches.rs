@@ -46,7 +46,7 @@ fn late_crds_are_picked_up_and_an_unreadable_object_harms_only_itself() -> Resul
     bad.wait_gone()?;
 
     let newer = json!({"gracePeriodSeconds": 3600, "addedInALaterKarmada": {"keep": [1, 2]}});
-    let expiring = with(objects::eviction_task("b"), json!({"gracePeriodSeconds": 1}));
+    let expiring = with(objects::eviction_task("b"), json!({"creationTimestamp": objects::now(-700)}));
     let wide =
         admin.create(&objects::binding("", "wide", json!([with(objects::eviction_task("a"), newer), expiring])))?;
     let event = wide.wait_event("EvictWorkloadFromClusterSucceed")?;

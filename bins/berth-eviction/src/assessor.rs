@@ -1,37 +1,73 @@
-use berth_api::karmada::{Binding, CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING};
-use berth_api::meta::{Kind, ObjectReference, Revision, Undecodable};
-use berth_core::write::{Notice, Outcome, Write};
-use berth_eviction_rules::{Assessment, Evictions, Verdict};
-use berth_runtime::{Controller, Rank, ScopeFlags, Settled, Setup, Tracker, Update, Writer};
-use jiff::{SignedDuration, Timestamp};
+use berth_api::karmada::{BINDING_KINDS, Binding};
+use berth_api::meta::{Kind, Revision, Undecodable};
+use berth_core::write::Outcome;
+use berth_eviction_rules::{Docket, Evictions, Record, Settings, Settled};
+use berth_runtime::{Controller, Rank, Removal, Repeat, ScopeFlags, Setup, Update, Writer};
+use jiff::Timestamp;
 
-/// The error is why the binding cannot be read.
-type Record = Result<Evictions, String>;
+use crate::metrics::{Counters, Held};
+use crate::patch::Patch;
+
+/// Enough to keep the writer busy. A patch that waited longer would more often meet a conflict.
+const MOST_IN_FLIGHT: usize = 32;
 
 pub(crate) enum Message {
-    Seen(Kind, Update<(Revision, Record)>),
+    Seen(Kind, Update<(Revision, Box<Record>)>),
     Patched(Settled),
 }
 
 pub(crate) struct Assessor {
-    tracker: Tracker<Record>,
-    timeout: SignedDuration,
+    docket: Docket,
+    settings: Settings,
+    counters: Counters,
+    held: Held,
     dry_run: bool,
+    leads: bool,
 }
 
 impl Assessor {
-    pub(crate) fn new(setup: &mut Setup<Message>, scope: &ScopeFlags, timeout: SignedDuration) -> Self {
-        for kind in [RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING] {
+    pub(crate) fn new(setup: &mut Setup<Message>, scope: &ScopeFlags, settings: Settings) -> prometheus::Result<Self> {
+        let slim = move |decoded: Result<Binding, Undecodable>| match decoded {
+            Ok(binding) => Some((binding.metadata.revision(), Box::new(Ok(Evictions::of(binding, &settings)?)))),
+            Err(Undecodable { metadata, error }) => Some((metadata.revision(), Box::new(Err(error)))),
+        };
+        for kind in BINDING_KINDS {
             setup.watch_each(kind, scope, slim, move |update| Message::Seen(kind, update));
         }
-        Self { tracker: Tracker::default(), timeout, dry_run: scope.dry_run }
+        let (counters, held) = (Counters::register()?, Held::register()?);
+        Ok(Self { docket: Docket::default(), settings, counters, held, dry_run: scope.dry_run, leads: false })
     }
-}
 
-fn slim(decoded: Result<Binding, Undecodable>) -> Option<(Revision, Record)> {
-    match decoded {
-        Ok(binding) => Some((binding.metadata.revision(), Ok(Evictions::of(binding)?))),
-        Err(Undecodable { metadata, error }) => Some((metadata.revision(), Err(error))),
+    fn patch(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
+        while self.docket.patches_in_flight() < MOST_IN_FLIGHT {
+            let Some((kind, target, evictions)) = self.docket.next_patch(now) else { return self.docket.next_time() };
+            if self.dry_run {
+                for (task, verdict) in evictions.assess(now).verdicts() {
+                    tracing::info!(kind = kind.name, object = %target.key, cluster = task.from_cluster, ?verdict, "dry run");
+                }
+                let (id, outcome) = ((target.key, kind), Outcome::Unchanged);
+                self.docket.settle(Settled { id, outcome, released: Vec::new(), answer: String::new() }, now);
+                continue;
+            }
+            let patch = Patch { kind, target, evictions, settings: self.settings, counters: self.counters.clone() };
+            writer.submit(Rank::Decision, |api| async move { Message::Patched(patch.send(api).await) });
+        }
+        None
+    }
+
+    /// Verdicts wait here for their turn, so that of several changes only the last is told.
+    fn explain(&mut self, writer: &Writer<Message>, now: Timestamp) {
+        while writer.has_room_for_events()
+            && let Some((notices, has_changed)) = self.docket.next_explanations(now)
+        {
+            for notice in notices {
+                if self.dry_run {
+                    tracing::info!(namespace = %notice.about.namespace, name = %notice.about.name, "{}", notice.message);
+                } else {
+                    writer.announce(notice, if has_changed { Repeat::Renewed } else { Repeat::PerMessage });
+                }
+            }
+        }
     }
 }
 
@@ -39,64 +75,36 @@ impl Controller for Assessor {
     type Message = Message;
 
     fn receive(&mut self, message: Message, now: Timestamp) {
-        match message {
-            Message::Seen(kind, update) => self.tracker.update(kind, update),
-            Message::Patched(settled) => self.tracker.settle(settled, now),
+        let (kind, foreign) = match message {
+            Message::Seen(kind, Update::Stored((revision, record))) => {
+                (kind, self.docket.update((revision.key.clone(), kind), Some((revision, *record))))
+            }
+            Message::Seen(kind, Update::Removed(key, Removal::OfNoInterest)) => {
+                (kind, self.docket.update((key, kind), None))
+            }
+            Message::Seen(kind, Update::Removed(key, Removal::Deleted)) => return self.docket.remove(&(key, kind)),
+            Message::Patched(settled) => (settled.id.1, self.docket.settle(settled, now)),
+        };
+        // To a standby, the leader is someone else.
+        if self.leads && foreign > 0 {
+            self.counters.count_foreign(kind, foreign);
         }
     }
 
     fn begin_term(&mut self) {
-        self.tracker.revisit_all();
+        self.leads = true;
+        self.docket.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
-        while writer.room(Rank::Decision) > 0 {
-            let Some((kind, target, record)) = self.tracker.pop_due(now) else { return self.tracker.next_time() };
-            let assessment = match record {
-                Ok(evictions) => evictions.assess(self.timeout, now),
-                Err(_) if self.dry_run => continue,
-                Err(error) => {
-                    writer.announce_once(Notice::undecodable(ObjectReference::to(kind, &target), error));
-                    continue;
-                }
-            };
-            if self.dry_run {
-                for (cluster, verdict) in assessment.verdicts() {
-                    tracing::info!(kind = kind.name, object = %target.key, cluster, ?verdict, "dry run");
-                }
-            } else {
-                carry_out(&assessment, writer, kind, target.clone());
-            }
-            if let Some(time) = assessment.wake_at() {
-                self.tracker.revisit(kind, target.key, time);
-            }
-        }
-        None
+        let next = self.patch(writer, now);
+        self.explain(writer, now);
+        self.held.publish(Some(&self.docket));
+        next
     }
-}
 
-fn carry_out(assessment: &Assessment, writer: &mut Writer<Message>, kind: Kind, target: Revision) {
-    if let Some(notice) = assessment.untimed_notice(kind, &target) {
-        writer.announce_once(notice);
+    fn end_term(&mut self) {
+        self.leads = false;
+        self.held.publish(None);
     }
-    let Some(change) = assessment.change() else { return };
-    let notices = assessment.release_notices(kind, &target);
-    let verdicts: Vec<_> = assessment.verdicts().map(|(cluster, verdict)| (cluster.to_owned(), verdict)).collect();
-    writer.submit(Rank::Decision, |api| async move {
-        let write = Write { kind, target: target.clone(), change };
-        let outcome = api.write(write).await.unwrap_or_else(|error| error.outcome());
-        if outcome == Outcome::Stored {
-            notices.into_iter().for_each(|notice| api.announce(notice));
-            for (cluster, verdict) in verdicts {
-                let decision = match verdict {
-                    Verdict::Stamp => "stamp",
-                    Verdict::Release(_) => "release",
-                    _ => continue,
-                };
-                tracing::info!(kind = kind.name, object = %target.key, cluster, ?verdict, "assessed a task");
-                api.count(decision, kind);
-            }
-        }
-        Message::Patched(Settled { kind, target, outcome })
-    });
 }

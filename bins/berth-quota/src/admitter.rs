@@ -72,7 +72,7 @@ fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) ->
         move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), |object| input(Box::new(object)))),
         move |update| match update {
             Update::Stored(input) => Message::Seen(input),
-            Update::Removed(key) => Message::Seen(Input::Removed(kind, key)),
+            Update::Removed(key, _) => Message::Seen(Input::Removed(kind, key)),
         },
     )
 }

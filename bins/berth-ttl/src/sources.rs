@@ -61,17 +61,17 @@ impl Sources {
             News::Policy(update) => {
                 match update {
                     Update::Stored(policy) => engine.store_policy(*policy),
-                    Update::Removed(key) => engine.remove_policy(&key.name),
+                    Update::Removed(key, _) => engine.remove_policy(&key.name),
                 }
                 self.follow(engine);
             }
             News::Namespace(Update::Stored((name, labels))) => engine.set_namespace(name, Some(labels)),
-            News::Namespace(Update::Removed(key)) => engine.set_namespace((*key.name).into(), None),
+            News::Namespace(Update::Removed(key, _)) => engine.set_namespace((*key.name).into(), None),
             News::Object(Update::Stored(record)) => {
                 record.error().inspect(|error| self.watches.note_undecodable(kind, &record.revision().key, error));
                 engine.store(kind, record);
             }
-            News::Object(Update::Removed(key)) => engine.remove(kind, &key),
+            News::Object(Update::Removed(key, _)) => engine.remove(kind, &key),
             News::View(view) => engine.set_view(kind, namespace.clone(), view),
         }
     }

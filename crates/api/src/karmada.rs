@@ -2,14 +2,17 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::meta::{Kind, KindInfo, Metadata, ObjectReference, objects};
+use crate::meta::{Condition, Kind, KindInfo, Metadata, ObjectReference, objects};
 use crate::{Time, UnknownFields};
 
 const API_VERSION: &str = "work.karmada.io/v1alpha2";
 pub const RESOURCE_BINDING: Kind = &KindInfo::namespaced(API_VERSION, "ResourceBinding", "resourcebindings");
 pub const CLUSTER_RESOURCE_BINDING: Kind =
     &KindInfo::cluster_scoped(API_VERSION, "ClusterResourceBinding", "clusterresourcebindings");
+
+pub const BINDING_KINDS: [Kind; 2] = [RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING];
 
 /// Says which member clusters run a resource.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -37,6 +40,9 @@ pub struct BindingSpec {
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct TargetCluster {
     pub name: String,
+    /// 0 for a kind whose replicas are not divided.
+    #[serde(default)]
+    pub replicas: i32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +69,7 @@ pub struct BindingStatus {
     /// The last generation that the scheduler has acted on.
     pub scheduler_observed_generation: i64,
     pub aggregated_status: Vec<ClusterStatus>,
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -73,4 +80,15 @@ pub struct ClusterStatus {
     /// Healthy, Unhealthy or Unknown.
     #[serde(default)]
     pub health: String,
+    #[schemars(skip)]
+    pub status: Option<ReplicaCounts>,
+}
+
+/// From the resource's own status, so they may be of any type.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicaCounts {
+    pub available_replicas: Value,
+    pub ready_replicas: Value,
+    pub replicas: Value,
 }

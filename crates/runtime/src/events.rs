@@ -1,13 +1,15 @@
 //! Events: queued without waiting, sent last, and dropped before they delay anything.
 
 use std::collections::{HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use berth_api::Time;
 use berth_api::cluster::EVENT;
-use berth_api::meta::Key;
+use berth_api::meta::{Key, Metadata};
 use berth_core::truncated;
-use berth_core::write::{Notice, Severity};
+use berth_core::write::{Change, Notice, Severity, Write};
+use http::StatusCode;
 use jiff::Timestamp;
 use prometheus::IntCounter;
 use serde::de::IgnoredAny;
@@ -15,15 +17,19 @@ use serde_json::json;
 
 use crate::api::{Api, ApiError};
 
-const MOST_QUEUED: usize = 10_000;
+const MOST_QUEUED: usize = 25_000;
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Repeat {
+pub enum Repeat {
     /// Something happened.
     Always,
     /// Something is the case. Said once for each object and reason while the Event lasts, across restarts too.
     Never,
+    /// A state that is told anew at each change, and may have been told already. Said once for each message.
+    PerMessage,
+    /// Such a state has just changed. If it has returned to an earlier message, that Event gets the present time.
+    Renewed,
 }
 
 pub(crate) type Queued = Arc<(Notice, Repeat)>;
@@ -82,8 +88,13 @@ async fn store(api: &Api, notice: &Notice, repeat: Repeat) -> Result<(), ApiErro
     let name = match repeat {
         Repeat::Always => format!("{}.{:016x}", api.connection.program, fastrand::u64(..)),
         Repeat::Never => format!("{}.{}.{}", api.connection.program, about.uid, notice.reason.to_lowercase()),
+        Repeat::PerMessage | Repeat::Renewed => {
+            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&notice.reason, &notice.message));
+            format!("{}.{}.{hash:016x}", api.connection.program, about.uid)
+        }
     };
-    if repeat == Repeat::Never && api.get::<IgnoredAny>(EVENT, &Key::new(namespace, &name)).await?.is_some() {
+    let key = Key::new(namespace, &name);
+    if matches!(repeat, Repeat::Never | Repeat::PerMessage) && api.get::<IgnoredAny>(EVENT, &key).await?.is_some() {
         return Ok(());
     }
     let now = Time::from(Timestamp::now());
@@ -100,7 +111,21 @@ async fn store(api: &Api, notice: &Notice, repeat: Repeat) -> Result<(), ApiErro
         "lastTimestamp": now,
         "count": 1,
     });
-    api.create(EVENT, namespace, &event).await
+    match api.create(EVENT, namespace, &event).await {
+        Err(error) if repeat == Repeat::Renewed && error.is(StatusCode::CONFLICT) => {
+            let Some(stored) = api.get::<Stored>(EVENT, &key).await? else { return Err(error) };
+            let change = Change::Merge(json!({"lastTimestamp": now, "count": stored.count.saturating_add(1)}));
+            api.write(Write { kind: EVENT, target: stored.metadata.revision(), change }).await.map(drop)
+        }
+        result => result,
+    }
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Stored {
+    metadata: Metadata,
+    count: i32,
 }
 
 #[cfg(test)]

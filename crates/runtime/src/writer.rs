@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::api::Api;
-use crate::events;
+use crate::events::{self, Repeat};
 
 const DECISIONS_AT_ONCE: usize = 16;
 const DECISIONS_WAITING: usize = 1024;
@@ -78,6 +78,15 @@ impl<M: Send + 'static> Writer<M> {
     /// See [`Api::announce_once`].
     pub fn announce_once(&self, notice: Notice) {
         self.api.announce_once(notice);
+    }
+
+    pub fn announce(&self, notice: Notice, repeat: Repeat) {
+        self.api.connection.events.push(notice, repeat);
+    }
+
+    /// Whether an Event would soon be sent. One that may be outdated by the next is best made only then.
+    pub fn has_room_for_events(&self) -> bool {
+        self.api.connection.events.len() < 2 * EVENTS_AT_ONCE
     }
 
     pub(crate) fn term(&self) -> u64 {

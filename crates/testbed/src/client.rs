@@ -175,6 +175,7 @@ impl Handle {
         let namespace = self.path.split_once("/namespaces/").and_then(|(_, rest)| rest.split('/').next());
         let mut events = self.client.list("v1", "Event", namespace.unwrap_or("default"))?;
         events.retain(|event| event["reason"] == reason && event["involvedObject"]["name"] == self.name());
+        events.retain(|event| event["involvedObject"]["namespace"].as_str() == namespace);
         Ok(events)
     }
 

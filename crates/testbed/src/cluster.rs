@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::client::Client;
+use crate::client::{Client, text};
 use crate::process::{Group, Process};
 use crate::{audit, built, crds, job_sets, nodes, objects, program, wait_until};
 
@@ -130,6 +130,13 @@ impl Cluster {
 
     pub(crate) fn scratch(&self) -> &Path {
         &self.scratch
+    }
+
+    /// A file, named after `name`, with a new token of a ServiceAccount.
+    pub fn account_kubeconfig(&self, name: &str, namespace: &str, account: &str) -> Result<PathBuf> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let granted = self.admin.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}}))?;
+        self.kubeconfig_for(name, None, namespace, text(&granted["status"]["token"]))
     }
 
     /// `server` stands in for the API server's address, if given.

@@ -143,14 +143,11 @@ impl<'a> Release<'a> {
         self.sync_volumes()?;
         let name = format!("{}-{binary}-{:04x}", self.namespace, fastrand::u16(..));
 
-        let path =
-            format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", self.namespace, text(&pod["serviceAccountName"]));
-        let granted =
-            self.cluster.admin.call(Method::POST, &path, &json!({"spec": {"expirationSeconds": 30 * 86_400}}))?;
-        let token = text(&granted["status"]["token"]);
-        let mut kubeconfig = self.cluster.kubeconfig_for(&name, None, &self.namespace, token)?;
+        let account = text(&pod["serviceAccountName"]);
+        let mut kubeconfig = self.cluster.account_kubeconfig(&name, &self.namespace, account)?;
         let own = Client::connect(&kubeconfig)?;
-        let credential = self.await_rights(&own)?;
+        let has_token = pod["automountServiceAccountToken"] != false;
+        let credential = if has_token { self.await_rights(&own)? } else { name.clone() };
         let proxy = proxied.then(|| Proxy::start(own)).transpose()?;
         if let Some(proxy) = &proxy {
             kubeconfig = self.cluster.kubeconfig_for(&name, Some(&proxy.url), &self.namespace, "")?;
@@ -159,7 +156,8 @@ impl<'a> Release<'a> {
         let mut command = Command::new(built(binary)?);
         let arguments = container["args"].as_array().into_iter().flatten();
         command.env_clear().args(arguments.map(|argument| self.localised(text(argument), container)));
-        let process = self.cluster.spawn(&name, command.arg("--kubeconfig").arg(kubeconfig).args(flags))?;
+        command.envs(has_token.then_some(("KUBECONFIG", kubeconfig)));
+        let process = self.cluster.spawn(&name, command.args(flags))?;
         Ok((Replica::await_ready(self.cluster, process, credential, self.service.as_ref())?, proxy))
     }
 

@@ -38,7 +38,11 @@
 {{ include "berth.rules.events" . }}
 - apiGroups: [work.karmada.io]
   resources: [resourcebindings, clusterresourcebindings]
-  verbs: [list, watch, patch]
+  verbs: [get, list, watch, patch]
+# A verdict that returns renews its Event.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [patch]
 {{- end -}}
 
 {{- define "berth.rules.quota" -}}

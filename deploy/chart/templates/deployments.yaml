@@ -4,6 +4,7 @@
 {{- $it := dict "root" $ "controller" $controller }}
 {{- $webhook := and $values.webhook $values.webhook.enabled }}
 {{- $certSecret := and $webhook $values.webhook.certSecret }}
+{{- $kubeconfig := ($values.karmada).kubeconfigSecret }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -26,6 +27,9 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "berth.name" $it }}
+      {{- if $kubeconfig }}
+      automountServiceAccountToken: false
+      {{- end }}
       # A Service named berth-* would otherwise set BERTH_* variables.
       enableServiceLinks: false
       securityContext:
@@ -49,6 +53,10 @@ spec:
             {{- end }}
             {{- if $certSecret }}
             - --webhook-cert-dir=/etc/berth-tls
+            {{- end }}
+            {{- if $kubeconfig }}
+            - --kubeconfig=/etc/karmada/{{ $values.karmada.kubeconfigKey }}
+            - --leader-elect-resource-namespace={{ $values.karmada.namespace }}
             {{- end }}
             {{- range $values.namespaces }}
             - {{ printf "--namespace=%s" . | quote }}
@@ -85,8 +93,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-      {{- if or $values.config $certSecret }}
+      {{- if or $values.config $certSecret $kubeconfig }}
           volumeMounts:
+            {{- if $kubeconfig }}
+            - {name: karmada, mountPath: /etc/karmada, readOnly: true}
+            {{- end }}
             {{- if $values.config }}
             - {name: config, mountPath: /etc/berth, readOnly: true}
             {{- end }}
@@ -94,6 +105,11 @@ spec:
             - {name: tls, mountPath: /etc/berth-tls, readOnly: true}
             {{- end }}
       volumes:
+        {{- if $kubeconfig }}
+        - name: karmada
+          secret:
+            secretName: {{ quote $kubeconfig }}
+        {{- end }}
         {{- if $values.config }}
         - name: config
           configMap:

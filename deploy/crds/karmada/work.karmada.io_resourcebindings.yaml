@@ -39,6 +39,10 @@ spec:
                   properties:
                     name:
                       type: string
+                    replicas:
+                      description: 0 for a kind whose replicas are not divided.
+                      format: int32
+                      type: integer
                   required:
                   - name
                   type: object
@@ -97,6 +101,30 @@ spec:
                   - clusterName
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
                 type: array
               schedulerObservedGeneration:
                 description: The last generation that the scheduler has acted on.

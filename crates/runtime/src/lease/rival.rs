@@ -27,7 +27,7 @@ impl Rival {
                 *reference = ObjectReference::to(LEASE, &lease.metadata.revision());
                 observer.observe(&lease.spec, now);
             }
-            Update::Removed(key) => drop(self.leases.remove(&key)),
+            Update::Removed(key, _) => drop(self.leases.remove(&key)),
         }
     }
 

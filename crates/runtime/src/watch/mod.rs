@@ -31,7 +31,14 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(75);
 
 pub enum Update<R> {
     Stored(R),
-    Removed(Key),
+    Removed(Key, Removal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Deleted,
+    /// It still exists, and no longer makes a record.
+    OfNoInterest,
 }
 
 /// How far the controller's view of one kind can be trusted, as of the messages that it has received.
@@ -155,7 +162,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
             match next {
                 Ok(Event::Init) => {}
                 Ok(Event::InitApply(object) | Event::Apply(object)) => self.store(object).await,
-                Ok(Event::Delete(object)) => self.remove(object.metadata().key()).await,
+                Ok(Event::Delete(object)) => self.remove(object.metadata().key(), Removal::Deleted).await,
                 Ok(Event::InitDone) => {
                     listing = false;
                     self.conclude(View::Following).await;
@@ -194,16 +201,16 @@ impl<M, S, F> Pass<'_, M, S, F> {
                 self.send(Signal::Message((self.wrap)(Update::Stored(record)))).await;
                 self.delivered.insert(key, (version, self.list));
             }
-            None => self.remove(key).await,
+            None => self.remove(key, Removal::OfNoInterest).await,
         }
     }
 
-    async fn remove<R>(&mut self, key: Key)
+    async fn remove<R>(&mut self, key: Key, why: Removal)
     where
         F: Fn(Update<R>) -> M,
     {
         if self.delivered.contains_key(&key) {
-            self.send(Signal::Message((self.wrap)(Update::Removed(key.clone())))).await;
+            self.send(Signal::Message((self.wrap)(Update::Removed(key.clone(), why)))).await;
             self.delivered.remove(&key);
         }
     }
@@ -215,7 +222,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
     {
         let unlisted = self.delivered.iter().filter(|(_, (_, list))| *list != self.list);
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.remove(key).await;
+            self.remove(key, Removal::Deleted).await;
         }
         self.report(view).await;
     }

@@ -123,11 +123,13 @@ impl Keeper {
             (Signal::Message(Seen::Caller(kind, Update::Stored(caller))), _) => {
                 self.callers.insert((kind, caller.metadata.key()), caller);
             }
-            (Signal::Message(Seen::Caller(kind, Update::Removed(key))), _) => drop(self.callers.remove(&(kind, key))),
+            (Signal::Message(Seen::Caller(kind, Update::Removed(key, _))), _) => {
+                self.callers.remove(&(kind, key));
+            }
             (Signal::Message(Seen::Secret(Update::Stored(stored))), Origin::Own { secret, .. }) => {
                 *secret = Some(stored.into());
             }
-            (Signal::Message(Seen::Secret(Update::Removed(_))), Origin::Own { secret, .. }) => *secret = None,
+            (Signal::Message(Seen::Secret(Update::Removed(..))), Origin::Own { secret, .. }) => *secret = None,
             _ => {}
         }
     }

@@ -1,45 +1,20 @@
-//! Times are in seconds, and the timeout is 600.
+//! What berth has in common with Karmada.
 
-use serde_json::Value;
+use berth_core::write::Change;
+use berth_eviction_rules::Cause;
 
-use super::*;
+use crate::*;
 
-const TIMEOUT: SignedDuration = SignedDuration::from_secs(600);
-const TICK: SignedDuration = SignedDuration::from_nanos(1);
-
-fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(1_800_000_000 + second).unwrap()
-}
-
-fn task(cluster: &str, stamped: i64, period: Option<i32>) -> Value {
-    json!({"fromCluster": cluster, "creationTimestamp": at(stamped).to_string(), "gracePeriodSeconds": period})
-}
-
-/// An acknowledged binding whose one target is unhealthy, before `edit`.
 fn binding(tasks: Value, edit: impl FnOnce(&mut Value)) -> Option<Evictions> {
-    let mut binding = json!({
-        "metadata": {"generation": 3},
-        "spec": {"clusters": [{"name": "new"}], "gracefulEvictionTasks": tasks},
-        "status": {"schedulerObservedGeneration": 3, "aggregatedStatus": [{"clusterName": "new", "health": "Unhealthy"}]},
-    });
-    edit(&mut binding);
-    Evictions::of(serde_json::from_value(binding).unwrap())
+    binding_under(UPSTREAM, tasks, edit)
 }
 
 fn unhealthy(tasks: Value) -> Evictions {
     binding(tasks, |_| {}).unwrap()
 }
 
-fn heal(binding: &mut Value) {
-    binding["status"]["aggregatedStatus"][0]["health"] = json!("Healthy");
-}
-
-fn verdicts(evictions: &Evictions, now: Timestamp) -> Vec<Verdict> {
-    evictions.assess(TIMEOUT, now).verdicts
-}
-
-fn awaiting(deadline: i64) -> Verdict {
-    Verdict::AwaitReplacement { deadline: at(deadline) }
+fn change(evictions: &Evictions, now: Timestamp) -> Option<Change> {
+    edit(evictions, now).map(|edit| edit.change)
 }
 
 fn new_tasks(tasks: Value) -> Option<Change> {
@@ -52,14 +27,14 @@ fn an_unset_time_is_stamped_before_anything_else() {
         let tasks = json!([{"fromCluster": "a", "creationTimestamp": unset, "suppressDeletion": false}]);
         let evictions = binding(tasks, heal).unwrap();
         let stamped = json!([{"fromCluster": "a", "creationTimestamp": at(0).to_string(), "suppressDeletion": false}]);
-        assert_eq!(evictions.assess(TIMEOUT, at(0) + SignedDuration::from_millis(900)).change(), new_tasks(stamped));
+        assert_eq!(change(&evictions, at(0) + SignedDuration::from_millis(900)), new_tasks(stamped));
     }
 }
 
 #[test]
 fn suppression_outranks_time_and_health() {
     for (suppress, now, expected) in
-        [(true, 9999, Verdict::AwaitConfirmation), (false, 0, Verdict::Release(Cause::Confirmed))]
+        [(true, 9999, Verdict::Keep(Wait::Confirmation)), (false, 0, Verdict::Release(Cause::Confirmed))]
     {
         let mut task = task("a", 0, Some(5));
         task["suppressDeletion"] = json!(suppress);
@@ -69,8 +44,8 @@ fn suppression_outranks_time_and_health() {
             }
         })
         .unwrap();
-        let assessment = evictions.assess(TIMEOUT, at(now));
-        assert_eq!((assessment.wake_at(), assessment.verdicts), (None, vec![expected]));
+        let assessment = evictions.assess(at(now));
+        assert_eq!((assessment.wake_at(), verdicts(&evictions, at(now))), (None, vec![expected]));
     }
 }
 
@@ -78,9 +53,9 @@ fn suppression_outranks_time_and_health() {
 fn a_task_expires_strictly_after_its_deadline_and_a_timer_covers_the_gap() {
     let evictions = unhealthy(json!([task("a", 0, None)]));
     assert_eq!(verdicts(&evictions, at(10)), [awaiting(600)]);
-    let on_the_deadline = evictions.assess(TIMEOUT, at(600));
-    assert_eq!((on_the_deadline.change(), on_the_deadline.wake_at()), (None, Some(at(600) + TICK)));
-    assert_eq!(evictions.assess(TIMEOUT, at(600) + TICK).change(), new_tasks(json!(null)));
+    let on_the_deadline = evictions.assess(at(600));
+    assert_eq!((change(&evictions, at(600)), on_the_deadline.wake_at()), (None, Some(at(600) + TICK)));
+    assert_eq!(change(&evictions, at(600) + TICK), new_tasks(json!(null)));
 }
 
 #[test]
@@ -90,8 +65,8 @@ fn one_tasks_period_never_applies_to_another() {
     {
         for tasks in [json!([first, task("b", 0, None)]), json!([task("b", 0, None), first])] {
             let evictions = unhealthy(tasks);
-            let assessment = evictions.assess(TIMEOUT, at(now));
-            assert!(assessment.verdicts().any(|judged| judged == ("b", awaiting(600))));
+            let assessment = evictions.assess(at(now));
+            assert!(assessment.verdicts().any(|(task, verdict)| task.from_cluster == "b" && verdict == awaiting(600)));
             assert_eq!(assessment.wake_at(), Some(at(wake) + TICK));
         }
     }
@@ -132,19 +107,18 @@ fn expiry_needs_no_acknowledgement() {
 fn kept_tasks_keep_their_order_and_every_field() {
     let kept = |cluster| json!({"fromCluster": cluster, "creationTimestamp": "2027-01-15T10:00:00+02:00", "future": {"x": [1]}});
     let evictions = unhealthy(json!([kept("z"), task("gone", -700, None), kept("a")]));
-    assert_eq!(evictions.assess(TIMEOUT, at(0)).change(), new_tasks(json!([kept("z"), kept("a")])));
+    assert_eq!(change(&evictions, at(0)), new_tasks(json!([kept("z"), kept("a")])));
 }
 
 #[test]
 fn an_unreadable_stamp_is_neither_replaced_nor_expired() {
     let evictions = unhealthy(json!([{"fromCluster": "a", "creationTimestamp": "9999-12-31T23:59:59Z"}]));
-    let assessment = evictions.assess(TIMEOUT, at(0));
-    assert_eq!((assessment.change(), assessment.verdicts), (None, vec![Verdict::Untimed]));
+    assert_eq!((change(&evictions, at(0)), verdicts(&evictions, at(0))), (None, vec![Verdict::Keep(Wait::Untimed)]));
 }
 
 #[test]
-fn bindings_without_work_leave_no_record() {
+fn a_binding_without_tasks_leaves_no_record_and_one_being_deleted_is_left_alone() {
     assert!(binding(json!([]), |_| {}).is_none());
     let deleting = |binding: &mut Value| binding["metadata"]["deletionTimestamp"] = json!(at(0).to_string());
-    assert!(binding(json!([task("a", 0, None)]), deleting).is_none());
+    assert_eq!(change(&binding(json!([task("a", 0, None)]), deleting).unwrap(), at(9999)), None);
 }

@@ -1,21 +1,10 @@
 use anyhow::Result;
 use berth_testbed::objects::{binding, eviction_task, scheduled, with};
-use berth_testbed::{Faults, Handle, wait_until};
-use serde_json::{Value, json};
+use berth_testbed::{Faults, wait_until};
+use serde_json::json;
 
+use super::{await_stamps, evicted_clusters, tasks};
 use crate::Scope;
-
-fn tasks(binding: &Value) -> &[Value] {
-    binding["spec"]["gracefulEvictionTasks"].as_array().map_or(&[], Vec::as_slice)
-}
-
-fn evicted_clusters(binding: &Value) -> Vec<&Value> {
-    tasks(binding).iter().map(|task| &task["fromCluster"]).collect()
-}
-
-fn await_stamps(handle: &Handle) -> Result<Value> {
-    handle.wait("stamps", |binding| tasks(binding).iter().all(|task| task["creationTimestamp"].is_string()))
-}
 
 /// Returns once berth-eviction has dealt with every ResourceBinding stored so far.
 fn await_pass(scope: &Scope, name: &str) -> Result<()> {
@@ -60,6 +49,7 @@ fn each_task_expires_by_its_own_timer_and_a_suppressed_one_awaits_a_person() -> 
     let long = with(eviction_task("long"), json!({"gracePeriodSeconds": 3600}));
     let held = with(eviction_task("held"), json!({"suppressDeletion": true}));
     let web = scope.admin.create(&binding(scope.name, "web", json!([long, eviction_task("default"), held])))?;
+    web.patch_status(scheduled(&await_stamps(&web)?, "Unhealthy"))?;
     let expired = web.wait("expiry", |binding| tasks(binding).len() < 3)?;
     assert_eq!(evicted_clusters(&expired), ["long", "held"]);
 
@@ -94,11 +84,52 @@ fn a_stale_patch_loses_neither_a_new_task_nor_fields_that_berth_does_not_read() 
 fn a_restart_writes_nothing_new() -> Result<()> {
     let scope = Scope::new("evict-idle")?;
     let mut first = scope.start("berth-eviction", &[])?;
-    await_pass(&scope, "waiting")?;
+    let waiting = scope.admin.create(&binding(scope.name, "waiting", json!([eviction_task("old")])))?;
+    waiting.wait_event("AwaitingScheduler")?;
     first.process.terminate()?;
     let second = scope.start("berth-eviction", &[])?;
+    second.wait_request("the verdict to be looked up", |request| request.resource == "events")?;
     await_pass(&scope, "marker")?;
-    second.wait_request("the stamp", |request| request.name == "marker")?;
-    assert_eq!(second.writes()?.len(), 1);
+    second.wait_request("the marker's verdict", |request| request.verb == "create" && request.resource == "events")?;
+    assert_eq!(second.writes()?.len(), 2, "the marker's stamp and verdict");
+    Ok(())
+}
+
+#[test]
+fn each_change_of_the_verdict_is_an_event_and_a_metric() -> Result<()> {
+    let scope = Scope::new("evict-verdicts")?;
+    let replica = scope.start("berth-eviction", &[])?;
+    let targets = json!({"spec": {"clusters": [{"name": "new", "replicas": 4}]}});
+    let web = scope.admin.create(&with(binding(scope.name, "web", json!([eviction_task("old")])), targets))?;
+    let stamped = await_stamps(&web)?;
+    let serve = |available: u32| {
+        let mut status = scheduled(&stamped, "Healthy");
+        status["aggregatedStatus"][0]["status"] = json!({"availableReplicas": available});
+        web.patch_status(status)
+    };
+    for (available, words, count) in [(2, "lacks 2 of 4", 1), (3, "lacks 1 of 4", 1), (2, "lacks 2 of 4", 2)] {
+        serve(available)?;
+        wait_until(words, || {
+            Ok(web
+                .events("AwaitingReplicas")?
+                .iter()
+                .any(|it| it["message"].to_string().contains(words) && it["count"] == count))
+        })?;
+    }
+    assert_eq!(replica.metric("berth_eviction_held_tasks", &[r#"reason="AwaitingReplicas""#])?, 1.0);
+    replica.wait_metric("berth_eviction_oldest_task_age_seconds", &[], 2.0)?;
+    serve(4)?;
+    replica.wait_metric("berth_eviction_release_seconds_count", &[r#"cause="replaced""#], 1.0)?;
+    assert!(web.events("EvictedWithoutReplacement")?.is_empty());
+
+    let [taken, deleted] =
+        ["taken", "deleted"].map(|name| scope.admin.create(&binding(scope.name, name, json!([eviction_task("old")]))));
+    let (taken, deleted) = (taken?, deleted?);
+    [&taken, &deleted].into_iter().try_for_each(|binding| await_stamps(binding).map(drop))?;
+    deleted.delete()?;
+    taken.patch(json!({"spec": {"gracefulEvictionTasks": null}}))?;
+    replica.wait_metric("berth_eviction_foreign_removals_total", &[], 1.0)?;
+    await_pass(&scope, "marker")?;
+    assert_eq!(replica.metric("berth_eviction_foreign_removals_total", &[])?, 1.0);
     Ok(())
 }

@@ -1,0 +1,125 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
+use berth_api::karmada::BINDING_KINDS;
+use berth_api::meta::Kind;
+use berth_eviction_rules::{Cause, Docket, Edited};
+use jiff::Timestamp;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Opts, register_histogram_vec, register_int_counter_vec};
+
+#[derive(Clone)]
+pub(crate) struct Counters {
+    removals: IntCounterVec,
+    unreplaced: IntCounterVec,
+    foreign: IntCounterVec,
+    durations: HistogramVec,
+}
+
+impl Counters {
+    pub(crate) fn register() -> prometheus::Result<Self> {
+        let counters = Self {
+            removals: register_int_counter_vec!(
+                "berth_eviction_removals_total",
+                "Tasks that berth removed, by cause.",
+                &["kind", "cause"]
+            )?,
+            unreplaced: register_int_counter_vec!(
+                "berth_eviction_expired_without_replacement_total",
+                "Tasks that were removed for their age while nothing had replaced their copy.",
+                &["kind"]
+            )?,
+            foreign: register_int_counter_vec!(
+                "berth_eviction_foreign_removals_total",
+                "Tasks that someone else removed, such as Karmada's own controller.",
+                &["kind"]
+            )?,
+            durations: register_histogram_vec!(
+                "berth_eviction_release_seconds",
+                "Time from a task's stamp to its removal.",
+                &["kind", "cause"],
+                vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0, 21_600.0, 86_400.0]
+            )?,
+        };
+        // An alert sees the first of these only if the series was there before.
+        for kind in BINDING_KINDS {
+            counters.unreplaced.with_label_values(&[kind.name]);
+            counters.count_foreign(kind, 0);
+        }
+        Ok(counters)
+    }
+
+    pub(crate) fn count(&self, kind: Kind, task: &Edited) {
+        let Some(cause) = task.release else { return };
+        let labels = [kind.name, cause_name(cause)];
+        self.removals.with_label_values(&labels).inc();
+        task.age.inspect(|age| self.durations.with_label_values(&labels).observe(age.as_secs_f64()));
+        if cause == Cause::Expired {
+            self.unreplaced.with_label_values(&[kind.name]).inc();
+        }
+    }
+
+    pub(crate) fn count_foreign(&self, kind: Kind, tasks: usize) {
+        self.foreign.with_label_values(&[kind.name]).inc_by(tasks as u64);
+    }
+}
+
+pub(crate) fn cause_name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Confirmed => "confirmed",
+        Cause::Expired => "expired",
+        Cause::Replaced => "replaced",
+    }
+}
+
+struct Row {
+    labels: [&'static str; 2],
+    count: u32,
+    oldest: Timestamp,
+}
+
+/// Ages are worked out when they are scraped.
+#[derive(Clone)]
+pub(crate) struct Held {
+    rows: Arc<Mutex<Vec<Row>>>,
+    gauges: [GaugeVec; 2],
+}
+
+impl Held {
+    pub(crate) fn register() -> prometheus::Result<Self> {
+        let gauge = |name: &str, help: &str| GaugeVec::new(Opts::new(name, help), &["kind", "reason"]);
+        let gauges = [
+            gauge("berth_eviction_held_tasks", "Tasks that are kept, by reason.")?,
+            gauge("berth_eviction_oldest_task_age_seconds", "Time since the stamp of the oldest of those.")?,
+        ];
+        let held = Self { rows: Arc::default(), gauges };
+        prometheus::register(Box::new(held.clone()))?;
+        Ok(held)
+    }
+
+    /// `None` on a standby.
+    pub(crate) fn publish(&self, docket: Option<&Docket>) {
+        let rows = docket.into_iter().flat_map(Docket::held).filter_map(|((kind, reason), held)| {
+            Some(Row { labels: [kind.name, reason], count: held.count, oldest: held.oldest()? })
+        });
+        *self.rows.lock().unwrap_or_else(PoisonError::into_inner) = rows.collect();
+    }
+}
+
+impl Collector for Held {
+    fn desc(&self) -> Vec<&Desc> {
+        self.gauges.iter().flat_map(Collector::desc).collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
+        self.gauges.iter().for_each(GaugeVec::reset);
+        for Row { labels, count, oldest } in rows.iter() {
+            self.gauges[0].with_label_values(labels).set((*count).into());
+            self.gauges[1]
+                .with_label_values(labels)
+                .set(Timestamp::now().duration_since(*oldest).as_secs_f64().max(0.0));
+        }
+        self.gauges.iter().flat_map(Collector::collect).collect()
+    }
+}

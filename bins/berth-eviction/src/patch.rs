@@ -1,0 +1,69 @@
+//! Stamps and removes one binding's tasks.
+
+use berth_api::karmada::Binding;
+use berth_api::meta::{Kind, Revision};
+use berth_core::write::{Outcome, Write};
+use berth_eviction_rules::{Edit, Edited, Evictions, Settings, Settled};
+use berth_runtime::{Api, ApiError};
+use jiff::Timestamp;
+
+use crate::metrics::Counters;
+
+/// After these the binding gives way to others. Its watch brings it back with no delay.
+const MOST_ATTEMPTS: u32 = 8;
+
+pub(crate) struct Patch {
+    pub kind: Kind,
+    pub target: Revision,
+    pub evictions: Evictions,
+    pub settings: Settings,
+    pub counters: Counters,
+}
+
+impl Patch {
+    pub(crate) async fn send(mut self, api: Api) -> Settled {
+        let mut released = Vec::new();
+        let (outcome, answer) = match self.attempt(&api, &mut released).await {
+            Ok(outcome) => (outcome, String::new()),
+            Err(error) if error.outcome() == Outcome::Superseded => (Outcome::Refused, error.to_string()),
+            Err(error) => (error.outcome(), error.to_string()),
+        };
+        Settled { id: (self.target.key, self.kind), outcome, released, answer }
+    }
+
+    /// A conflict is an error only if the binding has not changed, as when it came from a webhook.
+    async fn attempt(&mut self, api: &Api, released: &mut Vec<String>) -> Result<Outcome, ApiError> {
+        for _ in 0..MOST_ATTEMPTS {
+            let edit = self.evictions.assess(Timestamp::now()).edit(self.kind, &self.target);
+            let Some(Edit { change, tasks, notices }) = edit else { break };
+            let result = api.write(Write { kind: self.kind, target: self.target.clone(), change }).await;
+            if result.as_ref().err().is_none_or(|error| error.outcome() == Outcome::Unknown) {
+                released.extend(tasks.iter().filter(|task| task.release.is_some()).map(|task| task.cluster.clone()));
+            }
+            let conflict = match result {
+                Ok(outcome) => {
+                    notices.into_iter().for_each(|notice| api.announce(notice));
+                    tasks.iter().for_each(|task| self.record(api, task));
+                    return Ok(outcome);
+                }
+                Err(error) if error.outcome() == Outcome::Superseded => error,
+                Err(error) => return Err(error),
+            };
+            let Some(fresh) = api.get::<Binding>(self.kind, &self.target.key).await? else { break };
+            if std::mem::replace(&mut self.target, fresh.metadata.revision()) == self.target {
+                return Err(conflict);
+            }
+            let Some(evictions) = Evictions::of(fresh, &self.settings) else { break };
+            self.evictions = evictions;
+        }
+        Ok(Outcome::Superseded)
+    }
+
+    fn record(&self, api: &Api, task: &Edited) {
+        let decision = if task.release.is_some() { "release" } else { "stamp" };
+        let cause = task.release.map(crate::metrics::cause_name);
+        tracing::info!(kind = self.kind.name, object = %self.target.key, cluster = task.cluster, cause, "{decision}");
+        api.count(decision, self.kind);
+        self.counters.count(self.kind, task);
+    }
+}

@@ -1,0 +1,212 @@
+//! The bindings that have tasks: which to patch, which to explain, and what is held.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+
+use berth_api::meta::{Key, Kind, ObjectReference, Revision};
+use berth_core::after;
+use berth_core::agenda::{Agenda, backoff};
+use berth_core::write::{Notice, Outcome};
+use jiff::Timestamp;
+
+use crate::assessment::stamp_of;
+use crate::evictions::Evictions;
+
+pub type Id = (Key, Kind);
+/// The error is why the binding cannot be read.
+pub type Record = Result<Evictions, String>;
+
+const PATCH_FAILING: &str = "PatchFailing";
+
+/// How the patching of one binding ended.
+#[derive(Debug)]
+pub struct Settled {
+    pub id: Id,
+    pub outcome: Outcome,
+    /// The clusters whose tasks it removed, or may have.
+    pub released: Vec<String>,
+    /// What the server said, if it did not accept.
+    pub answer: String,
+}
+
+/// The stamps of the tasks that are kept for one reason.
+#[derive(Default)]
+pub struct HeldTasks {
+    pub count: u32,
+    stamps: BTreeMap<Timestamp, u32>,
+}
+
+impl HeldTasks {
+    pub fn oldest(&self) -> Option<Timestamp> {
+        self.stamps.keys().next().copied()
+    }
+}
+
+struct Entry {
+    revision: Revision,
+    record: Record,
+    /// This revision has been patched, so the watch will bring another.
+    is_spent: bool,
+    /// It outlasts new revisions, or a busy binding would be retried without pause.
+    failure: Option<Box<Failure>>,
+    released: Vec<String>,
+    held: Vec<(&'static str, Timestamp)>,
+    /// Hashes of the last explanations. `None` if an earlier term may have given them.
+    said: Option<Vec<u64>>,
+}
+
+struct Failure {
+    count: u32,
+    retry_at: Timestamp,
+    answer: String,
+}
+
+#[derive(Default)]
+pub struct Docket {
+    entries: HashMap<Id, Box<Entry>>,
+    agenda: Agenda<Id>,
+    /// With the clusters whose tasks have vanished meanwhile, which may be the patch's own doing.
+    in_flight: HashMap<Id, Vec<String>>,
+    unexplained: BTreeSet<Id>,
+    held: BTreeMap<(Kind, &'static str), HeldTasks>,
+    hasher: RandomState,
+}
+
+impl Docket {
+    /// `None` if the binding has no tasks any more. Returns how many someone else has removed.
+    pub fn update(&mut self, id: Id, stored: Option<(Revision, Record)>) -> usize {
+        let mut old = self.take(&id).filter(|old| stored.as_ref().is_none_or(|(new, _)| new.uid == old.revision.uid));
+        let mut vanished = Vec::new();
+        if let Some(Entry { record: Ok(before), released, .. }) = old.as_deref_mut() {
+            let remains = |cluster: &String| match &stored {
+                Some((_, Ok(now))) => now.tasks.iter().any(|task| task.from_cluster == *cluster),
+                other => other.is_some(),
+            };
+            let clusters = before.tasks.iter().map(|task| &task.from_cluster);
+            vanished.extend(clusters.filter(|it| !remains(it) && !released.contains(it)).cloned());
+            released.retain(remains);
+        }
+        if let Some((revision, record)) = stored {
+            let (failure, released, said) = old.map(|old| (old.failure, old.released, old.said)).unwrap_or_default();
+            let entry = Entry { revision, record, is_spent: false, failure, released, held: Vec::new(), said };
+            self.entries.insert(id.clone(), Box::new(entry));
+            self.agenda.schedule_now(id.clone());
+        }
+        self.in_flight.get_mut(&id).into_iter().for_each(|meanwhile| meanwhile.append(&mut vanished));
+        vanished.len()
+    }
+
+    /// The binding has been deleted.
+    pub fn remove(&mut self, id: &Id) {
+        self.take(id);
+    }
+
+    fn take(&mut self, id: &Id) -> Option<Box<Entry>> {
+        let entry = self.entries.remove(id)?;
+        self.agenda.cancel(id);
+        self.unexplained.remove(id);
+        recount(&mut self.held, id.1, &entry.held, &[]);
+        Some(entry)
+    }
+
+    /// Forgets the writes of an earlier term, which will never be settled.
+    pub fn begin_term(&mut self) {
+        self.in_flight.clear();
+        for (id, entry) in &mut self.entries {
+            (entry.is_spent, entry.failure, entry.said) = (false, None, None);
+            self.agenda.schedule_now(id.clone());
+        }
+    }
+
+    /// Assesses what is due until a binding needs a patch. Answer with [`Self::settle`].
+    pub fn next_patch(&mut self, now: Timestamp) -> Option<(Kind, Revision, Evictions)> {
+        while let Some(id) = self.agenda.pop_due(now) {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            self.unexplained.insert(id.clone());
+            let Ok(evictions) = &entry.record else { continue };
+            let assessment = evictions.assess(now);
+            entry.failure = entry.failure.take().filter(|_| assessment.needs_edit());
+            let waits = assessment.waits().map(|(task, wait)| (assessment.reason(wait), stamp_of(task).unwrap_or(now)));
+            let failing = entry
+                .failure
+                .iter()
+                .map(|_| (PATCH_FAILING, evictions.tasks.iter().filter_map(stamp_of).min().unwrap_or(now)));
+            let held: Vec<_> = waits.chain(failing).collect();
+            recount(&mut self.held, id.1, &entry.held, &held);
+            entry.held = held;
+
+            let retry_at = entry.failure.as_ref().map(|failure| failure.retry_at).filter(|at| *at > now);
+            if let Some(time) = assessment.wake_at().into_iter().chain(retry_at).min() {
+                self.agenda.schedule(id.clone(), time);
+            }
+            if assessment.needs_edit() && retry_at.is_none() && !entry.is_spent && !self.in_flight.contains_key(&id) {
+                entry.is_spent = true;
+                self.in_flight.insert(id.clone(), Vec::new());
+                return Some((id.1, entry.revision.clone(), evictions.clone()));
+            }
+        }
+        None
+    }
+
+    pub fn patches_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Returns how many tasks someone else has removed meanwhile.
+    pub fn settle(&mut self, Settled { id, outcome, mut released, answer }: Settled, now: Timestamp) -> usize {
+        let vanished = self.in_flight.remove(&id).unwrap_or_default();
+        let foreign = vanished.iter().filter(|cluster| !released.contains(cluster)).count();
+        let Some(entry) = self.entries.get_mut(&id) else { return foreign };
+        released.retain(|cluster| !vanished.contains(cluster));
+        entry.released.append(&mut released);
+        let count = entry.failure.take().map_or(1, |failure| failure.count.saturating_add(1));
+        if matches!(outcome, Outcome::Refused | Outcome::Unknown) {
+            entry.failure = Some(Box::new(Failure { count, retry_at: after(now, backoff(count)), answer }));
+            entry.is_spent = false;
+        }
+        self.agenda.schedule_now(id);
+        foreign
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.agenda.next_time()
+    }
+
+    /// The explanations of one binding that have changed, and whether that is certain: an earlier term's are unknown.
+    pub fn next_explanations(&mut self, now: Timestamp) -> Option<(Vec<Notice>, bool)> {
+        let id = self.unexplained.pop_first()?;
+        let entry = self.entries.get_mut(&id)?;
+        let about = ObjectReference::to(id.1, &entry.revision);
+        let mut notices = match &entry.record {
+            Ok(evictions) => evictions.assess(now).explanations(&about),
+            Err(error) => vec![Notice::undecodable(about.clone(), error)],
+        };
+        notices.extend(entry.failure.as_ref().map(|failure| {
+            Notice::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.answer))
+        }));
+        let before = entry.said.replace(notices.iter().map(|notice| self.hasher.hash_one(notice)).collect());
+        notices.retain(|notice| !before.iter().flatten().any(|hash| *hash == self.hasher.hash_one(notice)));
+        Some((notices, before.is_some()))
+    }
+
+    /// By kind and reason.
+    pub fn held(&self) -> &BTreeMap<(Kind, &'static str), HeldTasks> {
+        &self.held
+    }
+}
+
+fn recount(
+    all: &mut BTreeMap<(Kind, &'static str), HeldTasks>,
+    kind: Kind,
+    before: &[(&'static str, Timestamp)],
+    now: &[(&'static str, Timestamp)],
+) {
+    for (tasks, change) in [(now, 1), (before, -1)] {
+        for (reason, stamp) in tasks {
+            let held = all.entry((kind, reason)).or_default();
+            held.count = held.count.saturating_add_signed(change);
+            let count = held.stamps.remove(stamp).unwrap_or(0).saturating_add_signed(change);
+            held.stamps.extend((count > 0).then_some((*stamp, count)));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The record of one binding, and the verdict on each of its tasks.
+
+use berth_api::karmada::{Binding, EvictionTask};
+use berth_api::meta::ObjectReference;
+use berth_core::{after, duration, truncated};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::assessment::Assessment;
+use crate::replacement::Lack;
+use crate::verdict::{Cause, Verdict, Wait};
+
+pub(crate) const HOLD_ANNOTATION: &str = "berth.dev/hold-without-replacement";
+/// A grace period is short if it is under Karmada's default.
+const USUAL_PERIOD: SignedDuration = SignedDuration::from_mins(10);
+/// Only while its task exists does the scheduler avoid the evicted cluster.
+const SCHEDULER_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Safe,
+    /// Exactly as Karmada v1.18.
+    Upstream,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    /// For the tasks that have no grace period of their own.
+    pub timeout: SignedDuration,
+    /// Keeps an expired task while nothing has replaced its copy, unless its binding says otherwise.
+    pub holds: bool,
+    pub hold_limit: SignedDuration,
+}
+
+/// All that is kept of a binding that has tasks.
+#[derive(Clone, Debug)]
+pub struct Evictions {
+    pub(crate) tasks: Vec<EvictionTask>,
+    pub(crate) resource: Option<ObjectReference>,
+    pub(crate) lack: Option<Lack>,
+    pub(crate) mode: Mode,
+    pub(crate) is_deleting: bool,
+    /// A value of the hold annotation that does not parse.
+    pub(crate) bad_hold: Option<String>,
+    timeout: SignedDuration,
+    hold: SignedDuration,
+}
+
+impl Evictions {
+    /// `None` if it has no tasks.
+    pub fn of(binding: Binding, settings: &Settings) -> Option<Self> {
+        if binding.spec.graceful_eviction_tasks.is_empty() {
+            return None;
+        }
+        let asked = binding.metadata.annotations.get(HOLD_ANNOTATION).filter(|_| settings.mode == Mode::Safe);
+        let hold = match asked.map_or(if settings.holds { "true" } else { "false" }, |text| text.trim()) {
+            "true" => Ok(settings.hold_limit),
+            "false" => Ok(SignedDuration::ZERO),
+            text => duration::parse_with_days(text).map_err(|_| truncated(text, 64).to_owned()),
+        };
+        Some(Self {
+            lack: Lack::of(&binding, settings.mode),
+            mode: settings.mode,
+            is_deleting: binding.metadata.is_deleting(),
+            timeout: settings.timeout,
+            // Whoever wrote it most likely wanted the copy kept.
+            hold: hold.clone().unwrap_or(settings.hold_limit),
+            bad_hold: hold.err(),
+            tasks: binding.spec.graceful_eviction_tasks,
+            resource: binding.spec.resource,
+        })
+    }
+
+    /// A binding that is being deleted gets no verdicts.
+    pub fn assess(&self, now: Timestamp) -> Assessment<'_> {
+        let verdicts = self.tasks.iter().filter(|_| !self.is_deleting).map(|task| self.judge(task, now)).collect();
+        Assessment { evictions: self, verdicts, now }
+    }
+
+    fn judge(&self, task: &EvictionTask, now: Timestamp) -> Verdict {
+        let Some(stamp) = task.creation_timestamp.as_ref().filter(|stamp| !stamp.is_zero()) else {
+            return Verdict::Stamp;
+        };
+        let period =
+            task.grace_period_seconds.map_or(self.timeout, |seconds| SignedDuration::from_secs(seconds.into()));
+        let (lack, deadline) = match (task.suppress_deletion, &self.lack, stamp.get()) {
+            (Some(true), ..) => return Verdict::Keep(Wait::Confirmation),
+            (Some(false), ..) => return Verdict::Release(Cause::Confirmed),
+            (None, None, _) => return Verdict::Release(Cause::Replaced),
+            (None, Some(_), None) => return Verdict::Keep(Wait::Untimed),
+            (None, Some(lack), Some(stamp)) => (lack, after(stamp, period)),
+        };
+        let (hold_ends, allowance_ends) = (after(deadline, self.hold), after(deadline, SCHEDULER_ALLOWANCE));
+        match self.mode {
+            _ if now <= deadline => Verdict::Keep(Wait::Replacement { deadline }),
+            Mode::Safe if *lack == Lack::Unscheduled && period < USUAL_PERIOD && now <= allowance_ends => {
+                Verdict::Keep(Wait::Scheduler { until: allowance_ends })
+            }
+            Mode::Safe if now <= hold_ends => Verdict::Keep(Wait::Hold { until: hold_ends }),
+            Mode::Safe | Mode::Upstream => Verdict::Release(Cause::Expired),
+        }
+    }
+}

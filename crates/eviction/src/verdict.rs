@@ -1,0 +1,48 @@
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The task is new, and its time starts now.
+    Stamp,
+    Keep(Wait),
+    Release(Cause),
+}
+
+/// Each time is the last at which the task is kept for this reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Replacement {
+        deadline: Timestamp,
+    },
+    /// The deadline has passed before the scheduler has tried once.
+    Scheduler {
+        until: Timestamp,
+    },
+    /// The deadline has passed with no replacement, and the operator prefers the old copy to none.
+    Hold {
+        until: Timestamp,
+    },
+    /// Only a person can release it, by setting `suppressDeletion` to false.
+    Confirmation,
+    /// Its `creationTimestamp` is no time that can be counted from.
+    Untimed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Confirmed,
+    /// With no working replacement.
+    Expired,
+    Replaced,
+}
+
+impl Wait {
+    pub(crate) fn end(self) -> Option<Timestamp> {
+        match self {
+            Self::Replacement { deadline: end } | Self::Scheduler { until: end } | Self::Hold { until: end } => {
+                Some(end)
+            }
+            Self::Confirmation | Self::Untimed => None,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+use berth_core::write::Outcome;
+use berth_eviction_rules::{Docket, Id, Settled};
+
+use crate::*;
+
+fn id() -> Id {
+    (revision(0).key, RESOURCE_BINDING)
+}
+
+/// The task of `old` has expired; any other has not.
+fn store(docket: &mut Docket, version: u32, clusters: &[&str]) -> usize {
+    let tasks = clusters.iter().map(|cluster| task(cluster, if *cluster == "old" { -700 } else { 0 }, None)).collect();
+    docket.update(id(), binding_under(SAFE, tasks, |_| {}).map(|evictions| (revision(version), Ok(evictions))))
+}
+
+fn settle(docket: &mut Docket, outcome: Outcome, second: i64) -> usize {
+    let released = matches!(outcome, Outcome::Stored | Outcome::Unknown).then(|| "old".into()).into_iter().collect();
+    docket.settle(Settled { id: id(), outcome, released, answer: "422: no".into() }, at(second))
+}
+
+#[test]
+fn a_refusal_backs_off_even_while_the_binding_keeps_changing() {
+    let (mut docket, mut attempts) = (Docket::default(), Vec::new());
+    for second in 0..100 {
+        store(&mut docket, second, &["old"]);
+        if docket.next_patch(at(second.into())).is_some() {
+            attempts.push(second);
+            settle(&mut docket, Outcome::Refused, second.into());
+        }
+    }
+    assert_eq!(attempts, [0, 1, 2, 3, 5, 9, 17, 33, 63, 93]);
+    assert_eq!(docket.next_explanations(at(99)).unwrap().0[0].reason, "PatchFailing");
+}
+
+#[test]
+fn a_conflict_adds_no_delay_and_a_revision_is_patched_once() {
+    let mut docket = Docket::default();
+    for version in 0..20 {
+        store(&mut docket, version, &["old"]);
+        assert!(docket.next_patch(at(0)).is_some());
+        settle(&mut docket, Outcome::Superseded, 0);
+        assert!(docket.next_patch(at(0)).is_none());
+    }
+}
+
+#[test]
+fn only_what_berth_did_not_remove_counts_as_foreign_in_either_order_of_answer_and_watch() {
+    for (outcome, expected) in [(Outcome::Stored, 1), (Outcome::Unknown, 1), (Outcome::Superseded, 2)] {
+        for is_answered_first in [true, false] {
+            let mut docket = Docket::default();
+            store(&mut docket, 1, &["old", "young"]);
+            docket.next_patch(at(0)).unwrap();
+            let early = if is_answered_first { settle(&mut docket, outcome, 0) } else { 0 };
+            let seen = store(&mut docket, 2, &["young"]) + store(&mut docket, 3, &[]);
+            let late = if is_answered_first { 0 } else { settle(&mut docket, outcome, 0) };
+            assert_eq!(early + seen + late, expected, "{outcome:?} {is_answered_first}");
+        }
+    }
+}
+
+#[test]
+fn held_tasks_are_counted_and_explained_once() {
+    let mut docket = Docket::default();
+    let held = |docket: &Docket| docket.held().values().map(|held| (held.count, held.oldest())).collect::<Vec<_>>();
+    for (version, clusters, told) in [(1, &["a"][..], (1, false)), (2, &["a"], (0, true)), (3, &["a", "b"], (1, true))]
+    {
+        store(&mut docket, version, clusters);
+        assert!(docket.next_patch(at(1)).is_none());
+        assert_eq!(docket.next_explanations(at(1)).map(|(notices, is_change)| (notices.len(), is_change)), Some(told));
+    }
+    assert_eq!((held(&docket), docket.next_time()), (vec![(2, Some(at(0)))], Some(at(600) + TICK)));
+    docket.remove(&id());
+    assert_eq!((held(&docket), docket.next_time()), (vec![(0, None)], None));
+}
