@@ -2,8 +2,8 @@
 
 use crate::{Result, cargo};
 
-const PURE_CRATES: [&str; 5] =
-    ["berth-api", "berth-core", "berth-eviction-rules", "berth-quota-rules", "berth-ttl-rules"];
+const PURE_CRATES: [&str; 6] =
+    ["berth-api", "berth-core", "berth-eviction-rules", "berth-job-rules", "berth-quota-rules", "berth-ttl-rules"];
 const FORBIDDEN: [&str; 6] = ["berth-runtime", "futures", "hyper", "kube", "mio", "tokio"];
 
 pub(crate) fn check() -> Result {

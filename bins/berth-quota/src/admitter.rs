@@ -10,11 +10,10 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Kind, Object};
 use berth_quota_rules::{Action, Ending, Engine, Input, JobKind, JobRecord, Receipt, Settings, Tally};
-use berth_runtime::{Controller, Rank, Setup, Update, Watch, Writer};
+use berth_runtime::{Controller, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
 
 use crate::metrics::Metrics;
-use crate::requests;
 
 const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
@@ -68,7 +67,7 @@ impl Admitter {
 
 fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
     setup.watch_all(
-        kind,
+        Source::all(kind),
         move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), |object| input(Box::new(object)))),
         move |update| match update {
             Update::Stored(input) => Message::Seen(input),
@@ -83,7 +82,7 @@ fn watch_jobs<J: JobKind>(setup: &mut Setup<Message>) -> Watch {
 
 fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, receipt, news }: Action) {
     writer.submit(rank, |api| async move {
-        let (ending, tallies) = requests::carry_out(&api, request, &receipt, news).await;
+        let (ending, tallies) = berth_quota::carry_out(&api, request, &receipt, news).await;
         Message::Ended(receipt, ending, tallies)
     });
 }

@@ -2,7 +2,6 @@
 
 mod admitter;
 mod metrics;
-mod requests;
 mod webhook;
 
 use std::fs::File;

@@ -45,7 +45,7 @@ impl Sources {
         let discovery = watches.discover(Message::Served);
         let mut sources = Self { watches, discovery, scope: scope.clone(), active: HashMap::new(), last_id: 0 };
         let slim = |policy| Some(Box::new(Policy::read(policy)));
-        sources.start(engine, everywhere(CLEANUP_POLICY), None, slim, News::Policy);
+        sources.start(engine, Source::all(CLEANUP_POLICY), None, slim, News::Policy);
         sources.follow(engine);
         sources
     }
@@ -86,7 +86,7 @@ impl Sources {
         if engine.needs_namespaces() && !self.is_watching(NAMESPACE) {
             let slim =
                 |found: Result<MetadataOnly, _>| found.ok().map(|it| ((*it.metadata.name).into(), it.metadata.labels));
-            self.start(engine, everywhere(NAMESPACE), None, slim, News::Namespace);
+            self.start(engine, Source::all(NAMESPACE), None, slim, News::Namespace);
         }
         for watched in wanted {
             let kind = watched.kind;
@@ -94,13 +94,13 @@ impl Sources {
                 continue;
             }
             tracing::info!(kind = kind.name, api = kind.api_version, "watching");
-            for namespace in self.scope.namespaces_to_watch() {
+            for namespace in self.scope.namespaces.to_watch() {
                 let field_selector = (kind == POD).then(|| "status.phase!=Pending,status.phase!=Running".into());
                 let reader = watched.reader.clone();
                 let slim = move |object| Record::read(kind, &reader, object);
                 self.start(
                     engine,
-                    Source { kind, namespace, field_selector },
+                    Source { namespace, field_selector, ..Source::all(kind) },
                     Some(watched.clone()),
                     slim,
                     News::Object,
@@ -128,8 +128,4 @@ impl Sources {
         let running = self.watches.start(source, slim, updated, move |view| Message::News(id, News::View(view)));
         self.active.insert(id, Active { kind, namespace, watched, _running: running });
     }
-}
-
-fn everywhere(kind: Kind) -> Source {
-    Source { kind, namespace: Name::default(), field_selector: None }
 }

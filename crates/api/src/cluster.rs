@@ -15,6 +15,10 @@ pub const LEASE: Kind = &KindInfo::namespaced("coordination.k8s.io/v1", "Lease",
 pub const LIMIT_RANGE: Kind = &KindInfo::namespaced("v1", "LimitRange", "limitranges");
 pub const RUNTIME_CLASS: Kind = &KindInfo::cluster_scoped("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
 pub const PRIORITY_CLASS: Kind = &KindInfo::cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+pub const CONFIG_MAP: Kind = &KindInfo::namespaced("v1", "ConfigMap", "configmaps");
+pub const SERVICE: Kind = &KindInfo::namespaced("v1", "Service", "services");
+pub const CLAIM: Kind = &KindInfo::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub const NETWORK_POLICY: Kind = &KindInfo::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 pub const SECRET: Kind = &KindInfo::namespaced("v1", "Secret", "secrets");
 pub const DEFINITION: Kind =
     &KindInfo::cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

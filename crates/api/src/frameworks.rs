@@ -1,9 +1,9 @@
 //! The batch kinds that berth only reads, as [`crate::Document`]s.
 
 use crate::meta::{Kind, KindInfo};
+pub use crate::volcano::VOLCANO_JOB;
 
 pub const POD: Kind = &KindInfo::namespaced("v1", "Pod", "pods");
-pub const VOLCANO_JOB: Kind = &KindInfo::namespaced("batch.volcano.sh/v1alpha1", "Job", "jobs");
 pub const WORKLOAD_V1BETA1: Kind = &KindInfo::namespaced("kueue.x-k8s.io/v1beta1", "Workload", "workloads");
 /// The kinds of Kubeflow's training operator, which share one status.
 pub const KUBEFLOW_JOBS: [Kind; 6] = [

@@ -16,6 +16,7 @@ mod name;
 pub mod pod;
 pub mod review;
 mod scalar;
+pub mod volcano;
 
 pub use document::Document;
 pub use name::Name;

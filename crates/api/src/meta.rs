@@ -121,6 +121,7 @@ pub struct Metadata {
     pub generation: i64,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
+    pub deletion_grace_period_seconds: i64,
     pub labels: Labels,
     pub annotations: Labels,
     pub finalizers: Vec<Name>,

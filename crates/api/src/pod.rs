@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::meta::{Labels, Requirement};
+use crate::meta::{Condition, Labels, Metadata, Requirement, objects};
 use crate::scalar::null_as_default;
 use crate::{Name, QuantityText, Time};
 
@@ -138,16 +138,34 @@ pub struct NodeSelectorTerm {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Metadata,
+    pub spec: Placement,
+    pub status: PodStatus,
+}
+objects!(Pod);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
+    pub ready: bool,
+    pub restart_count: u32,
     pub state: ContainerState,
 }
 
@@ -161,5 +179,6 @@ pub struct ContainerState {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Termination {
+    pub exit_code: i32,
     pub finished_at: Option<Time>,
 }

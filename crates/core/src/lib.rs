@@ -5,12 +5,15 @@
 pub mod agenda;
 pub mod conditions;
 pub mod duration;
+pub mod json;
 pub mod lifecycle;
+pub mod lock;
 pub mod ownership;
 pub mod quantity;
 pub mod requests;
 pub mod selector;
 pub mod view;
+pub mod worklist;
 pub mod write;
 
 use jiff::{SignedDuration, Timestamp};

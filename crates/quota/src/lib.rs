@@ -26,9 +26,9 @@ mod workload;
 
 pub use action::{Action, Ending, Milestone, News, Receipt, Request, Tally};
 pub use config::{ConfigError, Configuration};
-pub use engine::{Engine, Input, Observations};
+pub use engine::{Engine, Grant, Input, Integrator, Observations};
 pub use gate::{Circumstances, Petition, Verdict};
-pub use jobs::{JobKind, JobRecord, Prepared, Task};
+pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pods, Prepared, Task};
 pub use lacks::Lacks;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;

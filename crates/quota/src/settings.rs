@@ -1,4 +1,5 @@
 use berth_api::meta::{Kind, LabelSelector, Requirement};
+use berth_api::volcano::VOLCANO_JOB;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
@@ -20,6 +21,8 @@ pub struct Settings {
     pub(crate) manages_unlabelled_jobs: bool,
     pub(crate) managed_namespaces: LabelSelector,
     pub(crate) copied_labels: Vec<String>,
+    /// Another program admits, and the only jobs are Volcano's.
+    pub(crate) is_integrator: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -56,6 +59,7 @@ impl Default for Settings {
             manages_unlabelled_jobs: false,
             managed_namespaces: all_but_system("kueue-system"),
             copied_labels: Vec::new(),
+            is_integrator: false,
         }
     }
 }
@@ -91,6 +95,9 @@ impl Settings {
 
     /// Whether jobs of this kind are queued.
     pub(crate) fn integrates(&self, kind: Kind) -> bool {
+        if self.is_integrator {
+            return kind == VOLCANO_JOB;
+        }
         let is_listed = |framework| self.frameworks.as_ref().is_none_or(|all| all.iter().any(|name| name == framework));
         INTEGRATIONS.iter().any(|it| it.kind == kind && is_listed(it.framework))
     }

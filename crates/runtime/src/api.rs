@@ -38,6 +38,11 @@ impl ApiError {
         matches!(self, Self::Status { code, .. } if *code == status)
     }
 
+    /// The object itself is at fault, so trying again will not help.
+    pub fn is_invalid(&self) -> bool {
+        self.is(StatusCode::UNPROCESSABLE_ENTITY) || self.is(StatusCode::BAD_REQUEST)
+    }
+
     /// What this says of the object that was to be written.
     pub fn outcome(&self) -> Outcome {
         match self {
@@ -159,6 +164,12 @@ impl Api {
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?fieldManager={}", kind.collection_path(namespace), self.connection.program);
+        self.send(&Call::json(Method::POST, path, object)).await.map(drop)
+    }
+
+    /// Has the server check a new object, and store nothing.
+    pub async fn rehearse(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
+        let path = format!("{}?dryRun=All", kind.collection_path(namespace));
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)
     }
 

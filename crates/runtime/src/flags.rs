@@ -71,22 +71,28 @@ pub struct CommonFlags {
     pub(crate) log_format: Option<LogFormat>,
 }
 
+#[derive(Clone, Debug, Args)]
+pub struct NamespaceFlags {
+    /// Act only in this namespace; may be repeated [default: all]
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = parse_name)]
+    pub(crate) names: Vec<Name>,
+}
+
 /// The flags of a controller whose objects can be judged one by one.
 #[derive(Clone, Debug, Args)]
 pub struct ScopeFlags {
-    /// Act only in this namespace; may be repeated [default: all]
-    #[arg(long = "namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = parse_name)]
-    pub namespaces: Vec<Name>,
+    #[command(flatten)]
+    pub namespaces: NamespaceFlags,
 
     /// Log what would be done, and write nothing, not even the Lease
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub dry_run: bool,
 }
 
-impl ScopeFlags {
+impl NamespaceFlags {
     /// The empty name stands for all.
-    pub fn namespaces_to_watch(&self) -> BTreeSet<Name> {
-        self.namespaces.iter().cloned().chain(self.namespaces.is_empty().then(Name::default)).collect()
+    pub fn to_watch(&self) -> BTreeSet<Name> {
+        self.names.iter().cloned().chain(self.names.is_empty().then(Name::default)).collect()
     }
 }
 

@@ -28,7 +28,7 @@ pub use api::{Api, ApiError};
 pub use clock::ServerClock;
 pub use direct::Client;
 pub use events::Repeat;
-pub use flags::{ClusterFlags, CommonFlags, ScopeFlags, parse_duration, parse_flags};
+pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags};
 pub use setup::{Rivalry, Setup};
 pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};

@@ -1,7 +1,6 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use berth_api::Name;
 use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Kind, Object, Scope, Undecodable};
 use berth_core::view::View;
@@ -63,16 +62,15 @@ impl<M: Send + 'static> Setup<M> {
         self.clock.clone()
     }
 
-    /// Watches all objects of a kind, for decisions that weigh objects against each other: every term begins with a
+    /// Watches for decisions that weigh objects against each other: every term begins with a
     /// fresh list. `slim` makes the record to keep, or `None` for an object of no interest.
     pub fn watch_all<W: Object, R: Send + 'static>(
         &mut self,
-        kind: Kind,
+        source: Source,
         slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> M + Send + Sync + 'static,
     ) -> Watch {
         self.plan.lists_each_term = true;
-        let source = Source { kind, namespace: Name::default(), field_selector: None };
         self.add(source, slim, move |update| Inbound::Controller(wrap(update)))
     }
 
@@ -86,12 +84,12 @@ impl<M: Send + 'static> Setup<M> {
         wrap: impl Fn(Update<R>) -> M + Clone + Send + Sync + 'static,
     ) {
         self.plan.dry_run |= scope.dry_run;
-        if kind.scope == Scope::Cluster && !scope.namespaces.is_empty() {
+        if kind.scope == Scope::Cluster && !scope.namespaces.names.is_empty() {
             return tracing::info!(kind = kind.name, "not watched, because --namespace is given");
         }
-        for namespace in scope.namespaces_to_watch() {
+        for namespace in scope.namespaces.to_watch() {
             let wrap = wrap.clone();
-            let source = Source { kind, namespace, field_selector: None };
+            let source = Source { namespace, ..Source::all(kind) };
             self.add(source, slim.clone(), move |update| Inbound::Controller(wrap(update)));
         }
     }
@@ -111,7 +109,7 @@ impl<M: Send + 'static> Setup<M> {
     pub fn yield_to(&mut self, system: &'static str, lease: &str) {
         self.plan.lists_each_term = true;
         let field_selector = Some(format!("metadata.name={lease}"));
-        let source = Source { kind: LEASE, namespace: Name::default(), field_selector };
+        let source = Source { field_selector, ..Source::all(LEASE) };
         let watch = self.add(source, |lease: Result<Lease, _>| lease.ok().map(Box::new), Inbound::Rival);
         self.plan.rival = Some(Rival::new(system, watch));
     }

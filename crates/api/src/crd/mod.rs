@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::schema::Schema;
 use crate::kueue::conversion::{self, Version};
 use crate::meta::Kind;
-use crate::{cleanup, jobset, karmada, kueue};
+use crate::{cleanup, jobset, karmada, kueue, volcano};
 
 pub struct Definition {
     /// Where the file goes, below the directory of all CRDs.
@@ -43,6 +43,12 @@ pub fn definitions() -> Vec<Definition> {
     let cohort_columns = [("Parent", "string", ".spec.parentName")];
     let priority_columns = [("Value", "integer", ".value")];
     let job_set_columns = [("TerminalState", "string", ".status.terminalState")];
+    let volcano_columns = [
+        ("Status", "string", ".status.state.phase"),
+        ("Reason", "string", ".status.state.reason"),
+        ("MinAvailable", "integer", ".status.minAvailable"),
+        ("Running", "integer", ".status.running"),
+    ];
     vec![
         of_kueue::<AdmissionCheck>(ADMISSION_CHECK, &["ac"], &[ACTIVE], queue_rules::admission_check),
         of_kueue::<ClusterQueue>(CLUSTER_QUEUE, &["cq"], &cluster_queue_columns, queue_rules::cluster_queue),
@@ -53,6 +59,8 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),
         of_kueue::<WorkloadPriorityClass>(WORKLOAD_PRIORITY_CLASS, &["wpc"], &priority_columns, |_, _| {}),
         cleanup_policy(),
+        plain::<volcano::Job>("volcano", volcano::VOLCANO_JOB, &["vcjob", "vj"], &volcano_columns),
+        plain::<volcano::Command>("volcano", volcano::COMMAND, &[], &[("Action", "string", ".action")]),
         plain::<jobset::JobSet>("jobset", jobset::JOB_SET, &[], &job_set_columns),
         plain::<karmada::Binding>("karmada", karmada::RESOURCE_BINDING, &["rb"], &[]),
         plain::<karmada::Binding>("karmada", karmada::CLUSTER_RESOURCE_BINDING, &["crb"], &[]),

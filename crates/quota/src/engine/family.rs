@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Revision, in_namespace};
+use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_core::selector::selects;
 
 use super::{Engine, Subject};
-use crate::action::Lock;
 use crate::jobs::{JobRecord, Live, queued_kind};
 use crate::workload::WorkloadRecord;
 
@@ -160,6 +160,9 @@ impl Engine {
     pub(super) fn queue_of(&self, job: &JobRecord, live: &Live) -> Option<Name> {
         let queue =
             live.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))?;
+        if self.settings.is_integrator {
+            return Some(queue);
+        }
         let namespace = self.catalog.namespaces.get(&job.revision.key.namespace)?;
         let parent =
             job.controller.as_deref().filter(|it| queued_kind(it).is_some_and(|kind| self.settings.integrates(kind)));

@@ -13,6 +13,7 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
 use berth_core::conditions::is_true;
+use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_core::requests::parse_list;
 use berth_core::write::Notice;
@@ -20,7 +21,6 @@ use berth_core::write::Notice;
 use super::family::JobEntry;
 use super::standing::Standing;
 use super::{Engine, Entry};
-use crate::action::Lock;
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
 use crate::queues::{Catalog, Header, Stored};
 use crate::workload::{Status, WorkloadRecord};

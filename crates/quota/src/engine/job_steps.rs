@@ -13,7 +13,7 @@ use serde_json::json;
 use super::family::{JobEntry, prebuilt_key};
 use super::{Engine, Entry, Step};
 use crate::action::{News, without_finalizer};
-use crate::jobs::{self, Blueprint, Live, Purpose, Stop, Task};
+use crate::jobs::{self, Blueprint, Intent, Live, Purpose, Stop, Task};
 use crate::workload::{Draft, JOB_UID_LABEL, PodSet, Status, WorkloadRecord};
 
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
@@ -27,7 +27,11 @@ impl Engine {
         let Some(job) = self.family.job(kind, key) else { return Step::Wait(None) };
         let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
         let Some(queue) = self.queue_of(&job.record, live) else { return Step::Wait(None) };
-        if job.lock.is_held(now) || !self.family.workloads_of(&job.record.revision).is_empty() {
+        if job.lock.is_held(now)
+            || live.withdraws()
+            || live.intent == Some(Intent::Linger)
+            || !self.family.workloads_of(&job.record.revision).is_empty()
+        {
             return Step::Wait(None);
         }
         if let Some(step) = self.stop_step(job, live, None, "It has not been admitted") {
@@ -143,12 +147,20 @@ impl Engine {
             return Step::Wait(None);
         }
 
+        if live.withdraws() && (!record.is_reserved || live.intent == Some(Intent::Withdraw)) {
+            return write(Change::Delete(Propagation::Background));
+        }
+
         match queue {
             _ if differs && live.prebuilt.is_some() => {
                 draft.finish("OutOfSync", "Its job has other pod sets");
                 return entry.store(draft);
             }
-            Some(queue) if differs && !record.is_reserved => {
+            Some(queue)
+                if differs
+                    && !record.is_reserved
+                    && (live.intent.is_none() || draft.status.reclaimable_pods.is_empty()) =>
+            {
                 return self.with_blueprint(job, live, queue, |blueprint| {
                     let news = news(
                         "update",

@@ -5,10 +5,10 @@
 
 mod family;
 mod intake;
+mod integrator;
 mod job_steps;
 mod reports;
 mod standing;
-mod worklist;
 mod workload_steps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,14 +17,16 @@ use std::sync::Arc;
 use berth_api::kueue::{Admission, COHORT, WORKLOAD};
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
 use berth_core::agenda::Agenda;
+use berth_core::lock::Lock;
+use berth_core::worklist::Worklist;
 use berth_core::write::{Change, Notice, Outcome, Write};
 use jiff::Timestamp;
 
 use self::family::Family;
 pub use self::intake::Input;
+pub use self::integrator::{Grant, Integrator};
 use self::standing::Standing;
-use self::worklist::Worklist;
-use crate::action::{Action, Ending, Lock, News, Receipt, Request};
+use crate::action::{Action, Ending, News, Receipt, Request};
 use crate::books::Holder;
 use crate::interner::Interner;
 use crate::jobs::{self, Purpose, Task};
@@ -258,7 +260,7 @@ impl Engine {
                     self.touched.extend(workloads.iter().map(|key| (WORKLOAD, key.clone())));
                 }
                 _ => {
-                    if kind == WORKLOAD {
+                    if kind == WORKLOAD && !self.settings.is_integrator {
                         self.restand(&key, now);
                     }
                     self.to_visit.push((kind, key));

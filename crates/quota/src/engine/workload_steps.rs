@@ -37,7 +37,9 @@ impl Engine {
                     .into_iter()
                     .for_each(|it| it.is_sent = true);
             }
-            Step::Wait(_) if entry.record.finish.is_none() && !entry.record.is_reserved => {
+            Step::Wait(_)
+                if !self.settings.is_integrator && entry.record.finish.is_none() && !entry.record.is_reserved =>
+            {
                 self.to_explain.push(key.clone());
             }
             _ => {}
@@ -138,12 +140,12 @@ impl Engine {
             draft.reserve(booking.admission.clone(), &queue.checks(Some(&booking.admission)));
             return entry.store(draft);
         }
-        if record.is_active && is_true(&status.conditions, "DeactivationTarget") {
+        if record.is_active && !self.settings.is_integrator && is_true(&status.conditions, "DeactivationTarget") {
             return write(Change::Merge(json!({"spec": {"active": false}})));
         }
         let mut wake_at = None;
         match entry.eviction.as_deref().filter(|_| status.eviction().is_none()) {
-            _ if is_deleted => {}
+            _ if is_deleted || self.settings.is_integrator => {}
             Some(eviction) => draft.evict_for(eviction),
             None => wake_at = advance(&mut draft, &self.circumstances(record, &status)),
         }

@@ -1,6 +1,7 @@
 //! Jobs of any kind: the Workload that each gets, and starting and stopping them as it is admitted and evicted.
 
 mod batch;
+mod direct;
 mod jobset;
 mod record;
 mod steps;
@@ -11,17 +12,19 @@ use berth_api::batch::Job;
 use berth_api::jobset::JobSet;
 use berth_api::meta::{Kind, Object};
 use berth_api::pod::RawTemplate;
+use berth_api::volcano::VOLCANO_JOB;
 use berth_core::lifecycle::Work;
 use berth_core::ownership::Controller;
 use jiff::Timestamp;
 
+pub use self::direct::{DirectJob, DirectTask, Intent};
 pub use self::record::JobRecord;
 pub(crate) use self::record::{Live, State};
 pub(crate) use self::steps::{Stop, differs, injection, reclaimable};
 pub(crate) use self::task::{Blueprint, Purpose};
-pub use self::task::{Prepared, Task};
+pub use self::task::{Injection, Prepared, Task};
 
-/// Every kind that berth queues.
+/// Every kind that berth-quota queues.
 pub(crate) const INTEGRATIONS: [Integration; 2] = [Integration::of::<Job>(), Integration::of::<JobSet>()];
 
 /// A [`JobKind`], as a value.
@@ -42,11 +45,11 @@ impl Integration {
 }
 
 pub(crate) fn is_job(kind: Kind) -> bool {
-    INTEGRATIONS.iter().any(|it| it.kind == kind)
+    kind == VOLCANO_JOB || INTEGRATIONS.iter().any(|it| it.kind == kind)
 }
 
 pub(crate) fn queued_kind(controller: &Controller) -> Option<Kind> {
-    INTEGRATIONS.iter().map(|it| it.kind).find(|kind| controller.is_a(kind))
+    INTEGRATIONS.iter().map(|it| it.kind).chain([VOLCANO_JOB]).find(|kind| controller.is_a(kind))
 }
 
 /// A kind of job that berth can queue. It must stop its pods when `spec.suspend` is true.
@@ -84,8 +87,8 @@ struct Part<'a> {
 }
 
 /// A job's pods, as its controller reports them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pods {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pods {
     pub are_ready: bool,
     pub any_active: bool,
     pub any_terminating: bool,

@@ -8,7 +8,7 @@ use berth_core::ownership::Controller;
 use jiff::{SignedDuration, Timestamp};
 
 use super::task::{POD_SET_LABEL, STOPPING_ANNOTATION};
-use super::{Description, JobKind, Pods};
+use super::{Description, Intent, JobKind, Pods};
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::wait::Wait;
 use crate::workload::{PodSet, PodShape};
@@ -50,6 +50,8 @@ pub(crate) struct Live {
     /// For each set: where its template lies, and the most pods that it can still have at one time.
     pub parts: Box<[(Name, u32)]>,
     pub size_fields: &'static [&'static str],
+    /// Set for a job that is not started and stopped by writes, and asks for a grant instead.
+    pub intent: Option<Intent>,
     pub is_suspended: bool,
     /// It is between the writes that stop it.
     pub is_stopping: bool,
@@ -91,7 +93,7 @@ impl JobRecord {
 }
 
 impl Live {
-    fn new(metadata: &Metadata, job: Description) -> Self {
+    pub(super) fn new(metadata: &Metadata, job: Description) -> Self {
         let (mut sets, mut templates) = (Vec::new(), Vec::new());
         for part in &job.parts {
             let shape = PodShape::read(part.template).map(|(template, shape)| {
@@ -127,6 +129,7 @@ impl Live {
             sets: sets.into(),
             parts: job.parts.iter().map(|part| (part.pointer.as_str().into(), part.needed)).collect(),
             size_fields: job.size_fields,
+            intent: None,
             is_suspended: job.is_suspended,
             is_stopping: annotation(STOPPING_ANNOTATION) == Some("true"),
             is_injected: templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL)),

@@ -4,6 +4,7 @@ use berth_api::Name;
 use berth_api::kueue::{PodSetAssignment, PodSetUpdate, WorkloadStatus};
 use berth_api::meta::Key;
 
+use super::Intent;
 use super::record::Live;
 use super::task::{CLUSTER_QUEUE_LABEL, Injection, LOCAL_QUEUE_LABEL, POD_SET_LABEL};
 use crate::queues::Catalog;
@@ -18,9 +19,15 @@ pub(crate) enum Stop {
 }
 
 impl Live {
-    /// `None` once it is stopped. `may_be_starting`: a write that unsuspends it may still land.
+    /// The one who admits cannot see what hinders a job of its kind, so it stays out of the queue.
+    pub(crate) fn withdraws(&self) -> bool {
+        self.intent.is_some_and(|intent| intent == Intent::Withdraw || self.hindrance.is_some())
+    }
+
+    /// `None` once it is stopped, or if it stops by itself. `may_be_starting`: a write that unsuspends it may still land.
     pub(crate) fn next_stop(&self, may_be_starting: bool) -> Option<Stop> {
         match () {
+            () if self.intent.is_some() => None,
             () if !self.is_suspended || (may_be_starting && !self.is_stopping) => Some(Stop::Suspend),
             () if !self.is_stopping && !self.is_injected => None,
             () if self.is_template_locked => Some(Stop::UnlockTemplate),
@@ -41,6 +48,11 @@ pub(crate) fn differs(job: &Live, queue: Option<&Name>, workload: &WorkloadRecor
     if job.prebuilt.is_none()
         && (queue.is_some_and(|queue| *queue != workload.queue) || job.max_seconds != workload.max_seconds)
     {
+        return true;
+    }
+    // Whoever admits it cannot see that it has restarted, so it must ask anew for what it gave back.
+    let has_grown = |set: &PodSet| reclaimable(job, set) < status.reclaimable(&set.name);
+    if job.intent.is_some() && workload.sets.iter().any(has_grown) {
         return true;
     }
     let same = |(own, declared): (&PodSet, &PodSet)| {

@@ -4,6 +4,7 @@ use berth_api::Name;
 use berth_api::kueue::{IN_USE_FINALIZER, PodSetUpdate, PriorityClassRef, WORKLOAD};
 use berth_api::meta::{Key, Kind, Labels, Revision};
 use berth_api::pod::Toleration;
+use berth_core::json::object;
 use berth_core::ownership::controller_reference;
 use berth_core::write::{Change, Outcome, Write, merge_patch};
 use serde::Deserialize;
@@ -58,9 +59,9 @@ pub(crate) struct Blueprint {
 }
 
 #[derive(Debug)]
-pub(crate) struct Injection {
-    pub count: u32,
-    pub additions: Vec<PodSetUpdate>,
+pub struct Injection {
+    pub(crate) count: u32,
+    pub(crate) additions: Vec<PodSetUpdate>,
 }
 
 #[derive(Debug)]
@@ -170,16 +171,12 @@ fn workload_spec(job: &Value, live: &Live, blueprint: &Blueprint) -> Map<String,
     fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-/// The error names a key that the job and its admission set differently.
-fn started(mut job: Value, live: &Live, workload: &Key, injections: &[Injection]) -> Result<Value, String> {
-    for ((pointer, _), Injection { count, additions }) in live.parts.iter().zip(injections) {
-        live.size_fields
-            .iter()
-            .for_each(|field| drop(object(&mut job, &["spec"]).insert((*field).into(), json!(count))));
-        let template = job.pointer_mut(pointer).ok_or("the job has no pod template")?;
+impl Injection {
+    /// To a pod or its template. The error names a key that the job and its admission set differently.
+    pub fn apply(&self, template: &mut Value, workload: &Key) -> Result<(), String> {
         unmark(template);
         object(template, &["metadata", "annotations"]).insert(WORKLOAD_ANNOTATION.into(), json!(workload.name));
-        for addition in additions {
+        for addition in &self.additions {
             add_entries(template, ["metadata", "labels"], &addition.labels)?;
             add_entries(template, ["metadata", "annotations"], &addition.annotations)?;
             add_entries(template, ["spec", "nodeSelector"], &addition.node_selector)?;
@@ -192,6 +189,17 @@ fn started(mut job: Value, live: &Live, workload: &Key, injections: &[Injection]
                 *list = all.into();
             }
         }
+        Ok(())
+    }
+}
+
+fn started(mut job: Value, live: &Live, workload: &Key, injections: &[Injection]) -> Result<Value, String> {
+    for ((pointer, _), injection) in live.parts.iter().zip(injections) {
+        live.size_fields
+            .iter()
+            .for_each(|field| drop(object(&mut job, &["spec"]).insert((*field).into(), json!(injection.count))));
+        let template = job.pointer_mut(pointer).ok_or("the job has no pod template")?;
+        injection.apply(template, workload)?;
     }
     object(&mut job, &["spec"]).insert("suspend".into(), json!(false));
     Ok(job)
@@ -250,18 +258,6 @@ fn add_entries(template: &mut Value, path: [&str; 2], entries: &Labels) -> Resul
 fn remove(value: &mut Value, pointer: &str, key: &str) {
     if let Some(Value::Object(fields)) = value.pointer_mut(pointer) {
         fields.remove(key);
-    }
-}
-
-/// The object at `path`. Whatever else is on the way there makes room for one.
-fn object<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
-    match (value, path) {
-        (Value::Object(fields), []) => fields,
-        (Value::Object(fields), [first, rest @ ..]) => object(fields.entry(*first).or_insert(Value::Null), rest),
-        (other, _) => {
-            *other = json!({});
-            object(other, path)
-        }
     }
 }
 

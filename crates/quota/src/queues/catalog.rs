@@ -10,9 +10,9 @@ use berth_api::kueue::{
     PriorityClassRef, QueueStatus, RESOURCE_FLAVOR, ResourceFlavorSpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
+use berth_core::lock::Lock;
 use berth_core::requests::Quantities;
 
-use crate::action::Lock;
 use crate::features::Feature;
 use crate::workload::Limits;
 

@@ -80,6 +80,13 @@ pub struct Source {
     /// Empty for all.
     pub namespace: Name,
     pub field_selector: Option<String>,
+    pub label_selector: Option<String>,
+}
+
+impl Source {
+    pub fn all(kind: Kind) -> Self {
+        Self { kind, namespace: Name::default(), field_selector: None, label_selector: None }
+    }
 }
 
 pub(crate) struct Watcher<M> {
@@ -118,7 +125,7 @@ impl<M> Watcher<M> {
     }
 
     fn stream<W: Object>(&self) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
-        let Source { kind, namespace, field_selector } = &self.source;
+        let Source { kind, namespace, field_selector, label_selector } = &self.source;
         let resource = ApiResource {
             group: kind.group().into(),
             version: kind.version().into(),
@@ -130,7 +137,8 @@ impl<M> Watcher<M> {
             "" => kube::Api::all_with(self.client.clone(), &resource),
             namespace => kube::Api::namespaced_with(self.client.clone(), namespace, &resource),
         };
-        watcher::watcher(api, watcher::Config { field_selector: field_selector.clone(), ..Default::default() }).boxed()
+        let (field_selector, label_selector) = (field_selector.clone(), label_selector.clone());
+        watcher::watcher(api, watcher::Config { field_selector, label_selector, ..Default::default() }).boxed()
     }
 }
 

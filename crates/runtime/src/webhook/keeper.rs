@@ -196,7 +196,7 @@ fn watch_one<M, W: Object>(
     let field_selector = Some(format!("metadata.name={}", key.name));
     let watcher = Watcher {
         viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
-        source: Source { kind, namespace: key.namespace.clone(), field_selector },
+        source: Source { namespace: key.namespace.clone(), field_selector, ..Source::all(kind) },
         client: setup.client.inner.clone(),
         metrics: setup.metrics.clone(),
         signals: signals.clone(),

@@ -1,4 +1,6 @@
-//! Carries out one action.
+//! Carries out one action of the quota engine, for berth-quota and berth-job alike.
+
+#![forbid(unsafe_code)]
 
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::ObjectReference;
@@ -8,7 +10,7 @@ use berth_runtime::{Api, ApiError};
 use serde_json::Value;
 
 /// Tells the news if the write was stored, and then returns its tallies too.
-pub(crate) async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: News) -> (Ending, Vec<Tally>) {
+pub async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: News) -> (Ending, Vec<Tally>) {
     let prepared = match request {
         Request::Write(write) => Prepared::Write(write),
         // A failed read has changed nothing.

@@ -5,7 +5,7 @@ use std::hash::Hash;
 const KEPT_CAPACITY: usize = 1024;
 
 /// First in, first out, with each item at most once.
-pub(super) struct Worklist<T> {
+pub struct Worklist<T> {
     in_order: VecDeque<T>,
     distinct: HashSet<T>,
 }
@@ -17,13 +17,13 @@ impl<T> Default for Worklist<T> {
 }
 
 impl<T: Clone + Eq + Hash> Worklist<T> {
-    pub(super) fn push(&mut self, item: T) {
+    pub fn push(&mut self, item: T) {
         if self.distinct.insert(item.clone()) {
             self.in_order.push_back(item);
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<T> {
+    pub fn pop(&mut self) -> Option<T> {
         let item = self.in_order.pop_front()?;
         self.distinct.remove(&item);
         if self.in_order.is_empty() && self.in_order.capacity() > KEPT_CAPACITY {
