@@ -1,5 +1,5 @@
 image:
-  # An image with berth-ttl, berth-eviction and berth-quota on its PATH.
+  # An image with berth-ttl, berth-eviction, berth-quota and berth-job on its PATH.
   repository: berth
   # Defaults to the chart's appVersion.
   tag: ""
@@ -56,7 +56,7 @@ quota:
     enabled: true
     # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
     certSecret: ""
-    # berth cannot queue these, so one that has the queue label is denied.
+    # berth cannot queue these, so one that has the queue label is denied. Volcano's Jobs are let in with job.enabled.
     deniedKinds:
       - {group: "", resources: [pods]}
       - {group: apps, resources: [deployments, statefulsets]}
@@ -67,3 +67,12 @@ quota:
       - {group: sparkoperator.k8s.io, resources: [sparkapplications]}
       - {group: trainer.kubeflow.org, resources: [trainjobs]}
       - {group: workload.codeflare.dev, resources: [appwrappers]}
+
+job:
+  enabled: false
+  replicas: 2
+  extraArgs: []
+  # default or volcano.
+  scheduler: default
+  # The ssh plugin makes a Secret for each Job, which takes rights to Secrets in every namespace.
+  sshPlugin: true

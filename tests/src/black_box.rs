@@ -6,6 +6,7 @@
 mod chart;
 mod command_line;
 mod eviction;
+mod job;
 mod leadership;
 mod quota;
 mod ttl;

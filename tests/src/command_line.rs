@@ -25,6 +25,7 @@ fn a_bad_flag_gets_one_line_that_names_it() -> Result<()> {
         ("berth-ttl", "--ignore-kinds=jobs", "such as jobs.batch"),
         ("berth-ttl", "--max-deletes-per-second=fast", "--max-deletes-per-second"),
         ("berth-eviction", "--assessment=fast", "safe, upstream"),
+        ("berth-job", "--scheduler=yunikorn", "default, volcano"),
         ("berth-ttl", "--propagation-policy=orphan", "foreground, background"),
         ("berth-ttl", "--leader-elect-lease-duration=5s", "longer than --leader-elect-renew-deadline"),
         ("berth-ttl", "--kubeconfig=/no/such/file", "/no/such/file"),

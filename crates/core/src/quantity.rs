@@ -70,6 +70,11 @@ impl Quantity {
         Self { nanos: self.nanos.saturating_add(other.nanos), notation }
     }
 
+    #[must_use]
+    pub fn saturating_mul(self, count: u32) -> Self {
+        Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
+    }
+
     fn in_steps_of(self, step: i128) -> i64 {
         let steps = self.nanos / step + (self.nanos % step).signum();
         i64::try_from(steps).unwrap_or(if steps < 0 { i64::MIN } else { i64::MAX })

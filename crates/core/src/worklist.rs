@@ -23,9 +23,16 @@ impl<T: Clone + Eq + Hash> Worklist<T> {
         }
     }
 
+    pub fn remove(&mut self, item: &T) {
+        // Swept now and then, since a standby never pops.
+        if self.distinct.remove(item) && self.in_order.len() > 2 * self.distinct.len() + KEPT_CAPACITY {
+            let mut left = self.distinct.clone();
+            self.in_order.retain(|item| left.remove(item));
+        }
+    }
+
     pub fn pop(&mut self) -> Option<T> {
-        let item = self.in_order.pop_front()?;
-        self.distinct.remove(&item);
+        let item = std::iter::from_fn(|| self.in_order.pop_front()).find(|item| self.distinct.remove(item))?;
         if self.in_order.is_empty() && self.in_order.capacity() > KEPT_CAPACITY {
             *self = Self::default();
         }

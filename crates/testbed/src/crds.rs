@@ -76,6 +76,18 @@ pub fn schemaless(api_version: &str, kind: &str) -> Value {
     with(definition(&format!("{plural}.{group}")), json!({"metadata": metadata, "spec": spec}))
 }
 
+/// Volcano's Queue and PodGroup, which berth does not ship: upstream's if those are under test.
+pub fn of_volcano_scheduler() -> Result<Vec<Value>> {
+    let find = |(kind, scope)| match crate::upstream() {
+        Some(root) => {
+            Ok(crate::manifests(&root.join(format!("crds/volcano/scheduling.volcano.sh_{}.yaml", plural(kind))))?
+                .remove(0))
+        }
+        None => Ok(with(schemaless("scheduling.volcano.sh/v1beta1", kind), json!({"spec": {"scope": scope}}))),
+    };
+    [("Queue", "Cluster"), ("PodGroup", "Namespaced")].into_iter().map(find).collect()
+}
+
 fn any_object() -> Value {
     json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
 }

@@ -26,7 +26,7 @@ use tokio::runtime::{Builder, Runtime};
 pub use audit::AuditedRequest;
 pub use client::{Client, Handle};
 pub use cluster::Cluster;
-pub use nodes::{LINGER, RUN, RUN_SECONDS};
+pub use nodes::{EXIT_CODES, LINGER, RUN, RUN_SECONDS};
 pub use process::Process;
 pub use proxy::{Faults, Proxy};
 pub use release::Release;

@@ -19,11 +19,14 @@ pub const RUN_SECONDS: &str = "testbed.berth.dev/run-seconds";
 /// While this is set, a deleted pod stays terminating.
 pub const LINGER: &str = "testbed.berth.dev/linger";
 
+/// Of a failing pod's containers, in order, such as `0,42`.
+pub const EXIT_CODES: &str = "testbed.berth.dev/exit-codes";
+
 pub(crate) fn simulate(admin: &Client) -> Result<()> {
     let room = json!({"cpu": "10k", "memory": "100Ti", "pods": "10k", "example.com/gpu": "1k"});
     for pool in ["reserved", "spot"] {
         let mut node = named("v1", "Node", "", &format!("node-{pool}"));
-        node["metadata"]["labels"] = json!({"pool": pool});
+        node["metadata"]["labels"] = json!({"pool": pool, "kubernetes.io/os": "linux"});
         node["status"] =
             json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
         admin.create(&node)?;
@@ -68,12 +71,16 @@ async fn advance(admin: Client, pod: Value) -> Result<()> {
     let ready = if ready && next == "Running" { "True" } else { "False" };
     let conditions = [("PodScheduled", "True"), ("Ready", ready)]
         .map(|(r#type, status)| json!({"type": r#type, "status": status, "lastTransitionTime": now(0)}));
-    let state = match next {
-        "Running" => json!({"running": {"startedAt": now(0)}}),
-        _ => json!({"terminated": {"exitCode": u8::from(next == "Failed"), "finishedAt": now(0)}}),
+    let status = |(position, container): (usize, &Value)| {
+        let given = annotation(EXIT_CODES).and_then(|codes| codes.split(',').nth(position)?.parse().ok());
+        let state = match next {
+            "Running" => json!({"running": {"startedAt": now(0)}}),
+            _ => json!({"terminated": {"exitCode": given.unwrap_or(u8::from(next == "Failed")), "finishedAt": now(0)}}),
+        };
+        json!({"name": container["name"], "image": container["image"], "ready": ready == "True", "state": state})
     };
-    let status = |container: &Value| json!({"name": container["name"], "image": container["image"], "ready": ready == "True", "state": state});
-    let containers: Value = pod["spec"]["containers"].as_array().into_iter().flatten().map(status).collect();
+    let containers: Value =
+        pod["spec"]["containers"].as_array().into_iter().flatten().enumerate().map(status).collect();
     let patch = json!({
         "metadata": {"resourceVersion": metadata["resourceVersion"]},
         "status": {"phase": next, "conditions": conditions, "containerStatuses": containers},

@@ -8,6 +8,7 @@ use crate::job_sets::MANUAL;
 pub const JOB_SET: &str = "jobset.x-k8s.io/v1alpha2";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 pub const KUEUE_V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
+pub const VOLCANO_JOB: &str = "batch.volcano.sh/v1alpha1";
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 /// The time `seconds` from now, as the API writes it.
@@ -93,6 +94,15 @@ pub fn queued_job_set(namespace: &str, name: &str, replicas: u32, cpu: &str) -> 
     let workers = json!({"name": "workers", "replicas": replicas, "template": template});
     let spec = json!({"suspend": true, "failurePolicy": {"maxRestarts": 5}, "replicatedJobs": [workers]});
     with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
+}
+
+/// Its pods take a thousandth of a CPU, and run until they are told otherwise.
+pub fn volcano_task(name: &str, replicas: u32) -> Value {
+    json!({"name": name, "replicas": replicas, "template": pod_template("1m", "ready")})
+}
+
+pub fn volcano_job(namespace: &str, name: &str, spec: Value) -> Value {
+    with_spec(VOLCANO_JOB, "Job", namespace, name, spec)
 }
 
 pub fn flavor(name: &str, spec: Value) -> Value {

@@ -1,6 +1,8 @@
 //! Stands between one replica and the real API server, and makes the way there go wrong.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
@@ -32,24 +34,43 @@ pub struct Faults {
     pub hold_writes: Option<&'static str>,
     /// Writes land, and their answers are lost.
     pub lose_answers: Option<&'static str>,
+    /// Only this many writes are passed on, Events and dry runs apart. The rest are dropped.
+    pub most_writes: Option<usize>,
 }
 
 pub struct Proxy {
     pub(crate) url: String,
     faults: watch::Sender<Faults>,
     held_writes: watch::Sender<usize>,
+    writes: Arc<Writes>,
+}
+
+#[derive(Default)]
+struct Writes {
+    begun: AtomicUsize,
+    answered: AtomicUsize,
 }
 
 type Body = UnsyncBoxBody<bytes::Bytes, kube::Error>;
 
 impl Proxy {
     /// Requests are passed on with the rights of `upstream`.
-    pub(crate) fn start(upstream: Client) -> Result<Self> {
+    pub(crate) fn start(upstream: Client, faults: Faults) -> Result<Self> {
         let runtime = crate::runtime()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let url = format!("http://{}", listener.local_addr()?);
-        let proxy = Self { url, faults: watch::Sender::default(), held_writes: watch::Sender::default() };
-        let relay = Relay { upstream, faults: proxy.faults.subscribe(), held_writes: proxy.held_writes.clone() };
+        let proxy = Self {
+            url,
+            faults: watch::Sender::new(faults),
+            held_writes: watch::Sender::default(),
+            writes: Arc::default(),
+        };
+        let relay = Relay {
+            upstream,
+            faults: proxy.faults.subscribe(),
+            held_writes: proxy.held_writes.clone(),
+            writes: proxy.writes.clone(),
+        };
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let relay = relay.clone();
@@ -67,6 +88,11 @@ impl Proxy {
         self.faults.send_replace(faults);
     }
 
+    /// Of those that [`Faults::most_writes`] counts.
+    pub fn answered_writes(&self) -> usize {
+        self.writes.answered.load(Ordering::SeqCst)
+    }
+
     /// How many writes have been held so far.
     pub fn held_writes(&self) -> usize {
         *self.held_writes.borrow()
@@ -78,6 +104,7 @@ struct Relay {
     upstream: Client,
     faults: watch::Receiver<Faults>,
     held_writes: watch::Sender<usize>,
+    writes: Arc<Writes>,
 }
 
 impl Relay {
@@ -89,6 +116,9 @@ impl Relay {
         let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
         let is_write = head.method != Method::GET;
         ensure!(!faults.cut_off, "cut off");
+        let is_counted = is_write && !head.uri.path().contains("/events") && head.uri.query() != Some("dryRun=All");
+        let earlier = self.writes.begun.fetch_add(is_counted.into(), Ordering::SeqCst);
+        ensure!(!is_counted || faults.most_writes.is_none_or(|most| earlier < most), "no more writes");
         if is_write && hits(faults.hold_writes) {
             self.held_writes.send_modify(|count| *count += 1);
             self.faults.wait_for(|faults| !hits(faults.hold_writes)).await?;
@@ -101,6 +131,7 @@ impl Relay {
         head.headers.remove(header::AUTHORIZATION);
 
         let (mut head, body) = self.upstream.0.send(Request::from_parts(head, body.into())).await?.into_parts();
+        self.writes.answered.fetch_add(is_counted.into(), Ordering::SeqCst);
         if is_write && hits(faults.lose_answers) {
             bail!("the answer is lost");
         }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, text};
 use crate::objects::{QUEUE_LABEL, with};
-use crate::proxy::Proxy;
+use crate::proxy::{Faults, Proxy};
 use crate::replica::Replica;
 use crate::service::Service;
 use crate::{Cluster, built, objects, program, wait_until, workspace};
@@ -39,7 +39,7 @@ impl<'a> Release<'a> {
 
     /// Creates `namespace` and installs the chart there, without the webhook, which would bear on the whole cluster.
     pub fn install(cluster: &'a Cluster, namespace: &str) -> Result<Self> {
-        Self::install_with(cluster, namespace, &["quota.webhook.enabled=false"])
+        Self::install_with(cluster, namespace, &["quota.webhook.enabled=false", "job.enabled=true"])
     }
 
     pub fn install_with(cluster: &'a Cluster, namespace: &str, values: &[&str]) -> Result<Self> {
@@ -126,15 +126,19 @@ impl<'a> Release<'a> {
 
     /// Starts a binary as its Deployment would, with `flags` added, and waits until it is ready.
     pub fn start(&self, binary: &str, flags: &[&str]) -> Result<Replica<'a>> {
-        Ok(self.launch(binary, flags, false)?.0)
+        Ok(self.launch(binary, flags, None)?.0)
     }
 
     pub fn start_behind_proxy(&self, binary: &str, flags: &[&str]) -> Result<(Replica<'a>, Proxy)> {
-        let (replica, proxy) = self.launch(binary, flags, true)?;
+        self.start_with_faults(binary, flags, Faults::default())
+    }
+
+    pub fn start_with_faults(&self, binary: &str, flags: &[&str], faults: Faults) -> Result<(Replica<'a>, Proxy)> {
+        let (replica, proxy) = self.launch(binary, flags, Some(faults))?;
         Ok((replica, proxy.context("there is no proxy")?))
     }
 
-    fn launch(&self, binary: &str, flags: &[&str], proxied: bool) -> Result<(Replica<'a>, Option<Proxy>)> {
+    fn launch(&self, binary: &str, flags: &[&str], faults: Option<Faults>) -> Result<(Replica<'a>, Option<Proxy>)> {
         let pod = self
             .pods()
             .find(|pod| pod["containers"][0]["command"][0] == binary)
@@ -148,7 +152,7 @@ impl<'a> Release<'a> {
         let own = Client::connect(&kubeconfig)?;
         let has_token = pod["automountServiceAccountToken"] != false;
         let credential = if has_token { self.await_rights(&own)? } else { name.clone() };
-        let proxy = proxied.then(|| Proxy::start(own)).transpose()?;
+        let proxy = faults.map(|faults| Proxy::start(own, faults)).transpose()?;
         if let Some(proxy) = &proxy {
             kubeconfig = self.cluster.kubeconfig_for(&name, Some(&proxy.url), &self.namespace, "")?;
         }

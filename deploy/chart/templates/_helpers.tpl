@@ -1,4 +1,4 @@
-{{/* These take a dict of "root" (the chart's context) and "controller" (ttl, eviction or quota). */}}
+{{/* These take a dict of "root" (the chart's context) and "controller" (ttl, eviction, quota or job). */}}
 
 {{- define "berth.name" -}}
 {{- $release := .root.Release.Name -}}

@@ -1,4 +1,4 @@
-{{- range $controller := list "ttl" "eviction" "quota" }}
+{{- range $controller := list "ttl" "eviction" "quota" "job" }}
 {{- $values := index $.Values $controller }}
 {{- if $values.enabled }}
 {{- $it := dict "root" $ "controller" $controller }}
@@ -57,6 +57,9 @@ spec:
             {{- if $kubeconfig }}
             - --kubeconfig=/etc/karmada/{{ $values.karmada.kubeconfigKey }}
             - --leader-elect-resource-namespace={{ $values.karmada.namespace }}
+            {{- end }}
+            {{- with $values.scheduler }}
+            - --scheduler={{ . }}
             {{- end }}
             {{- range $values.namespaces }}
             - {{ printf "--namespace=%s" . | quote }}

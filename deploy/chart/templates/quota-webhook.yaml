@@ -71,10 +71,12 @@ webhooks:
     objectSelector: {{ toJson $labelled }}
     rules:
       {{- range .Values.quota.webhook.deniedKinds }}
+      {{- if not (and $.Values.job.enabled (eq .group "batch.volcano.sh")) }}
       - operations: [CREATE, UPDATE]
         apiGroups: [{{ quote .group }}]
         apiVersions: ["*"]
         resources: {{ toJson .resources }}
+      {{- end }}
       {{- end }}
     matchConditions:
       - name: has-no-controller

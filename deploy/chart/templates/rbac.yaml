@@ -1,4 +1,4 @@
-{{- range $controller := list "ttl" "eviction" "quota" }}
+{{- range $controller := list "ttl" "eviction" "quota" "job" }}
 {{- $values := index $.Values $controller }}
 {{- if $values.enabled }}
 {{- $it := dict "root" $ "controller" $controller "namespace" $.Release.Namespace }}

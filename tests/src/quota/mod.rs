@@ -22,7 +22,8 @@ use serde_json::{Value, json};
 use crate::{api_server, assert_refused};
 
 fn shared_replica() -> Result<&'static Replica<'static>> {
-    static REPLICA: LazyLock<Result<Replica>> = LazyLock::new(|| Ok(with_webhook(crate::shared()?, &[])?.1));
+    static REPLICA: LazyLock<Result<Replica>> =
+        LazyLock::new(|| Ok(with_webhook(crate::shared()?, &["job.enabled=true"])?.1));
     REPLICA.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
@@ -44,7 +45,7 @@ fn exclusive() -> Result<(&'static Cluster, MutexGuard<'static, ()>)> {
 }
 
 /// A namespace whose LocalQueue `main` leads to a ClusterQueue and a flavor of the namespace's name.
-struct Team {
+pub(crate) struct Team {
     name: &'static str,
     admin: Client,
     queue: Handle,
@@ -53,7 +54,7 @@ struct Team {
 }
 
 impl Team {
-    fn new(name: &'static str, cpu: &str, spec: Value) -> Result<Self> {
+    pub(crate) fn new(name: &'static str, cpu: &str, spec: Value) -> Result<Self> {
         shared_replica()?;
         Self::on(crate::shared()?, name, cpu, spec)
     }

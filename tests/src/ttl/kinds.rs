@@ -41,19 +41,25 @@ fn frameworks() -> Vec<(&'static str, &'static str, Value, Value)> {
 
 #[test]
 fn one_policy_cleans_up_after_every_framework_and_leaves_what_may_run_again() -> Result<()> {
-    let foreign = frameworks().into_iter().map(|(api_version, kind, ..)| crds::schemaless(api_version, kind));
+    let foreign = frameworks()
+        .into_iter()
+        .filter(|(api_version, ..)| *api_version != objects::VOLCANO_JOB)
+        .map(|(api_version, kind, ..)| crds::schemaless(api_version, kind));
     let cluster =
         Cluster::start_with("ttl-kinds", &crds::under_test()?.into_iter().chain(foreign).collect::<Vec<_>>())?;
     let (admin, release) =
         (&cluster.admin, Release::install_with(&cluster, TEAM, &["quota.enabled=false", "ttl.kinds.pods=true"])?);
     let (mut due, mut live) = (Vec::new(), Vec::new());
     for (api_version, kind, failure, lookalike) in frameworks() {
-        let create = |name, status| {
+        let create = |name, status: Value| {
             let labels = json!({"workflows.argoproj.io/completed": "true"});
-            admin.create(&with(
-                named(api_version, kind, TEAM, name),
-                json!({"metadata": {"labels": labels}, "status": status}),
-            ))
+            let object =
+                with(named(api_version, kind, TEAM, name), json!({"metadata": {"labels": labels}, "status": status}));
+            let handle = admin.create(&object)?;
+            if api_version == objects::VOLCANO_JOB {
+                handle.patch_status(status)?;
+            }
+            Ok::<_, anyhow::Error>(handle)
         };
         due.push(create("due", failure)?);
         live.push(create("live", lookalike)?);

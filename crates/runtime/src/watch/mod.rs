@@ -56,6 +56,11 @@ impl Watch {
         matches!(self.0.get(), View::Listing | View::Failing)
     }
 
+    /// The first list of this term has neither ended nor failed.
+    pub fn is_awaited(&self) -> bool {
+        self.0.get() == View::Listing
+    }
+
     /// The view is complete, and the kind exists.
     pub fn is_following(&self) -> bool {
         self.0.get() == View::Following

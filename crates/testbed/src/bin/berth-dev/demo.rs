@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
-use berth_testbed::{Client, Cluster, RUN_SECONDS, Replica, wait_until};
+use berth_testbed::{Client, Cluster, RUN, RUN_SECONDS, Replica, manifests, wait_until, workspace};
 use serde_json::{Value, json};
 
 use crate::{NAMESPACE, QUOTA_CPUS};
@@ -16,9 +16,11 @@ pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<
     let demo = Demo { admin: &cluster.admin, started: Instant::now() };
     println!("\n1. Five Jobs of {JOB_CPUS} CPUs each meet a quota of {QUOTA_CPUS}");
     demo.run_jobs(1..=5)?;
-    println!("\n2. A Karmada binding fails over from cluster old to cluster new");
+    println!("\n2. A Volcano Job waits its turn, loses a worker, and is restarted by its policy");
+    demo.run_gang()?;
+    println!("\n3. A Karmada binding fails over from cluster old to cluster new");
     demo.fail_over()?;
-    println!("\n3. The leader of berth-quota is killed");
+    println!("\n4. The leader of berth-quota is killed");
     demo.kill_leader(replicas.first_mut().context("berth-quota is not running")?)?;
     demo.run_jobs(6..=6)?;
     println!("\nAll of that happened. `cargo xtask up` keeps such a cluster running for you.");
@@ -67,6 +69,35 @@ impl Demo<'_> {
             }
             Ok(stages.values().all(|stage| *stage == Stage::CleanedUp))
         })
+    }
+
+    fn run_gang(&self) -> Result<()> {
+        let say = |news: &str| self.say("allreduce", news);
+        let blocker = self.admin.create(&objects::queued_job(NAMESPACE, "earlier", &JOB_CPUS.to_string(), "ready"))?;
+        blocker.wait("it to run", |job| job["status"]["ready"] == 1)?;
+        let example = manifests(&workspace().join("deploy/examples/quota/volcano-job.yaml"))?.remove(0);
+        let job = self.admin.create(&with(example, json!({"spec": {"ttlSecondsAfterFinished": 2}})))?;
+        let said = |job: Value| job["status"]["state"]["message"].as_str().unwrap_or_default().to_owned();
+        job.wait("its Workload to wait", |job| said(job.clone()).ends_with("has not been admitted"))?;
+        say("queued, with no pods: it needs 3 CPUs, and an earlier Job holds 2 of the 4");
+        blocker.delete()?;
+        job.wait("its pods", |job| job["status"]["running"] == 3)?;
+        say("admitted once that has gone; a master and two workers run");
+
+        let end = |pod: &str, how: &str| {
+            let pod = self.admin.handle(&objects::named("v1", "Pod", NAMESPACE, &format!("allreduce-{pod}")));
+            pod.patch(json!({"metadata": {"annotations": {RUN: how}}}))
+        };
+        end("worker-1", "fail")?;
+        say(job.wait_event("ExecuteAction")?["message"].as_str().unwrap_or_default());
+        job.wait("new pods", |job| job["status"]["running"] == 3 && job["status"]["retryCount"] == 1)?;
+        say("all three run again");
+        end("master-0", "succeed")?;
+        let completed = job.wait("its end", |job| job["status"]["state"]["reason"] == "TaskCompleted")?;
+        say(&said(completed));
+        job.wait_gone()?;
+        say("cleaned up after its TTL");
+        Ok(())
     }
 
     fn fail_over(&self) -> Result<()> {

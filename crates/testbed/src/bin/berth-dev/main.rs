@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use berth_testbed::{Cluster, Release, Replica, crds, manifests, program, workspace};
 
-const CONTROLLERS: [&str; 3] = ["berth-quota", "berth-ttl", "berth-eviction"];
+const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 /// Shorter than the defaults, so that a failover is over in seconds.
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
@@ -47,7 +47,7 @@ fn codegen() -> Result<()> {
 /// Returns two replicas of each of [`CONTROLLERS`].
 fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
     println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
-    let release = Release::install_with(cluster, "berth-system", &[])?;
+    let release = Release::install_with(cluster, "berth-system", &["job.enabled=true"])?;
     release.serve_conversion()?;
     for object in manifests(&workspace().join("deploy/examples/quota/queues.yaml"))? {
         cluster.admin.create(&object)?;

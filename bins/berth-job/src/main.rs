@@ -1,0 +1,44 @@
+#![forbid(unsafe_code)]
+
+mod keys;
+mod requests;
+mod runner;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use berth_job_rules::{Scheduler, Settings};
+use berth_runtime::{CommonFlags, NamespaceFlags};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+/// Runs Volcano Jobs, with or without the rest of Volcano.
+#[derive(clap::Parser)]
+#[command(version)]
+struct Flags {
+    /// With volcano, each Job needs its Queue, gets a PodGroup, and is placed by Volcano's scheduler
+    #[arg(long, value_name = "NAME", default_value = "default", value_parser = scheduler())]
+    scheduler: Scheduler,
+
+    /// How long a Job may stay partly placed under the default scheduler; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_runtime::parse_duration)]
+    gang_timeout: Duration,
+
+    #[command(flatten)]
+    namespaces: NamespaceFlags,
+
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+fn scheduler() -> impl TypedValueParser<Value = Scheduler> {
+    PossibleValuesParser::new(["default", "volcano"])
+        .map(|name| if name == "volcano" { Scheduler::Volcano } else { Scheduler::Default })
+}
+
+fn main() -> ExitCode {
+    let flags: Flags = berth_runtime::parse_flags();
+    berth_runtime::run("berth-job", &flags.common, |setup| {
+        let gang_timeout = (!flags.gang_timeout.is_zero()).then(|| flags.gang_timeout.try_into()).transpose()?;
+        Ok(runner::Runner::new(setup, &flags.namespaces, Settings { scheduler: flags.scheduler, gang_timeout })?)
+    })
+}

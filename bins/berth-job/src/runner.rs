@@ -1,0 +1,171 @@
+//! Feeds the engine from the watches, and hands its actions to the writer.
+
+use berth_api::Name;
+use berth_api::cluster::PRIORITY_CLASS;
+use berth_api::frameworks::POD;
+use berth_api::kueue::{RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload};
+use berth_api::meta::{Kind, Object, Scope, Undecodable};
+use berth_api::pod::Pod;
+use berth_api::volcano::{COMMAND, POD_GROUP, QUEUE, VOLCANO_JOB};
+use berth_core::write::Outcome;
+use berth_job_rules::{Action, Engine, Input, JOB_NAME, JobRecord, Scheduler, Settings, Ticket, Trouble};
+use berth_quota_rules::{self as quota, Ending, Integrator, Receipt};
+use berth_runtime::{Controller, NamespaceFlags, Rank, Setup, Source, Update, Watch, Writer};
+use jiff::Timestamp;
+use prometheus::{IntGaugeVec, register_int_gauge_vec};
+
+use crate::requests;
+
+/// Writes on Workloads that may wait at once. The engine bounds its own.
+const MOST_QUOTA_WRITES: usize = 32;
+
+pub(crate) enum Message {
+    Seen(Input),
+    Ended(Ticket, Outcome, Option<Trouble>),
+    QuotaEnded(Receipt, Ending),
+}
+
+pub(crate) struct Runner {
+    engine: Engine,
+    /// Without all of these, a pod might be made twice, or an outcome lost.
+    essential: Vec<Watch>,
+    workloads: Vec<Watch>,
+    /// What else only queued Jobs need.
+    for_quota: Vec<Watch>,
+    has_caught_up: bool,
+    quota_writes: usize,
+    jobs: IntGaugeVec,
+}
+
+struct Watcher<'a> {
+    setup: &'a mut Setup<Message>,
+    namespaces: &'a NamespaceFlags,
+}
+
+impl Watcher<'_> {
+    fn watch<W: Object>(&mut self, kind: Kind, slim: fn(Result<W, Undecodable>) -> Option<Input>) -> Vec<Watch> {
+        let namespaces =
+            if kind.scope == Scope::Cluster { [Name::default()].into() } else { self.namespaces.to_watch() };
+        let watch = |namespace| {
+            let source =
+                Source { namespace, label_selector: (kind == POD).then(|| JOB_NAME.into()), ..Source::all(kind) };
+            self.setup.watch_all(source, slim, move |update| match update {
+                Update::Stored(input) => Message::Seen(input),
+                Update::Removed(key, _) => Message::Seen(Input::Removed(kind, key)),
+            })
+        };
+        namespaces.into_iter().map(watch).collect()
+    }
+}
+
+impl Runner {
+    pub(crate) fn new(
+        setup: &mut Setup<Message>,
+        namespaces: &NamespaceFlags,
+        settings: Settings,
+    ) -> prometheus::Result<Self> {
+        let mut it = Watcher { setup, namespaces };
+        let mut essential = [
+            it.watch(VOLCANO_JOB, |job| Some(Input::Job(Box::new(JobRecord::read(job))))),
+            it.watch::<Pod>(POD, |pod| Some(Input::Pod(Box::new(pod.ok()?.into())))),
+            it.watch(COMMAND, |command| Some(Input::Command(Box::new(command.ok()?)))),
+            it.watch(PRIORITY_CLASS, |class| Some(Input::PriorityClass(Box::new(class.ok()?)))),
+        ]
+        .concat();
+        if settings.scheduler == Scheduler::Volcano {
+            essential.extend(it.watch(POD_GROUP, |group| Some(Input::PodGroup(Box::new(group.ok()?)))));
+            essential.extend(it.watch(QUEUE, |queue| Some(Input::Queue(Box::new(queue.ok()?)))));
+        }
+        let workloads = it.watch::<Workload>(WORKLOAD, |workload| {
+            let workload = workload.ok().filter(Integrator::is_concerned_with)?;
+            Some(Input::Quota(quota::Input::Workload(Box::new(workload.into()))))
+        });
+        let for_quota = [
+            it.watch(RESOURCE_FLAVOR, |flavor| Some(Input::Quota(quota::Input::Flavor(Box::new(flavor.ok()?))))),
+            it.watch(WORKLOAD_PRIORITY_CLASS, |class| {
+                Some(Input::Quota(quota::Input::WorkloadPriorityClass(Box::new(class.ok()?))))
+            }),
+        ]
+        .concat();
+        let jobs = register_int_gauge_vec!("berth_job_jobs", "Volcano Jobs, by phase.", &["phase"])?;
+        Ok(Self {
+            engine: Engine::new(settings),
+            essential,
+            workloads,
+            for_quota,
+            has_caught_up: false,
+            quota_writes: 0,
+            jobs,
+        })
+    }
+
+    fn quota_outage(&self) -> Option<&'static str> {
+        let is_seen = self.workloads.iter().all(Watch::is_following) && self.for_quota.iter().all(Watch::is_complete);
+        (!is_seen).then_some("It names a LocalQueue, but Kueue's API is not served, or berth-job cannot list it")
+    }
+}
+
+impl Controller for Runner {
+    type Message = Message;
+
+    fn receive(&mut self, message: Message, now: Timestamp) {
+        match message {
+            Message::Seen(input) => self.engine.receive(input),
+            Message::Ended(ticket, outcome, trouble) => self.engine.settle(ticket, outcome, trouble, now),
+            Message::QuotaEnded(receipt, ending) => {
+                self.quota_writes = self.quota_writes.saturating_sub(1);
+                self.engine.settle_quota(receipt, ending, now);
+            }
+        }
+    }
+
+    fn begin_term(&mut self) {
+        (self.has_caught_up, self.quota_writes) = (false, 0);
+    }
+
+    fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
+        // The first list of Workloads is waited for, or every queued Job would report an outage at every start.
+        let is_starting = !self.has_caught_up && self.workloads.iter().chain(&self.for_quota).any(Watch::is_awaited);
+        if is_starting || !self.essential.iter().all(Watch::is_complete) {
+            return None;
+        }
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            tracing::info!("the view has caught up; running Jobs");
+            self.engine.begin_term();
+        }
+        self.engine.set_quota_outage(self.quota_outage());
+        for Action { request, ticket, decisions, notices } in self.engine.step(now) {
+            writer.submit(Rank::Decision, |api| async move {
+                let (outcome, trouble) = requests::carry_out(&api, request).await;
+                if outcome == Outcome::Stored {
+                    decisions.into_iter().for_each(|decision| api.count(decision, VOLCANO_JOB));
+                    for notice in notices {
+                        let (namespace, name) = (&notice.about.namespace, &notice.about.name);
+                        tracing::info!(%namespace, %name, reason = notice.reason, "{}", notice.message);
+                        api.announce(notice);
+                    }
+                }
+                Message::Ended(ticket, outcome, trouble)
+            });
+        }
+        while self.quota_writes < MOST_QUOTA_WRITES
+            && let Some(quota::Action { request, receipt, news }) = self.engine.next_quota_action(now)
+        {
+            self.quota_writes += 1;
+            writer.submit(Rank::Decision, |api| async move {
+                let (ending, _) = berth_quota::carry_out(&api, request, &receipt, news).await;
+                Message::QuotaEnded(receipt, ending)
+            });
+        }
+        self.engine.take_notices().into_iter().for_each(|notice| writer.announce_once(notice));
+        self.engine
+            .phases()
+            .iter()
+            .for_each(|(phase, count)| self.jobs.with_label_values(&[phase.as_str()]).set((*count).into()));
+        self.engine.next_time()
+    }
+
+    fn end_term(&mut self) {
+        self.jobs.reset();
+    }
+}

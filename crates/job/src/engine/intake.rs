@@ -1,0 +1,213 @@
+//! Takes in what the watches see.
+
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::cluster::{PRIORITY_CLASS, PriorityClass};
+use berth_api::frameworks::POD;
+use berth_api::meta::{Key, Kind};
+use berth_api::volcano::{COMMAND, Command, POD_GROUP, PodGroup, QUEUE, Queue, VOLCANO_JOB};
+use berth_core::lock::Lock;
+use berth_core::ownership::Controller;
+use berth_quota_rules as quota;
+
+use super::{Engine, Group, Home, HomeId};
+use crate::member::Member;
+use crate::record::JobRecord;
+
+/// One stored state of one object, or its end.
+#[derive(Debug)]
+pub enum Input {
+    Job(Box<JobRecord>),
+    Pod(Box<Member>),
+    Command(Box<Command>),
+    PodGroup(Box<PodGroup>),
+    Queue(Box<Queue>),
+    PriorityClass(Box<PriorityClass>),
+    /// A Workload, flavor or WorkloadPriorityClass.
+    Quota(quota::Input),
+    Removed(Kind, Key),
+}
+
+fn home_id(namespace: &Name, uid: &Arc<str>) -> HomeId {
+    Key { namespace: namespace.clone(), name: uid.clone() }
+}
+
+impl Engine {
+    pub fn receive(&mut self, input: Input) {
+        match input {
+            Input::Job(record) => self.store_job(*record),
+            Input::Pod(pod) => self.store_pod(*pod),
+            Input::Command(command) => self.store_command(*command),
+            Input::PodGroup(group) => self.store_group(*group),
+            Input::Queue(queue) => {
+                let gist = |queue: &Queue| {
+                    (queue.status.state.clone(), queue.spec.parent.clone(), queue.spec.extend_clusters.len())
+                };
+                let now = gist(&queue);
+                if self.queues.insert((*queue.metadata.name).into(), *queue).is_none_or(|before| gist(&before) != now) {
+                    self.touch_all();
+                }
+            }
+            Input::PriorityClass(class) => {
+                self.priorities.insert((*class.metadata.name).into(), class.value);
+                self.pass_to_quota(quota::Input::PriorityClass(class));
+            }
+            Input::Quota(input) => self.pass_to_quota(input),
+            Input::Removed(VOLCANO_JOB, key) => self.remove_job(&key),
+            Input::Removed(POD, key) => self.remove_pod(&key, None),
+            Input::Removed(COMMAND, key) => self.remove_command(&key),
+            Input::Removed(POD_GROUP, key) => self.remove_group(&key),
+            Input::Removed(QUEUE, key) => {
+                self.queues.remove(&*key.name);
+                self.touch_all();
+            }
+            Input::Removed(kind, key) => {
+                self.priorities.retain(|name, _| kind != PRIORITY_CLASS || **name != *key.name);
+                self.pass_to_quota(quota::Input::Removed(kind, key));
+            }
+        }
+    }
+
+    fn pass_to_quota(&mut self, input: quota::Input) {
+        let is_flavor = matches!(input, quota::Input::Flavor(_));
+        match self.integrator.receive(input) {
+            Some(job) => self.touch_job(&job),
+            None if is_flavor => self.touch_all(),
+            None => {}
+        }
+    }
+
+    fn touch_job(&mut self, key: &Key) {
+        self.jobs.get(key).into_iter().for_each(|id| self.touched.push(id.clone()));
+    }
+
+    /// Changes a home, which goes once it is empty.
+    fn edit<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
+        let home = self.homes.entry(id.clone()).or_default();
+        let result = edit(home);
+        if home.job.is_none() && home.pods.is_empty() && home.group.is_none() {
+            self.homes.remove(id);
+            self.touched.remove(id);
+            self.timers.cancel(id);
+        } else {
+            self.touched.push(id.clone());
+        }
+        result
+    }
+
+    fn count_phase(&mut self, job: Option<&JobRecord>, change: i32) {
+        if let Some(job) = job {
+            let count = self.phases.entry(job.phase.clone()).or_default();
+            *count = count.saturating_add_signed(change);
+        }
+    }
+
+    fn store_job(&mut self, record: JobRecord) {
+        let (key, id) = (record.revision.key.clone(), home_id(&record.revision.key.namespace, &record.revision.uid));
+        if self.jobs.get(&key).is_some_and(|earlier| *earlier != id) {
+            self.remove_job(&key);
+        }
+        self.jobs.insert(key, id.clone());
+        self.count_phase(Some(&record), 1);
+        let earlier = self.edit(&id, |home| {
+            (home.lock, home.is_deciding) = Default::default();
+            home.job.replace(record)
+        });
+        self.count_phase(earlier.as_ref(), -1);
+    }
+
+    fn remove_job(&mut self, key: &Key) {
+        let Some(id) = self.jobs.remove(key) else { return };
+        let job = self.edit(&id, |home| {
+            home.work = None;
+            home.job.take()
+        });
+        self.count_phase(job.as_ref(), -1);
+        self.integrator.forget(key.clone());
+    }
+
+    fn store_pod(&mut self, mut pod: Member) {
+        let (key, id) = (pod.revision.key.clone(), home_id(&pod.revision.key.namespace, &pod.owner));
+        if self.pods.get(&key).is_some_and(|earlier| *earlier != id) {
+            self.remove_pod(&key, Some(&pod));
+        }
+        self.pods.insert(key.clone(), id.clone());
+        self.edit(&id, |home| {
+            // It may stop with exit code 0 when it is told to.
+            pod.is_evicted |=
+                home.pods.get(&key.name).is_some_and(|it| it.revision.uid == pod.revision.uid && it.is_evicted);
+            home.work.iter_mut().for_each(|work| _ = work.expected.remove(&(pod.task.clone(), pod.index)));
+            home.pods.insert(key.name, pod);
+        });
+    }
+
+    fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
+        let Some(id) = self.pods.remove(key) else { return };
+        let pod = self.edit(&id, |home| home.pods.remove(&key.name));
+        // It may only have lost its label. A standby leaves that to the leader.
+        if pod.is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none())
+            && successor.is_none()
+            && self.strays.len() < 1024
+        {
+            self.strays.push(key.clone());
+        }
+        self.awaiting_name.remove(key).into_iter().flatten().for_each(|id| self.touched.push(id));
+    }
+
+    fn store_command(&mut self, command: Command) {
+        self.remove_command(&command.metadata.key());
+        if (&*command.target.api_version, &*command.target.kind) == (VOLCANO_JOB.api_version, VOLCANO_JOB.name) {
+            let job = Key::new(&command.metadata.namespace, &command.target.name);
+            self.touch_job(&job);
+            let all = self.commands.entry(job).or_default();
+            all.push((command, Lock::default()));
+            // Two are often made within one second.
+            let order = |it: &Command| {
+                (
+                    it.metadata.creation_timestamp.as_ref().and_then(|time| time.get()),
+                    it.metadata.resource_version.parse::<u128>().ok(),
+                )
+            };
+            all.sort_by_key(|(command, _)| order(command));
+        }
+    }
+
+    fn remove_command(&mut self, key: &Key) {
+        let holds_it = |all: &[(Command, Lock)]| all.iter().any(|(command, _)| command.metadata.key() == *key);
+        let Some((job, all)) =
+            self.commands.iter_mut().find(|(job, all)| job.namespace == key.namespace && holds_it(all))
+        else {
+            return;
+        };
+        all.retain(|(command, _)| command.metadata.name != key.name);
+        let job = job.clone();
+        if all.is_empty() {
+            self.commands.remove(&job);
+        }
+        self.touch_job(&job);
+    }
+
+    fn store_group(&mut self, PodGroup { metadata, spec, status }: PodGroup) {
+        let owner = Controller::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
+        let id = owner.map(|owner| home_id(&metadata.namespace, owner.uid()));
+        if self.groups.get(&metadata.key()) != id.as_ref() {
+            self.remove_group(&metadata.key());
+        }
+        let Some(id) = id else { return };
+        self.groups.insert(metadata.key(), id.clone());
+        let is_deleting = metadata.is_deleting();
+        let group =
+            Group { revision: metadata.revision(), phase: status.phase, spec, is_deleting, lock: Lock::default() };
+        self.edit(&id, |home| {
+            home.work.iter_mut().for_each(|work| work.group_creation = Lock::default());
+            home.group = Some(Box::new(group));
+        });
+    }
+
+    fn remove_group(&mut self, key: &Key) {
+        if let Some(id) = self.groups.remove(key) {
+            self.edit(&id, |home| home.group.take_if(|group| group.revision.key == *key));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Keeps the records of Jobs and their pods, and works out the next requests.
+//!
+//! A pass over one Job first decides. What it decides is stored before anything follows from it.
+
+mod intake;
+mod pass;
+mod quota;
+mod requests;
+mod supply;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::{Key, Revision};
+use berth_api::volcano::{Command, PodGroupSpec, Queue};
+use berth_core::agenda::Agenda;
+use berth_core::lock::Lock;
+use berth_core::worklist::Worklist;
+use berth_core::write::Notice;
+use berth_quota_rules::Integrator;
+use jiff::{SignedDuration, Timestamp};
+
+pub use self::intake::Input;
+use self::quota::Description;
+pub use self::requests::{Action, Request, Ticket, Trouble};
+use crate::member::Member;
+use crate::record::JobRecord;
+use crate::roster::Slot;
+
+/// Few enough that a decision never waits long behind the pods of a large Job.
+const MOST_IN_FLIGHT: usize = 128;
+const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduler {
+    Default,
+    Volcano,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub scheduler: Scheduler,
+    /// How long a Job may stay partly placed under the default scheduler. `None` is for ever.
+    pub gang_timeout: Option<SignedDuration>,
+}
+
+/// A Job's namespace and UID, which is how its pods name it.
+type HomeId = Key;
+
+/// A Job and all that belongs to it. The rest may come before the Job does, and stay after it has gone.
+#[derive(Default)]
+struct Home {
+    job: Option<JobRecord>,
+    pods: BTreeMap<Arc<str>, Member>,
+    group: Option<Box<Group>>,
+    /// For writes on the Job.
+    lock: Lock,
+    /// One of those changes what has been decided, so nothing follows from the record until it has moved on.
+    is_deciding: bool,
+    in_flight: usize,
+    /// Absent once the Job is over.
+    work: Option<Box<Work>>,
+}
+
+/// What this term has under way for a Job. All of it can be lost.
+#[derive(Default)]
+struct Work {
+    /// Each pod that has been asked for and not yet seen.
+    expected: BTreeMap<Slot, Lock>,
+    group_creation: Lock,
+    companions: Lock,
+    /// The generation whose companions are known to exist.
+    provided: Option<i64>,
+    /// They are known not to.
+    is_withdrawn: bool,
+    /// Why its pods or companions could not be made, and since when.
+    trouble: Option<(Trouble, Timestamp)>,
+    creation: Lock,
+    status_dirty_since: Option<Timestamp>,
+    /// Another controller has been seen to make its pods.
+    is_foreign: bool,
+    /// The reasons of the Warnings that have been given.
+    warned: Vec<&'static str>,
+    described: Option<Description>,
+}
+
+struct Group {
+    revision: Revision,
+    phase: Name,
+    spec: PodGroupSpec,
+    is_deleting: bool,
+    lock: Lock,
+}
+
+pub struct Engine {
+    settings: Settings,
+    homes: HashMap<HomeId, Home>,
+    jobs: HashMap<Key, HomeId>,
+    pods: HashMap<Key, HomeId>,
+    groups: HashMap<Key, HomeId>,
+    /// By the name of their Job.
+    commands: HashMap<Key, Vec<(Command, Lock)>>,
+    queues: BTreeMap<Name, Queue>,
+    priorities: BTreeMap<Name, i32>,
+    integrator: Integrator,
+    /// Why quota cannot be asked for, while that is so.
+    quota_outage: Option<&'static str>,
+
+    touched: Worklist<HomeId>,
+    /// Jobs that have more to send than there was room for.
+    starved: Worklist<HomeId>,
+    /// Who waits for the name of someone else's pod.
+    awaiting_name: HashMap<Key, Vec<HomeId>>,
+    /// Pods that left the watch with their finalizer.
+    strays: Vec<Key>,
+    timers: Agenda<HomeId>,
+    in_flight: usize,
+    actions: Vec<Action>,
+    notices: Vec<Notice>,
+    phases: BTreeMap<Name, u32>,
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            homes: HashMap::new(),
+            jobs: HashMap::new(),
+            pods: HashMap::new(),
+            groups: HashMap::new(),
+            commands: HashMap::new(),
+            queues: BTreeMap::new(),
+            priorities: BTreeMap::new(),
+            integrator: Integrator::default(),
+            quota_outage: None,
+            touched: Worklist::default(),
+            starved: Worklist::default(),
+            awaiting_name: HashMap::new(),
+            strays: Vec::new(),
+            timers: Agenda::default(),
+            in_flight: 0,
+            actions: Vec::new(),
+            notices: Vec::new(),
+            phases: BTreeMap::new(),
+        }
+    }
+
+    /// To be called before the first step of a term, once the view holds all that was stored when it began.
+    pub fn begin_term(&mut self) {
+        for home in self.homes.values_mut() {
+            (home.lock, home.is_deciding, home.in_flight, home.work) = Default::default();
+            home.pods.values_mut().for_each(|pod| pod.lock = Lock::default());
+            home.group.iter_mut().for_each(|group| group.lock = Lock::default());
+        }
+        self.commands.values_mut().flatten().for_each(|(_, lock)| *lock = Lock::default());
+        self.in_flight = 0;
+        self.integrator.begin_term();
+        self.touch_all();
+    }
+
+    /// While there is one, queued Jobs get no new pods and keep those that they have.
+    pub fn set_quota_outage(&mut self, outage: Option<&'static str>) {
+        if std::mem::replace(&mut self.quota_outage, outage) != outage {
+            self.touch_all();
+        }
+    }
+
+    /// Every action must be settled, unless the term has ended.
+    pub fn step(&mut self, now: Timestamp) -> Vec<Action> {
+        while let Some(id) = self.timers.pop_due(now) {
+            self.touched.push(id);
+        }
+        // First, so that those who have waited get the room.
+        for id in std::iter::from_fn(|| self.starved.pop())
+            .take(MOST_IN_FLIGHT.saturating_sub(self.in_flight))
+            .collect::<Vec<_>>()
+        {
+            self.visit(&id, now);
+        }
+        while let Some(id) = self.touched.pop() {
+            self.visit(&id, now);
+        }
+        while self.in_flight < MOST_IN_FLIGHT
+            && let Some(id) = self.starved.pop()
+        {
+            self.visit(&id, now);
+        }
+        for key in std::mem::take(&mut self.strays) {
+            self.actions.push(Action::new(Request::Sweep(key), Ticket::none()));
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    /// The next write on a Workload. To be asked for after [`Self::step`], which says what pods there are.
+    pub fn next_quota_action(&mut self, now: Timestamp) -> Option<berth_quota_rules::Action> {
+        self.quota_outage.is_none().then(|| self.integrator.next_action(now))?
+    }
+
+    pub fn settle_quota(
+        &mut self,
+        receipt: berth_quota_rules::Receipt,
+        ending: berth_quota_rules::Ending,
+        now: Timestamp,
+    ) {
+        self.integrator.settle(receipt, ending, now);
+    }
+
+    /// When to step again, if nothing is received before then.
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.timers
+            .next_time()
+            .into_iter()
+            .chain(self.integrator.next_time().filter(|_| self.quota_outage.is_none()))
+            .min()
+    }
+
+    /// About lasting states. The same one may come again.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        self.notices.drain(..).chain(self.integrator.take_notices()).collect()
+    }
+
+    /// How many Jobs have each phase in their status.
+    pub fn phases(&self) -> &BTreeMap<Name, u32> {
+        &self.phases
+    }
+
+    fn touch_all(&mut self) {
+        let mut ids: Vec<_> = self.homes.keys().cloned().collect();
+        ids.sort_unstable();
+        ids.into_iter().for_each(|id| self.touched.push(id));
+    }
+}

@@ -1,0 +1,154 @@
+//! What the engine asks for, and how it hears back.
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind, Revision};
+use berth_core::lock::Lock;
+use berth_core::write::{Notice, Outcome, Write};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Engine, HomeId};
+use crate::companion::Companion;
+use crate::roster::Slot;
+
+#[derive(Debug)]
+pub struct Action {
+    pub request: Request,
+    /// To be handed back to [`Engine::settle`].
+    pub ticket: Ticket,
+    /// To be counted and told once it is stored.
+    pub decisions: Vec<&'static str>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    Write(Write),
+    Create {
+        kind: Kind,
+        namespace: Name,
+        object: Value,
+    },
+    /// Has the server check each pod without making it, and then makes each companion exist.
+    Provide {
+        trial_pods: Vec<Value>,
+        companions: Vec<Companion>,
+    },
+    Withdraw(Vec<Companion>),
+    /// Reads a pod that has left the watch, and writes what [`crate::Member::release_stray`] says.
+    Sweep(Key),
+}
+
+/// Why something could not be made, for the Job's status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Debug)]
+pub struct Ticket(pub(super) Option<(HomeId, Purpose)>);
+
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Job(Revision),
+    Pod(Revision),
+    Command(Revision),
+    Group(Revision),
+    CreatePod(Slot),
+    CreateGroup,
+    /// For this generation.
+    Provide(i64),
+    Withdraw,
+}
+
+impl Action {
+    pub(super) fn new(request: Request, ticket: Ticket) -> Self {
+        Self { request, ticket, decisions: Vec::new(), notices: Vec::new() }
+    }
+}
+
+impl Ticket {
+    pub(super) fn none() -> Self {
+        Self(None)
+    }
+}
+
+impl Trouble {
+    /// For a pod or a PodGroup that the server would not make.
+    pub fn of_creation(kind: Kind, answer: &str) -> Self {
+        let reason = if kind.name == "Pod" { "FailedCreate" } else { "PodGroupError" };
+        Self { reason, message: format!("A {} cannot be made: {answer}", kind.name) }
+    }
+}
+
+impl Engine {
+    pub fn settle(&mut self, Ticket(ticket): Ticket, outcome: Outcome, trouble: Option<Trouble>, now: Timestamp) {
+        let Some((id, purpose)) = ticket else { return };
+        self.in_flight = self.in_flight.saturating_sub(1);
+        let Some(home) = self.homes.get_mut(&id) else { return };
+        home.in_flight = home.in_flight.saturating_sub(1);
+        self.touched.push(id);
+
+        let lock = match (&purpose, home.work.as_deref_mut()) {
+            (Purpose::Job(target), _) => {
+                home.job.as_ref().filter(|job| job.revision == *target).map(|_| &mut home.lock)
+            }
+            (Purpose::Pod(target), _) => {
+                home.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.lock)
+            }
+            (Purpose::Group(target), _) => {
+                home.group.as_mut().filter(|it| it.revision == *target).map(|it| &mut it.lock)
+            }
+            (Purpose::Command(target), _) => {
+                let all = home.job.as_ref().and_then(|job| self.commands.get_mut(&job.revision.key));
+                all.into_iter().flatten().find(|(it, _)| it.metadata.revision() == *target).map(|(_, lock)| lock)
+            }
+            (_, None) => None,
+            (purpose, Some(work)) => return work.settle(purpose, outcome, trouble, now),
+        };
+        if let Some(lock) = lock {
+            lock.settle(outcome, now);
+        }
+    }
+}
+
+impl super::Work {
+    fn settle(&mut self, purpose: &Purpose, outcome: Outcome, trouble: Option<Trouble>, now: Timestamp) {
+        let is_done = outcome == Outcome::Stored;
+        match purpose {
+            Purpose::CreatePod(slot) => {
+                // One that the watch has shown already was this Job's own.
+                let Some(lock) = self.expected.get_mut(slot) else {
+                    if is_done {
+                        (self.creation, self.trouble) = Default::default();
+                    }
+                    return;
+                };
+                // If its answer was lost, it is expected for as long as one that was made.
+                if is_done || outcome == Outcome::Unknown {
+                    lock.settle(Outcome::Stored, now);
+                } else {
+                    self.expected.remove(slot);
+                }
+                if is_done {
+                    self.creation = Lock::default();
+                } else if !self.creation.is_held(now) {
+                    self.creation.settle(Outcome::Refused, now);
+                }
+            }
+            Purpose::CreateGroup if self.group_creation.is_held(now) => drop(self.group_creation.settle(outcome, now)),
+            Purpose::Provide(generation) if is_done => {
+                (self.companions, self.provided) = (Lock::default(), Some(*generation));
+            }
+            Purpose::Withdraw if is_done => (self.companions, self.is_withdrawn) = (Lock::default(), true),
+            Purpose::Provide(_) | Purpose::Withdraw => drop(self.companions.settle(Outcome::Refused, now)),
+            _ => {}
+        }
+        // The first account stays, or each retry would rewrite the status.
+        self.trouble = match (self.trouble.take(), trouble) {
+            (Some(old), Some(new)) if old.0.reason == new.reason => Some(old),
+            (_, new) => new.map(|new| (new, now)),
+        };
+    }
+}

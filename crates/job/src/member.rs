@@ -1,0 +1,121 @@
+//! All that is kept of a pod.
+
+use std::sync::Arc;
+
+use berth_api::frameworks::POD;
+use berth_api::meta::Revision;
+use berth_api::pod::Pod;
+use berth_api::volcano::VOLCANO_JOB;
+use berth_api::{Name, Time};
+use berth_core::lock::Lock;
+use berth_core::ownership::Controller;
+use berth_core::write::{Change, Write};
+use berth_core::{after, conditions};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use crate::names::{self, FINALIZER, MAKER_ANNOTATION};
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub(crate) revision: Revision,
+    /// The UID of the Volcano Job that controls it. Empty if none does.
+    pub(crate) owner: Arc<str>,
+    pub(crate) task: Name,
+    pub(crate) index: u32,
+    pub(crate) version: u32,
+    pub(crate) is_berths: bool,
+    pub(crate) phase: PodPhase,
+    /// It was taken away, so how it ends says nothing of its work.
+    pub(crate) is_evicted: bool,
+    pub(crate) is_ready: bool,
+    pub(crate) restarts: u32,
+    pub(crate) exit_codes: Box<[i32]>,
+    pub(crate) created_at: Timestamp,
+    pub(crate) placed_at: Option<Timestamp>,
+    pub(crate) finished_at: Option<Timestamp>,
+    /// When it was asked to go.
+    pub(crate) deleted_at: Option<Timestamp>,
+    finalizers: Box<[Name]>,
+    pub(crate) lock: Lock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PodPhase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+impl From<Pod> for Member {
+    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+        let phase = match status.phase.as_str() {
+            "" | "Pending" => PodPhase::Pending,
+            "Running" => PodPhase::Running,
+            "Succeeded" => PodPhase::Succeeded,
+            "Failed" => PodPhase::Failed,
+            _ => PodPhase::Unknown,
+        };
+        let annotation = |key| metadata.annotations.get(key).map_or("", String::as_str);
+        let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
+        let ends = || containers().filter_map(|container| container.state.terminated.as_ref());
+        let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.max(0));
+        let created_at = metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default();
+        let is_disrupted = conditions::is_true(&status.conditions, "DisruptionTarget");
+        let scheduled_at = conditions::find_true(&status.conditions, "PodScheduled").and_then(conditions::since);
+        let owner = Controller::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
+        Self {
+            revision: metadata.revision(),
+            owner: owner.map(|controller| controller.uid().clone()).unwrap_or_default(),
+            task: annotation(names::TASK).into(),
+            index: annotation(names::INDEX).parse().unwrap_or(u32::MAX),
+            version: annotation(names::VERSION).parse().unwrap_or(0),
+            is_berths: !annotation(MAKER_ANNOTATION).is_empty(),
+            is_evicted: match phase {
+                // One that had ended when it was deleted gets no grace period.
+                PodPhase::Succeeded => !grace.is_zero() || is_disrupted,
+                PodPhase::Failed => metadata.is_deleting() || is_disrupted,
+                _ => metadata.is_deleting(),
+            },
+            phase,
+            is_ready: phase == PodPhase::Running && status.container_statuses.iter().all(|container| container.ready),
+            restarts: containers().fold(0, |sum: u32, container| sum.saturating_add(container.restart_count)),
+            exit_codes: ends().map(|end| end.exit_code).filter(|code| *code != 0).collect(),
+            created_at,
+            placed_at: (!spec.node_name.is_empty()).then(|| scheduled_at.unwrap_or(created_at)),
+            finished_at: ends().filter_map(|end| end.finished_at.as_ref()?.get()).filter(|at| *at >= created_at).max(),
+            deleted_at: metadata.deletion_timestamp.as_ref().map(|time| after(time.get().unwrap_or_default(), -grace)),
+            finalizers: metadata.finalizers.into(),
+            lock: Lock::default(),
+        }
+    }
+}
+
+impl Member {
+    /// For a pod that has lost its label, which no watch would show again.
+    pub fn release_stray(pod: Pod) -> Option<Write> {
+        let is_watched = pod.metadata.labels.contains_key(names::JOB_NAME);
+        let pod = Self::from(pod);
+        (pod.has_finalizer() && !is_watched).then(|| Write { kind: POD, change: pod.release(), target: pod.revision })
+    }
+
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| *name == FINALIZER)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// It runs or will, and nobody has asked it to go.
+    pub(crate) fn is_live(&self) -> bool {
+        !self.has_ended() && self.deleted_at.is_none()
+    }
+
+    pub(crate) fn release(&self) -> Change {
+        let others: Vec<&Name> = self.finalizers.iter().filter(|name| **name != FINALIZER).collect();
+        Change::Merge(json!({"metadata": {"finalizers": others}}))
+    }
+}

@@ -1,0 +1,207 @@
+//! What has been decided about a Job, and what its pods came to. This is a stored format: see docs/volcano.md.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::meta::Metadata;
+use berth_api::volcano::JobStatus;
+use berth_api::{Name, Time};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::index_set::IndexSet;
+use crate::names::STATE_ANNOTATION;
+use crate::plan::Plan;
+use crate::policy::{Action, Event};
+
+const FORMAT: u32 = 1;
+/// Past this many, a timer is joined with another of its task and action.
+const MOST_TIMERS: usize = 8;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Memory {
+    format: u32,
+    /// Of the Job, since a copy of it has its annotations too.
+    uid: Arc<str>,
+    pub course: Course,
+    /// A pod of a lower version must go, unless its outcome is recorded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Why the course was taken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Name,
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: BTreeMap<Name, TaskMemory>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timers: Vec<Timer>,
+    /// The UID of the last Command that was acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub command: Arc<str>,
+    /// The PodGroup's phase Unknown has been acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unknown_handled: bool,
+    /// How often a partly placed gang has let go of its pods, and until when it stays away.
+    #[serde(skip_serializing_if = "is_default")]
+    pub releases: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backoff_until: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Course {
+    #[default]
+    Run,
+    Restart,
+    /// Only the pods in `restarting`.
+    RestartPart,
+    Abort,
+    Terminate,
+    /// By an action, which waits for the pods to go.
+    Complete,
+    /// By the completion rules, which do not.
+    Succeed,
+    Fail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct TaskMemory {
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    pub succeeded: IndexSet,
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    pub failed: IndexSet,
+    /// Pods that were there, in case one vanishes despite its finalizer. Only under a policy for eviction.
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    pub seen: IndexSet,
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    pub restarting: IndexSet,
+    /// The task's own events that hold now and have been acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handled: Vec<Event>,
+}
+
+/// An action that has been put off.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Timer {
+    pub event: Event,
+    pub action: Action,
+    pub due: Time,
+    /// Empty for an event of the whole Job.
+    pub task: Name,
+    pub pods: IndexSet,
+}
+
+impl Course {
+    pub(crate) fn is_final(self) -> bool {
+        matches!(self, Self::Terminate | Self::Complete | Self::Succeed | Self::Fail)
+    }
+
+    /// It is meant to have pods.
+    pub(crate) fn is_active(self) -> bool {
+        matches!(self, Self::Run | Self::Restart | Self::RestartPart)
+    }
+}
+
+impl TaskMemory {
+    pub(crate) fn has_outcome(&self, index: u32) -> bool {
+        self.succeeded.contains(&index) || self.failed.contains(&index)
+    }
+}
+
+impl Timer {
+    pub(crate) fn due_at(&self) -> Timestamp {
+        self.due.get().unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl Memory {
+    /// `None` if the Job has none of its own.
+    pub(crate) fn read(metadata: &Metadata) -> Result<Option<Self>, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+            uid: Arc<str>,
+        }
+        let Some(text) = metadata.annotations.get(STATE_ANNOTATION) else { return Ok(None) };
+        let unreadable = |error: serde_json::Error| format!("{STATE_ANNOTATION} cannot be read: {error}");
+        match serde_json::from_str(text).map_err(unreadable)? {
+            Header { uid, .. } if uid != metadata.uid => Ok(None),
+            Header { format: FORMAT, .. } => serde_json::from_str(text).map_err(unreadable),
+            Header { format, .. } => Err(format!("{STATE_ANNOTATION} has format {format}, of a later berth")),
+        }
+    }
+
+    /// For a new Job, or one that another controller has run.
+    pub(crate) fn from_status(metadata: &Metadata, status: &JobStatus) -> Self {
+        let course = match status.state.phase.as_str() {
+            "Restarting" => Course::Restart,
+            "Aborting" | "Aborted" => Course::Abort,
+            "Terminating" | "Terminated" => Course::Terminate,
+            "Completing" => Course::Complete,
+            "Completed" => Course::Succeed,
+            "Failed" => Course::Fail,
+            _ => Course::Run,
+        };
+        let (version, retries) = (status.version, status.retry_count);
+        Self { format: FORMAT, uid: metadata.uid.clone(), course, version, retries, ..Self::default() }
+    }
+
+    pub(crate) fn task(&self, name: &Name) -> &TaskMemory {
+        static NONE: std::sync::LazyLock<TaskMemory> = std::sync::LazyLock::new(TaskMemory::default);
+        self.tasks.get(name).unwrap_or(&NONE)
+    }
+
+    pub(crate) fn task_mut(&mut self, name: &Name) -> &mut TaskMemory {
+        self.tasks.entry(name.clone()).or_default()
+    }
+
+    pub(crate) fn has_timer(&self, event: Event, task: &Name, index: u32) -> bool {
+        self.timers.iter().any(|timer| timer.event == event && timer.task == *task && timer.pods.contains(&index))
+    }
+
+    pub(crate) fn add_timer(&mut self, new: Timer) {
+        let is_full = self.timers.len() >= MOST_TIMERS;
+        let is_alike = |it: &&mut Timer| (it.event, it.action, &it.task) == (new.event, new.action, &new.task);
+        match self.timers.iter_mut().filter(is_alike).rfind(|it| is_full || it.due == new.due) {
+            Some(timer) => {
+                timer.pods.extend(new.pods.iter());
+                timer.due = timer.due_at().max(new.due_at()).into();
+            }
+            None => self.timers.push(new),
+        }
+    }
+
+    /// Forgets the pods that the Job has been scaled away from, and what says nothing.
+    pub(crate) fn tidy(&mut self, plan: &Plan) {
+        let replicas = |name: &Name| plan.task(name).map_or(0, |task| task.replicas);
+        for (name, TaskMemory { succeeded, failed, seen, restarting, .. }) in &mut self.tasks {
+            [succeeded, failed, seen, restarting].into_iter().for_each(|set| drop(set.split_off(&replicas(name))));
+        }
+        self.tasks.retain(|name, task| !is_default(task) && plan.task(name).is_some());
+        self.timers.iter_mut().for_each(|timer| drop(timer.pods.split_off(&replicas(&timer.task))));
+        self.timers.retain(|timer| timer.task.is_empty() || !timer.pods.is_empty());
+    }
+
+    /// Whether `next` only adds to what is known of pods, so that what follows from `self` still holds.
+    pub(crate) fn is_extended_by(&self, next: &Self) -> bool {
+        let is_kept = |name: &Name| {
+            let (old, new) = (self.task(name), next.task(name));
+            let lost = old.seen.difference(&new.seen).any(|index| !new.has_outcome(*index));
+            old.succeeded.is_subset(&new.succeeded)
+                && old.failed.is_subset(&new.failed)
+                && !lost
+                && old.restarting == new.restarting
+        };
+        (self.course, self.version, &self.timers) == (next.course, next.version, &next.timers)
+            && self.tasks.keys().chain(next.tasks.keys()).all(is_kept)
+    }
+}

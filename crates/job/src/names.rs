@@ -1,0 +1,45 @@
+//! The keys and names that others rely on.
+
+use berth_core::truncated;
+use sha1::{Digest, Sha1};
+
+/// Every pod of a Volcano Job has this label.
+pub const JOB_NAME: &str = "volcano.sh/job-name";
+pub(crate) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
+pub(crate) const TASK: &str = "volcano.sh/task-spec";
+pub(crate) const INDEX: &str = "volcano.sh/task-index";
+pub(crate) const VERSION: &str = "volcano.sh/job-version";
+pub(crate) const PARTITION: &str = "volcano.sh/partition-id";
+pub(crate) const FORWARDING: &str = "volcano.sh/job-forwarding";
+
+pub(crate) const STATE_ANNOTATION: &str = "berth.dev/job-state";
+pub(crate) const ADOPT_ANNOTATION: &str = "berth.dev/adopt";
+/// Tells berth's pods from another controller's, also once their finalizer has gone.
+pub(crate) const MAKER_ANNOTATION: &str = "berth.dev/made-by";
+pub(crate) const FINALIZER: &str = "berth.dev/job-tracking";
+
+pub(crate) fn pod(job: &str, task: &str, index: u32) -> String {
+    format!("{job}-{task}-{index}")
+}
+
+/// The same for the same parts, on any replica.
+pub(crate) fn digest(parts: &[&str]) -> [u8; 6] {
+    let whole = Sha1::digest(parts.join("\n"));
+    std::array::from_fn(|index| whole[index])
+}
+
+pub(crate) fn suffix(parts: &[&str]) -> String {
+    digest(parts).map(|byte| format!("{byte:02x}")).concat()
+}
+
+/// A job's name may be longer than a volume's, and hold dots.
+pub(crate) fn volume(job: &str, suffix: &str) -> String {
+    format!("{}-{suffix}", truncated(job, 62 - suffix.len()).replace('.', "-"))
+}
+
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}

@@ -1,0 +1,21 @@
+//! Tells each pod its index.
+
+use super::{Arguments, Plugin};
+use crate::plan::Plan;
+use crate::pod::{Containers, Draft};
+
+#[derive(Debug)]
+struct Env;
+
+pub(super) fn read(_: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    Ok(Box::new(Env))
+}
+
+impl Plugin for Env {
+    fn edit(&self, _: &Plan, pod: &mut Draft) {
+        pod.add_env(
+            Containers::WithInit,
+            &["VK_TASK_INDEX", "VC_TASK_INDEX"].map(|name| (name, pod.index.to_string())),
+        );
+    }
+}

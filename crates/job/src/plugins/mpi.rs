@@ -1,0 +1,31 @@
+//! Tells the master where its workers are.
+
+use super::{Arguments, Plugin, open_port};
+use crate::plan::Plan;
+use crate::pod::{Containers, Draft};
+
+#[derive(Debug)]
+struct Mpi {
+    master: String,
+    worker: String,
+    port: u16,
+}
+
+pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    let (master, worker) = (arguments.text("master", "master"), arguments.text("worker", "worker"));
+    Ok(Box::new(Mpi { master, worker, port: arguments.port("port", 22)? }))
+}
+
+impl Plugin for Mpi {
+    fn check(&self, plan: &Plan) -> Result<(), String> {
+        plan.task(&self.master).map(drop).ok_or(format!("there is no master task named {:?}", self.master))
+    }
+
+    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+        if pod.task.name == &*self.master {
+            let Some(workers) = plan.task(&self.worker) else { return };
+            pod.add_env(Containers::WithInit, &[("MPI_HOST", plan.hosts(workers).join(","))]);
+        }
+        pod.containers(Containers::WithInit).for_each(|container| open_port(container, "mpijob-port", self.port));
+    }
+}

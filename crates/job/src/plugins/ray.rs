@@ -1,0 +1,71 @@
+//! Makes a Ray cluster of the pods.
+
+use berth_api::cluster::SERVICE;
+use berth_core::json::object;
+use serde_json::json;
+
+use super::{Arguments, Plugin, open_port, pod_selector};
+use crate::companion::Wish;
+use crate::names;
+use crate::plan::Plan;
+use crate::pod::{Containers, Draft};
+
+#[derive(Debug)]
+struct Ray {
+    /// Each a task and its container.
+    head: (String, String),
+    worker: (String, String),
+    ports: [(&'static str, u16); 3],
+}
+
+pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    Ok(Box::new(Ray {
+        head: (arguments.text("head", "head"), arguments.text("headContainer", "head")),
+        worker: (arguments.text("worker", "worker"), arguments.text("workerContainer", "worker")),
+        ports: [
+            ("gcs", arguments.port("port", 6379)?),
+            ("dashboard", arguments.port("dashboardPort", 8265)?),
+            ("client-server", arguments.port("clientPort", 10001)?),
+        ],
+    }))
+}
+
+fn service_name(plan: &Plan) -> String {
+    format!("{}-head-svc", plan.name)
+}
+
+impl Plugin for Ray {
+    fn check(&self, plan: &Plan) -> Result<(), String> {
+        plan.task(&self.head.0).ok_or(format!("there is no head task named {:?}", self.head.0))?;
+        let name = service_name(plan);
+        names::is_dns_label(&name).then_some(()).ok_or(format!("the Service name {name} is longer than 63 characters"))
+    }
+
+    fn wishes(&self, plan: &Plan, namespace: &str) -> Vec<Wish> {
+        let mut selector = pod_selector(plan, namespace);
+        object(&mut selector, &[]).insert(names::TASK.into(), json!(self.head.0));
+        let ports =
+            self.ports.map(|(name, port)| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"}));
+        let body = json!({"spec": {"selector": selector, "ports": ports}});
+        vec![Wish { kind: SERVICE, name: service_name(plan), body, needs_key_pair: false }]
+    }
+
+    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+        let Some(head) = plan.task(&self.head.0) else { return };
+        let (task, [gcs, dashboard, client]) = (pod.task, self.ports.map(|(_, port)| port));
+        for container in pod.containers(Containers::Regular) {
+            let is = |(of_task, name): &(String, String)| task.name == &**of_task && container["name"] == **name;
+            let options = if is(&self.head) {
+                self.ports.into_iter().for_each(|(name, port)| open_port(container, name, port));
+                format!(
+                    "--head --block --dashboard-host=0.0.0.0 --port={gcs} --dashboard-port={dashboard} --ray-client-server-port={client}"
+                )
+            } else if is(&self.worker) {
+                format!("--block --address={}:{gcs}", plan.host(head, 0))
+            } else {
+                continue;
+            };
+            object(container, &[]).insert("command".into(), json!(["sh", "-c", format!("ray start {options}")]));
+        }
+    }
+}

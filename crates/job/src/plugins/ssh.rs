@@ -1,0 +1,81 @@
+//! Lets the pods log in to each other.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_api::cluster::SECRET;
+use berth_core::json::{append, object};
+use serde_json::{Value, json};
+
+use super::{Arguments, Plugin};
+use crate::companion::Wish;
+use crate::names;
+use crate::plan::Plan;
+use crate::pod::{Containers, Draft};
+
+const ROOTS_DIRECTORY: &str = "/root/.ssh";
+const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
+
+pub struct KeyPair {
+    /// In PEM.
+    pub private: String,
+    /// As a line of `authorized_keys`.
+    pub public: String,
+}
+
+impl KeyPair {
+    pub fn add_to(&self, secret: &mut Value) {
+        let files = FILES.into_iter().zip([&self.private, &self.public, &self.public]);
+        object(secret, &["data"]).extend(files.map(|(file, text)| (file.to_owned(), STANDARD.encode(text).into())));
+    }
+}
+
+impl std::fmt::Debug for KeyPair {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "KeyPair")
+    }
+}
+
+#[derive(Debug)]
+struct Ssh {
+    directory: String,
+    own_keys: Option<KeyPair>,
+    port: u16,
+}
+
+pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    let keys = KeyPair { private: arguments.text("ssh-private-key", ""), public: arguments.text("ssh-public-key", "") };
+    if keys.private.is_empty() != keys.public.is_empty() {
+        return Err("--ssh-private-key and --ssh-public-key go together".into());
+    }
+    Ok(Box::new(Ssh {
+        directory: arguments.text("ssh-key-file-path", ROOTS_DIRECTORY),
+        own_keys: Some(keys).filter(|keys| !keys.private.is_empty()),
+        port: arguments.port("ssh-port", 22)?,
+    }))
+}
+
+impl Plugin for Ssh {
+    fn wishes(&self, plan: &Plan, _: &str) -> Vec<Wish> {
+        let mut config = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n".to_owned();
+        for (task, full) in
+            plan.tasks.iter().flat_map(|task| plan.hosts(task).into_iter().map(move |host| (task, host)))
+        {
+            let domain = task.subdomain.as_ref().unwrap_or(&plan.name);
+            let short = full.strip_suffix(domain.as_str()).unwrap_or(&full).trim_end_matches('.');
+            config += &format!("Host {short}\n  HostName {full}\n  Port {}\n", self.port);
+        }
+        let mut body = json!({"data": {"config": STANDARD.encode(config)}});
+        self.own_keys.iter().for_each(|keys| keys.add_to(&mut body));
+        vec![Wish { kind: SECRET, name: format!("{}-ssh", plan.name), body, needs_key_pair: self.own_keys.is_none() }]
+    }
+
+    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+        // The files belong to root, so any other user needs them to be readable.
+        let mode = if self.directory == ROOTS_DIRECTORY { 0o600 } else { 0o644 };
+        let items = FILES.map(|file| json!({"key": file, "path": format!(".ssh/{file}")}));
+        let secret = json!({"secretName": format!("{}-ssh", plan.name), "items": items, "defaultMode": mode});
+        let volume = names::volume(&plan.name, "ssh");
+        append(&mut pod.spec, "volumes", [json!({"name": volume, "secret": secret})]);
+        pod.add_mount(Containers::WithInit, &json!({"name": volume, "mountPath": self.directory, "subPath": ".ssh"}));
+    }
+}

@@ -1,0 +1,75 @@
+//! Gives each pod a host name, and a list of all the others.
+
+use berth_api::cluster::{CONFIG_MAP, NETWORK_POLICY, SERVICE};
+use berth_core::json::append;
+use serde_json::{Map, json};
+
+use super::{Arguments, Plugin, pod_selector};
+use crate::companion::Wish;
+use crate::names;
+use crate::plan::{Plan, Task};
+use crate::pod::{Containers, Draft};
+
+#[derive(Debug)]
+struct Svc {
+    publishes_unready: bool,
+    has_no_network_policy: bool,
+}
+
+pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    Ok(Box::new(Svc {
+        publishes_unready: arguments.switch("publish-not-ready-addresses")?,
+        has_no_network_policy: arguments.switch("disable-network-policy")?,
+    }))
+}
+
+fn variables(task: &Task) -> [String; 2] {
+    ["HOSTS", "NUM"].map(|what| format!("VC_{}_{what}", task.name.replace('-', "_").to_uppercase()))
+}
+
+impl Plugin for Svc {
+    fn check(&self, plan: &Plan) -> Result<(), String> {
+        let is_usable =
+            names::is_dns_label(&plan.name) && plan.name.starts_with(|first: char| first.is_ascii_lowercase());
+        is_usable
+            .then_some(())
+            .ok_or("a Service takes the Job's name, which must start with a letter and have no dot".into())
+    }
+
+    fn wishes(&self, plan: &Plan, namespace: &str) -> Vec<Wish> {
+        let mut data = Map::new();
+        for task in &plan.tasks {
+            let (hosts, [list, count]) = (plan.hosts(task), variables(task));
+            let file = format!("{}.host", task.name.replace('-', "_"));
+            data.extend(
+                [(file, hosts.join("\n")), (list, hosts.join(",")), (count, hosts.len().to_string())]
+                    .map(|(key, text)| (key, text.into())),
+            );
+        }
+        let selector = pod_selector(plan, namespace);
+        let service =
+            json!({"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.publishes_unready});
+        let own_pods = json!({"matchLabels": selector});
+        let policy = json!({"podSelector": own_pods, "ingress": [{"from": [{"podSelector": own_pods}]}], "policyTypes": ["Ingress"]});
+        let wish = |kind, name, body| Wish { kind, name, body, needs_key_pair: false };
+        let mut wishes = vec![
+            wish(CONFIG_MAP, format!("{}-svc", plan.name), json!({"data": data})),
+            wish(SERVICE, plan.name.clone(), json!({"spec": service})),
+        ];
+        wishes.extend(
+            (!self.has_no_network_policy).then(|| wish(NETWORK_POLICY, plan.name.clone(), json!({"spec": policy}))),
+        );
+        wishes
+    }
+
+    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+        pod.set_default("hostname", &names::pod(&plan.name, &pod.task.name, pod.index));
+        pod.set_default("subdomain", &plan.name);
+        let (source, volume) = (format!("{}-svc", plan.name), names::volume(&plan.name, "svc"));
+        let variable = |name| json!({"name": name, "valueFrom": {"configMapKeyRef": {"name": source, "key": name}}});
+        let all: Vec<_> = plan.tasks.iter().flat_map(variables).map(variable).collect();
+        pod.containers(Containers::WithInit).for_each(|container| append(container, "env", all.clone()));
+        append(&mut pod.spec, "volumes", [json!({"name": volume, "configMap": {"name": source}})]);
+        pod.add_mount(Containers::WithInit, &json!({"name": volume, "mountPath": "/etc/volcano"}));
+    }
+}

@@ -1,0 +1,37 @@
+//! `TF_CONFIG`.
+
+use serde_json::{Map, Value, json};
+
+use super::{Arguments, Plugin};
+use crate::plan::Plan;
+use crate::pod::{Containers, Draft};
+
+#[derive(Debug)]
+struct Tensorflow {
+    /// Each role with the name of its task.
+    roles: [(&'static str, String); 4],
+    port: u16,
+}
+
+pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
+    let roles = ["chief", "worker", "ps", "evaluator"].map(|role| (role, arguments.text(role, role)));
+    Ok(Box::new(Tensorflow { roles, port: arguments.port("port", 2222)? }))
+}
+
+impl Plugin for Tensorflow {
+    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+        if plan.tasks.len() == 1 && plan.total() == 1 {
+            return;
+        }
+        let members = |(role, name): &(&str, String)| {
+            let task = plan.task(name).filter(|task| task.replicas > 0)?;
+            let hosts = (0..task.replicas).map(|index| format!("{}:{}", plan.host(task, index), self.port));
+            Some(((*role).to_owned(), hosts.collect::<Value>()))
+        };
+        let cluster: Map<_, _> = self.roles.iter().filter_map(members).collect();
+        let role =
+            self.roles.iter().find(|(_, name)| pod.task.name == &**name).map_or(&*pod.task.name, |(role, _)| role);
+        let config = json!({"cluster": cluster, "task": {"type": role, "index": pod.index}});
+        pod.add_env(Containers::Regular, &[("TF_CONFIG", config.to_string())]);
+    }
+}

@@ -1,0 +1,75 @@
+//! What one look at a new Job comes to. Whole lives are black-box tests.
+
+#![cfg(test)]
+
+mod pods;
+mod stored;
+mod validation;
+
+use berth_api::Document;
+use berth_core::write::{Change, Outcome};
+use berth_job_rules::{Action, Engine, Input, JobRecord, Request, Scheduler, Settings, Step};
+use berth_testbed::objects::{volcano_job, volcano_task as task, with};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+#[derive(Default)]
+struct Made {
+    pods: Vec<Value>,
+    companions: Vec<Value>,
+    group: Value,
+    status: Value,
+    memory: Value,
+    warnings: Vec<String>,
+}
+
+fn job(spec: Value) -> Value {
+    with(volcano_job("team", "run", spec), json!({"metadata": {"uid": "u1", "resourceVersion": "1", "generation": 1}}))
+}
+
+fn engine(scheduler: Scheduler) -> Engine {
+    Engine::new(Settings { scheduler, gang_timeout: None })
+}
+
+fn made_by(mut engine: Engine, job: &Value) -> Made {
+    let document: Document = serde_json::from_str(&job.to_string()).unwrap();
+    engine.receive(Input::Job(Box::new(JobRecord::read(Ok(document)))));
+    let mut made = Made::default();
+    for second in 0..4 {
+        let now = NOW + jiff::SignedDuration::from_secs(second);
+        for Action { request, ticket, .. } in engine.step(now) {
+            match request {
+                Request::Create { kind, object, .. } if kind.name == "Pod" => made.pods.push(object),
+                Request::Create { object, .. } => made.group = object,
+                Request::Provide { companions, .. } => {
+                    made.companions.extend(companions.iter().map(|it| match it.provide(None) {
+                        Ok(Step::Create(object) | Step::CreateWithKeyPair(object)) => object,
+                        other => json!(format!("{other:?}")),
+                    }));
+                }
+                Request::Write(write) => match write.change {
+                    Change::MergeStatus(status) => made.status = status,
+                    Change::Merge(patch) => {
+                        let text = patch["metadata"]["annotations"]["berth.dev/job-state"].as_str();
+                        made.memory = serde_json::from_str(text.unwrap_or("null")).unwrap();
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+            engine.settle(ticket, Outcome::Stored, None, now);
+        }
+    }
+    made.warnings = engine.take_notices().into_iter().map(|notice| notice.message).collect();
+    made
+}
+
+fn made(spec: Value) -> Made {
+    made_by(engine(Scheduler::Default), &job(spec))
+}
+
+fn with_pod_spec(task: Value, spec: Value) -> Value {
+    with(task, json!({"template": {"spec": spec}}))
+}

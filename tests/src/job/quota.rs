@@ -1,0 +1,145 @@
+//! Jobs in a LocalQueue, with berth-quota admitting.
+
+use anyhow::Result;
+use berth_testbed::objects::{KUEUE, QUEUE_LABEL, condition, is_true, pod_template};
+use berth_testbed::{LINGER, Release, wait_for};
+use serde_json::json;
+
+use super::*;
+use crate::quota::Team;
+
+struct Queued {
+    name: &'static str,
+    admin: &'static Client,
+    _replica: Replica<'static>,
+}
+
+impl Queued {
+    fn new(name: &'static str) -> Result<Self> {
+        Team::new(name, "4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
+        let cluster = crate::shared()?;
+        let replica = Release::install(cluster, &format!("{name}-system"))?
+            .start("berth-job", &[&format!("--namespace={name}")])?;
+        Ok(Self { name, admin: &cluster.admin, _replica: replica })
+    }
+
+    /// Of one-CPU pods.
+    fn run(&self, name: &str, tasks: &[(&str, u32)], patch: Value) -> Result<Run> {
+        let tasks: Value = tasks
+            .iter()
+            .map(|(name, count)| with(task(name, *count), json!({"template": pod_template("1", "ready")})))
+            .collect();
+        let job = with(
+            volcano_job(self.name, name, json!({"tasks": tasks})),
+            json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}),
+        );
+        Run::create(self.admin, &with(job, patch))
+    }
+
+    fn workload(&self, run: &Run) -> Result<Handle> {
+        let is_its = |workload: &Value| workload["metadata"]["ownerReferences"][0]["name"] == run.job.name();
+        Ok(self.admin.handle(&wait_for("its Workload", || {
+            Ok(self.admin.list(KUEUE, "Workload", self.name)?.into_iter().find(is_its))
+        })?))
+    }
+}
+
+#[test]
+fn a_job_has_no_pods_until_it_is_admitted_and_preemption_costs_no_retry() -> Result<()> {
+    let team = Queued::new("job-quota")?;
+    let first =
+        team.run("first", &[("m", 1), ("w", 3)], json!({"spec": {"policies": [policy("*", "TerminateJob")]}}))?;
+    first.await_running(4, 0)?;
+    let workload = team.workload(&first)?;
+    let sets = workload.wait("PodsReady", |it| is_true(it, "PodsReady"))?["spec"]["podSets"].take();
+    assert_eq!(
+        [0, 1].map(|index| json!([sets[index]["name"], sets[index]["count"]])),
+        [json!(["m", 1]), json!(["w", 3])]
+    );
+    assert_eq!(first.pod("w-0").get()?["spec"]["tolerations"][0]["key"], "spot", "the flavor's");
+    let of_class = |name: &str, value: i32| {
+        team.admin.create(&with(named(KUEUE, "WorkloadPriorityClass", "", name), json!({"value": value})))?;
+        Ok::<_, anyhow::Error>(json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": name}}}))
+    };
+    let second = team.run("second", &[("w", 4)], of_class("job-quota-low", -1)?)?;
+    assert!(second.await_reason("WaitingForQuota")?.contains("Workload") && second.pods()?.is_empty());
+
+    first.pod("w-2").patch(json!({"metadata": {"annotations": {LINGER: "true"}}}))?;
+    let urgent = team.run("urgent", &[("w", 4)], of_class("job-quota-high", 10)?)?;
+    first
+        .job
+        .wait("all but one pod to go", |job| job["status"]["terminating"] == 1 && state(job, "phase") == "Pending")?;
+    assert!(
+        is_true(&workload.get()?, "QuotaReserved") && urgent.pods()?.is_empty(),
+        "quota is held until the pods have gone"
+    );
+    first.pod("w-2").patch(json!({"metadata": {"annotations": {LINGER: null}}}))?;
+    urgent.await_running(4, 0)?;
+    assert!(first.pods()?.is_empty());
+
+    urgent.command("CompleteJob")?;
+    let finished = team
+        .workload(&urgent)?
+        .wait("Finished", |it| is_true(it, "Finished") && it["metadata"]["finalizers"].is_null())?;
+    assert_eq!(condition(&finished, "Finished")["reason"], "Succeeded");
+    first.await_running(4, 0)?;
+    assert!(second.pods()?.is_empty());
+    first.job.delete()?;
+    workload.wait_gone()?;
+    second.await_running(4, 0).map(drop)
+}
+
+#[test]
+fn quota_comes_back_from_pods_that_cannot_run_again_and_from_a_suspended_job() -> Result<()> {
+    let team = Queued::new("job-reclaim")?;
+    let restartable =
+        team.run("restartable", &[("w", 2)], json!({"spec": {"policies": [policy("PodFailed", "RestartJob")]}}))?;
+    let plain = team.run("plain", &[("w", 2)], json!({}))?;
+    for run in [&restartable, &plain] {
+        run.await_running(2, 0)?;
+        run.end("w-0", "succeed")?;
+        run.await_running(1, 0)?;
+    }
+    let small = team.run("small", &[("w", 1)], json!({}))?;
+    small.await_running(1, 0)?;
+    assert_eq!(team.workload(&plain)?.get()?["status"]["reclaimablePods"], json!([{"name": "w", "count": 1}]));
+    assert!(team.workload(&restartable)?.get()?["status"]["reclaimablePods"].is_null());
+
+    // It needs back what it gave away, so it waits.
+    plain.command("RestartJob")?;
+    plain.job.wait("the queue", |job| {
+        state(job, "message").ends_with("has not been admitted") && job["status"]["retryCount"] == 1
+    })?;
+    assert!(plain.pods()?.is_empty());
+    restartable.command("AbortJob")?;
+    plain.await_running(2, 1)?;
+    restartable.command("ResumeJob")?;
+    restartable.await_reason("WaitingForQuota")?;
+    small.end("w-0", "fail")?;
+    plain.command("TerminateJob")?;
+    restartable.await_running(1, 0)?;
+    assert_eq!(
+        condition(&team.workload(&small)?.wait("Finished", |it| is_true(it, "Finished"))?, "Finished")["reason"],
+        "Failed"
+    );
+    Ok(())
+}
+
+#[test]
+fn tasks_start_in_order_with_quota_held_for_all_and_a_larger_job_queues_again() -> Result<()> {
+    let team = Queued::new("job-order")?;
+    let slow = with(task("a", 1), json!({"template": pod_template("1", "unready")}));
+    let follower = with(task("b", 1), json!({"template": pod_template("2", "ready"), "dependsOn": {"name": ["a"]}}));
+    let run = team.run("run", &[], json!({"spec": {"tasks": [slow, follower]}}))?;
+    run.job.wait("a to run", |job| job["status"]["running"] == 1)?;
+    let other = team.run("other", &[("w", 2)], json!({}))?;
+    team.workload(&other)?.wait("its reason", |it| condition(it, "QuotaReserved")["status"] == "False")?;
+    assert_eq!(run.pods()?.len(), 1);
+    run.pod("a-0").patch(json!({"metadata": {"annotations": {RUN: "ready"}}}))?;
+    run.await_running(2, 0)?;
+
+    run.edit_task(1, json!({"replicas": 2}))?;
+    other.await_running(2, 0)?;
+    assert!(run.pods()?.is_empty() && run.await_reason("WaitingForQuota").is_ok());
+    Ok(())
+}
