@@ -39,7 +39,7 @@ fn other_pods_are_never_fetched_and_a_restart_writes_nothing() -> Result<()> {
             run.await_no_finalizers()?;
         }
     }
-    Run::new(&scope, "invalid", json!({"tasks": []}))?.job.wait_event("InvalidSpec")?;
+    Run::new(&scope, "invalid", json!({"tasks": [task("a", 1), task("a", 1)]}))?.job.wait_event("InvalidSpec")?;
     replica.process.terminate()?;
     let of_volcano = Run::new(&scope, "of-volcano", workers(1, &[]))?;
     of_volcano.job.patch_status(json!({"state": {"phase": "Completed"}, "version": 7}))?;
