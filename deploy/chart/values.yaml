@@ -1,17 +1,79 @@
 image:
-  # An image with berth-ttl, berth-eviction, berth-quota and berth-job on its PATH.
+  # One image holds all four controllers.
   repository: berth
-  # Defaults to the chart's appVersion.
+  # If empty, the chart's appVersion.
   tag: ""
+  # Such as sha256:..., in place of the tag.
+  digest: ""
+  # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
+# Each is {name: SECRET}.
+imagePullSecrets: []
+
+# Of every pod.
+nodeSelector: {}
+# Of every pod.
+tolerations: []
+# Of every pod.
+affinity: {}
+# If empty, each controller's replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+# Of every pod.
+priorityClassName: ""
+# Added to every pod.
+podAnnotations: {}
+# Added to every pod.
+podLabels: {}
+
+crds:
+  # berth's own.
+  berth: true
+  # Kueue's, if quota is enabled to admit and Kueue has not installed them.
+  kueue: true
+  # Volcano's Job and Command, if job is enabled and Volcano has not installed them.
+  volcano: true
+  # Only for trying berth out: no JobSet controller comes with it.
+  jobset: false
+  # Only for trying berth out, likewise.
+  karmada: false
+
+monitoring:
+  # The prometheus.io annotations, on every pod.
+  scrapeAnnotations: true
+  # A ServiceMonitor, for the Prometheus Operator.
+  serviceMonitor: false
+  # The alerts, as a PrometheusRule.
+  alerts: false
+  # The dashboard, as a ConfigMap that Grafana's sidecar finds.
+  dashboard: false
+  # Added to those three, for whatever selects them.
+  labels: {}
+
+networkPolicy:
+  # Lets in only metrics scrapes and webhook calls. It does not limit what goes out.
+  enabled: false
+  # The peers that may scrape. If empty, any.
+  metricsFrom: []
+
+# ClusterRoles that let the view, edit and admin roles use berth's kinds.
+aggregateRoles: true
 
 ttl:
+  # Runs berth-ttl.
   enabled: true
+  # One leads; the others stand by.
   replicas: 2
+  # Of its container.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # More flags.
   extraArgs: []
-  # If any are named, berth-ttl acts only there, with a Role in each.
+  # More variables.
+  extraEnv: []
+  # If any are named, it acts only there, with a Role in each.
   namespaces: []
-  # What berth-ttl may watch and delete. Add the kinds that your policies define.
+  # What it may watch and delete. Add your policies' own kinds. The right to delete finished Pods is the right to delete any.
   kinds:
     jobs.batch: true
     jobs.batch.volcano.sh: true
@@ -29,16 +91,25 @@ ttl:
     workflows.argoproj.io: true
     pipelineruns.tekton.dev: true
     taskruns.tekton.dev: true
-    # Off, because the right to delete finished Pods is the right to delete any.
     pods: false
 
 eviction:
+  # Runs berth-eviction.
   enabled: true
+  # One leads; the others stand by.
   replicas: 2
+  # Of its container.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  # More flags.
   extraArgs: []
+  # More variables.
+  extraEnv: []
   karmada:
-    # A Secret here with a kubeconfig for the Karmada API server. If empty, the bindings are this cluster's.
+    # A Secret with a kubeconfig for the Karmada API server. If empty, the bindings are this cluster's.
     kubeconfigSecret: ""
+    # Its key.
     kubeconfigKey: kubeconfig
     # On that server: where the Lease and the ServiceAccount are.
     namespace: karmada-system
@@ -46,13 +117,22 @@ eviction:
     renderRbac: false
 
 quota:
+  # Runs berth-quota.
   enabled: true
+  # One leads; all serve the webhook.
   replicas: 2
+  # Of its container.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  # More flags.
   extraArgs: []
-  # Kueue's Configuration, without apiVersion and kind. See docs/quota.md.
+  # More variables.
+  extraEnv: []
+  # Kueue's Configuration, without apiVersion and kind.
   config: {}
   webhook:
-    # Without it, queued jobs must be created suspended, and v1beta1 cannot be used.
+    # Without it, queued jobs must be created suspended, and v1beta1 is not served.
     enabled: true
     # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
     certSecret: ""
@@ -69,9 +149,18 @@ quota:
       - {group: workload.codeflare.dev, resources: [appwrappers]}
 
 job:
+  # Runs berth-job.
   enabled: false
+  # One leads; the others stand by.
   replicas: 2
+  # Of its container.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # More flags.
   extraArgs: []
+  # More variables.
+  extraEnv: []
   # default or volcano.
   scheduler: default
   # The ssh plugin makes a Secret for each Job, which takes rights to Secrets in every namespace.

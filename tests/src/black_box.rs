@@ -5,6 +5,7 @@
 
 mod chart;
 mod command_line;
+mod e2e;
 mod eviction;
 mod job;
 mod leadership;

@@ -1,49 +1,133 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use berth_testbed::{Release, crds};
-use serde_json::json;
+use berth_testbed::{Release, crds, manifests, reference, workspace};
+use serde_json::{Value, json};
+
+use crate::{assert_refused, shared};
 
 #[test]
-fn the_committed_crds_are_those_of_the_rust_types() -> Result<()> {
-    assert!(crds::stored(&crds::directory())? == crds::generated()?, "deploy/crds is stale; run `cargo xtask codegen`");
+fn what_is_generated_is_current() -> Result<()> {
+    assert!(crds::stored(&crds::directory())? == crds::generated()?, "the CRDs are stale; run `cargo xtask codegen`");
+    for (path, content) in reference::generated()? {
+        assert!(std::fs::read_to_string(&path)? == content, "{} is stale; run `cargo xtask codegen`", path.display());
+    }
     Ok(())
 }
 
+fn kinds_named(objects: &[Value], name: &str) -> BTreeSet<String> {
+    objects
+        .iter()
+        .filter(|it| it["metadata"]["name"] == name)
+        .filter_map(|it| Some(it["kind"].as_str()?.to_owned()))
+        .collect()
+}
+
 #[test]
-fn each_controller_has_two_replicas_and_its_own_switch() -> Result<()> {
-    let everything = Release::render("berth", &[])?;
-    let deployments = everything.iter().filter(|object| object["kind"] == "Deployment");
-    assert_eq!(deployments.map(|deployment| &deployment["spec"]["replicas"]).collect::<Vec<_>>(), [2, 2, 2]);
-    for controller in ["ttl", "eviction", "quota"] {
-        let mut others = everything.clone();
-        others.retain(|object| object["metadata"]["name"] != format!("berth-{controller}"));
-        assert_eq!(everything.len() - others.len(), if controller == "quota" { 10 } else { 6 });
-        assert_eq!(Release::render("berth", &[&format!("{controller}.enabled=false")])?, others);
+fn each_controller_has_its_own_objects_and_switch() -> Result<()> {
+    let everything = Release::render("berth", &["job.enabled=true", "networkPolicy.enabled=true"])?;
+    for controller in ["ttl", "eviction", "quota", "job"] {
+        let name = format!("berth-{controller}");
+        let own = kinds_named(&everything, &name);
+        for kind in ["Deployment", "ServiceAccount", "Service", "PodDisruptionBudget", "NetworkPolicy", "ClusterRole"] {
+            assert!(own.contains(kind), "{name} has no {kind}");
+        }
+        let without = Release::render("berth", &["job.enabled=true", &format!("{controller}.enabled=false")])?;
+        assert!(kinds_named(&without, &name).is_empty());
+        assert_eq!(without.iter().filter(|it| it["kind"] == "Deployment" && it["spec"]["replicas"] == 2).count(), 3);
     }
     Ok(())
 }
 
 #[test]
-fn no_rule_has_a_wildcard_or_reaches_a_secret_but_the_webhooks_own() -> Result<()> {
+fn no_rule_has_a_wildcard_or_reaches_a_secret_that_no_feature_needs() -> Result<()> {
     for (values, expected) in [
-        (&[][..], vec![json!(["berth-quota"])]),
+        (&[][..], vec![json!(["Role", ["berth-quota"]])]),
         (&["quota.webhook.certSecret=mine"], vec![]),
-        (&["quota.webhook.enabled=false"], vec![]),
+        (&["quota.webhook.enabled=false", "job.enabled=true", "job.sshPlugin=false"], vec![]),
+        (&["quota.enabled=false", "job.enabled=true"], vec![json!(["ClusterRole", null])]),
     ] {
-        let objects = Release::render("berth", values)?;
-        let roles: Vec<_> = objects.iter().filter(|it| it["rules"].is_array()).collect();
-        assert_eq!(roles.len(), 6);
         let mut secrets = Vec::new();
-        for role in roles {
+        for role in Release::render("berth", values)? {
             assert!(!role["rules"].to_string().contains('*'), "{role}");
-            for rule in role["rules"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("secrets")) {
-                assert_eq!(role["kind"], "Role");
-                secrets.push(rule["resourceNames"].clone());
-            }
+            let rules = role["rules"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("secrets"));
+            secrets.extend(rules.map(|rule| json!([role["kind"], rule["resourceNames"]])));
         }
         assert_eq!(secrets, expected);
     }
+    Ok(())
+}
+
+#[test]
+fn typos_in_values_are_refused() {
+    for (typo, words) in [
+        ("quota.replica=3", "replica"),
+        ("ttl.resources.request.cpu=1", "request"),
+        ("job.scheduler=yunikorn", "volcano"),
+        ("eviction.enabled=yes", "boolean"),
+        ("ttl.kinds.RayJob=false", "RayJob"),
+        ("tolerations=all", "array"),
+    ] {
+        assert_refused(Release::render("berth", &[typo]), words);
+    }
+}
+
+#[test]
+fn crds_follow_their_switches_and_keep_clear_of_an_upstream_installation() -> Result<()> {
+    let definitions = |flags: &[&str]| {
+        let rendered = Release::render_with("prod", flags)?;
+        Ok::<_, anyhow::Error>(
+            rendered.into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect::<Vec<_>>(),
+        )
+    };
+    let job = "--set=job.enabled=true";
+    for (flags, expected) in [
+        (&[][..], "berth.dev kueue.x-k8s.io"),
+        (&[job, "--set=crds.berth=false,quota.enabled=false"], "batch.volcano.sh bus.volcano.sh"),
+        (&[job, "-a=scheduling.volcano.sh/v1beta1", "-a=kueue.x-k8s.io/v1beta2/MultiKueueCluster"], "berth.dev"),
+    ] {
+        let all = definitions(flags)?;
+        assert!(all.iter().all(|it| it["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"));
+        let groups: BTreeSet<_> = all.iter().filter_map(|it| it["spec"]["group"].as_str()).collect();
+        assert_eq!(Vec::from_iter(groups).join(" "), expected);
+    }
+    let workloads = |flags| {
+        definitions(flags)
+            .map(|all| all.into_iter().find(|it| it["spec"]["names"]["kind"] == "Workload").unwrap_or_default())
+    };
+    let service = workloads(&[])?["spec"]["conversion"]["webhook"]["clientConfig"]["service"].take();
+    assert_eq!([&service["namespace"], &service["name"]], ["prod", "prod-berth-quota"]);
+    let alone = workloads(&["--set=quota.webhook.enabled=false"])?["spec"].take();
+    assert_eq!([&alone["conversion"], &alone["versions"][1]["served"]], [&Value::Null, &json!(false)]);
+    Ok(())
+}
+
+#[test]
+fn the_example_values_and_the_usual_ones_give_objects_that_the_server_takes() -> Result<()> {
+    let admin = &shared()?.admin;
+    let usual = "--set=image.digest=sha256:0,imagePullSecrets[0].name=a,tolerations[0].operator=Exists,nodeSelector.a=b,podAnnotations.a=b";
+    let examples = std::fs::read_dir(workspace().join("deploy/examples/values"))?;
+    let examples =
+        examples.map(|file| Ok(format!("--values={}", file?.path().display()))).collect::<Result<Vec<_>>>()?;
+    assert!(examples.len() >= 5);
+    for example in &examples {
+        for object in Release::render_with("default", &[example, usual])?
+            .iter()
+            .filter(|it| it["kind"] != "CustomResourceDefinition")
+        {
+            admin.rehearse(object)?;
+            let pod = &object["spec"]["template"]["spec"];
+            assert!(
+                object["kind"] != "Deployment"
+                    || (pod["containers"][0]["image"] == "berth@sha256:0" && pod["tolerations"].is_array())
+            );
+        }
+    }
+    let monitored =
+        Release::render("berth", &["monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true"])?;
+    assert_eq!(Vec::from_iter(kinds_named(&monitored, "berth")), ["ConfigMap", "PrometheusRule", "ServiceMonitor"]);
+    let alerts = manifests(&workspace().join("deploy/chart/monitoring/alerts.yaml"))?;
+    assert!(monitored.iter().any(|object| object["spec"] == alerts[0]));
     Ok(())
 }
 

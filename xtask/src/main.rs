@@ -4,6 +4,7 @@
 
 mod layering;
 mod programs;
+mod release;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -17,8 +18,12 @@ Usage: cargo xtask COMMAND
   demo            Start a control plane and the controllers, and show work flowing through them
   up              Start the same cluster, print its kubeconfig, and keep it until Ctrl-C
   test [ARGS...]  Run every test; ARGS go to `cargo test`
-  lint            Run rustfmt, clippy and the layering check
-  codegen         Write the CRDs in deploy/crds from the Rust types";
+  e2e             Install the packaged chart, watch it with Prometheus, upgrade it and remove it
+  lint            Run rustfmt, clippy, and the checks of layering, licences and sources
+  codegen         Write the CRDs, the values schema and the reference pages from the source
+  image           Build the OCI image into dist/, and check it
+  release [--push REGISTRY/PATH] [--download-url URL]
+                  Build the image, chart, archives, SBOM and checksums into dist/";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -26,7 +31,12 @@ fn main() -> ExitCode {
         [command @ ("demo" | "up")] => programs::provide().and_then(|()| become_dev_tool(command)),
         ["codegen"] => become_dev_tool("codegen"),
         ["test", rest @ ..] => test(rest),
+        ["e2e"] => {
+            programs::provide_prometheus().and_then(|()| test(&["--test", "black-box", "--", "--ignored", "e2e::"]))
+        }
         ["lint"] => lint(),
+        ["image"] => release::image(),
+        ["release", options @ ..] => release::release(options),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
@@ -43,7 +53,7 @@ fn main() -> ExitCode {
 fn test(arguments: &[&str]) -> Result {
     programs::provide()?;
     // The black-box tests run the binaries, which `cargo test` alone would leave stale.
-    run(cargo().args(["build", "--workspace", "--locked"]))?;
+    build_all()?;
     run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
 }
 
@@ -52,6 +62,8 @@ fn lint() -> Result {
         run(cargo().args(["fmt", "--all", "--check", "--manifest-path", manifest]))?;
     }
     layering::check()?;
+    let mut deny = Command::new(programs::CARGO_DENY.provide()?);
+    run(deny.current_dir(workspace()).env("CARGO", env!("CARGO")).args(["--locked", "check", "licenses", "sources"]))?;
     let strictly = ["--all-targets", "--locked", "--", "--deny", "warnings"];
     run(cargo().args(["clippy", "--workspace"]).args(strictly))?;
     run(programs::fetcher("clippy").args(strictly))
@@ -59,9 +71,13 @@ fn lint() -> Result {
 
 /// Replaces this process, so that signals and the exit code need no passing on.
 fn become_dev_tool(command: &str) -> Result {
-    // Always the whole workspace: a subset would resolve other features, and compile the libraries again.
-    run(cargo().args(["build", "--workspace", "--locked"]))?;
+    build_all()?;
     Err(Command::new(std::env::current_exe()?.with_file_name("berth-dev")).arg(command).exec().into())
+}
+
+/// A subset would resolve other features, and compile the libraries again.
+fn build_all() -> Result {
+    run(cargo().args(["build", "--workspace", "--locked"]))
 }
 
 fn workspace() -> PathBuf {
@@ -87,8 +103,9 @@ fn cargo() -> Command {
 
 fn run(command: &mut Command) -> Result {
     let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    match command.status()? {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    match command.status().map_err(|error| format!("cannot run {program}: {error}"))? {
         status if status.success() => Ok(()),
-        status => Err(format!("`cargo {}` failed ({status})", arguments.join(" ")).into()),
+        status => Err(format!("`{program} {}` failed ({status})", arguments.join(" ")).into()),
     }
 }

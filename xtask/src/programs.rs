@@ -1,8 +1,8 @@
-//! Provides the programs of the local control plane, as links in `programs/` beside the built binaries.
+//! Provides the control plane and other tools, as links in `programs/` beside the built binaries.
 
 use std::env::consts::{ARCH, OS};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::{Result, build_directory, cargo, run};
@@ -10,7 +10,7 @@ use crate::{Result, build_directory, cargo, run};
 pub(crate) const FETCHER_MANIFEST: &str = "xtask/fetch/Cargo.toml";
 
 /// A conda-forge package for linux-64.
-struct Package {
+pub(crate) struct Package {
     file: &'static str,
     sha256: &'static str,
     programs: &'static [&'static str],
@@ -32,42 +32,90 @@ const PACKAGES: [Package; 4] = [
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
         programs: &["etcd"],
     },
-    Package {
-        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
-        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
-        programs: &["helm"],
-    },
+    HELM,
 ];
+pub(crate) const HELM: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+pub(crate) const CRANE: Package = Package {
+    file: "crane-0.21.6-hfc2019e_0.conda",
+    sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+    programs: &["crane"],
+};
+pub(crate) const CARGO_DENY: Package = Package {
+    file: "cargo-deny-0.19.0-hb17b654_0.conda",
+    sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+    programs: &["cargo-deny"],
+};
 
 pub(crate) fn provide() -> Result {
-    let assets = setting("KUBEBUILDER_ASSETS")
-        .map(|path| path.canonicalize().map_err(|error| format!("KUBEBUILDER_ASSETS={}: {error}", path.display())))
-        .transpose()?;
-    let links = build_directory()?.join("programs");
-    fs::create_dir_all(&links)?;
-    for package in &PACKAGES {
-        for program in package.programs {
+    PACKAGES.iter().try_for_each(|package| package.provide().map(drop))
+}
+
+impl Package {
+    /// Returns the path of its last program.
+    pub(crate) fn provide(&self) -> Result<PathBuf> {
+        let assets = setting("KUBEBUILDER_ASSETS")
+            .map(|path| path.canonicalize().map_err(|error| format!("KUBEBUILDER_ASSETS={}: {error}", path.display())))
+            .transpose()?;
+        let mut last = PathBuf::new();
+        for program in self.programs {
             // Such a directory often holds only etcd, kube-apiserver and kubectl.
             let given = assets.as_ref().map(|assets| assets.join(program)).filter(|path| path.is_file());
-            let target = given.map_or_else(|| cached(package, program), Ok)?;
-            let link = links.join(program);
-            if fs::read_link(&link).is_ok_and(|present| present == target) {
-                continue;
-            }
-            let fresh = link.with_extension(std::process::id().to_string());
-            std::os::unix::fs::symlink(target, &fresh)?;
-            fs::rename(fresh, link)?;
+            last = link(program, &given.map_or_else(|| cached(self, program), Ok)?)?;
         }
+        Ok(last)
+    }
+}
+
+/// conda-forge has no promtool. So both come from the `PATH`, or else from the system's apt sources, uninstalled.
+pub(crate) fn provide_prometheus() -> Result {
+    let directory = cache()?.join("prometheus");
+    for program in ["prometheus", "promtool"] {
+        let paths = std::env::var_os("PATH").unwrap_or_default();
+        let installed = std::env::split_paths(&paths).map(|path| path.join(program)).find(|path| path.is_file());
+        let path = installed.unwrap_or_else(|| directory.join("usr/bin").join(program));
+        if !path.is_file() {
+            fetch_with_apt(&directory).map_err(|error| format!("put {program} on the PATH, since {error}"))?;
+        }
+        link(program, &path)?;
     }
     Ok(())
+}
+
+fn fetch_with_apt(directory: &Path) -> Result {
+    let script = r#"apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD -o APT::Sandbox::User=$(id -un)"
+        mkdir -p lists/partial && $apt update && $apt download prometheus && dpkg-deb -x prometheus_*.deb unpacked &&
+        mv unpacked/usr . && rm -r lists unpacked prometheus_*.deb"#;
+    eprintln!("Fetching prometheus into {}", directory.display());
+    fs::create_dir_all(directory)?;
+    run(Command::new("sh").args(["-c", script]).current_dir(directory)).map_err(|_| "apt could not fetch it".into())
+}
+
+fn link(program: &str, target: &Path) -> Result<PathBuf> {
+    let links = build_directory()?.join("programs");
+    let link = links.join(program);
+    if !fs::read_link(&link).is_ok_and(|present| present == target) {
+        fs::create_dir_all(&links)?;
+        let fresh = link.with_extension(std::process::id().to_string());
+        std::os::unix::fs::symlink(target, &fresh)?;
+        fs::rename(fresh, &link)?;
+    }
+    Ok(link)
+}
+
+fn cache() -> Result<PathBuf> {
+    let cache = setting("XDG_CACHE_HOME").or_else(|| Some(setting("HOME")?.join(".cache")));
+    Ok(std::path::absolute(cache.ok_or("set HOME or XDG_CACHE_HOME")?.join("berth"))?)
 }
 
 fn cached(package: &Package, program: &str) -> Result<PathBuf> {
     if (OS, ARCH) != ("linux", "x86_64") {
         return Err(format!("no {program} is pinned for {OS} on {ARCH}; put one in KUBEBUILDER_ASSETS").into());
     }
-    let cache = setting("XDG_CACHE_HOME").or_else(|| Some(setting("HOME")?.join(".cache")));
-    let directory = std::path::absolute(cache.ok_or("set HOME or XDG_CACHE_HOME")?.join("berth").join(package.sha256))?;
+    let directory = cache()?.join(package.sha256);
     if !directory.join(program).is_file() {
         eprintln!("Fetching {} into {}", package.file, directory.display());
         let mut fetch = fetcher("run");
@@ -84,6 +132,6 @@ pub(crate) fn fetcher(subcommand: &str) -> Command {
     command
 }
 
-fn setting(variable: &str) -> Option<PathBuf> {
+pub(crate) fn setting(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

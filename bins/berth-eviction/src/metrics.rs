@@ -3,10 +3,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use berth_api::karmada::BINDING_KINDS;
 use berth_api::meta::Kind;
 use berth_eviction_rules::{Cause, Docket, Edited};
+use berth_runtime::registry;
 use jiff::Timestamp;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Opts, register_histogram_vec, register_int_counter_vec};
+use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Opts};
 
 #[derive(Clone)]
 pub(crate) struct Counters {
@@ -19,26 +20,26 @@ pub(crate) struct Counters {
 impl Counters {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let counters = Self {
-            removals: register_int_counter_vec!(
+            removals: registry::counters(
                 "berth_eviction_removals_total",
                 "Tasks that berth removed, by cause.",
-                &["kind", "cause"]
+                &["kind", "cause"],
             )?,
-            unreplaced: register_int_counter_vec!(
+            unreplaced: registry::counters(
                 "berth_eviction_expired_without_replacement_total",
                 "Tasks that were removed for their age while nothing had replaced their copy.",
-                &["kind"]
+                &["kind"],
             )?,
-            foreign: register_int_counter_vec!(
+            foreign: registry::counters(
                 "berth_eviction_foreign_removals_total",
                 "Tasks that someone else removed, such as Karmada's own controller.",
-                &["kind"]
+                &["kind"],
             )?,
-            durations: register_histogram_vec!(
+            durations: registry::histograms(
                 "berth_eviction_release_seconds",
                 "Time from a task's stamp to its removal.",
                 &["kind", "cause"],
-                vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0, 21_600.0, 86_400.0]
+                vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0, 21_600.0, 86_400.0],
             )?,
         };
         // An alert sees the first of these only if the series was there before.
@@ -92,9 +93,7 @@ impl Held {
             gauge("berth_eviction_held_tasks", "Tasks that are kept, by reason.")?,
             gauge("berth_eviction_oldest_task_age_seconds", "Time since the stamp of the oldest of those.")?,
         ];
-        let held = Self { rows: Arc::default(), gauges };
-        prometheus::register(Box::new(held.clone()))?;
-        Ok(held)
+        registry::register("gauge", Self { rows: Arc::default(), gauges })
     }
 
     /// `None` on a standby.

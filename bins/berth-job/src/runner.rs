@@ -10,9 +10,10 @@ use berth_api::volcano::{COMMAND, POD_GROUP, QUEUE, VOLCANO_JOB};
 use berth_core::write::Outcome;
 use berth_job_rules::{Action, Engine, Input, JOB_NAME, JobRecord, Scheduler, Settings, Ticket, Trouble};
 use berth_quota_rules::{self as quota, Ending, Integrator, Receipt};
+use berth_runtime::registry;
 use berth_runtime::{Controller, NamespaceFlags, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
-use prometheus::{IntGaugeVec, register_int_gauge_vec};
+use prometheus::IntGaugeVec;
 
 use crate::requests;
 
@@ -87,7 +88,7 @@ impl Runner {
             }),
         ]
         .concat();
-        let jobs = register_int_gauge_vec!("berth_job_jobs", "Volcano Jobs, by phase.", &["phase"])?;
+        let jobs = registry::gauges("berth_job_jobs", "Volcano Jobs, by phase.", &["phase"])?;
         Ok(Self {
             engine: Engine::new(settings),
             essential,

@@ -6,10 +6,11 @@ use berth_api::kueue::conversion;
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
 use berth_quota_rules::{Circumstances, Petition, Settings, Verdict};
+use berth_runtime::registry;
 use berth_runtime::{ApiError, Client, Rivalry, Setup, Webhook};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use prometheus::{IntCounterVec, register_int_counter_vec};
+use prometheus::IntCounterVec;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -44,10 +45,10 @@ impl Reviewer {
             client: setup.client(),
             rivalry: setup.rivalry(),
             own_user: OnceCell::new(),
-            reviews: register_int_counter_vec!(
+            reviews: registry::counters(
                 "berth_webhook_reviews_total",
                 "Calls that the webhook answered, by result.",
-                &["result"]
+                &["result"],
             )?,
         })
     }

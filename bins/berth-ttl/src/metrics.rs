@@ -1,12 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::lifecycle::Outcome;
+use berth_runtime::registry;
 use berth_ttl_rules::{Deletion, Figure, Rule, Standing};
 use jiff::Timestamp;
-use prometheus::{
-    HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets, register_histogram_vec,
-    register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
-};
+use prometheus::{HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Family {
@@ -29,23 +27,23 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let count = |name: &str, help: &str, more: &[&str]| {
-            register_int_gauge_vec!(format!("berth_ttl_{name}_objects"), help, &[&["group", "kind"], more].concat())
+            registry::gauges(&format!("berth_ttl_{name}_objects"), help, &[&["group", "kind"], more].concat())
         };
         Ok(Self {
-            skew: register_int_gauge!(
+            skew: registry::gauge(
                 "berth_ttl_clock_skew_seconds",
-                "How far the leader's clock is ahead of the API server's. Past 30 either way, nothing is deleted."
+                "How far the leader's clock is ahead of the API server's. Past 30 either way, nothing is deleted.",
             )?,
-            deletions: register_int_counter_vec!(
+            deletions: registry::counters(
                 "berth_ttl_deletions_total",
                 "Objects that were deleted and have gone.",
-                &["group", "kind", "outcome", "rule", "policy"]
+                &["group", "kind", "outcome", "rule", "policy"],
             )?,
-            lateness: register_histogram_vec!(
+            lateness: registry::histograms(
                 "berth_ttl_lateness_seconds",
                 "Time from the end of a TTL until the delete was accepted.",
                 &["group", "kind"],
-                exponential_buckets(0.1, 3.0, 13)?
+                exponential_buckets(0.1, 3.0, 13)?,
             )?,
             counts: [
                 count("waiting", "Finished objects whose time is not up.", &[])?,

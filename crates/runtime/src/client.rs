@@ -39,6 +39,11 @@ pub(crate) async fn connect(
     Ok(client)
 }
 
+/// Sends nothing, and never answers.
+pub(crate) fn unconnected() -> Client {
+    Client::new(tower::service_fn(|_| std::future::pending::<Result<http::Response<Body>, kube::Error>>()), "default")
+}
+
 async fn load_config(flags: &ClusterFlags) -> anyhow::Result<Config> {
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let kubeconfig = match &flags.kubeconfig {

@@ -38,15 +38,22 @@ pub(crate) async fn drive<C: Controller>(
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> anyhow::Result<()> {
     let timing = Timing::from_flags(flags)?;
-    let metrics = Metrics::register()?;
+    let metrics = Metrics::register(program)?;
     let clock = ServerClock::default();
-    let inner = client::connect(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
+    let inner = match flags.describe_metrics {
+        true => client::unconnected(),
+        false => client::connect(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?,
+    };
     let client = Client { program, inner };
 
     let (signals, inbox) = mpsc::channel(INBOX);
     let (epochs, _) = watch::channel(0);
     let mut setup = Setup { client, clock, metrics, signals, epochs, plan: Plan::default() };
     let controller = build(&mut setup)?;
+    if flags.describe_metrics {
+        println!("{}", crate::registry::descriptions());
+        return Ok(());
+    }
     let Setup { client: Client { inner: client, .. }, metrics, epochs, mut plan, .. } = setup;
 
     let address = &flags.metrics_bind_address;

@@ -69,6 +69,10 @@ pub struct CommonFlags {
     /// [default: text on a terminal, else json]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
+
+    /// For the reference page
+    #[arg(long, hide = true)]
+    pub(crate) describe_metrics: bool,
 }
 
 #[derive(Clone, Debug, Args)]

@@ -13,6 +13,7 @@ mod lease;
 mod logging;
 mod metrics;
 mod pacer;
+pub mod registry;
 mod server;
 mod setup;
 mod watch;

@@ -1,8 +1,6 @@
+use crate::registry;
 use berth_api::meta::{Key, Kind};
-use prometheus::{
-    IntCounter, IntCounterVec, IntGauge, IntGaugeVec, register_int_counter, register_int_counter_vec,
-    register_int_gauge, register_int_gauge_vec,
-};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 /// The metrics that every controller exports, in the default registry beside those of the process.
 #[derive(Clone)]
@@ -23,44 +21,46 @@ impl Metrics {
         self.undecodable.with_label_values(&[kind.name]).inc();
     }
 
-    pub(crate) fn register() -> prometheus::Result<Self> {
-        let build = register_int_gauge_vec!("berth_build_info", "Always 1; the label is the version.", &["version"])?;
-        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+    pub(crate) fn register(program: &str) -> prometheus::Result<Self> {
+        let build = registry::gauges("berth_build_info", "Always 1.", &["controller", "version"])?;
+        build.with_label_values(&[program, env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
-            leader: register_int_gauge!("berth_leader", "1 while this replica leads, else 0.")?,
-            standing_down: register_int_gauge!(
+            leader: registry::gauge("berth_leader", "1 while this replica leads, else 0.")?,
+            standing_down: registry::gauge(
                 "berth_standing_down",
-                "1 while another system's leader does this controller's job, else 0."
+                "1 while another system's leader does this controller's job, else 0.",
             )?,
-            decisions: register_int_counter_vec!(
+            decisions: registry::counters(
                 "berth_decisions_total",
                 "Decisions that took effect, by what was decided and on which kind.",
-                &["decision", "kind"]
+                &["decision", "kind"],
             )?,
-            api_requests: register_int_counter_vec!(
+            api_requests: registry::counters(
                 "berth_api_requests_total",
                 "Requests to the API server, by verb and status code.",
-                &["verb", "code"]
+                &["verb", "code"],
             )?,
-            queue_depth: register_int_gauge_vec!(
+            queue_depth: registry::gauges(
                 "berth_write_queue_depth",
                 "Writes that are waiting or under way, by priority.",
-                &["priority"]
+                &["priority"],
             )?,
-            watch_restarts: register_int_counter_vec!(
+            watch_restarts: registry::counters(
                 "berth_watch_restarts_total",
                 "Watches that failed and were started again, by kind and cause.",
-                &["kind", "reason"]
+                &["kind", "reason"],
             )?,
-            undecodable: register_int_counter_vec!(
+            undecodable: registry::counters(
                 "berth_undecodable_objects_total",
                 "Versions of objects that could not be read, by kind.",
-                &["kind"]
+                &["kind"],
             )?,
-            events_dropped: register_int_counter!(
+            events_dropped: registry::counters(
                 "berth_events_dropped_total",
-                "Events that were not stored, because their queue was full or the request failed."
-            )?,
+                "Events that were not stored, because their queue was full or the request failed.",
+                &[],
+            )?
+            .with_label_values::<&str>(&[]),
         })
     }
 }

@@ -162,7 +162,7 @@ fn scratch_parent() -> PathBuf {
 }
 
 /// Below the ports of outgoing connections, one of which might take it before its server does.
-fn free_port() -> Result<u16> {
+pub(crate) fn free_port() -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
     candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
 }

@@ -12,7 +12,7 @@ use crate::objects::{definition, is_true, with};
 use crate::{wait_until, workspace};
 
 pub fn directory() -> PathBuf {
-    workspace().join("deploy/crds")
+    workspace().join("deploy/chart/definitions")
 }
 
 /// What each file below [`directory`] should hold.

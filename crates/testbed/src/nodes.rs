@@ -10,6 +10,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use crate::client::{Client, collection_of, text};
+use crate::kubelet::OWN_PODS;
 use crate::objects::{is_true, named, now};
 
 /// `ready` (the default) and `unready` run for ever; `succeed` and `fail` become ready and then end.
@@ -33,7 +34,8 @@ pub(crate) fn simulate(admin: &Client) -> Result<()> {
     }
     let admin = admin.clone();
     crate::runtime()?.spawn(async move {
-        let placed = watcher::Config::default().fields("spec.nodeName!=");
+        let placed =
+            watcher::Config::default().fields("spec.nodeName!=").labels(&format!("{}!={}", OWN_PODS.0, OWN_PODS.1));
         let mut pods =
             watcher(kube::Api::<Pod>::all(admin.0.clone()), placed).default_backoff().applied_objects().boxed();
         while let Some(pod) = pods.next().await {

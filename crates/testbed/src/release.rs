@@ -1,11 +1,8 @@
 //! The Helm chart, installed. Its Deployments are played by local processes.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use berth_api::kueue::conversion;
 use http::Method;
 use serde_json::{Value, json};
@@ -14,8 +11,8 @@ use crate::client::{Client, text};
 use crate::objects::{QUEUE_LABEL, with};
 use crate::proxy::{Faults, Proxy};
 use crate::replica::Replica;
-use crate::service::Service;
-use crate::{Cluster, built, objects, program, wait_until, workspace};
+use crate::service::{Service, point_at};
+use crate::{Cluster, container, objects, program, wait_until, workspace};
 
 pub struct Release<'a> {
     pub cluster: &'a Cluster,
@@ -30,9 +27,13 @@ pub struct Release<'a> {
 impl<'a> Release<'a> {
     /// The chart's objects, with `--set` for each of `values`.
     pub fn render(namespace: &str, values: &[&str]) -> Result<Vec<Value>> {
+        Self::render_with(namespace, &values.iter().flat_map(|value| ["--set", value]).collect::<Vec<_>>())
+    }
+
+    pub fn render_with(namespace: &str, flags: &[&str]) -> Result<Vec<Value>> {
         let mut helm = Command::new(program("helm")?);
         helm.args(["template", namespace, "--namespace", namespace]).arg(workspace().join("deploy/chart"));
-        let output = helm.args(values.iter().flat_map(|value| ["--set", value])).output()?;
+        let output = helm.args(flags).output()?;
         ensure!(output.status.success(), "helm template failed: {}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_saphyr::from_multiple(std::str::from_utf8(&output.stdout)?)?)
     }
@@ -44,12 +45,13 @@ impl<'a> Release<'a> {
 
     pub fn install_with(cluster: &'a Cluster, namespace: &str, values: &[&str]) -> Result<Self> {
         cluster.admin.create(&objects::namespace(namespace))?;
-        let mut objects = Self::render(namespace, values)?;
+        let no_crds = ["crds.berth=false", "crds.kueue=false", "crds.volcano=false", "aggregateRoles=false"];
+        let mut objects = Self::render(namespace, &[&no_crds, values].concat())?;
         let service = objects.iter().any(|it| it["webhooks"].is_array()).then(Service::start).transpose()?;
         for object in &mut objects {
             cluster.admin.rehearse(object)?;
             if object["kind"] != "Deployment" && object["kind"] != "Service" {
-                service.iter().for_each(|service| service.stand_in(object));
+                service.iter().for_each(|service| point_at(service.origin(), object));
                 cluster.admin.create(object)?;
             }
         }
@@ -84,44 +86,11 @@ impl<'a> Release<'a> {
 
     /// Does a kubelet's part: writes the Secrets and ConfigMaps that the pods mount to files.
     pub fn sync_volumes(&self) -> Result<()> {
-        for volume in self.pods().flat_map(|pod| pod["volumes"].as_array().into_iter().flatten()) {
-            let (kind, name) = match volume["secret"]["secretName"].as_str() {
-                Some(name) => ("Secret", name),
-                None => ("ConfigMap", text(&volume["configMap"]["name"])),
-            };
-            let source = self.cluster.admin.handle(&objects::named("v1", kind, &self.namespace, name)).get()?;
-            let directory = self.volume_directory(&volume["name"]);
-            std::fs::create_dir_all(&directory)?;
-            for (file, content) in source["data"].as_object().into_iter().flatten() {
-                let bytes = if kind == "Secret" { STANDARD.decode(text(content))? } else { text(content).into() };
-                std::fs::write(directory.join(file), bytes)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn volume_directory(&self, name: &Value) -> PathBuf {
-        self.cluster.scratch().join(&self.namespace).join(text(name))
+        self.pods().try_for_each(|pod| container::sync_volumes(self.cluster, &self.namespace, pod))
     }
 
     fn pods(&self) -> impl Iterator<Item = &Value> {
         self.deployments.iter().map(|deployment| &deployment["spec"]["template"]["spec"])
-    }
-
-    /// Only its listen address or mount path changes.
-    fn localised(&self, argument: &str, container: &Value) -> String {
-        let Some((flag, value)) = argument.split_once('=') else { return argument.to_owned() };
-        let mounted = container["volumeMounts"].as_array().into_iter().flatten().find_map(|mount| {
-            Some(
-                self.volume_directory(&mount["name"])
-                    .join(Path::new(value).strip_prefix(text(&mount["mountPath"])).ok()?),
-            )
-        });
-        match mounted {
-            Some(path) => format!("{flag}={}", path.display()),
-            None if flag.ends_with("-bind-address") => format!("{flag}=127.0.0.1:0"),
-            None => argument.to_owned(),
-        }
     }
 
     /// Starts a binary as its Deployment would, with `flags` added, and waits until it is ready.
@@ -143,8 +112,6 @@ impl<'a> Release<'a> {
             .pods()
             .find(|pod| pod["containers"][0]["command"][0] == binary)
             .context("the chart does not run it")?;
-        let container = &pod["containers"][0];
-        self.sync_volumes()?;
         let name = format!("{}-{binary}-{:04x}", self.namespace, fastrand::u16(..));
 
         let account = text(&pod["serviceAccountName"]);
@@ -157,9 +124,7 @@ impl<'a> Release<'a> {
             kubeconfig = self.cluster.kubeconfig_for(&name, Some(&proxy.url), &self.namespace, "")?;
         }
 
-        let mut command = Command::new(built(binary)?);
-        let arguments = container["args"].as_array().into_iter().flatten();
-        command.env_clear().args(arguments.map(|argument| self.localised(text(argument), container)));
+        let mut command = container::command(self.cluster, &self.namespace, pod, |_| "127.0.0.1:0".into())?;
         command.envs(has_token.then_some(("KUBECONFIG", kubeconfig)));
         let process = self.cluster.spawn(&name, command.args(flags))?;
         Ok((Replica::await_ready(self.cluster, process, credential, self.service.as_ref())?, proxy))

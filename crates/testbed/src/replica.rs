@@ -38,12 +38,7 @@ impl<'a> Replica<'a> {
 
     /// The status code and body.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
-        let mut stream = TcpStream::connect(&self.address)?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer)?;
-        let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end of headers")?;
-        Ok((head.split(' ').nth(1).context("the answer has no status")?.parse()?, body.to_owned()))
+        http_get(&self.address, path)
     }
 
     /// The sum of the series of a metric whose labels include `labels`, each written as `name="value"`.
@@ -86,4 +81,14 @@ fn logged(process: &mut Process, field: &str) -> Result<Option<String>> {
     let log = process.log()?;
     let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Ok(lines.find_map(|line| Some(line[field].as_str()?.to_owned())))
+}
+
+/// The status code and body.
+pub fn http_get(address: &str, path: &str) -> Result<(u16, String)> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer)?;
+    let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end of headers")?;
+    Ok((head.split(' ').nth(1).context("the answer has no status")?.parse()?, body.to_owned()))
 }

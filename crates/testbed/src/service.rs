@@ -44,11 +44,8 @@ impl Service {
         json!({"url": format!("{}{path}", self.origin)})
     }
 
-    /// Makes the webhooks of a configuration call this.
-    pub(crate) fn stand_in(&self, configuration: &mut Value) {
-        for webhook in configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
-            webhook["clientConfig"] = self.client_config(text(&webhook["clientConfig"]["service"]["path"]));
-        }
+    pub(crate) fn origin(&self) -> &str {
+        &self.origin
     }
 
     pub(crate) fn add(&self, address: String) -> Endpoint {
@@ -59,6 +56,16 @@ impl Service {
     fn endpoints(&self) -> MutexGuard<'_, VecDeque<String>> {
         self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Makes a webhook configuration or a CRD call `origin` in place of a Service.
+pub fn point_at(origin: &str, object: &mut Value) {
+    let rewrite = |webhook: &mut Value| {
+        webhook["clientConfig"] =
+            json!({"url": format!("{origin}{}", text(&webhook["clientConfig"]["service"]["path"]))});
+    };
+    object.pointer_mut("/spec/conversion/webhook").into_iter().for_each(rewrite);
+    object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten().for_each(rewrite);
 }
 
 async fn relay(mut caller: TcpStream, endpoints: VecDeque<String>) -> std::io::Result<()> {

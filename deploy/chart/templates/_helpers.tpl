@@ -1,9 +1,31 @@
-{{/* These take a dict of "root" (the chart's context) and "controller" (ttl, eviction, quota or job). */}}
+{{- define "berth.prefix" -}}
+{{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 44 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "berth.labels" -}}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/part-of: berth
+{{- end -}}
+
+{{/* The names of the controllers that are enabled, as a JSON list. */}}
+{{- define "berth.controllers" -}}
+{{- $enabled := list }}
+{{- range list "ttl" "eviction" "quota" "job" }}
+{{- if (index $.Values .).enabled }}
+{{- $enabled = append $enabled . }}
+{{- end }}
+{{- end }}
+{{- toJson $enabled }}
+{{- end -}}
+
+{{- define "berth.hasWebhook" -}}
+{{- if and .Values.quota.enabled .Values.quota.webhook.enabled }}true{{ end }}
+{{- end -}}
+
+{{/* The rest take a dict of "root" (the chart's context) and "controller". */}}
 
 {{- define "berth.name" -}}
-{{- $release := .root.Release.Name -}}
-{{- $prefix := ternary $release (printf "%s-berth" $release) (contains "berth" $release) -}}
-{{- printf "%s-%s" ($prefix | trunc 54 | trimSuffix "-") .controller -}}
+{{- include "berth.prefix" .root }}-{{ .controller }}
 {{- end -}}
 
 {{- define "berth.selector" -}}
@@ -14,8 +36,57 @@ app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 {{- define "berth.metadata" -}}
 name: {{ include "berth.name" . }}
 labels:
-  {{- include "berth.selector" . | nindent 2 }}
-  app.kubernetes.io/part-of: berth
+  {{- include "berth.labels" .root | nindent 2 }}
+  app.kubernetes.io/name: berth-{{ .controller }}
   app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
   app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+{{- end -}}
+
+{{- define "berth.args" -}}
+{{- $values := index .root.Values .controller -}}
+- --metrics-bind-address=:8080
+{{- if $values.config }}
+- --config=/etc/berth/config.yaml
+{{- end }}
+{{- if and $values.webhook (include "berth.hasWebhook" .root) }}
+- --webhook-bind-address=:9443
+- --webhook-name={{ include "berth.name" . }}
+{{- if $values.webhook.certSecret }}
+- --webhook-cert-dir=/etc/berth-tls
+{{- end }}
+{{- end }}
+{{- if ($values.karmada).kubeconfigSecret }}
+- {{ printf "--kubeconfig=/etc/karmada/%s" $values.karmada.kubeconfigKey | quote }}
+- {{ printf "--leader-elect-resource-namespace=%s" $values.karmada.namespace | quote }}
+{{- end }}
+{{- with $values.scheduler }}
+- --scheduler={{ . }}
+{{- end }}
+{{- range $values.namespaces }}
+- {{ printf "--namespace=%s" . | quote }}
+{{- end }}
+{{- range $kind, $enabled := $values.kinds }}
+{{- if not $enabled }}
+- {{ printf "--ignore-kinds=%s" $kind | quote }}
+{{- end }}
+{{- end }}
+{{- range $values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{/* What its pods mount, by path, as JSON. */}}
+{{- define "berth.volumes" -}}
+{{- $values := index .root.Values .controller }}
+{{- $volumes := dict }}
+{{- if $values.config }}
+{{- $_ := set $volumes "/etc/berth" (dict "name" "config" "configMap" (dict "name" (include "berth.name" .))) }}
+{{- end }}
+{{- if and ($values.webhook).certSecret (include "berth.hasWebhook" .root) }}
+{{- $_ := set $volumes "/etc/berth-tls" (dict "name" "tls" "secret" (dict "secretName" $values.webhook.certSecret)) }}
+{{- end }}
+{{- with ($values.karmada).kubeconfigSecret }}
+{{- $_ := set $volumes "/etc/karmada" (dict "name" "karmada" "secret" (dict "secretName" .)) }}
+{{- end }}
+{{- toJson $volumes }}
 {{- end -}}

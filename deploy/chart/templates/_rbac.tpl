@@ -39,7 +39,7 @@ rules:
     resourceNames: [berth-{{ $controller }}]
     verbs: [get, update]
   {{- $webhook := (index .root.Values $controller).webhook }}
-  {{- if and $webhook $webhook.enabled (not $webhook.certSecret) }}
+  {{- if and $webhook (include "berth.hasWebhook" .root) (not $webhook.certSecret) }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ $name }}]

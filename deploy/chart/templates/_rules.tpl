@@ -90,7 +90,7 @@
   resources: [leases]
   resourceNames: [c1f6bfd2.kueue.x-k8s.io]
   verbs: [list, watch]
-{{- if .Values.quota.webhook.enabled }}
+{{- if include "berth.hasWebhook" . }}
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]

@@ -1,4 +1,4 @@
-{{- if and .Values.quota.enabled .Values.quota.webhook.enabled }}
+{{- if include "berth.hasWebhook" . }}
 {{- $it := dict "root" $ "controller" "quota" }}
 {{- $name := include "berth.name" $it }}
 {{- $config := .Values.quota.config }}
@@ -12,16 +12,6 @@
 {{- end }}
 {{- $service := dict "namespace" .Release.Namespace "name" $name "path" "/admit" }}
 {{- $common := dict "admissionReviewVersions" (list "v1") "sideEffects" "None" "failurePolicy" "Fail" "clientConfig" (dict "service" $service) "namespaceSelector" $namespaces }}
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "berth.metadata" $it | nindent 2 }}
-  namespace: {{ .Release.Namespace | quote }}
-spec:
-  selector:
-    {{- include "berth.selector" $it | nindent 4 }}
-  ports:
-    - {name: webhook, port: 443, targetPort: webhook}
 {{- if not .Values.quota.webhook.certSecret }}
 ---
 # berth-quota keeps its certificates here. It is made empty, so that no right to create Secrets is needed.

@@ -1,10 +1,7 @@
-{{- range $controller := list "ttl" "eviction" "quota" "job" }}
-{{- $values := index $.Values $controller }}
-{{- if $values.enabled }}
+{{- range $controller := include "berth.controllers" . | fromJsonArray }}
 {{- $it := dict "root" $ "controller" $controller "namespace" $.Release.Namespace }}
 {{ include "berth.account" $it }}
-{{- if not ($values.karmada).kubeconfigSecret }}
+{{- if not ((index $.Values $controller).karmada).kubeconfigSecret }}
 {{ include "berth.rights" $it }}
-{{- end }}
 {{- end }}
 {{- end }}

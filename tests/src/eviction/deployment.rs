@@ -14,7 +14,11 @@ fn it_runs_in_the_host_cluster_and_keeps_everything_on_the_karmada_server() -> R
     let no_others = ["ttl.enabled=false", "quota.enabled=false"];
     for object in Release::render(
         "berth",
-        &[&no_others[..], &["eviction.enabled=false", "eviction.karmada.renderRbac=true"]].concat(),
+        &[
+            &no_others[..],
+            &["eviction.enabled=false,crds.berth=false,aggregateRoles=false", "eviction.karmada.renderRbac=true"],
+        ]
+        .concat(),
     )? {
         karmada.admin.create(&object)?;
     }

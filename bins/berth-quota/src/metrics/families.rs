@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use prometheus::core::Collector;
+use berth_runtime::registry::register;
 use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts};
 
 use self::Form::{Counter, Durations, Gauge, Waits};
@@ -79,12 +79,15 @@ impl Families {
             let options = Opts::new(format!("kueue_{name}"), help).const_label("replica_role", role);
             let histogram = |buckets| HistogramVec::new(HistogramOpts::from(options.clone()).buckets(buckets), labels);
             let family = match form {
-                Gauge => Family::Gauge(registered(GaugeVec::new(options, labels)?)?),
-                Counter => Family::Counter(registered(CounterVec::new(options, labels)?)?),
-                Durations => Family::Histogram(registered(histogram(DEFAULT_BUCKETS.to_vec())?)?),
+                Gauge => Family::Gauge(register("gauge", GaugeVec::new(options, labels)?)?),
+                Counter => Family::Counter(register("counter", CounterVec::new(options, labels)?)?),
+                Durations => Family::Histogram(register("histogram", histogram(DEFAULT_BUCKETS.to_vec())?)?),
                 Waits(count) => {
                     let doubling = (0..count - 1).map(|step| 2.5 * 2_f64.powi(step));
-                    Family::Histogram(registered(histogram(std::iter::once(1.0).chain(doubling).collect())?)?)
+                    Family::Histogram(register(
+                        "histogram",
+                        histogram(std::iter::once(1.0).chain(doubling).collect())?,
+                    )?)
                 }
             };
             families.insert(name, family);
@@ -115,8 +118,4 @@ impl Families {
             Family::Histogram(all) => all.remove_label_values(labels),
         });
     }
-}
-
-fn registered<C: Collector + Clone + 'static>(collector: C) -> prometheus::Result<C> {
-    prometheus::register(Box::new(collector.clone())).map(|()| collector)
 }

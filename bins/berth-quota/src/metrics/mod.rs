@@ -8,7 +8,8 @@ use std::time::Duration;
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 use berth_quota_rules::{Figures, Milestone, Observations, QueueFigures, QueueState, Tally};
-use prometheus::{IntGauge, register_int_gauge};
+use berth_runtime::registry;
+use prometheus::IntGauge;
 
 use self::families::Families;
 
@@ -27,9 +28,9 @@ impl Metrics {
     pub(crate) fn register(role: &str) -> prometheus::Result<Self> {
         Ok(Self {
             families: Families::register(role)?,
-            without_queue: register_int_gauge!(
+            without_queue: registry::gauge(
                 "berth_quota_workloads_without_queue",
-                "Pending Workloads whose LocalQueue does not exist, and which no queue's metrics count."
+                "Pending Workloads whose LocalQueue does not exist, and which no queue's metrics count.",
             )?,
             gauges: HashMap::new(),
             totals: HashMap::new(),

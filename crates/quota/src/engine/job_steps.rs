@@ -192,7 +192,7 @@ impl Engine {
         if live.is_suspended {
             return self.start_step(record, &draft, job, live);
         }
-        if self.settings.pods_ready.is_some() {
+        if self.settings.pods_ready.is_some() && live.intent != Some(Intent::Linger) {
             draft.observe_pods(live.pods.are_ready);
         }
         if draft.is_changed() { entry.store(draft) } else { Step::Wait(None) }

@@ -8,7 +8,7 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use berth_testbed::{Cluster, Release, Replica, crds, manifests, program, workspace};
+use berth_testbed::{Cluster, Release, Replica, crds, manifests, point_at, program, reference, workspace};
 
 const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 /// Shorter than the defaults, so that a failover is over in seconds.
@@ -21,6 +21,7 @@ const QUOTA_CPUS: u32 = 4;
 fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("codegen") => codegen(),
+        Some("post-render") => post_render(&std::env::args().nth(2).context("no origin is given")?),
         Some(command @ ("demo" | "up")) => {
             let started = Instant::now();
             println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
@@ -37,9 +38,18 @@ fn codegen() -> Result<()> {
     if crds::directory().exists() {
         fs::remove_dir_all(crds::directory())?;
     }
-    for (path, yaml) in crds::generated()? {
-        fs::create_dir_all(path.parent().context("a CRD lies in no directory")?)?;
+    for (path, yaml) in crds::generated()?.into_iter().chain(reference::generated()?) {
+        fs::create_dir_all(path.parent().context("a file lies in no directory")?)?;
         fs::write(path, yaml)?;
+    }
+    Ok(())
+}
+
+/// A post-renderer for Helm, which has webhooks called at `origin`.
+fn post_render(origin: &str) -> Result<()> {
+    for mut object in serde_saphyr::from_multiple(&std::io::read_to_string(std::io::stdin())?)? {
+        point_at(origin, &mut object);
+        println!("---\n{object}");
     }
     Ok(())
 }

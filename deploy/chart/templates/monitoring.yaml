@@ -1,0 +1,32 @@
+{{- $labels := merge (include "berth.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- $metadata := dict "name" (include "berth.prefix" .) "namespace" .Release.Namespace "labels" $labels }}
+{{- if .Values.monitoring.serviceMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{ toJson $metadata }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "berth.labels" . | nindent 6 }}
+  endpoints:
+    # The metrics of a LocalQueue have a namespace label of their own.
+    - {port: metrics, honorLabels: true}
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{ toJson $metadata }}
+spec:
+  {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+{{- $_ := merge $labels (dict "grafana_dashboard" "1") }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{ toJson $metadata }}
+data:
+  berth.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,2 @@
+eviction: {enabled: false}
+quota: {enabled: false}
