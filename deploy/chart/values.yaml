@@ -119,6 +119,12 @@ eviction:
 quota:
   # Runs berth-quota.
   enabled: true
+  # admit takes Kueue's place. observe runs beside it, and only keeps the ledger and audits Kueue's books.
+  mode: admit
+  # How often usage is written to the ledger. Clean-up of queued work waits for that.
+  ledgerInterval: 1m
+  # In observe mode, how long a drift lasts before it is reported.
+  settlingTime: 5m
   # One leads; all serve the webhook.
   replicas: 2
   # Of its container.

@@ -59,3 +59,15 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: 'ALERTS{alertname="BerthQueueAdmitsNothing", alertstate="firing", cluster_queue="stuck", severity="warning"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'berth_quota_budget_hours{budget="tight"}', values: 10+0x10}
+      - {series: 'berth_quota_budget_used_hours{budget="tight"}', values: 0+1x10}
+      - {series: 'berth_quota_drifts{reason="ChargeDrift"}', values: 0+0x9 1}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="BerthBudgetRunningOut", alertstate="firing", budget="tight", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="BerthQuotaDrift", alertstate="firing", reason="ChargeDrift", severity="warning"}', value: 1}

@@ -5,15 +5,17 @@ use std::time::Instant;
 use berth_api::batch::Job;
 use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
 use berth_api::jobset::JobSet;
+use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
 };
+use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Kind, Object};
 use berth_quota_rules::{Action, Ending, Engine, Input, JobKind, JobRecord, Receipt, Settings, Tally};
 use berth_runtime::{Controller, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
 
-use crate::metrics::Metrics;
+use crate::metrics::{LedgerMetrics, Metrics};
 
 const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
@@ -22,10 +24,19 @@ pub(crate) enum Message {
     Ended(Receipt, Ending, Vec<Tally>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Mode {
+    Admit,
+    Observe,
+}
+
 pub(crate) struct Admitter {
     engine: Engine,
-    metrics: Metrics,
+    /// Kueue's, which an observer leaves to Kueue.
+    metrics: Option<Metrics>,
+    ledger_metrics: LedgerMetrics,
     workloads: Watch,
+    records: Watch,
     /// Without all of any of these, quota could be handed out wrongly.
     essential: Vec<Watch>,
     /// One of these that is forbidden stops only its own jobs.
@@ -34,41 +45,80 @@ pub(crate) struct Admitter {
 }
 
 impl Admitter {
-    pub(crate) fn new(setup: &mut Setup<Message>, settings: Settings, metrics: Metrics) -> Self {
-        setup.yield_to("Kueue", KUEUE_LEASE);
-        Self {
-            engine: Engine::new(settings),
-            metrics,
-            workloads: watch(setup, WORKLOAD, |it: Box<Workload>| Input::Workload(Box::new((*it).into()))),
-            essential: vec![
-                watch(setup, CLUSTER_QUEUE, Input::ClusterQueue),
-                watch(setup, LOCAL_QUEUE, Input::LocalQueue),
-                watch(setup, COHORT, Input::Cohort),
-                watch(setup, RESOURCE_FLAVOR, Input::Flavor),
-                watch(setup, ADMISSION_CHECK, Input::Check),
-                watch(setup, WORKLOAD_PRIORITY_CLASS, Input::WorkloadPriorityClass),
-                watch(setup, PRIORITY_CLASS, Input::PriorityClass),
-                watch(setup, RUNTIME_CLASS, Input::RuntimeClass),
-                watch(setup, LIMIT_RANGE, Input::LimitRange),
-                watch(setup, NAMESPACE, Input::Namespace),
-            ],
-            jobs: vec![watch_jobs::<Job>(setup), watch_jobs::<JobSet>(setup)],
-            has_caught_up: false,
+    pub(crate) fn new(
+        setup: &mut Setup<Message>,
+        settings: Settings,
+        mode: Mode,
+        role: &'static str,
+    ) -> anyhow::Result<Self> {
+        let workloads = watch_kueue(setup, mode, WORKLOAD, |it: Box<Workload>| Input::Workload(Box::new((*it).into())));
+        let mut essential = vec![
+            watch_kueue(setup, mode, CLUSTER_QUEUE, Input::ClusterQueue),
+            watch_kueue(setup, mode, LOCAL_QUEUE, Input::LocalQueue),
+            watch(setup, RUNTIME_CLASS, Input::RuntimeClass),
+            watch(setup, LIMIT_RANGE, Input::LimitRange),
+            watch(setup, BUDGET, Input::Budget),
+        ];
+        let mut jobs = vec![watch_jobs::<Job>(setup), watch_jobs::<JobSet>(setup)];
+        match mode {
+            // A job that cannot be seen would be reported as gone.
+            Mode::Observe => essential.append(&mut jobs),
+            Mode::Admit => {
+                setup.yield_to("Kueue", KUEUE_LEASE);
+                essential.extend([
+                    watch(setup, COHORT, Input::Cohort),
+                    watch(setup, RESOURCE_FLAVOR, Input::Flavor),
+                    watch(setup, ADMISSION_CHECK, Input::Check),
+                    watch(setup, WORKLOAD_PRIORITY_CLASS, Input::WorkloadPriorityClass),
+                    watch(setup, PRIORITY_CLASS, Input::PriorityClass),
+                    watch(setup, NAMESPACE, Input::Namespace),
+                ]);
+            }
         }
+        Ok(Self {
+            engine: Engine::new(settings),
+            metrics: (mode == Mode::Admit).then(|| Metrics::register(role)).transpose()?,
+            ledger_metrics: LedgerMetrics::register()?,
+            workloads,
+            records: watch(setup, USAGE_RECORD, Input::UsageRecord),
+            essential,
+            jobs,
+            has_caught_up: false,
+        })
     }
 
     /// Where Workloads cannot be stored, a job that berth suspended would never start.
     fn sees_everything(&self) -> bool {
         self.workloads.is_following()
+            && self.records.is_complete()
             && self.essential.iter().all(Watch::is_complete)
             && !self.jobs.iter().any(Watch::is_listing)
     }
 }
 
+fn watch_kueue<W: Object>(setup: &mut Setup<Message>, mode: Mode, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
+    match mode {
+        Mode::Admit => watch(setup, kind, input),
+        Mode::Observe => {
+            let source = Source { fallback: Some(OLDER_API_VERSION), ..Source::all(kind) };
+            follow(setup, source, move |EitherVersion(object)| input(Box::new(object)))
+        }
+    }
+}
+
 fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
+    follow(setup, Source::all(kind), move |object| input(Box::new(object)))
+}
+
+fn follow<W: Object>(
+    setup: &mut Setup<Message>,
+    source: Source,
+    input: impl Fn(W) -> Input + Send + Sync + 'static,
+) -> Watch {
+    let kind = source.kind;
     setup.watch_all(
-        Source::all(kind),
-        move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), |object| input(Box::new(object)))),
+        source,
+        move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), &input)),
         move |update| match update {
             Update::Stored(input) => Message::Seen(input),
             Update::Removed(key, _) => Message::Seen(Input::Removed(kind, key)),
@@ -91,10 +141,11 @@ impl Controller for Admitter {
     type Message = Message;
 
     fn receive(&mut self, message: Message, now: Timestamp) {
+        self.engine.tick(now);
         match message {
             Message::Seen(input) => self.engine.receive(input),
             Message::Ended(receipt, ending, tallies) => {
-                tallies.iter().for_each(|tally| self.metrics.count(tally));
+                self.metrics.iter_mut().for_each(|metrics| tallies.iter().for_each(|tally| metrics.count(tally)));
                 self.engine.settle(receipt, ending, now);
             }
         }
@@ -106,12 +157,14 @@ impl Controller for Admitter {
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         if !self.sees_everything() {
+            self.engine.lose_sight();
             return None;
         }
         if !std::mem::replace(&mut self.has_caught_up, true) {
-            tracing::info!("the view has caught up; admitting");
+            tracing::info!("the view has caught up");
             self.engine.begin_term();
         }
+        self.engine.keep_ledger(self.records.is_following(), now);
         let started = Instant::now();
         self.engine.catch_up(now);
         let took = started.elapsed();
@@ -127,11 +180,25 @@ impl Controller for Admitter {
         }
         let mut observations = self.engine.take_observations();
         observations.notices.drain(..).for_each(|notice| writer.announce_once(notice));
-        self.metrics.observe(observations, took, self.engine.workloads_without_queue());
+        self.ledger_metrics.observe(&observations, &self.engine);
+        if let Some(metrics) = &mut self.metrics {
+            metrics.observe(observations, took, self.engine.workloads_without_queue());
+        }
         self.engine.next_time()
     }
 
     fn end_term(&mut self) {
-        self.metrics.clear();
+        self.engine.end_term();
+        self.ledger_metrics.clear();
+        self.metrics.iter_mut().for_each(Metrics::clear);
+    }
+
+    fn wind_up(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> bool {
+        if !self.has_caught_up || !self.sees_everything() {
+            return false;
+        }
+        let (postings, has_more) = self.engine.wind_up(now);
+        postings.into_iter().for_each(|posting| submit(writer, Rank::Decision, posting));
+        has_more
     }
 }

@@ -11,19 +11,18 @@ use serde_json::Value;
 
 /// Tells the news if the write was stored, and then returns its tallies too.
 pub async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: News) -> (Ending, Vec<Tally>) {
-    let prepared = match request {
-        Request::Write(write) => Prepared::Write(write),
-        // A failed read has changed nothing.
-        Request::Prepare(task) => {
-            prepare(api, *task).await.unwrap_or(Prepared::Nothing(Ending::Wrote(Outcome::Refused)))
-        }
-    };
-    let result = match prepared {
-        Prepared::Nothing(ending) => return (ending, Vec::new()),
-        Prepared::Write(write) => api.write(write).await,
-        Prepared::CreateWorkload { namespace, object } => {
-            api.create(WORKLOAD, &namespace, &object).await.map(|()| Outcome::Stored)
-        }
+    let result = match request {
+        Request::Write(write) => api.write(write).await,
+        Request::Create(kind, object) => api.create(kind, "", &object).await.map(|()| Outcome::Stored),
+        Request::Prepare(task) => match prepare(api, *task).await {
+            // A failed read has changed nothing.
+            Err(_) => return (Ending::Wrote(Outcome::Refused), Vec::new()),
+            Ok(Prepared::Nothing(ending)) => return (ending, Vec::new()),
+            Ok(Prepared::Write(write)) => api.write(write).await,
+            Ok(Prepared::CreateWorkload { namespace, object }) => {
+                api.create(WORKLOAD, &namespace, &object).await.map(|()| Outcome::Stored)
+            }
+        },
     };
     let outcome = result.unwrap_or_else(|error| {
         if matches!(error, ApiError::Status { .. }) && error.outcome() == Outcome::Refused {

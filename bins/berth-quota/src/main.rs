@@ -13,6 +13,9 @@ use anyhow::{Context, ensure};
 use berth_api::kueue::conversion;
 use berth_quota_rules::{Configuration, Settings};
 use berth_runtime::{CommonFlags, WebhookFlags};
+use jiff::SignedDuration;
+
+use crate::admitter::{Admitter, Mode};
 
 const MOST_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -20,6 +23,18 @@ const MOST_CONFIG_BYTES: u64 = 1 << 20;
 #[derive(clap::Parser)]
 #[command(version)]
 struct Flags {
+    /// Admit work, or only keep the ledger and audit the books of a Kueue that runs
+    #[arg(long, value_enum, default_value_t = Mode::Admit)]
+    mode: Mode,
+
+    /// How often usage is written to the ledger; at least 1s
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_interval)]
+    ledger_interval: SignedDuration,
+
+    /// In observe mode, how long a drift lasts before it is reported
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_core::duration::parse)]
+    settling_time: SignedDuration,
+
     /// Kueue's Configuration file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -48,11 +63,23 @@ fn main() -> ExitCode {
             settings
         });
         let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
-        let reviewer = webhook::Reviewer::new(setup, settings.clone())?;
-        setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
+        let mut settings = settings.with_ledger_interval(flags.ledger_interval);
+        match flags.mode {
+            Mode::Observe => settings = settings.observing(flags.settling_time),
+            Mode::Admit => {
+                let reviewer = webhook::Reviewer::new(setup, settings.clone())?;
+                setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
+            }
+        }
         let role = if flags.common.leader_elect { "leader" } else { "standalone" };
-        Ok(admitter::Admitter::new(setup, settings, metrics::Metrics::register(role)?))
+        Admitter::new(setup, settings, flags.mode, role)
     })
+}
+
+fn parse_interval(text: &str) -> anyhow::Result<SignedDuration> {
+    let interval = berth_core::duration::parse(text)?;
+    ensure!(interval.as_secs() >= 1, "it must be at least 1s");
+    Ok(interval)
 }
 
 fn read_config(path: &Path) -> anyhow::Result<Configuration> {

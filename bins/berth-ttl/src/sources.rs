@@ -6,10 +6,12 @@ use berth_api::Name;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::{NAMESPACE, Served};
 use berth_api::frameworks::POD;
+use berth_api::ledger::{HEAD, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Kind, Labels, MetadataOnly, Object, Undecodable};
 use berth_core::view::View;
 use berth_runtime::{Discovery, Running, ScopeFlags, Setup, Source, Update, Watches};
 use berth_ttl_rules::{Engine, Policy, Record, Watched};
+use jiff::Timestamp;
 
 use crate::cleaner::Message;
 
@@ -20,13 +22,15 @@ pub(crate) enum News {
     Policy(Update<Box<Policy>>),
     Namespace(Update<(Name, Labels)>),
     Object(Update<Record>),
+    /// How far usage is booked.
+    Ledger(Update<Timestamp>),
     View(View),
 }
 
 struct Active {
     kind: Kind,
     namespace: Name,
-    /// `None` for policies and namespaces.
+    /// `None` for policies, namespaces and the ledger.
     watched: Option<Watched>,
     _running: Running,
 }
@@ -37,15 +41,23 @@ pub(crate) struct Sources {
     scope: ScopeFlags,
     active: HashMap<WatchId, Active>,
     last_id: WatchId,
+    booked_through: Option<Timestamp>,
 }
 
 impl Sources {
     pub(crate) fn new(setup: &mut Setup<Message>, scope: &ScopeFlags, engine: &mut Engine) -> Self {
         let watches = setup.watches(scope);
         let discovery = watches.discover(Message::Served);
-        let mut sources = Self { watches, discovery, scope: scope.clone(), active: HashMap::new(), last_id: 0 };
+        let mut sources =
+            Self { watches, discovery, scope: scope.clone(), active: HashMap::new(), last_id: 0, booked_through: None };
         let slim = |policy| Some(Box::new(Policy::read(policy)));
         sources.start(engine, Source::all(CLEANUP_POLICY), None, slim, News::Policy);
+        let head = Source { field_selector: Some(format!("metadata.name={HEAD}")), ..Source::all(USAGE_RECORD) };
+        let slim = |head: Result<UsageRecord, _>| {
+            Some(head.ok().and_then(|it| it.spec.booked_through.get()).unwrap_or_default())
+        };
+        sources.start(engine, head, None, slim, News::Ledger);
+        engine.set_ledger(Some(Timestamp::UNIX_EPOCH));
         sources.follow(engine);
         sources
     }
@@ -72,7 +84,17 @@ impl Sources {
                 engine.store(kind, record);
             }
             News::Object(Update::Removed(key, _)) => engine.remove(kind, &key),
-            News::View(view) => engine.set_view(kind, namespace.clone(), view),
+            News::Ledger(update) => {
+                self.booked_through = if let Update::Stored(time) = update { Some(time) } else { None };
+                engine.set_ledger(self.booked_through);
+            }
+            News::View(view) => {
+                engine.set_view(kind, namespace.clone(), view);
+                if *kind == USAGE_RECORD {
+                    let unknown = matches!(view, View::Listing | View::Failing).then_some(Timestamp::UNIX_EPOCH);
+                    engine.set_ledger(self.booked_through.or(unknown));
+                }
+            }
         }
     }
 

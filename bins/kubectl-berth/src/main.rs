@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 mod hand_over;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Show who has used how many resource-hours
+    Usage(usage::Options),
     /// Stop Kueue and let berth-quota run its queues, with running work undisturbed
     TakeOver {
         /// Go on even if the cluster uses something that berth lacks
@@ -43,6 +46,7 @@ async fn main() -> ExitCode {
 async fn run(Flags { command, cluster }: Flags) -> anyhow::Result<()> {
     let client = Client::connect(PROGRAM, &cluster).await?;
     match command {
+        Command::Usage(options) => usage::run(&client, &options).await,
         Command::TakeOver { force, options } => hand_over::Session::new(client, options).take_over(force).await,
         Command::HandBack(options) => hand_over::Session::new(client, options).hand_back().await,
     }

@@ -11,6 +11,7 @@ pub mod frameworks;
 pub mod jobset;
 pub mod karmada;
 pub mod kueue;
+pub mod ledger;
 pub mod meta;
 mod name;
 pub mod pod;

@@ -18,6 +18,9 @@ pub mod write;
 
 use jiff::{SignedDuration, Timestamp};
 
+/// How long clean-up waits for the ledger to book what has finished.
+pub const LEDGER_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
+
 /// `time + delay`, held within the range of times, since both may come from an object.
 pub fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {
     time.saturating_add(delay).unwrap_or(Timestamp::MAX)

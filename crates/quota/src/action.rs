@@ -21,6 +21,8 @@ pub struct Action {
 #[derive(Debug)]
 pub enum Request {
     Write(Write),
+    /// Of a cluster-scoped object.
+    Create(Kind, serde_json::Value),
     /// A write that can only be made from whole objects, which are not kept.
     Prepare(Box<Task>),
 }

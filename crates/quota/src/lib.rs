@@ -21,15 +21,17 @@ mod resources;
 mod scheduler;
 mod settings;
 mod tree;
+mod usage;
 mod wait;
 mod workload;
 
 pub use action::{Action, Ending, Milestone, News, Receipt, Request, Tally};
 pub use config::{ConfigError, Configuration};
-pub use engine::{Engine, Grant, Input, Integrator, Observations};
+pub use engine::{Drift, Engine, Grant, Input, Integrator, Observations};
 pub use gate::{Circumstances, Petition, Verdict};
 pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pods, Prepared, Task};
 pub use lacks::Lacks;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;
+pub use usage::{Balance, Payer};
 pub use workload::WorkloadRecord;

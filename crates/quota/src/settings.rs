@@ -23,6 +23,11 @@ pub struct Settings {
     pub(crate) copied_labels: Vec<String>,
     /// Another program admits, and the only jobs are Volcano's.
     pub(crate) is_integrator: bool,
+    /// Another program admits, and nothing of Kueue's is written.
+    pub(crate) is_observer: bool,
+    /// How long a drift lasts before an observer reports it.
+    pub(crate) settling_time: SignedDuration,
+    pub(crate) ledger_interval: SignedDuration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -60,6 +65,9 @@ impl Default for Settings {
             managed_namespaces: all_but_system("kueue-system"),
             copied_labels: Vec::new(),
             is_integrator: false,
+            is_observer: false,
+            settling_time: SignedDuration::ZERO,
+            ledger_interval: SignedDuration::from_mins(1),
         }
     }
 }
@@ -87,6 +95,16 @@ impl Settings {
             self.fair_strategies = vec![FairStrategy::LessThanOrEqualToFinalShare, FairStrategy::LessThanInitialShare];
         }
         self
+    }
+
+    #[must_use]
+    pub fn observing(self, settling_time: SignedDuration) -> Self {
+        Self { is_observer: true, settling_time, ..self }
+    }
+
+    #[must_use]
+    pub fn with_ledger_interval(self, ledger_interval: SignedDuration) -> Self {
+        Self { ledger_interval, ..self }
     }
 
     pub(crate) fn shares_fairly(&self) -> bool {

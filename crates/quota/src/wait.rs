@@ -16,6 +16,8 @@ pub(crate) enum Wait {
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
     PodsNotReady(u32),
+    #[error("Over budget: {0}")]
+    OverBudget(String),
     #[error("Can never fit: {0}")]
     NeverFits(String),
     #[error("Namespace not allowed: the namespaceSelector of ClusterQueue {0} does not select it")]

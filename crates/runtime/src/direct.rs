@@ -21,6 +21,11 @@ impl Client {
         Ok(Self { program, inner: client::connect(flags, None).await? })
     }
 
+    /// That of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.inner.default_namespace()
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, ApiError> {
         match self.send(&Call::get(kind.object_path(key))).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),

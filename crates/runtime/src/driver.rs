@@ -29,6 +29,7 @@ use crate::{Controller, client, server};
 const INBOX: usize = 1024;
 /// Timers are set in wall time and run on the monotonic clock. This bounds the lateness after the wall clock jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const WIND_UP: Duration = Duration::from_secs(5);
 const SHUTDOWN_WRITES: Duration = Duration::from_secs(10);
 const SHUTDOWN_EVENTS: Duration = Duration::from_millis(300);
 
@@ -91,6 +92,7 @@ pub(crate) async fn drive<C: Controller>(
         ready,
         serves_webhook,
         writer: None,
+        tasks: JoinSet::new(),
         standing_down: false,
     };
     tokio::select! {
@@ -100,6 +102,8 @@ pub(crate) async fn drive<C: Controller>(
     }
 
     tracing::info!("stopping");
+    tokio::time::timeout(WIND_UP, driver.wind_up()).await.unwrap_or(Ok(()))?;
+    driver.tasks.abort_all();
     if !driver.finish_writes().await? {
         tracing::warn!("writes are still under way, so the lease is left to expire");
     } else if let Some(election) = election {
@@ -119,13 +123,15 @@ struct Driver<C: Controller> {
     /// Present while this replica leads.
     writer: Option<Writer<C::Message>>,
     standing_down: bool,
+    /// The watches and the webhook.
+    tasks: JoinSet<()>,
 }
 
 impl<C: Controller> Driver<C> {
     async fn run(&mut self) -> anyhow::Result<()> {
         let mut mandate = self.connection.mandate.clone();
         let mut wake_at = self.step();
-        let mut watches: JoinSet<()> = self.plan.tasks.drain(..).collect();
+        self.tasks = self.plan.tasks.drain(..).collect();
         loop {
             let leading = self.writer.is_some();
             tokio::select! {
@@ -133,7 +139,7 @@ impl<C: Controller> Driver<C> {
                 finished = finished(&mut self.writer) => self.settle(finished)?,
                 () = mandate.changed(leading) => {}
                 () = sleep_until(wake_at) => {}
-                Some(ended) = watches.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
+                Some(ended) = self.tasks.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
             }
             for _ in 0..INBOX {
                 let Ok(signal) = self.inbox.try_recv() else { break };
@@ -230,6 +236,20 @@ impl<C: Controller> Driver<C> {
             self.plan.watches.iter().for_each(|watch| watch.0.set(View::Listing));
         }
         self.controller.begin_term();
+    }
+
+    async fn wind_up(&mut self) -> anyhow::Result<()> {
+        self.writer.iter_mut().for_each(Writer::discard_waiting);
+        while let Some(writer) = self.writer.as_mut().filter(|_| !self.standing_down)
+            && self.controller.wind_up(writer, Timestamp::now())
+        {
+            writer.dispatch();
+            tokio::select! {
+                Some(signal) = self.inbox.recv() => self.take_in(signal)?,
+                finished = finished(&mut self.writer) => self.settle(finished)?,
+            }
+        }
+        Ok(())
     }
 
     /// Starts nothing new but Events, and returns whether every write under way has ended.

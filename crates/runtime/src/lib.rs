@@ -51,6 +51,11 @@ pub trait Controller {
 
     fn end_term(&mut self) {}
 
+    /// Takes the place of `act` for a few seconds before the program ends. Returns whether to be called again.
+    fn wind_up(&mut self, _writer: &mut Writer<Self::Message>, _now: Timestamp) -> bool {
+        false
+    }
+
     /// Whether what it watches through [`Watches`] has loaded.
     fn is_ready(&self) -> bool {
         true

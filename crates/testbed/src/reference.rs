@@ -122,6 +122,7 @@ impl Values {
                 closed(fields.iter().map(field).collect())
             }
             ("pullPolicy", _) => json!({"enum": ["Always", "IfNotPresent", "Never"]}),
+            ("mode", _) => json!({"enum": ["admit", "observe"]}),
             ("scheduler", _) => json!({"enum": ["default", "volcano"]}),
             ("tag", _) => json!({"type": ["string", "integer"]}),
             ("extraArgs" | "namespaces", _) => strings,

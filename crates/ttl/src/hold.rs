@@ -18,6 +18,7 @@ pub(crate) enum Hold {
     Controlled(String),
     WorkerCopy,
     AwaitingArchive,
+    AwaitingLedger,
     PodsRemain,
     Suspended,
     GitOps(&'static str),
@@ -40,6 +41,7 @@ impl Hold {
             Self::Controlled(_) => "HasController",
             Self::WorkerCopy => "AwaitingCollection",
             Self::AwaitingArchive => "AwaitingArchive",
+            Self::AwaitingLedger => "AwaitingLedger",
             Self::PodsRemain => "PodsRemain",
             Self::Suspended => "Suspended",
             Self::GitOps(_) => "GitOpsManaged",
@@ -57,7 +59,7 @@ impl Hold {
         use Severity::{Normal, Warning};
         let past = |why: &str| format!("Kept past its TTL: {why}");
         let (severity, message) = match self {
-            Self::PolicyUnreadable | Self::NotListed => return None,
+            Self::PolicyUnreadable | Self::NotListed | Self::AwaitingLedger => return None,
             Self::Undecodable(error) => return Some(Notice::undecodable(about, error)),
             Self::UnrecognizedState => (Warning, "Kept: berth does not know the state that it reports".into()),
             Self::Untimed(why) => (Warning, format!("Kept: {why}")),

@@ -2,7 +2,7 @@
 
 use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::frameworks::{KUBEFLOW_JOBS, WORKFLOW};
-use berth_api::kueue::MULTIKUEUE_ORIGIN_LABEL;
+use berth_api::kueue::{MULTIKUEUE_ORIGIN_LABEL, QUEUE_NAME_LABEL};
 use berth_api::meta::{Kind, Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::{Document, Time};
 use berth_core::lifecycle::{Finish, Outcome, Phase, Reader};
@@ -35,6 +35,8 @@ pub struct Record {
     pub(crate) restraint: Option<Box<Hold>>,
     /// Since when it has been on its way out, and what it waits for.
     pub(crate) deleting: Option<Box<(Timestamp, String)>>,
+    /// Its usage may have to be booked before it goes.
+    pub(crate) is_queued: bool,
     /// A native field that the annotation outranks here, but not for the framework's own controller.
     outranked_field: Option<&'static str>,
 }
@@ -95,7 +97,8 @@ impl Record {
             return Ok(None);
         }
         let restraint = restraint(kind, reader, object, &ttl)?.map(Box::new);
-        Ok(Some(Self { progress, restraint, outranked_field, ..Self::bare(metadata, ttl) }))
+        let is_queued = *reader == Reader::Workload || metadata.labels.contains_key(QUEUE_NAME_LABEL);
+        Ok(Some(Self { progress, restraint, is_queued, outranked_field, ..Self::bare(metadata, ttl) }))
     }
 
     fn unreadable(metadata: &Metadata, error: String) -> Self {
@@ -111,6 +114,7 @@ impl Record {
             ttl,
             restraint: None,
             deleting: metadata.deletion_timestamp.as_ref().map(|time| Box::new((since(time), awaited(metadata)))),
+            is_queued: false,
             outranked_field: None,
         }
     }

@@ -60,3 +60,15 @@ groups:
         annotations:
           summary: The ClusterQueue {{ $labels.cluster_queue }} has work waiting, and runs none.
           runbook: docs/alerts.md#berthqueueadmitsnothing
+      - alert: BerthBudgetRunningOut
+        expr: max by (budget) (berth_quota_budget_used_hours) > 0.9 * max by (budget) (berth_quota_budget_hours)
+        labels: {severity: warning}
+        annotations:
+          summary: The Budget {{ $labels.budget }} has less than a tenth left.
+          runbook: docs/alerts.md#berthbudgetrunningout
+      - alert: BerthQuotaDrift
+        expr: max by (reason) (berth_quota_drifts) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Kueue's books differ from a recount: {{ $labels.reason }}."
+          runbook: docs/alerts.md#berthquotadrift

@@ -19,7 +19,7 @@ app.kubernetes.io/part-of: berth
 {{- end -}}
 
 {{- define "berth.hasWebhook" -}}
-{{- if and .Values.quota.enabled .Values.quota.webhook.enabled }}true{{ end }}
+{{- if and .Values.quota.enabled (eq .Values.quota.mode "admit") .Values.quota.webhook.enabled }}true{{ end }}
 {{- end -}}
 
 {{/* The rest take a dict of "root" (the chart's context) and "controller". */}}
@@ -58,6 +58,15 @@ labels:
 {{- if ($values.karmada).kubeconfigSecret }}
 - {{ printf "--kubeconfig=/etc/karmada/%s" $values.karmada.kubeconfigKey | quote }}
 - {{ printf "--leader-elect-resource-namespace=%s" $values.karmada.namespace | quote }}
+{{- end }}
+{{- with $values.mode }}
+- --mode={{ . }}
+{{- end }}
+{{- with $values.ledgerInterval }}
+- {{ printf "--ledger-interval=%s" . | quote }}
+{{- end }}
+{{- with $values.settlingTime }}
+- {{ printf "--settling-time=%s" . | quote }}
 {{- end }}
 {{- with $values.scheduler }}
 - --scheduler={{ . }}

@@ -9,7 +9,7 @@
 
 {{- define "berth.rules.ttl" -}}
 - apiGroups: [berth.dev]
-  resources: [cleanuppolicies]
+  resources: [cleanuppolicies, usagerecords]
   verbs: [list, watch]
 - apiGroups: [berth.dev]
   resources: [cleanuppolicies/status]
@@ -47,6 +47,37 @@
 
 {{- define "berth.rules.quota" -}}
 {{ include "berth.rules.events" . }}
+- apiGroups: [berth.dev]
+  resources: [usagerecords]
+  verbs: [list, watch, create, patch]
+- apiGroups: [berth.dev]
+  resources: [budgets]
+  verbs: [list, watch]
+- apiGroups: [berth.dev]
+  resources: [budgets/status]
+  verbs: [patch]
+{{ include (printf "berth.rules.quota.%s" .Values.quota.mode) . }}
+{{- end -}}
+
+{{- define "berth.rules.quota.observe" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads, clusterqueues, localqueues]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [limitranges]
+  verbs: [list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list, watch]
+{{- end -}}
+
+{{- define "berth.rules.quota.admit" -}}
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
   verbs: [get, list, watch, create, patch, delete]

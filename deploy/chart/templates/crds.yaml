@@ -1,6 +1,6 @@
 {{- $switches := .Values.crds }}
 {{- $wanted := dict "berth" $switches.berth "jobset" $switches.jobset "karmada" $switches.karmada }}
-{{- $_ := set $wanted "kueue" (and $switches.kueue .Values.quota.enabled) }}
+{{- $_ := set $wanted "kueue" (and $switches.kueue .Values.quota.enabled (eq .Values.quota.mode "admit")) }}
 {{- $_ := set $wanted "volcano" (and $switches.volcano .Values.job.enabled) }}
 {{- /* Kinds that only the projects themselves define. Argo CD passes these on, though it cannot look anything up. */}}
 {{- $signs := dict "kueue" (list "kueue.x-k8s.io/v1beta1/MultiKueueCluster" "kueue.x-k8s.io/v1beta2/MultiKueueCluster") "volcano" (list "scheduling.volcano.sh/v1beta1") "karmada" (list "work.karmada.io/v1alpha1") }}

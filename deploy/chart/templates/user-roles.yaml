@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [berth.dev]
-    resources: [cleanuppolicies]
+    resources: [budgets, cleanuppolicies, usagerecords]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]

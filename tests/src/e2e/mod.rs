@@ -49,7 +49,7 @@ fn package(cluster: &Cluster, origin: &str) -> Result<Vec<String>> {
     let plugin = json!({"apiVersion": "v1", "type": "postrenderer/v1", "name": "loopback", "version": "1.0.0", "runtime": "subprocess", "runtimeConfig": config});
     std::fs::write(directory.join("plugin.yaml"), plugin.to_string())?;
     cluster.run("helm", &["plugin", "install", &directory.to_string_lossy()])?;
-    let values = "--set=job.enabled=true,crds.karmada=true,networkPolicy.enabled=true,monitoring.dashboard=true";
+    let values = "--set=job.enabled=true,quota.ledgerInterval=1s,crds.karmada=true,networkPolicy.enabled=true,monitoring.dashboard=true";
     let flags = [
         String::from_utf8(packed.stdout)?.trim(),
         "-n",
@@ -154,8 +154,10 @@ fn work_flows(admin: &Client) -> Result<()> {
     assert_eq!(stored["spec"]["suspend"], true);
     admin.create(&job)?.wait_gone()?;
 
-    let gang =
-        with(manifests(&examples.join("volcano-job.yaml"))?.remove(0), json!({"spec": {"ttlSecondsAfterFinished": 1}}));
+    let gang = with(
+        manifests(&examples.join("../volcano/job.yaml"))?.remove(0),
+        json!({"spec": {"ttlSecondsAfterFinished": 1}}),
+    );
     let gang = admin.create(&gang)?;
     gang.wait("its pods", |job| job["status"]["running"] == 3)?;
     admin
@@ -178,6 +180,9 @@ fn leave_something_of_everything(admin: &Client) -> Result<()> {
         "main",
         json!({"afterSucceeded": "1d"}),
     ))?;
+    let budget =
+        json!({"localQueue": {"namespace": TEAM, "name": "main"}, "resource": "cpu", "hours": 100, "period": "Month"});
+    admin.create(&objects::with_spec("berth.dev/v1alpha1", "Budget", "", "main", budget))?;
     admin.create(&objects::job(TEAM, "waiting", "1", "succeed"))?;
     admin.create(&with(
         objects::job(TEAM, "held", "1", "succeed"),

@@ -21,8 +21,7 @@ fn examples_get_their_pods_and_objects_and_bad_ones_are_refused_with_the_cause()
         })
     };
     let read = |path: std::path::PathBuf| manifests(&path).map(|mut all| all.remove(0));
-    let own =
-        with(read(workspace().join("deploy/examples/quota/volcano-job.yaml"))?, json!({"metadata": {"labels": null}}));
+    let own = with(read(workspace().join("deploy/examples/volcano/job.yaml"))?, json!({"metadata": {"labels": null}}));
     let twice = json!({"tasks": [task("a", 1), task("a", 1)]});
     let (mut good, mut bad) = (vec![own], vec![(volcano_job("", "twice", twice), "two tasks are named a")]);
     if let Some(root) = upstream() {

@@ -141,7 +141,9 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let deployment = chart.iter().find(|it| it["kind"] == "Deployment").context("the chart has no Deployment")?;
     wait_until("berth's Deployments to be accepted", || Ok(admin.rehearse(deployment).is_ok()))?;
     let release = Release::install_with(&cluster, "berth-system", &["ttl.enabled=false", "eviction.enabled=false"])?;
-    let berth = admin.create(&release.deployments[0])?;
+    // Without this label, its pods are played by the stand-in nodes.
+    let unlabelled = json!({"spec": {"template": {"metadata": {"labels": {"app.kubernetes.io/part-of": "test"}}}}});
+    let berth = admin.create(&with(release.deployments[0].clone(), unlabelled))?;
     let mut replica = release.start("berth-quota", &[])?;
     let prepared = settings(admin, &installation)?;
     assert!(plugin(&["take-over", "--dry-run"])?.contains("would stop Deployment kube-system/kueue"));

@@ -6,6 +6,7 @@ mod crd_rules;
 mod hand_over;
 mod job_sets;
 mod jobs;
+mod ledger;
 mod manifests;
 mod process;
 mod versions;
@@ -23,7 +24,7 @@ use crate::{api_server, assert_refused};
 
 fn shared_replica() -> Result<&'static Replica<'static>> {
     static REPLICA: LazyLock<Result<Replica>> =
-        LazyLock::new(|| Ok(with_webhook(crate::shared()?, &["job.enabled=true"])?.1));
+        LazyLock::new(|| Ok(with_webhook(crate::shared()?, &["job.enabled=true", "quota.ledgerInterval=2s"])?.1));
     REPLICA.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 

@@ -1,6 +1,7 @@
 //! Kueue's metrics, under its names and labels.
 
 mod families;
+mod ledger;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use berth_runtime::registry;
 use prometheus::IntGauge;
 
 use self::families::Families;
+pub(crate) use self::ledger::LedgerMetrics;
 
 /// A metric's name without `kueue_`, and the values of its labels.
 type Series = (&'static str, Vec<String>);

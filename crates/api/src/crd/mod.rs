@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::schema::Schema;
 use crate::kueue::conversion::{self, Version};
 use crate::meta::Kind;
-use crate::{cleanup, jobset, karmada, kueue, volcano};
+use crate::{cleanup, jobset, karmada, kueue, ledger, volcano};
 
 pub struct Definition {
     /// Where the file goes, below the directory of all CRDs.
@@ -49,6 +49,20 @@ pub fn definitions() -> Vec<Definition> {
         ("MinAvailable", "integer", ".status.minAvailable"),
         ("Running", "integer", ".status.running"),
     ];
+    let record_columns = [
+        ("ClusterQueue", "string", ".spec.clusterQueue"),
+        ("Namespace", "string", ".spec.namespace"),
+        ("LocalQueue", "string", ".spec.localQueue"),
+        ("Booked through", "string", ".spec.bookedThrough"),
+    ];
+    let budget_columns = [
+        ("Resource", "string", ".spec.resource"),
+        ("Period", "string", ".spec.period"),
+        ("Used", "string", ".status.usedHours"),
+        ("Left", "string", ".status.leftHours"),
+        ("Runs out", "string", ".status.runsOutAt"),
+        ("State", "string", ".status.conditions[?(@.type=='Ready')].reason"),
+    ];
     vec![
         of_kueue::<AdmissionCheck>(ADMISSION_CHECK, &["ac"], &[ACTIVE], queue_rules::admission_check),
         of_kueue::<ClusterQueue>(CLUSTER_QUEUE, &["cq"], &cluster_queue_columns, queue_rules::cluster_queue),
@@ -59,6 +73,8 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),
         of_kueue::<WorkloadPriorityClass>(WORKLOAD_PRIORITY_CLASS, &["wpc"], &priority_columns, |_, _| {}),
         cleanup_policy(),
+        plain::<ledger::UsageRecord>("berth", ledger::USAGE_RECORD, &[], &record_columns),
+        plain::<ledger::Budget>("berth", ledger::BUDGET, &[], &budget_columns),
         plain::<volcano::Job>("volcano", volcano::VOLCANO_JOB, &["vcjob", "vj"], &volcano_columns),
         plain::<volcano::Command>("volcano", volcano::COMMAND, &[], &[("Action", "string", ".action")]),
         plain::<jobset::JobSet>("jobset", jobset::JOB_SET, &[], &job_set_columns),

@@ -11,6 +11,7 @@ use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue, QueueStatus,
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, WorkloadPriorityClass,
 };
+use berth_api::ledger::{BUDGET, Budget, BudgetStatus, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
 use berth_core::conditions::is_true;
 use berth_core::lock::Lock;
@@ -23,6 +24,7 @@ use super::standing::Standing;
 use super::{Engine, Entry};
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
 use crate::queues::{Catalog, Header, Stored};
+use crate::usage::Terms;
 use crate::workload::{Status, WorkloadRecord};
 
 /// One stored state of one object, or its end.
@@ -40,6 +42,8 @@ pub enum Input {
     RuntimeClass(Box<RuntimeClass>),
     LimitRange(Box<LimitRange>),
     Namespace(Box<MetadataOnly>),
+    UsageRecord(Box<UsageRecord>),
+    Budget(Box<Budget>),
     Unreadable(Kind, Undecodable),
     Removed(Kind, Key),
 }
@@ -58,6 +62,10 @@ impl Engine {
         let (kind, key, novelty) = match input {
             Input::Workload(record) => return self.store_workload(*record),
             Input::Job(record) => return self.store_job(*record),
+            Input::UsageRecord(record) => return self.store_record(*record),
+            Input::Budget(it) => {
+                return self.store_budget(&it.metadata, Terms::read(it.spec), it.status.unwrap_or_default());
+            }
             Input::Unreadable(kind, object) => return self.store_unreadable(kind, object),
             Input::Removed(kind, key) => return self.remove(kind, key),
             Input::ClusterQueue(it) => (
@@ -153,6 +161,7 @@ impl Engine {
             is_inherited: false,
             is_suspect: false,
             is_unreadable: false,
+            is_over: false,
         };
         if let Some(earlier) = self.workloads.remove(&key) {
             self.family.unlink(&earlier.record);
@@ -163,7 +172,7 @@ impl Engine {
                     |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission);
                 entry.is_suspect =
                     earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
-                entry.end = earlier.end;
+                (entry.end, entry.is_over) = (earlier.end, earlier.is_over);
             }
             // It stays in the ledger as it was until it is placed anew, which comes before any scheduling.
             entry.standing = earlier.standing;
@@ -173,7 +182,10 @@ impl Engine {
         self.touched.extend(self.family.awaiting(&key).cloned());
         self.timers.cancel(&(WORKLOAD, key.clone()));
         self.touched.insert((WORKLOAD, key.clone()));
-        self.workloads.insert(key, entry);
+        let finish = entry.record.finish.as_ref().and_then(|finish| finish.time);
+        finish.into_iter().for_each(|time| self.meter.await_finish(time.as_second()));
+        self.workloads.insert(key.clone(), entry);
+        self.meter_workload(&key);
     }
 
     fn store_job(&mut self, mut record: JobRecord) {
@@ -190,11 +202,17 @@ impl Engine {
             self.touched.extend(self.family.children_of(&record.revision).cloned());
         }
         self.touch_owner(record.controller.as_deref());
+        let mut ended = Vec::new();
+        if let State::Finished(.., Some(time)) = record.state {
+            self.meter.await_finish(time.as_second());
+            ended = self.family.workloads_of(&record.revision);
+        }
         self.family.insert(JobEntry {
             record,
             lock: Lock::default(),
             creation: earlier.and_then(|earlier| earlier.creation),
         });
+        ended.iter().for_each(|workload| self.meter_workload(workload));
         self.timers.cancel(&(kind, key.clone()));
         self.touched.insert((kind, key));
     }
@@ -221,6 +239,8 @@ impl Engine {
                 self.touched.insert((kind, key));
                 return;
             }
+            USAGE_RECORD => return self.meter.shun(key),
+            BUDGET => return self.store_budget(&metadata, Err(error), BudgetStatus::default()),
             _ if is_job(kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
             _ => return,
         };
@@ -234,6 +254,11 @@ impl Engine {
         let (catalog, name) = (&mut self.catalog, &*key.name);
         match kind {
             WORKLOAD => return self.remove_workload(key),
+            USAGE_RECORD => {
+                self.budgets.is_stale = true;
+                return self.meter.remove(&key);
+            }
+            BUDGET => return self.remove_budget(key),
             CLUSTER_QUEUE => drop(catalog.cluster_queues.remove(&key)),
             LOCAL_QUEUE => drop(catalog.local_queues.remove(&key)),
             COHORT => drop(catalog.cohorts.remove(&key)),
@@ -252,6 +277,11 @@ impl Engine {
     fn remove_workload(&mut self, key: Key) {
         let Some(entry) = self.workloads.remove(&key) else { return };
         self.leave(&key, &entry.standing);
+        self.meter.end(&key, None);
+        self.budgets.held.remove(&key);
+        if self.settings.is_observer {
+            self.audit.changed.insert((WORKLOAD, key.clone()));
+        }
         self.family.unlink(&entry.record);
         self.touch_owner(entry.record.controller.as_deref());
         self.forget((WORKLOAD, key));
@@ -261,7 +291,7 @@ impl Engine {
         let Some(JobEntry { record, .. }) = self.family.remove(kind, &key) else { return };
         for workload in self.family.workloads_of(&record.revision) {
             let end = match &record.state {
-                State::Finished(reason, message) => (*reason, message.to_string()),
+                State::Finished(reason, message, _) => (*reason, message.to_string()),
                 _ => ("OwnerNotFound", format!("{} {} no longer exists", kind.name, key.name)),
             };
             self.workloads.entry(workload.clone()).and_modify(|entry| entry.end = Some(Box::new(end)));

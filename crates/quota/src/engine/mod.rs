@@ -3,10 +3,13 @@
 //! What is received only marks things as touched. Asking for an action first brings the ledger up to date, runs a
 //! scheduling pass wherever that changed it, and then looks at the touched objects one by one.
 
+mod audit;
+mod budgets;
 mod family;
 mod intake;
 mod integrator;
 mod job_steps;
+mod metering;
 mod reports;
 mod standing;
 mod workload_steps;
@@ -14,7 +17,9 @@ mod workload_steps;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_api::Name;
 use berth_api::kueue::{Admission, COHORT, WORKLOAD};
+use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
 use berth_core::agenda::Agenda;
 use berth_core::lock::Lock;
@@ -22,6 +27,9 @@ use berth_core::worklist::Worklist;
 use berth_core::write::{Change, Notice, Outcome, Write};
 use jiff::Timestamp;
 
+use self::audit::Audit;
+pub use self::audit::Drift;
+use self::budgets::Budgets;
 use self::family::Family;
 pub use self::intake::Input;
 pub use self::integrator::{Grant, Integrator};
@@ -33,6 +41,7 @@ use crate::jobs::{self, Purpose, Task};
 use crate::queues::{self, Accounts, Catalog, Figures};
 use crate::scheduler::{Applicant, Decision, Ledger, Pass};
 use crate::settings::Settings;
+use crate::usage::{self, Balance, Meter, Payer};
 use crate::workload::{Demand, Eviction, PodSet, WorkloadRecord};
 
 type Subject = (Kind, Key);
@@ -46,6 +55,9 @@ pub struct Engine {
     family: Family,
     pod_sets: Interner<[PodSet]>,
     demands: Interner<Demand>,
+    meter: Meter,
+    budgets: Budgets,
+    audit: Audit,
 
     /// Workloads and jobs that have changed, or whose circumstances have.
     touched: BTreeSet<Subject>,
@@ -69,6 +81,10 @@ pub struct Observations {
     /// About lasting states. The same one may come again.
     pub notices: Vec<Notice>,
     pub figures: Vec<(Kind, Key, Figures)>,
+    /// All that is booked of a flavor and a resource, in thousandths of a resource-second.
+    pub usage: Vec<(Payer, Name, Name, i128)>,
+    /// `None` for one that is gone.
+    pub budgets: Vec<(Key, Option<Balance>)>,
     pub passes: u32,
     pub bookings: u32,
 }
@@ -88,6 +104,8 @@ struct Entry {
     is_suspect: bool,
     /// The record is that of an earlier version, so that its charge stays.
     is_unreadable: bool,
+    /// The meter knows of its last run's end.
+    is_over: bool,
 }
 
 /// Quota that is counted as held from before its write is sent until the Workload's version has moved.
@@ -144,6 +162,10 @@ impl Engine {
             (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
         }
         self.family.unlock();
+        self.meter.stop();
+        self.budgets.all.values_mut().for_each(|budget| budget.lock = Lock::default());
+        self.budgets.want_reports();
+        self.audit = Audit::default();
         for (kind, key) in self.catalog.subjects() {
             if let Some(header) = self.catalog.header_mut(kind, &key) {
                 header.lock = Lock::default();
@@ -187,6 +209,10 @@ impl Engine {
                 return self.touched.extend([subject, (WORKLOAD, workload.key)]);
             }
         };
+        if receipt.kind == USAGE_RECORD {
+            self.tick(now);
+            return self.meter.settle(&receipt.target, outcome);
+        }
         let Some(lock) = self.lock(&receipt) else { return };
         let (retry_at, is_in_doubt) = (lock.settle(outcome, now), lock.is_in_doubt);
         if receipt.kind != WORKLOAD && !jobs::is_job(receipt.kind) {
@@ -205,7 +231,8 @@ impl Engine {
 
     /// When to ask for actions again, if nothing is received before then.
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.timers.next_time().into_iter().chain(self.report_timers.next_time()).min()
+        let timers = [&self.timers, &self.report_timers, &self.audit.timers].map(Agenda::next_time);
+        timers.into_iter().chain([self.meter.next_time().map(usage::instant), self.budgets.review_at]).flatten().min()
     }
 
     pub fn take_observations(&mut self) -> Observations {
@@ -228,6 +255,8 @@ impl Engine {
     fn lock(&mut self, Receipt { kind, target, is_creation }: &Receipt) -> Option<&mut Lock> {
         let (revision, lock) = if *kind == WORKLOAD {
             self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.lock))?
+        } else if *kind == BUDGET {
+            self.budgets.all.get_mut(&target.key).map(|budget| (&budget.revision, &mut budget.lock))?
         } else if let Some(job) = self.family.job_mut(kind, &target.key) {
             if *is_creation {
                 return job.creation.as_mut().filter(|_| job.record.revision.uid == target.uid);
@@ -254,6 +283,46 @@ impl Engine {
                 .extend(self.workloads.keys().map(|key| (WORKLOAD, key.clone())).chain(self.family.subjects(None)));
         }
         self.touched.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
+        self.keep_books(now);
+        self.place_touched(now);
+        self.review_budgets(now);
+        self.place_touched(now);
+        if self.settings.is_observer {
+            return self.audit(now);
+        }
+        while let Some(root) = self.ledger.pop_unsettled() {
+            let settings = self.settings.clone();
+            let mut pass = Pass::begin(root, &mut self.ledger, &settings);
+            while let Some(decision) = pass.next(&mut self.ledger) {
+                if self.is_within_budgets(decision.applicant()) {
+                    self.enter(decision, now);
+                    continue;
+                }
+                if let Decision::Preempt(..) = decision {
+                    pass.drop_claim(&mut self.ledger);
+                }
+                let key = &decision.applicant().ticket.key;
+                self.move_to(key, Standing::Nowhere);
+                self.restand(key, now);
+                self.to_explain.push(key.clone());
+            }
+            pass.end(&mut self.ledger).into_iter().for_each(|key| self.to_explain.push(key));
+            self.observations.passes += 1;
+        }
+        self.schedule_reports(now);
+        while let Some((kind, key)) = self.report_timers.pop_due(now) {
+            if kind == BUDGET {
+                self.budgets.to_report.push(key);
+                continue;
+            }
+            self.observations
+                .figures
+                .extend(self.accounts().figures(kind, &key).map(|figures| (kind, key.clone(), figures)));
+            self.to_report.push((kind, key));
+        }
+    }
+
+    fn place_touched(&mut self, now: Timestamp) {
         while let Some((kind, key)) = self.touched.pop_first() {
             match self.family.job(kind, &key).map(|job| self.family.workloads_of(&job.record.revision)) {
                 Some(workloads) if !workloads.is_empty() => {
@@ -263,25 +332,12 @@ impl Engine {
                     if kind == WORKLOAD && !self.settings.is_integrator {
                         self.restand(&key, now);
                     }
-                    self.to_visit.push((kind, key));
+                    match self.settings.is_observer {
+                        true => _ = self.audit.changed.insert((kind, key)),
+                        false => self.to_visit.push((kind, key)),
+                    }
                 }
             }
-        }
-        while let Some(root) = self.ledger.pop_unsettled() {
-            let settings = self.settings.clone();
-            let mut pass = Pass::begin(root, &mut self.ledger, &settings);
-            while let Some(decision) = pass.next(&mut self.ledger) {
-                self.enter(decision, now);
-            }
-            pass.end(&mut self.ledger).into_iter().for_each(|key| self.to_explain.push(key));
-            self.observations.passes += 1;
-        }
-        self.schedule_reports(now);
-        while let Some((kind, key)) = self.report_timers.pop_due(now) {
-            self.observations
-                .figures
-                .extend(self.accounts().figures(kind, &key).map(|figures| (kind, key.clone(), figures)));
-            self.to_report.push((kind, key));
         }
     }
 
@@ -290,7 +346,7 @@ impl Engine {
         let cohorts =
             self.ledger.queues.cohorts.keys().chain(queues.cohorts.keys()).map(|name| (COHORT, Key::new("", name)));
         cohorts.chain(self.catalog.subjects()).for_each(|subject| self.report_timers.schedule_now(subject));
-        for (name, problem) in &queues.cohort_problems {
+        for (name, problem) in queues.cohort_problems.iter().filter(|_| !self.settings.is_observer) {
             if let Some(header) = self.catalog.header(COHORT, &Key::new("", name)) {
                 let about = ObjectReference::to(COHORT, &header.revision);
                 self.observations.notices.push(Notice::warning(about, "InvalidSpec", problem));
@@ -332,6 +388,7 @@ impl Engine {
                     is_sent: false,
                     is_redeemed,
                 }));
+                self.commit_budgets(&holder);
                 self.move_to(&key, Standing::Holding(holder));
                 self.observations.bookings += 1;
                 self.decided.push(key);

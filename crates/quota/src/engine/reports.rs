@@ -17,6 +17,14 @@ impl Engine {
     /// The next write that can wait for every decision.
     pub fn next_report(&mut self, now: Timestamp) -> Option<Action> {
         self.catch_up(now);
+        if let Some(posting) = self.meter.next_posting() {
+            return Some(posting);
+        }
+        while let Some(key) = self.budgets.to_report.pop() {
+            if let Some(Step::Act(action)) = self.report_budget(&key, now) {
+                return Some(self.issue(*action));
+            }
+        }
         loop {
             let step = match self.to_report.pop() {
                 Some((kind, key)) => {

@@ -43,8 +43,16 @@ impl Engine {
         let Some(entry) = self.workloads.get(key) else { return };
         let mut standing = self.stored_standing(entry, now);
         let Some(entry) = self.workloads.get_mut(key) else { return };
-        if let Standing::InLine { applicant, .. } = &mut standing {
-            self.demands.share(&mut applicant.demand);
+        let is_held = match &mut standing {
+            Standing::InLine { applicant, .. } => {
+                self.demands.share(&mut applicant.demand);
+                applicant.demand.sets.iter().any(|set| !set.barred.is_empty())
+            }
+            Standing::Aside(_, Some(wait)) => matches!(**wait, Wait::OverBudget(_)),
+            _ => false,
+        };
+        if is_held {
+            self.budgets.held.insert(key.clone());
         }
         // Until it is sent, a booking can be taken back.
         let is_wanted =
@@ -108,7 +116,10 @@ impl Engine {
             }
         };
         match standing {
-            Standing::Holding(holder) => self.ledger.hold(holder, direction),
+            Standing::Holding(holder) => {
+                self.ledger.hold(holder, direction);
+                self.budgets.is_stale = true;
+            }
             _ => self.ledger.books.count(queue, &local_queue, item, direction),
         }
         if self.catalog.local_queues.contains_key(&local_queue) {
@@ -144,12 +155,12 @@ impl Engine {
         }
         let (status, owner) = (record.status(), self.owner(record));
         let job = match owner {
-            Owner::Job(job) => job.record.live(),
+            Owner::Job(job) if !self.settings.is_observer => job.record.live(),
             _ => None,
         };
         if let Some(admission) = status.reservation() {
             // Kueue's rule, for jobs whose pods berth cannot see.
-            if status.is_deactivated() && matches!(owner, Owner::Outside) {
+            if status.is_deactivated() && (self.settings.is_observer || matches!(owner, Owner::Outside)) {
                 return Standing::Nowhere;
             }
             return Standing::Holding(Arc::new(Holder {
@@ -164,7 +175,7 @@ impl Engine {
                 awaits_pods: status.is_admitted() && !is_true(&status.conditions, "PodsReady"),
             }));
         }
-        if !record.is_active || record.deleted_at.is_some() || entry.is_unreadable {
+        if !record.is_active || record.deleted_at.is_some() || entry.is_unreadable || self.settings.is_observer {
             return Standing::Nowhere;
         }
         let is_backed = match (owner, job) {
@@ -178,7 +189,7 @@ impl Engine {
         if !is_backed || entry.end.is_some() || is_in_transition(&status) {
             return Standing::Aside(route, None);
         }
-        match self.apply(record, &status, job, now) {
+        match self.apply(entry, &status, job, now) {
             // The server has refused a write on it, so its quota is better used by the next.
             Ok(_) if entry.lock.is_backing_off(now) => Standing::Aside(route, None),
             Ok(standing) => standing,
@@ -188,7 +199,7 @@ impl Engine {
 
     fn apply(
         &self,
-        record: &WorkloadRecord,
+        Entry { record, booking, .. }: &Entry,
         status: &WorkloadStatus,
         job: Option<&Live>,
         now: Timestamp,
@@ -196,7 +207,7 @@ impl Engine {
         if let Some(hindrance) = job.and_then(|job| job.hindrance.as_deref()).or(record.hindrance.as_deref()) {
             return Err(hindrance.clone());
         }
-        let demand =
+        let mut demand =
             self.with_surroundings(record, |around| Demand::of(&record.sets, reclaimable(status, job), around))?;
         let name = self.open_queue(record)?;
         let spec = &self.ledger.queues.by_name.get(&name).ok_or_else(|| Wait::QueueMissing(name.to_string()))?.spec;
@@ -209,6 +220,14 @@ impl Engine {
         }
         if let Some(held) = find_false(&status.conditions, "Requeued") {
             return Err(Wait::Held(held.reason.clone()));
+        }
+        match booking {
+            // Its own hours are committed already, and must not count against it.
+            Some(booking) => {
+                let sets = demand.sets.iter_mut().zip(&booking.applicant.demand.sets);
+                sets.for_each(|(set, booked)| set.barred.clone_from(&booked.barred));
+            }
+            None => self.apply_budgets(record, &name, &mut demand)?,
         }
         let applicant =
             Applicant { ticket: record.ticket(status, &self.settings), queue: name, demand: Arc::new(demand) };

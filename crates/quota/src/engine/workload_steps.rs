@@ -2,9 +2,9 @@
 
 use berth_api::kueue::{StopPolicy, WORKLOAD, WorkloadStatus};
 use berth_api::meta::Key;
-use berth_core::after;
 use berth_core::conditions::is_true;
 use berth_core::write::{Change, Propagation};
+use berth_core::{LEDGER_PATIENCE, after};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -93,7 +93,9 @@ impl Engine {
         let mut draft = Draft::new(record, &status, now);
         let orphaned = ("OwnerNotFound", "Its job has let go of it");
         let end = match owner {
-            Owner::Job(job) if let State::Finished(reason, message) = &job.record.state => Some((*reason, &**message)),
+            Owner::Job(job) if let State::Finished(reason, message, _) = &job.record.state => {
+                Some((*reason, &**message))
+            }
             _ => entry
                 .end
                 .as_deref()
@@ -178,7 +180,12 @@ impl Engine {
         }
         let expiry =
             record.finish.as_ref().and_then(|finish| Some(after(finish.time?, self.settings.keep_finished_for?)));
+        let finish = record.finish.as_ref().and_then(|finish| finish.time).map(|time| time.as_second());
+        let is_unbooked = self.meter.booked_through().is_some_and(|through| Some(through) < finish);
         match expiry.filter(|_| !is_needed && record.deleted_at.is_none()) {
+            Some(expiry) if is_unbooked && expiry <= now && now < after(expiry, LEDGER_PATIENCE) => {
+                Step::Wait(Some(after(now, self.settings.ledger_interval).min(after(expiry, LEDGER_PATIENCE))))
+            }
             Some(expiry) if expiry <= now => write(Change::Delete(Propagation::Background), vec!["delete"]),
             later => Step::Wait(later),
         }

@@ -48,8 +48,10 @@ impl From<DirectJob<'_>> for JobRecord {
             needed,
         };
         let state = match intent {
-            Intent::Finish { has_succeeded: true } => State::Finished("Succeeded", "Its Job has completed".into()),
-            Intent::Finish { has_succeeded: false } => State::Finished("Failed", "Its Job has failed".into()),
+            Intent::Finish { has_succeeded: true } => {
+                State::Finished("Succeeded", "Its Job has completed".into(), None)
+            }
+            Intent::Finish { has_succeeded: false } => State::Finished("Failed", "Its Job has failed".into(), None),
             _ => {
                 let description = Description {
                     is_suspended: false,

@@ -30,8 +30,8 @@ pub struct JobRecord {
 #[derive(Clone, Debug)]
 pub(crate) enum State {
     Live(Box<Live>),
-    /// With the reason and message for its Workload.
-    Finished(&'static str, Name),
+    /// With the reason and message for its Workload, and the time if that is known.
+    Finished(&'static str, Name, Option<Timestamp>),
     Unreadable,
 }
 
@@ -68,7 +68,11 @@ impl JobRecord {
         let state = match lifecycle.phase {
             Phase::Finished(finish) => {
                 let reason = if finish.outcome == Outcome::Succeeded { "Succeeded" } else { "Failed" };
-                State::Finished(reason, lifecycle.deciding.map(|it| it.message.as_str().into()).unwrap_or_default())
+                State::Finished(
+                    reason,
+                    lifecycle.deciding.map(|it| it.message.as_str().into()).unwrap_or_default(),
+                    finish.time.ok(),
+                )
             }
             _ => State::Live(Box::new(Live::new(metadata, job.describe()))),
         };

@@ -15,7 +15,8 @@ pub(crate) fn diagnose(demand: &Demand, queue: &Queue, tree: &Tree) -> Option<Wa
     if let Err(obstacle) = place(&smallest, queue, &mut UpTo(ceiling)) {
         let gap =
             |pair: &Pair, _| format!("but the queue can have at most {}", quantity(&pair.resource, ceiling(pair)));
-        return Some(Wait::NeverFits(describe(obstacle, queue, gap)));
+        let wait = if demand.sets.iter().all(|set| set.barred.is_empty()) { Wait::NeverFits } else { Wait::OverBudget };
+        return Some(wait(describe(obstacle, queue, gap)));
     }
     let free = |pair: &Pair| tree.free(queue.node, pair);
     let obstacle = place(&smallest, queue, &mut UpTo(free)).err()?;

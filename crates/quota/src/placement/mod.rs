@@ -218,6 +218,7 @@ impl<J: Judge> Search<'_, J> {
         let (mut best, mut refusals) = (None::<Choice>, Vec::new());
         for (index, (flavor, spec)) in group.flavors.iter().enumerate().skip(start) {
             let judged = nodes::admit(spec, &set.constraints)
+                .and(if set.barred.contains(flavor) { Err(nodes::Mismatch::Budget) } else { Ok(()) })
                 .map_err(|why| Refusal::Nodes { flavor: flavor.clone(), why })
                 .and_then(|()| self.judge_flavor(flavor, wanted, taken));
             match judged {

@@ -12,6 +12,8 @@ pub(crate) enum Mismatch {
     Taint(String),
     #[error("does not match the node selector or affinity")]
     Labels,
+    #[error("a Budget has too little left of")]
+    Budget,
 }
 
 /// Only the keys that the flavor has are compared: its nodes may have any others.

@@ -26,6 +26,13 @@ pub(crate) enum Decision {
     Preempt(Applicant, Vec<Victim>),
 }
 
+impl Decision {
+    pub(crate) fn applicant(&self) -> &Applicant {
+        let (Self::Book(applicant, _) | Self::Redeem(applicant, _) | Self::Preempt(applicant, _)) = self;
+        applicant
+    }
+}
+
 /// The next applicant of one queue.
 pub(super) struct Nominee {
     pub applicant: Applicant,
@@ -84,6 +91,13 @@ impl<'a> Pass<'a> {
         let decision = self.next_from_lines(&mut nominees, ledger);
         self.nominees = Some(nominees);
         decision
+    }
+
+    /// Takes back the latest decision, which must be a [`Decision::Preempt`].
+    pub(crate) fn drop_claim(&mut self, ledger: &mut Ledger) {
+        if let Some(claim) = self.claims.pop() {
+            self.retract(&claim, ledger);
+        }
     }
 
     /// Returns the Workloads whose reason for waiting may have changed.

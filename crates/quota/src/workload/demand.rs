@@ -77,6 +77,8 @@ pub(crate) struct SetDemand {
     /// At most `count`.
     pub min_count: u32,
     pub per_pod: Vec<(Name, Amount)>,
+    /// The flavors that a budget keeps it from.
+    pub barred: Vec<Name>,
     pub constraints: Arc<Constraints>,
 }
 
@@ -114,7 +116,14 @@ impl Demand {
                 }
             }
             let min_count = set.min_count.map_or(count, |least| least.max(1).min(count));
-            Ok(SetDemand { name: set.name.clone(), count, min_count, per_pod, constraints: shape.constraints.clone() })
+            Ok(SetDemand {
+                name: set.name.clone(),
+                count,
+                min_count,
+                per_pod,
+                barred: Vec::new(),
+                constraints: shape.constraints.clone(),
+            })
         };
         if sets.is_empty() {
             return Err(Wait::Invalid("it has no pod sets".into()));

@@ -30,6 +30,7 @@ pub(crate) enum Eviction {
     },
     /// It holds quota that has been given to others.
     Overdrawn(&'static str),
+    OverBudget(String),
 }
 
 pub(crate) struct Draft<'a> {
@@ -169,6 +170,7 @@ impl<'a> Draft<'a> {
                 self.tally(Milestone::Preempted { by_queue: by_queue.clone(), reason });
                 self.evict("Preempted", "", message);
             }
+            Eviction::OverBudget(message) => self.evict("BudgetExhausted", "", message),
             Eviction::Overdrawn(message) => self.evict("QuotaExceeded", "", message),
         }
     }
@@ -193,7 +195,7 @@ impl<'a> Draft<'a> {
     /// Gives up the quota of an evicted Workload whose pods are gone.
     pub(crate) fn release(&mut self) {
         let Some(eviction) = self.status.eviction().cloned() else { return };
-        let at_once = matches!(eviction.reason.as_str(), "Preempted" | "QuotaExceeded");
+        let at_once = matches!(eviction.reason.as_str(), "Preempted" | "QuotaExceeded" | "BudgetExhausted");
         // Removed first, so that its time is that of this requeue.
         self.status.conditions.retain(|condition| condition.r#type != "Requeued");
         self.set("Requeued", at_once, &eviction.reason, &eviction.message);

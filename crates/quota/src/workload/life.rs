@@ -73,6 +73,8 @@ fn while_pending(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp>
     let (reason, message) = match find_false(&draft.status.conditions, "Requeued")?.reason.as_str() {
         held if held.starts_with("Deactivated") => ("Reactivated", "spec.active is true again"),
         "PodsReadyTimeout" | "AdmissionCheck" => ("BackoffFinished", "Its backoff is over"),
+        // A job's own controller knows none of berth's reasons, and so does not requeue at once.
+        "QuotaExceeded" | "BudgetExhausted" => ("BackoffFinished", "It waits in its queue again"),
         "ClusterQueueStopped" if around.cluster_stop == StopPolicy::None => {
             ("ClusterQueueRestarted", "Its ClusterQueue runs again")
         }

@@ -11,11 +11,13 @@ use berth_core::quantity::Quantity;
 use jiff::Timestamp;
 
 use super::demand::{PodSet, PodShape, Surroundings};
+use super::limits::Limits;
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::line::Ticket;
 use crate::preemption::Link;
 use crate::resources::{Amount, Charge, Pair, amount};
 use crate::settings::{RequeueTimestamp, Settings};
+use crate::usage::{Second, Tenure};
 use crate::wait::Wait;
 
 pub(crate) const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
@@ -43,6 +45,14 @@ pub struct WorkloadRecord {
     pub(crate) hindrance: Option<Box<Wait>>,
     pub(crate) is_reserved: bool,
     pub(crate) finish: Option<Box<Finish>>,
+    /// Its reservation, or the one that it finished with.
+    pub(crate) tenure: Option<Box<Tenure>>,
+    /// Since when it has had no reservation.
+    pub(crate) released_at: Option<Timestamp>,
+    pub(crate) was_evicted: bool,
+    pub(crate) is_preempted: bool,
+    /// In earlier runs.
+    spent_seconds: i32,
     /// As JSON, which is a fraction of the size. Empty once it has finished.
     status: Box<str>,
 }
@@ -67,12 +77,12 @@ impl From<Workload> for WorkloadRecord {
             priority_class: spec.priority_class_ref.clone().map(Box::new),
             is_active: spec.active != Some(false),
             max_seconds: spec.maximum_execution_time_seconds,
+            released_at: conditions::find_false(&status.conditions, "QuotaReserved").and_then(conditions::since),
+            was_evicted: conditions::find(&status.conditions, "Evicted").is_some(),
+            is_preempted: status.eviction().is_some_and(|eviction| eviction.reason == "Preempted"),
+            spent_seconds: status.accumulated_past_execution_time_seconds.unwrap_or(0),
             ..Self::blank(&metadata)
         };
-        if let Some(time) = finish {
-            record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
-            return record;
-        }
         let read = |set: &kueue::PodSet| PodSet {
             name: set.name.clone(),
             count: set.count.unwrap_or(1),
@@ -81,6 +91,12 @@ impl From<Workload> for WorkloadRecord {
         };
         let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
         record.sets = spec.pod_sets.iter().map(read).collect();
+        record.tenure = record.read_tenure(&status).map(Box::new);
+        if let Some(time) = finish {
+            record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
+            record.sets = Arc::default();
+            return record;
+        }
         record.hindrance =
             unsupported.map(Wait::Unsupported).or(gate.map(|by| Wait::Gated(by.as_str().into()))).map(Box::new);
         record.is_reserved = status.reservation().is_some();
@@ -111,8 +127,33 @@ impl WorkloadRecord {
             hindrance: None,
             is_reserved: false,
             finish: None,
+            tenure: None,
+            released_at: None,
+            was_evicted: false,
+            is_preempted: false,
+            spent_seconds: 0,
             status: Box::default(),
         }
+    }
+
+    fn read_tenure(&self, status: &WorkloadStatus) -> Option<Tenure> {
+        let admission = status.reservation()?;
+        let bare =
+            Surroundings { limits: &Limits::default(), overhead: &|_| Default::default(), excluded_prefixes: &[] };
+        let charge = self.charge(admission, |set| status.reclaimable(&set.name), &bare);
+        Some(Tenure {
+            queue: admission.cluster_queue.clone(),
+            has_shrunk: !status.reclaimable_pods.is_empty() && charge != self.charge(admission, |_| 0, &bare),
+            charge,
+            reserved_at: status.since("QuotaReserved").unwrap_or(self.created_at).as_second(),
+            admitted_at: status.since("Admitted").map(|time| time.as_second()),
+        })
+    }
+
+    /// What is left of its maximum execution time.
+    pub(crate) fn declared_seconds(&self, now: Second) -> Option<Second> {
+        let running = self.tenure.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
+        Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds) - running).max(0))
     }
 
     pub(crate) fn status(&self) -> WorkloadStatus {

@@ -4,10 +4,13 @@
 #![cfg(test)]
 
 mod accounting;
+mod audit;
+mod budgets;
 mod conformance;
 mod faults;
 mod gate;
 mod jobs;
+mod ledger;
 mod life;
 mod queues;
 mod reasons;

@@ -6,6 +6,7 @@ use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
 use berth_api::jobset::{JOB_SET, JobSet};
 use berth_api::kueue::*;
+pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, MetadataOnly, Undecodable};
 use berth_core::write::{Change, Notice, Outcome, Write};
 use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, JobRecord, Prepared, Request, Settings};
@@ -15,7 +16,9 @@ use serde::de::DeserializeOwned;
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) const TEAM: &str = "team";
-const KINDS: [Kind; 13] = [
+const KINDS: [Kind; 15] = [
+    USAGE_RECORD,
+    BUDGET,
     WORKLOAD,
     JOB,
     JOB_SET,
@@ -40,6 +43,7 @@ pub(crate) struct World {
     /// Every write that was stored.
     pub writes: Vec<Write>,
     pub notices: Vec<Notice>,
+    pub keeps_ledger: bool,
     settings: Settings,
     version: u64,
 }
@@ -69,7 +73,17 @@ impl World {
     pub(crate) fn empty(settings: Settings) -> Self {
         let (objects, unseen, writes, notices) = Default::default();
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
-        Self { engine: Engine::new(settings.clone()), now, objects, unseen, writes, notices, settings, version: 0 }
+        Self {
+            engine: Engine::new(settings.clone()),
+            now,
+            objects,
+            unseen,
+            writes,
+            notices,
+            keeps_ledger: false,
+            settings,
+            version: 0,
+        }
     }
 
     /// With the namespace and the flavor `default`.
@@ -133,6 +147,13 @@ impl World {
         object["metadata"]["resourceVersion"] = json!(self.version.to_string());
         self.unseen.push_back(input(kind, &object));
         self.objects.insert((kind, key), object);
+    }
+
+    /// Takes an object as another world has it.
+    pub(crate) fn adopt(&mut self, subject: &(Kind, Key), object: &Value) {
+        if self.objects.insert(subject.clone(), object.clone()).as_ref() != Some(object) {
+            self.unseen.push_back(input(subject.0, object));
+        }
     }
 
     fn key(&self, kind: Kind, name: &str) -> Option<Key> {
@@ -204,12 +225,15 @@ impl World {
     /// A new process, which has listed everything.
     pub(crate) fn restart(&mut self) {
         self.engine = Engine::new(self.settings.clone());
+        self.engine.tick(self.now);
         self.unseen.clear();
         self.objects.iter().for_each(|((kind, _), object)| self.engine.receive(input(kind, object)));
         self.engine.begin_term();
+        self.engine.keep_ledger(self.keeps_ledger, self.now);
     }
 
     pub(crate) fn deliver(&mut self) {
+        self.engine.tick(self.now);
         self.unseen.drain(..).for_each(|input| self.engine.receive(input));
     }
 
@@ -235,6 +259,7 @@ impl World {
     pub(crate) fn carry_out(&mut self, request: Request) -> Ending {
         let prepared = match request {
             Request::Write(write) => Prepared::Write(write),
+            Request::Create(_, object) => Prepared::CreateWorkload { namespace: "".into(), object },
             Request::Prepare(task) => {
                 let job = self.objects.get(&(task.job().0, task.job().1.clone()));
                 let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key.clone())));
@@ -245,7 +270,10 @@ impl World {
             Prepared::Nothing(ending) => ending,
             Prepared::Write(write) => Ending::Wrote(self.write(write)),
             Prepared::CreateWorkload { object, .. }
-                if self.key(WORKLOAD, object["metadata"]["name"].as_str().unwrap()).is_some() =>
+                if self
+                    .objects
+                    .keys()
+                    .any(|(kind, key)| object["kind"] == kind.name && object["metadata"]["name"] == *key.name) =>
             {
                 Ending::Wrote(Outcome::Superseded)
             }
@@ -350,6 +378,8 @@ fn input(kind: Kind, object: &Value) -> Input {
         PRIORITY_CLASS => read(text, Input::PriorityClass),
         RUNTIME_CLASS => read(text, Input::RuntimeClass),
         LIMIT_RANGE => read(text, Input::LimitRange),
+        USAGE_RECORD => read(text, Input::UsageRecord),
+        BUDGET => read(text, Input::Budget),
         _ => read(text, Input::Namespace),
     };
     input.unwrap_or_else(|error| {

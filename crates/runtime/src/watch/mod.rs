@@ -86,11 +86,13 @@ pub struct Source {
     pub namespace: Name,
     pub field_selector: Option<String>,
     pub label_selector: Option<String>,
+    /// An API version to read where the kind's own is not served.
+    pub fallback: Option<&'static str>,
 }
 
 impl Source {
     pub fn all(kind: Kind) -> Self {
-        Self { kind, namespace: Name::default(), field_selector: None, label_selector: None }
+        Self { kind, namespace: Name::default(), field_selector: None, label_selector: None, fallback: None }
     }
 }
 
@@ -129,12 +131,15 @@ impl<M> Watcher<M> {
         }
     }
 
-    fn stream<W: Object>(&self) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
-        let Source { kind, namespace, field_selector, label_selector } = &self.source;
+    fn stream<W: Object>(
+        &self,
+        api_version: &str,
+    ) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
+        let Source { kind, namespace, field_selector, label_selector, .. } = &self.source;
         let resource = ApiResource {
             group: kind.group().into(),
-            version: kind.version().into(),
-            api_version: kind.api_version.into(),
+            version: api_version.rsplit('/').next().unwrap_or_default().into(),
+            api_version: api_version.into(),
             kind: kind.name.into(),
             plural: kind.plural.into(),
         };
@@ -164,7 +169,8 @@ impl<M, S, F> Pass<'_, M, S, F> {
         S: Fn(Result<W, Undecodable>) -> Option<R>,
         F: Fn(Update<R>) -> M,
     {
-        let mut stream = self.watcher.stream::<W>();
+        let Source { kind, mut fallback, .. } = self.watcher.source;
+        let mut stream = self.watcher.stream::<W>(kind.api_version);
         let mut listing = true;
         loop {
             let next = tokio::select! {
@@ -179,6 +185,9 @@ impl<M, S, F> Pass<'_, M, S, F> {
                 Ok(Event::InitDone) => {
                     listing = false;
                     self.conclude(View::Following).await;
+                }
+                Err(Failure { reason: Reason::Absent, .. }) if listing && let Some(older) = fallback.take() => {
+                    stream = self.watcher.stream::<W>(older);
                 }
                 Err(failure) => {
                     match failure.reason {

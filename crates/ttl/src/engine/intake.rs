@@ -7,6 +7,7 @@ use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::{NAMESPACE, Served};
 use berth_api::meta::{Key, Kind, Labels, in_namespace};
 use berth_core::view::View;
+use jiff::Timestamp;
 
 use super::{Engine, Entry, PolicyEntry, Serial};
 use crate::catalog::{self, Watched};
@@ -124,6 +125,12 @@ impl Engine {
                 None => self.namespaces.remove(&name),
             };
         }
+    }
+
+    /// `None` if no ledger is in use. While that is not known, it has booked nothing.
+    pub fn set_ledger(&mut self, booked_through: Option<Timestamp>) {
+        self.booked_through = booked_through;
+        std::mem::take(&mut self.awaiting_ledger).into_iter().for_each(|serial| self.books.agenda.schedule_now(serial));
     }
 
     fn revisit(&mut self, includes: impl Fn(Kind) -> bool, namespace: &Name) {

@@ -7,6 +7,7 @@ use berth_api::cluster::NAMESPACE;
 use berth_api::meta::{Kind, ObjectReference};
 use berth_core::view::View;
 use berth_core::write::Notice;
+use berth_core::{LEDGER_PATIENCE, after};
 use jiff::Timestamp;
 
 use super::books::{Books, Claim, Figure, Line};
@@ -154,6 +155,12 @@ impl Engine {
         if is_trial || self.settings.dry_run {
             let is_told = entry.said.contains(&WOULD_DELETE[usize::from(is_trial)]);
             return (due, (!is_told).then_some((Line::DryRun, due_at)));
+        }
+        let is_unbooked = self.booked_through.is_some_and(|through| Some(through) < entry.record.finished_at());
+        let deadline = after(due_at, LEDGER_PATIENCE);
+        if entry.record.is_queued && is_unbooked && clock.now < deadline {
+            self.awaiting_ledger.insert(serial);
+            return (Verdict::Hold(Hold::AwaitingLedger, Some(deadline)), None);
         }
         let refusal = entry.failure.as_ref().and_then(|failure| failure.refusal.clone());
         let verdict = refusal.map_or(due, |answer| Verdict::Hold(Hold::Refused(answer), None));

@@ -103,6 +103,9 @@ pub struct Engine {
     /// Nothing is judged before the first list of policies has ended.
     has_policies: bool,
     namespaces: HashMap<Name, Labels>,
+    /// How far usage is booked, while a ledger is in use.
+    booked_through: Option<Timestamp>,
+    awaiting_ledger: BTreeSet<Serial>,
     serials: HashMap<Kind, BTreeMap<Key, Serial>>,
     entries: HashMap<Serial, Box<Entry>>,
     last_serial: Serial,
@@ -130,6 +133,8 @@ impl Engine {
             policies: BTreeMap::new(),
             has_policies: false,
             namespaces: HashMap::new(),
+            booked_through: None,
+            awaiting_ledger: BTreeSet::new(),
             serials: HashMap::new(),
             entries: HashMap::new(),
             last_serial: 0,

@@ -157,3 +157,17 @@ fn a_refused_delete_is_reported_and_tried_ever_more_rarely() {
     world.answers.clear();
     assert_eq!(world.run_until(DAY + 1000).gone.len(), 1);
 }
+
+#[test]
+fn queued_work_waits_for_the_ledger_to_pass_its_finish_for_at_most_an_hour() {
+    let plain = annotated(ended("Complete", 0), "10s");
+    let queued = labelled(plain.clone(), json!({"kueue.x-k8s.io/queue-name": "main"}));
+    for (booked_later, goes_at) in [(Some(at(0)), 100), (None, 100), (Some(at(-1)), 3610)] {
+        let mut world = World::new();
+        world.engine.set_ledger(Some(at(-5)));
+        world.put(JOB, "plain", plain.clone());
+        world.put(JOB, "queued", queued.clone());
+        world.run_until(100).engine.set_ledger(booked_later);
+        assert_eq!(world.run_until(9000).deleted(), [("plain", 10), ("queued", goes_at)]);
+    }
+}

@@ -8,7 +8,7 @@ mod topology;
 use serde_json::{Map, Value, json};
 
 use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
-use crate::meta::Kind;
+use crate::meta::{Kind, Metadata, Object};
 
 pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
 
@@ -18,6 +18,30 @@ pub const KINDS: [Kind; 4] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD];
 pub const PATH: &str = "/convert";
 /// Half of what an object's annotations may hold together.
 const MOST_KEPT_BYTES: usize = 128 * 1024;
+
+/// What Kueue served before v1beta2.
+pub const OLDER_API_VERSION: &str = "kueue.x-k8s.io/v1beta1";
+
+/// An object of Kueue's that may have been served in either version.
+#[derive(Clone, Debug)]
+pub struct EitherVersion<W>(pub W);
+
+impl<'de, W: Object> serde::Deserialize<'de> for EitherVersion<W> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut object = Value::deserialize(deserializer)?;
+        if object["apiVersion"] == OLDER_API_VERSION && KINDS.iter().any(|kind| object["kind"] == kind.name) {
+            object = convert(object, WORKLOAD.api_version).map_err(serde::de::Error::custom)?;
+        }
+        // Pod templates are kept as raw text, which only text can give.
+        serde_json::from_str(&object.to_string()).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl<W: Object> Object for EitherVersion<W> {
+    fn metadata(&self) -> &Metadata {
+        self.0.metadata()
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {

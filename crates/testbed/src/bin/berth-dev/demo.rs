@@ -75,7 +75,7 @@ impl Demo<'_> {
         let say = |news: &str| self.say("allreduce", news);
         let blocker = self.admin.create(&objects::queued_job(NAMESPACE, "earlier", &JOB_CPUS.to_string(), "ready"))?;
         blocker.wait("it to run", |job| job["status"]["ready"] == 1)?;
-        let example = manifests(&workspace().join("deploy/examples/quota/volcano-job.yaml"))?.remove(0);
+        let example = manifests(&workspace().join("deploy/examples/volcano/job.yaml"))?.remove(0);
         let job = self.admin.create(&with(example, json!({"spec": {"ttlSecondsAfterFinished": 2}})))?;
         let said = |job: Value| job["status"]["state"]["message"].as_str().unwrap_or_default().to_owned();
         job.wait("its Workload to wait", |job| said(job.clone()).ends_with("has not been admitted"))?;

@@ -57,7 +57,7 @@ fn post_render(origin: &str) -> Result<()> {
 /// Returns two replicas of each of [`CONTROLLERS`].
 fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
     println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
-    let release = Release::install_with(cluster, "berth-system", &["job.enabled=true"])?;
+    let release = Release::install_with(cluster, "berth-system", &["job.enabled=true", "quota.ledgerInterval=1s"])?;
     release.serve_conversion()?;
     for object in manifests(&workspace().join("deploy/examples/quota/queues.yaml"))? {
         cluster.admin.create(&object)?;

@@ -1,0 +1,60 @@
+//! Usage, budgets and drift. Only the leader has series of these.
+
+use berth_quota_rules::{Drift, Engine, Observations};
+use berth_runtime::registry::{gauges, register};
+use prometheus::{CounterVec, GaugeVec, IntGaugeVec, Opts};
+
+/// The engine counts in thousandths.
+const SECOND: f64 = 1000.0;
+const HOUR: f64 = 3600.0 * SECOND;
+
+pub(crate) struct LedgerMetrics {
+    usage: CounterVec,
+    budget_hours: GaugeVec,
+    used_hours: GaugeVec,
+    drifts: IntGaugeVec,
+}
+
+impl LedgerMetrics {
+    pub(crate) fn register() -> prometheus::Result<Self> {
+        let of_budget = |name, help| register("gauge", GaugeVec::new(Opts::new(name, help), &["budget"])?);
+        let usage = Opts::new("berth_quota_usage_seconds_total", "Resource-seconds that the ledger has booked");
+        let payer = ["cluster_queue", "namespace", "local_queue", "flavor", "resource"];
+        Ok(Self {
+            usage: register("counter", CounterVec::new(usage, &payer)?)?,
+            budget_hours: of_budget("berth_quota_budget_hours", "What a Budget grants for each period")?,
+            used_hours: of_budget("berth_quota_budget_used_hours", "What is used of a Budget in this period")?,
+            drifts: gauges("berth_quota_drifts", "Drifts that have lasted past the settling time", &["reason"])?,
+        })
+    }
+
+    pub(crate) fn observe(&self, observations: &Observations, engine: &Engine) {
+        for (payer, flavor, resource, booked) in &observations.usage {
+            let local = &payer.local_queue;
+            let counter =
+                self.usage.with_label_values(&[&*payer.cluster_queue, &local.namespace, &local.name, flavor, resource]);
+            // After a correction downwards, it waits for the total to pass it again.
+            counter.inc_by((*booked as f64 / SECOND - counter.get()).max(0.0));
+        }
+        for (key, balance) in &observations.budgets {
+            let figures =
+                [(&self.budget_hours, balance.map(|it| it.limit)), (&self.used_hours, balance.map(|it| it.used))];
+            for (gauges, figure) in figures {
+                match figure {
+                    Some(figure) => gauges.with_label_values(&[&*key.name]).set(figure as f64 / HOUR),
+                    None => drop(gauges.remove_label_values(&[&*key.name])),
+                }
+            }
+        }
+        for drift in Drift::ALL {
+            self.drifts.with_label_values(&[drift.reason()]).set(engine.drifts(drift).try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.usage.reset();
+        self.budget_hours.reset();
+        self.used_hours.reset();
+        self.drifts.reset();
+    }
+}

@@ -1,0 +1,92 @@
+//! `kubectl berth usage`.
+
+mod prices;
+mod render;
+mod report;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use berth_api::ledger::{HEAD, Period, USAGE_RECORD, UsageRecord};
+use berth_runtime::Client;
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use serde_json::Value;
+
+use self::prices::Prices;
+use self::report::{Dimension, Query, Report};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Report on every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+
+    /// Report on this namespace [default: that of the context]
+    #[arg(short, long)]
+    namespace: Option<String>,
+
+    /// The first UTC day or month, such as 2026-01-15 or 2026-01 [default: the month of --until]
+    #[arg(long, value_name = "DATE", value_parser = parse_period)]
+    since: Option<Period>,
+
+    /// The last day or month, which is included [default: today]
+    #[arg(long, value_name = "DATE", value_parser = parse_period)]
+    until: Option<Period>,
+
+    /// What to keep apart, besides resources
+    #[arg(long, value_delimiter = ',', default_value = "cluster-queue,namespace,local-queue,flavor")]
+    by: Vec<Dimension>,
+
+    /// A YAML list of resource, perHour and optionally flavor and unit, to add cost
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+
+    /// How to print it
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+fn parse_period(text: &str) -> Result<Period, String> {
+    text.to_owned().try_into()
+}
+
+pub(crate) async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
+    let read = |path: &PathBuf| Prices::read(path).with_context(|| format!("cannot use {}", path.display()));
+    let prices = options.prices.as_ref().map(read).transpose()?;
+    let last = options.until.map_or_else(|| Offset::UTC.to_datetime(Timestamp::now()).date(), |until| until.last);
+    let first = options.since.map_or(last.first_of_month(), |since| since.first);
+    ensure!(first <= last, "--since ({first}) is after --until ({last})");
+    let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
+    let query = Query { first, last, namespace: (!options.all_namespaces).then_some(namespace), by: &options.by };
+
+    let stored: Vec<Value> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
+    let decode = |record: Value| {
+        let name = record["metadata"]["name"].clone();
+        serde_json::from_value(record).with_context(|| format!("cannot read UsageRecord {name}"))
+    };
+    let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
+    let head = records.iter().find(|record| &*record.metadata.name == HEAD);
+    ensure!(!records.is_empty(), "this cluster has no ledger yet; berth-quota keeps one, in either mode");
+
+    let report = Report::new(&records, &query, prices.as_ref())?;
+    report.unpriced.iter().for_each(|what| eprintln!("warning: there is no price for {what}"));
+    let through = head.and_then(|head| head.spec.booked_through.get());
+    let text = match options.output {
+        Format::Table => render::table(&report, &query, through),
+        Format::Json => format!("{:#}\n", render::json(&report, &query, through)),
+        Format::Csv => render::csv(&report),
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,111 @@
+//! Adds up the records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use berth_api::Name;
+use berth_api::ledger::{Period, UsageRecord};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+
+use super::prices::Prices;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Dimension {
+    #[value(alias = "cluster_queue", alias = "clusterqueue")]
+    ClusterQueue,
+    Namespace,
+    #[value(alias = "local_queue", alias = "localqueue")]
+    LocalQueue,
+    Flavor,
+    Resource,
+    Day,
+}
+
+/// In the order of a row's key.
+pub(super) const DIMENSIONS: [Dimension; 6] = {
+    use Dimension::*;
+    [ClusterQueue, Namespace, LocalQueue, Flavor, Resource, Day]
+};
+
+pub(super) struct Query<'a> {
+    pub first: Date,
+    pub last: Date,
+    pub namespace: Option<&'a str>,
+    pub by: &'a [Dimension],
+}
+
+impl Query<'_> {
+    pub(super) fn keeps_apart(&self, dimension: Dimension) -> bool {
+        dimension == Dimension::Resource || self.by.contains(&dimension)
+    }
+}
+
+/// Usage is in thousandths of a resource-second.
+#[derive(Default)]
+pub(super) struct Row {
+    pub used: i128,
+    pub preempted: i128,
+    pub periods: BTreeMap<Period, i128>,
+    /// In billionths.
+    pub cost: i128,
+    pub lacks_price: bool,
+    pub is_estimated: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Report {
+    /// What is not kept apart is empty.
+    pub rows: BTreeMap<[Name; 6], Row>,
+    /// With the ClusterQueue, namespace and LocalQueue.
+    pub estimated: BTreeSet<([Name; 3], Timestamp, Timestamp)>,
+    pub has_prices: bool,
+    pub unpriced: BTreeSet<String>,
+}
+
+impl Report {
+    pub(super) fn new(records: &[UsageRecord], query: &Query, prices: Option<&Prices>) -> Result<Self> {
+        let mut report = Self { has_prices: prices.is_some(), ..Self::default() };
+        let day = |time| Offset::UTC.to_datetime(time).date();
+        for spec in
+            records.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
+        {
+            let payer = [&spec.cluster_queue, &spec.namespace, &spec.local_queue].map(Name::clone);
+            let doubts = spec.estimated.iter().filter_map(|it| it.from.get().zip(it.to.get()));
+            let doubts: Vec<_> =
+                doubts.filter(|(from, to)| day(*from) <= query.last && query.first <= day(*to)).collect();
+            report.estimated.extend(doubts.iter().map(|(from, to)| (payer.clone(), *from, *to)));
+            for line in spec.usage.iter().filter(|it| it.period.first <= query.last && query.first <= it.period.last) {
+                let (period, name) = (line.period, String::from(line.period));
+                ensure!(
+                    query.first <= period.first && period.last <= query.last,
+                    "the days of {name} are folded into one sum, so give --since and --until as whole months"
+                );
+                let mut key = [&payer[0], &payer[1], &payer[2], &line.flavor, &line.resource, &name.as_str().into()]
+                    .map(Name::clone);
+                key.iter_mut()
+                    .zip(DIMENSIONS)
+                    .filter(|(_, it)| !query.keeps_apart(*it))
+                    .for_each(|(part, _)| *part = Name::default());
+                let row = report.rows.entry(key).or_default();
+                row.used += line.seconds.0;
+                row.preempted += line.preempted_seconds.0;
+                *row.periods.entry(period).or_default() += line.seconds.0;
+                let is_by_day = query.keeps_apart(Dimension::Day);
+                row.is_estimated |= doubts
+                    .iter()
+                    .any(|(from, to)| !is_by_day || (day(*from) <= period.last && period.first <= day(*to)));
+                match prices.map(|prices| prices.cost(&line.resource, &line.flavor, line.seconds.0)) {
+                    Some(Some(cost)) => row.cost = row.cost.saturating_add(cost),
+                    Some(None) => {
+                        row.lacks_price = true;
+                        report.unpriced.insert(format!("{} of flavor {}", line.resource, line.flavor));
+                    }
+                    None => {}
+                }
+            }
+        }
+        Ok(report)
+    }
+}

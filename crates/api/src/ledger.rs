@@ -1,0 +1,221 @@
+//! `berth.dev/v1alpha1` UsageRecord and Budget.
+//!
+//! An unknown field in a spec makes the object unreadable, so that what a later release stored is never overwritten.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use jiff::civil::Date;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::meta::{Condition, Kind, KindInfo, Metadata, objects};
+use crate::{Name, QuantityText, Time};
+
+pub const USAGE_RECORD: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "UsageRecord", "usagerecords");
+pub const BUDGET: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "Budget", "budgets");
+
+/// The record of no queue, which says how far all the others are booked. A ledger is in use while it exists.
+pub const HEAD: &str = "ledger";
+
+/// What the Workloads of one LocalQueue have held in one ClusterQueue.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct UsageRecord {
+    #[schemars(skip)]
+    pub metadata: Metadata,
+    pub spec: UsageRecordSpec,
+}
+objects!(UsageRecord, Budget);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct UsageRecordSpec {
+    #[serde(default)]
+    pub cluster_queue: Name,
+    #[serde(default)]
+    pub namespace: Name,
+    #[serde(default)]
+    pub local_queue: Name,
+    /// The totals hold everything up to this time, and nothing after it.
+    pub booked_through: Time,
+    /// A checksum of the reservations that were held at that time.
+    #[serde(default)]
+    pub holders: String,
+    #[serde(default)]
+    pub usage: Vec<UsageLine>,
+    /// Times for which the totals may be wrong.
+    #[serde(default)]
+    pub estimated: Vec<Interval>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct UsageLine {
+    /// A UTC day such as 2026-01-31, or a month such as 2026-01.
+    pub period: Period,
+    pub flavor: Name,
+    pub resource: Name,
+    /// Units of the resource, times the seconds for which they were reserved.
+    pub seconds: Decimal,
+    /// The part of that which went to runs that were then preempted.
+    #[serde(default)]
+    pub preempted_seconds: Decimal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Interval {
+    pub from: Time,
+    pub to: Time,
+}
+
+/// Caps the hours for which a queue may hold a resource.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Budget {
+    #[schemars(skip)]
+    pub metadata: Metadata,
+    pub spec: BudgetSpec,
+    pub status: Option<BudgetStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.clusterQueue) != has(self.localQueue)", "message": "set either clusterQueue or localQueue"},
+    {"rule": "!string(self.hours).startsWith('-')", "message": "hours cannot be negative"},
+]))]
+pub struct BudgetSpec {
+    pub cluster_queue: Option<Name>,
+    pub local_queue: Option<LocalQueueName>,
+    /// Such as nvidia.com/gpu.
+    pub resource: Name,
+    /// If left out, all flavors together.
+    pub flavor: Option<Name>,
+    /// Units of the resource times hours: 100 is one GPU for 100 hours, and 64Gi is 64Gi of memory for one.
+    pub hours: QuantityText,
+    /// Day, Week (from Monday) and Month are in UTC. Total is all that the ledger holds.
+    pub period: BudgetPeriod,
+    /// Warn, Hold or HoldAndDrain. If left out, Hold.
+    #[serde(default)]
+    pub when_exhausted: WhenExhausted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LocalQueueName {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum BudgetPeriod {
+    Day,
+    Week,
+    Month,
+    Total,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum WhenExhausted {
+    Warn,
+    #[default]
+    Hold,
+    HoldAndDrain,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// In the present period.
+    pub used_hours: Decimal,
+    pub left_hours: Decimal,
+    /// What running Workloads may still use of their maximum execution times.
+    pub committed_hours: Decimal,
+    /// When nothing will be left if what runs now goes on. Unset if that is not in this period.
+    pub runs_out_at: Option<Time>,
+    /// When the next period begins.
+    pub renews_at: Option<Time>,
+}
+
+/// A number in thousandths. It is stored as text, since byte-seconds soon pass 64 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Decimal(pub i128);
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sign, size) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        let fraction = format!(".{:03}", size % 1000);
+        write!(formatter, "{sign}{}{}", size / 1000, fraction.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+impl From<Decimal> for String {
+    fn from(number: Decimal) -> Self {
+        number.to_string()
+    }
+}
+
+impl TryFrom<String> for Decimal {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+        // The limit leaves room to add up any number of these.
+        let is_plain = (1..=28).contains(&whole.len()) && fraction.len() <= 3 && !whole.starts_with(['+', '-']);
+        let parsed = format!("{whole}{fraction:0<3}").parse().ok().filter(|_| is_plain);
+        parsed.map(Self).ok_or_else(|| format!("{text:?} is not a number of up to 28 digits and 3 decimals"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Period {
+    pub first: Date,
+    pub last: Date,
+}
+
+impl Period {
+    pub fn day(day: Date) -> Self {
+        Self { first: day, last: day }
+    }
+
+    pub fn month_of(day: Date) -> Self {
+        Self { first: day.first_of_month(), last: day.last_of_month() }
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> Self {
+        period.first.strftime(if period.first == period.last { "%Y-%m-%d" } else { "%Y-%m" }).to_string()
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let day = |text: &str| Date::strptime("%Y-%m-%d", text);
+        (day(&text).map(Self::day))
+            .or_else(|_| day(&format!("{text}-01")).map(Self::month_of))
+            .map_err(|_| format!("{text:?} is neither a day such as 2026-01-31 nor a month such as 2026-01"))
+    }
+}
+
+macro_rules! text_schema {
+    ($type:ty, $pattern:literal) => {
+        impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "pattern": $pattern})
+            }
+        }
+    };
+}
+text_schema!(Decimal, r"^[0-9]{1,28}(\.[0-9]{1,3})?$");
+text_schema!(Period, "^[0-9]{4}-[0-9]{2}(-[0-9]{2})?$");

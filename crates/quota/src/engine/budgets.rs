@@ -1,0 +1,203 @@
+//! Keeps budgets current, and holds or evicts Workloads for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::kueue::WORKLOAD;
+use berth_api::ledger::{BUDGET, BudgetStatus, WhenExhausted};
+use berth_api::meta::{Key, Metadata, ObjectReference, Revision};
+use berth_core::conditions::{Stamp, is_true};
+use berth_core::lock::Lock;
+use berth_core::worklist::Worklist;
+use berth_core::write::{Change, Notice};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Engine, Step};
+use crate::action::News;
+use crate::books::Holder;
+use crate::resources::{Amount, PODS};
+use crate::scheduler::Applicant;
+use crate::usage::{self, Allowance, Balance, Second, Terms};
+use crate::wait::Wait;
+use crate::workload::{Demand, Eviction, SetDemand, WorkloadRecord};
+
+#[derive(Default)]
+pub(super) struct Budgets {
+    pub all: BTreeMap<Key, BudgetEntry>,
+    /// Usage, holders or budgets have changed since the last review.
+    pub is_stale: bool,
+    /// When time alone changes a verdict.
+    pub review_at: Option<Timestamp>,
+    /// Workloads that a budget keeps from a flavor or from all.
+    pub held: BTreeSet<Key>,
+    pub to_report: Worklist<Key>,
+    reviewed_at: Second,
+}
+
+pub(super) struct BudgetEntry {
+    pub revision: Revision,
+    pub lock: Lock,
+    generation: i64,
+    terms: Result<Terms, String>,
+    status: BudgetStatus,
+    balance: Balance,
+}
+
+impl Budgets {
+    pub(super) fn want_reports(&mut self) {
+        self.all.keys().for_each(|key| self.to_report.push(key.clone()));
+        self.is_stale = true;
+    }
+}
+
+impl Engine {
+    pub(super) fn store_budget(&mut self, metadata: &Metadata, terms: Result<Terms, String>, status: BudgetStatus) {
+        let (key, budgets) = (metadata.key(), &mut self.budgets);
+        let same =
+            budgets.all.remove(&key).filter(|earlier| earlier.terms == terms && earlier.revision.uid == metadata.uid);
+        if same.is_none() {
+            budgets.to_report.push(key.clone());
+            self.is_all_touched = true;
+        }
+        let (revision, balance) = (metadata.revision(), same.map(|it| it.balance).unwrap_or_default());
+        let entry =
+            BudgetEntry { revision, lock: Lock::default(), generation: metadata.generation, terms, status, balance };
+        budgets.all.insert(key, entry);
+        budgets.is_stale = true;
+    }
+
+    pub(super) fn remove_budget(&mut self, key: Key) {
+        self.budgets.all.remove(&key);
+        self.observations.budgets.push((key, None));
+        self.is_all_touched = true;
+    }
+
+    fn holders_under<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Arc<Holder>> {
+        let local = terms.spec.local_queue.as_ref().map(|it| Key::new(&it.namespace, &it.name));
+        let queue = terms.spec.cluster_queue.as_ref().or_else(|| self.catalog.route(local.as_ref()?));
+        let holders = queue.into_iter().flat_map(|queue| self.ledger.books.holders(queue));
+        holders.filter(|it| terms.covers(&it.queue, &it.local_queue) && terms.rate_of(&it.charge) > 0)
+    }
+
+    /// To be called when every holder is in the books.
+    pub(super) fn review_budgets(&mut self, now: Timestamp) {
+        let second = now.as_second();
+        if !std::mem::take(&mut self.budgets.is_stale) && self.budgets.reviewed_at == second {
+            return;
+        }
+        let (mut all, mut review_at, mut has_more) = (std::mem::take(&mut self.budgets.all), None::<Second>, false);
+        for (key, budget) in &mut all {
+            let Ok(terms) = &budget.terms else { continue };
+            let (start, renews_at) = terms.period(second);
+            let pays = |payer: &usage::Payer| terms.covers(&payer.cluster_queue, &payer.local_queue);
+            let mut balance = terms.balance(self.meter.used(pays, |pair| terms.counts(pair), start));
+            let drains = terms.spec.when_exhausted == WhenExhausted::HoldAndDrain && !self.settings.is_observer;
+            let mut to_drain = Vec::new();
+            for holder in self.holders_under(terms) {
+                let Some(entry) = self.workloads.get(&holder.ticket.key) else { continue };
+                balance.take_on(terms.rate_of(&holder.charge), entry.record.declared_seconds(second));
+                if drains && balance.left() == 0 && !holder.is_evicted && entry.record.is_reserved {
+                    to_drain.push(holder.ticket.key.clone());
+                }
+            }
+            for workload in to_drain {
+                let eviction = Eviction::OverBudget(format!("Budget {} has nothing left", key.name));
+                self.workloads.entry(workload.clone()).and_modify(|entry| entry.eviction = Some(Box::new(eviction)));
+                self.touched.insert((WORKLOAD, workload));
+            }
+            let earlier = std::mem::replace(&mut budget.balance, balance);
+            has_more |= balance.uncommitted() > earlier.uncommitted() || balance.left() > earlier.left();
+            if (balance.left() == 0) != (earlier.left() == 0) {
+                self.budgets.to_report.push(key.clone());
+            }
+            if renews_at.is_some() && start > self.budgets.reviewed_at {
+                self.budgets.to_report.push(key.clone());
+            }
+            review_at = [review_at, renews_at, balance.runs_out_at(second)].into_iter().flatten().min();
+        }
+        if has_more {
+            self.touched.extend(std::mem::take(&mut self.budgets.held).into_iter().map(|key| (WORKLOAD, key)));
+        }
+        let budgets = &mut self.budgets;
+        (budgets.all, budgets.review_at, budgets.reviewed_at) = (all, review_at.map(usage::instant), second);
+    }
+
+    /// Marks the flavors that budgets keep a demand from, judged at its full size. It fails if that leaves none.
+    pub(super) fn apply_budgets(&self, record: &WorkloadRecord, queue: &Name, demand: &mut Demand) -> Result<(), Wait> {
+        let local_queue = record.local_queue();
+        for (key, budget) in &self.budgets.all {
+            let Some(terms) = budget.terms.as_ref().ok().filter(|it| it.holds() && it.covers(queue, &local_queue))
+            else {
+                continue;
+            };
+            let resource = &terms.spec.resource;
+            let amount = |set: &SetDemand| {
+                let each = set.per_pod.iter().find(|(name, _)| name == resource).map(|(_, each)| *each);
+                each.unwrap_or((*resource == PODS).into()) * Amount::from(set.count)
+            };
+            let rate = usage::rate(resource, demand.sets.iter().map(amount).sum());
+            let Allowance::Refused(why) = budget.balance.allowance(rate, record.declared_seconds(self.meter.now))
+            else {
+                continue;
+            };
+            let groups = self.ledger.queues.by_name.get(queue).into_iter().flat_map(|it| &it.spec.resource_groups);
+            let offered = groups.filter(|it| it.covered_resources.contains(resource)).flat_map(|it| &it.flavors);
+            for set in demand.sets.iter_mut().filter(|set| amount(set) > 0) {
+                set.barred.extend(terms.spec.flavor.clone());
+                if terms.spec.flavor.is_none() || offered.clone().all(|flavor| set.barred.contains(&flavor.name)) {
+                    return Err(Wait::OverBudget(format!("Budget {} {why}", key.name)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether budgets still say to an applicant what they said when it joined its line.
+    pub(super) fn is_within_budgets(&self, applicant: &Applicant) -> bool {
+        let Some(entry) = self.workloads.get(&applicant.ticket.key).filter(|_| !self.budgets.all.is_empty()) else {
+            return true;
+        };
+        let mut demand = Demand::clone(&applicant.demand);
+        demand.sets.iter_mut().for_each(|set| set.barred.clear());
+        self.apply_budgets(&entry.record, &applicant.queue, &mut demand).is_ok() && demand == *applicant.demand
+    }
+
+    pub(super) fn commit_budgets(&mut self, holder: &Holder) {
+        let seconds = self.workloads.get(&holder.ticket.key).and_then(|it| it.record.declared_seconds(self.meter.now));
+        for BudgetEntry { terms, balance, .. } in self.budgets.all.values_mut() {
+            if let Some(terms) = terms.as_ref().ok().filter(|it| it.covers(&holder.queue, &holder.local_queue)) {
+                balance.take_on(terms.rate_of(&holder.charge), seconds);
+            }
+        }
+    }
+
+    pub(super) fn report_budget(&mut self, key: &Key, now: Timestamp) -> Option<Step> {
+        let budget = self.budgets.all.get(key).filter(|budget| !budget.lock.is_held(now))?;
+        let stamp = Stamp { now, generation: budget.generation };
+        let mut status = match &budget.terms {
+            Ok(terms) => budget.balance.status(terms, &budget.status, stamp),
+            Err(_) => budget.status.clone(),
+        };
+        self.observations.budgets.push((key.clone(), budget.terms.is_ok().then_some(budget.balance)));
+        let (is_ready, reason, message) = match &budget.terms {
+            Err(why) => (false, "InvalidSpec", why.as_str()),
+            Ok(_) if !self.meter.is_running => {
+                (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing")
+            }
+            Ok(terms) if terms.holds() && !self.settings.is_observer => {
+                (true, "Enforcing", "It holds what does not fit")
+            }
+            Ok(_) => (true, "WarningOnly", "It holds nothing"),
+        };
+        stamp.set(&mut status.conditions, "Ready", is_ready.into(), reason, message);
+        let mut news = News::default();
+        if is_true(&status.conditions, "Exhausted") && !is_true(&budget.status.conditions, "Exhausted") {
+            let about = ObjectReference::to(BUDGET, &budget.revision);
+            news.notices.push(Notice::warning(about, "BudgetExhausted", "Nothing is left in this period"));
+        }
+        let patch = json!(status);
+        (status != budget.status).then(|| Step::write(BUDGET, &budget.revision, Change::MergeStatus(patch), news))
+    }
+}

@@ -1,0 +1,106 @@
+//! Tells the meter what becomes of Workloads.
+
+use berth_api::ledger::{USAGE_RECORD, UsageRecord};
+use berth_api::meta::{Key, Undecodable};
+use jiff::Timestamp;
+
+use super::family::Family;
+use super::{Engine, Entry, Input};
+use crate::action::Action;
+use crate::jobs::State;
+use crate::queues::Catalog;
+use crate::usage::{Payer, Sighting};
+
+impl Engine {
+    /// To be called before anything is received, as some changes carry no time of their own.
+    pub fn tick(&mut self, now: Timestamp) {
+        self.meter.tick(now.as_second());
+    }
+
+    /// Whether UsageRecords can be stored. To be called during a term, with a complete view.
+    pub fn keep_ledger(&mut self, is_possible: bool, now: Timestamp) {
+        self.tick(now);
+        self.meter.is_blind = false;
+        if is_possible == self.meter.is_running {
+            return;
+        }
+        self.budgets.is_stale = true;
+        if !is_possible {
+            return self.meter.stop();
+        }
+        let (family, catalog) = (&self.family, &self.catalog);
+        self.meter.start(self.workloads.values().map(|entry| sighting(entry, family, catalog)));
+        self.workloads.values_mut().for_each(|it| it.is_over = sighting(it, family, catalog).is_over());
+    }
+
+    /// The view is no longer complete, so changes may be seen long after they happened.
+    pub fn lose_sight(&mut self) {
+        self.meter.is_blind = true;
+    }
+
+    pub fn end_term(&mut self) {
+        self.meter.stop();
+    }
+
+    /// The writes that bring the ledger up to now before the program ends, and whether any is still to come or to land.
+    pub fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool) {
+        self.tick(now);
+        self.meter.wind_up();
+        (std::iter::from_fn(|| self.meter.next_posting()).collect(), self.meter.wind_up())
+    }
+
+    pub(super) fn meter_workload(&mut self, key: &Key) {
+        self.budgets.is_stale = true;
+        let Some(entry) = self.workloads.get_mut(key).filter(|_| self.meter.is_running) else { return };
+        let seen = sighting(entry, &self.family, &self.catalog);
+        // The job that told of its end may have been deleted since.
+        if !(entry.is_over && entry.end.is_some()) {
+            self.meter.see(&seen, entry.is_over);
+            entry.is_over = seen.is_over();
+        }
+    }
+
+    pub(super) fn store_record(&mut self, record: UsageRecord) {
+        self.budgets.is_stale = true;
+        if let Err(why) = self.meter.store(&record) {
+            let object = Undecodable { metadata: Box::new(record.metadata), error: why.into() };
+            self.receive(Input::Unreadable(USAGE_RECORD, object));
+        }
+    }
+
+    pub(super) fn keep_books(&mut self, now: Timestamp) {
+        self.tick(now);
+        if self.meter.keep_time(self.settings.ledger_interval.as_secs().max(1)) {
+            self.budgets.want_reports();
+        }
+        for payer in std::mem::take(&mut self.meter.restated) {
+            let sums = self.meter.booked(&payer).into_iter();
+            self.observations.usage.extend(sums.map(|(pair, used)| (payer.clone(), pair.flavor, pair.resource, used)));
+        }
+    }
+}
+
+fn sighting<'a>(Entry { record, .. }: &'a Entry, family: &Family, catalog: &Catalog) -> Sighting<'a> {
+    let job = record.controller.as_deref().and_then(|controller| family.controlling(controller));
+    let job_end = job.and_then(|job| if let State::Finished(.., time) = job.record.state { time } else { None });
+    let tenure = record.tenure.as_deref();
+    let queue = tenure.map(|it| &it.queue).or_else(|| catalog.route(&record.local_queue()));
+    let ended_at = match (tenure, &record.finish) {
+        (None, _) => {
+            record.released_at.or(record.finish.as_ref().and_then(|finish| finish.time)).map(|it| it.as_second())
+        }
+        (Some(tenure), Some(finish)) => {
+            Some(finish.time.into_iter().chain(job_end).min().map_or(tenure.reserved_at, |time| time.as_second()))
+        }
+        (Some(_), None) => job_end.map(|time| time.as_second()),
+    };
+    Sighting {
+        key: &record.revision.key,
+        uid: &record.revision.uid,
+        payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: record.local_queue() }),
+        tenure,
+        ended_at,
+        was_evicted: record.was_evicted,
+        is_preempted: record.is_preempted,
+    }
+}

@@ -1,0 +1,115 @@
+//! Observe mode, on books that an admitting engine has written and the test then spoils.
+
+use berth_api::batch::JOB;
+use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
+use berth_quota_rules::Settings;
+use jiff::SignedDuration;
+
+use crate::ledger::with_ledger;
+use crate::world::*;
+
+fn observer() -> World {
+    with_ledger(World::empty(Settings::default().observing(SignedDuration::from_secs(60))))
+}
+
+fn observed() -> (World, String) {
+    let mut admitter = World::new("8", json!({}));
+    admitter.add(with(objects::queued_job(TEAM, "train", "2", "ready"), json!({"spec": {"parallelism": 2}})));
+    admitter.add(workload("plain", "1"));
+    admitter.pass_time(5);
+    let name = admitter.admitted()[0].to_owned();
+    let mut world = observer();
+    (world.objects, world.now) = (admitter.objects, admitter.now);
+    (with_ledger(world), name)
+}
+
+fn drifts(world: &World) -> Vec<(&str, &str)> {
+    world.notices.iter().map(|it| (it.reason.as_str(), it.message.as_str())).collect()
+}
+
+#[test]
+fn each_drift_is_reported_once_and_only_after_the_settling_time() {
+    type Plant = fn(&mut World, &str);
+    let cases: [(Plant, &str, &str); 6] = [
+        (
+            |world, _| world.edit(CLUSTER_QUEUE, "main", json!({"status": {"reservingWorkloads": 7}})),
+            "QueueStatusDrift",
+            "7 reserving Workloads, not 2",
+        ),
+        (
+            |world, _| world.edit(JOB, "train", json!({"spec": {"parallelism": 3}})),
+            "ChargeDrift",
+            "charged 4 cpu where its pods ask for 6",
+        ),
+        (
+            |world, _| world.edit(JOB, "train", json!({"spec": {"completions": 2}, "status": {"succeeded": 1}})),
+            "ChargeDrift",
+            "ask for 2",
+        ),
+        (
+            |world, name| world.mark(name, world.true_condition("Evicted", "PodsReadyTimeout")),
+            "HeldQuotaDrift",
+            "it is evicted",
+        ),
+        (|world, _| world.delete(JOB, "train"), "HeldQuotaDrift", "is gone"),
+        (
+            |world, _| {
+                world.edit(JOB, "train", json!({"status": {"conditions": [world.true_condition("Complete", "Done")]}}));
+            },
+            "HeldQuotaDrift",
+            "has finished",
+        ),
+    ];
+    for (plant, reason, words) in cases {
+        let (mut world, name) = observed();
+        world.pass_time(600);
+        plant(&mut world, &name);
+        world.pass_time(59);
+        assert_eq!(drifts(&world), []);
+        world.pass_time(600);
+        assert!(
+            matches!(drifts(&world)[..], [(found, message)] if found == reason && message.contains(words)),
+            "{:?}",
+            drifts(&world)
+        );
+        assert!(world.writes.iter().all(|write| write.kind == USAGE_RECORD));
+    }
+}
+
+#[test]
+fn a_limits_only_container_that_was_charged_the_default_request_is_found() {
+    let (mut world, _) = observed();
+    let containers = json!([{"name": "main", "resources": {"limits": {"cpu": "3"}}}]);
+    let sets = json!([{"name": "main", "count": 1, "template": {"spec": {"containers": containers}}}]);
+    world.put(with_spec(
+        "v1",
+        "LimitRange",
+        TEAM,
+        "defaults",
+        json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]}),
+    ));
+    world.edit(WORKLOAD, "plain", json!({"spec": {"podSets": sets}}));
+    world.pass_time(61);
+    assert_eq!(drifts(&world), [("ChargeDrift", "Workload team/plain is charged 1 cpu where its pods ask for 3")]);
+}
+
+#[test]
+fn a_healthy_queue_whose_status_never_catches_up_with_its_traffic_raises_nothing() {
+    let (mut admitter, mut world, mut mismatches) = (World::new("8", json!({})), observer(), 0);
+    for second in 0..300 {
+        admitter.put(workload(&format!("w{second}"), &format!("{}m", second + 1)));
+        if second >= 3 {
+            admitter.finish(&format!("w{}", second - 3));
+        }
+        admitter.run();
+        for (subject, object) in &admitter.objects {
+            world.adopt(subject, object);
+        }
+        let said = &admitter.get(CLUSTER_QUEUE, "main")["status"]["flavorsReservation"][0]["resources"][0]["total"];
+        mismatches += usize::from(*said != format!("{}m", 3 * second));
+        admitter.pass_time(1);
+        world.pass_time(1);
+    }
+    assert!(mismatches > 250, "{mismatches}");
+    assert_eq!(drifts(&world), []);
+}

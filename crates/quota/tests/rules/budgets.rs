@@ -1,0 +1,116 @@
+//! Budgets of cpu, which stands for any resource. Time starts at noon on a Thursday.
+
+use berth_api::kueue::WORKLOAD;
+
+use crate::ledger::with_ledger;
+use crate::world::*;
+
+const HOUR: i64 = 3600;
+
+fn budget(spec: Value) -> Value {
+    let base = json!({"clusterQueue": "main", "resource": "cpu", "hours": 10, "period": "Total"});
+    with_spec("berth.dev/v1alpha1", "Budget", "", "cap", with(base, spec))
+}
+
+fn under(spec: Value) -> World {
+    let mut world = with_ledger(World::new("100", json!({})));
+    world.add(budget(spec));
+    world
+}
+
+fn declaring(name: &str, cpu: &str, hours: i64) -> Value {
+    with(workload(name, cpu), json!({"spec": {"maximumExecutionTimeSeconds": hours * HOUR}}))
+}
+
+/// For long enough that PodsReady must be set.
+fn start(world: &mut World, workload: Value) {
+    let name = workload["metadata"]["name"].as_str().unwrap().to_owned();
+    world.add(workload);
+    world.mark(&name, world.true_condition("PodsReady", "Started"));
+}
+
+#[test]
+fn with_8_of_10_hours_used_and_a_restart_the_longer_job_is_held_until_the_budget_is_raised() {
+    let mut world = under(json!({}));
+    start(&mut world, workload("first", "4"));
+    world.pass_time(2 * HOUR);
+    world.delete(WORKLOAD, "first");
+    world.pass_time(120);
+    world.restart();
+    world.put(declaring("long", "2", 2));
+    world.add(declaring("short", "2", 1));
+    assert_eq!(world.admitted(), ["short"]);
+    assert_eq!(world.why("long"), "Over budget: Budget cap has less left than the 4 hours that it declares");
+    let status = &world.get(BUDGET, "cap")["status"];
+    assert_eq!([&status["usedHours"], &status["leftHours"]], ["8", "2"]);
+    world.edit(BUDGET, "cap", json!({"spec": {"hours": 14}}));
+    assert_eq!(world.admitted(), ["long", "short"]);
+}
+
+#[test]
+fn declared_times_of_one_burst_count_against_each_other_and_an_early_finish_frees_them() {
+    let mut world = under(json!({}));
+    ["a", "b", "c"].into_iter().for_each(|name| world.put(declaring(name, "2", 2)));
+    world.pass_time(60);
+    assert_eq!(world.admitted(), ["a", "b"]);
+    assert!(world.why("c").starts_with("Over budget"));
+    world.finish("a");
+    assert_eq!(world.admitted(), ["b", "c"]);
+}
+
+#[test]
+fn an_exhausted_budget_warns_holds_or_drains_and_a_new_period_releases() {
+    for (action, admitted, evicted) in [("Warn", 2, 0), ("Hold", 1, 0), ("HoldAndDrain", 1, 1)] {
+        let mut world = under(json!({"period": "Day", "whenExhausted": action}));
+        start(&mut world, workload("a", "10"));
+        world.pass_time(100);
+        assert_eq!(world.get(BUDGET, "cap")["status"]["runsOutAt"], world.time(HOUR - 100));
+        world.pass_time(HOUR - 101);
+        assert!(world.evicted().is_empty());
+        world.pass_time(1);
+        world.add(workload("b", "1"));
+        assert_eq!((world.admitted().len(), world.evicted().len()), (admitted, evicted), "{action}");
+        assert_eq!(world.notices.iter().filter(|notice| notice.reason == "BudgetExhausted").count(), 1);
+        if action == "HoldAndDrain" {
+            world.give_up("a");
+            world.pass_time(11 * HOUR - 1);
+            assert!(world.admitted().is_empty());
+            world.pass_time(1);
+            assert_eq!(world.admitted(), ["a", "b"]);
+        }
+    }
+}
+
+#[test]
+fn a_flavors_budget_sends_work_to_the_next_flavor() {
+    let mut world = World::with_settings(berth_quota_rules::Settings::default());
+    world.put(objects::flavor("cheap", json!({})));
+    world.put(objects::cluster_queue("main", &[("default", "9"), ("cheap", "9")]));
+    world.put(objects::local_queue(TEAM, "main", "main"));
+    world.put(budget(json!({"flavor": "default", "hours": 3})));
+    let mut world = with_ledger(world);
+    world.put(declaring("a", "1", 2));
+    world.add(declaring("b", "1", 2));
+    assert_eq!(["a", "b"].map(|name| &world.given(name)["flavors"]["cpu"]), ["default", "cheap"]);
+}
+
+#[test]
+fn nobody_is_preempted_for_work_that_its_budget_holds() {
+    let mut world = with_ledger(World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}})));
+    world.add(budget(json!({"hours": 5})));
+    world.add(workload("low", "2"));
+    let urgent = |name| with(declaring(name, "2", 2), json!({"spec": {"priority": 9}}));
+    world.put(urgent("a"));
+    world.add(urgent("b"));
+    assert_eq!((world.admitted(), world.evicted()), (vec!["a", "low"], vec![]));
+}
+
+#[test]
+fn periods_renew_at_utc_midnights() {
+    for (period, next) in [("Day", "2026-01-02"), ("Week", "2026-01-05"), ("Month", "2026-02-01")] {
+        assert_eq!(
+            under(json!({"period": period})).get(BUDGET, "cap")["status"]["renewsAt"],
+            format!("{next}T00:00:00Z")
+        );
+    }
+}

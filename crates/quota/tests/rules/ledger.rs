@@ -1,0 +1,255 @@
+//! Usage history, against an integral that the test keeps second by second.
+
+use std::collections::BTreeMap;
+
+use berth_api::kueue::WORKLOAD;
+use berth_core::write::Outcome;
+use berth_quota_rules::{Action, Ending, Request, Settings};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::world::*;
+
+pub(crate) fn with_ledger(mut world: World) -> World {
+    world.keeps_ledger = true;
+    world.restart();
+    world.run();
+    world
+}
+
+/// By LocalQueue and period.
+fn booked(world: &World, column: &str) -> BTreeMap<(String, String), f64> {
+    let mut sums = BTreeMap::new();
+    for spec in world.all(USAGE_RECORD).map(|record| &record["spec"]) {
+        for line in spec["usage"].as_array().into_iter().flatten().filter(|line| line["resource"] == "cpu") {
+            let key = (spec["localQueue"].as_str().unwrap().into(), line["period"].as_str().unwrap().into());
+            sums.insert(key, line[column].as_str().unwrap().parse().unwrap());
+        }
+    }
+    sums
+}
+
+fn total(world: &World, column: &str) -> f64 {
+    booked(world, column).values().sum()
+}
+
+fn is_estimated(world: &World, queue: &str) -> bool {
+    world.all(USAGE_RECORD).any(|it| it["spec"]["localQueue"] == queue && it["spec"]["estimated"] != json!([]))
+}
+
+#[test]
+fn usage_follows_reclaimed_pods_preemption_and_readmission_and_then_the_writes_stop() {
+    let mut world = with_ledger(World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}})));
+    world.add(sized("low", "1", json!({"count": 4})));
+    world.pass_time(100);
+    world.edit(WORKLOAD, "low", json!({"status": {"reclaimablePods": [{"name": "main", "count": 1}]}}));
+    world.pass_time(100);
+    world.add(ranked("high", "4", "main", 9));
+    world.pass_time(10);
+    world.give_up("low");
+    world.pass_time(50);
+    world.finish("high");
+    world.pass_time(20);
+    world.delete(WORKLOAD, "low");
+    world.pass_time(200);
+    assert_eq!(total(&world, "seconds"), f64::from(400 + 330 + 200 + 60));
+    assert_eq!(total(&world, "preemptedSeconds"), 730.0);
+    assert!(!is_estimated(&world, "main"));
+    let writes = world.writes.len();
+    world.pass_time(10_000);
+    assert_eq!(world.writes.len(), writes);
+}
+
+#[test]
+fn a_stored_record_of_the_first_format_opens_whole_and_old_days_fold() {
+    let sample: Value = serde_json::from_str(include_str!("usage-record-v1alpha1.json")).unwrap();
+    let mut world = World::new("4", json!({}));
+    world.put(sample.clone());
+    let mut world = with_ledger(world);
+    world.add(workload("a", "1"));
+    world.pass_time(10);
+    world.finish("a");
+    world.pass_time(200);
+    let spec = &world.get(USAGE_RECORD, sample["metadata"]["name"].as_str().unwrap())["spec"];
+    let line = |period, seconds, preempted| json!({"period": period, "flavor": "default", "resource": "cpu", "seconds": seconds, "preemptedSeconds": preempted});
+    let old = &sample["spec"]["usage"];
+    assert_eq!(spec["usage"], json!([old[0], line("2025-09", "100.25", "7"), old[3], line("2026-01-01", "10", "0")]));
+    assert_eq!(spec["estimated"], sample["spec"]["estimated"]);
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_not_overwritten() {
+    let sample: Value = serde_json::from_str(include_str!("usage-record-v1alpha1.json")).unwrap();
+    let mut world = World::new("4", json!({}));
+    world.put(with(sample, json!({"spec": {"fromALaterRelease": true}})));
+    let mut world = with_ledger(world);
+    world.add(workload("a", "1"));
+    world.pass_time(200);
+    assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD));
+    assert!(world.notices.iter().any(|notice| notice.reason == "Undecodable"));
+}
+
+#[test]
+fn what_timestamps_cannot_tell_of_a_gap_is_marked_as_estimated() {
+    let after = |event: fn(&mut World)| {
+        let mut world = with_ledger(World::new("4", json!({})));
+        world.add(sized("a", "1", json!({"count": 4})));
+        world.pass_time(100);
+        world.now += SignedDuration::from_secs(500);
+        event(&mut world);
+        world.now += SignedDuration::from_secs(500);
+        let mut world = with_ledger(world);
+        world.pass_time(100);
+        (is_estimated(&world, "main"), total(&world, "seconds"))
+    };
+    assert_eq!(after(|world| world.mark("a", world.true_condition("Finished", "Succeeded"))), (false, 2400.0));
+    assert!(!after(|_| {}).0);
+    assert!(
+        after(|world| world.change(
+            WORKLOAD,
+            "a",
+            json!({"status": {"reclaimablePods": [{"name": "main", "count": 1}]}})
+        ))
+        .0
+    );
+    assert!(after(|world| world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}))).0);
+    assert!(
+        after(|world| {
+            world.mark("a", world.true_condition("Evicted", "Preempted"));
+            world.give_up("a");
+        })
+        .0
+    );
+}
+
+#[test]
+fn retention_waits_for_the_books() {
+    let mut world = World::with_settings(configured("objectRetentionPolicies: {workloads: {afterFinished: 0s}}"));
+    world.queue("main", "4", json!({}));
+    let mut world = with_ledger(world);
+    world.add(workload("a", "2"));
+    world.pass_time(10);
+    world.finish("a");
+    world.pass_time(30);
+    assert!(world.get(WORKLOAD, "a").is_object() && total(&world, "seconds") == 0.0);
+    world.pass_time(100);
+    assert!(world.get(WORKLOAD, "a").is_null() && total(&world, "seconds") == 20.0);
+}
+
+/// Runs until nothing is left to do, or until a crash, which may come before or after any write.
+fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec<Request>) -> bool {
+    loop {
+        world.deliver();
+        let Some(Action { request, receipt, .. }) = world.next_action() else { return true };
+        let fault = random.u32(..if receipt.kind == USAGE_RECORD { 12 } else { 60 });
+        let ending = match fault {
+            0 | 1 if receipt.kind == USAGE_RECORD => {
+                late.push(request);
+                Ending::Wrote(Outcome::Unknown)
+            }
+            _ => world.carry_out(request),
+        };
+        if fault == 0 || fault == 2 {
+            return false;
+        }
+        world.engine.settle(receipt, if fault == 3 { Ending::Wrote(Outcome::Unknown) } else { ending }, world.now);
+    }
+}
+
+/// Returns how many of its queues were checked exactly.
+fn simulate(seed: u64) -> usize {
+    const QUEUES: [&str; 3] = ["timed", "mixed", "wild"];
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let mut world = World::with_settings(Settings::default().with_ledger_interval(SignedDuration::from_secs(7)));
+    world.now = "2026-01-31T23:58:00Z".parse::<Timestamp>().unwrap();
+    for queue in QUEUES {
+        world.queue(queue, "6", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    }
+    let mut world = with_ledger(world);
+    let (mut truth, mut late, mut down_for) = (BTreeMap::new(), Vec::new(), None::<u32>);
+    for second in 0..240 {
+        let queue = random.usize(..3);
+        let in_queue = |name: &&str| name.starts_with(QUEUES[queue]);
+        let running =
+            random.choice(world.admitted().into_iter().filter(in_queue).collect::<Vec<_>>()).map(String::from);
+        // Only "wild" sees, while nobody leads, what leaves no time behind.
+        let is_untimed_allowed = queue == 2 || (queue == 1 && down_for.is_none());
+        match (random.u32(..12), running) {
+            (0 | 1, _) => {
+                let spec = json!({"queueName": QUEUES[queue], "priority": if queue == 0 { 0 } else { random.i32(..3).max(0) }});
+                let name = format!("{}-{second}", QUEUES[queue]);
+                world.put(with(sized(&name, "1", json!({"count": random.u32(2..5)})), json!({"spec": spec})));
+            }
+            (2 | 3, Some(name)) => world.mark(&name, world.true_condition("Finished", "Succeeded")),
+            (4, Some(name)) if is_untimed_allowed => {
+                world.change(WORKLOAD, &name, json!({"status": {"reclaimablePods": [{"name": "main", "count": 1}]}}));
+            }
+            // One that comes and goes between two writes, with a crash before the second, leaves no trace.
+            (5, Some(name)) if is_untimed_allowed && is_booked(&world, &name) => {
+                world.change(WORKLOAD, &name, json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+            }
+            (6..9, Some(name)) if is_true(world.get(WORKLOAD, &name), "Evicted") => world.give_up(&name),
+            _ => {}
+        }
+        if random.u32(..8) == 0
+            && let Some(request) = late.pop()
+        {
+            world.carry_out(request);
+        }
+        if down_for == Some(0) {
+            world.restart();
+        }
+        down_for = down_for.and_then(|left| left.checked_sub(1));
+        if down_for.is_none() && !run_with_faults(&mut world, random, &mut late) {
+            down_for = Some(random.u32(..15));
+        }
+        for it in world.all(WORKLOAD).filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")) {
+            let count = |value: &Value| value.as_f64().unwrap_or(0.0);
+            let left = count(&it["spec"]["podSets"][0]["count"]) - count(&it["status"]["reclaimablePods"][0]["count"]);
+            let key = (it["spec"]["queueName"].as_str().unwrap().to_owned(), world.time(0)[..10].to_owned());
+            *truth.entry(key).or_insert(0.0) += left;
+        }
+        world.now += SignedDuration::from_secs(1);
+    }
+    let names: Vec<_> =
+        world.all(WORKLOAD).filter(|it| !is_true(it, "Finished")).map(|it| it["metadata"]["name"].clone()).collect();
+    names.iter().for_each(|name| world.mark(name.as_str().unwrap(), world.true_condition("Finished", "Succeeded")));
+    world.restart();
+    world.pass_time(60);
+    assert!(!is_estimated(&world, "timed"), "seed {seed}");
+    let exact: Vec<_> = QUEUES.into_iter().filter(|queue| !is_estimated(&world, queue)).collect();
+    let mut found = booked(&world, "seconds");
+    for sums in [&mut found, &mut truth] {
+        sums.retain(|(queue, _), _| exact.contains(&queue.as_str()));
+    }
+    assert_eq!(found, truth, "seed {seed}");
+    exact.len()
+}
+
+fn is_booked(world: &World, name: &str) -> bool {
+    let reserved_at = condition(world.get(WORKLOAD, name), "QuotaReserved")["lastTransitionTime"].as_str();
+    world.get(USAGE_RECORD, "ledger")["spec"]["bookedThrough"].as_str() > reserved_at
+}
+
+#[test]
+fn booked_usage_is_the_true_integral_through_crashes_late_writes_and_a_month_end() {
+    let seeds = std::env::var("SEEDS").map_or(60, |count| count.parse().unwrap());
+    let exact: usize = (0..seeds).map(simulate).sum();
+    assert!(exact > usize::try_from(seeds).unwrap(), "only the queue without untimed changes was ever exact");
+}
+
+#[test]
+fn a_clock_that_steps_back_books_nothing_twice_and_marks_the_time() {
+    for restarts in [false, true] {
+        let mut world = with_ledger(World::new("4", json!({})));
+        world.add(workload("a", "1"));
+        world.pass_time(300);
+        world.now -= SignedDuration::from_secs(200);
+        if restarts {
+            world.restart();
+        }
+        world.pass_time(400);
+        world.finish("a");
+        world.pass_time(200);
+        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (500.0, true));
+    }
+}
