@@ -61,8 +61,8 @@ tests:
           - {labels: 'ALERTS{alertname="BerthQueueAdmitsNothing", alertstate="firing", cluster_queue="stuck", severity="warning"}', value: 1}
   - interval: 1m
     input_series:
-      - {series: 'berth_quota_budget_hours{budget="tight"}', values: 10+0x10}
-      - {series: 'berth_quota_budget_used_hours{budget="tight"}', values: 0+1x10}
+      - {series: 'berth_quota_budget_seconds{budget="tight"}', values: 10+0x10}
+      - {series: 'berth_quota_budget_used_seconds{budget="tight"}', values: 0+1x10}
       - {series: 'berth_quota_drifts{reason="ChargeDrift"}', values: 0+0x9 1}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 9m, exp_samples: []}

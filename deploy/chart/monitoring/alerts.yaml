@@ -61,7 +61,7 @@ groups:
           summary: The ClusterQueue {{ $labels.cluster_queue }} has work waiting, and runs none.
           runbook: docs/alerts.md#berthqueueadmitsnothing
       - alert: BerthBudgetRunningOut
-        expr: max by (budget) (berth_quota_budget_used_hours) > 0.9 * max by (budget) (berth_quota_budget_hours)
+        expr: max by (budget) (berth_quota_budget_used_seconds) > 0.9 * max by (budget) (berth_quota_budget_seconds)
         labels: {severity: warning}
         annotations:
           summary: The Budget {{ $labels.budget }} has less than a tenth left.

@@ -6,12 +6,11 @@ use prometheus::{CounterVec, GaugeVec, IntGaugeVec, Opts};
 
 /// The engine counts in thousandths.
 const SECOND: f64 = 1000.0;
-const HOUR: f64 = 3600.0 * SECOND;
 
 pub(crate) struct LedgerMetrics {
     usage: CounterVec,
-    budget_hours: GaugeVec,
-    used_hours: GaugeVec,
+    granted: GaugeVec,
+    used: GaugeVec,
     drifts: IntGaugeVec,
 }
 
@@ -22,8 +21,8 @@ impl LedgerMetrics {
         let payer = ["cluster_queue", "namespace", "local_queue", "flavor", "resource"];
         Ok(Self {
             usage: register("counter", CounterVec::new(usage, &payer)?)?,
-            budget_hours: of_budget("berth_quota_budget_hours", "What a Budget grants for each period")?,
-            used_hours: of_budget("berth_quota_budget_used_hours", "What is used of a Budget in this period")?,
+            granted: of_budget("berth_quota_budget_seconds", "Resource-seconds that a Budget grants for each period")?,
+            used: of_budget("berth_quota_budget_used_seconds", "Resource-seconds used of a Budget in this period")?,
             drifts: gauges("berth_quota_drifts", "Drifts that have lasted past the settling time", &["reason"])?,
         })
     }
@@ -37,11 +36,10 @@ impl LedgerMetrics {
             counter.inc_by((*booked as f64 / SECOND - counter.get()).max(0.0));
         }
         for (key, balance) in &observations.budgets {
-            let figures =
-                [(&self.budget_hours, balance.map(|it| it.limit)), (&self.used_hours, balance.map(|it| it.used))];
+            let figures = [(&self.granted, balance.map(|it| it.limit)), (&self.used, balance.map(|it| it.used))];
             for (gauges, figure) in figures {
                 match figure {
-                    Some(figure) => gauges.with_label_values(&[&*key.name]).set(figure as f64 / HOUR),
+                    Some(figure) => gauges.with_label_values(&[&*key.name]).set(figure as f64 / SECOND),
                     None => drop(gauges.remove_label_values(&[&*key.name])),
                 }
             }
@@ -53,8 +51,8 @@ impl LedgerMetrics {
 
     pub(crate) fn clear(&self) {
         self.usage.reset();
-        self.budget_hours.reset();
-        self.used_hours.reset();
+        self.granted.reset();
+        self.used.reset();
         self.drifts.reset();
     }
 }

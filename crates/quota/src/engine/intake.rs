@@ -11,7 +11,7 @@ use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue, QueueStatus,
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, WorkloadPriorityClass,
 };
-use berth_api::ledger::{BUDGET, Budget, BudgetStatus, USAGE_RECORD, UsageRecord};
+use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
 use berth_core::conditions::is_true;
 use berth_core::lock::Lock;
@@ -240,7 +240,7 @@ impl Engine {
                 return;
             }
             USAGE_RECORD => return self.meter.shun(key),
-            BUDGET => return self.store_budget(&metadata, Err(error), BudgetStatus::default()),
+            BUDGET => return self.remove_budget(key),
             _ if is_job(kind) => return self.store_job(JobRecord::unreadable(kind, &metadata)),
             _ => return,
         };
