@@ -116,7 +116,10 @@ fn a_refused_patch_is_reported_backs_off_and_goes_through_later() -> Result<()> 
         web.patch_status(json!({"schedulerObservedGeneration": -update}))?;
     }
     assert!(replica.metric("berth_api_requests_total", &[r#"code="500""#])? < 20.0);
-    assert_eq!(replica.metric("berth_eviction_held_tasks", &[r#"reason="PatchFailing""#])?, 1.0);
+    // It is not counted for the moment of each retry.
+    wait_until("the task to count as held", || {
+        Ok(replica.metric("berth_eviction_held_tasks", &[r#"reason="PatchFailing""#])? == 1.0)
+    })?;
     configuration.delete()?;
     web.wait("release", |binding| tasks(binding).is_empty()).map(drop)
 }

@@ -147,7 +147,8 @@ fn the_configuration_file_sets_timeouts_and_retention() -> Result<()> {
          waitForPodsReady: {timeout: 2s, requeuingStrategy: {backoffLimitCount: 1, backoffBaseSeconds: 1}}\n\
          objectRetentionPolicies: {workloads: {afterFinished: 1s}}",
     )?;
-    let replica = Release::install(cluster, "config-system")?.start("berth-quota", &[&flag])?;
+    let replica = Release::install_with(cluster, "config-system", &["quota.ledgerInterval=1s"])?
+        .start("berth-quota", &[&flag])?;
     assert!(replica.process.log()?.contains(r#""key":"health""#));
     let run = |run| json!({"spec": {"template": {"metadata": {"annotations": {berth_testbed::RUN: run}}}}});
     let (_, unready) = team.job("unready", "1", run("unready"))?;
@@ -190,7 +191,7 @@ fn finished_jobs_cost_little_memory_and_their_expired_workloads_stay_gone() -> R
     replica.process.terminate()?;
 
     let (_file, flag) = config_file("objectRetentionPolicies: {workloads: {afterFinished: 1s}}")?;
-    let replica = release.start("berth-quota", &[NO_ELECTION, &flag])?;
+    let replica = release.start("berth-quota", &[NO_ELECTION, &flag, "--ledger-interval=1s"])?;
     replica.wait_metric("berth_api_requests_total", &[r#"verb="delete""#, r#"code="200""#], JOBS.into())?;
     team.job("next", "1", json!({}))?.0.wait("its start", |job| job["spec"]["suspend"] == false)?;
     assert_eq!(team.workloads()?.len(), 1);

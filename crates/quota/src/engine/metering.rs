@@ -1,5 +1,7 @@
 //! Tells the meter what becomes of Workloads.
 
+use std::collections::HashMap;
+
 use berth_api::ledger::{USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Undecodable};
 use jiff::Timestamp;
@@ -9,7 +11,10 @@ use super::{Engine, Entry, Input};
 use crate::action::Action;
 use crate::jobs::State;
 use crate::queues::Catalog;
-use crate::usage::{Payer, Sighting};
+use crate::usage::{Payer, Second, Sighting};
+
+/// How far a queue's status may have been behind the books.
+const STATUS_LAG: Second = 60;
 
 impl Engine {
     /// To be called before anything is received, as some changes carry no time of their own.
@@ -31,6 +36,29 @@ impl Engine {
         let (family, catalog) = (&self.family, &self.catalog);
         self.meter.start(self.workloads.values().map(|entry| sighting(entry, family, catalog)));
         self.workloads.values_mut().for_each(|it| it.is_over = sighting(it, family, catalog).is_over());
+        if !self.settings.is_observer {
+            self.look_for_vanished_holders();
+        }
+    }
+
+    /// A Workload that got quota after the last write, and is gone, shows only in the former leader's count of holders.
+    fn look_for_vanished_holders(&mut self) {
+        let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
+        let mut counts = HashMap::<Key, u32>::new();
+        for entry in self.workloads.values() {
+            let seen = sighting(entry, &self.family, &self.catalog);
+            if (seen.tenure.is_some() || seen.was_evicted) && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
+            {
+                *counts.entry(entry.record.local_queue()).or_default() += 1;
+            }
+        }
+        for (key, stored) in &self.catalog.local_queues {
+            if let Some(queue) = self.catalog.route(key)
+                && stored.header.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
+            {
+                self.meter.doubt_since(Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
+            }
+        }
     }
 
     /// The view is no longer complete, so changes may be seen long after they happened.

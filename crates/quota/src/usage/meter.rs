@@ -206,6 +206,10 @@ impl Meter {
         }
     }
 
+    pub(crate) fn doubt_since(&mut self, payer: Payer, time: Second) {
+        self.accounts.entry(payer).or_default().doubts.add(time.min(self.now), self.now);
+    }
+
     fn doubt_if_blind(&mut self, payer: &Payer) {
         if let Some(account) = self.accounts.get_mut(payer).filter(|_| self.is_blind) {
             account.doubts.add(self.round.target.min(self.now), self.now);

@@ -122,6 +122,18 @@ fn what_timestamps_cannot_tell_of_a_gap_is_marked_as_estimated() {
 }
 
 #[test]
+fn a_workload_that_was_never_booked_and_vanishes_in_a_gap_marks_it_too() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    world.add(workload("a", "1"));
+    world.pass_time(5);
+    assert_eq!(world.all(USAGE_RECORD).count(), 1, "only the head is stored");
+    world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+    let mut world = with_ledger(world);
+    world.pass_time(100);
+    assert!(is_estimated(&world, "main"));
+}
+
+#[test]
 fn retention_waits_for_the_books() {
     let mut world = World::with_settings(configured("objectRetentionPolicies: {workloads: {afterFinished: 0s}}"));
     world.queue("main", "4", json!({}));
