@@ -4,8 +4,6 @@ mod admitter;
 mod metrics;
 mod webhook;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -16,8 +14,6 @@ use berth_runtime::{CommonFlags, WebhookFlags};
 use jiff::SignedDuration;
 
 use crate::admitter::{Admitter, Mode};
-
-const MOST_CONFIG_BYTES: u64 = 1 << 20;
 
 /// Admits batch work under quota, on Kueue's API.
 #[derive(clap::Parser)]
@@ -83,8 +79,5 @@ fn parse_interval(text: &str) -> anyhow::Result<SignedDuration> {
 }
 
 fn read_config(path: &Path) -> anyhow::Result<Configuration> {
-    let mut bytes = Vec::new();
-    let length = File::open(path)?.take(MOST_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(u64::try_from(length)? <= MOST_CONFIG_BYTES, "it is larger than 1 MiB");
-    Ok(Configuration::parse(&String::from_utf8(bytes).context("it is not UTF-8 text")?)?)
+    Ok(Configuration::parse(&berth_runtime::read_text(path)?)?)
 }

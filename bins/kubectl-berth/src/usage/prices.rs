@@ -1,16 +1,12 @@
 //! The file of `--prices`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use berth_api::{Name, QuantityText};
 use berth_core::quantity::Quantity;
 use serde::Deserialize;
-
-const MOST_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -26,10 +22,7 @@ pub(super) struct Prices(BTreeMap<(Name, Option<Name>), (i128, i128)>);
 
 impl Prices {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let length = File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(u64::try_from(length)? <= MOST_BYTES, "it is larger than 1 MiB");
-        let entries: Vec<Entry> = serde_saphyr::from_str(&String::from_utf8(bytes).context("it is not UTF-8 text")?)?;
+        let entries: Vec<Entry> = serde_saphyr::from_str(&berth_runtime::read_text(path)?)?;
         ensure!(!entries.is_empty(), "it has no prices");
         let mut prices = BTreeMap::new();
         for Entry { resource, flavor, per_hour, unit } in entries {

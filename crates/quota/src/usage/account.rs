@@ -35,7 +35,6 @@ pub(super) struct Amendment {
 pub(super) struct Account {
     pub revision: Option<Revision>,
     pub lock: Lock,
-    pub is_unreadable: bool,
     pub through: Second,
     pub stored_mark: u64,
     totals: Totals,
@@ -49,7 +48,7 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn store(&mut self, revision: Revision, spec: &UsageRecordSpec, through: Second) {
-        (self.revision, self.lock, self.is_unreadable) = (Some(revision), Lock::default(), false);
+        (self.revision, self.lock) = (Some(revision), Lock::default());
         (self.totals, self.stored_doubts) = (Totals::read(&spec.usage), Doubts::read(&spec.estimated));
         self.stored_mark = u64::from_str_radix(&spec.holders, 16).unwrap_or(0);
         self.through = self.through.max(through);
@@ -60,7 +59,7 @@ impl Account {
 
     /// What a deleted record held is not booked again.
     pub(super) fn lose_record(&mut self) {
-        (self.revision, self.lock, self.is_unreadable) = (None, Lock::default(), false);
+        (self.revision, self.lock) = (None, Lock::default());
         (self.totals, self.stored_doubts, self.stored_mark) = Default::default();
     }
 

@@ -33,6 +33,7 @@ impl Meter {
     pub(crate) fn store(&mut self, UsageRecord { metadata, spec }: &UsageRecord) -> Result<(), &'static str> {
         let through = spec.booked_through.get().ok_or("bookedThrough is not a time")?.as_second();
         if &*metadata.name == HEAD {
+            self.strange.remove(&metadata.key());
             self.head.store(metadata.revision(), spec, through);
             return Ok(());
         }
@@ -54,8 +55,7 @@ impl Meter {
     }
 
     pub(crate) fn shun(&mut self, key: Key) {
-        self.strange.insert(key.clone());
-        self.account_of(&key).into_iter().for_each(|account| account.is_unreadable = true);
+        self.strange.insert(key);
     }
 
     pub(crate) fn remove(&mut self, key: &Key) {
@@ -124,7 +124,7 @@ impl Meter {
         if !self.round.is_open || !self.round.owing.is_empty() || head.lock.is_held(now) {
             return None;
         }
-        if head.is_unreadable || (head.revision.is_some() && head.through >= target) {
+        if self.strange.contains(&Key::new("", HEAD)) || (head.revision.is_some() && head.through >= target) {
             self.round.is_open = false;
             return None;
         }
