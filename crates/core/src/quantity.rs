@@ -81,6 +81,11 @@ impl Quantity {
     }
 }
 
+/// Whether people count this resource in Ki, Mi and Gi.
+pub fn is_in_bytes(resource: &str) -> bool {
+    matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
+}
+
 impl FromStr for Quantity {
     type Err = InvalidQuantity;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use berth_api::{Name, QuantityText};
-use berth_core::quantity::{Notation, Quantity};
+use berth_core::quantity::{Notation, Quantity, is_in_bytes};
 
 /// Millicores of cpu, or whole units of anything else. Each input fits `i64`, so no sum can overflow, and taking a
 /// charge out always undoes putting it in.
@@ -23,10 +23,9 @@ pub(crate) fn amount(resource: &str, quantity: Quantity) -> Amount {
 
 pub(crate) fn quantity(resource: &str, amount: Amount) -> Quantity {
     let amount = i64::try_from(amount).unwrap_or(i64::MAX);
-    let is_bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
     match resource {
         "cpu" => Quantity::from_milli(amount),
-        _ if is_bytes && amount % 1024 == 0 => Quantity::from_units(amount, Notation::Binary),
+        _ if is_in_bytes(resource) && amount % 1024 == 0 => Quantity::from_units(amount, Notation::Binary),
         _ => Quantity::from_units(amount, Notation::Decimal),
     }
 }

@@ -121,6 +121,8 @@ fn a_deleted_queue_lingers_while_it_is_used_and_its_series_go_with_it() -> Resul
     }
     replica.wait_metric("kueue_local_queue_admitted_active_workloads", &[r#"namespace="lingering""#], 1.0)?;
 
+    replica.wait_metric("berth_quota_usage_seconds_total", &[r#"cluster_queue="lingering""#], 1.0)?;
+
     [&team.flavor, &team.queue].into_iter().try_for_each(|object| object.delete())?;
     team.queue.wait("Terminating", |queue| condition(queue, "Active")["reason"] == "Terminating")?;
     finish(&holder)?;

@@ -30,8 +30,12 @@ impl LedgerMetrics {
     pub(crate) fn observe(&self, observations: &Observations, engine: &Engine) {
         for (payer, flavor, resource, booked) in &observations.usage {
             let local = &payer.local_queue;
-            let counter =
-                self.usage.with_label_values(&[&*payer.cluster_queue, &local.namespace, &local.name, flavor, resource]);
+            let labels = [&*payer.cluster_queue, &local.namespace, &local.name, flavor, resource];
+            let Some(booked) = booked else {
+                let _ = self.usage.remove_label_values(&labels);
+                continue;
+            };
+            let counter = self.usage.with_label_values(&labels);
             // After a correction downwards, it waits for the total to pass it again.
             counter.inc_by((*booked as f64 / SECOND - counter.get()).max(0.0));
         }

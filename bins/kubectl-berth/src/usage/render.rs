@@ -56,7 +56,7 @@ pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Times
     let mut lines = vec![line(heads, ["HOURS", "PREEMPTED", "COST"].map(String::from), "BY DAY".into())];
     for (key, row) in &report.rows {
         let mut names = key.each_ref().map(|name| name.escape_debug().to_string());
-        let is_bytes = matches!(key[4].as_str(), "memory" | "ephemeral-storage") || key[4].starts_with("hugepages-");
+        let is_bytes = berth_core::quantity::is_in_bytes(&key[4]);
         let hour = 3_600_000 << if is_bytes { 30 } else { 0 };
         names[4] += if is_bytes { " (Gi)" } else { "" };
         let hours = format!("{}{}", if row.is_estimated { "~" } else { "" }, rounded(row.used, hour));

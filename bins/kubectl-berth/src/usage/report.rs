@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use berth_api::Name;
-use berth_api::ledger::{Period, UsageRecord};
+use berth_api::ledger::{HEAD, Period, UsageRecord};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -68,11 +68,13 @@ impl Report {
     pub(super) fn new(records: &[UsageRecord], query: &Query, prices: Option<&Prices>) -> Result<Self> {
         let mut report = Self { has_prices: prices.is_some(), ..Self::default() };
         let day = |time| Offset::UTC.to_datetime(time).date();
+        let (heads, others): (Vec<_>, Vec<_>) = records.iter().partition(|it| &*it.metadata.name == HEAD);
+        let for_all = heads.iter().flat_map(|head| &head.spec.estimated);
         for spec in
-            records.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
+            others.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
         {
             let payer = [&spec.cluster_queue, &spec.namespace, &spec.local_queue].map(Name::clone);
-            let doubts = spec.estimated.iter().filter_map(|it| it.from.get().zip(it.to.get()));
+            let doubts = spec.estimated.iter().chain(for_all.clone()).filter_map(|it| it.from.get().zip(it.to.get()));
             let doubts: Vec<_> =
                 doubts.filter(|(from, to)| day(*from) <= query.last && query.first <= day(*to)).collect();
             report.estimated.extend(doubts.iter().map(|(from, to)| (payer.clone(), *from, *to)));

@@ -118,6 +118,9 @@ impl Engine {
     }
 
     fn follow_up(&mut self, kind: Kind, key: Key, novelty: Novelty) {
+        if novelty == Novelty::Decisions && [CLUSTER_QUEUE, LOCAL_QUEUE].contains(&kind) {
+            self.meter.restate(&key);
+        }
         match kind {
             _ if novelty == Novelty::OnlyReports => {}
             LOCAL_QUEUE => self.touch_namespace(&key.namespace),

@@ -103,7 +103,10 @@ impl Engine {
         }
         for payer in std::mem::take(&mut self.meter.restated) {
             let sums = self.meter.booked(&payer).into_iter();
-            self.observations.usage.extend(sums.map(|(pair, used)| (payer.clone(), pair.flavor, pair.resource, used)));
+            let exists = self.catalog.local_queues.contains_key(&payer.local_queue)
+                && self.catalog.cluster_queues.contains_key(&Key::new("", &payer.cluster_queue));
+            let lines = sums.map(|(pair, used)| (payer.clone(), pair.flavor, pair.resource, exists.then_some(used)));
+            self.observations.usage.extend(lines);
         }
     }
 }

@@ -81,8 +81,8 @@ pub struct Observations {
     /// About lasting states. The same one may come again.
     pub notices: Vec<Notice>,
     pub figures: Vec<(Kind, Key, Figures)>,
-    /// All that is booked of a flavor and a resource, in thousandths of a resource-second.
-    pub usage: Vec<(Payer, Name, Name, i128)>,
+    /// All that is booked of a flavor and a resource, in thousandths of a resource-second. `None` once a queue is gone.
+    pub usage: Vec<(Payer, Name, Name, Option<i128>)>,
     /// `None` for one that is gone.
     pub budgets: Vec<(Key, Option<Balance>)>,
     pub passes: u32,

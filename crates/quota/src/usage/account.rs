@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::ledger::UsageRecordSpec;
+use berth_api::ledger::{Interval, UsageRecordSpec};
 use berth_api::meta::{Key, Revision};
 use berth_core::lock::Lock;
 
@@ -105,8 +105,17 @@ impl Account {
             booked_through: instant(until).into(),
             holders: format!("{:x}", self.mark_at(until)),
             usage: totals.into_lines(until),
-            estimated: self.stored_doubts.intervals_with(&self.doubts),
+            estimated: self.estimated(),
         }
+    }
+
+    pub(super) fn estimated(&self) -> Vec<Interval> {
+        self.stored_doubts.intervals_with(&self.doubts)
+    }
+
+    pub(super) fn has_unstored_doubts(&mut self) -> bool {
+        self.doubts.drop_within(&self.stored_doubts);
+        !self.doubts.is_empty()
     }
 
     pub(super) fn booked(&self) -> BTreeMap<Pair, i128> {

@@ -61,6 +61,7 @@ pub(crate) struct Meter {
     /// Those that are not named as their contents say, or cannot be read, are in `strange`.
     names: HashMap<Key, Payer>,
     strange: BTreeSet<Key>,
+    /// Its doubts are times that the clock has gone through twice, which bear on every account.
     head: Account,
     runs: HashMap<Key, Run>,
     /// No write, of this leader or a former one, books as far as this.
@@ -73,11 +74,19 @@ pub(crate) struct Meter {
 impl Meter {
     pub(crate) fn tick(&mut self, now: Second) {
         if now < self.now - CLOCK_JITTER {
-            let busy = self.accounts.values_mut().filter(|account| !account.is_settled());
-            busy.for_each(|account| account.doubts.add(now, self.now));
+            self.head.doubts.add(now, self.now);
             self.round.next_at = now;
         }
         self.now = now;
+    }
+
+    /// A ClusterQueue or LocalQueue has come or gone.
+    pub(crate) fn restate(&mut self, queue: &Key) {
+        let is_its =
+            |it: &&Payer| it.local_queue == *queue || (queue.namespace.is_empty() && *it.cluster_queue == *queue.name);
+        if self.is_running {
+            self.restated.extend(self.accounts.keys().filter(is_its).cloned());
+        }
     }
 
     /// How far every account is booked, if a ledger is in use.
@@ -129,11 +138,13 @@ impl Meter {
         self.horizon = now.max(self.head.through) + 1;
         for account in self.accounts.values_mut() {
             let from = floor(account);
-            let is_clock_behind = from > now + CLOCK_JITTER && !account.is_settled();
-            if account.mark_at(from) != account.stored_mark || is_clock_behind {
+            if account.mark_at(from) != account.stored_mark {
                 account.doubts.add(from.min(now), from.max(now));
             }
             self.horizon = self.horizon.max(from + 1);
+        }
+        if self.horizon - 1 > now + CLOCK_JITTER {
+            self.head.doubts.add(now, self.horizon - 1);
         }
         self.restated = self.accounts.keys().cloned().collect();
         self.is_running = true;

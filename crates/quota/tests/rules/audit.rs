@@ -5,6 +5,7 @@ use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_quota_rules::Settings;
 use jiff::SignedDuration;
 
+use crate::jobs::{job, job_set, report, workload_of};
 use crate::ledger::with_ledger;
 use crate::world::*;
 
@@ -16,11 +17,15 @@ fn observed() -> (World, String) {
     let mut admitter = World::new("8", json!({}));
     admitter.add(with(objects::queued_job(TEAM, "train", "2", "ready"), json!({"spec": {"parallelism": 2}})));
     admitter.add(workload("plain", "1"));
-    admitter.pass_time(5);
     let name = admitter.admitted()[0].to_owned();
+    (observe(admitter), name)
+}
+
+fn observe(mut admitter: World) -> World {
+    admitter.pass_time(5);
     let mut world = observer();
     (world.objects, world.now) = (admitter.objects, admitter.now);
-    (with_ledger(world), name)
+    with_ledger(world)
 }
 
 fn drifts(world: &World) -> Vec<(&str, &str)> {
@@ -91,6 +96,36 @@ fn a_limits_only_container_that_was_charged_the_default_request_is_found() {
     world.edit(WORKLOAD, "plain", json!({"spec": {"podSets": sets}}));
     world.pass_time(61);
     assert_eq!(drifts(&world), [("ChargeDrift", "Workload team/plain is charged 1 cpu where its pods ask for 3")]);
+}
+
+#[test]
+fn a_restarted_job_set_that_is_still_charged_for_one_replica_is_found() {
+    let mut admitter = World::new("48", json!({}));
+    admitter.add(job_set("set"));
+    report(&mut admitter, 1, 2);
+    let mut world = observe(admitter);
+    world.pass_time(600);
+    assert_eq!(drifts(&world), []);
+    report(&mut world, 3, 0);
+    world.pass_time(61);
+    let name = workload_of(&world, "set");
+    let message = format!("Workload team/{name} of JobSet set is charged 16 cpu where its pods ask for 48");
+    assert_eq!(drifts(&world), [("ChargeDrift", &*message)]);
+}
+
+#[test]
+fn a_partly_admitted_job_that_is_charged_for_too_few_pods_is_found() {
+    let mut admitter = World::new("4", json!({}));
+    let metadata = json!({"annotations": {"kueue.x-k8s.io/job-min-parallelism": "2"}});
+    admitter.add(with(job("a", "1"), json!({"metadata": metadata, "spec": {"parallelism": 10, "completions": 20}})));
+    let mut world = observe(admitter);
+    world.pass_time(600);
+    assert_eq!(drifts(&world), []);
+    let name = workload_of(&world, "a");
+    world.edit(WORKLOAD, &name, json!({"status": {"reclaimablePods": [{"name": "main", "count": 9}]}}));
+    world.pass_time(61);
+    let message = format!("Workload team/{name} of Job a is charged 1 cpu where its pods ask for 4");
+    assert!(drifts(&world).contains(&("ChargeDrift", &*message)), "{:?}", drifts(&world));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn drain(world: &mut World) {
 }
 
 /// Three replicas of 16 CPUs.
-fn job_set(name: &str) -> Value {
+pub(crate) fn job_set(name: &str) -> Value {
     let role = json!({"name": "workers", "replicas": 3, "template": {"spec": {"template": objects::pod_template("16", "ready")}}});
     labelled(
         with(objects::job_set(TEAM, name, 0), json!({"spec": {"suspend": true, "replicatedJobs": [role]}})),
@@ -40,7 +40,7 @@ fn job_set(name: &str) -> Value {
     )
 }
 
-fn report(world: &mut World, active: u32, succeeded: u32) {
+pub(crate) fn report(world: &mut World, active: u32, succeeded: u32) {
     let status = [json!({"name": "workers", "active": active, "succeeded": succeeded})];
     world.edit(JOB_SET, "set", json!({"status": {"replicatedJobsStatus": status}}));
 }

@@ -36,6 +36,10 @@ fn is_estimated(world: &World, queue: &str) -> bool {
     world.all(USAGE_RECORD).any(|it| it["spec"]["localQueue"] == queue && it["spec"]["estimated"] != json!([]))
 }
 
+fn repeated_times(world: &World) -> &Value {
+    &world.get(USAGE_RECORD, "ledger")["spec"]["estimated"]
+}
+
 #[test]
 fn usage_follows_reclaimed_pods_preemption_and_readmission_and_then_the_writes_stop() {
     let mut world = with_ledger(World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}})));
@@ -167,8 +171,8 @@ fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec
     }
 }
 
-/// Returns how many of its queues were checked exactly.
-fn simulate(seed: u64) -> usize {
+/// Returns for how many pairs of a queue and a day the books were checked exactly.
+fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     const QUEUES: [&str; 3] = ["timed", "mixed", "wild"];
     let random = &mut fastrand::Rng::with_seed(seed);
     let mut world = World::with_settings(Settings::default().with_ledger_interval(SignedDuration::from_secs(7)));
@@ -178,7 +182,14 @@ fn simulate(seed: u64) -> usize {
     }
     let mut world = with_ledger(world);
     let (mut truth, mut late, mut down_for) = (BTreeMap::new(), Vec::new(), None::<u32>);
+    let (mut step_at, mut repeated) = (clock_steps_back.then(|| random.i32(20..200)), None);
+    let mut has_outlived_step = false;
     for second in 0..240 {
+        if step_at.take_if(|at| *at <= second && down_for.is_none()).is_some() {
+            let from = world.now - SignedDuration::from_secs(random.i64(20..90));
+            world.engine.tick(world.now);
+            repeated = Some([from, std::mem::replace(&mut world.now, from)].map(|time| time.to_string()));
+        }
         let queue = random.usize(..3);
         let in_queue = |name: &&str| name.starts_with(QUEUES[queue]);
         let running =
@@ -214,6 +225,10 @@ fn simulate(seed: u64) -> usize {
         if down_for.is_none() && !run_with_faults(&mut world, random, &mut late) {
             down_for = Some(random.u32(..15));
         }
+        has_outlived_step |= repeated.as_ref().is_some_and(|[from, to]| {
+            repeated_times(&world)[0]["from"].as_str() <= Some(from)
+                && repeated_times(&world)[0]["to"].as_str() >= Some(to)
+        });
         for it in world.all(WORKLOAD).filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")) {
             let count = |value: &Value| value.as_f64().unwrap_or(0.0);
             let left = count(&it["spec"]["podSets"][0]["count"]) - count(&it["status"]["reclaimablePods"][0]["count"]);
@@ -226,15 +241,24 @@ fn simulate(seed: u64) -> usize {
         world.all(WORKLOAD).filter(|it| !is_true(it, "Finished")).map(|it| it["metadata"]["name"].clone()).collect();
     names.iter().for_each(|name| world.mark(name.as_str().unwrap(), world.true_condition("Finished", "Succeeded")));
     world.restart();
-    world.pass_time(60);
-    assert!(!is_estimated(&world, "timed"), "seed {seed}");
-    let exact: Vec<_> = QUEUES.into_iter().filter(|queue| !is_estimated(&world, queue)).collect();
+    world.pass_time(160);
+    assert!(
+        clock_steps_back || (!is_estimated(&world, "timed") && *repeated_times(&world) == json!([])),
+        "seed {seed}"
+    );
     let mut found = booked(&world, "seconds");
+    let [booked_in_all, true_in_all] =
+        [&found, &truth].map(|sums| sums.iter().filter(|((queue, _), _)| queue == "timed").map(|it| it.1).sum::<f64>());
+    assert!(booked_in_all <= true_in_all, "seed {seed}: something was booked twice");
+    if repeated.is_some() && !has_outlived_step {
+        return 0;
+    }
+    let is_repeated = |day: &str| repeated.iter().flatten().any(|time| time.starts_with(day));
     for sums in [&mut found, &mut truth] {
-        sums.retain(|(queue, _), _| exact.contains(&queue.as_str()));
+        sums.retain(|(queue, day), _| !is_estimated(&world, queue) && !is_repeated(day));
     }
     assert_eq!(found, truth, "seed {seed}");
-    exact.len()
+    found.len()
 }
 
 fn is_booked(world: &World, name: &str) -> bool {
@@ -243,10 +267,11 @@ fn is_booked(world: &World, name: &str) -> bool {
 }
 
 #[test]
-fn booked_usage_is_the_true_integral_through_crashes_late_writes_and_a_month_end() {
+fn booked_usage_is_the_true_integral_through_crashes_late_writes_a_month_end_and_a_clock_step() {
     let seeds = std::env::var("SEEDS").map_or(60, |count| count.parse().unwrap());
-    let exact: usize = (0..seeds).map(simulate).sum();
-    assert!(exact > usize::try_from(seeds).unwrap(), "only the queue without untimed changes was ever exact");
+    let exact = |steps_back| (0..seeds).map(|seed| simulate(seed, steps_back) as u64).sum::<u64>();
+    assert!(exact(false) > 2 * seeds, "only the queue without untimed changes was ever exact");
+    assert!(exact(true) > seeds / 4, "hardly a day was checked beside a step of the clock");
 }
 
 #[test]
@@ -262,6 +287,7 @@ fn a_clock_that_steps_back_books_nothing_twice_and_marks_the_time() {
         world.pass_time(400);
         world.finish("a");
         world.pass_time(200);
-        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (500.0, true));
+        let repeated = json!([{"from": "2026-01-01T12:01:40Z", "to": if restarts { "2026-01-01T12:04:55Z" } else { "2026-01-01T12:05:00Z" }}]);
+        assert_eq!((total(&world, "seconds"), repeated_times(&world)), (500.0, &repeated));
     }
 }

@@ -105,13 +105,20 @@ impl Meter {
 
     /// `None` while there is nothing to book.
     pub(crate) fn next_time(&self) -> Option<Second> {
-        let is_behind = self.round.is_open || self.head.revision.is_none() || self.head.through < self.awaited;
+        let head = &self.head;
+        let is_behind =
+            self.round.is_open || head.revision.is_none() || head.through < self.awaited || !head.doubts.is_empty();
         let is_busy = is_behind || !self.runs.is_empty() || !self.accounts.values().all(Account::is_settled);
         (self.is_running && is_busy).then_some(self.round.next_at)
     }
 
     pub(crate) fn next_posting(&mut self) -> Option<Action> {
         let (target, now) = (self.round.target, instant(self.now));
+        let can_post_head = !self.head.lock.is_held(now) && !self.strange.contains(&Key::new("", HEAD));
+        // It cannot wait for the books to move on: by then a new leader would see no sign of the step.
+        if self.is_running && can_post_head && self.head.revision.is_some() && self.head.has_unstored_doubts() {
+            return Some(self.post_head(self.head.through));
+        }
         while let Some(payer) = self.round.to_post.pop_front() {
             let (name, Some(account)) = (payer.record_name(), self.accounts.get_mut(&payer)) else { continue };
             if account.owes(target) && !account.lock.is_held(now) && !self.strange.contains(&name) {
@@ -120,16 +127,20 @@ impl Meter {
                 return Some(post(account, name, spec));
             }
         }
-        let head = &mut self.head;
-        if !self.round.is_open || !self.round.owing.is_empty() || head.lock.is_held(now) {
+        if !self.round.is_open || !self.round.owing.is_empty() || self.head.lock.is_held(now) {
             return None;
         }
-        if self.strange.contains(&Key::new("", HEAD)) || (head.revision.is_some() && head.through >= target) {
+        if !can_post_head || (self.head.revision.is_some() && self.head.through >= target) {
             self.round.is_open = false;
             return None;
         }
-        let through = berth_api::Time::from(instant(target));
-        Some(post(head, Key::new("", HEAD), json!({"bookedThrough": through})))
+        Some(self.post_head(target))
+    }
+
+    fn post_head(&mut self, through: Second) -> Action {
+        let spec =
+            json!({"bookedThrough": berth_api::Time::from(instant(through)), "estimated": self.head.estimated()});
+        post(&mut self.head, Key::new("", HEAD), spec)
     }
 
     /// A failed write is made again in the next round.
