@@ -9,6 +9,7 @@ mod e2e;
 mod eviction;
 mod job;
 mod leadership;
+mod plugin;
 mod quota;
 mod ttl;
 mod watches;

@@ -68,7 +68,7 @@ fn the_lease_is_released_only_after_the_last_write() -> Result<()> {
     let (mut leader, proxy) = scope.release.start_behind_proxy("berth-ttl", &[&scope.flag])?;
     proxy.set(Faults { hold_writes: Some("jobsets"), ..Faults::default() });
     scope.finished_job_set("due", 0, 5)?;
-    wait_until("the delete to be held", || Ok(proxy.held_writes() == 1))?;
+    wait_until("the delete to be held", || Ok(proxy.held_writes().len() == 1))?;
     leader.process.ask_to_end()?;
     wait_until("the signal to arrive", || Ok(leader.process.log()?.contains("stopping")))?;
     proxy.set(Faults::default());

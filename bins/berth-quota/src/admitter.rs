@@ -7,7 +7,8 @@ use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
 use berth_api::jobset::JobSet;
 use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
-    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
+    WORKLOAD_PRIORITY_CLASS, Workload,
 };
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Kind, Object};
@@ -16,8 +17,6 @@ use berth_runtime::{Controller, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
 
 use crate::metrics::{LedgerMetrics, Metrics};
-
-const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
 pub(crate) enum Message {
     Seen(Input),

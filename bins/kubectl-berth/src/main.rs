@@ -1,16 +1,38 @@
 #![forbid(unsafe_code)]
 
+mod admission;
+mod clean_up;
+mod completion;
+mod doctor;
+mod files;
+mod get;
 mod hand_over;
+mod installed;
+mod kinds;
+mod options;
+mod plan;
+mod quota;
+mod reader;
+mod screen;
+mod snapshot;
+mod tree;
 mod usage;
+#[cfg(test)]
+mod view_tests;
+mod why;
+mod work;
 
 use std::process::ExitCode;
 
 use berth_runtime::{Client, ClusterFlags};
 use clap::Parser;
 
+use crate::options::Scope;
+use crate::reader::Reader;
+
 const PROGRAM: &str = "kubectl-berth";
 
-/// berth's kubectl plugin.
+/// Shows what batch work is doing, and why.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl berth")]
 struct Flags {
@@ -18,11 +40,26 @@ struct Flags {
     command: Command,
 
     #[command(flatten)]
+    scope: Scope,
+
+    #[command(flatten)]
     cluster: ClusterFlags,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// List batch work of every kind, with its queue and when it will be cleaned up
+    Get(get::Options),
+    /// Show an object with its Workload, Jobs and Pods
+    Tree(tree::Options),
+    /// Say why an object waits, was stopped, is kept or has gone, and what to do
+    Why(why::Options),
+    /// Show the cohorts and queues with what they use, borrow and lend, and the budgets
+    Quota(quota::Options),
+    /// Say what would be admitted, preempted or deleted if these files were applied
+    Plan(plan::Options),
+    /// Check the controllers, CRDs, permissions and webhook
+    Doctor(doctor::Options),
     /// Show who has used how many resource-hours
     Usage(usage::Options),
     /// Stop Kueue and let berth-quota run its queues, with running work undisturbed
@@ -36,18 +73,43 @@ enum Command {
     },
     /// Undo take-over: stop berth-quota and start Kueue
     HandBack(hand_over::Options),
+    /// Print the script by which kubectl completes these commands, in any shell
+    Completion,
+    #[command(name = completion::COMMAND, hide = true, disable_help_flag = true)]
+    Complete {
+        #[arg(last = true)]
+        words: Vec<std::ffi::OsString>,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(Flags::parse()).await.map_or_else(|error| berth_runtime::fail(PROGRAM, &error), |()| ExitCode::SUCCESS)
+    match run(Flags::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<screen::PipeClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            screen::tell(&format!("{PROGRAM}: {}", berth_runtime::one_line(error.as_ref())));
+            ExitCode::FAILURE
+        }
+    }
 }
 
-async fn run(Flags { command, cluster }: Flags) -> anyhow::Result<()> {
-    let client = Client::connect(PROGRAM, &cluster).await?;
+async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
+    let connect = || Client::connect(PROGRAM, &cluster);
+    let open = async || Reader::open(connect().await?).await;
     match command {
-        Command::Usage(options) => usage::run(&client, &options).await,
-        Command::TakeOver { force, options } => hand_over::Session::new(client, options).take_over(force).await,
-        Command::HandBack(options) => hand_over::Session::new(client, options).hand_back().await,
+        Command::Get(options) => get::run(open().await?, &scope, &options).await,
+        Command::Tree(options) => tree::run(open().await?, &scope, &options).await,
+        Command::Why(options) => why::run(open().await?, &scope, &options).await,
+        Command::Quota(options) => quota::run(open().await?, &options).await,
+        Command::Plan(options) => plan::run(open, &scope, &options).await,
+        Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
+        Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,
+        Command::TakeOver { force, options } => {
+            hand_over::Session::new(connect().await?, options).take_over(force).await
+        }
+        Command::HandBack(options) => hand_over::Session::new(connect().await?, options).hand_back().await,
+        Command::Completion => screen::print(completion::SCRIPT),
+        Command::Complete { words } => screen::print(&completion::candidates(words)),
     }
 }

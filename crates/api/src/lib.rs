@@ -17,11 +17,13 @@ mod name;
 pub mod pod;
 pub mod review;
 mod scalar;
+mod verbatim;
 pub mod volcano;
 
 pub use document::Document;
 pub use name::Name;
 pub use scalar::{QuantityText, Time};
+pub use verbatim::Verbatim;
 
 /// Fields that berth does not know, carried so that a rewrite does not lose them.
 pub type UnknownFields = serde_json::Map<String, serde_json::Value>;

@@ -102,6 +102,14 @@ pub struct MetadataOnly {
 }
 objects!(MetadataOnly);
 
+/// Reads an object that a server has stored. The outer error is for text that has not even metadata.
+pub fn decode<W: DeserializeOwned>(text: &str) -> serde_json::Result<Result<W, Undecodable>> {
+    serde_json::from_str(text).map(Ok).or_else(|error| {
+        let MetadataOnly { metadata } = serde_json::from_str(text)?;
+        Ok(Err(Undecodable { metadata: Box::new(metadata), error: error.to_string() }))
+    })
+}
+
 /// An object that does not fit its wire type.
 #[derive(Clone, Debug)]
 pub struct Undecodable {

@@ -12,6 +12,39 @@ pub fn selects_by<'a>(selector: &LabelSelector, label: impl Fn(&str) -> Option<&
         && selector.match_expressions.iter().all(|requirement| is_met(requirement, label(&requirement.key)))
 }
 
+/// As kubectl takes one: `app=a,tier!=b,zone in (x,y),gpu,!spot`.
+pub fn parse(text: &str) -> Result<LabelSelector, String> {
+    let mut depth = 0_i32;
+    let is_separator = |character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == ',' && depth == 0
+    };
+    let terms = text.split(is_separator).filter(|_| !text.trim().is_empty());
+    let read = |term: &str| requirement(term.trim()).ok_or_else(|| format!("{:?} is no test of a label", term.trim()));
+    Ok(LabelSelector { match_expressions: terms.map(read).collect::<Result<_, _>>()?, ..LabelSelector::default() })
+}
+
+fn requirement(term: &str) -> Option<Requirement> {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
+    let named = term.strip_prefix('!').map_or(term, str::trim_start);
+    let (key, test) = named.split_at(named.find(|character| !is_plain(character)).unwrap_or(named.len()));
+    let listed = |word| test.trim_start().strip_prefix(word)?.trim_start().strip_prefix('(')?.strip_suffix(')');
+    let single = |sign| test.trim_start().strip_prefix(sign);
+    let (operator, values) = match (term.starts_with('!'), test) {
+        (true, "") => ("DoesNotExist", None),
+        (true, _) => return None,
+        (false, "") => ("Exists", None),
+        _ if let Some(values) = single("!=").or(listed("notin")) => ("NotIn", Some(values)),
+        _ => ("In", Some(single("==").or(single("=")).or(listed("in"))?)),
+    };
+    let values: Vec<String> = values.iter().flat_map(|all| all.split(',')).map(|value| value.trim().into()).collect();
+    (!key.is_empty() && values.iter().all(|value| value.chars().all(is_plain))).then(|| Requirement {
+        key: key.into(),
+        operator: operator.into(),
+        values,
+    })
+}
+
 /// Refuses what Kubernetes would, so that a typo does not quietly select nothing.
 pub fn validate(selector: &LabelSelector) -> Result<(), String> {
     for Requirement { key, operator, values } in &selector.match_expressions {
@@ -47,6 +80,20 @@ fn is_met(requirement: &Requirement, value: Option<&str>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn selectors_as_kubectl_takes_them() {
+        let labels = Labels::from([("zone".into(), "a".into()), ("x.io/cores".into(), "16".into())]);
+        for text in ["", "zone=a", "zone == a, x.io/cores", "zone!=b,!rack", "zone in (b, a),rack notin(1,2)"] {
+            assert!(selects(&parse(text).unwrap(), &labels), "{text}");
+        }
+        for text in ["zone=", "zone=a,rack", "!zone", "zone notin (b,a)"] {
+            assert!(!selects(&parse(text).unwrap(), &labels), "{text}");
+        }
+        for text in ["=a", "zone=a,", "zone in a", "zone in (a", "!zone=a", "zone=a b", "zone=(a,b)"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn operators() {

@@ -36,7 +36,7 @@ pub struct Edited {
     pub age: Option<SignedDuration>,
 }
 
-impl Assessment<'_> {
+impl<'a> Assessment<'a> {
     /// Each task with its verdict, in order.
     pub fn verdicts(&self) -> impl Iterator<Item = (&EvictionTask, Verdict)> {
         self.evictions.tasks.iter().zip(self.verdicts.iter().copied())
@@ -87,22 +87,45 @@ impl Assessment<'_> {
         }
     }
 
+    /// Each task's cluster, with the reason and the words of its verdict.
+    pub fn accounts(&self) -> Vec<(&'a str, &'static str, String)> {
+        let account = |task: &EvictionTask, verdict| {
+            let due = |why| format!("The task for cluster {} is due to go: {why}", task.from_cluster);
+            match verdict {
+                Verdict::Keep(wait) => (self.reason(wait), self.why_kept(task, wait)),
+                Verdict::Stamp => {
+                    ("NotAssessed", format!("The task for cluster {} has not been stamped yet", task.from_cluster))
+                }
+                Verdict::Release(Cause::Replaced) => ("Replaced", due("its replacement serves")),
+                Verdict::Release(Cause::Confirmed) => ("Confirmed", due("a person has confirmed")),
+                Verdict::Release(Cause::Expired) => ("Expired", self.loss(task)),
+            }
+        };
+        let named = |(task, verdict): (&'a EvictionTask, _)| {
+            let (reason, message) = account(task, verdict);
+            (&*task.from_cluster, reason, message)
+        };
+        self.evictions.tasks.iter().zip(self.verdicts.iter().copied()).map(named).collect()
+    }
+
+    fn why_kept(&self, task: &EvictionTask, wait: Wait) -> String {
+        let lack = self.lack();
+        let why = match wait {
+            Wait::Replacement { deadline } => format!("{lack}. The deadline is {deadline:.0}"),
+            Wait::Scheduler { until } => {
+                format!("{lack}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}")
+            }
+            Wait::Hold { until } => format!("{lack}. Its deadline has passed; it is held until {until:.0}"),
+            Wait::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
+            Wait::Untimed => format!("{lack}. It cannot expire, since its creationTimestamp is no usable time"),
+        };
+        format!("The task for cluster {} is kept: {why}", task.from_cluster)
+    }
+
     /// Why each kept task is kept. The words change only when the verdict does.
     pub fn explanations(&self, about: &ObjectReference) -> Vec<Notice> {
-        let lack = self.lack();
         let explain = |(task, wait): (&EvictionTask, Wait)| {
-            let why = match wait {
-                Wait::Replacement { deadline } => format!("{lack}. The deadline is {deadline:.0}"),
-                Wait::Scheduler { until } => {
-                    format!(
-                        "{lack}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}"
-                    )
-                }
-                Wait::Hold { until } => format!("{lack}. Its deadline has passed; it is held until {until:.0}"),
-                Wait::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
-                Wait::Untimed => format!("{lack}. It cannot expire, since its creationTimestamp is no usable time"),
-            };
-            let message = format!("The task for cluster {} is kept: {why}", task.from_cluster);
+            let message = self.why_kept(task, wait);
             match wait {
                 Wait::Hold { .. } | Wait::Untimed => Notice::warning(about.clone(), self.reason(wait), message),
                 _ => Notice::normal(about.clone(), self.reason(wait), message),

@@ -6,6 +6,7 @@ use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::volcano::{JobStatus, VOLCANO_JOB};
 use berth_api::{Document, Name};
+use berth_quota_rules::{DirectJob, DirectTask, Integrator, Intent, Pods};
 
 use crate::memory::Memory;
 use crate::names::STATE_ANNOTATION;
@@ -57,6 +58,23 @@ impl JobRecord {
         Self { revision: metadata.revision(), is_deleting: metadata.is_deleting(), phase, state }
     }
 
+    /// The words of the last decision on an unfinished Job, which stay when it runs again.
+    pub fn last_decision(&self) -> Option<&str> {
+        let State::Open(job) = &self.state else { return None };
+        Some(job.memory.message.as_str()).filter(|message| !message.is_empty())
+    }
+
+    /// Has the job integration ask for all of a new Job's pods. The error is why it would get none.
+    pub fn ask_for_quota(&self, integrator: &mut Integrator) -> Result<(), String> {
+        let job = match &self.state {
+            State::Open(job) => job.flaw.clone().map_or(Ok(job), Err)?,
+            State::Over { .. } => return Ok(()),
+            State::Unreadable(why) => return Err(why.clone()),
+        };
+        integrator.describe(job.as_direct(Intent::Run, Pods::default()));
+        Ok(())
+    }
+
     pub(crate) fn reference(&self) -> ObjectReference {
         ObjectReference::to(VOLCANO_JOB, &self.revision)
     }
@@ -85,6 +103,16 @@ impl State {
 }
 
 impl Job {
+    pub(crate) fn as_direct(&self, intent: Intent, pods: Pods) -> DirectJob<'_> {
+        let tasks = self.plan.tasks.iter().map(|task| {
+            let done = if self.plan.may_rerun(task) { 0 } else { self.memory.task(&task.name).succeeded.len() };
+            let needed = task.replicas.saturating_sub(u32::try_from(done).unwrap_or(0));
+            DirectTask { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
+        });
+        let priority_class = self.plan.priority_class.clone();
+        DirectJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
+    }
+
     pub(crate) fn is_queued(&self) -> bool {
         is_queued(&self.metadata)
     }

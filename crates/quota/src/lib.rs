@@ -27,11 +27,15 @@ mod workload;
 
 pub use action::{Action, Ending, Milestone, News, Receipt, Request, Tally};
 pub use config::{ConfigError, Configuration};
-pub use engine::{Drift, Engine, Grant, Input, Integrator, Observations};
+pub use engine::{
+    Allotment, Branch, BudgetLine, Drift, Engine, Forecast, Grant, Holding, Input, Integrator, Observations, Outlook,
+    Overview, Place, Rehearsal, Shortfall,
+};
 pub use gate::{Circumstances, Petition, Verdict};
 pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pods, Prepared, Task};
 pub use lacks::Lacks;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;
 pub use usage::{Balance, Payer};
+pub use wait::kind_of_wait;
 pub use workload::WorkloadRecord;

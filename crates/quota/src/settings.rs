@@ -25,6 +25,8 @@ pub struct Settings {
     pub(crate) is_integrator: bool,
     /// Another program admits, and nothing of Kueue's is written.
     pub(crate) is_observer: bool,
+    /// Not every job may be in sight, so a Workload without its job is taken at its word.
+    pub(crate) is_rehearsal: bool,
     /// How long a drift lasts before an observer reports it.
     pub(crate) settling_time: SignedDuration,
     pub(crate) ledger_interval: SignedDuration,
@@ -66,6 +68,7 @@ impl Default for Settings {
             copied_labels: Vec::new(),
             is_integrator: false,
             is_observer: false,
+            is_rehearsal: false,
             settling_time: SignedDuration::ZERO,
             ledger_interval: SignedDuration::from_mins(1),
         }

@@ -42,6 +42,28 @@ pub(crate) enum Wait {
 
 pub(crate) const PREEMPTING: &str = "Waiting for preemption";
 
+/// The stable name of the wait that berth tells with this message.
+pub fn kind_of_wait(message: &str) -> Option<&'static str> {
+    Some(match message.split_once(':')?.0 {
+        "Short of quota" => "ShortOfQuota",
+        "Behind in the queue" => "BehindInQueue",
+        PREEMPTING => "AwaitingPreemption",
+        "Waiting for pods" => "AwaitingOthersPods",
+        "Over budget" => "OverBudget",
+        "Can never fit" => "NeverFits",
+        "Namespace not allowed" => "NamespaceNotAllowed",
+        "Queue missing" => "QueueMissing",
+        "Queue inactive" => "QueueInactive",
+        "Invalid" => "Invalid",
+        "Not supported" => "Unsupported",
+        "Admission gated" => "AdmissionGated",
+        "Backing off" => "BackingOff",
+        "Held" => "Held",
+        "Deactivated" => "Deactivated",
+        _ => return None,
+    })
+}
+
 impl Wait {
     /// The condition's reason, among those that Kueue uses.
     pub(crate) fn reason(&self) -> &'static str {

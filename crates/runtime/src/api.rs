@@ -38,6 +38,10 @@ impl ApiError {
         matches!(self, Self::Status { code, .. } if *code == status)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN)
+    }
+
     /// The object itself is at fault, so trying again will not help.
     pub fn is_invalid(&self) -> bool {
         self.is(StatusCode::UNPROCESSABLE_ENTITY) || self.is(StatusCode::BAD_REQUEST)

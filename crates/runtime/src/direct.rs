@@ -1,14 +1,30 @@
 //! Requests that need no Lease: those of a command, and of a webhook, which every replica serves.
 
+use std::collections::BTreeSet;
+
+use berth_api::cluster::Served;
 use berth_api::meta::{Key, Kind, Revision};
+use berth_api::{Name, Verbatim};
 use berth_core::write::{Change, Write};
+use futures::{Stream, StreamExt};
 use http::{Method, StatusCode};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{ApiError, Call, REQUEST_TIMEOUT, call, decode};
 use crate::client;
 use crate::flags::ClusterFlags;
+use crate::logging::one_line;
+use crate::watch::{Source, look_up};
+
+/// What [`Client::watch`] sees.
+pub enum Sight {
+    All(Vec<Verbatim>),
+    Stored(Box<Verbatim>),
+    Removed(Key),
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -33,24 +49,68 @@ impl Client {
         }
     }
 
-    /// Every object of a kind that has the given labels, a page at a time.
+    /// Every object of a kind that has the given labels.
     pub async fn list<T: DeserializeOwned>(&self, kind: Kind, labels: &str) -> Result<Vec<T>, ApiError> {
+        self.list_with(&Source { label_selector: Some(labels.into()), ..Source::all(kind) }, |_| {}).await
+    }
+
+    /// `progress` is told the length of each page.
+    pub async fn list_with<T: DeserializeOwned>(
+        &self,
+        source: &Source,
+        progress: impl Fn(usize),
+    ) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
         struct Page<T> {
             metadata: Value,
             items: Vec<T>,
         }
         let (mut all, mut next) = (Vec::new(), String::new());
+        let [labels, fields] = [&source.label_selector, &source.field_selector].map(|it| it.as_deref().unwrap_or(""));
+        let path = source.kind.collection_path(&source.namespace);
         loop {
-            let query = [("limit", "500"), ("labelSelector", labels), ("continue", &next)];
+            let query = [("limit", "500"), ("labelSelector", labels), ("fieldSelector", fields), ("continue", &next)];
             let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-            let page: Page<T> = self.send(&Call::get(format!("{}?{query}", kind.collection_path("")))).await?;
+            let page: Page<T> = self.send(&Call::get(format!("{path}?{query}"))).await?;
+            progress(page.items.len());
             all.extend(page.items);
             next = page.metadata["continue"].as_str().unwrap_or_default().to_owned();
             if next.is_empty() {
                 return Ok(all);
             }
         }
+    }
+
+    /// Lists, and then follows. After an error it goes on, listing again if it must.
+    pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<Sight, String>> + use<> {
+        let mut listed = Vec::new();
+        let events = source.stream::<Verbatim>(&self.inner, source.kind.api_version).default_backoff();
+        events.filter_map(move |event| {
+            std::future::ready(match event {
+                Ok(Event::Init) => {
+                    listed.clear();
+                    None
+                }
+                Ok(Event::InitApply(object)) => {
+                    listed.extend(object.parsed);
+                    None
+                }
+                Ok(Event::InitDone) => Some(Ok(Sight::All(std::mem::take(&mut listed)))),
+                Ok(Event::Apply(object)) => object.parsed.ok().map(|it| Ok(Sight::Stored(Box::new(it)))),
+                Ok(Event::Delete(object)) => object.parsed.ok().map(|it| Ok(Sight::Removed(it.metadata.key()))),
+                Err(error) => Some(Err(one_line(&error))),
+            })
+        })
+    }
+
+    /// What these API groups serve. The core group is the empty name.
+    pub async fn discover(&self, groups: &BTreeSet<Name>) -> Result<Served, ApiError> {
+        look_up(&self.inner, groups, &Served::default()).await
+    }
+
+    /// Has the server answer a review, or check a new object. Nothing is stored.
+    pub async fn rehearse(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, ApiError> {
+        self.send(&Call::json(Method::POST, format!("{}?dryRun=All", kind.collection_path(namespace)), object)).await
     }
 
     /// Does nothing if an object of that name exists.

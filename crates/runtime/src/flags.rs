@@ -151,7 +151,7 @@ pub(crate) fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
 }
 
 /// These names become parts of URLs.
-pub(crate) fn parse_name(text: &str) -> Result<Name, &'static str> {
+pub fn parse_name(text: &str) -> Result<Name, &'static str> {
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     let valid = text.len() <= 253
         && text.bytes().next().is_some_and(plain)

@@ -28,10 +28,11 @@ use jiff::Timestamp;
 
 pub use api::{Api, ApiError};
 pub use clock::ServerClock;
-pub use direct::Client;
+pub use direct::{Client, Sight};
 pub use events::Repeat;
 pub use files::read_text;
-pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags};
+pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags, parse_name};
+pub use logging::one_line;
 pub use setup::{Rivalry, Setup};
 pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};
@@ -80,6 +81,6 @@ pub fn run<C: Controller>(
 
 /// Says in one line why the program ends.
 pub fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
-    eprintln!("{program}: {}", logging::one_line(error.as_ref()));
+    eprintln!("{program}: {}", one_line(error.as_ref()));
     ExitCode::FAILURE
 }

@@ -22,7 +22,7 @@ pub(crate) fn start(flags: &CommonFlags) {
 }
 
 /// An error and its causes on one line, each said once.
-pub(crate) fn one_line(error: &(dyn Error + 'static)) -> String {
+pub fn one_line(error: &(dyn Error + 'static)) -> String {
     let mut line = String::new();
     for cause in std::iter::successors(Some(error), |error| (*error).source()) {
         let text = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, text};
 use crate::process::{Group, Process};
-use crate::{audit, built, crds, job_sets, nodes, objects, program, wait_until};
+use crate::{Faults, Proxy, audit, built, crds, job_sets, nodes, objects, program, wait_until};
 
 /// etcd reserves its log in large steps, which a container's small tmpfs cannot hold.
 const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
@@ -137,6 +137,12 @@ impl Cluster {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let granted = self.admin.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}}))?;
         self.kubeconfig_for(name, None, namespace, text(&granted["status"]["token"]))
+    }
+
+    /// With the administrator's rights.
+    pub fn kubeconfig_behind_proxy(&self, faults: Faults) -> Result<(PathBuf, Proxy)> {
+        let proxy = Proxy::start(self.admin.clone(), faults)?;
+        Ok((self.kubeconfig_for("proxied", Some(&proxy.url), "default", "")?, proxy))
     }
 
     /// `server` stands in for the API server's address, if given.

@@ -66,6 +66,20 @@ pub fn without_schemas() -> Result<Vec<Value>> {
     Ok(definitions)
 }
 
+/// The CRDs under test, with those of Kueue only in v1beta1.
+pub fn of_older_kueue() -> Result<Vec<Value>> {
+    let mut definitions = under_test()?;
+    for definition in definitions.iter_mut().filter(|it| it["spec"]["group"] == "kueue.x-k8s.io") {
+        definition["spec"]["conversion"] = json!({"strategy": "None"});
+        let versions = definition["spec"]["versions"].as_array_mut().into_iter().flatten();
+        let old = versions
+            .filter(|it| it["name"] == "v1beta1")
+            .map(|it| with(it.take(), json!({"storage": true, "served": true})));
+        definition["spec"]["versions"] = old.collect();
+    }
+    Ok(definitions)
+}
+
 /// A CRD for a namespaced kind of another project.
 pub fn schemaless(api_version: &str, kind: &str) -> Value {
     let (plural, (group, version)) = (plural(kind), api_version.split_once('/').unwrap_or_default());

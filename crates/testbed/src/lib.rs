@@ -32,7 +32,7 @@ pub use client::{Client, Handle};
 pub use cluster::Cluster;
 pub use kubelet::Kubelet;
 pub use nodes::{EXIT_CODES, LINGER, RUN, RUN_SECONDS};
-pub use process::Process;
+pub use process::{Process, terminal};
 pub use prometheus::Prometheus;
 pub use proxy::{Faults, Proxy};
 pub use release::Release;

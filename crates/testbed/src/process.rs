@@ -87,3 +87,13 @@ impl Drop for Process {
         let _ = self.kill();
     }
 }
+
+/// A pseudo-terminal: the end that reads what is shown, and the end to give a program.
+pub fn terminal() -> Result<(File, File)> {
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let reader = openpt(flags)?;
+    unlockpt(&reader)?;
+    let screen = ioctl_tiocgptpeer(&reader, flags)?;
+    Ok((reader.into(), screen.into()))
+}

@@ -1,57 +1,81 @@
-//! Stands between one replica and the real API server, and makes the way there go wrong.
+//! Stands between one client and the real API server, and makes the way there go wrong.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use futures::StreamExt;
 use http::{Method, Request, Response, header};
-use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use jiff::fmt::rfc2822::DateTimePrinter;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::client::Client;
+use crate::client::{Client, text};
 
 /// The fields that are strings apply to the requests whose path holds that string.
 #[derive(Clone, Default)]
 pub struct Faults {
     /// Added to the `Date` of each answer.
     pub date_shift: SignedDuration,
-    /// Every request is dropped.
+    /// Every request is dropped, and watches are cut.
     pub cut_off: bool,
     /// Watch events wait, so that the replica's view grows stale.
     pub hold_watches: Option<&'static str>,
+    /// Watches are cut as soon as they have begun.
+    pub cut_watches: bool,
     /// Watches end, losing what was held, and the next ones ask for a version so old that the server answers 410.
     pub expire_watches: Option<&'static str>,
+    /// Gets and lists wait.
+    pub hold_reads: Option<&'static str>,
     /// Writes wait, and go on even if the replica has died.
     pub hold_writes: Option<&'static str>,
     /// Writes land, and their answers are lost.
     pub lose_answers: Option<&'static str>,
+    /// One request in two gets this status, and is not passed on. 409 is only for writes, and 410 for reads.
+    pub refuse_with: Option<u16>,
     /// Only this many writes are passed on, Events and dry runs apart. The rest are dropped.
     pub most_writes: Option<usize>,
+    /// Writes lose their preconditions, as if the controller had left them out. The Lease keeps its own.
+    pub strip_preconditions: bool,
 }
 
 pub struct Proxy {
     pub(crate) url: String,
     faults: watch::Sender<Faults>,
-    held_writes: watch::Sender<usize>,
-    writes: Arc<Writes>,
+    log: Arc<Mutex<Log>>,
 }
 
 #[derive(Default)]
-struct Writes {
-    begun: AtomicUsize,
-    answered: AtomicUsize,
+struct Log {
+    /// These two are of the writes that [`Faults::most_writes`] counts.
+    begun: usize,
+    answered: usize,
+    /// All but those of the Lease.
+    writes: usize,
+    held: Vec<String>,
+    landed: Vec<Landed>,
 }
 
-type Body = UnsyncBoxBody<bytes::Bytes, kube::Error>;
+/// A write that made a new version of its object.
+#[derive(Clone, Copy)]
+pub struct Landed {
+    pub revision: u64,
+    pub was_held: bool,
+}
+
+type Body = UnsyncBoxBody<Bytes, kube::Error>;
+
+fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
+    log.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Proxy {
     /// Requests are passed on with the rights of `upstream`.
@@ -59,18 +83,8 @@ impl Proxy {
         let runtime = crate::runtime()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let url = format!("http://{}", listener.local_addr()?);
-        let proxy = Self {
-            url,
-            faults: watch::Sender::new(faults),
-            held_writes: watch::Sender::default(),
-            writes: Arc::default(),
-        };
-        let relay = Relay {
-            upstream,
-            faults: proxy.faults.subscribe(),
-            held_writes: proxy.held_writes.clone(),
-            writes: proxy.writes.clone(),
-        };
+        let proxy = Self { url, faults: watch::Sender::new(faults), log: Arc::default() };
+        let relay = Relay { upstream, faults: proxy.faults.subscribe(), log: proxy.log.clone() };
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let relay = relay.clone();
@@ -90,12 +104,22 @@ impl Proxy {
 
     /// Of those that [`Faults::most_writes`] counts.
     pub fn answered_writes(&self) -> usize {
-        self.writes.answered.load(Ordering::SeqCst)
+        lock(&self.log).answered
     }
 
-    /// How many writes have been held so far.
-    pub fn held_writes(&self) -> usize {
-        *self.held_writes.borrow()
+    /// How many writes have come, other than those of the Lease.
+    pub fn writes(&self) -> usize {
+        lock(&self.log).writes
+    }
+
+    /// The path of each write that has been held so far.
+    pub fn held_writes(&self) -> Vec<String> {
+        lock(&self.log).held.clone()
+    }
+
+    /// Those since the last call.
+    pub fn take_landed(&self) -> Vec<Landed> {
+        std::mem::take(&mut lock(&self.log).landed)
     }
 }
 
@@ -103,54 +127,105 @@ impl Proxy {
 struct Relay {
     upstream: Client,
     faults: watch::Receiver<Faults>,
-    held_writes: watch::Sender<usize>,
-    writes: Arc<Writes>,
+    log: Arc<Mutex<Log>>,
+}
+
+fn hits(path: &str, fault: Option<&str>) -> bool {
+    fault.is_some_and(|part| path.contains(part))
 }
 
 impl Relay {
-    async fn pass_on(mut self, request: Request<Incoming>) -> Result<Response<Body>> {
+    async fn pass_on(self, request: Request<Incoming>) -> Result<Response<Body>> {
         let (mut head, body) = request.into_parts();
-        let body = body.collect().await?.to_bytes();
-        let (path, faults) = (head.uri.path().to_owned(), self.faults.borrow().clone());
-        let hits = move |fault: Option<&str>| fault.is_some_and(|part| path.contains(part));
-        let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
-        let is_write = head.method != Method::GET;
-        ensure!(!faults.cut_off, "cut off");
-        let is_counted = is_write && !head.uri.path().contains("/events") && head.uri.query() != Some("dryRun=All");
-        let earlier = self.writes.begun.fetch_add(is_counted.into(), Ordering::SeqCst);
-        ensure!(!is_counted || faults.most_writes.is_none_or(|most| earlier < most), "no more writes");
-        if is_write && hits(faults.hold_writes) {
-            self.held_writes.send_modify(|count| *count += 1);
-            self.faults.wait_for(|faults| !hits(faults.hold_writes)).await?;
-        }
-        let expires = is_watch && hits(faults.expire_watches);
-        if expires {
-            head.uri = format!("{}?watch=true&resourceVersion=1", head.uri.path()).parse()?;
-        }
         head.headers.remove(header::HOST);
         head.headers.remove(header::AUTHORIZATION);
-
-        let (mut head, body) = self.upstream.0.send(Request::from_parts(head, body.into())).await?.into_parts();
-        self.writes.answered.fetch_add(is_counted.into(), Ordering::SeqCst);
-        if is_write && hits(faults.lose_answers) {
-            bail!("the answer is lost");
-        }
+        head.headers.remove(header::CONTENT_LENGTH);
+        let (request, faults) =
+            (Request::from_parts(head, body.collect().await?.to_bytes()), self.faults.borrow().clone());
+        let is_write = request.method() != Method::GET;
+        lock(&self.log).writes += usize::from(is_write && !request.uri().path().contains("/leases"));
+        ensure!(!faults.cut_off, "cut off");
+        let refusal = faults.refuse_with.filter(|code| *code != if is_write { 410 } else { 409 } && fastrand::bool());
+        let mut response = match refusal {
+            Some(code) => refuse(code)?,
+            None if is_write => self.write(request, &faults).await?,
+            None => self.read(request, &faults).await?,
+        };
         let date =
             DateTimePrinter::new().timestamp_to_rfc9110_string(&Timestamp::now().checked_add(faults.date_shift)?)?;
-        head.headers.insert(header::DATE, date.parse()?);
+        response.headers_mut().insert(header::DATE, date.parse()?);
+        Ok(response)
+    }
+
+    async fn write(mut self, mut request: Request<Bytes>, faults: &Faults) -> Result<Response<Body>> {
+        let path = request.uri().path().to_owned();
+        let is_counted = !path.contains("/events") && request.uri().query() != Some("dryRun=All");
+        if is_counted {
+            let mut log = lock(&self.log);
+            log.begun += 1;
+            ensure!(faults.most_writes.is_none_or(|most| log.begun <= most), "no more writes");
+        }
+        let was_held = hits(&path, faults.hold_writes);
+        if was_held {
+            lock(&self.log).held.push(path.clone());
+            self.faults.wait_for(|faults| !hits(&path, faults.hold_writes)).await?;
+        }
+        let mut sent: Value = serde_json::from_slice(request.body())?;
+        let version = sent["metadata"]["resourceVersion"].clone();
+        if faults.strip_preconditions && !path.contains("/leases") {
+            let nothing = json!({"preconditions": null, "metadata": {"resourceVersion": null, "uid": null}});
+            sent = berth_core::write::merged(sent, &nothing);
+            *request.body_mut() = sent.to_string().into();
+        }
+        let (head, body) = self.upstream.0.send(request.map(Into::into)).await?.into_parts();
+        let body = body.collect_bytes().await?;
+        let stored = serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["resourceVersion"].clone();
+        let mut log = lock(&self.log);
+        log.answered += usize::from(is_counted);
+        log.landed.extend(
+            text(&stored).parse().ok().filter(|_| stored != version).map(|revision| Landed { revision, was_held }),
+        );
+        if hits(&path, faults.lose_answers) {
+            bail!("the answer is lost");
+        }
+        Ok(Response::from_parts(head, whole(body)))
+    }
+
+    async fn read(mut self, mut request: Request<Bytes>, faults: &Faults) -> Result<Response<Body>> {
+        let path: Arc<str> = request.uri().path().into();
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let expires = is_watch && hits(&path, faults.expire_watches);
+        if expires {
+            *request.uri_mut() = format!("{path}?watch=true&resourceVersion=1").parse()?;
+        }
+        if !is_watch && hits(&path, faults.hold_reads) {
+            self.faults.wait_for(|faults| !hits(&path, faults.hold_reads)).await?;
+        }
+        let (head, body) = self.upstream.0.send(request.map(Into::into)).await?.into_parts();
         if !is_watch || expires {
             return Ok(Response::from_parts(head, body.boxed_unsync()));
         }
-        let (flowing, mut ending, hits_too) = (self.faults.clone(), self.faults, hits.clone());
+        let (flowing, mut ending, own_path) = (self.faults.clone(), self.faults, path.clone());
         let frames = BodyStream::new(body).then(move |frame| {
-            let (mut faults, hits) = (flowing.clone(), hits.clone());
+            let (mut faults, path) = (flowing.clone(), path.clone());
             async move {
-                let _ = faults.wait_for(|faults| !hits(faults.hold_watches)).await;
+                let _ = faults.wait_for(|faults| !hits(&path, faults.hold_watches)).await;
                 frame
             }
         });
-        let end =
-            async move { drop(ending.wait_for(|faults| faults.cut_off || hits_too(faults.expire_watches)).await) };
+        let ends =
+            move |faults: &Faults| faults.cut_off || faults.cut_watches || hits(&own_path, faults.expire_watches);
+        let end = async move { drop(ending.wait_for(ends).await) };
         Ok(Response::from_parts(head, StreamBody::new(frames.take_until(end)).boxed_unsync()))
     }
+}
+
+fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+fn refuse(code: u16) -> Result<Response<Body>> {
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "refused by the proxy"});
+    let response = Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
+    Ok(response.header(header::RETRY_AFTER, 1).body(whole(status.to_string().into()))?)
 }

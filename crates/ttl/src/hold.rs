@@ -56,11 +56,22 @@ impl Hold {
 
     /// `None` for what holds many objects at once, which the policies' status and the log say instead.
     pub(crate) fn notice(&self, about: ObjectReference) -> Option<Notice> {
+        let (severity, message) = self.describe();
+        match self {
+            Self::PolicyUnreadable | Self::NotListed | Self::AwaitingLedger => None,
+            Self::Undecodable(error) => Some(Notice::undecodable(about, error)),
+            _ => Some(Notice { severity, ..Notice::normal(about, self.reason(), message) }),
+        }
+    }
+
+    pub(crate) fn describe(&self) -> (Severity, String) {
         use Severity::{Normal, Warning};
         let past = |why: &str| format!("Kept past its TTL: {why}");
-        let (severity, message) = match self {
-            Self::PolicyUnreadable | Self::NotListed | Self::AwaitingLedger => return None,
-            Self::Undecodable(error) => return Some(Notice::undecodable(about, error)),
+        match self {
+            Self::PolicyUnreadable => (Warning, past("a CleanupPolicy cannot be read, and might be the one that wins")),
+            Self::NotListed => (Normal, past("not all that the decision rests on has been listed")),
+            Self::AwaitingLedger => (Normal, past("the ledger has not booked its usage yet")),
+            Self::Undecodable(error) => (Warning, format!("Kept, because it cannot be read: {error}")),
             Self::UnrecognizedState => (Warning, "Kept: berth does not know the state that it reports".into()),
             Self::Untimed(why) => (Warning, format!("Kept: {why}")),
             Self::InvalidAnnotation(value) => {
@@ -90,7 +101,6 @@ impl Hold {
                 (Warning, format!("Its deletion waits for {finalizers}. berth does not remove finalizers"))
             }
             Self::Refused(answer) => (Warning, past(&format!("the API server refuses to delete it: {answer}"))),
-        };
-        Some(Notice { severity, ..Notice::normal(about, self.reason(), message) })
+        }
     }
 }

@@ -12,7 +12,7 @@ mod record;
 mod verdict;
 
 pub use catalog::Watched;
-pub use engine::{Action, Deletion, Engine, Figure, Settings};
+pub use engine::{Action, Deletion, Engine, Fate, Figure, Settings};
 pub use policy::Policy;
 pub use record::Record;
 pub use verdict::{Clock, Rule, Standing};

@@ -49,6 +49,11 @@ impl Policy {
             status: object.and_then(|object| object.or_default(".status").ok()).unwrap_or_default(),
         }
     }
+
+    /// Why it cannot be used, if so.
+    pub fn error(&self) -> Option<&str> {
+        self.rules.as_ref().err().map(String::as_str)
+    }
 }
 
 impl Rules {
@@ -77,6 +82,10 @@ impl Rules {
         let named = self.spec.kinds.iter().flatten().map(|it| (&*it.group, &*it.kind, it.lifecycle.as_ref()));
         let known = known_kinds().iter().filter(|(kind, _)| self.spec.kinds.is_none() && *kind != POD);
         named.chain(known.map(|(kind, _)| (kind.group(), kind.name, None)))
+    }
+
+    pub(crate) fn covers(&self, kind: Kind) -> bool {
+        self.kinds().any(|(group, name, _)| name == kind.name && group == kind.group())
     }
 
     /// A finish that says nothing of the outcome is kept for as long as either outcome would be.
@@ -112,8 +121,7 @@ impl Rules {
     /// `None` if that depends on a namespace that has not been seen.
     fn selects(&self, kind: Kind, record: &Record, namespaces: &HashMap<Name, Labels>) -> Option<bool> {
         let Ttl::Unset { labels, .. } = &record.ttl else { return Some(false) };
-        let is_covered = self.kinds().any(|(group, name, _)| name == kind.name && group == kind.group());
-        if !is_covered || !selector::selects_by(&self.spec.selector, |key| labels.get(key)) {
+        if !self.covers(kind) || !selector::selects_by(&self.spec.selector, |key| labels.get(key)) {
             return Some(false);
         }
         let namespace = &record.revision.key.namespace;

@@ -1,6 +1,6 @@
 use anyhow::{Result, anyhow};
 use berth_testbed::objects::{binding, eviction_task, named, now, with};
-use berth_testbed::{Client, Handle, Release, crds, wait_until};
+use berth_testbed::{Client, Faults, Handle, Release, crds, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{evicted_clusters, tasks};
@@ -55,6 +55,13 @@ fn a_mass_failover_drains_under_a_rival_writer_and_loses_nothing() -> Result<()>
     let cluster = api_server("evict-load", &crds::without_schemas()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, "team")?);
     in_parallel(|number| admin.create(&numbered(number)).map(drop))?;
+    let holding = Faults { hold_writes: Some("resourcebindings"), ..Faults::default() };
+    let (replica, proxy) = release.start_with_faults("berth-eviction", &[], holding)?;
+    // The rival overtakes at least this write, and others as it happens.
+    let held = wait_for("a write to be held", || Ok(proxy.held_writes().pop()))?;
+    let number = held.rsplit('-').next().unwrap_or_default().parse()?;
+    admin.handle(&numbered(number)).patch_status(json!({"schedulerObservedGeneration": -1}))?;
+    proxy.set(Faults::default());
     std::thread::scope(|threads| {
         let rival = threads.spawn(|| {
             in_parallel(|number| {
@@ -63,15 +70,11 @@ fn a_mass_failover_drains_under_a_rival_writer_and_loses_nothing() -> Result<()>
                 if number % 5 == 0 { add_task(&binding) } else { Ok(()) }
             })
         });
-        let drained = (|| {
-            let replica = release.start("berth-eviction", &[])?;
-            for share in 1..=10 {
-                replica.wait_metric("berth_eviction_removals_total", &[], (share * BINDINGS / 10) as f64)?;
-            }
-            Ok::<_, anyhow::Error>(replica)
-        })();
+        let drained = (1..=10).try_for_each(|share| {
+            replica.wait_metric("berth_eviction_removals_total", &[], (share * BINDINGS / 10) as f64)
+        });
         rival.join().map_err(|_| anyhow!("the rival panicked"))??;
-        let replica = drained?;
+        drained?;
         wait_until("every stamp", || {
             Ok(all(admin)?.iter().flat_map(tasks).all(|task| task["creationTimestamp"].is_string()))
         })?;

@@ -69,7 +69,7 @@ fn a_stale_patch_loses_neither_a_new_task_nor_fields_that_berth_does_not_read() 
         json!({"purgeMode": "Gracefully", "preservedLabelState": {"step": "7"}, "clustersBeforeFailover": ["a"]});
     let first = with(eviction_task("a"), unread);
     let web = scope.admin.create(&binding(scope.name, "web", json!([first])))?;
-    wait_until("the stamp to be held", || Ok(proxy.held_writes() == 1))?;
+    wait_until("the stamp to be held", || Ok(proxy.held_writes().len() == 1))?;
     web.patch(json!({"spec": {"gracefulEvictionTasks": [first, eviction_task("b")]}}))?;
     proxy.set(Faults::default());
 

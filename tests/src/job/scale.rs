@@ -19,7 +19,7 @@ fn a_large_jobs_pods_are_made_concurrently_and_one_past_the_limit_is_refused() -
     assert!(huge.await_reason("InvalidSpec")?.ends_with("it has 4000000000 pods, and the limit is 50000"));
 
     let run = Run::create(&cluster.admin, &volcano_job("team", "large", workers(1000, &[])))?;
-    wait_until("many pods to be asked for at once", || Ok(proxy.held_writes() >= 8))?;
+    wait_until("many pods to be asked for at once", || Ok(proxy.held_writes().len() >= 8))?;
     proxy.set(Faults::default());
     run.job.wait("its pods", |job| job["status"]["pending"] == 1000)?;
     assert_eq!(replica.writes()?.iter().filter(|write| write.resource == "pods").count(), 1000);

@@ -109,16 +109,7 @@ fn used_hours_outlive_their_workload_and_a_restart_and_hold_the_job_that_declare
 
 #[test]
 fn an_observer_of_a_v1beta1_cluster_finds_each_drift_and_writes_nothing_of_kueues() -> Result<()> {
-    let mut definitions = crds::under_test()?;
-    for definition in definitions.iter_mut().filter(|it| it["spec"]["group"] == "kueue.x-k8s.io") {
-        definition["spec"]["conversion"] = json!({"strategy": "None"});
-        let versions = definition["spec"]["versions"].as_array_mut().into_iter().flatten();
-        let old = versions
-            .filter(|it| it["name"] == "v1beta1")
-            .map(|it| with(it.take(), json!({"storage": true, "served": true})));
-        definition["spec"]["versions"] = old.collect();
-    }
-    let cluster = api_server("observe", &definitions)?;
+    let cluster = api_server("observe", &crds::of_older_kueue()?)?;
     let create = |object| cluster.admin.create(&with(object, json!({"apiVersion": KUEUE_V1BETA1})));
     cluster.admin.create(&objects::namespace("team"))?;
     let queue = create(objects::cluster_queue("gpu", &[("gpu", "9")]))?;

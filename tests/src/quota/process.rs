@@ -71,10 +71,10 @@ fn a_reservation_whose_answer_is_lost_stays_booked() -> Result<()> {
         Release::install(cluster, "lost-system")?.start_behind_proxy("berth-quota", &[NO_ELECTION])?;
     proxy.set(Faults { hold_writes: Some("/lost/workloads"), ..Faults::default() });
     let first = team.workload("first", "1")?;
-    wait_until("the reservation to be held", || Ok(proxy.held_writes() == 1))?;
+    wait_until("the reservation to be held", || Ok(proxy.held_writes().len() == 1))?;
     let rival =
         team.admin.create(&with(objects::workload(team.name, "rival", "1"), json!({"spec": {"priority": 9}})))?;
-    wait_until("the rival's explanation to be held", || Ok(proxy.held_writes() == 2))?;
+    wait_until("the rival's explanation to be held", || Ok(proxy.held_writes().len() == 2))?;
 
     proxy.set(Faults { hold_watches: Some("workloads"), lose_answers: Some("/lost/workloads"), ..Faults::default() });
     replica.wait_request("a second try", |request| request.name == "first" && request.code == 409)?;

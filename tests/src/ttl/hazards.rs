@@ -47,7 +47,7 @@ fn hold_a_delete(scope: &Scope) -> Result<(Replica<'static>, Proxy, Handle)> {
     let (replica, proxy) = scope.release.start_behind_proxy("berth-ttl", &[&scope.flag])?;
     proxy.set(Faults { hold_writes: Some("jobsets"), ..Faults::default() });
     let due = scope.finished_job_set("due", 60, 120)?;
-    wait_until("the delete to be held", || Ok(proxy.held_writes() == 1))?;
+    wait_until("the delete to be held", || Ok(proxy.held_writes().len() == 1))?;
     proxy.set(Faults { hold_writes: Some("jobsets"), hold_watches: Some("jobsets"), ..Faults::default() });
     Ok((replica, proxy, due))
 }

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use self::session::Found;
 pub(crate) use self::session::Session;
+use crate::screen::say;
 
 const BERTH: &str = "app.kubernetes.io/name=berth-quota";
 const KUEUE: &str = "app.kubernetes.io/name=kueue,app.kubernetes.io/component=controller";
@@ -64,16 +65,13 @@ impl Session {
         }
         for kind in conversion::KINDS {
             let list = async || Ok(Some(self.client.list::<serde::de::IgnoredAny>(kind, "").await?.len()));
-            println!(
-                "{} can be read: {}",
-                kind.plural,
-                self.wait_for(&format!("reading {}", kind.plural), list).await?
-            );
+            let count = self.wait_for(&format!("reading {}", kind.plural), list).await?;
+            say(&format!("{} can be read: {count}", kind.plural));
         }
         if !could_check {
-            concerns::find(&self.client).await?.iter().for_each(|concern| println!("warning: {concern}"));
+            concerns::find(&self.client).await?.iter().for_each(|concern| say(&format!("warning: {concern}")));
         }
-        println!("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
+        say("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
         Ok(())
     }
 
@@ -92,7 +90,7 @@ impl Session {
             self.delete(kind, &Key::new("", edits::GUARD)).await?;
         }
         if !self.is_dry_run() {
-            println!("Kueue runs the queues again. berth-quota may now be uninstalled.");
+            say("Kueue runs the queues again. berth-quota may now be uninstalled.");
         }
         Ok(())
     }
@@ -119,10 +117,10 @@ impl Session {
     /// Returns whether the objects could be read, which they may not be until berth converts them.
     async fn check(&self, force: bool) -> Result<bool> {
         let Ok(concerns) = concerns::find(&self.client).await else {
-            println!("Kueue's objects cannot be read yet, so they are checked last");
+            say("Kueue's objects cannot be read yet, so they are checked last");
             return Ok(false);
         };
-        concerns.iter().for_each(|concern| println!("warning: {concern}"));
+        concerns.iter().for_each(|concern| say(&format!("warning: {concern}")));
         ensure!(concerns.is_empty() || force, "nothing was changed, because of the above; --force goes on regardless");
         Ok(true)
     }

@@ -110,7 +110,7 @@ impl Session {
     }
 
     fn tell(&self, step: &str) {
-        println!("{} {step}", if self.is_dry_run() { "would" } else { "done:" });
+        crate::screen::say(&format!("{} {step}", if self.is_dry_run() { "would" } else { "done:" }));
     }
 
     pub(super) async fn wait_until_all(&self, all: &[Found], state: &str, holds: fn(&Value) -> bool) -> Result<()> {

@@ -4,7 +4,6 @@ mod prices;
 mod render;
 mod report;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -16,17 +15,11 @@ use serde_json::Value;
 
 use self::prices::Prices;
 use self::report::{Dimension, Query, Report};
+use crate::options::Scope;
+use crate::screen;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Report on every namespace
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
-
-    /// Report on this namespace [default: that of the context]
-    #[arg(short, long)]
-    namespace: Option<String>,
-
     /// The first UTC day or month, such as 2026-01-15 or 2026-01 [default: the month of --until]
     #[arg(long, value_name = "DATE", value_parser = parse_period)]
     since: Option<Period>,
@@ -50,8 +43,10 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    #[value(alias = "wide")]
     Table,
     Json,
+    Yaml,
     Csv,
 }
 
@@ -59,14 +54,14 @@ fn parse_period(text: &str) -> Result<Period, String> {
     text.to_owned().try_into()
 }
 
-pub(crate) async fn run(client: &Client, options: &Options) -> anyhow::Result<()> {
+pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> anyhow::Result<()> {
     let read = |path: &PathBuf| Prices::read(path).with_context(|| format!("cannot use {}", path.display()));
     let prices = options.prices.as_ref().map(read).transpose()?;
     let last = options.until.map_or_else(|| Offset::UTC.to_datetime(Timestamp::now()).date(), |until| until.last);
     let first = options.since.map_or(last.first_of_month(), |since| since.first);
     ensure!(first <= last, "--since ({first}) is after --until ({last})");
-    let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
-    let query = Query { first, last, namespace: (!options.all_namespaces).then_some(namespace), by: &options.by };
+    let namespace = scope.any(client.default_namespace());
+    let query = Query { first, last, namespace: Some(&*namespace).filter(|it| !it.is_empty()), by: &options.by };
 
     let stored: Vec<Value> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
     let decode = |record: Value| {
@@ -78,15 +73,12 @@ pub(crate) async fn run(client: &Client, options: &Options) -> anyhow::Result<()
     ensure!(!records.is_empty(), "this cluster has no ledger yet; berth-quota keeps one, in either mode");
 
     let report = Report::new(&records, &query, prices.as_ref())?;
-    report.unpriced.iter().for_each(|what| eprintln!("warning: there is no price for {what}"));
+    report.unpriced.iter().for_each(|what| screen::tell(&format!("warning: there is no price for {what}")));
     let through = head.and_then(|head| head.spec.booked_through.get());
-    let text = match options.output {
-        Format::Table => render::table(&report, &query, through),
-        Format::Json => format!("{:#}\n", render::json(&report, &query, through)),
-        Format::Csv => render::csv(&report),
-    };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+    match options.output {
+        Format::Table => render::table(&report, &query, through).show(),
+        Format::Json => screen::print(&format!("{:#}\n", render::json(&report, &query, through))),
+        Format::Yaml => screen::print(&serde_saphyr::to_string(&render::json(&report, &query, through))?),
+        Format::Csv => screen::print(&render::csv(&report)),
     }
 }

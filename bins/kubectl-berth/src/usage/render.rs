@@ -7,6 +7,7 @@ use jiff::civil::Date;
 use serde_json::{Value, json};
 
 use super::report::{DIMENSIONS, Query, Report, Row};
+use crate::screen::{Line, Page};
 
 const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: i64 = 31;
@@ -38,24 +39,28 @@ fn chart(row: &Row, query: &Query) -> String {
     sums.into_iter().map(|sum| BARS[usize::try_from((sum * 8 + highest - 1) / highest).unwrap_or(0)]).collect()
 }
 
-pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Timestamp>) -> String {
+pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Timestamp>) -> Page {
     let booked = booked_through.map(|time| format!(", booked through {time}")).unwrap_or_default();
-    let mut text = format!("Usage from {} to {} (UTC){booked}\n\n", query.first, query.last);
+    let mut page = Page::default();
+    page.push(format!("Usage from {} to {} (UTC){booked}", query.first, query.last));
+    page.push("");
     if report.rows.is_empty() {
-        text += &query
-            .namespace
-            .map_or("Nothing is booked.\n".into(), |it| format!("Nothing is booked in namespace {it}. Try -A.\n"));
+        page.push(
+            query
+                .namespace
+                .map_or("Nothing is booked.".into(), |it| format!("Nothing is booked in namespace {it}. Try -A.")),
+        );
     }
     let line = |names: [String; 6], figures: [String; 3], chart: String| {
         let names =
-            names.into_iter().zip(DIMENSIONS).filter(|(_, it)| query.keeps_apart(*it)).map(|(name, _)| (name, false));
-        let figures = figures.into_iter().take(2 + usize::from(report.has_prices)).map(|figure| (figure, true));
-        names.chain(figures).chain([(chart, false)]).collect::<Vec<_>>()
+            names.into_iter().zip(DIMENSIONS).filter(|(_, it)| query.keeps_apart(*it)).map(|(name, _)| name.into());
+        let figures = figures.into_iter().take(2 + usize::from(report.has_prices)).map(Line::figure);
+        names.chain(figures).chain([chart.into()]).collect::<Vec<_>>()
     };
     let heads = ["CLUSTERQUEUE", "NAMESPACE", "LOCALQUEUE", "FLAVOR", "RESOURCE", "DAY"].map(String::from);
     let mut lines = vec![line(heads, ["HOURS", "PREEMPTED", "COST"].map(String::from), "BY DAY".into())];
     for (key, row) in &report.rows {
-        let mut names = key.each_ref().map(|name| name.escape_debug().to_string());
+        let mut names = key.each_ref().map(|name| name.to_string());
         let is_bytes = berth_core::quantity::is_in_bytes(&key[4]);
         let hour = 3_600_000 << if is_bytes { 30 } else { 0 };
         names[4] += if is_bytes { " (Gi)" } else { "" };
@@ -66,21 +71,13 @@ pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Times
             chart(row, query),
         ));
     }
-    let width = |column: usize| lines.iter().map(|cells| cells[column].0.chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
-    for cells in lines.iter().filter(|_| !report.rows.is_empty()) {
-        let pad = |((cell, is_figure), &width): (&(String, bool), &usize)| match is_figure {
-            true => format!("{cell:>width$}  "),
-            false => format!("{cell:width$}  "),
-        };
-        text += cells.iter().zip(&widths).map(pad).collect::<String>().trim_end();
-        text.push('\n');
+    if !report.rows.is_empty() {
+        page.table(lines);
     }
     for ([queue, namespace, local], from, to) in &report.estimated {
-        text +=
-            &format!("~ Estimated from {from} to {to}: {}\n", format!("{namespace}/{local} in {queue}").escape_debug());
+        page.push(format!("~ Estimated from {from} to {to}: {namespace}/{local} in {queue}"));
     }
-    text
+    page
 }
 
 pub(super) fn json(report: &Report, query: &Query, booked_through: Option<Timestamp>) -> Value {

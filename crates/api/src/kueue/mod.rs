@@ -27,5 +27,9 @@ pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 pub const QUEUE_NAME_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// Marks the copy of a job that a MultiKueue manager made on a worker cluster.
 pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
+/// The label of a Workload that names its job.
+pub const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
+/// The name of the Lease that Kueue's leader holds.
+pub const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
 objects!(AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass);

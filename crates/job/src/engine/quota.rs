@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::meta::Metadata;
-use berth_quota_rules::{DirectJob, DirectTask, Integrator, Intent, Pods};
+use berth_quota_rules::{DirectJob, Integrator, Intent, Pods};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::memory::Course;
@@ -53,19 +53,7 @@ pub(super) fn describe(
     let description = Description { version: job.metadata.resource_version.clone(), intent, pods };
     if last.as_ref() != Some(&description) {
         *last = Some(description);
-        let tasks = job.plan.tasks.iter().map(|task| {
-            let done = if job.plan.may_rerun(task) { 0 } else { memory.task(&task.name).succeeded.len() };
-            let needed = task.replicas.saturating_sub(u32::try_from(done).unwrap_or(0));
-            DirectTask { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
-        });
-        let priority_class = job.plan.priority_class.clone();
-        integrator.describe(DirectJob {
-            metadata: &job.metadata,
-            tasks: tasks.collect(),
-            priority_class,
-            intent,
-            pods,
-        });
+        integrator.describe(job.as_direct(intent, pods));
     }
     given_up_at.filter(|_| intent == Intent::Linger)
 }

@@ -40,9 +40,9 @@ pub(super) struct BudgetEntry {
     pub revision: Revision,
     pub lock: Lock,
     generation: i64,
-    terms: Result<Terms, String>,
+    pub terms: Result<Terms, String>,
     status: BudgetStatus,
-    balance: Balance,
+    pub balance: Balance,
 }
 
 impl Budgets {

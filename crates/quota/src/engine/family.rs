@@ -145,7 +145,9 @@ impl Engine {
         let Some(kind) = queued_kind(controller).filter(|kind| self.settings.integrates(kind)) else {
             return Owner::Outside;
         };
-        let Some(job) = self.family.controlling(controller) else { return Owner::Missing(kind, controller) };
+        let Some(job) = self.family.controlling(controller) else {
+            return if self.settings.is_rehearsal { Owner::Outside } else { Owner::Missing(kind, controller) };
+        };
         let siblings = self.family.workloads_of(&job.record.revision);
         let records = siblings.iter().filter_map(|key| Some(&self.workloads.get(key)?.record));
         let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));

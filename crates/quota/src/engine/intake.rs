@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::Name;
+use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
+use berth_api::jobset::{JOB_SET, JobSet};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue, QueueStatus,
-    RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, WorkloadPriorityClass,
+    RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
 };
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
+use berth_api::{Name, Verbatim};
 use berth_core::conditions::is_true;
 use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
@@ -46,6 +48,50 @@ pub enum Input {
     Budget(Box<Budget>),
     Unreadable(Kind, Undecodable),
     Removed(Kind, Key),
+}
+
+impl Input {
+    /// The kinds that [`Self::read`] takes.
+    pub const KINDS: [Kind; 15] = [
+        CLUSTER_QUEUE,
+        LOCAL_QUEUE,
+        COHORT,
+        RESOURCE_FLAVOR,
+        ADMISSION_CHECK,
+        WORKLOAD_PRIORITY_CLASS,
+        PRIORITY_CLASS,
+        RUNTIME_CLASS,
+        LIMIT_RANGE,
+        NAMESPACE,
+        USAGE_RECORD,
+        BUDGET,
+        WORKLOAD,
+        JOB,
+        JOB_SET,
+    ];
+
+    /// `None` for a kind that has no bearing on quota.
+    pub fn read(kind: Kind, object: &Verbatim) -> Option<Self> {
+        let input = match kind {
+            CLUSTER_QUEUE => object.read().map(Self::ClusterQueue),
+            LOCAL_QUEUE => object.read().map(Self::LocalQueue),
+            COHORT => object.read().map(Self::Cohort),
+            RESOURCE_FLAVOR => object.read().map(Self::Flavor),
+            ADMISSION_CHECK => object.read().map(Self::Check),
+            WORKLOAD_PRIORITY_CLASS => object.read().map(Self::WorkloadPriorityClass),
+            PRIORITY_CLASS => object.read().map(Self::PriorityClass),
+            RUNTIME_CLASS => object.read().map(Self::RuntimeClass),
+            LIMIT_RANGE => object.read().map(Self::LimitRange),
+            NAMESPACE => object.read().map(Self::Namespace),
+            USAGE_RECORD => object.read().map(Self::UsageRecord),
+            BUDGET => object.read().map(Self::Budget),
+            WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
+            JOB => object.read().map(|it: Job| Self::Job(Box::new(JobRecord::of(&it)))),
+            JOB_SET => object.read().map(|it: JobSet| Self::Job(Box::new(JobRecord::of(&it)))),
+            _ => return None,
+        };
+        Some(input.unwrap_or_else(|bad| Self::Unreadable(kind, bad)))
+    }
 }
 
 /// What a new version of a queue or the like changes.

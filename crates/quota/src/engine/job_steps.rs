@@ -1,7 +1,7 @@
 //! The next write that brings a job and its Workload into line with each other.
 
 use berth_api::Name;
-use berth_api::kueue::{IN_USE_FINALIZER, ReclaimablePods, WORKLOAD};
+use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, ReclaimablePods, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_core::after;
 use berth_core::conditions;
@@ -14,7 +14,7 @@ use super::family::{JobEntry, prebuilt_key};
 use super::{Engine, Entry, Step};
 use crate::action::{News, without_finalizer};
 use crate::jobs::{self, Blueprint, Intent, Live, Purpose, Stop, Task};
-use crate::workload::{Draft, JOB_UID_LABEL, PodSet, Status, WorkloadRecord};
+use crate::workload::{Draft, PodSet, Status, WorkloadRecord};
 
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
 const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);

@@ -10,6 +10,9 @@ mod intake;
 mod integrator;
 mod job_steps;
 mod metering;
+mod outlook;
+mod overview;
+mod rehearsal;
 mod reports;
 mod standing;
 mod workload_steps;
@@ -33,6 +36,9 @@ use self::budgets::Budgets;
 use self::family::Family;
 pub use self::intake::Input;
 pub use self::integrator::{Grant, Integrator};
+pub use self::outlook::{Holding, Outlook, Place, Shortfall};
+pub use self::overview::{Allotment, Branch, BudgetLine, Overview};
+pub use self::rehearsal::{Forecast, Rehearsal};
 use self::standing::Standing;
 use crate::action::{Action, Ending, News, Receipt, Request};
 use crate::books::Holder;
@@ -273,8 +279,8 @@ impl Engine {
         Accounts { catalog: &self.catalog, queues, tree: actual, books, shares_fairly: self.settings.shares_fairly() }
     }
 
-    /// Brings the ledger up to date, and schedules until nothing more can be decided.
-    pub fn catch_up(&mut self, now: Timestamp) {
+    /// Brings the ledger up to date, and decides no admission.
+    fn take_stock(&mut self, now: Timestamp) {
         if std::mem::take(&mut self.is_layout_stale) {
             self.lay_out();
         }
@@ -287,6 +293,11 @@ impl Engine {
         self.place_touched(now);
         self.review_budgets(now);
         self.place_touched(now);
+    }
+
+    /// Brings the ledger up to date, and schedules until nothing more can be decided.
+    pub fn catch_up(&mut self, now: Timestamp) {
+        self.take_stock(now);
         if self.settings.is_observer {
             return self.audit(now);
         }

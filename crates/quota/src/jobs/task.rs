@@ -1,7 +1,7 @@
 //! Writes that are made from a whole job, read just before.
 
 use berth_api::Name;
-use berth_api::kueue::{IN_USE_FINALIZER, PodSetUpdate, PriorityClassRef, WORKLOAD};
+use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, PodSetUpdate, PriorityClassRef, WORKLOAD};
 use berth_api::meta::{Key, Kind, Labels, Revision};
 use berth_api::pod::Toleration;
 use berth_core::json::object;
@@ -13,7 +13,7 @@ use sha1::{Digest, Sha1};
 
 use super::record::Live;
 use crate::action::Ending;
-use crate::workload::{JOB_UID_LABEL, PodSet};
+use crate::workload::PodSet;
 
 pub(super) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
 pub(super) const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";

@@ -24,6 +24,18 @@ pub(crate) fn diagnose(demand: &Demand, queue: &Queue, tree: &Tree) -> Option<Wa
     Some(Wait::Short(describe(obstacle, queue, gap)))
 }
 
+/// What its smallest size needs of each pair that has too little free. Any one of them would let it go on.
+pub(crate) fn shortfalls(demand: &Demand, queue: &Queue, tree: &Tree) -> Vec<(Pair, Amount)> {
+    let free = |pair: &Pair| tree.free(queue.node, pair);
+    let Err(Obstacle::NoFlavor { refusals, .. }) = place(&demand.at_its_smallest(), queue, &mut UpTo(free)) else {
+        return Vec::new();
+    };
+    refusals
+        .into_iter()
+        .filter_map(|it| if let Refusal::Quota(pair, need) = it { Some((pair, need)) } else { None })
+        .collect()
+}
+
 fn describe(obstacle: Obstacle, queue: &Queue, gap: impl Fn(&Pair, Amount) -> String) -> String {
     let need =
         |pair: &Pair, amount| format!("needs {} {pair}, {}", quantity(&pair.resource, amount), gap(pair, amount));

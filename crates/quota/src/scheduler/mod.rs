@@ -130,6 +130,12 @@ impl Ledger {
         }
     }
 
+    /// Whom an applicant has set out to evict.
+    pub(crate) fn victims(&self, applicant: &Applicant) -> &[Victim] {
+        let claim = self.claims.get(&applicant.queue).and_then(|claims| claims.get(&applicant.ticket.key));
+        claim.map_or(&[], |claim| &claim.victims)
+    }
+
     fn unsettle(&mut self, queue: &Name) {
         self.unsettled.extend(self.queues.by_name.get(queue).map(|queue| self.actual.root(queue.node)));
     }

@@ -201,6 +201,25 @@ impl Tree {
         (cell.kept + self.ceiling(parent, pair)).min(cell.owned() + cell.borrowing_limit())
     }
 
+    /// The node's own quota, and all that its children lend.
+    pub(crate) fn owned(&self, node: NodeId, pair: &Pair) -> Amount {
+        self.cell(node, pair).owned()
+    }
+
+    /// How much of its quota others use. A pool does not say whose part was taken, so each lender bears its share.
+    pub(crate) fn lent(&self, node: NodeId, pair: &Pair) -> Amount {
+        let Some(parent) = self.parent(node) else { return 0 };
+        let idle = |cell: Cell| (cell.owned() - cell.used.max(cell.kept)).max(0);
+        let siblings = || self.children(parent).iter().map(|child| self.cell(*child, pair));
+        let offered = self.quota(parent, pair).nominal + siblings().map(idle).sum::<Amount>();
+        let taken = self.lent(parent, pair) + siblings().map(|cell| (cell.used - cell.owned()).max(0)).sum::<Amount>();
+        idle(self.cell(node, pair)).saturating_mul(taken.min(offered)).checked_div(offered).unwrap_or(0)
+    }
+
+    pub(crate) fn pairs(&self, node: NodeId) -> impl Iterator<Item = &Pair> {
+        self.nodes[node.0].cells.keys()
+    }
+
     pub(crate) fn fits(&self, queue: NodeId, charge: &Charge) -> bool {
         charge.iter().all(|(pair, amount)| amount <= self.free(queue, pair))
     }

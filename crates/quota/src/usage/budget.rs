@@ -139,6 +139,6 @@ impl Balance {
     }
 }
 
-fn hours(usage: i128) -> Decimal {
+pub(crate) fn hours(usage: i128) -> Decimal {
     Decimal(usage.saturating_add(HOUR / 2) / HOUR)
 }

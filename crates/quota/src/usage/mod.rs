@@ -15,7 +15,7 @@ use jiff::tz::Offset;
 use sha1::{Digest, Sha1};
 
 pub use self::budget::Balance;
-pub(crate) use self::budget::{Allowance, Terms};
+pub(crate) use self::budget::{Allowance, Terms, hours};
 pub(crate) use self::meter::{Meter, Sighting};
 use crate::resources::{Amount, Charge};
 

@@ -10,5 +10,5 @@ pub(crate) use self::demand::{Constraints, Demand, PodSet, PodShape, SetDemand, 
 pub(crate) use self::draft::{Draft, Eviction};
 pub(crate) use self::life::{Circumstances, advance};
 pub(crate) use self::limits::Limits;
+pub(crate) use self::record::Status;
 pub use self::record::WorkloadRecord;
-pub(crate) use self::record::{JOB_UID_LABEL, Status};

@@ -1,7 +1,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use berth_api::kueue::{self, Admission, IN_USE_FINALIZER, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus};
+use berth_api::kueue::{
+    self, Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus,
+};
 use berth_api::meta::{Condition, Key, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time};
 use berth_core::conditions::{self, find_true, is_true};
@@ -19,8 +21,6 @@ use crate::resources::{Amount, Charge, Pair, amount};
 use crate::settings::{RequeueTimestamp, Settings};
 use crate::usage::{Second, Tenure};
 use crate::wait::Wait;
-
-pub(crate) const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
 
 /// All that is kept of a Workload.
 #[derive(Clone, Debug)]

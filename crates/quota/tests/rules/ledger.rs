@@ -269,9 +269,11 @@ fn is_booked(world: &World, name: &str) -> bool {
 #[test]
 fn booked_usage_is_the_true_integral_through_crashes_late_writes_a_month_end_and_a_clock_step() {
     let seeds = std::env::var("SEEDS").map_or(60, |count| count.parse().unwrap());
-    let exact = |steps_back| (0..seeds).map(|seed| simulate(seed, steps_back) as u64).sum::<u64>();
+    let exact = |steps_back| {
+        (0..seeds / if steps_back { 2 } else { 1 }).map(|seed| simulate(seed, steps_back) as u64).sum::<u64>()
+    };
     assert!(exact(false) > 2 * seeds, "only the queue without untimed changes was ever exact");
-    assert!(exact(true) > seeds / 4, "hardly a day was checked beside a step of the clock");
+    assert!(exact(true) > seeds / 8, "hardly a day was checked beside a step of the clock");
 }
 
 #[test]

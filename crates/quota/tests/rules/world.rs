@@ -2,37 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_api::batch::{JOB, Job};
-use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
-use berth_api::jobset::{JOB_SET, JobSet};
+use berth_api::Verbatim;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
-use berth_api::meta::{Key, Kind, MetadataOnly, Undecodable};
-use berth_core::write::{Change, Notice, Outcome, Write};
-use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, JobRecord, Prepared, Request, Settings};
+use berth_api::meta::{Key, Kind};
+use berth_core::write::{Change, Notice, Outcome, Write, merged};
+use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, Prepared, Request, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 use jiff::{SignedDuration, Timestamp};
-use serde::de::DeserializeOwned;
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) const TEAM: &str = "team";
-const KINDS: [Kind; 15] = [
-    USAGE_RECORD,
-    BUDGET,
-    WORKLOAD,
-    JOB,
-    JOB_SET,
-    CLUSTER_QUEUE,
-    LOCAL_QUEUE,
-    COHORT,
-    RESOURCE_FLAVOR,
-    ADMISSION_CHECK,
-    WORKLOAD_PRIORITY_CLASS,
-    PRIORITY_CLASS,
-    RUNTIME_CLASS,
-    LIMIT_RANGE,
-    NAMESPACE,
-];
 
 pub(crate) struct World {
     pub engine: Engine,
@@ -123,7 +103,7 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = KINDS.into_iter().find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::KINDS.into_iter().find(|kind| object["kind"] == kind.name).unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
@@ -350,40 +330,6 @@ pub(crate) fn state(object: &Value, r#type: &str) -> String {
     format!("{}/{}", found["status"].as_str().unwrap_or(""), found["reason"].as_str().unwrap_or(""))
 }
 
-fn merged(base: Value, patch: &Value) -> Value {
-    let Value::Object(patches) = patch else { return patch.clone() };
-    let mut fields = if let Value::Object(fields) = base { fields } else { Default::default() };
-    for (name, patch) in patches {
-        let present = fields.remove(name).unwrap_or_default();
-        fields.extend((!patch.is_null()).then(|| (name.clone(), merged(present, patch))));
-    }
-    fields.into()
-}
-
 fn input(kind: Kind, object: &Value) -> Input {
-    fn read<W: DeserializeOwned>(text: &str, wrap: impl Fn(Box<W>) -> Input) -> serde_json::Result<Input> {
-        serde_json::from_str(text).map(wrap)
-    }
-    let text = &object.to_string();
-    let input = match kind {
-        WORKLOAD => read(text, |it: Box<Workload>| Input::Workload(Box::new((*it).into()))),
-        JOB => read(text, |it: Box<Job>| Input::Job(Box::new(JobRecord::of(&*it)))),
-        JOB_SET => read(text, |it: Box<JobSet>| Input::Job(Box::new(JobRecord::of(&*it)))),
-        CLUSTER_QUEUE => read(text, Input::ClusterQueue),
-        LOCAL_QUEUE => read(text, Input::LocalQueue),
-        COHORT => read(text, Input::Cohort),
-        RESOURCE_FLAVOR => read(text, Input::Flavor),
-        ADMISSION_CHECK => read(text, Input::Check),
-        WORKLOAD_PRIORITY_CLASS => read(text, Input::WorkloadPriorityClass),
-        PRIORITY_CLASS => read(text, Input::PriorityClass),
-        RUNTIME_CLASS => read(text, Input::RuntimeClass),
-        LIMIT_RANGE => read(text, Input::LimitRange),
-        USAGE_RECORD => read(text, Input::UsageRecord),
-        BUDGET => read(text, Input::Budget),
-        _ => read(text, Input::Namespace),
-    };
-    input.unwrap_or_else(|error| {
-        let metadata = Box::new(serde_json::from_str::<MetadataOnly>(text).unwrap().metadata);
-        Input::Unreadable(kind, Undecodable { metadata, error: error.to_string() })
-    })
+    Input::read(kind, &Verbatim::new(&object.to_string()).unwrap()).unwrap()
 }

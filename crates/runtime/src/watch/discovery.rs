@@ -77,7 +77,11 @@ pub(super) async fn run<S>(
 }
 
 /// A version that does not answer keeps what was `known` of it.
-async fn look_up(client: &kube::Client, groups: &BTreeSet<Name>, known: &Served) -> Result<Served, ApiError> {
+pub(crate) async fn look_up(
+    client: &kube::Client,
+    groups: &BTreeSet<Name>,
+    known: &Served,
+) -> Result<Served, ApiError> {
     let mut all = get::<Listing>(client, "/apis".into()).await?.groups;
     all.push(Group { name: Name::default(), versions: vec![Version { group_version: "v1".into() }] });
     let mut served = Served { groups: groups.iter().map(|group| (group.clone(), Vec::new())).collect() };

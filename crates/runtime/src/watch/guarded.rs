@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use berth_api::meta::{Metadata, MetadataOnly, Object, Undecodable};
+use berth_api::meta::{Metadata, Object, Undecodable, decode};
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::core::DynamicResourceScope;
@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 /// Decodes to an error of its own, where a plain type would fail its whole page or be skipped by the watch.
 #[derive(Clone, Debug)]
-pub(super) struct Guarded<W> {
+pub(crate) struct Guarded<W> {
     /// Holds the one field that kube reads.
     version: ObjectMeta,
     pub parsed: Result<W, Undecodable>,
@@ -25,13 +25,7 @@ impl<W: Object> Guarded<W> {
 impl<'de, W: Object> Deserialize<'de> for Guarded<W> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = <&RawValue>::deserialize(deserializer)?.get();
-        let parsed = match serde_json::from_str(text) {
-            Ok(object) => Ok(object),
-            Err(error) => {
-                let MetadataOnly { metadata } = serde_json::from_str(text).map_err(D::Error::custom)?;
-                Err(Undecodable { metadata: Box::new(metadata), error: error.to_string() })
-            }
-        };
+        let parsed = decode(text).map_err(D::Error::custom)?;
         let mut guarded = Self { version: ObjectMeta::default(), parsed };
         guarded.version.resource_version = Some(guarded.metadata().resource_version.to_string());
         Ok(guarded)

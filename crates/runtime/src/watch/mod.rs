@@ -21,6 +21,7 @@ use kube::runtime::watcher::{self, Event};
 use tokio::sync::{mpsc, watch};
 
 pub use self::discovery::Discovery;
+pub(crate) use self::discovery::look_up;
 use self::failure::{Failure, Failures, Reason};
 use self::guarded::Guarded;
 pub use self::roster::{Running, Watches};
@@ -94,6 +95,27 @@ impl Source {
     pub fn all(kind: Kind) -> Self {
         Self { kind, namespace: Name::default(), field_selector: None, label_selector: None, fallback: None }
     }
+
+    pub(crate) fn stream<W: Object>(
+        &self,
+        client: &Client,
+        api_version: &str,
+    ) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
+        let Source { kind, namespace, field_selector, label_selector, .. } = self;
+        let resource = ApiResource {
+            group: kind.group().into(),
+            version: api_version.rsplit('/').next().unwrap_or_default().into(),
+            api_version: api_version.into(),
+            kind: kind.name.into(),
+            plural: kind.plural.into(),
+        };
+        let api = match namespace.as_str() {
+            "" => kube::Api::all_with(client.clone(), &resource),
+            namespace => kube::Api::namespaced_with(client.clone(), namespace, &resource),
+        };
+        let (field_selector, label_selector) = (field_selector.clone(), label_selector.clone());
+        watcher::watcher(api, watcher::Config { field_selector, label_selector, ..Default::default() }).boxed()
+    }
 }
 
 pub(crate) struct Watcher<M> {
@@ -130,26 +152,6 @@ impl<M> Watcher<M> {
             }
         }
     }
-
-    fn stream<W: Object>(
-        &self,
-        api_version: &str,
-    ) -> futures::stream::BoxStream<'static, watcher::Result<Event<Guarded<W>>>> {
-        let Source { kind, namespace, field_selector, label_selector, .. } = &self.source;
-        let resource = ApiResource {
-            group: kind.group().into(),
-            version: api_version.rsplit('/').next().unwrap_or_default().into(),
-            api_version: api_version.into(),
-            kind: kind.name.into(),
-            plural: kind.plural.into(),
-        };
-        let api = match namespace.as_str() {
-            "" => kube::Api::all_with(self.client.clone(), &resource),
-            namespace => kube::Api::namespaced_with(self.client.clone(), namespace, &resource),
-        };
-        let (field_selector, label_selector) = (field_selector.clone(), label_selector.clone());
-        watcher::watcher(api, watcher::Config { field_selector, label_selector, ..Default::default() }).boxed()
-    }
 }
 
 /// One list, and the watch that follows it.
@@ -170,7 +172,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
         F: Fn(Update<R>) -> M,
     {
         let Source { kind, mut fallback, .. } = self.watcher.source;
-        let mut stream = self.watcher.stream::<W>(kind.api_version);
+        let mut stream = self.watcher.source.stream::<W>(&self.watcher.client, kind.api_version);
         let mut listing = true;
         loop {
             let next = tokio::select! {
@@ -187,7 +189,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
                     self.conclude(View::Following).await;
                 }
                 Err(Failure { reason: Reason::Absent, .. }) if listing && let Some(older) = fallback.take() => {
-                    stream = self.watcher.stream::<W>(older);
+                    stream = self.watcher.source.stream::<W>(&self.watcher.client, older);
                 }
                 Err(failure) => {
                     match failure.reason {

@@ -83,13 +83,17 @@ impl Engine {
 
     /// Judges once more, since the clock may have been set back while the object stood in line.
     fn deletion(&self, entry: &Entry, claim: &Claim, now: Timestamp) -> Option<Deletion> {
-        let name = claim.figure.policy.clone();
-        let policy = name.as_ref().and_then(|name| self.policies.get(&**name)?.policy.rules.as_deref().ok());
-        let is_surplus = claim.seat.as_ref().is_some_and(|seat| self.books.is_surplus(seat));
-        let terms = Terms { policy, is_surplus, stuck_after: self.settings.stuck_after };
-        let Verdict::Delete { due_at, rule } = verdict::judge(&entry.record, &terms, now) else { return None };
+        let Verdict::Delete { due_at, rule } = self.verdict(entry, claim, now) else { return None };
         let (target, outcome) = (entry.record.revision.clone(), entry.record.outcome());
-        Some(Deletion { kind: entry.kind, target, outcome, rule, policy: name, due_at })
+        Some(Deletion { kind: entry.kind, target, outcome, rule, policy: claim.figure.policy.clone(), due_at })
+    }
+
+    /// Without what holds many objects at once.
+    pub(super) fn verdict(&self, entry: &Entry, claim: &Claim, now: Timestamp) -> Verdict {
+        let name = claim.figure.policy.as_ref();
+        let policy = name.and_then(|name| self.policies.get(&**name)?.policy.rules.as_deref().ok());
+        let is_surplus = claim.seat.as_ref().is_some_and(|seat| self.books.is_surplus(seat));
+        verdict::judge(&entry.record, &Terms { policy, is_surplus, stuck_after: self.settings.stuck_after }, now)
     }
 
     fn keep_confirmed(&mut self, now: Timestamp) -> Option<Timestamp> {

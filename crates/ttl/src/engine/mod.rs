@@ -2,6 +2,7 @@
 
 mod books;
 mod deleting;
+mod fate;
 mod history;
 mod intake;
 mod judging;
@@ -23,6 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::books::Figure;
 use self::books::{Books, Claim};
 use self::deleting::{Confirmation, Failure};
+pub use self::fate::Fate;
 use self::pace::Pace;
 use crate::catalog::Catalog;
 use crate::policy::{Policy, Rules};

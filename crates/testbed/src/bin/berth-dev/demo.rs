@@ -13,7 +13,7 @@ use crate::{NAMESPACE, QUOTA_CPUS};
 const JOB_CPUS: u32 = 2;
 
 pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<()> {
-    let demo = Demo { admin: &cluster.admin, started: Instant::now() };
+    let demo = Demo { cluster, admin: &cluster.admin, started: Instant::now() };
     println!("\n1. Five Jobs of {JOB_CPUS} CPUs each meet a quota of {QUOTA_CPUS}");
     demo.run_jobs(1..=5)?;
     println!("\n2. A Volcano Job waits its turn, loses a worker, and is restarted by its policy");
@@ -23,6 +23,7 @@ pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<
     println!("\n4. The leader of berth-quota is killed");
     demo.kill_leader(replicas.first_mut().context("berth-quota is not running")?)?;
     demo.run_jobs(6..=6)?;
+    demo.show("doctor", "holds the Lease berth-system/berth-quota")?;
     println!("\nAll of that happened. `cargo xtask up` keeps such a cluster running for you.");
     Ok(())
 }
@@ -37,6 +38,7 @@ enum Stage {
 }
 
 struct Demo<'a> {
+    cluster: &'a Cluster,
     admin: &'a Client,
     started: Instant,
 }
@@ -44,6 +46,16 @@ struct Demo<'a> {
 impl Demo<'_> {
     fn say(&self, subject: &str, news: &str) {
         println!("  {:5.1}s  {subject:<12} {news}", self.started.elapsed().as_secs_f32());
+    }
+
+    /// Prints a view of the plugin, which must hold `expected`.
+    fn show(&self, command: &str, expected: &str) -> Result<()> {
+        let arguments: Vec<_> = command.split(' ').chain(["-n", NAMESPACE]).collect();
+        let view = self.cluster.run("kubectl-berth", &arguments)?;
+        ensure!(view.contains(expected), "`kubectl berth {command}` does not say {expected:?}:\n{view}");
+        println!("\n    $ kubectl berth {command}");
+        view.lines().for_each(|line| println!("{}", format!("    {line}").trim_end()));
+        Ok(())
     }
 
     fn run_jobs(&self, numbers: std::ops::RangeInclusive<u32>) -> Result<()> {
@@ -80,6 +92,9 @@ impl Demo<'_> {
         let said = |job: Value| job["status"]["state"]["message"].as_str().unwrap_or_default().to_owned();
         job.wait("its Workload to wait", |job| said(job.clone()).ends_with("has not been admitted"))?;
         say("queued, with no pods: it needs 3 CPUs, and an earlier Job holds 2 of the 4");
+        self.show("get", "Queued")?;
+        self.show("why vcjob/allreduce", "ShortOfQuota")?;
+        self.show("quota", "research")?;
         blocker.delete()?;
         job.wait("its pods", |job| job["status"]["running"] == 3)?;
         say("admitted once that has gone; a master and two workers run");
@@ -92,6 +107,7 @@ impl Demo<'_> {
         say(job.wait_event("ExecuteAction")?["message"].as_str().unwrap_or_default());
         job.wait("new pods", |job| job["status"]["running"] == 3 && job["status"]["retryCount"] == 1)?;
         say("all three run again");
+        self.show("tree vcjob/allreduce", "allreduce-worker-1")?;
         end("master-0", "succeed")?;
         let completed = job.wait("its end", |job| job["status"]["state"]["reason"] == "TaskCompleted")?;
         say(&said(completed));
@@ -108,6 +124,7 @@ impl Demo<'_> {
         let waiting = binding.patch_status(objects::scheduled(&stamped, "Unhealthy"))?;
         ensure!(!task(&waiting).is_null(), "the old copy was released with no healthy replacement");
         self.say("web", "scheduled to cluster new, which is not healthy yet");
+        self.show("why resourcebinding/web", "AwaitingHealth")?;
         binding.patch_status(objects::scheduled(&stamped, "Healthy"))?;
         self.say("web", "cluster new reports Healthy");
         binding.wait("the task to go", |binding| task(binding).is_null())?;

@@ -1,0 +1,44 @@
+//! The flags that say how tasks are assessed, for berth-eviction and the plugin alike.
+
+#![forbid(unsafe_code)]
+
+use berth_core::duration;
+use berth_eviction_rules::{Mode, Settings};
+use clap::ArgAction;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::SignedDuration;
+
+#[derive(clap::Args)]
+pub struct AssessmentFlags {
+    /// How long a task with no grace period of its own waits for a healthy replacement
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
+    graceful_eviction_timeout: SignedDuration,
+
+    /// With upstream, decide exactly as Karmada v1.18 does
+    #[arg(long, value_name = "MODE", default_value = "safe", value_parser = mode())]
+    assessment: Mode,
+
+    /// Keep the old copy past its deadline while nothing has replaced it
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hold_without_replacement: bool,
+
+    /// How long past its deadline a copy is held at most
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration::parse)]
+    hold_limit: SignedDuration,
+}
+
+fn mode() -> impl TypedValueParser<Value = Mode> {
+    PossibleValuesParser::new(["safe", "upstream"]).map(|mode| if mode == "safe" { Mode::Safe } else { Mode::Upstream })
+}
+
+impl AssessmentFlags {
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        let (mode, holds) = (self.assessment, self.hold_without_replacement);
+        anyhow::ensure!(
+            !holds || mode == Mode::Safe,
+            "--hold-without-replacement has no effect with --assessment=upstream"
+        );
+        Ok(Settings { mode, timeout: self.graceful_eviction_timeout, holds, hold_limit: self.hold_limit })
+    }
+}

@@ -1,0 +1,86 @@
+//! berth-quota's engine, on a snapshot.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use berth_api::Verbatim;
+use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
+use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
+use berth_api::meta::{Key, Kind};
+use berth_quota_rules::{Configuration, Input, Rehearsal, Settings};
+use berth_runtime::Source;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::installed;
+use crate::snapshot::{Snapshot, Unseen};
+
+/// Without all of any of these, no figure can be trusted.
+const ESSENTIAL: [Kind; 6] = [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "How admission is configured, where its Deployment cannot be read")]
+pub(crate) struct AdmissionFlags {
+    /// Kueue's Configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Cohorts share by weight
+    #[arg(long)]
+    fair_sharing: bool,
+}
+
+pub(crate) fn sources() -> impl Iterator<Item = Source> {
+    Input::KINDS.into_iter().map(Source::all)
+}
+
+pub(crate) fn blind_spot(snapshot: &Snapshot) -> Option<&Unseen> {
+    ESSENTIAL.into_iter().find_map(|kind| snapshot.failure(kind))
+}
+
+impl AdmissionFlags {
+    /// From the flags, or else from the controller that admits.
+    pub(crate) fn settings(&self, snapshot: &mut Snapshot) -> Result<Settings> {
+        let admitter = installed::admitter(snapshot);
+        let settings = match (&self.config, admitter.as_ref().and_then(|it| it.config())) {
+            (Some(path), _) => {
+                let read = || Ok::<_, anyhow::Error>(Configuration::parse(&berth_runtime::read_text(path)?)?);
+                read().with_context(|| format!("cannot use {}", path.display()))?.settings
+            }
+            (None, Some((key, entry))) => stored_settings(snapshot, &key, &entry).unwrap_or_else(|why| {
+                snapshot.doubts.insert(format!("the default settings stand in for those of ConfigMap {key}: {why}"));
+                Settings::default()
+            }),
+            (None, None) => Settings::default(),
+        };
+        // Only under fair sharing does a queue's status have a share.
+        let has_share =
+            |queue: &Verbatim| queue.read::<ClusterQueue>().is_ok_and(|it| it.status.fair_sharing.is_some());
+        let shares = self.fair_sharing
+            || admitter.is_some_and(|it| it.value("fair-sharing") == Some("true"))
+            || (self.config.is_none() && snapshot.of(CLUSTER_QUEUE).any(has_share));
+        Ok(if shares { settings.with_fair_sharing() } else { settings })
+    }
+}
+
+fn stored_settings(snapshot: &Snapshot, key: &Key, entry: &str) -> Result<Settings> {
+    let stored: Value = snapshot.get(CONFIG_MAP, key).and_then(|it| it.read().ok()).unwrap_or_default();
+    Ok(Configuration::parse(stored["data"][entry].as_str().context("it was not seen")?)?.settings)
+}
+
+/// A namespace that is used and was not seen is taken to have no label but its name.
+pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator<Item = &'a Verbatim>) {
+    let namespace = |object: &Verbatim| Key::new("", &object.metadata.namespace);
+    let mut used: BTreeSet<_> = snapshot.all().map(|(_, object)| namespace(object)).collect();
+    used.extend(more.map(namespace));
+    used.retain(|key| !key.name.is_empty() && snapshot.get(NAMESPACE, key).is_none());
+    for Key { name, .. } in used {
+        let object = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
+        Verbatim::new(&object.to_string()).into_iter().for_each(|object| snapshot.insert(NAMESPACE, object));
+    }
+}
+
+pub(crate) fn rehearsal(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Rehearsal {
+    Rehearsal::new(settings, snapshot.all(), now)
+}

@@ -1,0 +1,151 @@
+//! berth-ttl's engine, on a snapshot.
+
+use std::collections::BTreeSet;
+
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::NAMESPACE;
+use berth_api::frameworks::POD;
+use berth_api::ledger::{HEAD, USAGE_RECORD, UsageRecord};
+use berth_api::meta::{Key, Kind};
+use berth_api::{Name, Verbatim};
+use berth_core::lifecycle::Reader;
+use berth_core::view::View;
+use berth_runtime::Source;
+use berth_ttl_rules::{Engine, Fate, Policy, Record, Settings, Standing};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use crate::installed::{self, Deployment};
+use crate::reader::named;
+use crate::snapshot::{Found, Snapshot};
+use crate::{kinds, screen};
+
+/// berth-ttl's default.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
+
+fn engine(snapshot: &Snapshot) -> Engine {
+    let settings =
+        Settings { deletes_per_second: 0, stuck_after: STUCK_AFTER, dry_run: false, ignored: BTreeSet::new() };
+    let mut engine = Engine::new(settings);
+    snapshot.of(CLEANUP_POLICY).for_each(|policy| engine.store_policy(Policy::read(policy.read())));
+    engine.set_served(snapshot.served.clone());
+    engine
+}
+
+pub(crate) fn groups(snapshot: &Snapshot) -> BTreeSet<Name> {
+    engine(snapshot).groups_to_discover()
+}
+
+/// Those that the cluster has and berth can read. Pods are among them only if a policy names them.
+pub(crate) fn kinds_of_work(snapshot: &Snapshot) -> Vec<(Kind, Reader)> {
+    engine(snapshot).watched().map(|watched| (watched.kind, watched.reader.clone())).collect()
+}
+
+/// As [`kinds_of_work`], with Pods in any case.
+pub(crate) fn readers(snapshot: &Snapshot) -> std::collections::BTreeMap<Kind, Reader> {
+    kinds_of_work(snapshot).into_iter().chain([(POD, Reader::Pod)]).collect()
+}
+
+/// What verdicts rest on, besides policies and the objects themselves.
+pub(crate) fn sources(snapshot: &Snapshot) -> impl Iterator<Item = Source> + use<> {
+    let namespaces = engine(snapshot).needs_namespaces().then(|| Source::all(NAMESPACE));
+    namespaces.into_iter().chain([named(USAGE_RECORD, &Key::new("", HEAD))])
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CleanUp {
+    pub reason: &'static str,
+    pub message: String,
+    pub at: Option<berth_api::Time>,
+    pub policy: Option<Name>,
+    #[serde(skip)]
+    pub standing: Standing,
+}
+
+impl From<Fate> for CleanUp {
+    fn from(Fate { standing, reason, message, at, policy }: Fate) -> Self {
+        Self { reason, message, at: at.map(Into::into), policy, standing }
+    }
+}
+
+impl CleanUp {
+    fn kept(reason: &'static str, message: String) -> Self {
+        Self { reason, message, at: None, policy: None, standing: Standing::Kept }
+    }
+
+    /// For a table's cell.
+    pub(crate) fn brief(&self, now: Timestamp) -> String {
+        match (self.standing, self.at.as_ref().and_then(berth_api::Time::get)) {
+            (Standing::Waiting, Some(time)) => format!("in {}", screen::span(time.duration_since(now))),
+            (Standing::Waiting, None) => "by history limit".into(),
+            (Standing::Due, _) => "due".into(),
+            (Standing::Deleting, _) => "deleting".into(),
+            (Standing::Held(reason), _) => format!("held: {reason}"),
+            (Standing::Kept, _) if self.reason == WITH_OWNER => "with its owner".into(),
+            (Standing::Kept, _) => "never".into(),
+        }
+    }
+}
+
+const WITH_OWNER: &str = "GoesWithOwner";
+
+pub(crate) struct Survey {
+    engine: Engine,
+    /// Every berth-ttl that could be seen.
+    cleaners: Vec<Deployment>,
+    now: Timestamp,
+}
+
+impl Survey {
+    pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+        let mut engine = engine(snapshot);
+        let view = |kind| if snapshot.failure(kind).is_some() { View::Forbidden } else { View::Following };
+        [CLEANUP_POLICY, NAMESPACE].into_iter().for_each(|kind| engine.set_view(kind, Name::default(), view(kind)));
+        for Verbatim { metadata, .. } in snapshot.of(NAMESPACE) {
+            engine.set_namespace((*metadata.name).into(), Some(metadata.labels.clone()));
+        }
+        let head = snapshot.get(USAGE_RECORD, &Key::new("", HEAD)).and_then(|head| head.read::<UsageRecord>().ok());
+        engine.set_ledger(head.and_then(|head| head.spec.booked_through.get()));
+        for (kind, reader) in kinds_of_work(snapshot) {
+            engine.set_view(kind, Name::default(), View::Following);
+            let records = snapshot.of(kind).filter_map(|object| Record::read(kind, &reader, object.read()));
+            records.for_each(|record| engine.store(kind, record));
+        }
+        engine.survey(now);
+        Self { engine, cleaners: installed::running(snapshot, "berth-ttl").collect(), now }
+    }
+
+    /// For an object that has finished.
+    pub(crate) fn clean_up(&self, (kind, object): Found) -> CleanUp {
+        let key = object.metadata.key();
+        let fate = self.engine.fate(kind, &key, self.now);
+        match (fate, berth_core::ownership::Controller::of(&object.metadata)) {
+            (Some(_), _) if self.is_out_of_reach(kind, &key) => CleanUp::kept(
+                "OutOfScope",
+                format!("Kept: berth-ttl is set to leave {} {key} alone", kinds::label(kind)),
+            ),
+            (Some(fate), _) => fate.into(),
+            (None, Some(owner)) => CleanUp::kept(WITH_OWNER, format!("It goes with {owner}, which controls it")),
+            (None, None) => CleanUp::kept("NoTTL", "Kept: no CleanupPolicy covers its kind".into()),
+        }
+    }
+
+    pub(crate) fn on_trial(&self, (kind, object): Found) -> Option<CleanUp> {
+        self.engine.fate_on_trial(kind, &object.metadata.key(), self.now).map(Into::into)
+    }
+
+    pub(crate) fn policies_for(&self, kind: Kind) -> Vec<&str> {
+        self.engine.policies_for(kind).map(Name::as_str).collect()
+    }
+
+    fn is_out_of_reach(&self, kind: Kind, key: &Key) -> bool {
+        let spares = |cleaner: &Deployment| {
+            let namespaces = cleaner.values("namespace");
+            cleaner.value("dry-run") == Some("true")
+                || cleaner.values("ignore-kinds").contains(&&*kind.definition_name())
+                || !(namespaces.is_empty() || namespaces.contains(&&*key.namespace))
+        };
+        !self.cleaners.is_empty() && self.cleaners.iter().all(spares)
+    }
+}

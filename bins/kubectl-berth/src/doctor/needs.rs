@@ -1,0 +1,70 @@
+//! What each controller cannot do without. A test holds this against the chart.
+
+use berth_api::batch::JOB;
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::{EVENT, LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
+use berth_api::frameworks::POD;
+use berth_api::jobset::JOB_SET;
+use berth_api::karmada::{CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING};
+use berth_api::kueue::*;
+use berth_api::ledger::{BUDGET, USAGE_RECORD};
+use berth_api::meta::Kind;
+use berth_api::volcano::{COMMAND, VOLCANO_JOB};
+
+pub(super) const PROGRAMS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
+
+/// Kinds, with the verbs on them. `status` stands for patching that subresource.
+pub(super) type Needs = &'static [(&'static [Kind], &'static str)];
+
+const OBSERVER: Needs = &[
+    (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, JOB, JOB_SET, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
+    (&[USAGE_RECORD], "list watch create patch"),
+    (&[BUDGET], "list watch status"),
+    (&[EVENT], "create"),
+];
+const ADMITTER: Needs = &[
+    (&[WORKLOAD], "get create patch delete status"),
+    (&[CLUSTER_QUEUE], "patch status"),
+    (&[LOCAL_QUEUE], "status"),
+    (&[COHORT], "list watch status"),
+    (&[RESOURCE_FLAVOR, ADMISSION_CHECK], "list watch patch"),
+    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NAMESPACE], "list watch"),
+    (&[JOB], "get patch status"),
+    (&[JOB_SET], "get patch"),
+];
+/// And the right to delete each kind of work that it is not told to ignore.
+const CLEANER: Needs =
+    &[(&[CLEANUP_POLICY], "list watch status"), (&[USAGE_RECORD, NAMESPACE], "list watch"), (&[EVENT], "create")];
+const ASSESSOR: Needs =
+    &[(&[RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING], "get list watch patch"), (&[EVENT], "create")];
+const RUNNER: Needs = &[
+    (&[VOLCANO_JOB], "get list watch patch status"),
+    (&[COMMAND], "list watch delete"),
+    (&[POD], "get list watch create patch delete"),
+    (&[WORKLOAD], "list watch create patch delete status"),
+    (&[EVENT], "create"),
+];
+
+pub(super) fn of(program: &str, observes: bool) -> impl Iterator<Item = (Kind, &'static str)> + use<> {
+    let tables: &[Needs] = match program {
+        "berth-quota" if observes => &[OBSERVER],
+        "berth-quota" => &[OBSERVER, ADMITTER],
+        "berth-ttl" => &[CLEANER],
+        "berth-eviction" => &[ASSESSOR],
+        _ => &[RUNNER],
+    };
+    tables.iter().copied().flatten().flat_map(|(kinds, verbs)| kinds.iter().map(move |kind| (*kind, *verbs)))
+}
+
+pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {
+    PROGRAMS.into_iter().flat_map(|program| of(program, false)).map(|(kind, _)| kind)
+}
+
+/// Without these it has nothing to do, and without the others it does less.
+pub(super) fn is_vital(program: &str, kind: Kind) -> bool {
+    match program {
+        "berth-quota" => [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR].contains(&kind),
+        "berth-job" => kind == VOLCANO_JOB,
+        _ => false,
+    }
+}

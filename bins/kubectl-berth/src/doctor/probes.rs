@@ -1,0 +1,170 @@
+//! The checks that put a question to the API server. None stores anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::Name;
+use berth_api::batch::JOB;
+use berth_api::cluster::{EVENT, LEASE, MUTATING_WEBHOOKS};
+use berth_api::frameworks::POD;
+use berth_api::karmada::CLUSTER_RESOURCE_BINDING;
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_api::meta::{Kind, KindInfo, Scope};
+use berth_core::json::items;
+use berth_quota_rules::Input;
+use berth_runtime::{ApiError, Client, Source};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::{Check, Status, needs};
+use crate::clean_up;
+use crate::installed::{self, Deployment};
+use crate::reader::{Reader, within};
+
+const OWN_REVIEW: Kind =
+    &KindInfo::cluster_scoped(AUTHORIZATION, "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+const REVIEW: Kind = &KindInfo::cluster_scoped(AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews");
+const AUTHORIZATION: &str = "authorization.k8s.io/v1";
+pub(super) const ENDPOINTS: Kind = &KindInfo::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Right {
+    kind: Kind,
+    verb: &'static str,
+    /// These two are empty for all.
+    namespace: String,
+    name: String,
+}
+
+pub(super) async fn permissions(reader: &Reader) -> Vec<Check> {
+    let (snapshot, mut checks) = (&reader.snapshot, Vec::new());
+    let work: Vec<_> = clean_up::kinds_of_work(snapshot).into_iter().map(|(kind, _)| kind).collect();
+    for program in needs::PROGRAMS {
+        for deployment in installed::running(snapshot, program).filter(|it| it.value("kubeconfig").is_none()) {
+            let (namespace, account) =
+                (&deployment.key.namespace, deployment.pod()["serviceAccountName"].as_str().unwrap_or("default"));
+            let groups = [
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{namespace}"),
+            ];
+            let subject = json!({"user": format!("system:serviceaccount:{namespace}:{account}"), "groups": groups});
+            let mut rights = rights_of(program, &deployment, &work);
+            rights.retain(|right| snapshot.serves(right.kind));
+            checks.push(judge(program, denied(&reader.client, REVIEW, &subject, rights).await, Status::Failed));
+        }
+    }
+    let read = work.into_iter().chain(Input::KINDS).chain([POD, EVENT]).filter(|kind| snapshot.serves(kind));
+    let own = read.map(|kind| Right { kind, verb: "list", namespace: String::new(), name: String::new() });
+    checks.push(judge("you", denied(&reader.client, OWN_REVIEW, &json!({}), own.collect()).await, Status::Warning));
+    checks
+}
+
+fn rights_of(program: &str, deployment: &Deployment, work: &[Kind]) -> BTreeSet<Right> {
+    let (ignored, mut namespaces) = (deployment.values("ignore-kinds"), deployment.values("namespace"));
+    let is_confined = !namespaces.is_empty();
+    namespaces.resize(namespaces.len().max(1), "");
+    let cleaned = work.iter().filter(|kind| program == "berth-ttl" && !ignored.contains(&&*kind.definition_name()));
+    let mut rights = BTreeSet::new();
+    for (kind, verbs) in
+        needs::of(program, deployment.observes()).chain(cleaned.map(|kind| (*kind, "list watch delete")))
+    {
+        let places = if kind.scope == Scope::Cluster { &[""][..] } else { &namespaces };
+        for namespace in places.iter().filter(|_| !is_confined || kind != CLUSTER_RESOURCE_BINDING) {
+            rights.extend(verbs.split(' ').map(|verb| Right {
+                kind,
+                verb,
+                namespace: (*namespace).into(),
+                name: String::new(),
+            }));
+        }
+    }
+    let namespace = deployment.value("leader-elect-resource-namespace").unwrap_or(&deployment.key.namespace);
+    let lease = deployment.value("leader-elect-resource-name").unwrap_or(program);
+    let on_lease =
+        |(verb, name): (_, &str)| Right { kind: LEASE, verb, namespace: namespace.into(), name: name.into() };
+    rights.extend([("create", ""), ("get", lease), ("update", lease)].map(on_lease));
+    rights
+}
+
+async fn denied(
+    client: &Client,
+    review: Kind,
+    subject: &Value,
+    rights: BTreeSet<Right>,
+) -> Result<Vec<Right>, ApiError> {
+    let ask = async |right: Right| {
+        let Right { kind, verb, namespace, name } = &right;
+        let (verb, part) = if *verb == "status" { ("patch", "status") } else { (*verb, "") };
+        let mut spec = subject.clone();
+        spec["resourceAttributes"] = json!({"group": kind.group(), "resource": kind.plural, "subresource": part, "verb": verb, "namespace": namespace, "name": name});
+        let answer = client.rehearse(review, "", &json!({"spec": spec})).await?;
+        Ok((answer["status"]["allowed"] != true).then_some(right))
+    };
+    Ok(try_join_all(rights.into_iter().map(ask)).await?.into_iter().flatten().collect())
+}
+
+fn judge(subject: &str, denied: Result<Vec<Right>, ApiError>, if_lacking: Status) -> Check {
+    let (status, message) = match denied {
+        Err(error) if error.is_forbidden() => {
+            (Status::Unknown, "Checking takes the right to create subjectaccessreviews".into())
+        }
+        Err(error) => (Status::Unknown, error.to_string()),
+        Ok(rights) if rights.is_empty() => (Status::Ok, "None is missing".into()),
+        Ok(rights) => {
+            let mut by_verb = BTreeMap::<_, BTreeSet<_>>::new();
+            for Right { kind, verb, .. } in rights {
+                by_verb
+                    .entry(if verb == "status" { "patch the status of" } else { verb })
+                    .or_default()
+                    .insert(kind.definition_name());
+            }
+            let parts = by_verb.into_iter().map(|(verb, kinds)| format!("{verb} {}", Vec::from_iter(kinds).join(", ")));
+            (if_lacking, format!("May not {}", parts.collect::<Vec<_>>().join("; ")))
+        }
+    };
+    status.of("permissions", subject, message)
+}
+
+/// Has the server rehearse a labelled Job, which only the webhook would suspend.
+pub(super) async fn webhook(reader: &mut Reader, namespace: &Name) -> Check {
+    let found = reader.snapshot.of(MUTATING_WEBHOOKS).find_map(|configuration| configuration.read::<Value>().ok());
+    let is_unseen = reader.snapshot.failure(MUTATING_WEBHOOKS).is_some();
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]});
+    let metadata = json!({"generateName": "berth-doctor-", "labels": {QUEUE_NAME_LABEL: "berth-doctor"}});
+    let job = json!({"metadata": metadata, "spec": {"template": {"spec": pod}}});
+    let (status, message) = match (found.is_some() || is_unseen, reader.client.rehearse(JOB, namespace, &job).await) {
+        (_, Err(error)) if error.to_string().contains("failed calling webhook") => {
+            (Status::Failed, format!("Labelled Jobs cannot be created: {error}"))
+        }
+        (false, _) => (Status::Absent, "It is not installed".into()),
+        (true, Ok(job)) if job["spec"]["suspend"] == true => {
+            (Status::Ok, "It suspends a labelled Job, in a dry run".into())
+        }
+        (true, Ok(_)) => {
+            (Status::Warning, format!("A labelled Job in namespace {namespace} is not suspended, in a dry run"))
+        }
+        (true, Err(error)) => {
+            let service = found.as_ref().map(|it| &it["webhooks"][0]["clientConfig"]["service"]);
+            match ready_endpoints(reader, service.unwrap_or(&Value::Null)).await {
+                Some(0) => (Status::Failed, "Its Service has no ready endpoint".into()),
+                Some(count) => (
+                    Status::Ok,
+                    format!(
+                        "Its Service has {count} ready endpoints. It was not called, as that takes a dry run of a Job"
+                    ),
+                ),
+                None => (Status::Unknown, format!("A dry run of a Job was refused: {error}")),
+            }
+        }
+    };
+    status.of("webhook", "berth-quota", message)
+}
+
+async fn ready_endpoints(reader: &mut Reader, service: &Value) -> Option<usize> {
+    let label_selector = Some(format!("kubernetes.io/service-name={}", service["name"].as_str()?));
+    reader.load([Source { label_selector, ..within(ENDPOINTS, &service["namespace"].as_str()?.into()) }]).await;
+    let slices = reader.snapshot.of(ENDPOINTS).filter_map(|slice| slice.read::<Value>().ok());
+    let ready =
+        slices.map(|slice| items(&slice["endpoints"]).iter().filter(|it| it["conditions"]["ready"] != false).count());
+    reader.snapshot.failure(ENDPOINTS).is_none().then(|| ready.sum())
+}

@@ -1,0 +1,82 @@
+//! The controllers, as their Deployments show them.
+
+use berth_api::Verbatim;
+use berth_api::cluster::DEPLOYMENT;
+use berth_api::meta::Key;
+use berth_core::json::items;
+use serde_json::Value;
+
+use crate::snapshot::Snapshot;
+
+pub(crate) const SELECTOR: &str = "app.kubernetes.io/name in (berth-quota,berth-ttl,berth-eviction,berth-job,kueue)";
+
+pub(crate) struct Deployment {
+    pub key: Key,
+    pub object: Value,
+}
+
+/// Those that are meant to have pods, and have the label `key=value`.
+pub(crate) fn labelled<'a>(snapshot: &'a Snapshot, key: &'a str, value: &'a str) -> impl Iterator<Item = Deployment> {
+    let has_label = move |it: &&Verbatim| it.metadata.labels.get(key).is_some_and(|found| found == value);
+    let all = snapshot
+        .of(DEPLOYMENT)
+        .filter(has_label)
+        .filter_map(|it| Some(Deployment { key: it.metadata.key(), object: it.read().ok()? }));
+    all.filter(|deployment| deployment.object["spec"]["replicas"] != 0)
+}
+
+pub(crate) fn running<'a>(snapshot: &'a Snapshot, program: &'a str) -> impl Iterator<Item = Deployment> {
+    labelled(snapshot, "app.kubernetes.io/name", program)
+}
+
+/// berth-quota stands down while Kueue runs.
+pub(crate) fn admitter(snapshot: &Snapshot) -> Option<Deployment> {
+    let kueue = running(snapshot, "kueue").filter(|it| it.config().is_some());
+    kueue.chain(running(snapshot, "berth-quota").filter(|it| !it.observes())).next()
+}
+
+impl Deployment {
+    pub(crate) fn pod(&self) -> &Value {
+        &self.object["spec"]["template"]["spec"]
+    }
+
+    /// Every value that its program is given for a flag. A switch has the value `true`.
+    pub(crate) fn values(&self, flag: &str) -> Vec<&str> {
+        let container = &self.pod()["containers"][0];
+        let words = items(&container["command"]).iter().chain(items(&container["args"]));
+        let words: Vec<_> = words.filter_map(Value::as_str).collect();
+        let given =
+            words.iter().enumerate().filter_map(|(index, word)| match word.strip_prefix("--")?.strip_prefix(flag)? {
+                "" => Some(words.get(index + 1).filter(|next| !next.starts_with('-')).map_or("true", |next| next)),
+                rest => rest.strip_prefix('='),
+            });
+        let variable = format!("BERTH_{}", flag.replace('-', "_").to_uppercase());
+        let set = items(&container["env"]).iter().find(|it| it["name"] == variable).and_then(|it| it["value"].as_str());
+        let given: Vec<_> = given.collect();
+        let values = if given.is_empty() { Vec::from_iter(set) } else { given };
+        values.into_iter().flat_map(|value| value.split(',')).collect()
+    }
+
+    pub(crate) fn value(&self, flag: &str) -> Option<&str> {
+        self.values(flag).pop()
+    }
+
+    pub(crate) fn observes(&self) -> bool {
+        self.value("mode") == Some("observe")
+    }
+
+    /// The ConfigMap and the entry of it that `--config` names.
+    pub(crate) fn config(&self) -> Option<(Key, String)> {
+        let path = self.value("config")?;
+        let (directory, file) = path.rsplit_once('/').unwrap_or(("", path));
+        let mounts = items(&self.pod()["containers"][0]["volumeMounts"]);
+        let is_at = |mount: &&Value| {
+            let at = mount["mountPath"].as_str().unwrap_or_default().trim_matches('/');
+            [directory, path].iter().any(|place| place.trim_matches('/') == at)
+        };
+        let mount = mounts.iter().find(is_at)?;
+        let volume = items(&self.pod()["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?;
+        let entry = mount["subPath"].as_str().unwrap_or(file);
+        Some((Key::new(&self.key.namespace, volume["configMap"]["name"].as_str()?), entry.into()))
+    }
+}

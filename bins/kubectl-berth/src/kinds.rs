@@ -1,0 +1,56 @@
+//! The names that people give kinds.
+
+use anyhow::{Context, Result, ensure};
+use berth_api::batch::JOB;
+use berth_api::frameworks::{POD, VOLCANO_JOB};
+use berth_api::karmada::BINDING_KINDS;
+use berth_api::meta::Kind;
+use berth_core::lifecycle::known_kinds;
+use clap_complete::engine::CompletionCandidate;
+
+use crate::clean_up;
+use crate::snapshot::Snapshot;
+
+/// With the full name of each.
+const SHORT_NAMES: [(&[&str], &str); 10] = [
+    (&["vcjob", "vcjobs", "vj"], "jobs.batch.volcano.sh"),
+    (&["js"], "jobsets.jobset.x-k8s.io"),
+    (&["wl", "kwl"], "workloads.kueue.x-k8s.io"),
+    (&["po"], "pods"),
+    (&["rb"], "resourcebindings.work.karmada.io"),
+    (&["crb"], "clusterresourcebindings.work.karmada.io"),
+    (&["wf"], "workflows.argoproj.io"),
+    (&["sparkapp"], "sparkapplications.sparkoperator.k8s.io"),
+    (&["pr", "prs"], "pipelineruns.tekton.dev"),
+    (&["tr", "trs"], "taskruns.tekton.dev"),
+];
+
+/// What this plugin prints, and takes back.
+pub(crate) fn label(kind: Kind) -> String {
+    if kind == VOLCANO_JOB { "vcjob".into() } else { kind.name.to_lowercase() }
+}
+
+fn built_in() -> impl Iterator<Item = Kind> {
+    known_kinds().iter().map(|(kind, _)| *kind).chain(BINDING_KINDS)
+}
+
+/// A kind's name, plural or short name, in any case, and with or without its version and group.
+pub(crate) fn resolve(snapshot: &Snapshot, text: &str) -> Result<Kind> {
+    let asked = text.to_lowercase();
+    let asked = SHORT_NAMES.iter().find(|(names, _)| names.contains(&&*asked)).map_or(&*asked, |(_, full)| full);
+    let (name, group) = asked.split_once('.').unwrap_or((asked, ""));
+    let is_meant = |kind: &Kind| {
+        (kind.plural == name || kind.name.eq_ignore_ascii_case(name))
+            && ["", kind.group(), &format!("{}.{}", kind.version(), kind.group())].contains(&group)
+    };
+    let custom = clean_up::kinds_of_work(snapshot).into_iter().map(|(kind, _)| kind);
+    let meant: Vec<_> = [JOB, POD].into_iter().chain(built_in()).chain(custom).filter(is_meant).collect();
+    let first = meant.first().with_context(|| format!("{text:?} is no kind of batch work that berth knows"))?;
+    let served = meant.iter().find(|kind| snapshot.serves(kind));
+    ensure!(served.is_some(), "this cluster does not have {}", first.definition_name());
+    Ok(served.unwrap_or(first))
+}
+
+pub(crate) fn candidates() -> Vec<CompletionCandidate> {
+    built_in().map(label).collect::<std::collections::BTreeSet<_>>().into_iter().map(CompletionCandidate::new).collect()
+}

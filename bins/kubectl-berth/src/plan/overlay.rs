@@ -1,0 +1,136 @@
+//! Lays manifests over a snapshot, as applying them would.
+
+use anyhow::{Context, Result, anyhow};
+use berth_api::batch::JOB;
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::NAMESPACE;
+use berth_api::frameworks::VOLCANO_JOB;
+use berth_api::jobset::JOB_SET;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Key, Kind, Scope};
+use berth_api::{Name, Time, Verbatim};
+use berth_core::write::merged;
+use berth_quota_rules::Input;
+use berth_ttl_rules::Policy;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::clean_up;
+use crate::files::Manifest;
+use crate::snapshot::Snapshot;
+
+const QUEUED_KINDS: [Kind; 4] = [JOB, JOB_SET, VOLCANO_JOB, WORKLOAD];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Base {
+    Cluster,
+    /// What a server once gave a manifest, such as its status, is taken as it stands.
+    Files,
+}
+
+pub(crate) struct Overlay {
+    /// New work, in order. It is not in the snapshot.
+    pub arrivals: Vec<(Kind, Verbatim)>,
+    pub policies: Vec<Name>,
+}
+
+impl Overlay {
+    pub(crate) fn lay(
+        snapshot: &mut Snapshot,
+        manifests: Vec<Manifest>,
+        base: Base,
+        namespace: &Name,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let (mut overlay, mut strangers) = (Self { arrivals: Vec::new(), policies: Vec::new() }, Vec::new());
+        for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
+            let key = identify(kind, &mut object, namespace, index);
+            let is_saved =
+                base == Base::Files && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
+            let stored = snapshot.get(kind, &key).and_then(|stored| stored.read::<Value>().ok());
+            let is_arrival = stored.is_none() && !is_saved && QUEUED_KINDS.contains(&kind);
+            let object = match stored {
+                Some(stored) => applied(kind, stored, object),
+                None => created(object, is_saved, index, now),
+            };
+            let object = Verbatim::new(&object.to_string()).context("metadata").with_context(|| origin.clone())?;
+            flaw(kind, &object).map_or(Ok(()), |flaw| Err(anyhow!("{origin}: {flaw}")))?;
+            overlay.policies.extend((kind == CLEANUP_POLICY).then(|| Name::from(&*key.name)));
+            if is_arrival {
+                overlay.arrivals.retain(|(other, earlier)| (*other, &earlier.metadata.key()) != (kind, &key));
+                overlay.arrivals.push((kind, object));
+            } else {
+                snapshot.insert(kind, object);
+                strangers.extend((kind != CLEANUP_POLICY && !Input::KINDS.contains(&kind)).then_some((kind, origin)));
+            }
+        }
+        let work = clean_up::readers(snapshot);
+        strangers.retain(|(kind, _)| !work.contains_key(kind));
+        strangers.dedup_by_key(|(kind, _)| *kind);
+        snapshot
+            .doubts
+            .extend(strangers.into_iter().map(|(_, origin)| format!("{origin}: its kind has no bearing on a plan")));
+        Ok(overlay)
+    }
+}
+
+/// Gives it the name and namespace that it would get.
+fn identify(kind: Kind, object: &mut Value, namespace: &Name, index: usize) -> Key {
+    let metadata = &mut object["metadata"];
+    let text = |field: &str| metadata[field].as_str().filter(|text| !text.is_empty());
+    let name =
+        text("name").map_or_else(|| format!("{}{}", text("generateName").unwrap_or_default(), index + 1), String::from);
+    let key = Key::new(if kind.scope == Scope::Cluster { "" } else { text("namespace").unwrap_or(namespace) }, &name);
+    (metadata["name"], metadata["namespace"]) = (json!(key.name), json!(key.namespace));
+    if kind == NAMESPACE {
+        berth_core::json::object(metadata, &["labels"]).insert("kubernetes.io/metadata.name".into(), json!(key.name));
+    }
+    key
+}
+
+fn created(mut object: Value, is_saved: bool, index: usize, now: Timestamp) -> Value {
+    let fresh =
+        json!({"uid": format!("file-{index:08}"), "creationTimestamp": Time::from(now), "resourceVersion": "1"});
+    let given = merged(json!({}), &object["metadata"]);
+    object["metadata"] = if is_saved { merged(fresh, &given) } else { merged(given, &fresh) };
+    if !is_saved {
+        object = merged(object, &json!({"status": null, "metadata": {"deletionTimestamp": null}}));
+    }
+    // The server drops nulls, which a key with nothing after it gives.
+    without_nulls(object)
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(name, it)| (name, without_nulls(it))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+/// A queue or policy becomes what the file says. A job keeps what controllers have added to it.
+fn applied(kind: Kind, mut stored: Value, mut given: Value) -> Value {
+    let names =
+        json!({"labels": given["metadata"]["labels"].take(), "annotations": given["metadata"]["annotations"].take()});
+    let mut given = without_nulls(merged(given, &json!({"metadata": null, "status": null})));
+    given["metadata"] = without_nulls(names);
+    if QUEUED_KINDS.contains(&kind) {
+        // Whether a queued job is suspended is the admitter's to say.
+        given = merged(given, &json!({"spec": {"suspend": null}}));
+    } else {
+        stored = json!({"metadata": stored["metadata"].take(), "status": stored["status"].take()});
+    }
+    without_nulls(merged(stored, &given))
+}
+
+fn flaw(kind: Kind, object: &Verbatim) -> Option<String> {
+    match Input::read(kind, object) {
+        Some(Input::Unreadable(_, bad)) => bad.error.split(" at line ").next().map(String::from),
+        _ if kind == CLEANUP_POLICY => {
+            Policy::read(object.read()).error().map(|why| why.trim_start_matches('.').into())
+        }
+        _ => None,
+    }
+}

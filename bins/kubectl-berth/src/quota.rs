@@ -1,0 +1,128 @@
+//! `kubectl berth quota`.
+
+use anyhow::{Result, ensure};
+use berth_api::batch::JOB;
+use berth_api::jobset::JOB_SET;
+use berth_api::kueue::CLUSTER_QUEUE;
+use berth_quota_rules::{Allotment, Branch, BudgetLine, Overview, Settings};
+use jiff::Timestamp;
+
+use crate::admission;
+use crate::options::{Output, View};
+use crate::reader::Reader;
+use crate::screen::{self, Line, Page, Tone, heads};
+
+const BAR: i128 = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Only this ClusterQueue or cohort
+    name: Option<String>,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(crate) async fn run(mut reader: Reader, options: &Options) -> Result<()> {
+    ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
+    reader.load(admission::sources().filter(|source| ![JOB, JOB_SET].contains(&source.kind))).await;
+    admission::blind_spot(&reader.snapshot).map_or(Ok(()), |unseen| reader.require(unseen.kind))?;
+    let mut overview = admission::rehearsal(&reader.snapshot, Settings::default(), Timestamp::now()).overview();
+    if let Some(name) = &options.name {
+        overview.roots = find(overview.roots, name);
+        ensure!(!overview.roots.is_empty(), "there is no ClusterQueue or cohort named {name:?}");
+    }
+    if overview.roots.is_empty() {
+        screen::tell("No ClusterQueues found.");
+    }
+    options.output.show(&overview, &reader.snapshot)
+}
+
+fn find(branches: Vec<Branch>, name: &str) -> Vec<Branch> {
+    branches.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
+}
+
+/// Each part gets its share of the bar, and one that is not zero at least a cell.
+fn bar(parts: &[(i128, &str, Tone)]) -> Line {
+    let whole = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
+    let (mut line, mut sum, mut drawn) = (Line::default(), 0, 0);
+    for (index, (amount, cell, tone)) in parts.iter().enumerate().filter(|(_, (amount, ..))| *amount > 0) {
+        sum += amount;
+        let later = parts[index + 1..].iter().map(|(amount, ..)| i128::from(*amount > 0)).sum::<i128>();
+        let end = ((sum * BAR + whole / 2) / whole).clamp(drawn + 1, BAR - later);
+        line = line.and(tone.of(cell.repeat(usize::try_from(end - drawn).unwrap_or(0))));
+        drawn = end;
+    }
+    line
+}
+
+fn figures(Allotment { flavor, resource, nominal, used, borrowed, lent, amounts }: &Allotment) -> Vec<Line> {
+    let [owned, in_use, taken, given] = *amounts;
+    let own_use = in_use.min(owned);
+    let parts = [
+        (own_use, "█", Tone::Good),
+        ((in_use - own_use).max(taken), "▓", Tone::Wary),
+        (given.min(owned - own_use), "▒", Tone::Plain),
+        ((owned - own_use - given).max(0), "·", Tone::Faint),
+    ];
+    let names = [flavor.as_str().into(), resource.as_str().into(), bar(&parts)];
+    names.into_iter().chain([used, nominal, borrowed, lent].map(Line::figure)).collect()
+}
+
+fn draw(branch: &Branch, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
+    let is_idle = |it: &&Allotment| it.amounts == [0; 4];
+    let mut lines: Vec<_> = branch.resources.iter().filter(|it| is_wide || !is_idle(it)).map(figures).collect();
+    lines.resize(lines.len().max(1), vec![Line::default(); 7]);
+    for (index, figures) in lines.into_iter().enumerate() {
+        let tone = if branch.kind == "Cohort" { Tone::Strong } else { Tone::Plain };
+        let (name, rest) = match index {
+            0 => {
+                let counts =
+                    [branch.reserving_workloads, branch.pending_workloads].map(|it| Line::figure(it.to_string()));
+                let problem = branch.problem.iter().map(|problem| Tone::Bad.of(problem));
+                (Tone::Faint.of(lead).and(tone.of(branch.name.as_str())), counts.into_iter().chain(problem).collect())
+            }
+            _ => (Tone::Faint.of(format!("{indent}{}", if branch.members.is_empty() { "" } else { "│" })), Vec::new()),
+        };
+        rows.push([vec![name], figures, rest].concat());
+    }
+    for (index, member) in branch.members.iter().enumerate() {
+        let parts = if index + 1 == branch.members.len() { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+        let [lead, below] = parts.map(|part| format!("{indent}{part}"));
+        draw(member, &lead, &below, is_wide, rows);
+    }
+}
+
+fn budget(line: &BudgetLine) -> Vec<Line> {
+    let (used, left) = (line.used_hours.0.min(line.hours.0), (line.hours.0 - line.used_hours.0).max(0));
+    let flavor = line.flavor.as_ref().map(|flavor| format!(" of {flavor}")).unwrap_or_default();
+    vec![
+        line.name.as_str().into(),
+        line.cluster_queue.as_deref().or(line.local_queue.as_deref()).unwrap_or_default().into(),
+        format!("{}{flavor}", line.resource).into(),
+        bar(&[(used, "█", if left == 0 { Tone::Bad } else { Tone::Good }), (left, "·", Tone::Faint)]),
+        Line::figure(line.used_hours.to_string()),
+        Line::figure(line.hours.to_string()),
+        line.period.as_str().into(),
+        line.when_exhausted.as_str().into(),
+    ]
+}
+
+impl View for Overview {
+    fn page(&self, is_wide: bool) -> Page {
+        let mut page = Page::default();
+        if !self.roots.is_empty() {
+            let names = ["NAME", "FLAVOR", "RESOURCE", "", "USED", "NOMINAL", "BORROWED", "LENT", "HOLDING", "PENDING"];
+            let mut rows = vec![heads(&names)];
+            self.roots.iter().for_each(|root| draw(root, "", "", is_wide, &mut rows));
+            page.table(rows);
+            page.push(Tone::Faint.of("█ used  ▓ borrowed  ▒ lent  · free"));
+        }
+        if !self.budgets.is_empty() {
+            page.push("");
+            let head = heads(&["BUDGET", "QUEUE", "RESOURCE", "", "USED", "HOURS", "PERIOD", "WHEN EXHAUSTED"]);
+            page.table([head].into_iter().chain(self.budgets.iter().map(budget)).collect());
+        }
+        page
+    }
+}

@@ -1,0 +1,153 @@
+//! Fills a snapshot from the API server.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::cluster::{CONFIG_MAP, DEPLOYMENT};
+use berth_api::karmada::RESOURCE_BINDING;
+use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::conversion::{self, OLDER_API_VERSION};
+use berth_api::meta::{Key, Kind, KindInfo, Scope};
+use berth_api::{Name, Verbatim};
+use berth_core::lifecycle::known_kinds;
+use berth_quota_rules::Input;
+use berth_runtime::{Client, Source};
+use futures::future::join_all;
+use tokio::time::{Instant, interval_at};
+
+use crate::snapshot::{Snapshot, Unseen};
+use crate::{clean_up, installed, screen};
+
+/// How long it takes before progress is shown, and then between two reports.
+const SLOW: Duration = Duration::from_secs(1);
+
+pub(crate) struct Reader {
+    pub client: Client,
+    pub snapshot: Snapshot,
+    /// Kueue is served only as v1beta1, which the snapshot does not show.
+    is_older: bool,
+}
+
+/// An empty `namespace` stands for all.
+pub(crate) fn within(kind: Kind, namespace: &Name) -> Source {
+    Source {
+        namespace: if kind.scope == Scope::Cluster { Name::default() } else { namespace.clone() },
+        ..Source::all(kind)
+    }
+}
+
+pub(crate) fn named(kind: Kind, key: &Key) -> Source {
+    Source { field_selector: Some(format!("metadata.name={}", key.name)), ..within(kind, &key.namespace) }
+}
+
+impl Reader {
+    /// With the CleanupPolicies, since they may name more kinds of work.
+    pub(crate) async fn open(client: Client) -> Result<Self> {
+        let mut reader = Self { client, snapshot: Snapshot::default(), is_older: false };
+        let kinds =
+            known_kinds().iter().map(|(kind, _)| *kind).chain(Input::KINDS).chain([RESOURCE_BINDING, DEPLOYMENT]);
+        reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
+        if !reader.snapshot.serves(WORKLOAD) {
+            let resources = reader.snapshot.served.groups.get_mut(WORKLOAD.group()).into_iter().flatten();
+            for resource in resources.filter(|it| it.api_version == OLDER_API_VERSION) {
+                (resource.api_version, reader.is_older) = (WORKLOAD.api_version.into(), true);
+            }
+        }
+        reader.load([Source::all(CLEANUP_POLICY)]).await;
+        reader.discover(clean_up::groups(&reader.snapshot)).await?;
+        Ok(reader)
+    }
+
+    pub(crate) async fn discover(&mut self, mut groups: BTreeSet<Name>) -> Result<()> {
+        groups.retain(|group| !self.snapshot.served.groups.contains_key(group));
+        if !groups.is_empty() {
+            let served = with_progress(&Cell::new(0), self.client.discover(&groups)).await;
+            self.snapshot.served.groups.extend(served.context("cannot find out which kinds the cluster has")?.groups);
+        }
+        Ok(())
+    }
+
+    /// All at once. What is not served is left out, and what is not given is noted.
+    pub(crate) async fn load(&mut self, sources: impl IntoIterator<Item = Source>) {
+        let count = Cell::new(0);
+        let list = async |source: Source| {
+            let (kind, source) = (source.kind, self.as_served(source));
+            (kind, self.client.list_with(&source, |more| count.set(count.get() + more)).await, source.namespace)
+        };
+        let lists = join_all(sources.into_iter().filter(|source| self.snapshot.serves(source.kind)).map(list));
+        for (kind, listed, namespace) in with_progress(&count, lists).await {
+            match listed {
+                Ok(objects) => objects.into_iter().for_each(|object| self.store(kind, object)),
+                Err(error) => {
+                    let cause = if error.is_forbidden() { "listing is forbidden".into() } else { error.to_string() };
+                    self.snapshot.unseen.push(Unseen { kind, namespace, cause });
+                }
+            }
+        }
+    }
+
+    /// Fails if `kind` could not be listed.
+    pub(crate) fn require(&self, kind: Kind) -> Result<()> {
+        match self.snapshot.failure(kind) {
+            Some(Unseen { cause, .. }) => bail!("cannot see {}: {cause}", kind.definition_name()),
+            None => Ok(()),
+        }
+    }
+
+    /// The controllers' Deployments, and the file that configures admission.
+    pub(crate) async fn load_installed(&mut self) {
+        self.load([Source { label_selector: Some(installed::SELECTOR.into()), ..Source::all(DEPLOYMENT) }]).await;
+        let config = installed::admitter(&self.snapshot).and_then(|admitter| admitter.config());
+        self.load(config.map(|(key, _)| named(CONFIG_MAP, &key))).await;
+    }
+
+    pub(crate) fn as_served(&self, source: Source) -> Source {
+        let KindInfo { name, plural, .. } = source.kind;
+        match self.is_older && source.kind.api_version == WORKLOAD.api_version {
+            true => Source { kind: KindInfo::discovered(OLDER_API_VERSION, name, plural), ..source },
+            false => source,
+        }
+    }
+
+    pub(crate) fn store(&mut self, kind: Kind, object: Verbatim) {
+        if !self.is_older || !conversion::KINDS.contains(&kind) {
+            return self.snapshot.insert(kind, object);
+        }
+        let converted = (object.read().map_err(|bad| bad.error))
+            .and_then(|older| conversion::convert(older, kind.api_version))
+            .and_then(|newer| Verbatim::new(&newer.to_string()).map_err(|error| error.to_string()));
+        match converted {
+            Ok(object) => self.snapshot.insert(kind, object),
+            Err(why) => {
+                _ = self.snapshot.doubts.insert(format!("{} {} is left out: {why}", kind.name, object.metadata.key()))
+            }
+        }
+    }
+}
+
+async fn with_progress<T>(count: &Cell<usize>, work: impl Future<Output = T>) -> T {
+    let (mut work, mut ticks, mut told) = (std::pin::pin!(work), interval_at(Instant::now() + SLOW, SLOW), None);
+    let is_terminal = std::io::stderr().is_terminal();
+    loop {
+        tokio::select! {
+            done = &mut work => {
+                if is_terminal && told.is_some() {
+                    let _ = write!(std::io::stderr(), "\r{:40}\r", "");
+                }
+                return done;
+            }
+            _ = ticks.tick() => {}
+        }
+        let (news, is_new) =
+            (format!("Reading: {} objects so far", count.get()), told.replace(count.get()) != Some(count.get()));
+        match is_terminal {
+            true => _ = write!(std::io::stderr(), "\r{news}"),
+            false if is_new => screen::tell(&news),
+            false => {}
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What is known of a cluster, whether from its server or from files. Every view is a function of this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::cluster::{Served, ServedResource};
+use berth_api::meta::{Key, Kind};
+use berth_api::{Name, Verbatim};
+use berth_core::ownership::Controller;
+
+/// Deeper than any real chain of owners. References can form a circle.
+pub(crate) const MOST_OWNERS: usize = 8;
+
+pub(crate) type Found<'a> = (Kind, &'a Verbatim);
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub served: Served,
+    objects: BTreeMap<Kind, BTreeMap<Key, Verbatim>>,
+    pub unseen: Vec<Unseen>,
+    /// Other things that make an answer less sure.
+    pub doubts: BTreeSet<String>,
+}
+
+/// A list that the server did not give.
+pub(crate) struct Unseen {
+    pub kind: Kind,
+    /// Empty for all.
+    pub namespace: Name,
+    pub cause: String,
+}
+
+impl Snapshot {
+    pub(crate) fn serves(&self, kind: Kind) -> bool {
+        let mut resources = self.served.groups.get(kind.group()).into_iter().flatten();
+        resources.any(|it| it.api_version == kind.api_version && it.kind == kind.name)
+    }
+
+    pub(crate) fn insert(&mut self, kind: Kind, object: Verbatim) {
+        if !self.objects.contains_key(kind) && !self.serves(kind) {
+            let (api_version, plural, namespaced) = (kind.api_version.into(), kind.plural.into(), true);
+            let resource = ServedResource { api_version, kind: kind.name.into(), plural, namespaced };
+            self.served.groups.entry(kind.group().into()).or_default().push(resource);
+        }
+        self.objects.entry(kind).or_default().insert(object.metadata.key(), object);
+    }
+
+    pub(crate) fn remove(&mut self, kind: Kind, key: &Key) {
+        self.objects.get_mut(kind).and_then(|objects| objects.remove(key));
+    }
+
+    pub(crate) fn remove_all(&mut self, kind: Kind) {
+        self.objects.remove(kind);
+    }
+
+    pub(crate) fn get(&self, kind: Kind, key: &Key) -> Option<&Verbatim> {
+        self.objects.get(kind)?.get(key)
+    }
+
+    pub(crate) fn of(&self, kind: Kind) -> impl Iterator<Item = &Verbatim> {
+        self.objects.get(kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = Found<'_>> {
+        self.objects.iter().flat_map(|(kind, objects)| objects.values().map(move |object| (*kind, object)))
+    }
+
+    /// The very object that controls `child`, and not a later one of the same name.
+    pub(crate) fn controller_of(&self, child: &Verbatim) -> Option<Found<'_>> {
+        let controller = Controller::of(&child.metadata)?;
+        let (kind, objects) = self.objects.iter().find(|(kind, _)| controller.is_a(kind))?;
+        let owner = objects.get(controller.key()).filter(|owner| controller.is(kind, &owner.metadata.revision()))?;
+        Some((kind, owner))
+    }
+
+    /// From the object itself upwards.
+    pub(crate) fn lineage<'a>(&'a self, found: Found<'a>) -> impl Iterator<Item = Found<'a>> {
+        std::iter::successors(Some(found), |(_, child)| self.controller_of(child)).take(MOST_OWNERS)
+    }
+
+    pub(crate) fn failure(&self, kind: Kind) -> Option<&Unseen> {
+        self.unseen.iter().find(|unseen| unseen.kind == kind)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut by_cause = BTreeMap::<_, BTreeSet<_>>::new();
+        for Unseen { kind, namespace, cause } in &self.unseen {
+            by_cause.entry((namespace, cause)).or_default().insert(kind.definition_name());
+        }
+        let line = |((namespace, cause), kinds): ((&Name, &String), BTreeSet<String>)| {
+            let place =
+                if namespace.is_empty() { "across the cluster".into() } else { format!("in namespace {namespace}") };
+            format!("could not see {} {place}: {cause}", Vec::from_iter(kinds).join(", "))
+        };
+        by_cause.into_iter().map(line).chain(self.doubts.iter().cloned()).collect()
+    }
+
+    /// Prints the warnings, and returns them.
+    pub(crate) fn warn(&self) -> Vec<String> {
+        let warnings = self.warnings();
+        warnings.iter().for_each(|warning| crate::screen::tell(&format!("warning: {warning}")));
+        warnings
+    }
+}

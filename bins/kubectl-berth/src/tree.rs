@@ -1,0 +1,139 @@
+//! `kubectl berth tree`.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result};
+use berth_api::Verbatim;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Key, Kind};
+use berth_core::lifecycle;
+use berth_core::ownership::Controller;
+use serde::Serialize;
+
+use crate::clean_up;
+use crate::options::{Output, Scope, Target, View};
+use crate::reader::{Reader, within};
+use crate::screen::{Line, Page, Tone, heads};
+use crate::snapshot::{Found, MOST_OWNERS, Snapshot};
+use crate::work::{Identity, Progress, toned};
+
+/// Past this many children, those in which nothing has failed fold.
+const MOST_UNFOLDED: usize = 8;
+const SHOWN_WHEN_FOLDED: usize = 3;
+const MOST_FAILED_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Node {
+    #[serde(flatten)]
+    identity: Identity,
+    #[serde(flatten)]
+    progress: Progress,
+    children: Vec<Node>,
+    /// Objects that name an earlier owner of the same name.
+    left_by_earlier: usize,
+}
+
+pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
+    let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
+    reader.load(clean_up::readers(&reader.snapshot).into_keys().map(|kind| within(kind, &key.namespace))).await;
+    reader.require(kind)?;
+    options.output.show(&Node::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
+}
+
+struct Family<'a> {
+    readers: BTreeMap<Kind, lifecycle::Reader>,
+    /// By the name of their controller, whichever object of that name it was.
+    claimants: HashMap<Key, Vec<(Controller, Found<'a>)>>,
+}
+
+impl Family<'_> {
+    fn node(&self, (kind, object): (Kind, &Verbatim), depth: usize) -> Option<Node> {
+        let revision = object.metadata.revision();
+        let claimants = self.claimants.get(&revision.key).filter(|_| depth < MOST_OWNERS).into_iter().flatten();
+        let (own, others): (Vec<_>, Vec<_>) =
+            claimants.filter(|(it, _)| it.is_a(kind)).partition(|(controller, _)| controller.is(kind, &revision));
+        let mut children: Vec<_> = own.into_iter().filter_map(|(_, child)| self.node(*child, depth + 1)).collect();
+        // By length first, so that worker-2 comes before worker-10.
+        children.sort_by_cached_key(|Node { identity: it, .. }| {
+            (it.kind != WORKLOAD.name, it.kind, it.name.len(), it.name.clone())
+        });
+        let mut progress = Progress::of(kind, self.readers.get(kind)?, object);
+        if kind == WORKLOAD {
+            // It has no pods of its own to report.
+            progress.declared = None;
+        }
+        Some(Node { identity: Identity::of(kind, object), progress, children, left_by_earlier: others.len() })
+    }
+}
+
+impl Node {
+    pub(crate) fn of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Result<Self> {
+        let mut family = Family { readers: clean_up::readers(snapshot), claimants: HashMap::new() };
+        anyhow::ensure!(family.readers.contains_key(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
+        for found in snapshot.all() {
+            if let Some(controller) = Controller::of(&found.1.metadata) {
+                family.claimants.entry(controller.key().clone()).or_default().push((controller, found));
+            }
+        }
+        let object = snapshot.get(kind, key).with_context(|| format!("there is no {} {key}", kind.name))?;
+        // A Workload's pods are its job's.
+        let root = snapshot.controller_of(object).filter(|_| kind == WORKLOAD).unwrap_or((kind, object));
+        family.node(root, 0).context("its owner is no batch work")
+    }
+
+    fn holds_failure(&self) -> bool {
+        self.progress.has_failed() || self.children.iter().any(Self::holds_failure)
+    }
+
+    fn draw(&self, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
+        let (name, progress) = (Tone::Faint.of(lead).and(&self.identity.label), &self.progress);
+        let said = Some(&progress.message).filter(|_| is_wide || progress.has_failed()).map_or("", |message| message);
+        let detail =
+            [&progress.members(), said].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(": ");
+        rows.push(vec![name, toned(progress.state()), detail.into()]);
+
+        let folds = !is_wide && self.children.len() > MOST_UNFOLDED;
+        let (mut sound, mut failed) = (0..SHOWN_WHEN_FOLDED, 0..MOST_FAILED_SHOWN);
+        let (shown, folded): (Vec<_>, Vec<_>) = self.children.iter().partition(|child| {
+            let room = if child.holds_failure() { &mut failed } else { &mut sound };
+            !folds || child.identity.kind == WORKLOAD.name || room.next().is_some()
+        });
+        let mut states = BTreeMap::<_, usize>::new();
+        folded.iter().for_each(|child| *states.entry(child.progress.state()).or_default() += 1);
+        let states: Vec<_> = states.into_iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let notes = [
+            (folded.len(), "more", states.join(", ")),
+            (self.left_by_earlier, "left out", format!("of an earlier {} of this name", self.identity.kind)),
+        ];
+        let notes: Vec<_> = notes.into_iter().filter(|(count, ..)| *count > 0).collect();
+        let branch =
+            |index| if index + 1 == shown.len() + notes.len() { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+        for (index, child) in shown.iter().enumerate() {
+            let [lead, below] = branch(index).map(|part| format!("{indent}{part}"));
+            child.draw(&lead, &below, is_wide, rows);
+        }
+        for (index, (count, what, detail)) in notes.iter().enumerate() {
+            let name = format!("{indent}{}… {count} {what}", branch(shown.len() + index)[0]);
+            rows.push(vec![Tone::Faint.of(name), Line::default(), Tone::Faint.of(detail)]);
+        }
+    }
+}
+
+impl View for Node {
+    fn page(&self, is_wide: bool) -> Page {
+        let (mut page, mut rows) = (Page::default(), vec![heads(&["NAME", "STATE", "MEMBERS"])]);
+        self.draw("", "", is_wide, &mut rows);
+        page.table(rows);
+        page
+    }
+}

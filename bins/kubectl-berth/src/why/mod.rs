@@ -1,0 +1,143 @@
+//! `kubectl berth why`.
+
+mod advice;
+mod explain;
+mod render;
+
+use anyhow::Result;
+use berth_api::cluster::EVENT;
+use berth_api::frameworks::POD;
+use berth_api::karmada::BINDING_KINDS;
+use berth_api::kueue::{JOB_UID_LABEL, WORKLOAD};
+use berth_api::meta::{Key, Kind};
+use berth_api::{Name, Time};
+use berth_core::ownership::Controller;
+use berth_eviction::AssessmentFlags;
+use berth_quota_rules::Outlook;
+use berth_runtime::Source;
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub(crate) use self::explain::Inquiry;
+use self::explain::{Question, question};
+use crate::admission::{self, AdmissionFlags};
+use crate::clean_up::{self, CleanUp};
+use crate::options::{Output, Scope, Target};
+use crate::reader::{Reader, named, within};
+use crate::snapshot::MOST_OWNERS;
+use crate::work::Identity;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    output: Output,
+
+    #[command(flatten)]
+    admission: AdmissionFlags,
+
+    #[command(flatten, next_help_heading = "For a binding, as berth-eviction is started")]
+    assessment: AssessmentFlags,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Explanation {
+    reason: &'static str,
+    message: String,
+    #[serde(flatten)]
+    identity: Identity,
+    workload: Option<String>,
+    local_queue: Option<Name>,
+    #[serde(flatten)]
+    outlook: Outlook,
+    preempted: Option<Preempted>,
+    restarts: Option<Restarts>,
+    clean_up: Option<CleanUp>,
+    eviction_tasks: Vec<EvictionTask>,
+    /// Of an object that has gone.
+    last_events: Vec<Event>,
+    advice: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Preempted {
+    /// The Workload, as `namespace/name`, if it can still be found.
+    by: Option<String>,
+    at: Option<Time>,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct Restarts {
+    count: u32,
+    /// What led to the last, if that is still on record.
+    cause: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EvictionTask {
+    from_cluster: String,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct Event {
+    at: Option<Time>,
+    reason: String,
+    message: String,
+}
+
+pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
+    let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
+    let eviction = options.assessment.settings()?;
+    let events =
+        Source { field_selector: Some(format!("involvedObject.name={}", key.name)), ..within(EVENT, &key.namespace) };
+    reader.load([named(kind, &key)].into_iter().chain((!BINDING_KINDS.contains(&kind)).then_some(events))).await;
+    reader.require(kind)?;
+    load_relatives(&mut reader, kind, &key).await;
+    // The whole cluster is listed only for what waits for quota.
+    match question(&reader.snapshot, kind, &key) {
+        Question::Quota => {
+            reader.load(admission::sources()).await;
+            reader.load_installed().await;
+        }
+        Question::CleanUp(kind) => {
+            reader.load(clean_up::sources(&reader.snapshot).chain([within(kind, &key.namespace)])).await;
+            reader.load_installed().await;
+        }
+        Question::Pods => {
+            let pending = Source { field_selector: Some("status.phase=Pending".into()), ..within(POD, &key.namespace) };
+            let jobs = (kind == berth_api::jobset::JOB_SET || kind == WORKLOAD)
+                .then(|| within(berth_api::batch::JOB, &key.namespace));
+            reader.load(jobs.into_iter().chain([pending])).await;
+        }
+        Question::Nothing => {}
+    }
+    admission::assume_namespaces(&mut reader.snapshot, std::iter::empty());
+    let admission = options.admission.settings(&mut reader.snapshot)?;
+    let inquiry = Inquiry { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
+    options.output.show(&inquiry.explain(kind, &key)?, &reader.snapshot)
+}
+
+/// Its owners, and the Workloads of it and of them.
+async fn load_relatives(reader: &mut Reader, mut kind: Kind, key: &Key) {
+    let (kinds, mut key, mut uids) = (clean_up::readers(&reader.snapshot), key.clone(), Vec::new());
+    while let Some(object) =
+        reader.snapshot.get(kind, &key).filter(|_| uids.len() < MOST_OWNERS && kinds.contains_key(kind))
+    {
+        uids.push(object.metadata.uid.to_string());
+        let Some(controller) = Controller::of(&object.metadata) else { break };
+        let Some(owner) = kinds.keys().find(|kind| controller.is_a(kind)) else { break };
+        (kind, key) = (owner, controller.key().clone());
+        reader.load([named(kind, &key)]).await;
+    }
+    if !uids.is_empty() && kind != WORKLOAD {
+        let label_selector = Some(format!("{JOB_UID_LABEL} in ({})", uids.join(",")));
+        reader.load([Source { label_selector, ..within(WORKLOAD, &key.namespace) }]).await;
+    }
+}

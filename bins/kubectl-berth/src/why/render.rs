@@ -1,0 +1,79 @@
+//! An explanation, for reading.
+
+use berth_quota_rules::Holding;
+
+use super::Explanation;
+use crate::options::View;
+use crate::screen::{Line, Page, Tone};
+
+const MOST_NAMED: usize = 5;
+
+fn holdings(all: &[Holding], is_wide: bool) -> Vec<String> {
+    let line = |Holding { namespace, workload, cluster_queue, priority, resources }: &Holding| {
+        let amounts: Vec<_> = resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect();
+        format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", amounts.join(", "))
+    };
+    let shown = if is_wide { all.len() } else { all.len().min(MOST_NAMED) };
+    all[..shown]
+        .iter()
+        .map(line)
+        .chain((shown < all.len()).then(|| format!("and {} more", all.len() - shown)))
+        .collect()
+}
+
+impl View for Explanation {
+    fn page(&self, is_wide: bool) -> Page {
+        let outlook = &self.outlook;
+        let place = outlook
+            .place
+            .as_ref()
+            .map(|it| format!(", place {} of {} in ClusterQueue {}", it.position, it.waiting, it.cluster_queue));
+        let shortfalls = outlook
+            .shortfalls
+            .iter()
+            .map(|it| format!("{} of {} {} of flavor {}", it.missing, it.needs, it.resource, it.flavor));
+        let preempted = self.preempted.iter().map(|it| match it.by.as_ref().filter(|by| !it.message.contains(*by)) {
+            Some(by) => format!("By Workload {by}. {}", it.message),
+            None => it.message.clone(),
+        });
+        let restarts = self.restarts.iter().map(|it| match &it.cause {
+            Some(cause) => format!("{}. The last: {cause}", it.count),
+            None => it.count.to_string(),
+        });
+        let facts: [(&str, Vec<String>); 9] = [
+            ("Workload", self.workload.iter().filter(|name| **name != self.identity.name).cloned().collect()),
+            (
+                "Queue",
+                self.local_queue.iter().map(|queue| format!("{queue}{}", place.as_deref().unwrap_or(""))).collect(),
+            ),
+            ("Short by", shortfalls.collect()),
+            ("Held by", holdings(&outlook.holders, is_wide)),
+            ("Preempts", holdings(&outlook.victims, is_wide)),
+            ("Last stop", preempted.filter(|words| !self.message.starts_with(words)).collect()),
+            ("Restarts", restarts.collect()),
+            ("Other tasks", self.eviction_tasks.iter().skip(1).map(|task| task.message.clone()).collect()),
+            ("Events", self.last_events.iter().map(|event| format!("{}: {}", event.reason, event.message)).collect()),
+        ];
+        let rows = facts.into_iter().flat_map(|(name, lines)| {
+            let row = move |(index, line)| {
+                vec![Tone::Faint.of(if index == 0 { format!("  {name}") } else { String::new() }), Line::from(line)]
+            };
+            lines.into_iter().enumerate().map(row)
+        });
+        let rows: Vec<_> = rows.collect();
+
+        let mut page = Page::default();
+        page.push(Tone::Strong.of(&self.identity.label).and(": ").and(Tone::Wary.of(self.reason)));
+        page.push(&self.message);
+        if !rows.is_empty() {
+            page.push("");
+            page.table(rows);
+        }
+        if !self.advice.is_empty() {
+            page.push("");
+            page.push(Tone::Strong.of("What you can do"));
+            self.advice.iter().for_each(|line| page.push(format!("  - {line}")));
+        }
+        page
+    }
+}

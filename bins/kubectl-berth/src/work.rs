@@ -1,0 +1,148 @@
+//! How one piece of work is doing, in the words that the views share.
+
+use berth_api::frameworks::VOLCANO_JOB;
+use berth_api::meta::Kind;
+use berth_api::volcano::{JobSpec, JobStatus};
+use berth_api::{Document, Name, Time, Verbatim};
+use berth_core::lifecycle::{Children, Lifecycle, Outcome, Phase, Reader};
+use serde::Serialize;
+
+use crate::kinds;
+use crate::screen::{Line, Tone};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Identity {
+    pub namespace: Name,
+    pub kind: &'static str,
+    pub api_version: &'static str,
+    pub name: String,
+    /// As in `job/train`.
+    #[serde(skip)]
+    pub label: String,
+}
+
+impl Identity {
+    pub(crate) fn new(kind: Kind, namespace: &Name, name: &str) -> Self {
+        let label = format!("{}/{name}", kinds::label(kind));
+        Self { namespace: namespace.clone(), kind: kind.name, api_version: kind.api_version, name: name.into(), label }
+    }
+
+    pub(crate) fn of(kind: Kind, object: &Verbatim) -> Self {
+        Self::new(kind, &object.metadata.namespace, &object.metadata.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Progress {
+    pub phase: &'static str,
+    pub outcome: Option<&'static str>,
+    pub finished_at: Option<Time>,
+    /// The words of the condition that settled its phase, or why it cannot be read.
+    pub message: String,
+    /// Jobs of a JobSet, or pods at one time.
+    pub declared: Option<u64>,
+    /// `None` until its controller has reported.
+    pub observed: Option<Counts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Counts {
+    active: u64,
+    ready: u64,
+    succeeded: u64,
+    failed: u64,
+    suspended: u64,
+}
+
+impl Progress {
+    pub(crate) fn of(kind: Kind, reader: &Reader, object: &Verbatim) -> Self {
+        let read = |document: Document| {
+            let lifecycle = reader.read(&document)?;
+            if kind == VOLCANO_JOB { of_volcano_job(lifecycle, &document) } else { Ok(lifecycle.into()) }
+        };
+        let unreadable = |message| Self { phase: "Unreadable", message, ..Lifecycle::from(Phase::Unknown).into() };
+        object.read().map_err(|bad| bad.error).and_then(read).unwrap_or_else(unreadable)
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.outcome == Some("Failed")
+    }
+
+    /// The outcome, or else the phase.
+    pub(crate) fn state(&self) -> &'static str {
+        self.outcome.filter(|outcome| *outcome != "Undetermined").unwrap_or(self.phase)
+    }
+
+    /// As in `3 declared; 2 active, 1 failed`.
+    pub(crate) fn members(&self) -> String {
+        let Some(declared) = self.declared else { return String::new() };
+        let Some(Counts { active, ready, succeeded, failed, suspended }) = self.observed else {
+            return format!("{declared} declared; unreported");
+        };
+        let others = [(ready, "ready"), (succeeded, "succeeded"), (failed, "failed"), (suspended, "suspended")];
+        let others =
+            others.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+        format!("{declared} declared; {active} active{}", others.collect::<String>())
+    }
+}
+
+impl From<Lifecycle> for Progress {
+    fn from(Lifecycle { phase, deciding, declared_children, observed_children }: Lifecycle) -> Self {
+        let finish = if let Phase::Finished(finish) = phase { Some(finish) } else { None };
+        let counts = |Children { ready, active, succeeded, failed, suspended }| Counts {
+            active,
+            ready,
+            succeeded,
+            failed,
+            suspended,
+        };
+        Self {
+            phase: match phase {
+                Phase::Pending => "Pending",
+                Phase::Active => "Active",
+                Phase::Suspended => "Suspended",
+                Phase::Finished(_) => "Finished",
+                Phase::Unknown | Phase::Unrecognized => "Unknown",
+            },
+            outcome: finish.map(|finish| match finish.outcome {
+                Outcome::Succeeded => "Succeeded",
+                Outcome::Failed => "Failed",
+                Outcome::Undetermined => "Undetermined",
+            }),
+            finished_at: finish.and_then(|finish| finish.time.ok()).map(Time::from),
+            message: deciding.map(|condition| condition.message).unwrap_or_default(),
+            declared: (declared_children > 0 || observed_children.is_some()).then_some(declared_children),
+            observed: observed_children.map(counts),
+        }
+    }
+}
+
+fn of_volcano_job(lifecycle: Lifecycle, job: &Document) -> Result<Progress, String> {
+    let (spec, status): (JobSpec, JobStatus) = (job.or_default(".spec")?, job.or_default(".status")?);
+    let observed = (!status.state.phase.is_empty()).then(|| Counts {
+        active: u64::from(status.pending) + u64::from(status.running),
+        ready: 0,
+        succeeded: status.succeeded.into(),
+        failed: status.failed.into(),
+        suspended: 0,
+    });
+    let declared = Some(spec.tasks.iter().map(|task| u64::from(task.replicas)).sum());
+    Ok(Progress { declared, observed, message: status.state.message, ..lifecycle.into() })
+}
+
+/// A phase or an outcome, in its colour.
+pub(crate) fn toned(state: &str) -> Line {
+    let tone = match state {
+        "Succeeded" | "Active" | "Admitted" => Tone::Good,
+        "Failed" | "Unreadable" => Tone::Bad,
+        "Queued" | "Pending" | "Suspended" => Tone::Wary,
+        _ => Tone::Plain,
+    };
+    tone.of(state)
+}

@@ -1,0 +1,170 @@
+//! What the engine makes of one Workload or job that has no quota, for a person who asks.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind};
+use serde::Serialize;
+
+use super::Engine;
+use super::standing::Standing;
+use crate::books::Holder;
+use crate::placement::shortfalls;
+use crate::resources::{Charge, Pair, quantity};
+use crate::scheduler::Applicant;
+use crate::wait::{Wait, kind_of_wait};
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    #[serde(skip)]
+    pub reason: &'static str,
+    #[serde(skip)]
+    pub message: String,
+    pub place: Option<Place>,
+    pub shortfalls: Vec<Shortfall>,
+    /// Of what it is short of, within its cohort tree: its own queue first, then the largest.
+    pub holders: Vec<Holding>,
+    pub victims: Vec<Holding>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    pub cluster_queue: Name,
+    /// From 1.
+    pub position: usize,
+    pub waiting: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Shortfall {
+    pub flavor: Name,
+    pub resource: Name,
+    pub needs: String,
+    pub missing: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holding {
+    pub namespace: Name,
+    pub workload: String,
+    pub cluster_queue: Name,
+    pub priority: i32,
+    pub resources: BTreeMap<Name, String>,
+}
+
+impl From<&Holder> for Holding {
+    fn from(Holder { ticket, queue, charge, .. }: &Holder) -> Self {
+        Self {
+            namespace: ticket.key.namespace.clone(),
+            workload: ticket.key.name.to_string(),
+            cluster_queue: queue.clone(),
+            priority: ticket.priority.0,
+            resources: by_resource(charge),
+        }
+    }
+}
+
+fn by_resource(charge: &Charge) -> BTreeMap<Name, String> {
+    let mut sums = BTreeMap::<Name, i128>::new();
+    charge.iter().for_each(|(pair, amount)| *sums.entry(pair.resource.clone()).or_default() += amount);
+    sums.into_iter().map(|(resource, sum)| (resource.clone(), quantity(&resource, sum).to_string())).collect()
+}
+
+/// As in `2 cpu of flavor spot`.
+pub(super) fn in_words(charge: &Charge) -> String {
+    let parts = charge.iter().map(|(pair, amount)| format!("{} {pair}", quantity(&pair.resource, amount)));
+    Some(parts.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).unwrap_or("nothing".into())
+}
+
+impl Outlook {
+    fn new(reason: &'static str, message: String) -> Self {
+        Self { reason, message, ..Self::default() }
+    }
+
+    fn of(wait: &Wait) -> Self {
+        let message = wait.to_string();
+        Self::new(kind_of_wait(&message).unwrap_or("Pending"), message)
+    }
+}
+
+impl Engine {
+    /// As of the last pass. `None` for a Workload that has quota, has finished, or is about to be rewritten.
+    pub(super) fn outlook(&self, key: &Key) -> Option<Outlook> {
+        let entry = self.workloads.get(key).filter(|it| !it.record.is_reserved && it.record.finish.is_none())?;
+        match &entry.standing {
+            Standing::Holding(holder) => {
+                let (queue, charge) = (&holder.queue, in_words(&holder.charge));
+                Some(Outlook::new("Admissible", format!("It fits: ClusterQueue {queue} can give it {charge} now")))
+            }
+            Standing::InLine { applicant, .. } => self.outlook_in_line(applicant),
+            Standing::Aside(_, wait) => wait.as_deref().map(Outlook::of),
+            Standing::Nowhere if !entry.record.is_active => Some(Outlook::of(&Wait::Deactivated)),
+            Standing::Nowhere | Standing::Finished(_) => None,
+        }
+    }
+
+    fn outlook_in_line(&self, applicant: &Applicant) -> Option<Outlook> {
+        let (queue, tree) = (self.ledger.queues.by_name.get(&applicant.queue)?, &self.ledger.actual);
+        let victims = self.ledger.victims(applicant);
+        let is_untold = |key| self.workloads.get(key).is_some_and(|entry| entry.eviction.is_some());
+        let mut outlook = match victims.iter().any(|victim| is_untold(&victim.holder.ticket.key)) {
+            true => Outlook::new("WouldPreempt", format!("It fits once it has preempted {}", workloads(victims.len()))),
+            false => Outlook::of(&self.ledger.wait(applicant)?),
+        };
+        outlook.victims = victims.iter().map(|victim| (&*victim.holder).into()).collect();
+
+        let (mut position, mut waiting) = (0, 0);
+        for entry in self.workloads.values() {
+            if let Standing::InLine { applicant: other, .. } = &entry.standing
+                && other.queue == applicant.queue
+            {
+                (position, waiting) = (position + usize::from(other.ticket <= applicant.ticket), waiting + 1);
+            }
+        }
+        outlook.place = Some(Place { cluster_queue: queue.name.clone(), position, waiting });
+
+        let lacking = shortfalls(&applicant.demand, queue, tree);
+        let held = |holder: &Holder| lacking.iter().map(|(pair, _)| holder.charge.get(pair)).sum::<i128>();
+        let can_ever_fit = lacking.iter().any(|(pair, need)| *need <= tree.ceiling(queue.node, pair));
+        let neighbours = tree.queues_under(tree.root(queue.node)).into_iter().filter(|_| can_ever_fit);
+        let mut holders: Vec<_> = neighbours.flat_map(|node| self.ledger.books.holders(tree.name(node))).collect();
+        holders.retain(|holder| held(holder) > 0);
+        holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
+        outlook.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();
+        let shortfall = |(pair, need): (Pair, i128)| Shortfall {
+            needs: quantity(&pair.resource, need).to_string(),
+            missing: quantity(&pair.resource, need - tree.free(queue.node, &pair)).to_string(),
+            flavor: pair.flavor,
+            resource: pair.resource,
+        };
+        outlook.shortfalls = lacking.into_iter().map(shortfall).collect();
+        Some(outlook)
+    }
+
+    /// For a job that has no Workload. `None` if it is not to be queued.
+    pub(super) fn job_outlook(&self, kind: Kind, key: &Key) -> Option<Outlook> {
+        let job = &self.family.job(kind, key)?.record;
+        let live = job.live()?;
+        let queue = self.queue_of(job, live)?;
+        Some(
+            match (
+                &live.prebuilt,
+                self.catalog.priority(live.priority_class.as_ref(), live.pod_priority_class.as_ref()),
+            ) {
+                (Some(name), _) => Outlook::new("NoWorkload", format!("It has not got its prebuilt Workload, {name}")),
+                (None, Err(why)) => Outlook::new("PriorityClassNotFound", format!("It is not queued, because {why}")),
+                (None, Ok(_)) => {
+                    Outlook::new("NoWorkload", format!("It belongs in LocalQueue {queue}, and has no Workload yet"))
+                }
+            },
+        )
+    }
+}
+
+fn workloads(count: usize) -> String {
+    format!("{count} Workload{}", if count == 1 { "" } else { "s" })
+}

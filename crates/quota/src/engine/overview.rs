@@ -1,0 +1,128 @@
+//! The cohort trees and the budgets, for a person who asks.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::ledger::Decimal;
+use serde::Serialize;
+
+use super::Engine;
+use crate::resources::{Amount, Pair, UNLIMITED, quantity};
+use crate::tree::NodeId;
+use crate::usage::hours;
+
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub roots: Vec<Branch>,
+    pub budgets: Vec<BudgetLine>,
+}
+
+/// A ClusterQueue, or a cohort with the sums of all below it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Branch {
+    pub kind: &'static str,
+    pub name: Name,
+    /// Why it admits nothing.
+    pub problem: Option<String>,
+    pub pending_workloads: u32,
+    pub reserving_workloads: u32,
+    pub resources: Vec<Allotment>,
+    pub members: Vec<Branch>,
+}
+
+/// Quantities, as text.
+#[derive(Debug, Serialize)]
+pub struct Allotment {
+    pub flavor: Name,
+    pub resource: Name,
+    pub nominal: String,
+    pub used: String,
+    pub borrowed: String,
+    pub lent: String,
+    /// The same four, for drawing.
+    #[serde(skip)]
+    pub amounts: [Amount; 4],
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetLine {
+    pub name: Name,
+    pub cluster_queue: Option<Name>,
+    /// As `namespace/name`.
+    pub local_queue: Option<String>,
+    pub resource: Name,
+    pub flavor: Option<Name>,
+    pub period: String,
+    pub when_exhausted: String,
+    pub hours: Decimal,
+    pub used_hours: Decimal,
+}
+
+impl Engine {
+    pub(super) fn overview(&self) -> Overview {
+        let (queues, tree) = (&self.ledger.queues, &self.ledger.actual);
+        let nodes = queues.by_name.values().map(|queue| queue.node).chain(queues.cohorts.values().copied());
+        let roots: BTreeSet<_> = nodes.map(|node| tree.root(node)).collect();
+        let budgets = self.budgets.all.iter().filter_map(|(key, budget)| {
+            let spec = &budget.terms.as_ref().ok()?.spec;
+            Some(BudgetLine {
+                name: (*key.name).into(),
+                cluster_queue: spec.cluster_queue.clone(),
+                local_queue: spec.local_queue.as_ref().map(|it| format!("{}/{}", it.namespace, it.name)),
+                resource: spec.resource.clone(),
+                flavor: spec.flavor.clone(),
+                period: format!("{:?}", spec.period),
+                when_exhausted: format!("{:?}", spec.when_exhausted),
+                hours: hours(budget.balance.limit),
+                used_hours: hours(budget.balance.used),
+            })
+        });
+        Overview { roots: self.branches(roots), budgets: budgets.collect() }
+    }
+
+    fn branches(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<Branch> {
+        let mut branches: Vec<_> = nodes.into_iter().map(|node| self.branch(node)).collect();
+        branches.sort_by(|one, other| one.name.cmp(&other.name));
+        branches
+    }
+
+    fn branch(&self, node: NodeId) -> Branch {
+        let (queues, tree) = (&self.ledger.queues, &self.ledger.actual);
+        let (name, members) = (tree.name(node), self.branches(tree.children(node).iter().copied()));
+        let own = self.ledger.books.queues.get(name).filter(|_| tree.is_queue(node));
+        let allotment = |pair: &Pair| {
+            let of_members = members.iter().flat_map(|member| &member.resources);
+            let below = of_members.filter(|it| (&it.flavor, &it.resource) == (&pair.flavor, &pair.resource));
+            let sum = |index: usize| below.clone().map(|it| it.amounts[index]).sum::<Amount>();
+            let amounts = [
+                tree.quota(node, pair).nominal + sum(0),
+                own.map_or(0, |totals| totals.reserved.get(pair)) + sum(1),
+                (tree.used(node, pair) - tree.owned(node, pair)).max(0),
+                tree.lent(node, pair),
+            ];
+            let text = |amount| {
+                if amount >= UNLIMITED { "unlimited".into() } else { quantity(&pair.resource, amount).to_string() }
+            };
+            let [nominal, used, borrowed, lent] = amounts.map(text);
+            let Pair { flavor, resource } = pair.clone();
+            Allotment { flavor, resource, nominal, used, borrowed, lent, amounts }
+        };
+        let (kind, problem) = match queues.by_name.get(name).filter(|_| tree.is_queue(node)) {
+            Some(queue) => ("ClusterQueue", queue.problem.as_ref().map(|problem| format!("It {}", problem.message))),
+            None => ("Cohort", queues.cohort_problems.get(name).cloned()),
+        };
+        let total = |count: fn(&Branch) -> u32| members.iter().map(count).sum();
+        Branch {
+            kind,
+            name: name.clone(),
+            problem,
+            pending_workloads: own.map_or_else(|| total(|it| it.pending_workloads), |totals| totals.pending_count),
+            reserving_workloads: own
+                .map_or_else(|| total(|it| it.reserving_workloads), |totals| totals.reserving_count),
+            resources: tree.pairs(node).map(allotment).collect(),
+            members,
+        }
+    }
+}

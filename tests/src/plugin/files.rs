@@ -1,0 +1,99 @@
+//! The files that `plan` is given.
+
+use anyhow::Result;
+use berth_testbed::{manifests, workspace};
+use serde_json::json;
+
+use super::run;
+use crate::assert_refused;
+
+fn plan(text: impl AsRef<[u8]>) -> Result<String> {
+    run("nowhere".as_ref(), &["plan", "--offline", "-f", "-"], text)
+}
+
+fn example() -> Result<String> {
+    let read = |name| std::fs::read_to_string(workspace().join("deploy/examples/quota").join(name));
+    Ok(format!("{}---\n{}", read("queues.yaml")?, read("job.yaml")?))
+}
+
+#[test]
+fn a_file_gives_the_same_plan_however_it_was_saved() -> Result<()> {
+    let (clean, file) = (example()?, tempfile::NamedTempFile::new()?);
+    let expected = plan(&clean)?;
+    assert!(expected.contains("Admit   team       job/train-5  ClusterQueue research gives it 2 cpu"), "{expected}");
+    std::fs::write(&file, &clean)?;
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": manifests(file.path())?});
+    let forms = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("---\n# nothing\n---\n{}\n---\n", clean.replace("---", "---\n--- # next")).into(),
+        clean.replace("cpu: \"2\"", "cpu: 2.0").replace("nominalQuota: 4", "nominalQuota: 4000m").into(),
+        clean.replace("v1beta2", "v1beta1").into(),
+        clean
+            .replace("namespaceSelector: {}", "namespaceSelector: &all {}\n  preemption: {<<: *all}\n  cohortName:")
+            .into(),
+        list.to_string().into(),
+        format!("{list:#}").replace("  ", "\t").into(),
+    ];
+    for form in forms {
+        assert_eq!(plan(&form)?, expected, "{}", String::from_utf8_lossy(&form));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_file_document_and_field() -> Result<()> {
+    let queue = "standard input, document 3 (ClusterQueue research): spec.";
+    let job = "standard input, document 5 (Job train-): ";
+    for (right, wrong, place, words) in [
+        (
+            "nominalQuota: 4",
+            "nominalQuota: 1GB",
+            queue,
+            "resourceGroups[0].flavors[0].resources[0].nominalQuota: \"1GB\" is not a quantity",
+        ),
+        (
+            "nominalQuota: 4",
+            "nominalQuota: -4",
+            queue,
+            "resourceGroups[0].flavors[0].resources[0].nominalQuota: -4 is negative",
+        ),
+        (", nominalQuota: 4", "", queue, "resourceGroups[0].flavors[0].resources[0].nominalQuota: it is missing"),
+        ("namespaceSelector", "namespaceSelecter", queue, "namespaceSelecter: there is no such field"),
+        ("namespaceSelector: {}", "stopPolicy: hold", queue, "stopPolicy: \"hold\" is not one of"),
+        ("cpu: \"2\"", "memory: 1GB", job, "spec.template.spec.containers[0].resources.requests.memory: \"1GB\""),
+        ("requests:", "request:", job, "spec.template.spec.containers[0].resources.request: there is no such field"),
+        ("Finished: 60", "Finished: soon", job, "spec.ttlSecondsAfterFinished: invalid type"),
+        ("batch/v1", "batch/v2", job, "apiVersion and kind: berth reads batch/v1 Job"),
+        ("kind: LocalQueue", "kind: LocalQeue", "document 4 (LocalQeue main): ", "kind: kueue.x-k8s.io/v1beta2 has no"),
+        ("kind: LocalQueue", "", "standard input, document 4: ", "kind is missing"),
+        ("[cpu]", "[cpu", "standard input, document 3: ", ""),
+    ] {
+        assert_refused(plan(example()?.replace(right, wrong)), &format!("{place}{words}"));
+    }
+    let policy =
+        "{apiVersion: berth.dev/v1alpha1, kind: CleanupPolicy, metadata: {name: p}, spec: {afterFailed: 1day}}";
+    assert_refused(plan(policy), "document 1 (CleanupPolicy p): spec.afterFailed: \"1day\" is not a duration");
+    assert_refused(plan("# nothing\n"), "no objects");
+    let lenient = ["plan", "--offline", "--validate=false", "-f", "-"];
+    run("nowhere".as_ref(), &lenient, example()?.replace("restartPolicy", "fromALaterRelease")).map(drop)
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let level = |depth: u32| format!("a{depth}: &a{depth} [{}]\n", vec![format!("*a{}", depth - 1); 9].join(","));
+    assert_refused(plan("a0: &a0 x\n".to_owned() + &(1..30).map(level).collect::<String>()), "document 1");
+    assert_refused(plan("[".repeat(100_000)), "document 1");
+    assert_refused(plan((0..70).map(|depth| format!("{:depth$}a:\n", "")).collect::<String>()), "Depth");
+    assert_refused(run("nowhere".as_ref(), &["plan", "--offline", "-f", "/dev/zero"], ""), "larger than 64 MiB");
+}
+
+#[test]
+fn every_example_is_taken() -> Result<()> {
+    let own = ["quota", "ttl", "volcano"].map(|name| workspace().join("deploy/examples").join(name));
+    let upstream = berth_testbed::upstream().map(|root| root.join("manifests").read_dir()).transpose()?;
+    let upstream = upstream.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    own.iter().chain(&upstream).try_for_each(|directory| {
+        run("nowhere".as_ref(), &["plan", "--offline", "-f", &directory.to_string_lossy()], "").map(drop)
+    })
+}
