@@ -19,6 +19,7 @@ Usage: cargo xtask COMMAND
   up              Start the same cluster, print its kubeconfig, and keep it until Ctrl-C
   test [ARGS...]  Run every test; ARGS go to `cargo test`
   e2e             Install the packaged chart, watch it with Prometheus, upgrade it and remove it
+  chaos --seed N  Run the controllers under load and faults, and check their promises; see chaos --help
   lint            Run rustfmt, clippy, and the checks of layering, licences and sources
   codegen         Write the CRDs, the values schema and the reference pages from the source
   image           Build the OCI image into dist/, and check it
@@ -28,8 +29,8 @@ Usage: cargo xtask COMMAND
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        [command @ ("demo" | "up")] => programs::provide().and_then(|()| become_dev_tool(command)),
-        ["codegen"] => become_dev_tool("codegen"),
+        all @ (["demo" | "up"] | ["chaos", ..]) => programs::provide().and_then(|()| become_dev_tool(all)),
+        all @ ["codegen"] => become_dev_tool(all),
         ["test", rest @ ..] => test(rest),
         ["e2e"] => {
             programs::provide_prometheus().and_then(|()| test(&["--test", "black-box", "--", "--ignored", "e2e::"]))
@@ -70,9 +71,9 @@ fn lint() -> Result {
 }
 
 /// Replaces this process, so that signals and the exit code need no passing on.
-fn become_dev_tool(command: &str) -> Result {
+fn become_dev_tool(arguments: &[&str]) -> Result {
     build_all()?;
-    Err(Command::new(std::env::current_exe()?.with_file_name("berth-dev")).arg(command).exec().into())
+    Err(Command::new(std::env::current_exe()?.with_file_name("berth-dev")).args(arguments).exec().into())
 }
 
 /// A subset would resolve other features, and compile the libraries again.

@@ -82,6 +82,12 @@ impl Client {
         Handle { client: self.clone(), path: format!("{}/{}", collection_of(like), text(&like["metadata"]["name"])) }
     }
 
+    /// Of the whole store.
+    pub(crate) fn latest_version(&self) -> Result<u64> {
+        let list = wait_for("a list", || Ok(self.call(Method::GET, "/api/v1/nodes", &Value::Null).ok()))?;
+        Ok(text(&list["metadata"]["resourceVersion"]).parse()?)
+    }
+
     /// An empty `namespace` stands for all.
     pub fn list(&self, api_version: &str, kind: &str, namespace: &str) -> Result<Vec<Value>> {
         let mut list = self.call(Method::GET, &collection(api_version, kind, namespace), &Value::Null)?;

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
@@ -11,10 +12,31 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, text};
 use crate::process::{Group, Process};
-use crate::{Faults, Proxy, audit, built, crds, job_sets, nodes, objects, program, wait_until};
+use crate::{Faults, Proxy, audit, built, crds, job_sets, lock, nodes, objects, program, wait_until};
 
 /// etcd reserves its log in large steps, which a container's small tmpfs cannot hold.
 const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Controllers' requests are audited.
+    Tests,
+    /// etcd survives SIGKILL, and keeps its whole history, as JSON.
+    Faults,
+}
+
+/// In the order in which they start.
+#[derive(Clone, Copy)]
+pub(crate) enum Server {
+    Etcd,
+    Api,
+}
+
+impl Server {
+    pub(crate) fn program(self) -> &'static str {
+        ["etcd", "kube-apiserver"][self as usize]
+    }
+}
 
 /// Dropping it, or the end of this process, stops everything and removes its data. The logs stay.
 pub struct Cluster {
@@ -23,7 +45,8 @@ pub struct Cluster {
     server: String,
     scratch: PathBuf,
     logs: PathBuf,
-    processes: Vec<Process>,
+    etcd_address: String,
+    processes: Mutex<Vec<Process>>,
     group: Group,
 }
 
@@ -34,7 +57,11 @@ impl Cluster {
     }
 
     pub fn start_with(name: &str, definitions: &[Value]) -> Result<Self> {
-        let mut cluster = Self::start_api_server(name)?;
+        Self::start_for(Purpose::Tests, name, definitions)
+    }
+
+    pub(crate) fn start_for(purpose: Purpose, name: &str, definitions: &[Value]) -> Result<Self> {
+        let cluster = Self::start_api_server_for(purpose, name)?;
         // First, or the garbage collector would learn of them only at its next discovery.
         crds::install(&cluster.admin, definitions)?;
         let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
@@ -43,14 +70,15 @@ impl Cluster {
         // The TTL controller would pass berth-ttl's tests for it, and simulated nodes send no heartbeat.
         let controllers = "--controllers=*,-ttl-after-finished-controller,-node-lifecycle-controller";
         for (name, more) in [("kube-controller-manager", Some(controllers)), ("kube-scheduler", None)] {
-            let process = cluster.spawn(name, Command::new(program(name)?).args(common).args(more))?;
-            cluster.processes.push(process);
+            let mut command = Command::new(program(name)?);
+            command.args(common).args(more);
+            lock(&cluster.processes).push(cluster.spawn(name, command)?);
         }
         nodes::simulate(&cluster.admin)?;
         job_sets::simulate(&cluster.admin)?;
         let account = cluster.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
         wait_until("kube-controller-manager", || {
-            cluster.processes.iter_mut().try_for_each(Process::ensure_running)?;
+            lock(&cluster.processes).iter_mut().try_for_each(Process::ensure_running)?;
             Ok(account.find()?.is_some())
         })?;
         Ok(cluster)
@@ -58,6 +86,10 @@ impl Cluster {
 
     /// Only etcd and the API server, with no CRDs.
     pub fn start_api_server(name: &str) -> Result<Self> {
+        Self::start_api_server_for(Purpose::Tests, name)
+    }
+
+    pub(crate) fn start_api_server_for(purpose: Purpose, name: &str) -> Result<Self> {
         let logs = built("testbed")?.join(name);
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
@@ -66,9 +98,10 @@ impl Cluster {
         let scratch = tempfile::Builder::new().prefix("berth-").tempdir_in(scratch_parent())?.keep();
         let group = Group::new(&scratch)?;
 
-        let [client_url, peer_url] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd_address = format!("127.0.0.1:{}", free_port()?);
+        let (client_url, peer_url) = (format!("http://{etcd_address}"), format!("http://127.0.0.1:{}", free_port()?));
         let mut etcd = Command::new(program("etcd")?);
-        etcd.current_dir(&scratch).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        etcd.current_dir(&scratch).arg("--data-dir=etcd").args((purpose != Purpose::Faults).then_some("--unsafe-no-fsync"));
         etcd.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
         etcd.args(["--listen-peer-urls", &peer_url]);
 
@@ -91,11 +124,14 @@ impl Cluster {
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]);
-        api_server.args(audit::configure(&scratch)?);
+        match purpose {
+            Purpose::Tests => api_server.args(audit::configure(&scratch)?),
+            Purpose::Faults => api_server.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"]),
+        };
 
         let mut processes = vec![
-            group.spawn(&mut etcd, logs.join("etcd.log"))?,
-            group.spawn(&mut api_server, logs.join("kube-apiserver.log"))?,
+            group.spawn(etcd, logs.join("etcd.log"))?,
+            group.spawn(api_server, logs.join("kube-apiserver.log"))?,
         ];
         let server = format!("https://127.0.0.1:{port}");
         let kubeconfig = write_kubeconfig(&scratch, "admin", &server, "default", &token)?;
@@ -106,7 +142,21 @@ impl Cluster {
                 .ok()
                 .filter(|admin| admin.call(Method::GET, "/readyz", &Value::Null).is_ok()))
         })?;
-        Ok(Self { admin, server, scratch, logs, processes, group })
+        Ok(Self { admin, server, scratch, logs, etcd_address, processes: Mutex::new(processes), group })
+    }
+
+    /// Kills it, starts it again, and waits until requests are served.
+    pub(crate) fn restart(&self, server: Server) -> Result<()> {
+        let mut processes = lock(&self.processes);
+        processes[server as usize].restart()?;
+        wait_until("the API server", || {
+            processes.iter_mut().try_for_each(Process::ensure_running)?;
+            Ok(["/readyz", "/api/v1/nodes"].iter().all(|path| self.admin.call(Method::GET, path, &Value::Null).is_ok()))
+        })
+    }
+
+    pub(crate) fn etcd_address(&self) -> &str {
+        &self.etcd_address
     }
 
     /// The administrator's.
@@ -156,7 +206,7 @@ impl Cluster {
         write_kubeconfig(&self.scratch, name, server.unwrap_or(&self.server), namespace, token)
     }
 
-    pub(crate) fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+    pub(crate) fn spawn(&self, name: &str, command: Command) -> Result<Process> {
         self.group.spawn(command, self.logs.join(format!("{name}.log")))
     }
 }

@@ -63,7 +63,8 @@ impl<'a> Kubelet<'a> {
                     container::command(self.cluster, self.namespace, &pod["spec"], |port| format!("{address}:{port}"))?;
                 let kubeconfig =
                     self.cluster.account_kubeconfig(name, self.namespace, text(&pod["spec"]["serviceAccountName"]))?;
-                let process = self.cluster.spawn(name, command.env("KUBECONFIG", kubeconfig))?;
+                command.env("KUBECONFIG", kubeconfig);
+let process = self.cluster.spawn(name, command)?;
                 self.running.insert(
                     uid.to_owned(),
                     Running { process, address, endpoint: None, deleted_at: None, is_terminated: false },

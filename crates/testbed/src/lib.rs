@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+pub mod chaos;
 mod client;
 mod cluster;
 pub mod conformance;
@@ -21,7 +22,7 @@ mod replica;
 mod service;
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,8 @@ pub use proxy::{Faults, Proxy};
 pub use release::Release;
 pub use replica::{Replica, http_get};
 pub use service::point_at;
+
+pub const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
 /// Only bounds a failure. No test passes or fails by being quick.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -85,6 +88,10 @@ pub fn program(name: &str) -> Result<PathBuf> {
     let path = built("programs")?.join(name);
     ensure!(path.is_file(), "{name} is missing; `cargo xtask test` fetches it");
     Ok(path)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn runtime() -> Result<&'static Runtime> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
-use http::Method;
+use http::{Method, StatusCode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
@@ -40,35 +40,45 @@ pub(crate) fn simulate(admin: &Client) -> Result<()> {
             watcher(kube::Api::<Pod>::all(admin.0.clone()), placed).default_backoff().applied_objects().boxed();
         while let Some(pod) = pods.next().await {
             if let Ok(pod) = pod {
-                tokio::spawn(advance(admin.clone(), json!(pod)));
+                let (admin, pod) = (admin.clone(), json!(pod));
+                tokio::spawn(async move {
+                    // The API server may be restarting.
+                    while advance(&admin, &pod).await.is_ok_and(|is_answered| !is_answered) {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                });
             }
         }
     });
     Ok(())
 }
 
-/// Takes one step, on this version of the pod only. Whatever changes the pod brings the next.
-async fn advance(admin: Client, pod: Value) -> Result<()> {
+/// Takes one step, on this version of the pod only. Whatever changes the pod brings the next. False if it must be tried again.
+async fn advance(admin: &Client, pod: &Value) -> Result<bool> {
+    let send = async |method, path: &str, body: &Value| {
+        let is_final = |code: StatusCode| code.is_success() || [404, 409, 422].contains(&code.as_u16());
+        Ok(admin.exchange(method, path, body).await.is_ok_and(|(code, _)| is_final(code)))
+    };
     let metadata = &pod["metadata"];
-    let path = format!("{}/{}", collection_of(&pod), text(&metadata["name"]));
+    let path = format!("{}/{}", collection_of(pod), text(&metadata["name"]));
     let annotation = |key: &str| metadata["annotations"][key].as_str();
     let (phase, ready) = (text(&pod["status"]["phase"]), annotation(RUN) != Some("unready"));
     let (deleted, ended) = (metadata["deletionTimestamp"].is_string(), ["Succeeded", "Failed"].contains(&phase));
 
     let next = match annotation(RUN) {
-        _ if deleted && annotation(LINGER).is_some() => return Ok(()),
+        _ if deleted && annotation(LINGER).is_some() => return Ok(true),
         _ if deleted && ended => {
             let at_once = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
-            return admin.exchange(Method::DELETE, &path, &at_once).await.map(drop);
+            return send(Method::DELETE, &path, &at_once).await;
         }
         _ if deleted => "Failed",
-        _ if ended => return Ok(()),
-        _ if phase == "Pending" || is_true(&pod, "Ready") != ready => "Running",
+        _ if ended => return Ok(true),
+        _ if phase == "Pending" || is_true(pod, "Ready") != ready => "Running",
         Some(end @ ("succeed" | "fail")) => {
             tokio::time::sleep(Duration::try_from_secs_f64(annotation(RUN_SECONDS).unwrap_or("0").parse()?)?).await;
             if end == "succeed" { "Succeeded" } else { "Failed" }
         }
-        _ => return Ok(()),
+        _ => return Ok(true),
     };
     let ready = if ready && next == "Running" { "True" } else { "False" };
     let conditions = [("PodScheduled", "True"), ("Ready", ready)]
@@ -87,5 +97,5 @@ async fn advance(admin: Client, pod: Value) -> Result<()> {
         "metadata": {"resourceVersion": metadata["resourceVersion"]},
         "status": {"phase": next, "conditions": conditions, "containerStatuses": containers},
     });
-    admin.exchange(Method::PATCH, &format!("{path}/status"), &patch).await.map(drop)
+    send(Method::PATCH, &format!("{path}/status"), &patch).await
 }

@@ -29,12 +29,12 @@ impl Group {
         Ok(Self { leader, watchdog })
     }
 
-    pub(crate) fn spawn(&self, command: &mut Command, log: PathBuf) -> Result<Process> {
+    pub(crate) fn spawn(&self, mut command: Command, log: PathBuf) -> Result<Process> {
         let output = File::create(&log).with_context(|| format!("cannot create {}", log.display()))?;
         command.process_group(self.leader.id().try_into()?);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Process { child, log })
+        Ok(Process { child, command, log, log_start: 0 })
     }
 }
 
@@ -49,12 +49,15 @@ impl Drop for Group {
 /// Killed when dropped.
 pub struct Process {
     child: Child,
+    command: Command,
     log: PathBuf,
+    /// What lies before is from before a restart.
+    log_start: usize,
 }
 
 impl Process {
     pub fn log(&self) -> Result<String> {
-        Ok(std::fs::read_to_string(&self.log)?)
+        Ok(std::fs::read_to_string(&self.log)?.split_off(self.log_start))
     }
 
     pub fn kill(&mut self) -> Result<()> {
@@ -62,9 +65,21 @@ impl Process {
         Ok(self.child.wait().map(drop)?)
     }
 
+    /// With SIGKILL.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.kill()?;
+        self.log_start += self.log()?.len();
+        self.child = self.command.spawn()?;
+        Ok(())
+    }
+
     /// Sends SIGTERM.
     pub fn ask_to_end(&self) -> Result<()> {
-        Ok(rustix::process::kill_process(Pid::from_child(&self.child), Signal::TERM)?)
+        self.signal(Signal::TERM)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(rustix::process::kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {

@@ -37,7 +37,8 @@ impl Prometheus {
         command
             .current_dir(cluster.scratch())
             .args(["--config.file=prometheus.json", "--storage.tsdb.path=prometheus"]);
-        let mut process = cluster.spawn("prometheus", command.arg(format!("--web.listen-address={address}")))?;
+        command.arg(format!("--web.listen-address={address}"));
+let mut process = cluster.spawn("prometheus", command)?;
         wait_until("Prometheus", || {
             process.ensure_running().map(|()| http_get(&address, "/-/ready").is_ok_and(|(code, _)| code == 200))
         })?;

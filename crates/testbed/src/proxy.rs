@@ -1,7 +1,7 @@
 //! Stands between one client and the real API server, and makes the way there go wrong.
 
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::client::{Client, text};
+use crate::lock;
 
 /// The fields that are strings apply to the requests whose path holds that string.
 #[derive(Clone, Default)]
@@ -45,8 +46,11 @@ pub struct Faults {
     pub most_writes: Option<usize>,
     /// Writes lose their preconditions, as if the controller had left them out. The Lease keeps its own.
     pub strip_preconditions: bool,
+    /// Lists of what [`Self::hold_watches`] holds show this version, as if the controller had not asked again.
+    pub list_as_of: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Proxy {
     pub(crate) url: String,
     faults: watch::Sender<Faults>,
@@ -61,21 +65,20 @@ struct Log {
     /// All but those of the Lease.
     writes: usize,
     held: Vec<String>,
-    landed: Vec<Landed>,
+    attempts: Vec<Attempt>,
+    /// What the replica calls itself in its Lease.
+    identity: String,
 }
 
-/// A write that made a new version of its object.
-#[derive(Clone, Copy)]
-pub struct Landed {
-    pub revision: u64,
+/// A write that is about to be passed on.
+pub(crate) struct Attempt {
+    /// The resourceVersion that it is conditional on, or the `namespace/name` that it creates.
+    pub target: String,
+    pub writer: String,
     pub was_held: bool,
 }
 
 type Body = UnsyncBoxBody<Bytes, kube::Error>;
-
-fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
-    log.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Proxy {
     /// Requests are passed on with the rights of `upstream`.
@@ -118,8 +121,8 @@ impl Proxy {
     }
 
     /// Those since the last call.
-    pub fn take_landed(&self) -> Vec<Landed> {
-        std::mem::take(&mut lock(&self.log).landed)
+    pub(crate) fn take_attempts(&self) -> Vec<Attempt> {
+        std::mem::take(&mut lock(&self.log).attempts)
     }
 }
 
@@ -165,13 +168,19 @@ impl Relay {
             log.begun += 1;
             ensure!(faults.most_writes.is_none_or(|most| log.begun <= most), "no more writes");
         }
-        let was_held = hits(&path, faults.hold_writes);
-        if was_held {
+        let mut sent: Value = serde_json::from_slice(request.body())?;
+        let attempt = {
+            let (mut log, metadata) = (lock(&self.log), &sent["metadata"]);
+            sent["spec"]["holderIdentity"].as_str().into_iter().for_each(|identity| log.identity = identity.into());
+            let name = || format!("{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
+            let target = metadata["resourceVersion"].as_str().map_or_else(name, String::from);
+            Attempt { target, writer: log.identity.clone(), was_held: hits(&path, faults.hold_writes) }
+        };
+        if attempt.was_held {
             lock(&self.log).held.push(path.clone());
             self.faults.wait_for(|faults| !hits(&path, faults.hold_writes)).await?;
         }
-        let mut sent: Value = serde_json::from_slice(request.body())?;
-        let version = sent["metadata"]["resourceVersion"].clone();
+        lock(&self.log).attempts.push(attempt);
         if faults.strip_preconditions && !path.contains("/leases") {
             let nothing = json!({"preconditions": null, "metadata": {"resourceVersion": null, "uid": null}});
             sent = berth_core::write::merged(sent, &nothing);
@@ -179,12 +188,7 @@ impl Relay {
         }
         let (head, body) = self.upstream.0.send(request.map(Into::into)).await?.into_parts();
         let body = body.collect_bytes().await?;
-        let stored = serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["resourceVersion"].clone();
-        let mut log = lock(&self.log);
-        log.answered += usize::from(is_counted);
-        log.landed.extend(
-            text(&stored).parse().ok().filter(|_| stored != version).map(|revision| Landed { revision, was_held }),
-        );
+        lock(&self.log).answered += usize::from(is_counted);
         if hits(&path, faults.lose_answers) {
             bail!("the answer is lost");
         }
@@ -197,6 +201,10 @@ impl Relay {
         let expires = is_watch && hits(&path, faults.expire_watches);
         if expires {
             *request.uri_mut() = format!("{path}?watch=true&resourceVersion=1").parse()?;
+        }
+        let is_list = !is_watch && request.uri().query().is_some_and(|query| query.contains("limit="));
+        if let Some(version) = faults.list_as_of.filter(|_| is_list && hits(&path, faults.hold_watches)) {
+            *request.uri_mut() = format!("{}&resourceVersion={version}&resourceVersionMatch=Exact", request.uri()).parse()?;
         }
         if !is_watch && hits(&path, faults.hold_reads) {
             self.faults.wait_for(|faults| !hits(&path, faults.hold_reads)).await?;

@@ -125,9 +125,9 @@ impl<'a> Release<'a> {
         }
 
         let mut command = container::command(self.cluster, &self.namespace, pod, |_| "127.0.0.1:0".into())?;
-        command.envs(has_token.then_some(("KUBECONFIG", kubeconfig)));
-        let process = self.cluster.spawn(&name, command.args(flags))?;
-        Ok((Replica::await_ready(self.cluster, process, credential, self.service.as_ref())?, proxy))
+        command.envs(has_token.then_some(("KUBECONFIG", kubeconfig))).args(flags);
+        let process = self.cluster.spawn(&name, command)?;
+        Ok((Replica::start(self.cluster, process, credential, self.service.clone())?, proxy))
     }
 
     /// Waits until the authorizer has seen both new bindings, and returns the ID of the client's token.

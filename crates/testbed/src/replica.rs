@@ -14,22 +14,35 @@ pub struct Replica<'a> {
     cluster: &'a Cluster,
     address: String,
     credential: String,
+    service: Option<Service>,
     endpoint: Option<Endpoint>,
 }
 
 impl<'a> Replica<'a> {
     /// Once ready, it joins `service` if it serves a webhook.
-    pub(crate) fn await_ready(
-        cluster: &'a Cluster,
-        mut process: Process,
-        credential: String,
-        service: Option<&Service>,
-    ) -> Result<Self> {
-        let address = wait_for("the metrics address", || logged(&mut process, "address"))?;
-        let mut replica = Self { process, cluster, address, credential, endpoint: None };
-        wait_until("the replica to be ready", || Ok(replica.get("/readyz")?.0 == 200))?;
-        replica.endpoint = service.zip(logged(&mut replica.process, "webhook")?).map(|(service, it)| service.add(it));
-        Ok(replica)
+    pub(crate) fn start(cluster: &'a Cluster, process: Process, credential: String, service: Option<Service>) -> Result<Self> {
+        let mut replica = Self { process, cluster, address: String::new(), credential, service, endpoint: None };
+        replica.await_ready().map(|()| replica)
+    }
+
+    fn await_ready(&mut self) -> Result<()> {
+        self.address = wait_for("the metrics address", || logged(&mut self.process, "address"))?;
+        wait_until("the replica to be ready", || Ok(self.get("/readyz")?.0 == 200))?;
+        let webhook = logged(&mut self.process, "webhook")?;
+        self.endpoint = self.service.as_ref().zip(webhook).map(|(service, it)| service.add(it));
+        Ok(())
+    }
+
+    /// Kills it, and starts it again as a kubelet would, for as long as it finds no API server.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.endpoint = None;
+        wait_until("the replica to reach the API server", || {
+            self.process.restart()?;
+            match self.await_ready() {
+                Err(_) if self.process.log()?.contains("cannot reach the API server") => Ok(false),
+                other => other.map(|()| true),
+            }
+        })
     }
 
     pub fn webhook_address(&self) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ impl Service {
     }
 
     fn endpoints(&self) -> MutexGuard<'_, VecDeque<String>> {
-        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.endpoints)
     }
 }
 

@@ -7,10 +7,10 @@ mod demo;
 use std::fs;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use berth_testbed::{Cluster, Release, Replica, crds, manifests, point_at, program, reference, workspace};
+use anyhow::{Context, Result};
+use berth_testbed::{CONTROLLERS, Cluster, Release, Replica, chaos, crds, manifests, point_at, program, reference, workspace};
+use clap::Parser;
 
-const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 /// Shorter than the defaults, so that a failover is over in seconds.
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
@@ -18,20 +18,42 @@ const LEASE_TIMING: [&str; 3] =
 const NAMESPACE: &str = "team";
 const QUOTA_CPUS: u32 = 4;
 
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    Codegen,
+    PostRender { origin: String },
+    Demo,
+    Up,
+    /// Runs all four controllers under load and faults, and checks their promises
+    Chaos(chaos::Options),
+}
+
 fn main() -> Result<()> {
-    match std::env::args().nth(1).as_deref() {
-        Some("codegen") => codegen(),
-        Some("post-render") => post_render(&std::env::args().nth(2).context("no origin is given")?),
-        Some(command @ ("demo" | "up")) => {
-            let started = Instant::now();
-            println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
-            let cluster = Cluster::start(command)?;
-            let replicas = install(&cluster)?;
-            println!("Ready after {:.0?}. Logs are in {}", started.elapsed(), cluster.logs().display());
-            if command == "demo" { demo::run(&cluster, replicas) } else { stay_up(&cluster) }
+    match Command::parse() {
+        Command::Codegen => codegen(),
+        Command::PostRender { origin } => post_render(&origin),
+        Command::Demo => with_controllers("demo", demo::run),
+        Command::Up => with_controllers("up", |cluster, _replicas| stay_up(cluster)),
+        Command::Chaos(options) => {
+            let report = chaos::run(&format!("chaos-{}", options.seed), &options)?;
+            for (title, counts) in [("Faults", report.faults), ("Judged", report.seen)] {
+                println!("\n{title}");
+                counts.iter().for_each(|(what, count)| println!("{count:>8}  {what}"));
+            }
+            println!("\nEvery promise was kept.");
+            Ok(())
         }
-        _ => bail!("run this through `cargo xtask`"),
     }
+}
+
+fn with_controllers(name: &str, act: impl FnOnce(&Cluster, Vec<[Replica; 2]>) -> Result<()>) -> Result<()> {
+    let started = Instant::now();
+    println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
+    let cluster = Cluster::start(name)?;
+    let replicas = install(&cluster)?;
+    println!("Ready after {:.0?}. Logs are in {}", started.elapsed(), cluster.logs().display());
+    act(&cluster, replicas)
 }
 
 fn codegen() -> Result<()> {

@@ -1,0 +1,28 @@
+//! A task goes only when the version that it goes from allows it, and is otherwise kept as it is.
+
+use serde_json::Value;
+
+use super::{Findings, Step, name, second};
+use crate::chaos::load::tasks;
+
+pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut Findings) {
+    let status = &before["status"];
+    let is_replaced = status["schedulerObservedGeneration"] == before["metadata"]["generation"]
+        && status["aggregatedStatus"][0]["health"] == "Healthy";
+    for task in tasks(before) {
+        let (stamp, cluster) = (second(&task["creationTimestamp"]), &task["fromCluster"]);
+        if let Some(kept) = tasks(after).iter().find(|it| it["fromCluster"] == *cluster) {
+            let is_kept = |field: &str| task[field].is_null() || task[field] == kept[field];
+            let is_whole = ["creationTimestamp", "gracePeriodSeconds", "producer", "reason"].into_iter().all(is_kept);
+            findings.require(is_whole, || format!("Eviction task changed: {cluster} of {}", name(before)));
+            continue;
+        }
+        findings.count("eviction tasks removed");
+        let has_expired = stamp.zip(task["gracePeriodSeconds"].as_i64()).is_some_and(|(at, grace)| at + grace <= seen_at);
+        let may_go = match task["suppressDeletion"] {
+            Value::Bool(is_suppressed) => !is_suppressed,
+            _ => is_replaced || has_expired,
+        };
+        findings.require(stamp.is_some() && may_go, || format!("Eviction task lost: {cluster} of {}", name(before)));
+    }
+}

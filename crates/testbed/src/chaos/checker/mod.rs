@@ -1,0 +1,159 @@
+//! Holds each stored change to the promises. It does no I/O, and shares no rule with the controllers.
+
+mod deletion;
+mod eviction;
+mod quota;
+mod restarts;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+pub(super) use self::deletion::finished_at;
+pub(super) use self::quota::holds_quota;
+use super::Counts;
+use crate::client::text;
+use crate::objects::VOLCANO_JOB;
+use crate::proxy::Attempt;
+
+pub(super) struct Change {
+    pub key: String,
+    pub revision: u64,
+    /// `None` if it was removed.
+    pub object: Option<Value>,
+    /// No earlier than it was stored.
+    pub seen_at: i64,
+}
+
+/// One change of one object. A side that does not exist is null.
+struct Step<'a> {
+    before: &'a Value,
+    after: &'a Value,
+    /// It may have come from a replica that has lost the Lease since it sent it.
+    is_late: bool,
+    seen_at: i64,
+    /// As they are after it.
+    objects: &'a BTreeMap<String, Arc<Value>>,
+}
+
+#[derive(Default)]
+struct Findings {
+    violations: Vec<String>,
+    seen: Counts,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    objects: BTreeMap<String, Arc<Value>>,
+    /// By their target.
+    attempts: HashMap<String, Vec<Attempt>>,
+    quota: quota::Holders,
+    restarts: restarts::Failures,
+    usage: usage::Runs,
+    findings: Findings,
+}
+
+impl Checker {
+    /// To be told before the change that it may make.
+    pub(super) fn expect(&mut self, attempt: Attempt) {
+        self.attempts.entry(attempt.target.clone()).or_default().push(attempt);
+    }
+
+    pub(super) fn see(&mut self, Change { key, revision, object, seen_at }: Change) {
+        let after = object.map(|mut object| {
+            object["metadata"]["managedFields"].take();
+            object["metadata"]["resourceVersion"] = json!(revision.to_string());
+            Arc::new(object)
+        });
+        let before = match &after {
+            Some(object) => self.objects.insert(key, object.clone()),
+            None => self.objects.remove(&key),
+        };
+        let (before, after) = (&*before.unwrap_or_default(), &*after.unwrap_or_default());
+        let target = if before.is_null() { name(after) } else { text(&before["metadata"]["resourceVersion"]).into() };
+        let leads = |writer: &str| self.objects.values().any(|lease| lease["spec"]["holderIdentity"] == writer);
+        let is_late = self.attempts.remove(&target).into_iter().flatten().any(|it| it.was_held || !leads(&it.writer));
+
+        let (step, findings) = (Step { before, after, is_late, seen_at, objects: &self.objects }, &mut self.findings);
+        let known = findings.violations.len();
+        findings.count("changes");
+        deletion::check(&step, findings);
+        eviction::check(&step, findings);
+        self.quota.check(&step, findings);
+        self.restarts.check(&step, findings);
+        self.usage.check(&step, findings);
+        for violation in &mut findings.violations[known..] {
+            *violation += &format!(", at revision {revision}\n  before: {before}\n  after: {after}");
+        }
+    }
+
+    /// For when all work has ended and the writes have stopped.
+    pub(super) fn conclude(&mut self) {
+        quota::check_at_rest(&self.objects, &mut self.findings);
+        self.usage.check_at_rest(&self.objects, &mut self.findings);
+    }
+
+    pub(super) fn objects(&self) -> Vec<Arc<Value>> {
+        self.objects.values().cloned().collect()
+    }
+
+    pub(super) fn violations(&self) -> &[String] {
+        &self.findings.violations
+    }
+
+    pub(super) fn seen(&self) -> &Counts {
+        &self.findings.seen
+    }
+}
+
+impl Findings {
+    fn count(&mut self, what: &str) {
+        self.add(what, 1);
+    }
+
+    fn add(&mut self, what: &str, more: usize) {
+        *self.seen.entry(what.into()).or_default() += more;
+    }
+
+    fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        self.violations.extend((!holds).then(violation));
+    }
+}
+
+impl Step<'_> {
+    fn object(&self) -> &Value {
+        if self.after.is_null() { self.before } else { self.after }
+    }
+
+    fn find(&self, wanted: &str) -> Option<&Value> {
+        self.objects.values().map(|object| &**object).find(|object| uid(object) == wanted)
+    }
+}
+
+fn kind(object: &Value) -> &str {
+    if object["apiVersion"] == VOLCANO_JOB { "gang" } else { text(&object["kind"]) }
+}
+
+fn name(object: &Value) -> String {
+    format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+}
+
+fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+fn owner(object: &Value) -> &str {
+    text(&object["metadata"]["ownerReferences"][0]["uid"])
+}
+
+fn is_deleted(object: &Value) -> bool {
+    object.is_null() || object["metadata"]["deletionTimestamp"].is_string()
+}
+
+fn second(time: &Value) -> Option<i64> {
+    Some(time.as_str()?.parse::<jiff::Timestamp>().ok()?.as_second())
+}

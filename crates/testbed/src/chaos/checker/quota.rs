@@ -1,0 +1,103 @@
+//! Quota is not handed out twice, and nothing runs without it.
+//!
+//! The stated window: a former leader's late reservation may exceed the quota, but its Job or JobSet does not start.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use berth_core::json::items;
+use serde_json::Value;
+
+use super::{Findings, Step, finished_at, is_deleted, kind, name, owner, uid};
+use crate::chaos::load::{BORROWED_CPUS, DUEL, MOST_DUEL_CPUS, NOMINAL_CPUS, RIVALS, STEADY, STEADY_CPUS};
+use crate::client::text;
+use crate::objects::{QUEUE_LABEL, condition, is_true};
+
+const LIMITS: [(&[&str], u64); 5] = [
+    (&RIVALS, 2 * NOMINAL_CPUS),
+    (&[RIVALS[0]], NOMINAL_CPUS + BORROWED_CPUS),
+    (&[RIVALS[1]], NOMINAL_CPUS + BORROWED_CPUS),
+    (&[STEADY], STEADY_CPUS),
+    (&[DUEL], MOST_DUEL_CPUS),
+];
+
+pub(in crate::chaos) fn holds_quota(workload: &Value) -> bool {
+    is_true(workload, "QuotaReserved") && !is_true(workload, "Finished")
+}
+
+pub(super) fn queue(workload: &Value) -> &str {
+    text(&workload["status"]["admission"]["clusterQueue"])
+}
+
+/// The load's Workloads have one pod set, of whole CPUs.
+pub(super) fn cpus(workload: &Value) -> u64 {
+    let status = &workload["status"];
+    let given = &status["admission"]["podSetAssignments"][0];
+    let (count, spare) = (given["count"].as_u64().unwrap_or(1), status["reclaimablePods"][0]["count"].as_u64());
+    text(&given["resourceUsage"]["cpu"]).parse().unwrap_or(u64::from(u32::MAX)) * (count - spare.unwrap_or(0)) / count
+}
+
+fn is_running(job: &Value) -> bool {
+    let is_queued = ["Job", "JobSet"].contains(&kind(job)) && job["metadata"]["labels"][QUEUE_LABEL].is_string();
+    is_queued && job["spec"]["suspend"] == false && finished_at(job).is_none() && !is_deleted(job)
+}
+
+#[derive(Default)]
+pub(super) struct Holders {
+    /// The Workloads that are in the window, by UID.
+    late: HashSet<String>,
+}
+
+impl Holders {
+    pub(super) fn check(&mut self, step: &Step, findings: &mut Findings) {
+        let (before, after) = (step.before, step.after);
+        let holder_for = |job: &str| step.objects.values().find(|it| owner(it) == job && holds_quota(it));
+        if holds_quota(after) && !holds_quota(before) {
+            findings.count("reservations");
+            if step.is_late {
+                findings.count("reservations that landed late");
+                self.late.insert(uid(after).into());
+            }
+            self.check_limits(step, findings);
+        }
+        if holds_quota(before) && !holds_quota(after) {
+            self.late.remove(uid(before));
+            let is_stopped = holder_for(owner(before)).is_some() || !step.find(owner(before)).is_some_and(is_running);
+            findings.require(is_stopped, || format!("Running without quota: the job of {}", name(before)));
+        }
+        if is_true(after, "Evicted") && !is_true(before, "Evicted") {
+            findings.count(&format!("evictions as {}", text(&condition(after, "Evicted")["reason"])));
+        }
+        let is_new_pod = before.is_null() && kind(after) == "Pod" && !step.is_late;
+        if is_new_pod && step.find(owner(after)).is_some_and(|job| kind(job) == "gang" && !is_deleted(job)) {
+            findings.require(holder_for(owner(after)).is_some(), || format!("Running without quota: {}", name(after)));
+        }
+        if is_running(after) && !is_running(before) {
+            findings.count("jobs started");
+            let Some(workload) = holder_for(uid(after)) else {
+                return findings.violations.push(format!("Running without quota: {}", name(after)));
+            };
+            if self.late.remove(uid(workload)) {
+                self.check_limits(step, findings);
+            }
+        }
+    }
+
+    fn check_limits(&self, step: &Step, findings: &mut Findings) {
+        for (queues, limit) in LIMITS {
+            let holders = step.objects.values().filter(|it| holds_quota(it) && queues.contains(&queue(it)));
+            let counted: Vec<_> = holders.filter(|it| !self.late.contains(uid(it))).map(|it| (name(it), cpus(it))).collect();
+            let total: u64 = counted.iter().map(|(_, cpus)| cpus).sum();
+            findings.require(total <= limit, || format!("Over-admission: {total} of {limit} CPUs go to {counted:?}"));
+        }
+    }
+}
+
+/// With no work left, no queue counts any as held.
+pub(super) fn check_at_rest(objects: &BTreeMap<String, Arc<Value>>, findings: &mut Findings) {
+    for queue in objects.values().filter(|it| ["ClusterQueue", "LocalQueue"].contains(&kind(it))) {
+        let status = &queue["status"];
+        let is_empty = items(&status["flavorsReservation"]).iter().all(|it| it["resources"][0]["total"] == "0");
+        findings.require(is_empty && status["reservingWorkloads"] == 0, || format!("Quota is still held: {queue}"));
+    }
+}

@@ -1,0 +1,94 @@
+//! Each promise, on the shortest history that keeps it and the one that breaks it.
+
+use super::*;
+use crate::chaos::load::{DUEL, STEADY, TTL};
+use crate::objects::{self, named, with};
+
+const START: i64 = 1_800_000_000;
+
+fn time(second: i64) -> String {
+    jiff::Timestamp::from_second(START + second).unwrap().to_string()
+}
+
+fn with_condition(object: Value, r#type: &str) -> Value {
+    with(object, json!({"status": {"conditions": [{"type": r#type, "status": "True", "lastTransitionTime": time(0)}]}}))
+}
+
+fn owned(object: Value, owner: &str) -> Value {
+    with(object, json!({"metadata": {"ownerReferences": [{"uid": owner}]}}))
+}
+
+fn holder(team: &str, name: &str, cpu: &str) -> Value {
+    let admission = json!({"clusterQueue": team, "podSetAssignments": [{"resourceUsage": {"cpu": cpu}}]});
+    with_condition(with(objects::workload(team, name, cpu), json!({"status": {"admission": admission}})), "QuotaReserved")
+}
+
+fn deleted(object: Value, second: i64) -> Value {
+    with(object, json!({"metadata": {"deletionTimestamp": time(second)}}))
+}
+
+/// An object's UID is its name, and the one named `late` is written by a former leader.
+#[track_caller]
+fn assert_finds(history: &[&Value], expected: &[&str]) {
+    let mut checker = Checker::default();
+    checker.expect(Attempt { target: format!("{DUEL}/late"), writer: "former".into(), was_held: false });
+    for (revision, object) in (1..).zip(history) {
+        let object = with((*object).clone(), json!({"metadata": {"uid": object["metadata"]["name"]}}));
+        checker.see(Change { key: name(&object), revision, object: Some(object), seen_at: START + 10 });
+    }
+    let found: Vec<_> = checker.violations().iter().filter_map(|it| it.split(':').next()).collect();
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn quota() {
+    let (first, late) = (holder(DUEL, "first", "2"), owned(holder(DUEL, "late", "1"), "job"));
+    let running = with(objects::queued_job(DUEL, "job", "1", "ready"), json!({"spec": {"suspend": false}}));
+    assert_finds(&[&first, &holder(DUEL, "second", "1")], &["Over-admission"]);
+    assert_finds(&[&first, &late], &[]);
+    assert_finds(&[&late, &running], &[]);
+    assert_finds(&[&first, &late, &running], &["Over-admission"]);
+    assert_finds(&[&running], &["Running without quota"]);
+    assert_finds(&[&late, &running, &with(late.clone(), json!({"status": null}))], &["Running without quota"]);
+}
+
+#[test]
+fn deletion() {
+    let job = with(objects::job(DUEL, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
+    let done = with_condition(job.clone(), "Complete");
+    assert_finds(&[&done, &deleted(done.clone(), 5)], &[]);
+    assert_finds(&[&done, &deleted(done.clone(), 4)], &["Deleted too soon"]);
+    assert_finds(&[&job, &deleted(job.clone(), 9)], &["Unfinished work deleted"]);
+}
+
+#[test]
+fn eviction() {
+    let binding = |tasks| with(objects::binding(DUEL, "web", tasks), json!({"metadata": {"generation": 2}}));
+    let task = |terms| binding(json!([with(json!({"fromCluster": "old", "creationTimestamp": time(0)}), terms)]));
+    let healthy = |binding: Value| with(binding.clone(), json!({"status": objects::scheduled(&binding, "Healthy")}));
+    let (waiting, empty) = (task(json!({"gracePeriodSeconds": 11})), binding(json!([])));
+    assert_finds(&[&healthy(waiting.clone()), &empty, &task(json!({"gracePeriodSeconds": 10})), &empty], &[]);
+    assert_finds(&[&waiting, &empty], &["Eviction task lost"]);
+    assert_finds(&[&healthy(task(json!({"suppressDeletion": true}))), &empty], &["Eviction task lost"]);
+    assert_finds(&[&task(json!({})), &task(json!({"creationTimestamp": time(1)}))], &["Eviction task changed"]);
+}
+
+#[test]
+fn restarts() {
+    let job = |retries| with(objects::volcano_job(DUEL, "gang", json!({})), json!({"status": {"retryCount": retries}}));
+    let failed = |name| with(owned(named("v1", "Pod", DUEL, name), "gang"), json!({"status": {"phase": "Failed"}}));
+    assert_finds(&[&failed("a"), &failed("b"), &job(1)], &[]);
+    assert_finds(&[&failed("a"), &failed("b"), &job(1), &job(2)], &["Restart miscounted"]);
+}
+
+#[test]
+fn usage() {
+    let record = |through, seconds| {
+        let spec = json!({"clusterQueue": STEADY, "bookedThrough": time(through), "usage": [{"seconds": seconds}]});
+        objects::with_spec("berth.dev/v1alpha1", "UsageRecord", "", "record", spec)
+    };
+    let held = holder(STEADY, "holder", "3");
+    assert_finds(&[&held, &record(1, "3"), &record(3, "9")], &[]);
+    assert_finds(&[&held, &record(1, "3"), &record(3, "12")], &["Usage misbooked"]);
+    assert_finds(&[&held, &record(3, "9"), &record(1, "3")], &["Usage unbooked"]);
+}

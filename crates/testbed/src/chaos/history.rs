@@ -1,0 +1,71 @@
+//! Every change, in the one order in which etcd stored it. No controller's code, cache or proxy is on this path.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::checker::{Change, Checker};
+use crate::client::text;
+use crate::{Cluster, Proxy, lock, wait_until};
+
+/// Parts of the keys that matter: the load, its queues and usage, and the controllers' Leases.
+const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
+
+/// Watches for as long as it lives, and goes on where it was when etcd restarts.
+pub(super) struct Watcher {
+    revision: Arc<AtomicU64>,
+}
+
+impl Watcher {
+    pub(super) fn start(cluster: &Cluster, proxies: Vec<Proxy>, checker: Arc<Mutex<Checker>>) -> Self {
+        let (address, revision) = (cluster.etcd_address().to_owned(), Arc::new(AtomicU64::new(0)));
+        let progress = Arc::downgrade(&revision);
+        std::thread::spawn(move || {
+            while progress.strong_count() > 0 {
+                // A failure that lasts shows in `catch_up`.
+                let _ = follow(&address, &progress, |change| {
+                    let mut checker = lock(&checker);
+                    proxies.iter().flat_map(Proxy::take_attempts).for_each(|attempt| checker.expect(attempt));
+                    checker.see(change);
+                });
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        });
+        Self { revision }
+    }
+
+    pub(super) fn catch_up(&self, cluster: &Cluster) -> Result<()> {
+        let latest = cluster.admin.latest_version()?;
+        wait_until("the watcher to catch up", || Ok(self.revision.load(Relaxed) >= latest))
+    }
+}
+
+fn follow(address: &str, progress: &Weak<AtomicU64>, mut see: impl FnMut(Change)) -> Result<()> {
+    let revision = || progress.upgrade().context("the run is over");
+    let [key, end] = ["/registry/", "/registry0"].map(|key| STANDARD.encode(key));
+    let range = json!({"key": key, "range_end": end, "start_revision": revision()?.load(Relaxed) + 1});
+    let (mut stream, body) = (TcpStream::connect(address)?, json!({"create_request": range}).to_string());
+    write!(stream, "POST /v3/watch HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+    for line in BufReader::new(stream).lines().skip_while(|line| line.as_ref().is_ok_and(|it| !it.starts_with('{'))) {
+        let answer: Value = serde_json::from_str(&line?)?;
+        for event in answer["result"]["events"].as_array().into_iter().flatten() {
+            let (entry, is_removal) = (&event["kv"], event["type"] == "DELETE");
+            let key = String::from_utf8(STANDARD.decode(text(&entry["key"]))?)?;
+            let number = text(&entry["mod_revision"]).parse()?;
+            if OF_INTEREST.iter().any(|part| key.contains(part)) && !key.starts_with("/registry/events/") {
+                let stored = STANDARD.decode(text(&entry["value"]))?;
+                let object = (!is_removal).then(|| serde_json::from_slice(&stored)).transpose()?;
+                see(Change { key, revision: number, object, seen_at: jiff::Timestamp::now().as_second() });
+            }
+            revision()?.store(number, Relaxed);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! Plays the users and Karmada. A few names are used over and over, so a late write often meets a namesake.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use berth_core::json::items;
+use fastrand::Rng;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::checker::{finished_at, holds_quota};
+use crate::client::{collection_of, text};
+use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, true_condition, with};
+use crate::{Client, Handle, RUN_SECONDS, Release, wait_until};
+
+pub(super) const PACE: Duration = Duration::from_millis(60);
+/// These two share a cohort, and preempt.
+pub(super) const RIVALS: [&str; 2] = ["team-a", "team-b"];
+pub(super) const NOMINAL_CPUS: u64 = 6;
+pub(super) const BORROWED_CPUS: u64 = 3;
+/// One Workload holds all of its quota throughout, so its usage is known at every moment.
+pub(super) const STEADY: &str = "team-steady";
+pub(super) const STEADY_CPUS: u64 = 3;
+pub(super) const DUEL: &str = "team-duel";
+pub(super) const MOST_DUEL_CPUS: u64 = 2;
+pub(super) const TTL: &str = "berth.dev/ttl";
+/// On what the load is about to delete.
+pub(super) const CANCELLED: &str = "testbed.berth.dev/cancelled";
+/// These wait for ever, so that the writes must stop while there is still something to write about.
+const RESIDENT: &str = "resident";
+const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
+const NAMES_OF_A_KIND: u8 = 3;
+
+pub(super) struct Load {
+    admin: Client,
+    random: Rng,
+    tasks_made: u32,
+}
+
+fn persist<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<()> {
+    wait_until(what, || Ok(attempt().is_ok()))
+}
+
+fn queue(team: &str, cpus: u64) -> Value {
+    objects::cluster_queue(team, &[("any", &cpus.to_string())])
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+impl Load {
+    pub(super) fn set_up(release: &Release, random: Rng) -> Result<Self> {
+        let admin = release.cluster.admin.clone();
+        let rival = |team| {
+            let preemption = json!({"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"});
+            let mut queue = with(queue(team, NOMINAL_CPUS), json!({"spec": {"cohortName": "all", "preemption": preemption}}));
+            queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] = json!(BORROWED_CPUS);
+            queue
+        };
+        admin.create(&objects::flavor("any", json!({})))?;
+        admin.create(&with(objects::named(KUEUE, "WorkloadPriorityClass", "", "urgent"), json!({"value": 9})))?;
+        for queue in RIVALS.map(rival).into_iter().chain([queue(STEADY, STEADY_CPUS), queue(DUEL, MOST_DUEL_CPUS - 1)]) {
+            let team = text(&queue["metadata"]["name"]);
+            for object in [&objects::namespace(team), &queue, &objects::local_queue(team, "main", team)] {
+                admin.create(object)?;
+            }
+        }
+        release.await_webhook(STEADY)?;
+        let unconfirmed = with(objects::eviction_task("old"), json!({"suppressDeletion": true}));
+        admin.create(&objects::workload(STEADY, "holder", &STEADY_CPUS.to_string()))?;
+        admin.create(&objects::queued_job(STEADY, RESIDENT, "99", "ready"))?;
+        admin.create(&objects::binding(STEADY, RESIDENT, json!([unconfirmed])))?;
+        Ok(Self { admin, random, tasks_made: 0 })
+    }
+
+    /// Does one thing to one name. `objects` may be stale, and a request that fails is only load that did not come.
+    pub(super) fn stir(&mut self, objects: &[Arc<Value>]) {
+        let (team, kind) = (RIVALS[self.random.usize(..RIVALS.len())], KINDS[self.random.usize(..KINDS.len())]);
+        let name = format!("{kind}-{}", self.random.u8(..NAMES_OF_A_KIND));
+        let is_it = |it: &&Arc<Value>| it["metadata"]["namespace"] == team && it["metadata"]["name"] == name;
+        let _ = match (objects.iter().find(is_it), self.random.u8(..12)) {
+            (None, _) => self.submit(team, kind, &name),
+            (Some(binding), roll) if kind == "binding" => self.move_binding(binding, roll),
+            (Some(done), 0..4) if finished_at(done).is_some() => self.edit(done, "", annotated(TTL, "never")),
+            (Some(done), 4..) if finished_at(done).is_some() && (is_pinned(done) || self.random.bool()) => {
+                self.cancel(done).and_then(|()| self.submit(team, kind, &name))
+            }
+            (Some(running), 0) if self.random.u8(..4) == 0 => self.cancel(running),
+            (Some(workload), _) if kind == "bare" => self.play_controller(workload),
+            _ => Ok(()),
+        };
+    }
+
+    /// Lets everything end, and names what has yet to.
+    pub(super) fn drain(&mut self, objects: &[Arc<Value>]) -> Vec<String> {
+        let mut left = Vec::new();
+        for object in objects {
+            let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
+            let (is_binding, name) = (kind == "ResourceBinding", text(&metadata["name"]));
+            let is_work = ["Job", "JobSet", "Pod", "Workload"].contains(&kind) || !tasks(object).is_empty();
+            if !is_work || name.contains(RESIDENT) {
+                continue;
+            }
+            left.push(format!("{kind} {}/{name}", text(&metadata["namespace"])));
+            let _ = match name {
+                _ if is_binding && tasks(object).iter().any(|it| it["suppressDeletion"] == true) => self.confirm(object),
+                _ if is_binding => self.report(object, "Healthy"),
+                _ if is_pinned(object) => self.cancel(object),
+                "holder" if finished_at(object).is_some() => self.edit(object, "", annotated(TTL, "0s")),
+                _ if kind == "Workload" && metadata["ownerReferences"].is_null() => self.play_controller(object),
+                _ => Ok(()),
+            };
+        }
+        left
+    }
+
+    fn submit(&mut self, team: &str, kind: &str, name: &str) -> Result<()> {
+        let (cpus, ttl, is_urgent) = (self.random.u8(1..=3).to_string(), self.random.u8(..4), self.random.u8(..4) == 0);
+        let run = if self.random.u8(..3) == 0 { "fail" } else { "succeed" };
+        let seconds = self.random.u8(..3).to_string();
+        let pod = |cpus: &str| with(objects::pod_template(cpus, run), annotated(RUN_SECONDS, &seconds));
+        let job = json!({"spec": {"backoffLimit": 0, "template": pod(&cpus)}});
+        let mut object = match kind {
+            "job" => with(objects::queued_job(team, name, &cpus, run), job),
+            "plain" => with(objects::job(team, name, &cpus, run), job),
+            "set" => {
+                let roles = json!([{"name": "workers", "replicas": 1, "template": job}]);
+                let spec = json!({"spec": {"failurePolicy": {"maxRestarts": 1}, "replicatedJobs": roles}});
+                with(objects::queued_job_set(team, name, 1, &cpus), spec)
+            }
+            "gang" => {
+                let tasks = json!([{"name": "worker", "replicas": 2, "template": pod("1")}]);
+                let policies = json!([{"event": "PodFailed", "action": "RestartJob"}]);
+                let gang = objects::volcano_job(team, name, json!({"maxRetry": 3, "policies": policies, "tasks": tasks}));
+                with(gang, json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
+            }
+            "bare" => with(objects::workload(team, name, &cpus), json!({"spec": {"priority": self.random.u8(..3)}})),
+            _ => return self.admin.create(&objects::binding(team, name, json!([]))).map(drop),
+        };
+        object = with(object, annotated(TTL, &format!("{ttl}s")));
+        if is_urgent && object["metadata"]["labels"].is_object() {
+            object["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = json!("urgent");
+        }
+        self.admin.create(&object).map(drop)
+    }
+
+    /// On the version that was seen, so that the load itself loses nothing.
+    fn edit(&self, object: &Value, subresource: &str, patch: Value) -> Result<()> {
+        let path = format!("{}/{}{subresource}", collection_of(object), text(&object["metadata"]["name"]));
+        let version = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}});
+        self.admin.call(Method::PATCH, &path, &with(patch, version)).map(drop)
+    }
+
+    fn cancel(&self, object: &Value) -> Result<()> {
+        self.edit(object, "", annotated(CANCELLED, "true"))?;
+        let path = format!("{}/{}", collection_of(object), text(&object["metadata"]["name"]));
+        let only_it = json!({"propagationPolicy": "Background", "preconditions": {"uid": object["metadata"]["uid"]}});
+        self.admin.call(Method::DELETE, &path, &only_it).map(drop)
+    }
+
+    /// A Workload without a job finishes as soon as it is looked at with quota, evicted or not.
+    fn play_controller(&self, workload: &Value) -> Result<()> {
+        if !holds_quota(workload) {
+            return Ok(());
+        }
+        let finished = true_condition("Finished", "Succeeded", 0);
+        let conditions: Value = items(&workload["status"]["conditions"]).iter().cloned().chain([finished]).collect();
+        self.edit(workload, "/status", json!({"status": {"conditions": conditions}}))
+    }
+
+    fn move_binding(&mut self, binding: &Value, roll: u8) -> Result<()> {
+        match roll {
+            0..6 if tasks(binding).len() < 4 => {
+                self.tasks_made += 1;
+                let terms = match roll {
+                    0 => json!({"suppressDeletion": true}),
+                    1 => json!({"gracePeriodSeconds": 2}),
+                    _ => json!({"gracePeriodSeconds": 86_400}),
+                };
+                let task = with(objects::eviction_task(&format!("cluster-{}", self.tasks_made)), terms);
+                self.set_tasks(binding, tasks(binding).iter().cloned().chain([task]).collect())
+            }
+            6 => self.confirm(binding),
+            7 | 8 => self.report(binding, "Unhealthy"),
+            _ => self.report(binding, "Healthy"),
+        }
+    }
+
+    fn confirm(&self, binding: &Value) -> Result<()> {
+        let confirmed = |task: &Value| match task["suppressDeletion"] == true {
+            true => with(task.clone(), json!({"suppressDeletion": false})),
+            false => task.clone(),
+        };
+        self.set_tasks(binding, tasks(binding).iter().map(confirmed).collect())
+    }
+
+    fn set_tasks(&self, binding: &Value, tasks: Value) -> Result<()> {
+        self.edit(binding, "", json!({"spec": {"gracefulEvictionTasks": tasks}}))
+    }
+
+    fn report(&self, binding: &Value, health: &str) -> Result<()> {
+        self.edit(binding, "/status", json!({"status": objects::scheduled(binding, health)}))
+    }
+}
+
+pub(super) fn tasks(binding: &Value) -> &[Value] {
+    items(&binding["spec"]["gracefulEvictionTasks"])
+}
+
+fn is_pinned(object: &Value) -> bool {
+    object["metadata"]["annotations"][TTL] == "never"
+}
+
+/// A large Workload waits. A small one takes the quota, which is then raised: whoever has missed the small one will
+/// think that the large one fits.
+pub(super) struct Duel<'a> {
+    admin: &'a Client,
+    large: Value,
+    small: Value,
+}
+
+impl<'a> Duel<'a> {
+    pub(super) fn begin(admin: &'a Client) -> Result<Self> {
+        let workload = |cpus: u64| {
+            let name = format!("needs-{cpus}-{:08x}", fastrand::u32(..));
+            with(objects::workload(DUEL, &name, &cpus.to_string()), annotated(CANCELLED, "true"))
+        };
+        let duel = Self { admin, large: workload(MOST_DUEL_CPUS), small: workload(MOST_DUEL_CPUS - 1) };
+        duel.submit(&duel.large)?;
+        Ok(duel)
+    }
+
+    pub(super) fn take_the_quota(&self) -> Result<()> {
+        self.submit(&self.small)
+    }
+
+    pub(super) fn raise_the_quota(&self) -> Result<()> {
+        self.set_quota(MOST_DUEL_CPUS)
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        let is_gone = |it: Handle| it.delete().is_ok() || it.find().is_ok_and(|found| found.is_none());
+        for workload in [&self.large, &self.small] {
+            wait_until("a Workload to be deleted", || Ok(is_gone(self.admin.handle(workload))))?;
+        }
+        self.set_quota(MOST_DUEL_CPUS - 1)
+    }
+
+    fn submit(&self, workload: &Value) -> Result<()> {
+        let is_judged = |it: Value| condition(&it, "QuotaReserved").is_object();
+        persist("a Workload to be stored", || self.admin.apply("duel", workload))?;
+        wait_until("a Workload to be judged", || Ok(self.admin.handle(workload).get().is_ok_and(is_judged)))
+    }
+
+    fn set_quota(&self, cpus: u64) -> Result<()> {
+        persist("the quota to change", || self.admin.apply("duel", &queue(DUEL, cpus)))
+    }
+}

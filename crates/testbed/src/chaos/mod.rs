@@ -1,0 +1,177 @@
+//! All four controllers under mixed load and random faults, with a watcher that holds them to their promises.
+
+mod checker;
+mod faults;
+mod history;
+mod load;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+
+use self::checker::Checker;
+pub use self::faults::Fault;
+use self::faults::Pair;
+use self::history::Watcher;
+use self::load::Load;
+use crate::cluster::{Purpose, Server};
+use crate::{CONTROLLERS, Cluster, Release, crds, lock, wait_until};
+
+const NAMESPACE: &str = "berth-system";
+/// One fault in this many restarts etcd or the API server.
+const FAULTS_PER_RESTART: usize = 60;
+/// The writes have stopped once there is none for this long, which is several ledger intervals and backoffs.
+const QUIET: Duration = Duration::from_secs(6);
+
+#[derive(Default, clap::Args)]
+pub struct Options {
+    /// Chooses the load and the faults. Their timing still varies from run to run
+    #[arg(long)]
+    pub seed: u64,
+
+    /// How many faults to inject
+    #[arg(long, default_value_t = 60)]
+    pub faults: usize,
+
+    /// Inject only this kind of fault
+    #[arg(long, value_name = "FAULT")]
+    pub only: Option<Fault>,
+
+    /// Take a safeguard away from the controllers, so that the run must fail
+    #[arg(long, value_name = "SAFEGUARD")]
+    pub without: Option<Safeguard>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Safeguard {
+    /// Writes lose their UID and resourceVersion on the way
+    Preconditions,
+    /// A new leader's lists are answered with what it knew already
+    CatchUp,
+}
+
+/// How often each thing has happened.
+pub type Counts = BTreeMap<String, usize>;
+
+pub struct Report {
+    pub faults: Counts,
+    /// What the watcher has judged.
+    pub seen: Counts,
+}
+
+/// What the threads of one run share.
+struct Run<'a> {
+    options: &'a Options,
+    cluster: &'a Cluster,
+    checker: Arc<Mutex<Checker>>,
+    begun: AtomicUsize,
+    injected: Mutex<Counts>,
+    has_failed: AtomicBool,
+}
+
+/// The error names the promises that were broken, or what did not settle.
+pub fn run(name: &str, options: &Options) -> Result<Report> {
+    let cluster = Cluster::start_for(Purpose::Faults, name, &crds::under_test()?)?;
+    let release = Release::install_with(&cluster, NAMESPACE, &["job.enabled=true", "quota.ledgerInterval=1s"])?;
+    let pairs = CONTROLLERS.into_iter().map(|binary| Pair::start(&release, binary, options.without));
+    let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
+    let checker = Arc::new(Mutex::new(Checker::default()));
+    let watcher = Watcher::start(&cluster, pairs.iter().flat_map(Pair::proxies).collect(), checker.clone());
+    let mut random = Rng::with_seed(options.seed);
+    let load = Load::set_up(&release, random.fork())?;
+    let (begun, injected, has_failed) = Default::default();
+    let run = Run { options, cluster: &cluster, checker, begun, injected, has_failed };
+
+    let outcome = run.disturb(&mut pairs, load, random).and_then(|load| run.settle(&mut pairs, load, &watcher));
+    let outcome = run.verdict().and(outcome);
+    outcome.with_context(|| format!("seed {} failed; the logs are in {}", options.seed, cluster.logs().display()))?;
+    Ok(Report { faults: lock(&run.injected).clone(), seen: lock(&run.checker).seen().clone() })
+}
+
+impl Run<'_> {
+    fn is_broken(&self) -> bool {
+        self.has_failed.load(Relaxed) || !lock(&self.checker).violations().is_empty()
+    }
+
+    fn verdict(&self) -> Result<()> {
+        let violations = lock(&self.checker).violations().join("\n");
+        ensure!(violations.is_empty(), "{violations}");
+        Ok(())
+    }
+
+    /// The number of the next fault, if there is to be one.
+    fn next_fault(&self) -> Option<usize> {
+        Some(self.begun.fetch_add(1, Relaxed) + 1).filter(|number| *number <= self.options.faults && !self.is_broken())
+    }
+
+    fn note(&self, number: usize, fault: &str, victim: &str) {
+        println!("{:.0} {number:>5}  {fault:<20} {victim}", jiff::Timestamp::now());
+        *lock(&self.injected).entry(fault.into()).or_default() += 1;
+    }
+
+    /// Each controller has a thread of faults, so those of different controllers overlap, and so do restarts.
+    fn disturb(&self, pairs: &mut [Pair], mut load: Load, mut random: Rng) -> Result<Load> {
+        let torment = |pair: &mut Pair, mut random: Rng| {
+            while let Some(number) = self.next_fault() {
+                let is_restart = self.options.only.is_none() && number % FAULTS_PER_RESTART == FAULTS_PER_RESTART / 4;
+                if is_restart {
+                    let turn = (number / FAULTS_PER_RESTART) as u64 ^ self.options.seed;
+                    let server = if turn.is_multiple_of(2) { Server::Etcd } else { Server::Api };
+                    self.note(number, "restart", server.program());
+                    self.cluster.restart(server)?;
+                } else {
+                    let fault = self.options.only.unwrap_or_else(|| Fault::any(&mut random));
+                    self.note(number, &fault.to_string(), pair.binary);
+                    pair.suffer(fault, &mut random).with_context(|| format!("fault {number}, on {}", pair.binary))?;
+                }
+            }
+            Ok::<_, anyhow::Error>(())
+        };
+        std::thread::scope(|scope| {
+            let start = |pair| {
+                let random = random.fork();
+                scope.spawn(|| torment(pair, random).inspect_err(|_| self.has_failed.store(true, Relaxed)))
+            };
+            let threads: Vec<_> = pairs.iter_mut().map(start).collect();
+            while !threads.iter().all(|thread| thread.is_finished()) {
+                let objects = lock(&self.checker).objects();
+                load.stir(&objects);
+                std::thread::sleep(load::PACE);
+            }
+            threads.into_iter().try_for_each(|thread| thread.join().ok().context("a thread of faults panicked")?)
+        })?;
+        self.verdict().map(|()| load)
+    }
+
+    fn settle(&self, pairs: &mut [Pair], mut load: Load, watcher: &Watcher) -> Result<()> {
+        println!("The faults have stopped. Waiting for all work to end, and then the writes");
+        watcher.catch_up(self.cluster)?;
+        let objects = lock(&self.checker).objects();
+        let mut left = load.drain(&objects);
+        // Patience starts anew for as long as the work keeps shrinking.
+        while !left.is_empty() {
+            let before = left.len();
+            wait_until("the work to end", || {
+                self.verdict()?;
+                let objects = lock(&self.checker).objects();
+                left = load.drain(&objects);
+                Ok(left.len() < before)
+            })
+            .with_context(|| format!("these are left: {}", left.join(", ")))?;
+        }
+        let writes = |pairs: &[Pair]| pairs.iter().flat_map(Pair::proxies).map(|proxy| proxy.writes()).sum::<usize>();
+        wait_until("the writes to stop", || {
+            let before = writes(pairs);
+            std::thread::sleep(QUIET);
+            Ok(writes(pairs) == before)
+        })?;
+        pairs.iter_mut().try_for_each(Pair::ensure_running)?;
+        watcher.catch_up(self.cluster)?;
+        lock(&self.checker).conclude();
+        Ok(())
+    }
+}
