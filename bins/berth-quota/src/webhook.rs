@@ -15,6 +15,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+const MOST_CONVERTED_BYTES: usize = 32 << 20;
+
 pub(crate) struct Reviewer {
     settings: Settings,
     client: Client,
@@ -24,9 +26,9 @@ pub(crate) struct Reviewer {
 }
 
 impl Webhook for Reviewer {
-    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<Value, String>>> {
+    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>> {
         match path {
-            "/admit" => Some(Box::pin(async move { Ok(self.admit(request(&body)?).await) })),
+            "/admit" => Some(Box::pin(async move { Ok(self.admit(request(&body)?).await.to_string()) })),
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
         }
@@ -91,15 +93,21 @@ impl Reviewer {
         Ok(self.client.get(kind, &key).await?.map(|MetadataOnly { metadata }| metadata))
     }
 
-    fn convert(&self, ConversionRequest { uid, desired_api_version, objects }: ConversionRequest) -> Value {
-        let converted = objects.into_iter().map(|object| conversion::convert(object, &desired_api_version));
-        let (result, response) = match converted.collect::<Result<Value, _>>() {
-            Ok(objects) => {
-                ("converted", json!({"uid": uid, "result": {"status": "Success"}, "convertedObjects": objects}))
-            }
-            Err(why) => ("failed", json!({"uid": uid, "result": {"status": "Failure", "message": why}})),
+    /// Only one object at a time is held parsed.
+    fn convert(&self, ConversionRequest { uid, desired_api_version, objects }: ConversionRequest) -> String {
+        let mut room = MOST_CONVERTED_BYTES;
+        let converted = objects.into_iter().map(|object| {
+            let object = serde_json::from_str(object.text()).map_err(|error| error.to_string())?;
+            let text = conversion::convert(object, &desired_api_version)?.to_string();
+            room = room.checked_sub(text.len()).ok_or("the converted objects are larger than 32 MiB")?;
+            Ok(text)
+        });
+        let (result, outcome, objects) = match converted.collect::<Result<Vec<_>, String>>() {
+            Ok(objects) => ("converted", json!({"status": "Success"}), objects.join(",")),
+            Err(why) => ("failed", json!({"status": "Failure", "message": why}), String::new()),
         };
         self.reviews.with_label_values(&[result]).inc();
-        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response})
+        let response = format!(r#"{{"uid":{},"result":{outcome},"convertedObjects":[{objects}]}}"#, json!(uid));
+        format!(r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":{response}}}"#)
     }
 }

@@ -1,10 +1,40 @@
 //! What the API server sends to a webhook.
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::Name;
+
+/// Parsed, JSON can take a hundred times the room of its text, so it is values that are limited.
+pub(crate) const MOST_VALUES: usize = 200_000;
+/// What a JSON object takes, in values.
+pub(crate) const WEIGHT_OF_A_MAP: usize = 10;
+
+/// An object as text, which is small enough to parse.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub struct Reviewed(Box<RawValue>);
+
+impl Reviewed {
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+}
+
+impl TryFrom<Box<RawValue>> for Reviewed {
+    type Error = String;
+
+    fn try_from(object: Box<RawValue>) -> Result<Self, String> {
+        // Strings count too, escaped or not, since an annotation may hold JSON that is parsed in turn.
+        let text = object.get();
+        let maps = text.matches('{').count() + text.matches(r"\u").count();
+        match maps * WEIGHT_OF_A_MAP + text.matches([',', '[']).count() {
+            _ if !text.contains(r#""kind""#) => Err("an object has no kind".into()),
+            ..=MOST_VALUES => Ok(Self(object)),
+            _ => Err(format!("an object has more than {MOST_VALUES} values")),
+        }
+    }
+}
 
 /// An AdmissionReview or a ConversionReview.
 #[derive(Debug, Deserialize)]
@@ -21,9 +51,9 @@ pub struct AdmissionRequest {
     pub namespace: Name,
     pub user_info: UserInfo,
     /// Absent from a deletion.
-    pub object: Option<Box<RawValue>>,
+    pub object: Option<Reviewed>,
     /// Absent from a creation.
-    pub old_object: Option<Box<RawValue>>,
+    pub old_object: Option<Reviewed>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -43,5 +73,5 @@ pub struct ConversionRequest {
     pub uid: String,
     #[serde(rename = "desiredAPIVersion")]
     pub desired_api_version: String,
-    pub objects: Vec<Value>,
+    pub objects: Vec<Reviewed>,
 }

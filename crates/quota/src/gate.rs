@@ -3,10 +3,9 @@
 use berth_api::cluster::NAMESPACE;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind, Labels, Metadata, MetadataOnly};
-use berth_api::review::AdmissionRequest;
+use berth_api::review::{AdmissionRequest, Reviewed};
 use berth_core::ownership::Controller;
 use berth_core::selector::selects;
-use serde_json::value::RawValue;
 
 use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live, queued_kind};
 use crate::settings::{NAMESPACE_NAME_LABEL, Settings};
@@ -51,16 +50,16 @@ impl<'a> Petition<'a> {
     pub fn read(request: &'a AdmissionRequest, settings: &'a Settings) -> Result<Self, String> {
         let is_its = |it: &&Integration| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
         let integration = INTEGRATIONS.iter().find(is_its).filter(|it| settings.integrates(it.kind));
-        let read = |object: &RawValue| {
-            let MetadataOnly { metadata } = serde_json::from_str(object.get())?;
-            Ok(Version { metadata, job: integration.map(|it| (it.read)(object.get())).transpose()? })
+        let read = |object: &Reviewed| {
+            let MetadataOnly { metadata } = serde_json::from_str(object.text())?;
+            Ok(Version { metadata, job: integration.map(|it| (it.read)(object.text())).transpose()? })
         };
         let unreadable = |error: serde_json::Error| format!("the object cannot be read: {error}");
-        let new = read(request.object.as_deref().ok_or("the request has no object")?).map_err(unreadable)?;
+        let new = read(request.object.as_ref().ok_or("the request has no object")?).map_err(unreadable)?;
         // Whatever mends an unreadable job is let through.
         let old = request
             .old_object
-            .as_deref()
+            .as_ref()
             .map(|old| read(old).unwrap_or_else(|_| Version { metadata: new.metadata.clone(), job: new.job.clone() }));
         Ok(Self { request, settings, new, old })
     }

@@ -1,5 +1,6 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`, and lends its limits on connections to the webhook.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -13,7 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::TextEncoder;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 use crate::flags::BindAddress;
 
@@ -55,13 +56,13 @@ pub(crate) async fn bind(address: &BindAddress) -> io::Result<TcpListener> {
     TcpListener::bind((address.host.as_str(), address.port)).await
 }
 
-/// Runs `serve` on each connection, and on no more than `most` at once.
+/// Runs `serve` on each connection. Past `most`, the oldest is closed, so that idle ones cannot lock a probe out.
 pub(crate) async fn accept<F>(listener: TcpListener, most: usize, serve: impl Fn(TcpStream) -> F)
 where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
-    let slots = Arc::new(Semaphore::new(most));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
+    loop {
         let connection = match listener.accept().await {
             Ok((stream, _)) => serve(stream),
             Err(error) => {
@@ -70,12 +71,13 @@ where
                 continue;
             }
         };
-        tokio::spawn(async move {
+        open.retain(|task| !task.is_finished());
+        open.drain(..(open.len() + 1).saturating_sub(most)).for_each(|oldest| oldest.abort());
+        open.push_back(tokio::spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%error, "a connection failed");
             }
-            drop(slot);
-        });
+        }));
     }
 }
 

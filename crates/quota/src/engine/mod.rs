@@ -168,6 +168,7 @@ impl Engine {
             (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
         }
         self.family.unlock();
+        self.distrust_unstarted();
         self.meter.stop();
         self.budgets.all.values_mut().for_each(|budget| budget.lock = Lock::default());
         self.budgets.want_reports();

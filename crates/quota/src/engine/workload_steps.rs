@@ -47,6 +47,22 @@ impl Engine {
         step
     }
 
+    /// An admitted job that is still suspended may have its quota from a former leader's late write, and that leader's
+    /// write to start it may yet land.
+    pub(super) fn distrust_unstarted(&mut self) {
+        let unstarted = |(key, entry): (&Key, &Entry)| match self.owner(&entry.record) {
+            Owner::Job(job) if entry.record.is_reserved && entry.record.status().is_admitted() => {
+                let is_unstarted = job.record.live()?.is_suspended;
+                is_unstarted.then(|| (key.clone(), job.record.kind, job.record.revision.key.clone()))
+            }
+            _ => None,
+        };
+        for (workload, kind, job) in self.workloads.iter().filter_map(unstarted).collect::<Vec<_>>() {
+            self.workloads.entry(workload).and_modify(|entry| entry.is_suspect = true);
+            self.family.job_mut(kind, &job).into_iter().for_each(|job| job.lock.is_in_doubt = true);
+        }
+    }
+
     /// Two things take quota without a booking: a former leader's late write, and a job that restarts finished pods.
     fn check_for_overdraft(&mut self, key: &Key, now: Timestamp) {
         let Some(entry) = self.workloads.get(key) else { return };
@@ -77,7 +93,7 @@ impl Engine {
         if is_overdrawn {
             entry.eviction = Some(Box::new(Eviction::Overdrawn(match has_grown {
                 true => "Its job runs finished pods again, and it no longer has the quota for them",
-                false => "A former leader reserved this quota after it had been given to others",
+                false => "Its quota was reserved by a former leader, and does not fit beside what others hold",
             })));
             self.restand(key, now);
         }

@@ -93,6 +93,36 @@ fn quota_is_not_released_while_a_start_may_still_land() {
 }
 
 #[test]
+fn nor_while_a_former_leaders_start_may() {
+    let mut world = World::new("1", json!({}));
+    world.put(job("a", "1"));
+    let Request::Prepare(task) = intercept(&mut world, "start").request else { panic!("no task") };
+    let berth_quota_rules::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
+        panic!("no write")
+    };
+    world.change(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+    world.restart();
+    world.run();
+    assert_eq!(world.reserved(), "0");
+    assert_eq!(world.carry_out(Request::Write(start)), Ending::Wrote(Outcome::Superseded));
+}
+
+#[test]
+fn a_late_reservation_does_not_start_under_a_third_leader_either() {
+    let mut world = World::new("1", json!({}));
+    world.put(job("late", "1"));
+    let late = intercept(&mut world, "reserve");
+    world.put(ranked("urgent", "1", "main", 9));
+    world.restart();
+    let urgent = intercept(&mut world, "reserve");
+    [urgent, late].into_iter().for_each(|action| drop(world.carry_out(action.request)));
+    world.restart();
+    world.run();
+    assert!(!is_running(&world, "late"));
+    assert_eq!(world.admitted(), ["urgent"]);
+}
+
+#[test]
 fn an_apply_that_had_no_effect_is_followed_by_a_merge_patch() {
     let mut world = World::new("1", json!({}));
     world.add(workload("a", "1"));

@@ -14,7 +14,6 @@ use berth_api::Name;
 use berth_api::meta::Kind;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use serde_json::Value;
 
 use self::identity::Identity;
 use self::keeper::{Keeper, Watches};
@@ -39,8 +38,8 @@ pub struct WebhookFlags {
 
 /// Answers the calls.
 pub trait Webhook: Send + Sync + 'static {
-    /// `None` for a path that it does not serve. An error says what is wrong with the body.
-    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<Value, String>>>;
+    /// With JSON. `None` for a path that it does not serve. An error says what is wrong with the body.
+    fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>>;
 }
 
 /// A webhook that has yet to be started.

@@ -19,6 +19,8 @@ const MOST_CONNECTIONS: usize = 512;
 /// A review holds an object twice, and the API server takes objects of up to 3 MiB.
 const MOST_BODY_BYTES: u32 = 8 << 20;
 const MOST_BYTES_AT_ONCE: usize = 32 << 20;
+/// A body up to this size needs no share of that, so that a few slow, large ones cannot keep it waiting.
+const USUAL_BODY_BYTES: u32 = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection: it does not repeat a call that meets a closing one.
@@ -54,9 +56,9 @@ async fn respond(
     let length = body.size_hint().exact().ok_or((StatusCode::LENGTH_REQUIRED, "give a Content-Length".into()))?;
     let length = (u32::try_from(length).ok().filter(|length| *length <= MOST_BODY_BYTES))
         .ok_or((StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 8 MiB".into()))?;
-    let _share = budget.acquire_many(length).await;
+    let _share = if length > USUAL_BODY_BYTES { budget.acquire_many(length).await.ok() } else { None };
     let body = body.collect().await.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?.to_bytes();
     let answer = webhook.answer(head.uri.path(), body).ok_or((StatusCode::NOT_FOUND, "no such path".into()))?;
     let answer = answer.await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-    Ok(response(StatusCode::OK, "application/json", answer.to_string()))
+    Ok(response(StatusCode::OK, "application/json", answer))
 }

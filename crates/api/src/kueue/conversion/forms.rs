@@ -38,7 +38,8 @@ fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
         Version::V1beta2 if kind == WORKLOAD => {
             let names =
                 object["spec"]["podSets"].as_array().into_iter().flatten().filter_map(|set| set["name"].as_str());
-            let layers = names.map(|name| {
+            // Far more than a valid Workload has. Each costs a pass over the whole object.
+            let layers = names.take(64).map(|name| {
                 path(&format!("spec/podSets/{name}/topologyRequest/podsetSliceRequiredTopologyConstraints"))
             });
             layers.chain([path("spec/preemptionGates"), path("status/preemptionGates")]).collect()

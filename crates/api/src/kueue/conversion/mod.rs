@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
 use crate::meta::{Kind, Metadata, Object};
+use crate::review::MOST_VALUES;
 
 pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
 
@@ -72,13 +73,17 @@ impl Version {
     }
 }
 
-/// Fails only for a kind or version that it does not know. The API server also converts parts of objects.
+/// Fails only for a kind or version that it does not know, or a placement that is too large to spell out. The API
+/// server also converts parts of objects.
 pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     let (from, to) = (Version::parse(object["apiVersion"].as_str().unwrap_or_default())?, Version::parse(api_version)?);
     let kind = KINDS.into_iter().find(|kind| object["kind"] == kind.name);
     let kind = kind.ok_or_else(|| format!("{} is not a kind that berth converts", object["kind"]))?;
     if from == to {
         return Ok(object);
+    }
+    if topology::weight(&object) > MOST_VALUES {
+        return Err(format!("its topologyAssignment comes to more than {MOST_VALUES} values; use {}", from.name()));
     }
     let annotations = |key: &str| ["metadata", "annotations", key].map(str::to_owned).to_vec();
     let kept = put(&mut object, &annotations(&to.annotation()), Value::Null);

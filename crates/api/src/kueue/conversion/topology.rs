@@ -4,6 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Version;
+use crate::review::WEIGHT_OF_A_MAP;
 
 const MOST_DOMAINS_IN_A_SLICE: usize = 100_000;
 
@@ -15,6 +16,34 @@ pub(super) fn translate(placement: &mut Map<String, Value>, to: Version) {
         Version::V1beta1 => items.iter().flat_map(unpack).collect(),
     };
     placement.insert(wanted.into(), translated);
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+/// About how many values the placements of a Workload come to, with every level of every domain spelled out.
+pub(super) fn weight(workload: &Value) -> usize {
+    let of_slice = |slice: &Value| {
+        let text = |level: &Value| {
+            let shared = [&level["universal"], &level["individual"]["prefix"], &level["individual"]["suffix"]];
+            1 + shared.into_iter().filter_map(Value::as_str).map(str::len).sum::<usize>() / size_of::<Value>()
+        };
+        spelled_out(slice) * (WEIGHT_OF_A_MAP + list(&slice["valuesPerLevel"]).iter().map(text).sum::<usize>())
+    };
+    let of_placement = |placement: &Value| {
+        let levels = list(&placement["domains"]).iter().map(|domain| list(&domain["values"]).len()).max();
+        let of_domains = (list(&placement["domains"]).len() + 2 * WEIGHT_OF_A_MAP) * levels.unwrap_or(0);
+        of_domains + list(&placement["slices"]).iter().map(of_slice).sum::<usize>()
+    };
+    let assignments = list(&workload["status"]["admission"]["podSetAssignments"]);
+    assignments.iter().map(|given| of_placement(&given["topologyAssignment"])).sum()
+}
+
+/// Domains differ, so a slice of several spells some level out. `domainCount` alone could ask for any amount of work.
+fn spelled_out(slice: &Value) -> usize {
+    let roots = list(&slice["valuesPerLevel"]).iter().filter_map(|level| level["individual"]["roots"].as_array());
+    roots.map(Vec::len).max().unwrap_or(1)
 }
 
 fn pack(domains: &[Value]) -> Value {
@@ -35,10 +64,8 @@ fn pack(domains: &[Value]) -> Value {
 }
 
 fn unpack(slice: &Value) -> impl Iterator<Item = Value> {
-    let levels = slice["valuesPerLevel"].as_array().map(Vec::as_slice).unwrap_or_default();
-    // Domains differ, so a slice of several spells some level out. `domainCount` alone could ask for any amount of work.
-    let spelled_out = levels.iter().filter_map(|level| level["individual"]["roots"].as_array()).map(Vec::len).max();
-    (0..spelled_out.unwrap_or(1)).map(move |index| {
+    let levels = list(&slice["valuesPerLevel"]);
+    (0..spelled_out(slice)).map(move |index| {
         let value = |level: &Value| {
             let own = &level["individual"];
             let parts = [&level["universal"], &own["prefix"], &own["roots"][index], &own["suffix"]];
