@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 #![cfg(test)]
 
+mod chaos;
 mod chart;
 mod command_line;
 mod e2e;
 mod eviction;
+mod fuzz;
 mod job;
 mod leadership;
 mod plugin;

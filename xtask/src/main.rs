@@ -20,6 +20,7 @@ Usage: cargo xtask COMMAND
   test [ARGS...]  Run every test; ARGS go to `cargo test`
   e2e             Install the packaged chart, watch it with Prometheus, upgrade it and remove it
   chaos --seed N  Run the controllers under load and faults, and check their promises; see chaos --help
+  bench [ARGS...] Measure the release build beside the floor and any peers; see bench --help
   lint            Run rustfmt, clippy, and the checks of layering, licences and sources
   codegen         Write the CRDs, the values schema and the reference pages from the source
   image           Build the OCI image into dist/, and check it
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         ["e2e"] => {
             programs::provide_prometheus().and_then(|()| test(&["--test", "black-box", "--", "--ignored", "e2e::"]))
         }
+        ["bench", rest @ ..] => bench(rest),
         ["lint"] => lint(),
         ["image"] => release::image(),
         ["release", options @ ..] => release::release(options),
@@ -56,6 +58,15 @@ fn test(arguments: &[&str]) -> Result {
     // The black-box tests run the binaries, which `cargo test` alone would leave stale.
     build_all()?;
     run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
+}
+
+fn bench(arguments: &[&str]) -> Result {
+    programs::provide()?;
+    let directory = release::build(&["berth-bench"])?;
+    if !directory.join("programs").exists() {
+        std::os::unix::fs::symlink(build_directory()?.join("programs"), directory.join("programs"))?;
+    }
+    Err(Command::new(directory.join("berth-bench")).args(arguments).exec().into())
 }
 
 fn lint() -> Result {

@@ -10,7 +10,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CONTROLLERS: [&str; 4] = ["berth-eviction", "berth-job", "berth-quota", "berth-ttl"];
 
 /// Linked statically, and with no path of this machine in them. Returns their directory.
-pub(crate) fn build() -> Result<PathBuf> {
+pub(crate) fn build(more: &[&str]) -> Result<PathBuf> {
     let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let cargo_home = programs::setting("CARGO_HOME").or_else(|| Some(programs::setting("HOME")?.join(".cargo")));
     let places = [(cargo_home.ok_or("set HOME or CARGO_HOME")?, "/cargo"), (workspace().canonicalize()?, "/berth")];
@@ -24,7 +24,7 @@ pub(crate) fn build() -> Result<PathBuf> {
         "--target",
         &target,
     ]);
-    run(command.args(CONTROLLERS.iter().chain(&["kubectl-berth"]).flat_map(|name| ["--package", name])))?;
+    run(command.args(CONTROLLERS.iter().chain(&["kubectl-berth"]).chain(more).flat_map(|name| ["--package", name])))?;
     Ok(build_directory()?.with_file_name(target).join("release"))
 }
 
@@ -61,7 +61,7 @@ fn image_file() -> PathBuf {
 }
 
 fn pack(what: &str, download_url: Option<&str>) -> Result {
-    let binaries = build()?;
+    let binaries = build(&[])?;
     crate::build_all()?;
     let mut packer = Command::new(build_directory()?.join("berth-dist"));
     run(packer.current_dir(workspace()).args([what, "dist"]).arg(binaries).args(download_url))?;

@@ -83,7 +83,7 @@ impl Client {
     }
 
     /// Of the whole store.
-    pub(crate) fn latest_version(&self) -> Result<u64> {
+    pub fn latest_version(&self) -> Result<u64> {
         let list = wait_for("a list", || Ok(self.call(Method::GET, "/api/v1/nodes", &Value::Null).ok()))?;
         Ok(text(&list["metadata"]["resourceVersion"]).parse()?)
     }
@@ -151,6 +151,12 @@ impl Handle {
         self.client.call(Method::PATCH, &format!("{}/status", self.path), &json!({"status": status}))
     }
 
+    /// Only on that version of the object.
+    pub fn patch_status_of(&self, version: &Value, status: Value) -> Result<Value> {
+        let patch = json!({"metadata": {"resourceVersion": version["metadata"]["resourceVersion"]}, "status": status});
+        self.client.call(Method::PATCH, &format!("{}/status", self.path), &patch)
+    }
+
     /// A forced server-side apply, as another controller would make it.
     pub fn apply_status(&self, manager: &str, status: Value) -> Result<Value> {
         let stored = self.get()?;
@@ -160,6 +166,10 @@ impl Handle {
 
     pub fn delete(&self) -> Result<()> {
         self.client.call(Method::DELETE, &self.path, &json!({"propagationPolicy": "Background"})).map(drop)
+    }
+
+    pub fn delete_in_foreground(&self) -> Result<()> {
+        self.client.call(Method::DELETE, &self.path, &json!({"propagationPolicy": "Foreground"})).map(drop)
     }
 
     /// Waits for the object to exist and satisfy `holds`, and returns it.

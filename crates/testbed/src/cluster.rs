@@ -23,6 +23,7 @@ pub(crate) enum Purpose {
     Tests,
     /// etcd survives SIGKILL, and keeps its whole history, as JSON.
     Faults,
+    Benchmarks,
 }
 
 /// In the order in which they start.
@@ -89,7 +90,14 @@ impl Cluster {
         Self::start_api_server_for(Purpose::Tests, name)
     }
 
-    pub(crate) fn start_api_server_for(purpose: Purpose, name: &str) -> Result<Self> {
+    /// Only etcd and the API server, with no audit log.
+    pub fn for_benchmark(name: &str, definitions: &[Value]) -> Result<Self> {
+        let cluster = Self::start_api_server_for(Purpose::Benchmarks, name)?;
+        crds::install(&cluster.admin, definitions)?;
+        Ok(cluster)
+    }
+
+    fn start_api_server_for(purpose: Purpose, name: &str) -> Result<Self> {
         let logs = built("testbed")?.join(name);
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
@@ -101,9 +109,11 @@ impl Cluster {
         let etcd_address = format!("127.0.0.1:{}", free_port()?);
         let (client_url, peer_url) = (format!("http://{etcd_address}"), format!("http://127.0.0.1:{}", free_port()?));
         let mut etcd = Command::new(program("etcd")?);
-        etcd.current_dir(&scratch).arg("--data-dir=etcd").args((purpose != Purpose::Faults).then_some("--unsafe-no-fsync"));
+        etcd.current_dir(&scratch)
+            .arg("--data-dir=etcd")
+            .args((purpose != Purpose::Faults).then_some("--unsafe-no-fsync"));
         etcd.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
-        etcd.args(["--listen-peer-urls", &peer_url]);
+        etcd.args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8000000000"]);
 
         let (port, token) = (free_port()?, write_credentials(&scratch)?);
         let mut api_server = Command::new(program("kube-apiserver")?);
@@ -126,13 +136,14 @@ impl Cluster {
         ]);
         match purpose {
             Purpose::Tests => api_server.args(audit::configure(&scratch)?),
-            Purpose::Faults => api_server.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"]),
+            Purpose::Faults => {
+                api_server.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"])
+            }
+            Purpose::Benchmarks => &mut api_server,
         };
 
-        let mut processes = vec![
-            group.spawn(etcd, logs.join("etcd.log"))?,
-            group.spawn(api_server, logs.join("kube-apiserver.log"))?,
-        ];
+        let mut processes =
+            vec![group.spawn(etcd, logs.join("etcd.log"))?, group.spawn(api_server, logs.join("kube-apiserver.log"))?];
         let server = format!("https://127.0.0.1:{port}");
         let kubeconfig = write_kubeconfig(&scratch, "admin", &server, "default", &token)?;
         let admin = crate::wait_for("the API server", || {
@@ -178,7 +189,7 @@ impl Cluster {
         &self.logs
     }
 
-    pub(crate) fn scratch(&self) -> &Path {
+    pub fn scratch(&self) -> &Path {
         &self.scratch
     }
 
@@ -206,7 +217,7 @@ impl Cluster {
         write_kubeconfig(&self.scratch, name, server.unwrap_or(&self.server), namespace, token)
     }
 
-    pub(crate) fn spawn(&self, name: &str, command: Command) -> Result<Process> {
+    pub fn spawn(&self, name: &str, command: Command) -> Result<Process> {
         self.group.spawn(command, self.logs.join(format!("{name}.log")))
     }
 }
@@ -218,7 +229,7 @@ fn scratch_parent() -> PathBuf {
 }
 
 /// Below the ports of outgoing connections, one of which might take it before its server does.
-pub(crate) fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
     candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
 }

@@ -64,7 +64,7 @@ impl<'a> Kubelet<'a> {
                 let kubeconfig =
                     self.cluster.account_kubeconfig(name, self.namespace, text(&pod["spec"]["serviceAccountName"]))?;
                 command.env("KUBECONFIG", kubeconfig);
-let process = self.cluster.spawn(name, command)?;
+                let process = self.cluster.spawn(name, command)?;
                 self.running.insert(
                     uid.to_owned(),
                     Running { process, address, endpoint: None, deleted_at: None, is_terminated: false },

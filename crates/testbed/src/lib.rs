@@ -1,8 +1,9 @@
-//! A real Kubernetes control plane on loopback, for tests and the demo.
+//! A real Kubernetes control plane on loopback, for tests, benchmarks and the demo.
 
 #![forbid(unsafe_code)]
 
 mod audit;
+mod bulk;
 pub mod chaos;
 mod client;
 mod cluster;
@@ -20,6 +21,7 @@ pub mod reference;
 mod release;
 mod replica;
 mod service;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -29,16 +31,18 @@ use anyhow::{Context, Result, ensure};
 use tokio::runtime::{Builder, Runtime};
 
 pub use audit::AuditedRequest;
+pub use bulk::copy_name;
 pub use client::{Client, Handle};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, free_port};
 pub use kubelet::Kubelet;
 pub use nodes::{EXIT_CODES, LINGER, RUN, RUN_SECONDS};
-pub use process::{Process, terminal};
+pub use process::{Cost, Process, confine, cost_of, terminal};
 pub use prometheus::Prometheus;
 pub use proxy::{Faults, Proxy};
 pub use release::Release;
 pub use replica::{Replica, http_get};
 pub use service::point_at;
+pub use watch::Watch;
 
 pub const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 /// A process group, and a watchdog that ends it and removes a directory when its pipe closes. The kernel closes that
 /// pipe however this process ends, SIGKILL included.
@@ -82,6 +82,26 @@ impl Process {
         Ok(rustix::process::kill_process(Pid::from_child(&self.child), signal)?)
     }
 
+    pub fn cost(&self) -> Result<Cost> {
+        cost_of(self.child.id())
+    }
+
+    /// The first value of this field in a log of JSON lines.
+    pub(crate) fn logged(&mut self, field: &str) -> Result<Option<String>> {
+        self.ensure_running()?;
+        let log = self.log()?;
+        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        Ok(lines.find_map(|line| Some(line[field].as_str()?.to_owned())))
+    }
+
+    pub fn await_logged(&mut self, field: &str) -> Result<String> {
+        crate::wait_for(&format!("the {field} to be logged"), || self.logged(field))
+    }
+
+    pub fn confine(&self, bytes: u64, cpu_seconds: u64) -> Result<()> {
+        confine(Some(Pid::from_child(&self.child)), bytes, cpu_seconds)
+    }
+
     pub fn wait(&mut self) -> Result<ExitStatus> {
         crate::wait_for("the process to end", || Ok(self.child.try_wait()?))
     }
@@ -101,6 +121,33 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.kill();
     }
+}
+
+pub struct Cost {
+    /// Resident, now and at most.
+    pub mib: f64,
+    pub peak_mib: f64,
+    pub cpu_seconds: f64,
+}
+
+pub fn cost_of(process: u32) -> Result<Cost> {
+    let [status, stat] = ["status", "stat"].map(|file| std::fs::read_to_string(format!("/proc/{process}/{file}")));
+    let (status, stat) = (status?, stat?);
+    let mib = |field| {
+        let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next()).context("it has ended")?;
+        Ok::<_, anyhow::Error>(kib.parse::<f64>()? / 1024.0)
+    };
+    // User and system time, in hundredths of a second.
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2).map(str::parse::<f64>);
+    Ok(Cost { mib: mib("VmRSS:")?, peak_mib: mib("VmHWM:")?, cpu_seconds: ticks.sum::<Result<f64, _>>()? / 100.0 })
+}
+
+/// Has the kernel end a process, or this one, that takes more memory or CPU time than that.
+pub fn confine(process: Option<Pid>, bytes: u64, cpu_seconds: u64) -> Result<()> {
+    for (resource, most) in [(Resource::Data, bytes), (Resource::Cpu, cpu_seconds), (Resource::Core, 0)] {
+        rustix::process::prlimit(process, resource, Rlimit { current: Some(most), maximum: Some(most) })?;
+    }
+    Ok(())
 }
 
 /// A pseudo-terminal: the end that reads what is shown, and the end to give a program.

@@ -38,7 +38,7 @@ impl Prometheus {
             .current_dir(cluster.scratch())
             .args(["--config.file=prometheus.json", "--storage.tsdb.path=prometheus"]);
         command.arg(format!("--web.listen-address={address}"));
-let mut process = cluster.spawn("prometheus", command)?;
+        let mut process = cluster.spawn("prometheus", command)?;
         wait_until("Prometheus", || {
             process.ensure_running().map(|()| http_get(&address, "/-/ready").is_ok_and(|(code, _)| code == 200))
         })?;

@@ -204,7 +204,8 @@ impl Relay {
         }
         let is_list = !is_watch && request.uri().query().is_some_and(|query| query.contains("limit="));
         if let Some(version) = faults.list_as_of.filter(|_| is_list && hits(&path, faults.hold_watches)) {
-            *request.uri_mut() = format!("{}&resourceVersion={version}&resourceVersionMatch=Exact", request.uri()).parse()?;
+            *request.uri_mut() =
+                format!("{}&resourceVersion={version}&resourceVersionMatch=Exact", request.uri()).parse()?;
         }
         if !is_watch && hits(&path, faults.hold_reads) {
             self.faults.wait_for(|faults| !hits(&path, faults.hold_reads)).await?;

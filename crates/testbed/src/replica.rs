@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use crate::service::{Endpoint, Service};
 use crate::{AuditedRequest, Cluster, Process, wait_for, wait_until};
@@ -20,15 +19,20 @@ pub struct Replica<'a> {
 
 impl<'a> Replica<'a> {
     /// Once ready, it joins `service` if it serves a webhook.
-    pub(crate) fn start(cluster: &'a Cluster, process: Process, credential: String, service: Option<Service>) -> Result<Self> {
+    pub(crate) fn start(
+        cluster: &'a Cluster,
+        process: Process,
+        credential: String,
+        service: Option<Service>,
+    ) -> Result<Self> {
         let mut replica = Self { process, cluster, address: String::new(), credential, service, endpoint: None };
         replica.await_ready().map(|()| replica)
     }
 
     fn await_ready(&mut self) -> Result<()> {
-        self.address = wait_for("the metrics address", || logged(&mut self.process, "address"))?;
+        self.address = self.process.await_logged("address")?;
         wait_until("the replica to be ready", || Ok(self.get("/readyz")?.0 == 200))?;
-        let webhook = logged(&mut self.process, "webhook")?;
+        let webhook = self.process.logged("webhook")?;
         self.endpoint = self.service.as_ref().zip(webhook).map(|(service, it)| service.add(it));
         Ok(())
     }
@@ -43,6 +47,10 @@ impl<'a> Replica<'a> {
                 other => other.map(|()| true),
             }
         })
+    }
+
+    pub fn metrics_address(&self) -> &str {
+        &self.address
     }
 
     pub fn webhook_address(&self) -> Option<&str> {
@@ -87,13 +95,6 @@ impl<'a> Replica<'a> {
     pub fn wait_request(&self, what: &str, matches: impl Fn(&AuditedRequest) -> bool) -> Result<AuditedRequest> {
         wait_for(what, || Ok(self.requests()?.into_iter().find(&matches)))
     }
-}
-
-fn logged(process: &mut Process, field: &str) -> Result<Option<String>> {
-    process.ensure_running()?;
-    let log = process.log()?;
-    let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    Ok(lines.find_map(|line| Some(line[field].as_str()?.to_owned())))
 }
 
 /// The status code and body.

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use berth_testbed::objects::{self, named, with};
+use berth_testbed::objects::{named, with};
 use berth_testbed::{Cluster, built, wait_until};
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ fn viewer(cluster: &Cluster, name: &str, namespace: &str, resources: &[&str]) ->
     let rules = json!({"rules": [{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}]});
     let subject = json!({"kind": "ServiceAccount", "namespace": "default", "name": name});
     let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": role, "name": name}, "subjects": [subject]});
-    cluster.admin.create(&objects::named("v1", "ServiceAccount", "default", name))?;
+    cluster.admin.create(&named("v1", "ServiceAccount", "default", name))?;
     cluster.admin.create(&with(named(&version, role, namespace, name), rules))?;
     cluster.admin.create(&with(named(&version, &format!("{role}Binding"), namespace, name), binding))?;
     let kubeconfig = cluster.account_kubeconfig(name, "default", name)?;

@@ -1,7 +1,6 @@
 //! Every change, in the one order in which etcd stored it. No controller's code, cache or proxy is on this path.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::checker::{Change, Checker};
+use crate::bulk::call_etcd;
 use crate::client::text;
 use crate::{Cluster, Proxy, lock, wait_until};
 
@@ -51,8 +51,7 @@ fn follow(address: &str, progress: &Weak<AtomicU64>, mut see: impl FnMut(Change)
     let revision = || progress.upgrade().context("the run is over");
     let [key, end] = ["/registry/", "/registry0"].map(|key| STANDARD.encode(key));
     let range = json!({"key": key, "range_end": end, "start_revision": revision()?.load(Relaxed) + 1});
-    let (mut stream, body) = (TcpStream::connect(address)?, json!({"create_request": range}).to_string());
-    write!(stream, "POST /v3/watch HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+    let stream = call_etcd(address, "watch", &json!({"create_request": range}))?;
     for line in BufReader::new(stream).lines().skip_while(|line| line.as_ref().is_ok_and(|it| !it.starts_with('{'))) {
         let answer: Value = serde_json::from_str(&line?)?;
         for event in answer["result"]["events"].as_array().into_iter().flatten() {

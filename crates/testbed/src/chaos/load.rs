@@ -55,13 +55,15 @@ impl Load {
         let admin = release.cluster.admin.clone();
         let rival = |team| {
             let preemption = json!({"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"});
-            let mut queue = with(queue(team, NOMINAL_CPUS), json!({"spec": {"cohortName": "all", "preemption": preemption}}));
+            let mut queue =
+                with(queue(team, NOMINAL_CPUS), json!({"spec": {"cohortName": "all", "preemption": preemption}}));
             queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] = json!(BORROWED_CPUS);
             queue
         };
         admin.create(&objects::flavor("any", json!({})))?;
         admin.create(&with(objects::named(KUEUE, "WorkloadPriorityClass", "", "urgent"), json!({"value": 9})))?;
-        for queue in RIVALS.map(rival).into_iter().chain([queue(STEADY, STEADY_CPUS), queue(DUEL, MOST_DUEL_CPUS - 1)]) {
+        for queue in RIVALS.map(rival).into_iter().chain([queue(STEADY, STEADY_CPUS), queue(DUEL, MOST_DUEL_CPUS - 1)])
+        {
             let team = text(&queue["metadata"]["name"]);
             for object in [&objects::namespace(team), &queue, &objects::local_queue(team, "main", team)] {
                 admin.create(object)?;
@@ -105,7 +107,9 @@ impl Load {
             }
             left.push(format!("{kind} {}/{name}", text(&metadata["namespace"])));
             let _ = match name {
-                _ if is_binding && tasks(object).iter().any(|it| it["suppressDeletion"] == true) => self.confirm(object),
+                _ if is_binding && tasks(object).iter().any(|it| it["suppressDeletion"] == true) => {
+                    self.confirm(object)
+                }
                 _ if is_binding => self.report(object, "Healthy"),
                 _ if is_pinned(object) => self.cancel(object),
                 "holder" if finished_at(object).is_some() => self.edit(object, "", annotated(TTL, "0s")),
@@ -133,7 +137,8 @@ impl Load {
             "gang" => {
                 let tasks = json!([{"name": "worker", "replicas": 2, "template": pod("1")}]);
                 let policies = json!([{"event": "PodFailed", "action": "RestartJob"}]);
-                let gang = objects::volcano_job(team, name, json!({"maxRetry": 3, "policies": policies, "tasks": tasks}));
+                let gang =
+                    objects::volcano_job(team, name, json!({"maxRetry": 3, "policies": policies, "tasks": tasks}));
                 with(gang, json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
             }
             "bare" => with(objects::workload(team, name, &cpus), json!({"spec": {"priority": self.random.u8(..3)}})),

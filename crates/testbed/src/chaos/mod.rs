@@ -27,7 +27,7 @@ const FAULTS_PER_RESTART: usize = 60;
 /// The writes have stopped once there is none for this long, which is several ledger intervals and backoffs.
 const QUIET: Duration = Duration::from_secs(6);
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct Options {
     /// Chooses the load and the faults. Their timing still varies from run to run
     #[arg(long)]

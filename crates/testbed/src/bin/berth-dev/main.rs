@@ -8,7 +8,9 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use berth_testbed::{CONTROLLERS, Cluster, Release, Replica, chaos, crds, manifests, point_at, program, reference, workspace};
+use berth_testbed::{
+    CONTROLLERS, Cluster, Release, Replica, chaos, crds, manifests, point_at, program, reference, workspace,
+};
 use clap::Parser;
 
 /// Shorter than the defaults, so that a failover is over in seconds.
@@ -22,7 +24,9 @@ const QUOTA_CPUS: u32 = 4;
 #[command(bin_name = "cargo xtask")]
 enum Command {
     Codegen,
-    PostRender { origin: String },
+    PostRender {
+        origin: String,
+    },
     Demo,
     Up,
     /// Runs all four controllers under load and faults, and checks their promises

@@ -18,7 +18,8 @@ pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut 
             continue;
         }
         findings.count("eviction tasks removed");
-        let has_expired = stamp.zip(task["gracePeriodSeconds"].as_i64()).is_some_and(|(at, grace)| at + grace <= seen_at);
+        let has_expired =
+            stamp.zip(task["gracePeriodSeconds"].as_i64()).is_some_and(|(at, grace)| at + grace <= seen_at);
         let may_go = match task["suppressDeletion"] {
             Value::Bool(is_suppressed) => !is_suppressed,
             _ => is_replaced || has_expired,

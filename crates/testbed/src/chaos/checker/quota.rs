@@ -86,7 +86,8 @@ impl Holders {
     fn check_limits(&self, step: &Step, findings: &mut Findings) {
         for (queues, limit) in LIMITS {
             let holders = step.objects.values().filter(|it| holds_quota(it) && queues.contains(&queue(it)));
-            let counted: Vec<_> = holders.filter(|it| !self.late.contains(uid(it))).map(|it| (name(it), cpus(it))).collect();
+            let counted: Vec<_> =
+                holders.filter(|it| !self.late.contains(uid(it))).map(|it| (name(it), cpus(it))).collect();
             let total: u64 = counted.iter().map(|(_, cpus)| cpus).sum();
             findings.require(total <= limit, || format!("Over-admission: {total} of {limit} CPUs go to {counted:?}"));
         }

@@ -20,7 +20,10 @@ fn owned(object: Value, owner: &str) -> Value {
 
 fn holder(team: &str, name: &str, cpu: &str) -> Value {
     let admission = json!({"clusterQueue": team, "podSetAssignments": [{"resourceUsage": {"cpu": cpu}}]});
-    with_condition(with(objects::workload(team, name, cpu), json!({"status": {"admission": admission}})), "QuotaReserved")
+    with_condition(
+        with(objects::workload(team, name, cpu), json!({"status": {"admission": admission}})),
+        "QuotaReserved",
+    )
 }
 
 fn deleted(object: Value, second: i64) -> Value {

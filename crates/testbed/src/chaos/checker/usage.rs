@@ -34,7 +34,10 @@ pub(super) struct Runs {
 }
 
 fn booked(record: &Value) -> i64 {
-    items(&record["spec"]["usage"]).iter().map(|line| text(&line["seconds"]).parse().unwrap_or(i64::from(i32::MIN))).sum()
+    items(&record["spec"]["usage"])
+        .iter()
+        .map(|line| text(&line["seconds"]).parse().unwrap_or(i64::from(i32::MIN)))
+        .sum()
 }
 
 fn through(record: &Value) -> i64 {
@@ -52,7 +55,10 @@ impl Runs {
                 let (queue, cpus) = (queue(after).into(), cpus(after).cast_signed());
                 self.all.push(Run { queue, cpus, from: changed_at.unwrap_or(0), to: None, is_untimed: false });
             }
-            "Workload" if !holds_quota(after) && let Some(index) = self.open.remove(uid(before)) => {
+            "Workload"
+                if !holds_quota(after)
+                    && let Some(index) = self.open.remove(uid(before)) =>
+            {
                 let own_end = finished_at(after).or(changed_at);
                 let end = own_end.into_iter().chain(self.finishes.get(owner(before)).copied()).min();
                 let run = &mut self.all[index];
@@ -60,7 +66,8 @@ impl Runs {
             }
             "UsageRecord" => {
                 findings.count("usage writes");
-                findings.require(through(before) <= through(after), || format!("Usage unbooked: {}", name(step.object())));
+                findings
+                    .require(through(before) <= through(after), || format!("Usage unbooked: {}", name(step.object())));
                 if after["spec"]["clusterQueue"] == STEADY && self.runs_of(STEADY).all(|run| run.to.is_none()) {
                     let held = self.held(STEADY, through(after));
                     findings.require(booked(after) == held, || format!("Usage misbooked: {STEADY} has held {held}"));
@@ -77,11 +84,13 @@ impl Runs {
             let length = |mark: &Value| second(&mark["to"]).unwrap_or(0) - second(&mark["from"]).unwrap_or(0);
             let marked: i64 = items(&record["spec"]["estimated"]).iter().map(|mark| length(mark) + STALENESS).sum();
             let untimed: i64 = self.runs_of(team).filter(|run| run.is_untimed).map(|run| run.cpus * STALENESS).sum();
-            let leeway = if team == STEADY { 0 } else { marked * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed() + untimed };
+            let leeway =
+                if team == STEADY { 0 } else { marked * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed() + untimed };
             let (held, booked) = (self.held(team, i64::MAX), booked(&record));
             findings.add("CPU-seconds held", usize::try_from(held).unwrap_or(0));
             findings.add("CPU-seconds by which the books differ", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
-            findings.require((held - booked).abs() <= leeway, || format!("Usage misbooked: {team} held {held}: {record}"));
+            findings
+                .require((held - booked).abs() <= leeway, || format!("Usage misbooked: {team} held {held}: {record}"));
         }
     }
 

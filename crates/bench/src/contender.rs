@@ -1,0 +1,106 @@
+//! How each is started: on loopback, without election or rate limit, and with its Events and default logging.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use berth_testbed::objects::{KUEUE, with};
+use berth_testbed::{Cluster, Process, built, crds, free_port};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Peer {
+    Kueue,
+    Karmada,
+    KubeControllerManager,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Contender {
+    /// A plain client that makes only the requests that the result needs.
+    Floor,
+    Berth(&'static str),
+    Peer(Peer, PathBuf),
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Floor => formatter.write_str("floor"),
+            Self::Berth(_) => formatter.write_str("berth"),
+            Self::Peer(peer, _) => write!(formatter, "{peer:?}"),
+        }
+    }
+}
+
+impl Contender {
+    /// Of kinds that it will not start without, and that stay empty.
+    pub(crate) fn definitions(&self) -> Vec<Value> {
+        let clusterwide =
+            |api_version, kind| with(crds::schemaless(api_version, kind), json!({"spec": {"scope": "Cluster"}}));
+        let (config, policy) = ("config.karmada.io/v1alpha1", "policy.karmada.io/v1alpha1");
+        match self {
+            Self::Peer(Peer::Kueue, _) => vec![clusterwide(KUEUE, "Topology")],
+            Self::Peer(Peer::Karmada, _) => vec![
+                clusterwide(config, "ResourceInterpreterCustomization"),
+                clusterwide(config, "ResourceInterpreterWebhookConfiguration"),
+                clusterwide(policy, "ClusterPropagationPolicy"),
+                crds::schemaless(policy, "PropagationPolicy"),
+            ],
+            _ => Vec::new(),
+        }
+    }
+
+    /// `None` for the floor.
+    pub(crate) fn start(&self, cluster: &Cluster) -> Result<Option<Process>> {
+        let (program, flags) = match self {
+            Self::Floor => return Ok(None),
+            Self::Berth(binary) => {
+                let pace = if *binary == "berth-ttl" { "--max-deletes-per-second=0" } else { "" };
+                (built(binary)?, format!("--leader-elect=false --metrics-bind-address=127.0.0.1:0 {pace}"))
+            }
+            Self::Peer(Peer::Kueue, path) => {
+                std::fs::write(cluster.scratch().join("kueue.json"), kueue_configuration(cluster)?.to_string())?;
+                (path.clone(), "--config=kueue.json --feature-gates=VisibilityOnDemand=false,MultiKueue=false".into())
+            }
+            Self::Peer(Peer::Karmada, path) => (path.clone(), format!("{UNLIMITED} {KARMADA}")),
+            Self::Peer(Peer::KubeControllerManager, path) => {
+                (path.clone(), format!("{UNLIMITED} --controllers=ttl-after-finished-controller --secure-port=0"))
+            }
+        };
+        let mut command = Command::new(program);
+        command
+            .current_dir(cluster.scratch())
+            .arg("--kubeconfig")
+            .arg(cluster.kubeconfig())
+            .args(flags.split_whitespace());
+        cluster.spawn("contender", command).map(Some)
+    }
+}
+
+const UNLIMITED: &str = "--leader-elect=false --kube-api-qps=100000 --kube-api-burst=100000";
+const KARMADA: &str = "--controllers=gracefulEviction --feature-gates=PropagateDeps=false --metrics-bind-address=0
+    --health-probe-bind-address=0 --rate-limiter-qps=100000 --rate-limiter-bucket-size=100000
+    --skipped-propagating-apis=v1;apps;batch;autoscaling;policy;kueue.x-k8s.io;jobset.x-k8s.io;berth.dev;batch.volcano.sh;bus.volcano.sh;apiextensions.k8s.io;apiregistration.k8s.io;admissionregistration.k8s.io;certificates.k8s.io;coordination.k8s.io;discovery.k8s.io;flowcontrol.apiserver.k8s.io;networking.k8s.io;node.k8s.io;rbac.authorization.k8s.io;resource.k8s.io;scheduling.k8s.io;storage.k8s.io";
+
+/// With the numbers of workers that it is shipped with.
+fn kueue_configuration(cluster: &Cluster) -> Result<Value> {
+    for (from, to) in [("apiserver.crt", "tls.crt"), ("apiserver.key", "tls.key")] {
+        std::fs::copy(cluster.scratch().join(from), cluster.scratch().join(to))?;
+    }
+    let own = [("Workload", 10), ("LocalQueue", 5), ("ClusterQueue", 5)]
+        .map(|(kind, count)| (format!("{kind}.kueue.x-k8s.io"), count));
+    Ok(json!({
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "health": {"healthProbeBindAddress": format!("127.0.0.1:{}", free_port()?)},
+        "metrics": {"bindAddress": "0"},
+        "webhook": {"host": "127.0.0.1", "port": free_port()?, "certDir": cluster.scratch()},
+        "internalCertManagement": {"enable": false},
+        "leaderElection": {"leaderElect": false},
+        "clientConnection": {"qps": -1},
+        "controller": {"groupKindConcurrency": own.into_iter().chain([("Job.batch".into(), 5)]).collect::<Value>()},
+        "integrations": {"frameworks": ["batch/job"]},
+    }))
+}

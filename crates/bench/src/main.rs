@@ -1,0 +1,104 @@
+//! `cargo xtask bench`.
+
+#![forbid(unsafe_code)]
+
+mod contender;
+mod engine;
+mod report;
+mod scenarios;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use berth_testbed::{Cluster, crds};
+use clap::{Parser, ValueEnum};
+
+use crate::contender::{Contender, Peer};
+use crate::scenarios::{Scenario, Trial};
+
+/// Runs each scenario for the floor, for berth and for the peers that are given, each time on a new control plane.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// [default: all]
+    scenarios: Vec<Scenario>,
+
+    /// How often to run each
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+
+    /// The number of objects, in percent of the usual
+    #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    size: u32,
+
+    /// Take memory, CPU and writes only once the controller has stopped writing
+    #[arg(long)]
+    to_rest: bool,
+
+    /// Leave the floor out
+    #[arg(long)]
+    no_floor: bool,
+
+    /// Kueue's manager
+    #[arg(long, value_name = "PATH")]
+    kueue: Option<PathBuf>,
+
+    /// karmada-controller-manager
+    #[arg(long, value_name = "PATH")]
+    karmada: Option<PathBuf>,
+
+    #[arg(long, value_name = "PATH")]
+    kube_controller_manager: Option<PathBuf>,
+}
+
+impl Options {
+    fn contenders(&self, scenario: Scenario) -> Result<Vec<Contender>> {
+        let given = |peer| match peer {
+            Peer::Kueue => self.kueue.as_ref(),
+            Peer::Karmada => self.karmada.as_ref(),
+            Peer::KubeControllerManager => self.kube_controller_manager.as_ref(),
+        };
+        let found = |(peer, path): (Peer, &PathBuf)| {
+            path.canonicalize()
+                .map(|path| Contender::Peer(peer, path))
+                .with_context(|| format!("cannot find {}", path.display()))
+        };
+        let peer = scenario.peer().and_then(|peer| Some((peer, given(peer)?))).map(found).transpose()?;
+        let floor = (!self.no_floor && scenario != Scenario::Churn).then_some(Contender::Floor);
+        Ok(floor.into_iter().chain([Contender::Berth(scenario.binary())]).chain(peer).collect())
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let scenarios = if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios };
+    println!(
+        "CRDs: {}",
+        if berth_testbed::upstream().is_some() { "upstream's" } else { "berth's; TESTBED_UPSTREAM names others" }
+    );
+    for &scenario in scenarios {
+        if scenario == Scenario::Engine {
+            engine::run(options.size)?;
+            continue;
+        }
+        let mut results: Vec<_> = options.contenders(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();
+        // In turns, so that a slow spell of the machine falls on all alike.
+        for run in 1..=options.runs {
+            for (contender, samples) in &mut results {
+                let definitions = [crds::under_test()?, contender.definitions()].concat();
+                let cluster = Cluster::for_benchmark(&format!("bench-{scenario}-{contender}"), &definitions)?;
+                let trial = Trial { cluster: &cluster, contender, size: options.size, to_rest: options.to_rest };
+                let sample = scenario.run(&trial).with_context(|| format!("{scenario} failed for {contender}"))?;
+                eprintln!("{scenario}, run {run}, {contender}: {sample:.2?}");
+                samples.push(sample);
+            }
+        }
+        println!(
+            "\n{scenario}, at {}% of its size; medians of {}\n\n{}",
+            options.size,
+            options.runs,
+            report::table(&results)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Objects are stored first. The clock runs from the contender's start until a watch on them shows the result.
+
+mod baseline;
+mod others;
+mod quota;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use berth_testbed::{Cluster, Process, Watch, wait_until};
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use crate::contender::{Contender, Peer};
+use crate::report::Sample;
+
+const NAMESPACE: &str = "default";
+/// How many requests the floor has under way.
+const AT_ONCE: usize = 8;
+/// A controller is at rest once nothing has been stored for this long.
+const QUIET: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Scenario {
+    /// 3,000 Workloads in 30 queues, which all fit
+    Drain,
+    /// 1,000 suspended Jobs in one queue, until all are unsuspended
+    Jobs,
+    /// 10,000 Workloads that cannot fit, until the one that can is admitted
+    Backlog,
+    /// 10,000 finished Jobs, of which 1,000 have expired
+    Sweep,
+    /// 2,000 bindings with an expired task
+    Failover,
+    /// Kueue's own shape: 15,000 Workloads of three sizes arrive, preempt, run and finish
+    Baseline,
+    /// 2,000 Volcano Jobs of one pod, until all pods exist
+    ManyGangs,
+    /// One Volcano Job of 2,000 pods
+    OneGang,
+    /// `kubectl berth why` in the backlog
+    Why,
+    /// The memory of berth-quota after the backlog has been listed again, and after it has gone
+    Churn,
+    /// The quota engine alone, with 100,000 Workloads in 2,000 queues
+    Engine,
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+impl Scenario {
+    pub(crate) fn binary(self) -> &'static str {
+        match self {
+            Self::Sweep => "berth-ttl",
+            Self::Failover => "berth-eviction",
+            Self::ManyGangs | Self::OneGang => "berth-job",
+            Self::Why => "kubectl-berth",
+            _ => "berth-quota",
+        }
+    }
+
+    pub(crate) fn peer(self) -> Option<Peer> {
+        match self {
+            Self::Drain | Self::Jobs | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
+            Self::Sweep => Some(Peer::KubeControllerManager),
+            Self::Failover => Some(Peer::Karmada),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn run(self, trial: &Trial) -> Result<Sample> {
+        match self {
+            Self::Drain => quota::drain(trial),
+            Self::Jobs => quota::jobs(trial),
+            Self::Backlog => quota::backlog(trial),
+            Self::Why => quota::why(trial),
+            Self::Churn => quota::churn(trial),
+            Self::Baseline => baseline::run(trial),
+            Self::Sweep => others::sweep(trial),
+            Self::Failover => others::failover(trial),
+            Self::ManyGangs => others::gangs(trial, trial.scaled(2000), 1),
+            Self::OneGang => others::gangs(trial, 1, trial.scaled(2000)),
+            Self::Engine => anyhow::bail!("it needs no cluster"),
+        }
+    }
+}
+
+pub(crate) struct Trial<'a> {
+    pub cluster: &'a Cluster,
+    pub contender: &'a Contender,
+    /// In percent.
+    pub size: u32,
+    pub to_rest: bool,
+}
+
+/// A contender that is under way.
+struct Race {
+    started: Instant,
+    first_version: u64,
+    process: Option<Process>,
+}
+
+impl Trial<'_> {
+    fn scaled(&self, usual: usize) -> usize {
+        (usual * self.size as usize).div_ceil(100)
+    }
+
+    fn start(&self) -> Result<Race> {
+        let (first_version, started) = (self.cluster.admin.latest_version()?, Instant::now());
+        Ok(Race { first_version, started, process: self.contender.start(self.cluster)? })
+    }
+
+    /// Until `count` objects of the kind of `like` are done. `floor` does that for the one with each index.
+    fn race(
+        &self,
+        like: &Value,
+        count: usize,
+        is_done: fn(&Value) -> bool,
+        floor: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<Sample> {
+        let watch = self.cluster.admin.watch(like)?;
+        let mut race = self.start()?;
+        if race.process.is_none() {
+            in_parallel(count, floor)?;
+        }
+        let mut done = HashSet::new();
+        while done.len() < count {
+            let object = race.next(&watch)?;
+            done.extend(is_done(&object).then(|| object["metadata"]["uid"].to_string()));
+        }
+        self.finish(&race)
+    }
+
+    fn finish(&self, race: &Race) -> Result<Sample> {
+        let mut sample = vec![("seconds", race.started.elapsed().as_secs_f64())];
+        if self.to_rest {
+            self.await_rest()?;
+        }
+        if let Some(cost) = race.process.as_ref().map(Process::cost).transpose()? {
+            sample.extend([("peak MiB", cost.peak_mib), ("CPU s", cost.cpu_seconds)]);
+        }
+        sample.push(("writes", (self.cluster.admin.latest_version()? - race.first_version) as f64));
+        Ok(sample)
+    }
+
+    fn await_rest(&self) -> Result<()> {
+        loop {
+            let before = self.cluster.admin.latest_version()?;
+            std::thread::sleep(QUIET);
+            // The API server renews a Lease of its own.
+            if self.cluster.admin.latest_version()? <= before + 1 {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Race {
+    fn next(&mut self, watch: &Watch) -> Result<Value> {
+        watch.next().or_else(|error| self.process.iter_mut().try_for_each(Process::ensure_running).and(Err(error)))
+    }
+
+    fn await_metric(&mut self, line: &str) -> Result<()> {
+        let process = self.process.as_mut().context("the floor has no metrics")?;
+        let address = process.await_logged("address")?;
+        wait_until(line, || Ok(berth_testbed::http_get(&address, "/metrics")?.1.contains(line)))
+    }
+}
+
+fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|index| *index < count)
+            .try_for_each(&work)
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..AT_ONCE).map(|_| scope.spawn(worker)).collect();
+        workers.into_iter().try_for_each(|worker| worker.join().ok().context("a worker panicked")?)
+    })
+}
+
+/// Of the size of a real training job's.
+fn environment() -> Value {
+    (0..40).map(|index| json!({"name": format!("SETTING_NUMBER_{index}"), "value": format!("a-value-of-some-length-{index}")})).collect()
+}

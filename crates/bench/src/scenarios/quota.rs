@@ -1,0 +1,135 @@
+//! The scenarios of berth-quota in which nothing finishes.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use berth_testbed::objects::{self, is_true, true_condition, with};
+use berth_testbed::{Client, copy_name};
+use serde_json::{Value, json};
+
+use super::{NAMESPACE, Trial, environment};
+use crate::contender::Contender;
+use crate::report::Sample;
+
+pub(super) const QUEUES: usize = 30;
+const COHORTS: usize = 5;
+const SHAPES: usize = 50;
+
+/// The ClusterQueues and LocalQueues `q0` and on. `quota` is of their one resource.
+pub(super) fn make_queues(admin: &Client, count: usize, quota: Value, spec: Value) -> Result<()> {
+    admin.create(&objects::flavor("any", json!({})))?;
+    for index in 0..count {
+        let name = format!("q{index}");
+        let spec = with(spec.clone(), json!({"cohortName": format!("c{}", index % COHORTS)}));
+        let mut queue = with(objects::cluster_queue(&name, &[("any", "0")]), json!({"spec": spec}));
+        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0] = with(quota.clone(), json!({"name": "cpu"}));
+        admin.create(&queue)?;
+        admin.create(&objects::local_queue(NAMESPACE, &name, &name))?;
+    }
+    Ok(())
+}
+
+pub(super) fn workload(name: &str, queue: usize, cpus: usize) -> Value {
+    with(objects::workload(NAMESPACE, name, &cpus.to_string()), json!({"spec": {"queueName": format!("q{queue}")}}))
+}
+
+/// The floor's decision.
+pub(super) fn admit(admin: &Client, workload: &Value) -> Result<()> {
+    let cpus = &workload["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"];
+    let given = json!({"name": "main", "count": 1, "flavors": {"cpu": "any"}, "resourceUsage": {"cpu": cpus}});
+    let admission = json!({"clusterQueue": workload["spec"]["queueName"], "podSetAssignments": [given]});
+    let conditions = ["QuotaReserved", "Admitted"].map(|it| true_condition(it, it, 0));
+    admin.handle(workload).patch_status(json!({"admission": admission, "conditions": conditions})).map(drop)
+}
+
+fn is_admitted(workload: &Value) -> bool {
+    is_true(workload, "Admitted")
+}
+
+pub(super) fn drain(trial: &Trial) -> Result<Sample> {
+    let (admin, each) = (&trial.cluster.admin, trial.scaled(100));
+    make_queues(admin, QUEUES, json!({"nominalQuota": each}), json!({}))?;
+    let nth = |index: usize| workload(&copy_name(&format!("q{}", index % QUEUES), index / QUEUES), index % QUEUES, 1);
+    (0..QUEUES).try_for_each(|queue| trial.cluster.multiply(&admin.create(&nth(queue))?.get()?, each))?;
+    trial.race(&nth(0), QUEUES * each, is_admitted, |index| admit(admin, &nth(index)))
+}
+
+pub(super) fn jobs(trial: &Trial) -> Result<Sample> {
+    let (admin, count) = (&trial.cluster.admin, trial.scaled(1000));
+    make_queues(admin, 1, json!({"nominalQuota": count}), json!({}))?;
+    let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}});
+    let job = |index| with(objects::queued_job(NAMESPACE, &copy_name("job", index), "1", "ready"), label.clone());
+    trial.cluster.multiply(&admin.create(&job(0))?.get()?, count)?;
+    let start = |index| {
+        let workload = workload(&copy_name("job", index), 0, 1);
+        admin.create(&workload)?;
+        admit(admin, &workload)?;
+        admin.handle(&job(index)).patch(json!({"spec": {"suspend": false}})).map(drop)
+    };
+    trial.race(&job(0), count, |job| job["spec"]["suspend"] == false, start)
+}
+
+/// Every Workload asks for more than its cohort has. Returns one of them.
+fn store_backlog(trial: &Trial) -> Result<Value> {
+    let (admin, groups) = (&trial.cluster.admin, 3 * SHAPES);
+    make_queues(admin, QUEUES, json!({"nominalQuota": 10}), json!({}))?;
+    let first = |group: usize| {
+        let mut workload = workload(&copy_name(&format!("g{group}"), 0), group % QUEUES, 100 + group % SHAPES);
+        workload["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["env"] = environment();
+        workload
+    };
+    for group in 0..groups.min(trial.scaled(10_000)) {
+        trial
+            .cluster
+            .multiply(&admin.create(&first(group))?.get()?, (trial.scaled(10_000) - group).div_ceil(groups))?;
+    }
+    Ok(first(0))
+}
+
+/// The one that fits is the newest.
+fn store_backlog_and_one(trial: &Trial) -> Result<Value> {
+    store_backlog(trial)?;
+    trial.cluster.admin.create(&workload("the-one-that-fits", 0, 1))?.get()
+}
+
+pub(super) fn backlog(trial: &Trial) -> Result<Sample> {
+    let (admin, fitting) = (&trial.cluster.admin, store_backlog_and_one(trial)?);
+    trial.race(&fitting, 1, is_admitted, |_| admin.skim(&fitting).and_then(|()| admit(admin, &fitting)))
+}
+
+pub(super) fn why(trial: &Trial) -> Result<Sample> {
+    let (waiting, started) = (store_backlog(trial)?, Instant::now());
+    if *trial.contender == Contender::Floor {
+        trial.cluster.admin.skim(&waiting)?;
+    } else {
+        let said = trial.cluster.run("kubectl-berth", &["why", "workload", &copy_name("g0", 0)])?;
+        ensure!(said.contains("NeverFits"), "it says: {said}");
+    }
+    Ok(vec![("seconds", started.elapsed().as_secs_f64())])
+}
+
+pub(super) fn churn(trial: &Trial) -> Result<Sample> {
+    let (cluster, fitting) = (trial.cluster, store_backlog_and_one(trial)?);
+    let mut race = trial.start()?;
+    let at_rest = |race: &super::Race| {
+        trial.await_rest()?;
+        race.process.as_ref().context("the floor has no memory")?.cost()
+    };
+    cluster.admin.handle(&fitting).wait("its admission", is_admitted)?;
+    let explained = at_rest(&race)?;
+
+    cluster.expire_watches()?;
+    race.await_metric(r#"berth_watch_restarts_total{kind="Workload",reason="expired"}"#)?;
+    cluster.admin.create(&workload("after-the-list", 0, 1))?.wait("its admission", is_admitted)?;
+    let listed = at_rest(&race)?;
+
+    cluster.remove_all(&fitting)?;
+    cluster.admin.create(&workload("after-the-rest", 0, 1))?.wait("its admission", is_admitted)?;
+    let emptied = at_rest(&race)?;
+    Ok(vec![
+        ("MiB explained", explained.mib),
+        ("MiB listed again", listed.mib),
+        ("MiB emptied", emptied.mib),
+        ("peak MiB", emptied.peak_mib),
+    ])
+}
