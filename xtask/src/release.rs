@@ -17,6 +17,8 @@ pub(crate) fn build(more: &[&str]) -> Result<PathBuf> {
     let remapped = places.iter().map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display()));
     let flags: Vec<String> = remapped.chain(["-Ctarget-feature=+crt-static".into()]).collect();
     let mut command = cargo();
+    // The allocator's C code would hold the time of the build.
+    command.env("SOURCE_DATE_EPOCH", "0");
     command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).args([
         "build",
         "--release",

@@ -123,7 +123,7 @@ impl Reader {
         match converted {
             Ok(object) => self.snapshot.insert(kind, object),
             Err(why) => {
-                _ = self.snapshot.doubts.insert(format!("{} {} is left out: {why}", kind.name, object.metadata.key()))
+                _ = self.snapshot.doubts.insert(format!("{} {} is left out: {why}", kind.name, object.metadata.key()));
             }
         }
     }

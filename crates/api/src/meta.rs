@@ -1,5 +1,6 @@
 //! What all kinds have in common.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +14,7 @@ use crate::{Name, Time};
 /// One version of one kind of object. A reference, because records carry it.
 pub type Kind = &'static KindInfo;
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct KindInfo {
     pub api_version: &'static str,
     pub name: &'static str,
@@ -25,6 +26,19 @@ pub struct KindInfo {
 pub enum Scope {
     Namespaced,
     Cluster,
+}
+
+impl Ord for KindInfo {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let fields = |it: &Self| (it.api_version, it.name, it.plural, it.scope);
+        if std::ptr::eq(self, other) { Ordering::Equal } else { fields(self).cmp(&fields(other)) }
+    }
+}
+
+impl PartialOrd for KindInfo {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl KindInfo {
@@ -160,6 +174,11 @@ pub struct Key {
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Of a cluster-scoped object. It allocates nothing.
+    pub fn clusterwide(name: &Name) -> Self {
+        Self { namespace: Name::default(), name: name.clone().into() }
     }
 }
 

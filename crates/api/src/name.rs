@@ -1,14 +1,16 @@
 use std::borrow::{Borrow, Cow};
-use std::collections::HashSet;
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use foldhash::HashSet;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// A name that many objects repeat, such as a namespace, queue or resource. Equal names share one allocation.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Eq, Serialize)]
 pub struct Name(Arc<str>);
 
 #[derive(Default)]
@@ -46,6 +48,31 @@ impl Name {
     }
 }
 
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self == other { Ordering::Equal } else { self.0.cmp(&other.0) }
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// As its text, by which it is looked up.
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
 impl From<Name> for Arc<str> {
     fn from(name: Name) -> Self {
         name.0
@@ -54,7 +81,8 @@ impl From<Name> for Arc<str> {
 
 impl Default for Name {
     fn default() -> Self {
-        Self::from("")
+        static EMPTY: LazyLock<Name> = LazyLock::new(|| "".into());
+        EMPTY.clone()
     }
 }
 

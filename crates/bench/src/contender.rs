@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use berth_testbed::objects::{KUEUE, with};
+use berth_testbed::objects::with;
 use berth_testbed::{Cluster, Process, built, crds, free_port};
 use serde_json::{Value, json};
 
@@ -41,7 +41,6 @@ impl Contender {
             |api_version, kind| with(crds::schemaless(api_version, kind), json!({"spec": {"scope": "Cluster"}}));
         let (config, policy) = ("config.karmada.io/v1alpha1", "policy.karmada.io/v1alpha1");
         match self {
-            Self::Peer(Peer::Kueue, _) => vec![clusterwide(KUEUE, "Topology")],
             Self::Peer(Peer::Karmada, _) => vec![
                 clusterwide(config, "ResourceInterpreterCustomization"),
                 clusterwide(config, "ResourceInterpreterWebhookConfiguration"),
@@ -80,9 +79,13 @@ impl Contender {
 }
 
 const UNLIMITED: &str = "--leader-elect=false --kube-api-qps=100000 --kube-api-burst=100000";
+/// Its resource detector cannot be turned off, only kept from most kinds.
 const KARMADA: &str = "--controllers=gracefulEviction --feature-gates=PropagateDeps=false --metrics-bind-address=0
     --health-probe-bind-address=0 --rate-limiter-qps=100000 --rate-limiter-bucket-size=100000
-    --skipped-propagating-apis=v1;apps;batch;autoscaling;policy;kueue.x-k8s.io;jobset.x-k8s.io;berth.dev;batch.volcano.sh;bus.volcano.sh;apiextensions.k8s.io;apiregistration.k8s.io;admissionregistration.k8s.io;certificates.k8s.io;coordination.k8s.io;discovery.k8s.io;flowcontrol.apiserver.k8s.io;networking.k8s.io;node.k8s.io;rbac.authorization.k8s.io;resource.k8s.io;scheduling.k8s.io;storage.k8s.io";
+    --skipped-propagating-apis=apps;batch;autoscaling;policy;apiextensions.k8s.io;apiregistration.k8s.io;\
+    admissionregistration.k8s.io;certificates.k8s.io;coordination.k8s.io;discovery.k8s.io;node.k8s.io;\
+    flowcontrol.apiserver.k8s.io;networking.k8s.io;rbac.authorization.k8s.io;resource.k8s.io;\
+    scheduling.k8s.io;storage.k8s.io";
 
 /// With the numbers of workers that it is shipped with.
 fn kueue_configuration(cluster: &Cluster) -> Result<Value> {

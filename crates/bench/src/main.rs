@@ -16,6 +16,10 @@ use clap::{Parser, ValueEnum};
 use crate::contender::{Contender, Peer};
 use crate::scenarios::{Scenario, Trial};
 
+/// As in the controllers.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs each scenario for the floor, for berth and for the peers that are given, each time on a new control plane.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -82,10 +86,12 @@ fn main() -> Result<()> {
             continue;
         }
         let mut results: Vec<_> = options.contenders(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();
+        let mut definitions = crds::under_test()?;
+        definitions.retain(|it| scenario.groups().iter().any(|group| it["spec"]["group"] == *group));
         // In turns, so that a slow spell of the machine falls on all alike.
         for run in 1..=options.runs {
             for (contender, samples) in &mut results {
-                let definitions = [crds::under_test()?, contender.definitions()].concat();
+                let definitions = [definitions.clone(), contender.definitions()].concat();
                 let cluster = Cluster::for_benchmark(&format!("bench-{scenario}-{contender}"), &definitions)?;
                 let trial = Trial { cluster: &cluster, contender, size: options.size, to_rest: options.to_rest };
                 let sample = scenario.run(&trial).with_context(|| format!("{scenario} failed for {contender}"))?;

@@ -30,3 +30,10 @@ pub fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {
 pub fn truncated(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
+
+/// Gives back the room of a map that has lost most of its entries. To be called after each removal.
+pub fn deflate<K: Eq + std::hash::Hash, V, S: std::hash::BuildHasher>(map: &mut std::collections::HashMap<K, V, S>) {
+    if map.capacity() > 4 * map.len() + 1024 {
+        map.shrink_to(2 * map.len());
+    }
+}

@@ -1,5 +1,7 @@
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::hash::Hash;
+
+use foldhash::HashSet;
 
 /// A list that a burst has grown past this gives its memory back when it runs empty.
 const KEPT_CAPACITY: usize = 1024;
@@ -12,7 +14,7 @@ pub struct Worklist<T> {
 
 impl<T> Default for Worklist<T> {
     fn default() -> Self {
-        Self { in_order: VecDeque::new(), distinct: HashSet::new() }
+        Self { in_order: VecDeque::new(), distinct: HashSet::default() }
     }
 }
 

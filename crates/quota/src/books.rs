@@ -1,10 +1,11 @@
 //! Who holds quota, with running totals.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::line::Ticket;

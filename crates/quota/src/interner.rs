@@ -1,6 +1,7 @@
-use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 /// Lets equal values share one allocation, so that a thousand like jobs cost one description.
 pub(crate) struct Interner<T: ?Sized> {
@@ -10,7 +11,7 @@ pub(crate) struct Interner<T: ?Sized> {
 
 impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: HashSet::new(), sweep_at: 0 }
+        Self { values: HashSet::default(), sweep_at: 0 }
     }
 }
 

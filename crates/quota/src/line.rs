@@ -1,11 +1,12 @@
 //! The Workloads that wait in one ClusterQueue.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use berth_api::meta::Key;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::preemption::Link;
@@ -68,6 +69,10 @@ impl Line {
 
     pub(crate) fn wait(&self, demand: &Demand) -> Option<&Wait> {
         self.classes.get(demand)?.wait.as_ref()
+    }
+
+    pub(crate) fn forget_waits(&mut self) {
+        self.classes.values_mut().for_each(|class| class.wait = None);
     }
 
     /// Records why a class waits. Returns its members if they should be told, which they are not for new figures.

@@ -38,6 +38,10 @@ pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
 
+/// glibc's keeps what a list or a backlog once took.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The shell round one decision crate. It runs on one thread, and never waits.
 pub trait Controller {
     /// What its watches and its finished writes tell it.

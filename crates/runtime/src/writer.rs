@@ -10,7 +10,7 @@ use crate::api::Api;
 use crate::events::{self, Repeat};
 
 const DECISIONS_AT_ONCE: usize = 16;
-const DECISIONS_WAITING: usize = 1024;
+const DECISIONS_WAITING: usize = 128;
 const REPORTS_AT_ONCE: usize = 4;
 const EVENTS_AT_ONCE: usize = 2;
 

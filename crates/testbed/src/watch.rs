@@ -1,23 +1,36 @@
 //! Reading a whole kind, for benchmarks.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::{Context, Result, ensure};
 use futures::{AsyncBufReadExt, StreamExt};
 use http::Request;
 use serde_json::Value;
 
-use crate::client::{Client, collection_of};
+use crate::client::{Client, collection_of, text};
 use crate::runtime;
 
-pub struct Watch(mpsc::Receiver<String>);
+/// Goes on where it was if the server ends it, as that does to a watch that falls behind.
+pub struct Watch {
+    client: Client,
+    collection: String,
+    version: String,
+    lines: mpsc::Receiver<String>,
+}
 
 impl Watch {
     /// The next version of any object.
-    pub fn next(&self) -> Result<Value> {
-        let mut event: Value =
-            serde_json::from_str(&self.0.recv_timeout(2 * crate::PATIENCE).context("nothing changes")?)?;
+    pub fn next_version(&mut self) -> Result<Value> {
+        let mut event: Value = loop {
+            match self.lines.recv_timeout(2 * crate::PATIENCE) {
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.lines = self.client.follow(&self.collection, &self.version)?
+                }
+                line => break serde_json::from_str(&line.context("nothing changes")?)?,
+            }
+        };
         ensure!(event["type"] != "ERROR", "the watch has failed: {event}");
+        self.version = text(&event["object"]["metadata"]["resourceVersion"]).into();
         Ok(event["object"].take())
     }
 }
@@ -25,14 +38,19 @@ impl Watch {
 impl Client {
     /// From now on, over the kind and namespace of `like`.
     pub fn watch(&self, like: &Value) -> Result<Watch> {
-        let path = format!("{}?watch=true&resourceVersion={}", collection_of(like), self.latest_version()?);
-        let lines = runtime()?.block_on(self.0.request_stream(Request::get(path).body(Vec::new())?))?.lines();
-        let (sender, receiver) = mpsc::channel();
+        let (collection, version) = (collection_of(like), self.latest_version()?.to_string());
+        Ok(Watch { lines: self.follow(&collection, &version)?, client: self.clone(), collection, version })
+    }
+
+    fn follow(&self, collection: &str, version: &str) -> Result<mpsc::Receiver<String>> {
+        let request = Request::get(format!("{collection}?watch=true&resourceVersion={version}")).body(Vec::new())?;
+        let (lines, (sender, receiver)) =
+            (runtime()?.block_on(self.0.request_stream(request))?.lines(), mpsc::channel());
         runtime()?.spawn(async move {
             let mut lines = std::pin::pin!(lines);
             while lines.next().await.and_then(Result::ok).is_some_and(|line| sender.send(line).is_ok()) {}
         });
-        Ok(Watch(receiver))
+        Ok(receiver)
     }
 
     /// Fetches every page of the list that `like` is in, and parses none.

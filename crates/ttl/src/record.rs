@@ -75,7 +75,7 @@ impl Record {
 
     fn of(kind: Kind, reader: &Reader, object: &Document) -> Result<Option<Self>, String> {
         let metadata = &object.metadata;
-        let progress = match reader.read(object)?.phase {
+        let progress = match reader.phase(object)? {
             Phase::Finished(finish) => Progress::Finished(finish),
             Phase::Unrecognized => Progress::Unrecognized,
             Phase::Pending | Phase::Active | Phase::Suspended | Phase::Unknown => Progress::Unfinished,

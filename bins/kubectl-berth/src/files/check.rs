@@ -137,7 +137,7 @@ fn resource_lists(path: &str, value: &Value) -> Verdict {
         let path = below(path, field);
         match inner.as_object().filter(|_| RESOURCE_LISTS.contains(&field.as_str())) {
             Some(amounts) => {
-                amounts.iter().try_for_each(|(resource, amount)| quantity(&below(&path, resource), amount))?
+                amounts.iter().try_for_each(|(resource, amount)| quantity(&below(&path, resource), amount))?;
             }
             None => resource_lists(&path, inner)?,
         }

@@ -51,7 +51,7 @@ pub(super) fn run(trial: &Trial) -> Result<Sample> {
     }
     arrivals.sort_by_key(|(time, ..)| *time);
 
-    let watch = admin.watch(&workload("", 0, 0))?;
+    let mut watch = admin.watch(&workload("", 0, 0))?;
     let mut race = trial.start()?;
     let (started, (chores, to_wait)) = (race.started, mpsc::channel());
     let arrive = |index: usize| {
@@ -67,14 +67,14 @@ pub(super) fn run(trial: &Trial) -> Result<Sample> {
     let waits = std::thread::scope(|scope| {
         let users = scope.spawn(|| in_parallel(arrivals.len(), arrive));
         let jobs = scope.spawn(|| do_chores(admin, to_wait));
-        let waits = follow(&mut race, &watch, arrivals.len(), chores);
+        let waits = follow(&mut race, &mut watch, arrivals.len(), chores);
         [users, jobs].into_iter().try_for_each(|thread| thread.join().ok().context("a thread panicked")?).and(waits)
     })?;
     Ok([trial.finish(&race)?, waits].concat())
 }
 
 /// Until all have finished. Returns the waits.
-fn follow(race: &mut Race, watch: &Watch, count: usize, chores: mpsc::Sender<(Instant, Chore)>) -> Result<Sample> {
+fn follow(race: &mut Race, watch: &mut Watch, count: usize, chores: mpsc::Sender<(Instant, Chore)>) -> Result<Sample> {
     let (mut created, mut admitted, mut finished) = (HashMap::new(), HashMap::new(), HashSet::new());
     let mut waits = [(0.0, 0.0); CLASSES.len()];
     while finished.len() < count {

@@ -66,6 +66,16 @@ impl Scenario {
         }
     }
 
+    /// Of the CRDs to install.
+    pub(crate) fn groups(self) -> &'static [&'static str] {
+        match self {
+            Self::Sweep => &["berth.dev"],
+            Self::Failover => &["work.karmada.io"],
+            Self::ManyGangs | Self::OneGang => &["batch.volcano.sh", "bus.volcano.sh"],
+            _ => &["berth.dev", "kueue.x-k8s.io"],
+        }
+    }
+
     pub(crate) fn peer(self) -> Option<Peer> {
         match self {
             Self::Drain | Self::Jobs | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
@@ -125,14 +135,14 @@ impl Trial<'_> {
         is_done: fn(&Value) -> bool,
         floor: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<Sample> {
-        let watch = self.cluster.admin.watch(like)?;
+        let mut watch = self.cluster.admin.watch(like)?;
         let mut race = self.start()?;
         if race.process.is_none() {
             in_parallel(count, floor)?;
         }
         let mut done = HashSet::new();
         while done.len() < count {
-            let object = race.next(&watch)?;
+            let object = race.next(&mut watch)?;
             done.extend(is_done(&object).then(|| object["metadata"]["uid"].to_string()));
         }
         self.finish(&race)
@@ -163,8 +173,10 @@ impl Trial<'_> {
 }
 
 impl Race {
-    fn next(&mut self, watch: &Watch) -> Result<Value> {
-        watch.next().or_else(|error| self.process.iter_mut().try_for_each(Process::ensure_running).and(Err(error)))
+    fn next(&mut self, watch: &mut Watch) -> Result<Value> {
+        watch
+            .next_version()
+            .or_else(|error| self.process.iter_mut().try_for_each(Process::ensure_running).and(Err(error)))
     }
 
     fn await_metric(&mut self, line: &str) -> Result<()> {

@@ -31,6 +31,14 @@ pub enum Reader {
 
 impl Reader {
     /// An error says which field has the wrong type.
+    /// Reads less than [`Self::read`] where it can.
+    pub fn phase(&self, object: &Document) -> Result<Phase, String> {
+        match self {
+            Self::Job => Ok(Job { status: object.or_default(".status")?, ..Job::default() }.lifecycle().phase),
+            _ => Ok(self.read(object)?.phase),
+        }
+    }
+
     pub fn read(&self, object: &Document) -> Result<Lifecycle, String> {
         macro_rules! typed {
             ($wire:ident) => {{

@@ -30,7 +30,10 @@ use crate::roster::Slot;
 
 /// Few enough that a decision never waits long behind the pods of a large Job.
 const MOST_IN_FLIGHT: usize = 128;
-const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 32;
+const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 96;
+/// A look at a Job takes time in proportion to its pods. So it waits until no more than this many of its requests are
+/// under way, which is still enough to keep the writer busy.
+const REFILL_AT: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -179,7 +182,10 @@ impl Engine {
             self.visit(&id, now);
         }
         while let Some(id) = self.touched.pop() {
-            self.visit(&id, now);
+            // The end of each request touches it again.
+            if self.homes.get(&id).is_some_and(|home| home.in_flight <= REFILL_AT) {
+                self.visit(&id, now);
+            }
         }
         while self.in_flight < MOST_IN_FLIGHT
             && let Some(id) = self.starved.pop()

@@ -65,7 +65,7 @@ impl Engine {
 
     pub(super) fn audit(&mut self, now: Timestamp) {
         let settling = self.settings.settling_time;
-        self.audit.changed.append(&mut self.to_report_soon);
+        self.audit.changed.extend(self.to_report_soon.drain());
         self.audit.changed.extend(std::iter::from_fn(|| self.report_timers.pop_due(now)));
         while let Some(subject) = self.audit.changed.pop_first() {
             self.audit.timers.cancel(&subject);

@@ -13,7 +13,7 @@ use berth_api::kueue::{
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
 };
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
-use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable, in_namespace};
+use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable};
 use berth_api::{Name, Verbatim};
 use berth_core::conditions::is_true;
 use berth_core::lock::Lock;
@@ -188,8 +188,12 @@ impl Engine {
     }
 
     fn touch_namespace(&mut self, namespace: &Name) {
-        let workloads = in_namespace(&self.workloads, namespace).map(|(key, _)| (WORKLOAD, key.clone()));
-        self.touched.extend(workloads.chain(self.family.subjects(Some(namespace))));
+        // A standby never takes stock, so they must not pile up.
+        if self.touched_namespaces.len() < 1024 {
+            self.touched_namespaces.insert(namespace.clone());
+        } else {
+            self.is_all_touched = true;
+        }
     }
 
     fn touch_owner(&mut self, controller: Option<&Controller>) {
@@ -199,6 +203,7 @@ impl Engine {
 
     fn store_workload(&mut self, mut record: WorkloadRecord) {
         self.pod_sets.share(&mut record.sets);
+        self.statuses.share(&mut record.status_text);
         let key = record.revision.key.clone();
         let mut entry = Entry {
             record,
@@ -233,7 +238,7 @@ impl Engine {
         self.touched.insert((WORKLOAD, key.clone()));
         let finish = entry.record.finish.as_ref().and_then(|finish| finish.time);
         finish.into_iter().for_each(|time| self.meter.await_finish(time.as_second()));
-        self.workloads.insert(key.clone(), entry);
+        self.workloads.insert(key.clone(), Box::new(entry));
         self.meter_workload(&key);
     }
 
@@ -325,6 +330,7 @@ impl Engine {
 
     fn remove_workload(&mut self, key: Key) {
         let Some(entry) = self.workloads.remove(&key) else { return };
+        berth_core::deflate(&mut self.workloads);
         self.leave(&key, &entry.standing);
         self.meter.end(&key, None);
         self.budgets.held.remove(&key);

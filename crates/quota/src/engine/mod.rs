@@ -17,7 +17,7 @@ mod reports;
 mod standing;
 mod workload_steps;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -28,6 +28,7 @@ use berth_core::agenda::Agenda;
 use berth_core::lock::Lock;
 use berth_core::worklist::Worklist;
 use berth_core::write::{Change, Notice, Outcome, Write};
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use self::audit::Audit;
@@ -57,16 +58,18 @@ pub struct Engine {
     settings: Arc<Settings>,
     catalog: Catalog,
     ledger: Ledger,
-    workloads: BTreeMap<Key, Entry>,
+    workloads: HashMap<Key, Box<Entry>>,
     family: Family,
     pod_sets: Interner<[PodSet]>,
     demands: Interner<Demand>,
+    statuses: Interner<str>,
     meter: Meter,
     budgets: Budgets,
     audit: Audit,
 
     /// Workloads and jobs that have changed, or whose circumstances have.
     touched: BTreeSet<Subject>,
+    touched_namespaces: HashSet<Name>,
     is_all_touched: bool,
     is_layout_stale: bool,
     /// Workloads with a booking or an eviction to write, in the order of deciding.
@@ -75,7 +78,7 @@ pub struct Engine {
     to_explain: Worklist<Key>,
     to_report: Worklist<Subject>,
     /// Queues whose counts have changed, and which have yet to get a timer.
-    to_report_soon: BTreeSet<Subject>,
+    to_report_soon: HashSet<Subject>,
     timers: Agenda<Subject>,
     report_timers: Agenda<Subject>,
     observations: Observations,
@@ -288,6 +291,12 @@ impl Engine {
         if std::mem::take(&mut self.is_all_touched) {
             self.touched
                 .extend(self.workloads.keys().map(|key| (WORKLOAD, key.clone())).chain(self.family.subjects(None)));
+        }
+        let namespaces = std::mem::take(&mut self.touched_namespaces);
+        if !namespaces.is_empty() {
+            let workloads = self.workloads.keys().filter(|key| namespaces.contains(&key.namespace));
+            let jobs = namespaces.iter().flat_map(|namespace| self.family.subjects(Some(namespace)));
+            self.touched.extend(workloads.map(|key| (WORKLOAD, key.clone())).chain(jobs));
         }
         self.touched.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
         self.keep_books(now);

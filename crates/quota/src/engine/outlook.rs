@@ -130,7 +130,7 @@ impl Engine {
         let lacking = shortfalls(&applicant.demand, queue, tree);
         let held = |holder: &Holder| lacking.iter().map(|(pair, _)| holder.charge.get(pair)).sum::<i128>();
         let can_ever_fit = lacking.iter().any(|(pair, need)| *need <= tree.ceiling(queue.node, pair));
-        let neighbours = tree.queues_under(tree.root(queue.node)).into_iter().filter(|_| can_ever_fit);
+        let neighbours = tree.queues_under(tree.root(queue.node)).iter().copied().filter(|_| can_ever_fit);
         let mut holders: Vec<_> = neighbours.flat_map(|node| self.ledger.books.holders(tree.name(node))).collect();
         holders.retain(|holder| held(holder) > 0);
         holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));

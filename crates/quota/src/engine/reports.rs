@@ -49,7 +49,7 @@ impl Engine {
     }
 
     pub(super) fn schedule_reports(&mut self, now: Timestamp) {
-        while let Some(subject) = self.to_report_soon.pop_first() {
+        for subject in std::mem::take(&mut self.to_report_soon) {
             self.report_timers.schedule(subject, after(now, STATUS_DELAY));
         }
     }

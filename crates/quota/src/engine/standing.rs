@@ -122,17 +122,16 @@ impl Engine {
             }
             _ => self.ledger.books.count(queue, &local_queue, item, direction),
         }
-        if self.catalog.local_queues.contains_key(&local_queue) {
-            self.to_report_soon.insert((LOCAL_QUEUE, local_queue));
+        let subject = (LOCAL_QUEUE, local_queue);
+        if !self.to_report_soon.contains(&subject) && self.catalog.local_queues.contains_key(&subject.1) {
+            self.to_report_soon.insert(subject);
         }
         if let Some(queue) = queue.and_then(|name| self.ledger.queues.by_name.get(name)) {
             let tree = &self.ledger.actual;
             let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
-            self.to_report_soon.extend(
-                shown.map(|node| {
-                    (if node == queue.node { CLUSTER_QUEUE } else { COHORT }, Key::new("", tree.name(node)))
-                }),
-            );
+            self.to_report_soon.extend(shown.map(|node| {
+                (if node == queue.node { CLUSTER_QUEUE } else { COHORT }, Key::clusterwide(tree.name(node)))
+            }));
         }
     }
 

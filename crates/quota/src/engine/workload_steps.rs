@@ -50,14 +50,16 @@ impl Engine {
     /// An admitted job that is still suspended may have its quota from a former leader's late write, and that leader's
     /// write to start it may yet land.
     pub(super) fn distrust_unstarted(&mut self) {
-        let unstarted = |(key, entry): (&Key, &Entry)| match self.owner(&entry.record) {
+        let unstarted = |key: &Key, entry: &Entry| match self.owner(&entry.record) {
             Owner::Job(job) if entry.record.is_reserved && entry.record.status().is_admitted() => {
                 let is_unstarted = job.record.live()?.is_suspended;
                 is_unstarted.then(|| (key.clone(), job.record.kind, job.record.revision.key.clone()))
             }
             _ => None,
         };
-        for (workload, kind, job) in self.workloads.iter().filter_map(unstarted).collect::<Vec<_>>() {
+        for (workload, kind, job) in
+            self.workloads.iter().filter_map(|(key, entry)| unstarted(key, entry)).collect::<Vec<_>>()
+        {
             self.workloads.entry(workload).and_modify(|entry| entry.is_suspect = true);
             self.family.job_mut(kind, &job).into_iter().for_each(|job| job.lock.is_in_doubt = true);
         }

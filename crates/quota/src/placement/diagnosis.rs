@@ -1,5 +1,7 @@
 //! Puts into words why a demand does not fit.
 
+use berth_api::Name;
+
 use super::{Grade, Judge, Obstacle, Refusal, place};
 use crate::preemption::Victim;
 use crate::queues::Queue;
@@ -22,6 +24,20 @@ pub(crate) fn diagnose(demand: &Demand, queue: &Queue, tree: &Tree) -> Option<Wa
     let obstacle = place(&smallest, queue, &mut UpTo(free)).err()?;
     let gap = |pair: &Pair, amount| format!("{} more than is free", quantity(&pair.resource, amount - free(pair)));
     Some(Wait::Short(describe(obstacle, queue, gap)))
+}
+
+/// Whether one pod set at its smallest needs more of one resource than any flavor has free. If so, it does not fit.
+pub(crate) fn is_plainly_short(demand: &Demand, queue: &Queue, tree: &Tree) -> bool {
+    let lacks = |resource: &Name, amount| {
+        let groups = queue.groups.iter().filter(|group| group.resources.contains(resource));
+        let pair = |(flavor, _): &(Name, _)| Pair { flavor: flavor.clone(), resource: resource.clone() };
+        amount > 0
+            && groups.flat_map(|group| &group.flavors).all(|flavor| tree.free(queue.node, &pair(flavor)) < amount)
+    };
+    demand
+        .sets
+        .iter()
+        .any(|set| set.per_pod.iter().any(|(resource, each)| lacks(resource, each * Amount::from(set.min_count))))
 }
 
 /// What its smallest size needs of each pair that has too little free. Any one of them would let it go on.

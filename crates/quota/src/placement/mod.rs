@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use berth_api::Name;
 use berth_api::kueue::{Admission, PodSetAssignment};
 
-pub(crate) use self::diagnosis::{UpTo, diagnose, shortfalls};
+pub(crate) use self::diagnosis::{UpTo, diagnose, is_plainly_short, shortfalls};
 pub(crate) use self::grade::{Fit, Grade};
 use crate::preemption::Victim;
 use crate::queues::{Group, Queue};

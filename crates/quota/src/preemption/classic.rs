@@ -25,9 +25,12 @@ enum Borrowing {
 
 pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
     let own = contender.queue.node;
-    let owner = contender.tree.lowest_owner(own, charge);
     let mut candidates = contender.candidates(charge, contested);
     candidates.retain(|candidate| is_exposed(contender, candidate.node, contested));
+    if candidates.is_empty() {
+        return Vec::new();
+    }
+    let owner = contender.tree.lowest_owner(own, charge);
     let mut candidates: Vec<_> = candidates.into_iter().map(|it| (ground(contender, &it, owner), it)).collect();
     candidates.sort_by_cached_key(|(ground, candidate)| {
         candidate.order(match ground {

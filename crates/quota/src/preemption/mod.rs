@@ -5,11 +5,11 @@ mod classic;
 mod fair;
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use berth_api::kueue::{BorrowPolicy, ReclaimPolicy, WithinQueuePolicy};
 use berth_api::meta::Key;
+use foldhash::HashSet;
 
 pub(crate) use self::chain::Link;
 use crate::books::{Books, Holder};
@@ -91,6 +91,12 @@ impl Judge for Contender<'_> {
 }
 
 impl Contender<'_> {
+    /// For any demand of its queue.
+    pub(crate) fn has_nobody_to_evict(&self) -> bool {
+        let pairs: Vec<_> = self.tree.pairs(self.queue.node).cloned().collect();
+        self.candidates(&Charge::default(), &pairs).is_empty()
+    }
+
     fn may_preempt_for(&self, pair: &Pair, amount: Amount) -> bool {
         let (node, rules) = (self.queue.node, self.queue.spec.preemption);
         amount <= self.tree.quota(node, pair).nominal
@@ -109,8 +115,8 @@ impl Contender<'_> {
         let would_borrow = charge.iter().any(|(pair, amount)| self.tree.borrows(own, pair, amount));
         let looks_elsewhere =
             rules.reclaim_within_cohort != ReclaimPolicy::Never && self.ticket.link.may_evict_elsewhere(would_borrow);
-        let mut nodes = if looks_elsewhere { self.tree.queues_under(self.tree.root(own)) } else { vec![own] };
-        nodes.retain(|node| match *node == own {
+        let nodes = self.tree.queues_under(if looks_elsewhere { self.tree.root(own) } else { own }).iter().copied();
+        let nodes = nodes.filter(|node| match *node == own {
             true => rules.within_cluster_queue != WithinQueuePolicy::Never,
             false => self.borrows_any(*node, contested) && self.queues.is_active(self.tree.name(*node)),
         });

@@ -20,7 +20,7 @@ use crate::tree::NodeId;
 
 #[derive(Default)]
 pub(crate) struct Queues {
-    pub by_name: BTreeMap<Name, Queue>,
+    pub by_name: foldhash::HashMap<Name, Queue>,
     /// Those that are only named too, but none on or under a cycle.
     pub cohorts: BTreeMap<Name, NodeId>,
     /// What is wrong with Cohort objects, which have no conditions to say so in.

@@ -3,15 +3,17 @@
 mod order;
 mod pass;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
+use foldhash::HashMap;
 
 pub(crate) use self::pass::{Decision, Pass};
 use crate::books::{Books, Direction, Holder};
 use crate::line::{Line, Ticket};
+use crate::placement::diagnose;
 use crate::preemption::Victim;
 use crate::queues::Queues;
 use crate::resources::Charge;
@@ -64,6 +66,7 @@ impl Ledger {
             claim.victims.retain_mut(|victim| queue_of(victim).map(|queue| victim.node = queue.node).is_some());
         }
         (self.queues, self.planned, self.actual) = (queues, tree.clone(), tree);
+        self.lines.values_mut().for_each(Line::forget_waits);
         self.unsettled.clear();
         self.unsettle_all();
     }
@@ -122,11 +125,18 @@ impl Ledger {
         self.claims.entry(claim.applicant.queue.clone()).or_default().insert(claim.applicant.ticket.key.clone(), claim);
     }
 
-    /// As of the last pass.
+    /// As of the last pass, but with the present figures.
     pub(crate) fn wait(&self, applicant: &Applicant) -> Option<Wait> {
         match self.claims.get(&applicant.queue).and_then(|claims| claims.get(&applicant.ticket.key)) {
             Some(claim) => Some(Wait::Preempting(claim.awaited)),
-            None => self.lines.get(&applicant.queue)?.wait(&applicant.demand).cloned(),
+            None => {
+                let (queue, demand) = (self.queues.by_name.get(&applicant.queue)?, &applicant.demand);
+                let wait = self.lines.get(&applicant.queue)?.wait(demand)?;
+                matches!(wait, Wait::Short(_))
+                    .then(|| diagnose(demand, queue, &self.actual))
+                    .flatten()
+                    .or_else(|| Some(wait.clone()))
+            }
         }
     }
 

@@ -1,16 +1,17 @@
 //! One pass over the queues under one root. It admits as many Workloads as fit, each judged on the usage that the
 //! earlier ones left.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use berth_api::Name;
 use berth_api::kueue::{Preemption, QueueingStrategy, ReclaimPolicy};
 use berth_api::meta::Key;
+use foldhash::HashSet;
 
 use super::{Applicant, Claim, Ledger, order};
 use crate::line::Ticket;
-use crate::placement::{Obstacle, Placement, UpTo, diagnose, place};
+use crate::placement::{Obstacle, Placement, UpTo, diagnose, is_plainly_short, place};
 use crate::preemption::{Contender, Victim};
 use crate::queues::Queue;
 use crate::resources::{Charge, Pair, UNLIMITED};
@@ -63,7 +64,7 @@ impl<'a> Pass<'a> {
         let (claims, taken, withheld) = Default::default();
         let mut pass =
             Self { settings, root, inherited: Vec::new(), claims, taken, nominees: None, withheld, decided: 0 };
-        for node in ledger.actual.queues_under(root) {
+        for node in ledger.actual.queues_under(root).to_vec() {
             let claims = ledger.claims.remove(ledger.actual.name(node)).unwrap_or_default();
             for mut claim in claims.into_values() {
                 claim.victims.retain_mut(|victim| {
@@ -85,7 +86,7 @@ impl<'a> Pass<'a> {
             }
         }
         let mut nominees = self.nominees.take().unwrap_or_else(|| {
-            let queues = ledger.actual.queues_under(self.root).into_iter();
+            let queues = ledger.actual.queues_under(self.root).to_vec().into_iter();
             queues.filter_map(|node| Some((node, self.nominate(node, Bound::Unbounded, ledger)?))).collect()
         });
         let decision = self.next_from_lines(&mut nominees, ledger);
@@ -103,7 +104,7 @@ impl<'a> Pass<'a> {
     /// Returns the Workloads whose reason for waiting may have changed.
     pub(crate) fn end(mut self, ledger: &mut Ledger) -> Vec<Key> {
         let mut to_tell: Vec<Key> = self.claims.iter().map(|claim| claim.applicant.ticket.key.clone()).collect();
-        for node in ledger.actual.queues_under(self.root) {
+        for &node in ledger.actual.queues_under(self.root) {
             let name = ledger.actual.name(node);
             let (Some(queue), Some(line)) = (ledger.queues.by_name.get(name), ledger.lines.get(name)) else { continue };
             let first = line
@@ -120,7 +121,13 @@ impl<'a> Pass<'a> {
                     lack.unwrap_or_else(|| self.hindrance(queue, first.filter(|it| *it != ticket), ledger)),
                 )
             };
-            let waits: Vec<_> = line.heads(Bound::Unbounded).map(why).collect();
+            // Putting a wait into words costs more than the rest of a pass.
+            let may_have_changed = |(_, demand): &(&Ticket, &std::sync::Arc<_>)| match line.wait(demand) {
+                Some(Wait::NeverFits(_)) => false,
+                Some(Wait::Short(_)) => !is_plainly_short(demand, queue, &ledger.planned),
+                _ => true,
+            };
+            let waits: Vec<_> = line.heads(Bound::Unbounded).filter(may_have_changed).map(why).collect();
             if let Some(line) = ledger.lines.get_mut(name) {
                 waits.into_iter().for_each(|(demand, wait)| to_tell.extend(line.set_wait(&demand, wait).cloned()));
             }
@@ -230,6 +237,10 @@ impl<'a> Pass<'a> {
                 return None;
             }
             let applicant = Applicant { ticket: ticket.clone(), queue: name.clone(), demand: demand.clone() };
+            if !is_strict && self.is_hopeless(&applicant, ledger) {
+                from = Bound::Excluded(applicant.ticket);
+                continue;
+            }
             let (placement, is_stuck) = match self.judge(&applicant, ledger)? {
                 Ok(placement) => (placement, false),
                 Err(Obstacle::Occupied(placement)) if is_strict && !can_take_back => (placement, true),
@@ -243,18 +254,27 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// As most are in a busy cohort. This is far cheaper than judging it.
+    fn is_hopeless(&self, applicant: &Applicant, ledger: &mut Ledger) -> bool {
+        self.contender(applicant, ledger)
+            .is_some_and(|it| is_plainly_short(&applicant.demand, it.queue, it.tree) && it.has_nobody_to_evict())
+    }
+
     fn judge(&self, applicant: &Applicant, ledger: &mut Ledger) -> Option<Result<Placement, Obstacle>> {
-        let queue = ledger.queues.by_name.get(&applicant.queue)?;
-        let mut contender = Contender {
+        let mut contender = self.contender(applicant, ledger)?;
+        Some(place(&applicant.demand, contender.queue, &mut contender))
+    }
+
+    fn contender<'c>(&'c self, applicant: &'c Applicant, ledger: &'c mut Ledger) -> Option<Contender<'c>> {
+        Some(Contender {
             ticket: &applicant.ticket,
-            queue,
+            queue: ledger.queues.by_name.get(&applicant.queue)?,
             tree: &mut ledger.planned,
             queues: &ledger.queues,
             books: &ledger.books,
             taken: &self.taken,
             fair_strategies: &self.settings.fair_strategies,
-        };
-        Some(place(&applicant.demand, queue, &mut contender))
+        })
     }
 
     /// `None` if the applicant stays in its line after all.

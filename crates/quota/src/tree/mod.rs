@@ -1,11 +1,13 @@
 //! The forest of cohorts and queues, with what each node owns and uses.
 
+mod cells;
 mod share;
 
 use std::collections::BTreeMap;
 
 use berth_api::Name;
 
+use self::cells::Cells;
 pub(crate) use self::share::Share;
 use crate::resources::{Amount, Charge, Pair, UNLIMITED};
 
@@ -58,7 +60,9 @@ struct Node {
     children: Vec<NodeId>,
     height: u32,
     weight: f64,
-    cells: BTreeMap<Pair, Cell>,
+    /// Those at or below it.
+    queues: Vec<NodeId>,
+    cells: Cells,
     /// Of a cohort: the most that its members could get of each resource, over all flavors.
     lendable: BTreeMap<Name, f64>,
 }
@@ -84,9 +88,10 @@ impl Builder {
     pub(crate) fn add(&mut self, Member { name, is_queue, weight, quotas }: Member, parent: Option<NodeId>) -> NodeId {
         let id = NodeId(self.0.nodes.len());
         let cell = |quota: Quota| Cell { quota: Some(quota), subtree: Some(quota.nominal), ..Cell::default() };
-        let cells = quotas.into_iter().map(|(pair, quota)| (pair, cell(quota))).collect();
-        let (children, lendable) = Default::default();
-        self.0.nodes.push(Node { name, is_queue, parent, children, height: 0, weight, cells, lendable });
+        let (children, lendable, mut cells) = (Vec::new(), BTreeMap::new(), Cells::default());
+        quotas.into_iter().for_each(|(pair, quota)| *cells.entry(&pair) = cell(quota));
+        let queues = Vec::from_iter(is_queue.then_some(id));
+        self.0.nodes.push(Node { name, is_queue, parent, children, height: 0, weight, queues, cells, lendable });
         if let Some(parent) = parent {
             self.0.nodes[parent.0].children.push(id);
         }
@@ -100,10 +105,11 @@ impl Builder {
             let node = &mut rest[0];
             let Some(parent) = node.parent.map(|parent| &mut earlier[parent.0]) else { continue };
             parent.height = parent.height.max(node.height + 1);
-            for (pair, cell) in &mut node.cells {
+            parent.queues.splice(..0, node.queues.iter().copied());
+            for (pair, cell) in node.cells.iter_mut() {
                 let lending_limit = cell.quota.and_then(|quota| quota.lending_limit).filter(|limit| *limit < UNLIMITED);
                 cell.kept = lending_limit.map_or(0, |limit| (cell.owned() - limit).max(0));
-                let above = parent.cells.entry(pair.clone()).or_default();
+                let above = parent.cells.entry(pair);
                 above.subtree = Some(above.owned() + cell.owned() - cell.kept);
             }
         }
@@ -138,11 +144,8 @@ impl Tree {
         self.path(node).last().unwrap_or(node)
     }
 
-    pub(crate) fn queues_under(&self, node: NodeId) -> Vec<NodeId> {
-        if self.is_queue(node) {
-            return vec![node];
-        }
-        self.children(node).iter().flat_map(|child| self.queues_under(*child)).collect()
+    pub(crate) fn queues_under(&self, node: NodeId) -> &[NodeId] {
+        &self.nodes[node.0].queues
     }
 
     /// The ancestor of `node`, or itself, that is a child of the lowest cohort which also holds `other`.
@@ -151,7 +154,7 @@ impl Tree {
     }
 
     fn cell(&self, node: NodeId, pair: &Pair) -> Cell {
-        self.nodes[node.0].cells.get(pair).copied().unwrap_or_default()
+        self.nodes[node.0].cells.get(pair)
     }
 
     pub(crate) fn quota(&self, node: NodeId, pair: &Pair) -> Quota {
@@ -172,7 +175,7 @@ impl Tree {
 
     fn shift(&mut self, node: NodeId, pair: &Pair, amount: Amount) {
         let Node { cells, parent, .. } = &mut self.nodes[node.0];
-        let cell = cells.entry(pair.clone()).or_default();
+        let cell = cells.entry(pair);
         let before = cell.used_above();
         cell.used += amount;
         let passed_up = cell.used_above() - before;
@@ -217,7 +220,7 @@ impl Tree {
     }
 
     pub(crate) fn pairs(&self, node: NodeId) -> impl Iterator<Item = &Pair> {
-        self.nodes[node.0].cells.keys()
+        self.nodes[node.0].cells.pairs()
     }
 
     pub(crate) fn fits(&self, queue: NodeId, charge: &Charge) -> bool {

@@ -46,7 +46,7 @@ impl Tree {
         let mut share = Share { dominant: 0.0, weight: node.weight, is_borrowing: false };
         let Some(parent) = node.parent else { return share };
         let mut borrowed = BTreeMap::<&Name, Amount>::new();
-        for (pair, cell) in &node.cells {
+        for (pair, cell) in node.cells.iter() {
             if let Some(owned) = cell.subtree.filter(|owned| cell.used > *owned) {
                 *borrowed.entry(&pair.resource).or_default() += cell.used - owned;
             }
@@ -66,7 +66,7 @@ impl Tree {
                 continue;
             }
             let mut lendable = BTreeMap::new();
-            for pair in self.nodes[self.root(cohort).0].cells.keys() {
+            for pair in self.nodes[self.root(cohort).0].cells.pairs() {
                 *lendable.entry(pair.resource.clone()).or_default() += self.ceiling(cohort, pair) as f64;
             }
             self.nodes[cohort.0].lendable = lendable;

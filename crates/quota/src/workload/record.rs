@@ -54,7 +54,9 @@ pub struct WorkloadRecord {
     /// In earlier runs.
     spent_seconds: i32,
     /// As JSON, which is a fraction of the size. Empty once it has finished.
-    status: Box<str>,
+    pub(crate) status_text: Arc<str>,
+    /// That of the first condition. Without it, Workloads that wait alike can share one text.
+    status_time: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +72,7 @@ impl From<Workload> for WorkloadRecord {
             _ => None,
         };
         let unsupported = Feature::in_workload(&workload);
-        let Workload { metadata, spec, status } = workload;
+        let Workload { metadata, spec, mut status } = workload;
         let mut record = Self {
             queue: spec.queue_name.clone(),
             priority: spec.priority.unwrap_or(0),
@@ -100,7 +102,8 @@ impl From<Workload> for WorkloadRecord {
         record.hindrance =
             unsupported.map(Wait::Unsupported).or(gate.map(|by| Wait::Gated(by.as_str().into()))).map(Box::new);
         record.is_reserved = status.reservation().is_some();
-        record.status = serde_json::to_string(&status).unwrap_or_default().into();
+        record.status_time = status.conditions.first_mut().and_then(|first| first.last_transition_time.take());
+        record.status_text = serde_json::to_string(&status).unwrap_or_default().into();
         record
     }
 }
@@ -132,7 +135,8 @@ impl WorkloadRecord {
             was_evicted: false,
             is_preempted: false,
             spent_seconds: 0,
-            status: Box::default(),
+            status_text: Arc::default(),
+            status_time: None,
         }
     }
 
@@ -157,7 +161,9 @@ impl WorkloadRecord {
     }
 
     pub(crate) fn status(&self) -> WorkloadStatus {
-        serde_json::from_str(&self.status).unwrap_or_default()
+        let mut status: WorkloadStatus = serde_json::from_str(&self.status_text).unwrap_or_default();
+        status.conditions.iter_mut().take(1).for_each(|first| first.last_transition_time.clone_from(&self.status_time));
+        status
     }
 
     pub(crate) fn reference(&self) -> ObjectReference {

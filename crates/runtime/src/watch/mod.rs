@@ -27,6 +27,8 @@ use self::guarded::Guarded;
 pub use self::roster::{Running, Watches};
 use crate::metrics::Metrics;
 
+/// A page is held several times over while it is read, which is what peak memory comes from.
+const PAGE_SIZE: u32 = 250;
 /// A little more than the API server gives one page. kube sets no limit of its own.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(75);
 
@@ -114,7 +116,11 @@ impl Source {
             namespace => kube::Api::namespaced_with(client.clone(), namespace, &resource),
         };
         let (field_selector, label_selector) = (field_selector.clone(), label_selector.clone());
-        watcher::watcher(api, watcher::Config { field_selector, label_selector, ..Default::default() }).boxed()
+        watcher::watcher(
+            api,
+            watcher::Config { field_selector, label_selector, ..Default::default() }.page_size(PAGE_SIZE),
+        )
+        .boxed()
     }
 }
 
@@ -236,6 +242,7 @@ impl<M, S, F> Pass<'_, M, S, F> {
         if self.delivered.contains_key(&key) {
             self.send(Signal::Message((self.wrap)(Update::Removed(key.clone(), why)))).await;
             self.delivered.remove(&key);
+            berth_core::deflate(self.delivered);
         }
     }
 
