@@ -2,6 +2,7 @@
 
 mod certificates;
 mod conformance;
+mod costs;
 mod crd_rules;
 mod hand_over;
 mod job_sets;

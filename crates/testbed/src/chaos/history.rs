@@ -3,9 +3,10 @@
 use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -21,13 +22,14 @@ const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
 /// Watches for as long as it lives, and goes on where it was when etcd restarts.
 pub(super) struct Watcher {
     revision: Arc<AtomicU64>,
+    thread: JoinHandle<()>,
 }
 
 impl Watcher {
     pub(super) fn start(cluster: &Cluster, proxies: Vec<Proxy>, checker: Arc<Mutex<Checker>>) -> Self {
         let (address, revision) = (cluster.etcd_address().to_owned(), Arc::new(AtomicU64::new(0)));
         let progress = Arc::downgrade(&revision);
-        std::thread::spawn(move || {
+        let thread = std::thread::spawn(move || {
             while progress.strong_count() > 0 {
                 // A failure that lasts shows in `catch_up`.
                 let _ = follow(&address, &progress, |change| {
@@ -38,10 +40,15 @@ impl Watcher {
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        Self { revision }
+        Self { revision, thread }
+    }
+
+    pub(super) fn has_died(&self) -> bool {
+        self.thread.is_finished()
     }
 
     pub(super) fn catch_up(&self, cluster: &Cluster) -> Result<()> {
+        ensure!(!self.has_died(), "the watcher has died");
         let latest = cluster.admin.latest_version()?;
         wait_until("the watcher to catch up", || Ok(self.revision.load(Relaxed) >= latest))
     }

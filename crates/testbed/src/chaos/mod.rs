@@ -68,6 +68,7 @@ struct Run<'a> {
     options: &'a Options,
     cluster: &'a Cluster,
     checker: Arc<Mutex<Checker>>,
+    watcher: Watcher,
     begun: AtomicUsize,
     injected: Mutex<Counts>,
     has_failed: AtomicBool,
@@ -84,9 +85,9 @@ pub fn run(name: &str, options: &Options) -> Result<Report> {
     let mut random = Rng::with_seed(options.seed);
     let load = Load::set_up(&release, random.fork())?;
     let (begun, injected, has_failed) = Default::default();
-    let run = Run { options, cluster: &cluster, checker, begun, injected, has_failed };
+    let run = Run { options, cluster: &cluster, checker, watcher, begun, injected, has_failed };
 
-    let outcome = run.disturb(&mut pairs, load, random).and_then(|load| run.settle(&mut pairs, load, &watcher));
+    let outcome = run.disturb(&mut pairs, load, random).and_then(|load| run.settle(&mut pairs, load));
     let outcome = run.verdict().and(outcome);
     outcome.with_context(|| format!("seed {} failed; the logs are in {}", options.seed, cluster.logs().display()))?;
     Ok(Report { faults: lock(&run.injected).clone(), seen: lock(&run.checker).seen().clone() })
@@ -94,7 +95,7 @@ pub fn run(name: &str, options: &Options) -> Result<Report> {
 
 impl Run<'_> {
     fn is_broken(&self) -> bool {
-        self.has_failed.load(Relaxed) || !lock(&self.checker).violations().is_empty()
+        self.has_failed.load(Relaxed) || self.watcher.has_died() || !lock(&self.checker).violations().is_empty()
     }
 
     fn verdict(&self) -> Result<()> {
@@ -147,9 +148,9 @@ impl Run<'_> {
         self.verdict().map(|()| load)
     }
 
-    fn settle(&self, pairs: &mut [Pair], mut load: Load, watcher: &Watcher) -> Result<()> {
+    fn settle(&self, pairs: &mut [Pair], mut load: Load) -> Result<()> {
         println!("The faults have stopped. Waiting for all work to end, and then the writes");
-        watcher.catch_up(self.cluster)?;
+        self.watcher.catch_up(self.cluster)?;
         let objects = lock(&self.checker).objects();
         let mut left = load.drain(&objects);
         // Patience starts anew for as long as the work keeps shrinking.
@@ -170,7 +171,7 @@ impl Run<'_> {
             Ok(writes(pairs) == before)
         })?;
         pairs.iter_mut().try_for_each(Pair::ensure_running)?;
-        watcher.catch_up(self.cluster)?;
+        self.watcher.catch_up(self.cluster)?;
         lock(&self.checker).conclude();
         Ok(())
     }

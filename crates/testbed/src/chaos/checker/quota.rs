@@ -31,10 +31,12 @@ pub(super) fn queue(workload: &Value) -> &str {
 
 /// The load's Workloads have one pod set, of whole CPUs.
 pub(super) fn cpus(workload: &Value) -> u64 {
-    let status = &workload["status"];
+    let (status, declared) = (&workload["status"], workload["spec"]["podSets"][0]["count"].as_u64().unwrap_or(1));
     let given = &status["admission"]["podSetAssignments"][0];
-    let (count, spare) = (given["count"].as_u64().unwrap_or(1), status["reclaimablePods"][0]["count"].as_u64());
-    text(&given["resourceUsage"]["cpu"]).parse().unwrap_or(u64::from(u32::MAX)) * (count - spare.unwrap_or(0)) / count
+    let admitted = given["count"].as_u64().unwrap_or(declared);
+    let left = declared.saturating_sub(status["reclaimablePods"][0]["count"].as_u64().unwrap_or(0)).min(admitted);
+    let total = text(&given["resourceUsage"]["cpu"]).parse().unwrap_or(u64::from(u32::MAX));
+    (total * left).checked_div(admitted).unwrap_or(0)
 }
 
 fn is_running(job: &Value) -> bool {

@@ -20,7 +20,7 @@ struct Run {
     cpus: i64,
     from: i64,
     to: Option<i64>,
-    /// It ended by a deletion, which leaves no timestamp.
+    /// It shrank, or ended by a deletion. Neither leaves a timestamp.
     is_untimed: bool,
 }
 
@@ -62,7 +62,10 @@ impl Runs {
                 let own_end = finished_at(after).or(changed_at);
                 let end = own_end.into_iter().chain(self.finishes.get(owner(before)).copied()).min();
                 let run = &mut self.all[index];
-                (run.to, run.is_untimed) = (Some(end.unwrap_or(step.seen_at).max(run.from)), own_end.is_none());
+                (run.to, run.is_untimed) = (
+                    Some(end.unwrap_or(step.seen_at).max(run.from)),
+                    own_end.is_none() || cpus(before).cast_signed() != run.cpus,
+                );
             }
             "UsageRecord" => {
                 findings.count("usage writes");
