@@ -166,6 +166,11 @@ impl Cluster {
         })
     }
 
+    /// After the API server has been away, they back off for minutes, and nothing is collected or placed meanwhile.
+    pub(crate) fn restart_kubernetes_controllers(&self) -> Result<()> {
+        lock(&self.processes).iter_mut().skip(Server::Api as usize + 1).try_for_each(Process::restart)
+    }
+
     pub(crate) fn etcd_address(&self) -> &str {
         &self.etcd_address
     }

@@ -115,7 +115,9 @@ fn quantity(path: &str, value: &Value) -> Verdict {
 
 fn built_in<T: DeserializeOwned>(path: &str, value: &Value) -> Verdict {
     let mut stranger = None;
-    let mut note = |found: serde_ignored::Path| _ = stranger.get_or_insert_with(|| spelt(&found));
+    // Of one type for every `T`, or all that they have in common would be compiled for each.
+    let mut note: &mut dyn FnMut(serde_ignored::Path) =
+        &mut |found: serde_ignored::Path| _ = stranger.get_or_insert_with(|| spelt(&found));
     let read: Result<Option<T>, _> =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     read.map_err(|error| format!("{}: {}", below(path, &error.path().to_string()), error.inner()))?;

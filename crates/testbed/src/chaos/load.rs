@@ -105,7 +105,11 @@ impl Load {
             if !is_work || name.contains(RESIDENT) {
                 continue;
             }
-            left.push(format!("{kind} {}/{name}", text(&metadata["namespace"])));
+            left.push(format!(
+                "{kind} {}/{name}, with finalizers {}",
+                text(&metadata["namespace"]),
+                metadata["finalizers"]
+            ));
             let _ = match name {
                 _ if is_binding && tasks(object).iter().any(|it| it["suppressDeletion"] == true) => {
                     self.confirm(object)

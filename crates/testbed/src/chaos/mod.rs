@@ -124,6 +124,7 @@ impl Run<'_> {
                     let server = if turn.is_multiple_of(2) { Server::Etcd } else { Server::Api };
                     self.note(number, "restart", server.program());
                     self.cluster.restart(server)?;
+                    self.cluster.restart_kubernetes_controllers()?;
                 } else {
                     let fault = self.options.only.unwrap_or_else(|| Fault::any(&mut random));
                     self.note(number, &fault.to_string(), pair.binary);
@@ -162,7 +163,7 @@ impl Run<'_> {
                 left = load.drain(&objects);
                 Ok(left.len() < before)
             })
-            .with_context(|| format!("these are left: {}", left.join(", ")))?;
+            .with_context(|| format!("these are left:\n{}", left.join("\n")))?;
         }
         let writes = |pairs: &[Pair]| pairs.iter().flat_map(Pair::proxies).map(|proxy| proxy.writes()).sum::<usize>();
         wait_until("the writes to stop", || {
