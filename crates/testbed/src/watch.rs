@@ -24,7 +24,7 @@ impl Watch {
         let mut event: Value = loop {
             match self.lines.recv_timeout(2 * crate::PATIENCE) {
                 Err(RecvTimeoutError::Disconnected) => {
-                    self.lines = self.client.follow(&self.collection, &self.version)?
+                    self.lines = self.client.follow(&self.collection, &self.version)?;
                 }
                 line => break serde_json::from_str(&line.context("nothing changes")?)?,
             }
