@@ -165,7 +165,8 @@ impl<'a> Pair<'a> {
         let watched = if duel.is_some() { "/workloads" } else { EVERYTHING };
         let version = self.lacks_catch_up.then(|| self.admin.latest_version()).transpose()?;
         standby.set(|it| (it.hold_watches, it.list_as_of) = (Some(watched), version));
-        duel.iter().try_for_each(Duel::take_the_quota)?;
+        // A restart of the API server can hand the Lease over early, and a blind leader judges nothing.
+        duel.iter().try_for_each(|duel| duel.take_the_quota(|| standby.replica.leads()))?;
         sleep(length);
         leader.replica.process.kill()?;
         duel.iter().try_for_each(Duel::raise_the_quota)?;

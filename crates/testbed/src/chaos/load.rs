@@ -237,12 +237,12 @@ impl<'a> Duel<'a> {
             with(objects::workload(DUEL, &name, &cpus.to_string()), annotated(CANCELLED, "true"))
         };
         let duel = Self { admin, large: workload(MOST_DUEL_CPUS), small: workload(MOST_DUEL_CPUS - 1) };
-        duel.submit(&duel.large)?;
+        duel.submit(&duel.large, || Ok(false))?;
         Ok(duel)
     }
 
-    pub(super) fn take_the_quota(&self) -> Result<()> {
-        self.submit(&self.small)
+    pub(super) fn take_the_quota(&self, is_too_late: impl Fn() -> Result<bool>) -> Result<()> {
+        self.submit(&self.small, is_too_late)
     }
 
     pub(super) fn raise_the_quota(&self) -> Result<()> {
@@ -257,10 +257,12 @@ impl<'a> Duel<'a> {
         self.set_quota(MOST_DUEL_CPUS - 1)
     }
 
-    fn submit(&self, workload: &Value) -> Result<()> {
+    fn submit(&self, workload: &Value, is_too_late: impl Fn() -> Result<bool>) -> Result<()> {
         let is_judged = |it: Value| condition(&it, "QuotaReserved").is_object();
         persist("a Workload to be stored", || self.admin.apply("duel", workload))?;
-        wait_until("a Workload to be judged", || Ok(self.admin.handle(workload).get().is_ok_and(is_judged)))
+        wait_until("a Workload to be judged", || {
+            Ok(self.admin.handle(workload).get().is_ok_and(is_judged) || is_too_late()?)
+        })
     }
 
     fn set_quota(&self, cpus: u64) -> Result<()> {
