@@ -13,7 +13,8 @@ pub(in crate::chaos) fn finished_at(object: &Value) -> Option<i64> {
         return second(&state["lastTransitionTime"]);
     }
     let end = ["Complete", "Completed", "Failed", "Finished"].into_iter().find(|end| is_true(object, end))?;
-    second(&object["status"]["completionTime"]).or(second(&condition(object, end)["lastTransitionTime"]))
+    // A Job's `completionTime` can be earlier, from when its pods were still stopping.
+    second(&condition(object, end)["lastTransitionTime"])
 }
 
 pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut Findings) {

@@ -58,7 +58,7 @@ fn quota() {
 #[test]
 fn deletion() {
     let job = with(objects::job(DUEL, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
-    let done = with_condition(job.clone(), "Complete");
+    let done = with(with_condition(job.clone(), "Complete"), json!({"status": {"completionTime": time(-1)}}));
     assert_finds(&[&done, &deleted(done.clone(), 5)], &[]);
     assert_finds(&[&done, &deleted(done.clone(), 4)], &["Deleted too soon"]);
     assert_finds(&[&job, &deleted(job.clone(), 9)], &["Unfinished work deleted"]);
