@@ -143,7 +143,7 @@ fn the_webhook_and_the_metrics_server_outlast_bad_huge_and_slow_requests() -> Re
     let tls = Arc::new(builder.with_root_certificates(roots).with_no_client_auth());
     let mut target = Target { replica, tls };
 
-    for trial in [bad_bodies, bad_http, huge, slow] {
+    for trial in [bad_bodies, bad_http, huge, slow, idle] {
         let outcome = trial(&target).and_then(|()| target.assert_serves());
         target.replica.process.ensure_running().and(outcome)?;
         ensure!(!target.replica.process.log()?.contains("panicked"), "{}", target.replica.process.log()?);
@@ -234,8 +234,20 @@ fn slow(target: &Target) -> Result<()> {
         stalled.push(Box::new(stream));
     }
     target.assert_serves()?;
-    let ends: Vec<_> = stalled.into_iter().map(answer).collect();
-    assert_eq!(ends[0], "", "the oldest made no room for the newest");
-    assert!(ends.iter().all(|end| end.is_empty() || end.starts_with("HTTP/1.1 408")));
+    assert!(stalled.into_iter().map(answer).all(|end| end.is_empty() || end.starts_with("HTTP/1.1 408")));
+    Ok(())
+}
+
+/// The oldest makes room for the newest.
+fn idle(target: &Target) -> Result<()> {
+    let greeted = |_| target.webhook().and_then(|mut stream| Ok(stream.flush().map(|()| stream)?));
+    let mut streams = (0..520).map(greeted).collect::<Result<Vec<_>>>()?;
+    let mut ask = |index| {
+        let mut stream = streams.swap_remove(index);
+        let _ = stream.write_all((head("/admit", 2) + "{}").as_bytes());
+        answer(stream)
+    };
+    assert!(ask(519).starts_with("HTTP/1.1 400"));
+    assert_eq!(ask(0), "");
     Ok(())
 }
