@@ -1,5 +1,7 @@
 //! The files that `plan` is given.
 
+use std::path::Path;
+
 use anyhow::Result;
 use berth_testbed::{manifests, workspace};
 use serde_json::json;
@@ -90,10 +92,24 @@ fn input_past_a_limit_is_refused() {
 
 #[test]
 fn every_example_is_taken() -> Result<()> {
-    let own = ["quota", "ttl", "volcano"].map(|name| workspace().join("deploy/examples").join(name));
-    let upstream = berth_testbed::upstream().map(|root| root.join("manifests").read_dir()).transpose()?;
-    let upstream = upstream.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    own.iter().chain(&upstream).try_for_each(|directory| {
-        run("nowhere".as_ref(), &["plan", "--offline", "-f", &directory.to_string_lossy()], "").map(drop)
-    })
+    let plan = |path: &Path, validates: bool| {
+        let validate = format!("--validate={validates}");
+        run("nowhere".as_ref(), &["plan", "--offline", &validate, "-f", &path.to_string_lossy()], "")
+    };
+    for name in ["quota", "ttl", "volcano"] {
+        plan(&workspace().join("deploy/examples").join(name), true)?;
+    }
+    let projects = berth_testbed::upstream().map(|root| root.join("manifests").read_dir()).transpose()?;
+    for project in projects.into_iter().flatten() {
+        for file in project?.path().read_dir()? {
+            let file = file?.path();
+            // This one of Volcano's means `priorityClassName`.
+            let has_a_mistake = file.ends_with("task-priority-elastic-job.yaml");
+            if has_a_mistake {
+                assert_refused(plan(&file, true), "spec.tasks[0].template.spec.priorityClass: there is no such field");
+            }
+            plan(&file, !has_a_mistake)?;
+        }
+    }
+    Ok(())
 }
