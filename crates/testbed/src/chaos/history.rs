@@ -22,25 +22,30 @@ const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
 /// Watches for as long as it lives, and goes on where it was when etcd restarts.
 pub(super) struct Watcher {
     revision: Arc<AtomicU64>,
+    /// Restarts cause some, so it only counts when the watcher cannot catch up.
+    last_failure: Arc<Mutex<String>>,
     thread: JoinHandle<()>,
 }
 
 impl Watcher {
     pub(super) fn start(cluster: &Cluster, proxies: Vec<Proxy>, checker: Arc<Mutex<Checker>>) -> Self {
         let (address, revision) = (cluster.etcd_address().to_owned(), Arc::new(AtomicU64::new(0)));
-        let progress = Arc::downgrade(&revision);
+        let last_failure = Arc::new(Mutex::new("none".to_owned()));
+        let (progress, noted) = (Arc::downgrade(&revision), last_failure.clone());
         let thread = std::thread::spawn(move || {
             while progress.strong_count() > 0 {
-                // A failure that lasts shows in `catch_up`.
-                let _ = follow(&address, &progress, |change| {
+                let outcome = follow(&address, &progress, |change| {
                     let mut checker = lock(&checker);
                     proxies.iter().flat_map(Proxy::take_attempts).for_each(|attempt| checker.expect(attempt));
                     checker.see(change);
                 });
+                if let Err(error) = outcome {
+                    *lock(&noted) = format!("{error:#}");
+                }
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        Self { revision, thread }
+        Self { revision, last_failure, thread }
     }
 
     pub(super) fn has_died(&self) -> bool {
@@ -51,16 +56,20 @@ impl Watcher {
         ensure!(!self.has_died(), "the watcher has died");
         let latest = cluster.admin.latest_version()?;
         wait_until("the watcher to catch up", || Ok(self.revision.load(Relaxed) >= latest))
+            .with_context(|| format!("the watcher's last failure: {}", lock(&self.last_failure)))
     }
 }
 
 fn follow(address: &str, progress: &Weak<AtomicU64>, mut see: impl FnMut(Change)) -> Result<()> {
     let revision = || progress.upgrade().context("the run is over");
     let [key, end] = ["/registry/", "/registry0"].map(|key| STANDARD.encode(key));
-    let range = json!({"key": key, "range_end": end, "start_revision": revision()?.load(Relaxed) + 1});
+    let start = revision()?.load(Relaxed) + 1;
+    // Unfragmented, a backlog can exceed the 4 MiB that etcd's gateway passes on.
+    let range = json!({"key": key, "range_end": end, "start_revision": start, "fragment": true});
     let stream = call_etcd(address, "watch", &json!({"create_request": range}))?;
     for line in BufReader::new(stream).lines().skip_while(|line| line.as_ref().is_ok_and(|it| !it.starts_with('{'))) {
         let answer: Value = serde_json::from_str(&line?)?;
+        ensure!(answer["error"].is_null(), "etcd answered {answer}");
         for event in answer["result"]["events"].as_array().into_iter().flatten() {
             let (entry, is_removal) = (&event["kv"], event["type"] == "DELETE");
             let key = String::from_utf8(STANDARD.decode(text(&entry["key"]))?)?;
