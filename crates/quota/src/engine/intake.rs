@@ -350,6 +350,7 @@ impl Engine {
                 _ => ("OwnerNotFound", format!("{} {} no longer exists", kind.name, key.name)),
             };
             self.workloads.entry(workload.clone()).and_modify(|entry| entry.end = Some(Box::new(end)));
+            self.meter_workload(&workload);
             self.touched.insert((WORKLOAD, workload));
         }
         self.touch_owner(record.controller.as_deref());

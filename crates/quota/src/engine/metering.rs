@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use super::family::Family;
 use super::{Engine, Entry, Input};
 use crate::action::Action;
-use crate::jobs::State;
+use crate::jobs::{State, queued_kind};
 use crate::queues::Catalog;
+use crate::settings::Settings;
 use crate::usage::{Payer, Second, Sighting};
 
 /// How far a queue's status may have been behind the books.
@@ -33,9 +34,9 @@ impl Engine {
         if !is_possible {
             return self.meter.stop();
         }
-        let (family, catalog) = (&self.family, &self.catalog);
-        self.meter.start(self.workloads.values().map(|entry| sighting(entry, family, catalog)));
-        self.workloads.values_mut().for_each(|it| it.is_over = sighting(it, family, catalog).is_over());
+        let (family, catalog, settings) = (&self.family, &self.catalog, &self.settings);
+        self.meter.start(self.workloads.values().map(|entry| sighting(entry, family, catalog, settings)));
+        self.workloads.values_mut().for_each(|it| it.is_over = sighting(it, family, catalog, settings).is_over());
         if !self.settings.is_observer {
             self.look_for_vanished_holders();
         }
@@ -46,7 +47,7 @@ impl Engine {
         let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
         let mut counts = HashMap::<Key, u32>::new();
         for entry in self.workloads.values() {
-            let seen = sighting(entry, &self.family, &self.catalog);
+            let seen = sighting(entry, &self.family, &self.catalog, &self.settings);
             if (seen.tenure.is_some() || seen.was_evicted) && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
             {
                 *counts.entry(entry.record.local_queue()).or_default() += 1;
@@ -80,7 +81,7 @@ impl Engine {
     pub(super) fn meter_workload(&mut self, key: &Key) {
         self.budgets.is_stale = true;
         let Some(entry) = self.workloads.get_mut(key).filter(|_| self.meter.is_running) else { return };
-        let seen = sighting(entry, &self.family, &self.catalog);
+        let seen = sighting(entry, &self.family, &self.catalog, &self.settings);
         // The job that told of its end may have been deleted since.
         if !(entry.is_over && entry.end.is_some()) {
             self.meter.see(&seen, entry.is_over);
@@ -111,8 +112,14 @@ impl Engine {
     }
 }
 
-fn sighting<'a>(Entry { record, .. }: &'a Entry, family: &Family, catalog: &Catalog) -> Sighting<'a> {
+fn sighting<'a>(
+    Entry { record, .. }: &'a Entry,
+    family: &Family,
+    catalog: &Catalog,
+    settings: &Settings,
+) -> Sighting<'a> {
     let job = record.controller.as_deref().and_then(|controller| family.controlling(controller));
+    let has_watched_job = record.controller.as_deref().and_then(queued_kind).is_some_and(|it| settings.integrates(it));
     let job_end = job.and_then(|job| if let State::Finished(.., time) = job.record.state { time } else { None });
     let tenure = record.tenure.as_deref();
     let queue = tenure.map(|it| &it.queue).or_else(|| catalog.route(&record.local_queue()));
@@ -131,6 +138,7 @@ fn sighting<'a>(Entry { record, .. }: &'a Entry, family: &Family, catalog: &Cata
         payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: record.local_queue() }),
         tenure,
         ended_at,
+        has_lost_job: has_watched_job && job.is_none(),
         was_evicted: record.was_evicted,
         is_preempted: record.is_preempted,
     }

@@ -27,6 +27,8 @@ pub(crate) struct Sighting<'a> {
     pub tenure: Option<&'a Tenure>,
     /// When it finished, or last gave up its reservation.
     pub ended_at: Option<Second>,
+    /// Its job is gone, and only that could tell when it finished: the Workload's own finish is written later.
+    pub has_lost_job: bool,
     pub was_evicted: bool,
     pub is_preempted: bool,
 }
@@ -127,6 +129,9 @@ impl Meter {
             if span.from > from && (tenure.has_shrunk || seen.was_evicted || from == 0) {
                 account.doubts.add(if from == 0 { span.from } else { from }, now);
             }
+            if seen.has_lost_job {
+                account.doubts.add(span.from.max(from).min(now), now);
+            }
             let unbooked = Span { from: span.from.max(from), to: end, ..span.clone() };
             if seen.ended_at.is_some() {
                 account.closed.push(unbooked);
@@ -198,6 +203,9 @@ impl Meter {
                 self.doubt_if_blind(payer);
             }
             Some(_) => {}
+        }
+        if seen.has_lost_job {
+            self.doubt_if_blind(payer);
         }
         if seen.ended_at.is_some() {
             self.end(key, seen.ended_at);

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use berth_api::batch::JOB;
 use berth_api::kueue::WORKLOAD;
 use berth_core::write::Outcome;
 use berth_quota_rules::{Action, Ending, Request, Settings};
 use jiff::{SignedDuration, Timestamp};
 
+use crate::jobs::job;
 use crate::world::*;
 
 pub(crate) fn with_ledger(mut world: World) -> World {
@@ -135,6 +137,53 @@ fn a_workload_that_was_never_booked_and_vanishes_in_a_gap_marks_it_too() {
     let mut world = with_ledger(world);
     world.pass_time(100);
     assert!(is_estimated(&world, "main"));
+}
+
+/// A Job of 3 CPUs that has finished after 100 s. Three seconds later, the engine has yet to hear of that.
+fn with_unseen_finish() -> World {
+    let mut world = with_ledger(World::new("4", json!({})));
+    world.add(job("a", "3"));
+    world.pass_time(100);
+    world.change(JOB, "a", json!({"status": {"conditions": [world.true_condition("Complete", "Done")]}}));
+    world.now += SignedDuration::from_secs(3);
+    world
+}
+
+#[test]
+fn a_job_that_takes_its_finish_time_with_it_in_a_gap_marks_it() {
+    let after = |is_workload_finished: bool, is_deleted: bool| {
+        let mut world = with_unseen_finish();
+        if is_workload_finished {
+            world.run();
+        }
+        if is_deleted {
+            world.change(JOB, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+        }
+        let mut world = with_ledger(world);
+        world.pass_time(100);
+        (is_estimated(&world, "main"), total(&world, "seconds"))
+    };
+    for is_workload_finished in [true, false] {
+        assert_eq!(after(is_workload_finished, false), (false, 300.0));
+        assert_eq!(after(is_workload_finished, true), (true, 309.0));
+    }
+}
+
+#[test]
+fn a_job_that_a_new_list_lacks_marks_the_time_unless_its_finish_was_seen() {
+    let after = |is_finish_seen: bool| {
+        let mut world = with_unseen_finish();
+        if !is_finish_seen {
+            world.unseen.clear();
+        }
+        world.engine.lose_sight();
+        world.change(JOB, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+        world.deliver();
+        world.engine.keep_ledger(true, world.now);
+        world.pass_time(100);
+        (is_estimated(&world, "main"), total(&world, "seconds"))
+    };
+    assert_eq!([after(true), after(false)], [(false, 300.0), (true, 309.0)]);
 }
 
 #[test]

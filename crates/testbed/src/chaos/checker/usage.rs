@@ -16,6 +16,7 @@ use crate::objects::condition;
 const STALENESS: i64 = 30;
 
 struct Run {
+    workload: String,
     queue: String,
     cpus: i64,
     from: i64,
@@ -53,7 +54,8 @@ impl Runs {
             "Workload" if holds_quota(after) && !holds_quota(before) => {
                 self.open.insert(uid(after).into(), self.all.len());
                 let (queue, cpus) = (queue(after).into(), cpus(after).cast_signed());
-                self.all.push(Run { queue, cpus, from: changed_at.unwrap_or(0), to: None, is_untimed: false });
+                let (workload, from) = (name(after), changed_at.unwrap_or(0));
+                self.all.push(Run { workload, queue, cpus, from, to: None, is_untimed: false });
             }
             "Workload"
                 if !holds_quota(after)
@@ -92,8 +94,14 @@ impl Runs {
             let (held, booked) = (self.held(team, i64::MAX), booked(&record));
             findings.add("CPU-seconds held", usize::try_from(held).unwrap_or(0));
             findings.add("CPU-seconds by which the books differ", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
-            findings
-                .require((held - booked).abs() <= leeway, || format!("Usage misbooked: {team} held {held}: {record}"));
+            findings.require((held - booked).abs() <= leeway, || {
+                let line =
+                    |run: &Run| format!("\n{}: {} CPUs from {} to {:?}", run.workload, run.cpus, run.from, run.to);
+                format!(
+                    "Usage misbooked: {team} held {held}: {record}{}",
+                    self.runs_of(team).map(line).collect::<String>()
+                )
+            });
         }
     }
 
