@@ -1,6 +1,6 @@
 use anyhow::Result;
 use berth_testbed::objects::{self, with};
-use berth_testbed::{Cluster, Faults, Release, crds};
+use berth_testbed::{Cluster, Faults, Release, crds, wait_until};
 use serde_json::json;
 
 use crate::{Scope, complete};
@@ -17,6 +17,16 @@ fn changes_lost_with_an_expired_watch_are_found_by_a_new_list() -> Result<()> {
     assert!(replica.metric("berth_watch_restarts_total", &[r#"kind="JobSet""#, r#"reason="expired""#])? >= 1.0);
     proxy.set(Faults::default());
     scope.await_ttl_pass()
+}
+
+#[test]
+fn the_watch_of_a_built_in_kind_expires_too() -> Result<()> {
+    let scope = Scope::new("expired-jobs")?;
+    let (replica, proxy) = scope.release.start_behind_proxy("berth-ttl", &[&scope.flag])?;
+    scope.await_ttl_pass()?;
+    proxy.set(Faults { expire_watches: Some("batch/v1/"), ..Faults::default() });
+    let labels = [r#"kind="Job""#, r#"reason="expired""#];
+    wait_until("a 410", || Ok(replica.metric("berth_watch_restarts_total", &labels).is_ok_and(|count| count >= 1.0)))
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub struct Faults {
     pub hold_watches: Option<&'static str>,
     /// Watches are cut as soon as they have begun.
     pub cut_watches: bool,
-    /// Watches end, losing what was held, and the next ones ask for a version so old that the server answers 410.
+    /// Watches end, losing what was held, and the next ones get 410.
     pub expire_watches: Option<&'static str>,
     /// Gets and lists wait.
     pub hold_reads: Option<&'static str>,
@@ -199,6 +199,11 @@ impl Relay {
         let path: Arc<str> = request.uri().path().into();
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let expires = is_watch && hits(&path, faults.expire_watches);
+        // The server has no history from before a CRD was made, but it would replay all that of a built-in kind.
+        if expires && is_built_in(&path) {
+            let event = json!({"type": "ERROR", "object": failure(410)});
+            return Ok(Response::new(whole(format!("{event}\n").into())));
+        }
         if expires {
             *request.uri_mut() = format!("{path}?watch=true&resourceVersion=1").parse()?;
         }
@@ -233,8 +238,15 @@ fn whole(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
+fn is_built_in(path: &str) -> bool {
+    path.split('/').nth(2).is_some_and(|group| !group.contains('.') || group.ends_with(".k8s.io"))
+}
+
+fn failure(code: u16) -> Value {
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "refused by the proxy"})
+}
+
 fn refuse(code: u16) -> Result<Response<Body>> {
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "refused by the proxy"});
     let response = Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
-    Ok(response.header(header::RETRY_AFTER, 1).body(whole(status.to_string().into()))?)
+    Ok(response.header(header::RETRY_AFTER, 1).body(whole(failure(code).to_string().into()))?)
 }

@@ -345,11 +345,12 @@ impl Engine {
     fn remove_job(&mut self, kind: Kind, key: Key) {
         let Some(JobEntry { record, .. }) = self.family.remove(kind, &key) else { return };
         for workload in self.family.workloads_of(&record.revision) {
-            let end = match &record.state {
-                State::Finished(reason, message, _) => (*reason, message.to_string()),
-                _ => ("OwnerNotFound", format!("{} {} no longer exists", kind.name, key.name)),
-            };
-            self.workloads.entry(workload.clone()).and_modify(|entry| entry.end = Some(Box::new(end)));
+            // A finish cannot be undone, so only the server is believed that an unfinished job has gone.
+            if let (State::Finished(reason, message, _), Some(entry)) =
+                (&record.state, self.workloads.get_mut(&workload))
+            {
+                entry.end = Some(Box::new((reason, message.to_string())));
+            }
             self.meter_workload(&workload);
             self.touched.insert((WORKLOAD, workload));
         }

@@ -3,6 +3,8 @@
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::{LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
+use berth_api::meta::Key;
+use berth_quota_rules::Input;
 use berth_testbed::objects::QUEUE_LABEL;
 
 use crate::world::*;
@@ -175,6 +177,21 @@ fn the_workload_ends_as_its_job_does() {
     );
     assert!(world.all(WORKLOAD).all(|it| it["metadata"]["finalizers"] == json!([])));
     assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn a_job_that_only_the_view_has_lost_keeps_its_workload() {
+    let mut world = World::new("1", json!({}));
+    let jobs = ["running", "waiting"];
+    jobs.into_iter().for_each(|name| world.add(job(name, "1")));
+    world.unseen.extend(jobs.map(|name| Input::Removed(JOB, Key::new(TEAM, name))));
+    world.pass_time(10);
+    jobs.into_iter().for_each(|name| world.edit(JOB, name, json!({"metadata": {"labels": {"seen": "again"}}})));
+    world.pass_time(60);
+    assert!(!world.all(WORKLOAD).any(|it| is_true(it, "Finished")));
+    assert_eq!(jobs.map(|name| is_running(&world, name)), [true, false]);
+    world.edit(JOB, "running", json!({"status": {"conditions": [world.true_condition("Complete", "Done")]}}));
+    assert!(is_running(&world, "waiting"));
 }
 
 #[test]
