@@ -7,7 +7,7 @@ use berth_api::review::{AdmissionRequest, Reviewed};
 use berth_core::ownership::Controller;
 use berth_core::selector::selects;
 
-use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live, queued_kind};
+use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live};
 use crate::settings::{NAMESPACE_NAME_LABEL, Settings};
 use crate::wait::Wait;
 
@@ -74,7 +74,7 @@ impl<'a> Petition<'a> {
     /// The job whose Workload may cover this one.
     pub fn parent_to_read(&self) -> Option<(Kind, Key)> {
         let parent = self.new.job.as_ref()?.controller.as_deref()?;
-        let kind = queued_kind(parent).filter(|kind| self.settings.integrates(kind))?;
+        let kind = self.settings.integrated_kind(parent)?;
         Some((kind, Key { namespace: self.request.namespace.clone(), name: parent.key().name.clone() }))
     }
 

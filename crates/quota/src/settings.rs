@@ -1,9 +1,10 @@
 use berth_api::meta::{Kind, LabelSelector, Requirement};
 use berth_api::volcano::VOLCANO_JOB;
+use berth_core::ownership::Controller;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
-use crate::jobs::INTEGRATIONS;
+use crate::jobs::{INTEGRATIONS, queued_kind};
 
 /// The API server puts this on every namespace.
 pub(crate) const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -121,6 +122,11 @@ impl Settings {
         }
         let is_listed = |framework| self.frameworks.as_ref().is_none_or(|all| all.iter().any(|name| name == framework));
         INTEGRATIONS.iter().any(|it| it.kind == kind && is_listed(it.framework))
+    }
+
+    /// The kind of an owner, if jobs of that kind are queued.
+    pub(crate) fn integrated_kind(&self, owner: &Controller) -> Option<Kind> {
+        queued_kind(owner).filter(|kind| self.integrates(kind))
     }
 
     pub(crate) fn blocks_admission(&self) -> bool {

@@ -142,7 +142,7 @@ pub(super) fn prebuilt_key(job: &JobRecord) -> Option<Key> {
 impl Engine {
     pub(super) fn owner<'a>(&'a self, workload: &'a WorkloadRecord) -> Owner<'a> {
         let Some(controller) = workload.controller.as_deref() else { return Owner::Outside };
-        let Some(kind) = queued_kind(controller).filter(|kind| self.settings.integrates(kind)) else {
+        let Some(kind) = self.settings.integrated_kind(controller) else {
             return Owner::Outside;
         };
         let Some(job) = self.family.controlling(controller) else {
@@ -166,8 +166,7 @@ impl Engine {
             return Some(queue);
         }
         let namespace = self.catalog.namespaces.get(&job.revision.key.namespace)?;
-        let parent =
-            job.controller.as_deref().filter(|it| queued_kind(it).is_some_and(|kind| self.settings.integrates(kind)));
+        let parent = job.controller.as_deref().filter(|it| self.settings.integrated_kind(it).is_some());
         // The parent's Workload covers it, unless the parent is known to have none and to need none.
         let stands_alone = parent.is_none_or(|parent| {
             self.family.controlling(parent).is_some_and(|JobEntry { record, .. }| {

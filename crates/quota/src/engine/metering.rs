@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::family::Family;
 use super::{Engine, Entry, Input};
 use crate::action::Action;
-use crate::jobs::{State, queued_kind};
+use crate::jobs::State;
 use crate::queues::Catalog;
 use crate::settings::Settings;
 use crate::usage::{Payer, Second, Sighting};
@@ -119,7 +119,7 @@ fn sighting<'a>(
     settings: &Settings,
 ) -> Sighting<'a> {
     let job = record.controller.as_deref().and_then(|controller| family.controlling(controller));
-    let has_watched_job = record.controller.as_deref().and_then(queued_kind).is_some_and(|it| settings.integrates(it));
+    let has_watched_job = record.controller.as_deref().and_then(|it| settings.integrated_kind(it)).is_some();
     let job_end = job.and_then(|job| if let State::Finished(.., time) = job.record.state { time } else { None });
     let tenure = record.tenure.as_deref();
     let queue = tenure.map(|it| &it.queue).or_else(|| catalog.route(&record.local_queue()));
