@@ -95,6 +95,9 @@ impl KindInfo {
 
 /// A wire type that can be watched.
 pub trait Object: DeserializeOwned + Clone + fmt::Debug + Send + 'static {
+    /// Whatever a server stores decodes as this, so it is never [`Undecodable`].
+    const FITS_ANY_OBJECT: bool = false;
+
     fn metadata(&self) -> &Metadata;
 }
 

@@ -24,8 +24,11 @@ impl<W: Object> Guarded<W> {
 
 impl<'de, W: Object> Deserialize<'de> for Guarded<W> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&RawValue>::deserialize(deserializer)?.get();
-        let parsed = decode(text).map_err(D::Error::custom)?;
+        // Finding the end of the text costs as much as decoding it.
+        let parsed = match W::FITS_ANY_OBJECT {
+            true => Ok(W::deserialize(deserializer)?),
+            false => decode(<&RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)?,
+        };
         let mut guarded = Self { version: ObjectMeta::default(), parsed };
         guarded.version.resource_version = Some(guarded.metadata().resource_version.to_string());
         Ok(guarded)
