@@ -39,22 +39,21 @@ pub(crate) struct Line {
 
 impl Line {
     pub(crate) fn insert(&mut self, ticket: Ticket, demand: &Arc<Demand>) {
-        self.edit(demand, |members| members.insert(ticket));
+        let members = &mut self.classes.entry(demand.clone()).or_default().members;
+        if members.first().is_none_or(|head| ticket < *head) {
+            members.first().and_then(|head| self.heads.remove(head));
+            self.heads.insert(ticket.clone(), demand.clone());
+        }
+        members.insert(ticket);
     }
 
     pub(crate) fn remove(&mut self, ticket: &Ticket, demand: &Arc<Demand>) {
-        self.edit(demand, |members| members.remove(ticket));
-    }
-
-    fn edit(&mut self, demand: &Arc<Demand>, edit: impl FnOnce(&mut BTreeSet<Ticket>) -> bool) {
-        let members = &mut self.classes.entry(demand.clone()).or_default().members;
-        if let Some(head) = members.first() {
-            self.heads.remove(head);
-        }
-        edit(members);
-        match members.first() {
-            Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
-            None => drop(self.classes.remove(demand)),
+        let Some(Class { members, .. }) = self.classes.get_mut(demand) else { return };
+        if members.remove(ticket) && self.heads.remove(ticket).is_some() {
+            match members.first() {
+                Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
+                None => drop(self.classes.remove(demand)),
+            }
         }
     }
 

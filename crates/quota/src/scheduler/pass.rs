@@ -196,7 +196,7 @@ impl<'a> Pass<'a> {
         let applicant = claim.applicant;
         ledger.lines.entry(applicant.queue.clone()).or_default().insert(applicant.ticket.clone(), &applicant.demand);
         let placement = self.judge(&applicant, ledger)?.ok()?;
-        match self.decide(applicant, placement, ledger)? {
+        match self.decide(&applicant, &placement, ledger)? {
             Decision::Book(applicant, placement) => Some(Decision::Redeem(applicant, placement)),
             other => Some(other),
         }
@@ -214,7 +214,7 @@ impl<'a> Pass<'a> {
                 nominees.extend(self.nominate(node, Bound::Included(&ticket), ledger).map(|fresh| (node, fresh)));
             } else if nominee.is_stuck {
                 self.withheld.push((node, entitlement(node, &nominee.placement, &ledger.planned), ticket.key));
-            } else if let Some(decision) = self.decide(nominee.applicant.clone(), nominee.placement.clone(), ledger) {
+            } else if let Some(decision) = self.decide(&nominee.applicant, &nominee.placement, ledger) {
                 // It is stale now, and stands for whoever comes next in its line.
                 nominees.insert(node, nominee);
                 return Some(decision);
@@ -278,7 +278,7 @@ impl<'a> Pass<'a> {
     }
 
     /// `None` if the applicant stays in its line after all.
-    fn decide(&mut self, applicant: Applicant, placement: Placement, ledger: &mut Ledger) -> Option<Decision> {
+    fn decide(&mut self, applicant: &Applicant, placement: &Placement, ledger: &mut Ledger) -> Option<Decision> {
         let awaits_pods = self.awaits_pods(ledger);
         let queue = ledger.queues.by_name.get(&applicant.queue)?;
         let (actual, planned) = (&ledger.actual, &mut ledger.planned);
@@ -301,7 +301,7 @@ impl<'a> Pass<'a> {
 
         if let Some(placement) = at_once {
             self.decided += 1;
-            return Some(Decision::Book(applicant, placement));
+            return Some(Decision::Book(applicant.clone(), placement));
         }
         // One that might preempt takes what others' victims leave over, so that the next does not count on it too.
         let is_waiting_for_room = !placement.victims.is_empty() || !actual.fits(queue.node, &placement.charge);
@@ -309,16 +309,16 @@ impl<'a> Pass<'a> {
             return None;
         }
         self.decided += 1;
-        ledger.leave_line(&applicant);
+        ledger.leave_line(applicant);
         let claim = Claim {
             applicant: applicant.clone(),
-            charge: placement.charge,
+            charge: placement.charge.clone(),
             victims: placement.victims.clone(),
             awaited: 0,
         };
         self.assume(&claim, ledger);
         self.claims.push(claim);
-        Some(Decision::Preempt(applicant, placement.victims))
+        Some(Decision::Preempt(applicant.clone(), placement.victims.clone()))
     }
 }
 
