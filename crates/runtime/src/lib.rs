@@ -12,6 +12,7 @@ mod files;
 mod flags;
 mod lease;
 mod logging;
+mod memory;
 mod metrics;
 mod pacer;
 pub mod registry;
@@ -37,10 +38,6 @@ pub use setup::{Rivalry, Setup};
 pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
-
-/// glibc's keeps what a list or a backlog once took.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The shell round one decision crate. It runs on one thread, and never waits.
 pub trait Controller {
@@ -79,7 +76,15 @@ pub fn run<C: Controller>(
     // Decisions run on this thread. The lease and all other I/O get a second, so that a long pass cannot lose the lease.
     let result = (tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build())
         .context("cannot start the async runtime")
-        .and_then(|runtime| runtime.block_on(driver::drive(program, flags, build)));
+        .and_then(|runtime| {
+            runtime.spawn(memory::give_back());
+            runtime.block_on(async {
+                tokio::select! {
+                    ended = driver::drive(program, flags, build) => ended,
+                    never = memory::give_back() => match never {},
+                }
+            })
+        });
     result.map_or_else(|error| fail(program, &error), |()| ExitCode::SUCCESS)
 }
 
