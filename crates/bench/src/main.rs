@@ -35,7 +35,7 @@ struct Options {
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     size: u32,
 
-    /// Take memory, CPU and writes only once the controller has stopped writing
+    /// Take memory, CPU and writes again once the controller has stopped writing
     #[arg(long)]
     to_rest: bool,
 

@@ -150,13 +150,20 @@ impl Trial<'_> {
 
     fn finish(&self, race: &Race) -> Result<Sample> {
         let mut sample = vec![("seconds", race.started.elapsed().as_secs_f64())];
+        sample.extend(self.costs(race, ["peak MiB", "CPU s", "writes"])?);
         if self.to_rest {
             self.await_rest()?;
+            sample.extend(self.costs(race, ["peak MiB by rest", "CPU s by rest", "writes by rest"])?);
         }
+        Ok(sample)
+    }
+
+    fn costs(&self, race: &Race, [memory, cpu, writes]: [&'static str; 3]) -> Result<Sample> {
+        let mut sample = Sample::new();
         if let Some(cost) = race.process.as_ref().map(Process::cost).transpose()? {
-            sample.extend([("peak MiB", cost.peak_mib), ("CPU s", cost.cpu_seconds)]);
+            sample.extend([(memory, cost.peak_mib), (cpu, cost.cpu_seconds)]);
         }
-        sample.push(("writes", (self.cluster.admin.latest_version()? - race.first_version) as f64));
+        sample.push((writes, (self.cluster.admin.latest_version()? - race.first_version) as f64));
         Ok(sample)
     }
 

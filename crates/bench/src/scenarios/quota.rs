@@ -113,6 +113,8 @@ pub(super) fn churn(trial: &Trial) -> Result<Sample> {
     let mut race = trial.start()?;
     let at_rest = |race: &super::Race| {
         trial.await_rest()?;
+        // Each of its two threads frees what the other has allocated, so giving it back takes two rounds.
+        trial.await_rest()?;
         race.process.as_ref().context("the floor has no memory")?.cost()
     };
     cluster.admin.handle(&fitting).wait("its admission", is_admitted)?;
@@ -126,10 +128,14 @@ pub(super) fn churn(trial: &Trial) -> Result<Sample> {
     cluster.remove_all(&fitting)?;
     cluster.admin.create(&workload("after-the-rest", 0, 1))?.wait("its admission", is_admitted)?;
     let emptied = at_rest(&race)?;
+
+    drop(race);
+    let fresh = at_rest(&trial.start()?)?;
     Ok(vec![
         ("MiB explained", explained.mib),
         ("MiB listed again", listed.mib),
         ("MiB emptied", emptied.mib),
+        ("MiB started anew", fresh.mib),
         ("peak MiB", emptied.peak_mib),
     ])
 }
