@@ -65,6 +65,10 @@ pub enum Outcome {
     Unknown,
 }
 
+/// How many of a controller's decisions are being written at any time. With more, it takes a busy API server from the
+/// jobs, whose finishes then come late, and it preempts work that is done already.
+pub const DECISIONS_AT_ONCE: usize = 8;
+
 /// Something to tell people, as an Event on an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {

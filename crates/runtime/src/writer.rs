@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 
-use berth_core::write::Notice;
+use berth_core::write::{DECISIONS_AT_ONCE, Notice};
 use futures::future::BoxFuture;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::api::Api;
 use crate::events::{self, Repeat};
 
-const DECISIONS_AT_ONCE: usize = 16;
 const DECISIONS_WAITING: usize = 128;
 const REPORTS_AT_ONCE: usize = 4;
 const EVENTS_AT_ONCE: usize = 2;
@@ -64,8 +63,16 @@ impl<M: Send + 'static> Writer<M> {
     pub fn room(&self, rank: Rank) -> usize {
         match rank {
             Rank::Decision => DECISIONS_WAITING.saturating_sub(self.decisions.depth()),
-            Rank::Report if self.decisions.depth() > DECISIONS_AT_ONCE => 0,
-            Rank::Report => REPORTS_AT_ONCE.saturating_sub(self.reports.depth()),
+            Rank::Report => self.report_slots().saturating_sub(self.reports.depth()),
+        }
+    }
+
+    /// On a busy server, each request under way slows all the others.
+    fn report_slots(&self) -> usize {
+        match self.decisions.depth() {
+            0 => REPORTS_AT_ONCE,
+            1..=DECISIONS_AT_ONCE => 1,
+            _ => 0,
         }
     }
 
@@ -96,12 +103,9 @@ impl<M: Send + 'static> Writer<M> {
     /// Starts what may start. Each rank has slots of its own, and uses them only while no higher one is waiting.
     pub(crate) fn dispatch(&mut self) {
         self.decisions.start_up_to(DECISIONS_AT_ONCE);
-        if self.decisions.waiting.is_empty() {
-            self.reports.start_up_to(REPORTS_AT_ONCE);
-        }
+        self.reports.start_up_to(self.report_slots());
         let connection = &self.api.connection;
-        while self.decisions.waiting.is_empty()
-            && self.reports.depth() < REPORTS_AT_ONCE
+        while self.room(Rank::Report) > 0
             && self.events.len() < EVENTS_AT_ONCE
             && let Some(event) = connection.events.pop()
         {

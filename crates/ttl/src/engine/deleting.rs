@@ -14,7 +14,7 @@ use super::{Action, Deletion, Engine, Entry, Serial};
 use crate::verdict::{self, Clock, Terms, Verdict};
 
 /// No more are taken than can be sent at once, so that none waits in a queue while its policy is edited.
-const MOST_IN_FLIGHT: usize = 16;
+const MOST_IN_FLIGHT: usize = berth_core::write::DECISIONS_AT_ONCE;
 /// How long it counts that the server was found to have the same policies. No precondition can check that.
 const CONFIRMED_FOR: SignedDuration = SignedDuration::from_secs(1);
 const RECONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(500);
