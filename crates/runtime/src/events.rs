@@ -17,7 +17,8 @@ use serde_json::json;
 
 use crate::api::{Api, ApiError};
 
-const MOST_QUEUED: usize = 25_000;
+/// About 4 MiB.
+const MOST_QUEUED: usize = 10_000;
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +55,8 @@ impl EventQueue {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn push(&self, notice: Notice, repeat: Repeat) {
+    pub(crate) fn push(&self, mut notice: Notice, repeat: Repeat) {
+        notice.message.shrink_to_fit();
         let mut waiting = self.lock();
         let queued = Arc::new((notice, repeat));
         if waiting.in_order.len() >= MOST_QUEUED {

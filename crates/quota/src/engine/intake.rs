@@ -13,7 +13,7 @@ use berth_api::kueue::{
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
 };
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
-use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Undecodable};
+use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Revision, Undecodable};
 use berth_api::{Name, Verbatim};
 use berth_core::conditions::is_true;
 use berth_core::lock::Lock;
@@ -204,6 +204,12 @@ impl Engine {
     fn store_workload(&mut self, mut record: WorkloadRecord) {
         self.pod_sets.share(&mut record.sets);
         self.statuses.share(&mut record.status_text);
+        // The watch and queued Events still hold the earlier copies of these texts.
+        if let Some(earlier) =
+            self.workloads.get(&record.revision.key).filter(|it| it.record.revision.uid == record.revision.uid)
+        {
+            record.revision = Revision { version: record.revision.version, ..earlier.record.revision.clone() };
+        }
         let key = record.revision.key.clone();
         let mut entry = Entry {
             record,
