@@ -10,12 +10,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// A name that many objects repeat, such as a namespace, queue or resource. Equal names share one allocation.
+///
+/// The outer pointer is half the size of the inner, and each Workload has a dozen names.
 #[derive(Clone, Eq, Serialize)]
-pub struct Name(Arc<str>);
+pub struct Name(Arc<Arc<str>>);
 
 #[derive(Default)]
 struct Pool {
-    names: HashSet<Arc<str>>,
+    names: HashSet<Name>,
     sweep_at: usize,
 }
 
@@ -25,16 +27,16 @@ impl From<&str> for Name {
     fn from(text: &str) -> Self {
         let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = pool.names.get(text) {
-            return Self(known.clone());
+            return known.clone();
         }
         // Namespaces come and go; sweeping at each doubling keeps the cost per name constant.
         if pool.names.len() >= pool.sweep_at {
-            pool.names.retain(|name| Arc::strong_count(name) > 1);
+            pool.names.retain(|name| Arc::strong_count(&name.0) > 1);
             pool.sweep_at = 2 * pool.names.len() + 256;
         }
-        let name = Arc::<str>::from(text);
+        let name = Self(Arc::new(text.into()));
         pool.names.insert(name.clone());
-        Self(name)
+        name
     }
 }
 
@@ -75,7 +77,7 @@ impl Hash for Name {
 
 impl From<Name> for Arc<str> {
     fn from(name: Name) -> Self {
-        name.0
+        Self::clone(&name.0)
     }
 }
 

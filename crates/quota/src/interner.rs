@@ -22,7 +22,8 @@ impl<T: ?Sized + Eq + Hash> Interner<T> {
         }
         if self.values.len() >= self.sweep_at {
             self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.sweep_at = 2 * self.values.len() + 64;
+            // Soon again, since a status is large and most are outdated within seconds.
+            self.sweep_at = self.values.len() + self.values.len() / 4 + 64;
         }
         self.values.insert(value.clone());
     }
