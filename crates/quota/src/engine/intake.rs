@@ -229,7 +229,7 @@ impl Engine {
             if earlier.record.revision.uid == entry.record.revision.uid {
                 let is_newly_reserved = earlier.is_inherited && !earlier.record.is_reserved && entry.record.is_reserved;
                 let is_booked =
-                    |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission);
+                    |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission());
                 entry.is_suspect =
                     earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
                 (entry.end, entry.is_over) = (earlier.end, earlier.is_over);

@@ -45,6 +45,7 @@ use crate::action::{Action, Ending, News, Receipt, Request};
 use crate::books::Holder;
 use crate::interner::Interner;
 use crate::jobs::{self, Purpose, Task};
+use crate::placement::{Assignment, Placement};
 use crate::queues::{self, Accounts, Catalog, Figures};
 use crate::scheduler::{Applicant, Decision, Ledger, Pass};
 use crate::settings::Settings;
@@ -120,11 +121,17 @@ struct Entry {
 /// Quota that is counted as held from before its write is sent until the Workload's version has moved.
 struct Booking {
     applicant: Applicant,
-    admission: Admission,
+    assignment: Assignment,
     holder: Arc<Holder>,
     is_sent: bool,
     /// It is written even if it is preempted first, so that every link of a chain is stored.
     is_redeemed: bool,
+}
+
+impl Booking {
+    fn admission(&self) -> Admission {
+        self.assignment.admission(&self.applicant.queue)
+    }
 }
 
 /// What looking at an object comes to.
@@ -384,19 +391,19 @@ impl Engine {
         let is_redeemed = matches!(decision, Decision::Redeem(..));
         match decision {
             Decision::Book(applicant, placement) | Decision::Redeem(applicant, placement) => {
+                let Placement { assignment, charge, .. } = placement;
                 let key = applicant.ticket.key.clone();
                 let (Some(entry), Some(queue)) =
                     (self.workloads.get_mut(&key), self.ledger.queues.by_name.get(&applicant.queue))
                 else {
                     return self.ledger.withdraw(&applicant);
                 };
-                let admission = placement.admission(&applicant.queue);
-                let is_admitted = queue.checks(Some(&admission)).is_empty();
+                let is_admitted = queue.checks_where(|only| only.iter().any(|it| assignment.uses(it))).is_empty();
                 let holder = Arc::new(Holder {
                     ticket: applicant.ticket.clone(),
                     queue: applicant.queue.clone(),
                     local_queue: entry.record.local_queue(),
-                    charge: placement.charge,
+                    charge,
                     reserved_at: now,
                     is_admitted,
                     is_evicted: false,
@@ -404,7 +411,7 @@ impl Engine {
                 });
                 entry.booking = Some(Box::new(Booking {
                     applicant,
-                    admission,
+                    assignment,
                     holder: holder.clone(),
                     is_sent: false,
                     is_redeemed,

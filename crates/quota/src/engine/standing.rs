@@ -82,6 +82,7 @@ impl Engine {
         let earlier = std::mem::replace(&mut entry.standing, standing.clone());
         // The stored reason is how a preemptor keeps its turn across a restart.
         let has_preempted = matches!(standing, Standing::InLine { .. })
+            && entry.record.status_text.contains(PREEMPTING)
             && find_false(&entry.record.status().conditions, "QuotaReserved")
                 .is_some_and(|it| it.message.starts_with(PREEMPTING));
         self.leave(key, &earlier);

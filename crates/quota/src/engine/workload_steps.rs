@@ -154,10 +154,12 @@ impl Engine {
             if job.is_some() && self.settings.pods_ready.is_some() {
                 draft.await_start();
             }
-            let queue = self.ledger.queues.by_name.get(&booking.admission.cluster_queue);
+            let queue = self.ledger.queues.by_name.get(&booking.applicant.queue);
             // Without the queue its checks are unknown. The booking stays, in case an earlier try lands.
             let Some(queue) = queue else { return Step::Wait(None) };
-            draft.reserve(booking.admission.clone(), &queue.checks(Some(&booking.admission)));
+            let admission = booking.admission();
+            let checks = queue.checks(Some(&admission));
+            draft.reserve(admission, &checks);
             return entry.store(draft);
         }
         if record.is_active && !self.settings.is_integrator && is_true(&status.conditions, "DeactivationTarget") {

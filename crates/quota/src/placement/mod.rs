@@ -30,13 +30,17 @@ pub(crate) trait Judge {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Placement {
-    sets: Vec<PlacedSet>,
+    pub assignment: Assignment,
     pub charge: Charge,
     pub borrowing_level: u32,
     /// The pairs of which too little is free.
     contested: Vec<Pair>,
     pub victims: Vec<Victim>,
 }
+
+/// What an [`Admission`] says, in a fraction of its size.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Assignment(Vec<PlacedSet>);
 
 #[derive(Clone, Debug)]
 struct PlacedSet {
@@ -45,7 +49,11 @@ struct PlacedSet {
     amounts: Vec<(Pair, Amount)>,
 }
 
-impl Placement {
+impl Assignment {
+    pub(crate) fn uses(&self, flavor: &Name) -> bool {
+        self.0.iter().flat_map(|set| &set.amounts).any(|(pair, _)| pair.flavor == *flavor)
+    }
+
     pub(crate) fn admission(&self, queue: &Name) -> Admission {
         let assignment = |PlacedSet { name, count, amounts }: &PlacedSet| PodSetAssignment {
             name: name.clone(),
@@ -56,7 +64,7 @@ impl Placement {
             count: Some(*count),
             unknown: Default::default(),
         };
-        let pod_set_assignments = self.sets.iter().map(assignment).collect();
+        let pod_set_assignments = self.0.iter().map(assignment).collect();
         Admission { cluster_queue: queue.clone(), pod_set_assignments, unknown: Default::default() }
     }
 }
@@ -201,7 +209,7 @@ impl<J: Judge> Search<'_, J> {
             }
         }
         next.extend(resumptions);
-        placement.sets.push(PlacedSet { name: set.name.clone(), count, amounts });
+        placement.assignment.0.push(PlacedSet { name: set.name.clone(), count, amounts });
         Ok(())
     }
 

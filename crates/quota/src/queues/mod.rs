@@ -77,14 +77,18 @@ impl Queue {
 
     /// The checks that apply to an admission, or without one, those that will apply whichever flavor is chosen.
     pub(crate) fn checks(&self, admission: Option<&Admission>) -> BTreeSet<Name> {
-        let applies = |only: &[Name]| match admission {
-            _ if only.is_empty() => true,
+        self.checks_where(|only| match admission {
             Some(given) => {
                 given.pod_set_assignments.iter().flat_map(|it| it.flavors.values()).any(|it| only.contains(it))
             }
             None => self.pairs().iter().all(|(flavor, _)| only.contains(flavor)),
-        };
+        })
+    }
+
+    /// `applies` is asked about each check that is only for some flavors.
+    pub(crate) fn checks_where(&self, applies: impl Fn(&[Name]) -> bool) -> BTreeSet<Name> {
         let rules = self.spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
-        rules.filter(|rule| applies(&rule.on_flavors)).map(|rule| rule.name.clone()).collect()
+        let applying = rules.filter(|rule| rule.on_flavors.is_empty() || applies(&rule.on_flavors));
+        applying.map(|rule| rule.name.clone()).collect()
     }
 }
