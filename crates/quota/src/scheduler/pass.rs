@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use super::{Applicant, Claim, Ledger, order};
 use crate::line::Ticket;
 use crate::placement::{Obstacle, Placement, UpTo, diagnose, is_plainly_short, place};
-use crate::preemption::{Contender, Victim};
+use crate::preemption::{Contender, Link, Victim};
 use crate::queues::Queue;
 use crate::resources::{Charge, Pair, UNLIMITED};
 use crate::settings::Settings;
@@ -230,14 +230,14 @@ impl<'a> Pass<'a> {
         let queue = ledger.queues.by_name.get(&name)?;
         let (is_strict, can_take_back) =
             (is_strict(queue), queue.spec.preemption.reclaim_within_cohort == ReclaimPolicy::Any);
-        let mut from = from.cloned();
+        let (mut from, mut powerless) = (from.cloned(), None);
         loop {
             let (ticket, demand) = ledger.lines.get(&name)?.heads(from.as_ref()).next()?;
             if is_strict && self.first_claim(&name).is_some_and(|first| first < ticket) {
                 return None;
             }
             let applicant = Applicant { ticket: ticket.clone(), queue: name.clone(), demand: demand.clone() };
-            if !is_strict && self.is_hopeless(&applicant, ledger) {
+            if !is_strict && self.is_hopeless(&applicant, &mut powerless, ledger) {
                 from = Bound::Excluded(applicant.ticket);
                 continue;
             }
@@ -255,9 +255,17 @@ impl<'a> Pass<'a> {
     }
 
     /// As most are in a busy cohort. This is far cheaper than judging it.
-    fn is_hopeless(&self, applicant: &Applicant, ledger: &mut Ledger) -> bool {
-        self.contender(applicant, ledger)
-            .is_some_and(|it| is_plainly_short(&applicant.demand, it.queue, it.tree) && it.has_nobody_to_evict())
+    ///
+    /// `powerless` is the link of one ahead that had nobody to evict. Further back in a line, that link gives no more rights.
+    fn is_hopeless(&self, applicant: &Applicant, powerless: &mut Option<Link>, ledger: &mut Ledger) -> bool {
+        let link = Some(applicant.ticket.link);
+        let is_hopeless = self.contender(applicant, ledger).is_some_and(|it| {
+            is_plainly_short(&applicant.demand, it.queue, it.tree) && (*powerless == link || it.has_nobody_to_evict())
+        });
+        if is_hopeless {
+            *powerless = link;
+        }
+        is_hopeless
     }
 
     fn judge(&self, applicant: &Applicant, ledger: &mut Ledger) -> Option<Result<Placement, Obstacle>> {

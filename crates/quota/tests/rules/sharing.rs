@@ -47,6 +47,19 @@ fn a_stopped_queue_lends_but_its_workloads_are_no_victims() {
 }
 
 #[test]
+fn a_workload_reclaims_though_the_one_ahead_is_at_the_end_of_a_chain() {
+    let mut world = World::new("2", in_cohort(json!({"reclaimWithinCohort": "Any"})));
+    world.queue("poor", "0", in_cohort(json!({})));
+    world.add(ranked("borrower", "2", "poor", 0));
+    let last_link = json!({"message": "Preempted; link 8 of a chain of preemptions"});
+    let preempted = with(world.true_condition("Preempted", "InCohortReclamation"), last_link);
+    world.add(with(ranked("ahead", "2", "main", 10), json!({"status": {"conditions": [preempted]}})));
+    assert!(world.evicted().is_empty());
+    world.add(workload("behind", "1"));
+    assert_eq!(world.evicted(), ["borrower"]);
+}
+
+#[test]
 fn a_blocked_strict_head_keeps_its_own_quota_from_borrowers() {
     let mut world = World::new("4", with(in_cohort(json!({})), json!({"queueingStrategy": "StrictFIFO"})));
     world.queue("poor", "0", in_cohort(json!({})));
