@@ -242,8 +242,12 @@ impl Engine {
         self.touched.extend(self.family.awaiting(&key).cloned());
         self.timers.cancel(&(WORKLOAD, key.clone()));
         self.touched.insert((WORKLOAD, key.clone()));
-        let finish = entry.record.finish.as_ref().and_then(|finish| finish.time);
-        finish.into_iter().for_each(|time| self.meter.await_finish(time.as_second()));
+        if let Some(time) = entry.record.finish.as_ref().and_then(|finish| finish.time) {
+            match entry.record.controller.as_deref().is_some_and(|job| self.settings.integrated_kind(job).is_none()) {
+                true => self.meter.await_job_after(time.as_second()),
+                false => self.meter.await_finish(time.as_second()),
+            }
+        }
         self.workloads.insert(key.clone(), Box::new(entry));
         self.meter_workload(&key);
     }

@@ -17,6 +17,8 @@ use crate::resources::Pair;
 const LONGEST_LOOK_BACK: Second = 400 * DAY;
 /// A smaller step of the clock is lost in the rounding.
 const CLOCK_JITTER: Second = 1;
+/// How long after its Workload a job may finish, as when it waits for its pods to go.
+const JOB_LAG: Second = 30;
 
 /// One version of a Workload, as far as usage goes.
 pub(crate) struct Sighting<'a> {
@@ -98,6 +100,11 @@ impl Meter {
 
     pub(crate) fn await_finish(&mut self, time: Second) {
         self.awaited = self.awaited.max(time.min(self.now + CLOCK_JITTER));
+    }
+
+    /// For a job whose own finish cannot be seen. Clean-up waits for the books to pass that one.
+    pub(crate) fn await_job_after(&mut self, workload_finish: Second) {
+        self.awaited = self.awaited.max(workload_finish.min(self.now + CLOCK_JITTER) + JOB_LAG);
     }
 
     pub(crate) fn stop(&mut self) {

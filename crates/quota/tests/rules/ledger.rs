@@ -187,6 +187,22 @@ fn a_job_that_a_new_list_lacks_marks_the_time_unless_its_finish_was_seen() {
 }
 
 #[test]
+fn an_idle_ledger_passes_the_finish_of_a_job_that_ends_after_its_workload() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    let job =
+        json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "j", "uid": "j", "controller": true});
+    world.add(with(workload("a", "1"), json!({"metadata": {"ownerReferences": [job]}})));
+    world.pass_time(10);
+    world.finish("a");
+    let job_finish = world.time(30);
+    world.pass_time(300);
+    assert!(world.get(USAGE_RECORD, "ledger")["spec"]["bookedThrough"].as_str() >= Some(&job_finish));
+    let writes = world.writes.len();
+    world.pass_time(10_000);
+    assert_eq!((world.writes.len(), total(&world, "seconds")), (writes, 10.0));
+}
+
+#[test]
 fn retention_waits_for_the_books() {
     let mut world = World::with_settings(configured("objectRetentionPolicies: {workloads: {afterFinished: 0s}}"));
     world.queue("main", "4", json!({}));
