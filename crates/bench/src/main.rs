@@ -39,6 +39,10 @@ struct Options {
     #[arg(long)]
     to_rest: bool,
 
+    /// Take berth's memory again at rest, after a new list, and once the objects are gone
+    #[arg(long)]
+    churn: bool,
+
     /// Leave the floor out
     #[arg(long)]
     no_floor: bool,
@@ -68,7 +72,7 @@ impl Options {
                 .with_context(|| format!("cannot find {}", path.display()))
         };
         let peer = scenario.peer().and_then(|peer| Some((peer, given(peer)?))).map(found).transpose()?;
-        let floor = (!self.no_floor && scenario != Scenario::Churn).then_some(Contender::Floor);
+        let floor = (!self.no_floor).then_some(Contender::Floor);
         Ok(floor.into_iter().chain([Contender::Berth(scenario.binary())]).chain(peer).collect())
     }
 }
@@ -93,8 +97,9 @@ fn main() -> Result<()> {
             for (contender, samples) in &mut results {
                 let definitions = [definitions.clone(), contender.definitions()].concat();
                 let cluster = Cluster::for_benchmark(&format!("bench-{scenario}-{contender}"), &definitions)?;
-                let trial = Trial { cluster: &cluster, contender, size: options.size, to_rest: options.to_rest };
-                let sample = scenario.run(&trial).with_context(|| format!("{scenario} failed for {contender}"))?;
+                let Options { size, to_rest, churn, .. } = options;
+                let trial = Trial { scenario, cluster: &cluster, contender, size, to_rest, churn };
+                let sample = trial.run().with_context(|| format!("{scenario} failed for {contender}"))?;
                 eprintln!("{scenario}, run {run}, {contender}: {sample:.2?}");
                 samples.push(sample);
             }

@@ -61,11 +61,15 @@ impl Cluster {
     /// Every object with the kind and namespace of `like`.
     pub fn remove_all(&self, like: &Value) -> Result<()> {
         let [start, end] = ["", "~"].map(|bound| STANDARD.encode(directory(like) + bound));
-        self.ask_etcd("kv/deleterange", &json!({"key": start, "range_end": end})).map(drop)
+        let found = self.ask_etcd("kv/range", &json!({"key": start, "range_end": end, "keys_only": true}))?;
+        // One version each: a watch that is resumed misses whatever else has the version that it saw last.
+        let remove = |it: &Value| self.ask_etcd("kv/deleterange", &json!({"key": it["key"]})).map(drop);
+        found["kvs"].as_array().context("etcd has none")?.iter().try_for_each(remove)
     }
 
-    /// The new API server has no history, so every watch is answered with 410.
+    /// The new API server has no history, so a watch that is behind it is answered with 410. After this write, all are.
     pub fn expire_watches(&self) -> Result<()> {
+        self.ask_etcd("kv/put", &json!({"key": STANDARD.encode("/unwatched")}))?;
         self.restart(Server::Api)
     }
 

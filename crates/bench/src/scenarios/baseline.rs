@@ -70,7 +70,7 @@ pub(super) fn run(trial: &Trial) -> Result<Sample> {
         let waits = follow(&mut race, &mut watch, arrivals.len(), chores);
         [users, jobs].into_iter().try_for_each(|thread| thread.join().ok().context("a thread panicked")?).and(waits)
     })?;
-    Ok([trial.finish(&race)?, waits].concat())
+    Ok([trial.finish(race)?, waits].concat())
 }
 
 /// Until all have finished. Returns the waits.

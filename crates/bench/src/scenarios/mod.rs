@@ -1,6 +1,7 @@
 //! Objects are stored first. The clock runs from the contender's start until a watch on them shows the result.
 
 mod baseline;
+mod churn;
 mod others;
 mod quota;
 
@@ -10,7 +11,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use berth_testbed::{Cluster, Process, Watch, wait_until};
+use berth_api::batch::JOB;
+use berth_api::frameworks::POD;
+use berth_api::karmada::RESOURCE_BINDING;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::Kind;
+use berth_api::volcano::VOLCANO_JOB;
+use berth_testbed::{Cluster, Process, Watch};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -43,8 +50,6 @@ pub(crate) enum Scenario {
     OneGang,
     /// `kubectl berth why` in the backlog
     Why,
-    /// The memory of berth-quota after the backlog has been listed again, and after it has gone
-    Churn,
     /// The quota engine alone, with 100,000 Workloads in 2,000 queues
     Engine,
 }
@@ -76,6 +81,17 @@ impl Scenario {
         }
     }
 
+    /// Of which there are many, owners first.
+    fn kinds(self) -> &'static [Kind] {
+        match self {
+            Self::Jobs => &[JOB, WORKLOAD],
+            Self::Sweep => &[JOB],
+            Self::Failover => &[RESOURCE_BINDING],
+            Self::ManyGangs | Self::OneGang => &[VOLCANO_JOB, POD],
+            _ => &[WORKLOAD],
+        }
+    }
+
     pub(crate) fn peer(self) -> Option<Peer> {
         match self {
             Self::Drain | Self::Jobs | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
@@ -84,30 +100,16 @@ impl Scenario {
             _ => None,
         }
     }
-
-    pub(crate) fn run(self, trial: &Trial) -> Result<Sample> {
-        match self {
-            Self::Drain => quota::drain(trial),
-            Self::Jobs => quota::jobs(trial),
-            Self::Backlog => quota::backlog(trial),
-            Self::Why => quota::why(trial),
-            Self::Churn => quota::churn(trial),
-            Self::Baseline => baseline::run(trial),
-            Self::Sweep => others::sweep(trial),
-            Self::Failover => others::failover(trial),
-            Self::ManyGangs => others::gangs(trial, trial.scaled(2000), 1),
-            Self::OneGang => others::gangs(trial, 1, trial.scaled(2000)),
-            Self::Engine => anyhow::bail!("it needs no cluster"),
-        }
-    }
 }
 
 pub(crate) struct Trial<'a> {
+    pub scenario: Scenario,
     pub cluster: &'a Cluster,
     pub contender: &'a Contender,
     /// In percent.
     pub size: u32,
     pub to_rest: bool,
+    pub churn: bool,
 }
 
 /// A contender that is under way.
@@ -118,6 +120,21 @@ struct Race {
 }
 
 impl Trial<'_> {
+    pub(crate) fn run(&self) -> Result<Sample> {
+        match self.scenario {
+            Scenario::Drain => quota::drain(self),
+            Scenario::Jobs => quota::jobs(self),
+            Scenario::Backlog => quota::backlog(self),
+            Scenario::Why => quota::why(self),
+            Scenario::Baseline => baseline::run(self),
+            Scenario::Sweep => others::sweep(self),
+            Scenario::Failover => others::failover(self),
+            Scenario::ManyGangs => others::gangs(self, self.scaled(2000), 1),
+            Scenario::OneGang => others::gangs(self, 1, self.scaled(2000)),
+            Scenario::Engine => anyhow::bail!("it needs no cluster"),
+        }
+    }
+
     fn scaled(&self, usual: usize) -> usize {
         (usual * self.size as usize).div_ceil(100)
     }
@@ -145,15 +162,20 @@ impl Trial<'_> {
             let object = race.next(&mut watch)?;
             done.extend(is_done(&object).then(|| object["metadata"]["uid"].to_string()));
         }
-        self.finish(&race)
+        self.finish(race)
     }
 
-    fn finish(&self, race: &Race) -> Result<Sample> {
+    fn finish(&self, race: Race) -> Result<Sample> {
         let mut sample = vec![("seconds", race.started.elapsed().as_secs_f64())];
-        sample.extend(self.costs(race, ["peak MiB", "CPU s", "writes"])?);
+        sample.extend(self.costs(&race, ["peak MiB", "CPU s", "writes"])?);
         if self.to_rest {
             self.await_rest()?;
-            sample.extend(self.costs(race, ["peak MiB by rest", "CPU s by rest", "writes by rest"])?);
+            sample.extend(self.costs(&race, ["peak MiB by rest", "CPU s by rest", "writes by rest"])?);
+        }
+        if self.churn
+            && let (Contender::Berth(_), Some(process)) = (self.contender, race.process)
+        {
+            sample.extend(churn::measure(self, process)?);
         }
         Ok(sample)
     }
@@ -184,12 +206,6 @@ impl Race {
         watch
             .next_version()
             .or_else(|error| self.process.iter_mut().try_for_each(Process::ensure_running).and(Err(error)))
-    }
-
-    fn await_metric(&mut self, line: &str) -> Result<()> {
-        let process = self.process.as_mut().context("the floor has no metrics")?;
-        let address = process.await_logged("address")?;
-        wait_until(line, || Ok(berth_testbed::http_get(&address, "/metrics")?.1.contains(line)))
     }
 }
 

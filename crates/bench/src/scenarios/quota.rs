@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use berth_testbed::objects::{self, is_true, true_condition, with};
 use berth_testbed::{Client, copy_name};
 use serde_json::{Value, json};
@@ -87,13 +87,10 @@ fn store_backlog(trial: &Trial) -> Result<Value> {
 }
 
 /// The one that fits is the newest.
-fn store_backlog_and_one(trial: &Trial) -> Result<Value> {
-    store_backlog(trial)?;
-    trial.cluster.admin.create(&workload("the-one-that-fits", 0, 1))?.get()
-}
-
 pub(super) fn backlog(trial: &Trial) -> Result<Sample> {
-    let (admin, fitting) = (&trial.cluster.admin, store_backlog_and_one(trial)?);
+    store_backlog(trial)?;
+    let admin = &trial.cluster.admin;
+    let fitting = admin.create(&workload("the-one-that-fits", 0, 1))?.get()?;
     trial.race(&fitting, 1, is_admitted, |_| admin.skim(&fitting).and_then(|()| admit(admin, &fitting)))
 }
 
@@ -106,36 +103,4 @@ pub(super) fn why(trial: &Trial) -> Result<Sample> {
         ensure!(said.contains("NeverFits"), "it says: {said}");
     }
     Ok(vec![("seconds", started.elapsed().as_secs_f64())])
-}
-
-pub(super) fn churn(trial: &Trial) -> Result<Sample> {
-    let (cluster, fitting) = (trial.cluster, store_backlog_and_one(trial)?);
-    let mut race = trial.start()?;
-    let at_rest = |race: &super::Race| {
-        trial.await_rest()?;
-        // Each of its two threads frees what the other has allocated, so giving it back takes two rounds.
-        trial.await_rest()?;
-        race.process.as_ref().context("the floor has no memory")?.cost()
-    };
-    cluster.admin.handle(&fitting).wait("its admission", is_admitted)?;
-    let explained = at_rest(&race)?;
-
-    cluster.expire_watches()?;
-    race.await_metric(r#"berth_watch_restarts_total{kind="Workload",reason="expired"}"#)?;
-    cluster.admin.create(&workload("after-the-list", 0, 1))?.wait("its admission", is_admitted)?;
-    let listed = at_rest(&race)?;
-
-    cluster.remove_all(&fitting)?;
-    cluster.admin.create(&workload("after-the-rest", 0, 1))?.wait("its admission", is_admitted)?;
-    let emptied = at_rest(&race)?;
-
-    drop(race);
-    let fresh = at_rest(&trial.start()?)?;
-    Ok(vec![
-        ("MiB explained", explained.mib),
-        ("MiB listed again", listed.mib),
-        ("MiB emptied", emptied.mib),
-        ("MiB started anew", fresh.mib),
-        ("peak MiB", emptied.peak_mib),
-    ])
 }

@@ -1,0 +1,48 @@
+//! What a controller of berth keeps of its memory once a scenario is over.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use berth_testbed::{Process, http_get, objects, wait_until};
+
+use super::{NAMESPACE, Trial};
+use crate::report::Sample;
+
+/// Longer than a failed watch waits, and than two rounds of giving memory back.
+const IDLE: Duration = Duration::from_secs(6);
+/// What timers and a failing watch on an absent kind may take in that time.
+const IDLE_CPU_SECONDS: f64 = 0.05;
+
+pub(super) fn measure(trial: &Trial, mut process: Process) -> Result<Sample> {
+    let (cluster, kinds) = (trial.cluster, trial.scenario.kinds());
+    let at_rest = mib_at_rest(trial, &process)?;
+
+    cluster.expire_watches()?;
+    let address = process.await_logged("address")?;
+    for kind in kinds {
+        let line = format!(r#"berth_watch_restarts_total{{kind="{}",reason="expired"}}"#, kind.name);
+        wait_until(&line, || Ok(http_get(&address, "/metrics")?.1.contains(&line)))?;
+    }
+    let listed = mib_at_rest(trial, &process)?;
+
+    for kind in kinds {
+        cluster.remove_all(&objects::named(kind.api_version, kind.name, NAMESPACE, ""))?;
+    }
+    let emptied = mib_at_rest(trial, &process)?;
+
+    drop(process);
+    let fresh = mib_at_rest(trial, &trial.start()?.process.context("the floor has no memory")?)?;
+    Ok(vec![("MiB at rest", at_rest), ("MiB listed again", listed), ("MiB emptied", emptied), ("MiB anew", fresh)])
+}
+
+fn mib_at_rest(trial: &Trial, process: &Process) -> Result<f64> {
+    trial.await_rest()?;
+    loop {
+        let before = process.cost()?;
+        std::thread::sleep(IDLE);
+        let after = process.cost()?;
+        if after.cpu_seconds - before.cpu_seconds <= IDLE_CPU_SECONDS {
+            return Ok(after.mib);
+        }
+    }
+}
