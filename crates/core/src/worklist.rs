@@ -34,10 +34,14 @@ impl<T: Clone + Eq + Hash> Worklist<T> {
     }
 
     pub fn pop(&mut self) -> Option<T> {
-        let item = std::iter::from_fn(|| self.in_order.pop_front()).find(|item| self.distinct.remove(item))?;
+        let item = std::iter::from_fn(|| self.in_order.pop_front()).find(|item| self.distinct.remove(item));
         if self.in_order.is_empty() && self.in_order.capacity() > KEPT_CAPACITY {
             *self = Self::default();
         }
-        Some(item)
+        item
+    }
+
+    pub fn count(&self) -> usize {
+        self.distinct.len()
     }
 }

@@ -103,6 +103,7 @@ impl Docket {
 
     fn take(&mut self, id: &Id) -> Option<Box<Entry>> {
         let entry = self.entries.remove(id)?;
+        berth_core::deflate(&mut self.entries);
         self.agenda.cancel(id);
         self.unexplained.remove(id);
         recount(&mut self.held, id.1, &entry.held, &[]);

@@ -54,6 +54,7 @@ impl Line {
                 Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
                 None => drop(self.classes.remove(demand)),
             }
+            berth_core::deflate(&mut self.classes);
         }
     }
 

@@ -1,6 +1,5 @@
 //! Events: queued without waiting, sent last, and dropped before they delay anything.
 
-use std::collections::{HashSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,6 +7,7 @@ use berth_api::Time;
 use berth_api::cluster::EVENT;
 use berth_api::meta::{Key, Metadata};
 use berth_core::truncated;
+use berth_core::worklist::Worklist;
 use berth_core::write::{Change, Notice, Severity, Write};
 use http::StatusCode;
 use jiff::Timestamp;
@@ -36,14 +36,8 @@ pub enum Repeat {
 pub(crate) type Queued = Arc<(Notice, Repeat)>;
 
 pub(crate) struct EventQueue {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<Worklist<Queued>>,
     dropped: IntCounter,
-}
-
-#[derive(Default)]
-struct Waiting {
-    in_order: VecDeque<Queued>,
-    distinct: HashSet<Queued>,
 }
 
 impl EventQueue {
@@ -51,30 +45,26 @@ impl EventQueue {
         Self { waiting: Mutex::default(), dropped }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
+    fn lock(&self) -> MutexGuard<'_, Worklist<Queued>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn push(&self, mut notice: Notice, repeat: Repeat) {
         notice.message.shrink_to_fit();
         let mut waiting = self.lock();
-        let queued = Arc::new((notice, repeat));
-        if waiting.in_order.len() >= MOST_QUEUED {
+        if waiting.count() >= MOST_QUEUED {
             self.dropped.inc();
-        } else if waiting.distinct.insert(queued.clone()) {
-            waiting.in_order.push_back(queued);
+        } else {
+            waiting.push(Arc::new((notice, repeat)));
         }
     }
 
     pub(crate) fn pop(&self) -> Option<Queued> {
-        let mut waiting = self.lock();
-        let queued = waiting.in_order.pop_front()?;
-        waiting.distinct.remove(&queued);
-        Some(queued)
+        self.lock().pop()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.lock().in_order.len()
+        self.lock().count()
     }
 }
 

@@ -7,6 +7,7 @@ use berth_api::cluster::{PRIORITY_CLASS, PriorityClass};
 use berth_api::frameworks::POD;
 use berth_api::meta::{Key, Kind};
 use berth_api::volcano::{COMMAND, Command, POD_GROUP, PodGroup, QUEUE, Queue, VOLCANO_JOB};
+use berth_core::deflate;
 use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_quota_rules as quota;
@@ -37,7 +38,7 @@ impl Engine {
     pub fn receive(&mut self, input: Input) {
         match input {
             Input::Job(record) => self.store_job(*record),
-            Input::Pod(pod) => self.store_pod(*pod),
+            Input::Pod(pod) => self.store_pod(pod),
             Input::Command(command) => self.store_command(*command),
             Input::PodGroup(group) => self.store_group(*group),
             Input::Queue(queue) => {
@@ -88,6 +89,7 @@ impl Engine {
         let result = edit(home);
         if home.job.is_none() && home.pods.is_empty() && home.group.is_none() {
             self.homes.remove(id);
+            deflate(&mut self.homes);
             self.touched.remove(id);
             self.timers.cancel(id);
         } else {
@@ -119,6 +121,7 @@ impl Engine {
 
     fn remove_job(&mut self, key: &Key) {
         let Some(id) = self.jobs.remove(key) else { return };
+        deflate(&mut self.jobs);
         let job = self.edit(&id, |home| {
             home.work = None;
             home.job.take()
@@ -127,7 +130,7 @@ impl Engine {
         self.integrator.forget(key.clone());
     }
 
-    fn store_pod(&mut self, mut pod: Member) {
+    fn store_pod(&mut self, mut pod: Box<Member>) {
         let (key, id) = (pod.revision.key.clone(), home_id(&pod.revision.key.namespace, &pod.owner));
         if self.pods.get(&key).is_some_and(|earlier| *earlier != id) {
             self.remove_pod(&key, Some(&pod));
@@ -144,6 +147,7 @@ impl Engine {
 
     fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
         let Some(id) = self.pods.remove(key) else { return };
+        deflate(&mut self.pods);
         let pod = self.edit(&id, |home| home.pods.remove(&key.name));
         // It may only have lost its label. A standby leaves that to the leader.
         if pod.is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none())
@@ -207,6 +211,7 @@ impl Engine {
 
     fn remove_group(&mut self, key: &Key) {
         if let Some(id) = self.groups.remove(key) {
+            deflate(&mut self.groups);
             self.edit(&id, |home| home.group.take_if(|group| group.revision.key == *key));
         }
     }

@@ -55,7 +55,7 @@ type HomeId = Key;
 #[derive(Default)]
 struct Home {
     job: Option<JobRecord>,
-    pods: BTreeMap<Arc<str>, Member>,
+    pods: BTreeMap<Arc<str>, Box<Member>>,
     group: Option<Box<Group>>,
     /// For writes on the Job.
     lock: Lock,
@@ -98,7 +98,7 @@ struct Group {
 
 pub struct Engine {
     settings: Settings,
-    homes: HashMap<HomeId, Home>,
+    homes: HashMap<HomeId, Box<Home>>,
     jobs: HashMap<Key, HomeId>,
     pods: HashMap<Key, HomeId>,
     groups: HashMap<Key, HomeId>,

@@ -42,10 +42,10 @@ pub(super) struct Pass<'a> {
 impl Engine {
     pub(super) fn visit(&mut self, id: &HomeId, now: Timestamp) {
         let Some(mut home) = self.homes.remove(id) else { return };
-        let Home { job, pods, group, lock, is_deciding, in_flight, work } = &mut home;
+        let Home { job, pods, group, lock, is_deciding, in_flight, work } = &mut *home;
         let mut pass =
             Pass { engine: self, id, now, in_flight, job_lock: lock, is_deciding, written: Vec::new(), wake_at: None };
-        let members: Vec<&Member> = pods.values().collect();
+        let members: Vec<&Member> = pods.values().map(Box::as_ref).collect();
         match job.as_ref().map(|record| (record, &record.state)) {
             None => members.iter().for_each(|pod| pass.release(pod)),
             Some((record, State::Open(job))) => pass.tend(record, job, members, group, work.get_or_insert_default()),

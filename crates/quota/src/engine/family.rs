@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Revision, in_namespace};
+use berth_core::deflate;
 use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_core::selector::selects;
@@ -99,8 +100,10 @@ impl Family {
             && siblings.is_empty()
         {
             self.children.remove(parent.uid());
+            deflate(&mut self.children);
         }
         prebuilt_key(&job.record).and_then(|workload| self.awaiting.remove(&workload));
+        deflate(&mut self.awaiting);
         Some(job)
     }
 
@@ -124,6 +127,7 @@ impl Family {
             siblings.retain(|key| *key != workload.revision.key);
             if siblings.is_empty() {
                 self.workloads.remove(uid);
+                deflate(&mut self.workloads);
             }
         }
     }

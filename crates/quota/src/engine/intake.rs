@@ -26,8 +26,11 @@ use super::standing::Standing;
 use super::{Engine, Entry};
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
 use crate::queues::{Catalog, Header, Stored};
-use crate::usage::Terms;
+use crate::usage::{Second, Terms};
 use crate::workload::{Status, WorkloadRecord};
+
+/// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
+const UNSEEN_JOB_LAG: Second = 30;
 
 /// One stored state of one object, or its end.
 #[derive(Clone, Debug)]
@@ -243,10 +246,9 @@ impl Engine {
         self.timers.cancel(&(WORKLOAD, key.clone()));
         self.touched.insert((WORKLOAD, key.clone()));
         if let Some(time) = entry.record.finish.as_ref().and_then(|finish| finish.time) {
-            match entry.record.controller.as_deref().is_some_and(|job| self.settings.integrated_kind(job).is_none()) {
-                true => self.meter.await_job_after(time.as_second()),
-                false => self.meter.await_finish(time.as_second()),
-            }
+            let is_unseen = |job| self.settings.integrated_kind(job).is_none();
+            let lag = if entry.record.controller.as_deref().is_some_and(is_unseen) { UNSEEN_JOB_LAG } else { 0 };
+            self.meter.await_finish(time.as_second(), lag);
         }
         self.workloads.insert(key.clone(), Box::new(entry));
         self.meter_workload(&key);
@@ -268,7 +270,7 @@ impl Engine {
         self.touch_owner(record.controller.as_deref());
         let mut ended = Vec::new();
         if let State::Finished(.., Some(time)) = record.state {
-            self.meter.await_finish(time.as_second());
+            self.meter.await_finish(time.as_second(), 0);
             ended = self.family.workloads_of(&record.revision);
         }
         self.family.insert(JobEntry {
@@ -371,6 +373,9 @@ impl Engine {
     fn forget(&mut self, subject: super::Subject) {
         self.touched.remove(&subject);
         self.timers.cancel(&subject);
+        self.pod_sets.note_change();
+        self.demands.note_change();
+        self.statuses.note_change();
     }
 }
 

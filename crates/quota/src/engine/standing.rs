@@ -80,7 +80,7 @@ impl Engine {
     pub(super) fn move_to(&mut self, key: &Key, standing: Standing) {
         let Some(entry) = self.workloads.get_mut(key).filter(|entry| entry.standing != standing) else { return };
         let earlier = std::mem::replace(&mut entry.standing, standing.clone());
-        // The stored reason is how a preemptor keeps its turn across a restart.
+        // The stored reason is how a preemptor keeps its turn across a restart. The search only saves parsing it.
         let has_preempted = matches!(standing, Standing::InLine { .. })
             && entry.record.status_text.contains(PREEMPTING)
             && find_false(&entry.record.status().conditions, "QuotaReserved")

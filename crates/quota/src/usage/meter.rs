@@ -17,8 +17,6 @@ use crate::resources::Pair;
 const LONGEST_LOOK_BACK: Second = 400 * DAY;
 /// A smaller step of the clock is lost in the rounding.
 const CLOCK_JITTER: Second = 1;
-/// How long after its Workload a job may finish, as when it waits for its pods to go.
-const JOB_LAG: Second = 30;
 
 /// One version of a Workload, as far as usage goes.
 pub(crate) struct Sighting<'a> {
@@ -98,13 +96,9 @@ impl Meter {
         self.is_running.then_some(self.head.through)
     }
 
-    pub(crate) fn await_finish(&mut self, time: Second) {
-        self.awaited = self.awaited.max(time.min(self.now + CLOCK_JITTER));
-    }
-
-    /// For a job whose own finish cannot be seen. Clean-up waits for the books to pass that one.
-    pub(crate) fn await_job_after(&mut self, workload_finish: Second) {
-        self.awaited = self.awaited.max(workload_finish.min(self.now + CLOCK_JITTER) + JOB_LAG);
+    /// Clean-up waits for the books to pass a job's finish, which is at most `lag` after `time`.
+    pub(crate) fn await_finish(&mut self, time: Second, lag: Second) {
+        self.awaited = self.awaited.max(time.min(self.now + CLOCK_JITTER) + lag);
     }
 
     pub(crate) fn stop(&mut self) {
@@ -223,6 +217,7 @@ impl Meter {
     pub(crate) fn end(&mut self, key: &Key, time: Option<Second>) {
         self.close(key, time.unwrap_or(self.now).min(self.now));
         let Some(run) = self.runs.remove(key) else { return };
+        berth_core::deflate(&mut self.runs);
         if time.is_none() {
             self.doubt_if_blind(&run.payer);
         }
