@@ -8,6 +8,7 @@ use kube::client::{Body, ClientBuilder};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use prometheus::IntCounterVec;
+use tokio::runtime::Handle;
 use tower::Service;
 
 use crate::api::{self, Call};
@@ -16,27 +17,45 @@ use crate::flags::ClusterFlags;
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Requests are counted in `observer`, and set its clock.
-pub(crate) async fn connect(
-    flags: &ClusterFlags,
+/// Knows where the API server is.
+pub(crate) struct Connector {
+    config: Config,
+    /// Requests are counted in this, and set its clock.
     observer: Option<(IntCounterVec, ServerClock)>,
-) -> anyhow::Result<Client> {
-    let mut config = load_config(flags).await?;
-    // kube would repeat writes for minutes, long after the lease has gone.
-    config.default_retry = false;
-    let url = config.cluster_url.clone();
-    let builder = ClientBuilder::try_from(config).context("cannot use the kubeconfig")?;
-    let client = match observer {
-        Some((requests, clock)) => {
-            let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
-            builder.with_layer(&tower::layer::layer_fn(observe)).build()
-        }
-        None => builder.build(),
-    };
-    api::call(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
-        .await
-        .with_context(|| format!("cannot reach the API server at {url}"))?;
-    Ok(client)
+}
+
+impl Connector {
+    pub(crate) async fn new(
+        flags: &ClusterFlags,
+        observer: Option<(IntCounterVec, ServerClock)>,
+    ) -> anyhow::Result<Self> {
+        let mut config = load_config(flags).await?;
+        // kube would repeat writes for minutes, long after the lease has gone.
+        config.default_retry = false;
+        Ok(Self { config, observer })
+    }
+
+    /// A client for this thread, which the API server has answered.
+    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        let client = self.client_on(&Handle::current())?;
+        api::call(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
+            .await
+            .with_context(|| format!("cannot reach the API server at {}", self.config.cluster_url))?;
+        Ok(client)
+    }
+
+    /// To be used only on that thread: a connection is served where it was opened, whoever uses it next.
+    pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Client> {
+        let _entered = thread.enter();
+        let builder = ClientBuilder::try_from(self.config.clone()).context("cannot use the kubeconfig")?;
+        Ok(match &self.observer {
+            Some((requests, clock)) => {
+                let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
+                builder.with_layer(&tower::layer::layer_fn(observe)).build()
+            }
+            None => builder.build(),
+        })
+    }
 }
 
 /// Sends nothing, and never answers.
@@ -120,5 +139,31 @@ fn verb(request: &Request<Body>) -> &'static str {
         _ if query.contains("watch=true") => "watch",
         _ if query.contains("limit=") => "list",
         _ => "get",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+
+    use super::*;
+    use crate::{server, threads};
+
+    #[test]
+    fn the_second_client_is_answered_while_the_first_thread_is_busy() -> anyhow::Result<()> {
+        threads::run(|aside| async move {
+            let listener = aside.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
+            let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
+            aside.spawn(server::serve(listener, Arc::default()));
+            let client = Connector { config, observer: None }.client_on(&aside)?;
+
+            let (sender, answer) = mpsc::channel();
+            aside.spawn(async move {
+                sender.send(api::call(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
+            });
+            // This blocks, as a long pass does.
+            assert_eq!(answer.recv()??, "ok\n");
+            Ok(())
+        })
     }
 }

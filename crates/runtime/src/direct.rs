@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{ApiError, Call, REQUEST_TIMEOUT, call, decode};
-use crate::client;
+use crate::client::Connector;
 use crate::flags::ClusterFlags;
 use crate::logging::one_line;
 use crate::watch::{Source, look_up};
@@ -34,7 +34,7 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(program: &'static str, flags: &ClusterFlags) -> anyhow::Result<Self> {
-        Ok(Self { program, inner: client::connect(flags, None).await? })
+        Ok(Self { program, inner: Connector::new(flags, None).await?.connect().await? })
     }
 
     /// That of the kubeconfig's context.

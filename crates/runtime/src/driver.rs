@@ -7,21 +7,24 @@ use anyhow::{Context, bail};
 use berth_api::meta::Key;
 use berth_core::view::View;
 use jiff::Timestamp;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 
 use crate::api::{Api, Connection};
+use crate::client::Connector;
 use crate::clock::ServerClock;
 use crate::direct::Client;
 use crate::events::EventQueue;
-use crate::flags::CommonFlags;
+use crate::flags::{BindAddress, CommonFlags};
 use crate::lease::{Election, Mandate, Timing, sleep_until};
 use crate::metrics::Metrics;
 use crate::pacer::Pacer;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
 use crate::watch::Signal;
+use crate::webhook::Planned;
 use crate::writer::Writer;
 use crate::{Controller, client, server};
 
@@ -36,45 +39,40 @@ const SHUTDOWN_EVENTS: Duration = Duration::from_millis(300);
 pub(crate) async fn drive<C: Controller>(
     program: &'static str,
     flags: &CommonFlags,
+    aside: Handle,
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> anyhow::Result<()> {
     let timing = Timing::from_flags(flags)?;
     let metrics = Metrics::register(program)?;
     let clock = ServerClock::default();
-    let inner = match flags.describe_metrics {
-        true => client::unconnected(),
-        false => client::connect(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?,
+    let (client, inner) = if flags.describe_metrics {
+        (client::unconnected(), client::unconnected())
+    } else {
+        let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
+        (connector.connect().await?, connector.client_on(&aside)?)
     };
-    let client = Client { program, inner };
+    let client_aside = Client { program, inner };
 
     let (signals, inbox) = mpsc::channel(INBOX);
     let (epochs, _) = watch::channel(0);
-    let mut setup = Setup { client, clock, metrics, signals, epochs, plan: Plan::default() };
+    let mut setup = Setup { client, client_aside, clock, metrics, signals, epochs, plan: Plan::default() };
     let controller = build(&mut setup)?;
     if flags.describe_metrics {
         println!("{}", crate::registry::descriptions());
         return Ok(());
     }
-    let Setup { client: Client { inner: client, .. }, metrics, epochs, mut plan, .. } = setup;
+    let Setup { client, client_aside, metrics, epochs, mut plan, .. } = setup;
 
-    let address = &flags.metrics_bind_address;
-    let listener = (server::bind(address).await)
-        .with_context(|| format!("cannot serve metrics on {}:{}", address.host, address.port))?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "serving metrics");
     let ready = Arc::new(Readiness::default());
     let serves_webhook = plan.webhook.is_some();
-    match plan.webhook.take() {
-        Some(webhook) => plan.tasks.extend(webhook.start(ready.clone()).await?),
-        None => ready.set_certified(),
-    }
-    tokio::spawn(server::serve(listener, ready.clone()));
+    let tasks = aside.spawn(serve(flags.metrics_bind_address.clone(), plan.webhook.take(), ready.clone())).await??;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // A dry run that took the Lease would keep the real replicas from working.
     let (election, mandate) = if flags.leader_elect && !plan.dry_run {
         let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
         let key = Key::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or(program));
-        let (election, mandate) = Election::enter(client.clone(), key, timing).await;
+        let (election, mandate) = aside.spawn(Election::enter(client_aside.inner, key, timing)).await?;
         (Some(election), mandate)
     } else {
         (None, Mandate::Unconditional)
@@ -92,7 +90,7 @@ pub(crate) async fn drive<C: Controller>(
         ready,
         serves_webhook,
         writer: None,
-        tasks: JoinSet::new(),
+        tasks,
         standing_down: false,
     };
     tokio::select! {
@@ -110,6 +108,20 @@ pub(crate) async fn drive<C: Controller>(
         election.release().await;
     }
     Ok(())
+}
+
+/// Starts to serve the metrics and the webhook. Returns the webhook's tasks.
+async fn serve(address: BindAddress, webhook: Option<Planned>, ready: Arc<Readiness>) -> anyhow::Result<JoinSet<()>> {
+    let listener = (server::bind(&address).await)
+        .with_context(|| format!("cannot serve metrics on {}:{}", address.host, address.port))?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "serving metrics");
+    let mut tasks = JoinSet::new();
+    match webhook {
+        Some(webhook) => tasks.extend(webhook.start(ready.clone()).await?),
+        None => ready.set_certified(),
+    }
+    tokio::spawn(server::serve(listener, ready));
+    Ok(tasks)
 }
 
 struct Driver<C: Controller> {
@@ -131,7 +143,7 @@ impl<C: Controller> Driver<C> {
     async fn run(&mut self) -> anyhow::Result<()> {
         let mut mandate = self.connection.mandate.clone();
         let mut wake_at = self.step();
-        self.tasks = self.plan.tasks.drain(..).collect();
+        self.tasks.extend(self.plan.tasks.drain(..));
         loop {
             let leading = self.writer.is_some();
             tokio::select! {

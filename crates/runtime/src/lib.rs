@@ -18,13 +18,13 @@ mod pacer;
 pub mod registry;
 mod server;
 mod setup;
+mod threads;
 mod watch;
 mod webhook;
 mod writer;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use jiff::Timestamp;
 
 pub use api::{Api, ApiError};
@@ -73,18 +73,7 @@ pub fn run<C: Controller>(
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> ExitCode {
     logging::start(flags);
-    // Decisions run on this thread. The lease and all other I/O get a second, so that a long pass cannot lose the lease.
-    let result = (tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build())
-        .context("cannot start the async runtime")
-        .and_then(|runtime| {
-            runtime.spawn(memory::give_back());
-            runtime.block_on(async {
-                tokio::select! {
-                    ended = driver::drive(program, flags, build) => ended,
-                    never = memory::give_back() => match never {},
-                }
-            })
-        });
+    let result = threads::run(|aside| driver::drive(program, flags, aside, build));
     result.map_or_else(|error| fail(program, &error), |()| ExitCode::SUCCESS)
 }
 

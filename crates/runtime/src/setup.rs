@@ -22,7 +22,10 @@ pub(crate) enum Inbound<M> {
 
 /// Where a controller says what it watches, before anything starts.
 pub struct Setup<M> {
-    pub(crate) client: Client,
+    /// For the watches.
+    pub(crate) client: kube::Client,
+    /// For the webhook's thread.
+    pub(crate) client_aside: Client,
     pub(crate) clock: ServerClock,
     pub(crate) metrics: Metrics,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
@@ -50,8 +53,9 @@ impl Rivalry {
 }
 
 impl<M: Send + 'static> Setup<M> {
+    /// For a webhook.
     pub fn client(&self) -> Client {
-        self.client.clone()
+        self.client_aside.clone()
     }
 
     pub fn rivalry(&self) -> Rivalry {
@@ -98,7 +102,7 @@ impl<M: Send + 'static> Setup<M> {
     pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
         self.plan.dry_run |= scope.dry_run;
         Watches {
-            client: self.client.inner.clone(),
+            client: self.client.clone(),
             metrics: self.metrics.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.subscribe(),
@@ -124,7 +128,7 @@ impl<M: Send + 'static> Setup<M> {
         let watcher = Watcher {
             viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
             source,
-            client: self.client.inner.clone(),
+            client: self.client.clone(),
             metrics: self.metrics.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.subscribe(),

@@ -20,6 +20,7 @@ impl Client {
             let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
             config.default_retry = false;
+            config.disable_compression = true;
             Ok(Self(config.try_into()?))
         })
     }

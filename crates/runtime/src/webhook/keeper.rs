@@ -74,12 +74,12 @@ impl Keeper {
             watches.push(watch_one(setup, &sender, watches.len(), kind, &key, move |it| Seen::Caller(kind, it)));
         }
         let origin = directory.map(Origin::Mounted).unwrap_or_else(|| {
-            let key = Key::new(setup.client.inner.default_namespace(), name);
+            let key = Key::new(setup.client_aside.inner.default_namespace(), name);
             watches.push(watch_one(setup, &sender, watches.len(), SECRET, &key, Seen::Secret));
             Origin::Own { key, secret: None }
         });
         Ok((
-            Self { client: setup.client.clone(), name: name.into(), origin, callers: BTreeMap::new(), signals },
+            Self { client: setup.client_aside.clone(), name: name.into(), origin, callers: BTreeMap::new(), signals },
             watches,
         ))
     }
@@ -197,7 +197,7 @@ fn watch_one<M, W: Object>(
     let watcher = Watcher {
         viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
         source: Source { namespace: key.namespace.clone(), field_selector, ..Source::all(kind) },
-        client: setup.client.inner.clone(),
+        client: setup.client_aside.inner.clone(),
         metrics: setup.metrics.clone(),
         signals: signals.clone(),
         epochs: watch::channel(0).1,

@@ -59,7 +59,7 @@ impl<M> Setup<M> {
         webhook: impl Webhook,
     ) -> anyhow::Result<()> {
         let Some(address) = flags.webhook_bind_address.clone() else { return Ok(()) };
-        let name = flags.webhook_name.as_deref().unwrap_or(self.client.program);
+        let name = flags.webhook_name.as_deref().unwrap_or(self.client_aside.program);
         let (keeper, watches) = Keeper::new(self, name, converted, flags.webhook_cert_dir.clone())?;
         self.plan.webhook = Some(Planned { address, webhook: Arc::new(webhook), keeper, watches });
         Ok(())

@@ -1,0 +1,17 @@
+//! Watches, decisions and writes share one thread, because waking another for each message costs more than most
+//! decisions do. The Lease, the webhook and the metrics are set aside on a second, where no long pass can delay them.
+
+use anyhow::{Context, Result};
+use tokio::runtime::{Builder, Handle};
+
+use crate::memory;
+
+/// `main` runs on the calling thread, and is given the other.
+pub(crate) fn run<F: Future<Output = Result<()>>>(main: impl FnOnce(Handle) -> F) -> Result<()> {
+    let start = |builder: &mut Builder| builder.enable_all().build().context("cannot start the async runtime");
+    let aside = start(Builder::new_multi_thread().worker_threads(1))?;
+    let own = start(&mut Builder::new_current_thread())?;
+    aside.spawn(memory::give_back());
+    own.spawn(memory::give_back());
+    own.block_on(main(aside.handle().clone()))
+}
