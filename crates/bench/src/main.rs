@@ -39,7 +39,7 @@ struct Options {
     #[arg(long)]
     to_rest: bool,
 
-    /// Take berth's memory again at rest, after a new list, and once the objects are gone
+    /// Take the memory of berth's controller again at rest, after a new list, and once the objects are gone
     #[arg(long)]
     churn: bool,
 

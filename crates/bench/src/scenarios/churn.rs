@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use berth_testbed::{Process, http_get, objects, wait_until};
+use berth_testbed::{Process, http_get, objects, wait_for, wait_until};
 
 use super::{NAMESPACE, Trial};
 use crate::report::Sample;
@@ -37,12 +37,10 @@ pub(super) fn measure(trial: &Trial, mut process: Process) -> Result<Sample> {
 
 fn mib_at_rest(trial: &Trial, process: &Process) -> Result<f64> {
     trial.await_rest()?;
-    loop {
+    wait_for("it to be idle", || {
         let before = process.cost()?;
         std::thread::sleep(IDLE);
         let after = process.cost()?;
-        if after.cpu_seconds - before.cpu_seconds <= IDLE_CPU_SECONDS {
-            return Ok(after.mib);
-        }
-    }
+        Ok((after.cpu_seconds - before.cpu_seconds <= IDLE_CPU_SECONDS).then_some(after.mib))
+    })
 }

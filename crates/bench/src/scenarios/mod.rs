@@ -29,6 +29,8 @@ const NAMESPACE: &str = "default";
 const AT_ONCE: usize = 8;
 /// A controller is at rest once nothing has been stored for this long.
 const QUIET: Duration = Duration::from_secs(3);
+/// Only bounds a failure. The writes that follow a large scenario take many minutes.
+const LONGEST_UNREST: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Scenario {
@@ -190,7 +192,8 @@ impl Trial<'_> {
     }
 
     fn await_rest(&self) -> Result<()> {
-        loop {
+        let started = Instant::now();
+        while started.elapsed() < LONGEST_UNREST {
             let before = self.cluster.admin.latest_version()?;
             std::thread::sleep(QUIET);
             // The API server renews a Lease of its own.
@@ -198,6 +201,7 @@ impl Trial<'_> {
                 return Ok(());
             }
         }
+        anyhow::bail!("it does not stop writing")
     }
 }
 
