@@ -7,7 +7,7 @@ use super::*;
 use crate::api_server;
 
 #[test]
-fn a_large_jobs_pods_are_made_concurrently_and_one_past_the_limit_is_refused() -> Result<()> {
+fn a_large_jobs_pods_are_made_concurrently_and_removed_and_one_past_the_limit_is_refused() -> Result<()> {
     let cluster = api_server("job-large", &crds::under_test()?)?;
     let release = Release::install(&cluster, "team")?;
     let (replica, proxy) =
@@ -22,7 +22,12 @@ fn a_large_jobs_pods_are_made_concurrently_and_one_past_the_limit_is_refused() -
     wait_until("many pods to be asked for at once", || Ok(proxy.held_writes().len() >= 8))?;
     proxy.set(Faults::default());
     run.job.wait("its pods", |job| job["status"]["pending"] == 1000)?;
-    assert_eq!(replica.writes()?.iter().filter(|write| write.resource == "pods").count(), 1000);
+    let writes_on_pods = || anyhow::Ok(replica.writes()?.iter().filter(|write| write.resource == "pods").count());
+    assert_eq!(writes_on_pods()?, 1000);
+    run.command("TerminateJob")?;
+    run.await_phase("Terminated")?;
+    wait_until("the audit log to have two more for each pod", || Ok(writes_on_pods()? >= 3000))?;
+    assert_eq!((run.pods()?.len(), writes_on_pods()?), (0, 3000));
     Ok(())
 }
 

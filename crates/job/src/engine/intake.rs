@@ -80,11 +80,18 @@ impl Engine {
     }
 
     fn touch_job(&mut self, key: &Key) {
-        self.jobs.get(key).into_iter().for_each(|id| self.touched.push(id.clone()));
+        self.jobs.get(key).cloned().into_iter().for_each(|id| self.rouse(id));
+    }
+
+    fn edit<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
+        self.edit_keeping_lull(id, |home| {
+            home.lull = None;
+            edit(home)
+        })
     }
 
     /// Changes a home, which goes once it is empty.
-    fn edit<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
+    fn edit_keeping_lull<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
         let home = self.homes.entry(id.clone()).or_default();
         let result = edit(home);
         if home.job.is_none() && home.pods.is_empty() && home.group.is_none() {
@@ -136,7 +143,7 @@ impl Engine {
             self.remove_pod(&key, Some(&pod));
         }
         self.pods.insert(key.clone(), id.clone());
-        self.edit(&id, |home| {
+        self.edit_keeping_lull(&id, |home| {
             // It may stop with exit code 0 when it is told to.
             pod.is_evicted |=
                 home.pods.get(&key.name).is_some_and(|it| it.revision.uid == pod.revision.uid && it.is_evicted);
@@ -148,7 +155,7 @@ impl Engine {
     fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
         let Some(id) = self.pods.remove(key) else { return };
         deflate(&mut self.pods);
-        let pod = self.edit(&id, |home| home.pods.remove(&key.name));
+        let pod = self.edit_keeping_lull(&id, |home| home.pods.remove(&key.name));
         // It may only have lost its label. A standby leaves that to the leader.
         if pod.is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none())
             && successor.is_none()

@@ -3,6 +3,8 @@
 //! A pass over one Job first decides. What it decides is stored before anything follows from it.
 
 mod intake;
+mod look;
+mod lull;
 mod pass;
 mod quota;
 mod requests;
@@ -22,6 +24,7 @@ use berth_quota_rules::Integrator;
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::intake::Input;
+use self::lull::Lull;
 use self::quota::Description;
 pub use self::requests::{Action, Request, Ticket, Trouble};
 use crate::member::Member;
@@ -31,8 +34,7 @@ use crate::roster::Slot;
 /// Few enough that a decision never waits long behind the pods of a large Job.
 const MOST_IN_FLIGHT: usize = 128;
 const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 96;
-/// A look at a Job takes time in proportion to its pods. So it waits until no more than this many of its requests are
-/// under way, which is still enough to keep the writer busy.
+/// A Job is not visited while more of its requests than this are under way, which is enough to keep the writer busy.
 const REFILL_AT: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +64,7 @@ struct Home {
     /// One of those changes what has been decided, so nothing follows from the record until it has moved on.
     is_deciding: bool,
     in_flight: usize,
+    lull: Option<Box<Lull>>,
     /// Absent once the Job is over.
     work: Option<Box<Work>>,
 }
@@ -234,6 +237,14 @@ impl Engine {
     fn touch_all(&mut self) {
         let mut ids: Vec<_> = self.homes.keys().cloned().collect();
         ids.sort_unstable();
-        ids.into_iter().for_each(|id| self.touched.push(id));
+        ids.into_iter().for_each(|id| self.rouse(id));
+    }
+
+    /// For news that must not wait for the end of a lull.
+    fn rouse(&mut self, id: HomeId) {
+        if let Some(home) = self.homes.get_mut(&id) {
+            home.lull = None;
+        }
+        self.touched.push(id);
     }
 }

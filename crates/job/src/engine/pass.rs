@@ -1,65 +1,51 @@
-//! One look at one Job.
+//! One visit to one Job: a look at it or, in a lull, more of what the last look left.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::frameworks::POD;
 use berth_api::meta::{Kind, ObjectReference, Revision};
-use berth_api::volcano::{COMMAND, Command, VOLCANO_JOB};
-use berth_core::after;
+use berth_api::volcano::VOLCANO_JOB;
 use berth_core::lock::Lock;
-use berth_core::write::{Change, Notice, Propagation, Write, merge_patch};
-use berth_quota_rules::Grant;
-use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use berth_core::write::{Change, Notice, Propagation, Write};
+use jiff::Timestamp;
 
+use super::lull::{Lull, PodWrite, Remainder};
 use super::requests::Purpose;
-use super::{
-    Action, Engine, Group, Home, HomeId, MOST_IN_FLIGHT, MOST_IN_FLIGHT_FOR_ONE_JOB, Request, Scheduler, Ticket, Work,
-    quota,
-};
-use crate::machine::{self, Circumstances, Decision};
+use super::{Action, Engine, Home, HomeId, MOST_IN_FLIGHT, MOST_IN_FLIGHT_FOR_ONE_JOB, Request, Ticket, Work};
 use crate::member::Member;
-use crate::names::{ADOPT_ANNOTATION, STATE_ANNOTATION};
-use crate::record::{Job, JobRecord, State};
-use crate::roster::{Roster, Standing, standing};
-use crate::status::{self, Hindrance};
-
-/// How long changes to the counters are gathered before they are written.
-const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+use crate::record::{JobRecord, State};
 
 pub(super) struct Pass<'a> {
     pub engine: &'a mut Engine,
     pub id: &'a HomeId,
     pub now: Timestamp,
     in_flight: &'a mut usize,
-    job_lock: &'a mut Lock,
-    is_deciding: &'a mut bool,
+    pub job_lock: &'a mut Lock,
+    pub is_deciding: &'a mut bool,
     /// The pods that are being written to, whose locks are taken afterwards.
     written: Vec<Arc<str>>,
     wake_at: Option<Timestamp>,
+    pub remainder: Remainder,
 }
 
 impl Engine {
     pub(super) fn visit(&mut self, id: &HomeId, now: Timestamp) {
         let Some(mut home) = self.homes.remove(id) else { return };
-        let Home { job, pods, group, lock, is_deciding, in_flight, work } = &mut *home;
+        let Home { job, pods, group, lock: job_lock, is_deciding, in_flight, lull, work } = &mut *home;
+        let (written, remainder) = Default::default();
         let mut pass =
-            Pass { engine: self, id, now, in_flight, job_lock: lock, is_deciding, written: Vec::new(), wake_at: None };
-        let members: Vec<&Member> = pods.values().map(Box::as_ref).collect();
-        match job.as_ref().map(|record| (record, &record.state)) {
-            None => members.iter().for_each(|pod| pass.release(pod)),
-            Some((record, State::Open(job))) => pass.tend(record, job, members, group, work.get_or_insert_default()),
-            Some((record, State::Over { has_succeeded })) => {
-                *work = None;
-                pass.tidy_up(record, *has_succeeded, &members, group);
-            }
-            Some((record, State::Unreadable(_))) if record.is_deleting => {
-                members.iter().for_each(|pod| pass.release(pod));
-            }
-            Some((record, State::Unreadable(why))) => {
-                pass.engine.notices.push(Notice::undecodable(record.reference(), why));
-            }
-        }
+            Pass { engine: self, id, now, in_flight, job_lock, is_deciding, written, wake_at: None, remainder };
+        let lasting = lull.take().filter(|lull| lull.lasts(now)).map(|lull| *lull);
+        *lull = if let Some(Lull { during, remainder }) = lasting {
+            pass.remainder = remainder;
+            pass.carry_on(job.as_ref(), pods, work.as_deref_mut());
+            pass.wake(Some(during.end));
+            Some(Box::new(Lull { during, remainder: pass.remainder }))
+        } else {
+            pass.look(job.as_ref(), pods.values().map(Box::as_ref).collect(), group, work);
+            Lull::after_look(pods.len() + work.as_ref().map_or(0, |work| work.expected.len()), pass.remainder, now)
+        };
         let Pass { written, wake_at, .. } = pass;
         for name in written {
             pods.entry(name).and_modify(|pod| pod.lock.take());
@@ -71,177 +57,41 @@ impl Engine {
 }
 
 impl Pass<'_> {
-    fn tend(
-        &mut self,
-        record: &JobRecord,
-        job: &Job,
-        pods: Vec<&Member>,
-        group: &mut Option<Box<Group>>,
-        work: &mut Work,
-    ) {
-        work.expected.retain(|_, lock| !self.is_free(*lock));
-        let roster = Roster::new(job, pods, work.expected.keys().cloned().collect());
-        let is_adopted = job.metadata.annotations.get(ADOPT_ANNOTATION).is_some_and(|value| value == "true");
-        work.is_foreign = !is_adopted && (work.is_foreign || roster.pods.iter().any(|pod| !pod.is_berths));
-        if work.is_foreign {
-            let message = format!(
-                "Left alone, because another controller has made pods for it. If that has been turned off, annotate the Job with {ADOPT_ANNOTATION}=true"
-            );
-            self.warn(record, work, "AnotherController", &message);
-            return roster.pods.iter().for_each(|pod| self.release(pod));
-        }
-        let is_queued =
-            job.is_queued() || work.described.is_some() || self.engine.integrator.has_workload(&record.revision);
-        if is_queued {
-            let wake_at = quota::describe(&mut self.engine.integrator, &mut work.described, &roster, false, self.now);
-            self.wake(wake_at);
-        }
-        if record.is_deleting {
-            return roster.pods.iter().for_each(|pod| self.release(pod));
-        }
-        // While it is not known, a Job keeps the pods that it has.
-        let grant = (!job.is_queued() || self.engine.quota_outage.is_none())
-            .then(|| self.engine.integrator.grant(&record.revision));
-
-        let command = self.next_command(record, Some(&job.memory.command));
-        let gang_timeout =
-            self.engine.settings.gang_timeout.filter(|_| self.engine.settings.scheduler == Scheduler::Default);
-        let around = Circumstances {
-            command: command.as_ref(),
-            group_phase: group.as_ref().map(|group| group.phase.as_str()),
-            denial: if let Some(Grant::Denied(why)) = &grant { Some(why) } else { None },
-            gang_timeout,
-            refused_since: work.trouble.as_ref().filter(|(it, _)| it.reason == "FailedCreate").map(|(_, since)| *since),
-            now: self.now,
-        };
-        let decision = machine::decide(&roster, &around);
-        self.wake(decision.wake_at);
-        let (is_settled, is_extension) = (decision.memory == job.memory, job.memory.is_extended_by(&decision.memory));
-        if !is_settled {
-            self.store(record, decision, is_extension);
-        }
-        if !is_extension || *self.is_deciding {
-            self.is_free(*self.job_lock);
-            return;
-        }
-
-        for pod in &roster.pods {
-            match standing(job, &job.memory, pod) {
-                Standing::Recorded => self.release(pod),
-                Standing::Doomed => self.remove(pod),
-                // Without a valid spec, it cannot be told what its eviction calls for.
-                Standing::Current if pod.is_evicted && job.flaw.is_none() => self.remove(pod),
-                Standing::Current => {}
-            }
-        }
-        let expected_before = work.expected.len();
-        let hindrance = self.supply(record, &roster, grant.as_ref(), group, work);
-        if is_queued && work.expected.len() > expected_before {
-            quota::describe(&mut self.engine.integrator, &mut work.described, &roster, true, self.now);
-        }
-        if is_settled {
-            self.report(record, &roster, hindrance.as_ref(), work);
-        }
-    }
-
-    /// For a Job that is over. A pod can still turn up, from a request that was under way.
-    fn tidy_up(&mut self, record: &JobRecord, has_succeeded: bool, pods: &[&Member], group: &mut Option<Box<Group>>) {
-        for pod in pods.iter().filter(|pod| pod.is_berths) {
-            if pod.is_live() && !record.is_deleting { self.remove(pod) } else { self.release(pod) }
-        }
-        self.remove_group(group);
-        self.next_command(record, None);
-        if self.engine.integrator.has_workload(&record.revision) {
-            quota::describe_end(&mut self.engine.integrator, record, has_succeeded);
-        } else {
-            self.engine.integrator.forget(record.revision.key.clone());
-        }
-    }
-
-    /// Deletes the Command that has been acted on, or all if none can be. The next is taken only once that has gone.
-    fn next_command(&mut self, job: &JobRecord, done: Option<&str>) -> Option<Command> {
-        let mut all = self.engine.commands.remove(&job.revision.key)?;
-        let is_meant = |command: &Command| command.target.uid.is_empty() || *command.target.uid == *job.revision.uid;
-        let mut is_clear = true;
-        for (command, lock) in
-            all.iter_mut().filter(|(it, _)| is_meant(it) && done.is_none_or(|done| *it.metadata.uid == *done))
+    fn carry_on(&mut self, job: Option<&JobRecord>, pods: &BTreeMap<Arc<str>, Box<Member>>, work: Option<&mut Work>) {
+        while !self.remainder.writes.is_empty()
+            && self.has_room()
+            && let Some((seen, write)) = self.remainder.writes.pop_front()
         {
-            // One that another's finalizer keeps must not be taken up again, so it holds the rest back.
-            is_clear = false;
-            if !command.metadata.is_deleting() && self.is_free(*lock) && self.has_room() {
-                let target = command.metadata.revision();
-                self.write(COMMAND, &target, Change::Delete(Propagation::Background), Purpose::Command);
-                lock.take();
-            }
+            pods.get(&seen.key.name)
+                .filter(|pod| pod.revision == seen)
+                .into_iter()
+                .for_each(|pod| self.write_pod(pod, write));
         }
-        let next = all.iter().find(|(command, _)| is_clear && is_meant(command)).map(|(command, _)| command.clone());
-        self.engine.commands.insert(job.revision.key.clone(), all);
-        next
+        if let (Some(order), Some(record @ JobRecord { state: State::Open(job), .. }), Some(work)) =
+            (self.remainder.order.take(), job, work)
+        {
+            self.resume(order, record, job, work);
+        }
     }
 
-    fn store(&mut self, record: &JobRecord, Decision { memory, deeds, .. }: Decision, is_extension: bool) {
-        let change = Change::Merge(json!({"metadata": {"annotations": {STATE_ANNOTATION: json!(memory).to_string()}}}));
-        let Some(action) = self.write_job(record, change) else { return };
-        action.decisions = deeds.iter().map(|deed| deed.decision).collect();
-        let told = deeds.into_iter().filter(|deed| !deed.reason.is_empty());
-        action.notices = told
-            .map(|deed| Notice {
-                severity: deed.severity,
-                ..Notice::normal(record.reference(), deed.reason, deed.message)
-            })
-            .collect();
-        *self.is_deciding |= !is_extension;
-    }
-
-    fn report(&mut self, record: &JobRecord, roster: &Roster, hindrance: Option<&Hindrance>, work: &mut Work) {
-        let before = &roster.job.status;
-        let status = status::of(roster, hindrance, self.may_hold_companions(roster.job, work), self.now);
-        if status == *before {
-            work.status_dirty_since = None;
+    pub(super) fn write_pod(&mut self, pod: &Member, write: PodWrite) {
+        if !self.is_free(pod.lock) {
             return;
         }
-        let is_making =
-            !work.expected.is_empty() || work.companions.retry_at().is_none() && work.companions.is_held(self.now);
-        let has_turned =
-            (&status.state, status.version, status.retry_count) != (&before.state, before.version, before.retry_count);
-        let due_at = after(*work.status_dirty_since.get_or_insert(self.now), STATUS_INTERVAL);
-        if self.now < due_at && (is_making || !(has_turned || status::is_at_rest(&status))) {
-            return self.wake(Some(due_at));
+        if !self.has_room() {
+            return self.remainder.writes.push_back((pod.revision.clone(), write));
         }
-        if self.write_job(record, Change::MergeStatus(merge_patch(&json!(before), &json!(status)))).is_some() {
-            work.status_dirty_since = None;
-        }
-    }
-
-    fn release(&mut self, pod: &Member) {
-        if pod.has_finalizer() {
-            self.write_pod(pod, pod.release());
-        }
-    }
-
-    /// The finalizer goes first, so that the deletion cannot be taken for an eviction.
-    fn remove(&mut self, pod: &Member) {
-        match (pod.has_finalizer(), pod.deleted_at) {
-            (true, _) => self.release(pod),
-            (false, None) => self.write_pod(pod, Change::Delete(Propagation::Background)),
-            (false, Some(_)) => {}
-        }
-    }
-
-    fn write_pod(&mut self, pod: &Member, change: Change) {
-        if self.is_free(pod.lock) && self.has_room() {
-            self.write(POD, &pod.revision, change, Purpose::Pod);
-            self.written.push(pod.revision.key.name.clone());
-        }
+        let change = match write {
+            PodWrite::Release => pod.release(),
+            PodWrite::Delete => Change::Delete(Propagation::Background),
+        };
+        self.write(POD, &pod.revision, change, Purpose::Pod);
+        self.written.push(pod.revision.key.name.clone());
     }
 
     pub(super) fn write_job(&mut self, record: &JobRecord, change: Change) -> Option<&mut Action> {
-        if !self.is_free(*self.job_lock) {
-            return None;
-        }
         // A Job's own pods do not hold its decisions back.
-        if self.engine.in_flight >= MOST_IN_FLIGHT {
-            self.engine.starved.push(self.id.clone());
+        if !self.is_free(*self.job_lock) || !self.engine_has_room() {
             return None;
         }
         self.job_lock.take();
@@ -261,11 +111,18 @@ impl Pass<'_> {
 
     /// If not, the Job is looked at again when there is.
     pub(super) fn has_room(&mut self) -> bool {
-        if self.engine.in_flight >= MOST_IN_FLIGHT {
+        let has_room = self.engine_has_room() && *self.in_flight < MOST_IN_FLIGHT_FOR_ONE_JOB;
+        self.remainder.was_cut_short |= !has_room;
+        has_room
+    }
+
+    fn engine_has_room(&mut self) -> bool {
+        let is_full = self.engine.in_flight >= MOST_IN_FLIGHT;
+        if is_full {
             self.engine.starved.push(self.id.clone());
-            return false;
+            self.remainder.was_cut_short = true;
         }
-        *self.in_flight < MOST_IN_FLIGHT_FOR_ONE_JOB
+        !is_full
     }
 
     /// If not, the Job is looked at again when it is.

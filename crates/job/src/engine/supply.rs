@@ -1,14 +1,16 @@
 //! Makes what a running Job lacks, in order: its companions, its PodGroup and its pods. Removes them from one that has stopped.
 
+use std::collections::VecDeque;
+
 use berth_api::frameworks::POD;
 use berth_api::meta::Key;
 use berth_api::volcano::POD_GROUP;
-use berth_core::lock::Lock;
 use berth_core::requests::parse_list;
 use berth_core::write::{Change, Propagation, merge_patch};
 use berth_quota_rules::Grant;
 use serde_json::{Value, json};
 
+use super::lull::Order;
 use super::pass::Pass;
 use super::requests::Purpose;
 use super::{Group, Request, Scheduler, Trouble, Work};
@@ -16,7 +18,7 @@ use crate::memory::Course;
 use crate::plan::Task;
 use crate::pod::{self, Setting};
 use crate::record::{Job, JobRecord};
-use crate::roster::Roster;
+use crate::roster::{Roster, Slot};
 use crate::status::{self, Hindrance};
 use crate::{companion, gang, names};
 
@@ -29,6 +31,10 @@ fn hindered(reason: &'static str, message: impl Into<String>) -> Halt {
 
 fn troubled(work: &Work) -> Halt {
     work.trouble.as_ref().and_then(|(Trouble { reason, message }, _)| hindered(reason, message))
+}
+
+fn pod_key(job: &Job, (task, index): &Slot) -> Key {
+    Key::new(&job.metadata.namespace, &names::pod(&job.plan.name, task, *index))
 }
 
 impl Pass<'_> {
@@ -234,17 +240,18 @@ impl Pass<'_> {
         work: &mut Work,
     ) -> Result<(), Halt> {
         let job = roster.job;
-        let vacancies: Vec<_> = roster.vacancies(&job.memory).collect();
+        let mut vacancies: VecDeque<Slot> =
+            roster.vacancies(&job.memory).map(|(task, index)| (task.name.clone(), index)).collect();
         if vacancies.is_empty() && work.expected.is_empty() {
             (work.creation, work.trouble) = Default::default();
         }
-        let key = |(task, index): &(&Task, u32)| {
-            Key::new(&job.metadata.namespace, &names::pod(&job.plan.name, &task.name, *index))
-        };
         // Looked for only before the first pod, since it costs a look at each name.
         let is_first = work.expected.is_empty();
-        if let Some(taken) =
-            vacancies.iter().take_while(|_| is_first).map(key).find(|key| self.engine.pods.contains_key(key))
+        if let Some(taken) = vacancies
+            .iter()
+            .take_while(|_| is_first)
+            .map(|slot| pod_key(job, slot))
+            .find(|key| self.engine.pods.contains_key(key))
         {
             let message = format!("The pod {} belongs to another Job, or to an earlier one of this name", taken.name);
             let waiting = self.engine.awaiting_name.entry(taken).or_default();
@@ -252,19 +259,48 @@ impl Pass<'_> {
             return Err(hindered("NameClash", message));
         }
         // After a refusal, one at a time.
-        let most = if work.trouble.is_some() { usize::from(is_first) } else { usize::MAX };
-        for (task, index) in vacancies.into_iter().take(most) {
-            if !self.is_free(work.creation) || !self.has_room() {
+        if work.trouble.is_some() {
+            vacancies.truncate(usize::from(is_first));
+        }
+        self.fill(vacancies, job, setting, grant, work)?;
+        troubled(work).map_or(Ok(()), |hindrance| Err(Some(hindrance)))
+    }
+
+    /// Goes on with what a look had no room for, unless something has come up that takes another look.
+    pub(super) fn resume(&mut self, order: Order, record: &JobRecord, job: &Job, work: &mut Work) {
+        let Order { vacancies, group_name, is_forwarded } = order;
+        let setting = Setting { scheduler: self.engine.settings.scheduler, group_name: &group_name, is_forwarded };
+        let grant = self.engine.integrator.grant(&record.revision);
+        if work.trouble.is_none() && !matches!(grant, Grant::Denied(_)) {
+            // The next look meets the same hindrance, and reports it.
+            let _ = self.fill(vacancies, job, &setting, Some(&grant), work);
+        }
+    }
+
+    /// Asks for as many pods as there is room for, and leaves the rest as an order.
+    fn fill(
+        &mut self,
+        mut vacancies: VecDeque<Slot>,
+        job: &Job,
+        setting: &Setting,
+        grant: Option<&Grant>,
+        work: &mut Work,
+    ) -> Result<(), Halt> {
+        while !vacancies.is_empty() && self.is_free(work.creation) {
+            if !self.has_room() {
+                let (group_name, is_forwarded) = (setting.group_name.to_owned(), setting.is_forwarded);
+                self.remainder.order = Some(Order { vacancies, group_name, is_forwarded });
                 break;
             }
-            let object = self.admitted(pod::build(job, task, index, setting), job, task, grant)?;
-            let mut lock = Lock::default();
-            lock.take();
-            work.expected.insert((task.name.clone(), index), lock);
+            // A pod that an earlier leader asked for may have turned up since the look.
+            let slot = vacancies.pop_front().filter(|slot| self.engine.pods.get(&pod_key(job, slot)) != Some(self.id));
+            let Some((task, slot)) = slot.and_then(|slot| Some((job.plan.task(&slot.0)?, slot))) else { continue };
+            let object = self.admitted(pod::build(job, task, slot.1, setting), job, task, grant)?;
+            work.expected.entry(slot.clone()).or_default().take();
             let request = Request::Create { kind: POD, namespace: job.metadata.namespace.clone(), object };
-            self.send(request, Purpose::CreatePod((task.name.clone(), index)));
+            self.send(request, Purpose::CreatePod(slot));
         }
-        troubled(work).map_or(Ok(()), |hindrance| Err(Some(hindrance)))
+        Ok(())
     }
 
     /// Adds what its admission gives a pod, such as its flavor's node labels.

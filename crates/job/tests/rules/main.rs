@@ -1,7 +1,8 @@
-//! What one look at a new Job comes to. Whole lives are black-box tests.
+//! What one look at a Job comes to. Whole lives are black-box tests.
 
 #![cfg(test)]
 
+mod lulls;
 mod pods;
 mod stored;
 mod validation;
