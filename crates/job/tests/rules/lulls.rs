@@ -8,23 +8,14 @@ use berth_core::write::Write;
 use berth_job_rules::Trouble;
 use berth_testbed::objects::{QUEUE_LABEL, flavor, true_condition, workload};
 use jiff::SignedDuration;
-use serde::de::DeserializeOwned;
 
 use crate::*;
 
 const PODS: u32 = 1000;
 const LULL: SignedDuration = SignedDuration::from_millis(50);
 
-fn decoded<T: DeserializeOwned>(object: &Value) -> T {
-    serde_json::from_str(&object.to_string()).unwrap()
-}
-
 fn large_job() -> Value {
     job(json!({"tasks": [task("w", PODS)], "policies": [{"event": "PodFailed", "action": "AbortJob"}]}))
-}
-
-fn seen_job(job: &Value) -> Input {
-    Input::Job(Box::new(JobRecord::read(Ok(decoded(job)))))
 }
 
 fn seen_pod(index: u32, version: &str, phase: &str, finalizers: &[&str]) -> Input {

@@ -7,11 +7,11 @@ mod pods;
 mod stored;
 mod validation;
 
-use berth_api::Document;
 use berth_core::write::{Change, Outcome};
 use berth_job_rules::{Action, Engine, Input, JobRecord, Request, Scheduler, Settings, Step};
 use berth_testbed::objects::{volcano_job, volcano_task as task, with};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -30,13 +30,20 @@ fn job(spec: Value) -> Value {
     with(volcano_job("team", "run", spec), json!({"metadata": {"uid": "u1", "resourceVersion": "1", "generation": 1}}))
 }
 
+fn decoded<T: DeserializeOwned>(object: &Value) -> T {
+    serde_json::from_str(&object.to_string()).unwrap()
+}
+
+fn seen_job(job: &Value) -> Input {
+    Input::Job(Box::new(JobRecord::read(Ok(decoded(job)))))
+}
+
 fn engine(scheduler: Scheduler) -> Engine {
     Engine::new(Settings { scheduler, gang_timeout: None })
 }
 
 fn made_by(mut engine: Engine, job: &Value) -> Made {
-    let document: Document = serde_json::from_str(&job.to_string()).unwrap();
-    engine.receive(Input::Job(Box::new(JobRecord::read(Ok(document)))));
+    engine.receive(seen_job(job));
     let mut made = Made::default();
     for second in 0..4 {
         let now = NOW + jiff::SignedDuration::from_secs(second);
