@@ -18,6 +18,7 @@ mod plugins;
 mod pod;
 mod policy;
 mod record;
+mod restore;
 mod roster;
 mod status;
 mod validation;

@@ -45,6 +45,7 @@ pub(crate) struct Decision {
 pub(crate) fn decide(roster: &Roster, around: &Circumstances) -> Decision {
     let job = roster.job;
     let mut machine = Machine { roster, memory: job.memory.clone(), deeds: Vec::new() };
+    machine.memory.assign_to(&job.metadata);
     let (mut incidents, mut wake_at) = (Vec::new(), None);
     if job.flaw.is_none() && job.memory.course.is_active() {
         machine.memory.tidy(&job.plan);

@@ -26,7 +26,7 @@ pub struct Member {
     pub(crate) version: u32,
     pub(crate) is_berths: bool,
     pub(crate) phase: PodPhase,
-    /// It was taken away, so how it ends says nothing of its work.
+    /// It was taken away, or may have been, so how it ends says nothing of its work.
     pub(crate) is_evicted: bool,
     pub(crate) is_ready: bool,
     pub(crate) restarts: u32,
@@ -74,9 +74,9 @@ impl From<Pod> for Member {
             version: annotation(names::VERSION).parse().unwrap_or(0),
             is_berths: !annotation(MAKER_ANNOTATION).is_empty(),
             is_evicted: match phase {
-                // One that had ended when it was deleted gets no grace period.
-                PodPhase::Succeeded => !grace.is_zero() || is_disrupted,
-                PodPhase::Failed => metadata.is_deleting() || is_disrupted,
+                // Whether it ended before it was deleted cannot be read from it: once it has stopped, its kubelet deletes
+                // it again, which clears the grace period and may move the time of the deletion.
+                PodPhase::Succeeded | PodPhase::Failed => metadata.is_deleting() || is_disrupted,
                 _ => metadata.is_deleting(),
             },
             phase,
@@ -99,6 +99,13 @@ impl Member {
         let is_watched = pod.metadata.labels.contains_key(names::JOB_NAME);
         let pod = Self::from(pod);
         (pod.has_finalizer() && !is_watched).then(|| Write { kind: POD, change: pod.release(), target: pod.revision })
+    }
+
+    /// Takes over what an earlier state of the same pod has shown: that it was evicted, or had succeeded untouched.
+    pub(crate) fn learn_from(&mut self, earlier: &Self) {
+        if earlier.revision.uid == self.revision.uid && (earlier.is_evicted || earlier.phase == PodPhase::Succeeded) {
+            self.is_evicted = earlier.is_evicted;
+        }
     }
 
     pub(crate) fn has_finalizer(&self) -> bool {

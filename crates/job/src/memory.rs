@@ -13,6 +13,7 @@ use crate::index_set::IndexSet;
 use crate::names::STATE_ANNOTATION;
 use crate::plan::Plan;
 use crate::policy::{Action, Event};
+use crate::restore::restore_name;
 
 const FORMAT: u32 = 1;
 /// Past this many, a timer is joined with another of its task and action.
@@ -28,6 +29,9 @@ pub(crate) struct Memory {
     format: u32,
     /// Of the Job, since a copy of it has its annotations too.
     uid: Arc<str>,
+    /// The restore whose marks the Job had when this was first stored on it.
+    #[serde(skip_serializing_if = "is_default")]
+    restore: String,
     pub course: Course,
     /// A pod of a lower version must go, unless its outcome is recorded.
     #[serde(skip_serializing_if = "is_default")]
@@ -124,19 +128,42 @@ impl Timer {
 }
 
 impl Memory {
-    /// `None` if the Job has none of its own.
+    /// `None` if the Job has none of its own. A restored Job has that of its original, until it is [`Self::assign_to`] it.
     pub(crate) fn read(metadata: &Metadata) -> Result<Option<Self>, String> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
             uid: Arc<str>,
+            #[serde(default)]
+            restore: String,
         }
         let Some(text) = metadata.annotations.get(STATE_ANNOTATION) else { return Ok(None) };
         let unreadable = |error: serde_json::Error| format!("{STATE_ANNOTATION} cannot be read: {error}");
-        match serde_json::from_str(text).map_err(unreadable)? {
-            Header { uid, .. } if uid != metadata.uid => Ok(None),
-            Header { format: FORMAT, .. } => serde_json::from_str(text).map_err(unreadable),
-            Header { format, .. } => Err(format!("{STATE_ANNOTATION} has format {format}, of a later berth")),
+        let header: Header = serde_json::from_str(text).map_err(unreadable)?;
+        let (is_own, restore) = (header.uid == metadata.uid, restore_name(metadata));
+        let is_restored = !is_own && !restore.is_empty() && restore != header.restore;
+        if !is_own && !is_restored {
+            return Ok(None);
+        }
+        if header.format != FORMAT {
+            return Err(format!("{STATE_ANNOTATION} has format {}, of a later berth", header.format));
+        }
+        let mut memory: Self = serde_json::from_str(text).map_err(unreadable)?;
+        if is_restored {
+            // Pods that a restore has not brought back were not evicted.
+            memory.tasks.values_mut().for_each(|task| task.seen.clear());
+        }
+        Ok(Some(memory))
+    }
+
+    pub(crate) fn belongs_to(&self, metadata: &Metadata) -> bool {
+        self.uid == metadata.uid
+    }
+
+    /// Makes the state of a restored Job's original its own.
+    pub(crate) fn assign_to(&mut self, metadata: &Metadata) {
+        if !self.belongs_to(metadata) {
+            (self.uid, self.restore) = (metadata.uid.clone(), restore_name(metadata));
         }
     }
 
@@ -152,7 +179,8 @@ impl Memory {
             _ => Course::Run,
         };
         let (version, retries) = (status.version, status.retry_count);
-        Self { format: FORMAT, uid: metadata.uid.clone(), course, version, retries, ..Self::default() }
+        let (uid, restore) = (metadata.uid.clone(), restore_name(metadata));
+        Self { format: FORMAT, uid, restore, course, version, retries, ..Self::default() }
     }
 
     pub(crate) fn task(&self, name: &Name) -> &TaskMemory {

@@ -88,7 +88,8 @@ impl State {
         // An old export that is applied again brings back an old annotation.
         let current = stored.filter(|memory| memory.version >= status.version && memory.retries >= status.retry_count);
         let memory = current.unwrap_or_else(|| Memory::from_status(&object.metadata, &status));
-        if status::is_final(&status) && (is_anothers || status::is_at_rest(&status)) {
+        let is_settled = status::is_at_rest(&status) && memory.belongs_to(&object.metadata);
+        if status::is_final(&status) && (is_anothers || is_settled) {
             return Ok(Self::Over { has_succeeded: status.state.phase == "Completed" });
         }
         let mut metadata = object.metadata.clone();

@@ -20,7 +20,7 @@ pub const RUN_SECONDS: &str = "testbed.berth.dev/run-seconds";
 /// While this is set, a deleted pod stays terminating.
 pub const LINGER: &str = "testbed.berth.dev/linger";
 
-/// Of a failing pod's containers, in order, such as `0,42`.
+/// Of a failing or deleted pod's containers, in order, such as `0,42`. With `0`, a deleted pod ends as Succeeded.
 pub const EXIT_CODES: &str = "testbed.berth.dev/exit-codes";
 
 pub(crate) fn simulate(admin: &Client) -> Result<()> {
@@ -71,6 +71,7 @@ async fn advance(admin: &Client, pod: &Value) -> Result<bool> {
             let at_once = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
             return send(Method::DELETE, &path, &at_once).await;
         }
+        _ if deleted && annotation(EXIT_CODES) == Some("0") => "Succeeded",
         _ if deleted => "Failed",
         _ if ended => return Ok(true),
         _ if phase == "Pending" || is_true(pod, "Ready") != ready => "Running",

@@ -26,6 +26,9 @@ fn what_happens_while_the_controller_is_down_counts_once() -> Result<()> {
     let healthy = Run::running(&scope, "healthy", workers(1, &[]), 1)?;
     healthy.job.patch(json!({"spec": {"policies": [timed("PodPending", "AbortJob", "1ms")]}}))?;
     let peers = [uid(&deleted.pod("w-1"))?, uid(&forced.pod("w-1"))?, uid(&healthy.pod("w-0"))?];
+    let drained = Run::running(&scope, "drained", workers(1, &[]), 1)?;
+    collected.end("w-0", "succeed")?;
+    collected.job.wait("the success to be stored", |job| job["status"]["succeeded"] == 1)?;
     replica.process.terminate()?;
 
     failing.end("w-0", "fail")?;
@@ -35,10 +38,17 @@ fn what_happens_while_the_controller_is_down_counts_once() -> Result<()> {
     forced.pod("w-0").patch(json!({"metadata": {"finalizers": null}}))?;
     forced.pod("w-0").delete()?;
     forced.pod("w-0").wait_gone()?;
-    collected.end("w-0", "succeed")?;
     collected.pod("w-0").delete()?;
+    drained.pod("w-0").patch(json!({"metadata": {"annotations": {EXIT_CODES: "0"}}}))?;
+    drained.pod("w-0").delete()?;
+    let stopped = drained.pod("w-0").wait("its node to let go of it", |pod| {
+        pod["status"]["phase"] == "Succeeded" && pod["metadata"]["deletionGracePeriodSeconds"] == 0
+    })?;
     let _replica = start(&scope)?;
 
+    drained.await_replacement("w-0", &stopped["metadata"]["uid"])?;
+    assert!(drained.await_running(1, 0)?["status"]["succeeded"].is_null());
+    drained.job.wait_event("SuccessInDoubt")?;
     assert_eq!(failing.await_running(1, 1)?["status"]["version"], 1);
     assert_eq!(state(&led.await_phase("Completed")?, "reason"), "TaskCompleted");
     for (run, peer) in [&deleted, &forced].into_iter().zip(&peers) {
@@ -51,6 +61,27 @@ fn what_happens_while_the_controller_is_down_counts_once() -> Result<()> {
     assert_eq!((&status["succeeded"], &status["retryCount"], collected.pods()?.len()), (&json!(2), &Value::Null, 1));
     assert_eq!((state(&healthy.job.get()?, "phase"), &uid(&healthy.pod("w-0"))?), ("Running", &peers[2]));
     Ok(())
+}
+
+#[test]
+fn a_restored_job_stays_as_it_was_and_a_copy_runs_anew() -> Result<()> {
+    let (scope, _replica) = started("job-restored")?;
+    let run = Run::running(&scope, "run", workers(2, &[]), 2)?;
+    run.end("w-0", "succeed")?;
+    run.command("AbortJob")?.wait_gone()?;
+    let backup = run.await_phase("Aborted")?;
+    let bring_back = |name: &str, labels: Value| {
+        let metadata = json!({"metadata": {"labels": labels, "annotations": backup["metadata"]["annotations"]}});
+        Run::create(scope.admin, &with(volcano_job(scope.name, name, backup["spec"].clone()), metadata))
+    };
+    let restored = bring_back("restored", json!({"velero.io/restore-name": "monday"}))?;
+    assert_eq!(restored.await_phase("Aborted")?["status"]["succeeded"], 1);
+    assert!(restored.pods()?.is_empty());
+    restored.command("ResumeJob")?;
+    restored.await_running(1, 0)?;
+    restored.end("w-1", "succeed")?;
+    restored.await_phase("Completed")?;
+    bring_back("copy", json!({}))?.await_running(2, 0).map(drop)
 }
 
 #[test]

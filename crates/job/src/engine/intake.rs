@@ -144,9 +144,9 @@ impl Engine {
         }
         self.pods.insert(key.clone(), id.clone());
         self.edit_keeping_lull(&id, |home| {
-            // It may stop with exit code 0 when it is told to.
-            pod.is_evicted |=
-                home.pods.get(&key.name).is_some_and(|it| it.revision.uid == pod.revision.uid && it.is_evicted);
+            if let Some(earlier) = home.pods.get(&key.name) {
+                pod.learn_from(earlier);
+            }
             home.work.iter_mut().for_each(|work| _ = work.expected.remove(&(pod.task.clone(), pod.index)));
             home.pods.insert(key.name, pod);
         });

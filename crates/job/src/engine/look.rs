@@ -12,7 +12,7 @@ use super::pass::Pass;
 use super::requests::Purpose;
 use super::{Group, Scheduler, Work, quota};
 use crate::machine::{self, Circumstances, Decision};
-use crate::member::Member;
+use crate::member::{Member, PodPhase};
 use crate::names::{ADOPT_ANNOTATION, STATE_ANNOTATION};
 use crate::record::{Job, JobRecord, State};
 use crate::roster::{Roster, Standing, standing};
@@ -77,6 +77,7 @@ impl Pass<'_> {
         let grant = (!job.is_queued() || self.engine.quota_outage.is_none())
             .then(|| self.engine.integrator.grant(&record.revision));
 
+        self.warn_of_doubtful_success(record, &roster, work);
         let command = self.next_command(record, Some(&job.memory.command));
         let gang_timeout =
             self.engine.settings.gang_timeout.filter(|_| self.engine.settings.scheduler == Scheduler::Default);
@@ -115,6 +116,22 @@ impl Pass<'_> {
         }
         if is_settled {
             self.report(record, &roster, hindrance.as_ref(), work);
+        }
+    }
+
+    /// Explains why a pod that exited with 0 is not counted, which its owner would otherwise take for a fault.
+    fn warn_of_doubtful_success(&mut self, record: &JobRecord, roster: &Roster, work: &mut Work) {
+        let is_doubtful = |pod: &&Member| {
+            pod.is_evicted
+                && pod.phase == PodPhase::Succeeded
+                && standing(roster.job, &roster.job.memory, pod) == Standing::Current
+        };
+        if let Some(pod) = roster.pods.iter().copied().find(is_doubtful) {
+            let message = format!(
+                "Pod {} exited with 0, but it may have been told to stop before its work was done, so it counts as evicted",
+                pod.revision.key.name
+            );
+            self.warn(record, work, "SuccessInDoubt", &message);
         }
     }
 

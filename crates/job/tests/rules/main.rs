@@ -2,8 +2,10 @@
 
 #![cfg(test)]
 
+mod deleted_pods;
 mod lulls;
 mod pods;
+mod restores;
 mod stored;
 mod validation;
 
