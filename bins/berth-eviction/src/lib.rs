@@ -18,12 +18,12 @@ pub struct AssessmentFlags {
     #[arg(long, value_name = "MODE", default_value = "safe", value_parser = mode())]
     assessment: Mode,
 
-    /// Keep the old copy past its deadline while nothing has replaced it
+    /// Keep an old copy past its deadline until its replacement is whole, even if it is not the only one that serves
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     hold_without_replacement: bool,
 
-    /// How long past its deadline a copy is held at most
+    /// How long past its deadline a copy is held at most, unless it is the only one that serves
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration::parse)]
     hold_limit: SignedDuration,
 }

@@ -68,6 +68,9 @@ pub struct EvictionTask {
 pub struct BindingStatus {
     /// The last generation that the scheduler has acted on.
     pub scheduler_observed_generation: i64,
+    /// When the scheduler last placed the resource.
+    #[schemars(skip)]
+    pub last_scheduled_time: Option<Time>,
     pub aggregated_status: Vec<ClusterStatus>,
     pub conditions: Vec<Condition>,
 }

@@ -8,6 +8,7 @@ use berth_core::write::{Change, Notice};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use crate::copy::is_purged_directly;
 use crate::evictions::{Evictions, HOLD_ANNOTATION, Mode};
 use crate::replacement::Lack;
 use crate::verdict::{Cause, Verdict, Wait};
@@ -82,6 +83,7 @@ impl<'a> Assessment<'a> {
         match wait {
             Wait::Replacement { .. } | Wait::Scheduler { .. } => self.evictions.lack.as_ref().map_or("", Lack::reason),
             Wait::Hold { .. } => "HeldWithoutReplacement",
+            Wait::OnlyCopy => "OnlyCopyKept",
             Wait::Confirmation => "AwaitingConfirmation",
             Wait::Untimed => "InvalidEvictionTask",
         }
@@ -116,6 +118,10 @@ impl<'a> Assessment<'a> {
                 format!("{lack}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}")
             }
             Wait::Hold { until } => format!("{lack}. Its deadline has passed; it is held until {until:.0}"),
+            Wait::OnlyCopy => format!(
+                "{lack}. Its deadline has passed, but no other copy serves. It stays until one does, or a person sets \
+                 its suppressDeletion to false"
+            ),
             Wait::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
             Wait::Untimed => format!("{lack}. It cannot expire, since its creationTimestamp is no usable time"),
         };
@@ -127,7 +133,9 @@ impl<'a> Assessment<'a> {
         let explain = |(task, wait): (&EvictionTask, Wait)| {
             let message = self.why_kept(task, wait);
             match wait {
-                Wait::Hold { .. } | Wait::Untimed => Notice::warning(about.clone(), self.reason(wait), message),
+                Wait::Hold { .. } | Wait::OnlyCopy | Wait::Untimed => {
+                    Notice::warning(about.clone(), self.reason(wait), message)
+                }
                 _ => Notice::normal(about.clone(), self.reason(wait), message),
             }
         };
@@ -164,11 +172,8 @@ impl<'a> Assessment<'a> {
     }
 
     fn loss(&self, task: &EvictionTask) -> String {
-        let field = |name| task.unknown.get(name);
-        let is_direct = field("purgeMode").is_some_and(|mode| mode == "Directly" || mode == "Immediately");
-        let has_state =
-            field("preservedLabelState").and_then(|state| state.as_object()).is_some_and(|it| !it.is_empty());
-        let effect = match (is_direct, has_state) {
+        let state = task.unknown.get("preservedLabelState").and_then(|state| state.as_object());
+        let effect = match (is_purged_directly(task), state.is_some_and(|it| !it.is_empty())) {
             (false, _) => "The copy there is deleted",
             (true, false) => "The copy there may still run when a new one starts",
             (true, true) => "A new copy will start without the preserved labels, while the one there may still run",

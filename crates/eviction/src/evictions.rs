@@ -1,11 +1,13 @@
 //! The record of one binding, and the verdict on each of its tasks.
 
+use berth_api::Time;
 use berth_api::karmada::{Binding, EvictionTask};
 use berth_api::meta::ObjectReference;
 use berth_core::{after, duration, truncated};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::assessment::Assessment;
+use crate::copy::only_copies;
 use crate::replacement::Lack;
 use crate::verdict::{Cause, Verdict, Wait};
 
@@ -14,6 +16,8 @@ pub(crate) const HOLD_ANNOTATION: &str = "berth.dev/hold-without-replacement";
 const USUAL_PERIOD: SignedDuration = SignedDuration::from_mins(10);
 /// Only while its task exists does the scheduler avoid the evicted cluster.
 const SCHEDULER_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
+/// How long a target under a hold is given to report that it is adding the replicas that it has been assigned.
+const REPORT_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -42,6 +46,9 @@ pub struct Evictions {
     pub(crate) is_deleting: bool,
     /// A value of the hold annotation that does not parse.
     pub(crate) bad_hold: Option<String>,
+    /// The clusters whose tasks do not expire, because nothing else serves.
+    only_copies: Vec<String>,
+    scheduled_at: Option<Timestamp>,
     timeout: SignedDuration,
     hold: SignedDuration,
 }
@@ -58,7 +65,10 @@ impl Evictions {
             "false" => Ok(SignedDuration::ZERO),
             text => duration::parse_with_days(text).map_err(|_| truncated(text, 64).to_owned()),
         };
+        let keeps_only_copy = settings.mode == Mode::Safe && asked.is_none_or(|text| text.trim() != "false");
         Some(Self {
+            only_copies: if keeps_only_copy { only_copies(&binding) } else { Vec::new() },
+            scheduled_at: binding.status.last_scheduled_time.as_ref().and_then(Time::get),
             lack: Lack::of(&binding, settings.mode),
             mode: settings.mode,
             is_deleting: binding.metadata.is_deleting(),
@@ -91,8 +101,18 @@ impl Evictions {
             (None, Some(lack), Some(stamp)) => (lack, after(stamp, period)),
         };
         let (hold_ends, allowance_ends) = (after(deadline, self.hold), after(deadline, SCHEDULER_ALLOWANCE));
+        if lack.is_only_scaled_down() {
+            // A hold may outlast the scheduling, and then its deadline says nothing of how old the targets' reports are.
+            let reported_by = self.scheduled_at.map(|time| after(time, REPORT_ALLOWANCE).min(hold_ends));
+            let deadline = deadline.max(reported_by.unwrap_or(deadline));
+            return match now <= deadline {
+                true => Verdict::Keep(Wait::Replacement { deadline }),
+                false => Verdict::Release(Cause::Replaced),
+            };
+        }
         match self.mode {
             _ if now <= deadline => Verdict::Keep(Wait::Replacement { deadline }),
+            _ if self.only_copies.contains(&task.from_cluster) => Verdict::Keep(Wait::OnlyCopy),
             Mode::Safe if *lack == Lack::Unscheduled && period < USUAL_PERIOD && now <= allowance_ends => {
                 Verdict::Keep(Wait::Scheduler { until: allowance_ends })
             }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod assessment;
+mod copy;
 mod docket;
 mod evictions;
 mod replacement;

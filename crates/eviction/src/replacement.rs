@@ -1,9 +1,9 @@
 //! Whether the clusters that a resource has been moved to can do without its old copy.
 
-use berth_api::karmada::{Binding, ReplicaCounts, TargetCluster};
-use berth_api::meta::ObjectReference;
+use berth_api::karmada::{Binding, TargetCluster};
 use berth_core::{conditions, truncated};
 
+use crate::copy::ReportedCopy;
 use crate::evictions::Mode;
 
 /// What keeps the replacement from counting as one.
@@ -21,7 +21,15 @@ pub(crate) enum Lack {
 pub(crate) enum Shortfall {
     Unreported,
     Unhealthy,
-    Replicas { available: i64, assigned: i64 },
+    Replicas {
+        available: i64,
+        assigned: i64,
+    },
+    /// Healthy, with all the replicas that it wants. Either its own autoscaler wants fewer, or it has yet to hear of more.
+    ScaledDown {
+        available: i64,
+        assigned: i64,
+    },
 }
 
 impl Lack {
@@ -39,11 +47,20 @@ impl Lack {
         Some(short.collect::<Vec<_>>()).filter(|short| !short.is_empty()).map(Self::Targets)
     }
 
+    /// Whether every target that falls short is only smaller than assigned, of its own accord.
+    pub(crate) fn is_only_scaled_down(&self) -> bool {
+        matches!(self, Self::Targets(short) if short.iter().all(|(_, it)| matches!(it, Shortfall::ScaledDown { .. })))
+    }
+
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Unscheduled => "AwaitingScheduler",
             Self::Unschedulable(_) | Self::NoTarget => "NoTargetCluster",
-            Self::Targets(short) if short.iter().any(|(_, it)| matches!(it, Shortfall::Replicas { .. })) => {
+            Self::Targets(short)
+                if short
+                    .iter()
+                    .any(|(_, it)| matches!(it, Shortfall::Replicas { .. } | Shortfall::ScaledDown { .. })) =>
+            {
                 "AwaitingReplicas"
             }
             Self::Targets(_) => "AwaitingHealth",
@@ -52,29 +69,14 @@ impl Lack {
 }
 
 fn shortfall(binding: &Binding, target: &TargetCluster, mode: Mode) -> Option<Shortfall> {
-    let Some(reported) = binding.status.aggregated_status.iter().find(|item| item.cluster_name == target.name) else {
-        return Some(Shortfall::Unreported);
-    };
+    let Some(copy) = ReportedCopy::on(binding, &target.name) else { return Some(Shortfall::Unreported) };
     let assigned = i64::from(target.replicas);
-    match available(binding.spec.resource.as_ref(), reported.status.as_ref()) {
-        // Health may date from before the replicas were added.
-        Some(available) if available < assigned && mode == Mode::Safe => {
-            Some(Shortfall::Replicas { available, assigned })
-        }
-        _ => (reported.health != "Healthy").then_some(Shortfall::Unhealthy),
+    // Health may date from before the replicas were added.
+    match copy.available().filter(|available| *available < assigned && mode == Mode::Safe) {
+        Some(available) if copy.has_all_its_replicas() => Some(Shortfall::ScaledDown { available, assigned }),
+        Some(available) => Some(Shortfall::Replicas { available, assigned }),
+        None => (!copy.is_healthy()).then_some(Shortfall::Unhealthy),
     }
-}
-
-/// At most this many replicas serve. `None` for a kind that does not count them.
-fn available(resource: Option<&ObjectReference>, counts: Option<&ReplicaCounts>) -> Option<i64> {
-    let leaves_out_zero = resource.is_some_and(|resource| {
-        resource.api_version.starts_with("apps/")
-            && ["Deployment", "ReplicaSet", "StatefulSet"].contains(&&*resource.kind)
-    });
-    (counts.and_then(|counts| counts.available_replicas.as_i64()))
-        .or(leaves_out_zero.then_some(0))
-        .or_else(|| counts?.ready_replicas.as_i64())
-        .or_else(|| counts?.replicas.as_i64())
 }
 
 impl std::fmt::Display for Lack {
@@ -89,6 +91,9 @@ impl std::fmt::Display for Lack {
         let named = short.iter().take(MOST_NAMED).map(|(cluster, shortfall)| match shortfall {
             Shortfall::Unreported => format!("cluster {cluster} has not reported"),
             Shortfall::Unhealthy => format!("cluster {cluster} is not healthy"),
+            Shortfall::ScaledDown { available, assigned } => {
+                format!("cluster {cluster} is healthy with {available} of {assigned} replicas, and may yet add more")
+            }
             Shortfall::Replicas { available, assigned } => {
                 format!("cluster {cluster} lacks {} of {assigned} replicas", assigned.saturating_sub(*available))
             }

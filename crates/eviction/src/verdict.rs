@@ -22,6 +22,8 @@ pub enum Wait {
     Hold {
         until: Timestamp,
     },
+    /// The deadline has passed, and nothing serves but the old copy.
+    OnlyCopy,
     /// Only a person can release it, by setting `suppressDeletion` to false.
     Confirmation,
     /// Its `creationTimestamp` is no time that can be counted from.
@@ -42,7 +44,7 @@ impl Wait {
             Self::Replacement { deadline: end } | Self::Scheduler { until: end } | Self::Hold { until: end } => {
                 Some(end)
             }
-            Self::Confirmation | Self::Untimed => None,
+            Self::OnlyCopy | Self::Confirmation | Self::Untimed => None,
         }
     }
 }

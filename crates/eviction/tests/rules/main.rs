@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod docket;
+mod only_copy;
 mod safeguards;
 mod upstream;
 

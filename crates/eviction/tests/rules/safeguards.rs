@@ -59,6 +59,25 @@ fn health_from_before_the_scale_up_releases_nothing() {
 }
 
 #[test]
+fn a_target_that_stays_healthy_at_a_smaller_size_of_its_own_is_a_replacement() {
+    let sized = |holds, existing: i32, scheduled: i64| {
+        let evictions = binding_under(Settings { holds, ..SAFE }, json!([task("a", 0, None)]), |binding| {
+            serving(binding, 4, &json!({"replicas": existing, "availableReplicas": 2}));
+            binding["status"]["lastScheduledTime"] = json!(at(scheduled).to_string());
+        });
+        evictions.unwrap()
+    };
+    for holds in [false, true] {
+        let evictions = sized(holds, 2, 0);
+        assert_eq!([600, 601].map(|now| verdicts(&evictions, at(now))[0]), [awaiting(600), Release(Replaced)]);
+        let notices = edit(&evictions, at(601)).unwrap().notices;
+        assert_eq!(notices.iter().map(|it| &it.reason).collect::<Vec<_>>(), ["EvictWorkloadFromClusterSucceed"; 2]);
+    }
+    assert_eq!(verdicts(&sized(false, 3, 0), at(601)), [Release(Expired)], "one of its own is missing");
+    assert_eq!(verdicts(&sized(true, 2, 5000), at(5001)), [awaiting(5060)], "it may not have heard of the others yet");
+}
+
+#[test]
 fn counts_do_not_stand_in_for_health() {
     let edit = |binding: &mut Value| {
         serving(binding, 4, &json!({"availableReplicas": 4}));
