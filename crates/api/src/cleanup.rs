@@ -38,7 +38,7 @@ pub struct CleanupPolicySpec {
     pub history_limit: Option<HistoryLimit>,
     /// Of the policies that select an object, the highest wins; in a tie, the one that keeps it longest.
     pub priority: i32,
-    /// Also deletes what Argo CD or Flux tracks, which they may then run again.
+    /// Also deletes what a GitOps tool such as Argo CD or Flux tracks, which it may then run again.
     pub include_git_ops_managed: bool,
     /// Only reports what it would delete.
     pub dry_run: bool,

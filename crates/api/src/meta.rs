@@ -151,6 +151,15 @@ pub struct Metadata {
     pub annotations: Labels,
     pub finalizers: Vec<Name>,
     pub owner_references: Vec<OwnerReference>,
+    #[serde(deserialize_with = "crate::scalar::null_as_default")]
+    pub managed_fields: Box<[ManagedFields]>,
+}
+
+/// Who has written to an object. Which fields it owns is not read.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ManagedFields {
+    pub manager: Name,
 }
 
 impl Metadata {

@@ -17,6 +17,8 @@ pub(crate) enum Hold {
     NegativeField(&'static str),
     Controlled(String),
     WorkerCopy,
+    /// By which multi-cluster manager.
+    Propagated(&'static str),
     AwaitingArchive,
     AwaitingLedger,
     PodsRemain,
@@ -29,6 +31,7 @@ pub(crate) enum Hold {
     Refused(String),
     PolicyUnreadable,
     NotListed,
+    PoliciesSettling,
 }
 
 impl Hold {
@@ -40,6 +43,7 @@ impl Hold {
             Self::InvalidAnnotation(_) | Self::NegativeField(_) => "InvalidTTL",
             Self::Controlled(_) => "HasController",
             Self::WorkerCopy => "AwaitingCollection",
+            Self::Propagated(_) => "PropagatedCopy",
             Self::AwaitingArchive => "AwaitingArchive",
             Self::AwaitingLedger => "AwaitingLedger",
             Self::PodsRemain => "PodsRemain",
@@ -51,6 +55,7 @@ impl Hold {
             Self::Refused(_) => "DeletionRefused",
             Self::PolicyUnreadable => "PolicyUnreadable",
             Self::NotListed => "NotListed",
+            Self::PoliciesSettling => "PoliciesSettling",
         }
     }
 
@@ -58,7 +63,7 @@ impl Hold {
     pub(crate) fn notice(&self, about: ObjectReference) -> Option<Notice> {
         let (severity, message) = self.describe();
         match self {
-            Self::PolicyUnreadable | Self::NotListed | Self::AwaitingLedger => None,
+            Self::PolicyUnreadable | Self::NotListed | Self::PoliciesSettling | Self::AwaitingLedger => None,
             Self::Undecodable(error) => Some(Notice::undecodable(about, error)),
             _ => Some(Notice { severity, ..Notice::normal(about, self.reason(), message) }),
         }
@@ -70,6 +75,12 @@ impl Hold {
         match self {
             Self::PolicyUnreadable => (Warning, past("a CleanupPolicy cannot be read, and might be the one that wins")),
             Self::NotListed => (Normal, past("not all that the decision rests on has been listed")),
+            Self::PoliciesSettling => {
+                (Normal, past("the policies have only just changed or been read, and may change again"))
+            }
+            Self::Propagated(manager) => {
+                (Normal, past(&format!("{manager} would make this copy again. It goes when its original is deleted")))
+            }
             Self::AwaitingLedger => (Normal, past("the ledger has not booked its usage yet")),
             Self::Undecodable(error) => (Warning, format!("Kept, because it cannot be read: {error}")),
             Self::UnrecognizedState => (Warning, "Kept: berth does not know the state that it reports".into()),

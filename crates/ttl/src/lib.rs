@@ -6,6 +6,7 @@ mod catalog;
 mod engine;
 mod hold;
 mod labels;
+mod managers;
 mod native;
 mod policy;
 mod record;

@@ -119,7 +119,7 @@ impl Rules {
     }
 
     /// `None` if that depends on a namespace that has not been seen.
-    fn selects(&self, kind: Kind, record: &Record, namespaces: &HashMap<Name, Labels>) -> Option<bool> {
+    pub(crate) fn selects(&self, kind: Kind, record: &Record, namespaces: &HashMap<Name, Labels>) -> Option<bool> {
         let Ttl::Unset { labels, .. } = &record.ttl else { return Some(false) };
         if !self.covers(kind) || !selector::selects_by(&self.spec.selector, |key| labels.get(key)) {
             return Some(false);

@@ -13,17 +13,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::hold::Hold;
 use crate::labels::PackedLabels;
+use crate::managers;
 use crate::native::{self, Native};
 
 pub(crate) const TTL_ANNOTATION: &str = "berth.dev/ttl";
-
-/// The annotation or label by which each tool knows what it has applied.
-const GIT_OPS_MARKS: [(&str, &str); 4] = [
-    ("argocd.argoproj.io/tracking-id", "Argo CD"),
-    ("argocd.argoproj.io/instance", "Argo CD"),
-    ("kustomize.toolkit.fluxcd.io/name", "Flux"),
-    ("helm.toolkit.fluxcd.io/name", "Flux"),
-];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -90,7 +83,7 @@ impl Record {
             (None, Some(Native { field, seconds: Some(..0) })) => Ttl::Unusable(Hold::NegativeField(field).into()),
             (None, Some(Native { seconds: Some(seconds), .. })) => Ttl::Field(SignedDuration::from_secs(seconds)),
             _ if owner(reader, metadata).is_some() => return Ok(None),
-            _ => Ttl::Unset { labels: (&metadata.labels).into(), git_ops: git_ops(metadata) },
+            _ => Ttl::Unset { labels: (&metadata.labels).into(), git_ops: managers::git_ops_tool(metadata) },
         };
         let outranked_field = annotation.and(native).map(|native| native.field);
         if progress == Progress::Unfinished && outranked_field.is_none() && !matches!(ttl, Ttl::Unusable(_)) {
@@ -163,11 +156,6 @@ fn owner(reader: &Reader, metadata: &Metadata) -> Option<String> {
     controller.or_else(|| sharer.map(|owner| format!("{} {}", owner.kind, owner.name)))
 }
 
-fn git_ops(metadata: &Metadata) -> Option<&'static str> {
-    let is_marked = |key: &str| metadata.annotations.contains_key(key) || metadata.labels.contains_key(key);
-    GIT_OPS_MARKS.into_iter().find(|(key, _)| is_marked(key)).map(|(_, tool)| tool)
-}
-
 fn restraint(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
     let metadata = &object.metadata;
     // A CronJob never makes a Job again, and its users rely on the TTL in its template.
@@ -178,6 +166,8 @@ fn restraint(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Resul
         Some(Hold::Controlled(owner))
     } else if metadata.labels.contains_key(MULTIKUEUE_ORIGIN_LABEL) {
         Some(Hold::WorkerCopy)
+    } else if let Some(manager) = managers::propagator(metadata).filter(|_| !is_cron_job) {
+        Some(Hold::Propagated(manager))
     } else if kind == WORKFLOW && archiving.is_some_and(|status| status == "Pending") {
         Some(Hold::AwaitingArchive)
     } else if kind == JOB && (has_pods(".status.active")? || has_pods(".status.terminating")?) {

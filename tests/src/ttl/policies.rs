@@ -132,6 +132,35 @@ fn a_policy_that_is_unreadable_or_not_yet_seen_holds_deletion_by_policy() -> Res
 }
 
 #[test]
+fn policies_may_go_in_any_order_and_what_a_manager_would_run_again_stays() -> Result<()> {
+    let cluster = api_server("ttl-order", &crds::under_test()?)?;
+    let (admin, release) = (&cluster.admin, Release::install(&cluster, TEAM)?);
+    let applied_by = |manager: &str| {
+        let instance = metadata("labels", "app.kubernetes.io/instance", "app");
+        let job = complete_job(admin, manager, 7200, json!({}))?;
+        admin.apply(manager, &with(objects::named("batch/v1", "Job", TEAM, manager), instance)).map(|_| job)
+    };
+    let (of_helm, of_argo) = (applied_by("helm")?, applied_by("argocd-controller")?);
+    let copy = complete_job(admin, "copy", 7200, metadata("labels", "karmada.io/managed", "true"))?;
+    let precious = complete_job(admin, "precious", 7200, metadata("labels", "keep", "yes"))?;
+    let sweep = admin.create(&policy("sweep", json!({"afterSucceeded": "1m"})))?;
+    let protect = admin.create(&policy("protect", json!({"selector": {"matchLabels": {"keep": "yes"}}})))?;
+    let _replica = start(&release, &[])?;
+    of_helm.wait_gone()?;
+    of_argo.wait_event("GitOpsManaged")?;
+    copy.wait_event("PropagatedCopy")?;
+
+    protect.delete()?;
+    sweep.wait("the Job to come under it", |it| {
+        it["status"]["matched"] == 3 && it["status"]["deleted"] == 1 && it["status"]["held"] == 3
+    })?;
+    sweep.delete()?;
+    complete_job(admin, "marker", 7200, metadata("annotations", "berth.dev/ttl", "1m"))?.wait_gone()?;
+    assert!(is_intact(&precious)? && is_intact(&of_argo)? && is_intact(&copy)?);
+    Ok(())
+}
+
+#[test]
 fn deletes_keep_to_the_pace_and_one_that_hangs_is_reported() -> Result<()> {
     let cluster = api_server("ttl-pace", &crds::under_test()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, TEAM)?);

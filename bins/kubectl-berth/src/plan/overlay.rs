@@ -89,8 +89,7 @@ fn identify(kind: Kind, object: &mut Value, namespace: &Name, index: usize) -> K
 }
 
 fn created(mut object: Value, is_saved: bool, index: usize, now: Timestamp) -> Value {
-    let fresh =
-        json!({"uid": format!("file-{index:08}"), "creationTimestamp": Time::from(now), "resourceVersion": "1"});
+    let fresh = json!({"uid": format!("file-{index:08}"), "creationTimestamp": Time::from(now), "resourceVersion": "1", "managedFields": [{"manager": "kubectl"}]});
     let given = merged(json!({}), &object["metadata"]);
     object["metadata"] = if is_saved { merged(fresh, &given) } else { merged(given, &fresh) };
     if !is_saved {

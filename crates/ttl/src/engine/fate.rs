@@ -5,6 +5,7 @@ use berth_api::meta::{Key, Kind};
 use jiff::{SignedDuration, Timestamp};
 
 use super::books::Claim;
+use super::settling::RecentPolicyChanges;
 use super::{Engine, Entry};
 use crate::hold::Hold;
 use crate::record::{TTL_ANNOTATION, Ttl};
@@ -23,6 +24,7 @@ pub struct Fate {
 impl Engine {
     /// Judges every object, and deletes none.
     pub fn survey(&mut self, now: Timestamp) {
+        self.policy_changes = RecentPolicyChanges::none();
         self.judge_changes(Clock { now, skew: Some(SignedDuration::ZERO) });
     }
 
@@ -53,7 +55,7 @@ impl Engine {
             (None, Ttl::Field(_)) => "its own TTL field".into(),
             (None, _) => format!("its annotation {TTL_ANNOTATION}"),
         };
-        let general = [Hold::AwaitingLedger, Hold::PolicyUnreadable, Hold::NotListed];
+        let general = [Hold::AwaitingLedger, Hold::PolicyUnreadable, Hold::NotListed, Hold::PoliciesSettling];
         let verdict = (general.into_iter().find(|hold| standing == Standing::Held(hold.reason())))
             .map_or_else(|| self.verdict(entry, claim, now), |hold| Verdict::Hold(hold, None));
         let (reason, message, at) = match verdict {

@@ -9,6 +9,7 @@ use berth_api::meta::{Key, Kind, Labels, in_namespace};
 use berth_core::view::View;
 use jiff::Timestamp;
 
+use super::settling::RecentPolicyChanges;
 use super::{Engine, Entry, PolicyEntry, Serial};
 use crate::catalog::{self, Watched};
 use crate::policy::Policy;
@@ -47,6 +48,9 @@ impl Engine {
     pub fn set_view(&mut self, kind: Kind, namespace: Name, view: View) {
         self.has_policies |= kind == CLEANUP_POLICY && !matches!(view, View::Listing | View::Failing);
         if self.views.entry(kind).or_default().insert(namespace.clone(), view) != Some(view) {
+            if kind == CLEANUP_POLICY {
+                self.policy_changes = RecentPolicyChanges::unknown();
+            }
             self.reporting.is_wanted = true;
             self.revisit(|found| found == kind, &namespace);
         }
@@ -90,9 +94,16 @@ impl Engine {
 
     pub fn store_policy(&mut self, policy: Policy) {
         let name = policy.revision.key.name.clone();
-        let before = self.policies.remove(&name).filter(|entry| entry.policy.revision.uid == policy.revision.uid);
-        let is_same = |old: &Policy| (&old.rules, old.dry_run) == (&policy.rules, policy.dry_run);
+        let before = self.policies.remove(&name);
+        let is_same = |old: &Policy| {
+            (&old.revision.uid, &old.rules, old.dry_run) == (&policy.revision.uid, &policy.rules, policy.dry_run)
+        };
         let has_changed = !before.as_ref().is_some_and(|entry| is_same(&entry.policy));
+        if has_changed {
+            before.iter().for_each(|entry| self.policy_changes.note(&entry.policy));
+            self.policy_changes.note(&policy);
+        }
+        let before = before.filter(|entry| entry.policy.revision.uid == policy.revision.uid);
         let deleted = policy.status.deleted.max(before.as_ref().map_or(0, |entry| entry.deleted));
         let (reported, is_reporting) = before.map(|entry| (entry.reported, entry.is_reporting)).unwrap_or_default();
         self.policies.insert(name, PolicyEntry { policy, deleted, reported, is_reporting });
@@ -103,7 +114,9 @@ impl Engine {
     }
 
     pub fn remove_policy(&mut self, name: &str) {
-        self.policies.remove(name);
+        if let Some(entry) = self.policies.remove(name) {
+            self.policy_changes.note(&entry.policy);
+        }
         self.policies_changed();
     }
 

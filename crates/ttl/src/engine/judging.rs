@@ -38,6 +38,7 @@ pub(super) enum Closure {
 
 impl Engine {
     pub(super) fn judge_changes(&mut self, clock: Clock) {
+        self.policy_changes.advance(clock.now);
         let gates = Gates { is_skewed: !clock.is_trusted(), policies: self.closure() };
         if self.is_outdated || gates != self.gates {
             (self.books, self.gates, self.is_outdated) = (Books::default(), gates, false);
@@ -161,6 +162,11 @@ impl Engine {
         if entry.record.is_queued && is_unbooked && clock.now < deadline {
             self.awaiting_ledger.insert(serial);
             return (Verdict::Hold(Hold::AwaitingLedger, Some(deadline)), None);
+        }
+        if let Verdict::Delete { rule, .. } = due
+            && let Some(until) = self.policy_changes.holds_until(entry.kind, &entry.record, rule, &self.namespaces)
+        {
+            return (Verdict::Hold(Hold::PoliciesSettling, Some(until)), None);
         }
         let refusal = entry.failure.as_ref().and_then(|failure| failure.refusal.clone());
         let verdict = refusal.map_or(due, |answer| Verdict::Hold(Hold::Refused(answer), None));

@@ -8,6 +8,7 @@ mod intake;
 mod judging;
 mod pace;
 mod reports;
+mod settling;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use self::books::{Books, Claim};
 use self::deleting::{Confirmation, Failure};
 pub use self::fate::Fate;
 use self::pace::Pace;
+use self::settling::RecentPolicyChanges;
 use crate::catalog::Catalog;
 use crate::policy::{Policy, Rules};
 use crate::record::Record;
@@ -104,6 +106,7 @@ pub struct Engine {
     policies: BTreeMap<Arc<str>, PolicyEntry>,
     /// Nothing is judged before the first list of policies has ended.
     has_policies: bool,
+    policy_changes: RecentPolicyChanges,
     namespaces: HashMap<Name, Labels>,
     /// How far usage is booked, while a ledger is in use.
     booked_through: Option<Timestamp>,
@@ -134,6 +137,7 @@ impl Engine {
             views: HashMap::new(),
             policies: BTreeMap::new(),
             has_policies: false,
+            policy_changes: RecentPolicyChanges::unknown(),
             namespaces: HashMap::new(),
             booked_through: None,
             awaiting_ledger: BTreeSet::new(),
@@ -155,6 +159,7 @@ impl Engine {
     /// Forgets the writes of an earlier term, which will never be settled.
     pub fn begin_term(&mut self) {
         self.in_flight.clear();
+        self.policy_changes = RecentPolicyChanges::unknown();
         (self.confirmation, self.reporting, self.is_outdated) = (Default::default(), Default::default(), true);
         self.entries.values_mut().for_each(|entry| (entry.failure, entry.said) = (None, Vec::new()));
         self.policies.values_mut().for_each(|entry| (entry.reported, entry.is_reporting) = (None, false));

@@ -7,5 +7,6 @@ mod kinds;
 mod own_ttl;
 mod pace;
 mod policies;
+mod settling;
 mod simulation;
 mod world;

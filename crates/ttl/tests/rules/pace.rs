@@ -5,10 +5,12 @@ use serde_json::json;
 
 use crate::world::*;
 
-/// Job `n` finished `n` seconds before second 0. Every other one has a TTL of its own.
+/// Job `n` finished `n` seconds before second 0, when the policy has settled. Every other one has a TTL of its own.
 fn backlog(deletes_per_second: u32, jobs: i64) -> World {
     let mut world = World::with(Settings { deletes_per_second, ..settings() }, [JOB]);
+    world.now = at(-10);
     world.policy("main", json!({"afterSucceeded": "0"}));
+    world.run_until(0);
     for number in 0..jobs {
         let job = ended("Complete", -number);
         world.put(JOB, &number.to_string(), if number % 2 == 0 { job } else { annotated(job, "0") });

@@ -26,9 +26,9 @@ fn retention_counts_from_the_finish_and_by_outcome() {
     world.put(RAY_JOB, "ray", json!({"metadata": {"creationTimestamp": time(-20 * DAY)}, "status": status}));
     world.put(JOB_SET, "set", ended("Completed", -15 * DAY));
     world.put(JOB, "failed", with(ended("Failed", -99 * DAY), json!({"status": {"succeeded": 1}})));
-    let status = world.run_until(10).status("main");
+    let status = world.run_until(20).status("main");
     assert_eq!([&status["matched"], &status["waiting"], &status["deleted"]], [2, 1, 1]);
-    assert_eq!(world.run_until(LONG_AFTER).deleted(), [("set", 0), ("ray", 13 * DAY)]);
+    assert_eq!(world.run_until(LONG_AFTER).deleted(), [("set", 10), ("ray", 13 * DAY)]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn an_edit_or_removal_moves_the_timers() {
     world.run_until(59).policy("main", json!({"afterSucceeded": "2m"}));
     world.run_until(119).remove_policy("main");
     world.run_until(500).policy("main", json!({"afterSucceeded": "2m"}));
-    assert_eq!(world.run_until(DAY).deleted(), [("it", 500)]);
+    assert_eq!(world.run_until(DAY).deleted(), [("it", 510)]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn kube_system_takes_a_selector_and_labels_are_followed() {
         let mut world = World::under(json!({"afterSucceeded": "0", "namespaceSelector": selector}));
         assert!(!world.engine.needs_namespaces());
         ["kube-system/system", "team/own"].into_iter().for_each(|name| world.put(JOB, name, done()));
-        world.run_until(9).deleted().into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ")
+        world.run_until(19).deleted().into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(deleted(json!(null)), "own");
     assert_eq!(deleted(json!({})), "system own");
@@ -116,12 +116,48 @@ fn what_git_ops_tracks_stays_unless_the_policy_or_the_object_opts_in() {
         json!({"labels": {"argocd.argoproj.io/instance": "app"}}),
         json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "app"}}),
         json!({"labels": {"helm.toolkit.fluxcd.io/name": "app"}}),
+        json!({"annotations": {"configsync.gke.io/resource-id": "batch_job_team_it"}}),
+        json!({"annotations": {"objectset.rio.cattle.io/id": "app"}}),
+        instance_written_by(&["argocd-controller", "kube-controller-manager"]),
+        instance_written_by(&["helm", "argocd-application-controller"]),
+        instance_written_by(&[]),
+        json!({"labels": {"example.com/app": "app"}, "managedFields": [{"manager": "argocd-controller"}]}),
     ] {
         let job = with(done(), json!({"metadata": metadata}));
         assert_eq!(policy(false).fate(JOB, job.clone()), stays(&["GitOpsManaged"]));
         assert_eq!(policy(true).fate(JOB, job.clone()), goes_at(100));
         assert_eq!(policy(false).fate(JOB, annotated(job, "5s")), goes_at(5));
     }
+}
+
+fn instance_written_by(managers: &[&str]) -> Value {
+    let entries: Value = managers.iter().map(|manager| json!({"manager": manager})).collect();
+    json!({"labels": {"app.kubernetes.io/instance": "app"}, "managedFields": entries})
+}
+
+#[test]
+fn the_instance_label_of_helm_or_kubectl_protects_nothing() {
+    for manager in ["helm", "kubectl-client-side-apply"] {
+        let job = with(done(), json!({"metadata": instance_written_by(&[manager, "kube-controller-manager"])}));
+        assert_eq!(World::under(json!({"afterSucceeded": "100s"})).fate(JOB, job), goes_at(100));
+    }
+}
+
+#[test]
+fn a_member_clusters_copy_stays_whatever_ttl_came_with_it() {
+    let policy = || World::under(json!({"afterSucceeded": "100s", "includeGitOpsManaged": true}));
+    for metadata in [
+        json!({"labels": {"karmada.io/managed": "true"}}),
+        json!({"labels": {"kubefed.io/managed": "true"}}),
+        json!({"ownerReferences": [{"kind": "AppliedManifestWork", "name": "work"}]}),
+    ] {
+        let job = with(done(), json!({"metadata": metadata}));
+        let field = with(job.clone(), json!({"spec": {"ttlSecondsAfterFinished": 5}}));
+        for job in [job.clone(), annotated(job, "5s"), field] {
+            assert_eq!(policy().fate(JOB, job), stays(&["PropagatedCopy"]));
+        }
+    }
+    assert_eq!(policy().fate(JOB, labelled(done(), json!({"karmada.io/managed": "false"}))), goes_at(100));
 }
 
 fn run(pipeline: &str, status: &str, second: i64) -> Value {
@@ -142,7 +178,7 @@ fn history_is_counted_by_namespace_kind_outcome_and_labels() {
         world.put(pipeline_run, &format!("other/b{second}"), run("b", "True", second));
         world.put(task_run, &format!("task{second}"), run("b", "True", second));
     }
-    assert_eq!(world.run_until(LONG_AFTER).deleted(), [("b-5", 0), ("b-4", 0), ("b-3", 0)]);
+    assert_eq!(world.run_until(LONG_AFTER).deleted(), [("b-5", 10), ("b-4", 10), ("b-3", 10)]);
     assert!(world.gone.iter().all(|it| it.rule == Rule::HistoryLimit));
 }
 
@@ -200,7 +236,7 @@ fn an_unreadable_policy_holds_all_deletion_by_policy() {
         assert_eq!([&ready(&world, "bad")["reason"], &ready(&world, "main")["reason"]], ["PolicyUnreadable", "Held"]);
         assert_eq!(world.status("main")["holds"], json!([{"reason": "PolicyUnreadable", "count": 1}]));
         world.policy("bad", with(bad, json!({"dryRun": true})));
-        assert_eq!(world.run_until(200).deleted(), [("by-annotation", 0), ("by-policy", 100)]);
+        assert_eq!(world.run_until(200).deleted(), [("by-annotation", 0), ("by-policy", 110)]);
     }
 }
 
@@ -213,7 +249,7 @@ fn nothing_is_deleted_until_all_policies_have_loaded() {
     world.run_until(10).engine.set_view(CLEANUP_POLICY, Name::default(), View::Failing);
     world.run_until(20).engine.set_view(CLEANUP_POLICY, Name::default(), View::Forbidden);
     world.run_until(30).engine.set_view(CLEANUP_POLICY, Name::default(), View::Following);
-    assert_eq!(world.run_until(40).deleted(), [("by-annotation", 20), ("by-policy", 30)]);
+    assert_eq!(world.run_until(50).deleted(), [("by-annotation", 20), ("by-policy", 40)]);
 }
 
 #[test]

@@ -98,7 +98,9 @@ spec:
                 - message: needs succeeded or failed
                   rule: has(self.succeeded) || has(self.failed)
               includeGitOpsManaged:
-                description: Also deletes what Argo CD or Flux tracks, which they may then run again.
+                description: >-
+                  Also deletes what a GitOps tool such as Argo CD or Flux tracks, which it may
+                  then run again.
                 type: boolean
               kinds:
                 description: If left out, every kind that berth knows but Pod.
