@@ -45,11 +45,12 @@ impl Deployment {
         let container = &self.pod()["containers"][0];
         let words = items(&container["command"]).iter().chain(items(&container["args"]));
         let words: Vec<_> = words.filter_map(Value::as_str).collect();
-        let given =
-            words.iter().enumerate().filter_map(|(index, word)| match word.strip_prefix("--")?.strip_prefix(flag)? {
+        let given = words.iter().enumerate().filter_map(|(index, word)| {
+            match word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)? {
                 "" => Some(words.get(index + 1).filter(|next| !next.starts_with('-')).map_or("true", |next| next)),
                 rest => rest.strip_prefix('='),
-            });
+            }
+        });
         let variable = format!("BERTH_{}", flag.replace('-', "_").to_uppercase());
         let set = items(&container["env"]).iter().find(|it| it["name"] == variable).and_then(|it| it["value"].as_str());
         let given: Vec<_> = given.collect();

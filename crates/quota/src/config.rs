@@ -27,6 +27,8 @@ const PROCESS_KEYS: [&str; 10] = [
     "webhook",
 ];
 
+const PODS_READY_GATE: &str = "DisableWaitForPodsReady";
+
 /// The feature gates that change decisions, and how berth behaves.
 const DECIDING_GATES: [(&str, bool); 21] = [
     ("AdmissionGatedBy", true),
@@ -159,13 +161,37 @@ impl Configuration {
     fn feature_gates(&mut self, file: &mut Section) -> Result<(), ConfigError> {
         for (gate, on) in file.take::<BTreeMap<String, bool>>("featureGates")?.unwrap_or_default() {
             match DECIDING_GATES.iter().find(|(name, _)| *name == gate) {
-                None if gate == "DisableWaitForPodsReady" => drop(self.settings.pods_ready.take_if(|_| on)),
+                None if gate == PODS_READY_GATE => drop(self.settings.pods_ready.take_if(|_| on)),
                 None => self.ignored.push(format!("featureGates.{gate}")),
                 Some((_, fixed)) if on == *fixed => {}
                 Some(_) => return Err(ConfigError::Unsupported(format!("featureGates.{gate}: {on}"))),
             }
         }
         Ok(())
+    }
+}
+
+impl Settings {
+    /// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
+    pub fn compare_feature_gate(&self, assignment: &str) -> Result<(), String> {
+        let (gate, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+        // As Go reads a boolean.
+        let is_on = match value.trim() {
+            "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
+            "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
+            _ => return Err("it cannot be read as a gate that is true or false".into()),
+        };
+        let own = match gate.trim() {
+            PODS_READY_GATE if is_on == self.pods_ready.is_none() => return Ok(()),
+            PODS_READY_GATE => return Err(format!("set featureGates.{PODS_READY_GATE} to {is_on} in quota.config")),
+            "AllAlpha" => Some(false),
+            "AllBeta" => Some(true),
+            gate => DECIDING_GATES.iter().find(|(name, _)| *name == gate).map(|(_, fixed)| *fixed),
+        };
+        match own {
+            Some(own) if own != is_on => Err(format!("berth always decides as if it were {own}")),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -249,6 +275,26 @@ mod tests {
         assert_eq!(settings.keep_finished_for, Some(SignedDuration::from_hours(1)));
         assert_eq!(ignored, ["health", "integrations.frameworks: pod", "featureGates.TLSOptions"]);
         assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.pods_ready, None);
+    }
+
+    #[test]
+    fn kueues_flag_is_compared_with_how_berth_decides() {
+        let timed = Settings::default();
+        let untimed = parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings;
+        for (settings, assignment, expected) in [
+            (&timed, "DisableWaitForPodsReady=true", Some("to true in quota.config")),
+            (&untimed, " DisableWaitForPodsReady = 1", None),
+            (&untimed, "DisableWaitForPodsReady=false", Some("to false in quota.config")),
+            (&timed, "PartialAdmission=False", Some("as if it were true")),
+            (&timed, "PartialAdmission=true", None),
+            (&timed, "AllAlpha=true", Some("as if it were false")),
+            (&timed, "TLSOptions=false", None),
+            (&timed, "$(GATES)", Some("true or false")),
+        ] {
+            let said = settings.compare_feature_gate(assignment).err();
+            assert_eq!(said.is_some(), expected.is_some(), "{assignment}");
+            assert!(said.unwrap_or_default().ends_with(expected.unwrap_or_default()), "{assignment}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ use berth_testbed::{Client, Cluster, Handle, RUN, Release, crds, wait_until};
 use serde_json::{Value, json};
 
 use super::{Team, assert_refused, await_reason, await_running, await_true};
+use crate::api_server;
 
 const PENDING_IN_ORDER: [&str; 3] = ["urgent", "zebra", "aardvark"];
 const CONVERTED: [&str; 4] = ["clusterqueues", "cohorts", "localqueues", "workloads"];
@@ -180,6 +181,14 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     plugin(&["take-over", "--force"])?;
     lacking.delete()?;
 
+    let note = "berth.dev/conversion-before-hand-over";
+    let annotate = |value: &Value| workload_definition.patch(json!({"metadata": {"annotations": {note: value}}}));
+    let intact = workload_definition.get()?["metadata"]["annotations"][note].take();
+    annotate(&json!("{"))?;
+    assert_refused(plugin(&["hand-back"]), "is damaged");
+    assert_ne!(berth.get()?["spec"]["replicas"], 0, "berth-quota was stopped for a hand-back that could not end");
+    annotate(&intact)?;
+
     plugin(&["hand-back"])?;
     replica.process.terminate()?;
     assert_eq!(settings(admin, &installation)?, before);
@@ -191,4 +200,61 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     })?;
     assert!(!plugin(&["hand-back"])?.contains("done:"), "a second run has nothing to do");
     Ok(())
+}
+
+#[test]
+fn a_take_over_that_cannot_be_checked_or_finished_changes_nothing() -> Result<()> {
+    let mut installation = storing("v1beta1", &json!({"strategy": "None"}))?;
+    let cluster = api_server("take-over-refused", &installation)?;
+    let admin = &cluster.admin;
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let own = &dead_kueue(&format!("https://{}/", silent.local_addr()?))[..3];
+    let kueue = admin.create(&own[0])?;
+    own[1..].iter().try_for_each(|object| admin.create(object).map(drop))?;
+    installation.extend_from_slice(own);
+    let assert_untouched = |arguments: &[&str], words: &str| {
+        let before = settings(admin, &installation)?;
+        let said = cluster.run("kubectl-berth", &[&["take-over"], arguments].concat()).err().context("it went on")?;
+        let said = said.to_string();
+        assert!(said.contains(words) && said.contains("nothing was changed") && !said.contains("done:"), "{said}");
+        assert_eq!(settings(admin, &installation)?, before);
+        anyhow::Ok(())
+    };
+
+    // It may change all but Deployments, and at first it may not list Kueue's objects.
+    let rbac =
+        |kind: &str, fields: Value| with(objects::named("rbac.authorization.k8s.io/v1", kind, "", "mover"), fields);
+    let groups = ["apiextensions.k8s.io", "apiregistration.k8s.io", "admissionregistration.k8s.io"];
+    let rules = |readable: &[&str]| {
+        json!({"rules": [
+            {"apiGroups": groups, "resources": ["*"], "verbs": ["*"]},
+            {"apiGroups": readable, "resources": ["*"], "verbs": ["get", "list"]},
+        ]})
+    };
+    let role = admin.create(&rbac("ClusterRole", rules(&["apps"])))?;
+    let subjects = json!([{"kind": "ServiceAccount", "namespace": "default", "name": "mover"}]);
+    admin.create(&rbac(
+        "ClusterRoleBinding",
+        json!({"subjects": subjects, "roleRef": {"kind": "ClusterRole", "name": "mover"}}),
+    ))?;
+    admin.create(&objects::named("v1", "ServiceAccount", "default", "mover"))?;
+    let as_mover = format!("--kubeconfig={}", cluster.account_kubeconfig("mover", "default", "mover")?.display());
+    let await_right = |resource: &str| {
+        wait_until("the right", || Ok(cluster.run("kubectl", &[&as_mover, "auth", "can-i", "list", resource]).is_ok()))
+    };
+    await_right("deployments")?;
+    assert_untouched(&[&as_mover], "cannot list workloads")?;
+    role.patch(rules(&["apps", "kueue.x-k8s.io"]))?;
+    await_right("workloads")?;
+    assert_untouched(&[&as_mover], "you may not patch deployments")?;
+
+    let manager = json!({"name": "manager", "image": "kueue", "args": ["--feature-gates=TLSOptions=true,DisableWaitForPodsReady=true"]});
+    kueue.patch(json!({"spec": {"template": {"spec": {"containers": [manager]}}}}))?;
+    assert_untouched(&[], "set featureGates.DisableWaitForPodsReady to true")?;
+
+    let workloads = admin.handle(&objects::definition("workloads.kueue.x-k8s.io"));
+    let mut versions = workloads.get()?["spec"]["versions"].take();
+    versions.as_array_mut().context("it has no versions")?.retain(|version| version["name"] == "v1beta1");
+    workloads.patch(json!({"spec": {"versions": versions}}))?;
+    assert_untouched(&["--force"], "workloads.kueue.x-k8s.io is not served in v1beta2")
 }

@@ -1,17 +1,64 @@
 //! What in a cluster would go differently under berth, or not at all.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use berth_api::cluster::CONFIG_MAP;
+use berth_api::kueue::conversion::{self, EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, ClusterQueue, LOCAL_QUEUE, LocalQueue, RESOURCE_FLAVOR,
-    ResourceFlavor, WORKLOAD, Workload,
+    ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
 };
-use berth_api::meta::{Kind, Object};
-use berth_quota_rules::Lacks;
+use berth_api::meta::{Kind, KindInfo, Object};
+use berth_core::json::items;
+use berth_quota_rules::{Configuration, Lacks, Settings};
 use berth_runtime::Client;
+use serde_json::Value;
+
+use super::session::Found;
+use crate::installed::Deployment;
 
 const MOST_NAMED: usize = 5;
 
-pub(super) async fn find(client: &Client) -> Result<Vec<String>> {
+/// Fails unless Kueue's CRDs serve the version that berth writes.
+pub(super) fn require_version(definitions: &[Found]) -> Result<()> {
+    for kind in conversion::KINDS.into_iter().chain([RESOURCE_FLAVOR, ADMISSION_CHECK, WORKLOAD_PRIORITY_CLASS]) {
+        let (name, version) = (kind.definition_name(), kind.version());
+        let definition = definitions.iter().filter(|it| *it.key.name == name);
+        let mut versions = definition.flat_map(|it| items(&it.object["spec"]["versions"]));
+        ensure!(
+            versions.any(|it| it["name"] == version && it["served"] == true),
+            "{name} is not served in {version}, which berth-quota needs; upgrade Kueue first"
+        );
+    }
+    Ok(())
+}
+
+/// Where Kueue's `--feature-gates` make it decide otherwise than berth-quota is set to.
+pub(super) async fn in_feature_gates(client: &Client, berth: &[Found], kueue: &[Found]) -> Result<Vec<String>> {
+    let deployment = |found: &Found| Deployment { key: found.key.clone(), object: found.object.clone() };
+    let settings = match berth.iter().find_map(|found| deployment(found).config()) {
+        None => Settings::default(),
+        Some((key, entry)) => {
+            let read = async {
+                let stored: Value = client.get(CONFIG_MAP, &key).await?.context("it does not exist")?;
+                let text = stored["data"][&entry].as_str().with_context(|| format!("it has no entry {entry}"))?;
+                anyhow::Ok(Configuration::parse(text)?.settings)
+            };
+            read.await.with_context(|| format!("cannot use berth-quota's ConfigMap {key}"))?
+        }
+    };
+    let mut concerns = Vec::new();
+    for deployment in kueue.iter().map(deployment) {
+        for gate in deployment.values("feature-gates").into_iter().filter(|gate| !gate.trim().is_empty()) {
+            if let Err(why) = settings.compare_feature_gate(gate) {
+                concerns.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
+            }
+        }
+    }
+    Ok(concerns)
+}
+
+/// What Kueue's objects use and berth lacks.
+pub(super) async fn in_objects(client: &Client) -> Result<Vec<String>> {
     Ok([
         among::<Workload>(client, WORKLOAD).await?,
         among::<ClusterQueue>(client, CLUSTER_QUEUE).await?,
@@ -22,9 +69,20 @@ pub(super) async fn find(client: &Client) -> Result<Vec<String>> {
     .concat())
 }
 
+/// While Kueue is down nothing converts its objects, so only the version that they are stored in can be listed.
+async fn list_in_either_version<W: Object>(client: &Client, kind: Kind) -> Result<Vec<W>> {
+    let error = match client.list(kind, "").await {
+        Ok(objects) => return Ok(objects),
+        Err(error) => error,
+    };
+    let older = KindInfo::discovered(OLDER_API_VERSION, kind.name, kind.plural);
+    let objects = client.list::<EitherVersion<W>>(older, "").await.map_err(|_| error);
+    Ok(objects.with_context(|| format!("cannot list {}", kind.plural))?.into_iter().map(|it| it.0).collect())
+}
+
 async fn among<W: Object + Lacks>(client: &Client, kind: Kind) -> Result<Vec<String>> {
     let mut by_need = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for object in client.list::<W>(kind, "").await? {
+    for object in list_in_either_version::<W>(client, kind).await? {
         if let Some(need) = object.lacks() {
             by_need.entry(need).or_default().push(object.metadata().key().to_string());
         }

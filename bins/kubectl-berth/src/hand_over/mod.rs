@@ -1,7 +1,7 @@
 //! Moves a cluster from Kueue to berth-quota, and back.
 //!
 //! Each step notes how to undo it in the same write, and is skipped if it is done, so a run can be repeated or reversed
-//! from wherever it stopped.
+//! from wherever it stopped. All steps are rehearsed first, so that none is taken if a later one is bound to fail.
 
 mod concerns;
 mod edits;
@@ -24,6 +24,7 @@ use crate::screen::say;
 
 const BERTH: &str = "app.kubernetes.io/name=berth-quota";
 const KUEUE: &str = "app.kubernetes.io/name=kueue,app.kubernetes.io/component=controller";
+const UNCHANGED: &str = "nothing was changed";
 const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 
 #[derive(clap::Args)]
@@ -45,21 +46,11 @@ struct Side {
 
 impl Session {
     pub(crate) async fn take_over(&self, force: bool) -> Result<()> {
-        let (berth, kueue) = self.sides().await?;
-        let definitions = self.kueue_definitions().await?;
-        let could_check = self.check(force).await?;
-
-        self.edit_all(&kueue.webhooks, "let berth's pods past", edits::exempt_berth).await?;
-        self.guard(&definitions).await?;
-        self.start(&berth).await?;
-        let client_config = conversion_client(&self.sides().await?.0)?;
-        // From here on berth's webhook alone suspends new jobs, so creating them never fails.
-        self.edit_all(&kueue.webhooks, "turn off", edits::mute).await?;
-        self.remove_visibility_api().await?;
-        // Before conversion moves, because Kueue keeps writing its own certificate into the CRDs.
-        self.stop(&kueue).await?;
-        let converted = definitions.iter().filter(|it| edits::is_converted(&it.object));
-        self.edit_all(converted, "have berth convert", |it| edits::redirect(it, &client_config)).await?;
+        let could_check = self.check(force).await.context(UNCHANGED)?;
+        if let Some(rehearsal) = self.rehearsal() {
+            rehearsal.move_to_berth().await.context(UNCHANGED)?;
+        }
+        self.move_to_berth().await?;
         if self.is_dry_run() {
             return Ok(());
         }
@@ -69,13 +60,43 @@ impl Session {
             say(&format!("{} can be read: {count}", kind.plural));
         }
         if !could_check {
-            concerns::find(&self.client).await?.iter().for_each(|concern| say(&format!("warning: {concern}")));
+            concerns::in_objects(&self.client).await?.iter().for_each(|concern| say(&format!("warning: {concern}")));
         }
         say("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
         Ok(())
     }
 
     pub(crate) async fn hand_back(&self) -> Result<()> {
+        if let Some(rehearsal) = self.rehearsal() {
+            rehearsal.move_to_kueue().await.context(UNCHANGED)?;
+        }
+        self.move_to_kueue().await?;
+        if !self.is_dry_run() {
+            say("Kueue runs the queues again. berth-quota may now be uninstalled.");
+        }
+        Ok(())
+    }
+
+    async fn move_to_berth(&self) -> Result<()> {
+        let (berth, kueue) = self.sides().await?;
+        let definitions = self.kueue_definitions().await?;
+
+        self.edit_all(&kueue.webhooks, "let berth's pods past", edits::exempt_berth).await?;
+        self.guard(&definitions).await?;
+        self.start(&berth).await?;
+        // A rehearsal has not let berth-quota start, so that may have no certificate yet.
+        let client_config =
+            if self.is_rehearsal() { json!({"url": ""}) } else { conversion_client(&self.sides().await?.0)? };
+        // From here on berth's webhook alone suspends new jobs, so creating them never fails.
+        self.edit_all(&kueue.webhooks, "turn off", edits::mute).await?;
+        self.remove_visibility_api().await?;
+        // Before conversion moves, because Kueue keeps writing its own certificate into the CRDs.
+        self.stop(&kueue).await?;
+        let converted = definitions.iter().filter(|it| edits::is_converted(&it.object));
+        self.edit_all(converted, "have berth convert", |it| edits::redirect(it, &client_config)).await
+    }
+
+    async fn move_to_kueue(&self) -> Result<()> {
         let (berth, kueue) = self.sides().await?;
         ensure!(!kueue.deployments.is_empty(), "no Deployment has the labels {KUEUE}; install Kueue first");
         let definitions = self.kueue_definitions().await?;
@@ -88,9 +109,6 @@ impl Session {
         self.restore_visibility_api().await?;
         for kind in [ADMISSION_POLICY_BINDING, ADMISSION_POLICY] {
             self.delete(kind, &Key::new("", edits::GUARD)).await?;
-        }
-        if !self.is_dry_run() {
-            say("Kueue runs the queues again. berth-quota may now be uninstalled.");
         }
         Ok(())
     }
@@ -114,15 +132,28 @@ impl Session {
         Ok(definitions)
     }
 
-    /// Returns whether the objects could be read, which they may not be until berth converts them.
+    /// Returns whether Kueue's objects could be checked. Only `force` goes on without that.
     async fn check(&self, force: bool) -> Result<bool> {
-        let Ok(concerns) = concerns::find(&self.client).await else {
-            say("Kueue's objects cannot be read yet, so they are checked last");
-            return Ok(false);
+        let (berth, kueue) = self.sides().await?;
+        concerns::require_version(&self.kueue_definitions().await?)?;
+        mutating_webhook(&berth)?;
+        let of_gates = concerns::in_feature_gates(&self.client, &berth.deployments, &kueue.deployments).await?;
+        let of_objects = match concerns::in_objects(&self.client).await {
+            Ok(concerns) => Some(concerns),
+            Err(error) if force => {
+                say(&format!("warning: Kueue's objects are checked last: {error:#}"));
+                None
+            }
+            Err(error) => {
+                return Err(
+                    error.context("Kueue's objects cannot be checked (if Kueue is down, --force checks them last)")
+                );
+            }
         };
+        let concerns: Vec<_> = of_gates.iter().chain(of_objects.iter().flatten()).collect();
         concerns.iter().for_each(|concern| say(&format!("warning: {concern}")));
-        ensure!(concerns.is_empty() || force, "nothing was changed, because of the above; --force goes on regardless");
-        Ok(true)
+        ensure!(concerns.is_empty() || force, "see the warnings above; --force goes on regardless");
+        Ok(of_objects.is_some())
     }
 
     /// Deleting a CRD deletes its objects. `helm uninstall` reads the annotation only from the chart, hence the policy.
@@ -170,14 +201,19 @@ fn workload_definition() -> Key {
     Key::new("", &WORKLOAD.definition_name())
 }
 
+/// berth-quota's, if it is installed.
+fn mutating_webhook(berth: &Side) -> Result<Option<&Found>> {
+    let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
+    match (mutating.next(), mutating.next()) {
+        (Some(one), Some(other)) => bail!("berth-quota is installed twice, as {} and {}", one.key, other.key),
+        (found, _) => Ok(found),
+    }
+}
+
 /// How a CRD reaches berth's webhook.
 fn conversion_client(berth: &Side) -> Result<Value> {
-    let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
-    let found =
-        mutating.next().context("berth-quota's webhook is not installed; install the chart, and run this again")?;
-    if let Some(other) = mutating.next() {
-        bail!("berth-quota is installed twice, as {} and {}", found.key, other.key);
-    }
+    let found = mutating_webhook(berth)?
+        .context("berth-quota's webhook is not installed; install the chart, and run this again")?;
     let config = &found.object["webhooks"][0]["clientConfig"];
     ensure!(config["caBundle"].is_string(), "berth-quota's webhook has no certificate yet; wait until it is ready");
     let mut config = config.clone();

@@ -2,21 +2,33 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use berth_api::meta::{Key, Kind, MetadataOnly, Revision};
+use anyhow::{Context, Result, bail, ensure};
+use berth_api::meta::{Key, Kind, KindInfo, MetadataOnly, Revision};
 use berth_core::write::{Change, Outcome, Propagation};
 use berth_runtime::Client;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Options;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 const MOST_CONFLICTS: usize = 10;
+const ACCESS_REVIEW: Kind =
+    &KindInfo::cluster_scoped("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 
 pub(crate) struct Session {
     pub(super) client: Client,
-    options: Options,
+    mode: Mode,
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Real,
+    /// Prints each step in place of taking it.
+    DryRun,
+    /// Works out each step in silence, and asks the server whether it would be allowed.
+    Rehearsal,
 }
 
 pub(super) struct Found {
@@ -31,11 +43,30 @@ fn revision(object: &Value) -> Result<Revision> {
 
 impl Session {
     pub(crate) fn new(client: Client, options: Options) -> Self {
-        Self { client, options }
+        Self { client, mode: if options.dry_run { Mode::DryRun } else { Mode::Real }, timeout: options.timeout }
+    }
+
+    /// `None` if this session changes nothing anyway.
+    pub(super) fn rehearsal(&self) -> Option<Self> {
+        (self.mode == Mode::Real).then(|| Self { client: self.client.clone(), mode: Mode::Rehearsal, ..*self })
     }
 
     pub(super) fn is_dry_run(&self) -> bool {
-        self.options.dry_run
+        self.mode == Mode::DryRun
+    }
+
+    pub(super) fn is_rehearsal(&self) -> bool {
+        self.mode == Mode::Rehearsal
+    }
+
+    async fn require_right(&self, verb: &str, kind: Kind, key: &Key) -> Result<()> {
+        let attributes = json!({
+            "verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": key.namespace, "name": key.name,
+        });
+        let review =
+            self.client.rehearse(ACCESS_REVIEW, "", &json!({"spec": {"resourceAttributes": attributes}})).await?;
+        ensure!(review["status"]["allowed"] == true, "you may not {verb} {}", kind.plural);
+        Ok(())
     }
 
     pub(super) async fn find(&self, kind: Kind, labels: &str) -> Result<Vec<Found>> {
@@ -82,6 +113,10 @@ impl Session {
             for _ in 0..MOST_CONFLICTS {
                 let Some(object) = self.client.get(kind, key).await? else { return Ok(()) };
                 let Some(change) = decide(&object)? else { return Ok(()) };
+                if self.is_rehearsal() {
+                    let verb = if matches!(change, Change::Delete(_)) { "delete" } else { "patch" };
+                    return self.require_right(verb, kind, key).await;
+                }
                 if !self.is_dry_run() {
                     match self.client.write(kind, revision(&object)?, change).await {
                         Err(error) if error.outcome() == Outcome::Superseded => continue,
@@ -101,6 +136,9 @@ impl Session {
         let key = revision(object)?.key;
         let step = format!("create {} {key}", kind.name);
         if self.client.get::<Value>(kind, &key).await?.is_none() {
+            if self.is_rehearsal() {
+                return self.require_right("create", kind, &key).await.with_context(|| format!("cannot {step}"));
+            }
             if !self.is_dry_run() {
                 self.client.create(kind, "", object).await.with_context(|| format!("cannot {step}"))?;
             }
@@ -114,7 +152,7 @@ impl Session {
     }
 
     pub(super) async fn wait_until_all(&self, all: &[Found], state: &str, holds: fn(&Value) -> bool) -> Result<()> {
-        for Found { kind, key, .. } in all.iter().filter(|_| !self.is_dry_run()) {
+        for Found { kind, key, .. } in all.iter().filter(|_| self.mode == Mode::Real) {
             let probe = async || Ok(self.client.get(kind, key).await?.as_ref().is_none_or(holds).then_some(()));
             self.wait_for(&format!("{} {key} to {state}", kind.name), probe).await?;
         }
@@ -129,7 +167,7 @@ impl Session {
             if let Ok(Some(found)) = result {
                 return Ok(found);
             }
-            if started.elapsed() >= self.options.timeout {
+            if started.elapsed() >= self.timeout {
                 let gave_up = format!("gave up waiting for {what}; run this again to go on from here");
                 return result.and_then(|_| bail!("--timeout has passed")).context(gave_up);
             }
