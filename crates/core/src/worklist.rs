@@ -1,7 +1,11 @@
+//! Things to look at, each at most once.
+
 use std::collections::VecDeque;
 use std::hash::Hash;
 
-use foldhash::HashSet;
+use berth_api::Name;
+use berth_api::meta::{Key, Kind};
+use foldhash::{HashMap, HashSet};
 
 /// A list that a burst has grown past this gives its memory back when it runs empty.
 const KEPT_CAPACITY: usize = 1024;
@@ -43,5 +47,130 @@ impl<T: Clone + Eq + Hash> Worklist<T> {
 
     pub fn count(&self) -> usize {
         self.distinct.len()
+    }
+}
+
+/// An item of a [`FairWorklist`].
+pub trait InNamespace {
+    /// Empty for what is cluster-scoped.
+    fn namespace(&self) -> &Name;
+}
+
+impl InNamespace for Key {
+    fn namespace(&self) -> &Name {
+        &self.namespace
+    }
+}
+
+impl InNamespace for (Kind, Key) {
+    fn namespace(&self) -> &Name {
+        &self.1.namespace
+    }
+}
+
+impl InNamespace for (Key, Kind) {
+    fn namespace(&self) -> &Name {
+        &self.0.namespace
+    }
+}
+
+/// A [`Worklist`] for each namespace. They take turns, so that one's backlog does not delay another's only item.
+pub struct FairWorklist<T> {
+    by_namespace: HashMap<Name, Worklist<T>>,
+    /// Each key of `by_namespace`, once.
+    turns: VecDeque<Name>,
+    count: usize,
+}
+
+impl<T> Default for FairWorklist<T> {
+    fn default() -> Self {
+        Self { by_namespace: HashMap::default(), turns: VecDeque::new(), count: 0 }
+    }
+}
+
+impl<T: Clone + Eq + Hash + InNamespace> FairWorklist<T> {
+    pub fn push(&mut self, item: T) {
+        let list = self.by_namespace.entry(item.namespace().clone()).or_insert_with(|| {
+            self.turns.push_back(item.namespace().clone());
+            Worklist::default()
+        });
+        self.count -= list.count();
+        list.push(item);
+        self.count += list.count();
+    }
+
+    pub fn remove(&mut self, item: &T) {
+        let Some(list) = self.by_namespace.get_mut(item.namespace()) else { return };
+        self.count -= list.count();
+        list.remove(item);
+        self.count += list.count();
+        // Swept now and then, since a standby never pops.
+        if self.turns.len() > 2 * self.count + KEPT_CAPACITY {
+            self.by_namespace.retain(|_, list| list.count() > 0);
+            self.turns.retain(|namespace| self.by_namespace.contains_key(namespace));
+        }
+    }
+
+    /// The oldest item of the first namespace in turn that has room. Those that are passed over keep their places.
+    pub fn pop(&mut self, has_room: impl Fn(&Name) -> bool) -> Option<T> {
+        loop {
+            let namespace = self.turns.remove(self.turns.iter().position(&has_room)?)?;
+            let list = self.by_namespace.get_mut(&namespace)?;
+            let item = list.pop();
+            if list.count() > 0 {
+                self.turns.push_back(namespace);
+            } else {
+                self.by_namespace.remove(&namespace);
+                crate::deflate(&mut self.by_namespace);
+            }
+            if item.is_some() {
+                self.count -= 1;
+                return item;
+            }
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn count_in(&self, namespace: &Name) -> usize {
+        self.by_namespace.get(namespace).map_or(0, Worklist::count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(list: &mut FairWorklist<Key>, has_room: impl Fn(&Name) -> bool) -> Vec<String> {
+        std::iter::from_fn(|| list.pop(&has_room)).map(|key| key.to_string()).collect()
+    }
+
+    #[test]
+    fn namespaces_take_turns_and_one_without_room_keeps_its_items() {
+        let mut list = FairWorklist::default();
+        for (namespace, name) in [("full", "1"), ("a", "1"), ("a", "2"), ("a", "1"), ("a", "3"), ("b", "1"), ("c", "1")]
+        {
+            list.push(Key::new(namespace, name));
+        }
+        list.remove(&Key::new("c", "1"));
+        assert_eq!((list.count(), list.count_in(&"a".into())), (5, 3));
+        assert_eq!(drain(&mut list, |namespace| *namespace != "full"), ["a/1", "b/1", "a/2", "a/3"]);
+        assert_eq!(drain(&mut list, |_| true), ["full/1"]);
+        assert_eq!(list.count(), 0);
+    }
+
+    #[test]
+    fn a_list_that_is_never_popped_forgets_emptied_namespaces() {
+        let mut list = FairWorklist::default();
+        list.push(Key::new("kept", "1"));
+        for number in 0..10 * KEPT_CAPACITY {
+            let key = Key::new(&number.to_string(), "1");
+            list.push(key.clone());
+            list.remove(&key);
+        }
+        assert!(list.by_namespace.len() <= KEPT_CAPACITY + 2);
+        assert_eq!(drain(&mut list, |_| true), ["kept/1"]);
     }
 }
