@@ -16,7 +16,7 @@ mod quota;
 mod ttl;
 mod watches;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow};
 use berth_testbed::objects::{self, true_condition};
@@ -27,6 +27,24 @@ use serde_json::{Value, json};
 fn shared() -> Result<&'static Cluster> {
     static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| Cluster::start("shared"));
     CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// A control plane that runs no pods and can be restored, for one test at a time.
+fn restorable() -> Result<(&'static Cluster, MutexGuard<'static, ()>)> {
+    static CLUSTER: LazyLock<Result<Cluster>> =
+        LazyLock::new(|| Cluster::for_restores("restorable", &crds::under_test()?));
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok((CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))?, turn))
+}
+
+/// Makes a namespace whose LocalQueue `main` leads to a ClusterQueue of the same name, and returns that.
+fn team(admin: &Client, name: &str, cpu: &str) -> Result<Handle> {
+    for object in [objects::namespace(name), objects::flavor(name, json!({})), objects::local_queue(name, "main", name)]
+    {
+        admin.create(&object)?;
+    }
+    admin.create(&objects::cluster_queue(name, &[(name, cpu)]))
 }
 
 /// A namespace on the shared control plane, with a release of its own.

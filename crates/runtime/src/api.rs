@@ -1,154 +1,74 @@
-//! Single requests, each with a deadline.
+//! The API server as the writer's jobs see it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
+use berth_api::Name;
 use berth_api::meta::{Key, Kind, MetadataOnly};
-use berth_core::write::{Change, Notice, Outcome, Propagation, Write};
+use berth_core::write::{Change, Notice, Outcome, Write};
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
-use kube::Client;
+use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::events::{EventQueue, Repeat};
 use crate::lease::Mandate;
-use crate::logging::one_line;
 use crate::metrics::Metrics;
 use crate::pacer::Pacer;
-
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_THROTTLED_ATTEMPTS: u32 = 10;
-const JSON: &str = "application/json";
-const MERGE_PATCH: &str = "application/merge-patch+json";
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
-
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("{code}: {message}")]
-    Status { code: StatusCode, message: String, retry_after: Option<Duration> },
-    #[error("{0}")]
-    NoAnswer(String),
-    #[error("not sent: {0}")]
-    NotSent(String),
-}
-
-impl ApiError {
-    pub(crate) fn is(&self, status: StatusCode) -> bool {
-        matches!(self, Self::Status { code, .. } if *code == status)
-    }
-
-    pub fn is_forbidden(&self) -> bool {
-        self.is(StatusCode::FORBIDDEN)
-    }
-
-    /// The object itself is at fault, so trying again will not help.
-    pub fn is_invalid(&self) -> bool {
-        self.is(StatusCode::UNPROCESSABLE_ENTITY) || self.is(StatusCode::BAD_REQUEST)
-    }
-
-    /// What this says of the object that was to be written.
-    pub fn outcome(&self) -> Outcome {
-        match self {
-            Self::Status { code: StatusCode::CONFLICT | StatusCode::NOT_FOUND, .. } => Outcome::Superseded,
-            Self::Status { code, .. } if code.is_client_error() => Outcome::Refused,
-            Self::NotSent(_) => Outcome::Refused,
-            _ => Outcome::Unknown,
-        }
-    }
-}
-
-pub(crate) struct Call {
-    method: Method,
-    path: String,
-    content_type: &'static str,
-    body: Bytes,
-}
-
-impl Call {
-    pub(crate) fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: JSON, body: Bytes::new() }
-    }
-
-    pub(crate) fn json(method: Method, path: String, body: &Value) -> Self {
-        Self { method, path, content_type: JSON, body: body.to_string().into() }
-    }
-
-    /// Every write gets its preconditions here, so none can be sent without them.
-    pub(crate) fn write(Write { kind, target, change }: Write, program: &str) -> Self {
-        let path = kind.object_path(&target.key);
-        let patch = |path, content_type, mut body: Value| {
-            body["metadata"]["uid"] = json!(target.uid);
-            body["metadata"]["resourceVersion"] = json!(target.version);
-            Self { content_type, ..Self::json(Method::PATCH, path, &body) }
-        };
-        match change {
-            Change::Merge(body) => patch(format!("{path}?fieldManager={program}"), MERGE_PATCH, body),
-            Change::MergeStatus(status) => {
-                patch(format!("{path}/status?fieldManager={program}"), MERGE_PATCH, json!({"status": status}))
-            }
-            Change::ApplyStatus { manager, status } => {
-                let metadata = json!({"name": target.key.name, "namespace": target.key.namespace});
-                let body =
-                    json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "status": status});
-                patch(format!("{path}/status?fieldManager={manager}&force=true"), APPLY_PATCH, body)
-            }
-            Change::Delete(propagation) => {
-                let policy = if propagation == Propagation::Foreground { "Foreground" } else { "Background" };
-                let preconditions = json!({"uid": target.uid, "resourceVersion": target.version});
-                Self::json(Method::DELETE, path, &json!({"propagationPolicy": policy, "preconditions": preconditions}))
-            }
-        }
-    }
-}
-
-/// Sends one request, once.
-pub(crate) async fn call(client: &Client, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
-    let request = (Request::builder().method(&call.method).uri(&call.path))
-        .header(header::CONTENT_TYPE, call.content_type)
-        .body(call.body.clone().into())
-        .map_err(|error| ApiError::NotSent(one_line(&error)))?;
-    let exchange = async {
-        let (head, body) = client.send(request).await?.into_parts();
-        Ok::<_, kube::Error>((head, body.collect_bytes().await?))
-    };
-    let (head, body) = (tokio::time::timeout(timeout, exchange).await)
-        .map_err(|_| ApiError::NoAnswer(format!("no answer within {timeout:?}")))?
-        .map_err(|error| ApiError::NoAnswer(one_line(&error)))?;
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let status: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Err(ApiError::Status {
-        code: head.status,
-        message: status["message"].as_str().unwrap_or("no reason given").to_owned(),
-        retry_after: retry_after.map(Duration::from_secs),
-    })
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(body).map_err(|error| ApiError::NoAnswer(format!("the answer cannot be read: {error}")))
-}
+use crate::request::{ApiError, Call, MOST_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call, decode};
+use crate::transport::Transport;
+use crate::watch::Pulses;
 
 /// What outlives a term.
 pub(crate) struct Connection {
     pub program: &'static str,
-    pub client: Client,
+    pub transport: Transport,
     pub mandate: Mandate,
     pub pacer: Pacer,
     pub metrics: Metrics,
     pub events: EventQueue,
+    pub pulses: Pulses,
 }
 
 /// The API server, for one term: once that has ended, nothing more is sent.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) connection: Arc<Connection>,
-    pub(crate) term: u64,
+    term: u64,
+    job: Arc<Job>,
+}
+
+/// What the requests of one of the writer's jobs have in common.
+struct Job {
+    namespace: Name,
+    decided_at: Instant,
+    has_failed: AtomicBool,
 }
 
 impl Api {
+    pub(crate) fn for_job(connection: Arc<Connection>, term: u64, namespace: Name) -> Self {
+        let job = Job { namespace, decided_at: Instant::now(), has_failed: AtomicBool::new(false) };
+        Self { connection, term, job: Arc::new(job) }
+    }
+
+    /// Whether the last request was refused or got no answer. A conflict is no failure.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.job.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Succeeds once the watches have shown that they were alive when this job was submitted. To be called before a
+    /// write that stops or deletes on the strength of other objects, which its precondition does not cover.
+    /// Views that the controller knew to be incomplete are not asked.
+    pub async fn confirm_view(&self) -> Result<(), ApiError> {
+        self.connection.pulses.confirm(&self.job.namespace, |_| true, self.job.decided_at).await
+    }
+
+    /// As [`Self::confirm_view`], for a decision that rests only on these kinds.
+    pub async fn confirm_view_of(&self, kinds: &[Kind]) -> Result<(), ApiError> {
+        self.connection.pulses.confirm(&self.job.namespace, |kind| kinds.contains(&kind), self.job.decided_at).await
+    }
+
     /// The object as it is on the server now, if it exists.
     pub async fn get<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, ApiError> {
         match self.send(&Call::get(kind.object_path(key))).await {
@@ -223,15 +143,18 @@ impl Api {
                 return Err(ApiError::NotSent("this replica no longer leads".into()));
             }
             attempts += 1;
-            match call(&self.connection.client, request, REQUEST_TIMEOUT).await {
-                Err(ApiError::Status { code: StatusCode::TOO_MANY_REQUESTS, retry_after, .. })
-                    if attempts < MOST_THROTTLED_ATTEMPTS =>
+            match call(&self.connection.transport, request, REQUEST_TIMEOUT).await {
+                Err(error)
+                    if attempts < MOST_THROTTLED_ATTEMPTS
+                        && let Some(pause) = error.throttled_for() =>
                 {
-                    tokio::time::sleep(retry_after.unwrap_or(Duration::from_secs(1)).min(REQUEST_TIMEOUT)).await;
+                    tokio::time::sleep(pause).await;
                 }
                 result => break result,
             }
         };
+        let has_failed = result.as_ref().is_err_and(|error| error.outcome() != Outcome::Superseded);
+        self.job.has_failed.store(has_failed, Ordering::Relaxed);
         if let Err(error) = &result {
             let (method, path) = (&request.method, &request.path);
             match error.outcome() {

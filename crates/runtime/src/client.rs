@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use http::{Method, Request};
+use kube::Config;
 use kube::client::{Body, ClientBuilder};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use prometheus::IntCounterVec;
 use tokio::runtime::Handle;
 use tower::Service;
 
-use crate::api::{self, Call};
 use crate::clock::ServerClock;
 use crate::flags::ClusterFlags;
+use crate::request::{Call, call_patiently};
+use crate::transport::{Silences, Transport};
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -22,6 +23,7 @@ pub(crate) struct Connector {
     config: Config,
     /// Requests are counted in this, and set its clock.
     observer: Option<(IntCounterVec, ServerClock)>,
+    silences: Silences,
 }
 
 impl Connector {
@@ -32,35 +34,34 @@ impl Connector {
         let mut config = load_config(flags).await?;
         // kube would repeat writes for minutes, long after the lease has gone.
         config.default_retry = false;
-        Ok(Self { config, observer })
+        config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
+        Ok(Self { config, observer, silences: Silences::default() })
     }
 
     /// A client for this thread, which the API server has answered.
-    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Transport> {
         let client = self.client_on(&Handle::current())?;
-        api::call(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
+        call_patiently(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
             .await
             .with_context(|| format!("cannot reach the API server at {}", self.config.cluster_url))?;
         Ok(client)
     }
 
     /// To be used only on that thread: a connection is served where it was opened, whoever uses it next.
-    pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Client> {
-        let _entered = thread.enter();
-        let builder = ClientBuilder::try_from(self.config.clone()).context("cannot use the kubeconfig")?;
-        Ok(match &self.observer {
-            Some((requests, clock)) => {
-                let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
-                builder.with_layer(&tower::layer::layer_fn(observe)).build()
-            }
-            None => builder.build(),
+    pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Transport> {
+        let (thread, config, observer) = (thread.clone(), self.config.clone(), self.observer.clone());
+        Transport::new(self.silences.clone(), move || {
+            let _entered = thread.enter();
+            let builder = ClientBuilder::try_from(config.clone()).context("cannot use the kubeconfig")?;
+            Ok(match &observer {
+                Some((requests, clock)) => {
+                    let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
+                    builder.with_layer(&tower::layer::layer_fn(observe)).build()
+                }
+                None => builder.build(),
+            })
         })
     }
-}
-
-/// Sends nothing, and never answers.
-pub(crate) fn unconnected() -> Client {
-    Client::new(tower::service_fn(|_| std::future::pending::<Result<http::Response<Body>, kube::Error>>()), "default")
 }
 
 async fn load_config(flags: &ClusterFlags) -> anyhow::Result<Config> {
@@ -155,11 +156,11 @@ mod tests {
             let listener = aside.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
             let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
             aside.spawn(server::serve(listener, Arc::default()));
-            let client = Connector { config, observer: None }.client_on(&aside)?;
+            let client = Connector { config, observer: None, silences: Silences::default() }.client_on(&aside)?;
 
             let (sender, answer) = mpsc::channel();
             aside.spawn(async move {
-                sender.send(api::call(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
+                sender.send(call_patiently(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
             });
             // This blocks, as a long pass does.
             assert_eq!(answer.recv()??, "ok\n");

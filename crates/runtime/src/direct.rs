@@ -1,23 +1,26 @@
 //! Requests that need no Lease: those of a command, and of a webhook, which every replica serves.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use berth_api::cluster::Served;
 use berth_api::meta::{Key, Kind, Revision};
 use berth_api::{Name, Verbatim};
 use berth_core::write::{Change, Write};
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use http::{Method, StatusCode};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{ApiError, Call, REQUEST_TIMEOUT, call, decode};
 use crate::client::Connector;
 use crate::flags::ClusterFlags;
-use crate::logging::one_line;
-use crate::watch::{Source, look_up};
+use crate::request::{ApiError, Call, MOST_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call_patiently, decode};
+use crate::transport::Transport;
+use crate::watch::{self, Changes, Ending, Guarded, Listing, Source, look_up, usual_length};
+
+/// Between a watch that failed and the next list.
+const RELIST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What [`Client::watch`] sees.
 pub enum Sight {
@@ -26,10 +29,15 @@ pub enum Sight {
     Removed(Key),
 }
 
+enum Progress {
+    Unlisted { pause: Duration },
+    Listed { position: Arc<str>, changes: Option<Box<Changes>> },
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub(crate) program: &'static str,
-    pub(crate) inner: kube::Client,
+    pub(crate) inner: Transport,
 }
 
 impl Client {
@@ -54,53 +62,76 @@ impl Client {
         self.list_with(&Source { label_selector: Some(labels.into()), ..Source::all(kind) }, |_| {}).await
     }
 
-    /// `progress` is told the length of each page.
+    /// `progress` is told how many more have been read.
     pub async fn list_with<T: DeserializeOwned>(
         &self,
         source: &Source,
         progress: impl Fn(usize),
     ) -> Result<Vec<T>, ApiError> {
-        #[derive(serde::Deserialize)]
-        struct Page<T> {
-            metadata: Value,
-            items: Vec<T>,
-        }
-        let (mut all, mut next) = (Vec::new(), String::new());
-        let [labels, fields] = [&source.label_selector, &source.field_selector].map(|it| it.as_deref().unwrap_or(""));
-        let path = source.kind.collection_path(&source.namespace);
+        Ok(self.list_with_version(source, progress).await?.0)
+    }
+
+    async fn list_with_version<T: DeserializeOwned>(
+        &self,
+        source: &Source,
+        progress: impl Fn(usize),
+    ) -> Result<(Vec<T>, Arc<str>), ApiError> {
+        let (mut listing, mut all, mut attempts) = (Listing::new(&self.inner, source), Vec::new(), 1);
         loop {
-            let query = [("limit", "500"), ("labelSelector", labels), ("fieldSelector", fields), ("continue", &next)];
-            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-            let page: Page<T> = self.send(&Call::get(format!("{path}?{query}"))).await?;
-            progress(page.items.len());
-            all.extend(page.items);
-            next = page.metadata["continue"].as_str().unwrap_or_default().to_owned();
-            if next.is_empty() {
-                return Ok(all);
-            }
+            let pause = match listing.next().await {
+                Ok(Some(object)) => {
+                    all.push(object);
+                    progress(1);
+                    attempts = 1;
+                    continue;
+                }
+                Ok(None) => return Ok((all, listing.version().into())),
+                Err(error) => {
+                    listing.pause_before_retry(&error).filter(|_| attempts < MOST_THROTTLED_ATTEMPTS).ok_or(error)?
+                }
+            };
+            attempts += 1;
+            tokio::time::sleep(pause).await;
         }
     }
 
-    /// Lists, and then follows. After an error it goes on, listing again if it must.
+    /// Lists, and then follows. After an error it lists again.
     pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<Sight, String>> + use<> {
-        let mut listed = Vec::new();
-        let events = source.stream::<Verbatim>(&self.inner, source.kind.api_version).default_backoff();
-        events.filter_map(move |event| {
-            std::future::ready(match event {
-                Ok(Event::Init) => {
-                    listed.clear();
-                    None
-                }
-                Ok(Event::InitApply(object)) => {
-                    listed.extend(object.parsed);
-                    None
-                }
-                Ok(Event::InitDone) => Some(Ok(Sight::All(std::mem::take(&mut listed)))),
-                Ok(Event::Apply(object)) => object.parsed.ok().map(|it| Ok(Sight::Stored(Box::new(it)))),
-                Ok(Event::Delete(object)) => object.parsed.ok().map(|it| Ok(Sight::Removed(it.metadata.key()))),
-                Err(error) => Some(Err(one_line(&error))),
-            })
+        let start = (self.clone(), source.clone(), Progress::Unlisted { pause: Duration::ZERO });
+        futures::stream::unfold(start, |(client, source, mut progress)| async move {
+            let sight = client.next_sight(&source, &mut progress).await;
+            if sight.is_err() {
+                progress = Progress::Unlisted { pause: RELIST_PAUSE };
+            }
+            Some((sight.map_err(|error| error.to_string()), (client, source, progress)))
         })
+    }
+
+    async fn next_sight(&self, source: &Source, progress: &mut Progress) -> Result<Sight, ApiError> {
+        loop {
+            let (position, open) = match progress {
+                Progress::Listed { position, changes } => (position, changes),
+                Progress::Unlisted { pause } => {
+                    tokio::time::sleep(*pause).await;
+                    let (all, position) = self.list_with_version(source, |_| {}).await?;
+                    *progress = Progress::Listed { position, changes: None };
+                    return Ok(Sight::All(all));
+                }
+            };
+            let changes = match open {
+                Some(changes) => changes,
+                None => open.insert(Changes::open(&self.inner, source, position, usual_length()).await?.into()),
+            };
+            match changes.next::<Verbatim>().await.inspect(|change| *position = change.version()) {
+                Ok(watch::Change::Stored(Guarded(Ok(object)))) => return Ok(Sight::Stored(object.into())),
+                Ok(watch::Change::Deleted(object)) => return Ok(Sight::Removed(object.metadata().key())),
+                Ok(_) => {}
+                Err(Ending::AsAsked) => *open = None,
+                Err(Ending::Cut) => *progress = Progress::Unlisted { pause: RELIST_PAUSE },
+                Err(Ending::Silent) => return Err(ApiError::NoAnswer("the connection has gone silent".into())),
+                Err(Ending::Lost(error)) => return Err(error),
+            }
+        }
     }
 
     /// What these API groups serve. The core group is the empty name.
@@ -123,7 +154,9 @@ impl Client {
     }
 
     pub async fn write(&self, kind: Kind, target: Revision, change: Change) -> Result<(), ApiError> {
-        call(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT).await.map(drop)
+        call_patiently(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT)
+            .await
+            .map(drop)
     }
 
     /// The name by which the API server knows this client.
@@ -134,6 +167,6 @@ impl Client {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: &Call) -> Result<T, ApiError> {
-        decode(&call(&self.inner, request, REQUEST_TIMEOUT).await?)
+        decode(&call_patiently(&self.inner, request, REQUEST_TIMEOUT).await?)
     }
 }

@@ -9,10 +9,10 @@ use berth_core::view::View;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::api::{Api, Connection};
+use crate::api::Connection;
 use crate::client::Connector;
 use crate::clock::ServerClock;
 use crate::direct::Client;
@@ -23,10 +23,11 @@ use crate::metrics::Metrics;
 use crate::pacer::Pacer;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
-use crate::watch::Signal;
+use crate::transport::Transport;
+use crate::watch::{Epoch, Signal};
 use crate::webhook::Planned;
 use crate::writer::Writer;
-use crate::{Controller, client, server};
+use crate::{Controller, server};
 
 /// How many watch events may wait, and how many are taken in before the controller acts.
 const INBOX: usize = 1024;
@@ -45,8 +46,8 @@ pub(crate) async fn drive<C: Controller>(
     let timing = Timing::from_flags(flags)?;
     let metrics = Metrics::register(program)?;
     let clock = ServerClock::default();
-    let (client, inner) = if flags.describe_metrics {
-        (client::unconnected(), client::unconnected())
+    let (transport, inner) = if flags.describe_metrics {
+        (Transport::unconnected()?, Transport::unconnected()?)
     } else {
         let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
         (connector.connect().await?, connector.client_on(&aside)?)
@@ -54,25 +55,29 @@ pub(crate) async fn drive<C: Controller>(
     let client_aside = Client { program, inner };
 
     let (signals, inbox) = mpsc::channel(INBOX);
-    let (epochs, _) = watch::channel(0);
-    let mut setup = Setup { client, client_aside, clock, metrics, signals, epochs, plan: Plan::default() };
+    let (epochs, _) = watch::channel(Epoch::default());
+    let context = crate::watch::Context::new(transport, metrics);
+    let mut setup = Setup { context, client_aside, clock, signals, epochs, plan: Plan::default() };
     let controller = build(&mut setup)?;
     if flags.describe_metrics {
         println!("{}", crate::registry::descriptions());
         return Ok(());
     }
-    let Setup { client, client_aside, metrics, epochs, mut plan, .. } = setup;
+    let Setup { context, client_aside, epochs, mut plan, .. } = setup;
+    let crate::watch::Context { transport, metrics, pulses, .. } = context;
 
     let ready = Arc::new(Readiness::default());
     let serves_webhook = plan.webhook.is_some();
     let tasks = aside.spawn(serve(flags.metrics_bind_address.clone(), plan.webhook.take(), ready.clone())).await??;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let restored = Arc::new(Notify::new());
     // A dry run that took the Lease would keep the real replicas from working.
     let (election, mandate) = if flags.leader_elect && !plan.dry_run {
-        let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
+        let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(transport.default_namespace());
         let key = Key::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or(program));
-        let (election, mandate) = aside.spawn(Election::enter(client_aside.inner, key, timing)).await?;
+        let (election, mandate) =
+            aside.spawn(Election::enter(client_aside.inner, key, timing, restored.clone())).await?;
         (Some(election), mandate)
     } else {
         (None, Mandate::Unconditional)
@@ -80,13 +85,14 @@ pub(crate) async fn drive<C: Controller>(
 
     let pacer = Pacer::new(flags.kube_api_qps, flags.kube_api_burst);
     let events = EventQueue::new(metrics.events_dropped.clone());
-    let connection = Arc::new(Connection { program, client, mandate, pacer, metrics, events });
+    let connection = Arc::new(Connection { program, transport, mandate, pacer, metrics, events, pulses });
     let mut driver = Driver {
         controller,
         connection,
         plan,
         inbox,
         epochs,
+        restored,
         ready,
         serves_webhook,
         writer: None,
@@ -129,7 +135,9 @@ struct Driver<C: Controller> {
     connection: Arc<Connection>,
     plan: Plan,
     inbox: mpsc::Receiver<Signal<Inbound<C::Message>>>,
-    epochs: watch::Sender<u64>,
+    epochs: watch::Sender<Epoch>,
+    /// The Lease's version has gone back.
+    restored: Arc<Notify>,
     ready: Arc<Readiness>,
     serves_webhook: bool,
     /// Present while this replica leads.
@@ -150,6 +158,7 @@ impl<C: Controller> Driver<C> {
                 Some(signal) = self.inbox.recv() => self.take_in(signal)?,
                 finished = finished(&mut self.writer) => self.settle(finished)?,
                 () = mandate.changed(leading) => {}
+                () = self.restored.notified() => self.start_over(),
                 () = sleep_until(wake_at) => {}
                 Some(ended) = self.tasks.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
             }
@@ -171,13 +180,34 @@ impl<C: Controller> Driver<C> {
                 }
             }
             Signal::View { watch, epoch, view } => {
-                if epoch == *self.epochs.borrow() {
+                if epoch == self.epochs.borrow().number {
                     self.plan.watches[watch].0.set(view);
+                }
+            }
+            Signal::Restored { known } => {
+                if known == self.epochs.borrow().restores {
+                    self.start_over();
                 }
             }
             Signal::Broken(why) => bail!("a watch ended: {why}"),
         }
         Ok(())
+    }
+
+    /// After a restore of etcd nothing that is held can be trusted, just as when another replica has led.
+    fn start_over(&mut self) {
+        tracing::warn!("resourceVersions have gone back, as after a restore of etcd; listing everything again");
+        if self.writer.take().is_some() && !self.standing_down {
+            self.controller.end_term();
+        }
+        self.connection.metrics.leader.set(0);
+        self.epochs.send_modify(|epoch| epoch.restores += 1);
+        self.list_again();
+    }
+
+    fn list_again(&self) {
+        self.epochs.send_modify(|epoch| epoch.number += 1);
+        self.plan.watches.iter().for_each(|watch| watch.0.set(View::Listing));
     }
 
     /// A missing or forbidden kind must not keep the others from being served. And a list may be failing for want of
@@ -208,12 +238,14 @@ impl<C: Controller> Driver<C> {
         let mut wake_at = claim.map(|(_, until)| until);
         if let Some(writer) = &mut self.writer {
             if !self.standing_down && self.plan.rival.as_ref().is_none_or(|rival| rival.is_known()) {
+                // What has waited goes first, and overdue writes make room.
+                writer.advance();
                 let next = self.controller.act(writer, Timestamp::now());
                 let delay =
                     next.map(|next| Duration::try_from(Timestamp::now().duration_until(next)).unwrap_or_default());
                 wake_at = delay.map(|delay| Instant::now() + delay.min(LONGEST_SLEEP));
             }
-            writer.dispatch();
+            wake_at = wake_at.into_iter().chain(writer.dispatch()).min();
         }
         wake_at
     }
@@ -238,14 +270,13 @@ impl<C: Controller> Driver<C> {
         self.connection.metrics.standing_down.set(self.standing_down.into());
 
         let Some(term) = term else { return };
-        let writer = self.writer.insert(Writer::new(Api { connection: self.connection.clone(), term }));
+        let writer = self.writer.insert(Writer::new(self.connection.clone(), term));
         if let Some(notice) = rival_claim {
             return writer.announce_once(notice.clone());
         }
         if self.plan.lists_each_term {
             // Only a consistent list, begun now, is sure to hold all that the former writer stored.
-            self.epochs.send_modify(|epoch| *epoch += 1);
-            self.plan.watches.iter().for_each(|watch| watch.0.set(View::Listing));
+            self.list_again();
         }
         self.controller.begin_term();
     }
@@ -255,8 +286,9 @@ impl<C: Controller> Driver<C> {
         while let Some(writer) = self.writer.as_mut().filter(|_| !self.standing_down)
             && self.controller.wind_up(writer, Timestamp::now())
         {
-            writer.dispatch();
+            let overdue_at = writer.dispatch();
             tokio::select! {
+                () = sleep_until(overdue_at) => {}
                 Some(signal) = self.inbox.recv() => self.take_in(signal)?,
                 finished = finished(&mut self.writer) => self.settle(finished)?,
             }

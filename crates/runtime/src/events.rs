@@ -1,13 +1,13 @@
-//! Events: queued without waiting, sent last, and dropped before they delay anything.
+//! Events: queued without waiting, and dropped before they delay anything.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use berth_api::Time;
 use berth_api::cluster::EVENT;
 use berth_api::meta::{Key, Metadata};
+use berth_api::{Name, Time};
 use berth_core::truncated;
-use berth_core::worklist::Worklist;
+use berth_core::worklist::{FairWorklist, InNamespace};
 use berth_core::write::{Change, Notice, Severity, Write};
 use http::StatusCode;
 use jiff::Timestamp;
@@ -15,10 +15,13 @@ use prometheus::IntCounter;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::api::{Api, ApiError};
+use crate::api::Api;
+use crate::request::ApiError;
 
 /// About 4 MiB.
 const MOST_QUEUED: usize = 10_000;
+/// A namespace may still queue this many when others have filled the queue, until that holds twice as much.
+const RESERVED_FOR_EACH_NAMESPACE: usize = 64;
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,10 +36,17 @@ pub enum Repeat {
     Renewed,
 }
 
-pub(crate) type Queued = Arc<(Notice, Repeat)>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Queued(Arc<(Notice, Repeat)>);
+
+impl InNamespace for Queued {
+    fn namespace(&self) -> &Name {
+        &self.0.0.about.namespace
+    }
+}
 
 pub(crate) struct EventQueue {
-    waiting: Mutex<Worklist<Queued>>,
+    waiting: Mutex<FairWorklist<Queued>>,
     dropped: IntCounter,
 }
 
@@ -45,22 +55,27 @@ impl EventQueue {
         Self { waiting: Mutex::default(), dropped }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Worklist<Queued>> {
+    fn lock(&self) -> MutexGuard<'_, FairWorklist<Queued>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn push(&self, mut notice: Notice, repeat: Repeat) {
         notice.message.shrink_to_fit();
         let mut waiting = self.lock();
-        if waiting.count() >= MOST_QUEUED {
+        let has_few = waiting.count_in(&notice.about.namespace) < RESERVED_FOR_EACH_NAMESPACE;
+        if waiting.count() >= if has_few { 2 * MOST_QUEUED } else { MOST_QUEUED } {
             self.dropped.inc();
         } else {
-            waiting.push(Arc::new((notice, repeat)));
+            waiting.push(Queued(Arc::new((notice, repeat))));
         }
     }
 
-    pub(crate) fn pop(&self) -> Option<Queued> {
-        self.lock().pop()
+    pub(crate) fn pop(&self, has_room: impl Fn(&Name) -> bool) -> Option<Queued> {
+        self.lock().pop(has_room)
+    }
+
+    pub(crate) fn len_in(&self, namespace: &Name) -> usize {
+        self.lock().count_in(namespace)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -68,7 +83,7 @@ impl EventQueue {
     }
 }
 
-pub(crate) async fn send(api: Api, queued: Queued) {
+pub(crate) async fn send(api: Api, Queued(queued): Queued) {
     if store(&api, &queued.0, queued.1).await.is_err() {
         api.connection.events.dropped.inc();
     }
@@ -127,7 +142,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn equal_events_coalesce_and_a_full_queue_drops() {
+    fn equal_events_coalesce_and_a_full_queue_drops_only_those_of_who_filled_it() {
         let queue = EventQueue::new(IntCounter::new("dropped", "help").unwrap());
         let push = |number: usize| {
             queue.push(Notice::normal(ObjectReference::default(), "Reason", number.to_string()), Repeat::Always);
@@ -136,6 +151,9 @@ mod tests {
         assert_eq!(queue.len(), 2);
         (2..MOST_QUEUED + 5).for_each(push);
         assert_eq!((queue.len(), queue.dropped.get()), (MOST_QUEUED, 5));
-        assert_eq!(queue.pop().unwrap().0.message, "0");
+
+        let elsewhere = ObjectReference { namespace: "quiet".into(), ..ObjectReference::default() };
+        queue.push(Notice::normal(elsewhere, "Reason", "its only one"), Repeat::Always);
+        assert_eq!([(); 3].map(|()| queue.pop(|_| true).unwrap().0.0.message.clone()), ["0", "its only one", "1"]);
     }
 }

@@ -16,9 +16,12 @@ mod memory;
 mod metrics;
 mod pacer;
 pub mod registry;
+mod request;
 mod server;
 mod setup;
 mod threads;
+mod transport;
+mod version;
 mod watch;
 mod webhook;
 mod writer;
@@ -27,13 +30,14 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
-pub use api::{Api, ApiError};
+pub use api::Api;
 pub use clock::ServerClock;
 pub use direct::{Client, Sight};
 pub use events::Repeat;
 pub use files::read_text;
 pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags, parse_name};
 pub use logging::one_line;
+pub use request::ApiError;
 pub use setup::{Rivalry, Setup};
 pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
 pub use webhook::{Webhook, WebhookFlags};
@@ -48,6 +52,7 @@ pub trait Controller {
     fn receive(&mut self, message: Self::Message, now: Timestamp);
 
     /// This replica may now write. Writes of an earlier term will never report back, so look at everything afresh.
+    /// A restore of etcd ends a term and begins another, in which every object is delivered again.
     fn begin_term(&mut self);
 
     /// Called during a term, whenever something has happened. Returns when to be called if nothing does.

@@ -23,6 +23,12 @@ impl Pacer {
         *caught_up_at = now.max(*caught_up_at) + self.interval;
         caught_up_at.duration_since(now).saturating_sub(self.burst)
     }
+
+    /// How long the last request that was booked still has to wait.
+    pub(crate) fn backlog(&self, now: Instant) -> Duration {
+        let caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
+        caught_up_at.duration_since(now).saturating_sub(self.burst)
+    }
 }
 
 #[cfg(test)]

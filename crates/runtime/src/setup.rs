@@ -12,8 +12,7 @@ use crate::clock::ServerClock;
 use crate::direct::Client;
 use crate::flags::ScopeFlags;
 use crate::lease::Rival;
-use crate::metrics::Metrics;
-use crate::watch::{Signal, Source, Update, Watch, Watcher, Watches};
+use crate::watch::{Context, Epoch, Signal, Source, Update, Watch, Watcher, Watches};
 
 pub(crate) enum Inbound<M> {
     Controller(M),
@@ -22,14 +21,12 @@ pub(crate) enum Inbound<M> {
 
 /// Where a controller says what it watches, before anything starts.
 pub struct Setup<M> {
-    /// For the watches.
-    pub(crate) client: kube::Client,
+    pub(crate) context: Context,
     /// For the webhook's thread.
     pub(crate) client_aside: Client,
     pub(crate) clock: ServerClock,
-    pub(crate) metrics: Metrics,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
-    pub(crate) epochs: watch::Sender<u64>,
+    pub(crate) epochs: watch::Sender<Epoch>,
     pub(crate) plan: Plan,
 }
 
@@ -59,7 +56,7 @@ impl<M: Send + 'static> Setup<M> {
     }
 
     pub fn rivalry(&self) -> Rivalry {
-        Rivalry(self.metrics.standing_down.clone())
+        Rivalry(self.context.metrics.standing_down.clone())
     }
 
     pub fn server_clock(&self) -> ServerClock {
@@ -101,12 +98,7 @@ impl<M: Send + 'static> Setup<M> {
     /// For a controller that learns only as it runs what to watch.
     pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
         self.plan.dry_run |= scope.dry_run;
-        Watches {
-            client: self.client.clone(),
-            metrics: self.metrics.clone(),
-            signals: self.signals.clone(),
-            epochs: self.epochs.subscribe(),
-        }
+        Watches { context: self.context.clone(), signals: self.signals.clone(), epochs: self.epochs.subscribe() }
     }
 
     /// Makes the controller stand down for as long as a Lease of this name is held in any namespace.
@@ -128,8 +120,7 @@ impl<M: Send + 'static> Setup<M> {
         let watcher = Watcher {
             viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
             source,
-            client: self.client.clone(),
-            metrics: self.metrics.clone(),
+            context: self.context.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.subscribe(),
         };

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::client::{Client, text};
@@ -90,6 +91,13 @@ impl Cluster {
         Self::start_api_server_for(Purpose::Tests, name)
     }
 
+    /// Only etcd and the API server, fit for [`Self::back_up`].
+    pub fn for_restores(name: &str, definitions: &[Value]) -> Result<Self> {
+        let cluster = Self::start_api_server_for(Purpose::Faults, name)?;
+        crds::install(&cluster.admin, definitions)?;
+        Ok(cluster)
+    }
+
     /// Only etcd and the API server, with no audit log.
     pub fn for_benchmark(name: &str, definitions: &[Value]) -> Result<Self> {
         let cluster = Self::start_api_server_for(Purpose::Benchmarks, name)?;
@@ -164,6 +172,34 @@ impl Cluster {
             processes.iter_mut().try_for_each(Process::ensure_running)?;
             Ok(["/readyz", "/api/v1/nodes"].iter().all(|path| self.admin.call(Method::GET, path, &Value::Null).is_ok()))
         })
+    }
+
+    /// Copies etcd's data, as a crash would leave it.
+    pub fn back_up(&self) -> Result<()> {
+        let processes = lock(&self.processes);
+        let etcd = &processes[Server::Etcd as usize];
+        etcd.signal(Signal::STOP)?;
+        let copied = Command::new("cp").current_dir(&self.scratch).args(["-r", "etcd", "backup"]).status();
+        etcd.signal(Signal::CONT)?;
+        ensure!(copied?.success(), "cannot copy etcd's data");
+        Ok(())
+    }
+
+    /// Stops the API server and etcd, and starts them again on the backup, whose revision is not raised.
+    pub fn restore(&self) -> Result<()> {
+        self.stop_servers()?;
+        self.start_servers_on_backup()
+    }
+
+    pub(crate) fn stop_servers(&self) -> Result<()> {
+        lock(&self.processes)[..=Server::Api as usize].iter_mut().rev().try_for_each(Process::kill)
+    }
+
+    pub(crate) fn start_servers_on_backup(&self) -> Result<()> {
+        fs::remove_dir_all(self.scratch.join("etcd"))?;
+        fs::rename(self.scratch.join("backup"), self.scratch.join("etcd"))?;
+        lock(&self.processes)[Server::Etcd as usize].restart()?;
+        self.restart(Server::Api)
     }
 
     /// After the API server has been away, they back off for minutes, and nothing is collected or placed meanwhile.

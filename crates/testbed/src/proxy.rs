@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
@@ -21,6 +22,9 @@ use tokio::sync::watch;
 use crate::client::{Client, text};
 use crate::lock;
 
+/// Longer than a controller takes to notice.
+const SILENT_FOR: Duration = Duration::from_secs(300);
+
 /// The fields that are strings apply to the requests whose path holds that string.
 #[derive(Clone, Default)]
 pub struct Faults {
@@ -28,7 +32,7 @@ pub struct Faults {
     pub date_shift: SignedDuration,
     /// Every request is dropped, and watches are cut.
     pub cut_off: bool,
-    /// Watch events wait, so that the replica's view grows stale.
+    /// Watch events wait, so that the replica's view grows stale. The connections stay alive, and end when asked to.
     pub hold_watches: Option<&'static str>,
     /// Watches are cut as soon as they have begun.
     pub cut_watches: bool,
@@ -42,6 +46,8 @@ pub struct Faults {
     pub lose_answers: Option<&'static str>,
     /// One request in two gets this status, and is not passed on. 409 is only for writes, and 410 for reads.
     pub refuse_with: Option<u16>,
+    /// Each get, and each page of a list, gets 429 before it is passed on.
+    pub throttle_reads: Option<&'static str>,
     /// Only this many writes are passed on, Events and dry runs apart. The rest are dropped.
     pub most_writes: Option<usize>,
     /// Writes lose their preconditions, as if the controller had left them out. The Lease keeps its own.
@@ -54,6 +60,7 @@ pub struct Faults {
 pub struct Proxy {
     pub(crate) url: String,
     faults: watch::Sender<Faults>,
+    silences: watch::Sender<()>,
     log: Arc<Mutex<Log>>,
 }
 
@@ -65,9 +72,18 @@ struct Log {
     /// All but those of the Lease.
     writes: usize,
     held: Vec<String>,
+    reads: Vec<Read>,
     attempts: Vec<Attempt>,
     /// What the replica calls itself in its Lease.
     identity: String,
+}
+
+/// A get, or a request for one page of a list.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub uri: String,
+    pub at: Timestamp,
+    pub was_throttled: bool,
 }
 
 /// A write that is about to be passed on.
@@ -86,7 +102,8 @@ impl Proxy {
         let runtime = crate::runtime()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let url = format!("http://{}", listener.local_addr()?);
-        let proxy = Self { url, faults: watch::Sender::new(faults), log: Arc::default() };
+        let silences = watch::Sender::new(());
+        let proxy = Self { url, faults: watch::Sender::new(faults), silences: silences.clone(), log: Arc::default() };
         let relay = Relay { upstream, faults: proxy.faults.subscribe(), log: proxy.log.clone() };
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -95,7 +112,15 @@ impl Proxy {
                     let answer = tokio::spawn(relay.clone().pass_on(request));
                     async { answer.await? }
                 });
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                let mut silences = silences.subscribe();
+                tokio::spawn(async move {
+                    let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+                    tokio::select! {
+                        biased;
+                        _ = silences.changed() => tokio::time::sleep(SILENT_FOR).await,
+                        _ = &mut connection => {}
+                    }
+                });
             }
         });
         Ok(proxy)
@@ -103,6 +128,15 @@ impl Proxy {
 
     pub fn set(&self, faults: Faults) {
         self.faults.send_replace(faults);
+    }
+
+    /// The connections that are open stay so, and pass nothing, as when a host dies behind a load balancer. New ones work.
+    pub fn silence_connections(&self) {
+        self.silences.send_replace(());
+    }
+
+    pub fn reads(&self) -> Vec<Read> {
+        lock(&self.log).reads.clone()
     }
 
     /// Of those that [`Faults::most_writes`] counts.
@@ -208,6 +242,17 @@ impl Relay {
             *request.uri_mut() = format!("{path}?watch=true&resourceVersion=1").parse()?;
         }
         let is_list = !is_watch && request.uri().query().is_some_and(|query| query.contains("limit="));
+        if !is_watch {
+            let (reads, uri) = (&mut lock(&self.log).reads, request.uri().to_string());
+            let was_throttled = hits(&path, faults.throttle_reads)
+                && !reads.iter().rfind(|read| read.uri == uri).is_some_and(|read| read.was_throttled);
+            reads.push(Read { uri, at: Timestamp::now(), was_throttled });
+            if was_throttled {
+                return refuse(429);
+            }
+        }
+        let mut parameters = request.uri().query().unwrap_or_default().split('&');
+        let seconds = parameters.find_map(|parameter| parameter.strip_prefix("timeoutSeconds=")?.parse().ok());
         if let Some(version) = faults.list_as_of.filter(|_| is_list && hits(&path, faults.hold_watches)) {
             *request.uri_mut() =
                 format!("{}&resourceVersion={version}&resourceVersionMatch=Exact", request.uri()).parse()?;
@@ -227,10 +272,15 @@ impl Relay {
                 frame
             }
         });
+        let (mut holding, held_path) = (ending.clone(), own_path.clone());
+        let times_out = async move {
+            tokio::time::sleep(seconds.map_or(Duration::MAX, Duration::from_secs)).await;
+            drop(holding.wait_for(|faults| hits(&held_path, faults.hold_watches)).await);
+        };
         let ends =
             move |faults: &Faults| faults.cut_off || faults.cut_watches || hits(&own_path, faults.expire_watches);
         let end = async move { drop(ending.wait_for(ends).await) };
-        Ok(Response::from_parts(head, StreamBody::new(frames.take_until(end)).boxed_unsync()))
+        Ok(Response::from_parts(head, StreamBody::new(frames.take_until(end).take_until(times_out)).boxed_unsync()))
     }
 }
 

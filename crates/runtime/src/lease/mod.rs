@@ -3,6 +3,7 @@
 mod rival;
 mod rules;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -10,16 +11,17 @@ use berth_api::cluster::{LEASE, LeaseSpec};
 use berth_api::meta::Key;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
-use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::JoinHandle;
 
 pub(crate) use self::rival::Rival;
 use self::rules::{Observer, Term};
-use crate::api::{ApiError, Call, call, decode};
 use crate::flags::CommonFlags;
+use crate::request::{ApiError, Call, call, decode};
+use crate::transport::Transport;
+use crate::version::is_older;
 
 /// Whether this process may write.
 #[derive(Clone)]
@@ -88,14 +90,29 @@ pub(crate) struct Election {
 }
 
 impl Election {
-    /// Returns after the first attempt, so that a replica that wins at once lists only once.
-    pub(crate) async fn enter(client: Client, key: Key, timing: Timing) -> (Self, Mandate) {
+    /// Returns after the first attempt, so that a replica that wins at once lists only once. `restored` is notified
+    /// when the Lease's version goes back.
+    pub(crate) async fn enter(
+        transport: Transport,
+        key: Key,
+        timing: Timing,
+        restored: Arc<Notify>,
+    ) -> (Self, Mandate) {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         tracing::info!(lease = %key, identity, "standing for election");
         let (terms, receiver) = watch::channel(None);
-        let mut candidate =
-            Candidate { client, key, identity, timing, terms, observer: Observer::default(), held: None };
+        let mut candidate = Candidate {
+            transport,
+            key,
+            identity,
+            timing,
+            terms,
+            observer: Observer::default(),
+            held: None,
+            version: String::new(),
+            restored,
+        };
         let first_wait = candidate.attempt().await;
         let (release, released) = oneshot::channel();
         let task = tokio::spawn(async move {
@@ -125,7 +142,7 @@ impl Election {
 }
 
 struct Candidate {
-    client: Client,
+    transport: Transport,
     key: Key,
     identity: String,
     timing: Timing,
@@ -133,6 +150,9 @@ struct Candidate {
     observer: Observer,
     /// The Lease as our last write left it, which saves a read on each renewal.
     held: Option<Value>,
+    /// The last that was seen.
+    version: String,
+    restored: Arc<Notify>,
 }
 
 impl Candidate {
@@ -217,11 +237,15 @@ impl Candidate {
 
     async fn send(&mut self, request: &Call) -> Result<Value, ApiError> {
         // Half the deadline, so that one hung request leaves time for another.
-        let body = call(&self.client, request, self.timing.renew_deadline / 2).await?;
+        let body = call(&self.transport, request, self.timing.renew_deadline / 2).await?;
         let StoredLease { metadata, spec, unknown } = decode(&body)?;
         let mut lease = Value::Object(unknown);
         lease["metadata"] = metadata.into();
         lease["spec"] = spec.into();
+        let version = lease["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        if is_older(version, &std::mem::replace(&mut self.version, version.into())) {
+            self.restored.notify_one();
+        }
         self.observer.observe(&spec_of(&lease), Instant::now());
         Ok(lease)
     }

@@ -1,17 +1,19 @@
 //! Which kinds the server has. Discovery cannot be watched, and watching CRDs would take a right across the cluster.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use berth_api::Name;
 use berth_api::cluster::{Served, ServedResource};
 use http::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 
-use super::Running;
-use crate::api::{ApiError, Call, call, decode};
+use super::{Running, Source};
+use crate::request::{ApiError, Call, call_patiently, decode};
+use crate::transport::Transport;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
@@ -53,7 +55,7 @@ struct Version {
 }
 
 pub(super) async fn run<S>(
-    client: kube::Client,
+    transport: Transport,
     mut wanted: watch::Receiver<BTreeSet<Name>>,
     signals: mpsc::Sender<S>,
     wrap: impl Fn(Served) -> S,
@@ -61,7 +63,7 @@ pub(super) async fn run<S>(
     let (mut known, mut is_failing) = (Served::default(), false);
     loop {
         let groups = wanted.borrow_and_update().clone();
-        let found = look_up(&client, &groups, &known).await;
+        let found = look_up(&transport, &groups, &known).await;
         if let Some(error) = found.as_ref().err().filter(|_| !is_failing) {
             tracing::warn!(%error, "cannot discover kinds; trying again");
         }
@@ -78,18 +80,17 @@ pub(super) async fn run<S>(
 
 /// A version that does not answer keeps what was `known` of it.
 pub(crate) async fn look_up(
-    client: &kube::Client,
+    transport: &Transport,
     groups: &BTreeSet<Name>,
     known: &Served,
 ) -> Result<Served, ApiError> {
-    let mut all = get::<Listing>(client, "/apis".into()).await?.groups;
+    let mut all = get::<Listing>(transport, "/apis".into()).await?.groups;
     all.push(Group { name: Name::default(), versions: vec![Version { group_version: "v1".into() }] });
     let mut served = Served { groups: groups.iter().map(|group| (group.clone(), Vec::new())).collect() };
     for Group { name, versions } in all {
         let Some(resources) = served.groups.get_mut(&name) else { continue };
         for Version { group_version: api_version } in versions {
-            let root = if name.is_empty() { "api" } else { "apis" };
-            match get::<Listing>(client, format!("/{root}/{api_version}")).await {
+            match get::<Listing>(transport, path_of(&api_version)).await {
                 Ok(listing) => {
                     let whole = listing.resources.into_iter().filter(|resource| !resource.plural.contains('/'));
                     resources.extend(whole.map(|it| ServedResource { api_version: api_version.clone(), ..it }));
@@ -106,6 +107,48 @@ pub(crate) async fn look_up(
     Ok(served)
 }
 
-async fn get<T: DeserializeOwned>(client: &kube::Client, path: String) -> Result<T, ApiError> {
-    decode(&call(client, &Call::get(path), TIMEOUT).await?)
+/// What each API version was last seen to serve, and when. Watches of absent kinds share one look.
+#[derive(Clone, Default)]
+pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, (Instant, Vec<ServedResource>)>>>);
+
+impl ServedKinds {
+    /// Returns when a list is worth trying again. It looks often at first, since CRDs tend to come with an installation.
+    pub(super) async fn await_served(&self, transport: &Transport, source: &Source) {
+        let absent_since = Instant::now();
+        loop {
+            let interval = (absent_since.elapsed() / 4).clamp(RETRY, INTERVAL);
+            for api_version in [source.kind.api_version].into_iter().chain(source.fallback) {
+                if self.serves(transport, api_version, source.kind.plural, interval / 2).await.unwrap_or(true) {
+                    return;
+                }
+            }
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    async fn serves(
+        &self,
+        transport: &Transport,
+        api_version: &'static str,
+        plural: &str,
+        most_age: Duration,
+    ) -> Result<bool, ApiError> {
+        let mut seen = self.0.lock().await;
+        if seen.get(api_version).is_none_or(|(time, _)| time.elapsed() > most_age) {
+            let listing = match get::<Listing>(transport, path_of(api_version)).await {
+                Err(error) if error.is(StatusCode::NOT_FOUND) => Listing::default(),
+                other => other?,
+            };
+            seen.insert(api_version, (Instant::now(), listing.resources));
+        }
+        Ok(seen.get(api_version).is_some_and(|(_, resources)| resources.iter().any(|it| *it.plural == *plural)))
+    }
+}
+
+fn path_of(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+async fn get<T: DeserializeOwned>(transport: &Transport, path: String) -> Result<T, ApiError> {
+    decode(&call_patiently(transport, &Call::get(path), TIMEOUT).await?)
 }

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use berth_core::agenda::backoff;
-use kube::runtime::watcher;
+use http::StatusCode;
 
-use super::{PAGE_TIMEOUT, Source};
-use crate::logging::one_line;
+use super::Source;
 use crate::metrics::Metrics;
+use crate::request::ApiError;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// A failure after this much quiet starts the backoff anew.
@@ -18,38 +18,36 @@ pub(super) enum Reason {
     Absent,
     Expired,
     Forbidden,
+    Silent,
+    /// Versions have gone back, as when etcd is restored from a backup.
+    Restored,
     Error,
 }
 
 pub(super) struct Failure {
     pub reason: Reason,
-    /// The watch can go on from where it was.
-    pub resumable: bool,
     message: String,
 }
 
-impl Failure {
-    pub(super) fn of(error: &watcher::Error) -> Self {
-        use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-        let status = match error {
-            InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) => Some(status),
-            WatchFailed(kube::Error::Api(status)) | WatchError(status) => Some(status),
-            _ => None,
-        };
-        let reason = match status.map(|status| status.code) {
-            Some(403) => Reason::Forbidden,
-            Some(404) => Reason::Absent,
-            Some(410) => Reason::Expired,
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        let reason = match error {
+            ApiError::Status { code: StatusCode::FORBIDDEN, .. } => Reason::Forbidden,
+            ApiError::Status { code: StatusCode::NOT_FOUND, .. } => Reason::Absent,
+            ApiError::Status { code: StatusCode::GONE, .. } => Reason::Expired,
             _ => Reason::Error,
         };
-        // A line that could not be parsed is a lost event, and only a list makes up for that.
-        let resumable =
-            reason == Reason::Error && matches!(error, WatchStartFailed(_) | WatchFailed(kube::Error::ReadEvents(_)));
-        Self { reason, resumable, message: status.map_or_else(|| one_line(error), |status| status.message.clone()) }
+        Self { reason, message: error.to_string() }
+    }
+}
+
+impl Failure {
+    pub(super) fn silent() -> Self {
+        Self { reason: Reason::Silent, message: "the connection has gone silent".into() }
     }
 
-    pub(super) fn timeout() -> Self {
-        Self { reason: Reason::Error, resumable: false, message: format!("no page within {PAGE_TIMEOUT:?}") }
+    pub(super) fn restored() -> Self {
+        Self { reason: Reason::Restored, message: "resourceVersions have gone back".into() }
     }
 }
 
@@ -69,6 +67,8 @@ impl Failures {
             Reason::Absent => "absent",
             Reason::Expired => "expired",
             Reason::Forbidden => "forbidden",
+            Reason::Silent => "silent",
+            Reason::Restored => "restored",
             Reason::Error => "error",
         };
         metrics.watch_restarts.with_label_values(&[kind, label]).inc();
@@ -76,7 +76,7 @@ impl Failures {
             same if recent.is_some_and(|(reason, _)| reason == same) => tracing::debug!(kind, error, "cannot watch"),
             Reason::Absent => tracing::info!(kind, api = source.kind.api_version, "not served; waiting for its CRD"),
             Reason::Expired => tracing::info!(kind, "the watch has expired; listing again"),
-            Reason::Forbidden | Reason::Error => tracing::warn!(kind, error, "cannot watch; trying again"),
+            _ => tracing::warn!(kind, error, "cannot watch; trying again"),
         }
         backoff(self.in_a_row).unsigned_abs().min(LONGEST_BACKOFF)
     }

@@ -6,15 +6,13 @@ use berth_core::view::View;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
-use super::{Discovery, Signal, Source, Update, Watcher, discovery};
-use crate::metrics::Metrics;
+use super::{Context, Discovery, Epoch, Signal, Source, Update, Watcher, discovery};
 use crate::setup::Inbound;
 
 pub struct Watches<M> {
-    pub(crate) client: kube::Client,
-    pub(crate) metrics: Metrics,
+    pub(crate) context: Context,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
-    pub(crate) epochs: watch::Receiver<u64>,
+    pub(crate) epochs: watch::Receiver<Epoch>,
 }
 
 /// Stops when dropped. What it has sent by then still arrives.
@@ -38,8 +36,7 @@ impl<M: Send + 'static> Watches<M> {
         let watcher = Watcher {
             viewed: Box::new(move |_, view| Signal::Message(Inbound::Controller(viewed(view)))),
             source,
-            client: self.client.clone(),
-            metrics: self.metrics.clone(),
+            context: self.context.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.clone(),
         };
@@ -50,13 +47,14 @@ impl<M: Send + 'static> Watches<M> {
     pub fn discover(&self, changed: impl Fn(Served) -> M + Send + Sync + 'static) -> Discovery {
         let (groups, wanted) = watch::channel(Default::default());
         let wrap = move |served| Signal::Message(Inbound::Controller(changed(served)));
-        let running = self.supervise(discovery::run(self.client.clone(), wanted, self.signals.clone(), wrap));
+        let running =
+            self.supervise(discovery::run(self.context.transport.clone(), wanted, self.signals.clone(), wrap));
         Discovery { groups, _running: running }
     }
 
     /// For an object that fits its wire type, and not what the controller then reads from it.
     pub fn note_undecodable(&self, kind: Kind, key: &Key, error: &str) {
-        self.metrics.note_undecodable(kind, key, error);
+        self.context.metrics.note_undecodable(kind, key, error);
     }
 
     fn supervise(&self, task: impl Future<Output = ()> + Send + 'static) -> Running {

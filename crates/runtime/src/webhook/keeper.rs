@@ -18,17 +18,17 @@ use berth_core::write::{Change, Outcome};
 use futures::future::{BoxFuture, join_all};
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::identity::{Credentials, Identity};
 use super::keyring::Keyring;
 use super::trust::{self, Others};
-use crate::api::ApiError;
 use crate::direct::Client;
 use crate::logging::one_line;
+use crate::request::ApiError;
 use crate::server::Readiness;
 use crate::setup::Setup;
-use crate::watch::{Signal, Source, Update, Watcher};
+use crate::watch::{self, Epoch, Signal, Source, Update, Watcher};
 
 const KEYRING_FIELD: &str = "keyring.json";
 /// A mounted file gives no sign of a change.
@@ -197,10 +197,9 @@ fn watch_one<M, W: Object>(
     let watcher = Watcher {
         viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
         source: Source { namespace: key.namespace.clone(), field_selector, ..Source::all(kind) },
-        client: setup.client_aside.inner.clone(),
-        metrics: setup.metrics.clone(),
+        context: watch::Context::new(setup.client_aside.inner.clone(), setup.context.metrics.clone()),
         signals: signals.clone(),
-        epochs: watch::channel(0).1,
+        epochs: tokio::sync::watch::channel(Epoch::default()).1,
     };
     Box::pin(watcher.run(Result::ok, wrap))
 }

@@ -1,151 +1,191 @@
-//! The one way out for writes: bounded, concurrent and ranked.
+//! The one way out for writes: bounded and concurrent. No namespace and no rank can starve another.
 
-use std::collections::VecDeque;
+mod lane;
+mod slots;
 
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use berth_api::Name;
+use berth_core::worklist::InNamespace;
 use berth_core::write::{DECISIONS_AT_ONCE, Notice};
-use futures::future::BoxFuture;
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinError;
 
-use crate::api::Api;
+use self::lane::{Ended, Job, Lane};
+use self::slots::PATIENCE;
+use crate::api::{Api, Connection};
 use crate::events::{self, Repeat};
 
-const DECISIONS_WAITING: usize = 128;
 const REPORTS_AT_ONCE: usize = 4;
 const EVENTS_AT_ONCE: usize = 2;
 
-/// The Lease outranks both, by never passing through the writer, and Events come last.
+/// Each rank has slots of its own, and so have Events. The Lease never passes through the writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rank {
     /// Changes what runs or what exists.
     Decision,
-    /// Explanations and status.
+    /// Books usage.
+    Ledger,
+    /// The status of a queue, a budget or a policy.
     Report,
+    /// Why something waits.
+    Explanation,
 }
 
-struct Lane<M> {
-    waiting: VecDeque<BoxFuture<'static, M>>,
-    running: JoinSet<M>,
-}
+const RANKS: [Rank; 4] = [Rank::Decision, Rank::Ledger, Rank::Report, Rank::Explanation];
 
-impl<M: Send + 'static> Lane<M> {
-    fn new() -> Self {
-        Self { waiting: VecDeque::new(), running: JoinSet::new() }
-    }
-
-    fn depth(&self) -> usize {
-        self.waiting.len() + self.running.len()
-    }
-
-    fn start_up_to(&mut self, at_once: usize) {
-        while self.running.len() < at_once
-            && let Some(job) = self.waiting.pop_front()
-        {
-            self.running.spawn(job);
-        }
+impl Rank {
+    fn most_slots(self) -> usize {
+        if self == Self::Decision { DECISIONS_AT_ONCE } else { REPORTS_AT_ONCE }
     }
 }
 
 /// Lives for one term. Dropping it cancels all that it holds.
 pub struct Writer<M> {
-    api: Api,
-    decisions: Lane<M>,
-    reports: Lane<M>,
-    events: JoinSet<()>,
+    connection: Arc<Connection>,
+    term: u64,
+    /// In the order of [`RANKS`].
+    lanes: [Lane<M>; RANKS.len()],
+    events: Lane<()>,
 }
 
 impl<M: Send + 'static> Writer<M> {
-    pub(crate) fn new(api: Api) -> Self {
-        Self { api, decisions: Lane::new(), reports: Lane::new(), events: JoinSet::new() }
+    pub(crate) fn new(connection: Arc<Connection>, term: u64) -> Self {
+        let lanes = RANKS.map(|rank| Lane::new(rank.most_slots()));
+        Self { connection, term, lanes, events: Lane::new(EVENTS_AT_ONCE) }
     }
 
-    /// How many more jobs are welcome now. The controller keeps the rest as things to look at, not as requests, so
-    /// they coalesce and are never stale.
+    /// Whether another job for this namespace is welcome now. The controller keeps the rest as things to look at, not
+    /// as requests, so they coalesce and are never stale.
+    pub fn has_room(&self, rank: Rank, namespace: &Name) -> bool {
+        self.lanes[rank as usize].has_room(namespace)
+    }
+
+    /// Whether a job for this namespace would start without waiting.
+    pub fn can_start(&self, rank: Rank, namespace: &Name) -> bool {
+        self.lanes[rank as usize].slots.may_start(namespace, self.slots_of(rank))
+    }
+
+    /// Runs `job` in the turn of `namespace`, which is empty for what is cluster-scoped. What it returns goes to the
+    /// controller.
+    pub fn submit_for<F>(&mut self, rank: Rank, namespace: &Name, job: impl FnOnce(Api) -> F)
+    where
+        F: Future<Output = M> + Send + 'static,
+    {
+        let (job, slots, overdue_at) = (self.job(namespace, job), self.slots_of(rank), self.overdue_at());
+        self.lanes[rank as usize].push(namespace, job);
+        self.lanes[rank as usize].start_waiting(slots, overdue_at);
+    }
+
     pub fn room(&self, rank: Rank) -> usize {
-        match rank {
-            Rank::Decision => DECISIONS_WAITING.saturating_sub(self.decisions.depth()),
-            Rank::Report => self.report_slots().saturating_sub(self.reports.depth()),
-        }
+        self.has_room(rank, &Name::default()).into()
     }
 
-    /// On a busy server, each request under way slows all the others.
-    fn report_slots(&self) -> usize {
-        match self.decisions.depth() {
-            0 => REPORTS_AT_ONCE,
-            1..=DECISIONS_AT_ONCE => 1,
-            _ => 0,
-        }
-    }
-
-    /// Runs `job` in its turn. What it returns goes to the controller.
     pub fn submit<F: Future<Output = M> + Send + 'static>(&mut self, rank: Rank, job: impl FnOnce(Api) -> F) {
-        let lane = if rank == Rank::Decision { &mut self.decisions } else { &mut self.reports };
-        lane.waiting.push_back(Box::pin(job(self.api.clone())));
+        self.submit_for(rank, &Name::default(), job);
+    }
+
+    pub fn has_room_for_events(&self) -> bool {
+        self.connection.events.len() < 2 * EVENTS_AT_ONCE
     }
 
     /// See [`Api::announce_once`].
     pub fn announce_once(&self, notice: Notice) {
-        self.api.announce_once(notice);
+        self.announce(notice, Repeat::Never);
     }
 
     pub fn announce(&self, notice: Notice, repeat: Repeat) {
-        self.api.connection.events.push(notice, repeat);
+        self.connection.events.push(notice, repeat);
     }
 
-    /// Whether an Event would soon be sent. One that may be outdated by the next is best made only then.
-    pub fn has_room_for_events(&self) -> bool {
-        self.api.connection.events.len() < 2 * EVENTS_AT_ONCE
+    /// Whether an Event there would soon be sent. One that may be outdated by the next is best made only then.
+    pub fn has_room_for_events_in(&self, namespace: &Name) -> bool {
+        self.connection.events.len_in(namespace) < 2 * EVENTS_AT_ONCE
     }
 
     pub(crate) fn term(&self) -> u64 {
-        self.api.term
+        self.term
     }
 
-    /// Starts what may start. Each rank has slots of its own, and uses them only while no higher one is waiting.
-    pub(crate) fn dispatch(&mut self) {
-        self.decisions.start_up_to(DECISIONS_AT_ONCE);
-        self.reports.start_up_to(self.report_slots());
-        let connection = &self.api.connection;
-        while self.room(Rank::Report) > 0
-            && self.events.len() < EVENTS_AT_ONCE
-            && let Some(event) = connection.events.pop()
-        {
-            self.events.spawn(events::send(self.api.clone(), event));
+    fn job<T, F>(&self, namespace: &Name, job: impl FnOnce(Api) -> F) -> Job<T>
+    where
+        F: Future<Output = T> + Send + 'static,
+    {
+        let api = Api::for_job(self.connection.clone(), self.term, namespace.clone());
+        let work = job(api.clone());
+        Box::pin(async move { Ended { message: work.await, has_failed: api.has_failed() } })
+    }
+
+    /// A rank keeps one slot while a higher one is writing: on a busy server, each request slows all the others.
+    fn slots_of(&self, rank: Rank) -> usize {
+        if self.lanes[..rank as usize].iter().any(|lane| lane.slots.held() > 0) { 1 } else { rank.most_slots() }
+    }
+
+    /// For a job that starts now. Waiting for `--kube-api-qps` is not held against it.
+    fn overdue_at(&self) -> Instant {
+        let now = Instant::now();
+        now + self.connection.pacer.backlog(now) + PATIENCE
+    }
+
+    /// Frees the slots of overdue jobs, and starts the jobs that may.
+    pub(crate) fn advance(&mut self) {
+        let (now, overdue_at) = (Instant::now(), self.overdue_at());
+        for rank in RANKS {
+            let slots = self.slots_of(rank);
+            self.lanes[rank as usize].slots.advance(now);
+            self.lanes[rank as usize].start_waiting(slots, overdue_at);
         }
-        self.publish_depths([
-            self.decisions.depth(),
-            self.reports.depth(),
-            connection.events.len() + self.events.len(),
-        ]);
+        self.events.slots.advance(now);
+    }
+
+    /// Starts Events too, and returns when to be called again, should no job end first.
+    pub(crate) fn dispatch(&mut self) -> Option<Instant> {
+        self.advance();
+        let slots = if self.lanes.iter().any(|lane| lane.slots.held() > 0) { 1 } else { EVENTS_AT_ONCE };
+        while self.events.slots.held() < slots
+            && let Some(event) = self.connection.events.pop(|namespace| self.events.slots.may_start(namespace, slots))
+        {
+            let namespace = event.namespace().clone();
+            self.events.push(&namespace, self.job(&namespace, |api| events::send(api, event)));
+            self.events.start_waiting(slots, self.overdue_at());
+        }
+        let [decisions, others @ ..] = self.lanes.each_ref().map(Lane::depth);
+        self.publish_depths([decisions, others.iter().sum(), self.connection.events.len() + self.events.depth()]);
+        let all_slots = self.lanes.iter().map(|lane| &lane.slots).chain([&self.events.slots]);
+        all_slots.filter_map(slots::Slots::next_overdue_at).min()
     }
 
     /// Waits for a job or an Event to end. An error is a job that panicked.
     pub(crate) async fn finished(&mut self) -> Result<Option<M>, JoinError> {
-        tokio::select! {
-            Some(message) = self.decisions.running.join_next() => message.map(Some),
-            Some(message) = self.reports.running.join_next() => message.map(Some),
-            Some(sent) = self.events.join_next() => sent.map(|()| None),
-            else => std::future::pending().await,
-        }
+        std::future::poll_fn(|context| {
+            // The lowest first: they have the fewest slots, so cannot keep the others from being heard.
+            if let Poll::Ready(sent) = self.events.poll_finished(context) {
+                return Poll::Ready(sent.map(|()| None));
+            }
+            let mut polls = self.lanes.iter_mut().rev().map(|lane| lane.poll_finished(context));
+            polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map_ok(Some)
+        })
+        .await
     }
 
     pub(crate) fn discard_waiting(&mut self) {
-        self.decisions.waiting.clear();
-        self.reports.waiting.clear();
+        self.lanes.iter_mut().for_each(Lane::discard_waiting);
     }
 
     pub(crate) fn has_writes_under_way(&self) -> bool {
-        !self.decisions.running.is_empty() || !self.reports.running.is_empty()
+        self.lanes.iter().any(|lane| lane.slots.under_way() > 0)
     }
 
     pub(crate) fn has_events_under_way(&self) -> bool {
-        !self.events.is_empty()
+        self.events.slots.under_way() > 0
     }
 }
 
 impl<M> Writer<M> {
     fn publish_depths(&self, depths: [usize; 3]) {
         for (priority, depth) in ["decision", "report", "event"].into_iter().zip(depths) {
-            let gauge = self.api.connection.metrics.queue_depth.with_label_values(&[priority]);
+            let gauge = self.connection.metrics.queue_depth.with_label_values(&[priority]);
             gauge.set(i64::try_from(depth).unwrap_or(i64::MAX));
         }
     }

@@ -1,0 +1,193 @@
+//! Single requests, each with a deadline.
+
+use std::time::Duration;
+
+use berth_core::write::{Change, Outcome, Propagation, Write};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::logging::one_line;
+use crate::transport::{Generation, Transport};
+
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const MOST_THROTTLED_ATTEMPTS: u32 = 10;
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{code}: {message}")]
+    Status { code: StatusCode, message: String, retry_after: Option<Duration> },
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("not sent: {0}")]
+    NotSent(String),
+}
+
+impl ApiError {
+    pub(crate) fn is(&self, status: StatusCode) -> bool {
+        matches!(self, Self::Status { code, .. } if *code == status)
+    }
+
+    pub(crate) fn unreadable(error: impl std::fmt::Display) -> Self {
+        Self::NoAnswer(format!("the answer cannot be read: {error}"))
+    }
+
+    /// How long to wait before asking again, if the server has asked for that.
+    pub(crate) fn throttled_for(&self) -> Option<Duration> {
+        let Self::Status { code: StatusCode::TOO_MANY_REQUESTS, retry_after, .. } = self else { return None };
+        Some(retry_after.unwrap_or_default().clamp(Duration::from_secs(1), REQUEST_TIMEOUT))
+    }
+
+    /// The server or the way there is at fault, and not the request.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.outcome() == Outcome::Unknown
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN)
+    }
+
+    /// The object itself is at fault, so trying again will not help.
+    pub fn is_invalid(&self) -> bool {
+        self.is(StatusCode::UNPROCESSABLE_ENTITY) || self.is(StatusCode::BAD_REQUEST)
+    }
+
+    /// What this says of the object that was to be written.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Status { code: StatusCode::CONFLICT | StatusCode::NOT_FOUND, .. } => Outcome::Superseded,
+            Self::Status { code, .. } if code.is_client_error() => Outcome::Refused,
+            // Admission comes before storage.
+            Self::Status { message, .. } if message.contains("failed calling webhook") => Outcome::Refused,
+            Self::NotSent(_) => Outcome::Refused,
+            _ => Outcome::Unknown,
+        }
+    }
+}
+
+pub(crate) struct Call {
+    pub method: Method,
+    pub path: String,
+    content_type: &'static str,
+    body: Bytes,
+    is_watch: bool,
+}
+
+impl Call {
+    pub(crate) fn get(path: String) -> Self {
+        Self { method: Method::GET, path, content_type: JSON, body: Bytes::new(), is_watch: false }
+    }
+
+    pub(crate) fn watch(path: String) -> Self {
+        Self { is_watch: true, ..Self::get(path) }
+    }
+
+    pub(crate) fn json(method: Method, path: String, body: &Value) -> Self {
+        Self { method, path, content_type: JSON, body: body.to_string().into(), is_watch: false }
+    }
+
+    /// Every write gets its preconditions here, so none can be sent without them.
+    pub(crate) fn write(Write { kind, target, change }: Write, program: &str) -> Self {
+        let path = kind.object_path(&target.key);
+        let patch = |path, content_type, mut body: Value| {
+            body["metadata"]["uid"] = json!(target.uid);
+            body["metadata"]["resourceVersion"] = json!(target.version);
+            Self { content_type, ..Self::json(Method::PATCH, path, &body) }
+        };
+        match change {
+            Change::Merge(body) => patch(format!("{path}?fieldManager={program}"), MERGE_PATCH, body),
+            Change::MergeStatus(status) => {
+                patch(format!("{path}/status?fieldManager={program}"), MERGE_PATCH, json!({"status": status}))
+            }
+            Change::ApplyStatus { manager, status } => {
+                let metadata = json!({"name": target.key.name, "namespace": target.key.namespace});
+                let body =
+                    json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "status": status});
+                patch(format!("{path}/status?fieldManager={manager}&force=true"), APPLY_PATCH, body)
+            }
+            Change::Delete(propagation) => {
+                let policy = if propagation == Propagation::Foreground { "Foreground" } else { "Background" };
+                let preconditions = json!({"uid": target.uid, "resourceVersion": target.version});
+                Self::json(Method::DELETE, path, &json!({"propagationPolicy": policy, "preconditions": preconditions}))
+            }
+        }
+    }
+}
+
+/// Sends one request, once.
+pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
+    let pool = transport.pool();
+    within(timeout, transport, pool.generation, async { whole(exchange(&pool.client, call).await?).await }).await
+}
+
+/// Sends it again for as long as the server asks for that, within reason. A 429 means that nothing was done.
+pub(crate) async fn call_patiently(
+    transport: &Transport,
+    request: &Call,
+    timeout: Duration,
+) -> Result<Bytes, ApiError> {
+    for _ in 1..MOST_THROTTLED_ATTEMPTS {
+        match call(transport, request, timeout).await {
+            Err(error) if let Some(pause) = error.throttled_for() => tokio::time::sleep(pause).await,
+            result => return result,
+        }
+    }
+    call(transport, request, timeout).await
+}
+
+/// Sends one request, once, and returns as soon as the answer begins.
+pub(crate) async fn open(
+    transport: &Transport,
+    call: &Call,
+    timeout: Duration,
+) -> Result<(Body, Generation), ApiError> {
+    let pool = transport.pool();
+    Ok((within(timeout, transport, pool.generation, exchange(&pool.client, call)).await?, pool.generation))
+}
+
+/// Waits on a connection of that generation. If the time runs out, none of that generation is used again.
+pub(crate) async fn within<T>(
+    timeout: Duration,
+    transport: &Transport,
+    generation: Generation,
+    waiting: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    tokio::time::timeout(timeout, waiting).await.unwrap_or_else(|_| {
+        transport.note_silence(generation);
+        Err(ApiError::NoAnswer(format!("no answer within {timeout:?}")))
+    })
+}
+
+async fn exchange(client: &kube::Client, call: &Call) -> Result<Body, ApiError> {
+    let mut request =
+        Request::builder().method(&call.method).uri(&call.path).header(header::CONTENT_TYPE, call.content_type);
+    if call.is_watch {
+        // Unpacking would hold events back.
+        request = request.header(header::ACCEPT_ENCODING, "identity");
+    }
+    let request = request.body(call.body.clone().into()).map_err(|error| ApiError::NotSent(one_line(&error)))?;
+    let (head, body) = client.send(request).await.map_err(|error| ApiError::NoAnswer(one_line(&error)))?.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let status: Value = serde_json::from_slice(&whole(body).await?).unwrap_or_default();
+    let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Err(ApiError::Status {
+        code: head.status,
+        message: status["message"].as_str().unwrap_or("no reason given").to_owned(),
+        retry_after: retry_after.map(Duration::from_secs),
+    })
+}
+
+async fn whole(body: Body) -> Result<Bytes, ApiError> {
+    body.collect_bytes().await.map_err(|error| ApiError::NoAnswer(one_line(&error)))
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(ApiError::unreadable)
+}

@@ -1,0 +1,131 @@
+//! One watch request.
+
+use std::io::BufRead;
+use std::time::Duration;
+
+use berth_api::meta::{MetadataOnly, Object};
+use http::StatusCode;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::Source;
+use super::body::BufferedBody;
+use super::guarded::Guarded;
+use crate::request::{ApiError, Call, open};
+use crate::transport::{Generation, Transport};
+
+/// The server is asked to end each watch within this many seconds. That is the only sign of life that it gives a quiet
+/// one so soon.
+const USUAL_SECONDS: std::ops::RangeInclusive<u64> = 20..=25;
+/// A watch that is quiet this long after it should have ended is taken for dead.
+const GRACE: Duration = Duration::from_secs(5);
+pub(super) const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) fn usual_length() -> Duration {
+    Duration::from_secs(fastrand::u64(USUAL_SECONDS))
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "object", rename_all = "UPPERCASE", bound = "W: Object")]
+enum Line<W> {
+    Added(Guarded<W>),
+    Modified(Guarded<W>),
+    Deleted(Guarded<W>),
+    Bookmark(MetadataOnly),
+    Error(Status),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    code: u16,
+    message: String,
+}
+
+pub(crate) enum Change<W> {
+    Stored(Guarded<W>),
+    Deleted(Guarded<W>),
+    /// Nothing has changed up to this version.
+    Bookmark(MetadataOnly),
+}
+
+impl<W: Object> Change<W> {
+    pub(crate) fn version(&self) -> std::sync::Arc<str> {
+        match self {
+            Self::Stored(object) | Self::Deleted(object) => object.metadata().resource_version.clone(),
+            Self::Bookmark(bookmark) => bookmark.metadata.resource_version.clone(),
+        }
+    }
+}
+
+pub(crate) enum Ending {
+    AsAsked,
+    /// The connection ended early, or broke.
+    Cut,
+    Silent,
+    /// Changes are lost, and only a list makes up for that.
+    Lost(ApiError),
+}
+
+pub(crate) struct Changes {
+    transport: Transport,
+    generation: Generation,
+    body: BufferedBody,
+    /// How much of what is unread is known to hold no line's end.
+    searched: usize,
+    ends_at: Instant,
+    silent_at: Instant,
+}
+
+impl Changes {
+    /// Those after `version`, for `length`.
+    pub(crate) async fn open(
+        transport: &Transport,
+        source: &Source,
+        version: &str,
+        length: Duration,
+    ) -> Result<Self, ApiError> {
+        let seconds = length.as_secs().to_string();
+        let path = source.path(&[
+            ("watch", "true"),
+            ("timeoutSeconds", &seconds),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+        ]);
+        let ends_at = Instant::now() + length;
+        let (body, generation) = open(transport, &Call::watch(path), OPENING_TIMEOUT).await?;
+        let (body, silent_at) = (BufferedBody::new(body), Instant::now() + length + GRACE);
+        Ok(Self { transport: transport.clone(), generation, body, searched: 0, ends_at, silent_at })
+    }
+
+    /// Cancelling it loses nothing.
+    pub(crate) async fn next<W: Object>(&mut self) -> Result<Change<W>, Ending> {
+        loop {
+            let unread = self.body.unread();
+            let mut unsearched = &unread[self.searched..];
+            self.searched += unsearched.skip_until(b'\n').unwrap_or_default();
+            if unread[..self.searched].ends_with(b"\n") {
+                let line = serde_json::from_slice(&unread[..self.searched]);
+                self.body.consume(std::mem::take(&mut self.searched));
+                return match line.map_err(|error| Ending::Lost(ApiError::unreadable(error)))? {
+                    Line::Added(object) | Line::Modified(object) => Ok(Change::Stored(object)),
+                    Line::Deleted(object) => Ok(Change::Deleted(object)),
+                    Line::Bookmark(bookmark) => Ok(Change::Bookmark(bookmark)),
+                    Line::Error(Status { code, message }) => {
+                        let code = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+                        Err(Ending::Lost(ApiError::Status { code, message, retry_after: None }))
+                    }
+                };
+            }
+            match tokio::time::timeout_at(self.silent_at, self.body.fill()).await {
+                Ok(Ok(true)) => self.silent_at = self.silent_at.max(Instant::now() + GRACE),
+                Ok(Ok(false)) if Instant::now() >= self.ends_at => return Err(Ending::AsAsked),
+                Ok(Ok(false) | Err(_)) => return Err(Ending::Cut),
+                Err(_) => {
+                    self.transport.note_silence(self.generation);
+                    return Err(Ending::Silent);
+                }
+            }
+        }
+    }
+}

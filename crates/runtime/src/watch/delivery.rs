@@ -1,0 +1,111 @@
+//! Turns objects into updates, and remembers which the controller holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_api::meta::{Key, Kind, Object, Undecodable};
+use tokio::sync::mpsc;
+
+use super::guarded::Guarded;
+use super::{Removal, Signal, Update};
+use crate::metrics::Metrics;
+use crate::version::is_older;
+
+type Slim<W, R> = Box<dyn Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync>;
+
+/// Every method may be cancelled at any await.
+pub(super) struct Delivery<W, R, M> {
+    pub kind: Kind,
+    pub slim: Slim<W, R>,
+    pub wrap: Box<dyn Fn(Update<R>) -> M + Send + Sync>,
+    pub signals: mpsc::Sender<Signal<M>>,
+    pub metrics: Metrics,
+    pub held: Held,
+}
+
+/// With this a relist delivers only differences, and never needs a second copy of the records.
+#[derive(Default)]
+pub(super) struct Held {
+    /// The version of each record, and the last list that showed it.
+    versions: HashMap<Key, (Arc<str>, u32)>,
+    list: u32,
+    /// Every change up to this version has been delivered. Empty if that is true of none.
+    pub position: Arc<str>,
+}
+
+impl Held {
+    pub(super) fn begin_list(&mut self) {
+        self.list = self.list.wrapping_add(1);
+    }
+
+    /// After a restore, a version may stand for other content than it did.
+    pub(super) fn forget_versions(&mut self) {
+        self.position = Arc::default();
+        self.versions.values_mut().for_each(|(version, _)| *version = self.position.clone());
+    }
+}
+
+/// A list shows a state that has been left behind.
+pub(super) struct WentBack;
+
+impl<W: Object, R, M> Delivery<W, R, M> {
+    pub(super) async fn store_listed(&mut self, object: Guarded<W>) -> Result<(), WentBack> {
+        let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
+        if let Some((_, list)) = self.held.versions.get_mut(&key).filter(|(known, _)| *known == version) {
+            *list = self.held.list;
+            return Ok(());
+        }
+        let record = self.record(&key, object);
+        // Had it been stored before the position, it would be held.
+        if record.is_some() && is_older(&version, &self.held.position) {
+            return Err(WentBack);
+        }
+        self.deliver(key, version, record).await;
+        Ok(())
+    }
+
+    /// Removes what this list did not show.
+    pub(super) async fn end_list(&mut self, version: &str) -> Result<(), WentBack> {
+        if is_older(version, &self.held.position) {
+            return Err(WentBack);
+        }
+        let unlisted = self.held.versions.iter().filter(|(_, (_, list))| *list != self.held.list);
+        for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove(key, Removal::Deleted).await;
+        }
+        self.held.position = version.into();
+        Ok(())
+    }
+
+    pub(super) async fn store(&mut self, object: Guarded<W>) {
+        let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
+        let record = self.record(&key, object);
+        self.deliver(key, version, record).await;
+    }
+
+    pub(super) async fn remove(&mut self, key: Key, why: Removal) {
+        if self.held.versions.contains_key(&key) {
+            self.send(Signal::Message((self.wrap)(Update::Removed(key.clone(), why)))).await;
+            self.held.versions.remove(&key);
+            berth_core::deflate(&mut self.held.versions);
+        }
+    }
+
+    pub(super) async fn send(&self, signal: Signal<M>) {
+        // This fails only when the program is ending, which the watcher notices.
+        let _ = self.signals.send(signal).await;
+    }
+
+    fn record(&self, key: &Key, Guarded(object): Guarded<W>) -> Option<R> {
+        if let Err(Undecodable { error, .. }) = &object {
+            self.metrics.note_undecodable(self.kind, key, error);
+        }
+        (self.slim)(object)
+    }
+
+    async fn deliver(&mut self, key: Key, version: Arc<str>, record: Option<R>) {
+        let Some(record) = record else { return self.remove(key, Removal::OfNoInterest).await };
+        self.send(Signal::Message((self.wrap)(Update::Stored(record)))).await;
+        self.held.versions.insert(key, (version, self.held.list));
+    }
+}

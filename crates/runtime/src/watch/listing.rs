@@ -1,0 +1,143 @@
+//! A list, object by object, that asks again for a page that failed.
+
+use std::time::Duration;
+
+use berth_core::agenda::backoff;
+use serde::de::DeserializeOwned;
+
+use super::Source;
+use super::body::BufferedBody;
+use super::page::{ListMetadata, PageParser, Piece};
+use crate::request::{ApiError, Call, REQUEST_TIMEOUT, call, decode, open, within};
+use crate::transport::{Generation, Transport};
+
+const PAGE_SIZE: &str = "250";
+/// A little more than the API server gives one page. Only a second try gets it, since the first may meet a silent
+/// connection.
+const LONG_PAGE_TIMEOUT: Duration = Duration::from_secs(75);
+/// An object that has not wholly arrived is parsed again, so no less than this is read between two tries.
+const LEAST_READ: usize = 256 << 10;
+/// For one page, 429s apart.
+const MOST_RETRIES: u32 = 3;
+
+pub(crate) struct Listing<'a> {
+    transport: &'a Transport,
+    source: &'a Source,
+    /// That of the last whole page.
+    metadata: Option<ListMetadata>,
+    page: Option<Page>,
+    /// Objects of the present page that have been given out, in any try.
+    given: usize,
+    retries: u32,
+    has_gone_unanswered: bool,
+}
+
+struct Page {
+    body: BufferedBody,
+    generation: Generation,
+    parser: PageParser,
+    parsed: usize,
+    has_arrived: bool,
+}
+
+impl<'a> Listing<'a> {
+    pub(crate) fn new(transport: &'a Transport, source: &'a Source) -> Self {
+        Self { transport, source, metadata: None, page: None, given: 0, retries: 0, has_gone_unanswered: false }
+    }
+
+    /// `None` at the end. After an error, see [`Self::pause_before_retry`].
+    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, ApiError> {
+        loop {
+            let mut page = match (self.page.take(), &self.metadata) {
+                (Some(page), _) => page,
+                (None, Some(last)) if last.r#continue.is_empty() => return Ok(None),
+                (None, _) => self.ask().await?,
+            };
+            match page.next(self.transport).await? {
+                Some(_) if page.parsed <= self.given => self.page = Some(page),
+                Some(object) => {
+                    (self.given, self.page) = (page.parsed, Some(page));
+                    return Ok(Some(object));
+                }
+                None => (self.metadata, self.given, self.retries) = (Some(page.parser.metadata), 0, 0),
+            }
+        }
+    }
+
+    /// How long to wait before [`Self::next`] goes on with the same page, or `None` if this list is lost.
+    pub(crate) fn pause_before_retry(&mut self, error: &ApiError) -> Option<Duration> {
+        // A first page that is asked for again shows a later state.
+        if self.metadata.is_none() && self.given > 0 {
+            return None;
+        }
+        self.has_gone_unanswered |= matches!(error, ApiError::NoAnswer(_));
+        error.throttled_for().or_else(|| {
+            self.retries += 1;
+            (error.is_transient() && self.retries <= MOST_RETRIES).then(|| backoff(self.retries).unsigned_abs())
+        })
+    }
+
+    /// The server may have been away during this list.
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.has_gone_unanswered
+    }
+
+    /// From where to watch, once the list has ended.
+    pub(crate) fn version(&self) -> &str {
+        self.metadata.as_ref().map_or("", |metadata| &metadata.resource_version)
+    }
+
+    async fn ask(&mut self) -> Result<Page, ApiError> {
+        let token = self.metadata.as_ref().map_or("", |metadata| &metadata.r#continue);
+        let request = Call::get(self.source.path(&[("limit", PAGE_SIZE), ("continue", token)]));
+        let timeout = if self.has_gone_unanswered { LONG_PAGE_TIMEOUT } else { REQUEST_TIMEOUT };
+        let (body, generation) = open(self.transport, &request, timeout).await?;
+        Ok(Page {
+            body: BufferedBody::new(body),
+            generation,
+            parser: PageParser::default(),
+            parsed: 0,
+            has_arrived: false,
+        })
+    }
+}
+
+impl Page {
+    async fn next<T: DeserializeOwned>(&mut self, transport: &Transport) -> Result<Option<T>, ApiError> {
+        loop {
+            match self.parser.parse(self.body.unread()) {
+                Ok((Piece::Item(object), length)) => {
+                    self.body.consume(length);
+                    self.parsed += 1;
+                    return Ok(Some(object));
+                }
+                Ok((Piece::Other, length)) => {
+                    self.body.consume(length);
+                    continue;
+                }
+                Ok((Piece::End, _)) => return Ok(None),
+                Err(error) if self.has_arrived => return Err(ApiError::unreadable(error)),
+                Err(_) => {}
+            }
+            let wanted = LEAST_READ.max(4 * self.body.unread().len());
+            while !self.has_arrived && self.body.unread().len() < wanted {
+                self.has_arrived = !within(REQUEST_TIMEOUT, transport, self.generation, self.body.fill()).await?;
+            }
+        }
+    }
+}
+
+/// The version that the server has reached now.
+pub(super) async fn current_version(
+    transport: &Transport,
+    source: &Source,
+    timeout: Duration,
+) -> Result<String, ApiError> {
+    #[derive(serde::Deserialize)]
+    struct List {
+        metadata: ListMetadata,
+    }
+    // With labels, the server would search until one object matched.
+    let request = Call::get(Source { label_selector: None, ..source.clone() }.path(&[("limit", "1")]));
+    Ok(decode::<List>(&call(transport, &request, timeout).await?)?.metadata.resource_version)
+}
