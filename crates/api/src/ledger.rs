@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ pub const BUDGET: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "Budget
 
 /// The record of no queue, which says how far all the others are booked. A ledger is in use while it exists.
 pub const HEAD: &str = "ledger";
+
+/// Added to a record's name, it names the record to which past days are moved.
+pub const ARCHIVE_SUFFIX: &str = "-archive";
 
 /// What the Workloads of one LocalQueue have held in one ClusterQueue.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -46,6 +50,20 @@ pub struct UsageRecordSpec {
     /// Times for which the totals may be wrong.
     #[serde(default)]
     pub estimated: Vec<Interval>,
+    /// Workloads may have got quota since this time that could be gone before they are booked.
+    pub incomplete_since: Option<Time>,
+    /// The bookedThrough of this record's archive, by which the loss of that is noticed.
+    pub archived_through: Option<Time>,
+    /// In the record named ledger: no quota is held, and all that was is booked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<bool>,
+}
+
+impl UsageRecordSpec {
+    /// Of the head: what has finished by this time need not be kept for the ledger.
+    pub fn clears_clean_up_through(&self) -> Option<Timestamp> {
+        if self.idle == Some(true) { Some(Timestamp::MAX) } else { self.booked_through.get() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -36,6 +36,6 @@ pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pod
 pub use lacks::Lacks;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;
-pub use usage::{Balance, Payer};
+pub use usage::{Balance, Payer, join_archives};
 pub use wait::kind_of_wait;
 pub use workload::WorkloadRecord;

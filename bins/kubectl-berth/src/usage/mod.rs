@@ -69,6 +69,7 @@ pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> an
         serde_json::from_value(record).with_context(|| format!("cannot read UsageRecord {name}"))
     };
     let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
+    let records = berth_quota_rules::join_archives(records);
     let head = records.iter().find(|record| &*record.metadata.name == HEAD);
     ensure!(!records.is_empty(), "this cluster has no ledger yet; berth-quota keeps one, in either mode");
 

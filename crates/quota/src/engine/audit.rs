@@ -57,6 +57,15 @@ pub(super) struct Audit {
     pub changed: BTreeSet<Subject>,
 }
 
+impl Audit {
+    /// Drops all that is kept of an object that is gone. A standby never audits, so this cannot wait for that.
+    pub(super) fn forget(&mut self, subject: &Subject) {
+        self.suspicions.remove(subject);
+        self.timers.cancel(subject);
+        self.changed.remove(subject);
+    }
+}
+
 impl Engine {
     /// The drifts that have been reported and still last.
     pub fn drifts(&self, drift: Drift) -> usize {

@@ -34,6 +34,8 @@ pub(super) struct Budgets {
     pub held: BTreeSet<Key>,
     pub to_report: Worklist<Key>,
     reviewed_at: Second,
+    /// The meter's edition at that time.
+    reviewed_edition: u64,
 }
 
 pub(super) struct BudgetEntry {
@@ -42,7 +44,26 @@ pub(super) struct BudgetEntry {
     generation: i64,
     pub terms: Result<Terms, String>,
     status: BudgetStatus,
+    /// The latest status that was worked out for this version.
+    wanted_status: Option<BudgetStatus>,
     pub balance: Balance,
+    booked: Option<BookedSum>,
+    mismatch: Option<Mismatch>,
+}
+
+/// What the records hold of a budget's period. It is kept so that an admission does not go through them.
+#[derive(Clone, Copy)]
+struct BookedSum {
+    edition: u64,
+    start: Second,
+    used: i128,
+}
+
+/// Something that a budget names and that does not exist, so that it would never hold anything.
+#[derive(PartialEq, Eq)]
+struct Mismatch {
+    reason: &'static str,
+    message: String,
 }
 
 impl Budgets {
@@ -61,9 +82,23 @@ impl Engine {
             budgets.to_report.push(key.clone());
             self.is_all_touched = true;
         }
-        let (revision, balance) = (metadata.revision(), same.map(|it| it.balance).unwrap_or_default());
-        let entry =
-            BudgetEntry { revision, lock: Lock::default(), generation: metadata.generation, terms, status, balance };
+        // The timer is for a write that does not show. After one that does, it would only write newer figures.
+        if same.as_ref().is_some_and(|earlier| earlier.wanted_status.as_ref() == Some(&status)) {
+            self.report_timers.cancel(&(BUDGET, key.clone()));
+        }
+        let (balance, booked, mismatch) = same.map(|it| (it.balance, it.booked, it.mismatch)).unwrap_or_default();
+        let (revision, generation) = (metadata.revision(), metadata.generation);
+        let entry = BudgetEntry {
+            revision,
+            lock: Lock::default(),
+            generation,
+            terms,
+            status,
+            wanted_status: None,
+            balance,
+            booked,
+            mismatch,
+        };
         budgets.all.insert(key, entry);
         budgets.is_stale = true;
     }
@@ -81,10 +116,45 @@ impl Engine {
         holders.filter(|it| terms.covers(&it.queue, &it.local_queue) && terms.rate_of(&it.charge) > 0)
     }
 
+    fn mismatch(&self, Terms { spec, .. }: &Terms) -> Result<(), Mismatch> {
+        let mismatch = |reason, message| Mismatch { reason, message };
+        let name = match &spec.local_queue {
+            Some(local) => {
+                let key = Key::new(&local.namespace, &local.name);
+                let what =
+                    if self.catalog.local_queues.contains_key(&key) { "cannot be read" } else { "does not exist" };
+                self.catalog.route(&key).ok_or_else(|| mismatch("QueueNotFound", format!("LocalQueue {key} {what}")))?
+            }
+            None => &spec.cluster_queue.clone().unwrap_or_default(),
+        };
+        let no_queue = |what| mismatch("QueueNotFound", format!("ClusterQueue {name} {what}"));
+        let stored = self.catalog.cluster_queues.get(&Key::new("", name)).ok_or_else(|| no_queue("does not exist"))?;
+        let groups = &stored.spec.as_ref().map_err(|_| no_queue("cannot be read"))?.resource_groups;
+        let listed = |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
+        let resource = &spec.resource;
+        let Some(group) = groups.iter().find(|group| group.covered_resources.contains(resource)) else {
+            let covered = listed(groups.iter().flat_map(|it| &it.covered_resources).map(Name::as_str).collect());
+            let message = format!("ClusterQueue {name} has no resource {resource:?}. It has: {covered}");
+            return Err(mismatch("ResourceNotFound", message));
+        };
+        let Some(flavor) = &spec.flavor else { return Ok(()) };
+        if !group.flavors.iter().any(|offered| offered.name == *flavor) {
+            let offered = listed(group.flavors.iter().map(|it| it.name.as_str()).collect());
+            let message = format!("ClusterQueue {name} has no flavor {flavor:?} for {resource}. It has: {offered}");
+            return Err(mismatch("FlavorNotFound", message));
+        }
+        // An observer does not watch flavors.
+        if !self.settings.is_observer && !self.catalog.flavors.contains_key(&Key::new("", flavor)) {
+            return Err(mismatch("FlavorNotFound", format!("ResourceFlavor {flavor} does not exist")));
+        }
+        Ok(())
+    }
+
     /// To be called when every holder is in the books.
     pub(super) fn review_budgets(&mut self, now: Timestamp) {
-        let second = now.as_second();
-        if !std::mem::take(&mut self.budgets.is_stale) && self.budgets.reviewed_at == second {
+        let (second, edition) = (now.as_second(), self.meter.edition);
+        let is_same_edition = std::mem::replace(&mut self.budgets.reviewed_edition, edition) == edition;
+        if !std::mem::take(&mut self.budgets.is_stale) && self.budgets.reviewed_at == second && is_same_edition {
             return;
         }
         let (mut all, mut review_at, mut has_more) = (std::mem::take(&mut self.budgets.all), None::<Second>, false);
@@ -92,7 +162,18 @@ impl Engine {
             let Ok(terms) = &budget.terms else { continue };
             let (start, renews_at) = terms.period(second);
             let pays = |payer: &usage::Payer| terms.covers(&payer.cluster_queue, &payer.local_queue);
-            let mut balance = terms.balance(self.meter.used(pays, |pair| terms.counts(pair), start));
+            let booked = match budget.booked.filter(|it| (it.edition, it.start) == (edition, start)) {
+                Some(booked) => booked.used,
+                None => self.meter.booked_since(pays, |pair| terms.counts(pair), start),
+            };
+            budget.booked = Some(BookedSum { edition, start, used: booked });
+            let unbooked = self.meter.unbooked_since(pays, |pair| terms.counts(pair), start);
+            let mut balance = terms.balance(booked.saturating_add(unbooked).max(0));
+            let mismatch = self.mismatch(terms).err();
+            if mismatch != budget.mismatch {
+                budget.mismatch = mismatch;
+                self.budgets.to_report.push(key.clone());
+            }
             let drains = terms.spec.when_exhausted == WhenExhausted::HoldAndDrain && !self.settings.is_observer;
             let mut to_drain = Vec::new();
             for holder in self.holders_under(terms) {
@@ -164,7 +245,9 @@ impl Engine {
         self.apply_budgets(&entry.record, &applicant.queue, &mut demand).is_ok() && demand == *applicant.demand
     }
 
+    /// Tells the budgets and the meter of a booking.
     pub(super) fn commit_budgets(&mut self, holder: &Holder) {
+        self.meter_booking(holder);
         let seconds = self.workloads.get(&holder.ticket.key).and_then(|it| it.record.declared_seconds(self.meter.now));
         for BudgetEntry { terms, balance, .. } in self.budgets.all.values_mut() {
             if let Some(terms) = terms.as_ref().ok().filter(|it| it.covers(&holder.queue, &holder.local_queue)) {
@@ -174,7 +257,7 @@ impl Engine {
     }
 
     pub(super) fn report_budget(&mut self, key: &Key, now: Timestamp) -> Option<Step> {
-        let budget = self.budgets.all.get(key).filter(|budget| !budget.lock.is_held(now))?;
+        let budget = self.budgets.all.get_mut(key)?;
         let stamp = Stamp { now, generation: budget.generation };
         let mut status = match &budget.terms {
             Ok(terms) => budget.balance.status(terms, &budget.status, stamp),
@@ -186,6 +269,7 @@ impl Engine {
             Ok(_) if !self.meter.is_running => {
                 (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing")
             }
+            Ok(_) if let Some(Mismatch { reason, message }) = &budget.mismatch => (false, *reason, message.as_str()),
             Ok(terms) if terms.holds() && !self.settings.is_observer => {
                 (true, "Enforcing", "It holds what does not fit")
             }
@@ -197,7 +281,8 @@ impl Engine {
             let about = ObjectReference::to(BUDGET, &budget.revision);
             news.notices.push(Notice::warning(about, "BudgetExhausted", "Nothing is left in this period"));
         }
-        let patch = json!(status);
-        (status != budget.status).then(|| Step::write(BUDGET, &budget.revision, Change::MergeStatus(patch), news))
+        let (patch, is_due) = (json!(status), status != budget.status && !budget.lock.is_held(now));
+        budget.wanted_status = Some(status);
+        is_due.then(|| Step::write(BUDGET, &budget.revision, Change::MergeStatus(patch), news))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use berth_api::kueue::WORKLOAD;
 use berth_api::ledger::{USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Undecodable};
 use jiff::Timestamp;
@@ -9,10 +10,12 @@ use jiff::Timestamp;
 use super::family::Family;
 use super::{Engine, Entry, Input};
 use crate::action::Action;
+use crate::books::Holder;
 use crate::jobs::State;
 use crate::queues::Catalog;
 use crate::settings::Settings;
-use crate::usage::{Payer, Second, Sighting};
+use crate::usage::{Payer, Second, Sighting, instant};
+use crate::workload::WorkloadRecord;
 
 /// How far a queue's status may have been behind the books.
 const STATUS_LAG: Second = 60;
@@ -26,7 +29,8 @@ impl Engine {
     /// Whether UsageRecords can be stored. To be called during a term, with a complete view.
     pub fn keep_ledger(&mut self, is_possible: bool, now: Timestamp) {
         self.tick(now);
-        self.meter.is_blind = false;
+        self.meter.is_observer = self.settings.is_observer;
+        self.meter.regain_sight();
         if is_possible == self.meter.is_running {
             return;
         }
@@ -42,7 +46,43 @@ impl Engine {
         }
     }
 
-    /// A Workload that got quota after the last write, and is gone, shows only in the former leader's count of holders.
+    fn rebuild_restored_records(&mut self) {
+        if !self.meter.has_restored_records() {
+            return;
+        }
+        let (family, catalog, settings) = (&self.family, &self.catalog, &self.settings);
+        let payers =
+            self.meter.rebuild_restored(self.workloads.values().map(|it| sighting(it, family, catalog, settings)));
+        for entry in self.workloads.values_mut() {
+            let seen = sighting(entry, family, catalog, settings);
+            if seen.payer.as_ref().is_some_and(|payer| payers.contains(payer)) {
+                entry.is_over = seen.is_over();
+            }
+        }
+    }
+
+    /// Whether a Workload's next write must wait for the ledger, and if so when to look again at the latest.
+    ///
+    /// For one with a booking, that write is its reservation. For any other, it is the removal of its finalizer.
+    pub(super) fn awaits_ledger(&self, entry: &Entry) -> Option<Timestamp> {
+        let key = &entry.record.revision.key;
+        let until = if entry.booking.is_some() { self.meter.puts_off_until(key) } else { self.meter.keeps_until(key) };
+        until.filter(|_| !self.settings.is_rehearsal).map(instant)
+    }
+
+    /// How many stored lines and sums the ledger has looked at, as a measure of its work.
+    pub fn ledger_lines_visited(&self) -> u64 {
+        self.meter.lines_visited
+    }
+
+    pub(super) fn meter_booking(&mut self, holder: &Holder) {
+        if let Some(entry) = self.workloads.get(&holder.ticket.key).filter(|_| self.meter.is_running) {
+            let payer = Payer { cluster_queue: holder.queue.clone(), local_queue: holder.local_queue.clone() };
+            self.meter.expect_run(&holder.ticket.key, payer, is_exposed(&entry.record, &self.settings));
+        }
+    }
+
+    /// A Workload whose finalizer was taken off by hand may show only in the former leader's count of holders.
     fn look_for_vanished_holders(&mut self) {
         let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
         let mut counts = HashMap::<Key, u32>::new();
@@ -57,14 +97,14 @@ impl Engine {
             if let Some(queue) = self.catalog.route(key)
                 && stored.header.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
             {
-                self.meter.doubt_since(Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
+                self.meter.doubt_since(&Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
             }
         }
     }
 
     /// The view is no longer complete, so changes may be seen long after they happened.
     pub fn lose_sight(&mut self) {
-        self.meter.is_blind = true;
+        self.meter.lose_sight();
     }
 
     pub fn end_term(&mut self) {
@@ -74,6 +114,7 @@ impl Engine {
     /// The writes that bring the ledger up to now before the program ends, and whether any is still to come or to land.
     pub fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool) {
         self.tick(now);
+        self.rebuild_restored_records();
         self.meter.wind_up();
         (std::iter::from_fn(|| self.meter.next_posting()).collect(), self.meter.wind_up())
     }
@@ -87,6 +128,12 @@ impl Engine {
             self.meter.see(&seen, entry.is_over);
             entry.is_over = seen.is_over();
         }
+        if entry.booking.is_none() {
+            self.meter.stop_expecting(key);
+        }
+        if entry.record.deleted_at.is_some() {
+            self.meter.see_deletion(key);
+        }
     }
 
     pub(super) fn store_record(&mut self, record: UsageRecord) {
@@ -99,6 +146,13 @@ impl Engine {
 
     pub(super) fn keep_books(&mut self, now: Timestamp) {
         self.tick(now);
+        self.rebuild_restored_records();
+        self.meter.prune_expected(|key| self.workloads.get(key).is_some_and(|entry| entry.booking.is_some()));
+        for key in self.meter.take_released() {
+            if self.workloads.get(&key).is_some_and(|it| it.booking.is_some() || it.record.has_finalizer()) {
+                self.touched.insert((WORKLOAD, key));
+            }
+        }
         if self.meter.keep_time(self.settings.ledger_interval.as_secs().max(1)) {
             self.budgets.want_reports();
         }
@@ -110,6 +164,11 @@ impl Engine {
             self.observations.usage.extend(lines);
         }
     }
+}
+
+/// Whether a Workload can go before it is booked. The controller of another kind of job removes the finalizer itself.
+fn is_exposed(record: &WorkloadRecord, settings: &Settings) -> bool {
+    !record.has_finalizer() || record.controller.as_deref().is_some_and(|job| settings.integrated_kind(job).is_none())
 }
 
 fn sighting<'a>(
@@ -138,7 +197,9 @@ fn sighting<'a>(
         payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: record.local_queue() }),
         tenure,
         ended_at,
+        deleted_at: record.deleted_at.map(|time| time.as_second()),
         has_lost_job: has_watched_job && job.is_none(),
+        is_exposed: is_exposed(record, settings),
         was_evicted: record.was_evicted,
         is_preempted: record.is_preempted,
     }

@@ -3,15 +3,19 @@
 //! The next version is always the stored one plus what lies after its `bookedThrough`. So a write may be repeated, lost
 //! or overtaken, and nothing counts twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use berth_api::ledger::{Interval, UsageRecordSpec};
+use berth_api::ledger::UsageRecordSpec;
 use berth_api::meta::{Key, Revision};
-use berth_core::lock::Lock;
 
-use super::totals::{Column, Doubts, Totals};
+use super::doubts::Doubts;
+use super::lines::Column;
+use super::record::Record;
 use super::{Payer, Second, instant};
 use crate::resources::{Charge, Pair};
+
+/// Writes that come before their round are at least this far apart, so that a busy queue's are few.
+const EARLY_WRITE_SPACING: Second = 5;
 
 /// A time for which one Workload held one charge.
 #[derive(Clone, Debug)]
@@ -33,54 +37,120 @@ pub(super) struct Amendment {
 
 #[derive(Default)]
 pub(super) struct Account {
-    pub revision: Option<Revision>,
-    pub lock: Lock,
-    pub through: Second,
-    pub stored_mark: u64,
-    totals: Totals,
-    stored_doubts: Doubts,
+    pub record: Record,
+    /// The furthest that the record has been seen to reach. If it is short of that, it has been restored.
+    pub furthest: Second,
+    /// No early write books as far as this.
+    pub horizon: Second,
+    pub unbooked: Unbooked,
+    /// The marks of the spans that the last term left unbooked, which the next must find again.
+    left_unbooked: Vec<u64>,
+}
 
+/// What only the leader knows.
+#[derive(Default)]
+pub(super) struct Unbooked {
     pub open: BTreeMap<Key, Span>,
     pub closed: Vec<Span>,
     pub amendments: Vec<Amendment>,
     pub doubts: Doubts,
+    /// The Workloads whose ended runs are among these.
+    pub awaiting: Vec<Key>,
+    /// When quota was booked for each Workload whose reservation has yet to be seen.
+    pub expected: BTreeMap<Key, Second>,
+    /// Until the books reach this, a Workload without berth's finalizer could go and leave no trace.
+    pub exposed_until: Second,
+    /// The record's `incompleteSince` is being cleared.
+    pub is_completing: bool,
+    /// The books should reach this without waiting for a round.
+    wanted_through: Second,
+    /// The earliest such wish, which decides when. A steady stream of them would otherwise put the write off.
+    first_wanted: Second,
+    pub last_early_write: Second,
 }
 
 impl Account {
-    pub(super) fn store(&mut self, revision: Revision, spec: &UsageRecordSpec, through: Second) {
-        (self.revision, self.lock) = (Some(revision), Lock::default());
-        (self.totals, self.stored_doubts) = (Totals::read(&spec.usage), Doubts::read(&spec.estimated));
-        self.stored_mark = u64::from_str_radix(&spec.holders, 16).unwrap_or(0);
-        self.through = self.through.max(through);
-        self.closed.retain(|span| span.to > self.through);
-        self.amendments.retain(|amendment| amendment.due > self.through);
-        self.doubts.drop_within(&self.stored_doubts);
+    pub(super) fn through(&self) -> Second {
+        self.record.through()
     }
 
-    /// What a deleted record held is not booked again.
-    pub(super) fn lose_record(&mut self) {
-        (self.revision, self.lock) = (None, Lock::default());
-        (self.totals, self.stored_doubts, self.stored_mark) = Default::default();
+    pub(super) fn store(&mut self, revision: Revision, spec: &UsageRecordSpec, through: Second) {
+        if through > self.through() {
+            self.left_unbooked = Vec::new();
+        }
+        self.record.store(revision, spec, through);
+        self.furthest = self.furthest.max(through);
+        let (through, unbooked) = (self.through(), &mut self.unbooked);
+        unbooked.closed.retain(|span| span.to > through);
+        unbooked.amendments.retain(|amendment| amendment.due > through);
+        unbooked.is_completing = false;
+        self.record.drop_stored(&mut unbooked.doubts);
+    }
+
+    pub(super) fn has_gone_back(&self) -> bool {
+        self.through() < self.furthest
     }
 
     pub(super) fn forget_unbooked(&mut self) {
-        (self.open, self.closed, self.amendments, self.doubts, self.lock) = Default::default();
+        let Unbooked { open, closed, .. } = std::mem::take(&mut self.unbooked);
+        self.left_unbooked.extend(open.values().chain(&closed).map(|span| span.mark));
+        (self.record.slot.lock, self.record.archive.slot.lock) = Default::default();
+    }
+
+    /// After a rebuild: whether a span that the last term knew of has not been found again.
+    pub(super) fn has_lost_spans(&mut self) -> bool {
+        let earlier = std::mem::take(&mut self.left_unbooked);
+        let found: HashSet<_> = self.spans().map(|span| span.mark).collect();
+        earlier.iter().any(|mark| !found.contains(mark))
+    }
+
+    pub(super) fn doubt(&mut self, from: Second, to: Second) {
+        self.unbooked.doubts.add(from.min(to), from.max(to));
     }
 
     fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.open.values().chain(&self.closed)
+        self.unbooked.open.values().chain(&self.unbooked.closed)
     }
 
     pub(super) fn owes(&self, until: Second) -> bool {
-        self.through < until
-            && (self.stored_mark != 0
-                || !self.doubts.is_empty()
+        let (record, unbooked) = (&self.record, &self.unbooked);
+        self.through() < until
+            && (record.mark != 0
+                || record.incomplete_since.is_some()
+                || record.lost_days().is_some()
+                || !unbooked.doubts.is_empty()
                 || self.spans().any(|span| span.from <= until)
-                || self.amendments.iter().any(|amendment| amendment.due <= until))
+                || unbooked.amendments.iter().any(|amendment| amendment.due <= until)
+                || unbooked.expected.values().any(|booked_at| *booked_at <= until))
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        self.spans().next().is_none() && self.amendments.is_empty() && !self.owes(Second::MAX)
+        !self.owes(Second::MAX)
+    }
+
+    /// Whether a new leader would know that a Workload may have come and gone since the last write.
+    pub(super) fn is_stored_as_incomplete(&self) -> bool {
+        self.record.incomplete_since.is_some() && !self.unbooked.is_completing
+    }
+
+    /// When to write without waiting for a round.
+    pub(super) fn early_write_at(&self) -> Option<Second> {
+        let is_exposed = self.through() < self.unbooked.exposed_until && self.record.incomplete_since.is_none();
+        if is_exposed { Some(Second::MIN) } else { self.wanted_at() }
+    }
+
+    pub(super) fn want_through(&mut self, time: Second) {
+        if self.unbooked.wanted_through <= self.through() {
+            self.unbooked.first_wanted = time;
+        }
+        self.unbooked.wanted_through = self.unbooked.wanted_through.max(time);
+    }
+
+    /// When a write can bring the books to what is wanted. A second is booked only once it is over.
+    pub(super) fn wanted_at(&self) -> Option<Second> {
+        let (through, unbooked) = (self.through(), &self.unbooked);
+        let spaced = unbooked.last_early_write + EARLY_WRITE_SPACING;
+        (through < unbooked.wanted_through).then_some(spaced.max(unbooked.first_wanted.max(through + 1) + 1))
     }
 
     pub(super) fn mark_at(&self, time: Second) -> u64 {
@@ -89,46 +159,29 @@ impl Account {
     }
 
     /// Used and unused pieces up to `until`, as if every amendment up to `due` were in.
-    fn unbooked(&self, until: Second, due: Second) -> impl Iterator<Item = (Column, &Charge, Second, Second)> {
-        let spans = self.spans().map(move |it| (Column::Used, &it.charge, it.from.max(self.through), it.to.min(until)));
-        let amendments = self.amendments.iter().filter(move |it| it.due <= due);
+    fn pieces(&self, until: Second, due: Second) -> impl Iterator<Item = (Column, &Charge, Second, Second)> {
+        let through = self.through();
+        let spans = self.spans().map(move |it| (Column::Used, &it.charge, it.from.max(through), it.to.min(until)));
+        let amendments = self.unbooked.amendments.iter().filter(move |it| it.due <= due);
         spans.chain(amendments.map(move |it| (it.column, &it.span.charge, it.span.from, it.span.to.min(until))))
     }
 
     pub(super) fn next_version(&self, payer: &Payer, until: Second) -> UsageRecordSpec {
-        let mut totals = self.totals.clone();
-        self.unbooked(until, until).for_each(|(column, charge, from, to)| totals.add(column, charge, from, to));
+        let (mut lines, archived) = (self.record.current_lines(), &self.record.archive.lines);
+        self.pieces(until, until).for_each(|(column, charge, from, to)| lines.add(archived, column, charge, from, to));
+        // A reservation that has yet to be seen may have begun, and even ended, in the time that this books.
+        let unseen_since = self.unbooked.expected.values().copied().filter(|booked_at| *booked_at <= until).min();
+        let incomplete_since = unseen_since.or((until < self.unbooked.exposed_until).then_some(until));
         UsageRecordSpec {
-            cluster_queue: payer.cluster_queue.clone(),
-            namespace: payer.local_queue.namespace.clone(),
-            local_queue: (*payer.local_queue.name).into(),
-            booked_through: instant(until).into(),
             holders: format!("{:x}", self.mark_at(until)),
-            usage: totals.into_lines(until),
-            estimated: self.estimated(),
+            incomplete_since: incomplete_since.map(|time| instant(time).into()),
+            ..self.record.next_version(payer, lines, &self.unbooked.doubts, until)
         }
     }
 
-    pub(super) fn estimated(&self) -> Vec<Interval> {
-        self.stored_doubts.intervals_with(&self.doubts)
-    }
-
-    pub(super) fn has_unstored_doubts(&mut self) -> bool {
-        self.doubts.drop_within(&self.stored_doubts);
-        !self.doubts.is_empty()
-    }
-
-    pub(super) fn booked(&self) -> BTreeMap<Pair, i128> {
-        let mut sums = BTreeMap::<Pair, i128>::new();
-        self.totals.used().for_each(|(_, pair, used)| *sums.entry(pair.clone()).or_default() += used);
-        sums
-    }
-
-    /// Booked or not. `start` is a midnight.
-    pub(super) fn used(&self, counts: &impl Fn(&Pair) -> bool, start: Second, now: Second) -> i128 {
-        let first = super::date(start);
-        let booked = self.totals.used().filter(|(period, pair, _)| period.first >= first && counts(pair));
-        let unbooked = self.unbooked(now, Second::MAX).map(|(column, charge, from, to)| {
+    /// What is not in the record yet, from the midnight `start` until now.
+    pub(super) fn unbooked_since(&self, counts: &impl Fn(&Pair) -> bool, start: Second, now: Second) -> i128 {
+        let costs = self.pieces(now, Second::MAX).map(|(column, charge, from, to)| {
             let rates =
                 charge.iter().filter(|it| counts(it.0)).map(|(pair, amount)| super::rate(&pair.resource, amount));
             let cost = rates.sum::<i128>().saturating_mul(to.saturating_sub(from.max(start)).max(0).into());
@@ -138,6 +191,6 @@ impl Account {
                 Column::Preempted => 0,
             }
         });
-        booked.map(|(.., used)| used).chain(unbooked).fold(0, i128::saturating_add).max(0)
+        costs.fold(0, i128::saturating_add)
     }
 }

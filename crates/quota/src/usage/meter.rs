@@ -1,22 +1,30 @@
 //! Turns what Workloads show into spans of usage.
 
 mod posting;
+mod rebuild;
+mod records;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use berth_api::meta::Key;
+use jiff::civil::Date;
 
-use self::posting::Round;
+use self::posting::Schedule;
+use self::waiting::Waiting;
 use super::account::{Account, Amendment, Span};
-use super::totals::Column;
-use super::{DAY, Payer, Second, Tenure, digest};
+use super::head::Head;
+use super::lines::Column;
+use super::{LONGEST_LOOK_BACK, Payer, Second, Tenure, date, digest};
 use crate::resources::Pair;
 
-/// An older timestamp counts as this old.
-const LONGEST_LOOK_BACK: Second = 400 * DAY;
 /// A smaller step of the clock is lost in the rounding.
 const CLOCK_JITTER: Second = 1;
+/// How long a watch can be silent before that is noticed, and then some.
+const LONGEST_STALL: Second = 60;
+/// How long it takes to hear of, and act on, what happened before a term or while a watch was down.
+const CATCHING_UP: Second = 10;
 
 /// One version of a Workload, as far as usage goes.
 pub(crate) struct Sighting<'a> {
@@ -27,8 +35,11 @@ pub(crate) struct Sighting<'a> {
     pub tenure: Option<&'a Tenure>,
     /// When it finished, or last gave up its reservation.
     pub ended_at: Option<Second>,
+    pub deleted_at: Option<Second>,
     /// Its job is gone, and only that could tell when it finished: the Workload's own finish is written later.
     pub has_lost_job: bool,
+    /// It has no finalizer that keeps it until it is booked.
+    pub is_exposed: bool,
     pub was_evicted: bool,
     pub is_preempted: bool,
 }
@@ -48,6 +59,9 @@ struct Run {
     /// By the times at which they were really held. The last is open.
     spans: Vec<Span>,
     is_preempted: bool,
+    is_deleted: bool,
+    /// When it was deleted along with its job, if no leader saw that.
+    abandoned_at: Option<Second>,
 }
 
 #[derive(Default)]
@@ -55,40 +69,74 @@ pub(crate) struct Meter {
     pub now: Second,
     /// From the rebuild at the start of a term until its end.
     pub is_running: bool,
-    /// The watches have failed, so changes may be seen late.
-    pub is_blind: bool,
+    /// Another program admits, so Workloads can come and go unseen.
+    pub is_observer: bool,
     /// The payers whose record has changed.
     pub restated: BTreeSet<Payer>,
+    /// Rises whenever a record or a queue changes.
+    pub edition: u64,
+    /// How many stored lines and sums have been looked at.
+    pub lines_visited: u64,
+    /// The watches have failed, so changes may be seen late.
+    blind_since: Option<Second>,
+    /// When they last had, and when they were back.
+    last_blindness: Option<(Second, Second)>,
+    /// A time that an observer did not watch. It is marked with the next write, so that an idle restart makes none.
+    unwatched: Option<(Second, Second)>,
     accounts: BTreeMap<Payer, Account>,
+    /// Every account that has anything to book, so that the work does not grow with those that are past.
+    busy: BTreeSet<Payer>,
+    /// The accounts whose record has been restored during this term.
+    to_rebuild: BTreeSet<Payer>,
     /// Those that are not named as their contents say, or cannot be read, are in `strange`.
     names: HashMap<Key, Payer>,
     strange: BTreeSet<Key>,
-    /// Its doubts are times that the clock has gone through twice, which bear on every account.
-    head: Account,
+    head: Head,
     runs: HashMap<Key, Run>,
-    /// No write, of this leader or a former one, books as far as this.
+    rebuilt_at: Second,
+    /// No round, of this leader or a former one, books as far as this.
     horizon: Second,
     /// The latest finish that clean-up may be waiting for.
     awaited: Second,
-    round: Round,
+    schedule: Schedule,
+    waiting: Waiting,
 }
 
 impl Meter {
     pub(crate) fn tick(&mut self, now: Second) {
         if now < self.now - CLOCK_JITTER {
-            self.head.doubts.add(now, self.now);
-            self.round.next_at = now;
+            self.head.doubt(now, self.now);
+            self.schedule.next_round_at = now;
         }
         self.now = now;
     }
 
-    /// A ClusterQueue or LocalQueue has come or gone.
+    pub(crate) fn lose_sight(&mut self) {
+        self.blind_since.get_or_insert(self.now);
+    }
+
+    pub(crate) fn regain_sight(&mut self) {
+        if let Some(since) = self.blind_since.take().filter(|_| self.is_running) {
+            self.last_blindness = Some((since, self.now));
+            self.note_unwatched(since);
+        }
+    }
+
+    fn note_unwatched(&mut self, since: Second) {
+        if self.is_observer {
+            let from = self.unwatched.map_or(Second::MAX, |(from, _)| from).min(since - LONGEST_STALL);
+            self.unwatched = Some((from, self.now));
+        }
+    }
+
+    /// A ClusterQueue or LocalQueue has come, changed or gone.
     pub(crate) fn restate(&mut self, queue: &Key) {
         let is_its =
             |it: &&Payer| it.local_queue == *queue || (queue.namespace.is_empty() && *it.cluster_queue == *queue.name);
         if self.is_running {
             self.restated.extend(self.accounts.keys().filter(is_its).cloned());
         }
+        self.edition += 1;
     }
 
     /// How far every account is booked, if a ledger is in use.
@@ -102,58 +150,21 @@ impl Meter {
     }
 
     pub(crate) fn stop(&mut self) {
-        self.accounts.values_mut().chain([&mut self.head]).for_each(Account::forget_unbooked);
-        (self.runs, self.round, self.is_running) = Default::default();
+        self.accounts.values_mut().for_each(Account::forget_unbooked);
+        self.head.forget_unstored();
+        (self.runs, self.busy, self.to_rebuild, self.schedule, self.waiting) = Default::default();
+        (self.unwatched, self.is_running) = (None, false);
     }
 
-    /// Fills the gap since each record's last write from the timestamps of all Workloads.
-    pub(crate) fn start<'a>(&mut self, workloads: impl Iterator<Item = Sighting<'a>>) {
-        self.stop();
-        let (now, head) = (self.now, self.head.revision.as_ref().map(|_| self.head.through));
-        let floor = |account: &Account| account.through.max(head.unwrap_or(0));
-        for seen in workloads {
-            let Some(payer) = seen.payer.clone() else { continue };
-            let from = self.accounts.get(&payer).map_or(head.unwrap_or(0), floor);
-            let end = seen.ended_at.map_or(Second::MAX, |time| time.min(now));
-            if end <= from {
-                continue;
-            }
-            let Some(tenure) = seen.tenure else {
-                if seen.was_evicted && seen.ended_at.is_some() && from > 0 {
-                    self.accounts.entry(payer).or_default().doubts.add(from, now.max(from));
-                }
-                continue;
-            };
-            let span = self.span(&seen, tenure, tenure.reserved_at);
-            let account = self.accounts.entry(payer.clone()).or_default();
-            // Before the first record, nothing tells of the Workloads that are gone.
-            if span.from > from && (tenure.has_shrunk || seen.was_evicted || from == 0) {
-                account.doubts.add(if from == 0 { span.from } else { from }, now);
-            }
-            if seen.has_lost_job {
-                account.doubts.add(span.from.max(from).min(now), now);
-            }
-            let unbooked = Span { from: span.from.max(from), to: end, ..span.clone() };
-            if seen.ended_at.is_some() {
-                account.closed.push(unbooked);
-            } else {
-                account.open.insert(seen.key.clone(), unbooked);
-                self.runs.insert(seen.key.clone(), Run::new(&seen, payer, tenure, span));
-            }
-        }
-        self.horizon = now.max(self.head.through) + 1;
-        for account in self.accounts.values_mut() {
-            let from = floor(account);
-            if account.mark_at(from) != account.stored_mark {
-                account.doubts.add(from.min(now), from.max(now));
-            }
-            self.horizon = self.horizon.max(from + 1);
-        }
-        if self.horizon - 1 > now + CLOCK_JITTER {
-            self.head.doubts.add(now, self.horizon - 1);
-        }
-        self.restated = self.accounts.keys().cloned().collect();
-        self.is_running = true;
+    /// An account that is about to get something to book.
+    fn busy_account(&mut self, payer: &Payer) -> &mut Account {
+        self.busy.insert(payer.clone());
+        self.accounts.entry(payer.clone()).or_default()
+    }
+
+    /// No write of a payer's record books as far as this.
+    fn horizon_of(&self, payer: &Payer) -> Second {
+        self.accounts.get(payer).map_or(0, |account| account.horizon).max(self.horizon)
     }
 
     fn span(&self, seen: &Sighting, tenure: &Tenure, from: Second) -> Span {
@@ -171,18 +182,19 @@ impl Meter {
     pub(crate) fn see(&mut self, seen: &Sighting, was_over: bool) {
         let (key, now) = (seen.key, self.now);
         if let Some(run) = self.runs.get_mut(key) {
-            let is_same = run.uid == *seen.uid;
+            let (is_same, payer) = (run.uid == *seen.uid, run.payer.clone());
             run.is_preempted |= is_same && seen.is_preempted;
-            match seen.tenure {
-                None if is_same => return self.end(key, seen.ended_at),
-                Some(tenure) if is_same && tenure.reserved_at == run.reserved_at => {}
-                // Its end and the next beginning came as one change.
-                _ => {
-                    let (payer, since) = (run.payer.clone(), self.round.target);
-                    let end = seen.tenure.map_or(now, |tenure| tenure.reserved_at.min(now));
-                    self.accounts.entry(payer).or_default().doubts.add(since.min(end), now);
-                    self.end(key, Some(end));
+            if !is_same || seen.tenure.is_none_or(|tenure| tenure.reserved_at != run.reserved_at) {
+                let mut end = seen.ended_at;
+                if !is_same || seen.tenure.is_some() {
+                    // Its end and the next beginning came as one change.
+                    let time = seen.tenure.map_or(now, |tenure| tenure.reserved_at.min(now));
+                    self.doubt_since(&payer, self.schedule.target.min(time));
+                    end = Some(time);
                 }
+                self.end_run(key, end);
+                // The Workload no longer tells what it held.
+                self.hurry_for(key);
             }
         }
         let (Some(tenure), Some(payer)) = (seen.tenure, &seen.payer) else { return };
@@ -191,6 +203,9 @@ impl Meter {
             None => {
                 let span = self.span(seen, tenure, tenure.reserved_at);
                 self.open(payer, key, &span);
+                if seen.is_exposed {
+                    self.expose(payer, span.from.max(self.horizon_of(payer)));
+                }
                 self.runs.insert(key.clone(), Run::new(seen, payer.clone(), tenure, span));
                 if tenure.has_shrunk {
                     self.doubt_if_blind(payer);
@@ -209,70 +224,115 @@ impl Meter {
             self.doubt_if_blind(payer);
         }
         if seen.ended_at.is_some() {
-            self.end(key, seen.ended_at);
+            self.end_run(key, seen.ended_at);
         }
     }
 
-    /// Without a time, it ends now.
+    /// The Workload is gone. Without a time, its run ends now.
     pub(crate) fn end(&mut self, key: &Key, time: Option<Second>) {
-        self.close(key, time.unwrap_or(self.now).min(self.now));
-        let Some(run) = self.runs.remove(key) else { return };
-        berth_core::deflate(&mut self.runs);
-        if time.is_none() {
-            self.doubt_if_blind(&run.payer);
-        }
-        if let Some(due) = run.spans.last().filter(|_| run.is_preempted).map(|last| last.to.max(self.horizon)) {
-            let wasted = run.spans.into_iter().map(|span| Amendment { span, column: Column::Preempted, due });
-            self.accounts.entry(run.payer).or_default().amendments.extend(wasted);
-        }
+        self.end_run(key, time);
+        self.hurry_for(key);
+        self.forget_workload(key);
     }
 
-    pub(crate) fn doubt_since(&mut self, payer: Payer, time: Second) {
-        self.accounts.entry(payer).or_default().doubts.add(time.min(self.now), self.now);
+    fn end_run(&mut self, key: &Key, time: Option<Second>) {
+        // If it is let go at once, its pods were gone before this term, and its deletion is the best guess at when.
+        let is_at_once = self.now <= self.rebuilt_at + CATCHING_UP;
+        let abandoned_at = self.runs.get(key).and_then(|run| run.abandoned_at).filter(|_| is_at_once);
+        self.close(key, time.into_iter().chain(abandoned_at).fold(self.now, Second::min));
+        let Some(Run { payer, spans, is_preempted, .. }) = self.runs.remove(key) else { return };
+        berth_core::deflate(&mut self.runs);
+        if let Some(time) = abandoned_at {
+            self.doubt_since(&payer, time);
+        } else if time.is_none() {
+            self.doubt_if_blind(&payer);
+        }
+        let due = spans.last().map_or(0, |last| last.to).max(self.horizon_of(&payer));
+        if is_preempted {
+            let wasted = spans.into_iter().map(|span| Amendment { span, column: Column::Preempted, due });
+            self.busy_account(&payer).unbooked.amendments.extend(wasted);
+        }
+        self.await_booking(key, &payer, due);
+    }
+
+    pub(crate) fn doubt_since(&mut self, payer: &Payer, time: Second) {
+        let now = self.now;
+        self.busy_account(payer).doubt(time.min(now), now);
     }
 
     fn doubt_if_blind(&mut self, payer: &Payer) {
-        if let Some(account) = self.accounts.get_mut(payer).filter(|_| self.is_blind) {
-            account.doubts.add(self.round.target.min(self.now), self.now);
+        let recent = self.last_blindness.filter(|(_, until)| self.now <= until + CATCHING_UP);
+        if let Some(since) = recent.map(|(since, _)| since).or(self.blind_since) {
+            self.doubt_since(payer, since - LONGEST_STALL);
         }
     }
 
     fn open(&mut self, payer: &Payer, key: &Key, span: &Span) {
-        let (account, due) = (self.accounts.entry(payer.clone()).or_default(), self.horizon);
-        account.open.insert(key.clone(), Span { from: span.from.max(due), ..span.clone() });
+        let due = self.horizon_of(payer);
+        let unbooked = &mut self.busy_account(payer).unbooked;
+        unbooked.open.insert(key.clone(), Span { from: span.from.max(due), ..span.clone() });
         if span.from < due {
-            account.amendments.push(Amendment { span: Span { to: due, ..span.clone() }, column: Column::Used, due });
+            unbooked.amendments.push(Amendment { span: Span { to: due, ..span.clone() }, column: Column::Used, due });
         }
     }
 
     fn close(&mut self, key: &Key, time: Second) {
         let Some(Run { payer, spans, .. }) = self.runs.get_mut(key) else { return };
         let (Some(last), Some(account)) = (spans.last_mut(), self.accounts.get_mut(payer)) else { return };
-        let Some(open) = account.open.remove(key) else { return };
+        let (due, unbooked) = (self.horizon.max(account.horizon), &mut account.unbooked);
+        let Some(open) = unbooked.open.remove(key) else { return };
         last.to = time.max(last.from);
-        let due = self.horizon;
         if last.to < due {
             let span = Span { from: last.to, to: due, ..open.clone() };
-            account.amendments.push(Amendment { span, column: Column::Unused, due });
+            unbooked.amendments.push(Amendment { span, column: Column::Unused, due });
         }
-        account.closed.push(Span { to: last.to.max(due), ..open });
+        unbooked.closed.push(Span { to: last.to.max(due), ..open });
     }
 
-    /// From the midnight `start` until now.
-    pub(crate) fn used(&self, pays: impl Fn(&Payer) -> bool, counts: impl Fn(&Pair) -> bool, start: Second) -> i128 {
-        let accounts = self.accounts.iter().filter(|(payer, _)| pays(payer));
-        accounts.map(|(_, account)| account.used(&counts, start, self.now)).fold(0, i128::saturating_add)
+    /// What the records hold from the midnight `start` on. It stays the same for as long as `edition` does.
+    pub(crate) fn booked_since(
+        &mut self,
+        pays: impl Fn(&Payer) -> bool,
+        counts: impl Fn(&Pair) -> bool,
+        start: Second,
+    ) -> i128 {
+        let (first, accounts) = (date(start), self.accounts.iter().filter(|(payer, _)| pays(payer)));
+        let sums = accounts.flat_map(|(_, it)| it.record.used_since(first)).inspect(|_| self.lines_visited += 1);
+        sums.filter(|(pair, _)| counts(pair)).map(|(_, used)| used).fold(0, i128::saturating_add)
     }
 
-    /// All that a payer's record holds.
+    /// What the records lack from the midnight `start` until now. A correction can make it negative.
+    pub(crate) fn unbooked_since(
+        &self,
+        pays: impl Fn(&Payer) -> bool,
+        counts: impl Fn(&Pair) -> bool,
+        start: Second,
+    ) -> i128 {
+        let accounts = self.busy.iter().filter(|payer| pays(payer)).filter_map(|payer| self.accounts.get(payer));
+        accounts.map(|account| account.unbooked_since(&counts, start, self.now)).fold(0, i128::saturating_add)
+    }
+
+    /// All that a payer's record and archive hold.
     pub(crate) fn booked(&self, payer: &Payer) -> BTreeMap<Pair, i128> {
-        self.accounts.get(payer).map(Account::booked).unwrap_or_default()
+        let mut sums = BTreeMap::<Pair, i128>::new();
+        for (pair, used) in self.accounts.get(payer).into_iter().flat_map(|it| it.record.used_since(Date::MIN)) {
+            let sum = sums.entry(pair.clone()).or_default();
+            *sum = sum.saturating_add(used);
+        }
+        sums
     }
 }
 
 impl Run {
     fn new(seen: &Sighting, payer: Payer, tenure: &Tenure, span: Span) -> Self {
-        let (uid, is_preempted) = (seen.uid.clone(), seen.is_preempted);
-        Self { uid, payer, reserved_at: tenure.reserved_at, spans: vec![span], is_preempted }
+        Self {
+            uid: seen.uid.clone(),
+            payer,
+            reserved_at: tenure.reserved_at,
+            spans: vec![span],
+            is_preempted: seen.is_preempted,
+            is_deleted: false,
+            abandoned_at: None,
+        }
     }
 }

@@ -3,17 +3,23 @@
 //! Time is in whole seconds since the epoch, as objects tell it. Usage is in thousandths of a resource-second.
 
 mod account;
+mod archive;
 mod budget;
+mod doubts;
+mod head;
+mod lines;
 mod meter;
-mod totals;
+mod record;
 
 use berth_api::Name;
+use berth_api::ledger::ARCHIVE_SUFFIX;
 use berth_api::meta::Key;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use sha1::{Digest, Sha1};
 
+pub use self::archive::join_archives;
 pub use self::budget::Balance;
 pub(crate) use self::budget::{Allowance, Terms, hours};
 pub(crate) use self::meter::{Meter, Sighting};
@@ -22,6 +28,8 @@ use crate::resources::{Amount, Charge};
 pub(crate) type Second = i64;
 
 const DAY: Second = 86_400;
+/// An older timestamp counts as this old.
+const LONGEST_LOOK_BACK: Second = 400 * DAY;
 
 /// Whose usage one record holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +43,10 @@ impl Payer {
         let Self { cluster_queue, local_queue } = self;
         let namespace = berth_core::truncated(&local_queue.namespace, 63);
         Key::new("", &format!("{namespace}-{:016x}", digest(&format!("{cluster_queue}/{local_queue}"))))
+    }
+
+    fn archive_name(&self) -> Key {
+        Key::new("", &format!("{}{ARCHIVE_SUFFIX}", self.record_name().name))
     }
 }
 
@@ -65,4 +77,9 @@ pub(crate) fn instant(second: Second) -> Timestamp {
 
 fn date(second: Second) -> Date {
     Offset::UTC.to_datetime(instant(second)).date()
+}
+
+/// The start of the UTC day.
+fn midnight(second: Second) -> Second {
+    second.div_euclid(DAY) * DAY
 }

@@ -1,13 +1,13 @@
 //! Budgets of cpu, which stands for any resource. Time starts at noon on a Thursday.
 
-use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 
 use crate::ledger::with_ledger;
 use crate::world::*;
 
 const HOUR: i64 = 3600;
 
-fn budget(spec: Value) -> Value {
+pub(crate) fn budget(spec: Value) -> Value {
     let base = json!({"clusterQueue": "main", "resource": "cpu", "hours": 10, "period": "Total"});
     with_spec("berth.dev/v1alpha1", "Budget", "", "cap", with(base, spec))
 }
@@ -113,4 +113,47 @@ fn periods_renew_at_utc_midnights() {
             format!("{next}T00:00:00Z")
         );
     }
+}
+
+#[test]
+fn a_budget_that_names_what_does_not_exist_is_not_ready_and_says_what() {
+    let local = |name| json!({"clusterQueue": null, "localQueue": {"namespace": TEAM, "name": name}});
+    let cases = [
+        (json!({"clusterQueue": "mian"}), "False/QueueNotFound", "ClusterQueue mian does not exist"),
+        (local("mian"), "False/QueueNotFound", "LocalQueue team/mian does not exist"),
+        (local("astray"), "False/QueueNotFound", "ClusterQueue gone does not exist"),
+        (
+            json!({"resource": "CPU"}),
+            "False/ResourceNotFound",
+            r#"ClusterQueue main has no resource "CPU". It has: cpu"#,
+        ),
+        (
+            json!({"flavor": "spot", "whenExhausted": "Warn"}),
+            "False/FlavorNotFound",
+            r#"ClusterQueue main has no flavor "spot" for cpu. It has: default"#,
+        ),
+        (
+            json!({"clusterQueue": "other", "flavor": "unmade"}),
+            "False/FlavorNotFound",
+            "ResourceFlavor unmade does not exist",
+        ),
+        (with(local("main"), json!({"flavor": "default"})), "True/Enforcing", "It holds what does not fit"),
+    ];
+    for (spec, expected, message) in cases {
+        let mut world = with_ledger(World::new("100", json!({})));
+        world.put(objects::local_queue(TEAM, "astray", "gone"));
+        world.put(objects::cluster_queue("other", &[("unmade", "1")]));
+        world.add(budget(spec));
+        let budget = world.get(BUDGET, "cap");
+        assert_eq!((&*state(budget, "Ready"), &condition(budget, "Ready")["message"]), (expected, &json!(message)));
+    }
+}
+
+#[test]
+fn a_budget_is_ready_for_as_long_as_its_queue_exists() {
+    let mut world = under(json!({"clusterQueue": "later"}));
+    world.queue("later", "1", json!({}));
+    assert_eq!(state(world.get(BUDGET, "cap"), "Ready"), "True/Enforcing");
+    world.delete(CLUSTER_QUEUE, "later");
+    assert_eq!(state(world.get(BUDGET, "cap"), "Ready"), "False/QueueNotFound");
 }

@@ -1,11 +1,15 @@
 //! Usage history, against an integral that the test keeps second by second.
 
+mod history;
+mod restores;
+
 use std::collections::BTreeMap;
 
 use berth_api::batch::JOB;
-use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::{IN_USE_FINALIZER, WORKLOAD};
+use berth_api::ledger::UsageRecordSpec;
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, Ending, Request, Settings};
+use berth_quota_rules::{Action, Ending, Request, Settings, join_archives};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::jobs::job;
@@ -18,10 +22,25 @@ pub(crate) fn with_ledger(mut world: World) -> World {
     world
 }
 
+/// With the finalizer that a job's Workload has.
+fn kept(workload: Value) -> Value {
+    with(workload, json!({"metadata": {"finalizers": [IN_USE_FINALIZER]}}))
+}
+
+/// The records as `kubectl berth usage` reads them.
+fn joined(world: &World) -> Vec<Value> {
+    let records = world.all(USAGE_RECORD).map(|record| serde_json::from_value(record.clone()).unwrap());
+    join_archives(records.collect()).into_iter().map(|record| json!(record.spec)).collect()
+}
+
+fn head(world: &World) -> UsageRecordSpec {
+    serde_json::from_value(world.get(USAGE_RECORD, "ledger")["spec"].clone()).unwrap()
+}
+
 /// By LocalQueue and period.
 fn booked(world: &World, column: &str) -> BTreeMap<(String, String), f64> {
     let mut sums = BTreeMap::new();
-    for spec in world.all(USAGE_RECORD).map(|record| &record["spec"]) {
+    for spec in joined(world) {
         for line in spec["usage"].as_array().into_iter().flatten().filter(|line| line["resource"] == "cpu") {
             let key = (spec["localQueue"].as_str().unwrap().into(), line["period"].as_str().unwrap().into());
             sums.insert(key, line[column].as_str().unwrap().parse().unwrap());
@@ -35,7 +54,7 @@ fn total(world: &World, column: &str) -> f64 {
 }
 
 fn is_estimated(world: &World, queue: &str) -> bool {
-    world.all(USAGE_RECORD).any(|it| it["spec"]["localQueue"] == queue && it["spec"]["estimated"] != json!([]))
+    joined(world).iter().any(|spec| spec["localQueue"] == queue && spec["estimated"] != json!([]))
 }
 
 fn repeated_times(world: &World) -> &Value {
@@ -75,7 +94,7 @@ fn a_stored_record_of_the_first_format_opens_whole_and_old_days_fold() {
     world.pass_time(10);
     world.finish("a");
     world.pass_time(200);
-    let spec = &world.get(USAGE_RECORD, sample["metadata"]["name"].as_str().unwrap())["spec"];
+    let spec = joined(&world).into_iter().find(|spec| spec["localQueue"] == "main").unwrap();
     let line = |period, seconds, preempted| json!({"period": period, "flavor": "default", "resource": "cpu", "seconds": seconds, "preemptedSeconds": preempted});
     let old = &sample["spec"]["usage"];
     assert_eq!(spec["usage"], json!([old[0], line("2025-09", "100.25", "7"), old[3], line("2026-01-01", "10", "0")]));
@@ -90,7 +109,8 @@ fn a_record_that_cannot_be_read_is_not_overwritten() {
     let mut world = with_ledger(world);
     world.add(workload("a", "1"));
     world.pass_time(200);
-    assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD));
+    assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD || &*write.target.key.name == "ledger"));
+    assert_eq!(head(&world).booked_through.get(), "2026-01-01T11:59:55Z".parse().ok(), "the head waits for it");
     assert!(world.notices.iter().any(|notice| notice.reason == "Undecodable"));
 }
 
@@ -132,7 +152,9 @@ fn a_workload_that_was_never_booked_and_vanishes_in_a_gap_marks_it_too() {
     let mut world = with_ledger(World::new("4", json!({})));
     world.add(workload("a", "1"));
     world.pass_time(5);
-    assert_eq!(world.all(USAGE_RECORD).count(), 1, "only the head is stored");
+    assert_eq!(total(&world, "seconds"), 0.0);
+    // The queue's count of holders must not be what gives it away.
+    world.change(berth_api::kueue::LOCAL_QUEUE, "main", json!({"status": {"reservingWorkloads": 0}}));
     world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
     let mut world = with_ledger(world);
     world.pass_time(100);
@@ -203,6 +225,81 @@ fn an_idle_ledger_passes_the_finish_of_a_job_that_ends_after_its_workload() {
 }
 
 #[test]
+fn an_idle_ledger_holds_up_no_clean_up_and_says_at_once_when_it_has_work() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    world.pass_time(10_000);
+    assert_eq!(head(&world).clears_clean_up_through(), Some(Timestamp::MAX));
+    world.add(kept(workload("a", "1")));
+    assert_eq!(head(&world).clears_clean_up_through(), Some(world.now - SignedDuration::from_secs(5)));
+    world.pass_time(10);
+    world.finish("a");
+    assert!(head(&world).clears_clean_up_through() < Some(world.now));
+    world.pass_time(60);
+    assert_eq!((head(&world).clears_clean_up_through(), total(&world, "seconds")), (Some(Timestamp::MAX), 10.0));
+    let writes = world.writes.len();
+    world.now += SignedDuration::from_hours(100);
+    assert_eq!(with_ledger(world).writes.len(), writes, "a restart");
+}
+
+#[test]
+fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_idle() {
+    let mut world = with_ledger(World::empty(Settings::default().observing(SignedDuration::from_secs(60))));
+    let reserve = |world: &mut World, name| {
+        let given = json!({"name": "main", "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
+        let admission = json!({"clusterQueue": "main", "podSetAssignments": [given]});
+        let status = json!({"admission": admission, "conditions": [world.true_condition("QuotaReserved", "Yes")]});
+        world.add(with(workload(name, "1"), json!({"status": status})));
+    };
+    let last_mark = |world: &World| json!(head(world).estimated.last());
+    reserve(&mut world, "seen");
+    world.pass_time(10);
+    world.finish("seen");
+    world.delete(WORKLOAD, "seen");
+    world.restart();
+    world.run();
+    assert_eq!(last_mark(&world), json!({"from": "2026-01-01T11:58:55Z", "to": world.time(0)}));
+
+    world.pass_time(1000);
+    let (writes, restarted_at) = (world.writes.len(), world.time(0));
+    world.restart();
+    world.pass_time(1000);
+    assert_eq!(world.writes.len(), writes);
+    reserve(&mut world, "next");
+    assert_eq!(last_mark(&world)["to"], restarted_at);
+
+    world.pass_time(1000);
+    world.deliver();
+    world.engine.lose_sight();
+    world.now += SignedDuration::from_secs(30);
+    world.engine.keep_ledger(true, world.now);
+    world.run();
+    assert_eq!(last_mark(&world), json!({"from": world.time(-90), "to": world.time(0)}));
+}
+
+#[test]
+fn a_run_that_a_stalled_watch_hides_until_its_leader_ends_is_marked() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    world.put(kept(workload("a", "1")));
+    for second in 0..100 {
+        world.deliver();
+        while let Some(Action { request, receipt, .. }) = world.next_action() {
+            let ending = world.carry_out(request);
+            world.engine.settle(receipt, ending, world.now);
+        }
+        if second == 10 {
+            world.mark("a", world.true_condition("Finished", "Succeeded"));
+        }
+        world.unseen.retain(|input| !matches!(input, berth_quota_rules::Input::Workload(_)));
+        world.now += SignedDuration::from_secs(1);
+    }
+    assert_eq!(head(&world).booked_through.get(), "2026-01-01T12:00:55Z".parse().ok());
+    let mut world = with_ledger(world);
+    world.pass_time(100);
+    let marks: Vec<_> = joined(&world).iter().map(|spec| spec["estimated"][0]["from"].clone()).collect();
+    assert_eq!(marks, [Value::Null, json!("2026-01-01T12:00:00Z")]);
+}
+
+#[test]
 fn retention_waits_for_the_books() {
     let mut world = World::with_settings(configured("objectRetentionPolicies: {workloads: {afterFinished: 0s}}"));
     world.queue("main", "4", json!({}));
@@ -265,7 +362,8 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
             (0 | 1, _) => {
                 let spec = json!({"queueName": QUEUES[queue], "priority": if queue == 0 { 0 } else { random.i32(..3).max(0) }});
                 let name = format!("{}-{second}", QUEUES[queue]);
-                world.put(with(sized(&name, "1", json!({"count": random.u32(2..5)})), json!({"spec": spec})));
+                let workload = with(sized(&name, "1", json!({"count": random.u32(2..5)})), json!({"spec": spec}));
+                world.put(if queue == 0 || random.bool() { kept(workload) } else { workload });
             }
             (2 | 3, Some(name)) => world.mark(&name, world.true_condition("Finished", "Succeeded")),
             (4, Some(name)) if is_untimed_allowed => {
@@ -319,8 +417,13 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
         return 0;
     }
     let is_repeated = |day: &str| repeated.iter().flatten().any(|time| time.starts_with(day));
+    let records = joined(&world);
+    let is_marked = |queue: &str, day: &str| {
+        let marks = records.iter().filter(|it| it["localQueue"] == queue).flat_map(|it| it["estimated"].as_array());
+        marks.flatten().any(|mark| ["from", "to"].iter().any(|end| mark[end].as_str().unwrap().starts_with(day)))
+    };
     for sums in [&mut found, &mut truth] {
-        sums.retain(|(queue, day), _| !is_estimated(&world, queue) && !is_repeated(day));
+        sums.retain(|(queue, day), _| !is_marked(queue, day) && !is_repeated(day));
     }
     assert_eq!(found, truth, "seed {seed}");
     found.len()

@@ -44,6 +44,12 @@ spec:
             type: object
           spec:
             properties:
+              archivedThrough:
+                description: >-
+                  The bookedThrough of this record's archive, by which the loss of that is
+                  noticed.
+                format: date-time
+                type: string
               bookedThrough:
                 description: The totals hold everything up to this time, and nothing after it.
                 format: date-time
@@ -67,6 +73,15 @@ spec:
                 type: array
               holders:
                 description: A checksum of the reservations that were held at that time.
+                type: string
+              idle:
+                description: "In the record named ledger: no quota is held, and all that was is booked."
+                type: boolean
+              incompleteSince:
+                description: >-
+                  Workloads may have got quota since this time that could be gone before they are
+                  booked.
+                format: date-time
                 type: string
               localQueue:
                 type: string

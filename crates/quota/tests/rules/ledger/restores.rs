@@ -1,0 +1,173 @@
+//! One record, or all of etcd, goes back to an older state.
+
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::Key;
+use berth_quota_rules::Input;
+use jiff::SignedDuration;
+
+use super::history::{ARCHIVE, RECORD, aged};
+use super::{head, is_estimated, joined, kept, total, with_ledger};
+use crate::world::*;
+
+fn start(world: &mut World, name: &str) {
+    world.add(kept(workload(name, "1")));
+    world.mark(name, world.true_condition("PodsReady", "Started"));
+}
+
+fn remove(world: &mut World, name: &str) {
+    world.change(USAGE_RECORD, name, json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+}
+
+/// How a backup of one record comes back.
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Replaced,
+    DeletedAndCreated,
+    WhileNobodyRuns,
+}
+
+const WAYS: [Way; 3] = [Way::Replaced, Way::DeletedAndCreated, Way::WhileNobodyRuns];
+
+fn restore(world: &mut World, backup: &Value, way: Way) {
+    let name = backup["metadata"]["name"].as_str().unwrap();
+    if let Way::DeletedAndCreated = way {
+        remove(world, name);
+        world.put(backup.clone());
+    } else {
+        let patch = berth_core::write::merge_patch(&world.get(USAGE_RECORD, name)["spec"], &backup["spec"]);
+        world.change(USAGE_RECORD, name, json!({"spec": patch}));
+    }
+    if let Way::WhileNobodyRuns = way {
+        world.restart();
+    }
+}
+
+fn last_mark(world: &World) -> Value {
+    let spec = joined(world).into_iter().find(|spec| spec["localQueue"] == "main").unwrap();
+    json!(spec["estimated"].as_array().unwrap().last())
+}
+
+#[test]
+fn a_restored_record_is_rebuilt_from_timestamps_and_marked_and_no_other_is() {
+    for way in WAYS {
+        let mut world = World::new("4", json!({}));
+        world.queue("other", "4", json!({}));
+        let mut world = with_ledger(world);
+        start(&mut world, "long");
+        world.add(kept(ranked("beside", "1", "other", 0)));
+        world.mark("beside", world.true_condition("PodsReady", "Started"));
+        world.pass_time(500);
+        let backup = world.get(USAGE_RECORD, RECORD).clone();
+        start(&mut world, "short");
+        world.pass_time(100);
+        world.finish("short");
+        world.pass_time(400);
+        restore(&mut world, &backup, way);
+        let restored_at = world.time(0);
+        world.pass_time(100);
+        ["long", "beside"].into_iter().for_each(|name| world.finish(name));
+        world.pass_time(200);
+        assert_eq!(total(&world, "seconds"), 1100.0 + 100.0 + 1100.0, "{way:?}");
+        assert_eq!(last_mark(&world), json!({"from": backup["spec"]["bookedThrough"], "to": restored_at}), "{way:?}");
+        assert!(!is_estimated(&world, "other") && head(&world).estimated.is_empty(), "{way:?}");
+    }
+}
+
+#[test]
+fn a_record_that_is_restored_to_an_idle_state_is_marked_though_its_workloads_are_gone() {
+    for way in WAYS {
+        let mut world = with_ledger(World::new("4", json!({})));
+        let mut backups = Vec::new();
+        for name in ["first", "second"] {
+            start(&mut world, name);
+            world.pass_time(100);
+            world.finish(name);
+            world.delete(WORKLOAD, name);
+            world.pass_time(200);
+            backups.push(world.get(USAGE_RECORD, RECORD).clone());
+        }
+        assert!(!is_estimated(&world, "main"));
+        restore(&mut world, &backups[0], way);
+        world.pass_time(200);
+        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (100.0, true), "{way:?}");
+    }
+}
+
+#[test]
+fn a_record_that_is_older_than_its_archive_counts_no_day_twice() {
+    for way in WAYS {
+        let mut world = with_ledger(aged(3));
+        world.now += SignedDuration::from_mins(11 * 60 + 50);
+        start(&mut world, "a");
+        world.pass_time(300);
+        let backup = world.get(USAGE_RECORD, RECORD).clone();
+        world.pass_time(4000);
+        let before = total(&world, "seconds");
+        restore(&mut world, &backup, way);
+        assert!(before > total(&world, "seconds") && total(&world, "seconds") == 3.0 * 3600.0 + 600.0);
+        world.finish("a");
+        world.pass_time(200);
+        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 4300.0, "{way:?}");
+        assert_eq!(last_mark(&world)["from"], "2026-01-02T00:00:00Z", "{way:?}");
+    }
+}
+
+#[test]
+fn the_days_that_a_restored_archive_lacks_are_marked() {
+    for way in WAYS {
+        let mut world = with_ledger(aged(3));
+        world.now += SignedDuration::from_mins(11 * 60 + 50);
+        start(&mut world, "a");
+        world.pass_time(300);
+        let backup = world.get(USAGE_RECORD, ARCHIVE).clone();
+        world.pass_time(4000);
+        world.finish("a");
+        world.pass_time(200);
+        restore(&mut world, &backup, way);
+        world.pass_time(200);
+        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 3700.0, "{way:?}");
+        assert_eq!(last_mark(&world), json!({"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T23:59:59Z"}));
+    }
+}
+
+/// The same process sees every object as it was, and begins a new term.
+fn restore_everything(world: &mut World, backup: &std::collections::BTreeMap<(berth_api::meta::Kind, Key), Value>) {
+    world.engine.end_term();
+    let gone = std::mem::take(&mut world.objects).into_keys().filter(|subject| !backup.contains_key(subject));
+    backup.iter().for_each(|(subject, object)| world.adopt(subject, object));
+    world.unseen.extend(gone.map(|(kind, key)| Input::Removed(kind, key)));
+    world.deliver();
+    world.engine.begin_term();
+    world.engine.keep_ledger(true, world.now);
+}
+
+#[test]
+fn after_etcd_is_restored_what_exists_is_booked_once_and_what_is_gone_is_marked() {
+    // The second backup is so young that no record has changed since.
+    for (age, is_marked_for_all) in [(500, true), (20, false)] {
+        let mut world = with_ledger(World::new("4", json!({})));
+        start(&mut world, "long");
+        world.pass_time(490);
+        let backup = world.objects.clone();
+        start(&mut world, "lost");
+        world.pass_time(age);
+        restore_everything(&mut world, &backup);
+        let restored_at = world.time(0);
+        world.pass_time(100);
+        world.finish("long");
+        world.pass_time(200);
+        assert_eq!(total(&world, "seconds"), (590 + age) as f64);
+        assert_eq!(last_mark(&world), json!({"from": "2026-01-01T12:07:55Z", "to": restored_at}));
+        assert_eq!(!head(&world).estimated.is_empty(), is_marked_for_all);
+    }
+}
+
+#[test]
+fn a_new_process_marks_a_gap_that_is_longer_than_anything_is_kept_for_the_ledger() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    start(&mut world, "a");
+    world.pass_time(100);
+    world.now += SignedDuration::from_mins(20);
+    let world = with_ledger(world);
+    assert_eq!(json!(head(&world).estimated), json!([{"from": "2026-01-01T12:00:55Z", "to": world.time(0)}]));
+}
