@@ -8,9 +8,6 @@ use jiff::Timestamp;
 use crate::metrics::{Counters, Held};
 use crate::patch::Patch;
 
-/// Enough to keep the writer busy. A patch that waited longer would more often meet a conflict.
-const MOST_IN_FLIGHT: usize = 32;
-
 pub(crate) enum Message {
     Seen(Kind, Update<(Revision, Box<Record>)>),
     Patched(Settled),
@@ -39,8 +36,9 @@ impl Assessor {
     }
 
     fn patch(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
-        while self.docket.patches_in_flight() < MOST_IN_FLIGHT {
-            let Some((kind, target, evictions)) = self.docket.next_patch(now) else { return self.docket.next_time() };
+        while let Some((kind, target, evictions)) =
+            self.docket.next_patch(now, |namespace| writer.has_room(Rank::Decision, namespace))
+        {
             if self.dry_run {
                 for (task, verdict) in evictions.assess(now).verdicts() {
                     tracing::info!(kind = kind.name, object = %target.key, cluster = task.from_cluster, ?verdict, "dry run");
@@ -49,16 +47,17 @@ impl Assessor {
                 self.docket.settle(Settled { id, outcome, released: Vec::new(), answer: String::new() }, now);
                 continue;
             }
+            let namespace = target.key.namespace.clone();
             let patch = Patch { kind, target, evictions, settings: self.settings, counters: self.counters.clone() };
-            writer.submit(Rank::Decision, |api| async move { Message::Patched(patch.send(api).await) });
+            writer.submit_for(Rank::Decision, &namespace, |api| async move { Message::Patched(patch.send(api).await) });
         }
-        None
+        self.docket.next_time()
     }
 
     /// Verdicts wait here for their turn, so that of several changes only the last is told.
     fn explain(&mut self, writer: &Writer<Message>, now: Timestamp) {
-        while writer.has_room_for_events()
-            && let Some((notices, has_changed)) = self.docket.next_explanations(now)
+        while let Some((notices, has_changed)) =
+            self.docket.next_explanations(now, |namespace| writer.has_room_for_events_in(namespace))
         {
             for notice in notices {
                 if self.dry_run {

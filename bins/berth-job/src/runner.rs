@@ -17,8 +17,8 @@ use prometheus::IntGaugeVec;
 
 use crate::requests;
 
-/// Writes on Workloads that may wait at once. The engine bounds its own.
-const MOST_QUOTA_WRITES: usize = 32;
+/// The kinds whose news, or lack of it, can have pods stopped.
+const DECIDING_KINDS: [Kind; 3] = [POD, POD_GROUP, WORKLOAD];
 
 pub(crate) enum Message {
     Seen(Input),
@@ -34,7 +34,6 @@ pub(crate) struct Runner {
     /// What else only queued Jobs need.
     for_quota: Vec<Watch>,
     has_caught_up: bool,
-    quota_writes: usize,
     jobs: IntGaugeVec,
 }
 
@@ -89,15 +88,7 @@ impl Runner {
         ]
         .concat();
         let jobs = registry::gauges("berth_job_jobs", "Volcano Jobs, by phase.", &["phase"])?;
-        Ok(Self {
-            engine: Engine::new(settings),
-            essential,
-            workloads,
-            for_quota,
-            has_caught_up: false,
-            quota_writes: 0,
-            jobs,
-        })
+        Ok(Self { engine: Engine::new(settings), essential, workloads, for_quota, has_caught_up: false, jobs })
     }
 
     fn quota_outage(&self) -> Option<&'static str> {
@@ -113,15 +104,12 @@ impl Controller for Runner {
         match message {
             Message::Seen(input) => self.engine.receive(input),
             Message::Ended(ticket, outcome, trouble) => self.engine.settle(ticket, outcome, trouble, now),
-            Message::QuotaEnded(receipt, ending) => {
-                self.quota_writes = self.quota_writes.saturating_sub(1);
-                self.engine.settle_quota(receipt, ending, now);
-            }
+            Message::QuotaEnded(receipt, ending) => self.engine.settle_quota(receipt, ending, now),
         }
     }
 
     fn begin_term(&mut self) {
-        (self.has_caught_up, self.quota_writes) = (false, 0);
+        self.has_caught_up = false;
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
@@ -135,8 +123,11 @@ impl Controller for Runner {
             self.engine.begin_term();
         }
         self.engine.set_quota_outage(self.quota_outage());
-        for Action { request, ticket, decisions, notices } in self.engine.step(now) {
-            writer.submit(Rank::Decision, |api| async move {
+        for Action { namespace, request, needs_live_view, ticket, decisions, notices } in self.engine.step(now) {
+            writer.submit_for(Rank::Decision, &namespace, |api| async move {
+                if needs_live_view && api.confirm_view_of(&DECIDING_KINDS).await.is_err() {
+                    return Message::Ended(ticket, Outcome::Refused, None);
+                }
                 let (outcome, trouble) = requests::carry_out(&api, request).await;
                 if outcome == Outcome::Stored {
                     decisions.into_iter().for_each(|decision| api.count(decision, VOLCANO_JOB));
@@ -149,11 +140,9 @@ impl Controller for Runner {
                 Message::Ended(ticket, outcome, trouble)
             });
         }
-        while self.quota_writes < MOST_QUOTA_WRITES
-            && let Some(quota::Action { request, receipt, news }) = self.engine.next_quota_action(now)
-        {
-            self.quota_writes += 1;
-            writer.submit(Rank::Decision, |api| async move {
+        while let Some(quota::Action { request, receipt, news }) = self.engine.next_quota_action(now) {
+            let namespace = receipt.target.key.namespace.clone();
+            writer.submit_for(Rank::Decision, &namespace, |api| async move {
                 let (ending, _) = berth_quota::carry_out(&api, request, &receipt, news).await;
                 Message::QuotaEnded(receipt, ending)
             });

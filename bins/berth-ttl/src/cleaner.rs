@@ -1,8 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_api::Name;
 use berth_api::cleanup::CLEANUP_POLICY;
-use berth_api::cluster::Served;
+use berth_api::cluster::{NAMESPACE, Served};
 use berth_api::meta::{MetadataOnly, Revision};
 use berth_core::after;
 use berth_core::write::{Change, Outcome, Propagation, Write};
@@ -20,6 +21,8 @@ pub(crate) enum Message {
     Served(Served),
     News(WatchId, News),
     Deleted(Deletion, Result<Outcome, ApiError>),
+    /// It was not sent, because a watch that it rests on was dead.
+    DeleteWithheld(Deletion),
     Reported(Revision, Outcome),
     PoliciesListed(Option<BTreeSet<(Arc<str>, i64)>>),
     ClockRead,
@@ -70,7 +73,7 @@ impl Cleaner {
         // Compared both ways, because it is this very clock that may jump.
         if self.recheck_clock_at.is_none_or(|at| now >= at || at > after(now, CLOCK_RECHECK)) {
             self.recheck_clock_at = Some(after(now, CLOCK_RECHECK));
-            writer.submit(Rank::Report, |api| async move {
+            writer.submit_for(Rank::Report, &Name::default(), |api| async move {
                 let _ = api.refresh_clock().await;
                 Message::ClockRead
             });
@@ -83,7 +86,11 @@ impl Cleaner {
             Action::Delete(deletion) => {
                 let (kind, target) = (deletion.kind, deletion.target.clone());
                 let write = Write { kind, target, change: Change::Delete(self.propagation) };
-                writer.submit(Rank::Decision, |api| async move {
+                writer.submit_for(Rank::Decision, &write.target.key.namespace.clone(), |api| async move {
+                    // A policy also looks at the namespace's labels and at other objects, which no precondition covers.
+                    if deletion.policy.is_some() && api.confirm_view_of(&[kind, NAMESPACE]).await.is_err() {
+                        return Message::DeleteWithheld(deletion);
+                    }
                     let result = api.write(write).await;
                     result.iter().for_each(|_| api.count("delete", kind));
                     Message::Deleted(deletion, result)
@@ -91,12 +98,12 @@ impl Cleaner {
             }
             Action::WouldDelete(deletion) => log(&deletion, "dry run: would delete"),
             Action::Gone(deletion) => self.metrics.gone(&deletion),
-            Action::ConfirmPolicies => writer.submit(Rank::Decision, |api| async move {
+            Action::ConfirmPolicies => writer.submit_for(Rank::Decision, &Name::default(), |api| async move {
                 let listed = api.list::<MetadataOnly>(CLEANUP_POLICY).await.ok();
                 let identity = |policy: MetadataOnly| (policy.metadata.uid, policy.metadata.generation);
                 Message::PoliciesListed(listed.map(|policies| policies.into_iter().map(identity).collect()))
             }),
-            Action::Report(write) => writer.submit(Rank::Report, |api| async move {
+            Action::Report(write) => writer.submit_for(Rank::Report, &Name::default(), |api| async move {
                 Message::Reported(write.target.clone(), api.write(write).await.unwrap_or_else(|error| error.outcome()))
             }),
             Action::Announce(notice) => {
@@ -131,6 +138,9 @@ impl Controller for Cleaner {
             Message::Deleted(deletion, Err(error)) => {
                 self.engine.settle_delete(&deletion.target.uid, error.outcome(), error.to_string(), now);
             }
+            Message::DeleteWithheld(deletion) => {
+                self.engine.settle_delete(&deletion.target.uid, Outcome::Superseded, String::new(), now);
+            }
             Message::Reported(target, outcome) => self.engine.settle_status(&target, outcome),
             Message::PoliciesListed(listed) => self.engine.confirm_policies(listed, now),
             Message::ClockRead => {}
@@ -143,9 +153,14 @@ impl Controller for Cleaner {
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         let clock = self.read_clock(writer, now);
-        let (actions, next) = self.engine.step(clock);
-        actions.into_iter().for_each(|action| self.carry_out(action, writer));
-        next.into_iter().chain(self.recheck_clock_at).min()
+        loop {
+            let (actions, next) = self.engine.step(clock, &|namespace| writer.can_start(Rank::Decision, namespace));
+            let may_have_more = actions.iter().any(|action| matches!(action, Action::Delete(_)));
+            actions.into_iter().for_each(|action| self.carry_out(action, writer));
+            if !may_have_more {
+                return next.into_iter().chain(self.recheck_clock_at).min();
+            }
+        }
     }
 
     fn end_term(&mut self) {

@@ -20,7 +20,7 @@ struct Flags {
     #[arg(long, value_name = "POLICY", default_value = "foreground", value_parser = propagation())]
     propagation_policy: Propagation,
 
-    /// The longest overdue go first; 0 is no limit
+    /// Namespaces take turns, and in each the longest overdue go first; 0 is no limit
     #[arg(long, value_name = "COUNT", default_value_t = 200)]
     max_deletes_per_second: u32,
 

@@ -92,7 +92,7 @@ impl Sources {
                 engine.set_view(kind, namespace.clone(), view);
                 if *kind == USAGE_RECORD {
                     let unknown = matches!(view, View::Listing | View::Failing).then_some(Timestamp::UNIX_EPOCH);
-                    engine.set_ledger(self.booked_through.or(unknown));
+                    engine.set_ledger(unknown.or(self.booked_through));
                 }
             }
         }

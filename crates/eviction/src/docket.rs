@@ -1,11 +1,13 @@
 //! The bindings that have tasks: which to patch, which to explain, and what is held.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
+use berth_api::Name;
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
 use berth_core::after;
 use berth_core::agenda::{Agenda, backoff};
+use berth_core::worklist::FairWorklist;
 use berth_core::write::{Notice, Outcome};
 use jiff::Timestamp;
 
@@ -67,7 +69,8 @@ pub struct Docket {
     agenda: Agenda<Id>,
     /// With the clusters whose tasks have vanished meanwhile, which may be the patch's own doing.
     in_flight: HashMap<Id, Vec<String>>,
-    unexplained: BTreeSet<Id>,
+    unpatched: FairWorklist<Id>,
+    unexplained: FairWorklist<Id>,
     held: BTreeMap<(Kind, &'static str), HeldTasks>,
     hasher: RandomState,
 }
@@ -105,6 +108,7 @@ impl Docket {
         let entry = self.entries.remove(id)?;
         berth_core::deflate(&mut self.entries);
         self.agenda.cancel(id);
+        self.unpatched.remove(id);
         self.unexplained.remove(id);
         recount(&mut self.held, id.1, &entry.held, &[]);
         Some(entry)
@@ -119,11 +123,25 @@ impl Docket {
         }
     }
 
-    /// Assesses what is due until a binding needs a patch. Answer with [`Self::settle`].
-    pub fn next_patch(&mut self, now: Timestamp) -> Option<(Kind, Revision, Evictions)> {
+    /// A binding that needs a patch, from the next namespace that has room. Answer with [`Self::settle`].
+    pub fn next_patch(
+        &mut self,
+        now: Timestamp,
+        has_room: impl Fn(&Name) -> bool,
+    ) -> Option<(Kind, Revision, Evictions)> {
+        self.assess_due(now);
+        let id = self.unpatched.pop(has_room)?;
+        let entry = self.entries.get_mut(&id)?;
+        let evictions = entry.record.as_ref().ok()?.clone();
+        entry.is_spent = true;
+        self.in_flight.insert(id.clone(), Vec::new());
+        Some((id.1, entry.revision.clone(), evictions))
+    }
+
+    fn assess_due(&mut self, now: Timestamp) {
         while let Some(id) = self.agenda.pop_due(now) {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
-            self.unexplained.insert(id.clone());
+            self.unexplained.push(id.clone());
             let Ok(evictions) = &entry.record else { continue };
             let assessment = evictions.assess(now);
             entry.failure = entry.failure.take().filter(|_| assessment.needs_edit());
@@ -141,16 +159,11 @@ impl Docket {
                 self.agenda.schedule(id.clone(), time);
             }
             if assessment.needs_edit() && retry_at.is_none() && !entry.is_spent && !self.in_flight.contains_key(&id) {
-                entry.is_spent = true;
-                self.in_flight.insert(id.clone(), Vec::new());
-                return Some((id.1, entry.revision.clone(), evictions.clone()));
+                self.unpatched.push(id);
+            } else {
+                self.unpatched.remove(&id);
             }
         }
-        None
-    }
-
-    pub fn patches_in_flight(&self) -> usize {
-        self.in_flight.len()
     }
 
     /// Returns how many tasks someone else has removed meanwhile.
@@ -174,8 +187,12 @@ impl Docket {
     }
 
     /// The explanations of one binding that have changed, and whether that is certain: an earlier term's are unknown.
-    pub fn next_explanations(&mut self, now: Timestamp) -> Option<(Vec<Notice>, bool)> {
-        let id = self.unexplained.pop_first()?;
+    pub fn next_explanations(
+        &mut self,
+        now: Timestamp,
+        has_room: impl Fn(&Name) -> bool,
+    ) -> Option<(Vec<Notice>, bool)> {
+        let id = self.unexplained.pop(has_room)?;
         let entry = self.entries.get_mut(&id)?;
         let about = ObjectReference::to(id.1, &entry.revision);
         let mut notices = match &entry.record {

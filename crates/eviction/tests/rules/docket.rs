@@ -23,13 +23,13 @@ fn a_refusal_backs_off_even_while_the_binding_keeps_changing() {
     let (mut docket, mut attempts) = (Docket::default(), Vec::new());
     for second in 0..100 {
         store(&mut docket, second, &["old"]);
-        if docket.next_patch(at(second.into())).is_some() {
+        if docket.next_patch(at(second.into()), |_| true).is_some() {
             attempts.push(second);
             settle(&mut docket, Outcome::Refused, second.into());
         }
     }
     assert_eq!(attempts, [0, 1, 2, 3, 5, 9, 17, 33, 63, 93]);
-    assert_eq!(docket.next_explanations(at(99)).unwrap().0[0].reason, "PatchFailing");
+    assert_eq!(docket.next_explanations(at(99), |_| true).unwrap().0[0].reason, "PatchFailing");
 }
 
 #[test]
@@ -37,9 +37,9 @@ fn a_conflict_adds_no_delay_and_a_revision_is_patched_once() {
     let mut docket = Docket::default();
     for version in 0..20 {
         store(&mut docket, version, &["old"]);
-        assert!(docket.next_patch(at(0)).is_some());
+        assert!(docket.next_patch(at(0), |_| true).is_some());
         settle(&mut docket, Outcome::Superseded, 0);
-        assert!(docket.next_patch(at(0)).is_none());
+        assert!(docket.next_patch(at(0), |_| true).is_none());
     }
 }
 
@@ -49,7 +49,7 @@ fn only_what_berth_did_not_remove_counts_as_foreign_in_either_order_of_answer_an
         for is_answered_first in [true, false] {
             let mut docket = Docket::default();
             store(&mut docket, 1, &["old", "young"]);
-            docket.next_patch(at(0)).unwrap();
+            docket.next_patch(at(0), |_| true).unwrap();
             let early = if is_answered_first { settle(&mut docket, outcome, 0) } else { 0 };
             let seen = store(&mut docket, 2, &["young"]) + store(&mut docket, 3, &[]);
             let late = if is_answered_first { 0 } else { settle(&mut docket, outcome, 0) };
@@ -65,10 +65,29 @@ fn held_tasks_are_counted_and_explained_once() {
     for (version, clusters, told) in [(1, &["a"][..], (1, false)), (2, &["a"], (0, true)), (3, &["a", "b"], (1, true))]
     {
         store(&mut docket, version, clusters);
-        assert!(docket.next_patch(at(1)).is_none());
-        assert_eq!(docket.next_explanations(at(1)).map(|(notices, is_change)| (notices.len(), is_change)), Some(told));
+        assert!(docket.next_patch(at(1), |_| true).is_none());
+        assert_eq!(
+            docket.next_explanations(at(1), |_| true).map(|(notices, is_change)| (notices.len(), is_change)),
+            Some(told)
+        );
     }
     assert_eq!((held(&docket), docket.next_time()), (vec![(2, Some(at(0)))], Some(at(600) + TICK)));
     docket.remove(&id());
     assert_eq!((held(&docket), docket.next_time()), (vec![(0, None)], None));
+}
+
+#[test]
+fn namespaces_take_turns_and_one_without_room_waits_alone() {
+    let mut docket = Docket::default();
+    for (namespace, name) in [("a", "1"), ("a", "2"), ("b", "1"), ("hanging", "1"), ("z", "1")] {
+        let revision = Revision { key: Key::new(namespace, name), ..revision(1) };
+        let evictions = binding_under(SAFE, json!([task("old", -700, None)]), |_| {}).unwrap();
+        docket.update((revision.key.clone(), RESOURCE_BINDING), Some((revision, Ok(evictions))));
+    }
+    let mut patched = |full: &str| {
+        let patches = std::iter::from_fn(|| docket.next_patch(at(0), |namespace| *namespace != full));
+        patches.map(|(_, target, _)| target.key.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(patched("hanging"), ["a/1", "b/1", "z/1", "a/2"]);
+    assert_eq!(patched(""), ["hanging/1"]);
 }

@@ -13,6 +13,7 @@ use super::requests::Purpose;
 use super::{Group, Scheduler, Work, quota};
 use crate::machine::{self, Circumstances, Decision};
 use crate::member::{Member, PodPhase};
+use crate::memory::Course;
 use crate::names::{ADOPT_ANNOTATION, STATE_ANNOTATION};
 use crate::record::{Job, JobRecord, State};
 use crate::roster::{Roster, Standing, standing};
@@ -173,6 +174,8 @@ impl Pass<'_> {
     fn store(&mut self, record: &JobRecord, Decision { memory, deeds, .. }: Decision, is_extension: bool) {
         let change = Change::Merge(json!({"metadata": {"annotations": {STATE_ANNOTATION: json!(memory).to_string()}}}));
         let Some(action) = self.write_job(record, change) else { return };
+        // Successes are facts, however late the watch has brought them.
+        action.needs_live_view = !deeds.is_empty() && memory.course != Course::Succeed;
         action.decisions = deeds.iter().map(|deed| deed.decision).collect();
         let told = deeds.into_iter().filter(|deed| !deed.reason.is_empty());
         action.notices = told

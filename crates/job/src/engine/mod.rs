@@ -2,6 +2,7 @@
 //!
 //! A pass over one Job first decides. What it decides is stored before anything follows from it.
 
+mod in_flight;
 mod intake;
 mod look;
 mod lull;
@@ -18,11 +19,12 @@ use berth_api::meta::{Key, Revision};
 use berth_api::volcano::{Command, PodGroupSpec, Queue};
 use berth_core::agenda::Agenda;
 use berth_core::lock::Lock;
-use berth_core::worklist::Worklist;
+use berth_core::worklist::{FairWorklist, Worklist};
 use berth_core::write::Notice;
 use berth_quota_rules::Integrator;
 use jiff::{SignedDuration, Timestamp};
 
+use self::in_flight::InFlight;
 pub use self::intake::Input;
 use self::lull::Lull;
 use self::quota::Description;
@@ -31,8 +33,6 @@ use crate::member::Member;
 use crate::record::JobRecord;
 use crate::roster::Slot;
 
-/// Few enough that a decision never waits long behind the pods of a large Job.
-const MOST_IN_FLIGHT: usize = 128;
 const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 96;
 /// A Job is not visited while more of its requests than this are under way, which is enough to keep the writer busy.
 const REFILL_AT: usize = 24;
@@ -115,13 +115,13 @@ pub struct Engine {
 
     touched: Worklist<HomeId>,
     /// Jobs that have more to send than there was room for.
-    starved: Worklist<HomeId>,
+    starved: FairWorklist<HomeId>,
     /// Who waits for the name of someone else's pod.
     awaiting_name: HashMap<Key, Vec<HomeId>>,
     /// Pods that left the watch with their finalizer.
     strays: Vec<Key>,
     timers: Agenda<HomeId>,
-    in_flight: usize,
+    in_flight: InFlight,
     actions: Vec<Action>,
     notices: Vec<Notice>,
     phases: BTreeMap<Name, u32>,
@@ -141,11 +141,11 @@ impl Engine {
             integrator: Integrator::default(),
             quota_outage: None,
             touched: Worklist::default(),
-            starved: Worklist::default(),
+            starved: FairWorklist::default(),
             awaiting_name: HashMap::new(),
             strays: Vec::new(),
             timers: Agenda::default(),
-            in_flight: 0,
+            in_flight: InFlight::default(),
             actions: Vec::new(),
             notices: Vec::new(),
             phases: BTreeMap::new(),
@@ -160,7 +160,7 @@ impl Engine {
             home.group.iter_mut().for_each(|group| group.lock = Lock::default());
         }
         self.commands.values_mut().flatten().for_each(|(_, lock)| *lock = Lock::default());
-        self.in_flight = 0;
+        self.in_flight = InFlight::default();
         self.integrator.begin_term();
         self.touch_all();
     }
@@ -178,25 +178,16 @@ impl Engine {
             self.touched.push(id);
         }
         // First, so that those who have waited get the room.
-        for id in std::iter::from_fn(|| self.starved.pop())
-            .take(MOST_IN_FLIGHT.saturating_sub(self.in_flight))
-            .collect::<Vec<_>>()
-        {
-            self.visit(&id, now);
-        }
+        self.visit_starved(now);
         while let Some(id) = self.touched.pop() {
             // The end of each request touches it again.
             if self.homes.get(&id).is_some_and(|home| home.in_flight <= REFILL_AT) {
                 self.visit(&id, now);
             }
         }
-        while self.in_flight < MOST_IN_FLIGHT
-            && let Some(id) = self.starved.pop()
-        {
-            self.visit(&id, now);
-        }
+        self.visit_starved(now);
         for key in std::mem::take(&mut self.strays) {
-            self.actions.push(Action::new(Request::Sweep(key), Ticket::none()));
+            self.actions.push(Action::new(key.namespace.clone(), Request::Sweep(key), Ticket::none()));
         }
         std::mem::take(&mut self.actions)
     }
@@ -232,6 +223,12 @@ impl Engine {
     /// How many Jobs have each phase in their status.
     pub fn phases(&self) -> &BTreeMap<Name, u32> {
         &self.phases
+    }
+
+    fn visit_starved(&mut self, now: Timestamp) {
+        while let Some(id) = self.starved.pop(|namespace| self.in_flight.has_room(namespace)) {
+            self.visit(&id, now);
+        }
     }
 
     fn touch_all(&mut self) {

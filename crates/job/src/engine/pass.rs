@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::lull::{Lull, PodWrite, Remainder};
 use super::requests::Purpose;
-use super::{Action, Engine, Home, HomeId, MOST_IN_FLIGHT, MOST_IN_FLIGHT_FOR_ONE_JOB, Request, Ticket, Work};
+use super::{Action, Engine, Home, HomeId, MOST_IN_FLIGHT_FOR_ONE_JOB, Request, Ticket, Work};
 use crate::member::Member;
 use crate::record::{JobRecord, State};
 
@@ -105,8 +105,9 @@ impl Pass<'_> {
 
     pub(super) fn send(&mut self, request: Request, purpose: Purpose) {
         *self.in_flight += 1;
-        self.engine.in_flight += 1;
-        self.engine.actions.push(Action::new(request, Ticket(Some((self.id.clone(), purpose)))));
+        self.engine.in_flight.begin(&self.id.namespace);
+        let ticket = Ticket(Some((self.id.clone(), purpose)));
+        self.engine.actions.push(Action::new(self.id.namespace.clone(), request, ticket));
     }
 
     /// If not, the Job is looked at again when there is.
@@ -117,7 +118,7 @@ impl Pass<'_> {
     }
 
     fn engine_has_room(&mut self) -> bool {
-        let is_full = self.engine.in_flight >= MOST_IN_FLIGHT;
+        let is_full = !self.engine.in_flight.has_room(&self.id.namespace);
         if is_full {
             self.engine.starved.push(self.id.clone());
             self.remainder.was_cut_short = true;

@@ -13,7 +13,11 @@ use crate::roster::Slot;
 
 #[derive(Debug)]
 pub struct Action {
+    pub namespace: Name,
     pub request: Request,
+    /// It stops pods for what the watches show or fail to show, so it may be sent only if they are alive. If they are
+    /// not, settle it as refused, and it is decided afresh.
+    pub needs_live_view: bool,
     /// To be handed back to [`Engine::settle`].
     pub ticket: Ticket,
     /// To be counted and told once it is stored.
@@ -63,8 +67,8 @@ pub(super) enum Purpose {
 }
 
 impl Action {
-    pub(super) fn new(request: Request, ticket: Ticket) -> Self {
-        Self { request, ticket, decisions: Vec::new(), notices: Vec::new() }
+    pub(super) fn new(namespace: Name, request: Request, ticket: Ticket) -> Self {
+        Self { namespace, request, needs_live_view: false, ticket, decisions: Vec::new(), notices: Vec::new() }
     }
 }
 
@@ -85,14 +89,19 @@ impl Trouble {
 impl Engine {
     pub fn settle(&mut self, Ticket(ticket): Ticket, outcome: Outcome, trouble: Option<Trouble>, now: Timestamp) {
         let Some((id, purpose)) = ticket else { return };
-        self.in_flight = self.in_flight.saturating_sub(1);
+        self.in_flight.end(&id.namespace);
         let Some(home) = self.homes.get_mut(&id) else { return };
         home.in_flight = home.in_flight.saturating_sub(1);
         self.touched.push(id);
 
         let lock = match (&purpose, home.work.as_deref_mut()) {
             (Purpose::Job(target), _) => {
-                home.job.as_ref().filter(|job| job.revision == *target).map(|_| &mut home.lock)
+                let is_current = home.job.as_ref().is_some_and(|job| job.revision == *target);
+                // No new version may come, and the next look may decide otherwise.
+                if is_current && !matches!(outcome, Outcome::Stored | Outcome::Superseded) {
+                    home.is_deciding = false;
+                }
+                is_current.then_some(&mut home.lock)
             }
             (Purpose::Pod(target), _) => {
                 home.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.lock)

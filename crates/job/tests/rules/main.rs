@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod deleted_pods;
+mod faults;
 mod lulls;
 mod pods;
 mod restores;

@@ -1,6 +1,6 @@
 //! All that follows from the verdicts: the counts, the history groups and the lines of what is due.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use berth_api::Name;
 use berth_api::meta::Kind;
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::Serial;
 use super::history::{Histories, Seat};
+use super::lines::{Line, Lines};
 use crate::verdict::Standing;
 
 /// What is counted apart.
@@ -19,14 +20,6 @@ pub struct Figure {
     pub is_dry_run: bool,
     pub kind: Kind,
     pub standing: Standing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Line {
-    OwnTtl,
-    ByPolicy,
-    /// To be reported in place of deleted.
-    DryRun,
 }
 
 /// One object's part in the books, under one rule.
@@ -42,7 +35,7 @@ pub(super) struct Books {
     pub agenda: Agenda<Serial>,
     pub counts: BTreeMap<Figure, u32>,
     histories: Histories,
-    lines: [BTreeSet<(Timestamp, Serial)>; 3],
+    pub lines: Lines,
 }
 
 impl Books {
@@ -60,27 +53,22 @@ impl Books {
         self.histories.is_surplus(seat)
     }
 
-    pub(super) fn enter(&mut self, serial: Serial, claim: &Claim) {
+    pub(super) fn enter(&mut self, serial: Serial, namespace: &Name, claim: &Claim) {
         *self.counts.entry(claim.figure.clone()).or_default() += 1;
         if let Some((line, time)) = claim.queued {
-            self.lines[line as usize].insert((time, serial));
+            self.lines.join(line, namespace, time, serial);
         }
     }
 
     /// Returns its seat, which stays taken.
-    pub(super) fn strike(&mut self, serial: Serial, claim: Claim) -> Option<Box<Seat>> {
+    pub(super) fn strike(&mut self, serial: Serial, namespace: &Name, claim: Claim) -> Option<Box<Seat>> {
         match self.counts.get_mut(&claim.figure) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.counts.remove(&claim.figure)),
         }
         if let Some((line, time)) = claim.queued {
-            self.lines[line as usize].remove(&(time, serial));
+            self.lines.leave(line, namespace, time, serial);
         }
         claim.seat
-    }
-
-    /// The longest overdue.
-    pub(super) fn first(&self, line: Line) -> Option<(Timestamp, Serial)> {
-        self.lines[line as usize].first().copied()
     }
 }

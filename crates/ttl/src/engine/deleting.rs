@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use berth_api::Name;
 use berth_core::after;
 use berth_core::agenda::backoff;
 use berth_core::write::Outcome;
 use jiff::{SignedDuration, Timestamp};
 
-use super::books::{Claim, Line};
+use super::books::Claim;
 use super::judging::WOULD_DELETE;
+use super::lines::Line;
 use super::{Action, Deletion, Engine, Entry, Serial};
 use crate::verdict::{self, Clock, Terms, Verdict};
 
-/// No more are taken than can be sent at once, so that none waits in a queue while its policy is edited.
-const MOST_IN_FLIGHT: usize = berth_core::write::DECISIONS_AT_ONCE;
 /// How long it counts that the server was found to have the same policies. No precondition can check that.
 const CONFIRMED_FOR: SignedDuration = SignedDuration::from_secs(1);
 const RECONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(500);
@@ -44,24 +44,28 @@ impl Confirmation {
 
 impl Engine {
     /// Returns when to go on.
-    pub(super) fn delete_due(&mut self, clock: Clock) -> Option<Timestamp> {
-        while let Some((_, serial)) = self.books.first(Line::DryRun) {
+    pub(super) fn delete_due(&mut self, clock: Clock, can_start: &dyn Fn(&Name) -> bool) -> Option<Timestamp> {
+        while let Some(serial) = self.books.lines.first(&[Line::DryRun], &|_| true) {
             self.rehearse(serial, clock);
         }
-        let confirm_at = self.books.first(Line::ByPolicy).and_then(|_| self.keep_confirmed(clock.now));
+        let by_policy = self.books.lines.first(&[Line::ByPolicy], can_start);
+        let confirm_at = by_policy.and_then(|_| self.keep_confirmed(clock.now));
         let is_confirmed = self.confirmation.is_within(CONFIRMED_FOR, clock.now) == Some(true);
-        while self.in_flight.len() < MOST_IN_FLIGHT {
-            let by_policy = self.books.first(Line::ByPolicy).filter(|_| is_confirmed);
-            let Some((_, serial)) = self.books.first(Line::OwnTtl).into_iter().chain(by_policy).min() else { break };
+        let lines: &[Line] = if is_confirmed { &[Line::OwnTtl, Line::ByPolicy] } else { &[Line::OwnTtl] };
+        while let Some(serial) = self.books.lines.first(lines, can_start) {
             if let Err(turn) = self.pace.take(clock.now) {
                 return confirm_at.into_iter().chain([turn]).min();
             }
             let entry = self.entries.get(&serial);
-            if let Some(deletion) = entry.and_then(|it| self.deletion(it, it.claim.as_ref()?, clock.now)) {
-                self.in_flight.insert(deletion.target.uid.clone(), deletion.clone());
-                self.actions.push(Action::Delete(deletion));
-            }
+            let Some(deletion) = entry.and_then(|it| self.deletion(it, it.claim.as_ref()?, clock.now)) else {
+                self.judge(serial, clock);
+                continue;
+            };
+            self.books.lines.end_turn_of(&deletion.target.key.namespace);
+            self.in_flight.insert(deletion.target.uid.clone(), deletion.clone());
+            self.actions.push(Action::Delete(deletion));
             self.judge(serial, clock);
+            break;
         }
         confirm_at
     }

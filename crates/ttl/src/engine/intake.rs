@@ -84,7 +84,7 @@ impl Engine {
         let mut entry = self.entries.remove(&serial)?;
         berth_core::deflate(&mut self.entries);
         for claim in entry.claim.take().into_iter().chain(entry.trial.take().map(|claim| *claim)) {
-            let seat = self.books.strike(serial, claim);
+            let seat = self.books.strike(serial, &entry.record.revision.key.namespace, claim);
             self.books.reseat(seat.as_deref(), None);
             self.reporting.is_wanted = true;
         }
@@ -143,6 +143,10 @@ impl Engine {
 
     /// `None` if no ledger is in use. While that is not known, it has booked nothing.
     pub fn set_ledger(&mut self, booked_through: Option<Timestamp>) {
+        let cleared_through = |booked: Option<Timestamp>| booked.unwrap_or(Timestamp::MAX);
+        if cleared_through(booked_through) < cleared_through(self.booked_through) {
+            self.books.lines.all().for_each(|serial| self.books.agenda.schedule_now(serial));
+        }
         self.booked_through = booked_through;
         std::mem::take(&mut self.awaiting_ledger).into_iter().for_each(|serial| self.books.agenda.schedule_now(serial));
     }

@@ -10,8 +10,9 @@ use berth_core::write::Notice;
 use berth_core::{LEDGER_PATIENCE, after};
 use jiff::Timestamp;
 
-use super::books::{Books, Claim, Figure, Line};
+use super::books::{Books, Claim, Figure};
 use super::history::Seat;
+use super::lines::Line;
 use super::{Action, Engine, Entry, Serial};
 use crate::catalog;
 use crate::hold::Hold;
@@ -100,7 +101,7 @@ impl Engine {
         under: Option<Option<&Rules>>,
         clock: Clock,
     ) -> Option<Claim> {
-        let old_seat = old.and_then(|claim| self.books.strike(serial, claim));
+        let old_seat = old.and_then(|claim| self.books.strike(serial, &entry.record.revision.key.namespace, claim));
         let seat = under.flatten().and_then(|policy| Seat::of(serial, entry.kind, &entry.record, policy, clock.now));
         let is_surplus = self.books.reseat(old_seat.as_deref(), seat.as_ref());
         let policy = under?;
@@ -125,7 +126,7 @@ impl Engine {
             standing: verdict.standing(),
         };
         let claim = Claim { figure, seat: seat.map(Box::new), queued };
-        self.books.enter(serial, &claim);
+        self.books.enter(serial, &entry.record.revision.key.namespace, &claim);
         Some(claim)
     }
 

@@ -6,6 +6,7 @@ mod fate;
 mod history;
 mod intake;
 mod judging;
+mod lines;
 mod pace;
 mod reports;
 mod settling;
@@ -161,18 +162,22 @@ impl Engine {
         self.in_flight.clear();
         self.policy_changes = RecentPolicyChanges::unknown();
         (self.confirmation, self.reporting, self.is_outdated) = (Default::default(), Default::default(), true);
-        self.entries.values_mut().for_each(|entry| (entry.failure, entry.said) = (None, Vec::new()));
+        // Accepted deletes too, since a restore of etcd may have undone them.
+        self.entries.values_mut().for_each(|entry| (entry.failure, entry.accepted, entry.said) = Default::default());
         self.policies.values_mut().for_each(|entry| (entry.reported, entry.is_reporting) = (None, false));
     }
 
     /// What to do now, and when to ask again if nothing happens.
-    pub fn step(&mut self, clock: Clock) -> (Vec<Action>, Option<Timestamp>) {
+    ///
+    /// It gives at most one delete, in a namespace that `can_start` one at once, so that none waits in a queue while its
+    /// policy is edited. After a delete, ask again.
+    pub fn step(&mut self, clock: Clock, can_start: &dyn Fn(&Name) -> bool) -> (Vec<Action>, Option<Timestamp>) {
         if !self.has_policies {
             return (Vec::new(), None);
         }
         // Every change is judged before anything is deleted, because one object's fate may hang on another's.
         self.judge_changes(clock);
-        let delete_at = self.delete_due(clock);
+        let delete_at = self.delete_due(clock, can_start);
         let report_at = self.report(clock.now);
         let next = [self.books.agenda.next_time(), delete_at, report_at].into_iter().flatten().min();
         (std::mem::take(&mut self.actions), next)

@@ -26,7 +26,7 @@ fn job(patch: Value) -> (Option<i64>, Vec<String>) {
 fn one_clock_reading_either_deletes_or_sets_a_timer() {
     let mut world = World::new();
     world.put(JOB, "it", finished("Complete"));
-    let mut step = |now| world.engine.step(Clock { now, skew: Some(SignedDuration::ZERO) });
+    let mut step = |now| world.engine.step(Clock { now, skew: Some(SignedDuration::ZERO) }, &|_| true);
     let deletes = |actions: &[Action]| actions.iter().any(|action| matches!(action, Action::Delete(_)));
     let (actions, next) = step(at(60) - SignedDuration::from_nanos(1));
     assert_eq!((deletes(&actions), next), (false, Some(at(60))));
@@ -145,6 +145,16 @@ fn a_delete_that_hangs_is_sent_once_reported_and_counted_only_when_it_ends() {
     assert_eq!((world.deleted(), world.gone.len(), &world.status("main")["deleted"]), (vec![("it", 60)], 0, &json!(0)));
     world.remove(JOB, "it");
     assert_eq!((&world.run_until(2 * DAY).status("main")["deleted"].clone(), world.gone.len()), (&json!(1), 1));
+}
+
+#[test]
+fn a_delete_that_a_restore_has_undone_is_sent_again() {
+    let mut world = World::new();
+    let job = with(finished("Complete"), json!({"metadata": {"finalizers": ["example.com/keep"]}}));
+    world.put(JOB, "it", job.clone());
+    world.run_until(100).put(JOB, "it", job);
+    world.engine.begin_term();
+    assert_eq!(world.run_until(200).deleted(), [("it", 60), ("it", 100)]);
 }
 
 #[test]

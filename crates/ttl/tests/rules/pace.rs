@@ -43,3 +43,30 @@ fn what_cannot_be_deleted_starves_nothing() {
     world.answers.extend([("9", Outcome::Refused), ("8", Outcome::Unknown), ("7", Outcome::Superseded)]);
     assert_eq!(world.run_until(10).gone.len(), 7);
 }
+
+#[test]
+fn a_namespace_with_a_backlog_or_with_no_room_does_not_stall_another() {
+    let mut world = backlog(1, 100);
+    world.put(JOB, "hanging/stuck", annotated(ended("Complete", -999), "0"));
+    world.put(JOB, "quiet/late", ended("Complete", 5));
+    world.full_namespace = Some("hanging");
+    let others = |world: &World| {
+        let deleted = world.deleted().into_iter().filter(|(name, _)| name.parse::<u32>().is_err());
+        deleted.map(|(name, second)| (name.to_owned(), second)).collect::<Vec<_>>()
+    };
+    assert_eq!(others(world.run_until(20)), [("late".into(), 5)]);
+    world.full_namespace = None;
+    assert_eq!(others(world.run_until(30))[1], ("stuck".into(), 20));
+}
+
+#[test]
+fn what_stands_in_line_waits_if_the_ledger_falls_behind() {
+    let mut world = World::new();
+    let queued = labelled(annotated(ended("Complete", 0), "0"), json!({"kueue.x-k8s.io/queue-name": "main"}));
+    world.put(JOB, "it", queued);
+    world.full_namespace = Some("team");
+    world.run_until(5).engine.set_ledger(Some(at(-1)));
+    world.full_namespace = None;
+    world.run_until(50).engine.set_ledger(Some(at(0)));
+    assert_eq!(world.run_until(60).deleted(), [("it", 50)]);
+}

@@ -9,7 +9,7 @@ use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::meta::Key;
 use berth_core::lifecycle::Reader;
 use berth_core::view::View;
-use berth_core::write::Outcome;
+use berth_core::write::{DECISIONS_AT_ONCE, Outcome};
 use berth_ttl_rules::{Action, Clock, Deletion, Engine, Policy, Record, Settings};
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -199,12 +199,15 @@ impl Simulation {
     }
 
     fn step(&mut self) {
-        for action in self.engine.step(Clock { now: at(self.now), skew: Some(SignedDuration::ZERO) }).0 {
+        let clock = Clock { now: at(self.now), skew: Some(SignedDuration::ZERO) };
+        let can_start = self.sent.iter().filter(|sent| sent.term == self.term).count() < DECISIONS_AT_ONCE;
+        for action in self.engine.step(clock, &|_| can_start).0 {
             match action {
                 Action::Delete(deletion) => {
                     let recent = self.past.iter().filter(|(ended, _)| *ended == self.now).map(|(_, it)| it.clone());
                     let recent = recent.chain([self.policies.clone()]).collect();
                     self.sent.push(Sent { deletion, recent, term: self.term });
+                    self.step();
                 }
                 Action::ConfirmPolicies => {
                     let listed = self.policies.iter().map(|(name, it)| (name.to_string().into(), it.generation.into()));

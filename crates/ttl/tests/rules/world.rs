@@ -79,6 +79,8 @@ pub(crate) struct World {
     pub skew: Option<SignedDuration>,
     /// How deletes of an object end, if not well.
     pub answers: BTreeMap<&'static str, Outcome>,
+    /// Where the writer can start nothing.
+    pub full_namespace: Option<&'static str>,
     pub deletes: Vec<(Timestamp, Deletion)>,
     pub rehearsed: Vec<Deletion>,
     pub gone: Vec<Deletion>,
@@ -108,6 +110,7 @@ impl World {
             now: at(0),
             skew: Some(SignedDuration::ZERO),
             answers: BTreeMap::new(),
+            full_namespace: None,
             deletes: Vec::new(),
             rehearsed: Vec::new(),
             gone: Vec::new(),
@@ -184,7 +187,8 @@ impl World {
     /// Wakes the engine only when it has asked to be.
     pub(crate) fn run_until(&mut self, second: i64) -> &mut Self {
         loop {
-            let (actions, next) = self.engine.step(Clock { now: self.now, skew: self.skew });
+            let can_start = |namespace: &Name| self.full_namespace != Some(namespace.as_str());
+            let (actions, next) = self.engine.step(Clock { now: self.now, skew: self.skew }, &can_start);
             assert!(next.is_none_or(|next| next > self.now), "a timer lies in the past");
             if !actions.is_empty() {
                 actions.into_iter().for_each(|action| self.carry_out(action));
