@@ -54,7 +54,7 @@ impl Sources {
         sources.start(engine, Source::all(CLEANUP_POLICY), None, slim, News::Policy);
         let head = Source { field_selector: Some(format!("metadata.name={HEAD}")), ..Source::all(USAGE_RECORD) };
         let slim = |head: Result<UsageRecord, _>| {
-            Some(head.ok().and_then(|it| it.spec.booked_through.get()).unwrap_or_default())
+            Some(head.ok().and_then(|it| it.spec.clears_clean_up_through()).unwrap_or_default())
         };
         sources.start(engine, head, None, slim, News::Ledger);
         engine.set_ledger(Some(Timestamp::UNIX_EPOCH));

@@ -106,7 +106,7 @@ impl Survey {
             engine.set_namespace((*metadata.name).into(), Some(metadata.labels.clone()));
         }
         let head = snapshot.get(USAGE_RECORD, &Key::new("", HEAD)).and_then(|head| head.read::<UsageRecord>().ok());
-        engine.set_ledger(head.and_then(|head| head.spec.booked_through.get()));
+        engine.set_ledger(head.and_then(|head| head.spec.clears_clean_up_through()));
         for (kind, reader) in kinds_of_work(snapshot) {
             engine.set_view(kind, Name::default(), View::Following);
             let records = snapshot.of(kind).filter_map(|object| Record::read(kind, &reader, object.read()));
