@@ -4,9 +4,12 @@ mod prices;
 mod render;
 mod report;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, ClusterQueue};
 use berth_api::ledger::{HEAD, Period, USAGE_RECORD, UsageRecord};
 use berth_runtime::Client;
 use jiff::Timestamp;
@@ -54,6 +57,19 @@ fn parse_period(text: &str) -> Result<Period, String> {
     text.to_owned().try_into()
 }
 
+/// Each resource and flavor that has been booked, or that a ClusterQueue offers if those can be read.
+async fn known_resources(client: &Client, records: &[UsageRecord]) -> BTreeSet<(Name, Name)> {
+    let lines = records.iter().flat_map(|record| &record.spec.usage);
+    let mut known: BTreeSet<_> = lines.map(|line| (line.resource.clone(), line.flavor.clone())).collect();
+    let queues: Vec<ClusterQueue> = client.list(CLUSTER_QUEUE, "").await.unwrap_or_default();
+    for group in queues.iter().flat_map(|queue| &queue.spec.resource_groups) {
+        for flavor in &group.flavors {
+            known.extend(group.covered_resources.iter().map(|resource| (resource.clone(), flavor.name.clone())));
+        }
+    }
+    known
+}
+
 pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> anyhow::Result<()> {
     let read = |path: &PathBuf| Prices::read(path).with_context(|| format!("cannot use {}", path.display()));
     let prices = options.prices.as_ref().map(read).transpose()?;
@@ -74,6 +90,10 @@ pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> an
     ensure!(!records.is_empty(), "this cluster has no ledger yet; berth-quota keeps one, in either mode");
 
     let report = Report::new(&records, &query, prices.as_ref())?;
+    if let Some((prices, path)) = prices.as_ref().zip(options.prices.as_ref()) {
+        let known = known_resources(client, &records).await;
+        prices.check_names(&known, &report.priced).with_context(|| format!("cannot use {}", path.display()))?;
+    }
     report.unpriced.iter().for_each(|what| screen::tell(&format!("warning: there is no price for {what}")));
     let through = head.and_then(|head| head.spec.booked_through.get());
     match options.output {

@@ -75,7 +75,8 @@ pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Times
         page.table(lines);
     }
     for ([queue, namespace, local], from, to) in &report.estimated {
-        page.push(format!("~ Estimated from {from} to {to}: {namespace}/{local} in {queue}"));
+        let whose = if queue.is_empty() { "all queues".into() } else { format!("{namespace}/{local} in {queue}") };
+        page.push(format!("~ Estimated from {from} to {to}: {whose}"));
     }
     page
 }

@@ -58,9 +58,11 @@ pub(super) struct Row {
 pub(super) struct Report {
     /// What is not kept apart is empty.
     pub rows: BTreeMap<[Name; 6], Row>,
-    /// With the ClusterQueue, namespace and LocalQueue.
+    /// With the ClusterQueue, namespace and LocalQueue, which are empty for a mark on all queues that has no record.
     pub estimated: BTreeSet<([Name; 3], Timestamp, Timestamp)>,
     pub has_prices: bool,
+    /// The resources and flavors of the lines that have a cost.
+    pub priced: BTreeSet<(Name, Name)>,
     pub unpriced: BTreeSet<String>,
 }
 
@@ -68,6 +70,7 @@ impl Report {
     pub(super) fn new(records: &[UsageRecord], query: &Query, prices: Option<&Prices>) -> Result<Self> {
         let mut report = Self { has_prices: prices.is_some(), ..Self::default() };
         let day = |time| Offset::UTC.to_datetime(time).date();
+        let is_asked_for = |(from, to): &(Timestamp, Timestamp)| day(*from) <= query.last && query.first <= day(*to);
         let (heads, others): (Vec<_>, Vec<_>) = records.iter().partition(|it| &*it.metadata.name == HEAD);
         let for_all = heads.iter().flat_map(|head| &head.spec.estimated);
         for spec in
@@ -75,8 +78,7 @@ impl Report {
         {
             let payer = [&spec.cluster_queue, &spec.namespace, &spec.local_queue].map(Name::clone);
             let doubts = spec.estimated.iter().chain(for_all.clone()).filter_map(|it| it.from.get().zip(it.to.get()));
-            let doubts: Vec<_> =
-                doubts.filter(|(from, to)| day(*from) <= query.last && query.first <= day(*to)).collect();
+            let doubts: Vec<_> = doubts.filter(is_asked_for).collect();
             report.estimated.extend(doubts.iter().map(|(from, to)| (payer.clone(), *from, *to)));
             for line in spec.usage.iter().filter(|it| it.period.first <= query.last && query.first <= it.period.last) {
                 let (period, name) = (line.period, String::from(line.period));
@@ -99,7 +101,10 @@ impl Report {
                     .iter()
                     .any(|(from, to)| !is_by_day || (day(*from) <= period.last && period.first <= day(*to)));
                 match prices.map(|prices| prices.cost(&line.resource, &line.flavor, line.seconds.0)) {
-                    Some(Some(cost)) => row.cost = row.cost.saturating_add(cost),
+                    Some(Some(cost)) => {
+                        row.cost = row.cost.saturating_add(cost);
+                        report.priced.insert((line.resource.clone(), line.flavor.clone()));
+                    }
                     Some(None) => {
                         row.lacks_price = true;
                         report.unpriced.insert(format!("{} of flavor {}", line.resource, line.flavor));
@@ -107,6 +112,10 @@ impl Report {
                     None => {}
                 }
             }
+        }
+        if !others.iter().any(|it| query.namespace.is_none_or(|own| *own == *it.spec.namespace)) {
+            let doubts = for_all.filter_map(|it| it.from.get().zip(it.to.get())).filter(is_asked_for);
+            report.estimated.extend(doubts.map(|(from, to)| (Default::default(), from, to)));
         }
         Ok(report)
     }
