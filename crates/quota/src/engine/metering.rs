@@ -132,7 +132,7 @@ impl Engine {
             self.meter.stop_expecting(key);
         }
         if entry.record.deleted_at.is_some() {
-            self.meter.see_deletion(key);
+            self.meter.hurry_for(key);
         }
     }
 

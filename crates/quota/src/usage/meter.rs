@@ -59,7 +59,6 @@ struct Run {
     /// By the times at which they were really held. The last is open.
     spans: Vec<Span>,
     is_preempted: bool,
-    is_deleted: bool,
     /// When it was deleted along with its job, if no leader saw that.
     abandoned_at: Option<Second>,
 }
@@ -331,7 +330,6 @@ impl Run {
             reserved_at: tenure.reserved_at,
             spans: vec![span],
             is_preempted: seen.is_preempted,
-            is_deleted: false,
             abandoned_at: None,
         }
     }

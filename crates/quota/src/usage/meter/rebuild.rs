@@ -120,7 +120,7 @@ impl Meter {
             self.expose(payer, begins_at);
         }
         if seen.deleted_at.is_some() {
-            self.see_deletion(key);
+            self.hurry_for(key);
         }
     }
 }

@@ -15,7 +15,7 @@ pub(super) const PATIENCE: Second = 20 * 60;
 /// How long a reservation is put off for such a ledger.
 const BOOKING_PATIENCE: Second = 2;
 
-/// A run that has ended, or is about to, and is not stored yet.
+/// A run that has ended, and is not stored yet.
 struct UnstoredRun {
     payer: Payer,
     /// It is stored once its record reaches this time.
@@ -48,9 +48,10 @@ impl Waiting {
 }
 
 impl Meter {
-    /// Until when, at most, a Workload must keep its finalizer.
+    /// Until when, at most, a Workload must keep its finalizer. One that still runs has to be finished first.
     pub(crate) fn keeps_until(&self, key: &Key) -> Option<Second> {
-        Some(self.waiting.unstored.get(key)?.since + PATIENCE).filter(|deadline| self.now < *deadline)
+        let since = if self.runs.contains_key(key) { self.now } else { self.waiting.unstored.get(key)?.since };
+        Some(since + PATIENCE).filter(|deadline| self.now < *deadline)
     }
 
     /// Until when, at most, a Workload's reservation must not be written.
@@ -112,19 +113,8 @@ impl Meter {
         self.schedule.next_round_at = self.schedule.next_round_at.min(self.now + PATIENCE / 2);
     }
 
-    /// A Workload is being deleted. If it still runs, it stays at least until its record knows of it.
-    pub(crate) fn see_deletion(&mut self, key: &Key) {
-        if let Some(run) = self.runs.get_mut(key)
-            && !std::mem::replace(&mut run.is_deleted, true)
-        {
-            let payer = run.payer.clone();
-            self.await_booking(key, &payer, self.now.max(self.horizon_of(&payer)));
-        }
-        self.hurry_for(key);
-    }
-
     /// Has a Workload's ended run stored without waiting for a round.
-    pub(super) fn hurry_for(&mut self, key: &Key) {
+    pub(crate) fn hurry_for(&mut self, key: &Key) {
         let Some((payer, due)) = self.waiting.unstored.get(key).map(|it| (it.payer.clone(), it.due)) else { return };
         self.busy_account(&payer).want_through(due);
         self.schedule_early_write(&payer);
