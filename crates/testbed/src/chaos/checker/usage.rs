@@ -8,13 +8,15 @@ use serde_json::Value;
 
 use super::quota::{cpus, queue};
 use super::{Findings, Step, finished_at, holds_quota, kind, name, owner, second, uid};
-use crate::chaos::load::{BORROWED_CPUS, NOMINAL_CPUS, RIVALS, STEADY};
+use crate::chaos::load::{BORROWED_CPUS, NOMINAL_CPUS, RIVALS, STEADY, STEADY_CPUS};
 use crate::client::text;
 use crate::objects::condition;
 
 /// How long a fault can keep a change from a leader.
 const STALENESS: i64 = 30;
+const ARCHIVE_SUFFIX: &str = "-archive";
 
+#[derive(Clone)]
 struct Run {
     workload: String,
     queue: String,
@@ -25,20 +27,44 @@ struct Run {
     is_untimed: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Runs {
     all: Vec<Run>,
     /// Positions in `all`, by the UID of the Workload.
     open: HashMap<String, usize>,
     /// When each job finished, by its UID.
     finishes: HashMap<String, i64>,
+    /// The most that the steady queue's record has said it may lack, in seconds.
+    steady_shortfall: i64,
 }
 
-fn booked(record: &Value) -> i64 {
-    items(&record["spec"]["usage"])
-        .iter()
-        .map(|line| text(&line["seconds"]).parse().unwrap_or(i64::from(i32::MIN)))
-        .sum()
+/// A queue's record and its archive, in that order.
+fn records_of<'a>(objects: &'a BTreeMap<String, Arc<Value>>, queue: &str) -> Vec<&'a Value> {
+    let is_its = |it: &&Value| kind(it) == "UsageRecord" && text(&it["spec"]["clusterQueue"]) == queue;
+    let mut records: Vec<_> = objects.values().map(|it| &**it).filter(is_its).collect();
+    records.sort_by_key(|record| name(record).ends_with(ARCHIVE_SUFFIX));
+    records
+}
+
+/// A day that is in both counts as the record has it.
+fn booked(records: &[&Value]) -> i64 {
+    let lines = records.iter().rev().flat_map(|record| items(&record["spec"]["usage"]));
+    let seconds = |line: &Value| text(&line["seconds"]).parse().unwrap_or(i64::from(i32::MIN));
+    lines.map(|line| (text(&line["period"]), seconds(line))).collect::<HashMap<_, _>>().values().sum()
+}
+
+/// What some records mark as estimated, with the time before each mark of which a leader may not have heard.
+fn marks(records: &[&Value]) -> Vec<(i64, i64)> {
+    let stored = records.iter().flat_map(|record| items(&record["spec"]["estimated"]));
+    let mut marks: Vec<_> =
+        stored.filter_map(|it| Some((second(&it["from"])? - STALENESS, second(&it["to"])?))).collect();
+    marks.sort_unstable();
+    marks.dedup_by(|next, earlier| {
+        let is_joined = next.0 <= earlier.1;
+        earlier.1 = if is_joined { earlier.1.max(next.1) } else { earlier.1 };
+        is_joined
+    });
+    marks
 }
 
 fn through(record: &Value) -> i64 {
@@ -73,32 +99,55 @@ impl Runs {
                 findings.count("usage writes");
                 findings
                     .require(through(before) <= through(after), || format!("Usage unbooked: {}", name(step.object())));
-                if after["spec"]["clusterQueue"] == STEADY && self.runs_of(STEADY).all(|run| run.to.is_none()) {
-                    let held = self.held(STEADY, through(after));
-                    findings.require(booked(after) == held, || format!("Usage misbooked: {STEADY} has held {held}"));
+                if after["spec"]["clusterQueue"] == STEADY && !name(after).ends_with(ARCHIVE_SUFFIX) {
+                    self.check_steady(step, findings);
                 }
             }
             _ => {}
         }
     }
 
+    fn check_steady(&mut self, step: &Step, findings: &mut Findings) {
+        let through = through(step.after);
+        let incomplete_since = second(&step.after["spec"]["incompleteSince"]).unwrap_or(through);
+        self.steady_shortfall = self.steady_shortfall.max(through - incomplete_since);
+        if self.runs_of(STEADY).all(|run| run.to.is_none()) {
+            let held = self.held(STEADY, through);
+            let lacks = held - booked(&records_of(step.objects, STEADY));
+            findings.require((0..=self.steady_shortfall * STEADY_CPUS.cast_signed()).contains(&lacks), || {
+                format!("Usage misbooked: {STEADY} has held {held}")
+            });
+        }
+    }
+
+    /// A mark excuses only the runs that it touches, and no more than the queue could hold in its time.
+    fn estimate_bound(&self, queue: &str, marks: &[(i64, i64)]) -> i64 {
+        let bound = |&(from, to): &(i64, i64)| {
+            let touched = self.runs_of(queue).filter(|run| run.from <= to && run.to.is_none_or(|end| from <= end));
+            let of_runs: i64 = touched.map(|run| run.cpus * (to - from.max(run.from))).sum();
+            of_runs.min((to - from) * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed())
+        };
+        marks.iter().map(bound).sum()
+    }
+
     pub(super) fn check_at_rest(&self, objects: &BTreeMap<String, Arc<Value>>, findings: &mut Findings) {
+        let head = records_of(objects, "");
         for team in RIVALS.into_iter().chain([STEADY]) {
-            let is_its = |it: &&Arc<Value>| kind(it) == "UsageRecord" && it["spec"]["clusterQueue"] == team;
-            let record = objects.values().find(is_its).cloned().unwrap_or_default();
-            let length = |mark: &Value| second(&mark["to"]).unwrap_or(0) - second(&mark["from"]).unwrap_or(0);
-            let marked: i64 = items(&record["spec"]["estimated"]).iter().map(|mark| length(mark) + STALENESS).sum();
+            let records = records_of(objects, team);
             let untimed: i64 = self.runs_of(team).filter(|run| run.is_untimed).map(|run| run.cpus * STALENESS).sum();
-            let leeway =
-                if team == STEADY { 0 } else { marked * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed() + untimed };
-            let (held, booked) = (self.held(team, i64::MAX), booked(&record));
+            let leeway = match team {
+                STEADY => self.steady_shortfall * STEADY_CPUS.cast_signed(),
+                _ => self.estimate_bound(team, &marks(&[&records[..], &head].concat())) + untimed,
+            };
+            let (held, booked) = (self.held(team, i64::MAX), booked(&records));
             findings.add("CPU-seconds held", usize::try_from(held).unwrap_or(0));
             findings.add("CPU-seconds by which the books differ", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
             findings.require((held - booked).abs() <= leeway, || {
                 let line =
                     |run: &Run| format!("\n{}: {} CPUs from {} to {:?}", run.workload, run.cpus, run.from, run.to);
                 format!(
-                    "Usage misbooked: {team} held {held}: {record}{}",
+                    "Usage misbooked: {team} held {held}: {}{}",
+                    serde_json::json!([records, head]),
                     self.runs_of(team).map(line).collect::<String>()
                 )
             });
@@ -111,5 +160,48 @@ impl Runs {
 
     fn held(&self, queue: &str, until: i64) -> i64 {
         self.runs_of(queue).map(|run| run.cpus * (run.to.unwrap_or(until).min(until) - run.from).max(0)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::objects::with_spec;
+
+    const TEAM: &str = RIVALS[0];
+
+    /// Whether books pass for a run of 2 CPUs from second 1000 to 1100. Each record has one day, and perhaps a mark.
+    fn passes(records: &[(&str, &str, i64, Option<[i64; 2]>)]) -> bool {
+        let run =
+            Run { workload: "a".into(), queue: TEAM.into(), cpus: 2, from: 1000, to: Some(1100), is_untimed: false };
+        let time = |second| jiff::Timestamp::from_second(second).unwrap().to_string();
+        let record = |&(name, day, seconds, mark): &(&str, &str, i64, Option<[i64; 2]>)| {
+            let estimated: Vec<_> =
+                mark.iter().map(|[from, to]| json!({"from": time(*from), "to": time(*to)})).collect();
+            let usage = [json!({"period": day, "seconds": seconds.to_string()})];
+            let spec = json!({"clusterQueue": if name == "ledger" { "" } else { TEAM }, "usage": usage, "estimated": estimated});
+            (name.to_owned(), Arc::new(with_spec("berth.dev/v1alpha1", "UsageRecord", "", name, spec)))
+        };
+        let mut findings = Findings::default();
+        Runs { all: vec![run], ..Runs::default() }.check_at_rest(&records.iter().map(record).collect(), &mut findings);
+        findings.violations.is_empty()
+    }
+
+    #[test]
+    fn an_estimate_is_allowed_only_for_the_runs_and_the_time_that_a_mark_touches() {
+        assert!(passes(&[("a", "monday", 200, None)]));
+        assert!(!passes(&[("a", "monday", 199, None)]));
+        assert!(!passes(&[("a", "monday", 199, Some([2000, 3000]))]));
+        assert!(passes(&[("a", "monday", 120, Some([1090, 1100]))]));
+        assert!(!passes(&[("a", "monday", 119, Some([1090, 1100]))]));
+        assert!(passes(&[("a", "monday", 120, None), ("ledger", "", 0, Some([1090, 1100]))]));
+    }
+
+    #[test]
+    fn an_archive_adds_only_the_days_that_its_record_lacks() {
+        assert!(passes(&[("a", "tuesday", 50, None), ("a-archive", "monday", 150, None)]));
+        assert!(passes(&[("a", "monday", 200, None), ("a-archive", "monday", 150, None)]));
     }
 }
