@@ -140,7 +140,9 @@ impl Controller for Runner {
                 Message::Ended(ticket, outcome, trouble)
             });
         }
-        while let Some(quota::Action { request, receipt, news }) = self.engine.next_quota_action(now) {
+        while let Some(quota::Action { request, receipt, news }) =
+            self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Decision, namespace))
+        {
             let namespace = receipt.target.key.namespace.clone();
             writer.submit_for(Rank::Decision, &namespace, |api| async move {
                 let (ending, _) = berth_quota::carry_out(&api, request, &receipt, news).await;

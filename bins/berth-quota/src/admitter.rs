@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
-use berth_api::batch::Job;
+use berth_api::Name;
+use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
-use berth_api::jobset::JobSet;
+use berth_api::frameworks::POD;
+use berth_api::jobset::{JOB_SET, JobSet};
 use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
@@ -12,10 +14,14 @@ use berth_api::kueue::{
 };
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Kind, Object};
-use berth_quota_rules::{Action, Ending, Engine, Input, JobKind, JobRecord, Receipt, Settings, Tally};
+use berth_api::pod::Pod;
+use berth_quota_rules::{
+    Action, Ending, Engine, HasRoom, Input, JobKind, JobRecord, PodRecord, Receipt, Settings, Tally,
+};
 use berth_runtime::{Controller, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
 
+use crate::dispensable::{Dispensable, ListsAwaited};
 use crate::metrics::{LedgerMetrics, Metrics};
 
 pub(crate) enum Message {
@@ -38,8 +44,7 @@ pub(crate) struct Admitter {
     records: Watch,
     /// Without all of any of these, quota could be handed out wrongly.
     essential: Vec<Watch>,
-    /// One of these that is forbidden stops only its own jobs.
-    jobs: Vec<Watch>,
+    dispensable: Dispensable,
     has_caught_up: bool,
 }
 
@@ -58,11 +63,19 @@ impl Admitter {
             watch(setup, LIMIT_RANGE, Input::LimitRange),
             watch(setup, BUDGET, Input::Budget),
         ];
-        let mut jobs = vec![watch_jobs::<Job>(setup), watch_jobs::<JobSet>(setup)];
+        let mut dispensable = Dispensable::default();
         match mode {
             // A job that cannot be seen would be reported as gone.
-            Mode::Observe => essential.append(&mut jobs),
+            Mode::Observe => essential.extend([watch_jobs::<Job>(setup), watch_jobs::<JobSet>(setup)]),
             Mode::Admit => {
+                // The Jobs of a JobSet tell of its pods.
+                if settings.integrates(JOB) || settings.integrates(JOB_SET) {
+                    dispensable.add(JOB, watch_jobs::<Job>(setup));
+                }
+                if settings.integrates(JOB_SET) {
+                    dispensable.add(JOB_SET, watch_jobs::<JobSet>(setup));
+                }
+                dispensable.add(POD, watch_pods(setup));
                 setup.yield_to("Kueue", KUEUE_LEASE);
                 essential.extend([
                     watch(setup, COHORT, Input::Cohort),
@@ -81,17 +94,14 @@ impl Admitter {
             workloads,
             records: watch(setup, USAGE_RECORD, Input::UsageRecord),
             essential,
-            jobs,
+            dispensable,
             has_caught_up: false,
         })
     }
 
     /// Where Workloads cannot be stored, a job that berth suspended would never start.
-    fn sees_everything(&self) -> bool {
-        self.workloads.is_following()
-            && self.records.is_complete()
-            && self.essential.iter().all(Watch::is_complete)
-            && !self.jobs.iter().any(Watch::is_listing)
+    fn sees_essentials(&self) -> bool {
+        self.workloads.is_following() && self.records.is_complete() && self.essential.iter().all(Watch::is_complete)
     }
 }
 
@@ -100,24 +110,24 @@ fn watch_kueue<W: Object>(setup: &mut Setup<Message>, mode: Mode, kind: Kind, in
         Mode::Admit => watch(setup, kind, input),
         Mode::Observe => {
             let source = Source { fallback: Some(OLDER_API_VERSION), ..Source::all(kind) };
-            follow(setup, source, move |EitherVersion(object)| input(Box::new(object)))
+            follow(setup, source, move |EitherVersion(object)| Some(input(Box::new(object))))
         }
     }
 }
 
 fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
-    follow(setup, Source::all(kind), move |object| input(Box::new(object)))
+    follow(setup, Source::all(kind), move |object| Some(input(Box::new(object))))
 }
 
 fn follow<W: Object>(
     setup: &mut Setup<Message>,
     source: Source,
-    input: impl Fn(W) -> Input + Send + Sync + 'static,
+    input: impl Fn(W) -> Option<Input> + Send + Sync + 'static,
 ) -> Watch {
     let kind = source.kind;
     setup.watch_all(
         source,
-        move |decoded| Some(decoded.map_or_else(|bad| Input::Unreadable(kind, bad), &input)),
+        move |decoded| decoded.map_or_else(|bad| Some(Input::Unreadable(kind, bad)), &input),
         move |update| match update {
             Update::Stored(input) => Message::Seen(input),
             Update::Removed(key, _) => Message::Seen(Input::Removed(kind, key)),
@@ -129,8 +139,24 @@ fn watch_jobs<J: JobKind>(setup: &mut Setup<Message>) -> Watch {
     watch(setup, J::KIND, |job: Box<J>| Input::Job(Box::new(JobRecord::of(&*job))))
 }
 
+fn watch_pods(setup: &mut Setup<Message>) -> Watch {
+    let source = Source {
+        label_selector: Some(PodRecord::LABEL_SELECTOR.into()),
+        field_selector: Some(PodRecord::FIELD_SELECTOR.into()),
+        ..Source::all(POD)
+    };
+    follow(setup, source, |pod: Pod| PodRecord::of(&pod).map(Input::Pod))
+}
+
+/// Submits actions for as long as `next` has any for a namespace with room.
+fn submit_all(writer: &mut Writer<Message>, rank: Rank, mut next: impl FnMut(HasRoom) -> Option<Action>) {
+    while let Some(action) = next(&|namespace| writer.has_room(rank, namespace)) {
+        submit(writer, rank, action);
+    }
+}
+
 fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, receipt, news }: Action) {
-    writer.submit(rank, |api| async move {
+    writer.submit_for(rank, &receipt.target.key.namespace.clone(), |api| async move {
         let (ending, tallies) = berth_quota::carry_out(&api, request, &receipt, news).await;
         Message::Ended(receipt, ending, tallies)
     });
@@ -152,12 +178,20 @@ impl Controller for Admitter {
 
     fn begin_term(&mut self) {
         self.has_caught_up = false;
+        self.dispensable.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
-        if !self.sees_everything() {
+        if !self.sees_essentials() {
             self.engine.lose_sight();
             return None;
+        }
+        match self.dispensable.unseen_kinds(now) {
+            Ok(kinds) => self.engine.set_unseen_kinds(kinds),
+            Err(ListsAwaited { until }) => {
+                self.engine.lose_sight();
+                return Some(until);
+            }
         }
         if !std::mem::replace(&mut self.has_caught_up, true) {
             tracing::info!("the view has caught up");
@@ -167,16 +201,11 @@ impl Controller for Admitter {
         let started = Instant::now();
         self.engine.catch_up(now);
         let took = started.elapsed();
-        while writer.room(Rank::Decision) > 0
-            && let Some(action) = self.engine.next_decision(now)
-        {
-            submit(writer, Rank::Decision, action);
-        }
-        while writer.room(Rank::Report) > 0
-            && let Some(action) = self.engine.next_report(now)
-        {
-            submit(writer, Rank::Report, action);
-        }
+        let engine = &mut self.engine;
+        submit_all(writer, Rank::Ledger, |has_room| has_room(&Name::default()).then(|| engine.next_posting(now))?);
+        submit_all(writer, Rank::Decision, |has_room| engine.next_decision(now, has_room));
+        submit_all(writer, Rank::Report, |has_room| engine.next_report(now, has_room));
+        submit_all(writer, Rank::Explanation, |has_room| engine.next_explanation(now, has_room));
         let mut observations = self.engine.take_observations();
         observations.notices.drain(..).for_each(|notice| writer.announce_once(notice));
         self.ledger_metrics.observe(&observations, &self.engine);
@@ -193,11 +222,11 @@ impl Controller for Admitter {
     }
 
     fn wind_up(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> bool {
-        if !self.has_caught_up || !self.sees_everything() {
+        if !self.has_caught_up || !self.sees_essentials() {
             return false;
         }
         let (postings, has_more) = self.engine.wind_up(now);
-        postings.into_iter().for_each(|posting| submit(writer, Rank::Decision, posting));
+        postings.into_iter().for_each(|posting| submit(writer, Rank::Ledger, posting));
         has_more
     }
 }

@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 mod admitter;
+mod dispensable;
 mod metrics;
 mod webhook;
 

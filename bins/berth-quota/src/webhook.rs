@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::kueue::conversion;
-use berth_api::meta::{Key, Kind, Metadata, MetadataOnly};
+use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
 use berth_quota_rules::{Circumstances, Petition, Settings, Verdict};
 use berth_runtime::registry;
@@ -12,10 +12,13 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use prometheus::IntCounterVec;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::OnceCell;
 
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
+
+/// What to ask of a request: that of the mutating webhook, or that of the validating ones.
+type Rule = fn(&Petition, &Circumstances) -> Verdict;
 
 pub(crate) struct Reviewer {
     settings: Settings,
@@ -28,7 +31,8 @@ pub(crate) struct Reviewer {
 impl Webhook for Reviewer {
     fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>> {
         match path {
-            "/admit" => Some(Box::pin(async move { Ok(self.admit(request(&body)?).await.to_string()) })),
+            "/admit" => Some(Box::pin(self.review(body, |petition, around| petition.judge(around)))),
+            "/validate" => Some(Box::pin(self.review(body, |petition, around| petition.validate(around)))),
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
         }
@@ -55,10 +59,11 @@ impl Reviewer {
         })
     }
 
-    async fn admit(&self, request: AdmissionRequest) -> Value {
+    async fn review(&self, body: Bytes, rule: Rule) -> Result<String, String> {
+        let request: AdmissionRequest = request(&body)?;
         let denial =
             |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
-        let (result, mut response) = match self.judge(&request).await {
+        let (result, mut response) = match self.judge(&request, rule).await {
             Ok(Verdict::Allow) => ("allowed", json!({"allowed": true})),
             Ok(Verdict::Suspend { warning }) => {
                 let patch = STANDARD.encode(r#"[{"op":"add","path":"/spec/suspend","value":true}]"#);
@@ -70,27 +75,27 @@ impl Reviewer {
         };
         self.reviews.with_label_values(&[result]).inc();
         response["uid"] = json!(request.uid);
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
     }
 
-    async fn judge(&self, request: &AdmissionRequest) -> Result<Verdict, ApiError> {
+    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<Verdict, ApiError> {
         let petition = match Petition::read(request, &self.settings) {
             Ok(petition) => petition,
             Err(why) => return Ok(Verdict::Deny(why)),
         };
         let circumstances = Circumstances {
-            namespace: self.read(petition.namespace_to_read()).await?,
+            namespace: self.read(petition.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
             parent: self.read(petition.parent_to_read()).await?,
             is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
             is_standing_down: self.rivalry.is_standing_down(),
         };
-        Ok(petition.judge(&circumstances))
+        Ok(rule(&petition, &circumstances))
     }
 
     /// From the server, because the object may be newer than any watch.
-    async fn read(&self, wanted: Option<(Kind, Key)>) -> Result<Option<Metadata>, ApiError> {
+    async fn read<T: DeserializeOwned>(&self, wanted: Option<(Kind, Key)>) -> Result<Option<T>, ApiError> {
         let Some((kind, key)) = wanted else { return Ok(None) };
-        Ok(self.client.get(kind, &key).await?.map(|MetadataOnly { metadata }| metadata))
+        self.client.get(kind, &key).await
     }
 
     /// Only one object at a time is held parsed.

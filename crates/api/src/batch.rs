@@ -24,6 +24,7 @@ pub struct JobSpec {
     pub suspend: bool,
     pub parallelism: Option<u32>,
     pub completions: Option<u32>,
+    pub completion_mode: Option<String>,
     pub ttl_seconds_after_finished: Option<i64>,
     pub managed_by: Option<String>,
     pub template: Option<RawTemplate>,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Name;
 use crate::meta::{Kind, KindInfo, Labels, Metadata, objects};
-use crate::pod::ResourceList;
+use crate::pod::{ResourceList, Toleration};
 
 pub const NAMESPACE: Kind = &KindInfo::cluster_scoped("v1", "Namespace", "namespaces");
 pub const EVENT: Kind = &KindInfo::namespaced("v1", "Event", "events");
@@ -82,6 +82,15 @@ pub struct LimitRangeItem {
 pub struct RuntimeClass {
     pub metadata: Metadata,
     pub overhead: Overhead,
+    pub scheduling: Scheduling,
+}
+
+/// What the API server merges into each pod of a RuntimeClass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Scheduling {
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

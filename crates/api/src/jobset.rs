@@ -43,6 +43,18 @@ pub struct ReplicatedJob {
     #[serde(default)]
     #[schemars(with = "UnknownFields")]
     pub template: JobTemplate,
+    #[serde(default, rename = "dependsOn")]
+    #[schemars(skip)]
+    pub depends_on: Option<Vec<Dependency>>,
+}
+
+/// An earlier replicated job that must reach a status before this one's Jobs are made.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Dependency {
+    pub name: Name,
+    /// Ready or Complete.
+    pub status: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

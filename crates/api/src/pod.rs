@@ -101,6 +101,21 @@ pub struct Toleration {
     pub toleration_seconds: Option<i64>,
 }
 
+impl Toleration {
+    /// Whether this tolerates every taint that `other` does, for at least as long.
+    pub fn covers(&self, other: &Self) -> bool {
+        fn operator(toleration: &Toleration) -> &str {
+            if toleration.operator.is_empty() { "Equal" } else { &toleration.operator }
+        }
+        let covers_taint = match operator(self) {
+            "Exists" => self.key.is_empty() || self.key == other.key,
+            own => (own, &self.key, &self.value) == (operator(other), &other.key, &other.value),
+        };
+        let seconds = |toleration: &Self| toleration.toleration_seconds.unwrap_or(i64::MAX);
+        covers_taint && (self.effect.is_empty() || self.effect == other.effect) && seconds(self) >= seconds(other)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {

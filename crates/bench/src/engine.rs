@@ -8,7 +8,7 @@ use berth_api::Verbatim;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Key;
 use berth_core::write::{Change, Write};
-use berth_quota_rules::{Engine, Input, Request, Settings};
+use berth_quota_rules::{ALWAYS_ROOM, Engine, Input, Request, Settings};
 use berth_testbed::objects::{self, true_condition, with};
 use criterion::{Criterion, SamplingMode, Throughput};
 use jiff::Timestamp;
@@ -71,7 +71,8 @@ fn engine(queues: usize, cpus: usize) -> Result<Engine> {
 /// The name and next status of a Workload.
 fn status_write(request: Request) -> Result<(String, Value)> {
     match request {
-        Request::Write(Write { kind: WORKLOAD, target, change: Change::ApplyStatus { status, .. } }) => {
+        Request::Write(Write { kind: WORKLOAD, target, change: Change::ApplyStatus { status, .. } })
+        | Request::ConfirmedWrite(Write { kind: WORKLOAD, target, change: Change::ApplyStatus { status, .. } }, _) => {
             Ok((target.key.name.to_string(), status))
         }
         other => anyhow::bail!("{other:?} was not expected"),
@@ -119,7 +120,9 @@ impl Busy {
     }
 
     fn explain(&mut self) -> Result<()> {
-        while let Some(action) = self.engine.next_report(NOW) {
+        while let Some(action) =
+            self.engine.next_report(NOW, ALWAYS_ROOM).or_else(|| self.engine.next_explanation(NOW, ALWAYS_ROOM))
+        {
             if action.receipt.kind == WORKLOAD {
                 let (name, status) = status_write(action.request)?;
                 self.engine.receive(workload(&name, status)?);
@@ -134,7 +137,7 @@ impl Busy {
         loop {
             let started = Instant::now();
             news.drain(..).for_each(|input| self.engine.receive(input));
-            let actions: Vec<_> = std::iter::from_fn(|| self.engine.next_decision(NOW)).collect();
+            let actions: Vec<_> = std::iter::from_fn(|| self.engine.next_decision(NOW, ALWAYS_ROOM)).collect();
             took += started.elapsed();
             if actions.is_empty() {
                 return Ok((took, counts));

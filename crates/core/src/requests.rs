@@ -97,6 +97,29 @@ impl PodResources {
         self.containers.iter().map(|(_, resources)| resources)
     }
 
+    /// Refuses requests and limits that contradict each other, as the API server does when the pod is created.
+    pub fn check(&self) -> Result<(), String> {
+        let check = |asked: &Quantities, allowed: &Quantities, subject: &str, bound: &str| {
+            let is_above =
+                |(resource, amount)| Some((resource, amount, allowed.get(resource).filter(|most| amount > *most)?));
+            match asked.iter().find_map(is_above) {
+                Some((resource, amount, most)) => {
+                    Err(format!("{subject} {amount} {resource}, above {bound} of {most}"))
+                }
+                None => Ok(()),
+            }
+        };
+        let Resources { requests, limits } = &self.pod_level;
+        for (role, container) in &self.containers {
+            check(&container.requests, &container.limits, "a container requests", "its limit")?;
+            if *role == Role::App {
+                check(&container.limits, limits, "a container's limit is", "the pod's limit")?;
+            }
+        }
+        check(requests, limits, "a pod requests", "its limit")?;
+        check(&self.over_containers(|it| &it.requests), requests, "the containers request", "the pod's request")
+    }
+
     /// What the pod needs at its peak, overhead included.
     pub fn requests(&self) -> Quantities {
         let mut total = self.without_overhead().requests;

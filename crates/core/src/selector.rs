@@ -58,6 +58,38 @@ pub fn validate(selector: &LabelSelector) -> Result<(), String> {
     Ok(())
 }
 
+/// Refuses the keys and values that Kubernetes does not take in labels.
+pub fn validate_labels(labels: &Labels) -> Result<(), String> {
+    for (key, value) in labels {
+        validate_key(key)?;
+        if !value.is_empty() && !is_label_name(value) {
+            return Err(format!("{value:?} is not a valid value for {key}"));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses what is not a qualified name, which the keys of labels must be.
+pub fn validate_key(key: &str) -> Result<(), String> {
+    let is_dns_label = |part: &str| is_word(part, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-");
+    let is_valid = match key.split_once('/') {
+        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_label_name(name),
+        None => is_label_name(key),
+    };
+    if is_valid { Ok(()) } else { Err(format!("{key:?} is not a valid key")) }
+}
+
+fn is_label_name(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, u8::is_ascii_alphanumeric, b"-_.")
+}
+
+/// Whether `text` starts and ends with a plain byte, and has only those and `punctuation` between.
+fn is_word(text: &str, is_plain: fn(&u8) -> bool, punctuation: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    [bytes.first(), bytes.last()].into_iter().all(|end| end.is_some_and(is_plain))
+        && bytes.iter().all(|byte| is_plain(byte) || punctuation.contains(byte))
+}
+
 /// An operator that Kubernetes does not have is satisfied by nothing.
 pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
     is_met(requirement, labels.get(&requirement.key).map(String::as_str))

@@ -11,6 +11,7 @@ use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_core::write::{Change, Write};
 use berth_core::{after, conditions};
+use berth_quota_rules::PodRecord;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -38,6 +39,8 @@ pub struct Member {
     pub(crate) deleted_at: Option<Timestamp>,
     finalizers: Box<[Name]>,
     pub(crate) lock: Lock,
+    /// What keeps a Workload charged for it, until that has been handed to the job integration.
+    pub(crate) charged: Option<Box<PodRecord>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +53,9 @@ pub(crate) enum PodPhase {
 }
 
 impl From<Pod> for Member {
-    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+    fn from(pod: Pod) -> Self {
+        let charged = PodRecord::of(&pod).map(Box::new);
+        let Pod { metadata, spec, status } = pod;
         let phase = match status.phase.as_str() {
             "" | "Pending" => PodPhase::Pending,
             "Running" => PodPhase::Running,
@@ -89,6 +94,7 @@ impl From<Pod> for Member {
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| after(time.get().unwrap_or_default(), -grace)),
             finalizers: metadata.finalizers.into(),
             lock: Lock::default(),
+            charged,
         }
     }
 }

@@ -21,10 +21,20 @@ pub struct Action {
 #[derive(Debug)]
 pub enum Request {
     Write(Write),
+    /// A write that stops, deletes or frees something because of what other objects show. No precondition covers those,
+    /// so it is sent only once their watches have proved to be current.
+    ConfirmedWrite(Write, Basis),
     /// Of a cluster-scoped object.
     Create(Kind, serde_json::Value),
     /// A write that can only be made from whole objects, which are not kept.
     Prepare(Box<Task>),
+}
+
+/// The watches that a decision rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    All,
+    Only(Kind),
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +48,8 @@ pub struct Receipt {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     Wrote(Outcome),
+    /// No Workload was made, because another job's has its name.
+    NameTaken,
     /// Nothing was written, because what was read shows that this Workload is over.
     Doomed {
         workload: Revision,

@@ -19,8 +19,12 @@ pub(crate) struct Holder {
     pub local_queue: Key,
     pub charge: Charge,
     pub reserved_at: Timestamp,
+    /// The reservation is booked, and not known to be stored. Queues report the Workload as pending until it is.
+    pub is_assumed: bool,
     pub is_admitted: bool,
     pub is_evicted: bool,
+    /// False if an eviction would not stop its pods, so that a preemptor would wait in vain.
+    pub is_preemptible: bool,
     pub awaits_pods: bool,
 }
 
@@ -62,6 +66,10 @@ impl Totals {
             Item::Pending => step(&mut self.pending_count),
             Item::LinedUp => [&mut self.pending_count, &mut self.lined_up_count].into_iter().for_each(step),
             Item::Finished => step(&mut self.finished_count),
+            Item::Holding(holder) if holder.is_assumed => {
+                step(&mut self.pending_count);
+                shift(&mut self.reserved, holder);
+            }
             Item::Holding(holder) => {
                 step(&mut self.reserving_count);
                 shift(&mut self.reserved, holder);

@@ -6,6 +6,7 @@ use berth_api::meta::{Key, Kind, Labels, Metadata, MetadataOnly};
 use berth_api::review::{AdmissionRequest, Reviewed};
 use berth_core::ownership::Controller;
 use berth_core::selector::selects;
+use serde::Deserialize;
 
 use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live};
 use crate::settings::{NAMESPACE_NAME_LABEL, Settings};
@@ -19,8 +20,10 @@ pub struct Petition<'a> {
     old: Option<Version>,
 }
 
+#[derive(Clone)]
 struct Version {
     metadata: Metadata,
+    is_suspended: bool,
     /// If it is of a kind that berth queues.
     job: Option<JobRecord>,
 }
@@ -30,10 +33,24 @@ struct Version {
 pub struct Circumstances {
     /// The objects of [`Petition::namespace_to_read`] and [`Petition::parent_to_read`], if they exist.
     pub namespace: Option<Metadata>,
-    pub parent: Option<Metadata>,
+    pub parent: Option<Suspendable>,
     pub is_from_berth: bool,
     /// Kueue leads, and starts jobs of kinds that berth does not know.
     pub is_standing_down: bool,
+}
+
+/// A job of any kind, read for its metadata and its `spec.suspend`.
+#[derive(Deserialize)]
+pub struct Suspendable {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: SuspendableSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SuspendableSpec {
+    suspend: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -51,16 +68,17 @@ impl<'a> Petition<'a> {
         let is_its = |it: &&Integration| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
         let integration = INTEGRATIONS.iter().find(is_its).filter(|it| settings.integrates(it.kind));
         let read = |object: &Reviewed| {
-            let MetadataOnly { metadata } = serde_json::from_str(object.text())?;
-            Ok(Version { metadata, job: integration.map(|it| (it.read)(object.text())).transpose()? })
+            let Some(integration) = integration else {
+                let MetadataOnly { metadata } = serde_json::from_str(object.text())?;
+                return Ok(Version { metadata, is_suspended: false, job: None });
+            };
+            let Suspendable { metadata, spec } = serde_json::from_str(object.text())?;
+            Ok(Version { metadata, is_suspended: spec.suspend, job: Some((integration.read)(object.text())?) })
         };
         let unreadable = |error: serde_json::Error| format!("the object cannot be read: {error}");
         let new = read(request.object.as_ref().ok_or("the request has no object")?).map_err(unreadable)?;
         // Whatever mends an unreadable job is let through.
-        let old = request
-            .old_object
-            .as_ref()
-            .map(|old| read(old).unwrap_or_else(|_| Version { metadata: new.metadata.clone(), job: new.job.clone() }));
+        let old = request.old_object.as_ref().map(|old| read(old).unwrap_or_else(|_| new.clone()));
         Ok(Self { request, settings, new, old })
     }
 
@@ -82,10 +100,13 @@ impl<'a> Petition<'a> {
         let by_name = Labels::from([(NAMESPACE_NAME_LABEL.into(), self.request.namespace.to_string())]);
         let namespace = circumstances.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
         let is_covered = self.parent_to_read().is_some()
-            && circumstances.parent.as_ref().is_none_or(|parent| self.is_queued(parent));
+            && circumstances.parent.as_ref().is_none_or(|parent| self.is_queued(&parent.metadata));
         let is_queued = self.is_queued(&self.new.metadata) || self.old.iter().any(|it| self.is_queued(&it.metadata));
-        if !selects(&self.settings.managed_namespaces, namespace) || is_covered || !is_queued {
+        if !selects(&self.settings.managed_namespaces, namespace) || !is_queued {
             return Verdict::Allow;
+        }
+        if is_covered {
+            return self.judge_child(circumstances);
         }
         let Some(job) = &self.new.job else {
             return if circumstances.is_standing_down { Verdict::Allow } else { self.judge_other_kind() };
@@ -97,6 +118,33 @@ impl<'a> Petition<'a> {
             (Some(new), None) => judge_creation(new),
             (Some(new), Some(Some(old))) if !circumstances.is_standing_down => judge_update(old, new, circumstances),
             _ => Verdict::Allow,
+        }
+    }
+
+    /// The verdict on an object as it will be stored, after all mutating webhooks. The API server skips berth's for a job
+    /// that has no queue label yet, and does not call it when a later one adds the label.
+    pub fn validate(&self, circumstances: &Circumstances) -> Verdict {
+        match self.judge(circumstances) {
+            Verdict::Suspend { .. } if !self.new.is_suspended => Verdict::Deny(format!(
+                "it is queued, but not suspended, so it would run outside quota. If a webhook adds the label \
+                 {QUEUE_NAME_LABEL}, that webhook must also set spec.suspend to true"
+            )),
+            Verdict::Suspend { .. } => Verdict::Allow,
+            other => other,
+        }
+    }
+
+    /// For a job that its parent's Workload covers. It may run only while the parent does.
+    fn judge_child(&self, circumstances: &Circumstances) -> Verdict {
+        if self.new.is_suspended || !circumstances.parent.as_ref().is_some_and(|parent| parent.spec.suspend) {
+            return Verdict::Allow;
+        }
+        match &self.old {
+            None => Verdict::Suspend { warning: None },
+            Some(old) if old.is_suspended && !circumstances.is_standing_down => {
+                Verdict::Deny("its parent is queued, and has not been started".into())
+            }
+            Some(_) => Verdict::Allow,
         }
     }
 

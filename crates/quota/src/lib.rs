@@ -15,7 +15,9 @@ mod jobs;
 mod lacks;
 mod line;
 mod placement;
+mod pods;
 mod preemption;
+mod priority;
 mod queues;
 mod resources;
 mod scheduler;
@@ -25,15 +27,16 @@ mod usage;
 mod wait;
 mod workload;
 
-pub use action::{Action, Ending, Milestone, News, Receipt, Request, Tally};
+pub use action::{Action, Basis, Ending, Milestone, News, Receipt, Request, Tally};
 pub use config::{ConfigError, Configuration};
 pub use engine::{
-    Allotment, Branch, BudgetLine, Drift, Engine, Forecast, Grant, Holding, Input, Integrator, Observations, Outlook,
-    Overview, Place, Rehearsal, Shortfall,
+    ALWAYS_ROOM, Allotment, Branch, BudgetLine, Drift, Engine, Forecast, Grant, HasRoom, Holding, Input, Integrator,
+    Observations, Outlook, Overview, Place, Rehearsal, Shortfall,
 };
-pub use gate::{Circumstances, Petition, Verdict};
+pub use gate::{Circumstances, Petition, Suspendable, Verdict};
 pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pods, Prepared, Task};
 pub use lacks::Lacks;
+pub use pods::PodRecord;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;
 pub use usage::{Balance, Payer, join_archives};

@@ -116,7 +116,7 @@ impl Settings {
     }
 
     /// Whether jobs of this kind are queued.
-    pub(crate) fn integrates(&self, kind: Kind) -> bool {
+    pub fn integrates(&self, kind: Kind) -> bool {
         if self.is_integrator {
             return kind == VOLCANO_JOB;
         }

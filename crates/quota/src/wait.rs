@@ -10,7 +10,7 @@ use crate::features::Feature;
 pub(crate) enum Wait {
     #[error("Short of quota: {0}")]
     Short(String),
-    #[error("Behind in the queue: it fits, but ClusterQueue {queue} is StrictFIFO and Workload {head} comes first")]
+    #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
     Behind { queue: Name, head: Key },
     #[error("{PREEMPTING}: {0} evicted Workloads have yet to give up the quota that is set aside for it")]
     Preempting(usize),
@@ -36,6 +36,10 @@ pub(crate) enum Wait {
     BackingOff(jiff::Timestamp),
     #[error("Held: its Requeued condition is False, with the reason {0}")]
     Held(String),
+    #[error("Held: {0}")]
+    CheckRetry(String),
+    #[error("Job not visible: berth-quota cannot list {0}, and admits none of them until it can")]
+    JobKindUnseen(String),
     #[error("Deactivated: set spec.active to true to queue it again")]
     Deactivated,
 }
@@ -59,6 +63,7 @@ pub fn kind_of_wait(message: &str) -> Option<&'static str> {
         "Admission gated" => "AdmissionGated",
         "Backing off" => "BackingOff",
         "Held" => "Held",
+        "Job not visible" => "JobNotVisible",
         "Deactivated" => "Deactivated",
         _ => return None,
     })

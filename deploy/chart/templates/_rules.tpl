@@ -107,8 +107,9 @@
 - apiGroups: [jobset.x-k8s.io]
   resources: [jobsets/finalizers]
   verbs: [update]
+# Only the pods of started jobs are watched, which RBAC cannot express.
 - apiGroups: [""]
-  resources: [namespaces, limitranges]
+  resources: [namespaces, limitranges, pods]
   verbs: [list, watch]
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]

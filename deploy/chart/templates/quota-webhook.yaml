@@ -41,6 +41,17 @@ metadata:
   {{- include "berth.metadata" $it | nindent 2 }}
 # The match conditions leave out what would be allowed anyway, so that an outage does not block it.
 webhooks:
+  # For a job that gets its queue label from a mutating webhook which is called after berth's.
+  - name: new-jobs.quota.berth.dev
+    {{- toYaml (omit $common "clientConfig") | nindent 4 }}
+    clientConfig: {{ toJson (dict "service" (merge (dict "path" "/validate") $service)) }}
+    objectSelector: {{ toJson $jobs }}
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+      - {operations: [CREATE], apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets]}
+    matchConditions:
+      - name: is-not-suspended
+        expression: "!object.?spec.?suspend.orValue(false)"
   - name: changed-jobs.quota.berth.dev
     {{- toYaml $common | nindent 4 }}
     objectSelector: {{ toJson $jobs }}

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_testbed::objects::{KUEUE, QUEUE_LABEL, condition, is_true, pod_template};
-use berth_testbed::{LINGER, Release, wait_for};
+use berth_testbed::{LINGER, Release, wait_for, wait_until};
 use serde_json::json;
 
 use super::*;
@@ -84,7 +84,12 @@ fn a_job_has_no_pods_until_it_is_admitted_and_preemption_costs_no_retry() -> Res
     assert_eq!(condition(&finished, "Finished")["reason"], "Succeeded");
     first.await_running(4, 0)?;
     assert!(second.pods()?.is_empty());
+    first.pod("w-2").patch(json!({"metadata": {"annotations": {LINGER: "true"}}}))?;
     first.job.delete()?;
+    wait_until("all but one pod to go", || Ok(first.pods()?.len() == 1))?;
+    assert!(is_true(&workload.get()?, "QuotaReserved") && !is_true(&workload.get()?, "Finished"));
+    assert!(second.pods()?.is_empty(), "a deleted Job is charged until its pods have gone");
+    first.pod("w-2").patch(json!({"metadata": {"annotations": {LINGER: null}}}))?;
     workload.wait_gone()?;
     second.await_running(4, 0).map(drop)
 }

@@ -28,7 +28,7 @@ fn run(kubeconfig: &Path, arguments: &[&str], input: impl AsRef<[u8]>) -> Result
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn ask(kubeconfig: &Path, arguments: &[&str]) -> Result<Value> {
+pub(crate) fn ask(kubeconfig: &Path, arguments: &[&str]) -> Result<Value> {
     Ok(serde_json::from_str(&run(kubeconfig, &[arguments, &["-o", "json"]].concat(), "")?)?)
 }
 

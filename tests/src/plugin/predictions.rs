@@ -206,6 +206,11 @@ fn why_follows_a_job_from_its_pods_to_its_restart_and_its_end() -> Result<()> {
     job.delete()?;
     await_why(name, "job/homeless", |said| said["reason"] == "Gone")?;
 
+    let unknown_class = json!({"spec": {"template": {"spec": {"runtimeClassName": "missing"}}}});
+    cluster.admin.create(&with(objects::queued_job(name, "refused", "1", "ready"), unknown_class))?;
+    let said = await_why(name, "job/refused", |said| said["reason"] == "PodsRefused")?;
+    assert!(said["message"].to_string().contains("RuntimeClass"), "{said}");
+
     let _replica = scope.start("berth-job", &[])?;
     let spec = json!({"tasks": [objects::volcano_task("all", 1)], "policies": [{"event": "PodFailed", "action": "RestartJob"}]});
     let gang = scope.admin.create(&objects::volcano_job(scope.name, "gang", spec))?;

@@ -119,3 +119,42 @@ fn the_job_of_a_cron_job_is_queued_like_any_other() -> Result<()> {
     assert_eq!(jobs[0]["spec"]["template"]["spec"]["nodeSelector"]["pool"], "spot");
     Ok(())
 }
+
+#[test]
+fn a_deleted_or_orphaned_job_is_charged_until_its_pods_have_ended() -> Result<()> {
+    let team = Team::new("job-gone", "1", json!({}))?;
+    let (deleted, deleted_workload) = team.job("deleted", "1", json!({}))?;
+    await_running(&deleted)?;
+    team.annotate_pods("deleted", json!({LINGER: "true"}))?;
+    let (orphaning, orphan) = team.job("orphaning", "1", json!({}))?;
+    deleted.delete()?;
+    deleted_workload.wait("its deletion", |it| it["metadata"]["deletionTimestamp"].is_string())?;
+    // This reason is written after the deletion has been acted on.
+    await_reason(&team.job("witness", "1", json!({}))?.1, "Short of quota")?;
+    assert!(!is_true(&orphan.get()?, "QuotaReserved") && !is_true(&deleted_workload.get()?, "Finished"));
+    team.admin.handle(&objects::job(team.name, "witness", "1", "ready")).delete()?;
+    team.annotate_pods("deleted", json!({LINGER: null}))?;
+    deleted_workload.wait_gone()?;
+
+    await_running(&orphaning)?;
+    let (last, last_workload) = team.job("last", "1", json!({}))?;
+    // The API server orphans a Job's pods when a request has no options.
+    let path = format!("/apis/batch/v1/namespaces/{}/jobs/orphaning", team.name);
+    crate::shared()?.run("kubectl", &["delete", "--raw", &path])?;
+    orphan.wait_event("OrphanedPods")?;
+    assert!(!is_true(&last_workload.get()?, "QuotaReserved") && !is_true(&orphan.get()?, "Finished"));
+    team.annotate_pods("orphaning", json!({RUN: "succeed"}))?;
+    await_running(&last).map(drop)
+}
+
+#[test]
+fn a_job_that_repeats_a_variable_a_port_and_a_secret_starts() -> Result<()> {
+    let team = Team::new("job-repeats", "1", json!({}))?;
+    let mut job = objects::queued_job(team.name, "repeats", "1", "ready");
+    let pods = &mut job["spec"]["template"]["spec"];
+    pods["containers"][0]["env"] = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
+    pods["containers"][0]["ports"] = json!([{"containerPort": 80}, {"containerPort": 80}]);
+    pods["imagePullSecrets"] = json!([{"name": "key"}, {"name": "key"}]);
+    pods["hostAliases"] = json!([{"ip": "127.0.0.1", "hostnames": ["a"]}, {"ip": "127.0.0.1", "hostnames": ["b"]}]);
+    await_running(&team.admin.create(&job)?).map(drop)
+}

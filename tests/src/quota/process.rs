@@ -87,6 +87,24 @@ fn a_reservation_whose_answer_is_lost_stays_booked() -> Result<()> {
 }
 
 #[test]
+fn jobs_are_admitted_while_job_sets_cannot_be_listed() -> Result<()> {
+    let (cluster, _turn) = exclusive()?;
+    let team = Team::on(cluster, "unlisted", "2", json!({}))?;
+    let job_set = team.admin.create(&objects::queued_job_set(team.name, "set", 1, "1"))?;
+    let faults = Faults { hold_reads: Some("/jobsets"), ..Faults::default() };
+    let (_replica, proxy) =
+        Release::install(cluster, "unlisted-system")?.start_with_faults("berth-quota", &[NO_ELECTION], faults)?;
+    super::await_running(&team.job("job", "1", json!({}))?.0)?;
+    assert_eq!(team.workloads()?.len(), 1);
+    proxy.set(Faults::default());
+    job_set
+        .wait("its start", |it| {
+            it["spec"]["suspend"] == false && it["spec"]["replicatedJobs"].to_string().contains("podset")
+        })
+        .map(drop)
+}
+
+#[test]
 fn a_new_leader_admits_nothing_on_a_stale_view() -> Result<()> {
     let (cluster, _turn) = exclusive()?;
     let (team, release) =

@@ -1,9 +1,11 @@
 use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use berth_testbed::objects::{self, QUEUE_LABEL, with, with_spec};
-use berth_testbed::{Cluster, crds};
+use berth_testbed::{Cluster, crds, wait_until};
 use serde_json::{Value, json};
 
-use super::{Team, api_server, assert_refused, await_reason, await_running, with_webhook};
+use super::{Team, api_server, assert_refused, await_reason, await_running, third_party_webhook, with_webhook};
 
 fn label(queue: impl Into<Value>) -> Value {
     json!({"metadata": {"labels": {QUEUE_LABEL: queue.into()}}})
@@ -111,4 +113,19 @@ fn unlabelled_jobs_are_managed_where_the_configuration_says() -> Result<()> {
     plain.wait("its start", |job| job["spec"]["suspend"] == false)?;
     assert!(free.get()?["spec"]["suspend"] == false && spared.workloads()?.is_empty());
     Ok(())
+}
+
+#[test]
+fn a_job_that_a_later_webhook_labels_is_not_stored_running() -> Result<()> {
+    let team = Team::new("late-label", "1", json!({}))?;
+    let patch = format!(r#"[{{"op":"add","path":"/metadata/labels","value":{{"{QUEUE_LABEL}":"main"}}}}]"#);
+    let rule = json!({"operations": ["CREATE"], "apiGroups": ["batch"], "resources": ["jobs"]});
+    let response = json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(patch)});
+    third_party_webhook::install(&team.admin, "gatekeeper-labels", team.name, rule, response)?;
+    let job = |is_suspended| with(objects::job(team.name, "plain", "1", "ready"), suspend(is_suspended));
+    wait_until("the label to be added", || {
+        Ok(team.admin.rehearse(&job(true))?["metadata"]["labels"][QUEUE_LABEL] == "main")
+    })?;
+    assert_refused(team.admin.create(&job(false)), "must also set spec.suspend");
+    await_running(&team.admin.create(&job(true))?).map(drop)
 }

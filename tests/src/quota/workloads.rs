@@ -185,3 +185,30 @@ fn an_outside_controller_runs_its_check() -> Result<()> {
     assert!(await_true(&workload, "Admitted")?["status"]["admissionChecks"].is_null());
     Ok(())
 }
+
+#[test]
+fn writes_that_keep_failing_are_told_of_and_nothing_is_shown_as_admitted() -> Result<()> {
+    let team = Team::new("failing-writes", "2", json!({}))?;
+    let refuse = |name, operation, resource, code: u16| {
+        let rule = json!({"operations": [operation], "apiGroups": ["kueue.x-k8s.io"], "resources": [resource]});
+        let response = json!({"allowed": false, "status": {"code": code, "message": "out of order"}});
+        super::third_party_webhook::install(&team.admin, name, team.name, rule, response)
+    };
+    let probe = objects::workload(team.name, "probe", "1");
+    let failing = refuse("failing-status", "UPDATE", "workloads/status", 500)?;
+    let conflicting = refuse("conflicting-creation", "CREATE", "workloads", 409)?;
+    // The API server takes the two up in order.
+    wait_until("the webhooks to be called", || Ok(team.admin.rehearse(&probe).is_err()))?;
+    let job = team.admin.create(&objects::queued_job(team.name, "job", "1", "ready"))?;
+    assert!(job.wait_event("WriteRefused")?["message"].to_string().contains("out of order"));
+
+    conflicting.delete()?;
+    let workload = team.workload_of("job")?;
+    assert!(workload.wait_event("WriteFailed")?["message"].to_string().contains("out of order"));
+    let queue = team.await_reserved("1")?;
+    assert_eq!([&queue["status"]["pendingWorkloads"], &queue["status"]["admittedWorkloads"]], [1, 0]);
+    let said = crate::plugin::ask(&crate::shared()?.kubeconfig(), &["why", "job/job", "-n", team.name])?;
+    assert_eq!(said["reason"], "WriteFailed");
+    failing.delete()?;
+    super::await_running(&job).map(drop)
+}

@@ -28,7 +28,7 @@ const ADMITTER: Needs = &[
     (&[LOCAL_QUEUE], "status"),
     (&[COHORT], "list watch status"),
     (&[RESOURCE_FLAVOR, ADMISSION_CHECK], "list watch patch"),
-    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NAMESPACE], "list watch"),
+    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NAMESPACE, POD], "list watch"),
     (&[JOB], "get patch status"),
     (&[JOB_SET], "get patch"),
 ];

@@ -10,7 +10,7 @@ use berth_api::meta::{Key, Kind};
 use berth_core::lifecycle::known_kinds;
 use berth_core::ownership::Controller;
 use berth_job_rules::JobRecord;
-use berth_quota_rules::{Forecast, Grant, Input, Integrator, Prepared, Rehearsal, Request, Settings};
+use berth_quota_rules::{ALWAYS_ROOM, Forecast, Grant, Input, Integrator, Prepared, Rehearsal, Request, Settings};
 use berth_ttl_rules::Standing;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -86,7 +86,7 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
             .for_each(|class| drop(integrator.receive(class)));
     }
     JobRecord::read(job.read()).ask_for_quota(&mut integrator)?;
-    if let Some(Request::Prepare(task)) = integrator.next_action(now).map(|action| action.request)
+    if let Some(Request::Prepare(task)) = integrator.next_action(now, ALWAYS_ROOM).map(|action| action.request)
         && let Prepared::CreateWorkload { object, .. } = task.prepare(job.read().ok().as_ref(), None)
     {
         return Ok(Some(object));

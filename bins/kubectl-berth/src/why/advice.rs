@@ -41,6 +41,7 @@ pub(super) fn of(found: &Explanation) -> Vec<String> {
         "PodsUnschedulable" => {
             &["Compare its requests, selector and tolerations with the nodes: quota does not promise a node"]
         }
+        "PodsRefused" | "WriteFailed" => &["Correct what the API server names. It is tried again by itself"],
         "PodsNotStarted" => &[&format!("See which pods: kubectl berth tree {own}")],
         "Suspended" => &[&format!("Resume it: {edit}")],
         "AwaitingTTL" | "WithinHistoryLimit" => &[&keep],
@@ -56,6 +57,10 @@ pub(super) fn of(found: &Explanation) -> Vec<String> {
         "AwaitingConfirmation" => {
             &[&format!("To let the old copy go, set the task's suppressDeletion to false: {edit}")]
         }
+        "OnlyCopyKept" => &[
+            "Find out why the new clusters do not serve it",
+            &format!("To let the only copy go, set the task's suppressDeletion to false: {edit}"),
+        ],
         "AwaitingScheduler" | "NoTargetCluster" | "AwaitingReplicas" | "AwaitingHealth" | "HeldWithoutReplacement" => {
             &[
                 "Find out why the new clusters do not serve it",

@@ -1,6 +1,7 @@
 //! Finds the one reason that matters most, by asking the engine that is in charge of it.
 
 use anyhow::{Result, anyhow, bail};
+use berth_api::batch::{JOB, Job};
 use berth_api::cluster::EVENT;
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
@@ -9,6 +10,7 @@ use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
 use berth_core::json::items;
+use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
 use berth_job_rules::JobRecord;
 use berth_quota_rules::{Outlook, Settings, kind_of_wait};
@@ -22,6 +24,10 @@ use crate::work::{Identity, Progress};
 use crate::{admission, screen};
 
 const MOST_EVENTS: usize = 5;
+/// The reasons of the Events in which Kubernetes' Job controller tells how creating a pod went.
+const POD_CREATIONS: [&str; 2] = ["FailedCreate", "SuccessfulCreate"];
+/// The reasons of the Events in which berth tells of a write that was not stored.
+const WRITE_FAILURES: [&str; 2] = ["WriteFailed", "WriteRefused"];
 
 /// What more must be read to explain an object.
 #[derive(PartialEq, Eq)]
@@ -180,9 +186,12 @@ impl Inquiry<'_> {
             Question::CleanUp(_) => Some(self.keeping(case, found)),
             _ if case.found.1.metadata.is_deleting() => Some(("Deleting", "It is being deleted".into())),
             Question::Quota => self.wait(case, found),
-            Question::Pods | Question::Nothing => {
-                case.workload.as_ref().and_then(|it| holding(it, case)).or_else(|| self.stuck_pods(case))
-            }
+            Question::Pods | Question::Nothing => case
+                .workload
+                .as_ref()
+                .and_then(|it| holding(it, case))
+                .or_else(|| self.stuck_pods(case))
+                .or_else(|| self.refused_pods(case)),
         };
         answer.unwrap_or_else(|| {
             let (reason, words) = match case.progress.phase {
@@ -227,6 +236,17 @@ impl Inquiry<'_> {
         let rehearse = || admission::rehearsal(self.snapshot, self.admission.clone(), self.now).outlook(kind, &key);
         if let Some(outlook) = admission::blind_spot(self.snapshot).is_none().then(rehearse).flatten() {
             found.outlook = outlook;
+            if let Some(failure) = case
+                .workload
+                .as_ref()
+                .filter(|_| found.outlook.reason == "Admissible")
+                .and_then(|it| self.failed_write(it))
+            {
+                return Some((
+                    "WriteFailed",
+                    sentences(["It fits, but its reservation cannot be stored", &failure.message]),
+                ));
+            }
             return Some((found.outlook.reason, found.outlook.message.clone()));
         }
         let Some(workload) = &case.workload else {
@@ -271,6 +291,28 @@ impl Inquiry<'_> {
             count,
             cause: stored.map(String::from).or(told.map(|event| format!("{}: {}", event.reason, event.message))),
         })
+    }
+
+    /// The last Event that tells of a write on a Workload which the API server did not take.
+    fn failed_write(&self, Workload { metadata, .. }: &Workload) -> Option<Event> {
+        let events = self.events(WORKLOAD, &metadata.key(), Some(&metadata.uid));
+        events.into_iter().rfind(|event| WRITE_FAILURES.contains(&event.reason.as_str()))
+    }
+
+    /// The API server's refusal to create a pod, if that was the last try of the job or of one of its Jobs.
+    fn refused_pods(&self, case: &Case) -> Option<Answer> {
+        let owner = if case.found.0 == WORKLOAD { case.top.1 } else { case.found.1 };
+        let is_its =
+            |job: &&Verbatim| self.snapshot.lineage((JOB, job)).any(|(_, it)| it.metadata.uid == owner.metadata.uid);
+        let refusal = |job: &Verbatim| {
+            let events = self.events(JOB, &job.metadata.key(), Some(&job.metadata.uid));
+            let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()))?;
+            let job = job.read::<Job>().ok().filter(|job| !job.spec.suspend && last.reason == "FailedCreate")?;
+            let (wanted, status) = (job.lifecycle().declared_children, &job.status);
+            (u64::from(status.active) + u64::from(status.succeeded) < wanted).then_some(last.message)
+        };
+        let message = self.snapshot.of(JOB).filter(is_its).find_map(refusal)?;
+        Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
     }
 
     /// Quota is no promise of a node, or of an image.

@@ -95,15 +95,16 @@ struct Event {
 pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
     let eviction = options.assessment.settings()?;
-    let events =
-        Source { field_selector: Some(format!("involvedObject.name={}", key.name)), ..within(EVENT, &key.namespace) };
+    let events = events_where(&key, &format!("involvedObject.name={}", key.name));
     reader.load([named(kind, &key)].into_iter().chain((!BINDING_KINDS.contains(&kind)).then_some(events))).await;
     reader.require(kind)?;
     load_relatives(&mut reader, kind, &key).await;
     // The whole cluster is listed only for what waits for quota.
     match question(&reader.snapshot, kind, &key) {
         Question::Quota => {
-            reader.load(admission::sources()).await;
+            let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
+            let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
+            reader.load(admission::sources().chain([warnings, refusals])).await;
             reader.load_installed().await;
         }
         Question::CleanUp(kind) => {
@@ -114,7 +115,8 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
             let pending = Source { field_selector: Some("status.phase=Pending".into()), ..within(POD, &key.namespace) };
             let jobs = (kind == berth_api::jobset::JOB_SET || kind == WORKLOAD)
                 .then(|| within(berth_api::batch::JOB, &key.namespace));
-            reader.load(jobs.into_iter().chain([pending])).await;
+            let refusals = jobs.as_ref().map(|_| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
+            reader.load(jobs.into_iter().chain(refusals).chain([pending])).await;
         }
         Question::Nothing => {}
     }
@@ -122,6 +124,11 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
     let admission = options.admission.settings(&mut reader.snapshot)?;
     let inquiry = Inquiry { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
     options.output.show(&inquiry.explain(kind, &key)?, &reader.snapshot)
+}
+
+/// The Events in an object's namespace that a field selector selects.
+fn events_where(object: &Key, selector: &str) -> Source {
+    Source { field_selector: Some(selector.into()), ..within(EVENT, &object.namespace) }
 }
 
 /// Its owners, and the Workloads of it and of them.

@@ -143,6 +143,8 @@ impl Engine {
             self.remove_pod(&key, Some(&pod));
         }
         self.pods.insert(key.clone(), id.clone());
+        let charged = pod.charged.take().map(|record| quota::Input::Pod(*record));
+        self.integrator.receive(charged.unwrap_or_else(|| quota::Input::Removed(POD, key.clone())));
         self.edit_keeping_lull(&id, |home| {
             if let Some(earlier) = home.pods.get(&key.name) {
                 pod.learn_from(earlier);
@@ -155,6 +157,7 @@ impl Engine {
     fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
         let Some(id) = self.pods.remove(key) else { return };
         deflate(&mut self.pods);
+        self.integrator.receive(quota::Input::Removed(POD, key.clone()));
         let pod = self.edit_keeping_lull(&id, |home| home.pods.remove(&key.name));
         // It may only have lost its label. A standby leaves that to the leader.
         if pod.is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none())

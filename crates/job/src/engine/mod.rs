@@ -21,7 +21,7 @@ use berth_core::agenda::Agenda;
 use berth_core::lock::Lock;
 use berth_core::worklist::{FairWorklist, Worklist};
 use berth_core::write::Notice;
-use berth_quota_rules::Integrator;
+use berth_quota_rules::{HasRoom, Integrator};
 use jiff::{SignedDuration, Timestamp};
 
 use self::in_flight::InFlight;
@@ -193,8 +193,8 @@ impl Engine {
     }
 
     /// The next write on a Workload. To be asked for after [`Self::step`], which says what pods there are.
-    pub fn next_quota_action(&mut self, now: Timestamp) -> Option<berth_quota_rules::Action> {
-        self.quota_outage.is_none().then(|| self.integrator.next_action(now))?
+    pub fn next_quota_action(&mut self, now: Timestamp, has_room: HasRoom) -> Option<berth_quota_rules::Action> {
+        self.quota_outage.is_none().then(|| self.integrator.next_action(now, has_room))?
     }
 
     pub fn settle_quota(

@@ -1,6 +1,7 @@
 //! Jobs, and which Workloads and child jobs belong to each.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -11,7 +12,7 @@ use berth_core::ownership::Controller;
 use berth_core::selector::selects;
 
 use super::{Engine, Subject};
-use crate::jobs::{JobRecord, Live, queued_kind};
+use crate::jobs::{self, JobRecord, Live, Naming, queued_kind};
 use crate::workload::WorkloadRecord;
 
 /// Where a job goes that names no queue, if such jobs are managed.
@@ -21,7 +22,21 @@ pub(super) struct JobEntry {
     pub record: JobRecord,
     pub lock: Lock,
     /// From when its Workload is being made until that is seen. It outlasts versions of the job.
-    pub creation: Option<Lock>,
+    pub creation: Option<Box<Creation>>,
+}
+
+/// The attempts to make a job's Workload.
+#[derive(Default)]
+pub(super) struct Creation {
+    pub lock: Lock,
+    pub naming: Naming,
+}
+
+impl Creation {
+    pub(super) fn try_next_name(&mut self) {
+        self.naming = Naming { taken: self.naming.taken.saturating_add(1), has_conflicted: false };
+        self.lock.release();
+    }
 }
 
 #[derive(Default)]
@@ -31,7 +46,7 @@ pub(super) struct Family {
     workloads: HashMap<Arc<str>, Vec<Key>>,
     children: HashMap<Arc<str>, BTreeSet<Subject>>,
     /// The jobs that name a prebuilt Workload, by that Workload.
-    awaiting: HashMap<Key, Subject>,
+    awaiting: HashMap<Key, BTreeSet<Subject>>,
 }
 
 /// Who is behind a Workload.
@@ -52,6 +67,10 @@ impl Family {
 
     pub(super) fn job_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut JobEntry> {
         self.jobs.get_mut(kind)?.get_mut(key)
+    }
+
+    pub(super) fn creation_mut(&mut self, kind: Kind, job: &Revision) -> Option<&mut Creation> {
+        self.job_mut(kind, &job.key).filter(|entry| entry.record.revision.uid == job.uid)?.creation.as_deref_mut()
     }
 
     pub(super) fn controlling(&self, controller: &Controller) -> Option<&JobEntry> {
@@ -77,8 +96,8 @@ impl Family {
         self.children.get(&job.uid).into_iter().flatten()
     }
 
-    pub(super) fn awaiting(&self, workload: &Key) -> Option<&Subject> {
-        self.awaiting.get(workload)
+    pub(super) fn awaiting(&self, workload: &Key) -> impl Iterator<Item = &Subject> {
+        self.awaiting.get(workload).into_iter().flatten()
     }
 
     pub(super) fn insert(&mut self, job: JobEntry) {
@@ -87,23 +106,20 @@ impl Family {
             self.children.entry(parent.uid().clone()).or_default().insert(subject.clone());
         }
         if let Some(workload) = prebuilt_key(&job.record) {
-            self.awaiting.insert(workload, subject.clone());
+            self.awaiting.entry(workload).or_default().insert(subject.clone());
         }
         self.jobs.entry(subject.0).or_default().insert(subject.1, job);
     }
 
     pub(super) fn remove(&mut self, kind: Kind, key: &Key) -> Option<JobEntry> {
         let job = self.jobs.get_mut(kind)?.remove(key)?;
-        if let Some(parent) = &job.record.controller
-            && let Some(siblings) = self.children.get_mut(parent.uid())
-            && siblings.remove(&(kind, key.clone()))
-            && siblings.is_empty()
-        {
-            self.children.remove(parent.uid());
-            deflate(&mut self.children);
+        let subject = (kind, key.clone());
+        if let Some(parent) = &job.record.controller {
+            remove_member(&mut self.children, parent.uid(), &subject);
         }
-        prebuilt_key(&job.record).and_then(|workload| self.awaiting.remove(&workload));
-        deflate(&mut self.awaiting);
+        if let Some(workload) = prebuilt_key(&job.record) {
+            remove_member(&mut self.awaiting, &workload, &subject);
+        }
         Some(job)
     }
 
@@ -139,6 +155,14 @@ impl Family {
     }
 }
 
+/// Takes a job out of one set of an index, and the set if that leaves it empty.
+fn remove_member<K: Eq + Hash>(index: &mut HashMap<K, BTreeSet<Subject>>, key: &K, member: &Subject) {
+    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(key);
+        deflate(index);
+    }
+}
+
 pub(super) fn prebuilt_key(job: &JobRecord) -> Option<Key> {
     Some(Key { namespace: job.revision.key.namespace.clone(), name: job.live()?.prebuilt.clone()? })
 }
@@ -162,6 +186,12 @@ impl Engine {
         }
     }
 
+    /// The kind of a Workload's job, if jobs of that kind cannot be listed.
+    pub(super) fn unseen_job_kind(&self, workload: &WorkloadRecord) -> Option<Kind> {
+        let controller = workload.controller.as_deref()?;
+        self.unseen_kinds.iter().copied().find(|kind| jobs::is_job(kind) && controller.is_a(kind))
+    }
+
     /// The LocalQueue that a job belongs in, or `None` if it is not berth's to queue.
     pub(super) fn queue_of(&self, job: &JobRecord, live: &Live) -> Option<Name> {
         let queue =
@@ -169,7 +199,6 @@ impl Engine {
         if self.settings.is_integrator {
             return Some(queue);
         }
-        let namespace = self.catalog.namespaces.get(&job.revision.key.namespace)?;
         let parent = job.controller.as_deref().filter(|it| self.settings.integrated_kind(it).is_some());
         // The parent's Workload covers it, unless the parent is known to have none and to need none.
         let stands_alone = parent.is_none_or(|parent| {
@@ -179,7 +208,11 @@ impl Engine {
                 is_unqueued && self.family.workloads_of(&record.revision).is_empty()
             })
         });
-        (self.settings.integrates(job.kind) && stands_alone && selects(&self.settings.managed_namespaces, namespace))
+        (self.settings.integrates(job.kind) && stands_alone && self.manages_namespace(&job.revision.key.namespace))
             .then_some(queue)
+    }
+
+    pub(super) fn manages_namespace(&self, namespace: &Name) -> bool {
+        self.catalog.namespaces.get(namespace).is_some_and(|labels| selects(&self.settings.managed_namespaces, labels))
     }
 }

@@ -7,6 +7,7 @@ use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
+use berth_api::frameworks::POD;
 use berth_api::jobset::{JOB_SET, JobSet};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue, QueueStatus,
@@ -25,9 +26,10 @@ use super::family::JobEntry;
 use super::standing::Standing;
 use super::{Engine, Entry};
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
+use crate::pods::PodRecord;
 use crate::queues::{Catalog, Header, Stored};
 use crate::usage::{Second, Terms};
-use crate::workload::{Status, WorkloadRecord};
+use crate::workload::{RuntimeClassRecord, Status, WorkloadRecord};
 
 /// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
 const UNSEEN_JOB_LAG: Second = 30;
@@ -37,6 +39,7 @@ const UNSEEN_JOB_LAG: Second = 30;
 pub enum Input {
     Workload(Box<WorkloadRecord>),
     Job(Box<JobRecord>),
+    Pod(PodRecord),
     ClusterQueue(Box<ClusterQueue>),
     LocalQueue(Box<LocalQueue>),
     Cohort(Box<Cohort>),
@@ -111,6 +114,10 @@ impl Engine {
         let (kind, key, novelty) = match input {
             Input::Workload(record) => return self.store_workload(*record),
             Input::Job(record) => return self.store_job(*record),
+            Input::Pod(record) => {
+                let workloads = self.pods.store(record);
+                return self.touch_workloads(workloads);
+            }
             Input::UsageRecord(record) => return self.store_record(*record),
             Input::Budget(it) => {
                 return self.store_budget(&it.metadata, Terms::read(it.spec), it.status.unwrap_or_default());
@@ -145,7 +152,7 @@ impl Engine {
             Input::WorkloadPriorityClass(it) => (
                 WORKLOAD_PRIORITY_CLASS,
                 it.metadata.key(),
-                set(&mut catalog.workload_priorities, name(&it.metadata), it.value),
+                set(&mut catalog.workload_priorities, name(&it.metadata), (&*it).into()),
             ),
             Input::PriorityClass(it) => (
                 PRIORITY_CLASS,
@@ -154,7 +161,8 @@ impl Engine {
             ),
             Input::RuntimeClass(it) => {
                 let overhead = parse_list(&it.overhead.pod_fixed).unwrap_or_default();
-                (RUNTIME_CLASS, it.metadata.key(), set(&mut catalog.overheads, name(&it.metadata), overhead))
+                let record = RuntimeClassRecord { overhead, scheduling: it.scheduling };
+                (RUNTIME_CLASS, it.metadata.key(), set(&mut catalog.runtime_classes, name(&it.metadata), record))
             }
             Input::LimitRange(it) => {
                 (LIMIT_RANGE, it.metadata.key(), set(&mut catalog.limit_ranges, it.metadata.key(), it.spec.limits))
@@ -197,6 +205,10 @@ impl Engine {
         } else {
             self.is_all_touched = true;
         }
+    }
+
+    fn touch_workloads(&mut self, keys: impl IntoIterator<Item = Key>) {
+        self.touched.extend(keys.into_iter().filter(|key| self.workloads.contains_key(key)).map(|key| (WORKLOAD, key)));
     }
 
     fn touch_owner(&mut self, controller: Option<&Controller>) {
@@ -250,7 +262,9 @@ impl Engine {
             let lag = if entry.record.controller.as_deref().is_some_and(is_unseen) { UNSEEN_JOB_LAG } else { 0 };
             self.meter.await_finish(time.as_second(), lag);
         }
+        let controller = entry.record.controller.clone();
         self.workloads.insert(key.clone(), Box::new(entry));
+        self.touch_children(&key, controller.as_deref());
         self.meter_workload(&key);
     }
 
@@ -320,6 +334,10 @@ impl Engine {
         let (catalog, name) = (&mut self.catalog, &*key.name);
         match kind {
             WORKLOAD => return self.remove_workload(key),
+            POD => {
+                let workload = self.pods.remove(&key);
+                return self.touch_workloads(workload);
+            }
             USAGE_RECORD => {
                 self.budgets.is_stale = true;
                 return self.meter.remove(&key);
@@ -332,7 +350,7 @@ impl Engine {
             ADMISSION_CHECK => drop(catalog.checks.remove(&key)),
             WORKLOAD_PRIORITY_CLASS => _ = catalog.workload_priorities.remove(name),
             PRIORITY_CLASS => _ = catalog.pod_priorities.remove(name),
-            RUNTIME_CLASS => drop(catalog.overheads.remove(name)),
+            RUNTIME_CLASS => drop(catalog.runtime_classes.remove(name)),
             LIMIT_RANGE => drop(catalog.limit_ranges.remove(&key)),
             NAMESPACE => drop(catalog.namespaces.remove(name)),
             _ => return self.remove_job(kind, key),
@@ -346,11 +364,10 @@ impl Engine {
         self.leave(&key, &entry.standing);
         self.meter.end(&key, None);
         self.budgets.held.remove(&key);
-        if self.settings.is_observer {
-            self.audit.changed.insert((WORKLOAD, key.clone()));
-        }
+        self.audit.forget(&(WORKLOAD, key.clone()));
         self.family.unlink(&entry.record);
         self.touch_owner(entry.record.controller.as_deref());
+        self.touch_children(&key, entry.record.controller.as_deref());
         self.forget((WORKLOAD, key));
     }
 

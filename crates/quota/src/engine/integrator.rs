@@ -8,7 +8,7 @@ use berth_core::write::Notice;
 use jiff::Timestamp;
 
 use super::family::Owner;
-use super::{Engine, Input};
+use super::{Engine, HasRoom, Input};
 use crate::action::{Action, Ending, Receipt};
 use crate::jobs::{self, DirectJob, Injection};
 use crate::settings::Settings;
@@ -41,7 +41,7 @@ impl Integrator {
         Controller::of(&workload.metadata).is_some_and(|controller| controller.is_a(VOLCANO_JOB))
     }
 
-    /// Takes Workloads, flavors and both kinds of priority class. Returns the job whose grant may have changed.
+    /// Takes Workloads, pods, flavors and both kinds of priority class. Returns the job whose grant may have changed.
     pub fn receive(&mut self, input: Input) -> Option<Key> {
         let key = match &input {
             Input::Workload(record) => Some(record.revision.key.clone()),
@@ -110,8 +110,8 @@ impl Integrator {
     }
 
     /// Every job with pods must have been described as it is now, or its quota may be given back too soon.
-    pub fn next_action(&mut self, now: Timestamp) -> Option<Action> {
-        self.0.next_decision(now)
+    pub fn next_action(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.0.next_decision(now, has_room)
     }
 
     pub fn settle(&mut self, receipt: Receipt, ending: Ending, now: Timestamp) {

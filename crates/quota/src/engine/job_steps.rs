@@ -3,32 +3,36 @@
 use berth_api::Name;
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, ReclaimablePods, WORKLOAD};
 use berth_api::meta::{Key, Kind};
-use berth_core::after;
 use berth_core::conditions;
 use berth_core::ownership::controller_reference;
 use berth_core::write::{Change, Notice, Propagation, merge_patch};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::family::{JobEntry, prebuilt_key};
+use super::release::wait_until;
 use super::{Engine, Entry, Step};
-use crate::action::{News, without_finalizer};
+use crate::action::{Basis, News};
 use crate::jobs::{self, Blueprint, Intent, Live, Purpose, Stop, Task};
 use crate::workload::{Draft, PodSet, Status, WorkloadRecord};
 
-/// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
-const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 /// Kueue's name for the writer of this field.
 const RECLAIM_MANAGER: &str = "kueue-reclaimable-pods";
 
 impl Engine {
     /// For a job that has no Workload.
     pub(super) fn visit_job(&mut self, kind: Kind, key: &Key, now: Timestamp) -> Step {
-        let Some(job) = self.family.job(kind, key) else { return Step::Wait(None) };
+        let Some(job) = self.family.job(kind, key).filter(|_| !self.unseen_kinds.contains(&kind)) else {
+            return Step::Wait(None);
+        };
         let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
-        let Some(queue) = self.queue_of(&job.record, live) else { return Step::Wait(None) };
-        if job.lock.is_held(now)
-            || live.withdraws()
+        if job.lock.is_held(now) {
+            return Step::Wait(None);
+        }
+        let Some(queue) = self.queue_of(&job.record, live) else {
+            return self.child_step(job, live, now).unwrap_or(Step::Wait(None));
+        };
+        if live.withdraws()
             || live.intent == Some(Intent::Linger)
             || !self.family.workloads_of(&job.record.revision).is_empty()
         {
@@ -40,13 +44,14 @@ impl Engine {
         if let Some(workload) = prebuilt_key(&job.record) {
             return self.adopt(job, &workload, now);
         }
-        if let Some(lock) = job.creation.filter(|lock| lock.is_held(now)) {
+        if let Some(lock) = job.creation.as_ref().map(|creation| creation.lock).filter(|lock| lock.is_held(now)) {
             return Step::Wait(lock.retry_at());
         }
+        let naming = job.creation.as_ref().map(|creation| creation.naming).unwrap_or_default();
         let step = self.with_blueprint(job, live, queue, |blueprint| {
             let news =
                 news("create", Notice::normal(job.record.reference(), "CreatedWorkload", "Queued, as a new Workload"));
-            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint), news)
+            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint, naming), news)
         });
         if let (Step::Act(_), Some(job)) = (&step, self.family.job_mut(kind, key)) {
             job.creation.get_or_insert_default();
@@ -56,8 +61,8 @@ impl Engine {
 
     fn with_blueprint(&self, job: &JobEntry, live: &Live, queue: Name, step: impl FnOnce(Blueprint) -> Step) -> Step {
         match self.catalog.priority(live.priority_class.as_ref(), live.pod_priority_class.as_ref()) {
-            Ok((priority, priority_class)) => {
-                step(Blueprint { queue, priority, priority_class, copied_labels: self.settings.copied_labels.clone() })
+            Ok(priority) => {
+                step(Blueprint { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
             }
             Err(why) => Step::Say(Notice::warning(
                 job.record.reference(),
@@ -101,10 +106,14 @@ impl Engine {
                 revision,
                 Task::suspension(),
                 news("stop", Notice::normal(job.record.reference(), "Stopped", why)),
-            ),
+            )
+            .resting_on(Basis::Only(WORKLOAD)),
             Stop::UnlockTemplate => unlock_template(job),
             Stop::Restore => {
-                let source = workload.filter(|it| live.is_injected && it.is_reserved).map(|it| it.revision.key.clone());
+                // A copy of a running job names the Workload of its original. An older Kueue leaves no marks at all.
+                let named = live.unrecorded_start.clone().map(|name| Key { name, ..revision.key.clone() });
+                let own = workload.filter(|it| it.is_reserved && !live.is_injected).map(|it| it.revision.key.clone());
+                let source = named.or(own);
                 Step::task(kind, revision, Purpose::Restore(live.clone(), source), News::default())
             }
         })
@@ -130,15 +139,12 @@ impl Engine {
         }
         if record.deleted_at.is_some() || eviction.is_some() {
             let since = record.deleted_at.max(eviction.as_ref().and_then(conditions::since));
-            if let Some(wait) = self.await_pods(job, live, since, draft.now).filter(|_| record.is_reserved) {
-                return wait;
+            let charged_until = self.stopped_job_charged_until(record, (job, live), since, draft.now);
+            if let Some(until) = charged_until.filter(|_| record.is_reserved) {
+                return wait_until(until);
             }
             if record.deleted_at.is_some() {
-                return if record.has_finalizer() {
-                    write(without_finalizer(&record.finalizers))
-                } else {
-                    Step::Wait(None)
-                };
+                return self.deletion_step(entry, draft, None);
             }
             draft.release();
             return entry.store(draft);
@@ -161,7 +167,9 @@ impl Engine {
                     && !record.is_reserved
                     && (live.intent.is_none() || draft.status.reclaimable_pods.is_empty()) =>
             {
-                return self.with_blueprint(job, live, queue, |blueprint| {
+                return self.with_blueprint(job, live, queue, |mut blueprint| {
+                    // Somebody may have edited the priority, which only a change of class overrules.
+                    blueprint.priority.take_if(|priority| priority.class.as_ref() == record.priority_class.as_deref());
                     let news = news(
                         "update",
                         Notice::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change"),
@@ -179,7 +187,8 @@ impl Engine {
                     &record.revision,
                     Change::Delete(Propagation::Background),
                     news("replace", notice),
-                );
+                )
+                .resting_on(Basis::Only(job.record.kind));
             }
             _ => {}
         }
@@ -192,10 +201,16 @@ impl Engine {
         if live.is_suspended {
             return self.start_step(record, &draft, job, live);
         }
-        if self.settings.pods_ready.is_some() && live.intent != Some(Intent::Linger) {
-            draft.observe_pods(live.pods.are_ready);
-        }
+        self.observe_pods(&mut draft, live);
         if draft.is_changed() { entry.store(draft) } else { Step::Wait(None) }
+    }
+
+    /// Brings `PodsReady` up to date, if the job runs under this Workload.
+    pub(super) fn observe_pods(&self, draft: &mut Draft, job: &Live) {
+        let runs = draft.status.is_admitted() && draft.status.eviction().is_none() && !job.is_suspended;
+        if runs && self.settings.pods_ready.is_some() && job.intent != Some(Intent::Linger) {
+            draft.observe_pods(job.pods.are_ready);
+        }
     }
 
     fn start_step(&self, workload: &WorkloadRecord, draft: &Draft, job: &JobEntry, live: &Live) -> Step {
@@ -217,26 +232,9 @@ impl Engine {
             }
         }
     }
-
-    /// `None` if no pod of a stopped job, or of its child jobs, still counts. `since` is when it was told to go.
-    fn await_pods(&self, job: &JobEntry, live: &Live, since: Option<Timestamp>, now: Timestamp) -> Option<Step> {
-        let children = self
-            .family
-            .children_of(&job.record.revision)
-            .filter_map(|(kind, key)| self.family.job(kind, key)?.record.live());
-        let all: Vec<_> = children.chain([live]).map(|it| it.pods).collect();
-        let any_active = all.iter().any(|pods| pods.any_active);
-        if any_active && live.deleted_at.is_none() {
-            return Some(Step::Wait(None));
-        }
-        let stopped_at = all.iter().map(|pods| pods.stopped_at).chain([since, live.deleted_at]).max().flatten()?;
-        let deadline = after(stopped_at, live.grace + TERMINATION_PATIENCE);
-        (now < deadline && (any_active || all.iter().any(|pods| pods.any_terminating)))
-            .then_some(Step::Wait(Some(deadline)))
-    }
 }
 
-fn news(decision: &'static str, notice: Notice) -> News {
+pub(super) fn news(decision: &'static str, notice: Notice) -> News {
     News { decisions: vec![decision], notices: vec![notice], tallies: Vec::new() }
 }
 

@@ -5,6 +5,7 @@
 
 mod audit;
 mod budgets;
+mod children;
 mod family;
 mod intake;
 mod integrator;
@@ -13,6 +14,7 @@ mod metering;
 mod outlook;
 mod overview;
 mod rehearsal;
+mod release;
 mod reports;
 mod standing;
 mod workload_steps;
@@ -26,7 +28,7 @@ use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
 use berth_core::agenda::Agenda;
 use berth_core::lock::Lock;
-use berth_core::worklist::Worklist;
+use berth_core::worklist::FairWorklist;
 use berth_core::write::{Change, Notice, Outcome, Write};
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -41,11 +43,12 @@ pub use self::outlook::{Holding, Outlook, Place, Shortfall};
 pub use self::overview::{Allotment, Branch, BudgetLine, Overview};
 pub use self::rehearsal::{Forecast, Rehearsal};
 use self::standing::Standing;
-use crate::action::{Action, Ending, News, Receipt, Request};
+use crate::action::{Action, Basis, Ending, News, Receipt, Request};
 use crate::books::Holder;
 use crate::interner::Interner;
 use crate::jobs::{self, Purpose, Task};
 use crate::placement::{Assignment, Placement};
+use crate::pods::PodIndex;
 use crate::queues::{self, Accounts, Catalog, Figures};
 use crate::scheduler::{Applicant, Decision, Ledger, Pass};
 use crate::settings::Settings;
@@ -54,6 +57,15 @@ use crate::workload::{Demand, Eviction, PodSet, WorkloadRecord};
 
 type Subject = (Kind, Key);
 
+/// Says whether the writer welcomes another write in a namespace. Those without room keep their turns.
+pub type HasRoom<'a> = &'a dyn Fn(&Name) -> bool;
+/// For a caller that carries out each write at once.
+pub const ALWAYS_ROOM: HasRoom = &|_| true;
+
+/// After this many reservations and preemptions one other write goes first, so that a flood of them does not keep jobs
+/// from being started and finished.
+const LONGEST_DECIDED_STREAK: u8 = 3;
+
 #[derive(Default)]
 pub struct Engine {
     settings: Arc<Settings>,
@@ -61,6 +73,9 @@ pub struct Engine {
     ledger: Ledger,
     workloads: HashMap<Key, Box<Entry>>,
     family: Family,
+    pods: PodIndex,
+    /// The kinds of job, and pods, whose view is not complete. What depends on them waits, and the rest goes on.
+    unseen_kinds: Vec<Kind>,
     pod_sets: Interner<[PodSet]>,
     demands: Interner<Demand>,
     statuses: Interner<str>,
@@ -74,10 +89,12 @@ pub struct Engine {
     is_all_touched: bool,
     is_layout_stale: bool,
     /// Workloads with a booking or an eviction to write, in the order of deciding.
-    decided: Worklist<Key>,
-    to_visit: Worklist<Subject>,
-    to_explain: Worklist<Key>,
-    to_report: Worklist<Subject>,
+    decided: FairWorklist<Key>,
+    /// How many actions in a row have come from `decided`.
+    decided_streak: u8,
+    to_visit: FairWorklist<Subject>,
+    to_explain: FairWorklist<Key>,
+    to_report: FairWorklist<Subject>,
     /// Queues whose counts have changed, and which have yet to get a timer.
     to_report_soon: HashSet<Subject>,
     timers: Agenda<Subject>,
@@ -112,7 +129,7 @@ struct Entry {
     is_inherited: bool,
     /// One did, and whether that reservation fits has yet to be seen.
     is_suspect: bool,
-    /// The record is that of an earlier version, so that its charge stays.
+    /// The record holds only its reservation, so that its charge stays.
     is_unreadable: bool,
     /// The meter knows of its last run's end.
     is_over: bool,
@@ -150,6 +167,17 @@ impl Step {
             receipt,
             news,
         }))
+    }
+
+    /// Has a write wait until the watches that it rests on have proved to be current.
+    fn resting_on(self, basis: Basis) -> Self {
+        match self {
+            Self::Act(action) => Self::Act(Box::new(match action.request {
+                Request::Write(write) => Action { request: Request::ConfirmedWrite(write, basis), ..*action },
+                _ => *action,
+            })),
+            other => other,
+        }
     }
 
     fn task(kind: Kind, job: &Revision, purpose: Purpose, news: News) -> Self {
@@ -191,17 +219,32 @@ impl Engine {
         self.is_layout_stale = true;
     }
 
+    /// Says which kinds of job cannot be listed, and whether pods cannot. Their Workloads are left as they are.
+    pub fn set_unseen_kinds(&mut self, kinds: Vec<Kind>) {
+        if self.unseen_kinds == kinds {
+            return;
+        }
+        let earlier = std::mem::replace(&mut self.unseen_kinds, kinds);
+        if earlier.into_iter().any(|kind| jobs::is_job(kind) && !self.unseen_kinds.contains(&kind)) {
+            self.distrust_unstarted();
+        }
+        self.is_all_touched = true;
+    }
+
     /// The next write that changes what runs or what exists.
-    pub fn next_decision(&mut self, now: Timestamp) -> Option<Action> {
+    pub fn next_decision(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         loop {
             self.catch_up(now);
-            let subject = self.decided.pop().map(|key| (WORKLOAD, key)).or_else(|| self.to_visit.pop())?;
+            let (subject, was_decided) = self.next_subject(has_room)?;
             let step = match subject.0 {
                 WORKLOAD => self.visit_workload(&subject.1, now),
                 kind => self.visit_job(kind, &subject.1, now),
             };
             match step {
-                Step::Act(action) => return Some(self.issue(*action)),
+                Step::Act(action) => {
+                    self.decided_streak = if was_decided { self.decided_streak.saturating_add(1) } else { 0 };
+                    return Some(self.issue(*action));
+                }
                 Step::Wait(Some(time)) => self.timers.schedule(subject, time),
                 Step::Wait(None) => {}
                 Step::Say(notice) => self.observations.notices.push(notice),
@@ -209,11 +252,35 @@ impl Engine {
         }
     }
 
+    /// What to look at next, and whether it comes from `decided`.
+    fn next_subject(&mut self, has_room: HasRoom) -> Option<(Subject, bool)> {
+        if self.decided_streak < LONGEST_DECIDED_STREAK
+            && let Some(key) = self.decided.pop(has_room)
+        {
+            return Some(((WORKLOAD, key), true));
+        }
+        while let Some((kind, key)) = self.to_visit.pop(has_room) {
+            let booking = self.workloads.get(&key).filter(|_| kind == WORKLOAD).and_then(|it| it.booking.as_ref());
+            match booking {
+                // Reservations are written in the order of deciding.
+                Some(booking) if !booking.is_sent => self.decided.push(key),
+                _ => return Some(((kind, key), false)),
+            }
+        }
+        self.decided.pop(has_room).map(|key| ((WORKLOAD, key), true))
+    }
+
     /// Every action must be settled, unless the term has ended.
     pub fn settle(&mut self, receipt: Receipt, ending: Ending, now: Timestamp) {
         let subject = (receipt.kind, receipt.target.key.clone());
         let outcome = match ending {
             Ending::Wrote(outcome) => outcome,
+            Ending::NameTaken => {
+                if let Some(creation) = self.family.creation_mut(receipt.kind, &receipt.target) {
+                    creation.try_next_name();
+                }
+                return self.touched.extend([subject]);
+            }
             Ending::Doomed { workload, reason, message } => {
                 if let Some(entry) =
                     self.workloads.get_mut(&workload.key).filter(|it| it.record.revision.uid == workload.uid)
@@ -229,6 +296,11 @@ impl Engine {
         if receipt.kind == USAGE_RECORD {
             self.tick(now);
             return self.meter.settle(&receipt.target, outcome);
+        }
+        if receipt.is_creation
+            && let Some(creation) = self.family.creation_mut(receipt.kind, &receipt.target)
+        {
+            creation.naming.has_conflicted |= outcome == Outcome::Superseded;
         }
         let Some(lock) = self.lock(&receipt) else { return };
         let (retry_at, is_in_doubt) = (lock.settle(outcome, now), lock.is_in_doubt);
@@ -270,14 +342,14 @@ impl Engine {
 
     /// `None` if the object has moved on.
     fn lock(&mut self, Receipt { kind, target, is_creation }: &Receipt) -> Option<&mut Lock> {
+        if *is_creation {
+            return self.family.creation_mut(kind, target).map(|creation| &mut creation.lock);
+        }
         let (revision, lock) = if *kind == WORKLOAD {
             self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.lock))?
         } else if *kind == BUDGET {
             self.budgets.all.get_mut(&target.key).map(|budget| (&budget.revision, &mut budget.lock))?
         } else if let Some(job) = self.family.job_mut(kind, &target.key) {
-            if *is_creation {
-                return job.creation.as_mut().filter(|_| job.record.revision.uid == target.uid);
-            }
             (&job.record.revision, &mut job.lock)
         } else {
             self.catalog.header_mut(kind, &target.key).map(|header| (&header.revision, &mut header.lock))?
@@ -405,8 +477,10 @@ impl Engine {
                     local_queue: entry.record.local_queue(),
                     charge,
                     reserved_at: now,
+                    is_assumed: true,
                     is_admitted,
                     is_evicted: false,
+                    is_preemptible: true,
                     awaits_pods: is_admitted,
                 });
                 entry.booking = Some(Box::new(Booking {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Engine;
 use super::standing::Standing;
 use crate::books::Holder;
-use crate::placement::shortfalls;
+use crate::placement::{diagnose, shortfalls};
 use crate::resources::{Charge, Pair, quantity};
 use crate::scheduler::Applicant;
 use crate::wait::{Wait, kind_of_wait};
@@ -113,7 +113,11 @@ impl Engine {
         let is_untold = |key| self.workloads.get(key).is_some_and(|entry| entry.eviction.is_some());
         let mut outlook = match victims.iter().any(|victim| is_untold(&victim.holder.ticket.key)) {
             true => Outlook::new("WouldPreempt", format!("It fits once it has preempted {}", workloads(victims.len()))),
-            false => Outlook::of(&self.ledger.wait(applicant)?),
+            false => Outlook::of(&match self.ledger.wait(applicant)? {
+                // The stored reason leaves out whether it would fit, which changes too often to write.
+                behind @ Wait::Behind { .. } => diagnose(&applicant.demand, queue, tree).unwrap_or(behind),
+                wait => wait,
+            }),
         };
         outlook.victims = victims.iter().map(|victim| (&*victim.holder).into()).collect();
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::family::Owner;
 use super::outlook::in_words;
 use super::standing::Standing;
-use super::{Engine, Input, Outlook, Overview, Subject};
+use super::{ALWAYS_ROOM, Engine, Input, Outlook, Overview, Subject};
 use crate::action::{Action, Ending, Milestone, Request};
 use crate::jobs::{Pods, Prepared, State};
 use crate::settings::Settings;
@@ -90,7 +90,7 @@ impl Rehearsal {
     /// Until nothing more would happen at this time. The error names an object that never comes to rest.
     pub fn run(&mut self) -> Result<(), String> {
         loop {
-            while let Some(Action { request, receipt, news }) = self.engine.next_decision(self.now) {
+            while let Some(Action { request, receipt, news }) = self.engine.next_decision(self.now, ALWAYS_ROOM) {
                 let subject = (receipt.kind, receipt.target.key.clone());
                 let writes = self.writes.entry(subject.clone()).or_default();
                 *writes += 1;
@@ -171,11 +171,11 @@ impl Rehearsal {
 
     fn carry_out(&mut self, request: Request) -> Ending {
         let prepared = match request {
-            Request::Write(write) => Prepared::Write(write),
+            Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
             Request::Create(..) => return Ending::Wrote(Outcome::Refused),
             Request::Prepare(task) => {
                 let job = self.object(task.job().0, task.job().1);
-                let workload = task.workload().and_then(|key| self.object(WORKLOAD, key));
+                let workload = task.workload().and_then(|key| self.object(WORKLOAD, &key));
                 task.prepare(job.as_ref(), workload.as_ref())
             }
         };

@@ -1,11 +1,12 @@
 //! The writes that only tell: the status of queues, and why Workloads wait.
 
+use berth_api::Name;
 use berth_api::meta::Key;
 use berth_core::after;
 use jiff::{SignedDuration, Timestamp};
 
 use super::standing::Standing;
-use super::{Engine, Step};
+use super::{Engine, HasRoom, Step};
 use crate::action::{Action, News};
 use crate::wait::Wait;
 use crate::workload::Draft;
@@ -14,35 +15,38 @@ use crate::workload::Draft;
 const STATUS_DELAY: SignedDuration = SignedDuration::from_secs(1);
 
 impl Engine {
-    /// The next write that can wait for every decision.
-    pub fn next_report(&mut self, now: Timestamp) -> Option<Action> {
+    /// The next write of the ledger.
+    pub fn next_posting(&mut self, now: Timestamp) -> Option<Action> {
         self.catch_up(now);
-        if let Some(posting) = self.meter.next_posting() {
-            return Some(posting);
-        }
-        while let Some(key) = self.budgets.to_report.pop() {
+        self.meter.next_posting()
+    }
+
+    /// The next write of the status or finalizer of a Budget, a queue or the like.
+    pub fn next_report(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.catch_up(now);
+        while has_room(&Name::default())
+            && let Some(key) = self.budgets.to_report.pop()
+        {
             if let Some(Step::Act(action)) = self.report_budget(&key, now) {
                 return Some(self.issue(*action));
             }
         }
         loop {
-            let step = match self.to_report.pop() {
-                Some((kind, key)) => {
-                    self.catalog.header(kind, &key).filter(|it| !it.lock.is_held(now)).and_then(|header| {
-                        Some(Step::write(
-                            kind,
-                            &header.revision,
-                            self.accounts().change(kind, header, now)?,
-                            News::default(),
-                        ))
-                    })
-                }
-                None => {
-                    let key = self.to_explain.pop()?;
-                    self.explain(&key, now)
-                }
-            };
-            if let Some(Step::Act(action)) = step {
+            let (kind, key) = self.to_report.pop(has_room)?;
+            let Some(header) = self.catalog.header(kind, &key).filter(|it| !it.lock.is_held(now)) else { continue };
+            let step = self.accounts().change(kind, header, now);
+            if let Some(Step::Act(action)) = step.map(|it| Step::write(kind, &header.revision, it, News::default())) {
+                return Some(self.issue(*action));
+            }
+        }
+    }
+
+    /// The next write that says why a Workload waits.
+    pub fn next_explanation(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.catch_up(now);
+        loop {
+            let key = self.to_explain.pop(has_room)?;
+            if let Some(Step::Act(action)) = self.explain(&key, now) {
                 return Some(self.issue(*action));
             }
         }

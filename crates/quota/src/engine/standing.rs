@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, CheckState, LOCAL_QUEUE, QueueingStrategy, WorkloadStatus};
 use berth_api::meta::Key;
+use berth_api::volcano::VOLCANO_JOB;
 use berth_core::conditions::{self, find_false, is_true};
 use berth_core::selector::selects;
 use jiff::Timestamp;
@@ -12,10 +13,11 @@ use jiff::Timestamp;
 use super::family::Owner;
 use super::{Engine, Entry};
 use crate::books::{Direction, Holder, Item};
-use crate::jobs::{self, Live};
+use crate::jobs::{self, Live, State};
+use crate::pods::PodSummary;
 use crate::scheduler::Applicant;
 use crate::wait::{PREEMPTING, Wait};
-use crate::workload::{Demand, PodSet, Status, Surroundings, WorkloadRecord};
+use crate::workload::{Demand, PodSet, Status, Surroundings, WorkloadRecord, is_hold_temporary, retrying_checks};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -139,7 +141,7 @@ impl Engine {
     pub(super) fn with_surroundings<T>(&self, workload: &WorkloadRecord, read: impl FnOnce(&Surroundings) -> T) -> T {
         read(&Surroundings {
             limits: self.catalog.limits(&workload.revision.key.namespace),
-            overhead: &|class| self.catalog.overheads.get(class).cloned().unwrap_or_default(),
+            runtime_classes: &self.catalog.runtime_classes,
             excluded_prefixes: &self.settings.excluded_prefixes,
         })
     }
@@ -150,6 +152,20 @@ impl Engine {
             local_queue: record.queue.clone(),
             cluster_queue: self.catalog.route(&record.local_queue()).cloned(),
         };
+        if let Some(tenure) = record.tenure.as_deref().filter(|_| self.finished_charged_until(record, now).is_some()) {
+            return Standing::Holding(Arc::new(Holder {
+                ticket: record.ticket(&WorkloadStatus::default(), &self.settings),
+                queue: tenure.queue.clone(),
+                local_queue: record.local_queue(),
+                charge: tenure.charge.clone(),
+                reserved_at: record.created_at,
+                is_assumed: false,
+                is_admitted: true,
+                is_evicted: true,
+                is_preemptible: true,
+                awaits_pods: false,
+            }));
+        }
         if let Some(finish) = &record.finish {
             return Standing::Finished(Route { cluster_queue: finish.queue.clone().or(route.cluster_queue), ..route });
         }
@@ -159,10 +175,21 @@ impl Engine {
             _ => None,
         };
         if let Some(admission) = status.reservation() {
+            let pods = self.pods.summary(&record.revision.key);
+            let is_volcanos = record.controller.as_deref().is_some_and(|controller| controller.is_a(VOLCANO_JOB));
             // Kueue's rule, for jobs whose pods berth cannot see.
-            if status.is_deactivated() && (self.settings.is_observer || matches!(owner, Owner::Outside)) {
+            let is_out_of_sight = matches!(owner, Owner::Outside) && !is_volcanos && pods == PodSummary::default();
+            if status.is_deactivated() && (self.settings.is_observer || is_out_of_sight) {
                 return Standing::Nowhere;
             }
+            let has_ended = match owner {
+                Owner::Job(job) => matches!(job.record.state, State::Finished(..)),
+                _ => entry.end.is_some() || record.is_orphan,
+            };
+            let can_be_stopped = !entry.is_unreadable
+                && self.unseen_job_kind(record).is_none()
+                && !matches!(owner, Owner::Job(job) if matches!(job.record.state, State::Unreadable))
+                && !(record.is_orphan && (pods.any_running || self.settings.is_rehearsal));
             return Standing::Holding(Arc::new(Holder {
                 ticket: record.ticket(&status, &self.settings),
                 queue: admission.cluster_queue.clone(),
@@ -170,19 +197,32 @@ impl Engine {
                 charge: self
                     .with_surroundings(record, |around| record.charge(admission, reclaimable(&status, job), around)),
                 reserved_at: status.since("QuotaReserved").unwrap_or(record.created_at),
+                is_assumed: false,
                 is_admitted: status.is_admitted(),
-                is_evicted: status.eviction().is_some() || entry.eviction.is_some() || record.deleted_at.is_some(),
-                awaits_pods: status.is_admitted() && !is_true(&status.conditions, "PodsReady"),
+                is_evicted: status.eviction().is_some()
+                    || entry.eviction.is_some()
+                    || record.deleted_at.is_some()
+                    || (has_ended && pods != PodSummary::default()),
+                is_preemptible: can_be_stopped,
+                awaits_pods: (status.is_admitted() || status.are_checks_ready())
+                    && !is_true(&status.conditions, "PodsReady"),
             }));
         }
         if !record.is_active || record.deleted_at.is_some() || entry.is_unreadable || self.settings.is_observer {
             return Standing::Nowhere;
         }
+        if let Some(kind) = self.unseen_job_kind(record) {
+            return Standing::Aside(route, Some(Box::new(Wait::JobKindUnseen(kind.definition_name()))));
+        }
         let is_backed = match (owner, job) {
             (Owner::Outside, _) => !record.is_orphan,
             (Owner::Job(owner), Some(live)) => {
                 let queue = self.queue_of(&owner.record, live);
-                live.deleted_at.is_none() && queue.is_some() && !jobs::differs(live, queue.as_ref(), record, &status)
+                // A job that still has what an earlier admission added is stopped first.
+                live.deleted_at.is_none()
+                    && live.next_stop(false).is_none()
+                    && queue.is_some()
+                    && !jobs::differs(live, queue.as_ref(), record, &status)
             }
             _ => false,
         };
@@ -218,7 +258,11 @@ impl Engine {
         if let Some(time) = status.requeue_at().filter(|time| now < *time) {
             return Err(Wait::BackingOff(time));
         }
-        if let Some(held) = find_false(&status.conditions, "Requeued") {
+        if let Some(retry) = retrying_checks(status) {
+            return Err(Wait::CheckRetry(retry));
+        }
+        // A hold that is over is lifted by the next write. Waiting for that would let those behind take the quota.
+        if let Some(held) = find_false(&status.conditions, "Requeued").filter(|it| !is_hold_temporary(&it.reason)) {
             return Err(Wait::Held(held.reason.clone()));
         }
         match booking {
@@ -260,5 +304,5 @@ fn is_in_transition(status: &WorkloadStatus) -> bool {
     status.admission.is_some()
         || is_true(&status.conditions, "DeactivationTarget")
         || conditions::find(&status.conditions, "QuotaReserved").is_some_and(|it| it.reason == "OnHold")
-        || status.admission_checks.iter().any(|check| matches!(check.state, CheckState::Retry | CheckState::Rejected))
+        || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected)
 }

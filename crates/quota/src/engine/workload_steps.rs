@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::family::Owner;
+use super::release::wait_until;
 use super::standing::Standing;
 use super::{Engine, Entry, Step};
-use crate::action::{News, without_finalizer};
+use crate::action::{Basis, News};
 use crate::jobs::{self, Purpose, State};
-use crate::workload::{Circumstances, Draft, Eviction, Status, WorkloadRecord, advance};
+use crate::workload::{Circumstances, Draft, Eviction, Status, WorkloadRecord, advance, requeue};
 
 impl Engine {
     pub(super) fn visit_workload(&mut self, key: &Key, now: Timestamp) -> Step {
@@ -22,6 +23,10 @@ impl Engine {
         }
         self.check_for_overdraft(key, now);
         let Some(entry) = self.workloads.get(key).filter(|entry| !entry.is_unreadable) else { return Step::Wait(None) };
+        if self.unseen_job_kind(&entry.record).is_some() {
+            self.to_explain.push(key.clone());
+            return Step::Wait(None);
+        }
         let owner = self.owner(&entry.record);
         // Each half of a pair is decided on the other, so neither moves while a write on either is under way.
         let is_job_busy = matches!(owner, Owner::Job(job) if job.lock.is_held(now));
@@ -47,20 +52,27 @@ impl Engine {
         step
     }
 
-    /// An admitted job that is still suspended may have its quota from a former leader's late write, and that leader's
-    /// write to start it may yet land.
+    /// A job that has quota and has not started may have it from a former leader's late write, and that leader's write to
+    /// start it may yet land.
     pub(super) fn distrust_unstarted(&mut self) {
-        let unstarted = |key: &Key, entry: &Entry| match self.owner(&entry.record) {
-            Owner::Job(job) if entry.record.is_reserved && entry.record.status().is_admitted() => {
-                let is_unstarted = job.record.live()?.is_suspended;
-                is_unstarted.then(|| (key.clone(), job.record.kind, job.record.revision.key.clone()))
+        let (mut workloads, mut jobs) = (Vec::new(), Vec::new());
+        for (key, Entry { record, .. }) in self.workloads.iter().map(|(key, entry)| (key, &**entry)) {
+            if !record.is_reserved || self.settings.is_integrator {
+                continue;
             }
-            _ => None,
-        };
-        for (workload, kind, job) in
-            self.workloads.iter().filter_map(|(key, entry)| unstarted(key, entry)).collect::<Vec<_>>()
-        {
+            match self.owner(record) {
+                _ if !record.status().is_admitted() => workloads.push(key.clone()),
+                Owner::Job(job) if job.record.live().is_some_and(|live| live.is_suspended) => {
+                    workloads.push(key.clone());
+                    jobs.push((job.record.kind, job.record.revision.key.clone()));
+                }
+                _ => {}
+            }
+        }
+        for workload in workloads {
             self.workloads.entry(workload).and_modify(|entry| entry.is_suspect = true);
+        }
+        for (kind, job) in jobs {
             self.family.job_mut(kind, &job).into_iter().for_each(|job| job.lock.is_in_doubt = true);
         }
     }
@@ -105,7 +117,7 @@ impl Engine {
         let record = &entry.record;
         let write = |change| Step::write(WORKLOAD, &record.revision, change, News::default());
         if record.finish.is_some() {
-            return self.finished_step(record, owner, now);
+            return self.finished_step(entry, owner, now);
         }
         let status = record.status();
         let mut draft = Draft::new(record, &status, now);
@@ -121,17 +133,9 @@ impl Engine {
                 .or(record.is_orphan.then_some(orphaned)),
         };
         let is_deleted = record.deleted_at.is_some();
-        let has_no_pods = end.is_some() || !record.has_owners || matches!(owner, Owner::Taken);
-        if is_deleted && has_no_pods {
-            return if record.has_finalizer() {
-                write(without_finalizer(&record.finalizers))
-            } else {
-                Step::Wait(None)
-            };
-        }
-        if let Some((reason, message)) = end {
-            draft.finish(reason, message);
-            return entry.store(draft);
+        let has_no_job_to_stop = !record.has_owners || matches!(owner, Owner::Taken);
+        if end.is_some() || (is_deleted && has_no_job_to_stop) {
+            return self.end_step(entry, draft, owner, end);
         }
         let job = match owner {
             Owner::Outside => None,
@@ -151,6 +155,10 @@ impl Engine {
         };
 
         if let Some(booking) = &entry.booking {
+            if let Some(time) = self.awaits_ledger(entry) {
+                return Step::Wait(Some(time));
+            }
+            requeue(&mut draft);
             if job.is_some() && self.settings.pods_ready.is_some() {
                 draft.await_start();
             }
@@ -160,19 +168,33 @@ impl Engine {
             let admission = booking.admission();
             let checks = queue.checks(Some(&admission));
             draft.reserve(admission, &checks);
+            // Another controller starts its job as soon as it is admitted. If this write landed under a later leader, that
+            // would be too soon, so the admission waits until a leader has seen the reservation stored.
+            if job.is_some() || !record.has_owners {
+                draft.admit_if_checked();
+            }
             return entry.store(draft);
         }
         if record.is_active && !self.settings.is_integrator && is_true(&status.conditions, "DeactivationTarget") {
             return write(Change::Merge(json!({"spec": {"active": false}})));
         }
-        let mut wake_at = None;
+        let (mut wake_at, mut basis) = (None, Basis::All);
         match entry.eviction.as_deref().filter(|_| status.eviction().is_none()) {
             _ if is_deleted || self.settings.is_integrator => {}
-            Some(eviction) => draft.evict_for(eviction),
-            None => wake_at = advance(&mut draft, &self.circumstances(record, &status)),
+            Some(eviction) => {
+                if let Eviction::Preempted { .. } = eviction {
+                    basis = Basis::Only(WORKLOAD);
+                }
+                draft.evict_for(eviction);
+            }
+            None => {
+                // What is stored about the pods may be old, so no timeout is judged on it.
+                job.into_iter().for_each(|(_, live)| self.observe_pods(&mut draft, live));
+                wake_at = advance(&mut draft, &self.circumstances(record, &status));
+            }
         }
         if draft.is_changed() {
-            return entry.store(draft);
+            return if draft.stops_job() { entry.store(draft).resting_on(basis) } else { entry.store(draft) };
         }
         match job.map_or(Step::Wait(None), |(job, live)| self.pair_step(entry, draft, job, live)) {
             Step::Wait(time) => {
@@ -182,7 +204,8 @@ impl Engine {
         }
     }
 
-    fn finished_step(&self, record: &WorkloadRecord, owner: &Owner, now: Timestamp) -> Step {
+    fn finished_step(&self, entry: &Entry, owner: &Owner, now: Timestamp) -> Step {
+        let record = &entry.record;
         let write =
             |change, decisions| Step::write(WORKLOAD, &record.revision, change, News { decisions, ..News::default() });
         let mut is_needed = false;
@@ -195,8 +218,10 @@ impl Engine {
                 return step;
             }
         }
-        if record.has_finalizer() {
-            return write(without_finalizer(&record.finalizers), Vec::new());
+        if let Some(step) =
+            self.finished_charged_until(record, now).map(wait_until).or_else(|| self.finalizer_step(entry))
+        {
+            return step;
         }
         let expiry =
             record.finish.as_ref().and_then(|finish| Some(after(finish.time?, self.settings.keep_finished_for?)));
@@ -221,10 +246,10 @@ impl Engine {
             }
             _ => (present, None),
         };
-        match (wanted.or(present), self.catalog.priority(wanted, of_pods)) {
-            (Some(_), Ok((priority, class))) if (priority, wanted) != (record.priority, present) => {
-                let patch = json!({"spec": {"priority": priority, "priorityClassRef": class}});
-                Step::write(WORKLOAD, &record.revision, Change::Merge(patch), News::default())
+        let is_due = |class| self.catalog.workload_priorities.get(class).is_some_and(|class| class.is_due_to(record));
+        match self.catalog.priority(wanted, of_pods) {
+            Ok(priority) if wanted != present || wanted.is_some_and(is_due) => {
+                Step::write(WORKLOAD, &record.revision, Change::Merge(priority.patch()), News::default())
             }
             _ => Step::Wait(wake_at),
         }

@@ -4,6 +4,7 @@ use berth_api::batch::{JOB, Job, JobSpec};
 use berth_api::meta::Kind;
 use berth_core::conditions;
 
+use super::additions::SizeField;
 use super::{Description, JobKind, Part, Pods};
 
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
@@ -19,8 +20,7 @@ impl JobKind for Job {
         let least =
             annotations.get(MIN_PARALLELISM).map(|text| text.parse().ok().filter(|least| *least > 0).ok_or(text));
         let min_count = least.and_then(Result::ok).map(|least: u32| least.min(count)).filter(|least| *least > 0);
-        let follow =
-            annotations.get(COMPLETIONS_FOLLOW).is_some_and(|text| ["1", "t", "true"].contains(&&*text.to_lowercase()));
+        let follow = annotations.get(COMPLETIONS_FOLLOW).is_some_and(|text| is_true(text));
 
         let over = status.succeeded.saturating_add(status.failed_indexes.as_deref().map_or(0, count_indexes));
         let needed = match over {
@@ -28,6 +28,12 @@ impl JobKind for Job {
             _ => spec.completions.unwrap_or(count).saturating_sub(over),
         };
         let uncounted = u32::try_from(status.uncounted_terminated_pods.succeeded.len()).unwrap_or(u32::MAX);
+        // Fewer completions would drop the indexes beyond them. That is what the annotation asks for, but only of a Job
+        // that runs all its indexes at once and has not finished any.
+        let shrinks_completions = follow
+            && spec.completion_mode.as_deref() == Some("Indexed")
+            && spec.completions == spec.parallelism
+            && (over, uncounted) == (0, 0);
         let template = spec.template.as_ref();
         Description {
             is_suspended: spec.suspend,
@@ -40,10 +46,10 @@ impl JobKind for Job {
                 min_count,
                 needed,
             }],
-            size_fields: match (min_count, follow) {
+            size_fields: match (min_count, shrinks_completions) {
                 (None, _) => &[],
-                (Some(_), false) => &["parallelism"],
-                (Some(_), true) => &["parallelism", "completions"],
+                (Some(_), false) => &[SizeField::Parallelism],
+                (Some(_), true) => &[SizeField::Parallelism, SizeField::Completions],
             },
             is_template_locked: status.start_time.is_some(),
             pods: Pods {
@@ -58,6 +64,16 @@ impl JobKind for Job {
                 .map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
         }
     }
+}
+
+pub(super) fn asks_completions_to_follow(job: &serde_json::Value) -> bool {
+    job["spec"]["completionMode"] == "Indexed"
+        && job["metadata"]["annotations"][COMPLETIONS_FOLLOW].as_str().is_some_and(is_true)
+}
+
+/// As Go parses a boolean.
+fn is_true(text: &str) -> bool {
+    ["1", "t", "true"].contains(&&*text.to_lowercase())
 }
 
 pub(super) fn pods_at_once(spec: &JobSpec) -> u32 {

@@ -1,6 +1,6 @@
 //! JobSet.
 
-use berth_api::jobset::{JOB_SET, JobSet, ReplicatedJob};
+use berth_api::jobset::{Dependency, JOB_SET, JobSet, ReplicatedJob};
 use berth_api::meta::Kind;
 use berth_core::conditions;
 
@@ -32,6 +32,22 @@ impl JobKind for JobSet {
                 needed: replicas.saturating_sub(succeeded).saturating_mul(each),
             }
         });
+        // A stage that waits for an earlier one to complete has no pods yet, and is not waited for.
+        let mut is_deferred = Vec::new();
+        for (index, role) in roles.iter().enumerate() {
+            let defers = |dependency: &Dependency| {
+                roles[..index].iter().zip(&is_deferred).any(|(earlier, is_deferred)| {
+                    let (replicas, _, succeeded) = progress(earlier);
+                    earlier.name == dependency.name
+                        && (*is_deferred || (dependency.status == "Complete" && succeeded < replicas))
+                })
+            };
+            is_deferred.push(role.depends_on.iter().flatten().any(defers));
+        }
+        let is_ready = |role| {
+            let (replicas, ready, succeeded) = progress(role);
+            ready.saturating_add(succeeded) >= replicas
+        };
         Description {
             is_suspended: self.spec.suspend,
             managed_by: self.spec.managed_by.as_deref(),
@@ -39,10 +55,7 @@ impl JobKind for JobSet {
             size_fields: &[],
             is_template_locked: false,
             pods: Pods {
-                are_ready: roles
-                    .iter()
-                    .map(progress)
-                    .all(|(replicas, ready, done)| ready.saturating_add(done) >= replicas),
+                are_ready: roles.iter().zip(is_deferred).all(|(role, is_deferred)| is_deferred || is_ready(role)),
                 any_active: reports.iter().any(|report| report.active > 0),
                 // Only its Jobs know.
                 any_terminating: false,

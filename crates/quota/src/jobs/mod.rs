@@ -1,11 +1,13 @@
 //! Jobs of any kind: the Workload that each gets, and starting and stopping them as it is admitted and evicted.
 
+mod additions;
 mod batch;
 mod direct;
 mod jobset;
 mod record;
 mod steps;
 mod task;
+mod workload_object;
 
 use berth_api::Name;
 use berth_api::batch::Job;
@@ -17,12 +19,16 @@ use berth_core::lifecycle::Work;
 use berth_core::ownership::Controller;
 use jiff::Timestamp;
 
+pub use self::additions::Injection;
+use self::additions::SizeField;
+pub(crate) use self::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
 pub use self::direct::{DirectJob, DirectTask, Intent};
 pub use self::record::JobRecord;
 pub(crate) use self::record::{Live, State};
 pub(crate) use self::steps::{Stop, differs, injection, reclaimable};
-pub(crate) use self::task::{Blueprint, Purpose};
-pub use self::task::{Injection, Prepared, Task};
+pub(crate) use self::task::{Naming, Purpose};
+pub use self::task::{Prepared, Task};
+pub(crate) use self::workload_object::Blueprint;
 
 /// Every kind that berth-quota queues.
 pub(crate) const INTEGRATIONS: [Integration; 2] = [Integration::of::<Job>(), Integration::of::<JobSet>()];
@@ -66,7 +72,7 @@ pub struct Description<'a> {
     managed_by: Option<&'a str>,
     parts: Vec<Part<'a>>,
     /// The fields of the spec that take the admitted count, if a smaller one may be admitted.
-    size_fields: &'static [&'static str],
+    size_fields: &'static [SizeField],
     /// While `status.startTime` is set, the API server refuses changes to the template.
     is_template_locked: bool,
     pods: Pods,

@@ -7,7 +7,8 @@ use berth_core::lifecycle::{Outcome, Phase};
 use berth_core::ownership::Controller;
 use jiff::{SignedDuration, Timestamp};
 
-use super::task::{POD_SET_LABEL, STOPPING_ANNOTATION};
+use super::additions::{POD_SET_LABEL, SizeField, WORKLOAD_ANNOTATION, has_record};
+use super::task::STOPPING_ANNOTATION;
 use super::{Description, Intent, JobKind, Pods};
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::wait::Wait;
@@ -49,7 +50,7 @@ pub(crate) struct Live {
     pub sets: Arc<[PodSet]>,
     /// For each set: where its template lies, and the most pods that it can still have at one time.
     pub parts: Box<[(Name, u32)]>,
-    pub size_fields: &'static [&'static str],
+    pub size_fields: &'static [SizeField],
     /// Set for a job that is not started and stopped by writes, and asks for a grant instead.
     pub intent: Option<Intent>,
     pub is_suspended: bool,
@@ -57,6 +58,8 @@ pub(crate) struct Live {
     pub is_stopping: bool,
     /// Its templates still hold what was added when it started.
     pub is_injected: bool,
+    /// The Workload under which it was started, if its templates do not record what was added then.
+    pub unrecorded_start: Option<Arc<str>>,
     pub is_template_locked: bool,
     pub pods: Pods,
     pub grace: SignedDuration,
@@ -137,6 +140,9 @@ impl Live {
             is_suspended: job.is_suspended,
             is_stopping: annotation(STOPPING_ANNOTATION) == Some("true"),
             is_injected: templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL)),
+            unrecorded_start: (templates.iter().map(|template| &template.metadata.annotations))
+                .find_map(|annotations| annotations.get(WORKLOAD_ANNOTATION).filter(|_| !has_record(annotations)))
+                .map(|name| name.as_str().into()),
             is_template_locked: job.is_template_locked,
             pods: job.pods,
             grace: SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into())),

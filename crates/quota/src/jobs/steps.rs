@@ -5,8 +5,8 @@ use berth_api::kueue::{PodSetAssignment, PodSetUpdate, WorkloadStatus};
 use berth_api::meta::Key;
 
 use super::Intent;
+use super::additions::{CLUSTER_QUEUE_LABEL, Injection, LOCAL_QUEUE_LABEL, POD_SET_LABEL};
 use super::record::Live;
-use super::task::{CLUSTER_QUEUE_LABEL, Injection, LOCAL_QUEUE_LABEL, POD_SET_LABEL};
 use crate::queues::Catalog;
 use crate::workload::{PodSet, Status, WorkloadRecord};
 

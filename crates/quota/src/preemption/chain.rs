@@ -29,7 +29,7 @@ impl Link {
         }
     }
 
-    pub(super) fn is_first(self) -> bool {
+    pub(crate) fn is_first(self) -> bool {
         self.0 == 0
     }
 

@@ -135,7 +135,8 @@ impl Contender<'_> {
                 }
             };
             let holders = self.books.holders(self.tree.name(node)).filter(|holder| {
-                allowed(&holder.ticket)
+                holder.is_preemptible
+                    && allowed(&holder.ticket)
                     && contested.iter().any(|pair| holder.charge.get(pair) > 0)
                     && !self.taken.contains(&holder.ticket.key)
             });

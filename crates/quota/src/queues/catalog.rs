@@ -11,10 +11,10 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
 use berth_core::lock::Lock;
-use berth_core::requests::Quantities;
 
 use crate::features::Feature;
-use crate::workload::Limits;
+use crate::priority::{ClassRecord, Priority};
+use crate::workload::{Limits, RuntimeClassRecord};
 
 /// An object that berth writes to. The error is why it cannot be read.
 pub(crate) struct Stored<S> {
@@ -58,10 +58,10 @@ pub(crate) struct Catalog {
     pub cohorts: BTreeMap<Key, Stored<CohortSpec>>,
     pub flavors: BTreeMap<Key, Stored<ResourceFlavorSpec>>,
     pub checks: BTreeMap<Key, Stored<Check>>,
-    pub workload_priorities: BTreeMap<Name, i32>,
+    pub workload_priorities: BTreeMap<Name, ClassRecord>,
     /// Each with whether it is the global default.
     pub pod_priorities: BTreeMap<Name, (i32, bool)>,
-    pub overheads: BTreeMap<Name, Quantities>,
+    pub runtime_classes: BTreeMap<Name, RuntimeClassRecord>,
     pub namespaces: BTreeMap<Name, Labels>,
     pub limit_ranges: BTreeMap<Key, Vec<LimitRangeItem>>,
     limits: HashMap<Name, Limits>,
@@ -124,23 +124,22 @@ impl Catalog {
     }
 
     /// A job's priority, by its WorkloadPriorityClass, else its pods' class, else the global default.
-    pub(crate) fn priority(
-        &self,
-        own: Option<&Name>,
-        of_pods: Option<&Name>,
-    ) -> Result<(i32, Option<PriorityClassRef>), String> {
+    pub(crate) fn priority(&self, own: Option<&Name>, of_pods: Option<&Name>) -> Result<Priority, String> {
         let defaults = self.pod_priorities.iter().filter(|(_, (_, is_default))| *is_default);
         let of_pods = of_pods.or_else(|| defaults.min_by_key(|(_, (value, _))| *value).map(|(name, _)| name));
         let (group, kind, name, value) = match (own, of_pods) {
             (Some(name), _) => {
-                ("kueue.x-k8s.io", "WorkloadPriorityClass", name, self.workload_priorities.get(name).copied())
+                ("kueue.x-k8s.io", "WorkloadPriorityClass", name, self.workload_priorities.get(name).map(|it| it.value))
             }
             (None, Some(name)) => {
                 ("scheduling.k8s.io", "PriorityClass", name, self.pod_priorities.get(name).map(|it| it.0))
             }
-            (None, None) => return Ok((0, None)),
+            (None, None) => return Ok(Priority { value: 0, class: None }),
         };
         let value = value.ok_or_else(|| format!("{kind} {name} does not exist"))?;
-        Ok((value, Some(PriorityClassRef { group: group.into(), kind: kind.into(), name: name.clone() })))
+        Ok(Priority {
+            value,
+            class: Some(PriorityClassRef { group: group.into(), kind: kind.into(), name: name.clone() }),
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod order;
 mod pass;
+mod takeover;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -131,7 +132,14 @@ impl Ledger {
             Some(claim) => Some(Wait::Preempting(claim.awaited)),
             None => {
                 let (queue, demand) = (self.queues.by_name.get(&applicant.queue)?, &applicant.demand);
-                let wait = self.lines.get(&applicant.queue)?.wait(demand)?;
+                let line = self.lines.get(&applicant.queue)?;
+                let wait = line.wait(&applicant.ticket, demand)?;
+                // Whether it would fit changes with every finish, and makes no difference while another comes first.
+                if let Some(head) = line.blocker().filter(|head| **head != applicant.ticket.key)
+                    && matches!(wait, Wait::Short(_) | Wait::PodsNotReady(_))
+                {
+                    return Some(Wait::Behind { queue: queue.name.clone(), head: head.clone() });
+                }
                 matches!(wait, Wait::Short(_))
                     .then(|| diagnose(demand, queue, &self.actual))
                     .flatten()

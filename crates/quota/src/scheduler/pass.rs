@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::kueue::{Preemption, QueueingStrategy, ReclaimPolicy};
 use berth_api::meta::Key;
 use foldhash::HashSet;
 
-use super::{Applicant, Claim, Ledger, order};
+use super::{Applicant, Claim, Ledger, order, takeover};
 use crate::line::Ticket;
 use crate::placement::{Obstacle, Placement, UpTo, diagnose, is_plainly_short, place};
 use crate::preemption::{Contender, Link, Victim};
@@ -18,6 +19,7 @@ use crate::resources::{Charge, Pair, UNLIMITED};
 use crate::settings::Settings;
 use crate::tree::{NodeId, Tree};
 use crate::wait::Wait;
+use crate::workload::Demand;
 
 /// The caller enters each in the ledger before it asks for the next.
 pub(crate) enum Decision {
@@ -40,8 +42,10 @@ pub(super) struct Nominee {
     pub placement: Placement,
     /// It cannot be admitted, and blocks a StrictFIFO queue that is entitled to what it asks for.
     is_stuck: bool,
-    /// How many decisions had been made when it was placed.
-    judged_at: usize,
+    /// The applicant whose claim it would take over. Its placement assumes that this claim is gone.
+    displaces: Option<Key>,
+    /// How many decisions had been made when it was placed. `None` if it is to be placed again in any case.
+    judged_at: Option<usize>,
 }
 
 pub(crate) struct Pass<'a> {
@@ -56,14 +60,18 @@ pub(crate) struct Pass<'a> {
     nominees: Option<BTreeMap<NodeId, Nominee>>,
     /// What stuck heads keep from those after them.
     withheld: Vec<(NodeId, Charge, Key)>,
+    /// Applicants that have lost their claim.
+    back_in_line: Vec<Key>,
+    /// Applicants that have taken over a claim. Each may do so once, so that the pass ends.
+    displacers: HashSet<Key>,
     decided: usize,
 }
 
 impl<'a> Pass<'a> {
     pub(crate) fn begin(root: NodeId, ledger: &mut Ledger, settings: &'a Settings) -> Self {
-        let (claims, taken, withheld) = Default::default();
+        let (inherited, claims, taken, nominees, withheld, back_in_line, displacers) = Default::default();
         let mut pass =
-            Self { settings, root, inherited: Vec::new(), claims, taken, nominees: None, withheld, decided: 0 };
+            Self { settings, root, inherited, claims, taken, nominees, withheld, back_in_line, displacers, decided: 0 };
         for node in ledger.actual.queues_under(root).to_vec() {
             let claims = ledger.claims.remove(ledger.actual.name(node)).unwrap_or_default();
             for mut claim in claims.into_values() {
@@ -103,33 +111,31 @@ impl<'a> Pass<'a> {
 
     /// Returns the Workloads whose reason for waiting may have changed.
     pub(crate) fn end(mut self, ledger: &mut Ledger) -> Vec<Key> {
-        let mut to_tell: Vec<Key> = self.claims.iter().map(|claim| claim.applicant.ticket.key.clone()).collect();
+        let mut to_tell = std::mem::take(&mut self.back_in_line);
+        to_tell.extend(self.claims.iter().map(|claim| claim.applicant.ticket.key.clone()));
         for &node in ledger.actual.queues_under(self.root) {
             let name = ledger.actual.name(node);
             let (Some(queue), Some(line)) = (ledger.queues.by_name.get(name), ledger.lines.get(name)) else { continue };
-            let first = line
-                .heads(Bound::Unbounded)
-                .next()
-                .map(|(ticket, _)| ticket)
-                .into_iter()
-                .chain(self.first_claim(name))
-                .min();
-            let why = |(ticket, demand): (&Ticket, &std::sync::Arc<_>)| {
+            let first = line.heads(Bound::Unbounded).next().map(|(ticket, _)| ticket);
+            let first = first.into_iter().chain(self.first_claim(name)).min();
+            let blocker = first.filter(|_| is_strict(queue)).map(|ticket| ticket.key.clone());
+            let why = |(ticket, demand): (&Ticket, &Arc<Demand>)| {
                 let lack = diagnose(demand, queue, &ledger.planned).or_else(|| diagnose(demand, queue, &ledger.actual));
-                (
-                    demand.clone(),
-                    lack.unwrap_or_else(|| self.hindrance(queue, first.filter(|it| *it != ticket), ledger)),
-                )
+                (ticket.clone(), demand.clone(), lack.unwrap_or_else(|| self.hindrance(queue, ledger)))
             };
             // Putting a wait into words costs more than the rest of a pass.
-            let may_have_changed = |(_, demand): &(&Ticket, &std::sync::Arc<_>)| match line.wait(demand) {
+            let may_have_changed = |(ticket, demand): &(&Ticket, &Arc<Demand>)| match line.wait(ticket, demand) {
                 Some(Wait::NeverFits(_)) => false,
+                Some(Wait::Short(_)) if blocker.as_ref().is_some_and(|blocker| *blocker != ticket.key) => false,
                 Some(Wait::Short(_)) => !is_plainly_short(demand, queue, &ledger.planned),
                 _ => true,
             };
             let waits: Vec<_> = line.heads(Bound::Unbounded).filter(may_have_changed).map(why).collect();
             if let Some(line) = ledger.lines.get_mut(name) {
-                waits.into_iter().for_each(|(demand, wait)| to_tell.extend(line.set_wait(&demand, wait).cloned()));
+                to_tell.extend(line.set_blocker(blocker));
+                for (head, demand, wait) in waits {
+                    to_tell.extend(line.set_wait(&head, &demand, wait).cloned());
+                }
             }
         }
         let evicted = self.taken.len();
@@ -142,12 +148,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Why a Workload that fits still waits.
-    fn hindrance(&self, queue: &Queue, ahead: Option<&Ticket>, ledger: &Ledger) -> Wait {
+    fn hindrance(&self, queue: &Queue, ledger: &Ledger) -> Wait {
         let name = &queue.name;
-        match (ahead.filter(|_| is_strict(queue)), self.withheld.iter().find(|(node, ..)| *node != queue.node)) {
-            (Some(head), _) => Wait::Behind { queue: name.clone(), head: head.key.clone() },
+        match self.withheld.iter().find(|(node, ..)| *node != queue.node) {
             _ if self.awaits_pods(ledger) => Wait::PodsNotReady(ledger.books.awaiting_pods),
-            (_, Some((.., owner))) => {
+            Some((.., owner)) => {
                 Wait::Short(format!("what is free to ClusterQueue {name} is kept for Workload {owner}"))
             }
             _ => Wait::Short(format!("what is free to ClusterQueue {name} is kept for Workloads that have preempted")),
@@ -187,19 +192,28 @@ impl<'a> Pass<'a> {
         let node = ledger.queues.by_name.get(&claim.applicant.queue)?.node;
         ledger.planned.refund(node, &claim.charge);
         let will_fit = ledger.planned.fits(node, &claim.charge);
+        claim.victims.iter().for_each(|victim| ledger.planned.charge(victim.node, &victim.holder.charge));
+        // What is free now may have been freed for another claim.
+        let fits_now = ledger.actual.fits(node, &claim.charge) && ledger.planned.fits(node, &claim.charge);
+        claim.victims.iter().for_each(|victim| ledger.planned.refund(victim.node, &victim.holder.charge));
         ledger.planned.charge(node, &claim.charge);
-        if !claim.victims.is_empty() && will_fit && !ledger.actual.fits(node, &claim.charge) {
+        if !claim.victims.is_empty() && will_fit && !fits_now {
             self.claims.push(claim);
             return None;
         }
         self.retract(&claim, ledger);
-        let applicant = claim.applicant;
-        ledger.lines.entry(applicant.queue.clone()).or_default().insert(applicant.ticket.clone(), &applicant.demand);
+        let applicant = self.return_to_line(claim.applicant, ledger);
         let placement = self.judge(&applicant, ledger)?.ok()?;
         match self.decide(&applicant, &placement, ledger)? {
             Decision::Book(applicant, placement) => Some(Decision::Redeem(applicant, placement)),
             other => Some(other),
         }
+    }
+
+    fn return_to_line(&mut self, applicant: Applicant, ledger: &mut Ledger) -> Applicant {
+        ledger.lines.entry(applicant.queue.clone()).or_default().insert(applicant.ticket.clone(), &applicant.demand);
+        self.back_in_line.push(applicant.ticket.key.clone());
+        applicant
     }
 
     fn next_from_lines(&mut self, nominees: &mut BTreeMap<NodeId, Nominee>, ledger: &mut Ledger) -> Option<Decision> {
@@ -210,11 +224,11 @@ impl<'a> Pass<'a> {
             }?;
             let nominee = nominees.remove(&node)?;
             let ticket = nominee.applicant.ticket.clone();
-            if nominee.judged_at != self.decided {
+            if nominee.judged_at != Some(self.decided) {
                 nominees.extend(self.nominate(node, Bound::Included(&ticket), ledger).map(|fresh| (node, fresh)));
             } else if nominee.is_stuck {
                 self.withheld.push((node, entitlement(node, &nominee.placement, &ledger.planned), ticket.key));
-            } else if let Some(decision) = self.decide(&nominee.applicant, &nominee.placement, ledger) {
+            } else if let Some(decision) = self.decide_for(&nominee, nominees, ledger) {
                 // It is stale now, and stands for whoever comes next in its line.
                 nominees.insert(node, nominee);
                 return Some(decision);
@@ -224,8 +238,57 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Decides for a nominee, in place of the claim that it displaces if there is one.
+    fn decide_for(
+        &mut self,
+        nominee: &Nominee,
+        nominees: &mut BTreeMap<NodeId, Nominee>,
+        ledger: &mut Ledger,
+    ) -> Option<Decision> {
+        let is_displaced = |claim: &Claim| Some(&claim.applicant.ticket.key) == nominee.displaces.as_ref();
+        let Some(index) = self.claims.iter().position(is_displaced) else {
+            return self.decide(&nominee.applicant, &nominee.placement, ledger);
+        };
+        let claim = self.claims.remove(index);
+        self.retract(&claim, ledger);
+        let decision = self.decide(&nominee.applicant, &nominee.placement, ledger);
+        if decision.is_none() {
+            self.assume(&claim, ledger);
+            self.claims.insert(index, claim);
+            return None;
+        }
+        self.displacers.insert(nominee.applicant.ticket.key.clone());
+        let displaced = self.return_to_line(claim.applicant, ledger);
+        if let Some(node) = ledger.queues.by_name.get(&displaced.queue).map(|queue| queue.node) {
+            let next = self.nominate(node, Bound::Unbounded, ledger);
+            nominees.extend(next.map(|next| (node, Nominee { judged_at: None, ..next })));
+        }
+        decision
+    }
+
+    /// A claim that an applicant may take over under fair sharing, and its placement then. See [`takeover`].
+    fn find_takeover(&mut self, applicant: &Applicant, ledger: &mut Ledger) -> Option<(Key, Placement)> {
+        let key = &applicant.ticket.key;
+        if !self.settings.shares_fairly() || self.claims.is_empty() || self.displacers.contains(key) {
+            return None;
+        }
+        for index in takeover::rivals(applicant, &self.claims, ledger) {
+            let claim = self.claims.remove(index);
+            self.retract(&claim, ledger);
+            let placement = self.judge(applicant, ledger).and_then(Result::ok);
+            let placement = placement.filter(|placement| takeover::is_fair(applicant, placement, &claim, ledger));
+            self.assume(&claim, ledger);
+            let displaced = claim.applicant.ticket.key.clone();
+            self.claims.insert(index, claim);
+            if let Some(placement) = placement {
+                return Some((displaced, placement));
+            }
+        }
+        None
+    }
+
     /// The first applicant of a queue, at or after `from`, that could be given quota.
-    fn nominate(&self, node: NodeId, from: Bound<&Ticket>, ledger: &mut Ledger) -> Option<Nominee> {
+    fn nominate(&mut self, node: NodeId, from: Bound<&Ticket>, ledger: &mut Ledger) -> Option<Nominee> {
         let name = ledger.actual.name(node).clone();
         let queue = ledger.queues.by_name.get(&name)?;
         let (is_strict, can_take_back) =
@@ -237,6 +300,10 @@ impl<'a> Pass<'a> {
                 return None;
             }
             let applicant = Applicant { ticket: ticket.clone(), queue: name.clone(), demand: demand.clone() };
+            let judged_at = Some(self.decided);
+            if let Some((displaced, placement)) = self.find_takeover(&applicant, ledger) {
+                return Some(Nominee { applicant, placement, is_stuck: false, displaces: Some(displaced), judged_at });
+            }
             if !is_strict && self.is_hopeless(&applicant, &mut powerless, ledger) {
                 from = Bound::Excluded(applicant.ticket);
                 continue;
@@ -250,7 +317,7 @@ impl<'a> Pass<'a> {
                     continue;
                 }
             };
-            return Some(Nominee { applicant, placement, is_stuck, judged_at: self.decided });
+            return Some(Nominee { applicant, placement, is_stuck, displaces: None, judged_at });
         }
     }
 

@@ -1,11 +1,14 @@
 //! What a Workload asks of quota, counted as its real pods will be.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
+use berth_api::cluster::Scheduling;
 use berth_api::meta::Labels;
 use berth_api::pod::{NodeSelectorTerm, PodTemplate, RawTemplate, Toleration};
 use berth_core::requests::{PodResources, Quantities};
+use berth_core::selector::{validate_key, validate_labels};
 
 use super::limits::Limits;
 use crate::features::Feature;
@@ -38,7 +41,13 @@ impl PodShape {
             let said = error.to_string();
             format!("its template cannot be read: {}", said.split(" at line ").next().unwrap_or_default())
         })?;
-        let spec = &template.spec;
+        let (metadata, spec) = (&template.metadata, &template.spec);
+        validate_labels(&metadata.labels).map_err(|problem| format!("in its labels, {problem}"))?;
+        validate_labels(&spec.node_selector).map_err(|problem| format!("in its nodeSelector, {problem}"))?;
+        let mut annotations = metadata.annotations.keys().map(|key| key.to_lowercase());
+        annotations
+            .try_for_each(|key| validate_key(&key))
+            .map_err(|problem| format!("in its annotations, {problem}"))?;
         let required = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
         let constraints = Constraints {
             node_selector: spec.node_selector.clone(),
@@ -82,10 +91,17 @@ pub(crate) struct SetDemand {
     pub constraints: Arc<Constraints>,
 }
 
+/// All that is kept of a RuntimeClass.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct RuntimeClassRecord {
+    pub overhead: Quantities,
+    pub scheduling: Scheduling,
+}
+
 /// What the API server adds to a pod, and what quota leaves out.
 pub(crate) struct Surroundings<'a> {
     pub limits: &'a Limits,
-    pub overhead: &'a dyn Fn(&Name) -> Quantities,
+    pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
     pub excluded_prefixes: &'a [String],
 }
 
@@ -102,7 +118,7 @@ impl Demand {
                 return Err(Wait::Unsupported(feature));
             }
             let pod = around.complete(shape);
-            around.limits.check(&pod).map_err(|problem| invalid(&problem))?;
+            pod.check().and_then(|()| around.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
             let (per_pod, count) = (around.per_pod(&pod), set.count.saturating_sub(reclaimable(set)));
             for (resource, amount) in &per_pod {
                 if *resource == PODS {
@@ -122,7 +138,7 @@ impl Demand {
                 min_count,
                 per_pod,
                 barred: Vec::new(),
-                constraints: shape.constraints.clone(),
+                constraints: around.constraints(shape).map_err(|problem| invalid(&problem))?,
             })
         };
         if sets.is_empty() {
@@ -138,8 +154,27 @@ impl Demand {
 
 impl Surroundings<'_> {
     pub(crate) fn complete(&self, shape: &PodShape) -> PodResources {
-        let overhead = shape.runtime_class.as_ref().map(self.overhead).unwrap_or_default();
+        let overhead = self.runtime_class(shape).map(|class| class.overhead.clone()).unwrap_or_default();
         shape.resources.clone().with_defaults(&self.limits.defaults, &overhead)
+    }
+
+    fn runtime_class(&self, shape: &PodShape) -> Option<&RuntimeClassRecord> {
+        self.runtime_classes.get(shape.runtime_class.as_ref()?)
+    }
+
+    /// Where the pod may run once its RuntimeClass is merged in. The error names a conflict, for which it is refused.
+    fn constraints(&self, shape: &PodShape) -> Result<Arc<Constraints>, String> {
+        let Some(RuntimeClassRecord { scheduling, .. }) = self.runtime_class(shape) else {
+            return Ok(shape.constraints.clone());
+        };
+        let mut merged = Constraints::clone(&shape.constraints);
+        for (key, value) in &scheduling.node_selector {
+            if let Some(own) = merged.node_selector.insert(key.clone(), value.clone()).filter(|own| own != value) {
+                return Err(format!("its nodeSelector has {key}={own}, but its RuntimeClass selects {key}={value}"));
+            }
+        }
+        merged.tolerations.extend(scheduling.tolerations.iter().cloned());
+        Ok(Arc::new(merged))
     }
 
     /// Rounded up once for each pod.

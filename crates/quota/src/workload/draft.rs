@@ -50,6 +50,12 @@ impl<'a> Draft<'a> {
         self.status != *self.stored
     }
 
+    /// Whether it evicts a Workload that has quota, or sets out to deactivate it.
+    pub(crate) fn stops_job(&self) -> bool {
+        let is_new = |r#type| is_true(&self.status.conditions, r#type) && !is_true(&self.stored.conditions, r#type);
+        self.record.is_reserved && (is_new("Evicted") || is_new("DeactivationTarget"))
+    }
+
     /// An apply cannot remove what another manager also owns. So a merge patch is used to drop a check, whose
     /// controller owns part of it, and when an apply has had no effect.
     pub(crate) fn into_change(mut self, apply_had_no_effect: bool) -> (Change, News) {
@@ -113,15 +119,14 @@ impl<'a> Draft<'a> {
         self.tell("QuotaReserved", &format!("{message}, after {} s", self.waited().as_secs()));
         self.tally(Milestone::Reserved { waited: self.waited() });
         self.list_checks(checks);
-        self.admit_if_checked();
     }
 
-    pub(super) fn admit_if_checked(&mut self) {
+    pub(crate) fn admit_if_checked(&mut self) {
         let Some(queue) = self.status.reservation().map(|given| given.cluster_queue.clone()) else { return };
         if self.status.is_admitted() {
             return;
         }
-        if !self.are_checks_ready() {
+        if !self.status.are_checks_ready() {
             if conditions::find(&self.status.conditions, "Admitted").is_some() {
                 self.ensure("Admitted", false, "UnsatisfiedChecks", "Not every admission check is Ready");
             }
@@ -134,10 +139,6 @@ impl<'a> Draft<'a> {
         let for_checks =
             self.status.admission_checks.first().map(|_| self.elapsed_since(self.status.since("QuotaReserved")));
         self.tally(Milestone::Admitted { waited: self.waited(), for_checks });
-    }
-
-    fn are_checks_ready(&self) -> bool {
-        self.status.admission_checks.iter().all(|check| check.state == CheckState::Ready)
     }
 
     /// Makes the list hold these checks and no others. New ones are Pending.
@@ -212,7 +213,8 @@ impl<'a> Draft<'a> {
             *total = total.saturating_add(ran);
         }
         if conditions::find(&self.status.conditions, "Admitted").is_some() {
-            let reason = if self.are_checks_ready() { "NoReservation" } else { "NoReservationUnsatisfiedChecks" };
+            let reason =
+                if self.status.are_checks_ready() { "NoReservation" } else { "NoReservationUnsatisfiedChecks" };
             self.set("Admitted", false, reason, "It has no quota");
         }
         if conditions::find(&self.status.conditions, "PodsReady").is_some() {

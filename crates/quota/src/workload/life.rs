@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::Name;
-use berth_api::kueue::{CheckState, CheckStatus, StopPolicy};
+use berth_api::kueue::{CheckState, CheckStatus, StopPolicy, WorkloadStatus};
 use berth_core::after;
 use berth_core::conditions::{self, find_false, find_true};
 use berth_core::write::Notice;
@@ -60,31 +60,59 @@ fn while_pending(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp>
     if reject(draft) {
         return None;
     }
-    if retrying(draft).is_some() {
+    if retrying_checks(&draft.status).is_some() {
+        // A check that names no delay keeps the Workload out of the queue until it says something else.
+        let mut retrying = draft.status.admission_checks.iter().filter(|check| check.state == CheckState::Retry);
+        if retrying.any(|check| check.requeue_after_seconds.is_none()) {
+            return None;
+        }
+        note_retry_delay(draft);
         draft.reset_checks();
     }
     if let Some(time) = draft.status.requeue_at().filter(|time| draft.now < *time) {
         return Some(time);
     }
+    let stop = match find_false(&draft.status.conditions, "Requeued").map(|hold| hold.reason.as_str()) {
+        Some("ClusterQueueStopped") => around.cluster_stop,
+        Some("LocalQueueStopped") => around.local_stop,
+        _ => StopPolicy::None,
+    };
+    if stop == StopPolicy::None {
+        requeue(draft);
+    }
+    None
+}
+
+/// Stores that a Workload is back in its queue. The caller knows that it is active, that its backoff is over and that
+/// the queue which sent it away runs.
+pub(crate) fn requeue(draft: &mut Draft) {
     if let Some(state) = &mut draft.status.requeue_state {
         state.requeue_at = None;
     }
     draft.status.requeue_state.take_if(|state| state.count.is_none());
-    let (reason, message) = match find_false(&draft.status.conditions, "Requeued")?.reason.as_str() {
+    if let Some((reason, message)) =
+        find_false(&draft.status.conditions, "Requeued").and_then(|hold| end_of_hold(&hold.reason))
+    {
+        draft.ensure("Requeued", true, reason, message);
+    }
+}
+
+/// Whether [`requeue`] lifts a `Requeued=False` with this reason. Other reasons belong to other controllers.
+pub(crate) fn is_hold_temporary(reason: &str) -> bool {
+    end_of_hold(reason).is_some()
+}
+
+/// The reason and message of `Requeued=True` that follow a `Requeued=False` with this reason.
+fn end_of_hold(reason: &str) -> Option<(&'static str, &'static str)> {
+    Some(match reason {
         held if held.starts_with("Deactivated") => ("Reactivated", "spec.active is true again"),
         "PodsReadyTimeout" | "AdmissionCheck" => ("BackoffFinished", "Its backoff is over"),
         // A job's own controller knows none of berth's reasons, and so does not requeue at once.
         "QuotaExceeded" | "BudgetExhausted" => ("BackoffFinished", "It waits in its queue again"),
-        "ClusterQueueStopped" if around.cluster_stop == StopPolicy::None => {
-            ("ClusterQueueRestarted", "Its ClusterQueue runs again")
-        }
-        "LocalQueueStopped" if around.local_stop == StopPolicy::None => {
-            ("LocalQueueRestarted", "Its LocalQueue runs again")
-        }
+        "ClusterQueueStopped" => ("ClusterQueueRestarted", "Its ClusterQueue runs again"),
+        "LocalQueueStopped" => ("LocalQueueRestarted", "Its LocalQueue runs again"),
         _ => return None,
-    };
-    draft.ensure("Requeued", true, reason, message);
-    None
+    })
 }
 
 fn while_reserved(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
@@ -94,7 +122,8 @@ fn while_reserved(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp
     if reject(draft) {
         return None;
     }
-    if let Some(message) = retrying(draft) {
+    if let Some(message) = retrying_checks(&draft.status) {
+        note_retry_delay(draft);
         draft.evict("AdmissionCheck", "", &message);
     } else if !draft.status.is_admitted() {
         match &around.closed {
@@ -125,12 +154,14 @@ fn while_admitted(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp
         return None;
     }
 
-    let unready = around.pods_ready.and_then(|rules| match conditions::find(&draft.status.conditions, "PodsReady") {
-        Some(ready) if ready.status == "True" => None,
-        Some(lost) if lost.reason == "WaitForRecovery" => {
-            Some((rules, "WaitForRecovery", conditions::since(lost)?, rules.recovery_timeout?))
+    // Without the condition, nobody has looked at the pods. So a timeout counts only from when somebody did.
+    let unready = around.pods_ready.and_then(|rules| {
+        let unready = find_false(&draft.status.conditions, "PodsReady")?;
+        let since = conditions::since(unready)?;
+        match unready.reason.as_str() {
+            "WaitForRecovery" => Some((rules, "WaitForRecovery", since, rules.recovery_timeout?)),
+            _ => Some((rules, "WaitForStart", since.max(admitted_at), rules.timeout)),
         }
-        _ => Some((rules, "WaitForStart", admitted_at, rules.timeout)),
     });
     let Some((rules, cause, since, timeout)) = unready else { return out_of_time };
     if draft.now < after(since, timeout) {
@@ -160,10 +191,14 @@ fn reject(draft: &mut Draft) -> bool {
     rejection.inspect(|message| target(draft, "AdmissionCheck", message)).is_some()
 }
 
-/// If a check asks for a retry, notes how long to stay away and says which.
-fn retrying(draft: &mut Draft) -> Option<String> {
+/// Says which checks ask for a retry, if any do.
+pub(crate) fn retrying_checks(status: &WorkloadStatus) -> Option<String> {
+    describe(&status.admission_checks, CheckState::Retry)
+}
+
+/// Stores how long the checks that ask for a retry want the Workload to stay out of the queue.
+fn note_retry_delay(draft: &mut Draft) {
     let checks = &draft.status.admission_checks;
-    let message = describe(checks, CheckState::Retry)?;
     let asked = |check: &CheckStatus| {
         let delay = check.requeue_after_seconds.filter(|_| check.state == CheckState::Retry)?;
         Some(after(check.last_transition_time.get()?, SignedDuration::from_secs(delay.into())))
@@ -171,7 +206,6 @@ fn retrying(draft: &mut Draft) -> Option<String> {
     if let Some(time) = checks.iter().filter_map(asked).max().filter(|time| Some(*time) > draft.status.requeue_at()) {
         draft.status.requeue_state.get_or_insert_default().requeue_at = Some(time.into());
     }
-    Some(message)
 }
 
 fn describe(checks: &[CheckStatus], state: CheckState) -> Option<String> {

@@ -40,11 +40,6 @@ impl Limits {
 
     pub(super) fn check(&self, pod: &PodResources) -> Result<(), String> {
         for container in pod.containers() {
-            for (resource, request) in &container.requests {
-                if let Some(limit) = container.limits.get(resource).filter(|limit| request > limit) {
-                    return Err(format!("a container requests {request} {resource}, above its limit of {limit}"));
-                }
-            }
             self.container_bounds.iter().try_for_each(|bounds| bounds.check("a container", container))?;
         }
         self.pod_bounds.iter().try_for_each(|bounds| bounds.check("a pod", &pod.without_overhead()))

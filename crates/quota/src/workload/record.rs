@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use berth_api::kueue::{
-    self, Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus,
+    self, Admission, CheckState, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus,
 };
 use berth_api::meta::{Condition, Key, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time};
@@ -17,6 +17,7 @@ use super::limits::Limits;
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::line::Ticket;
 use crate::preemption::Link;
+use crate::priority::CLASS_VALUE_ANNOTATION;
 use crate::resources::{Amount, Charge, Pair, amount};
 use crate::settings::{RequeueTimestamp, Settings};
 use crate::usage::{Second, Tenure};
@@ -37,6 +38,8 @@ pub struct WorkloadRecord {
     pub(crate) queue: Name,
     pub(crate) priority: i32,
     pub(crate) priority_class: Option<Box<PriorityClassRef>>,
+    /// The value of its WorkloadPriorityClass that was last given to it, if that is on record.
+    pub(crate) class_value: Option<i32>,
     pub(crate) is_active: bool,
     pub(crate) max_seconds: Option<i32>,
     /// Empty once it has finished.
@@ -124,6 +127,7 @@ impl WorkloadRecord {
             queue: Name::default(),
             priority: 0,
             priority_class: None,
+            class_value: metadata.annotations.get(CLASS_VALUE_ANNOTATION).and_then(|text| text.parse().ok()),
             is_active: true,
             max_seconds: None,
             sets: Arc::default(),
@@ -143,7 +147,7 @@ impl WorkloadRecord {
     fn read_tenure(&self, status: &WorkloadStatus) -> Option<Tenure> {
         let admission = status.reservation()?;
         let bare =
-            Surroundings { limits: &Limits::default(), overhead: &|_| Default::default(), excluded_prefixes: &[] };
+            Surroundings { limits: &Limits::default(), runtime_classes: &Default::default(), excluded_prefixes: &[] };
         let charge = self.charge(admission, |set| status.reclaimable(&set.name), &bare);
         Some(Tenure {
             queue: admission.cluster_queue.clone(),
@@ -172,6 +176,11 @@ impl WorkloadRecord {
 
     pub(crate) fn local_queue(&self) -> Key {
         Key { namespace: self.revision.key.namespace.clone(), name: self.queue.clone().into() }
+    }
+
+    /// Whether it was made for a job, which may have pods.
+    pub(crate) fn had_job(&self) -> bool {
+        self.has_owners || self.is_orphan
     }
 
     pub(crate) fn has_finalizer(&self) -> bool {
@@ -235,6 +244,7 @@ impl WorkloadRecord {
 pub(crate) trait Status {
     fn reservation(&self) -> Option<&Admission>;
     fn is_admitted(&self) -> bool;
+    fn are_checks_ready(&self) -> bool;
     fn eviction(&self) -> Option<&Condition>;
     fn is_deactivated(&self) -> bool;
     fn reclaimable(&self, pod_set: &Name) -> u32;
@@ -250,6 +260,10 @@ impl Status for WorkloadStatus {
 
     fn is_admitted(&self) -> bool {
         self.reservation().is_some() && is_true(&self.conditions, "Admitted")
+    }
+
+    fn are_checks_ready(&self) -> bool {
+        self.admission_checks.iter().all(|check| check.state == CheckState::Ready)
     }
 
     fn eviction(&self) -> Option<&Condition> {

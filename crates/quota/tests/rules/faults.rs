@@ -1,15 +1,16 @@
 //! Writes that fail, are lost or come late.
 
 use berth_api::batch::JOB;
+use berth_api::jobset::JOB_SET;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 use berth_core::write::{Change, Outcome};
-use berth_quota_rules::{Action, Ending, Request};
+use berth_quota_rules::{Action, Basis, Ending, Request};
 
-use crate::jobs::{is_running, job, workload_of};
+use crate::jobs::{is_running, job, job_set, workload_of};
 use crate::world::*;
 
 /// Carries out actions up to the one that makes `decision`, and returns that one unsent.
-fn intercept(world: &mut World, decision: &str) -> Action {
+pub(crate) fn intercept(world: &mut World, decision: &str) -> Action {
     loop {
         world.deliver();
         let action = world.next_action().expect("it never decides that");
@@ -134,4 +135,119 @@ fn an_apply_that_had_no_effect_is_followed_by_a_merge_patch() {
     assert!(
         matches!(&world.writes[0].change, Change::MergeStatus(patch) if patch.get("admission") == Some(&Value::Null))
     );
+}
+
+#[test]
+fn a_late_reservation_admits_no_job_that_another_controller_starts() {
+    let owner =
+        json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "a", "uid": "a", "controller": true});
+    for (quota, has_third_leader, admitted) in
+        [("8", false, vec!["urgent"]), ("8", true, vec!["urgent"]), ("16", true, vec!["late", "urgent"])]
+    {
+        let mut world = World::new(quota, json!({}));
+        world.put(with(workload("late", "8"), json!({"metadata": {"ownerReferences": [owner]}})));
+        let late = intercept(&mut world, "reserve");
+        world.put(ranked("urgent", "8", "main", 9));
+        world.restart();
+        let urgent = intercept(&mut world, "reserve");
+        [urgent, late].into_iter().for_each(|action| drop(world.carry_out(action.request)));
+        assert_eq!((world.with_condition("QuotaReserved").len(), world.admitted()), (2, vec!["urgent"]));
+        if has_third_leader {
+            world.restart();
+        }
+        world.run();
+        assert_eq!(world.admitted(), admitted);
+    }
+}
+
+#[test]
+fn a_reservation_that_is_in_doubt_is_not_shown_as_admitted() {
+    let mut world = World::new("1", json!({}));
+    world.put(workload("a", "1"));
+    let _under_way = intercept(&mut world, "reserve");
+    let status = world.status("main");
+    assert_eq!(["pendingWorkloads", "reservingWorkloads", "admittedWorkloads"].map(|count| &status[count]), [1, 0, 0]);
+    assert_eq!(["flavorsReservation", "flavorsUsage"].map(|it| &status[it][0]["resources"][0]["total"]), ["1", "0"]);
+}
+
+#[test]
+fn a_timeout_stops_a_job_only_on_a_view_that_is_current_and_is_judged_again() {
+    let mut world = World::new("1", json!({}));
+    world.add(job("a", "1"));
+    world.now += jiff::SignedDuration::from_mins(30);
+    let eviction = intercept(&mut world, "evict");
+    assert!(matches!(eviction.request, Request::ConfirmedWrite(_, Basis::All)));
+    world.engine.settle(eviction.receipt, Ending::Wrote(Outcome::Refused), world.now);
+    world.edit(JOB, "a", json!({"status": {"ready": 1}}));
+    world.pass_time(60);
+    assert!(is_running(&world, "a") && world.evicted().is_empty());
+}
+
+#[test]
+fn a_kind_that_cannot_be_listed_holds_up_only_its_own_workloads() {
+    let mut world = World::new("50", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    ["running", "waiting"].into_iter().for_each(|name| world.add(job_set(name)));
+    let [running, waiting] = ["running", "waiting"].map(|name| workload_of(&world, name));
+    world.engine.set_unseen_kinds(vec![JOB_SET]);
+    world.add(job("small", "2"));
+    world.edit(JOB, "small", json!({"status": {"ready": 1}}));
+    world.add(ranked("urgent", "40", "main", 9));
+    world.pass_time(3600);
+    assert!(is_running(&world, "small") && world.evicted().is_empty());
+    assert!(world.why(&waiting).starts_with("Job not visible: berth-quota cannot list jobsets.jobset.x-k8s.io"));
+    world.engine.set_unseen_kinds(Vec::new());
+    world.run();
+    assert_eq!(
+        [world.state(&running, "Evicted"), world.state("urgent", "Admitted")],
+        ["True/Preempted", "True/Admitted"]
+    );
+}
+
+#[test]
+fn a_job_whose_workloads_name_is_taken_gets_another() {
+    let mut world = World::new("2", json!({}));
+    world.put(job("a", "1"));
+    let Action { request: Request::Prepare(task), receipt, .. } = intercept(&mut world, "create") else {
+        panic!("no task")
+    };
+    let berth_quota_rules::Prepared::CreateWorkload { object, .. } = task.prepare(Some(world.get(JOB, "a")), None)
+    else {
+        panic!("no creation")
+    };
+    let name = object["metadata"]["name"].as_str().unwrap();
+    world.put(workload(name, "1"));
+    world.engine.settle(receipt, Ending::Wrote(Outcome::Superseded), world.now);
+    world.pass_time(1);
+    assert!(is_running(&world, "a") && workload_of(&world, "a") != name);
+}
+
+#[test]
+fn a_flood_of_reservations_does_not_keep_a_job_from_being_queued_or_a_reason_from_being_given() {
+    let mut world = World::new("1000", json!({}));
+    (0..100).for_each(|index| world.put(ranked(&format!("flood-{index}"), "1", "main", -1)));
+    world.put(workload("too-large", "2000"));
+    world.put(job("a", "1"));
+    world.deliver();
+    let creation = intercept(&mut world, "create");
+    assert!(world.admitted().len() <= 3, "{:?}", world.admitted());
+    world.carry_out(creation.request);
+    (0..9).for_each(|_| drop(world.engine.next_decision(world.now, ALWAYS_ROOM)));
+    let explanation = world.engine.next_explanation(world.now, ALWAYS_ROOM).unwrap();
+    assert_eq!(&*explanation.receipt.target.key.name, "too-large");
+}
+
+#[test]
+fn a_namespace_without_room_in_the_writer_holds_up_no_other() {
+    let mut world = World::new("9", json!({}));
+    world.put(objects::namespace("stuck"));
+    world.add(objects::local_queue("stuck", "main", "main"));
+    (0..5).for_each(|index| world.put(objects::workload("stuck", &format!("w{index}"), "1")));
+    world.put(workload("last", "1"));
+    world.deliver();
+    let mut written = |has_room| {
+        let actions = std::iter::from_fn(|| world.engine.next_decision(world.now, has_room));
+        actions.map(|action| action.receipt.target.key.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(written(&|namespace| *namespace != "stuck"), ["team/last"]);
+    assert_eq!(written(ALWAYS_ROOM).len(), 5);
 }

@@ -10,13 +10,17 @@ use crate::world::*;
 const SUSPEND: Verdict = Verdict::Suspend { warning: None };
 
 fn judge(old: &Value, new: &Value, circumstances: &Circumstances) -> Verdict {
+    review(old, new, |petition| petition.judge(circumstances))
+}
+
+fn review(old: &Value, new: &Value, rule: impl Fn(Petition) -> Verdict) -> Verdict {
     let group = new["apiVersion"].as_str().unwrap().rsplit_once('/').map_or("", |(group, _)| group);
     let request = json!({
         "uid": "1", "kind": {"group": group, "kind": new["kind"]}, "namespace": new["metadata"]["namespace"],
         "userInfo": {}, "object": new, "oldObject": old,
     });
     let request = serde_json::from_str(&request.to_string()).unwrap();
-    Petition::read(&request, &Settings::default()).map_or_else(Verdict::Deny, |it| it.judge(circumstances))
+    Petition::read(&request, &Settings::default()).map_or_else(Verdict::Deny, rule)
 }
 
 fn create(new: &Value) -> Verdict {
@@ -42,9 +46,29 @@ fn a_new_job_is_suspended_unless_it_is_not_berths_or_its_parent_is_queued() {
 
     let child = edited(owned_by(objects::JOB_SET, "JobSet"));
     for (labels, expected) in [(json!({QUEUE_LABEL: "main"}), Verdict::Allow), (json!({}), SUSPEND)] {
-        let parent = Some(serde_json::from_value(json!({"labels": labels})).unwrap());
+        let parent = Some(serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap());
         assert_eq!(judge(&Value::Null, &child, &Circumstances { parent, ..Circumstances::default() }), expected);
     }
+}
+
+#[test]
+fn a_child_may_not_run_while_its_queued_parent_is_suspended() {
+    let parent = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}, "spec": {"suspend": true}});
+    let around = Circumstances { parent: Some(serde_json::from_value(parent).unwrap()), ..Circumstances::default() };
+    let waiting = edited(owned_by(objects::JOB_SET, "JobSet"));
+    let running = with(waiting.clone(), json!({"spec": {"suspend": false}}));
+    assert_eq!(judge(&Value::Null, &running, &around), SUSPEND);
+    assert!(matches!(judge(&waiting, &running, &around), Verdict::Deny(_)));
+    assert_eq!(judge(&running, &waiting, &around), Verdict::Allow);
+}
+
+#[test]
+fn a_queued_job_that_is_about_to_be_stored_running_is_denied() {
+    let validate = |new: Value| review(&Value::Null, &new, |petition| petition.validate(&Circumstances::default()));
+    let running = json!({"spec": {"suspend": false}});
+    assert_eq!(validate(job("a", "1")), Verdict::Allow);
+    assert_eq!(validate(with(edited(running.clone()), owned_by(objects::JOB_SET, "JobSet"))), Verdict::Allow);
+    assert!(matches!(validate(edited(running)), Verdict::Deny(why) if why.contains("must also set spec.suspend")));
 }
 
 #[test]

@@ -315,16 +315,76 @@ fn a_falling_reclaimable_count_does_not_wedge_an_eviction() {
 fn a_job_sets_children_get_no_workload_and_their_terminating_pods_count() {
     let mut world = World::new("48", json!({}));
     world.add(job_set("set"));
-    let uid = &world.get(JOB_SET, "set")["metadata"]["uid"];
-    let owner =
-        json!({"apiVersion": JOB_SET.api_version, "kind": "JobSet", "name": "set", "uid": uid, "controller": true});
-    world.add(with(
-        job("child", "16"),
-        json!({"metadata": {"ownerReferences": [owner]}, "spec": {"suspend": false}, "status": {"terminating": 1}}),
-    ));
+    let child = labelled(child_of(&world, "child"), "queue-name", "main");
+    world.add(with(child, json!({"status": {"terminating": 1}})));
     assert!(is_running(&world, "child") && world.all(WORKLOAD).count() == 1);
     drain(&mut world);
     assert_eq!(world.reserved(), "48");
     world.edit(JOB, "child", json!({"status": {"terminating": 0}}));
     assert_eq!(world.reserved(), "0");
+}
+
+fn child_of(world: &World, name: &str) -> Value {
+    let uid = &world.get(JOB_SET, "set")["metadata"]["uid"];
+    let owner =
+        json!({"apiVersion": JOB_SET.api_version, "kind": "JobSet", "name": "set", "uid": uid, "controller": true});
+    with(
+        objects::job(TEAM, name, "16", "ready"),
+        json!({"metadata": {"ownerReferences": [owner]}, "spec": {"suspend": false}}),
+    )
+}
+
+#[test]
+fn a_child_runs_only_while_its_queued_parent_has_quota() {
+    let mut world = World::new("1", json!({}));
+    world.add(job_set("set"));
+    world.add(child_of(&world, "early"));
+    assert!(!is_running(&world, "early"));
+
+    let mut world = World::new("48", json!({}));
+    world.add(job_set("set"));
+    world.add(with(child_of(&world, "child"), json!({"status": {"active": 1}})));
+    drain(&mut world);
+    world.pass_time(29);
+    assert!(is_running(&world, "child"), "its parent's controller is left to do it");
+    world.pass_time(1);
+    assert!(!is_running(&world, "child"));
+
+    let mut world = World::new("1", json!({}));
+    world.add(objects::job_set(TEAM, "set", 0));
+    world.add(child_of(&world, "free"));
+    assert!(is_running(&world, "free"));
+}
+
+#[test]
+fn a_job_still_awaits_its_prebuilt_workload_when_another_that_named_it_goes() {
+    for (deleted, kept) in [("a", "b"), ("b", "a")] {
+        let mut world = World::new("4", json!({}));
+        ["a", "b"].into_iter().for_each(|name| world.add(labelled(job(name, "1"), "prebuilt-workload-name", "built")));
+        world.delete(JOB, deleted);
+        world.add(workload("built", "1"));
+        assert!(is_running(&world, kept));
+    }
+}
+
+#[test]
+fn a_runtime_class_has_its_say_in_the_flavor() {
+    let mut world = World::with_settings(berth_quota_rules::Settings::default());
+    let taints = [json!({"key": "sandbox", "effect": "NoSchedule"})];
+    world.put(objects::flavor("plain", json!({"nodeLabels": {"pool": "plain"}})));
+    world.put(objects::flavor("sandbox", json!({"nodeLabels": {"pool": "sandbox"}, "nodeTaints": taints})));
+    world.put(objects::cluster_queue("main", &[("plain", "4"), ("sandbox", "4")]));
+    world.put(objects::local_queue(TEAM, "main", "main"));
+    let scheduling =
+        json!({"nodeSelector": {"pool": "sandbox"}, "tolerations": [{"key": "sandbox", "operator": "Exists"}]});
+    world.put(with(objects::named("node.k8s.io/v1", "RuntimeClass", "", "gvisor"), json!({"scheduling": scheduling})));
+    for (name, selector) in [("a", json!({})), ("contrary", json!({"pool": "plain"}))] {
+        let pods = json!({"runtimeClassName": "gvisor", "nodeSelector": selector});
+        world.add(with(job(name, "1"), json!({"spec": {"template": {"spec": pods}}})));
+    }
+    assert_eq!(world.given(&workload_of(&world, "a"))["flavors"]["cpu"], "sandbox");
+    assert_eq!(
+        world.why(&workload_of(&world, "contrary")),
+        "Invalid: in pod set main, its nodeSelector has pool=plain, but its RuntimeClass selects pool=sandbox"
+    );
 }

@@ -241,3 +241,82 @@ fn a_finished_workload_is_kept_for_the_retention_and_not_made_again() {
     world.pass_time(60);
     assert_eq!(world.all(WORKLOAD).map(|it| &it["metadata"]["name"]).collect::<Vec<_>>(), ["unfinished"]);
 }
+
+#[test]
+fn no_timeout_fires_before_the_job_has_been_looked_at() {
+    let stale = |reason| Some(json!({"status": "False", "reason": reason}));
+    for (stored, ready) in [(None, 1), (None, 0), (stale("WaitForStart"), 1), (stale("WaitForRecovery"), 1)] {
+        let mut world = world_with("featureGates: {DisableWaitForPodsReady: true}");
+        world.add(job("a", "1"));
+        world.add(workload("bare", "1"));
+        let name = workload_of(&world, "a");
+        if let Some(stored) = stored {
+            world.mark(&name, with(world.true_condition("PodsReady", ""), stored));
+        }
+        world.change(JOB, "a", json!({"status": {"active": 1, "ready": ready}}));
+        world.now += jiff::SignedDuration::from_hours(2);
+        world.restart_with(Settings::default());
+        world.pass_time(30 * 60 - 1);
+        assert!(is_running(&world, "a") && world.evicted().is_empty());
+        world.pass_time(1);
+        assert_eq!(world.evicted(), if ready == 0 { vec![name] } else { vec![] });
+    }
+}
+
+#[test]
+fn a_stage_of_a_job_set_is_waited_for_only_once_it_can_start() {
+    let stage = |name: &str, after: Value| json!({"name": name, "dependsOn": after, "template": {"spec": {"template": objects::pod_template("1", "ready")}}});
+    let stages = [
+        stage("load", Value::Null),
+        stage("train", json!([{"name": "load", "status": "Complete"}])),
+        stage("watch", json!([{"name": "train", "status": "Ready"}])),
+    ];
+    let mut world = World::new("4", json!({}));
+    world.add(with(crate::jobs::job_set("set"), json!({"spec": {"replicatedJobs": stages}})));
+    let name = workload_of(&world, "set");
+    assert_eq!(world.state(&name, "PodsReady"), "False/WaitForStart");
+    let report = |world: &mut World, status: Value| {
+        world.edit(berth_api::jobset::JOB_SET, "set", json!({"status": {"replicatedJobsStatus": status}}));
+    };
+    report(&mut world, json!([{"name": "load", "ready": 1}]));
+    world.pass_time(86_400);
+    assert!(world.evicted().is_empty());
+    report(&mut world, json!([{"name": "load", "succeeded": 1}, {"name": "train", "ready": 1}]));
+    assert_eq!(world.state(&name, "PodsReady"), "False/WaitForRecovery");
+}
+
+#[test]
+fn the_highest_priority_starts_first_when_its_hold_ends_with_the_queues() {
+    for (kind, also_deactivated) in [(CLUSTER_QUEUE, false), (LOCAL_QUEUE, false), (LOCAL_QUEUE, true)] {
+        let mut world = World::new("1", json!({}));
+        ["high", "low"].into_iter().for_each(|name| world.add(job(name, "1")));
+        let [high, low] = ["high", "low"].map(|name| workload_of(&world, name));
+        world.edit(WORKLOAD, &high, json!({"spec": {"priority": 1000}}));
+        world.edit(WORKLOAD, &low, json!({"spec": {"priority": 10}}));
+        world.edit(kind, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+        world.edit(WORKLOAD, &high, json!({"spec": {"active": !also_deactivated}}));
+        world.change(WORKLOAD, &high, json!({"spec": {"active": true}}));
+        world.edit(kind, "main", json!({"spec": {"stopPolicy": "None"}}));
+        assert_eq!(["high", "low"].map(|name| is_running(&world, name)), [true, false]);
+        assert!(is_true(world.get(WORKLOAD, &high), "Requeued"));
+    }
+}
+
+#[test]
+fn a_pending_workload_waits_while_a_check_says_retry() {
+    for delay in [Value::Null, json!(30)] {
+        let mut world = with_checks(json!([{"name": "budget"}]));
+        ["first", "a"].into_iter().for_each(|name| world.add(workload(name, "4")));
+        answer(&mut world, "a", 0, json!({"state": "Retry", "message": "not now", "requeueAfterSeconds": delay}));
+        world.finish("first");
+        world.pass_time(29);
+        assert_eq!(world.state("a", "QuotaReserved"), "False/Pending");
+        if delay.is_null() {
+            world.pass_time(3600);
+            assert_eq!(world.why("a"), "Held: AdmissionCheck budget says Retry (not now)");
+            answer(&mut world, "a", 0, json!({"state": "Pending"}));
+        }
+        world.pass_time(1);
+        assert_eq!(world.state("a", "QuotaReserved"), "True/QuotaReserved");
+    }
+}

@@ -15,7 +15,7 @@ fn four_waits_get_four_answers() {
         ["w1", "w2", "w3", "w4"].map(|name| world.why(name)),
         [
             "Short of quota: in ClusterQueue main, pod set main needs 2 cpu of flavor default, 1 more than is free",
-            "Behind in the queue: it fits, but ClusterQueue main is StrictFIFO and Workload team/w1 comes first",
+            "Behind in the queue: ClusterQueue main is StrictFIFO, and Workload team/w1 comes first",
             "Can never fit: in ClusterQueue main, pod set main needs 8 cpu of flavor default, but the queue can have at most 4",
             "Queue missing: LocalQueue missing does not exist",
         ]
@@ -69,4 +69,53 @@ fn a_gate_or_a_hold_keeps_a_workload_out_until_it_is_lifted() {
     );
     world.edit(WORKLOAD, "gated", gate(Value::Null));
     assert_eq!(world.admitted(), ["gated"]);
+}
+
+#[test]
+fn a_finish_in_a_strict_queue_costs_a_few_writes_however_many_wait() {
+    let mut world = World::new("4", json!({"queueingStrategy": "StrictFIFO"}));
+    (0..300).for_each(|index| world.put(workload(&format!("w{index:03}"), ["3", "4", "1", "2"][index % 4])));
+    world.run();
+    for _ in 0..8 {
+        world.writes.clear();
+        let oldest = world.admitted()[0].to_owned();
+        world.finish(&oldest);
+        let written = world.writes.iter().filter(|write| write.kind == WORKLOAD).count();
+        assert!(written <= 3, "{written} writes");
+        let mut pending = world.all(WORKLOAD).filter(|it| !is_true(it, "QuotaReserved"));
+        let mut next_reason = || pending.next().map(|it| condition(it, "QuotaReserved")["message"].as_str().unwrap());
+        assert!(next_reason().unwrap().starts_with("Short of quota"));
+        assert!(std::iter::from_fn(next_reason).all(|why| why.starts_with("Behind in the queue")));
+    }
+}
+
+#[test]
+fn pods_that_the_api_server_would_refuse_get_no_quota() {
+    let resources = |it: Value| json!({"spec": {"resources": it}});
+    let labels = |it: Value| json!({"metadata": {"labels": it}});
+    for (template, problem) in [
+        (
+            resources(json!({"requests": {"cpu": 3}, "limits": {"cpu": 2}})),
+            "a pod requests 3 cpu, above its limit of 2",
+        ),
+        (
+            resources(json!({"requests": {"cpu": "500m"}})),
+            "the containers request 1 cpu, above the pod's request of 500m",
+        ),
+        (labels(json!({"team": "a b"})), r#"in its labels, "a b" is not a valid value for team"#),
+        (labels(json!({"Example.com/team": "a"})), r#"in its labels, "Example.com/team" is not a valid key"#),
+        (labels(json!({"a/b/c": ""})), r#"in its labels, "a/b/c" is not a valid key"#),
+        (json!({"metadata": {"annotations": {"-a": "x y"}}}), r#"in its annotations, "-a" is not a valid key"#),
+        (
+            json!({"spec": {"nodeSelector": {"zone": "a,b"}}}),
+            r#"in its nodeSelector, "a,b" is not a valid value for zone"#,
+        ),
+    ] {
+        let mut world = World::new("4", json!({}));
+        world.add(sized("a", "1", json!({"template": template})));
+        let metadata = json!({"labels": {"x-1.io/A_b.c": "", "n": "V-1"}, "annotations": {"Example.com/note": "a b"}});
+        world.add(sized("valid", "1", json!({"template": {"metadata": metadata}})));
+        assert_eq!(world.why("a"), format!("Invalid: in pod set main, {problem}"));
+        assert_eq!(world.admitted(), ["valid"]);
+    }
 }

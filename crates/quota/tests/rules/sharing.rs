@@ -48,15 +48,17 @@ fn a_stopped_queue_lends_but_its_workloads_are_no_victims() {
 
 #[test]
 fn a_workload_reclaims_though_the_one_ahead_is_at_the_end_of_a_chain() {
-    let mut world = World::new("2", in_cohort(json!({"reclaimWithinCohort": "Any"})));
-    world.queue("poor", "0", in_cohort(json!({})));
-    world.add(ranked("borrower", "2", "poor", 0));
-    let last_link = json!({"message": "Preempted; link 8 of a chain of preemptions"});
-    let preempted = with(world.true_condition("Preempted", "InCohortReclamation"), last_link);
-    world.add(with(ranked("ahead", "2", "main", 10), json!({"status": {"conditions": [preempted]}})));
-    assert!(world.evicted().is_empty());
-    world.add(workload("behind", "1"));
-    assert_eq!(world.evicted(), ["borrower"]);
+    for cpu_behind in ["1", "2"] {
+        let mut world = World::new("2", in_cohort(json!({"reclaimWithinCohort": "Any"})));
+        world.queue("poor", "0", in_cohort(json!({})));
+        world.add(ranked("borrower", "2", "poor", 0));
+        let last_link = json!({"message": "Preempted; link 8 of a chain of preemptions"});
+        let preempted = with(world.true_condition("Preempted", "InCohortReclamation"), last_link);
+        world.add(with(ranked("ahead", "2", "main", 10), json!({"status": {"conditions": [preempted]}})));
+        assert!(world.evicted().is_empty());
+        world.add(workload("behind", cpu_behind));
+        assert_eq!(world.evicted(), ["borrower"]);
+    }
 }
 
 #[test]
@@ -159,4 +161,55 @@ fn a_cohort_reports_its_share() {
     world.add(workload("a", "1"));
     world.pass_time(2);
     assert_eq!(world.get(COHORT, "team")["status"]["fairSharing"]["weightedShare"], 167);
+}
+
+#[test]
+fn preemptors_that_arrive_before_any_victim_stops_end_up_with_their_shares() {
+    for (seed, has_own_cohorts) in (0..40).map(|seed| (seed, seed % 2 == 0)) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = World::with_settings(Settings::default().with_fair_sharing());
+        let cohort = |name: &str, parent, weight| {
+            with_spec(KUEUE, "Cohort", "", name, json!({"parentName": parent, "fairSharing": {"weight": weight}}))
+        };
+        world.queue("lender", "12", in_cohort(json!({})));
+        world.put(cohort("research", "all", "1"));
+        for (name, parent, weight) in
+            [("x", "all", "0.5"), ("a", "research", "1"), ("b", "research", "1"), ("c", "research", "2")]
+        {
+            let preemption = json!({"reclaimWithinCohort": if name == "x" { "Never" } else { "LowerPriority" }});
+            let own = format!("{name}-cohort");
+            world.put(cohort(&own, parent, weight));
+            let place = match has_own_cohorts {
+                true => json!({"cohortName": own}),
+                false => json!({"cohortName": parent, "fairSharing": {"weight": weight}}),
+            };
+            world.queue(name, "0", with(place, json!({"preemption": preemption})));
+        }
+        for index in 0..6 {
+            ["x", "b"].into_iter().for_each(|queue| world.add(ranked(&format!("{queue}-low{index}"), "1", queue, -1)));
+        }
+        for round in 0..6 {
+            for queue in ["a", "b", "c", "x"] {
+                world.put(ranked(&format!("{queue}-high{round}"), "1", queue, 100));
+                // They are seen one by one, or several at once.
+                if seed < 2 || rng.bool() {
+                    world.run();
+                }
+            }
+        }
+        world.run();
+        let mut evictions = 0;
+        while let Some(victim) =
+            rng.choice(world.evicted().into_iter().filter(|it| world.given(it).is_object()).collect::<Vec<_>>())
+        {
+            world.give_up(&String::from(victim));
+            evictions += 1;
+            if seed >= 20 && rng.bool() {
+                world.restart();
+            }
+            world.run();
+        }
+        let shares = ["x", "a", "b", "c"].map(|queue| count(&world.admitted(), queue));
+        assert_eq!((evictions, shares), (6, [4, 2, 2, 4]), "seed {seed}");
+    }
 }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_api::Verbatim;
+pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
 use berth_core::write::{Change, Notice, Outcome, Write, merged};
-use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, Prepared, Request, Settings};
+pub(crate) use berth_quota_rules::ALWAYS_ROOM;
+use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, PodRecord, Prepared, Request, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 use jiff::{SignedDuration, Timestamp};
 pub(crate) use serde_json::{Value, json};
@@ -103,7 +105,7 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = Input::KINDS.into_iter().find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::KINDS.into_iter().chain([POD]).find(|kind| object["kind"] == kind.name).unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
@@ -120,7 +122,8 @@ impl World {
             self.objects.remove(&(kind, key.clone()));
             return self.unseen.push_back(Input::Removed(kind, key));
         }
-        if self.objects.get(&(kind, key.clone())).is_some_and(|earlier| earlier.get("spec") != object.get("spec")) {
+        let is_edited = |earlier: &Value| ["spec", "value"].iter().any(|field| earlier.get(field) != object.get(field));
+        if self.objects.get(&(kind, key.clone())).is_some_and(is_edited) {
             object["metadata"]["generation"] = json!(object["metadata"]["generation"].as_i64().unwrap() + 1);
         }
         self.version += 1;
@@ -212,13 +215,21 @@ impl World {
         self.engine.keep_ledger(self.keeps_ledger, self.now);
     }
 
+    pub(crate) fn restart_with(&mut self, settings: Settings) {
+        self.settings = settings;
+        self.restart();
+    }
+
     pub(crate) fn deliver(&mut self) {
         self.engine.tick(self.now);
         self.unseen.drain(..).for_each(|input| self.engine.receive(input));
     }
 
     pub(crate) fn next_action(&mut self) -> Option<Action> {
-        let action = self.engine.next_decision(self.now).or_else(|| self.engine.next_report(self.now));
+        let action = (self.engine.next_decision(self.now, ALWAYS_ROOM))
+            .or_else(|| self.engine.next_posting(self.now))
+            .or_else(|| self.engine.next_report(self.now, ALWAYS_ROOM))
+            .or_else(|| self.engine.next_explanation(self.now, ALWAYS_ROOM));
         self.notices.extend(self.engine.take_observations().notices);
         action
     }
@@ -238,11 +249,11 @@ impl World {
 
     pub(crate) fn carry_out(&mut self, request: Request) -> Ending {
         let prepared = match request {
-            Request::Write(write) => Prepared::Write(write),
+            Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
             Request::Create(_, object) => Prepared::CreateWorkload { namespace: "".into(), object },
             Request::Prepare(task) => {
                 let job = self.objects.get(&(task.job().0, task.job().1.clone()));
-                let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key.clone())));
+                let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key)));
                 task.prepare(job, workload)
             }
         };
@@ -331,5 +342,9 @@ pub(crate) fn state(object: &Value, r#type: &str) -> String {
 }
 
 fn input(kind: Kind, object: &Value) -> Input {
+    if kind == POD {
+        let pod: berth_api::pod::Pod = serde_json::from_str(&object.to_string()).unwrap();
+        return PodRecord::of(&pod).map_or(Input::Removed(POD, pod.metadata.key()), Input::Pod);
+    }
     Input::read(kind, &Verbatim::new(&object.to_string()).unwrap()).unwrap()
 }

@@ -1,0 +1,61 @@
+//! Jobs that run under their parent's Workload, as the Jobs of a JobSet do.
+
+use berth_api::meta::Key;
+use berth_core::ownership::Controller;
+use berth_core::write::{Change, Notice};
+use berth_core::{after, conditions};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::family::JobEntry;
+use super::job_steps::news;
+use super::{Engine, Step};
+use crate::action::Basis;
+use crate::jobs::{Live, State};
+use crate::workload::Status;
+
+/// How long an evicted parent's own controller has to suspend its children. Doing it at once would double the writes.
+const PARENT_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+impl Engine {
+    /// Suspends a job whose queued parent has no quota. `None` if it may run, or has no such parent.
+    pub(super) fn child_step(&self, job: &JobEntry, live: &Live, now: Timestamp) -> Option<Step> {
+        let controller = job.record.controller.as_deref().filter(|_| !live.is_suspended)?;
+        self.settings.integrated_kind(controller).filter(|kind| !self.unseen_kinds.contains(kind))?;
+        let parent = &self.family.controlling(controller)?.record;
+        let workloads = self.family.workloads_of(&parent.revision);
+        let is_queued = match &parent.state {
+            State::Live(parent_live) => self.queue_of(parent, parent_live).is_some(),
+            State::Finished(..) => live.queue.is_some() && self.manages_namespace(&job.record.revision.key.namespace),
+            State::Unreadable => false,
+        };
+        if !is_queued && workloads.is_empty() {
+            return None;
+        }
+        let mut statuses = workloads.iter().filter_map(|key| Some(self.workloads.get(key)?.record.status()));
+        if let Some(admitted) = statuses.find(Status::is_admitted) {
+            let due_at = after(conditions::since(admitted.eviction()?)?, PARENT_PATIENCE);
+            if now < due_at {
+                return Some(Step::Wait(Some(due_at)));
+            }
+        }
+        let notice =
+            Notice::normal(job.record.reference(), "Stopped", format!("Its parent, {controller}, has no quota"));
+        let suspension = Change::Merge(json!({"spec": {"suspend": true}}));
+        Some(
+            Step::write(job.record.kind, &job.record.revision, suspension, news("stop", notice)).resting_on(Basis::All),
+        )
+    }
+
+    /// Has the children of a Workload's job looked at, if the Workload has changed or gone and no longer lets them run.
+    pub(super) fn touch_children(&mut self, workload: &Key, controller: Option<&Controller>) {
+        let Some(parent) = controller.map(Controller::revision) else { return };
+        let lets_them_run = || {
+            let status = self.workloads.get(workload).map(|entry| entry.record.status());
+            status.is_some_and(|status| status.is_admitted() && status.eviction().is_none())
+        };
+        if self.family.children_of(&parent).next().is_some() && !lets_them_run() {
+            self.touched.extend(self.family.children_of(&parent).cloned());
+        }
+    }
+}

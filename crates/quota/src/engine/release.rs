@@ -1,0 +1,114 @@
+//! When a Workload gives up its quota and its finalizer: not before its pods have ended and its usage is booked.
+
+use berth_api::frameworks::POD;
+use berth_api::kueue::WORKLOAD;
+use berth_core::after;
+use berth_core::write::Notice;
+use jiff::Timestamp;
+
+use super::family::{JobEntry, Owner};
+use super::{Engine, Entry, Step};
+use crate::action::{Basis, News, without_finalizer};
+use crate::jobs::{Live, State};
+use crate::pods::TERMINATION_PATIENCE;
+use crate::workload::{Draft, WorkloadRecord};
+
+/// A wait for pods. It ends at `until`, or earlier with the pods.
+pub(super) fn wait_until(until: Timestamp) -> Step {
+    Step::Wait((until < Timestamp::MAX).then_some(until))
+}
+
+impl Engine {
+    /// The last writes for a Workload whose job has finished or gone, or that is deleted and has no job to stop.
+    /// `end` is the reason and message with which to finish it.
+    pub(super) fn end_step(&self, entry: &Entry, mut draft: Draft, owner: &Owner, end: Option<(&str, &str)>) -> Step {
+        let record = &entry.record;
+        // A job that is there has said itself that it is over. For one that is gone, only the pods can tell.
+        let rests_on_pods =
+            record.is_reserved && matches!(owner, Owner::Missing(..) | Owner::Outside) && record.had_job();
+        let running_until = match owner {
+            Owner::Job(job) if let State::Finished(.., Some(time)) = job.record.state => {
+                after(time, TERMINATION_PATIENCE)
+            }
+            Owner::Job(_) | Owner::Taken => Timestamp::MIN,
+            Owner::Missing(..) | Owner::Outside => Timestamp::MAX,
+        };
+        // A rehearsal sees no pods, and an orphan that still has quota has it for pods that run.
+        if rests_on_pods && (self.unseen_kinds.contains(&POD) || (self.settings.is_rehearsal && record.is_orphan)) {
+            return Step::Wait(None);
+        }
+        let pods = self.pods.summary(&record.revision.key);
+        match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
+            Some(_) if record.is_orphan && pods.any_running => {
+                let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";
+                return Step::Say(Notice::warning(record.reference(), "OrphanedPods", message));
+            }
+            Some(until) => return wait_until(until),
+            None => {}
+        }
+        let step = match end {
+            Some((reason, message)) if record.deleted_at.is_none() => {
+                draft.finish(reason, message);
+                entry.store(draft)
+            }
+            _ => self.deletion_step(entry, draft, end),
+        };
+        if rests_on_pods { step.resting_on(Basis::Only(POD)) } else { step }
+    }
+
+    /// Lets a deleted Workload go once its pods have ended. If it must wait for the ledger it finishes first, which frees
+    /// its quota at once and stores the time of its end.
+    pub(super) fn deletion_step(&self, entry: &Entry, mut draft: Draft, end: Option<(&str, &str)>) -> Step {
+        if entry.record.is_reserved && entry.record.has_finalizer() && self.awaits_ledger(entry).is_some() {
+            let (reason, message) = end.unwrap_or(("Deleted", "It is being deleted"));
+            draft.finish(reason, message);
+            return entry.store(draft);
+        }
+        self.finalizer_step(entry).unwrap_or(Step::Wait(None))
+    }
+
+    /// Removes the finalizer, once the ledger no longer needs the Workload. `None` if it has none.
+    pub(super) fn finalizer_step(&self, entry: &Entry) -> Option<Step> {
+        let record = &entry.record;
+        record.has_finalizer().then(|| match self.awaits_ledger(entry) {
+            Some(time) => Step::Wait(Some(time)),
+            None => Step::write(WORKLOAD, &record.revision, without_finalizer(&record.finalizers), News::default()),
+        })
+    }
+
+    /// Until when the pods of a stopped job, and of its child jobs, are charged unless they end first. `None` if none
+    /// is. `since` is when the job was told to stop.
+    pub(super) fn stopped_job_charged_until(
+        &self,
+        workload: &WorkloadRecord,
+        (job, live): (&JobEntry, &Live),
+        since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let children = self
+            .family
+            .children_of(&job.record.revision)
+            .filter_map(|(kind, key)| self.family.job(kind, key)?.record.live());
+        let reports: Vec<_> = children.chain([live]).map(|it| it.pods).collect();
+        let any_active = reports.iter().any(|pods| pods.any_active);
+        if any_active && live.deleted_at.is_none() {
+            return Some(Timestamp::MAX);
+        }
+        let stopped_at = reports.iter().map(|pods| pods.stopped_at).chain([since, live.deleted_at]).max().flatten()?;
+        let deadline = after(stopped_at, live.grace + TERMINATION_PATIENCE);
+        let is_reported = now < deadline && (any_active || reports.iter().any(|pods| pods.any_terminating));
+        // A pod that runs on although its job reports none is not that job's. A job that is being deleted may orphan its.
+        let running_until = if live.deleted_at.is_some() { Timestamp::MAX } else { deadline };
+        let seen_until = self.pods.summary(&workload.revision.key).charged_until(running_until, now);
+        is_reported.then_some(deadline).max(seen_until)
+    }
+
+    /// Until when a Workload is charged that finished while its pods still ran, as when another program finished it.
+    pub(super) fn finished_charged_until(&self, workload: &WorkloadRecord, now: Timestamp) -> Option<Timestamp> {
+        let finished_at = workload.finish.as_ref().filter(|_| workload.tenure.is_some())?.time?;
+        let pods = self.pods.summary(&workload.revision.key);
+        let until = pods.charged_until(after(finished_at, TERMINATION_PATIENCE), now)?;
+        // If berth finished it after its job, it has waited for the pods already.
+        (!matches!(self.owner(workload), Owner::Job(job) if job.record.live().is_none())).then_some(until)
+    }
+}
