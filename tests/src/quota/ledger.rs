@@ -67,6 +67,55 @@ fn a_workload_that_finishes_while_the_controller_is_dead_is_kept_until_it_is_boo
 }
 
 #[test]
+fn an_old_record_moves_to_its_archive_and_a_restore_or_a_deleted_workload_loses_nothing() -> Result<()> {
+    const DAY: i64 = 86_400;
+    let cluster = api_server("archive", &crds::under_test()?)?;
+    let admin = &cluster.admin;
+    let queues = [objects::cluster_queue("main", &[("any", "4")]), objects::local_queue("team", "main", "main")];
+    for object in [objects::namespace("team"), objects::flavor("any", json!({}))].iter().chain(&queues) {
+        admin.create(object)?;
+    }
+    // As the first release stored it.
+    let day = |ago: i64| objects::now(-ago * DAY)[..10].to_owned();
+    let line = |ago| json!({"period": day(ago), "flavor": "any", "resource": "cpu", "seconds": "7.5", "preemptedSeconds": "1"});
+    let spec = json!({
+        "clusterQueue": "main", "namespace": "team", "localQueue": "main", "bookedThrough": objects::now(-60), "holders": "0",
+        "usage": (1..=50).rev().map(line).collect::<Vec<_>>(),
+        "estimated": [{"from": objects::now(-3 * DAY), "to": objects::now(-2 * DAY)}],
+    });
+    let record = admin.create(&with_spec(BERTH, "UsageRecord", "", "team-ed5cae1505953e5a", spec))?;
+    admin.create(&with_spec(BERTH, "UsageRecord", "", "ledger", json!({"bookedThrough": objects::now(-60)})))?;
+    let until = format!("--until={}", day(1));
+    let past = || usage(&cluster, &["-A", "--since=2020-01", &until, "--by=day", "-o", "csv"]);
+    let before = past()?;
+    assert_eq!(before.lines().count(), 51);
+
+    let release = Release::install_with(&cluster, "berth-system", &["quota.ledgerInterval=1s"])?;
+    let mut quota = release.start("berth-quota", &[NO_ELECTION])?;
+    let kept = json!({"metadata": {"finalizers": ["kueue.x-k8s.io/resource-in-use"]}});
+    let workload = admin.create(&with(objects::workload("team", "a", "3"), kept))?;
+    let began = second(&condition(&await_true(&workload, "Admitted")?, "QuotaReserved")["lastTransitionTime"]);
+    let backup =
+        record.wait("to drop its past", |it| it["spec"]["usage"].as_array().is_some_and(|it| it.len() <= 2))?;
+    assert_eq!(past()?, before);
+
+    await_booked(&cluster, second(&backup["spec"]["bookedThrough"]) + 3)?;
+    record.patch(json!({"spec": backup["spec"]}))?;
+    record.wait("a mark", |it| it["spec"]["estimated"][0].is_object())?;
+
+    let ended = Timestamp::now().as_second();
+    let finished = with(
+        true_condition("Finished", "Succeeded", 0),
+        json!({"lastTransitionTime": Timestamp::from_second(ended)?.to_string()}),
+    );
+    workload.apply_status("test", json!({"conditions": [finished]}))?;
+    wait_until("the Workload to go", || Ok(workload.delete().is_err() && workload.find()?.is_none()))?;
+    quota.process.kill()?;
+    assert_eq!(rows(&cluster)?[0]["resourceSeconds"], (375 + 3 * (ended - began)).to_string());
+    Ok(())
+}
+
+#[test]
 fn used_hours_outlive_their_workload_and_a_restart_and_hold_the_job_that_declares_too_much() -> Result<()> {
     let cluster = api_server("budget", &crds::under_test()?)?;
     let (admin, team) = (&cluster.admin, Team::on(&cluster, "capped", "8", json!({}))?);
@@ -186,5 +235,13 @@ fn usage_is_summed_priced_and_safe_in_a_spreadsheet() -> Result<()> {
     assert_refused(report(&["--since=2026-02"]), "is after");
     std::fs::write(&file, "- {resource: gpu, perHour: -1}")?;
     assert_refused(report(&[]), "negative");
+    std::fs::write(&file, "- {resource: gpu, perHour: 2.5}\n- {resource: gpu, flavor: b, perHour: 1}")?;
+    assert_refused(report(&[]), "entry 2 (gpu of flavor b)");
+    let mut queue = objects::cluster_queue("q", &[("b", "1")]);
+    let group = &mut queue["spec"]["resourceGroups"][0];
+    group["coveredResources"] = json!(["gpu"]);
+    group["flavors"][0]["resources"][0]["name"] = json!("gpu");
+    cluster.admin.create(&queue)?;
+    assert!(report(&["-o", "csv"])?.contains("q,team,l,a,gpu,10800,0,false,,7.50"));
     Ok(())
 }

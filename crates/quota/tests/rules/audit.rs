@@ -1,8 +1,11 @@
 //! Observe mode, on books that an admitting engine has written and the test then spoils.
 
+use std::sync::Arc;
+
 use berth_api::batch::JOB;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
-use berth_quota_rules::Settings;
+use berth_api::meta::Key;
+use berth_quota_rules::{Input, Settings};
 use jiff::SignedDuration;
 
 use crate::jobs::{job, job_set, report, workload_of};
@@ -147,4 +150,14 @@ fn a_healthy_queue_whose_status_never_catches_up_with_its_traffic_raises_nothing
     }
     assert!(mismatches > 250, "{mismatches}");
     assert_eq!(drifts(&world), []);
+}
+
+#[test]
+fn a_standby_keeps_nothing_of_a_deleted_workload() {
+    let mut standby = World::empty(Settings::default().observing(SignedDuration::from_secs(60)));
+    let key = Key::new(TEAM, "a");
+    standby.put(workload("a", "1"));
+    standby.deliver();
+    standby.engine.receive(Input::Removed(WORKLOAD, key.clone()));
+    assert_eq!(Arc::strong_count(&key.name), 1);
 }

@@ -2,6 +2,7 @@
 
 mod history;
 mod restores;
+mod waiting;
 
 use std::collections::BTreeMap;
 
@@ -369,8 +370,7 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
             (4, Some(name)) if is_untimed_allowed => {
                 world.change(WORKLOAD, &name, json!({"status": {"reclaimablePods": [{"name": "main", "count": 1}]}}));
             }
-            // One that comes and goes between two writes, with a crash before the second, leaves no trace.
-            (5, Some(name)) if is_untimed_allowed && is_booked(&world, &name) => {
+            (5, Some(name)) if is_untimed_allowed => {
                 world.change(WORKLOAD, &name, json!({"metadata": {"deletionTimestamp": world.time(0)}}));
             }
             (6..9, Some(name)) if is_true(world.get(WORKLOAD, &name), "Evicted") => world.give_up(&name),
@@ -427,11 +427,6 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     }
     assert_eq!(found, truth, "seed {seed}");
     found.len()
-}
-
-fn is_booked(world: &World, name: &str) -> bool {
-    let reserved_at = condition(world.get(WORKLOAD, name), "QuotaReserved")["lastTransitionTime"].as_str();
-    world.get(USAGE_RECORD, "ledger")["spec"]["bookedThrough"].as_str() > reserved_at
 }
 
 #[test]
