@@ -14,7 +14,7 @@ use tower::Service;
 use crate::clock::ServerClock;
 use crate::flags::ClusterFlags;
 use crate::request::{Call, call_patiently};
-use crate::transport::{Silences, Transport};
+use crate::transport::{Alarms, Transport};
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,7 +23,7 @@ pub(crate) struct Connector {
     config: Config,
     /// Requests are counted in this, and set its clock.
     observer: Option<(IntCounterVec, ServerClock)>,
-    silences: Silences,
+    alarms: Alarms,
 }
 
 impl Connector {
@@ -35,7 +35,7 @@ impl Connector {
         // kube would repeat writes for minutes, long after the lease has gone.
         config.default_retry = false;
         config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
-        Ok(Self { config, observer, silences: Silences::default() })
+        Ok(Self { config, observer, alarms: Alarms::default() })
     }
 
     /// A client for this thread, which the API server has answered.
@@ -50,7 +50,7 @@ impl Connector {
     /// To be used only on that thread: a connection is served where it was opened, whoever uses it next.
     pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Transport> {
         let (thread, config, observer) = (thread.clone(), self.config.clone(), self.observer.clone());
-        Transport::new(self.silences.clone(), move || {
+        Transport::new(self.alarms.clone(), move || {
             let _entered = thread.enter();
             let builder = ClientBuilder::try_from(config.clone()).context("cannot use the kubeconfig")?;
             Ok(match &observer {
@@ -156,7 +156,7 @@ mod tests {
             let listener = aside.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
             let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
             aside.spawn(server::serve(listener, Arc::default()));
-            let client = Connector { config, observer: None, silences: Silences::default() }.client_on(&aside)?;
+            let client = Connector { config, observer: None, alarms: Alarms::default() }.client_on(&aside)?;
 
             let (sender, answer) = mpsc::channel();
             aside.spawn(async move {

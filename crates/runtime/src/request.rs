@@ -13,6 +13,8 @@ use crate::logging::one_line;
 use crate::transport::{Generation, Transport};
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// What is left of a request's time once another connection has gone silent.
+const TIMEOUT_AFTER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const MOST_THROTTLED_ATTEMPTS: u32 = 10;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -122,7 +124,16 @@ impl Call {
 /// Sends one request, once.
 pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
     let pool = transport.pool();
-    within(timeout, transport, pool.generation, async { whole(exchange(&pool.client, call).await?).await }).await
+    let answer = async { whole(exchange(&pool.client, call).await?).await };
+    let written_off = async {
+        transport.await_alarm(pool.generation).await;
+        tokio::time::sleep(TIMEOUT_AFTER_SILENCE).await;
+    };
+    tokio::select! {
+        biased;
+        answer = within(timeout, transport, pool.generation, answer) => answer,
+        () = written_off => Err(ApiError::NoAnswer("no answer, and another connection has gone silent too".into())),
+    }
 }
 
 /// Sends it again for as long as the server asks for that, within reason. A 429 means that nothing was done.

@@ -109,7 +109,9 @@ pub(crate) async fn look_up(
 
 /// What each API version was last seen to serve, and when. Watches of absent kinds share one look.
 #[derive(Clone, Default)]
-pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, (Instant, Vec<ServedResource>)>>>);
+pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, Seen>>>);
+
+type Seen = (Instant, Vec<ServedResource>);
 
 impl ServedKinds {
     /// Returns when a list is worth trying again. It looks often at first, since CRDs tend to come with an installation.

@@ -216,7 +216,7 @@ impl<W: Object, R, M> Follower<W, R, M> {
 
     /// Reads until the request ends, or is given up for another. Also returns whether it lasted until it had caught up.
     async fn read(&mut self, mut changes: Changes) -> (Result<Resumption, Ending>, bool) {
-        let (mut silences, pulse) = (self.context.transport.silences(), self.pulse.clone());
+        let (mut alarms, pulse) = (self.context.transport.alarms(), self.pulse.clone());
         let (mut catching_up, mut has_caught_up) = (pin!(sleep(CATCHING_UP)), false);
         let ending = loop {
             tokio::select! {
@@ -229,7 +229,7 @@ impl<W: Object, R, M> Follower<W, R, M> {
                     has_caught_up = true;
                     self.report(View::Following).await;
                 }
-                Ok(()) = silences.changed(), if has_caught_up => match pulse.is_due(Instant::now()) {
+                Ok(()) = alarms.changed(), if has_caught_up => match pulse.is_due(Instant::now()) {
                     true => break Ok(Resumption::AfterInterruption),
                     false => continue,
                 },

@@ -78,18 +78,6 @@ impl<M: Send + 'static> Writer<M> {
         self.lanes[rank as usize].start_waiting(slots, overdue_at);
     }
 
-    pub fn room(&self, rank: Rank) -> usize {
-        self.has_room(rank, &Name::default()).into()
-    }
-
-    pub fn submit<F: Future<Output = M> + Send + 'static>(&mut self, rank: Rank, job: impl FnOnce(Api) -> F) {
-        self.submit_for(rank, &Name::default(), job);
-    }
-
-    pub fn has_room_for_events(&self) -> bool {
-        self.connection.events.len() < 2 * EVENTS_AT_ONCE
-    }
-
     /// See [`Api::announce_once`].
     pub fn announce_once(&self, notice: Notice) {
         self.announce(notice, Repeat::Never);
