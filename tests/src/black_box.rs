@@ -15,6 +15,7 @@ mod plugin;
 mod quota;
 mod ttl;
 mod watches;
+mod writer;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 

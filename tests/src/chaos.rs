@@ -7,10 +7,10 @@ use crate::assert_refused;
 
 #[test]
 fn the_promises_hold_under_faults() -> Result<()> {
-    for seed in [1, 2] {
+    for (seed, outage) in [(1, "restart"), (2, "restore")] {
         let report = run(&format!("chaos-{seed}"), &Options { seed, faults: 40, only: None, without: None })?;
-        assert_eq!((report.faults.values().sum::<usize>(), report.faults["restart"]), (40, 1));
-        for what in ["reservations", "clean-ups", "eviction tasks removed", "usage writes"] {
+        assert_eq!((report.faults.values().sum::<usize>(), report.faults[outage]), (40, 1));
+        for what in ["reservations", "pods of queued jobs", "clean-ups", "eviction tasks removed", "usage writes"] {
             assert!(report.seen.contains_key(what), "seed {seed} gave no {what} to judge");
         }
     }

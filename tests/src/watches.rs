@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use berth_testbed::objects::{self, condition, is_true, true_condition, with};
-use berth_testbed::{Cluster, Faults, Proxy, Release, copy_name, crds, wait_until};
+use berth_testbed::{Cluster, Faults, Proxy, Release, Silence, copy_name, crds, wait_until};
 use serde_json::json;
 
 use crate::{Scope, complete, restorable, team};
@@ -84,11 +84,32 @@ fn sight_is_back_within_45_seconds_of_every_connection_going_silent() -> Result<
     let (replica, second) = alone.release.start_behind_proxy("berth-ttl", &[&alone.flag, NO_ELECTION])?;
     [&elected, &alone].into_iter().try_for_each(Scope::await_ttl_pass)?;
 
-    [&first, &second].into_iter().for_each(Proxy::silence_connections);
+    [&first, &second].into_iter().for_each(|proxy| proxy.silence(Silence::All));
     let silenced = Instant::now();
     [&elected, &alone].into_iter().try_for_each(Scope::await_ttl_pass)?;
     assert!(silenced.elapsed() < Duration::from_secs(45), "{:?}", silenced.elapsed());
-    assert!(replica.metric("berth_api_requests_total", &[r#"verb="delete""#, r#"code="none""#])? == 0.0);
+    assert_eq!(replica.metric("berth_api_requests_total", &[r#"verb="delete""#, r#"code="none""#])?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn a_timeout_stops_no_job_whose_readiness_a_silent_watch_has_hidden() -> Result<()> {
+    let (cluster, _turn) = restorable()?;
+    let (admin, release) = (&cluster.admin, Release::install(cluster, "blind-system")?);
+    team(admin, "blind", "1")?;
+    let config = cluster.scratch().join("blind.yaml");
+    let header = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration";
+    std::fs::write(&config, format!("{header}\nwaitForPodsReady: {{timeout: 10s}}"))?;
+    let flags = [NO_ELECTION, &format!("--config={}", config.display())];
+    let (_replica, proxy) = release.start_behind_proxy("berth-quota", &flags)?;
+    let job = admin.create(&objects::queued_job("blind", "healthy", "1", "ready"))?;
+    job.wait("its start", |it| it["spec"]["suspend"] == false)?;
+
+    proxy.silence(Silence::Watches);
+    job.patch_status(json!({"startTime": objects::now(0), "active": 1, "ready": 1}))?;
+    let workload = admin.handle(&admin.list(objects::KUEUE, "Workload", "blind")?[0]);
+    let judged = workload.wait("a verdict", |it| is_true(it, "PodsReady") || is_true(it, "Evicted"))?;
+    assert!(condition(&judged, "Evicted").is_null(), "{judged}");
     Ok(())
 }
 
@@ -126,6 +147,31 @@ fn a_page_that_gets_429_is_asked_for_again() -> Result<()> {
 }
 
 #[test]
+fn the_webhook_asks_again_for_what_gets_429() -> Result<()> {
+    let (cluster, _turn) = restorable()?;
+    let (admin, release) = (&cluster.admin, Release::install_with(cluster, "patient-system", &[])?);
+    admin.create(&objects::namespace("patient"))?;
+    let parent = admin.create(&objects::job_set("patient", "parent", 0))?.get()?;
+    let faults = Faults { throttle_reads: Some("/jobsets/parent"), ..Faults::default() };
+    let (_replica, proxy) = release.start_with_faults("berth-quota", &[NO_ELECTION], faults)?;
+    release.await_webhook("patient")?;
+
+    let owner = json!({
+        "apiVersion": parent["apiVersion"], "kind": "JobSet", "name": "parent", "uid": parent["metadata"]["uid"],
+        "controller": true,
+    });
+    let child =
+        with(objects::queued_job("patient", "child", "1", "ready"), json!({"metadata": {"ownerReferences": [owner]}}));
+    let outcome = admin.rehearse(&child);
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        let configurations = admin.list("admissionregistration.k8s.io/v1", kind, "")?;
+        configurations.iter().try_for_each(|configuration| admin.handle(configuration).delete())?;
+    }
+    assert!(proxy.reads().iter().any(|read| read.was_throttled));
+    outcome.map(drop)
+}
+
+#[test]
 fn a_page_of_huge_objects_is_never_held_whole() -> Result<()> {
     const MEGABYTES: u8 = 64;
     let (cluster, _turn) = restorable()?;
@@ -159,7 +205,7 @@ fn after_a_restore_of_etcd_quota_follows_what_was_restored() -> Result<()> {
     (0..300).try_for_each(|turn| queue.patch(json!({"metadata": {"labels": {"turn": turn.to_string()}}})).map(drop))?;
     first.apply_status("test", finished.clone())?;
     queue.wait("its quota to be free", |it| it["status"]["reservingWorkloads"] == 0)?;
-    cluster.restore()?;
+    cluster.restore(|| {})?;
 
     let second = submit("second")?;
     let judged = second.wait("a verdict", |it| condition(it, "QuotaReserved").is_object())?;

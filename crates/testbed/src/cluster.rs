@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::task::AbortHandle;
 
 use crate::client::{Client, text};
 use crate::process::{Group, Process};
@@ -49,6 +50,8 @@ pub struct Cluster {
     logs: PathBuf,
     etcd_address: String,
     processes: Mutex<Vec<Process>>,
+    /// Of the nodes and of JobSet's controller.
+    simulations: Mutex<Vec<AbortHandle>>,
     group: Group,
 }
 
@@ -76,14 +79,19 @@ impl Cluster {
             command.args(common).args(more);
             lock(&cluster.processes).push(cluster.spawn(name, command)?);
         }
-        nodes::simulate(&cluster.admin)?;
-        job_sets::simulate(&cluster.admin)?;
+        nodes::create(&cluster.admin)?;
+        cluster.start_simulations()?;
         let account = cluster.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
         wait_until("kube-controller-manager", || {
             lock(&cluster.processes).iter_mut().try_for_each(Process::ensure_running)?;
             Ok(account.find()?.is_some())
         })?;
         Ok(cluster)
+    }
+
+    fn start_simulations(&self) -> Result<()> {
+        *lock(&self.simulations) = vec![nodes::simulate(&self.admin)?, job_sets::simulate(&self.admin)?];
+        Ok(())
     }
 
     /// Only etcd and the API server, with no CRDs.
@@ -161,7 +169,16 @@ impl Cluster {
                 .ok()
                 .filter(|admin| admin.call(Method::GET, "/readyz", &Value::Null).is_ok()))
         })?;
-        Ok(Self { admin, server, scratch, logs, etcd_address, processes: Mutex::new(processes), group })
+        Ok(Self {
+            admin,
+            server,
+            scratch,
+            logs,
+            etcd_address,
+            processes: Mutex::new(processes),
+            simulations: Mutex::default(),
+            group,
+        })
     }
 
     /// Kills it, starts it again, and waits until requests are served.
@@ -169,7 +186,7 @@ impl Cluster {
         let mut processes = lock(&self.processes);
         processes[server as usize].restart()?;
         wait_until("the API server", || {
-            processes.iter_mut().try_for_each(Process::ensure_running)?;
+            processes[..=Server::Api as usize].iter_mut().try_for_each(Process::ensure_running)?;
             Ok(["/readyz", "/api/v1/nodes"].iter().all(|path| self.admin.call(Method::GET, path, &Value::Null).is_ok()))
         })
     }
@@ -185,21 +202,18 @@ impl Cluster {
         Ok(())
     }
 
-    /// Stops the API server and etcd, and starts them again on the backup, whose revision is not raised.
-    pub fn restore(&self) -> Result<()> {
-        self.stop_servers()?;
-        self.start_servers_on_backup()
-    }
-
-    pub(crate) fn stop_servers(&self) -> Result<()> {
-        lock(&self.processes)[..=Server::Api as usize].iter_mut().rev().try_for_each(Process::kill)
-    }
-
-    pub(crate) fn start_servers_on_backup(&self) -> Result<()> {
+    /// Stops the control plane, calls `meanwhile`, and starts it again on the backup, whose revision is not raised.
+    pub fn restore(&self, meanwhile: impl FnOnce()) -> Result<()> {
+        let simulations = std::mem::take(&mut *lock(&self.simulations));
+        simulations.iter().for_each(AbortHandle::abort);
+        lock(&self.processes).iter_mut().rev().try_for_each(Process::kill)?;
+        meanwhile();
         fs::remove_dir_all(self.scratch.join("etcd"))?;
         fs::rename(self.scratch.join("backup"), self.scratch.join("etcd"))?;
         lock(&self.processes)[Server::Etcd as usize].restart()?;
-        self.restart(Server::Api)
+        self.restart(Server::Api)?;
+        self.restart_kubernetes_controllers()?;
+        if simulations.is_empty() { Ok(()) } else { self.start_simulations() }
     }
 
     /// After the API server has been away, they back off for minutes, and nothing is collected or placed meanwhile.

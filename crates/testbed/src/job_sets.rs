@@ -11,6 +11,7 @@ use kube::runtime::Controller;
 use kube::runtime::controller::Action;
 use kube::runtime::watcher::Config;
 use serde_json::{Value, json};
+use tokio::task::AbortHandle;
 
 use crate::client::{Client, collection_of, text};
 use crate::objects::{condition, is_true, now, with};
@@ -21,9 +22,9 @@ const SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 const ROLE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 const ATTEMPT_LABEL: &str = "jobset.sigs.k8s.io/restart-attempt";
 
-pub(crate) fn simulate(admin: &Client) -> Result<()> {
+pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
     let admin = admin.clone();
-    crate::runtime()?.spawn(async move {
+    let task = crate::runtime()?.spawn(async move {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("jobset.x-k8s.io", "v1alpha2", "JobSet"));
         let job_sets = kube::Api::<DynamicObject>::all_with(admin.0.clone(), &resource);
         let controller = Controller::new_with(job_sets, Config::default(), resource)
@@ -33,7 +34,7 @@ pub(crate) fn simulate(admin: &Client) -> Result<()> {
         };
         controller.run(step, |_, _, _| Action::requeue(Duration::from_millis(200)), admin.into()).count().await;
     });
-    Ok(())
+    Ok(task.abort_handle())
 }
 
 fn items(list: &Value) -> &[Value] {

@@ -38,7 +38,7 @@ pub use kubelet::Kubelet;
 pub use nodes::{EXIT_CODES, LINGER, RUN, RUN_SECONDS};
 pub use process::{Cost, Process, confine, cost_of, terminal};
 pub use prometheus::Prometheus;
-pub use proxy::{Faults, Proxy, Read};
+pub use proxy::{Faults, Proxy, Read, Silence};
 pub use release::Release;
 pub use replica::{Replica, http_get};
 pub use service::point_at;

@@ -8,6 +8,7 @@ use http::{Method, StatusCode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
+use tokio::task::AbortHandle;
 
 use crate::client::{Client, collection_of, text};
 use crate::kubelet::OWN_PODS;
@@ -23,7 +24,7 @@ pub const LINGER: &str = "testbed.berth.dev/linger";
 /// Of a failing or deleted pod's containers, in order, such as `0,42`. With `0`, a deleted pod ends as Succeeded.
 pub const EXIT_CODES: &str = "testbed.berth.dev/exit-codes";
 
-pub(crate) fn simulate(admin: &Client) -> Result<()> {
+pub(crate) fn create(admin: &Client) -> Result<()> {
     let room = json!({"cpu": "10k", "memory": "100Ti", "pods": "10k", "example.com/gpu": "1k"});
     for pool in ["reserved", "spot"] {
         let mut node = named("v1", "Node", "", &format!("node-{pool}"));
@@ -32,8 +33,12 @@ pub(crate) fn simulate(admin: &Client) -> Result<()> {
             json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
         admin.create(&node)?;
     }
+    Ok(())
+}
+
+pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
     let admin = admin.clone();
-    crate::runtime()?.spawn(async move {
+    let task = crate::runtime()?.spawn(async move {
         let placed =
             watcher::Config::default().fields("spec.nodeName!=").labels(&format!("{}!={}", OWN_PODS.0, OWN_PODS.1));
         let mut pods =
@@ -50,7 +55,7 @@ pub(crate) fn simulate(admin: &Client) -> Result<()> {
             }
         }
     });
-    Ok(())
+    Ok(task.abort_handle())
 }
 
 /// Takes one step, on this version of the pod only. Whatever changes the pod brings the next. False if it must be tried again.

@@ -1,6 +1,7 @@
 //! Stands between one client and the real API server, and makes the way there go wrong.
 
 use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use jiff::fmt::rfc2822::DateTimePrinter;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use crate::client::{Client, text};
@@ -56,11 +57,19 @@ pub struct Faults {
     pub list_as_of: Option<u64>,
 }
 
+/// Which connections go silent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Silence {
+    All,
+    /// As when only they led to the host that died.
+    Watches,
+}
+
 #[derive(Clone)]
 pub struct Proxy {
     pub(crate) url: String,
     faults: watch::Sender<Faults>,
-    silences: watch::Sender<()>,
+    silences: watch::Sender<Silence>,
     log: Arc<Mutex<Log>>,
 }
 
@@ -87,6 +96,7 @@ pub struct Read {
 }
 
 /// A write that is about to be passed on.
+#[derive(Clone)]
 pub(crate) struct Attempt {
     /// The resourceVersion that it is conditional on, or the `namespace/name` that it creates.
     pub target: String,
@@ -102,25 +112,15 @@ impl Proxy {
         let runtime = crate::runtime()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let url = format!("http://{}", listener.local_addr()?);
-        let silences = watch::Sender::new(());
-        let proxy = Self { url, faults: watch::Sender::new(faults), silences: silences.clone(), log: Arc::default() };
+        let silences = watch::Sender::new(Silence::All);
+        let proxy = Self { url, faults: watch::Sender::new(faults), silences, log: Arc::default() };
         let relay = Relay { upstream, faults: proxy.faults.subscribe(), log: proxy.log.clone() };
+        let Self { faults, silences, .. } = proxy.clone();
         runtime.spawn(async move {
+            // So that the faults stay as they are when the test drops its proxy.
+            let _kept = faults;
             while let Ok((stream, _)) = listener.accept().await {
-                let relay = relay.clone();
-                let service = service_fn(move |request| {
-                    let answer = tokio::spawn(relay.clone().pass_on(request));
-                    async { answer.await? }
-                });
-                let mut silences = silences.subscribe();
-                tokio::spawn(async move {
-                    let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-                    tokio::select! {
-                        biased;
-                        _ = silences.changed() => tokio::time::sleep(SILENT_FOR).await,
-                        _ = &mut connection => {}
-                    }
-                });
+                tokio::spawn(relay.clone().serve(stream, silences.subscribe()));
             }
         });
         Ok(proxy)
@@ -131,8 +131,8 @@ impl Proxy {
     }
 
     /// The connections that are open stay so, and pass nothing, as when a host dies behind a load balancer. New ones work.
-    pub fn silence_connections(&self) {
-        self.silences.send_replace(());
+    pub fn silence(&self, connections: Silence) {
+        self.silences.send_replace(connections);
     }
 
     pub fn reads(&self) -> Vec<Read> {
@@ -167,11 +167,35 @@ struct Relay {
     log: Arc<Mutex<Log>>,
 }
 
+fn asks_to_watch<B>(request: &Request<B>) -> bool {
+    request.uri().query().is_some_and(|query| query.contains("watch=true"))
+}
+
 fn hits(path: &str, fault: Option<&str>) -> bool {
     fault.is_some_and(|part| path.contains(part))
 }
 
 impl Relay {
+    async fn serve(self, stream: TcpStream, mut silences: watch::Receiver<Silence>) {
+        let is_watching = AtomicBool::new(false);
+        let service = service_fn(|request| {
+            is_watching.store(asks_to_watch(&request), Relaxed);
+            let answer = tokio::spawn(self.clone().pass_on(request));
+            async { answer.await? }
+        });
+        let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = silences.changed() => {}
+                _ = &mut connection => return,
+            }
+            if *silences.borrow() == Silence::All || is_watching.load(Relaxed) {
+                return tokio::time::sleep(SILENT_FOR).await;
+            }
+        }
+    }
+
     async fn pass_on(self, request: Request<Incoming>) -> Result<Response<Body>> {
         let (mut head, body) = request.into_parts();
         head.headers.remove(header::HOST);
@@ -231,7 +255,7 @@ impl Relay {
 
     async fn read(mut self, mut request: Request<Bytes>, faults: &Faults) -> Result<Response<Body>> {
         let path: Arc<str> = request.uri().path().into();
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let is_watch = asks_to_watch(&request);
         let expires = is_watch && hits(&path, faults.expire_watches);
         // The server has no history from before a CRD was made, but it would replay all that of a built-in kind.
         if expires && is_built_in(&path) {

@@ -11,12 +11,13 @@ use rustix::process::Signal;
 
 use super::Safeguard;
 use super::load::Duel;
-use crate::{Client, Faults, Proxy, Release, Replica, wait_for, wait_until};
+use crate::{Client, Faults, Proxy, Release, Replica, Silence, wait_for, wait_until};
 
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms"];
 /// The part of a path that every request about the load has, and none about a Lease.
 const LOAD: &str = "/team-";
+const ONE_NAMESPACE: &str = "/namespaces/team-a/";
 const EVERYTHING: &str = "/";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -25,6 +26,8 @@ pub enum Fault {
     LostReplies,
     /// Writes wait for some seconds
     SlowWrites,
+    /// The writes to one namespace wait, as behind a webhook that hangs
+    HangingNamespace,
     /// The leader's writes wait until the standby has taken over
     LateWrites,
     /// The watches of one kind, or of all, are held back
@@ -34,6 +37,10 @@ pub enum Fault {
     CutWatches,
     /// Watches lose what they held back, and are answered with 410
     ExpiredWatches,
+    /// Watches expire, and each page of the new lists gets 429 first
+    ThrottledLists,
+    /// The open connections stay open, and pass nothing more
+    SilentConnections,
     /// One request in two gets this answer, as with the next three
     #[value(name = "409")]
     Conflict,
@@ -125,6 +132,15 @@ impl<'a> Pair<'a> {
         match fault {
             Fault::LostReplies => for_a_while(&|it| it.lose_answers = Some(EVERYTHING)),
             Fault::SlowWrites => for_a_while(&|it| it.hold_writes = Some(LOAD)),
+            Fault::HangingNamespace => (0..2).for_each(|_| for_a_while(&|it| it.hold_writes = Some(ONE_NAMESPACE))),
+            Fault::ThrottledLists => {
+                for_a_while(&|it| (it.expire_watches, it.throttle_reads) = (watched, watched));
+                for_a_while(&|it| it.throttle_reads = watched);
+            }
+            Fault::SilentConnections => {
+                leader.proxy.silence(if random.bool() { Silence::All } else { Silence::Watches });
+                sleep(length);
+            }
             Fault::StaleView => (0..2).for_each(|_| for_a_while(&|it| it.hold_watches = watched)),
             Fault::CutWatches => for_a_while(&|it| it.cut_watches = true),
             Fault::ExpiredWatches => {

@@ -24,6 +24,8 @@ pub(super) struct Watcher {
     revision: Arc<AtomicU64>,
     /// Restarts cause some, so it only counts when the watcher cannot catch up.
     last_failure: Arc<Mutex<String>>,
+    /// Held while changes are being read.
+    reading: Arc<Mutex<()>>,
     thread: JoinHandle<()>,
 }
 
@@ -32,20 +34,31 @@ impl Watcher {
         let (address, revision) = (cluster.etcd_address().to_owned(), Arc::new(AtomicU64::new(0)));
         let last_failure = Arc::new(Mutex::new("none".to_owned()));
         let (progress, noted) = (Arc::downgrade(&revision), last_failure.clone());
+        let reading = Arc::<Mutex<()>>::default();
+        let own_reading = reading.clone();
         let thread = std::thread::spawn(move || {
             while progress.strong_count() > 0 {
+                let turn = lock(&own_reading);
                 let outcome = follow(&address, &progress, |change| {
                     let mut checker = lock(&checker);
                     proxies.iter().flat_map(Proxy::take_attempts).for_each(|attempt| checker.expect(attempt));
                     checker.see(change);
                 });
+                drop(turn);
                 if let Err(error) = outcome {
                     *lock(&noted) = format!("{error:#}");
                 }
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        Self { revision, last_failure, thread }
+        Self { revision, last_failure, reading, thread }
+    }
+
+    /// Takes `checker` back to an earlier state, and reads on from there. etcd must be down.
+    pub(super) fn go_back(&self, checker: &Mutex<Checker>, earlier: Checker) {
+        let _turn = lock(&self.reading);
+        self.revision.store(earlier.revision(), Relaxed);
+        lock(checker).go_back_to(earlier);
     }
 
     pub(super) fn has_died(&self) -> bool {

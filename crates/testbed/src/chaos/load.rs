@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::checker::{finished_at, holds_quota};
 use crate::client::{collection_of, text};
 use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, true_condition, with};
-use crate::{Client, Handle, RUN_SECONDS, Release, wait_until};
+use crate::{Client, Handle, LINGER, RUN_SECONDS, Release, wait_until};
 
 pub(super) const PACE: Duration = Duration::from_millis(60);
 /// These two share a cohort, and preempt.
@@ -30,6 +30,8 @@ pub(super) const CANCELLED: &str = "testbed.berth.dev/cancelled";
 /// These wait for ever, so that the writes must stop while there is still something to write about.
 const RESIDENT: &str = "resident";
 const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
+/// A deleted pod that is slow to stop does so at one stir in this many.
+const STIRS_TO_STOP: u8 = 20;
 const NAMES_OF_A_KIND: u8 = 3;
 
 pub(super) struct Load {
@@ -71,7 +73,8 @@ impl Load {
         }
         release.await_webhook(STEADY)?;
         let unconfirmed = with(objects::eviction_task("old"), json!({"suppressDeletion": true}));
-        admin.create(&objects::workload(STEADY, "holder", &STEADY_CPUS.to_string()))?;
+        // Before any fault: a reservation that is stored late is booked only by a later amendment.
+        admin.create(&objects::workload(STEADY, "holder", &STEADY_CPUS.to_string()))?.wait("quota", holds_quota)?;
         admin.create(&objects::queued_job(STEADY, RESIDENT, "99", "ready"))?;
         admin.create(&objects::binding(STEADY, RESIDENT, json!([unconfirmed])))?;
         Ok(Self { admin, random, tasks_made: 0 })
@@ -79,6 +82,11 @@ impl Load {
 
     /// Does one thing to one name. `objects` may be stale, and a request that fails is only load that did not come.
     pub(super) fn stir(&mut self, objects: &[Arc<Value>]) {
+        for pod in objects.iter().filter(|it| is_slow_to_stop(it)) {
+            if self.random.u8(..STIRS_TO_STOP) == 0 {
+                drop(self.let_stop(pod));
+            }
+        }
         let (team, kind) = (RIVALS[self.random.usize(..RIVALS.len())], KINDS[self.random.usize(..KINDS.len())]);
         let name = format!("{kind}-{}", self.random.u8(..NAMES_OF_A_KIND));
         let is_it = |it: &&Arc<Value>| it["metadata"]["namespace"] == team && it["metadata"]["name"] == name;
@@ -89,7 +97,7 @@ impl Load {
             (Some(done), 4..) if finished_at(done).is_some() && (is_pinned(done) || self.random.bool()) => {
                 self.cancel(done).and_then(|()| self.submit(team, kind, &name))
             }
-            (Some(running), 0) if self.random.u8(..4) == 0 => self.cancel(running),
+            (Some(running), 0) if self.random.bool() => self.cancel(running),
             (Some(workload), _) if kind == "bare" => self.play_controller(workload),
             _ => Ok(()),
         };
@@ -115,6 +123,7 @@ impl Load {
                     self.confirm(object)
                 }
                 _ if is_binding => self.report(object, "Healthy"),
+                _ if is_slow_to_stop(object) => self.let_stop(object),
                 _ if is_pinned(object) => self.cancel(object),
                 "holder" if finished_at(object).is_some() => self.edit(object, "", annotated(TTL, "0s")),
                 _ if kind == "Workload" && metadata["ownerReferences"].is_null() => self.play_controller(object),
@@ -128,7 +137,11 @@ impl Load {
         let (cpus, ttl, is_urgent) = (self.random.u8(1..=3).to_string(), self.random.u8(..4), self.random.u8(..4) == 0);
         let run = if self.random.u8(..3) == 0 { "fail" } else { "succeed" };
         let seconds = self.random.u8(..3).to_string();
-        let pod = |cpus: &str| with(objects::pod_template(cpus, run), annotated(RUN_SECONDS, &seconds));
+        let mut habits = annotated(RUN_SECONDS, &seconds);
+        if self.random.bool() {
+            habits = with(habits, annotated(LINGER, "true"));
+        }
+        let pod = |cpus: &str| with(objects::pod_template(cpus, run), habits.clone());
         let job = json!({"spec": {"backoffLimit": 0, "template": pod(&cpus)}});
         let mut object = match kind {
             "job" => with(objects::queued_job(team, name, &cpus, run), job),
@@ -162,6 +175,11 @@ impl Load {
         self.admin.call(Method::PATCH, &path, &with(patch, version)).map(drop)
     }
 
+    fn let_stop(&self, pod: &Value) -> Result<()> {
+        self.edit(pod, "", json!({"metadata": {"annotations": {LINGER: null}}}))
+    }
+
+    /// In the background, so that the job is gone before its pods are.
     fn cancel(&self, object: &Value) -> Result<()> {
         self.edit(object, "", annotated(CANCELLED, "true"))?;
         let path = format!("{}/{}", collection_of(object), text(&object["metadata"]["name"]));
@@ -209,13 +227,23 @@ impl Load {
         self.edit(binding, "", json!({"spec": {"gracefulEvictionTasks": tasks}}))
     }
 
+    /// The old copy of every other task serves.
     fn report(&self, binding: &Value, health: &str) -> Result<()> {
-        self.edit(binding, "/status", json!({"status": objects::scheduled(binding, health)}))
+        let mut status = objects::scheduled(binding, health);
+        let serving = |task: &Value| json!({"clusterName": task["fromCluster"], "health": "Healthy", "status": {"availableReplicas": 1}});
+        let is_even = |task: &&Value| text(&task["fromCluster"]).ends_with(['0', '2', '4', '6', '8']);
+        let old_copies = tasks(binding).iter().filter(is_even).map(serving);
+        status["aggregatedStatus"] = items(&status["aggregatedStatus"]).iter().cloned().chain(old_copies).collect();
+        self.edit(binding, "/status", json!({"status": status}))
     }
 }
 
 pub(super) fn tasks(binding: &Value) -> &[Value] {
     items(&binding["spec"]["gracefulEvictionTasks"])
+}
+
+fn is_slow_to_stop(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string() && object["metadata"]["annotations"][LINGER].is_string()
 }
 
 fn is_pinned(object: &Value) -> bool {

@@ -7,7 +7,7 @@ mod load;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -22,8 +22,10 @@ use crate::cluster::{Purpose, Server};
 use crate::{CONTROLLERS, Cluster, Release, crds, lock, wait_until};
 
 const NAMESPACE: &str = "berth-system";
-/// One fault in this many restarts etcd or the API server.
+/// One fault in this many restarts the API server or etcd, or restores etcd.
 const FAULTS_PER_RESTART: usize = 60;
+/// How much of the run a restore undoes.
+const BACKUP_AGE: Duration = Duration::from_secs(2);
 /// The writes have stopped once there is none for this long, which is several ledger intervals and backoffs.
 const QUIET: Duration = Duration::from_secs(6);
 
@@ -72,6 +74,8 @@ struct Run<'a> {
     begun: AtomicUsize,
     injected: Mutex<Counts>,
     has_failed: AtomicBool,
+    /// Faults share this, and a restore takes it whole, since it would undo what they wait for.
+    turns: RwLock<()>,
 }
 
 /// The error names the promises that were broken, or what did not settle.
@@ -84,8 +88,8 @@ pub fn run(name: &str, options: &Options) -> Result<Report> {
     let watcher = Watcher::start(&cluster, pairs.iter().flat_map(Pair::proxies).collect(), checker.clone());
     let mut random = Rng::with_seed(options.seed);
     let load = Load::set_up(&release, random.fork())?;
-    let (begun, injected, has_failed) = Default::default();
-    let run = Run { options, cluster: &cluster, checker, watcher, begun, injected, has_failed };
+    let (begun, injected, has_failed, turns) = Default::default();
+    let run = Run { options, cluster: &cluster, checker, watcher, begun, injected, has_failed, turns };
 
     let outcome = run.disturb(&mut pairs, load, random).and_then(|load| run.settle(&mut pairs, load));
     let outcome = run.verdict().and(outcome);
@@ -114,18 +118,36 @@ impl Run<'_> {
         *lock(&self.injected).entry(fault.into()).or_default() += 1;
     }
 
+    fn restart(&self, number: usize, server: Server) -> Result<()> {
+        let _turn = self.turns.read().unwrap_or_else(PoisonError::into_inner);
+        self.note(number, "restart", server.program());
+        self.cluster.restart(server)?;
+        self.cluster.restart_kubernetes_controllers()
+    }
+
+    fn restore(&self, number: usize) -> Result<()> {
+        let _turn = self.turns.write().unwrap_or_else(PoisonError::into_inner);
+        self.note(number, "restore", Server::Etcd.program());
+        self.watcher.catch_up(self.cluster)?;
+        let earlier = lock(&self.checker).clone();
+        self.cluster.back_up()?;
+        std::thread::sleep(BACKUP_AGE);
+        self.cluster.restore(|| self.watcher.go_back(&self.checker, earlier))
+    }
+
     /// Each controller has a thread of faults, so those of different controllers overlap, and so do restarts.
     fn disturb(&self, pairs: &mut [Pair], mut load: Load, mut random: Rng) -> Result<Load> {
         let torment = |pair: &mut Pair, mut random: Rng| {
             while let Some(number) = self.next_fault() {
                 let is_restart = self.options.only.is_none() && number % FAULTS_PER_RESTART == FAULTS_PER_RESTART / 4;
                 if is_restart {
-                    let turn = (number / FAULTS_PER_RESTART) as u64 ^ self.options.seed;
-                    let server = if turn.is_multiple_of(2) { Server::Etcd } else { Server::Api };
-                    self.note(number, "restart", server.program());
-                    self.cluster.restart(server)?;
-                    self.cluster.restart_kubernetes_controllers()?;
+                    match ((number / FAULTS_PER_RESTART) as u64).wrapping_add(self.options.seed) % 3 {
+                        0 => self.restart(number, Server::Api)?,
+                        1 => self.restart(number, Server::Etcd)?,
+                        _ => self.restore(number)?,
+                    }
                 } else {
+                    let _turn = self.turns.read().unwrap_or_else(PoisonError::into_inner);
                     let fault = self.options.only.unwrap_or_else(|| Fault::any(&mut random));
                     self.note(number, &fault.to_string(), pair.binary);
                     pair.suffer(fault, &mut random).with_context(|| format!("fault {number}, on {}", pair.binary))?;

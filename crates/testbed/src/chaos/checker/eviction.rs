@@ -1,5 +1,6 @@
 //! A task goes only when the version that it goes from allows it, and is otherwise kept as it is.
 
+use berth_core::json::items;
 use serde_json::Value;
 
 use super::{Findings, Step, name, second};
@@ -20,9 +21,10 @@ pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut 
         findings.count("eviction tasks removed");
         let has_expired =
             stamp.zip(task["gracePeriodSeconds"].as_i64()).is_some_and(|(at, grace)| at + grace <= seen_at);
+        let is_only_copy = items(&status["aggregatedStatus"]).iter().any(|it| it["clusterName"] == *cluster);
         let may_go = match task["suppressDeletion"] {
             Value::Bool(is_suppressed) => !is_suppressed,
-            _ => is_replaced || has_expired,
+            _ => is_replaced || (has_expired && !is_only_copy),
         };
         findings.require(stamp.is_some() && may_go, || format!("Eviction task lost: {cluster} of {}", name(before)));
     }

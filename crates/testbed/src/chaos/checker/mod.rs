@@ -2,6 +2,7 @@
 
 mod deletion;
 mod eviction;
+mod pods;
 mod quota;
 mod restarts;
 #[cfg(test)]
@@ -40,14 +41,16 @@ struct Step<'a> {
     objects: &'a BTreeMap<String, Arc<Value>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Findings {
     violations: Vec<String>,
     seen: Counts,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Checker {
+    /// Of the last change.
+    revision: u64,
     objects: BTreeMap<String, Arc<Value>>,
     /// By their target.
     attempts: HashMap<String, Vec<Attempt>>,
@@ -64,6 +67,7 @@ impl Checker {
     }
 
     pub(super) fn see(&mut self, Change { key, revision, object, seen_at }: Change) {
+        self.revision = revision;
         let after = object.map(|mut object| {
             object["metadata"]["managedFields"].take();
             object["metadata"]["resourceVersion"] = json!(revision.to_string());
@@ -89,6 +93,15 @@ impl Checker {
         for violation in &mut findings.violations[known..] {
             *violation += &format!(", at revision {revision}\n  before: {before}\n  after: {after}");
         }
+    }
+
+    pub(super) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// etcd has been restored, so what it stored since never happened. What was found meanwhile stands.
+    pub(super) fn go_back_to(&mut self, earlier: Self) {
+        *self = Self { findings: std::mem::take(&mut self.findings), ..earlier };
     }
 
     /// For when all work has ended and the writes have stopped.

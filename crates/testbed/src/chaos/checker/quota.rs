@@ -1,4 +1,5 @@
-//! Quota is not handed out twice, and nothing runs without it.
+//! Quota is not handed out twice, and nothing runs without it. A job uses what it has reserved, or what its pods ask
+//! for if that is more.
 //!
 //! The stated window: a former leader's late reservation may exceed the quota, but its Job or JobSet does not start.
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use berth_core::json::items;
 use serde_json::Value;
 
+use super::pods::LivePods;
 use super::{Findings, Step, finished_at, is_deleted, kind, name, owner, uid};
 use crate::chaos::load::{BORROWED_CPUS, DUEL, MOST_DUEL_CPUS, NOMINAL_CPUS, RIVALS, STEADY, STEADY_CPUS};
 use crate::client::text;
@@ -39,21 +41,26 @@ pub(super) fn cpus(workload: &Value) -> u64 {
     (total * left).checked_div(admitted).unwrap_or(0)
 }
 
-fn is_running(job: &Value) -> bool {
+pub(super) fn is_running(job: &Value) -> bool {
     let is_queued = ["Job", "JobSet"].contains(&kind(job)) && job["metadata"]["labels"][QUEUE_LABEL].is_string();
     is_queued && job["spec"]["suspend"] == false && finished_at(job).is_none() && !is_deleted(job)
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Holders {
     /// The Workloads that are in the window, by UID.
     late: HashSet<String>,
+    pods: LivePods,
 }
 
 impl Holders {
     pub(super) fn check(&mut self, step: &Step, findings: &mut Findings) {
         let (before, after) = (step.before, step.after);
         let holder_for = |job: &str| step.objects.values().find(|it| owner(it) == job && holds_quota(it));
+        if self.pods.follow(step) {
+            findings.count("pods of queued jobs");
+            self.check_limits(step, findings);
+        }
         if holds_quota(after) && !holds_quota(before) {
             findings.count("reservations");
             if step.is_late {
@@ -88,8 +95,13 @@ impl Holders {
     fn check_limits(&self, step: &Step, findings: &mut Findings) {
         for (queues, limit) in LIMITS {
             let holders = step.objects.values().filter(|it| holds_quota(it) && queues.contains(&queue(it)));
-            let counted: Vec<_> =
-                holders.filter(|it| !self.late.contains(uid(it))).map(|it| (name(it), cpus(it))).collect();
+            let mut running = BTreeMap::<&str, u64>::new();
+            for pod in self.pods.all().filter(|pod| queues.contains(&&*pod.queue)) {
+                *running.entry(&pod.job).or_default() += pod.cpus;
+            }
+            let used = |it: &Arc<Value>| (name(it), cpus(it).max(running.remove(owner(it)).unwrap_or(0)));
+            let mut counted: Vec<_> = holders.filter(|it| !self.late.contains(uid(it))).map(used).collect();
+            counted.extend(running.into_iter().map(|(job, cpus)| (format!("the pods of {job}"), cpus)));
             let total: u64 = counted.iter().map(|(_, cpus)| cpus).sum();
             findings.require(total <= limit, || format!("Over-admission: {total} of {limit} CPUs go to {counted:?}"));
         }

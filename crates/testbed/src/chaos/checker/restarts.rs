@@ -8,7 +8,7 @@ use super::{Findings, Step, is_deleted, kind, name, owner, uid};
 use crate::client::text;
 
 /// The versions of each Job, by its UID.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Failures(HashMap<String, BTreeSet<String>>);
 
 impl Failures {

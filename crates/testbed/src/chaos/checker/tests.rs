@@ -1,7 +1,7 @@
 //! Each promise, on the shortest history that keeps it and the one that breaks it.
 
 use super::*;
-use crate::chaos::load::{DUEL, STEADY, TTL};
+use crate::chaos::load::{CANCELLED, DUEL, STEADY, TTL};
 use crate::objects::{self, named, with};
 
 const START: i64 = 1_800_000_000;
@@ -56,6 +56,20 @@ fn quota() {
 }
 
 #[test]
+fn pods_count_until_they_have_ended() {
+    let (first, second) = (owned(holder(DUEL, "first", "2"), "job"), holder(DUEL, "second", "1"));
+    let running = with(objects::queued_job(DUEL, "job", "2", "ready"), json!({"spec": {"suspend": false}}));
+    let pod = |name| owned(with(objects::pod_template("2", "ready"), named("v1", "Pod", DUEL, name)), "job");
+    let cancelled = with(running.clone(), json!({"metadata": {"annotations": {CANCELLED: "true"}}}));
+    let (running, gone, released) =
+        (cancelled.clone(), deleted(cancelled, 1), with_condition(first.clone(), "Finished"));
+    let ended = with(pod("a"), json!({"status": {"phase": "Failed"}}));
+    assert_finds(&[&first, &running, &pod("a"), &gone, &released, &ended, &second], &[]);
+    assert_finds(&[&first, &running, &pod("a"), &gone, &released, &second], &["Over-admission"]);
+    assert_finds(&[&first, &running, &pod("a"), &pod("b")], &["Over-admission"]);
+}
+
+#[test]
 fn deletion() {
     let job = with(objects::job(DUEL, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
     let done = with(with_condition(job.clone(), "Complete"), json!({"status": {"completionTime": time(-1)}}));
@@ -72,6 +86,8 @@ fn eviction() {
     let (waiting, empty) = (task(json!({"gracePeriodSeconds": 11})), binding(json!([])));
     assert_finds(&[&healthy(waiting.clone()), &empty, &task(json!({"gracePeriodSeconds": 10})), &empty], &[]);
     assert_finds(&[&waiting, &empty], &["Eviction task lost"]);
+    let only_copy = json!({"status": {"aggregatedStatus": [{"clusterName": "old", "health": "Healthy"}]}});
+    assert_finds(&[&with(task(json!({"gracePeriodSeconds": 10})), only_copy), &empty], &["Eviction task lost"]);
     assert_finds(&[&healthy(task(json!({"suppressDeletion": true}))), &empty], &["Eviction task lost"]);
     assert_finds(&[&task(json!({})), &task(json!({"creationTimestamp": time(1)}))], &["Eviction task changed"]);
 }

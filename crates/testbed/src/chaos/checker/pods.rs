@@ -1,0 +1,52 @@
+//! The pods of queued jobs that have not ended, whatever has become of their jobs.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::quota::is_running;
+use super::{Step, is_deleted, kind, owner, uid};
+use crate::client::text;
+use crate::objects::QUEUE_LABEL;
+
+#[derive(Clone)]
+pub(super) struct Pod {
+    /// The UID of the queued job.
+    pub job: String,
+    /// Each namespace of the load has the ClusterQueue of its name.
+    pub queue: String,
+    pub cpus: u64,
+}
+
+/// By UID.
+#[derive(Clone, Default)]
+pub(super) struct LivePods(HashMap<String, Pod>);
+
+impl LivePods {
+    /// Returns whether one has been added.
+    pub(super) fn follow(&mut self, step: &Step) -> bool {
+        let pod = step.after;
+        if pod.is_null() || ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"])) {
+            self.0.remove(uid(step.object()));
+            return false;
+        }
+        if kind(pod) != "Pod" || !step.before.is_null() || step.is_late {
+            return false;
+        }
+        // Kubernetes may make a pod for a job that has just been stopped, which nobody could have allowed for.
+        let is_started = |job: &&Value| match kind(job) {
+            "gang" => job["metadata"]["labels"][QUEUE_LABEL].is_string() && !is_deleted(job),
+            _ => is_running(job),
+        };
+        let mut owners = std::iter::successors(step.find(owner(pod)), |job| step.find(owner(job)));
+        let Some(job) = owners.find(is_started) else { return false };
+        let cpus = text(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]).parse();
+        let (queue, cpus) = (text(&pod["metadata"]["namespace"]).into(), cpus.unwrap_or(u64::from(u32::MAX)));
+        self.0.insert(uid(pod).into(), Pod { job: uid(job).into(), queue, cpus });
+        true
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.0.values()
+    }
+}
