@@ -121,11 +121,19 @@ impl Account {
                 || !unbooked.doubts.is_empty()
                 || self.spans().any(|span| span.from <= until)
                 || unbooked.amendments.iter().any(|amendment| amendment.due <= until)
-                || unbooked.expected.values().any(|booked_at| *booked_at <= until))
+                || self.left_out_since(until).is_some())
+    }
+
+    /// The earliest time before `until` that a write up to then may lack: a reservation has yet to be seen, or was seen
+    /// too late for that write.
+    fn left_out_since(&self, until: Second) -> Option<Second> {
+        let unseen = self.unbooked.expected.values().copied().filter(|booked_at| *booked_at <= until);
+        let late = self.unbooked.amendments.iter().filter(|it| it.column == Column::Used && until < it.due);
+        unseen.chain(late.map(|it| it.span.from).filter(|from| *from < until)).min()
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.owes(Second::MAX)
+        self.unbooked.expected.is_empty() && !self.owes(Second::MAX)
     }
 
     /// Whether a new leader would know that a Workload may have come and gone since the last write.
@@ -169,9 +177,7 @@ impl Account {
     pub(super) fn next_version(&self, payer: &Payer, until: Second) -> UsageRecordSpec {
         let (mut lines, archived) = (self.record.current_lines(), &self.record.archive.lines);
         self.pieces(until, until).for_each(|(column, charge, from, to)| lines.add(archived, column, charge, from, to));
-        // A reservation that has yet to be seen may have begun, and even ended, in the time that this books.
-        let unseen_since = self.unbooked.expected.values().copied().filter(|booked_at| *booked_at <= until).min();
-        let incomplete_since = unseen_since.or((until < self.unbooked.exposed_until).then_some(until));
+        let incomplete_since = self.left_out_since(until).or((until < self.unbooked.exposed_until).then_some(until));
         UsageRecordSpec {
             holders: format!("{:x}", self.mark_at(until)),
             incomplete_since: incomplete_since.map(|time| instant(time).into()),

@@ -6,7 +6,7 @@ use berth_core::write::Outcome;
 use berth_quota_rules::{Action, Ending};
 use jiff::SignedDuration;
 
-use super::{head, is_estimated, kept, repeated_times, total, with_ledger};
+use super::{head, is_estimated, joined, kept, repeated_times, total, with_ledger};
 use crate::jobs::{job, workload_of};
 use crate::world::*;
 
@@ -147,8 +147,8 @@ fn a_broken_ledger_puts_off_only_a_workload_without_a_finalizer_and_by_two_secon
     assert_eq!(world.admitted(), ["bare", "kept"]);
 }
 
-/// The leader is killed the moment that the Workload's reservation is stored.
-fn kill_on_reserving(world: &mut World, workload: Value) {
+/// Stops the moment that the Workload's reservation is stored, before the engine has seen it.
+fn run_until_reserved(world: &mut World, workload: Value) {
     world.put(workload);
     while world.admitted().is_empty() {
         world.deliver();
@@ -166,7 +166,7 @@ fn a_workload_that_nothing_keeps_is_marked_however_soon_after_its_reservation_th
         [workload("a", "1"), kept(with(workload("a", "1"), json!({"metadata": {"ownerReferences": [job]}})))]
     {
         let mut world = with_ledger(World::new("4", json!({})));
-        kill_on_reserving(&mut world, workload);
+        run_until_reserved(&mut world, workload);
         world.now += SignedDuration::from_secs(100);
         world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0), "finalizers": []}}));
         let mut world = with_ledger(world);
@@ -176,10 +176,26 @@ fn a_workload_that_nothing_keeps_is_marked_however_soon_after_its_reservation_th
 }
 
 #[test]
+fn a_run_that_is_seen_only_after_the_round_that_should_book_it_has_begun_is_marked_from_its_start() {
+    let mut world = with_ledger(World::new("4", json!({})));
+    let began = world.time(0);
+    run_until_reserved(&mut world, kept(workload("a", "1")));
+    world.now += SignedDuration::from_secs(10);
+    world.mark("a", world.true_condition("Finished", "Succeeded"));
+    world.now += SignedDuration::from_secs(50);
+    world.engine.catch_up(world.now);
+    world.run();
+    assert_eq!((json!(head(&world).booked_through), total(&world, "seconds")), (json!(world.time(-5)), 0.0));
+    let mut world = with_ledger(world);
+    world.pass_time(100);
+    assert!(joined(&world).iter().any(|spec| spec["estimated"][0]["from"] == began));
+}
+
+#[test]
 fn nothing_gets_quota_after_a_step_back_of_the_clock_until_that_is_marked() {
     let mut world = with_ledger(World::new("4", json!({})));
     world.deliver();
     world.now -= SignedDuration::from_secs(200);
-    kill_on_reserving(&mut world, kept(workload("a", "1")));
+    run_until_reserved(&mut world, kept(workload("a", "1")));
     assert_eq!(*repeated_times(&world), json!([{"from": world.time(0), "to": world.time(200)}]));
 }
