@@ -1,5 +1,5 @@
 use anyhow::Result;
-use berth_testbed::{EXIT_CODES, LINGER, wait_until};
+use berth_testbed::{EXIT_CODES, LINGER, Silence, wait_until};
 use serde_json::{Value, json};
 
 use super::*;
@@ -322,5 +322,20 @@ fn scaling_touches_only_the_pods_at_the_end_and_the_lists_of_hosts() -> Result<(
     run.job.patch(json!({"spec": {"minAvailable": 9}}))?;
     run.await_reason("InvalidSpec")?;
     assert_eq!((state(&run.job.get()?, "phase"), run.pods()?.len()), ("Running", 4), "a bad edit stops nothing");
+    Ok(())
+}
+
+#[test]
+fn a_timeout_stops_no_job_whose_start_a_silent_watch_has_hidden() -> Result<()> {
+    let scope = Scope::new("job-silent")?;
+    let (_replica, proxy) = scope.release.start_behind_proxy("berth-job", &[&scope.flag, "--leader-elect=false"])?;
+    let gated = with_pod_spec(task("w", 1), json!({"schedulingGates": [{"name": "example.com/test"}]}));
+    let run = Run::new(&scope, "run", json!({"tasks": [gated], "policies": [timed("PodPending", "AbortJob", "15s")]}))?;
+    run.job.wait("its pod", |job| job["status"]["pending"] == 1)?;
+    proxy.silence(Silence::Watches);
+    // The test plays the node, so that the start does not wait for the scheduler.
+    run.pod("w-0").patch_status(json!({"phase": "Running"}))?;
+    let job = run.job.wait("a verdict", |job| state(job, "phase") != "Pending")?;
+    assert_eq!(state(&job, "phase"), "Running");
     Ok(())
 }

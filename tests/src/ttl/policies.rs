@@ -1,6 +1,6 @@
 use anyhow::Result;
 use berth_testbed::objects::{self, condition, with};
-use berth_testbed::{Faults, Release, crds, manifests, wait_until, workspace};
+use berth_testbed::{Faults, Release, Silence, crds, manifests, wait_until, workspace};
 use serde_json::{Value, json};
 
 use super::{BACKGROUND, TEAM, complete_job, is_intact, policy, start, time};
@@ -132,7 +132,7 @@ fn a_policy_that_is_unreadable_or_not_yet_seen_holds_deletion_by_policy() -> Res
 }
 
 #[test]
-fn policies_may_go_in_any_order_and_what_a_manager_would_run_again_stays() -> Result<()> {
+fn a_policy_spares_what_a_manager_would_run_again_and_what_a_change_or_a_dead_watch_exposes() -> Result<()> {
     let cluster = api_server("ttl-order", &crds::under_test()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, TEAM)?);
     let applied_by = |manager: &str| {
@@ -145,7 +145,7 @@ fn policies_may_go_in_any_order_and_what_a_manager_would_run_again_stays() -> Re
     let precious = complete_job(admin, "precious", 7200, metadata("labels", "keep", "yes"))?;
     let sweep = admin.create(&policy("sweep", json!({"afterSucceeded": "1m"})))?;
     let protect = admin.create(&policy("protect", json!({"selector": {"matchLabels": {"keep": "yes"}}})))?;
-    let _replica = start(&release, &[])?;
+    let (_replica, proxy) = release.start_behind_proxy("berth-ttl", &[BACKGROUND, "--leader-elect=false"])?;
     of_helm.wait_gone()?;
     of_argo.wait_event("GitOpsManaged")?;
     copy.wait_event("PropagatedCopy")?;
@@ -157,6 +157,15 @@ fn policies_may_go_in_any_order_and_what_a_manager_would_run_again_stays() -> Re
     sweep.delete()?;
     complete_job(admin, "marker", 7200, metadata("annotations", "berth.dev/ttl", "1m"))?.wait_gone()?;
     assert!(is_intact(&precious)? && is_intact(&of_argo)? && is_intact(&copy)?);
+
+    // While a new policy settles, the namespace opts out of it, and the watches that would say so are dead.
+    let selector = json!({"matchExpressions": [{"key": "keep", "operator": "DoesNotExist"}]});
+    let sweep = admin.create(&policy("sweep", json!({"afterSucceeded": "1m", "namespaceSelector": selector})))?;
+    sweep.wait("its first count", |it| it["status"]["matched"] == 3)?;
+    proxy.silence(Silence::Watches);
+    admin.handle(&objects::namespace(TEAM)).patch(metadata("labels", "keep", "yes"))?;
+    sweep.wait("the label to be seen", |it| it["status"]["matched"] == 0)?;
+    assert!(is_intact(&precious)?);
     Ok(())
 }
 
