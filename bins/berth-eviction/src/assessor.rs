@@ -26,7 +26,7 @@ impl Assessor {
     pub(crate) fn new(setup: &mut Setup<Message>, scope: &ScopeFlags, settings: Settings) -> prometheus::Result<Self> {
         let slim = move |decoded: Result<Binding, Undecodable>| match decoded {
             Ok(binding) => Some((binding.metadata.revision(), Box::new(Ok(Evictions::of(binding, &settings)?)))),
-            Err(Undecodable { metadata, error }) => Some((metadata.revision(), Box::new(Err(error)))),
+            Err(Undecodable { metadata, error, .. }) => Some((metadata.revision(), Box::new(Err(error)))),
         };
         for kind in BINDING_KINDS {
             setup.watch_each(kind, scope, slim, move |update| Message::Seen(kind, update));

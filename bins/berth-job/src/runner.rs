@@ -140,11 +140,12 @@ impl Controller for Runner {
                 Message::Ended(ticket, outcome, trouble)
             });
         }
+        // In the ledger's rank, which berth-job has no other use for, a large Job's pods cannot crowd these out.
         while let Some(quota::Action { request, receipt, news }) =
-            self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Decision, namespace))
+            self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Ledger, namespace))
         {
             let namespace = receipt.target.key.namespace.clone();
-            writer.submit_for(Rank::Decision, &namespace, |api| async move {
+            writer.submit_for(Rank::Ledger, &namespace, |api| async move {
                 let (ending, _) = berth_quota::carry_out(&api, request, &receipt, news).await;
                 Message::QuotaEnded(receipt, ending)
             });

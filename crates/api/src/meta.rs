@@ -123,7 +123,7 @@ objects!(MetadataOnly);
 pub fn decode<W: DeserializeOwned>(text: &str) -> serde_json::Result<Result<W, Undecodable>> {
     serde_json::from_str(text).map(Ok).or_else(|error| {
         let MetadataOnly { metadata } = serde_json::from_str(text)?;
-        Ok(Err(Undecodable { metadata: Box::new(metadata), error: error.to_string() }))
+        Ok(Err(Undecodable { metadata: Box::new(metadata), error: error.to_string(), text: text.into() }))
     })
 }
 
@@ -132,6 +132,8 @@ pub fn decode<W: DeserializeOwned>(text: &str) -> serde_json::Result<Result<W, U
 pub struct Undecodable {
     pub metadata: Box<Metadata>,
     pub error: String,
+    /// The whole object, for a reader that must salvage a part of it.
+    pub text: Arc<str>,
 }
 
 pub type Labels = BTreeMap<String, String>;

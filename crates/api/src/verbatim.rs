@@ -20,7 +20,8 @@ impl Verbatim {
     }
 
     pub fn read<W: DeserializeOwned>(&self) -> Result<W, Undecodable> {
-        let undecodable = |error: String| Undecodable { metadata: Box::new(self.metadata.clone()), error };
+        let undecodable =
+            |error: String| Undecodable { metadata: Box::new(self.metadata.clone()), error, text: self.text.clone() };
         serde_json::from_str(&self.text).map_err(|error| undecodable(error.to_string()))
     }
 }

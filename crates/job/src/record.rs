@@ -51,7 +51,7 @@ impl JobRecord {
     pub fn read(object: Result<Document, Undecodable>) -> Self {
         let (metadata, state) = match &object {
             Ok(object) => (&object.metadata, State::read(object).unwrap_or_else(State::Unreadable)),
-            Err(Undecodable { metadata, error }) => (&**metadata, State::Unreadable(error.clone())),
+            Err(Undecodable { metadata, error, .. }) => (&**metadata, State::Unreadable(error.clone())),
         };
         let stored = object.as_ref().ok().and_then(|object| object.get::<Name>(".status.state.phase").ok()?);
         let phase = stored.filter(|phase| status::PHASES.contains(&phase.as_str())).unwrap_or_else(|| "Pending".into());

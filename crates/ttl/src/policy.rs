@@ -38,7 +38,7 @@ impl Policy {
     pub fn read(object: Result<Document, Undecodable>) -> Self {
         let (metadata, rules) = match &object {
             Ok(object) => (&object.metadata, Rules::read(object).map(Arc::new)),
-            Err(Undecodable { metadata, error }) => (&**metadata, Err(error.clone())),
+            Err(Undecodable { metadata, error, .. }) => (&**metadata, Err(error.clone())),
         };
         let object = object.as_ref().ok();
         Self {

@@ -62,7 +62,7 @@ impl Record {
             Ok(object) => {
                 Self::of(kind, reader, &object).unwrap_or_else(|why| Some(Self::unreadable(&object.metadata, why)))
             }
-            Err(Undecodable { metadata, error }) => Some(Self::unreadable(&metadata, error)),
+            Err(Undecodable { metadata, error, .. }) => Some(Self::unreadable(&metadata, error)),
         }
     }
 

@@ -23,8 +23,9 @@ fn a_workload_costs_one_write_and_a_job_three() -> Result<()> {
     })?;
 
     let mut counts = BTreeMap::<String, usize>::new();
-    for request in replica.requests()?.iter().filter(|it| it.resource.starts_with("workloads") || it.resource == "jobs")
-    {
+    // Watches are renewed as time passes, however many objects there are.
+    let requests = replica.requests()?.into_iter().filter(|it| it.verb != "watch");
+    for request in requests.filter(|it| it.resource.starts_with("workloads") || it.resource == "jobs") {
         *counts.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
     }
     let expected = json!({

@@ -90,10 +90,11 @@ fn a_reservation_whose_answer_is_lost_stays_booked() -> Result<()> {
 fn jobs_are_admitted_while_job_sets_cannot_be_listed() -> Result<()> {
     let (cluster, _turn) = exclusive()?;
     let team = Team::on(cluster, "unlisted", "2", json!({}))?;
+    let (replica, proxy) =
+        Release::install(cluster, "unlisted-system")?.start_behind_proxy("berth-quota", &[NO_ELECTION])?;
+    proxy.set(Faults { expire_watches: Some("/jobsets"), hold_reads: Some("/jobsets"), ..Faults::default() });
+    wait_until("it to go on without them", || Ok(replica.process.log()?.contains("cannot be listed")))?;
     let job_set = team.admin.create(&objects::queued_job_set(team.name, "set", 1, "1"))?;
-    let faults = Faults { hold_reads: Some("/jobsets"), ..Faults::default() };
-    let (_replica, proxy) =
-        Release::install(cluster, "unlisted-system")?.start_with_faults("berth-quota", &[NO_ELECTION], faults)?;
     super::await_running(&team.job("job", "1", json!({}))?.0)?;
     assert_eq!(team.workloads()?.len(), 1);
     proxy.set(Faults::default());

@@ -66,7 +66,7 @@ fn four_waits_get_four_answers() -> Result<()> {
             "w2",
             "1",
             json!({"priority": 2}),
-            "Behind in the queue: it fits, but ClusterQueue reasons is StrictFIFO and Workload reasons/w1",
+            "Behind in the queue: ClusterQueue reasons is StrictFIFO, and Workload reasons/w1",
         ),
         ("w3", "8", json!({"priority": 1}), "Can never fit"),
         ("w4", "1", json!({"queueName": "missing"}), "Queue missing: LocalQueue missing does not exist"),

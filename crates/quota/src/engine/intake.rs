@@ -297,7 +297,8 @@ impl Engine {
         self.touched.insert((kind, key));
     }
 
-    fn store_unreadable(&mut self, kind: Kind, Undecodable { metadata, error }: Undecodable) {
+    fn store_unreadable(&mut self, kind: Kind, object: Undecodable) {
+        let Undecodable { metadata, error, .. } = object.clone();
         let notice = Notice::undecodable(ObjectReference::to(kind, &metadata.revision()), &error);
         // A standby never hands these over, so they must not pile up.
         self.observations.notices.retain(|earlier| earlier.about != notice.about);
@@ -312,11 +313,8 @@ impl Engine {
             RESOURCE_FLAVOR => store(&mut catalog.flavors, &metadata, Err(error), status),
             ADMISSION_CHECK => store(&mut catalog.checks, &metadata, Err(error), status),
             WORKLOAD => {
-                if self.workloads.get(&key).is_none_or(|entry| entry.record.revision.uid != metadata.uid) {
-                    self.store_workload(WorkloadRecord::blank(&metadata));
-                }
-                self.workloads.entry(key.clone()).and_modify(|entry| entry.is_unreadable = true);
-                self.touched.insert((kind, key));
+                self.store_workload(WorkloadRecord::salvaged(object));
+                self.workloads.entry(key).and_modify(|entry| entry.is_unreadable = true);
                 return;
             }
             USAGE_RECORD => return self.meter.shun(key),

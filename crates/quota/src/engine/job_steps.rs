@@ -27,7 +27,7 @@ impl Engine {
         };
         let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
         if job.lock.is_held(now) {
-            return Step::Wait(None);
+            return Step::Wait(job.lock.retry_at());
         }
         let Some(queue) = self.queue_of(&job.record, live) else {
             return self.child_step(job, live, now).unwrap_or(Step::Wait(None));

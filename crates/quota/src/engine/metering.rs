@@ -139,7 +139,8 @@ impl Engine {
     pub(super) fn store_record(&mut self, record: UsageRecord) {
         self.budgets.is_stale = true;
         if let Err(why) = self.meter.store(&record) {
-            let object = Undecodable { metadata: Box::new(record.metadata), error: why.into() };
+            let object =
+                Undecodable { metadata: Box::new(record.metadata), error: why.into(), text: Default::default() };
             self.receive(Input::Unreadable(USAGE_RECORD, object));
         }
     }

@@ -33,7 +33,14 @@ impl Engine {
         }
         loop {
             let (kind, key) = self.to_report.pop(has_room)?;
-            let Some(header) = self.catalog.header(kind, &key).filter(|it| !it.lock.is_held(now)) else { continue };
+            let Some(header) = self.catalog.header(kind, &key) else { continue };
+            if header.lock.is_held(now) {
+                // An earlier timer has taken the place of the retry's.
+                if let Some(time) = header.lock.retry_at().filter(|_| !header.lock.had_no_effect) {
+                    self.report_timers.schedule((kind, key), time);
+                }
+                continue;
+            }
             let step = self.accounts().change(kind, header, now);
             if let Some(Step::Act(action)) = step.map(|it| Step::write(kind, &header.revision, it, News::default())) {
                 return Some(self.issue(*action));

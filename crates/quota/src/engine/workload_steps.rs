@@ -29,9 +29,9 @@ impl Engine {
         }
         let owner = self.owner(&entry.record);
         // Each half of a pair is decided on the other, so neither moves while a write on either is under way.
-        let is_job_busy = matches!(owner, Owner::Job(job) if job.lock.is_held(now));
-        if entry.lock.is_held(now) || is_job_busy {
-            return Step::Wait(None);
+        let job_lock = if let Owner::Job(job) = owner { Some(job.lock) } else { None };
+        if let Some(lock) = job_lock.into_iter().chain([entry.lock]).find(|lock| lock.is_held(now)) {
+            return Step::Wait(lock.retry_at());
         }
         let step = self.workload_step(entry, &owner, now);
         match &step {

@@ -5,6 +5,7 @@ mod draft;
 mod life;
 mod limits;
 mod record;
+mod salvage;
 
 pub(crate) use self::demand::{Constraints, Demand, PodSet, PodShape, RuntimeClassRecord, SetDemand, Surroundings};
 pub(crate) use self::draft::{Draft, Eviction};

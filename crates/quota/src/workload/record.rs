@@ -113,7 +113,7 @@ impl From<Workload> for WorkloadRecord {
 
 impl WorkloadRecord {
     /// A Workload of which only the metadata is known.
-    pub(crate) fn blank(metadata: &Metadata) -> Self {
+    fn blank(metadata: &Metadata) -> Self {
         let time = |time: &Time| time.get().unwrap_or(Timestamp::UNIX_EPOCH);
         Self {
             revision: metadata.revision(),

@@ -205,11 +205,17 @@ fn lowering_quota_evicts_nobody() {
 }
 
 #[test]
-fn a_workload_that_becomes_unreadable_keeps_its_charge() {
-    let mut world = World::new("4", json!({}));
+fn an_unreadable_workload_keeps_its_charge_across_a_restart_until_it_finishes() {
+    let mut world = World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     world.add(workload("a", "4"));
     world.edit(WORKLOAD, "a", json!({"spec": {"priority": "high"}}));
-    world.add(workload("b", "1"));
+    world.add(ranked("b", "1", "main", 9));
     assert_eq!(world.admitted(), ["a"]);
     assert!(world.notices.iter().any(|notice| notice.reason == "Undecodable"));
+    world.restart();
+    world.run();
+    assert_eq!(world.admitted(), ["a"]);
+    assert!(world.why("b").starts_with("Short of quota"), "{}", world.why("b"));
+    world.finish("a");
+    assert_eq!(world.admitted(), ["b"]);
 }

@@ -251,3 +251,16 @@ fn a_namespace_without_room_in_the_writer_holds_up_no_other() {
     assert_eq!(written(&|namespace| *namespace != "stuck"), ["team/last"]);
     assert_eq!(written(ALWAYS_ROOM).len(), 5);
 }
+
+#[test]
+fn a_failed_write_is_tried_again_though_an_earlier_timer_came_first() {
+    let mut world = World::new("4", json!({}));
+    world.add(with(workload("a", "1"), json!({"spec": {"maximumExecutionTimeSeconds": 10}})));
+    world.pass_time(9);
+    world.now += jiff::SignedDuration::from_millis(900);
+    world.change(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+    let eviction = intercept(&mut world, "evict");
+    world.engine.settle(eviction.receipt, Ending::Wrote(Outcome::Unknown), world.now);
+    world.pass_time(60);
+    assert_eq!(world.evicted(), ["a"]);
+}
