@@ -172,7 +172,7 @@ impl Run<'_> {
     }
 
     fn settle(&self, pairs: &mut [Pair], mut load: Load) -> Result<()> {
-        println!("The faults have stopped. Waiting for all work to end, and then the writes");
+        println!("{:.0} The faults have stopped. Waiting for all work to end", jiff::Timestamp::now());
         self.watcher.catch_up(self.cluster)?;
         let objects = lock(&self.checker).objects();
         let mut left = load.drain(&objects);
@@ -187,6 +187,7 @@ impl Run<'_> {
             })
             .with_context(|| format!("these are left:\n{}", left.join("\n")))?;
         }
+        println!("{:.0} Waiting for the writes to stop", jiff::Timestamp::now());
         let writes = |pairs: &[Pair]| pairs.iter().flat_map(Pair::proxies).map(|proxy| proxy.writes()).sum::<usize>();
         wait_until("the writes to stop", || {
             let before = writes(pairs);
