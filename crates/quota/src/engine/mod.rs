@@ -204,6 +204,8 @@ impl Engine {
     pub fn begin_term(&mut self) {
         for entry in self.workloads.values_mut() {
             (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
+            // Learnt from what a restore of etcd may have undone.
+            entry.end = None;
         }
         self.family.unlock();
         self.distrust_unstarted();

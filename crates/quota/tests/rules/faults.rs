@@ -264,3 +264,22 @@ fn a_failed_write_is_tried_again_though_an_earlier_timer_came_first() {
     world.pass_time(60);
     assert_eq!(world.evicted(), ["a"]);
 }
+
+#[test]
+fn a_deleted_job_that_a_restore_of_etcd_brings_back_still_starts() {
+    let mut world = World::new("1", json!({}));
+    world.add(workload("holder", "1"));
+    world.add(job("a", "1"));
+    let backup = [(JOB, "a".into()), (WORKLOAD, workload_of(&world, "a"))]
+        .map(|(kind, name)| ((kind, berth_api::meta::Key::new(TEAM, &name)), world.get(kind, &name).clone()));
+    world.delete(JOB, "a");
+    world.run();
+
+    world.engine.end_term();
+    backup.iter().for_each(|(subject, object)| world.adopt(subject, object));
+    world.deliver();
+    world.engine.begin_term();
+    world.finish("holder");
+    world.run();
+    assert!(is_running(&world, "a"));
+}
