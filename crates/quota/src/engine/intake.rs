@@ -233,6 +233,7 @@ impl Engine {
             booking: None,
             eviction: None,
             end: None,
+            job_gone_at: None,
             is_inherited: false,
             is_suspect: false,
             is_unreadable: false,
@@ -247,7 +248,7 @@ impl Engine {
                     |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission());
                 entry.is_suspect =
                     earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
-                (entry.end, entry.is_over) = (earlier.end, earlier.is_over);
+                (entry.end, entry.job_gone_at, entry.is_over) = (earlier.end, earlier.job_gone_at, earlier.is_over);
             }
             // It stays in the ledger as it was until it is placed anew, which comes before any scheduling.
             entry.standing = earlier.standing;

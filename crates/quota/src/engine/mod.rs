@@ -125,6 +125,8 @@ struct Entry {
     eviction: Option<Box<Eviction>>,
     /// The reason and message with which to finish it, learnt from outside the Workload.
     end: Option<Box<(&'static str, String)>>,
+    /// When its job was first found to have gone unfinished.
+    job_gone_at: Option<Timestamp>,
     /// This is the version that the term began with, so a former leader's write may still land on it.
     is_inherited: bool,
     /// One did, and whether that reservation fits has yet to be seen.
@@ -205,7 +207,7 @@ impl Engine {
         for entry in self.workloads.values_mut() {
             (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
             // Learnt from what a restore of etcd may have undone.
-            entry.end = None;
+            (entry.end, entry.job_gone_at) = (None, None);
         }
         self.family.unlock();
         self.distrust_unstarted();

@@ -4,18 +4,31 @@ use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_core::after;
 use berth_core::write::Notice;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::family::{JobEntry, Owner};
 use super::{Engine, Entry, Step};
 use crate::action::{Basis, News, without_finalizer};
-use crate::jobs::{Live, State};
+use crate::jobs::{Live, OWNER_NOT_FOUND, State};
 use crate::pods::TERMINATION_PATIENCE;
-use crate::workload::{Draft, WorkloadRecord};
+use crate::workload::{Draft, Status, WorkloadRecord};
+
+/// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
+/// still be 2 s behind, and so lack pods that were made at the last moment.
+const POD_VIEW_LAG: SignedDuration = SignedDuration::from_secs(3);
 
 /// A wait for pods. It ends at `until`, or earlier with the pods.
 pub(super) fn wait_until(until: Timestamp) -> Step {
     Step::Wait((until < Timestamp::MAX).then_some(until))
+}
+
+impl Entry {
+    /// Notes the time if its job has been deleted before it finished, with or without its dependents.
+    pub(super) fn note_if_job_is_gone(&mut self, now: Timestamp) {
+        if self.record.is_orphan || self.end.as_deref().is_some_and(|(reason, _)| *reason == OWNER_NOT_FOUND) {
+            self.job_gone_at.get_or_insert(now);
+        }
+    }
 }
 
 impl Engine {
@@ -23,9 +36,8 @@ impl Engine {
     /// `end` is the reason and message with which to finish it.
     pub(super) fn end_step(&self, entry: &Entry, mut draft: Draft, owner: &Owner, end: Option<(&str, &str)>) -> Step {
         let record = &entry.record;
-        // A job that is there has said itself that it is over. For one that is gone, only the pods can tell.
-        let rests_on_pods =
-            record.is_reserved && matches!(owner, Owner::Missing(..) | Owner::Outside) && record.had_job();
+        // A job that has finished has said so itself. For one that is gone, only the pods can tell.
+        let rests_on_pods = record.is_reserved && entry.job_gone_at.is_some();
         let running_until = match owner {
             Owner::Job(job) if let State::Finished(.., Some(time)) = job.record.state => {
                 after(time, TERMINATION_PATIENCE)
@@ -45,6 +57,10 @@ impl Engine {
             }
             Some(until) => return wait_until(until),
             None => {}
+        }
+        let trusted_at = entry.job_gone_at.filter(|_| draft.status.is_admitted()).map(|time| after(time, POD_VIEW_LAG));
+        if trusted_at.is_some_and(|time| draft.now < time) {
+            return Step::Wait(trusted_at);
         }
         let step = match end {
             Some((reason, message)) if record.deleted_at.is_none() => {

@@ -13,7 +13,7 @@ use super::release::wait_until;
 use super::standing::Standing;
 use super::{Engine, Entry, Step};
 use crate::action::{Basis, News};
-use crate::jobs::{self, Purpose, State};
+use crate::jobs::{self, OWNER_NOT_FOUND, Purpose, State};
 use crate::workload::{Circumstances, Draft, Eviction, Status, WorkloadRecord, advance, requeue};
 
 impl Engine {
@@ -22,6 +22,7 @@ impl Engine {
             self.restand(key, now);
         }
         self.check_for_overdraft(key, now);
+        self.workloads.get_mut(key).into_iter().for_each(|entry| entry.note_if_job_is_gone(now));
         let Some(entry) = self.workloads.get(key).filter(|entry| !entry.is_unreadable) else { return Step::Wait(None) };
         if self.unseen_job_kind(&entry.record).is_some() {
             self.to_explain.push(key.clone());
@@ -121,7 +122,7 @@ impl Engine {
         }
         let status = record.status();
         let mut draft = Draft::new(record, &status, now);
-        let orphaned = ("OwnerNotFound", "Its job has let go of it");
+        let orphaned = (OWNER_NOT_FOUND, "Its job has let go of it");
         let end = match owner {
             Owner::Job(job) if let State::Finished(reason, message, _) = &job.record.state => {
                 Some((*reason, &**message))

@@ -26,7 +26,7 @@ pub use self::direct::{DirectJob, DirectTask, Intent};
 pub use self::record::JobRecord;
 pub(crate) use self::record::{Live, State};
 pub(crate) use self::steps::{Stop, differs, injection, reclaimable};
-pub(crate) use self::task::{Naming, Purpose};
+pub(crate) use self::task::{Naming, OWNER_NOT_FOUND, Purpose};
 pub use self::task::{Prepared, Task};
 pub(crate) use self::workload_object::Blueprint;
 

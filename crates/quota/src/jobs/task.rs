@@ -13,6 +13,8 @@ use super::workload_object::{Blueprint, new_workload, workload_name, workload_pa
 use crate::action::Ending;
 
 pub(super) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
+/// The reason with which a Workload finishes whose job has gone.
+pub(crate) const OWNER_NOT_FOUND: &str = "OwnerNotFound";
 
 #[derive(Debug)]
 pub struct Task {
@@ -71,7 +73,7 @@ impl Task {
         let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {
             let Purpose::FindOwner(workload) = purpose else { return overtaken };
             let message = format!("{} {} no longer exists", kind.name, revision.key.name);
-            return Prepared::Nothing(Ending::Doomed { workload, reason: "OwnerNotFound", message });
+            return Prepared::Nothing(Ending::Doomed { workload, reason: OWNER_NOT_FOUND, message });
         };
         let has_same_spec = |live: &Live| job["metadata"]["generation"].as_i64().unwrap_or(0) == live.generation;
         let is_same_version = job["metadata"]["resourceVersion"] == *revision.version;

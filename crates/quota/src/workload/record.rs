@@ -178,11 +178,6 @@ impl WorkloadRecord {
         Key { namespace: self.revision.key.namespace.clone(), name: self.queue.clone().into() }
     }
 
-    /// Whether it was made for a job, which may have pods.
-    pub(crate) fn had_job(&self) -> bool {
-        self.has_owners || self.is_orphan
-    }
-
     pub(crate) fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|name| *name == IN_USE_FINALIZER)
     }

@@ -170,7 +170,7 @@ fn the_workload_ends_as_its_job_does() {
     world.delete(JOB, "deleted");
     world.change(JOB, "missed", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
     world.restart();
-    world.run();
+    world.pass_time(3);
     assert_eq!(
         names.each_ref().map(|name| world.state(name, "Finished")),
         ["True/Succeeded", "True/Failed", "True/OwnerNotFound", "True/OwnerNotFound"]
@@ -295,6 +295,7 @@ fn a_restarted_job_set_whose_quota_was_given_away_is_requeued() {
     report(&mut world, 0, 0);
     assert!(world.why(&name).contains("needs 48 cpu"));
     world.delete(JOB, "filler");
+    world.pass_time(3);
     assert_eq!(world.given(&name)["count"], 3);
 }
 

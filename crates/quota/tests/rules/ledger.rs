@@ -186,9 +186,10 @@ fn a_job_that_takes_its_finish_time_with_it_in_a_gap_marks_it() {
         world.pass_time(100);
         (is_estimated(&world, "main"), total(&world, "seconds"))
     };
-    for is_workload_finished in [true, false] {
+    // An unfinished Workload keeps its 3 cpu for 3 s after its job is found gone.
+    for (is_workload_finished, estimate) in [(true, 309.0), (false, 318.0)] {
         assert_eq!(after(is_workload_finished, false), (false, 300.0));
-        assert_eq!(after(is_workload_finished, true), (true, 309.0));
+        assert_eq!(after(is_workload_finished, true), (true, estimate));
     }
 }
 
@@ -206,7 +207,7 @@ fn a_job_that_a_new_list_lacks_marks_the_time_unless_its_finish_was_seen() {
         world.pass_time(100);
         (is_estimated(&world, "main"), total(&world, "seconds"))
     };
-    assert_eq!([after(true), after(false)], [(false, 300.0), (true, 309.0)]);
+    assert_eq!([after(true), after(false)], [(false, 300.0), (true, 318.0)]);
 }
 
 #[test]

@@ -142,6 +142,21 @@ fn a_deleted_jobs_quota_is_freed_only_on_a_view_of_the_pods_that_is_current() {
     world.engine.set_unseen_kinds(vec![POD]);
     world.delete(JOB, "first");
     assert_eq!(world.reserved(), "1");
+    world.pass_time(60);
     world.engine.set_unseen_kinds(Vec::new());
     assert!(matches!(intercept(&mut world, "finish").request, Request::ConfirmedWrite(_, Basis::Only(POD))));
+}
+
+#[test]
+fn a_pod_that_is_seen_only_after_its_job_has_gone_is_charged() {
+    let mut world = World::new("1", json!({}));
+    ["first", "next"].into_iter().for_each(|name| world.add(job(name, "1")));
+    let workload = workload_of(&world, "first");
+    world.delete(JOB, "first");
+    world.pass_time(2);
+    world.add(pod("late", &workload));
+    world.pass_time(60);
+    assert!(!is_running(&world, "next"));
+    end(&mut world, "late");
+    assert!(is_running(&world, "next"));
 }

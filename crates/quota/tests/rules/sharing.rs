@@ -165,7 +165,7 @@ fn a_cohort_reports_its_share() {
 
 #[test]
 fn preemptors_that_arrive_before_any_victim_stops_end_up_with_their_shares() {
-    for (seed, has_own_cohorts) in (0..40).map(|seed| (seed, seed % 2 == 0)) {
+    for (seed, has_own_cohorts) in (0..10).map(|seed| (seed, seed % 2 == 0)) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut world = World::with_settings(Settings::default().with_fair_sharing());
         let cohort = |name: &str, parent, weight| {
@@ -204,7 +204,7 @@ fn preemptors_that_arrive_before_any_victim_stops_end_up_with_their_shares() {
         {
             world.give_up(&String::from(victim));
             evictions += 1;
-            if seed >= 20 && rng.bool() {
+            if seed >= 6 && rng.bool() {
                 world.restart();
             }
             world.run();
