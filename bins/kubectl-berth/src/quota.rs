@@ -104,7 +104,7 @@ fn budget(line: &BudgetLine) -> Vec<Line> {
         Line::figure(line.used_hours.to_string()),
         Line::figure(line.hours.to_string()),
         line.period.as_str().into(),
-        line.when_exhausted.as_str().into(),
+        line.problem.as_ref().map_or_else(|| line.when_exhausted.clone(), |why| format!("Not Ready: {why}")).into(),
     ]
 }
 

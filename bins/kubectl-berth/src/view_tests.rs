@@ -129,3 +129,15 @@ fn only_the_plugins_own_colours_reach_a_terminal() {
     assert!(text.starts_with("\x1b[1mjob/broken\x1b[0m: \x1b[33mKept\x1b[0m\n"), "{text:?}");
     assert!(text.contains(r"Exit 1\u{1b}[2J\u{9b}\u{202e}\n. Kept"), "{text:?}");
 }
+
+#[test]
+fn a_budget_that_names_what_does_not_exist_says_so() {
+    let spec =
+        json!({"clusterQueue": "nowhere", "resource": "cpu", "hours": 1, "period": "Day", "whenExhausted": "Hold"});
+    let budget =
+        json!({"apiVersion": "berth.dev/v1alpha1", "kind": "Budget", "metadata": {"name": "typo"}, "spec": spec});
+    let mut snapshot = cluster();
+    lay(&mut snapshot, Base::Files, &budget.to_string());
+    let text = admission::rehearsal(&snapshot, Settings::default(), now()).overview().page(true).render(false);
+    assert!(text.contains("Not Ready: ClusterQueue nowhere does not exist"), "{text}");
+}

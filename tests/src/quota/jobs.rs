@@ -143,6 +143,9 @@ fn a_deleted_or_orphaned_job_is_charged_until_its_pods_have_ended() -> Result<()
     crate::shared()?.run("kubectl", &["delete", "--raw", &path])?;
     orphan.wait_event("OrphanedPods")?;
     assert!(!is_true(&last_workload.get()?, "QuotaReserved") && !is_true(&orphan.get()?, "Finished"));
+    let why = |object: &str| crate::plugin::ask(&crate::shared()?.kubeconfig(), &["why", object, "-n", team.name]);
+    assert_eq!(why(&format!("workload/{}", orphan.name()))?["reason"], "OrphanedPods");
+    assert!(why("job/last")?["advice"][0].to_string().contains(orphan.name()));
     team.annotate_pods("orphaning", json!({RUN: "succeed"}))?;
     await_running(&last).map(drop)
 }

@@ -40,6 +40,11 @@ fn describe(number: usize, resource: &str, flavor: Option<&Name>) -> String {
     format!("entry {number} ({resource}{})", flavor.map(|flavor| format!(" of flavor {flavor}")).unwrap_or_default())
 }
 
+/// Whether a pod can request a resource of this name. All but Kubernetes' own have a domain.
+fn can_be_requested(resource: &Name) -> bool {
+    resource.contains('/') || is_in_bytes(resource) || ["cpu", "pods"].contains(&resource.as_str())
+}
+
 impl Entry {
     fn price(&self, number: usize) -> Result<Price> {
         let is_blank = |name: &Name| name.trim().is_empty();
@@ -98,7 +103,8 @@ impl Prices {
             match (find(&is_alike), flavor) {
                 (Some((resource, flavor)), Some(_)) => bail!("{name}: it is spelt {resource:?} of flavor {flavor:?}"),
                 (Some((resource, _)), None) => bail!("{name}: it is spelt {resource:?}"),
-                (None, None) => {}
+                (None, None) if can_be_requested(resource) => {}
+                (None, None) => bail!("{name}: Kubernetes has no such resource, and no usage of it is booked"),
                 (None, Some(flavor)) => {
                     let mut general =
                         priced.iter().filter(|it| !self.0.contains_key(&(it.0.clone(), Some(it.1.clone()))));
@@ -160,6 +166,7 @@ mod tests {
             ("{resource: GPU, perHour: 2}", r#"(GPU): it is spelt "gpu""#),
             ("{resource: gpu, flavor: spto, perHour: 2}", "(gpu of flavor spto): no such usage is booked"),
             ("{resource: gpus, flavor: spot, perHour: 2}", "(gpus of flavor spot): no such usage is booked"),
+            ("{resource: memroy, perHour: 2}", "(memroy): Kubernetes has no such resource"),
             ("resource: cpu\n  flavor:\n  perHour: 2", "(cpu): its flavor is blank"),
             ("{resource: cpu, flavor: '', perHour: 2}", "(cpu): its flavor is blank"),
             ("{resource: cpu, flavor: ' ', perHour: 2}", "(cpu): its flavor is blank"),

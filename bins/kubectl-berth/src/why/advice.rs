@@ -42,6 +42,9 @@ pub(super) fn of(found: &Explanation) -> Vec<String> {
             &["Compare its requests, selector and tolerations with the nodes: quota does not promise a node"]
         }
         "PodsRefused" | "WriteFailed" => &["Correct what the API server names. It is tried again by itself"],
+        "OrphanedPods" => {
+            &[&format!("To free the quota, delete the pods whose annotation kueue.x-k8s.io/workload is {workload}")]
+        }
         "PodsNotStarted" => &[&format!("See which pods: kubectl berth tree {own}")],
         "Suspended" => &[&format!("Resume it: {edit}")],
         "AwaitingTTL" | "WithinHistoryLimit" => &[&keep],
@@ -71,5 +74,9 @@ pub(super) fn of(found: &Explanation) -> Vec<String> {
         }
         _ => &[],
     };
-    lines.iter().map(|line| (*line).to_owned()).collect()
+    let stuck = found.outlook.holders.iter().filter(|holder| holder.cannot_be_preempted).take(1).map(|holder| {
+        let (name, namespace) = (&holder.workload, &holder.namespace);
+        format!("Nothing can preempt one holder: kubectl berth why workload/{name} -n {namespace}")
+    });
+    stuck.chain(lines.iter().map(|line| (*line).to_owned())).collect()
 }

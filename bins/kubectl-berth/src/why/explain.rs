@@ -5,7 +5,7 @@ use berth_api::batch::{JOB, Job};
 use berth_api::cluster::EVENT;
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CheckState, QUEUE_NAME_LABEL, WORKLOAD, Workload};
+use berth_api::kueue::{CheckState, JOB_UID_LABEL, QUEUE_NAME_LABEL, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
@@ -344,6 +344,18 @@ fn holding(workload: &Workload, case: &Case) -> Option<Answer> {
         return Some((
             "WorkloadFinished",
             sentences(["Its Workload has finished, so it will not be admitted again", &finished.message]),
+        ));
+    }
+    if workload.metadata.owner_references.is_empty() && workload.metadata.labels.contains_key(JOB_UID_LABEL) {
+        return Some((
+            "OrphanedPods",
+            "Its job was deleted without its pods. It keeps its quota until they end".into(),
+        ));
+    }
+    if workload.metadata.is_deleting() {
+        return Some((
+            "Deleting",
+            "Its Workload is being deleted, and keeps its quota until its pods have gone".into(),
         ));
     }
     if let Some(eviction) = find_true(conditions, "Evicted") {

@@ -9,7 +9,7 @@ use crate::screen::{Line, Page, Tone};
 const MOST_NAMED: usize = 5;
 
 fn holdings(all: &[Holding], is_wide: bool) -> Vec<String> {
-    let line = |Holding { namespace, workload, cluster_queue, priority, resources }: &Holding| {
+    let line = |Holding { namespace, workload, cluster_queue, priority, resources, .. }: &Holding| {
         let amounts: Vec<_> = resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect();
         format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", amounts.join(", "))
     };

@@ -48,7 +48,7 @@ pub(super) struct BudgetEntry {
     wanted_status: Option<BudgetStatus>,
     pub balance: Balance,
     booked: Option<BookedSum>,
-    mismatch: Option<Mismatch>,
+    pub mismatch: Option<Mismatch>,
 }
 
 /// What the records hold of a budget's period. It is kept so that an admission does not go through them.
@@ -61,9 +61,9 @@ struct BookedSum {
 
 /// Something that a budget names and that does not exist, so that it would never hold anything.
 #[derive(PartialEq, Eq)]
-struct Mismatch {
+pub(super) struct Mismatch {
     reason: &'static str,
-    message: String,
+    pub message: String,
 }
 
 impl Budgets {

@@ -14,7 +14,7 @@ use crate::action::Basis;
 use crate::jobs::{Live, State};
 use crate::workload::Status;
 
-/// How long an evicted parent's own controller has to suspend its children. Doing it at once would double the writes.
+/// How long an evicted or finished parent's own controller has to stop its children. Doing it at once would double the writes.
 const PARENT_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 impl Engine {
@@ -34,7 +34,11 @@ impl Engine {
         }
         let mut statuses = workloads.iter().filter_map(|key| Some(self.workloads.get(key)?.record.status()));
         if let Some(admitted) = statuses.find(Status::is_admitted) {
-            let due_at = after(conditions::since(admitted.eviction()?)?, PARENT_PATIENCE);
+            let stopped_at = match parent.state {
+                State::Finished(.., time) => time,
+                _ => admitted.eviction().and_then(conditions::since),
+            };
+            let due_at = after(stopped_at?, PARENT_PATIENCE);
             if now < due_at {
                 return Some(Step::Wait(Some(due_at)));
             }

@@ -21,6 +21,7 @@ use berth_core::lock::Lock;
 use berth_core::ownership::Controller;
 use berth_core::requests::parse_list;
 use berth_core::write::Notice;
+use jiff::Timestamp;
 
 use super::family::JobEntry;
 use super::standing::Standing;
@@ -28,7 +29,7 @@ use super::{Engine, Entry};
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
 use crate::pods::PodRecord;
 use crate::queues::{Catalog, Header, Stored};
-use crate::usage::{Second, Terms};
+use crate::usage::{Second, Tenure, Terms, instant};
 use crate::workload::{RuntimeClassRecord, Status, WorkloadRecord};
 
 /// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
@@ -233,6 +234,7 @@ impl Engine {
             booking: None,
             eviction: None,
             end: None,
+            cleared: None,
             job_gone_at: None,
             is_inherited: false,
             is_suspect: false,
@@ -248,6 +250,9 @@ impl Engine {
                     |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission());
                 entry.is_suspect =
                     earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
+                if entry.record.tenure.is_none() {
+                    entry.cleared = self.cleared_reservation(&earlier).or(earlier.cleared);
+                }
                 (entry.end, entry.job_gone_at, entry.is_over) = (earlier.end, earlier.job_gone_at, earlier.is_over);
             }
             // It stays in the ledger as it was until it is placed anew, which comes before any scheduling.
@@ -267,6 +272,16 @@ impl Engine {
         self.workloads.insert(key.clone(), Box::new(entry));
         self.touch_children(&key, controller.as_deref());
         self.meter_workload(&key);
+    }
+
+    /// The reservation of a Workload's earlier version, if it has pods that are charged. After an eviction, pods that
+    /// run on are not its job's.
+    fn cleared_reservation(&self, earlier: &Entry) -> Option<Box<(Tenure, Timestamp)>> {
+        let (record, now) = (&earlier.record, instant(self.meter.now));
+        let tenure = record.tenure.as_deref()?;
+        let running_until = if record.status().eviction().is_some() { Timestamp::MIN } else { Timestamp::MAX };
+        self.pods.summary(&record.revision.key).charged_until(running_until, now)?;
+        Some(Box::new((tenure.clone(), now)))
     }
 
     fn store_job(&mut self, mut record: JobRecord) {

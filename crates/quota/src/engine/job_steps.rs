@@ -1,6 +1,7 @@
 //! The next write that brings a job and its Workload into line with each other.
 
 use berth_api::Name;
+use berth_api::frameworks::POD;
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, ReclaimablePods, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_core::conditions;
@@ -144,7 +145,8 @@ impl Engine {
                 return wait_until(until);
             }
             if record.deleted_at.is_some() {
-                return self.deletion_step(entry, draft, None);
+                let step = self.deletion_step(entry, draft, None);
+                return if live.deleted_at.is_some() { step.resting_on(Basis::Only(POD)) } else { step };
             }
             draft.release();
             return entry.store(draft);
@@ -214,6 +216,13 @@ impl Engine {
     }
 
     fn start_step(&self, workload: &WorkloadRecord, draft: &Draft, job: &JobEntry, live: &Live) -> Step {
+        // Somebody has suspended it while it ran. New pods must not run beside those that are stopping.
+        if live.is_injected
+            && let Some(until) =
+                self.stopped_job_charged_until(workload, (job, live), draft.status.since("Admitted"), draft.now)
+        {
+            return wait_until(until);
+        }
         if live.is_template_locked && !live.is_injected {
             return unlock_template(job);
         }

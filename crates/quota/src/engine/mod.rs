@@ -52,7 +52,7 @@ use crate::pods::PodIndex;
 use crate::queues::{self, Accounts, Catalog, Figures};
 use crate::scheduler::{Applicant, Decision, Ledger, Pass};
 use crate::settings::Settings;
-use crate::usage::{self, Balance, Meter, Payer};
+use crate::usage::{self, Balance, Meter, Payer, Tenure};
 use crate::workload::{Demand, Eviction, PodSet, WorkloadRecord};
 
 type Subject = (Kind, Key);
@@ -125,6 +125,8 @@ struct Entry {
     eviction: Option<Box<Eviction>>,
     /// The reason and message with which to finish it, learnt from outside the Workload.
     end: Option<Box<(&'static str, String)>>,
+    /// The reservation that somebody cleared while its pods ran, and when. Nothing stored tells of it any more.
+    cleared: Option<Box<(Tenure, Timestamp)>>,
     /// When its job was first found to have gone unfinished.
     job_gone_at: Option<Timestamp>,
     /// This is the version that the term began with, so a former leader's write may still land on it.

@@ -54,16 +54,20 @@ pub struct Holding {
     pub cluster_queue: Name,
     pub priority: i32,
     pub resources: BTreeMap<Name, String>,
+    /// Whether an eviction would not stop its pods, as when they are orphaned.
+    #[serde(skip)]
+    pub cannot_be_preempted: bool,
 }
 
 impl From<&Holder> for Holding {
-    fn from(Holder { ticket, queue, charge, .. }: &Holder) -> Self {
+    fn from(Holder { ticket, queue, charge, is_preemptible, .. }: &Holder) -> Self {
         Self {
             namespace: ticket.key.namespace.clone(),
             workload: ticket.key.name.to_string(),
             cluster_queue: queue.clone(),
             priority: ticket.priority.0,
             resources: by_resource(charge),
+            cannot_be_preempted: !is_preemptible,
         }
     }
 }

@@ -58,6 +58,9 @@ pub struct BudgetLine {
     pub when_exhausted: String,
     pub hours: Decimal,
     pub used_hours: Decimal,
+    /// What it names that does not exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 impl Engine {
@@ -77,6 +80,7 @@ impl Engine {
                 when_exhausted: format!("{:?}", spec.when_exhausted),
                 hours: hours(budget.balance.limit),
                 used_hours: hours(budget.balance.used),
+                problem: budget.mismatch.as_ref().map(|mismatch| mismatch.message.clone()),
             })
         });
         Overview { roots: self.branches(roots), budgets: budgets.collect() }

@@ -11,6 +11,7 @@ use super::{Engine, Entry, Step};
 use crate::action::{Basis, News, without_finalizer};
 use crate::jobs::{Live, OWNER_NOT_FOUND, State};
 use crate::pods::TERMINATION_PATIENCE;
+use crate::usage::Tenure;
 use crate::workload::{Draft, Status, WorkloadRecord};
 
 /// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
@@ -105,7 +106,10 @@ impl Engine {
             .family
             .children_of(&job.record.revision)
             .filter_map(|(kind, key)| self.family.job(kind, key)?.record.live());
-        let reports: Vec<_> = children.chain([live]).map(|it| it.pods).collect();
+        // A JobSet that is being deleted no longer updates its status, so its pods must tell for themselves.
+        let silent_since = live.deleted_at.filter(|_| live.is_injected && !self.unseen_kinds.contains(&POD));
+        let own_report = silent_since.is_none().then_some(live);
+        let reports: Vec<_> = children.chain(own_report).map(|it| it.pods).collect();
         let any_active = reports.iter().any(|pods| pods.any_active);
         if any_active && live.deleted_at.is_none() {
             return Some(Timestamp::MAX);
@@ -116,15 +120,21 @@ impl Engine {
         // A pod that runs on although its job reports none is not that job's. A job that is being deleted may orphan its.
         let running_until = if live.deleted_at.is_some() { Timestamp::MAX } else { deadline };
         let seen_until = self.pods.summary(&workload.revision.key).charged_until(running_until, now);
-        is_reported.then_some(deadline).max(seen_until)
+        let trusted_at = silent_since.map(|time| after(time, POD_VIEW_LAG)).filter(|time| now < *time);
+        is_reported.then_some(deadline).max(seen_until).max(trusted_at)
     }
 
-    /// Until when a Workload is charged that finished while its pods still ran, as when another program finished it.
-    pub(super) fn finished_charged_until(&self, workload: &WorkloadRecord, now: Timestamp) -> Option<Timestamp> {
-        let finished_at = workload.finish.as_ref().filter(|_| workload.tenure.is_some())?.time?;
-        let pods = self.pods.summary(&workload.revision.key);
-        let until = pods.charged_until(after(finished_at, TERMINATION_PATIENCE), now)?;
+    /// The reservation that a Workload has lost while its pods still ran, and until when it is charged for them. That
+    /// happens when another program finishes it or clears its admission.
+    pub(super) fn lost_reservation<'a>(&self, entry: &'a Entry, now: Timestamp) -> Option<(&'a Tenure, Timestamp)> {
+        let record = &entry.record;
+        let (tenure, lost_at) = match (&record.finish, record.tenure.as_deref(), entry.cleared.as_deref()) {
+            (Some(finish), Some(tenure), _) => (tenure, finish.time?),
+            (_, None, Some((tenure, cleared_at))) => (tenure, *cleared_at),
+            _ => return None,
+        };
+        let until = self.pods.summary(&record.revision.key).charged_until(after(lost_at, TERMINATION_PATIENCE), now)?;
         // If berth finished it after its job, it has waited for the pods already.
-        (!matches!(self.owner(workload), Owner::Job(job) if job.record.live().is_none())).then_some(until)
+        (!matches!(self.owner(record), Owner::Job(job) if job.record.live().is_none())).then_some((tenure, until))
     }
 }

@@ -152,7 +152,7 @@ impl Engine {
             local_queue: record.queue.clone(),
             cluster_queue: self.catalog.route(&record.local_queue()).cloned(),
         };
-        if let Some(tenure) = record.tenure.as_deref().filter(|_| self.finished_charged_until(record, now).is_some()) {
+        if let Some((tenure, _)) = self.lost_reservation(entry, now) {
             return Standing::Holding(Arc::new(Holder {
                 ticket: record.ticket(&WorkloadStatus::default(), &self.settings),
                 queue: tenure.queue.clone(),

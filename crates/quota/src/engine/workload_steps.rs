@@ -35,6 +35,9 @@ impl Engine {
             return Step::Wait(lock.retry_at());
         }
         let step = self.workload_step(entry, &owner, now);
+        if let Some((_, until)) = self.lost_reservation(entry, now) {
+            self.timers.schedule((WORKLOAD, key.clone()), until);
+        }
         match &step {
             Step::Act(action) if action.news.decisions.contains(&"reserve") => {
                 self.workloads
@@ -220,7 +223,7 @@ impl Engine {
             }
         }
         if let Some(step) =
-            self.finished_charged_until(record, now).map(wait_until).or_else(|| self.finalizer_step(entry))
+            self.lost_reservation(entry, now).map(|(_, until)| wait_until(until)).or_else(|| self.finalizer_step(entry))
         {
             return step;
         }

@@ -325,7 +325,7 @@ fn a_job_sets_children_get_no_workload_and_their_terminating_pods_count() {
     assert_eq!(world.reserved(), "0");
 }
 
-fn child_of(world: &World, name: &str) -> Value {
+pub(crate) fn child_of(world: &World, name: &str) -> Value {
     let uid = &world.get(JOB_SET, "set")["metadata"]["uid"];
     let owner =
         json!({"apiVersion": JOB_SET.api_version, "kind": "JobSet", "name": "set", "uid": uid, "controller": true});

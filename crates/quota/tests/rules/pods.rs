@@ -103,7 +103,10 @@ fn a_job_set_that_fails_is_charged_until_its_other_pods_have_ended() {
     world.add(job_set("set"));
     let workload = workload_of(&world, "set");
     world.add(pod("p0", &workload));
+    world.add(crate::jobs::child_of(&world, "child"));
     world.edit(JOB_SET, "set", json!({"status": {"conditions": [world.true_condition("Failed", "FailedJobs")]}}));
+    world.pass_time(30);
+    assert!(!is_running(&world, "child"));
     assert_eq!(world.reserved(), "48");
     end(&mut world, "p0");
     assert_eq!(world.state(&workload, "Finished"), "True/Failed");
@@ -159,4 +162,49 @@ fn a_pod_that_is_seen_only_after_its_job_has_gone_is_charged() {
     assert!(!is_running(&world, "next"));
     end(&mut world, "late");
     assert!(is_running(&world, "next"));
+}
+
+#[test]
+fn a_job_set_that_is_deleted_in_the_foreground_is_charged_by_its_pods_and_not_its_last_status() {
+    let mut world = World::new("48", json!({}));
+    world.add(job_set("set"));
+    let workload = workload_of(&world, "set");
+    world.add(pod("p0", &workload));
+    crate::jobs::report(&mut world, 3, 0);
+    let deletion = json!({"deletionTimestamp": world.time(0), "finalizers": ["foregroundDeletion"]});
+    world.edit(JOB_SET, "set", json!({"metadata": deletion}));
+    world.delete(WORKLOAD, &workload);
+    terminate(&mut world, "p0");
+    world.pass_time(10);
+    assert_eq!(world.reserved(), "48");
+    end(&mut world, "p0");
+    assert!(world.get(WORKLOAD, &workload).is_null());
+}
+
+#[test]
+fn a_job_whose_admission_somebody_clears_is_charged_until_its_pods_have_ended_or_are_overdue() {
+    for do_end in [true, false] {
+        let (mut world, workload) = full(json!({}));
+        world.edit(WORKLOAD, &workload, json!({"status": {"admission": null, "conditions": null}}));
+        ["p0", "p1"].into_iter().for_each(|name| terminate(&mut world, name));
+        world.pass_time(BOUND - 1);
+        assert!(world.admitted().is_empty() && !is_running(&world, "first"));
+        match do_end {
+            true => ["p0", "p1"].into_iter().for_each(|name| end(&mut world, name)),
+            false => world.pass_time(1),
+        }
+        assert_eq!(world.admitted(), [workload]);
+    }
+}
+
+#[test]
+fn a_job_that_its_owner_suspends_starts_again_only_once_its_pods_have_ended() {
+    let (mut world, _) = full(json!({}));
+    world.edit(JOB, "first", json!({"spec": {"suspend": true}}));
+    assert!(!is_running(&world, "first"));
+    ["p0", "p1"].into_iter().for_each(|name| terminate(&mut world, name));
+    world.edit(JOB, "first", json!({"status": {"active": 0, "ready": 0}}));
+    assert!(!is_running(&world, "first"));
+    ["p0", "p1"].into_iter().for_each(|name| end(&mut world, name));
+    assert!(is_running(&world, "first"));
 }
