@@ -13,6 +13,9 @@ use crate::placement::{Placement, is_plainly_short};
 use crate::resources::Charge;
 use crate::tree::{NodeId, Share, Tree};
 
+/// How many claims are tried for one applicant. Each try is a search for victims, and a cohort may have hundreds.
+const MOST_RIVALS: usize = 3;
+
 /// The claims that an applicant might take over, as indexes: the last claim of each queue that has a larger share than
 /// the applicant's, with the largest share first.
 pub(super) fn rivals(applicant: &Applicant, claims: &[Claim], ledger: &Ledger) -> Vec<usize> {
@@ -37,7 +40,7 @@ pub(super) fn rivals(applicant: &Applicant, claims: &[Claim], ledger: &Ledger) -
     let mut rivals: Vec<_> = last_claims.into_iter().collect();
     rivals.retain(|(rival, _)| share(queue.node, *rival).compare(share(*rival, queue.node)).is_lt());
     rivals.sort_by(|(one, _), (other, _)| share(*other, queue.node).compare(share(*one, queue.node)));
-    rivals.into_iter().map(|(_, index)| index).collect()
+    rivals.into_iter().take(MOST_RIVALS).map(|(_, index)| index).collect()
 }
 
 /// Whether the applicant would have been admitted before the claim's, had both been pending, and needs all the claim's
