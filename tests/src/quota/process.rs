@@ -166,8 +166,9 @@ fn the_configuration_file_sets_timeouts_and_retention() -> Result<()> {
          waitForPodsReady: {timeout: 2s, requeuingStrategy: {backoffLimitCount: 1, backoffBaseSeconds: 1}}\n\
          objectRetentionPolicies: {workloads: {afterFinished: 1s}}",
     )?;
-    let replica = Release::install_with(cluster, "config-system", &["quota.ledgerInterval=1s"])?
-        .start("berth-quota", &[&flag])?;
+    let replica =
+        Release::install_with(cluster, "config-system", &["quota.ledgerInterval=1s", "quota.webhook.enabled=false"])?
+            .start("berth-quota", &[&flag])?;
     assert!(replica.process.log()?.contains(r#""key":"health""#));
     let run = |run| json!({"spec": {"template": {"metadata": {"annotations": {berth_testbed::RUN: run}}}}});
     let (_, unready) = team.job("unready", "1", run("unready"))?;
