@@ -56,14 +56,14 @@ impl Assessor {
 
     /// Verdicts wait here for their turn, so that of several changes only the last is told.
     fn explain(&mut self, writer: &Writer<Message>, now: Timestamp) {
-        while let Some((notices, has_changed)) =
+        while let Some((events, has_changed)) =
             self.docket.next_explanations(now, |namespace| writer.has_room_for_events_in(namespace))
         {
-            for notice in notices {
+            for event in events {
                 if self.dry_run {
-                    tracing::info!(namespace = %notice.about.namespace, name = %notice.about.name, "{}", notice.message);
+                    tracing::info!(namespace = %event.about.namespace, name = %event.about.name, "{}", event.message);
                 } else {
-                    writer.announce(notice, if has_changed { Repeat::Renewed } else { Repeat::PerMessage });
+                    writer.announce(event, if has_changed { Repeat::Renewed } else { Repeat::PerMessage });
                 }
             }
         }

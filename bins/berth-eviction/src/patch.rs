@@ -35,14 +35,14 @@ impl Patch {
     async fn attempt(&mut self, api: &Api, released: &mut Vec<String>) -> Result<Outcome, ApiError> {
         for _ in 0..MOST_ATTEMPTS {
             let edit = self.evictions.assess(Timestamp::now()).edit(self.kind, &self.target);
-            let Some(Edit { change, tasks, notices }) = edit else { break };
+            let Some(Edit { change, tasks, events }) = edit else { break };
             let result = api.write(Write { kind: self.kind, target: self.target.clone(), change }).await;
             if result.as_ref().err().is_none_or(|error| error.outcome() == Outcome::Unknown) {
                 released.extend(tasks.iter().filter(|task| task.release.is_some()).map(|task| task.cluster.clone()));
             }
             let conflict = match result {
                 Ok(outcome) => {
-                    notices.into_iter().for_each(|notice| api.announce(notice));
+                    events.into_iter().for_each(|event| api.announce(event));
                     tasks.iter().for_each(|task| self.record(api, task));
                     return Ok(outcome);
                 }

@@ -9,7 +9,7 @@ use berth_api::pod::Pod;
 use berth_api::volcano::{COMMAND, POD_GROUP, QUEUE, VOLCANO_JOB};
 use berth_core::write::Outcome;
 use berth_job_rules::{Action, Engine, Input, JOB_NAME, JobRecord, Scheduler, Settings, Ticket, Trouble};
-use berth_quota_rules::{self as quota, Ending, Integrator, Receipt};
+use berth_quota_rules::{self as quota, ActionResult, Integrator, WriteHandle};
 use berth_runtime::registry;
 use berth_runtime::{Controller, NamespaceFlags, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
@@ -23,7 +23,7 @@ const DECIDING_KINDS: [Kind; 3] = [POD, POD_GROUP, WORKLOAD];
 pub(crate) enum Message {
     Seen(Input),
     Ended(Ticket, Outcome, Option<Trouble>),
-    QuotaEnded(Receipt, Ending),
+    QuotaEnded(WriteHandle, ActionResult),
 }
 
 pub(crate) struct Runner {
@@ -104,7 +104,7 @@ impl Controller for Runner {
         match message {
             Message::Seen(input) => self.engine.receive(input),
             Message::Ended(ticket, outcome, trouble) => self.engine.settle(ticket, outcome, trouble, now),
-            Message::QuotaEnded(receipt, ending) => self.engine.settle_quota(receipt, ending, now),
+            Message::QuotaEnded(handle, result) => self.engine.settle_quota(handle, result, now),
         }
     }
 
@@ -123,7 +123,7 @@ impl Controller for Runner {
             self.engine.begin_term();
         }
         self.engine.set_quota_outage(self.quota_outage());
-        for Action { namespace, request, needs_live_view, ticket, decisions, notices } in self.engine.step(now) {
+        for Action { namespace, request, needs_live_view, ticket, decisions, events } in self.engine.step(now) {
             writer.submit_for(Rank::Decision, &namespace, |api| async move {
                 if needs_live_view && api.confirm_view_of(&DECIDING_KINDS).await.is_err() {
                     return Message::Ended(ticket, Outcome::Refused, None);
@@ -131,26 +131,26 @@ impl Controller for Runner {
                 let (outcome, trouble) = requests::carry_out(&api, request).await;
                 if outcome == Outcome::Stored {
                     decisions.into_iter().for_each(|decision| api.count(decision, VOLCANO_JOB));
-                    for notice in notices {
-                        let (namespace, name) = (&notice.about.namespace, &notice.about.name);
-                        tracing::info!(%namespace, %name, reason = notice.reason, "{}", notice.message);
-                        api.announce(notice);
+                    for event in events {
+                        let (namespace, name) = (&event.about.namespace, &event.about.name);
+                        tracing::info!(%namespace, %name, reason = event.reason, "{}", event.message);
+                        api.announce(event);
                     }
                 }
                 Message::Ended(ticket, outcome, trouble)
             });
         }
         // In the ledger's rank, which berth-job has no other use for, a large Job's pods cannot crowd these out.
-        while let Some(quota::Action { request, receipt, news }) =
+        while let Some(quota::Action { request, handle, effects }) =
             self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Ledger, namespace))
         {
-            let namespace = receipt.target.key.namespace.clone();
+            let namespace = handle.target.key.namespace.clone();
             writer.submit_for(Rank::Ledger, &namespace, |api| async move {
-                let (ending, _) = berth_quota::carry_out(&api, request, &receipt, news).await;
-                Message::QuotaEnded(receipt, ending)
+                let (result, _) = berth_quota::carry_out(&api, request, &handle, effects).await;
+                Message::QuotaEnded(handle, result)
             });
         }
-        self.engine.take_notices().into_iter().for_each(|notice| writer.announce_once(notice));
+        self.engine.take_events().into_iter().for_each(|event| writer.announce_once(event));
         self.engine
             .phases()
             .iter()

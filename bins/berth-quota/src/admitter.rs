@@ -16,7 +16,7 @@ use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Kind, Object};
 use berth_api::pod::Pod;
 use berth_quota_rules::{
-    Action, Ending, Engine, HasRoom, Input, JobKind, JobRecord, PodRecord, Receipt, Settings, Tally,
+    Action, ActionResult, Engine, HasRoom, Input, JobKind, JobRecord, PodRecord, Sample, Settings, WriteHandle,
 };
 use berth_runtime::{Controller, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ use crate::metrics::{LedgerMetrics, Metrics};
 
 pub(crate) enum Message {
     Seen(Input),
-    Ended(Receipt, Ending, Vec<Tally>),
+    Ended(WriteHandle, ActionResult, Vec<Sample>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -155,10 +155,10 @@ fn submit_all(writer: &mut Writer<Message>, rank: Rank, mut next: impl FnMut(Has
     }
 }
 
-fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, receipt, news }: Action) {
-    writer.submit_for(rank, &receipt.target.key.namespace.clone(), |api| async move {
-        let (ending, tallies) = berth_quota::carry_out(&api, request, &receipt, news).await;
-        Message::Ended(receipt, ending, tallies)
+fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, handle, effects }: Action) {
+    writer.submit_for(rank, &handle.target.key.namespace.clone(), |api| async move {
+        let (result, samples) = berth_quota::carry_out(&api, request, &handle, effects).await;
+        Message::Ended(handle, result, samples)
     });
 }
 
@@ -169,9 +169,9 @@ impl Controller for Admitter {
         self.engine.tick(now);
         match message {
             Message::Seen(input) => self.engine.receive(input),
-            Message::Ended(receipt, ending, tallies) => {
-                self.metrics.iter_mut().for_each(|metrics| tallies.iter().for_each(|tally| metrics.count(tally)));
-                self.engine.settle(receipt, ending, now);
+            Message::Ended(handle, result, samples) => {
+                self.metrics.iter_mut().for_each(|metrics| samples.iter().for_each(|sample| metrics.count(sample)));
+                self.engine.settle(handle, result, now);
             }
         }
     }
@@ -207,7 +207,7 @@ impl Controller for Admitter {
         submit_all(writer, Rank::Report, |has_room| engine.next_report(now, has_room));
         submit_all(writer, Rank::Explanation, |has_room| engine.next_explanation(now, has_room));
         let mut observations = self.engine.take_observations();
-        observations.notices.drain(..).for_each(|notice| writer.announce_once(notice));
+        observations.events.drain(..).for_each(|event| writer.announce_once(event));
         self.ledger_metrics.observe(&observations, &self.engine);
         if let Some(metrics) = &mut self.metrics {
             metrics.observe(observations, took, self.engine.workloads_without_queue());

@@ -4,14 +4,19 @@
 
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::ObjectReference;
-use berth_core::write::{Notice, Outcome};
-use berth_quota_rules::{Basis, Ending, News, Prepared, Receipt, Request, Tally, Task};
+use berth_core::write::{Event, Outcome};
+use berth_quota_rules::{ActionResult, Basis, Effects, Prepared, Request, Sample, Task, WriteHandle};
 use berth_runtime::{Api, ApiError};
 use serde_json::Value;
 
 /// Tells the news if the write was stored, and then returns its tallies too.
-pub async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: News) -> (Ending, Vec<Tally>) {
-    let not_sent = (Ending::Wrote(Outcome::Refused), Vec::new());
+pub async fn carry_out(
+    api: &Api,
+    request: Request,
+    handle: &WriteHandle,
+    effects: Effects,
+) -> (ActionResult, Vec<Sample>) {
+    let not_sent = (ActionResult::Wrote(Outcome::Refused), Vec::new());
     // A conflict is routine, except for a creation under a name that was just seen to be free.
     let mut is_conflict_routine = true;
     let result = match request {
@@ -25,7 +30,7 @@ pub async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: New
             let reads_workload = task.workload().is_some();
             match prepare(api, *task).await {
                 Err(_) => return not_sent,
-                Ok(Prepared::Nothing(ending)) => return (ending, Vec::new()),
+                Ok(Prepared::Nothing(result)) => return (result, Vec::new()),
                 Ok(Prepared::Write(write)) => api.write(write).await,
                 Ok(Prepared::CreateWorkload { namespace, object }) => {
                     is_conflict_routine = !reads_workload;
@@ -42,19 +47,19 @@ pub async fn carry_out(api: &Api, request: Request, receipt: &Receipt, news: New
             _ => Some(("WriteRefused", format!("The API server refused a write: {error}"))),
         };
         if let Some((reason, message)) = warning {
-            api.announce_once(Notice::warning(ObjectReference::to(receipt.kind, &receipt.target), reason, message));
+            api.announce_once(Event::warning(ObjectReference::to(handle.kind, &handle.target), reason, message));
         }
         error.outcome()
     });
     if outcome != Outcome::Stored {
-        return (Ending::Wrote(outcome), Vec::new());
+        return (ActionResult::Wrote(outcome), Vec::new());
     }
-    for decision in news.decisions {
-        tracing::info!(kind = receipt.kind.name, object = %receipt.target.key, decision, "decided");
-        api.count(decision, receipt.kind);
+    for decision in effects.decisions {
+        tracing::info!(kind = handle.kind.name, object = %handle.target.key, decision, "decided");
+        api.count(decision, handle.kind);
     }
-    news.notices.into_iter().for_each(|notice| api.announce(notice));
-    (Ending::Wrote(outcome), news.tallies)
+    effects.events.into_iter().for_each(|event| api.announce(event));
+    (ActionResult::Wrote(outcome), effects.samples)
 }
 
 async fn confirm(api: &Api, basis: Basis) -> Result<(), ApiError> {

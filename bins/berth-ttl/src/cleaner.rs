@@ -106,11 +106,11 @@ impl Cleaner {
             Action::Report(write) => writer.submit_for(Rank::Report, &Name::default(), |api| async move {
                 Message::Reported(write.target.clone(), api.write(write).await.unwrap_or_else(|error| error.outcome()))
             }),
-            Action::Announce(notice) => {
-                let (about, reason) = (&notice.about, &notice.reason);
-                tracing::info!(kind = %about.kind, namespace = %about.namespace, name = %about.name, reason, "{}", notice.message);
+            Action::Announce(event) => {
+                let (about, reason) = (&event.about, &event.reason);
+                tracing::info!(kind = %about.kind, namespace = %about.namespace, name = %about.name, reason, "{}", event.message);
                 if !self.dry_run {
-                    writer.announce_once(notice);
+                    writer.announce_once(event);
                 }
             }
             Action::Count(counts) => self.metrics.publish(&counts),

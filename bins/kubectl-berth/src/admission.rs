@@ -8,7 +8,7 @@ use berth_api::Verbatim;
 use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
 use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
 use berth_api::meta::{Key, Kind};
-use berth_quota_rules::{Configuration, Input, Rehearsal, Settings};
+use berth_quota_rules::{Configuration, Input, Settings, Simulation};
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -81,6 +81,6 @@ pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator
     }
 }
 
-pub(crate) fn rehearsal(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Rehearsal {
-    Rehearsal::new(settings, snapshot.all(), now)
+pub(crate) fn rehearsal(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Simulation {
+    Simulation::new(settings, snapshot.all(), now)
 }

@@ -120,7 +120,7 @@ impl Survey {
     pub(crate) fn clean_up(&self, (kind, object): Found) -> CleanUp {
         let key = object.metadata.key();
         let fate = self.engine.fate(kind, &key, self.now);
-        match (fate, berth_core::ownership::Controller::of(&object.metadata)) {
+        match (fate, berth_core::ownership::ControllerRef::of(&object.metadata)) {
             (Some(_), _) if self.is_out_of_reach(kind, &key) => CleanUp::kept(
                 "OutOfScope",
                 format!("Kept: berth-ttl is set to leave {} {key} alone", kinds::label(kind)),

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::CLUSTER_QUEUE;
-use berth_quota_rules::{Allotment, Branch, BudgetLine, Overview, Settings};
+use berth_quota_rules::{BudgetOverview, Overview, QuotaNodeOverview, ResourceOverview, Settings};
 use jiff::Timestamp;
 
 use crate::admission;
@@ -38,7 +38,7 @@ pub(crate) async fn run(mut reader: Reader, options: &Options) -> Result<()> {
     options.output.show(&overview, &reader.snapshot)
 }
 
-fn find(branches: Vec<Branch>, name: &str) -> Vec<Branch> {
+fn find(branches: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
     branches.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
 }
 
@@ -56,7 +56,9 @@ fn bar(parts: &[(i128, &str, Tone)]) -> Line {
     line
 }
 
-fn figures(Allotment { flavor, resource, nominal, used, borrowed, lent, amounts }: &Allotment) -> Vec<Line> {
+fn figures(
+    ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }: &ResourceOverview,
+) -> Vec<Line> {
     let [owned, in_use, taken, given] = *amounts;
     let own_use = in_use.min(owned);
     let parts = [
@@ -69,8 +71,8 @@ fn figures(Allotment { flavor, resource, nominal, used, borrowed, lent, amounts 
     names.into_iter().chain([used, nominal, borrowed, lent].map(Line::figure)).collect()
 }
 
-fn draw(branch: &Branch, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
-    let is_idle = |it: &&Allotment| it.amounts == [0; 4];
+fn draw(branch: &QuotaNodeOverview, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
+    let is_idle = |it: &&ResourceOverview| it.amounts == [0; 4];
     let mut lines: Vec<_> = branch.resources.iter().filter(|it| is_wide || !is_idle(it)).map(figures).collect();
     lines.resize(lines.len().max(1), vec![Line::default(); 7]);
     for (index, figures) in lines.into_iter().enumerate() {
@@ -93,7 +95,7 @@ fn draw(branch: &Branch, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec
     }
 }
 
-fn budget(line: &BudgetLine) -> Vec<Line> {
+fn budget(line: &BudgetOverview) -> Vec<Line> {
     let (used, left) = (line.used_hours.0.min(line.hours.0), (line.hours.0 - line.used_hours.0).max(0));
     let flavor = line.flavor.as_ref().map(|flavor| format!(" of {flavor}")).unwrap_or_default();
     vec![

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::cluster::{Served, ServedResource};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 
 /// Deeper than any real chain of owners. References can form a circle.
 pub(crate) const MOST_OWNERS: usize = 8;
@@ -66,7 +66,7 @@ impl Snapshot {
 
     /// The very object that controls `child`, and not a later one of the same name.
     pub(crate) fn controller_of(&self, child: &Verbatim) -> Option<Found<'_>> {
-        let controller = Controller::of(&child.metadata)?;
+        let controller = ControllerRef::of(&child.metadata)?;
         let (kind, objects) = self.objects.iter().find(|(kind, _)| controller.is_a(kind))?;
         let owner = objects.get(controller.key()).filter(|owner| controller.is(kind, &owner.metadata.revision()))?;
         Some((kind, owner))

@@ -7,7 +7,7 @@ use berth_api::Verbatim;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind};
 use berth_core::lifecycle;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use serde::Serialize;
 
 use crate::clean_up;
@@ -53,7 +53,7 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
 struct Family<'a> {
     readers: BTreeMap<Kind, lifecycle::Reader>,
     /// By the name of their controller, whichever object of that name it was.
-    claimants: HashMap<Key, Vec<(Controller, Found<'a>)>>,
+    claimants: HashMap<Key, Vec<(ControllerRef, Found<'a>)>>,
 }
 
 impl Family<'_> {
@@ -81,7 +81,7 @@ impl Node {
         let mut family = Family { readers: clean_up::readers(snapshot), claimants: HashMap::new() };
         anyhow::ensure!(family.readers.contains_key(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
         for found in snapshot.all() {
-            if let Some(controller) = Controller::of(&found.1.metadata) {
+            if let Some(controller) = ControllerRef::of(&found.1.metadata) {
                 family.claimants.entry(controller.key().clone()).or_default().push((controller, found));
             }
         }

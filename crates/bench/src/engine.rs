@@ -123,7 +123,7 @@ impl Busy {
         while let Some(action) =
             self.engine.next_report(NOW, ALWAYS_ROOM).or_else(|| self.engine.next_explanation(NOW, ALWAYS_ROOM))
         {
-            if action.receipt.kind == WORKLOAD {
+            if action.handle.kind == WORKLOAD {
                 let (name, status) = status_write(action.request)?;
                 self.engine.receive(workload(&name, status)?);
             }
@@ -144,7 +144,7 @@ impl Busy {
             }
             for action in actions {
                 let (name, status) = status_write(action.request)?;
-                let is_evicted = action.news.decisions.contains(&"evict");
+                let is_evicted = action.effects.decisions.contains(&"evict");
                 counts[usize::from(is_evicted)] += 1;
                 if is_evicted {
                     self.holders.retain(|holder| *holder != name);

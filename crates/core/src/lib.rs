@@ -2,18 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-pub mod agenda;
 pub mod conditions;
+pub mod delay_queue;
 pub mod duration;
 pub mod json;
 pub mod lifecycle;
-pub mod lock;
 pub mod ownership;
+pub mod pending_write;
 pub mod quantity;
 pub mod requests;
 pub mod selector;
 pub mod view;
-pub mod worklist;
+pub mod work_queue;
 pub mod write;
 
 use jiff::{SignedDuration, Timestamp};
@@ -32,7 +32,9 @@ pub fn truncated(text: &str, bytes: usize) -> &str {
 }
 
 /// Gives back the room of a map that has lost most of its entries. To be called after each removal.
-pub fn deflate<K: Eq + std::hash::Hash, V, S: std::hash::BuildHasher>(map: &mut std::collections::HashMap<K, V, S>) {
+pub fn shrink_if_sparse<K: Eq + std::hash::Hash, V, S: std::hash::BuildHasher>(
+    map: &mut std::collections::HashMap<K, V, S>,
+) {
     if map.capacity() > 4 * map.len() + 1024 {
         map.shrink_to(2 * map.len());
     }

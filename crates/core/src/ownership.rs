@@ -4,12 +4,12 @@ use berth_api::meta::{Key, Kind, Metadata, OwnerReference, Revision};
 
 /// The controller that an object names. Labels and plain owner references do not count.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Controller {
+pub struct ControllerRef {
     reference: OwnerReference,
     key: Key,
 }
 
-impl Controller {
+impl ControllerRef {
     pub fn of(child: &Metadata) -> Option<Self> {
         let reference = child.owner_references.iter().find(|owner| owner.controller)?.clone();
         Some(Self { key: Key { namespace: child.namespace.clone(), name: reference.name.clone() }, reference })
@@ -39,7 +39,7 @@ impl Controller {
     }
 }
 
-impl std::fmt::Display for Controller {
+impl std::fmt::Display for ControllerRef {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{} {}", self.reference.kind, self.reference.name)
     }
@@ -68,7 +68,7 @@ mod tests {
         let owner_references = vec![controller_reference(JOB_SET, &owner)];
         let mut child = Metadata { namespace: "team".into(), owner_references, ..Metadata::default() };
         edit(&mut child);
-        Controller::of(&child).is_some_and(|controller| controller.is(JOB_SET, &owner))
+        ControllerRef::of(&child).is_some_and(|controller| controller.is(JOB_SET, &owner))
     }
 
     #[test]

@@ -71,7 +71,7 @@ pub const DECISIONS_AT_ONCE: usize = 8;
 
 /// Something to tell people, as an Event on an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Notice {
+pub struct Event {
     pub about: ObjectReference,
     pub severity: Severity,
     pub reason: String,
@@ -86,7 +86,7 @@ pub enum Severity {
     Warning,
 }
 
-impl Notice {
+impl Event {
     pub fn normal(about: ObjectReference, reason: &str, message: impl Into<String>) -> Self {
         Self { about, severity: Severity::Normal, reason: reason.to_owned(), message: message.into(), source: None }
     }

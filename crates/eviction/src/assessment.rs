@@ -4,7 +4,7 @@ use berth_api::Time;
 use berth_api::karmada::{EvictionTask, RESOURCE_BINDING};
 use berth_api::meta::{Kind, ObjectReference, Revision};
 use berth_core::after;
-use berth_core::write::{Change, Notice};
+use berth_core::write::{Change, Event};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -26,7 +26,7 @@ pub struct Edit {
     pub change: Change,
     pub tasks: Vec<Edited>,
     /// To be sent once it is stored.
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl<'a> Assessment<'a> {
 
     /// `None` if the list stays as it is.
     pub fn edit(&self, kind: Kind, binding: &Revision) -> Option<Edit> {
-        let (mut kept, mut tasks, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut kept, mut tasks, mut events) = (Vec::new(), Vec::new(), Vec::new());
         for (task, verdict) in self.verdicts() {
             let age = stamp_of(task).map(|stamp| self.now.duration_since(stamp));
             let edited = |release| Edited { cluster: task.from_cluster.clone(), release, age };
@@ -60,13 +60,13 @@ impl<'a> Assessment<'a> {
                     tasks.push(edited(None));
                 }
                 Verdict::Release(cause) => {
-                    notices.extend(self.release_notices(kind, binding, task, cause));
+                    events.extend(self.release_notices(kind, binding, task, cause));
                     tasks.push(edited(Some(cause)));
                 }
             }
         }
         let change = Change::Merge(json!({"spec": {"gracefulEvictionTasks": (!kept.is_empty()).then_some(kept)}}));
-        (!tasks.is_empty()).then_some(Edit { change, tasks, notices })
+        (!tasks.is_empty()).then_some(Edit { change, tasks, events })
     }
 
     /// When the first wait will have ended. Always later than now.
@@ -129,19 +129,19 @@ impl<'a> Assessment<'a> {
     }
 
     /// Why each kept task is kept. The words change only when the verdict does.
-    pub fn explanations(&self, about: &ObjectReference) -> Vec<Notice> {
+    pub fn explanations(&self, about: &ObjectReference) -> Vec<Event> {
         let explain = |(task, wait): (&EvictionTask, Wait)| {
             let message = self.why_kept(task, wait);
             match wait {
                 Wait::Hold { .. } | Wait::OnlyCopy | Wait::Untimed => {
-                    Notice::warning(about.clone(), self.reason(wait), message)
+                    Event::warning(about.clone(), self.reason(wait), message)
                 }
-                _ => Notice::normal(about.clone(), self.reason(wait), message),
+                _ => Event::normal(about.clone(), self.reason(wait), message),
             }
         };
         let bad_hold = self.evictions.bad_hold.iter().map(|text| {
             let message = format!("{HOLD_ANNOTATION} is {text:?}, and must be true, false or a duration such as 2h or 3d. It counts as true");
-            Notice::warning(about.clone(), "InvalidHold", message)
+            Event::warning(about.clone(), "InvalidHold", message)
         });
         self.waits().map(explain).chain(bad_hold).collect()
     }
@@ -151,24 +151,24 @@ impl<'a> Assessment<'a> {
     }
 
     /// Karmada's Events, on the binding and on its resource, and a Warning on each if nothing has replaced the copy.
-    fn release_notices(&self, kind: Kind, binding: &Revision, task: &EvictionTask, cause: Cause) -> Vec<Notice> {
+    fn release_notices(&self, kind: Kind, binding: &Revision, task: &EvictionTask, cause: Cause) -> Vec<Event> {
         let source = if kind == RESOURCE_BINDING {
             "resource-binding-graceful-eviction-controller"
         } else {
             "cluster-resource-binding-graceful-eviction-controller"
         };
-        let mut notices = Vec::new();
+        let mut events = Vec::new();
         for about in [ObjectReference::to(kind, binding)].into_iter().chain(self.evictions.resource.clone()) {
             if cause == Cause::Expired && self.evictions.mode == Mode::Safe {
-                notices.push(Notice::warning(about.clone(), "EvictedWithoutReplacement", self.loss(task)));
+                events.push(Event::warning(about.clone(), "EvictedWithoutReplacement", self.loss(task)));
             }
             let message = format!("Evict from cluster {} succeed.", task.from_cluster);
-            notices.push(Notice {
+            events.push(Event {
                 source: Some(source),
-                ..Notice::normal(about, "EvictWorkloadFromClusterSucceed", message)
+                ..Event::normal(about, "EvictWorkloadFromClusterSucceed", message)
             });
         }
-        notices
+        events
     }
 
     fn loss(&self, task: &EvictionTask) -> String {

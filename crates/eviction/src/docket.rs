@@ -6,9 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
 use berth_core::after;
-use berth_core::agenda::{Agenda, backoff};
-use berth_core::worklist::FairWorklist;
-use berth_core::write::{Notice, Outcome};
+use berth_core::delay_queue::{DelayQueue, backoff};
+use berth_core::work_queue::FairWorkQueue;
+use berth_core::write::{Event, Outcome};
 use jiff::Timestamp;
 
 use crate::assessment::stamp_of;
@@ -66,11 +66,11 @@ struct Failure {
 #[derive(Default)]
 pub struct Docket {
     entries: HashMap<Id, Box<Entry>>,
-    agenda: Agenda<Id>,
+    agenda: DelayQueue<Id>,
     /// With the clusters whose tasks have vanished meanwhile, which may be the patch's own doing.
     in_flight: HashMap<Id, Vec<String>>,
-    unpatched: FairWorklist<Id>,
-    unexplained: FairWorklist<Id>,
+    unpatched: FairWorkQueue<Id>,
+    unexplained: FairWorkQueue<Id>,
     held: BTreeMap<(Kind, &'static str), HeldTasks>,
     hasher: RandomState,
 }
@@ -106,7 +106,7 @@ impl Docket {
 
     fn take(&mut self, id: &Id) -> Option<Box<Entry>> {
         let entry = self.entries.remove(id)?;
-        berth_core::deflate(&mut self.entries);
+        berth_core::shrink_if_sparse(&mut self.entries);
         self.agenda.cancel(id);
         self.unpatched.remove(id);
         self.unexplained.remove(id);
@@ -191,20 +191,20 @@ impl Docket {
         &mut self,
         now: Timestamp,
         has_room: impl Fn(&Name) -> bool,
-    ) -> Option<(Vec<Notice>, bool)> {
+    ) -> Option<(Vec<Event>, bool)> {
         let id = self.unexplained.pop(has_room)?;
         let entry = self.entries.get_mut(&id)?;
         let about = ObjectReference::to(id.1, &entry.revision);
-        let mut notices = match &entry.record {
+        let mut events = match &entry.record {
             Ok(evictions) => evictions.assess(now).explanations(&about),
-            Err(error) => vec![Notice::undecodable(about.clone(), error)],
+            Err(error) => vec![Event::undecodable(about.clone(), error)],
         };
-        notices.extend(entry.failure.as_ref().map(|failure| {
-            Notice::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.answer))
+        events.extend(entry.failure.as_ref().map(|failure| {
+            Event::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.answer))
         }));
-        let before = entry.said.replace(notices.iter().map(|notice| self.hasher.hash_one(notice)).collect());
-        notices.retain(|notice| !before.iter().flatten().any(|hash| *hash == self.hasher.hash_one(notice)));
-        Some((notices, before.is_some()))
+        let before = entry.said.replace(events.iter().map(|event| self.hasher.hash_one(event)).collect());
+        events.retain(|event| !before.iter().flatten().any(|hash| *hash == self.hasher.hash_one(event)));
+        Some((events, before.is_some()))
     }
 
     /// By kind and reason.

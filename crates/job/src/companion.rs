@@ -4,7 +4,7 @@ use berth_api::cluster::CLAIM;
 use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_api::volcano::{VOLCANO_JOB, VolumeSpec};
 use berth_core::json::object;
-use berth_core::ownership::{Controller, controller_reference};
+use berth_core::ownership::{ControllerRef, controller_reference};
 use berth_core::write::{Change, Propagation, Write, merge_patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ impl Companion {
     /// `None` if it is not this Job's.
     fn write_to(&self, found: &Value, change: Change) -> Option<Write> {
         let metadata = MetadataOnly::deserialize(found).ok()?.metadata;
-        let is_own = Controller::of(&metadata)?.is(VOLCANO_JOB, &self.job);
+        let is_own = ControllerRef::of(&metadata)?.is(VOLCANO_JOB, &self.job);
         is_own.then(|| Write { kind: self.kind, target: metadata.revision(), change })
     }
 

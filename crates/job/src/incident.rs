@@ -8,13 +8,13 @@ use crate::member::{Member, PodPhase};
 use crate::memory::{Memory, Timer};
 use crate::names;
 use crate::plan::Task;
-use crate::policy::{Action, Event};
+use crate::policy::{Action, PolicyEvent};
 use crate::roster::{Roster, Standing, standing};
 
 /// An event whose policy calls for its action now.
 pub(crate) struct Incident<'a> {
     pub at: Timestamp,
-    pub event: Event,
+    pub event: PolicyEvent,
     pub action: Action,
     pub task: Option<&'a Task>,
     pub pods: Vec<u32>,
@@ -48,9 +48,10 @@ impl<'a, 'm> Survey<'a, 'm> {
             survey.task(task, &current);
         }
         if !std::mem::replace(&mut survey.memory.unknown_handled, false) && is_gang_broken {
-            survey.raise(Event::Unknown, None, &[], now);
+            survey.raise(PolicyEvent::Unknown, None, &[], now);
         }
-        survey.memory.unknown_handled = is_gang_broken && roster.job.plan.policy(None, Event::Unknown, &[]).is_some();
+        survey.memory.unknown_handled =
+            is_gang_broken && roster.job.plan.policy(None, PolicyEvent::Unknown, &[]).is_some();
         survey.timers();
         survey.incidents.sort_by_key(|incident| (incident.at, incident.event));
         (survey.incidents, survey.wake_at)
@@ -64,11 +65,11 @@ impl<'a, 'm> Survey<'a, 'm> {
         let (unseen, failures) = (gone(&known.seen), gone(&known.failed));
         for index in unseen {
             self.memory.task_mut(&task.name).seen.remove(&index);
-            self.raise(Event::PodEvicted, Some((task, index)), &[], self.now);
+            self.raise(PolicyEvent::PodEvicted, Some((task, index)), &[], self.now);
         }
         // Deleting a failed pod while its timer runs asks for a new one, which can stop the timer.
         for index in failures {
-            if self.memory.has_timer(Event::PodFailed, &task.name, index) {
+            if self.memory.has_timer(PolicyEvent::PodFailed, &task.name, index) {
                 self.memory.task_mut(&task.name).failed.remove(&index);
             }
         }
@@ -82,16 +83,16 @@ impl<'a, 'm> Survey<'a, 'm> {
         let is_news = pod.has_finalizer() || was_seen || pod.deleted_at.is_none();
         match pod.phase {
             _ if pod.is_evicted && is_news => {
-                return self.raise(Event::PodEvicted, slot, &[], pod.deleted_at.unwrap_or(ended_at));
+                return self.raise(PolicyEvent::PodEvicted, slot, &[], pod.deleted_at.unwrap_or(ended_at));
             }
             _ if pod.is_evicted || !is_news => return,
             PodPhase::Succeeded => drop(known.succeeded.insert(pod.index)),
             PodPhase::Failed => {
                 known.failed.insert(pod.index);
-                return self.raise(Event::PodFailed, slot, &pod.exit_codes, ended_at);
+                return self.raise(PolicyEvent::PodFailed, slot, &pod.exit_codes, ended_at);
             }
             _ => {
-                let is_minded = self.roster.job.plan.policy(Some(task), Event::PodEvicted, &[]).is_some();
+                let is_minded = self.roster.job.plan.policy(Some(task), PolicyEvent::PodEvicted, &[]).is_some();
                 // Not while pods are being made, or each would cost a write.
                 if was_seen || (is_minded && self.roster.expected.is_empty()) {
                     known.seen.insert(pod.index);
@@ -99,10 +100,11 @@ impl<'a, 'm> Survey<'a, 'm> {
             }
         }
         if pod.phase == PodPhase::Pending {
-            return self.raise(Event::PodPending, slot, &[], pod.created_at);
+            return self.raise(PolicyEvent::PodPending, slot, &[], pod.created_at);
         }
-        let is_cancelled =
-            |timer: &&mut Timer| timer.task == task.name && matches!(timer.event, Event::PodFailed | Event::PodEvicted);
+        let is_cancelled = |timer: &&mut Timer| {
+            timer.task == task.name && matches!(timer.event, PolicyEvent::PodFailed | PolicyEvent::PodEvicted)
+        };
         self.memory.timers.iter_mut().filter(is_cancelled).for_each(|timer| _ = timer.pods.remove(&pod.index));
     }
 
@@ -115,7 +117,7 @@ impl<'a, 'm> Survey<'a, 'm> {
         let last = is_complete.then(|| last.map_or((0, self.now), |(at, index)| (index, at)));
 
         let handled = std::mem::take(&mut self.memory.task_mut(&task.name).handled);
-        for (event, cause) in [(Event::TaskCompleted, last), (Event::TaskFailed, worst)] {
+        for (event, cause) in [(PolicyEvent::TaskCompleted, last), (PolicyEvent::TaskFailed, worst)] {
             let Some((index, at)) = cause.filter(|_| self.roster.job.plan.policy(Some(task), event, &[]).is_some())
             else {
                 continue;
@@ -127,7 +129,7 @@ impl<'a, 'm> Survey<'a, 'm> {
         }
     }
 
-    fn raise(&mut self, event: Event, slot: Option<(&'a Task, u32)>, exit_codes: &[i32], at: Timestamp) {
+    fn raise(&mut self, event: PolicyEvent, slot: Option<(&'a Task, u32)>, exit_codes: &[i32], at: Timestamp) {
         let (task, pods) = (slot.map(|(task, _)| task), Vec::from_iter(slot.map(|(_, index)| index)));
         let Some(policy) = self.roster.job.plan.policy(task, event, exit_codes) else { return };
         if slot.is_some_and(|(task, index)| self.memory.has_timer(event, &task.name, index)) {
@@ -139,7 +141,7 @@ impl<'a, 'm> Survey<'a, 'm> {
             let detail = if codes.is_empty() { codes } else { format!(" with exit code {codes}") };
             let account = self.account(event, task, &pods) + &detail;
             self.incidents.push(Incident { at: due, event, action: policy.action, task, pods, account });
-        } else if event == Event::PodPending {
+        } else if event == PolicyEvent::PodPending {
             self.wake_at = self.wake_at.into_iter().chain([due]).min();
         } else {
             // Stored times have whole seconds, and a timer must not fire early.
@@ -169,16 +171,18 @@ impl<'a, 'm> Survey<'a, 'm> {
         self.wake_at = self.memory.timers.iter().map(Timer::due_at).chain(self.wake_at).min();
     }
 
-    fn account(&self, event: Event, task: Option<&Task>, pods: &[u32]) -> String {
+    fn account(&self, event: PolicyEvent, task: Option<&Task>, pods: &[u32]) -> String {
         let task = task.map_or("", |task| &task.name);
         let pod = names::pod(&self.roster.job.plan.name, task, pods.first().copied().unwrap_or(0));
         match event {
-            Event::PodFailed => format!("Pod {pod} failed"),
-            Event::PodEvicted => format!("Pod {pod} was evicted"),
-            Event::PodPending => format!("Pod {pod} has been pending for too long"),
-            Event::TaskCompleted => format!("Task {task} has completed"),
-            Event::TaskFailed => format!("The containers of task {task} have restarted too often"),
-            Event::Unknown | Event::JobUpdated | Event::Any => "Some pods run, and the rest cannot be scheduled".into(),
+            PolicyEvent::PodFailed => format!("Pod {pod} failed"),
+            PolicyEvent::PodEvicted => format!("Pod {pod} was evicted"),
+            PolicyEvent::PodPending => format!("Pod {pod} has been pending for too long"),
+            PolicyEvent::TaskCompleted => format!("Task {task} has completed"),
+            PolicyEvent::TaskFailed => format!("The containers of task {task} have restarted too often"),
+            PolicyEvent::Unknown | PolicyEvent::JobUpdated | PolicyEvent::Any => {
+                "Some pods run, and the rest cannot be scheduled".into()
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::gang;
 use crate::incident::{Incident, Survey};
 use crate::member::PodPhase;
 use crate::memory::{Course, Memory};
-use crate::policy::{self, Action, Event};
+use crate::policy::{self, Action, PolicyEvent};
 use crate::roster::{Roster, Standing};
 
 pub(crate) struct Circumstances<'a> {
@@ -180,11 +180,11 @@ impl Machine<'_> {
     }
 
     /// An event whose action never came must not count as dealt with, should the Job run again.
-    fn reopen(&mut self, event: Event, task: &Name, pods: impl Iterator<Item = u32>) {
+    fn reopen(&mut self, event: PolicyEvent, task: &Name, pods: impl Iterator<Item = u32>) {
         if !self.memory.course.is_final() {
             let known = self.memory.task_mut(task);
             known.handled.retain(|handled| *handled != event);
-            pods.filter(|_| event == Event::PodFailed).for_each(|index| _ = known.failed.remove(&index));
+            pods.filter(|_| event == PolicyEvent::PodFailed).for_each(|index| _ = known.failed.remove(&index));
         }
     }
 

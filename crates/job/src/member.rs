@@ -7,8 +7,8 @@ use berth_api::meta::Revision;
 use berth_api::pod::Pod;
 use berth_api::volcano::VOLCANO_JOB;
 use berth_api::{Name, Time};
-use berth_core::lock::Lock;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
 use berth_core::write::{Change, Write};
 use berth_core::{after, conditions};
 use berth_quota_rules::PodRecord;
@@ -38,7 +38,7 @@ pub struct Member {
     /// When it was asked to go.
     pub(crate) deleted_at: Option<Timestamp>,
     finalizers: Box<[Name]>,
-    pub(crate) lock: Lock,
+    pub(crate) pending_write: PendingWrite,
     /// What keeps a Workload charged for it, until that has been handed to the job integration.
     pub(crate) charged: Option<Box<PodRecord>>,
 }
@@ -70,7 +70,7 @@ impl From<Pod> for Member {
         let created_at = metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default();
         let is_disrupted = conditions::is_true(&status.conditions, "DisruptionTarget");
         let scheduled_at = conditions::find_true(&status.conditions, "PodScheduled").and_then(conditions::since);
-        let owner = Controller::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
+        let owner = ControllerRef::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
         Self {
             revision: metadata.revision(),
             owner: owner.map(|controller| controller.uid().clone()).unwrap_or_default(),
@@ -93,7 +93,7 @@ impl From<Pod> for Member {
             finished_at: ends().filter_map(|end| end.finished_at.as_ref()?.get()).filter(|at| *at >= created_at).max(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| after(time.get().unwrap_or_default(), -grace)),
             finalizers: metadata.finalizers.into(),
-            lock: Lock::default(),
+            pending_write: PendingWrite::default(),
             charged,
         }
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::index_set::IndexSet;
 use crate::names::STATE_ANNOTATION;
 use crate::plan::Plan;
-use crate::policy::{Action, Event};
+use crate::policy::{Action, PolicyEvent};
 use crate::restore::restore_name;
 
 const FORMAT: u32 = 1;
@@ -90,13 +90,13 @@ pub(crate) struct TaskMemory {
     pub restarting: IndexSet,
     /// The task's own events that hold now and have been acted on.
     #[serde(skip_serializing_if = "is_default")]
-    pub handled: Vec<Event>,
+    pub handled: Vec<PolicyEvent>,
 }
 
 /// An action that has been put off.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timer {
-    pub event: Event,
+    pub event: PolicyEvent,
     pub action: Action,
     pub due: Time,
     /// Empty for an event of the whole Job.
@@ -192,7 +192,7 @@ impl Memory {
         self.tasks.entry(name.clone()).or_default()
     }
 
-    pub(crate) fn has_timer(&self, event: Event, task: &Name, index: u32) -> bool {
+    pub(crate) fn has_timer(&self, event: PolicyEvent, task: &Name, index: u32) -> bool {
         self.timers.iter().any(|timer| timer.event == event && timer.task == *task && timer.pods.contains(&index))
     }
 

@@ -9,7 +9,7 @@ use berth_core::requests::{PodResources, Resources};
 use serde_json::Value;
 
 use crate::plugins::{self, Plugins};
-use crate::policy::{Action, Event, Policy};
+use crate::policy::{Action, Policy, PolicyEvent};
 use crate::{names, validation};
 
 const DEFAULT_MAX_RETRY: u32 = 3;
@@ -90,7 +90,12 @@ impl Plan {
     }
 
     /// The task's policies come first, and each list is taken in order.
-    pub(crate) fn policy<'a>(&'a self, task: Option<&'a Task>, event: Event, exit_codes: &[i32]) -> Option<&'a Policy> {
+    pub(crate) fn policy<'a>(
+        &'a self,
+        task: Option<&'a Task>,
+        event: PolicyEvent,
+        exit_codes: &[i32],
+    ) -> Option<&'a Policy> {
         let own = task.into_iter().flat_map(|task| &task.policies);
         own.chain(&self.policies).find(|policy| policy.fits(event, exit_codes))
     }

@@ -8,7 +8,7 @@ use serde::de::value::Error;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Event {
+pub(crate) enum PolicyEvent {
     // Of two in the same second, the earlier here is taken first: when a master ends, its workers often fail.
     TaskCompleted,
     PodEvicted,
@@ -36,7 +36,7 @@ pub(crate) enum Action {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
-    events: Vec<Event>,
+    events: Vec<PolicyEvent>,
     exit_code: Option<i32>,
     pub action: Action,
     pub timeout: Option<SignedDuration>,
@@ -67,7 +67,7 @@ impl Policy {
             codes.extend(policy.exit_code);
             policies.push(policy);
         }
-        if events.contains(&Event::Any) && events.iter().any(|event| *event != Event::Any) {
+        if events.contains(&PolicyEvent::Any) && events.iter().any(|event| *event != PolicyEvent::Any) {
             return Err("a policy for * leaves no room for other events".into());
         }
         Ok(policies)
@@ -93,10 +93,10 @@ impl Policy {
     }
 
     /// `exit_codes` are those of a failed pod's containers.
-    pub(crate) fn fits(&self, event: Event, exit_codes: &[i32]) -> bool {
-        let is_named = self.events.contains(&event) || self.events.contains(&Event::Any);
+    pub(crate) fn fits(&self, event: PolicyEvent, exit_codes: &[i32]) -> bool {
+        let is_named = self.events.contains(&event) || self.events.contains(&PolicyEvent::Any);
         // Every pod is pending at first.
-        (is_named && (event != Event::PodPending || self.timeout.is_some()))
+        (is_named && (event != PolicyEvent::PodPending || self.timeout.is_some()))
             || self.exit_code.is_some_and(|code| exit_codes.contains(&code))
     }
 }

@@ -6,7 +6,7 @@ use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::volcano::{JobStatus, VOLCANO_JOB};
 use berth_api::{Document, Name};
-use berth_quota_rules::{DirectJob, DirectTask, Integrator, Intent, Pods};
+use berth_quota_rules::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatus};
 
 use crate::memory::Memory;
 use crate::names::STATE_ANNOTATION;
@@ -71,7 +71,7 @@ impl JobRecord {
             State::Over { .. } => return Ok(()),
             State::Unreadable(why) => return Err(why.clone()),
         };
-        integrator.describe(job.as_direct(Intent::Run, Pods::default()));
+        integrator.describe(job.as_direct(Intent::Run, PodsStatus::default()));
         Ok(())
     }
 
@@ -104,14 +104,14 @@ impl State {
 }
 
 impl Job {
-    pub(crate) fn as_direct(&self, intent: Intent, pods: Pods) -> DirectJob<'_> {
+    pub(crate) fn as_direct(&self, intent: Intent, pods: PodsStatus) -> GrantedJob<'_> {
         let tasks = self.plan.tasks.iter().map(|task| {
             let done = if self.plan.may_rerun(task) { 0 } else { self.memory.task(&task.name).succeeded.len() };
             let needed = task.replicas.saturating_sub(u32::try_from(done).unwrap_or(0));
-            DirectTask { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
+            GrantedPodSet { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
         });
         let priority_class = self.plan.priority_class.clone();
-        DirectJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
+        GrantedJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
     }
 
     pub(crate) fn is_queued(&self) -> bool {

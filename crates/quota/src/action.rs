@@ -3,7 +3,7 @@
 use berth_api::Name;
 use berth_api::kueue::IN_USE_FINALIZER;
 use berth_api::meta::{Key, Kind, Revision};
-use berth_core::write::{Change, Notice, Outcome, Write};
+use berth_core::write::{Change, Event, Outcome, Write};
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -12,10 +12,10 @@ use crate::jobs::Task;
 #[derive(Debug)]
 pub struct Action {
     pub request: Request,
-    /// To be handed back with the [`Ending`].
-    pub receipt: Receipt,
+    /// To be handed back with the [`ActionResult`].
+    pub handle: WriteHandle,
     /// To be told once the write is stored.
-    pub news: News,
+    pub effects: Effects,
 }
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub enum Basis {
 }
 
 #[derive(Clone, Debug)]
-pub struct Receipt {
+pub struct WriteHandle {
     pub kind: Kind,
     pub target: Revision,
     /// Nothing is written to the target: its Workload is made.
@@ -46,7 +46,7 @@ pub struct Receipt {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ActionResult {
     Wrote(Outcome),
     /// No Workload was made, because another job's has its name.
     NameTaken,
@@ -59,16 +59,16 @@ pub enum Ending {
 }
 
 #[derive(Debug, Default)]
-pub struct News {
+pub struct Effects {
     /// What was decided, in one word each. Empty for a report.
     pub decisions: Vec<&'static str>,
-    pub notices: Vec<Notice>,
-    pub tallies: Vec<Tally>,
+    pub events: Vec<Event>,
+    pub samples: Vec<Sample>,
 }
 
 /// Something that happened to a Workload, for counters and histograms.
 #[derive(Debug)]
-pub struct Tally {
+pub struct Sample {
     pub cluster_queue: Name,
     pub local_queue: Key,
     /// Empty if there is none.

@@ -4,7 +4,7 @@ use berth_api::cluster::NAMESPACE;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind, Labels, Metadata, MetadataOnly};
 use berth_api::review::{AdmissionRequest, Reviewed};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use berth_core::selector::selects;
 use serde::Deserialize;
 
@@ -154,7 +154,7 @@ impl<'a> Petition<'a> {
 
     fn judge_other_kind(&self) -> Verdict {
         // What has an owner is part of something else, and what had the label may be running since Kueue's time.
-        if Controller::of(&self.new.metadata).is_some() || self.old.iter().any(|old| is_labelled(&old.metadata)) {
+        if ControllerRef::of(&self.new.metadata).is_some() || self.old.iter().any(|old| is_labelled(&old.metadata)) {
             return Verdict::Allow;
         }
         let queued = INTEGRATIONS.iter().filter(|it| self.settings.integrates(it.kind)).map(|it| it.kind.name);

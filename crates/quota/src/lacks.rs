@@ -2,22 +2,22 @@
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use berth_core::lifecycle::{Phase, Work};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 
 use crate::features::Feature;
 use crate::jobs::queued_kind;
 
-pub trait Lacks {
+pub trait UnsupportedUse {
     /// The first thing that it needs and berth does not have, in words that can follow "berth lacks".
-    fn lacks(&self) -> Option<String>;
+    fn unsupported_use(&self) -> Option<String>;
 }
 
-impl Lacks for Workload {
-    fn lacks(&self) -> Option<String> {
+impl UnsupportedUse for Workload {
+    fn unsupported_use(&self) -> Option<String> {
         if matches!(self.lifecycle().phase, Phase::Finished(_)) {
             return None;
         }
-        let is_queued = Controller::of(&self.metadata).is_some_and(|owner| queued_kind(&owner).is_some());
+        let is_queued = ControllerRef::of(&self.metadata).is_some_and(|owner| queued_kind(&owner).is_some());
         // The Workload of a group of pods has owners, and no controller among them.
         if let Some(owner) = self.metadata.owner_references.first().filter(|_| !is_queued) {
             return Some(format!("queueing of the kind {}", owner.kind));
@@ -28,28 +28,28 @@ impl Lacks for Workload {
     }
 }
 
-impl Lacks for ClusterQueue {
-    fn lacks(&self) -> Option<String> {
+impl UnsupportedUse for ClusterQueue {
+    fn unsupported_use(&self) -> Option<String> {
         Some(Feature::in_cluster_queue(&self.spec)?.to_string())
     }
 }
 
-impl Lacks for LocalQueue {
-    fn lacks(&self) -> Option<String> {
+impl UnsupportedUse for LocalQueue {
+    fn unsupported_use(&self) -> Option<String> {
         let by_default =
             (*self.metadata.name == *"default").then(|| "queueing of unlabelled jobs in the LocalQueue default".into());
         self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string()).or(by_default)
     }
 }
 
-impl Lacks for ResourceFlavor {
-    fn lacks(&self) -> Option<String> {
+impl UnsupportedUse for ResourceFlavor {
+    fn unsupported_use(&self) -> Option<String> {
         self.spec.topology_name.as_ref().map(|_| Feature::Topology.to_string())
     }
 }
 
-impl Lacks for AdmissionCheck {
-    fn lacks(&self) -> Option<String> {
+impl UnsupportedUse for AdmissionCheck {
+    fn unsupported_use(&self) -> Option<String> {
         Some(Feature::of_controller(&self.spec.controller_name)?.to_string())
     }
 }

@@ -27,15 +27,15 @@ mod usage;
 mod wait;
 mod workload;
 
-pub use action::{Action, Basis, Ending, Milestone, News, Receipt, Request, Tally};
+pub use action::{Action, ActionResult, Basis, Effects, Milestone, Request, Sample, WriteHandle};
 pub use config::{ConfigError, Configuration};
 pub use engine::{
-    ALWAYS_ROOM, Allotment, Branch, BudgetLine, Drift, Engine, Forecast, Grant, HasRoom, Holding, Input, Integrator,
-    Observations, Outlook, Overview, Place, Rehearsal, Shortfall,
+    ALWAYS_ROOM, BudgetOverview, Drift, Engine, Forecast, Grant, HasRoom, Input, Integrator, Observations, Overview,
+    PendingExplanation, QueuePosition, QuotaHolder, QuotaNodeOverview, ResourceOverview, Shortfall, Simulation,
 };
 pub use gate::{Circumstances, Petition, Suspendable, Verdict};
-pub use jobs::{DirectJob, DirectTask, Injection, Intent, JobKind, JobRecord, Pods, Prepared, Task};
-pub use lacks::Lacks;
+pub use jobs::{GrantedJob, GrantedPodSet, Intent, JobKind, JobRecord, PodSetInfo, PodsStatus, Prepared, Task};
+pub use lacks::UnsupportedUse;
 pub use pods::PodRecord;
 pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
 pub use settings::Settings;

@@ -63,7 +63,7 @@ impl Line {
                 Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
                 None => drop(self.classes.remove(&key)),
             }
-            berth_core::deflate(&mut self.classes);
+            berth_core::shrink_if_sparse(&mut self.classes);
         }
     }
 

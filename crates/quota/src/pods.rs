@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_api::meta::Key;
 use berth_api::pod::Pod;
-use berth_core::{after, deflate};
+use berth_core::{after, shrink_if_sparse};
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
@@ -95,7 +95,7 @@ impl PodIndex {
     /// Returns the pod's Workload if its summary has changed.
     pub(crate) fn remove(&mut self, pod: &Key) -> Option<Key> {
         let (name, grace_ends_at) = self.pods.remove(pod)?;
-        deflate(&mut self.pods);
+        shrink_if_sparse(&mut self.pods);
         let workload = Key { namespace: pod.namespace.clone(), name };
         let before = self.summary(&workload);
         let counts = self.by_workload.get_mut(&workload)?;
@@ -104,7 +104,7 @@ impl PodIndex {
         }
         if counts.is_empty() {
             self.by_workload.remove(&workload);
-            deflate(&mut self.by_workload);
+            shrink_if_sparse(&mut self.by_workload);
         }
         (self.summary(&workload) != before).then_some(workload)
     }

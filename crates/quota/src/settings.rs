@@ -1,6 +1,6 @@
 use berth_api::meta::{Kind, LabelSelector, Requirement};
 use berth_api::volcano::VOLCANO_JOB;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
@@ -125,7 +125,7 @@ impl Settings {
     }
 
     /// The kind of an owner, if jobs of that kind are queued.
-    pub(crate) fn integrated_kind(&self, owner: &Controller) -> Option<Kind> {
+    pub(crate) fn integrated_kind(&self, owner: &ControllerRef) -> Option<Kind> {
         queued_kind(owner).filter(|kind| self.integrates(kind))
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, MetadataOnly};
-use berth_core::write::{Change, Notice, Outcome, Write};
+use berth_core::write::{Change, Event, Outcome, Write};
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
@@ -117,13 +117,13 @@ impl Api {
     }
 
     /// Queues an Event.
-    pub fn announce(&self, notice: Notice) {
-        self.connection.events.push(notice, Repeat::Always);
+    pub fn announce(&self, event: Event) {
+        self.connection.events.push(event, Repeat::Always);
     }
 
     /// Queues an Event about a lasting state, unless the server still has one for this object and reason.
-    pub fn announce_once(&self, notice: Notice) {
-        self.connection.events.push(notice, Repeat::Never);
+    pub fn announce_once(&self, event: Event) {
+        self.connection.events.push(event, Repeat::Never);
     }
 
     /// Counts a decision that took effect.

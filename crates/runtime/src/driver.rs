@@ -232,7 +232,7 @@ impl<C: Controller> Driver<C> {
         let claim = rival.and_then(|rival| rival.claim(self.connection.program, Instant::now()));
         let term = self.connection.mandate.term();
         if (term, claim.is_some()) != (self.writer.as_ref().map(Writer::term), self.standing_down) {
-            self.change_role(term, claim.as_ref().map(|(notice, _)| notice));
+            self.change_role(term, claim.as_ref().map(|(event, _)| event));
         }
 
         let mut wake_at = claim.map(|(_, until)| until);
@@ -250,7 +250,7 @@ impl<C: Controller> Driver<C> {
         wake_at
     }
 
-    fn change_role(&mut self, term: Option<u64>, rival_claim: Option<&berth_core::write::Notice>) {
+    fn change_role(&mut self, term: Option<u64>, rival_claim: Option<&berth_core::write::Event>) {
         let former_term = self.writer.take().map(|writer| writer.term());
         if former_term.is_some() && !self.standing_down {
             self.controller.end_term();
@@ -261,7 +261,7 @@ impl<C: Controller> Driver<C> {
             _ => {}
         }
         match rival_claim {
-            Some(notice) if !self.standing_down => tracing::warn!("{}", notice.message),
+            Some(event) if !self.standing_down => tracing::warn!("{}", event.message),
             None if self.standing_down => tracing::info!("no longer standing down"),
             _ => {}
         }
@@ -271,8 +271,8 @@ impl<C: Controller> Driver<C> {
 
         let Some(term) = term else { return };
         let writer = self.writer.insert(Writer::new(self.connection.clone(), term));
-        if let Some(notice) = rival_claim {
-            return writer.announce_once(notice.clone());
+        if let Some(event) = rival_claim {
+            return writer.announce_once(event.clone());
         }
         if self.plan.lists_each_term {
             // Only a consistent list, begun now, is sure to hold all that the former writer stored.

@@ -7,8 +7,8 @@ use berth_api::cluster::EVENT;
 use berth_api::meta::{Key, Metadata};
 use berth_api::{Name, Time};
 use berth_core::truncated;
-use berth_core::worklist::{FairWorklist, InNamespace};
-use berth_core::write::{Change, Notice, Severity, Write};
+use berth_core::work_queue::{FairWorkQueue, InNamespace};
+use berth_core::write::{Change, Event, Severity, Write};
 use http::StatusCode;
 use jiff::Timestamp;
 use prometheus::IntCounter;
@@ -37,7 +37,7 @@ pub enum Repeat {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Queued(Arc<(Notice, Repeat)>);
+pub(crate) struct Queued(Arc<(Event, Repeat)>);
 
 impl InNamespace for Queued {
     fn namespace(&self) -> &Name {
@@ -46,7 +46,7 @@ impl InNamespace for Queued {
 }
 
 pub(crate) struct EventQueue {
-    waiting: Mutex<FairWorklist<Queued>>,
+    waiting: Mutex<FairWorkQueue<Queued>>,
     dropped: IntCounter,
 }
 
@@ -55,18 +55,18 @@ impl EventQueue {
         Self { waiting: Mutex::default(), dropped }
     }
 
-    fn lock(&self) -> MutexGuard<'_, FairWorklist<Queued>> {
+    fn lock(&self) -> MutexGuard<'_, FairWorkQueue<Queued>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn push(&self, mut notice: Notice, repeat: Repeat) {
-        notice.message.shrink_to_fit();
+    pub(crate) fn push(&self, mut event: Event, repeat: Repeat) {
+        event.message.shrink_to_fit();
         let mut waiting = self.lock();
-        let has_few = waiting.count_in(&notice.about.namespace) < RESERVED_FOR_EACH_NAMESPACE;
+        let has_few = waiting.count_in(&event.about.namespace) < RESERVED_FOR_EACH_NAMESPACE;
         if waiting.count() >= if has_few { 2 * MOST_QUEUED } else { MOST_QUEUED } {
             self.dropped.inc();
         } else {
-            waiting.push(Queued(Arc::new((notice, repeat))));
+            waiting.push(Queued(Arc::new((event, repeat))));
         }
     }
 
@@ -89,14 +89,14 @@ pub(crate) async fn send(api: Api, Queued(queued): Queued) {
     }
 }
 
-async fn store(api: &Api, notice: &Notice, repeat: Repeat) -> Result<(), ApiError> {
-    let about = &notice.about;
+async fn store(api: &Api, event: &Event, repeat: Repeat) -> Result<(), ApiError> {
+    let about = &event.about;
     let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
     let name = match repeat {
         Repeat::Always => format!("{}.{:016x}", api.connection.program, fastrand::u64(..)),
-        Repeat::Never => format!("{}.{}.{}", api.connection.program, about.uid, notice.reason.to_lowercase()),
+        Repeat::Never => format!("{}.{}.{}", api.connection.program, about.uid, event.reason.to_lowercase()),
         Repeat::PerMessage | Repeat::Renewed => {
-            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&notice.reason, &notice.message));
+            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&event.reason, &event.message));
             format!("{}.{}.{hash:016x}", api.connection.program, about.uid)
         }
     };
@@ -105,13 +105,13 @@ async fn store(api: &Api, notice: &Notice, repeat: Repeat) -> Result<(), ApiErro
         return Ok(());
     }
     let now = Time::from(Timestamp::now());
-    let source = notice.source.unwrap_or(api.connection.program);
+    let source = event.source.unwrap_or(api.connection.program);
     let event = json!({
         "metadata": {"name": name},
         "involvedObject": about,
-        "type": if notice.severity == Severity::Warning { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "message": truncated(&notice.message, MESSAGE_BYTES),
+        "type": if event.severity == Severity::Warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": truncated(&event.message, MESSAGE_BYTES),
         "source": {"component": source},
         "reportingComponent": source,
         "firstTimestamp": now,
@@ -145,7 +145,7 @@ mod tests {
     fn equal_events_coalesce_and_a_full_queue_drops_only_those_of_who_filled_it() {
         let queue = EventQueue::new(IntCounter::new("dropped", "help").unwrap());
         let push = |number: usize| {
-            queue.push(Notice::normal(ObjectReference::default(), "Reason", number.to_string()), Repeat::Always);
+            queue.push(Event::normal(ObjectReference::default(), "Reason", number.to_string()), Repeat::Always);
         };
         [0, 0, 1].into_iter().for_each(push);
         assert_eq!(queue.len(), 2);
@@ -153,7 +153,7 @@ mod tests {
         assert_eq!((queue.len(), queue.dropped.get()), (MOST_QUEUED, 5));
 
         let elsewhere = ObjectReference { namespace: "quiet".into(), ..ObjectReference::default() };
-        queue.push(Notice::normal(elsewhere, "Reason", "its only one"), Repeat::Always);
+        queue.push(Event::normal(elsewhere, "Reason", "its only one"), Repeat::Always);
         assert_eq!([(); 3].map(|()| queue.pop(|_| true).unwrap().0.0.message.clone()), ["0", "its only one", "1"]);
     }
 }

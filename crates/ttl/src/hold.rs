@@ -2,7 +2,7 @@
 
 use berth_api::meta::ObjectReference;
 use berth_core::lifecycle::Untimed;
-use berth_core::write::{Notice, Severity};
+use berth_core::write::{Event, Severity};
 use jiff::SignedDuration;
 
 use crate::record::TTL_ANNOTATION;
@@ -60,12 +60,12 @@ impl Hold {
     }
 
     /// `None` for what holds many objects at once, which the policies' status and the log say instead.
-    pub(crate) fn notice(&self, about: ObjectReference) -> Option<Notice> {
+    pub(crate) fn event(&self, about: ObjectReference) -> Option<Event> {
         let (severity, message) = self.describe();
         match self {
             Self::PolicyUnreadable | Self::NotListed | Self::PoliciesSettling | Self::AwaitingLedger => None,
-            Self::Undecodable(error) => Some(Notice::undecodable(about, error)),
-            _ => Some(Notice { severity, ..Notice::normal(about, self.reason(), message) }),
+            Self::Undecodable(error) => Some(Event::undecodable(about, error)),
+            _ => Some(Event { severity, ..Event::normal(about, self.reason(), message) }),
         }
     }
 

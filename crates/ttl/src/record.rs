@@ -6,8 +6,8 @@ use berth_api::kueue::{MULTIKUEUE_ORIGIN_LABEL, QUEUE_NAME_LABEL};
 use berth_api::meta::{Kind, Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::{Document, Time};
 use berth_core::lifecycle::{Finish, Outcome, Phase, Reader};
-use berth_core::ownership::Controller;
-use berth_core::write::Notice;
+use berth_core::ownership::ControllerRef;
+use berth_core::write::Event;
 use berth_core::{duration, truncated};
 use jiff::{SignedDuration, Timestamp};
 
@@ -130,13 +130,13 @@ impl Record {
         if let Progress::Finished(finish) = self.progress { finish.time.ok() } else { None }
     }
 
-    pub(crate) fn conflict(&self, kind: Kind) -> Option<Notice> {
+    pub(crate) fn conflict(&self, kind: Kind) -> Option<Event> {
         let message = format!(
             "Both {TTL_ANNOTATION} and {} are set. berth follows the annotation, but cannot stop another controller \
              from acting on the field",
             self.outranked_field?
         );
-        Some(Notice::warning(ObjectReference::to(kind, &self.revision), "ConflictingTTL", message))
+        Some(Event::warning(ObjectReference::to(kind, &self.revision), "ConflictingTTL", message))
     }
 }
 
@@ -152,14 +152,14 @@ fn annotated(text: &str) -> Ttl {
 /// The pods of a group own their Workload together, so none of them is its controller.
 fn owner(reader: &Reader, metadata: &Metadata) -> Option<String> {
     let sharer = metadata.owner_references.first().filter(|_| *reader == Reader::Workload);
-    let controller = Controller::of(metadata).map(|controller| controller.to_string());
+    let controller = ControllerRef::of(metadata).map(|controller| controller.to_string());
     controller.or_else(|| sharer.map(|owner| format!("{} {}", owner.kind, owner.name)))
 }
 
 fn restraint(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
     let metadata = &object.metadata;
     // A CronJob never makes a Job again, and its users rely on the TTL in its template.
-    let is_cron_job = kind == JOB && Controller::of(metadata).is_some_and(|controller| controller.is_a(CRON_JOB));
+    let is_cron_job = kind == JOB && ControllerRef::of(metadata).is_some_and(|controller| controller.is_a(CRON_JOB));
     let archiving = metadata.labels.get("workflows.argoproj.io/workflow-archiving-status");
     let has_pods = |field| Ok::<_, String>(object.or_default::<i64>(field)? > 0);
     Ok(if let Some(owner) = owner(reader, metadata).filter(|_| !is_cron_job) {

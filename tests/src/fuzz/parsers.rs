@@ -109,5 +109,5 @@ fn run(job: &Value) -> (usize, usize) {
             engine.settle(action.ticket, Outcome::Stored, None, jiff::Timestamp::UNIX_EPOCH);
         }
     }
-    (pods, engine.take_notices().len())
+    (pods, engine.take_events().len())
 }

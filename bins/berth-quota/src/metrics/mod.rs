@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
-use berth_quota_rules::{Figures, Milestone, Observations, QueueFigures, QueueState, Tally};
+use berth_quota_rules::{Figures, Milestone, Observations, QueueFigures, QueueState, Sample};
 use berth_runtime::registry;
 use prometheus::IntGauge;
 
@@ -74,7 +74,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn count(&mut self, Tally { cluster_queue, local_queue, priority_class, milestone }: &Tally) {
+    pub(crate) fn count(&mut self, Sample { cluster_queue, local_queue, priority_class, milestone }: &Sample) {
         let class = [priority_class.as_str()];
         let mut both = |names: [&'static str; 2], labels: &[&str], value| {
             self.add(

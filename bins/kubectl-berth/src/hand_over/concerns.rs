@@ -9,7 +9,7 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Kind, KindInfo, Object};
 use berth_core::json::items;
-use berth_quota_rules::{Configuration, Lacks, Settings};
+use berth_quota_rules::{Configuration, Settings, UnsupportedUse};
 use berth_runtime::Client;
 use serde_json::Value;
 
@@ -80,10 +80,10 @@ async fn list_in_either_version<W: Object>(client: &Client, kind: Kind) -> Resul
     Ok(objects.with_context(|| format!("cannot list {}", kind.plural))?.into_iter().map(|it| it.0).collect())
 }
 
-async fn among<W: Object + Lacks>(client: &Client, kind: Kind) -> Result<Vec<String>> {
+async fn among<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Result<Vec<String>> {
     let mut by_need = std::collections::BTreeMap::<_, Vec<_>>::new();
     for object in list_in_either_version::<W>(client, kind).await? {
-        if let Some(need) = object.lacks() {
+        if let Some(need) = object.unsupported_use() {
             by_need.entry(need).or_default().push(object.metadata().key().to_string());
         }
     }

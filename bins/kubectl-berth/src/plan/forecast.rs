@@ -8,9 +8,9 @@ use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{HEAD, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
 use berth_core::lifecycle::known_kinds;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use berth_job_rules::JobRecord;
-use berth_quota_rules::{ALWAYS_ROOM, Forecast, Grant, Input, Integrator, Prepared, Rehearsal, Request, Settings};
+use berth_quota_rules::{ALWAYS_ROOM, Forecast, Grant, Input, Integrator, Prepared, Request, Settings, Simulation};
 use berth_ttl_rules::Standing;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -41,7 +41,7 @@ impl Plan {
 
 fn admissions(snapshot: &Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Vec<Change>> {
     let mut rehearsal = admission::rehearsal(snapshot, settings, now);
-    let (mut refusals, run) = (Vec::new(), |rehearsal: &mut Rehearsal| rehearsal.run().map_err(|why| anyhow!(why)));
+    let (mut refusals, run) = (Vec::new(), |rehearsal: &mut Simulation| rehearsal.run().map_err(|why| anyhow!(why)));
     run(&mut rehearsal)?;
     for (kind, object) in &overlay.arrivals {
         let asked = if *kind == VOLCANO_JOB { workload_for(object, snapshot, now) } else { Ok(None) };
@@ -91,8 +91,8 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
     {
         return Ok(Some(object));
     }
-    match (integrator.take_notices().pop(), integrator.grant(&job.metadata.revision())) {
-        (Some(notice), _) => Err(notice.message),
+    match (integrator.take_events().pop(), integrator.grant(&job.metadata.revision())) {
+        (Some(event), _) => Err(event.message),
         (None, Grant::Denied(why)) => Err(why),
         (None, _) => Ok(None),
     }
@@ -101,7 +101,7 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
 impl From<Forecast> for Change {
     /// Under the name of its job, which is what people know it by.
     fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
-        let job = Controller::of(&workload.metadata).filter(|_| action != "Delete").and_then(|controller| {
+        let job = ControllerRef::of(&workload.metadata).filter(|_| action != "Delete").and_then(|controller| {
             let kind: Kind = known_kinds().iter().map(|(kind, _)| *kind).find(|kind| controller.is_a(kind))?;
             Some(Identity::new(kind, &workload.metadata.namespace, &controller.key().name))
         });

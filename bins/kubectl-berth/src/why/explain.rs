@@ -13,11 +13,11 @@ use berth_core::json::items;
 use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
 use berth_job_rules::JobRecord;
-use berth_quota_rules::{Outlook, Settings, kind_of_wait};
+use berth_quota_rules::{PendingExplanation, Settings, kind_of_wait};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Event, EvictionTask, Explanation, Preempted, Restarts, advice};
+use super::{EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice};
 use crate::clean_up::{self, Survey};
 use crate::snapshot::{Found, Snapshot};
 use crate::work::{Identity, Progress};
@@ -101,7 +101,7 @@ impl Inquiry<'_> {
             identity: Identity::new(kind, &key.namespace, &key.name),
             workload: None,
             local_queue: None,
-            outlook: Outlook::default(),
+            outlook: PendingExplanation::default(),
             preempted: None,
             restarts: None,
             clean_up: None,
@@ -156,7 +156,7 @@ impl Inquiry<'_> {
     }
 
     /// Oldest first.
-    fn events(&self, kind: Kind, key: &Key, uid: Option<&str>) -> Vec<Event> {
+    fn events(&self, kind: Kind, key: &Key, uid: Option<&str>) -> Vec<RecentEvent> {
         let is_about = |about: &Value| {
             (&about["apiVersion"], &about["kind"], &about["name"])
                 == (&kind.api_version.into(), &kind.name.into(), &(*key.name).into())
@@ -165,7 +165,7 @@ impl Inquiry<'_> {
         let read = |event: Value| {
             let text = |field: &str| event[field].as_str().unwrap_or_default().to_owned();
             let at = ["lastTimestamp", "eventTime"].into_iter().find_map(|field| text(field).parse::<Timestamp>().ok());
-            Event { at: at.map(Time::from), reason: text("reason"), message: text("message") }
+            RecentEvent { at: at.map(Time::from), reason: text("reason"), message: text("message") }
         };
         // Times are in whole seconds, and within one the order of storing is all there is to go by.
         let mut stored: Vec<_> = self.snapshot.of(EVENT).collect();
@@ -283,7 +283,7 @@ impl Inquiry<'_> {
         let count = document.get::<u32>(path).ok()?.filter(|count| *count > 0)?;
         let record = (kind == VOLCANO_JOB).then(|| JobRecord::read(Ok(document)));
         let stored = record.as_ref().and_then(JobRecord::last_decision).filter(|words| words.contains("Restart"));
-        let is_restart = |event: &Event| {
+        let is_restart = |event: &RecentEvent| {
             event.reason.contains("Restart") || (event.reason == "ExecuteAction" && event.message.contains("Restart"))
         };
         let told = self.events(kind, &object.metadata.key(), Some(&object.metadata.uid)).into_iter().rfind(is_restart);
@@ -294,7 +294,7 @@ impl Inquiry<'_> {
     }
 
     /// The last Event that tells of a write on a Workload which the API server did not take.
-    fn failed_write(&self, Workload { metadata, .. }: &Workload) -> Option<Event> {
+    fn failed_write(&self, Workload { metadata, .. }: &Workload) -> Option<RecentEvent> {
         let events = self.events(WORKLOAD, &metadata.key(), Some(&metadata.uid));
         events.into_iter().rfind(|event| WRITE_FAILURES.contains(&event.reason.as_str()))
     }

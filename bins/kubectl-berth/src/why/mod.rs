@@ -11,9 +11,9 @@ use berth_api::karmada::BINDING_KINDS;
 use berth_api::kueue::{JOB_UID_LABEL, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use berth_eviction::AssessmentFlags;
-use berth_quota_rules::Outlook;
+use berth_quota_rules::PendingExplanation;
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -52,13 +52,13 @@ pub(crate) struct Explanation {
     workload: Option<String>,
     local_queue: Option<Name>,
     #[serde(flatten)]
-    outlook: Outlook,
+    outlook: PendingExplanation,
     preempted: Option<Preempted>,
     restarts: Option<Restarts>,
     clean_up: Option<CleanUp>,
     eviction_tasks: Vec<EvictionTask>,
     /// Of an object that has gone.
-    last_events: Vec<Event>,
+    last_events: Vec<RecentEvent>,
     advice: Vec<String>,
 }
 
@@ -86,7 +86,7 @@ struct EvictionTask {
 }
 
 #[derive(Serialize)]
-struct Event {
+struct RecentEvent {
     at: Option<Time>,
     reason: String,
     message: String,
@@ -138,7 +138,7 @@ async fn load_relatives(reader: &mut Reader, mut kind: Kind, key: &Key) {
         reader.snapshot.get(kind, &key).filter(|_| uids.len() < MOST_OWNERS && kinds.contains_key(kind))
     {
         uids.push(object.metadata.uid.to_string());
-        let Some(controller) = Controller::of(&object.metadata) else { break };
+        let Some(controller) = ControllerRef::of(&object.metadata) else { break };
         let Some(owner) = kinds.keys().find(|kind| controller.is_a(kind)) else { break };
         (kind, key) = (owner, controller.key().clone());
         reader.load([named(kind, &key)]).await;

@@ -1,6 +1,6 @@
 //! An explanation, for reading.
 
-use berth_quota_rules::Holding;
+use berth_quota_rules::QuotaHolder;
 
 use super::Explanation;
 use crate::options::View;
@@ -8,8 +8,8 @@ use crate::screen::{Line, Page, Tone};
 
 const MOST_NAMED: usize = 5;
 
-fn holdings(all: &[Holding], is_wide: bool) -> Vec<String> {
-    let line = |Holding { namespace, workload, cluster_queue, priority, resources, .. }: &Holding| {
+fn holdings(all: &[QuotaHolder], is_wide: bool) -> Vec<String> {
+    let line = |QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder| {
         let amounts: Vec<_> = resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect();
         format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", amounts.join(", "))
     };

@@ -67,7 +67,7 @@ fn held_tasks_are_counted_and_explained_once() {
         store(&mut docket, version, clusters);
         assert!(docket.next_patch(at(1), |_| true).is_none());
         assert_eq!(
-            docket.next_explanations(at(1), |_| true).map(|(notices, is_change)| (notices.len(), is_change)),
+            docket.next_explanations(at(1), |_| true).map(|(events, is_change)| (events.len(), is_change)),
             Some(told)
         );
     }

@@ -12,8 +12,8 @@ fn both(period: Option<i32>, now: i64, edit: impl Fn(&mut Value)) -> [Verdict; 2
 }
 
 fn explanations(evictions: &Evictions, now: i64) -> Vec<String> {
-    let notices = evictions.assess(at(now)).explanations(&ObjectReference::default());
-    notices.into_iter().map(|notice| format!("{}: {}", notice.reason, notice.message)).collect()
+    let events = evictions.assess(at(now)).explanations(&ObjectReference::default());
+    events.into_iter().map(|event| format!("{}: {}", event.reason, event.message)).collect()
 }
 
 fn serving(binding: &mut Value, assigned: i32, status: &Value) {
@@ -70,8 +70,8 @@ fn a_target_that_stays_healthy_at_a_smaller_size_of_its_own_is_a_replacement() {
     for holds in [false, true] {
         let evictions = sized(holds, 2, 0);
         assert_eq!([600, 601].map(|now| verdicts(&evictions, at(now))[0]), [awaiting(600), Release(Replaced)]);
-        let notices = edit(&evictions, at(601)).unwrap().notices;
-        assert_eq!(notices.iter().map(|it| &it.reason).collect::<Vec<_>>(), ["EvictWorkloadFromClusterSucceed"; 2]);
+        let events = edit(&evictions, at(601)).unwrap().events;
+        assert_eq!(events.iter().map(|it| &it.reason).collect::<Vec<_>>(), ["EvictWorkloadFromClusterSucceed"; 2]);
     }
     assert_eq!(verdicts(&sized(false, 3, 0), at(601)), [Release(Expired)], "one of its own is missing");
     assert_eq!(verdicts(&sized(true, 2, 5000), at(5001)), [awaiting(5060)], "it may not have heard of the others yet");
@@ -108,7 +108,7 @@ fn a_short_period_lasts_until_the_scheduler_has_tried_or_a_minute_more() {
 #[test]
 fn expiry_without_a_replacement_adds_a_warning_to_karmadas_events() {
     let events = |settings, task: Value, change: fn(&mut Value)| {
-        edit(&binding_under(settings, json!([task]), change).unwrap(), at(601)).unwrap().notices
+        edit(&binding_under(settings, json!([task]), change).unwrap(), at(601)).unwrap().events
     };
     let reasons = |settings, change| {
         events(settings, task("a", 0, None), change)

@@ -7,9 +7,9 @@ use berth_api::cluster::{PRIORITY_CLASS, PriorityClass};
 use berth_api::frameworks::POD;
 use berth_api::meta::{Key, Kind};
 use berth_api::volcano::{COMMAND, Command, POD_GROUP, PodGroup, QUEUE, Queue, VOLCANO_JOB};
-use berth_core::deflate;
-use berth_core::lock::Lock;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
+use berth_core::shrink_if_sparse;
 use berth_quota_rules as quota;
 
 use super::{Engine, Group, Home, HomeId};
@@ -96,7 +96,7 @@ impl Engine {
         let result = edit(home);
         if home.job.is_none() && home.pods.is_empty() && home.group.is_none() {
             self.homes.remove(id);
-            deflate(&mut self.homes);
+            shrink_if_sparse(&mut self.homes);
             self.touched.remove(id);
             self.timers.cancel(id);
         } else {
@@ -120,7 +120,7 @@ impl Engine {
         self.jobs.insert(key, id.clone());
         self.count_phase(Some(&record), 1);
         let earlier = self.edit(&id, |home| {
-            (home.lock, home.is_deciding) = Default::default();
+            (home.pending_write, home.is_deciding) = Default::default();
             home.job.replace(record)
         });
         self.count_phase(earlier.as_ref(), -1);
@@ -128,7 +128,7 @@ impl Engine {
 
     fn remove_job(&mut self, key: &Key) {
         let Some(id) = self.jobs.remove(key) else { return };
-        deflate(&mut self.jobs);
+        shrink_if_sparse(&mut self.jobs);
         let job = self.edit(&id, |home| {
             home.work = None;
             home.job.take()
@@ -156,7 +156,7 @@ impl Engine {
 
     fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
         let Some(id) = self.pods.remove(key) else { return };
-        deflate(&mut self.pods);
+        shrink_if_sparse(&mut self.pods);
         self.integrator.receive(quota::Input::Removed(POD, key.clone()));
         let pod = self.edit_keeping_lull(&id, |home| home.pods.remove(&key.name));
         // It may only have lost its label. A standby leaves that to the leader.
@@ -175,7 +175,7 @@ impl Engine {
             let job = Key::new(&command.metadata.namespace, &command.target.name);
             self.touch_job(&job);
             let all = self.commands.entry(job).or_default();
-            all.push((command, Lock::default()));
+            all.push((command, PendingWrite::default()));
             // Two are often made within one second.
             let order = |it: &Command| {
                 (
@@ -188,7 +188,7 @@ impl Engine {
     }
 
     fn remove_command(&mut self, key: &Key) {
-        let holds_it = |all: &[(Command, Lock)]| all.iter().any(|(command, _)| command.metadata.key() == *key);
+        let holds_it = |all: &[(Command, PendingWrite)]| all.iter().any(|(command, _)| command.metadata.key() == *key);
         let Some((job, all)) =
             self.commands.iter_mut().find(|(job, all)| job.namespace == key.namespace && holds_it(all))
         else {
@@ -203,7 +203,7 @@ impl Engine {
     }
 
     fn store_group(&mut self, PodGroup { metadata, spec, status }: PodGroup) {
-        let owner = Controller::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
+        let owner = ControllerRef::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
         let id = owner.map(|owner| home_id(&metadata.namespace, owner.uid()));
         if self.groups.get(&metadata.key()) != id.as_ref() {
             self.remove_group(&metadata.key());
@@ -211,17 +211,22 @@ impl Engine {
         let Some(id) = id else { return };
         self.groups.insert(metadata.key(), id.clone());
         let is_deleting = metadata.is_deleting();
-        let group =
-            Group { revision: metadata.revision(), phase: status.phase, spec, is_deleting, lock: Lock::default() };
+        let group = Group {
+            revision: metadata.revision(),
+            phase: status.phase,
+            spec,
+            is_deleting,
+            pending_write: PendingWrite::default(),
+        };
         self.edit(&id, |home| {
-            home.work.iter_mut().for_each(|work| work.group_creation = Lock::default());
+            home.work.iter_mut().for_each(|work| work.group_creation = PendingWrite::default());
             home.group = Some(Box::new(group));
         });
     }
 
     fn remove_group(&mut self, key: &Key) {
         if let Some(id) = self.groups.remove(key) {
-            deflate(&mut self.groups);
+            shrink_if_sparse(&mut self.groups);
             self.edit(&id, |home| home.group.take_if(|group| group.revision.key == *key));
         }
     }

@@ -2,7 +2,7 @@
 
 use berth_api::volcano::{COMMAND, Command};
 use berth_core::after;
-use berth_core::write::{Change, Notice, Propagation, merge_patch};
+use berth_core::write::{Change, Event, Propagation, merge_patch};
 use berth_quota_rules::Grant;
 use jiff::SignedDuration;
 use serde_json::json;
@@ -41,7 +41,7 @@ impl Pass<'_> {
                 pods.iter().for_each(|pod| self.release(pod));
             }
             Some((record, State::Unreadable(why))) => {
-                self.engine.notices.push(Notice::undecodable(record.reference(), why));
+                self.engine.events.push(Event::undecodable(record.reference(), why));
             }
         }
     }
@@ -54,7 +54,7 @@ impl Pass<'_> {
         group: &mut Option<Box<Group>>,
         work: &mut Work,
     ) {
-        work.expected.retain(|_, lock| !self.is_free(*lock));
+        work.expected.retain(|_, pending_write| !self.is_free(*pending_write));
         let roster = Roster::new(job, pods, work.expected.keys().cloned().collect());
         let is_adopted = job.metadata.annotations.get(ADOPT_ANNOTATION).is_some_and(|value| value == "true");
         work.is_foreign = !is_adopted && (work.is_foreign || roster.pods.iter().any(|pod| !pod.is_berths));
@@ -97,7 +97,7 @@ impl Pass<'_> {
             self.store(record, decision, is_extension);
         }
         if !is_extension || *self.is_deciding {
-            self.is_free(*self.job_lock);
+            self.is_free(*self.job_write);
             return;
         }
 
@@ -155,15 +155,15 @@ impl Pass<'_> {
         let mut all = self.engine.commands.remove(&job.revision.key)?;
         let is_meant = |command: &Command| command.target.uid.is_empty() || *command.target.uid == *job.revision.uid;
         let mut is_clear = true;
-        for (command, lock) in
+        for (command, pending_write) in
             all.iter_mut().filter(|(it, _)| is_meant(it) && done.is_none_or(|done| *it.metadata.uid == *done))
         {
             // One that another's finalizer keeps must not be taken up again, so it holds the rest back.
             is_clear = false;
-            if !command.metadata.is_deleting() && self.is_free(*lock) && self.has_room() {
+            if !command.metadata.is_deleting() && self.is_free(*pending_write) && self.has_room() {
                 let target = command.metadata.revision();
                 self.write(COMMAND, &target, Change::Delete(Propagation::Background), Purpose::Command);
-                lock.take();
+                pending_write.take();
             }
         }
         let next = all.iter().find(|(command, _)| is_clear && is_meant(command)).map(|(command, _)| command.clone());
@@ -178,10 +178,10 @@ impl Pass<'_> {
         action.needs_live_view = !deeds.is_empty() && memory.course != Course::Succeed;
         action.decisions = deeds.iter().map(|deed| deed.decision).collect();
         let told = deeds.into_iter().filter(|deed| !deed.reason.is_empty());
-        action.notices = told
-            .map(|deed| Notice {
+        action.events = told
+            .map(|deed| Event {
                 severity: deed.severity,
-                ..Notice::normal(record.reference(), deed.reason, deed.message)
+                ..Event::normal(record.reference(), deed.reason, deed.message)
             })
             .collect();
         *self.is_deciding |= !is_extension;

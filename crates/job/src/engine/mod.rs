@@ -17,10 +17,10 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::meta::{Key, Revision};
 use berth_api::volcano::{Command, PodGroupSpec, Queue};
-use berth_core::agenda::Agenda;
-use berth_core::lock::Lock;
-use berth_core::worklist::{FairWorklist, Worklist};
-use berth_core::write::Notice;
+use berth_core::delay_queue::DelayQueue;
+use berth_core::pending_write::PendingWrite;
+use berth_core::work_queue::{FairWorkQueue, WorkQueue};
+use berth_core::write::Event;
 use berth_quota_rules::{HasRoom, Integrator};
 use jiff::{SignedDuration, Timestamp};
 
@@ -60,7 +60,7 @@ struct Home {
     pods: BTreeMap<Arc<str>, Box<Member>>,
     group: Option<Box<Group>>,
     /// For writes on the Job.
-    lock: Lock,
+    pending_write: PendingWrite,
     /// One of those changes what has been decided, so nothing follows from the record until it has moved on.
     is_deciding: bool,
     in_flight: usize,
@@ -73,16 +73,16 @@ struct Home {
 #[derive(Default)]
 struct Work {
     /// Each pod that has been asked for and not yet seen.
-    expected: BTreeMap<Slot, Lock>,
-    group_creation: Lock,
-    companions: Lock,
+    expected: BTreeMap<Slot, PendingWrite>,
+    group_creation: PendingWrite,
+    companions: PendingWrite,
     /// The generation whose companions are known to exist.
     provided: Option<i64>,
     /// They are known not to.
     is_withdrawn: bool,
     /// Why its pods or companions could not be made, and since when.
     trouble: Option<(Trouble, Timestamp)>,
-    creation: Lock,
+    creation: PendingWrite,
     status_dirty_since: Option<Timestamp>,
     /// Another controller has been seen to make its pods.
     is_foreign: bool,
@@ -96,7 +96,7 @@ struct Group {
     phase: Name,
     spec: PodGroupSpec,
     is_deleting: bool,
-    lock: Lock,
+    pending_write: PendingWrite,
 }
 
 pub struct Engine {
@@ -106,24 +106,24 @@ pub struct Engine {
     pods: HashMap<Key, HomeId>,
     groups: HashMap<Key, HomeId>,
     /// By the name of their Job.
-    commands: HashMap<Key, Vec<(Command, Lock)>>,
+    commands: HashMap<Key, Vec<(Command, PendingWrite)>>,
     queues: BTreeMap<Name, Queue>,
     priorities: BTreeMap<Name, i32>,
     integrator: Integrator,
     /// Why quota cannot be asked for, while that is so.
     quota_outage: Option<&'static str>,
 
-    touched: Worklist<HomeId>,
+    touched: WorkQueue<HomeId>,
     /// Jobs that have more to send than there was room for.
-    starved: FairWorklist<HomeId>,
+    starved: FairWorkQueue<HomeId>,
     /// Who waits for the name of someone else's pod.
     awaiting_name: HashMap<Key, Vec<HomeId>>,
     /// Pods that left the watch with their finalizer.
     strays: Vec<Key>,
-    timers: Agenda<HomeId>,
+    timers: DelayQueue<HomeId>,
     in_flight: InFlight,
     actions: Vec<Action>,
-    notices: Vec<Notice>,
+    events: Vec<Event>,
     phases: BTreeMap<Name, u32>,
 }
 
@@ -140,14 +140,14 @@ impl Engine {
             priorities: BTreeMap::new(),
             integrator: Integrator::default(),
             quota_outage: None,
-            touched: Worklist::default(),
-            starved: FairWorklist::default(),
+            touched: WorkQueue::default(),
+            starved: FairWorkQueue::default(),
             awaiting_name: HashMap::new(),
             strays: Vec::new(),
-            timers: Agenda::default(),
+            timers: DelayQueue::default(),
             in_flight: InFlight::default(),
             actions: Vec::new(),
-            notices: Vec::new(),
+            events: Vec::new(),
             phases: BTreeMap::new(),
         }
     }
@@ -155,11 +155,11 @@ impl Engine {
     /// To be called before the first step of a term, once the view holds all that was stored when it began.
     pub fn begin_term(&mut self) {
         for home in self.homes.values_mut() {
-            (home.lock, home.is_deciding, home.in_flight, home.work) = Default::default();
-            home.pods.values_mut().for_each(|pod| pod.lock = Lock::default());
-            home.group.iter_mut().for_each(|group| group.lock = Lock::default());
+            (home.pending_write, home.is_deciding, home.in_flight, home.work) = Default::default();
+            home.pods.values_mut().for_each(|pod| pod.pending_write = PendingWrite::default());
+            home.group.iter_mut().for_each(|group| group.pending_write = PendingWrite::default());
         }
-        self.commands.values_mut().flatten().for_each(|(_, lock)| *lock = Lock::default());
+        self.commands.values_mut().flatten().for_each(|(_, pending_write)| *pending_write = PendingWrite::default());
         self.in_flight = InFlight::default();
         self.integrator.begin_term();
         self.touch_all();
@@ -199,8 +199,8 @@ impl Engine {
 
     pub fn settle_quota(
         &mut self,
-        receipt: berth_quota_rules::Receipt,
-        ending: berth_quota_rules::Ending,
+        receipt: berth_quota_rules::WriteHandle,
+        ending: berth_quota_rules::ActionResult,
         now: Timestamp,
     ) {
         self.integrator.settle(receipt, ending, now);
@@ -216,8 +216,8 @@ impl Engine {
     }
 
     /// About lasting states. The same one may come again.
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.notices.drain(..).chain(self.integrator.take_notices()).collect()
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.events.drain(..).chain(self.integrator.take_events()).collect()
     }
 
     /// How many Jobs have each phase in their status.

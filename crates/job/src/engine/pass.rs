@@ -6,8 +6,8 @@ use std::sync::Arc;
 use berth_api::frameworks::POD;
 use berth_api::meta::{Kind, ObjectReference, Revision};
 use berth_api::volcano::VOLCANO_JOB;
-use berth_core::lock::Lock;
-use berth_core::write::{Change, Notice, Propagation, Write};
+use berth_core::pending_write::PendingWrite;
+use berth_core::write::{Change, Event, Propagation, Write};
 use jiff::Timestamp;
 
 use super::lull::{Lull, PodWrite, Remainder};
@@ -21,7 +21,7 @@ pub(super) struct Pass<'a> {
     pub id: &'a HomeId,
     pub now: Timestamp,
     in_flight: &'a mut usize,
-    pub job_lock: &'a mut Lock,
+    pub job_write: &'a mut PendingWrite,
     pub is_deciding: &'a mut bool,
     /// The pods that are being written to, whose locks are taken afterwards.
     written: Vec<Arc<str>>,
@@ -32,10 +32,10 @@ pub(super) struct Pass<'a> {
 impl Engine {
     pub(super) fn visit(&mut self, id: &HomeId, now: Timestamp) {
         let Some(mut home) = self.homes.remove(id) else { return };
-        let Home { job, pods, group, lock: job_lock, is_deciding, in_flight, lull, work } = &mut *home;
+        let Home { job, pods, group, pending_write: job_write, is_deciding, in_flight, lull, work } = &mut *home;
         let (written, remainder) = Default::default();
         let mut pass =
-            Pass { engine: self, id, now, in_flight, job_lock, is_deciding, written, wake_at: None, remainder };
+            Pass { engine: self, id, now, in_flight, job_write, is_deciding, written, wake_at: None, remainder };
         let lasting = lull.take().filter(|lull| lull.lasts(now)).map(|lull| *lull);
         *lull = if let Some(Lull { during, remainder }) = lasting {
             pass.remainder = remainder;
@@ -48,7 +48,7 @@ impl Engine {
         };
         let Pass { written, wake_at, .. } = pass;
         for name in written {
-            pods.entry(name).and_modify(|pod| pod.lock.take());
+            pods.entry(name).and_modify(|pod| pod.pending_write.take());
         }
         self.timers.cancel(id);
         wake_at.into_iter().for_each(|time| self.timers.schedule(id.clone(), time));
@@ -75,7 +75,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn write_pod(&mut self, pod: &Member, write: PodWrite) {
-        if !self.is_free(pod.lock) {
+        if !self.is_free(pod.pending_write) {
             return;
         }
         if !self.has_room() {
@@ -91,10 +91,10 @@ impl Pass<'_> {
 
     pub(super) fn write_job(&mut self, record: &JobRecord, change: Change) -> Option<&mut Action> {
         // A Job's own pods do not hold its decisions back.
-        if !self.is_free(*self.job_lock) || !self.engine_has_room() {
+        if !self.is_free(*self.job_write) || !self.engine_has_room() {
             return None;
         }
-        self.job_lock.take();
+        self.job_write.take();
         self.write(VOLCANO_JOB, &record.revision, change, Purpose::Job);
         self.engine.actions.last_mut()
     }
@@ -127,9 +127,9 @@ impl Pass<'_> {
     }
 
     /// If not, the Job is looked at again when it is.
-    pub(super) fn is_free(&mut self, lock: Lock) -> bool {
-        let is_held = lock.is_held(self.now);
-        self.wake(lock.retry_at().filter(|_| is_held));
+    pub(super) fn is_free(&mut self, pending_write: PendingWrite) -> bool {
+        let is_held = pending_write.is_held(self.now);
+        self.wake(pending_write.retry_at().filter(|_| is_held));
         !is_held
     }
 
@@ -140,7 +140,7 @@ impl Pass<'_> {
     pub(super) fn warn(&mut self, record: &JobRecord, work: &mut Work, reason: &'static str, message: &str) {
         if !work.warned.contains(&reason) {
             work.warned.push(reason);
-            self.engine.notices.push(Notice::warning(
+            self.engine.events.push(Event::warning(
                 ObjectReference::to(VOLCANO_JOB, &record.revision),
                 reason,
                 message,

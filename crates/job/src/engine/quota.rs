@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::meta::Metadata;
-use berth_quota_rules::{DirectJob, Integrator, Intent, Pods};
+use berth_quota_rules::{GrantedJob, Integrator, Intent, PodsStatus};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::memory::Course;
@@ -18,7 +18,7 @@ const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 pub(super) struct Description {
     version: Arc<str>,
     intent: Intent,
-    pods: Pods,
+    pods: PodsStatus,
 }
 
 /// `is_making_pods`: some are being asked for just now. Returns when time alone will change the description.
@@ -33,7 +33,7 @@ pub(super) fn describe(
     let running = || roster.pods.iter().filter(|pod| !pod.has_ended());
     let ready: usize =
         job.plan.tasks.iter().map(|task| roster.ready_in(memory, task) + memory.task(&task.name).failed.len()).sum();
-    let pods = Pods {
+    let pods = PodsStatus {
         are_ready: ready >= job.plan.min_available as usize,
         any_active: is_making_pods || !roster.expected.is_empty() || running().any(|pod| pod.is_live()),
         any_terminating: running().any(|pod| !pod.is_live()),
@@ -64,11 +64,11 @@ pub(super) fn describe_end(integrator: &mut Integrator, job: &JobRecord, has_suc
     let metadata =
         Metadata { namespace: key.namespace, name: key.name, uid, resource_version: version, ..Metadata::default() };
     let intent = Intent::Finish { has_succeeded };
-    integrator.describe(DirectJob {
+    integrator.describe(GrantedJob {
         metadata: &metadata,
         tasks: Vec::new(),
         priority_class: None,
         intent,
-        pods: Pods::default(),
+        pods: PodsStatus::default(),
     });
 }

@@ -2,8 +2,8 @@
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Revision};
-use berth_core::lock::Lock;
-use berth_core::write::{Notice, Outcome, Write};
+use berth_core::pending_write::PendingWrite;
+use berth_core::write::{Event, Outcome, Write};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ pub struct Action {
     pub ticket: Ticket,
     /// To be counted and told once it is stored.
     pub decisions: Vec<&'static str>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
 }
 
 #[derive(Debug)]
@@ -68,7 +68,7 @@ pub(super) enum Purpose {
 
 impl Action {
     pub(super) fn new(namespace: Name, request: Request, ticket: Ticket) -> Self {
-        Self { namespace, request, needs_live_view: false, ticket, decisions: Vec::new(), notices: Vec::new() }
+        Self { namespace, request, needs_live_view: false, ticket, decisions: Vec::new(), events: Vec::new() }
     }
 }
 
@@ -94,30 +94,33 @@ impl Engine {
         home.in_flight = home.in_flight.saturating_sub(1);
         self.touched.push(id);
 
-        let lock = match (&purpose, home.work.as_deref_mut()) {
+        let pending_write = match (&purpose, home.work.as_deref_mut()) {
             (Purpose::Job(target), _) => {
                 let is_current = home.job.as_ref().is_some_and(|job| job.revision == *target);
                 // No new version may come, and the next look may decide otherwise.
                 if is_current && !matches!(outcome, Outcome::Stored | Outcome::Superseded) {
                     home.is_deciding = false;
                 }
-                is_current.then_some(&mut home.lock)
+                is_current.then_some(&mut home.pending_write)
             }
             (Purpose::Pod(target), _) => {
-                home.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.lock)
+                home.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
             }
             (Purpose::Group(target), _) => {
-                home.group.as_mut().filter(|it| it.revision == *target).map(|it| &mut it.lock)
+                home.group.as_mut().filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
             }
             (Purpose::Command(target), _) => {
                 let all = home.job.as_ref().and_then(|job| self.commands.get_mut(&job.revision.key));
-                all.into_iter().flatten().find(|(it, _)| it.metadata.revision() == *target).map(|(_, lock)| lock)
+                all.into_iter()
+                    .flatten()
+                    .find(|(it, _)| it.metadata.revision() == *target)
+                    .map(|(_, pending_write)| pending_write)
             }
             (_, None) => None,
             (purpose, Some(work)) => return work.settle(purpose, outcome, trouble, now),
         };
-        if let Some(lock) = lock {
-            lock.settle(outcome, now);
+        if let Some(pending_write) = pending_write {
+            pending_write.settle(outcome, now);
         }
     }
 }
@@ -128,7 +131,7 @@ impl super::Work {
         match purpose {
             Purpose::CreatePod(slot) => {
                 // One that the watch has shown already was this Job's own.
-                let Some(lock) = self.expected.get_mut(slot) else {
+                let Some(pending_write) = self.expected.get_mut(slot) else {
                     if is_done {
                         (self.creation, self.trouble) = Default::default();
                     }
@@ -136,21 +139,21 @@ impl super::Work {
                 };
                 // If its answer was lost, it is expected for as long as one that was made.
                 if is_done || outcome == Outcome::Unknown {
-                    lock.settle(Outcome::Stored, now);
+                    pending_write.settle(Outcome::Stored, now);
                 } else {
                     self.expected.remove(slot);
                 }
                 if is_done {
-                    self.creation = Lock::default();
+                    self.creation = PendingWrite::default();
                 } else if !self.creation.is_held(now) {
                     self.creation.settle(Outcome::Refused, now);
                 }
             }
             Purpose::CreateGroup if self.group_creation.is_held(now) => drop(self.group_creation.settle(outcome, now)),
             Purpose::Provide(generation) if is_done => {
-                (self.companions, self.provided) = (Lock::default(), Some(*generation));
+                (self.companions, self.provided) = (PendingWrite::default(), Some(*generation));
             }
-            Purpose::Withdraw if is_done => (self.companions, self.is_withdrawn) = (Lock::default(), true),
+            Purpose::Withdraw if is_done => (self.companions, self.is_withdrawn) = (PendingWrite::default(), true),
             Purpose::Provide(_) | Purpose::Withdraw => drop(self.companions.settle(Outcome::Refused, now)),
             _ => {}
         }

@@ -204,9 +204,9 @@ impl Pass<'_> {
         if parse_list(&stored.min_resources) == parse_list(&wanted.min_resources) {
             stored.min_resources.clone_from(&wanted.min_resources);
         }
-        if stored != wanted && self.is_free(group.lock) && self.has_room() {
+        if stored != wanted && self.is_free(group.pending_write) && self.has_room() {
             let whole = |spec| json!({"spec": gang::with_sub_groups(&job.plan, spec)});
-            group.lock.take();
+            group.pending_write.take();
             self.write(
                 POD_GROUP,
                 &group.revision,
@@ -224,10 +224,10 @@ impl Pass<'_> {
 
     pub(super) fn remove_group(&mut self, group: &mut Option<Box<Group>>) {
         if let Some(group) = group.as_mut().filter(|group| !group.is_deleting)
-            && self.is_free(group.lock)
+            && self.is_free(group.pending_write)
             && self.has_room()
         {
-            group.lock.take();
+            group.pending_write.take();
             self.write(POD_GROUP, &group.revision, Change::Delete(Propagation::Background), Purpose::Group);
         }
     }
@@ -305,11 +305,11 @@ impl Pass<'_> {
 
     /// Adds what its admission gives a pod, such as its flavor's node labels.
     fn admitted(&mut self, mut pod: Value, job: &Job, task: &Task, grant: Option<&Grant>) -> Result<Value, Halt> {
-        let Some(Grant::Admitted { workload, injections }) = grant else { return Ok(pod) };
-        let injections =
-            injections.as_ref().map_err(|why| hindered("CannotStart", format!("It is admitted, but {why}")))?;
-        for (_, injection) in job.plan.tasks.iter().zip(injections).filter(|(other, _)| other.name == task.name) {
-            if let Err(why) = injection.apply(&mut pod, &workload.key) {
+        let Some(Grant::Admitted { workload, pod_set_infos }) = grant else { return Ok(pod) };
+        let pod_set_infos =
+            pod_set_infos.as_ref().map_err(|why| hindered("CannotStart", format!("It is admitted, but {why}")))?;
+        for (_, pod_set_info) in job.plan.tasks.iter().zip(pod_set_infos).filter(|(other, _)| other.name == task.name) {
+            if let Err(why) = pod_set_info.apply(&mut pod, &workload.key) {
                 self.engine.integrator.give_up(&workload.key, why.clone());
                 return Err(hindered("CannotStart", why));
             }

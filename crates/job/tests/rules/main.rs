@@ -73,7 +73,7 @@ fn made_by(mut engine: Engine, job: &Value) -> Made {
             engine.settle(ticket, Outcome::Stored, None, now);
         }
     }
-    made.warnings = engine.take_notices().into_iter().map(|notice| notice.message).collect();
+    made.warnings = engine.take_events().into_iter().map(|event| event.message).collect();
     made
 }
 

@@ -6,9 +6,9 @@ use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, FlavorUsage, LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::after;
-use berth_core::agenda::Agenda;
+use berth_core::delay_queue::DelayQueue;
 use berth_core::quantity::Quantity;
-use berth_core::write::Notice;
+use berth_core::write::Event;
 use jiff::{SignedDuration, Timestamp};
 
 use super::family::Owner;
@@ -53,7 +53,7 @@ struct Suspicion {
 #[derive(Default)]
 pub(super) struct Audit {
     suspicions: BTreeMap<Subject, Suspicion>,
-    pub timers: Agenda<Subject>,
+    pub timers: DelayQueue<Subject>,
     pub changed: BTreeSet<Subject>,
 }
 
@@ -90,7 +90,7 @@ impl Engine {
         }
         while let Some(subject) = self.audit.timers.pop_due(now) {
             let Some((about, drift, message)) = self.drift(subject.0, &subject.1) else { continue };
-            self.observations.notices.push(Notice::warning(about, drift.reason(), message));
+            self.observations.events.push(Event::warning(about, drift.reason(), message));
             self.audit.suspicions.entry(subject).and_modify(|suspicion| suspicion.is_reported = true);
         }
     }

@@ -8,14 +8,14 @@ use berth_api::kueue::WORKLOAD;
 use berth_api::ledger::{BUDGET, BudgetStatus, WhenExhausted};
 use berth_api::meta::{Key, Metadata, ObjectReference, Revision};
 use berth_core::conditions::{Stamp, is_true};
-use berth_core::lock::Lock;
-use berth_core::worklist::Worklist;
-use berth_core::write::{Change, Notice};
+use berth_core::pending_write::PendingWrite;
+use berth_core::work_queue::WorkQueue;
+use berth_core::write::{Change, Event};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Engine, Step};
-use crate::action::News;
+use crate::action::Effects;
 use crate::books::Holder;
 use crate::resources::{Amount, PODS};
 use crate::scheduler::Applicant;
@@ -32,7 +32,7 @@ pub(super) struct Budgets {
     pub review_at: Option<Timestamp>,
     /// Workloads that a budget keeps from a flavor or from all.
     pub held: BTreeSet<Key>,
-    pub to_report: Worklist<Key>,
+    pub to_report: WorkQueue<Key>,
     reviewed_at: Second,
     /// The meter's edition at that time.
     reviewed_edition: u64,
@@ -40,7 +40,7 @@ pub(super) struct Budgets {
 
 pub(super) struct BudgetEntry {
     pub revision: Revision,
-    pub lock: Lock,
+    pub pending_write: PendingWrite,
     generation: i64,
     pub terms: Result<Terms, String>,
     status: BudgetStatus,
@@ -90,7 +90,7 @@ impl Engine {
         let (revision, generation) = (metadata.revision(), metadata.generation);
         let entry = BudgetEntry {
             revision,
-            lock: Lock::default(),
+            pending_write: PendingWrite::default(),
             generation,
             terms,
             status,
@@ -276,13 +276,13 @@ impl Engine {
             Ok(_) => (true, "WarningOnly", "It holds nothing"),
         };
         stamp.set(&mut status.conditions, "Ready", is_ready.into(), reason, message);
-        let mut news = News::default();
+        let mut effects = Effects::default();
         if is_true(&status.conditions, "Exhausted") && !is_true(&budget.status.conditions, "Exhausted") {
             let about = ObjectReference::to(BUDGET, &budget.revision);
-            news.notices.push(Notice::warning(about, "BudgetExhausted", "Nothing is left in this period"));
+            effects.events.push(Event::warning(about, "BudgetExhausted", "Nothing is left in this period"));
         }
-        let (patch, is_due) = (json!(status), status != budget.status && !budget.lock.is_held(now));
+        let (patch, is_due) = (json!(status), status != budget.status && !budget.pending_write.is_held(now));
         budget.wanted_status = Some(status);
-        is_due.then(|| Step::write(BUDGET, &budget.revision, Change::MergeStatus(patch), news))
+        is_due.then(|| Step::write(BUDGET, &budget.revision, Change::MergeStatus(patch), effects))
     }
 }

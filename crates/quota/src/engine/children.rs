@@ -1,14 +1,14 @@
 //! Jobs that run under their parent's Workload, as the Jobs of a JobSet do.
 
 use berth_api::meta::Key;
-use berth_core::ownership::Controller;
-use berth_core::write::{Change, Notice};
+use berth_core::ownership::ControllerRef;
+use berth_core::write::{Change, Event};
 use berth_core::{after, conditions};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::family::JobEntry;
-use super::job_steps::news;
+use super::job_steps::effects;
 use super::{Engine, Step};
 use crate::action::Basis;
 use crate::jobs::{Live, State};
@@ -43,17 +43,17 @@ impl Engine {
                 return Some(Step::Wait(Some(due_at)));
             }
         }
-        let notice =
-            Notice::normal(job.record.reference(), "Stopped", format!("Its parent, {controller}, has no quota"));
+        let event = Event::normal(job.record.reference(), "Stopped", format!("Its parent, {controller}, has no quota"));
         let suspension = Change::Merge(json!({"spec": {"suspend": true}}));
         Some(
-            Step::write(job.record.kind, &job.record.revision, suspension, news("stop", notice)).resting_on(Basis::All),
+            Step::write(job.record.kind, &job.record.revision, suspension, effects("stop", event))
+                .resting_on(Basis::All),
         )
     }
 
     /// Has the children of a Workload's job looked at, if the Workload has changed or gone and no longer lets them run.
-    pub(super) fn touch_children(&mut self, workload: &Key, controller: Option<&Controller>) {
-        let Some(parent) = controller.map(Controller::revision) else { return };
+    pub(super) fn touch_children(&mut self, workload: &Key, controller: Option<&ControllerRef>) {
+        let Some(parent) = controller.map(ControllerRef::revision) else { return };
         let lets_them_run = || {
             let status = self.workloads.get(workload).map(|entry| entry.record.status());
             status.is_some_and(|status| status.is_admitted() && status.eviction().is_none())

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Revision, in_namespace};
-use berth_core::deflate;
-use berth_core::lock::Lock;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
 use berth_core::selector::selects;
+use berth_core::shrink_if_sparse;
 
 use super::{Engine, Subject};
 use crate::jobs::{self, JobRecord, Live, Naming, queued_kind};
@@ -20,7 +20,7 @@ const DEFAULT_QUEUE: &str = "default";
 
 pub(super) struct JobEntry {
     pub record: JobRecord,
-    pub lock: Lock,
+    pub pending_write: PendingWrite,
     /// From when its Workload is being made until that is seen. It outlasts versions of the job.
     pub creation: Option<Box<Creation>>,
 }
@@ -28,14 +28,14 @@ pub(super) struct JobEntry {
 /// The attempts to make a job's Workload.
 #[derive(Default)]
 pub(super) struct Creation {
-    pub lock: Lock,
+    pub pending_write: PendingWrite,
     pub naming: Naming,
 }
 
 impl Creation {
     pub(super) fn try_next_name(&mut self) {
         self.naming = Naming { taken: self.naming.taken.saturating_add(1), has_conflicted: false };
-        self.lock.release();
+        self.pending_write.release();
     }
 }
 
@@ -54,7 +54,7 @@ pub(super) enum Owner<'a> {
     /// Nobody, or a controller other than berth, which starts and stops its pods.
     Outside,
     /// A job that the watch does not show.
-    Missing(Kind, &'a Controller),
+    Missing(Kind, &'a ControllerRef),
     Job(&'a JobEntry),
     /// A job that has another Workload, which counts.
     Taken,
@@ -73,7 +73,7 @@ impl Family {
         self.job_mut(kind, &job.key).filter(|entry| entry.record.revision.uid == job.uid)?.creation.as_deref_mut()
     }
 
-    pub(super) fn controlling(&self, controller: &Controller) -> Option<&JobEntry> {
+    pub(super) fn controlling(&self, controller: &ControllerRef) -> Option<&JobEntry> {
         let kind = queued_kind(controller)?;
         self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
     }
@@ -143,14 +143,14 @@ impl Family {
             siblings.retain(|key| *key != workload.revision.key);
             if siblings.is_empty() {
                 self.workloads.remove(uid);
-                deflate(&mut self.workloads);
+                shrink_if_sparse(&mut self.workloads);
             }
         }
     }
 
-    pub(super) fn unlock(&mut self) {
+    pub(super) fn forget_pending_writes(&mut self) {
         for job in self.jobs.values_mut().flat_map(BTreeMap::values_mut) {
-            (job.lock, job.creation) = (Lock::default(), None);
+            (job.pending_write, job.creation) = (PendingWrite::default(), None);
         }
     }
 }
@@ -159,7 +159,7 @@ impl Family {
 fn remove_member<K: Eq + Hash>(index: &mut HashMap<K, BTreeSet<Subject>>, key: &K, member: &Subject) {
     if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
         index.remove(key);
-        deflate(index);
+        shrink_if_sparse(index);
     }
 }
 

@@ -17,10 +17,10 @@ use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, ObjectReference, Revision, Undecodable};
 use berth_api::{Name, Verbatim};
 use berth_core::conditions::is_true;
-use berth_core::lock::Lock;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
 use berth_core::requests::parse_list;
-use berth_core::write::Notice;
+use berth_core::write::Event;
 use jiff::Timestamp;
 
 use super::family::JobEntry;
@@ -212,7 +212,7 @@ impl Engine {
         self.touched.extend(keys.into_iter().filter(|key| self.workloads.contains_key(key)).map(|key| (WORKLOAD, key)));
     }
 
-    fn touch_owner(&mut self, controller: Option<&Controller>) {
+    fn touch_owner(&mut self, controller: Option<&ControllerRef>) {
         let job = controller.and_then(|it| Some((queued_kind(it)?, it.key().clone())));
         self.touched.extend(job.filter(|(kind, key)| self.family.job(kind, key).is_some()));
     }
@@ -230,7 +230,7 @@ impl Engine {
         let mut entry = Entry {
             record,
             standing: Standing::Nowhere,
-            lock: Lock::default(),
+            pending_write: PendingWrite::default(),
             booking: None,
             eviction: None,
             end: None,
@@ -305,7 +305,7 @@ impl Engine {
         }
         self.family.insert(JobEntry {
             record,
-            lock: Lock::default(),
+            pending_write: PendingWrite::default(),
             creation: earlier.and_then(|earlier| earlier.creation),
         });
         ended.iter().for_each(|workload| self.meter_workload(workload));
@@ -315,10 +315,10 @@ impl Engine {
 
     fn store_unreadable(&mut self, kind: Kind, object: Undecodable) {
         let Undecodable { metadata, error, .. } = object.clone();
-        let notice = Notice::undecodable(ObjectReference::to(kind, &metadata.revision()), &error);
+        let event = Event::undecodable(ObjectReference::to(kind, &metadata.revision()), &error);
         // A standby never hands these over, so they must not pile up.
-        self.observations.notices.retain(|earlier| earlier.about != notice.about);
-        self.observations.notices.push(notice);
+        self.observations.events.retain(|earlier| earlier.about != event.about);
+        self.observations.events.push(event);
 
         let (key, catalog) = (metadata.key(), &mut self.catalog);
         let status = catalog.header(kind, &key).map(|header| header.status.clone()).unwrap_or_default();
@@ -374,7 +374,7 @@ impl Engine {
 
     fn remove_workload(&mut self, key: Key) {
         let Some(entry) = self.workloads.remove(&key) else { return };
-        berth_core::deflate(&mut self.workloads);
+        berth_core::shrink_if_sparse(&mut self.workloads);
         self.leave(&key, &entry.standing);
         self.meter.end(&key, None);
         self.budgets.held.remove(&key);

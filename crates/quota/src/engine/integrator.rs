@@ -3,14 +3,14 @@
 use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::{Key, Revision};
 use berth_api::volcano::VOLCANO_JOB;
-use berth_core::ownership::Controller;
-use berth_core::write::Notice;
+use berth_core::ownership::ControllerRef;
+use berth_core::write::Event;
 use jiff::Timestamp;
 
 use super::family::Owner;
 use super::{Engine, HasRoom, Input};
-use crate::action::{Action, Ending, Receipt};
-use crate::jobs::{self, DirectJob, Injection};
+use crate::action::{Action, ActionResult, WriteHandle};
+use crate::jobs::{self, GrantedJob, PodSetInfo};
 use crate::settings::Settings;
 use crate::workload::Status;
 
@@ -26,7 +26,7 @@ pub enum Grant {
     /// With what to add to the pods of each task, or why that is not known yet.
     Admitted {
         workload: Revision,
-        injections: Result<Vec<Injection>, String>,
+        pod_set_infos: Result<Vec<PodSetInfo>, String>,
     },
 }
 
@@ -38,7 +38,7 @@ impl Default for Integrator {
 
 impl Integrator {
     pub fn is_concerned_with(workload: &Workload) -> bool {
-        Controller::of(&workload.metadata).is_some_and(|controller| controller.is_a(VOLCANO_JOB))
+        ControllerRef::of(&workload.metadata).is_some_and(|controller| controller.is_a(VOLCANO_JOB))
     }
 
     /// Takes Workloads, pods, flavors and both kinds of priority class. Returns the job whose grant may have changed.
@@ -59,7 +59,7 @@ impl Integrator {
         !self.0.family.workloads_of(job).is_empty()
     }
 
-    pub fn describe(&mut self, job: DirectJob) {
+    pub fn describe(&mut self, job: GrantedJob) {
         self.0.receive(Input::Job(Box::new(job.into())));
     }
 
@@ -91,8 +91,8 @@ impl Integrator {
                 format!("Its Workload {name} no longer matches it")
             }
             None => {
-                let injections = jobs::injection(record, &status, &self.0.catalog);
-                return Grant::Admitted { workload: record.revision.clone(), injections };
+                let pod_set_infos = jobs::pod_set_info(record, &status, &self.0.catalog);
+                return Grant::Admitted { workload: record.revision.clone(), pod_set_infos };
             }
         })
     }
@@ -114,8 +114,8 @@ impl Integrator {
         self.0.next_decision(now, has_room)
     }
 
-    pub fn settle(&mut self, receipt: Receipt, ending: Ending, now: Timestamp) {
-        self.0.settle(receipt, ending, now);
+    pub fn settle(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
+        self.0.settle(handle, result, now);
     }
 
     pub fn next_time(&self) -> Option<Timestamp> {
@@ -123,7 +123,7 @@ impl Integrator {
     }
 
     /// About lasting states. The same one may come again.
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.0.take_observations().notices
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.0.take_observations().events
     }
 }

@@ -6,14 +6,14 @@ use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, ReclaimablePods, WORKLOA
 use berth_api::meta::{Key, Kind};
 use berth_core::conditions;
 use berth_core::ownership::controller_reference;
-use berth_core::write::{Change, Notice, Propagation, merge_patch};
+use berth_core::write::{Change, Event, Propagation, merge_patch};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::family::{JobEntry, prebuilt_key};
 use super::release::wait_until;
 use super::{Engine, Entry, Step};
-use crate::action::{Basis, News};
+use crate::action::{Basis, Effects};
 use crate::jobs::{self, Blueprint, Intent, Live, Purpose, Stop, Task};
 use crate::workload::{Draft, PodSet, Status, WorkloadRecord};
 
@@ -27,8 +27,8 @@ impl Engine {
             return Step::Wait(None);
         };
         let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
-        if job.lock.is_held(now) {
-            return Step::Wait(job.lock.retry_at());
+        if job.pending_write.is_held(now) {
+            return Step::Wait(job.pending_write.retry_at());
         }
         let Some(queue) = self.queue_of(&job.record, live) else {
             return self.child_step(job, live, now).unwrap_or(Step::Wait(None));
@@ -45,14 +45,21 @@ impl Engine {
         if let Some(workload) = prebuilt_key(&job.record) {
             return self.adopt(job, &workload, now);
         }
-        if let Some(lock) = job.creation.as_ref().map(|creation| creation.lock).filter(|lock| lock.is_held(now)) {
-            return Step::Wait(lock.retry_at());
+        if let Some(pending_write) = job
+            .creation
+            .as_ref()
+            .map(|creation| creation.pending_write)
+            .filter(|pending_write| pending_write.is_held(now))
+        {
+            return Step::Wait(pending_write.retry_at());
         }
         let naming = job.creation.as_ref().map(|creation| creation.naming).unwrap_or_default();
         let step = self.with_blueprint(job, live, queue, |blueprint| {
-            let news =
-                news("create", Notice::normal(job.record.reference(), "CreatedWorkload", "Queued, as a new Workload"));
-            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint, naming), news)
+            let effects = effects(
+                "create",
+                Event::normal(job.record.reference(), "CreatedWorkload", "Queued, as a new Workload"),
+            );
+            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint, naming), effects)
         });
         if let (Step::Act(_), Some(job)) = (&step, self.family.job_mut(kind, key)) {
             job.creation.get_or_insert_default();
@@ -65,11 +72,9 @@ impl Engine {
             Ok(priority) => {
                 step(Blueprint { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
             }
-            Err(why) => Step::Say(Notice::warning(
-                job.record.reference(),
-                "PriorityClassNotFound",
-                format!("Not queued: {why}"),
-            )),
+            Err(why) => {
+                Step::Say(Event::warning(job.record.reference(), "PriorityClassNotFound", format!("Not queued: {why}")))
+            }
         }
     }
 
@@ -78,10 +83,10 @@ impl Engine {
         else {
             let message =
                 format!("Not queued: the prebuilt Workload {} does not exist, or has an owner", workload.name);
-            return Step::Say(Notice::warning(job.record.reference(), "PrebuiltWorkloadNotFound", message));
+            return Step::Say(Event::warning(job.record.reference(), "PrebuiltWorkloadNotFound", message));
         };
-        if entry.lock.is_held(now) {
-            return Step::Wait(entry.lock.retry_at());
+        if entry.pending_write.is_held(now) {
+            return Step::Wait(entry.pending_write.retry_at());
         }
         let others = entry.record.finalizers.iter().map(Name::as_str).filter(|name| *name != IN_USE_FINALIZER);
         let metadata = json!({
@@ -89,7 +94,7 @@ impl Engine {
             "labels": {JOB_UID_LABEL: job.record.revision.uid},
             "finalizers": others.chain([IN_USE_FINALIZER]).collect::<Vec<_>>(),
         });
-        Step::write(WORKLOAD, &entry.record.revision, Change::Merge(json!({"metadata": metadata})), News::default())
+        Step::write(WORKLOAD, &entry.record.revision, Change::Merge(json!({"metadata": metadata})), Effects::default())
     }
 
     /// `None` once the job is stopped.
@@ -101,12 +106,12 @@ impl Engine {
         why: &str,
     ) -> Option<Step> {
         let (kind, revision) = (job.record.kind, &job.record.revision);
-        Some(match live.next_stop(job.lock.is_in_doubt).filter(|_| live.deleted_at.is_none())? {
+        Some(match live.next_stop(job.pending_write.is_in_doubt).filter(|_| live.deleted_at.is_none())? {
             Stop::Suspend => Step::write(
                 kind,
                 revision,
                 Task::suspension(),
-                news("stop", Notice::normal(job.record.reference(), "Stopped", why)),
+                effects("stop", Event::normal(job.record.reference(), "Stopped", why)),
             )
             .resting_on(Basis::Only(WORKLOAD)),
             Stop::UnlockTemplate => unlock_template(job),
@@ -115,7 +120,7 @@ impl Engine {
                 let named = live.unrecorded_start.clone().map(|name| Key { name, ..revision.key.clone() });
                 let own = workload.filter(|it| it.is_reserved && !live.is_injected).map(|it| it.revision.key.clone());
                 let source = named.or(own);
-                Step::task(kind, revision, Purpose::Restore(live.clone(), source), News::default())
+                Step::task(kind, revision, Purpose::Restore(live.clone(), source), Effects::default())
             }
         })
     }
@@ -123,7 +128,7 @@ impl Engine {
     /// For an unfinished Workload whose own status is up to date.
     pub(super) fn pair_step(&self, entry: &Entry, mut draft: Draft, job: &JobEntry, live: &Live) -> Step {
         let record = &entry.record;
-        let write = |change| Step::write(WORKLOAD, &record.revision, change, News::default());
+        let write = |change| Step::write(WORKLOAD, &record.revision, change, Effects::default());
         let queue = self.queue_of(&job.record, live);
         let differs = jobs::differs(live, queue.as_ref(), record, &draft.status);
         let eviction = draft.status.eviction().filter(|_| record.is_reserved).cloned();
@@ -172,23 +177,23 @@ impl Engine {
                 return self.with_blueprint(job, live, queue, |mut blueprint| {
                     // Somebody may have edited the priority, which only a change of class overrules.
                     blueprint.priority.take_if(|priority| priority.class.as_ref() == record.priority_class.as_deref());
-                    let news = news(
+                    let effects = effects(
                         "update",
-                        Notice::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change"),
+                        Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change"),
                     );
                     let purpose = Purpose::UpdateWorkload(live.clone(), blueprint, record.revision.clone());
-                    Step::task(job.record.kind, &job.record.revision, purpose, news)
+                    Step::task(job.record.kind, &job.record.revision, purpose, effects)
                 });
             }
             // Taking the label off a running job does not free it from quota.
             _ if differs || (queue.is_none() && !record.is_reserved && live.prebuilt.is_none()) => {
-                let notice =
-                    Notice::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
+                let event =
+                    Event::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
                 return Step::write(
                     WORKLOAD,
                     &record.revision,
                     Change::Delete(Propagation::Background),
-                    news("replace", notice),
+                    effects("replace", event),
                 )
                 .resting_on(Basis::Only(job.record.kind));
             }
@@ -227,28 +232,31 @@ impl Engine {
             return unlock_template(job);
         }
         let about = job.record.reference();
-        match jobs::injection(workload, &draft.status, &self.catalog) {
-            Ok(injections) => {
-                let news = news(
+        match jobs::pod_set_info(workload, &draft.status, &self.catalog) {
+            Ok(pod_set_infos) => {
+                let effects = effects(
                     "start",
-                    Notice::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name)),
+                    Event::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name)),
                 );
-                let purpose = Purpose::Start(live.clone(), workload.revision.clone(), injections);
-                Step::task(job.record.kind, &job.record.revision, purpose, news)
+                let purpose = Purpose::Start(live.clone(), workload.revision.clone(), pod_set_infos);
+                Step::task(job.record.kind, &job.record.revision, purpose, effects)
             }
-            Err(why) => {
-                Step::Say(Notice::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}")))
-            }
+            Err(why) => Step::Say(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
         }
     }
 }
 
-pub(super) fn news(decision: &'static str, notice: Notice) -> News {
-    News { decisions: vec![decision], notices: vec![notice], tallies: Vec::new() }
+pub(super) fn effects(decision: &'static str, event: Event) -> Effects {
+    Effects { decisions: vec![decision], events: vec![event], samples: Vec::new() }
 }
 
 fn unlock_template(job: &JobEntry) -> Step {
-    Step::write(job.record.kind, &job.record.revision, Change::MergeStatus(json!({"startTime": null})), News::default())
+    Step::write(
+        job.record.kind,
+        &job.record.revision,
+        Change::MergeStatus(json!({"startTime": null})),
+        Effects::default(),
+    )
 }
 
 /// The write that stores how many pods the job no longer needs, if that has changed.
@@ -259,7 +267,7 @@ fn reclaim(entry: &Entry, draft: &Draft, job: &Live) -> Option<Change> {
     }
     let pods = |set: &PodSet| ReclaimablePods { name: set.name.clone(), count: jobs::reclaimable(job, set) };
     let status = json!({"reclaimablePods": sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
-    Some(match entry.lock.had_no_effect {
+    Some(match entry.pending_write.had_no_effect {
         true => Change::MergeStatus(merge_patch(&json!({}), &status)),
         false => Change::ApplyStatus { manager: RECLAIM_MANAGER, status },
     })

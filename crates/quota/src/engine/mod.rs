@@ -26,10 +26,10 @@ use berth_api::Name;
 use berth_api::kueue::{Admission, COHORT, WORKLOAD};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Revision};
-use berth_core::agenda::Agenda;
-use berth_core::lock::Lock;
-use berth_core::worklist::FairWorklist;
-use berth_core::write::{Change, Notice, Outcome, Write};
+use berth_core::delay_queue::DelayQueue;
+use berth_core::pending_write::PendingWrite;
+use berth_core::work_queue::FairWorkQueue;
+use berth_core::write::{Change, Event, Outcome, Write};
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
@@ -39,11 +39,11 @@ use self::budgets::Budgets;
 use self::family::Family;
 pub use self::intake::Input;
 pub use self::integrator::{Grant, Integrator};
-pub use self::outlook::{Holding, Outlook, Place, Shortfall};
-pub use self::overview::{Allotment, Branch, BudgetLine, Overview};
-pub use self::rehearsal::{Forecast, Rehearsal};
+pub use self::outlook::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall};
+pub use self::overview::{BudgetOverview, Overview, QuotaNodeOverview, ResourceOverview};
+pub use self::rehearsal::{Forecast, Simulation};
 use self::standing::Standing;
-use crate::action::{Action, Basis, Ending, News, Receipt, Request};
+use crate::action::{Action, ActionResult, Basis, Effects, Request, WriteHandle};
 use crate::books::Holder;
 use crate::interner::Interner;
 use crate::jobs::{self, Purpose, Task};
@@ -89,16 +89,16 @@ pub struct Engine {
     is_all_touched: bool,
     is_layout_stale: bool,
     /// Workloads with a booking or an eviction to write, in the order of deciding.
-    decided: FairWorklist<Key>,
+    decided: FairWorkQueue<Key>,
     /// How many actions in a row have come from `decided`.
     decided_streak: u8,
-    to_visit: FairWorklist<Subject>,
-    to_explain: FairWorklist<Key>,
-    to_report: FairWorklist<Subject>,
+    to_visit: FairWorkQueue<Subject>,
+    to_explain: FairWorkQueue<Key>,
+    to_report: FairWorkQueue<Subject>,
     /// Queues whose counts have changed, and which have yet to get a timer.
     to_report_soon: HashSet<Subject>,
-    timers: Agenda<Subject>,
-    report_timers: Agenda<Subject>,
+    timers: DelayQueue<Subject>,
+    report_timers: DelayQueue<Subject>,
     observations: Observations,
 }
 
@@ -106,7 +106,7 @@ pub struct Engine {
 #[derive(Debug, Default)]
 pub struct Observations {
     /// About lasting states. The same one may come again.
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub figures: Vec<(Kind, Key, Figures)>,
     /// All that is booked of a flavor and a resource, in thousandths of a resource-second. `None` once a queue is gone.
     pub usage: Vec<(Payer, Name, Name, Option<i128>)>,
@@ -119,7 +119,7 @@ pub struct Observations {
 struct Entry {
     record: WorkloadRecord,
     standing: Standing,
-    lock: Lock,
+    pending_write: PendingWrite,
     /// These two are for this version. A new one is judged afresh.
     booking: Option<Box<Booking>>,
     eviction: Option<Box<Eviction>>,
@@ -160,16 +160,16 @@ enum Step {
     /// Nothing, until it changes or this time comes.
     Wait(Option<Timestamp>),
     Act(Box<Action>),
-    Say(Notice),
+    Say(Event),
 }
 
 impl Step {
-    fn write(kind: Kind, target: &Revision, change: Change, news: News) -> Self {
-        let receipt = Receipt { kind, target: target.clone(), is_creation: false };
+    fn write(kind: Kind, target: &Revision, change: Change, effects: Effects) -> Self {
+        let handle = WriteHandle { kind, target: target.clone(), is_creation: false };
         Self::Act(Box::new(Action {
             request: Request::Write(Write { kind, target: target.clone(), change }),
-            receipt,
-            news,
+            handle,
+            effects,
         }))
     }
 
@@ -184,17 +184,19 @@ impl Step {
         }
     }
 
-    fn task(kind: Kind, job: &Revision, purpose: Purpose, news: News) -> Self {
-        let receipt = match &purpose {
+    fn task(kind: Kind, job: &Revision, purpose: Purpose, effects: Effects) -> Self {
+        let handle = match &purpose {
             Purpose::FindOwner(workload) | Purpose::UpdateWorkload(.., workload) => {
-                Receipt { kind: WORKLOAD, target: workload.clone(), is_creation: false }
+                WriteHandle { kind: WORKLOAD, target: workload.clone(), is_creation: false }
             }
-            other => Receipt { kind, target: job.clone(), is_creation: matches!(other, Purpose::CreateWorkload(..)) },
+            other => {
+                WriteHandle { kind, target: job.clone(), is_creation: matches!(other, Purpose::CreateWorkload(..)) }
+            }
         };
         Self::Act(Box::new(Action {
             request: Request::Prepare(Box::new(Task { kind, job: job.clone(), purpose })),
-            receipt,
-            news,
+            handle,
+            effects,
         }))
     }
 }
@@ -207,19 +209,20 @@ impl Engine {
     /// To be called before the first action of a term, once the view holds all that was stored when it began.
     pub fn begin_term(&mut self) {
         for entry in self.workloads.values_mut() {
-            (entry.lock, entry.booking, entry.eviction, entry.is_inherited) = (Lock::default(), None, None, true);
+            (entry.pending_write, entry.booking, entry.eviction, entry.is_inherited) =
+                (PendingWrite::default(), None, None, true);
             // Learnt from what a restore of etcd may have undone.
             (entry.end, entry.job_gone_at) = (None, None);
         }
-        self.family.unlock();
+        self.family.forget_pending_writes();
         self.distrust_unstarted();
         self.meter.stop();
-        self.budgets.all.values_mut().for_each(|budget| budget.lock = Lock::default());
+        self.budgets.all.values_mut().for_each(|budget| budget.pending_write = PendingWrite::default());
         self.budgets.want_reports();
         self.audit = Audit::default();
         for (kind, key) in self.catalog.subjects() {
             if let Some(header) = self.catalog.header_mut(kind, &key) {
-                header.lock = Lock::default();
+                header.pending_write = PendingWrite::default();
             }
         }
         self.is_layout_stale = true;
@@ -253,7 +256,7 @@ impl Engine {
                 }
                 Step::Wait(Some(time)) => self.timers.schedule(subject, time),
                 Step::Wait(None) => {}
-                Step::Say(notice) => self.observations.notices.push(notice),
+                Step::Say(event) => self.observations.events.push(event),
             }
         }
     }
@@ -277,40 +280,40 @@ impl Engine {
     }
 
     /// Every action must be settled, unless the term has ended.
-    pub fn settle(&mut self, receipt: Receipt, ending: Ending, now: Timestamp) {
-        let subject = (receipt.kind, receipt.target.key.clone());
-        let outcome = match ending {
-            Ending::Wrote(outcome) => outcome,
-            Ending::NameTaken => {
-                if let Some(creation) = self.family.creation_mut(receipt.kind, &receipt.target) {
+    pub fn settle(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
+        let subject = (handle.kind, handle.target.key.clone());
+        let outcome = match result {
+            ActionResult::Wrote(outcome) => outcome,
+            ActionResult::NameTaken => {
+                if let Some(creation) = self.family.creation_mut(handle.kind, &handle.target) {
                     creation.try_next_name();
                 }
                 return self.touched.extend([subject]);
             }
-            Ending::Doomed { workload, reason, message } => {
+            ActionResult::Doomed { workload, reason, message } => {
                 if let Some(entry) =
                     self.workloads.get_mut(&workload.key).filter(|it| it.record.revision.uid == workload.uid)
                 {
                     entry.end = Some(Box::new((reason, message)));
                 }
-                if let Some(lock) = self.lock(&receipt) {
-                    lock.release();
+                if let Some(pending_write) = self.pending_write(&handle) {
+                    pending_write.release();
                 }
                 return self.touched.extend([subject, (WORKLOAD, workload.key)]);
             }
         };
-        if receipt.kind == USAGE_RECORD {
+        if handle.kind == USAGE_RECORD {
             self.tick(now);
-            return self.meter.settle(&receipt.target, outcome);
+            return self.meter.settle(&handle.target, outcome);
         }
-        if receipt.is_creation
-            && let Some(creation) = self.family.creation_mut(receipt.kind, &receipt.target)
+        if handle.is_creation
+            && let Some(creation) = self.family.creation_mut(handle.kind, &handle.target)
         {
             creation.naming.has_conflicted |= outcome == Outcome::Superseded;
         }
-        let Some(lock) = self.lock(&receipt) else { return };
-        let (retry_at, is_in_doubt) = (lock.settle(outcome, now), lock.is_in_doubt);
-        if receipt.kind != WORKLOAD && !jobs::is_job(receipt.kind) {
+        let Some(pending_write) = self.pending_write(&handle) else { return };
+        let (retry_at, is_in_doubt) = (pending_write.settle(outcome, now), pending_write.is_in_doubt);
+        if handle.kind != WORKLOAD && !jobs::is_job(handle.kind) {
             // A status that the CRD cannot hold is not sent over and over.
             if outcome != Outcome::Unchanged {
                 self.report_timers.schedule(subject, retry_at);
@@ -318,7 +321,7 @@ impl Engine {
             return;
         }
         self.timers.schedule(subject.clone(), retry_at);
-        if let Some(entry) = self.workloads.get_mut(&subject.1).filter(|_| receipt.kind == WORKLOAD && !is_in_doubt) {
+        if let Some(entry) = self.workloads.get_mut(&subject.1).filter(|_| handle.kind == WORKLOAD && !is_in_doubt) {
             entry.booking.take_if(|booking| booking.is_sent);
             self.touched.insert(subject);
         }
@@ -326,7 +329,7 @@ impl Engine {
 
     /// When to ask for actions again, if nothing is received before then.
     pub fn next_time(&self) -> Option<Timestamp> {
-        let timers = [&self.timers, &self.report_timers, &self.audit.timers].map(Agenda::next_time);
+        let timers = [&self.timers, &self.report_timers, &self.audit.timers].map(DelayQueue::next_time);
         timers.into_iter().chain([self.meter.next_time().map(usage::instant), self.budgets.review_at]).flatten().min()
     }
 
@@ -340,27 +343,27 @@ impl Engine {
     }
 
     fn issue(&mut self, action: Action) -> Action {
-        if let Some(lock) = self.lock(&action.receipt) {
-            lock.take();
+        if let Some(pending_write) = self.pending_write(&action.handle) {
+            pending_write.take();
         }
         action
     }
 
     /// `None` if the object has moved on.
-    fn lock(&mut self, Receipt { kind, target, is_creation }: &Receipt) -> Option<&mut Lock> {
+    fn pending_write(&mut self, WriteHandle { kind, target, is_creation }: &WriteHandle) -> Option<&mut PendingWrite> {
         if *is_creation {
-            return self.family.creation_mut(kind, target).map(|creation| &mut creation.lock);
+            return self.family.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
         }
-        let (revision, lock) = if *kind == WORKLOAD {
-            self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.lock))?
+        let (revision, pending_write) = if *kind == WORKLOAD {
+            self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.pending_write))?
         } else if *kind == BUDGET {
-            self.budgets.all.get_mut(&target.key).map(|budget| (&budget.revision, &mut budget.lock))?
+            self.budgets.all.get_mut(&target.key).map(|budget| (&budget.revision, &mut budget.pending_write))?
         } else if let Some(job) = self.family.job_mut(kind, &target.key) {
-            (&job.record.revision, &mut job.lock)
+            (&job.record.revision, &mut job.pending_write)
         } else {
-            self.catalog.header_mut(kind, &target.key).map(|header| (&header.revision, &mut header.lock))?
+            self.catalog.header_mut(kind, &target.key).map(|header| (&header.revision, &mut header.pending_write))?
         };
-        (revision == target).then_some(lock)
+        (revision == target).then_some(pending_write)
     }
 
     fn accounts(&self) -> Accounts<'_> {
@@ -455,7 +458,7 @@ impl Engine {
         for (name, problem) in queues.cohort_problems.iter().filter(|_| !self.settings.is_observer) {
             if let Some(header) = self.catalog.header(COHORT, &Key::new("", name)) {
                 let about = ObjectReference::to(COHORT, &header.revision);
-                self.observations.notices.push(Notice::warning(about, "InvalidSpec", problem));
+                self.observations.events.push(Event::warning(about, "InvalidSpec", problem));
             }
         }
         self.ledger.rearrange(queues, tree);

@@ -17,21 +17,21 @@ use crate::wait::{Wait, kind_of_wait};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outlook {
+pub struct PendingExplanation {
     #[serde(skip)]
     pub reason: &'static str,
     #[serde(skip)]
     pub message: String,
-    pub place: Option<Place>,
+    pub place: Option<QueuePosition>,
     pub shortfalls: Vec<Shortfall>,
     /// Of what it is short of, within its cohort tree: its own queue first, then the largest.
-    pub holders: Vec<Holding>,
-    pub victims: Vec<Holding>,
+    pub holders: Vec<QuotaHolder>,
+    pub victims: Vec<QuotaHolder>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Place {
+pub struct QueuePosition {
     pub cluster_queue: Name,
     /// From 1.
     pub position: usize,
@@ -48,7 +48,7 @@ pub struct Shortfall {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Holding {
+pub struct QuotaHolder {
     pub namespace: Name,
     pub workload: String,
     pub cluster_queue: Name,
@@ -59,7 +59,7 @@ pub struct Holding {
     pub cannot_be_preempted: bool,
 }
 
-impl From<&Holder> for Holding {
+impl From<&Holder> for QuotaHolder {
     fn from(Holder { ticket, queue, charge, is_preemptible, .. }: &Holder) -> Self {
         Self {
             namespace: ticket.key.namespace.clone(),
@@ -84,7 +84,7 @@ pub(super) fn in_words(charge: &Charge) -> String {
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).unwrap_or("nothing".into())
 }
 
-impl Outlook {
+impl PendingExplanation {
     fn new(reason: &'static str, message: String) -> Self {
         Self { reason, message, ..Self::default() }
     }
@@ -97,27 +97,33 @@ impl Outlook {
 
 impl Engine {
     /// As of the last pass. `None` for a Workload that has quota, has finished, or is about to be rewritten.
-    pub(super) fn outlook(&self, key: &Key) -> Option<Outlook> {
+    pub(super) fn outlook(&self, key: &Key) -> Option<PendingExplanation> {
         let entry = self.workloads.get(key).filter(|it| !it.record.is_reserved && it.record.finish.is_none())?;
         match &entry.standing {
             Standing::Holding(holder) => {
                 let (queue, charge) = (&holder.queue, in_words(&holder.charge));
-                Some(Outlook::new("Admissible", format!("It fits: ClusterQueue {queue} can give it {charge} now")))
+                Some(PendingExplanation::new(
+                    "Admissible",
+                    format!("It fits: ClusterQueue {queue} can give it {charge} now"),
+                ))
             }
             Standing::InLine { applicant, .. } => self.outlook_in_line(applicant),
-            Standing::Aside(_, wait) => wait.as_deref().map(Outlook::of),
-            Standing::Nowhere if !entry.record.is_active => Some(Outlook::of(&Wait::Deactivated)),
+            Standing::Aside(_, wait) => wait.as_deref().map(PendingExplanation::of),
+            Standing::Nowhere if !entry.record.is_active => Some(PendingExplanation::of(&Wait::Deactivated)),
             Standing::Nowhere | Standing::Finished(_) => None,
         }
     }
 
-    fn outlook_in_line(&self, applicant: &Applicant) -> Option<Outlook> {
+    fn outlook_in_line(&self, applicant: &Applicant) -> Option<PendingExplanation> {
         let (queue, tree) = (self.ledger.queues.by_name.get(&applicant.queue)?, &self.ledger.actual);
         let victims = self.ledger.victims(applicant);
         let is_untold = |key| self.workloads.get(key).is_some_and(|entry| entry.eviction.is_some());
         let mut outlook = match victims.iter().any(|victim| is_untold(&victim.holder.ticket.key)) {
-            true => Outlook::new("WouldPreempt", format!("It fits once it has preempted {}", workloads(victims.len()))),
-            false => Outlook::of(&match self.ledger.wait(applicant)? {
+            true => PendingExplanation::new(
+                "WouldPreempt",
+                format!("It fits once it has preempted {}", workloads(victims.len())),
+            ),
+            false => PendingExplanation::of(&match self.ledger.wait(applicant)? {
                 // The stored reason leaves out whether it would fit, which changes too often to write.
                 behind @ Wait::Behind { .. } => diagnose(&applicant.demand, queue, tree).unwrap_or(behind),
                 wait => wait,
@@ -133,7 +139,7 @@ impl Engine {
                 (position, waiting) = (position + usize::from(other.ticket <= applicant.ticket), waiting + 1);
             }
         }
-        outlook.place = Some(Place { cluster_queue: queue.name.clone(), position, waiting });
+        outlook.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });
 
         let lacking = shortfalls(&applicant.demand, queue, tree);
         let held = |holder: &Holder| lacking.iter().map(|(pair, _)| holder.charge.get(pair)).sum::<i128>();
@@ -154,7 +160,7 @@ impl Engine {
     }
 
     /// For a job that has no Workload. `None` if it is not to be queued.
-    pub(super) fn job_outlook(&self, kind: Kind, key: &Key) -> Option<Outlook> {
+    pub(super) fn job_outlook(&self, kind: Kind, key: &Key) -> Option<PendingExplanation> {
         let job = &self.family.job(kind, key)?.record;
         let live = job.live()?;
         let queue = self.queue_of(job, live)?;
@@ -163,11 +169,16 @@ impl Engine {
                 &live.prebuilt,
                 self.catalog.priority(live.priority_class.as_ref(), live.pod_priority_class.as_ref()),
             ) {
-                (Some(name), _) => Outlook::new("NoWorkload", format!("It has not got its prebuilt Workload, {name}")),
-                (None, Err(why)) => Outlook::new("PriorityClassNotFound", format!("It is not queued, because {why}")),
-                (None, Ok(_)) => {
-                    Outlook::new("NoWorkload", format!("It belongs in LocalQueue {queue}, and has no Workload yet"))
+                (Some(name), _) => {
+                    PendingExplanation::new("NoWorkload", format!("It has not got its prebuilt Workload, {name}"))
                 }
+                (None, Err(why)) => {
+                    PendingExplanation::new("PriorityClassNotFound", format!("It is not queued, because {why}"))
+                }
+                (None, Ok(_)) => PendingExplanation::new(
+                    "NoWorkload",
+                    format!("It belongs in LocalQueue {queue}, and has no Workload yet"),
+                ),
             },
         )
     }

@@ -13,27 +13,27 @@ use crate::usage::hours;
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
-    pub roots: Vec<Branch>,
-    pub budgets: Vec<BudgetLine>,
+    pub roots: Vec<QuotaNodeOverview>,
+    pub budgets: Vec<BudgetOverview>,
 }
 
 /// A ClusterQueue, or a cohort with the sums of all below it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Branch {
+pub struct QuotaNodeOverview {
     pub kind: &'static str,
     pub name: Name,
     /// Why it admits nothing.
     pub problem: Option<String>,
     pub pending_workloads: u32,
     pub reserving_workloads: u32,
-    pub resources: Vec<Allotment>,
-    pub members: Vec<Branch>,
+    pub resources: Vec<ResourceOverview>,
+    pub members: Vec<QuotaNodeOverview>,
 }
 
 /// Quantities, as text.
 #[derive(Debug, Serialize)]
-pub struct Allotment {
+pub struct ResourceOverview {
     pub flavor: Name,
     pub resource: Name,
     pub nominal: String,
@@ -47,7 +47,7 @@ pub struct Allotment {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct BudgetLine {
+pub struct BudgetOverview {
     pub name: Name,
     pub cluster_queue: Option<Name>,
     /// As `namespace/name`.
@@ -70,7 +70,7 @@ impl Engine {
         let roots: BTreeSet<_> = nodes.map(|node| tree.root(node)).collect();
         let budgets = self.budgets.all.iter().filter_map(|(key, budget)| {
             let spec = &budget.terms.as_ref().ok()?.spec;
-            Some(BudgetLine {
+            Some(BudgetOverview {
                 name: (*key.name).into(),
                 cluster_queue: spec.cluster_queue.clone(),
                 local_queue: spec.local_queue.as_ref().map(|it| format!("{}/{}", it.namespace, it.name)),
@@ -86,13 +86,13 @@ impl Engine {
         Overview { roots: self.branches(roots), budgets: budgets.collect() }
     }
 
-    fn branches(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<Branch> {
+    fn branches(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<QuotaNodeOverview> {
         let mut branches: Vec<_> = nodes.into_iter().map(|node| self.branch(node)).collect();
         branches.sort_by(|one, other| one.name.cmp(&other.name));
         branches
     }
 
-    fn branch(&self, node: NodeId) -> Branch {
+    fn branch(&self, node: NodeId) -> QuotaNodeOverview {
         let (queues, tree) = (&self.ledger.queues, &self.ledger.actual);
         let (name, members) = (tree.name(node), self.branches(tree.children(node).iter().copied()));
         let own = self.ledger.books.queues.get(name).filter(|_| tree.is_queue(node));
@@ -111,14 +111,14 @@ impl Engine {
             };
             let [nominal, used, borrowed, lent] = amounts.map(text);
             let Pair { flavor, resource } = pair.clone();
-            Allotment { flavor, resource, nominal, used, borrowed, lent, amounts }
+            ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }
         };
         let (kind, problem) = match queues.by_name.get(name).filter(|_| tree.is_queue(node)) {
             Some(queue) => ("ClusterQueue", queue.problem.as_ref().map(|problem| format!("It {}", problem.message))),
             None => ("Cohort", queues.cohort_problems.get(name).cloned()),
         };
-        let total = |count: fn(&Branch) -> u32| members.iter().map(count).sum();
-        Branch {
+        let total = |count: fn(&QuotaNodeOverview) -> u32| members.iter().map(count).sum();
+        QuotaNodeOverview {
             kind,
             name: name.clone(),
             problem,

@@ -12,16 +12,16 @@ use serde_json::{Value, json};
 use super::family::Owner;
 use super::outlook::in_words;
 use super::standing::Standing;
-use super::{ALWAYS_ROOM, Engine, Input, Outlook, Overview, Subject};
-use crate::action::{Action, Ending, Milestone, Request};
-use crate::jobs::{Pods, Prepared, State};
+use super::{ALWAYS_ROOM, Engine, Input, Overview, PendingExplanation, Subject};
+use crate::action::{Action, ActionResult, Milestone, Request};
+use crate::jobs::{PodsStatus, Prepared, State};
 use crate::settings::Settings;
 use crate::workload::{Draft, Status};
 
 /// Every chain of preemptions ends long before an object is written this often.
 const MOST_WRITES_PER_OBJECT: u32 = 200;
 
-pub struct Rehearsal {
+pub struct Simulation {
     engine: Engine,
     now: Timestamp,
     objects: HashMap<Subject, Verbatim>,
@@ -48,7 +48,7 @@ pub struct Forecast {
     pub message: String,
 }
 
-impl Rehearsal {
+impl Simulation {
     /// `objects` are as a server has stored them.
     pub fn new<'a>(settings: Settings, objects: impl Iterator<Item = (Kind, &'a Verbatim)>, now: Timestamp) -> Self {
         let engine = Engine::new(Settings { is_rehearsal: true, ..settings });
@@ -68,7 +68,7 @@ impl Rehearsal {
     }
 
     /// For a Workload without quota, or a job without a Workload. `None` if the engine has nothing to say of it.
-    pub fn outlook(&mut self, kind: Kind, key: &Key) -> Option<Outlook> {
+    pub fn outlook(&mut self, kind: Kind, key: &Key) -> Option<PendingExplanation> {
         self.engine.catch_up(self.now);
         if kind == WORKLOAD { self.engine.outlook(key) } else { self.engine.job_outlook(kind, key) }
     }
@@ -90,16 +90,16 @@ impl Rehearsal {
     /// Until nothing more would happen at this time. The error names an object that never comes to rest.
     pub fn run(&mut self) -> Result<(), String> {
         loop {
-            while let Some(Action { request, receipt, news }) = self.engine.next_decision(self.now, ALWAYS_ROOM) {
-                let subject = (receipt.kind, receipt.target.key.clone());
+            while let Some(Action { request, handle, effects }) = self.engine.next_decision(self.now, ALWAYS_ROOM) {
+                let subject = (handle.kind, handle.target.key.clone());
                 let writes = self.writes.entry(subject.clone()).or_default();
                 *writes += 1;
                 if *writes > MOST_WRITES_PER_OBJECT {
                     return Err(format!("{} {} does not come to rest", subject.0.name, subject.1));
                 }
-                let ending = self.carry_out(request);
-                self.engine.settle(receipt, ending, self.now);
-                if news.tallies.iter().any(|tally| matches!(tally.milestone, Milestone::Evicted { .. })) {
+                let result = self.carry_out(request);
+                self.engine.settle(handle, result, self.now);
+                if effects.samples.iter().any(|sample| matches!(sample.milestone, Milestone::Evicted { .. })) {
                     self.note_eviction(&subject.1);
                 }
             }
@@ -150,7 +150,7 @@ impl Rehearsal {
             for (kind, key) in family.into_iter().chain([(kind, revision.key)]) {
                 if let Some(State::Live(live)) = self.engine.family.job_mut(kind, &key).map(|job| &mut job.record.state)
                 {
-                    live.pods = Pods::default();
+                    live.pods = PodsStatus::default();
                 }
             }
             self.engine.touched.insert((WORKLOAD, key.clone()));
@@ -169,18 +169,18 @@ impl Rehearsal {
         self.objects.get(&(kind, key.clone()))?.read().ok()
     }
 
-    fn carry_out(&mut self, request: Request) -> Ending {
+    fn carry_out(&mut self, request: Request) -> ActionResult {
         let prepared = match request {
             Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
-            Request::Create(..) => return Ending::Wrote(Outcome::Refused),
+            Request::Create(..) => return ActionResult::Wrote(Outcome::Refused),
             Request::Prepare(task) => {
                 let job = self.object(task.job().0, task.job().1);
                 let workload = task.workload().and_then(|key| self.object(WORKLOAD, &key));
                 task.prepare(job.as_ref(), workload.as_ref())
             }
         };
-        Ending::Wrote(match prepared {
-            Prepared::Nothing(ending) => return ending,
+        ActionResult::Wrote(match prepared {
+            Prepared::Nothing(result) => return result,
             Prepared::Write(write) => self.write(write),
             Prepared::CreateWorkload { object, .. } => self.create_workload(object),
         })

@@ -3,12 +3,12 @@
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_core::after;
-use berth_core::write::Notice;
+use berth_core::write::Event;
 use jiff::{SignedDuration, Timestamp};
 
 use super::family::{JobEntry, Owner};
 use super::{Engine, Entry, Step};
-use crate::action::{Basis, News, without_finalizer};
+use crate::action::{Basis, Effects, without_finalizer};
 use crate::jobs::{Live, OWNER_NOT_FOUND, State};
 use crate::pods::TERMINATION_PATIENCE;
 use crate::usage::Tenure;
@@ -54,7 +54,7 @@ impl Engine {
         match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
             Some(_) if record.is_orphan && pods.any_running => {
                 let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";
-                return Step::Say(Notice::warning(record.reference(), "OrphanedPods", message));
+                return Step::Say(Event::warning(record.reference(), "OrphanedPods", message));
             }
             Some(until) => return wait_until(until),
             None => {}
@@ -89,7 +89,7 @@ impl Engine {
         let record = &entry.record;
         record.has_finalizer().then(|| match self.awaits_ledger(entry) {
             Some(time) => Step::Wait(Some(time)),
-            None => Step::write(WORKLOAD, &record.revision, without_finalizer(&record.finalizers), News::default()),
+            None => Step::write(WORKLOAD, &record.revision, without_finalizer(&record.finalizers), Effects::default()),
         })
     }
 

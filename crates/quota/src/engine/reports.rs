@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::standing::Standing;
 use super::{Engine, HasRoom, Step};
-use crate::action::{Action, News};
+use crate::action::{Action, Effects};
 use crate::wait::Wait;
 use crate::workload::Draft;
 
@@ -34,15 +34,16 @@ impl Engine {
         loop {
             let (kind, key) = self.to_report.pop(has_room)?;
             let Some(header) = self.catalog.header(kind, &key) else { continue };
-            if header.lock.is_held(now) {
+            if header.pending_write.is_held(now) {
                 // An earlier timer has taken the place of the retry's.
-                if let Some(time) = header.lock.retry_at().filter(|_| !header.lock.had_no_effect) {
+                if let Some(time) = header.pending_write.retry_at().filter(|_| !header.pending_write.had_no_effect) {
                     self.report_timers.schedule((kind, key), time);
                 }
                 continue;
             }
             let step = self.accounts().change(kind, header, now);
-            if let Some(Step::Act(action)) = step.map(|it| Step::write(kind, &header.revision, it, News::default())) {
+            if let Some(Step::Act(action)) = step.map(|it| Step::write(kind, &header.revision, it, Effects::default()))
+            {
                 return Some(self.issue(*action));
             }
         }
@@ -66,7 +67,8 @@ impl Engine {
     }
 
     fn explain(&self, key: &Key, now: Timestamp) -> Option<Step> {
-        let entry = self.workloads.get(key).filter(|entry| !entry.lock.is_held(now) && !entry.is_unreadable)?;
+        let entry =
+            self.workloads.get(key).filter(|entry| !entry.pending_write.is_held(now) && !entry.is_unreadable)?;
         let record = &entry.record;
         if record.is_reserved || record.finish.is_some() {
             return None;

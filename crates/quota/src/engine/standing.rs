@@ -231,7 +231,7 @@ impl Engine {
         }
         match self.apply(entry, &status, job, now) {
             // The server has refused a write on it, so its quota is better used by the next.
-            Ok(_) if entry.lock.is_backing_off(now) => Standing::Aside(route, None),
+            Ok(_) if entry.pending_write.is_backing_off(now) => Standing::Aside(route, None),
             Ok(standing) => standing,
             Err(wait) => Standing::Aside(route, Some(Box::new(wait))),
         }

@@ -12,7 +12,7 @@ use super::family::Owner;
 use super::release::wait_until;
 use super::standing::Standing;
 use super::{Engine, Entry, Step};
-use crate::action::{Basis, News};
+use crate::action::{Basis, Effects};
 use crate::jobs::{self, OWNER_NOT_FOUND, Purpose, State};
 use crate::workload::{Circumstances, Draft, Eviction, Status, WorkloadRecord, advance, requeue};
 
@@ -30,16 +30,18 @@ impl Engine {
         }
         let owner = self.owner(&entry.record);
         // Each half of a pair is decided on the other, so neither moves while a write on either is under way.
-        let job_lock = if let Owner::Job(job) = owner { Some(job.lock) } else { None };
-        if let Some(lock) = job_lock.into_iter().chain([entry.lock]).find(|lock| lock.is_held(now)) {
-            return Step::Wait(lock.retry_at());
+        let job_write = if let Owner::Job(job) = owner { Some(job.pending_write) } else { None };
+        if let Some(pending_write) =
+            job_write.into_iter().chain([entry.pending_write]).find(|pending_write| pending_write.is_held(now))
+        {
+            return Step::Wait(pending_write.retry_at());
         }
         let step = self.workload_step(entry, &owner, now);
         if let Some((_, until)) = self.lost_reservation(entry, now) {
             self.timers.schedule((WORKLOAD, key.clone()), until);
         }
         match &step {
-            Step::Act(action) if action.news.decisions.contains(&"reserve") => {
+            Step::Act(action) if action.effects.decisions.contains(&"reserve") => {
                 self.workloads
                     .get_mut(key)
                     .and_then(|entry| entry.booking.as_mut())
@@ -77,7 +79,7 @@ impl Engine {
             self.workloads.entry(workload).and_modify(|entry| entry.is_suspect = true);
         }
         for (kind, job) in jobs {
-            self.family.job_mut(kind, &job).into_iter().for_each(|job| job.lock.is_in_doubt = true);
+            self.family.job_mut(kind, &job).into_iter().for_each(|job| job.pending_write.is_in_doubt = true);
         }
     }
 
@@ -119,7 +121,7 @@ impl Engine {
 
     fn workload_step(&self, entry: &Entry, owner: &Owner, now: Timestamp) -> Step {
         let record = &entry.record;
-        let write = |change| Step::write(WORKLOAD, &record.revision, change, News::default());
+        let write = |change| Step::write(WORKLOAD, &record.revision, change, Effects::default());
         if record.finish.is_some() {
             return self.finished_step(entry, owner, now);
         }
@@ -149,7 +151,7 @@ impl Engine {
                     kind,
                     &controller.revision(),
                     Purpose::FindOwner(record.revision.clone()),
-                    News::default(),
+                    Effects::default(),
                 );
             }
             Owner::Job(job) => match job.record.live() {
@@ -210,8 +212,9 @@ impl Engine {
 
     fn finished_step(&self, entry: &Entry, owner: &Owner, now: Timestamp) -> Step {
         let record = &entry.record;
-        let write =
-            |change, decisions| Step::write(WORKLOAD, &record.revision, change, News { decisions, ..News::default() });
+        let write = |change, decisions| {
+            Step::write(WORKLOAD, &record.revision, change, Effects { decisions, ..Effects::default() })
+        };
         let mut is_needed = false;
         if let Owner::Job(job) = owner {
             // Without its finished Workload, an unfinished job would be queued again.
@@ -253,7 +256,7 @@ impl Engine {
         let is_due = |class| self.catalog.workload_priorities.get(class).is_some_and(|class| class.is_due_to(record));
         match self.catalog.priority(wanted, of_pods) {
             Ok(priority) if wanted != present || wanted.is_some_and(is_due) => {
-                Step::write(WORKLOAD, &record.revision, Change::Merge(priority.patch()), News::default())
+                Step::write(WORKLOAD, &record.revision, Change::Merge(priority.patch()), Effects::default())
             }
             _ => Step::Wait(wake_at),
         }
@@ -283,7 +286,7 @@ impl Engine {
 
 impl Entry {
     pub(super) fn store(&self, draft: Draft) -> Step {
-        let (change, news) = draft.into_change(self.lock.had_no_effect);
-        Step::write(WORKLOAD, &self.record.revision, change, news)
+        let (change, effects) = draft.into_change(self.pending_write.had_no_effect);
+        Step::write(WORKLOAD, &self.record.revision, change, effects)
     }
 }

@@ -31,7 +31,7 @@ const SCHEDULING_GATES: Path = ["spec", "schedulingGates"];
 
 /// What an admission gives to one pod set.
 #[derive(Debug)]
-pub struct Injection {
+pub struct PodSetInfo {
     pub(crate) count: u32,
     pub(crate) additions: Vec<PodSetUpdate>,
 }
@@ -77,7 +77,7 @@ pub(super) struct Additions {
     size: BTreeMap<SizeField, Resize>,
 }
 
-impl Injection {
+impl PodSetInfo {
     /// Adds to a pod. The error names a key that the job and its admission set differently.
     pub fn apply(&self, pod: &mut Value, workload: &Key) -> Result<(), String> {
         self.add_to(pod, workload).map(drop)

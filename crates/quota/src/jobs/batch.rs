@@ -5,7 +5,7 @@ use berth_api::meta::Kind;
 use berth_core::conditions;
 
 use super::additions::SizeField;
-use super::{Description, JobKind, Part, Pods};
+use super::{Description, JobKind, Part, PodsStatus};
 
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
@@ -52,7 +52,7 @@ impl JobKind for Job {
                 (Some(_), true) => &[SizeField::Parallelism, SizeField::Completions],
             },
             is_template_locked: status.start_time.is_some(),
-            pods: Pods {
+            pods: PodsStatus {
                 // An index that has failed for good will never be ready, and is not waited for.
                 are_ready: status.ready.unwrap_or(0).saturating_add(over).saturating_add(uncounted) >= count,
                 any_active: status.active > 0,

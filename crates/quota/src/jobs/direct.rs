@@ -5,18 +5,18 @@ use berth_api::meta::Metadata;
 use berth_api::pod::RawTemplate;
 use berth_api::volcano::VOLCANO_JOB;
 
-use super::{Description, JobRecord, Live, Part, Pods, State};
+use super::{Description, JobRecord, Live, Part, PodsStatus, State};
 
-pub struct DirectJob<'a> {
+pub struct GrantedJob<'a> {
     pub metadata: &'a Metadata,
-    pub tasks: Vec<DirectTask<'a>>,
+    pub tasks: Vec<GrantedPodSet<'a>>,
     /// For the pods whose template names none.
     pub priority_class: Option<Name>,
     pub intent: Intent,
-    pub pods: Pods,
+    pub pods: PodsStatus,
 }
 
-pub struct DirectTask<'a> {
+pub struct GrantedPodSet<'a> {
     pub name: Name,
     pub template: Option<&'a RawTemplate>,
     pub count: u32,
@@ -37,9 +37,9 @@ pub enum Intent {
     },
 }
 
-impl From<DirectJob<'_>> for JobRecord {
-    fn from(DirectJob { metadata, tasks, priority_class, intent, pods }: DirectJob) -> Self {
-        let part = |(position, DirectTask { name, template, count, needed })| Part {
+impl From<GrantedJob<'_>> for JobRecord {
+    fn from(GrantedJob { metadata, tasks, priority_class, intent, pods }: GrantedJob) -> Self {
+        let part = |(position, GrantedPodSet { name, template, count, needed })| Part {
             name,
             pointer: format!("/spec/tasks/{position}/template"),
             template,

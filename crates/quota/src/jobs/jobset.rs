@@ -5,7 +5,7 @@ use berth_api::meta::Kind;
 use berth_core::conditions;
 
 use super::batch::pods_at_once;
-use super::{Description, JobKind, Part, Pods};
+use super::{Description, JobKind, Part, PodsStatus};
 
 impl JobKind for JobSet {
     const KIND: Kind = JOB_SET;
@@ -54,7 +54,7 @@ impl JobKind for JobSet {
             parts: parts.collect(),
             size_fields: &[],
             is_template_locked: false,
-            pods: Pods {
+            pods: PodsStatus {
                 are_ready: roles.iter().zip(is_deferred).all(|(role, is_deferred)| is_deferred || is_ready(role)),
                 any_active: reports.iter().any(|report| report.active > 0),
                 // Only its Jobs know.

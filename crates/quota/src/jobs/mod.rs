@@ -16,16 +16,16 @@ use berth_api::meta::{Kind, Object};
 use berth_api::pod::RawTemplate;
 use berth_api::volcano::VOLCANO_JOB;
 use berth_core::lifecycle::Work;
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use jiff::Timestamp;
 
-pub use self::additions::Injection;
+pub use self::additions::PodSetInfo;
 use self::additions::SizeField;
 pub(crate) use self::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
-pub use self::direct::{DirectJob, DirectTask, Intent};
+pub use self::direct::{GrantedJob, GrantedPodSet, Intent};
 pub use self::record::JobRecord;
 pub(crate) use self::record::{Live, State};
-pub(crate) use self::steps::{Stop, differs, injection, reclaimable};
+pub(crate) use self::steps::{Stop, differs, pod_set_info, reclaimable};
 pub(crate) use self::task::{Naming, OWNER_NOT_FOUND, Purpose};
 pub use self::task::{Prepared, Task};
 pub(crate) use self::workload_object::Blueprint;
@@ -54,7 +54,7 @@ pub(crate) fn is_job(kind: Kind) -> bool {
     kind == VOLCANO_JOB || INTEGRATIONS.iter().any(|it| it.kind == kind)
 }
 
-pub(crate) fn queued_kind(controller: &Controller) -> Option<Kind> {
+pub(crate) fn queued_kind(controller: &ControllerRef) -> Option<Kind> {
     INTEGRATIONS.iter().map(|it| it.kind).chain([VOLCANO_JOB]).find(|kind| controller.is_a(kind))
 }
 
@@ -75,7 +75,7 @@ pub struct Description<'a> {
     size_fields: &'static [SizeField],
     /// While `status.startTime` is set, the API server refuses changes to the template.
     is_template_locked: bool,
-    pods: Pods,
+    pods: PodsStatus,
     /// Why the job cannot be queued as it is written.
     flaw: Option<String>,
 }
@@ -94,7 +94,7 @@ struct Part<'a> {
 
 /// A job's pods, as its controller reports them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pods {
+pub struct PodsStatus {
     pub are_ready: bool,
     pub any_active: bool,
     pub any_terminating: bool,

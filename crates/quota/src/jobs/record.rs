@@ -4,12 +4,12 @@ use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Kind, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time};
 use berth_core::lifecycle::{Outcome, Phase};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use jiff::{SignedDuration, Timestamp};
 
 use super::additions::{POD_SET_LABEL, SizeField, WORKLOAD_ANNOTATION, has_record};
 use super::task::STOPPING_ANNOTATION;
-use super::{Description, Intent, JobKind, Pods};
+use super::{Description, Intent, JobKind, PodsStatus};
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::wait::Wait;
 use crate::workload::{PodSet, PodShape};
@@ -24,7 +24,7 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 pub struct JobRecord {
     pub(crate) kind: Kind,
     pub(crate) revision: Revision,
-    pub(crate) controller: Option<Box<Controller>>,
+    pub(crate) controller: Option<Box<ControllerRef>>,
     pub(crate) state: State,
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Live {
     /// The Workload under which it was started, if its templates do not record what was added then.
     pub unrecorded_start: Option<Arc<str>>,
     pub is_template_locked: bool,
-    pub pods: Pods,
+    pub pods: PodsStatus,
     pub grace: SignedDuration,
 }
 
@@ -83,7 +83,7 @@ impl JobRecord {
     }
 
     pub(crate) fn unreadable(kind: Kind, metadata: &Metadata) -> Self {
-        let controller = Controller::of(metadata).map(Box::new);
+        let controller = ControllerRef::of(metadata).map(Box::new);
         Self { kind, revision: metadata.revision(), controller, state: State::Unreadable }
     }
 

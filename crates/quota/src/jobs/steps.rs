@@ -5,7 +5,7 @@ use berth_api::kueue::{PodSetAssignment, PodSetUpdate, WorkloadStatus};
 use berth_api::meta::Key;
 
 use super::Intent;
-use super::additions::{CLUSTER_QUEUE_LABEL, Injection, LOCAL_QUEUE_LABEL, POD_SET_LABEL};
+use super::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo};
 use super::record::Live;
 use crate::queues::Catalog;
 use crate::workload::{PodSet, Status, WorkloadRecord};
@@ -74,11 +74,11 @@ pub(crate) fn differs(job: &Live, queue: Option<&Name>, workload: &WorkloadRecor
 }
 
 /// What to add to each pod set of an admitted Workload. The error says why the job cannot start yet.
-pub(crate) fn injection(
+pub(crate) fn pod_set_info(
     workload: &WorkloadRecord,
     status: &WorkloadStatus,
     catalog: &Catalog,
-) -> Result<Vec<Injection>, String> {
+) -> Result<Vec<PodSetInfo>, String> {
     let admission = status.reservation().ok_or("it has no quota")?;
     let for_set = |set: &PodSet| {
         let given: &PodSetAssignment = (admission.pod_set_assignments.iter().find(|given| given.name == set.name))
@@ -101,7 +101,7 @@ pub(crate) fn injection(
         let labels =
             names.into_iter().filter(|(_, name)| name.len() <= 63).map(|(key, name)| (key.into(), name.to_string()));
         additions.push(PodSetUpdate { labels: labels.collect(), ..PodSetUpdate::default() });
-        Ok(Injection { count: given.count.unwrap_or(set.count), additions })
+        Ok(PodSetInfo { count: given.count.unwrap_or(set.count), additions })
     };
     workload.sets.iter().map(for_set).collect()
 }

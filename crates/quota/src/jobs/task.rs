@@ -7,10 +7,10 @@ use berth_core::json::{items, object};
 use berth_core::write::{Change, Outcome, Write, merge_patch};
 use serde_json::{Value, json};
 
-use super::additions::{Additions, Injection};
+use super::additions::{Additions, PodSetInfo};
 use super::record::Live;
 use super::workload_object::{Blueprint, new_workload, workload_name, workload_patch};
-use crate::action::Ending;
+use crate::action::ActionResult;
 
 pub(super) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
 /// The reason with which a Workload finishes whose job has gone.
@@ -29,7 +29,7 @@ pub(crate) enum Purpose {
     FindOwner(Revision),
     CreateWorkload(Live, Blueprint, Naming),
     UpdateWorkload(Live, Blueprint, Revision),
-    Start(Live, Revision, Vec<Injection>),
+    Start(Live, Revision, Vec<PodSetInfo>),
     /// With the Workload from which to infer the additions, for a job that has no record of them.
     Restore(Live, Option<Key>),
 }
@@ -47,7 +47,7 @@ pub(crate) struct Naming {
 pub enum Prepared {
     Write(Write),
     CreateWorkload { namespace: Name, object: Value },
-    Nothing(Ending),
+    Nothing(ActionResult),
 }
 
 impl Task {
@@ -69,11 +69,11 @@ impl Task {
     /// Takes the objects as the server has them now, or `None` for one that is gone.
     pub fn prepare(self, job: Option<&Value>, workload: Option<&Value>) -> Prepared {
         let Self { kind, job: revision, purpose } = self;
-        let overtaken = Prepared::Nothing(Ending::Wrote(Outcome::Superseded));
+        let overtaken = Prepared::Nothing(ActionResult::Wrote(Outcome::Superseded));
         let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {
             let Purpose::FindOwner(workload) = purpose else { return overtaken };
             let message = format!("{} {} no longer exists", kind.name, revision.key.name);
-            return Prepared::Nothing(Ending::Doomed { workload, reason: OWNER_NOT_FOUND, message });
+            return Prepared::Nothing(ActionResult::Doomed { workload, reason: OWNER_NOT_FOUND, message });
         };
         let has_same_spec = |live: &Live| job["metadata"]["generation"].as_i64().unwrap_or(0) == live.generation;
         let is_same_version = job["metadata"]["resourceVersion"] == *revision.version;
@@ -84,7 +84,7 @@ impl Task {
             Purpose::CreateWorkload(..) if let Some(namesake) = workload => {
                 let is_this_job = |owner: &Value| owner["uid"] == *revision.uid && owner["controller"] == true;
                 let is_its_own = items(&namesake["metadata"]["ownerReferences"]).iter().any(is_this_job);
-                if is_its_own { overtaken } else { Prepared::Nothing(Ending::NameTaken) }
+                if is_its_own { overtaken } else { Prepared::Nothing(ActionResult::NameTaken) }
             }
             Purpose::CreateWorkload(live, blueprint, naming) if has_same_spec(&live) => {
                 let name = workload_name(kind, &revision, naming.taken);
@@ -95,10 +95,12 @@ impl Task {
                 let change = Change::Merge(workload_patch(job, &live, &blueprint));
                 Prepared::Write(Write { kind: WORKLOAD, target, change })
             }
-            Purpose::Start(live, workload, injections) if is_same_version => {
-                match started(job.clone(), &live, &workload.key, &injections) {
+            Purpose::Start(live, workload, pod_set_infos) if is_same_version => {
+                match started(job.clone(), &live, &workload.key, &pod_set_infos) {
                     Ok(edited) => patch(edited),
-                    Err(message) => Prepared::Nothing(Ending::Doomed { workload, reason: "FailedToStart", message }),
+                    Err(message) => {
+                        Prepared::Nothing(ActionResult::Doomed { workload, reason: "FailedToStart", message })
+                    }
                 }
             }
             Purpose::Restore(live, _) if is_same_version => patch(restored(job.clone(), &live, workload)),
@@ -111,14 +113,14 @@ impl Task {
     }
 }
 
-fn started(mut job: Value, live: &Live, workload: &Key, injections: &[Injection]) -> Result<Value, String> {
+fn started(mut job: Value, live: &Live, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
     // One that somebody suspended while it ran has its additions still, and its template may be locked.
     if !live.is_injected {
-        for (((pointer, _), set), injection) in live.parts.iter().zip(live.sets.iter()).zip(injections) {
+        for (((pointer, _), set), pod_set_info) in live.parts.iter().zip(live.sets.iter()).zip(pod_set_infos) {
             let mut template = job.pointer(pointer).cloned().ok_or("the job has no pod template")?;
-            let mut added = injection.add_to(&mut template, workload)?;
-            if injection.count < set.count {
-                added.shrink(&mut job, live.size_fields, injection.count);
+            let mut added = pod_set_info.add_to(&mut template, workload)?;
+            if pod_set_info.count < set.count {
+                added.shrink(&mut job, live.size_fields, pod_set_info.count);
             }
             added.record_in(&mut template);
             if let Some(place) = job.pointer_mut(pointer) {

@@ -10,7 +10,7 @@ use berth_api::kueue::{
     PriorityClassRef, QueueStatus, RESOURCE_FLAVOR, ResourceFlavorSpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
-use berth_core::lock::Lock;
+use berth_core::pending_write::PendingWrite;
 
 use crate::features::Feature;
 use crate::priority::{ClassRecord, Priority};
@@ -29,7 +29,7 @@ pub(crate) struct Header {
     pub finalizers: Vec<Name>,
     /// Of a Cohort, only the share.
     pub status: QueueStatus,
-    pub lock: Lock,
+    pub pending_write: PendingWrite,
 }
 
 impl Header {
@@ -40,7 +40,7 @@ impl Header {
             is_deleting: metadata.is_deleting(),
             finalizers: metadata.finalizers.clone(),
             status,
-            lock: Lock::default(),
+            pending_write: PendingWrite::default(),
         }
     }
 }

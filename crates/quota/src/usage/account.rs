@@ -94,7 +94,7 @@ impl Account {
     pub(super) fn forget_unbooked(&mut self) {
         let Unbooked { open, closed, .. } = std::mem::take(&mut self.unbooked);
         self.left_unbooked.extend(open.values().chain(&closed).map(|span| span.mark));
-        (self.record.slot.lock, self.record.archive.slot.lock) = Default::default();
+        (self.record.slot.pending_write, self.record.archive.slot.pending_write) = Default::default();
     }
 
     /// After a rebuild: whether a span that the last term knew of has not been found again.

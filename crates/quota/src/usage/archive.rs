@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use berth_api::ledger::{ARCHIVE_SUFFIX, UsageRecord, UsageRecordSpec};
 use berth_api::meta::Revision;
-use berth_core::lock::Lock;
+use berth_core::pending_write::PendingWrite;
 
 use super::doubts::Doubts;
 use super::lines::{Lines, RunningSums};
@@ -16,12 +16,12 @@ use super::{Second, date};
 #[derive(Default)]
 pub(super) struct Slot {
     pub revision: Option<Revision>,
-    pub lock: Lock,
+    pub pending_write: PendingWrite,
 }
 
 impl Slot {
     pub(super) fn at(revision: Revision) -> Self {
-        Self { revision: Some(revision), lock: Lock::default() }
+        Self { revision: Some(revision), pending_write: PendingWrite::default() }
     }
 }
 

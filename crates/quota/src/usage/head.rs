@@ -35,7 +35,7 @@ impl Head {
     }
 
     pub(super) fn forget_unstored(&mut self) {
-        (self.slot.lock, self.doubts) = Default::default();
+        (self.slot.pending_write, self.doubts) = Default::default();
     }
 
     pub(super) fn exists(&self) -> bool {

@@ -240,7 +240,7 @@ impl Meter {
         let abandoned_at = self.runs.get(key).and_then(|run| run.abandoned_at).filter(|_| is_at_once);
         self.close(key, time.into_iter().chain(abandoned_at).fold(self.now, Second::min));
         let Some(Run { payer, spans, is_preempted, .. }) = self.runs.remove(key) else { return };
-        berth_core::deflate(&mut self.runs);
+        berth_core::shrink_if_sparse(&mut self.runs);
         if let Some(time) = abandoned_at {
             self.doubt_since(&payer, time);
         } else if time.is_none() {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use berth_api::Name;
 use berth_api::kueue::{Admission, CheckState, CheckStatus, EvictionCount, PodSetRequest, WorkloadStatus};
 use berth_core::conditions::{self, Stamp, is_true};
-use berth_core::write::{Change, Notice, merge_patch};
+use berth_core::write::{Change, Event, merge_patch};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::Demand;
 use super::record::{Status, WorkloadRecord};
-use crate::action::{Milestone, News, Tally};
+use crate::action::{Effects, Milestone, Sample};
 use crate::resources::{self, Amount};
 use crate::wait::Wait;
 
@@ -36,14 +36,14 @@ pub(crate) enum Eviction {
 pub(crate) struct Draft<'a> {
     pub record: &'a WorkloadRecord,
     pub status: WorkloadStatus,
-    pub news: News,
+    pub effects: Effects,
     pub now: Timestamp,
     stored: &'a WorkloadStatus,
 }
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(record: &'a WorkloadRecord, stored: &'a WorkloadStatus, now: Timestamp) -> Self {
-        Self { record, status: stored.clone(), news: News::default(), now, stored }
+        Self { record, status: stored.clone(), effects: Effects::default(), now, stored }
     }
 
     pub(crate) fn is_changed(&self) -> bool {
@@ -58,14 +58,14 @@ impl<'a> Draft<'a> {
 
     /// An apply cannot remove what another manager also owns. So a merge patch is used to drop a check, whose
     /// controller owns part of it, and when an apply has had no effect.
-    pub(crate) fn into_change(mut self, apply_had_no_effect: bool) -> (Change, News) {
+    pub(crate) fn into_change(mut self, apply_had_no_effect: bool) -> (Change, Effects) {
         let is_kept = |check: &CheckStatus| self.status.admission_checks.iter().any(|kept| kept.name == check.name);
         if apply_had_no_effect || !self.stored.admission_checks.iter().all(is_kept) {
-            return (Change::MergeStatus(merge_patch(&json!(self.stored), &json!(self.status))), self.news);
+            return (Change::MergeStatus(merge_patch(&json!(self.stored), &json!(self.status))), self.effects);
         }
         self.status.conditions.retain(|condition| OWN_CONDITIONS.contains(&condition.r#type.as_str()));
         self.status.reclaimable_pods.clear();
-        (Change::ApplyStatus { manager: MANAGER, status: json!(self.status) }, self.news)
+        (Change::ApplyStatus { manager: MANAGER, status: json!(self.status) }, self.effects)
     }
 
     /// Leaves a condition alone if its status and reason are these already.
@@ -84,12 +84,12 @@ impl<'a> Draft<'a> {
     }
 
     fn tell(&mut self, reason: &str, message: &str) {
-        self.news.notices.push(Notice::normal(self.record.reference(), reason, message));
+        self.effects.events.push(Event::normal(self.record.reference(), reason, message));
     }
 
-    fn tally(&mut self, milestone: Milestone) {
+    fn sample(&mut self, milestone: Milestone) {
         let Some(admission) = &self.status.admission else { return };
-        self.news.tallies.push(Tally {
+        self.effects.samples.push(Sample {
             cluster_queue: admission.cluster_queue.clone(),
             local_queue: self.record.local_queue(),
             priority_class: self.record.priority_class.as_ref().map(|class| class.name.clone()).unwrap_or_default(),
@@ -115,9 +115,9 @@ impl<'a> Draft<'a> {
                 self.set(past, false, "QuotaReserved", &format!("Previously: {}", was.message));
             }
         }
-        self.news.decisions.push("reserve");
+        self.effects.decisions.push("reserve");
         self.tell("QuotaReserved", &format!("{message}, after {} s", self.waited().as_secs()));
-        self.tally(Milestone::Reserved { waited: self.waited() });
+        self.sample(Milestone::Reserved { waited: self.waited() });
         self.list_checks(checks);
     }
 
@@ -134,11 +134,11 @@ impl<'a> Draft<'a> {
         }
         let message = format!("Admitted by ClusterQueue {queue}");
         self.set("Admitted", true, "Admitted", &message);
-        self.news.decisions.push("admit");
+        self.effects.decisions.push("admit");
         self.tell("Admitted", &message);
         let for_checks =
             self.status.admission_checks.first().map(|_| self.elapsed_since(self.status.since("QuotaReserved")));
-        self.tally(Milestone::Admitted { waited: self.waited(), for_checks });
+        self.sample(Milestone::Admitted { waited: self.waited(), for_checks });
     }
 
     /// Makes the list hold these checks and no others. New ones are Pending.
@@ -168,7 +168,7 @@ impl<'a> Draft<'a> {
             Eviction::Preempted { by_queue, reason, message } => {
                 self.set("Preempted", true, reason, message);
                 self.tell("Preempted", message);
-                self.tally(Milestone::Preempted { by_queue: by_queue.clone(), reason });
+                self.sample(Milestone::Preempted { by_queue: by_queue.clone(), reason });
                 self.evict("Preempted", "", message);
             }
             Eviction::OverBudget(message) => self.evict("BudgetExhausted", "", message),
@@ -188,9 +188,9 @@ impl<'a> Draft<'a> {
         if is_first {
             counts.push(EvictionCount { reason: reason.into(), underlying_cause: cause.into(), count: 1 });
         }
-        self.news.decisions.push("evict");
+        self.effects.decisions.push("evict");
         self.tell(&format!("EvictedDueTo{shown}"), message);
-        self.tally(Milestone::Evicted { reason, cause: cause.into(), is_first });
+        self.sample(Milestone::Evicted { reason, cause: cause.into(), is_first });
     }
 
     /// Gives up the quota of an evicted Workload whose pods are gone.
@@ -222,7 +222,7 @@ impl<'a> Draft<'a> {
         }
         self.status.admission = None;
         self.set("QuotaReserved", false, reason, message);
-        self.news.decisions.push("release");
+        self.effects.decisions.push("release");
     }
 
     pub(crate) fn await_start(&mut self) {
@@ -238,7 +238,7 @@ impl<'a> Draft<'a> {
             (true, true) => self.set("PodsReady", true, "Recovered", "Every pod is ready again"),
             (true, false) => {
                 self.set("PodsReady", true, "Started", "Every pod is ready or has succeeded");
-                self.tally(Milestone::Ready { waited: self.waited() });
+                self.sample(Milestone::Ready { waited: self.waited() });
             }
             (false, true) => drop(self.ensure("PodsReady", false, "WaitForRecovery", "A pod is no longer ready")),
             (false, false) => self.await_start(),
@@ -247,15 +247,15 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn finish(&mut self, reason: &str, message: &str) {
         self.set("Finished", true, reason, message);
-        self.news.decisions.push("finish");
-        self.tally(Milestone::Finished);
+        self.effects.decisions.push("finish");
+        self.sample(Milestone::Finished);
     }
 
     pub(crate) fn explain(&mut self, wait: &Wait) {
         let present = conditions::find_false(&self.status.conditions, "QuotaReserved");
         if !present.is_some_and(|present| present.reason == wait.reason() && wait.is_told_by(&present.message)) {
             self.set("QuotaReserved", false, wait.reason(), &wait.to_string());
-            self.news.notices.push(Notice::warning(self.record.reference(), wait.reason(), wait.to_string()));
+            self.effects.events.push(Event::warning(self.record.reference(), wait.reason(), wait.to_string()));
         }
     }
 

@@ -6,7 +6,7 @@ use berth_api::Name;
 use berth_api::kueue::{CheckState, CheckStatus, StopPolicy, WorkloadStatus};
 use berth_core::after;
 use berth_core::conditions::{self, find_false, find_true};
-use berth_core::write::Notice;
+use berth_core::write::Event;
 use jiff::{SignedDuration, Timestamp};
 
 use super::draft::Draft;
@@ -182,7 +182,7 @@ fn while_admitted(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp
 fn target(draft: &mut Draft, reason: &str, message: &str) {
     if draft.ensure("DeactivationTarget", true, reason, message) {
         let event = if reason == "AdmissionCheck" { "AdmissionCheckRejected" } else { reason };
-        draft.news.notices.push(Notice::warning(draft.record.reference(), event, format!("Deactivating: {message}")));
+        draft.effects.events.push(Event::warning(draft.record.reference(), event, format!("Deactivating: {message}")));
     }
 }
 

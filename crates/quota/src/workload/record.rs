@@ -8,7 +8,7 @@ use berth_api::meta::{Condition, Key, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time};
 use berth_core::conditions::{self, find_true, is_true};
 use berth_core::lifecycle::{Phase, Work};
-use berth_core::ownership::Controller;
+use berth_core::ownership::ControllerRef;
 use berth_core::quantity::Quantity;
 use jiff::Timestamp;
 
@@ -31,7 +31,7 @@ pub struct WorkloadRecord {
     pub(crate) created_at: Timestamp,
     pub(crate) deleted_at: Option<Timestamp>,
     pub(crate) finalizers: Box<[Name]>,
-    pub(crate) controller: Option<Box<Controller>>,
+    pub(crate) controller: Option<Box<ControllerRef>>,
     /// Its job was deleted without its dependents.
     pub(crate) is_orphan: bool,
     pub(crate) has_owners: bool,
@@ -121,7 +121,7 @@ impl WorkloadRecord {
             created_at: metadata.creation_timestamp.as_ref().map(time).unwrap_or_default(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(time),
             finalizers: metadata.finalizers.as_slice().into(),
-            controller: Controller::of(metadata).map(Box::new),
+            controller: ControllerRef::of(metadata).map(Box::new),
             is_orphan: metadata.owner_references.is_empty() && metadata.labels.contains_key(JOB_UID_LABEL),
             has_owners: !metadata.owner_references.is_empty(),
             queue: Name::default(),

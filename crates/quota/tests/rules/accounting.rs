@@ -211,7 +211,7 @@ fn an_unreadable_workload_keeps_its_charge_across_a_restart_until_it_finishes() 
     world.edit(WORKLOAD, "a", json!({"spec": {"priority": "high"}}));
     world.add(ranked("b", "1", "main", 9));
     assert_eq!(world.admitted(), ["a"]);
-    assert!(world.notices.iter().any(|notice| notice.reason == "Undecodable"));
+    assert!(world.events.iter().any(|event| event.reason == "Undecodable"));
     world.restart();
     world.run();
     assert_eq!(world.admitted(), ["a"]);

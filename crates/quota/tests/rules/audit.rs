@@ -32,7 +32,7 @@ fn observe(mut admitter: World) -> World {
 }
 
 fn drifts(world: &World) -> Vec<(&str, &str)> {
-    world.notices.iter().map(|it| (it.reason.as_str(), it.message.as_str())).collect()
+    world.events.iter().map(|it| (it.reason.as_str(), it.message.as_str())).collect()
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn an_exhausted_budget_warns_holds_or_drains_and_a_new_period_releases() {
         world.pass_time(1);
         world.add(workload("b", "1"));
         assert_eq!((world.admitted().len(), world.evicted().len()), (admitted, evicted), "{action}");
-        assert_eq!(world.notices.iter().filter(|notice| notice.reason == "BudgetExhausted").count(), 1);
+        assert_eq!(world.events.iter().filter(|event| event.reason == "BudgetExhausted").count(), 1);
         if action == "HoldAndDrain" {
             world.give_up("a");
             world.pass_time(11 * HOUR - 1);

@@ -1,7 +1,7 @@
 //! The webhook's verdicts that a test on a cluster does not reach, and what a hand-over warns of.
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
-use berth_quota_rules::{Circumstances, Lacks, Petition, Settings, Verdict};
+use berth_quota_rules::{Circumstances, Petition, Settings, UnsupportedUse, Verdict};
 use berth_testbed::objects::QUEUE_LABEL;
 
 use crate::jobs::job;
@@ -95,10 +95,10 @@ fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
 
 #[test]
 fn what_berth_lacks_is_named() {
-    fn lacks<T: Lacks + serde::de::DeserializeOwned>(object: Value) -> Option<String> {
-        serde_json::from_str::<T>(&object.to_string()).unwrap().lacks()
+    fn unsupported_use<T: UnsupportedUse + serde::de::DeserializeOwned>(object: Value) -> Option<String> {
+        serde_json::from_str::<T>(&object.to_string()).unwrap().unsupported_use()
     }
-    let workload = |patch| lacks::<Workload>(with(objects::workload(TEAM, "a", "1"), patch));
+    let workload = |patch| unsupported_use::<Workload>(with(objects::workload(TEAM, "a", "1"), patch));
     let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
     let claims =
         json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
@@ -106,10 +106,12 @@ fn what_berth_lacks_is_named() {
     assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
     assert_eq!(workload(owned_by("batch/v1", "Job")), None);
     assert!(workload(claims).unwrap().contains("DRA"));
-    assert!(lacks::<LocalQueue>(objects::local_queue(TEAM, "default", "a")).unwrap().contains("unlabelled jobs"));
-    assert_eq!(lacks::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
+    assert!(
+        unsupported_use::<LocalQueue>(objects::local_queue(TEAM, "default", "a")).unwrap().contains("unlabelled jobs")
+    );
+    assert_eq!(unsupported_use::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
     assert_eq!(
-        lacks::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(),
+        unsupported_use::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(),
         "MultiKueue"
     );
 }

@@ -227,7 +227,7 @@ fn priority_comes_from_the_label_then_the_pods_then_the_default() {
     );
 
     world.add(labelled(job("early", "1"), "priority-class", "later"));
-    assert_eq!(world.notices.last().unwrap().message, "Not queued: WorkloadPriorityClass later does not exist");
+    assert_eq!(world.events.last().unwrap().message, "Not queued: WorkloadPriorityClass later does not exist");
     world.add(class(KUEUE, "WorkloadPriorityClass", "later", json!({"value": 1})));
     assert!(is_running(&world, "early"));
 }
@@ -263,7 +263,7 @@ fn a_prebuilt_workload_is_adopted_if_it_matches() {
     let mut world = World::new("4", json!({}));
     for (name, cpu) in [("same", "1"), ("other", "2")] {
         world.add(labelled(job(name, "1"), "prebuilt-workload-name", name));
-        assert_eq!(world.notices.last().unwrap().reason, "PrebuiltWorkloadNotFound");
+        assert_eq!(world.events.last().unwrap().reason, "PrebuiltWorkloadNotFound");
         world.add(workload(name, cpu));
     }
     assert_eq!(["same", "other"].map(|name| is_running(&world, name)), [true, false]);

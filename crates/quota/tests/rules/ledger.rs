@@ -10,7 +10,7 @@ use berth_api::batch::JOB;
 use berth_api::kueue::{IN_USE_FINALIZER, WORKLOAD};
 use berth_api::ledger::UsageRecordSpec;
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, Ending, Request, Settings, join_archives};
+use berth_quota_rules::{Action, ActionResult, Request, Settings, join_archives};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::jobs::job;
@@ -112,7 +112,7 @@ fn a_record_that_cannot_be_read_is_not_overwritten() {
     world.pass_time(200);
     assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD || &*write.target.key.name == "ledger"));
     assert_eq!(head(&world).booked_through.get(), "2026-01-01T11:59:55Z".parse().ok(), "the head waits for it");
-    assert!(world.notices.iter().any(|notice| notice.reason == "Undecodable"));
+    assert!(world.events.iter().any(|event| event.reason == "Undecodable"));
 }
 
 #[test]
@@ -284,9 +284,9 @@ fn a_run_that_a_stalled_watch_hides_until_its_leader_ends_is_marked() {
     world.put(kept(workload("a", "1")));
     for second in 0..100 {
         world.deliver();
-        while let Some(Action { request, receipt, .. }) = world.next_action() {
-            let ending = world.carry_out(request);
-            world.engine.settle(receipt, ending, world.now);
+        while let Some(Action { request, handle, .. }) = world.next_action() {
+            let result = world.carry_out(request);
+            world.engine.settle(handle, result, world.now);
         }
         if second == 10 {
             world.mark("a", world.true_condition("Finished", "Succeeded"));
@@ -319,19 +319,19 @@ fn retention_waits_for_the_books() {
 fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec<Request>) -> bool {
     loop {
         world.deliver();
-        let Some(Action { request, receipt, .. }) = world.next_action() else { return true };
-        let fault = random.u32(..if receipt.kind == USAGE_RECORD { 12 } else { 60 });
-        let ending = match fault {
-            0 | 1 if receipt.kind == USAGE_RECORD => {
+        let Some(Action { request, handle, .. }) = world.next_action() else { return true };
+        let fault = random.u32(..if handle.kind == USAGE_RECORD { 12 } else { 60 });
+        let result = match fault {
+            0 | 1 if handle.kind == USAGE_RECORD => {
                 late.push(request);
-                Ending::Wrote(Outcome::Unknown)
+                ActionResult::Wrote(Outcome::Unknown)
             }
             _ => world.carry_out(request),
         };
         if fault == 0 || fault == 2 {
             return false;
         }
-        world.engine.settle(receipt, if fault == 3 { Ending::Wrote(Outcome::Unknown) } else { ending }, world.now);
+        world.engine.settle(handle, if fault == 3 { ActionResult::Wrote(Outcome::Unknown) } else { result }, world.now);
     }
 }
 

@@ -74,7 +74,7 @@ fn the_pods_of_a_lost_node_are_given_up_on() {
 fn orphaned_pods_are_charged_for_as_long_as_they_run_and_are_no_victims() {
     let (mut world, workload) = full(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     orphan(&mut world, &workload);
-    assert!(world.notices.iter().any(|notice| notice.reason == "OrphanedPods"));
+    assert!(world.events.iter().any(|event| event.reason == "OrphanedPods"));
     world.add(ranked("urgent", "2", "main", 9));
     world.restart();
     world.pass_time(86_400);

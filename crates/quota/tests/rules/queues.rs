@@ -39,7 +39,7 @@ fn a_thousand_that_fit_are_all_decided_in_order_before_any_write_ends() {
     names.iter().for_each(|name| world.put(workload(name, "1")));
     world.deliver();
     let actions = std::iter::from_fn(|| world.engine.next_decision(world.now, ALWAYS_ROOM));
-    assert_eq!(actions.map(|action| action.receipt.target.key.name.to_string()).collect::<Vec<_>>(), names[..1000]);
+    assert_eq!(actions.map(|action| action.handle.target.key.name.to_string()).collect::<Vec<_>>(), names[..1000]);
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_cycle_stops_only_the_queues_under_it() {
     assert_eq!(world.admitted(), ["good"]);
     assert_eq!(active(&world, CLUSTER_QUEUE, "looped"), "False/InvalidCohort");
     assert!(
-        world.notices.iter().any(|notice| notice.about.kind == "Cohort" && notice.message.contains("its own ancestor"))
+        world.events.iter().any(|event| event.about.kind == "Cohort" && event.message.contains("its own ancestor"))
     );
     world.delete(COHORT, "b");
     assert_eq!(world.admitted(), ["good", "held"]);

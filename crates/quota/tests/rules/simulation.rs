@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, WORKLOAD};
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, Ending, Settings};
+use berth_quota_rules::{Action, ActionResult, Settings};
 use fastrand::Rng;
 
 use crate::world::*;
@@ -130,14 +130,14 @@ impl Simulation {
     }
 
     /// No write may raise any node's usage above what it is allowed.
-    fn land(&mut self, Action { request, receipt, news }: Action, answer: Option<Outcome>) {
-        let before = news.decisions.contains(&"reserve").then(|| recount_all(&self.world));
-        let ending = self.world.carry_out(request);
+    fn land(&mut self, Action { request, handle, effects }: Action, answer: Option<Outcome>) {
+        let before = effects.decisions.contains(&"reserve").then(|| recount_all(&self.world));
+        let result = self.world.carry_out(request);
         for (node, after) in before.iter().flat_map(|_| recount_all(&self.world)) {
             let has_risen = before.as_ref().is_some_and(|before| after.used > before[&node].used);
             assert!(!has_risen || after.used <= after.allowed, "seed {}: {node:?} has {after:?}", self.seed);
         }
-        self.world.engine.settle(receipt, answer.map_or(ending, Ending::Wrote), self.world.now);
+        self.world.engine.settle(handle, answer.map_or(result, ActionResult::Wrote), self.world.now);
     }
 
     fn random_workload(&mut self, r#type: &str) -> Option<String> {
@@ -176,8 +176,8 @@ impl Simulation {
                 match self.rng.u8(..10) {
                     0 => self.land(action, Some(Outcome::Unknown)),
                     1 => self.world.engine.settle(
-                        action.receipt,
-                        Ending::Wrote(pick(&mut self.rng, &[Outcome::Unknown, Outcome::Refused])),
+                        action.handle,
+                        ActionResult::Wrote(pick(&mut self.rng, &[Outcome::Unknown, Outcome::Refused])),
                         self.world.now,
                     ),
                     _ => self.land(action, None),

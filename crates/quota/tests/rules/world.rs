@@ -7,9 +7,9 @@ pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
-use berth_core::write::{Change, Notice, Outcome, Write, merged};
+use berth_core::write::{Change, Event, Outcome, Write, merged};
 pub(crate) use berth_quota_rules::ALWAYS_ROOM;
-use berth_quota_rules::{Action, Configuration, Ending, Engine, Input, PodRecord, Prepared, Request, Settings};
+use berth_quota_rules::{Action, ActionResult, Configuration, Engine, Input, PodRecord, Prepared, Request, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 use jiff::{SignedDuration, Timestamp};
 pub(crate) use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub(crate) struct World {
     pub unseen: VecDeque<Input>,
     /// Every write that was stored.
     pub writes: Vec<Write>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub keeps_ledger: bool,
     settings: Settings,
     version: u64,
@@ -53,7 +53,7 @@ pub(crate) fn sized(name: &str, cpu: &str, pod_set: Value) -> Value {
 
 impl World {
     pub(crate) fn empty(settings: Settings) -> Self {
-        let (objects, unseen, writes, notices) = Default::default();
+        let (objects, unseen, writes, events) = Default::default();
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
         Self {
             engine: Engine::new(settings.clone()),
@@ -61,7 +61,7 @@ impl World {
             objects,
             unseen,
             writes,
-            notices,
+            events,
             keeps_ledger: false,
             settings,
             version: 0,
@@ -230,24 +230,24 @@ impl World {
             .or_else(|| self.engine.next_posting(self.now))
             .or_else(|| self.engine.next_report(self.now, ALWAYS_ROOM))
             .or_else(|| self.engine.next_explanation(self.now, ALWAYS_ROOM));
-        self.notices.extend(self.engine.take_observations().notices);
+        self.events.extend(self.engine.take_observations().events);
         action
     }
 
     pub(crate) fn run(&mut self) {
         for _ in 0..200_000 {
             self.deliver();
-            let Some(Action { request, receipt, news }) = self.next_action() else { return };
-            let ending = self.carry_out(request);
-            if ending == Ending::Wrote(Outcome::Stored) {
-                self.notices.extend(news.notices);
+            let Some(Action { request, handle, effects }) = self.next_action() else { return };
+            let result = self.carry_out(request);
+            if result == ActionResult::Wrote(Outcome::Stored) {
+                self.events.extend(effects.events);
             }
-            self.engine.settle(receipt, ending, self.now);
+            self.engine.settle(handle, result, self.now);
         }
         panic!("the writes do not stop: {:#?}", &self.writes[self.writes.len() - 6..]);
     }
 
-    pub(crate) fn carry_out(&mut self, request: Request) -> Ending {
+    pub(crate) fn carry_out(&mut self, request: Request) -> ActionResult {
         let prepared = match request {
             Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
             Request::Create(_, object) => Prepared::CreateWorkload { namespace: "".into(), object },
@@ -258,19 +258,19 @@ impl World {
             }
         };
         match prepared {
-            Prepared::Nothing(ending) => ending,
-            Prepared::Write(write) => Ending::Wrote(self.write(write)),
+            Prepared::Nothing(result) => result,
+            Prepared::Write(write) => ActionResult::Wrote(self.write(write)),
             Prepared::CreateWorkload { object, .. }
                 if self
                     .objects
                     .keys()
                     .any(|(kind, key)| object["kind"] == kind.name && object["metadata"]["name"] == *key.name) =>
             {
-                Ending::Wrote(Outcome::Superseded)
+                ActionResult::Wrote(Outcome::Superseded)
             }
             Prepared::CreateWorkload { object, .. } => {
                 self.put(object);
-                Ending::Wrote(Outcome::Stored)
+                ActionResult::Wrote(Outcome::Stored)
             }
         }
     }

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Key, ObjectReference};
-use berth_core::write::Notice;
+use berth_core::write::Event;
 
 use super::rules::Observer;
 use crate::watch::{Update, Watch};
@@ -36,7 +36,7 @@ impl Rival {
     }
 
     /// Why berth must stand down, and when that ends unless the Lease is renewed.
-    pub(crate) fn claim(&self, program: &str, now: Instant) -> Option<(Notice, Instant)> {
+    pub(crate) fn claim(&self, program: &str, now: Instant) -> Option<(Event, Instant)> {
         self.leases.iter().find_map(|(key, (reference, observer))| {
             let (holder, until) = observer.holder(now)?;
             let message = format!(
@@ -44,7 +44,7 @@ impl Rival {
                  two controllers would hand out the same quota. Stop {system} for berth to take over.",
                 system = self.system
             );
-            Some((Notice::warning(reference.clone(), "StandingDown", message), until))
+            Some((Event::warning(reference.clone(), "StandingDown", message), until))
         })
     }
 }

@@ -87,7 +87,7 @@ impl<W: Object, R, M> Delivery<W, R, M> {
         if self.held.versions.contains_key(&key) {
             self.send(Signal::Message((self.wrap)(Update::Removed(key.clone(), why)))).await;
             self.held.versions.remove(&key);
-            berth_core::deflate(&mut self.held.versions);
+            berth_core::shrink_if_sparse(&mut self.held.versions);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth_core::agenda::backoff;
+use berth_core::delay_queue::backoff;
 use http::StatusCode;
 
 use super::Source;

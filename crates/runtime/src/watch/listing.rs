@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_core::agenda::backoff;
+use berth_core::delay_queue::backoff;
 use serde::de::DeserializeOwned;
 
 use super::Source;

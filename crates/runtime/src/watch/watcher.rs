@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_api::meta::{Object, Undecodable};
-use berth_core::agenda::backoff;
+use berth_core::delay_queue::backoff;
 use berth_core::view::View;
 use http::StatusCode;
 use tokio::sync::{mpsc, watch};

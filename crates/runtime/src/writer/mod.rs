@@ -8,8 +8,8 @@ use std::task::Poll;
 use std::time::Instant;
 
 use berth_api::Name;
-use berth_core::worklist::InNamespace;
-use berth_core::write::{DECISIONS_AT_ONCE, Notice};
+use berth_core::work_queue::InNamespace;
+use berth_core::write::{DECISIONS_AT_ONCE, Event};
 use tokio::task::JoinError;
 
 use self::lane::{Ended, Job, Lane};
@@ -79,12 +79,12 @@ impl<M: Send + 'static> Writer<M> {
     }
 
     /// See [`Api::announce_once`].
-    pub fn announce_once(&self, notice: Notice) {
-        self.announce(notice, Repeat::Never);
+    pub fn announce_once(&self, event: Event) {
+        self.announce(event, Repeat::Never);
     }
 
-    pub fn announce(&self, notice: Notice, repeat: Repeat) {
-        self.connection.events.push(notice, repeat);
+    pub fn announce(&self, event: Event, repeat: Repeat) {
+        self.connection.events.push(event, repeat);
     }
 
     /// Whether an Event there would soon be sent. One that may be outdated by the next is best made only then.

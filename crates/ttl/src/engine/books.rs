@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::Name;
 use berth_api::meta::Kind;
-use berth_core::agenda::Agenda;
+use berth_core::delay_queue::DelayQueue;
 use jiff::Timestamp;
 
 use super::Serial;
@@ -32,7 +32,7 @@ pub(super) struct Claim {
 #[derive(Default)]
 pub(super) struct Books {
     /// When to judge each object again.
-    pub agenda: Agenda<Serial>,
+    pub agenda: DelayQueue<Serial>,
     pub counts: BTreeMap<Figure, u32>,
     histories: Histories,
     pub lines: Lines,

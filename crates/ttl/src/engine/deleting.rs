@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_core::after;
-use berth_core::agenda::backoff;
+use berth_core::delay_queue::backoff;
 use berth_core::write::Outcome;
 use jiff::{SignedDuration, Timestamp};
 

@@ -97,7 +97,7 @@ impl Histories {
         group.kept.extend(spared.clone());
         if group.kept.is_empty() && group.surplus.is_empty() {
             self.0.remove(&seat.group);
-            berth_core::deflate(&mut self.0);
+            berth_core::shrink_if_sparse(&mut self.0);
         }
         spared.map(|member| member.serial)
     }

@@ -82,7 +82,7 @@ impl Engine {
 
     fn forget(&mut self, serial: Serial) -> Option<Box<Entry>> {
         let mut entry = self.entries.remove(&serial)?;
-        berth_core::deflate(&mut self.entries);
+        berth_core::shrink_if_sparse(&mut self.entries);
         for claim in entry.claim.take().into_iter().chain(entry.trial.take().map(|claim| *claim)) {
             let seat = self.books.strike(serial, &entry.record.revision.key.namespace, claim);
             self.books.reseat(seat.as_deref(), None);

@@ -6,7 +6,7 @@ use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
 use berth_api::meta::{Kind, ObjectReference};
 use berth_core::view::View;
-use berth_core::write::Notice;
+use berth_core::write::Event;
 use berth_core::{LEDGER_PATIENCE, after};
 use jiff::Timestamp;
 
@@ -86,8 +86,8 @@ impl Engine {
         let old = entry.trial.take().map(|claim| *claim);
         entry.trial = self.claim(serial, &mut entry, old, trial.as_deref().map(Some), clock).map(Box::new);
         if is_real {
-            let notice = entry.record.conflict(kind);
-            self.say_once(&mut entry, CONFLICT, notice);
+            let event = entry.record.conflict(kind);
+            self.say_once(&mut entry, CONFLICT, event);
         }
         self.entries.insert(serial, entry);
     }
@@ -117,7 +117,7 @@ impl Engine {
         if let Verdict::Hold(hold, _) = &verdict
             && !is_trial
         {
-            self.say_once(entry, hold.reason(), hold.notice(ObjectReference::to(entry.kind, &entry.record.revision)));
+            self.say_once(entry, hold.reason(), hold.event(ObjectReference::to(entry.kind, &entry.record.revision)));
         }
         let figure = Figure {
             policy: policy.map(|policy| policy.name.clone()),
@@ -181,10 +181,10 @@ impl Engine {
         (verdict, (!self.in_flight.contains_key(&revision.uid)).then_some((line, turn)))
     }
 
-    fn say_once(&mut self, entry: &mut Entry, mark: &'static str, notice: Option<Notice>) {
-        if let Some(notice) = notice.filter(|_| !entry.said.contains(&mark)) {
+    fn say_once(&mut self, entry: &mut Entry, mark: &'static str, event: Option<Event>) {
+        if let Some(event) = event.filter(|_| !entry.said.contains(&mark)) {
             entry.said.push(mark);
-            self.actions.push(Action::Announce(notice));
+            self.actions.push(Action::Announce(event));
         }
     }
 }

@@ -20,7 +20,7 @@ use berth_api::cluster::Served;
 use berth_api::meta::{Key, Kind, Labels, Revision};
 use berth_core::lifecycle::Outcome;
 use berth_core::view::View;
-use berth_core::write::{Notice, Write};
+use berth_core::write::{Event, Write};
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::books::Figure;
@@ -56,7 +56,7 @@ pub enum Action {
     ConfirmPolicies,
     /// A policy's status. Answer with [`Engine::settle_status`].
     Report(Write),
-    Announce(Notice),
+    Announce(Event),
     /// All counts that are not zero.
     Count(BTreeMap<Figure, u32>),
 }

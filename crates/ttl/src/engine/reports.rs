@@ -8,7 +8,7 @@ use berth_api::meta::{ObjectReference, Revision};
 use berth_core::after;
 use berth_core::conditions::Stamp;
 use berth_core::view::View;
-use berth_core::write::{Change, Notice, Outcome, Write};
+use berth_core::write::{Change, Event, Outcome, Write};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -49,7 +49,7 @@ impl Engine {
             if let Some(error) = entry.policy.rules.as_ref().err().filter(|_| is_news) {
                 let about = ObjectReference::to(CLEANUP_POLICY, &target);
                 let message = unreadable(error, entry.policy.dry_run);
-                self.actions.push(Action::Announce(Notice::warning(about, "PolicyUnreadable", message)));
+                self.actions.push(Action::Announce(Event::warning(about, "PolicyUnreadable", message)));
             }
             if before.as_ref() != Some(&status) && entry.policy.status != status && !self.settings.dry_run {
                 entry.is_reporting = true;

@@ -141,7 +141,7 @@ fn a_delete_that_hangs_is_sent_once_reported_and_counted_only_when_it_ends() {
     assert_eq!(world.run_until(359).status("main")["deleting"], 1);
     assert_eq!(world.said(), []);
     assert_eq!(world.run_until(DAY).status("main")["holds"], json!([{"reason": "DeletionStuck", "count": 1}]));
-    assert!(world.notices[0].message.contains("the finalizer example.com/keep"));
+    assert!(world.events[0].message.contains("the finalizer example.com/keep"));
     assert_eq!((world.deleted(), world.gone.len(), &world.status("main")["deleted"]), (vec![("it", 60)], 0, &json!(0)));
     world.remove(JOB, "it");
     assert_eq!((&world.run_until(2 * DAY).status("main")["deleted"].clone(), world.gone.len()), (&json!(1), 1));

@@ -34,8 +34,8 @@ fn a_bad_annotation_keeps_the_object_and_shows_the_forms_once() {
         world.put(JOB, "it", annotated(json!({}), bad));
         assert_eq!(world.run_until(10).said(), [("it", "InvalidTTL")], "{bad}");
         world.put(JOB, "it", annotated(ended("Complete", 10), bad));
-        assert_eq!((world.run_until(LONG_AFTER).deletes.len(), world.notices.len()), (0, 1));
-        assert!(world.notices[0].message.ends_with("never, or a duration such as 90m, 1h30m, 7d or 2w"));
+        assert_eq!((world.run_until(LONG_AFTER).deletes.len(), world.events.len()), (0, 1));
+        assert!(world.events[0].message.ends_with("never, or a duration such as 90m, 1h30m, 7d or 2w"));
     }
 }
 

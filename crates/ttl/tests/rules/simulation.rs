@@ -53,7 +53,7 @@ impl Job {
     }
 }
 
-enum Event<T> {
+enum WatchEvent<T> {
     Changed(u8, Option<T>),
     Viewed(View),
 }
@@ -75,8 +75,8 @@ struct Simulation {
     past: Vec<(i64, Policies)>,
     engine: Engine,
     term: u32,
-    job_events: VecDeque<Event<Job>>,
-    policy_events: VecDeque<Event<Rules>>,
+    job_events: VecDeque<WatchEvent<Job>>,
+    policy_events: VecDeque<WatchEvent<Rules>>,
     sent: Vec<Sent>,
     landed: u32,
     refused: u32,
@@ -98,7 +98,7 @@ impl Simulation {
             let newer = self.newer_than(name);
             self.jobs.entry(name).and_modify(|job| job.most_newer = job.most_newer.max(newer));
         }
-        self.job_events.push_back(Event::Changed(name, job));
+        self.job_events.push_back(WatchEvent::Changed(name, job));
     }
 
     fn maybe_ttl(&mut self, in_ten: u8) -> Option<i64> {
@@ -136,14 +136,14 @@ impl Simulation {
         let rules = (self.random.u8(..4) > 0).then_some(rules);
         self.policies.remove(&name);
         self.policies.extend(rules.map(|rules| (name, rules)));
-        self.policy_events.push_back(Event::Changed(name, rules));
+        self.policy_events.push_back(WatchEvent::Changed(name, rules));
     }
 
     /// Loses what the watch had yet to bring. What is no longer listed goes last.
     fn relist_jobs(&mut self) {
-        let stored = self.jobs.iter().map(|(name, job)| Event::Changed(*name, Some(job.clone())));
-        let gone = (0..8).filter(|name| !self.jobs.contains_key(name)).map(|name| Event::Changed(name, None));
-        let [start, end] = [View::Failing, View::Following].map(|view| [Event::Viewed(view)]);
+        let stored = self.jobs.iter().map(|(name, job)| WatchEvent::Changed(*name, Some(job.clone())));
+        let gone = (0..8).filter(|name| !self.jobs.contains_key(name)).map(|name| WatchEvent::Changed(name, None));
+        let [start, end] = [View::Failing, View::Following].map(|view| [WatchEvent::Viewed(view)]);
         self.job_events = start.into_iter().chain(stored).chain(gone).chain(end).collect();
     }
 
@@ -152,14 +152,14 @@ impl Simulation {
         self.engine = Engine::new(Settings { deletes_per_second: self.random.u32(..3), ..settings() });
         self.engine.set_served(serving([JOB]));
         self.relist_jobs();
-        let stored = self.policies.iter().map(|(name, rules)| Event::Changed(*name, Some(*rules)));
-        self.policy_events = stored.chain([Event::Viewed(View::Following)]).collect();
+        let stored = self.policies.iter().map(|(name, rules)| WatchEvent::Changed(*name, Some(*rules)));
+        self.policy_events = stored.chain([WatchEvent::Viewed(View::Following)]).collect();
     }
 
     fn deliver_job(&mut self) {
         let (name, job) = match self.job_events.pop_front() {
-            Some(Event::Changed(name, job)) => (name.to_string(), job),
-            Some(Event::Viewed(view)) => return self.engine.set_view(JOB, Name::default(), view),
+            Some(WatchEvent::Changed(name, job)) => (name.to_string(), job),
+            Some(WatchEvent::Viewed(view)) => return self.engine.set_view(JOB, Name::default(), view),
             None => return,
         };
         let record = job.and_then(|job| {
@@ -181,7 +181,7 @@ impl Simulation {
 
     fn deliver_policy(&mut self) {
         match self.policy_events.pop_front() {
-            Some(Event::Changed(name, Some(rules))) => {
+            Some(WatchEvent::Changed(name, Some(rules))) => {
                 let spec = json!({
                     "priority": rules.priority,
                     "dryRun": rules.dry_run,
@@ -192,8 +192,8 @@ impl Simulation {
                     json!({"name": name.to_string(), "uid": name.to_string(), "generation": rules.generation});
                 self.engine.store_policy(Policy::read(Ok(document(&json!({"metadata": metadata, "spec": spec})))));
             }
-            Some(Event::Changed(name, None)) => self.engine.remove_policy(&name.to_string()),
-            Some(Event::Viewed(view)) => self.engine.set_view(CLEANUP_POLICY, Name::default(), view),
+            Some(WatchEvent::Changed(name, None)) => self.engine.remove_policy(&name.to_string()),
+            Some(WatchEvent::Viewed(view)) => self.engine.set_view(CLEANUP_POLICY, Name::default(), view),
             None => {}
         }
     }

@@ -8,7 +8,7 @@ use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Name};
 use berth_core::lifecycle::known_kinds;
 use berth_core::view::View;
-use berth_core::write::{Change, Notice, Outcome};
+use berth_core::write::{Change, Event, Outcome};
 use berth_ttl_rules::{Action, Clock, Deletion, Engine, Policy, Record, Settings, Watched};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -84,7 +84,7 @@ pub(crate) struct World {
     pub deletes: Vec<(Timestamp, Deletion)>,
     pub rehearsed: Vec<Deletion>,
     pub gone: Vec<Deletion>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub status_writes: usize,
     pub policies: BTreeMap<String, Value>,
     objects: BTreeMap<(Kind, Key), Value>,
@@ -114,7 +114,7 @@ impl World {
             deletes: Vec::new(),
             rehearsed: Vec::new(),
             gone: Vec::new(),
-            notices: Vec::new(),
+            events: Vec::new(),
             status_writes: 0,
             policies: BTreeMap::new(),
             objects: BTreeMap::new(),
@@ -232,7 +232,7 @@ impl World {
                 self.engine.store_policy(Policy::read(Ok(document(policy))));
                 self.engine.settle_status(&write.target, Outcome::Stored);
             }
-            Action::Announce(notice) => self.notices.push(notice),
+            Action::Announce(event) => self.events.push(event),
             Action::Count(_) => {}
         }
     }
@@ -244,7 +244,7 @@ impl World {
 
     /// Each Event, as the object's name and the reason.
     pub(crate) fn said(&self) -> Vec<(&str, &str)> {
-        self.notices.iter().map(|notice| (&*notice.about.name, &*notice.reason)).collect()
+        self.events.iter().map(|event| (&*event.about.name, &*event.reason)).collect()
     }
 
     pub(crate) fn status(&self, policy: &str) -> &Value {
@@ -260,7 +260,7 @@ impl World {
         self.put(kind, "it", object);
         self.run_until(LONG_AFTER);
         assert!(self.deletes.len() <= 1);
-        (self.deleted().first().map(|(_, second)| *second), self.notices.into_iter().map(|it| it.reason).collect())
+        (self.deleted().first().map(|(_, second)| *second), self.events.into_iter().map(|it| it.reason).collect())
     }
 
     pub(crate) fn under(spec: Value) -> Self {

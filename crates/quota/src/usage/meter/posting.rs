@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use berth_api::ledger::{HEAD, USAGE_RECORD};
 use berth_api::meta::{Key, Revision};
-use berth_core::agenda::Agenda;
+use berth_core::delay_queue::DelayQueue;
 use berth_core::write::{Change, Write};
 use serde_json::{Value, json};
 
 use super::Meter;
-use crate::action::{Action, News, Receipt, Request};
+use crate::action::{Action, Effects, Request, WriteHandle};
 use crate::usage::archive::Slot;
 use crate::usage::{Payer, Second, instant};
 
@@ -29,7 +29,7 @@ pub(super) struct Schedule {
     /// The head has yet to follow.
     is_open: bool,
     is_last: bool,
-    early_timers: Agenda<Payer>,
+    early_timers: DelayQueue<Payer>,
     to_post_early: VecDeque<Payer>,
     to_archive: BTreeSet<Payer>,
 }
@@ -109,8 +109,12 @@ impl Meter {
     /// `None` if there is to be none, or while it depends on how a write ends.
     fn early_write_at(&self, payer: &Payer) -> Option<Second> {
         let account = self.accounts.get(payer).filter(|_| self.is_running)?;
-        let (time, lock) = (account.early_write_at()?.max(self.now), account.record.slot.lock);
-        if lock.is_held(instant(self.now)) { Some(time.max(lock.retry_at()?.as_second() + 1)) } else { Some(time) }
+        let (time, pending_write) = (account.early_write_at()?.max(self.now), account.record.slot.pending_write);
+        if pending_write.is_held(instant(self.now)) {
+            Some(time.max(pending_write.retry_at()?.as_second() + 1))
+        } else {
+            Some(time)
+        }
     }
 
     pub(super) fn schedule_early_write(&mut self, payer: &Payer) {
@@ -184,7 +188,7 @@ impl Meter {
     fn end_of_round(&mut self) -> Option<Action> {
         // Clean-up does not wait while the head says that it is idle, so that is put right at once.
         let has_woken = self.head.is_idle == Some(true) && !self.is_idle();
-        let (schedule, is_locked) = (&self.schedule, self.head.slot.lock.is_held(instant(self.now)));
+        let (schedule, is_locked) = (&self.schedule, self.head.slot.pending_write.is_held(instant(self.now)));
         if is_locked || !(schedule.is_open || has_woken) {
             return None;
         }
@@ -203,7 +207,7 @@ impl Meter {
         while let Some(payer) = self.schedule.to_archive.pop_first() {
             let is_allowed = self.is_writable(&payer) && !self.schedule.is_last;
             if let Some(record) = self.accounts.get_mut(&payer).map(|it| &mut it.record).filter(|_| is_allowed)
-                && !record.archive.slot.lock.is_held(instant(self.now))
+                && !record.archive.slot.pending_write.is_held(instant(self.now))
                 && let Some(spec) = record.next_archive(&payer)
             {
                 let name = payer.archive_name();
@@ -224,7 +228,7 @@ impl Meter {
     fn post_record(&mut self, payer: Payer, until: Second) -> Option<Action> {
         let is_writable = self.is_writable(&payer);
         let account = self.accounts.get_mut(&payer)?;
-        if !is_writable || account.record.slot.lock.is_held(instant(self.now)) {
+        if !is_writable || account.record.slot.pending_write.is_held(instant(self.now)) {
             return None;
         }
         let until = until.max(account.through());
@@ -236,7 +240,7 @@ impl Meter {
     }
 
     fn can_post_head(&self) -> bool {
-        !self.head.slot.lock.is_held(instant(self.now)) && !self.strange.contains(&Key::new("", HEAD))
+        !self.head.slot.pending_write.is_held(instant(self.now)) && !self.strange.contains(&Key::new("", HEAD))
     }
 
     fn post_head(&mut self, through: Second) -> Action {
@@ -246,7 +250,7 @@ impl Meter {
 }
 
 fn post(slot: &mut Slot, key: Key, spec: Value) -> Action {
-    slot.lock.take();
+    slot.pending_write.take();
     let (kind, stored) = (USAGE_RECORD, slot.revision.clone());
     let target = stored.clone().unwrap_or(Revision { key, uid: "".into(), version: "".into() });
     let request = match stored {
@@ -256,5 +260,5 @@ fn post(slot: &mut Slot, key: Key, spec: Value) -> Action {
             json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": target.key.name}, "spec": spec}),
         ),
     };
-    Action { request, receipt: Receipt { kind, target, is_creation: false }, news: News::default() }
+    Action { request, handle: WriteHandle { kind, target, is_creation: false }, effects: Effects::default() }
 }

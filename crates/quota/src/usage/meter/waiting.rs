@@ -84,7 +84,7 @@ impl Meter {
 
     pub(crate) fn stop_expecting(&mut self, key: &Key) {
         let Some(ExpectedRun { payer, .. }) = self.waiting.expected.remove(key) else { return };
-        berth_core::deflate(&mut self.waiting.expected);
+        berth_core::shrink_if_sparse(&mut self.waiting.expected);
         self.accounts.entry(payer).and_modify(|account| _ = account.unbooked.expected.remove(key));
     }
 
@@ -136,7 +136,7 @@ impl Meter {
                 None => {}
             }
         }
-        berth_core::deflate(&mut waiting.unstored);
+        berth_core::shrink_if_sparse(&mut waiting.unstored);
     }
 
     pub(super) fn release_bookings(&mut self) {

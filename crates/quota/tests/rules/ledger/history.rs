@@ -2,7 +2,7 @@
 
 use berth_api::kueue::WORKLOAD;
 use berth_core::write::{Change, Outcome};
-use berth_quota_rules::{Action, Ending};
+use berth_quota_rules::{Action, ActionResult};
 use jiff::{SignedDuration, ToSpan};
 
 use super::{booked, joined, kept, total, with_ledger};
@@ -77,16 +77,16 @@ fn an_old_record_reads_the_same_at_every_step_of_its_move_wherever_that_is_inter
         for _ in 0..20 {
             loop {
                 world.deliver();
-                let Some(Action { request, receipt, .. }) = world.next_action() else { break };
-                count += usize::from(receipt.kind == USAGE_RECORD);
-                if receipt.kind != USAGE_RECORD || count != interrupted_write + 1 {
-                    let ending = world.carry_out(request);
-                    world.engine.settle(receipt, ending, world.now);
+                let Some(Action { request, handle, .. }) = world.next_action() else { break };
+                count += usize::from(handle.kind == USAGE_RECORD);
+                if handle.kind != USAGE_RECORD || count != interrupted_write + 1 {
+                    let result = world.carry_out(request);
+                    world.engine.settle(handle, result, world.now);
                 } else if lands_late {
                     late = Some(request);
                     world.restart();
                 } else {
-                    assert_eq!(world.carry_out(request), Ending::Wrote(Outcome::Stored));
+                    assert_eq!(world.carry_out(request), ActionResult::Wrote(Outcome::Stored));
                     world.restart();
                 }
                 assert_eq!(past(&world), expected);

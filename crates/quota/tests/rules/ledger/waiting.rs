@@ -3,7 +3,7 @@
 use berth_api::batch::JOB;
 use berth_api::kueue::WORKLOAD;
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, Ending};
+use berth_quota_rules::{Action, ActionResult};
 use jiff::SignedDuration;
 
 use super::{head, is_estimated, joined, kept, repeated_times, total, with_ledger};
@@ -20,10 +20,10 @@ fn pass_time_with_broken_ledger(world: &mut World, seconds: i64, step: i64) {
         world.now += SignedDuration::from_secs(if index == 0 { 0 } else { step });
         loop {
             world.deliver();
-            let Some(Action { request, receipt, .. }) = world.next_action() else { break };
-            let is_refused = receipt.kind == USAGE_RECORD;
-            let ending = if is_refused { Ending::Wrote(Outcome::Refused) } else { world.carry_out(request) };
-            world.engine.settle(receipt, ending, world.now);
+            let Some(Action { request, handle, .. }) = world.next_action() else { break };
+            let is_refused = handle.kind == USAGE_RECORD;
+            let result = if is_refused { ActionResult::Wrote(Outcome::Refused) } else { world.carry_out(request) };
+            world.engine.settle(handle, result, world.now);
         }
     }
 }
@@ -152,9 +152,9 @@ fn run_until_reserved(world: &mut World, workload: Value) {
     world.put(workload);
     while world.admitted().is_empty() {
         world.deliver();
-        let Action { request, receipt, .. } = world.next_action().unwrap();
-        let ending = world.carry_out(request);
-        world.engine.settle(receipt, ending, world.now);
+        let Action { request, handle, .. } = world.next_action().unwrap();
+        let result = world.carry_out(request);
+        world.engine.settle(handle, result, world.now);
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::after;
-use crate::agenda::backoff;
+use crate::delay_queue::backoff;
 use crate::write::Outcome;
 
 /// How long a stored write is left to show in the watch before its object is looked at anyway.
@@ -11,7 +11,7 @@ const WATCH_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Allows one write on one version of an object at a time. A new version gets a new lock.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Lock {
+pub struct PendingWrite {
     until: Option<Timestamp>,
     failures: u32,
     /// A write on this version may still land.
@@ -20,7 +20,7 @@ pub struct Lock {
     pub had_no_effect: bool,
 }
 
-impl Lock {
+impl PendingWrite {
     pub fn is_held(self, now: Timestamp) -> bool {
         self.until.is_some_and(|until| now < until)
     }

@@ -6,18 +6,18 @@ use jiff::{SignedDuration, Timestamp};
 
 /// When each key should next be looked at. A key has at most one time.
 #[derive(Debug)]
-pub struct Agenda<K> {
+pub struct DelayQueue<K> {
     by_key: BTreeMap<K, Timestamp>,
     by_time: BTreeSet<(Timestamp, K)>,
 }
 
-impl<K> Default for Agenda<K> {
+impl<K> Default for DelayQueue<K> {
     fn default() -> Self {
         Self { by_key: BTreeMap::new(), by_time: BTreeSet::new() }
     }
 }
 
-impl<K: Clone + Ord> Agenda<K> {
+impl<K: Clone + Ord> DelayQueue<K> {
     /// Makes `key` due at `time`, unless it is due sooner already.
     pub fn schedule(&mut self, key: K, time: Timestamp) {
         if self.by_key.get(&key).is_none_or(|present| time < *present) {
@@ -65,15 +65,15 @@ mod tests {
 
     #[test]
     fn keys_come_due_once_at_their_earliest_time() {
-        let mut agenda = Agenda::default();
+        let mut queue = DelayQueue::default();
         for (key, second) in [("a", 30), ("b", 20), ("a", 10), ("a", 40), ("c", 5)] {
-            agenda.schedule(key, at(second));
+            queue.schedule(key, at(second));
         }
-        agenda.cancel(&"c");
-        assert_eq!(agenda.pop_due(at(9)), None);
-        assert_eq!(agenda.pop_due(at(10)), Some("a"));
-        assert_eq!(agenda.next_time(), Some(at(20)));
-        assert_eq!([agenda.pop_due(at(99)), agenda.pop_due(at(99))], [Some("b"), None]);
+        queue.cancel(&"c");
+        assert_eq!(queue.pop_due(at(9)), None);
+        assert_eq!(queue.pop_due(at(10)), Some("a"));
+        assert_eq!(queue.next_time(), Some(at(20)));
+        assert_eq!([queue.pop_due(at(99)), queue.pop_due(at(99))], [Some("b"), None]);
     }
 
     #[test]

@@ -11,18 +11,18 @@ use foldhash::{HashMap, HashSet};
 const KEPT_CAPACITY: usize = 1024;
 
 /// First in, first out, with each item at most once.
-pub struct Worklist<T> {
+pub struct WorkQueue<T> {
     in_order: VecDeque<T>,
     distinct: HashSet<T>,
 }
 
-impl<T> Default for Worklist<T> {
+impl<T> Default for WorkQueue<T> {
     fn default() -> Self {
         Self { in_order: VecDeque::new(), distinct: HashSet::default() }
     }
 }
 
-impl<T: Clone + Eq + Hash> Worklist<T> {
+impl<T: Clone + Eq + Hash> WorkQueue<T> {
     pub fn push(&mut self, item: T) {
         if self.distinct.insert(item.clone()) {
             self.in_order.push_back(item);
@@ -50,7 +50,7 @@ impl<T: Clone + Eq + Hash> Worklist<T> {
     }
 }
 
-/// An item of a [`FairWorklist`].
+/// An item of a [`FairWorkQueue`].
 pub trait InNamespace {
     /// Empty for what is cluster-scoped.
     fn namespace(&self) -> &Name;
@@ -74,25 +74,25 @@ impl InNamespace for (Key, Kind) {
     }
 }
 
-/// A [`Worklist`] for each namespace. They take turns, so that one's backlog does not delay another's only item.
-pub struct FairWorklist<T> {
-    by_namespace: HashMap<Name, Worklist<T>>,
+/// A [`WorkQueue`] for each namespace. They take turns, so that one's backlog does not delay another's only item.
+pub struct FairWorkQueue<T> {
+    by_namespace: HashMap<Name, WorkQueue<T>>,
     /// Each key of `by_namespace`, once.
     turns: VecDeque<Name>,
     count: usize,
 }
 
-impl<T> Default for FairWorklist<T> {
+impl<T> Default for FairWorkQueue<T> {
     fn default() -> Self {
         Self { by_namespace: HashMap::default(), turns: VecDeque::new(), count: 0 }
     }
 }
 
-impl<T: Clone + Eq + Hash + InNamespace> FairWorklist<T> {
+impl<T: Clone + Eq + Hash + InNamespace> FairWorkQueue<T> {
     pub fn push(&mut self, item: T) {
         let list = self.by_namespace.entry(item.namespace().clone()).or_insert_with(|| {
             self.turns.push_back(item.namespace().clone());
-            Worklist::default()
+            WorkQueue::default()
         });
         self.count -= list.count();
         list.push(item);
@@ -121,7 +121,7 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorklist<T> {
                 self.turns.push_back(namespace);
             } else {
                 self.by_namespace.remove(&namespace);
-                crate::deflate(&mut self.by_namespace);
+                crate::shrink_if_sparse(&mut self.by_namespace);
             }
             if item.is_some() {
                 self.count -= 1;
@@ -135,7 +135,7 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorklist<T> {
     }
 
     pub fn count_in(&self, namespace: &Name) -> usize {
-        self.by_namespace.get(namespace).map_or(0, Worklist::count)
+        self.by_namespace.get(namespace).map_or(0, WorkQueue::count)
     }
 }
 
@@ -143,13 +143,13 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorklist<T> {
 mod tests {
     use super::*;
 
-    fn drain(list: &mut FairWorklist<Key>, has_room: impl Fn(&Name) -> bool) -> Vec<String> {
+    fn drain(list: &mut FairWorkQueue<Key>, has_room: impl Fn(&Name) -> bool) -> Vec<String> {
         std::iter::from_fn(|| list.pop(&has_room)).map(|key| key.to_string()).collect()
     }
 
     #[test]
     fn namespaces_take_turns_and_one_without_room_keeps_its_items() {
-        let mut list = FairWorklist::default();
+        let mut list = FairWorkQueue::default();
         for (namespace, name) in [("full", "1"), ("a", "1"), ("a", "2"), ("a", "1"), ("a", "3"), ("b", "1"), ("c", "1")]
         {
             list.push(Key::new(namespace, name));
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_list_that_is_never_popped_forgets_emptied_namespaces() {
-        let mut list = FairWorklist::default();
+        let mut list = FairWorkQueue::default();
         list.push(Key::new("kept", "1"));
         for number in 0..10 * KEPT_CAPACITY {
             let key = Key::new(&number.to_string(), "1");
