@@ -2,10 +2,12 @@
 
 #![cfg(test)]
 
+mod cluster;
 mod deleted_pods;
 mod faults;
 mod lulls;
 mod pods;
+mod policies;
 mod restores;
 mod stored;
 mod validation;
