@@ -5,7 +5,7 @@
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::ObjectReference;
 use berth_core::write::{Event, Outcome};
-use berth_quota_rules::{ActionResult, Basis, Effects, Prepared, Request, Sample, Task, WriteHandle};
+use berth_quota_rules::{ActionResult, Basis, DeferredJobWrite, Effects, Prepared, Request, Sample, WriteHandle};
 use berth_runtime::{Api, ApiError};
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ async fn confirm(api: &Api, basis: Basis) -> Result<(), ApiError> {
     }
 }
 
-async fn prepare(api: &Api, task: Task) -> Result<Prepared, ApiError> {
+async fn prepare(api: &Api, task: DeferredJobWrite) -> Result<Prepared, ApiError> {
     let (kind, key) = task.job();
     let job: Option<Value> = api.get(kind, key).await?;
     let workload: Option<Value> = match task.workload() {

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use berth_api::kueue::conversion;
 use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
-use berth_quota_rules::{Circumstances, Petition, Settings, Verdict};
+use berth_quota_rules::{Settings, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_runtime::registry;
 use berth_runtime::{ApiError, Client, Rivalry, Setup, Webhook};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
 
 /// What to ask of a request: that of the mutating webhook, or that of the validating ones.
-type Rule = fn(&Petition, &Circumstances) -> Verdict;
+type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
 
 pub(crate) struct Reviewer {
     settings: Settings,
@@ -31,8 +31,10 @@ pub(crate) struct Reviewer {
 impl Webhook for Reviewer {
     fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>> {
         match path {
-            "/admit" => Some(Box::pin(self.review(body, |petition, around| petition.judge(around)))),
-            "/validate" => Some(Box::pin(self.review(body, |petition, around| petition.validate(around)))),
+            "/admit" => Some(Box::pin(self.review(body, |webhook_request, around| webhook_request.judge(around)))),
+            "/validate" => {
+                Some(Box::pin(self.review(body, |webhook_request, around| webhook_request.validate(around))))
+            }
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
         }
@@ -64,13 +66,13 @@ impl Reviewer {
         let denial =
             |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
         let (result, mut response) = match self.judge(&request, rule).await {
-            Ok(Verdict::Allow) => ("allowed", json!({"allowed": true})),
-            Ok(Verdict::Suspend { warning }) => {
+            Ok(WebhookDecision::Allow) => ("allowed", json!({"allowed": true})),
+            Ok(WebhookDecision::Suspend { warning }) => {
                 let patch = STANDARD.encode(r#"[{"op":"add","path":"/spec/suspend","value":true}]"#);
                 let warnings = warning.as_slice();
                 ("suspended", json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings}))
             }
-            Ok(Verdict::Deny(why)) => ("denied", denial(403, why)),
+            Ok(WebhookDecision::Deny(why)) => ("denied", denial(403, why)),
             Err(error) => ("failed", denial(500, format!("berth cannot tell whether it is queued: {error}"))),
         };
         self.reviews.with_label_values(&[result]).inc();
@@ -78,18 +80,18 @@ impl Reviewer {
         Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
     }
 
-    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<Verdict, ApiError> {
-        let petition = match Petition::read(request, &self.settings) {
-            Ok(petition) => petition,
-            Err(why) => return Ok(Verdict::Deny(why)),
+    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<WebhookDecision, ApiError> {
+        let webhook_request = match WebhookRequest::read(request, &self.settings) {
+            Ok(webhook_request) => webhook_request,
+            Err(why) => return Ok(WebhookDecision::Deny(why)),
         };
-        let circumstances = Circumstances {
-            namespace: self.read(petition.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
-            parent: self.read(petition.parent_to_read()).await?,
+        let context = WebhookContext {
+            namespace: self.read(webhook_request.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
+            parent: self.read(webhook_request.parent_to_read()).await?,
             is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
             is_standing_down: self.rivalry.is_standing_down(),
         };
-        Ok(rule(&petition, &circumstances))
+        Ok(rule(&webhook_request, &context))
     }
 
     /// From the server, because the object may be newer than any watch.

@@ -7,7 +7,7 @@ use berth_core::write::{Change, Event, Outcome, Write};
 use jiff::SignedDuration;
 use serde_json::json;
 
-use crate::jobs::Task;
+use crate::jobs::DeferredJobWrite;
 
 #[derive(Debug)]
 pub struct Action {
@@ -27,7 +27,7 @@ pub enum Request {
     /// Of a cluster-scoped object.
     Create(Kind, serde_json::Value),
     /// A write that can only be made from whole objects, which are not kept.
-    Prepare(Box<Task>),
+    Prepare(Box<DeferredJobWrite>),
 }
 
 /// The watches that a decision rests on.

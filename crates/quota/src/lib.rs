@@ -5,26 +5,26 @@
 #![forbid(unsafe_code)]
 
 mod action;
-mod books;
 mod config;
 mod engine;
 mod features;
-mod gate;
+mod flavor_assignment;
 mod interner;
 mod jobs;
-mod lacks;
-mod line;
-mod placement;
+mod ledger;
+mod pending_queue;
+mod pending_reason;
 mod pods;
 mod preemption;
 mod priority;
+mod queue_usage;
 mod queues;
 mod resources;
 mod scheduler;
 mod settings;
 mod tree;
-mod usage;
-mod wait;
+mod unsupported_use;
+mod webhook;
 mod workload;
 
 pub use action::{Action, ActionResult, Basis, Effects, Milestone, Request, Sample, WriteHandle};
@@ -33,12 +33,14 @@ pub use engine::{
     ALWAYS_ROOM, BudgetOverview, Drift, Engine, Forecast, Grant, HasRoom, Input, Integrator, Observations, Overview,
     PendingExplanation, QueuePosition, QuotaHolder, QuotaNodeOverview, ResourceOverview, Shortfall, Simulation,
 };
-pub use gate::{Circumstances, Petition, Suspendable, Verdict};
-pub use jobs::{GrantedJob, GrantedPodSet, Intent, JobKind, JobRecord, PodSetInfo, PodsStatus, Prepared, Task};
-pub use lacks::UnsupportedUse;
+pub use jobs::{
+    DeferredJobWrite, GrantedJob, GrantedPodSet, Intent, JobKind, JobRecord, PodSetInfo, PodsStatus, Prepared,
+};
+pub use ledger::{Balance, Payer, join_archives};
+pub use pending_reason::kind_of_wait;
 pub use pods::PodRecord;
-pub use queues::{Figures, QueueFigures, QueueState, ResourceFigures};
+pub use queues::{Figures, QueueActivity, QueueFigures, ResourceFigures};
 pub use settings::Settings;
-pub use usage::{Balance, Payer, join_archives};
-pub use wait::kind_of_wait;
+pub use unsupported_use::UnsupportedUse;
+pub use webhook::{Suspendable, WebhookContext, WebhookDecision, WebhookRequest};
 pub use workload::WorkloadRecord;

@@ -36,12 +36,12 @@ pub(crate) fn text(resource: &str, amount: Amount) -> QuantityText {
 
 /// What quota is counted in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Pair {
+pub(crate) struct FlavorResource {
     pub flavor: Name,
     pub resource: Name,
 }
 
-impl fmt::Display for Pair {
+impl fmt::Display for FlavorResource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} of flavor {}", self.resource, self.flavor)
     }
@@ -49,14 +49,14 @@ impl fmt::Display for Pair {
 
 /// Amounts by pair, in order and without zeros.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Charge(Vec<(Pair, Amount)>);
+pub(crate) struct Usage(Vec<(FlavorResource, Amount)>);
 
-impl Charge {
-    pub(crate) fn get(&self, pair: &Pair) -> Amount {
+impl Usage {
+    pub(crate) fn get(&self, pair: &FlavorResource) -> Amount {
         self.position(pair).map_or(0, |index| self.0[index].1)
     }
 
-    pub(crate) fn add(&mut self, pair: &Pair, amount: Amount) {
+    pub(crate) fn add(&mut self, pair: &FlavorResource, amount: Amount) {
         match self.position(pair) {
             Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
             Ok(index) => self.0[index].1 += amount,
@@ -68,19 +68,19 @@ impl Charge {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Pair, Amount)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Amount)> {
         self.0.iter().map(|(pair, amount)| (pair, *amount))
     }
 
-    fn position(&self, pair: &Pair) -> Result<usize, usize> {
+    fn position(&self, pair: &FlavorResource) -> Result<usize, usize> {
         self.0.binary_search_by(|(present, _)| present.cmp(pair))
     }
 }
 
-impl<'a> FromIterator<(&'a Pair, Amount)> for Charge {
-    fn from_iter<I: IntoIterator<Item = (&'a Pair, Amount)>>(entries: I) -> Self {
-        let mut charge = Self::default();
-        entries.into_iter().for_each(|(pair, amount)| charge.add(pair, amount));
-        charge
+impl<'a> FromIterator<(&'a FlavorResource, Amount)> for Usage {
+    fn from_iter<I: IntoIterator<Item = (&'a FlavorResource, Amount)>>(entries: I) -> Self {
+        let mut usage = Self::default();
+        entries.into_iter().for_each(|(pair, amount)| usage.add(pair, amount));
+        usage
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
-use berth_quota_rules::{Figures, Milestone, Observations, QueueFigures, QueueState, Sample};
+use berth_quota_rules::{Figures, Milestone, Observations, QueueActivity, QueueFigures, Sample};
 use berth_runtime::registry;
 use prometheus::IntGauge;
 
@@ -155,9 +155,9 @@ fn cluster_queue(name: &str, queue: &QueueFigures) -> Vec<(Series, f64)> {
     let counts = [
         (series("pending_workloads", &[name, "active"]), queue.lined_up),
         (series("pending_workloads", &[name, "inadmissible"]), queue.put_aside),
-        (series("cluster_queue_status", &[name, "active"]), is(QueueState::Active)),
-        (series("cluster_queue_status", &[name, "pending"]), is(QueueState::Inactive)),
-        (series("cluster_queue_status", &[name, "terminating"]), is(QueueState::Terminating)),
+        (series("cluster_queue_status", &[name, "active"]), is(QueueActivity::Active)),
+        (series("cluster_queue_status", &[name, "pending"]), is(QueueActivity::Inactive)),
+        (series("cluster_queue_status", &[name, "terminating"]), is(QueueActivity::Terminating)),
         (series("reserving_active_workloads", &[name]), queue.reserving),
         (series("admitted_active_workloads", &[name]), queue.admitted),
         (series("finished_workloads", &[name]), queue.finished),
@@ -186,7 +186,7 @@ fn cluster_queue(name: &str, queue: &QueueFigures) -> Vec<(Series, f64)> {
 }
 
 fn local_queue(key: &Key, queue: &QueueFigures) -> Vec<(Series, f64)> {
-    let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueState::Active);
+    let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueActivity::Active);
     let counts = [
         (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.lined_up),
         (series("local_queue_pending_workloads", &[name, namespace, "inadmissible"]), queue.put_aside),

@@ -11,12 +11,12 @@ use berth_core::quantity::Quantity;
 use berth_core::write::Event;
 use jiff::{SignedDuration, Timestamp};
 
-use super::family::Owner;
+use super::job_index::Owner;
 use super::{Engine, Entry, Subject};
-use crate::books::Totals;
 use crate::jobs::State;
-use crate::resources::{Amount, Charge, PODS, Pair, amount, quantity};
-use crate::usage::Tenure;
+use crate::ledger::Reservation;
+use crate::queue_usage::Totals;
+use crate::resources::{Amount, FlavorResource, PODS, Usage, amount, quantity};
 use crate::workload::Status;
 
 /// A busy queue's status always lags, so it is judged only after a pause this long.
@@ -98,16 +98,16 @@ impl Engine {
     fn drift(&self, kind: Kind, key: &Key) -> Option<(ObjectReference, Drift, String)> {
         if kind == WORKLOAD {
             let entry = self.workloads.get(key).filter(|entry| !entry.is_unreadable)?;
-            let tenure = entry.record.tenure.as_deref().filter(|_| entry.record.is_reserved)?;
-            let (drift, message) = (self.held_in_vain(entry, tenure).map(|message| (Drift::HeldQuota, message)))
-                .or_else(|| Some((Drift::Charge, self.mischarge(entry, tenure)?)))?;
+            let reservation = entry.record.reservation.as_deref().filter(|_| entry.record.is_reserved)?;
+            let (drift, message) = (self.held_in_vain(entry, reservation).map(|message| (Drift::HeldQuota, message)))
+                .or_else(|| Some((Drift::Charge, self.mischarge(entry, reservation)?)))?;
             return Some((entry.record.reference(), drift, message));
         }
         let header = self.catalog.header(kind, key)?;
-        let (books, name) = (&self.ledger.books, Name::from(&*key.name));
+        let (queue_usage, name) = (&self.cache.queue_usage, Name::from(&*key.name));
         let (totals, queue) = match kind {
-            CLUSTER_QUEUE => (books.queues.get(&name), &name),
-            LOCAL_QUEUE => (books.local_queues.get(key), self.catalog.route(key)?),
+            CLUSTER_QUEUE => (queue_usage.queues.get(&name), &name),
+            LOCAL_QUEUE => (queue_usage.local_queues.get(key), self.catalog.route(key)?),
             _ => return None,
         };
         self.catalog.cluster_queues.get(&Key::new("", queue))?.spec.as_ref().ok()?;
@@ -123,15 +123,15 @@ impl Engine {
             .chain(misstated("used", &status.flavors_usage, &totals.admitted))
             .collect();
         gaps.first()?;
-        let holders = books.holders(queue).filter(|holder| kind == CLUSTER_QUEUE || holder.local_queue == *key);
-        let names: Vec<_> = holders.take(MOST_NAMED).map(|holder| holder.ticket.key.to_string()).collect();
+        let holders = queue_usage.holders(queue).filter(|holder| kind == CLUSTER_QUEUE || holder.local_queue == *key);
+        let names: Vec<_> = holders.take(MOST_NAMED).map(|holder| holder.ordering_key.key.to_string()).collect();
         let (gaps, names) = (gaps.join("; "), if names.is_empty() { "none".into() } else { names.join(", ") });
         let message =
             format!("The status of {} {key} says {gaps}. First Workloads that hold quota: {names}", kind.name);
         Some((ObjectReference::to(kind, &header.revision), Drift::QueueStatus, message))
     }
 
-    fn held_in_vain(&self, Entry { record, .. }: &Entry, tenure: &Tenure) -> Option<String> {
+    fn held_in_vain(&self, Entry { record, .. }: &Entry, reservation: &Reservation) -> Option<String> {
         let why = match (self.owner(record), record.controller.as_deref()) {
             (Owner::Missing(_, owner), _) => format!("its owner, {owner}, is gone"),
             (Owner::Job(job), Some(owner)) if matches!(job.record.state, State::Finished(..)) => {
@@ -143,14 +143,14 @@ impl Engine {
             _ if !record.is_active => return None,
             _ => format!("it is evicted ({})", record.status().eviction()?.reason),
         };
-        Some(format!("Workload {} holds quota in ClusterQueue {}, but {why}", record.revision.key, tenure.queue))
+        Some(format!("Workload {} holds quota in ClusterQueue {}, but {why}", record.revision.key, reservation.queue))
     }
 
-    fn mischarge(&self, Entry { record, .. }: &Entry, tenure: &Tenure) -> Option<String> {
+    fn mischarge(&self, Entry { record, .. }: &Entry, reservation: &Reservation) -> Option<String> {
         let status = Some(record.status()).filter(|status| status.eviction().is_none())?;
         let job = if let Owner::Job(job) = self.owner(record) { job.record.live() } else { None };
         let mut sums = BTreeMap::<Name, (Amount, Amount)>::new();
-        tenure.charge.iter().for_each(|(pair, amount)| sums.entry(pair.resource.clone()).or_default().0 += amount);
+        reservation.usage.iter().for_each(|(pair, amount)| sums.entry(pair.resource.clone()).or_default().0 += amount);
         let given = &status.reservation()?.pod_set_assignments;
         for (index, set) in job.map_or(&record.sets, |job| &job.sets).iter().enumerate() {
             let given = given.iter().find(|given| given.name == set.name);
@@ -161,7 +161,7 @@ impl Engine {
                 None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),
             };
             let shape = set.shape.as_ref().ok()?;
-            let per_pod = self.with_surroundings(record, |around| around.per_pod(&around.complete(shape)));
+            let per_pod = self.with_request_defaults(record, |around| around.per_pod(&around.complete(shape)));
             let counted = given.is_some_and(|given| given.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
             for (resource, each) in per_pod.into_iter().chain(counted) {
                 sums.entry(resource).or_default().1 += each * Amount::from(pods);
@@ -178,10 +178,10 @@ impl Engine {
 }
 
 /// A status leaves out the flavors that its queue no longer has, so only those that it lists are compared.
-fn misstated<'a>(what: &'a str, said: &'a [FlavorUsage], found: &'a Charge) -> impl Iterator<Item = String> {
+fn misstated<'a>(what: &'a str, said: &'a [FlavorUsage], found: &'a Usage) -> impl Iterator<Item = String> {
     let lines = said.iter().flat_map(|flavor| flavor.resources.iter().map(move |resource| (flavor, resource)));
     lines.filter_map(move |(flavor, line)| {
-        let pair = Pair { flavor: flavor.name.clone(), resource: line.name.clone() };
+        let pair = FlavorResource { flavor: flavor.name.clone(), resource: line.name.clone() };
         let total = line.total.as_ref().and_then(|total| Quantity::try_from(total).ok());
         let [said, found] = [total.map_or(0, |total| amount(&line.name, total)), found.get(&pair)];
         (said != found)

@@ -16,12 +16,12 @@ use serde_json::json;
 
 use super::{Engine, Step};
 use crate::action::Effects;
-use crate::books::Holder;
+use crate::ledger::{self, Allowance, Balance, Second, Terms};
+use crate::pending_reason::PendingReason;
+use crate::queue_usage::ReservingWorkload;
 use crate::resources::{Amount, PODS};
-use crate::scheduler::Applicant;
-use crate::usage::{self, Allowance, Balance, Second, Terms};
-use crate::wait::Wait;
-use crate::workload::{Demand, Eviction, SetDemand, WorkloadRecord};
+use crate::scheduler::PendingWorkload;
+use crate::workload::{Eviction, PodSetRequests, TotalRequests, WorkloadRecord};
 
 #[derive(Default)]
 pub(super) struct Budgets {
@@ -109,11 +109,11 @@ impl Engine {
         self.is_all_touched = true;
     }
 
-    fn holders_under<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Arc<Holder>> {
+    fn holders_under<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Arc<ReservingWorkload>> {
         let local = terms.spec.local_queue.as_ref().map(|it| Key::new(&it.namespace, &it.name));
         let queue = terms.spec.cluster_queue.as_ref().or_else(|| self.catalog.route(local.as_ref()?));
-        let holders = queue.into_iter().flat_map(|queue| self.ledger.books.holders(queue));
-        holders.filter(|it| terms.covers(&it.queue, &it.local_queue) && terms.rate_of(&it.charge) > 0)
+        let holders = queue.into_iter().flat_map(|queue| self.cache.queue_usage.holders(queue));
+        holders.filter(|it| terms.covers(&it.queue, &it.local_queue) && terms.rate_of(&it.usage) > 0)
     }
 
     fn mismatch(&self, Terms { spec, .. }: &Terms) -> Result<(), Mismatch> {
@@ -161,7 +161,7 @@ impl Engine {
         for (key, budget) in &mut all {
             let Ok(terms) = &budget.terms else { continue };
             let (start, renews_at) = terms.period(second);
-            let pays = |payer: &usage::Payer| terms.covers(&payer.cluster_queue, &payer.local_queue);
+            let pays = |payer: &ledger::Payer| terms.covers(&payer.cluster_queue, &payer.local_queue);
             let booked = match budget.booked.filter(|it| (it.edition, it.start) == (edition, start)) {
                 Some(booked) => booked.used,
                 None => self.meter.booked_since(pays, |pair| terms.counts(pair), start),
@@ -177,10 +177,10 @@ impl Engine {
             let drains = terms.spec.when_exhausted == WhenExhausted::HoldAndDrain && !self.settings.is_observer;
             let mut to_drain = Vec::new();
             for holder in self.holders_under(terms) {
-                let Some(entry) = self.workloads.get(&holder.ticket.key) else { continue };
-                balance.take_on(terms.rate_of(&holder.charge), entry.record.declared_seconds(second));
+                let Some(entry) = self.workloads.get(&holder.ordering_key.key) else { continue };
+                balance.take_on(terms.rate_of(&holder.usage), entry.record.declared_seconds(second));
                 if drains && balance.left() == 0 && !holder.is_evicted && entry.record.is_reserved {
-                    to_drain.push(holder.ticket.key.clone());
+                    to_drain.push(holder.ordering_key.key.clone());
                 }
             }
             for workload in to_drain {
@@ -202,11 +202,16 @@ impl Engine {
             self.touched.extend(std::mem::take(&mut self.budgets.held).into_iter().map(|key| (WORKLOAD, key)));
         }
         let budgets = &mut self.budgets;
-        (budgets.all, budgets.review_at, budgets.reviewed_at) = (all, review_at.map(usage::instant), second);
+        (budgets.all, budgets.review_at, budgets.reviewed_at) = (all, review_at.map(ledger::instant), second);
     }
 
     /// Marks the flavors that budgets keep a demand from, judged at its full size. It fails if that leaves none.
-    pub(super) fn apply_budgets(&self, record: &WorkloadRecord, queue: &Name, demand: &mut Demand) -> Result<(), Wait> {
+    pub(super) fn apply_budgets(
+        &self,
+        record: &WorkloadRecord,
+        queue: &Name,
+        requests: &mut TotalRequests,
+    ) -> Result<(), PendingReason> {
         let local_queue = record.local_queue();
         for (key, budget) in &self.budgets.all {
             let Some(terms) = budget.terms.as_ref().ok().filter(|it| it.holds() && it.covers(queue, &local_queue))
@@ -214,21 +219,21 @@ impl Engine {
                 continue;
             };
             let resource = &terms.spec.resource;
-            let amount = |set: &SetDemand| {
+            let amount = |set: &PodSetRequests| {
                 let each = set.per_pod.iter().find(|(name, _)| name == resource).map(|(_, each)| *each);
                 each.unwrap_or((*resource == PODS).into()) * Amount::from(set.count)
             };
-            let rate = usage::rate(resource, demand.sets.iter().map(amount).sum());
+            let rate = ledger::rate(resource, requests.sets.iter().map(amount).sum());
             let Allowance::Refused(why) = budget.balance.allowance(rate, record.declared_seconds(self.meter.now))
             else {
                 continue;
             };
-            let groups = self.ledger.queues.by_name.get(queue).into_iter().flat_map(|it| &it.spec.resource_groups);
+            let groups = self.cache.queues.by_name.get(queue).into_iter().flat_map(|it| &it.spec.resource_groups);
             let offered = groups.filter(|it| it.covered_resources.contains(resource)).flat_map(|it| &it.flavors);
-            for set in demand.sets.iter_mut().filter(|set| amount(set) > 0) {
+            for set in requests.sets.iter_mut().filter(|set| amount(set) > 0) {
                 set.barred.extend(terms.spec.flavor.clone());
                 if terms.spec.flavor.is_none() || offered.clone().all(|flavor| set.barred.contains(&flavor.name)) {
-                    return Err(Wait::OverBudget(format!("Budget {} {why}", key.name)));
+                    return Err(PendingReason::OverBudget(format!("Budget {} {why}", key.name)));
                 }
             }
         }
@@ -236,22 +241,23 @@ impl Engine {
     }
 
     /// Whether budgets still say to an applicant what they said when it joined its line.
-    pub(super) fn is_within_budgets(&self, applicant: &Applicant) -> bool {
-        let Some(entry) = self.workloads.get(&applicant.ticket.key).filter(|_| !self.budgets.all.is_empty()) else {
+    pub(super) fn is_within_budgets(&self, pending: &PendingWorkload) -> bool {
+        let Some(entry) = self.workloads.get(&pending.ordering_key.key).filter(|_| !self.budgets.all.is_empty()) else {
             return true;
         };
-        let mut demand = Demand::clone(&applicant.demand);
-        demand.sets.iter_mut().for_each(|set| set.barred.clear());
-        self.apply_budgets(&entry.record, &applicant.queue, &mut demand).is_ok() && demand == *applicant.demand
+        let mut requests = TotalRequests::clone(&pending.requests);
+        requests.sets.iter_mut().for_each(|set| set.barred.clear());
+        self.apply_budgets(&entry.record, &pending.queue, &mut requests).is_ok() && requests == *pending.requests
     }
 
     /// Tells the budgets and the meter of a booking.
-    pub(super) fn commit_budgets(&mut self, holder: &Holder) {
+    pub(super) fn commit_budgets(&mut self, holder: &ReservingWorkload) {
         self.meter_booking(holder);
-        let seconds = self.workloads.get(&holder.ticket.key).and_then(|it| it.record.declared_seconds(self.meter.now));
+        let seconds =
+            self.workloads.get(&holder.ordering_key.key).and_then(|it| it.record.declared_seconds(self.meter.now));
         for BudgetEntry { terms, balance, .. } in self.budgets.all.values_mut() {
             if let Some(terms) = terms.as_ref().ok().filter(|it| it.covers(&holder.queue, &holder.local_queue)) {
-                balance.take_on(terms.rate_of(&holder.charge), seconds);
+                balance.take_on(terms.rate_of(&holder.usage), seconds);
             }
         }
     }

@@ -7,11 +7,11 @@ use berth_core::{after, conditions};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::family::JobEntry;
+use super::job_index::JobEntry;
 use super::job_steps::effects;
 use super::{Engine, Step};
 use crate::action::Basis;
-use crate::jobs::{Live, State};
+use crate::jobs::{ActiveJob, State};
 use crate::workload::Status;
 
 /// How long an evicted or finished parent's own controller has to stop its children. Doing it at once would double the writes.
@@ -19,13 +19,13 @@ const PARENT_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 impl Engine {
     /// Suspends a job whose queued parent has no quota. `None` if it may run, or has no such parent.
-    pub(super) fn child_step(&self, job: &JobEntry, live: &Live, now: Timestamp) -> Option<Step> {
+    pub(super) fn child_step(&self, job: &JobEntry, live: &ActiveJob, now: Timestamp) -> Option<Step> {
         let controller = job.record.controller.as_deref().filter(|_| !live.is_suspended)?;
         self.settings.integrated_kind(controller).filter(|kind| !self.unseen_kinds.contains(kind))?;
-        let parent = &self.family.controlling(controller)?.record;
-        let workloads = self.family.workloads_of(&parent.revision);
+        let parent = &self.job_index.controlling(controller)?.record;
+        let workloads = self.job_index.workloads_of(&parent.revision);
         let is_queued = match &parent.state {
-            State::Live(parent_live) => self.queue_of(parent, parent_live).is_some(),
+            State::Active(parent_live) => self.queue_of(parent, parent_live).is_some(),
             State::Finished(..) => live.queue.is_some() && self.manages_namespace(&job.record.revision.key.namespace),
             State::Unreadable => false,
         };
@@ -58,8 +58,8 @@ impl Engine {
             let status = self.workloads.get(workload).map(|entry| entry.record.status());
             status.is_some_and(|status| status.is_admitted() && status.eviction().is_none())
         };
-        if self.family.children_of(&parent).next().is_some() && !lets_them_run() {
-            self.touched.extend(self.family.children_of(&parent).cloned());
+        if self.job_index.children_of(&parent).next().is_some() && !lets_them_run() {
+            self.touched.extend(self.job_index.children_of(&parent).cloned());
         }
     }
 }

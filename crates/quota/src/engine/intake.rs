@@ -23,13 +23,13 @@ use berth_core::requests::parse_list;
 use berth_core::write::Event;
 use jiff::Timestamp;
 
-use super::family::JobEntry;
-use super::standing::Standing;
+use super::job_index::JobEntry;
+use super::queue_state::QueueState;
 use super::{Engine, Entry};
 use crate::jobs::{JobRecord, State, is_job, queued_kind};
+use crate::ledger::{Reservation, Second, Terms, instant};
 use crate::pods::PodRecord;
 use crate::queues::{Catalog, Header, Stored};
-use crate::usage::{Second, Tenure, Terms, instant};
 use crate::workload::{RuntimeClassRecord, Status, WorkloadRecord};
 
 /// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
@@ -214,7 +214,7 @@ impl Engine {
 
     fn touch_owner(&mut self, controller: Option<&ControllerRef>) {
         let job = controller.and_then(|it| Some((queued_kind(it)?, it.key().clone())));
-        self.touched.extend(job.filter(|(kind, key)| self.family.job(kind, key).is_some()));
+        self.touched.extend(job.filter(|(kind, key)| self.job_index.job(kind, key).is_some()));
     }
 
     fn store_workload(&mut self, mut record: WorkloadRecord) {
@@ -229,7 +229,7 @@ impl Engine {
         let key = record.revision.key.clone();
         let mut entry = Entry {
             record,
-            standing: Standing::Nowhere,
+            queue_state: QueueState::Nowhere,
             pending_write: PendingWrite::default(),
             booking: None,
             eviction: None,
@@ -242,25 +242,26 @@ impl Engine {
             is_over: false,
         };
         if let Some(earlier) = self.workloads.remove(&key) {
-            self.family.unlink(&earlier.record);
+            self.job_index.unlink(&earlier.record);
             self.touch_owner(earlier.record.controller.as_deref());
             if earlier.record.revision.uid == entry.record.revision.uid {
                 let is_newly_reserved = earlier.is_inherited && !earlier.record.is_reserved && entry.record.is_reserved;
-                let is_booked =
-                    |booking: &super::Booking| entry.record.status().reservation() == Some(&booking.admission());
+                let is_booked = |booking: &super::AssumedReservation| {
+                    entry.record.status().reservation() == Some(&booking.admission())
+                };
                 entry.is_suspect =
                     earlier.is_suspect || (is_newly_reserved && !earlier.booking.as_deref().is_some_and(is_booked));
-                if entry.record.tenure.is_none() {
+                if entry.record.reservation.is_none() {
                     entry.cleared = self.cleared_reservation(&earlier).or(earlier.cleared);
                 }
                 (entry.end, entry.job_gone_at, entry.is_over) = (earlier.end, earlier.job_gone_at, earlier.is_over);
             }
             // It stays in the ledger as it was until it is placed anew, which comes before any scheduling.
-            entry.standing = earlier.standing;
+            entry.queue_state = earlier.queue_state;
         }
-        self.family.link(&entry.record);
+        self.job_index.link(&entry.record);
         self.touch_owner(entry.record.controller.as_deref());
-        self.touched.extend(self.family.awaiting(&key).cloned());
+        self.touched.extend(self.job_index.awaiting(&key).cloned());
         self.timers.cancel(&(WORKLOAD, key.clone()));
         self.touched.insert((WORKLOAD, key.clone()));
         if let Some(time) = entry.record.finish.as_ref().and_then(|finish| finish.time) {
@@ -276,34 +277,34 @@ impl Engine {
 
     /// The reservation of a Workload's earlier version, if it has pods that are charged. After an eviction, pods that
     /// run on are not its job's.
-    fn cleared_reservation(&self, earlier: &Entry) -> Option<Box<(Tenure, Timestamp)>> {
+    fn cleared_reservation(&self, earlier: &Entry) -> Option<Box<(Reservation, Timestamp)>> {
         let (record, now) = (&earlier.record, instant(self.meter.now));
-        let tenure = record.tenure.as_deref()?;
+        let reservation = record.reservation.as_deref()?;
         let running_until = if record.status().eviction().is_some() { Timestamp::MIN } else { Timestamp::MAX };
         self.pods.summary(&record.revision.key).charged_until(running_until, now)?;
-        Some(Box::new((tenure.clone(), now)))
+        Some(Box::new((reservation.clone(), now)))
     }
 
     fn store_job(&mut self, mut record: JobRecord) {
-        if let State::Live(live) = &mut record.state {
+        if let State::Active(live) = &mut record.state {
             self.pod_sets.share(&mut live.sets);
         }
         let (kind, key) = (record.kind, record.revision.key.clone());
-        if self.family.job(kind, &key).is_some_and(|earlier| earlier.record.revision.uid != record.revision.uid) {
+        if self.job_index.job(kind, &key).is_some_and(|earlier| earlier.record.revision.uid != record.revision.uid) {
             self.remove(kind, key.clone());
         }
-        let earlier = self.family.remove(kind, &key);
+        let earlier = self.job_index.remove(kind, &key);
         let queue = |job: &JobRecord| job.live().map(|live| live.queue.clone());
         if earlier.as_ref().is_none_or(|earlier| queue(&earlier.record) != queue(&record)) {
-            self.touched.extend(self.family.children_of(&record.revision).cloned());
+            self.touched.extend(self.job_index.children_of(&record.revision).cloned());
         }
         self.touch_owner(record.controller.as_deref());
         let mut ended = Vec::new();
         if let State::Finished(.., Some(time)) = record.state {
             self.meter.await_finish(time.as_second(), 0);
-            ended = self.family.workloads_of(&record.revision);
+            ended = self.job_index.workloads_of(&record.revision);
         }
-        self.family.insert(JobEntry {
+        self.job_index.insert(JobEntry {
             record,
             pending_write: PendingWrite::default(),
             creation: earlier.and_then(|earlier| earlier.creation),
@@ -375,19 +376,19 @@ impl Engine {
     fn remove_workload(&mut self, key: Key) {
         let Some(entry) = self.workloads.remove(&key) else { return };
         berth_core::shrink_if_sparse(&mut self.workloads);
-        self.leave(&key, &entry.standing);
+        self.leave(&key, &entry.queue_state);
         self.meter.end(&key, None);
         self.budgets.held.remove(&key);
         self.audit.forget(&(WORKLOAD, key.clone()));
-        self.family.unlink(&entry.record);
+        self.job_index.unlink(&entry.record);
         self.touch_owner(entry.record.controller.as_deref());
         self.touch_children(&key, entry.record.controller.as_deref());
         self.forget((WORKLOAD, key));
     }
 
     fn remove_job(&mut self, kind: Kind, key: Key) {
-        let Some(JobEntry { record, .. }) = self.family.remove(kind, &key) else { return };
-        for workload in self.family.workloads_of(&record.revision) {
+        let Some(JobEntry { record, .. }) = self.job_index.remove(kind, &key) else { return };
+        for workload in self.job_index.workloads_of(&record.revision) {
             // A finish cannot be undone, so only the server is believed that an unfinished job has gone.
             if let (State::Finished(reason, message, _), Some(entry)) =
                 (&record.state, self.workloads.get_mut(&workload))
@@ -405,7 +406,7 @@ impl Engine {
         self.touched.remove(&subject);
         self.timers.cancel(&subject);
         self.pod_sets.note_change();
-        self.demands.note_change();
+        self.total_requests.note_change();
         self.statuses.note_change();
     }
 }

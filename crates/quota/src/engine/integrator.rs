@@ -7,7 +7,7 @@ use berth_core::ownership::ControllerRef;
 use berth_core::write::Event;
 use jiff::Timestamp;
 
-use super::family::Owner;
+use super::job_index::Owner;
 use super::{Engine, HasRoom, Input};
 use crate::action::{Action, ActionResult, WriteHandle};
 use crate::jobs::{self, GrantedJob, PodSetInfo};
@@ -56,7 +56,7 @@ impl Integrator {
     }
 
     pub fn has_workload(&self, job: &Revision) -> bool {
-        !self.0.family.workloads_of(job).is_empty()
+        !self.0.job_index.workloads_of(job).is_empty()
     }
 
     pub fn describe(&mut self, job: GrantedJob) {
@@ -69,15 +69,15 @@ impl Integrator {
 
     /// For a job as it was last described.
     pub fn grant(&self, job: &Revision) -> Grant {
-        let Some(live) = self.0.family.job(VOLCANO_JOB, &job.key).and_then(|job| job.record.live()) else {
+        let Some(live) = self.0.job_index.job(VOLCANO_JOB, &job.key).and_then(|job| job.record.live()) else {
             return Grant::NotQueued;
         };
-        let entries = self.0.family.workloads_of(job).into_iter().filter_map(|key| self.0.workloads.get(&key));
+        let entries = self.0.job_index.workloads_of(job).into_iter().filter_map(|key| self.0.workloads.get(&key));
         let mut records = entries.map(|entry| &entry.record).filter(|it| matches!(self.0.owner(it), Owner::Job(_)));
         let Some(record) = records.next() else {
-            return match (&live.queue, &live.hindrance) {
+            return match (&live.queue, &live.blocker) {
                 (None, _) => Grant::NotQueued,
-                (_, Some(hindrance)) => Grant::Denied(hindrance.to_string()),
+                (_, Some(blocker)) => Grant::Denied(blocker.to_string()),
                 (Some(queue), None) => Grant::Denied(format!("It has no Workload in the LocalQueue {queue} yet")),
             };
         };

@@ -10,11 +10,11 @@ use berth_core::write::{Change, Event, Propagation, merge_patch};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::family::{JobEntry, prebuilt_key};
+use super::job_index::{JobEntry, prebuilt_key};
 use super::release::wait_until;
 use super::{Engine, Entry, Step};
 use crate::action::{Basis, Effects};
-use crate::jobs::{self, Blueprint, Intent, Live, Purpose, Stop, Task};
+use crate::jobs::{self, ActiveJob, DeferredJobWrite, Intent, Purpose, Stop, WorkloadTemplate};
 use crate::workload::{Draft, PodSet, Status, WorkloadRecord};
 
 /// Kueue's name for the writer of this field.
@@ -23,7 +23,7 @@ const RECLAIM_MANAGER: &str = "kueue-reclaimable-pods";
 impl Engine {
     /// For a job that has no Workload.
     pub(super) fn visit_job(&mut self, kind: Kind, key: &Key, now: Timestamp) -> Step {
-        let Some(job) = self.family.job(kind, key).filter(|_| !self.unseen_kinds.contains(&kind)) else {
+        let Some(job) = self.job_index.job(kind, key).filter(|_| !self.unseen_kinds.contains(&kind)) else {
             return Step::Wait(None);
         };
         let Some(live) = job.record.live().filter(|live| live.deleted_at.is_none()) else { return Step::Wait(None) };
@@ -35,7 +35,7 @@ impl Engine {
         };
         if live.withdraws()
             || live.intent == Some(Intent::Linger)
-            || !self.family.workloads_of(&job.record.revision).is_empty()
+            || !self.job_index.workloads_of(&job.record.revision).is_empty()
         {
             return Step::Wait(None);
         }
@@ -54,24 +54,37 @@ impl Engine {
             return Step::Wait(pending_write.retry_at());
         }
         let naming = job.creation.as_ref().map(|creation| creation.naming).unwrap_or_default();
-        let step = self.with_blueprint(job, live, queue, |blueprint| {
+        let step = self.with_workload_template(job, live, queue, |workload_template| {
             let effects = effects(
                 "create",
                 Event::normal(job.record.reference(), "CreatedWorkload", "Queued, as a new Workload"),
             );
-            Step::task(kind, &job.record.revision, Purpose::CreateWorkload(live.clone(), blueprint, naming), effects)
+            Step::task(
+                kind,
+                &job.record.revision,
+                Purpose::CreateWorkload(live.clone(), workload_template, naming),
+                effects,
+            )
         });
-        if let (Step::Act(_), Some(job)) = (&step, self.family.job_mut(kind, key)) {
+        if let (Step::Act(_), Some(job)) = (&step, self.job_index.job_mut(kind, key)) {
             job.creation.get_or_insert_default();
         }
         step
     }
 
-    fn with_blueprint(&self, job: &JobEntry, live: &Live, queue: Name, step: impl FnOnce(Blueprint) -> Step) -> Step {
+    fn with_workload_template(
+        &self,
+        job: &JobEntry,
+        live: &ActiveJob,
+        queue: Name,
+        step: impl FnOnce(WorkloadTemplate) -> Step,
+    ) -> Step {
         match self.catalog.priority(live.priority_class.as_ref(), live.pod_priority_class.as_ref()) {
-            Ok(priority) => {
-                step(Blueprint { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
-            }
+            Ok(priority) => step(WorkloadTemplate {
+                queue,
+                priority: Some(priority),
+                copied_labels: self.settings.copied_labels.clone(),
+            }),
             Err(why) => {
                 Step::Say(Event::warning(job.record.reference(), "PriorityClassNotFound", format!("Not queued: {why}")))
             }
@@ -101,7 +114,7 @@ impl Engine {
     pub(super) fn stop_step(
         &self,
         job: &JobEntry,
-        live: &Live,
+        live: &ActiveJob,
         workload: Option<&WorkloadRecord>,
         why: &str,
     ) -> Option<Step> {
@@ -110,7 +123,7 @@ impl Engine {
             Stop::Suspend => Step::write(
                 kind,
                 revision,
-                Task::suspension(),
+                DeferredJobWrite::suspension(),
                 effects("stop", Event::normal(job.record.reference(), "Stopped", why)),
             )
             .resting_on(Basis::Only(WORKLOAD)),
@@ -126,7 +139,7 @@ impl Engine {
     }
 
     /// For an unfinished Workload whose own status is up to date.
-    pub(super) fn pair_step(&self, entry: &Entry, mut draft: Draft, job: &JobEntry, live: &Live) -> Step {
+    pub(super) fn pair_step(&self, entry: &Entry, mut draft: Draft, job: &JobEntry, live: &ActiveJob) -> Step {
         let record = &entry.record;
         let write = |change| Step::write(WORKLOAD, &record.revision, change, Effects::default());
         let queue = self.queue_of(&job.record, live);
@@ -174,14 +187,16 @@ impl Engine {
                     && !record.is_reserved
                     && (live.intent.is_none() || draft.status.reclaimable_pods.is_empty()) =>
             {
-                return self.with_blueprint(job, live, queue, |mut blueprint| {
+                return self.with_workload_template(job, live, queue, |mut workload_template| {
                     // Somebody may have edited the priority, which only a change of class overrules.
-                    blueprint.priority.take_if(|priority| priority.class.as_ref() == record.priority_class.as_deref());
+                    workload_template
+                        .priority
+                        .take_if(|priority| priority.class.as_ref() == record.priority_class.as_deref());
                     let effects = effects(
                         "update",
                         Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change"),
                     );
-                    let purpose = Purpose::UpdateWorkload(live.clone(), blueprint, record.revision.clone());
+                    let purpose = Purpose::UpdateWorkload(live.clone(), workload_template, record.revision.clone());
                     Step::task(job.record.kind, &job.record.revision, purpose, effects)
                 });
             }
@@ -213,14 +228,14 @@ impl Engine {
     }
 
     /// Brings `PodsReady` up to date, if the job runs under this Workload.
-    pub(super) fn observe_pods(&self, draft: &mut Draft, job: &Live) {
+    pub(super) fn observe_pods(&self, draft: &mut Draft, job: &ActiveJob) {
         let runs = draft.status.is_admitted() && draft.status.eviction().is_none() && !job.is_suspended;
         if runs && self.settings.pods_ready.is_some() && job.intent != Some(Intent::Linger) {
             draft.observe_pods(job.pods.are_ready);
         }
     }
 
-    fn start_step(&self, workload: &WorkloadRecord, draft: &Draft, job: &JobEntry, live: &Live) -> Step {
+    fn start_step(&self, workload: &WorkloadRecord, draft: &Draft, job: &JobEntry, live: &ActiveJob) -> Step {
         // Somebody has suspended it while it ran. New pods must not run beside those that are stopping.
         if live.is_injected
             && let Some(until) =
@@ -260,7 +275,7 @@ fn unlock_template(job: &JobEntry) -> Step {
 }
 
 /// The write that stores how many pods the job no longer needs, if that has changed.
-fn reclaim(entry: &Entry, draft: &Draft, job: &Live) -> Option<Change> {
+fn reclaim(entry: &Entry, draft: &Draft, job: &ActiveJob) -> Option<Change> {
     let sets = &entry.record.sets;
     if sets.iter().all(|set| jobs::reclaimable(job, set) == draft.status.reclaimable(&set.name)) {
         return None;

@@ -7,14 +7,14 @@ use berth_api::ledger::{USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Undecodable};
 use jiff::Timestamp;
 
-use super::family::Family;
+use super::job_index::JobIndex;
 use super::{Engine, Entry, Input};
 use crate::action::Action;
-use crate::books::Holder;
 use crate::jobs::State;
+use crate::ledger::{Payer, Second, WorkloadUsage, instant};
+use crate::queue_usage::ReservingWorkload;
 use crate::queues::Catalog;
 use crate::settings::Settings;
-use crate::usage::{Payer, Second, Sighting, instant};
 use crate::workload::WorkloadRecord;
 
 /// How far a queue's status may have been behind the books.
@@ -38,9 +38,11 @@ impl Engine {
         if !is_possible {
             return self.meter.stop();
         }
-        let (family, catalog, settings) = (&self.family, &self.catalog, &self.settings);
-        self.meter.start(self.workloads.values().map(|entry| sighting(entry, family, catalog, settings)));
-        self.workloads.values_mut().for_each(|it| it.is_over = sighting(it, family, catalog, settings).is_over());
+        let (job_index, catalog, settings) = (&self.job_index, &self.catalog, &self.settings);
+        self.meter.start(self.workloads.values().map(|entry| workload_usage(entry, job_index, catalog, settings)));
+        self.workloads
+            .values_mut()
+            .for_each(|it| it.is_over = workload_usage(it, job_index, catalog, settings).is_over());
         if !self.settings.is_observer {
             self.look_for_vanished_holders();
         }
@@ -50,11 +52,12 @@ impl Engine {
         if !self.meter.has_restored_records() {
             return;
         }
-        let (family, catalog, settings) = (&self.family, &self.catalog, &self.settings);
-        let payers =
-            self.meter.rebuild_restored(self.workloads.values().map(|it| sighting(it, family, catalog, settings)));
+        let (job_index, catalog, settings) = (&self.job_index, &self.catalog, &self.settings);
+        let payers = self
+            .meter
+            .rebuild_restored(self.workloads.values().map(|it| workload_usage(it, job_index, catalog, settings)));
         for entry in self.workloads.values_mut() {
-            let seen = sighting(entry, family, catalog, settings);
+            let seen = workload_usage(entry, job_index, catalog, settings);
             if seen.payer.as_ref().is_some_and(|payer| payers.contains(payer)) {
                 entry.is_over = seen.is_over();
             }
@@ -75,10 +78,10 @@ impl Engine {
         self.meter.lines_visited
     }
 
-    pub(super) fn meter_booking(&mut self, holder: &Holder) {
-        if let Some(entry) = self.workloads.get(&holder.ticket.key).filter(|_| self.meter.is_running) {
+    pub(super) fn meter_booking(&mut self, holder: &ReservingWorkload) {
+        if let Some(entry) = self.workloads.get(&holder.ordering_key.key).filter(|_| self.meter.is_running) {
             let payer = Payer { cluster_queue: holder.queue.clone(), local_queue: holder.local_queue.clone() };
-            self.meter.expect_run(&holder.ticket.key, payer, is_exposed(&entry.record, &self.settings));
+            self.meter.expect_run(&holder.ordering_key.key, payer, is_exposed(&entry.record, &self.settings));
         }
     }
 
@@ -87,8 +90,9 @@ impl Engine {
         let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
         let mut counts = HashMap::<Key, u32>::new();
         for entry in self.workloads.values() {
-            let seen = sighting(entry, &self.family, &self.catalog, &self.settings);
-            if (seen.tenure.is_some() || seen.was_evicted) && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
+            let seen = workload_usage(entry, &self.job_index, &self.catalog, &self.settings);
+            if (seen.reservation.is_some() || seen.was_evicted)
+                && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
             {
                 *counts.entry(entry.record.local_queue()).or_default() += 1;
             }
@@ -122,7 +126,7 @@ impl Engine {
     pub(super) fn meter_workload(&mut self, key: &Key) {
         self.budgets.is_stale = true;
         let Some(entry) = self.workloads.get_mut(key).filter(|_| self.meter.is_running) else { return };
-        let seen = sighting(entry, &self.family, &self.catalog, &self.settings);
+        let seen = workload_usage(entry, &self.job_index, &self.catalog, &self.settings);
         // The job that told of its end may have been deleted since.
         if !(entry.is_over && entry.end.is_some()) {
             self.meter.see(&seen, entry.is_over);
@@ -172,31 +176,31 @@ fn is_exposed(record: &WorkloadRecord, settings: &Settings) -> bool {
     !record.has_finalizer() || record.controller.as_deref().is_some_and(|job| settings.integrated_kind(job).is_none())
 }
 
-fn sighting<'a>(
+fn workload_usage<'a>(
     Entry { record, .. }: &'a Entry,
-    family: &Family,
+    job_index: &JobIndex,
     catalog: &Catalog,
     settings: &Settings,
-) -> Sighting<'a> {
-    let job = record.controller.as_deref().and_then(|controller| family.controlling(controller));
+) -> WorkloadUsage<'a> {
+    let job = record.controller.as_deref().and_then(|controller| job_index.controlling(controller));
     let has_watched_job = record.controller.as_deref().and_then(|it| settings.integrated_kind(it)).is_some();
     let job_end = job.and_then(|job| if let State::Finished(.., time) = job.record.state { time } else { None });
-    let tenure = record.tenure.as_deref();
-    let queue = tenure.map(|it| &it.queue).or_else(|| catalog.route(&record.local_queue()));
-    let ended_at = match (tenure, &record.finish) {
+    let reservation = record.reservation.as_deref();
+    let queue = reservation.map(|it| &it.queue).or_else(|| catalog.route(&record.local_queue()));
+    let ended_at = match (reservation, &record.finish) {
         (None, _) => {
             record.released_at.or(record.finish.as_ref().and_then(|finish| finish.time)).map(|it| it.as_second())
         }
-        (Some(tenure), Some(finish)) => {
-            Some(finish.time.into_iter().chain(job_end).min().map_or(tenure.reserved_at, |time| time.as_second()))
+        (Some(reservation), Some(finish)) => {
+            Some(finish.time.into_iter().chain(job_end).min().map_or(reservation.reserved_at, |time| time.as_second()))
         }
         (Some(_), None) => job_end.map(|time| time.as_second()),
     };
-    Sighting {
+    WorkloadUsage {
         key: &record.revision.key,
         uid: &record.revision.uid,
         payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: record.local_queue() }),
-        tenure,
+        reservation,
         ended_at,
         deleted_at: record.deleted_at.map(|time| time.as_second()),
         has_lost_job: has_watched_job && job.is_none(),

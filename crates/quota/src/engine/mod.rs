@@ -6,17 +6,17 @@
 mod audit;
 mod budgets;
 mod children;
-mod family;
+mod explanation;
 mod intake;
 mod integrator;
+mod job_index;
 mod job_steps;
 mod metering;
-mod outlook;
 mod overview;
-mod rehearsal;
+mod queue_state;
 mod release;
 mod reports;
-mod standing;
+mod simulation;
 mod workload_steps;
 
 use std::collections::BTreeSet;
@@ -36,24 +36,24 @@ use jiff::Timestamp;
 use self::audit::Audit;
 pub use self::audit::Drift;
 use self::budgets::Budgets;
-use self::family::Family;
+pub use self::explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall};
 pub use self::intake::Input;
 pub use self::integrator::{Grant, Integrator};
-pub use self::outlook::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall};
+use self::job_index::JobIndex;
 pub use self::overview::{BudgetOverview, Overview, QuotaNodeOverview, ResourceOverview};
-pub use self::rehearsal::{Forecast, Simulation};
-use self::standing::Standing;
+use self::queue_state::QueueState;
+pub use self::simulation::{Forecast, Simulation};
 use crate::action::{Action, ActionResult, Basis, Effects, Request, WriteHandle};
-use crate::books::Holder;
+use crate::flavor_assignment::{FlavorAssignment, PodSetAssignments};
 use crate::interner::Interner;
-use crate::jobs::{self, Purpose, Task};
-use crate::placement::{Assignment, Placement};
+use crate::jobs::{self, DeferredJobWrite, Purpose};
+use crate::ledger::{self, Balance, Meter, Payer, Reservation};
 use crate::pods::PodIndex;
-use crate::queues::{self, Accounts, Catalog, Figures};
-use crate::scheduler::{Applicant, Decision, Ledger, Pass};
+use crate::queue_usage::ReservingWorkload;
+use crate::queues::{self, Catalog, Figures, QueueStatusView};
+use crate::scheduler::{Cache, Cycle, Decision, PendingWorkload};
 use crate::settings::Settings;
-use crate::usage::{self, Balance, Meter, Payer, Tenure};
-use crate::workload::{Demand, Eviction, PodSet, WorkloadRecord};
+use crate::workload::{Eviction, PodSet, TotalRequests, WorkloadRecord};
 
 type Subject = (Kind, Key);
 
@@ -70,14 +70,14 @@ const LONGEST_DECIDED_STREAK: u8 = 3;
 pub struct Engine {
     settings: Arc<Settings>,
     catalog: Catalog,
-    ledger: Ledger,
+    cache: Cache,
     workloads: HashMap<Key, Box<Entry>>,
-    family: Family,
+    job_index: JobIndex,
     pods: PodIndex,
     /// The kinds of job, and pods, whose view is not complete. What depends on them waits, and the rest goes on.
     unseen_kinds: Vec<Kind>,
     pod_sets: Interner<[PodSet]>,
-    demands: Interner<Demand>,
+    total_requests: Interner<TotalRequests>,
     statuses: Interner<str>,
     meter: Meter,
     budgets: Budgets,
@@ -118,15 +118,15 @@ pub struct Observations {
 
 struct Entry {
     record: WorkloadRecord,
-    standing: Standing,
+    queue_state: QueueState,
     pending_write: PendingWrite,
     /// These two are for this version. A new one is judged afresh.
-    booking: Option<Box<Booking>>,
+    booking: Option<Box<AssumedReservation>>,
     eviction: Option<Box<Eviction>>,
     /// The reason and message with which to finish it, learnt from outside the Workload.
     end: Option<Box<(&'static str, String)>>,
     /// The reservation that somebody cleared while its pods ran, and when. Nothing stored tells of it any more.
-    cleared: Option<Box<(Tenure, Timestamp)>>,
+    cleared: Option<Box<(Reservation, Timestamp)>>,
     /// When its job was first found to have gone unfinished.
     job_gone_at: Option<Timestamp>,
     /// This is the version that the term began with, so a former leader's write may still land on it.
@@ -140,18 +140,18 @@ struct Entry {
 }
 
 /// Quota that is counted as held from before its write is sent until the Workload's version has moved.
-struct Booking {
-    applicant: Applicant,
-    assignment: Assignment,
-    holder: Arc<Holder>,
+struct AssumedReservation {
+    pending: PendingWorkload,
+    assignment: PodSetAssignments,
+    holder: Arc<ReservingWorkload>,
     is_sent: bool,
     /// It is written even if it is preempted first, so that every link of a chain is stored.
     is_redeemed: bool,
 }
 
-impl Booking {
+impl AssumedReservation {
     fn admission(&self) -> Admission {
-        self.assignment.admission(&self.applicant.queue)
+        self.assignment.admission(&self.pending.queue)
     }
 }
 
@@ -194,7 +194,7 @@ impl Step {
             }
         };
         Self::Act(Box::new(Action {
-            request: Request::Prepare(Box::new(Task { kind, job: job.clone(), purpose })),
+            request: Request::Prepare(Box::new(DeferredJobWrite { kind, job: job.clone(), purpose })),
             handle,
             effects,
         }))
@@ -214,7 +214,7 @@ impl Engine {
             // Learnt from what a restore of etcd may have undone.
             (entry.end, entry.job_gone_at) = (None, None);
         }
-        self.family.forget_pending_writes();
+        self.job_index.forget_pending_writes();
         self.distrust_unstarted();
         self.meter.stop();
         self.budgets.all.values_mut().for_each(|budget| budget.pending_write = PendingWrite::default());
@@ -285,7 +285,7 @@ impl Engine {
         let outcome = match result {
             ActionResult::Wrote(outcome) => outcome,
             ActionResult::NameTaken => {
-                if let Some(creation) = self.family.creation_mut(handle.kind, &handle.target) {
+                if let Some(creation) = self.job_index.creation_mut(handle.kind, &handle.target) {
                     creation.try_next_name();
                 }
                 return self.touched.extend([subject]);
@@ -307,7 +307,7 @@ impl Engine {
             return self.meter.settle(&handle.target, outcome);
         }
         if handle.is_creation
-            && let Some(creation) = self.family.creation_mut(handle.kind, &handle.target)
+            && let Some(creation) = self.job_index.creation_mut(handle.kind, &handle.target)
         {
             creation.naming.has_conflicted |= outcome == Outcome::Superseded;
         }
@@ -330,7 +330,7 @@ impl Engine {
     /// When to ask for actions again, if nothing is received before then.
     pub fn next_time(&self) -> Option<Timestamp> {
         let timers = [&self.timers, &self.report_timers, &self.audit.timers].map(DelayQueue::next_time);
-        timers.into_iter().chain([self.meter.next_time().map(usage::instant), self.budgets.review_at]).flatten().min()
+        timers.into_iter().chain([self.meter.next_time().map(ledger::instant), self.budgets.review_at]).flatten().min()
     }
 
     pub fn take_observations(&mut self) -> Observations {
@@ -339,7 +339,7 @@ impl Engine {
 
     /// Pending Workloads that no queue counts, because their LocalQueue does not exist.
     pub fn workloads_without_queue(&self) -> u32 {
-        self.ledger.books.without_queue
+        self.cache.queue_usage.without_queue
     }
 
     fn issue(&mut self, action: Action) -> Action {
@@ -352,13 +352,13 @@ impl Engine {
     /// `None` if the object has moved on.
     fn pending_write(&mut self, WriteHandle { kind, target, is_creation }: &WriteHandle) -> Option<&mut PendingWrite> {
         if *is_creation {
-            return self.family.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
+            return self.job_index.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
         }
         let (revision, pending_write) = if *kind == WORKLOAD {
             self.workloads.get_mut(&target.key).map(|entry| (&entry.record.revision, &mut entry.pending_write))?
         } else if *kind == BUDGET {
             self.budgets.all.get_mut(&target.key).map(|budget| (&budget.revision, &mut budget.pending_write))?
-        } else if let Some(job) = self.family.job_mut(kind, &target.key) {
+        } else if let Some(job) = self.job_index.job_mut(kind, &target.key) {
             (&job.record.revision, &mut job.pending_write)
         } else {
             self.catalog.header_mut(kind, &target.key).map(|header| (&header.revision, &mut header.pending_write))?
@@ -366,24 +366,30 @@ impl Engine {
         (revision == target).then_some(pending_write)
     }
 
-    fn accounts(&self) -> Accounts<'_> {
-        let Ledger { queues, actual, books, .. } = &self.ledger;
-        Accounts { catalog: &self.catalog, queues, tree: actual, books, shares_fairly: self.settings.shares_fairly() }
+    fn accounts(&self) -> QueueStatusView<'_> {
+        let Cache { queues, actual, queue_usage, .. } = &self.cache;
+        QueueStatusView {
+            catalog: &self.catalog,
+            queues,
+            tree: actual,
+            queue_usage,
+            shares_fairly: self.settings.shares_fairly(),
+        }
     }
 
     /// Brings the ledger up to date, and decides no admission.
-    fn take_stock(&mut self, now: Timestamp) {
+    fn refresh(&mut self, now: Timestamp) {
         if std::mem::take(&mut self.is_layout_stale) {
-            self.lay_out();
+            self.rebuild();
         }
         if std::mem::take(&mut self.is_all_touched) {
             self.touched
-                .extend(self.workloads.keys().map(|key| (WORKLOAD, key.clone())).chain(self.family.subjects(None)));
+                .extend(self.workloads.keys().map(|key| (WORKLOAD, key.clone())).chain(self.job_index.subjects(None)));
         }
         let namespaces = std::mem::take(&mut self.touched_namespaces);
         if !namespaces.is_empty() {
             let workloads = self.workloads.keys().filter(|key| namespaces.contains(&key.namespace));
-            let jobs = namespaces.iter().flat_map(|namespace| self.family.subjects(Some(namespace)));
+            let jobs = namespaces.iter().flat_map(|namespace| self.job_index.subjects(Some(namespace)));
             self.touched.extend(workloads.map(|key| (WORKLOAD, key.clone())).chain(jobs));
         }
         self.touched.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
@@ -395,27 +401,27 @@ impl Engine {
 
     /// Brings the ledger up to date, and schedules until nothing more can be decided.
     pub fn catch_up(&mut self, now: Timestamp) {
-        self.take_stock(now);
+        self.refresh(now);
         if self.settings.is_observer {
             return self.audit(now);
         }
-        while let Some(root) = self.ledger.pop_unsettled() {
+        while let Some(root) = self.cache.pop_dirty_root() {
             let settings = self.settings.clone();
-            let mut pass = Pass::begin(root, &mut self.ledger, &settings);
-            while let Some(decision) = pass.next(&mut self.ledger) {
-                if self.is_within_budgets(decision.applicant()) {
+            let mut pass = Cycle::begin(root, &mut self.cache, &settings);
+            while let Some(decision) = pass.next(&mut self.cache) {
+                if self.is_within_budgets(decision.pending()) {
                     self.enter(decision, now);
                     continue;
                 }
                 if let Decision::Preempt(..) = decision {
-                    pass.drop_claim(&mut self.ledger);
+                    pass.drop_claim(&mut self.cache);
                 }
-                let key = &decision.applicant().ticket.key;
-                self.move_to(key, Standing::Nowhere);
-                self.restand(key, now);
+                let key = &decision.pending().ordering_key.key;
+                self.move_to(key, QueueState::Nowhere);
+                self.update_queue_state(key, now);
                 self.to_explain.push(key.clone());
             }
-            pass.end(&mut self.ledger).into_iter().for_each(|key| self.to_explain.push(key));
+            pass.end(&mut self.cache).into_iter().for_each(|key| self.to_explain.push(key));
             self.observations.passes += 1;
         }
         self.schedule_reports(now);
@@ -433,13 +439,13 @@ impl Engine {
 
     fn place_touched(&mut self, now: Timestamp) {
         while let Some((kind, key)) = self.touched.pop_first() {
-            match self.family.job(kind, &key).map(|job| self.family.workloads_of(&job.record.revision)) {
+            match self.job_index.job(kind, &key).map(|job| self.job_index.workloads_of(&job.record.revision)) {
                 Some(workloads) if !workloads.is_empty() => {
                     self.touched.extend(workloads.iter().map(|key| (WORKLOAD, key.clone())));
                 }
                 _ => {
                     if kind == WORKLOAD && !self.settings.is_integrator {
-                        self.restand(&key, now);
+                        self.update_queue_state(&key, now);
                     }
                     match self.settings.is_observer {
                         true => _ = self.audit.changed.insert((kind, key)),
@@ -450,10 +456,10 @@ impl Engine {
         }
     }
 
-    fn lay_out(&mut self) {
-        let (queues, tree) = queues::lay_out(&self.catalog);
+    fn rebuild(&mut self) {
+        let (queues, tree) = queues::rebuild(&self.catalog);
         let cohorts =
-            self.ledger.queues.cohorts.keys().chain(queues.cohorts.keys()).map(|name| (COHORT, Key::new("", name)));
+            self.cache.queues.cohorts.keys().chain(queues.cohorts.keys()).map(|name| (COHORT, Key::new("", name)));
         cohorts.chain(self.catalog.subjects()).for_each(|subject| self.report_timers.schedule_now(subject));
         for (name, problem) in queues.cohort_problems.iter().filter(|_| !self.settings.is_observer) {
             if let Some(header) = self.catalog.header(COHORT, &Key::new("", name)) {
@@ -461,7 +467,7 @@ impl Engine {
                 self.observations.events.push(Event::warning(about, "InvalidSpec", problem));
             }
         }
-        self.ledger.rearrange(queues, tree);
+        self.cache.rearrange(queues, tree);
         for entry in self.workloads.values_mut() {
             entry.booking.take_if(|booking| !booking.is_sent);
         }
@@ -471,20 +477,20 @@ impl Engine {
     fn enter(&mut self, decision: Decision, now: Timestamp) {
         let is_redeemed = matches!(decision, Decision::Redeem(..));
         match decision {
-            Decision::Book(applicant, placement) | Decision::Redeem(applicant, placement) => {
-                let Placement { assignment, charge, .. } = placement;
-                let key = applicant.ticket.key.clone();
+            Decision::Book(pending, placement) | Decision::Redeem(pending, placement) => {
+                let FlavorAssignment { assignment, usage, .. } = placement;
+                let key = pending.ordering_key.key.clone();
                 let (Some(entry), Some(queue)) =
-                    (self.workloads.get_mut(&key), self.ledger.queues.by_name.get(&applicant.queue))
+                    (self.workloads.get_mut(&key), self.cache.queues.by_name.get(&pending.queue))
                 else {
-                    return self.ledger.withdraw(&applicant);
+                    return self.cache.withdraw(&pending);
                 };
                 let is_admitted = queue.checks_where(|only| only.iter().any(|it| assignment.uses(it))).is_empty();
-                let holder = Arc::new(Holder {
-                    ticket: applicant.ticket.clone(),
-                    queue: applicant.queue.clone(),
+                let holder = Arc::new(ReservingWorkload {
+                    ordering_key: pending.ordering_key.clone(),
+                    queue: pending.queue.clone(),
                     local_queue: entry.record.local_queue(),
-                    charge,
+                    usage,
                     reserved_at: now,
                     is_assumed: true,
                     is_admitted,
@@ -492,36 +498,39 @@ impl Engine {
                     is_preemptible: true,
                     awaits_pods: is_admitted,
                 });
-                entry.booking = Some(Box::new(Booking {
-                    applicant,
+                entry.booking = Some(Box::new(AssumedReservation {
+                    pending,
                     assignment,
                     holder: holder.clone(),
                     is_sent: false,
                     is_redeemed,
                 }));
                 self.commit_budgets(&holder);
-                self.move_to(&key, Standing::Holding(holder));
+                self.move_to(&key, QueueState::Holding(holder));
                 self.observations.bookings += 1;
                 self.decided.push(key);
             }
-            Decision::Preempt(applicant, victims) => {
+            Decision::Preempt(pending, victims) => {
                 for victim in victims.into_iter().filter(|victim| !victim.holder.is_evicted) {
-                    let (key, by) = (&victim.holder.ticket.key, &applicant.ticket);
+                    let (key, by) = (&victim.holder.ordering_key.key, &pending.ordering_key);
                     let (reason, why) = victim.cause.describe();
                     let message = format!(
                         "Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}{}",
                         by.key,
                         by.uid,
-                        applicant.queue,
+                        pending.queue,
                         by.link.mark_for_victims()
                     );
                     if let Some(entry) = self.workloads.get_mut(key) {
                         entry.eviction =
-                            Some(Box::new(Eviction::Preempted { by_queue: applicant.queue.clone(), reason, message }));
+                            Some(Box::new(Eviction::Preempted { by_queue: pending.queue.clone(), reason, message }));
                     }
                     self.move_to(
                         key,
-                        Standing::Holding(Arc::new(Holder { is_evicted: true, ..Holder::clone(&victim.holder) })),
+                        QueueState::Holding(Arc::new(ReservingWorkload {
+                            is_evicted: true,
+                            ..ReservingWorkload::clone(&victim.holder)
+                        })),
                     );
                     self.decided.push(key.clone());
                 }

@@ -7,9 +7,9 @@ use berth_api::ledger::Decimal;
 use serde::Serialize;
 
 use super::Engine;
-use crate::resources::{Amount, Pair, UNLIMITED, quantity};
-use crate::tree::NodeId;
-use crate::usage::hours;
+use crate::ledger::hours;
+use crate::resources::{Amount, FlavorResource, UNLIMITED, quantity};
+use crate::tree::QuotaNodeId;
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
@@ -65,7 +65,7 @@ pub struct BudgetOverview {
 
 impl Engine {
     pub(super) fn overview(&self) -> Overview {
-        let (queues, tree) = (&self.ledger.queues, &self.ledger.actual);
+        let (queues, tree) = (&self.cache.queues, &self.cache.actual);
         let nodes = queues.by_name.values().map(|queue| queue.node).chain(queues.cohorts.values().copied());
         let roots: BTreeSet<_> = nodes.map(|node| tree.root(node)).collect();
         let budgets = self.budgets.all.iter().filter_map(|(key, budget)| {
@@ -86,17 +86,17 @@ impl Engine {
         Overview { roots: self.branches(roots), budgets: budgets.collect() }
     }
 
-    fn branches(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<QuotaNodeOverview> {
+    fn branches(&self, nodes: impl IntoIterator<Item = QuotaNodeId>) -> Vec<QuotaNodeOverview> {
         let mut branches: Vec<_> = nodes.into_iter().map(|node| self.branch(node)).collect();
         branches.sort_by(|one, other| one.name.cmp(&other.name));
         branches
     }
 
-    fn branch(&self, node: NodeId) -> QuotaNodeOverview {
-        let (queues, tree) = (&self.ledger.queues, &self.ledger.actual);
+    fn branch(&self, node: QuotaNodeId) -> QuotaNodeOverview {
+        let (queues, tree) = (&self.cache.queues, &self.cache.actual);
         let (name, members) = (tree.name(node), self.branches(tree.children(node).iter().copied()));
-        let own = self.ledger.books.queues.get(name).filter(|_| tree.is_queue(node));
-        let allotment = |pair: &Pair| {
+        let own = self.cache.queue_usage.queues.get(name).filter(|_| tree.is_queue(node));
+        let allotment = |pair: &FlavorResource| {
             let of_members = members.iter().flat_map(|member| &member.resources);
             let below = of_members.filter(|it| (&it.flavor, &it.resource) == (&pair.flavor, &pair.resource));
             let sum = |index: usize| below.clone().map(|it| it.amounts[index]).sum::<Amount>();
@@ -110,7 +110,7 @@ impl Engine {
                 if amount >= UNLIMITED { "unlimited".into() } else { quantity(&pair.resource, amount).to_string() }
             };
             let [nominal, used, borrowed, lent] = amounts.map(text);
-            let Pair { flavor, resource } = pair.clone();
+            let FlavorResource { flavor, resource } = pair.clone();
             ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }
         };
         let (kind, problem) = match queues.by_name.get(name).filter(|_| tree.is_queue(node)) {

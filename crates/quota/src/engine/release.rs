@@ -6,12 +6,12 @@ use berth_core::after;
 use berth_core::write::Event;
 use jiff::{SignedDuration, Timestamp};
 
-use super::family::{JobEntry, Owner};
+use super::job_index::{JobEntry, Owner};
 use super::{Engine, Entry, Step};
 use crate::action::{Basis, Effects, without_finalizer};
-use crate::jobs::{Live, OWNER_NOT_FOUND, State};
+use crate::jobs::{ActiveJob, OWNER_NOT_FOUND, State};
+use crate::ledger::Reservation;
 use crate::pods::TERMINATION_PATIENCE;
-use crate::usage::Tenure;
 use crate::workload::{Draft, Status, WorkloadRecord};
 
 /// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
@@ -98,14 +98,14 @@ impl Engine {
     pub(super) fn stopped_job_charged_until(
         &self,
         workload: &WorkloadRecord,
-        (job, live): (&JobEntry, &Live),
+        (job, live): (&JobEntry, &ActiveJob),
         since: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Timestamp> {
         let children = self
-            .family
+            .job_index
             .children_of(&job.record.revision)
-            .filter_map(|(kind, key)| self.family.job(kind, key)?.record.live());
+            .filter_map(|(kind, key)| self.job_index.job(kind, key)?.record.live());
         // A JobSet that is being deleted no longer updates its status, so its pods must tell for themselves.
         let silent_since = live.deleted_at.filter(|_| live.is_injected && !self.unseen_kinds.contains(&POD));
         let own_report = silent_since.is_none().then_some(live);
@@ -126,15 +126,19 @@ impl Engine {
 
     /// The reservation that a Workload has lost while its pods still ran, and until when it is charged for them. That
     /// happens when another program finishes it or clears its admission.
-    pub(super) fn lost_reservation<'a>(&self, entry: &'a Entry, now: Timestamp) -> Option<(&'a Tenure, Timestamp)> {
+    pub(super) fn lost_reservation<'a>(
+        &self,
+        entry: &'a Entry,
+        now: Timestamp,
+    ) -> Option<(&'a Reservation, Timestamp)> {
         let record = &entry.record;
-        let (tenure, lost_at) = match (&record.finish, record.tenure.as_deref(), entry.cleared.as_deref()) {
-            (Some(finish), Some(tenure), _) => (tenure, finish.time?),
-            (_, None, Some((tenure, cleared_at))) => (tenure, *cleared_at),
+        let (reservation, lost_at) = match (&record.finish, record.reservation.as_deref(), entry.cleared.as_deref()) {
+            (Some(finish), Some(reservation), _) => (reservation, finish.time?),
+            (_, None, Some((reservation, cleared_at))) => (reservation, *cleared_at),
             _ => return None,
         };
         let until = self.pods.summary(&record.revision.key).charged_until(after(lost_at, TERMINATION_PATIENCE), now)?;
         // If berth finished it after its job, it has waited for the pods already.
-        (!matches!(self.owner(record), Owner::Job(job) if job.record.live().is_none())).then_some((tenure, until))
+        (!matches!(self.owner(record), Owner::Job(job) if job.record.live().is_none())).then_some((reservation, until))
     }
 }

@@ -5,10 +5,10 @@ use berth_api::meta::Key;
 use berth_core::after;
 use jiff::{SignedDuration, Timestamp};
 
-use super::standing::Standing;
+use super::queue_state::QueueState;
 use super::{Engine, HasRoom, Step};
 use crate::action::{Action, Effects};
-use crate::wait::Wait;
+use crate::pending_reason::PendingReason;
 use crate::workload::Draft;
 
 /// Changes of usage within this time make one write of a queue's status.
@@ -75,14 +75,14 @@ impl Engine {
         }
         let status = record.status();
         let mut draft = Draft::new(record, &status, now);
-        match &entry.standing {
-            Standing::InLine { applicant, .. } => {
-                draft.explain(&self.ledger.wait(applicant)?);
-                draft.state_requests(&applicant.demand);
-                draft.list_checks(&self.ledger.queues.by_name.get(&applicant.queue)?.checks(None));
+        match &entry.queue_state {
+            QueueState::InLine { pending, .. } => {
+                draft.explain(&self.cache.wait(pending)?);
+                draft.state_requests(&pending.requests);
+                draft.list_checks(&self.cache.queues.by_name.get(&pending.queue)?.checks(None));
             }
-            Standing::Aside(_, wait) => draft.explain(wait.as_deref()?),
-            Standing::Nowhere if !record.is_active => draft.explain(&Wait::Deactivated),
+            QueueState::Aside(_, wait) => draft.explain(wait.as_deref()?),
+            QueueState::Nowhere if !record.is_active => draft.explain(&PendingReason::Deactivated),
             _ => return None,
         }
         draft.is_changed().then(|| entry.store(draft))

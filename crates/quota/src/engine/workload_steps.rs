@@ -8,18 +8,18 @@ use berth_core::{LEDGER_PATIENCE, after};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::family::Owner;
+use super::job_index::Owner;
+use super::queue_state::QueueState;
 use super::release::wait_until;
-use super::standing::Standing;
 use super::{Engine, Entry, Step};
 use crate::action::{Basis, Effects};
 use crate::jobs::{self, OWNER_NOT_FOUND, Purpose, State};
-use crate::workload::{Circumstances, Draft, Eviction, Status, WorkloadRecord, advance, requeue};
+use crate::workload::{Draft, Eviction, QueuePolicies, Status, WorkloadRecord, advance, requeue};
 
 impl Engine {
     pub(super) fn visit_workload(&mut self, key: &Key, now: Timestamp) -> Step {
         if self.workloads.get(key).is_some_and(|entry| entry.booking.is_some() && entry.eviction.is_some()) {
-            self.restand(key, now);
+            self.update_queue_state(key, now);
         }
         self.check_for_overdraft(key, now);
         self.workloads.get_mut(key).into_iter().for_each(|entry| entry.note_if_job_is_gone(now));
@@ -79,14 +79,14 @@ impl Engine {
             self.workloads.entry(workload).and_modify(|entry| entry.is_suspect = true);
         }
         for (kind, job) in jobs {
-            self.family.job_mut(kind, &job).into_iter().for_each(|job| job.pending_write.is_in_doubt = true);
+            self.job_index.job_mut(kind, &job).into_iter().for_each(|job| job.pending_write.is_in_doubt = true);
         }
     }
 
     /// Two things take quota without a booking: a former leader's late write, and a job that restarts finished pods.
     fn check_for_overdraft(&mut self, key: &Key, now: Timestamp) {
         let Some(entry) = self.workloads.get(key) else { return };
-        let Standing::Holding(holder) = &entry.standing else { return };
+        let QueueState::Holding(holder) = &entry.queue_state else { return };
         if holder.is_evicted || !entry.record.is_reserved {
             return;
         }
@@ -107,7 +107,7 @@ impl Engine {
             }
         }
         let (holder, is_suspect) = (holder.clone(), entry.is_suspect);
-        let is_overdrawn = is_beyond_admission || ((has_grown || is_suspect) && self.ledger.is_overdrawn(&holder));
+        let is_overdrawn = is_beyond_admission || ((has_grown || is_suspect) && self.cache.is_overdrawn(&holder));
         let Some(entry) = self.workloads.get_mut(key) else { return };
         entry.is_suspect &= is_overdrawn;
         if is_overdrawn {
@@ -115,7 +115,7 @@ impl Engine {
                 true => "Its job runs finished pods again, and it no longer has the quota for them",
                 false => "Its quota was reserved by a former leader, and does not fit beside what others hold",
             })));
-            self.restand(key, now);
+            self.update_queue_state(key, now);
         }
     }
 
@@ -168,7 +168,7 @@ impl Engine {
             if job.is_some() && self.settings.pods_ready.is_some() {
                 draft.await_start();
             }
-            let queue = self.ledger.queues.by_name.get(&booking.applicant.queue);
+            let queue = self.cache.queues.by_name.get(&booking.pending.queue);
             // Without the queue its checks are unknown. The booking stays, in case an earlier try lands.
             let Some(queue) = queue else { return Step::Wait(None) };
             let admission = booking.admission();
@@ -196,7 +196,7 @@ impl Engine {
             None => {
                 // What is stored about the pods may be old, so no timeout is judged on it.
                 job.into_iter().for_each(|(_, live)| self.observe_pods(&mut draft, live));
-                wake_at = advance(&mut draft, &self.circumstances(record, &status));
+                wake_at = advance(&mut draft, &self.queue_policies(record, &status));
             }
         }
         if draft.is_changed() {
@@ -244,7 +244,12 @@ impl Engine {
     }
 
     /// Follows a WorkloadPriorityClass's value, and the job's choice of class.
-    fn priority_step(&self, record: &WorkloadRecord, job: Option<&jobs::Live>, wake_at: Option<Timestamp>) -> Step {
+    fn priority_step(
+        &self,
+        record: &WorkloadRecord,
+        job: Option<&jobs::ActiveJob>,
+        wake_at: Option<Timestamp>,
+    ) -> Step {
         let present = record.own_priority_class();
         let (wanted, of_pods) = match job.filter(|job| job.prebuilt.is_none()) {
             // The kind of class is fixed while it has quota.
@@ -262,10 +267,10 @@ impl Engine {
         }
     }
 
-    fn circumstances(&self, record: &WorkloadRecord, status: &WorkloadStatus) -> Circumstances {
+    fn queue_policies(&self, record: &WorkloadRecord, status: &WorkloadStatus) -> QueuePolicies {
         let local = self.catalog.local_queues.get(&record.local_queue()).and_then(|stored| stored.spec.as_ref().ok());
         let name = status.reservation().map(|given| &given.cluster_queue).or(local.map(|spec| &spec.cluster_queue));
-        let queue = name.and_then(|name| self.ledger.queues.by_name.get(name));
+        let queue = name.and_then(|name| self.cache.queues.by_name.get(name));
         let local_stop = local.map_or(StopPolicy::None, |spec| spec.stop_policy);
         let is_running = local.is_some()
             && local_stop == StopPolicy::None
@@ -274,7 +279,7 @@ impl Engine {
             });
         let is_readable =
             |name: &str| self.catalog.cluster_queues.get(&Key::new("", name)).is_some_and(|it| it.spec.is_ok());
-        Circumstances {
+        QueuePolicies {
             pods_ready: self.settings.pods_ready,
             local_stop,
             cluster_stop: queue.map_or(StopPolicy::None, |queue| queue.spec.stop_policy),

@@ -5,7 +5,7 @@ use berth_api::meta::Metadata;
 use berth_api::pod::RawTemplate;
 use berth_api::volcano::VOLCANO_JOB;
 
-use super::{Description, JobRecord, Live, Part, PodsStatus, State};
+use super::{ActiveJob, Description, JobRecord, Part, PodsStatus, State};
 
 pub struct GrantedJob<'a> {
     pub metadata: &'a Metadata,
@@ -62,9 +62,9 @@ impl From<GrantedJob<'_>> for JobRecord {
                     pods,
                     flaw: None,
                 };
-                let live = Live::new(metadata, description);
+                let live = ActiveJob::new(metadata, description);
                 let pod_priority_class = priority_class.or(live.pod_priority_class.clone());
-                State::Live(Box::new(Live { intent: Some(intent), pod_priority_class, prebuilt: None, ..live }))
+                State::Active(Box::new(ActiveJob { intent: Some(intent), pod_priority_class, prebuilt: None, ..live }))
             }
         };
         Self { state, controller: None, ..Self::unreadable(VOLCANO_JOB, metadata) }

@@ -2,11 +2,11 @@
 
 mod additions;
 mod batch;
+mod deferred_write;
 mod direct;
 mod jobset;
 mod record;
 mod steps;
-mod task;
 mod workload_object;
 
 use berth_api::Name;
@@ -22,13 +22,13 @@ use jiff::Timestamp;
 pub use self::additions::PodSetInfo;
 use self::additions::SizeField;
 pub(crate) use self::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
+pub use self::deferred_write::{DeferredJobWrite, Prepared};
+pub(crate) use self::deferred_write::{Naming, OWNER_NOT_FOUND, Purpose};
 pub use self::direct::{GrantedJob, GrantedPodSet, Intent};
 pub use self::record::JobRecord;
-pub(crate) use self::record::{Live, State};
+pub(crate) use self::record::{ActiveJob, State};
 pub(crate) use self::steps::{Stop, differs, pod_set_info, reclaimable};
-pub(crate) use self::task::{Naming, OWNER_NOT_FOUND, Purpose};
-pub use self::task::{Prepared, Task};
-pub(crate) use self::workload_object::Blueprint;
+pub(crate) use self::workload_object::WorkloadTemplate;
 
 /// Every kind that berth-quota queues.
 pub(crate) const INTEGRATIONS: [Integration; 2] = [Integration::of::<Job>(), Integration::of::<JobSet>()];

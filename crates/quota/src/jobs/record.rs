@@ -8,10 +8,10 @@ use berth_core::ownership::ControllerRef;
 use jiff::{SignedDuration, Timestamp};
 
 use super::additions::{POD_SET_LABEL, SizeField, WORKLOAD_ANNOTATION, has_record};
-use super::task::STOPPING_ANNOTATION;
+use super::deferred_write::STOPPING_ANNOTATION;
 use super::{Description, Intent, JobKind, PodsStatus};
 use crate::features::{Feature, GATE_ANNOTATION};
-use crate::wait::Wait;
+use crate::pending_reason::PendingReason;
 use crate::workload::{PodSet, PodShape};
 
 const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
@@ -30,14 +30,14 @@ pub struct JobRecord {
 
 #[derive(Clone, Debug)]
 pub(crate) enum State {
-    Live(Box<Live>),
+    Active(Box<ActiveJob>),
     /// With the reason and message for its Workload, and the time if that is known.
     Finished(&'static str, Name, Option<Timestamp>),
     Unreadable,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Live {
+pub(crate) struct ActiveJob {
     pub generation: i64,
     pub deleted_at: Option<Timestamp>,
     pub queue: Option<Name>,
@@ -46,7 +46,7 @@ pub(crate) struct Live {
     pub max_seconds: Option<i32>,
     /// The name of the Workload that its user made for it.
     pub prebuilt: Option<Arc<str>>,
-    pub hindrance: Option<Box<Wait>>,
+    pub blocker: Option<Box<PendingReason>>,
     pub sets: Arc<[PodSet]>,
     /// For each set: where its template lies, and the most pods that it can still have at one time.
     pub parts: Box<[(Name, u32)]>,
@@ -77,7 +77,7 @@ impl JobRecord {
                     finish.time.ok(),
                 )
             }
-            _ => State::Live(Box::new(Live::new(metadata, job.describe()))),
+            _ => State::Active(Box::new(ActiveJob::new(metadata, job.describe()))),
         };
         Self { state, ..Self::unreadable(J::KIND, metadata) }
     }
@@ -87,9 +87,9 @@ impl JobRecord {
         Self { kind, revision: metadata.revision(), controller, state: State::Unreadable }
     }
 
-    pub(crate) fn live(&self) -> Option<&Live> {
+    pub(crate) fn live(&self) -> Option<&ActiveJob> {
         match &self.state {
-            State::Live(live) => Some(live),
+            State::Active(live) => Some(live),
             _ => None,
         }
     }
@@ -99,7 +99,7 @@ impl JobRecord {
     }
 }
 
-impl Live {
+impl ActiveJob {
     pub(super) fn new(metadata: &Metadata, job: Description) -> Self {
         let (mut sets, mut templates) = (Vec::new(), Vec::new());
         for part in &job.parts {
@@ -116,10 +116,10 @@ impl Live {
         let bad_seconds = max_seconds.and_then(Result::err);
         let flaw =
             job.flaw.or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
-        let hindrance = (Feature::in_metadata(metadata).or(job.managed_by.and_then(Feature::of_controller)))
-            .map(Wait::Unsupported)
-            .or(flaw.map(Wait::Invalid))
-            .or(annotation(GATE_ANNOTATION).map(|by| Wait::Gated(by.into())));
+        let blocker = (Feature::in_metadata(metadata).or(job.managed_by.and_then(Feature::of_controller)))
+            .map(PendingReason::Unsupported)
+            .or(flaw.map(PendingReason::Invalid))
+            .or(annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())));
         let graces =
             templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
         Self {
@@ -132,7 +132,7 @@ impl Live {
                 .find_map(|it| it.spec.priority_class_name.clone().filter(|it| !it.is_empty())),
             max_seconds: max_seconds.and_then(Result::ok),
             prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
-            hindrance: hindrance.map(Box::new),
+            blocker: blocker.map(Box::new),
             sets: sets.into(),
             parts: job.parts.iter().map(|part| (part.pointer.as_str().into(), part.needed)).collect(),
             size_fields: job.size_fields,

@@ -6,7 +6,7 @@ use berth_api::meta::Key;
 
 use super::Intent;
 use super::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo};
-use super::record::Live;
+use super::record::ActiveJob;
 use crate::queues::Catalog;
 use crate::workload::{PodSet, Status, WorkloadRecord};
 
@@ -18,10 +18,10 @@ pub(crate) enum Stop {
     Restore,
 }
 
-impl Live {
+impl ActiveJob {
     /// The one who admits cannot see what hinders a job of its kind, so it stays out of the queue.
     pub(crate) fn withdraws(&self) -> bool {
-        self.intent.is_some_and(|intent| intent == Intent::Withdraw || self.hindrance.is_some())
+        self.intent.is_some_and(|intent| intent == Intent::Withdraw || self.blocker.is_some())
     }
 
     /// `None` once it is stopped, or if it stops by itself. `may_be_starting`: a write that unsuspends it may still land.
@@ -38,13 +38,18 @@ impl Live {
 
 /// The pods of a Workload's pod set that its job no longer needs. It counts from the Workload's size, of which a
 /// partially admitted job has only a part.
-pub(crate) fn reclaimable(job: &Live, set: &PodSet) -> u32 {
+pub(crate) fn reclaimable(job: &ActiveJob, set: &PodSet) -> u32 {
     let needed = job.sets.iter().zip(&job.parts).find(|(own, _)| own.name == set.name).map(|(_, (_, needed))| *needed);
     needed.map_or(0, |needed| set.count.saturating_sub(needed))
 }
 
 /// Whether the Workload no longer asks for what the job would use. `queue` is the one that the job should be in.
-pub(crate) fn differs(job: &Live, queue: Option<&Name>, workload: &WorkloadRecord, status: &WorkloadStatus) -> bool {
+pub(crate) fn differs(
+    job: &ActiveJob,
+    queue: Option<&Name>,
+    workload: &WorkloadRecord,
+    status: &WorkloadStatus,
+) -> bool {
     if job.prebuilt.is_none()
         && (queue.is_some_and(|queue| *queue != workload.queue) || job.max_seconds != workload.max_seconds)
     {

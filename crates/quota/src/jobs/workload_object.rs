@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
 
 use super::additions::{remove_entries, unmark};
-use super::record::Live;
+use super::record::ActiveJob;
 use crate::priority::Priority;
 use crate::workload::PodSet;
 
@@ -21,7 +21,7 @@ const CONTAINER_LISTS: [(&str, &[&str]); 2] = [("env", &["name"]), ("ports", &["
 
 /// What a Workload gets that is not in its job.
 #[derive(Debug)]
-pub(crate) struct Blueprint {
+pub(crate) struct WorkloadTemplate {
     pub queue: Name,
     /// `None` to leave the priority that it has.
     pub priority: Option<Priority>,
@@ -43,10 +43,10 @@ pub(super) fn new_workload(
     name: &str,
     (kind, revision): (Kind, &Revision),
     job: &Value,
-    live: &Live,
-    blueprint: &Blueprint,
+    live: &ActiveJob,
+    workload_template: &WorkloadTemplate,
 ) -> Value {
-    let copied = blueprint
+    let copied = workload_template
         .copied_labels
         .iter()
         .filter_map(|key| Some((key.clone(), job["metadata"]["labels"].get(key)?.clone())));
@@ -59,11 +59,11 @@ pub(super) fn new_workload(
         "ownerReferences": [controller_reference(kind, revision)],
     });
     let empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
-    merged(empty, &workload_patch(job, live, blueprint))
+    merged(empty, &workload_patch(job, live, workload_template))
 }
 
 /// The merge patch that makes a Workload ask for what its job needs.
-pub(super) fn workload_patch(job: &Value, live: &Live, blueprint: &Blueprint) -> Value {
+pub(super) fn workload_patch(job: &Value, live: &ActiveJob, workload_template: &WorkloadTemplate) -> Value {
     let pod_set = |(set, (pointer, _)): (&PodSet, &(Name, u32))| {
         let template = job.pointer(pointer).cloned().unwrap_or_else(|| json!({}));
         let mut pod_set = json!({"name": set.name, "count": set.count, "template": for_workload(template)});
@@ -72,9 +72,9 @@ pub(super) fn workload_patch(job: &Value, live: &Live, blueprint: &Blueprint) ->
         }
         pod_set
     };
-    let mut patch = blueprint.priority.as_ref().map_or(Value::Null, Priority::patch);
+    let mut patch = workload_template.priority.as_ref().map_or(Value::Null, Priority::patch);
     patch["spec"]["podSets"] = live.sets.iter().zip(&live.parts).map(pod_set).collect();
-    patch["spec"]["queueName"] = json!(blueprint.queue);
+    patch["spec"]["queueName"] = json!(workload_template.queue);
     patch["spec"]["maximumExecutionTimeSeconds"] = json!(live.max_seconds);
     patch
 }

@@ -13,9 +13,9 @@ const MARK: &str = "; link ";
 
 /// 0 for a Workload that was not preempted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Link(u32);
+pub(crate) struct ChainDepth(u32);
 
-impl Link {
+impl ChainDepth {
     pub(crate) fn of(conditions: &[Condition]) -> Self {
         let number = |message: &str| message.rsplit_once(MARK)?.1.split(' ').next()?.parse().ok();
         Self(find_true(conditions, "Preempted").map_or(0, |preempted| number(&preempted.message).unwrap_or(1)))

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Cause, Contender, Victim};
-use crate::resources::{Charge, Pair};
+use super::{Cause, Preemptor, Victim};
+use crate::resources::{FlavorResource, Usage};
 use crate::settings::FairStrategy;
-use crate::tree::{NodeId, Share, Tree};
+use crate::tree::{QuotaNodeId, QuotaTree, Share};
 
 /// The candidates of each queue that has any left, first to go first.
-type Pool = BTreeMap<NodeId, VecDeque<Victim>>;
+type Pool = BTreeMap<QuotaNodeId, VecDeque<Victim>>;
 
-pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
-    let (own, strategies) = (contender.queue.node, contender.fair_strategies);
-    let mut candidates = contender.candidates(charge, contested);
+pub(super) fn victims(preemptor: &mut Preemptor, usage: &Usage, contested: &[FlavorResource]) -> Vec<Victim> {
+    let (own, strategies) = (preemptor.queue.node, preemptor.fair_strategies);
+    let mut candidates = preemptor.candidates(usage, contested);
     candidates.sort_by_cached_key(order);
-    contender.tree.charge(own, charge);
-    let is_owed = !contender.borrows_any(own, contested);
-    let mut search = Search { contender, charge, evicted: Vec::new(), passed_over: Vec::new() };
+    preemptor.tree.add_usage(own, usage);
+    let is_owed = !preemptor.borrows_any(own, contested);
+    let mut search = Search { preemptor, usage, evicted: Vec::new(), passed_over: Vec::new() };
     let found = match strategies {
         [] => false,
         [first, rest @ ..] => {
@@ -24,32 +24,32 @@ pub(super) fn victims(contender: &mut Contender, charge: &Charge, contested: &[P
         }
     };
     let evicted = search.evicted;
-    contender.tree.refund(own, charge);
+    preemptor.tree.remove_usage(own, usage);
     if found {
-        let victims = contender.spare_the_unneeded(evicted, |tree| tree.fits(own, charge));
-        return if contender.ticket.link.is_first() || evens_out(contender, charge, &victims) {
+        let victims = preemptor.spare_the_unneeded(evicted, |tree| tree.fits(own, usage));
+        return if preemptor.ordering_key.link.is_first() || evens_out(preemptor, usage, &victims) {
             victims
         } else {
             Vec::new()
         };
     }
-    evicted.iter().for_each(|victim| contender.restore(victim));
+    evicted.iter().for_each(|victim| preemptor.restore(victim));
     Vec::new()
 }
 
 /// Sparing victims of its own queue can leave the contender richer than those it took from, who would then take it back.
-fn evens_out(contender: &mut Contender, charge: &Charge, victims: &[Victim]) -> bool {
-    let own = contender.queue.node;
+fn evens_out(preemptor: &mut Preemptor, usage: &Usage, victims: &[Victim]) -> bool {
+    let own = preemptor.queue.node;
     let for_fairness = || victims.iter().filter(|victim| victim.cause == Cause::FairSharing);
-    let share = |tree: &Tree, of, against| tree.share(tree.branch_apart_from(of, against));
-    let theirs: Vec<Share> = for_fairness().map(|victim| share(contender.tree, victim.node, own)).collect();
-    victims.iter().for_each(|victim| contender.evict(victim));
-    contender.tree.charge(own, charge);
+    let share = |tree: &QuotaTree, of, against| tree.share(tree.branch_apart_from(of, against));
+    let theirs: Vec<Share> = for_fairness().map(|victim| share(preemptor.tree, victim.node, own)).collect();
+    victims.iter().for_each(|victim| preemptor.evict(victim));
+    preemptor.tree.add_usage(own, usage);
     let is_poorer = for_fairness()
         .zip(theirs)
-        .all(|(victim, theirs)| share(contender.tree, own, victim.node).compare(theirs).is_lt());
-    contender.tree.refund(own, charge);
-    victims.iter().for_each(|victim| contender.restore(victim));
+        .all(|(victim, theirs)| share(preemptor.tree, own, victim.node).compare(theirs).is_lt());
+    preemptor.tree.remove_usage(own, usage);
+    victims.iter().for_each(|victim| preemptor.restore(victim));
     is_poorer
 }
 
@@ -64,8 +64,8 @@ fn pool(candidates: Vec<Victim>) -> Pool {
 }
 
 struct Search<'a, 'b> {
-    contender: &'a mut Contender<'b>,
-    charge: &'a Charge,
+    preemptor: &'a mut Preemptor<'b>,
+    usage: &'a Usage,
     evicted: Vec<Victim>,
     passed_over: Vec<Victim>,
 }
@@ -106,48 +106,48 @@ impl Search<'_, '_> {
 
     /// Shares are compared where the two queues' branches meet.
     fn is_fair(&mut self, candidate: &Victim, strategy: FairStrategy) -> bool {
-        let (own, tree) = (self.contender.queue.node, &*self.contender.tree);
+        let (own, tree) = (self.preemptor.queue.node, &*self.preemptor.tree);
         let ours = tree.share(tree.branch_apart_from(own, candidate.node));
         let theirs = tree.branch_apart_from(candidate.node, own);
         match strategy {
             FairStrategy::LessThanInitialShare => ours.compare(tree.share(theirs)).is_lt(),
             FairStrategy::LessThanOrEqualToFinalShare => {
-                self.contender.evict(candidate);
-                let left = self.contender.tree.share(theirs);
-                self.contender.restore(candidate);
+                self.preemptor.evict(candidate);
+                let left = self.preemptor.tree.share(theirs);
+                self.preemptor.restore(candidate);
                 ours.compare(left).is_le()
             }
         }
     }
 
     fn evict_and_fit(&mut self, victim: Victim) -> bool {
-        self.contender.evict(&victim);
+        self.preemptor.evict(&victim);
         self.evicted.push(victim);
-        let (own, tree) = (self.contender.queue.node, &mut *self.contender.tree);
-        tree.refund(own, self.charge);
-        let fits = tree.fits(own, self.charge);
-        tree.charge(own, self.charge);
+        let (own, tree) = (self.preemptor.queue.node, &mut *self.preemptor.tree);
+        tree.remove_usage(own, self.usage);
+        let fits = tree.fits(own, self.usage);
+        tree.add_usage(own, self.usage);
         fits
     }
 
     /// The queue to take from next.
-    fn richest(&self, pool: &Pool) -> Option<NodeId> {
-        self.richest_under(self.contender.tree.root(self.contender.queue.node), pool)
+    fn richest(&self, pool: &Pool) -> Option<QuotaNodeId> {
+        self.richest_under(self.preemptor.tree.root(self.preemptor.queue.node), pool)
     }
 
     /// Follows the largest share downwards. In a tie a cohort goes before a queue, and then the better victim.
-    fn richest_under(&self, node: NodeId, pool: &Pool) -> Option<NodeId> {
-        let tree = &*self.contender.tree;
+    fn richest_under(&self, node: QuotaNodeId, pool: &Pool) -> Option<QuotaNodeId> {
+        let tree = &*self.preemptor.tree;
         if tree.is_queue(node) {
             return pool.get(&node)?.front().map(|_| node);
         }
-        let open = |child: &NodeId| -> Option<(Share, bool, NodeId)> {
+        let open = |child: &QuotaNodeId| -> Option<(Share, bool, QuotaNodeId)> {
             let queue = self.richest_under(*child, pool)?;
             let share = tree.share(*child);
-            let is_ours = tree.path(self.contender.queue.node).any(|own| own == *child);
+            let is_ours = tree.path(self.preemptor.queue.node).any(|own| own == *child);
             (share.is_borrowing || is_ours).then_some((share, !tree.is_queue(*child), queue))
         };
-        let next_victim = |queue: NodeId| pool.get(&queue).and_then(VecDeque::front).map(order);
+        let next_victim = |queue: QuotaNodeId| pool.get(&queue).and_then(VecDeque::front).map(order);
         let richest = tree.children(node).iter().filter_map(open).max_by(|one, other| {
             one.0.compare(other.0).then(one.1.cmp(&other.1)).then_with(|| next_victim(other.2).cmp(&next_victim(one.2)))
         });

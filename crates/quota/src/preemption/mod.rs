@@ -11,14 +11,14 @@ use berth_api::kueue::{BorrowPolicy, ReclaimPolicy, WithinQueuePolicy};
 use berth_api::meta::Key;
 use foldhash::HashSet;
 
-pub(crate) use self::chain::Link;
-use crate::books::{Books, Holder};
-use crate::line::Ticket;
-use crate::placement::{Fit, Grade, Judge};
+pub(crate) use self::chain::ChainDepth;
+use crate::flavor_assignment::{AssignmentMode, Fit, PreemptionOracle};
+use crate::pending_queue::OrderingKey;
+use crate::queue_usage::{QueueUsage, ReservingWorkload};
 use crate::queues::{Queue, Queues};
-use crate::resources::{Amount, Charge, Pair};
+use crate::resources::{Amount, FlavorResource, Usage};
 use crate::settings::FairStrategy;
-use crate::tree::{NodeId, Tree};
+use crate::tree::{QuotaNodeId, QuotaTree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -42,34 +42,37 @@ impl Cause {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Victim {
-    pub holder: Arc<Holder>,
-    pub node: NodeId,
+    pub holder: Arc<ReservingWorkload>,
+    pub node: QuotaNodeId,
     pub cause: Cause,
 }
 
 /// A pending Workload, and what it can see.
-pub(crate) struct Contender<'a> {
-    pub ticket: &'a Ticket,
+pub(crate) struct Preemptor<'a> {
+    pub ordering_key: &'a OrderingKey,
 
     pub queue: &'a Queue,
-    pub tree: &'a mut Tree,
+    pub tree: &'a mut QuotaTree,
     pub queues: &'a Queues,
-    pub books: &'a Books,
+    pub queue_usage: &'a QueueUsage,
     /// Victims of others, whose quota the tree no longer counts.
     pub taken: &'a HashSet<Key>,
     pub fair_strategies: &'a [FairStrategy],
 }
 
-impl Judge for Contender<'_> {
-    fn grade(&mut self, pair: &Pair, amount: Amount) -> Option<Grade> {
+impl PreemptionOracle for Preemptor<'_> {
+    fn grade(&mut self, pair: &FlavorResource, amount: Amount) -> Option<AssignmentMode> {
         let node = self.queue.node;
         if amount <= self.tree.free(node, pair) {
-            return Some(Grade { fit: Fit::Free, borrowing_level: self.tree.borrowing_level(node, pair, amount) });
+            return Some(AssignmentMode {
+                fit: Fit::Free,
+                borrowing_level: self.tree.borrowing_level(node, pair, amount),
+            });
         }
         if amount > self.tree.ceiling(node, pair) || !self.may_preempt_for(pair, amount) {
             return None;
         }
-        let victims = self.victims(&Charge::from_iter([(pair, amount)]), std::slice::from_ref(pair));
+        let victims = self.victims(&Usage::from_iter([(pair, amount)]), std::slice::from_ref(pair));
         victims.iter().for_each(|victim| self.evict(victim));
         let borrowing_level = self.tree.borrowing_level(node, pair, amount);
         victims.iter().for_each(|victim| self.restore(victim));
@@ -78,26 +81,26 @@ impl Judge for Contender<'_> {
             some if some.iter().any(|victim| victim.node == node) => Fit::Preempt,
             _ => Fit::Reclaim,
         };
-        Some(Grade { fit, borrowing_level })
+        Some(AssignmentMode { fit, borrowing_level })
     }
 
-    fn victims(&mut self, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
+    fn victims(&mut self, usage: &Usage, contested: &[FlavorResource]) -> Vec<Victim> {
         if self.fair_strategies.is_empty() {
-            classic::victims(self, charge, contested)
+            classic::victims(self, usage, contested)
         } else {
-            fair::victims(self, charge, contested)
+            fair::victims(self, usage, contested)
         }
     }
 }
 
-impl Contender<'_> {
+impl Preemptor<'_> {
     /// For any demand of its queue.
     pub(crate) fn has_nobody_to_evict(&self) -> bool {
         let pairs: Vec<_> = self.tree.pairs(self.queue.node).cloned().collect();
-        self.candidates(&Charge::default(), &pairs).is_empty()
+        self.candidates(&Usage::default(), &pairs).is_empty()
     }
 
-    fn may_preempt_for(&self, pair: &Pair, amount: Amount) -> bool {
+    fn may_preempt_for(&self, pair: &FlavorResource, amount: Amount) -> bool {
         let (node, rules) = (self.queue.node, self.queue.spec.preemption);
         amount <= self.tree.quota(node, pair).nominal
             || self.tree.lowest_holder(node, pair, amount).is_some_and(|holder| self.tree.parent(holder).is_some())
@@ -105,16 +108,16 @@ impl Contender<'_> {
             || (!self.fair_strategies.is_empty() && rules.reclaim_within_cohort != ReclaimPolicy::Never)
     }
 
-    fn borrows_any(&self, node: NodeId, contested: &[Pair]) -> bool {
+    fn borrows_any(&self, node: QuotaNodeId, contested: &[FlavorResource]) -> bool {
         contested.iter().any(|pair| self.tree.borrows(node, pair, 0))
     }
 
     /// Everyone whom the queue's policies allow it to evict, in no order. Those of other queues count as reclaimed.
-    fn candidates(&self, charge: &Charge, contested: &[Pair]) -> Vec<Victim> {
+    fn candidates(&self, usage: &Usage, contested: &[FlavorResource]) -> Vec<Victim> {
         let (own, rules) = (self.queue.node, self.queue.spec.preemption);
-        let would_borrow = charge.iter().any(|(pair, amount)| self.tree.borrows(own, pair, amount));
-        let looks_elsewhere =
-            rules.reclaim_within_cohort != ReclaimPolicy::Never && self.ticket.link.may_evict_elsewhere(would_borrow);
+        let would_borrow = usage.iter().any(|(pair, amount)| self.tree.borrows(own, pair, amount));
+        let looks_elsewhere = rules.reclaim_within_cohort != ReclaimPolicy::Never
+            && self.ordering_key.link.may_evict_elsewhere(would_borrow);
         let nodes = self.tree.queues_under(if looks_elsewhere { self.tree.root(own) } else { own }).iter().copied();
         let nodes = nodes.filter(|node| match *node == own {
             true => rules.within_cluster_queue != WithinQueuePolicy::Never,
@@ -122,9 +125,10 @@ impl Contender<'_> {
         });
         let mut candidates = Vec::new();
         for node in nodes {
-            let allowed = |other: &Ticket| {
-                let is_lower = other.priority.0 < self.ticket.priority.0;
-                let is_newer_equal = other.priority == self.ticket.priority && other.time > self.ticket.time;
+            let allowed = |other: &OrderingKey| {
+                let is_lower = other.priority.0 < self.ordering_key.priority.0;
+                let is_newer_equal =
+                    other.priority == self.ordering_key.priority && other.time > self.ordering_key.time;
                 match node == own {
                     true => {
                         is_lower
@@ -134,11 +138,11 @@ impl Contender<'_> {
                     false => is_lower || rules.reclaim_within_cohort == ReclaimPolicy::Any,
                 }
             };
-            let holders = self.books.holders(self.tree.name(node)).filter(|holder| {
+            let holders = self.queue_usage.holders(self.tree.name(node)).filter(|holder| {
                 holder.is_preemptible
-                    && allowed(&holder.ticket)
-                    && contested.iter().any(|pair| holder.charge.get(pair) > 0)
-                    && !self.taken.contains(&holder.ticket.key)
+                    && allowed(&holder.ordering_key)
+                    && contested.iter().any(|pair| holder.usage.get(pair) > 0)
+                    && !self.taken.contains(&holder.ordering_key.key)
             });
             let cause = if node == own { Cause::OwnQueue } else { Cause::Reclamation };
             candidates.extend(holders.map(|holder| Victim { holder: holder.clone(), node, cause }));
@@ -147,15 +151,15 @@ impl Contender<'_> {
     }
 
     fn evict(&mut self, victim: &Victim) {
-        self.tree.refund(victim.node, &victim.holder.charge);
+        self.tree.remove_usage(victim.node, &victim.holder.usage);
     }
 
     fn restore(&mut self, victim: &Victim) {
-        self.tree.charge(victim.node, &victim.holder.charge);
+        self.tree.add_usage(victim.node, &victim.holder.usage);
     }
 
     /// Spares each of the evicted, from the last but one backwards, without whom the rest suffice. Restores all.
-    fn spare_the_unneeded(&mut self, mut evicted: Vec<Victim>, fits: impl Fn(&Tree) -> bool) -> Vec<Victim> {
+    fn spare_the_unneeded(&mut self, mut evicted: Vec<Victim>, fits: impl Fn(&QuotaTree) -> bool) -> Vec<Victim> {
         for index in (0..evicted.len().saturating_sub(1)).rev() {
             self.restore(&evicted[index]);
             if fits(self.tree) {
@@ -172,7 +176,7 @@ impl Contender<'_> {
 impl Victim {
     /// Smaller goes first. `tier` ranks the queues that victims come from.
     fn order(&self, tier: u8) -> impl Ord + use<> {
-        let Holder { ticket, reserved_at, is_evicted, .. } = &*self.holder;
-        (!is_evicted, tier, ticket.priority.0, Reverse(*reserved_at), ticket.uid.clone())
+        let ReservingWorkload { ordering_key, reserved_at, is_evicted, .. } = &*self.holder;
+        (!is_evicted, tier, ordering_key.priority.0, Reverse(*reserved_at), ordering_key.uid.clone())
     }
 }

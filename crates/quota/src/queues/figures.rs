@@ -4,9 +4,9 @@ use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 
-use super::{Accounts, Problem, Queue};
-use crate::books::Totals;
-use crate::resources::{Amount, Pair, UNLIMITED};
+use super::{Problem, Queue, QueueStatusView};
+use crate::queue_usage::Totals;
+use crate::resources::{Amount, FlavorResource, UNLIMITED};
 
 #[derive(Debug)]
 pub enum Figures {
@@ -20,7 +20,7 @@ pub enum Figures {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueState {
+pub enum QueueActivity {
     Active,
     Inactive,
     Terminating,
@@ -28,7 +28,7 @@ pub enum QueueState {
 
 #[derive(Debug)]
 pub struct QueueFigures {
-    pub state: QueueState,
+    pub state: QueueActivity,
     /// Empty if there is none.
     pub cohort: Name,
     /// Pending Workloads that stand in a StrictFIFO line.
@@ -54,12 +54,13 @@ pub struct ResourceFigures {
     pub lending_limit: f64,
 }
 
-impl Accounts<'_> {
+impl QueueStatusView<'_> {
     /// `None` for the kinds that have no figures.
     pub(crate) fn figures(&self, kind: Kind, key: &Key) -> Option<Figures> {
         let figures = match kind {
             CLUSTER_QUEUE => self.queues.by_name.get(&*key.name).map(|queue| {
-                let figures = self.of_queue(Some(queue), queue.problem.as_ref(), self.books.queues.get(&queue.name));
+                let figures =
+                    self.of_queue(Some(queue), queue.problem.as_ref(), self.queue_usage.queues.get(&queue.name));
                 Figures::ClusterQueue(figures)
             }),
             LOCAL_QUEUE => self.catalog.local_queues.contains_key(key).then(|| {
@@ -67,7 +68,7 @@ impl Accounts<'_> {
                 Figures::LocalQueue(self.of_queue(
                     queue,
                     self.resolve(key).err().as_ref(),
-                    self.books.local_queues.get(key),
+                    self.queue_usage.local_queues.get(key),
                 ))
             }),
             COHORT => (self.queues.cohorts.get(&*key.name))
@@ -79,7 +80,7 @@ impl Accounts<'_> {
 
     fn of_queue(&self, queue: Option<&Queue>, problem: Option<&Problem>, totals: Option<&Totals>) -> QueueFigures {
         let totals = totals.cloned().unwrap_or_default();
-        let resource = |queue: &Queue, pair: Pair| {
+        let resource = |queue: &Queue, pair: FlavorResource| {
             let quota = self.tree.quota(queue.node, &pair);
             let scale = if pair.resource == "cpu" { 1000.0 } else { 1.0 };
             let number = |amount: Amount| if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale };
@@ -97,9 +98,9 @@ impl Accounts<'_> {
             .map(|queue| queue.pairs().into_iter().flat_map(|it| it.1).map(|pair| resource(queue, pair)).collect());
         QueueFigures {
             state: match problem {
-                None => QueueState::Active,
-                Some(Problem { reason: "Terminating", .. }) => QueueState::Terminating,
-                Some(_) => QueueState::Inactive,
+                None => QueueActivity::Active,
+                Some(Problem { reason: "Terminating", .. }) => QueueActivity::Terminating,
+                Some(_) => QueueActivity::Inactive,
             },
             cohort: queue.map(|queue| queue.spec.cohort_name.clone()).unwrap_or_default(),
             lined_up: totals.lined_up_count,

@@ -11,14 +11,14 @@ use berth_core::selector;
 
 use super::{Catalog, Group, Problem, Queue, Queues, Stored};
 use crate::features::Feature;
-use crate::resources::{Pair, TOO_LARGE, UNLIMITED, amount};
-use crate::tree::{Builder, Member, NodeId, Quota, Tree};
+use crate::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
+use crate::tree::{Builder, NodeSpec, Quota, QuotaNodeId, QuotaTree};
 
 /// Cohorts above a queue. It bounds the recursion over the tree.
 const DEEPEST: usize = 32;
 
 /// The tree has no usage in it yet.
-pub(crate) fn lay_out(catalog: &Catalog) -> (Queues, Tree) {
+pub(crate) fn rebuild(catalog: &Catalog) -> (Queues, QuotaTree) {
     let mut layout = Layout { catalog, builder: Builder::default(), queues: Queues::default() };
     for (key, stored) in &catalog.cohorts {
         let name = Name::from(&*key.name);
@@ -40,7 +40,7 @@ struct Layout<'a> {
 
 impl Layout<'_> {
     /// Adds a cohort and its ancestors, unless they are there already. An empty name is no cohort.
-    fn cohort(&mut self, name: &Name) -> Result<Option<NodeId>, String> {
+    fn cohort(&mut self, name: &Name) -> Result<Option<QuotaNodeId>, String> {
         let mut lineage: Vec<(Name, Arc<CohortSpec>)> = Vec::new();
         let mut next = name.clone();
         while !next.is_empty() {
@@ -60,7 +60,7 @@ impl Layout<'_> {
                 let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
                 self.queues
                     .cohorts
-                    .insert(name.clone(), self.builder.add(Member { is_queue: false, ..member }, parent));
+                    .insert(name.clone(), self.builder.add(NodeSpec { is_queue: false, ..member }, parent));
                 self.queues.cohort_problems.extend(flaw.map(|flaw| (name.clone(), format!("{flaw}, and counts as 0"))));
             }
             parent = self.queues.cohorts.get(&name).copied();
@@ -143,7 +143,7 @@ fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
 }
 
 /// A queue's node, and the first bad quantity in it. Each bad one counts as 0, which grants the least.
-fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (Member, Option<String>) {
+fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (NodeSpec, Option<String>) {
     let mut flaw = None;
     let mut read = |field: &dyn Fn() -> String, text: &QuantityText| {
         let problem = match Quantity::try_from(text) {
@@ -157,7 +157,7 @@ fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) 
     let mut quotas = BTreeMap::new();
     for flavor in groups.iter().flat_map(|group| &group.flavors) {
         for given in &flavor.resources {
-            let pair = Pair { flavor: flavor.name.clone(), resource: given.name.clone() };
+            let pair = FlavorResource { flavor: flavor.name.clone(), resource: given.name.clone() };
             let mut limit = |field, text| {
                 let amount = amount(&pair.resource, read(&|| format!("{field} for {pair}"), text));
                 if amount >= TOO_LARGE { UNLIMITED } else { amount }
@@ -172,5 +172,5 @@ fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) 
     }
     let weight = sharing.and_then(|sharing| sharing.weight.as_ref());
     let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).nanos() as f64 / 1e9);
-    (Member { name: name.clone(), is_queue: true, weight, quotas }, flaw)
+    (NodeSpec { name: name.clone(), is_queue: true, weight, quotas }, flaw)
 }

@@ -12,17 +12,17 @@ use berth_api::Name;
 use berth_api::kueue::{Admission, ClusterQueueSpec, ResourceFlavorSpec};
 
 pub(crate) use self::catalog::{Catalog, Header, Stored};
-pub use self::figures::{Figures, QueueFigures, QueueState, ResourceFigures};
-pub(crate) use self::layout::lay_out;
-pub(crate) use self::status::Accounts;
-use crate::resources::Pair;
-use crate::tree::NodeId;
+pub use self::figures::{Figures, QueueActivity, QueueFigures, ResourceFigures};
+pub(crate) use self::layout::rebuild;
+pub(crate) use self::status::QueueStatusView;
+use crate::resources::FlavorResource;
+use crate::tree::QuotaNodeId;
 
 #[derive(Default)]
 pub(crate) struct Queues {
     pub by_name: foldhash::HashMap<Name, Queue>,
     /// Those that are only named too, but none on or under a cycle.
-    pub cohorts: BTreeMap<Name, NodeId>,
+    pub cohorts: BTreeMap<Name, QuotaNodeId>,
     /// What is wrong with Cohort objects, which have no conditions to say so in.
     pub cohort_problems: BTreeMap<Name, String>,
 }
@@ -35,7 +35,7 @@ impl Queues {
 
 pub(crate) struct Queue {
     pub name: Name,
-    pub node: NodeId,
+    pub node: QuotaNodeId,
     pub spec: Arc<ClusterQueueSpec>,
     pub groups: Vec<Group>,
     /// Why it admits nothing. It still lends, and its Workloads cannot be preempted.
@@ -62,11 +62,13 @@ impl Problem {
 
 impl Queue {
     /// Each flavor in the spec's order, with its pairs in order of name.
-    pub(crate) fn pairs(&self) -> Vec<(&Name, BTreeSet<Pair>)> {
-        let mut listed: Vec<(&Name, BTreeSet<Pair>)> = Vec::new();
+    pub(crate) fn pairs(&self) -> Vec<(&Name, BTreeSet<FlavorResource>)> {
+        let mut listed: Vec<(&Name, BTreeSet<FlavorResource>)> = Vec::new();
         for flavor in self.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
-            let pairs =
-                flavor.resources.iter().map(|it| Pair { flavor: flavor.name.clone(), resource: it.name.clone() });
+            let pairs = flavor
+                .resources
+                .iter()
+                .map(|it| FlavorResource { flavor: flavor.name.clone(), resource: it.name.clone() });
             match listed.iter_mut().find(|(name, _)| **name == flavor.name) {
                 Some((_, earlier)) => earlier.extend(pairs),
                 None => listed.push((&flavor.name, pairs.collect())),

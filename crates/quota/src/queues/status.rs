@@ -14,21 +14,21 @@ use serde_json::json;
 use super::layout::refusal;
 use super::{Catalog, Header, Problem, Queue, Queues};
 use crate::action::{with_finalizer, without_finalizer};
-use crate::books::{Books, Totals};
 use crate::features::Feature;
-use crate::resources::{self, Charge, Pair};
-use crate::tree::{NodeId, Tree};
+use crate::queue_usage::{QueueUsage, Totals};
+use crate::resources::{self, FlavorResource, Usage};
+use crate::tree::{QuotaNodeId, QuotaTree};
 
 /// A view of all that is reported on.
-pub(crate) struct Accounts<'a> {
+pub(crate) struct QueueStatusView<'a> {
     pub catalog: &'a Catalog,
     pub queues: &'a Queues,
-    pub tree: &'a Tree,
-    pub books: &'a Books,
+    pub tree: &'a QuotaTree,
+    pub queue_usage: &'a QueueUsage,
     pub shares_fairly: bool,
 }
 
-impl Accounts<'_> {
+impl QueueStatusView<'_> {
     /// `None` if the object is as it should be.
     pub(crate) fn change(&self, kind: Kind, header: &Header, now: Timestamp) -> Option<Change> {
         let key = &header.revision.key;
@@ -59,7 +59,7 @@ impl Accounts<'_> {
         let mut specs = self.queues.by_name.values().map(|queue| &queue.spec);
         let is_it = |name: &Name| **name == *key.name;
         match kind {
-            CLUSTER_QUEUE => Some(self.books.holders(&Name::from(&*key.name)).next().is_some()),
+            CLUSTER_QUEUE => Some(self.queue_usage.holders(&Name::from(&*key.name)).next().is_some()),
             RESOURCE_FLAVOR => Some(
                 specs.flat_map(|spec| &spec.resource_groups).flat_map(|group| &group.flavors).any(|it| is_it(&it.name)),
             ),
@@ -70,26 +70,26 @@ impl Accounts<'_> {
         }
     }
 
-    pub(super) fn share(&self, node: NodeId) -> Option<FairSharingStatus> {
+    pub(super) fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
         self.shares_fairly.then(|| FairSharingStatus { weighted_share: self.tree.share(node).rounded_up() })
     }
 
     fn cluster_queue_status(&self, queue: &Queue, header: &Header, now: Timestamp) -> QueueStatus {
-        let totals = self.books.queues.get(&queue.name).cloned().unwrap_or_default();
-        let borrowed = |pair: &Pair, total: i128| match self.tree.parent(queue.node) {
+        let totals = self.queue_usage.queues.get(&queue.name).cloned().unwrap_or_default();
+        let borrowed = |pair: &FlavorResource, total: i128| match self.tree.parent(queue.node) {
             Some(_) => Some((total - self.tree.quota(queue.node, pair).nominal).max(0)),
             None => Some(0),
         };
         let status =
-            status(header, queue.problem.as_ref(), &totals, |charge| usage(Some(queue), charge, borrowed), now);
+            status(header, queue.problem.as_ref(), &totals, |usage| flavor_usage(Some(queue), usage, borrowed), now);
         QueueStatus { fair_sharing: self.share(queue.node), ..status }
     }
 
     fn local_queue_status(&self, header: &Header, now: Timestamp) -> QueueStatus {
         let key = &header.revision.key;
-        let totals = self.books.local_queues.get(key).cloned().unwrap_or_default();
+        let totals = self.queue_usage.local_queues.get(key).cloned().unwrap_or_default();
         let queue = self.catalog.route(key).and_then(|name| self.queues.by_name.get(name));
-        status(header, self.resolve(key).err().as_ref(), &totals, |charge| usage(queue, charge, |_, _| None), now)
+        status(header, self.resolve(key).err().as_ref(), &totals, |usage| flavor_usage(queue, usage, |_, _| None), now)
     }
 
     /// The active ClusterQueue behind a LocalQueue.
@@ -118,7 +118,7 @@ fn status(
     header: &Header,
     problem: Option<&Problem>,
     totals: &Totals,
-    list: impl Fn(&Charge) -> Vec<FlavorUsage>,
+    list: impl Fn(&Usage) -> Vec<FlavorUsage>,
     now: Timestamp,
 ) -> QueueStatus {
     let mut conditions = header.status.conditions.clone();
@@ -136,11 +136,15 @@ fn status(
     }
 }
 
-fn usage(queue: Option<&Queue>, charge: &Charge, borrowed: impl Fn(&Pair, i128) -> Option<i128>) -> Vec<FlavorUsage> {
-    let resource = |pair: &Pair| ResourceUsage {
+fn flavor_usage(
+    queue: Option<&Queue>,
+    usage: &Usage,
+    borrowed: impl Fn(&FlavorResource, i128) -> Option<i128>,
+) -> Vec<FlavorUsage> {
+    let resource = |pair: &FlavorResource| ResourceUsage {
         name: pair.resource.clone(),
-        total: Some(resources::text(&pair.resource, charge.get(pair))),
-        borrowed: borrowed(pair, charge.get(pair)).map(|amount| resources::text(&pair.resource, amount)),
+        total: Some(resources::text(&pair.resource, usage.get(pair))),
+        borrowed: borrowed(pair, usage.get(pair)).map(|amount| resources::text(&pair.resource, amount)),
     };
     let flavors = queue.into_iter().flat_map(Queue::pairs);
     flavors

@@ -1,7 +1,7 @@
 //! Who holds quota and who waits for it, and the pass that moves Workloads from the one to the other.
 
+mod cycle;
 mod order;
-mod pass;
 mod takeover;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,55 +11,55 @@ use berth_api::Name;
 use berth_api::meta::Key;
 use foldhash::HashMap;
 
-pub(crate) use self::pass::{Decision, Pass};
-use crate::books::{Books, Direction, Holder};
-use crate::line::{Line, Ticket};
-use crate::placement::diagnose;
+pub(crate) use self::cycle::{Cycle, Decision};
+use crate::flavor_assignment::diagnose;
+use crate::pending_queue::{OrderingKey, PendingQueue};
+use crate::pending_reason::PendingReason;
 use crate::preemption::Victim;
+use crate::queue_usage::{Direction, QueueUsage, ReservingWorkload};
 use crate::queues::Queues;
-use crate::resources::Charge;
-use crate::tree::{NodeId, Tree};
-use crate::wait::Wait;
-use crate::workload::Demand;
+use crate::resources::Usage;
+use crate::tree::{QuotaNodeId, QuotaTree};
+use crate::workload::TotalRequests;
 
 /// A Workload that can be admitted as soon as there is quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Applicant {
-    pub ticket: Ticket,
+pub(crate) struct PendingWorkload {
+    pub ordering_key: OrderingKey,
     pub queue: Name,
-    pub demand: Arc<Demand>,
+    pub requests: Arc<TotalRequests>,
 }
 
 /// Quota that is set aside for an applicant until evicted Workloads have left. The applicant is out of its line.
-struct Claim {
-    applicant: Applicant,
-    charge: Charge,
+struct PendingPreemption {
+    pending: PendingWorkload,
+    usage: Usage,
     /// Empty if it counts on what the victims of other claims leave over.
     victims: Vec<Victim>,
     awaited: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Cache {
     pub queues: Queues,
-    pub books: Books,
+    pub queue_usage: QueueUsage,
     /// Usage as it is.
-    pub actual: Tree,
+    pub actual: QuotaTree,
     /// The same, except during a pass: then victims have left, and claims are met.
-    planned: Tree,
-    lines: HashMap<Name, Line>,
+    planned: QuotaTree,
+    lines: HashMap<Name, PendingQueue>,
     /// By queue, then Workload.
-    claims: HashMap<Name, BTreeMap<Key, Claim>>,
+    claims: HashMap<Name, BTreeMap<Key, PendingPreemption>>,
     /// The roots under which something has changed since their last pass.
-    unsettled: BTreeSet<NodeId>,
+    dirty_roots: BTreeSet<QuotaNodeId>,
 }
 
-impl Ledger {
+impl Cache {
     /// Takes a new layout. Claims are judged afresh, and keep their turn.
-    pub(crate) fn rearrange(&mut self, queues: Queues, mut tree: Tree) {
+    pub(crate) fn rearrange(&mut self, queues: Queues, mut tree: QuotaTree) {
         for queue in queues.by_name.values() {
-            if let Some(totals) = self.books.queues.get(&queue.name) {
-                tree.charge(queue.node, &totals.reserved);
+            if let Some(totals) = self.queue_usage.queues.get(&queue.name) {
+                tree.add_usage(queue.node, &totals.reserved);
             }
         }
         for claim in self.claims.values_mut().flat_map(BTreeMap::values_mut) {
@@ -67,81 +67,89 @@ impl Ledger {
             claim.victims.retain_mut(|victim| queue_of(victim).map(|queue| victim.node = queue.node).is_some());
         }
         (self.queues, self.planned, self.actual) = (queues, tree.clone(), tree);
-        self.lines.values_mut().for_each(Line::forget_waits);
-        self.unsettled.clear();
-        self.unsettle_all();
+        self.lines.values_mut().for_each(PendingQueue::forget_waits);
+        self.dirty_roots.clear();
+        self.mark_all_dirty();
     }
 
-    pub(crate) fn hold(&mut self, holder: &Arc<Holder>, direction: Direction) {
-        self.books.hold(holder, direction);
+    pub(crate) fn hold(&mut self, holder: &Arc<ReservingWorkload>, direction: Direction) {
+        self.queue_usage.hold(holder, direction);
         if let Some(queue) = self.queues.by_name.get(&holder.queue) {
             for tree in [&mut self.actual, &mut self.planned] {
                 match direction {
-                    Direction::In => tree.charge(queue.node, &holder.charge),
-                    Direction::Out => tree.refund(queue.node, &holder.charge),
+                    Direction::In => tree.add_usage(queue.node, &holder.usage),
+                    Direction::Out => tree.remove_usage(queue.node, &holder.usage),
                 }
             }
         }
-        self.unsettle(&holder.queue);
+        self.mark_dirty(&holder.queue);
     }
 
     /// Whether a holder has more than its queue could give it now.
-    pub(crate) fn is_overdrawn(&mut self, holder: &Holder) -> bool {
+    pub(crate) fn is_overdrawn(&mut self, holder: &ReservingWorkload) -> bool {
         let Some(queue) = self.queues.by_name.get(&holder.queue) else { return false };
-        self.actual.refund(queue.node, &holder.charge);
-        let fits = self.actual.fits(queue.node, &holder.charge);
-        self.actual.charge(queue.node, &holder.charge);
+        self.actual.remove_usage(queue.node, &holder.usage);
+        let fits = self.actual.fits(queue.node, &holder.usage);
+        self.actual.add_usage(queue.node, &holder.usage);
         !fits
     }
 
-    pub(crate) fn line_up(&mut self, applicant: &Applicant) {
-        self.lines.entry(applicant.queue.clone()).or_default().insert(applicant.ticket.clone(), &applicant.demand);
-        self.unsettle(&applicant.queue);
+    pub(crate) fn line_up(&mut self, pending: &PendingWorkload) {
+        self.lines.entry(pending.queue.clone()).or_default().insert(pending.ordering_key.clone(), &pending.requests);
+        self.mark_dirty(&pending.queue);
     }
 
     /// Lets an applicant go first in the next pass, as it has had others evicted.
-    pub(crate) fn pin(&mut self, applicant: &Applicant) {
-        self.keep(Claim { applicant: applicant.clone(), charge: Charge::default(), victims: Vec::new(), awaited: 0 });
-        self.unsettle(&applicant.queue);
+    pub(crate) fn pin(&mut self, pending: &PendingWorkload) {
+        self.keep(PendingPreemption {
+            pending: pending.clone(),
+            usage: Usage::default(),
+            victims: Vec::new(),
+            awaited: 0,
+        });
+        self.mark_dirty(&pending.queue);
     }
 
-    pub(crate) fn withdraw(&mut self, applicant: &Applicant) {
-        self.leave_line(applicant);
-        if let Some(claims) = self.claims.get_mut(&applicant.queue) {
-            claims.remove(&applicant.ticket.key);
+    pub(crate) fn withdraw(&mut self, pending: &PendingWorkload) {
+        self.leave_line(pending);
+        if let Some(claims) = self.claims.get_mut(&pending.queue) {
+            claims.remove(&pending.ordering_key.key);
         }
-        self.unsettle(&applicant.queue);
+        self.mark_dirty(&pending.queue);
     }
 
-    fn leave_line(&mut self, applicant: &Applicant) {
-        if let Some(line) = self.lines.get_mut(&applicant.queue) {
-            line.remove(&applicant.ticket, &applicant.demand);
+    fn leave_line(&mut self, pending: &PendingWorkload) {
+        if let Some(line) = self.lines.get_mut(&pending.queue) {
+            line.remove(&pending.ordering_key, &pending.requests);
             if line.is_empty() {
-                self.lines.remove(&applicant.queue);
+                self.lines.remove(&pending.queue);
             }
         }
     }
 
-    fn keep(&mut self, claim: Claim) {
-        self.claims.entry(claim.applicant.queue.clone()).or_default().insert(claim.applicant.ticket.key.clone(), claim);
+    fn keep(&mut self, claim: PendingPreemption) {
+        self.claims
+            .entry(claim.pending.queue.clone())
+            .or_default()
+            .insert(claim.pending.ordering_key.key.clone(), claim);
     }
 
     /// As of the last pass, but with the present figures.
-    pub(crate) fn wait(&self, applicant: &Applicant) -> Option<Wait> {
-        match self.claims.get(&applicant.queue).and_then(|claims| claims.get(&applicant.ticket.key)) {
-            Some(claim) => Some(Wait::Preempting(claim.awaited)),
+    pub(crate) fn wait(&self, pending: &PendingWorkload) -> Option<PendingReason> {
+        match self.claims.get(&pending.queue).and_then(|claims| claims.get(&pending.ordering_key.key)) {
+            Some(claim) => Some(PendingReason::Preempting(claim.awaited)),
             None => {
-                let (queue, demand) = (self.queues.by_name.get(&applicant.queue)?, &applicant.demand);
-                let line = self.lines.get(&applicant.queue)?;
-                let wait = line.wait(&applicant.ticket, demand)?;
+                let (queue, requests) = (self.queues.by_name.get(&pending.queue)?, &pending.requests);
+                let line = self.lines.get(&pending.queue)?;
+                let wait = line.wait(&pending.ordering_key, requests)?;
                 // Whether it would fit changes with every finish, and makes no difference while another comes first.
-                if let Some(head) = line.blocker().filter(|head| **head != applicant.ticket.key)
-                    && matches!(wait, Wait::Short(_) | Wait::PodsNotReady(_))
+                if let Some(head) = line.blocker().filter(|head| **head != pending.ordering_key.key)
+                    && matches!(wait, PendingReason::Short(_) | PendingReason::PodsNotReady(_))
                 {
-                    return Some(Wait::Behind { queue: queue.name.clone(), head: head.clone() });
+                    return Some(PendingReason::Behind { queue: queue.name.clone(), head: head.clone() });
                 }
-                matches!(wait, Wait::Short(_))
-                    .then(|| diagnose(demand, queue, &self.actual))
+                matches!(wait, PendingReason::Short(_))
+                    .then(|| diagnose(requests, queue, &self.actual))
                     .flatten()
                     .or_else(|| Some(wait.clone()))
             }
@@ -149,20 +157,20 @@ impl Ledger {
     }
 
     /// Whom an applicant has set out to evict.
-    pub(crate) fn victims(&self, applicant: &Applicant) -> &[Victim] {
-        let claim = self.claims.get(&applicant.queue).and_then(|claims| claims.get(&applicant.ticket.key));
+    pub(crate) fn victims(&self, pending: &PendingWorkload) -> &[Victim] {
+        let claim = self.claims.get(&pending.queue).and_then(|claims| claims.get(&pending.ordering_key.key));
         claim.map_or(&[], |claim| &claim.victims)
     }
 
-    fn unsettle(&mut self, queue: &Name) {
-        self.unsettled.extend(self.queues.by_name.get(queue).map(|queue| self.actual.root(queue.node)));
+    fn mark_dirty(&mut self, queue: &Name) {
+        self.dirty_roots.extend(self.queues.by_name.get(queue).map(|queue| self.actual.root(queue.node)));
     }
 
-    pub(crate) fn unsettle_all(&mut self) {
-        self.unsettled.extend(self.queues.by_name.values().map(|queue| self.actual.root(queue.node)));
+    pub(crate) fn mark_all_dirty(&mut self) {
+        self.dirty_roots.extend(self.queues.by_name.values().map(|queue| self.actual.root(queue.node)));
     }
 
-    pub(crate) fn pop_unsettled(&mut self) -> Option<NodeId> {
-        self.unsettled.pop_first()
+    pub(crate) fn pop_dirty_root(&mut self) -> Option<QuotaNodeId> {
+        self.dirty_roots.pop_first()
     }
 }

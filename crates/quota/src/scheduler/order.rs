@@ -3,41 +3,45 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::pass::Nominee;
-use crate::tree::{NodeId, Share, Tree};
+use super::cycle::Head;
+use crate::tree::{QuotaNodeId, QuotaTree, Share};
 
-pub(super) fn by_priority(nominees: &BTreeMap<NodeId, Nominee>) -> Option<NodeId> {
-    let best = nominees.iter().min_by_key(|(_, it)| (it.placement.borrowing_level, &it.applicant.ticket));
+pub(super) fn by_priority(heads: &BTreeMap<QuotaNodeId, Head>) -> Option<QuotaNodeId> {
+    let best = heads.iter().min_by_key(|(_, it)| (it.placement.borrowing_level, &it.pending.ordering_key));
     best.map(|(queue, _)| *queue)
 }
 
 /// A tournament up the tree. At each cohort, its children compare as they would stand with their own winner admitted.
-pub(super) fn by_share(node: NodeId, nominees: &BTreeMap<NodeId, Nominee>, tree: &mut Tree) -> Option<NodeId> {
+pub(super) fn by_share(
+    node: QuotaNodeId,
+    heads: &BTreeMap<QuotaNodeId, Head>,
+    tree: &mut QuotaTree,
+) -> Option<QuotaNodeId> {
     if tree.is_queue(node) {
-        return nominees.contains_key(&node).then_some(node);
+        return heads.contains_key(&node).then_some(node);
     }
     let entrants = tree.children(node).to_vec().into_iter().filter_map(|child| {
-        let queue = by_share(child, nominees, tree)?;
-        let nominee = nominees.get(&queue)?;
-        let charge = &nominee.placement.charge;
-        tree.charge(queue, charge);
-        let (borrows, share) = (charge.iter().any(|(pair, _)| tree.borrows(child, pair, 0)), tree.share(child));
-        tree.refund(queue, charge);
-        Some(Entrant { queue, nominee, borrows, share })
+        let queue = by_share(child, heads, tree)?;
+        let head = heads.get(&queue)?;
+        let usage = &head.placement.usage;
+        tree.add_usage(queue, usage);
+        let (borrows, share) = (usage.iter().any(|(pair, _)| tree.borrows(child, pair, 0)), tree.share(child));
+        tree.remove_usage(queue, usage);
+        Some(Entrant { queue, head, borrows, share })
     });
     entrants.min_by(Entrant::compare).map(|winner| winner.queue)
 }
 
 struct Entrant<'a> {
-    queue: NodeId,
-    nominee: &'a Nominee,
+    queue: QuotaNodeId,
+    head: &'a Head,
     borrows: bool,
     share: Share,
 }
 
 impl Entrant<'_> {
     fn compare(&self, other: &Self) -> Ordering {
-        let by_ticket = || self.nominee.applicant.ticket.cmp(&other.nominee.applicant.ticket);
+        let by_ticket = || self.head.pending.ordering_key.cmp(&other.head.pending.ordering_key);
         self.borrows.cmp(&other.borrows).then(self.share.compare(other.share)).then_with(by_ticket)
     }
 }

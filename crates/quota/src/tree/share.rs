@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use berth_api::Name;
 
-use super::{NodeId, Tree};
+use super::{QuotaNodeId, QuotaTree};
 use crate::resources::Amount;
 
 /// A ratio, not a quantity. It is a float because Kueue's is, and ties must fall the same way.
@@ -40,8 +40,8 @@ impl Share {
     }
 }
 
-impl Tree {
-    pub(crate) fn share(&self, id: NodeId) -> Share {
+impl QuotaTree {
+    pub(crate) fn share(&self, id: QuotaNodeId) -> Share {
         let node = &self.nodes[id.0];
         let mut share = Share { dominant: 0.0, weight: node.weight, is_borrowing: false };
         let Some(parent) = node.parent else { return share };
@@ -61,7 +61,7 @@ impl Tree {
     }
 
     pub(super) fn count_lendable(&mut self) {
-        for cohort in (0..self.nodes.len()).map(NodeId) {
+        for cohort in (0..self.nodes.len()).map(QuotaNodeId) {
             if self.is_queue(cohort) {
                 continue;
             }

@@ -9,11 +9,11 @@ use berth_core::write::{Change, Event, merge_patch};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::Demand;
+use super::TotalRequests;
 use super::record::{Status, WorkloadRecord};
 use crate::action::{Effects, Milestone, Sample};
+use crate::pending_reason::PendingReason;
 use crate::resources::{self, Amount};
-use crate::wait::Wait;
 
 /// Kueue's name, so that what it wrote can be cleared, and it can clear what berth wrote.
 const MANAGER: &str = "kueue-admission";
@@ -251,7 +251,7 @@ impl<'a> Draft<'a> {
         self.sample(Milestone::Finished);
     }
 
-    pub(crate) fn explain(&mut self, wait: &Wait) {
+    pub(crate) fn explain(&mut self, wait: &PendingReason) {
         let present = conditions::find_false(&self.status.conditions, "QuotaReserved");
         if !present.is_some_and(|present| present.reason == wait.reason() && wait.is_told_by(&present.message)) {
             self.set("QuotaReserved", false, wait.reason(), &wait.to_string());
@@ -259,8 +259,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub(crate) fn state_requests(&mut self, demand: &Demand) {
-        let requests = demand.sets.iter().map(|set| {
+    pub(crate) fn state_requests(&mut self, requests: &TotalRequests) {
+        let requests = requests.sets.iter().map(|set| {
             let total =
                 |(name, each): &(Name, Amount)| (name.clone(), resources::text(name, each * Amount::from(set.count)));
             PodSetRequest { name: set.name.clone(), resources: set.per_pod.iter().map(total).collect() }

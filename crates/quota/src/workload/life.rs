@@ -11,21 +11,21 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::draft::Draft;
 use super::record::Status;
+use crate::pending_reason::PendingReason;
 use crate::settings::PodsReady;
-use crate::wait::Wait;
 
-pub(crate) struct Circumstances {
+pub(crate) struct QueuePolicies {
     pub pods_ready: Option<PodsReady>,
     pub local_stop: StopPolicy,
     pub cluster_stop: StopPolicy,
     /// Why a reservation that is not yet admitted cannot stay.
-    pub closed: Option<Wait>,
+    pub closed: Option<PendingReason>,
     /// Those of its reservation, if the ClusterQueue exists.
     pub checks: Option<BTreeSet<Name>>,
 }
 
 /// Returns when time alone will next change something.
-pub(crate) fn advance(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+pub(crate) fn advance(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
     if draft.status.reservation().is_none() {
         draft.status.admission = None;
     }
@@ -56,7 +56,7 @@ fn deactivate(draft: &mut Draft) {
     }
 }
 
-fn while_pending(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+fn while_pending(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
     if reject(draft) {
         return None;
     }
@@ -115,7 +115,7 @@ fn end_of_hold(reason: &str) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn while_reserved(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+fn while_reserved(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
     if let Some(checks) = &around.checks {
         draft.list_checks(checks);
     }
@@ -143,7 +143,7 @@ fn while_reserved(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp
     None
 }
 
-fn while_admitted(draft: &mut Draft, around: &Circumstances) -> Option<Timestamp> {
+fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
     let admitted_at = draft.status.since("Admitted")?;
     let spent = draft.status.accumulated_past_execution_time_seconds.unwrap_or(0);
     let limit = draft.record.max_seconds;

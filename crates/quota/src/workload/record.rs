@@ -12,16 +12,16 @@ use berth_core::ownership::ControllerRef;
 use berth_core::quantity::Quantity;
 use jiff::Timestamp;
 
-use super::demand::{PodSet, PodShape, Surroundings};
 use super::limits::Limits;
+use super::requests::{PodSet, PodShape, RequestDefaults};
 use crate::features::{Feature, GATE_ANNOTATION};
-use crate::line::Ticket;
-use crate::preemption::Link;
+use crate::ledger::{Reservation, Second};
+use crate::pending_queue::OrderingKey;
+use crate::pending_reason::PendingReason;
+use crate::preemption::ChainDepth;
 use crate::priority::CLASS_VALUE_ANNOTATION;
-use crate::resources::{Amount, Charge, Pair, amount};
+use crate::resources::{Amount, FlavorResource, Usage, amount};
 use crate::settings::{RequeueTimestamp, Settings};
-use crate::usage::{Second, Tenure};
-use crate::wait::Wait;
 
 /// All that is kept of a Workload.
 #[derive(Clone, Debug)]
@@ -45,11 +45,11 @@ pub struct WorkloadRecord {
     /// Empty once it has finished.
     pub(crate) sets: Arc<[PodSet]>,
     /// What keeps it from being admitted, whatever the quota.
-    pub(crate) hindrance: Option<Box<Wait>>,
+    pub(crate) blocker: Option<Box<PendingReason>>,
     pub(crate) is_reserved: bool,
     pub(crate) finish: Option<Box<Finish>>,
     /// Its reservation, or the one that it finished with.
-    pub(crate) tenure: Option<Box<Tenure>>,
+    pub(crate) reservation: Option<Box<Reservation>>,
     /// Since when it has had no reservation.
     pub(crate) released_at: Option<Timestamp>,
     pub(crate) was_evicted: bool,
@@ -96,14 +96,16 @@ impl From<Workload> for WorkloadRecord {
         };
         let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
         record.sets = spec.pod_sets.iter().map(read).collect();
-        record.tenure = record.read_tenure(&status).map(Box::new);
+        record.reservation = record.read_reservation(&status).map(Box::new);
         if let Some(time) = finish {
             record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
             record.sets = Arc::default();
             return record;
         }
-        record.hindrance =
-            unsupported.map(Wait::Unsupported).or(gate.map(|by| Wait::Gated(by.as_str().into()))).map(Box::new);
+        record.blocker = unsupported
+            .map(PendingReason::Unsupported)
+            .or(gate.map(|by| PendingReason::Gated(by.as_str().into())))
+            .map(Box::new);
         record.is_reserved = status.reservation().is_some();
         record.status_time = status.conditions.first_mut().and_then(|first| first.last_transition_time.take());
         record.status_text = serde_json::to_string(&status).unwrap_or_default().into();
@@ -131,10 +133,10 @@ impl WorkloadRecord {
             is_active: true,
             max_seconds: None,
             sets: Arc::default(),
-            hindrance: None,
+            blocker: None,
             is_reserved: false,
             finish: None,
-            tenure: None,
+            reservation: None,
             released_at: None,
             was_evicted: false,
             is_preempted: false,
@@ -144,15 +146,18 @@ impl WorkloadRecord {
         }
     }
 
-    fn read_tenure(&self, status: &WorkloadStatus) -> Option<Tenure> {
+    fn read_reservation(&self, status: &WorkloadStatus) -> Option<Reservation> {
         let admission = status.reservation()?;
-        let bare =
-            Surroundings { limits: &Limits::default(), runtime_classes: &Default::default(), excluded_prefixes: &[] };
-        let charge = self.charge(admission, |set| status.reclaimable(&set.name), &bare);
-        Some(Tenure {
+        let bare = RequestDefaults {
+            limits: &Limits::default(),
+            runtime_classes: &Default::default(),
+            excluded_prefixes: &[],
+        };
+        let usage = self.usage(admission, |set| status.reclaimable(&set.name), &bare);
+        Some(Reservation {
             queue: admission.cluster_queue.clone(),
-            has_shrunk: !status.reclaimable_pods.is_empty() && charge != self.charge(admission, |_| 0, &bare),
-            charge,
+            has_shrunk: !status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, &bare),
+            usage,
             reserved_at: status.since("QuotaReserved").unwrap_or(self.created_at).as_second(),
             admitted_at: status.since("Admitted").map(|time| time.as_second()),
         })
@@ -160,7 +165,7 @@ impl WorkloadRecord {
 
     /// What is left of its maximum execution time.
     pub(crate) fn declared_seconds(&self, now: Second) -> Option<Second> {
-        let running = self.tenure.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
+        let running = self.reservation.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
         Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds) - running).max(0))
     }
 
@@ -187,28 +192,28 @@ impl WorkloadRecord {
         self.priority_class.as_ref().filter(|class| class.kind == "WorkloadPriorityClass").map(|class| &class.name)
     }
 
-    pub(crate) fn ticket(&self, status: &WorkloadStatus, settings: &Settings) -> Ticket {
+    pub(crate) fn ordering_key(&self, status: &WorkloadStatus, settings: &Settings) -> OrderingKey {
         let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
         let sent_back = status
             .eviction()
             .filter(|it| it.reason == "AdmissionCheck" || (by_eviction && it.reason == "PodsReadyTimeout"));
-        Ticket {
+        OrderingKey {
             priority: Reverse(self.priority),
             time: sent_back.and_then(conditions::since).unwrap_or(self.created_at),
             uid: self.revision.uid.clone(),
             key: self.revision.key.clone(),
-            link: Link::of(&status.conditions),
+            link: ChainDepth::of(&status.conditions),
         }
     }
 
     /// What an admission costs: all of it, until fewer pods are left than were admitted.
-    pub(crate) fn charge(
+    pub(crate) fn usage(
         &self,
         admission: &Admission,
         reclaimable: impl Fn(&PodSet) -> u32,
-        around: &Surroundings,
-    ) -> Charge {
-        let mut charge = Charge::default();
+        around: &RequestDefaults,
+    ) -> Usage {
+        let mut usage = Usage::default();
         for given in &admission.pod_set_assignments {
             let set = self.sets.iter().find(|set| set.name == given.name);
             let admitted = given.count.or(set.map(|set| set.count)).unwrap_or(1);
@@ -228,10 +233,10 @@ impl WorkloadRecord {
                     true => (total * Amount::from(left) + Amount::from(admitted - 1)) / Amount::from(admitted),
                     false => total,
                 };
-                charge.add(&Pair { flavor: flavor.clone(), resource: resource.clone() }, owed);
+                usage.add(&FlavorResource { flavor: flavor.clone(), resource: resource.clone() }, owed);
             }
         }
-        charge
+        usage
     }
 }
 

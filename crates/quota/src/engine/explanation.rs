@@ -8,12 +8,12 @@ use berth_api::meta::{Key, Kind};
 use serde::Serialize;
 
 use super::Engine;
-use super::standing::Standing;
-use crate::books::Holder;
-use crate::placement::{diagnose, shortfalls};
-use crate::resources::{Charge, Pair, quantity};
-use crate::scheduler::Applicant;
-use crate::wait::{Wait, kind_of_wait};
+use super::queue_state::QueueState;
+use crate::flavor_assignment::{diagnose, shortfalls};
+use crate::pending_reason::{PendingReason, kind_of_wait};
+use crate::queue_usage::ReservingWorkload;
+use crate::resources::{FlavorResource, Usage, quantity};
+use crate::scheduler::PendingWorkload;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,28 +59,28 @@ pub struct QuotaHolder {
     pub cannot_be_preempted: bool,
 }
 
-impl From<&Holder> for QuotaHolder {
-    fn from(Holder { ticket, queue, charge, is_preemptible, .. }: &Holder) -> Self {
+impl From<&ReservingWorkload> for QuotaHolder {
+    fn from(ReservingWorkload { ordering_key, queue, usage, is_preemptible, .. }: &ReservingWorkload) -> Self {
         Self {
-            namespace: ticket.key.namespace.clone(),
-            workload: ticket.key.name.to_string(),
+            namespace: ordering_key.key.namespace.clone(),
+            workload: ordering_key.key.name.to_string(),
             cluster_queue: queue.clone(),
-            priority: ticket.priority.0,
-            resources: by_resource(charge),
+            priority: ordering_key.priority.0,
+            resources: by_resource(usage),
             cannot_be_preempted: !is_preemptible,
         }
     }
 }
 
-fn by_resource(charge: &Charge) -> BTreeMap<Name, String> {
+fn by_resource(usage: &Usage) -> BTreeMap<Name, String> {
     let mut sums = BTreeMap::<Name, i128>::new();
-    charge.iter().for_each(|(pair, amount)| *sums.entry(pair.resource.clone()).or_default() += amount);
+    usage.iter().for_each(|(pair, amount)| *sums.entry(pair.resource.clone()).or_default() += amount);
     sums.into_iter().map(|(resource, sum)| (resource.clone(), quantity(&resource, sum).to_string())).collect()
 }
 
 /// As in `2 cpu of flavor spot`.
-pub(super) fn in_words(charge: &Charge) -> String {
-    let parts = charge.iter().map(|(pair, amount)| format!("{} {pair}", quantity(&pair.resource, amount)));
+pub(super) fn in_words(usage: &Usage) -> String {
+    let parts = usage.iter().map(|(pair, amount)| format!("{} {pair}", quantity(&pair.resource, amount)));
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).unwrap_or("nothing".into())
 }
 
@@ -89,7 +89,7 @@ impl PendingExplanation {
         Self { reason, message, ..Self::default() }
     }
 
-    fn of(wait: &Wait) -> Self {
+    fn of(wait: &PendingReason) -> Self {
         let message = wait.to_string();
         Self::new(kind_of_wait(&message).unwrap_or("Pending"), message)
     }
@@ -99,33 +99,33 @@ impl Engine {
     /// As of the last pass. `None` for a Workload that has quota, has finished, or is about to be rewritten.
     pub(super) fn outlook(&self, key: &Key) -> Option<PendingExplanation> {
         let entry = self.workloads.get(key).filter(|it| !it.record.is_reserved && it.record.finish.is_none())?;
-        match &entry.standing {
-            Standing::Holding(holder) => {
-                let (queue, charge) = (&holder.queue, in_words(&holder.charge));
+        match &entry.queue_state {
+            QueueState::Holding(holder) => {
+                let (queue, usage) = (&holder.queue, in_words(&holder.usage));
                 Some(PendingExplanation::new(
                     "Admissible",
-                    format!("It fits: ClusterQueue {queue} can give it {charge} now"),
+                    format!("It fits: ClusterQueue {queue} can give it {usage} now"),
                 ))
             }
-            Standing::InLine { applicant, .. } => self.outlook_in_line(applicant),
-            Standing::Aside(_, wait) => wait.as_deref().map(PendingExplanation::of),
-            Standing::Nowhere if !entry.record.is_active => Some(PendingExplanation::of(&Wait::Deactivated)),
-            Standing::Nowhere | Standing::Finished(_) => None,
+            QueueState::InLine { pending, .. } => self.outlook_in_line(pending),
+            QueueState::Aside(_, wait) => wait.as_deref().map(PendingExplanation::of),
+            QueueState::Nowhere if !entry.record.is_active => Some(PendingExplanation::of(&PendingReason::Deactivated)),
+            QueueState::Nowhere | QueueState::Finished(_) => None,
         }
     }
 
-    fn outlook_in_line(&self, applicant: &Applicant) -> Option<PendingExplanation> {
-        let (queue, tree) = (self.ledger.queues.by_name.get(&applicant.queue)?, &self.ledger.actual);
-        let victims = self.ledger.victims(applicant);
+    fn outlook_in_line(&self, pending: &PendingWorkload) -> Option<PendingExplanation> {
+        let (queue, tree) = (self.cache.queues.by_name.get(&pending.queue)?, &self.cache.actual);
+        let victims = self.cache.victims(pending);
         let is_untold = |key| self.workloads.get(key).is_some_and(|entry| entry.eviction.is_some());
-        let mut outlook = match victims.iter().any(|victim| is_untold(&victim.holder.ticket.key)) {
+        let mut outlook = match victims.iter().any(|victim| is_untold(&victim.holder.ordering_key.key)) {
             true => PendingExplanation::new(
                 "WouldPreempt",
                 format!("It fits once it has preempted {}", workloads(victims.len())),
             ),
-            false => PendingExplanation::of(&match self.ledger.wait(applicant)? {
+            false => PendingExplanation::of(&match self.cache.wait(pending)? {
                 // The stored reason leaves out whether it would fit, which changes too often to write.
-                behind @ Wait::Behind { .. } => diagnose(&applicant.demand, queue, tree).unwrap_or(behind),
+                behind @ PendingReason::Behind { .. } => diagnose(&pending.requests, queue, tree).unwrap_or(behind),
                 wait => wait,
             }),
         };
@@ -133,23 +133,23 @@ impl Engine {
 
         let (mut position, mut waiting) = (0, 0);
         for entry in self.workloads.values() {
-            if let Standing::InLine { applicant: other, .. } = &entry.standing
-                && other.queue == applicant.queue
+            if let QueueState::InLine { pending: other, .. } = &entry.queue_state
+                && other.queue == pending.queue
             {
-                (position, waiting) = (position + usize::from(other.ticket <= applicant.ticket), waiting + 1);
+                (position, waiting) = (position + usize::from(other.ordering_key <= pending.ordering_key), waiting + 1);
             }
         }
         outlook.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });
 
-        let lacking = shortfalls(&applicant.demand, queue, tree);
-        let held = |holder: &Holder| lacking.iter().map(|(pair, _)| holder.charge.get(pair)).sum::<i128>();
+        let lacking = shortfalls(&pending.requests, queue, tree);
+        let held = |holder: &ReservingWorkload| lacking.iter().map(|(pair, _)| holder.usage.get(pair)).sum::<i128>();
         let can_ever_fit = lacking.iter().any(|(pair, need)| *need <= tree.ceiling(queue.node, pair));
         let neighbours = tree.queues_under(tree.root(queue.node)).iter().copied().filter(|_| can_ever_fit);
-        let mut holders: Vec<_> = neighbours.flat_map(|node| self.ledger.books.holders(tree.name(node))).collect();
+        let mut holders: Vec<_> = neighbours.flat_map(|node| self.cache.queue_usage.holders(tree.name(node))).collect();
         holders.retain(|holder| held(holder) > 0);
         holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
         outlook.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();
-        let shortfall = |(pair, need): (Pair, i128)| Shortfall {
+        let shortfall = |(pair, need): (FlavorResource, i128)| Shortfall {
             needs: quantity(&pair.resource, need).to_string(),
             missing: quantity(&pair.resource, need - tree.free(queue.node, &pair)).to_string(),
             flavor: pair.flavor,
@@ -161,7 +161,7 @@ impl Engine {
 
     /// For a job that has no Workload. `None` if it is not to be queued.
     pub(super) fn job_outlook(&self, kind: Kind, key: &Key) -> Option<PendingExplanation> {
-        let job = &self.family.job(kind, key)?.record;
+        let job = &self.job_index.job(kind, key)?.record;
         let live = job.live()?;
         let queue = self.queue_of(job, live)?;
         Some(

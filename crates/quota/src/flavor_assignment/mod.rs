@@ -10,46 +10,46 @@ use berth_api::Name;
 use berth_api::kueue::{Admission, PodSetAssignment};
 
 pub(crate) use self::diagnosis::{UpTo, diagnose, is_plainly_short, shortfalls};
-pub(crate) use self::grade::{Fit, Grade};
+pub(crate) use self::grade::{AssignmentMode, Fit};
 use crate::preemption::Victim;
 use crate::queues::{Group, Queue};
-use crate::resources::{self, Amount, Charge, PODS, Pair};
-use crate::workload::{Demand, SetDemand};
+use crate::resources::{self, Amount, FlavorResource, PODS, Usage};
+use crate::workload::{PodSetRequests, TotalRequests};
 
 /// Bounds the combinations of flavors that are tried for several pod sets or resource groups.
 const MOST_ATTEMPTS: usize = 256;
 
 /// Says how quota could be had.
-pub(crate) trait Judge {
+pub(crate) trait PreemptionOracle {
     /// `None` if it cannot.
-    fn grade(&mut self, pair: &Pair, amount: Amount) -> Option<Grade>;
+    fn grade(&mut self, pair: &FlavorResource, amount: Amount) -> Option<AssignmentMode>;
 
-    /// Whom to evict so that `charge` fits. Empty if that cannot be done.
-    fn victims(&mut self, charge: &Charge, contested: &[Pair]) -> Vec<Victim>;
+    /// Whom to evict so that `usage` fits. Empty if that cannot be done.
+    fn victims(&mut self, usage: &Usage, contested: &[FlavorResource]) -> Vec<Victim>;
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Placement {
-    pub assignment: Assignment,
-    pub charge: Charge,
+pub(crate) struct FlavorAssignment {
+    pub assignment: PodSetAssignments,
+    pub usage: Usage,
     pub borrowing_level: u32,
     /// The pairs of which too little is free.
-    contested: Vec<Pair>,
+    contested: Vec<FlavorResource>,
     pub victims: Vec<Victim>,
 }
 
 /// What an [`Admission`] says, in a fraction of its size.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Assignment(Vec<PlacedSet>);
+pub(crate) struct PodSetAssignments(Vec<PlacedSet>);
 
 #[derive(Clone, Debug)]
 struct PlacedSet {
     name: Name,
     count: u32,
-    amounts: Vec<(Pair, Amount)>,
+    amounts: Vec<(FlavorResource, Amount)>,
 }
 
-impl Assignment {
+impl PodSetAssignments {
     pub(crate) fn uses(&self, flavor: &Name) -> bool {
         self.0.iter().flat_map(|set| &set.amounts).any(|(pair, _)| pair.flavor == *flavor)
     }
@@ -81,7 +81,7 @@ pub(crate) enum Obstacle {
         refusals: Vec<Refusal>,
     },
     /// It would fit but for others, who cannot be evicted.
-    Occupied(Placement),
+    Occupied(FlavorAssignment),
 }
 
 #[derive(Debug)]
@@ -91,15 +91,19 @@ pub(crate) enum Refusal {
         why: nodes::Mismatch,
     },
     /// The amount includes what earlier pod sets took.
-    Quota(Pair, Amount),
+    Quota(FlavorResource, Amount),
 }
 
 /// Where each scan of a resource group starts, by the index of pod set and group. Absent is the first flavor.
 type Cursors = BTreeMap<(usize, usize), usize>;
 
 /// A scan may settle for a flavor with which the whole Workload then fails. The next attempt starts behind that one.
-pub(crate) fn place(demand: &Demand, queue: &Queue, judge: &mut impl Judge) -> Result<Placement, Obstacle> {
-    let mut search = Search { demand, queue, judge };
+pub(crate) fn place(
+    requests: &TotalRequests,
+    queue: &Queue,
+    judge: &mut impl PreemptionOracle,
+) -> Result<FlavorAssignment, Obstacle> {
+    let mut search = Search { requests, queue, judge };
     let mut tried = vec![Cursors::new()];
     let mut first_obstacle = None;
     loop {
@@ -120,27 +124,27 @@ pub(crate) fn place(demand: &Demand, queue: &Queue, judge: &mut impl Judge) -> R
 }
 
 struct Search<'a, J> {
-    demand: &'a Demand,
+    requests: &'a TotalRequests,
     queue: &'a Queue,
     judge: &'a mut J,
 }
 
 /// One flavor for one group's resources.
 struct Choice {
-    worst: Grade,
-    parts: Vec<(Pair, Amount, Grade)>,
+    worst: AssignmentMode,
+    parts: Vec<(FlavorResource, Amount, AssignmentMode)>,
 }
 
-impl<J: Judge> Search<'_, J> {
+impl<J: PreemptionOracle> Search<'_, J> {
     /// Finds the largest size below the full one by bisection.
-    fn shrink(&mut self, from: &Cursors) -> Option<Placement> {
-        let spare = |set: &SetDemand| u64::from(set.count - set.min_count);
-        let most_dropped: u64 = self.demand.sets.iter().map(spare).sum();
+    fn shrink(&mut self, from: &Cursors) -> Option<FlavorAssignment> {
+        let spare = |set: &PodSetRequests| u64::from(set.count - set.min_count);
+        let most_dropped: u64 = self.requests.sets.iter().map(spare).sum();
         let (mut low, mut high, mut best) = (0, most_dropped + u64::from(most_dropped > 0), None);
         while low < high {
             let dropped = low.midpoint(high);
-            let part = |set: &SetDemand| u128::from(spare(set)) * u128::from(dropped) / u128::from(most_dropped);
-            let count = |set: &SetDemand| set.count - u32::try_from(part(set)).unwrap_or(0);
+            let part = |set: &PodSetRequests| u128::from(spare(set)) * u128::from(dropped) / u128::from(most_dropped);
+            let count = |set: &PodSetRequests| set.count - u32::try_from(part(set)).unwrap_or(0);
             match self.attempt(count, from, &mut Cursors::new()) {
                 Ok(placement) => (high, best) = (dropped, Some(placement)),
                 Err(_) => low = dropped + 1,
@@ -151,16 +155,16 @@ impl<J: Judge> Search<'_, J> {
 
     fn attempt(
         &mut self,
-        count: impl Fn(&SetDemand) -> u32,
+        count: impl Fn(&PodSetRequests) -> u32,
         from: &Cursors,
         next: &mut Cursors,
-    ) -> Result<Placement, Obstacle> {
-        let mut placement = Placement::default();
-        for (index, set) in self.demand.sets.iter().enumerate() {
+    ) -> Result<FlavorAssignment, Obstacle> {
+        let mut placement = FlavorAssignment::default();
+        for (index, set) in self.requests.sets.iter().enumerate() {
             self.place_set(&mut placement, index, count(set), from, next)?;
         }
         if !placement.contested.is_empty() {
-            placement.victims = self.judge.victims(&placement.charge, &placement.contested);
+            placement.victims = self.judge.victims(&placement.usage, &placement.contested);
             if placement.victims.is_empty() {
                 return Err(Obstacle::Occupied(placement));
             }
@@ -170,13 +174,13 @@ impl<J: Judge> Search<'_, J> {
 
     fn place_set(
         &mut self,
-        placement: &mut Placement,
+        placement: &mut FlavorAssignment,
         index: usize,
         count: u32,
         from: &Cursors,
         next: &mut Cursors,
     ) -> Result<(), Obstacle> {
-        let (set, groups) = (&self.demand.sets[index], &self.queue.groups);
+        let (set, groups) = (&self.requests.sets[index], &self.queue.groups);
         let total = |resource: &Name| match set.per_pod.iter().find(|(name, _)| name == resource) {
             _ if *resource == PODS => Some(Amount::from(count)),
             found => found.map(|(_, amount)| amount * Amount::from(count)),
@@ -196,11 +200,11 @@ impl<J: Judge> Search<'_, J> {
                 continue;
             }
             let start = from.get(&(index, group_index)).copied().unwrap_or(0);
-            let (choice, resume_at) = (self.scan(set, group, start, &wanted, &placement.charge))
+            let (choice, resume_at) = (self.scan(set, group, start, &wanted, &placement.usage))
                 .map_err(|refusals| Obstacle::NoFlavor { pod_set: set.name.clone(), refusals })?;
             resumptions.extend(resume_at.map(|at| ((index, group_index), at)));
             for (pair, amount, grade) in choice.parts {
-                placement.charge.add(&pair, amount);
+                placement.usage.add(&pair, amount);
                 placement.borrowing_level = placement.borrowing_level.max(grade.borrowing_level);
                 if grade.fit != Fit::Free && !placement.contested.contains(&pair) {
                     placement.contested.push(pair.clone());
@@ -216,11 +220,11 @@ impl<J: Judge> Search<'_, J> {
     /// Returns the best flavor, and the next one if the scan stopped early.
     fn scan(
         &mut self,
-        set: &SetDemand,
+        set: &PodSetRequests,
         group: &Group,
         start: usize,
         wanted: &[(&Name, Amount)],
-        taken: &Charge,
+        taken: &Usage,
     ) -> Result<(Choice, Option<usize>), Vec<Refusal>> {
         let rules = self.queue.spec.flavor_fungibility;
         let (mut best, mut refusals) = (None::<Choice>, Vec::new());
@@ -243,10 +247,10 @@ impl<J: Judge> Search<'_, J> {
         best.map(|best| (best, None)).ok_or(refusals)
     }
 
-    fn judge_flavor(&mut self, flavor: &Name, wanted: &[(&Name, Amount)], taken: &Charge) -> Result<Choice, Refusal> {
-        let mut choice = Choice { worst: Grade::BEST, parts: Vec::with_capacity(wanted.len()) };
+    fn judge_flavor(&mut self, flavor: &Name, wanted: &[(&Name, Amount)], taken: &Usage) -> Result<Choice, Refusal> {
+        let mut choice = Choice { worst: AssignmentMode::BEST, parts: Vec::with_capacity(wanted.len()) };
         for (resource, amount) in wanted {
-            let pair = Pair { flavor: flavor.clone(), resource: (*resource).clone() };
+            let pair = FlavorResource { flavor: flavor.clone(), resource: (*resource).clone() };
             let together = taken.get(&pair) + amount;
             let Some(grade) = self.judge.grade(&pair, together) else { return Err(Refusal::Quota(pair, together)) };
             if choice.worst.beats(grade, self.queue.spec.flavor_fungibility) {

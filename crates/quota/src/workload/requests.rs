@@ -12,8 +12,8 @@ use berth_core::selector::{validate_key, validate_labels};
 
 use super::limits::Limits;
 use crate::features::Feature;
+use crate::pending_reason::PendingReason;
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
-use crate::wait::Wait;
 
 /// Where a pod may run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -74,12 +74,12 @@ pub(crate) struct PodSet {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Demand {
-    pub sets: Vec<SetDemand>,
+pub(crate) struct TotalRequests {
+    pub sets: Vec<PodSetRequests>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct SetDemand {
+pub(crate) struct PodSetRequests {
     pub name: Name,
     /// Without the reclaimable pods.
     pub count: u32,
@@ -99,23 +99,23 @@ pub(crate) struct RuntimeClassRecord {
 }
 
 /// What the API server adds to a pod, and what quota leaves out.
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct RequestDefaults<'a> {
     pub limits: &'a Limits,
     pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
     pub excluded_prefixes: &'a [String],
 }
 
-impl Demand {
+impl TotalRequests {
     pub(crate) fn of(
         sets: &[PodSet],
         reclaimable: impl Fn(&PodSet) -> u32,
-        around: &Surroundings,
-    ) -> Result<Self, Wait> {
+        around: &RequestDefaults,
+    ) -> Result<Self, PendingReason> {
         let read = |set: &PodSet| {
-            let invalid = |problem: &str| Wait::Invalid(format!("in pod set {}, {problem}", set.name));
+            let invalid = |problem: &str| PendingReason::Invalid(format!("in pod set {}, {problem}", set.name));
             let shape = set.shape.as_ref().map_err(|problem| invalid(problem))?;
             if let Some(feature) = shape.unsupported {
-                return Err(Wait::Unsupported(feature));
+                return Err(PendingReason::Unsupported(feature));
             }
             let pod = around.complete(shape);
             pod.check().and_then(|()| around.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
@@ -125,14 +125,14 @@ impl Demand {
                     return Err(invalid("a container asks for the resource pods"));
                 }
                 if amount * Amount::from(count) >= TOO_LARGE {
-                    return Err(Wait::NeverFits(format!(
+                    return Err(PendingReason::NeverFits(format!(
                         "pod set {} needs more {resource} than can be counted",
                         set.name
                     )));
                 }
             }
             let min_count = set.min_count.map_or(count, |least| least.max(1).min(count));
-            Ok(SetDemand {
+            Ok(PodSetRequests {
                 name: set.name.clone(),
                 count,
                 min_count,
@@ -142,17 +142,17 @@ impl Demand {
             })
         };
         if sets.is_empty() {
-            return Err(Wait::Invalid("it has no pod sets".into()));
+            return Err(PendingReason::Invalid("it has no pod sets".into()));
         }
         Ok(Self { sets: sets.iter().map(read).collect::<Result<_, _>>()? })
     }
 
     pub(crate) fn at_its_smallest(&self) -> Self {
-        Self { sets: self.sets.iter().map(|set| SetDemand { count: set.min_count, ..set.clone() }).collect() }
+        Self { sets: self.sets.iter().map(|set| PodSetRequests { count: set.min_count, ..set.clone() }).collect() }
     }
 }
 
-impl Surroundings<'_> {
+impl RequestDefaults<'_> {
     pub(crate) fn complete(&self, shape: &PodShape) -> PodResources {
         let overhead = self.runtime_class(shape).map(|class| class.overhead.clone()).unwrap_or_default();
         shape.resources.clone().with_defaults(&self.limits.defaults, &overhead)

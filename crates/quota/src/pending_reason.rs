@@ -7,7 +7,7 @@ use crate::features::Feature;
 
 /// Shown as the message of QuotaReserved=False. The words before the first colon name the kind of wait.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Wait {
+pub(crate) enum PendingReason {
     #[error("Short of quota: {0}")]
     Short(String),
     #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
@@ -69,7 +69,7 @@ pub fn kind_of_wait(message: &str) -> Option<&'static str> {
     })
 }
 
-impl Wait {
+impl PendingReason {
     /// The condition's reason, among those that Kueue uses.
     pub(crate) fn reason(&self) -> &'static str {
         match self {

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::Meter;
 use crate::action::{Action, Effects, Request, WriteHandle};
-use crate::usage::archive::Slot;
-use crate::usage::{Payer, Second, instant};
+use crate::ledger::archive::Slot;
+use crate::ledger::{Payer, Second, instant};
 
 /// How far the books stay behind the clock, so that a change is seen before its time is booked.
 const LAG: Second = 5;

@@ -5,8 +5,8 @@ use berth_api::meta::{Key, Revision};
 use berth_core::write::Outcome;
 
 use super::Meter;
-use crate::usage::archive::Archive;
-use crate::usage::{Payer, instant};
+use crate::ledger::archive::Archive;
+use crate::ledger::{Payer, instant};
 
 impl Meter {
     /// The error says why the record is left alone.

@@ -12,7 +12,7 @@ use super::doubts::Doubts;
 use super::lines::Column;
 use super::record::Record;
 use super::{Payer, Second, instant};
-use crate::resources::{Charge, Pair};
+use crate::resources::{FlavorResource, Usage};
 
 /// Writes that come before their round are at least this far apart, so that a busy queue's are few.
 const EARLY_WRITE_SPACING: Second = 5;
@@ -20,7 +20,7 @@ const EARLY_WRITE_SPACING: Second = 5;
 /// A time for which one Workload held one charge.
 #[derive(Clone, Debug)]
 pub(super) struct Span {
-    pub charge: Charge,
+    pub usage: Usage,
     pub from: Second,
     /// `Second::MAX` while it lasts.
     pub to: Second,
@@ -167,16 +167,16 @@ impl Account {
     }
 
     /// Used and unused pieces up to `until`, as if every amendment up to `due` were in.
-    fn pieces(&self, until: Second, due: Second) -> impl Iterator<Item = (Column, &Charge, Second, Second)> {
+    fn pieces(&self, until: Second, due: Second) -> impl Iterator<Item = (Column, &Usage, Second, Second)> {
         let through = self.through();
-        let spans = self.spans().map(move |it| (Column::Used, &it.charge, it.from.max(through), it.to.min(until)));
+        let spans = self.spans().map(move |it| (Column::Used, &it.usage, it.from.max(through), it.to.min(until)));
         let amendments = self.unbooked.amendments.iter().filter(move |it| it.due <= due);
-        spans.chain(amendments.map(move |it| (it.column, &it.span.charge, it.span.from, it.span.to.min(until))))
+        spans.chain(amendments.map(move |it| (it.column, &it.span.usage, it.span.from, it.span.to.min(until))))
     }
 
     pub(super) fn next_version(&self, payer: &Payer, until: Second) -> UsageRecordSpec {
         let (mut lines, archived) = (self.record.current_lines(), &self.record.archive.lines);
-        self.pieces(until, until).for_each(|(column, charge, from, to)| lines.add(archived, column, charge, from, to));
+        self.pieces(until, until).for_each(|(column, usage, from, to)| lines.add(archived, column, usage, from, to));
         let incomplete_since = self.left_out_since(until).or((until < self.unbooked.exposed_until).then_some(until));
         UsageRecordSpec {
             holders: format!("{:x}", self.mark_at(until)),
@@ -186,10 +186,10 @@ impl Account {
     }
 
     /// What is not in the record yet, from the midnight `start` until now.
-    pub(super) fn unbooked_since(&self, counts: &impl Fn(&Pair) -> bool, start: Second, now: Second) -> i128 {
-        let costs = self.pieces(now, Second::MAX).map(|(column, charge, from, to)| {
+    pub(super) fn unbooked_since(&self, counts: &impl Fn(&FlavorResource) -> bool, start: Second, now: Second) -> i128 {
+        let costs = self.pieces(now, Second::MAX).map(|(column, usage, from, to)| {
             let rates =
-                charge.iter().filter(|it| counts(it.0)).map(|(pair, amount)| super::rate(&pair.resource, amount));
+                usage.iter().filter(|it| counts(it.0)).map(|(pair, amount)| super::rate(&pair.resource, amount));
             let cost = rates.sum::<i128>().saturating_mul(to.saturating_sub(from.max(start)).max(0).into());
             match column {
                 Column::Used => cost,

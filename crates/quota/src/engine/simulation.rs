@@ -9,9 +9,9 @@ use berth_core::write::{Change, Outcome, Write, merged};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::family::Owner;
-use super::outlook::in_words;
-use super::standing::Standing;
+use super::explanation::in_words;
+use super::job_index::Owner;
+use super::queue_state::QueueState;
 use super::{ALWAYS_ROOM, Engine, Input, Overview, PendingExplanation, Subject};
 use crate::action::{Action, ActionResult, Milestone, Request};
 use crate::jobs::{PodsStatus, Prepared, State};
@@ -63,7 +63,7 @@ impl Simulation {
 
     /// Usage as it is stored, if this is the first thing asked.
     pub fn overview(&mut self) -> Overview {
-        self.engine.take_stock(self.now);
+        self.engine.refresh(self.now);
         self.engine.overview()
     }
 
@@ -75,7 +75,7 @@ impl Simulation {
 
     /// The Workload that a job has now.
     pub fn workload_of(&self, job: &Verbatim) -> Option<Key> {
-        self.engine.family.workloads_of(&job.metadata.revision()).pop()
+        self.engine.job_index.workloads_of(&job.metadata.revision()).pop()
     }
 
     pub fn store(&mut self, kind: Kind, object: Verbatim) {
@@ -115,12 +115,12 @@ impl Simulation {
         let losses = self.courses.values().filter(|course| course.had_quota).filter_map(|it| it.eviction.clone());
         let gain = |(key, course): (&Key, &Course)| {
             let is_new = !course.had_quota || course.eviction.is_some();
-            let Standing::Holding(holder) = &self.engine.workloads.get(key).filter(|_| is_new)?.standing else {
+            let QueueState::Holding(holder) = &self.engine.workloads.get(key).filter(|_| is_new)?.queue_state else {
                 return None;
             };
             let (action, reason) =
                 if holder.is_admitted { ("Admit", "Admitted") } else { ("Reserve", "AwaitingChecks") };
-            let message = format!("ClusterQueue {} gives it {}", holder.queue, in_words(&holder.charge));
+            let message = format!("ClusterQueue {} gives it {}", holder.queue, in_words(&holder.usage));
             let workload = self.objects.get(&(WORKLOAD, key.clone()))?.clone();
             Some(Forecast { workload, action, reason: reason.into(), message })
         };
@@ -146,9 +146,10 @@ impl Simulation {
         let Some(record) = self.engine.workloads.get(key).map(|entry| &entry.record) else { return };
         if let Owner::Job(job) = self.engine.owner(record) {
             let (kind, revision) = (job.record.kind, job.record.revision.clone());
-            let family: Vec<_> = self.engine.family.children_of(&revision).cloned().collect();
-            for (kind, key) in family.into_iter().chain([(kind, revision.key)]) {
-                if let Some(State::Live(live)) = self.engine.family.job_mut(kind, &key).map(|job| &mut job.record.state)
+            let job_index: Vec<_> = self.engine.job_index.children_of(&revision).cloned().collect();
+            for (kind, key) in job_index.into_iter().chain([(kind, revision.key)]) {
+                if let Some(State::Active(live)) =
+                    self.engine.job_index.job_mut(kind, &key).map(|job| &mut job.record.state)
                 {
                     live.pods = PodsStatus::default();
                 }
@@ -244,6 +245,6 @@ impl Simulation {
         self.engine
             .workloads
             .get(key)
-            .is_some_and(|entry| matches!(&entry.standing, Standing::Holding(it) if it.is_evicted))
+            .is_some_and(|entry| matches!(&entry.queue_state, QueueState::Holding(it) if it.is_evicted))
     }
 }

@@ -16,8 +16,8 @@ use self::waiting::Waiting;
 use super::account::{Account, Amendment, Span};
 use super::head::Head;
 use super::lines::Column;
-use super::{LONGEST_LOOK_BACK, Payer, Second, Tenure, date, digest};
-use crate::resources::Pair;
+use super::{LONGEST_LOOK_BACK, Payer, Reservation, Second, date, digest};
+use crate::resources::FlavorResource;
 
 /// A smaller step of the clock is lost in the rounding.
 const CLOCK_JITTER: Second = 1;
@@ -27,12 +27,12 @@ const LONGEST_STALL: Second = 60;
 const CATCHING_UP: Second = 10;
 
 /// One version of a Workload, as far as usage goes.
-pub(crate) struct Sighting<'a> {
+pub(crate) struct WorkloadUsage<'a> {
     pub key: &'a Key,
     pub uid: &'a Arc<str>,
     /// For one that has no reservation, where it would get one.
     pub payer: Option<Payer>,
-    pub tenure: Option<&'a Tenure>,
+    pub reservation: Option<&'a Reservation>,
     /// When it finished, or last gave up its reservation.
     pub ended_at: Option<Second>,
     pub deleted_at: Option<Second>,
@@ -44,10 +44,10 @@ pub(crate) struct Sighting<'a> {
     pub is_preempted: bool,
 }
 
-impl Sighting<'_> {
+impl WorkloadUsage<'_> {
     /// It has finished with a reservation.
     pub(crate) fn is_over(&self) -> bool {
-        self.tenure.is_some() && self.ended_at.is_some()
+        self.reservation.is_some() && self.ended_at.is_some()
     }
 }
 
@@ -166,28 +166,28 @@ impl Meter {
         self.accounts.get(payer).map_or(0, |account| account.horizon).max(self.horizon)
     }
 
-    fn span(&self, seen: &Sighting, tenure: &Tenure, from: Second) -> Span {
+    fn span(&self, seen: &WorkloadUsage, reservation: &Reservation, from: Second) -> Span {
         let amounts: String =
-            tenure.charge.iter().map(|(it, amount)| format!(" {}/{}={amount}", it.flavor, it.resource)).collect();
+            reservation.usage.iter().map(|(it, amount)| format!(" {}/{}={amount}", it.flavor, it.resource)).collect();
         Span {
-            charge: tenure.charge.clone(),
+            usage: reservation.usage.clone(),
             from: from.clamp(self.now - LONGEST_LOOK_BACK, self.now),
             to: Second::MAX,
-            mark: digest(&format!("{} {}{amounts}", seen.uid, tenure.reserved_at)),
+            mark: digest(&format!("{} {}{amounts}", seen.uid, reservation.reserved_at)),
         }
     }
 
     /// `was_over`: an earlier sighting has told of the same end.
-    pub(crate) fn see(&mut self, seen: &Sighting, was_over: bool) {
+    pub(crate) fn see(&mut self, seen: &WorkloadUsage, was_over: bool) {
         let (key, now) = (seen.key, self.now);
         if let Some(run) = self.runs.get_mut(key) {
             let (is_same, payer) = (run.uid == *seen.uid, run.payer.clone());
             run.is_preempted |= is_same && seen.is_preempted;
-            if !is_same || seen.tenure.is_none_or(|tenure| tenure.reserved_at != run.reserved_at) {
+            if !is_same || seen.reservation.is_none_or(|reservation| reservation.reserved_at != run.reserved_at) {
                 let mut end = seen.ended_at;
-                if !is_same || seen.tenure.is_some() {
+                if !is_same || seen.reservation.is_some() {
                     // Its end and the next beginning came as one change.
-                    let time = seen.tenure.map_or(now, |tenure| tenure.reserved_at.min(now));
+                    let time = seen.reservation.map_or(now, |reservation| reservation.reserved_at.min(now));
                     self.doubt_since(&payer, self.schedule.target.min(time));
                     end = Some(time);
                 }
@@ -196,22 +196,22 @@ impl Meter {
                 self.hurry_for(key);
             }
         }
-        let (Some(tenure), Some(payer)) = (seen.tenure, &seen.payer) else { return };
+        let (Some(reservation), Some(payer)) = (seen.reservation, &seen.payer) else { return };
         match self.runs.get(key).and_then(|run| run.spans.last()) {
             None if was_over && seen.ended_at.is_some() => return,
             None => {
-                let span = self.span(seen, tenure, tenure.reserved_at);
+                let span = self.span(seen, reservation, reservation.reserved_at);
                 self.open(payer, key, &span);
                 if seen.is_exposed {
                     self.expose(payer, span.from.max(self.horizon_of(payer)));
                 }
-                self.runs.insert(key.clone(), Run::new(seen, payer.clone(), tenure, span));
-                if tenure.has_shrunk {
+                self.runs.insert(key.clone(), Run::new(seen, payer.clone(), reservation, span));
+                if reservation.has_shrunk {
                     self.doubt_if_blind(payer);
                 }
             }
-            Some(last) if last.charge != tenure.charge => {
-                let span = self.span(seen, tenure, seen.ended_at.unwrap_or(now).max(last.from));
+            Some(last) if last.usage != reservation.usage => {
+                let span = self.span(seen, reservation, seen.ended_at.unwrap_or(now).max(last.from));
                 self.close(key, span.from);
                 self.open(payer, key, &span);
                 self.runs.entry(key.clone()).and_modify(|run| run.spans.push(span));
@@ -292,7 +292,7 @@ impl Meter {
     pub(crate) fn booked_since(
         &mut self,
         pays: impl Fn(&Payer) -> bool,
-        counts: impl Fn(&Pair) -> bool,
+        counts: impl Fn(&FlavorResource) -> bool,
         start: Second,
     ) -> i128 {
         let (first, accounts) = (date(start), self.accounts.iter().filter(|(payer, _)| pays(payer)));
@@ -304,7 +304,7 @@ impl Meter {
     pub(crate) fn unbooked_since(
         &self,
         pays: impl Fn(&Payer) -> bool,
-        counts: impl Fn(&Pair) -> bool,
+        counts: impl Fn(&FlavorResource) -> bool,
         start: Second,
     ) -> i128 {
         let accounts = self.busy.iter().filter(|payer| pays(payer)).filter_map(|payer| self.accounts.get(payer));
@@ -312,8 +312,8 @@ impl Meter {
     }
 
     /// All that a payer's record and archive hold.
-    pub(crate) fn booked(&self, payer: &Payer) -> BTreeMap<Pair, i128> {
-        let mut sums = BTreeMap::<Pair, i128>::new();
+    pub(crate) fn booked(&self, payer: &Payer) -> BTreeMap<FlavorResource, i128> {
+        let mut sums = BTreeMap::<FlavorResource, i128>::new();
         for (pair, used) in self.accounts.get(payer).into_iter().flat_map(|it| it.record.used_since(Date::MIN)) {
             let sum = sums.entry(pair.clone()).or_default();
             *sum = sum.saturating_add(used);
@@ -323,11 +323,11 @@ impl Meter {
 }
 
 impl Run {
-    fn new(seen: &Sighting, payer: Payer, tenure: &Tenure, span: Span) -> Self {
+    fn new(seen: &WorkloadUsage, payer: Payer, reservation: &Reservation, span: Span) -> Self {
         Self {
             uid: seen.uid.clone(),
             payer,
-            reserved_at: tenure.reserved_at,
+            reserved_at: reservation.reserved_at,
             spans: vec![span],
             is_preempted: seen.is_preempted,
             abandoned_at: None,

@@ -8,16 +8,16 @@ use berth_api::meta::Key;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use crate::line::Ticket;
-use crate::resources::Charge;
+use crate::pending_queue::OrderingKey;
+use crate::resources::Usage;
 
 /// A Workload that holds quota, or for which quota is booked.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Holder {
-    pub ticket: Ticket,
+pub(crate) struct ReservingWorkload {
+    pub ordering_key: OrderingKey,
     pub queue: Name,
     pub local_queue: Key,
-    pub charge: Charge,
+    pub usage: Usage,
     pub reserved_at: Timestamp,
     /// The reservation is booked, and not known to be stored. Queues report the Workload as pending until it is.
     pub is_assumed: bool,
@@ -31,8 +31,8 @@ pub(crate) struct Holder {
 /// The sums for one ClusterQueue or LocalQueue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Totals {
-    pub reserved: Charge,
-    pub admitted: Charge,
+    pub reserved: Usage,
+    pub admitted: Usage,
     pub reserving_count: u32,
     pub admitted_count: u32,
     pub pending_count: u32,
@@ -46,7 +46,7 @@ pub(crate) struct Totals {
 pub(crate) enum Item<'a> {
     Pending,
     LinedUp,
-    Holding(&'a Holder),
+    Holding(&'a ReservingWorkload),
     Finished,
 }
 
@@ -59,8 +59,8 @@ pub(crate) enum Direction {
 impl Totals {
     fn count(&mut self, item: Item, direction: Direction) {
         let step = |count: &mut u32| *count = count.saturating_add_signed(direction as i32);
-        let shift = |total: &mut Charge, holder: &Holder| {
-            holder.charge.iter().for_each(|(pair, amount)| total.add(pair, amount * direction as i128));
+        let shift = |total: &mut Usage, holder: &ReservingWorkload| {
+            holder.usage.iter().for_each(|(pair, amount)| total.add(pair, amount * direction as i128));
         };
         match item {
             Item::Pending => step(&mut self.pending_count),
@@ -84,16 +84,16 @@ impl Totals {
 
 /// Kept by name, whether or not the queue exists: one that is deleted and made again finds its usage.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Books {
+pub(crate) struct QueueUsage {
     pub queues: HashMap<Name, Totals>,
     pub local_queues: HashMap<Key, Totals>,
-    holders: HashMap<Name, BTreeMap<Key, Arc<Holder>>>,
+    holders: HashMap<Name, BTreeMap<Key, Arc<ReservingWorkload>>>,
     pub awaiting_pods: u32,
     /// Pending Workloads whose LocalQueue does not exist.
     pub without_queue: u32,
 }
 
-impl Books {
+impl QueueUsage {
     pub(crate) fn count(&mut self, queue: Option<&Name>, local_queue: &Key, item: Item, direction: Direction) {
         fn count_in<K: Clone + Eq + std::hash::Hash>(
             all: &mut HashMap<K, Totals>,
@@ -115,28 +115,28 @@ impl Books {
         count_in(&mut self.local_queues, local_queue, item, direction);
     }
 
-    pub(crate) fn hold(&mut self, holder: &Arc<Holder>, direction: Direction) {
+    pub(crate) fn hold(&mut self, holder: &Arc<ReservingWorkload>, direction: Direction) {
         self.count(Some(&holder.queue), &holder.local_queue, Item::Holding(holder), direction);
         self.awaiting_pods = self.awaiting_pods.saturating_add_signed(i32::from(holder.awaits_pods) * direction as i32);
         let holders = self.holders.entry(holder.queue.clone()).or_default();
         match direction {
-            Direction::In => holders.insert(holder.ticket.key.clone(), holder.clone()),
-            Direction::Out => holders.remove(&holder.ticket.key),
+            Direction::In => holders.insert(holder.ordering_key.key.clone(), holder.clone()),
+            Direction::Out => holders.remove(&holder.ordering_key.key),
         };
         if holders.is_empty() {
             self.holders.remove(&holder.queue);
         }
     }
 
-    pub(crate) fn holders(&self, queue: &Name) -> impl Iterator<Item = &Arc<Holder>> {
+    pub(crate) fn holders(&self, queue: &Name) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
         self.holders.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
     /// The present entry of the same Workload in the same queue.
-    pub(crate) fn current(&self, earlier: &Holder) -> Option<&Arc<Holder>> {
+    pub(crate) fn current(&self, earlier: &ReservingWorkload) -> Option<&Arc<ReservingWorkload>> {
         self.holders
             .get(&earlier.queue)?
-            .get(&earlier.ticket.key)
-            .filter(|holder| holder.ticket.uid == earlier.ticket.uid)
+            .get(&earlier.ordering_key.key)
+            .filter(|holder| holder.ordering_key.uid == earlier.ordering_key.uid)
     }
 }

@@ -5,13 +5,13 @@ use std::mem::take;
 use berth_api::meta::Revision;
 
 use super::waiting::PATIENCE;
-use super::{CLOCK_JITTER, Meter, Run, Sighting};
-use crate::usage::account::Span;
-use crate::usage::{Payer, Second};
+use super::{CLOCK_JITTER, Meter, Run, WorkloadUsage};
+use crate::ledger::account::Span;
+use crate::ledger::{Payer, Second};
 
 impl Meter {
     /// Begins a term. `workloads` are all that there are.
-    pub(crate) fn start<'a>(&mut self, workloads: impl Iterator<Item = Sighting<'a>>) {
+    pub(crate) fn start<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) {
         self.stop();
         let (now, head) = (self.now, &mut self.head);
         // Nothing is kept for the ledger for so long, so work may have gone unbooked.
@@ -36,7 +36,7 @@ impl Meter {
     }
 
     /// Treats the records that have gone back to an older state as a new leader would. Returns their payers.
-    pub(crate) fn rebuild_restored<'a>(&mut self, workloads: impl Iterator<Item = Sighting<'a>>) -> Vec<Payer> {
+    pub(crate) fn rebuild_restored<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) -> Vec<Payer> {
         let payers = take(&mut self.to_rebuild);
         self.runs.retain(|_, run| !payers.contains(&run.payer));
         for (_, account) in self.accounts.iter_mut().filter(|(payer, _)| payers.contains(payer)) {
@@ -49,7 +49,7 @@ impl Meter {
         payers.into_iter().collect()
     }
 
-    fn rebuild<'a>(&mut self, workloads: impl Iterator<Item = Sighting<'a>>, is_chosen: impl Fn(&Payer) -> bool) {
+    fn rebuild<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>, is_chosen: impl Fn(&Payer) -> bool) {
         let (now, head_through) = (self.now, if self.head.exists() { self.head.through } else { 0 });
         if self.head.through < std::mem::replace(&mut self.head.furthest, self.head.through) {
             self.head.doubt(self.head.through, now);
@@ -84,23 +84,23 @@ impl Meter {
     }
 
     /// `from` is how far its payer is booked, or 0 before the first record.
-    fn rebuild_run(&mut self, seen: &Sighting, payer: &Payer, from: Second) {
+    fn rebuild_run(&mut self, seen: &WorkloadUsage, payer: &Payer, from: Second) {
         let (now, key) = (self.now, seen.key);
         let end = seen.ended_at.map_or(Second::MAX, |time| time.min(now));
-        if end <= from || (seen.tenure.is_none() && !(seen.was_evicted && seen.ended_at.is_some() && from > 0)) {
+        if end <= from || (seen.reservation.is_none() && !(seen.was_evicted && seen.ended_at.is_some() && from > 0)) {
             return;
         }
         if !self.accounts.contains_key(payer) {
             self.busy_account(payer).record.start_anew(from);
         }
-        let Some(tenure) = seen.tenure else {
+        let Some(reservation) = seen.reservation else {
             self.busy_account(payer).doubt(from, now.max(from));
             return self.await_booking(key, payer, end);
         };
-        let span = self.span(seen, tenure, tenure.reserved_at);
+        let span = self.span(seen, reservation, reservation.reserved_at);
         let account = self.busy_account(payer);
         // Before the first record, nothing tells of the Workloads that are gone.
-        if span.from > from && (tenure.has_shrunk || seen.was_evicted || from == 0) {
+        if span.from > from && (reservation.has_shrunk || seen.was_evicted || from == 0) {
             account.doubt(if from == 0 { span.from } else { from }, now);
         }
         if seen.has_lost_job {
@@ -114,7 +114,7 @@ impl Meter {
         } else {
             account.unbooked.open.insert(key.clone(), unbooked);
             let abandoned_at = seen.deleted_at.filter(|_| seen.has_lost_job).map(|time| time.max(from));
-            self.runs.insert(key.clone(), Run { abandoned_at, ..Run::new(seen, payer.clone(), tenure, span) });
+            self.runs.insert(key.clone(), Run { abandoned_at, ..Run::new(seen, payer.clone(), reservation, span) });
         }
         if seen.is_exposed {
             self.expose(payer, begins_at);

@@ -1,30 +1,30 @@
 //! The webhook's verdicts that a test on a cluster does not reach, and what a hand-over warns of.
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
-use berth_quota_rules::{Circumstances, Petition, Settings, UnsupportedUse, Verdict};
+use berth_quota_rules::{Settings, UnsupportedUse, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_testbed::objects::QUEUE_LABEL;
 
 use crate::jobs::job;
 use crate::world::*;
 
-const SUSPEND: Verdict = Verdict::Suspend { warning: None };
+const SUSPEND: WebhookDecision = WebhookDecision::Suspend { warning: None };
 
-fn judge(old: &Value, new: &Value, circumstances: &Circumstances) -> Verdict {
-    review(old, new, |petition| petition.judge(circumstances))
+fn judge(old: &Value, new: &Value, context: &WebhookContext) -> WebhookDecision {
+    review(old, new, |webhook_request| webhook_request.judge(context))
 }
 
-fn review(old: &Value, new: &Value, rule: impl Fn(Petition) -> Verdict) -> Verdict {
+fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> WebhookDecision) -> WebhookDecision {
     let group = new["apiVersion"].as_str().unwrap().rsplit_once('/').map_or("", |(group, _)| group);
     let request = json!({
         "uid": "1", "kind": {"group": group, "kind": new["kind"]}, "namespace": new["metadata"]["namespace"],
         "userInfo": {}, "object": new, "oldObject": old,
     });
     let request = serde_json::from_str(&request.to_string()).unwrap();
-    Petition::read(&request, &Settings::default()).map_or_else(Verdict::Deny, rule)
+    WebhookRequest::read(&request, &Settings::default()).map_or_else(WebhookDecision::Deny, rule)
 }
 
-fn create(new: &Value) -> Verdict {
-    judge(&Value::Null, new, &Circumstances::default())
+fn create(new: &Value) -> WebhookDecision {
+    judge(&Value::Null, new, &WebhookContext::default())
 }
 
 fn edited(patch: Value) -> Value {
@@ -38,59 +38,65 @@ fn owned_by(api_version: &str, kind: &str) -> Value {
 
 #[test]
 fn a_new_job_is_suspended_unless_it_is_not_berths_or_its_parent_is_queued() {
-    assert_eq!(create(&edited(json!({"metadata": {"namespace": "kube-system"}}))), Verdict::Allow);
-    assert_eq!(create(&edited(json!({"metadata": {"labels": {QUEUE_LABEL: ""}}}))), Verdict::Allow);
+    assert_eq!(create(&edited(json!({"metadata": {"namespace": "kube-system"}}))), WebhookDecision::Allow);
+    assert_eq!(create(&edited(json!({"metadata": {"labels": {QUEUE_LABEL: ""}}}))), WebhookDecision::Allow);
     assert_eq!(create(&edited(owned_by("batch/v1", "CronJob"))), SUSPEND);
     let finished = json!({"status": {"conditions": [objects::true_condition("Complete", "Done", 0)]}});
     assert_eq!(create(&edited(finished)), SUSPEND);
 
     let child = edited(owned_by(objects::JOB_SET, "JobSet"));
-    for (labels, expected) in [(json!({QUEUE_LABEL: "main"}), Verdict::Allow), (json!({}), SUSPEND)] {
+    for (labels, expected) in [(json!({QUEUE_LABEL: "main"}), WebhookDecision::Allow), (json!({}), SUSPEND)] {
         let parent = Some(serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap());
-        assert_eq!(judge(&Value::Null, &child, &Circumstances { parent, ..Circumstances::default() }), expected);
+        assert_eq!(judge(&Value::Null, &child, &WebhookContext { parent, ..WebhookContext::default() }), expected);
     }
 }
 
 #[test]
 fn a_child_may_not_run_while_its_queued_parent_is_suspended() {
     let parent = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}, "spec": {"suspend": true}});
-    let around = Circumstances { parent: Some(serde_json::from_value(parent).unwrap()), ..Circumstances::default() };
+    let around = WebhookContext { parent: Some(serde_json::from_value(parent).unwrap()), ..WebhookContext::default() };
     let waiting = edited(owned_by(objects::JOB_SET, "JobSet"));
     let running = with(waiting.clone(), json!({"spec": {"suspend": false}}));
     assert_eq!(judge(&Value::Null, &running, &around), SUSPEND);
-    assert!(matches!(judge(&waiting, &running, &around), Verdict::Deny(_)));
-    assert_eq!(judge(&running, &waiting, &around), Verdict::Allow);
+    assert!(matches!(judge(&waiting, &running, &around), WebhookDecision::Deny(_)));
+    assert_eq!(judge(&running, &waiting, &around), WebhookDecision::Allow);
 }
 
 #[test]
 fn a_queued_job_that_is_about_to_be_stored_running_is_denied() {
-    let validate = |new: Value| review(&Value::Null, &new, |petition| petition.validate(&Circumstances::default()));
+    let validate =
+        |new: Value| review(&Value::Null, &new, |webhook_request| webhook_request.validate(&WebhookContext::default()));
     let running = json!({"spec": {"suspend": false}});
-    assert_eq!(validate(job("a", "1")), Verdict::Allow);
-    assert_eq!(validate(with(edited(running.clone()), owned_by(objects::JOB_SET, "JobSet"))), Verdict::Allow);
-    assert!(matches!(validate(edited(running)), Verdict::Deny(why) if why.contains("must also set spec.suspend")));
+    assert_eq!(validate(job("a", "1")), WebhookDecision::Allow);
+    assert_eq!(validate(with(edited(running.clone()), owned_by(objects::JOB_SET, "JobSet"))), WebhookDecision::Allow);
+    assert!(
+        matches!(validate(edited(running)), WebhookDecision::Deny(why) if why.contains("must also set spec.suspend"))
+    );
 }
 
 #[test]
 fn its_author_hears_of_what_is_wrong_or_unsupported() {
     let annotated = |key: &str, value: &str| edited(json!({"metadata": {"annotations": {key: value}}}));
     let invalid = create(&annotated("kueue.x-k8s.io/job-min-parallelism", "some"));
-    assert!(matches!(&invalid, Verdict::Deny(why) if why.contains("not a positive number")), "{invalid:?}");
+    assert!(matches!(&invalid, WebhookDecision::Deny(why) if why.contains("not a positive number")), "{invalid:?}");
     let elastic = create(&annotated("kueue.x-k8s.io/elastic-job", "true"));
-    assert!(matches!(&elastic, Verdict::Suspend { warning: Some(why) } if why.contains("elastic jobs")), "{elastic:?}");
+    assert!(
+        matches!(&elastic, WebhookDecision::Suspend { warning: Some(why) } if why.contains("elastic jobs")),
+        "{elastic:?}"
+    );
 }
 
 #[test]
 fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
-    let aside = Circumstances { is_standing_down: true, ..Circumstances::default() };
+    let aside = WebhookContext { is_standing_down: true, ..WebhookContext::default() };
     let (running, pod) =
         (edited(json!({"spec": {"suspend": false}})), edited(json!({"apiVersion": "v1", "kind": "Pod"})));
     assert_eq!(judge(&Value::Null, &running, &aside), SUSPEND);
     for (old, new) in [(job("a", "1"), &running), (Value::Null, &pod)] {
-        assert_eq!(judge(&old, new, &aside), Verdict::Allow);
-        assert!(matches!(judge(&old, new, &Circumstances::default()), Verdict::Deny(_)));
+        assert_eq!(judge(&old, new, &aside), WebhookDecision::Allow);
+        assert!(matches!(judge(&old, new, &WebhookContext::default()), WebhookDecision::Deny(_)));
     }
-    assert_eq!(judge(&pod, &pod, &Circumstances::default()), Verdict::Allow);
+    assert_eq!(judge(&pod, &pod, &WebhookContext::default()), WebhookDecision::Allow);
 }
 
 #[test]

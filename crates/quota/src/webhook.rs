@@ -8,12 +8,12 @@ use berth_core::ownership::ControllerRef;
 use berth_core::selector::selects;
 use serde::Deserialize;
 
-use crate::jobs::{INTEGRATIONS, Integration, JobRecord, Live};
+use crate::jobs::{ActiveJob, INTEGRATIONS, Integration, JobRecord};
+use crate::pending_reason::PendingReason;
 use crate::settings::{NAMESPACE_NAME_LABEL, Settings};
-use crate::wait::Wait;
 
 /// One request to store an object.
-pub struct Petition<'a> {
+pub struct WebhookRequest<'a> {
     request: &'a AdmissionRequest,
     settings: &'a Settings,
     new: Version,
@@ -30,8 +30,8 @@ struct Version {
 
 /// What the verdict needs besides the request.
 #[derive(Default)]
-pub struct Circumstances {
-    /// The objects of [`Petition::namespace_to_read`] and [`Petition::parent_to_read`], if they exist.
+pub struct WebhookContext {
+    /// The objects of [`WebhookRequest::namespace_to_read`] and [`WebhookRequest::parent_to_read`], if they exist.
     pub namespace: Option<Metadata>,
     pub parent: Option<Suspendable>,
     pub is_from_berth: bool,
@@ -54,7 +54,7 @@ struct SuspendableSpec {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum WebhookDecision {
     Allow,
     /// Store it suspended. The warning is shown to whoever created it.
     Suspend {
@@ -63,7 +63,7 @@ pub enum Verdict {
     Deny(String),
 }
 
-impl<'a> Petition<'a> {
+impl<'a> WebhookRequest<'a> {
     pub fn read(request: &'a AdmissionRequest, settings: &'a Settings) -> Result<Self, String> {
         let is_its = |it: &&Integration| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
         let integration = INTEGRATIONS.iter().find(is_its).filter(|it| settings.integrates(it.kind));
@@ -96,55 +96,55 @@ impl<'a> Petition<'a> {
         Some((kind, Key { namespace: self.request.namespace.clone(), name: parent.key().name.clone() }))
     }
 
-    pub fn judge(&self, circumstances: &Circumstances) -> Verdict {
+    pub fn judge(&self, context: &WebhookContext) -> WebhookDecision {
         let by_name = Labels::from([(NAMESPACE_NAME_LABEL.into(), self.request.namespace.to_string())]);
-        let namespace = circumstances.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
+        let namespace = context.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
         let is_covered = self.parent_to_read().is_some()
-            && circumstances.parent.as_ref().is_none_or(|parent| self.is_queued(&parent.metadata));
+            && context.parent.as_ref().is_none_or(|parent| self.is_queued(&parent.metadata));
         let is_queued = self.is_queued(&self.new.metadata) || self.old.iter().any(|it| self.is_queued(&it.metadata));
         if !selects(&self.settings.managed_namespaces, namespace) || !is_queued {
-            return Verdict::Allow;
+            return WebhookDecision::Allow;
         }
         if is_covered {
-            return self.judge_child(circumstances);
+            return self.judge_child(context);
         }
         let Some(job) = &self.new.job else {
-            return if circumstances.is_standing_down { Verdict::Allow } else { self.judge_other_kind() };
+            return if context.is_standing_down { WebhookDecision::Allow } else { self.judge_other_kind() };
         };
         match (job.live(), self.old.as_ref().map(|old| old.job.as_ref().and_then(JobRecord::live))) {
-            (_, None) if circumstances.is_standing_down => Verdict::Suspend { warning: None },
+            (_, None) if context.is_standing_down => WebhookDecision::Suspend { warning: None },
             // A copy of a finished job comes with a status, which is dropped only later.
-            (None, None) => Verdict::Suspend { warning: None },
+            (None, None) => WebhookDecision::Suspend { warning: None },
             (Some(new), None) => judge_creation(new),
-            (Some(new), Some(Some(old))) if !circumstances.is_standing_down => judge_update(old, new, circumstances),
-            _ => Verdict::Allow,
+            (Some(new), Some(Some(old))) if !context.is_standing_down => judge_update(old, new, context),
+            _ => WebhookDecision::Allow,
         }
     }
 
     /// The verdict on an object as it will be stored, after all mutating webhooks. The API server skips berth's for a job
     /// that has no queue label yet, and does not call it when a later one adds the label.
-    pub fn validate(&self, circumstances: &Circumstances) -> Verdict {
-        match self.judge(circumstances) {
-            Verdict::Suspend { .. } if !self.new.is_suspended => Verdict::Deny(format!(
+    pub fn validate(&self, context: &WebhookContext) -> WebhookDecision {
+        match self.judge(context) {
+            WebhookDecision::Suspend { .. } if !self.new.is_suspended => WebhookDecision::Deny(format!(
                 "it is queued, but not suspended, so it would run outside quota. If a webhook adds the label \
                  {QUEUE_NAME_LABEL}, that webhook must also set spec.suspend to true"
             )),
-            Verdict::Suspend { .. } => Verdict::Allow,
+            WebhookDecision::Suspend { .. } => WebhookDecision::Allow,
             other => other,
         }
     }
 
     /// For a job that its parent's Workload covers. It may run only while the parent does.
-    fn judge_child(&self, circumstances: &Circumstances) -> Verdict {
-        if self.new.is_suspended || !circumstances.parent.as_ref().is_some_and(|parent| parent.spec.suspend) {
-            return Verdict::Allow;
+    fn judge_child(&self, context: &WebhookContext) -> WebhookDecision {
+        if self.new.is_suspended || !context.parent.as_ref().is_some_and(|parent| parent.spec.suspend) {
+            return WebhookDecision::Allow;
         }
         match &self.old {
-            None => Verdict::Suspend { warning: None },
-            Some(old) if old.is_suspended && !circumstances.is_standing_down => {
-                Verdict::Deny("its parent is queued, and has not been started".into())
+            None => WebhookDecision::Suspend { warning: None },
+            Some(old) if old.is_suspended && !context.is_standing_down => {
+                WebhookDecision::Deny("its parent is queued, and has not been started".into())
             }
-            Some(_) => Verdict::Allow,
+            Some(_) => WebhookDecision::Allow,
         }
     }
 
@@ -152,13 +152,13 @@ impl<'a> Petition<'a> {
         is_labelled(metadata) || (self.settings.manages_unlabelled_jobs && self.new.job.is_some())
     }
 
-    fn judge_other_kind(&self) -> Verdict {
+    fn judge_other_kind(&self) -> WebhookDecision {
         // What has an owner is part of something else, and what had the label may be running since Kueue's time.
         if ControllerRef::of(&self.new.metadata).is_some() || self.old.iter().any(|old| is_labelled(&old.metadata)) {
-            return Verdict::Allow;
+            return WebhookDecision::Allow;
         }
         let queued = INTEGRATIONS.iter().filter(|it| self.settings.integrates(it.kind)).map(|it| it.kind.name);
-        Verdict::Deny(format!(
+        WebhookDecision::Deny(format!(
             "this {kind} has the label {QUEUE_NAME_LABEL}, but berth does not queue that kind (it queues: {}), \
              so it would run outside quota. Remove the label if that is what you want",
             queued.collect::<Vec<_>>().join(", "),
@@ -171,26 +171,29 @@ fn is_labelled(metadata: &Metadata) -> bool {
     metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
 }
 
-fn judge_creation(job: &Live) -> Verdict {
+fn judge_creation(job: &ActiveJob) -> WebhookDecision {
     // A label's value may hold these, and an object's name may not.
     let cannot_exist = |queue: &&berth_api::Name| queue.contains(|c: char| c == '_' || c.is_ascii_uppercase());
     if let Some(queue) = job.queue.as_ref().filter(cannot_exist) {
-        return Verdict::Deny(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
+        return WebhookDecision::Deny(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
     }
-    let in_pods = || job.sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(Wait::Unsupported);
-    match job.hindrance.as_deref().cloned().or_else(in_pods) {
-        Some(Wait::Invalid(flaw)) => Verdict::Deny(flaw),
-        Some(lack @ Wait::Unsupported(_)) => Verdict::Suspend { warning: Some(format!("It will not start. {lack}")) },
-        _ => Verdict::Suspend { warning: None },
+    let in_pods =
+        || job.sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(PendingReason::Unsupported);
+    match job.blocker.as_deref().cloned().or_else(in_pods) {
+        Some(PendingReason::Invalid(flaw)) => WebhookDecision::Deny(flaw),
+        Some(lack @ PendingReason::Unsupported(_)) => {
+            WebhookDecision::Suspend { warning: Some(format!("It will not start. {lack}")) }
+        }
+        _ => WebhookDecision::Suspend { warning: None },
     }
 }
 
-fn judge_update(old: &Live, new: &Live, circumstances: &Circumstances) -> Verdict {
-    if new.is_suspended || (circumstances.is_from_berth && new.is_injected) {
-        return Verdict::Allow;
+fn judge_update(old: &ActiveJob, new: &ActiveJob, context: &WebhookContext) -> WebhookDecision {
+    if new.is_suspended || (context.is_from_berth && new.is_injected) {
+        return WebhookDecision::Allow;
     }
     if old.is_suspended {
-        return Verdict::Deny(
+        return WebhookDecision::Deny(
             "it is queued, and berth unsuspends it once it is admitted. Its Workload says why it waits".into(),
         );
     }
@@ -200,7 +203,7 @@ fn judge_update(old: &Live, new: &Live, circumstances: &Circumstances) -> Verdic
         ("kueue.x-k8s.io/prebuilt-workload-name", old.prebuilt != new.prebuilt),
     ];
     match changed.into_iter().find(|(_, has_changed)| *has_changed) {
-        Some((key, _)) => Verdict::Deny(format!("{key} cannot be added, changed or removed while it runs")),
-        None => Verdict::Allow,
+        Some((key, _)) => WebhookDecision::Deny(format!("{key} cannot be added, changed or removed while it runs")),
+        None => WebhookDecision::Allow,
     }
 }

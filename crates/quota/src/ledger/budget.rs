@@ -7,7 +7,7 @@ use berth_core::conditions::Stamp;
 use berth_core::quantity::Quantity;
 
 use super::{DAY, Second, date, instant, rate};
-use crate::resources::{Charge, Pair};
+use crate::resources::{FlavorResource, Usage};
 
 const HOUR: i128 = 3600;
 
@@ -56,12 +56,12 @@ impl Terms {
         }
     }
 
-    pub(crate) fn counts(&self, pair: &Pair) -> bool {
+    pub(crate) fn counts(&self, pair: &FlavorResource) -> bool {
         pair.resource == self.spec.resource && self.spec.flavor.as_ref().is_none_or(|flavor| *flavor == pair.flavor)
     }
 
-    pub(crate) fn rate_of(&self, charge: &Charge) -> i128 {
-        charge.iter().filter(|(pair, _)| self.counts(pair)).map(|(pair, amount)| rate(&pair.resource, amount)).sum()
+    pub(crate) fn rate_of(&self, usage: &Usage) -> i128 {
+        usage.iter().filter(|(pair, _)| self.counts(pair)).map(|(pair, amount)| rate(&pair.resource, amount)).sum()
     }
 
     pub(crate) fn holds(&self) -> bool {

@@ -8,8 +8,8 @@ use berth_core::write::{Change, Outcome, Write, merge_patch};
 use serde_json::{Value, json};
 
 use super::additions::{Additions, PodSetInfo};
-use super::record::Live;
-use super::workload_object::{Blueprint, new_workload, workload_name, workload_patch};
+use super::record::ActiveJob;
+use super::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
 use crate::action::ActionResult;
 
 pub(super) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
@@ -17,7 +17,7 @@ pub(super) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
 pub(crate) const OWNER_NOT_FOUND: &str = "OwnerNotFound";
 
 #[derive(Debug)]
-pub struct Task {
+pub struct DeferredJobWrite {
     pub(crate) kind: Kind,
     pub(crate) job: Revision,
     pub(crate) purpose: Purpose,
@@ -27,11 +27,11 @@ pub struct Task {
 pub(crate) enum Purpose {
     /// The watch does not show the job. That may only be lag, so the server is asked.
     FindOwner(Revision),
-    CreateWorkload(Live, Blueprint, Naming),
-    UpdateWorkload(Live, Blueprint, Revision),
-    Start(Live, Revision, Vec<PodSetInfo>),
+    CreateWorkload(ActiveJob, WorkloadTemplate, Naming),
+    UpdateWorkload(ActiveJob, WorkloadTemplate, Revision),
+    Start(ActiveJob, Revision, Vec<PodSetInfo>),
     /// With the Workload from which to infer the additions, for a job that has no record of them.
-    Restore(Live, Option<Key>),
+    Restore(ActiveJob, Option<Key>),
 }
 
 /// How the search for a free name for a job's Workload stands.
@@ -50,7 +50,7 @@ pub enum Prepared {
     Nothing(ActionResult),
 }
 
-impl Task {
+impl DeferredJobWrite {
     pub fn job(&self) -> (Kind, &Key) {
         (self.kind, &self.job.key)
     }
@@ -75,7 +75,7 @@ impl Task {
             let message = format!("{} {} no longer exists", kind.name, revision.key.name);
             return Prepared::Nothing(ActionResult::Doomed { workload, reason: OWNER_NOT_FOUND, message });
         };
-        let has_same_spec = |live: &Live| job["metadata"]["generation"].as_i64().unwrap_or(0) == live.generation;
+        let has_same_spec = |live: &ActiveJob| job["metadata"]["generation"].as_i64().unwrap_or(0) == live.generation;
         let is_same_version = job["metadata"]["resourceVersion"] == *revision.version;
         let patch = |edited: Value| {
             Prepared::Write(Write { kind, target: revision.clone(), change: Change::Merge(merge_patch(job, &edited)) })
@@ -86,13 +86,13 @@ impl Task {
                 let is_its_own = items(&namesake["metadata"]["ownerReferences"]).iter().any(is_this_job);
                 if is_its_own { overtaken } else { Prepared::Nothing(ActionResult::NameTaken) }
             }
-            Purpose::CreateWorkload(live, blueprint, naming) if has_same_spec(&live) => {
+            Purpose::CreateWorkload(live, workload_template, naming) if has_same_spec(&live) => {
                 let name = workload_name(kind, &revision, naming.taken);
-                let object = new_workload(&name, (kind, &revision), job, &live, &blueprint);
+                let object = new_workload(&name, (kind, &revision), job, &live, &workload_template);
                 Prepared::CreateWorkload { namespace: revision.key.namespace, object }
             }
-            Purpose::UpdateWorkload(live, blueprint, target) if has_same_spec(&live) => {
-                let change = Change::Merge(workload_patch(job, &live, &blueprint));
+            Purpose::UpdateWorkload(live, workload_template, target) if has_same_spec(&live) => {
+                let change = Change::Merge(workload_patch(job, &live, &workload_template));
                 Prepared::Write(Write { kind: WORKLOAD, target, change })
             }
             Purpose::Start(live, workload, pod_set_infos) if is_same_version => {
@@ -113,7 +113,7 @@ impl Task {
     }
 }
 
-fn started(mut job: Value, live: &Live, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
+fn started(mut job: Value, live: &ActiveJob, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
     // One that somebody suspended while it ran has its additions still, and its template may be locked.
     if !live.is_injected {
         for (((pointer, _), set), pod_set_info) in live.parts.iter().zip(live.sets.iter()).zip(pod_set_infos) {
@@ -132,7 +132,7 @@ fn started(mut job: Value, live: &Live, workload: &Key, pod_set_infos: &[PodSetI
     Ok(job)
 }
 
-fn restored(mut job: Value, live: &Live, workload: Option<&Value>) -> Value {
+fn restored(mut job: Value, live: &ActiveJob, workload: Option<&Value>) -> Value {
     for (set, (pointer, _)) in live.sets.iter().zip(&live.parts) {
         let Some(template) = job.pointer(pointer) else { continue };
         let inferred = || Some(Additions::inferred(&job, template, workload?, &set.name));

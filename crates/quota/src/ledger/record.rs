@@ -9,7 +9,7 @@ use super::archive::{Archive, Slot};
 use super::doubts::Doubts;
 use super::lines::{Lines, RunningSums};
 use super::{LONGEST_LOOK_BACK, Payer, Second, date, instant, midnight};
-use crate::resources::Pair;
+use crate::resources::FlavorResource;
 
 /// Corrections of past days, as by the preemption of a long run, reach the archive no more often than this.
 const ARCHIVE_INTERVAL: Second = 3600;
@@ -71,7 +71,7 @@ impl Record {
     }
 
     /// Usage from a day on, in two parts for each pair.
-    pub(super) fn used_since(&self, first: Date) -> impl Iterator<Item = (&Pair, i128)> {
+    pub(super) fn used_since(&self, first: Date) -> impl Iterator<Item = (&FlavorResource, i128)> {
         self.archive.sums.since(first).chain(self.sums.since(first))
     }
 

@@ -9,58 +9,58 @@ use berth_api::meta::Key;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use crate::preemption::Link;
-use crate::wait::Wait;
-use crate::workload::Demand;
+use crate::pending_reason::PendingReason;
+use crate::preemption::ChainDepth;
+use crate::workload::TotalRequests;
 
 /// A Workload's place in queue order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket {
+pub(crate) struct OrderingKey {
     pub priority: Reverse<i32>,
     pub time: Timestamp,
     pub uid: Arc<str>,
     pub key: Key,
-    pub link: Link,
+    pub link: ChainDepth,
 }
 
 /// The Workloads with one demand and the same rights to preempt. If the first cannot be admitted, neither can the others.
 #[derive(Default)]
-struct Class {
-    members: BTreeSet<Ticket>,
-    wait: Option<Wait>,
+struct EquivalenceClass {
+    members: BTreeSet<OrderingKey>,
+    wait: Option<PendingReason>,
 }
 
-type ClassKey = (Arc<Demand>, Link);
+type ClassKey = (Arc<TotalRequests>, ChainDepth);
 
-fn class_key(ticket: &Ticket, demand: &Arc<Demand>) -> ClassKey {
-    (demand.clone(), ticket.link)
+fn class_key(ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> ClassKey {
+    (requests.clone(), ordering_key.link)
 }
 
 #[derive(Default)]
-pub(crate) struct Line {
-    classes: HashMap<ClassKey, Class>,
+pub(crate) struct PendingQueue {
+    classes: HashMap<ClassKey, EquivalenceClass>,
     /// The first member of each class.
-    heads: BTreeMap<Ticket, Arc<Demand>>,
+    heads: BTreeMap<OrderingKey, Arc<TotalRequests>>,
     /// The Workload that blocked a StrictFIFO queue after the last pass.
     blocker: Option<Key>,
 }
 
-impl Line {
-    pub(crate) fn insert(&mut self, ticket: Ticket, demand: &Arc<Demand>) {
-        let members = &mut self.classes.entry(class_key(&ticket, demand)).or_default().members;
-        if members.first().is_none_or(|head| ticket < *head) {
+impl PendingQueue {
+    pub(crate) fn insert(&mut self, ordering_key: OrderingKey, requests: &Arc<TotalRequests>) {
+        let members = &mut self.classes.entry(class_key(&ordering_key, requests)).or_default().members;
+        if members.first().is_none_or(|head| ordering_key < *head) {
             members.first().and_then(|head| self.heads.remove(head));
-            self.heads.insert(ticket.clone(), demand.clone());
+            self.heads.insert(ordering_key.clone(), requests.clone());
         }
-        members.insert(ticket);
+        members.insert(ordering_key);
     }
 
-    pub(crate) fn remove(&mut self, ticket: &Ticket, demand: &Arc<Demand>) {
-        let key = class_key(ticket, demand);
-        let Some(Class { members, .. }) = self.classes.get_mut(&key) else { return };
-        if members.remove(ticket) && self.heads.remove(ticket).is_some() {
+    pub(crate) fn remove(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) {
+        let key = class_key(ordering_key, requests);
+        let Some(EquivalenceClass { members, .. }) = self.classes.get_mut(&key) else { return };
+        if members.remove(ordering_key) && self.heads.remove(ordering_key).is_some() {
             match members.first() {
-                Some(head) => drop(self.heads.insert(head.clone(), demand.clone())),
+                Some(head) => drop(self.heads.insert(head.clone(), requests.clone())),
                 None => drop(self.classes.remove(&key)),
             }
             berth_core::shrink_if_sparse(&mut self.classes);
@@ -72,12 +72,15 @@ impl Line {
     }
 
     /// The heads of the classes, in queue order.
-    pub(crate) fn heads(&self, from: Bound<&Ticket>) -> impl Iterator<Item = (&Ticket, &Arc<Demand>)> + use<'_> {
+    pub(crate) fn heads(
+        &self,
+        from: Bound<&OrderingKey>,
+    ) -> impl Iterator<Item = (&OrderingKey, &Arc<TotalRequests>)> + use<'_> {
         self.heads.range((from, Bound::Unbounded))
     }
 
-    pub(crate) fn wait(&self, ticket: &Ticket, demand: &Arc<Demand>) -> Option<&Wait> {
-        self.classes.get(&class_key(ticket, demand))?.wait.as_ref()
+    pub(crate) fn wait(&self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<&PendingReason> {
+        self.classes.get(&class_key(ordering_key, requests))?.wait.as_ref()
     }
 
     pub(crate) fn forget_waits(&mut self) {
@@ -85,13 +88,18 @@ impl Line {
     }
 
     /// Records why a class waits. Returns its members if they should be told, which they are not for new figures.
-    pub(crate) fn set_wait(&mut self, head: &Ticket, demand: &Arc<Demand>, wait: Wait) -> impl Iterator<Item = &Key> {
-        let class = self.classes.get_mut(&class_key(head, demand)).and_then(|class| {
+    pub(crate) fn set_wait(
+        &mut self,
+        head: &OrderingKey,
+        requests: &Arc<TotalRequests>,
+        wait: PendingReason,
+    ) -> impl Iterator<Item = &Key> {
+        let class = self.classes.get_mut(&class_key(head, requests)).and_then(|class| {
             let is_news = class.wait.as_ref().is_none_or(|earlier| !wait.is_told_by(&earlier.to_string()));
             class.wait = Some(wait);
             is_news.then_some(&class.members)
         });
-        class.into_iter().flatten().map(|ticket| &ticket.key)
+        class.into_iter().flatten().map(|ordering_key| &ordering_key.key)
     }
 
     /// Records who blocks a StrictFIFO queue. Returns the former blocker and the new one, whose reasons change.

@@ -10,28 +10,30 @@ use berth_core::conditions::{self, find_false, is_true};
 use berth_core::selector::selects;
 use jiff::Timestamp;
 
-use super::family::Owner;
+use super::job_index::Owner;
 use super::{Engine, Entry};
-use crate::books::{Direction, Holder, Item};
-use crate::jobs::{self, Live, State};
+use crate::jobs::{self, ActiveJob, State};
+use crate::pending_reason::{PREEMPTING, PendingReason};
 use crate::pods::PodSummary;
-use crate::scheduler::Applicant;
-use crate::wait::{PREEMPTING, Wait};
-use crate::workload::{Demand, PodSet, Status, Surroundings, WorkloadRecord, is_hold_temporary, retrying_checks};
+use crate::queue_usage::{Direction, Item, ReservingWorkload};
+use crate::scheduler::PendingWorkload;
+use crate::workload::{
+    PodSet, RequestDefaults, Status, TotalRequests, WorkloadRecord, is_hold_temporary, retrying_checks,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum QueueState {
     /// It counts in no queue.
     Nowhere,
     Finished(Route),
-    Holding(Arc<Holder>),
+    Holding(Arc<ReservingWorkload>),
     InLine {
-        applicant: Box<Applicant>,
+        pending: Box<PendingWorkload>,
         local_queue: Name,
         is_strict: bool,
     },
     /// Pending, but not to be admitted. Without a reason, a write will soon change that.
-    Aside(Route, Option<Box<Wait>>),
+    Aside(Route, Option<Box<PendingReason>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,96 +43,95 @@ pub(super) struct Route {
 }
 
 impl Engine {
-    pub(super) fn restand(&mut self, key: &Key, now: Timestamp) {
+    pub(super) fn update_queue_state(&mut self, key: &Key, now: Timestamp) {
         let Some(entry) = self.workloads.get(key) else { return };
-        let mut standing = self.stored_standing(entry, now);
+        let mut queue_state = self.stored_queue_state(entry, now);
         let Some(entry) = self.workloads.get_mut(key) else { return };
-        let is_held = match &mut standing {
-            Standing::InLine { applicant, .. } => {
-                self.demands.share(&mut applicant.demand);
-                applicant.demand.sets.iter().any(|set| !set.barred.is_empty())
+        let is_held = match &mut queue_state {
+            QueueState::InLine { pending, .. } => {
+                self.total_requests.share(&mut pending.requests);
+                pending.requests.sets.iter().any(|set| !set.barred.is_empty())
             }
-            Standing::Aside(_, Some(wait)) => matches!(**wait, Wait::OverBudget(_)),
+            QueueState::Aside(_, Some(wait)) => matches!(**wait, PendingReason::OverBudget(_)),
             _ => false,
         };
         if is_held {
             self.budgets.held.insert(key.clone());
         }
         // Until it is sent, a booking can be taken back.
-        let is_wanted =
-            |booked: &Applicant| matches!(&standing, Standing::InLine { applicant, .. } if **applicant == *booked);
+        let is_wanted = |booked: &PendingWorkload| matches!(&queue_state, QueueState::InLine { pending, .. } if **pending == *booked);
         if entry
             .booking
-            .take_if(|it| !it.is_sent && ((entry.eviction.is_some() && !it.is_redeemed) || !is_wanted(&it.applicant)))
+            .take_if(|it| !it.is_sent && ((entry.eviction.is_some() && !it.is_redeemed) || !is_wanted(&it.pending)))
             .is_some()
         {
             entry.eviction = None;
         }
         match &entry.booking {
             Some(booking) => {
-                standing = Standing::Holding(Arc::new(Holder {
+                queue_state = QueueState::Holding(Arc::new(ReservingWorkload {
                     is_evicted: entry.eviction.is_some(),
-                    ..Holder::clone(&booking.holder)
+                    ..ReservingWorkload::clone(&booking.holder)
                 }));
             }
             None if !entry.record.is_reserved => entry.eviction = None,
             None => {}
         }
-        self.move_to(key, standing);
+        self.move_to(key, queue_state);
     }
 
-    pub(super) fn move_to(&mut self, key: &Key, standing: Standing) {
-        let Some(entry) = self.workloads.get_mut(key).filter(|entry| entry.standing != standing) else { return };
-        let earlier = std::mem::replace(&mut entry.standing, standing.clone());
+    pub(super) fn move_to(&mut self, key: &Key, queue_state: QueueState) {
+        let Some(entry) = self.workloads.get_mut(key).filter(|entry| entry.queue_state != queue_state) else { return };
+        let earlier = std::mem::replace(&mut entry.queue_state, queue_state.clone());
         // The stored reason is how a preemptor keeps its turn across a restart. The search only saves parsing it.
-        let has_preempted = matches!(standing, Standing::InLine { .. })
+        let has_preempted = matches!(queue_state, QueueState::InLine { .. })
             && entry.record.status_text.contains(PREEMPTING)
             && find_false(&entry.record.status().conditions, "QuotaReserved")
                 .is_some_and(|it| it.message.starts_with(PREEMPTING));
         self.leave(key, &earlier);
-        self.count(key, &standing, Direction::In);
-        match &standing {
-            Standing::InLine { applicant, .. } if has_preempted => self.ledger.pin(applicant),
-            Standing::InLine { applicant, .. } => self.ledger.line_up(applicant),
+        self.count(key, &queue_state, Direction::In);
+        match &queue_state {
+            QueueState::InLine { pending, .. } if has_preempted => self.cache.pin(pending),
+            QueueState::InLine { pending, .. } => self.cache.line_up(pending),
             _ => {}
         }
     }
 
-    pub(super) fn leave(&mut self, key: &Key, standing: &Standing) {
-        self.count(key, standing, Direction::Out);
-        match standing {
-            Standing::InLine { applicant, .. } => self.ledger.withdraw(applicant),
-            Standing::Holding(holder) if holder.awaits_pods && self.settings.blocks_admission() => {
-                self.ledger.unsettle_all();
+    pub(super) fn leave(&mut self, key: &Key, queue_state: &QueueState) {
+        self.count(key, queue_state, Direction::Out);
+        match queue_state {
+            QueueState::InLine { pending, .. } => self.cache.withdraw(pending),
+            QueueState::Holding(holder) if holder.awaits_pods && self.settings.blocks_admission() => {
+                self.cache.mark_all_dirty();
             }
             _ => {}
         }
     }
 
-    fn count(&mut self, key: &Key, standing: &Standing, direction: Direction) {
+    fn count(&mut self, key: &Key, queue_state: &QueueState, direction: Direction) {
         let local = |name: &Name| Key { namespace: key.namespace.clone(), name: name.clone().into() };
-        let (queue, local_queue, item) = match standing {
-            Standing::Nowhere => return,
-            Standing::Holding(holder) => (Some(&holder.queue), holder.local_queue.clone(), Item::Holding(holder)),
-            Standing::Finished(route) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Finished),
-            Standing::Aside(route, _) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Pending),
-            Standing::InLine { applicant, local_queue, is_strict } => {
-                (Some(&applicant.queue), local(local_queue), if *is_strict { Item::LinedUp } else { Item::Pending })
+        let (queue, local_queue, item) = match queue_state {
+            QueueState::Nowhere => return,
+            QueueState::Holding(holder) => (Some(&holder.queue), holder.local_queue.clone(), Item::Holding(holder)),
+            QueueState::Finished(route) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Finished),
+            QueueState::Aside(route, _) => (route.cluster_queue.as_ref(), local(&route.local_queue), Item::Pending),
+            QueueState::InLine { pending, local_queue, is_strict } => {
+                (Some(&pending.queue), local(local_queue), if *is_strict { Item::LinedUp } else { Item::Pending })
             }
         };
-        match standing {
-            Standing::Holding(holder) => {
-                self.ledger.hold(holder, direction);
+        match queue_state {
+            QueueState::Holding(holder) => {
+                self.cache.hold(holder, direction);
                 self.budgets.is_stale = true;
             }
-            _ => self.ledger.books.count(queue, &local_queue, item, direction),
+            _ => self.cache.queue_usage.count(queue, &local_queue, item, direction),
         }
         let subject = (LOCAL_QUEUE, local_queue);
         if !self.to_report_soon.contains(&subject) && self.catalog.local_queues.contains_key(&subject.1) {
             self.to_report_soon.insert(subject);
         }
-        if let Some(queue) = queue.and_then(|name| self.ledger.queues.by_name.get(name)) {
-            let tree = &self.ledger.actual;
+        if let Some(queue) = queue.and_then(|name| self.cache.queues.by_name.get(name)) {
+            let tree = &self.cache.actual;
             let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
             self.to_report_soon.extend(shown.map(|node| {
                 (if node == queue.node { CLUSTER_QUEUE } else { COHORT }, Key::clusterwide(tree.name(node)))
@@ -138,26 +139,30 @@ impl Engine {
         }
     }
 
-    pub(super) fn with_surroundings<T>(&self, workload: &WorkloadRecord, read: impl FnOnce(&Surroundings) -> T) -> T {
-        read(&Surroundings {
+    pub(super) fn with_request_defaults<T>(
+        &self,
+        workload: &WorkloadRecord,
+        read: impl FnOnce(&RequestDefaults) -> T,
+    ) -> T {
+        read(&RequestDefaults {
             limits: self.catalog.limits(&workload.revision.key.namespace),
             runtime_classes: &self.catalog.runtime_classes,
             excluded_prefixes: &self.settings.excluded_prefixes,
         })
     }
 
-    fn stored_standing(&self, entry: &Entry, now: Timestamp) -> Standing {
+    fn stored_queue_state(&self, entry: &Entry, now: Timestamp) -> QueueState {
         let record = &entry.record;
         let route = Route {
             local_queue: record.queue.clone(),
             cluster_queue: self.catalog.route(&record.local_queue()).cloned(),
         };
-        if let Some((tenure, _)) = self.lost_reservation(entry, now) {
-            return Standing::Holding(Arc::new(Holder {
-                ticket: record.ticket(&WorkloadStatus::default(), &self.settings),
-                queue: tenure.queue.clone(),
+        if let Some((reservation, _)) = self.lost_reservation(entry, now) {
+            return QueueState::Holding(Arc::new(ReservingWorkload {
+                ordering_key: record.ordering_key(&WorkloadStatus::default(), &self.settings),
+                queue: reservation.queue.clone(),
                 local_queue: record.local_queue(),
-                charge: tenure.charge.clone(),
+                usage: reservation.usage.clone(),
                 reserved_at: record.created_at,
                 is_assumed: false,
                 is_admitted: true,
@@ -167,7 +172,10 @@ impl Engine {
             }));
         }
         if let Some(finish) = &record.finish {
-            return Standing::Finished(Route { cluster_queue: finish.queue.clone().or(route.cluster_queue), ..route });
+            return QueueState::Finished(Route {
+                cluster_queue: finish.queue.clone().or(route.cluster_queue),
+                ..route
+            });
         }
         let (status, owner) = (record.status(), self.owner(record));
         let job = match owner {
@@ -180,7 +188,7 @@ impl Engine {
             // Kueue's rule, for jobs whose pods berth cannot see.
             let is_out_of_sight = matches!(owner, Owner::Outside) && !is_volcanos && pods == PodSummary::default();
             if status.is_deactivated() && (self.settings.is_observer || is_out_of_sight) {
-                return Standing::Nowhere;
+                return QueueState::Nowhere;
             }
             let has_ended = match owner {
                 Owner::Job(job) => matches!(job.record.state, State::Finished(..)),
@@ -190,12 +198,12 @@ impl Engine {
                 && self.unseen_job_kind(record).is_none()
                 && !matches!(owner, Owner::Job(job) if matches!(job.record.state, State::Unreadable))
                 && !(record.is_orphan && (pods.any_running || self.settings.is_rehearsal));
-            return Standing::Holding(Arc::new(Holder {
-                ticket: record.ticket(&status, &self.settings),
+            return QueueState::Holding(Arc::new(ReservingWorkload {
+                ordering_key: record.ordering_key(&status, &self.settings),
                 queue: admission.cluster_queue.clone(),
                 local_queue: record.local_queue(),
-                charge: self
-                    .with_surroundings(record, |around| record.charge(admission, reclaimable(&status, job), around)),
+                usage: self
+                    .with_request_defaults(record, |around| record.usage(admission, reclaimable(&status, job), around)),
                 reserved_at: status.since("QuotaReserved").unwrap_or(record.created_at),
                 is_assumed: false,
                 is_admitted: status.is_admitted(),
@@ -209,10 +217,10 @@ impl Engine {
             }));
         }
         if !record.is_active || record.deleted_at.is_some() || entry.is_unreadable || self.settings.is_observer {
-            return Standing::Nowhere;
+            return QueueState::Nowhere;
         }
         if let Some(kind) = self.unseen_job_kind(record) {
-            return Standing::Aside(route, Some(Box::new(Wait::JobKindUnseen(kind.definition_name()))));
+            return QueueState::Aside(route, Some(Box::new(PendingReason::JobKindUnseen(kind.definition_name()))));
         }
         let is_backed = match (owner, job) {
             (Owner::Outside, _) => !record.is_orphan,
@@ -227,13 +235,13 @@ impl Engine {
             _ => false,
         };
         if !is_backed || entry.end.is_some() || is_in_transition(&status) {
-            return Standing::Aside(route, None);
+            return QueueState::Aside(route, None);
         }
         match self.apply(entry, &status, job, now) {
             // The server has refused a write on it, so its quota is better used by the next.
-            Ok(_) if entry.pending_write.is_backing_off(now) => Standing::Aside(route, None),
-            Ok(standing) => standing,
-            Err(wait) => Standing::Aside(route, Some(Box::new(wait))),
+            Ok(_) if entry.pending_write.is_backing_off(now) => QueueState::Aside(route, None),
+            Ok(queue_state) => queue_state,
+            Err(wait) => QueueState::Aside(route, Some(Box::new(wait))),
         }
     }
 
@@ -241,61 +249,66 @@ impl Engine {
         &self,
         Entry { record, booking, .. }: &Entry,
         status: &WorkloadStatus,
-        job: Option<&Live>,
+        job: Option<&ActiveJob>,
         now: Timestamp,
-    ) -> Result<Standing, Wait> {
-        if let Some(hindrance) = job.and_then(|job| job.hindrance.as_deref()).or(record.hindrance.as_deref()) {
-            return Err(hindrance.clone());
+    ) -> Result<QueueState, PendingReason> {
+        if let Some(blocker) = job.and_then(|job| job.blocker.as_deref()).or(record.blocker.as_deref()) {
+            return Err(blocker.clone());
         }
-        let mut demand =
-            self.with_surroundings(record, |around| Demand::of(&record.sets, reclaimable(status, job), around))?;
+        let mut requests = self.with_request_defaults(record, |around| {
+            TotalRequests::of(&record.sets, reclaimable(status, job), around)
+        })?;
         let name = self.open_queue(record)?;
-        let spec = &self.ledger.queues.by_name.get(&name).ok_or_else(|| Wait::QueueMissing(name.to_string()))?.spec;
+        let spec =
+            &self.cache.queues.by_name.get(&name).ok_or_else(|| PendingReason::QueueMissing(name.to_string()))?.spec;
         let labels = self.catalog.namespaces.get(&record.revision.key.namespace);
         if !spec.namespace_selector.as_ref().zip(labels).is_some_and(|(selector, labels)| selects(selector, labels)) {
-            return Err(Wait::NamespaceNotSelected(name));
+            return Err(PendingReason::NamespaceNotSelected(name));
         }
         if let Some(time) = status.requeue_at().filter(|time| now < *time) {
-            return Err(Wait::BackingOff(time));
+            return Err(PendingReason::BackingOff(time));
         }
         if let Some(retry) = retrying_checks(status) {
-            return Err(Wait::CheckRetry(retry));
+            return Err(PendingReason::CheckRetry(retry));
         }
         // A hold that is over is lifted by the next write. Waiting for that would let those behind take the quota.
         if let Some(held) = find_false(&status.conditions, "Requeued").filter(|it| !is_hold_temporary(&it.reason)) {
-            return Err(Wait::Held(held.reason.clone()));
+            return Err(PendingReason::Held(held.reason.clone()));
         }
         match booking {
             // Its own hours are committed already, and must not count against it.
             Some(booking) => {
-                let sets = demand.sets.iter_mut().zip(&booking.applicant.demand.sets);
+                let sets = requests.sets.iter_mut().zip(&booking.pending.requests.sets);
                 sets.for_each(|(set, booked)| set.barred.clone_from(&booked.barred));
             }
-            None => self.apply_budgets(record, &name, &mut demand)?,
+            None => self.apply_budgets(record, &name, &mut requests)?,
         }
-        let applicant =
-            Applicant { ticket: record.ticket(status, &self.settings), queue: name, demand: Arc::new(demand) };
+        let pending = PendingWorkload {
+            ordering_key: record.ordering_key(status, &self.settings),
+            queue: name,
+            requests: Arc::new(requests),
+        };
         let is_strict = spec.queueing_strategy == QueueingStrategy::StrictFIFO;
-        Ok(Standing::InLine { applicant: Box::new(applicant), local_queue: record.queue.clone(), is_strict })
+        Ok(QueueState::InLine { pending: Box::new(pending), local_queue: record.queue.clone(), is_strict })
     }
 
     /// The ClusterQueue that a Workload's LocalQueue leads to, if both admit.
-    pub(super) fn open_queue(&self, record: &WorkloadRecord) -> Result<Name, Wait> {
+    pub(super) fn open_queue(&self, record: &WorkloadRecord) -> Result<Name, PendingReason> {
         if record.queue.is_empty() {
-            return Err(Wait::QueueMissing("spec.queueName is not set".into()));
+            return Err(PendingReason::QueueMissing("spec.queueName is not set".into()));
         }
         self.accounts().resolve(&record.local_queue()).map(|queue| queue.name.clone()).map_err(|problem| {
             let what = format!("LocalQueue {} {}", record.queue, problem.message);
             match problem.reason {
-                "NotFound" | "ClusterQueueDoesNotExist" => Wait::QueueMissing(what),
-                _ => Wait::QueueInactive(what),
+                "NotFound" | "ClusterQueueDoesNotExist" => PendingReason::QueueMissing(what),
+                _ => PendingReason::QueueInactive(what),
             }
         })
     }
 }
 
 /// The lower of what is stored and what the job says now: pods that a restart brings back count at once.
-fn reclaimable(status: &WorkloadStatus, job: Option<&Live>) -> impl Fn(&PodSet) -> u32 {
+fn reclaimable(status: &WorkloadStatus, job: Option<&ActiveJob>) -> impl Fn(&PodSet) -> u32 {
     move |set| status.reclaimable(&set.name).min(job.map_or(u32::MAX, |job| jobs::reclaimable(job, set)))
 }
 

@@ -12,7 +12,7 @@ use berth_core::selector::selects;
 use berth_core::shrink_if_sparse;
 
 use super::{Engine, Subject};
-use crate::jobs::{self, JobRecord, Live, Naming, queued_kind};
+use crate::jobs::{self, ActiveJob, JobRecord, Naming, queued_kind};
 use crate::workload::WorkloadRecord;
 
 /// Where a job goes that names no queue, if such jobs are managed.
@@ -40,7 +40,7 @@ impl Creation {
 }
 
 #[derive(Default)]
-pub(super) struct Family {
+pub(super) struct JobIndex {
     jobs: BTreeMap<Kind, BTreeMap<Key, JobEntry>>,
     /// By the UID of their controller.
     workloads: HashMap<Arc<str>, Vec<Key>>,
@@ -60,7 +60,7 @@ pub(super) enum Owner<'a> {
     Taken,
 }
 
-impl Family {
+impl JobIndex {
     pub(super) fn job(&self, kind: Kind, key: &Key) -> Option<&JobEntry> {
         self.jobs.get(kind)?.get(key)
     }
@@ -173,10 +173,10 @@ impl Engine {
         let Some(kind) = self.settings.integrated_kind(controller) else {
             return Owner::Outside;
         };
-        let Some(job) = self.family.controlling(controller) else {
+        let Some(job) = self.job_index.controlling(controller) else {
             return if self.settings.is_rehearsal { Owner::Outside } else { Owner::Missing(kind, controller) };
         };
-        let siblings = self.family.workloads_of(&job.record.revision);
+        let siblings = self.job_index.workloads_of(&job.record.revision);
         let records = siblings.iter().filter_map(|key| Some(&self.workloads.get(key)?.record));
         let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));
         if first.is_some_and(|first| first.revision.key != workload.revision.key) {
@@ -193,7 +193,7 @@ impl Engine {
     }
 
     /// The LocalQueue that a job belongs in, or `None` if it is not berth's to queue.
-    pub(super) fn queue_of(&self, job: &JobRecord, live: &Live) -> Option<Name> {
+    pub(super) fn queue_of(&self, job: &JobRecord, live: &ActiveJob) -> Option<Name> {
         let queue =
             live.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))?;
         if self.settings.is_integrator {
@@ -202,10 +202,10 @@ impl Engine {
         let parent = job.controller.as_deref().filter(|it| self.settings.integrated_kind(it).is_some());
         // The parent's Workload covers it, unless the parent is known to have none and to need none.
         let stands_alone = parent.is_none_or(|parent| {
-            self.family.controlling(parent).is_some_and(|JobEntry { record, .. }| {
+            self.job_index.controlling(parent).is_some_and(|JobEntry { record, .. }| {
                 let is_unqueued =
                     record.live().is_some_and(|it| it.queue.is_none() && !self.settings.manages_unlabelled_jobs);
-                is_unqueued && self.family.workloads_of(&record.revision).is_empty()
+                is_unqueued && self.job_index.workloads_of(&record.revision).is_empty()
             })
         });
         (self.settings.integrates(job.kind) && stands_alone && self.manages_namespace(&job.revision.key.namespace))

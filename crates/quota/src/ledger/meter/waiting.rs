@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use berth_api::meta::Key;
 
 use super::Meter;
-use crate::usage::{Payer, Second};
+use crate::ledger::{Payer, Second};
 
 /// How long a Workload is kept for a ledger that cannot be written.
 pub(super) const PATIENCE: Second = 20 * 60;

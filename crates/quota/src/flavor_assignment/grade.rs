@@ -17,12 +17,12 @@ pub(crate) enum Fit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Grade {
+pub(crate) struct AssignmentMode {
     pub fit: Fit,
     pub borrowing_level: u32,
 }
 
-impl Grade {
+impl AssignmentMode {
     pub(crate) const BEST: Self = Self { fit: Fit::Free, borrowing_level: 0 };
 
     pub(super) fn beats(self, other: Self, rules: FlavorFungibility) -> bool {

@@ -9,7 +9,7 @@ use berth_api::ledger::{Decimal, Period, UsageLine};
 use jiff::civil::Date;
 
 use super::{DAY, Second, date, midnight, rate};
-use crate::resources::{Charge, Pair};
+use crate::resources::{FlavorResource, Usage};
 
 /// A month keeps its days for this long after its end.
 const DAYS_KEPT: Second = 62;
@@ -39,7 +39,7 @@ impl Figures {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Lines(BTreeMap<Pair, BTreeMap<Period, Figures>>);
+pub(super) struct Lines(BTreeMap<FlavorResource, BTreeMap<Period, Figures>>);
 
 fn is_day(period: &Period) -> bool {
     period.first == period.last
@@ -49,7 +49,7 @@ impl Lines {
     pub(super) fn read(lines: &[UsageLine]) -> Self {
         let mut all = Self::default();
         for UsageLine { period, flavor, resource, seconds, preempted_seconds } in lines {
-            let pair = Pair { flavor: flavor.clone(), resource: resource.clone() };
+            let pair = FlavorResource { flavor: flavor.clone(), resource: resource.clone() };
             all.credit(&pair, *period, Figures { used: seconds.0, preempted: preempted_seconds.0 });
         }
         all
@@ -57,7 +57,7 @@ impl Lines {
 
     /// In the order of periods.
     pub(super) fn into_stored(self) -> Vec<UsageLine> {
-        let line = |(pair, period, figures): (&Pair, Period, Figures)| UsageLine {
+        let line = |(pair, period, figures): (&FlavorResource, Period, Figures)| UsageLine {
             period,
             flavor: pair.flavor.clone(),
             resource: pair.resource.clone(),
@@ -69,7 +69,7 @@ impl Lines {
         lines
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&Pair, Period, Figures)> {
+    fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Period, Figures)> {
         self.0.iter().flat_map(|(pair, lines)| lines.iter().map(move |(period, figures)| (pair, *period, *figures)))
     }
 
@@ -77,23 +77,23 @@ impl Lines {
         self.0.values().map(BTreeMap::len).sum()
     }
 
-    fn has(&self, pair: &Pair, period: Period) -> bool {
+    fn has(&self, pair: &FlavorResource, period: Period) -> bool {
         self.0.get(pair).is_some_and(|lines| lines.contains_key(&period))
     }
 
     /// The lines that lie inside a period, but for those of zero.
-    fn within(&self, pair: &Pair, period: Period) -> impl Iterator<Item = (Period, Figures)> {
+    fn within(&self, pair: &FlavorResource, period: Period) -> impl Iterator<Item = (Period, Figures)> {
         let range = Period::day(period.first)..=Period::day(period.last).max(period);
         let lines = self.0.get(pair).into_iter().flat_map(move |lines| lines.range(range.clone()));
         lines.filter(|(_, figures)| figures.used > 0).map(|(period, figures)| (*period, *figures))
     }
 
-    fn credit(&mut self, pair: &Pair, period: Period, more: Figures) {
+    fn credit(&mut self, pair: &FlavorResource, period: Period, more: Figures) {
         let figures = self.0.entry(pair.clone()).or_default().entry(period).or_default();
         *figures = figures.plus(more);
     }
 
-    fn clear(&mut self, pair: &Pair, period: Period) {
+    fn clear(&mut self, pair: &FlavorResource, period: Period) {
         if let Some(lines) = self.0.get_mut(pair) {
             lines.retain(|own, _| own.first < period.first || period.last < own.last);
         }
@@ -114,7 +114,7 @@ impl Lines {
     }
 
     /// Makes a period one line of these, which holds all that they and the archive have of it.
-    fn take_up(&mut self, archived: &Self, pair: &Pair, period: Period) {
+    fn take_up(&mut self, archived: &Self, pair: &FlavorResource, period: Period) {
         if !self.has(pair, period) {
             let own = self.0.get(pair).into_iter().flatten().filter(|(own, _)| Period::month_of(own.first) == period);
             let others = archived.within(pair, period).filter(|(day, _)| !self.has(pair, *day));
@@ -124,10 +124,10 @@ impl Lines {
         }
     }
 
-    pub(super) fn add(&mut self, archived: &Self, column: Column, charge: &Charge, mut from: Second, to: Second) {
+    pub(super) fn add(&mut self, archived: &Self, column: Column, usage: &Usage, mut from: Second, to: Second) {
         while from < to {
             let end = to.min(midnight(from) + DAY);
-            for (pair, amount) in charge.iter() {
+            for (pair, amount) in usage.iter() {
                 let cost = rate(&pair.resource, amount).saturating_mul((end - from).into());
                 let figures = match column {
                     Column::Used => Figures { used: cost, preempted: 0 },
@@ -201,10 +201,10 @@ impl Lines {
 
 /// For each pair and day, the usage from that day on, so that a sum over any length of time is one look-up.
 #[derive(Default)]
-pub(super) struct RunningSums(BTreeMap<Pair, BTreeMap<Date, i128>>);
+pub(super) struct RunningSums(BTreeMap<FlavorResource, BTreeMap<Date, i128>>);
 
 impl RunningSums {
-    pub(super) fn since(&self, first: Date) -> impl Iterator<Item = (&Pair, i128)> {
+    pub(super) fn since(&self, first: Date) -> impl Iterator<Item = (&FlavorResource, i128)> {
         self.0.iter().map(move |(pair, sums)| (pair, sums.range(first..).next().map_or(0, |(_, sum)| *sum)))
     }
 }

@@ -22,8 +22,8 @@ use sha1::{Digest, Sha1};
 pub use self::archive::join_archives;
 pub use self::budget::Balance;
 pub(crate) use self::budget::{Allowance, Terms, hours};
-pub(crate) use self::meter::{Meter, Sighting};
-use crate::resources::{Amount, Charge};
+pub(crate) use self::meter::{Meter, WorkloadUsage};
+use crate::resources::{Amount, Usage};
 
 pub(crate) type Second = i64;
 
@@ -52,9 +52,9 @@ impl Payer {
 
 /// What a Workload's own status tells of its latest reservation.
 #[derive(Clone, Debug)]
-pub(crate) struct Tenure {
+pub(crate) struct Reservation {
     pub queue: Name,
-    pub charge: Charge,
+    pub usage: Usage,
     pub reserved_at: Second,
     pub admitted_at: Option<Second>,
     /// Pods have been reclaimed, at times that nothing records.
