@@ -6,7 +6,7 @@ mod patch;
 
 use std::process::ExitCode;
 
-use berth_eviction::AssessmentFlags;
+use berth_eviction_rules::AssessmentFlags;
 use berth_runtime::{CommonFlags, ScopeFlags};
 
 /// Assesses the graceful eviction tasks of Karmada's bindings, and removes those whose old copy may go.
@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let flags: Flags = berth_runtime::parse_flags();
     let settings = match flags.assessment.settings() {
         Ok(settings) => settings,
-        Err(error) => return berth_runtime::fail("berth-eviction", &error),
+        Err(error) => return berth_runtime::fail("berth-eviction", &error.into()),
     };
     berth_runtime::run("berth-eviction", &flags.common, |setup| {
         Ok(assessor::Assessor::new(setup, &flags.scope, settings)?)

@@ -34,14 +34,9 @@ pub fn merge_patch(before: &Value, after: &Value) -> Value {
 }
 
 /// `base` with a JSON merge patch applied.
-pub fn merged(base: Value, patch: &Value) -> Value {
-    let Value::Object(patches) = patch else { return patch.clone() };
-    let mut fields = if let Value::Object(fields) = base { fields } else { Default::default() };
-    for (name, patch) in patches {
-        let present = fields.remove(name).unwrap_or_default();
-        fields.extend((!patch.is_null()).then(|| (name.clone(), merged(present, patch))));
-    }
-    fields.into()
+pub fn merged(mut base: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut base, patch);
+    base
 }
 
 /// There is no orphaning: a Job's pods would outlive it.

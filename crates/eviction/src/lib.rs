@@ -6,10 +6,12 @@ mod assessment;
 mod copy;
 mod docket;
 mod evictions;
+mod flags;
 mod replacement;
 mod verdict;
 
 pub use assessment::{Assessment, Edit, Edited};
 pub use docket::{Docket, HeldTasks, Id, Record, Settled};
 pub use evictions::{Evictions, Mode, Settings};
+pub use flags::{AssessmentFlags, ConflictingFlags};
 pub use verdict::{Cause, Verdict, Wait};

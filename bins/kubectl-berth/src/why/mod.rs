@@ -12,7 +12,7 @@ use berth_api::kueue::{JOB_UID_LABEL, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
-use berth_eviction::AssessmentFlags;
+use berth_eviction_rules::AssessmentFlags;
 use berth_quota_rules::PendingExplanation;
 use berth_runtime::Source;
 use jiff::Timestamp;

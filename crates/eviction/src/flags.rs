@@ -1,12 +1,11 @@
 //! The flags that say how tasks are assessed, for berth-eviction and the plugin alike.
 
-#![forbid(unsafe_code)]
-
 use berth_core::duration;
-use berth_eviction_rules::{Mode, Settings};
 use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
+
+use crate::evictions::{Mode, Settings};
 
 #[derive(clap::Args)]
 pub struct AssessmentFlags {
@@ -28,17 +27,20 @@ pub struct AssessmentFlags {
     hold_limit: SignedDuration,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("--hold-without-replacement has no effect with --assessment=upstream")]
+pub struct ConflictingFlags;
+
 fn mode() -> impl TypedValueParser<Value = Mode> {
     PossibleValuesParser::new(["safe", "upstream"]).map(|mode| if mode == "safe" { Mode::Safe } else { Mode::Upstream })
 }
 
 impl AssessmentFlags {
-    pub fn settings(&self) -> anyhow::Result<Settings> {
+    pub fn settings(&self) -> Result<Settings, ConflictingFlags> {
         let (mode, holds) = (self.assessment, self.hold_without_replacement);
-        anyhow::ensure!(
-            !holds || mode == Mode::Safe,
-            "--hold-without-replacement has no effect with --assessment=upstream"
-        );
+        if holds && mode != Mode::Safe {
+            return Err(ConflictingFlags);
+        }
         Ok(Settings { mode, timeout: self.graceful_eviction_timeout, holds, hold_limit: self.hold_limit })
     }
 }
