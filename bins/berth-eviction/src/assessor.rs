@@ -1,63 +1,66 @@
 use berth_api::karmada::{BINDING_KINDS, Binding};
 use berth_api::meta::{Kind, Revision, Undecodable};
 use berth_core::write::Outcome;
-use berth_eviction_rules::{Docket, Evictions, Record, Settings, Settled};
+use berth_eviction_rules::{Engine, Evictions, PatchResult, Record, Settings};
 use berth_runtime::{Controller, Rank, Removal, Repeat, ScopeFlags, Setup, Update, Writer};
 use jiff::Timestamp;
 
-use crate::metrics::{Counters, Held};
+use crate::metrics::{Counters, HeldTaskGauges};
 use crate::patch::Patch;
 
 pub(crate) enum Message {
-    Seen(Kind, Update<(Revision, Box<Record>)>),
-    Patched(Settled),
+    Watched(Kind, Update<(Revision, Box<Record>)>),
+    Patched(PatchResult),
 }
 
 pub(crate) struct Assessor {
-    docket: Docket,
+    engine: Engine,
     settings: Settings,
     counters: Counters,
-    held: Held,
+    held: HeldTaskGauges,
     dry_run: bool,
-    leads: bool,
+    is_leader: bool,
 }
 
 impl Assessor {
     pub(crate) fn new(setup: &mut Setup<Message>, scope: &ScopeFlags, settings: Settings) -> prometheus::Result<Self> {
-        let slim = move |decoded: Result<Binding, Undecodable>| match decoded {
+        let to_record = move |decoded: Result<Binding, Undecodable>| match decoded {
             Ok(binding) => Some((binding.metadata.revision(), Box::new(Ok(Evictions::of(binding, &settings)?)))),
             Err(Undecodable { metadata, error, .. }) => Some((metadata.revision(), Box::new(Err(error)))),
         };
         for kind in BINDING_KINDS {
-            setup.watch_each(kind, scope, slim, move |update| Message::Seen(kind, update));
+            setup.watch_each(kind, scope, to_record, move |update| Message::Watched(kind, update));
         }
-        let (counters, held) = (Counters::register()?, Held::register()?);
-        Ok(Self { docket: Docket::default(), settings, counters, held, dry_run: scope.dry_run, leads: false })
+        let (counters, held) = (Counters::register()?, HeldTaskGauges::register()?);
+        Ok(Self { engine: Engine::default(), settings, counters, held, dry_run: scope.dry_run, is_leader: false })
     }
 
     fn patch(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         while let Some((kind, target, evictions)) =
-            self.docket.next_patch(now, |namespace| writer.has_room(Rank::Decision, namespace))
+            self.engine.next_patch(now, |namespace| writer.has_room(Rank::Decision, namespace))
         {
             if self.dry_run {
-                for (task, verdict) in evictions.assess(now).verdicts() {
-                    tracing::info!(kind = kind.name, object = %target.key, cluster = task.from_cluster, ?verdict, "dry run");
+                for (task, decision) in evictions.assess(now).decisions() {
+                    tracing::info!(kind = kind.name, object = %target.key, cluster = task.from_cluster, verdict = ?decision, "dry run");
                 }
                 let (id, outcome) = ((target.key, kind), Outcome::Unchanged);
-                self.docket.settle(Settled { id, outcome, released: Vec::new(), answer: String::new() }, now);
+                self.engine.complete_patch(
+                    PatchResult { id, outcome, released: Vec::new(), server_message: String::new() },
+                    now,
+                );
                 continue;
             }
             let namespace = target.key.namespace.clone();
             let patch = Patch { kind, target, evictions, settings: self.settings, counters: self.counters.clone() };
             writer.submit_for(Rank::Decision, &namespace, |api| async move { Message::Patched(patch.send(api).await) });
         }
-        self.docket.next_time()
+        self.engine.next_time()
     }
 
     /// Verdicts wait here for their turn, so that of several changes only the last is told.
     fn explain(&mut self, writer: &Writer<Message>, now: Timestamp) {
         while let Some((events, has_changed)) =
-            self.docket.next_explanations(now, |namespace| writer.has_room_for_events_in(namespace))
+            self.engine.next_explanations(now, |namespace| writer.has_room_for_events_in(namespace))
         {
             for event in events {
                 if self.dry_run {
@@ -75,35 +78,35 @@ impl Controller for Assessor {
 
     fn receive(&mut self, message: Message, now: Timestamp) {
         let (kind, foreign) = match message {
-            Message::Seen(kind, Update::Stored((revision, record))) => {
-                (kind, self.docket.update((revision.key.clone(), kind), Some((revision, *record))))
+            Message::Watched(kind, Update::Stored((revision, record))) => {
+                (kind, self.engine.update((revision.key.clone(), kind), Some((revision, *record))))
             }
-            Message::Seen(kind, Update::Removed(key, Removal::OfNoInterest)) => {
-                (kind, self.docket.update((key, kind), None))
+            Message::Watched(kind, Update::Removed(key, Removal::OfNoInterest)) => {
+                (kind, self.engine.update((key, kind), None))
             }
-            Message::Seen(kind, Update::Removed(key, Removal::Deleted)) => return self.docket.remove(&(key, kind)),
-            Message::Patched(settled) => (settled.id.1, self.docket.settle(settled, now)),
+            Message::Watched(kind, Update::Removed(key, Removal::Deleted)) => return self.engine.remove(&(key, kind)),
+            Message::Patched(result) => (result.id.1, self.engine.complete_patch(result, now)),
         };
         // To a standby, the leader is someone else.
-        if self.leads && foreign > 0 {
+        if self.is_leader && foreign > 0 {
             self.counters.count_foreign(kind, foreign);
         }
     }
 
     fn begin_term(&mut self) {
-        self.leads = true;
-        self.docket.begin_term();
+        self.is_leader = true;
+        self.engine.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         let next = self.patch(writer, now);
         self.explain(writer, now);
-        self.held.publish(Some(&self.docket));
+        self.held.publish(Some(&self.engine));
         next
     }
 
     fn end_term(&mut self) {
-        self.leads = false;
+        self.is_leader = false;
         self.held.publish(None);
     }
 }

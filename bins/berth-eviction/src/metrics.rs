@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use berth_api::karmada::BINDING_KINDS;
 use berth_api::meta::Kind;
-use berth_eviction_rules::{Cause, Docket, Edited};
+use berth_eviction_rules::{EditedTask, Engine, ReleaseCause};
 use berth_runtime::registry;
 use jiff::Timestamp;
 use prometheus::core::{Collector, Desc};
@@ -50,12 +50,12 @@ impl Counters {
         Ok(counters)
     }
 
-    pub(crate) fn count(&self, kind: Kind, task: &Edited) {
+    pub(crate) fn count(&self, kind: Kind, task: &EditedTask) {
         let Some(cause) = task.release else { return };
         let labels = [kind.name, cause_name(cause)];
         self.removals.with_label_values(&labels).inc();
         task.age.inspect(|age| self.durations.with_label_values(&labels).observe(age.as_secs_f64()));
-        if cause == Cause::Expired {
+        if cause == ReleaseCause::Expired {
             self.unreplaced.with_label_values(&[kind.name]).inc();
         }
     }
@@ -65,15 +65,15 @@ impl Counters {
     }
 }
 
-pub(crate) fn cause_name(cause: Cause) -> &'static str {
+pub(crate) fn cause_name(cause: ReleaseCause) -> &'static str {
     match cause {
-        Cause::Confirmed => "confirmed",
-        Cause::Expired => "expired",
-        Cause::Replaced => "replaced",
+        ReleaseCause::Confirmed => "confirmed",
+        ReleaseCause::Expired => "expired",
+        ReleaseCause::Replaced => "replaced",
     }
 }
 
-struct Row {
+struct HeldSeries {
     labels: [&'static str; 2],
     count: u32,
     oldest: Timestamp,
@@ -81,12 +81,12 @@ struct Row {
 
 /// Ages are worked out when they are scraped.
 #[derive(Clone)]
-pub(crate) struct Held {
-    rows: Arc<Mutex<Vec<Row>>>,
+pub(crate) struct HeldTaskGauges {
+    rows: Arc<Mutex<Vec<HeldSeries>>>,
     gauges: [GaugeVec; 2],
 }
 
-impl Held {
+impl HeldTaskGauges {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| GaugeVec::new(Opts::new(name, help), &["kind", "reason"]);
         let gauges = [
@@ -97,15 +97,15 @@ impl Held {
     }
 
     /// `None` on a standby.
-    pub(crate) fn publish(&self, docket: Option<&Docket>) {
-        let rows = docket.into_iter().flat_map(Docket::held).filter_map(|((kind, reason), held)| {
-            Some(Row { labels: [kind.name, reason], count: held.count, oldest: held.oldest()? })
+    pub(crate) fn publish(&self, engine: Option<&Engine>) {
+        let rows = engine.into_iter().flat_map(Engine::held).filter_map(|((kind, reason), held)| {
+            Some(HeldSeries { labels: [kind.name, reason], count: held.count, oldest: held.oldest()? })
         });
         *self.rows.lock().unwrap_or_else(PoisonError::into_inner) = rows.collect();
     }
 }
 
-impl Collector for Held {
+impl Collector for HeldTaskGauges {
     fn desc(&self) -> Vec<&Desc> {
         self.gauges.iter().flat_map(Collector::desc).collect()
     }
@@ -113,7 +113,7 @@ impl Collector for Held {
     fn collect(&self) -> Vec<MetricFamily> {
         let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
         self.gauges.iter().for_each(GaugeVec::reset);
-        for Row { labels, count, oldest } in rows.iter() {
+        for HeldSeries { labels, count, oldest } in rows.iter() {
             self.gauges[0].with_label_values(labels).set((*count).into());
             self.gauges[1]
                 .with_label_values(labels)

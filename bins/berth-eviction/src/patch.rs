@@ -3,14 +3,14 @@
 use berth_api::karmada::Binding;
 use berth_api::meta::{Kind, Revision};
 use berth_core::write::{Outcome, Write};
-use berth_eviction_rules::{Edit, Edited, Evictions, Settings, Settled};
+use berth_eviction_rules::{Edit, EditedTask, Evictions, PatchResult, Settings};
 use berth_runtime::{Api, ApiError};
 use jiff::Timestamp;
 
 use crate::metrics::Counters;
 
 /// After these the binding gives way to others. Its watch brings it back with no delay.
-const MOST_ATTEMPTS: u32 = 8;
+const MAX_ATTEMPTS: u32 = 8;
 
 pub(crate) struct Patch {
     pub kind: Kind,
@@ -21,19 +21,19 @@ pub(crate) struct Patch {
 }
 
 impl Patch {
-    pub(crate) async fn send(mut self, api: Api) -> Settled {
+    pub(crate) async fn send(mut self, api: Api) -> PatchResult {
         let mut released = Vec::new();
-        let (outcome, answer) = match self.attempt(&api, &mut released).await {
+        let (outcome, server_message) = match self.attempt(&api, &mut released).await {
             Ok(outcome) => (outcome, String::new()),
             Err(error) if error.outcome() == Outcome::Superseded => (Outcome::Refused, error.to_string()),
             Err(error) => (error.outcome(), error.to_string()),
         };
-        Settled { id: (self.target.key, self.kind), outcome, released, answer }
+        PatchResult { id: (self.target.key, self.kind), outcome, released, server_message }
     }
 
     /// A conflict is an error only if the binding has not changed, as when it came from a webhook.
     async fn attempt(&mut self, api: &Api, released: &mut Vec<String>) -> Result<Outcome, ApiError> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let edit = self.evictions.assess(Timestamp::now()).edit(self.kind, &self.target);
             let Some(Edit { change, tasks, events }) = edit else { break };
             let result = api.write(Write { kind: self.kind, target: self.target.clone(), change }).await;
@@ -59,7 +59,7 @@ impl Patch {
         Ok(Outcome::Superseded)
     }
 
-    fn record(&self, api: &Api, task: &Edited) {
+    fn record(&self, api: &Api, task: &EditedTask) {
         let decision = if task.release.is_some() { "release" } else { "stamp" };
         let cause = task.release.map(crate::metrics::cause_name);
         tracing::info!(kind = self.kind.name, object = %self.target.key, cluster = task.cluster, cause, "{decision}");

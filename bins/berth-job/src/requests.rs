@@ -25,7 +25,7 @@ pub(crate) async fn carry_out(api: &Api, request: Request) -> (Outcome, Option<T
 async fn provide_all(api: &Api, trial_pods: &[Value], companions: &[Companion]) -> Result<(), Trouble> {
     for pod in trial_pods {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
-        if let Some(error) = api.rehearse(POD, namespace, pod).await.err().filter(ApiError::is_invalid) {
+        if let Some(error) = api.dry_run_create(POD, namespace, pod).await.err().filter(ApiError::is_invalid) {
             return Err(Trouble::of_creation(POD, &error.to_string()));
         }
     }

@@ -12,18 +12,18 @@ use berth_ttl_rules::{Action, Clock, Deletion, Engine, Settings};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::metrics::{Metrics, rule_name};
-use crate::sources::{News, Sources, WatchId};
+use crate::sources::{Sources, WatchEvent, WatchId};
 
 /// How often the server is asked for its time while the clocks disagree.
 const CLOCK_RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) enum Message {
     Served(Served),
-    News(WatchId, News),
+    Watched(WatchId, WatchEvent),
     Deleted(Deletion, Result<Outcome, ApiError>),
     /// It was not sent, because a watch that it rests on was dead.
     DeleteWithheld(Deletion),
-    Reported(Revision, Outcome),
+    StatusWritten(Revision, Outcome),
     PoliciesListed(Option<BTreeSet<(Arc<str>, i64)>>),
     ClockRead,
 }
@@ -81,7 +81,7 @@ impl Cleaner {
         clock
     }
 
-    fn carry_out(&mut self, action: Action, writer: &mut Writer<Message>) {
+    fn execute(&mut self, action: Action, writer: &mut Writer<Message>) {
         match action {
             Action::Delete(deletion) => {
                 let (kind, target) = (deletion.kind, deletion.target.clone());
@@ -103,17 +103,20 @@ impl Cleaner {
                 let identity = |policy: MetadataOnly| (policy.metadata.uid, policy.metadata.generation);
                 Message::PoliciesListed(listed.map(|policies| policies.into_iter().map(identity).collect()))
             }),
-            Action::Report(write) => writer.submit_for(Rank::Report, &Name::default(), |api| async move {
-                Message::Reported(write.target.clone(), api.write(write).await.unwrap_or_else(|error| error.outcome()))
+            Action::WriteStatus(write) => writer.submit_for(Rank::Report, &Name::default(), |api| async move {
+                Message::StatusWritten(
+                    write.target.clone(),
+                    api.write(write).await.unwrap_or_else(|error| error.outcome()),
+                )
             }),
-            Action::Announce(event) => {
+            Action::EmitEvent(event) => {
                 let (about, reason) = (&event.about, &event.reason);
                 tracing::info!(kind = %about.kind, namespace = %about.namespace, name = %about.name, reason, "{}", event.message);
                 if !self.dry_run {
                     writer.announce_once(event);
                 }
             }
-            Action::Count(counts) => self.metrics.publish(&counts),
+            Action::PublishCounts(counts) => self.metrics.publish(&counts),
         }
     }
 }
@@ -129,19 +132,19 @@ impl Controller for Cleaner {
     fn receive(&mut self, message: Message, now: Timestamp) {
         match message {
             Message::Served(served) => self.sources.set_served(served, &mut self.engine),
-            Message::News(id, news) => self.sources.take_in(id, news, &mut self.engine),
+            Message::Watched(id, event) => self.sources.handle_event(id, event, &mut self.engine),
             Message::Deleted(deletion, Ok(outcome)) => {
                 log(&deletion, "deleted");
                 self.metrics.accepted(&deletion, now);
-                self.engine.settle_delete(&deletion.target.uid, outcome, String::new(), now);
+                self.engine.complete_delete(&deletion.target.uid, outcome, String::new(), now);
             }
             Message::Deleted(deletion, Err(error)) => {
-                self.engine.settle_delete(&deletion.target.uid, error.outcome(), error.to_string(), now);
+                self.engine.complete_delete(&deletion.target.uid, error.outcome(), error.to_string(), now);
             }
             Message::DeleteWithheld(deletion) => {
-                self.engine.settle_delete(&deletion.target.uid, Outcome::Superseded, String::new(), now);
+                self.engine.complete_delete(&deletion.target.uid, Outcome::Superseded, String::new(), now);
             }
-            Message::Reported(target, outcome) => self.engine.settle_status(&target, outcome),
+            Message::StatusWritten(target, outcome) => self.engine.complete_status_write(&target, outcome),
             Message::PoliciesListed(listed) => self.engine.confirm_policies(listed, now),
             Message::ClockRead => {}
         }
@@ -156,7 +159,7 @@ impl Controller for Cleaner {
         loop {
             let (actions, next) = self.engine.step(clock, &|namespace| writer.can_start(Rank::Decision, namespace));
             let may_have_more = actions.iter().any(|action| matches!(action, Action::Delete(_)));
-            actions.into_iter().for_each(|action| self.carry_out(action, writer));
+            actions.into_iter().for_each(|action| self.execute(action, writer));
             if !may_have_more {
                 return next.into_iter().chain(self.recheck_clock_at).min();
             }

@@ -2,12 +2,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::lifecycle::Outcome;
 use berth_runtime::registry;
-use berth_ttl_rules::{Deletion, Figure, Rule, Standing};
+use berth_ttl_rules::{CleanupState, CountKey, Deletion, Rule};
 use jiff::Timestamp;
 use prometheus::{HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Family {
+enum CountGauge {
     Waiting,
     Due,
     Deleting,
@@ -19,9 +19,9 @@ pub(crate) struct Metrics {
     pub skew: IntGauge,
     deletions: IntCounterVec,
     lateness: HistogramVec,
-    /// By [`Family`].
+    /// By [`CountGauge`].
     counts: [IntGaugeVec; 5],
-    published: BTreeSet<(Family, Vec<String>)>,
+    published: BTreeSet<(CountGauge, Vec<String>)>,
 }
 
 impl Metrics {
@@ -74,25 +74,25 @@ impl Metrics {
     }
 
     /// A series that has no objects any more is removed.
-    pub(crate) fn publish(&mut self, counts: &BTreeMap<Figure, u32>) {
+    pub(crate) fn publish(&mut self, counts: &BTreeMap<CountKey, u32>) {
         let mut series = BTreeMap::<_, i64>::new();
-        for (Figure { policy, is_dry_run, kind, standing }, count) in counts {
-            let (family, more) = match (*standing, is_dry_run) {
-                (Standing::Due, true) => (Family::DryRun, Some(policy.as_deref().unwrap_or_default())),
-                (Standing::Kept, _) | (_, true) => continue,
-                (Standing::Waiting, _) => (Family::Waiting, None),
-                (Standing::Due, _) => (Family::Due, None),
-                (Standing::Deleting, _) => (Family::Deleting, None),
-                (Standing::Held(reason), _) => (Family::Held, Some(reason)),
+        for (CountKey { policy, is_dry_run, kind, state }, count) in counts {
+            let (gauge, more) = match (*state, is_dry_run) {
+                (CleanupState::Due, true) => (CountGauge::DryRun, Some(policy.as_deref().unwrap_or_default())),
+                (CleanupState::Kept, _) | (_, true) => continue,
+                (CleanupState::Waiting, _) => (CountGauge::Waiting, None),
+                (CleanupState::Due, _) => (CountGauge::Due, None),
+                (CleanupState::Deleting, _) => (CountGauge::Deleting, None),
+                (CleanupState::Held(reason), _) => (CountGauge::Held, Some(reason)),
             };
             let labels: Vec<_> = [kind.group(), kind.name].into_iter().chain(more).map(str::to_owned).collect();
-            *series.entry((family, labels)).or_default() += i64::from(*count);
+            *series.entry((gauge, labels)).or_default() += i64::from(*count);
         }
-        for (family, labels) in self.published.iter().filter(|key| !series.contains_key(key)) {
-            let _ = self.counts[*family as usize].remove_label_values(labels);
+        for (gauge, labels) in self.published.iter().filter(|key| !series.contains_key(key)) {
+            let _ = self.counts[*gauge as usize].remove_label_values(labels);
         }
-        for ((family, labels), count) in &series {
-            self.counts[*family as usize].with_label_values(labels).set(*count);
+        for ((gauge, labels), count) in &series {
+            self.counts[*gauge as usize].with_label_values(labels).set(*count);
         }
         self.published = series.into_keys().collect();
     }

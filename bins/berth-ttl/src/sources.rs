@@ -9,7 +9,7 @@ use berth_api::frameworks::POD;
 use berth_api::ledger::{HEAD, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Kind, Labels, MetadataOnly, Object, Undecodable};
 use berth_core::view::View;
-use berth_runtime::{Discovery, Running, ScopeFlags, Setup, Source, Update, Watches};
+use berth_runtime::{Discovery, ScopeFlags, Setup, Source, Update, WatchHandle, Watches};
 use berth_ttl_rules::{Engine, Policy, Record, Watched};
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ use crate::cleaner::Message;
 /// Tells a watch's news from that of an earlier one of the same kind, which may have read objects differently.
 pub(crate) type WatchId = u64;
 
-pub(crate) enum News {
+pub(crate) enum WatchEvent {
     Policy(Update<Box<Policy>>),
     Namespace(Update<(Name, Labels)>),
     Object(Update<Record>),
@@ -27,19 +27,19 @@ pub(crate) enum News {
     View(View),
 }
 
-struct Active {
+struct ActiveWatch {
     kind: Kind,
     namespace: Name,
     /// `None` for policies, namespaces and the ledger.
     watched: Option<Watched>,
-    _running: Running,
+    _handle: WatchHandle,
 }
 
 pub(crate) struct Sources {
     watches: Watches<Message>,
     discovery: Discovery,
     scope: ScopeFlags,
-    active: HashMap<WatchId, Active>,
+    active: HashMap<WatchId, ActiveWatch>,
     last_id: WatchId,
     booked_through: Option<Timestamp>,
 }
@@ -50,45 +50,45 @@ impl Sources {
         let discovery = watches.discover(Message::Served);
         let mut sources =
             Self { watches, discovery, scope: scope.clone(), active: HashMap::new(), last_id: 0, booked_through: None };
-        let slim = |policy| Some(Box::new(Policy::read(policy)));
-        sources.start(engine, Source::all(CLEANUP_POLICY), None, slim, News::Policy);
+        let to_record = |policy| Some(Box::new(Policy::read(policy)));
+        sources.start(engine, Source::all(CLEANUP_POLICY), None, to_record, WatchEvent::Policy);
         let head = Source { field_selector: Some(format!("metadata.name={HEAD}")), ..Source::all(USAGE_RECORD) };
-        let slim = |head: Result<UsageRecord, _>| {
+        let to_record = |head: Result<UsageRecord, _>| {
             Some(head.ok().and_then(|it| it.spec.clears_clean_up_through()).unwrap_or_default())
         };
-        sources.start(engine, head, None, slim, News::Ledger);
+        sources.start(engine, head, None, to_record, WatchEvent::Ledger);
         engine.set_ledger(Some(Timestamp::UNIX_EPOCH));
-        sources.follow(engine);
+        sources.sync_watches(engine);
         sources
     }
 
     pub(crate) fn set_served(&mut self, served: Served, engine: &mut Engine) {
         engine.set_served(served);
-        self.follow(engine);
+        self.sync_watches(engine);
     }
 
-    pub(crate) fn take_in(&mut self, id: WatchId, news: News, engine: &mut Engine) {
-        let Some(Active { kind, namespace, .. }) = self.active.get(&id) else { return };
-        match news {
-            News::Policy(update) => {
+    pub(crate) fn handle_event(&mut self, id: WatchId, event: WatchEvent, engine: &mut Engine) {
+        let Some(ActiveWatch { kind, namespace, .. }) = self.active.get(&id) else { return };
+        match event {
+            WatchEvent::Policy(update) => {
                 match update {
                     Update::Stored(policy) => engine.store_policy(*policy),
                     Update::Removed(key, _) => engine.remove_policy(&key.name),
                 }
-                self.follow(engine);
+                self.sync_watches(engine);
             }
-            News::Namespace(Update::Stored((name, labels))) => engine.set_namespace(name, Some(labels)),
-            News::Namespace(Update::Removed(key, _)) => engine.set_namespace((*key.name).into(), None),
-            News::Object(Update::Stored(record)) => {
+            WatchEvent::Namespace(Update::Stored((name, labels))) => engine.set_namespace(name, Some(labels)),
+            WatchEvent::Namespace(Update::Removed(key, _)) => engine.set_namespace((*key.name).into(), None),
+            WatchEvent::Object(Update::Stored(record)) => {
                 record.error().inspect(|error| self.watches.note_undecodable(kind, &record.revision().key, error));
                 engine.store(kind, record);
             }
-            News::Object(Update::Removed(key, _)) => engine.remove(kind, &key),
-            News::Ledger(update) => {
+            WatchEvent::Object(Update::Removed(key, _)) => engine.remove(kind, &key),
+            WatchEvent::Ledger(update) => {
                 self.booked_through = if let Update::Stored(time) = update { Some(time) } else { None };
                 engine.set_ledger(self.booked_through);
             }
-            News::View(view) => {
+            WatchEvent::View(view) => {
                 engine.set_view(kind, namespace.clone(), view);
                 if *kind == USAGE_RECORD {
                     let unknown = matches!(view, View::Listing | View::Failing).then_some(Timestamp::UNIX_EPOCH);
@@ -98,7 +98,7 @@ impl Sources {
         }
     }
 
-    fn follow(&mut self, engine: &mut Engine) {
+    fn sync_watches(&mut self, engine: &mut Engine) {
         self.discovery.ask_about(engine.groups_to_discover());
         let wanted: Vec<Watched> = engine.watched().cloned().collect();
         self.active.retain(|_, active| match &active.watched {
@@ -106,9 +106,9 @@ impl Sources {
             None => active.kind != NAMESPACE || engine.needs_namespaces(),
         });
         if engine.needs_namespaces() && !self.is_watching(NAMESPACE) {
-            let slim =
+            let to_record =
                 |found: Result<MetadataOnly, _>| found.ok().map(|it| ((*it.metadata.name).into(), it.metadata.labels));
-            self.start(engine, Source::all(NAMESPACE), None, slim, News::Namespace);
+            self.start(engine, Source::all(NAMESPACE), None, to_record, WatchEvent::Namespace);
         }
         for watched in wanted {
             let kind = watched.kind;
@@ -119,13 +119,13 @@ impl Sources {
             for namespace in self.scope.namespaces.to_watch() {
                 let field_selector = (kind == POD).then(|| "status.phase!=Pending,status.phase!=Running".into());
                 let reader = watched.reader.clone();
-                let slim = move |object| Record::read(kind, &reader, object);
+                let to_record = move |object| Record::read(kind, &reader, object);
                 self.start(
                     engine,
                     Source { namespace, field_selector, ..Source::all(kind) },
                     Some(watched.clone()),
-                    slim,
-                    News::Object,
+                    to_record,
+                    WatchEvent::Object,
                 );
             }
         }
@@ -140,14 +140,15 @@ impl Sources {
         engine: &mut Engine,
         source: Source,
         watched: Option<Watched>,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
-        wrap: fn(Update<R>) -> News,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        wrap: fn(Update<R>) -> WatchEvent,
     ) {
         self.last_id += 1;
         let (id, kind, namespace) = (self.last_id, source.kind, source.namespace.clone());
         engine.set_view(kind, namespace.clone(), View::Listing);
-        let updated = move |update| Message::News(id, wrap(update));
-        let running = self.watches.start(source, slim, updated, move |view| Message::News(id, News::View(view)));
-        self.active.insert(id, Active { kind, namespace, watched, _running: running });
+        let updated = move |update| Message::Watched(id, wrap(update));
+        let handle =
+            self.watches.start(source, to_record, updated, move |view| Message::Watched(id, WatchEvent::View(view)));
+        self.active.insert(id, ActiveWatch { kind, namespace, watched, _handle: handle });
     }
 }

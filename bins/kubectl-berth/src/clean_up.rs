@@ -11,7 +11,7 @@ use berth_api::{Name, Verbatim};
 use berth_core::lifecycle::Reader;
 use berth_core::view::View;
 use berth_runtime::Source;
-use berth_ttl_rules::{Engine, Fate, Policy, Record, Settings, Standing};
+use berth_ttl_rules::{CleanupState, Engine, Explanation, Policy, Record, Settings};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -60,30 +60,30 @@ pub(crate) struct CleanUp {
     pub at: Option<berth_api::Time>,
     pub policy: Option<Name>,
     #[serde(skip)]
-    pub standing: Standing,
+    pub state: CleanupState,
 }
 
-impl From<Fate> for CleanUp {
-    fn from(Fate { standing, reason, message, at, policy }: Fate) -> Self {
-        Self { reason, message, at: at.map(Into::into), policy, standing }
+impl From<Explanation> for CleanUp {
+    fn from(Explanation { state, reason, message, at, policy }: Explanation) -> Self {
+        Self { reason, message, at: at.map(Into::into), policy, state }
     }
 }
 
 impl CleanUp {
     fn kept(reason: &'static str, message: String) -> Self {
-        Self { reason, message, at: None, policy: None, standing: Standing::Kept }
+        Self { reason, message, at: None, policy: None, state: CleanupState::Kept }
     }
 
     /// For a table's cell.
     pub(crate) fn brief(&self, now: Timestamp) -> String {
-        match (self.standing, self.at.as_ref().and_then(berth_api::Time::get)) {
-            (Standing::Waiting, Some(time)) => format!("in {}", screen::span(time.duration_since(now))),
-            (Standing::Waiting, None) => "by history limit".into(),
-            (Standing::Due, _) => "due".into(),
-            (Standing::Deleting, _) => "deleting".into(),
-            (Standing::Held(reason), _) => format!("held: {reason}"),
-            (Standing::Kept, _) if self.reason == WITH_OWNER => "with its owner".into(),
-            (Standing::Kept, _) => "never".into(),
+        match (self.state, self.at.as_ref().and_then(berth_api::Time::get)) {
+            (CleanupState::Waiting, Some(time)) => format!("in {}", screen::span(time.duration_since(now))),
+            (CleanupState::Waiting, None) => "by history limit".into(),
+            (CleanupState::Due, _) => "due".into(),
+            (CleanupState::Deleting, _) => "deleting".into(),
+            (CleanupState::Held(reason), _) => format!("held: {reason}"),
+            (CleanupState::Kept, _) if self.reason == WITH_OWNER => "with its owner".into(),
+            (CleanupState::Kept, _) => "never".into(),
         }
     }
 }
@@ -112,14 +112,14 @@ impl Survey {
             let records = snapshot.of(kind).filter_map(|object| Record::read(kind, &reader, object.read()));
             records.for_each(|record| engine.store(kind, record));
         }
-        engine.survey(now);
+        engine.evaluate_all(now);
         Self { engine, cleaners: installed::running(snapshot, "berth-ttl").collect(), now }
     }
 
     /// For an object that has finished.
     pub(crate) fn clean_up(&self, (kind, object): Found) -> CleanUp {
         let key = object.metadata.key();
-        let fate = self.engine.fate(kind, &key, self.now);
+        let fate = self.engine.explain(kind, &key, self.now);
         match (fate, berth_core::ownership::ControllerRef::of(&object.metadata)) {
             (Some(_), _) if self.is_out_of_reach(kind, &key) => CleanUp::kept(
                 "OutOfScope",
@@ -132,7 +132,7 @@ impl Survey {
     }
 
     pub(crate) fn on_trial(&self, (kind, object): Found) -> Option<CleanUp> {
-        self.engine.fate_on_trial(kind, &object.metadata.key(), self.now).map(Into::into)
+        self.engine.explain_dry_run(kind, &object.metadata.key(), self.now).map(Into::into)
     }
 
     pub(crate) fn policies_for(&self, kind: Kind) -> Vec<&str> {

@@ -10,7 +10,7 @@ use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD};
 use berth_api::meta::{Kind, LabelSelector};
 use berth_api::{Document, Name, Time};
 use berth_core::selector;
-use berth_runtime::{Sight, Source};
+use berth_runtime::{Source, WatchEvent};
 use clap_complete::engine::ArgValueCandidates;
 use futures::StreamExt;
 use futures::stream::select_all;
@@ -148,12 +148,12 @@ async fn watch(mut reader: Reader, mut sources: Vec<Source>, query: &Query, outp
         while let Ok(Some((kind, sight))) = tokio::time::timeout_at(deadline, sights.next()).await {
             deadline = deadline.min(tokio::time::Instant::now() + GATHER);
             match sight {
-                Ok(Sight::All(objects)) => {
+                Ok(WatchEvent::All(objects)) => {
                     reader.snapshot.remove_all(kind);
                     objects.into_iter().for_each(|object| reader.store(kind, object));
                 }
-                Ok(Sight::Stored(object)) => reader.store(kind, *object),
-                Ok(Sight::Removed(key)) => reader.snapshot.remove(kind, &key),
+                Ok(WatchEvent::Stored(object)) => reader.store(kind, *object),
+                Ok(WatchEvent::Removed(key)) => reader.snapshot.remove(kind, &key),
                 Err(error) if error == last_error => {}
                 Err(error) => {
                     screen::tell(&format!("warning: {} may be out of date: {error}", kind.definition_name()));

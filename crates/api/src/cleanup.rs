@@ -62,10 +62,10 @@ pub struct CustomLifecycle {
     pub version: Option<Name>,
     /// Any of these means success.
     #[schemars(length(max = 16))]
-    pub succeeded: Vec<Sign>,
+    pub succeeded: Vec<OutcomeMatcher>,
     /// Any of these means failure, which outranks success.
     #[schemars(length(max = 16))]
-    pub failed: Vec<Sign>,
+    pub failed: Vec<OutcomeMatcher>,
     /// The field with the finish time, such as .status.endTime. If left out, the condition's lastTransitionTime.
     pub finished_at: Option<String>,
 }
@@ -73,7 +73,7 @@ pub struct CustomLifecycle {
 /// Either a condition or a field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Sign {
+pub struct OutcomeMatcher {
     /// A type in .status.conditions.
     pub condition: Option<String>,
     /// The status that it must have. If left out, True.

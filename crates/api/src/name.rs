@@ -16,12 +16,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub struct Name(Arc<Arc<str>>);
 
 #[derive(Default)]
-struct Pool {
+struct InternPool {
     names: HashSet<Name>,
     sweep_at: usize,
 }
 
-static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(Mutex::default);
+static POOL: LazyLock<Mutex<InternPool>> = LazyLock::new(Mutex::default);
 
 impl From<&str> for Name {
     fn from(text: &str) -> Self {

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use crate::Name;
 
 /// Parsed, JSON can take a hundred times the room of its text, so it is values that are limited.
-pub(crate) const MOST_VALUES: usize = 200_000;
+pub(crate) const MAX_VALUES: usize = 200_000;
 /// What a JSON object takes, in values.
 pub(crate) const WEIGHT_OF_A_MAP: usize = 10;
 
@@ -30,8 +30,8 @@ impl TryFrom<Box<RawValue>> for Reviewed {
         let maps = text.matches('{').count() + text.matches(r"\u").count();
         match maps * WEIGHT_OF_A_MAP + text.matches([',', '[']).count() {
             _ if !text.contains(r#""kind""#) => Err("an object has no kind".into()),
-            ..=MOST_VALUES => Ok(Self(object)),
-            _ => Err(format!("an object has more than {MOST_VALUES} values")),
+            ..=MAX_VALUES => Ok(Self(object)),
+            _ => Err(format!("an object has more than {MAX_VALUES} values")),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::delay_queue::backoff;
 use crate::write::Outcome;
 
 /// How long a stored write is left to show in the watch before its object is looked at anyway.
-const WATCH_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const WATCH_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// Allows one write on one version of an object at a time. A new version gets a new lock.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,6 +49,6 @@ impl PendingWrite {
         self.is_in_doubt |= outcome != Outcome::Refused && outcome != Outcome::Unchanged;
         self.had_no_effect |= outcome == Outcome::Unchanged;
         self.failures = self.failures.saturating_add(1);
-        *self.until.insert(after(now, if outcome == Outcome::Stored { WATCH_PATIENCE } else { backoff(self.failures) }))
+        *self.until.insert(after(now, if outcome == Outcome::Stored { WATCH_TIMEOUT } else { backoff(self.failures) }))
     }
 }

@@ -90,23 +90,23 @@ impl<T> Default for FairWorkQueue<T> {
 
 impl<T: Clone + Eq + Hash + InNamespace> FairWorkQueue<T> {
     pub fn push(&mut self, item: T) {
-        let list = self.by_namespace.entry(item.namespace().clone()).or_insert_with(|| {
+        let queue = self.by_namespace.entry(item.namespace().clone()).or_insert_with(|| {
             self.turns.push_back(item.namespace().clone());
             WorkQueue::default()
         });
-        self.count -= list.count();
-        list.push(item);
-        self.count += list.count();
+        self.count -= queue.count();
+        queue.push(item);
+        self.count += queue.count();
     }
 
     pub fn remove(&mut self, item: &T) {
-        let Some(list) = self.by_namespace.get_mut(item.namespace()) else { return };
-        self.count -= list.count();
-        list.remove(item);
-        self.count += list.count();
+        let Some(queue) = self.by_namespace.get_mut(item.namespace()) else { return };
+        self.count -= queue.count();
+        queue.remove(item);
+        self.count += queue.count();
         // Swept now and then, since a standby never pops.
         if self.turns.len() > 2 * self.count + KEPT_CAPACITY {
-            self.by_namespace.retain(|_, list| list.count() > 0);
+            self.by_namespace.retain(|_, queue| queue.count() > 0);
             self.turns.retain(|namespace| self.by_namespace.contains_key(namespace));
         }
     }
@@ -115,9 +115,9 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorkQueue<T> {
     pub fn pop(&mut self, has_room: impl Fn(&Name) -> bool) -> Option<T> {
         loop {
             let namespace = self.turns.remove(self.turns.iter().position(&has_room)?)?;
-            let list = self.by_namespace.get_mut(&namespace)?;
-            let item = list.pop();
-            if list.count() > 0 {
+            let queue = self.by_namespace.get_mut(&namespace)?;
+            let item = queue.pop();
+            if queue.count() > 0 {
                 self.turns.push_back(namespace);
             } else {
                 self.by_namespace.remove(&namespace);
@@ -143,34 +143,34 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorkQueue<T> {
 mod tests {
     use super::*;
 
-    fn drain(list: &mut FairWorkQueue<Key>, has_room: impl Fn(&Name) -> bool) -> Vec<String> {
-        std::iter::from_fn(|| list.pop(&has_room)).map(|key| key.to_string()).collect()
+    fn drain(queue: &mut FairWorkQueue<Key>, has_room: impl Fn(&Name) -> bool) -> Vec<String> {
+        std::iter::from_fn(|| queue.pop(&has_room)).map(|key| key.to_string()).collect()
     }
 
     #[test]
     fn namespaces_take_turns_and_one_without_room_keeps_its_items() {
-        let mut list = FairWorkQueue::default();
+        let mut queue = FairWorkQueue::default();
         for (namespace, name) in [("full", "1"), ("a", "1"), ("a", "2"), ("a", "1"), ("a", "3"), ("b", "1"), ("c", "1")]
         {
-            list.push(Key::new(namespace, name));
+            queue.push(Key::new(namespace, name));
         }
-        list.remove(&Key::new("c", "1"));
-        assert_eq!((list.count(), list.count_in(&"a".into())), (5, 3));
-        assert_eq!(drain(&mut list, |namespace| *namespace != "full"), ["a/1", "b/1", "a/2", "a/3"]);
-        assert_eq!(drain(&mut list, |_| true), ["full/1"]);
-        assert_eq!(list.count(), 0);
+        queue.remove(&Key::new("c", "1"));
+        assert_eq!((queue.count(), queue.count_in(&"a".into())), (5, 3));
+        assert_eq!(drain(&mut queue, |namespace| *namespace != "full"), ["a/1", "b/1", "a/2", "a/3"]);
+        assert_eq!(drain(&mut queue, |_| true), ["full/1"]);
+        assert_eq!(queue.count(), 0);
     }
 
     #[test]
-    fn a_list_that_is_never_popped_forgets_emptied_namespaces() {
-        let mut list = FairWorkQueue::default();
-        list.push(Key::new("kept", "1"));
+    fn a_queue_that_is_never_popped_forgets_emptied_namespaces() {
+        let mut queue = FairWorkQueue::default();
+        queue.push(Key::new("kept", "1"));
         for number in 0..10 * KEPT_CAPACITY {
             let key = Key::new(&number.to_string(), "1");
-            list.push(key.clone());
-            list.remove(&key);
+            queue.push(key.clone());
+            queue.remove(&key);
         }
-        assert!(list.by_namespace.len() <= KEPT_CAPACITY + 2);
-        assert_eq!(drain(&mut list, |_| true), ["kept/1"]);
+        assert!(queue.by_namespace.len() <= KEPT_CAPACITY + 2);
+        assert_eq!(drain(&mut queue, |_| true), ["kept/1"]);
     }
 }

@@ -9,14 +9,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::copy::is_purged_directly;
+use crate::decision::{KeepReason, ReleaseCause, TaskDecision};
 use crate::evictions::{Evictions, HOLD_ANNOTATION, Mode};
-use crate::replacement::Lack;
-use crate::verdict::{Cause, Verdict, Wait};
+use crate::replacement::ReplacementProblem;
 
 /// The verdicts at one reading of the clock.
 pub struct Assessment<'a> {
     pub(crate) evictions: &'a Evictions,
-    pub(crate) verdicts: Vec<Verdict>,
+    pub(crate) decisions: Vec<TaskDecision>,
     pub(crate) now: Timestamp,
 }
 
@@ -24,43 +24,43 @@ pub struct Assessment<'a> {
 #[derive(Debug)]
 pub struct Edit {
     pub change: Change,
-    pub tasks: Vec<Edited>,
+    pub tasks: Vec<EditedTask>,
     /// To be sent once it is stored.
     pub events: Vec<Event>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edited {
+pub struct EditedTask {
     pub cluster: String,
     /// `None` if it is stamped.
-    pub release: Option<Cause>,
+    pub release: Option<ReleaseCause>,
     pub age: Option<SignedDuration>,
 }
 
 impl<'a> Assessment<'a> {
     /// Each task with its verdict, in order.
-    pub fn verdicts(&self) -> impl Iterator<Item = (&EvictionTask, Verdict)> {
-        self.evictions.tasks.iter().zip(self.verdicts.iter().copied())
+    pub fn decisions(&self) -> impl Iterator<Item = (&EvictionTask, TaskDecision)> {
+        self.evictions.tasks.iter().zip(self.decisions.iter().copied())
     }
 
     pub(crate) fn needs_edit(&self) -> bool {
-        self.verdicts.iter().any(|verdict| !matches!(verdict, Verdict::Keep(_)))
+        self.decisions.iter().any(|decision| !matches!(decision, TaskDecision::Keep(_)))
     }
 
     /// `None` if the list stays as it is.
     pub fn edit(&self, kind: Kind, binding: &Revision) -> Option<Edit> {
         let (mut kept, mut tasks, mut events) = (Vec::new(), Vec::new(), Vec::new());
-        for (task, verdict) in self.verdicts() {
+        for (task, decision) in self.decisions() {
             let age = stamp_of(task).map(|stamp| self.now.duration_since(stamp));
-            let edited = |release| Edited { cluster: task.from_cluster.clone(), release, age };
-            match verdict {
-                Verdict::Keep(_) => kept.push(task.clone()),
-                Verdict::Stamp => {
+            let edited = |release| EditedTask { cluster: task.from_cluster.clone(), release, age };
+            match decision {
+                TaskDecision::Keep(_) => kept.push(task.clone()),
+                TaskDecision::Stamp => {
                     kept.push(EvictionTask { creation_timestamp: Some(Time::from(self.now)), ..task.clone() });
                     tasks.push(edited(None));
                 }
-                Verdict::Release(cause) => {
-                    events.extend(self.release_notices(kind, binding, task, cause));
+                TaskDecision::Release(cause) => {
+                    events.extend(self.release_events(kind, binding, task, cause));
                     tasks.push(edited(Some(cause)));
                 }
             }
@@ -74,66 +74,73 @@ impl<'a> Assessment<'a> {
         self.waits().filter_map(|(_, wait)| Some(after(wait.end()?, SignedDuration::from_nanos(1)))).min()
     }
 
-    pub(crate) fn waits(&self) -> impl Iterator<Item = (&EvictionTask, Wait)> {
-        self.verdicts()
-            .filter_map(|(task, verdict)| if let Verdict::Keep(wait) = verdict { Some((task, wait)) } else { None })
+    pub(crate) fn waits(&self) -> impl Iterator<Item = (&EvictionTask, KeepReason)> {
+        self.decisions().filter_map(
+            |(task, decision)| if let TaskDecision::Keep(wait) = decision { Some((task, wait)) } else { None },
+        )
     }
 
-    pub(crate) fn reason(&self, wait: Wait) -> &'static str {
+    pub(crate) fn reason(&self, wait: KeepReason) -> &'static str {
         match wait {
-            Wait::Replacement { .. } | Wait::Scheduler { .. } => self.evictions.lack.as_ref().map_or("", Lack::reason),
-            Wait::Hold { .. } => "HeldWithoutReplacement",
-            Wait::OnlyCopy => "OnlyCopyKept",
-            Wait::Confirmation => "AwaitingConfirmation",
-            Wait::Untimed => "InvalidEvictionTask",
+            KeepReason::Replacement { .. } | KeepReason::Scheduler { .. } => {
+                self.evictions.problem.as_ref().map_or("", ReplacementProblem::reason)
+            }
+            KeepReason::Hold { .. } => "HeldWithoutReplacement",
+            KeepReason::OnlyCopy => "OnlyCopyKept",
+            KeepReason::Confirmation => "AwaitingConfirmation",
+            KeepReason::InvalidTimestamp => "InvalidEvictionTask",
         }
     }
 
     /// Each task's cluster, with the reason and the words of its verdict.
-    pub fn accounts(&self) -> Vec<(&'a str, &'static str, String)> {
-        let account = |task: &EvictionTask, verdict| {
+    pub fn describe_tasks(&self) -> Vec<(&'a str, &'static str, String)> {
+        let describe = |task: &EvictionTask, decision| {
             let due = |why| format!("The task for cluster {} is due to go: {why}", task.from_cluster);
-            match verdict {
-                Verdict::Keep(wait) => (self.reason(wait), self.why_kept(task, wait)),
-                Verdict::Stamp => {
+            match decision {
+                TaskDecision::Keep(wait) => (self.reason(wait), self.why_kept(task, wait)),
+                TaskDecision::Stamp => {
                     ("NotAssessed", format!("The task for cluster {} has not been stamped yet", task.from_cluster))
                 }
-                Verdict::Release(Cause::Replaced) => ("Replaced", due("its replacement serves")),
-                Verdict::Release(Cause::Confirmed) => ("Confirmed", due("a person has confirmed")),
-                Verdict::Release(Cause::Expired) => ("Expired", self.loss(task)),
+                TaskDecision::Release(ReleaseCause::Replaced) => ("Replaced", due("its replacement serves")),
+                TaskDecision::Release(ReleaseCause::Confirmed) => ("Confirmed", due("a person has confirmed")),
+                TaskDecision::Release(ReleaseCause::Expired) => ("Expired", self.expiry_message(task)),
             }
         };
-        let named = |(task, verdict): (&'a EvictionTask, _)| {
-            let (reason, message) = account(task, verdict);
+        let named = |(task, decision): (&'a EvictionTask, _)| {
+            let (reason, message) = describe(task, decision);
             (&*task.from_cluster, reason, message)
         };
-        self.evictions.tasks.iter().zip(self.verdicts.iter().copied()).map(named).collect()
+        self.evictions.tasks.iter().zip(self.decisions.iter().copied()).map(named).collect()
     }
 
-    fn why_kept(&self, task: &EvictionTask, wait: Wait) -> String {
-        let lack = self.lack();
+    fn why_kept(&self, task: &EvictionTask, wait: KeepReason) -> String {
+        let problem = self.problem();
         let why = match wait {
-            Wait::Replacement { deadline } => format!("{lack}. The deadline is {deadline:.0}"),
-            Wait::Scheduler { until } => {
-                format!("{lack}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}")
+            KeepReason::Replacement { deadline } => format!("{problem}. The deadline is {deadline:.0}"),
+            KeepReason::Scheduler { until } => {
+                format!(
+                    "{problem}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}"
+                )
             }
-            Wait::Hold { until } => format!("{lack}. Its deadline has passed; it is held until {until:.0}"),
-            Wait::OnlyCopy => format!(
-                "{lack}. Its deadline has passed, but no other copy serves. It stays until one does, or a person sets \
+            KeepReason::Hold { until } => format!("{problem}. Its deadline has passed; it is held until {until:.0}"),
+            KeepReason::OnlyCopy => format!(
+                "{problem}. Its deadline has passed, but no other copy serves. It stays until one does, or a person sets \
                  its suppressDeletion to false"
             ),
-            Wait::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
-            Wait::Untimed => format!("{lack}. It cannot expire, since its creationTimestamp is no usable time"),
+            KeepReason::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
+            KeepReason::InvalidTimestamp => {
+                format!("{problem}. It cannot expire, since its creationTimestamp is no usable time")
+            }
         };
         format!("The task for cluster {} is kept: {why}", task.from_cluster)
     }
 
     /// Why each kept task is kept. The words change only when the verdict does.
     pub fn explanations(&self, about: &ObjectReference) -> Vec<Event> {
-        let explain = |(task, wait): (&EvictionTask, Wait)| {
+        let explain = |(task, wait): (&EvictionTask, KeepReason)| {
             let message = self.why_kept(task, wait);
             match wait {
-                Wait::Hold { .. } | Wait::OnlyCopy | Wait::Untimed => {
+                KeepReason::Hold { .. } | KeepReason::OnlyCopy | KeepReason::InvalidTimestamp => {
                     Event::warning(about.clone(), self.reason(wait), message)
                 }
                 _ => Event::normal(about.clone(), self.reason(wait), message),
@@ -146,12 +153,12 @@ impl<'a> Assessment<'a> {
         self.waits().map(explain).chain(bad_hold).collect()
     }
 
-    fn lack(&self) -> String {
-        self.evictions.lack.as_ref().map(Lack::to_string).unwrap_or_default()
+    fn problem(&self) -> String {
+        self.evictions.problem.as_ref().map(ReplacementProblem::to_string).unwrap_or_default()
     }
 
     /// Karmada's Events, on the binding and on its resource, and a Warning on each if nothing has replaced the copy.
-    fn release_notices(&self, kind: Kind, binding: &Revision, task: &EvictionTask, cause: Cause) -> Vec<Event> {
+    fn release_events(&self, kind: Kind, binding: &Revision, task: &EvictionTask, cause: ReleaseCause) -> Vec<Event> {
         let source = if kind == RESOURCE_BINDING {
             "resource-binding-graceful-eviction-controller"
         } else {
@@ -159,8 +166,8 @@ impl<'a> Assessment<'a> {
         };
         let mut events = Vec::new();
         for about in [ObjectReference::to(kind, binding)].into_iter().chain(self.evictions.resource.clone()) {
-            if cause == Cause::Expired && self.evictions.mode == Mode::Safe {
-                events.push(Event::warning(about.clone(), "EvictedWithoutReplacement", self.loss(task)));
+            if cause == ReleaseCause::Expired && self.evictions.mode == Mode::Safe {
+                events.push(Event::warning(about.clone(), "EvictedWithoutReplacement", self.expiry_message(task)));
             }
             let message = format!("Evict from cluster {} succeed.", task.from_cluster);
             events.push(Event {
@@ -171,7 +178,7 @@ impl<'a> Assessment<'a> {
         events
     }
 
-    fn loss(&self, task: &EvictionTask) -> String {
+    fn expiry_message(&self, task: &EvictionTask) -> String {
         let state = task.unknown.get("preservedLabelState").and_then(|state| state.as_object());
         let effect = match (is_purged_directly(task), state.is_some_and(|it| !it.is_empty())) {
             (false, _) => "The copy there is deleted",
@@ -181,7 +188,7 @@ impl<'a> Assessment<'a> {
         format!(
             "The task for cluster {} has expired with no working replacement: {}. {effect}",
             task.from_cluster,
-            self.lack()
+            self.problem()
         )
     }
 }

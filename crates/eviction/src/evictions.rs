@@ -8,12 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::assessment::Assessment;
 use crate::copy::only_copies;
-use crate::replacement::Lack;
-use crate::verdict::{Cause, Verdict, Wait};
+use crate::decision::{KeepReason, ReleaseCause, TaskDecision};
+use crate::replacement::ReplacementProblem;
 
 pub(crate) const HOLD_ANNOTATION: &str = "berth.dev/hold-without-replacement";
 /// A grace period is short if it is under Karmada's default.
-const USUAL_PERIOD: SignedDuration = SignedDuration::from_mins(10);
+const DEFAULT_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(10);
 /// Only while its task exists does the scheduler avoid the evicted cluster.
 const SCHEDULER_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
 /// How long a target under a hold is given to report that it is adding the replicas that it has been assigned.
@@ -41,7 +41,7 @@ pub struct Settings {
 pub struct Evictions {
     pub(crate) tasks: Vec<EvictionTask>,
     pub(crate) resource: Option<ObjectReference>,
-    pub(crate) lack: Option<Lack>,
+    pub(crate) problem: Option<ReplacementProblem>,
     pub(crate) mode: Mode,
     pub(crate) is_deleting: bool,
     /// A value of the hold annotation that does not parse.
@@ -69,7 +69,7 @@ impl Evictions {
         Some(Self {
             only_copies: if keeps_only_copy { only_copies(&binding) } else { Vec::new() },
             scheduled_at: binding.status.last_scheduled_time.as_ref().and_then(Time::get),
-            lack: Lack::of(&binding, settings.mode),
+            problem: ReplacementProblem::of(&binding, settings.mode),
             mode: settings.mode,
             is_deleting: binding.metadata.is_deleting(),
             timeout: settings.timeout,
@@ -83,41 +83,45 @@ impl Evictions {
 
     /// A binding that is being deleted gets no verdicts.
     pub fn assess(&self, now: Timestamp) -> Assessment<'_> {
-        let verdicts = self.tasks.iter().filter(|_| !self.is_deleting).map(|task| self.judge(task, now)).collect();
-        Assessment { evictions: self, verdicts, now }
+        let decisions = self.tasks.iter().filter(|_| !self.is_deleting).map(|task| self.decide(task, now)).collect();
+        Assessment { evictions: self, decisions, now }
     }
 
-    fn judge(&self, task: &EvictionTask, now: Timestamp) -> Verdict {
+    fn decide(&self, task: &EvictionTask, now: Timestamp) -> TaskDecision {
         let Some(stamp) = task.creation_timestamp.as_ref().filter(|stamp| !stamp.is_zero()) else {
-            return Verdict::Stamp;
+            return TaskDecision::Stamp;
         };
         let period =
             task.grace_period_seconds.map_or(self.timeout, |seconds| SignedDuration::from_secs(seconds.into()));
-        let (lack, deadline) = match (task.suppress_deletion, &self.lack, stamp.get()) {
-            (Some(true), ..) => return Verdict::Keep(Wait::Confirmation),
-            (Some(false), ..) => return Verdict::Release(Cause::Confirmed),
-            (None, None, _) => return Verdict::Release(Cause::Replaced),
-            (None, Some(_), None) => return Verdict::Keep(Wait::Untimed),
-            (None, Some(lack), Some(stamp)) => (lack, after(stamp, period)),
+        let (problem, deadline) = match (task.suppress_deletion, &self.problem, stamp.get()) {
+            (Some(true), ..) => return TaskDecision::Keep(KeepReason::Confirmation),
+            (Some(false), ..) => return TaskDecision::Release(ReleaseCause::Confirmed),
+            (None, None, _) => return TaskDecision::Release(ReleaseCause::Replaced),
+            (None, Some(_), None) => return TaskDecision::Keep(KeepReason::InvalidTimestamp),
+            (None, Some(problem), Some(stamp)) => (problem, after(stamp, period)),
         };
         let (hold_ends, allowance_ends) = (after(deadline, self.hold), after(deadline, SCHEDULER_ALLOWANCE));
-        if lack.is_only_scaled_down() {
+        if problem.is_only_scaled_down() {
             // A hold may outlast the scheduling, and then its deadline says nothing of how old the targets' reports are.
             let reported_by = self.scheduled_at.map(|time| after(time, REPORT_ALLOWANCE).min(hold_ends));
             let deadline = deadline.max(reported_by.unwrap_or(deadline));
             return match now <= deadline {
-                true => Verdict::Keep(Wait::Replacement { deadline }),
-                false => Verdict::Release(Cause::Replaced),
+                true => TaskDecision::Keep(KeepReason::Replacement { deadline }),
+                false => TaskDecision::Release(ReleaseCause::Replaced),
             };
         }
         match self.mode {
-            _ if now <= deadline => Verdict::Keep(Wait::Replacement { deadline }),
-            _ if self.only_copies.contains(&task.from_cluster) => Verdict::Keep(Wait::OnlyCopy),
-            Mode::Safe if *lack == Lack::Unscheduled && period < USUAL_PERIOD && now <= allowance_ends => {
-                Verdict::Keep(Wait::Scheduler { until: allowance_ends })
+            _ if now <= deadline => TaskDecision::Keep(KeepReason::Replacement { deadline }),
+            _ if self.only_copies.contains(&task.from_cluster) => TaskDecision::Keep(KeepReason::OnlyCopy),
+            Mode::Safe
+                if *problem == ReplacementProblem::Unscheduled
+                    && period < DEFAULT_GRACE_PERIOD
+                    && now <= allowance_ends =>
+            {
+                TaskDecision::Keep(KeepReason::Scheduler { until: allowance_ends })
             }
-            Mode::Safe if now <= hold_ends => Verdict::Keep(Wait::Hold { until: hold_ends }),
-            Mode::Safe | Mode::Upstream => Verdict::Release(Cause::Expired),
+            Mode::Safe if now <= hold_ends => TaskDecision::Keep(KeepReason::Hold { until: hold_ends }),
+            Mode::Safe | Mode::Upstream => TaskDecision::Release(ReleaseCause::Expired),
         }
     }
 }

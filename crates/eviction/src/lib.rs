@@ -4,14 +4,14 @@
 
 mod assessment;
 mod copy;
-mod docket;
+mod decision;
+mod engine;
 mod evictions;
 mod flags;
 mod replacement;
-mod verdict;
 
-pub use assessment::{Assessment, Edit, Edited};
-pub use docket::{Docket, HeldTasks, Id, Record, Settled};
+pub use assessment::{Assessment, Edit, EditedTask};
+pub use decision::{KeepReason, ReleaseCause, TaskDecision};
+pub use engine::{Engine, HeldTasks, Id, PatchResult, Record};
 pub use evictions::{Evictions, Mode, Settings};
 pub use flags::{AssessmentFlags, ConflictingFlags};
-pub use verdict::{Cause, Verdict, Wait};

@@ -8,17 +8,17 @@ use crate::evictions::Mode;
 
 /// What keeps the replacement from counting as one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Lack {
+pub(crate) enum ReplacementProblem {
     /// The scheduler has not acted on this generation, as far as it says.
     Unscheduled,
     /// It has tried, and failed for this reason.
     Unschedulable(String),
     NoTarget,
-    Targets(Vec<(String, Shortfall)>),
+    Targets(Vec<(String, TargetProblem)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Shortfall {
+pub(crate) enum TargetProblem {
     Unreported,
     Unhealthy,
     Replicas {
@@ -32,7 +32,7 @@ pub(crate) enum Shortfall {
     },
 }
 
-impl Lack {
+impl ReplacementProblem {
     pub(crate) fn of(binding: &Binding, mode: Mode) -> Option<Self> {
         let Binding { metadata, spec, status } = binding;
         if status.scheduler_observed_generation != metadata.generation {
@@ -42,24 +42,26 @@ impl Lack {
         if spec.clusters.is_empty() && mode == Mode::Safe {
             return Some(Self::NoTarget);
         }
-        let short =
-            spec.clusters.iter().filter_map(|target| Some((target.name.clone(), shortfall(binding, target, mode)?)));
-        Some(short.collect::<Vec<_>>()).filter(|short| !short.is_empty()).map(Self::Targets)
+        let lagging = spec
+            .clusters
+            .iter()
+            .filter_map(|target| Some((target.name.clone(), target_problem(binding, target, mode)?)));
+        Some(lagging.collect::<Vec<_>>()).filter(|lagging| !lagging.is_empty()).map(Self::Targets)
     }
 
     /// Whether every target that falls short is only smaller than assigned, of its own accord.
     pub(crate) fn is_only_scaled_down(&self) -> bool {
-        matches!(self, Self::Targets(short) if short.iter().all(|(_, it)| matches!(it, Shortfall::ScaledDown { .. })))
+        matches!(self, Self::Targets(lagging) if lagging.iter().all(|(_, it)| matches!(it, TargetProblem::ScaledDown { .. })))
     }
 
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Unscheduled => "AwaitingScheduler",
             Self::Unschedulable(_) | Self::NoTarget => "NoTargetCluster",
-            Self::Targets(short)
-                if short
+            Self::Targets(lagging)
+                if lagging
                     .iter()
-                    .any(|(_, it)| matches!(it, Shortfall::Replicas { .. } | Shortfall::ScaledDown { .. })) =>
+                    .any(|(_, it)| matches!(it, TargetProblem::Replicas { .. } | TargetProblem::ScaledDown { .. })) =>
             {
                 "AwaitingReplicas"
             }
@@ -68,37 +70,37 @@ impl Lack {
     }
 }
 
-fn shortfall(binding: &Binding, target: &TargetCluster, mode: Mode) -> Option<Shortfall> {
-    let Some(copy) = ReportedCopy::on(binding, &target.name) else { return Some(Shortfall::Unreported) };
+fn target_problem(binding: &Binding, target: &TargetCluster, mode: Mode) -> Option<TargetProblem> {
+    let Some(copy) = ReportedCopy::on(binding, &target.name) else { return Some(TargetProblem::Unreported) };
     let assigned = i64::from(target.replicas);
     // Health may date from before the replicas were added.
     match copy.available().filter(|available| *available < assigned && mode == Mode::Safe) {
-        Some(available) if copy.has_all_its_replicas() => Some(Shortfall::ScaledDown { available, assigned }),
-        Some(available) => Some(Shortfall::Replicas { available, assigned }),
-        None => (!copy.is_healthy()).then_some(Shortfall::Unhealthy),
+        Some(available) if copy.has_all_its_replicas() => Some(TargetProblem::ScaledDown { available, assigned }),
+        Some(available) => Some(TargetProblem::Replicas { available, assigned }),
+        None => (!copy.is_healthy()).then_some(TargetProblem::Unhealthy),
     }
 }
 
-impl std::fmt::Display for Lack {
+impl std::fmt::Display for ReplacementProblem {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const MOST_NAMED: usize = 5;
-        let short = match self {
+        const MAX_NAMED: usize = 5;
+        let lagging = match self {
             Self::Unscheduled => return write!(formatter, "the scheduler has not acknowledged the binding"),
             Self::Unschedulable(reason) => return write!(formatter, "the scheduler has found no place ({reason})"),
             Self::NoTarget => return write!(formatter, "there is no target cluster"),
-            Self::Targets(short) => short,
+            Self::Targets(lagging) => lagging,
         };
-        let named = short.iter().take(MOST_NAMED).map(|(cluster, shortfall)| match shortfall {
-            Shortfall::Unreported => format!("cluster {cluster} has not reported"),
-            Shortfall::Unhealthy => format!("cluster {cluster} is not healthy"),
-            Shortfall::ScaledDown { available, assigned } => {
+        let named = lagging.iter().take(MAX_NAMED).map(|(cluster, target_problem)| match target_problem {
+            TargetProblem::Unreported => format!("cluster {cluster} has not reported"),
+            TargetProblem::Unhealthy => format!("cluster {cluster} is not healthy"),
+            TargetProblem::ScaledDown { available, assigned } => {
                 format!("cluster {cluster} is healthy with {available} of {assigned} replicas, and may yet add more")
             }
-            Shortfall::Replicas { available, assigned } => {
+            TargetProblem::Replicas { available, assigned } => {
                 format!("cluster {cluster} lacks {} of {assigned} replicas", assigned.saturating_sub(*available))
             }
         });
-        let rest = (short.len() > MOST_NAMED).then(|| format!("{} more fall short", short.len() - MOST_NAMED));
+        let rest = (lagging.len() > MAX_NAMED).then(|| format!("{} more fall short", lagging.len() - MAX_NAMED));
         write!(formatter, "{}", named.chain(rest).collect::<Vec<_>>().join(", "))
     }
 }

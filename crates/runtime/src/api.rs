@@ -13,22 +13,22 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::events::{EventQueue, Repeat};
-use crate::lease::Mandate;
+use crate::lease::Leadership;
 use crate::metrics::Metrics;
-use crate::pacer::Pacer;
-use crate::request::{ApiError, Call, MOST_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call, decode};
+use crate::rate_limiter::RateLimiter;
+use crate::request::{ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call, decode};
 use crate::transport::Transport;
-use crate::watch::Pulses;
+use crate::watch::LivenessRegistry;
 
 /// What outlives a term.
 pub(crate) struct Connection {
     pub program: &'static str,
     pub transport: Transport,
-    pub mandate: Mandate,
-    pub pacer: Pacer,
+    pub leadership: Leadership,
+    pub rate_limiter: RateLimiter,
     pub metrics: Metrics,
     pub events: EventQueue,
-    pub pulses: Pulses,
+    pub watch_liveness: LivenessRegistry,
 }
 
 /// The API server, for one term: once that has ended, nothing more is sent.
@@ -36,37 +36,40 @@ pub(crate) struct Connection {
 pub struct Api {
     pub(crate) connection: Arc<Connection>,
     term: u64,
-    job: Arc<Job>,
+    task: Arc<TaskState>,
 }
 
 /// What the requests of one of the writer's jobs have in common.
-struct Job {
+struct TaskState {
     namespace: Name,
     decided_at: Instant,
     has_failed: AtomicBool,
 }
 
 impl Api {
-    pub(crate) fn for_job(connection: Arc<Connection>, term: u64, namespace: Name) -> Self {
-        let job = Job { namespace, decided_at: Instant::now(), has_failed: AtomicBool::new(false) };
-        Self { connection, term, job: Arc::new(job) }
+    pub(crate) fn for_task(connection: Arc<Connection>, term: u64, namespace: Name) -> Self {
+        let task = TaskState { namespace, decided_at: Instant::now(), has_failed: AtomicBool::new(false) };
+        Self { connection, term, task: Arc::new(task) }
     }
 
     /// Whether the last request was refused or got no answer. A conflict is no failure.
     pub(crate) fn has_failed(&self) -> bool {
-        self.job.has_failed.load(Ordering::Relaxed)
+        self.task.has_failed.load(Ordering::Relaxed)
     }
 
     /// Succeeds once the watches have shown that they were alive when this job was submitted. To be called before a
     /// write that stops or deletes on the strength of other objects, which its precondition does not cover.
     /// Views that the controller knew to be incomplete are not asked.
     pub async fn confirm_view(&self) -> Result<(), ApiError> {
-        self.connection.pulses.confirm(&self.job.namespace, |_| true, self.job.decided_at).await
+        self.connection.watch_liveness.confirm(&self.task.namespace, |_| true, self.task.decided_at).await
     }
 
     /// As [`Self::confirm_view`], for a decision that rests only on these kinds.
     pub async fn confirm_view_of(&self, kinds: &[Kind]) -> Result<(), ApiError> {
-        self.connection.pulses.confirm(&self.job.namespace, |kind| kinds.contains(&kind), self.job.decided_at).await
+        self.connection
+            .watch_liveness
+            .confirm(&self.task.namespace, |kind| kinds.contains(&kind), self.task.decided_at)
+            .await
     }
 
     /// The object as it is on the server now, if it exists.
@@ -92,7 +95,7 @@ impl Api {
     }
 
     /// Has the server check a new object, and store nothing.
-    pub async fn rehearse(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
+    pub async fn dry_run_create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?dryRun=All", kind.collection_path(namespace));
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)
     }
@@ -134,18 +137,18 @@ impl Api {
     async fn send(&self, request: &Call) -> Result<Bytes, ApiError> {
         let mut attempts = 0;
         let result = loop {
-            let wait = self.connection.pacer.reserve(Instant::now());
+            let wait = self.connection.rate_limiter.reserve(Instant::now());
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
             // Checked after every wait, and as the last thing before sending.
-            if self.connection.mandate.term() != Some(self.term) {
+            if self.connection.leadership.term() != Some(self.term) {
                 return Err(ApiError::NotSent("this replica no longer leads".into()));
             }
             attempts += 1;
             match call(&self.connection.transport, request, REQUEST_TIMEOUT).await {
                 Err(error)
-                    if attempts < MOST_THROTTLED_ATTEMPTS
+                    if attempts < MAX_THROTTLED_ATTEMPTS
                         && let Some(pause) = error.throttled_for() =>
                 {
                     tokio::time::sleep(pause).await;
@@ -154,7 +157,7 @@ impl Api {
             }
         };
         let has_failed = result.as_ref().is_err_and(|error| error.outcome() != Outcome::Superseded);
-        self.job.has_failed.store(has_failed, Ordering::Relaxed);
+        self.task.has_failed.store(has_failed, Ordering::Relaxed);
         if let Err(error) = &result {
             let (method, path) = (&request.method, &request.path);
             match error.outcome() {

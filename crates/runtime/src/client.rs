@@ -13,8 +13,8 @@ use tower::Service;
 
 use crate::clock::ServerClock;
 use crate::flags::ClusterFlags;
-use crate::request::{Call, call_patiently};
-use crate::transport::{Alarms, Transport};
+use crate::request::{Call, call_with_retries};
+use crate::transport::{ReconnectSignal, Transport};
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,7 +23,7 @@ pub(crate) struct Connector {
     config: Config,
     /// Requests are counted in this, and set its clock.
     observer: Option<(IntCounterVec, ServerClock)>,
-    alarms: Alarms,
+    reconnect_signal: ReconnectSignal,
 }
 
 impl Connector {
@@ -35,13 +35,13 @@ impl Connector {
         // kube would repeat writes for minutes, long after the lease has gone.
         config.default_retry = false;
         config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
-        Ok(Self { config, observer, alarms: Alarms::default() })
+        Ok(Self { config, observer, reconnect_signal: ReconnectSignal::default() })
     }
 
     /// A client for this thread, which the API server has answered.
     pub(crate) async fn connect(&self) -> anyhow::Result<Transport> {
         let client = self.client_on(&Handle::current())?;
-        call_patiently(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
+        call_with_retries(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
             .await
             .with_context(|| format!("cannot reach the API server at {}", self.config.cluster_url))?;
         Ok(client)
@@ -50,12 +50,12 @@ impl Connector {
     /// To be used only on that thread: a connection is served where it was opened, whoever uses it next.
     pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Transport> {
         let (thread, config, observer) = (thread.clone(), self.config.clone(), self.observer.clone());
-        Transport::new(self.alarms.clone(), move || {
+        Transport::new(self.reconnect_signal.clone(), move || {
             let _entered = thread.enter();
             let builder = ClientBuilder::try_from(config.clone()).context("cannot use the kubeconfig")?;
             Ok(match &observer {
                 Some((requests, clock)) => {
-                    let observe = |inner| Observed { inner, requests: requests.clone(), clock: clock.clone() };
+                    let observe = |inner| Instrumented { inner, requests: requests.clone(), clock: clock.clone() };
                     builder.with_layer(&tower::layer::layer_fn(observe)).build()
                 }
                 None => builder.build(),
@@ -78,13 +78,13 @@ async fn load_config(flags: &ClusterFlags) -> anyhow::Result<Config> {
     Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
 }
 
-struct Observed<S> {
+struct Instrumented<S> {
     inner: S,
     requests: IntCounterVec,
     clock: ServerClock,
 }
 
-impl<S, B> Service<Request<Body>> for Observed<S>
+impl<S, B> Service<Request<Body>> for Instrumented<S>
 where
     S: Service<Request<Body>, Response = http::Response<B>>,
     S::Future: Send + 'static,
@@ -152,15 +152,16 @@ mod tests {
 
     #[test]
     fn the_second_client_is_answered_while_the_first_thread_is_busy() -> anyhow::Result<()> {
-        threads::run(|aside| async move {
-            let listener = aside.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
+        threads::run(|background| async move {
+            let listener = background.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
             let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
-            aside.spawn(server::serve(listener, Arc::default()));
-            let client = Connector { config, observer: None, alarms: Alarms::default() }.client_on(&aside)?;
+            background.spawn(server::serve(listener, Arc::default()));
+            let client = Connector { config, observer: None, reconnect_signal: ReconnectSignal::default() }
+                .client_on(&background)?;
 
             let (sender, answer) = mpsc::channel();
-            aside.spawn(async move {
-                sender.send(call_patiently(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
+            background.spawn(async move {
+                sender.send(call_with_retries(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
             });
             // This blocks, as a long pass does.
             assert_eq!(answer.recv()??, "ok\n");

@@ -15,21 +15,21 @@ use serde_json::{Value, json};
 
 use crate::client::Connector;
 use crate::flags::ClusterFlags;
-use crate::request::{ApiError, Call, MOST_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call_patiently, decode};
+use crate::request::{ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call_with_retries, decode};
 use crate::transport::Transport;
-use crate::watch::{self, Changes, Ending, Guarded, Listing, Source, look_up, usual_length};
+use crate::watch::{self, Changes, Decoded, Pager, Source, WatchEnd, look_up, usual_length};
 
 /// Between a watch that failed and the next list.
 const RELIST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What [`Client::watch`] sees.
-pub enum Sight {
+pub enum WatchEvent {
     All(Vec<Verbatim>),
     Stored(Box<Verbatim>),
     Removed(Key),
 }
 
-enum Progress {
+enum WatchState {
     Unlisted { pause: Duration },
     Listed { position: Arc<str>, changes: Option<Box<Changes>> },
 }
@@ -76,18 +76,18 @@ impl Client {
         source: &Source,
         progress: impl Fn(usize),
     ) -> Result<(Vec<T>, Arc<str>), ApiError> {
-        let (mut listing, mut all, mut attempts) = (Listing::new(&self.inner, source), Vec::new(), 1);
+        let (mut pager, mut all, mut attempts) = (Pager::new(&self.inner, source), Vec::new(), 1);
         loop {
-            let pause = match listing.next().await {
+            let pause = match pager.next().await {
                 Ok(Some(object)) => {
                     all.push(object);
                     progress(1);
                     attempts = 1;
                     continue;
                 }
-                Ok(None) => return Ok((all, listing.version().into())),
+                Ok(None) => return Ok((all, pager.version().into())),
                 Err(error) => {
-                    listing.pause_before_retry(&error).filter(|_| attempts < MOST_THROTTLED_ATTEMPTS).ok_or(error)?
+                    pager.pause_before_retry(&error).filter(|_| attempts < MAX_THROTTLED_ATTEMPTS).ok_or(error)?
                 }
             };
             attempts += 1;
@@ -96,26 +96,26 @@ impl Client {
     }
 
     /// Lists, and then follows. After an error it lists again.
-    pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<Sight, String>> + use<> {
-        let start = (self.clone(), source.clone(), Progress::Unlisted { pause: Duration::ZERO });
+    pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<WatchEvent, String>> + use<> {
+        let start = (self.clone(), source.clone(), WatchState::Unlisted { pause: Duration::ZERO });
         futures::stream::unfold(start, |(client, source, mut progress)| async move {
-            let sight = client.next_sight(&source, &mut progress).await;
-            if sight.is_err() {
-                progress = Progress::Unlisted { pause: RELIST_PAUSE };
+            let event = client.next_event(&source, &mut progress).await;
+            if event.is_err() {
+                progress = WatchState::Unlisted { pause: RELIST_PAUSE };
             }
-            Some((sight.map_err(|error| error.to_string()), (client, source, progress)))
+            Some((event.map_err(|error| error.to_string()), (client, source, progress)))
         })
     }
 
-    async fn next_sight(&self, source: &Source, progress: &mut Progress) -> Result<Sight, ApiError> {
+    async fn next_event(&self, source: &Source, progress: &mut WatchState) -> Result<WatchEvent, ApiError> {
         loop {
             let (position, open) = match progress {
-                Progress::Listed { position, changes } => (position, changes),
-                Progress::Unlisted { pause } => {
+                WatchState::Listed { position, changes } => (position, changes),
+                WatchState::Unlisted { pause } => {
                     tokio::time::sleep(*pause).await;
                     let (all, position) = self.list_with_version(source, |_| {}).await?;
-                    *progress = Progress::Listed { position, changes: None };
-                    return Ok(Sight::All(all));
+                    *progress = WatchState::Listed { position, changes: None };
+                    return Ok(WatchEvent::All(all));
                 }
             };
             let changes = match open {
@@ -123,13 +123,13 @@ impl Client {
                 None => open.insert(Changes::open(&self.inner, source, position, usual_length()).await?.into()),
             };
             match changes.next::<Verbatim>().await.inspect(|change| *position = change.version()) {
-                Ok(watch::Change::Stored(Guarded(Ok(object)))) => return Ok(Sight::Stored(object.into())),
-                Ok(watch::Change::Deleted(object)) => return Ok(Sight::Removed(object.metadata().key())),
+                Ok(watch::Change::Stored(Decoded(Ok(object)))) => return Ok(WatchEvent::Stored(object.into())),
+                Ok(watch::Change::Deleted(object)) => return Ok(WatchEvent::Removed(object.metadata().key())),
                 Ok(_) => {}
-                Err(Ending::AsAsked) => *open = None,
-                Err(Ending::Cut) => *progress = Progress::Unlisted { pause: RELIST_PAUSE },
-                Err(Ending::Silent) => return Err(ApiError::NoAnswer("the connection has gone silent".into())),
-                Err(Ending::Lost(error)) => return Err(error),
+                Err(WatchEnd::AsAsked) => *open = None,
+                Err(WatchEnd::Cut) => *progress = WatchState::Unlisted { pause: RELIST_PAUSE },
+                Err(WatchEnd::Silent) => return Err(ApiError::NoAnswer("the connection has gone silent".into())),
+                Err(WatchEnd::Lost(error)) => return Err(error),
             }
         }
     }
@@ -140,7 +140,7 @@ impl Client {
     }
 
     /// Has the server answer a review, or check a new object. Nothing is stored.
-    pub async fn rehearse(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, ApiError> {
+    pub async fn dry_run_create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, ApiError> {
         self.send(&Call::json(Method::POST, format!("{}?dryRun=All", kind.collection_path(namespace)), object)).await
     }
 
@@ -154,7 +154,7 @@ impl Client {
     }
 
     pub async fn write(&self, kind: Kind, target: Revision, change: Change) -> Result<(), ApiError> {
-        call_patiently(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT)
+        call_with_retries(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT)
             .await
             .map(drop)
     }
@@ -167,6 +167,6 @@ impl Client {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: &Call) -> Result<T, ApiError> {
-        decode(&call_patiently(&self.inner, request, REQUEST_TIMEOUT).await?)
+        decode(&call_with_retries(&self.inner, request, REQUEST_TIMEOUT).await?)
     }
 }

@@ -18,14 +18,14 @@ use crate::clock::ServerClock;
 use crate::direct::Client;
 use crate::events::EventQueue;
 use crate::flags::{BindAddress, CommonFlags};
-use crate::lease::{Election, Mandate, Timing, sleep_until};
+use crate::lease::{Election, Leadership, Timing, sleep_until};
 use crate::metrics::Metrics;
-use crate::pacer::Pacer;
+use crate::rate_limiter::RateLimiter;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
 use crate::transport::Transport;
 use crate::watch::{Epoch, Signal};
-use crate::webhook::Planned;
+use crate::webhook::PlannedWebhook;
 use crate::writer::Writer;
 use crate::{Controller, server};
 
@@ -40,7 +40,7 @@ const SHUTDOWN_EVENTS: Duration = Duration::from_millis(300);
 pub(crate) async fn drive<C: Controller>(
     program: &'static str,
     flags: &CommonFlags,
-    aside: Handle,
+    background: Handle,
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> anyhow::Result<()> {
     let timing = Timing::from_flags(flags)?;
@@ -50,42 +50,44 @@ pub(crate) async fn drive<C: Controller>(
         (Transport::unconnected()?, Transport::unconnected()?)
     } else {
         let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
-        (connector.connect().await?, connector.client_on(&aside)?)
+        (connector.connect().await?, connector.client_on(&background)?)
     };
-    let client_aside = Client { program, inner };
+    let background_client = Client { program, inner };
 
     let (signals, inbox) = mpsc::channel(INBOX);
     let (epochs, _) = watch::channel(Epoch::default());
     let context = crate::watch::Context::new(transport, metrics);
-    let mut setup = Setup { context, client_aside, clock, signals, epochs, plan: Plan::default() };
+    let mut setup = Setup { context, background_client, clock, signals, epochs, plan: Plan::default() };
     let controller = build(&mut setup)?;
     if flags.describe_metrics {
         println!("{}", crate::registry::descriptions());
         return Ok(());
     }
-    let Setup { context, client_aside, epochs, mut plan, .. } = setup;
-    let crate::watch::Context { transport, metrics, pulses, .. } = context;
+    let Setup { context, background_client, epochs, mut plan, .. } = setup;
+    let crate::watch::Context { transport, metrics, watch_liveness, .. } = context;
 
     let ready = Arc::new(Readiness::default());
     let serves_webhook = plan.webhook.is_some();
-    let tasks = aside.spawn(serve(flags.metrics_bind_address.clone(), plan.webhook.take(), ready.clone())).await??;
+    let tasks =
+        background.spawn(serve(flags.metrics_bind_address.clone(), plan.webhook.take(), ready.clone())).await??;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let restored = Arc::new(Notify::new());
     // A dry run that took the Lease would keep the real replicas from working.
-    let (election, mandate) = if flags.leader_elect && !plan.dry_run {
+    let (election, leadership) = if flags.leader_elect && !plan.dry_run {
         let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(transport.default_namespace());
         let key = Key::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or(program));
-        let (election, mandate) =
-            aside.spawn(Election::enter(client_aside.inner, key, timing, restored.clone())).await?;
-        (Some(election), mandate)
+        let (election, leadership) =
+            background.spawn(Election::enter(background_client.inner, key, timing, restored.clone())).await?;
+        (Some(election), leadership)
     } else {
-        (None, Mandate::Unconditional)
+        (None, Leadership::Unconditional)
     };
 
-    let pacer = Pacer::new(flags.kube_api_qps, flags.kube_api_burst);
+    let rate_limiter = RateLimiter::new(flags.kube_api_qps, flags.kube_api_burst);
     let events = EventQueue::new(metrics.events_dropped.clone());
-    let connection = Arc::new(Connection { program, transport, mandate, pacer, metrics, events, pulses });
+    let connection =
+        Arc::new(Connection { program, transport, leadership, rate_limiter, metrics, events, watch_liveness });
     let mut driver = Driver {
         controller,
         connection,
@@ -117,7 +119,11 @@ pub(crate) async fn drive<C: Controller>(
 }
 
 /// Starts to serve the metrics and the webhook. Returns the webhook's tasks.
-async fn serve(address: BindAddress, webhook: Option<Planned>, ready: Arc<Readiness>) -> anyhow::Result<JoinSet<()>> {
+async fn serve(
+    address: BindAddress,
+    webhook: Option<PlannedWebhook>,
+    ready: Arc<Readiness>,
+) -> anyhow::Result<JoinSet<()>> {
     let listener = (server::bind(&address).await)
         .with_context(|| format!("cannot serve metrics on {}:{}", address.host, address.port))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "serving metrics");
@@ -149,34 +155,34 @@ struct Driver<C: Controller> {
 
 impl<C: Controller> Driver<C> {
     async fn run(&mut self) -> anyhow::Result<()> {
-        let mut mandate = self.connection.mandate.clone();
+        let mut leadership = self.connection.leadership.clone();
         let mut wake_at = self.step();
         self.tasks.extend(self.plan.tasks.drain(..));
         loop {
             let leading = self.writer.is_some();
             tokio::select! {
-                Some(signal) = self.inbox.recv() => self.take_in(signal)?,
-                finished = finished(&mut self.writer) => self.settle(finished)?,
-                () = mandate.changed(leading) => {}
+                Some(signal) = self.inbox.recv() => self.handle_signal(signal)?,
+                finished = finished(&mut self.writer) => self.complete_write(finished)?,
+                () = leadership.changed(leading) => {}
                 () = self.restored.notified() => self.start_over(),
                 () = sleep_until(wake_at) => {}
                 Some(ended) = self.tasks.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
             }
             for _ in 0..INBOX {
                 let Ok(signal) = self.inbox.try_recv() else { break };
-                self.take_in(signal)?;
+                self.handle_signal(signal)?;
             }
             self.note_readiness();
             wake_at = self.step();
         }
     }
 
-    fn take_in(&mut self, signal: Signal<Inbound<C::Message>>) -> anyhow::Result<()> {
+    fn handle_signal(&mut self, signal: Signal<Inbound<C::Message>>) -> anyhow::Result<()> {
         match signal {
             Signal::Message(Inbound::Controller(message)) => self.controller.receive(message, Timestamp::now()),
-            Signal::Message(Inbound::Rival(update)) => {
-                if let Some(rival) = &mut self.plan.rival {
-                    rival.update(update, Instant::now());
+            Signal::Message(Inbound::CompetingLease(update)) => {
+                if let Some(competing_lease) = &mut self.plan.competing_lease {
+                    competing_lease.update(update, Instant::now());
                 }
             }
             Signal::View { watch, epoch, view } => {
@@ -219,7 +225,7 @@ impl<C: Controller> Driver<C> {
         }
     }
 
-    fn settle(&mut self, finished: Result<Option<C::Message>, JoinError>) -> anyhow::Result<()> {
+    fn complete_write(&mut self, finished: Result<Option<C::Message>, JoinError>) -> anyhow::Result<()> {
         if let Some(message) = finished.context("a write ended abnormally")? {
             self.controller.receive(message, Timestamp::now());
         }
@@ -228,16 +234,19 @@ impl<C: Controller> Driver<C> {
 
     /// Lets the controller act if it may, and returns when to do so again.
     fn step(&mut self) -> Option<Instant> {
-        let rival = self.plan.rival.as_ref();
-        let claim = rival.and_then(|rival| rival.claim(self.connection.program, Instant::now()));
-        let term = self.connection.mandate.term();
-        if (term, claim.is_some()) != (self.writer.as_ref().map(Writer::term), self.standing_down) {
-            self.change_role(term, claim.as_ref().map(|(event, _)| event));
+        let competing_lease = self.plan.competing_lease.as_ref();
+        let active_holder = competing_lease
+            .and_then(|competing_lease| competing_lease.active_holder(self.connection.program, Instant::now()));
+        let term = self.connection.leadership.term();
+        if (term, active_holder.is_some()) != (self.writer.as_ref().map(Writer::term), self.standing_down) {
+            self.change_role(term, active_holder.as_ref().map(|(event, _)| event));
         }
 
-        let mut wake_at = claim.map(|(_, until)| until);
+        let mut wake_at = active_holder.map(|(_, until)| until);
         if let Some(writer) = &mut self.writer {
-            if !self.standing_down && self.plan.rival.as_ref().is_none_or(|rival| rival.is_known()) {
+            if !self.standing_down
+                && self.plan.competing_lease.as_ref().is_none_or(|competing_lease| competing_lease.is_known())
+            {
                 // What has waited goes first, and overdue writes make room.
                 writer.advance();
                 let next = self.controller.act(writer, Timestamp::now());
@@ -250,7 +259,7 @@ impl<C: Controller> Driver<C> {
         wake_at
     }
 
-    fn change_role(&mut self, term: Option<u64>, rival_claim: Option<&berth_core::write::Event>) {
+    fn change_role(&mut self, term: Option<u64>, stand_down_event: Option<&berth_core::write::Event>) {
         let former_term = self.writer.take().map(|writer| writer.term());
         if former_term.is_some() && !self.standing_down {
             self.controller.end_term();
@@ -260,18 +269,18 @@ impl<C: Controller> Driver<C> {
             (former, Some(_)) if former != term => tracing::info!("leading"),
             _ => {}
         }
-        match rival_claim {
+        match stand_down_event {
             Some(event) if !self.standing_down => tracing::warn!("{}", event.message),
             None if self.standing_down => tracing::info!("no longer standing down"),
             _ => {}
         }
-        self.standing_down = rival_claim.is_some();
+        self.standing_down = stand_down_event.is_some();
         self.connection.metrics.leader.set(term.is_some().into());
         self.connection.metrics.standing_down.set(self.standing_down.into());
 
         let Some(term) = term else { return };
         let writer = self.writer.insert(Writer::new(self.connection.clone(), term));
-        if let Some(event) = rival_claim {
+        if let Some(event) = stand_down_event {
             return writer.announce_once(event.clone());
         }
         if self.plan.lists_each_term {
@@ -289,8 +298,8 @@ impl<C: Controller> Driver<C> {
             let overdue_at = writer.dispatch();
             tokio::select! {
                 () = sleep_until(overdue_at) => {}
-                Some(signal) = self.inbox.recv() => self.take_in(signal)?,
-                finished = finished(&mut self.writer) => self.settle(finished)?,
+                Some(signal) = self.inbox.recv() => self.handle_signal(signal)?,
+                finished = finished(&mut self.writer) => self.complete_write(finished)?,
             }
         }
         Ok(())
@@ -309,7 +318,7 @@ impl<C: Controller> Driver<C> {
                 (false, false) => return Ok(true),
             };
             match tokio::time::timeout_at((started + limit).into(), writer.finished()).await {
-                Ok(finished) => self.settle(finished)?,
+                Ok(finished) => self.complete_write(finished)?,
                 Err(_) => return Ok(!writer.has_writes_under_way()),
             }
         }

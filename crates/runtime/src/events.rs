@@ -19,7 +19,7 @@ use crate::api::Api;
 use crate::request::ApiError;
 
 /// About 4 MiB.
-const MOST_QUEUED: usize = 10_000;
+const MAX_QUEUED: usize = 10_000;
 /// A namespace may still queue this many when others have filled the queue, until that holds twice as much.
 const RESERVED_FOR_EACH_NAMESPACE: usize = 64;
 const MESSAGE_BYTES: usize = 1024;
@@ -63,7 +63,7 @@ impl EventQueue {
         event.message.shrink_to_fit();
         let mut waiting = self.lock();
         let has_few = waiting.count_in(&event.about.namespace) < RESERVED_FOR_EACH_NAMESPACE;
-        if waiting.count() >= if has_few { 2 * MOST_QUEUED } else { MOST_QUEUED } {
+        if waiting.count() >= if has_few { 2 * MAX_QUEUED } else { MAX_QUEUED } {
             self.dropped.inc();
         } else {
             waiting.push(Queued(Arc::new((event, repeat))));
@@ -149,8 +149,8 @@ mod tests {
         };
         [0, 0, 1].into_iter().for_each(push);
         assert_eq!(queue.len(), 2);
-        (2..MOST_QUEUED + 5).for_each(push);
-        assert_eq!((queue.len(), queue.dropped.get()), (MOST_QUEUED, 5));
+        (2..MAX_QUEUED + 5).for_each(push);
+        assert_eq!((queue.len(), queue.dropped.get()), (MAX_QUEUED, 5));
 
         let elsewhere = ObjectReference { namespace: "quiet".into(), ..ObjectReference::default() };
         queue.push(Event::normal(elsewhere, "Reason", "its only one"), Repeat::Always);

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// A file that a flag names, of at most 1 MiB.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let length = File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(u64::try_from(length)? <= MOST_BYTES, "it is larger than 1 MiB");
+    let length = File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(u64::try_from(length)? <= MAX_BYTES, "it is larger than 1 MiB");
     String::from_utf8(bytes).context("it is not UTF-8 text")
 }

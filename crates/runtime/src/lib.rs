@@ -14,7 +14,7 @@ mod lease;
 mod logging;
 mod memory;
 mod metrics;
-mod pacer;
+mod rate_limiter;
 pub mod registry;
 mod request;
 mod server;
@@ -32,14 +32,14 @@ use jiff::Timestamp;
 
 pub use api::Api;
 pub use clock::ServerClock;
-pub use direct::{Client, Sight};
+pub use direct::{Client, WatchEvent};
 pub use events::Repeat;
 pub use files::read_text;
 pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags, parse_name};
 pub use logging::one_line;
 pub use request::ApiError;
 pub use setup::{Rivalry, Setup};
-pub use watch::{Discovery, Removal, Running, Source, Update, Watch, Watches};
+pub use watch::{Discovery, Removal, Source, Update, Watch, WatchHandle, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
 
@@ -78,7 +78,7 @@ pub fn run<C: Controller>(
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> ExitCode {
     logging::start(flags);
-    let result = threads::run(|aside| driver::drive(program, flags, aside, build));
+    let result = threads::run(|background| driver::drive(program, flags, background, build));
     result.map_or_else(|error| fail(program, &error), |()| ExitCode::SUCCESS)
 }
 

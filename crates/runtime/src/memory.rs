@@ -10,7 +10,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// For each thread to run. By itself mimalloc tidies a thread's heap only while that thread is busy allocating.
-pub(crate) async fn give_back() -> Infallible {
+pub(crate) async fn release_periodically() -> Infallible {
     loop {
         tokio::time::sleep(INTERVAL).await;
         mimalloc::collect(true);

@@ -10,12 +10,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::logging::one_line;
-use crate::transport::{Generation, Transport};
+use crate::transport::{PoolGeneration, Transport};
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// What is left of a request's time once another connection has gone silent.
 const TIMEOUT_AFTER_SILENCE: Duration = Duration::from_secs(5);
-pub(crate) const MOST_THROTTLED_ATTEMPTS: u32 = 10;
+pub(crate) const MAX_THROTTLED_ATTEMPTS: u32 = 10;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
@@ -125,24 +125,24 @@ impl Call {
 pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
     let pool = transport.pool();
     let answer = async { whole(exchange(&pool.client, call).await?).await };
-    let written_off = async {
-        transport.await_alarm(pool.generation).await;
+    let given_up = async {
+        transport.await_reconnect_signal(pool.generation).await;
         tokio::time::sleep(TIMEOUT_AFTER_SILENCE).await;
     };
     tokio::select! {
         biased;
         answer = within(timeout, transport, pool.generation, answer) => answer,
-        () = written_off => Err(ApiError::NoAnswer("no answer, and another connection has gone silent too".into())),
+        () = given_up => Err(ApiError::NoAnswer("no answer, and another connection has gone silent too".into())),
     }
 }
 
 /// Sends it again for as long as the server asks for that, within reason. A 429 means that nothing was done.
-pub(crate) async fn call_patiently(
+pub(crate) async fn call_with_retries(
     transport: &Transport,
     request: &Call,
     timeout: Duration,
 ) -> Result<Bytes, ApiError> {
-    for _ in 1..MOST_THROTTLED_ATTEMPTS {
+    for _ in 1..MAX_THROTTLED_ATTEMPTS {
         match call(transport, request, timeout).await {
             Err(error) if let Some(pause) = error.throttled_for() => tokio::time::sleep(pause).await,
             result => return result,
@@ -156,7 +156,7 @@ pub(crate) async fn open(
     transport: &Transport,
     call: &Call,
     timeout: Duration,
-) -> Result<(Body, Generation), ApiError> {
+) -> Result<(Body, PoolGeneration), ApiError> {
     let pool = transport.pool();
     Ok((within(timeout, transport, pool.generation, exchange(&pool.client, call)).await?, pool.generation))
 }
@@ -165,7 +165,7 @@ pub(crate) async fn open(
 pub(crate) async fn within<T>(
     timeout: Duration,
     transport: &Transport,
-    generation: Generation,
+    generation: PoolGeneration,
     waiting: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
     tokio::time::timeout(timeout, waiting).await.unwrap_or_else(|_| {

@@ -19,8 +19,8 @@ use tokio::task::JoinHandle;
 use crate::flags::BindAddress;
 
 pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
-const MOST_CONNECTIONS: usize = 128;
-const MOST_HEADER_BYTES: usize = 16 * 1024;
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEADER_BYTES: usize = 16 * 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -40,7 +40,7 @@ impl Readiness {
         self.is_certified.store(true, Ordering::Relaxed);
     }
 
-    fn hindrance(&self) -> Option<&'static str> {
+    fn not_ready_reason(&self) -> Option<&'static str> {
         let awaited =
             [(&self.is_certified, "the webhook has no certificate yet\n"), (&self.has_listed, "still listing\n")];
         awaited.into_iter().find(|(has_come, _)| !has_come.load(Ordering::Relaxed)).map(|(_, why)| why)
@@ -81,10 +81,10 @@ where
     }
 }
 
-/// `patience` is how long it waits for the head of each request.
-pub(crate) fn http(patience: Duration) -> http1::Builder {
+/// `header_timeout` is how long it waits for the head of each request.
+pub(crate) fn http(header_timeout: Duration) -> http1::Builder {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MOST_HEADER_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(MAX_HEADER_BYTES);
     builder
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn response(status: StatusCode, content_type: &'static str, body: Str
 }
 
 pub(crate) async fn serve(listener: TcpListener, readiness: Arc<Readiness>) {
-    accept(listener, MOST_CONNECTIONS, move |stream| {
+    accept(listener, MAX_CONNECTIONS, move |stream| {
         let readiness = readiness.clone();
         let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&request, &readiness))));
         let connection = http(HEADER_TIMEOUT).keep_alive(false).serve_connection(TokioIo::new(stream), service);
@@ -112,7 +112,7 @@ fn respond<B>(request: &Request<B>, readiness: &Readiness) -> Response<String> {
             (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())
         }
         "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/readyz" => match readiness.hindrance() {
+        "/readyz" => match readiness.not_ready_reason() {
             Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
             None => (StatusCode::OK, "ok\n".into()),
         },

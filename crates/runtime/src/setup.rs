@@ -11,19 +11,19 @@ use tokio::sync::{mpsc, watch};
 use crate::clock::ServerClock;
 use crate::direct::Client;
 use crate::flags::ScopeFlags;
-use crate::lease::Rival;
+use crate::lease::CompetingLease;
 use crate::watch::{Context, Epoch, Signal, Source, Update, Watch, Watcher, Watches};
 
 pub(crate) enum Inbound<M> {
     Controller(M),
-    Rival(Update<Box<Lease>>),
+    CompetingLease(Update<Box<Lease>>),
 }
 
 /// Where a controller says what it watches, before anything starts.
 pub struct Setup<M> {
     pub(crate) context: Context,
     /// For the webhook's thread.
-    pub(crate) client_aside: Client,
+    pub(crate) background_client: Client,
     pub(crate) clock: ServerClock,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
     pub(crate) epochs: watch::Sender<Epoch>,
@@ -34,8 +34,8 @@ pub struct Setup<M> {
 pub(crate) struct Plan {
     pub watches: Vec<Watch>,
     pub tasks: Vec<BoxFuture<'static, ()>>,
-    pub rival: Option<Rival>,
-    pub webhook: Option<crate::webhook::Planned>,
+    pub competing_lease: Option<CompetingLease>,
+    pub webhook: Option<crate::webhook::PlannedWebhook>,
     pub dry_run: bool,
     pub lists_each_term: bool,
 }
@@ -52,7 +52,7 @@ impl Rivalry {
 impl<M: Send + 'static> Setup<M> {
     /// For a webhook.
     pub fn client(&self) -> Client {
-        self.client_aside.clone()
+        self.background_client.clone()
     }
 
     pub fn rivalry(&self) -> Rivalry {
@@ -64,15 +64,15 @@ impl<M: Send + 'static> Setup<M> {
     }
 
     /// Watches for decisions that weigh objects against each other: every term begins with a
-    /// fresh list. `slim` makes the record to keep, or `None` for an object of no interest.
+    /// fresh list. `to_record` makes the record to keep, or `None` for an object of no interest.
     pub fn watch_all<W: Object, R: Send + 'static>(
         &mut self,
         source: Source,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> M + Send + Sync + 'static,
     ) -> Watch {
         self.plan.lists_each_term = true;
-        self.add(source, slim, move |update| Inbound::Controller(wrap(update)))
+        self.add(source, to_record, move |update| Inbound::Controller(wrap(update)))
     }
 
     /// Watches a kind for decisions on single objects, where the write's precondition makes a stale view harmless.
@@ -81,7 +81,7 @@ impl<M: Send + 'static> Setup<M> {
         &mut self,
         kind: Kind,
         scope: &ScopeFlags,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Clone + Send + Sync + 'static,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Clone + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> M + Clone + Send + Sync + 'static,
     ) {
         self.plan.dry_run |= scope.dry_run;
@@ -91,7 +91,7 @@ impl<M: Send + 'static> Setup<M> {
         for namespace in scope.namespaces.to_watch() {
             let wrap = wrap.clone();
             let source = Source { namespace, ..Source::all(kind) };
-            self.add(source, slim.clone(), move |update| Inbound::Controller(wrap(update)));
+            self.add(source, to_record.clone(), move |update| Inbound::Controller(wrap(update)));
         }
     }
 
@@ -106,25 +106,25 @@ impl<M: Send + 'static> Setup<M> {
         self.plan.lists_each_term = true;
         let field_selector = Some(format!("metadata.name={lease}"));
         let source = Source { field_selector, ..Source::all(LEASE) };
-        let watch = self.add(source, |lease: Result<Lease, _>| lease.ok().map(Box::new), Inbound::Rival);
-        self.plan.rival = Some(Rival::new(system, watch));
+        let watch = self.add(source, |lease: Result<Lease, _>| lease.ok().map(Box::new), Inbound::CompetingLease);
+        self.plan.competing_lease = Some(CompetingLease::new(system, watch));
     }
 
     fn add<W: Object, R: Send + 'static>(
         &mut self,
         source: Source,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> Inbound<M> + Send + Sync + 'static,
     ) -> Watch {
         let index = self.plan.watches.len();
         let watcher = Watcher {
-            viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
+            on_view: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
             source,
             context: self.context.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.subscribe(),
         };
-        self.plan.tasks.push(Box::pin(watcher.run(slim, wrap)));
+        self.plan.tasks.push(Box::pin(watcher.run(to_record, wrap)));
         let watch = Watch(Rc::new(Cell::new(View::Listing)));
         self.plan.watches.push(watch.clone());
         watch

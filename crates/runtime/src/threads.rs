@@ -9,9 +9,9 @@ use crate::memory;
 /// `main` runs on the calling thread, and is given the other.
 pub(crate) fn run<F: Future<Output = Result<()>>>(main: impl FnOnce(Handle) -> F) -> Result<()> {
     let start = |builder: &mut Builder| builder.enable_all().build().context("cannot start the async runtime");
-    let aside = start(Builder::new_multi_thread().worker_threads(1))?;
+    let background = start(Builder::new_multi_thread().worker_threads(1))?;
     let own = start(&mut Builder::new_current_thread())?;
-    aside.spawn(memory::give_back());
-    own.spawn(memory::give_back());
-    own.block_on(main(aside.handle().clone()))
+    background.spawn(memory::release_periodically());
+    own.spawn(memory::release_periodically());
+    own.block_on(main(background.handle().clone()))
 }

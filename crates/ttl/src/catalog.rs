@@ -18,12 +18,12 @@ pub struct Watched {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Entry {
-    /// `is_trial` if only dry-run policies bring it in. Then not even an annotation deletes one.
+pub(crate) enum CatalogEntry {
+    /// `is_dry_run_only` if only dry-run policies bring it in. Then not even an annotation deletes one.
     Watched {
         watched: Watched,
         custom: Option<CustomLifecycle>,
-        is_trial: bool,
+        is_dry_run_only: bool,
     },
     /// Discovery has not yet answered for its group.
     Pending,
@@ -36,27 +36,33 @@ pub(crate) enum Entry {
 }
 
 /// By group and kind.
-pub(crate) type Catalog = BTreeMap<(Name, Name), Entry>;
+pub(crate) type Catalog = BTreeMap<(Name, Name), CatalogEntry>;
 
 /// `ignored` holds names such as `rayjobs.ray.io`.
 pub(crate) fn compile(served: &Served, policies: &[&Rules], ignored: &BTreeSet<String>) -> Catalog {
-    let mut wanted: BTreeMap<(&str, &str), Vec<Mention>> = BTreeMap::new();
+    let mut wanted: BTreeMap<(&str, &str), Vec<KindReference>> = BTreeMap::new();
     for (kind, _) in known_kinds().iter().filter(|(kind, _)| *kind != POD) {
-        wanted.entry((kind.group(), kind.name)).or_default().push(Mention { is_trial: false, lifecycle: None });
+        wanted
+            .entry((kind.group(), kind.name))
+            .or_default()
+            .push(KindReference { is_dry_run_only: false, lifecycle: None });
     }
     for rules in policies {
         for (group, kind, lifecycle) in rules.kinds() {
-            wanted.entry((group, kind)).or_default().push(Mention { is_trial: rules.spec.dry_run, lifecycle });
+            wanted
+                .entry((group, kind))
+                .or_default()
+                .push(KindReference { is_dry_run_only: rules.spec.dry_run, lifecycle });
         }
     }
-    let entry = |((group, kind), mentions): ((&str, &str), Vec<Mention>)| {
-        let entry = served.groups.get(group).map_or(Entry::Pending, |resources| {
+    let entry = |((group, kind), references): ((&str, &str), Vec<KindReference>)| {
+        let entry = served.groups.get(group).map_or(CatalogEntry::Pending, |resources| {
             let versions: Vec<_> = resources.iter().filter(|it| it.kind == kind && it.namespaced).collect();
             let name = |resource: &ServedResource| format!("{}.{group}", resource.plural);
             match versions.first() {
-                None => Entry::Missing,
-                Some(first) if ignored.contains(name(first).trim_end_matches('.')) => Entry::Ignored,
-                Some(_) => built_in(&versions, &mentions).unwrap_or_else(|| custom(&versions, &mentions)),
+                None => CatalogEntry::Missing,
+                Some(first) if ignored.contains(name(first).trim_end_matches('.')) => CatalogEntry::Ignored,
+                Some(_) => built_in(&versions, &references).unwrap_or_else(|| custom(&versions, &references)),
             }
         });
         ((group.into(), kind.into()), entry)
@@ -64,34 +70,34 @@ pub(crate) fn compile(served: &Served, policies: &[&Rules], ignored: &BTreeSet<S
     wanted.into_iter().map(entry).collect()
 }
 
-struct Mention<'a> {
-    is_trial: bool,
+struct KindReference<'a> {
+    is_dry_run_only: bool,
     lifecycle: Option<&'a CustomLifecycle>,
 }
 
-fn built_in(versions: &[&ServedResource], mentions: &[Mention]) -> Option<Entry> {
+fn built_in(versions: &[&ServedResource], references: &[KindReference]) -> Option<CatalogEntry> {
     let is_served = |kind: Kind| versions.iter().any(|it| it.api_version == kind.api_version && it.kind == kind.name);
     let (kind, reader) = known_kinds().iter().find(|(kind, _)| is_served(kind))?;
-    let is_trial = mentions.iter().all(|mention| mention.is_trial);
-    Some(Entry::Watched { watched: Watched { kind, reader: reader.clone() }, custom: None, is_trial })
+    let is_dry_run_only = references.iter().all(|reference| reference.is_dry_run_only);
+    Some(CatalogEntry::Watched { watched: Watched { kind, reader: reader.clone() }, custom: None, is_dry_run_only })
 }
 
-fn custom(versions: &[&ServedResource], mentions: &[Mention]) -> Entry {
-    let is_trial = mentions.iter().all(|mention| mention.is_trial || mention.lifecycle.is_none());
-    let mut given = mentions.iter().filter(|it| it.is_trial == is_trial).filter_map(|it| it.lifecycle);
-    let Some(lifecycle) = given.next() else { return Entry::Unknown };
+fn custom(versions: &[&ServedResource], references: &[KindReference]) -> CatalogEntry {
+    let is_dry_run_only = references.iter().all(|reference| reference.is_dry_run_only || reference.lifecycle.is_none());
+    let mut given = references.iter().filter(|it| it.is_dry_run_only == is_dry_run_only).filter_map(|it| it.lifecycle);
+    let Some(lifecycle) = given.next() else { return CatalogEntry::Unknown };
     if given.any(|other| other != lifecycle) {
-        return Entry::Conflicting;
+        return CatalogEntry::Conflicting;
     }
     let is_asked = |it: &&&ServedResource| {
         lifecycle.version.as_ref().is_none_or(|version| it.api_version.rsplit('/').next() == Some(version))
     };
-    let Some(resource) = versions.iter().find(is_asked) else { return Entry::Missing };
-    let Ok(table) = Table::custom(lifecycle) else { return Entry::Unknown };
+    let Some(resource) = versions.iter().find(is_asked) else { return CatalogEntry::Missing };
+    let Ok(table) = Table::custom(lifecycle) else { return CatalogEntry::Unknown };
     let kind = KindInfo::discovered(&resource.api_version, &resource.kind, &resource.plural);
-    Entry::Watched {
+    CatalogEntry::Watched {
         watched: Watched { kind, reader: Reader::Table(table) },
         custom: Some(lifecycle.clone()),
-        is_trial,
+        is_dry_run_only,
     }
 }

@@ -5,8 +5,8 @@ use berth_core::lifecycle::Untimed;
 use berth_core::write::{Event, Severity};
 use jiff::SignedDuration;
 
+use crate::decision::MAX_SKEW;
 use crate::record::TTL_ANNOTATION;
-use crate::verdict::MOST_SKEW;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
@@ -103,7 +103,7 @@ impl Hold {
                 (Warning, format!("Its finish time is {} s ahead, and the TTL counts from then", ahead.as_secs()))
             }
             Self::ClockSkew(Some(skew)) => {
-                let (seconds, most) = (skew.abs().as_secs(), MOST_SKEW.as_secs());
+                let (seconds, most) = (skew.abs().as_secs(), MAX_SKEW.as_secs());
                 let why = format!("berth-ttl's clock is {seconds} s from the API server's, and the limit is {most} s");
                 (Warning, past(&why))
             }

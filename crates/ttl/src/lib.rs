@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod decision;
 mod engine;
 mod hold;
 mod labels;
@@ -10,10 +11,9 @@ mod managers;
 mod native;
 mod policy;
 mod record;
-mod verdict;
 
 pub use catalog::Watched;
-pub use engine::{Action, Deletion, Engine, Fate, Figure, Settings};
+pub use decision::{CleanupState, Clock, Rule};
+pub use engine::{Action, CountKey, Deletion, Engine, Explanation, Settings};
 pub use policy::Policy;
 pub use record::Record;
-pub use verdict::{Clock, Rule, Standing};

@@ -10,14 +10,14 @@ use berth_api::meta::{Kind, Labels};
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Native {
+pub(crate) struct NativeTtl {
     /// The field, as users know it.
     pub field: &'static str,
     /// `None` if it does not cover the way in which the object ended, or it has not.
     pub seconds: Option<i64>,
 }
 
-pub(crate) fn read(kind: Kind, object: &Document) -> Result<Option<Native>, String> {
+pub(crate) fn read(kind: Kind, object: &Document) -> Result<Option<NativeTtl>, String> {
     let field = match kind {
         _ if [JOB, JOB_SET, VOLCANO_JOB].contains(&kind) => ".spec.ttlSecondsAfterFinished",
         _ if KUBEFLOW_JOBS.contains(&kind) => ".spec.runPolicy.ttlSecondsAfterFinished",
@@ -26,55 +26,55 @@ pub(crate) fn read(kind: Kind, object: &Document) -> Result<Option<Native>, Stri
         _ if kind == RAY_JOB => return ray(object),
         _ => return Ok(None),
     };
-    Ok(object.get(field)?.map(|seconds| Native { field, seconds: Some(seconds) }))
+    Ok(object.get(field)?.map(|seconds| NativeTtl { field, seconds: Some(seconds) }))
 }
 
-fn argo(workflow: &Document) -> Result<Option<Native>, String> {
+fn argo(workflow: &Document) -> Result<Option<NativeTtl>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Strategy {
+    struct TtlStrategy {
         seconds_after_success: Option<i64>,
         seconds_after_failure: Option<i64>,
         seconds_after_completion: Option<i64>,
     }
     for field in [".spec.ttlStrategy", ".status.storedWorkflowTemplateSpec.ttlStrategy"] {
-        let Some(strategy) = workflow.get::<Strategy>(field)? else { continue };
+        let Some(strategy) = workflow.get::<TtlStrategy>(field)? else { continue };
         let by_outcome = match workflow.or_default::<String>(".status.phase")?.as_str() {
             "Succeeded" => strategy.seconds_after_success,
             "Failed" => strategy.seconds_after_failure,
             _ => None,
         };
-        return Ok(Some(Native { field, seconds: by_outcome.or(strategy.seconds_after_completion) }));
+        return Ok(Some(NativeTtl { field, seconds: by_outcome.or(strategy.seconds_after_completion) }));
     }
     Ok(None)
 }
 
-fn ray(job: &Document) -> Result<Option<Native>, String> {
+fn ray(job: &Document) -> Result<Option<NativeTtl>, String> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct Strategy {
-        on_success: Rule,
-        on_failure: Rule,
-        deletion_rules: Vec<Rule>,
+    struct DeletionStrategy {
+        on_success: DeletionRule,
+        on_failure: DeletionRule,
+        deletion_rules: Vec<DeletionRule>,
     }
     #[derive(Default, Deserialize)]
     #[serde(default)]
-    struct Rule {
+    struct DeletionRule {
         policy: String,
-        condition: When,
+        condition: DeletionCondition,
     }
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct When {
+    struct DeletionCondition {
         job_status: Option<String>,
         job_deployment_status: Option<String>,
         ttl_seconds: i64,
     }
     const FIELD: &str = ".spec.deletionStrategy";
-    let Strategy { on_success, on_failure, deletion_rules: mut rules } = job.or_default(FIELD)?;
+    let DeletionStrategy { on_success, on_failure, deletion_rules: mut rules } = job.or_default(FIELD)?;
     let ttl_seconds = job.or_default(".spec.ttlSecondsAfterFinished")?;
-    rules.extend([(on_success, "SUCCEEDED"), (on_failure, "FAILED")].map(|(rule, status)| Rule {
-        condition: When { job_status: Some(status.into()), job_deployment_status: None, ttl_seconds },
+    rules.extend([(on_success, "SUCCEEDED"), (on_failure, "FAILED")].map(|(rule, status)| DeletionRule {
+        condition: DeletionCondition { job_status: Some(status.into()), job_deployment_status: None, ttl_seconds },
         ..rule
     }));
     rules.retain(|rule| rule.policy == "DeleteSelf");
@@ -85,5 +85,5 @@ fn ray(job: &Document) -> Result<Option<Native>, String> {
     let deployment = Some(job.or_default(".status.jobDeploymentStatus")?);
     let met = rules.iter().map(|rule| &rule.condition);
     let met = met.filter(|when| when.job_status == status || when.job_deployment_status == deployment);
-    Ok(Some(Native { field: FIELD, seconds: met.map(|when| when.ttl_seconds).min() }))
+    Ok(Some(NativeTtl { field: FIELD, seconds: met.map(|when| when.ttl_seconds).min() }))
 }

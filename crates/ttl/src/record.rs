@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::hold::Hold;
 use crate::labels::PackedLabels;
 use crate::managers;
-use crate::native::{self, Native};
+use crate::native::{self, NativeTtl};
 
 pub(crate) const TTL_ANNOTATION: &str = "berth.dev/ttl";
 
@@ -25,7 +25,7 @@ pub struct Record {
     pub(crate) progress: Progress,
     pub(crate) ttl: Ttl,
     /// Why it stays even when it is due.
-    pub(crate) restraint: Option<Box<Hold>>,
+    pub(crate) hold_when_due: Option<Box<Hold>>,
     /// Since when it has been on its way out, and what it waits for.
     pub(crate) deleting: Option<Box<(Timestamp, String)>>,
     /// Its usage may have to be booked before it goes.
@@ -80,8 +80,8 @@ impl Record {
         let native = native::read(kind, object)?;
         let ttl = match (annotation, native) {
             (Some(text), _) => annotated(text),
-            (None, Some(Native { field, seconds: Some(..0) })) => Ttl::Unusable(Hold::NegativeField(field).into()),
-            (None, Some(Native { seconds: Some(seconds), .. })) => Ttl::Field(SignedDuration::from_secs(seconds)),
+            (None, Some(NativeTtl { field, seconds: Some(..0) })) => Ttl::Unusable(Hold::NegativeField(field).into()),
+            (None, Some(NativeTtl { seconds: Some(seconds), .. })) => Ttl::Field(SignedDuration::from_secs(seconds)),
             _ if owner(reader, metadata).is_some() => return Ok(None),
             _ => Ttl::Unset { labels: (&metadata.labels).into(), git_ops: managers::git_ops_tool(metadata) },
         };
@@ -89,9 +89,9 @@ impl Record {
         if progress == Progress::Unfinished && outranked_field.is_none() && !matches!(ttl, Ttl::Unusable(_)) {
             return Ok(None);
         }
-        let restraint = restraint(kind, reader, object, &ttl)?.map(Box::new);
+        let hold_when_due = hold_when_due(kind, reader, object, &ttl)?.map(Box::new);
         let is_queued = *reader == Reader::Workload || metadata.labels.contains_key(QUEUE_NAME_LABEL);
-        Ok(Some(Self { progress, restraint, is_queued, outranked_field, ..Self::bare(metadata, ttl) }))
+        Ok(Some(Self { progress, hold_when_due, is_queued, outranked_field, ..Self::bare(metadata, ttl) }))
     }
 
     fn unreadable(metadata: &Metadata, error: String) -> Self {
@@ -105,7 +105,7 @@ impl Record {
             created_at: metadata.creation_timestamp.as_ref().map(since).unwrap_or_default(),
             progress: Progress::Unfinished,
             ttl,
-            restraint: None,
+            hold_when_due: None,
             deleting: metadata.deletion_timestamp.as_ref().map(|time| Box::new((since(time), awaited(metadata)))),
             is_queued: false,
             outranked_field: None,
@@ -156,7 +156,7 @@ fn owner(reader: &Reader, metadata: &Metadata) -> Option<String> {
     controller.or_else(|| sharer.map(|owner| format!("{} {}", owner.kind, owner.name)))
 }
 
-fn restraint(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
+fn hold_when_due(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
     let metadata = &object.metadata;
     // A CronJob never makes a Job again, and its users rely on the TTL in its template.
     let is_cron_job = kind == JOB && ControllerRef::of(metadata).is_some_and(|controller| controller.is_a(CRON_JOB));

@@ -97,7 +97,7 @@ async fn denied(
         let (verb, part) = if *verb == "status" { ("patch", "status") } else { (*verb, "") };
         let mut spec = subject.clone();
         spec["resourceAttributes"] = json!({"group": kind.group(), "resource": kind.plural, "subresource": part, "verb": verb, "namespace": namespace, "name": name});
-        let answer = client.rehearse(review, "", &json!({"spec": spec})).await?;
+        let answer = client.dry_run_create(review, "", &json!({"spec": spec})).await?;
         Ok((answer["status"]["allowed"] != true).then_some(right))
     };
     Ok(try_join_all(rights.into_iter().map(ask)).await?.into_iter().flatten().collect())
@@ -132,7 +132,10 @@ pub(super) async fn webhook(reader: &mut Reader, namespace: &Name) -> Check {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]});
     let metadata = json!({"generateName": "berth-doctor-", "labels": {QUEUE_NAME_LABEL: "berth-doctor"}});
     let job = json!({"metadata": metadata, "spec": {"template": {"spec": pod}}});
-    let (status, message) = match (found.is_some() || is_unseen, reader.client.rehearse(JOB, namespace, &job).await) {
+    let (status, message) = match (
+        found.is_some() || is_unseen,
+        reader.client.dry_run_create(JOB, namespace, &job).await,
+    ) {
         (_, Err(error)) if error.to_string().contains("failed calling webhook") => {
             (Status::Failed, format!("Labelled Jobs cannot be created: {error}"))
         }

@@ -64,7 +64,7 @@ impl Session {
             "verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": key.namespace, "name": key.name,
         });
         let review =
-            self.client.rehearse(ACCESS_REVIEW, "", &json!({"spec": {"resourceAttributes": attributes}})).await?;
+            self.client.dry_run_create(ACCESS_REVIEW, "", &json!({"spec": {"resourceAttributes": attributes}})).await?;
         ensure!(review["status"]["allowed"] == true, "you may not {verb} {}", kind.plural);
         Ok(())
     }

@@ -11,7 +11,7 @@ use berth_core::lifecycle::known_kinds;
 use berth_core::ownership::ControllerRef;
 use berth_job_rules::JobRecord;
 use berth_quota_rules::{ALWAYS_ROOM, Forecast, Grant, Input, Integrator, Prepared, Request, Settings, Simulation};
-use berth_ttl_rules::Standing;
+use berth_ttl_rules::CleanupState;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -121,10 +121,10 @@ fn deletions(snapshot: &Snapshot, overlay: &Overlay, now: Timestamp) -> Vec<Chan
             let on_trial =
                 on_trial.map(|fate| CleanUp { message: format!("{}, once its dryRun is off", fate.message), ..fate });
             let fate = on_trial.unwrap_or_else(|| survey.clean_up((kind, object)));
-            let action = match fate.standing {
-                Standing::Due => "Delete",
-                Standing::Waiting if is_planned(&fate) => "DeleteLater",
-                Standing::Held(_) if is_planned(&fate) => "Keep",
+            let action = match fate.state {
+                CleanupState::Due => "Delete",
+                CleanupState::Waiting if is_planned(&fate) => "DeleteLater",
+                CleanupState::Held(_) if is_planned(&fate) => "Keep",
                 _ => continue,
             };
             let identity = Identity::of(kind, object);

@@ -125,7 +125,7 @@ impl Inquiry<'_> {
         };
         let task =
             |(cluster, reason, message): (&str, _, _)| EvictionTask { from_cluster: cluster.into(), reason, message };
-        found.eviction_tasks = evictions.assess(self.now).accounts().into_iter().map(task).collect();
+        found.eviction_tasks = evictions.assess(self.now).describe_tasks().into_iter().map(task).collect();
         let first = found.eviction_tasks.first().map(|task| (task.reason, task.message.clone()));
         Ok(first.unwrap_or(("Deleting", "It is being deleted, so its tasks are not assessed".into())))
     }

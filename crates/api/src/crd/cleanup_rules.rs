@@ -24,18 +24,18 @@ pub(super) fn policy(schema: &mut Schema) {
     schema.set("spec.kinds[].kind", json!({"maxLength": 63, "pattern": "^[A-Z][A-Za-z0-9]*$"}));
     let path = json!({"maxLength": 253, "pattern": "^[.](spec|status)([.][-A-Za-z0-9_]+)+$"});
     schema.set(&format!("{LIFECYCLE}.finishedAt"), path.clone());
-    for signs in ["succeeded", "failed"] {
-        let sign = format!("{LIFECYCLE}.{signs}[]");
-        schema.set(&format!("{sign}.field"), path.clone());
-        schema.set(&format!("{sign}.status"), json!({"enum": ["True", "False"]}));
+    for outcome in ["succeeded", "failed"] {
+        let matcher = format!("{LIFECYCLE}.{outcome}[]");
+        schema.set(&format!("{matcher}.field"), path.clone());
+        schema.set(&format!("{matcher}.status"), json!({"enum": ["True", "False"]}));
         schema.require(
-            &sign,
+            &matcher,
             "has(self.condition) ? !has(self.field) && !has(self.values)
                 : has(self.field) && has(self.values) && size(self.values) > 0 && !has(self.status)",
             "must have either a condition, or a field and its values",
         );
         let all_are_timed =
-            format!("has(self.finishedAt) || !has(self.{signs}) || self.{signs}.all(it, !has(it.field))");
+            format!("has(self.finishedAt) || !has(self.{outcome}) || self.{outcome}.all(it, !has(it.field))");
         schema.require(LIFECYCLE, &all_are_timed, "a field has no time of its own, so finishedAt is needed");
     }
     schema.require(LIFECYCLE, "has(self.succeeded) || has(self.failed)", "needs succeeded or failed");

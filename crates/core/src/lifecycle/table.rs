@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::cleanup::{CustomLifecycle, Sign};
+use berth_api::cleanup::{CustomLifecycle, OutcomeMatcher};
 use berth_api::meta::Condition;
 use berth_api::{Document, Time};
 use serde::Deserialize;
@@ -52,18 +52,20 @@ pub(super) enum TimeSource {
 
 impl Table {
     pub fn custom(lifecycle: &CustomLifecycle) -> Result<Self, String> {
-        let row = |sign: &Sign, outcome| {
-            let test = match (sign.condition.clone(), sign.field.clone()) {
+        let row = |matcher: &OutcomeMatcher, outcome| {
+            let test = match (matcher.condition.clone(), matcher.field.clone()) {
                 (Some(r#type), None) => {
-                    Test::Condition { r#type, status: sign.status.clone().unwrap_or("True".into()), reason: None }
+                    Test::Condition { r#type, status: matcher.status.clone().unwrap_or("True".into()), reason: None }
                 }
-                (None, Some(path)) if !sign.values.is_empty() => Test::Field { path, values: sign.values.clone() },
+                (None, Some(path)) if !matcher.values.is_empty() => {
+                    Test::Field { path, values: matcher.values.clone() }
+                }
                 _ => return Err("a sign must have either a condition, or a field and its values".to_owned()),
             };
             Ok((vec![test], State::Finished(outcome)))
         };
-        let failed = lifecycle.failed.iter().map(|sign| row(sign, Outcome::Failed));
-        let succeeded = lifecycle.succeeded.iter().map(|sign| row(sign, Outcome::Succeeded));
+        let failed = lifecycle.failed.iter().map(|matcher| row(matcher, Outcome::Failed));
+        let succeeded = lifecycle.succeeded.iter().map(|matcher| row(matcher, Outcome::Succeeded));
         Ok(Self {
             rows: failed.chain(succeeded).collect::<Result<_, _>>()?,
             otherwise: Phase::Unknown,
@@ -72,15 +74,15 @@ impl Table {
     }
 
     pub(super) fn read(&self, object: &Document) -> Result<Lifecycle, String> {
-        let mut subject = Subject { object, conditions: Vec::new(), fields: BTreeMap::new() };
+        let mut tested = TestedObject { object, conditions: Vec::new(), fields: BTreeMap::new() };
         if self.rows.iter().flat_map(|(tests, _)| tests).any(|test| matches!(test, Test::Condition { .. })) {
-            subject.conditions = object.or_default(".status.conditions")?;
+            tested.conditions = object.or_default(".status.conditions")?;
         }
         for (tests, state) in &self.rows {
-            if !tests.iter().try_fold(true, |all, test| Ok::<_, String>(all && subject.passes(test)?))? {
+            if !tests.iter().try_fold(true, |all, test| Ok::<_, String>(all && tested.passes(test)?))? {
                 continue;
             }
-            let deciding = tests.iter().find_map(|test| subject.condition(test));
+            let deciding = tests.iter().find_map(|test| tested.condition(test));
             let phase = match *state {
                 State::Unfinished(phase) => phase,
                 State::Finished(outcome) => Phase::Finished(Finish { outcome, time: self.time(object, deciding)? }),
@@ -111,14 +113,14 @@ fn time_at(object: &Document, path: &str) -> Result<Option<jiff::Timestamp>, Str
     Ok(object.get::<Time>(path)?.and_then(|time| time.get()))
 }
 
-struct Subject<'a> {
+struct TestedObject<'a> {
     object: &'a Document,
     conditions: Vec<Condition>,
     /// Several rows test one field, and finding it means passing over all of a large status.
     fields: BTreeMap<&'a str, String>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> TestedObject<'a> {
     fn condition(&self, test: &Test) -> Option<&Condition> {
         let Test::Condition { r#type, status, reason } = test else { return None };
         conditions::find(&self.conditions, r#type)

@@ -2,14 +2,14 @@
 
 #![cfg(test)]
 
-mod docket;
+mod engine;
 mod only_copy;
 mod safeguards;
 mod upstream;
 
 use berth_api::karmada::RESOURCE_BINDING;
 use berth_api::meta::{Key, Revision};
-use berth_eviction_rules::{Edit, Evictions, Mode, Settings, Verdict, Wait};
+use berth_eviction_rules::{Edit, Evictions, KeepReason, Mode, Settings, TaskDecision};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -50,14 +50,14 @@ fn heal(binding: &mut Value) {
     binding["status"]["aggregatedStatus"][0]["health"] = json!("Healthy");
 }
 
-fn verdicts(evictions: &Evictions, now: Timestamp) -> Vec<Verdict> {
-    evictions.assess(now).verdicts().map(|(_, verdict)| verdict).collect()
+fn decisions(evictions: &Evictions, now: Timestamp) -> Vec<TaskDecision> {
+    evictions.assess(now).decisions().map(|(_, decision)| decision).collect()
 }
 
 fn edit(evictions: &Evictions, now: Timestamp) -> Option<Edit> {
     evictions.assess(now).edit(RESOURCE_BINDING, &revision(1))
 }
 
-fn awaiting(deadline: i64) -> Verdict {
-    Verdict::Keep(Wait::Replacement { deadline: at(deadline) })
+fn awaiting(deadline: i64) -> TaskDecision {
+    TaskDecision::Keep(KeepReason::Replacement { deadline: at(deadline) })
 }

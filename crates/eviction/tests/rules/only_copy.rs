@@ -2,14 +2,14 @@
 
 use berth_api::meta::ObjectReference;
 use berth_core::write::Severity;
-use berth_eviction_rules::Cause::{Confirmed, Expired};
-use berth_eviction_rules::Verdict::{Keep, Release};
+use berth_eviction_rules::ReleaseCause::{Confirmed, Expired};
+use berth_eviction_rules::TaskDecision::{Keep, Release};
 
 use crate::*;
 
 const YEAR: i64 = 365 * 86_400;
-const KEPT: Verdict = Keep(Wait::OnlyCopy);
-const GONE: Verdict = Release(Expired);
+const KEPT: TaskDecision = Keep(KeepReason::OnlyCopy);
+const GONE: TaskDecision = Release(Expired);
 
 fn report(cluster: &str, health: &str, status: Value) -> Value {
     json!({"clusterName": cluster, "health": health, "status": status})
@@ -25,8 +25,8 @@ fn stranded(settings: Settings, edit: impl FnOnce(&mut Value)) -> Evictions {
     evictions.unwrap()
 }
 
-fn verdict(settings: Settings, edit: impl FnOnce(&mut Value)) -> Verdict {
-    verdicts(&stranded(settings, edit), at(YEAR))[0]
+fn decision(settings: Settings, edit: impl FnOnce(&mut Value)) -> TaskDecision {
+    decisions(&stranded(settings, edit), at(YEAR))[0]
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn it_is_kept_with_a_warning_and_no_end_whatever_keeps_the_targets_from_serving(
     ];
     for cause in causes {
         let evictions = stranded(SAFE, cause);
-        assert_eq!([600, 601, YEAR].map(|now| verdicts(&evictions, at(now))[0]), [awaiting(600), KEPT, KEPT]);
+        assert_eq!([600, 601, YEAR].map(|now| decisions(&evictions, at(now))[0]), [awaiting(600), KEPT, KEPT]);
         let assessment = evictions.assess(at(601));
         let told = &assessment.explanations(&ObjectReference::default())[0];
         assert_eq!((&*told.reason, told.severity, assessment.wake_at()), ("OnlyCopyKept", Severity::Warning, None));
@@ -55,7 +55,7 @@ fn it_goes_once_any_target_serves() {
     ] {
         let new = report("new", health, status);
         let add = |binding: &mut Value| binding["status"]["aggregatedStatus"].as_array_mut().unwrap().push(new.clone());
-        assert_eq!(verdict(SAFE, add), expected, "{new}");
+        assert_eq!(decision(SAFE, add), expected, "{new}");
     }
 }
 
@@ -76,25 +76,25 @@ fn an_old_copy_that_does_not_serve_goes_at_its_deadline() {
             binding["spec"]["resource"]["apiVersion"] = json!(api_version);
             binding["status"]["aggregatedStatus"] = json!([old]);
         });
-        assert_eq!(verdicts(&evictions, at(601)), [expected], "{api_version} {old}");
+        assert_eq!(decisions(&evictions, at(601)), [expected], "{api_version} {old}");
     }
 }
 
 #[test]
 fn each_task_goes_by_its_own_copy_and_its_own_terms() {
-    let with_field = |field: &str, value| verdict(SAFE, |it| it["spec"]["gracefulEvictionTasks"][0][field] = value);
+    let with_field = |field: &str, value| decision(SAFE, |it| it["spec"]["gracefulEvictionTasks"][0][field] = value);
     assert_eq!(with_field("suppressDeletion", json!(false)), Release(Confirmed));
     assert_eq!(with_field("purgeMode", json!("Directly")), GONE);
     let tasks = json!([task("dead", 0, None), task("old", 0, None)]);
-    assert_eq!(verdicts(&stranded(SAFE, |it| it["spec"]["gracefulEvictionTasks"] = tasks), at(601)), [GONE, KEPT]);
+    assert_eq!(decisions(&stranded(SAFE, |it| it["spec"]["gracefulEvictionTasks"] = tasks), at(601)), [GONE, KEPT]);
 }
 
 #[test]
 fn only_the_upstream_assessment_and_the_annotation_false_let_it_expire() {
-    assert_eq!(verdict(UPSTREAM, |_| {}), GONE);
-    assert_eq!(verdict(Settings { holds: true, ..SAFE }, |_| {}), KEPT);
+    assert_eq!(decision(UPSTREAM, |_| {}), GONE);
+    assert_eq!(decision(Settings { holds: true, ..SAFE }, |_| {}), KEPT);
     for (value, expected) in [("false", GONE), ("true", KEPT), ("2h", KEPT)] {
         let annotations = json!({"berth.dev/hold-without-replacement": value});
-        assert_eq!(verdict(SAFE, |binding| binding["metadata"]["annotations"] = annotations), expected, "{value}");
+        assert_eq!(decision(SAFE, |binding| binding["metadata"]["annotations"] = annotations), expected, "{value}");
     }
 }

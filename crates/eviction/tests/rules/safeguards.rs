@@ -1,14 +1,14 @@
 //! Where berth decides otherwise than Karmada.
 
 use berth_api::meta::ObjectReference;
-use berth_eviction_rules::Cause::{Expired, Replaced};
-use berth_eviction_rules::Verdict::{Keep, Release};
+use berth_eviction_rules::ReleaseCause::{Expired, Replaced};
+use berth_eviction_rules::TaskDecision::{Keep, Release};
 
 use crate::*;
 
 /// The verdicts of both modes on one task that was stamped at 0.
-fn both(period: Option<i32>, now: i64, edit: impl Fn(&mut Value)) -> [Verdict; 2] {
-    [SAFE, UPSTREAM].map(|it| verdicts(&binding_under(it, json!([task("a", 0, period)]), &edit).unwrap(), at(now))[0])
+fn both(period: Option<i32>, now: i64, edit: impl Fn(&mut Value)) -> [TaskDecision; 2] {
+    [SAFE, UPSTREAM].map(|it| decisions(&binding_under(it, json!([task("a", 0, period)]), &edit).unwrap(), at(now))[0])
 }
 
 fn explanations(evictions: &Evictions, now: i64) -> Vec<String> {
@@ -69,12 +69,12 @@ fn a_target_that_stays_healthy_at_a_smaller_size_of_its_own_is_a_replacement() {
     };
     for holds in [false, true] {
         let evictions = sized(holds, 2, 0);
-        assert_eq!([600, 601].map(|now| verdicts(&evictions, at(now))[0]), [awaiting(600), Release(Replaced)]);
+        assert_eq!([600, 601].map(|now| decisions(&evictions, at(now))[0]), [awaiting(600), Release(Replaced)]);
         let events = edit(&evictions, at(601)).unwrap().events;
         assert_eq!(events.iter().map(|it| &it.reason).collect::<Vec<_>>(), ["EvictWorkloadFromClusterSucceed"; 2]);
     }
-    assert_eq!(verdicts(&sized(false, 3, 0), at(601)), [Release(Expired)], "one of its own is missing");
-    assert_eq!(verdicts(&sized(true, 2, 5000), at(5001)), [awaiting(5060)], "it may not have heard of the others yet");
+    assert_eq!(decisions(&sized(false, 3, 0), at(601)), [Release(Expired)], "one of its own is missing");
+    assert_eq!(decisions(&sized(true, 2, 5000), at(5001)), [awaiting(5060)], "it may not have heard of the others yet");
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn no_target_is_not_healthy() {
 #[test]
 fn a_short_period_lasts_until_the_scheduler_has_tried_or_a_minute_more() {
     let gone = Release(Expired);
-    assert_eq!(both(Some(5), 6, unacknowledged), [Keep(Wait::Scheduler { until: at(65) }), gone]);
+    assert_eq!(both(Some(5), 6, unacknowledged), [Keep(KeepReason::Scheduler { until: at(65) }), gone]);
     assert_eq!(both(Some(5), 66, unacknowledged), [gone; 2]);
     assert_eq!(both(Some(5), 6, unschedulable), [gone; 2]);
     assert_eq!(both(Some(5), 6, |_| {}), [gone; 2]);
@@ -145,19 +145,19 @@ fn a_hold_comes_from_the_flag_or_the_annotation_and_ends() {
                 Value::from_iter(annotation.map(|it| ("berth.dev/hold-without-replacement", it)));
         });
         let (evictions, end) = (evictions.unwrap(), at(600 + held_for));
-        let kept = if held_for > 0 { Keep(Wait::Hold { until: end }) } else { awaiting(600) };
-        assert_eq!([verdicts(&evictions, end), verdicts(&evictions, end + TICK)], [[kept], [Release(Expired)]]);
+        let kept = if held_for > 0 { Keep(KeepReason::Hold { until: end }) } else { awaiting(600) };
+        assert_eq!([decisions(&evictions, end), decisions(&evictions, end + TICK)], [[kept], [Release(Expired)]]);
         assert_eq!(
             explanations(&evictions, 1).iter().any(|it| it.starts_with("InvalidHold")),
             annotation == Some("yes")
         );
     }
     let replaced = binding_under(Settings { holds: true, ..SAFE }, json!([task("a", 0, None)]), heal).unwrap();
-    assert_eq!(verdicts(&replaced, at(700)), [Release(Replaced)]);
+    assert_eq!(decisions(&replaced, at(700)), [Release(Replaced)]);
 }
 
 #[test]
-fn a_verdict_names_the_cluster_the_replicas_and_the_deadline() {
+fn an_explanation_names_the_cluster_the_replicas_and_the_deadline() {
     let evictions = binding_under(SAFE, json!([task("a", 0, None)]), |binding| {
         serving(binding, 4, &json!({"availableReplicas": 1}));
         binding["spec"]["clusters"].as_array_mut().unwrap().push(json!({"name": "silent"}));

@@ -1,7 +1,7 @@
 //! What berth has in common with Karmada.
 
 use berth_core::write::Change;
-use berth_eviction_rules::Cause;
+use berth_eviction_rules::ReleaseCause;
 
 use crate::*;
 
@@ -33,9 +33,10 @@ fn an_unset_time_is_stamped_before_anything_else() {
 
 #[test]
 fn suppression_outranks_time_and_health() {
-    for (suppress, now, expected) in
-        [(true, 9999, Verdict::Keep(Wait::Confirmation)), (false, 0, Verdict::Release(Cause::Confirmed))]
-    {
+    for (suppress, now, expected) in [
+        (true, 9999, TaskDecision::Keep(KeepReason::Confirmation)),
+        (false, 0, TaskDecision::Release(ReleaseCause::Confirmed)),
+    ] {
         let mut task = task("a", 0, Some(5));
         task["suppressDeletion"] = json!(suppress);
         let evictions = binding(json!([task]), |binding| {
@@ -45,14 +46,14 @@ fn suppression_outranks_time_and_health() {
         })
         .unwrap();
         let assessment = evictions.assess(at(now));
-        assert_eq!((assessment.wake_at(), verdicts(&evictions, at(now))), (None, vec![expected]));
+        assert_eq!((assessment.wake_at(), decisions(&evictions, at(now))), (None, vec![expected]));
     }
 }
 
 #[test]
 fn a_task_expires_strictly_after_its_deadline_and_a_timer_covers_the_gap() {
     let evictions = unhealthy(json!([task("a", 0, None)]));
-    assert_eq!(verdicts(&evictions, at(10)), [awaiting(600)]);
+    assert_eq!(decisions(&evictions, at(10)), [awaiting(600)]);
     let on_the_deadline = evictions.assess(at(600));
     assert_eq!((change(&evictions, at(600)), on_the_deadline.wake_at()), (None, Some(at(600) + TICK)));
     assert_eq!(change(&evictions, at(600) + TICK), new_tasks(json!(null)));
@@ -66,7 +67,9 @@ fn one_tasks_period_never_applies_to_another() {
         for tasks in [json!([first, task("b", 0, None)]), json!([task("b", 0, None), first])] {
             let evictions = unhealthy(tasks);
             let assessment = evictions.assess(at(now));
-            assert!(assessment.verdicts().any(|(task, verdict)| task.from_cluster == "b" && verdict == awaiting(600)));
+            assert!(
+                assessment.decisions().any(|(task, decision)| task.from_cluster == "b" && decision == awaiting(600))
+            );
             assert_eq!(assessment.wake_at(), Some(at(wake) + TICK));
         }
     }
@@ -74,21 +77,21 @@ fn one_tasks_period_never_applies_to_another() {
 
 #[test]
 fn health_releases_only_when_acknowledged_and_complete() {
-    let verdict = |edit: fn(&mut Value)| {
+    let decision = |edit: fn(&mut Value)| {
         let edited = binding(json!([task("a", 0, None)]), |binding| {
             heal(binding);
             edit(binding);
         });
-        verdicts(&edited.unwrap(), at(1))[0]
+        decisions(&edited.unwrap(), at(1))[0]
     };
-    assert_eq!(verdict(|_| {}), Verdict::Release(Cause::Replaced));
-    assert_eq!(verdict(|binding| binding["status"]["schedulerObservedGeneration"] = json!(2)), awaiting(600));
+    assert_eq!(decision(|_| {}), TaskDecision::Release(ReleaseCause::Replaced));
+    assert_eq!(decision(|binding| binding["status"]["schedulerObservedGeneration"] = json!(2)), awaiting(600));
     assert_eq!(
-        verdict(|binding| binding["spec"]["clusters"] = json!([{"name": "new"}, {"name": "silent"}])),
+        decision(|binding| binding["spec"]["clusters"] = json!([{"name": "new"}, {"name": "silent"}])),
         awaiting(600)
     );
     assert_eq!(
-        verdict(|binding| {
+        decision(|binding| {
             binding["status"]["aggregatedStatus"] =
                 json!([{"clusterName": "new", "health": "Unknown"}, {"clusterName": "new", "health": "Healthy"}]);
         }),
@@ -100,7 +103,7 @@ fn health_releases_only_when_acknowledged_and_complete() {
 fn expiry_needs_no_acknowledgement() {
     let tasks = json!([task("a", 0, None), task("b", 601, Some(-1))]);
     let evictions = binding(tasks, |binding| binding["status"] = json!({})).unwrap();
-    assert_eq!(verdicts(&evictions, at(601)), [Verdict::Release(Cause::Expired); 2]);
+    assert_eq!(decisions(&evictions, at(601)), [TaskDecision::Release(ReleaseCause::Expired); 2]);
 }
 
 #[test]
@@ -113,7 +116,10 @@ fn kept_tasks_keep_their_order_and_every_field() {
 #[test]
 fn an_unreadable_stamp_is_neither_replaced_nor_expired() {
     let evictions = unhealthy(json!([{"fromCluster": "a", "creationTimestamp": "9999-12-31T23:59:59Z"}]));
-    assert_eq!((change(&evictions, at(0)), verdicts(&evictions, at(0))), (None, vec![Verdict::Keep(Wait::Untimed)]));
+    assert_eq!(
+        (change(&evictions, at(0)), decisions(&evictions, at(0))),
+        (None, vec![TaskDecision::Keep(KeepReason::InvalidTimestamp)])
+    );
 }
 
 #[test]

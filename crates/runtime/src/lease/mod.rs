@@ -1,6 +1,6 @@
 //! Leader election on a Lease.
 
-mod rival;
+mod competing;
 mod rules;
 
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::rival::Rival;
-use self::rules::{Observer, Term};
+pub(crate) use self::competing::CompetingLease;
+use self::rules::{LeaseObserver, Term};
 use crate::flags::CommonFlags;
 use crate::request::{ApiError, Call, call, decode};
 use crate::transport::Transport;
@@ -25,12 +25,12 @@ use crate::version::is_older;
 
 /// Whether this process may write.
 #[derive(Clone)]
-pub(crate) enum Mandate {
+pub(crate) enum Leadership {
     Unconditional,
     Elected(watch::Receiver<Option<Term>>),
 }
 
-impl Mandate {
+impl Leadership {
     /// The present term. It reads the clock, so it is right even if the election has not run since the deadline.
     pub(crate) fn term(&self) -> Option<u64> {
         match self {
@@ -97,7 +97,7 @@ impl Election {
         key: Key,
         timing: Timing,
         restored: Arc<Notify>,
-    ) -> (Self, Mandate) {
+    ) -> (Self, Leadership) {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         tracing::info!(lease = %key, identity, "standing for election");
@@ -108,7 +108,7 @@ impl Election {
             identity,
             timing,
             terms,
-            observer: Observer::default(),
+            observer: LeaseObserver::default(),
             held: None,
             version: String::new(),
             restored,
@@ -130,7 +130,7 @@ impl Election {
                 tracing::warn!(%error, "cannot release the lease; it will expire");
             }
         });
-        (Self { release, task }, Mandate::Elected(receiver))
+        (Self { release, task }, Leadership::Elected(receiver))
     }
 
     /// Hands the Lease on. Only call this when no write is under way.
@@ -147,7 +147,7 @@ struct Candidate {
     identity: String,
     timing: Timing,
     terms: watch::Sender<Option<Term>>,
-    observer: Observer,
+    observer: LeaseObserver,
     /// The Lease as our last write left it, which saves a read on each renewal.
     held: Option<Value>,
     /// The last that was seen.
@@ -169,7 +169,7 @@ impl Candidate {
 
     async fn take_or_renew(&mut self) -> Result<(), ApiError> {
         if let Some(held) = self.held.take() {
-            match self.claim(held).await {
+            match self.acquire(held).await {
                 Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => {}
                 settled => return settled,
             }
@@ -180,7 +180,7 @@ impl Candidate {
             self.end_term();
             return Ok(());
         }
-        self.claim(stored.unwrap_or_else(|| json!({"metadata": {"name": self.key.name}}))).await
+        self.acquire(stored.unwrap_or_else(|| json!({"metadata": {"name": self.key.name}}))).await
     }
 
     async fn read(&mut self) -> Result<Option<Value>, ApiError> {
@@ -190,7 +190,7 @@ impl Candidate {
         }
     }
 
-    async fn claim(&mut self, mut lease: Value) -> Result<(), ApiError> {
+    async fn acquire(&mut self, mut lease: Value) -> Result<(), ApiError> {
         let now = format!("{:.6}", Timestamp::now());
         let exists = lease["metadata"]["resourceVersion"].is_string();
         let before = spec_of(&lease);

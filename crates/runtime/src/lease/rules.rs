@@ -6,11 +6,11 @@ use berth_api::cluster::LeaseSpec;
 
 /// Times a Lease from when this process last saw it change. The holder's timestamps are never trusted.
 #[derive(Default)]
-pub(crate) struct Observer {
+pub(crate) struct LeaseObserver {
     last: Option<(LeaseSpec, Instant)>,
 }
 
-impl Observer {
+impl LeaseObserver {
     pub(crate) fn observe(&mut self, spec: &LeaseSpec, now: Instant) {
         if self.last.as_ref().is_none_or(|(last, _)| last != spec) {
             self.last = Some((spec.clone(), now));
@@ -59,7 +59,7 @@ mod tests {
         let start = Instant::now();
         let at = |second| start + Duration::from_secs(second);
         for renewed in ["1999-01-01T00:00:00Z", "2999-01-01T00:00:00Z"] {
-            let mut observer = Observer::default();
+            let mut observer = LeaseObserver::default();
             observer.observe(&spec("a", renewed), at(0));
             observer.observe(&spec("a", renewed), at(10));
             assert_eq!(observer.holder(at(14)), Some(("a", at(15))));

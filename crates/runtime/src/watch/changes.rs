@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::Source;
 use super::body::BufferedBody;
-use super::guarded::Guarded;
+use super::decoded::Decoded;
 use crate::request::{ApiError, Call, open};
-use crate::transport::{Generation, Transport};
+use crate::transport::{PoolGeneration, Transport};
 
 /// The server is asked to end each watch within this many seconds. That is the only sign of life that it gives a quiet
 /// one so soon.
@@ -27,10 +27,10 @@ pub(crate) fn usual_length() -> Duration {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE", bound = "W: Object")]
-enum Line<W> {
-    Added(Guarded<W>),
-    Modified(Guarded<W>),
-    Deleted(Guarded<W>),
+enum WireEvent<W> {
+    Added(Decoded<W>),
+    Modified(Decoded<W>),
+    Deleted(Decoded<W>),
     Bookmark(MetadataOnly),
     Error(Status),
 }
@@ -43,8 +43,8 @@ struct Status {
 }
 
 pub(crate) enum Change<W> {
-    Stored(Guarded<W>),
-    Deleted(Guarded<W>),
+    Stored(Decoded<W>),
+    Deleted(Decoded<W>),
     /// Nothing has changed up to this version.
     Bookmark(MetadataOnly),
 }
@@ -58,7 +58,7 @@ impl<W: Object> Change<W> {
     }
 }
 
-pub(crate) enum Ending {
+pub(crate) enum WatchEnd {
     AsAsked,
     /// The connection ended early, or broke.
     Cut,
@@ -69,7 +69,7 @@ pub(crate) enum Ending {
 
 pub(crate) struct Changes {
     transport: Transport,
-    generation: Generation,
+    generation: PoolGeneration,
     body: BufferedBody,
     /// How much of what is unread is known to hold no line's end.
     searched: usize,
@@ -99,7 +99,7 @@ impl Changes {
     }
 
     /// Cancelling it loses nothing.
-    pub(crate) async fn next<W: Object>(&mut self) -> Result<Change<W>, Ending> {
+    pub(crate) async fn next<W: Object>(&mut self) -> Result<Change<W>, WatchEnd> {
         loop {
             let unread = self.body.unread();
             let mut unsearched = &unread[self.searched..];
@@ -107,23 +107,23 @@ impl Changes {
             if unread[..self.searched].ends_with(b"\n") {
                 let line = serde_json::from_slice(&unread[..self.searched]);
                 self.body.consume(std::mem::take(&mut self.searched));
-                return match line.map_err(|error| Ending::Lost(ApiError::unreadable(error)))? {
-                    Line::Added(object) | Line::Modified(object) => Ok(Change::Stored(object)),
-                    Line::Deleted(object) => Ok(Change::Deleted(object)),
-                    Line::Bookmark(bookmark) => Ok(Change::Bookmark(bookmark)),
-                    Line::Error(Status { code, message }) => {
+                return match line.map_err(|error| WatchEnd::Lost(ApiError::unreadable(error)))? {
+                    WireEvent::Added(object) | WireEvent::Modified(object) => Ok(Change::Stored(object)),
+                    WireEvent::Deleted(object) => Ok(Change::Deleted(object)),
+                    WireEvent::Bookmark(bookmark) => Ok(Change::Bookmark(bookmark)),
+                    WireEvent::Error(Status { code, message }) => {
                         let code = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-                        Err(Ending::Lost(ApiError::Status { code, message, retry_after: None }))
+                        Err(WatchEnd::Lost(ApiError::Status { code, message, retry_after: None }))
                     }
                 };
             }
             match tokio::time::timeout_at(self.silent_at, self.body.fill()).await {
                 Ok(Ok(true)) => self.silent_at = self.silent_at.max(Instant::now() + GRACE),
-                Ok(Ok(false)) if Instant::now() >= self.ends_at => return Err(Ending::AsAsked),
-                Ok(Ok(false) | Err(_)) => return Err(Ending::Cut),
+                Ok(Ok(false)) if Instant::now() >= self.ends_at => return Err(WatchEnd::AsAsked),
+                Ok(Ok(false) | Err(_)) => return Err(WatchEnd::Cut),
                 Err(_) => {
                     self.transport.note_silence(self.generation);
-                    return Err(Ending::Silent);
+                    return Err(WatchEnd::Silent);
                 }
             }
         }

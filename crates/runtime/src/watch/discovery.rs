@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, watch};
 
-use super::{Running, Source};
-use crate::request::{ApiError, Call, call_patiently, decode};
+use super::{Source, WatchHandle};
+use crate::request::{ApiError, Call, call_with_retries, decode};
 use crate::transport::Transport;
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Discovery {
     pub(super) groups: watch::Sender<BTreeSet<Name>>,
-    pub(super) _running: Running,
+    pub(super) _handle: WatchHandle,
 }
 
 impl Discovery {
@@ -36,7 +36,7 @@ impl Discovery {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Listing {
+struct DiscoveryResponse {
     groups: Vec<Group>,
     resources: Vec<ServedResource>,
 }
@@ -84,15 +84,15 @@ pub(crate) async fn look_up(
     groups: &BTreeSet<Name>,
     known: &Served,
 ) -> Result<Served, ApiError> {
-    let mut all = get::<Listing>(transport, "/apis".into()).await?.groups;
+    let mut all = get::<DiscoveryResponse>(transport, "/apis".into()).await?.groups;
     all.push(Group { name: Name::default(), versions: vec![Version { group_version: "v1".into() }] });
     let mut served = Served { groups: groups.iter().map(|group| (group.clone(), Vec::new())).collect() };
     for Group { name, versions } in all {
         let Some(resources) = served.groups.get_mut(&name) else { continue };
         for Version { group_version: api_version } in versions {
-            match get::<Listing>(transport, path_of(&api_version)).await {
-                Ok(listing) => {
-                    let whole = listing.resources.into_iter().filter(|resource| !resource.plural.contains('/'));
+            match get::<DiscoveryResponse>(transport, path_of(&api_version)).await {
+                Ok(response) => {
+                    let whole = response.resources.into_iter().filter(|resource| !resource.plural.contains('/'));
                     resources.extend(whole.map(|it| ServedResource { api_version: api_version.clone(), ..it }));
                 }
                 Err(error) if error.is(StatusCode::NOT_FOUND) => {}
@@ -109,9 +109,9 @@ pub(crate) async fn look_up(
 
 /// What each API version was last seen to serve, and when. Watches of absent kinds share one look.
 #[derive(Clone, Default)]
-pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, Seen>>>);
+pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, CachedResources>>>);
 
-type Seen = (Instant, Vec<ServedResource>);
+type CachedResources = (Instant, Vec<ServedResource>);
 
 impl ServedKinds {
     /// Returns when a list is worth trying again. It looks often at first, since CRDs tend to come with an installation.
@@ -137,11 +137,11 @@ impl ServedKinds {
     ) -> Result<bool, ApiError> {
         let mut seen = self.0.lock().await;
         if seen.get(api_version).is_none_or(|(time, _)| time.elapsed() > most_age) {
-            let listing = match get::<Listing>(transport, path_of(api_version)).await {
-                Err(error) if error.is(StatusCode::NOT_FOUND) => Listing::default(),
+            let response = match get::<DiscoveryResponse>(transport, path_of(api_version)).await {
+                Err(error) if error.is(StatusCode::NOT_FOUND) => DiscoveryResponse::default(),
                 other => other?,
             };
-            seen.insert(api_version, (Instant::now(), listing.resources));
+            seen.insert(api_version, (Instant::now(), response.resources));
         }
         Ok(seen.get(api_version).is_some_and(|(_, resources)| resources.iter().any(|it| *it.plural == *plural)))
     }
@@ -152,5 +152,5 @@ fn path_of(api_version: &str) -> String {
 }
 
 async fn get<T: DeserializeOwned>(transport: &Transport, path: String) -> Result<T, ApiError> {
-    decode(&call_patiently(transport, &Call::get(path), TIMEOUT).await?)
+    decode(&call_with_retries(transport, &Call::get(path), TIMEOUT).await?)
 }

@@ -2,14 +2,14 @@
 
 mod body;
 mod changes;
-mod delivery;
+mod decoded;
 mod discovery;
+mod dynamic;
 mod failure;
-mod guarded;
-mod listing;
+mod liveness;
 mod page;
-mod pulse;
-mod roster;
+mod pager;
+mod sender;
 mod source;
 mod watcher;
 
@@ -19,14 +19,14 @@ use std::rc::Rc;
 use berth_api::meta::Key;
 use berth_core::view::View;
 
-pub(crate) use self::changes::{Change, Changes, Ending, usual_length};
+pub(crate) use self::changes::{Change, Changes, WatchEnd, usual_length};
+pub(crate) use self::decoded::Decoded;
 pub use self::discovery::Discovery;
 use self::discovery::ServedKinds;
 pub(crate) use self::discovery::look_up;
-pub(crate) use self::guarded::Guarded;
-pub(crate) use self::listing::Listing;
-pub(crate) use self::pulse::Pulses;
-pub use self::roster::{Running, Watches};
+pub use self::dynamic::{WatchHandle, Watches};
+pub(crate) use self::liveness::LivenessRegistry;
+pub(crate) use self::pager::Pager;
 pub use self::source::Source;
 pub(crate) use self::watcher::Watcher;
 use crate::metrics::Metrics;
@@ -100,12 +100,12 @@ pub(crate) struct Epoch {
 pub(crate) struct Context {
     pub transport: Transport,
     pub metrics: Metrics,
-    pub pulses: Pulses,
+    pub watch_liveness: LivenessRegistry,
     served_kinds: ServedKinds,
 }
 
 impl Context {
     pub(crate) fn new(transport: Transport, metrics: Metrics) -> Self {
-        Self { transport, metrics, pulses: Pulses::default(), served_kinds: ServedKinds::default() }
+        Self { transport, metrics, watch_liveness: LivenessRegistry::default(), served_kinds: ServedKinds::default() }
     }
 }

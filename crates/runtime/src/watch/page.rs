@@ -11,14 +11,14 @@ pub(super) struct ListMetadata {
 }
 
 #[derive(Clone, Copy, Default)]
-enum Place {
+enum ParserState {
     #[default]
     Start,
     AmongFields,
     AmongItems,
 }
 
-pub(super) enum Piece<T> {
+pub(super) enum PagePart<T> {
     Item(T),
     /// Anything else, short of the end.
     Other,
@@ -27,32 +27,32 @@ pub(super) enum Piece<T> {
 
 #[derive(Default)]
 pub(super) struct PageParser {
-    place: Place,
+    state: ParserState,
     pub metadata: ListMetadata,
 }
 
 impl PageParser {
     /// The next piece of the page and its length. After an error, call again with the same text and more.
-    pub(super) fn parse<T: DeserializeOwned>(&mut self, text: &[u8]) -> Result<(Piece<T>, usize), String> {
+    pub(super) fn parse<T: DeserializeOwned>(&mut self, text: &[u8]) -> Result<(PagePart<T>, usize), String> {
         let mut rest = text;
-        let piece = match (self.place, peek(&mut rest)?) {
-            (Place::Start, b'{') | (Place::AmongItems, b']') => {
-                (self.place, rest) = (Place::AmongFields, &rest[1..]);
-                Piece::Other
+        let part = match (self.state, peek(&mut rest)?) {
+            (ParserState::Start, b'{') | (ParserState::AmongItems, b']') => {
+                (self.state, rest) = (ParserState::AmongFields, &rest[1..]);
+                PagePart::Other
             }
-            (Place::Start, _) => return Err("it is no list".into()),
+            (ParserState::Start, _) => return Err("it is no list".into()),
             (_, b',') => {
                 rest = &rest[1..];
-                Piece::Other
+                PagePart::Other
             }
-            (Place::AmongItems, _) => Piece::Item(take(&mut rest)?),
-            (Place::AmongFields, b'}') => Piece::End,
-            (Place::AmongFields, _) => {
+            (ParserState::AmongItems, _) => PagePart::Item(take(&mut rest)?),
+            (ParserState::AmongFields, b'}') => PagePart::End,
+            (ParserState::AmongFields, _) => {
                 self.take_field(&mut rest)?;
-                Piece::Other
+                PagePart::Other
             }
         };
-        Ok((piece, text.len() - rest.len()))
+        Ok((part, text.len() - rest.len()))
     }
 
     /// Of `items`, only the beginning.
@@ -61,7 +61,7 @@ impl PageParser {
         peek(rest)?;
         *rest = rest.strip_prefix(b":").ok_or("a field has no value")?;
         match (name.as_str(), peek(rest)?) {
-            ("items", b'[') => (self.place, *rest) = (Place::AmongItems, &rest[1..]),
+            ("items", b'[') => (self.state, *rest) = (ParserState::AmongItems, &rest[1..]),
             // Anything else would pass for an empty list.
             ("items", _) => take::<()>(rest)?,
             ("metadata", _) => self.metadata = take(rest)?,
@@ -98,9 +98,9 @@ mod tests {
         loop {
             most = most.max(end - start);
             match parser.parse(&page.as_bytes()[start..end]) {
-                Ok((Piece::End, _)) => return Ok((items, parser.metadata, most)),
-                Ok((Piece::Other, length)) => start += length,
-                Ok((Piece::Item(item), length)) => {
+                Ok((PagePart::End, _)) => return Ok((items, parser.metadata, most)),
+                Ok((PagePart::Other, length)) => start += length,
+                Ok((PagePart::Item(item), length)) => {
                     items.push(item);
                     start += length;
                 }

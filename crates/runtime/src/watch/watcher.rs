@@ -11,17 +11,17 @@ use http::StatusCode;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::changes::{Change, Changes, Ending, OPENING_TIMEOUT, usual_length};
-use super::delivery::{Delivery, Held, WentBack};
+use super::changes::{Change, Changes, OPENING_TIMEOUT, WatchEnd, usual_length};
 use super::failure::{Failure, Failures, Reason};
-use super::listing::{Listing, current_version};
-use super::pulse::Pulse;
+use super::liveness::Liveness;
+use super::pager::{Pager, current_version};
+use super::sender::{KnownVersions, UpdateSender, VersionRegressed};
 use super::{Context, Epoch, Removal, Signal, Source, Update};
 use crate::request::ApiError;
 use crate::version::is_older;
 
 /// The server sends what a new connection has missed at once, and marks no end. This much later it has arrived.
-const CATCHING_UP: Duration = Duration::from_millis(200);
+const CATCH_UP_TIME: Duration = Duration::from_millis(200);
 /// For a watch that is opened for a sign of life, and may soon be again. It brings a bookmark after about a second.
 const SHORT_LENGTH: Duration = Duration::from_secs(3);
 /// Tries that may bring nothing before the controller is told that the view is failing.
@@ -29,7 +29,7 @@ const TRIES_UNREPORTED: u32 = 2;
 
 pub(crate) struct Watcher<M> {
     /// Makes the signal for the number of an epoch and a view.
-    pub viewed: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
+    pub on_view: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
     pub source: Source,
     pub context: Context,
     pub signals: mpsc::Sender<Signal<M>>,
@@ -40,38 +40,38 @@ pub(crate) struct Watcher<M> {
 impl<M> Watcher<M> {
     pub(crate) async fn run<W: Object, R>(
         self,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         wrap: impl Fn(Update<R>) -> M + Send + Sync + 'static,
     ) {
-        let Self { viewed, source, context, signals, mut epochs } = self;
-        let delivery = Delivery {
+        let Self { on_view, source, context, signals, mut epochs } = self;
+        let sender = UpdateSender {
             kind: source.kind,
-            slim: Box::new(slim),
+            to_record: Box::new(to_record),
             wrap: Box::new(wrap),
             signals: signals.clone(),
             metrics: context.metrics.clone(),
-            held: Held::default(),
+            known: KnownVersions::default(),
         };
-        let (pulse, epoch) = (context.pulses.add(&source), *epochs.borrow());
-        let mut follower =
-            Follower { viewed, context, delivery, pulse, epoch, view: View::Listing, failures: Failures::default() };
+        let (liveness, epoch) = (context.watch_liveness.add(&source), *epochs.borrow());
+        let mut reflector =
+            Reflector { on_view, context, sender, liveness, epoch, view: View::Listing, failures: Failures::default() };
         loop {
             let epoch = *epochs.borrow_and_update();
             tokio::select! {
                 biased;
                 () = signals.closed() => return,
                 Ok(()) = epochs.changed() => {}
-                () = follower.pass(&source, epoch) => {}
+                () = reflector.list_and_watch(&source, epoch) => {}
             }
         }
     }
 }
 
-struct Follower<W, R, M> {
-    viewed: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
+struct Reflector<W, R, M> {
+    on_view: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
     context: Context,
-    delivery: Delivery<W, R, M>,
-    pulse: Arc<Pulse>,
+    sender: UpdateSender<W, R, M>,
+    liveness: Arc<Liveness>,
     epoch: Epoch,
     /// As last reported.
     view: View,
@@ -87,17 +87,17 @@ enum Resumption {
     AfterInterruption,
 }
 
-impl From<WentBack> for Failure {
-    fn from(_: WentBack) -> Self {
+impl From<VersionRegressed> for Failure {
+    fn from(_: VersionRegressed) -> Self {
         Self::restored()
     }
 }
 
-impl<W: Object, R, M> Follower<W, R, M> {
+impl<W: Object, R, M> Reflector<W, R, M> {
     /// One list and the watches that follow it. Returns when it is time for a new list. May be cancelled at any await.
-    async fn pass(&mut self, source: &Source, epoch: Epoch) {
+    async fn list_and_watch(&mut self, source: &Source, epoch: Epoch) {
         if self.epoch.restores != epoch.restores {
-            self.delivery.held.forget_versions();
+            self.sender.known.forget_versions();
         }
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.report(View::Listing).await;
@@ -110,22 +110,22 @@ impl<W: Object, R, M> Follower<W, R, M> {
         let failure = match listed {
             (served, Ok(resumption)) => self.follow(served, resumption).await,
             (_, Err(absent @ Failure { reason: Reason::Absent, .. })) => {
-                return self.await_definition(source, &absent).await;
+                return self.await_crd(source, &absent).await;
             }
             (_, Err(failure)) => failure,
         };
         self.report(if failure.reason == Reason::Forbidden { View::Forbidden } else { View::Failing }).await;
         let pause = self.failures.record(&failure, source, &self.context.metrics);
         if failure.reason == Reason::Restored {
-            self.delivery.send(Signal::Restored { known: epoch.restores }).await;
-            self.delivery.held.forget_versions();
+            self.sender.send(Signal::Restored { known: epoch.restores }).await;
+            self.sender.known.forget_versions();
         }
         sleep(pause).await;
     }
 
-    async fn await_definition(&mut self, source: &Source, absent: &Failure) {
+    async fn await_crd(&mut self, source: &Source, absent: &Failure) {
         // No version is older than none.
-        let _ = self.delivery.end_list("").await;
+        let _ = self.sender.end_list("").await;
         self.report(View::Absent).await;
         sleep(self.failures.record(absent, source, &self.context.metrics)).await;
         self.context.served_kinds.await_served(&self.context.transport, source).await;
@@ -133,29 +133,29 @@ impl<W: Object, R, M> Follower<W, R, M> {
 
     async fn list(&mut self, source: &Source) -> Result<Resumption, Failure> {
         let (transport, begun_at) = (self.context.transport.clone(), Instant::now());
-        let (mut listing, mut tries) = (Listing::new(&transport, source), 0);
-        self.delivery.held.begin_list();
+        let (mut pager, mut tries) = (Pager::new(&transport, source), 0);
+        self.sender.known.begin_list();
         loop {
-            let error = match listing.next().await {
+            let error = match pager.next().await {
                 Ok(Some(object)) => {
                     tries = 0;
-                    self.delivery.store_listed(object).await?;
+                    self.sender.store_listed(object).await?;
                     continue;
                 }
                 Ok(None) => break,
                 Err(error) => error,
             };
-            let Some(pause) = listing.pause_before_retry(&error) else { return Err(error.into()) };
+            let Some(pause) = pager.pause_before_retry(&error) else { return Err(error.into()) };
             tries += 1;
             if tries > TRIES_UNREPORTED || matches!(error, ApiError::NoAnswer(_)) {
                 self.report_failing(&error.into(), source).await;
             }
             sleep(pause).await;
         }
-        self.delivery.end_list(listing.version()).await?;
+        self.sender.end_list(pager.version()).await?;
         self.report(View::Following).await;
-        self.pulse.note_heard(begun_at);
-        Ok(if listing.was_interrupted() { Resumption::AfterInterruption } else { Resumption::Routine })
+        self.liveness.note_heard(begun_at);
+        Ok(if pager.was_interrupted() { Resumption::AfterInterruption } else { Resumption::Routine })
     }
 
     /// Watches from the position, for as long as that is possible.
@@ -163,20 +163,20 @@ impl<W: Object, R, M> Follower<W, R, M> {
         let (mut tries, mut has_failed_to_open) = (0, false);
         loop {
             let (error, pause) = match self.open(source, resumption).await {
-                Ok(Err(went_back)) => return went_back.into(),
+                Ok(Err(regressed)) => return regressed.into(),
                 Ok(Ok(changes)) => {
                     has_failed_to_open = false;
-                    let (ending, has_caught_up) = self.read(changes).await;
+                    let (end, has_caught_up) = self.read(changes).await;
                     tries = if has_caught_up { 0 } else { tries };
-                    resumption = match ending {
+                    resumption = match end {
                         Ok(resumption) => resumption,
-                        Err(Ending::AsAsked) => Resumption::Routine,
-                        Err(Ending::Cut) => Resumption::AfterInterruption,
-                        Err(Ending::Silent) => {
+                        Err(WatchEnd::AsAsked) => Resumption::Routine,
+                        Err(WatchEnd::Cut) => Resumption::AfterInterruption,
+                        Err(WatchEnd::Silent) => {
                             self.report_failing(&Failure::silent(), source).await;
                             Resumption::AfterInterruption
                         }
-                        Err(Ending::Lost(error)) => return error.into(),
+                        Err(WatchEnd::Lost(error)) => return error.into(),
                     };
                     if has_caught_up {
                         continue;
@@ -202,59 +202,63 @@ impl<W: Object, R, M> Follower<W, R, M> {
         }
     }
 
-    async fn open(&self, source: &Source, resumption: Resumption) -> Result<Result<Changes, WentBack>, ApiError> {
-        let (transport, position) = (&self.context.transport, &self.delivery.held.position);
+    async fn open(
+        &self,
+        source: &Source,
+        resumption: Resumption,
+    ) -> Result<Result<Changes, VersionRegressed>, ApiError> {
+        let (transport, position) = (&self.context.transport, &self.sender.known.position);
         // A watch from a version that the server has not reached is accepted, and shows nothing until it has.
         if resumption == Resumption::AfterInterruption
             && is_older(&current_version(transport, source, OPENING_TIMEOUT).await?, position)
         {
-            return Ok(Err(WentBack));
+            return Ok(Err(VersionRegressed));
         }
         let length = if resumption == Resumption::ForSignOfLife { SHORT_LENGTH } else { usual_length() };
         Changes::open(transport, source, position, length).await.map(Ok)
     }
 
     /// Reads until the request ends, or is given up for another. Also returns whether it lasted until it had caught up.
-    async fn read(&mut self, mut changes: Changes) -> (Result<Resumption, Ending>, bool) {
-        let (mut alarms, pulse) = (self.context.transport.alarms(), self.pulse.clone());
-        let (mut catching_up, mut has_caught_up) = (pin!(sleep(CATCHING_UP)), false);
-        let ending = loop {
+    async fn read(&mut self, mut changes: Changes) -> (Result<Resumption, WatchEnd>, bool) {
+        let (mut reconnect_signal, liveness) = (self.context.transport.reconnect_signal(), self.liveness.clone());
+        let (mut catching_up, mut has_caught_up) = (pin!(sleep(CATCH_UP_TIME)), false);
+        let end = loop {
             tokio::select! {
                 biased;
                 change = changes.next() => match change {
                     Ok(change) => self.apply(change).await,
-                    Err(ending) => break Err(ending),
+                    Err(end) => break Err(end),
                 },
                 () = &mut catching_up, if !has_caught_up => {
                     has_caught_up = true;
                     self.report(View::Following).await;
                 }
-                Ok(()) = alarms.changed(), if has_caught_up => match pulse.is_due(Instant::now()) {
+                Ok(()) = reconnect_signal.changed(), if has_caught_up => match liveness.is_due(Instant::now()) {
                     true => break Ok(Resumption::AfterInterruption),
                     false => continue,
                 },
-                () = pulse.demanded(), if has_caught_up => match pulse.is_due(Instant::now()) {
+                () = liveness.probe_requested(), if has_caught_up => match liveness.is_due(Instant::now()) {
                     true => break Ok(Resumption::ForSignOfLife),
                     false => continue,
                 },
             }
             if has_caught_up {
-                pulse.note_heard(Instant::now());
+                liveness.note_heard(Instant::now());
             }
         };
-        (ending, has_caught_up)
+        (end, has_caught_up)
     }
 
     async fn apply(&mut self, change: Change<W>) {
-        let (version, is_news) = (change.version(), !matches!(change, Change::Bookmark(_)));
+        let (version, is_change) = (change.version(), !matches!(change, Change::Bookmark(_)));
         match change {
-            Change::Stored(object) => self.delivery.store(object).await,
-            Change::Deleted(object) => self.delivery.remove(object.metadata().key(), Removal::Deleted).await,
+            Change::Stored(object) => self.sender.store(object).await,
+            Change::Deleted(object) => self.sender.remove(object.metadata().key(), Removal::Deleted).await,
             Change::Bookmark(_) => {}
         }
-        self.delivery.held.position = version;
-        if is_news {
-            self.pulse.note_news(Instant::now());
+        self.sender.known.position = version;
+        if is_change {
+            self.liveness.note_change(Instant::now());
         }
     }
 
@@ -266,11 +270,11 @@ impl<W: Object, R, M> Follower<W, R, M> {
 
     async fn report(&mut self, view: View) {
         if view != self.view {
-            self.delivery.send((self.viewed)(self.epoch.number, view)).await;
+            self.sender.send((self.on_view)(self.epoch.number, view)).await;
             self.view = view;
         }
         if view != View::Following {
-            self.pulse.note_lost(Instant::now());
+            self.liveness.note_lost(Instant::now());
         }
     }
 }

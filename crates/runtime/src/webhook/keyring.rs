@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::identity::Credentials;
+use super::tls::Credentials;
 
 const LIFETIME_SECONDS: i64 = 365 * 86_400;
 /// Allows for an API server whose clock is behind.
@@ -15,12 +15,12 @@ const BACKDATING_SECONDS: i64 = 86_400;
 
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Keyring(Vec<Generation>);
+pub(super) struct Keyring(Vec<StoredCertificate>);
 
 /// Its times are in seconds since 1970.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Generation {
+struct StoredCertificate {
     hosts: BTreeSet<String>,
     renew_at: i64,
     retire_at: i64,
@@ -31,11 +31,12 @@ struct Generation {
 
 impl Keyring {
     /// The keyring as it should be now.
-    pub(super) fn tended(&self, hosts: &BTreeSet<String>, now: i64) -> anyhow::Result<Self> {
-        let is_usable = |it: &&Generation| now < it.expire_at && it.hosts.is_superset(hosts) && it.load("").is_ok();
+    pub(super) fn rotated(&self, hosts: &BTreeSet<String>, now: i64) -> anyhow::Result<Self> {
+        let is_usable =
+            |it: &&StoredCertificate| now < it.expire_at && it.hosts.is_superset(hosts) && it.load("").is_ok();
         let mut kept: Vec<_> = self.0.iter().filter(is_usable).cloned().collect();
         if kept.last().is_none_or(|newest| newest.renew_at <= now) {
-            kept.push(Generation::make(hosts, now)?);
+            kept.push(StoredCertificate::make(hosts, now)?);
         }
         Ok(Self(kept))
     }
@@ -50,7 +51,7 @@ impl Keyring {
     }
 }
 
-impl Generation {
+impl StoredCertificate {
     fn make(hosts: &BTreeSet<String>, now: i64) -> anyhow::Result<Self> {
         let time = |seconds: i64| {
             anyhow::Ok(rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(seconds.try_into()?))
@@ -91,8 +92,8 @@ mod tests {
         let (mut ring, mut now) = (Keyring::default(), START);
         let mut served = BTreeSet::new();
         while now < START + 5 * LIFETIME_SECONDS {
-            ring = ring.tended(&hosts("a.b.svc"), now).unwrap();
-            assert_eq!(ring.tended(&hosts("a.b.svc"), now).unwrap(), ring);
+            ring = ring.rotated(&hosts("a.b.svc"), now).unwrap();
+            assert_eq!(ring.rotated(&hosts("a.b.svc"), now).unwrap(), ring);
             let current = ring.0.iter().find(|it| now < it.retire_at).unwrap();
             let age = now - (current.expire_at - LIFETIME_SECONDS);
             assert!(ring.0.len() <= 2 && age <= LIFETIME_SECONDS / 4 * 3);
@@ -106,11 +107,11 @@ mod tests {
 
     #[test]
     fn one_that_is_expired_damaged_or_for_another_host_is_replaced() {
-        let ring = Keyring::default().tended(&hosts("a"), START).unwrap();
-        let damaged = Keyring(vec![Generation { key: "x".into(), ..ring.0[0].clone() }]);
+        let ring = Keyring::default().rotated(&hosts("a"), START).unwrap();
+        let damaged = Keyring(vec![StoredCertificate { key: "x".into(), ..ring.0[0].clone() }]);
         for (ring, host, now) in [(&ring, "a", START + LIFETIME_SECONDS), (&ring, "b", START), (&damaged, "a", START)] {
-            let Keyring(tended) = ring.tended(&hosts(host), now).unwrap();
-            assert!(tended.len() == 1 && tended[0].certificate != ring.0[0].certificate, "{host} {now}");
+            let Keyring(rotated) = ring.rotated(&hosts(host), now).unwrap();
+            assert!(rotated.len() == 1 && rotated[0].certificate != ring.0[0].certificate, "{host} {now}");
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Serves the API server's calls over TLS, on every replica.
 
-mod identity;
-mod keeper;
+mod ca_bundle;
+mod certificate_manager;
 mod keyring;
 mod server;
-mod trust;
+mod tls;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use berth_api::meta::Kind;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-use self::identity::Identity;
-use self::keeper::{Keeper, Watches};
+use self::certificate_manager::{CertificateManager, WatchTasks};
+use self::tls::CertificateResolver;
 use crate::flags::{BindAddress, parse_address, parse_name};
 use crate::server::{Readiness, bind};
 use crate::setup::Setup;
@@ -43,11 +43,11 @@ pub trait Webhook: Send + Sync + 'static {
 }
 
 /// A webhook that has yet to be started.
-pub(crate) struct Planned {
+pub(crate) struct PlannedWebhook {
     address: BindAddress,
     webhook: Arc<dyn Webhook>,
-    keeper: Keeper,
-    watches: Watches,
+    certificate_manager: CertificateManager,
+    watches: WatchTasks,
 }
 
 impl<M> Setup<M> {
@@ -59,22 +59,26 @@ impl<M> Setup<M> {
         webhook: impl Webhook,
     ) -> anyhow::Result<()> {
         let Some(address) = flags.webhook_bind_address.clone() else { return Ok(()) };
-        let name = flags.webhook_name.as_deref().unwrap_or(self.client_aside.program);
-        let (keeper, watches) = Keeper::new(self, name, converted, flags.webhook_cert_dir.clone())?;
-        self.plan.webhook = Some(Planned { address, webhook: Arc::new(webhook), keeper, watches });
+        let name = flags.webhook_name.as_deref().unwrap_or(self.background_client.program);
+        let (certificate_manager, watches) =
+            CertificateManager::new(self, name, converted, flags.webhook_cert_dir.clone())?;
+        self.plan.webhook = Some(PlannedWebhook { address, webhook: Arc::new(webhook), certificate_manager, watches });
         Ok(())
     }
 }
 
-impl Planned {
+impl PlannedWebhook {
     /// Binds, and returns the tasks to run.
     pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 2]> {
-        let Self { address, webhook, keeper, watches } = self;
+        let Self { address, webhook, certificate_manager, watches } = self;
         let listener = (bind(&address).await)
             .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
         tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
-        let identity = Arc::new(Identity::default());
-        let acceptor = identity.clone().acceptor()?;
-        Ok([Box::pin(server::serve(listener, acceptor, webhook)), Box::pin(keeper.run(watches, identity, readiness))])
+        let resolver = Arc::new(CertificateResolver::default());
+        let acceptor = resolver.clone().acceptor()?;
+        Ok([
+            Box::pin(server::serve(listener, acceptor, webhook)),
+            Box::pin(certificate_manager.run(watches, resolver, readiness)),
+        ])
     }
 }

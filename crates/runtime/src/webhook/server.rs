@@ -15,10 +15,10 @@ use tokio_rustls::TlsAcceptor;
 use super::Webhook;
 use crate::server::{PLAIN_TEXT, accept, http, response};
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 /// A review holds an object twice, and the API server takes objects of up to 3 MiB.
-const MOST_BODY_BYTES: u32 = 8 << 20;
-const MOST_BYTES_AT_ONCE: usize = 32 << 20;
+const MAX_BODY_BYTES: u32 = 8 << 20;
+const MAX_BYTES_AT_ONCE: usize = 32 << 20;
 /// A body up to this size needs no share of that, so that a few slow, large ones cannot keep it waiting.
 const USUAL_BODY_BYTES: u32 = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,8 +27,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub(super) async fn serve(listener: TcpListener, acceptor: TlsAcceptor, webhook: Arc<dyn Webhook>) {
-    let budget = Arc::new(Semaphore::new(MOST_BYTES_AT_ONCE));
-    accept(listener, MOST_CONNECTIONS, move |stream| {
+    let budget = Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE));
+    accept(listener, MAX_CONNECTIONS, move |stream| {
         let (acceptor, webhook, budget) = (acceptor.clone(), webhook.clone(), budget.clone());
         async move {
             stream.set_nodelay(true)?;
@@ -54,7 +54,7 @@ async fn respond(
         return Err((StatusCode::METHOD_NOT_ALLOWED, "only POST".into()));
     }
     let length = body.size_hint().exact().ok_or((StatusCode::LENGTH_REQUIRED, "give a Content-Length".into()))?;
-    let length = (u32::try_from(length).ok().filter(|length| *length <= MOST_BODY_BYTES))
+    let length = (u32::try_from(length).ok().filter(|length| *length <= MAX_BODY_BYTES))
         .ok_or((StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 8 MiB".into()))?;
     let _share = if length > USUAL_BODY_BYTES { budget.acquire_many(length).await.ok() } else { None };
     let body = body.collect().await.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?.to_bytes();

@@ -1,6 +1,6 @@
 //! The one way out for writes: bounded and concurrent. No namespace and no rank can starve another.
 
-mod lane;
+mod queue;
 mod slots;
 
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use berth_core::work_queue::InNamespace;
 use berth_core::write::{DECISIONS_AT_ONCE, Event};
 use tokio::task::JoinError;
 
-use self::lane::{Ended, Job, Lane};
-use self::slots::PATIENCE;
+use self::queue::{Task, TaskResult, WriteQueue};
+use self::slots::OVERDUE_AFTER;
 use crate::api::{Api, Connection};
 use crate::events::{self, Repeat};
 
@@ -46,36 +46,36 @@ pub struct Writer<M> {
     connection: Arc<Connection>,
     term: u64,
     /// In the order of [`RANKS`].
-    lanes: [Lane<M>; RANKS.len()],
-    events: Lane<()>,
+    queues: [WriteQueue<M>; RANKS.len()],
+    events: WriteQueue<()>,
 }
 
 impl<M: Send + 'static> Writer<M> {
     pub(crate) fn new(connection: Arc<Connection>, term: u64) -> Self {
-        let lanes = RANKS.map(|rank| Lane::new(rank.most_slots()));
-        Self { connection, term, lanes, events: Lane::new(EVENTS_AT_ONCE) }
+        let queues = RANKS.map(|rank| WriteQueue::new(rank.most_slots()));
+        Self { connection, term, queues, events: WriteQueue::new(EVENTS_AT_ONCE) }
     }
 
     /// Whether another job for this namespace is welcome now. The controller keeps the rest as things to look at, not
     /// as requests, so they coalesce and are never stale.
     pub fn has_room(&self, rank: Rank, namespace: &Name) -> bool {
-        self.lanes[rank as usize].has_room(namespace)
+        self.queues[rank as usize].has_room(namespace)
     }
 
     /// Whether a job for this namespace would start without waiting.
     pub fn can_start(&self, rank: Rank, namespace: &Name) -> bool {
-        self.lanes[rank as usize].slots.may_start(namespace, self.slots_of(rank))
+        self.queues[rank as usize].slots.may_start(namespace, self.slots_of(rank))
     }
 
-    /// Runs `job` in the turn of `namespace`, which is empty for what is cluster-scoped. What it returns goes to the
+    /// Runs `task` in the turn of `namespace`, which is empty for what is cluster-scoped. What it returns goes to the
     /// controller.
-    pub fn submit_for<F>(&mut self, rank: Rank, namespace: &Name, job: impl FnOnce(Api) -> F)
+    pub fn submit_for<F>(&mut self, rank: Rank, namespace: &Name, task: impl FnOnce(Api) -> F)
     where
         F: Future<Output = M> + Send + 'static,
     {
-        let (job, slots, overdue_at) = (self.job(namespace, job), self.slots_of(rank), self.overdue_at());
-        self.lanes[rank as usize].push(namespace, job);
-        self.lanes[rank as usize].start_waiting(slots, overdue_at);
+        let (task, slots, overdue_at) = (self.task(namespace, task), self.slots_of(rank), self.overdue_at());
+        self.queues[rank as usize].push(namespace, task);
+        self.queues[rank as usize].start_waiting(slots, overdue_at);
     }
 
     /// See [`Api::announce_once`].
@@ -96,24 +96,24 @@ impl<M: Send + 'static> Writer<M> {
         self.term
     }
 
-    fn job<T, F>(&self, namespace: &Name, job: impl FnOnce(Api) -> F) -> Job<T>
+    fn task<T, F>(&self, namespace: &Name, task: impl FnOnce(Api) -> F) -> Task<T>
     where
         F: Future<Output = T> + Send + 'static,
     {
-        let api = Api::for_job(self.connection.clone(), self.term, namespace.clone());
-        let work = job(api.clone());
-        Box::pin(async move { Ended { message: work.await, has_failed: api.has_failed() } })
+        let api = Api::for_task(self.connection.clone(), self.term, namespace.clone());
+        let work = task(api.clone());
+        Box::pin(async move { TaskResult { message: work.await, has_failed: api.has_failed() } })
     }
 
     /// A rank keeps one slot while a higher one is writing: on a busy server, each request slows all the others.
     fn slots_of(&self, rank: Rank) -> usize {
-        if self.lanes[..rank as usize].iter().any(|lane| lane.slots.held() > 0) { 1 } else { rank.most_slots() }
+        if self.queues[..rank as usize].iter().any(|queue| queue.slots.held() > 0) { 1 } else { rank.most_slots() }
     }
 
     /// For a job that starts now. Waiting for `--kube-api-qps` is not held against it.
     fn overdue_at(&self) -> Instant {
         let now = Instant::now();
-        now + self.connection.pacer.backlog(now) + PATIENCE
+        now + self.connection.rate_limiter.backlog(now) + OVERDUE_AFTER
     }
 
     /// Frees the slots of overdue jobs, and starts the jobs that may.
@@ -121,8 +121,8 @@ impl<M: Send + 'static> Writer<M> {
         let (now, overdue_at) = (Instant::now(), self.overdue_at());
         for rank in RANKS {
             let slots = self.slots_of(rank);
-            self.lanes[rank as usize].slots.advance(now);
-            self.lanes[rank as usize].start_waiting(slots, overdue_at);
+            self.queues[rank as usize].slots.advance(now);
+            self.queues[rank as usize].start_waiting(slots, overdue_at);
         }
         self.events.slots.advance(now);
     }
@@ -130,17 +130,17 @@ impl<M: Send + 'static> Writer<M> {
     /// Starts Events too, and returns when to be called again, should no job end first.
     pub(crate) fn dispatch(&mut self) -> Option<Instant> {
         self.advance();
-        let slots = if self.lanes.iter().any(|lane| lane.slots.held() > 0) { 1 } else { EVENTS_AT_ONCE };
+        let slots = if self.queues.iter().any(|queue| queue.slots.held() > 0) { 1 } else { EVENTS_AT_ONCE };
         while self.events.slots.held() < slots
             && let Some(event) = self.connection.events.pop(|namespace| self.events.slots.may_start(namespace, slots))
         {
             let namespace = event.namespace().clone();
-            self.events.push(&namespace, self.job(&namespace, |api| events::send(api, event)));
+            self.events.push(&namespace, self.task(&namespace, |api| events::send(api, event)));
             self.events.start_waiting(slots, self.overdue_at());
         }
-        let [decisions, others @ ..] = self.lanes.each_ref().map(Lane::depth);
+        let [decisions, others @ ..] = self.queues.each_ref().map(WriteQueue::depth);
         self.publish_depths([decisions, others.iter().sum(), self.connection.events.len() + self.events.depth()]);
-        let all_slots = self.lanes.iter().map(|lane| &lane.slots).chain([&self.events.slots]);
+        let all_slots = self.queues.iter().map(|queue| &queue.slots).chain([&self.events.slots]);
         all_slots.filter_map(slots::Slots::next_overdue_at).min()
     }
 
@@ -151,18 +151,18 @@ impl<M: Send + 'static> Writer<M> {
             if let Poll::Ready(sent) = self.events.poll_finished(context) {
                 return Poll::Ready(sent.map(|()| None));
             }
-            let mut polls = self.lanes.iter_mut().rev().map(|lane| lane.poll_finished(context));
+            let mut polls = self.queues.iter_mut().rev().map(|queue| queue.poll_finished(context));
             polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map_ok(Some)
         })
         .await
     }
 
     pub(crate) fn discard_waiting(&mut self) {
-        self.lanes.iter_mut().for_each(Lane::discard_waiting);
+        self.queues.iter_mut().for_each(WriteQueue::discard_waiting);
     }
 
     pub(crate) fn has_writes_under_way(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.slots.under_way() > 0)
+        self.queues.iter().any(|queue| queue.slots.under_way() > 0)
     }
 
     pub(crate) fn has_events_under_way(&self) -> bool {

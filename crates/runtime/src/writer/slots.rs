@@ -6,59 +6,59 @@ use std::time::{Duration, Instant};
 use berth_api::Name;
 
 /// A write that takes longer is overdue. It runs on, and counts only against its own namespace.
-pub(super) const PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const OVERDUE_AFTER: Duration = Duration::from_millis(500);
 /// After this many failures in a row a namespace is failing, until one of its writes succeeds.
 const FAILURES_TOLERATED: u32 = 3;
 /// Longer than any controller's first retries are apart.
 const FAILURES_KEPT_FOR: Duration = Duration::from_secs(300);
 /// What a namespace in trouble may have under way. One would let a single object that hangs block its neighbours.
-const FEW: usize = 2;
+const RESTRICTED_WRITES: usize = 2;
 /// With this many overdue in all, a namespace that has any is in trouble, since each takes a seat in the API server.
 const MANY_OVERDUE: usize = 32;
 
 /// The writes of one rank that are under way.
 pub(super) struct Slots {
     /// For one namespace that is not in trouble.
-    most_for_each: usize,
+    max_per_namespace: usize,
     /// The writes that hold a slot, oldest first.
-    held: VecDeque<Held>,
+    held: VecDeque<HeldSlot>,
     overdue: usize,
-    namespaces: HashMap<Name, Tally>,
+    namespaces: HashMap<Name, NamespaceCounts>,
     last_number: u64,
     swept_at: Instant,
 }
 
-struct Held {
-    ticket: Ticket,
+struct HeldSlot {
+    handle: WriteHandle,
     overdue_at: Instant,
     is_of_failing_namespace: bool,
 }
 
 /// Stands for one write under way.
 #[derive(Clone)]
-pub(super) struct Ticket {
+pub(super) struct WriteHandle {
     number: u64,
     namespace: Name,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct NamespaceCounts {
     under_way: usize,
     overdue: usize,
     failures_in_a_row: u32,
     failed_at: Option<Instant>,
 }
 
-impl Tally {
+impl NamespaceCounts {
     fn is_failing(self) -> bool {
         self.failures_in_a_row >= FAILURES_TOLERATED
     }
 }
 
 impl Slots {
-    pub(super) fn new(most_for_each: usize, now: Instant) -> Self {
+    pub(super) fn new(max_per_namespace: usize, now: Instant) -> Self {
         let (held, namespaces) = Default::default();
-        Self { most_for_each, held, overdue: 0, namespaces, last_number: 0, swept_at: now }
+        Self { max_per_namespace, held, overdue: 0, namespaces, last_number: 0, swept_at: now }
     }
 
     pub(super) fn held(&self) -> usize {
@@ -71,9 +71,9 @@ impl Slots {
 
     /// How many more writes a namespace may have under way, slots permitting.
     pub(super) fn allowance(&self, namespace: &Name) -> usize {
-        let tally = self.tally(namespace);
-        let is_in_trouble = tally.is_failing() || (tally.overdue > 0 && self.overdue >= MANY_OVERDUE);
-        if is_in_trouble { FEW } else { self.most_for_each }.saturating_sub(tally.under_way)
+        let counts = self.counts(namespace);
+        let is_restricted = counts.is_failing() || (counts.overdue > 0 && self.overdue >= MANY_OVERDUE);
+        if is_restricted { RESTRICTED_WRITES } else { self.max_per_namespace }.saturating_sub(counts.under_way)
     }
 
     /// Failing namespaces together get a quarter of the `slots`.
@@ -81,28 +81,32 @@ impl Slots {
         let held_by_failing = || self.held.iter().filter(|held| held.is_of_failing_namespace).count();
         self.held.len() < slots
             && self.allowance(namespace) > 0
-            && (!self.tally(namespace).is_failing() || held_by_failing() < slots.div_ceil(4))
+            && (!self.counts(namespace).is_failing() || held_by_failing() < slots.div_ceil(4))
     }
 
-    pub(super) fn start(&mut self, namespace: Name, overdue_at: Instant) -> Ticket {
+    pub(super) fn start(&mut self, namespace: Name, overdue_at: Instant) -> WriteHandle {
         self.last_number += 1;
-        let tally = self.namespaces.entry(namespace.clone()).or_default();
-        tally.under_way += 1;
-        let ticket = Ticket { number: self.last_number, namespace };
-        self.held.push_back(Held { ticket: ticket.clone(), overdue_at, is_of_failing_namespace: tally.is_failing() });
-        ticket
+        let counts = self.namespaces.entry(namespace.clone()).or_default();
+        counts.under_way += 1;
+        let handle = WriteHandle { number: self.last_number, namespace };
+        self.held.push_back(HeldSlot {
+            handle: handle.clone(),
+            overdue_at,
+            is_of_failing_namespace: counts.is_failing(),
+        });
+        handle
     }
 
-    pub(super) fn end(&mut self, Ticket { number, namespace }: Ticket, has_failed: bool, now: Instant) {
-        let Some(tally) = self.namespaces.get_mut(&namespace) else { return };
-        tally.under_way -= 1;
-        match self.held.iter().position(|held| held.ticket.number == number) {
+    pub(super) fn end(&mut self, WriteHandle { number, namespace }: WriteHandle, has_failed: bool, now: Instant) {
+        let Some(counts) = self.namespaces.get_mut(&namespace) else { return };
+        counts.under_way -= 1;
+        match self.held.iter().position(|held| held.handle.number == number) {
             Some(place) => drop(self.held.remove(place)),
-            None => (self.overdue, tally.overdue) = (self.overdue - 1, tally.overdue - 1),
+            None => (self.overdue, counts.overdue) = (self.overdue - 1, counts.overdue - 1),
         }
-        tally.failures_in_a_row = if has_failed { tally.failures_in_a_row.saturating_add(1) } else { 0 };
-        tally.failed_at = has_failed.then_some(now);
-        if tally.under_way == 0 && !has_failed {
+        counts.failures_in_a_row = if has_failed { counts.failures_in_a_row.saturating_add(1) } else { 0 };
+        counts.failed_at = has_failed.then_some(now);
+        if counts.under_way == 0 && !has_failed {
             self.namespaces.remove(&namespace);
         }
     }
@@ -111,12 +115,12 @@ impl Slots {
     pub(super) fn advance(&mut self, now: Instant) {
         while let Some(held) = self.held.pop_front_if(|held| held.overdue_at <= now) {
             self.overdue += 1;
-            self.namespaces.entry(held.ticket.namespace).or_default().overdue += 1;
+            self.namespaces.entry(held.handle.namespace).or_default().overdue += 1;
         }
         if now >= self.swept_at + FAILURES_KEPT_FOR {
             self.swept_at = now;
             let is_recent = |failed_at| now < failed_at + FAILURES_KEPT_FOR;
-            self.namespaces.retain(|_, tally| tally.under_way > 0 || tally.failed_at.is_some_and(is_recent));
+            self.namespaces.retain(|_, counts| counts.under_way > 0 || counts.failed_at.is_some_and(is_recent));
         }
     }
 
@@ -124,7 +128,7 @@ impl Slots {
         self.held.front().map(|held| held.overdue_at)
     }
 
-    fn tally(&self, namespace: &Name) -> Tally {
+    fn counts(&self, namespace: &Name) -> NamespaceCounts {
         self.namespaces.get(namespace).copied().unwrap_or_default()
     }
 }
@@ -133,14 +137,14 @@ impl Slots {
 mod tests {
     use super::*;
 
-    fn fill(slots: &mut Slots, namespace: &str, now: Instant) -> Vec<Ticket> {
+    fn fill(slots: &mut Slots, namespace: &str, now: Instant) -> Vec<WriteHandle> {
         let namespace = Name::from(namespace);
-        let start = || slots.may_start(&namespace, 8).then(|| slots.start(namespace.clone(), now + PATIENCE));
+        let start = || slots.may_start(&namespace, 8).then(|| slots.start(namespace.clone(), now + OVERDUE_AFTER));
         std::iter::from_fn(start).collect()
     }
 
     fn fail(slots: &mut Slots, namespace: &str, now: Instant) {
-        fill(slots, namespace, now).into_iter().for_each(|ticket| slots.end(ticket, true, now));
+        fill(slots, namespace, now).into_iter().for_each(|handle| slots.end(handle, true, now));
     }
 
     #[test]
@@ -161,11 +165,11 @@ mod tests {
         let mut now = Instant::now();
         let mut slots = Slots::new(8, now);
         for _ in 0..5 {
-            let tickets = fill(&mut slots, "slow", now);
-            assert_eq!(tickets.len(), 8);
-            now += 4 * PATIENCE;
+            let handles = fill(&mut slots, "slow", now);
+            assert_eq!(handles.len(), 8);
+            now += 4 * OVERDUE_AFTER;
             slots.advance(now);
-            tickets.into_iter().for_each(|ticket| slots.end(ticket, false, now));
+            handles.into_iter().for_each(|handle| slots.end(handle, false, now));
         }
         assert!(slots.namespaces.is_empty());
     }
@@ -178,8 +182,8 @@ mod tests {
         let started = ["a", "b", "c", "healthy"].map(|namespace| fill(&mut slots, namespace, now));
         assert_eq!(started.each_ref().map(Vec::len), [2, 0, 0, 6]);
 
-        started.into_iter().flatten().for_each(|ticket| slots.end(ticket, false, now));
-        assert_eq!(["a", "b"].map(|namespace| slots.allowance(&namespace.into())), [8, FEW]);
+        started.into_iter().flatten().for_each(|handle| slots.end(handle, false, now));
+        assert_eq!(["a", "b"].map(|namespace| slots.allowance(&namespace.into())), [8, RESTRICTED_WRITES]);
         slots.advance(now + FAILURES_KEPT_FOR);
         assert!(slots.namespaces.is_empty());
     }
@@ -188,9 +192,10 @@ mod tests {
     fn once_many_writes_are_overdue_their_namespaces_add_no_more() {
         let mut now = Instant::now();
         let mut slots = Slots::new(8, now);
-        for number in 0..MANY_OVERDUE / FEW {
-            (0..FEW).for_each(|_| drop(slots.start(number.to_string().as_str().into(), now + PATIENCE)));
-            now += PATIENCE;
+        for number in 0..MANY_OVERDUE / RESTRICTED_WRITES {
+            (0..RESTRICTED_WRITES)
+                .for_each(|_| drop(slots.start(number.to_string().as_str().into(), now + OVERDUE_AFTER)));
+            now += OVERDUE_AFTER;
             slots.advance(now);
         }
         assert_eq!(["0", "healthy"].map(|namespace| fill(&mut slots, namespace, now).len()), [0, 8]);

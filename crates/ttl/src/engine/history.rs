@@ -8,16 +8,16 @@ use berth_api::meta::Kind;
 use berth_core::lifecycle::Outcome;
 use jiff::Timestamp;
 
-use super::Serial;
+use super::ObjectId;
+use crate::decision::is_ahead;
 use crate::policy::Rules;
 use crate::record::{Record, Ttl};
-use crate::verdict::is_ahead;
 
 /// An object's place among those that it is counted with.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Seat {
+pub(super) struct HistoryPosition {
     group: GroupKey,
-    member: Member,
+    member: HistoryMember,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,16 +32,16 @@ struct GroupKey {
 
 /// Oldest first. Times have whole seconds, so ties are common, and every replica must break them alike.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Member {
+struct HistoryMember {
     finished_at: Timestamp,
     created_at: Timestamp,
     name: Arc<str>,
-    serial: Serial,
+    id: ObjectId,
 }
 
-impl Seat {
+impl HistoryPosition {
     /// What is on its way out, skipped or oddly dated takes no seat, so it pushes nothing else out.
-    pub(super) fn of(serial: Serial, kind: Kind, record: &Record, policy: &Rules, now: Timestamp) -> Option<Self> {
+    pub(super) fn of(id: ObjectId, kind: Kind, record: &Record, policy: &Rules, now: Timestamp) -> Option<Self> {
         let (outcome, key) = (record.outcome(), &record.revision.key);
         let limit = policy.history_limit(outcome)?;
         let finished_at = record.finished_at().filter(|time| !is_ahead(*time, now))?;
@@ -60,7 +60,7 @@ impl Seat {
                 outcome,
                 values,
             },
-            member: Member { finished_at, created_at: record.created_at, name: key.name.clone(), serial },
+            member: HistoryMember { finished_at, created_at: record.created_at, name: key.name.clone(), id },
         })
     }
 }
@@ -71,38 +71,38 @@ pub(super) struct Histories(HashMap<GroupKey, Group>);
 /// Every kept member is newer than every surplus one.
 #[derive(Default)]
 struct Group {
-    kept: BTreeSet<Member>,
-    surplus: BTreeSet<Member>,
+    kept: BTreeSet<HistoryMember>,
+    surplus: BTreeSet<HistoryMember>,
 }
 
 impl Histories {
     /// Returns the object that this makes surplus, which may be the newcomer.
-    pub(super) fn join(&mut self, seat: &Seat) -> Option<Serial> {
-        let group = self.0.entry(seat.group.clone()).or_default();
-        group.kept.insert(seat.member.clone());
-        if group.kept.len() <= seat.group.limit as usize {
+    pub(super) fn join(&mut self, position: &HistoryPosition) -> Option<ObjectId> {
+        let group = self.0.entry(position.group.clone()).or_default();
+        group.kept.insert(position.member.clone());
+        if group.kept.len() <= position.group.limit as usize {
             return None;
         }
         let oldest = group.kept.pop_first()?;
-        let serial = oldest.serial;
+        let id = oldest.id;
         group.surplus.insert(oldest);
-        Some(serial)
+        Some(id)
     }
 
     /// Returns the object that this brings back within the limit.
-    pub(super) fn leave(&mut self, seat: &Seat) -> Option<Serial> {
-        let group = self.0.get_mut(&seat.group)?;
-        group.surplus.remove(&seat.member);
-        let spared = group.kept.remove(&seat.member).then(|| group.surplus.pop_last()).flatten();
+    pub(super) fn leave(&mut self, position: &HistoryPosition) -> Option<ObjectId> {
+        let group = self.0.get_mut(&position.group)?;
+        group.surplus.remove(&position.member);
+        let spared = group.kept.remove(&position.member).then(|| group.surplus.pop_last()).flatten();
         group.kept.extend(spared.clone());
         if group.kept.is_empty() && group.surplus.is_empty() {
-            self.0.remove(&seat.group);
+            self.0.remove(&position.group);
             berth_core::shrink_if_sparse(&mut self.0);
         }
-        spared.map(|member| member.serial)
+        spared.map(|member| member.id)
     }
 
-    pub(super) fn is_surplus(&self, seat: &Seat) -> bool {
-        self.0.get(&seat.group).is_some_and(|group| group.surplus.contains(&seat.member))
+    pub(super) fn is_surplus(&self, position: &HistoryPosition) -> bool {
+        self.0.get(&position.group).is_some_and(|group| group.surplus.contains(&position.member))
     }
 }

@@ -1,15 +1,15 @@
 //! The records of every watched object, and what to do about them next.
 
-mod books;
-mod deleting;
-mod fate;
+mod deletion;
+mod due_queues;
+mod evaluation;
+mod explanation;
 mod history;
-mod intake;
-mod judging;
-mod lines;
-mod pace;
-mod reports;
-mod settling;
+mod index;
+mod policy_changes;
+mod rate_limiter;
+mod status;
+mod updates;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,16 +23,16 @@ use berth_core::view::View;
 use berth_core::write::{Event, Write};
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::books::Figure;
-use self::books::{Books, Claim};
-use self::deleting::{Confirmation, Failure};
-pub use self::fate::Fate;
-use self::pace::Pace;
-use self::settling::RecentPolicyChanges;
+use self::deletion::{DeleteFailure, PolicyConfirmation};
+pub use self::explanation::Explanation;
+pub use self::index::CountKey;
+use self::index::{Evaluation, Index};
+use self::policy_changes::RecentPolicyChanges;
+use self::rate_limiter::RateLimiter;
 use crate::catalog::Catalog;
+use crate::decision::{Clock, Rule};
 use crate::policy::{Policy, Rules};
 use crate::record::Record;
-use crate::verdict::{Clock, Rule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -47,18 +47,18 @@ pub struct Settings {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Answer with [`Engine::settle_delete`].
+    /// Answer with [`Engine::complete_delete`].
     Delete(Deletion),
     WouldDelete(Deletion),
     /// An object whose delete was accepted has gone.
     Gone(Deletion),
     /// List the policies on the server, and answer with [`Engine::confirm_policies`].
     ConfirmPolicies,
-    /// A policy's status. Answer with [`Engine::settle_status`].
-    Report(Write),
-    Announce(Event),
+    /// A policy's status. Answer with [`Engine::complete_status_write`].
+    WriteStatus(Write),
+    EmitEvent(Event),
     /// All counts that are not zero.
-    Count(BTreeMap<Figure, u32>),
+    PublishCounts(BTreeMap<CountKey, u32>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,20 +73,20 @@ pub struct Deletion {
 }
 
 /// Names one object, from its first record to its last.
-type Serial = u64;
+type ObjectId = u64;
 
-struct Entry {
+struct ObjectEntry {
     kind: Kind,
     record: Record,
     /// Under its own TTL, or the real policy that wins.
-    claim: Option<Claim>,
+    evaluation: Option<Evaluation>,
     /// Under a dry-run policy that would win if it were real.
-    trial: Option<Box<Claim>>,
-    failure: Option<Box<Failure>>,
+    dry_run_evaluation: Option<Box<Evaluation>>,
+    failure: Option<Box<DeleteFailure>>,
     /// A delete that the server has accepted.
     accepted: Option<Box<Deletion>>,
     /// The reasons of the Events that this term has asked for.
-    said: Vec<&'static str>,
+    reported: Vec<&'static str>,
 }
 
 struct PolicyEntry {
@@ -111,27 +111,27 @@ pub struct Engine {
     namespaces: HashMap<Name, Labels>,
     /// How far usage is booked, while a ledger is in use.
     booked_through: Option<Timestamp>,
-    awaiting_ledger: BTreeSet<Serial>,
-    serials: HashMap<Kind, BTreeMap<Key, Serial>>,
-    entries: HashMap<Serial, Box<Entry>>,
-    last_serial: Serial,
-    books: Books,
+    awaiting_ledger: BTreeSet<ObjectId>,
+    ids: HashMap<Kind, BTreeMap<Key, ObjectId>>,
+    entries: HashMap<ObjectId, Box<ObjectEntry>>,
+    last_id: ObjectId,
+    index: Index,
     /// The books are void, and every object must be judged afresh.
     is_outdated: bool,
     /// What held deletion when the objects were last judged.
-    gates: judging::Gates,
+    global_holds: evaluation::GlobalHolds,
     /// By UID.
     in_flight: HashMap<Arc<str>, Deletion>,
-    confirmation: Confirmation,
-    pace: Pace,
-    reporting: reports::Schedule,
+    confirmation: PolicyConfirmation,
+    rate_limiter: RateLimiter,
+    reporting: status::ReportSchedule,
     actions: Vec<Action>,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         let mut engine = Self {
-            pace: Pace::new(settings.deletes_per_second),
+            rate_limiter: RateLimiter::new(settings.deletes_per_second),
             settings,
             served: Served::default(),
             catalog: Catalog::new(),
@@ -142,14 +142,14 @@ impl Engine {
             namespaces: HashMap::new(),
             booked_through: None,
             awaiting_ledger: BTreeSet::new(),
-            serials: HashMap::new(),
+            ids: HashMap::new(),
             entries: HashMap::new(),
-            last_serial: 0,
-            books: Books::default(),
+            last_id: 0,
+            index: Index::default(),
             is_outdated: true,
-            gates: Default::default(),
+            global_holds: Default::default(),
             in_flight: HashMap::new(),
-            confirmation: Confirmation::default(),
+            confirmation: PolicyConfirmation::default(),
             reporting: Default::default(),
             actions: Vec::new(),
         };
@@ -163,7 +163,9 @@ impl Engine {
         self.policy_changes = RecentPolicyChanges::unknown();
         (self.confirmation, self.reporting, self.is_outdated) = (Default::default(), Default::default(), true);
         // Accepted deletes too, since a restore of etcd may have undone them.
-        self.entries.values_mut().for_each(|entry| (entry.failure, entry.accepted, entry.said) = Default::default());
+        self.entries
+            .values_mut()
+            .for_each(|entry| (entry.failure, entry.accepted, entry.reported) = Default::default());
         self.policies.values_mut().for_each(|entry| (entry.reported, entry.is_reporting) = (None, false));
     }
 
@@ -176,10 +178,10 @@ impl Engine {
             return (Vec::new(), None);
         }
         // Every change is judged before anything is deleted, because one object's fate may hang on another's.
-        self.judge_changes(clock);
+        self.evaluate_changes(clock);
         let delete_at = self.delete_due(clock, can_start);
         let report_at = self.report(clock.now);
-        let next = [self.books.agenda.next_time(), delete_at, report_at].into_iter().flatten().min();
+        let next = [self.index.delay_queue.next_time(), delete_at, report_at].into_iter().flatten().min();
         (std::mem::take(&mut self.actions), next)
     }
 
@@ -192,7 +194,7 @@ impl Engine {
         views.and_then(|views| views.get(namespace).or_else(|| views.get(""))).copied().unwrap_or(View::Listing)
     }
 
-    fn serial(&self, kind: Kind, key: &Key) -> Option<Serial> {
-        self.serials.get(kind)?.get(key).copied()
+    fn id(&self, kind: Kind, key: &Key) -> Option<ObjectId> {
+        self.ids.get(kind)?.get(key).copied()
     }
 }

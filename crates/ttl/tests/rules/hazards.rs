@@ -15,11 +15,11 @@ fn finished(r#type: &str) -> Value {
 }
 
 fn job_set(patch: Value) -> (Option<i64>, Vec<String>) {
-    World::new().fate(JOB_SET, with(finished("Completed"), patch))
+    World::new().run_with_object(JOB_SET, with(finished("Completed"), patch))
 }
 
 fn job(patch: Value) -> (Option<i64>, Vec<String>) {
-    World::new().fate(JOB, with(finished("Complete"), patch))
+    World::new().run_with_object(JOB, with(finished("Complete"), patch))
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn skew_in_either_direction_holds_deletion_while_it_lasts() {
         world.put(JOB, "it", finished("Complete"));
         world.run_until(500).skew = Some(SignedDuration::ZERO);
         assert_eq!(world.run_until(600).deleted(), [("it", if held { 500 } else { 60 })]);
-        assert_eq!(world.said(), held.then_some(("it", "ClockSkew")).as_slice());
+        assert_eq!(world.event_reasons(), held.then_some(("it", "ClockSkew")).as_slice());
     }
 }
 
@@ -120,10 +120,10 @@ fn only_a_cron_jobs_job_goes_despite_its_controller_and_never_by_policy() {
     assert_eq!(job_set(by("batch/v1", "CronJob")), stays(&["HasController"]));
     assert_eq!(job_set(by("trainer.kubeflow.org/v1alpha1", "TrainJob")), stays(&["HasController"]));
     let policy = || World::under(json!({"afterSucceeded": "0", "afterFailed": "0"}));
-    assert_eq!(policy().fate(JOB, controlled(ended("Complete", 0), "batch/v1", "CronJob")), stays(&[]));
+    assert_eq!(policy().run_with_object(JOB, controlled(ended("Complete", 0), "batch/v1", "CronJob")), stays(&[]));
     let shared =
         json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "a"}]}});
-    assert_eq!(policy().fate(WORKLOAD, with(ended("Finished", 0), shared)), stays(&[]));
+    assert_eq!(policy().run_with_object(WORKLOAD, with(ended("Finished", 0), shared)), stays(&[]));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_delete_that_hangs_is_sent_once_reported_and_counted_only_when_it_ends() {
     let mut world = World::under(json!({"afterSucceeded": "1m"}));
     world.put(JOB, "it", with(ended("Complete", 0), json!({"metadata": {"finalizers": ["example.com/keep"]}})));
     assert_eq!(world.run_until(359).status("main")["deleting"], 1);
-    assert_eq!(world.said(), []);
+    assert_eq!(world.event_reasons(), []);
     assert_eq!(world.run_until(DAY).status("main")["holds"], json!([{"reason": "DeletionStuck", "count": 1}]));
     assert!(world.events[0].message.contains("the finalizer example.com/keep"));
     assert_eq!((world.deleted(), world.gone.len(), &world.status("main")["deleted"]), (vec![("it", 60)], 0, &json!(0)));
@@ -163,7 +163,7 @@ fn a_refused_delete_is_reported_and_tried_ever_more_rarely() {
     world.answers.insert("it", Outcome::Refused);
     world.put(JOB, "it", finished("Complete"));
     assert!((90..110).contains(&world.run_until(DAY).deletes.len()), "{}", world.deletes.len());
-    assert_eq!(world.said(), [("it", "DeletionRefused")]);
+    assert_eq!(world.event_reasons(), [("it", "DeletionRefused")]);
     world.answers.clear();
     assert_eq!(world.run_until(DAY + 1000).gone.len(), 1);
 }

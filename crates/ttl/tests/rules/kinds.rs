@@ -76,12 +76,12 @@ fn only_real_policies_that_agree_define_a_kind() {
         world.policy("one", one.clone());
         world.policy("other", other.clone());
         assert_eq!(world.run_until(5).kind_state("one", "Backup"), state);
-        assert_eq!(world.fate(BACKUP, ended("Done", 0)).0, expected, "{one} {other}");
+        assert_eq!(world.run_with_object(BACKUP, ended("Done", 0)).0, expected, "{one} {other}");
     }
 }
 
 #[test]
-fn a_changed_definition_voids_the_old_reading() {
+fn a_changed_definition_discards_the_old_records() {
     let mut world = World::with(settings(), [BACKUP]);
     world.policy("main", backups(Some("Started")));
     world.put(BACKUP, "it", ended("Started", 0));

@@ -5,8 +5,8 @@
 mod hazards;
 mod kinds;
 mod own_ttl;
-mod pace;
 mod policies;
-mod settling;
+mod policy_changes;
+mod rate_limit;
 mod simulation;
 mod world;

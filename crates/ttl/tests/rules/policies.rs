@@ -42,9 +42,12 @@ fn a_train_job_goes_and_its_job_set_is_left_to_follow() {
 #[test]
 fn a_workload_that_says_nothing_of_its_job_is_kept_as_long_as_either_outcome() {
     let workload = json!({"status": {"conditions": [with(condition("Finished", 0), json!({"reason": "OutOfSync"}))]}});
-    let fate = |spec| World::under(spec).fate(WORKLOAD, workload.clone());
-    assert_eq!(fate(json!({"afterSucceeded": "2m", "afterFailed": "1m"})), goes_at(120));
-    assert_eq!(fate(json!({"afterSucceeded": "2m", "historyLimit": {"succeeded": 0, "failed": 0}})), stays(&[]));
+    let run_with_object = |spec| World::under(spec).run_with_object(WORKLOAD, workload.clone());
+    assert_eq!(run_with_object(json!({"afterSucceeded": "2m", "afterFailed": "1m"})), goes_at(120));
+    assert_eq!(
+        run_with_object(json!({"afterSucceeded": "2m", "historyLimit": {"succeeded": 0, "failed": 0}})),
+        stays(&[])
+    );
 }
 
 #[test]
@@ -70,7 +73,7 @@ fn priority_wins_and_then_the_longest_retention() {
             let mut world = World::new();
             world.policy(names[0], one.clone());
             world.policy(names[1], other.clone());
-            assert_eq!(world.fate(JOB, done()).0, expected, "{one} {other}");
+            assert_eq!(world.run_with_object(JOB, done()).0, expected, "{one} {other}");
         }
     }
 }
@@ -124,9 +127,9 @@ fn what_git_ops_tracks_stays_unless_the_policy_or_the_object_opts_in() {
         json!({"labels": {"example.com/app": "app"}, "managedFields": [{"manager": "argocd-controller"}]}),
     ] {
         let job = with(done(), json!({"metadata": metadata}));
-        assert_eq!(policy(false).fate(JOB, job.clone()), stays(&["GitOpsManaged"]));
-        assert_eq!(policy(true).fate(JOB, job.clone()), goes_at(100));
-        assert_eq!(policy(false).fate(JOB, annotated(job, "5s")), goes_at(5));
+        assert_eq!(policy(false).run_with_object(JOB, job.clone()), stays(&["GitOpsManaged"]));
+        assert_eq!(policy(true).run_with_object(JOB, job.clone()), goes_at(100));
+        assert_eq!(policy(false).run_with_object(JOB, annotated(job, "5s")), goes_at(5));
     }
 }
 
@@ -139,7 +142,7 @@ fn instance_written_by(managers: &[&str]) -> Value {
 fn the_instance_label_of_helm_or_kubectl_protects_nothing() {
     for manager in ["helm", "kubectl-client-side-apply"] {
         let job = with(done(), json!({"metadata": instance_written_by(&[manager, "kube-controller-manager"])}));
-        assert_eq!(World::under(json!({"afterSucceeded": "100s"})).fate(JOB, job), goes_at(100));
+        assert_eq!(World::under(json!({"afterSucceeded": "100s"})).run_with_object(JOB, job), goes_at(100));
     }
 }
 
@@ -154,10 +157,10 @@ fn a_member_clusters_copy_stays_whatever_ttl_came_with_it() {
         let job = with(done(), json!({"metadata": metadata}));
         let field = with(job.clone(), json!({"spec": {"ttlSecondsAfterFinished": 5}}));
         for job in [job.clone(), annotated(job, "5s"), field] {
-            assert_eq!(policy().fate(JOB, job), stays(&["PropagatedCopy"]));
+            assert_eq!(policy().run_with_object(JOB, job), stays(&["PropagatedCopy"]));
         }
     }
-    assert_eq!(policy().fate(JOB, labelled(done(), json!({"karmada.io/managed": "false"}))), goes_at(100));
+    assert_eq!(policy().run_with_object(JOB, labelled(done(), json!({"karmada.io/managed": "false"}))), goes_at(100));
 }
 
 fn run(pipeline: &str, status: &str, second: i64) -> Value {
@@ -232,7 +235,7 @@ fn an_unreadable_policy_holds_all_deletion_by_policy() {
         world.policy("bad", bad.clone());
         world.put(JOB, "by-policy", done());
         world.put(JOB, "by-annotation", annotated(done(), "0"));
-        assert_eq!(world.run_until(100).said(), [("bad", "PolicyUnreadable")], "{bad}");
+        assert_eq!(world.run_until(100).event_reasons(), [("bad", "PolicyUnreadable")], "{bad}");
         assert_eq!([&ready(&world, "bad")["reason"], &ready(&world, "main")["reason"]], ["PolicyUnreadable", "Held"]);
         assert_eq!(world.status("main")["holds"], json!([{"reason": "PolicyUnreadable", "count": 1}]));
         world.policy("bad", with(bad, json!({"dryRun": true})));
@@ -267,8 +270,8 @@ fn a_dry_run_reports_each_object_once_and_deletes_nothing() {
         let mut world = World::with(Settings { dry_run: is_global, deletes_per_second: 1, ..settings() }, [JOB]);
         world.policy("main", json!({"afterSucceeded": "1m", "historyLimit": {"succeeded": 400}, "dryRun": !is_global}));
         (0..500).for_each(|number| world.put(JOB, &format!("job-{number}"), done()));
-        assert_eq!(world.run_until(0).rehearsed.len(), 100);
-        assert_eq!((world.run_until(DAY).rehearsed.len(), world.deletes.len()), (500, 0));
+        assert_eq!(world.run_until(0).would_delete.len(), 100);
+        assert_eq!((world.run_until(DAY).would_delete.len(), world.deletes.len()), (500, 0));
         assert_eq!(world.status_writes, status_writes);
         assert!(is_global || (world.status("main")["due"] == 500 && ready(&world, "main")["reason"] == "DryRun"));
     }

@@ -238,7 +238,7 @@ impl Simulation {
             }
         };
         if term == self.term {
-            self.engine.settle_delete(&target.uid, outcome, String::new(), at(self.now));
+            self.engine.complete_delete(&target.uid, outcome, String::new(), at(self.now));
         }
     }
 

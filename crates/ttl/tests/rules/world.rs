@@ -82,7 +82,7 @@ pub(crate) struct World {
     /// Where the writer can start nothing.
     pub full_namespace: Option<&'static str>,
     pub deletes: Vec<(Timestamp, Deletion)>,
-    pub rehearsed: Vec<Deletion>,
+    pub would_delete: Vec<Deletion>,
     pub gone: Vec<Deletion>,
     pub events: Vec<Event>,
     pub status_writes: usize,
@@ -112,7 +112,7 @@ impl World {
             answers: BTreeMap::new(),
             full_namespace: None,
             deletes: Vec::new(),
-            rehearsed: Vec::new(),
+            would_delete: Vec::new(),
             gone: Vec::new(),
             events: Vec::new(),
             status_writes: 0,
@@ -127,10 +127,10 @@ impl World {
 
     pub(crate) fn serve(&mut self, kinds: impl IntoIterator<Item = Kind>) {
         self.engine.set_served(serving(kinds));
-        self.follow();
+        self.sync_watches();
     }
 
-    fn follow(&mut self) {
+    fn sync_watches(&mut self) {
         let before = std::mem::replace(&mut self.watched, self.engine.watched().cloned().collect());
         for watched in self.watched.clone().into_iter().filter(|watched| !before.contains(watched)) {
             let keys: Vec<_> = self.objects.keys().filter(|(kind, _)| *kind == watched.kind).cloned().collect();
@@ -170,13 +170,13 @@ impl World {
         let status = self.policies.get(name).map(|policy| policy["status"].clone());
         self.policies.insert(name.into(), json!({"metadata": metadata, "spec": spec, "status": status}));
         self.engine.store_policy(Policy::read(Ok(document(&self.policies[name]))));
-        self.follow();
+        self.sync_watches();
     }
 
     pub(crate) fn remove_policy(&mut self, name: &str) {
         self.policies.remove(name);
         self.engine.remove_policy(name);
-        self.follow();
+        self.sync_watches();
     }
 
     pub(crate) fn namespace(&mut self, name: &str, labels: Value) {
@@ -191,7 +191,7 @@ impl World {
             let (actions, next) = self.engine.step(Clock { now: self.now, skew: self.skew }, &can_start);
             assert!(next.is_none_or(|next| next > self.now), "a timer lies in the past");
             if !actions.is_empty() {
-                actions.into_iter().for_each(|action| self.carry_out(action));
+                actions.into_iter().for_each(|action| self.execute(action));
             } else if let Some(next) = next.filter(|next| *next <= at(second)) {
                 self.now = next;
             } else {
@@ -201,13 +201,13 @@ impl World {
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn execute(&mut self, action: Action) {
         match action {
             Action::Delete(deletion) => {
                 let (kind, target) = (deletion.kind, deletion.target.clone());
                 self.deletes.push((self.now, deletion));
                 let outcome = self.answers.get(&*target.key.name).copied().unwrap_or(Outcome::Stored);
-                self.engine.settle_delete(&target.uid, outcome, "403: no".into(), self.now);
+                self.engine.complete_delete(&target.uid, outcome, "403: no".into(), self.now);
                 let Some(object) = self.objects.get_mut(&(kind, target.key.clone())) else { return };
                 match outcome {
                     Outcome::Stored if object["metadata"]["finalizers"].is_array() => {
@@ -218,22 +218,22 @@ impl World {
                 }
                 self.deliver(kind, target.key);
             }
-            Action::WouldDelete(deletion) => self.rehearsed.push(deletion),
+            Action::WouldDelete(deletion) => self.would_delete.push(deletion),
             Action::Gone(deletion) => self.gone.push(deletion),
             Action::ConfirmPolicies => {
                 let listed = self.policies.values().map(|it| document(it).metadata).map(|it| (it.uid, it.generation));
                 self.engine.confirm_policies(Some(listed.collect()), self.now);
             }
-            Action::Report(write) => {
+            Action::WriteStatus(write) => {
                 let Change::MergeStatus(status) = write.change else { unreachable!() };
                 self.status_writes += 1;
                 let policy = self.policies.get_mut(&*write.target.key.name).unwrap();
                 policy["status"] = status;
                 self.engine.store_policy(Policy::read(Ok(document(policy))));
-                self.engine.settle_status(&write.target, Outcome::Stored);
+                self.engine.complete_status_write(&write.target, Outcome::Stored);
             }
-            Action::Announce(event) => self.events.push(event),
-            Action::Count(_) => {}
+            Action::EmitEvent(event) => self.events.push(event),
+            Action::PublishCounts(_) => {}
         }
     }
 
@@ -243,7 +243,7 @@ impl World {
     }
 
     /// Each Event, as the object's name and the reason.
-    pub(crate) fn said(&self) -> Vec<(&str, &str)> {
+    pub(crate) fn event_reasons(&self) -> Vec<(&str, &str)> {
         self.events.iter().map(|event| (&*event.about.name, &*event.reason)).collect()
     }
 
@@ -256,7 +256,7 @@ impl World {
     }
 
     /// The second at which a lone object is deleted, and the reasons of its Events.
-    pub(crate) fn fate(mut self, kind: Kind, object: Value) -> (Option<i64>, Vec<String>) {
+    pub(crate) fn run_with_object(mut self, kind: Kind, object: Value) -> (Option<i64>, Vec<String>) {
         self.put(kind, "it", object);
         self.run_until(LONG_AFTER);
         assert!(self.deletes.len() <= 1);

@@ -49,7 +49,7 @@ fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
 }
 
 /// The fields that may not come back from the other version as they were. Those of one group mean something together.
-pub(super) fn fragile(kind: Kind, version: Version, object: &Value) -> Vec<Vec<Path>> {
+pub(super) fn lossy_fields(kind: Kind, version: Version, object: &Value) -> Vec<Vec<Path>> {
     let reworded: &[&[&str]] = match version {
         Version::V1beta1 if kind == WORKLOAD => &[&["spec/priorityClassName", "spec/priorityClassSource"]],
         Version::V1beta1 if kind == CLUSTER_QUEUE => &[

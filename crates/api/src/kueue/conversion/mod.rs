@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
 use crate::meta::{Kind, Metadata, Object};
-use crate::review::MOST_VALUES;
+use crate::review::MAX_VALUES;
 
 pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
 
@@ -18,7 +18,7 @@ pub const KINDS: [Kind; 4] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD];
 /// Where berth-quota answers a ConversionReview.
 pub const PATH: &str = "/convert";
 /// Half of what an object's annotations may hold together.
-const MOST_KEPT_BYTES: usize = 128 * 1024;
+const MAX_ANNOTATION_BYTES: usize = 128 * 1024;
 
 /// What Kueue served before v1beta2.
 pub const OLDER_API_VERSION: &str = "kueue.x-k8s.io/v1beta1";
@@ -82,8 +82,8 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     if from == to {
         return Ok(object);
     }
-    if topology::weight(&object) > MOST_VALUES {
-        return Err(format!("its topologyAssignment comes to more than {MOST_VALUES} values; use {}", from.name()));
+    if topology::weight(&object) > MAX_VALUES {
+        return Err(format!("its topologyAssignment comes to more than {MAX_VALUES} values; use {}", from.name()));
     }
     let annotations = |key: &str| ["metadata", "annotations", key].map(str::to_owned).to_vec();
     let kept = put(&mut object, &annotations(&to.annotation()), Value::Null);
@@ -92,14 +92,14 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     let mut converted = forms::translate(kind, object.clone(), to);
     let returned = forms::translate(kind, converted.clone(), from);
     let mut lost = Map::new();
-    for group in forms::fragile(kind, from, &object) {
+    for group in forms::lossy_fields(kind, from, &object) {
         if group.iter().any(|path| get(&object, path) != get(&returned, path)) {
             lost.extend(group.iter().map(|path| (path.join("/"), get(&object, path).clone())));
         }
     }
 
     let kept: Map<String, Value> = serde_json::from_str(kept.as_str().unwrap_or_default()).unwrap_or_default();
-    for group in forms::fragile(kind, to, &converted) {
+    for group in forms::lossy_fields(kind, to, &converted) {
         if group.iter().all(|path| kept.contains_key(&path.join("/"))) {
             let mut restored = converted.clone();
             group.iter().for_each(|path| drop(put(&mut restored, path, kept[&path.join("/")].clone())));
@@ -111,7 +111,7 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     }
 
     // Only the status that old releases of Kueue wrote can be that large. An object that cannot be read is worse.
-    if json!(lost).to_string().len() > MOST_KEPT_BYTES {
+    if json!(lost).to_string().len() > MAX_ANNOTATION_BYTES {
         lost.retain(|path, _| !path.starts_with("status/"));
     }
     if !lost.is_empty() {

@@ -6,13 +6,13 @@ use serde_json::{Map, Value, json};
 use super::Version;
 use crate::review::WEIGHT_OF_A_MAP;
 
-const MOST_DOMAINS_IN_A_SLICE: usize = 100_000;
+const MAX_DOMAINS_PER_SLICE: usize = 100_000;
 
 pub(super) fn translate(placement: &mut Map<String, Value>, to: Version) {
     let (present, wanted) = if to == Version::V1beta2 { ("domains", "slices") } else { ("slices", "domains") };
     let Some(Value::Array(items)) = placement.remove(present) else { return };
     let translated = match to {
-        Version::V1beta2 => items.chunks(MOST_DOMAINS_IN_A_SLICE).map(pack).collect(),
+        Version::V1beta2 => items.chunks(MAX_DOMAINS_PER_SLICE).map(pack).collect(),
         Version::V1beta1 => items.iter().flat_map(unpack).collect(),
     };
     placement.insert(wanted.into(), translated);
@@ -29,7 +29,7 @@ pub(super) fn weight(workload: &Value) -> usize {
             let shared = [&level["universal"], &level["individual"]["prefix"], &level["individual"]["suffix"]];
             1 + shared.into_iter().filter_map(Value::as_str).map(str::len).sum::<usize>() / size_of::<Value>()
         };
-        spelled_out(slice) * (WEIGHT_OF_A_MAP + list(&slice["valuesPerLevel"]).iter().map(text).sum::<usize>())
+        domain_count(slice) * (WEIGHT_OF_A_MAP + list(&slice["valuesPerLevel"]).iter().map(text).sum::<usize>())
     };
     let of_placement = |placement: &Value| {
         let levels = list(&placement["domains"]).iter().map(|domain| list(&domain["values"]).len()).max();
@@ -41,7 +41,7 @@ pub(super) fn weight(workload: &Value) -> usize {
 }
 
 /// Domains differ, so a slice of several spells some level out. `domainCount` alone could ask for any amount of work.
-fn spelled_out(slice: &Value) -> usize {
+fn domain_count(slice: &Value) -> usize {
     let roots = list(&slice["valuesPerLevel"]).iter().filter_map(|level| level["individual"]["roots"].as_array());
     roots.map(Vec::len).max().unwrap_or(1)
 }
@@ -65,7 +65,7 @@ fn pack(domains: &[Value]) -> Value {
 
 fn unpack(slice: &Value) -> impl Iterator<Item = Value> {
     let levels = list(&slice["valuesPerLevel"]);
-    (0..spelled_out(slice)).map(move |index| {
+    (0..domain_count(slice)).map(move |index| {
         let value = |level: &Value| {
             let own = &level["individual"];
             let parts = [&level["universal"], &own["prefix"], &own["roots"][index], &own["suffix"]];

@@ -7,20 +7,20 @@ use serde::de::DeserializeOwned;
 
 use super::Source;
 use super::body::BufferedBody;
-use super::page::{ListMetadata, PageParser, Piece};
+use super::page::{ListMetadata, PageParser, PagePart};
 use crate::request::{ApiError, Call, REQUEST_TIMEOUT, call, decode, open, within};
-use crate::transport::{Generation, Transport};
+use crate::transport::{PoolGeneration, Transport};
 
 const PAGE_SIZE: &str = "250";
 /// A little more than the API server gives one page. Only a second try gets it, since the first may meet a silent
 /// connection.
 const LONG_PAGE_TIMEOUT: Duration = Duration::from_secs(75);
 /// An object that has not wholly arrived is parsed again, so no less than this is read between two tries.
-const LEAST_READ: usize = 256 << 10;
+const MIN_READ: usize = 256 << 10;
 /// For one page, 429s apart.
-const MOST_RETRIES: u32 = 3;
+const MAX_RETRIES: u32 = 3;
 
-pub(crate) struct Listing<'a> {
+pub(crate) struct Pager<'a> {
     transport: &'a Transport,
     source: &'a Source,
     /// That of the last whole page.
@@ -34,13 +34,13 @@ pub(crate) struct Listing<'a> {
 
 struct Page {
     body: BufferedBody,
-    generation: Generation,
+    generation: PoolGeneration,
     parser: PageParser,
     parsed: usize,
     has_arrived: bool,
 }
 
-impl<'a> Listing<'a> {
+impl<'a> Pager<'a> {
     pub(crate) fn new(transport: &'a Transport, source: &'a Source) -> Self {
         Self { transport, source, metadata: None, page: None, given: 0, retries: 0, has_gone_unanswered: false }
     }
@@ -73,7 +73,7 @@ impl<'a> Listing<'a> {
         self.has_gone_unanswered |= matches!(error, ApiError::NoAnswer(_));
         error.throttled_for().or_else(|| {
             self.retries += 1;
-            (error.is_transient() && self.retries <= MOST_RETRIES).then(|| backoff(self.retries).unsigned_abs())
+            (error.is_transient() && self.retries <= MAX_RETRIES).then(|| backoff(self.retries).unsigned_abs())
         })
     }
 
@@ -106,20 +106,20 @@ impl Page {
     async fn next<T: DeserializeOwned>(&mut self, transport: &Transport) -> Result<Option<T>, ApiError> {
         loop {
             match self.parser.parse(self.body.unread()) {
-                Ok((Piece::Item(object), length)) => {
+                Ok((PagePart::Item(object), length)) => {
                     self.body.consume(length);
                     self.parsed += 1;
                     return Ok(Some(object));
                 }
-                Ok((Piece::Other, length)) => {
+                Ok((PagePart::Other, length)) => {
                     self.body.consume(length);
                     continue;
                 }
-                Ok((Piece::End, _)) => return Ok(None),
+                Ok((PagePart::End, _)) => return Ok(None),
                 Err(error) if self.has_arrived => return Err(ApiError::unreadable(error)),
                 Err(_) => {}
             }
-            let wanted = LEAST_READ.max(4 * self.body.unread().len());
+            let wanted = MIN_READ.max(4 * self.body.unread().len());
             while !self.has_arrived && self.body.unread().len() < wanted {
                 self.has_arrived = !within(REQUEST_TIMEOUT, transport, self.generation, self.body.fill()).await?;
             }

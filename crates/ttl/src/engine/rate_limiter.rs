@@ -5,12 +5,12 @@ use jiff::{SignedDuration, Timestamp};
 const SLACK: SignedDuration = SignedDuration::from_millis(25);
 
 /// Spaces deletes out evenly.
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     interval: SignedDuration,
     next_at: Timestamp,
 }
 
-impl Pace {
+impl RateLimiter {
     /// A rate of 0 is no limit.
     pub(super) fn new(per_second: u32) -> Self {
         let nanoseconds = 1_000_000_000_i64.checked_div(per_second.into()).unwrap_or(0);

@@ -19,7 +19,7 @@ fn backlog(deletes_per_second: u32, jobs: i64) -> World {
 }
 
 #[test]
-fn a_backlog_goes_at_the_pace_and_the_longest_overdue_first() {
+fn a_backlog_goes_at_the_rate_limit_and_the_longest_overdue_first() {
     let mut world = backlog(200, 10_000);
     let deleted = world.run_until(60).deleted();
     assert_eq!(deleted.len(), 10_000);
@@ -60,7 +60,7 @@ fn a_namespace_with_a_backlog_or_with_no_room_does_not_stall_another() {
 }
 
 #[test]
-fn what_stands_in_line_waits_if_the_ledger_falls_behind() {
+fn what_is_queued_for_deletion_waits_if_the_ledger_falls_behind() {
     let mut world = World::new();
     let queued = labelled(annotated(ended("Complete", 0), "0"), json!({"kueue.x-k8s.io/queue-name": "main"}));
     world.put(JOB, "it", queued);

@@ -9,31 +9,31 @@ use berth_core::delay_queue::backoff;
 use berth_core::write::Outcome;
 use jiff::{SignedDuration, Timestamp};
 
-use super::books::Claim;
-use super::judging::WOULD_DELETE;
-use super::lines::Line;
-use super::{Action, Deletion, Engine, Entry, Serial};
-use crate::verdict::{self, Clock, Terms, Verdict};
+use super::due_queues::DueQueueKind;
+use super::evaluation::WOULD_DELETE;
+use super::index::Evaluation;
+use super::{Action, Deletion, Engine, ObjectEntry, ObjectId};
+use crate::decision::{self, Clock, Decision, DecisionInputs};
 
 /// How long it counts that the server was found to have the same policies. No precondition can check that.
 const CONFIRMED_FOR: SignedDuration = SignedDuration::from_secs(1);
 const RECONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(500);
 
-pub(super) struct Failure {
+pub(super) struct DeleteFailure {
     count: u32,
     pub retry_at: Timestamp,
     pub refusal: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Confirmation {
+pub(super) struct PolicyConfirmation {
     /// When the last answer came, and whether it agreed.
     answer: Option<(Timestamp, bool)>,
     is_under_way: bool,
 }
 
-impl Confirmation {
-    pub(super) fn void(&mut self) {
+impl PolicyConfirmation {
+    pub(super) fn invalidate(&mut self) {
         self.answer = None;
     }
 
@@ -45,59 +45,67 @@ impl Confirmation {
 impl Engine {
     /// Returns when to go on.
     pub(super) fn delete_due(&mut self, clock: Clock, can_start: &dyn Fn(&Name) -> bool) -> Option<Timestamp> {
-        while let Some(serial) = self.books.lines.first(&[Line::DryRun], &|_| true) {
-            self.rehearse(serial, clock);
+        while let Some(id) = self.index.due_queues.first(&[DueQueueKind::DryRun], &|_| true) {
+            self.report_dry_run(id, clock);
         }
-        let by_policy = self.books.lines.first(&[Line::ByPolicy], can_start);
+        let by_policy = self.index.due_queues.first(&[DueQueueKind::ByPolicy], can_start);
         let confirm_at = by_policy.and_then(|_| self.keep_confirmed(clock.now));
         let is_confirmed = self.confirmation.is_within(CONFIRMED_FOR, clock.now) == Some(true);
-        let lines: &[Line] = if is_confirmed { &[Line::OwnTtl, Line::ByPolicy] } else { &[Line::OwnTtl] };
-        while let Some(serial) = self.books.lines.first(lines, can_start) {
-            if let Err(turn) = self.pace.take(clock.now) {
+        let queue_kinds: &[DueQueueKind] =
+            if is_confirmed { &[DueQueueKind::OwnTtl, DueQueueKind::ByPolicy] } else { &[DueQueueKind::OwnTtl] };
+        while let Some(id) = self.index.due_queues.first(queue_kinds, can_start) {
+            if let Err(turn) = self.rate_limiter.take(clock.now) {
                 return confirm_at.into_iter().chain([turn]).min();
             }
-            let entry = self.entries.get(&serial);
-            let Some(deletion) = entry.and_then(|it| self.deletion(it, it.claim.as_ref()?, clock.now)) else {
-                self.judge(serial, clock);
+            let entry = self.entries.get(&id);
+            let Some(deletion) = entry.and_then(|it| self.deletion(it, it.evaluation.as_ref()?, clock.now)) else {
+                self.evaluate(id, clock);
                 continue;
             };
-            self.books.lines.end_turn_of(&deletion.target.key.namespace);
+            self.index.due_queues.end_turn_of(&deletion.target.key.namespace);
             self.in_flight.insert(deletion.target.uid.clone(), deletion.clone());
             self.actions.push(Action::Delete(deletion));
-            self.judge(serial, clock);
+            self.evaluate(id, clock);
             break;
         }
         confirm_at
     }
 
-    fn rehearse(&mut self, serial: Serial, clock: Clock) {
+    fn report_dry_run(&mut self, id: ObjectId, clock: Clock) {
         let mut marks = Vec::new();
-        if let Some(entry) = self.entries.get(&serial) {
-            for (claim, mark) in [entry.claim.as_ref(), entry.trial.as_deref()].into_iter().zip(WOULD_DELETE) {
-                let claim = claim.filter(|claim| matches!(claim.queued, Some((Line::DryRun, _))));
-                if let Some(deletion) = claim.and_then(|claim| self.deletion(entry, claim, clock.now)) {
+        if let Some(entry) = self.entries.get(&id) {
+            for (evaluation, mark) in
+                [entry.evaluation.as_ref(), entry.dry_run_evaluation.as_deref()].into_iter().zip(WOULD_DELETE)
+            {
+                let evaluation =
+                    evaluation.filter(|evaluation| matches!(evaluation.queued, Some((DueQueueKind::DryRun, _))));
+                if let Some(deletion) = evaluation.and_then(|evaluation| self.deletion(entry, evaluation, clock.now)) {
                     self.actions.push(Action::WouldDelete(deletion));
                     marks.push(mark);
                 }
             }
         }
-        self.entries.entry(serial).and_modify(|entry| entry.said.extend(marks));
-        self.judge(serial, clock);
+        self.entries.entry(id).and_modify(|entry| entry.reported.extend(marks));
+        self.evaluate(id, clock);
     }
 
     /// Judges once more, since the clock may have been set back while the object stood in line.
-    fn deletion(&self, entry: &Entry, claim: &Claim, now: Timestamp) -> Option<Deletion> {
-        let Verdict::Delete { due_at, rule } = self.verdict(entry, claim, now) else { return None };
+    fn deletion(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Option<Deletion> {
+        let Decision::Delete { due_at, rule } = self.decide(entry, evaluation, now) else { return None };
         let (target, outcome) = (entry.record.revision.clone(), entry.record.outcome());
-        Some(Deletion { kind: entry.kind, target, outcome, rule, policy: claim.figure.policy.clone(), due_at })
+        Some(Deletion { kind: entry.kind, target, outcome, rule, policy: evaluation.count_key.policy.clone(), due_at })
     }
 
     /// Without what holds many objects at once.
-    pub(super) fn verdict(&self, entry: &Entry, claim: &Claim, now: Timestamp) -> Verdict {
-        let name = claim.figure.policy.as_ref();
+    pub(super) fn decide(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Decision {
+        let name = evaluation.count_key.policy.as_ref();
         let policy = name.and_then(|name| self.policies.get(&**name)?.policy.rules.as_deref().ok());
-        let is_surplus = claim.seat.as_ref().is_some_and(|seat| self.books.is_surplus(seat));
-        verdict::judge(&entry.record, &Terms { policy, is_surplus, stuck_after: self.settings.stuck_after }, now)
+        let is_surplus = evaluation.position.as_ref().is_some_and(|position| self.index.is_surplus(position));
+        decision::decide(
+            &entry.record,
+            &DecisionInputs { policy, is_surplus, stuck_after: self.settings.stuck_after },
+            now,
+        )
     }
 
     fn keep_confirmed(&mut self, now: Timestamp) -> Option<Timestamp> {
@@ -113,14 +121,15 @@ impl Engine {
     /// The UID and generation of each policy on the server, or `None` if they could not be listed.
     pub fn confirm_policies(&mut self, listed: Option<BTreeSet<(Arc<str>, i64)>>, now: Timestamp) {
         let known = self.policies.values().map(|entry| (entry.policy.revision.uid.clone(), entry.policy.generation));
-        self.confirmation = Confirmation { answer: Some((now, listed == Some(known.collect()))), is_under_way: false };
+        self.confirmation =
+            PolicyConfirmation { answer: Some((now, listed == Some(known.collect()))), is_under_way: false };
     }
 
     /// `answer` is what the server said, if it did not accept.
-    pub fn settle_delete(&mut self, uid: &str, outcome: Outcome, answer: String, now: Timestamp) {
+    pub fn complete_delete(&mut self, uid: &str, outcome: Outcome, answer: String, now: Timestamp) {
         let Some(deletion) = self.in_flight.remove(uid) else { return };
-        let serial = self.serial(deletion.kind, &deletion.target.key);
-        let entry = serial.and_then(|serial| self.entries.get_mut(&serial));
+        let id = self.id(deletion.kind, &deletion.target.key);
+        let entry = id.and_then(|id| self.entries.get_mut(&id));
         match entry.filter(|entry| *entry.record.revision.uid == *uid) {
             None if outcome == Outcome::Stored => self.count_gone(deletion),
             Some(entry) if outcome == Outcome::Stored => {
@@ -132,17 +141,17 @@ impl Engine {
                 let refusal = (outcome == Outcome::Refused).then_some(answer);
                 // A refusal may hold for a whole backlog, and for long.
                 let delay = backoff(count) * if refusal.is_some() { 1 << count.saturating_sub(8).min(5) } else { 1 };
-                entry.failure = Some(Box::new(Failure { count, retry_at: after(now, delay), refusal }));
+                entry.failure = Some(Box::new(DeleteFailure { count, retry_at: after(now, delay), refusal }));
             }
             _ => {}
         }
-        serial.into_iter().for_each(|serial| self.books.agenda.schedule_now(serial));
+        id.into_iter().for_each(|id| self.index.delay_queue.schedule_now(id));
     }
 
     pub(super) fn count_gone(&mut self, deletion: Deletion) {
         if let Some(entry) = deletion.policy.as_ref().and_then(|name| self.policies.get_mut(&**name)) {
             entry.deleted = entry.deleted.saturating_add(1);
-            self.reporting.is_wanted = true;
+            self.reporting.is_dirty = true;
         }
         self.actions.push(Action::Gone(deletion));
     }

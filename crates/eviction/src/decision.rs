@@ -1,16 +1,16 @@
 use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum TaskDecision {
     /// The task is new, and its time starts now.
     Stamp,
-    Keep(Wait),
-    Release(Cause),
+    Keep(KeepReason),
+    Release(ReleaseCause),
 }
 
 /// Each time is the last at which the task is kept for this reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum KeepReason {
     Replacement {
         deadline: Timestamp,
     },
@@ -27,24 +27,24 @@ pub enum Wait {
     /// Only a person can release it, by setting `suppressDeletion` to false.
     Confirmation,
     /// Its `creationTimestamp` is no time that can be counted from.
-    Untimed,
+    InvalidTimestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum ReleaseCause {
     Confirmed,
     /// With no working replacement.
     Expired,
     Replaced,
 }
 
-impl Wait {
+impl KeepReason {
     pub(crate) fn end(self) -> Option<Timestamp> {
         match self {
             Self::Replacement { deadline: end } | Self::Scheduler { until: end } | Self::Hold { until: end } => {
                 Some(end)
             }
-            Self::OnlyCopy | Self::Confirmation | Self::Untimed => None,
+            Self::OnlyCopy | Self::Confirmation | Self::InvalidTimestamp => None,
         }
     }
 }

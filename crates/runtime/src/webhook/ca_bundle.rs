@@ -30,23 +30,29 @@ pub(super) fn endpoints(caller: &WebhookCaller) -> impl Iterator<Item = (String,
 
 /// What becomes of the certificates that a caller trusts and this replica does not know.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Others {
+pub(super) enum UnknownAuthorities {
     Dropped,
     /// Mounted files reach the replicas at different times, and one may still serve under the former authority.
     FirstKept,
 }
 
 /// The patch that makes `caller` trust `authorities`, if it needs one.
-pub(super) fn patch(kind: Kind, caller: &WebhookCaller, authorities: &str, others: Others) -> Option<Value> {
+pub(super) fn patch(
+    kind: Kind,
+    caller: &WebhookCaller,
+    authorities: &str,
+    unknown: UnknownAuthorities,
+) -> Option<Value> {
     let bundle = |config: &Value| {
         let bundle = STANDARD.decode(config["caBundle"].as_str().unwrap_or_default()).unwrap_or_default();
         String::from_utf8(bundle).unwrap_or_default()
     };
-    let suffices =
-        |bundle: &str| if others == Others::Dropped { bundle == authorities } else { bundle.contains(authorities) };
+    let suffices = |bundle: &str| {
+        if unknown == UnknownAuthorities::Dropped { bundle == authorities } else { bundle.contains(authorities) }
+    };
     let present = client_configs(caller).map(bundle).find(|bundle| !suffices(bundle))?;
     let former = present.split_inclusive(END_OF_CERTIFICATE).find(|first| first.ends_with(END_OF_CERTIFICATE));
-    let bundle = STANDARD.encode(match former.filter(|_| others == Others::FirstKept) {
+    let bundle = STANDARD.encode(match former.filter(|_| unknown == UnknownAuthorities::FirstKept) {
         Some(former) => format!("{authorities}\n{former}\n"),
         None => authorities.to_owned(),
     });
@@ -83,9 +89,14 @@ mod tests {
         let [old, new] = ["old", "new"].map(|name| format!("{name}\n{END_OF_CERTIFICATE}\n"));
         let mut present = caller(&json!([{"clientConfig": {}}]));
         for authority in [&old, &new] {
-            present = caller(&patch(MUTATING_WEBHOOKS, &present, authority, Others::FirstKept).unwrap()["webhooks"]);
+            present = caller(
+                &patch(MUTATING_WEBHOOKS, &present, authority, UnknownAuthorities::FirstKept).unwrap()["webhooks"],
+            );
         }
-        assert_eq!([&old, &new].map(|it| patch(MUTATING_WEBHOOKS, &present, it, Others::FirstKept)), [None, None]);
-        assert!(patch(MUTATING_WEBHOOKS, &present, &new, Others::Dropped).is_some());
+        assert_eq!(
+            [&old, &new].map(|it| patch(MUTATING_WEBHOOKS, &present, it, UnknownAuthorities::FirstKept)),
+            [None, None]
+        );
+        assert!(patch(MUTATING_WEBHOOKS, &present, &new, UnknownAuthorities::Dropped).is_some());
     }
 }

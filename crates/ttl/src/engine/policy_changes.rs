@@ -11,13 +11,13 @@ use berth_api::meta::{Kind, Labels};
 use berth_core::after;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::decision::Rule;
 use crate::policy::{Policy, Rules};
 use crate::record::Record;
-use crate::verdict::Rule;
 
 const SETTLING_TIME: SignedDuration = SignedDuration::from_secs(10);
 /// Past this many, they count as one change to everything. A standby would otherwise collect them for ever.
-const MOST_CHANGES: usize = 64;
+const MAX_CHANGES: usize = 64;
 
 /// One version of a policy that has come or gone.
 struct PolicyChange {
@@ -45,7 +45,7 @@ impl RecentPolicyChanges {
             return;
         }
         self.0.push(PolicyChange { rules: policy.rules.clone().ok(), settles_at: None });
-        if self.0.len() > MOST_CHANGES {
+        if self.0.len() > MAX_CHANGES {
             *self = Self::unknown();
         }
     }
@@ -68,14 +68,14 @@ impl RecentPolicyChanges {
         rule: Rule,
         namespaces: &HashMap<Name, Labels>,
     ) -> Option<Timestamp> {
-        let bears_on_it = |rules: &Arc<Rules>| match rule {
+        let is_relevant = |rules: &Arc<Rules>| match rule {
             Rule::Annotation | Rule::Field => false,
             Rule::PolicyTtl => rules.selects(kind, record, namespaces) != Some(false),
             // A policy that selects only others still decides whether those fill the history.
             Rule::HistoryLimit => rules.covers(kind),
         };
         let is_by_policy = matches!(rule, Rule::PolicyTtl | Rule::HistoryLimit);
-        let bearing = self.0.iter().filter(|change| change.rules.as_ref().map_or(is_by_policy, bears_on_it));
-        bearing.filter_map(|change| change.settles_at).max()
+        let relevant = self.0.iter().filter(|change| change.rules.as_ref().map_or(is_by_policy, is_relevant));
+        relevant.filter_map(|change| change.settles_at).max()
     }
 }

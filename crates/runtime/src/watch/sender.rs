@@ -6,26 +6,26 @@ use std::sync::Arc;
 use berth_api::meta::{Key, Kind, Object, Undecodable};
 use tokio::sync::mpsc;
 
-use super::guarded::Guarded;
+use super::decoded::Decoded;
 use super::{Removal, Signal, Update};
 use crate::metrics::Metrics;
 use crate::version::is_older;
 
-type Slim<W, R> = Box<dyn Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync>;
+type ToRecord<W, R> = Box<dyn Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync>;
 
 /// Every method may be cancelled at any await.
-pub(super) struct Delivery<W, R, M> {
+pub(super) struct UpdateSender<W, R, M> {
     pub kind: Kind,
-    pub slim: Slim<W, R>,
+    pub to_record: ToRecord<W, R>,
     pub wrap: Box<dyn Fn(Update<R>) -> M + Send + Sync>,
     pub signals: mpsc::Sender<Signal<M>>,
     pub metrics: Metrics,
-    pub held: Held,
+    pub known: KnownVersions,
 }
 
 /// With this a relist delivers only differences, and never needs a second copy of the records.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct KnownVersions {
     /// The version of each record, and the last list that showed it.
     versions: HashMap<Key, (Arc<str>, u32)>,
     list: u32,
@@ -33,7 +33,7 @@ pub(super) struct Held {
     pub position: Arc<str>,
 }
 
-impl Held {
+impl KnownVersions {
     pub(super) fn begin_list(&mut self) {
         self.list = self.list.wrapping_add(1);
     }
@@ -46,48 +46,48 @@ impl Held {
 }
 
 /// A list shows a state that has been left behind.
-pub(super) struct WentBack;
+pub(super) struct VersionRegressed;
 
-impl<W: Object, R, M> Delivery<W, R, M> {
-    pub(super) async fn store_listed(&mut self, object: Guarded<W>) -> Result<(), WentBack> {
+impl<W: Object, R, M> UpdateSender<W, R, M> {
+    pub(super) async fn store_listed(&mut self, object: Decoded<W>) -> Result<(), VersionRegressed> {
         let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
-        if let Some((_, list)) = self.held.versions.get_mut(&key).filter(|(known, _)| *known == version) {
-            *list = self.held.list;
+        if let Some((_, list)) = self.known.versions.get_mut(&key).filter(|(stored, _)| *stored == version) {
+            *list = self.known.list;
             return Ok(());
         }
         let record = self.record(&key, object);
         // Had it been stored before the position, it would be held.
-        if record.is_some() && is_older(&version, &self.held.position) {
-            return Err(WentBack);
+        if record.is_some() && is_older(&version, &self.known.position) {
+            return Err(VersionRegressed);
         }
         self.deliver(key, version, record).await;
         Ok(())
     }
 
     /// Removes what this list did not show.
-    pub(super) async fn end_list(&mut self, version: &str) -> Result<(), WentBack> {
-        if is_older(version, &self.held.position) {
-            return Err(WentBack);
+    pub(super) async fn end_list(&mut self, version: &str) -> Result<(), VersionRegressed> {
+        if is_older(version, &self.known.position) {
+            return Err(VersionRegressed);
         }
-        let unlisted = self.held.versions.iter().filter(|(_, (_, list))| *list != self.held.list);
+        let unlisted = self.known.versions.iter().filter(|(_, (_, list))| *list != self.known.list);
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(key, Removal::Deleted).await;
         }
-        self.held.position = version.into();
+        self.known.position = version.into();
         Ok(())
     }
 
-    pub(super) async fn store(&mut self, object: Guarded<W>) {
+    pub(super) async fn store(&mut self, object: Decoded<W>) {
         let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
         let record = self.record(&key, object);
         self.deliver(key, version, record).await;
     }
 
     pub(super) async fn remove(&mut self, key: Key, why: Removal) {
-        if self.held.versions.contains_key(&key) {
+        if self.known.versions.contains_key(&key) {
             self.send(Signal::Message((self.wrap)(Update::Removed(key.clone(), why)))).await;
-            self.held.versions.remove(&key);
-            berth_core::shrink_if_sparse(&mut self.held.versions);
+            self.known.versions.remove(&key);
+            berth_core::shrink_if_sparse(&mut self.known.versions);
         }
     }
 
@@ -96,16 +96,16 @@ impl<W: Object, R, M> Delivery<W, R, M> {
         let _ = self.signals.send(signal).await;
     }
 
-    fn record(&self, key: &Key, Guarded(object): Guarded<W>) -> Option<R> {
+    fn record(&self, key: &Key, Decoded(object): Decoded<W>) -> Option<R> {
         if let Err(Undecodable { error, .. }) = &object {
             self.metrics.note_undecodable(self.kind, key, error);
         }
-        (self.slim)(object)
+        (self.to_record)(object)
     }
 
     async fn deliver(&mut self, key: Key, version: Arc<str>, record: Option<R>) {
         let Some(record) = record else { return self.remove(key, Removal::OfNoInterest).await };
         self.send(Signal::Message((self.wrap)(Update::Stored(record)))).await;
-        self.held.versions.insert(key, (version, self.held.list));
+        self.known.versions.insert(key, (version, self.known.list));
     }
 }

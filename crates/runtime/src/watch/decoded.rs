@@ -5,15 +5,15 @@ use serde_json::value::RawValue;
 
 /// Decodes to an error of its own, where a plain type would fail its whole list or watch.
 #[derive(Clone, Debug)]
-pub(crate) struct Guarded<W>(pub Result<W, Undecodable>);
+pub(crate) struct Decoded<W>(pub Result<W, Undecodable>);
 
-impl<W: Object> Guarded<W> {
+impl<W: Object> Decoded<W> {
     pub(crate) fn metadata(&self) -> &Metadata {
         self.0.as_ref().map_or_else(|undecodable| &undecodable.metadata, W::metadata)
     }
 }
 
-impl<'de, W: Object> Deserialize<'de> for Guarded<W> {
+impl<'de, W: Object> Deserialize<'de> for Decoded<W> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Finding the end of the text costs as much as decoding it.
         Ok(Self(match W::FITS_ANY_OBJECT {

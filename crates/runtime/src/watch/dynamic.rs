@@ -16,40 +16,39 @@ pub struct Watches<M> {
 }
 
 /// Stops when dropped. What it has sent by then still arrives.
-pub struct Running(AbortHandle);
+pub struct WatchHandle(AbortHandle);
 
-impl Drop for Running {
+impl Drop for WatchHandle {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
 impl<M: Send + 'static> Watches<M> {
-    /// `slim` makes the record to keep, or `None` for an object of no interest. The view starts as `Listing`.
+    /// `to_record` makes the record to keep, or `None` for an object of no interest. The view starts as `Listing`.
     pub fn start<W: Object, R: Send + 'static>(
         &self,
         source: Source,
-        slim: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
+        to_record: impl Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync + 'static,
         updated: impl Fn(Update<R>) -> M + Send + Sync + 'static,
-        viewed: impl Fn(View) -> M + Send + Sync + 'static,
-    ) -> Running {
+        on_view: impl Fn(View) -> M + Send + Sync + 'static,
+    ) -> WatchHandle {
         let watcher = Watcher {
-            viewed: Box::new(move |_, view| Signal::Message(Inbound::Controller(viewed(view)))),
+            on_view: Box::new(move |_, view| Signal::Message(Inbound::Controller(on_view(view)))),
             source,
             context: self.context.clone(),
             signals: self.signals.clone(),
             epochs: self.epochs.clone(),
         };
-        self.supervise(watcher.run(slim, move |update| Inbound::Controller(updated(update))))
+        self.supervise(watcher.run(to_record, move |update| Inbound::Controller(updated(update))))
     }
 
     /// Reports what some API groups serve, whenever that changes.
     pub fn discover(&self, changed: impl Fn(Served) -> M + Send + Sync + 'static) -> Discovery {
         let (groups, wanted) = watch::channel(Default::default());
         let wrap = move |served| Signal::Message(Inbound::Controller(changed(served)));
-        let running =
-            self.supervise(discovery::run(self.context.transport.clone(), wanted, self.signals.clone(), wrap));
-        Discovery { groups, _running: running }
+        let handle = self.supervise(discovery::run(self.context.transport.clone(), wanted, self.signals.clone(), wrap));
+        Discovery { groups, _handle: handle }
     }
 
     /// For an object that fits its wire type, and not what the controller then reads from it.
@@ -57,9 +56,9 @@ impl<M: Send + 'static> Watches<M> {
         self.context.metrics.note_undecodable(kind, key, error);
     }
 
-    fn supervise(&self, task: impl Future<Output = ()> + Send + 'static) -> Running {
+    fn supervise(&self, task: impl Future<Output = ()> + Send + 'static) -> WatchHandle {
         let (task, signals) = (tokio::spawn(task), self.signals.clone());
-        let running = Running(task.abort_handle());
+        let handle = WatchHandle(task.abort_handle());
         tokio::spawn(async move {
             if let Err(error) = task.await
                 && error.is_panic()
@@ -67,6 +66,6 @@ impl<M: Send + 'static> Watches<M> {
                 let _ = signals.send(Signal::Broken(error.to_string())).await;
             }
         });
-        running
+        handle
     }
 }

@@ -2,14 +2,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Spaces requests out to a rate, after an initial burst.
-pub(crate) struct Pacer {
+pub(crate) struct RateLimiter {
     interval: Duration,
     burst: Duration,
     /// When all requests so far would have been sent, had each waited a whole interval.
     caught_up_at: Mutex<Instant>,
 }
 
-impl Pacer {
+impl RateLimiter {
     /// A rate of 0 is no limit.
     pub(crate) fn new(per_second: f64, burst: Option<u32>) -> Self {
         let interval = Duration::try_from_secs_f64(per_second.recip()).unwrap_or_default();
@@ -37,17 +37,17 @@ mod tests {
 
     #[test]
     fn a_burst_goes_at_once_and_the_rest_at_the_rate() {
-        let pacer = Pacer::new(4.0, Some(2));
+        let rate_limiter = RateLimiter::new(4.0, Some(2));
         let now = Instant::now();
-        assert_eq!([(); 4].map(|()| pacer.reserve(now).as_millis()), [0, 0, 250, 500]);
+        assert_eq!([(); 4].map(|()| rate_limiter.reserve(now).as_millis()), [0, 0, 250, 500]);
         let later = now + Duration::from_secs(60);
-        assert_eq!([(); 3].map(|()| pacer.reserve(later).as_millis()), [0, 0, 250]);
+        assert_eq!([(); 3].map(|()| rate_limiter.reserve(later).as_millis()), [0, 0, 250]);
     }
 
     #[test]
     fn a_rate_of_zero_never_waits() {
-        let pacer = Pacer::new(0.0, Some(1));
+        let rate_limiter = RateLimiter::new(0.0, Some(1));
         let now = Instant::now();
-        assert!((0..1000).all(|_| pacer.reserve(now).is_zero()));
+        assert!((0..1000).all(|_| rate_limiter.reserve(now).is_zero()));
     }
 }

@@ -8,7 +8,7 @@ use crate::policy::Rules;
 use crate::record::{Progress, Record, Ttl};
 
 /// How far clocks may differ before nothing is deleted.
-pub(crate) const MOST_SKEW: SignedDuration = SignedDuration::from_secs(30);
+pub(crate) const MAX_SKEW: SignedDuration = SignedDuration::from_secs(30);
 
 /// One reading of the time, used for a whole decision.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,7 @@ pub struct Clock {
 
 impl Clock {
     pub fn is_trusted(&self) -> bool {
-        self.skew.is_some_and(|skew| skew.abs() <= MOST_SKEW)
+        self.skew.is_some_and(|skew| skew.abs() <= MAX_SKEW)
     }
 }
 
@@ -35,7 +35,7 @@ pub enum Rule {
 
 /// A verdict without its particulars, for counting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum CleanupState {
     Kept,
     Waiting,
     Due,
@@ -44,7 +44,7 @@ pub enum Standing {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Decision {
     /// Nothing says that it should go.
     Keep,
     /// `until` is later than now. Without it, newer objects must push this one over the history limit.
@@ -62,14 +62,14 @@ pub(crate) enum Verdict {
     Hold(Hold, Option<Timestamp>),
 }
 
-impl Verdict {
-    pub(crate) fn standing(&self) -> Standing {
+impl Decision {
+    pub(crate) fn state(&self) -> CleanupState {
         match self {
-            Self::Keep => Standing::Kept,
-            Self::Wait { .. } => Standing::Waiting,
-            Self::Delete { .. } => Standing::Due,
-            Self::Deleting { .. } => Standing::Deleting,
-            Self::Hold(hold, _) => Standing::Held(hold.reason()),
+            Self::Keep => CleanupState::Kept,
+            Self::Wait { .. } => CleanupState::Waiting,
+            Self::Delete { .. } => CleanupState::Due,
+            Self::Deleting { .. } => CleanupState::Deleting,
+            Self::Hold(hold, _) => CleanupState::Held(hold.reason()),
         }
     }
 
@@ -81,7 +81,7 @@ impl Verdict {
     }
 }
 
-pub(crate) struct Terms<'a> {
+pub(crate) struct DecisionInputs<'a> {
     /// The one that wins, for an object with no TTL of its own.
     pub policy: Option<&'a Rules>,
     /// More objects than its history limit have finished since this one.
@@ -89,46 +89,46 @@ pub(crate) struct Terms<'a> {
     pub stuck_after: SignedDuration,
 }
 
-pub(crate) fn judge(record: &Record, terms: &Terms, now: Timestamp) -> Verdict {
+pub(crate) fn decide(record: &Record, inputs: &DecisionInputs, now: Timestamp) -> Decision {
     let outcome = record.outcome();
-    let (ttl, has_limit, rule) = match (&record.ttl, terms.policy) {
-        (Ttl::Unusable(hold), _) => return Verdict::Hold(Hold::clone(hold), None),
+    let (ttl, has_limit, rule) = match (&record.ttl, inputs.policy) {
+        (Ttl::Unusable(hold), _) => return Decision::Hold(Hold::clone(hold), None),
         (Ttl::Annotation(ttl), _) => (Some(*ttl), false, Rule::Annotation),
         (Ttl::Field(ttl), _) => (Some(*ttl), false, Rule::Field),
         (Ttl::Unset { .. }, Some(it)) => (it.ttl(outcome), it.history_limit(outcome).is_some(), Rule::PolicyTtl),
-        (Ttl::Never, _) | (Ttl::Unset { .. }, None) => return Verdict::Keep,
+        (Ttl::Never, _) | (Ttl::Unset { .. }, None) => return Decision::Keep,
     };
     let finish = match record.progress {
-        Progress::Unfinished => return Verdict::Keep,
-        Progress::Unrecognized => return Verdict::Hold(Hold::UnrecognizedState, None),
-        Progress::Finished(_) if ttl.is_none() && !has_limit => return Verdict::Keep,
+        Progress::Unfinished => return Decision::Keep,
+        Progress::Unrecognized => return Decision::Hold(Hold::UnrecognizedState, None),
+        Progress::Finished(_) if ttl.is_none() && !has_limit => return Decision::Keep,
         Progress::Finished(finish) => finish,
     };
     if let Some((since, awaited)) = record.deleting.as_deref() {
-        let stuck_at = after(*since, terms.stuck_after);
+        let stuck_at = after(*since, inputs.stuck_after);
         if now < stuck_at {
-            return Verdict::Deleting { stuck_at: Some(stuck_at) };
+            return Decision::Deleting { stuck_at: Some(stuck_at) };
         }
-        return Verdict::Hold(Hold::Stuck(awaited.clone()), None);
+        return Decision::Hold(Hold::Stuck(awaited.clone()), None);
     }
-    if let Some(tool) = terms.policy.and_then(|policy| policy.skips(record)) {
-        return Verdict::Hold(Hold::GitOps(tool), None);
+    if let Some(tool) = inputs.policy.and_then(|policy| policy.skips(record)) {
+        return Decision::Hold(Hold::GitOps(tool), None);
     }
     let finished_at = match finish.time {
-        Err(why) => return Verdict::Hold(Hold::Untimed(why), None),
+        Err(why) => return Decision::Hold(Hold::Untimed(why), None),
         Ok(time) if is_ahead(time, now) => {
-            return Verdict::Hold(Hold::FinishedInFuture(time.duration_since(now)), Some(after(time, -MOST_SKEW)));
+            return Decision::Hold(Hold::FinishedInFuture(time.duration_since(now)), Some(after(time, -MAX_SKEW)));
         }
         Ok(time) => time,
     };
     let delete = match ttl.map(|ttl| after(finished_at, ttl)) {
-        Some(due_at) if due_at <= now => Verdict::Delete { due_at, rule },
-        _ if terms.is_surplus => Verdict::Delete { due_at: finished_at, rule: Rule::HistoryLimit },
-        until => return Verdict::Wait { until },
+        Some(due_at) if due_at <= now => Decision::Delete { due_at, rule },
+        _ if inputs.is_surplus => Decision::Delete { due_at: finished_at, rule: Rule::HistoryLimit },
+        until => return Decision::Wait { until },
     };
-    record.restraint.as_deref().map_or(delete, |hold| Verdict::Hold(hold.clone(), None))
+    record.hold_when_due.as_deref().map_or(delete, |hold| Decision::Hold(hold.clone(), None))
 }
 
 pub(crate) fn is_ahead(finished_at: Timestamp, now: Timestamp) -> bool {
-    finished_at.duration_since(now) > MOST_SKEW
+    finished_at.duration_since(now) > MAX_SKEW
 }

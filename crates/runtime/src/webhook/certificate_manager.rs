@@ -20,9 +20,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::identity::{Credentials, Identity};
+use super::ca_bundle::{self, UnknownAuthorities};
 use super::keyring::Keyring;
-use super::trust::{self, Others};
+use super::tls::{CertificateResolver, Credentials};
 use crate::direct::Client;
 use crate::logging::one_line;
 use crate::request::ApiError;
@@ -36,33 +36,33 @@ const FILE_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-enum Seen {
+enum WatchedObject {
     Caller(Kind, Update<WebhookCaller>),
     Secret(Update<Secret>),
 }
 
-enum Origin {
+enum CertificateSource {
     Mounted(PathBuf),
     Own { key: Key, secret: Option<Box<Secret>> },
 }
 
-pub(super) struct Keeper {
+pub(super) struct CertificateManager {
     client: Client,
     name: Name,
-    origin: Origin,
+    source: CertificateSource,
     callers: BTreeMap<(Kind, Key), WebhookCaller>,
-    signals: mpsc::Receiver<Signal<Seen>>,
+    signals: mpsc::Receiver<Signal<WatchedObject>>,
 }
 
-pub(super) type Watches = Vec<BoxFuture<'static, ()>>;
+pub(super) type WatchTasks = Vec<BoxFuture<'static, ()>>;
 
-impl Keeper {
+impl CertificateManager {
     pub(super) fn new<M>(
         setup: &Setup<M>,
         name: &str,
         converted: &[Kind],
         directory: Option<PathBuf>,
-    ) -> anyhow::Result<(Self, Watches)> {
+    ) -> anyhow::Result<(Self, WatchTasks)> {
         directory.as_deref().map(Credentials::read).transpose()?;
         let (sender, signals) = mpsc::channel(16);
         let mut watches = Vec::new();
@@ -71,38 +71,50 @@ impl Keeper {
             configurations.into_iter().chain(converted.iter().map(|it| (DEFINITION, it.definition_name())))
         {
             let key = Key::new("", &name);
-            watches.push(watch_one(setup, &sender, watches.len(), kind, &key, move |it| Seen::Caller(kind, it)));
+            watches
+                .push(watch_one(setup, &sender, watches.len(), kind, &key, move |it| WatchedObject::Caller(kind, it)));
         }
-        let origin = directory.map(Origin::Mounted).unwrap_or_else(|| {
-            let key = Key::new(setup.client_aside.inner.default_namespace(), name);
-            watches.push(watch_one(setup, &sender, watches.len(), SECRET, &key, Seen::Secret));
-            Origin::Own { key, secret: None }
+        let source = directory.map(CertificateSource::Mounted).unwrap_or_else(|| {
+            let key = Key::new(setup.background_client.inner.default_namespace(), name);
+            watches.push(watch_one(setup, &sender, watches.len(), SECRET, &key, WatchedObject::Secret));
+            CertificateSource::Own { key, secret: None }
         });
         Ok((
-            Self { client: setup.client_aside.clone(), name: name.into(), origin, callers: BTreeMap::new(), signals },
+            Self {
+                client: setup.background_client.clone(),
+                name: name.into(),
+                source,
+                callers: BTreeMap::new(),
+                signals,
+            },
             watches,
         ))
     }
 
-    pub(super) async fn run(mut self, watches: Watches, identity: Arc<Identity>, readiness: Arc<Readiness>) {
+    pub(super) async fn run(
+        mut self,
+        watches: WatchTasks,
+        resolver: Arc<CertificateResolver>,
+        readiness: Arc<Readiness>,
+    ) {
         let mut unlisted: BTreeSet<usize> = (0..watches.len()).collect();
         let watches = join_all(watches);
         let keep = async {
-            let (mut sleep, mut complaint) = (LONGEST_SLEEP, String::new());
+            let (mut sleep, mut last_error) = (LONGEST_SLEEP, String::new());
             loop {
                 let mut signal = tokio::time::timeout(sleep, self.signals.recv()).await.ok().flatten();
                 while let Some(next) = signal {
-                    self.take_in(next, &mut unlisted);
+                    self.handle_signal(next, &mut unlisted);
                     signal = self.signals.try_recv().ok();
                 }
                 if !unlisted.is_empty() {
                     continue;
                 }
-                sleep = self.tend(&identity, &readiness).await.unwrap_or_else(|error| {
+                sleep = self.reconcile(&resolver, &readiness).await.unwrap_or_else(|error| {
                     // Another replica was first, and the watch will bring what it wrote.
                     let is_race = error.downcast_ref().is_some_and(|it: &ApiError| it.outcome() == Outcome::Superseded);
                     let error = one_line(error.as_ref());
-                    if !is_race && std::mem::replace(&mut complaint, error.clone()) != error {
+                    if !is_race && std::mem::replace(&mut last_error, error.clone()) != error {
                         tracing::warn!(error, "cannot keep the webhook's certificate");
                     }
                     RETRY_INTERVAL
@@ -115,44 +127,48 @@ impl Keeper {
         }
     }
 
-    fn take_in(&mut self, signal: Signal<Seen>, unlisted: &mut BTreeSet<usize>) {
-        match (signal, &mut self.origin) {
+    fn handle_signal(&mut self, signal: Signal<WatchedObject>, unlisted: &mut BTreeSet<usize>) {
+        match (signal, &mut self.source) {
             (Signal::View { watch, view: View::Following | View::Absent | View::Forbidden, .. }, _) => {
                 unlisted.remove(&watch);
             }
-            (Signal::Message(Seen::Caller(kind, Update::Stored(caller))), _) => {
+            (Signal::Message(WatchedObject::Caller(kind, Update::Stored(caller))), _) => {
                 self.callers.insert((kind, caller.metadata.key()), caller);
             }
-            (Signal::Message(Seen::Caller(kind, Update::Removed(key, _))), _) => {
+            (Signal::Message(WatchedObject::Caller(kind, Update::Removed(key, _))), _) => {
                 self.callers.remove(&(kind, key));
             }
-            (Signal::Message(Seen::Secret(Update::Stored(stored))), Origin::Own { secret, .. }) => {
+            (Signal::Message(WatchedObject::Secret(Update::Stored(stored))), CertificateSource::Own { secret, .. }) => {
                 *secret = Some(stored.into());
             }
-            (Signal::Message(Seen::Secret(Update::Removed(..))), Origin::Own { secret, .. }) => *secret = None,
+            (Signal::Message(WatchedObject::Secret(Update::Removed(..))), CertificateSource::Own { secret, .. }) => {
+                *secret = None
+            }
             _ => {}
         }
     }
 
     /// Returns how long nothing needs doing.
-    async fn tend(&self, identity: &Identity, readiness: &Readiness) -> anyhow::Result<Duration> {
+    async fn reconcile(&self, resolver: &CertificateResolver, readiness: &Readiness) -> anyhow::Result<Duration> {
         let configurations = self.callers.iter().filter(|((kind, _), _)| *kind != DEFINITION);
-        let own: BTreeSet<_> = configurations.flat_map(|(_, caller)| trust::endpoints(caller)).collect();
-        let (credentials, others, sleep) = match &self.origin {
-            Origin::Mounted(directory) => (Credentials::read(directory)?, Others::FirstKept, FILE_INTERVAL),
-            Origin::Own { key, secret } => {
+        let own: BTreeSet<_> = configurations.flat_map(|(_, caller)| ca_bundle::endpoints(caller)).collect();
+        let (credentials, unknown, sleep) = match &self.source {
+            CertificateSource::Mounted(directory) => {
+                (Credentials::read(directory)?, UnknownAuthorities::FirstKept, FILE_INTERVAL)
+            }
+            CertificateSource::Own { key, secret } => {
                 let secret =
                     secret.as_ref().with_context(|| format!("the Secret {key} does not exist, or is forbidden"))?;
                 let (credentials, sleep) =
                     self.own_credentials(secret, own.iter().map(|(host, _)| host.clone()).collect()).await?;
-                (credentials, Others::Dropped, sleep)
+                (credentials, UnknownAuthorities::Dropped, sleep)
             }
         };
-        identity.assume(&credentials);
+        resolver.set_certificate(&credentials);
         for ((kind, key), caller) in &self.callers {
             // A CRD that Kueue's webhook converts is not berth's to touch.
-            if trust::endpoints(caller).any(|endpoint| own.contains(&endpoint))
-                && let Some(patch) = trust::patch(kind, caller, &credentials.authorities, others)
+            if ca_bundle::endpoints(caller).any(|endpoint| own.contains(&endpoint))
+                && let Some(patch) = ca_bundle::patch(kind, caller, &credentials.authorities, unknown)
             {
                 (self.client.write(kind, caller.metadata.revision(), Change::Merge(patch)).await)
                     .with_context(|| format!("cannot set the caBundle of {} {key}", kind.name))?;
@@ -171,7 +187,7 @@ impl Keeper {
         let bytes = secret.data.get(KEYRING_FIELD).and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
         let stored: Keyring = serde_json::from_slice(&bytes).unwrap_or_default();
         let now = Timestamp::now().as_second();
-        let keyring = if hosts.is_empty() { stored.clone() } else { stored.tended(&hosts, now)? };
+        let keyring = if hosts.is_empty() { stored.clone() } else { stored.rotated(&hosts, now)? };
         if keyring != stored {
             let patch = json!({"data": {KEYRING_FIELD: STANDARD.encode(serde_json::to_vec(&keyring)?)}});
             (self.client.write(SECRET, secret.metadata.revision(), Change::Merge(patch)).await)
@@ -187,17 +203,17 @@ impl Keeper {
 /// By name, which is all that RBAC need allow.
 fn watch_one<M, W: Object>(
     setup: &Setup<M>,
-    signals: &mpsc::Sender<Signal<Seen>>,
+    signals: &mpsc::Sender<Signal<WatchedObject>>,
     index: usize,
     kind: Kind,
     key: &Key,
-    wrap: impl Fn(Update<W>) -> Seen + Send + Sync + 'static,
+    wrap: impl Fn(Update<W>) -> WatchedObject + Send + Sync + 'static,
 ) -> BoxFuture<'static, ()> {
     let field_selector = Some(format!("metadata.name={}", key.name));
     let watcher = Watcher {
-        viewed: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
+        on_view: Box::new(move |epoch, view| Signal::View { watch: index, epoch, view }),
         source: Source { namespace: key.namespace.clone(), field_selector, ..Source::all(kind) },
-        context: watch::Context::new(setup.client_aside.inner.clone(), setup.context.metrics.clone()),
+        context: watch::Context::new(setup.background_client.inner.clone(), setup.context.metrics.clone()),
         signals: signals.clone(),
         epochs: tokio::sync::watch::channel(Epoch::default()).1,
     };

@@ -16,28 +16,28 @@ const FRESH_FOR: Duration = Duration::from_secs(2);
 const RENEWED_AFTER: Duration = Duration::from_millis(1500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
-pub(crate) struct Pulse {
+pub(crate) struct Liveness {
     kind: Kind,
     namespace: Name,
-    state: watch::Sender<State>,
-    demand: Notify,
+    state: watch::Sender<LivenessState>,
+    probe_request: Notify,
 }
 
 #[derive(Clone, Copy, Default)]
-struct State {
+struct LivenessState {
     /// `None` while the controller knows that the view is incomplete.
     heard_at: Option<Instant>,
     /// When the view last turned out to be behind, or was lost.
     outdated_at: Option<Instant>,
 }
 
-impl State {
+impl LivenessState {
     fn was_heard_within(self, span: Duration, time: Instant) -> bool {
         self.heard_at.is_none_or(|heard_at| time <= heard_at + span)
     }
 
     /// Whether a decision of that time stands. `None` until the watch is heard from.
-    fn bears_out(self, decided_at: Instant) -> Option<bool> {
+    fn confirms(self, decided_at: Instant) -> Option<bool> {
         match self.outdated_at {
             Some(outdated_at) if outdated_at > decided_at => Some(false),
             _ => self.was_heard_within(FRESH_FOR, decided_at).then_some(true),
@@ -46,14 +46,14 @@ impl State {
 }
 
 /// Each change is to be noted after the controller has been sent it.
-impl Pulse {
+impl Liveness {
     /// The view holds all that was stored by that time.
     pub(super) fn note_heard(&self, time: Instant) {
         self.state.send_modify(|state| state.heard_at = Some(time));
     }
 
     /// News after a quiet spell may have been held up for all of it.
-    pub(super) fn note_news(&self, now: Instant) {
+    pub(super) fn note_change(&self, now: Instant) {
         if !self.state.borrow().was_heard_within(FRESH_FOR, now) {
             self.state.send_modify(|state| state.outdated_at = Some(now));
         }
@@ -68,23 +68,24 @@ impl Pulse {
     }
 
     /// Waits until a sign of life is wanted.
-    pub(super) async fn demanded(&self) {
-        self.demand.notified().await;
+    pub(super) async fn probe_requested(&self) {
+        self.probe_request.notified().await;
     }
 }
 
 /// Those of every watch that feeds the controller.
 #[derive(Clone, Default)]
-pub(crate) struct Pulses(Arc<Mutex<Vec<Weak<Pulse>>>>);
+pub(crate) struct LivenessRegistry(Arc<Mutex<Vec<Weak<Liveness>>>>);
 
-impl Pulses {
-    pub(super) fn add(&self, source: &Source) -> Arc<Pulse> {
-        let (state, demand) = Default::default();
-        let pulse = Arc::new(Pulse { kind: source.kind, namespace: source.namespace.clone(), state, demand });
+impl LivenessRegistry {
+    pub(super) fn add(&self, source: &Source) -> Arc<Liveness> {
+        let (state, probe_request) = Default::default();
+        let liveness =
+            Arc::new(Liveness { kind: source.kind, namespace: source.namespace.clone(), state, probe_request });
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|pulse| pulse.strong_count() > 0);
-        all.push(Arc::downgrade(&pulse));
-        pulse
+        all.retain(|liveness| liveness.strong_count() > 0);
+        all.push(Arc::downgrade(&liveness));
+        liveness
     }
 
     /// Succeeds if the watches that bear on a decision in `namespace` were alive when it was made.
@@ -94,18 +95,21 @@ impl Pulses {
         matters: impl Fn(Kind) -> bool,
         decided_at: Instant,
     ) -> Result<(), ApiError> {
-        let mut pulses: Vec<_> =
+        let mut watch_liveness: Vec<_> =
             self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
         let overlaps = |watched: &Name| watched.is_empty() || namespace.is_empty() || watched == namespace;
-        pulses.retain(|pulse| matters(pulse.kind) && overlaps(&pulse.namespace));
-        pulses.iter().filter(|pulse| pulse.is_due(decided_at)).for_each(|pulse| pulse.demand.notify_one());
+        watch_liveness.retain(|liveness| matters(liveness.kind) && overlaps(&liveness.namespace));
+        watch_liveness
+            .iter()
+            .filter(|liveness| liveness.is_due(decided_at))
+            .for_each(|liveness| liveness.probe_request.notify_one());
         let deadline = tokio::time::Instant::now() + LONGEST_WAIT;
-        for pulse in pulses {
-            let mut states = pulse.state.subscribe();
-            let is_known = states.wait_for(|state| state.bears_out(decided_at).is_some());
+        for liveness in watch_liveness {
+            let mut states = liveness.state.subscribe();
+            let is_known = states.wait_for(|state| state.confirms(decided_at).is_some());
             drop(tokio::time::timeout_at(deadline, is_known).await);
-            if states.borrow().bears_out(decided_at) != Some(true) {
-                return Err(ApiError::NotSent(format!("the view of {} may have been behind", pulse.kind.plural)));
+            if states.borrow().confirms(decided_at) != Some(true) {
+                return Err(ApiError::NotSent(format!("the view of {} may have been behind", liveness.kind.plural)));
             }
         }
         Ok(())
@@ -123,19 +127,19 @@ mod tests {
     async fn a_decision_on_a_quiet_watch_waits_and_stands_only_if_nothing_was_missed() {
         let start = Instant::now();
         let at = |second| start + Duration::from_secs(second);
-        let heard = |pulse: &Pulse| pulse.note_heard(at(11));
-        let missed = |pulse: &Pulse| (pulse.note_news(at(11)), pulse.note_heard(at(11))).1;
-        let lost = |pulse: &Pulse| pulse.note_lost(at(11));
-        for (then, stands) in [(&heard as &dyn Fn(&Pulse), true), (&missed, false), (&lost, false)] {
-            let (pulses, anywhere) = (Pulses::default(), Name::default());
-            let pulse = pulses.add(&Source::all(LEASE));
-            pulse.note_heard(at(0));
-            let confirm = |second| Box::pin(pulses.confirm(&anywhere, |_| true, at(second)));
-            assert!(confirm(1).now_or_never().unwrap().is_ok() && pulse.demanded().now_or_never().is_none());
+        let heard = |liveness: &Liveness| liveness.note_heard(at(11));
+        let missed = |liveness: &Liveness| (liveness.note_change(at(11)), liveness.note_heard(at(11))).1;
+        let lost = |liveness: &Liveness| liveness.note_lost(at(11));
+        for (then, stands) in [(&heard as &dyn Fn(&Liveness), true), (&missed, false), (&lost, false)] {
+            let (watch_liveness, anywhere) = (LivenessRegistry::default(), Name::default());
+            let liveness = watch_liveness.add(&Source::all(LEASE));
+            liveness.note_heard(at(0));
+            let confirm = |second| Box::pin(watch_liveness.confirm(&anywhere, |_| true, at(second)));
+            assert!(confirm(1).now_or_never().unwrap().is_ok() && liveness.probe_requested().now_or_never().is_none());
 
             let mut waiting = confirm(10);
-            assert!((&mut waiting).now_or_never().is_none() && pulse.demanded().now_or_never().is_some());
-            then(&pulse);
+            assert!((&mut waiting).now_or_never().is_none() && liveness.probe_requested().now_or_never().is_some());
+            then(&liveness);
             assert_eq!(waiting.await.is_ok(), stands);
             assert!(confirm(12).await.is_ok());
         }
@@ -143,11 +147,11 @@ mod tests {
 
     #[tokio::test]
     async fn other_kinds_and_namespaces_are_not_waited_for() {
-        let (pulses, start) = (Pulses::default(), Instant::now());
-        let pulse = pulses.add(&Source { namespace: "a".into(), ..Source::all(LEASE) });
-        pulse.note_heard(start);
+        let (watch_liveness, start) = (LivenessRegistry::default(), Instant::now());
+        let liveness = watch_liveness.add(&Source { namespace: "a".into(), ..Source::all(LEASE) });
+        liveness.note_heard(start);
         let waits = |(namespace, kind): (&str, Kind)| {
-            pulses.confirm(&namespace.into(), |it| it == kind, start + 2 * FRESH_FOR).now_or_never().is_none()
+            watch_liveness.confirm(&namespace.into(), |it| it == kind, start + 2 * FRESH_FOR).now_or_never().is_none()
         };
         assert_eq!([("a", LEASE), ("", LEASE), ("b", LEASE), ("a", NAMESPACE)].map(waits), [true, true, false, false]);
     }

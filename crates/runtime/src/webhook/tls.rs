@@ -19,7 +19,7 @@ fn provider() -> CryptoProvider {
 
 /// Handshakes fail until it has been given one.
 #[derive(Debug, Default)]
-pub(super) struct Identity(RwLock<Option<Arc<CertifiedKey>>>);
+pub(super) struct CertificateResolver(RwLock<Option<Arc<CertifiedKey>>>);
 
 /// A certificate to serve, and those that callers should trust.
 pub(super) struct Credentials {
@@ -28,13 +28,13 @@ pub(super) struct Credentials {
     pub authorities: String,
 }
 
-impl Identity {
+impl CertificateResolver {
     pub(super) fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
         let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)).into())
     }
 
-    pub(super) fn assume(&self, credentials: &Credentials) {
+    pub(super) fn set_certificate(&self, credentials: &Credentials) {
         let former = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(credentials.key.clone());
         if former.is_none_or(|former| former.cert != credentials.key.cert) {
             tracing::info!("the webhook has a new certificate");
@@ -42,7 +42,7 @@ impl Identity {
     }
 }
 
-impl ResolvesServerCert for Identity {
+impl ResolvesServerCert for CertificateResolver {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }

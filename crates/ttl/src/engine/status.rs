@@ -12,31 +12,31 @@ use berth_core::write::{Change, Event, Outcome, Write};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::judging::Closure;
+use super::evaluation::PolicyHold;
 use super::{Action, Engine, PolicyEntry};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
+use crate::decision::CleanupState;
 use crate::policy::Rules;
-use crate::verdict::Standing;
 
 const INTERVAL: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Schedule {
-    pub is_wanted: bool,
+pub(super) struct ReportSchedule {
+    pub is_dirty: bool,
     last_at: Option<Timestamp>,
 }
 
 impl Engine {
     /// Returns when to try again.
     pub(super) fn report(&mut self, now: Timestamp) -> Option<Timestamp> {
-        if !self.reporting.is_wanted {
+        if !self.reporting.is_dirty {
             return None;
         }
         if let Some(last_at) = self.reporting.last_at.filter(|at| (*at..after(*at, INTERVAL)).contains(&now)) {
             return Some(after(last_at, INTERVAL));
         }
-        self.reporting = Schedule { is_wanted: false, last_at: Some(now) };
-        self.actions.push(Action::Count(self.books.counts.clone()));
+        self.reporting = ReportSchedule { is_dirty: false, last_at: Some(now) };
+        self.actions.push(Action::PublishCounts(self.index.counts.clone()));
         // Figures from half a list would cost a write at every start.
         if !self.is_loaded() {
             return None;
@@ -45,24 +45,24 @@ impl Engine {
         for (entry, status) in self.policies.values_mut().zip(statuses).filter(|(entry, _)| !entry.is_reporting) {
             let target = entry.policy.revision.clone();
             let before = entry.reported.replace(status.clone());
-            let is_news = before.as_ref().is_none_or(|before| before.conditions != status.conditions);
-            if let Some(error) = entry.policy.rules.as_ref().err().filter(|_| is_news) {
+            let has_changed = before.as_ref().is_none_or(|before| before.conditions != status.conditions);
+            if let Some(error) = entry.policy.rules.as_ref().err().filter(|_| has_changed) {
                 let about = ObjectReference::to(CLEANUP_POLICY, &target);
                 let message = unreadable(error, entry.policy.dry_run);
-                self.actions.push(Action::Announce(Event::warning(about, "PolicyUnreadable", message)));
+                self.actions.push(Action::EmitEvent(Event::warning(about, "PolicyUnreadable", message)));
             }
             if before.as_ref() != Some(&status) && entry.policy.status != status && !self.settings.dry_run {
                 entry.is_reporting = true;
                 let change = Change::MergeStatus(json!(status));
-                self.actions.push(Action::Report(Write { kind: CLEANUP_POLICY, target, change }));
+                self.actions.push(Action::WriteStatus(Write { kind: CLEANUP_POLICY, target, change }));
             }
         }
         None
     }
 
-    pub fn settle_status(&mut self, target: &Revision, outcome: Outcome) {
+    pub fn complete_status_write(&mut self, target: &Revision, outcome: Outcome) {
         if let Some(entry) = self.policies.get_mut(&target.key.name) {
-            (entry.is_reporting, self.reporting.is_wanted) = (false, true);
+            (entry.is_reporting, self.reporting.is_dirty) = (false, true);
             if !matches!(outcome, Outcome::Stored | Outcome::Unchanged) {
                 entry.reported = None;
             }
@@ -78,29 +78,30 @@ impl Engine {
         let mut status = CleanupPolicyStatus { conditions, deleted: *deleted, ..Default::default() };
         let mut holds = BTreeMap::<&str, u32>::new();
         let name = Some(&*policy.revision.key.name);
-        for (figure, count) in self.books.counts.iter().filter(|(figure, _)| figure.policy.as_deref() == name) {
+        for (count_key, count) in self.index.counts.iter().filter(|(count_key, _)| count_key.policy.as_deref() == name)
+        {
             status.matched += count;
-            match figure.standing {
-                Standing::Kept => {}
-                Standing::Waiting => status.waiting += count,
-                Standing::Due => status.due += count,
-                Standing::Deleting => status.deleting += count,
-                Standing::Held(reason) => *holds.entry(reason).or_default() += count,
+            match count_key.state {
+                CleanupState::Kept => {}
+                CleanupState::Waiting => status.waiting += count,
+                CleanupState::Due => status.due += count,
+                CleanupState::Deleting => status.deleting += count,
+                CleanupState::Held(reason) => *holds.entry(reason).or_default() += count,
             }
         }
         status.held = holds.values().sum();
         status.holds = holds.into_iter().map(|(reason, count)| HoldCount { reason: reason.into(), count }).collect();
 
-        let (is_ready, reason, message) = match (&policy.rules, &self.gates.policies) {
+        let (is_ready, reason, message) = match (&policy.rules, &self.global_holds.policies) {
             (Err(error), _) => (false, "PolicyUnreadable", unreadable(error, policy.dry_run)),
-            (Ok(_), Some(Closure::Unreadable(other))) if !policy.dry_run => {
+            (Ok(_), Some(PolicyHold::Unreadable(other))) if !policy.dry_run => {
                 (false, "Held", format!("Nothing is deleted by policy, because the policy {other} cannot be read"))
             }
-            (Ok(_), Some(Closure::NotListed(kind, view))) if !policy.dry_run => {
+            (Ok(_), Some(PolicyHold::NotListed(kind, view))) if !policy.dry_run => {
                 let why = if *view == View::Forbidden { "berth-ttl may not list" } else { "berth-ttl cannot list" };
                 (false, "Held", format!("Nothing is deleted by policy, because {why} {}", kind.plural))
             }
-            (Ok(rules), _) => (true, if policy.dry_run { "DryRun" } else { "Active" }, self.remarks(rules)),
+            (Ok(rules), _) => (true, if policy.dry_run { "DryRun" } else { "Active" }, self.notes(rules)),
         };
         Stamp { now, generation: policy.generation }.set(
             &mut status.conditions,
@@ -115,7 +116,7 @@ impl Engine {
     }
 
     /// What its author may not expect.
-    fn remarks(&self, rules: &Rules) -> String {
+    fn notes(&self, rules: &Rules) -> String {
         let name = |group: &str, kind: &str| format!("{kind}.{group}").trim_end_matches('.').to_owned();
         let is_usual =
             |state| state == "Watched" || (rules.spec.kinds.is_none() && ["Missing", "Ignored"].contains(&state));
@@ -124,7 +125,7 @@ impl Engine {
             unusual.map(|((group, kind), state)| format!("{} is {}", name(&group, &kind), state.to_lowercase()));
         let overruled = rules.kinds().filter(|(group, kind, lifecycle)| {
             let entry = self.catalog.get(&(Name::from(*group), Name::from(*kind)));
-            lifecycle.is_some() && matches!(entry, Some(Entry::Watched { custom: None, .. }))
+            lifecycle.is_some() && matches!(entry, Some(CatalogEntry::Watched { custom: None, .. }))
         });
         let overruled =
             overruled.map(|(group, kind, _)| format!("berth knows {}, so its lifecycle is unused", name(group, kind)));
@@ -140,21 +141,21 @@ impl Engine {
         rules.kinds().map(state).collect()
     }
 
-    fn kind_state(&self, entry: &Entry, rules: &Rules, lifecycle: Option<&CustomLifecycle>) -> &'static str {
+    fn kind_state(&self, entry: &CatalogEntry, rules: &Rules, lifecycle: Option<&CustomLifecycle>) -> &'static str {
         let kind = match entry {
-            Entry::Pending | Entry::Missing => return "Missing",
-            Entry::Ignored => return "Ignored",
-            Entry::Unknown => return "Unknown",
-            Entry::Conflicting => return "Conflicting",
-            Entry::Watched { is_trial: true, .. } if !rules.spec.dry_run => return "Unknown",
-            Entry::Watched { custom: Some(used), .. } if lifecycle.is_some_and(|own| own != used) => {
+            CatalogEntry::Pending | CatalogEntry::Missing => return "Missing",
+            CatalogEntry::Ignored => return "Ignored",
+            CatalogEntry::Unknown => return "Unknown",
+            CatalogEntry::Conflicting => return "Conflicting",
+            CatalogEntry::Watched { is_dry_run_only: true, .. } if !rules.spec.dry_run => return "Unknown",
+            CatalogEntry::Watched { custom: Some(used), .. } if lifecycle.is_some_and(|own| own != used) => {
                 return "Conflicting";
             }
-            Entry::Watched { watched, .. } => watched.kind,
+            CatalogEntry::Watched { watched, .. } => watched.kind,
         };
         let is_seen = |view| self.views.get(kind).is_some_and(|views| views.values().any(|it| *it == view));
-        let troubles = [(View::Forbidden, "Forbidden"), (View::Failing, "Failing"), (View::Absent, "Missing")];
-        troubles.into_iter().find(|(view, _)| is_seen(*view)).map_or("Watched", |(_, state)| state)
+        let problems = [(View::Forbidden, "Forbidden"), (View::Failing, "Failing"), (View::Absent, "Missing")];
+        problems.into_iter().find(|(view, _)| is_seen(*view)).map_or("Watched", |(_, state)| state)
     }
 }
 

@@ -22,13 +22,13 @@ const PATCH_FAILING: &str = "PatchFailing";
 
 /// How the patching of one binding ended.
 #[derive(Debug)]
-pub struct Settled {
+pub struct PatchResult {
     pub id: Id,
     pub outcome: Outcome,
     /// The clusters whose tasks it removed, or may have.
     pub released: Vec<String>,
     /// What the server said, if it did not accept.
-    pub answer: String,
+    pub server_message: String,
 }
 
 /// The stamps of the tasks that are kept for one reason.
@@ -48,25 +48,25 @@ struct Entry {
     revision: Revision,
     record: Record,
     /// This revision has been patched, so the watch will bring another.
-    is_spent: bool,
+    is_patched: bool,
     /// It outlasts new revisions, or a busy binding would be retried without pause.
     failure: Option<Box<Failure>>,
     released: Vec<String>,
     held: Vec<(&'static str, Timestamp)>,
     /// Hashes of the last explanations. `None` if an earlier term may have given them.
-    said: Option<Vec<u64>>,
+    event_hashes: Option<Vec<u64>>,
 }
 
 struct Failure {
     count: u32,
     retry_at: Timestamp,
-    answer: String,
+    server_message: String,
 }
 
 #[derive(Default)]
-pub struct Docket {
+pub struct Engine {
     entries: HashMap<Id, Box<Entry>>,
-    agenda: DelayQueue<Id>,
+    delay_queue: DelayQueue<Id>,
     /// With the clusters whose tasks have vanished meanwhile, which may be the patch's own doing.
     in_flight: HashMap<Id, Vec<String>>,
     unpatched: FairWorkQueue<Id>,
@@ -75,7 +75,7 @@ pub struct Docket {
     hasher: RandomState,
 }
 
-impl Docket {
+impl Engine {
     /// `None` if the binding has no tasks any more. Returns how many someone else has removed.
     pub fn update(&mut self, id: Id, stored: Option<(Revision, Record)>) -> usize {
         let mut old = self.take(&id).filter(|old| stored.as_ref().is_none_or(|(new, _)| new.uid == old.revision.uid));
@@ -90,10 +90,12 @@ impl Docket {
             released.retain(remains);
         }
         if let Some((revision, record)) = stored {
-            let (failure, released, said) = old.map(|old| (old.failure, old.released, old.said)).unwrap_or_default();
-            let entry = Entry { revision, record, is_spent: false, failure, released, held: Vec::new(), said };
+            let (failure, released, event_hashes) =
+                old.map(|old| (old.failure, old.released, old.event_hashes)).unwrap_or_default();
+            let entry =
+                Entry { revision, record, is_patched: false, failure, released, held: Vec::new(), event_hashes };
             self.entries.insert(id.clone(), Box::new(entry));
-            self.agenda.schedule_now(id.clone());
+            self.delay_queue.schedule_now(id.clone());
         }
         self.in_flight.get_mut(&id).into_iter().for_each(|meanwhile| meanwhile.append(&mut vanished));
         vanished.len()
@@ -107,7 +109,7 @@ impl Docket {
     fn take(&mut self, id: &Id) -> Option<Box<Entry>> {
         let entry = self.entries.remove(id)?;
         berth_core::shrink_if_sparse(&mut self.entries);
-        self.agenda.cancel(id);
+        self.delay_queue.cancel(id);
         self.unpatched.remove(id);
         self.unexplained.remove(id);
         recount(&mut self.held, id.1, &entry.held, &[]);
@@ -118,12 +120,12 @@ impl Docket {
     pub fn begin_term(&mut self) {
         self.in_flight.clear();
         for (id, entry) in &mut self.entries {
-            (entry.is_spent, entry.failure, entry.said) = (false, None, None);
-            self.agenda.schedule_now(id.clone());
+            (entry.is_patched, entry.failure, entry.event_hashes) = (false, None, None);
+            self.delay_queue.schedule_now(id.clone());
         }
     }
 
-    /// A binding that needs a patch, from the next namespace that has room. Answer with [`Self::settle`].
+    /// A binding that needs a patch, from the next namespace that has room. Answer with [`Self::complete_patch`].
     pub fn next_patch(
         &mut self,
         now: Timestamp,
@@ -133,13 +135,13 @@ impl Docket {
         let id = self.unpatched.pop(has_room)?;
         let entry = self.entries.get_mut(&id)?;
         let evictions = entry.record.as_ref().ok()?.clone();
-        entry.is_spent = true;
+        entry.is_patched = true;
         self.in_flight.insert(id.clone(), Vec::new());
         Some((id.1, entry.revision.clone(), evictions))
     }
 
     fn assess_due(&mut self, now: Timestamp) {
-        while let Some(id) = self.agenda.pop_due(now) {
+        while let Some(id) = self.delay_queue.pop_due(now) {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
             self.unexplained.push(id.clone());
             let Ok(evictions) = &entry.record else { continue };
@@ -156,9 +158,9 @@ impl Docket {
 
             let retry_at = entry.failure.as_ref().map(|failure| failure.retry_at).filter(|at| *at > now);
             if let Some(time) = assessment.wake_at().into_iter().chain(retry_at).min() {
-                self.agenda.schedule(id.clone(), time);
+                self.delay_queue.schedule(id.clone(), time);
             }
-            if assessment.needs_edit() && retry_at.is_none() && !entry.is_spent && !self.in_flight.contains_key(&id) {
+            if assessment.needs_edit() && retry_at.is_none() && !entry.is_patched && !self.in_flight.contains_key(&id) {
                 self.unpatched.push(id);
             } else {
                 self.unpatched.remove(&id);
@@ -167,7 +169,11 @@ impl Docket {
     }
 
     /// Returns how many tasks someone else has removed meanwhile.
-    pub fn settle(&mut self, Settled { id, outcome, mut released, answer }: Settled, now: Timestamp) -> usize {
+    pub fn complete_patch(
+        &mut self,
+        PatchResult { id, outcome, mut released, server_message }: PatchResult,
+        now: Timestamp,
+    ) -> usize {
         let vanished = self.in_flight.remove(&id).unwrap_or_default();
         let foreign = vanished.iter().filter(|cluster| !released.contains(cluster)).count();
         let Some(entry) = self.entries.get_mut(&id) else { return foreign };
@@ -175,15 +181,15 @@ impl Docket {
         entry.released.append(&mut released);
         let count = entry.failure.take().map_or(1, |failure| failure.count.saturating_add(1));
         if matches!(outcome, Outcome::Refused | Outcome::Unknown) {
-            entry.failure = Some(Box::new(Failure { count, retry_at: after(now, backoff(count)), answer }));
-            entry.is_spent = false;
+            entry.failure = Some(Box::new(Failure { count, retry_at: after(now, backoff(count)), server_message }));
+            entry.is_patched = false;
         }
-        self.agenda.schedule_now(id);
+        self.delay_queue.schedule_now(id);
         foreign
     }
 
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.agenda.next_time()
+        self.delay_queue.next_time()
     }
 
     /// The explanations of one binding that have changed, and whether that is certain: an earlier term's are unknown.
@@ -200,9 +206,9 @@ impl Docket {
             Err(error) => vec![Event::undecodable(about.clone(), error)],
         };
         events.extend(entry.failure.as_ref().map(|failure| {
-            Event::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.answer))
+            Event::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.server_message))
         }));
-        let before = entry.said.replace(events.iter().map(|event| self.hasher.hash_one(event)).collect());
+        let before = entry.event_hashes.replace(events.iter().map(|event| self.hasher.hash_one(event)).collect());
         events.retain(|event| !before.iter().flatten().any(|hash| *hash == self.hasher.hash_one(event)));
         Some((events, before.is_some()))
     }

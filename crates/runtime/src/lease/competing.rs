@@ -5,17 +5,17 @@ use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Key, ObjectReference};
 use berth_core::write::Event;
 
-use super::rules::Observer;
+use super::rules::LeaseObserver;
 use crate::watch::{Update, Watch};
 
 /// Another system that does the same job, known by the name of its Lease in any namespace.
-pub(crate) struct Rival {
+pub(crate) struct CompetingLease {
     system: &'static str,
     watch: Watch,
-    leases: BTreeMap<Key, (ObjectReference, Observer)>,
+    leases: BTreeMap<Key, (ObjectReference, LeaseObserver)>,
 }
 
-impl Rival {
+impl CompetingLease {
     pub(crate) fn new(system: &'static str, watch: Watch) -> Self {
         Self { system, watch, leases: BTreeMap::new() }
     }
@@ -36,7 +36,7 @@ impl Rival {
     }
 
     /// Why berth must stand down, and when that ends unless the Lease is renewed.
-    pub(crate) fn claim(&self, program: &str, now: Instant) -> Option<(Event, Instant)> {
+    pub(crate) fn active_holder(&self, program: &str, now: Instant) -> Option<(Event, Instant)> {
         self.leases.iter().find_map(|(key, (reference, observer))| {
             let (holder, until) = observer.holder(now)?;
             let message = format!(

@@ -9,8 +9,8 @@ use berth_api::meta::{Key, Kind, Labels, in_namespace};
 use berth_core::view::View;
 use jiff::Timestamp;
 
-use super::settling::RecentPolicyChanges;
-use super::{Engine, Entry, PolicyEntry, Serial};
+use super::policy_changes::RecentPolicyChanges;
+use super::{Engine, ObjectEntry, ObjectId, PolicyEntry};
 use crate::catalog::{self, Watched};
 use crate::policy::Policy;
 use crate::record::Record;
@@ -19,7 +19,7 @@ impl Engine {
     /// The records of a kind are dropped when it leaves this list or its reader changes.
     pub fn watched(&self) -> impl Iterator<Item = &Watched> {
         self.catalog.values().filter_map(|entry| match entry {
-            catalog::Entry::Watched { watched, .. } => Some(watched),
+            catalog::CatalogEntry::Watched { watched, .. } => Some(watched),
             _ => None,
         })
     }
@@ -35,7 +35,7 @@ impl Engine {
     /// Every list has ended, well or badly.
     pub fn is_loaded(&self) -> bool {
         self.has_policies
-            && !self.catalog.values().any(|entry| *entry == catalog::Entry::Pending)
+            && !self.catalog.values().any(|entry| *entry == catalog::CatalogEntry::Pending)
             && !self.views.values().flat_map(|views| views.values()).any(|view| *view == View::Listing)
     }
 
@@ -51,44 +51,54 @@ impl Engine {
             if kind == CLEANUP_POLICY {
                 self.policy_changes = RecentPolicyChanges::unknown();
             }
-            self.reporting.is_wanted = true;
-            self.revisit(|found| found == kind, &namespace);
+            self.reporting.is_dirty = true;
+            self.requeue(|found| found == kind, &namespace);
         }
     }
 
     pub fn store(&mut self, kind: Kind, record: Record) {
         let key = &record.revision.key;
-        let known = self.serial(kind, key).and_then(|serial| Some((serial, self.entries.get_mut(&serial)?)));
-        if let Some((serial, entry)) = known.filter(|(_, entry)| entry.record.revision.uid == record.revision.uid) {
+        let known = self.id(kind, key).and_then(|id| Some((id, self.entries.get_mut(&id)?)));
+        if let Some((id, entry)) = known.filter(|(_, entry)| entry.record.revision.uid == record.revision.uid) {
             (entry.record, entry.failure) = (record, None);
-            return self.books.agenda.schedule_now(serial);
+            return self.index.delay_queue.schedule_now(id);
         }
         self.remove(kind, key);
-        self.last_serial += 1;
-        self.serials.entry(kind).or_default().insert(key.clone(), self.last_serial);
-        let entry = Entry { kind, record, claim: None, trial: None, failure: None, accepted: None, said: Vec::new() };
-        self.entries.insert(self.last_serial, Box::new(entry));
+        self.last_id += 1;
+        self.ids.entry(kind).or_default().insert(key.clone(), self.last_id);
+        let entry = ObjectEntry {
+            kind,
+            record,
+            evaluation: None,
+            dry_run_evaluation: None,
+            failure: None,
+            accepted: None,
+            reported: Vec::new(),
+        };
+        self.entries.insert(self.last_id, Box::new(entry));
         if !self.is_outdated {
-            self.books.agenda.schedule_now(self.last_serial);
+            self.index.delay_queue.schedule_now(self.last_id);
         }
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) {
-        let serial = self.serials.get_mut(kind).and_then(|serials| serials.remove(key));
-        if let Some(deletion) = serial.and_then(|serial| self.forget(serial)?.accepted) {
+        let id = self.ids.get_mut(kind).and_then(|ids| ids.remove(key));
+        if let Some(deletion) = id.and_then(|id| self.forget(id)?.accepted) {
             self.count_gone(*deletion);
         }
     }
 
-    fn forget(&mut self, serial: Serial) -> Option<Box<Entry>> {
-        let mut entry = self.entries.remove(&serial)?;
+    fn forget(&mut self, id: ObjectId) -> Option<Box<ObjectEntry>> {
+        let mut entry = self.entries.remove(&id)?;
         berth_core::shrink_if_sparse(&mut self.entries);
-        for claim in entry.claim.take().into_iter().chain(entry.trial.take().map(|claim| *claim)) {
-            let seat = self.books.strike(serial, &entry.record.revision.key.namespace, claim);
-            self.books.reseat(seat.as_deref(), None);
-            self.reporting.is_wanted = true;
+        for evaluation in
+            entry.evaluation.take().into_iter().chain(entry.dry_run_evaluation.take().map(|evaluation| *evaluation))
+        {
+            let position = self.index.remove(id, &entry.record.revision.key.namespace, evaluation);
+            self.index.move_in_history(position.as_deref(), None);
+            self.reporting.is_dirty = true;
         }
-        self.books.agenda.cancel(&serial);
+        self.index.delay_queue.cancel(&id);
         Some(entry)
     }
 
@@ -107,7 +117,7 @@ impl Engine {
         let deleted = policy.status.deleted.max(before.as_ref().map_or(0, |entry| entry.deleted));
         let (reported, is_reporting) = before.map(|entry| (entry.reported, entry.is_reporting)).unwrap_or_default();
         self.policies.insert(name, PolicyEntry { policy, deleted, reported, is_reporting });
-        self.reporting.is_wanted = true;
+        self.reporting.is_dirty = true;
         if has_changed {
             self.policies_changed();
         }
@@ -122,7 +132,7 @@ impl Engine {
 
     fn policies_changed(&mut self) {
         self.is_outdated = true;
-        self.confirmation.void();
+        self.confirmation.invalidate();
         if !self.needs_namespaces() {
             self.namespaces.clear();
             self.views.remove(NAMESPACE);
@@ -133,7 +143,7 @@ impl Engine {
     /// `None` if it has gone.
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
         if self.namespaces.get(&name) != labels.as_ref() {
-            self.revisit(|_| true, &name);
+            self.requeue(|_| true, &name);
             match labels {
                 Some(labels) => self.namespaces.insert(name, labels),
                 None => self.namespaces.remove(&name),
@@ -145,19 +155,19 @@ impl Engine {
     pub fn set_ledger(&mut self, booked_through: Option<Timestamp>) {
         let cleared_through = |booked: Option<Timestamp>| booked.unwrap_or(Timestamp::MAX);
         if cleared_through(booked_through) < cleared_through(self.booked_through) {
-            self.books.lines.all().for_each(|serial| self.books.agenda.schedule_now(serial));
+            self.index.due_queues.all().for_each(|id| self.index.delay_queue.schedule_now(id));
         }
         self.booked_through = booked_through;
-        std::mem::take(&mut self.awaiting_ledger).into_iter().for_each(|serial| self.books.agenda.schedule_now(serial));
+        std::mem::take(&mut self.awaiting_ledger).into_iter().for_each(|id| self.index.delay_queue.schedule_now(id));
     }
 
-    fn revisit(&mut self, includes: impl Fn(Kind) -> bool, namespace: &Name) {
-        let agenda = &mut self.books.agenda;
-        for (_, serials) in self.serials.iter().filter(|(kind, _)| !self.is_outdated && includes(kind)) {
+    fn requeue(&mut self, includes: impl Fn(Kind) -> bool, namespace: &Name) {
+        let delay_queue = &mut self.index.delay_queue;
+        for (_, ids) in self.ids.iter().filter(|(kind, _)| !self.is_outdated && includes(kind)) {
             if namespace.is_empty() {
-                serials.values().for_each(|serial| agenda.schedule_now(*serial));
+                ids.values().for_each(|id| delay_queue.schedule_now(*id));
             } else {
-                in_namespace(serials, namespace).for_each(|(_, serial)| agenda.schedule_now(*serial));
+                in_namespace(ids, namespace).for_each(|(_, id)| delay_queue.schedule_now(*id));
             }
         }
     }
@@ -166,12 +176,12 @@ impl Engine {
         let before: Vec<Watched> = self.watched().cloned().collect();
         let rules: Vec<_> = self.rules().map(|rules| &**rules).collect();
         self.catalog = catalog::compile(&self.served, &rules, &self.settings.ignored);
-        self.reporting.is_wanted = true;
+        self.reporting.is_dirty = true;
         for old in before {
             if !self.watched().any(|watched| *watched == old) {
                 self.views.remove(old.kind);
-                for serial in self.serials.remove(old.kind).unwrap_or_default().into_values() {
-                    self.forget(serial);
+                for id in self.ids.remove(old.kind).unwrap_or_default().into_values() {
+                    self.forget(id);
                 }
             }
         }

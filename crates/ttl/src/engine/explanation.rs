@@ -1,0 +1,78 @@
+//! What is to become of one object, for a person who asks.
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind};
+use jiff::{SignedDuration, Timestamp};
+
+use super::index::Evaluation;
+use super::policy_changes::RecentPolicyChanges;
+use super::{Engine, ObjectEntry};
+use crate::decision::{CleanupState, Clock, Decision, Rule};
+use crate::hold::Hold;
+use crate::record::{TTL_ANNOTATION, Ttl};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    pub state: CleanupState,
+    pub reason: &'static str,
+    pub message: String,
+    /// When it is, or was, due.
+    pub at: Option<Timestamp>,
+    pub policy: Option<Name>,
+}
+
+impl Engine {
+    /// Judges every object, and deletes none.
+    pub fn evaluate_all(&mut self, now: Timestamp) {
+        self.policy_changes = RecentPolicyChanges::none();
+        self.evaluate_changes(Clock { now, skew: Some(SignedDuration::ZERO) });
+    }
+
+    /// As of the last survey. `None` for an object of which no record is kept.
+    pub fn explain(&self, kind: Kind, key: &Key, now: Timestamp) -> Option<Explanation> {
+        let entry = self.entries.get(&self.id(kind, key)?)?;
+        let message = "Kept: it has no TTL, and no CleanupPolicy selects it".into();
+        let without_rule = Explanation { state: CleanupState::Kept, reason: "NoTTL", message, at: None, policy: None };
+        Some(entry.evaluation.as_ref().map_or(without_rule, |evaluation| self.explain_under(entry, evaluation, now)))
+    }
+
+    /// Under the dry-run policy that would win if it were real.
+    pub fn explain_dry_run(&self, kind: Kind, key: &Key, now: Timestamp) -> Option<Explanation> {
+        let entry = self.entries.get(&self.id(kind, key)?)?;
+        Some(self.explain_under(entry, entry.dry_run_evaluation.as_deref()?, now))
+    }
+
+    /// The real policies that cover a kind, whatever they select.
+    pub fn policies_for(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+        let real = self.rules().filter(|rules| !rules.spec.dry_run);
+        real.filter(move |rules| rules.covers(kind)).map(|rules| &rules.name)
+    }
+
+    fn explain_under(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Explanation {
+        let (state, policy) = (evaluation.count_key.state, evaluation.count_key.policy.clone());
+        let source = match (&policy, &entry.record.ttl) {
+            (Some(name), _) => format!("CleanupPolicy {name}"),
+            (None, Ttl::Field(_)) => "its own TTL field".into(),
+            (None, _) => format!("its annotation {TTL_ANNOTATION}"),
+        };
+        let general = [Hold::AwaitingLedger, Hold::PolicyUnreadable, Hold::NotListed, Hold::PoliciesSettling];
+        let decision = (general.into_iter().find(|hold| state == CleanupState::Held(hold.reason())))
+            .map_or_else(|| self.decide(entry, evaluation, now), |hold| Decision::Hold(hold, None));
+        let (reason, message, at) = match decision {
+            Decision::Keep => ("Kept", format!("Kept, as {source} sets it no limit"), None),
+            Decision::Wait { until: Some(time) } => {
+                ("AwaitingTTL", format!("Kept until {time:.0}, by {source}"), Some(time))
+            }
+            Decision::Wait { until: None } => {
+                ("WithinHistoryLimit", format!("Kept until newer ones fill the history limit of {source}"), None)
+            }
+            Decision::Delete { rule: Rule::HistoryLimit, .. } => {
+                ("OverHistoryLimit", format!("Due: newer ones fill the history limit of {source}"), None)
+            }
+            Decision::Delete { due_at, .. } => ("Due", format!("Due since {due_at:.0}, by {source}"), Some(due_at)),
+            Decision::Deleting { .. } => ("Deleting", "It is being deleted".into(), None),
+            Decision::Hold(hold, _) => (hold.reason(), hold.describe().1, None),
+        };
+        Explanation { state, reason, message, at, policy }
+    }
+}
