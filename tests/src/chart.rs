@@ -115,7 +115,7 @@ fn the_example_values_and_the_usual_ones_give_objects_that_the_server_takes() ->
             .iter()
             .filter(|it| it["kind"] != "CustomResourceDefinition")
         {
-            admin.rehearse(object)?;
+            admin.dry_run_create(object)?;
             let pod = &object["spec"]["template"]["spec"];
             assert!(
                 object["kind"] != "Deployment"

@@ -77,7 +77,7 @@ fn late_crds_are_picked_up_and_an_unreadable_object_harms_only_itself() -> Resul
 }
 
 #[test]
-fn sight_is_back_within_45_seconds_of_every_connection_going_silent() -> Result<()> {
+fn watches_recover_within_45_seconds_of_every_connection_going_silent() -> Result<()> {
     // The Lease notices first. Without one, a watch has to.
     let (elected, alone) = (Scope::new("silent-elected")?, Scope::new("silent-alone")?);
     let (_leader, first) = elected.release.start_behind_proxy("berth-ttl", &[&elected.flag])?;
@@ -108,8 +108,8 @@ fn a_timeout_stops_no_job_whose_readiness_a_silent_watch_has_hidden() -> Result<
     proxy.silence(Silence::Watches);
     job.patch_status(json!({"startTime": objects::now(0), "active": 1, "ready": 1}))?;
     let workload = admin.handle(&admin.list(objects::KUEUE, "Workload", "blind")?[0]);
-    let judged = workload.wait("a verdict", |it| is_true(it, "PodsReady") || is_true(it, "Evicted"))?;
-    assert!(condition(&judged, "Evicted").is_null(), "{judged}");
+    let decided = workload.wait("a verdict", |it| is_true(it, "PodsReady") || is_true(it, "Evicted"))?;
+    assert!(condition(&decided, "Evicted").is_null(), "{decided}");
     Ok(())
 }
 
@@ -162,7 +162,7 @@ fn the_webhook_asks_again_for_what_gets_429() -> Result<()> {
     });
     let child =
         with(objects::queued_job("patient", "child", "1", "ready"), json!({"metadata": {"ownerReferences": [owner]}}));
-    let outcome = admin.rehearse(&child);
+    let outcome = admin.dry_run_create(&child);
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
         let configurations = admin.list("admissionregistration.k8s.io/v1", kind, "")?;
         configurations.iter().try_for_each(|configuration| admin.handle(configuration).delete())?;
@@ -208,8 +208,8 @@ fn after_a_restore_of_etcd_quota_follows_what_was_restored() -> Result<()> {
     cluster.restore(|| {})?;
 
     let second = submit("second")?;
-    let judged = second.wait("a verdict", |it| condition(it, "QuotaReserved").is_object())?;
-    let reason = condition(&judged, "QuotaReserved")["message"].as_str().context("it has no reason")?;
+    let decided = second.wait("a verdict", |it| condition(it, "QuotaReserved").is_object())?;
+    let reason = condition(&decided, "QuotaReserved")["message"].as_str().context("it has no reason")?;
     assert!(reason.starts_with("Short of quota"), "{reason}");
     assert!(replica.metric("berth_watch_restarts_total", &[r#"reason="restored""#])? >= 1.0);
     first.apply_status("test", finished)?;

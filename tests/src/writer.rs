@@ -18,7 +18,7 @@ fn assert_no_write_has_timed_out(replica: &Replica) -> Result<()> {
     Ok(())
 }
 
-fn is_judged(workload: &Value) -> bool {
+fn has_decision(workload: &Value) -> bool {
     condition(workload, "QuotaReserved").is_object()
 }
 
@@ -39,7 +39,7 @@ fn namespaces_whose_writes_hang_do_not_keep_another_from_quota() -> Result<()> {
 
     let job = admin.create(&objects::queued_job("served", "fits", "1", "ready"))?;
     job.wait("its start", |it| it["spec"]["suspend"] == false)?;
-    admin.create(&objects::workload("served", "waits", "1"))?.wait("a reason", is_judged)?;
+    admin.create(&objects::workload("served", "waits", "1"))?.wait("a reason", has_decision)?;
     queue.wait("its counts", |it| it["status"]["admittedWorkloads"] == 1 && it["status"]["pendingWorkloads"] == 1)?;
     job.wait_event("Started")?;
     assert_no_write_has_timed_out(&replica)?;
@@ -86,7 +86,7 @@ fn every_kind_of_write_keeps_a_share_of_a_flood_of_decisions() -> Result<()> {
     let flags = ["--leader-elect=false", "--kube-api-qps=15", "--ledger-interval=1s"];
     let _replica = Release::install(cluster, "flood-system")?.start("berth-quota", &flags)?;
 
-    too_large.wait("a reason", is_judged)?;
+    too_large.wait("a reason", has_decision)?;
     queue.wait("a count", |it| it["status"]["admittedWorkloads"].as_u64() > Some(0))?;
     first.wait_event("QuotaReserved")?;
     let is_its = |record: &Value| record["spec"]["clusterQueue"] == "flood";

@@ -2,10 +2,10 @@
 
 #![forbid(unsafe_code)]
 
-mod contender;
 mod engine;
 mod report;
 mod scenarios;
+mod subject;
 
 use std::path::PathBuf;
 
@@ -13,8 +13,8 @@ use anyhow::{Context, Result};
 use berth_testbed::{Cluster, crds};
 use clap::{Parser, ValueEnum};
 
-use crate::contender::{Contender, Peer};
-use crate::scenarios::{Scenario, Trial};
+use crate::scenarios::{Scenario, ScenarioRun};
+use crate::subject::{Peer, Subject};
 
 /// As in the controllers.
 #[global_allocator]
@@ -60,7 +60,7 @@ struct Options {
 }
 
 impl Options {
-    fn contenders(&self, scenario: Scenario) -> Result<Vec<Contender>> {
+    fn subjects(&self, scenario: Scenario) -> Result<Vec<Subject>> {
         let given = |peer| match peer {
             Peer::Kueue => self.kueue.as_ref(),
             Peer::Karmada => self.karmada.as_ref(),
@@ -68,12 +68,12 @@ impl Options {
         };
         let found = |(peer, path): (Peer, &PathBuf)| {
             path.canonicalize()
-                .map(|path| Contender::Peer(peer, path))
+                .map(|path| Subject::Peer(peer, path))
                 .with_context(|| format!("cannot find {}", path.display()))
         };
         let peer = scenario.peer().and_then(|peer| Some((peer, given(peer)?))).map(found).transpose()?;
-        let floor = (!self.no_floor).then_some(Contender::Floor);
-        Ok(floor.into_iter().chain([Contender::Berth(scenario.binary())]).chain(peer).collect())
+        let floor = (!self.no_floor).then_some(Subject::PlainClient);
+        Ok(floor.into_iter().chain([Subject::Berth(scenario.binary())]).chain(peer).collect())
     }
 }
 
@@ -89,18 +89,18 @@ fn main() -> Result<()> {
             engine::run(options.size)?;
             continue;
         }
-        let mut results: Vec<_> = options.contenders(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();
+        let mut results: Vec<_> = options.subjects(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();
         let mut definitions = crds::under_test()?;
         definitions.retain(|it| scenario.groups().iter().any(|group| it["spec"]["group"] == *group));
         // In turns, so that a slow spell of the machine falls on all alike.
-        for run in 1..=options.runs {
-            for (contender, samples) in &mut results {
-                let definitions = [definitions.clone(), contender.definitions()].concat();
-                let cluster = Cluster::for_benchmark(&format!("bench-{scenario}-{contender}"), &definitions)?;
+        for repetition in 1..=options.runs {
+            for (subject, samples) in &mut results {
+                let definitions = [definitions.clone(), subject.definitions()].concat();
+                let cluster = Cluster::for_benchmark(&format!("bench-{scenario}-{subject}"), &definitions)?;
                 let Options { size, to_rest, churn, .. } = options;
-                let trial = Trial { scenario, cluster: &cluster, contender, size, to_rest, churn };
-                let sample = trial.run().with_context(|| format!("{scenario} failed for {contender}"))?;
-                eprintln!("{scenario}, run {run}, {contender}: {sample:.2?}");
+                let run = ScenarioRun { scenario, cluster: &cluster, subject, size, to_rest, churn };
+                let sample = run.run().with_context(|| format!("{scenario} failed for {subject}"))?;
+                eprintln!("{scenario}, run {repetition}, {subject}: {sample:.2?}");
                 samples.push(sample);
             }
         }

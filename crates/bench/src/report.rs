@@ -1,6 +1,6 @@
 //! Medians, and berth's ratios to the others.
 
-use crate::contender::Contender;
+use crate::subject::Subject;
 
 /// Named figures, in the order in which they are shown.
 pub(crate) type Sample = Vec<(&'static str, f64)>;
@@ -12,8 +12,8 @@ fn median(samples: &[Sample], name: &str) -> Option<f64> {
     Some(f64::midpoint(*values.get(values.len() / 2)?, values[(values.len() - 1) / 2]))
 }
 
-pub(crate) fn table(results: &[(Contender, Vec<Sample>)]) -> String {
-    let (own, others): (Vec<_>, Vec<_>) = results.iter().partition(|(it, _)| matches!(it, Contender::Berth(_)));
+pub(crate) fn table(results: &[(Subject, Vec<Sample>)]) -> String {
+    let (own, others): (Vec<_>, Vec<_>) = results.iter().partition(|(it, _)| matches!(it, Subject::Berth(_)));
     let Some((_, own)) = own.first() else { return String::new() };
     let names: Vec<_> = own.iter().take(1).flatten().map(|(name, _)| *name).collect();
     let row = |title: String, cell: &dyn Fn(&str) -> Option<String>| {
@@ -38,7 +38,7 @@ mod tests {
     fn ratios_are_of_medians() {
         let own = [9.0, 3.0, 1.0].map(|seconds| vec![("seconds", seconds), ("MiB", 5.0)]).into();
         let floor = [1.0, 3.0].map(|seconds| vec![("seconds", seconds)]).into();
-        let table = table(&[(Contender::Floor, floor), (Contender::Berth("berth-ttl"), own)]);
+        let table = table(&[(Subject::PlainClient, floor), (Subject::Berth("berth-ttl"), own)]);
         let words: Vec<_> = table.split_whitespace().collect();
         assert_eq!(words.join(" "), "seconds MiB floor 2.00 - berth 3.00 5.00 berth / floor 1.500 -");
     }

@@ -69,7 +69,7 @@ impl Client {
     }
 
     /// The object as it would be stored.
-    pub fn rehearse(&self, object: &Value) -> Result<Value> {
+    pub fn dry_run_create(&self, object: &Value) -> Result<Value> {
         self.call(Method::POST, &format!("{}?dryRun=All&fieldValidation=Strict", collection_of(object)), object)
     }
 

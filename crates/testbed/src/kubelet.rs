@@ -22,10 +22,10 @@ pub struct Kubelet<'a> {
     namespace: &'a str,
     service: Service,
     /// By UID.
-    running: BTreeMap<String, Running>,
+    running: BTreeMap<String, RunningPod>,
 }
 
-struct Running {
+struct RunningPod {
     process: Process,
     address: Ipv4Addr,
     endpoint: Option<Endpoint>,
@@ -67,7 +67,7 @@ impl<'a> Kubelet<'a> {
                 let process = self.cluster.spawn(name, command)?;
                 self.running.insert(
                     uid.to_owned(),
-                    Running { process, address, endpoint: None, deleted_at: None, is_terminated: false },
+                    RunningPod { process, address, endpoint: None, deleted_at: None, is_terminated: false },
                 );
             }
         }

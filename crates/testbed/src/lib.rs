@@ -47,7 +47,7 @@ pub use watch::Watch;
 pub const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
 /// Only bounds a failure. No test passes or fails by being quick.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Calls `probe` until it gives a value.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
@@ -56,7 +56,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> 
         if let Some(found) = probe().with_context(|| format!("while waiting for {what}"))? {
             return Ok(found);
         }
-        ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        ensure!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(200)));
     }
 }

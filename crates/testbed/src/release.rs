@@ -49,7 +49,7 @@ impl<'a> Release<'a> {
         let mut objects = Self::render(namespace, &[&no_crds, values].concat())?;
         let service = objects.iter().any(|it| it["webhooks"].is_array()).then(Service::start).transpose()?;
         for object in &mut objects {
-            cluster.admin.rehearse(object)?;
+            cluster.admin.dry_run_create(object)?;
             if object["kind"] != "Deployment" && object["kind"] != "Service" {
                 service.iter().for_each(|service| point_at(service.origin(), object));
                 cluster.admin.create(object)?;
@@ -78,9 +78,9 @@ impl<'a> Release<'a> {
         let pod =
             with(with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", namespace, "probe")), label);
         wait_until("the webhook to answer", || {
-            let is_suspended = self.cluster.admin.rehearse(&job).is_ok_and(|job| job["spec"]["suspend"] == true);
+            let is_suspended = self.cluster.admin.dry_run_create(&job).is_ok_and(|job| job["spec"]["suspend"] == true);
             let is_reached = |error: anyhow::Error| !error.to_string().contains("failed calling");
-            Ok(is_suspended && self.cluster.admin.rehearse(&pod).err().is_none_or(is_reached))
+            Ok(is_suspended && self.cluster.admin.dry_run_create(&pod).err().is_none_or(is_reached))
         })
     }
 

@@ -22,7 +22,7 @@ impl Watch {
     /// The next version of any object.
     pub fn next_version(&mut self) -> Result<Value> {
         let mut event: Value = loop {
-            match self.lines.recv_timeout(2 * crate::PATIENCE) {
+            match self.lines.recv_timeout(2 * crate::WAIT_TIMEOUT) {
                 Err(RecvTimeoutError::Disconnected) => {
                     self.lines = self.client.follow(&self.collection, &self.version)?;
                 }
@@ -54,7 +54,7 @@ impl Client {
     }
 
     /// Fetches every page of the list that `like` is in, and parses none.
-    pub fn skim(&self, like: &Value) -> Result<()> {
+    pub fn fetch_all_pages(&self, like: &Value) -> Result<()> {
         let mut next = String::new();
         loop {
             let request = Request::get(format!("{}?limit=500&continue={next}", collection_of(like))).body(Vec::new())?;

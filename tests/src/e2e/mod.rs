@@ -150,7 +150,7 @@ fn work_flows(admin: &Client) -> Result<()> {
     manifests(&examples.join("queues.yaml"))?.iter().try_for_each(|object| admin.create(object).map(drop))?;
     let soon = json!({"spec": {"suspend": false, "ttlSecondsAfterFinished": 1}});
     let job = with(objects::queued_job(TEAM, "first", "1", "succeed"), soon);
-    let stored = wait_for("the webhook", || Ok(admin.rehearse(&job).ok()))?;
+    let stored = wait_for("the webhook", || Ok(admin.dry_run_create(&job).ok()))?;
     assert_eq!(stored["spec"]["suspend"], true);
     admin.create(&job)?.wait_gone()?;
 

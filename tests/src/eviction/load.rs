@@ -50,7 +50,7 @@ fn all(admin: &Client) -> Result<Vec<Value>> {
 }
 
 #[test]
-fn a_mass_failover_drains_under_a_rival_writer_and_loses_nothing() -> Result<()> {
+fn a_mass_failover_drains_under_a_competing_writer_and_loses_nothing() -> Result<()> {
     // Without schemas, so that the fields of a later Karmada can be stored.
     let cluster = api_server("evict-load", &crds::without_schemas()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, "team")?);
@@ -63,7 +63,7 @@ fn a_mass_failover_drains_under_a_rival_writer_and_loses_nothing() -> Result<()>
     admin.handle(&numbered(number)).patch_status(json!({"schedulerObservedGeneration": -1}))?;
     proxy.set(Faults::default());
     std::thread::scope(|threads| {
-        let rival = threads.spawn(|| {
+        let competitor = threads.spawn(|| {
             in_parallel(|number| {
                 let binding = admin.handle(&numbered(number));
                 binding.patch_status(json!({"aggregatedStatus": [{"clusterName": "new", "health": "Unknown"}]}))?;
@@ -73,7 +73,7 @@ fn a_mass_failover_drains_under_a_rival_writer_and_loses_nothing() -> Result<()>
         let drained = (1..=10).try_for_each(|share| {
             replica.wait_metric("berth_eviction_removals_total", &[], (share * BINDINGS / 10) as f64)
         });
-        rival.join().map_err(|_| anyhow!("the rival panicked"))??;
+        competitor.join().map_err(|_| anyhow!("the rival panicked"))??;
         drained?;
         wait_until("every stamp", || {
             Ok(all(admin)?.iter().flat_map(tasks).all(|task| task["creationTimestamp"].is_string()))

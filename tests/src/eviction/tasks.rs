@@ -96,7 +96,7 @@ fn a_restart_writes_nothing_new() -> Result<()> {
 }
 
 #[test]
-fn each_change_of_the_verdict_is_an_event_and_a_metric() -> Result<()> {
+fn each_change_of_the_decision_is_an_event_and_a_metric() -> Result<()> {
     let scope = Scope::new("evict-verdicts")?;
     let replica = scope.start("berth-eviction", &[])?;
     let targets = json!({"spec": {"clusters": [{"name": "new", "replicas": 4}]}});

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, Stream
 use super::{factor, jumble, rounds};
 use crate::api_server;
 
-const MOST_BODY: usize = 8 << 20;
+const MAX_BODY: usize = 8 << 20;
 
 struct Target<'a> {
     replica: Replica<'a>,
@@ -143,8 +143,8 @@ fn the_webhook_and_the_metrics_server_outlast_bad_huge_and_slow_requests() -> Re
     let tls = Arc::new(builder.with_root_certificates(roots).with_no_client_auth());
     let mut target = Target { replica, tls };
 
-    for trial in [bad_bodies, bad_http, huge, slow, idle] {
-        let outcome = trial(&target).and_then(|()| target.assert_serves());
+    for check in [bad_bodies, bad_http, huge, slow, idle] {
+        let outcome = check(&target).and_then(|()| target.assert_serves());
         target.replica.process.ensure_running().and(outcome)?;
         ensure!(!target.replica.process.log()?.contains("panicked"), "{}", target.replica.process.log()?);
     }
@@ -180,10 +180,10 @@ fn bad_http(target: &Target) -> Result<()> {
 
 fn huge(target: &Target) -> Result<()> {
     let mut stream = target.webhook()?;
-    stream.write_all(head("/admit", MOST_BODY + 1).as_bytes())?;
+    stream.write_all(head("/admit", MAX_BODY + 1).as_bytes())?;
     assert!(answer(stream).starts_with("HTTP/1.1 413"));
     let mut stream = TcpStream::connect(target.replica.metrics_address())?;
-    let _ = write!(stream, "GET /metrics HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(MOST_BODY));
+    let _ = write!(stream, "GET /metrics HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(MAX_BODY));
     assert!(!answer(stream).contains("berth_leader"));
 
     // Each of these is far larger parsed than as text.
@@ -200,7 +200,7 @@ fn huge(target: &Target) -> Result<()> {
     ];
     for (path, review) in places {
         for item in ["0", "{}", r#"{"":0}"#, "[[[[0]]]]", r#"{"kind":0,"topologyAssignment":{"levels":[]}}"#] {
-            for count in [5000, 15_000, (MOST_BODY - 1000) / (item.len() + 1)] {
+            for count in [5000, 15_000, (MAX_BODY - 1000) / (item.len() + 1)] {
                 let body = review.to_string().replace(r#""FILL""#, &vec![item; count].join(","));
                 let said = target.post(path, body.as_bytes())?;
                 ensure!(
@@ -216,7 +216,7 @@ fn huge(target: &Target) -> Result<()> {
         let review = workload(json!({"status": {"admission": {"podSetAssignments": [given]}}}));
         assert!(target.post("/convert", review.to_string().as_bytes())?.contains("more than 200000 values"));
     }
-    assert!(target.post("/convert", "[".repeat(MOST_BODY).as_bytes())?.starts_with("HTTP/1.1 400"));
+    assert!(target.post("/convert", "[".repeat(MAX_BODY).as_bytes())?.starts_with("HTTP/1.1 400"));
     Ok(())
 }
 
@@ -225,7 +225,7 @@ fn slow(target: &Target) -> Result<()> {
     let mut stalled: Vec<Box<dyn Stream>> = Vec::new();
     for index in 0..560 {
         let mut stream = target.webhook()?;
-        stream.write_all((head("/admit", if index % 2 == 0 { MOST_BODY } else { 100 }) + "{").as_bytes())?;
+        stream.write_all((head("/admit", if index % 2 == 0 { MAX_BODY } else { 100 }) + "{").as_bytes())?;
         stalled.push(Box::new(stream));
     }
     for _ in 0..150 {

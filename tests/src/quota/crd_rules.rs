@@ -30,7 +30,7 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
     let two = |other| json!({"resourceGroups": [group(&["cpu"], "a", json!({})), other]});
     let in_cohort = |spec| with(spec, json!({"cohortName": "all"}));
     let queue = with_spec(KUEUE, "ClusterQueue", "", "queue", cpu(json!({})));
-    admin.rehearse(&with(
+    admin.dry_run_create(&with(
         queue.clone(),
         spec(in_cohort(cpu(json!({"lendingLimit": "4000m", "borrowingLimit": "1e3"})))),
     ))?;
@@ -50,7 +50,7 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (json!({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "need values"),
         (json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "c", "onFlavors": ["b"]}]}}), "onFlavors"),
     ] {
-        assert_refused(admin.rehearse(&with(queue.clone(), spec(flaw))), words);
+        assert_refused(admin.dry_run_create(&with(queue.clone(), spec(flaw))), words);
     }
     let taint = json!({"key": "spot", "effect": "NoSchedule"});
     let both = json!({"admissionChecks": ["a"], "admissionChecksStrategy": {"admissionChecks": [{"name": "b"}]}});
@@ -62,7 +62,7 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (KUEUE, "ResourceFlavor", json!({"nodeTaints": [taint, taint]}), "same key and effect"),
         (KUEUE, "ResourceFlavor", json!({"tolerations": [{"value": "x"}]}), "must be Exists"),
     ] {
-        assert_refused(admin.rehearse(&with_spec(version, kind, "", "flawed", flaw)), words);
+        assert_refused(admin.dry_run_create(&with_spec(version, kind, "", "flawed", flaw)), words);
     }
 
     let local_queue = admin.create(&objects::local_queue("default", "main", "a"))?;
@@ -91,7 +91,7 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
             "needs priority",
         ),
     ] {
-        assert_refused(admin.rehearse(&with(valid.clone(), flaw)), words);
+        assert_refused(admin.dry_run_create(&with(valid.clone(), flaw)), words);
     }
 
     let workload = admin.create(&valid)?;
@@ -140,7 +140,7 @@ fn every_recorded_queue_is_accepted() -> Result<()> {
     let admin = admin()?;
     for case in [conformance::cases("admission")?, conformance::cases("fair-sharing")?].iter().flatten() {
         let mut queues = case.setting().into_iter().filter(|it| it["kind"] == "ClusterQueue" || it["kind"] == "Cohort");
-        queues.try_for_each(|queue| admin.rehearse(&queue).map(drop))?;
+        queues.try_for_each(|queue| admin.dry_run_create(&queue).map(drop))?;
     }
     Ok(())
 }

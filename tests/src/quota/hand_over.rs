@@ -31,7 +31,7 @@ fn storing(version: &str, conversion: &Value) -> Result<Vec<Value>> {
 fn submit(team: &Team, name: &str, priority: i32, is_running: bool) -> Result<Handle> {
     let workload_name = format!("job-{name}-0a1b2");
     let mut job = objects::queued_job(team.name, name, "1", "ready");
-    let original = team.admin.rehearse(&job)?["spec"]["template"]["spec"].take();
+    let original = team.admin.dry_run_create(&job)?["spec"]["template"]["spec"].take();
     if is_running {
         let labels = json!({"kueue.x-k8s.io/podset": "main", "kueue.x-k8s.io/local-queue-name": "main"});
         let metadata = json!({"labels": labels, "annotations": {"kueue.x-k8s.io/workload": workload_name}});
@@ -133,14 +133,14 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let held = json!({"spec": {"holderIdentity": "kueue-0", "leaseDurationSeconds": 2}});
     admin.create(&with(objects::lease("default", "c1f6bfd2.kueue.x-k8s.io"), held))?;
     let unrelated = objects::job("default", "unrelated", "1", "ready");
-    wait_until("the outage", || Ok(admin.rehearse(&unrelated).is_err() && team.queue.find().is_err()))?;
+    wait_until("the outage", || Ok(admin.dry_run_create(&unrelated).is_err() && team.queue.find().is_err()))?;
     let before = settings(admin, &installation)?;
 
     let plugin = |arguments: &[&str]| cluster.run("kubectl-berth", arguments);
     assert_refused(plugin(&["take-over"]), "install the chart, and run this again");
     let chart = Release::render("default", &[])?;
     let deployment = chart.iter().find(|it| it["kind"] == "Deployment").context("the chart has no Deployment")?;
-    wait_until("berth's Deployments to be accepted", || Ok(admin.rehearse(deployment).is_ok()))?;
+    wait_until("berth's Deployments to be accepted", || Ok(admin.dry_run_create(deployment).is_ok()))?;
     let release = Release::install_with(&cluster, "berth-system", &["ttl.enabled=false", "eviction.enabled=false"])?;
     // Without this label, its pods are played by the stand-in nodes.
     let unlabelled = json!({"spec": {"template": {"metadata": {"labels": {"app.kubernetes.io/part-of": "test"}}}}});
@@ -152,7 +152,7 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     assert!(plugin(&["take-over"])?.contains("workloads can be read: 4"));
     assert!(!plugin(&["take-over"])?.contains("done:"), "a second run has nothing to do");
 
-    wait_until("other Jobs to be accepted", || Ok(admin.rehearse(&unrelated).is_ok()))?;
+    wait_until("other Jobs to be accepted", || Ok(admin.dry_run_create(&unrelated).is_ok()))?;
     release.await_webhook(team.name)?;
     let workload_definition = admin.handle(&objects::definition("workloads.kueue.x-k8s.io"));
     wait_until("the guard", || {
@@ -196,7 +196,7 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let queued =
         with(objects::job("default", "queued", "1", "ready"), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
     wait_until("Kueue's webhook alone", || {
-        Ok(admin.rehearse(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io")))
+        Ok(admin.dry_run_create(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io")))
     })?;
     assert!(!plugin(&["hand-back"])?.contains("done:"), "a second run has nothing to do");
     Ok(())

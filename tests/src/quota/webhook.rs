@@ -28,7 +28,7 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
     for job in [objects::queued_job(team.name, "job", "1", "ready"), objects::queued_job_set(team.name, "set", 1, "1")]
     {
         let job = with(job, suspend(false));
-        assert_eq!(team.admin.rehearse(&job)?["spec"]["suspend"], true);
+        assert_eq!(team.admin.dry_run_create(&job)?["spec"]["suspend"], true);
         let waiting = team.admin.create(&job)?;
         await_reason(&team.workload_of(waiting.name())?, "Short of quota")?;
         for dodge in [suspend(false), json!({"spec": {"suspend": null}}), with(suspend(false), label(Value::Null))] {
@@ -124,7 +124,7 @@ fn a_job_that_a_later_webhook_labels_is_not_stored_running() -> Result<()> {
     third_party_webhook::install(&team.admin, "gatekeeper-labels", team.name, rule, response)?;
     let job = |is_suspended| with(objects::job(team.name, "plain", "1", "ready"), suspend(is_suspended));
     wait_until("the label to be added", || {
-        Ok(team.admin.rehearse(&job(true))?["metadata"]["labels"][QUEUE_LABEL] == "main")
+        Ok(team.admin.dry_run_create(&job(true))?["metadata"]["labels"][QUEUE_LABEL] == "main")
     })?;
     assert_refused(team.admin.create(&job(false)), "must also set spec.suspend");
     await_running(&team.admin.create(&job(true))?).map(drop)

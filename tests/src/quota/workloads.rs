@@ -198,7 +198,7 @@ fn writes_that_keep_failing_are_told_of_and_nothing_is_shown_as_admitted() -> Re
     let failing = refuse("failing-status", "UPDATE", "workloads/status", 500)?;
     let conflicting = refuse("conflicting-creation", "CREATE", "workloads", 409)?;
     // The API server takes the two up in order.
-    wait_until("the webhooks to be called", || Ok(team.admin.rehearse(&probe).is_err()))?;
+    wait_until("the webhooks to be called", || Ok(team.admin.dry_run_create(&probe).is_err()))?;
     let job = team.admin.create(&objects::queued_job(team.name, "job", "1", "ready"))?;
     assert!(job.wait_event("WriteRefused")?["message"].to_string().contains("out of order"));
 

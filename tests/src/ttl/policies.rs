@@ -14,12 +14,12 @@ fn metadata(field: &str, key: &str, value: &str) -> Value {
 fn the_crd_takes_the_examples_and_refuses_mistakes() -> Result<()> {
     let admin = &shared()?.admin;
     let examples = manifests(&workspace().join("deploy/examples/ttl/policies.yaml"))?;
-    assert_eq!(examples.iter().map(|example| admin.rehearse(example)).collect::<Result<Vec<_>>>()?.len(), 3);
+    assert_eq!(examples.iter().map(|example| admin.dry_run_create(example)).collect::<Result<Vec<_>>>()?.len(), 3);
     for good in ["0", "90s", "1h30m", "1.5h", "7d", "1w2d12h"] {
-        admin.rehearse(&policy("trial", json!({"afterSucceeded": good})))?;
+        admin.dry_run_create(&policy("trial", json!({"afterSucceeded": good})))?;
     }
     for bad in ["1.5d", "1y", "1M", "-1h", "60", "", "never", "1 h"] {
-        assert_refused(admin.rehearse(&policy("trial", json!({"afterFailed": bad}))), "a duration such as");
+        assert_refused(admin.dry_run_create(&policy("trial", json!({"afterFailed": bad}))), "a duration such as");
     }
     let custom = |lifecycle| json!({"kinds": [{"group": "example.com", "kind": "Backup", "lifecycle": lifecycle}]});
     for (spec, words) in [
@@ -37,13 +37,13 @@ fn the_crd_takes_the_examples_and_refuses_mistakes() -> Result<()> {
             "should match",
         ),
     ] {
-        assert_refused(admin.rehearse(&policy("trial", spec)), words);
+        assert_refused(admin.dry_run_create(&policy("trial", spec)), words);
     }
     Ok(())
 }
 
 #[test]
-fn a_policy_is_rehearsed_then_applied_to_what_finished_long_before() -> Result<()> {
+fn a_policy_is_dry_run_then_applied_to_what_finished_long_before() -> Result<()> {
     let cluster = api_server("ttl-policy", &crds::under_test()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, TEAM)?);
     let of_app = |name, app, seconds_ago| complete_job(admin, name, seconds_ago, metadata("labels", "app", app));
@@ -170,7 +170,7 @@ fn a_policy_spares_what_a_manager_would_run_again_and_what_a_change_or_a_dead_wa
 }
 
 #[test]
-fn deletes_keep_to_the_pace_and_one_that_hangs_is_reported() -> Result<()> {
+fn deletes_keep_to_the_rate_limit_and_one_that_hangs_is_reported() -> Result<()> {
     let cluster = api_server("ttl-pace", &crds::under_test()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, TEAM)?);
     let finalized = || json!({"metadata": {"finalizers": ["example.com/keep"]}});

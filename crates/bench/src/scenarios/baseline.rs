@@ -12,10 +12,10 @@ use berth_testbed::{Client, Watch};
 use serde_json::{Value, json};
 
 use super::quota::{QUEUES, admit, make_queues, workload};
-use super::{AT_ONCE, Race, Trial, in_parallel};
+use super::{AT_ONCE, Measurement, ScenarioRun, in_parallel};
 use crate::report::Sample;
 
-struct Class {
+struct WorkloadClass {
     name: &'static str,
     /// In each queue.
     count: usize,
@@ -25,35 +25,42 @@ struct Class {
     every: Duration,
 }
 
-const fn class(name: &'static str, count: usize, cpus: usize, priority: u32, runs: u64, every: u64) -> Class {
-    Class { name, count, cpus, priority, runs: Duration::from_millis(runs), every: Duration::from_millis(every) }
+const fn class(name: &'static str, count: usize, cpus: usize, priority: u32, runs: u64, every: u64) -> WorkloadClass {
+    WorkloadClass {
+        name,
+        count,
+        cpus,
+        priority,
+        runs: Duration::from_millis(runs),
+        every: Duration::from_millis(every),
+    }
 }
 
 /// The names are those of the figures: the mean time from creation to the last admission.
-const CLASSES: [Class; 3] = [
+const CLASSES: [WorkloadClass; 3] = [
     class("small wait s", 350, 1, 50, 200, 100),
     class("medium wait s", 100, 5, 100, 500, 500),
     class("large wait s", 50, 20, 200, 1000, 1200),
 ];
 
 /// A write on one version of a Workload.
-type Chore = (fn(&Client, &Value) -> Result<()>, Value);
+type WorkloadWrite = (fn(&Client, &Value) -> Result<()>, Value);
 
-pub(super) fn run(trial: &Trial) -> Result<Sample> {
-    let admin = &trial.cluster.admin;
+pub(super) fn run(run: &ScenarioRun) -> Result<Sample> {
+    let admin = &run.cluster.admin;
     let preemption = json!({"preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}});
     make_queues(admin, QUEUES, json!({"nominalQuota": 20, "borrowingLimit": 100}), preemption)?;
     let mut arrivals = Vec::new();
     for class in &CLASSES {
-        for turn in 0..u32::try_from(trial.scaled(class.count))? {
+        for turn in 0..u32::try_from(run.scaled(class.count))? {
             arrivals.extend((0..QUEUES).map(|queue| (class.every * turn, queue, class)));
         }
     }
     arrivals.sort_by_key(|(time, ..)| *time);
 
     let mut watch = admin.watch(&workload("", 0, 0))?;
-    let mut race = trial.start()?;
-    let (started, (chores, to_wait)) = (race.started, mpsc::channel());
+    let mut measurement = run.start()?;
+    let (started, (writes, to_wait)) = (measurement.started, mpsc::channel());
     let arrive = |index: usize| {
         let (time, queue, class) = arrivals[index];
         std::thread::sleep(time.saturating_sub(started.elapsed()));
@@ -66,19 +73,24 @@ pub(super) fn run(trial: &Trial) -> Result<Sample> {
     };
     let waits = std::thread::scope(|scope| {
         let users = scope.spawn(|| in_parallel(arrivals.len(), arrive));
-        let jobs = scope.spawn(|| do_chores(admin, to_wait));
-        let waits = follow(&mut race, &mut watch, arrivals.len(), chores);
+        let jobs = scope.spawn(|| send_when_due(admin, to_wait));
+        let waits = follow(&mut measurement, &mut watch, arrivals.len(), writes);
         [users, jobs].into_iter().try_for_each(|thread| thread.join().ok().context("a thread panicked")?).and(waits)
     })?;
-    Ok([trial.finish(race)?, waits].concat())
+    Ok([run.finish(measurement)?, waits].concat())
 }
 
 /// Until all have finished. Returns the waits.
-fn follow(race: &mut Race, watch: &mut Watch, count: usize, chores: mpsc::Sender<(Instant, Chore)>) -> Result<Sample> {
+fn follow(
+    measurement: &mut Measurement,
+    watch: &mut Watch,
+    count: usize,
+    writes: mpsc::Sender<(Instant, WorkloadWrite)>,
+) -> Result<Sample> {
     let (mut created, mut admitted, mut finished) = (HashMap::new(), HashMap::new(), HashSet::new());
     let mut waits = [(0.0, 0.0); CLASSES.len()];
     while finished.len() < count {
-        let (workload, now) = (race.next(watch)?, Instant::now());
+        let (workload, now) = (measurement.next(watch)?, Instant::now());
         let name = workload["metadata"]["name"].to_string();
         let class =
             CLASSES.iter().position(|it| workload["spec"]["priority"] == it.priority).context("it has no class")?;
@@ -90,31 +102,31 @@ fn follow(race: &mut Race, watch: &mut Watch, count: usize, chores: mpsc::Sender
             }
         } else if is_true(&workload, "Admitted") && is_true(&workload, "Evicted") {
             admitted.remove(&name);
-            chores.send((now, (give_up, workload)))?;
+            writes.send((now, (release_quota, workload)))?;
         } else if is_true(&workload, "Admitted") {
-            chores.send((*admitted.entry(name).or_insert(now) + CLASSES[class].runs, (finish, workload)))?;
-        } else if race.process.is_none() {
-            chores.send((now, (admit, workload)))?;
+            writes.send((*admitted.entry(name).or_insert(now) + CLASSES[class].runs, (finish, workload)))?;
+        } else if measurement.process.is_none() {
+            writes.send((now, (admit, workload)))?;
         }
     }
     Ok(CLASSES.iter().zip(waits).map(|(class, (sum, count))| (class.name, sum / count)).collect())
 }
 
 /// Each at its time, until no more come.
-fn do_chores(admin: &Client, incoming: mpsc::Receiver<(Instant, Chore)>) -> Result<()> {
-    let (due, to_do) = mpsc::channel::<Chore>();
+fn send_when_due(admin: &Client, incoming: mpsc::Receiver<(Instant, WorkloadWrite)>) -> Result<()> {
+    let (due, to_do) = mpsc::channel::<WorkloadWrite>();
     let to_do = Mutex::new(to_do);
     let next = || to_do.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let mut waiting = BTreeMap::<(Instant, u64), Chore>::new();
+            let mut waiting = BTreeMap::<(Instant, u64), WorkloadWrite>::new();
             for number in 0.. {
                 while let Some(first) = waiting.first_entry().filter(|first| first.key().0 <= Instant::now()) {
                     let _ = due.send(first.remove());
                 }
-                let patience = waiting.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now()));
-                match incoming.recv_timeout(patience.unwrap_or(Duration::MAX)) {
-                    Ok((time, chore)) => drop(waiting.insert((time, number), chore)),
+                let timeout = waiting.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now()));
+                match incoming.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+                    Ok((time, write)) => drop(waiting.insert((time, number), write)),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
@@ -122,7 +134,7 @@ fn do_chores(admin: &Client, incoming: mpsc::Receiver<(Instant, Chore)>) -> Resu
         });
         // After a conflict, the newer version brings a chore of its own.
         let is_conflict = |error: &anyhow::Error| error.to_string().contains("409 Conflict");
-        let attempt = |(write, workload): Chore| {
+        let attempt = |(write, workload): WorkloadWrite| {
             write(admin, &workload).or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(error) })
         };
         in_parallel(AT_ONCE, |_| std::iter::from_fn(next).try_for_each(attempt))
@@ -130,20 +142,20 @@ fn do_chores(admin: &Client, incoming: mpsc::Receiver<(Instant, Chore)>) -> Resu
 }
 
 fn finish(admin: &Client, workload: &Value) -> Result<()> {
-    restate(admin, workload, &[true_condition("Finished", "Succeeded", 0)], json!({}))
+    set_status(admin, workload, &[true_condition("Finished", "Succeeded", 0)], json!({}))
 }
 
-fn give_up(admin: &Client, workload: &Value) -> Result<()> {
+fn release_quota(admin: &Client, workload: &Value) -> Result<()> {
     let untrue = |r#type, reason| with(true_condition(r#type, reason, 0), json!({"status": "False"}));
     let conditions = [
         untrue("QuotaReserved", "Pending"),
         untrue("Admitted", "NoReservation"),
         true_condition("Requeued", "Preempted", 0),
     ];
-    restate(admin, workload, &conditions, json!({"admission": null}))
+    set_status(admin, workload, &conditions, json!({"admission": null}))
 }
 
-fn restate(admin: &Client, workload: &Value, conditions: &[Value], status: Value) -> Result<()> {
+fn set_status(admin: &Client, workload: &Value, conditions: &[Value], status: Value) -> Result<()> {
     let others = items(&workload["status"]["conditions"])
         .iter()
         .filter(|it| conditions.iter().all(|new| new["type"] != it["type"]));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use berth_testbed::{Process, http_get, objects, wait_for, wait_until};
 
-use super::{NAMESPACE, Trial};
+use super::{NAMESPACE, ScenarioRun};
 use crate::report::Sample;
 
 /// Longer than a failed watch waits, and than two rounds of giving memory back.
@@ -13,9 +13,9 @@ const IDLE: Duration = Duration::from_secs(6);
 /// What timers and a failing watch on an absent kind may take in that time.
 const IDLE_CPU_SECONDS: f64 = 0.05;
 
-pub(super) fn measure(trial: &Trial, mut process: Process) -> Result<Sample> {
-    let (cluster, kinds) = (trial.cluster, trial.scenario.kinds());
-    let at_rest = mib_at_rest(trial, &process)?;
+pub(super) fn measure(run: &ScenarioRun, mut process: Process) -> Result<Sample> {
+    let (cluster, kinds) = (run.cluster, run.scenario.kinds());
+    let at_rest = mib_at_rest(run, &process)?;
 
     cluster.expire_watches()?;
     let address = process.await_logged("address")?;
@@ -23,20 +23,20 @@ pub(super) fn measure(trial: &Trial, mut process: Process) -> Result<Sample> {
         let line = format!(r#"berth_watch_restarts_total{{kind="{}",reason="expired"}}"#, kind.name);
         wait_until(&line, || Ok(http_get(&address, "/metrics")?.1.contains(&line)))?;
     }
-    let listed = mib_at_rest(trial, &process)?;
+    let listed = mib_at_rest(run, &process)?;
 
     for kind in kinds {
         cluster.remove_all(&objects::named(kind.api_version, kind.name, NAMESPACE, ""))?;
     }
-    let emptied = mib_at_rest(trial, &process)?;
+    let emptied = mib_at_rest(run, &process)?;
 
     drop(process);
-    let fresh = mib_at_rest(trial, &trial.start()?.process.context("the floor has no memory")?)?;
+    let fresh = mib_at_rest(run, &run.start()?.process.context("the floor has no memory")?)?;
     Ok(vec![("MiB at rest", at_rest), ("MiB listed again", listed), ("MiB emptied", emptied), ("MiB anew", fresh)])
 }
 
-fn mib_at_rest(trial: &Trial, process: &Process) -> Result<f64> {
-    trial.await_rest()?;
+fn mib_at_rest(run: &ScenarioRun, process: &Process) -> Result<f64> {
+    run.await_rest()?;
     wait_for("it to be idle", || {
         let before = process.cost()?;
         std::thread::sleep(IDLE);

@@ -21,8 +21,8 @@ use berth_testbed::{Cluster, Process, Watch};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::contender::{Contender, Peer};
 use crate::report::Sample;
+use crate::subject::{Peer, Subject};
 
 const NAMESPACE: &str = "default";
 /// How many requests the floor has under way.
@@ -30,7 +30,7 @@ const AT_ONCE: usize = 8;
 /// A controller is at rest once nothing has been stored for this long.
 const QUIET: Duration = Duration::from_secs(3);
 /// Only bounds a failure. The writes that follow a large scenario take many minutes.
-const LONGEST_UNREST: Duration = Duration::from_mins(30);
+const MAX_WAIT_FOR_REST: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Scenario {
@@ -104,10 +104,10 @@ impl Scenario {
     }
 }
 
-pub(crate) struct Trial<'a> {
+pub(crate) struct ScenarioRun<'a> {
     pub scenario: Scenario,
     pub cluster: &'a Cluster,
-    pub contender: &'a Contender,
+    pub subject: &'a Subject,
     /// In percent.
     pub size: u32,
     pub to_rest: bool,
@@ -115,13 +115,13 @@ pub(crate) struct Trial<'a> {
 }
 
 /// A contender that is under way.
-struct Race {
+struct Measurement {
     started: Instant,
     first_version: u64,
     process: Option<Process>,
 }
 
-impl Trial<'_> {
+impl ScenarioRun<'_> {
     pub(crate) fn run(&self) -> Result<Sample> {
         match self.scenario {
             Scenario::Drain => quota::drain(self),
@@ -141,13 +141,13 @@ impl Trial<'_> {
         (usual * self.size as usize).div_ceil(100)
     }
 
-    fn start(&self) -> Result<Race> {
+    fn start(&self) -> Result<Measurement> {
         let (first_version, started) = (self.cluster.admin.latest_version()?, Instant::now());
-        Ok(Race { first_version, started, process: self.contender.start(self.cluster)? })
+        Ok(Measurement { first_version, started, process: self.subject.start(self.cluster)? })
     }
 
     /// Until `count` objects of the kind of `like` are done. `floor` does that for the one with each index.
-    fn race(
+    fn measure(
         &self,
         like: &Value,
         count: usize,
@@ -155,45 +155,45 @@ impl Trial<'_> {
         floor: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<Sample> {
         let mut watch = self.cluster.admin.watch(like)?;
-        let mut race = self.start()?;
-        if race.process.is_none() {
+        let mut measurement = self.start()?;
+        if measurement.process.is_none() {
             in_parallel(count, floor)?;
         }
         let mut done = HashSet::new();
         while done.len() < count {
-            let object = race.next(&mut watch)?;
+            let object = measurement.next(&mut watch)?;
             done.extend(is_done(&object).then(|| object["metadata"]["uid"].to_string()));
         }
-        self.finish(race)
+        self.finish(measurement)
     }
 
-    fn finish(&self, race: Race) -> Result<Sample> {
-        let mut sample = vec![("seconds", race.started.elapsed().as_secs_f64())];
-        sample.extend(self.costs(&race, ["peak MiB", "CPU s", "writes"])?);
+    fn finish(&self, measurement: Measurement) -> Result<Sample> {
+        let mut sample = vec![("seconds", measurement.started.elapsed().as_secs_f64())];
+        sample.extend(self.costs(&measurement, ["peak MiB", "CPU s", "writes"])?);
         if self.to_rest {
             self.await_rest()?;
-            sample.extend(self.costs(&race, ["peak MiB by rest", "CPU s by rest", "writes by rest"])?);
+            sample.extend(self.costs(&measurement, ["peak MiB by rest", "CPU s by rest", "writes by rest"])?);
         }
         if self.churn
-            && let (Contender::Berth(_), Some(process)) = (self.contender, race.process)
+            && let (Subject::Berth(_), Some(process)) = (self.subject, measurement.process)
         {
             sample.extend(churn::measure(self, process)?);
         }
         Ok(sample)
     }
 
-    fn costs(&self, race: &Race, [memory, cpu, writes]: [&'static str; 3]) -> Result<Sample> {
+    fn costs(&self, measurement: &Measurement, [memory, cpu, writes]: [&'static str; 3]) -> Result<Sample> {
         let mut sample = Sample::new();
-        if let Some(cost) = race.process.as_ref().map(Process::cost).transpose()? {
+        if let Some(cost) = measurement.process.as_ref().map(Process::cost).transpose()? {
             sample.extend([(memory, cost.peak_mib), (cpu, cost.cpu_seconds)]);
         }
-        sample.push((writes, (self.cluster.admin.latest_version()? - race.first_version) as f64));
+        sample.push((writes, (self.cluster.admin.latest_version()? - measurement.first_version) as f64));
         Ok(sample)
     }
 
     fn await_rest(&self) -> Result<()> {
         let started = Instant::now();
-        while started.elapsed() < LONGEST_UNREST {
+        while started.elapsed() < MAX_WAIT_FOR_REST {
             let before = self.cluster.admin.latest_version()?;
             std::thread::sleep(QUIET);
             // The API server renews a Lease of its own.
@@ -205,7 +205,7 @@ impl Trial<'_> {
     }
 }
 
-impl Race {
+impl Measurement {
     fn next(&mut self, watch: &mut Watch) -> Result<Value> {
         watch
             .next_version()

@@ -7,9 +7,9 @@ use berth_testbed::objects::{self, is_true, true_condition, with};
 use berth_testbed::{Client, copy_name};
 use serde_json::{Value, json};
 
-use super::{NAMESPACE, Trial, environment};
-use crate::contender::Contender;
+use super::{NAMESPACE, ScenarioRun, environment};
 use crate::report::Sample;
+use crate::subject::Subject;
 
 pub(super) const QUEUES: usize = 30;
 const COHORTS: usize = 5;
@@ -46,61 +46,59 @@ fn is_admitted(workload: &Value) -> bool {
     is_true(workload, "Admitted")
 }
 
-pub(super) fn drain(trial: &Trial) -> Result<Sample> {
-    let (admin, each) = (&trial.cluster.admin, trial.scaled(100));
+pub(super) fn drain(run: &ScenarioRun) -> Result<Sample> {
+    let (admin, each) = (&run.cluster.admin, run.scaled(100));
     make_queues(admin, QUEUES, json!({"nominalQuota": each}), json!({}))?;
     let nth = |index: usize| workload(&copy_name(&format!("q{}", index % QUEUES), index / QUEUES), index % QUEUES, 1);
-    (0..QUEUES).try_for_each(|queue| trial.cluster.multiply(&admin.create(&nth(queue))?.get()?, each))?;
-    trial.race(&nth(0), QUEUES * each, is_admitted, |index| admit(admin, &nth(index)))
+    (0..QUEUES).try_for_each(|queue| run.cluster.multiply(&admin.create(&nth(queue))?.get()?, each))?;
+    run.measure(&nth(0), QUEUES * each, is_admitted, |index| admit(admin, &nth(index)))
 }
 
-pub(super) fn jobs(trial: &Trial) -> Result<Sample> {
-    let (admin, count) = (&trial.cluster.admin, trial.scaled(1000));
+pub(super) fn jobs(run: &ScenarioRun) -> Result<Sample> {
+    let (admin, count) = (&run.cluster.admin, run.scaled(1000));
     make_queues(admin, 1, json!({"nominalQuota": count}), json!({}))?;
     let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}});
     let job = |index| with(objects::queued_job(NAMESPACE, &copy_name("job", index), "1", "ready"), label.clone());
-    trial.cluster.multiply(&admin.create(&job(0))?.get()?, count)?;
+    run.cluster.multiply(&admin.create(&job(0))?.get()?, count)?;
     let start = |index| {
         let workload = workload(&copy_name("job", index), 0, 1);
         admin.create(&workload)?;
         admit(admin, &workload)?;
         admin.handle(&job(index)).patch(json!({"spec": {"suspend": false}})).map(drop)
     };
-    trial.race(&job(0), count, |job| job["spec"]["suspend"] == false, start)
+    run.measure(&job(0), count, |job| job["spec"]["suspend"] == false, start)
 }
 
 /// Every Workload asks for more than its cohort has. Returns one of them.
-fn store_backlog(trial: &Trial) -> Result<Value> {
-    let (admin, groups) = (&trial.cluster.admin, 3 * SHAPES);
+fn store_backlog(run: &ScenarioRun) -> Result<Value> {
+    let (admin, groups) = (&run.cluster.admin, 3 * SHAPES);
     make_queues(admin, QUEUES, json!({"nominalQuota": 10}), json!({}))?;
     let first = |group: usize| {
         let mut workload = workload(&copy_name(&format!("g{group}"), 0), group % QUEUES, 100 + group % SHAPES);
         workload["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["env"] = environment();
         workload
     };
-    for group in 0..groups.min(trial.scaled(10_000)) {
-        trial
-            .cluster
-            .multiply(&admin.create(&first(group))?.get()?, (trial.scaled(10_000) - group).div_ceil(groups))?;
+    for group in 0..groups.min(run.scaled(10_000)) {
+        run.cluster.multiply(&admin.create(&first(group))?.get()?, (run.scaled(10_000) - group).div_ceil(groups))?;
     }
     Ok(first(0))
 }
 
 /// The one that fits is the newest.
-pub(super) fn backlog(trial: &Trial) -> Result<Sample> {
-    store_backlog(trial)?;
-    let admin = &trial.cluster.admin;
+pub(super) fn backlog(run: &ScenarioRun) -> Result<Sample> {
+    store_backlog(run)?;
+    let admin = &run.cluster.admin;
     let fitting = admin.create(&workload("the-one-that-fits", 0, 1))?.get()?;
-    trial.race(&fitting, 1, is_admitted, |_| admin.skim(&fitting).and_then(|()| admit(admin, &fitting)))
+    run.measure(&fitting, 1, is_admitted, |_| admin.fetch_all_pages(&fitting).and_then(|()| admit(admin, &fitting)))
 }
 
-pub(super) fn why(trial: &Trial) -> Result<Sample> {
-    let (waiting, started) = (store_backlog(trial)?, Instant::now());
-    if *trial.contender == Contender::Floor {
-        trial.cluster.admin.skim(&waiting)?;
+pub(super) fn why(run: &ScenarioRun) -> Result<Sample> {
+    let (waiting, started) = (store_backlog(run)?, Instant::now());
+    if *run.subject == Subject::PlainClient {
+        run.cluster.admin.fetch_all_pages(&waiting)?;
     } else {
-        let said = trial.cluster.run("kubectl-berth", &["why", "workload", &copy_name("g0", 0)])?;
-        ensure!(said.contains("NeverFits"), "it says: {said}");
+        let output = run.cluster.run("kubectl-berth", &["why", "workload", &copy_name("g0", 0)])?;
+        ensure!(output.contains("NeverFits"), "it says: {output}");
     }
     Ok(vec![("seconds", started.elapsed().as_secs_f64())])
 }

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::Safeguard;
-use super::load::Duel;
+use super::load::OverAdmissionTrap;
 use crate::{Client, Faults, Proxy, Release, Replica, Silence, wait_for, wait_until};
 
 const LEASE_TIMING: [&str; 3] =
@@ -69,23 +69,23 @@ impl fmt::Display for Fault {
     }
 }
 
-pub(super) struct Pair<'a> {
+pub(super) struct ReplicaPair<'a> {
     pub binary: &'static str,
-    members: [Member<'a>; 2],
+    members: [ProxiedReplica<'a>; 2],
     admin: &'a Client,
     lacks_catch_up: bool,
 }
 
-struct Member<'a> {
+struct ProxiedReplica<'a> {
     replica: Replica<'a>,
     proxy: Proxy,
     /// What holds between faults.
-    calm: Faults,
+    baseline: Faults,
 }
 
-impl Member<'_> {
+impl ProxiedReplica<'_> {
     fn set(&self, edit: impl FnOnce(&mut Faults)) {
-        let mut faults = self.calm.clone();
+        let mut faults = self.baseline.clone();
         edit(&mut faults);
         self.proxy.set(faults);
     }
@@ -95,12 +95,12 @@ impl Member<'_> {
     }
 }
 
-impl<'a> Pair<'a> {
+impl<'a> ReplicaPair<'a> {
     pub(super) fn start(release: &Release<'a>, binary: &'static str, without: Option<Safeguard>) -> Result<Self> {
-        let calm = Faults { strip_preconditions: without == Some(Safeguard::Preconditions), ..Faults::default() };
+        let baseline = Faults { strip_preconditions: without == Some(Safeguard::Preconditions), ..Faults::default() };
         let member = || {
-            let (replica, proxy) = release.start_with_faults(binary, &LEASE_TIMING, calm.clone())?;
-            Ok::<_, anyhow::Error>(Member { replica, proxy, calm: calm.clone() })
+            let (replica, proxy) = release.start_with_faults(binary, &LEASE_TIMING, baseline.clone())?;
+            Ok::<_, anyhow::Error>(ProxiedReplica { replica, proxy, baseline: baseline.clone() })
         };
         let lacks_catch_up = without == Some(Safeguard::CatchUp);
         Ok(Self { binary, members: [member()?, member()?], admin: &release.cluster.admin, lacks_catch_up })
@@ -115,7 +115,7 @@ impl<'a> Pair<'a> {
     }
 
     /// Returns once the fault is over, and both replicas run.
-    pub(super) fn suffer(&mut self, fault: Fault, random: &mut Rng) -> Result<()> {
+    pub(super) fn inject(&mut self, fault: Fault, random: &mut Rng) -> Result<()> {
         self.ensure_running()?;
         let is_second = wait_for("one leader", || {
             let [first, second] = self.members.each_ref().map(|member| member.replica.leads());
@@ -167,7 +167,7 @@ impl<'a> Pair<'a> {
                 leader.replica.process.signal(Signal::CONT)?;
             }
             Fault::Sigkill => if victim == 0 { standby } else { leader }.replica.restart()?,
-            Fault::StaleTakeover => self.take_over_blind(length)?,
+            Fault::StaleTakeover => self.take_over_with_stale_view(length)?,
         }
         self.members.iter().for_each(|member| member.set(|_| {}));
         sleep(length / 4);
@@ -175,21 +175,21 @@ impl<'a> Pair<'a> {
     }
 
     /// Load alone seldom leaves a stale view with quota to give, so for berth-quota that is arranged.
-    fn take_over_blind(&mut self, length: Duration) -> Result<()> {
-        let duel = (self.binary == "berth-quota").then(|| Duel::begin(self.admin)).transpose()?;
+    fn take_over_with_stale_view(&mut self, length: Duration) -> Result<()> {
+        let trap = (self.binary == "berth-quota").then(|| OverAdmissionTrap::begin(self.admin)).transpose()?;
         let [leader, standby] = &mut self.members;
-        let watched = if duel.is_some() { "/workloads" } else { EVERYTHING };
+        let watched = if trap.is_some() { "/workloads" } else { EVERYTHING };
         let version = self.lacks_catch_up.then(|| self.admin.latest_version()).transpose()?;
         standby.set(|it| (it.hold_watches, it.list_as_of) = (Some(watched), version));
         // A restart of the API server can hand the Lease over early, and a blind leader judges nothing.
-        duel.iter().try_for_each(|duel| duel.take_the_quota(|| standby.replica.leads()))?;
+        trap.iter().try_for_each(|trap| trap.take_the_quota(|| standby.replica.leads()))?;
         sleep(length);
         leader.replica.process.kill()?;
-        duel.iter().try_for_each(Duel::raise_the_quota)?;
+        trap.iter().try_for_each(OverAdmissionTrap::raise_the_quota)?;
         standby.await_lead()?;
         leader.replica.restart()?;
         sleep(length);
         standby.set(|_| {});
-        duel.map_or(Ok(()), Duel::end)
+        trap.map_or(Ok(()), OverAdmissionTrap::end)
     }
 }

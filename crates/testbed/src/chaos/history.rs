@@ -20,7 +20,7 @@ use crate::{Cluster, Proxy, lock, wait_until};
 const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
 
 /// Watches for as long as it lives, and goes on where it was when etcd restarts.
-pub(super) struct Watcher {
+pub(super) struct EtcdWatcher {
     revision: Arc<AtomicU64>,
     /// Restarts cause some, so it only counts when the watcher cannot catch up.
     last_failure: Arc<Mutex<String>>,
@@ -29,7 +29,7 @@ pub(super) struct Watcher {
     thread: JoinHandle<()>,
 }
 
-impl Watcher {
+impl EtcdWatcher {
     pub(super) fn start(cluster: &Cluster, proxies: Vec<Proxy>, checker: Arc<Mutex<Checker>>) -> Self {
         let (address, revision) = (cluster.etcd_address().to_owned(), Arc::new(AtomicU64::new(0)));
         let last_failure = Arc::new(Mutex::new("none".to_owned()));

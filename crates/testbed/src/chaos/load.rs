@@ -14,24 +14,24 @@ use crate::client::{collection_of, text};
 use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, true_condition, with};
 use crate::{Client, Handle, LINGER, RUN_SECONDS, Release, wait_until};
 
-pub(super) const PACE: Duration = Duration::from_millis(60);
+pub(super) const STEP_INTERVAL: Duration = Duration::from_millis(60);
 /// These two share a cohort, and preempt.
-pub(super) const RIVALS: [&str; 2] = ["team-a", "team-b"];
+pub(super) const COHORT_TEAMS: [&str; 2] = ["team-a", "team-b"];
 pub(super) const NOMINAL_CPUS: u64 = 6;
 pub(super) const BORROWED_CPUS: u64 = 3;
 /// One Workload holds all of its quota throughout, so its usage is known at every moment.
-pub(super) const STEADY: &str = "team-steady";
+pub(super) const STEADY_TEAM: &str = "team-steady";
 pub(super) const STEADY_CPUS: u64 = 3;
-pub(super) const DUEL: &str = "team-duel";
-pub(super) const MOST_DUEL_CPUS: u64 = 2;
+pub(super) const TRAP_TEAM: &str = "team-duel";
+pub(super) const MAX_TRAP_CPUS: u64 = 2;
 pub(super) const TTL: &str = "berth.dev/ttl";
 /// On what the load is about to delete.
 pub(super) const CANCELLED: &str = "testbed.berth.dev/cancelled";
 /// These wait for ever, so that the writes must stop while there is still something to write about.
-const RESIDENT: &str = "resident";
+const PENDING_FOREVER: &str = "resident";
 const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
 /// A deleted pod that is slow to stop does so at one stir in this many.
-const STIRS_TO_STOP: u8 = 20;
+const STEPS_TO_STOP: u8 = 20;
 const NAMES_OF_A_KIND: u8 = 3;
 
 pub(super) struct Load {
@@ -40,7 +40,7 @@ pub(super) struct Load {
     tasks_made: u32,
 }
 
-fn persist<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<()> {
+fn retry<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<()> {
     wait_until(what, || Ok(attempt().is_ok()))
 }
 
@@ -55,7 +55,7 @@ fn annotated(key: &str, value: &str) -> Value {
 impl Load {
     pub(super) fn set_up(release: &Release, random: Rng) -> Result<Self> {
         let admin = release.cluster.admin.clone();
-        let rival = |team| {
+        let cohort_queue = |team| {
             let preemption = json!({"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"});
             let mut queue =
                 with(queue(team, NOMINAL_CPUS), json!({"spec": {"cohortName": "all", "preemption": preemption}}));
@@ -64,30 +64,36 @@ impl Load {
         };
         admin.create(&objects::flavor("any", json!({})))?;
         admin.create(&with(objects::named(KUEUE, "WorkloadPriorityClass", "", "urgent"), json!({"value": 9})))?;
-        for queue in RIVALS.map(rival).into_iter().chain([queue(STEADY, STEADY_CPUS), queue(DUEL, MOST_DUEL_CPUS - 1)])
+        for queue in COHORT_TEAMS
+            .map(cohort_queue)
+            .into_iter()
+            .chain([queue(STEADY_TEAM, STEADY_CPUS), queue(TRAP_TEAM, MAX_TRAP_CPUS - 1)])
         {
             let team = text(&queue["metadata"]["name"]);
             for object in [&objects::namespace(team), &queue, &objects::local_queue(team, "main", team)] {
                 admin.create(object)?;
             }
         }
-        release.await_webhook(STEADY)?;
+        release.await_webhook(STEADY_TEAM)?;
         let unconfirmed = with(objects::eviction_task("old"), json!({"suppressDeletion": true}));
         // Before any fault: a reservation that is stored late is booked only by a later amendment.
-        admin.create(&objects::workload(STEADY, "holder", &STEADY_CPUS.to_string()))?.wait("quota", holds_quota)?;
-        admin.create(&objects::queued_job(STEADY, RESIDENT, "99", "ready"))?;
-        admin.create(&objects::binding(STEADY, RESIDENT, json!([unconfirmed])))?;
+        admin
+            .create(&objects::workload(STEADY_TEAM, "holder", &STEADY_CPUS.to_string()))?
+            .wait("quota", holds_quota)?;
+        admin.create(&objects::queued_job(STEADY_TEAM, PENDING_FOREVER, "99", "ready"))?;
+        admin.create(&objects::binding(STEADY_TEAM, PENDING_FOREVER, json!([unconfirmed])))?;
         Ok(Self { admin, random, tasks_made: 0 })
     }
 
     /// Does one thing to one name. `objects` may be stale, and a request that fails is only load that did not come.
-    pub(super) fn stir(&mut self, objects: &[Arc<Value>]) {
+    pub(super) fn step(&mut self, objects: &[Arc<Value>]) {
         for pod in objects.iter().filter(|it| is_slow_to_stop(it)) {
-            if self.random.u8(..STIRS_TO_STOP) == 0 {
+            if self.random.u8(..STEPS_TO_STOP) == 0 {
                 drop(self.let_stop(pod));
             }
         }
-        let (team, kind) = (RIVALS[self.random.usize(..RIVALS.len())], KINDS[self.random.usize(..KINDS.len())]);
+        let (team, kind) =
+            (COHORT_TEAMS[self.random.usize(..COHORT_TEAMS.len())], KINDS[self.random.usize(..KINDS.len())]);
         let name = format!("{kind}-{}", self.random.u8(..NAMES_OF_A_KIND));
         let is_it = |it: &&Arc<Value>| it["metadata"]["namespace"] == team && it["metadata"]["name"] == name;
         let _ = match (objects.iter().find(is_it), self.random.u8(..12)) {
@@ -110,7 +116,7 @@ impl Load {
             let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
             let (is_binding, name) = (kind == "ResourceBinding", text(&metadata["name"]));
             let is_work = ["Job", "JobSet", "Pod", "Workload"].contains(&kind) || !tasks(object).is_empty();
-            if !is_work || name.contains(RESIDENT) {
+            if !is_work || name.contains(PENDING_FOREVER) {
                 continue;
             }
             left.push(format!(
@@ -137,11 +143,11 @@ impl Load {
         let (cpus, ttl, is_urgent) = (self.random.u8(1..=3).to_string(), self.random.u8(..4), self.random.u8(..4) == 0);
         let run = if self.random.u8(..3) == 0 { "fail" } else { "succeed" };
         let seconds = self.random.u8(..3).to_string();
-        let mut habits = annotated(RUN_SECONDS, &seconds);
+        let mut behaviour = annotated(RUN_SECONDS, &seconds);
         if self.random.bool() {
-            habits = with(habits, annotated(LINGER, "true"));
+            behaviour = with(behaviour, annotated(LINGER, "true"));
         }
-        let pod = |cpus: &str| with(objects::pod_template(cpus, run), habits.clone());
+        let pod = |cpus: &str| with(objects::pod_template(cpus, run), behaviour.clone());
         let job = json!({"spec": {"backoffLimit": 0, "template": pod(&cpus)}});
         let mut object = match kind {
             "job" => with(objects::queued_job(team, name, &cpus, run), job),
@@ -201,12 +207,12 @@ impl Load {
         match roll {
             0..6 if tasks(binding).len() < 4 => {
                 self.tasks_made += 1;
-                let terms = match roll {
+                let fields = match roll {
                     0 => json!({"suppressDeletion": true}),
                     1 => json!({"gracePeriodSeconds": 2}),
                     _ => json!({"gracePeriodSeconds": 86_400}),
                 };
-                let task = with(objects::eviction_task(&format!("cluster-{}", self.tasks_made)), terms);
+                let task = with(objects::eviction_task(&format!("cluster-{}", self.tasks_made)), fields);
                 self.set_tasks(binding, tasks(binding).iter().cloned().chain([task]).collect())
             }
             6 => self.confirm(binding),
@@ -252,21 +258,21 @@ fn is_pinned(object: &Value) -> bool {
 
 /// A large Workload waits. A small one takes the quota, which is then raised: whoever has missed the small one will
 /// think that the large one fits.
-pub(super) struct Duel<'a> {
+pub(super) struct OverAdmissionTrap<'a> {
     admin: &'a Client,
     large: Value,
     small: Value,
 }
 
-impl<'a> Duel<'a> {
+impl<'a> OverAdmissionTrap<'a> {
     pub(super) fn begin(admin: &'a Client) -> Result<Self> {
         let workload = |cpus: u64| {
             let name = format!("needs-{cpus}-{:08x}", fastrand::u32(..));
-            with(objects::workload(DUEL, &name, &cpus.to_string()), annotated(CANCELLED, "true"))
+            with(objects::workload(TRAP_TEAM, &name, &cpus.to_string()), annotated(CANCELLED, "true"))
         };
-        let duel = Self { admin, large: workload(MOST_DUEL_CPUS), small: workload(MOST_DUEL_CPUS - 1) };
-        duel.submit(&duel.large, || Ok(false))?;
-        Ok(duel)
+        let trap = Self { admin, large: workload(MAX_TRAP_CPUS), small: workload(MAX_TRAP_CPUS - 1) };
+        trap.submit(&trap.large, || Ok(false))?;
+        Ok(trap)
     }
 
     pub(super) fn take_the_quota(&self, is_too_late: impl Fn() -> Result<bool>) -> Result<()> {
@@ -274,7 +280,7 @@ impl<'a> Duel<'a> {
     }
 
     pub(super) fn raise_the_quota(&self) -> Result<()> {
-        self.set_quota(MOST_DUEL_CPUS)
+        self.set_quota(MAX_TRAP_CPUS)
     }
 
     pub(super) fn end(self) -> Result<()> {
@@ -282,18 +288,18 @@ impl<'a> Duel<'a> {
         for workload in [&self.large, &self.small] {
             wait_until("a Workload to be deleted", || Ok(is_gone(self.admin.handle(workload))))?;
         }
-        self.set_quota(MOST_DUEL_CPUS - 1)
+        self.set_quota(MAX_TRAP_CPUS - 1)
     }
 
     fn submit(&self, workload: &Value, is_too_late: impl Fn() -> Result<bool>) -> Result<()> {
-        let is_judged = |it: Value| condition(&it, "QuotaReserved").is_object();
-        persist("a Workload to be stored", || self.admin.apply("duel", workload))?;
+        let has_decision = |it: Value| condition(&it, "QuotaReserved").is_object();
+        retry("a Workload to be stored", || self.admin.apply("duel", workload))?;
         wait_until("a Workload to be judged", || {
-            Ok(self.admin.handle(workload).get().is_ok_and(is_judged) || is_too_late()?)
+            Ok(self.admin.handle(workload).get().is_ok_and(has_decision) || is_too_late()?)
         })
     }
 
     fn set_quota(&self, cpus: u64) -> Result<()> {
-        persist("the quota to change", || self.admin.apply("duel", &queue(DUEL, cpus)))
+        retry("the quota to change", || self.admin.apply("duel", &queue(TRAP_TEAM, cpus)))
     }
 }

@@ -15,8 +15,8 @@ use fastrand::Rng;
 
 use self::checker::Checker;
 pub use self::faults::Fault;
-use self::faults::Pair;
-use self::history::Watcher;
+use self::faults::ReplicaPair;
+use self::history::EtcdWatcher;
 use self::load::Load;
 use crate::cluster::{Purpose, Server};
 use crate::{CONTROLLERS, Cluster, Release, crds, lock, wait_until};
@@ -66,11 +66,11 @@ pub struct Report {
 }
 
 /// What the threads of one run share.
-struct Run<'a> {
+struct ChaosRun<'a> {
     options: &'a Options,
     cluster: &'a Cluster,
     checker: Arc<Mutex<Checker>>,
-    watcher: Watcher,
+    watcher: EtcdWatcher,
     begun: AtomicUsize,
     injected: Mutex<Counts>,
     has_failed: AtomicBool,
@@ -82,27 +82,27 @@ struct Run<'a> {
 pub fn run(name: &str, options: &Options) -> Result<Report> {
     let cluster = Cluster::start_for(Purpose::Faults, name, &crds::under_test()?)?;
     let release = Release::install_with(&cluster, NAMESPACE, &["job.enabled=true", "quota.ledgerInterval=1s"])?;
-    let pairs = CONTROLLERS.into_iter().map(|binary| Pair::start(&release, binary, options.without));
+    let pairs = CONTROLLERS.into_iter().map(|binary| ReplicaPair::start(&release, binary, options.without));
     let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
     let checker = Arc::new(Mutex::new(Checker::default()));
-    let watcher = Watcher::start(&cluster, pairs.iter().flat_map(Pair::proxies).collect(), checker.clone());
+    let watcher = EtcdWatcher::start(&cluster, pairs.iter().flat_map(ReplicaPair::proxies).collect(), checker.clone());
     let mut random = Rng::with_seed(options.seed);
     let load = Load::set_up(&release, random.fork())?;
     let (begun, injected, has_failed, turns) = Default::default();
-    let run = Run { options, cluster: &cluster, checker, watcher, begun, injected, has_failed, turns };
+    let run = ChaosRun { options, cluster: &cluster, checker, watcher, begun, injected, has_failed, turns };
 
-    let outcome = run.disturb(&mut pairs, load, random).and_then(|load| run.settle(&mut pairs, load));
-    let outcome = run.verdict().and(outcome);
+    let outcome = run.inject_faults(&mut pairs, load, random).and_then(|load| run.drain_and_check(&mut pairs, load));
+    let outcome = run.ensure_no_violation().and(outcome);
     outcome.with_context(|| format!("seed {} failed; the logs are in {}", options.seed, cluster.logs().display()))?;
     Ok(Report { faults: lock(&run.injected).clone(), seen: lock(&run.checker).seen().clone() })
 }
 
-impl Run<'_> {
+impl ChaosRun<'_> {
     fn is_broken(&self) -> bool {
         self.has_failed.load(Relaxed) || self.watcher.has_died() || !lock(&self.checker).violations().is_empty()
     }
 
-    fn verdict(&self) -> Result<()> {
+    fn ensure_no_violation(&self) -> Result<()> {
         let violations = lock(&self.checker).violations().join("\n");
         ensure!(violations.is_empty(), "{violations}");
         Ok(())
@@ -136,8 +136,8 @@ impl Run<'_> {
     }
 
     /// Each controller has a thread of faults, so those of different controllers overlap, and so do restarts.
-    fn disturb(&self, pairs: &mut [Pair], mut load: Load, mut random: Rng) -> Result<Load> {
-        let torment = |pair: &mut Pair, mut random: Rng| {
+    fn inject_faults(&self, pairs: &mut [ReplicaPair], mut load: Load, mut random: Rng) -> Result<Load> {
+        let inject_into = |pair: &mut ReplicaPair, mut random: Rng| {
             while let Some(number) = self.next_fault() {
                 let is_restart = self.options.only.is_none() && number % FAULTS_PER_RESTART == FAULTS_PER_RESTART / 4;
                 if is_restart {
@@ -150,7 +150,7 @@ impl Run<'_> {
                     let _turn = self.turns.read().unwrap_or_else(PoisonError::into_inner);
                     let fault = self.options.only.unwrap_or_else(|| Fault::any(&mut random));
                     self.note(number, &fault.to_string(), pair.binary);
-                    pair.suffer(fault, &mut random).with_context(|| format!("fault {number}, on {}", pair.binary))?;
+                    pair.inject(fault, &mut random).with_context(|| format!("fault {number}, on {}", pair.binary))?;
                 }
             }
             Ok::<_, anyhow::Error>(())
@@ -158,20 +158,20 @@ impl Run<'_> {
         std::thread::scope(|scope| {
             let start = |pair| {
                 let random = random.fork();
-                scope.spawn(|| torment(pair, random).inspect_err(|_| self.has_failed.store(true, Relaxed)))
+                scope.spawn(|| inject_into(pair, random).inspect_err(|_| self.has_failed.store(true, Relaxed)))
             };
             let threads: Vec<_> = pairs.iter_mut().map(start).collect();
             while !threads.iter().all(|thread| thread.is_finished()) {
                 let objects = lock(&self.checker).objects();
-                load.stir(&objects);
-                std::thread::sleep(load::PACE);
+                load.step(&objects);
+                std::thread::sleep(load::STEP_INTERVAL);
             }
             threads.into_iter().try_for_each(|thread| thread.join().ok().context("a thread of faults panicked")?)
         })?;
-        self.verdict().map(|()| load)
+        self.ensure_no_violation().map(|()| load)
     }
 
-    fn settle(&self, pairs: &mut [Pair], mut load: Load) -> Result<()> {
+    fn drain_and_check(&self, pairs: &mut [ReplicaPair], mut load: Load) -> Result<()> {
         println!("{:.0} The faults have stopped. Waiting for all work to end", jiff::Timestamp::now());
         self.watcher.catch_up(self.cluster)?;
         let objects = lock(&self.checker).objects();
@@ -180,7 +180,7 @@ impl Run<'_> {
         while !left.is_empty() {
             let before = left.len();
             wait_until("the work to end", || {
-                self.verdict()?;
+                self.ensure_no_violation()?;
                 let objects = lock(&self.checker).objects();
                 left = load.drain(&objects);
                 Ok(left.len() < before)
@@ -188,13 +188,15 @@ impl Run<'_> {
             .with_context(|| format!("these are left:\n{}", left.join("\n")))?;
         }
         println!("{:.0} Waiting for the writes to stop", jiff::Timestamp::now());
-        let writes = |pairs: &[Pair]| pairs.iter().flat_map(Pair::proxies).map(|proxy| proxy.writes()).sum::<usize>();
+        let writes = |pairs: &[ReplicaPair]| {
+            pairs.iter().flat_map(ReplicaPair::proxies).map(|proxy| proxy.writes()).sum::<usize>()
+        };
         wait_until("the writes to stop", || {
             let before = writes(pairs);
             std::thread::sleep(QUIET);
             Ok(writes(pairs) == before)
         })?;
-        pairs.iter_mut().try_for_each(Pair::ensure_running)?;
+        pairs.iter_mut().try_for_each(ReplicaPair::ensure_running)?;
         self.watcher.catch_up(self.cluster)?;
         lock(&self.checker).conclude();
         Ok(())

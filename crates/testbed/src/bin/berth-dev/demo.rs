@@ -44,8 +44,8 @@ struct Demo<'a> {
 }
 
 impl Demo<'_> {
-    fn say(&self, subject: &str, news: &str) {
-        println!("  {:5.1}s  {subject:<12} {news}", self.started.elapsed().as_secs_f32());
+    fn say(&self, subject: &str, message: &str) {
+        println!("  {:5.1}s  {subject:<12} {message}", self.started.elapsed().as_secs_f32());
     }
 
     /// Prints a view of the plugin, which must hold `expected`.
@@ -74,8 +74,8 @@ impl Demo<'_> {
                 let job = jobs.iter().find(|job| job["metadata"]["name"] == **name);
                 let workload = workloads.iter().find(|it| it["metadata"]["ownerReferences"][0]["name"] == **name);
                 ensure!(job.is_some() || *stage >= Stage::Finished, "{name} went before it had finished");
-                while let Some((next, news)) = advance(*stage, job, workload) {
-                    self.say(name, &news);
+                while let Some((next, message)) = advance(*stage, job, workload) {
+                    self.say(name, &message);
                     *stage = next;
                 }
             }
@@ -84,7 +84,7 @@ impl Demo<'_> {
     }
 
     fn run_gang(&self) -> Result<()> {
-        let say = |news: &str| self.say("allreduce", news);
+        let say = |message: &str| self.say("allreduce", message);
         let blocker = self.admin.create(&objects::queued_job(NAMESPACE, "earlier", &JOB_CPUS.to_string(), "ready"))?;
         blocker.wait("it to run", |job| job["status"]["ready"] == 1)?;
         let example = manifests(&workspace().join("deploy/examples/volcano/job.yaml"))?.remove(0);

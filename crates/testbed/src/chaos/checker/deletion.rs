@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Findings, Step, is_deleted, kind, name, owner, second};
+use super::{Findings, Transition, is_deleted, kind, name, owner, second};
 use crate::chaos::load::{CANCELLED, TTL};
 use crate::client::text;
 use crate::objects::{condition, is_true};
@@ -17,7 +17,7 @@ pub(in crate::chaos) fn finished_at(object: &Value) -> Option<i64> {
     second(&condition(object, end)["lastTransitionTime"])
 }
 
-pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut Findings) {
+pub(super) fn check(&Transition { before, after, seen_at, .. }: &Transition, findings: &mut Findings) {
     let annotations = &before["metadata"]["annotations"];
     let is_work = ["Job", "JobSet", "gang", "Workload"].contains(&kind(before)) && owner(before).is_empty();
     if !is_work || is_deleted(before) || !is_deleted(after) || annotations[CANCELLED].is_string() {

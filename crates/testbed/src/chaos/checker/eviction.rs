@@ -3,10 +3,10 @@
 use berth_core::json::items;
 use serde_json::Value;
 
-use super::{Findings, Step, name, second};
+use super::{Findings, Transition, name, second};
 use crate::chaos::load::tasks;
 
-pub(super) fn check(&Step { before, after, seen_at, .. }: &Step, findings: &mut Findings) {
+pub(super) fn check(&Transition { before, after, seen_at, .. }: &Transition, findings: &mut Findings) {
     let status = &before["status"];
     let is_replaced = status["schedulerObservedGeneration"] == before["metadata"]["generation"]
         && status["aggregatedStatus"][0]["health"] == "Healthy";

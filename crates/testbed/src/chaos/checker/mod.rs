@@ -31,7 +31,7 @@ pub(super) struct Change {
 }
 
 /// One change of one object. A side that does not exist is null.
-struct Step<'a> {
+struct Transition<'a> {
     before: &'a Value,
     after: &'a Value,
     /// It may have come from a replica that has lost the Lease since it sent it.
@@ -54,9 +54,9 @@ pub(super) struct Checker {
     objects: BTreeMap<String, Arc<Value>>,
     /// By their target.
     attempts: HashMap<String, Vec<Attempt>>,
-    quota: quota::Holders,
-    restarts: restarts::Failures,
-    usage: usage::Runs,
+    quota: quota::QuotaChecker,
+    restarts: restarts::RestartChecker,
+    usage: usage::UsageChecker,
     findings: Findings,
 }
 
@@ -82,14 +82,15 @@ impl Checker {
         let leads = |writer: &str| self.objects.values().any(|lease| lease["spec"]["holderIdentity"] == writer);
         let is_late = self.attempts.remove(&target).into_iter().flatten().any(|it| it.was_held || !leads(&it.writer));
 
-        let (step, findings) = (Step { before, after, is_late, seen_at, objects: &self.objects }, &mut self.findings);
+        let (transition, findings) =
+            (Transition { before, after, is_late, seen_at, objects: &self.objects }, &mut self.findings);
         let known = findings.violations.len();
         findings.count("changes");
-        deletion::check(&step, findings);
-        eviction::check(&step, findings);
-        self.quota.check(&step, findings);
-        self.restarts.check(&step, findings);
-        self.usage.check(&step, findings);
+        deletion::check(&transition, findings);
+        eviction::check(&transition, findings);
+        self.quota.check(&transition, findings);
+        self.restarts.check(&transition, findings);
+        self.usage.check(&transition, findings);
         for violation in &mut findings.violations[known..] {
             *violation += &format!(", at revision {revision}\n  before: {before}\n  after: {after}");
         }
@@ -137,7 +138,7 @@ impl Findings {
     }
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     fn object(&self) -> &Value {
         if self.after.is_null() { self.before } else { self.after }
     }

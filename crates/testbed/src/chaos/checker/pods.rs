@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::quota::is_running;
-use super::{Step, is_deleted, kind, owner, uid};
+use super::{Transition, is_deleted, kind, owner, uid};
 use crate::client::text;
 use crate::objects::QUEUE_LABEL;
 
@@ -24,13 +24,13 @@ pub(super) struct LivePods(HashMap<String, Pod>);
 
 impl LivePods {
     /// Returns whether one has been added.
-    pub(super) fn follow(&mut self, step: &Step) -> bool {
-        let pod = step.after;
+    pub(super) fn follow(&mut self, transition: &Transition) -> bool {
+        let pod = transition.after;
         if pod.is_null() || ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"])) {
-            self.0.remove(uid(step.object()));
+            self.0.remove(uid(transition.object()));
             return false;
         }
-        if kind(pod) != "Pod" || !step.before.is_null() || step.is_late {
+        if kind(pod) != "Pod" || !transition.before.is_null() || transition.is_late {
             return false;
         }
         // Kubernetes may make a pod for a job that has just been stopped, which nobody could have allowed for.
@@ -38,7 +38,7 @@ impl LivePods {
             "gang" => job["metadata"]["labels"][QUEUE_LABEL].is_string() && !is_deleted(job),
             _ => is_running(job),
         };
-        let mut owners = std::iter::successors(step.find(owner(pod)), |job| step.find(owner(job)));
+        let mut owners = std::iter::successors(transition.find(owner(pod)), |job| transition.find(owner(job)));
         let Some(job) = owners.find(is_started) else { return false };
         let cpus = text(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]).parse();
         let (queue, cpus) = (text(&pod["metadata"]["namespace"]).into(), cpus.unwrap_or(u64::from(u32::MAX)));

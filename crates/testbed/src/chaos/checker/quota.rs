@@ -10,17 +10,19 @@ use berth_core::json::items;
 use serde_json::Value;
 
 use super::pods::LivePods;
-use super::{Findings, Step, finished_at, is_deleted, kind, name, owner, uid};
-use crate::chaos::load::{BORROWED_CPUS, DUEL, MOST_DUEL_CPUS, NOMINAL_CPUS, RIVALS, STEADY, STEADY_CPUS};
+use super::{Findings, Transition, finished_at, is_deleted, kind, name, owner, uid};
+use crate::chaos::load::{
+    BORROWED_CPUS, COHORT_TEAMS, MAX_TRAP_CPUS, NOMINAL_CPUS, STEADY_CPUS, STEADY_TEAM, TRAP_TEAM,
+};
 use crate::client::text;
 use crate::objects::{QUEUE_LABEL, condition, is_true};
 
 const LIMITS: [(&[&str], u64); 5] = [
-    (&RIVALS, 2 * NOMINAL_CPUS),
-    (&[RIVALS[0]], NOMINAL_CPUS + BORROWED_CPUS),
-    (&[RIVALS[1]], NOMINAL_CPUS + BORROWED_CPUS),
-    (&[STEADY], STEADY_CPUS),
-    (&[DUEL], MOST_DUEL_CPUS),
+    (&COHORT_TEAMS, 2 * NOMINAL_CPUS),
+    (&[COHORT_TEAMS[0]], NOMINAL_CPUS + BORROWED_CPUS),
+    (&[COHORT_TEAMS[1]], NOMINAL_CPUS + BORROWED_CPUS),
+    (&[STEADY_TEAM], STEADY_CPUS),
+    (&[TRAP_TEAM], MAX_TRAP_CPUS),
 ];
 
 pub(in crate::chaos) fn holds_quota(workload: &Value) -> bool {
@@ -47,38 +49,39 @@ pub(super) fn is_running(job: &Value) -> bool {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Holders {
+pub(super) struct QuotaChecker {
     /// The Workloads that are in the window, by UID.
     late: HashSet<String>,
     pods: LivePods,
 }
 
-impl Holders {
-    pub(super) fn check(&mut self, step: &Step, findings: &mut Findings) {
-        let (before, after) = (step.before, step.after);
-        let holder_for = |job: &str| step.objects.values().find(|it| owner(it) == job && holds_quota(it));
-        if self.pods.follow(step) {
+impl QuotaChecker {
+    pub(super) fn check(&mut self, transition: &Transition, findings: &mut Findings) {
+        let (before, after) = (transition.before, transition.after);
+        let holder_for = |job: &str| transition.objects.values().find(|it| owner(it) == job && holds_quota(it));
+        if self.pods.follow(transition) {
             findings.count("pods of queued jobs");
-            self.check_limits(step, findings);
+            self.check_limits(transition, findings);
         }
         if holds_quota(after) && !holds_quota(before) {
             findings.count("reservations");
-            if step.is_late {
+            if transition.is_late {
                 findings.count("reservations that landed late");
                 self.late.insert(uid(after).into());
             }
-            self.check_limits(step, findings);
+            self.check_limits(transition, findings);
         }
         if holds_quota(before) && !holds_quota(after) {
             self.late.remove(uid(before));
-            let is_stopped = holder_for(owner(before)).is_some() || !step.find(owner(before)).is_some_and(is_running);
+            let is_stopped =
+                holder_for(owner(before)).is_some() || !transition.find(owner(before)).is_some_and(is_running);
             findings.require(is_stopped, || format!("Running without quota: the job of {}", name(before)));
         }
         if is_true(after, "Evicted") && !is_true(before, "Evicted") {
             findings.count(&format!("evictions as {}", text(&condition(after, "Evicted")["reason"])));
         }
-        let is_new_pod = before.is_null() && kind(after) == "Pod" && !step.is_late;
-        if is_new_pod && step.find(owner(after)).is_some_and(|job| kind(job) == "gang" && !is_deleted(job)) {
+        let is_new_pod = before.is_null() && kind(after) == "Pod" && !transition.is_late;
+        if is_new_pod && transition.find(owner(after)).is_some_and(|job| kind(job) == "gang" && !is_deleted(job)) {
             findings.require(holder_for(owner(after)).is_some(), || format!("Running without quota: {}", name(after)));
         }
         if is_running(after) && !is_running(before) {
@@ -87,14 +90,14 @@ impl Holders {
                 return findings.violations.push(format!("Running without quota: {}", name(after)));
             };
             if self.late.remove(uid(workload)) {
-                self.check_limits(step, findings);
+                self.check_limits(transition, findings);
             }
         }
     }
 
-    fn check_limits(&self, step: &Step, findings: &mut Findings) {
+    fn check_limits(&self, transition: &Transition, findings: &mut Findings) {
         for (queues, limit) in LIMITS {
-            let holders = step.objects.values().filter(|it| holds_quota(it) && queues.contains(&queue(it)));
+            let holders = transition.objects.values().filter(|it| holds_quota(it) && queues.contains(&queue(it)));
             let mut running = BTreeMap::<&str, u64>::new();
             for pod in self.pods.all().filter(|pod| queues.contains(&&*pod.queue)) {
                 *running.entry(&pod.job).or_default() += pod.cpus;

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{Findings, Step, is_deleted, kind, name, owner, uid};
+use super::{Findings, Transition, is_deleted, kind, name, owner, uid};
 use crate::client::text;
 
 /// The versions of each Job, by its UID.
 #[derive(Clone, Default)]
-pub(super) struct Failures(HashMap<String, BTreeSet<String>>);
+pub(super) struct RestartChecker(HashMap<String, BTreeSet<String>>);
 
-impl Failures {
-    pub(super) fn check(&mut self, &Step { before, after, .. }: &Step, findings: &mut Findings) {
+impl RestartChecker {
+    pub(super) fn check(&mut self, &Transition { before, after, .. }: &Transition, findings: &mut Findings) {
         if kind(after) == "Pod" && after["status"]["phase"] == "Failed" && !is_deleted(after) {
             let version = text(&after["metadata"]["annotations"]["volcano.sh/job-version"]);
             self.0.entry(owner(after).into()).or_default().insert(version.into());

@@ -1,7 +1,7 @@
 //! Each promise, on the shortest history that keeps it and the one that breaks it.
 
 use super::*;
-use crate::chaos::load::{CANCELLED, DUEL, STEADY, TTL};
+use crate::chaos::load::{CANCELLED, STEADY_TEAM, TRAP_TEAM, TTL};
 use crate::objects::{self, named, with};
 
 const START: i64 = 1_800_000_000;
@@ -34,7 +34,7 @@ fn deleted(object: Value, second: i64) -> Value {
 #[track_caller]
 fn assert_finds(history: &[&Value], expected: &[&str]) {
     let mut checker = Checker::default();
-    checker.expect(Attempt { target: format!("{DUEL}/late"), writer: "former".into(), was_held: false });
+    checker.expect(Attempt { target: format!("{TRAP_TEAM}/late"), writer: "former".into(), was_held: false });
     for (revision, object) in (1..).zip(history) {
         let object = with((*object).clone(), json!({"metadata": {"uid": object["metadata"]["name"]}}));
         checker.see(Change { key: name(&object), revision, object: Some(object), seen_at: START + 10 });
@@ -45,9 +45,9 @@ fn assert_finds(history: &[&Value], expected: &[&str]) {
 
 #[test]
 fn quota() {
-    let (first, late) = (holder(DUEL, "first", "2"), owned(holder(DUEL, "late", "1"), "job"));
-    let running = with(objects::queued_job(DUEL, "job", "1", "ready"), json!({"spec": {"suspend": false}}));
-    assert_finds(&[&first, &holder(DUEL, "second", "1")], &["Over-admission"]);
+    let (first, late) = (holder(TRAP_TEAM, "first", "2"), owned(holder(TRAP_TEAM, "late", "1"), "job"));
+    let running = with(objects::queued_job(TRAP_TEAM, "job", "1", "ready"), json!({"spec": {"suspend": false}}));
+    assert_finds(&[&first, &holder(TRAP_TEAM, "second", "1")], &["Over-admission"]);
     assert_finds(&[&first, &late], &[]);
     assert_finds(&[&late, &running], &[]);
     assert_finds(&[&first, &late, &running], &["Over-admission"]);
@@ -57,9 +57,9 @@ fn quota() {
 
 #[test]
 fn pods_count_until_they_have_ended() {
-    let (first, second) = (owned(holder(DUEL, "first", "2"), "job"), holder(DUEL, "second", "1"));
-    let running = with(objects::queued_job(DUEL, "job", "2", "ready"), json!({"spec": {"suspend": false}}));
-    let pod = |name| owned(with(objects::pod_template("2", "ready"), named("v1", "Pod", DUEL, name)), "job");
+    let (first, second) = (owned(holder(TRAP_TEAM, "first", "2"), "job"), holder(TRAP_TEAM, "second", "1"));
+    let running = with(objects::queued_job(TRAP_TEAM, "job", "2", "ready"), json!({"spec": {"suspend": false}}));
+    let pod = |name| owned(with(objects::pod_template("2", "ready"), named("v1", "Pod", TRAP_TEAM, name)), "job");
     let cancelled = with(running.clone(), json!({"metadata": {"annotations": {CANCELLED: "true"}}}));
     let (running, gone, released) =
         (cancelled.clone(), deleted(cancelled, 1), with_condition(first.clone(), "Finished"));
@@ -71,7 +71,7 @@ fn pods_count_until_they_have_ended() {
 
 #[test]
 fn deletion() {
-    let job = with(objects::job(DUEL, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
+    let job = with(objects::job(TRAP_TEAM, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
     let done = with(with_condition(job.clone(), "Complete"), json!({"status": {"completionTime": time(-1)}}));
     assert_finds(&[&done, &deleted(done.clone(), 5)], &[]);
     assert_finds(&[&done, &deleted(done.clone(), 4)], &["Deleted too soon"]);
@@ -80,8 +80,8 @@ fn deletion() {
 
 #[test]
 fn eviction() {
-    let binding = |tasks| with(objects::binding(DUEL, "web", tasks), json!({"metadata": {"generation": 2}}));
-    let task = |terms| binding(json!([with(json!({"fromCluster": "old", "creationTimestamp": time(0)}), terms)]));
+    let binding = |tasks| with(objects::binding(TRAP_TEAM, "web", tasks), json!({"metadata": {"generation": 2}}));
+    let task = |fields| binding(json!([with(json!({"fromCluster": "old", "creationTimestamp": time(0)}), fields)]));
     let healthy = |binding: Value| with(binding.clone(), json!({"status": objects::scheduled(&binding, "Healthy")}));
     let (waiting, empty) = (task(json!({"gracePeriodSeconds": 11})), binding(json!([])));
     assert_finds(&[&healthy(waiting.clone()), &empty, &task(json!({"gracePeriodSeconds": 10})), &empty], &[]);
@@ -94,8 +94,10 @@ fn eviction() {
 
 #[test]
 fn restarts() {
-    let job = |retries| with(objects::volcano_job(DUEL, "gang", json!({})), json!({"status": {"retryCount": retries}}));
-    let failed = |name| with(owned(named("v1", "Pod", DUEL, name), "gang"), json!({"status": {"phase": "Failed"}}));
+    let job =
+        |retries| with(objects::volcano_job(TRAP_TEAM, "gang", json!({})), json!({"status": {"retryCount": retries}}));
+    let failed =
+        |name| with(owned(named("v1", "Pod", TRAP_TEAM, name), "gang"), json!({"status": {"phase": "Failed"}}));
     assert_finds(&[&failed("a"), &failed("b"), &job(1)], &[]);
     assert_finds(&[&failed("a"), &failed("b"), &job(1), &job(2)], &["Restart miscounted"]);
 }
@@ -103,10 +105,11 @@ fn restarts() {
 #[test]
 fn usage() {
     let record = |through, seconds| {
-        let spec = json!({"clusterQueue": STEADY, "bookedThrough": time(through), "usage": [{"seconds": seconds}]});
+        let spec =
+            json!({"clusterQueue": STEADY_TEAM, "bookedThrough": time(through), "usage": [{"seconds": seconds}]});
         objects::with_spec("berth.dev/v1alpha1", "UsageRecord", "", "record", spec)
     };
-    let held = holder(STEADY, "holder", "3");
+    let held = holder(STEADY_TEAM, "holder", "3");
     assert_finds(&[&held, &record(1, "3"), &record(3, "9")], &[]);
     assert_finds(&[&held, &record(1, "3"), &record(3, "12")], &["Usage misbooked"]);
     assert_finds(&[&held, &record(3, "9"), &record(1, "3")], &["Usage unbooked"]);

@@ -7,8 +7,8 @@ use berth_core::json::items;
 use serde_json::Value;
 
 use super::quota::{cpus, queue};
-use super::{Findings, Step, finished_at, holds_quota, kind, name, owner, second, uid};
-use crate::chaos::load::{BORROWED_CPUS, NOMINAL_CPUS, RIVALS, STEADY, STEADY_CPUS};
+use super::{Findings, Transition, finished_at, holds_quota, kind, name, owner, second, uid};
+use crate::chaos::load::{BORROWED_CPUS, COHORT_TEAMS, NOMINAL_CPUS, STEADY_CPUS, STEADY_TEAM};
 use crate::client::text;
 use crate::objects::condition;
 
@@ -17,7 +17,7 @@ const STALENESS: i64 = 30;
 const ARCHIVE_SUFFIX: &str = "-archive";
 
 #[derive(Clone)]
-struct Run {
+struct UsageSpan {
     workload: String,
     queue: String,
     cpus: i64,
@@ -28,14 +28,14 @@ struct Run {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Runs {
-    all: Vec<Run>,
+pub(super) struct UsageChecker {
+    all: Vec<UsageSpan>,
     /// Positions in `all`, by the UID of the Workload.
     open: HashMap<String, usize>,
     /// When each job finished, by its UID.
     finishes: HashMap<String, i64>,
     /// The most that the steady queue's record has said it may lack, in seconds.
-    steady_shortfall: i64,
+    steady_max_missing: i64,
 }
 
 /// A queue's record and its archive, in that order.
@@ -71,17 +71,17 @@ fn through(record: &Value) -> i64 {
     second(&record["spec"]["bookedThrough"]).unwrap_or(0)
 }
 
-impl Runs {
-    pub(super) fn check(&mut self, step: &Step, findings: &mut Findings) {
-        let (before, after) = (step.before, step.after);
+impl UsageChecker {
+    pub(super) fn check(&mut self, transition: &Transition, findings: &mut Findings) {
+        let (before, after) = (transition.before, transition.after);
         let changed_at = second(&condition(after, "QuotaReserved")["lastTransitionTime"]);
-        match kind(step.object()) {
+        match kind(transition.object()) {
             "Job" | "JobSet" => self.finishes.extend(finished_at(after).map(|time| (uid(after).into(), time))),
             "Workload" if holds_quota(after) && !holds_quota(before) => {
                 self.open.insert(uid(after).into(), self.all.len());
                 let (queue, cpus) = (queue(after).into(), cpus(after).cast_signed());
                 let (workload, from) = (name(after), changed_at.unwrap_or(0));
-                self.all.push(Run { workload, queue, cpus, from, to: None, is_untimed: false });
+                self.all.push(UsageSpan { workload, queue, cpus, from, to: None, is_untimed: false });
             }
             "Workload"
                 if !holds_quota(after)
@@ -89,33 +89,34 @@ impl Runs {
             {
                 let own_end = finished_at(after).or(changed_at);
                 let end = own_end.into_iter().chain(self.finishes.get(owner(before)).copied()).min();
-                let run = &mut self.all[index];
-                (run.to, run.is_untimed) = (
-                    Some(end.unwrap_or(step.seen_at).max(run.from)),
-                    own_end.is_none() || cpus(before).cast_signed() != run.cpus,
+                let span = &mut self.all[index];
+                (span.to, span.is_untimed) = (
+                    Some(end.unwrap_or(transition.seen_at).max(span.from)),
+                    own_end.is_none() || cpus(before).cast_signed() != span.cpus,
                 );
             }
             "UsageRecord" => {
                 findings.count("usage writes");
-                findings
-                    .require(through(before) <= through(after), || format!("Usage unbooked: {}", name(step.object())));
-                if after["spec"]["clusterQueue"] == STEADY && !name(after).ends_with(ARCHIVE_SUFFIX) {
-                    self.check_steady(step, findings);
+                findings.require(through(before) <= through(after), || {
+                    format!("Usage unbooked: {}", name(transition.object()))
+                });
+                if after["spec"]["clusterQueue"] == STEADY_TEAM && !name(after).ends_with(ARCHIVE_SUFFIX) {
+                    self.check_steady(transition, findings);
                 }
             }
             _ => {}
         }
     }
 
-    fn check_steady(&mut self, step: &Step, findings: &mut Findings) {
-        let through = through(step.after);
-        let incomplete_since = second(&step.after["spec"]["incompleteSince"]).unwrap_or(through);
-        self.steady_shortfall = self.steady_shortfall.max(through - incomplete_since);
-        if self.runs_of(STEADY).all(|run| run.to.is_none()) {
-            let held = self.held(STEADY, through);
-            let lacks = held - booked(&records_of(step.objects, STEADY));
-            findings.require((0..=self.steady_shortfall * STEADY_CPUS.cast_signed()).contains(&lacks), || {
-                format!("Usage misbooked: {STEADY} has held {held}")
+    fn check_steady(&mut self, transition: &Transition, findings: &mut Findings) {
+        let through = through(transition.after);
+        let incomplete_since = second(&transition.after["spec"]["incompleteSince"]).unwrap_or(through);
+        self.steady_max_missing = self.steady_max_missing.max(through - incomplete_since);
+        if self.spans_of(STEADY_TEAM).all(|span| span.to.is_none()) {
+            let held = self.held(STEADY_TEAM, through);
+            let lacks = held - booked(&records_of(transition.objects, STEADY_TEAM));
+            findings.require((0..=self.steady_max_missing * STEADY_CPUS.cast_signed()).contains(&lacks), || {
+                format!("Usage misbooked: {STEADY_TEAM} has held {held}")
             });
         }
     }
@@ -123,43 +124,45 @@ impl Runs {
     /// A mark excuses only the runs that it touches, and no more than the queue could hold in its time.
     fn estimate_bound(&self, queue: &str, marks: &[(i64, i64)]) -> i64 {
         let bound = |&(from, to): &(i64, i64)| {
-            let touched = self.runs_of(queue).filter(|run| run.from <= to && run.to.is_none_or(|end| from <= end));
-            let of_runs: i64 = touched.map(|run| run.cpus * (to - from.max(run.from))).sum();
-            of_runs.min((to - from) * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed())
+            let touched = self.spans_of(queue).filter(|span| span.from <= to && span.to.is_none_or(|end| from <= end));
+            let of_spans: i64 = touched.map(|span| span.cpus * (to - from.max(span.from))).sum();
+            of_spans.min((to - from) * (NOMINAL_CPUS + BORROWED_CPUS).cast_signed())
         };
         marks.iter().map(bound).sum()
     }
 
     pub(super) fn check_at_rest(&self, objects: &BTreeMap<String, Arc<Value>>, findings: &mut Findings) {
         let head = records_of(objects, "");
-        for team in RIVALS.into_iter().chain([STEADY]) {
+        for team in COHORT_TEAMS.into_iter().chain([STEADY_TEAM]) {
             let records = records_of(objects, team);
-            let untimed: i64 = self.runs_of(team).filter(|run| run.is_untimed).map(|run| run.cpus * STALENESS).sum();
+            let untimed: i64 =
+                self.spans_of(team).filter(|span| span.is_untimed).map(|span| span.cpus * STALENESS).sum();
             let leeway = match team {
-                STEADY => self.steady_shortfall * STEADY_CPUS.cast_signed(),
+                STEADY_TEAM => self.steady_max_missing * STEADY_CPUS.cast_signed(),
                 _ => self.estimate_bound(team, &marks(&[&records[..], &head].concat())) + untimed,
             };
             let (held, booked) = (self.held(team, i64::MAX), booked(&records));
             findings.add("CPU-seconds held", usize::try_from(held).unwrap_or(0));
             findings.add("CPU-seconds by which the books differ", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
             findings.require((held - booked).abs() <= leeway, || {
-                let line =
-                    |run: &Run| format!("\n{}: {} CPUs from {} to {:?}", run.workload, run.cpus, run.from, run.to);
+                let line = |span: &UsageSpan| {
+                    format!("\n{}: {} CPUs from {} to {:?}", span.workload, span.cpus, span.from, span.to)
+                };
                 format!(
                     "Usage misbooked: {team} held {held}: {}{}",
                     serde_json::json!([records, head]),
-                    self.runs_of(team).map(line).collect::<String>()
+                    self.spans_of(team).map(line).collect::<String>()
                 )
             });
         }
     }
 
-    fn runs_of(&self, queue: &str) -> impl Iterator<Item = &Run> {
-        self.all.iter().filter(move |run| run.queue == queue)
+    fn spans_of(&self, queue: &str) -> impl Iterator<Item = &UsageSpan> {
+        self.all.iter().filter(move |span| span.queue == queue)
     }
 
     fn held(&self, queue: &str, until: i64) -> i64 {
-        self.runs_of(queue).map(|run| run.cpus * (run.to.unwrap_or(until).min(until) - run.from).max(0)).sum()
+        self.spans_of(queue).map(|span| span.cpus * (span.to.unwrap_or(until).min(until) - span.from).max(0)).sum()
     }
 }
 
@@ -170,12 +173,18 @@ mod tests {
     use super::*;
     use crate::objects::with_spec;
 
-    const TEAM: &str = RIVALS[0];
+    const TEAM: &str = COHORT_TEAMS[0];
 
     /// Whether books pass for a run of 2 CPUs from second 1000 to 1100. Each record has one day, and perhaps a mark.
     fn passes(records: &[(&str, &str, i64, Option<[i64; 2]>)]) -> bool {
-        let run =
-            Run { workload: "a".into(), queue: TEAM.into(), cpus: 2, from: 1000, to: Some(1100), is_untimed: false };
+        let span = UsageSpan {
+            workload: "a".into(),
+            queue: TEAM.into(),
+            cpus: 2,
+            from: 1000,
+            to: Some(1100),
+            is_untimed: false,
+        };
         let time = |second| jiff::Timestamp::from_second(second).unwrap().to_string();
         let record = |&(name, day, seconds, mark): &(&str, &str, i64, Option<[i64; 2]>)| {
             let estimated: Vec<_> =
@@ -185,7 +194,8 @@ mod tests {
             (name.to_owned(), Arc::new(with_spec("berth.dev/v1alpha1", "UsageRecord", "", name, spec)))
         };
         let mut findings = Findings::default();
-        Runs { all: vec![run], ..Runs::default() }.check_at_rest(&records.iter().map(record).collect(), &mut findings);
+        UsageChecker { all: vec![span], ..UsageChecker::default() }
+            .check_at_rest(&records.iter().map(record).collect(), &mut findings);
         findings.violations.is_empty()
     }
 

@@ -17,24 +17,24 @@ pub(crate) enum Peer {
 }
 
 #[derive(PartialEq, Eq)]
-pub(crate) enum Contender {
+pub(crate) enum Subject {
     /// A plain client that makes only the requests that the result needs.
-    Floor,
+    PlainClient,
     Berth(&'static str),
     Peer(Peer, PathBuf),
 }
 
-impl fmt::Display for Contender {
+impl fmt::Display for Subject {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Floor => formatter.write_str("floor"),
+            Self::PlainClient => formatter.write_str("floor"),
             Self::Berth(_) => formatter.write_str("berth"),
             Self::Peer(peer, _) => write!(formatter, "{peer:?}"),
         }
     }
 }
 
-impl Contender {
+impl Subject {
     /// Of kinds that it will not start without, and that stay empty.
     pub(crate) fn definitions(&self) -> Vec<Value> {
         let clusterwide =
@@ -54,7 +54,7 @@ impl Contender {
     /// `None` for the floor.
     pub(crate) fn start(&self, cluster: &Cluster) -> Result<Option<Process>> {
         let (program, flags) = match self {
-            Self::Floor => return Ok(None),
+            Self::PlainClient => return Ok(None),
             Self::Berth(binary) => {
                 let pace = if *binary == "berth-ttl" { "--max-deletes-per-second=0" } else { "" };
                 (built(binary)?, format!("--leader-elect=false --metrics-bind-address=127.0.0.1:0 {pace}"))
