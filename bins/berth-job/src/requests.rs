@@ -4,68 +4,77 @@ use berth_api::frameworks::POD;
 use berth_api::meta::Key;
 use berth_api::pod::Pod;
 use berth_core::write::Outcome;
-use berth_job_rules::{Companion, Member, Request, Step, Trouble};
+use berth_job_rules::{AuxiliaryObject, CreationError, EnsureStep, PodRecord, Request};
 use berth_runtime::{Api, ApiError};
 use serde_json::Value;
 
-pub(crate) async fn carry_out(api: &Api, request: Request) -> (Outcome, Option<Trouble>) {
+pub(crate) async fn carry_out(api: &Api, request: Request) -> (Outcome, Option<CreationError>) {
     let result = match request {
         Request::Write(write) => return (api.write(write).await.unwrap_or_else(|error| error.outcome()), None),
         Request::Create { kind, namespace, object } => match api.create(kind, &namespace, &object).await {
             Ok(()) => Ok(()),
-            Err(error) => return (error.outcome(), Some(Trouble::of_creation(kind, &error.to_string()))),
+            Err(error) => return (error.outcome(), Some(CreationError::of_creation(kind, &error.to_string()))),
         },
-        Request::Provide { trial_pods, companions } => provide_all(api, &trial_pods, &companions).await,
-        Request::Withdraw(companions) => withdraw(api, &companions).await,
-        Request::Sweep(key) => return (sweep(api, &key).await.unwrap_or_else(|error| error.outcome()), None),
+        Request::EnsureAuxiliaryObjects { dry_run_pods, auxiliary_objects } => {
+            ensure_auxiliary_objects(api, &dry_run_pods, &auxiliary_objects).await
+        }
+        Request::DeleteAuxiliaryObjects(auxiliary_objects) => delete_auxiliary_objects(api, &auxiliary_objects).await,
+        Request::ReleaseUnwatchedPod(key) => {
+            return (release_unwatched_pod(api, &key).await.unwrap_or_else(|error| error.outcome()), None);
+        }
     };
-    result.map_or_else(|trouble| (Outcome::Refused, Some(trouble)), |()| (Outcome::Stored, None))
+    result.map_or_else(|creation_error| (Outcome::Refused, Some(creation_error)), |()| (Outcome::Stored, None))
 }
 
-async fn provide_all(api: &Api, trial_pods: &[Value], companions: &[Companion]) -> Result<(), Trouble> {
-    for pod in trial_pods {
+async fn ensure_auxiliary_objects(
+    api: &Api,
+    dry_run_pods: &[Value],
+    auxiliary_objects: &[AuxiliaryObject],
+) -> Result<(), CreationError> {
+    for pod in dry_run_pods {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
         if let Some(error) = api.dry_run_create(POD, namespace, pod).await.err().filter(ApiError::is_invalid) {
-            return Err(Trouble::of_creation(POD, &error.to_string()));
+            return Err(CreationError::of_creation(POD, &error.to_string()));
         }
     }
-    for companion in companions {
-        let failed = |error: ApiError| companion.trouble(&error.to_string());
-        let found: Option<Value> = api.get(companion.kind, &companion.key).await.map_err(failed)?;
-        let object = match companion.provide(found.as_ref())? {
-            Step::Nothing => continue,
-            Step::Write(write) => {
+    for auxiliary_object in auxiliary_objects {
+        let failed = |error: ApiError| auxiliary_object.error(&error.to_string());
+        let existing: Option<Value> = api.get(auxiliary_object.kind, &auxiliary_object.key).await.map_err(failed)?;
+        let object = match auxiliary_object.ensure(existing.as_ref())? {
+            EnsureStep::Nothing => continue,
+            EnsureStep::Write(write) => {
                 api.write(write).await.map_err(failed)?;
                 continue;
             }
-            Step::Create(object) => object,
-            Step::CreateWithKeyPair(mut secret) => {
+            EnsureStep::Create(object) => object,
+            EnsureStep::CreateWithKeyPair(mut secret) => {
                 let keys =
                     tokio::task::spawn_blocking(crate::keys::generate).await.unwrap_or_else(|error| Err(error.into()));
-                keys.map_err(|error| companion.trouble(&format!("no key can be made: {error}")))?.add_to(&mut secret);
+                keys.map_err(|error| auxiliary_object.error(&format!("no key can be made: {error}")))?
+                    .add_to(&mut secret);
                 secret
             }
         };
-        api.create(companion.kind, &companion.key.namespace, &object).await.map_err(failed)?;
+        api.create(auxiliary_object.kind, &auxiliary_object.key.namespace, &object).await.map_err(failed)?;
     }
     Ok(())
 }
 
-async fn withdraw(api: &Api, companions: &[Companion]) -> Result<(), Trouble> {
-    for companion in companions {
-        let failed = |error: ApiError| companion.trouble(&error.to_string());
-        let found: Option<Value> = api.get(companion.kind, &companion.key).await.map_err(failed)?;
-        if let Some(write) = companion.withdraw(found.as_ref()) {
+async fn delete_auxiliary_objects(api: &Api, auxiliary_objects: &[AuxiliaryObject]) -> Result<(), CreationError> {
+    for auxiliary_object in auxiliary_objects {
+        let failed = |error: ApiError| auxiliary_object.error(&error.to_string());
+        let existing: Option<Value> = api.get(auxiliary_object.kind, &auxiliary_object.key).await.map_err(failed)?;
+        if let Some(write) = auxiliary_object.deletion(existing.as_ref()) {
             api.write(write).await.map_err(failed)?;
         }
     }
     Ok(())
 }
 
-async fn sweep(api: &Api, key: &Key) -> Result<Outcome, ApiError> {
-    const MOST_ATTEMPTS: u32 = 5;
-    for _ in 0..MOST_ATTEMPTS {
-        let Some(write) = api.get::<Pod>(POD, key).await?.and_then(Member::release_stray) else { break };
+async fn release_unwatched_pod(api: &Api, key: &Key) -> Result<Outcome, ApiError> {
+    const MAX_ATTEMPTS: u32 = 5;
+    for _ in 0..MAX_ATTEMPTS {
+        let Some(write) = api.get::<Pod>(POD, key).await?.and_then(PodRecord::release_if_unwatched) else { break };
         match api.write(write).await {
             Err(error) if error.outcome() == Outcome::Superseded => {}
             result => return result,

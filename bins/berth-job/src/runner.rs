@@ -8,7 +8,7 @@ use berth_api::meta::{Kind, Object, Scope, Undecodable};
 use berth_api::pod::Pod;
 use berth_api::volcano::{COMMAND, POD_GROUP, QUEUE, VOLCANO_JOB};
 use berth_core::write::Outcome;
-use berth_job_rules::{Action, Engine, Input, JOB_NAME, JobRecord, Scheduler, Settings, Ticket, Trouble};
+use berth_job_rules::{Action, CreationError, Engine, Input, JOB_NAME, JobRecord, RequestHandle, Scheduler, Settings};
 use berth_quota_rules::{self as quota, ActionResult, Integrator, WriteHandle};
 use berth_runtime::registry;
 use berth_runtime::{Controller, NamespaceFlags, Rank, Setup, Source, Update, Watch, Writer};
@@ -21,9 +21,9 @@ use crate::requests;
 const DECIDING_KINDS: [Kind; 3] = [POD, POD_GROUP, WORKLOAD];
 
 pub(crate) enum Message {
-    Seen(Input),
-    Ended(Ticket, Outcome, Option<Trouble>),
-    QuotaEnded(WriteHandle, ActionResult),
+    Watched(Input),
+    Completed(RequestHandle, Outcome, Option<CreationError>),
+    QuotaCompleted(WriteHandle, ActionResult),
 }
 
 pub(crate) struct Runner {
@@ -50,8 +50,8 @@ impl Watcher<'_> {
             let source =
                 Source { namespace, label_selector: (kind == POD).then(|| JOB_NAME.into()), ..Source::all(kind) };
             self.setup.watch_all(source, slim, move |update| match update {
-                Update::Stored(input) => Message::Seen(input),
-                Update::Removed(key, _) => Message::Seen(Input::Removed(kind, key)),
+                Update::Stored(input) => Message::Watched(input),
+                Update::Removed(key, _) => Message::Watched(Input::Removed(kind, key)),
             })
         };
         namespaces.into_iter().map(watch).collect()
@@ -102,9 +102,11 @@ impl Controller for Runner {
 
     fn receive(&mut self, message: Message, now: Timestamp) {
         match message {
-            Message::Seen(input) => self.engine.receive(input),
-            Message::Ended(ticket, outcome, trouble) => self.engine.settle(ticket, outcome, trouble, now),
-            Message::QuotaEnded(handle, result) => self.engine.settle_quota(handle, result, now),
+            Message::Watched(input) => self.engine.receive(input),
+            Message::Completed(handle, outcome, creation_error) => {
+                self.engine.complete(handle, outcome, creation_error, now)
+            }
+            Message::QuotaCompleted(handle, result) => self.engine.complete_quota_action(handle, result, now),
         }
     }
 
@@ -123,12 +125,12 @@ impl Controller for Runner {
             self.engine.begin_term();
         }
         self.engine.set_quota_outage(self.quota_outage());
-        for Action { namespace, request, needs_live_view, ticket, decisions, events } in self.engine.step(now) {
+        for Action { namespace, request, needs_live_view, handle, decisions, events } in self.engine.step(now) {
             writer.submit_for(Rank::Decision, &namespace, |api| async move {
                 if needs_live_view && api.confirm_view_of(&DECIDING_KINDS).await.is_err() {
-                    return Message::Ended(ticket, Outcome::Refused, None);
+                    return Message::Completed(handle, Outcome::Refused, None);
                 }
-                let (outcome, trouble) = requests::carry_out(&api, request).await;
+                let (outcome, creation_error) = requests::carry_out(&api, request).await;
                 if outcome == Outcome::Stored {
                     decisions.into_iter().for_each(|decision| api.count(decision, VOLCANO_JOB));
                     for event in events {
@@ -137,7 +139,7 @@ impl Controller for Runner {
                         api.announce(event);
                     }
                 }
-                Message::Ended(ticket, outcome, trouble)
+                Message::Completed(handle, outcome, creation_error)
             });
         }
         // In the ledger's rank, which berth-job has no other use for, a large Job's pods cannot crowd these out.
@@ -147,7 +149,7 @@ impl Controller for Runner {
             let namespace = handle.target.key.namespace.clone();
             writer.submit_for(Rank::Ledger, &namespace, |api| async move {
                 let (result, _) = berth_quota::carry_out(&api, request, &handle, effects).await;
-                Message::QuotaEnded(handle, result)
+                Message::QuotaCompleted(handle, result)
             });
         }
         self.engine.take_events().into_iter().for_each(|event| writer.announce_once(event));

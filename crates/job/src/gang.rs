@@ -11,23 +11,24 @@ use berth_core::requests::Quantities;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::memory::Memory;
+use crate::job_pods::JobPods;
+use crate::job_record::Job;
+use crate::job_spec::{ResolvedSpec, Task};
 use crate::names;
-use crate::plan::{Plan, Task};
-use crate::record::Job;
-use crate::roster::Roster;
+use crate::stored_state::StoredState;
 
 /// Since when some of its pods have held nodes while too few could get one, and how many those are.
 pub(crate) fn partly_placed_since(
-    roster: &Roster,
-    memory: &Memory,
+    job_pods: &JobPods,
+    state: &StoredState,
     refused_since: Option<Timestamp>,
 ) -> Option<(Timestamp, usize)> {
-    let placed: Vec<_> = roster.live(memory).filter_map(|pod| pod.placed_at).collect();
-    let unplaced = roster.live(memory).filter(|pod| pod.placed_at.is_none()).map(|pod| pod.created_at);
+    let placed: Vec<_> = job_pods.live(state).filter_map(|pod| pod.scheduled_at).collect();
+    let unplaced = job_pods.live(state).filter(|pod| pod.scheduled_at.is_none()).map(|pod| pod.created_at);
     let since = unplaced.chain(refused_since).min()?.max(*placed.iter().min()?);
-    let ended: usize = memory.tasks.values().map(|known| known.succeeded.len() + known.failed.len()).sum();
-    (placed.len() + ended < roster.job.plan.min_available as usize).then_some((since, placed.len()))
+    let ended: usize =
+        state.tasks.values().map(|task_state| task_state.succeeded.len() + task_state.failed.len()).sum();
+    (placed.len() + ended < job_pods.job.spec.min_available as usize).then_some((since, placed.len()))
 }
 
 /// It doubles, and differs between Jobs, so that two do not come back together.
@@ -37,19 +38,23 @@ pub(crate) fn backoff(timeout: SignedDuration, releases: u32, uid: &str) -> Sign
 }
 
 /// The gang holds only the pods that can exist, and its resources are for all that it will need.
-pub(crate) fn group_spec(roster: &Roster, memory: &Memory, priorities: &BTreeMap<Name, i32>) -> PodGroupSpec {
-    let plan = &roster.job.plan;
+pub(crate) fn group_spec(job_pods: &JobPods, state: &StoredState, priorities: &BTreeMap<Name, i32>) -> PodGroupSpec {
+    let job_spec = &job_pods.job.spec;
     // The scheduler would wait for these in vain.
     let absent = |task: &Task| {
-        let known = memory.task(&task.name);
-        let gone = known.succeeded.iter().chain(known.failed.iter()).filter(|index| roster.at(task, **index).is_none());
+        let task_state = state.task(&task.name);
+        let gone = task_state
+            .succeeded
+            .iter()
+            .chain(task_state.failed.iter())
+            .filter(|index| job_pods.get(task, **index).is_none());
         u32::try_from(gone.count()).unwrap_or(0)
     };
-    let has_begun = |task: &&Task| roster.may_start(memory, task) || roster.of(task).next().is_some();
-    let begun: Vec<&Task> = plan.tasks.iter().filter(has_begun).collect();
-    let needed = match begun.len() == plan.tasks.len() {
-        true => plan.min_available,
-        false => plan.min_available.min(begun.iter().map(|task| task.min_available).sum()),
+    let has_begun = |task: &&Task| job_pods.may_start(state, task) || job_pods.of_task(task).next().is_some();
+    let begun: Vec<&Task> = job_spec.tasks.iter().filter(has_begun).collect();
+    let needed = match begun.len() == job_spec.tasks.len() {
+        true => job_spec.min_available,
+        false => job_spec.min_available.min(begun.iter().map(|task| task.min_available).sum()),
     };
     PodGroupSpec {
         min_member: needed.saturating_sub(begun.iter().copied().map(absent).sum()),
@@ -57,23 +62,26 @@ pub(crate) fn group_spec(roster: &Roster, memory: &Memory, priorities: &BTreeMap
             .iter()
             .map(|task| (task.name.clone(), task.min_available.saturating_sub(absent(task))))
             .collect(),
-        min_resources: min_resources(plan, priorities).into_iter().map(|(name, total)| (name, total.into())).collect(),
-        priority_class_name: plan.priority_class.as_deref().unwrap_or_default().to_owned(),
+        min_resources: min_resources(job_spec, priorities)
+            .into_iter()
+            .map(|(name, total)| (name, total.into()))
+            .collect(),
+        priority_class_name: job_spec.priority_class.as_deref().unwrap_or_default().to_owned(),
     }
 }
 
-fn min_resources(plan: &Plan, priorities: &BTreeMap<Name, i32>) -> Quantities {
-    let mut tasks: Vec<&Task> = plan.tasks.iter().collect();
+fn min_resources(job_spec: &ResolvedSpec, priorities: &BTreeMap<Name, i32>) -> Quantities {
+    let mut tasks: Vec<&Task> = job_spec.tasks.iter().collect();
     tasks.sort_by_key(|task| {
         Reverse(task.priority_class.as_ref().and_then(|name| priorities.get(name)).copied().unwrap_or(0))
     });
-    let binds_tasks = plan.min_available >= tasks.iter().map(|task| task.min_available).sum();
-    let first = |task: &Task| if binds_tasks { task.min_available } else { task.replicas };
+    let task_minimums_apply = job_spec.min_available >= tasks.iter().map(|task| task.min_available).sum();
+    let first = |task: &Task| if task_minimums_apply { task.min_available } else { task.replicas };
     let shares = tasks
         .iter()
         .map(|task| (task, first(task)))
         .chain(tasks.iter().map(|task| (task, task.replicas - first(task))));
-    let (mut total, mut left) = (Quantities::new(), plan.min_available);
+    let (mut total, mut left) = (Quantities::new(), job_spec.min_available);
     for (task, share) in shares {
         let pods = share.min(left);
         left -= pods;
@@ -102,7 +110,7 @@ fn quota_usage(task: &Task) -> Quantities {
 }
 
 /// With a policy for each partitioned task that is in the gang.
-pub(crate) fn with_sub_groups(plan: &Plan, spec: &PodGroupSpec) -> Value {
+pub(crate) fn with_sub_groups(job_spec: &ResolvedSpec, spec: &PodGroupSpec) -> Value {
     let policy = |task: &Task| {
         let partitions = task.partitions.as_ref().filter(|_| spec.min_task_member.contains_key(&task.name))?;
         let mut policy = json!({
@@ -116,7 +124,7 @@ pub(crate) fn with_sub_groups(plan: &Plan, spec: &PodGroupSpec) -> Value {
             .extend(partitions.network_topology.iter().map(|it| ("networkTopology".into(), json!(it))));
         Some(policy)
     };
-    let policies: Vec<Value> = plan.tasks.iter().filter_map(policy).collect();
+    let policies: Vec<Value> = job_spec.tasks.iter().filter_map(policy).collect();
     let mut whole = json!(spec);
     object(&mut whole, &[]).extend((!policies.is_empty()).then(|| ("subGroupPolicy".into(), policies.into())));
     whole
@@ -127,8 +135,8 @@ pub(crate) fn group_name(job: &Job) -> String {
 }
 
 pub(crate) fn group(job: &Job, spec: &PodGroupSpec) -> Value {
-    let mut whole = with_sub_groups(&job.plan, spec);
-    let rest = [("queue", json!(job.plan.queue)), ("networkTopology", json!(job.plan.network_topology))];
+    let mut whole = with_sub_groups(&job.spec, spec);
+    let rest = [("queue", json!(job.spec.queue)), ("networkTopology", json!(job.spec.network_topology))];
     object(&mut whole, &[])
         .extend(rest.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)));
     let metadata = json!({

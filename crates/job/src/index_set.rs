@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::validation::MOST_PODS;
+use crate::validation::MAX_PODS;
 
 /// Written as ranges such as `0-3,7` or, if that is shorter, as `b` and a bitmap in base64, lowest bit first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,13 +55,13 @@ impl TryFrom<String> for IndexSet {
         const INVALID: &str = "expected pod indexes";
         if let Some(bitmap) = text.strip_prefix('b') {
             let bits = STANDARD_NO_PAD.decode(bitmap).map_err(|_| INVALID)?;
-            let indexes = (0..MOST_PODS).take(bits.len() * 8);
+            let indexes = (0..MAX_PODS).take(bits.len() * 8);
             return Ok(Self(indexes.filter(|index| bits[*index as usize / 8] & (1 << (index % 8)) != 0).collect()));
         }
         let mut indexes = BTreeSet::new();
         for range in text.split(',').filter(|range| !range.is_empty()) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let [first, last] = [first, last].map(|end| end.parse().ok().filter(|end| *end < MOST_PODS).ok_or(INVALID));
+            let [first, last] = [first, last].map(|end| end.parse().ok().filter(|end| *end < MAX_PODS).ok_or(INVALID));
             // In order, so that the work is bounded too.
             if indexes.last() >= Some(&first?) {
                 return Err(INVALID);
@@ -80,7 +80,7 @@ mod tests {
     fn any_set_is_short_and_comes_back() {
         assert_eq!(String::from(IndexSet([0, 1, 2, 3, 7].into())), "0-3,7");
         for step in [1, 2, 3, 1000] {
-            let set = IndexSet((0..MOST_PODS).step_by(step).collect());
+            let set = IndexSet((0..MAX_PODS).step_by(step).collect());
             let text = String::from(set.clone());
             assert!(text.len() < 8400, "{step}");
             assert_eq!(IndexSet::try_from(text), Ok(set));

@@ -4,28 +4,28 @@
 
 #![forbid(unsafe_code)]
 
-mod companion;
+mod auxiliary;
 mod engine;
 mod gang;
-mod incident;
 mod index_set;
-mod machine;
-mod member;
-mod memory;
+mod job_pods;
+mod job_record;
+mod job_spec;
 mod names;
-mod plan;
 mod plugins;
-mod pod;
+mod pod_manifest;
+mod pod_record;
 mod policy;
-mod record;
 mod restore;
-mod roster;
+mod state_machine;
 mod status;
+mod stored_state;
+mod trigger;
 mod validation;
 
-pub use companion::{Companion, Step};
-pub use engine::{Action, Engine, Input, Request, Scheduler, Settings, Ticket, Trouble};
-pub use member::Member;
+pub use auxiliary::{AuxiliaryObject, EnsureStep};
+pub use engine::{Action, CreationError, Engine, Input, Request, RequestHandle, Scheduler, Settings};
+pub use job_record::JobRecord;
 pub use names::JOB_NAME;
 pub use plugins::KeyPair;
-pub use record::JobRecord;
+pub use pod_record::PodRecord;

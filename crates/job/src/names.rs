@@ -15,7 +15,7 @@ pub(crate) const FORWARDING: &str = "volcano.sh/job-forwarding";
 pub(crate) const STATE_ANNOTATION: &str = "berth.dev/job-state";
 pub(crate) const ADOPT_ANNOTATION: &str = "berth.dev/adopt";
 /// Tells berth's pods from another controller's, also once their finalizer has gone.
-pub(crate) const MAKER_ANNOTATION: &str = "berth.dev/made-by";
+pub(crate) const MADE_BY_ANNOTATION: &str = "berth.dev/made-by";
 pub(crate) const FINALIZER: &str = "berth.dev/job-tracking";
 
 pub(crate) fn pod(job: &str, task: &str, index: u32) -> String {

@@ -23,7 +23,7 @@ pub(crate) enum PolicyEvent {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Action {
+pub(crate) enum PolicyAction {
     AbortJob,
     RestartJob,
     RestartTask,
@@ -38,7 +38,7 @@ pub(crate) enum Action {
 pub(crate) struct Policy {
     events: Vec<PolicyEvent>,
     exit_code: Option<i32>,
-    pub action: Action,
+    pub action: PolicyAction,
     pub timeout: Option<SignedDuration>,
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(name: &'a str) -> Option<T> {
     T::deserialize(IntoDeserializer::<Error>::into_deserializer(name)).ok()
 }
 
-impl Action {
+impl PolicyAction {
     pub(crate) fn is_targeted(self) -> bool {
         matches!(self, Self::RestartTask | Self::RestartPod | Self::RestartPartition)
     }
@@ -93,7 +93,7 @@ impl Policy {
     }
 
     /// `exit_codes` are those of a failed pod's containers.
-    pub(crate) fn fits(&self, event: PolicyEvent, exit_codes: &[i32]) -> bool {
+    pub(crate) fn matches(&self, event: PolicyEvent, exit_codes: &[i32]) -> bool {
         let is_named = self.events.contains(&event) || self.events.contains(&PolicyEvent::Any);
         // Every pod is pending at first.
         (is_named && (event != PolicyEvent::PodPending || self.timeout.is_some()))

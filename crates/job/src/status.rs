@@ -4,10 +4,10 @@ use berth_api::volcano::{JobCondition, JobState, JobStatus, TaskState};
 use berth_api::{Name, Time};
 use jiff::Timestamp;
 
-use crate::companion;
-use crate::member::PodPhase;
-use crate::memory::Course;
-use crate::roster::{Counts, Roster};
+use crate::auxiliary;
+use crate::job_pods::{JobPods, PodCounts};
+use crate::pod_record::PodPhase;
+use crate::stored_state::TargetPhase;
 
 pub(crate) const PHASES: [&str; 10] = [
     "Pending",
@@ -26,7 +26,7 @@ const PLUGIN_PREFIX: &str = "plugin-";
 
 /// Why a Job does not get the pods that it lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Hindrance {
+pub(crate) struct Waiting {
     pub reason: &'static str,
     pub message: String,
 }
@@ -36,29 +36,36 @@ pub(crate) fn is_final(status: &JobStatus) -> bool {
 }
 
 /// It shows that the Job has stopped, and that nothing is left to remove.
-pub(crate) fn is_at_rest(status: &JobStatus) -> bool {
+pub(crate) fn is_cleaned_up(status: &JobStatus) -> bool {
     (is_final(status) || status.state.phase == "Aborted")
         && [status.pending, status.running, status.unknown, status.terminating] == [0; 4]
-        && !names_plugins(status)
+        && !lists_plugins(status)
 }
 
-pub(crate) fn names_plugins(status: &JobStatus) -> bool {
+pub(crate) fn lists_plugins(status: &JobStatus) -> bool {
     status.controlled_resources.keys().any(|key| key.starts_with(PLUGIN_PREFIX))
 }
 
-/// `holds_companions`: its plugins' objects may exist.
-pub(crate) fn of(roster: &Roster, hindrance: Option<&Hindrance>, holds_companions: bool, now: Timestamp) -> JobStatus {
-    let (job, before) = (roster.job, &roster.job.status);
-    let (memory, counts) = (&job.memory, roster.count(&job.memory));
-    let phase = Name::from(phase(roster, &counts, hindrance));
-    let (reason, message) = match (hindrance, phase.as_str()) {
-        (Some(Hindrance { reason, message }), _) if memory.course == Course::Run => ((*reason).into(), message.clone()),
+/// `may_have_plugin_objects`: its plugins' objects may exist.
+pub(crate) fn next(
+    job_pods: &JobPods,
+    waiting: Option<&Waiting>,
+    may_have_plugin_objects: bool,
+    now: Timestamp,
+) -> JobStatus {
+    let (job, before) = (job_pods.job, &job_pods.job.status);
+    let (state, counts) = (&job.stored_state, job_pods.count(&job.stored_state));
+    let phase = Name::from(phase(job_pods, &counts, waiting));
+    let (reason, message) = match (waiting, phase.as_str()) {
+        (Some(Waiting { reason, message }), _) if state.target_phase == TargetPhase::Run => {
+            ((*reason).into(), message.clone())
+        }
         (_, "Pending") => {
-            let message = format!("It waits for {} of its pods to run", job.plan.min_available);
+            let message = format!("It waits for {} of its pods to run", job.spec.min_available);
             ("PodsPending".into(), message)
         }
         (_, "Running") => ("PodsRunning".into(), "Enough of its pods have started".into()),
-        _ => (memory.reason.clone(), memory.message.clone()),
+        _ => (state.reason.clone(), state.message.clone()),
     };
     let mut conditions = before.conditions.clone();
     let mut since = before.state.last_transition_time.clone();
@@ -73,25 +80,25 @@ pub(crate) fn of(roster: &Roster, hindrance: Option<&Hindrance>, holds_companion
         TaskState { phase: phases.map(|(name, count)| (name.into(), count)).collect() }
     };
     let plugins = job
-        .plan
+        .spec
         .plugins
         .iter()
-        .filter(|_| holds_companions)
+        .filter(|_| may_have_plugin_objects)
         .map(|(name, _)| (format!("{PLUGIN_PREFIX}{name}"), (*name).to_owned()));
-    let claims = companion::claim_names(job).map(|claim| (format!("volume-pvc-{claim}"), claim));
+    let claims = auxiliary::claim_names(job).map(|claim| (format!("volume-pvc-{claim}"), claim));
     JobStatus {
-        min_available: if job.flaw.is_some() { before.min_available } else { job.plan.min_available },
-        pending: counts.of(PodPhase::Pending),
-        running: counts.of(PodPhase::Running),
-        succeeded: counts.of(PodPhase::Succeeded),
-        failed: counts.of(PodPhase::Failed),
-        unknown: counts.of(PodPhase::Unknown),
+        min_available: if job.spec_error.is_some() { before.min_available } else { job.spec.min_available },
+        pending: counts.in_phase(PodPhase::Pending),
+        running: counts.in_phase(PodPhase::Running),
+        succeeded: counts.in_phase(PodPhase::Succeeded),
+        failed: counts.in_phase(PodPhase::Failed),
+        unknown: counts.in_phase(PodPhase::Unknown),
         terminating: counts.terminating,
         task_status_count: counts.by_task.iter().map(|(task, counts)| (task.clone(), by_phase(counts))).collect(),
-        version: memory.version,
-        retry_count: memory.retries,
+        version: state.version,
+        retry_count: state.retries,
         running_duration: times
-            .filter(|_| memory.course != Course::Run)
+            .filter(|_| state.target_phase != TargetPhase::Run)
             .map(|(start, end)| go_duration(end.duration_since(start).as_secs())),
         controlled_resources: plugins.chain(claims).collect(),
         conditions,
@@ -99,24 +106,24 @@ pub(crate) fn of(roster: &Roster, hindrance: Option<&Hindrance>, holds_companion
     }
 }
 
-fn phase(roster: &Roster, counts: &Counts, hindrance: Option<&Hindrance>) -> &'static str {
-    let (job, before) = (roster.job, roster.job.status.state.phase.as_str());
-    let is_still = counts.terminating == 0 && roster.expected.is_empty();
+fn phase(job_pods: &JobPods, counts: &PodCounts, waiting: Option<&Waiting>) -> &'static str {
+    let (job, before) = (job_pods.job, job_pods.job.status.state.phase.as_str());
+    let is_still = counts.terminating == 0 && job_pods.expected.is_empty();
     let ending = |during, after| if is_still || before == after { after } else { during };
-    match job.memory.course {
-        Course::Restart | Course::RestartPart => "Restarting",
-        Course::Abort => ending("Aborting", "Aborted"),
-        Course::Terminate => ending("Terminating", "Terminated"),
-        Course::Complete => ending("Completing", "Completed"),
-        Course::Succeed => "Completed",
-        Course::Fail => "Failed",
-        Course::Run => {
-            let (least, total) = (job.plan.min_available, job.plan.total());
-            let is_held_back = hindrance.is_some() && counts.of(PodPhase::Running) == 0;
+    match job.stored_state.target_phase {
+        TargetPhase::Restart | TargetPhase::RestartPart => "Restarting",
+        TargetPhase::Abort => ending("Aborting", "Aborted"),
+        TargetPhase::Terminate => ending("Terminating", "Terminated"),
+        TargetPhase::Complete => ending("Completing", "Completed"),
+        TargetPhase::Succeed => "Completed",
+        TargetPhase::Fail => "Failed",
+        TargetPhase::Run => {
+            let (least, total) = (job.spec.min_available, job.spec.total());
+            let is_held_back = waiting.is_some() && counts.in_phase(PodPhase::Running) == 0;
             let goes_on = before == "Running"
-                && job.status.version == job.memory.version
-                && (job.flaw.is_some() || counts.of(PodPhase::Pending) <= total - least);
-            let has_started = job.flaw.is_none() && counts.started() >= least;
+                && job.status.version == job.stored_state.version
+                && (job.spec_error.is_some() || counts.in_phase(PodPhase::Pending) <= total - least);
+            let has_started = job.spec_error.is_none() && counts.started() >= least;
             if !is_held_back && (goes_on || has_started) { "Running" } else { "Pending" }
         }
     }

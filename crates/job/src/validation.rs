@@ -7,12 +7,12 @@ use berth_core::json::items;
 use berth_core::requests::PodResources;
 use serde_json::Value;
 
+use crate::job_spec::{ResolvedSpec, Task};
 use crate::names::{self, is_dns_label};
-use crate::plan::{Plan, Task};
 
 /// These two bound the state annotation.
-pub(crate) const MOST_PODS: u32 = 50_000;
-const MOST_TASKS: usize = 256;
+pub(crate) const MAX_PODS: u32 = 50_000;
+const MAX_TASKS: usize = 256;
 
 type Checked = Result<(), String>;
 
@@ -29,8 +29,8 @@ fn repeated<T: Ord + Copy>(mut all: impl Iterator<Item = T>) -> Option<T> {
 pub(crate) fn size(spec: &JobSpec) -> Checked {
     let (tasks, pods) = (spec.tasks.len(), spec.tasks.iter().map(|task| u64::from(task.replicas)).sum::<u64>());
     require(tasks > 0, || "it has no tasks".into())?;
-    require(tasks <= MOST_TASKS, || format!("it has {tasks} tasks, and the limit is {MOST_TASKS}"))?;
-    require(pods <= MOST_PODS.into(), || format!("it has {pods} pods, and the limit is {MOST_PODS}"))
+    require(tasks <= MAX_TASKS, || format!("it has {tasks} tasks, and the limit is {MAX_TASKS}"))?;
+    require(pods <= MAX_PODS.into(), || format!("it has {pods} pods, and the limit is {MAX_PODS}"))
 }
 
 /// Only the commonest mistakes. The API server judges the rest.
@@ -60,21 +60,21 @@ pub(crate) fn template(spec: &Value, resources: &PodResources, topology_policy: 
     }
 }
 
-pub(crate) fn plan(plan: &Plan) -> Checked {
-    if let Some(name) = repeated(plan.tasks.iter().map(|task| &task.name)) {
+pub(crate) fn job_spec(job_spec: &ResolvedSpec) -> Checked {
+    if let Some(name) = repeated(job_spec.tasks.iter().map(|task| &task.name)) {
         return Err(format!("two tasks are named {name}"));
     }
-    let (least, total) = (plan.min_available, plan.total());
+    let (least, total) = (job_spec.min_available, job_spec.total());
     require(least <= total, || format!("minAvailable {least} is more than its {total} replicas"))?;
-    for it in &plan.tasks {
-        task(plan, it).map_err(|why| format!("task {}: {why}", it.name))?;
+    for it in &job_spec.tasks {
+        task(job_spec, it).map_err(|why| format!("task {}: {why}", it.name))?;
     }
-    order(plan)?;
-    topology(plan.network_topology.as_ref())?;
-    if let Some(path) = repeated(plan.volumes.iter().map(|volume| &volume.mount_path)) {
+    dependency_order(job_spec)?;
+    topology(job_spec.network_topology.as_ref())?;
+    if let Some(path) = repeated(job_spec.volumes.iter().map(|volume| &volume.mount_path)) {
         return Err(format!("two volumes are mounted at {path}"));
     }
-    for volume in &plan.volumes {
+    for volume in &job_spec.volumes {
         let (path, claim) = (&volume.mount_path, &volume.volume_claim_name);
         require(!path.is_empty() && !path.contains(':'), || format!("{path:?} is no mountPath"))?;
         // A stored Job has both, once its claim has been named.
@@ -84,14 +84,17 @@ pub(crate) fn plan(plan: &Plan) -> Checked {
             && !claim.starts_with('.');
         require(is_name, || format!("{claim:?} is no name of a claim"))?;
     }
-    plan.plugins.iter().try_for_each(|(name, plugin)| plugin.check(plan).map_err(|why| format!("plugin {name}: {why}")))
+    job_spec
+        .plugins
+        .iter()
+        .try_for_each(|(name, plugin)| plugin.validate(job_spec).map_err(|why| format!("plugin {name}: {why}")))
 }
 
-fn task(plan: &Plan, task: &Task) -> Checked {
+fn task(job_spec: &ResolvedSpec, task: &Task) -> Checked {
     require(is_dns_label(&task.name), || "its name is no DNS label".into())?;
-    let longest = names::pod(&plan.name, &task.name, task.replicas.saturating_sub(1));
+    let longest = names::pod(&job_spec.name, &task.name, task.replicas.saturating_sub(1));
     require(longest.len() <= 63, || format!("the pod name {longest} is longer than 63 characters"))?;
-    if let Some(missing) = task.depends_on.iter().find(|name| plan.task(name).is_none()) {
+    if let Some(missing) = task.depends_on.iter().find(|name| job_spec.task(name).is_none()) {
         return Err(format!("it depends on {missing}, which is no task"));
     }
     let Some(partitions) = &task.partitions else { return Ok(()) };
@@ -110,8 +113,8 @@ fn topology(topology: Option<&NetworkTopology>) -> Checked {
     require(!has_both, || "networkTopology takes highestTierAllowed or highestTierName, not both".into())
 }
 
-fn order(plan: &Plan) -> Checked {
-    let mut left: Vec<&Task> = plan.tasks.iter().collect();
+fn dependency_order(job_spec: &ResolvedSpec) -> Checked {
+    let mut left: Vec<&Task> = job_spec.tasks.iter().collect();
     while let Some(first) = left.first() {
         let names: BTreeSet<_> = left.iter().map(|task| &task.name).collect();
         let name = &first.name;

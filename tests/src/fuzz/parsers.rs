@@ -106,7 +106,7 @@ fn run(job: &Value) -> (usize, usize) {
     for _ in 0..3 {
         for action in engine.step(jiff::Timestamp::UNIX_EPOCH) {
             pods += usize::from(matches!(action.request, Request::Create { .. }));
-            engine.settle(action.ticket, Outcome::Stored, None, jiff::Timestamp::UNIX_EPOCH);
+            engine.complete(action.handle, Outcome::Stored, None, jiff::Timestamp::UNIX_EPOCH);
         }
     }
     (pods, engine.take_events().len())

@@ -6,9 +6,9 @@ use berth_api::Name;
 use berth_core::write::DECISIONS_AT_ONCE;
 
 /// Few enough that a decision never waits long behind the pods of a large Job.
-const MOST_IN_ALL: usize = 128;
+const MAX_IN_FLIGHT: usize = 128;
 /// What a namespace may have under way in any case, so that one whose requests hang cannot take all the room.
-const SHARE_OF_A_NAMESPACE: usize = DECISIONS_AT_ONCE;
+const GUARANTEED_PER_NAMESPACE: usize = DECISIONS_AT_ONCE;
 
 #[derive(Default)]
 pub(super) struct InFlight {
@@ -18,7 +18,8 @@ pub(super) struct InFlight {
 
 impl InFlight {
     pub(super) fn has_room(&self, namespace: &Name) -> bool {
-        self.total < MOST_IN_ALL || self.by_namespace.get(namespace).is_none_or(|count| *count < SHARE_OF_A_NAMESPACE)
+        self.total < MAX_IN_FLIGHT
+            || self.by_namespace.get(namespace).is_none_or(|count| *count < GUARANTEED_PER_NAMESPACE)
     }
 
     pub(super) fn begin(&mut self, namespace: &Name) {

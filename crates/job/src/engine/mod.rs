@@ -2,14 +2,14 @@
 //!
 //! A pass over one Job first decides. What it decides is stored before anything follows from it.
 
+mod cooldown;
 mod in_flight;
-mod intake;
-mod look;
-mod lull;
-mod pass;
+mod input;
+mod provision;
 mod quota;
+mod reconcile;
+mod reconciler;
 mod requests;
-mod supply;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -24,16 +24,16 @@ use berth_core::write::Event;
 use berth_quota_rules::{HasRoom, Integrator};
 use jiff::{SignedDuration, Timestamp};
 
+use self::cooldown::Cooldown;
 use self::in_flight::InFlight;
-pub use self::intake::Input;
-use self::lull::Lull;
-use self::quota::Description;
-pub use self::requests::{Action, Request, Ticket, Trouble};
-use crate::member::Member;
-use crate::record::JobRecord;
-use crate::roster::Slot;
+pub use self::input::Input;
+use self::quota::ReportedJob;
+pub use self::requests::{Action, CreationError, Request, RequestHandle};
+use crate::job_pods::ReplicaId;
+use crate::job_record::JobRecord;
+use crate::pod_record::PodRecord;
 
-const MOST_IN_FLIGHT_FOR_ONE_JOB: usize = 96;
+const MAX_IN_FLIGHT_PER_JOB: usize = 96;
 /// A Job is not visited while more of its requests than this are under way, which is enough to keep the writer busy.
 const REFILL_AT: usize = 24;
 
@@ -51,47 +51,47 @@ pub struct Settings {
 }
 
 /// A Job's namespace and UID, which is how its pods name it.
-type HomeId = Key;
+type JobId = Key;
 
 /// A Job and all that belongs to it. The rest may come before the Job does, and stay after it has gone.
 #[derive(Default)]
-struct Home {
+struct JobEntry {
     job: Option<JobRecord>,
-    pods: BTreeMap<Arc<str>, Box<Member>>,
-    group: Option<Box<Group>>,
+    pods: BTreeMap<Arc<str>, Box<PodRecord>>,
+    group: Option<Box<PodGroupRecord>>,
     /// For writes on the Job.
     pending_write: PendingWrite,
     /// One of those changes what has been decided, so nothing follows from the record until it has moved on.
     is_deciding: bool,
     in_flight: usize,
-    lull: Option<Box<Lull>>,
+    cooldown: Option<Box<Cooldown>>,
     /// Absent once the Job is over.
-    work: Option<Box<Work>>,
+    sync_state: Option<Box<SyncState>>,
 }
 
 /// What this term has under way for a Job. All of it can be lost.
 #[derive(Default)]
-struct Work {
+struct SyncState {
     /// Each pod that has been asked for and not yet seen.
-    expected: BTreeMap<Slot, PendingWrite>,
+    expected: BTreeMap<ReplicaId, PendingWrite>,
     group_creation: PendingWrite,
-    companions: PendingWrite,
+    auxiliary_objects: PendingWrite,
     /// The generation whose companions are known to exist.
-    provided: Option<i64>,
+    ensured_generation: Option<i64>,
     /// They are known not to.
-    is_withdrawn: bool,
+    are_auxiliary_objects_deleted: bool,
     /// Why its pods or companions could not be made, and since when.
-    trouble: Option<(Trouble, Timestamp)>,
+    creation_error: Option<(CreationError, Timestamp)>,
     creation: PendingWrite,
     status_dirty_since: Option<Timestamp>,
     /// Another controller has been seen to make its pods.
     is_foreign: bool,
     /// The reasons of the Warnings that have been given.
     warned: Vec<&'static str>,
-    described: Option<Description>,
+    reported: Option<ReportedJob>,
 }
 
-struct Group {
+struct PodGroupRecord {
     revision: Revision,
     phase: Name,
     spec: PodGroupSpec,
@@ -101,10 +101,10 @@ struct Group {
 
 pub struct Engine {
     settings: Settings,
-    homes: HashMap<HomeId, Box<Home>>,
-    jobs: HashMap<Key, HomeId>,
-    pods: HashMap<Key, HomeId>,
-    groups: HashMap<Key, HomeId>,
+    entries: HashMap<JobId, Box<JobEntry>>,
+    jobs: HashMap<Key, JobId>,
+    pods: HashMap<Key, JobId>,
+    groups: HashMap<Key, JobId>,
     /// By the name of their Job.
     commands: HashMap<Key, Vec<(Command, PendingWrite)>>,
     queues: BTreeMap<Name, Queue>,
@@ -113,14 +113,14 @@ pub struct Engine {
     /// Why quota cannot be asked for, while that is so.
     quota_outage: Option<&'static str>,
 
-    touched: WorkQueue<HomeId>,
+    dirty: WorkQueue<JobId>,
     /// Jobs that have more to send than there was room for.
-    starved: FairWorkQueue<HomeId>,
+    waiting_for_room: FairWorkQueue<JobId>,
     /// Who waits for the name of someone else's pod.
-    awaiting_name: HashMap<Key, Vec<HomeId>>,
+    awaiting_name: HashMap<Key, Vec<JobId>>,
     /// Pods that left the watch with their finalizer.
-    strays: Vec<Key>,
-    timers: DelayQueue<HomeId>,
+    unwatched_pods: Vec<Key>,
+    timers: DelayQueue<JobId>,
     in_flight: InFlight,
     actions: Vec<Action>,
     events: Vec<Event>,
@@ -131,7 +131,7 @@ impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            homes: HashMap::new(),
+            entries: HashMap::new(),
             jobs: HashMap::new(),
             pods: HashMap::new(),
             groups: HashMap::new(),
@@ -140,10 +140,10 @@ impl Engine {
             priorities: BTreeMap::new(),
             integrator: Integrator::default(),
             quota_outage: None,
-            touched: WorkQueue::default(),
-            starved: FairWorkQueue::default(),
+            dirty: WorkQueue::default(),
+            waiting_for_room: FairWorkQueue::default(),
             awaiting_name: HashMap::new(),
-            strays: Vec::new(),
+            unwatched_pods: Vec::new(),
             timers: DelayQueue::default(),
             in_flight: InFlight::default(),
             actions: Vec::new(),
@@ -154,40 +154,44 @@ impl Engine {
 
     /// To be called before the first step of a term, once the view holds all that was stored when it began.
     pub fn begin_term(&mut self) {
-        for home in self.homes.values_mut() {
-            (home.pending_write, home.is_deciding, home.in_flight, home.work) = Default::default();
-            home.pods.values_mut().for_each(|pod| pod.pending_write = PendingWrite::default());
-            home.group.iter_mut().for_each(|group| group.pending_write = PendingWrite::default());
+        for entry in self.entries.values_mut() {
+            (entry.pending_write, entry.is_deciding, entry.in_flight, entry.sync_state) = Default::default();
+            entry.pods.values_mut().for_each(|pod| pod.pending_write = PendingWrite::default());
+            entry.group.iter_mut().for_each(|group| group.pending_write = PendingWrite::default());
         }
         self.commands.values_mut().flatten().for_each(|(_, pending_write)| *pending_write = PendingWrite::default());
         self.in_flight = InFlight::default();
         self.integrator.begin_term();
-        self.touch_all();
+        self.mark_all_urgent();
     }
 
     /// While there is one, queued Jobs get no new pods and keep those that they have.
     pub fn set_quota_outage(&mut self, outage: Option<&'static str>) {
         if std::mem::replace(&mut self.quota_outage, outage) != outage {
-            self.touch_all();
+            self.mark_all_urgent();
         }
     }
 
     /// Every action must be settled, unless the term has ended.
     pub fn step(&mut self, now: Timestamp) -> Vec<Action> {
         while let Some(id) = self.timers.pop_due(now) {
-            self.touched.push(id);
+            self.dirty.push(id);
         }
         // First, so that those who have waited get the room.
-        self.visit_starved(now);
-        while let Some(id) = self.touched.pop() {
+        self.process_waiting_for_room(now);
+        while let Some(id) = self.dirty.pop() {
             // The end of each request touches it again.
-            if self.homes.get(&id).is_some_and(|home| home.in_flight <= REFILL_AT) {
-                self.visit(&id, now);
+            if self.entries.get(&id).is_some_and(|entry| entry.in_flight <= REFILL_AT) {
+                self.process(&id, now);
             }
         }
-        self.visit_starved(now);
-        for key in std::mem::take(&mut self.strays) {
-            self.actions.push(Action::new(key.namespace.clone(), Request::Sweep(key), Ticket::none()));
+        self.process_waiting_for_room(now);
+        for key in std::mem::take(&mut self.unwatched_pods) {
+            self.actions.push(Action::new(
+                key.namespace.clone(),
+                Request::ReleaseUnwatchedPod(key),
+                RequestHandle::none(),
+            ));
         }
         std::mem::take(&mut self.actions)
     }
@@ -197,7 +201,7 @@ impl Engine {
         self.quota_outage.is_none().then(|| self.integrator.next_action(now, has_room))?
     }
 
-    pub fn settle_quota(
+    pub fn complete_quota_action(
         &mut self,
         receipt: berth_quota_rules::WriteHandle,
         ending: berth_quota_rules::ActionResult,
@@ -225,23 +229,23 @@ impl Engine {
         &self.phases
     }
 
-    fn visit_starved(&mut self, now: Timestamp) {
-        while let Some(id) = self.starved.pop(|namespace| self.in_flight.has_room(namespace)) {
-            self.visit(&id, now);
+    fn process_waiting_for_room(&mut self, now: Timestamp) {
+        while let Some(id) = self.waiting_for_room.pop(|namespace| self.in_flight.has_room(namespace)) {
+            self.process(&id, now);
         }
     }
 
-    fn touch_all(&mut self) {
-        let mut ids: Vec<_> = self.homes.keys().cloned().collect();
+    fn mark_all_urgent(&mut self) {
+        let mut ids: Vec<_> = self.entries.keys().cloned().collect();
         ids.sort_unstable();
-        ids.into_iter().for_each(|id| self.rouse(id));
+        ids.into_iter().for_each(|id| self.mark_urgent(id));
     }
 
     /// For news that must not wait for the end of a lull.
-    fn rouse(&mut self, id: HomeId) {
-        if let Some(home) = self.homes.get_mut(&id) {
-            home.lull = None;
+    fn mark_urgent(&mut self, id: JobId) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.cooldown = None;
         }
-        self.touched.push(id);
+        self.dirty.push(id);
     }
 }

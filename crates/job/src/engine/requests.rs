@@ -7,9 +7,9 @@ use berth_core::write::{Event, Outcome, Write};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Engine, HomeId};
-use crate::companion::Companion;
-use crate::roster::Slot;
+use super::{Engine, JobId};
+use crate::auxiliary::AuxiliaryObject;
+use crate::job_pods::ReplicaId;
 
 #[derive(Debug)]
 pub struct Action {
@@ -18,8 +18,8 @@ pub struct Action {
     /// It stops pods for what the watches show or fail to show, so it may be sent only if they are alive. If they are
     /// not, settle it as refused, and it is decided afresh.
     pub needs_live_view: bool,
-    /// To be handed back to [`Engine::settle`].
-    pub ticket: Ticket,
+    /// To be handed back to [`Engine::complete`].
+    pub handle: RequestHandle,
     /// To be counted and told once it is stored.
     pub decisions: Vec<&'static str>,
     pub events: Vec<Event>,
@@ -34,51 +34,51 @@ pub enum Request {
         object: Value,
     },
     /// Has the server check each pod without making it, and then makes each companion exist.
-    Provide {
-        trial_pods: Vec<Value>,
-        companions: Vec<Companion>,
+    EnsureAuxiliaryObjects {
+        dry_run_pods: Vec<Value>,
+        auxiliary_objects: Vec<AuxiliaryObject>,
     },
-    Withdraw(Vec<Companion>),
-    /// Reads a pod that has left the watch, and writes what [`crate::Member::release_stray`] says.
-    Sweep(Key),
+    DeleteAuxiliaryObjects(Vec<AuxiliaryObject>),
+    /// Reads a pod that has left the watch, and writes what [`crate::PodRecord::release_if_unwatched`] says.
+    ReleaseUnwatchedPod(Key),
 }
 
 /// Why something could not be made, for the Job's status.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trouble {
+pub struct CreationError {
     pub reason: &'static str,
     pub message: String,
 }
 
 #[derive(Debug)]
-pub struct Ticket(pub(super) Option<(HomeId, Purpose)>);
+pub struct RequestHandle(pub(super) Option<(JobId, RequestPurpose)>);
 
 #[derive(Debug)]
-pub(super) enum Purpose {
+pub(super) enum RequestPurpose {
     Job(Revision),
     Pod(Revision),
     Command(Revision),
-    Group(Revision),
-    CreatePod(Slot),
-    CreateGroup,
+    PodGroup(Revision),
+    CreatePod(ReplicaId),
+    CreatePodGroup,
     /// For this generation.
-    Provide(i64),
-    Withdraw,
+    EnsureAuxiliaryObjects(i64),
+    DeleteAuxiliaryObjects,
 }
 
 impl Action {
-    pub(super) fn new(namespace: Name, request: Request, ticket: Ticket) -> Self {
-        Self { namespace, request, needs_live_view: false, ticket, decisions: Vec::new(), events: Vec::new() }
+    pub(super) fn new(namespace: Name, request: Request, handle: RequestHandle) -> Self {
+        Self { namespace, request, needs_live_view: false, handle, decisions: Vec::new(), events: Vec::new() }
     }
 }
 
-impl Ticket {
+impl RequestHandle {
     pub(super) fn none() -> Self {
         Self(None)
     }
 }
 
-impl Trouble {
+impl CreationError {
     /// For a pod or a PodGroup that the server would not make.
     pub fn of_creation(kind: Kind, answer: &str) -> Self {
         let reason = if kind.name == "Pod" { "FailedCreate" } else { "PodGroupError" };
@@ -87,37 +87,43 @@ impl Trouble {
 }
 
 impl Engine {
-    pub fn settle(&mut self, Ticket(ticket): Ticket, outcome: Outcome, trouble: Option<Trouble>, now: Timestamp) {
-        let Some((id, purpose)) = ticket else { return };
+    pub fn complete(
+        &mut self,
+        RequestHandle(handle): RequestHandle,
+        outcome: Outcome,
+        creation_error: Option<CreationError>,
+        now: Timestamp,
+    ) {
+        let Some((id, purpose)) = handle else { return };
         self.in_flight.end(&id.namespace);
-        let Some(home) = self.homes.get_mut(&id) else { return };
-        home.in_flight = home.in_flight.saturating_sub(1);
-        self.touched.push(id);
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.in_flight = entry.in_flight.saturating_sub(1);
+        self.dirty.push(id);
 
-        let pending_write = match (&purpose, home.work.as_deref_mut()) {
-            (Purpose::Job(target), _) => {
-                let is_current = home.job.as_ref().is_some_and(|job| job.revision == *target);
+        let pending_write = match (&purpose, entry.sync_state.as_deref_mut()) {
+            (RequestPurpose::Job(target), _) => {
+                let is_current = entry.job.as_ref().is_some_and(|job| job.revision == *target);
                 // No new version may come, and the next look may decide otherwise.
                 if is_current && !matches!(outcome, Outcome::Stored | Outcome::Superseded) {
-                    home.is_deciding = false;
+                    entry.is_deciding = false;
                 }
-                is_current.then_some(&mut home.pending_write)
+                is_current.then_some(&mut entry.pending_write)
             }
-            (Purpose::Pod(target), _) => {
-                home.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
+            (RequestPurpose::Pod(target), _) => {
+                entry.pods.get_mut(&target.key.name).filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
             }
-            (Purpose::Group(target), _) => {
-                home.group.as_mut().filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
+            (RequestPurpose::PodGroup(target), _) => {
+                entry.group.as_mut().filter(|it| it.revision == *target).map(|it| &mut it.pending_write)
             }
-            (Purpose::Command(target), _) => {
-                let all = home.job.as_ref().and_then(|job| self.commands.get_mut(&job.revision.key));
+            (RequestPurpose::Command(target), _) => {
+                let all = entry.job.as_ref().and_then(|job| self.commands.get_mut(&job.revision.key));
                 all.into_iter()
                     .flatten()
                     .find(|(it, _)| it.metadata.revision() == *target)
                     .map(|(_, pending_write)| pending_write)
             }
             (_, None) => None,
-            (purpose, Some(work)) => return work.settle(purpose, outcome, trouble, now),
+            (purpose, Some(sync_state)) => return sync_state.complete(purpose, outcome, creation_error, now),
         };
         if let Some(pending_write) = pending_write {
             pending_write.settle(outcome, now);
@@ -125,15 +131,21 @@ impl Engine {
     }
 }
 
-impl super::Work {
-    fn settle(&mut self, purpose: &Purpose, outcome: Outcome, trouble: Option<Trouble>, now: Timestamp) {
+impl super::SyncState {
+    fn complete(
+        &mut self,
+        purpose: &RequestPurpose,
+        outcome: Outcome,
+        creation_error: Option<CreationError>,
+        now: Timestamp,
+    ) {
         let is_done = outcome == Outcome::Stored;
         match purpose {
-            Purpose::CreatePod(slot) => {
+            RequestPurpose::CreatePod(replica) => {
                 // One that the watch has shown already was this Job's own.
-                let Some(pending_write) = self.expected.get_mut(slot) else {
+                let Some(pending_write) = self.expected.get_mut(replica) else {
                     if is_done {
-                        (self.creation, self.trouble) = Default::default();
+                        (self.creation, self.creation_error) = Default::default();
                     }
                     return;
                 };
@@ -141,7 +153,7 @@ impl super::Work {
                 if is_done || outcome == Outcome::Unknown {
                     pending_write.settle(Outcome::Stored, now);
                 } else {
-                    self.expected.remove(slot);
+                    self.expected.remove(replica);
                 }
                 if is_done {
                     self.creation = PendingWrite::default();
@@ -149,16 +161,22 @@ impl super::Work {
                     self.creation.settle(Outcome::Refused, now);
                 }
             }
-            Purpose::CreateGroup if self.group_creation.is_held(now) => drop(self.group_creation.settle(outcome, now)),
-            Purpose::Provide(generation) if is_done => {
-                (self.companions, self.provided) = (PendingWrite::default(), Some(*generation));
+            RequestPurpose::CreatePodGroup if self.group_creation.is_held(now) => {
+                self.group_creation.settle(outcome, now);
             }
-            Purpose::Withdraw if is_done => (self.companions, self.is_withdrawn) = (PendingWrite::default(), true),
-            Purpose::Provide(_) | Purpose::Withdraw => drop(self.companions.settle(Outcome::Refused, now)),
+            RequestPurpose::EnsureAuxiliaryObjects(generation) if is_done => {
+                (self.auxiliary_objects, self.ensured_generation) = (PendingWrite::default(), Some(*generation));
+            }
+            RequestPurpose::DeleteAuxiliaryObjects if is_done => {
+                (self.auxiliary_objects, self.are_auxiliary_objects_deleted) = (PendingWrite::default(), true)
+            }
+            RequestPurpose::EnsureAuxiliaryObjects(_) | RequestPurpose::DeleteAuxiliaryObjects => {
+                self.auxiliary_objects.settle(Outcome::Refused, now);
+            }
             _ => {}
         }
         // The first account stays, or each retry would rewrite the status.
-        self.trouble = match (self.trouble.take(), trouble) {
+        self.creation_error = match (self.creation_error.take(), creation_error) {
             (Some(old), Some(new)) if old.0.reason == new.reason => Some(old),
             (_, new) => new.map(|new| (new, now)),
         };

@@ -1,8 +1,8 @@
 //! Tells each pod its index.
 
 use super::{Arguments, Plugin};
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::job_spec::ResolvedSpec;
+use crate::pod_manifest::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Env;
@@ -12,7 +12,7 @@ pub(super) fn read(_: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
 }
 
 impl Plugin for Env {
-    fn edit(&self, _: &Plan, pod: &mut Draft) {
+    fn edit_pod(&self, _: &ResolvedSpec, pod: &mut PodDraft) {
         pod.add_env(
             Containers::WithInit,
             &["VK_TASK_INDEX", "VC_TASK_INDEX"].map(|name| (name, pod.index.to_string())),

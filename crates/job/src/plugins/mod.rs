@@ -16,26 +16,26 @@ use serde_json::{Value, json};
 
 use self::arguments::Arguments;
 pub use self::ssh::KeyPair;
-use crate::companion::Wish;
-use crate::plan::Plan;
-use crate::pod::Draft;
+use crate::auxiliary::PluginObject;
+use crate::job_spec::ResolvedSpec;
+use crate::pod_manifest::PodDraft;
 
 pub(crate) trait Plugin: std::fmt::Debug + Send + Sync {
-    fn check(&self, _: &Plan) -> Result<(), String> {
+    fn validate(&self, _: &ResolvedSpec) -> Result<(), String> {
         Ok(())
     }
 
-    fn wishes(&self, _: &Plan, _namespace: &str) -> Vec<Wish> {
+    fn objects(&self, _: &ResolvedSpec, _namespace: &str) -> Vec<PluginObject> {
         Vec::new()
     }
 
-    fn edit(&self, plan: &Plan, pod: &mut Draft);
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft);
 }
 
 type Reader = fn(&mut Arguments) -> Result<Box<dyn Plugin>, String>;
 
 /// In the order in which they edit a pod, each with those that it brings along.
-const KNOWN: [(&str, Reader, &[&str]); 7] = [
+const PLUGINS: [(&str, Reader, &[&str]); 7] = [
     ("env", env::read, &[]),
     ("svc", svc::read, &[]),
     ("ssh", ssh::read, &[]),
@@ -48,11 +48,11 @@ const KNOWN: [(&str, Reader, &[&str]); 7] = [
 pub(crate) type Plugins = Vec<(&'static str, Box<dyn Plugin>)>;
 
 pub(crate) fn read(mut asked: BTreeMap<String, Option<Vec<String>>>) -> Result<Plugins, String> {
-    let known = KNOWN.map(|(name, ..)| name);
+    let known = PLUGINS.map(|(name, ..)| name);
     if let Some(unknown) = asked.keys().find(|name| !known.contains(&name.as_str())) {
         return Err(format!("{unknown:?} is no plugin; berth has {}", known.join(", ")));
     }
-    for (name, _, implied) in KNOWN {
+    for (name, _, implied) in PLUGINS {
         if asked.contains_key(name) {
             implied.iter().for_each(|other| _ = asked.entry((*other).into()).or_default());
         }
@@ -62,7 +62,7 @@ pub(crate) fn read(mut asked: BTreeMap<String, Option<Vec<String>>>) -> Result<P
         let plugin = reader(&mut arguments)?;
         arguments.finish().map(|()| (name, plugin))
     };
-    let given = KNOWN.into_iter().filter_map(|(name, reader, _)| Some((name, reader, asked.remove(name)?)));
+    let given = PLUGINS.into_iter().filter_map(|(name, reader, _)| Some((name, reader, asked.remove(name)?)));
     given
         .map(|(name, reader, list)| read(name, reader, list).map_err(|why: String| format!("plugin {name}: {why}")))
         .collect()
@@ -75,6 +75,6 @@ fn open_port(container: &mut Value, name: &str, port: u16) {
     }
 }
 
-fn pod_selector(plan: &Plan, namespace: &str) -> Value {
-    json!({crate::names::JOB_NAME: plan.name, crate::names::JOB_NAMESPACE: namespace})
+fn pod_selector(job_spec: &ResolvedSpec, namespace: &str) -> Value {
+    json!({crate::names::JOB_NAME: job_spec.name, crate::names::JOB_NAMESPACE: namespace})
 }

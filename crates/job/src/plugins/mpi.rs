@@ -1,8 +1,8 @@
 //! Tells the master where its workers are.
 
 use super::{Arguments, Plugin, open_port};
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::job_spec::ResolvedSpec;
+use crate::pod_manifest::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Mpi {
@@ -17,14 +17,14 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
 }
 
 impl Plugin for Mpi {
-    fn check(&self, plan: &Plan) -> Result<(), String> {
-        plan.task(&self.master).map(drop).ok_or(format!("there is no master task named {:?}", self.master))
+    fn validate(&self, job_spec: &ResolvedSpec) -> Result<(), String> {
+        job_spec.task(&self.master).map(drop).ok_or(format!("there is no master task named {:?}", self.master))
     }
 
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
         if pod.task.name == &*self.master {
-            let Some(workers) = plan.task(&self.worker) else { return };
-            pod.add_env(Containers::WithInit, &[("MPI_HOST", plan.hosts(workers).join(","))]);
+            let Some(workers) = job_spec.task(&self.worker) else { return };
+            pod.add_env(Containers::WithInit, &[("MPI_HOST", job_spec.hosts(workers).join(","))]);
         }
         pod.containers(Containers::WithInit).for_each(|container| open_port(container, "mpijob-port", self.port));
     }

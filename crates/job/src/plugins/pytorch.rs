@@ -4,8 +4,8 @@ use berth_core::json::{append, items};
 use serde_json::json;
 
 use super::{Arguments, Plugin, open_port};
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::job_spec::ResolvedSpec;
+use crate::pod_manifest::{Containers, PodDraft};
 
 const WAITER: &str = "wait-for-master";
 /// Takes the host, the port and the seconds to wait.
@@ -37,10 +37,11 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
 }
 
 impl Plugin for Pytorch {
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
-        let Some(master) = plan.task(&self.master) else { return };
-        let workers = plan.task(&self.worker).filter(|task| task.name != master.name).map_or(0, |task| task.replicas);
-        let (address, port) = (plan.host(master, 0), self.port.to_string());
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
+        let Some(master) = job_spec.task(&self.master) else { return };
+        let workers =
+            job_spec.task(&self.worker).filter(|task| task.name != master.name).map_or(0, |task| task.replicas);
+        let (address, port) = (job_spec.host(master, 0), self.port.to_string());
         let is_worker = pod.task.name != master.name && pod.task.name == &*self.worker;
         let rank = if is_worker {
             Some(master.replicas + pod.index)

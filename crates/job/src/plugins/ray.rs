@@ -5,10 +5,10 @@ use berth_core::json::object;
 use serde_json::json;
 
 use super::{Arguments, Plugin, open_port, pod_selector};
-use crate::companion::Wish;
+use crate::auxiliary::PluginObject;
+use crate::job_spec::ResolvedSpec;
 use crate::names;
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::pod_manifest::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Ray {
@@ -30,28 +30,28 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
     }))
 }
 
-fn service_name(plan: &Plan) -> String {
-    format!("{}-head-svc", plan.name)
+fn service_name(job_spec: &ResolvedSpec) -> String {
+    format!("{}-head-svc", job_spec.name)
 }
 
 impl Plugin for Ray {
-    fn check(&self, plan: &Plan) -> Result<(), String> {
-        plan.task(&self.head.0).ok_or(format!("there is no head task named {:?}", self.head.0))?;
-        let name = service_name(plan);
+    fn validate(&self, job_spec: &ResolvedSpec) -> Result<(), String> {
+        job_spec.task(&self.head.0).ok_or(format!("there is no head task named {:?}", self.head.0))?;
+        let name = service_name(job_spec);
         names::is_dns_label(&name).then_some(()).ok_or(format!("the Service name {name} is longer than 63 characters"))
     }
 
-    fn wishes(&self, plan: &Plan, namespace: &str) -> Vec<Wish> {
-        let mut selector = pod_selector(plan, namespace);
+    fn objects(&self, job_spec: &ResolvedSpec, namespace: &str) -> Vec<PluginObject> {
+        let mut selector = pod_selector(job_spec, namespace);
         object(&mut selector, &[]).insert(names::TASK.into(), json!(self.head.0));
         let ports =
             self.ports.map(|(name, port)| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"}));
         let body = json!({"spec": {"selector": selector, "ports": ports}});
-        vec![Wish { kind: SERVICE, name: service_name(plan), body, needs_key_pair: false }]
+        vec![PluginObject { kind: SERVICE, name: service_name(job_spec), body, needs_key_pair: false }]
     }
 
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
-        let Some(head) = plan.task(&self.head.0) else { return };
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
+        let Some(head) = job_spec.task(&self.head.0) else { return };
         let (task, [gcs, dashboard, client]) = (pod.task, self.ports.map(|(_, port)| port));
         for container in pod.containers(Containers::Regular) {
             let is = |(of_task, name): &(String, String)| task.name == &**of_task && container["name"] == **name;
@@ -61,7 +61,7 @@ impl Plugin for Ray {
                     "--head --block --dashboard-host=0.0.0.0 --port={gcs} --dashboard-port={dashboard} --ray-client-server-port={client}"
                 )
             } else if is(&self.worker) {
-                format!("--block --address={}:{gcs}", plan.host(head, 0))
+                format!("--block --address={}:{gcs}", job_spec.host(head, 0))
             } else {
                 continue;
             };

@@ -7,10 +7,10 @@ use berth_core::json::{append, object};
 use serde_json::{Value, json};
 
 use super::{Arguments, Plugin};
-use crate::companion::Wish;
+use crate::auxiliary::PluginObject;
+use crate::job_spec::ResolvedSpec;
 use crate::names;
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::pod_manifest::{Containers, PodDraft};
 
 const ROOTS_DIRECTORY: &str = "/root/.ssh";
 const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
@@ -55,26 +55,31 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
 }
 
 impl Plugin for Ssh {
-    fn wishes(&self, plan: &Plan, _: &str) -> Vec<Wish> {
+    fn objects(&self, job_spec: &ResolvedSpec, _: &str) -> Vec<PluginObject> {
         let mut config = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n".to_owned();
         for (task, full) in
-            plan.tasks.iter().flat_map(|task| plan.hosts(task).into_iter().map(move |host| (task, host)))
+            job_spec.tasks.iter().flat_map(|task| job_spec.hosts(task).into_iter().map(move |host| (task, host)))
         {
-            let domain = task.subdomain.as_ref().unwrap_or(&plan.name);
+            let domain = task.subdomain.as_ref().unwrap_or(&job_spec.name);
             let short = full.strip_suffix(domain.as_str()).unwrap_or(&full).trim_end_matches('.');
             config += &format!("Host {short}\n  HostName {full}\n  Port {}\n", self.port);
         }
         let mut body = json!({"data": {"config": STANDARD.encode(config)}});
         self.own_keys.iter().for_each(|keys| keys.add_to(&mut body));
-        vec![Wish { kind: SECRET, name: format!("{}-ssh", plan.name), body, needs_key_pair: self.own_keys.is_none() }]
+        vec![PluginObject {
+            kind: SECRET,
+            name: format!("{}-ssh", job_spec.name),
+            body,
+            needs_key_pair: self.own_keys.is_none(),
+        }]
     }
 
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
         // The files belong to root, so any other user needs them to be readable.
         let mode = if self.directory == ROOTS_DIRECTORY { 0o600 } else { 0o644 };
         let items = FILES.map(|file| json!({"key": file, "path": format!(".ssh/{file}")}));
-        let secret = json!({"secretName": format!("{}-ssh", plan.name), "items": items, "defaultMode": mode});
-        let volume = names::volume(&plan.name, "ssh");
+        let secret = json!({"secretName": format!("{}-ssh", job_spec.name), "items": items, "defaultMode": mode});
+        let volume = names::volume(&job_spec.name, "ssh");
         append(&mut pod.spec, "volumes", [json!({"name": volume, "secret": secret})]);
         pod.add_mount(Containers::WithInit, &json!({"name": volume, "mountPath": self.directory, "subPath": ".ssh"}));
     }

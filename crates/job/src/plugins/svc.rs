@@ -5,10 +5,10 @@ use berth_core::json::append;
 use serde_json::{Map, json};
 
 use super::{Arguments, Plugin, pod_selector};
-use crate::companion::Wish;
+use crate::auxiliary::PluginObject;
+use crate::job_spec::{ResolvedSpec, Task};
 use crate::names;
-use crate::plan::{Plan, Task};
-use crate::pod::{Containers, Draft};
+use crate::pod_manifest::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Svc {
@@ -28,46 +28,47 @@ fn variables(task: &Task) -> [String; 2] {
 }
 
 impl Plugin for Svc {
-    fn check(&self, plan: &Plan) -> Result<(), String> {
+    fn validate(&self, job_spec: &ResolvedSpec) -> Result<(), String> {
         let is_usable =
-            names::is_dns_label(&plan.name) && plan.name.starts_with(|first: char| first.is_ascii_lowercase());
+            names::is_dns_label(&job_spec.name) && job_spec.name.starts_with(|first: char| first.is_ascii_lowercase());
         is_usable
             .then_some(())
             .ok_or("a Service takes the Job's name, which must start with a letter and have no dot".into())
     }
 
-    fn wishes(&self, plan: &Plan, namespace: &str) -> Vec<Wish> {
+    fn objects(&self, job_spec: &ResolvedSpec, namespace: &str) -> Vec<PluginObject> {
         let mut data = Map::new();
-        for task in &plan.tasks {
-            let (hosts, [list, count]) = (plan.hosts(task), variables(task));
+        for task in &job_spec.tasks {
+            let (hosts, [list, count]) = (job_spec.hosts(task), variables(task));
             let file = format!("{}.host", task.name.replace('-', "_"));
             data.extend(
                 [(file, hosts.join("\n")), (list, hosts.join(",")), (count, hosts.len().to_string())]
                     .map(|(key, text)| (key, text.into())),
             );
         }
-        let selector = pod_selector(plan, namespace);
+        let selector = pod_selector(job_spec, namespace);
         let service =
             json!({"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.publishes_unready});
         let own_pods = json!({"matchLabels": selector});
         let policy = json!({"podSelector": own_pods, "ingress": [{"from": [{"podSelector": own_pods}]}], "policyTypes": ["Ingress"]});
-        let wish = |kind, name, body| Wish { kind, name, body, needs_key_pair: false };
-        let mut wishes = vec![
-            wish(CONFIG_MAP, format!("{}-svc", plan.name), json!({"data": data})),
-            wish(SERVICE, plan.name.clone(), json!({"spec": service})),
+        let object = |kind, name, body| PluginObject { kind, name, body, needs_key_pair: false };
+        let mut objects = vec![
+            object(CONFIG_MAP, format!("{}-svc", job_spec.name), json!({"data": data})),
+            object(SERVICE, job_spec.name.clone(), json!({"spec": service})),
         ];
-        wishes.extend(
-            (!self.has_no_network_policy).then(|| wish(NETWORK_POLICY, plan.name.clone(), json!({"spec": policy}))),
+        objects.extend(
+            (!self.has_no_network_policy)
+                .then(|| object(NETWORK_POLICY, job_spec.name.clone(), json!({"spec": policy}))),
         );
-        wishes
+        objects
     }
 
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
-        pod.set_default("hostname", &names::pod(&plan.name, &pod.task.name, pod.index));
-        pod.set_default("subdomain", &plan.name);
-        let (source, volume) = (format!("{}-svc", plan.name), names::volume(&plan.name, "svc"));
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
+        pod.set_default("hostname", &names::pod(&job_spec.name, &pod.task.name, pod.index));
+        pod.set_default("subdomain", &job_spec.name);
+        let (source, volume) = (format!("{}-svc", job_spec.name), names::volume(&job_spec.name, "svc"));
         let variable = |name| json!({"name": name, "valueFrom": {"configMapKeyRef": {"name": source, "key": name}}});
-        let all: Vec<_> = plan.tasks.iter().flat_map(variables).map(variable).collect();
+        let all: Vec<_> = job_spec.tasks.iter().flat_map(variables).map(variable).collect();
         pod.containers(Containers::WithInit).for_each(|container| append(container, "env", all.clone()));
         append(&mut pod.spec, "volumes", [json!({"name": volume, "configMap": {"name": source}})]);
         pod.add_mount(Containers::WithInit, &json!({"name": volume, "mountPath": "/etc/volcano"}));

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{Arguments, Plugin};
-use crate::plan::Plan;
-use crate::pod::{Containers, Draft};
+use crate::job_spec::ResolvedSpec;
+use crate::pod_manifest::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Tensorflow {
@@ -19,13 +19,13 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
 }
 
 impl Plugin for Tensorflow {
-    fn edit(&self, plan: &Plan, pod: &mut Draft) {
-        if plan.tasks.len() == 1 && plan.total() == 1 {
+    fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
+        if job_spec.tasks.len() == 1 && job_spec.total() == 1 {
             return;
         }
         let members = |(role, name): &(&str, String)| {
-            let task = plan.task(name).filter(|task| task.replicas > 0)?;
-            let hosts = (0..task.replicas).map(|index| format!("{}:{}", plan.host(task, index), self.port));
+            let task = job_spec.task(name).filter(|task| task.replicas > 0)?;
+            let hosts = (0..task.replicas).map(|index| format!("{}:{}", job_spec.host(task, index), self.port));
             Some(((*role).to_owned(), hosts.collect::<Value>()))
         };
         let cluster: Map<_, _> = self.roles.iter().filter_map(members).collect();

@@ -175,14 +175,14 @@ impl Cluster {
             if actions.is_empty() {
                 return;
             }
-            for Action { request, ticket, events, .. } in actions {
+            for Action { request, handle, events, .. } in actions {
                 let outcome = match request {
                     Request::Create { kind, object, .. } => self.create(kind.name, object),
                     Request::Write(write) => self.write(write),
                     _ => Outcome::Stored,
                 };
                 self.events.extend(events.into_iter().filter(|_| outcome == Outcome::Stored));
-                self.engine.settle(ticket, outcome, None, self.now);
+                self.engine.complete(handle, outcome, None, self.now);
             }
         }
         panic!("the controller never stops writing: {}", self.job);

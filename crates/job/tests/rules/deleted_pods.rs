@@ -35,11 +35,15 @@ fn a_pod_that_is_first_seen_succeeded_and_deleted_is_evicted() {
     for state in stopped() {
         for states in [vec![state.clone()], vec![in_phase("Running"), state.clone()]] {
             let plain = after_seeing(&json!([]), &states);
-            assert!(plain.memory.is_null() && plain.status["succeeded"].is_null(), "{state}: {}", plain.memory);
+            assert!(
+                plain.stored_state.is_null() && plain.status["succeeded"].is_null(),
+                "{state}: {}",
+                plain.stored_state
+            );
             assert!(plain.warnings[0].contains("run-w-0 exited with 0, but"));
 
             let strict = after_seeing(&json!([{"event": "PodEvicted", "action": "RestartJob"}]), &states);
-            assert_eq!([&strict.memory["course"], &strict.memory["reason"]], ["Restart", "PodEvicted"]);
+            assert_eq!([&strict.stored_state["course"], &strict.stored_state["reason"]], ["Restart", "PodEvicted"]);
         }
     }
 }
@@ -50,6 +54,6 @@ fn a_pod_that_was_seen_to_succeed_before_its_deletion_has_succeeded() {
     let [.., collected] = stopped();
     for later in [collected.clone(), with(collected, disrupted)] {
         let made = after_seeing(&json!([]), &[in_phase("Succeeded"), later]);
-        assert_eq!((&made.memory["course"], made.warnings.len()), (&json!("Succeed"), 0));
+        assert_eq!((&made.stored_state["course"], made.warnings.len()), (&json!("Succeed"), 0));
     }
 }

@@ -20,10 +20,10 @@ fn a_namespace_whose_requests_hang_does_not_stall_another() {
     while let actions = engine.step(NOW)
         && !actions.is_empty()
     {
-        for Action { namespace, request, ticket, .. } in actions {
+        for Action { namespace, request, handle, .. } in actions {
             assert_eq!(namespace, "healthy");
             made += usize::from(matches!(request, Request::Create { .. }));
-            engine.settle(ticket, Outcome::Stored, None, NOW);
+            engine.complete(handle, Outcome::Stored, None, NOW);
         }
     }
     assert_eq!(made, 20);
@@ -41,7 +41,7 @@ fn a_timeout_needs_a_live_view_and_is_dropped_once_the_pod_is_seen_to_run() {
     [seen_job(&job(spec)), seen_pod("Pending")].into_iter().for_each(|input| engine.receive(input));
     let [abort] = <[Action; 1]>::try_from(engine.step(NOW)).unwrap();
     assert_eq!((abort.needs_live_view, &abort.decisions[..]), (true, &["abort"][..]));
-    engine.settle(abort.ticket, Outcome::Refused, None, NOW);
+    engine.complete(abort.handle, Outcome::Refused, None, NOW);
 
     engine.receive(seen_pod("Running"));
     let [report] = <[Action; 1]>::try_from(engine.step(NOW + SignedDuration::from_secs(1))).unwrap();

@@ -3,9 +3,9 @@
 #![cfg(test)]
 
 mod cluster;
+mod cooldowns;
 mod deleted_pods;
 mod faults;
-mod lulls;
 mod pods;
 mod policies;
 mod restores;
@@ -13,7 +13,7 @@ mod stored;
 mod validation;
 
 use berth_core::write::{Change, Outcome};
-use berth_job_rules::{Action, Engine, Input, JobRecord, Request, Scheduler, Settings, Step};
+use berth_job_rules::{Action, Engine, EnsureStep, Input, JobRecord, Request, Scheduler, Settings};
 use berth_testbed::objects::{volcano_job, volcano_task as task, with};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -24,10 +24,10 @@ const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 #[derive(Default)]
 struct Made {
     pods: Vec<Value>,
-    companions: Vec<Value>,
+    auxiliary_objects: Vec<Value>,
     group: Value,
     status: Value,
-    memory: Value,
+    stored_state: Value,
     warnings: Vec<String>,
 }
 
@@ -52,13 +52,13 @@ fn made_by(mut engine: Engine, job: &Value) -> Made {
     let mut made = Made::default();
     for second in 0..4 {
         let now = NOW + jiff::SignedDuration::from_secs(second);
-        for Action { request, ticket, .. } in engine.step(now) {
+        for Action { request, handle, .. } in engine.step(now) {
             match request {
                 Request::Create { kind, object, .. } if kind.name == "Pod" => made.pods.push(object),
                 Request::Create { object, .. } => made.group = object,
-                Request::Provide { companions, .. } => {
-                    made.companions.extend(companions.iter().map(|it| match it.provide(None) {
-                        Ok(Step::Create(object) | Step::CreateWithKeyPair(object)) => object,
+                Request::EnsureAuxiliaryObjects { auxiliary_objects, .. } => {
+                    made.auxiliary_objects.extend(auxiliary_objects.iter().map(|it| match it.ensure(None) {
+                        Ok(EnsureStep::Create(object) | EnsureStep::CreateWithKeyPair(object)) => object,
                         other => json!(format!("{other:?}")),
                     }));
                 }
@@ -66,13 +66,13 @@ fn made_by(mut engine: Engine, job: &Value) -> Made {
                     Change::MergeStatus(status) => made.status = status,
                     Change::Merge(patch) => {
                         let text = patch["metadata"]["annotations"]["berth.dev/job-state"].as_str();
-                        made.memory = serde_json::from_str(text.unwrap_or("null")).unwrap();
+                        made.stored_state = serde_json::from_str(text.unwrap_or("null")).unwrap();
                     }
                     _ => {}
                 },
                 _ => {}
             }
-            engine.settle(ticket, Outcome::Stored, None, now);
+            engine.complete(handle, Outcome::Stored, None, now);
         }
     }
     made.warnings = engine.take_events().into_iter().map(|event| event.message).collect();

@@ -67,8 +67,8 @@ fn plugins_come_in_a_fixed_order_and_bring_others_along() {
     assert_eq!(env(&made.pods[0], "MPI_HOST"), "run-gpu-worker-0.run,run-gpu-worker-1.run");
     assert_eq!([&master["hostname"], &master["subdomain"]], ["run-master-0", "run"]);
     assert_eq!(master["volumes"][1]["secret"]["defaultMode"], 0o600);
-    assert_eq!(each(&json!(made.companions), "kind"), ["ConfigMap", "Service", "NetworkPolicy", "Secret"]);
-    assert_eq!(made.companions[0]["data"]["gpu_worker.host"], "run-gpu-worker-0.run\nrun-gpu-worker-1.run");
+    assert_eq!(each(&json!(made.auxiliary_objects), "kind"), ["ConfigMap", "Service", "NetworkPolicy", "Secret"]);
+    assert_eq!(made.auxiliary_objects[0]["data"]["gpu_worker.host"], "run-gpu-worker-0.run\nrun-gpu-worker-1.run");
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn svc_and_ssh_follow_their_flags_and_a_fixed_hostname() {
     let made = made(
         json!({"tasks": [fixed], "plugins": {"svc": ["--disable-network-policy", "--publish-not-ready-addresses=1"], "ssh": ssh}}),
     );
-    let [hosts, service, secret] = &made.companions[..] else { unreachable!() };
+    let [hosts, service, secret] = &made.auxiliary_objects[..] else { unreachable!() };
     assert_eq!(hosts["data"], json!({"w.host": "one.net", "VC_W_HOSTS": "one.net", "VC_W_NUM": "1"}));
     assert_eq!(
         [&service["spec"]["clusterIP"], &service["spec"]["publishNotReadyAddresses"]],
@@ -132,7 +132,7 @@ fn ray_starts_a_head_and_workers() {
         "ray start --head --block --dashboard-host=0.0.0.0 --port=6379 --dashboard-port=8265 --ray-client-server-port=10001"
     );
     assert_eq!(worker["command"], json!(["sh", "-c", "ray start --block --address=run-head-0.run:6379"]));
-    let service = made.companions.last().unwrap();
+    let service = made.auxiliary_objects.last().unwrap();
     assert_eq!(
         (&service["metadata"]["name"], each(&service["spec"]["ports"], "targetPort")),
         (&json!("run-head-svc"), each(&head["ports"], "name"))

@@ -8,8 +8,8 @@ fn velero(restore: &str) -> Value {
     json!({"labels": {"velero.io/backup-name": "nightly", "velero.io/restore-name": restore}})
 }
 
-fn state(course: &str, task: &Value) -> Value {
-    json!({"format": 1, "uid": "u0", "course": course, "version": 1, "reason": "Earlier", "tasks": {"w": task}})
+fn state(driver: &str, task: &Value) -> Value {
+    json!({"format": 1, "uid": "u0", "course": driver, "version": 1, "reason": "Earlier", "tasks": {"w": task}})
 }
 
 fn bearing(marks: &Value, uid: &str, state: &Value) -> Value {
@@ -21,23 +21,23 @@ fn bearing(marks: &Value, uid: &str, state: &Value) -> Value {
 /// The state that the first look stores, the pods that it makes, and the status that follows from that state.
 fn restored(marks: &Value, state: &Value) -> Made {
     let first = made_by(engine(Scheduler::Default), &bearing(marks, "u1", state));
-    assert_eq!(first.memory["uid"], "u1");
-    Made { status: made_by(engine(Scheduler::Default), &bearing(marks, "u1", &first.memory)).status, ..first }
+    assert_eq!(first.stored_state["uid"], "u1");
+    Made { status: made_by(engine(Scheduler::Default), &bearing(marks, "u1", &first.stored_state)).status, ..first }
 }
 
 #[test]
 fn a_restored_job_that_had_stopped_stays_as_it_was() {
     for marks in [velero("monday"), json!({"annotations": {"berth.dev/restore-name": "monday"}})] {
-        for (course, phase) in [
+        for (driver, phase) in [
             ("Succeed", "Completed"),
             ("Complete", "Completed"),
             ("Abort", "Aborted"),
             ("Terminate", "Terminated"),
             ("Fail", "Failed"),
         ] {
-            let made = restored(&marks, &state(course, &json!({"succeeded": "0"})));
+            let made = restored(&marks, &state(driver, &json!({"succeeded": "0"})));
             assert_eq!([&made.status["state"]["phase"], &made.status["state"]["reason"]], [phase, "Earlier"]);
-            assert_eq!((made.pods.len(), &made.status["succeeded"]), (0, &json!(1)), "{course}");
+            assert_eq!((made.pods.len(), &made.status["succeeded"]), (0, &json!(1)), "{driver}");
         }
     }
 }
@@ -46,7 +46,7 @@ fn a_restored_job_that_had_stopped_stays_as_it_was() {
 fn a_restored_job_that_was_running_runs_only_what_is_left() {
     let made = restored(&velero("monday"), &state("Run", &json!({"succeeded": "0", "seen": "1"})));
     assert_eq!(made.pods.iter().map(|pod| &pod["metadata"]["name"]).collect::<Vec<_>>(), ["run-w-1"]);
-    assert_eq!(made.memory["course"], "Run");
+    assert_eq!(made.stored_state["course"], "Run");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_plain_copy_runs_anew_even_if_its_original_was_restored() {
         |marks: &Value, state: &Value| made_by(engine(Scheduler::Default), &bearing(marks, "u2", state)).pods.len();
     let done = state("Succeed", &json!({"succeeded": "0-1"}));
     assert_eq!(pods(&json!({}), &done), 2);
-    let done = restored(&velero("monday"), &done).memory;
+    let done = restored(&velero("monday"), &done).stored_state;
     assert_eq!(pods(&velero("monday"), &done), 2);
     assert_eq!(pods(&velero("tuesday"), &done), 0, "it has been restored once more");
 }

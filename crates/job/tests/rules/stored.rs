@@ -22,7 +22,7 @@ fn format_1_is_read_and_written_back_whole() {
     let [pod] = &made.pods[..] else { unreachable!("{:?}", made.pods) };
     assert_eq!([&pod["metadata"]["name"], &pod["metadata"]["annotations"]["volcano.sh/job-version"]], ["run-w-3", "2"]);
     assert_eq!(["succeeded", "failed", "retryCount"].map(|field| &made.status[field]), [2, 1, 1]);
-    assert_eq!(with_state(FORMAT_1).memory, serde_json::from_str::<Value>(&settled.replace("bBA", "2")).unwrap());
+    assert_eq!(with_state(FORMAT_1).stored_state, serde_json::from_str::<Value>(&settled.replace("bBA", "2")).unwrap());
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn stored_fields(cluster: &Cluster) -> Value {
 #[test]
 fn format_1_names_each_target_phase_so() {
     type Step = fn(&mut Cluster);
-    let commanded = |course| json!({"course": course, "version": 1, "reason": "CommandIssued", "command": "c1"});
+    let commanded = |driver| json!({"course": driver, "version": 1, "reason": "CommandIssued", "command": "c1"});
     let cases: [(Step, Value); 8] = [
         (|it| it.exit("w-0", &[0]), json!({"course": "Run", "tasks": {"w": {"succeeded": "0"}}})),
         (|it| it.command("RestartJob"), with(commanded("Restart"), json!({"retries": 1}))),

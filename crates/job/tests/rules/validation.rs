@@ -66,6 +66,6 @@ fn an_invalid_job_gets_the_cause_and_no_pods() {
         let state = &made.status["state"];
         assert!(state["message"].as_str().unwrap_or_default().contains(cause), "{spec}: {state}");
         assert_eq!((&state["phase"], &state["reason"]), (&json!("Pending"), &json!("InvalidSpec")));
-        assert!(made.pods.is_empty() && made.companions.is_empty() && made.warnings.len() == 1);
+        assert!(made.pods.is_empty() && made.auxiliary_objects.is_empty() && made.warnings.len() == 1);
     }
 }

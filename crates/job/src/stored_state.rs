@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::index_set::IndexSet;
+use crate::job_spec::ResolvedSpec;
 use crate::names::STATE_ANNOTATION;
-use crate::plan::Plan;
-use crate::policy::{Action, PolicyEvent};
+use crate::policy::{PolicyAction, PolicyEvent};
 use crate::restore::restore_name;
 
 const FORMAT: u32 = 1;
 /// Past this many, a timer is joined with another of its task and action.
-const MOST_TIMERS: usize = 8;
+const MAX_TIMERS: usize = 8;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -25,14 +25,15 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Memory {
+pub(crate) struct StoredState {
     format: u32,
     /// Of the Job, since a copy of it has its annotations too.
     uid: Arc<str>,
     /// The restore whose marks the Job had when this was first stored on it.
     #[serde(skip_serializing_if = "is_default")]
     restore: String,
-    pub course: Course,
+    #[serde(rename = "course")]
+    pub target_phase: TargetPhase,
     /// A pod of a lower version must go, unless its outcome is recorded.
     #[serde(skip_serializing_if = "is_default")]
     pub version: u32,
@@ -44,7 +45,7 @@ pub(crate) struct Memory {
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     #[serde(skip_serializing_if = "is_default")]
-    pub tasks: BTreeMap<Name, TaskMemory>,
+    pub tasks: BTreeMap<Name, StoredTaskState>,
     #[serde(skip_serializing_if = "is_default")]
     pub timers: Vec<Timer>,
     /// The UID of the last Command that was acted on.
@@ -61,7 +62,7 @@ pub(crate) struct Memory {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Course {
+pub(crate) enum TargetPhase {
     #[default]
     Run,
     Restart,
@@ -78,7 +79,7 @@ pub(crate) enum Course {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct TaskMemory {
+pub(crate) struct StoredTaskState {
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
     pub succeeded: IndexSet,
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
@@ -97,14 +98,14 @@ pub(crate) struct TaskMemory {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timer {
     pub event: PolicyEvent,
-    pub action: Action,
+    pub action: PolicyAction,
     pub due: Time,
     /// Empty for an event of the whole Job.
     pub task: Name,
     pub pods: IndexSet,
 }
 
-impl Course {
+impl TargetPhase {
     pub(crate) fn is_final(self) -> bool {
         matches!(self, Self::Terminate | Self::Complete | Self::Succeed | Self::Fail)
     }
@@ -115,7 +116,7 @@ impl Course {
     }
 }
 
-impl TaskMemory {
+impl StoredTaskState {
     pub(crate) fn has_outcome(&self, index: u32) -> bool {
         self.succeeded.contains(&index) || self.failed.contains(&index)
     }
@@ -127,7 +128,7 @@ impl Timer {
     }
 }
 
-impl Memory {
+impl StoredState {
     /// `None` if the Job has none of its own. A restored Job has that of its original, until it is [`Self::assign_to`] it.
     pub(crate) fn read(metadata: &Metadata) -> Result<Option<Self>, String> {
         #[derive(Deserialize)]
@@ -148,12 +149,12 @@ impl Memory {
         if header.format != FORMAT {
             return Err(format!("{STATE_ANNOTATION} has format {}, of a later berth", header.format));
         }
-        let mut memory: Self = serde_json::from_str(text).map_err(unreadable)?;
+        let mut state: Self = serde_json::from_str(text).map_err(unreadable)?;
         if is_restored {
             // Pods that a restore has not brought back were not evicted.
-            memory.tasks.values_mut().for_each(|task| task.seen.clear());
+            state.tasks.values_mut().for_each(|task| task.seen.clear());
         }
-        Ok(Some(memory))
+        Ok(Some(state))
     }
 
     pub(crate) fn belongs_to(&self, metadata: &Metadata) -> bool {
@@ -169,26 +170,26 @@ impl Memory {
 
     /// For a new Job, or one that another controller has run.
     pub(crate) fn from_status(metadata: &Metadata, status: &JobStatus) -> Self {
-        let course = match status.state.phase.as_str() {
-            "Restarting" => Course::Restart,
-            "Aborting" | "Aborted" => Course::Abort,
-            "Terminating" | "Terminated" => Course::Terminate,
-            "Completing" => Course::Complete,
-            "Completed" => Course::Succeed,
-            "Failed" => Course::Fail,
-            _ => Course::Run,
+        let target_phase = match status.state.phase.as_str() {
+            "Restarting" => TargetPhase::Restart,
+            "Aborting" | "Aborted" => TargetPhase::Abort,
+            "Terminating" | "Terminated" => TargetPhase::Terminate,
+            "Completing" => TargetPhase::Complete,
+            "Completed" => TargetPhase::Succeed,
+            "Failed" => TargetPhase::Fail,
+            _ => TargetPhase::Run,
         };
         let (version, retries) = (status.version, status.retry_count);
         let (uid, restore) = (metadata.uid.clone(), restore_name(metadata));
-        Self { format: FORMAT, uid, restore, course, version, retries, ..Self::default() }
+        Self { format: FORMAT, uid, restore, target_phase, version, retries, ..Self::default() }
     }
 
-    pub(crate) fn task(&self, name: &Name) -> &TaskMemory {
-        static NONE: std::sync::LazyLock<TaskMemory> = std::sync::LazyLock::new(TaskMemory::default);
+    pub(crate) fn task(&self, name: &Name) -> &StoredTaskState {
+        static NONE: std::sync::LazyLock<StoredTaskState> = std::sync::LazyLock::new(StoredTaskState::default);
         self.tasks.get(name).unwrap_or(&NONE)
     }
 
-    pub(crate) fn task_mut(&mut self, name: &Name) -> &mut TaskMemory {
+    pub(crate) fn task_mut(&mut self, name: &Name) -> &mut StoredTaskState {
         self.tasks.entry(name.clone()).or_default()
     }
 
@@ -197,7 +198,7 @@ impl Memory {
     }
 
     pub(crate) fn add_timer(&mut self, new: Timer) {
-        let is_full = self.timers.len() >= MOST_TIMERS;
+        let is_full = self.timers.len() >= MAX_TIMERS;
         let is_alike = |it: &&mut Timer| (it.event, it.action, &it.task) == (new.event, new.action, &new.task);
         match self.timers.iter_mut().filter(is_alike).rfind(|it| is_full || it.due == new.due) {
             Some(timer) => {
@@ -209,12 +210,12 @@ impl Memory {
     }
 
     /// Forgets the pods that the Job has been scaled away from, and what says nothing.
-    pub(crate) fn tidy(&mut self, plan: &Plan) {
-        let replicas = |name: &Name| plan.task(name).map_or(0, |task| task.replicas);
-        for (name, TaskMemory { succeeded, failed, seen, restarting, .. }) in &mut self.tasks {
+    pub(crate) fn prune(&mut self, job_spec: &ResolvedSpec) {
+        let replicas = |name: &Name| job_spec.task(name).map_or(0, |task| task.replicas);
+        for (name, StoredTaskState { succeeded, failed, seen, restarting, .. }) in &mut self.tasks {
             [succeeded, failed, seen, restarting].into_iter().for_each(|set| drop(set.split_off(&replicas(name))));
         }
-        self.tasks.retain(|name, task| !is_default(task) && plan.task(name).is_some());
+        self.tasks.retain(|name, task| !is_default(task) && job_spec.task(name).is_some());
         self.timers.iter_mut().for_each(|timer| drop(timer.pods.split_off(&replicas(&timer.task))));
         self.timers.retain(|timer| timer.task.is_empty() || !timer.pods.is_empty());
     }
@@ -229,7 +230,7 @@ impl Memory {
                 && !lost
                 && old.restarting == new.restarting
         };
-        (self.course, self.version, &self.timers) == (next.course, next.version, &next.timers)
+        (self.target_phase, self.version, &self.timers) == (next.target_phase, next.version, &next.timers)
             && self.tasks.keys().chain(next.tasks.keys()).all(is_kept)
     }
 }

@@ -9,20 +9,20 @@ use berth_core::requests::{PodResources, Resources};
 use serde_json::Value;
 
 use crate::plugins::{self, Plugins};
-use crate::policy::{Action, Policy, PolicyEvent};
+use crate::policy::{Policy, PolicyAction, PolicyEvent};
 use crate::{names, validation};
 
 const DEFAULT_MAX_RETRY: u32 = 3;
 
 #[derive(Debug, Default)]
-pub(crate) struct Plan {
+pub(crate) struct ResolvedSpec {
     pub name: String,
     pub tasks: Vec<Task>,
     pub min_available: u32,
     pub min_success: Option<u32>,
     pub max_retry: u32,
     /// It says 0, which means the default.
-    pub asks_for_no_retry: bool,
+    pub has_max_retry_zero: bool,
     pub policies: Vec<Policy>,
     pub plugins: Plugins,
     pub queue: Name,
@@ -55,19 +55,19 @@ fn or_default_retries(count: u32) -> u32 {
     if count == 0 { DEFAULT_MAX_RETRY } else { count }
 }
 
-impl Plan {
+impl ResolvedSpec {
     /// The error says what is wrong with the spec.
     pub(crate) fn read(name: &str, spec: JobSpec) -> Result<Self, String> {
         validation::size(&spec)?;
         let tasks = spec.tasks.into_iter().enumerate().map(|(position, task)| Task::read(position, task));
         let tasks = tasks.collect::<Result<Vec<_>, _>>()?;
         let of_tasks = tasks.iter().map(|task| task.min_available).sum();
-        let plan = Self {
+        let job_spec = Self {
             name: name.to_owned(),
             min_available: if spec.min_available == 0 { of_tasks } else { spec.min_available },
             min_success: spec.min_success,
             max_retry: or_default_retries(spec.max_retry.unwrap_or(0)),
-            asks_for_no_retry: spec.max_retry == Some(0),
+            has_max_retry_zero: spec.max_retry == Some(0),
             policies: Policy::read_all(&spec.policies)?,
             plugins: plugins::read(spec.plugins)?,
             queue: if spec.queue.is_empty() { "default".into() } else { spec.queue },
@@ -77,8 +77,8 @@ impl Plan {
             network_topology: spec.network_topology,
             tasks,
         };
-        validation::plan(&plan)?;
-        Ok(plan)
+        validation::job_spec(&job_spec)?;
+        Ok(job_spec)
     }
 
     pub(crate) fn total(&self) -> u32 {
@@ -97,13 +97,13 @@ impl Plan {
         exit_codes: &[i32],
     ) -> Option<&'a Policy> {
         let own = task.into_iter().flat_map(|task| &task.policies);
-        own.chain(&self.policies).find(|policy| policy.fits(event, exit_codes))
+        own.chain(&self.policies).find(|policy| policy.matches(event, exit_codes))
     }
 
     /// Whether a policy could make a pod of this task run again after it has succeeded.
     pub(crate) fn may_rerun(&self, task: &Task) -> bool {
         let mut everywhere = self.tasks.iter().flat_map(|task| &task.policies).chain(&self.policies);
-        everywhere.any(|policy| policy.action == Action::RestartJob)
+        everywhere.any(|policy| policy.action == PolicyAction::RestartJob)
             || task.policies.iter().chain(&self.policies).any(|policy| policy.action.is_targeted())
     }
 
@@ -165,11 +165,11 @@ impl Task {
     }
 
     /// The pods that a targeted action hits on account of one of them.
-    pub(crate) fn targets(&self, action: Action, index: u32) -> Range<u32> {
+    pub(crate) fn targets(&self, action: PolicyAction, index: u32) -> Range<u32> {
         match (action, self.partition_of(index).zip(self.partitions.as_ref())) {
-            (Action::RestartTask, _) => 0..self.replicas,
-            (Action::RestartPod, _) => index..index + 1,
-            (Action::RestartPartition, Some((number, it))) => {
+            (PolicyAction::RestartTask, _) => 0..self.replicas,
+            (PolicyAction::RestartPod, _) => index..index + 1,
+            (PolicyAction::RestartPartition, Some((number, it))) => {
                 number * it.partition_size..(number + 1) * it.partition_size
             }
             _ => 0..0,

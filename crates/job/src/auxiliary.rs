@@ -9,12 +9,12 @@ use berth_core::write::{Change, Propagation, Write, merge_patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::engine::Trouble;
+use crate::engine::CreationError;
+use crate::job_record::Job;
 use crate::names;
-use crate::record::Job;
 
 #[derive(Clone, Debug)]
-pub struct Companion {
+pub struct AuxiliaryObject {
     pub kind: Kind,
     pub key: Key,
     /// Its fields other than metadata. `None` for a claim that someone else must have made.
@@ -25,7 +25,7 @@ pub struct Companion {
 }
 
 #[derive(Debug)]
-pub enum Step {
+pub enum EnsureStep {
     Create(Value),
     /// See [`crate::KeyPair`].
     CreateWithKeyPair(Value),
@@ -34,15 +34,15 @@ pub enum Step {
 }
 
 /// What a plugin asks for.
-pub(crate) struct Wish {
+pub(crate) struct PluginObject {
     pub kind: Kind,
     pub name: String,
     pub body: Value,
     pub needs_key_pair: bool,
 }
 
-impl Companion {
-    fn of(job: &Job, kind: Kind, name: &str, body: Option<Value>) -> Self {
+impl AuxiliaryObject {
+    fn new(job: &Job, kind: Kind, name: &str, body: Option<Value>) -> Self {
         Self {
             kind,
             key: Key::new(&job.metadata.namespace, name),
@@ -52,24 +52,24 @@ impl Companion {
         }
     }
 
-    pub fn trouble(&self, what: &str) -> Trouble {
+    pub fn error(&self, what: &str) -> CreationError {
         let reason = if self.kind == CLAIM { "PVCError" } else { "PluginError" };
-        Trouble { reason, message: format!("{} {}: {what}", self.kind.name, self.key.name) }
+        CreationError { reason, message: format!("{} {}: {what}", self.kind.name, self.key.name) }
     }
 
     /// `None` if it is not this Job's.
-    fn write_to(&self, found: &Value, change: Change) -> Option<Write> {
-        let metadata = MetadataOnly::deserialize(found).ok()?.metadata;
+    fn write_to(&self, existing: &Value, change: Change) -> Option<Write> {
+        let metadata = MetadataOnly::deserialize(existing).ok()?.metadata;
         let is_own = ControllerRef::of(&metadata)?.is(VOLCANO_JOB, &self.job);
         is_own.then(|| Write { kind: self.kind, target: metadata.revision(), change })
     }
 
     /// What makes it exist as it should, given what the server has under its name.
-    pub fn provide(&self, found: Option<&Value>) -> Result<Step, Trouble> {
-        let (body, found) = match (&self.body, found) {
-            (None, None) => return Err(self.trouble("it does not exist")),
-            (None, Some(_)) => return Ok(Step::Nothing),
-            (Some(body), Some(found)) => (body, found),
+    pub fn ensure(&self, existing: Option<&Value>) -> Result<EnsureStep, CreationError> {
+        let (body, existing) = match (&self.body, existing) {
+            (None, None) => return Err(self.error("it does not exist")),
+            (None, Some(_)) => return Ok(EnsureStep::Nothing),
+            (Some(body), Some(existing)) => (body, existing),
             (Some(body), None) => {
                 let owner = controller_reference(VOLCANO_JOB, &self.job);
                 let metadata =
@@ -81,31 +81,35 @@ impl Companion {
                     ("metadata", metadata),
                 ];
                 object(&mut whole, &[]).extend(head.map(|(key, value)| (key.to_owned(), value)));
-                return Ok(if self.needs_key_pair { Step::CreateWithKeyPair(whole) } else { Step::Create(whole) });
+                return Ok(if self.needs_key_pair {
+                    EnsureStep::CreateWithKeyPair(whole)
+                } else {
+                    EnsureStep::Create(whole)
+                });
             }
         };
         // Only lists of hosts change, and what else is there stays.
-        let mut data = merge_patch(&found["data"], &body["data"]);
+        let mut data = merge_patch(&existing["data"], &body["data"]);
         object(&mut data, &[]).retain(|_, value| !value.is_null());
         let is_current = data == json!({});
-        let write = self.write_to(found, Change::Merge(json!({"data": data})));
-        let write = write.ok_or_else(|| self.trouble("one of that name exists, and this Job does not own it"))?;
-        Ok(if is_current { Step::Nothing } else { Step::Write(write) })
+        let write = self.write_to(existing, Change::Merge(json!({"data": data})));
+        let write = write.ok_or_else(|| self.error("one of that name exists, and this Job does not own it"))?;
+        Ok(if is_current { EnsureStep::Nothing } else { EnsureStep::Write(write) })
     }
 
     /// What removes it, if it is this Job's.
-    pub fn withdraw(&self, found: Option<&Value>) -> Option<Write> {
-        self.write_to(found?, Change::Delete(Propagation::Background))
+    pub fn deletion(&self, existing: Option<&Value>) -> Option<Write> {
+        self.write_to(existing?, Change::Delete(Propagation::Background))
     }
 }
 
-pub(crate) fn of_plugins(job: &Job) -> Vec<Companion> {
-    let wishes = job.plan.plugins.iter().flat_map(|(_, plugin)| plugin.wishes(&job.plan, &job.metadata.namespace));
-    let companion = |Wish { kind, name, body, needs_key_pair }| Companion {
+pub(crate) fn of_plugins(job: &Job) -> Vec<AuxiliaryObject> {
+    let objects = job.spec.plugins.iter().flat_map(|(_, plugin)| plugin.objects(&job.spec, &job.metadata.namespace));
+    let auxiliary_object = |PluginObject { kind, name, body, needs_key_pair }| AuxiliaryObject {
         needs_key_pair,
-        ..Companion::of(job, kind, &name, Some(body))
+        ..AuxiliaryObject::new(job, kind, &name, Some(body))
     };
-    wishes.map(companion).collect()
+    objects.map(auxiliary_object).collect()
 }
 
 fn own_claim_name(job: &Job, position: usize) -> String {
@@ -118,19 +122,19 @@ pub(crate) fn claim_names(job: &Job) -> impl Iterator<Item = String> {
         "" => own_claim_name(job, position),
         name => name.to_owned(),
     };
-    job.plan.volumes.iter().enumerate().map(name)
+    job.spec.volumes.iter().enumerate().map(name)
 }
 
-pub(crate) fn claims(job: &Job) -> impl Iterator<Item = Companion> {
-    job.plan.volumes.iter().zip(claim_names(job)).enumerate().map(|(position, (volume, name))| {
+pub(crate) fn claims(job: &Job) -> impl Iterator<Item = AuxiliaryObject> {
+    job.spec.volumes.iter().zip(claim_names(job)).enumerate().map(|(position, (volume, name))| {
         let spec = volume.volume_claim.as_ref().filter(|_| name == own_claim_name(job, position));
-        Companion::of(job, CLAIM, &name, spec.map(|spec| json!({"spec": spec})))
+        AuxiliaryObject::new(job, CLAIM, &name, spec.map(|spec| json!({"spec": spec})))
     })
 }
 
 /// The Job's volumes with every claim named, unless they all are.
 pub(crate) fn named_volumes(job: &Job) -> Option<Vec<VolumeSpec>> {
-    let volumes = &job.plan.volumes;
+    let volumes = &job.spec.volumes;
     let named = |(volume, volume_claim_name): (&VolumeSpec, _)| VolumeSpec { volume_claim_name, ..volume.clone() };
     (volumes.iter().any(|volume| volume.volume_claim_name.is_empty()))
         .then(|| volumes.iter().zip(claim_names(job)).map(named).collect())

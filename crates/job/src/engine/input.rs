@@ -12,15 +12,15 @@ use berth_core::pending_write::PendingWrite;
 use berth_core::shrink_if_sparse;
 use berth_quota_rules as quota;
 
-use super::{Engine, Group, Home, HomeId};
-use crate::member::Member;
-use crate::record::JobRecord;
+use super::{Engine, JobEntry, JobId, PodGroupRecord};
+use crate::job_record::JobRecord;
+use crate::pod_record::PodRecord;
 
 /// One stored state of one object, or its end.
 #[derive(Debug)]
 pub enum Input {
     Job(Box<JobRecord>),
-    Pod(Box<Member>),
+    Pod(Box<PodRecord>),
     Command(Box<Command>),
     PodGroup(Box<PodGroup>),
     Queue(Box<Queue>),
@@ -30,7 +30,7 @@ pub enum Input {
     Removed(Kind, Key),
 }
 
-fn home_id(namespace: &Name, uid: &Arc<str>) -> HomeId {
+fn job_id(namespace: &Name, uid: &Arc<str>) -> JobId {
     Key { namespace: namespace.clone(), name: uid.clone() }
 }
 
@@ -42,12 +42,16 @@ impl Engine {
             Input::Command(command) => self.store_command(*command),
             Input::PodGroup(group) => self.store_group(*group),
             Input::Queue(queue) => {
-                let gist = |queue: &Queue| {
+                let relevant_fields = |queue: &Queue| {
                     (queue.status.state.clone(), queue.spec.parent.clone(), queue.spec.extend_clusters.len())
                 };
-                let now = gist(&queue);
-                if self.queues.insert((*queue.metadata.name).into(), *queue).is_none_or(|before| gist(&before) != now) {
-                    self.touch_all();
+                let now = relevant_fields(&queue);
+                if self
+                    .queues
+                    .insert((*queue.metadata.name).into(), *queue)
+                    .is_none_or(|before| relevant_fields(&before) != now)
+                {
+                    self.mark_all_urgent();
                 }
             }
             Input::PriorityClass(class) => {
@@ -61,7 +65,7 @@ impl Engine {
             Input::Removed(POD_GROUP, key) => self.remove_group(&key),
             Input::Removed(QUEUE, key) => {
                 self.queues.remove(&*key.name);
-                self.touch_all();
+                self.mark_all_urgent();
             }
             Input::Removed(kind, key) => {
                 self.priorities.retain(|name, _| kind != PRIORITY_CLASS || **name != *key.name);
@@ -73,34 +77,34 @@ impl Engine {
     fn pass_to_quota(&mut self, input: quota::Input) {
         let is_flavor = matches!(input, quota::Input::Flavor(_));
         match self.integrator.receive(input) {
-            Some(job) => self.touch_job(&job),
-            None if is_flavor => self.touch_all(),
+            Some(job) => self.mark_job_urgent(&job),
+            None if is_flavor => self.mark_all_urgent(),
             None => {}
         }
     }
 
-    fn touch_job(&mut self, key: &Key) {
-        self.jobs.get(key).cloned().into_iter().for_each(|id| self.rouse(id));
+    fn mark_job_urgent(&mut self, key: &Key) {
+        self.jobs.get(key).cloned().into_iter().for_each(|id| self.mark_urgent(id));
     }
 
-    fn edit<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
-        self.edit_keeping_lull(id, |home| {
-            home.lull = None;
-            edit(home)
+    fn edit<T>(&mut self, id: &JobId, edit: impl FnOnce(&mut JobEntry) -> T) -> T {
+        self.edit_keeping_cooldown(id, |entry| {
+            entry.cooldown = None;
+            edit(entry)
         })
     }
 
     /// Changes a home, which goes once it is empty.
-    fn edit_keeping_lull<T>(&mut self, id: &HomeId, edit: impl FnOnce(&mut Home) -> T) -> T {
-        let home = self.homes.entry(id.clone()).or_default();
-        let result = edit(home);
-        if home.job.is_none() && home.pods.is_empty() && home.group.is_none() {
-            self.homes.remove(id);
-            shrink_if_sparse(&mut self.homes);
-            self.touched.remove(id);
+    fn edit_keeping_cooldown<T>(&mut self, id: &JobId, edit: impl FnOnce(&mut JobEntry) -> T) -> T {
+        let entry = self.entries.entry(id.clone()).or_default();
+        let result = edit(entry);
+        if entry.job.is_none() && entry.pods.is_empty() && entry.group.is_none() {
+            self.entries.remove(id);
+            shrink_if_sparse(&mut self.entries);
+            self.dirty.remove(id);
             self.timers.cancel(id);
         } else {
-            self.touched.push(id.clone());
+            self.dirty.push(id.clone());
         }
         result
     }
@@ -113,15 +117,15 @@ impl Engine {
     }
 
     fn store_job(&mut self, record: JobRecord) {
-        let (key, id) = (record.revision.key.clone(), home_id(&record.revision.key.namespace, &record.revision.uid));
+        let (key, id) = (record.revision.key.clone(), job_id(&record.revision.key.namespace, &record.revision.uid));
         if self.jobs.get(&key).is_some_and(|earlier| *earlier != id) {
             self.remove_job(&key);
         }
         self.jobs.insert(key, id.clone());
         self.count_phase(Some(&record), 1);
-        let earlier = self.edit(&id, |home| {
-            (home.pending_write, home.is_deciding) = Default::default();
-            home.job.replace(record)
+        let earlier = self.edit(&id, |entry| {
+            (entry.pending_write, entry.is_deciding) = Default::default();
+            entry.job.replace(record)
         });
         self.count_phase(earlier.as_ref(), -1);
     }
@@ -129,51 +133,54 @@ impl Engine {
     fn remove_job(&mut self, key: &Key) {
         let Some(id) = self.jobs.remove(key) else { return };
         shrink_if_sparse(&mut self.jobs);
-        let job = self.edit(&id, |home| {
-            home.work = None;
-            home.job.take()
+        let job = self.edit(&id, |entry| {
+            entry.sync_state = None;
+            entry.job.take()
         });
         self.count_phase(job.as_ref(), -1);
         self.integrator.forget(key.clone());
     }
 
-    fn store_pod(&mut self, mut pod: Box<Member>) {
-        let (key, id) = (pod.revision.key.clone(), home_id(&pod.revision.key.namespace, &pod.owner));
+    fn store_pod(&mut self, mut pod: Box<PodRecord>) {
+        let (key, id) = (pod.revision.key.clone(), job_id(&pod.revision.key.namespace, &pod.owner));
         if self.pods.get(&key).is_some_and(|earlier| *earlier != id) {
             self.remove_pod(&key, Some(&pod));
         }
         self.pods.insert(key.clone(), id.clone());
         let charged = pod.charged.take().map(|record| quota::Input::Pod(*record));
         self.integrator.receive(charged.unwrap_or_else(|| quota::Input::Removed(POD, key.clone())));
-        self.edit_keeping_lull(&id, |home| {
-            if let Some(earlier) = home.pods.get(&key.name) {
-                pod.learn_from(earlier);
+        self.edit_keeping_cooldown(&id, |entry| {
+            if let Some(earlier) = entry.pods.get(&key.name) {
+                pod.carry_over_from(earlier);
             }
-            home.work.iter_mut().for_each(|work| _ = work.expected.remove(&(pod.task.clone(), pod.index)));
-            home.pods.insert(key.name, pod);
+            entry
+                .sync_state
+                .iter_mut()
+                .for_each(|sync_state| _ = sync_state.expected.remove(&(pod.task.clone(), pod.index)));
+            entry.pods.insert(key.name, pod);
         });
     }
 
-    fn remove_pod(&mut self, key: &Key, successor: Option<&Member>) {
+    fn remove_pod(&mut self, key: &Key, successor: Option<&PodRecord>) {
         let Some(id) = self.pods.remove(key) else { return };
         shrink_if_sparse(&mut self.pods);
         self.integrator.receive(quota::Input::Removed(POD, key.clone()));
-        let pod = self.edit_keeping_lull(&id, |home| home.pods.remove(&key.name));
+        let pod = self.edit_keeping_cooldown(&id, |entry| entry.pods.remove(&key.name));
         // It may only have lost its label. A standby leaves that to the leader.
         if pod.is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none())
             && successor.is_none()
-            && self.strays.len() < 1024
+            && self.unwatched_pods.len() < 1024
         {
-            self.strays.push(key.clone());
+            self.unwatched_pods.push(key.clone());
         }
-        self.awaiting_name.remove(key).into_iter().flatten().for_each(|id| self.touched.push(id));
+        self.awaiting_name.remove(key).into_iter().flatten().for_each(|id| self.dirty.push(id));
     }
 
     fn store_command(&mut self, command: Command) {
         self.remove_command(&command.metadata.key());
         if (&*command.target.api_version, &*command.target.kind) == (VOLCANO_JOB.api_version, VOLCANO_JOB.name) {
             let job = Key::new(&command.metadata.namespace, &command.target.name);
-            self.touch_job(&job);
+            self.mark_job_urgent(&job);
             let all = self.commands.entry(job).or_default();
             all.push((command, PendingWrite::default()));
             // Two are often made within one second.
@@ -199,35 +206,35 @@ impl Engine {
         if all.is_empty() {
             self.commands.remove(&job);
         }
-        self.touch_job(&job);
+        self.mark_job_urgent(&job);
     }
 
     fn store_group(&mut self, PodGroup { metadata, spec, status }: PodGroup) {
         let owner = ControllerRef::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
-        let id = owner.map(|owner| home_id(&metadata.namespace, owner.uid()));
+        let id = owner.map(|owner| job_id(&metadata.namespace, owner.uid()));
         if self.groups.get(&metadata.key()) != id.as_ref() {
             self.remove_group(&metadata.key());
         }
         let Some(id) = id else { return };
         self.groups.insert(metadata.key(), id.clone());
         let is_deleting = metadata.is_deleting();
-        let group = Group {
+        let group = PodGroupRecord {
             revision: metadata.revision(),
             phase: status.phase,
             spec,
             is_deleting,
             pending_write: PendingWrite::default(),
         };
-        self.edit(&id, |home| {
-            home.work.iter_mut().for_each(|work| work.group_creation = PendingWrite::default());
-            home.group = Some(Box::new(group));
+        self.edit(&id, |entry| {
+            entry.sync_state.iter_mut().for_each(|sync_state| sync_state.group_creation = PendingWrite::default());
+            entry.group = Some(Box::new(group));
         });
     }
 
     fn remove_group(&mut self, key: &Key) {
         if let Some(id) = self.groups.remove(key) {
             shrink_if_sparse(&mut self.groups);
-            self.edit(&id, |home| home.group.take_if(|group| group.revision.key == *key));
+            self.edit(&id, |entry| entry.group.take_if(|group| group.revision.key == *key));
         }
     }
 }

@@ -11,21 +11,20 @@ use berth_core::ownership::ControllerRef;
 use berth_core::pending_write::PendingWrite;
 use berth_core::write::{Change, Write};
 use berth_core::{after, conditions};
-use berth_quota_rules::PodRecord;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::names::{self, FINALIZER, MAKER_ANNOTATION};
+use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
 
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct PodRecord {
     pub(crate) revision: Revision,
     /// The UID of the Volcano Job that controls it. Empty if none does.
     pub(crate) owner: Arc<str>,
     pub(crate) task: Name,
     pub(crate) index: u32,
     pub(crate) version: u32,
-    pub(crate) is_berths: bool,
+    pub(crate) is_made_by_berth: bool,
     pub(crate) phase: PodPhase,
     /// It was taken away, or may have been, so how it ends says nothing of its work.
     pub(crate) is_evicted: bool,
@@ -33,14 +32,14 @@ pub struct Member {
     pub(crate) restarts: u32,
     pub(crate) exit_codes: Box<[i32]>,
     pub(crate) created_at: Timestamp,
-    pub(crate) placed_at: Option<Timestamp>,
+    pub(crate) scheduled_at: Option<Timestamp>,
     pub(crate) finished_at: Option<Timestamp>,
     /// When it was asked to go.
     pub(crate) deleted_at: Option<Timestamp>,
     finalizers: Box<[Name]>,
     pub(crate) pending_write: PendingWrite,
     /// What keeps a Workload charged for it, until that has been handed to the job integration.
-    pub(crate) charged: Option<Box<PodRecord>>,
+    pub(crate) charged: Option<Box<berth_quota_rules::PodRecord>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +51,9 @@ pub(crate) enum PodPhase {
     Unknown,
 }
 
-impl From<Pod> for Member {
+impl From<Pod> for PodRecord {
     fn from(pod: Pod) -> Self {
-        let charged = PodRecord::of(&pod).map(Box::new);
+        let charged = berth_quota_rules::PodRecord::of(&pod).map(Box::new);
         let Pod { metadata, spec, status } = pod;
         let phase = match status.phase.as_str() {
             "" | "Pending" => PodPhase::Pending,
@@ -77,7 +76,7 @@ impl From<Pod> for Member {
             task: annotation(names::TASK).into(),
             index: annotation(names::INDEX).parse().unwrap_or(u32::MAX),
             version: annotation(names::VERSION).parse().unwrap_or(0),
-            is_berths: !annotation(MAKER_ANNOTATION).is_empty(),
+            is_made_by_berth: !annotation(MADE_BY_ANNOTATION).is_empty(),
             is_evicted: match phase {
                 // Whether it ended before it was deleted cannot be read from it: once it has stopped, its kubelet deletes
                 // it again, which clears the grace period and may move the time of the deletion.
@@ -89,7 +88,7 @@ impl From<Pod> for Member {
             restarts: containers().fold(0, |sum: u32, container| sum.saturating_add(container.restart_count)),
             exit_codes: ends().map(|end| end.exit_code).filter(|code| *code != 0).collect(),
             created_at,
-            placed_at: (!spec.node_name.is_empty()).then(|| scheduled_at.unwrap_or(created_at)),
+            scheduled_at: (!spec.node_name.is_empty()).then(|| scheduled_at.unwrap_or(created_at)),
             finished_at: ends().filter_map(|end| end.finished_at.as_ref()?.get()).filter(|at| *at >= created_at).max(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| after(time.get().unwrap_or_default(), -grace)),
             finalizers: metadata.finalizers.into(),
@@ -99,16 +98,20 @@ impl From<Pod> for Member {
     }
 }
 
-impl Member {
+impl PodRecord {
     /// For a pod that has lost its label, which no watch would show again.
-    pub fn release_stray(pod: Pod) -> Option<Write> {
+    pub fn release_if_unwatched(pod: Pod) -> Option<Write> {
         let is_watched = pod.metadata.labels.contains_key(names::JOB_NAME);
         let pod = Self::from(pod);
-        (pod.has_finalizer() && !is_watched).then(|| Write { kind: POD, change: pod.release(), target: pod.revision })
+        (pod.has_finalizer() && !is_watched).then(|| Write {
+            kind: POD,
+            change: pod.finalizer_removal(),
+            target: pod.revision,
+        })
     }
 
     /// Takes over what an earlier state of the same pod has shown: that it was evicted, or had succeeded untouched.
-    pub(crate) fn learn_from(&mut self, earlier: &Self) {
+    pub(crate) fn carry_over_from(&mut self, earlier: &Self) {
         if earlier.revision.uid == self.revision.uid && (earlier.is_evicted || earlier.phase == PodPhase::Succeeded) {
             self.is_evicted = earlier.is_evicted;
         }
@@ -127,7 +130,7 @@ impl Member {
         !self.has_ended() && self.deleted_at.is_none()
     }
 
-    pub(crate) fn release(&self) -> Change {
+    pub(crate) fn finalizer_removal(&self) -> Change {
         let others: Vec<&Name> = self.finalizers.iter().filter(|name| **name != FINALIZER).collect();
         Change::Merge(json!({"metadata": {"finalizers": others}}))
     }

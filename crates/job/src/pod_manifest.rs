@@ -7,22 +7,22 @@ use berth_core::json::{append, object};
 use berth_core::ownership::controller_reference;
 use serde_json::{Value, json};
 
-use crate::companion;
+use crate::auxiliary;
 use crate::engine::Scheduler;
-use crate::names::{self, FINALIZER, MAKER_ANNOTATION};
-use crate::plan::Task;
-use crate::record::Job;
+use crate::job_record::Job;
+use crate::job_spec::Task;
+use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
 
-const FROM_JOB: [&str; 2] = ["volcano.sh/preemptable", "volcano.sh/cooldown-time"];
+const COPIED_FROM_JOB: [&str; 2] = ["volcano.sh/preemptable", "volcano.sh/cooldown-time"];
 
-pub(crate) struct Setting<'a> {
+pub(crate) struct PodOptions<'a> {
     pub scheduler: Scheduler,
     pub group_name: &'a str,
     pub is_forwarded: bool,
 }
 
 /// A pod in the making.
-pub(crate) struct Draft<'a> {
+pub(crate) struct PodDraft<'a> {
     pub spec: Value,
     pub task: &'a Task,
     pub index: u32,
@@ -34,12 +34,12 @@ pub(crate) enum Containers {
     WithInit,
 }
 
-impl Draft<'_> {
+impl PodDraft<'_> {
     pub(crate) fn containers(&mut self, which: Containers) -> impl Iterator<Item = &mut Value> {
-        let is_meant = move |field: &str| {
+        let is_selected = move |field: &str| {
             field == "containers" || (field == "initContainers" && matches!(which, Containers::WithInit))
         };
-        let lists = object(&mut self.spec, &[]).iter_mut().filter(move |(field, _)| is_meant(field));
+        let lists = object(&mut self.spec, &[]).iter_mut().filter(move |(field, _)| is_selected(field));
         lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
     }
 
@@ -60,40 +60,40 @@ impl Draft<'_> {
     }
 }
 
-pub(crate) fn build(job: &Job, task: &Task, index: u32, setting: &Setting) -> Value {
-    let (plan, mut template) = (&job.plan, task.template.to_value().unwrap_or_default());
-    let mut pod = Draft { spec: object(&mut template, &[]).remove("spec").unwrap_or_default(), task, index };
-    pod.set_default("schedulerName", &plan.scheduler_name);
-    match setting.scheduler {
+pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) -> Value {
+    let (job_spec, mut template) = (&job.spec, task.template.to_value().unwrap_or_default());
+    let mut pod = PodDraft { spec: object(&mut template, &[]).remove("spec").unwrap_or_default(), task, index };
+    pod.set_default("schedulerName", &job_spec.scheduler_name);
+    match options.scheduler {
         Scheduler::Volcano => pod.set_default("schedulerName", "volcano"),
         Scheduler::Default => object(&mut pod.spec, &[])
             .retain(|field, name| field != "schedulerName" || (*name != "volcano" && *name != "")),
     }
-    plan.priority_class.iter().for_each(|name| pod.set_default("priorityClassName", name));
+    job_spec.priority_class.iter().for_each(|name| pod.set_default("priorityClassName", name));
     if pod.spec["hostNetwork"] == true {
         pod.set_default("dnsPolicy", "ClusterFirstWithHostNet");
     }
     let mut claims = BTreeSet::new();
-    for (volume, claim) in plan.volumes.iter().zip(companion::claim_names(job)) {
-        let name = names::volume(&plan.name, &names::suffix(&[&claim]));
+    for (volume, claim) in job_spec.volumes.iter().zip(auxiliary::claim_names(job)) {
+        let name = names::volume(&job_spec.name, &names::suffix(&[&claim]));
         if claims.insert(claim.clone()) {
             append(&mut pod.spec, "volumes", [json!({"name": name, "persistentVolumeClaim": {"claimName": claim}})]);
         }
         pod.add_mount(Containers::Regular, &json!({"name": name, "mountPath": volume.mount_path}));
     }
-    plan.plugins.iter().for_each(|(_, plugin)| plugin.edit(plan, &mut pod));
+    job_spec.plugins.iter().for_each(|(_, plugin)| plugin.edit_pod(job_spec, &mut pod));
 
-    let [labels, annotations] = marks(job, task, index, setting);
-    let mut marked = |field, marks: Vec<(&str, String)>| {
+    let [labels, annotations] = labels_and_annotations(job, task, index, options);
+    let mut merged = |field, labels_and_annotations: Vec<(&str, String)>| {
         let own = object(&mut template, &["metadata", field]);
-        own.extend(marks.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
+        own.extend(labels_and_annotations.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
         std::mem::take(own)
     };
     let metadata = json!({
-        "name": names::pod(&plan.name, &task.name, index),
+        "name": names::pod(&job_spec.name, &task.name, index),
         "namespace": job.metadata.namespace,
-        "labels": marked("labels", labels),
-        "annotations": marked("annotations", annotations),
+        "labels": merged("labels", labels),
+        "annotations": merged("annotations", annotations),
         "finalizers": [FINALIZER],
         "ownerReferences": [controller_reference(VOLCANO_JOB, &job.metadata.revision())],
     });
@@ -101,33 +101,38 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, setting: &Setting) -> Va
 }
 
 /// Its labels and its annotations.
-fn marks(job: &Job, task: &Task, index: u32, setting: &Setting) -> [Vec<(&'static str, String)>; 2] {
-    let (plan, metadata) = (&job.plan, &job.metadata);
+fn labels_and_annotations(
+    job: &Job,
+    task: &Task,
+    index: u32,
+    options: &PodOptions,
+) -> [Vec<(&'static str, String)>; 2] {
+    let (job_spec, metadata) = (&job.spec, &job.metadata);
     let mut labels = vec![
-        (names::JOB_NAME, plan.name.clone()),
+        (names::JOB_NAME, job_spec.name.clone()),
         (names::TASK, task.name.to_string()),
         (names::INDEX, index.to_string()),
-        ("volcano.sh/queue-name", plan.queue.to_string()),
+        ("volcano.sh/queue-name", job_spec.queue.to_string()),
     ];
-    labels.extend(setting.is_forwarded.then(|| (names::FORWARDING, "true".into())));
+    labels.extend(options.is_forwarded.then(|| (names::FORWARDING, "true".into())));
     let mut annotations = labels.clone();
 
     labels.push((names::JOB_NAMESPACE, metadata.namespace.to_string()));
     labels.extend(task.partition_of(index).map(|number| (names::PARTITION, number.to_string())));
-    labels.extend(FROM_JOB.into_iter().filter_map(|key| Some((key, metadata.labels.get(key)?.clone()))));
+    labels.extend(COPIED_FROM_JOB.into_iter().filter_map(|key| Some((key, metadata.labels.get(key)?.clone()))));
 
     annotations.extend([
-        ("scheduling.k8s.io/group-name", setting.group_name.to_owned()),
-        (names::VERSION, job.memory.version.to_string()),
-        ("volcano.sh/job-retry-count", job.memory.retries.to_string()),
-        ("volcano.sh/template-uid", format!("{}-{}", plan.name, task.name)),
-        (MAKER_ANNOTATION, "berth-job".into()),
+        ("scheduling.k8s.io/group-name", options.group_name.to_owned()),
+        (names::VERSION, job.stored_state.version.to_string()),
+        ("volcano.sh/job-retry-count", job.stored_state.retries.to_string()),
+        ("volcano.sh/template-uid", format!("{}-{}", job_spec.name, task.name)),
+        (MADE_BY_ANNOTATION, "berth-job".into()),
     ]);
     annotations.extend(
         (!task.topology_policy.is_empty()).then(|| ("volcano.sh/numa-topology-policy", task.topology_policy.clone())),
     );
     let copied = |key| Some((key, metadata.annotations.get(key)?.clone()));
-    annotations.extend(FROM_JOB.into_iter().chain(["volcano.sh/revocable-zone"]).filter_map(copied));
+    annotations.extend(COPIED_FROM_JOB.into_iter().chain(["volcano.sh/revocable-zone"]).filter_map(copied));
     annotations.extend(copied("volcano.sh/jdb-min-available").or_else(|| copied("volcano.sh/jdb-max-unavailable")));
     [labels, annotations]
 }

@@ -5,14 +5,14 @@ use berth_api::meta::Key;
 use berth_api::pod::Pod;
 use berth_api::volcano::VOLCANO_JOB;
 use berth_core::write::Write;
-use berth_job_rules::Trouble;
+use berth_job_rules::CreationError;
 use berth_testbed::objects::{QUEUE_LABEL, flavor, true_condition, workload};
 use jiff::SignedDuration;
 
 use crate::*;
 
 const PODS: u32 = 1000;
-const LULL: SignedDuration = SignedDuration::from_millis(50);
+const COOLDOWN: SignedDuration = SignedDuration::from_millis(50);
 
 fn large_job() -> Value {
     job(json!({"tasks": [task("w", PODS)], "policies": [{"event": "PodFailed", "action": "AbortJob"}]}))
@@ -53,36 +53,36 @@ fn queued_job() -> Vec<Input> {
 }
 
 /// An engine that has had its first look, and what it has asked for.
-struct Course {
+struct Driver {
     engine: Engine,
     under_way: Vec<Action>,
     made: Vec<Value>,
     writes: Vec<Write>,
 }
 
-impl Course {
+impl Driver {
     fn of(inputs: impl IntoIterator<Item = Input>) -> Self {
         let mut engine = engine(Scheduler::Default);
         inputs.into_iter().for_each(|input| engine.receive(input));
         Self { under_way: engine.step(NOW), engine, made: Vec::new(), writes: Vec::new() }
     }
 
-    fn settle(&mut self, outcome: Outcome, now: Timestamp) {
-        for Action { request, ticket, .. } in std::mem::take(&mut self.under_way) {
+    fn complete(&mut self, outcome: Outcome, now: Timestamp) {
+        for Action { request, handle, .. } in std::mem::take(&mut self.under_way) {
             match request {
                 Request::Create { object, .. } => self.made.push(object),
                 Request::Write(write) => self.writes.push(write),
                 other => unreachable!("{other:?}"),
             }
-            let trouble = Trouble { reason: "FailedCreate", message: String::new() };
-            self.engine.settle(ticket, outcome, (outcome == Outcome::Refused).then_some(trouble), now);
+            let creation_error = CreationError { reason: "FailedCreate", message: String::new() };
+            self.engine.complete(handle, outcome, (outcome == Outcome::Refused).then_some(creation_error), now);
         }
     }
 
     /// Answers until nothing more is asked for.
     fn answer(&mut self, outcome: Outcome, now: Timestamp) {
         loop {
-            self.settle(outcome, now);
+            self.complete(outcome, now);
             self.under_way = self.engine.step(now);
             if self.under_way.is_empty() {
                 return;
@@ -104,40 +104,40 @@ fn names(indexes: std::ops::Range<u32>) -> Vec<String> {
 }
 
 #[test]
-fn all_pods_are_made_in_a_lull_with_what_their_admission_gives_them() {
-    let mut course = Course::of(queued_job());
-    course.answer(Outcome::Stored, NOW);
-    assert_eq!(course.names_made(), names(0..PODS));
-    assert!(course.made.iter().all(|pod| pod["spec"]["nodeSelector"]["pool"] == "any"));
+fn all_pods_are_made_in_a_cooldown_with_what_their_admission_gives_them() {
+    let mut driver = Driver::of(queued_job());
+    driver.answer(Outcome::Stored, NOW);
+    assert_eq!(driver.names_made(), names(0..PODS));
+    assert!(driver.made.iter().all(|pod| pod["spec"]["nodeSelector"]["pool"] == "any"));
 }
 
 #[test]
-fn news_of_a_pod_waits_for_the_end_of_a_lull_or_for_a_clock_that_is_set_back() {
-    for later in [NOW + LULL, NOW - LULL] {
-        let mut course = Course::of([seen_job(&large_job())]);
-        course.engine.receive(tracked_pod(0, "1", "Failed"));
-        course.settle(Outcome::Stored, NOW);
-        course.under_way = course.engine.step(NOW);
-        assert_eq!((course.under_way.len(), course.engine.next_time()), (96, Some(NOW + LULL)));
+fn a_change_to_a_pod_waits_for_the_end_of_a_cooldown_or_for_a_clock_that_is_set_back() {
+    for later in [NOW + COOLDOWN, NOW - COOLDOWN] {
+        let mut driver = Driver::of([seen_job(&large_job())]);
+        driver.engine.receive(tracked_pod(0, "1", "Failed"));
+        driver.complete(Outcome::Stored, NOW);
+        driver.under_way = driver.engine.step(NOW);
+        assert_eq!((driver.under_way.len(), driver.engine.next_time()), (96, Some(NOW + COOLDOWN)));
 
-        course.answer(Outcome::Stored, later);
-        assert!(course.has_aborted());
-        assert_eq!(course.names_made(), names(0..192));
+        driver.answer(Outcome::Stored, later);
+        assert!(driver.has_aborted());
+        assert_eq!(driver.names_made(), names(0..192));
     }
 }
 
 #[test]
-fn a_lull_ends_early_once_all_that_was_left_has_been_sent() {
-    let mut course = Course::of([seen_job(&large_job())]);
-    course.engine.receive(tracked_pod(0, "1", "Failed"));
-    course.answer(Outcome::Stored, NOW);
-    assert!(course.has_aborted());
+fn a_cooldown_ends_early_once_all_that_was_left_has_been_sent() {
+    let mut driver = Driver::of([seen_job(&large_job())]);
+    driver.engine.receive(tracked_pod(0, "1", "Failed"));
+    driver.answer(Outcome::Stored, NOW);
+    assert!(driver.has_aborted());
 }
 
 #[test]
-fn any_other_news_stops_the_making_of_pods_at_once() {
-    type News = fn(&mut Engine);
-    let all: [(&str, News); 5] = [
+fn any_other_change_stops_the_making_of_pods_at_once() {
+    type Interruption = fn(&mut Engine);
+    let all: [(&str, Interruption); 5] = [
         ("an edit", |engine| engine.receive(seen_job(&job(json!({"tasks": [task("w", 1)]}))))),
         ("a deletion", |engine| engine.receive(Input::Removed(VOLCANO_JOB, Key::new("team", "run")))),
         ("the loss of quota", |engine| engine.receive(Input::Removed(WORKLOAD, Key::new("team", "its")))),
@@ -150,40 +150,40 @@ fn any_other_news_stops_the_making_of_pods_at_once() {
         }),
     ];
     for (what, tell) in all {
-        let mut course = Course::of(queued_job());
-        tell(&mut course.engine);
-        course.answer(Outcome::Stored, NOW);
-        assert_eq!(course.names_made(), names(0..96), "{what}");
+        let mut driver = Driver::of(queued_job());
+        tell(&mut driver.engine);
+        driver.answer(Outcome::Stored, NOW);
+        assert_eq!(driver.names_made(), names(0..96), "{what}");
     }
 }
 
 #[test]
 fn after_a_refusal_the_rest_is_not_asked_for() {
     // Its lull of 2.5 s outlasts the wait that follows a refusal.
-    let mut course = Course::of([seen_job(&job(json!({"tasks": [task("w", 50_000)]})))]);
-    course.settle(Outcome::Refused, NOW);
-    course.answer(Outcome::Refused, NOW + SignedDuration::from_secs(2));
-    assert_eq!(course.made.len(), 96);
-    course.answer(Outcome::Refused, NOW + SignedDuration::from_secs(3));
-    assert_eq!(course.names_made()[96..], ["run-w-0"]);
+    let mut driver = Driver::of([seen_job(&job(json!({"tasks": [task("w", 50_000)]})))]);
+    driver.complete(Outcome::Refused, NOW);
+    driver.answer(Outcome::Refused, NOW + SignedDuration::from_secs(2));
+    assert_eq!(driver.made.len(), 96);
+    driver.answer(Outcome::Refused, NOW + SignedDuration::from_secs(3));
+    assert_eq!(driver.names_made()[96..], ["run-w-0"]);
 }
 
 #[test]
-fn a_pod_that_turns_up_in_a_lull_is_not_made_again() {
-    let mut course = Course::of([seen_job(&large_job())]);
-    course.engine.receive(tracked_pod(PODS - 1, "1", "Pending"));
-    course.answer(Outcome::Stored, NOW);
-    assert_eq!(course.names_made(), names(0..PODS - 1));
+fn a_pod_that_turns_up_in_a_cooldown_is_not_made_again() {
+    let mut driver = Driver::of([seen_job(&large_job())]);
+    driver.engine.receive(tracked_pod(PODS - 1, "1", "Pending"));
+    driver.answer(Outcome::Stored, NOW);
+    assert_eq!(driver.names_made(), names(0..PODS - 1));
 }
 
 #[test]
-fn a_pod_that_ends_in_a_lull_is_not_deleted_for_having_run() {
+fn a_pod_that_ends_in_a_cooldown_is_not_deleted_for_having_run() {
     let over = with(large_job(), json!({"status": {"state": {"phase": "Completed"}}}));
-    let mut course = Course::of((0..PODS).map(|index| seen_pod(index, "1", "Running", &[])).chain([seen_job(&over)]));
-    course.engine.receive(seen_pod(PODS - 1, "2", "Succeeded", &[]));
-    course.answer(Outcome::Stored, NOW);
-    assert!(course.writes.iter().all(|write| matches!(write.change, Change::Delete(_))));
-    let mut deleted: Vec<_> = course.writes.iter().map(|write| write.target.key.name.to_string()).collect();
+    let mut driver = Driver::of((0..PODS).map(|index| seen_pod(index, "1", "Running", &[])).chain([seen_job(&over)]));
+    driver.engine.receive(seen_pod(PODS - 1, "2", "Succeeded", &[]));
+    driver.answer(Outcome::Stored, NOW);
+    assert!(driver.writes.iter().all(|write| matches!(write.change, Change::Delete(_))));
+    let mut deleted: Vec<_> = driver.writes.iter().map(|write| write.target.key.name.to_string()).collect();
     deleted.sort_by_key(|name| (name.len(), name.clone()));
     assert_eq!(deleted, names(0..PODS - 1));
 }
@@ -191,8 +191,8 @@ fn a_pod_that_ends_in_a_lull_is_not_deleted_for_having_run() {
 #[test]
 fn large_jobs_that_take_each_others_room_all_get_their_pods() {
     let named = |name| seen_job(&with(large_job(), json!({"metadata": {"name": name, "uid": name}})));
-    let mut course = Course::of(["a", "b", "c"].map(named));
-    course.answer(Outcome::Stored, NOW);
-    let distinct: std::collections::BTreeSet<_> = course.names_made().into_iter().collect();
-    assert_eq!([distinct.len(), course.made.len()], [3 * PODS as usize; 2]);
+    let mut driver = Driver::of(["a", "b", "c"].map(named));
+    driver.answer(Outcome::Stored, NOW);
+    let distinct: std::collections::BTreeSet<_> = driver.names_made().into_iter().collect();
+    assert_eq!([distinct.len(), driver.made.len()], [3 * PODS as usize; 2]);
 }

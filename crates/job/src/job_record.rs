@@ -1,0 +1,137 @@
+//! All that is kept of a Job.
+
+use std::sync::Arc;
+
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_api::meta::{Metadata, ObjectReference, Revision, Undecodable};
+use berth_api::volcano::{JobStatus, VOLCANO_JOB};
+use berth_api::{Document, Name};
+use berth_quota_rules::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatus};
+
+use crate::job_spec::ResolvedSpec;
+use crate::names::STATE_ANNOTATION;
+use crate::status;
+use crate::stored_state::StoredState;
+
+/// Kueue's limit.
+const MAX_POD_SETS: usize = 18;
+const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+
+#[derive(Debug)]
+pub struct JobRecord {
+    pub(crate) revision: Revision,
+    pub(crate) is_deleting: bool,
+    /// As its status has it.
+    pub(crate) phase: Name,
+    pub(crate) details: JobDetails,
+}
+
+#[derive(Debug)]
+pub(crate) enum JobDetails {
+    Unfinished(Arc<Job>),
+    /// It has ended, and its status is final. Nothing more is written to it.
+    Finished {
+        has_succeeded: bool,
+    },
+    /// What has been decided cannot be told, so nothing may be.
+    Unreadable(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub metadata: Metadata,
+    /// Empty if there is a flaw.
+    pub spec: ResolvedSpec,
+    pub spec_error: Option<String>,
+    pub stored_state: StoredState,
+    pub status: JobStatus,
+}
+
+impl JobRecord {
+    pub fn read(object: Result<Document, Undecodable>) -> Self {
+        let (metadata, details) = match &object {
+            Ok(object) => (&object.metadata, JobDetails::read(object).unwrap_or_else(JobDetails::Unreadable)),
+            Err(Undecodable { metadata, error, .. }) => (&**metadata, JobDetails::Unreadable(error.clone())),
+        };
+        let stored = object.as_ref().ok().and_then(|object| object.get::<Name>(".status.state.phase").ok()?);
+        let phase = stored.filter(|phase| status::PHASES.contains(&phase.as_str())).unwrap_or_else(|| "Pending".into());
+        Self { revision: metadata.revision(), is_deleting: metadata.is_deleting(), phase, details }
+    }
+
+    /// The words of the last decision on an unfinished Job, which stay when it runs again.
+    pub fn last_decision(&self) -> Option<&str> {
+        let JobDetails::Unfinished(job) = &self.details else { return None };
+        Some(job.stored_state.message.as_str()).filter(|message| !message.is_empty())
+    }
+
+    /// Has the job integration ask for all of a new Job's pods. The error is why it would get none.
+    pub fn ask_for_quota(&self, integrator: &mut Integrator) -> Result<(), String> {
+        let job = match &self.details {
+            JobDetails::Unfinished(job) => job.spec_error.clone().map_or(Ok(job), Err)?,
+            JobDetails::Finished { .. } => return Ok(()),
+            JobDetails::Unreadable(why) => return Err(why.clone()),
+        };
+        integrator.describe(job.as_granted_job(Intent::Run, PodsStatus::default()));
+        Ok(())
+    }
+
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference::to(VOLCANO_JOB, &self.revision)
+    }
+}
+
+impl JobDetails {
+    fn read(object: &Document) -> Result<Self, String> {
+        let status: JobStatus = object.or_default(".status")?;
+        let stored = StoredState::read(&object.metadata)?;
+        let was_finished_by_another = stored.as_ref().is_none_or(|stored_state| !stored_state.target_phase.is_final());
+        // An old export that is applied again brings back an old annotation.
+        let current = stored.filter(|stored_state| {
+            stored_state.version >= status.version && stored_state.retries >= status.retry_count
+        });
+        let stored_state = current.unwrap_or_else(|| StoredState::from_status(&object.metadata, &status));
+        let is_cleaned_up = status::is_cleaned_up(&status) && stored_state.belongs_to(&object.metadata);
+        if status::is_final(&status) && (was_finished_by_another || is_cleaned_up) {
+            return Ok(Self::Finished { has_succeeded: status.state.phase == "Completed" });
+        }
+        let mut metadata = object.metadata.clone();
+        metadata.annotations.retain(|key, _| key != STATE_ANNOTATION && !key.ends_with("/last-applied-configuration"));
+        let spec = object.or_default(".spec").and_then(|spec| ResolvedSpec::read(&metadata.name, spec));
+        let (spec, spec_error) = match spec.and_then(|spec| check_for_quota(spec, &metadata)) {
+            Ok(spec) => (spec, None),
+            Err(spec_error) => (ResolvedSpec::default(), Some(spec_error)),
+        };
+        Ok(Self::Unfinished(Arc::new(Job { metadata, spec, spec_error, stored_state, status })))
+    }
+}
+
+impl Job {
+    pub(crate) fn as_granted_job(&self, intent: Intent, pods: PodsStatus) -> GrantedJob<'_> {
+        let tasks = self.spec.tasks.iter().map(|task| {
+            let done = if self.spec.may_rerun(task) { 0 } else { self.stored_state.task(&task.name).succeeded.len() };
+            let needed = task.replicas.saturating_sub(u32::try_from(done).unwrap_or(0));
+            GrantedPodSet { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
+        });
+        let priority_class = self.spec.priority_class.clone();
+        GrantedJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
+    }
+
+    pub(crate) fn is_queued(&self) -> bool {
+        is_queued(&self.metadata)
+    }
+}
+
+fn is_queued(metadata: &Metadata) -> bool {
+    metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
+}
+
+fn check_for_quota(spec: ResolvedSpec, metadata: &Metadata) -> Result<ResolvedSpec, String> {
+    match spec.tasks.len() {
+        _ if !is_queued(metadata) => Ok(spec),
+        tasks if tasks > MAX_POD_SETS => Err(format!("it has {tasks} tasks, and a Workload takes {MAX_POD_SETS}")),
+        _ if metadata.labels.contains_key(PREBUILT_KEY) || metadata.annotations.contains_key(PREBUILT_KEY) => {
+            Err(format!("{PREBUILT_KEY} is not supported on a Volcano Job"))
+        }
+        _ => Ok(spec),
+    }
+}
