@@ -82,6 +82,62 @@ fn a_mistake_is_reported_with_its_file_document_and_field() -> Result<()> {
 }
 
 #[test]
+fn a_mistake_in_a_built_in_type_is_reported_with_what_was_expected() {
+    let job = |pod: &str| {
+        plan(format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: j}}, spec: {{template: {pod}}}}}"))
+    };
+    for (pod, words) in [
+        ("{spec: []}", "spec: invalid type: sequence, expected PodSpec"),
+        ("{spec: {containers: {}}}", "spec.containers: invalid type: map, expected a sequence"),
+        ("{spec: {containers: [null]}}", "spec.containers[0]: invalid type: null, expected Container"),
+        ("{spec: {nodeSelector: a}}", "spec.nodeSelector: invalid type: string \"a\", expected a map"),
+        ("{spec: {nodeSelector: {a.b/c: 1}}}", "spec.nodeSelector.a.b/c: invalid type: integer `1`, expected a string"),
+        ("{spec: {hostPID: 1}}", "spec.hostPID: invalid type: integer `1`, expected a boolean"),
+        ("{spec: {priority: 3000000000}}", "spec.priority: invalid value: integer `3000000000`, expected i32"),
+        (
+            "{spec: {activeDeadlineSeconds: 1.5}}",
+            "spec.activeDeadlineSeconds: invalid type: floating point `1.5`, expected i64",
+        ),
+        ("{spec: {overhead: {cpu: true}}}", "spec.overhead.cpu: invalid type: boolean `true`, expected Quantity"),
+        (
+            "{spec: {containers: [{startupProbe: {tcpSocket: {port: []}}}]}}",
+            "spec.containers[0].startupProbe.tcpSocket.port: invalid type: sequence, expected IntOrString",
+        ),
+        ("{metadata: {creationTimestamp: soon}}", "metadata.creationTimestamp: failed to parse"),
+        ("{spec: {volumes: [{emptyDir: {size: null}}]}}", "spec.volumes[0].emptyDir.size: there is no such field"),
+        ("{spec: {a: 1, b: 1}}", "spec.a: there is no such field"),
+        ("{spec: {a: 1, hostname: 1}}", "spec.hostname: invalid type: integer `1`, expected a string"),
+    ] {
+        assert_refused(job(pod), &format!("document 1 (Job j): spec.template.{words}"));
+    }
+    let nulls = "{metadata: {creationTimestamp: null, managedFields: [{fieldsV1: {a: {}}}]}, spec: {affinity: null}}";
+    assert_eq!(job(nulls).map(drop).map_err(|error| error.to_string()), Ok(()));
+}
+
+#[test]
+fn a_mistake_is_found_in_each_kind_that_holds_a_built_in_type() {
+    for (api_version, kind, body, path) in [
+        ("v1", "LimitRange", "spec: {limits: [{typo: 1}]}", "spec.limits[0]"),
+        ("node.k8s.io/v1", "RuntimeClass", "overhead: {typo: 1}", "overhead"),
+        ("kueue.x-k8s.io/v1beta2", "Workload", "spec: {podSets: [{template: {typo: 1}}]}", "spec.podSets[0].template"),
+        ("batch.volcano.sh/v1alpha1", "Job", "spec: {tasks: [{template: {typo: 1}}]}", "spec.tasks[0].template"),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            "spec: {replicatedJobs: [{template: {spec: {typo: 1}}}]}",
+            "spec.replicatedJobs[0].template.spec",
+        ),
+    ] {
+        let manifest = format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: x}}, {body}}}");
+        assert_refused(plan(manifest), &format!("({kind} x): {path}.typo: there is no such field"));
+    }
+    let class = "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: x}, value: high}";
+    assert_refused(plan(class), "(PriorityClass x): value: invalid type: string \"high\", expected i32");
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: x, label: {}}}";
+    assert_refused(plan(namespace), "(Namespace x): metadata.label: there is no such field");
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let level = |depth: u32| format!("a{depth}: &a{depth} [{}]\n", vec![format!("*a{}", depth - 1); 9].join(","));
     assert_refused(plan("a0: &a0 x\n".to_owned() + &(1..30).map(level).collect::<String>()), "document 1");
