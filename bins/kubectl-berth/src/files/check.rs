@@ -12,10 +12,10 @@ use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Kind;
 use berth_core::json::items;
 use berth_core::quantity::Quantity;
-use k8s_openapi::api::{batch, core, node, scheduling};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+
+use super::built_in::BuiltInType;
+use super::field_path::{child_path, unknown_field};
 
 /// berth's CRD for JobSet leaves out what berth does not read.
 const JOB_SET_FIELDS: [&str; 10] = [
@@ -42,26 +42,26 @@ type Verdict = Result<(), String>;
 pub(super) fn manifest(kind: Kind, object: &Value) -> Verdict {
     let mut object = object.clone();
     object.as_object_mut().and_then(|fields| fields.remove("status"));
-    built_in::<ObjectMeta>("metadata", &object["metadata"])?;
+    check_built_in(BuiltInType::ObjectMeta, "metadata", &object["metadata"])?;
     let spec = &object["spec"];
     let members = |list: &'static str| {
         items(&spec[list]).iter().enumerate().map(move |(index, it)| (format!("spec.{list}[{index}]"), it))
     };
     let pods = |(path, member): (String, &Value)| {
-        built_in::<core::v1::PodTemplateSpec>(&format!("{path}.template"), &member["template"])
+        check_built_in(BuiltInType::PodTemplateSpec, &format!("{path}.template"), &member["template"])
     };
     match kind {
-        JOB => built_in::<batch::v1::Job>("", &object)?,
-        LIMIT_RANGE => built_in::<core::v1::LimitRange>("", &object)?,
-        PRIORITY_CLASS => built_in::<scheduling::v1::PriorityClass>("", &object)?,
-        RUNTIME_CLASS => built_in::<node::v1::RuntimeClass>("", &object)?,
+        JOB => check_built_in(BuiltInType::Job, "", &object)?,
+        LIMIT_RANGE => check_built_in(BuiltInType::LimitRange, "", &object)?,
+        PRIORITY_CLASS => check_built_in(BuiltInType::PriorityClass, "", &object)?,
+        RUNTIME_CLASS => check_built_in(BuiltInType::RuntimeClass, "", &object)?,
         WORKLOAD => members("podSets").try_for_each(pods)?,
         VOLCANO_JOB => members("tasks").try_for_each(pods)?,
         JOB_SET => {
             among("spec", spec.as_object(), &JOB_SET_FIELDS)?;
             for (path, role) in members("replicatedJobs") {
                 among(&path, role.as_object(), &ROLE_FIELDS)?;
-                built_in::<batch::v1::JobTemplateSpec>(&format!("{path}.template"), &role["template"])?;
+                check_built_in(BuiltInType::JobTemplateSpec, &format!("{path}.template"), &role["template"])?;
             }
         }
         _ => {}
@@ -92,17 +92,9 @@ pub(super) fn is_misspelt(api_version: &str, kind: &str) -> bool {
         && !["MultiKueue", "Provisioning"].iter().any(|start| kind.starts_with(start))
 }
 
-fn below(path: &str, field: &str) -> String {
-    format!("{path}.{field}").trim_matches('.').into()
-}
-
-fn unknown(path: &str) -> String {
-    format!("{path}: there is no such field")
-}
-
 fn among(path: &str, fields: Option<&Map<String, Value>>, known: &[&str]) -> Verdict {
     let stranger = fields.into_iter().flat_map(Map::keys).find(|field| !known.contains(&field.as_str()));
-    stranger.map_or(Ok(()), |field| Err(unknown(&below(path, field))))
+    stranger.map_or(Ok(()), |field| Err(unknown_field(&child_path(path, field))))
 }
 
 fn quantity(path: &str, value: &Value) -> Verdict {
@@ -113,33 +105,17 @@ fn quantity(path: &str, value: &Value) -> Verdict {
     }
 }
 
-fn built_in<T: DeserializeOwned>(path: &str, value: &Value) -> Verdict {
-    let mut stranger = None;
-    // Of one type for every `T`, or all that they have in common would be compiled for each.
-    let mut note: &mut dyn FnMut(serde_ignored::Path) =
-        &mut |found: serde_ignored::Path| _ = stranger.get_or_insert_with(|| spelt(&found));
-    let read: Result<Option<T>, _> =
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
-    read.map_err(|error| format!("{}: {}", below(path, &error.path().to_string()), error.inner()))?;
-    stranger.map_or_else(|| resource_lists(path, value), |field| Err(unknown(&below(path, &field))))
-}
-
-fn spelt(path: &serde_ignored::Path) -> String {
-    use serde_ignored::Path::*;
-    match path {
-        Root => String::new(),
-        Seq { parent, index } => format!("{}[{index}]", spelt(parent)),
-        Map { parent, key } => below(&spelt(parent), key),
-        Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => spelt(parent),
-    }
+fn check_built_in(built_in_type: BuiltInType, path: &str, value: &Value) -> Verdict {
+    built_in_type.check(path, value)?;
+    resource_lists(path, value)
 }
 
 fn resource_lists(path: &str, value: &Value) -> Verdict {
     for (field, inner) in value.as_object().into_iter().flatten() {
-        let path = below(path, field);
+        let path = child_path(path, field);
         match inner.as_object().filter(|_| RESOURCE_LISTS.contains(&field.as_str())) {
             Some(amounts) => {
-                amounts.iter().try_for_each(|(resource, amount)| quantity(&below(&path, resource), amount))?;
+                amounts.iter().try_for_each(|(resource, amount)| quantity(&child_path(&path, resource), amount))?;
             }
             None => resource_lists(&path, inner)?,
         }
@@ -160,15 +136,15 @@ fn conforms(path: &str, value: &Value, schema: &Value) -> Verdict {
             let is_open = schema["x-kubernetes-preserve-unknown-fields"] == true || schema.get("properties").is_none();
             for (field, inner) in fields {
                 match schema["properties"].get(field).or(schema.get("additionalProperties")) {
-                    Some(schema) => conforms(&below(path, field), inner, schema)?,
+                    Some(schema) => conforms(&child_path(path, field), inner, schema)?,
                     None if is_open => {}
-                    None => return Err(unknown(&below(path, field))),
+                    None => return Err(unknown_field(&child_path(path, field))),
                 }
             }
             let mut required = items(&schema["required"]).iter().filter_map(Value::as_str);
             let absent =
                 required.find(|field| value[*field].is_null() && schema["properties"][*field].get("default").is_none());
-            absent.map_or(Ok(()), |field| Err(format!("{}: it is missing", below(path, field))))
+            absent.map_or(Ok(()), |field| Err(format!("{}: it is missing", child_path(path, field))))
         }
         (Value::Array(all), Some("array")) => all
             .iter()

@@ -1,6 +1,8 @@
 //! Manifests, as people save them.
 
+mod built_in;
 mod check;
+mod field_path;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! What in a cluster would go differently under berth, or not at all.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_api::Verbatim;
 use berth_api::cluster::CONFIG_MAP;
 use berth_api::kueue::conversion::{self, EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
@@ -69,15 +70,24 @@ pub(super) async fn in_objects(client: &Client) -> Result<Vec<String>> {
     .concat())
 }
 
-/// While Kueue is down nothing converts its objects, so only the version that they are stored in can be listed.
+/// Lists Kueue's objects of one kind. While Kueue is down nothing converts them, so only the version that they are
+/// stored in can be listed.
 async fn list_in_either_version<W: Object>(client: &Client, kind: Kind) -> Result<Vec<W>> {
-    let error = match client.list(kind, "").await {
+    let error = match list_converted(client, kind).await {
         Ok(objects) => return Ok(objects),
         Err(error) => error,
     };
     let older = KindInfo::discovered(OLDER_API_VERSION, kind.name, kind.plural);
-    let objects = client.list::<EitherVersion<W>>(older, "").await.map_err(|_| error);
-    Ok(objects.with_context(|| format!("cannot list {}", kind.plural))?.into_iter().map(|it| it.0).collect())
+    list_converted(client, older).await.map_err(|_| error).with_context(|| format!("cannot list {}", kind.plural))
+}
+
+/// Lists as text and decodes afterwards, so that the client's code is not compiled again for each `W`.
+async fn list_converted<W: Object>(client: &Client, kind: Kind) -> Result<Vec<W>> {
+    let decode = |object: Verbatim| match object.read() {
+        Ok(EitherVersion(object)) => Ok(object),
+        Err(bad) => Err(anyhow!("cannot read {} {}: {}", kind.name, object.metadata.key(), bad.error)),
+    };
+    client.list(kind, "").await?.into_iter().map(decode).collect()
 }
 
 async fn among<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Result<Vec<String>> {

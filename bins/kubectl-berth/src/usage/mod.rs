@@ -7,14 +7,13 @@ mod report;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-use berth_api::Name;
+use anyhow::{Context, anyhow, ensure};
 use berth_api::kueue::{CLUSTER_QUEUE, ClusterQueue};
 use berth_api::ledger::{HEAD, Period, USAGE_RECORD, UsageRecord};
+use berth_api::{Name, Verbatim};
 use berth_runtime::Client;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use serde_json::Value;
 
 use self::prices::Prices;
 use self::report::{Dimension, Query, Report};
@@ -61,7 +60,8 @@ fn parse_period(text: &str) -> Result<Period, String> {
 async fn known_resources(client: &Client, records: &[UsageRecord]) -> BTreeSet<(Name, Name)> {
     let lines = records.iter().flat_map(|record| &record.spec.usage);
     let mut known: BTreeSet<_> = lines.map(|line| (line.resource.clone(), line.flavor.clone())).collect();
-    let queues: Vec<ClusterQueue> = client.list(CLUSTER_QUEUE, "").await.unwrap_or_default();
+    let queues: Vec<Verbatim> = client.list(CLUSTER_QUEUE, "").await.unwrap_or_default();
+    let queues: Vec<ClusterQueue> = queues.iter().map(Verbatim::read).collect::<Result<_, _>>().unwrap_or_default();
     for group in queues.iter().flat_map(|queue| &queue.spec.resource_groups) {
         for flavor in &group.flavors {
             known.extend(group.covered_resources.iter().map(|resource| (resource.clone(), flavor.name.clone())));
@@ -79,10 +79,9 @@ pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> an
     let namespace = scope.any(client.default_namespace());
     let query = Query { first, last, namespace: Some(&*namespace).filter(|it| !it.is_empty()), by: &options.by };
 
-    let stored: Vec<Value> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
-    let decode = |record: Value| {
-        let name = record["metadata"]["name"].clone();
-        serde_json::from_value(record).with_context(|| format!("cannot read UsageRecord {name}"))
+    let stored: Vec<Verbatim> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
+    let decode = |record: Verbatim| {
+        record.read().map_err(|bad| anyhow!("cannot read UsageRecord {:?}: {}", record.metadata.name, bad.error))
     };
     let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
     let records = berth_quota_rules::join_archives(records);
