@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::installed;
-use crate::snapshot::{Snapshot, Unseen};
+use crate::snapshot::{FailedList, Snapshot};
 
 /// Without all of any of these, no figure can be trusted.
 const ESSENTIAL: [Kind; 6] = [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
@@ -35,21 +35,23 @@ pub(crate) fn sources() -> impl Iterator<Item = Source> {
     Input::KINDS.into_iter().map(Source::all)
 }
 
-pub(crate) fn blind_spot(snapshot: &Snapshot) -> Option<&Unseen> {
-    ESSENTIAL.into_iter().find_map(|kind| snapshot.failure(kind))
+pub(crate) fn failed_essential_list(snapshot: &Snapshot) -> Option<&FailedList> {
+    ESSENTIAL.into_iter().find_map(|kind| snapshot.failed_list(kind))
 }
 
 impl AdmissionFlags {
     /// From the flags, or else from the controller that admits.
     pub(crate) fn settings(&self, snapshot: &mut Snapshot) -> Result<Settings> {
-        let admitter = installed::admitter(snapshot);
-        let settings = match (&self.config, admitter.as_ref().and_then(|it| it.config())) {
+        let admitting_controller = installed::admitting_controller(snapshot);
+        let settings = match (&self.config, admitting_controller.as_ref().and_then(|it| it.config())) {
             (Some(path), _) => {
                 let read = || Ok::<_, anyhow::Error>(Configuration::parse(&berth_runtime::read_text(path)?)?);
                 read().with_context(|| format!("cannot use {}", path.display()))?.settings
             }
             (None, Some((key, entry))) => stored_settings(snapshot, &key, &entry).unwrap_or_else(|why| {
-                snapshot.doubts.insert(format!("the default settings stand in for those of ConfigMap {key}: {why}"));
+                snapshot
+                    .extra_warnings
+                    .insert(format!("the default settings stand in for those of ConfigMap {key}: {why}"));
                 Settings::default()
             }),
             (None, None) => Settings::default(),
@@ -57,10 +59,10 @@ impl AdmissionFlags {
         // Only under fair sharing does a queue's status have a share.
         let has_share =
             |queue: &Verbatim| queue.read::<ClusterQueue>().is_ok_and(|it| it.status.fair_sharing.is_some());
-        let shares = self.fair_sharing
-            || admitter.is_some_and(|it| it.value("fair-sharing") == Some("true"))
+        let uses_fair_sharing = self.fair_sharing
+            || admitting_controller.is_some_and(|it| it.value("fair-sharing") == Some("true"))
             || (self.config.is_none() && snapshot.of(CLUSTER_QUEUE).any(has_share));
-        Ok(if shares { settings.with_fair_sharing() } else { settings })
+        Ok(if uses_fair_sharing { settings.with_fair_sharing() } else { settings })
     }
 }
 
@@ -81,6 +83,6 @@ pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator
     }
 }
 
-pub(crate) fn rehearsal(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Simulation {
+pub(crate) fn simulation(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Simulation {
     Simulation::new(settings, snapshot.all(), now)
 }

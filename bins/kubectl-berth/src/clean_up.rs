@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use crate::installed::{self, Deployment};
 use crate::reader::named;
-use crate::snapshot::{Found, Snapshot};
+use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::{kinds, screen};
 
 /// berth-ttl's default.
@@ -77,7 +77,7 @@ impl CleanUp {
     /// For a table's cell.
     pub(crate) fn brief(&self, now: Timestamp) -> String {
         match (self.state, self.at.as_ref().and_then(berth_api::Time::get)) {
-            (CleanupState::Waiting, Some(time)) => format!("in {}", screen::span(time.duration_since(now))),
+            (CleanupState::Waiting, Some(time)) => format!("in {}", screen::format_duration(time.duration_since(now))),
             (CleanupState::Waiting, None) => "by history limit".into(),
             (CleanupState::Due, _) => "due".into(),
             (CleanupState::Deleting, _) => "deleting".into(),
@@ -90,17 +90,17 @@ impl CleanUp {
 
 const WITH_OWNER: &str = "GoesWithOwner";
 
-pub(crate) struct Survey {
+pub(crate) struct CleanUpEvaluator {
     engine: Engine,
     /// Every berth-ttl that could be seen.
-    cleaners: Vec<Deployment>,
+    ttl_deployments: Vec<Deployment>,
     now: Timestamp,
 }
 
-impl Survey {
+impl CleanUpEvaluator {
     pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
         let mut engine = engine(snapshot);
-        let view = |kind| if snapshot.failure(kind).is_some() { View::Forbidden } else { View::Following };
+        let view = |kind| if snapshot.failed_list(kind).is_some() { View::Forbidden } else { View::Following };
         [CLEANUP_POLICY, NAMESPACE].into_iter().for_each(|kind| engine.set_view(kind, Name::default(), view(kind)));
         for Verbatim { metadata, .. } in snapshot.of(NAMESPACE) {
             engine.set_namespace((*metadata.name).into(), Some(metadata.labels.clone()));
@@ -113,25 +113,25 @@ impl Survey {
             records.for_each(|record| engine.store(kind, record));
         }
         engine.evaluate_all(now);
-        Self { engine, cleaners: installed::running(snapshot, "berth-ttl").collect(), now }
+        Self { engine, ttl_deployments: installed::running(snapshot, "berth-ttl").collect(), now }
     }
 
     /// For an object that has finished.
-    pub(crate) fn clean_up(&self, (kind, object): Found) -> CleanUp {
+    pub(crate) fn clean_up(&self, (kind, object): ObjectWithKind) -> CleanUp {
         let key = object.metadata.key();
-        let fate = self.engine.explain(kind, &key, self.now);
-        match (fate, berth_core::ownership::ControllerRef::of(&object.metadata)) {
-            (Some(_), _) if self.is_out_of_reach(kind, &key) => CleanUp::kept(
+        let explanation = self.engine.explain(kind, &key, self.now);
+        match (explanation, berth_core::ownership::ControllerRef::of(&object.metadata)) {
+            (Some(_), _) if self.is_out_of_scope(kind, &key) => CleanUp::kept(
                 "OutOfScope",
                 format!("Kept: berth-ttl is set to leave {} {key} alone", kinds::label(kind)),
             ),
-            (Some(fate), _) => fate.into(),
+            (Some(explanation), _) => explanation.into(),
             (None, Some(owner)) => CleanUp::kept(WITH_OWNER, format!("It goes with {owner}, which controls it")),
             (None, None) => CleanUp::kept("NoTTL", "Kept: no CleanupPolicy covers its kind".into()),
         }
     }
 
-    pub(crate) fn on_trial(&self, (kind, object): Found) -> Option<CleanUp> {
+    pub(crate) fn under_dry_run_policy(&self, (kind, object): ObjectWithKind) -> Option<CleanUp> {
         self.engine.explain_dry_run(kind, &object.metadata.key(), self.now).map(Into::into)
     }
 
@@ -139,13 +139,13 @@ impl Survey {
         self.engine.policies_for(kind).map(Name::as_str).collect()
     }
 
-    fn is_out_of_reach(&self, kind: Kind, key: &Key) -> bool {
-        let spares = |cleaner: &Deployment| {
-            let namespaces = cleaner.values("namespace");
-            cleaner.value("dry-run") == Some("true")
-                || cleaner.values("ignore-kinds").contains(&&*kind.definition_name())
+    fn is_out_of_scope(&self, kind: Kind, key: &Key) -> bool {
+        let excludes = |deployment: &Deployment| {
+            let namespaces = deployment.values("namespace");
+            deployment.value("dry-run") == Some("true")
+                || deployment.values("ignore-kinds").contains(&&*kind.definition_name())
                 || !(namespaces.is_empty() || namespaces.contains(&&*key.namespace))
         };
-        !self.cleaners.is_empty() && self.cleaners.iter().all(spares)
+        !self.ttl_deployments.is_empty() && self.ttl_deployments.iter().all(excludes)
     }
 }

@@ -20,5 +20,8 @@ pub(crate) fn candidates(mut words: Vec<OsString>) -> String {
     let (last, directory) = (words.len() - 1, std::env::current_dir().ok());
     let found = clap_complete::engine::complete(&mut Flags::command(), words, last, directory.as_deref());
     let shown = found.unwrap_or_default().into_iter().filter(|candidate| !candidate.is_hide_set());
-    shown.map(|it| crate::screen::harmless(&it.get_value().to_string_lossy()) + "\n").chain([":4\n".into()]).collect()
+    shown
+        .map(|it| crate::screen::escape_line(&it.get_value().to_string_lossy()) + "\n")
+        .chain([":4\n".into()])
+        .collect()
 }

@@ -17,19 +17,19 @@ use futures::stream::select_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::clean_up::{self, CleanUp, Survey};
+use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::kinds;
-use crate::options::{Format, Output, Scope, View};
-use crate::reader::{Reader, within};
-use crate::screen::{self, Line, Page, heads};
+use crate::options::{Format, NamespaceOptions, Output, View};
+use crate::reader::{ClusterReader, within};
+use crate::screen::{self, Line, Page, headings};
 use crate::snapshot::Snapshot;
-use crate::work::{Identity, Progress, toned};
+use crate::work::{Identity, Progress, styled_state};
 
 /// Changes within this time make one update.
-const GATHER: Duration = Duration::from_millis(200);
+const DEBOUNCE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct GetOptions {
     /// Such as jobs, js,vcjob or job/train [default: every kind, without what another in the list controls]
     #[arg(value_name = "KIND", add = ArgValueCandidates::new(kinds::candidates))]
     kinds: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) struct Options {
 }
 
 #[derive(Default)]
-pub(crate) struct Query {
+pub(crate) struct ListQuery {
     /// Empty for all, as are the next two.
     pub namespace: Name,
     pub kinds: Vec<Kind>,
@@ -61,7 +61,7 @@ pub(crate) struct Query {
 
 #[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct ListRow {
     #[serde(flatten)]
     identity: Identity,
     #[serde(flatten)]
@@ -75,19 +75,19 @@ struct Row {
 
 #[derive(Serialize)]
 pub(crate) struct Listing {
-    items: Vec<Row>,
+    items: Vec<ListRow>,
     #[serde(skip)]
     spans_namespaces: bool,
     #[serde(skip)]
     now: Timestamp,
 }
 
-pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
+pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &GetOptions) -> Result<()> {
     let asked = options.kinds.as_deref().unwrap_or_default();
     let (asked, name) = asked.split_once('/').map_or((asked, None), |(kinds, name)| (kinds, Some(name.to_owned())));
     let kinds = asked.split(',').filter(|_| options.kinds.is_some()).map(|kind| kinds::resolve(&reader.snapshot, kind));
-    let query = Query {
-        namespace: scope.any(reader.client.default_namespace()),
+    let query = ListQuery {
+        namespace: scope.namespace_or_all(reader.client.default_namespace()),
         kinds: kinds.collect::<Result<_>>()?,
         names: options.names.iter().cloned().chain(name).collect(),
         selector: options.selector.clone(),
@@ -103,8 +103,8 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
     };
     reader.load(sources(&reader.snapshot)).await;
     reader.load_installed().await;
-    let is_blind = wanted.keys().all(|kind| reader.snapshot.failure(kind).is_some());
-    query.kinds.iter().chain(wanted.keys().filter(|_| is_blind)).try_for_each(|kind| reader.require(kind))?;
+    let can_list_nothing = wanted.keys().all(|kind| reader.snapshot.failed_list(kind).is_some());
+    query.kinds.iter().chain(wanted.keys().filter(|_| can_list_nothing)).try_for_each(|kind| reader.require(kind))?;
 
     if options.watch {
         let sources = sources(&reader.snapshot).chain([Source::all(CLEANUP_POLICY)]).collect();
@@ -117,27 +117,28 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
         anyhow::bail!("there is no {asked} named {name:?}{place}");
     }
     if listing.items.is_empty() {
-        screen::tell(&format!("No batch work found{place}."));
+        screen::eprint_line(&format!("No batch work found{place}."));
     }
     options.output.show(&listing, &reader.snapshot)
 }
 
-async fn watch(mut reader: Reader, mut sources: Vec<Source>, query: &Query, output: &Output) -> Result<()> {
-    reader.snapshot.warn();
-    sources.retain(|source| reader.snapshot.serves(source.kind) && reader.snapshot.failure(source.kind).is_none());
+async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &ListQuery, output: &Output) -> Result<()> {
+    reader.snapshot.print_warnings();
+    sources.retain(|source| reader.snapshot.serves(source.kind) && reader.snapshot.failed_list(source.kind).is_none());
     let follow = |source: Source| {
         let kind = source.kind;
-        reader.client.watch(&reader.as_served(source)).map(move |sight| (kind, sight)).boxed()
+        reader.client.watch(&reader.as_served(source)).map(move |event| (kind, event)).boxed()
     };
-    let mut sights = select_all(sources.into_iter().map(follow).collect::<Vec<_>>());
-    let (mut shown, mut widths, mut last_error) = (BTreeMap::<Identity, Row>::new(), Vec::new(), String::new());
+    let mut events = select_all(sources.into_iter().map(follow).collect::<Vec<_>>());
+    let (mut shown, mut widths, mut last_error) = (BTreeMap::<Identity, ListRow>::new(), Vec::new(), String::new());
     loop {
         let mut listing = Listing::of(&reader.snapshot, query, Timestamp::now());
         let times = listing.items.iter().filter_map(|row| row.clean_up.as_ref()?.at.as_ref()?.get());
         let next_due = times.filter_map(|time| Duration::try_from(time.duration_since(listing.now)).ok()).min();
         let present: BTreeMap<_, _> = listing.items.iter().map(|row| (row.identity.clone(), row.clone())).collect();
         listing.items.retain(|row| shown.remove(&row.identity).as_ref() != Some(row));
-        let gone = |row: Row| Row { progress: Progress { phase: "Deleted", ..row.progress }, clean_up: None, ..row };
+        let gone =
+            |row: ListRow| ListRow { progress: Progress { phase: "Deleted", ..row.progress }, clean_up: None, ..row };
         listing.items.extend(std::mem::replace(&mut shown, present).into_values().map(gone));
         match output.output {
             Format::Table | Format::Wide => listing.rows(output.output == Format::Wide, &mut widths).show()?,
@@ -145,9 +146,9 @@ async fn watch(mut reader: Reader, mut sources: Vec<Source>, query: &Query, outp
         }
 
         let mut deadline = tokio::time::Instant::now() + next_due.unwrap_or(Duration::MAX).min(Duration::from_secs(60));
-        while let Ok(Some((kind, sight))) = tokio::time::timeout_at(deadline, sights.next()).await {
-            deadline = deadline.min(tokio::time::Instant::now() + GATHER);
-            match sight {
+        while let Ok(Some((kind, event))) = tokio::time::timeout_at(deadline, events.next()).await {
+            deadline = deadline.min(tokio::time::Instant::now() + DEBOUNCE);
+            match event {
                 Ok(WatchEvent::All(objects)) => {
                     reader.snapshot.remove_all(kind);
                     objects.into_iter().for_each(|object| reader.store(kind, object));
@@ -156,7 +157,7 @@ async fn watch(mut reader: Reader, mut sources: Vec<Source>, query: &Query, outp
                 Ok(WatchEvent::Removed(key)) => reader.snapshot.remove(kind, &key),
                 Err(error) if error == last_error => {}
                 Err(error) => {
-                    screen::tell(&format!("warning: {} may be out of date: {error}", kind.definition_name()));
+                    screen::eprint_line(&format!("warning: {} may be out of date: {error}", kind.definition_name()));
                     last_error = error;
                 }
             }
@@ -165,8 +166,8 @@ async fn watch(mut reader: Reader, mut sources: Vec<Source>, query: &Query, outp
 }
 
 impl Listing {
-    pub(crate) fn of(snapshot: &Snapshot, query: &Query, now: Timestamp) -> Self {
-        let (readers, survey) = (clean_up::readers(snapshot), Survey::of(snapshot, now));
+    pub(crate) fn of(snapshot: &Snapshot, query: &ListQuery, now: Timestamp) -> Self {
+        let (readers, evaluator) = (clean_up::readers(snapshot), CleanUpEvaluator::of(snapshot, now));
         let by_owner = snapshot.of(WORKLOAD).filter_map(|it| Some((&snapshot.controller_of(it)?.1.metadata.uid, it)));
         let workloads: HashMap<_, _> = by_owner.collect();
         let mut items = Vec::new();
@@ -190,14 +191,14 @@ impl Listing {
             if is_queued && !progress.is_finished() {
                 progress.phase = "Queued";
             }
-            items.push(Row {
+            items.push(ListRow {
                 identity: Identity::of(kind, object),
                 queue: field(".spec.queueName")
                     .or_else(|| metadata.labels.get(QUEUE_NAME_LABEL).map(|it| it.as_str().into())),
                 cluster_queue: field(".status.admission.clusterQueue"),
                 workload: workload.map(|workload| workload.metadata.name.to_string()),
                 created_at: metadata.creation_timestamp.clone(),
-                clean_up: progress.is_finished().then(|| survey.clean_up((kind, object))),
+                clean_up: progress.is_finished().then(|| evaluator.clean_up((kind, object))),
                 progress,
             });
         }
@@ -222,24 +223,27 @@ impl Listing {
         ];
         let shown = usize::from(!self.spans_namespaces)..if is_wide { names.len() } else { 7 };
         let or_dash = |text: Option<&str>| Line::from(text.filter(|text| !text.is_empty()).unwrap_or("-"));
-        let cells = |Row { identity, progress, queue, cluster_queue, workload, created_at, clean_up }: &Row| {
-            let age = created_at.as_ref().and_then(Time::get).map(|time| screen::span(self.now.duration_since(time)));
+        let cells = |ListRow { identity, progress, queue, cluster_queue, workload, created_at, clean_up }: &ListRow| {
+            let age = created_at
+                .as_ref()
+                .and_then(Time::get)
+                .map(|time| screen::format_duration(self.now.duration_since(time)));
             let cells = [
                 identity.namespace.as_str().into(),
                 identity.label.as_str().into(),
-                toned(progress.phase),
-                toned(progress.outcome.unwrap_or("-")),
+                styled_state(progress.phase),
+                styled_state(progress.outcome.unwrap_or("-")),
                 or_dash(queue.as_deref()),
                 or_dash(age.as_deref()),
                 or_dash(clean_up.as_ref().map(|it| it.brief(self.now)).as_deref()),
                 or_dash(clean_up.as_ref().and_then(|it| it.policy.as_deref())),
                 or_dash(cluster_queue.as_deref()),
                 or_dash(workload.as_deref()),
-                or_dash(Some(&progress.members())),
+                or_dash(Some(&progress.member_counts())),
             ];
             cells[shown.clone()].to_vec()
         };
-        let head = (widths.is_empty() && !self.items.is_empty()).then(|| heads(&names[shown.clone()]));
+        let head = (widths.is_empty() && !self.items.is_empty()).then(|| headings(&names[shown.clone()]));
         let mut page = Page::default();
         page.table_within(widths, head.into_iter().chain(self.items.iter().map(cells)).collect());
         page

@@ -30,7 +30,7 @@ pub(crate) fn running<'a>(snapshot: &'a Snapshot, program: &'a str) -> impl Iter
 }
 
 /// berth-quota stands down while Kueue runs.
-pub(crate) fn admitter(snapshot: &Snapshot) -> Option<Deployment> {
+pub(crate) fn admitting_controller(snapshot: &Snapshot) -> Option<Deployment> {
     let kueue = running(snapshot, "kueue").filter(|it| it.config().is_some());
     kueue.chain(running(snapshot, "berth-quota").filter(|it| !it.observes())).next()
 }

@@ -27,8 +27,8 @@ use std::process::ExitCode;
 use berth_runtime::{Client, ClusterFlags};
 use clap::Parser;
 
-use crate::options::Scope;
-use crate::reader::Reader;
+use crate::options::NamespaceOptions;
+use crate::reader::ClusterReader;
 
 const PROGRAM: &str = "kubectl-berth";
 
@@ -40,7 +40,7 @@ struct Flags {
     command: Command,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: NamespaceOptions,
 
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -49,19 +49,19 @@ struct Flags {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List batch work of every kind, with its queue and when it will be cleaned up
-    Get(get::Options),
+    Get(get::GetOptions),
     /// Show an object with its Workload, Jobs and Pods
-    Tree(tree::Options),
+    Tree(tree::TreeOptions),
     /// Say why an object waits, was stopped, is kept or has gone, and what to do
-    Why(why::Options),
+    Why(why::WhyOptions),
     /// Show the cohorts and queues with what they use, borrow and lend, and the budgets
-    Quota(quota::Options),
+    Quota(quota::QuotaOptions),
     /// Say what would be admitted, preempted or deleted if these files were applied
-    Plan(plan::Options),
+    Plan(plan::PlanOptions),
     /// Check the controllers, CRDs, permissions and webhook
-    Doctor(doctor::Options),
+    Doctor(doctor::DoctorOptions),
     /// Show who has used how many resource-hours
-    Usage(usage::Options),
+    Usage(usage::UsageOptions),
     /// Stop Kueue and let berth-quota run its queues, with running work undisturbed
     TakeOver {
         /// Go on even if the cluster uses something that berth lacks
@@ -69,10 +69,10 @@ enum Command {
         force: bool,
 
         #[command(flatten)]
-        options: hand_over::Options,
+        options: hand_over::HandOverOptions,
     },
     /// Undo take-over: stop berth-quota and start Kueue
-    HandBack(hand_over::Options),
+    HandBack(hand_over::HandOverOptions),
     /// Print the script by which kubectl completes these commands, in any shell
     Completion,
     #[command(name = completion::COMMAND, hide = true, disable_help_flag = true)]
@@ -88,7 +88,7 @@ async fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<screen::PipeClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            screen::tell(&format!("{PROGRAM}: {}", berth_runtime::one_line(error.as_ref())));
+            screen::eprint_line(&format!("{PROGRAM}: {}", berth_runtime::one_line(error.as_ref())));
             ExitCode::FAILURE
         }
     }
@@ -96,7 +96,7 @@ async fn main() -> ExitCode {
 
 async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
     let connect = || Client::connect(PROGRAM, &cluster);
-    let open = async || Reader::open(connect().await?).await;
+    let open = async || ClusterReader::open(connect().await?).await;
     match command {
         Command::Get(options) => get::run(open().await?, &scope, &options).await,
         Command::Tree(options) => tree::run(open().await?, &scope, &options).await,
@@ -106,9 +106,9 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,
         Command::TakeOver { force, options } => {
-            hand_over::Session::new(connect().await?, options).take_over(force).await
+            hand_over::HandOver::new(connect().await?, options).take_over(force).await
         }
-        Command::HandBack(options) => hand_over::Session::new(connect().await?, options).hand_back().await,
+        Command::HandBack(options) => hand_over::HandOver::new(connect().await?, options).hand_back().await,
         Command::Completion => screen::print(completion::SCRIPT),
         Command::Complete { words } => screen::print(&completion::candidates(words)),
     }

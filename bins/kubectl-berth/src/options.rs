@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use berth_api::Name;
-use berth_api::meta::{Key, Kind, Scope as Reach};
+use berth_api::meta::{Key, Kind, Scope};
 use berth_runtime::parse_name;
 use clap_complete::engine::ArgValueCandidates;
 use serde::Serialize;
@@ -12,7 +12,7 @@ use crate::screen::{self, Page};
 use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
-pub(crate) struct Scope {
+pub(crate) struct NamespaceOptions {
     /// The namespace [default: that of the context]
     #[arg(short, long, global = true, value_parser = parse_name)]
     namespace: Option<Name>,
@@ -22,14 +22,14 @@ pub(crate) struct Scope {
     all_namespaces: bool,
 }
 
-impl Scope {
+impl NamespaceOptions {
     /// Empty for all.
-    pub(crate) fn any(&self, of_context: &str) -> Name {
-        if self.all_namespaces { Name::default() } else { self.one(of_context) }
+    pub(crate) fn namespace_or_all(&self, context_namespace: &str) -> Name {
+        if self.all_namespaces { Name::default() } else { self.namespace(context_namespace) }
     }
 
-    pub(crate) fn one(&self, of_context: &str) -> Name {
-        self.namespace.clone().unwrap_or_else(|| of_context.into())
+    pub(crate) fn namespace(&self, context_namespace: &str) -> Name {
+        self.namespace.clone().unwrap_or_else(|| context_namespace.into())
     }
 }
 
@@ -44,7 +44,12 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn resolve(&self, snapshot: &Snapshot, scope: &Scope, of_context: &str) -> Result<(Kind, Key)> {
+    pub(crate) fn resolve(
+        &self,
+        snapshot: &Snapshot,
+        scope: &NamespaceOptions,
+        context_namespace: &str,
+    ) -> Result<(Kind, Key)> {
         let (kind, name) = match (self.object.split_once('/'), &self.name) {
             (Some(parts), None) => parts,
             (None, Some(name)) => (&*self.object, &**name),
@@ -53,7 +58,7 @@ impl Target {
         ensure!(!scope.all_namespaces, "an object is named within one namespace, so leave out -A");
         let kind = kinds::resolve(snapshot, kind)?;
         let name = parse_name(name).map_err(|why| anyhow::anyhow!("{name:?}: {why}"))?;
-        let namespace = if kind.scope == Reach::Cluster { Name::default() } else { scope.one(of_context) };
+        let namespace = if kind.scope == Scope::Cluster { Name::default() } else { scope.namespace(context_namespace) };
         Ok((kind, Key { namespace, name: name.into() }))
     }
 }
@@ -83,15 +88,15 @@ impl Output {
     /// What could not be seen goes to standard error, and into JSON and YAML too.
     pub(crate) fn show(&self, view: &impl View, snapshot: &Snapshot) -> Result<()> {
         #[derive(Serialize)]
-        struct Whole<'a, V> {
+        struct WithWarnings<'a, V> {
             #[serde(flatten)]
             view: &'a V,
             warnings: Vec<String>,
         }
-        let whole = Whole { view, warnings: snapshot.warn() };
+        let with_warnings = WithWarnings { view, warnings: snapshot.print_warnings() };
         match self.output {
             Format::Table | Format::Wide => view.page(self.output == Format::Wide).show(),
-            Format::Json | Format::Yaml => self.show_data(&whole),
+            Format::Json | Format::Yaml => self.show_data(&with_warnings),
         }
     }
 

@@ -9,13 +9,13 @@ use jiff::Timestamp;
 
 use crate::admission;
 use crate::options::{Output, View};
-use crate::reader::Reader;
-use crate::screen::{self, Line, Page, Tone, heads};
+use crate::reader::ClusterReader;
+use crate::screen::{self, Line, Page, Style, headings};
 
-const BAR: i128 = 20;
+const BAR_WIDTH: i128 = 20;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct QuotaOptions {
     /// Only this ClusterQueue or cohort
     name: Option<String>,
 
@@ -23,73 +23,74 @@ pub(crate) struct Options {
     output: Output,
 }
 
-pub(crate) async fn run(mut reader: Reader, options: &Options) -> Result<()> {
+pub(crate) async fn run(mut reader: ClusterReader, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
     reader.load(admission::sources().filter(|source| ![JOB, JOB_SET].contains(&source.kind))).await;
-    admission::blind_spot(&reader.snapshot).map_or(Ok(()), |unseen| reader.require(unseen.kind))?;
-    let mut overview = admission::rehearsal(&reader.snapshot, Settings::default(), Timestamp::now()).overview();
+    admission::failed_essential_list(&reader.snapshot)
+        .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
+    let mut overview = admission::simulation(&reader.snapshot, Settings::default(), Timestamp::now()).overview();
     if let Some(name) = &options.name {
         overview.roots = find(overview.roots, name);
         ensure!(!overview.roots.is_empty(), "there is no ClusterQueue or cohort named {name:?}");
     }
     if overview.roots.is_empty() {
-        screen::tell("No ClusterQueues found.");
+        screen::eprint_line("No ClusterQueues found.");
     }
     options.output.show(&overview, &reader.snapshot)
 }
 
-fn find(branches: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
-    branches.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
+fn find(nodes: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
+    nodes.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
 }
 
 /// Each part gets its share of the bar, and one that is not zero at least a cell.
-fn bar(parts: &[(i128, &str, Tone)]) -> Line {
-    let whole = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
+fn bar(parts: &[(i128, &str, Style)]) -> Line {
+    let total = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
     let (mut line, mut sum, mut drawn) = (Line::default(), 0, 0);
-    for (index, (amount, cell, tone)) in parts.iter().enumerate().filter(|(_, (amount, ..))| *amount > 0) {
+    for (index, (amount, cell, style)) in parts.iter().enumerate().filter(|(_, (amount, ..))| *amount > 0) {
         sum += amount;
         let later = parts[index + 1..].iter().map(|(amount, ..)| i128::from(*amount > 0)).sum::<i128>();
-        let end = ((sum * BAR + whole / 2) / whole).clamp(drawn + 1, BAR - later);
-        line = line.and(tone.of(cell.repeat(usize::try_from(end - drawn).unwrap_or(0))));
+        let end = ((sum * BAR_WIDTH + total / 2) / total).clamp(drawn + 1, BAR_WIDTH - later);
+        line = line.and(style.of(cell.repeat(usize::try_from(end - drawn).unwrap_or(0))));
         drawn = end;
     }
     line
 }
 
-fn figures(
+fn resource_cells(
     ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }: &ResourceOverview,
 ) -> Vec<Line> {
-    let [owned, in_use, taken, given] = *amounts;
+    let [owned, in_use, borrowed_amount, lent_amount] = *amounts;
     let own_use = in_use.min(owned);
     let parts = [
-        (own_use, "█", Tone::Good),
-        ((in_use - own_use).max(taken), "▓", Tone::Wary),
-        (given.min(owned - own_use), "▒", Tone::Plain),
-        ((owned - own_use - given).max(0), "·", Tone::Faint),
+        (own_use, "█", Style::Good),
+        ((in_use - own_use).max(borrowed_amount), "▓", Style::Warning),
+        (lent_amount.min(owned - own_use), "▒", Style::Plain),
+        ((owned - own_use - lent_amount).max(0), "·", Style::Faint),
     ];
     let names = [flavor.as_str().into(), resource.as_str().into(), bar(&parts)];
-    names.into_iter().chain([used, nominal, borrowed, lent].map(Line::figure)).collect()
+    names.into_iter().chain([used, nominal, borrowed, lent].map(Line::right_aligned)).collect()
 }
 
-fn draw(branch: &QuotaNodeOverview, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
+fn draw(node: &QuotaNodeOverview, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
     let is_idle = |it: &&ResourceOverview| it.amounts == [0; 4];
-    let mut lines: Vec<_> = branch.resources.iter().filter(|it| is_wide || !is_idle(it)).map(figures).collect();
+    let mut lines: Vec<_> = node.resources.iter().filter(|it| is_wide || !is_idle(it)).map(resource_cells).collect();
     lines.resize(lines.len().max(1), vec![Line::default(); 7]);
-    for (index, figures) in lines.into_iter().enumerate() {
-        let tone = if branch.kind == "Cohort" { Tone::Strong } else { Tone::Plain };
+    for (index, resource_cells) in lines.into_iter().enumerate() {
+        let style = if node.kind == "Cohort" { Style::Bold } else { Style::Plain };
         let (name, rest) = match index {
             0 => {
                 let counts =
-                    [branch.reserving_workloads, branch.pending_workloads].map(|it| Line::figure(it.to_string()));
-                let problem = branch.problem.iter().map(|problem| Tone::Bad.of(problem));
-                (Tone::Faint.of(lead).and(tone.of(branch.name.as_str())), counts.into_iter().chain(problem).collect())
+                    [node.reserving_workloads, node.pending_workloads].map(|it| Line::right_aligned(it.to_string()));
+                let problem = node.problem.iter().map(|problem| Style::Bad.of(problem));
+                (Style::Faint.of(lead).and(style.of(node.name.as_str())), counts.into_iter().chain(problem).collect())
             }
-            _ => (Tone::Faint.of(format!("{indent}{}", if branch.members.is_empty() { "" } else { "│" })), Vec::new()),
+            _ => (Style::Faint.of(format!("{indent}{}", if node.members.is_empty() { "" } else { "│" })), Vec::new()),
         };
-        rows.push([vec![name], figures, rest].concat());
+        rows.push([vec![name], resource_cells, rest].concat());
     }
-    for (index, member) in branch.members.iter().enumerate() {
-        let parts = if index + 1 == branch.members.len() { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+    for (index, member) in node.members.iter().enumerate() {
+        let parts = if index + 1 == node.members.len() { ["└─ ", "   "] } else { ["├─ ", "│  "] };
         let [lead, below] = parts.map(|part| format!("{indent}{part}"));
         draw(member, &lead, &below, is_wide, rows);
     }
@@ -102,9 +103,9 @@ fn budget(line: &BudgetOverview) -> Vec<Line> {
         line.name.as_str().into(),
         line.cluster_queue.as_deref().or(line.local_queue.as_deref()).unwrap_or_default().into(),
         format!("{}{flavor}", line.resource).into(),
-        bar(&[(used, "█", if left == 0 { Tone::Bad } else { Tone::Good }), (left, "·", Tone::Faint)]),
-        Line::figure(line.used_hours.to_string()),
-        Line::figure(line.hours.to_string()),
+        bar(&[(used, "█", if left == 0 { Style::Bad } else { Style::Good }), (left, "·", Style::Faint)]),
+        Line::right_aligned(line.used_hours.to_string()),
+        Line::right_aligned(line.hours.to_string()),
         line.period.as_str().into(),
         line.problem.as_ref().map_or_else(|| line.when_exhausted.clone(), |why| format!("Not Ready: {why}")).into(),
     ]
@@ -115,14 +116,14 @@ impl View for Overview {
         let mut page = Page::default();
         if !self.roots.is_empty() {
             let names = ["NAME", "FLAVOR", "RESOURCE", "", "USED", "NOMINAL", "BORROWED", "LENT", "HOLDING", "PENDING"];
-            let mut rows = vec![heads(&names)];
+            let mut rows = vec![headings(&names)];
             self.roots.iter().for_each(|root| draw(root, "", "", is_wide, &mut rows));
             page.table(rows);
-            page.push(Tone::Faint.of("█ used  ▓ borrowed  ▒ lent  · free"));
+            page.push(Style::Faint.of("█ used  ▓ borrowed  ▒ lent  · free"));
         }
         if !self.budgets.is_empty() {
             page.push("");
-            let head = heads(&["BUDGET", "QUEUE", "RESOURCE", "", "USED", "HOURS", "PERIOD", "WHEN EXHAUSTED"]);
+            let head = headings(&["BUDGET", "QUEUE", "RESOURCE", "", "USED", "HOURS", "PERIOD", "WHEN EXHAUSTED"]);
             page.table([head].into_iter().chain(self.budgets.iter().map(budget)).collect());
         }
         page

@@ -19,17 +19,17 @@ use berth_runtime::{Client, Source};
 use futures::future::join_all;
 use tokio::time::{Instant, interval_at};
 
-use crate::snapshot::{Snapshot, Unseen};
+use crate::snapshot::{FailedList, Snapshot};
 use crate::{clean_up, installed, screen};
 
 /// How long it takes before progress is shown, and then between two reports.
-const SLOW: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Reader {
+pub(crate) struct ClusterReader {
     pub client: Client,
     pub snapshot: Snapshot,
     /// Kueue is served only as v1beta1, which the snapshot does not show.
-    is_older: bool,
+    serves_only_v1beta1: bool,
 }
 
 /// An empty `namespace` stands for all.
@@ -44,17 +44,17 @@ pub(crate) fn named(kind: Kind, key: &Key) -> Source {
     Source { field_selector: Some(format!("metadata.name={}", key.name)), ..within(kind, &key.namespace) }
 }
 
-impl Reader {
+impl ClusterReader {
     /// With the CleanupPolicies, since they may name more kinds of work.
     pub(crate) async fn open(client: Client) -> Result<Self> {
-        let mut reader = Self { client, snapshot: Snapshot::default(), is_older: false };
+        let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
         let kinds =
             known_kinds().iter().map(|(kind, _)| *kind).chain(Input::KINDS).chain([RESOURCE_BINDING, DEPLOYMENT]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
             let resources = reader.snapshot.served.groups.get_mut(WORKLOAD.group()).into_iter().flatten();
             for resource in resources.filter(|it| it.api_version == OLDER_API_VERSION) {
-                (resource.api_version, reader.is_older) = (WORKLOAD.api_version.into(), true);
+                (resource.api_version, reader.serves_only_v1beta1) = (WORKLOAD.api_version.into(), true);
             }
         }
         reader.load([Source::all(CLEANUP_POLICY)]).await;
@@ -84,7 +84,7 @@ impl Reader {
                 Ok(objects) => objects.into_iter().for_each(|object| self.store(kind, object)),
                 Err(error) => {
                     let cause = if error.is_forbidden() { "listing is forbidden".into() } else { error.to_string() };
-                    self.snapshot.unseen.push(Unseen { kind, namespace, cause });
+                    self.snapshot.failed_lists.push(FailedList { kind, namespace, cause });
                 }
             }
         }
@@ -92,8 +92,8 @@ impl Reader {
 
     /// Fails if `kind` could not be listed.
     pub(crate) fn require(&self, kind: Kind) -> Result<()> {
-        match self.snapshot.failure(kind) {
-            Some(Unseen { cause, .. }) => bail!("cannot see {}: {cause}", kind.definition_name()),
+        match self.snapshot.failed_list(kind) {
+            Some(FailedList { cause, .. }) => bail!("cannot see {}: {cause}", kind.definition_name()),
             None => Ok(()),
         }
     }
@@ -101,20 +101,21 @@ impl Reader {
     /// The controllers' Deployments, and the file that configures admission.
     pub(crate) async fn load_installed(&mut self) {
         self.load([Source { label_selector: Some(installed::SELECTOR.into()), ..Source::all(DEPLOYMENT) }]).await;
-        let config = installed::admitter(&self.snapshot).and_then(|admitter| admitter.config());
+        let config = installed::admitting_controller(&self.snapshot)
+            .and_then(|admitting_controller| admitting_controller.config());
         self.load(config.map(|(key, _)| named(CONFIG_MAP, &key))).await;
     }
 
     pub(crate) fn as_served(&self, source: Source) -> Source {
         let KindInfo { name, plural, .. } = source.kind;
-        match self.is_older && source.kind.api_version == WORKLOAD.api_version {
+        match self.serves_only_v1beta1 && source.kind.api_version == WORKLOAD.api_version {
             true => Source { kind: KindInfo::discovered(OLDER_API_VERSION, name, plural), ..source },
             false => source,
         }
     }
 
     pub(crate) fn store(&mut self, kind: Kind, object: Verbatim) {
-        if !self.is_older || !conversion::KINDS.contains(&kind) {
+        if !self.serves_only_v1beta1 || !conversion::KINDS.contains(&kind) {
             return self.snapshot.insert(kind, object);
         }
         let converted = (object.read().map_err(|bad| bad.error))
@@ -123,30 +124,35 @@ impl Reader {
         match converted {
             Ok(object) => self.snapshot.insert(kind, object),
             Err(why) => {
-                _ = self.snapshot.doubts.insert(format!("{} {} is left out: {why}", kind.name, object.metadata.key()));
+                _ = self.snapshot.extra_warnings.insert(format!(
+                    "{} {} is left out: {why}",
+                    kind.name,
+                    object.metadata.key()
+                ));
             }
         }
     }
 }
 
 async fn with_progress<T>(count: &Cell<usize>, work: impl Future<Output = T>) -> T {
-    let (mut work, mut ticks, mut told) = (std::pin::pin!(work), interval_at(Instant::now() + SLOW, SLOW), None);
+    let (mut work, mut ticks, mut reported) =
+        (std::pin::pin!(work), interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL), None);
     let is_terminal = std::io::stderr().is_terminal();
     loop {
         tokio::select! {
             done = &mut work => {
-                if is_terminal && told.is_some() {
+                if is_terminal && reported.is_some() {
                     let _ = write!(std::io::stderr(), "\r{:40}\r", "");
                 }
                 return done;
             }
             _ = ticks.tick() => {}
         }
-        let (news, is_new) =
-            (format!("Reading: {} objects so far", count.get()), told.replace(count.get()) != Some(count.get()));
+        let (message, is_new) =
+            (format!("Reading: {} objects so far", count.get()), reported.replace(count.get()) != Some(count.get()));
         match is_terminal {
-            true => _ = write!(std::io::stderr(), "\r{news}"),
-            false if is_new => screen::tell(&news),
+            true => _ = write!(std::io::stderr(), "\r{message}"),
+            false if is_new => screen::eprint_line(&message),
             false => {}
         }
     }

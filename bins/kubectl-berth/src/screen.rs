@@ -17,29 +17,30 @@ impl std::fmt::Display for PipeClosed {
 impl std::error::Error for PipeClosed {}
 
 /// Control characters, and those that reorder or break a line.
-fn is_harmful(character: char) -> bool {
+fn needs_escaping(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line, in which such characters are spelt out.
-pub(crate) fn harmless(text: &str) -> String {
-    text.chars().map(|it| if is_harmful(it) { it.escape_default().to_string() } else { it.into() }).collect()
+pub(crate) fn escape_line(text: &str) -> String {
+    text.chars().map(|it| if needs_escaping(it) { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
 /// Prints text that keeps its line breaks. Inside a string of JSON or YAML, the escapes mean what they stand for.
 pub(crate) fn print(text: &str) -> Result<()> {
-    let escaped = |it: char| if is_harmful(it) && it != '\n' { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    let escaped =
+        |it: char| if needs_escaping(it) && it != '\n' { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
     write(&text.chars().map(escaped).collect::<String>())
 }
 
 /// For a command that must go on whether or not anyone reads along.
-pub(crate) fn say(line: &str) {
-    let _ = write(&(harmless(line) + "\n"));
+pub(crate) fn print_line(line: &str) {
+    let _ = write(&(escape_line(line) + "\n"));
 }
 
 /// On standard error.
-pub(crate) fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", harmless(line));
+pub(crate) fn eprint_line(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", escape_line(line));
 }
 
 fn write(text: &str) -> Result<()> {
@@ -51,37 +52,37 @@ fn write(text: &str) -> Result<()> {
 
 /// The number is its ANSI code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tone {
+pub(crate) enum Style {
     Plain = 0,
-    Strong = 1,
+    Bold = 1,
     Faint = 2,
     Bad = 31,
     Good = 32,
-    Wary = 33,
+    Warning = 33,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Line {
-    spans: Vec<(Tone, String)>,
+    spans: Vec<(Style, String)>,
     /// As a table's cell, it keeps to the right.
-    is_figure: bool,
+    is_right_aligned: bool,
 }
 
 impl<T: AsRef<str>> From<T> for Line {
     fn from(text: T) -> Self {
-        Tone::Plain.of(text)
+        Style::Plain.of(text)
     }
 }
 
-impl Tone {
+impl Style {
     pub(crate) fn of(self, text: impl AsRef<str>) -> Line {
-        Line { spans: vec![(self, harmless(text.as_ref()))], is_figure: false }
+        Line { spans: vec![(self, escape_line(text.as_ref()))], is_right_aligned: false }
     }
 }
 
 impl Line {
-    pub(crate) fn figure(text: impl AsRef<str>) -> Self {
-        Self { is_figure: true, ..text.into() }
+    pub(crate) fn right_aligned(text: impl AsRef<str>) -> Self {
+        Self { is_right_aligned: true, ..text.into() }
     }
 
     pub(crate) fn and(mut self, rest: impl Into<Self>) -> Self {
@@ -115,7 +116,7 @@ impl Page {
         for row in rows {
             let padded = |(cell, width): (Line, &usize)| {
                 let gap = " ".repeat(width - cell.width());
-                if cell.is_figure { Line::from(gap).and(cell) } else { cell.and(gap) }
+                if cell.is_right_aligned { Line::from(gap).and(cell) } else { cell.and(gap) }
             };
             let cells = row.into_iter().zip(widths.iter()).map(padded);
             self.push(cells.reduce(|line, cell| line.and("  ").and(cell)).unwrap_or_default());
@@ -123,8 +124,8 @@ impl Page {
     }
 
     pub(crate) fn render(&self, has_colour: bool) -> String {
-        let span = |(tone, text): &(Tone, String)| match has_colour && *tone != Tone::Plain && !text.is_empty() {
-            true => format!("\x1b[{}m{text}\x1b[0m", *tone as u8),
+        let span = |(style, text): &(Style, String)| match has_colour && *style != Style::Plain && !text.is_empty() {
+            true => format!("\x1b[{}m{text}\x1b[0m", *style as u8),
             false => text.clone(),
         };
         self.0.iter().map(|line| line.spans.iter().map(span).collect::<String>().trim_end().to_owned() + "\n").collect()
@@ -137,12 +138,12 @@ impl Page {
     }
 }
 
-pub(crate) fn heads(names: &[&str]) -> Vec<Line> {
-    names.iter().map(|name| Tone::Strong.of(name)).collect()
+pub(crate) fn headings(names: &[&str]) -> Vec<Line> {
+    names.iter().map(|name| Style::Bold.of(name)).collect()
 }
 
 /// As in `45s`, `12m`, `3h20m` or `9d`.
-pub(crate) fn span(duration: jiff::SignedDuration) -> String {
+pub(crate) fn format_duration(duration: jiff::SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {

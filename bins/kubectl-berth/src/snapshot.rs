@@ -8,21 +8,21 @@ use berth_api::{Name, Verbatim};
 use berth_core::ownership::ControllerRef;
 
 /// Deeper than any real chain of owners. References can form a circle.
-pub(crate) const MOST_OWNERS: usize = 8;
+pub(crate) const MAX_OWNERS: usize = 8;
 
-pub(crate) type Found<'a> = (Kind, &'a Verbatim);
+pub(crate) type ObjectWithKind<'a> = (Kind, &'a Verbatim);
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub served: Served,
     objects: BTreeMap<Kind, BTreeMap<Key, Verbatim>>,
-    pub unseen: Vec<Unseen>,
+    pub failed_lists: Vec<FailedList>,
     /// Other things that make an answer less sure.
-    pub doubts: BTreeSet<String>,
+    pub extra_warnings: BTreeSet<String>,
 }
 
 /// A list that the server did not give.
-pub(crate) struct Unseen {
+pub(crate) struct FailedList {
     pub kind: Kind,
     /// Empty for all.
     pub namespace: Name,
@@ -60,12 +60,12 @@ impl Snapshot {
         self.objects.get(kind).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = Found<'_>> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = ObjectWithKind<'_>> {
         self.objects.iter().flat_map(|(kind, objects)| objects.values().map(move |object| (*kind, object)))
     }
 
     /// The very object that controls `child`, and not a later one of the same name.
-    pub(crate) fn controller_of(&self, child: &Verbatim) -> Option<Found<'_>> {
+    pub(crate) fn controller_of(&self, child: &Verbatim) -> Option<ObjectWithKind<'_>> {
         let controller = ControllerRef::of(&child.metadata)?;
         let (kind, objects) = self.objects.iter().find(|(kind, _)| controller.is_a(kind))?;
         let owner = objects.get(controller.key()).filter(|owner| controller.is(kind, &owner.metadata.revision()))?;
@@ -73,17 +73,17 @@ impl Snapshot {
     }
 
     /// From the object itself upwards.
-    pub(crate) fn lineage<'a>(&'a self, found: Found<'a>) -> impl Iterator<Item = Found<'a>> {
-        std::iter::successors(Some(found), |(_, child)| self.controller_of(child)).take(MOST_OWNERS)
+    pub(crate) fn owner_chain<'a>(&'a self, found: ObjectWithKind<'a>) -> impl Iterator<Item = ObjectWithKind<'a>> {
+        std::iter::successors(Some(found), |(_, child)| self.controller_of(child)).take(MAX_OWNERS)
     }
 
-    pub(crate) fn failure(&self, kind: Kind) -> Option<&Unseen> {
-        self.unseen.iter().find(|unseen| unseen.kind == kind)
+    pub(crate) fn failed_list(&self, kind: Kind) -> Option<&FailedList> {
+        self.failed_lists.iter().find(|failed_list| failed_list.kind == kind)
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut by_cause = BTreeMap::<_, BTreeSet<_>>::new();
-        for Unseen { kind, namespace, cause } in &self.unseen {
+        for FailedList { kind, namespace, cause } in &self.failed_lists {
             by_cause.entry((namespace, cause)).or_default().insert(kind.definition_name());
         }
         let line = |((namespace, cause), kinds): ((&Name, &String), BTreeSet<String>)| {
@@ -91,13 +91,13 @@ impl Snapshot {
                 if namespace.is_empty() { "across the cluster".into() } else { format!("in namespace {namespace}") };
             format!("could not see {} {place}: {cause}", Vec::from_iter(kinds).join(", "))
         };
-        by_cause.into_iter().map(line).chain(self.doubts.iter().cloned()).collect()
+        by_cause.into_iter().map(line).chain(self.extra_warnings.iter().cloned()).collect()
     }
 
     /// Prints the warnings, and returns them.
-    pub(crate) fn warn(&self) -> Vec<String> {
+    pub(crate) fn print_warnings(&self) -> Vec<String> {
         let warnings = self.warnings();
-        warnings.iter().for_each(|warning| crate::screen::tell(&format!("warning: {warning}")));
+        warnings.iter().for_each(|warning| crate::screen::eprint_line(&format!("warning: {warning}")));
         warnings
     }
 }

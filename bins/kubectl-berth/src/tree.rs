@@ -11,19 +11,19 @@ use berth_core::ownership::ControllerRef;
 use serde::Serialize;
 
 use crate::clean_up;
-use crate::options::{Output, Scope, Target, View};
-use crate::reader::{Reader, within};
-use crate::screen::{Line, Page, Tone, heads};
-use crate::snapshot::{Found, MOST_OWNERS, Snapshot};
-use crate::work::{Identity, Progress, toned};
+use crate::options::{NamespaceOptions, Output, Target, View};
+use crate::reader::{ClusterReader, within};
+use crate::screen::{Line, Page, Style, headings};
+use crate::snapshot::{MAX_OWNERS, ObjectWithKind, Snapshot};
+use crate::work::{Identity, Progress, styled_state};
 
 /// Past this many children, those in which nothing has failed fold.
-const MOST_UNFOLDED: usize = 8;
+const MAX_UNFOLDED: usize = 8;
 const SHOWN_WHEN_FOLDED: usize = 3;
-const MOST_FAILED_SHOWN: usize = 20;
+const MAX_FAILED_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct TreeOptions {
     #[command(flatten)]
     target: Target,
 
@@ -33,38 +33,38 @@ pub(crate) struct Options {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Node {
+pub(crate) struct TreeNode {
     #[serde(flatten)]
     identity: Identity,
     #[serde(flatten)]
     progress: Progress,
-    children: Vec<Node>,
+    children: Vec<TreeNode>,
     /// Objects that name an earlier owner of the same name.
     left_by_earlier: usize,
 }
 
-pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
+pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &TreeOptions) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
     reader.load(clean_up::readers(&reader.snapshot).into_keys().map(|kind| within(kind, &key.namespace))).await;
     reader.require(kind)?;
-    options.output.show(&Node::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
+    options.output.show(&TreeNode::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
 }
 
-struct Family<'a> {
+struct OwnerIndex<'a> {
     readers: BTreeMap<Kind, lifecycle::Reader>,
     /// By the name of their controller, whichever object of that name it was.
-    claimants: HashMap<Key, Vec<(ControllerRef, Found<'a>)>>,
+    dependents: HashMap<Key, Vec<(ControllerRef, ObjectWithKind<'a>)>>,
 }
 
-impl Family<'_> {
-    fn node(&self, (kind, object): (Kind, &Verbatim), depth: usize) -> Option<Node> {
+impl OwnerIndex<'_> {
+    fn node(&self, (kind, object): (Kind, &Verbatim), depth: usize) -> Option<TreeNode> {
         let revision = object.metadata.revision();
-        let claimants = self.claimants.get(&revision.key).filter(|_| depth < MOST_OWNERS).into_iter().flatten();
+        let dependents = self.dependents.get(&revision.key).filter(|_| depth < MAX_OWNERS).into_iter().flatten();
         let (own, others): (Vec<_>, Vec<_>) =
-            claimants.filter(|(it, _)| it.is_a(kind)).partition(|(controller, _)| controller.is(kind, &revision));
+            dependents.filter(|(it, _)| it.is_a(kind)).partition(|(controller, _)| controller.is(kind, &revision));
         let mut children: Vec<_> = own.into_iter().filter_map(|(_, child)| self.node(*child, depth + 1)).collect();
         // By length first, so that worker-2 comes before worker-10.
-        children.sort_by_cached_key(|Node { identity: it, .. }| {
+        children.sort_by_cached_key(|TreeNode { identity: it, .. }| {
             (it.kind != WORKLOAD.name, it.kind, it.name.len(), it.name.clone())
         });
         let mut progress = Progress::of(kind, self.readers.get(kind)?, object);
@@ -72,40 +72,44 @@ impl Family<'_> {
             // It has no pods of its own to report.
             progress.declared = None;
         }
-        Some(Node { identity: Identity::of(kind, object), progress, children, left_by_earlier: others.len() })
+        Some(TreeNode { identity: Identity::of(kind, object), progress, children, left_by_earlier: others.len() })
     }
 }
 
-impl Node {
+impl TreeNode {
     pub(crate) fn of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Result<Self> {
-        let mut family = Family { readers: clean_up::readers(snapshot), claimants: HashMap::new() };
-        anyhow::ensure!(family.readers.contains_key(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
+        let mut index = OwnerIndex { readers: clean_up::readers(snapshot), dependents: HashMap::new() };
+        anyhow::ensure!(index.readers.contains_key(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
         for found in snapshot.all() {
             if let Some(controller) = ControllerRef::of(&found.1.metadata) {
-                family.claimants.entry(controller.key().clone()).or_default().push((controller, found));
+                index.dependents.entry(controller.key().clone()).or_default().push((controller, found));
             }
         }
         let object = snapshot.get(kind, key).with_context(|| format!("there is no {} {key}", kind.name))?;
         // A Workload's pods are its job's.
         let root = snapshot.controller_of(object).filter(|_| kind == WORKLOAD).unwrap_or((kind, object));
-        family.node(root, 0).context("its owner is no batch work")
+        index.node(root, 0).context("its owner is no batch work")
     }
 
-    fn holds_failure(&self) -> bool {
-        self.progress.has_failed() || self.children.iter().any(Self::holds_failure)
+    fn contains_failure(&self) -> bool {
+        self.progress.has_failed() || self.children.iter().any(Self::contains_failure)
     }
 
     fn draw(&self, lead: &str, indent: &str, is_wide: bool, rows: &mut Vec<Vec<Line>>) {
-        let (name, progress) = (Tone::Faint.of(lead).and(&self.identity.label), &self.progress);
-        let said = Some(&progress.message).filter(|_| is_wide || progress.has_failed()).map_or("", |message| message);
-        let detail =
-            [&progress.members(), said].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(": ");
-        rows.push(vec![name, toned(progress.state()), detail.into()]);
+        let (name, progress) = (Style::Faint.of(lead).and(&self.identity.label), &self.progress);
+        let message =
+            Some(&progress.message).filter(|_| is_wide || progress.has_failed()).map_or("", |message| message);
+        let detail = [&progress.member_counts(), message]
+            .into_iter()
+            .filter(|text| !text.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ");
+        rows.push(vec![name, styled_state(progress.state()), detail.into()]);
 
-        let folds = !is_wide && self.children.len() > MOST_UNFOLDED;
-        let (mut sound, mut failed) = (0..SHOWN_WHEN_FOLDED, 0..MOST_FAILED_SHOWN);
+        let folds = !is_wide && self.children.len() > MAX_UNFOLDED;
+        let (mut healthy, mut failed) = (0..SHOWN_WHEN_FOLDED, 0..MAX_FAILED_SHOWN);
         let (shown, folded): (Vec<_>, Vec<_>) = self.children.iter().partition(|child| {
-            let room = if child.holds_failure() { &mut failed } else { &mut sound };
+            let room = if child.contains_failure() { &mut failed } else { &mut healthy };
             !folds || child.identity.kind == WORKLOAD.name || room.next().is_some()
         });
         let mut states = BTreeMap::<_, usize>::new();
@@ -124,14 +128,14 @@ impl Node {
         }
         for (index, (count, what, detail)) in notes.iter().enumerate() {
             let name = format!("{indent}{}… {count} {what}", branch(shown.len() + index)[0]);
-            rows.push(vec![Tone::Faint.of(name), Line::default(), Tone::Faint.of(detail)]);
+            rows.push(vec![Style::Faint.of(name), Line::default(), Style::Faint.of(detail)]);
         }
     }
 }
 
-impl View for Node {
+impl View for TreeNode {
     fn page(&self, is_wide: bool) -> Page {
-        let (mut page, mut rows) = (Page::default(), vec![heads(&["NAME", "STATE", "MEMBERS"])]);
+        let (mut page, mut rows) = (Page::default(), vec![headings(&["NAME", "STATE", "MEMBERS"])]);
         self.draw("", "", is_wide, &mut rows);
         page.table(rows);
         page

@@ -20,20 +20,20 @@ fn now() -> Timestamp {
     "2026-01-01T12:00:00Z".parse().unwrap()
 }
 
-fn lay(snapshot: &mut Snapshot, base: Base, text: &str) -> Overlay {
+fn apply(snapshot: &mut Snapshot, base: Base, text: &str) -> Overlay {
     let manifests = files::parse("test", text.as_bytes(), true).unwrap();
-    Overlay::lay(snapshot, manifests, base, &"team".into(), now()).unwrap()
+    Overlay::apply(snapshot, manifests, base, &"team".into(), now()).unwrap()
 }
 
 fn cluster() -> Snapshot {
     let mut snapshot = Snapshot::default();
-    lay(&mut snapshot, Base::Files, include_str!("../snapshots/cluster.yaml"));
+    apply(&mut snapshot, Base::Files, include_str!("../snapshots/cluster.yaml"));
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train-0", "uid": "j0", "controller": true});
     for index in 0..12 {
         let metadata = json!({"name": format!("train-0-{index}"), "ownerReferences": [owner]});
         let status = json!({"phase": if index == 10 { "Failed" } else { "Running" }});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status});
-        lay(&mut snapshot, Base::Files, &pod.to_string());
+        apply(&mut snapshot, Base::Files, &pod.to_string());
     }
     admission::assume_namespaces(&mut snapshot, std::iter::empty());
     snapshot
@@ -60,18 +60,18 @@ fn shown(view: &impl View) -> String {
 fn explained(snapshot: &Snapshot, kind: Kind, namespace: &str, name: &str) -> why::Explanation {
     let timeout = SignedDuration::from_mins(10);
     let eviction = berth_eviction_rules::Settings { mode: Mode::Safe, timeout, holds: false, hold_limit: timeout };
-    let inquiry = why::Inquiry { snapshot, admission: Settings::default(), eviction, now: now() };
-    inquiry.explain(kind, &Key::new(namespace, name)).unwrap()
+    let explainer = why::Explainer { snapshot, admission: Settings::default(), eviction, now: now() };
+    explainer.explain(kind, &Key::new(namespace, name)).unwrap()
 }
 
 #[test]
 fn get() {
-    assert_snapshot("get.txt", &shown(&get::Listing::of(&cluster(), &get::Query::default(), now())));
+    assert_snapshot("get.txt", &shown(&get::Listing::of(&cluster(), &get::ListQuery::default(), now())));
 }
 
 #[test]
 fn tree() {
-    let tree = tree::Node::of(&cluster(), JOB_SET, &Key::new("team", "train")).unwrap();
+    let tree = tree::TreeNode::of(&cluster(), JOB_SET, &Key::new("team", "train")).unwrap();
     assert_snapshot("tree.txt", &shown(&tree));
 }
 
@@ -92,7 +92,7 @@ fn why() {
 
 #[test]
 fn quota() {
-    assert_snapshot("quota.txt", &shown(&admission::rehearsal(&cluster(), Settings::default(), now()).overview()));
+    assert_snapshot("quota.txt", &shown(&admission::simulation(&cluster(), Settings::default(), now()).overview()));
 }
 
 #[test]
@@ -114,7 +114,7 @@ items:
     metadata: {generateName: gang-, labels: *queued}
     spec: {tasks: [{name: worker, replicas: 3, template: *pod}]}";
     let mut snapshot = cluster();
-    let overlay = lay(&mut snapshot, Base::Cluster, changes);
+    let overlay = apply(&mut snapshot, Base::Cluster, changes);
     assert_snapshot("plan.txt", &shown(&Plan::of(&mut snapshot, &overlay, Settings::default(), now()).unwrap()));
 }
 
@@ -137,7 +137,7 @@ fn a_budget_that_names_what_does_not_exist_says_so() {
     let budget =
         json!({"apiVersion": "berth.dev/v1alpha1", "kind": "Budget", "metadata": {"name": "typo"}, "spec": spec});
     let mut snapshot = cluster();
-    lay(&mut snapshot, Base::Files, &budget.to_string());
-    let text = admission::rehearsal(&snapshot, Settings::default(), now()).overview().page(true).render(false);
+    apply(&mut snapshot, Base::Files, &budget.to_string());
+    let text = admission::simulation(&snapshot, Settings::default(), now()).overview().page(true).render(false);
     assert!(text.contains("Not Ready: ClusterQueue nowhere does not exist"), "{text}");
 }

@@ -8,7 +8,7 @@ use berth_core::lifecycle::{Children, Lifecycle, Outcome, Phase, Reader};
 use serde::Serialize;
 
 use crate::kinds;
-use crate::screen::{Line, Tone};
+use crate::screen::{Line, Style};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,7 +80,7 @@ impl Progress {
     }
 
     /// As in `3 declared; 2 active, 1 failed`.
-    pub(crate) fn members(&self) -> String {
+    pub(crate) fn member_counts(&self) -> String {
         let Some(declared) = self.declared else { return String::new() };
         let Some(Counts { active, ready, succeeded, failed, suspended }) = self.observed else {
             return format!("{declared} declared; unreported");
@@ -137,12 +137,12 @@ fn of_volcano_job(lifecycle: Lifecycle, job: &Document) -> Result<Progress, Stri
 }
 
 /// A phase or an outcome, in its colour.
-pub(crate) fn toned(state: &str) -> Line {
-    let tone = match state {
-        "Succeeded" | "Active" | "Admitted" => Tone::Good,
-        "Failed" | "Unreadable" => Tone::Bad,
-        "Queued" | "Pending" | "Suspended" => Tone::Wary,
-        _ => Tone::Plain,
+pub(crate) fn styled_state(state: &str) -> Line {
+    let style = match state {
+        "Succeeded" | "Active" | "Admitted" => Style::Good,
+        "Failed" | "Unreadable" => Style::Bad,
+        "Queued" | "Pending" | "Suspended" => Style::Warning,
+        _ => Style::Plain,
     };
-    tone.of(state)
+    style.of(state)
 }

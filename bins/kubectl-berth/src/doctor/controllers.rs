@@ -7,13 +7,13 @@ use berth_api::jobset::JOB_SET;
 use berth_api::kueue::KUEUE_LEASE;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Check, Status, needs};
+use super::{Check, Status, requirements};
 use crate::installed::{self, Deployment};
 use crate::snapshot::Snapshot;
 
 pub(super) const UPSTREAM_SELECTOR: &str = "app in (volcano-controller,karmada-controller-manager)";
 /// A Lease is renewed by another machine's clock.
-const SKEW: SignedDuration = SignedDuration::from_secs(15);
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(15);
 
 pub(super) struct Controller {
     program: &'static str,
@@ -23,12 +23,12 @@ pub(super) struct Controller {
 }
 
 /// As in `pod-1 holds the Lease namespace/name`.
-fn holders(snapshot: &Snapshot, name: &str, now: Timestamp) -> Vec<String> {
+fn lease_holders(snapshot: &Snapshot, name: &str, now: Timestamp) -> Vec<String> {
     let leases = snapshot.of(LEASE).filter(|it| *it.metadata.name == *name).filter_map(|it| it.read::<Lease>().ok());
     let held = |Lease { metadata, spec }| {
         let renewed: Timestamp = spec.renew_time?.parse().ok()?;
         let is_fresh =
-            now.duration_since(renewed) <= SignedDuration::from_secs(spec.lease_duration_seconds.into()) + SKEW;
+            now.duration_since(renewed) <= SignedDuration::from_secs(spec.lease_duration_seconds.into()) + CLOCK_SKEW;
         (is_fresh && !spec.holder_identity.is_empty())
             .then(|| format!("{} holds the Lease {}", spec.holder_identity, metadata.key()))
     };
@@ -39,9 +39,9 @@ pub(super) fn find(snapshot: &Snapshot, now: Timestamp) -> Vec<Controller> {
     let controller = |program| {
         let deployment = installed::running(snapshot, program).next();
         let lease = deployment.as_ref().and_then(|it| it.value("leader-elect-resource-name")).unwrap_or(program);
-        Controller { program, leaders: holders(snapshot, lease, now), deployment }
+        Controller { program, leaders: lease_holders(snapshot, lease, now), deployment }
     };
-    needs::PROGRAMS.into_iter().map(controller).collect()
+    requirements::PROGRAMS.into_iter().map(controller).collect()
 }
 
 impl Controller {
@@ -54,50 +54,50 @@ impl Controller {
     }
 
     /// It works on another API server, as berth-eviction does on Karmada's.
-    fn works_elsewhere(&self) -> bool {
+    fn uses_other_api_server(&self) -> bool {
         self.deployment.as_ref().is_some_and(|it| it.value("kubeconfig").is_some())
     }
 
-    pub(super) fn leadership(&self, snapshot: &Snapshot) -> Check {
+    pub(super) fn leader_check(&self, snapshot: &Snapshot) -> Check {
         let (status, message) = match &self.deployment {
             _ if !self.leaders.is_empty() => (Status::Ok, self.leaders.join("; ")),
-            Some(_) if self.works_elsewhere() => {
+            Some(_) if self.uses_other_api_server() => {
                 (Status::Unknown, "Its Lease is on the API server that its --kubeconfig names".into())
             }
             Some(it) if it.value("leader-elect") == Some("false") || it.value("dry-run") == Some("true") => {
                 (Status::Unknown, format!("Deployment {} takes no Lease", it.key))
             }
-            _ if snapshot.failure(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
+            _ if snapshot.failed_list(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
             Some(Deployment { key, object }) => {
                 let ready = object["status"]["readyReplicas"].as_u64().unwrap_or(0);
                 (Status::Failed, format!("Nobody holds its Lease. Deployment {key} has {ready} ready replicas"))
             }
-            None if snapshot.failure(DEPLOYMENT).is_some() => (Status::Absent, "Nobody holds its Lease".into()),
+            None if snapshot.failed_list(DEPLOYMENT).is_some() => (Status::Absent, "Nobody holds its Lease".into()),
             None => (Status::Absent, "It is not installed".into()),
         };
         status.of("leader", self.program, message)
     }
 
-    pub(super) fn definitions(&self, snapshot: &Snapshot) -> Option<Check> {
-        let kinds = needs::of(self.program, self.observes()).map(|(kind, _)| kind);
+    pub(super) fn crd_check(&self, snapshot: &Snapshot) -> Option<Check> {
+        let kinds = requirements::of(self.program, self.observes()).map(|(kind, _)| kind);
         // JobSet is one of many things that a cluster need not have.
         let missing: BTreeSet<_> = kinds.filter(|kind| !snapshot.serves(kind) && *kind != JOB_SET).collect();
         let status = match () {
-            () if self.works_elsewhere() => return None,
+            () if self.uses_other_api_server() => return None,
             () if missing.is_empty() => {
                 return Some(Status::Ok.of("CRDs", self.program, "All that it uses are installed"));
             }
             () if !self.is_installed() => Status::Absent,
-            () if missing.iter().any(|kind| needs::is_vital(self.program, kind)) => Status::Failed,
+            () if missing.iter().any(|kind| requirements::is_essential(self.program, kind)) => Status::Failed,
             () => Status::Warning,
         };
         let names: Vec<_> = missing.into_iter().map(|kind| kind.definition_name()).collect();
         Some(status.of("CRDs", self.program, format!("Missing: {}", names.join(", "))))
     }
 
-    pub(super) fn rivalry(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
+    pub(super) fn upstream_check(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
         let (system, app, part, effect) = match self.program {
-            "berth-quota" => return self.kueue(snapshot, now),
+            "berth-quota" => return self.kueue_check(snapshot, now),
             "berth-eviction" => {
                 ("Karmada", "karmada-controller-manager", "gracefulEviction", "removes the tasks that berth would keep")
             }
@@ -113,30 +113,34 @@ impl Controller {
         };
         let deployments: Vec<_> = installed::labelled(snapshot, "app", app).collect();
         let lease = if system == "Volcano" { "vc-controller-manager" } else { app };
-        let (status, message) = match (deployments.iter().find(|it| runs_it(it)), holders(snapshot, lease, now).pop()) {
-            (Some(it), _) if self.is_installed() => {
-                (Status::Failed, format!("{system}'s Deployment {} {effect}. Add -{part} to its --controllers", it.key))
-            }
-            (Some(it), _) => (Status::Ok, format!("{system}'s Deployment {} does this job alone", it.key)),
-            _ if !self.is_installed() => return None,
-            (None, Some(holder)) if deployments.is_empty() => {
-                (Status::Unknown, format!("{system} runs ({holder}). Make sure that its --controllers has -{part}"))
-            }
-            _ if snapshot.failure(DEPLOYMENT).is_some() => (Status::Unknown, "Not every Deployment can be seen".into()),
-            _ => (Status::Ok, format!("{system}'s {part} does not run")),
-        };
+        let (status, message) =
+            match (deployments.iter().find(|it| runs_it(it)), lease_holders(snapshot, lease, now).pop()) {
+                (Some(it), _) if self.is_installed() => (
+                    Status::Failed,
+                    format!("{system}'s Deployment {} {effect}. Add -{part} to its --controllers", it.key),
+                ),
+                (Some(it), _) => (Status::Ok, format!("{system}'s Deployment {} does this job alone", it.key)),
+                _ if !self.is_installed() => return None,
+                (None, Some(holder)) if deployments.is_empty() => {
+                    (Status::Unknown, format!("{system} runs ({holder}). Make sure that its --controllers has -{part}"))
+                }
+                _ if snapshot.failed_list(DEPLOYMENT).is_some() => {
+                    (Status::Unknown, "Not every Deployment can be seen".into())
+                }
+                _ => (Status::Ok, format!("{system}'s {part} does not run")),
+            };
         Some(status.of("upstream", self.program, message))
     }
 
-    fn kueue(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
-        let (status, message) = match holders(snapshot, KUEUE_LEASE, now).pop() {
+    fn kueue_check(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
+        let (status, message) = match lease_holders(snapshot, KUEUE_LEASE, now).pop() {
             Some(holder) if self.is_installed() && !self.observes() => (
                 Status::Warning,
                 format!("Kueue admits ({holder}), so berth-quota does not. See `kubectl berth take-over`"),
             ),
             Some(holder) => (Status::Ok, format!("Kueue admits alone ({holder})")),
             None if !self.is_installed() => return None,
-            None if snapshot.failure(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
+            None if snapshot.failed_list(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
             None if self.observes() => {
                 (Status::Warning, "It only observes, and Kueue does not lead, so nobody admits".into())
             }

@@ -1,8 +1,8 @@
 //! `kubectl berth doctor`.
 
 mod controllers;
-mod needs;
 mod probes;
+mod requirements;
 
 use anyhow::{Result, ensure};
 use berth_api::cluster::{DEPLOYMENT, LEASE, MUTATING_WEBHOOKS};
@@ -10,16 +10,16 @@ use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::options::{Output, Scope, View};
-use crate::reader::{Reader, within};
-use crate::screen::{Page, Tone, heads};
+use crate::options::{NamespaceOptions, Output, View};
+use crate::reader::{ClusterReader, within};
+use crate::screen::{Page, Style, headings};
 use crate::snapshot::Snapshot;
 
 /// Where the documented installation has its Leases.
 const USUAL_NAMESPACE: &str = "berth-system";
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct DoctorOptions {
     #[command(flatten)]
     output: Output,
 }
@@ -54,8 +54,8 @@ impl Status {
     }
 }
 
-pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
-    let kinds = needs::all_kinds().chain([LEASE, MUTATING_WEBHOOKS, probes::ENDPOINTS]);
+pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &DoctorOptions) -> Result<()> {
+    let kinds = requirements::all_kinds().chain([LEASE, MUTATING_WEBHOOKS, probes::ENDPOINTS]);
     reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
     let labelled = |kind, labels: &str| Source { label_selector: Some(labels.into()), ..Source::all(kind) };
     // Nodes have a Lease each.
@@ -63,12 +63,12 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
     let webhooks = labelled(MUTATING_WEBHOOKS, "app.kubernetes.io/name=berth-quota");
     reader.load([leases, labelled(DEPLOYMENT, controllers::UPSTREAM_SELECTOR), webhooks]).await;
     reader.load_installed().await;
-    if reader.snapshot.failure(LEASE).is_some() {
-        reader.load([within(LEASE, &scope.one(USUAL_NAMESPACE))]).await;
+    if reader.snapshot.failed_list(LEASE).is_some() {
+        reader.load([within(LEASE, &scope.namespace(USUAL_NAMESPACE))]).await;
     }
     let mut findings = Findings::of(&reader.snapshot, Timestamp::now());
-    findings.checks.extend(probes::permissions(&reader).await);
-    let namespace = scope.one(reader.client.default_namespace());
+    findings.checks.extend(probes::permission_checks(&reader).await);
+    let namespace = scope.namespace(reader.client.default_namespace());
     findings.checks.push(probes::webhook(&mut reader, &namespace).await);
     options.output.show(&findings, &reader.snapshot)?;
     let failed = findings.checks.iter().filter(|check| check.status == Status::Failed).count();
@@ -80,27 +80,27 @@ impl Findings {
     /// Those that take no more than reading.
     pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
         let controllers = controllers::find(snapshot, now);
-        let leaders = controllers.iter().map(|controller| controller.leadership(snapshot));
-        let definitions = controllers.iter().filter_map(|controller| controller.definitions(snapshot));
-        let rivals = controllers.iter().filter_map(|controller| controller.rivalry(snapshot, now));
-        Self { checks: leaders.chain(definitions).chain(rivals).collect() }
+        let leaders = controllers.iter().map(|controller| controller.leader_check(snapshot));
+        let definitions = controllers.iter().filter_map(|controller| controller.crd_check(snapshot));
+        let upstreams = controllers.iter().filter_map(|controller| controller.upstream_check(snapshot, now));
+        Self { checks: leaders.chain(definitions).chain(upstreams).collect() }
     }
 }
 
 impl View for Findings {
     fn page(&self, _: bool) -> Page {
         let row = |Check { topic, subject, status, message }: &Check| {
-            let tone = match status {
-                Status::Ok => Tone::Good,
-                Status::Absent | Status::Unknown => Tone::Faint,
-                Status::Warning => Tone::Wary,
-                Status::Failed => Tone::Bad,
+            let style = match status {
+                Status::Ok => Style::Good,
+                Status::Absent | Status::Unknown => Style::Faint,
+                Status::Warning => Style::Warning,
+                Status::Failed => Style::Bad,
             };
-            vec![tone.of(format!("{status:?}")), topic.into(), subject.into(), message.into()]
+            vec![style.of(format!("{status:?}")), topic.into(), subject.into(), message.into()]
         };
         let mut page = Page::default();
         page.table(
-            [heads(&["STATUS", "CHECK", "OF", "FINDING"])].into_iter().chain(self.checks.iter().map(row)).collect(),
+            [headings(&["STATUS", "CHECK", "OF", "FINDING"])].into_iter().chain(self.checks.iter().map(row)).collect(),
         );
         page
     }

@@ -15,19 +15,19 @@ use berth_runtime::{ApiError, Client, Source};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{Check, Status, needs};
+use super::{Check, Status, requirements};
 use crate::clean_up;
 use crate::installed::{self, Deployment};
-use crate::reader::{Reader, within};
+use crate::reader::{ClusterReader, within};
 
-const OWN_REVIEW: Kind =
+const SELF_ACCESS_REVIEW: Kind =
     &KindInfo::cluster_scoped(AUTHORIZATION, "SelfSubjectAccessReview", "selfsubjectaccessreviews");
-const REVIEW: Kind = &KindInfo::cluster_scoped(AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews");
+const ACCESS_REVIEW: Kind = &KindInfo::cluster_scoped(AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews");
 const AUTHORIZATION: &str = "authorization.k8s.io/v1";
 pub(super) const ENDPOINTS: Kind = &KindInfo::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Right {
+struct Permission {
     kind: Kind,
     verb: &'static str,
     /// These two are empty for all.
@@ -35,10 +35,10 @@ struct Right {
     name: String,
 }
 
-pub(super) async fn permissions(reader: &Reader) -> Vec<Check> {
+pub(super) async fn permission_checks(reader: &ClusterReader) -> Vec<Check> {
     let (snapshot, mut checks) = (&reader.snapshot, Vec::new());
     let work: Vec<_> = clean_up::kinds_of_work(snapshot).into_iter().map(|(kind, _)| kind).collect();
-    for program in needs::PROGRAMS {
+    for program in requirements::PROGRAMS {
         for deployment in installed::running(snapshot, program).filter(|it| it.value("kubeconfig").is_none()) {
             let (namespace, account) =
                 (&deployment.key.namespace, deployment.pod()["serviceAccountName"].as_str().unwrap_or("default"));
@@ -48,29 +48,37 @@ pub(super) async fn permissions(reader: &Reader) -> Vec<Check> {
                 format!("system:serviceaccounts:{namespace}"),
             ];
             let subject = json!({"user": format!("system:serviceaccount:{namespace}:{account}"), "groups": groups});
-            let mut rights = rights_of(program, &deployment, &work);
-            rights.retain(|right| snapshot.serves(right.kind));
-            checks.push(judge(program, denied(&reader.client, REVIEW, &subject, rights).await, Status::Failed));
+            let mut permissions = required_permissions(program, &deployment, &work);
+            permissions.retain(|permission| snapshot.serves(permission.kind));
+            checks.push(permission_check(
+                program,
+                denied(&reader.client, ACCESS_REVIEW, &subject, permissions).await,
+                Status::Failed,
+            ));
         }
     }
     let read = work.into_iter().chain(Input::KINDS).chain([POD, EVENT]).filter(|kind| snapshot.serves(kind));
-    let own = read.map(|kind| Right { kind, verb: "list", namespace: String::new(), name: String::new() });
-    checks.push(judge("you", denied(&reader.client, OWN_REVIEW, &json!({}), own.collect()).await, Status::Warning));
+    let own = read.map(|kind| Permission { kind, verb: "list", namespace: String::new(), name: String::new() });
+    checks.push(permission_check(
+        "you",
+        denied(&reader.client, SELF_ACCESS_REVIEW, &json!({}), own.collect()).await,
+        Status::Warning,
+    ));
     checks
 }
 
-fn rights_of(program: &str, deployment: &Deployment, work: &[Kind]) -> BTreeSet<Right> {
+fn required_permissions(program: &str, deployment: &Deployment, work: &[Kind]) -> BTreeSet<Permission> {
     let (ignored, mut namespaces) = (deployment.values("ignore-kinds"), deployment.values("namespace"));
     let is_confined = !namespaces.is_empty();
     namespaces.resize(namespaces.len().max(1), "");
     let cleaned = work.iter().filter(|kind| program == "berth-ttl" && !ignored.contains(&&*kind.definition_name()));
-    let mut rights = BTreeSet::new();
+    let mut permissions = BTreeSet::new();
     for (kind, verbs) in
-        needs::of(program, deployment.observes()).chain(cleaned.map(|kind| (*kind, "list watch delete")))
+        requirements::of(program, deployment.observes()).chain(cleaned.map(|kind| (*kind, "list watch delete")))
     {
         let places = if kind.scope == Scope::Cluster { &[""][..] } else { &namespaces };
         for namespace in places.iter().filter(|_| !is_confined || kind != CLUSTER_RESOURCE_BINDING) {
-            rights.extend(verbs.split(' ').map(|verb| Right {
+            permissions.extend(verbs.split(' ').map(|verb| Permission {
                 kind,
                 verb,
                 namespace: (*namespace).into(),
@@ -81,59 +89,59 @@ fn rights_of(program: &str, deployment: &Deployment, work: &[Kind]) -> BTreeSet<
     let namespace = deployment.value("leader-elect-resource-namespace").unwrap_or(&deployment.key.namespace);
     let lease = deployment.value("leader-elect-resource-name").unwrap_or(program);
     let on_lease =
-        |(verb, name): (_, &str)| Right { kind: LEASE, verb, namespace: namespace.into(), name: name.into() };
-    rights.extend([("create", ""), ("get", lease), ("update", lease)].map(on_lease));
-    rights
+        |(verb, name): (_, &str)| Permission { kind: LEASE, verb, namespace: namespace.into(), name: name.into() };
+    permissions.extend([("create", ""), ("get", lease), ("update", lease)].map(on_lease));
+    permissions
 }
 
 async fn denied(
     client: &Client,
     review: Kind,
     subject: &Value,
-    rights: BTreeSet<Right>,
-) -> Result<Vec<Right>, ApiError> {
-    let ask = async |right: Right| {
-        let Right { kind, verb, namespace, name } = &right;
+    permissions: BTreeSet<Permission>,
+) -> Result<Vec<Permission>, ApiError> {
+    let ask = async |permission: Permission| {
+        let Permission { kind, verb, namespace, name } = &permission;
         let (verb, part) = if *verb == "status" { ("patch", "status") } else { (*verb, "") };
         let mut spec = subject.clone();
         spec["resourceAttributes"] = json!({"group": kind.group(), "resource": kind.plural, "subresource": part, "verb": verb, "namespace": namespace, "name": name});
         let answer = client.dry_run_create(review, "", &json!({"spec": spec})).await?;
-        Ok((answer["status"]["allowed"] != true).then_some(right))
+        Ok((answer["status"]["allowed"] != true).then_some(permission))
     };
-    Ok(try_join_all(rights.into_iter().map(ask)).await?.into_iter().flatten().collect())
+    Ok(try_join_all(permissions.into_iter().map(ask)).await?.into_iter().flatten().collect())
 }
 
-fn judge(subject: &str, denied: Result<Vec<Right>, ApiError>, if_lacking: Status) -> Check {
+fn permission_check(subject: &str, denied: Result<Vec<Permission>, ApiError>, status_if_denied: Status) -> Check {
     let (status, message) = match denied {
         Err(error) if error.is_forbidden() => {
             (Status::Unknown, "Checking takes the right to create subjectaccessreviews".into())
         }
         Err(error) => (Status::Unknown, error.to_string()),
-        Ok(rights) if rights.is_empty() => (Status::Ok, "None is missing".into()),
-        Ok(rights) => {
+        Ok(permissions) if permissions.is_empty() => (Status::Ok, "None is missing".into()),
+        Ok(permissions) => {
             let mut by_verb = BTreeMap::<_, BTreeSet<_>>::new();
-            for Right { kind, verb, .. } in rights {
+            for Permission { kind, verb, .. } in permissions {
                 by_verb
                     .entry(if verb == "status" { "patch the status of" } else { verb })
                     .or_default()
                     .insert(kind.definition_name());
             }
             let parts = by_verb.into_iter().map(|(verb, kinds)| format!("{verb} {}", Vec::from_iter(kinds).join(", ")));
-            (if_lacking, format!("May not {}", parts.collect::<Vec<_>>().join("; ")))
+            (status_if_denied, format!("May not {}", parts.collect::<Vec<_>>().join("; ")))
         }
     };
     status.of("permissions", subject, message)
 }
 
 /// Has the server rehearse a labelled Job, which only the webhook would suspend.
-pub(super) async fn webhook(reader: &mut Reader, namespace: &Name) -> Check {
+pub(super) async fn webhook(reader: &mut ClusterReader, namespace: &Name) -> Check {
     let found = reader.snapshot.of(MUTATING_WEBHOOKS).find_map(|configuration| configuration.read::<Value>().ok());
-    let is_unseen = reader.snapshot.failure(MUTATING_WEBHOOKS).is_some();
+    let cannot_list_webhooks = reader.snapshot.failed_list(MUTATING_WEBHOOKS).is_some();
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]});
     let metadata = json!({"generateName": "berth-doctor-", "labels": {QUEUE_NAME_LABEL: "berth-doctor"}});
     let job = json!({"metadata": metadata, "spec": {"template": {"spec": pod}}});
     let (status, message) = match (
-        found.is_some() || is_unseen,
+        found.is_some() || cannot_list_webhooks,
         reader.client.dry_run_create(JOB, namespace, &job).await,
     ) {
         (_, Err(error)) if error.to_string().contains("failed calling webhook") => {
@@ -163,11 +171,11 @@ pub(super) async fn webhook(reader: &mut Reader, namespace: &Name) -> Check {
     status.of("webhook", "berth-quota", message)
 }
 
-async fn ready_endpoints(reader: &mut Reader, service: &Value) -> Option<usize> {
+async fn ready_endpoints(reader: &mut ClusterReader, service: &Value) -> Option<usize> {
     let label_selector = Some(format!("kubernetes.io/service-name={}", service["name"].as_str()?));
     reader.load([Source { label_selector, ..within(ENDPOINTS, &service["namespace"].as_str()?.into()) }]).await;
     let slices = reader.snapshot.of(ENDPOINTS).filter_map(|slice| slice.read::<Value>().ok());
     let ready =
         slices.map(|slice| items(&slice["endpoints"]).iter().filter(|it| it["conditions"]["ready"] != false).count());
-    reader.snapshot.failure(ENDPOINTS).is_none().then(|| ready.sum())
+    reader.snapshot.failed_list(ENDPOINTS).is_none().then(|| ready.sum())
 }

@@ -30,16 +30,16 @@ const JOB_SET_FIELDS: [&str; 10] = [
     "ttlSecondsAfterFinished",
     "volumeClaimPolicies",
 ];
-const ROLE_FIELDS: [&str; 5] = ["dependsOn", "groupName", "name", "replicas", "template"];
+const REPLICATED_JOB_FIELDS: [&str; 5] = ["dependsOn", "groupName", "name", "replicas", "template"];
 /// In Kubernetes' own kinds, the fields that hold a quantity for each resource.
 const RESOURCE_LISTS: [&str; 8] =
     ["requests", "limits", "overhead", "podFixed", "default", "defaultRequest", "min", "max"];
 
 /// The error starts with the path of the field.
-type Verdict = Result<(), String>;
+type CheckResult = Result<(), String>;
 
 /// Its status is not checked, since applying it changes none.
-pub(super) fn manifest(kind: Kind, object: &Value) -> Verdict {
+pub(super) fn manifest(kind: Kind, object: &Value) -> CheckResult {
     let mut object = object.clone();
     object.as_object_mut().and_then(|fields| fields.remove("status"));
     check_built_in(BuiltInType::ObjectMeta, "metadata", &object["metadata"])?;
@@ -58,20 +58,20 @@ pub(super) fn manifest(kind: Kind, object: &Value) -> Verdict {
         WORKLOAD => members("podSets").try_for_each(pods)?,
         VOLCANO_JOB => members("tasks").try_for_each(pods)?,
         JOB_SET => {
-            among("spec", spec.as_object(), &JOB_SET_FIELDS)?;
-            for (path, role) in members("replicatedJobs") {
-                among(&path, role.as_object(), &ROLE_FIELDS)?;
-                check_built_in(BuiltInType::JobTemplateSpec, &format!("{path}.template"), &role["template"])?;
+            check_field_names("spec", spec.as_object(), &JOB_SET_FIELDS)?;
+            for (path, replicated_job) in members("replicatedJobs") {
+                check_field_names(&path, replicated_job.as_object(), &REPLICATED_JOB_FIELDS)?;
+                check_built_in(BuiltInType::JobTemplateSpec, &format!("{path}.template"), &replicated_job["template"])?;
             }
         }
         _ => {}
     }
     let id = [&object["apiVersion"], &object["kind"]].map(|text| text.as_str().unwrap_or_default().to_owned());
-    SCHEMAS.get(&id).map_or(Ok(()), |schema| conforms("", &object, schema))
+    CRD_SCHEMAS.get(&id).map_or(Ok(()), |schema| check_against_schema("", &object, schema))
 }
 
 /// Of berth's CRDs, by API version and kind.
-static SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
+static CRD_SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
     let mut schemas = HashMap::new();
     for definition in berth_api::crd::definitions() {
         let (spec, text) =
@@ -86,18 +86,18 @@ static SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
 
 /// Kueue has more kinds than berth, and their names start in these ways.
 pub(super) fn is_misspelt(api_version: &str, kind: &str) -> bool {
-    let is_whole = [WORKLOAD, JOB_SET, CLEANUP_POLICY].iter().any(|known| known.api_version == api_version);
-    is_whole
-        && !SCHEMAS.contains_key(&[api_version, kind].map(String::from))
+    let knows_every_kind = [WORKLOAD, JOB_SET, CLEANUP_POLICY].iter().any(|known| known.api_version == api_version);
+    knows_every_kind
+        && !CRD_SCHEMAS.contains_key(&[api_version, kind].map(String::from))
         && !["MultiKueue", "Provisioning"].iter().any(|start| kind.starts_with(start))
 }
 
-fn among(path: &str, fields: Option<&Map<String, Value>>, known: &[&str]) -> Verdict {
-    let stranger = fields.into_iter().flat_map(Map::keys).find(|field| !known.contains(&field.as_str()));
-    stranger.map_or(Ok(()), |field| Err(unknown_field(&child_path(path, field))))
+fn check_field_names(path: &str, fields: Option<&Map<String, Value>>, known: &[&str]) -> CheckResult {
+    let unknown = fields.into_iter().flat_map(Map::keys).find(|field| !known.contains(&field.as_str()));
+    unknown.map_or(Ok(()), |field| Err(unknown_field(&child_path(path, field))))
 }
 
-fn quantity(path: &str, value: &Value) -> Verdict {
+fn check_quantity(path: &str, value: &Value) -> CheckResult {
     let text = value.as_str().map_or_else(|| value.to_string(), String::from);
     match text.parse::<Quantity>() {
         Ok(quantity) if quantity.is_negative() => Err(format!("{path}: {text} is negative")),
@@ -105,30 +105,35 @@ fn quantity(path: &str, value: &Value) -> Verdict {
     }
 }
 
-fn check_built_in(built_in_type: BuiltInType, path: &str, value: &Value) -> Verdict {
+fn check_built_in(built_in_type: BuiltInType, path: &str, value: &Value) -> CheckResult {
     built_in_type.check(path, value)?;
-    resource_lists(path, value)
+    check_resource_lists(path, value)
 }
 
-fn resource_lists(path: &str, value: &Value) -> Verdict {
+fn check_resource_lists(path: &str, value: &Value) -> CheckResult {
     for (field, inner) in value.as_object().into_iter().flatten() {
         let path = child_path(path, field);
         match inner.as_object().filter(|_| RESOURCE_LISTS.contains(&field.as_str())) {
             Some(amounts) => {
-                amounts.iter().try_for_each(|(resource, amount)| quantity(&child_path(&path, resource), amount))?;
+                amounts
+                    .iter()
+                    .try_for_each(|(resource, amount)| check_quantity(&child_path(&path, resource), amount))?;
             }
-            None => resource_lists(&path, inner)?,
+            None => check_resource_lists(&path, inner)?,
         }
     }
-    items(value).iter().enumerate().try_for_each(|(index, item)| resource_lists(&format!("{path}[{index}]"), item))
+    items(value)
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, item)| check_resource_lists(&format!("{path}[{index}]"), item))
 }
 
 /// Checks fields, types, choices and quantities, and none of the schema's other rules.
-fn conforms(path: &str, value: &Value, schema: &Value) -> Verdict {
+fn check_against_schema(path: &str, value: &Value, schema: &Value) -> CheckResult {
     let choices = items(&schema["enum"]);
     match (value, schema["type"].as_str()) {
         (Value::Null, _) => Ok(()),
-        _ if schema["x-kubernetes-int-or-string"] == true => quantity(path, value),
+        _ if schema["x-kubernetes-int-or-string"] == true => check_quantity(path, value),
         _ if !choices.is_empty() && !choices.contains(value) => {
             Err(format!("{path}: {value} is not one of {}", schema["enum"]))
         }
@@ -136,7 +141,7 @@ fn conforms(path: &str, value: &Value, schema: &Value) -> Verdict {
             let is_open = schema["x-kubernetes-preserve-unknown-fields"] == true || schema.get("properties").is_none();
             for (field, inner) in fields {
                 match schema["properties"].get(field).or(schema.get("additionalProperties")) {
-                    Some(schema) => conforms(&child_path(path, field), inner, schema)?,
+                    Some(schema) => check_against_schema(&child_path(path, field), inner, schema)?,
                     None if is_open => {}
                     None => return Err(unknown_field(&child_path(path, field))),
                 }
@@ -149,7 +154,7 @@ fn conforms(path: &str, value: &Value, schema: &Value) -> Verdict {
         (Value::Array(all), Some("array")) => all
             .iter()
             .enumerate()
-            .try_for_each(|(index, item)| conforms(&format!("{path}[{index}]"), item, &schema["items"])),
+            .try_for_each(|(index, item)| check_against_schema(&format!("{path}[{index}]"), item, &schema["items"])),
         (Value::Number(number), Some("integer")) if number.is_i64() => Ok(()),
         (Value::Number(_), Some("number"))
         | (Value::String(_), Some("string"))

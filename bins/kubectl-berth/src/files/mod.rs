@@ -16,12 +16,12 @@ use berth_core::lifecycle::known_kinds;
 use berth_quota_rules::Input;
 use serde_json::Value;
 
-const MOST_BYTES: u64 = 64 << 20;
-const MOST_DEPTH: usize = 64;
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 64;
 /// Of one document, which may be a List.
-const MOST_NODES: usize = 4_000_000;
+const MAX_NODES: usize = 4_000_000;
 /// How many values the aliases of one document may stand for.
-const MOST_ALIASED: usize = 200_000;
+const MAX_ALIASED: usize = 200_000;
 
 pub(crate) struct Manifest {
     /// As in `queues.yaml, document 2 (ClusterQueue main)`.
@@ -58,20 +58,20 @@ fn bytes_of(path: &Path) -> Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     let mut bytes = Vec::new();
-    let length = source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(u64::try_from(length)? <= MOST_BYTES, "it is larger than {} MiB", MOST_BYTES >> 20);
+    let length = source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(u64::try_from(length)? <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
     Ok(bytes)
 }
 
 pub(crate) fn parse(name: &str, mut bytes: &[u8], validates: bool) -> Result<Vec<Manifest>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
             enforce_alias_anchor_ratio: false,
         },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED },
         with_snippet: false,
     };
     let mut manifests = Vec::new();
@@ -110,7 +110,7 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
     let read = |mut object: Value| {
         let kind = kind_of(&api_version, &kind)?;
         if validates {
-            check::manifest(kind, &object).map_err(|flaw| anyhow!(flaw))?;
+            check::manifest(kind, &object).map_err(|error| anyhow!(error))?;
         }
         if api_version == OLDER_API_VERSION && conversion::KINDS.contains(&kind) {
             object = conversion::convert(object, kind.api_version).map_err(|why| anyhow!(why))?;
@@ -124,12 +124,12 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
 fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
     let wanted = if api_version == OLDER_API_VERSION { WORKLOAD.api_version } else { api_version };
     let known = Input::KINDS.into_iter().chain([CLEANUP_POLICY]).chain(known_kinds().iter().map(|(kind, _)| *kind));
-    let namesakes: Vec<_> = known.filter(|kind| kind.name.eq_ignore_ascii_case(name)).collect();
-    if let Some(kind) = namesakes.iter().find(|kind| (kind.api_version, kind.name) == (wanted, name)) {
+    let same_name: Vec<_> = known.filter(|kind| kind.name.eq_ignore_ascii_case(name)).collect();
+    if let Some(kind) = same_name.iter().find(|kind| (kind.api_version, kind.name) == (wanted, name)) {
         return Ok(kind);
     }
     let other = KindInfo::discovered(api_version, name, &format!("{}s", name.to_lowercase()));
-    match namesakes.iter().find(|kind| kind.group() == other.group() || !other.group().contains('.')) {
+    match same_name.iter().find(|kind| kind.group() == other.group() || !other.group().contains('.')) {
         Some(kind) => {
             bail!("apiVersion and kind: berth reads {} {}, and not {api_version} {name}", kind.api_version, kind.name)
         }

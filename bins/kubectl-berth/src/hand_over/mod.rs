@@ -3,9 +3,9 @@
 //! Each step notes how to undo it in the same write, and is skipped if it is done, so a run can be repeated or reversed
 //! from wherever it stopped. All steps are rehearsed first, so that none is taken if a later one is bound to fail.
 
-mod concerns;
-mod edits;
-mod session;
+mod compatibility;
+mod patches;
+mod steps;
 
 use std::time::Duration;
 
@@ -18,9 +18,9 @@ use berth_api::kueue::{WORKLOAD, conversion};
 use berth_api::meta::Key;
 use serde_json::{Value, json};
 
-use self::session::Found;
-pub(crate) use self::session::Session;
-use crate::screen::say;
+use self::steps::ClusterObject;
+pub(crate) use self::steps::HandOver;
+use crate::screen::print_line;
 
 const BERTH: &str = "app.kubernetes.io/name=berth-quota";
 const KUEUE: &str = "app.kubernetes.io/name=kueue,app.kubernetes.io/component=controller";
@@ -28,7 +28,7 @@ const UNCHANGED: &str = "nothing was changed";
 const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct HandOverOptions {
     /// Print the steps, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -39,16 +39,16 @@ pub(crate) struct Options {
 }
 
 /// One controller's installation.
-struct Side {
-    deployments: Vec<Found>,
-    webhooks: Vec<Found>,
+struct Installation {
+    deployments: Vec<ClusterObject>,
+    webhooks: Vec<ClusterObject>,
 }
 
-impl Session {
+impl HandOver {
     pub(crate) async fn take_over(&self, force: bool) -> Result<()> {
         let could_check = self.check(force).await.context(UNCHANGED)?;
-        if let Some(rehearsal) = self.rehearsal() {
-            rehearsal.move_to_berth().await.context(UNCHANGED)?;
+        if let Some(preflight) = self.preflight() {
+            preflight.move_to_berth().await.context(UNCHANGED)?;
         }
         self.move_to_berth().await?;
         if self.is_dry_run() {
@@ -57,75 +57,80 @@ impl Session {
         for kind in conversion::KINDS {
             let list = async || Ok(Some(self.client.list::<serde::de::IgnoredAny>(kind, "").await?.len()));
             let count = self.wait_for(&format!("reading {}", kind.plural), list).await?;
-            say(&format!("{} can be read: {count}", kind.plural));
+            print_line(&format!("{} can be read: {count}", kind.plural));
         }
         if !could_check {
-            concerns::in_objects(&self.client).await?.iter().for_each(|concern| say(&format!("warning: {concern}")));
+            compatibility::unsupported_uses(&self.client)
+                .await?
+                .iter()
+                .for_each(|difference| print_line(&format!("warning: {difference}")));
         }
-        say("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
+        print_line("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
         Ok(())
     }
 
     pub(crate) async fn hand_back(&self) -> Result<()> {
-        if let Some(rehearsal) = self.rehearsal() {
-            rehearsal.move_to_kueue().await.context(UNCHANGED)?;
+        if let Some(preflight) = self.preflight() {
+            preflight.move_to_kueue().await.context(UNCHANGED)?;
         }
         self.move_to_kueue().await?;
         if !self.is_dry_run() {
-            say("Kueue runs the queues again. berth-quota may now be uninstalled.");
+            print_line("Kueue runs the queues again. berth-quota may now be uninstalled.");
         }
         Ok(())
     }
 
     async fn move_to_berth(&self) -> Result<()> {
-        let (berth, kueue) = self.sides().await?;
+        let (berth, kueue) = self.installations().await?;
         let definitions = self.kueue_definitions().await?;
 
-        self.edit_all(&kueue.webhooks, "let berth's pods past", edits::exempt_berth).await?;
-        self.guard(&definitions).await?;
+        self.edit_all(&kueue.webhooks, "let berth's pods past", patches::exempt_berth).await?;
+        self.protect_crds(&definitions).await?;
         self.start(&berth).await?;
         // A rehearsal has not let berth-quota start, so that may have no certificate yet.
         let client_config =
-            if self.is_rehearsal() { json!({"url": ""}) } else { conversion_client(&self.sides().await?.0)? };
+            if self.is_preflight() { json!({"url": ""}) } else { conversion_client(&self.installations().await?.0)? };
         // From here on berth's webhook alone suspends new jobs, so creating them never fails.
-        self.edit_all(&kueue.webhooks, "turn off", edits::mute).await?;
+        self.edit_all(&kueue.webhooks, "turn off", patches::disable_webhooks).await?;
         self.remove_visibility_api().await?;
         // Before conversion moves, because Kueue keeps writing its own certificate into the CRDs.
         self.stop(&kueue).await?;
-        let converted = definitions.iter().filter(|it| edits::is_converted(&it.object));
-        self.edit_all(converted, "have berth convert", |it| edits::redirect(it, &client_config)).await
+        let converted = definitions.iter().filter(|it| patches::is_converted(&it.object));
+        self.edit_all(converted, "have berth convert", |it| patches::redirect_conversion(it, &client_config)).await
     }
 
     async fn move_to_kueue(&self) -> Result<()> {
-        let (berth, kueue) = self.sides().await?;
+        let (berth, kueue) = self.installations().await?;
         ensure!(!kueue.deployments.is_empty(), "no Deployment has the labels {KUEUE}; install Kueue first");
         let definitions = self.kueue_definitions().await?;
 
         // First, so that the two never admit at once. Its webhook fails closed until Kueue's is back.
         self.stop(&berth).await?;
-        self.edit_all(&definitions, "have Kueue convert", edits::undo_redirect).await?;
+        self.edit_all(&definitions, "have Kueue convert", patches::restore_conversion).await?;
         self.start(&kueue).await?;
-        self.edit_all(&berth.webhooks, "turn off", edits::mute).await?;
+        self.edit_all(&berth.webhooks, "turn off", patches::disable_webhooks).await?;
         self.restore_visibility_api().await?;
         for kind in [ADMISSION_POLICY_BINDING, ADMISSION_POLICY] {
-            self.delete(kind, &Key::new("", edits::GUARD)).await?;
+            self.delete(kind, &Key::new("", patches::CRD_PROTECTION_NAME)).await?;
         }
         Ok(())
     }
 
-    async fn sides(&self) -> Result<(Side, Side)> {
+    async fn installations(&self) -> Result<(Installation, Installation)> {
         let (mut own, mut kueues) = (Vec::new(), Vec::new());
         for kind in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
             own.extend(self.find(kind, BERTH).await?);
-            kueues.extend(self.find(kind, "").await?.into_iter().filter(|it| edits::is_kueues(&it.object)));
+            kueues.extend(
+                self.find(kind, "").await?.into_iter().filter(|it| patches::is_kueue_webhook_configuration(&it.object)),
+            );
         }
         Ok((
-            Side { deployments: self.find(DEPLOYMENT, BERTH).await?, webhooks: own },
-            Side { deployments: self.find(DEPLOYMENT, KUEUE).await?, webhooks: kueues },
+            Installation { deployments: self.find(DEPLOYMENT, BERTH).await?, webhooks: own },
+            Installation { deployments: self.find(DEPLOYMENT, KUEUE).await?, webhooks: kueues },
         ))
     }
 
-    async fn kueue_definitions(&self) -> Result<Vec<Found>> {
+    async fn kueue_definitions(&self) -> Result<Vec<ClusterObject>> {
         let mut definitions = self.find(DEFINITION, "").await?;
         definitions.retain(|it| it.object["spec"]["group"] == WORKLOAD.group());
         ensure!(!definitions.is_empty(), "this cluster has none of Kueue's CRDs");
@@ -134,14 +139,15 @@ impl Session {
 
     /// Returns whether Kueue's objects could be checked. Only `force` goes on without that.
     async fn check(&self, force: bool) -> Result<bool> {
-        let (berth, kueue) = self.sides().await?;
-        concerns::require_version(&self.kueue_definitions().await?)?;
+        let (berth, kueue) = self.installations().await?;
+        compatibility::require_version(&self.kueue_definitions().await?)?;
         mutating_webhook(&berth)?;
-        let of_gates = concerns::in_feature_gates(&self.client, &berth.deployments, &kueue.deployments).await?;
-        let of_objects = match concerns::in_objects(&self.client).await {
-            Ok(concerns) => Some(concerns),
+        let of_gates =
+            compatibility::feature_gate_differences(&self.client, &berth.deployments, &kueue.deployments).await?;
+        let of_objects = match compatibility::unsupported_uses(&self.client).await {
+            Ok(differences) => Some(differences),
             Err(error) if force => {
-                say(&format!("warning: Kueue's objects are checked last: {error:#}"));
+                print_line(&format!("warning: Kueue's objects are checked last: {error:#}"));
                 None
             }
             Err(error) => {
@@ -150,29 +156,29 @@ impl Session {
                 );
             }
         };
-        let concerns: Vec<_> = of_gates.iter().chain(of_objects.iter().flatten()).collect();
-        concerns.iter().for_each(|concern| say(&format!("warning: {concern}")));
-        ensure!(concerns.is_empty() || force, "see the warnings above; --force goes on regardless");
+        let differences: Vec<_> = of_gates.iter().chain(of_objects.iter().flatten()).collect();
+        differences.iter().for_each(|difference| print_line(&format!("warning: {difference}")));
+        ensure!(differences.is_empty() || force, "see the warnings above; --force goes on regardless");
         Ok(of_objects.is_some())
     }
 
     /// Deleting a CRD deletes its objects. `helm uninstall` reads the annotation only from the chart, hence the policy.
-    async fn guard(&self, definitions: &[Found]) -> Result<()> {
-        self.edit_all(definitions, "mark as kept", edits::keep).await?;
-        let [policy, binding] = edits::guard();
+    async fn protect_crds(&self, definitions: &[ClusterObject]) -> Result<()> {
+        self.edit_all(definitions, "mark as kept", patches::annotate_to_keep).await?;
+        let [policy, binding] = patches::crd_protection();
         self.create(ADMISSION_POLICY, &policy).await?;
         self.create(ADMISSION_POLICY_BINDING, &binding).await
     }
 
-    async fn start(&self, side: &Side) -> Result<()> {
-        self.edit_all(&side.deployments, "start", edits::start).await?;
-        self.wait_until_all(&side.deployments, "be available", edits::is_available).await?;
-        self.edit_all(&side.webhooks, "turn on", edits::unmute).await
+    async fn start(&self, installation: &Installation) -> Result<()> {
+        self.edit_all(&installation.deployments, "start", patches::start).await?;
+        self.wait_until_all(&installation.deployments, "be available", patches::is_available).await?;
+        self.edit_all(&installation.webhooks, "turn on", patches::enable_webhooks).await
     }
 
-    async fn stop(&self, side: &Side) -> Result<()> {
-        self.edit_all(&side.deployments, "stop", edits::stop).await?;
-        self.wait_until_all(&side.deployments, "have no pods", edits::is_stopped).await
+    async fn stop(&self, installation: &Installation) -> Result<()> {
+        self.edit_all(&installation.deployments, "stop", patches::stop).await?;
+        self.wait_until_all(&installation.deployments, "have no pods", patches::is_stopped).await
     }
 
     /// An aggregated API that nobody serves breaks discovery, and with it the deletion of namespaces.
@@ -180,8 +186,8 @@ impl Session {
         let mut services = self.find(API_SERVICE, "").await?;
         services.retain(|it| it.object["spec"]["group"] == VISIBILITY_GROUP);
         let objects: Vec<_> = services.iter().map(|it| &it.object).collect();
-        let note = |definition: &Value| edits::note_api_services(definition, &objects);
-        self.edit(DEFINITION, &workload_definition(), "note the visibility API on", note).await?;
+        let save = |definition: &Value| patches::save_api_services(definition, &objects);
+        self.edit(DEFINITION, &workload_definition(), "note the visibility API on", save).await?;
         for service in &services {
             self.delete(API_SERVICE, &service.key).await?;
         }
@@ -190,10 +196,10 @@ impl Session {
 
     async fn restore_visibility_api(&self) -> Result<()> {
         let definition = self.client.get(DEFINITION, &workload_definition()).await?.unwrap_or_default();
-        for service in edits::noted_api_services(&definition)? {
+        for service in patches::saved_api_services(&definition)? {
             self.create(API_SERVICE, &service).await?;
         }
-        self.edit(DEFINITION, &workload_definition(), "clear the note on", edits::forget_api_services).await
+        self.edit(DEFINITION, &workload_definition(), "clear the note on", patches::clear_saved_api_services).await
     }
 }
 
@@ -202,7 +208,7 @@ fn workload_definition() -> Key {
 }
 
 /// berth-quota's, if it is installed.
-fn mutating_webhook(berth: &Side) -> Result<Option<&Found>> {
+fn mutating_webhook(berth: &Installation) -> Result<Option<&ClusterObject>> {
     let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
     match (mutating.next(), mutating.next()) {
         (Some(one), Some(other)) => bail!("berth-quota is installed twice, as {} and {}", one.key, other.key),
@@ -211,7 +217,7 @@ fn mutating_webhook(berth: &Side) -> Result<Option<&Found>> {
 }
 
 /// How a CRD reaches berth's webhook.
-fn conversion_client(berth: &Side) -> Result<Value> {
+fn conversion_client(berth: &Installation) -> Result<Value> {
     let found = mutating_webhook(berth)?
         .context("berth-quota's webhook is not installed; install the chart, and run this again")?;
     let config = &found.object["webhooks"][0]["clientConfig"];

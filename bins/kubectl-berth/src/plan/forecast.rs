@@ -15,9 +15,9 @@ use berth_ttl_rules::CleanupState;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Change, Overlay, Plan};
+use super::{Overlay, Plan, PlannedChange};
 use crate::admission;
-use crate::clean_up::{self, CleanUp, Survey};
+use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress};
 
@@ -26,8 +26,8 @@ const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run
 
 impl Plan {
     pub(crate) fn of(snapshot: &mut Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Self> {
-        admission::assume_namespaces(snapshot, overlay.arrivals.iter().map(|(_, object)| object));
-        let mut changes = match admission::blind_spot(snapshot) {
+        admission::assume_namespaces(snapshot, overlay.new_jobs.iter().map(|(_, object)| object));
+        let mut changes = match admission::failed_essential_list(snapshot) {
             Some(_) => Vec::new(),
             None => admissions(snapshot, overlay, settings, now)?,
         };
@@ -39,30 +39,35 @@ impl Plan {
     }
 }
 
-fn admissions(snapshot: &Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Vec<Change>> {
-    let mut rehearsal = admission::rehearsal(snapshot, settings, now);
-    let (mut refusals, run) = (Vec::new(), |rehearsal: &mut Simulation| rehearsal.run().map_err(|why| anyhow!(why)));
-    run(&mut rehearsal)?;
-    for (kind, object) in &overlay.arrivals {
+fn admissions(
+    snapshot: &Snapshot,
+    overlay: &Overlay,
+    settings: Settings,
+    now: Timestamp,
+) -> Result<Vec<PlannedChange>> {
+    let mut simulation = admission::simulation(snapshot, settings, now);
+    let (mut refusals, run) = (Vec::new(), |simulation: &mut Simulation| simulation.run().map_err(|why| anyhow!(why)));
+    run(&mut simulation)?;
+    for (kind, object) in &overlay.new_jobs {
         let asked = if *kind == VOLCANO_JOB { workload_for(object, snapshot, now) } else { Ok(None) };
-        refusals.push(asked.map(|workload| workload.map(|workload| rehearsal.create_workload(workload))).err());
-        rehearsal.store(kind, object.clone());
-        run(&mut rehearsal)?;
+        refusals.push(asked.map(|workload| workload.map(|workload| simulation.create_workload(workload))).err());
+        simulation.store(kind, object.clone());
+        run(&mut simulation)?;
     }
-    let forecasts = rehearsal.forecasts();
+    let forecasts = simulation.forecasts();
     let admitted: std::collections::BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
-    let mut changes: Vec<_> = forecasts.into_iter().map(Change::from).collect();
-    for ((kind, object), refusal) in overlay.arrivals.iter().zip(refusals) {
+    let mut changes: Vec<_> = forecasts.into_iter().map(PlannedChange::from).collect();
+    for ((kind, object), refusal) in overlay.new_jobs.iter().zip(refusals) {
         let (identity, key) = (Identity::of(kind, object), object.metadata.key());
-        let workload = if *kind == WORKLOAD { Some(key.clone()) } else { rehearsal.workload_of(object) };
+        let workload = if *kind == WORKLOAD { Some(key.clone()) } else { simulation.workload_of(object) };
         if workload.as_ref().is_some_and(|key| admitted.contains(key)) {
             continue;
         }
-        let outlook =
-            rehearsal.outlook(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
-        let (action, reason, message) = match (refusal, outlook) {
+        let pending =
+            simulation.outlook(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
+        let (action, reason, message) = match (refusal, pending) {
             (Some(why), _) => ("Wait", "Invalid", why),
-            (None, Some(outlook)) => ("Wait", outlook.reason, outlook.message),
+            (None, Some(pending)) => ("Wait", pending.reason, pending.message),
             (None, None) if workload.is_some() => ("Wait", "Pending", "Its Workload would get no quota".into()),
             (None, None) => (
                 "Run",
@@ -71,7 +76,7 @@ fn admissions(snapshot: &Snapshot, overlay: &Overlay, settings: Settings, now: T
             ),
         };
         let workload = workload.filter(|_| *kind == WORKLOAD).map(|key| key.name.to_string());
-        changes.push(Change { action, identity, workload, reason: reason.into(), message });
+        changes.push(PlannedChange { action, identity, workload, reason: reason.into(), message });
     }
     Ok(changes)
 }
@@ -98,7 +103,7 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
     }
 }
 
-impl From<Forecast> for Change {
+impl From<Forecast> for PlannedChange {
     /// Under the name of its job, which is what people know it by.
     fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
         let job = ControllerRef::of(&workload.metadata).filter(|_| action != "Delete").and_then(|controller| {
@@ -111,29 +116,32 @@ impl From<Forecast> for Change {
 }
 
 /// All that is due, and for the policies in the files also what they would keep or delete later.
-fn deletions(snapshot: &Snapshot, overlay: &Overlay, now: Timestamp) -> Vec<Change> {
-    let survey = Survey::of(snapshot, now);
-    let is_planned = |fate: &CleanUp| fate.policy.as_ref().is_some_and(|policy| overlay.policies.contains(policy));
+fn deletions(snapshot: &Snapshot, overlay: &Overlay, now: Timestamp) -> Vec<PlannedChange> {
+    let evaluator = CleanUpEvaluator::of(snapshot, now);
+    let is_planned =
+        |decision: &CleanUp| decision.policy.as_ref().is_some_and(|policy| overlay.policies.contains(policy));
     let mut changes = Vec::new();
     for (kind, reader) in clean_up::kinds_of_work(snapshot) {
         for object in snapshot.of(kind).filter(|object| Progress::of(kind, &reader, object).is_finished()) {
-            let on_trial = survey.on_trial((kind, object)).filter(is_planned);
-            let on_trial =
-                on_trial.map(|fate| CleanUp { message: format!("{}, once its dryRun is off", fate.message), ..fate });
-            let fate = on_trial.unwrap_or_else(|| survey.clean_up((kind, object)));
-            let action = match fate.state {
+            let under_dry_run_policy = evaluator.under_dry_run_policy((kind, object)).filter(is_planned);
+            let under_dry_run_policy = under_dry_run_policy.map(|decision| CleanUp {
+                message: format!("{}, once its dryRun is off", decision.message),
+                ..decision
+            });
+            let decision = under_dry_run_policy.unwrap_or_else(|| evaluator.clean_up((kind, object)));
+            let action = match decision.state {
                 CleanupState::Due => "Delete",
-                CleanupState::Waiting if is_planned(&fate) => "DeleteLater",
-                CleanupState::Held(_) if is_planned(&fate) => "Keep",
+                CleanupState::Waiting if is_planned(&decision) => "DeleteLater",
+                CleanupState::Held(_) if is_planned(&decision) => "Keep",
                 _ => continue,
             };
             let identity = Identity::of(kind, object);
-            changes.push(Change {
+            changes.push(PlannedChange {
                 action,
                 identity,
                 workload: None,
-                reason: fate.reason.into(),
-                message: fate.message,
+                reason: decision.reason.into(),
+                message: decision.message,
             });
         }
     }

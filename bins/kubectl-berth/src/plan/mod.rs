@@ -13,18 +13,18 @@ use serde::Serialize;
 
 pub(crate) use self::overlay::{Base, Overlay};
 use crate::admission::{self, AdmissionFlags};
-use crate::options::{Output, Scope, View};
-use crate::reader::Reader;
-use crate::screen::{Line, Page, Tone, heads};
+use crate::options::{NamespaceOptions, Output, View};
+use crate::reader::ClusterReader;
+use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
 use crate::work::Identity;
 use crate::{clean_up, files};
 
 /// Past this many rows of one action, a table folds.
-const MOST_ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct PlanOptions {
     /// A file of YAML or JSON, a directory of them, or - for standard input; may be repeated
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
@@ -47,11 +47,11 @@ pub(crate) struct Options {
 
 #[derive(Serialize)]
 pub(crate) struct Plan {
-    changes: Vec<Change>,
+    changes: Vec<PlannedChange>,
 }
 
 #[derive(Serialize)]
-struct Change {
+struct PlannedChange {
     action: &'static str,
     #[serde(flatten)]
     identity: Identity,
@@ -60,28 +60,32 @@ struct Change {
     message: String,
 }
 
-pub(crate) async fn run(open: impl AsyncFnOnce() -> Result<Reader>, scope: &Scope, options: &Options) -> Result<()> {
+pub(crate) async fn run(
+    open: impl AsyncFnOnce() -> Result<ClusterReader>,
+    scope: &NamespaceOptions,
+    options: &PlanOptions,
+) -> Result<()> {
     let (manifests, now) = (files::read(&options.filename, options.validate)?, Timestamp::now());
     let (mut snapshot, overlay) = if options.offline {
         let mut snapshot = Snapshot::default();
-        let overlay = Overlay::lay(&mut snapshot, manifests, Base::Files, &scope.one("default"), now)?;
+        let overlay = Overlay::apply(&mut snapshot, manifests, Base::Files, &scope.namespace("default"), now)?;
         (snapshot, overlay)
     } else {
         let mut reader = open().await?;
-        let namespace: Name = scope.one(reader.client.default_namespace());
+        let namespace: Name = scope.namespace(reader.client.default_namespace());
         let (policies, others): (Vec<_>, Vec<_>) =
             manifests.into_iter().partition(|it| it.kind == berth_api::cleanup::CLEANUP_POLICY);
         // First, since they may name more kinds to list.
-        let first = Overlay::lay(&mut reader.snapshot, policies, Base::Cluster, &namespace, now)?;
+        let first = Overlay::apply(&mut reader.snapshot, policies, Base::Cluster, &namespace, now)?;
         reader.discover(clean_up::groups(&reader.snapshot)).await?;
         let work = clean_up::kinds_of_work(&reader.snapshot).into_iter().map(|(kind, _)| kind);
         let kinds: std::collections::BTreeSet<_> = work.chain(admission::sources().map(|source| source.kind)).collect();
         reader.load(kinds.into_iter().map(Source::all)).await;
         reader.load_installed().await;
-        admission::blind_spot(&reader.snapshot)
+        admission::failed_essential_list(&reader.snapshot)
             .filter(|_| !others.is_empty())
             .map_or(Ok(()), |it| reader.require(it.kind))?;
-        let rest = Overlay::lay(&mut reader.snapshot, others, Base::Cluster, &namespace, now)?;
+        let rest = Overlay::apply(&mut reader.snapshot, others, Base::Cluster, &namespace, now)?;
         (reader.snapshot, Overlay { policies: first.policies, ..rest })
     };
     let settings = options.admission.settings(&mut snapshot)?;
@@ -92,25 +96,25 @@ pub(crate) async fn run(open: impl AsyncFnOnce() -> Result<Reader>, scope: &Scop
 impl View for Plan {
     fn page(&self, is_wide: bool) -> Page {
         let (mut page, mut rows, mut sums) =
-            (Page::default(), vec![heads(&["ACTION", "NAMESPACE", "NAME", "WHY"])], Vec::new());
+            (Page::default(), vec![headings(&["ACTION", "NAMESPACE", "NAME", "WHY"])], Vec::new());
         for alike in self.changes.chunk_by(|one, other| one.action == other.action) {
-            let (action, shown) = (alike[0].action, if is_wide { alike.len() } else { alike.len().min(MOST_ROWS) });
-            let tone = match action {
-                "Admit" | "Reserve" => Tone::Good,
-                "Preempt" | "Evict" | "Delete" => Tone::Bad,
-                _ => Tone::Wary,
+            let (action, shown) = (alike[0].action, if is_wide { alike.len() } else { alike.len().min(MAX_ROWS) });
+            let style = match action {
+                "Admit" | "Reserve" => Style::Good,
+                "Preempt" | "Evict" | "Delete" => Style::Bad,
+                _ => Style::Warning,
             };
-            let row = |Change { identity, message, .. }: &Change| {
+            let row = |PlannedChange { identity, message, .. }: &PlannedChange| {
                 vec![
-                    tone.of(action),
+                    style.of(action),
                     identity.namespace.as_str().into(),
                     identity.label.as_str().into(),
                     message.into(),
                 ]
             };
             rows.extend(alike[..shown].iter().map(row));
-            let more = Tone::Faint.of(format!("… {} more", alike.len() - shown));
-            rows.extend((shown < alike.len()).then(|| vec![tone.of(action), Line::default(), more]));
+            let more = Style::Faint.of(format!("… {} more", alike.len() - shown));
+            rows.extend((shown < alike.len()).then(|| vec![style.of(action), Line::default(), more]));
             sums.push(format!("{} {action}", alike.len()));
         }
         if self.changes.is_empty() {

@@ -30,52 +30,52 @@ pub(crate) enum Base {
 
 pub(crate) struct Overlay {
     /// New work, in order. It is not in the snapshot.
-    pub arrivals: Vec<(Kind, Verbatim)>,
+    pub new_jobs: Vec<(Kind, Verbatim)>,
     pub policies: Vec<Name>,
 }
 
 impl Overlay {
-    pub(crate) fn lay(
+    pub(crate) fn apply(
         snapshot: &mut Snapshot,
         manifests: Vec<Manifest>,
         base: Base,
         namespace: &Name,
         now: Timestamp,
     ) -> Result<Self> {
-        let (mut overlay, mut strangers) = (Self { arrivals: Vec::new(), policies: Vec::new() }, Vec::new());
+        let (mut overlay, mut irrelevant) = (Self { new_jobs: Vec::new(), policies: Vec::new() }, Vec::new());
         for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
-            let key = identify(kind, &mut object, namespace, index);
+            let key = assign_key(kind, &mut object, namespace, index);
             let is_saved =
                 base == Base::Files && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
             let stored = snapshot.get(kind, &key).and_then(|stored| stored.read::<Value>().ok());
-            let is_arrival = stored.is_none() && !is_saved && QUEUED_KINDS.contains(&kind);
+            let is_new_job = stored.is_none() && !is_saved && QUEUED_KINDS.contains(&kind);
             let object = match stored {
                 Some(stored) => applied(kind, stored, object),
                 None => created(object, is_saved, index, now),
             };
             let object = Verbatim::new(&object.to_string()).context("metadata").with_context(|| origin.clone())?;
-            flaw(kind, &object).map_or(Ok(()), |flaw| Err(anyhow!("{origin}: {flaw}")))?;
+            validation_error(kind, &object).map_or(Ok(()), |error| Err(anyhow!("{origin}: {error}")))?;
             overlay.policies.extend((kind == CLEANUP_POLICY).then(|| Name::from(&*key.name)));
-            if is_arrival {
-                overlay.arrivals.retain(|(other, earlier)| (*other, &earlier.metadata.key()) != (kind, &key));
-                overlay.arrivals.push((kind, object));
+            if is_new_job {
+                overlay.new_jobs.retain(|(other, earlier)| (*other, &earlier.metadata.key()) != (kind, &key));
+                overlay.new_jobs.push((kind, object));
             } else {
                 snapshot.insert(kind, object);
-                strangers.extend((kind != CLEANUP_POLICY && !Input::KINDS.contains(&kind)).then_some((kind, origin)));
+                irrelevant.extend((kind != CLEANUP_POLICY && !Input::KINDS.contains(&kind)).then_some((kind, origin)));
             }
         }
         let work = clean_up::readers(snapshot);
-        strangers.retain(|(kind, _)| !work.contains_key(kind));
-        strangers.dedup_by_key(|(kind, _)| *kind);
+        irrelevant.retain(|(kind, _)| !work.contains_key(kind));
+        irrelevant.dedup_by_key(|(kind, _)| *kind);
         snapshot
-            .doubts
-            .extend(strangers.into_iter().map(|(_, origin)| format!("{origin}: its kind has no bearing on a plan")));
+            .extra_warnings
+            .extend(irrelevant.into_iter().map(|(_, origin)| format!("{origin}: its kind has no bearing on a plan")));
         Ok(overlay)
     }
 }
 
 /// Gives it the name and namespace that it would get.
-fn identify(kind: Kind, object: &mut Value, namespace: &Name, index: usize) -> Key {
+fn assign_key(kind: Kind, object: &mut Value, namespace: &Name, index: usize) -> Key {
     let metadata = &mut object["metadata"];
     let text = |field: &str| metadata[field].as_str().filter(|text| !text.is_empty());
     let name =
@@ -124,7 +124,7 @@ fn applied(kind: Kind, mut stored: Value, mut given: Value) -> Value {
     without_nulls(merged(stored, &given))
 }
 
-fn flaw(kind: Kind, object: &Verbatim) -> Option<String> {
+fn validation_error(kind: Kind, object: &Verbatim) -> Option<String> {
     match Input::read(kind, object) {
         Some(Input::Unreadable(_, bad)) => bad.error.split(" at line ").next().map(String::from),
         _ if kind == CLEANUP_POLICY => {

@@ -16,12 +16,12 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use self::prices::Prices;
-use self::report::{Dimension, Query, Report};
-use crate::options::Scope;
+use self::report::{Dimension, Report, UsageQuery};
+use crate::options::NamespaceOptions;
 use crate::screen;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct UsageOptions {
     /// The first UTC day or month, such as 2026-01-15 or 2026-01 [default: the month of --until]
     #[arg(long, value_name = "DATE", value_parser = parse_period)]
     since: Option<Period>,
@@ -40,11 +40,11 @@ pub(crate) struct Options {
 
     /// How to print it
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    output: UsageFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum UsageFormat {
     #[value(alias = "wide")]
     Table,
     Json,
@@ -70,14 +70,14 @@ async fn known_resources(client: &Client, records: &[UsageRecord]) -> BTreeSet<(
     known
 }
 
-pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> anyhow::Result<()> {
+pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &UsageOptions) -> anyhow::Result<()> {
     let read = |path: &PathBuf| Prices::read(path).with_context(|| format!("cannot use {}", path.display()));
     let prices = options.prices.as_ref().map(read).transpose()?;
     let last = options.until.map_or_else(|| Offset::UTC.to_datetime(Timestamp::now()).date(), |until| until.last);
     let first = options.since.map_or(last.first_of_month(), |since| since.first);
     ensure!(first <= last, "--since ({first}) is after --until ({last})");
-    let namespace = scope.any(client.default_namespace());
-    let query = Query { first, last, namespace: Some(&*namespace).filter(|it| !it.is_empty()), by: &options.by };
+    let namespace = scope.namespace_or_all(client.default_namespace());
+    let query = UsageQuery { first, last, namespace: Some(&*namespace).filter(|it| !it.is_empty()), by: &options.by };
 
     let stored: Vec<Verbatim> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
     let decode = |record: Verbatim| {
@@ -93,12 +93,12 @@ pub(crate) async fn run(client: &Client, scope: &Scope, options: &Options) -> an
         let known = known_resources(client, &records).await;
         prices.check_names(&known, &report.priced).with_context(|| format!("cannot use {}", path.display()))?;
     }
-    report.unpriced.iter().for_each(|what| screen::tell(&format!("warning: there is no price for {what}")));
+    report.unpriced.iter().for_each(|what| screen::eprint_line(&format!("warning: there is no price for {what}")));
     let through = head.and_then(|head| head.spec.booked_through.get());
     match options.output {
-        Format::Table => render::table(&report, &query, through).show(),
-        Format::Json => screen::print(&format!("{:#}\n", render::json(&report, &query, through))),
-        Format::Yaml => screen::print(&serde_saphyr::to_string(&render::json(&report, &query, through))?),
-        Format::Csv => screen::print(&render::csv(&report)),
+        UsageFormat::Table => render::table(&report, &query, through).show(),
+        UsageFormat::Json => screen::print(&format!("{:#}\n", render::json(&report, &query, through))),
+        UsageFormat::Yaml => screen::print(&serde_saphyr::to_string(&render::json(&report, &query, through))?),
+        UsageFormat::Csv => screen::print(&render::csv(&report)),
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Entry {
+struct PriceEntry {
     resource: Name,
     /// The inner `None` is a key without a value, which must not pass for a price of all flavors.
     #[serde(default, deserialize_with = "present")]
@@ -45,7 +45,7 @@ fn can_be_requested(resource: &Name) -> bool {
     resource.contains('/') || is_in_bytes(resource) || ["cpu", "pods"].contains(&resource.as_str())
 }
 
-impl Entry {
+impl PriceEntry {
     fn price(&self, number: usize) -> Result<Price> {
         let is_blank = |name: &Name| name.trim().is_empty();
         ensure!(!is_blank(&self.resource), "its resource is blank");
@@ -72,7 +72,7 @@ impl Prices {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let entries: Vec<Entry> = serde_saphyr::from_str(text)?;
+        let entries: Vec<PriceEntry> = serde_saphyr::from_str(text)?;
         ensure!(!entries.is_empty(), "it has no prices");
         let mut prices = BTreeMap::new();
         for (number, entry) in (1..).zip(entries) {

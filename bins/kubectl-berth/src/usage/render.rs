@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde_json::{Value, json};
 
-use super::report::{DIMENSIONS, Query, Report, Row};
+use super::report::{DIMENSIONS, Report, UsageQuery, UsageRow};
 use crate::screen::{Line, Page};
 
 const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const MOST_BARS: i64 = 31;
+const MAX_BARS: i64 = 31;
 
 /// `value / divisor`, to two decimals.
 fn rounded(value: i128, divisor: i128) -> String {
@@ -18,15 +18,15 @@ fn rounded(value: i128, divisor: i128) -> String {
     format!("{}.{:02}", hundredths / 100, hundredths % 100)
 }
 
-fn cost(row: &Row) -> Option<String> {
+fn cost(row: &UsageRow) -> Option<String> {
     (!row.lacks_price).then(|| rounded(row.cost, 1_000_000_000))
 }
 
 /// One bar for each day, or for several if there are many.
-fn chart(row: &Row, query: &Query) -> String {
+fn chart(row: &UsageRow, query: &UsageQuery) -> String {
     let offset = |day: Date| day.duration_since(query.first).as_hours() / 24;
     let days = offset(query.last) + 1;
-    let width = (days - 1) / MOST_BARS + 1;
+    let width = (days - 1) / MAX_BARS + 1;
     let bar = |index: i64| {
         let share = |(period, used): (&berth_api::ledger::Period, &i128)| {
             let (from, to) = (offset(period.first), offset(period.last) + 1);
@@ -39,7 +39,7 @@ fn chart(row: &Row, query: &Query) -> String {
     sums.into_iter().map(|sum| BARS[usize::try_from((sum * 8 + highest - 1) / highest).unwrap_or(0)]).collect()
 }
 
-pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Timestamp>) -> Page {
+pub(super) fn table(report: &Report, query: &UsageQuery, booked_through: Option<Timestamp>) -> Page {
     let booked = booked_through.map(|time| format!(", booked through {time}")).unwrap_or_default();
     let mut page = Page::default();
     page.push(format!("Usage from {} to {} (UTC){booked}", query.first, query.last));
@@ -53,12 +53,12 @@ pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Times
     }
     let line = |names: [String; 6], figures: [String; 3], chart: String| {
         let names =
-            names.into_iter().zip(DIMENSIONS).filter(|(_, it)| query.keeps_apart(*it)).map(|(name, _)| name.into());
-        let figures = figures.into_iter().take(2 + usize::from(report.has_prices)).map(Line::figure);
+            names.into_iter().zip(DIMENSIONS).filter(|(_, it)| query.groups_by(*it)).map(|(name, _)| name.into());
+        let figures = figures.into_iter().take(2 + usize::from(report.has_prices)).map(Line::right_aligned);
         names.chain(figures).chain([chart.into()]).collect::<Vec<_>>()
     };
-    let heads = ["CLUSTERQUEUE", "NAMESPACE", "LOCALQUEUE", "FLAVOR", "RESOURCE", "DAY"].map(String::from);
-    let mut lines = vec![line(heads, ["HOURS", "PREEMPTED", "COST"].map(String::from), "BY DAY".into())];
+    let headings = ["CLUSTERQUEUE", "NAMESPACE", "LOCALQUEUE", "FLAVOR", "RESOURCE", "DAY"].map(String::from);
+    let mut lines = vec![line(headings, ["HOURS", "PREEMPTED", "COST"].map(String::from), "BY DAY".into())];
     for (key, row) in &report.rows {
         let mut names = key.each_ref().map(|name| name.to_string());
         let is_bytes = berth_core::quantity::is_in_bytes(&key[4]);
@@ -81,8 +81,8 @@ pub(super) fn table(report: &Report, query: &Query, booked_through: Option<Times
     page
 }
 
-pub(super) fn json(report: &Report, query: &Query, booked_through: Option<Timestamp>) -> Value {
-    let row = |(key, row): (&[Name; 6], &Row)| {
+pub(super) fn json(report: &Report, query: &UsageQuery, booked_through: Option<Timestamp>) -> Value {
+    let row = |(key, row): (&[Name; 6], &UsageRow)| {
         let periods =
             row.periods.iter().map(|(period, used)| json!({"period": period, "resourceSeconds": Decimal(*used)}));
         let mut fields = json!({
@@ -98,13 +98,13 @@ pub(super) fn json(report: &Report, query: &Query, booked_through: Option<Timest
         }
         fields
     };
-    let doubt = |([queue, namespace, local], from, to): &([Name; 3], Timestamp, Timestamp)| json!({"clusterQueue": queue, "namespace": namespace, "localQueue": local, "from": from.to_string(), "to": to.to_string()});
+    let estimate = |([queue, namespace, local], from, to): &([Name; 3], Timestamp, Timestamp)| json!({"clusterQueue": queue, "namespace": namespace, "localQueue": local, "from": from.to_string(), "to": to.to_string()});
     json!({
         "since": query.first.to_string(),
         "until": query.last.to_string(),
         "bookedThrough": booked_through.map(|time| time.to_string()),
         "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
-        "estimated": report.estimated.iter().map(doubt).collect::<Vec<_>>(),
+        "estimated": report.estimated.iter().map(estimate).collect::<Vec<_>>(),
     })
 }
 

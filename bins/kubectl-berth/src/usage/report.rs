@@ -29,22 +29,22 @@ pub(super) const DIMENSIONS: [Dimension; 6] = {
     [ClusterQueue, Namespace, LocalQueue, Flavor, Resource, Day]
 };
 
-pub(super) struct Query<'a> {
+pub(super) struct UsageQuery<'a> {
     pub first: Date,
     pub last: Date,
     pub namespace: Option<&'a str>,
     pub by: &'a [Dimension],
 }
 
-impl Query<'_> {
-    pub(super) fn keeps_apart(&self, dimension: Dimension) -> bool {
+impl UsageQuery<'_> {
+    pub(super) fn groups_by(&self, dimension: Dimension) -> bool {
         dimension == Dimension::Resource || self.by.contains(&dimension)
     }
 }
 
 /// Usage is in thousandths of a resource-second.
 #[derive(Default)]
-pub(super) struct Row {
+pub(super) struct UsageRow {
     pub used: i128,
     pub preempted: i128,
     pub periods: BTreeMap<Period, i128>,
@@ -57,7 +57,7 @@ pub(super) struct Row {
 #[derive(Default)]
 pub(super) struct Report {
     /// What is not kept apart is empty.
-    pub rows: BTreeMap<[Name; 6], Row>,
+    pub rows: BTreeMap<[Name; 6], UsageRow>,
     /// With the ClusterQueue, namespace and LocalQueue, which are empty for a mark on all queues that has no record.
     pub estimated: BTreeSet<([Name; 3], Timestamp, Timestamp)>,
     pub has_prices: bool,
@@ -67,7 +67,7 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn new(records: &[UsageRecord], query: &Query, prices: Option<&Prices>) -> Result<Self> {
+    pub(super) fn new(records: &[UsageRecord], query: &UsageQuery, prices: Option<&Prices>) -> Result<Self> {
         let mut report = Self { has_prices: prices.is_some(), ..Self::default() };
         let day = |time| Offset::UTC.to_datetime(time).date();
         let is_asked_for = |(from, to): &(Timestamp, Timestamp)| day(*from) <= query.last && query.first <= day(*to);
@@ -76,28 +76,29 @@ impl Report {
         for spec in
             others.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
         {
-            let payer = [&spec.cluster_queue, &spec.namespace, &spec.local_queue].map(Name::clone);
-            let doubts = spec.estimated.iter().chain(for_all.clone()).filter_map(|it| it.from.get().zip(it.to.get()));
-            let doubts: Vec<_> = doubts.filter(is_asked_for).collect();
-            report.estimated.extend(doubts.iter().map(|(from, to)| (payer.clone(), *from, *to)));
+            let owner = [&spec.cluster_queue, &spec.namespace, &spec.local_queue].map(Name::clone);
+            let estimates =
+                spec.estimated.iter().chain(for_all.clone()).filter_map(|it| it.from.get().zip(it.to.get()));
+            let estimates: Vec<_> = estimates.filter(is_asked_for).collect();
+            report.estimated.extend(estimates.iter().map(|(from, to)| (owner.clone(), *from, *to)));
             for line in spec.usage.iter().filter(|it| it.period.first <= query.last && query.first <= it.period.last) {
                 let (period, name) = (line.period, String::from(line.period));
                 ensure!(
                     query.first <= period.first && period.last <= query.last,
                     "the days of {name} are folded into one sum, so give --since and --until as whole months"
                 );
-                let mut key = [&payer[0], &payer[1], &payer[2], &line.flavor, &line.resource, &name.as_str().into()]
+                let mut key = [&owner[0], &owner[1], &owner[2], &line.flavor, &line.resource, &name.as_str().into()]
                     .map(Name::clone);
                 key.iter_mut()
                     .zip(DIMENSIONS)
-                    .filter(|(_, it)| !query.keeps_apart(*it))
+                    .filter(|(_, it)| !query.groups_by(*it))
                     .for_each(|(part, _)| *part = Name::default());
                 let row = report.rows.entry(key).or_default();
                 row.used += line.seconds.0;
                 row.preempted += line.preempted_seconds.0;
                 *row.periods.entry(period).or_default() += line.seconds.0;
-                let is_by_day = query.keeps_apart(Dimension::Day);
-                row.is_estimated |= doubts
+                let is_by_day = query.groups_by(Dimension::Day);
+                row.is_estimated |= estimates
                     .iter()
                     .any(|(from, to)| !is_by_day || (day(*from) <= period.last && period.first <= day(*to)));
                 match prices.map(|prices| prices.cost(&line.resource, &line.flavor, line.seconds.0)) {
@@ -114,8 +115,8 @@ impl Report {
             }
         }
         if !others.iter().any(|it| query.namespace.is_none_or(|own| *own == *it.spec.namespace)) {
-            let doubts = for_all.filter_map(|it| it.from.get().zip(it.to.get())).filter(is_asked_for);
-            report.estimated.extend(doubts.map(|(from, to)| (Default::default(), from, to)));
+            let estimates = for_all.filter_map(|it| it.from.get().zip(it.to.get())).filter(is_asked_for);
+            report.estimated.extend(estimates.map(|(from, to)| (Default::default(), from, to)));
         }
         Ok(report)
     }

@@ -2,21 +2,23 @@
 
 use super::Explanation;
 
-pub(super) fn of(found: &Explanation) -> Vec<String> {
-    let identity = &found.identity;
+pub(super) fn of(explanation: &Explanation) -> Vec<String> {
+    let identity = &explanation.identity;
     let place = if identity.namespace.is_empty() { String::new() } else { format!(" -n {}", identity.namespace) };
-    let (own, workload) = (format!("{}{place}", identity.label), found.workload.as_deref().unwrap_or_default());
-    let queue = found.outlook.place.as_ref().map(|place| format!(" {}", place.cluster_queue)).unwrap_or_default();
+    let (own, workload) = (format!("{}{place}", identity.label), explanation.workload.as_deref().unwrap_or_default());
+    let queue = explanation.pending.place.as_ref().map(|place| format!(" {}", place.cluster_queue)).unwrap_or_default();
     let doctor = "If this lasts, no controller is acting on it: kubectl berth doctor";
-    let outrank = "Raise its priority with the label kueue.x-k8s.io/priority-class";
+    let raise_priority = "Raise its priority with the label kueue.x-k8s.io/priority-class";
     let keep = format!("To keep it: kubectl annotate {own} berth.dev/ttl=never --overwrite");
     let quota = format!("See who uses what: kubectl berth quota{queue}");
     let edit = format!("kubectl edit {own}");
-    let lines: &[&str] = match found.reason {
-        "ShortOfQuota" => &["Wait for a holder to finish, or ask for less", outrank, &quota],
-        "BehindInQueue" => {
-            &["Wait for the Workload ahead of it", outrank, "An administrator can set the queue to BestEffortFIFO"]
-        }
+    let lines: &[&str] = match explanation.reason {
+        "ShortOfQuota" => &["Wait for a holder to finish, or ask for less", raise_priority, &quota],
+        "BehindInQueue" => &[
+            "Wait for the Workload ahead of it",
+            raise_priority,
+            "An administrator can set the queue to BestEffortFIFO",
+        ],
         "NeverFits" => &["Ask for less, or use another queue: waiting will not help", &quota],
         "OverBudget" => &[
             "Declare a shorter kueue.x-k8s.io/max-exec-time-seconds, wait for the next period, or have the Budget raised",
@@ -74,7 +76,7 @@ pub(super) fn of(found: &Explanation) -> Vec<String> {
         }
         _ => &[],
     };
-    let stuck = found.outlook.holders.iter().filter(|holder| holder.cannot_be_preempted).take(1).map(|holder| {
+    let stuck = explanation.pending.holders.iter().filter(|holder| holder.cannot_be_preempted).take(1).map(|holder| {
         let (name, namespace) = (&holder.workload, &holder.namespace);
         format!("Nothing can preempt one holder: kubectl berth why workload/{name} -n {namespace}")
     });

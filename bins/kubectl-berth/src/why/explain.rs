@@ -18,12 +18,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice};
-use crate::clean_up::{self, Survey};
-use crate::snapshot::{Found, Snapshot};
+use crate::clean_up::{self, CleanUpEvaluator};
+use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::work::{Identity, Progress};
 use crate::{admission, screen};
 
-const MOST_EVENTS: usize = 5;
+const MAX_EVENTS: usize = 5;
 /// The reasons of the Events in which Kubernetes' Job controller tells how creating a pod went.
 const POD_CREATIONS: [&str; 2] = ["FailedCreate", "SuccessfulCreate"];
 /// The reasons of the Events in which berth tells of a write that was not stored.
@@ -31,7 +31,7 @@ const WRITE_FAILURES: [&str; 2] = ["WriteFailed", "WriteRefused"];
 
 /// What more must be read to explain an object.
 #[derive(PartialEq, Eq)]
-pub(super) enum Question {
+pub(super) enum Topic {
     Quota,
     /// Of this kind, which may be its owner's.
     CleanUp(Kind),
@@ -40,68 +40,71 @@ pub(super) enum Question {
 }
 
 /// An object, with what bears on it.
-struct Case<'a> {
-    found: Found<'a>,
+struct Subject<'a> {
+    object: ObjectWithKind<'a>,
     /// Its topmost owner that is in sight, or itself.
-    top: Found<'a>,
+    root_owner: ObjectWithKind<'a>,
     progress: Progress,
     workload: Option<Workload>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Subject<'a> {
     fn of(snapshot: &'a Snapshot, kind: Kind, key: &Key) -> Option<Self> {
-        let found = (kind, snapshot.get(kind, key)?);
-        let progress = Progress::of(kind, clean_up::readers(snapshot).get(kind)?, found.1);
-        let lineage: Vec<_> = snapshot.lineage(found).collect();
-        let is_its = |workload: &&Verbatim| {
+        let object = (kind, snapshot.get(kind, key)?);
+        let progress = Progress::of(kind, clean_up::readers(snapshot).get(kind)?, object.1);
+        let owner_chain: Vec<_> = snapshot.owner_chain(object).collect();
+        let belongs_to_it = |workload: &&Verbatim| {
             let owner = snapshot.controller_of(workload).map(|(_, owner)| &owner.metadata.uid);
-            lineage.iter().any(|(_, own)| Some(&own.metadata.uid) == owner)
+            owner_chain.iter().any(|(_, own)| Some(&own.metadata.uid) == owner)
         };
-        let workloads = snapshot.of(WORKLOAD).filter(is_its).filter_map(|workload| workload.read::<Workload>().ok());
+        let workloads =
+            snapshot.of(WORKLOAD).filter(belongs_to_it).filter_map(|workload| workload.read::<Workload>().ok());
         let workload = match kind {
-            WORKLOAD => found.1.read().ok(),
+            WORKLOAD => object.1.read().ok(),
             _ => workloads.min_by_key(|workload| is_true(&workload.status.conditions, "Finished")),
         };
-        Some(Self { found, top: *lineage.last()?, progress, workload })
+        Some(Self { object, root_owner: *owner_chain.last()?, progress, workload })
     }
 
-    fn question(&self) -> Question {
-        let is_over = |workload: &Workload| is_true(&workload.status.conditions, "Finished");
+    fn topic(&self) -> Topic {
+        let is_finished = |workload: &Workload| is_true(&workload.status.conditions, "Finished");
         match &self.workload {
-            _ if self.progress.is_finished() => Question::CleanUp(self.top.0),
-            Some(workload) if !is_over(workload) && !is_true(&workload.status.conditions, "QuotaReserved") => {
-                Question::Quota
+            _ if self.progress.is_finished() => Topic::CleanUp(self.root_owner.0),
+            Some(workload) if !is_finished(workload) && !is_true(&workload.status.conditions, "QuotaReserved") => {
+                Topic::Quota
             }
-            None if self.top.1.metadata.labels.contains_key(QUEUE_NAME_LABEL) && self.progress.phase != "Active" => {
-                Question::Quota
+            None if self.root_owner.1.metadata.labels.contains_key(QUEUE_NAME_LABEL)
+                && self.progress.phase != "Active" =>
+            {
+                Topic::Quota
             }
-            _ => Question::Pods,
+            _ => Topic::Pods,
         }
     }
 }
 
-pub(super) fn question(snapshot: &Snapshot, kind: Kind, key: &Key) -> Question {
-    Case::of(snapshot, kind, key).map_or(Question::Nothing, |case| case.question())
+pub(super) fn topic(snapshot: &Snapshot, kind: Kind, key: &Key) -> Topic {
+    Subject::of(snapshot, kind, key).map_or(Topic::Nothing, |subject| subject.topic())
 }
 
-pub(crate) struct Inquiry<'a> {
+pub(crate) struct Explainer<'a> {
     pub snapshot: &'a Snapshot,
     pub admission: Settings,
     pub eviction: berth_eviction_rules::Settings,
     pub now: Timestamp,
 }
 
-type Answer = (&'static str, String);
+type ReasonAndMessage = (&'static str, String);
 
-impl Inquiry<'_> {
+impl Explainer<'_> {
     pub(crate) fn explain(&self, kind: Kind, key: &Key) -> Result<Explanation> {
-        let mut found = Explanation {
+        let mut explanation = Explanation {
             reason: "",
             message: String::new(),
             identity: Identity::new(kind, &key.namespace, &key.name),
             workload: None,
             local_queue: None,
-            outlook: PendingExplanation::default(),
+            pending: PendingExplanation::default(),
             preempted: None,
             restarts: None,
             clean_up: None,
@@ -109,49 +112,56 @@ impl Inquiry<'_> {
             last_events: Vec::new(),
             advice: Vec::new(),
         };
-        (found.reason, found.message) = match (self.snapshot.get(kind, key), Case::of(self.snapshot, kind, key)) {
-            (Some(binding), _) if BINDING_KINDS.contains(&kind) => self.assess(binding, &mut found)?,
-            (_, Some(case)) => self.follow(&case, &mut found),
-            (_, None) => self.trace(kind, key, &mut found)?,
-        };
-        found.advice = advice::of(&found);
-        Ok(found)
+        (explanation.reason, explanation.message) =
+            match (self.snapshot.get(kind, key), Subject::of(self.snapshot, kind, key)) {
+                (Some(binding), _) if BINDING_KINDS.contains(&kind) => {
+                    self.explain_binding(binding, &mut explanation)?
+                }
+                (_, Some(subject)) => self.explain_work(&subject, &mut explanation),
+                (_, None) => self.explain_absent(kind, key, &mut explanation)?,
+            };
+        explanation.advice = advice::of(&explanation);
+        Ok(explanation)
     }
 
-    fn assess(&self, binding: &Verbatim, found: &mut Explanation) -> Result<Answer> {
+    fn explain_binding(&self, binding: &Verbatim, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let binding = binding.read().map_err(|bad| anyhow!("cannot read the binding: {}", bad.error))?;
         let Some(evictions) = Evictions::of(binding, &self.eviction) else {
             return Ok(("NoEviction", "No cluster is being evicted".into()));
         };
         let task =
             |(cluster, reason, message): (&str, _, _)| EvictionTask { from_cluster: cluster.into(), reason, message };
-        found.eviction_tasks = evictions.assess(self.now).describe_tasks().into_iter().map(task).collect();
-        let first = found.eviction_tasks.first().map(|task| (task.reason, task.message.clone()));
+        explanation.eviction_tasks = evictions.assess(self.now).describe_tasks().into_iter().map(task).collect();
+        let first = explanation.eviction_tasks.first().map(|task| (task.reason, task.message.clone()));
         Ok(first.unwrap_or(("Deleting", "It is being deleted, so its tasks are not assessed".into())))
     }
 
     /// For an object that does not exist.
-    fn trace(&self, kind: Kind, key: &Key, found: &mut Explanation) -> Result<Answer> {
+    fn explain_absent(&self, kind: Kind, key: &Key, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let events = self.events(kind, key, None);
-        found.last_events = events.into_iter().rev().take(MOST_EVENTS).rev().collect();
-        let cleaners = match Survey::of(self.snapshot, self.now).policies_for(kind)[..] {
+        explanation.last_events = events.into_iter().rev().take(MAX_EVENTS).rev().collect();
+        let possible_causes = match CleanUpEvaluator::of(self.snapshot, self.now).policies_for(kind)[..] {
             [] => "No CleanupPolicy covers its kind, so it went by a TTL of its own, with its owner, or by hand".into(),
             ref names => format!(
                 "Finished work of its kind is deleted by its own TTL, or by CleanupPolicy {}",
                 names.join(" or ")
             ),
         };
-        let Some(last) = found.last_events.last() else {
-            bail!("there is no {} {key}, and no Event tells of one. If there was: {cleaners}", kind.name);
+        let Some(last) = explanation.last_events.last() else {
+            bail!("there is no {} {key}, and no Event tells of one. If there was: {possible_causes}", kind.name);
         };
         let ago = last
             .at
             .as_ref()
             .and_then(Time::get)
-            .map(|time| format!(", {} ago", screen::span(self.now.duration_since(time))));
+            .map(|time| format!(", {} ago", screen::format_duration(self.now.duration_since(time))));
         Ok((
             "Gone",
-            format!("It no longer exists. Its last Event was {}{}. {cleaners}", last.reason, ago.unwrap_or_default()),
+            format!(
+                "It no longer exists. Its last Event was {}{}. {possible_causes}",
+                last.reason,
+                ago.unwrap_or_default()
+            ),
         ))
     }
 
@@ -176,70 +186,75 @@ impl Inquiry<'_> {
         events
     }
 
-    fn follow(&self, case: &Case, found: &mut Explanation) -> Answer {
-        let label = case.top.1.metadata.labels.get(QUEUE_NAME_LABEL).map(|queue| queue.as_str().into());
-        found.workload = case.workload.as_ref().map(|workload| workload.metadata.name.to_string());
-        found.local_queue = case.workload.as_ref().map(|workload| workload.spec.queue_name.clone()).or(label);
-        found.preempted = case.workload.as_ref().and_then(|workload| self.preemption(workload));
-        found.restarts = self.restarts(case.top);
-        let answer = match case.question() {
-            Question::CleanUp(_) => Some(self.keeping(case, found)),
-            _ if case.found.1.metadata.is_deleting() => Some(("Deleting", "It is being deleted".into())),
-            Question::Quota => self.wait(case, found),
-            Question::Pods | Question::Nothing => case
+    fn explain_work(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
+        let label = subject.root_owner.1.metadata.labels.get(QUEUE_NAME_LABEL).map(|queue| queue.as_str().into());
+        explanation.workload = subject.workload.as_ref().map(|workload| workload.metadata.name.to_string());
+        explanation.local_queue = subject.workload.as_ref().map(|workload| workload.spec.queue_name.clone()).or(label);
+        explanation.preempted = subject.workload.as_ref().and_then(|workload| self.preemption(workload));
+        explanation.restarts = self.restarts(subject.root_owner);
+        let answer = match subject.topic() {
+            Topic::CleanUp(_) => Some(self.explain_finished(subject, explanation)),
+            _ if subject.object.1.metadata.is_deleting() => Some(("Deleting", "It is being deleted".into())),
+            Topic::Quota => self.explain_pending(subject, explanation),
+            Topic::Pods | Topic::Nothing => subject
                 .workload
                 .as_ref()
-                .and_then(|it| holding(it, case))
-                .or_else(|| self.stuck_pods(case))
-                .or_else(|| self.refused_pods(case)),
+                .and_then(|it| explain_by_workload(it, subject))
+                .or_else(|| self.stuck_pods(subject))
+                .or_else(|| self.refused_pods(subject)),
         };
         answer.unwrap_or_else(|| {
-            let (reason, words) = match case.progress.phase {
+            let (reason, words) = match subject.progress.phase {
                 "Active" => ("Running", "It is running"),
                 "Suspended" => ("Suspended", "It is suspended, and not for quota"),
                 "Pending" => ("Starting", "It has not started yet"),
                 "Unreadable" => ("Undecodable", "It cannot be read"),
                 _ => ("UnknownState", "Its controller has reported no state that berth knows"),
             };
-            (reason, sentences([words, &case.progress.message]))
+            (reason, sentences([words, &subject.progress.message]))
         })
     }
 
-    fn keeping(&self, case: &Case, found: &mut Explanation) -> Answer {
-        let survey = Survey::of(self.snapshot, self.now);
-        let (progress, mut clean_up) = (&case.progress, survey.clean_up(case.found));
-        let is_top_over = Case::of(self.snapshot, case.top.0, &case.top.1.metadata.key())
-            .is_some_and(|top| top.progress.is_finished());
-        if case.top.1.metadata.uid != case.found.1.metadata.uid && is_top_over {
-            let owners = survey.clean_up(case.top);
-            clean_up.message =
-                format!("{}. Of {}: {}", clean_up.message, Identity::of(case.top.0, case.top.1).label, owners.message);
+    fn explain_finished(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
+        let evaluator = CleanUpEvaluator::of(self.snapshot, self.now);
+        let (progress, mut clean_up) = (&subject.progress, evaluator.clean_up(subject.object));
+        let is_root_owner_finished =
+            Subject::of(self.snapshot, subject.root_owner.0, &subject.root_owner.1.metadata.key())
+                .is_some_and(|root_owner| root_owner.progress.is_finished());
+        if subject.root_owner.1.metadata.uid != subject.object.1.metadata.uid && is_root_owner_finished {
+            let owners = evaluator.clean_up(subject.root_owner);
+            clean_up.message = format!(
+                "{}. Of {}: {}",
+                clean_up.message,
+                Identity::of(subject.root_owner.0, subject.root_owner.1).label,
+                owners.message
+            );
             clean_up.at = owners.at;
         }
         let ago = progress
             .finished_at
             .as_ref()
             .and_then(Time::get)
-            .map(|time| format!(" {} ago", screen::span(self.now.duration_since(time))));
+            .map(|time| format!(" {} ago", screen::format_duration(self.now.duration_since(time))));
         let end = format!("It {}{}", progress.state().to_lowercase(), ago.unwrap_or_default());
         let cause = if progress.has_failed() { &progress.message } else { "" };
         let answer = (clean_up.reason, sentences([&end, cause, &clean_up.message]));
-        found.clean_up = Some(clean_up);
+        explanation.clean_up = Some(clean_up);
         answer
     }
 
-    fn wait(&self, case: &Case, found: &mut Explanation) -> Option<Answer> {
-        let (kind, key) = match &case.workload {
+    fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
+        let (kind, key) = match &subject.workload {
             Some(workload) => (WORKLOAD, workload.metadata.key()),
-            None => (case.top.0, case.top.1.metadata.key()),
+            None => (subject.root_owner.0, subject.root_owner.1.metadata.key()),
         };
-        let rehearse = || admission::rehearsal(self.snapshot, self.admission.clone(), self.now).outlook(kind, &key);
-        if let Some(outlook) = admission::blind_spot(self.snapshot).is_none().then(rehearse).flatten() {
-            found.outlook = outlook;
-            if let Some(failure) = case
+        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).outlook(kind, &key);
+        if let Some(pending) = admission::failed_essential_list(self.snapshot).is_none().then(simulate).flatten() {
+            explanation.pending = pending;
+            if let Some(failure) = subject
                 .workload
                 .as_ref()
-                .filter(|_| found.outlook.reason == "Admissible")
+                .filter(|_| explanation.pending.reason == "Admissible")
                 .and_then(|it| self.failed_write(it))
             {
                 return Some((
@@ -247,16 +262,16 @@ impl Inquiry<'_> {
                     sentences(["It fits, but its reservation cannot be stored", &failure.message]),
                 ));
             }
-            return Some((found.outlook.reason, found.outlook.message.clone()));
+            return Some((explanation.pending.reason, explanation.pending.message.clone()));
         }
-        let Some(workload) = &case.workload else {
-            let message = sentences(["It names a queue, and no Workload of it is in sight", &case.progress.message]);
+        let Some(workload) = &subject.workload else {
+            let message = sentences(["It names a queue, and no Workload of it is in sight", &subject.progress.message]);
             return Some(("NoWorkload", message));
         };
         // All that is left is what its controller last wrote.
-        let said =
+        let reported =
             find_false(&workload.status.conditions, "QuotaReserved").map(|it| &it.message).filter(|it| !it.is_empty());
-        Some(said.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
+        Some(reported.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
             (kind_of_wait(message).unwrap_or("Pending"), message.clone())
         }))
     }
@@ -277,7 +292,7 @@ impl Inquiry<'_> {
         })
     }
 
-    fn restarts(&self, (kind, object): Found) -> Option<Restarts> {
+    fn restarts(&self, (kind, object): ObjectWithKind) -> Option<Restarts> {
         let document: Document = object.read().ok()?;
         let path = if kind == VOLCANO_JOB { ".status.retryCount" } else { ".status.restarts" };
         let count = document.get::<u32>(path).ok()?.filter(|count| *count > 0)?;
@@ -286,10 +301,13 @@ impl Inquiry<'_> {
         let is_restart = |event: &RecentEvent| {
             event.reason.contains("Restart") || (event.reason == "ExecuteAction" && event.message.contains("Restart"))
         };
-        let told = self.events(kind, &object.metadata.key(), Some(&object.metadata.uid)).into_iter().rfind(is_restart);
+        let last_restart_event =
+            self.events(kind, &object.metadata.key(), Some(&object.metadata.uid)).into_iter().rfind(is_restart);
         Some(Restarts {
             count,
-            cause: stored.map(String::from).or(told.map(|event| format!("{}: {}", event.reason, event.message))),
+            cause: stored
+                .map(String::from)
+                .or(last_restart_event.map(|event| format!("{}: {}", event.reason, event.message))),
         })
     }
 
@@ -300,10 +318,11 @@ impl Inquiry<'_> {
     }
 
     /// The API server's refusal to create a pod, if that was the last try of the job or of one of its Jobs.
-    fn refused_pods(&self, case: &Case) -> Option<Answer> {
-        let owner = if case.found.0 == WORKLOAD { case.top.1 } else { case.found.1 };
-        let is_its =
-            |job: &&Verbatim| self.snapshot.lineage((JOB, job)).any(|(_, it)| it.metadata.uid == owner.metadata.uid);
+    fn refused_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
+        let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
+        let belongs_to_it = |job: &&Verbatim| {
+            self.snapshot.owner_chain((JOB, job)).any(|(_, it)| it.metadata.uid == owner.metadata.uid)
+        };
         let refusal = |job: &Verbatim| {
             let events = self.events(JOB, &job.metadata.key(), Some(&job.metadata.uid));
             let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()))?;
@@ -311,34 +330,35 @@ impl Inquiry<'_> {
             let (wanted, status) = (job.lifecycle().declared_children, &job.status);
             (u64::from(status.active) + u64::from(status.succeeded) < wanted).then_some(last.message)
         };
-        let message = self.snapshot.of(JOB).filter(is_its).find_map(refusal)?;
+        let message = self.snapshot.of(JOB).filter(belongs_to_it).find_map(refusal)?;
         Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
     }
 
     /// Quota is no promise of a node, or of an image.
-    fn stuck_pods(&self, case: &Case) -> Option<Answer> {
-        let owner = if case.found.0 == WORKLOAD { case.top.1 } else { case.found.1 };
-        let is_its =
-            |pod: &&Verbatim| self.snapshot.lineage((POD, pod)).any(|(_, it)| it.metadata.uid == owner.metadata.uid);
-        let hitch = |pod: &Verbatim| {
+    fn stuck_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
+        let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
+        let belongs_to_it = |pod: &&Verbatim| {
+            self.snapshot.owner_chain((POD, pod)).any(|(_, it)| it.metadata.uid == owner.metadata.uid)
+        };
+        let start_problem = |pod: &Verbatim| {
             let status = &pod.read::<Value>().ok()?["status"];
-            let unplaced =
+            let unscheduled =
                 items(&status["conditions"]).iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
             let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
             let waiting =
                 containers.map(|container| &container["state"]["waiting"]).find(|state| state["message"].is_string());
             let (reason, state) =
-                unplaced.map(|it| ("PodsUnschedulable", it)).or(waiting.map(|it| ("PodsNotStarted", it)))?;
-            let said = [&state["reason"], &state["message"]].map(|text| text.as_str().unwrap_or_default());
-            Some((reason, format!("{}: {}", pod.metadata.name, said.join(": "))))
+                unscheduled.map(|it| ("PodsUnschedulable", it)).or(waiting.map(|it| ("PodsNotStarted", it)))?;
+            let reported = [&state["reason"], &state["message"]].map(|text| text.as_str().unwrap_or_default());
+            Some((reason, format!("{}: {}", pod.metadata.name, reported.join(": "))))
         };
-        let stuck: Vec<_> = self.snapshot.of(POD).filter(is_its).filter_map(hitch).collect();
+        let stuck: Vec<_> = self.snapshot.of(POD).filter(belongs_to_it).filter_map(start_problem).collect();
         stuck.first().map(|(reason, first)| (*reason, format!("{} of its pods cannot start. Pod {first}", stuck.len())))
     }
 }
 
 /// For a Workload that has quota or has finished. `None` if it stands in nobody's way.
-fn holding(workload: &Workload, case: &Case) -> Option<Answer> {
+fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonAndMessage> {
     let conditions = &workload.status.conditions;
     if let Some(finished) = find_true(conditions, "Finished") {
         return Some((
@@ -369,7 +389,7 @@ fn holding(workload: &Workload, case: &Case) -> Option<Answer> {
             .collect();
         return Some(("AwaitingChecks", sentences(["It has quota, and waits for admission checks", &open.join("; ")])));
     }
-    (case.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
+    (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
 }
 
 fn sentences<const N: usize>(parts: [&str; N]) -> String {

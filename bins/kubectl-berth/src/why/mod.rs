@@ -18,17 +18,17 @@ use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use self::explain::Inquiry;
-use self::explain::{Question, question};
+pub(crate) use self::explain::Explainer;
+use self::explain::{Topic, topic};
 use crate::admission::{self, AdmissionFlags};
 use crate::clean_up::{self, CleanUp};
-use crate::options::{Output, Scope, Target};
-use crate::reader::{Reader, named, within};
-use crate::snapshot::MOST_OWNERS;
+use crate::options::{NamespaceOptions, Output, Target};
+use crate::reader::{ClusterReader, named, within};
+use crate::snapshot::MAX_OWNERS;
 use crate::work::Identity;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct WhyOptions {
     #[command(flatten)]
     target: Target,
 
@@ -52,7 +52,7 @@ pub(crate) struct Explanation {
     workload: Option<String>,
     local_queue: Option<Name>,
     #[serde(flatten)]
-    outlook: PendingExplanation,
+    pending: PendingExplanation,
     preempted: Option<Preempted>,
     restarts: Option<Restarts>,
     clean_up: Option<CleanUp>,
@@ -92,7 +92,7 @@ struct RecentEvent {
     message: String,
 }
 
-pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) -> Result<()> {
+pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &WhyOptions) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
     let eviction = options.assessment.settings()?;
     let events = events_where(&key, &format!("involvedObject.name={}", key.name));
@@ -100,30 +100,30 @@ pub(crate) async fn run(mut reader: Reader, scope: &Scope, options: &Options) ->
     reader.require(kind)?;
     load_relatives(&mut reader, kind, &key).await;
     // The whole cluster is listed only for what waits for quota.
-    match question(&reader.snapshot, kind, &key) {
-        Question::Quota => {
+    match topic(&reader.snapshot, kind, &key) {
+        Topic::Quota => {
             let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
             let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
             reader.load(admission::sources().chain([warnings, refusals])).await;
             reader.load_installed().await;
         }
-        Question::CleanUp(kind) => {
+        Topic::CleanUp(kind) => {
             reader.load(clean_up::sources(&reader.snapshot).chain([within(kind, &key.namespace)])).await;
             reader.load_installed().await;
         }
-        Question::Pods => {
+        Topic::Pods => {
             let pending = Source { field_selector: Some("status.phase=Pending".into()), ..within(POD, &key.namespace) };
             let jobs = (kind == berth_api::jobset::JOB_SET || kind == WORKLOAD)
                 .then(|| within(berth_api::batch::JOB, &key.namespace));
             let refusals = jobs.as_ref().map(|_| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
             reader.load(jobs.into_iter().chain(refusals).chain([pending])).await;
         }
-        Question::Nothing => {}
+        Topic::Nothing => {}
     }
     admission::assume_namespaces(&mut reader.snapshot, std::iter::empty());
     let admission = options.admission.settings(&mut reader.snapshot)?;
-    let inquiry = Inquiry { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
-    options.output.show(&inquiry.explain(kind, &key)?, &reader.snapshot)
+    let explainer = Explainer { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
+    options.output.show(&explainer.explain(kind, &key)?, &reader.snapshot)
 }
 
 /// The Events in an object's namespace that a field selector selects.
@@ -132,10 +132,10 @@ fn events_where(object: &Key, selector: &str) -> Source {
 }
 
 /// Its owners, and the Workloads of it and of them.
-async fn load_relatives(reader: &mut Reader, mut kind: Kind, key: &Key) {
+async fn load_relatives(reader: &mut ClusterReader, mut kind: Kind, key: &Key) {
     let (kinds, mut key, mut uids) = (clean_up::readers(&reader.snapshot), key.clone(), Vec::new());
     while let Some(object) =
-        reader.snapshot.get(kind, &key).filter(|_| uids.len() < MOST_OWNERS && kinds.contains_key(kind))
+        reader.snapshot.get(kind, &key).filter(|_| uids.len() < MAX_OWNERS && kinds.contains_key(kind))
     {
         uids.push(object.metadata.uid.to_string());
         let Some(controller) = ControllerRef::of(&object.metadata) else { break };

@@ -4,16 +4,16 @@ use berth_quota_rules::QuotaHolder;
 
 use super::Explanation;
 use crate::options::View;
-use crate::screen::{Line, Page, Tone};
+use crate::screen::{Line, Page, Style};
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
-fn holdings(all: &[QuotaHolder], is_wide: bool) -> Vec<String> {
+fn holder_lines(all: &[QuotaHolder], is_wide: bool) -> Vec<String> {
     let line = |QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder| {
         let amounts: Vec<_> = resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect();
         format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", amounts.join(", "))
     };
-    let shown = if is_wide { all.len() } else { all.len().min(MOST_NAMED) };
+    let shown = if is_wide { all.len() } else { all.len().min(MAX_NAMED) };
     all[..shown]
         .iter()
         .map(line)
@@ -23,12 +23,12 @@ fn holdings(all: &[QuotaHolder], is_wide: bool) -> Vec<String> {
 
 impl View for Explanation {
     fn page(&self, is_wide: bool) -> Page {
-        let outlook = &self.outlook;
-        let place = outlook
+        let pending = &self.pending;
+        let place = pending
             .place
             .as_ref()
             .map(|it| format!(", place {} of {} in ClusterQueue {}", it.position, it.waiting, it.cluster_queue));
-        let shortfalls = outlook
+        let shortfalls = pending
             .shortfalls
             .iter()
             .map(|it| format!("{} of {} {} of flavor {}", it.missing, it.needs, it.resource, it.flavor));
@@ -47,8 +47,8 @@ impl View for Explanation {
                 self.local_queue.iter().map(|queue| format!("{queue}{}", place.as_deref().unwrap_or(""))).collect(),
             ),
             ("Short by", shortfalls.collect()),
-            ("Held by", holdings(&outlook.holders, is_wide)),
-            ("Preempts", holdings(&outlook.victims, is_wide)),
+            ("Held by", holder_lines(&pending.holders, is_wide)),
+            ("Preempts", holder_lines(&pending.victims, is_wide)),
             ("Last stop", preempted.filter(|words| !self.message.starts_with(words)).collect()),
             ("Restarts", restarts.collect()),
             ("Other tasks", self.eviction_tasks.iter().skip(1).map(|task| task.message.clone()).collect()),
@@ -56,14 +56,14 @@ impl View for Explanation {
         ];
         let rows = facts.into_iter().flat_map(|(name, lines)| {
             let row = move |(index, line)| {
-                vec![Tone::Faint.of(if index == 0 { format!("  {name}") } else { String::new() }), Line::from(line)]
+                vec![Style::Faint.of(if index == 0 { format!("  {name}") } else { String::new() }), Line::from(line)]
             };
             lines.into_iter().enumerate().map(row)
         });
         let rows: Vec<_> = rows.collect();
 
         let mut page = Page::default();
-        page.push(Tone::Strong.of(&self.identity.label).and(": ").and(Tone::Wary.of(self.reason)));
+        page.push(Style::Bold.of(&self.identity.label).and(": ").and(Style::Warning.of(self.reason)));
         page.push(&self.message);
         if !rows.is_empty() {
             page.push("");
@@ -71,7 +71,7 @@ impl View for Explanation {
         }
         if !self.advice.is_empty() {
             page.push("");
-            page.push(Tone::Strong.of("What you can do"));
+            page.push(Style::Bold.of("What you can do"));
             self.advice.iter().for_each(|line| page.push(format!("  - {line}")));
         }
         page

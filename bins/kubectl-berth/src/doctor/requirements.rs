@@ -14,15 +14,15 @@ use berth_api::volcano::{COMMAND, VOLCANO_JOB};
 pub(super) const PROGRAMS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
 /// Kinds, with the verbs on them. `status` stands for patching that subresource.
-pub(super) type Needs = &'static [(&'static [Kind], &'static str)];
+pub(super) type Requirements = &'static [(&'static [Kind], &'static str)];
 
-const OBSERVER: Needs = &[
+const QUOTA_OBSERVING: Requirements = &[
     (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, JOB, JOB_SET, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
     (&[USAGE_RECORD], "list watch create patch"),
     (&[BUDGET], "list watch status"),
     (&[EVENT], "create"),
 ];
-const ADMITTER: Needs = &[
+const QUOTA_ADMITTING: Requirements = &[
     (&[WORKLOAD], "get create patch delete status"),
     (&[CLUSTER_QUEUE], "patch status"),
     (&[LOCAL_QUEUE], "status"),
@@ -33,11 +33,11 @@ const ADMITTER: Needs = &[
     (&[JOB_SET], "get patch"),
 ];
 /// And the right to delete each kind of work that it is not told to ignore.
-const CLEANER: Needs =
+const TTL: Requirements =
     &[(&[CLEANUP_POLICY], "list watch status"), (&[USAGE_RECORD, NAMESPACE], "list watch"), (&[EVENT], "create")];
-const ASSESSOR: Needs =
+const EVICTION: Requirements =
     &[(&[RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING], "get list watch patch"), (&[EVENT], "create")];
-const RUNNER: Needs = &[
+const VOLCANO_JOBS: Requirements = &[
     (&[VOLCANO_JOB], "get list watch patch status"),
     (&[COMMAND], "list watch delete"),
     (&[POD], "get list watch create patch delete"),
@@ -46,12 +46,12 @@ const RUNNER: Needs = &[
 ];
 
 pub(super) fn of(program: &str, observes: bool) -> impl Iterator<Item = (Kind, &'static str)> + use<> {
-    let tables: &[Needs] = match program {
-        "berth-quota" if observes => &[OBSERVER],
-        "berth-quota" => &[OBSERVER, ADMITTER],
-        "berth-ttl" => &[CLEANER],
-        "berth-eviction" => &[ASSESSOR],
-        _ => &[RUNNER],
+    let tables: &[Requirements] = match program {
+        "berth-quota" if observes => &[QUOTA_OBSERVING],
+        "berth-quota" => &[QUOTA_OBSERVING, QUOTA_ADMITTING],
+        "berth-ttl" => &[TTL],
+        "berth-eviction" => &[EVICTION],
+        _ => &[VOLCANO_JOBS],
     };
     tables.iter().copied().flatten().flat_map(|(kinds, verbs)| kinds.iter().map(move |kind| (*kind, *verbs)))
 }
@@ -61,7 +61,7 @@ pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {
 }
 
 /// Without these it has nothing to do, and without the others it does less.
-pub(super) fn is_vital(program: &str, kind: Kind) -> bool {
+pub(super) fn is_essential(program: &str, kind: Kind) -> bool {
     match program {
         "berth-quota" => [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR].contains(&kind),
         "berth-job" => kind == VOLCANO_JOB,

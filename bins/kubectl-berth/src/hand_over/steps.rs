@@ -9,14 +9,14 @@ use berth_runtime::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Options;
+use super::HandOverOptions;
 
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
-const MOST_CONFLICTS: usize = 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_CONFLICTS: usize = 10;
 const ACCESS_REVIEW: Kind =
     &KindInfo::cluster_scoped("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 
-pub(crate) struct Session {
+pub(crate) struct HandOver {
     pub(super) client: Client,
     mode: Mode,
     timeout: Duration,
@@ -28,10 +28,10 @@ enum Mode {
     /// Prints each step in place of taking it.
     DryRun,
     /// Works out each step in silence, and asks the server whether it would be allowed.
-    Rehearsal,
+    Preflight,
 }
 
-pub(super) struct Found {
+pub(super) struct ClusterObject {
     pub kind: Kind,
     pub key: Key,
     pub object: Value,
@@ -41,25 +41,25 @@ fn revision(object: &Value) -> Result<Revision> {
     Ok(MetadataOnly::deserialize(object)?.metadata.revision())
 }
 
-impl Session {
-    pub(crate) fn new(client: Client, options: Options) -> Self {
+impl HandOver {
+    pub(crate) fn new(client: Client, options: HandOverOptions) -> Self {
         Self { client, mode: if options.dry_run { Mode::DryRun } else { Mode::Real }, timeout: options.timeout }
     }
 
     /// `None` if this session changes nothing anyway.
-    pub(super) fn rehearsal(&self) -> Option<Self> {
-        (self.mode == Mode::Real).then(|| Self { client: self.client.clone(), mode: Mode::Rehearsal, ..*self })
+    pub(super) fn preflight(&self) -> Option<Self> {
+        (self.mode == Mode::Real).then(|| Self { client: self.client.clone(), mode: Mode::Preflight, ..*self })
     }
 
     pub(super) fn is_dry_run(&self) -> bool {
         self.mode == Mode::DryRun
     }
 
-    pub(super) fn is_rehearsal(&self) -> bool {
-        self.mode == Mode::Rehearsal
+    pub(super) fn is_preflight(&self) -> bool {
+        self.mode == Mode::Preflight
     }
 
-    async fn require_right(&self, verb: &str, kind: Kind, key: &Key) -> Result<()> {
+    async fn require_permission(&self, verb: &str, kind: Kind, key: &Key) -> Result<()> {
         let attributes = json!({
             "verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": key.namespace, "name": key.name,
         });
@@ -69,19 +69,19 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn find(&self, kind: Kind, labels: &str) -> Result<Vec<Found>> {
+    pub(super) async fn find(&self, kind: Kind, labels: &str) -> Result<Vec<ClusterObject>> {
         let objects = self.client.list(kind, labels).await.with_context(|| format!("cannot list {}", kind.plural))?;
-        objects.into_iter().map(|object| Ok(Found { kind, key: revision(&object)?.key, object })).collect()
+        objects.into_iter().map(|object| Ok(ClusterObject { kind, key: revision(&object)?.key, object })).collect()
     }
 
     pub(super) async fn edit_all(
         &self,
-        all: impl IntoIterator<Item = &Found>,
-        deed: &str,
+        all: impl IntoIterator<Item = &ClusterObject>,
+        action: &str,
         patch: impl Fn(&Value) -> Result<Option<Value>>,
     ) -> Result<()> {
         for found in all {
-            self.edit(found.kind, &found.key, deed, &patch).await?;
+            self.edit(found.kind, &found.key, action, &patch).await?;
         }
         Ok(())
     }
@@ -91,10 +91,10 @@ impl Session {
         &self,
         kind: Kind,
         key: &Key,
-        deed: &str,
+        action: &str,
         patch: impl Fn(&Value) -> Result<Option<Value>>,
     ) -> Result<()> {
-        self.change(kind, key, deed, |object| Ok(patch(object)?.map(Change::Merge))).await
+        self.change(kind, key, action, |object| Ok(patch(object)?.map(Change::Merge))).await
     }
 
     pub(super) async fn delete(&self, kind: Kind, key: &Key) -> Result<()> {
@@ -105,17 +105,17 @@ impl Session {
         &self,
         kind: Kind,
         key: &Key,
-        deed: &str,
+        action: &str,
         decide: impl Fn(&Value) -> Result<Option<Change>>,
     ) -> Result<()> {
-        let step = format!("{deed} {} {key}", kind.name);
+        let step = format!("{action} {} {key}", kind.name);
         let attempts = async {
-            for _ in 0..MOST_CONFLICTS {
+            for _ in 0..MAX_CONFLICTS {
                 let Some(object) = self.client.get(kind, key).await? else { return Ok(()) };
                 let Some(change) = decide(&object)? else { return Ok(()) };
-                if self.is_rehearsal() {
+                if self.is_preflight() {
                     let verb = if matches!(change, Change::Delete(_)) { "delete" } else { "patch" };
-                    return self.require_right(verb, kind, key).await;
+                    return self.require_permission(verb, kind, key).await;
                 }
                 if !self.is_dry_run() {
                     match self.client.write(kind, revision(&object)?, change).await {
@@ -123,7 +123,7 @@ impl Session {
                         result => result?,
                     }
                 }
-                self.tell(&step);
+                self.print_step(&step);
                 return Ok(());
             }
             bail!("something else keeps changing it")
@@ -136,23 +136,28 @@ impl Session {
         let key = revision(object)?.key;
         let step = format!("create {} {key}", kind.name);
         if self.client.get::<Value>(kind, &key).await?.is_none() {
-            if self.is_rehearsal() {
-                return self.require_right("create", kind, &key).await.with_context(|| format!("cannot {step}"));
+            if self.is_preflight() {
+                return self.require_permission("create", kind, &key).await.with_context(|| format!("cannot {step}"));
             }
             if !self.is_dry_run() {
                 self.client.create(kind, "", object).await.with_context(|| format!("cannot {step}"))?;
             }
-            self.tell(&step);
+            self.print_step(&step);
         }
         Ok(())
     }
 
-    fn tell(&self, step: &str) {
-        crate::screen::say(&format!("{} {step}", if self.is_dry_run() { "would" } else { "done:" }));
+    fn print_step(&self, step: &str) {
+        crate::screen::print_line(&format!("{} {step}", if self.is_dry_run() { "would" } else { "done:" }));
     }
 
-    pub(super) async fn wait_until_all(&self, all: &[Found], state: &str, holds: fn(&Value) -> bool) -> Result<()> {
-        for Found { kind, key, .. } in all.iter().filter(|_| self.mode == Mode::Real) {
+    pub(super) async fn wait_until_all(
+        &self,
+        all: &[ClusterObject],
+        state: &str,
+        holds: fn(&Value) -> bool,
+    ) -> Result<()> {
+        for ClusterObject { kind, key, .. } in all.iter().filter(|_| self.mode == Mode::Real) {
             let probe = async || Ok(self.client.get(kind, key).await?.as_ref().is_none_or(holds).then_some(()));
             self.wait_for(&format!("{} {key} to {state}", kind.name), probe).await?;
         }
@@ -171,7 +176,7 @@ impl Session {
                 let gave_up = format!("gave up waiting for {what}; run this again to go on from here");
                 return result.and_then(|_| bail!("--timeout has passed")).context(gave_up);
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

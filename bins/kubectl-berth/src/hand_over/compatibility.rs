@@ -14,13 +14,13 @@ use berth_quota_rules::{Configuration, Settings, UnsupportedUse};
 use berth_runtime::Client;
 use serde_json::Value;
 
-use super::session::Found;
+use super::steps::ClusterObject;
 use crate::installed::Deployment;
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// Fails unless Kueue's CRDs serve the version that berth writes.
-pub(super) fn require_version(definitions: &[Found]) -> Result<()> {
+pub(super) fn require_version(definitions: &[ClusterObject]) -> Result<()> {
     for kind in conversion::KINDS.into_iter().chain([RESOURCE_FLAVOR, ADMISSION_CHECK, WORKLOAD_PRIORITY_CLASS]) {
         let (name, version) = (kind.definition_name(), kind.version());
         let definition = definitions.iter().filter(|it| *it.key.name == name);
@@ -34,8 +34,12 @@ pub(super) fn require_version(definitions: &[Found]) -> Result<()> {
 }
 
 /// Where Kueue's `--feature-gates` make it decide otherwise than berth-quota is set to.
-pub(super) async fn in_feature_gates(client: &Client, berth: &[Found], kueue: &[Found]) -> Result<Vec<String>> {
-    let deployment = |found: &Found| Deployment { key: found.key.clone(), object: found.object.clone() };
+pub(super) async fn feature_gate_differences(
+    client: &Client,
+    berth: &[ClusterObject],
+    kueue: &[ClusterObject],
+) -> Result<Vec<String>> {
+    let deployment = |found: &ClusterObject| Deployment { key: found.key.clone(), object: found.object.clone() };
     let settings = match berth.iter().find_map(|found| deployment(found).config()) {
         None => Settings::default(),
         Some((key, entry)) => {
@@ -47,25 +51,25 @@ pub(super) async fn in_feature_gates(client: &Client, berth: &[Found], kueue: &[
             read.await.with_context(|| format!("cannot use berth-quota's ConfigMap {key}"))?
         }
     };
-    let mut concerns = Vec::new();
+    let mut differences = Vec::new();
     for deployment in kueue.iter().map(deployment) {
         for gate in deployment.values("feature-gates").into_iter().filter(|gate| !gate.trim().is_empty()) {
             if let Err(why) = settings.compare_feature_gate(gate) {
-                concerns.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
+                differences.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
             }
         }
     }
-    Ok(concerns)
+    Ok(differences)
 }
 
 /// What Kueue's objects use and berth lacks.
-pub(super) async fn in_objects(client: &Client) -> Result<Vec<String>> {
+pub(super) async fn unsupported_uses(client: &Client) -> Result<Vec<String>> {
     Ok([
-        among::<Workload>(client, WORKLOAD).await?,
-        among::<ClusterQueue>(client, CLUSTER_QUEUE).await?,
-        among::<LocalQueue>(client, LOCAL_QUEUE).await?,
-        among::<ResourceFlavor>(client, RESOURCE_FLAVOR).await?,
-        among::<AdmissionCheck>(client, ADMISSION_CHECK).await?,
+        unsupported_uses_of::<Workload>(client, WORKLOAD).await?,
+        unsupported_uses_of::<ClusterQueue>(client, CLUSTER_QUEUE).await?,
+        unsupported_uses_of::<LocalQueue>(client, LOCAL_QUEUE).await?,
+        unsupported_uses_of::<ResourceFlavor>(client, RESOURCE_FLAVOR).await?,
+        unsupported_uses_of::<AdmissionCheck>(client, ADMISSION_CHECK).await?,
     ]
     .concat())
 }
@@ -90,7 +94,7 @@ async fn list_converted<W: Object>(client: &Client, kind: Kind) -> Result<Vec<W>
     client.list(kind, "").await?.into_iter().map(decode).collect()
 }
 
-async fn among<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Result<Vec<String>> {
+async fn unsupported_uses_of<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Result<Vec<String>> {
     let mut by_need = std::collections::BTreeMap::<_, Vec<_>>::new();
     for object in list_in_either_version::<W>(client, kind).await? {
         if let Some(need) = object.unsupported_use() {
@@ -98,8 +102,8 @@ async fn among<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Resul
         }
     }
     let line = |(need, names): (String, Vec<String>)| {
-        let more = names.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-        let named = names[..names.len().min(MOST_NAMED)].join(", ");
+        let more = names.len().checked_sub(MAX_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        let named = names[..names.len().min(MAX_NAMED)].join(", ");
         format!("berth lacks {need}, needed by {} {named}{}", kind.name, more.unwrap_or_default())
     };
     Ok(by_need.into_iter().map(line).collect())
