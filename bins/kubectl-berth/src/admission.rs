@@ -1,4 +1,4 @@
-//! berth-quota's engine, on a snapshot.
+//! Runs berth-quota's admission rules on a snapshot.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,31 +16,33 @@ use serde_json::{Value, json};
 use crate::installed;
 use crate::snapshot::{FailedList, Snapshot};
 
-/// Without all of any of these, no figure can be trusted.
+/// The kinds that must be listed in full before any quota figure can be trusted.
 const ESSENTIAL: [Kind; 6] = [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
 
 #[derive(Default, clap::Args)]
-#[command(next_help_heading = "How admission is configured, where its Deployment cannot be read")]
+#[command(next_help_heading = "Admission settings, for when the controller's Deployment cannot be read")]
 pub(crate) struct AdmissionFlags {
-    /// Kueue's Configuration file
+    /// The Kueue Configuration file that the controller runs with
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Cohorts share by weight
+    /// Assume that fair sharing is enabled
     #[arg(long)]
     fair_sharing: bool,
 }
 
+/// Everything that the admission rules read.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
     Input::KINDS.into_iter().map(Source::all)
 }
 
+/// The first failed list of a kind in [`ESSENTIAL`].
 pub(crate) fn failed_essential_list(snapshot: &Snapshot) -> Option<&FailedList> {
     ESSENTIAL.into_iter().find_map(|kind| snapshot.failed_list(kind))
 }
 
 impl AdmissionFlags {
-    /// From the flags, or else from the controller that admits.
+    /// The admission settings, from the flags or else from the Deployment and ConfigMap of the controller that admits.
     pub(crate) fn settings(&self, snapshot: &mut Snapshot) -> Result<Settings> {
         let admitting_controller = installed::admitting_controller(snapshot);
         let settings = match (&self.config, admitting_controller.as_ref().and_then(|it| it.config())) {
@@ -51,12 +53,12 @@ impl AdmissionFlags {
             (None, Some((key, entry))) => stored_settings(snapshot, &key, &entry).unwrap_or_else(|why| {
                 snapshot
                     .extra_warnings
-                    .insert(format!("the default settings stand in for those of ConfigMap {key}: {why}"));
+                    .insert(format!("using the default admission settings, as ConfigMap {key} cannot be used: {why}"));
                 Settings::default()
             }),
             (None, None) => Settings::default(),
         };
-        // Only under fair sharing does a queue's status have a share.
+        // A ClusterQueue has `status.fairSharing` only when fair sharing is enabled.
         let has_share =
             |queue: &Verbatim| queue.read::<ClusterQueue>().is_ok_and(|it| it.status.fair_sharing.is_some());
         let uses_fair_sharing = self.fair_sharing
@@ -68,10 +70,14 @@ impl AdmissionFlags {
 
 fn stored_settings(snapshot: &Snapshot, key: &Key, entry: &str) -> Result<Settings> {
     let stored: Value = snapshot.get(CONFIG_MAP, key).and_then(|it| it.read().ok()).unwrap_or_default();
-    Ok(Configuration::parse(stored["data"][entry].as_str().context("it was not seen")?)?.settings)
+    Ok(Configuration::parse(
+        stored["data"][entry].as_str().context("it could not be read, or lacks the file that --config names")?,
+    )?
+    .settings)
 }
 
-/// A namespace that is used and was not seen is taken to have no label but its name.
+/// Adds a stand-in for each Namespace that the snapshot lacks and that its objects, or those of `more`, are in. A
+/// stand-in has only the label `kubernetes.io/metadata.name`.
 pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator<Item = &'a Verbatim>) {
     let namespace = |object: &Verbatim| Key::new("", &object.metadata.namespace);
     let mut used: BTreeSet<_> = snapshot.all().map(|(_, object)| namespace(object)).collect();

@@ -1,4 +1,4 @@
-//! berth-ttl's engine, on a snapshot.
+//! Runs berth-ttl's rules on a snapshot.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ use crate::reader::named;
 use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::{kinds, screen};
 
-/// berth-ttl's default.
+/// The time after which a deletion counts as stuck. It is berth-ttl's default.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 fn engine(snapshot: &Snapshot) -> Engine {
@@ -32,26 +32,29 @@ fn engine(snapshot: &Snapshot) -> Engine {
     engine
 }
 
+/// The API groups that berth-ttl would discover, given the snapshot's CleanupPolicies.
 pub(crate) fn groups(snapshot: &Snapshot) -> BTreeSet<Name> {
     engine(snapshot).groups_to_discover()
 }
 
-/// Those that the cluster has and berth can read. Pods are among them only if a policy names them.
+/// The kinds of batch work that the cluster serves, each with the reader of its lifecycle. Pods are among them only if
+/// a CleanupPolicy names them.
 pub(crate) fn kinds_of_work(snapshot: &Snapshot) -> Vec<(Kind, Reader)> {
     engine(snapshot).watched().map(|watched| (watched.kind, watched.reader.clone())).collect()
 }
 
-/// As [`kinds_of_work`], with Pods in any case.
+/// The same as [`kinds_of_work`], but always with Pods.
 pub(crate) fn readers(snapshot: &Snapshot) -> std::collections::BTreeMap<Kind, Reader> {
     kinds_of_work(snapshot).into_iter().chain([(POD, Reader::Pod)]).collect()
 }
 
-/// What verdicts rest on, besides policies and the objects themselves.
+/// What clean-up decisions depend on, besides the CleanupPolicies and the objects themselves.
 pub(crate) fn sources(snapshot: &Snapshot) -> impl Iterator<Item = Source> + use<> {
     let namespaces = engine(snapshot).needs_namespaces().then(|| Source::all(NAMESPACE));
     namespaces.into_iter().chain([named(USAGE_RECORD, &Key::new("", HEAD))])
 }
 
+/// When and why a finished object will be deleted, or why it is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CleanUp {
@@ -74,7 +77,7 @@ impl CleanUp {
         Self { reason, message, at: None, policy: None, state: CleanupState::Kept }
     }
 
-    /// For a table's cell.
+    /// The text of the CLEAN-UP column.
     pub(crate) fn brief(&self, now: Timestamp) -> String {
         match (self.state, self.at.as_ref().and_then(berth_api::Time::get)) {
             (CleanupState::Waiting, Some(time)) => format!("in {}", screen::format_duration(time.duration_since(now))),
@@ -90,9 +93,10 @@ impl CleanUp {
 
 const WITH_OWNER: &str = "GoesWithOwner";
 
+/// berth-ttl's engine, loaded with a snapshot, which says what would become of each finished object.
 pub(crate) struct CleanUpEvaluator {
     engine: Engine,
-    /// Every berth-ttl that could be seen.
+    /// The Deployments of berth-ttl that could be listed.
     ttl_deployments: Vec<Deployment>,
     now: Timestamp,
 }
@@ -116,21 +120,25 @@ impl CleanUpEvaluator {
         Self { engine, ttl_deployments: installed::running(snapshot, "berth-ttl").collect(), now }
     }
 
-    /// For an object that has finished.
+    /// What will become of an object that has finished.
     pub(crate) fn clean_up(&self, (kind, object): ObjectWithKind) -> CleanUp {
         let key = object.metadata.key();
         let explanation = self.engine.explain(kind, &key, self.now);
         match (explanation, berth_core::ownership::ControllerRef::of(&object.metadata)) {
             (Some(_), _) if self.is_out_of_scope(kind, &key) => CleanUp::kept(
                 "OutOfScope",
-                format!("Kept: berth-ttl is set to leave {} {key} alone", kinds::label(kind)),
+                format!(
+                    "Kept: berth-ttl's --dry-run, --ignore-kinds or --namespace excludes {} {key}",
+                    kinds::label(kind)
+                ),
             ),
             (Some(explanation), _) => explanation.into(),
-            (None, Some(owner)) => CleanUp::kept(WITH_OWNER, format!("It goes with {owner}, which controls it")),
+            (None, Some(owner)) => CleanUp::kept(WITH_OWNER, format!("It will be deleted with its owner, {owner}")),
             (None, None) => CleanUp::kept("NoTTL", "Kept: no CleanupPolicy covers its kind".into()),
         }
     }
 
+    /// What a CleanupPolicy with `dryRun` would do with a finished object, if that were turned off.
     pub(crate) fn under_dry_run_policy(&self, (kind, object): ObjectWithKind) -> Option<CleanUp> {
         self.engine.explain_dry_run(kind, &object.metadata.key(), self.now).map(Into::into)
     }
@@ -139,6 +147,7 @@ impl CleanUpEvaluator {
         self.engine.policies_for(kind).map(Name::as_str).collect()
     }
 
+    /// Whether berth-ttl is installed, and the flags of each of its Deployments keep it from deleting this object.
     fn is_out_of_scope(&self, kind: Kind, key: &Key) -> bool {
         let excludes = |deployment: &Deployment| {
             let namespaces = deployment.values("namespace");

@@ -1,4 +1,4 @@
-//! Completion in the way that kubectl asks it of a plugin, which serves every shell that kubectl does.
+//! Shell completion. It uses kubectl's protocol for plugins, so it works in every shell that kubectl supports.
 
 use std::ffi::OsString;
 
@@ -14,7 +14,8 @@ pub(crate) const SCRIPT: &str = "\
 exec kubectl berth __complete -- \"$@\"
 ";
 
-/// For the last of `words`, which may be empty. `:4` tells the shell to offer no files of its own.
+/// The completions of the last of `words`, which may be empty, one on each line. The closing `:4` is Cobra's directive
+/// that the shell must not offer file names.
 pub(crate) fn candidates(mut words: Vec<OsString>) -> String {
     words.insert(0, crate::PROGRAM.into());
     let (last, directory) = (words.len() - 1, std::env::current_dir().ok());

@@ -25,24 +25,25 @@ use crate::screen::{self, Line, Page, headings};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress, styled_state};
 
-/// Changes within this time make one update.
+/// How long `--watch` waits for more changes before it prints.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct GetOptions {
-    /// Such as jobs, js,vcjob or job/train [default: every kind, without what another in the list controls]
+    /// The kinds or object to list, such as jobs, js,vcjob or job/train [default: all batch work that no other listed
+    /// object controls]
     #[arg(value_name = "KIND", add = ArgValueCandidates::new(kinds::candidates))]
     kinds: Option<String>,
 
-    /// Only objects of these names
+    /// List only the objects with these names
     #[arg(value_name = "NAME")]
     names: Vec<String>,
 
-    /// Only objects with these labels, such as app=train,tier!=test
+    /// List only the objects that match this label selector, such as app=train,tier!=test
     #[arg(short = 'l', long, default_value = "", hide_default_value = true, value_parser = selector::parse)]
     selector: LabelSelector,
 
-    /// Go on, and print each object again when it changes
+    /// Keep running, and print each object again when it changes
     #[arg(short, long)]
     watch: bool,
 
@@ -50,9 +51,9 @@ pub(crate) struct GetOptions {
     output: Output,
 }
 
+/// Which objects to list. A field that is empty selects all.
 #[derive(Default)]
 pub(crate) struct ListQuery {
-    /// Empty for all, as are the next two.
     pub namespace: Name,
     pub kinds: Vec<Kind>,
     pub names: Vec<String>,
@@ -94,7 +95,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     };
     let mut wanted = clean_up::readers(&reader.snapshot);
     for kind in &query.kinds {
-        ensure!(wanted.contains_key(kind), "a {} is no batch work; `kubectl berth why` explains one", kind.name);
+        ensure!(wanted.contains_key(kind), "a {} is not batch work; use `kubectl berth why` for it", kind.name);
     }
     wanted
         .retain(|kind, _| query.kinds.contains(kind) || *kind == WORKLOAD || (query.kinds.is_empty() && *kind != POD));
@@ -206,7 +207,7 @@ impl Listing {
         Self { items, spans_namespaces: query.namespace.is_empty(), now }
     }
 
-    /// With headings, unless `widths` are those of earlier rows.
+    /// The table. It has headings only if `widths` is empty, which means that no row has been printed yet.
     fn rows(&self, is_wide: bool, widths: &mut Vec<usize>) -> Page {
         let names = [
             "NAMESPACE",

@@ -1,4 +1,4 @@
-//! The controllers, as their Deployments show them.
+//! The installed controllers and their flags, as read from their Deployments.
 
 use berth_api::Verbatim;
 use berth_api::cluster::DEPLOYMENT;
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::snapshot::Snapshot;
 
+/// The label selector for the Deployments of berth's controllers and of Kueue.
 pub(crate) const SELECTOR: &str = "app.kubernetes.io/name in (berth-quota,berth-ttl,berth-eviction,berth-job,kueue)";
 
 pub(crate) struct Deployment {
@@ -15,7 +16,7 @@ pub(crate) struct Deployment {
     pub object: Value,
 }
 
-/// Those that are meant to have pods, and have the label `key=value`.
+/// The Deployments that have the label `key=value` and are not scaled to zero.
 pub(crate) fn labelled<'a>(snapshot: &'a Snapshot, key: &'a str, value: &'a str) -> impl Iterator<Item = Deployment> {
     let has_label = move |it: &&Verbatim| it.metadata.labels.get(key).is_some_and(|found| found == value);
     let all = snapshot
@@ -25,11 +26,12 @@ pub(crate) fn labelled<'a>(snapshot: &'a Snapshot, key: &'a str, value: &'a str)
     all.filter(|deployment| deployment.object["spec"]["replicas"] != 0)
 }
 
+/// The Deployments of `program` that are not scaled to zero.
 pub(crate) fn running<'a>(snapshot: &'a Snapshot, program: &'a str) -> impl Iterator<Item = Deployment> {
     labelled(snapshot, "app.kubernetes.io/name", program)
 }
 
-/// berth-quota stands down while Kueue runs.
+/// The Deployment that admits Workloads. Kueue's comes first, because berth-quota does not admit while Kueue runs.
 pub(crate) fn admitting_controller(snapshot: &Snapshot) -> Option<Deployment> {
     let kueue = running(snapshot, "kueue").filter(|it| it.config().is_some());
     kueue.chain(running(snapshot, "berth-quota").filter(|it| !it.observes())).next()
@@ -40,7 +42,8 @@ impl Deployment {
         &self.object["spec"]["template"]["spec"]
     }
 
-    /// Every value that its program is given for a flag. A switch has the value `true`.
+    /// Every value of a flag, from the first container's arguments or else its `BERTH_*` variable. A flag without a
+    /// value gives `true`.
     pub(crate) fn values(&self, flag: &str) -> Vec<&str> {
         let container = &self.pod()["containers"][0];
         let words = items(&container["command"]).iter().chain(items(&container["args"]));
@@ -58,15 +61,17 @@ impl Deployment {
         values.into_iter().flat_map(|value| value.split(',')).collect()
     }
 
+    /// The last value of a flag.
     pub(crate) fn value(&self, flag: &str) -> Option<&str> {
         self.values(flag).pop()
     }
 
+    /// Whether this is a berth-quota that runs with `--mode=observe`.
     pub(crate) fn observes(&self) -> bool {
         self.value("mode") == Some("observe")
     }
 
-    /// The ConfigMap and the entry of it that `--config` names.
+    /// The ConfigMap, and the key in it, that is mounted at the path of `--config`.
     pub(crate) fn config(&self) -> Option<(Key, String)> {
         let path = self.value("config")?;
         let (directory, file) = path.rsplit_once('/').unwrap_or(("", path));

@@ -1,4 +1,4 @@
-//! The names that people give kinds.
+//! The names of kinds on the command line and in the output.
 
 use anyhow::{Context, Result, ensure};
 use berth_api::batch::JOB;
@@ -11,7 +11,7 @@ use clap_complete::engine::CompletionCandidate;
 use crate::clean_up;
 use crate::snapshot::Snapshot;
 
-/// With the full name of each.
+/// kubectl's short names, each with the `plural.group` that it stands for.
 const SHORT_NAMES: [(&[&str], &str); 10] = [
     (&["vcjob", "vcjobs", "vj"], "jobs.batch.volcano.sh"),
     (&["js"], "jobsets.jobset.x-k8s.io"),
@@ -25,7 +25,7 @@ const SHORT_NAMES: [(&[&str], &str); 10] = [
     (&["tr", "trs"], "taskruns.tekton.dev"),
 ];
 
-/// What this plugin prints, and takes back.
+/// The name that the plugin prints for a kind, which [`resolve`] also accepts.
 pub(crate) fn label(kind: Kind) -> String {
     if kind == VOLCANO_JOB { "vcjob".into() } else { kind.name.to_lowercase() }
 }
@@ -34,7 +34,8 @@ fn built_in() -> impl Iterator<Item = Kind> {
     known_kinds().iter().map(|(kind, _)| *kind).chain(BINDING_KINDS)
 }
 
-/// A kind's name, plural or short name, in any case, and with or without its version and group.
+/// Finds the kind that a user means. `text` is its name, plural or short name, in any case, and with or without its
+/// version and group.
 pub(crate) fn resolve(snapshot: &Snapshot, text: &str) -> Result<Kind> {
     let asked = text.to_lowercase();
     let asked = SHORT_NAMES.iter().find(|(names, _)| names.contains(&&*asked)).map_or(&*asked, |(_, full)| full);
@@ -45,7 +46,7 @@ pub(crate) fn resolve(snapshot: &Snapshot, text: &str) -> Result<Kind> {
     };
     let custom = clean_up::kinds_of_work(snapshot).into_iter().map(|(kind, _)| kind);
     let meant: Vec<_> = [JOB, POD].into_iter().chain(built_in()).chain(custom).filter(is_meant).collect();
-    let first = meant.first().with_context(|| format!("{text:?} is no kind of batch work that berth knows"))?;
+    let first = meant.first().with_context(|| format!("{text:?} is not a kind of batch work that berth knows"))?;
     let served = meant.iter().find(|kind| snapshot.serves(kind));
     ensure!(served.is_some(), "this cluster does not have {}", first.definition_name());
     Ok(served.unwrap_or(first))

@@ -1,3 +1,6 @@
+//! `kubectl berth`, the kubectl plugin. It lists a cluster into a snapshot, and runs the controllers' own rules on
+//! that.
+
 #![forbid(unsafe_code)]
 
 mod admission;
@@ -48,23 +51,23 @@ struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List batch work of every kind, with its queue and when it will be cleaned up
+    /// List batch work of every kind, with its queue and clean-up time
     Get(get::GetOptions),
     /// Show an object with its Workload, Jobs and Pods
     Tree(tree::TreeOptions),
-    /// Say why an object waits, was stopped, is kept or has gone, and what to do
+    /// Explain why an object is waiting, was stopped, is kept or was deleted, and what to do about it
     Why(why::WhyOptions),
-    /// Show the cohorts and queues with what they use, borrow and lend, and the budgets
+    /// Show cohorts and ClusterQueues with the quota that they use, borrow and lend, and the Budgets
     Quota(quota::QuotaOptions),
-    /// Say what would be admitted, preempted or deleted if these files were applied
+    /// Show what would be admitted, preempted or deleted if the given manifests were applied
     Plan(plan::PlanOptions),
     /// Check the controllers, CRDs, permissions and webhook
     Doctor(doctor::DoctorOptions),
-    /// Show who has used how many resource-hours
+    /// Report the resource-hours used, by queue, namespace and flavor
     Usage(usage::UsageOptions),
-    /// Stop Kueue and let berth-quota run its queues, with running work undisturbed
+    /// Stop Kueue and have berth-quota run its queues, without disturbing running jobs
     TakeOver {
-        /// Go on even if the cluster uses something that berth lacks
+        /// Continue even if the cluster uses Kueue features that berth does not support
         #[arg(long)]
         force: bool,
 
@@ -73,7 +76,7 @@ enum Command {
     },
     /// Undo take-over: stop berth-quota and start Kueue
     HandBack(hand_over::HandOverOptions),
-    /// Print the script by which kubectl completes these commands, in any shell
+    /// Print the script that enables kubectl's shell completion for this plugin
     Completion,
     #[command(name = completion::COMMAND, hide = true, disable_help_flag = true)]
     Complete {

@@ -13,21 +13,22 @@ use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
 pub(crate) struct NamespaceOptions {
-    /// The namespace [default: that of the context]
+    /// The namespace to look in [default: the context's namespace]
     #[arg(short, long, global = true, value_parser = parse_name)]
     namespace: Option<Name>,
 
-    /// Every namespace, for get and usage
+    /// Look in all namespaces (get and usage only)
     #[arg(short = 'A', long, global = true)]
     all_namespaces: bool,
 }
 
 impl NamespaceOptions {
-    /// Empty for all.
+    /// The namespace to look in, which is empty with `-A`.
     pub(crate) fn namespace_or_all(&self, context_namespace: &str) -> Name {
         if self.all_namespaces { Name::default() } else { self.namespace(context_namespace) }
     }
 
+    /// The namespace of `-n`, or else `context_namespace`.
     pub(crate) fn namespace(&self, context_namespace: &str) -> Name {
         self.namespace.clone().unwrap_or_else(|| context_namespace.into())
     }
@@ -35,11 +36,11 @@ impl NamespaceOptions {
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
-    /// Such as job/train, jobset/train, vcjob/train or wl/job-train-1a2b3
+    /// The object, such as job/train, jobset/train, vcjob/train or wl/job-train-1a2b3
     #[arg(value_name = "KIND/NAME", add = ArgValueCandidates::new(kinds::candidates))]
     object: String,
 
-    /// The name, if it is given apart
+    /// The object's name, if the first argument is only a kind
     name: Option<String>,
 }
 
@@ -53,9 +54,9 @@ impl Target {
         let (kind, name) = match (self.object.split_once('/'), &self.name) {
             (Some(parts), None) => parts,
             (None, Some(name)) => (&*self.object, &**name),
-            _ => bail!("name one object, as in job/train"),
+            _ => bail!("expected one object, as in `job/train` or `job train`"),
         };
-        ensure!(!scope.all_namespaces, "an object is named within one namespace, so leave out -A");
+        ensure!(!scope.all_namespaces, "-A cannot be used when an object is named; give its namespace with -n");
         let kind = kinds::resolve(snapshot, kind)?;
         let name = parse_name(name).map_err(|why| anyhow::anyhow!("{name:?}: {why}"))?;
         let namespace = if kind.scope == Scope::Cluster { Name::default() } else { scope.namespace(context_namespace) };
@@ -66,7 +67,7 @@ impl Target {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
     Table,
-    /// With more columns, and nothing folded
+    /// A table with more columns, and no list shortened
     Wide,
     Json,
     Yaml,
@@ -74,18 +75,18 @@ pub(crate) enum Format {
 
 #[derive(clap::Args)]
 pub(crate) struct Output {
-    /// How to print it
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub output: Format,
 }
 
-/// What a command has found out. Its serialised form is public.
+/// The result of a command, which can be printed as text, JSON or YAML. Users rely on its serialised field names.
 pub(crate) trait View: Serialize {
     fn page(&self, is_wide: bool) -> Page;
 }
 
 impl Output {
-    /// What could not be seen goes to standard error, and into JSON and YAML too.
+    /// Prints `view` in the chosen format. The snapshot's warnings go to standard error, and into JSON and YAML too.
     pub(crate) fn show(&self, view: &impl View, snapshot: &Snapshot) -> Result<()> {
         #[derive(Serialize)]
         struct WithWarnings<'a, V> {

@@ -16,7 +16,7 @@ const BAR_WIDTH: i128 = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct QuotaOptions {
-    /// Only this ClusterQueue or cohort
+    /// Show only this ClusterQueue or cohort
     name: Option<String>,
 
     #[command(flatten)]
@@ -43,7 +43,7 @@ fn find(nodes: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
     nodes.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
 }
 
-/// Each part gets its share of the bar, and one that is not zero at least a cell.
+/// A bar chart of `parts`. Each gets its share of the width, and at least one cell unless it is zero.
 fn bar(parts: &[(i128, &str, Style)]) -> Line {
     let total = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
     let (mut line, mut sum, mut drawn) = (Line::default(), 0, 0);

@@ -22,17 +22,17 @@ use tokio::time::{Instant, interval_at};
 use crate::snapshot::{FailedList, Snapshot};
 use crate::{clean_up, installed, screen};
 
-/// How long it takes before progress is shown, and then between two reports.
+/// The time before the first progress report, and between two reports.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct ClusterReader {
     pub client: Client,
     pub snapshot: Snapshot,
-    /// Kueue is served only as v1beta1, which the snapshot does not show.
+    /// Whether the cluster serves Kueue's kinds only as v1beta1. They are converted, so the snapshot holds v1beta2.
     serves_only_v1beta1: bool,
 }
 
-/// An empty `namespace` stands for all.
+/// The source of all objects of a kind in `namespace`, or in all namespaces if that is empty.
 pub(crate) fn within(kind: Kind, namespace: &Name) -> Source {
     Source {
         namespace: if kind.scope == Scope::Cluster { Name::default() } else { namespace.clone() },
@@ -40,12 +40,14 @@ pub(crate) fn within(kind: Kind, namespace: &Name) -> Source {
     }
 }
 
+/// The source of the one object with this key.
 pub(crate) fn named(kind: Kind, key: &Key) -> Source {
     Source { field_selector: Some(format!("metadata.name={}", key.name)), ..within(kind, &key.namespace) }
 }
 
 impl ClusterReader {
-    /// With the CleanupPolicies, since they may name more kinds of work.
+    /// Discovers the kinds that the cluster serves. It also loads the CleanupPolicies, since they may name more kinds
+    /// of work.
     pub(crate) async fn open(client: Client) -> Result<Self> {
         let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
         let kinds =
@@ -66,12 +68,13 @@ impl ClusterReader {
         groups.retain(|group| !self.snapshot.served.groups.contains_key(group));
         if !groups.is_empty() {
             let served = with_progress(&Cell::new(0), self.client.discover(&groups)).await;
-            self.snapshot.served.groups.extend(served.context("cannot find out which kinds the cluster has")?.groups);
+            self.snapshot.served.groups.extend(served.context("cannot discover the cluster's API resources")?.groups);
         }
         Ok(())
     }
 
-    /// All at once. What is not served is left out, and what is not given is noted.
+    /// Lists the sources into the snapshot, concurrently. A kind that is not served is skipped, and a list that fails
+    /// is recorded in the snapshot.
     pub(crate) async fn load(&mut self, sources: impl IntoIterator<Item = Source>) {
         let count = Cell::new(0);
         let list = async |source: Source| {
@@ -93,12 +96,12 @@ impl ClusterReader {
     /// Fails if `kind` could not be listed.
     pub(crate) fn require(&self, kind: Kind) -> Result<()> {
         match self.snapshot.failed_list(kind) {
-            Some(FailedList { cause, .. }) => bail!("cannot see {}: {cause}", kind.definition_name()),
+            Some(FailedList { cause, .. }) => bail!("cannot list {}: {cause}", kind.definition_name()),
             None => Ok(()),
         }
     }
 
-    /// The controllers' Deployments, and the file that configures admission.
+    /// Loads the controllers' Deployments, and the ConfigMap with the admission settings.
     pub(crate) async fn load_installed(&mut self) {
         self.load([Source { label_selector: Some(installed::SELECTOR.into()), ..Source::all(DEPLOYMENT) }]).await;
         let config = installed::admitting_controller(&self.snapshot)
@@ -106,6 +109,7 @@ impl ClusterReader {
         self.load(config.map(|(key, _)| named(CONFIG_MAP, &key))).await;
     }
 
+    /// The same source, in the API version that the cluster serves.
     pub(crate) fn as_served(&self, source: Source) -> Source {
         let KindInfo { name, plural, .. } = source.kind;
         match self.serves_only_v1beta1 && source.kind.api_version == WORKLOAD.api_version {
@@ -114,6 +118,7 @@ impl ClusterReader {
         }
     }
 
+    /// Adds a listed object to the snapshot, converting it from v1beta1 if need be.
     pub(crate) fn store(&mut self, kind: Kind, object: Verbatim) {
         if !self.serves_only_v1beta1 || !conversion::KINDS.contains(&kind) {
             return self.snapshot.insert(kind, object);
@@ -125,7 +130,7 @@ impl ClusterReader {
             Ok(object) => self.snapshot.insert(kind, object),
             Err(why) => {
                 _ = self.snapshot.extra_warnings.insert(format!(
-                    "{} {} is left out: {why}",
+                    "{} {} is ignored, as it cannot be converted from v1beta1: {why}",
                     kind.name,
                     object.metadata.key()
                 ));
@@ -134,6 +139,7 @@ impl ClusterReader {
     }
 }
 
+/// Awaits `work`, and reports `count` on standard error if that takes long.
 async fn with_progress<T>(count: &Cell<usize>, work: impl Future<Output = T>) -> T {
     let (mut work, mut ticks, mut reported) =
         (std::pin::pin!(work), interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL), None);

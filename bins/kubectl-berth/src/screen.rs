@@ -1,10 +1,11 @@
-//! All that is printed passes through here, so that no text of a user's can steer the terminal.
+//! Terminal output. Everything that is printed passes through here, so that text from an object cannot send escape
+//! sequences to the terminal.
 
 use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 
-/// Whoever read the output has had enough.
+/// The error when the reader of standard output has closed it, as `head` does. The plugin then exits with success.
 #[derive(Debug)]
 pub(crate) struct PipeClosed;
 
@@ -16,29 +17,30 @@ impl std::fmt::Display for PipeClosed {
 
 impl std::error::Error for PipeClosed {}
 
-/// Control characters, and those that reorder or break a line.
+/// Whether this is a control character, or one that reorders or breaks a line.
 fn needs_escaping(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line, in which such characters are spelt out.
+/// Makes `text` one safe line, by writing the characters that [`needs_escaping`] finds as Rust escapes.
 pub(crate) fn escape_line(text: &str) -> String {
     text.chars().map(|it| if needs_escaping(it) { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
-/// Prints text that keeps its line breaks. Inside a string of JSON or YAML, the escapes mean what they stand for.
+/// Prints text with its line breaks. Other unsafe characters become `\uXXXX`, which keeps the meaning of a JSON or YAML
+/// string.
 pub(crate) fn print(text: &str) -> Result<()> {
     let escaped =
         |it: char| if needs_escaping(it) && it != '\n' { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
     write(&text.chars().map(escaped).collect::<String>())
 }
 
-/// For a command that must go on whether or not anyone reads along.
+/// Prints a line and ignores any error, for a command that must finish even if its output is closed.
 pub(crate) fn print_line(line: &str) {
     let _ = write(&(escape_line(line) + "\n"));
 }
 
-/// On standard error.
+/// Prints a line on standard error.
 pub(crate) fn eprint_line(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", escape_line(line));
 }
@@ -50,7 +52,7 @@ fn write(text: &str) -> Result<()> {
     }
 }
 
-/// The number is its ANSI code.
+/// The colour or weight of text. Each discriminant is its ANSI code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
     Plain = 0,
@@ -61,10 +63,11 @@ pub(crate) enum Style {
     Warning = 33,
 }
 
+/// A line of output or a table's cell, whose text is already escaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Line {
     spans: Vec<(Style, String)>,
-    /// As a table's cell, it keeps to the right.
+    /// Whether it is aligned to the right as a table's cell, as numbers are.
     is_right_aligned: bool,
 }
 
@@ -95,6 +98,7 @@ impl Line {
     }
 }
 
+/// The lines of a command's text output.
 #[derive(Default)]
 pub(crate) struct Page(Vec<Line>);
 
@@ -107,7 +111,8 @@ impl Page {
         self.table_within(&mut Vec::new(), rows);
     }
 
-    /// `widths` only grow, so that later rows line up with earlier ones where they can.
+    /// Adds a table whose columns have at least these `widths`, and widens those as needed. `get --watch` keeps them,
+    /// so that later rows line up with earlier ones.
     pub(crate) fn table_within(&mut self, widths: &mut Vec<usize>, rows: Vec<Vec<Line>>) {
         for row in &rows {
             widths.resize(widths.len().max(row.len()), 0);
@@ -142,7 +147,7 @@ pub(crate) fn headings(names: &[&str]) -> Vec<Line> {
     names.iter().map(|name| Style::Bold.of(name)).collect()
 }
 
-/// As in `45s`, `12m`, `3h20m` or `9d`.
+/// A short form of a duration, such as `45s`, `12m`, `3h20m` or `9d`.
 pub(crate) fn format_duration(duration: jiff::SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
     let (minutes, hours) = (seconds / 60, seconds / 3600);

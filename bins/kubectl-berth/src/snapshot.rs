@@ -1,4 +1,5 @@
-//! What is known of a cluster, whether from its server or from files. Every view is a function of this.
+//! The objects of a cluster, as listed from its API server or read from files. Each command's output is a function of
+//! this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,7 @@ use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
 use berth_core::ownership::ControllerRef;
 
-/// Deeper than any real chain of owners. References can form a circle.
+/// How many owner references are followed. It exceeds any real chain, and ends a circle of references.
 pub(crate) const MAX_OWNERS: usize = 8;
 
 pub(crate) type ObjectWithKind<'a> = (Kind, &'a Verbatim);
@@ -17,14 +18,14 @@ pub(crate) struct Snapshot {
     pub served: Served,
     objects: BTreeMap<Kind, BTreeMap<Key, Verbatim>>,
     pub failed_lists: Vec<FailedList>,
-    /// Other things that make an answer less sure.
+    /// Warnings about anything but a failed list that makes the output less certain.
     pub extra_warnings: BTreeSet<String>,
 }
 
-/// A list that the server did not give.
+/// A list request that failed, so that the snapshot lacks its objects.
 pub(crate) struct FailedList {
     pub kind: Kind,
-    /// Empty for all.
+    /// The namespace that was listed, or empty for all namespaces.
     pub namespace: Name,
     pub cause: String,
 }
@@ -35,6 +36,7 @@ impl Snapshot {
         resources.any(|it| it.api_version == kind.api_version && it.kind == kind.name)
     }
 
+    /// Stores an object. Its kind counts as served from then on, since files come without discovery.
     pub(crate) fn insert(&mut self, kind: Kind, object: Verbatim) {
         if !self.objects.contains_key(kind) && !self.serves(kind) {
             let (api_version, plural, namespaced) = (kind.api_version.into(), kind.plural.into(), true);
@@ -64,7 +66,7 @@ impl Snapshot {
         self.objects.iter().flat_map(|(kind, objects)| objects.values().map(move |object| (*kind, object)))
     }
 
-    /// The very object that controls `child`, and not a later one of the same name.
+    /// The object that controls `child`. It is matched by UID, so a later object of the same name does not count.
     pub(crate) fn controller_of(&self, child: &Verbatim) -> Option<ObjectWithKind<'_>> {
         let controller = ControllerRef::of(&child.metadata)?;
         let (kind, objects) = self.objects.iter().find(|(kind, _)| controller.is_a(kind))?;
@@ -72,7 +74,7 @@ impl Snapshot {
         Some((kind, owner))
     }
 
-    /// From the object itself upwards.
+    /// An object, then its controller, that one's controller, and so on.
     pub(crate) fn owner_chain<'a>(&'a self, found: ObjectWithKind<'a>) -> impl Iterator<Item = ObjectWithKind<'a>> {
         std::iter::successors(Some(found), |(_, child)| self.controller_of(child)).take(MAX_OWNERS)
     }
@@ -89,12 +91,12 @@ impl Snapshot {
         let line = |((namespace, cause), kinds): ((&Name, &String), BTreeSet<String>)| {
             let place =
                 if namespace.is_empty() { "across the cluster".into() } else { format!("in namespace {namespace}") };
-            format!("could not see {} {place}: {cause}", Vec::from_iter(kinds).join(", "))
+            format!("could not list {} {place}: {cause}", Vec::from_iter(kinds).join(", "))
         };
         by_cause.into_iter().map(line).chain(self.extra_warnings.iter().cloned()).collect()
     }
 
-    /// Prints the warnings, and returns them.
+    /// Prints the warnings on standard error, and returns them.
     pub(crate) fn print_warnings(&self) -> Vec<String> {
         let warnings = self.warnings();
         warnings.iter().for_each(|warning| crate::screen::eprint_line(&format!("warning: {warning}")));

@@ -17,7 +17,8 @@ use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::{MAX_OWNERS, ObjectWithKind, Snapshot};
 use crate::work::{Identity, Progress, styled_state};
 
-/// Past this many children, those in which nothing has failed fold.
+/// The most children that are all shown. A longer list is folded: only a few healthy children and the failed ones
+/// remain.
 const MAX_UNFOLDED: usize = 8;
 const SHOWN_WHEN_FOLDED: usize = 3;
 const MAX_FAILED_SHOWN: usize = 20;
@@ -39,7 +40,7 @@ pub(crate) struct TreeNode {
     #[serde(flatten)]
     progress: Progress,
     children: Vec<TreeNode>,
-    /// Objects that name an earlier owner of the same name.
+    /// How many objects name an earlier owner that had this one's name but another UID.
     left_by_earlier: usize,
 }
 
@@ -50,9 +51,10 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     options.output.show(&TreeNode::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
 }
 
+/// The objects of a snapshot by their controller, from which trees are built.
 struct OwnerIndex<'a> {
     readers: BTreeMap<Kind, lifecycle::Reader>,
-    /// By the name of their controller, whichever object of that name it was.
+    /// The controlled objects by their controller's namespace and name, whatever its kind and UID.
     dependents: HashMap<Key, Vec<(ControllerRef, ObjectWithKind<'a>)>>,
 }
 
@@ -69,7 +71,7 @@ impl OwnerIndex<'_> {
         });
         let mut progress = Progress::of(kind, self.readers.get(kind)?, object);
         if kind == WORKLOAD {
-            // It has no pods of its own to report.
+            // A Workload owns no pods, so it has no members to count.
             progress.declared = None;
         }
         Some(TreeNode { identity: Identity::of(kind, object), progress, children, left_by_earlier: others.len() })
@@ -86,9 +88,9 @@ impl TreeNode {
             }
         }
         let object = snapshot.get(kind, key).with_context(|| format!("there is no {} {key}", kind.name))?;
-        // A Workload's pods are its job's.
+        // The pods of a Workload belong to its job, so the tree starts at the job.
         let root = snapshot.controller_of(object).filter(|_| kind == WORKLOAD).unwrap_or((kind, object));
-        index.node(root, 0).context("its owner is no batch work")
+        index.node(root, 0).context("the Workload's owner is not batch work")
     }
 
     fn contains_failure(&self) -> bool {

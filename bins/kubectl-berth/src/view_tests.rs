@@ -1,4 +1,5 @@
-//! Each view of one saved cluster, against the text in `snapshots`. `UPDATE_SNAPSHOTS=1` rewrites that, and fails.
+//! Compares each command's output for one saved cluster with the text in `snapshots`. `UPDATE_SNAPSHOTS=1` rewrites
+//! that text, and fails.
 
 use std::path::Path;
 
@@ -49,7 +50,7 @@ fn assert_snapshot(name: &str, text: &str) {
     assert!(stored == text, "{name} is now:\n{text}");
 }
 
-/// Narrow, wide where that differs, and as JSON.
+/// A view as a table, as a wide table if that differs, and as JSON.
 fn shown(view: &impl View) -> String {
     let mut forms = vec![view.page(false).render(false), view.page(true).render(false)];
     forms.dedup();

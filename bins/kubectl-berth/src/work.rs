@@ -1,4 +1,4 @@
-//! How one piece of work is doing, in the words that the views share.
+//! The identity and progress of one piece of batch work, as `get`, `tree`, `why` and `plan` show them.
 
 use berth_api::frameworks::VOLCANO_JOB;
 use berth_api::meta::Kind;
@@ -17,7 +17,7 @@ pub(crate) struct Identity {
     pub kind: &'static str,
     pub api_version: &'static str,
     pub name: String,
-    /// As in `job/train`.
+    /// The kind and name as the plugin prints them, such as `job/train`.
     #[serde(skip)]
     pub label: String,
 }
@@ -39,11 +39,11 @@ pub(crate) struct Progress {
     pub phase: &'static str,
     pub outcome: Option<&'static str>,
     pub finished_at: Option<Time>,
-    /// The words of the condition that settled its phase, or why it cannot be read.
+    /// The message of the condition that decided the phase, or why the object cannot be read.
     pub message: String,
-    /// Jobs of a JobSet, or pods at one time.
+    /// How many members the spec asks for: the Jobs of a JobSet, or else the pods that run at one time.
     pub declared: Option<u64>,
-    /// `None` until its controller has reported.
+    /// The members by state, or `None` until the object's controller has reported them.
     pub observed: Option<Counts>,
 }
 
@@ -79,7 +79,7 @@ impl Progress {
         self.outcome.filter(|outcome| *outcome != "Undetermined").unwrap_or(self.phase)
     }
 
-    /// As in `3 declared; 2 active, 1 failed`.
+    /// The text of the MEMBERS column, such as `3 declared; 2 active, 1 failed`.
     pub(crate) fn member_counts(&self) -> String {
         let Some(declared) = self.declared else { return String::new() };
         let Some(Counts { active, ready, succeeded, failed, suspended }) = self.observed else {
@@ -136,7 +136,7 @@ fn of_volcano_job(lifecycle: Lifecycle, job: &Document) -> Result<Progress, Stri
     Ok(Progress { declared, observed, message: status.state.message, ..lifecycle.into() })
 }
 
-/// A phase or an outcome, in its colour.
+/// A phase or an outcome, in the colour that goes with it.
 pub(crate) fn styled_state(state: &str) -> Line {
     let style = match state {
         "Succeeded" | "Active" | "Admitted" => Style::Good,

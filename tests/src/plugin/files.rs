@@ -1,4 +1,4 @@
-//! The files that `plan` is given.
+//! How `plan` reads and validates its files.
 
 use std::path::Path;
 
@@ -159,7 +159,7 @@ fn every_example_is_taken() -> Result<()> {
     for project in projects.into_iter().flatten() {
         for file in project?.path().read_dir()? {
             let file = file?.path();
-            // This one of Volcano's means `priorityClassName`.
+            // This example of Volcano's has `priorityClass` where it means `priorityClassName`.
             let has_a_mistake = file.ends_with("task-priority-elastic-job.yaml");
             if has_a_mistake {
                 assert_refused(plan(&file, true), "spec.tasks[0].template.spec.priorityClass: there is no such field");

@@ -1,4 +1,4 @@
-//! What people expect of anything that is run as kubectl.
+//! The conventions of kubectl that the plugin follows: selection, output, errors and completion.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command};
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{ask, each, plugin, run};
 use crate::{api_server, assert_refused};
 
-/// Ends with the test, however that ends.
+/// A child process that is killed when the test ends, even if it fails.
 struct Running(Child);
 
 impl Drop for Running {
@@ -43,12 +43,12 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
         assert_eq!(each(&listing["items"], "name").join(" "), expected, "{arguments}");
     }
     for (arguments, words) in [
-        ("get jbos", "\"jbos\" is no kind"),
+        ("get jbos", "\"jbos\" is not a kind"),
         ("get rayjobs", "does not have rayjobs.ray.io"),
         ("get job/none", "there is no job named \"none\" in namespace default"),
         ("get -l a=(", "no test of a label"),
         ("tree job/a", "there is no Job default/a"),
-        ("why job/a", "no Event tells of one"),
+        ("why job/a", "no Event about it"),
         ("why job/a,b", "expected a name"),
         ("get --context other", "other"),
         ("get --kubeconfig /none", "no usable kubeconfig"),

@@ -19,7 +19,7 @@ fn plugin(kubeconfig: &Path, arguments: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
-/// Its standard output, or its standard error as the error.
+/// Runs the plugin and returns its standard output. If it fails, the error is its standard error.
 fn run(kubeconfig: &Path, arguments: &[&str], input: impl AsRef<[u8]>) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, input)?;
@@ -28,6 +28,7 @@ fn run(kubeconfig: &Path, arguments: &[&str], input: impl AsRef<[u8]>) -> Result
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// Runs the plugin with `-o json`, and parses the output.
 pub(crate) fn ask(kubeconfig: &Path, arguments: &[&str]) -> Result<Value> {
     Ok(serde_json::from_str(&run(kubeconfig, &[arguments, &["-o", "json"]].concat(), "")?)?)
 }

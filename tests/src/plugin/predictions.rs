@@ -1,4 +1,4 @@
-//! `why` and `plan` are asked while no controller runs, and then one is started.
+//! Checks that `why` and `plan` predict the controllers: they are run first, and the controller is started afterwards.
 
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, KUEUE_V1BETA1, condition, is_true, now, true_condition, with, with_spec};
@@ -18,7 +18,8 @@ fn queue_up(admin: &Client, spec: Value, version: &str) -> Result<()> {
     all.into_iter().try_for_each(|object| admin.create(&with(object, json!({"apiVersion": version}))).map(drop))
 }
 
-/// Quota 4 with 3 in use; in order, they ask for 2, 1 and 8, and the last names no queue that exists.
+/// Creates a ClusterQueue with 3 of its 4 CPUs in use, and four pending Workloads. The first three request 2, 1 and 8
+/// CPUs, and the last names a LocalQueue that does not exist.
 fn four_waits(admin: &Client, version: &str) -> Result<Vec<Handle>> {
     queue_up(admin, json!({"queueingStrategy": "StrictFIFO"}), version)?;
     let create = |name, cpu, spec: Value| {
@@ -61,7 +62,7 @@ fn the_four_waits_get_four_reasons_which_the_controller_then_gives_too() -> Resu
     let partly = ask_the_four(&member)?;
     assert_eq!((each(&partly, "reason"), &partly[0]["holders"]), (FOUR_REASONS.into(), &json!([])));
     assert!(partly[0]["warnings"].to_string().contains("workloads.kueue.x-k8s.io"), "{}", partly[0]);
-    assert_refused(ask(&member, &["quota"]), "cannot see workloads.kueue.x-k8s.io: listing is forbidden");
+    assert_refused(ask(&member, &["quota"]), "cannot list workloads.kueue.x-k8s.io: listing is forbidden");
     Ok(())
 }
 

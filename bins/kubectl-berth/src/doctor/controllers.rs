@@ -1,4 +1,5 @@
-//! Who leads, what is installed, and who else does the same job.
+//! The checks of each controller: that it has a leader and its CRDs, and that its upstream counterpart does not run
+//! too.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +12,20 @@ use super::{Check, Status, requirements};
 use crate::installed::{self, Deployment};
 use crate::snapshot::Snapshot;
 
+/// The label selector for the Deployments of Volcano's and Karmada's controller managers.
 pub(super) const UPSTREAM_SELECTOR: &str = "app in (volcano-controller,karmada-controller-manager)";
-/// A Lease is renewed by another machine's clock.
+/// The allowance for clock skew, since a Lease's renewal time comes from another machine's clock.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(15);
 
+/// One of berth's controllers, whether or not it is installed.
 pub(super) struct Controller {
     program: &'static str,
     deployment: Option<Deployment>,
-    /// Its Leases that are held.
+    /// A description of each of its Leases that is held.
     leaders: Vec<String>,
 }
 
-/// As in `pod-1 holds the Lease namespace/name`.
+/// Describes each held Lease of this name, as in `pod-1 holds the Lease namespace/name`.
 fn lease_holders(snapshot: &Snapshot, name: &str, now: Timestamp) -> Vec<String> {
     let leases = snapshot.of(LEASE).filter(|it| *it.metadata.name == *name).filter_map(|it| it.read::<Lease>().ok());
     let held = |Lease { metadata, spec }| {
@@ -53,7 +56,7 @@ impl Controller {
         self.deployment.as_ref().is_some_and(Deployment::observes)
     }
 
-    /// It works on another API server, as berth-eviction does on Karmada's.
+    /// Whether it runs against another API server, as berth-eviction does against Karmada's.
     fn uses_other_api_server(&self) -> bool {
         self.deployment.as_ref().is_some_and(|it| it.value("kubeconfig").is_some())
     }
@@ -67,7 +70,9 @@ impl Controller {
             Some(it) if it.value("leader-elect") == Some("false") || it.value("dry-run") == Some("true") => {
                 (Status::Unknown, format!("Deployment {} takes no Lease", it.key))
             }
-            _ if snapshot.failed_list(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
+            _ if snapshot.failed_list(LEASE).is_some() => {
+                (Status::Unknown, "Leases cannot be listed in all namespaces".into())
+            }
             Some(Deployment { key, object }) => {
                 let ready = object["status"]["readyReplicas"].as_u64().unwrap_or(0);
                 (Status::Failed, format!("Nobody holds its Lease. Deployment {key} has {ready} ready replicas"))
@@ -80,12 +85,12 @@ impl Controller {
 
     pub(super) fn crd_check(&self, snapshot: &Snapshot) -> Option<Check> {
         let kinds = requirements::of(self.program, self.observes()).map(|(kind, _)| kind);
-        // JobSet is one of many things that a cluster need not have.
+        // JobSet is optional, like the other kinds of job.
         let missing: BTreeSet<_> = kinds.filter(|kind| !snapshot.serves(kind) && *kind != JOB_SET).collect();
         let status = match () {
             () if self.uses_other_api_server() => return None,
             () if missing.is_empty() => {
-                return Some(Status::Ok.of("CRDs", self.program, "All that it uses are installed"));
+                return Some(Status::Ok.of("CRDs", self.program, "All the CRDs that it uses are installed"));
             }
             () if !self.is_installed() => Status::Absent,
             () if missing.iter().any(|kind| requirements::is_essential(self.program, kind)) => Status::Failed,
@@ -95,12 +100,16 @@ impl Controller {
         Some(status.of("CRDs", self.program, format!("Missing: {}", names.join(", "))))
     }
 
+    /// Checks that the Kueue, Karmada or Volcano controller that this one replaces does not run beside it.
     pub(super) fn upstream_check(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
         let (system, app, part, effect) = match self.program {
             "berth-quota" => return self.kueue_check(snapshot, now),
-            "berth-eviction" => {
-                ("Karmada", "karmada-controller-manager", "gracefulEviction", "removes the tasks that berth would keep")
-            }
+            "berth-eviction" => (
+                "Karmada",
+                "karmada-controller-manager",
+                "gracefulEviction",
+                "removes eviction tasks that berth-eviction would keep",
+            ),
             "berth-job" => ("Volcano", "volcano-controller", "job-controller", "runs the same Jobs"),
             _ => return None,
         };
@@ -119,13 +128,16 @@ impl Controller {
                     Status::Failed,
                     format!("{system}'s Deployment {} {effect}. Add -{part} to its --controllers", it.key),
                 ),
-                (Some(it), _) => (Status::Ok, format!("{system}'s Deployment {} does this job alone", it.key)),
+                (Some(it), _) => (
+                    Status::Ok,
+                    format!("{system}'s Deployment {} does this work, and berth's controller is not installed", it.key),
+                ),
                 _ if !self.is_installed() => return None,
                 (None, Some(holder)) if deployments.is_empty() => {
                     (Status::Unknown, format!("{system} runs ({holder}). Make sure that its --controllers has -{part}"))
                 }
                 _ if snapshot.failed_list(DEPLOYMENT).is_some() => {
-                    (Status::Unknown, "Not every Deployment can be seen".into())
+                    (Status::Unknown, "Deployments cannot be listed in all namespaces".into())
                 }
                 _ => (Status::Ok, format!("{system}'s {part} does not run")),
             };
@@ -136,15 +148,20 @@ impl Controller {
         let (status, message) = match lease_holders(snapshot, KUEUE_LEASE, now).pop() {
             Some(holder) if self.is_installed() && !self.observes() => (
                 Status::Warning,
-                format!("Kueue admits ({holder}), so berth-quota does not. See `kubectl berth take-over`"),
+                format!(
+                    "Kueue is admitting Workloads ({holder}), so berth-quota is not. See `kubectl berth take-over`"
+                ),
             ),
-            Some(holder) => (Status::Ok, format!("Kueue admits alone ({holder})")),
+            Some(holder) => (Status::Ok, format!("Only Kueue is admitting Workloads ({holder})")),
             None if !self.is_installed() => return None,
-            None if snapshot.failed_list(LEASE).is_some() => (Status::Unknown, "Not every Lease can be seen".into()),
-            None if self.observes() => {
-                (Status::Warning, "It only observes, and Kueue does not lead, so nobody admits".into())
+            None if snapshot.failed_list(LEASE).is_some() => {
+                (Status::Unknown, "Leases cannot be listed in all namespaces".into())
             }
-            None => (Status::Ok, "Kueue does not lead".into()),
+            None if self.observes() => (
+                Status::Warning,
+                "berth-quota runs in observe mode and Kueue has no leader, so no Workload is admitted".into(),
+            ),
+            None => (Status::Ok, "Kueue has no leader".into()),
         };
         Some(status.of("upstream", self.program, message))
     }

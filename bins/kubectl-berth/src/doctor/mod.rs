@@ -15,7 +15,7 @@ use crate::reader::{ClusterReader, within};
 use crate::screen::{Page, Style, headings};
 use crate::snapshot::Snapshot;
 
-/// Where the documented installation has its Leases.
+/// The namespace of the documented installation. Its Leases are listed if those of the whole cluster cannot be.
 const USUAL_NAMESPACE: &str = "berth-system";
 
 #[derive(clap::Args)]
@@ -40,9 +40,9 @@ pub(crate) struct Check {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 enum Status {
     Ok,
-    /// It is not installed, which may be as meant.
+    /// The component is not installed, which may be intended.
     Absent,
-    /// It could not be checked.
+    /// The check could not be made.
     Unknown,
     Warning,
     Failed,
@@ -58,7 +58,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     let kinds = requirements::all_kinds().chain([LEASE, MUTATING_WEBHOOKS, probes::ENDPOINTS]);
     reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
     let labelled = |kind, labels: &str| Source { label_selector: Some(labels.into()), ..Source::all(kind) };
-    // Nodes have a Lease each.
+    // Each Node has a Lease, and those are of no use here.
     let leases = Source { field_selector: Some("metadata.namespace!=kube-node-lease".into()), ..Source::all(LEASE) };
     let webhooks = labelled(MUTATING_WEBHOOKS, "app.kubernetes.io/name=berth-quota");
     reader.load([leases, labelled(DEPLOYMENT, controllers::UPSTREAM_SELECTOR), webhooks]).await;
@@ -77,7 +77,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
 }
 
 impl Findings {
-    /// Those that take no more than reading.
+    /// The checks that need only the snapshot, and no further request.
     pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
         let controllers = controllers::find(snapshot, now);
         let leaders = controllers.iter().map(|controller| controller.leader_check(snapshot));

@@ -1,4 +1,4 @@
-//! The checks that put a question to the API server. None stores anything.
+//! The checks that make requests of their own: access reviews, and a dry run of a Job. None stores anything.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,15 +26,16 @@ const ACCESS_REVIEW: Kind = &KindInfo::cluster_scoped(AUTHORIZATION, "SubjectAcc
 const AUTHORIZATION: &str = "authorization.k8s.io/v1";
 pub(super) const ENDPOINTS: Kind = &KindInfo::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 
+/// One verb on one kind, to ask in an access review. An empty `namespace` or `name` means all.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Permission {
     kind: Kind,
     verb: &'static str,
-    /// These two are empty for all.
     namespace: String,
     name: String,
 }
 
+/// Checks the permissions of each controller's ServiceAccount, and that the user may list what the plugin reads.
 pub(super) async fn permission_checks(reader: &ClusterReader) -> Vec<Check> {
     let (snapshot, mut checks) = (&reader.snapshot, Vec::new());
     let work: Vec<_> = clean_up::kinds_of_work(snapshot).into_iter().map(|(kind, _)| kind).collect();
@@ -94,6 +95,7 @@ fn required_permissions(program: &str, deployment: &Deployment, work: &[Kind]) -
     permissions
 }
 
+/// Those of `permissions` that `subject` lacks.
 async fn denied(
     client: &Client,
     review: Kind,
@@ -114,10 +116,10 @@ async fn denied(
 fn permission_check(subject: &str, denied: Result<Vec<Permission>, ApiError>, status_if_denied: Status) -> Check {
     let (status, message) = match denied {
         Err(error) if error.is_forbidden() => {
-            (Status::Unknown, "Checking takes the right to create subjectaccessreviews".into())
+            (Status::Unknown, "This check needs permission to create subjectaccessreviews".into())
         }
         Err(error) => (Status::Unknown, error.to_string()),
-        Ok(permissions) if permissions.is_empty() => (Status::Ok, "None is missing".into()),
+        Ok(permissions) if permissions.is_empty() => (Status::Ok, "No permission is missing".into()),
         Ok(permissions) => {
             let mut by_verb = BTreeMap::<_, BTreeSet<_>>::new();
             for Permission { kind, verb, .. } in permissions {
@@ -133,7 +135,7 @@ fn permission_check(subject: &str, denied: Result<Vec<Permission>, ApiError>, st
     status.of("permissions", subject, message)
 }
 
-/// Has the server rehearse a labelled Job, which only the webhook would suspend.
+/// Checks berth-quota's webhook by a dry run of a Job with a queue label, which only the webhook would suspend.
 pub(super) async fn webhook(reader: &mut ClusterReader, namespace: &Name) -> Check {
     let found = reader.snapshot.of(MUTATING_WEBHOOKS).find_map(|configuration| configuration.read::<Value>().ok());
     let cannot_list_webhooks = reader.snapshot.failed_list(MUTATING_WEBHOOKS).is_some();
@@ -145,15 +147,16 @@ pub(super) async fn webhook(reader: &mut ClusterReader, namespace: &Name) -> Che
         reader.client.dry_run_create(JOB, namespace, &job).await,
     ) {
         (_, Err(error)) if error.to_string().contains("failed calling webhook") => {
-            (Status::Failed, format!("Labelled Jobs cannot be created: {error}"))
+            (Status::Failed, format!("Jobs with a queue label cannot be created: {error}"))
         }
         (false, _) => (Status::Absent, "It is not installed".into()),
         (true, Ok(job)) if job["spec"]["suspend"] == true => {
-            (Status::Ok, "It suspends a labelled Job, in a dry run".into())
+            (Status::Ok, "It suspended a Job with a queue label, in a dry run".into())
         }
-        (true, Ok(_)) => {
-            (Status::Warning, format!("A labelled Job in namespace {namespace} is not suspended, in a dry run"))
-        }
+        (true, Ok(_)) => (
+            Status::Warning,
+            format!("It did not suspend a Job with a queue label in namespace {namespace}, in a dry run"),
+        ),
         (true, Err(error)) => {
             let service = found.as_ref().map(|it| &it["webhooks"][0]["clientConfig"]["service"]);
             match ready_endpoints(reader, service.unwrap_or(&Value::Null)).await {
@@ -161,7 +164,7 @@ pub(super) async fn webhook(reader: &mut ClusterReader, namespace: &Name) -> Che
                 Some(count) => (
                     Status::Ok,
                     format!(
-                        "Its Service has {count} ready endpoints. It was not called, as that takes a dry run of a Job"
+                        "Its Service has {count} ready endpoints. The webhook was not tested, as a dry run of a Job was refused"
                     ),
                 ),
                 None => (Status::Unknown, format!("A dry run of a Job was refused: {error}")),

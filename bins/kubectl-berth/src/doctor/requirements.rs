@@ -1,4 +1,4 @@
-//! What each controller cannot do without. A test holds this against the chart.
+//! The kinds and RBAC verbs that each controller needs. A black-box test checks that the chart grants them.
 
 use berth_api::batch::JOB;
 use berth_api::cleanup::CLEANUP_POLICY;
@@ -13,15 +13,17 @@ use berth_api::volcano::{COMMAND, VOLCANO_JOB};
 
 pub(super) const PROGRAMS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
-/// Kinds, with the verbs on them. `status` stands for patching that subresource.
+/// Kinds, with the verbs that are needed on them. The verb `status` stands for patching that subresource.
 pub(super) type Requirements = &'static [(&'static [Kind], &'static str)];
 
+/// What berth-quota needs in either mode.
 const QUOTA_OBSERVING: Requirements = &[
     (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, JOB, JOB_SET, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
     (&[USAGE_RECORD], "list watch create patch"),
     (&[BUDGET], "list watch status"),
     (&[EVENT], "create"),
 ];
+/// What berth-quota also needs in order to admit.
 const QUOTA_ADMITTING: Requirements = &[
     (&[WORKLOAD], "get create patch delete status"),
     (&[CLUSTER_QUEUE], "patch status"),
@@ -32,7 +34,7 @@ const QUOTA_ADMITTING: Requirements = &[
     (&[JOB], "get patch status"),
     (&[JOB_SET], "get patch"),
 ];
-/// And the right to delete each kind of work that it is not told to ignore.
+/// What berth-ttl needs, besides deleting each kind of work that is not in its `--ignore-kinds`.
 const TTL: Requirements =
     &[(&[CLEANUP_POLICY], "list watch status"), (&[USAGE_RECORD, NAMESPACE], "list watch"), (&[EVENT], "create")];
 const EVICTION: Requirements =
@@ -60,7 +62,7 @@ pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {
     PROGRAMS.into_iter().flat_map(|program| of(program, false)).map(|(kind, _)| kind)
 }
 
-/// Without these it has nothing to do, and without the others it does less.
+/// Whether `program` has nothing to do without this kind. Without any other kind it only does less.
 pub(super) fn is_essential(program: &str, kind: Kind) -> bool {
     match program {
         "berth-quota" => [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR].contains(&kind),

@@ -1,4 +1,5 @@
-//! Finds the mistakes that an API server would refuse, and that would otherwise pass for a default.
+//! Validates a manifest. It finds mistakes that an API server would refuse, and that a plan would otherwise take for an
+//! unset field.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -17,7 +18,7 @@ use serde_json::{Map, Value};
 use super::built_in::BuiltInType;
 use super::field_path::{child_path, unknown_field};
 
-/// berth's CRD for JobSet leaves out what berth does not read.
+/// The fields of a JobSet's spec. They are listed here because berth's CRD for JobSet has only those that berth reads.
 const JOB_SET_FIELDS: [&str; 10] = [
     "coordinator",
     "failurePolicy",
@@ -35,10 +36,10 @@ const REPLICATED_JOB_FIELDS: [&str; 5] = ["dependsOn", "groupName", "name", "rep
 const RESOURCE_LISTS: [&str; 8] =
     ["requests", "limits", "overhead", "podFixed", "default", "defaultRequest", "min", "max"];
 
-/// The error starts with the path of the field.
+/// The result of a check. The error starts with the path of the field.
 type CheckResult = Result<(), String>;
 
-/// Its status is not checked, since applying it changes none.
+/// Checks a manifest's fields, types and quantities. The status is not checked, since applying a manifest ignores it.
 pub(super) fn manifest(kind: Kind, object: &Value) -> CheckResult {
     let mut object = object.clone();
     object.as_object_mut().and_then(|fields| fields.remove("status"));
@@ -70,7 +71,7 @@ pub(super) fn manifest(kind: Kind, object: &Value) -> CheckResult {
     CRD_SCHEMAS.get(&id).map_or(Ok(()), |schema| check_against_schema("", &object, schema))
 }
 
-/// Of berth's CRDs, by API version and kind.
+/// The OpenAPI schemas of berth's CRDs, by API version and kind.
 static CRD_SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
     let mut schemas = HashMap::new();
     for definition in berth_api::crd::definitions() {
@@ -84,7 +85,8 @@ static CRD_SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
     schemas
 });
 
-/// Kueue has more kinds than berth, and their names start in these ways.
+/// Whether `kind` cannot exist in `api_version`, for the versions of which berth knows every kind. Kueue's MultiKueue
+/// and Provisioning kinds exist although berth has no CRDs for them.
 pub(super) fn is_misspelt(api_version: &str, kind: &str) -> bool {
     let knows_every_kind = [WORKLOAD, JOB_SET, CLEANUP_POLICY].iter().any(|known| known.api_version == api_version);
     knows_every_kind
@@ -110,6 +112,7 @@ fn check_built_in(built_in_type: BuiltInType, path: &str, value: &Value) -> Chec
     check_resource_lists(path, value)
 }
 
+/// Checks the quantities in each of the [`RESOURCE_LISTS`], at any depth of `value`.
 fn check_resource_lists(path: &str, value: &Value) -> CheckResult {
     for (field, inner) in value.as_object().into_iter().flatten() {
         let path = child_path(path, field);
@@ -128,7 +131,7 @@ fn check_resource_lists(path: &str, value: &Value) -> CheckResult {
         .try_for_each(|(index, item)| check_resource_lists(&format!("{path}[{index}]"), item))
 }
 
-/// Checks fields, types, choices and quantities, and none of the schema's other rules.
+/// Checks `value` against a CRD's schema: fields, types, enums and quantities, and none of the schema's other rules.
 fn check_against_schema(path: &str, value: &Value, schema: &Value) -> CheckResult {
     let choices = items(&schema["enum"]);
     match (value, schema["type"].as_str()) {

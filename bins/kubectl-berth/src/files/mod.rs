@@ -1,4 +1,4 @@
-//! Manifests, as people save them.
+//! Reads manifests from YAML and JSON files, including saved output of `kubectl get`.
 
 mod built_in;
 mod check;
@@ -18,19 +18,19 @@ use serde_json::Value;
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 64;
-/// Of one document, which may be a List.
+/// The most YAML nodes in one document. It is large because a document may be a List.
 const MAX_NODES: usize = 4_000_000;
-/// How many values the aliases of one document may stand for.
+/// The most values that the YAML aliases of one document may expand to.
 const MAX_ALIASED: usize = 200_000;
 
 pub(crate) struct Manifest {
-    /// As in `queues.yaml, document 2 (ClusterQueue main)`.
+    /// Where it was read, for error messages, such as `queues.yaml, document 2 (ClusterQueue main)`.
     pub origin: String,
     pub kind: Kind,
     pub object: Value,
 }
 
-/// Each path is a file, a directory of them, or `-` for standard input.
+/// Reads the manifests at `paths`. Each is a file, a directory of files, or `-` for standard input.
 pub(crate) fn read(paths: &[PathBuf], validates: bool) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths {
@@ -87,7 +87,7 @@ pub(crate) fn parse(name: &str, mut bytes: &[u8], validates: bool) -> Result<Vec
         let items: Option<Vec<Value>> =
             serde_json::from_value(document["items"].take()).with_context(|| format!("{origin}: items"))?;
         for (position, mut item) in items.into_iter().flatten().enumerate() {
-            // The server's own lists name the kind once.
+            // The items of a list from the API server have no `apiVersion` or `kind` of their own.
             if let (Some(fields), Some(kind)) = (item.as_object_mut(), document["kind"].as_str()) {
                 fields.entry("apiVersion").or_insert(document["apiVersion"].clone());
                 fields.entry("kind").or_insert(kind.trim_end_matches("List").into());
@@ -101,11 +101,11 @@ pub(crate) fn parse(name: &str, mut bytes: &[u8], validates: bool) -> Result<Vec
 fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manifest> {
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
     let field = |name: &str| {
-        text(&object[name]).with_context(|| format!("{origin}: {name} is missing, so this is no Kubernetes object"))
+        text(&object[name]).with_context(|| format!("{origin}: {name} is missing, so this is not a Kubernetes object"))
     };
     let (api_version, kind) = (field("apiVersion")?, field("kind")?);
     let name = text(&object["metadata"]["name"]).or(text(&object["metadata"]["generateName"]));
-    let name = name.with_context(|| format!("{origin}: metadata.name is missing, or is no text"))?;
+    let name = name.with_context(|| format!("{origin}: metadata.name is missing, or is not a string"))?;
     origin += &format!(" ({kind} {name})");
     let read = |mut object: Value| {
         let kind = kind_of(&api_version, &kind)?;

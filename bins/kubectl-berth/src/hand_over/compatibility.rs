@@ -1,4 +1,5 @@
-//! What in a cluster would go differently under berth, or not at all.
+//! The checks before a take-over, for anything in the cluster that berth would handle differently from Kueue, or not at
+//! all.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_api::Verbatim;
@@ -33,7 +34,7 @@ pub(super) fn require_version(definitions: &[ClusterObject]) -> Result<()> {
     Ok(())
 }
 
-/// Where Kueue's `--feature-gates` make it decide otherwise than berth-quota is set to.
+/// A warning for each of Kueue's `--feature-gates` with which it decides differently from berth-quota as configured.
 pub(super) async fn feature_gate_differences(
     client: &Client,
     berth: &[ClusterObject],
@@ -62,7 +63,7 @@ pub(super) async fn feature_gate_differences(
     Ok(differences)
 }
 
-/// What Kueue's objects use and berth lacks.
+/// A warning for each feature that Kueue's objects use and berth lacks.
 pub(super) async fn unsupported_uses(client: &Client) -> Result<Vec<String>> {
     Ok([
         unsupported_uses_of::<Workload>(client, WORKLOAD).await?,

@@ -1,7 +1,8 @@
 //! Moves a cluster from Kueue to berth-quota, and back.
 //!
-//! Each step notes how to undo it in the same write, and is skipped if it is done, so a run can be repeated or reversed
-//! from wherever it stopped. All steps are rehearsed first, so that none is taken if a later one is bound to fail.
+//! Each step saves what it replaces in an annotation, in the same write, and is skipped if it is already done. So a run
+//! can be repeated or reversed from wherever it stopped. A preflight goes through all steps first, so that none is
+//! taken if a later one is bound to fail.
 
 mod compatibility;
 mod patches;
@@ -38,7 +39,7 @@ pub(crate) struct HandOverOptions {
     timeout: Duration,
 }
 
-/// One controller's installation.
+/// The Deployments and webhook configurations of berth-quota, or of Kueue.
 struct Installation {
     deployments: Vec<ClusterObject>,
     webhooks: Vec<ClusterObject>,
@@ -65,7 +66,9 @@ impl HandOver {
                 .iter()
                 .for_each(|difference| print_line(&format!("warning: {difference}")));
         }
-        print_line("berth-quota admits once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.");
+        print_line(
+            "berth-quota will start admitting once Kueue's Lease is free. `kubectl berth hand-back` undoes all this.",
+        );
         Ok(())
     }
 
@@ -84,19 +87,22 @@ impl HandOver {
         let (berth, kueue) = self.installations().await?;
         let definitions = self.kueue_definitions().await?;
 
-        self.edit_all(&kueue.webhooks, "let berth's pods past", patches::exempt_berth).await?;
+        self.edit_all(&kueue.webhooks, "exempt berth's pods from", patches::exempt_berth).await?;
         self.protect_crds(&definitions).await?;
         self.start(&berth).await?;
-        // A rehearsal has not let berth-quota start, so that may have no certificate yet.
+        // The preflight has not started berth-quota, so its webhook may have no certificate yet.
         let client_config =
             if self.is_preflight() { json!({"url": ""}) } else { conversion_client(&self.installations().await?.0)? };
-        // From here on berth's webhook alone suspends new jobs, so creating them never fails.
+        // berth's webhook is already on, so new jobs can be created and are suspended throughout.
         self.edit_all(&kueue.webhooks, "turn off", patches::disable_webhooks).await?;
         self.remove_visibility_api().await?;
-        // Before conversion moves, because Kueue keeps writing its own certificate into the CRDs.
+        // Kueue is stopped before conversion is redirected, because it keeps writing its own certificate into the CRDs.
         self.stop(&kueue).await?;
         let converted = definitions.iter().filter(|it| patches::is_converted(&it.object));
-        self.edit_all(converted, "have berth convert", |it| patches::redirect_conversion(it, &client_config)).await
+        self.edit_all(converted, "use berth's conversion webhook for", |it| {
+            patches::redirect_conversion(it, &client_config)
+        })
+        .await
     }
 
     async fn move_to_kueue(&self) -> Result<()> {
@@ -104,9 +110,10 @@ impl HandOver {
         ensure!(!kueue.deployments.is_empty(), "no Deployment has the labels {KUEUE}; install Kueue first");
         let definitions = self.kueue_definitions().await?;
 
-        // First, so that the two never admit at once. Its webhook fails closed until Kueue's is back.
+        // berth-quota is stopped first, so that the two never admit at once. Its webhook fails closed until Kueue's is
+        // back.
         self.stop(&berth).await?;
-        self.edit_all(&definitions, "have Kueue convert", patches::restore_conversion).await?;
+        self.edit_all(&definitions, "use Kueue's conversion webhook for", patches::restore_conversion).await?;
         self.start(&kueue).await?;
         self.edit_all(&berth.webhooks, "turn off", patches::disable_webhooks).await?;
         self.restore_visibility_api().await?;
@@ -116,6 +123,7 @@ impl HandOver {
         Ok(())
     }
 
+    /// The installations of berth-quota and of Kueue, in that order.
     async fn installations(&self) -> Result<(Installation, Installation)> {
         let (mut own, mut kueues) = (Vec::new(), Vec::new());
         for kind in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
@@ -137,7 +145,8 @@ impl HandOver {
         Ok(definitions)
     }
 
-    /// Returns whether Kueue's objects could be checked. Only `force` goes on without that.
+    /// Fails if berth-quota would behave differently from Kueue, unless `force` is set. Returns whether Kueue's objects
+    /// could be checked, which is false only with `force`.
     async fn check(&self, force: bool) -> Result<bool> {
         let (berth, kueue) = self.installations().await?;
         compatibility::require_version(&self.kueue_definitions().await?)?;
@@ -147,7 +156,9 @@ impl HandOver {
         let of_objects = match compatibility::unsupported_uses(&self.client).await {
             Ok(differences) => Some(differences),
             Err(error) if force => {
-                print_line(&format!("warning: Kueue's objects are checked last: {error:#}"));
+                print_line(&format!(
+                    "warning: Kueue's objects cannot be read yet, and will be checked after the take-over: {error:#}"
+                ));
                 None
             }
             Err(error) => {
@@ -158,13 +169,14 @@ impl HandOver {
         };
         let differences: Vec<_> = of_gates.iter().chain(of_objects.iter().flatten()).collect();
         differences.iter().for_each(|difference| print_line(&format!("warning: {difference}")));
-        ensure!(differences.is_empty() || force, "see the warnings above; --force goes on regardless");
+        ensure!(differences.is_empty() || force, "see the warnings above; use --force to continue anyway");
         Ok(of_objects.is_some())
     }
 
-    /// Deleting a CRD deletes its objects. `helm uninstall` reads the annotation only from the chart, hence the policy.
+    /// Keeps Kueue's CRDs from being deleted, which would delete their objects. The annotation is not enough, because
+    /// `helm uninstall` reads it only from the chart, so an admission policy is added too.
     async fn protect_crds(&self, definitions: &[ClusterObject]) -> Result<()> {
-        self.edit_all(definitions, "mark as kept", patches::annotate_to_keep).await?;
+        self.edit_all(definitions, "set helm.sh/resource-policy=keep on", patches::annotate_to_keep).await?;
         let [policy, binding] = patches::crd_protection();
         self.create(ADMISSION_POLICY, &policy).await?;
         self.create(ADMISSION_POLICY_BINDING, &binding).await
@@ -181,13 +193,14 @@ impl HandOver {
         self.wait_until_all(&installation.deployments, "have no pods", patches::is_stopped).await
     }
 
-    /// An aggregated API that nobody serves breaks discovery, and with it the deletion of namespaces.
+    /// Deletes the APIServices of Kueue's visibility API, after saving them. An aggregated API that nobody serves
+    /// breaks discovery, and with it the deletion of namespaces.
     async fn remove_visibility_api(&self) -> Result<()> {
         let mut services = self.find(API_SERVICE, "").await?;
         services.retain(|it| it.object["spec"]["group"] == VISIBILITY_GROUP);
         let objects: Vec<_> = services.iter().map(|it| &it.object).collect();
         let save = |definition: &Value| patches::save_api_services(definition, &objects);
-        self.edit(DEFINITION, &workload_definition(), "note the visibility API on", save).await?;
+        self.edit(DEFINITION, &workload_definition(), "save the visibility APIServices on", save).await?;
         for service in &services {
             self.delete(API_SERVICE, &service.key).await?;
         }
@@ -199,7 +212,13 @@ impl HandOver {
         for service in patches::saved_api_services(&definition)? {
             self.create(API_SERVICE, &service).await?;
         }
-        self.edit(DEFINITION, &workload_definition(), "clear the note on", patches::clear_saved_api_services).await
+        self.edit(
+            DEFINITION,
+            &workload_definition(),
+            "clear the saved APIServices on",
+            patches::clear_saved_api_services,
+        )
+        .await
     }
 }
 
@@ -207,7 +226,7 @@ fn workload_definition() -> Key {
     Key::new("", &WORKLOAD.definition_name())
 }
 
-/// berth-quota's, if it is installed.
+/// berth-quota's MutatingWebhookConfiguration, if it is installed.
 fn mutating_webhook(berth: &Installation) -> Result<Option<&ClusterObject>> {
     let mut mutating = berth.webhooks.iter().filter(|it| it.kind == MUTATING_WEBHOOKS);
     match (mutating.next(), mutating.next()) {
@@ -216,7 +235,7 @@ fn mutating_webhook(berth: &Installation) -> Result<Option<&ClusterObject>> {
     }
 }
 
-/// How a CRD reaches berth's webhook.
+/// The `clientConfig` by which a CRD reaches berth-quota's conversion webhook.
 fn conversion_client(berth: &Installation) -> Result<Value> {
     let found = mutating_webhook(berth)?
         .context("berth-quota's webhook is not installed; install the chart, and run this again")?;

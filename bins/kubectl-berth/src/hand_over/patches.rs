@@ -1,4 +1,5 @@
-//! The merge patch of each step, or `None` where it is done. The annotations are stored formats.
+//! The merge patch for each step of a hand-over. The annotations are stored in clusters, so their formats must not
+//! change.
 
 use anyhow::{Context, Result};
 use berth_api::cluster::{ADMISSION_POLICY, ADMISSION_POLICY_BINDING, API_SERVICE, DEFINITION};
@@ -6,38 +7,42 @@ use berth_api::kueue::{WORKLOAD, conversion};
 use berth_core::write::merge_patch;
 use serde_json::{Value, json};
 
-/// On a Deployment: its number of replicas.
+/// The annotation that saves a stopped Deployment's number of replicas.
 const REPLICAS_ANNOTATION: &str = "berth.dev/replicas-before-hand-over";
-/// On a CRD: its `spec.conversion`, as JSON.
+/// The annotation that saves a CRD's `spec.conversion`, as JSON.
 const CONVERSION_ANNOTATION: &str = "berth.dev/conversion-before-hand-over";
-/// On the CRD of Workloads: the deleted APIServices, as a JSON list.
+/// The annotation on the Workload CRD that saves the deleted APIServices, as a JSON list.
 const API_SERVICES_ANNOTATION: &str = "berth.dev/api-services-before-hand-over";
 /// The name of the match condition that keeps a webhook from being called.
 const MATCH_CONDITION_NAME: &str = "berth.dev/handed-over";
+/// The name of the ValidatingAdmissionPolicy that protects Kueue's CRDs, and of its binding.
 pub(super) const CRD_PROTECTION_NAME: &str = "berth-keep-kueue-crds";
 
+/// A merge patch, or `None` if the step is already done.
 type PatchResult = Result<Option<Value>>;
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// The JSON value that is saved in the annotation `key`.
 fn saved_state(object: &Value, key: &str) -> Result<Option<Value>> {
     let text = object["metadata"]["annotations"][key].as_str();
     text.map(serde_json::from_str).transpose().with_context(|| format!("its annotation {key} is damaged"))
 }
 
-/// A patch of the spec that also sets a note, or clears it.
+/// A patch of the spec that also saves a value in the annotation `key`, or removes that annotation.
 fn patch_with_saved_state(key: &str, saved_state: Option<&Value>, spec: Value) -> PatchResult {
     Ok(Some(json!({"metadata": {"annotations": {key: saved_state.map(Value::to_string)}}, "spec": spec})))
 }
 
-/// Whatever its release is named, only Kueue has a webhook of this name.
+/// Whether a webhook configuration is Kueue's. It goes by the webhooks' names, which do not depend on the Helm release.
 pub(super) fn is_kueue_webhook_configuration(configuration: &Value) -> bool {
     items(&configuration["webhooks"]).any(|it| it["name"] == "mworkload.kb.io" || it["name"] == "vworkload.kb.io")
 }
 
-/// A dead Kueue would otherwise refuse berth's Deployments and pods, like everyone's.
+/// Exempts berth's own objects from Kueue's webhooks. If Kueue is down, those would refuse berth's Deployments and
+/// pods.
 pub(super) fn exempt_berth(configuration: &Value) -> PatchResult {
     let is_other =
         "object == null || !object.metadata.?labels[?'app.kubernetes.io/name'].orValue('').startsWith('berth-')";
@@ -52,7 +57,7 @@ pub(super) fn enable_webhooks(configuration: &Value) -> PatchResult {
     with_condition(configuration, |_| None)
 }
 
-/// `next` gives each webhook's expression from its present one.
+/// Sets or removes berth's match condition on each webhook. `next` maps its present expression to the new one.
 fn with_condition(configuration: &Value, next: impl Fn(Option<&str>) -> Option<&str>) -> PatchResult {
     let edited = |webhook: &Value| {
         let (own, others): (Vec<_>, Vec<_>) =
@@ -86,6 +91,7 @@ pub(super) fn start(deployment: &Value) -> PatchResult {
     }
 }
 
+/// A count in a Deployment's status, or `None` if the status is of an earlier generation.
 fn reported(deployment: &Value, count: &str) -> Option<u64> {
     let status = &deployment["status"];
     (status["observedGeneration"] == deployment["metadata"]["generation"]).then(|| status[count].as_u64().unwrap_or(0))
@@ -99,6 +105,7 @@ pub(super) fn is_available(deployment: &Value) -> bool {
     reported(deployment, "availableReplicas") > Some(0)
 }
 
+/// Whether berth's webhook converts this CRD's objects between versions.
 pub(super) fn is_converted(definition: &Value) -> bool {
     conversion::KINDS.iter().any(|kind| definition["metadata"]["name"] == kind.definition_name())
 }
@@ -129,7 +136,7 @@ pub(super) fn annotate_to_keep(definition: &Value) -> PatchResult {
     Ok((!is_kept).then(|| json!({"metadata": {"annotations": {key: "keep"}}})))
 }
 
-/// A policy that refuses the deletion of Kueue's CRDs, and its binding.
+/// A ValidatingAdmissionPolicy that refuses the deletion of Kueue's CRDs, and its binding.
 pub(super) fn crd_protection() -> [Value; 2] {
     let rule = json!({
         "apiGroups": [DEFINITION.group()],

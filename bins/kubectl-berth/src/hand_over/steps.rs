@@ -1,4 +1,4 @@
-//! Carries out the steps, and prints each that changes something.
+//! Sends the requests of a hand-over's steps, and prints each step that changes something.
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ const MAX_CONFLICTS: usize = 10;
 const ACCESS_REVIEW: Kind =
     &KindInfo::cluster_scoped("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 
+/// One run of `take-over` or `hand-back`.
 pub(crate) struct HandOver {
     pub(super) client: Client,
     mode: Mode,
@@ -25,12 +26,13 @@ pub(crate) struct HandOver {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Real,
-    /// Prints each step in place of taking it.
+    /// Prints each step instead of taking it.
     DryRun,
-    /// Works out each step in silence, and asks the server whether it would be allowed.
+    /// Works out each step without printing it, and asks the API server whether the user may take it.
     Preflight,
 }
 
+/// An object as it was listed.
 pub(super) struct ClusterObject {
     pub kind: Kind,
     pub key: Key,
@@ -46,7 +48,7 @@ impl HandOver {
         Self { client, mode: if options.dry_run { Mode::DryRun } else { Mode::Real }, timeout: options.timeout }
     }
 
-    /// `None` if this session changes nothing anyway.
+    /// A copy of this run that only checks its steps. A dry run needs none, and gives `None`.
     pub(super) fn preflight(&self) -> Option<Self> {
         (self.mode == Mode::Real).then(|| Self { client: self.client.clone(), mode: Mode::Preflight, ..*self })
     }
@@ -86,7 +88,8 @@ impl HandOver {
         Ok(())
     }
 
-    /// `patch` gives a merge patch, or `None` if the object needs none.
+    /// Patches one object, and reads it again after a conflict. `patch` gives a merge patch, or `None` if none is
+    /// needed.
     pub(super) async fn edit(
         &self,
         kind: Kind,
@@ -131,7 +134,7 @@ impl HandOver {
         attempts.await.with_context(|| format!("cannot {step}"))
     }
 
-    /// For a cluster-scoped object.
+    /// Creates a cluster-scoped object, unless it exists.
     pub(super) async fn create(&self, kind: Kind, object: &Value) -> Result<()> {
         let key = revision(object)?.key;
         let step = format!("create {} {key}", kind.name);
@@ -164,7 +167,7 @@ impl HandOver {
         Ok(())
     }
 
-    /// Errors are waited out too, and the last is reported.
+    /// Polls `probe` until it gives a value or `--timeout` passes. Errors are retried too, and the last is reported.
     pub(super) async fn wait_for<T>(&self, what: &str, probe: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
         let started = Instant::now();
         loop {
@@ -173,7 +176,7 @@ impl HandOver {
                 return Ok(found);
             }
             if started.elapsed() >= self.timeout {
-                let gave_up = format!("gave up waiting for {what}; run this again to go on from here");
+                let gave_up = format!("gave up waiting for {what}; run this command again to resume");
                 return result.and_then(|_| bail!("--timeout has passed")).context(gave_up);
             }
             tokio::time::sleep(POLL_INTERVAL).await;

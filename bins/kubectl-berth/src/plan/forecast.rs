@@ -1,4 +1,4 @@
-//! Runs the controllers' engines on the cluster as it would be.
+//! Works out a plan, by running the controllers' rules on the snapshot with the manifests applied.
 
 use anyhow::{Result, anyhow};
 use berth_api::Verbatim;
@@ -21,7 +21,7 @@ use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress};
 
-/// In the order in which they are shown.
+/// The actions of a plan, in the order in which they are shown.
 const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
 
 impl Plan {
@@ -31,7 +31,7 @@ impl Plan {
             Some(_) => Vec::new(),
             None => admissions(snapshot, overlay, settings, now)?,
         };
-        // The ledger only puts a deletion off, by a minute or so.
+        // Waiting for the ledger only delays a deletion by a minute or so, which a plan ignores.
         snapshot.remove(USAGE_RECORD, &Key::new("", HEAD));
         changes.extend(deletions(snapshot, overlay, now));
         changes.sort_by_key(|change| ACTIONS.iter().position(|action| *action == change.action));
@@ -39,6 +39,7 @@ impl Plan {
     }
 }
 
+/// The changes in admission. The new jobs are submitted one by one, each after the simulation has settled.
 fn admissions(
     snapshot: &Snapshot,
     overlay: &Overlay,
@@ -72,7 +73,7 @@ fn admissions(
             (None, None) => (
                 "Run",
                 "NotQueued",
-                format!("Quota has no say in it: it lacks {QUEUE_NAME_LABEL}, or its namespace is exempt"),
+                format!("It needs no quota: it lacks the label {QUEUE_NAME_LABEL}, or its namespace is exempt"),
             ),
         };
         let workload = workload.filter(|_| *kind == WORKLOAD).map(|key| key.name.to_string());
@@ -81,7 +82,7 @@ fn admissions(
     Ok(changes)
 }
 
-/// The Workload that berth-job would make, if any. The error is why the Job would get no pods.
+/// The Workload that berth-job would create for a Volcano Job, if any. The error says why the Job would get no pods.
 fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<Option<Value>, String> {
     let mut integrator = Integrator::default();
     for kind in [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS] {
@@ -104,7 +105,7 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
 }
 
 impl From<Forecast> for PlannedChange {
-    /// Under the name of its job, which is what people know it by.
+    /// Names the change after the Workload's job where there is one, since that is the name that users know.
     fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
         let job = ControllerRef::of(&workload.metadata).filter(|_| action != "Delete").and_then(|controller| {
             let kind: Kind = known_kinds().iter().map(|(kind, _)| *kind).find(|kind| controller.is_a(kind))?;
@@ -115,7 +116,8 @@ impl From<Forecast> for PlannedChange {
     }
 }
 
-/// All that is due, and for the policies in the files also what they would keep or delete later.
+/// The objects that are due for deletion. For the CleanupPolicies in the files, it also lists what they would keep or
+/// delete later.
 fn deletions(snapshot: &Snapshot, overlay: &Overlay, now: Timestamp) -> Vec<PlannedChange> {
     let evaluator = CleanUpEvaluator::of(snapshot, now);
     let is_planned =

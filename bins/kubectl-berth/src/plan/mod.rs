@@ -20,16 +20,16 @@ use crate::snapshot::Snapshot;
 use crate::work::Identity;
 use crate::{clean_up, files};
 
-/// Past this many rows of one action, a table folds.
+/// The most rows that a table shows for one action, unless it is wide.
 const MAX_ROWS: usize = 40;
 
 #[derive(clap::Args)]
 pub(crate) struct PlanOptions {
-    /// A file of YAML or JSON, a directory of them, or - for standard input; may be repeated
+    /// A YAML or JSON file, a directory of them, or - for standard input; may be repeated
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
 
-    /// Ask no cluster: the files are all there is
+    /// Do not contact a cluster, and plan from the files alone
     #[arg(long)]
     offline: bool,
 
@@ -75,7 +75,7 @@ pub(crate) async fn run(
         let namespace: Name = scope.namespace(reader.client.default_namespace());
         let (policies, others): (Vec<_>, Vec<_>) =
             manifests.into_iter().partition(|it| it.kind == berth_api::cleanup::CLEANUP_POLICY);
-        // First, since they may name more kinds to list.
+        // The CleanupPolicies are applied first, since they may name more kinds to list.
         let first = Overlay::apply(&mut reader.snapshot, policies, Base::Cluster, &namespace, now)?;
         reader.discover(clean_up::groups(&reader.snapshot)).await?;
         let work = clean_up::kinds_of_work(&reader.snapshot).into_iter().map(|(kind, _)| kind);

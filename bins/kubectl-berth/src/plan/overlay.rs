@@ -1,4 +1,4 @@
-//! Lays manifests over a snapshot, as applying them would.
+//! Applies manifests to a snapshot, as `kubectl apply` would to the cluster.
 
 use anyhow::{Context, Result, anyhow};
 use berth_api::batch::JOB;
@@ -21,16 +21,20 @@ use crate::snapshot::Snapshot;
 
 const QUEUED_KINDS: [Kind; 4] = [JOB, JOB_SET, VOLCANO_JOB, WORKLOAD];
 
+/// Where the state before the plan comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Base {
+    /// The API server. Manifests are changes to what it holds.
     Cluster,
-    /// What a server once gave a manifest, such as its status, is taken as it stands.
+    /// The files, with `--offline`. A manifest that has a UID or a status is taken for a saved object, and keeps them.
     Files,
 }
 
+/// What applying the manifests added, beyond its changes to the snapshot.
 pub(crate) struct Overlay {
-    /// New work, in order. It is not in the snapshot.
+    /// The new jobs and Workloads, in the order of the files. They are not in the snapshot.
     pub new_jobs: Vec<(Kind, Verbatim)>,
+    /// The names of the CleanupPolicies in the files.
     pub policies: Vec<Name>,
 }
 
@@ -69,12 +73,12 @@ impl Overlay {
         irrelevant.dedup_by_key(|(kind, _)| *kind);
         snapshot
             .extra_warnings
-            .extend(irrelevant.into_iter().map(|(_, origin)| format!("{origin}: its kind has no bearing on a plan")));
+            .extend(irrelevant.into_iter().map(|(_, origin)| format!("{origin}: its kind does not affect the plan")));
         Ok(overlay)
     }
 }
 
-/// Gives it the name and namespace that it would get.
+/// Sets the name and namespace that the API server would give the object, and returns them.
 fn assign_key(kind: Kind, object: &mut Value, namespace: &Name, index: usize) -> Key {
     let metadata = &mut object["metadata"];
     let text = |field: &str| metadata[field].as_str().filter(|text| !text.is_empty());
@@ -88,6 +92,7 @@ fn assign_key(kind: Kind, object: &mut Value, namespace: &Name, index: usize) ->
     key
 }
 
+/// The object as the API server would store it on creation. A saved object keeps its own metadata and status.
 fn created(mut object: Value, is_saved: bool, index: usize, now: Timestamp) -> Value {
     let fresh = json!({"uid": format!("file-{index:08}"), "creationTimestamp": Time::from(now), "resourceVersion": "1", "managedFields": [{"manager": "kubectl"}]});
     let given = merged(json!({}), &object["metadata"]);
@@ -95,7 +100,7 @@ fn created(mut object: Value, is_saved: bool, index: usize, now: Timestamp) -> V
     if !is_saved {
         object = merged(object, &json!({"status": null, "metadata": {"deletionTimestamp": null}}));
     }
-    // The server drops nulls, which a key with nothing after it gives.
+    // A YAML key without a value is null, and the API server drops such fields.
     without_nulls(object)
 }
 
@@ -109,14 +114,15 @@ fn without_nulls(value: Value) -> Value {
     }
 }
 
-/// A queue or policy becomes what the file says. A job keeps what controllers have added to it.
+/// The stored object after `given` is applied. A queue or policy is replaced, and a job keeps the fields that
+/// controllers have added.
 fn applied(kind: Kind, mut stored: Value, mut given: Value) -> Value {
     let names =
         json!({"labels": given["metadata"]["labels"].take(), "annotations": given["metadata"]["annotations"].take()});
     let mut given = without_nulls(merged(given, &json!({"metadata": null, "status": null})));
     given["metadata"] = without_nulls(names);
     if QUEUED_KINDS.contains(&kind) {
-        // Whether a queued job is suspended is the admitter's to say.
+        // The controller that admits decides `spec.suspend`, so the manifest's value is ignored.
         given = merged(given, &json!({"spec": {"suspend": null}}));
     } else {
         stored = json!({"metadata": stored["metadata"].take(), "status": stored["status"].take()});
@@ -124,6 +130,7 @@ fn applied(kind: Kind, mut stored: Value, mut given: Value) -> Value {
     without_nulls(merged(stored, &given))
 }
 
+/// Why berth-quota or berth-ttl could not use the object, if so.
 fn validation_error(kind: Kind, object: &Verbatim) -> Option<String> {
     match Input::read(kind, object) {
         Some(Input::Unreadable(_, bad)) => bad.error.split(" at line ").next().map(String::from),

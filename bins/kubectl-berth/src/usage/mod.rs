@@ -22,23 +22,23 @@ use crate::screen;
 
 #[derive(clap::Args)]
 pub(crate) struct UsageOptions {
-    /// The first UTC day or month, such as 2026-01-15 or 2026-01 [default: the month of --until]
+    /// The first UTC day or month to report, such as 2026-01-15 or 2026-01 [default: the start of the month of --until]
     #[arg(long, value_name = "DATE", value_parser = parse_period)]
     since: Option<Period>,
 
-    /// The last day or month, which is included [default: today]
+    /// The last UTC day or month to report, inclusive [default: today]
     #[arg(long, value_name = "DATE", value_parser = parse_period)]
     until: Option<Period>,
 
-    /// What to keep apart, besides resources
+    /// Columns to group by; rows are always grouped by resource
     #[arg(long, value_delimiter = ',', default_value = "cluster-queue,namespace,local-queue,flavor")]
     by: Vec<Dimension>,
 
-    /// A YAML list of resource, perHour and optionally flavor and unit, to add cost
+    /// Add a cost column, from a YAML list of prices with the keys resource, perHour, and optionally flavor and unit
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
 
-    /// How to print it
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: UsageFormat,
 }
@@ -56,7 +56,8 @@ fn parse_period(text: &str) -> Result<Period, String> {
     text.to_owned().try_into()
 }
 
-/// Each resource and flavor that has been booked, or that a ClusterQueue offers if those can be read.
+/// The pairs of resource and flavor that have recorded usage, or that a ClusterQueue offers, if ClusterQueues can be
+/// read.
 async fn known_resources(client: &Client, records: &[UsageRecord]) -> BTreeSet<(Name, Name)> {
     let lines = records.iter().flat_map(|record| &record.spec.usage);
     let mut known: BTreeSet<_> = lines.map(|line| (line.resource.clone(), line.flavor.clone())).collect();
@@ -86,7 +87,7 @@ pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &Usa
     let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
     let records = berth_quota_rules::join_archives(records);
     let head = records.iter().find(|record| &*record.metadata.name == HEAD);
-    ensure!(!records.is_empty(), "this cluster has no ledger yet; berth-quota keeps one, in either mode");
+    ensure!(!records.is_empty(), "this cluster has no UsageRecords yet; berth-quota writes them, in observe mode too");
 
     let report = Report::new(&records, &query, prices.as_ref())?;
     if let Some((prices, path)) = prices.as_ref().zip(options.prices.as_ref()) {

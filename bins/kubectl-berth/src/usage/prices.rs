@@ -1,4 +1,4 @@
-//! The file of `--prices`.
+//! The price list that `--prices` names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,7 +12,8 @@ use serde::{Deserialize, Deserializer};
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct PriceEntry {
     resource: Name,
-    /// The inner `None` is a key without a value, which must not pass for a price of all flavors.
+    /// The flavor that the price is for. `Some(None)` is a key without a value, which must not be taken for a price of
+    /// all flavors.
     #[serde(default, deserialize_with = "present")]
     flavor: Option<Option<Name>>,
     per_hour: QuantityText,
@@ -20,27 +21,28 @@ struct PriceEntry {
     unit: Option<Option<QuantityText>>,
 }
 
+/// Deserializes a field as `Some` even if it is null, to tell it from an absent one.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 
 struct Price {
-    /// Its place in the file, from 1.
+    /// The entry's position in the file, counted from 1.
     number: usize,
-    /// In billionths.
+    /// The price of `unit` for one hour, in billionths of the currency.
     per_hour: i128,
-    /// The thousandths of the resource which that buys.
+    /// The amount of the resource that the price is for, in thousandths.
     unit: i128,
 }
 
-/// By resource and flavor.
+/// The prices by resource and flavor. One without a flavor is the general price of its resource.
 pub(super) struct Prices(BTreeMap<(Name, Option<Name>), Price>);
 
 fn describe(number: usize, resource: &str, flavor: Option<&Name>) -> String {
     format!("entry {number} ({resource}{})", flavor.map(|flavor| format!(" of flavor {flavor}")).unwrap_or_default())
 }
 
-/// Whether a pod can request a resource of this name. All but Kubernetes' own have a domain.
+/// Whether a pod can request a resource of this name. Every resource but Kubernetes' own has a domain prefix.
 fn can_be_requested(resource: &Name) -> bool {
     resource.contains('/') || is_in_bytes(resource) || ["cpu", "pods"].contains(&resource.as_str())
 }
@@ -86,8 +88,10 @@ impl Prices {
         Ok(Self(prices))
     }
 
-    /// Fails on an entry that matches none of the `known` resources and flavors, if it is one of them misspelt, or if
-    /// anything that is `priced` got a general price where this entry may have been meant. Any other is harmless.
+    /// Finds typing mistakes among the entries that match none of the `known` resources and flavors. Such an entry is
+    /// refused if it differs from a known one only in case or spaces, if no pod could request its resource, or if
+    /// something in `priced` got a general price where the entry may have been meant. Any other unused entry is
+    /// harmless.
     pub(super) fn check_names(&self, known: &BTreeSet<(Name, Name)>, priced: &BTreeSet<(Name, Name)>) -> Result<()> {
         let is_alike = |one: &str, other: &str| one.trim().eq_ignore_ascii_case(other);
         for ((resource, flavor), price) in &self.0 {
@@ -120,7 +124,8 @@ impl Prices {
         Ok(())
     }
 
-    /// In billionths, for thousandths of a resource-second. A flavor's own price comes first.
+    /// The cost in billionths of `usage`, which is in thousandths of a resource-second. A flavor's own price takes
+    /// precedence over the general one.
     pub(super) fn cost(&self, resource: &Name, flavor: &Name, usage: i128) -> Option<i128> {
         let find = |flavor| self.0.get(&(resource.clone(), flavor));
         let Price { per_hour, unit, .. } = find(Some(flavor.clone())).or_else(|| find(None))?;

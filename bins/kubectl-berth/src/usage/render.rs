@@ -1,4 +1,4 @@
-//! A report as a table, JSON or CSV.
+//! Formats a usage report as a table, JSON or CSV.
 
 use berth_api::Name;
 use berth_api::ledger::Decimal;
@@ -22,7 +22,7 @@ fn cost(row: &UsageRow) -> Option<String> {
     (!row.lacks_price).then(|| rounded(row.cost, 1_000_000_000))
 }
 
-/// One bar for each day, or for several if there are many.
+/// The BY DAY column: one bar for each day, or for several days if there are more than [`MAX_BARS`].
 fn chart(row: &UsageRow, query: &UsageQuery) -> String {
     let offset = |day: Date| day.duration_since(query.first).as_hours() / 24;
     let days = offset(query.last) + 1;
@@ -124,7 +124,7 @@ pub(super) fn csv(report: &Report) -> String {
     text
 }
 
-/// A spreadsheet would run text that starts like a formula.
+/// Quotes a CSV cell. Text that starts like a formula gets an apostrophe, since a spreadsheet would run it.
 fn cell(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     let text = format!("{}{text}", if is_formula { "'" } else { "" });

@@ -1,4 +1,4 @@
-//! Adds up the records.
+//! Sums UsageRecords into the rows of a report.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ pub(super) enum Dimension {
     Day,
 }
 
-/// In the order of a row's key.
+/// All dimensions, in the order that they have in a row's key.
 pub(super) const DIMENSIONS: [Dimension; 6] = {
     use Dimension::*;
     [ClusterQueue, Namespace, LocalQueue, Flavor, Resource, Day]
@@ -42,13 +42,13 @@ impl UsageQuery<'_> {
     }
 }
 
-/// Usage is in thousandths of a resource-second.
+/// The totals of one row. Usage is in thousandths of a resource-second.
 #[derive(Default)]
 pub(super) struct UsageRow {
     pub used: i128,
     pub preempted: i128,
     pub periods: BTreeMap<Period, i128>,
-    /// In billionths.
+    /// The cost, in billionths of the currency.
     pub cost: i128,
     pub lacks_price: bool,
     pub is_estimated: bool,
@@ -56,9 +56,10 @@ pub(super) struct UsageRow {
 
 #[derive(Default)]
 pub(super) struct Report {
-    /// What is not kept apart is empty.
+    /// The rows by their values of [`DIMENSIONS`]. A dimension that is not grouped by is empty.
     pub rows: BTreeMap<[Name; 6], UsageRow>,
-    /// With the ClusterQueue, namespace and LocalQueue, which are empty for a mark on all queues that has no record.
+    /// The intervals whose usage is estimated, each with its ClusterQueue, namespace and LocalQueue. Those are empty
+    /// for an interval that applies to all queues when no queue has a record.
     pub estimated: BTreeSet<([Name; 3], Timestamp, Timestamp)>,
     pub has_prices: bool,
     /// The resources and flavors of the lines that have a cost.
@@ -85,7 +86,7 @@ impl Report {
                 let (period, name) = (line.period, String::from(line.period));
                 ensure!(
                     query.first <= period.first && period.last <= query.last,
-                    "the days of {name} are folded into one sum, so give --since and --until as whole months"
+                    "the days of {name} are stored as one total, so give --since and --until as whole months"
                 );
                 let mut key = [&owner[0], &owner[1], &owner[2], &line.flavor, &line.resource, &name.as_str().into()]
                     .map(Name::clone);

@@ -1,4 +1,4 @@
-//! What a person can do, by reason.
+//! The "What you can do" lines of `why`, for each reason.
 
 use super::Explanation;
 
@@ -13,13 +13,13 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let quota = format!("See who uses what: kubectl berth quota{queue}");
     let edit = format!("kubectl edit {own}");
     let lines: &[&str] = match explanation.reason {
-        "ShortOfQuota" => &["Wait for a holder to finish, or ask for less", raise_priority, &quota],
+        "ShortOfQuota" => &["Wait for a Workload that holds quota to finish, or request less", raise_priority, &quota],
         "BehindInQueue" => &[
             "Wait for the Workload ahead of it",
             raise_priority,
             "An administrator can set the queue to BestEffortFIFO",
         ],
-        "NeverFits" => &["Ask for less, or use another queue: waiting will not help", &quota],
+        "NeverFits" => &["Request less, or use another queue: waiting will not help", &quota],
         "OverBudget" => &[
             "Declare a shorter kueue.x-k8s.io/max-exec-time-seconds, wait for the next period, or have the Budget raised",
             &quota,
@@ -28,22 +28,24 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
             "Name a queue that exists in the label kueue.x-k8s.io/queue-name: kubectl get localqueues{place}"
         )],
         "QueueInactive" | "NamespaceNotAllowed" => {
-            &["Use another queue, or have an administrator mend this one", &quota]
+            &["Use another queue, or have an administrator fix this one", &quota]
         }
         "Invalid" | "Unsupported" | "WorkloadFinished" => &["Correct what the message names, and submit it again"],
         "PriorityClassNotFound" => &["Create that class, or name one that exists: kubectl get workloadpriorityclasses"],
         "Deactivated" => {
             &[&format!(r#"kubectl patch workload/{workload}{place} --type=merge -p '{{"spec":{{"active":true}}}}'"#)]
         }
-        "AdmissionGated" | "AwaitingChecks" | "Held" => &["Look to the controller that the message names"],
-        "AwaitingPreemption" | "AwaitingOthersPods" | "BackingOff" => &["Wait: it goes on by itself"],
+        "AdmissionGated" | "AwaitingChecks" | "Held" => &["Check the controller that the message names"],
+        "AwaitingPreemption" | "AwaitingOthersPods" | "BackingOff" => &["Wait: it will continue without your help"],
         "Preempted" | "Evicted" => &["Wait: it queues again once its pods have gone"],
         "Admissible" | "WouldPreempt" | "NoWorkload" | "Starting" | "Due" | "OverHistoryLimit" | "AwaitingLedger"
         | "NotAssessed" | "Replaced" | "Confirmed" | "Expired" => &[doctor],
         "PodsUnschedulable" => {
             &["Compare its requests, selector and tolerations with the nodes: quota does not promise a node"]
         }
-        "PodsRefused" | "WriteFailed" => &["Correct what the API server names. It is tried again by itself"],
+        "PodsRefused" | "WriteFailed" => {
+            &["Correct what the API server's message names. The request is retried automatically"]
+        }
         "OrphanedPods" => {
             &[&format!("To free the quota, delete the pods whose annotation kueue.x-k8s.io/workload is {workload}")]
         }
@@ -53,22 +55,22 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "NoTTL" | "Kept" => &[&format!("To have it cleaned up: kubectl annotate {own} berth.dev/ttl=1h --overwrite")],
         "InvalidTTL" => &[&format!("Correct its TTL: {edit}")],
         "GitOpsManaged" => &["Remove it from its Git repository, or set includeGitOpsManaged in the policy"],
-        "DeletionStuck" => &["Look to the controller that owns the finalizer"],
+        "DeletionStuck" => &["Check the controller that owns the finalizer"],
         "PolicyUnreadable" => &["Find the policy at fault: kubectl get cleanuppolicies"],
         "Gone" => &[
             "berth-ttl logs each object that it deletes, with the rule",
             "To keep the next one, annotate it with berth.dev/ttl=never",
         ],
         "AwaitingConfirmation" => {
-            &[&format!("To let the old copy go, set the task's suppressDeletion to false: {edit}")]
+            &[&format!("To remove the old copy, set the task's suppressDeletion to false: {edit}")]
         }
         "OnlyCopyKept" => &[
-            "Find out why the new clusters do not serve it",
-            &format!("To let the only copy go, set the task's suppressDeletion to false: {edit}"),
+            "Find out why the workload is not healthy in the new clusters",
+            &format!("To remove the only copy, set the task's suppressDeletion to false: {edit}"),
         ],
         "AwaitingScheduler" | "NoTargetCluster" | "AwaitingReplicas" | "AwaitingHealth" | "HeldWithoutReplacement" => {
             &[
-                "Find out why the new clusters do not serve it",
+                "Find out why the workload is not healthy in the new clusters",
                 &format!(
                     "To keep the old copy past the deadline: kubectl annotate {own} berth.dev/hold-without-replacement=24h --overwrite"
                 ),
@@ -78,7 +80,7 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     };
     let stuck = explanation.pending.holders.iter().filter(|holder| holder.cannot_be_preempted).take(1).map(|holder| {
         let (name, namespace) = (&holder.workload, &holder.namespace);
-        format!("Nothing can preempt one holder: kubectl berth why workload/{name} -n {namespace}")
+        format!("A Workload that holds the quota cannot be preempted: kubectl berth why workload/{name} -n {namespace}")
     });
     stuck.chain(lines.iter().map(|line| (*line).to_owned())).collect()
 }

@@ -1,4 +1,4 @@
-//! Finds the one reason that matters most, by asking the engine that is in charge of it.
+//! Finds the main reason for an object's state, by asking the rules of the controller that is responsible for it.
 
 use anyhow::{Result, anyhow, bail};
 use berth_api::batch::{JOB, Job};
@@ -24,25 +24,28 @@ use crate::work::{Identity, Progress};
 use crate::{admission, screen};
 
 const MAX_EVENTS: usize = 5;
-/// The reasons of the Events in which Kubernetes' Job controller tells how creating a pod went.
+/// The reasons of the Events in which Kubernetes' Job controller reports an attempt to create a pod.
 const POD_CREATIONS: [&str; 2] = ["FailedCreate", "SuccessfulCreate"];
-/// The reasons of the Events in which berth tells of a write that was not stored.
+/// The reasons of the Events in which berth reports a write that the API server did not store.
 const WRITE_FAILURES: [&str; 2] = ["WriteFailed", "WriteRefused"];
 
-/// What more must be read to explain an object.
+/// What an object's explanation is about, which decides what else must be listed.
 #[derive(PartialEq, Eq)]
 pub(super) enum Topic {
+    /// It waits for quota.
     Quota,
-    /// Of this kind, which may be its owner's.
+    /// It has finished. The kind is that of its root owner, whose clean-up may decide its own.
     CleanUp(Kind),
+    /// It has quota or needs none, so its pods tell the rest.
     Pods,
+    /// It does not exist, or is not batch work.
     Nothing,
 }
 
-/// An object, with what bears on it.
+/// The batch work to explain, with its root owner and its Workload.
 struct Subject<'a> {
     object: ObjectWithKind<'a>,
-    /// Its topmost owner that is in sight, or itself.
+    /// The topmost of its owners in the snapshot, or the object itself.
     root_owner: ObjectWithKind<'a>,
     progress: Progress,
     workload: Option<Workload>,
@@ -87,6 +90,7 @@ pub(super) fn topic(snapshot: &Snapshot, kind: Kind, key: &Key) -> Topic {
     Subject::of(snapshot, kind, key).map_or(Topic::Nothing, |subject| subject.topic())
 }
 
+/// Explains the objects of a snapshot, under the settings that the controllers run with.
 pub(crate) struct Explainer<'a> {
     pub snapshot: &'a Snapshot,
     pub admission: Settings,
@@ -124,10 +128,11 @@ impl Explainer<'_> {
         Ok(explanation)
     }
 
+    /// Explains a Karmada binding by its first graceful eviction task.
     fn explain_binding(&self, binding: &Verbatim, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let binding = binding.read().map_err(|bad| anyhow!("cannot read the binding: {}", bad.error))?;
         let Some(evictions) = Evictions::of(binding, &self.eviction) else {
-            return Ok(("NoEviction", "No cluster is being evicted".into()));
+            return Ok(("NoEviction", "It has no graceful eviction tasks".into()));
         };
         let task =
             |(cluster, reason, message): (&str, _, _)| EvictionTask { from_cluster: cluster.into(), reason, message };
@@ -136,19 +141,21 @@ impl Explainer<'_> {
         Ok(first.unwrap_or(("Deleting", "It is being deleted, so its tasks are not assessed".into())))
     }
 
-    /// For an object that does not exist.
+    /// Explains an object that does not exist, from its Events. Fails if it has none.
     fn explain_absent(&self, kind: Kind, key: &Key, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let events = self.events(kind, key, None);
         explanation.last_events = events.into_iter().rev().take(MAX_EVENTS).rev().collect();
         let possible_causes = match CleanUpEvaluator::of(self.snapshot, self.now).policies_for(kind)[..] {
-            [] => "No CleanupPolicy covers its kind, so it went by a TTL of its own, with its owner, or by hand".into(),
+            [] => {
+                "No CleanupPolicy covers its kind, so it was deleted by its own TTL, with its owner, or by hand".into()
+            }
             ref names => format!(
                 "Finished work of its kind is deleted by its own TTL, or by CleanupPolicy {}",
                 names.join(" or ")
             ),
         };
         let Some(last) = explanation.last_events.last() else {
-            bail!("there is no {} {key}, and no Event tells of one. If there was: {possible_causes}", kind.name);
+            bail!("there is no {} {key}, and no Event about it. If it did exist: {possible_causes}", kind.name);
         };
         let ago = last
             .at
@@ -165,7 +172,7 @@ impl Explainer<'_> {
         ))
     }
 
-    /// Oldest first.
+    /// The Events about an object, oldest first.
     fn events(&self, kind: Kind, key: &Key, uid: Option<&str>) -> Vec<RecentEvent> {
         let is_about = |about: &Value| {
             (&about["apiVersion"], &about["kind"], &about["name"])
@@ -177,7 +184,7 @@ impl Explainer<'_> {
             let at = ["lastTimestamp", "eventTime"].into_iter().find_map(|field| text(field).parse::<Timestamp>().ok());
             RecentEvent { at: at.map(Time::from), reason: text("reason"), message: text("message") }
         };
-        // Times are in whole seconds, and within one the order of storing is all there is to go by.
+        // Timestamps are in whole seconds, so Events of the same second are ordered by resourceVersion.
         let mut stored: Vec<_> = self.snapshot.of(EVENT).collect();
         stored.sort_by_key(|event| (event.metadata.resource_version.len(), &event.metadata.resource_version));
         let stored = stored.into_iter().filter_map(|event| event.read::<Value>().ok());
@@ -186,6 +193,7 @@ impl Explainer<'_> {
         events
     }
 
+    /// Explains batch work that exists.
     fn explain_work(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
         let label = subject.root_owner.1.metadata.labels.get(QUEUE_NAME_LABEL).map(|queue| queue.as_str().into());
         explanation.workload = subject.workload.as_ref().map(|workload| workload.metadata.name.to_string());
@@ -206,7 +214,7 @@ impl Explainer<'_> {
         answer.unwrap_or_else(|| {
             let (reason, words) = match subject.progress.phase {
                 "Active" => ("Running", "It is running"),
-                "Suspended" => ("Suspended", "It is suspended, and not for quota"),
+                "Suspended" => ("Suspended", "It is suspended, but is not waiting for quota"),
                 "Pending" => ("Starting", "It has not started yet"),
                 "Unreadable" => ("Undecodable", "It cannot be read"),
                 _ => ("UnknownState", "Its controller has reported no state that berth knows"),
@@ -215,6 +223,7 @@ impl Explainer<'_> {
         })
     }
 
+    /// Explains when finished work will be deleted, or why it is kept.
     fn explain_finished(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
         let evaluator = CleanUpEvaluator::of(self.snapshot, self.now);
         let (progress, mut clean_up) = (&subject.progress, evaluator.clean_up(subject.object));
@@ -224,7 +233,7 @@ impl Explainer<'_> {
         if subject.root_owner.1.metadata.uid != subject.object.1.metadata.uid && is_root_owner_finished {
             let owners = evaluator.clean_up(subject.root_owner);
             clean_up.message = format!(
-                "{}. Of {}: {}",
+                "{}. For its owner {}: {}",
                 clean_up.message,
                 Identity::of(subject.root_owner.0, subject.root_owner.1).label,
                 owners.message
@@ -243,6 +252,7 @@ impl Explainer<'_> {
         answer
     }
 
+    /// Explains a wait for quota, by simulating admission if the queues could be listed.
     fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
         let (kind, key) = match &subject.workload {
             Some(workload) => (WORKLOAD, workload.metadata.key()),
@@ -265,10 +275,10 @@ impl Explainer<'_> {
             return Some((explanation.pending.reason, explanation.pending.message.clone()));
         }
         let Some(workload) = &subject.workload else {
-            let message = sentences(["It names a queue, and no Workload of it is in sight", &subject.progress.message]);
+            let message = sentences(["It names a queue, but no Workload was found for it", &subject.progress.message]);
             return Some(("NoWorkload", message));
         };
-        // All that is left is what its controller last wrote.
+        // The simulation has no answer, so fall back on the condition that the controller last wrote.
         let reported =
             find_false(&workload.status.conditions, "QuotaReserved").map(|it| &it.message).filter(|it| !it.is_empty());
         Some(reported.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
@@ -276,6 +286,7 @@ impl Explainer<'_> {
         }))
     }
 
+    /// The Workload's last preemption, from its Preempted condition.
     fn preemption(&self, workload: &Workload) -> Option<Preempted> {
         let condition = find(&workload.status.conditions, "Preempted")?;
         let message = condition.message.trim_start_matches("Previously: ");
@@ -311,13 +322,13 @@ impl Explainer<'_> {
         })
     }
 
-    /// The last Event that tells of a write on a Workload which the API server did not take.
+    /// The last Event that reports a failed write to this Workload.
     fn failed_write(&self, Workload { metadata, .. }: &Workload) -> Option<RecentEvent> {
         let events = self.events(WORKLOAD, &metadata.key(), Some(&metadata.uid));
         events.into_iter().rfind(|event| WRITE_FAILURES.contains(&event.reason.as_str()))
     }
 
-    /// The API server's refusal to create a pod, if that was the last try of the job or of one of its Jobs.
+    /// Explains a job whose pods the API server refuses to create. Only the last attempt of each of its Jobs counts.
     fn refused_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
         let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
         let belongs_to_it = |job: &&Verbatim| {
@@ -334,7 +345,7 @@ impl Explainer<'_> {
         Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
     }
 
-    /// Quota is no promise of a node, or of an image.
+    /// Explains a job whose pods cannot be scheduled or started. Quota guarantees neither a node nor an image.
     fn stuck_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
         let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
         let belongs_to_it = |pod: &&Verbatim| {
@@ -357,7 +368,8 @@ impl Explainer<'_> {
     }
 }
 
-/// For a Workload that has quota or has finished. `None` if it stands in nobody's way.
+/// Explains a job by its Workload, which has reserved quota or has finished. Returns `None` if the Workload does not
+/// keep the job from running.
 fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonAndMessage> {
     let conditions = &workload.status.conditions;
     if let Some(finished) = find_true(conditions, "Finished") {
@@ -392,6 +404,7 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
 }
 
+/// Joins the parts that are not empty with full stops.
 fn sentences<const N: usize>(parts: [&str; N]) -> String {
     parts
         .map(|part| part.trim_end_matches('.'))

@@ -38,10 +38,11 @@ pub(crate) struct WhyOptions {
     #[command(flatten)]
     admission: AdmissionFlags,
 
-    #[command(flatten, next_help_heading = "For a binding, as berth-eviction is started")]
+    #[command(flatten, next_help_heading = "berth-eviction's flags, for explaining a Karmada binding")]
     assessment: AssessmentFlags,
 }
 
+/// The output of `why`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Explanation {
@@ -57,14 +58,14 @@ pub(crate) struct Explanation {
     restarts: Option<Restarts>,
     clean_up: Option<CleanUp>,
     eviction_tasks: Vec<EvictionTask>,
-    /// Of an object that has gone.
+    /// The last Events of an object that no longer exists.
     last_events: Vec<RecentEvent>,
     advice: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Preempted {
-    /// The Workload, as `namespace/name`, if it can still be found.
+    /// The preempting Workload, as `namespace/name`, if it can still be identified.
     by: Option<String>,
     at: Option<Time>,
     message: String,
@@ -73,7 +74,7 @@ struct Preempted {
 #[derive(Serialize)]
 struct Restarts {
     count: u32,
-    /// What led to the last, if that is still on record.
+    /// The cause of the last restart, if the job or an Event still records it.
     cause: Option<String>,
 }
 
@@ -99,7 +100,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     reader.load([named(kind, &key)].into_iter().chain((!BINDING_KINDS.contains(&kind)).then_some(events))).await;
     reader.require(kind)?;
     load_relatives(&mut reader, kind, &key).await;
-    // The whole cluster is listed only for what waits for quota.
+    // The whole cluster is listed only if the object waits for quota.
     match topic(&reader.snapshot, kind, &key) {
         Topic::Quota => {
             let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
@@ -131,7 +132,7 @@ fn events_where(object: &Key, selector: &str) -> Source {
     Source { field_selector: Some(selector.into()), ..within(EVENT, &object.namespace) }
 }
 
-/// Its owners, and the Workloads of it and of them.
+/// Loads an object's chain of owners, and the Workloads of the object and of those owners.
 async fn load_relatives(reader: &mut ClusterReader, mut kind: Kind, key: &Key) {
     let (kinds, mut key, mut uids) = (clean_up::readers(&reader.snapshot), key.clone(), Vec::new());
     while let Some(object) =

@@ -1,4 +1,4 @@
-//! An explanation, for reading.
+//! The text output of `why`.
 
 use berth_quota_rules::QuotaHolder;
 
