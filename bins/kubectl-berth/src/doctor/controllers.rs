@@ -84,17 +84,21 @@ impl Controller {
     }
 
     pub(super) fn crd_check(&self, snapshot: &Snapshot) -> Option<Check> {
+        if self.uses_other_api_server() {
+            return None;
+        }
         let kinds = requirements::of(self.program, self.observes()).map(|(kind, _)| kind);
         // JobSet is optional, like the other kinds of job.
         let missing: BTreeSet<_> = kinds.filter(|kind| !snapshot.serves(kind) && *kind != JOB_SET).collect();
-        let status = match () {
-            () if self.uses_other_api_server() => return None,
-            () if missing.is_empty() => {
-                return Some(Status::Ok.of("CRDs", self.program, "All the CRDs that it uses are installed"));
-            }
-            () if !self.is_installed() => Status::Absent,
-            () if missing.iter().any(|kind| requirements::is_essential(self.program, kind)) => Status::Failed,
-            () => Status::Warning,
+        if missing.is_empty() {
+            return Some(Status::Ok.of("CRDs", self.program, "All the CRDs that it uses are installed"));
+        }
+        let status = if !self.is_installed() {
+            Status::Absent
+        } else if missing.iter().any(|kind| requirements::is_essential(self.program, kind)) {
+            Status::Failed
+        } else {
+            Status::Warning
         };
         let names: Vec<_> = missing.into_iter().map(|kind| kind.definition_name()).collect();
         Some(status.of("CRDs", self.program, format!("Missing: {}", names.join(", "))))

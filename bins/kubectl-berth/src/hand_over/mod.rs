@@ -17,10 +17,10 @@ use berth_api::cluster::{
 };
 use berth_api::kueue::{WORKLOAD, conversion};
 use berth_api::meta::Key;
+use berth_runtime::Client;
 use serde_json::{Value, json};
 
 use self::steps::ClusterObject;
-pub(crate) use self::steps::HandOver;
 use crate::screen::print_line;
 
 const BERTH: &str = "app.kubernetes.io/name=berth-quota";
@@ -37,6 +37,22 @@ pub(crate) struct HandOverOptions {
     /// How long to wait for each Deployment to start or stop
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_runtime::parse_duration)]
     timeout: Duration,
+}
+
+/// One run of `take-over` or `hand-back`.
+pub(crate) struct HandOver {
+    client: Client,
+    mode: Mode,
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Real,
+    /// Prints each step instead of taking it.
+    DryRun,
+    /// Works out each step without printing it, and asks the API server whether the user may take it.
+    Preflight,
 }
 
 /// The Deployments and webhook configurations of berth-quota, or of Kueue.

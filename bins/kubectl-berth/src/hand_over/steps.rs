@@ -9,28 +9,12 @@ use berth_runtime::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::HandOverOptions;
+use super::{HandOver, HandOverOptions, Mode};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_CONFLICTS: usize = 10;
 const ACCESS_REVIEW: Kind =
     &KindInfo::cluster_scoped("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
-
-/// One run of `take-over` or `hand-back`.
-pub(crate) struct HandOver {
-    pub(super) client: Client,
-    mode: Mode,
-    timeout: Duration,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Real,
-    /// Prints each step instead of taking it.
-    DryRun,
-    /// Works out each step without printing it, and asks the API server whether the user may take it.
-    Preflight,
-}
 
 /// An object as it was listed.
 pub(super) struct ClusterObject {

@@ -1,7 +1,7 @@
 //! Checks the fields and types of Kubernetes' built-in kinds, such as Job, against the table in `types.json`.
 //!
-//! The table is data because a strict typed reader for each of these types is slower to compile than all the rest of
-//! the plugin. A test derives it from k8s-openapi, and fails when the two differ.
+//! The table is data because a strict typed reader for each of these types makes the plugin much larger and
+//! slower to compile. A test derives it from k8s-openapi, and fails when the two differ.
 
 #[cfg(test)]
 mod table_tests;
