@@ -206,7 +206,7 @@ fn an_observer_of_a_v1beta1_cluster_finds_each_drift_and_writes_nothing_of_kueue
 #[test]
 fn usage_is_summed_priced_and_safe_in_a_spreadsheet() -> Result<()> {
     let cluster = api_server("usage", &crds::under_test()?)?;
-    assert_refused(usage(&cluster, &[]), "no ledger yet");
+    assert_refused(usage(&cluster, &[]), "no UsageRecords yet");
     let line =
         |period, flavor, seconds| json!({"period": period, "flavor": flavor, "resource": "gpu", "seconds": seconds});
     let lines = [
