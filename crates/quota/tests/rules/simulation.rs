@@ -1,264 +1,452 @@
-//! Random arrivals, finishes, edits, lost writes and restarts, checked against the stored objects alone.
+//! Random Workloads, Jobs and JobSets under lost, late and repeated writes, stale views and changes of leader.
+//!
+//! The invariants are recounted from the stored objects after every write.
 
-use std::collections::BTreeMap;
+mod cluster;
+mod leader;
+mod random;
+mod recount;
+mod stored;
+mod users;
 
-use berth_api::kueue::{CLUSTER_QUEUE, COHORT, WORKLOAD};
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use berth_api::batch::JOB;
+use berth_api::jobset::JOB_SET;
+use berth_api::kueue::{CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
+use berth_api::meta::Kind;
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, ActionResult, Settings};
 use fastrand::Rng;
 
+use self::leader::{Outbox, Sent};
+use self::random::{FLAVORS, PRIORITY_CLASSES, QUEUES, pick};
+use self::recount::Counts;
+use self::stored::*;
+use self::users::Users;
 use crate::world::*;
 
-const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
-const FLAVORS: [&str; 2] = ["default", "spot"];
+const SEEDS: u64 = 40;
+const STEPS: u32 = 250;
 
-fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
-    options[rng.usize(..options.len())].clone()
-}
-
-fn quotas(rng: &mut Rng, most: u32) -> Value {
-    let mut flavor = |name| {
-        let mut quota = json!({"name": "cpu", "nominalQuota": rng.u32(..=most)});
-        for limit in ["borrowingLimit", "lendingLimit"] {
-            if rng.u8(..4) == 0 {
-                quota[limit] = json!(rng.u32(..5));
-            }
-        }
-        json!({"name": name, "resources": [quota]})
-    };
-    json!([{"coveredResources": ["cpu"], "flavors": FLAVORS.map(&mut flavor)}])
-}
-
-fn queue_spec(rng: &mut Rng) -> Value {
-    let reclaim = pick(rng, &["Never", "LowerPriority", "Any"]);
-    let search = ["MayStopSearch", "TryNextFlavor"];
-    json!({
-        "cohortName": pick(rng, &["", "root", "root", "left", "left", "right"]),
-        "resourceGroups": quotas(rng, 8),
-        "queueingStrategy": pick(rng, &["StrictFIFO", "BestEffortFIFO", "BestEffortFIFO"]),
-        "fairSharing": {"weight": rng.u32(..4)},
-        "flavorFungibility": {"whenCanBorrow": pick(rng, &search), "whenCanPreempt": pick(rng, &search)},
-        "preemption": {
-            "withinClusterQueue": pick(rng, &["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
-            "reclaimWithinCohort": reclaim,
-            "borrowWithinCohort": {"policy": if reclaim != "Never" && rng.bool() { "LowerPriority" } else { "Never" }},
-        },
-    })
-}
-
-fn number(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok())
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
-}
-
-/// A queue or cohort, recounted from the stored objects.
-#[derive(Clone, Copy, Debug, Default)]
-struct Count {
-    owned: i64,
-    used: i64,
-    /// The most that it may use.
-    allowed: i64,
-}
-
-/// Returns what `node` lends to its parent, and what it uses of that parent.
-fn recount(world: &World, node: &Value, flavor: usize, counts: &mut BTreeMap<(String, usize), Count>) -> (i64, i64) {
-    let quota = &node["spec"]["resourceGroups"][0]["flavors"][flavor]["resources"][0];
-    let mut count = Count { owned: number(&quota["nominalQuota"]).unwrap_or(0), ..Count::default() };
-    for holder in world.all(WORKLOAD).filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")) {
-        let admission = &holder["status"]["admission"];
-        let here = admission["podSetAssignments"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["flavors"]["cpu"] == FLAVORS[flavor]);
-        if admission["clusterQueue"] == name(node) {
-            count.used += here.map(|it| number(&it["resourceUsage"]["cpu"]).unwrap()).sum::<i64>();
-        }
-    }
-    for child in world.all(CLUSTER_QUEUE).chain(world.all(COHORT)).filter(|it| parent(it) == name(node)) {
-        let (lent, used) = recount(world, child, flavor, counts);
-        (count.owned, count.used) = (count.owned + lent, count.used + used);
-    }
-    count.allowed =
-        count.owned + if parent(node).is_empty() { 0 } else { number(&quota["borrowingLimit"]).unwrap_or(1000) };
-    counts.insert((name(node).into(), flavor), count);
-    let kept = number(&quota["lendingLimit"]).map_or(0, |limit| (count.owned - limit).max(0));
-    (count.owned - kept, (count.used - kept).max(0))
-}
-
-fn parent(node: &Value) -> &str {
-    node["spec"]["cohortName"].as_str().or(node["spec"]["parentName"].as_str()).unwrap_or("")
-}
-
-fn recount_all(world: &World) -> BTreeMap<(String, usize), Count> {
-    let mut counts = BTreeMap::new();
-    for root in world.all(CLUSTER_QUEUE).chain(world.all(COHORT)).filter(|it| parent(it).is_empty()) {
-        (0..FLAVORS.len()).for_each(|flavor| _ = recount(world, root, flavor, &mut counts));
-    }
-    counts
-}
+/// What must happen in some run, or the simulation has stopped reaching it.
+const OCCURRENCES: [&str; 33] = [
+    "bare Workload created",
+    "bare Workload finished",
+    "bare Workload requeued",
+    "Job created",
+    "JobSet created",
+    "Job started",
+    "JobSet started",
+    "Job stopped",
+    "JobSet stopped",
+    "job suspended by its user",
+    "job relabelled",
+    "suspended Job resized",
+    "running Job resized",
+    "suspended job deleted",
+    "running job deleted in the background",
+    "running job deleted in the foreground",
+    "running job deleted with orphaning",
+    "pod succeeded",
+    "pod failed",
+    "Workload preempted",
+    "Workload's pods ready",
+    "Workload's pods reclaimed",
+    "Workload finished after its job",
+    "Workload replaced",
+    "quota edited",
+    "leader changed",
+    "write lost",
+    "reply lost",
+    "write repeated",
+    "late write stored",
+    "former leader's write stored",
+    "former leader's reservation stored",
+    "former leader's reservation beyond quota",
+];
 
 struct Simulation {
     world: World,
     rng: Rng,
-    seed: u64,
-    /// Sent, and neither landed nor lost yet.
-    under_way: Vec<Action>,
-    arrivals: u32,
+    users: Users,
+    outbox: Outbox,
+    /// The present leader's requests that may still land, although it has stopped waiting for them.
+    delayed: Vec<Sent>,
+    /// The same of former leaders.
+    delayed_of_former_leaders: Vec<Sent>,
+    /// The UIDs of Workloads that a former leader's late write reserved. Those alone may exceed quota, and only until
+    /// their job starts or the leader has had time to evict them.
+    late_reservations: BTreeSet<String>,
+    /// Those of them that are left out for a known gap: a leader does not look for an overdraft in a bare Workload that
+    /// was admitted before its term. So one whose late reservation outlasts a further change of leader is never evicted.
+    overlooked_reservations: BTreeSet<String>,
+    /// The last recount, which leaves out the late reservations.
+    counts: Counts,
+    stored_writes: u32,
+    occurrences: Vec<&'static str>,
 }
 
 impl Simulation {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let settings = configured("featureGates: {DisableWaitForPodsReady: true}");
-        let mut world = World::with_settings(if rng.bool() { Settings::with_fair_sharing(settings) } else { settings });
+        let mut users = Users::default();
+        // Nobody reports on the pods of a bare Workload, so it would time out for ever.
+        users.creates_bare_workloads = rng.bool();
+        let configuration = format!(
+            "integrations: {{frameworks: [batch/job, jobset.x-k8s.io/jobset]}}\n\
+             featureGates: {{DisableWaitForPodsReady: {}}}",
+            users.creates_bare_workloads
+        );
+        let mut world = leader::new_world(&configuration, rng.bool());
         world.put(objects::flavor("spot", json!({})));
+        for flavor in FLAVORS {
+            world.change(RESOURCE_FLAVOR, flavor, json!({"spec": {"nodeLabels": {"pool": flavor}}}));
+        }
+        for (value, class) in PRIORITY_CLASSES.into_iter().enumerate() {
+            world.put(with(objects::named(KUEUE, "WorkloadPriorityClass", "", class), json!({"value": value})));
+        }
         for (name, parent) in [("root", ""), ("left", "root"), ("right", "root")] {
-            world.put(with_spec(
-                KUEUE,
-                "Cohort",
-                "",
-                name,
-                json!({"parentName": parent, "resourceGroups": quotas(&mut rng, 2)}),
-            ));
+            let spec = json!({"parentName": parent, "resourceGroups": random::quotas(&mut rng, 2)});
+            world.put(with_spec(KUEUE, "Cohort", "", name, spec));
         }
-        QUEUES.into_iter().for_each(|name| world.queue(name, "0", queue_spec(&mut rng)));
-        Self { world, rng, seed, under_way: Vec::new(), arrivals: 0 }
-    }
-
-    /// No write may raise any node's usage above what it is allowed.
-    fn land(&mut self, Action { request, handle, effects }: Action, answer: Option<Outcome>) {
-        let before = effects.decisions.contains(&"reserve").then(|| recount_all(&self.world));
-        let result = self.world.carry_out(request);
-        for (node, after) in before.iter().flat_map(|_| recount_all(&self.world)) {
-            let has_risen = before.as_ref().is_some_and(|before| after.used > before[&node].used);
-            assert!(!has_risen || after.used <= after.allowed, "seed {}: {node:?} has {after:?}", self.seed);
+        QUEUES.into_iter().for_each(|name| world.queue(name, "0", random::queue_spec(&mut rng)));
+        Self {
+            counts: recount::count_reservations(&world, &BTreeSet::new()),
+            world,
+            rng,
+            users,
+            outbox: Outbox::default(),
+            delayed: Vec::new(),
+            delayed_of_former_leaders: Vec::new(),
+            late_reservations: BTreeSet::new(),
+            overlooked_reservations: BTreeSet::new(),
+            stored_writes: 0,
+            occurrences: Vec::new(),
         }
-        self.world.engine.settle(handle, answer.map_or(result, ActionResult::Wrote), self.world.now);
     }
 
-    fn random_workload(&mut self, r#type: &str) -> Option<String> {
-        let names = self.world.with_condition(r#type);
-        let holders = names.into_iter().filter(|name| self.world.given(name).is_object());
-        self.rng.choice(holders.collect::<Vec<_>>()).map(String::from)
-    }
-
-    fn arrive(&mut self) {
-        self.arrivals += 1;
-        let rng = &mut self.rng;
-        let mut arrival =
-            ranked(&format!("w{}", self.arrivals), &rng.u32(1..4).to_string(), pick(rng, &QUEUES), rng.i32(0..3));
-        let first = with(arrival["spec"]["podSets"][0].take(), json!({"count": rng.u32(1..4)}));
-        arrival["spec"]["podSets"] = match rng.u8(..6) {
-            0 => json!([with(first, json!({"minCount": 1}))]),
-            1 => json!([first, with(first.clone(), json!({"name": "second", "count": 1}))]),
-            _ => json!([first]),
-        };
-        self.world.put(arrival);
+    fn run(&mut self) {
+        for _ in 0..2 {
+            (0..STEPS).for_each(|_| self.step());
+            self.come_to_rest();
+            recount::check_at_rest(&self.world, &self.users.submitted);
+            // A new process counts everything afresh. Had the running totals drifted, it would decide something.
+            let before = self.stored_writes;
+            self.start_leader();
+            self.settle();
+            assert_eq!(self.stored_writes, before, "a new leader wrote at rest: {:?}", self.world.writes.last());
+        }
     }
 
     fn step(&mut self) {
         match self.rng.u8(..100) {
-            0..12 => self.arrive(),
-            12..17 => self
-                .random_workload("Admitted")
-                .iter()
-                .for_each(|name| self.world.mark(name, self.world.true_condition("Finished", "Succeeded"))),
-            17..27 => self.random_workload("Evicted").iter().for_each(|name| self.world.give_up(name)),
-            27..45 => (0..self.rng.usize(..=self.world.unseen.len()))
-                .for_each(|_| self.world.engine.receive(self.world.unseen.pop_front().unwrap())),
-            45..68 => self.under_way.extend(self.world.next_action()),
-            68..93 if !self.under_way.is_empty() => {
-                let action = self.under_way.swap_remove(self.rng.usize(..self.under_way.len()));
-                match self.rng.u8(..10) {
-                    0 => self.land(action, Some(Outcome::Unknown)),
-                    1 => self.world.engine.settle(
-                        action.handle,
-                        ActionResult::Wrote(pick(&mut self.rng, &[Outcome::Unknown, Outcome::Refused])),
-                        self.world.now,
-                    ),
-                    _ => self.land(action, None),
+            0..20 => self.act_as_user(),
+            20..38 => {
+                let kind = pick(&mut self.rng, &cluster::KINDS);
+                for name in self.names(kind) {
+                    if self.rng.u8(..3) > 0 {
+                        self.reconcile(kind, &name);
+                    }
                 }
             }
-            93 => {
-                self.under_way.clear();
-                self.world.restart();
-            }
-            94 => {
-                // A write made under the old quota would be no fault, so none is left to land after the edit.
-                self.settle();
-                self.world.change(
-                    CLUSTER_QUEUE,
-                    pick(&mut self.rng, &QUEUES),
-                    json!({"spec": queue_spec(&mut self.rng)}),
-                );
-                self.world.deliver();
-            }
+            38..88 => self.run_leader(),
+            88..92 => self.land_one_delayed(),
+            92 if self.users.creates_bare_workloads && self.rng.bool() => self.race_former_leader(),
+            92..94 => self.change_leader(),
+            94 if self.rng.bool() => self.edit_quota(),
             _ => self.world.now += jiff::SignedDuration::from_secs(1),
         }
     }
 
-    /// Runs without faults until every retry is through.
-    fn settle(&mut self) {
-        std::mem::take(&mut self.under_way).into_iter().for_each(|action| self.land(action, None));
-        loop {
+    fn act_as_user(&mut self) {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let occurrence = match rng.u8(..20) {
+            0..6 => Some(self.users.create(world, rng)),
+            6 => users::delete(world, rng),
+            7 => users::suspend(world, rng),
+            8 => users::relabel(world, rng),
+            9 => self.users.resize(world, rng),
+            10..16 => users::end_pod(world, rng),
+            16 => users::finish_bare_workload(world, rng),
+            _ => users::requeue_bare_workload(world, rng),
+        };
+        if let Some(occurrence) = occurrence {
+            self.occurrences.push(occurrence);
+            self.check();
+        }
+    }
+
+    fn names(&self, kind: Kind) -> Vec<String> {
+        self.world.all(kind).map(|it| name(it).to_owned()).collect()
+    }
+
+    /// Has the cluster's other programs look at one object, and returns whether they wrote.
+    fn reconcile(&mut self, kind: Kind, name: &str) -> bool {
+        let before = self.world.unseen.len();
+        cluster::reconcile(&mut self.world, kind, name);
+        let has_written = self.world.unseen.len() > before;
+        if has_written {
+            self.check();
+        }
+        has_written
+    }
+
+    /// Lets the leader see some changes, decide on some writes, and send some of those in any order.
+    fn run_leader(&mut self) {
+        let unseen = self.world.unseen.len();
+        leader::deliver(&mut self.world, self.rng.usize(..=2 * unseen).min(unseen));
+        for _ in 0..self.rng.u8(..4) {
+            self.outbox.fill(&mut self.world);
+        }
+        for _ in 0..self.rng.usize(..4).min(self.outbox.len()) {
+            let index = self.rng.usize(..self.outbox.len());
+            let Some((sent, reply)) = self.outbox.send(&mut self.world, index) else { continue };
+            let outcome = match self.rng.u8(..20) {
+                0 => {
+                    self.occurrences.push("write lost");
+                    pick(&mut self.rng, &[Outcome::Unknown, Outcome::Refused])
+                }
+                1 => {
+                    self.occurrences.push("reply lost");
+                    self.land(sent);
+                    Outcome::Unknown
+                }
+                2 => {
+                    self.delayed.push(sent);
+                    Outcome::Unknown
+                }
+                3 => {
+                    self.occurrences.push("write repeated");
+                    self.delayed.push(sent.clone());
+                    self.land(sent)
+                }
+                _ => self.land(sent),
+            };
+            reply(&mut self.world, outcome);
+        }
+    }
+
+    fn start_leader(&mut self) {
+        let bare = self.world.all(WORKLOAD).filter(|it| is_bare(it)).map(|it| uid(it).to_owned());
+        self.overlooked_reservations.extend(bare.filter(|it| self.late_reservations.contains(it)));
+        self.world.restart();
+    }
+
+    /// Replaces the leader just after it has sent some writes.
+    fn change_leader(&mut self) {
+        self.world.deliver();
+        while self.outbox.len() < 4 && self.outbox.fill(&mut self.world) {}
+        while self.outbox.len() > 0 {
+            self.delayed.extend(self.outbox.send(&mut self.world, 0).map(|(sent, _)| sent));
+        }
+        self.delayed_of_former_leaders.append(&mut self.delayed);
+        self.start_leader();
+        self.occurrences.push("leader changed");
+        for _ in 0..self.rng.u8(..3) {
+            self.run_leader();
+            self.land_one_delayed();
+        }
+    }
+
+    /// Has a new leader give quota to urgent Workloads while a former leader's reservation of it is under way.
+    /// Chance alone hardly ever does that.
+    fn race_former_leader(&mut self) {
+        self.settle();
+        let occurrence = self.users.create(&mut self.world, &mut self.rng);
+        self.occurrences.push(occurrence);
+        let (late, workload) = loop {
             self.world.deliver();
-            match (self.world.next_action(), self.world.engine.next_time()) {
-                (Some(action), _) => self.land(action, None),
-                (None, Some(time)) => self.world.now = self.world.now.max(time),
-                (None, None) => return,
+            if !self.outbox.fill(&mut self.world) {
+                return;
+            }
+            let Some((sent, reply)) = self.outbox.send(&mut self.world, 0) else { continue };
+            if let Some(workload) = sent.reserved_workload() {
+                break (sent, workload);
+            }
+            let outcome = self.land(sent);
+            reply(&mut self.world, outcome);
+        };
+        let rivals = self.users.create_rivals(&mut self.world, &workload);
+        self.start_leader();
+        for _ in &rivals {
+            self.send_next();
+        }
+        self.land_for_former_leader(late);
+        if self.rng.bool() {
+            self.start_leader();
+        }
+        self.settle();
+        for rival in rivals {
+            self.world.mark(&rival, self.world.true_condition("Finished", "Succeeded"));
+        }
+    }
+
+    fn edit_quota(&mut self) {
+        // A write made under the old quota would be no fault, so none is left to land after the edit.
+        self.settle();
+        let queue = pick(&mut self.rng, &QUEUES);
+        self.world.change(CLUSTER_QUEUE, queue, json!({"spec": random::queue_spec(&mut self.rng)}));
+        self.world.deliver();
+        self.counts = recount::count_reservations(&self.world, &self.late_reservations);
+        self.occurrences.push("quota edited");
+    }
+
+    fn land_one_delayed(&mut self) {
+        if let Some(index) = self.rng.choice(0..self.delayed.len()) {
+            let sent = self.delayed.swap_remove(index);
+            if self.land(sent) == Outcome::Stored {
+                self.occurrences.push("late write stored");
             }
         }
+        if let Some(index) = self.rng.choice(0..self.delayed_of_former_leaders.len()) {
+            let sent = self.delayed_of_former_leaders.swap_remove(index);
+            self.land_for_former_leader(sent);
+        }
     }
 
-    /// Returns how many were preempted on the way.
-    fn come_to_rest(&mut self) -> u32 {
-        for evictions in 0..200 {
+    fn land_for_former_leader(&mut self, sent: Sent) {
+        let holders = |world: &World| -> BTreeSet<String> {
+            world.all(WORKLOAD).filter(|it| holds_quota(it)).map(|it| uid(it).to_owned()).collect()
+        };
+        let before = holders(&self.world);
+        if self.store(sent) == Outcome::Stored {
+            self.occurrences.push("former leader's write stored");
+            for workload in &holders(&self.world) - &before {
+                self.late_reservations.insert(workload);
+                self.occurrences.push("former leader's reservation stored");
+                let counts = recount::count_reservations(&self.world, &BTreeSet::new());
+                if recount::find_overdraft(&self.counts, &counts).is_some() {
+                    self.occurrences.push("former leader's reservation beyond quota");
+                }
+            }
+            self.check();
+        }
+    }
+
+    fn land(&mut self, sent: Sent) -> Outcome {
+        let outcome = self.store(sent);
+        if outcome == Outcome::Stored {
+            self.check();
+        }
+        outcome
+    }
+
+    /// Hands a request to the API server, and notes what it changed. The caller checks the invariants.
+    fn store(&mut self, sent: Sent) -> Outcome {
+        let target = match &sent {
+            Sent::Write(write) => Some((write.kind, write.target.key.clone())),
+            Sent::Creation(_) => None,
+        };
+        let marks = |world: &World| target.as_ref().and_then(|it| Some(marks(it.0, world.objects.get(it)?)));
+        let before = marks(&self.world).unwrap_or_default();
+        let outcome = sent.land(&mut self.world);
+        if outcome == Outcome::Stored {
+            self.stored_writes += 1;
+            let after = marks(&self.world).unwrap_or_default();
+            self.occurrences.extend(after.into_iter().filter(|mark| !before.contains(mark)));
+        }
+        outcome
+    }
+
+    /// Checks the invariants that hold at every moment.
+    fn check(&mut self) {
+        let world = &self.world;
+        let started = recount::check_started_jobs_are_admitted(world);
+        self.late_reservations.retain(|late| {
+            !started.contains(&late.as_str()) && world.all(WORKLOAD).any(|it| uid(it) == late && holds_quota(it))
+        });
+        self.overlooked_reservations.retain(|it| self.late_reservations.contains(it));
+        let counts = recount::count_reservations(world, &self.late_reservations);
+        if let Some(overdraft) = recount::find_overdraft(&self.counts, &counts) {
+            panic!("the reservations exceed quota: {overdraft:?}");
+        }
+        self.counts = counts;
+        self.users.enlarged.retain(|workload| holds_quota(world.get(WORKLOAD, workload)));
+        recount::check_pods_are_reserved(world, &self.users.enlarged);
+    }
+
+    /// Runs without faults until every program has done all that it will, and every retry is through.
+    fn settle(&mut self) {
+        while !self.delayed.is_empty() || !self.delayed_of_former_leaders.is_empty() {
+            self.land_one_delayed();
+        }
+        for _ in 0..5000 {
+            if !self.send_next() && !self.reconcile_all() {
+                let Some(time) = leader::next_timer(&self.world) else { return self.count_late_reservations() };
+                self.world.now = self.world.now.max(time);
+            }
+        }
+        panic!("the writes do not stop: {:?}", self.world.writes.last());
+    }
+
+    /// Carries out the leader's next action on a current view and without faults, and returns whether it had one.
+    fn send_next(&mut self) -> bool {
+        self.world.deliver();
+        let has_action = self.outbox.len() > 0 || self.outbox.fill(&mut self.world);
+        if has_action && let Some((sent, reply)) = self.outbox.send(&mut self.world, 0) {
+            let outcome = self.land(sent);
+            reply(&mut self.world, outcome);
+        }
+        has_action
+    }
+
+    /// Returns whether anything was written.
+    fn reconcile_all(&mut self) -> bool {
+        let mut has_written = false;
+        for kind in cluster::KINDS {
+            for name in self.names(kind) {
+                has_written |= self.reconcile(kind, &name);
+            }
+        }
+        has_written
+    }
+
+    /// Ends the window of the late reservations that the leader has seen and not evicted, which must therefore fit.
+    fn count_late_reservations(&mut self) {
+        let is_evicted = |late: &str| self.world.all(WORKLOAD).any(|it| uid(it) == late && is_true(it, "Evicted"));
+        self.late_reservations.retain(|late| is_evicted(late) || self.overlooked_reservations.contains(late));
+        self.check();
+    }
+
+    fn come_to_rest(&mut self) {
+        for _ in 0..200 {
             self.settle();
-            let Some(victim) = self.random_workload("Evicted") else { return evictions };
-            self.world.give_up(&victim);
+            let Some(occurrence) = users::requeue_bare_workload(&mut self.world, &mut self.rng) else { return };
+            self.occurrences.push(occurrence);
+            self.check();
         }
-        panic!("seed {}: preemption does not end", self.seed);
-    }
-
-    fn check_at_rest(&mut self) {
-        for ((node, flavor), count) in
-            recount_all(&self.world).into_iter().filter(|((node, _), _)| QUEUES.contains(&&**node))
-        {
-            let reported =
-                &self.world.get(CLUSTER_QUEUE, &node)["status"]["flavorsReservation"][flavor]["resources"][0]["total"];
-            assert_eq!(number(reported), Some(count.used), "seed {}: {node}", self.seed);
-        }
-        for pending in self.world.all(WORKLOAD).filter(|it| !is_true(it, "QuotaReserved")) {
-            let why = self.world.why(name(pending));
-            assert!(
-                ["Short of quota", "Behind", "Can never fit"].iter().any(|kind| why.starts_with(kind)),
-                "seed {}: {why}",
-                self.seed
-            );
-        }
-        // A new process counts everything afresh. Had the running totals drifted, it would decide something.
-        self.world.writes.clear();
-        self.world.restart();
-        self.settle();
-        assert_eq!(self.world.writes, [], "seed {}", self.seed);
+        panic!("preemption does not end");
     }
 }
 
+/// The [`OCCURRENCES`] that show in a stored object. One has happened when a write of the engine makes it show.
+fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
+    let marks = match kind {
+        JOB => vec![(!is_suspended(object), "Job started"), (is_suspended(object), "Job stopped")],
+        JOB_SET => vec![(!is_suspended(object), "JobSet started"), (is_suspended(object), "JobSet stopped")],
+        WORKLOAD => vec![
+            (state(object, "Evicted") == "True/Preempted", "Workload preempted"),
+            (is_true(object, "PodsReady"), "Workload's pods ready"),
+            (!items(&object["status"]["reclaimablePods"]).is_empty(), "Workload's pods reclaimed"),
+            (state(object, "Finished") == "True/Succeeded", "Workload finished after its job"),
+            (is_deleted(object), "Workload replaced"),
+        ],
+        _ => Vec::new(),
+    };
+    marks.into_iter().filter(|(shows, _)| *shows).map(|(_, mark)| mark).collect()
+}
+
 #[test]
-fn nothing_is_over_admitted_the_books_add_up_and_preemption_ends() {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(150, |count| count.parse().unwrap());
-    let mut preemptions = 0;
+fn nothing_runs_beyond_quota_the_books_add_up_and_everything_comes_to_rest() {
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+    let mut totals = BTreeMap::from(OCCURRENCES.map(|occurrence| (occurrence, 0)));
     for seed in 0..seeds {
         let mut simulation = Simulation::new(seed);
-        for _ in 0..2 {
-            (0..200).for_each(|_| simulation.step());
-            preemptions += u64::from(simulation.come_to_rest());
-            simulation.check_at_rest();
-        }
+        let result = catch_unwind(AssertUnwindSafe(|| simulation.run()));
+        assert!(result.is_ok(), "seed {seed} fails, as printed above");
+        simulation.occurrences.iter().for_each(|occurrence| *totals.get_mut(occurrence).unwrap() += 1);
     }
-    assert!(preemptions > seeds / 2, "only {preemptions} preemptions: the simulation has stopped reaching them");
+    assert!(totals.values().all(|total| *total > 0), "something no longer happens: {totals:#?}");
+    assert!(totals["Workload preempted"] > seeds / 2, "too few preemptions: {totals:#?}");
 }

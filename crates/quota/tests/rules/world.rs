@@ -247,8 +247,9 @@ impl World {
         panic!("the writes do not stop: {:#?}", &self.writes[self.writes.len() - 6..]);
     }
 
-    pub(crate) fn carry_out(&mut self, request: Request) -> ActionResult {
-        let prepared = match request {
+    /// Makes the write for a request, from the objects as they are now.
+    pub(crate) fn prepare(&self, request: Request) -> Prepared {
+        match request {
             Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
             Request::Create(_, object) => Prepared::CreateWorkload { namespace: "".into(), object },
             Request::Prepare(task) => {
@@ -256,8 +257,11 @@ impl World {
                 let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key)));
                 task.prepare(job, workload)
             }
-        };
-        match prepared {
+        }
+    }
+
+    pub(crate) fn carry_out(&mut self, request: Request) -> ActionResult {
+        match self.prepare(request) {
             Prepared::Nothing(result) => result,
             Prepared::Write(write) => ActionResult::Wrote(self.write(write)),
             Prepared::CreateWorkload { object, .. }

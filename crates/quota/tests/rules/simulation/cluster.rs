@@ -1,0 +1,142 @@
+//! The other programs of a cluster: the Job and JobSet controllers, the kubelets and the garbage collector.
+//!
+//! Each looks at one object at a time, and lags because the simulation chooses when.
+
+use berth_api::batch::JOB;
+use berth_api::jobset::JOB_SET;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::Kind;
+
+use super::stored::*;
+use crate::world::*;
+
+const GRACE_SECONDS: i64 = 30;
+
+/// The kinds that [`reconcile`] acts on.
+pub(super) const KINDS: [Kind; 4] = [JOB_SET, JOB, POD, WORKLOAD];
+
+/// Takes the next step for one object. It ends no pod that has not been told to stop.
+pub(super) fn reconcile(world: &mut World, kind: Kind, name: &str) {
+    let object = world.get(kind, name);
+    let is_owner = |uid_of_owner| world.all(JOB).chain(world.all(JOB_SET)).any(|job| uid(job) == uid_of_owner);
+    match kind {
+        _ if object.is_null() => {}
+        POD if is_deleted(object) => world.change(POD, name, json!({"metadata": {"finalizers": null}})),
+        JOB | JOB_SET if is_deleted(object) => finish_deletion(world, kind, &object.clone()),
+        _ if !is_deleted(object) && !owner_uid(object).is_none_or(is_owner) => delete(world, kind, name),
+        POD if object["status"]["phase"] == "Pending" => set_phase(world, name, "Running"),
+        JOB if is_live(object) => reconcile_job(world, &object.clone()),
+        JOB_SET if is_live(object) => reconcile_job_set(world, &object.clone()),
+        _ => {}
+    }
+}
+
+/// A pod that runs is also ready.
+pub(super) fn set_phase(world: &mut World, pod: &str, phase: &str) {
+    world.change(POD, pod, json!({"status": {"phase": phase}}));
+}
+
+fn delete(world: &mut World, kind: Kind, name: &str) {
+    let time = world.time(if kind == POD { GRACE_SECONDS } else { 0 });
+    world.change(kind, name, json!({"metadata": {"deletionTimestamp": time}}));
+}
+
+/// Orphans or deletes one dependent of a job, as its finalizer asks, and lets the job go when none is left.
+fn finish_deletion(world: &mut World, kind: Kind, job: &Value) {
+    let orphans = job["metadata"]["finalizers"][0] == "orphan";
+    let all = || KINDS.into_iter().flat_map(|kind| dependents(world, kind, job).map(move |it| (kind, it)));
+    let next = all().find(|(_, it)| orphans || !is_deleted(it)).map(|(kind, it)| (kind, name(it).to_owned()));
+    let is_any_left = all().next().is_some();
+    match next {
+        Some((kind, name)) if orphans => world.change(kind, &name, json!({"metadata": {"ownerReferences": null}})),
+        Some((kind, name)) => delete(world, kind, &name),
+        None if is_any_left => {}
+        None => world.change(kind, name(job), json!({"metadata": {"finalizers": null}})),
+    }
+}
+
+fn owned_by(owner: &Value) -> Value {
+    let (api_version, kind) = (&owner["apiVersion"], &owner["kind"]);
+    json!([{"apiVersion": api_version, "kind": kind, "name": name(owner), "uid": uid(owner), "controller": true}])
+}
+
+/// Stores these fields of a job's status and its one true condition, if any has changed.
+fn report(world: &mut World, kind: Kind, job: &Value, mut status: Value, true_condition: Option<&str>) {
+    let keep_or_make = |r#type| match is_true(job, r#type) {
+        true => condition(job, r#type).clone(),
+        false => world.true_condition(r#type, r#type),
+    };
+    status["conditions"] = true_condition.map(keep_or_make).into_iter().collect();
+    if status.as_object().unwrap().iter().any(|(field, value)| job["status"][field] != *value) {
+        world.change(kind, name(job), json!({"status": status}));
+    }
+}
+
+fn reconcile_job(world: &mut World, job: &Value) {
+    let pods = |is_wanted: &dyn Fn(&Value) -> bool| -> Vec<String> {
+        dependents(world, POD, job).filter(|pod| is_wanted(pod)).map(|pod| name(pod).into()).collect()
+    };
+    let in_phase = |phase: &str| pods(&|pod| pod["status"]["phase"] == phase && !is_deleted(pod)).len();
+    let active = pods(&|pod| has_not_ended(pod) && !is_deleted(pod));
+    let terminating = pods(&|pod| has_not_ended(pod) && is_deleted(pod)).len();
+    let (ready, succeeded, has_failed) = (in_phase("Running"), in_phase("Succeeded"), in_phase("Failed") > 0);
+    let [parallelism, completions] =
+        ["parallelism", "completions"].map(|field| usize::try_from(number(&job["spec"][field])).unwrap());
+    let ends = [(has_failed, "Failed"), (succeeded >= completions, "Complete"), (is_suspended(job), "Suspended")];
+    let stopped_as = ends.into_iter().find(|(holds, _)| *holds).map(|(_, r#type)| r#type);
+    let wanted = if stopped_as.is_some() { 0 } else { parallelism.min(completions - succeeded) };
+
+    active.iter().skip(wanted).for_each(|pod| delete(world, POD, pod));
+    for index in active.len()..wanted {
+        let version = job["metadata"]["resourceVersion"].as_str().unwrap();
+        let pod = objects::named("v1", "Pod", TEAM, &format!("{}-{version}-{index}-{succeeded}", name(job)));
+        let metadata = json!({"ownerReferences": owned_by(job), "finalizers": ["kubelet"]});
+        let pod = with(pod, job["spec"]["template"].clone());
+        world.put(with(pod, json!({"metadata": metadata, "status": {"phase": "Pending"}})));
+    }
+    let terminating = terminating + active.len().saturating_sub(wanted);
+    let mut status =
+        json!({"active": wanted, "ready": ready.min(wanted), "succeeded": succeeded, "terminating": terminating});
+    if !is_suspended(job) && job["status"]["startTime"].is_null() {
+        status["startTime"] = json!(world.time(0));
+    }
+    report(world, JOB, job, status, stopped_as);
+}
+
+fn reconcile_job_set(world: &mut World, job_set: &Value) {
+    let (mut statuses, mut is_complete) = (Vec::new(), true);
+    for replicated_job in items(&job_set["spec"]["replicatedJobs"]) {
+        let role = replicated_job["name"].as_str().unwrap();
+        let children: Vec<_> =
+            (0..number(&replicated_job["replicas"])).map(|index| format!("{}-{role}-{index}", name(job_set))).collect();
+        let count = |holds: fn(&Value) -> bool| children.iter().filter(|child| holds(world.get(JOB, child))).count();
+        let succeeded = count(|job| is_true(job, "Complete"));
+        let active = count(|job| number(&job["status"]["active"]) > 0);
+        let ready = count(|job| {
+            let pods = number(&job["status"]["ready"]) + number(&job["status"]["succeeded"]);
+            !job.is_null() && is_live(job) && pods >= number(&job["spec"]["parallelism"])
+        });
+        statuses.push(json!({"name": role, "active": active, "ready": ready, "succeeded": succeeded}));
+        is_complete &= succeeded == children.len();
+        children.iter().for_each(|child| reconcile_child(world, job_set, &replicated_job["template"]["spec"], child));
+    }
+    let stopped_as = if is_complete { Some("Completed") } else { is_suspended(job_set).then_some("Suspended") };
+    report(world, JOB_SET, job_set, json!({"replicatedJobsStatus": statuses}), stopped_as);
+}
+
+/// Creates, suspends or resumes one Job of a JobSet. One that resumes gets the JobSet's present pod template.
+fn reconcile_child(world: &mut World, job_set: &Value, spec: &Value, child: &str) {
+    let (job, suspend) = (world.get(JOB, child), is_suspended(job_set));
+    let spec = with(spec.clone(), json!({"suspend": suspend}));
+    if job.is_null() {
+        let job = with_spec("batch/v1", "Job", TEAM, child, spec);
+        world.put(with(job, json!({"metadata": {"ownerReferences": owned_by(job_set)}})));
+    } else if is_live(job) && is_suspended(job) != suspend {
+        world.change(JOB, child, json!({"spec": if suspend { json!({"suspend": true}) } else { spec }}));
+    } else {
+        return;
+    }
+    // A known gap is left out here: the Job controller does not lag behind a child's start. The engine frees the quota
+    // of a stopped JobSet whose children are unsuspended and have no pods yet, and those would then run without any.
+    reconcile(world, JOB, child);
+}

@@ -1,0 +1,83 @@
+//! Random queues, Workloads and jobs.
+
+use fastrand::Rng;
+
+use crate::world::*;
+
+pub(super) const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
+pub(super) const FLAVORS: [&str; 2] = ["default", "spot"];
+
+pub(super) fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())].clone()
+}
+
+pub(super) fn quotas(rng: &mut Rng, most: u32) -> Value {
+    let mut flavor = |name| {
+        let mut quota = json!({"name": "cpu", "nominalQuota": rng.u32(..=most)});
+        for limit in ["borrowingLimit", "lendingLimit"] {
+            if rng.u8(..4) == 0 {
+                quota[limit] = json!(rng.u32(..5));
+            }
+        }
+        json!({"name": name, "resources": [quota]})
+    };
+    json!([{"coveredResources": ["cpu"], "flavors": FLAVORS.map(&mut flavor)}])
+}
+
+pub(super) fn queue_spec(rng: &mut Rng) -> Value {
+    let reclaim = pick(rng, &["Never", "LowerPriority", "Any"]);
+    let search = ["MayStopSearch", "TryNextFlavor"];
+    json!({
+        "cohortName": pick(rng, &["", "root", "root", "left", "left", "right"]),
+        "resourceGroups": quotas(rng, 8),
+        "queueingStrategy": pick(rng, &["StrictFIFO", "BestEffortFIFO", "BestEffortFIFO"]),
+        "fairSharing": {"weight": rng.u32(..4)},
+        "flavorFungibility": {"whenCanBorrow": pick(rng, &search), "whenCanPreempt": pick(rng, &search)},
+        "preemption": {
+            "withinClusterQueue": pick(rng, &["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
+            "reclaimWithinCohort": reclaim,
+            "borrowWithinCohort": {"policy": if reclaim != "Never" && rng.bool() { "LowerPriority" } else { "Never" }},
+        },
+    })
+}
+
+/// A Workload that no job owns.
+pub(super) fn bare_workload(rng: &mut Rng, name: &str) -> Value {
+    let mut workload = ranked(name, &rng.u32(1..4).to_string(), pick(rng, &QUEUES), rng.i32(0..3));
+    let first = with(workload["spec"]["podSets"][0].take(), json!({"count": rng.u32(1..4)}));
+    workload["spec"]["podSets"] = match rng.u8(..6) {
+        0 => json!([with(first, json!({"minCount": 1}))]),
+        1 => json!([first, with(first.clone(), json!({"name": "second", "count": 1}))]),
+        _ => json!([first]),
+    };
+    workload
+}
+
+/// The WorkloadPriorityClasses. Each one's value is its index.
+pub(super) const PRIORITY_CLASSES: [&str; 3] = ["low", "middle", "high"];
+
+fn queued(rng: &mut Rng, job: Value) -> Value {
+    let (queue, class) = (pick(rng, &QUEUES), pick(rng, &PRIORITY_CLASSES));
+    let labels = json!({objects::QUEUE_LABEL: queue, "kueue.x-k8s.io/priority-class": class});
+    with(job, json!({"metadata": {"labels": labels}, "spec": {"suspend": true}}))
+}
+
+pub(super) fn job(rng: &mut Rng, name: &str) -> Value {
+    let (job, parallelism) = (objects::job(TEAM, name, &rng.u32(1..4).to_string(), "ready"), rng.u32(1..4));
+    let mut job = with(job, json!({"spec": {"parallelism": parallelism, "completions": parallelism + rng.u32(..2)}}));
+    if rng.u8(..3) == 0 {
+        job["metadata"]["annotations"] = json!({"kueue.x-k8s.io/job-min-parallelism": "1"});
+    }
+    queued(rng, job)
+}
+
+pub(super) fn job_set(rng: &mut Rng, name: &str) -> Value {
+    let roles = &["workers", "leader"][..rng.usize(1..3)];
+    let replicated_job = |role| {
+        let (pods, template) = (rng.u32(1..3), objects::pod_template(&rng.u32(1..3).to_string(), "ready"));
+        let spec = json!({"parallelism": pods, "completions": pods, "template": template});
+        json!({"name": role, "replicas": rng.u32(1..3), "template": {"spec": spec}})
+    };
+    let spec = json!({"replicatedJobs": roles.iter().map(replicated_job).collect::<Value>()});
+    queued(rng, with_spec(objects::JOB_SET, "JobSet", TEAM, name, spec))
+}
