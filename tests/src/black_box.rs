@@ -1,4 +1,4 @@
-//! The built binaries, on real control planes, under the chart's RBAC.
+//! Black-box tests of the built binaries, on real control planes and under the chart's RBAC.
 
 #![forbid(unsafe_code)]
 #![cfg(test)]
@@ -24,7 +24,7 @@ use berth_testbed::objects::{self, true_condition};
 use berth_testbed::{Client, Cluster, Handle, Release, Replica, crds};
 use serde_json::{Value, json};
 
-/// The control plane of the tests that keep to their own namespace and names.
+/// The control plane that is shared by the tests that keep to their own namespace and names.
 fn shared() -> Result<&'static Cluster> {
     static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| Cluster::start("shared"));
     CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))
@@ -39,7 +39,8 @@ fn restorable() -> Result<(&'static Cluster, MutexGuard<'static, ()>)> {
     Ok((CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))?, turn))
 }
 
-/// Makes a namespace whose LocalQueue `main` leads to a ClusterQueue of the same name, and returns that.
+/// Creates a namespace whose LocalQueue `main` points at a ClusterQueue of the namespace's name. Returns the
+/// ClusterQueue.
 fn team(admin: &Client, name: &str, cpu: &str) -> Result<Handle> {
     for object in [objects::namespace(name), objects::flavor(name, json!({})), objects::local_queue(name, "main", name)]
     {
@@ -53,7 +54,7 @@ struct Scope {
     name: &'static str,
     admin: &'static Client,
     release: Release<'static>,
-    /// Keeps a controller to the namespace.
+    /// The `--namespace` flag that limits a controller to this namespace.
     flag: String,
 }
 
@@ -74,7 +75,8 @@ impl Scope {
         Ok(job_set)
     }
 
-    /// Returns once berth-ttl has dealt with every JobSet stored so far: its watch delivers them in order.
+    /// Waits until berth-ttl has handled every JobSet stored so far. It deletes a marker after them, since its watch
+    /// delivers them in order.
     fn await_ttl_pass(&self) -> Result<()> {
         self.finished_job_set("marker", 0, 5)?.wait_gone()
     }
@@ -85,7 +87,7 @@ fn complete(job_set: &Handle, seconds_ago: i64) -> Result<()> {
     job_set.patch_status(json!({"terminalState": "Completed", "conditions": conditions})).map(drop)
 }
 
-/// A control plane that runs no pods.
+/// Starts a control plane that runs no pods.
 fn api_server(name: &str, definitions: &[Value]) -> Result<Cluster> {
     let cluster = Cluster::start_api_server(name)?;
     crds::install(&cluster.admin, definitions)?;

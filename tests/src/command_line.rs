@@ -5,7 +5,7 @@ use anyhow::Result;
 use berth_testbed::built;
 use serde_json::json;
 
-/// Runs a binary that is expected to refuse, and returns its one line.
+/// Runs a binary that is expected to refuse its input, and returns the one line that it prints.
 pub(crate) fn refusal(binary: &str, flags: &[&str], variables: &[(&str, &str)]) -> Result<String> {
     let home = tempfile::tempdir()?;
     let mut command = Command::new(built(binary)?);

@@ -9,7 +9,7 @@ const RETRY: SignedDuration = SignedDuration::from_secs(2);
 const TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=6s", "--leader-elect-retry-period=2s"];
 
-/// The leader and the standby.
+/// Starts two replicas, and returns the leader and the standby.
 fn pair(scope: &Scope) -> Result<(Replica<'static>, Replica<'static>)> {
     let pair = (scope.start("berth-ttl", &TIMING)?, scope.start("berth-ttl", &TIMING)?);
     assert!(pair.0.leads()? && !pair.1.leads()?);
@@ -85,7 +85,7 @@ fn a_leader_that_cannot_renew_stops_writing_and_can_lead_again() -> Result<()> {
     let scope = Scope::new("deadline")?;
     let (former, proxy) = scope.release.start_behind_proxy("berth-ttl", &[&TIMING[..], &[&scope.flag]].concat())?;
     scope.await_ttl_pass()?;
-    // Only the Lease is out of reach: its watches flow, and a delete would get through.
+    // Only the Lease is out of reach. The watches still work, and a delete would get through.
     proxy.set(Faults { hold_writes: Some("leases"), ..Faults::default() });
     wait_until("the deadline to pass", || Ok(!former.leads()?))?;
     let due = scope.finished_job_set("due", 0, 5)?;

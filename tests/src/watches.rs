@@ -1,4 +1,4 @@
-//! A view can be trusted, or is known not to be.
+//! Tests that a controller's cache is either up to date, or known not to be.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{Scope, complete, restorable, team};
 
 const NO_ELECTION: &str = "--leader-elect=false";
-/// Where no garbage collector runs to finish a foreground deletion.
+/// The flag for control planes without a garbage collector, where a foreground deletion never ends.
 const IN_BACKGROUND: &str = "--propagation-policy=background";
 
 #[test]
@@ -78,7 +78,7 @@ fn late_crds_are_picked_up_and_an_unreadable_object_harms_only_itself() -> Resul
 
 #[test]
 fn watches_recover_within_45_seconds_of_every_connection_going_silent() -> Result<()> {
-    // The Lease notices first. Without one, a watch has to.
+    // With leader election, the Lease's requests notice the silence first. Without it, a watch has to.
     let (elected, alone) = (Scope::new("silent-elected")?, Scope::new("silent-alone")?);
     let (_leader, first) = elected.release.start_behind_proxy("berth-ttl", &[&elected.flag])?;
     let (replica, second) = alone.release.start_behind_proxy("berth-ttl", &[&alone.flag, NO_ELECTION])?;
@@ -113,7 +113,7 @@ fn a_timeout_stops_no_job_whose_readiness_a_silent_watch_has_hidden() -> Result<
     Ok(())
 }
 
-/// Each of three pages was refused once, and asked for again no sooner than `Retry-After` said.
+/// Asserts that each of three pages was refused once, and requested again no sooner than `Retry-After` said.
 #[track_caller]
 fn assert_each_page_was_asked_for_twice(proxy: &Proxy) {
     let mut reads = proxy.reads();
@@ -201,7 +201,7 @@ fn after_a_restore_of_etcd_quota_follows_what_was_restored() -> Result<()> {
     first.wait("its admission", |it| is_true(it, "Admitted"))?;
     cluster.back_up()?;
 
-    // Far enough that the restored etcd does not reach these versions again.
+    // Advance the resourceVersion far enough that the restored etcd does not reach these versions again.
     (0..300).try_for_each(|turn| queue.patch(json!({"metadata": {"labels": {"turn": turn.to_string()}}})).map(drop))?;
     first.apply_status("test", finished.clone())?;
     queue.wait("its quota to be free", |it| it["status"]["reservingWorkloads"] == 0)?;

@@ -1,4 +1,4 @@
-//! No namespace and no kind of write starves another.
+//! Tests that no namespace and no kind of write starves another.
 
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, condition, is_true};
@@ -9,7 +9,7 @@ use crate::{Scope, complete, restorable, team};
 
 const HANGING: Option<&str> = Some("/namespaces/hanging-");
 
-/// So it did not take a timeout to free a slot.
+/// Asserts that no write has timed out, which shows that it did not take a timeout to free a slot.
 #[track_caller]
 fn assert_no_write_has_timed_out(replica: &Replica) -> Result<()> {
     for verb in [r#"verb="create""#, r#"verb="patch""#, r#"verb="delete""#] {
@@ -82,7 +82,7 @@ fn every_kind_of_write_keeps_a_share_of_a_flood_of_decisions() -> Result<()> {
     let first = admin.create(&objects::workload("flood", &copy_name("fits", 0), "1"))?;
     cluster.multiply(&first.get()?, FLOOD)?;
     let too_large = admin.create(&objects::workload("flood", "too-large", "20k"))?;
-    // The flood lasts for longer than any wait below.
+    // At this rate, the flood lasts longer than any wait below.
     let flags = ["--leader-elect=false", "--kube-api-qps=15", "--ledger-interval=1s"];
     let _replica = Release::install(cluster, "flood-system")?.start("berth-quota", &flags)?;
 

@@ -1,3 +1,5 @@
+//! The controller of berth-eviction, which connects the watches and the writer to the eviction engine.
+
 use berth_api::karmada::{BINDING_KINDS, Binding};
 use berth_api::meta::{Kind, Revision, Undecodable};
 use berth_core::write::Outcome;
@@ -57,7 +59,8 @@ impl Assessor {
         self.engine.next_time()
     }
 
-    /// Verdicts wait here for their turn, so that of several changes only the last is told.
+    /// Emits Events that say why tasks are kept. They are made only when the Event queue has room, so that of several
+    /// quick changes only the last is reported.
     fn explain(&mut self, writer: &Writer<Message>, now: Timestamp) {
         while let Some((events, has_changed)) =
             self.engine.next_explanations(now, |namespace| writer.has_room_for_events_in(namespace))
@@ -87,7 +90,7 @@ impl Controller for Assessor {
             Message::Watched(kind, Update::Removed(key, Removal::Deleted)) => return self.engine.remove(&(key, kind)),
             Message::Patched(result) => (result.id.1, self.engine.complete_patch(result, now)),
         };
-        // To a standby, the leader is someone else.
+        // Only the leader counts foreign removals: a standby would count the leader's own.
         if self.is_leader && foreign > 0 {
             self.counters.count_foreign(kind, foreign);
         }

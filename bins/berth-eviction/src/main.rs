@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use berth_eviction_rules::AssessmentFlags;
 use berth_runtime::{CommonFlags, ScopeFlags};
 
-/// Assesses the graceful eviction tasks of Karmada's bindings, and removes those whose old copy may go.
+/// Assesses the graceful eviction tasks of Karmada's bindings, and removes a task once its old copy may be deleted.
 #[derive(clap::Parser)]
 #[command(version)]
 struct Flags {

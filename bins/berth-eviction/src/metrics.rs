@@ -1,3 +1,5 @@
+//! The metrics of berth-eviction.
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use berth_api::karmada::BINDING_KINDS;
@@ -42,7 +44,7 @@ impl Counters {
                 vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0, 21_600.0, 86_400.0],
             )?,
         };
-        // An alert sees the first of these only if the series was there before.
+        // Create these series at zero, because an alert on `increase` misses the first sample of a new series.
         for kind in BINDING_KINDS {
             counters.unreplaced.with_label_values(&[kind.name]);
             counters.count_foreign(kind, 0);
@@ -79,7 +81,7 @@ struct HeldSeries {
     oldest: Timestamp,
 }
 
-/// Ages are worked out when they are scraped.
+/// The gauges of kept tasks. This is a collector of its own, so that ages are computed at scrape time.
 #[derive(Clone)]
 pub(crate) struct HeldTaskGauges {
     rows: Arc<Mutex<Vec<HeldSeries>>>,
@@ -96,7 +98,7 @@ impl HeldTaskGauges {
         registry::register("gauge", Self { rows: Arc::default(), gauges })
     }
 
-    /// `None` on a standby.
+    /// Replaces the series with the engine's counts. A standby passes `None`, and exports none.
     pub(crate) fn publish(&self, engine: Option<&Engine>) {
         let rows = engine.into_iter().flat_map(Engine::held).filter_map(|((kind, reason), held)| {
             Some(HeldSeries { labels: [kind.name, reason], count: held.count, oldest: held.oldest()? })

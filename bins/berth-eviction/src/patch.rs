@@ -1,4 +1,4 @@
-//! Stamps and removes one binding's tasks.
+//! The patch that timestamps and removes one binding's tasks, with its retries after conflicts.
 
 use berth_api::karmada::Binding;
 use berth_api::meta::{Kind, Revision};
@@ -9,7 +9,8 @@ use jiff::Timestamp;
 
 use crate::metrics::Counters;
 
-/// After these the binding gives way to others. Its watch brings it back with no delay.
+/// How often a patch is retried after conflicts before other bindings get a turn. The watch then brings the binding
+/// back with no delay.
 const MAX_ATTEMPTS: u32 = 8;
 
 pub(crate) struct Patch {
@@ -31,7 +32,8 @@ impl Patch {
         PatchResult { id: (self.target.key, self.kind), outcome, released, server_message }
     }
 
-    /// A conflict is an error only if the binding has not changed, as when it came from a webhook.
+    /// Sends the patch, and after a conflict reads and assesses the binding again. A conflict is an error only if the
+    /// binding has not changed, as when a webhook returned it.
     async fn attempt(&mut self, api: &Api, released: &mut Vec<String>) -> Result<Outcome, ApiError> {
         for _ in 0..MAX_ATTEMPTS {
             let edit = self.evictions.assess(Timestamp::now()).edit(self.kind, &self.target);

@@ -1,3 +1,5 @@
+//! The controller of berth-ttl, which connects the watches and the writer to the clean-up engine.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,14 +16,14 @@ use jiff::{SignedDuration, Timestamp};
 use crate::metrics::{Metrics, rule_name};
 use crate::sources::{Sources, WatchEvent, WatchId};
 
-/// How often the server is asked for its time while the clocks disagree.
+/// How often the API server's time is read while the two clocks disagree.
 const CLOCK_RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) enum Message {
     Served(Served),
     Watched(WatchId, WatchEvent),
     Deleted(Deletion, Result<Outcome, ApiError>),
-    /// It was not sent, because a watch that it rests on was dead.
+    /// A delete that was not sent, because a watch that the decision depends on may have missed a change.
     DeleteWithheld(Deletion),
     StatusWritten(Revision, Outcome),
     PoliciesListed(Option<BTreeSet<(Arc<str>, i64)>>),
@@ -35,7 +37,7 @@ pub(crate) struct Cleaner {
     propagation: Propagation,
     dry_run: bool,
     server_clock: ServerClock,
-    /// Set while deletion is held for skew.
+    /// When to read the API server's time again. Set only while deletion is held for clock skew.
     recheck_clock_at: Option<Timestamp>,
 }
 
@@ -58,6 +60,7 @@ impl Cleaner {
         })
     }
 
+    /// Compares the local clock with the API server's, and schedules a new reading while they disagree.
     fn read_clock(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Clock {
         let clock = Clock { now, skew: self.server_clock.skew() };
         self.metrics.skew.set(clock.skew.map_or(0, |skew| skew.as_secs()));
@@ -70,7 +73,7 @@ impl Cleaner {
         if self.recheck_clock_at.is_none() {
             tracing::warn!(skew = ?clock.skew, "this clock and the API server's disagree; nothing is deleted");
         }
-        // Compared both ways, because it is this very clock that may jump.
+        // Also recheck if the time is too far ahead, since the local clock may have been set back.
         if self.recheck_clock_at.is_none_or(|at| now >= at || at > after(now, CLOCK_RECHECK)) {
             self.recheck_clock_at = Some(after(now, CLOCK_RECHECK));
             writer.submit_for(Rank::Report, &Name::default(), |api| async move {
@@ -87,7 +90,8 @@ impl Cleaner {
                 let (kind, target) = (deletion.kind, deletion.target.clone());
                 let write = Write { kind, target, change: Change::Delete(self.propagation) };
                 writer.submit_for(Rank::Decision, &write.target.key.namespace.clone(), |api| async move {
-                    // A policy also looks at the namespace's labels and at other objects, which no precondition covers.
+                    // A policy also depends on the namespace's labels and on other objects, which the delete's
+                    // preconditions do not cover.
                     if deletion.policy.is_some() && api.confirm_view_of(&[kind, NAMESPACE]).await.is_err() {
                         return Message::DeleteWithheld(deletion);
                     }

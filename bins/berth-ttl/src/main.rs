@@ -16,19 +16,20 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 #[derive(clap::Parser)]
 #[command(version)]
 struct Flags {
-    /// With foreground an object stays until its dependents have gone; with background it goes first
+    /// How dependents such as pods are deleted: foreground keeps the object until they are gone, and background removes
+    /// it first
     #[arg(long, value_name = "POLICY", default_value = "foreground", value_parser = propagation())]
     propagation_policy: Propagation,
 
-    /// Namespaces take turns, and in each the longest overdue go first; 0 is no limit
+    /// Rate limit for deletes, or 0 for none. Namespaces take turns, and in each the longest overdue go first
     #[arg(long, value_name = "COUNT", default_value_t = 200)]
     max_deletes_per_second: u32,
 
-    /// How long a deletion may wait for finalizers before it is reported
+    /// How long a deletion may wait for finalizers before it is reported as stuck
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     stuck_after: Duration,
 
-    /// Kinds never to watch, such as pods,rayjobs.ray.io
+    /// Kinds never to watch or delete, such as pods,rayjobs.ray.io
     #[arg(long, value_name = "RESOURCE.GROUP", value_delimiter = ',', value_parser = parse_resource)]
     ignore_kinds: Vec<String>,
 
@@ -44,7 +45,8 @@ fn propagation() -> impl TypedValueParser<Value = Propagation> {
         .map(|policy| if policy == "background" { Propagation::Background } else { Propagation::Foreground })
 }
 
-/// A name that matches nothing would leave the kind to be deleted, so the likely slips are refused.
+/// Parses one name of `--ignore-kinds`. Likely typos are refused, because a name that matches nothing would leave the
+/// kind to be deleted.
 fn parse_resource(text: &str) -> Result<String, &'static str> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
     let is_whole =

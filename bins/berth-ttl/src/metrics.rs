@@ -1,3 +1,5 @@
+//! The metrics of berth-ttl.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::lifecycle::Outcome;
@@ -19,7 +21,7 @@ pub(crate) struct Metrics {
     pub skew: IntGauge,
     deletions: IntCounterVec,
     lateness: HistogramVec,
-    /// By [`CountGauge`].
+    /// The object counts, indexed by [`CountGauge`].
     counts: [IntGaugeVec; 5],
     published: BTreeSet<(CountGauge, Vec<String>)>,
 }
@@ -73,7 +75,7 @@ impl Metrics {
         self.deletions.with_label_values(&[kind.group(), kind.name, outcome, rule_name(*rule), policy]).inc();
     }
 
-    /// A series that has no objects any more is removed.
+    /// Sets the object counts, and removes each series that no longer has objects.
     pub(crate) fn publish(&mut self, counts: &BTreeMap<CountKey, u32>) {
         let mut series = BTreeMap::<_, i64>::new();
         for (CountKey { policy, is_dry_run, kind, state }, count) in counts {

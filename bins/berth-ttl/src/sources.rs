@@ -1,4 +1,4 @@
-//! Keeps one watch running for each thing that the engine wants to see.
+//! The watches of berth-ttl, which are started and stopped to match the kinds that the engine needs.
 
 use std::collections::HashMap;
 
@@ -15,14 +15,15 @@ use jiff::Timestamp;
 
 use crate::cleaner::Message;
 
-/// Tells a watch's news from that of an earlier one of the same kind, which may have read objects differently.
+/// The identity of one started watch. It keeps out late events from an earlier watch of the same kind, which may have
+/// read objects differently.
 pub(crate) type WatchId = u64;
 
 pub(crate) enum WatchEvent {
     Policy(Update<Box<Policy>>),
     Namespace(Update<(Name, Labels)>),
     Object(Update<Record>),
-    /// How far usage is booked.
+    /// The time through which the ledger has booked usage.
     Ledger(Update<Timestamp>),
     View(View),
 }
@@ -30,7 +31,7 @@ pub(crate) enum WatchEvent {
 struct ActiveWatch {
     kind: Kind,
     namespace: Name,
-    /// `None` for policies, namespaces and the ledger.
+    /// The kind of work that is watched. `None` for the watches of policies, namespaces and the ledger.
     watched: Option<Watched>,
     _handle: WatchHandle,
 }
@@ -98,6 +99,7 @@ impl Sources {
         }
     }
 
+    /// Starts and stops watches until they match what the engine needs.
     fn sync_watches(&mut self, engine: &mut Engine) {
         self.discovery.ask_about(engine.groups_to_discover());
         let wanted: Vec<Watched> = engine.watched().cloned().collect();

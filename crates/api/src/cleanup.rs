@@ -1,6 +1,7 @@
-//! `berth.dev/v1alpha1` CleanupPolicy.
+//! The CleanupPolicy kind of `berth.dev/v1alpha1`.
 //!
-//! An unknown field in the spec makes a policy unreadable: one from a later release might have narrowed it.
+//! An unknown field in the spec makes a policy unreadable, because a field from a later release might narrow what it
+//! deletes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use crate::meta::{Condition, Kind, KindInfo, LabelSelector, Metadata, objects};
 
 pub const CLEANUP_POLICY: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "CleanupPolicy", "cleanuppolicies");
 
-/// Says when finished batch work is deleted.
+/// A policy that says when finished batch work is deleted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CleanupPolicy {
@@ -24,34 +25,37 @@ objects!(CleanupPolicy);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct CleanupPolicySpec {
-    /// If left out, every kind that berth knows but Pod.
+    /// The kinds that the policy covers. If left out, every kind that berth knows except Pod.
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-list-map-keys" = ["group", "kind"]))]
     pub kinds: Option<Vec<PolicyKind>>,
-    /// If left out, every namespace but kube-system. An empty selector selects that too.
+    /// The namespaces that the policy covers. If left out, all except kube-system. An empty selector includes
+    /// kube-system.
     pub namespace_selector: Option<LabelSelector>,
-    /// Selects objects by their labels.
+    /// The labels that an object must have. If left out, every object is selected.
     pub selector: LabelSelector,
-    /// How long to keep what has succeeded, such as 90m, 7d or 2w. If left out, it is kept.
+    /// How long to keep an object after it has succeeded, such as 90m, 7d or 2w. If left out, there is no time limit.
     pub after_succeeded: Option<String>,
-    /// The same for what has failed.
+    /// How long to keep an object after it has failed, such as 90m, 7d or 2w. If left out, there is no time limit.
     pub after_failed: Option<String>,
     pub history_limit: Option<HistoryLimit>,
-    /// Of the policies that select an object, the highest wins; in a tie, the one that keeps it longest.
+    /// The policy's rank. Of the policies that select an object, the highest priority wins, and in a tie the one that
+    /// keeps the object longest.
     pub priority: i32,
-    /// Also deletes what a GitOps tool such as Argo CD or Flux tracks, which it may then run again.
+    /// Whether to also delete objects that a GitOps tool such as Argo CD or Flux tracks. The tool may then run them
+    /// again.
     pub include_git_ops_managed: bool,
-    /// Only reports what it would delete.
+    /// Whether to only report what would be deleted.
     pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PolicyKind {
-    /// Empty for Pod.
+    /// The kind's API group, which is empty for Pod.
     #[serde(default)]
     pub group: Name,
     pub kind: Name,
-    /// How to read a kind that berth does not know.
+    /// How to tell that an object has finished, for a kind that berth does not know.
     pub lifecycle: Option<CustomLifecycle>,
 }
 
@@ -60,38 +64,39 @@ pub struct PolicyKind {
 pub struct CustomLifecycle {
     /// The API version to read. If left out, the one that the server prefers.
     pub version: Option<Name>,
-    /// Any of these means success.
+    /// The signs of success. Any one of them is enough.
     #[schemars(length(max = 16))]
     pub succeeded: Vec<OutcomeMatcher>,
-    /// Any of these means failure, which outranks success.
+    /// The signs of failure. Any one of them is enough, and failure outranks success.
     #[schemars(length(max = 16))]
     pub failed: Vec<OutcomeMatcher>,
-    /// The field with the finish time, such as .status.endTime. If left out, the condition's lastTransitionTime.
+    /// The path of the field with the finish time, such as .status.endTime. If left out, the matching condition's
+    /// lastTransitionTime.
     pub finished_at: Option<String>,
 }
 
-/// Either a condition or a field.
+/// A test of either a condition or a field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OutcomeMatcher {
-    /// A type in .status.conditions.
+    /// The type of a condition in .status.conditions.
     pub condition: Option<String>,
-    /// The status that it must have. If left out, True.
+    /// The status that the condition must have. If left out, True.
     pub status: Option<String>,
-    /// A path such as .status.phase.
+    /// The path of a field, such as .status.phase.
     pub field: Option<String>,
-    /// The field must have one of these.
+    /// The values of the field that match.
     #[schemars(length(max = 16))]
     pub values: Vec<String>,
 }
 
-/// The most finished objects to keep in each namespace, of each kind.
+/// The most finished objects to keep, for each namespace and kind. The oldest are deleted first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct HistoryLimit {
     pub succeeded: Option<u32>,
     pub failed: Option<u32>,
-    /// Label keys. Each combination of their values is counted apart.
+    /// Label keys to group by. The limit applies separately to each combination of their values.
     #[schemars(length(max = 8))]
     pub group_by: Vec<String>,
 }
@@ -101,15 +106,15 @@ pub struct HistoryLimit {
 pub struct CleanupPolicyStatus {
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Finished objects for which this policy wins.
+    /// The number of finished objects to which this policy applies.
     pub matched: u32,
-    /// Of those, the ones whose time is not up.
+    /// The number of matched objects that are not due yet.
     pub waiting: u32,
-    /// The ones that are about to be deleted. In a dry run, the ones that would be.
+    /// The number of matched objects that are about to be deleted or, in a dry run, would be.
     pub due: u32,
-    /// The ones that have been told to go, and have not yet.
+    /// The number of matched objects whose deletion has started but not ended.
     pub deleting: u32,
-    /// The ones that are kept for one of the reasons in holds.
+    /// The number of matched objects that are kept for one of the reasons in holds.
     pub held: u32,
     pub holds: Vec<HoldCount>,
     /// How many objects this policy has deleted.
@@ -127,6 +132,6 @@ pub struct HoldCount {
 pub struct KindStatus {
     pub group: Name,
     pub kind: Name,
-    /// Watched, Missing, Forbidden, Failing, Ignored, Unknown or Conflicting.
+    /// Whether berth can watch the kind: Watched, Missing, Forbidden, Failing, Ignored, Unknown or Conflicting.
     pub state: Name,
 }

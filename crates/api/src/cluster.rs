@@ -1,4 +1,4 @@
-//! Kubernetes' own kinds, other than those that run work.
+//! Kubernetes' built-in kinds, other than those that run work.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ pub struct Lease {
 pub struct LeaseSpec {
     pub holder_identity: String,
     pub lease_duration_seconds: u32,
-    /// Only ever compared for change: it is on another machine's clock.
+    /// The time of the last renewal. It is only checked for change, because it comes from another machine's clock.
     pub renew_time: Option<String>,
     pub lease_transitions: i32,
 }
@@ -85,7 +85,7 @@ pub struct RuntimeClass {
     pub scheduling: Scheduling,
 }
 
-/// What the API server merges into each pod of a RuntimeClass.
+/// The node selector and tolerations that the API server merges into each pod of a RuntimeClass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Scheduling {
@@ -111,7 +111,7 @@ pub struct PriorityClass {
 #[serde(default)]
 pub struct Secret {
     pub metadata: Metadata,
-    /// In base64.
+    /// The Secret's values, in base64.
     pub data: Labels,
 }
 
@@ -121,12 +121,12 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-/// A webhook configuration or a CRD, read for the calls that it has the API server make.
+/// A webhook configuration or a CRD, read only for the webhooks that it makes the API server call.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct WebhookCaller {
     pub metadata: Metadata,
-    /// Whole, because a patch replaces the list.
+    /// The webhooks with all their fields, because a merge patch replaces the whole list.
     pub webhooks: Vec<Value>,
     pub spec: DefinitionSpec,
 }
@@ -137,10 +137,11 @@ pub struct DefinitionSpec {
     pub conversion: Value,
 }
 
-/// What discovery says of some API groups.
+/// The resources that API discovery reports for some groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Served {
-    /// Each group that was asked about, served or not, with its resources. Those of preferred versions come first.
+    /// The resources of each group that was asked about, those of preferred versions first. A group that is not served
+    /// has none.
     pub groups: BTreeMap<Name, Vec<ServedResource>>,
 }
 

@@ -1,4 +1,4 @@
-//! An object of any kind, whose spec and status are parsed only where someone looks.
+//! An object of any kind, whose spec and status are parsed only on demand.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,7 +27,8 @@ impl Object for Document {
 }
 
 impl Document {
-    /// The field at a path such as `.status.state.phase`. Absent and null are `None`; another type is an error.
+    /// The field at a path such as `.status.state.phase`. An absent or null field is `None`, and one of another type is
+    /// an error.
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, String> {
         let mut steps = path.split('.').skip(1);
         let found = match steps.next() {
@@ -38,13 +39,14 @@ impl Document {
         found.map_err(|error| format!("{path}: {}", error.to_string().split(" at line ").next().unwrap_or_default()))
     }
 
-    /// As [`Self::get`], with the type's default for what is absent.
+    /// Like [`Self::get`], with the type's default for an absent field.
     pub fn or_default<T: DeserializeOwned + Default>(&self, path: &str) -> Result<T, String> {
         Ok(self.get(path)?.unwrap_or_default())
     }
 }
 
-/// Split into its fields as it is read, so that finding one does not scan a pod template again.
+/// A spec or status, split into its top-level fields when it is decoded, so that finding one does not scan a pod
+/// template again.
 #[derive(Clone, Debug, Default)]
 enum Section {
     #[default]

@@ -1,4 +1,4 @@
-//! `work.karmada.io/v1alpha2`.
+//! Karmada's ResourceBinding and ClusterResourceBinding, of `work.karmada.io/v1alpha2`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ pub const CLUSTER_RESOURCE_BINDING: Kind =
 
 pub const BINDING_KINDS: [Kind; 2] = [RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING];
 
-/// Says which member clusters run a resource.
+/// A binding of a resource to the member clusters that run it.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Binding {
@@ -30,9 +30,9 @@ objects!(Binding);
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct BindingSpec {
     pub resource: Option<ObjectReference>,
-    /// Where the resource should run.
+    /// The clusters on which the resource should run.
     pub clusters: Vec<TargetCluster>,
-    /// Clusters that keep their old copy until their task is removed.
+    /// The clusters that the resource is being evicted from. Each keeps its old copy until its task is removed.
     pub graceful_eviction_tasks: Vec<EvictionTask>,
 }
 
@@ -40,7 +40,7 @@ pub struct BindingSpec {
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct TargetCluster {
     pub name: String,
-    /// 0 for a kind whose replicas are not divided.
+    /// The replicas assigned to this cluster. It is 0 for a kind whose replicas are not divided.
     #[serde(default)]
     pub replicas: i32,
 }
@@ -49,13 +49,13 @@ pub struct TargetCluster {
 #[serde(rename_all = "camelCase")]
 pub struct EvictionTask {
     pub from_cluster: String,
-    /// When the task was first assessed. Producers leave it out.
+    /// When the task was first assessed, which starts its grace period. Whoever adds a task leaves this out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_timestamp: Option<Time>,
-    /// Replaces the controller's timeout for this task.
+    /// The grace period of this task, instead of the controller's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_period_seconds: Option<i32>,
-    /// True keeps the old copy until a person sets this to false.
+    /// If true, the old copy is kept until a person sets this to false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suppress_deletion: Option<bool>,
     #[serde(flatten)]
@@ -87,7 +87,8 @@ pub struct ClusterStatus {
     pub status: Option<ReplicaCounts>,
 }
 
-/// From the resource's own status, so they may be of any type.
+/// The replica counts in the status of a resource's copy. They may be of any JSON type, since any kind can be
+/// propagated.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicaCounts {

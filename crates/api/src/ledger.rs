@@ -1,4 +1,4 @@
-//! `berth.dev/v1alpha1` UsageRecord and Budget.
+//! The UsageRecord and Budget kinds of `berth.dev/v1alpha1`.
 //!
 //! An unknown field in a spec makes the object unreadable, so that what a later release stored is never overwritten.
 
@@ -16,13 +16,14 @@ use crate::{Name, QuantityText, Time};
 pub const USAGE_RECORD: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "UsageRecord", "usagerecords");
 pub const BUDGET: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "Budget", "budgets");
 
-/// The record of no queue, which says how far all the others are booked. A ledger is in use while it exists.
+/// The name of the head record, which belongs to no queue and says how far all other records are booked. A ledger is in
+/// use while it exists.
 pub const HEAD: &str = "ledger";
 
-/// Added to a record's name, it names the record to which past days are moved.
+/// The suffix that turns a record's name into that of its archive, to which past days are moved.
 pub const ARCHIVE_SUFFIX: &str = "-archive";
 
-/// What the Workloads of one LocalQueue have held in one ClusterQueue.
+/// The quota that the Workloads of one LocalQueue have held in one ClusterQueue, over time.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct UsageRecord {
     #[schemars(skip)]
@@ -40,27 +41,29 @@ pub struct UsageRecordSpec {
     pub namespace: Name,
     #[serde(default)]
     pub local_queue: Name,
-    /// The totals hold everything up to this time, and nothing after it.
+    /// The time through which usage is booked. The totals include everything up to it, and nothing after it.
     pub booked_through: Time,
-    /// A checksum of the reservations that were held at that time.
+    /// A checksum of the reservations that were held at bookedThrough.
     #[serde(default)]
     pub holders: String,
     #[serde(default)]
     pub usage: Vec<UsageLine>,
-    /// Times for which the totals may be wrong.
+    /// The intervals for which the totals are estimates.
     #[serde(default)]
     pub estimated: Vec<Interval>,
-    /// Workloads may have got quota since this time that could be gone before they are booked.
+    /// The time from which usage may be incomplete, because Workloads that reserved quota since then could be deleted
+    /// before they are booked.
     pub incomplete_since: Option<Time>,
-    /// The bookedThrough of this record's archive, by which the loss of that is noticed.
+    /// The bookedThrough of this record's archive, so that a lost archive is noticed.
     pub archived_through: Option<Time>,
-    /// In the record named ledger: no quota is held, and all that was is booked.
+    /// Whether no quota is held and all past usage is booked. It is set only in the record named ledger.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<bool>,
 }
 
 impl UsageRecordSpec {
-    /// Of the head: what has finished by this time need not be kept for the ledger.
+    /// For the head record: the time by which a job must have finished for berth-ttl to delete it without waiting for
+    /// the ledger.
     pub fn clears_clean_up_through(&self) -> Option<Timestamp> {
         if self.idle == Some(true) { Some(Timestamp::MAX) } else { self.booked_through.get() }
     }
@@ -73,9 +76,9 @@ pub struct UsageLine {
     pub period: Period,
     pub flavor: Name,
     pub resource: Name,
-    /// Units of the resource, times the seconds for which they were reserved.
+    /// Units of the resource, multiplied by the seconds for which they were reserved.
     pub seconds: Decimal,
-    /// The part of that which went to runs that were then preempted.
+    /// The part of seconds that went to runs that were later preempted.
     #[serde(default)]
     pub preempted_seconds: Decimal,
 }
@@ -87,7 +90,7 @@ pub struct Interval {
     pub to: Time,
 }
 
-/// Caps the hours for which a queue may hold a resource.
+/// A limit on the resource-hours that a queue may use in a period.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Budget {
     #[schemars(skip)]
@@ -105,15 +108,17 @@ pub struct Budget {
 pub struct BudgetSpec {
     pub cluster_queue: Option<Name>,
     pub local_queue: Option<LocalQueueName>,
-    /// Such as nvidia.com/gpu.
+    /// The resource that is limited, such as nvidia.com/gpu.
     pub resource: Name,
-    /// If left out, all flavors together.
+    /// The flavor that is limited. If left out, all flavors count together.
     pub flavor: Option<Name>,
-    /// Units of the resource times hours: 100 is one GPU for 100 hours, and 64Gi is 64Gi of memory for one.
+    /// The limit, in units of the resource multiplied by hours: 100 is one GPU for 100 hours, and 64Gi is 64Gi of
+    /// memory for one hour.
     pub hours: QuantityText,
-    /// Day, Week (from Monday) and Month are in UTC. Total is all that the ledger holds.
+    /// The period after which the budget renews. Day, Week (from Monday) and Month are in UTC. Total covers all usage
+    /// in the ledger.
     pub period: BudgetPeriod,
-    /// Warn, Hold or HoldAndDrain. If left out, Hold.
+    /// What happens once the budget is used up: Warn, Hold or HoldAndDrain. If left out, Hold.
     #[serde(default)]
     pub when_exhausted: WhenExhausted,
 }
@@ -146,18 +151,19 @@ pub enum WhenExhausted {
 pub struct BudgetStatus {
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// In the present period.
+    /// The resource-hours used in the present period.
     pub used_hours: Decimal,
     pub left_hours: Decimal,
-    /// What running Workloads may still use of their maximum execution times.
+    /// The resource-hours that running Workloads may still use before they reach their maximum execution times.
     pub committed_hours: Decimal,
-    /// When nothing will be left if what runs now goes on. Unset if that is not in this period.
+    /// When the budget will be used up if the present usage continues. Unset if that is not in this period.
     pub runs_out_at: Option<Time>,
     /// When the next period begins.
     pub renews_at: Option<Time>,
 }
 
-/// A number in thousandths. It is stored as text, since byte-seconds soon pass 64 bits.
+/// A decimal number with three places, held in thousandths. It is stored as text, since byte-seconds soon exceed 64
+/// bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Decimal(pub i128);
@@ -181,7 +187,7 @@ impl TryFrom<String> for Decimal {
 
     fn try_from(text: String) -> Result<Self, String> {
         let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-        // The limit leaves room to add up any number of these.
+        // The limit of 28 digits leaves room to add up any realistic number of these in an `i128`.
         let is_plain = (1..=28).contains(&whole.len()) && fraction.len() <= 3 && !whole.starts_with(['+', '-']);
         let parsed = format!("{whole}{fraction:0<3}").parse().ok().filter(|_| is_plain);
         parsed.map(Self).ok_or_else(|| format!("{text:?} is not a number of up to 28 digits and 3 decimals"))

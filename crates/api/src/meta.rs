@@ -1,4 +1,4 @@
-//! What all kinds have in common.
+//! The types that all kinds share: kind descriptors, metadata, keys, references and conditions.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, Time};
 
-/// One version of one kind of object. A reference, because records carry it.
+/// One API version of one kind of object. It is a static reference, so that each record can carry it cheaply.
 pub type Kind = &'static KindInfo;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -50,7 +50,8 @@ impl KindInfo {
         Self { api_version, name, plural, scope: Scope::Cluster }
     }
 
-    /// A namespaced kind that is known only at run time. Each distinct one is kept until the program ends.
+    /// The descriptor of a namespaced kind that is known only at run time. Each distinct one is leaked, and reused
+    /// until the program ends.
     pub fn discovered(api_version: &str, name: &str, plural: &str) -> Kind {
         static KNOWN: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -74,7 +75,7 @@ impl KindInfo {
         self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
     }
 
-    /// The name of its CRD, and kubectl's full name for any kind.
+    /// The kind's `plural.group` name, which is the name of its CRD and kubectl's full name for it.
     pub fn definition_name(&self) -> String {
         format!("{}.{}", self.plural, self.group()).trim_end_matches('.').to_owned()
     }
@@ -95,7 +96,7 @@ impl KindInfo {
 
 /// A wire type that can be watched.
 pub trait Object: DeserializeOwned + Clone + fmt::Debug + Send + 'static {
-    /// Whatever a server stores decodes as this, so it is never [`Undecodable`].
+    /// Whether every stored object decodes as this type, so that it is never [`Undecodable`].
     const FITS_ANY_OBJECT: bool = false;
 
     fn metadata(&self) -> &Metadata;
@@ -119,7 +120,8 @@ pub struct MetadataOnly {
 }
 objects!(MetadataOnly);
 
-/// Reads an object that a server has stored. The outer error is for text that has not even metadata.
+/// Decodes a stored object. The inner error is for an object that does not fit `W`, and the outer one for text that
+/// lacks even valid metadata.
 pub fn decode<W: DeserializeOwned>(text: &str) -> serde_json::Result<Result<W, Undecodable>> {
     serde_json::from_str(text).map(Ok).or_else(|error| {
         let MetadataOnly { metadata } = serde_json::from_str(text)?;
@@ -157,7 +159,7 @@ pub struct Metadata {
     pub managed_fields: Box<[ManagedFields]>,
 }
 
-/// Who has written to an object. Which fields it owns is not read.
+/// One entry of `managedFields`. Only the manager's name is read, and not the fields that it owns.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ManagedFields {
@@ -178,7 +180,7 @@ impl Metadata {
     }
 }
 
-/// Names an object within its kind. The namespace of a cluster-scoped object is empty.
+/// The namespace and name of an object. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub namespace: Name,
@@ -190,7 +192,7 @@ impl Key {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// Of a cluster-scoped object. It allocates nothing.
+    /// The key of a cluster-scoped object. It allocates nothing.
     pub fn clusterwide(name: &Name) -> Self {
         Self { namespace: Name::default(), name: name.clone().into() }
     }
@@ -210,7 +212,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// One stored state of one object: what a write must still find on the server.
+/// One stored version of one object. Its UID and resourceVersion become the preconditions of a write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Revision {
     pub key: Key,
@@ -229,7 +231,7 @@ pub struct OwnerReference {
     pub block_owner_deletion: bool,
 }
 
-/// Points at an object of any kind.
+/// A reference to an object of any kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
@@ -280,7 +282,7 @@ pub struct LabelSelector {
     pub match_expressions: Vec<Requirement>,
 }
 
-/// One test of a label or node selector.
+/// One requirement of a label selector or node selector.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 pub struct Requirement {
     pub key: String,

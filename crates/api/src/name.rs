@@ -9,9 +9,11 @@ use foldhash::HashSet;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// A name that many objects repeat, such as a namespace, queue or resource. Equal names share one allocation.
+/// An interned string, for names that many objects repeat, such as a namespace, queue or resource. Equal names share
+/// one allocation.
 ///
-/// The outer pointer is half the size of the inner, and each Workload has a dozen names.
+/// The double `Arc` makes it a thin pointer, half the size of `Arc<str>`, which matters because each Workload has a
+/// dozen names.
 #[derive(Clone, Eq, Serialize)]
 pub struct Name(Arc<Arc<str>>);
 
@@ -29,7 +31,8 @@ impl From<&str> for Name {
         if let Some(known) = pool.names.get(text) {
             return known.clone();
         }
-        // Namespaces come and go; sweeping at each doubling keeps the cost per name constant.
+        // Drop unused names, since namespaces come and go. Sweeping each time the pool doubles keeps the cost per name
+        // constant.
         if pool.names.len() >= pool.sweep_at {
             pool.names.retain(|name| Arc::strong_count(&name.0) > 1);
             pool.sweep_at = 2 * pool.names.len() + 256;
@@ -68,7 +71,7 @@ impl PartialOrd for Name {
     }
 }
 
-/// As its text, by which it is looked up.
+/// A name hashes as its text, so that maps can be searched with a `&str`.
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.hash(state);

@@ -1,4 +1,4 @@
-//! The parts of a pod template that decide what it costs and where it may run, and how a pod is doing.
+//! The parts of a pod that berth reads: its requests, its scheduling constraints and its status.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::{Name, QuantityText, Time};
 
 pub type ResourceList = BTreeMap<Name, QuantityText>;
 
-/// A pod template, whole and unparsed, so that a bad one does not hide the rest of its object.
+/// A pod template, kept whole and unparsed, so that an invalid one does not make the rest of its object unreadable.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
 pub struct RawTemplate(Box<RawValue>);

@@ -1,16 +1,17 @@
-//! What the API server sends to a webhook.
+//! The AdmissionReview and ConversionReview requests that the API server sends to a webhook.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::Name;
 
-/// Parsed, JSON can take a hundred times the room of its text, so it is values that are limited.
+/// The most JSON values in one reviewed object. Values are limited as well as bytes, because parsed JSON can take a
+/// hundred times the memory of its text.
 pub(crate) const MAX_VALUES: usize = 200_000;
-/// What a JSON object takes, in values.
+/// How many values one JSON object counts as, for the memory that a map takes.
 pub(crate) const WEIGHT_OF_A_MAP: usize = 10;
 
-/// An object as text, which is small enough to parse.
+/// The JSON text of a reviewed object, which has been checked to be small enough to parse.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Box<RawValue>")]
 pub struct Reviewed(Box<RawValue>);
@@ -25,7 +26,8 @@ impl TryFrom<Box<RawValue>> for Reviewed {
     type Error = String;
 
     fn try_from(object: Box<RawValue>) -> Result<Self, String> {
-        // Strings count too, escaped or not, since an annotation may hold JSON that is parsed in turn.
+        // Punctuation inside strings counts too, escaped or not, since an annotation may hold JSON that is parsed in
+        // turn.
         let text = object.get();
         let maps = text.matches('{').count() + text.matches(r"\u").count();
         match maps * WEIGHT_OF_A_MAP + text.matches([',', '[']).count() {
@@ -50,9 +52,9 @@ pub struct AdmissionRequest {
     #[serde(default)]
     pub namespace: Name,
     pub user_info: UserInfo,
-    /// Absent from a deletion.
+    /// The new object, which is absent for a deletion.
     pub object: Option<Reviewed>,
-    /// Absent from a creation.
+    /// The stored object, which is absent for a creation.
     pub old_object: Option<Reviewed>,
 }
 

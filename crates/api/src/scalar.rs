@@ -5,11 +5,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-/// A time as it was written. It is parsed on use, so an odd one does not make its object undecodable.
+/// A timestamp, kept as it was written. It is parsed on use, so that an invalid one does not make its object
+/// undecodable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Time(Box<str>);
 
-/// `0001-01-01T00:00:00Z`, which Go programs write and read as "no time".
+/// The Unix time of `0001-01-01T00:00:00Z`, which Go programs write and read as "no time".
 const GO_ZERO_TIME: i64 = -62_135_596_800;
 
 impl Time {
@@ -24,7 +25,7 @@ impl Time {
 }
 
 impl From<Timestamp> for Time {
-    /// Cuts to whole seconds, as the API does.
+    /// Truncates to whole seconds, as the API server does.
     fn from(time: Timestamp) -> Self {
         Self(format!("{time:.0}").into())
     }
@@ -47,7 +48,8 @@ pub(crate) const UNSIGNED_QUANTITY: &str = r"([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGT
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QuantityText {
     text: String,
-    /// It is written back the same way, or a rule that freezes it would see a change.
+    /// Whether it was written as a JSON number. It is written back in the same form, or a rule that makes the field
+    /// immutable would see a change.
     is_number: bool,
 }
 

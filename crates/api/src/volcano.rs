@@ -16,7 +16,7 @@ pub const QUEUE: Kind = &KindInfo::cluster_scoped("scheduling.volcano.sh/v1beta1
 
 objects!(Command, PodGroup, Queue);
 
-/// Tasks of pods that run together under lifecycle policies.
+/// A job whose tasks run their pods together, under lifecycle policies.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Job {
@@ -28,26 +28,26 @@ pub struct Job {
 #[serde(default, rename_all = "camelCase")]
 pub struct JobSpec {
     pub scheduler_name: String,
-    /// Volcano's Queue. Under quota, the label kueue.x-k8s.io/queue-name counts instead.
+    /// The name of Volcano's Queue. Under berth's quota, the label kueue.x-k8s.io/queue-name counts instead.
     #[schemars(extend("default" = "default"))]
     pub queue: Name,
-    /// The fewest pods with which it counts as running. If left out, the sum over its tasks.
+    /// The fewest pods with which the job counts as running. If left out, the sum over its tasks.
     pub min_available: u32,
-    /// It is complete as soon as this many pods have succeeded.
+    /// The number of succeeded pods at which the job is complete.
     #[schemars(range(min = 1))]
     pub min_success: Option<u32>,
-    /// Counts runs, so 3 allows two restarts.
+    /// The most runs of the job, so 3 allows two restarts.
     #[schemars(extend("default" = 3))]
     pub max_retry: Option<u32>,
     pub ttl_seconds_after_finished: Option<u32>,
     pub priority_class_name: Name,
-    /// Arguments, by plugin.
+    /// The plugins to use, each with its arguments.
     pub plugins: BTreeMap<String, Option<Vec<String>>>,
     pub policies: Vec<LifecyclePolicy>,
     pub tasks: Vec<TaskSpec>,
     pub volumes: Vec<VolumeSpec>,
     pub network_topology: Option<NetworkTopology>,
-    /// Not used by the controller.
+    /// An estimate of the running time, which the controller does not use.
     pub running_estimate: Option<String>,
 }
 
@@ -57,7 +57,7 @@ pub struct TaskSpec {
     pub name: Name,
     pub replicas: u32,
     pub min_available: Option<u32>,
-    /// TaskFailed is raised at this many restarts of its containers.
+    /// The number of container restarts at which the event TaskFailed is raised.
     pub max_retry: u32,
     pub template: Option<RawTemplate>,
     pub policies: Vec<LifecyclePolicy>,
@@ -73,7 +73,7 @@ pub struct LifecyclePolicy {
     pub event: String,
     pub events: Vec<String>,
     pub exit_code: Option<i32>,
-    /// How long the action is put off, such as 5m.
+    /// How long the action is delayed, such as 5m.
     pub timeout: Option<String>,
 }
 
@@ -81,7 +81,7 @@ pub struct LifecyclePolicy {
 #[serde(default)]
 pub struct DependsOn {
     pub name: Vec<Name>,
-    /// all, or any.
+    /// Whether the task waits for all of the named tasks, or for any.
     pub iteration: String,
 }
 
@@ -111,7 +111,7 @@ pub struct NetworkTopology {
 pub struct VolumeSpec {
     pub mount_path: String,
     pub volume_claim_name: String,
-    /// The spec of a claim to make.
+    /// The spec of a PersistentVolumeClaim to create.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_claim: Option<UnknownFields>,
 }
@@ -140,7 +140,7 @@ pub struct JobStatus {
     pub terminating: u32,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub task_status_count: BTreeMap<Name, TaskState>,
-    /// Rises whenever all of its pods are stopped.
+    /// The job's version, which rises whenever all of its pods are stopped.
     #[serde(skip_serializing_if = "is_zero")]
     pub version: u32,
     #[serde(skip_serializing_if = "is_zero")]
@@ -149,7 +149,7 @@ pub struct JobStatus {
     pub running_duration: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub controlled_resources: Labels,
-    /// One for each phase that it has been in, the newest last.
+    /// The phases that the job has been in, the newest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<JobCondition>,
 }
@@ -166,25 +166,25 @@ pub struct JobState {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TaskState {
-    /// Pods, by phase.
+    /// The number of the task's pods in each phase.
     pub phase: BTreeMap<Name, u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JobCondition {
-    /// A phase.
+    /// The phase that the job entered.
     pub status: Name,
     pub last_transition_time: Option<Time>,
 }
 
-/// Asks for an action on a Job, and is deleted once that is decided.
+/// A request for an action on a Job. It is deleted once the action has been decided.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Command {
     #[schemars(skip)]
     pub metadata: Metadata,
-    /// AbortJob suspends it, and ResumeJob resumes it. Also RestartJob, TerminateJob or CompleteJob.
+    /// The action: AbortJob to suspend the job, ResumeJob to resume it, RestartJob, TerminateJob or CompleteJob.
     pub action: String,
     pub target: CommandTarget,
     pub reason: String,
@@ -209,7 +209,7 @@ pub struct PodGroup {
     pub status: PodGroupStatus,
 }
 
-/// The parts that follow changes to a Job.
+/// The fields of a PodGroup's spec that are kept in step with its Job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodGroupSpec {

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`.
+//! The benchmarks, which `cargo xtask bench` runs.
 
 #![forbid(unsafe_code)]
 
@@ -16,42 +16,43 @@ use clap::{Parser, ValueEnum};
 use crate::scenarios::{Scenario, ScenarioRun};
 use crate::subject::{Peer, Subject};
 
-/// As in the controllers.
+/// The allocator that the controllers use, so that the engine is measured as it runs in them.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs each scenario for the floor, for berth and for the peers that are given, each time on a new control plane.
+/// Runs each scenario for a plain client (the floor), for berth and for the given peers, each time on a new control
+/// plane.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// [default: all]
+    /// The scenarios to run [default: all]
     scenarios: Vec<Scenario>,
 
-    /// How often to run each
+    /// How many times to run each scenario
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
-    /// The number of objects, in percent of the usual
+    /// The number of objects, as a percentage of each scenario's usual size
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     size: u32,
 
-    /// Take memory, CPU and writes again once the controller has stopped writing
+    /// Measure memory, CPU and writes again once the controller has stopped writing
     #[arg(long)]
     to_rest: bool,
 
-    /// Take the memory of berth's controller again at rest, after a new list, and once the objects are gone
+    /// Measure the memory of berth's controller again at rest, after a relist, and once the objects are gone
     #[arg(long)]
     churn: bool,
 
-    /// Leave the floor out
+    /// Do not measure the plain client
     #[arg(long)]
     no_floor: bool,
 
-    /// Kueue's manager
+    /// Path of Kueue's manager, to compare with
     #[arg(long, value_name = "PATH")]
     kueue: Option<PathBuf>,
 
-    /// karmada-controller-manager
+    /// Path of karmada-controller-manager, to compare with
     #[arg(long, value_name = "PATH")]
     karmada: Option<PathBuf>,
 
@@ -92,7 +93,7 @@ fn main() -> Result<()> {
         let mut results: Vec<_> = options.subjects(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();
         let mut definitions = crds::under_test()?;
         definitions.retain(|it| scenario.groups().iter().any(|group| it["spec"]["group"] == *group));
-        // In turns, so that a slow spell of the machine falls on all alike.
+        // The subjects alternate, so that a slow period of the machine affects all alike.
         for repetition in 1..=options.runs {
             for (subject, samples) in &mut results {
                 let definitions = [definitions.clone(), subject.definitions()].concat();

@@ -1,8 +1,8 @@
-//! Medians, and berth's ratios to the others.
+//! The table of results: medians, and berth's ratios to the other subjects.
 
 use crate::subject::Subject;
 
-/// Named figures, in the order in which they are shown.
+/// The named figures of one run, in the order in which they are shown.
 pub(crate) type Sample = Vec<(&'static str, f64)>;
 
 fn median(samples: &[Sample], name: &str) -> Option<f64> {

@@ -1,4 +1,5 @@
-//! How each is started: on loopback, without election or rate limit, and with its Events and default logging.
+//! The programs that are measured, and how each is started: on loopback, without leader election or rate limit, and
+//! with its Events and default logging.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use berth_testbed::objects::with;
 use berth_testbed::{Cluster, Process, built, crds, free_port};
 use serde_json::{Value, json};
 
+/// An upstream controller that berth is compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Peer {
     Kueue,
@@ -16,9 +18,10 @@ pub(crate) enum Peer {
     KubeControllerManager,
 }
 
+/// A program whose run of a scenario is measured.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Subject {
-    /// A plain client that makes only the requests that the result needs.
+    /// The floor: a plain client that makes only the requests that the result needs.
     PlainClient,
     Berth(&'static str),
     Peer(Peer, PathBuf),
@@ -35,7 +38,7 @@ impl fmt::Display for Subject {
 }
 
 impl Subject {
-    /// Of kinds that it will not start without, and that stay empty.
+    /// The CRDs that the program needs in order to start, although their kinds stay empty.
     pub(crate) fn definitions(&self) -> Vec<Value> {
         let clusterwide =
             |api_version, kind| with(crds::schemaless(api_version, kind), json!({"spec": {"scope": "Cluster"}}));
@@ -51,7 +54,7 @@ impl Subject {
         }
     }
 
-    /// `None` for the floor.
+    /// Starts the program. Returns `None` for the plain client, which runs in this process.
     pub(crate) fn start(&self, cluster: &Cluster) -> Result<Option<Process>> {
         let (program, flags) = match self {
             Self::PlainClient => return Ok(None),
@@ -79,7 +82,7 @@ impl Subject {
 }
 
 const UNLIMITED: &str = "--leader-elect=false --kube-api-qps=100000 --kube-api-burst=100000";
-/// Its resource detector cannot be turned off, only kept from most kinds.
+/// The flags of karmada-controller-manager. Its resource detector cannot be turned off, only kept away from most kinds.
 const KARMADA: &str = "--controllers=gracefulEviction --feature-gates=PropagateDeps=false --metrics-bind-address=0
     --health-probe-bind-address=0 --rate-limiter-qps=100000 --rate-limiter-bucket-size=100000
     --skipped-propagating-apis=apps;batch;autoscaling;policy;apiextensions.k8s.io;apiregistration.k8s.io;\
@@ -87,7 +90,7 @@ const KARMADA: &str = "--controllers=gracefulEviction --feature-gates=PropagateD
     flowcontrol.apiserver.k8s.io;networking.k8s.io;rbac.authorization.k8s.io;resource.k8s.io;\
     scheduling.k8s.io;storage.k8s.io";
 
-/// With the numbers of workers that it is shipped with.
+/// Kueue's configuration, with the numbers of workers that its manifests ship with.
 fn kueue_configuration(cluster: &Cluster) -> Result<Value> {
     for (from, to) in [("apiserver.crt", "tls.crt"), ("apiserver.key", "tls.key")] {
         std::fs::copy(cluster.scratch().join(from), cluster.scratch().join(to))?;

@@ -4,10 +4,10 @@ use berth_api::Time;
 use berth_api::meta::Condition;
 use jiff::Timestamp;
 
-/// The most that the API accepts in a message.
+/// The longest condition message that the API server accepts.
 pub const MESSAGE_BYTES: usize = 32_768;
 
-/// The condition of a type. The API allows one of each; where a file holds several, the last counts.
+/// The condition of one type. The API allows one of each type, but if a file holds several, the last counts.
 pub fn find<'a>(conditions: &'a [Condition], r#type: &str) -> Option<&'a Condition> {
     conditions.iter().rfind(|condition| condition.r#type == r#type)
 }
@@ -40,7 +40,7 @@ impl From<bool> for Status {
     }
 }
 
-/// When, and for which generation of the object, conditions are being set.
+/// The time and object generation with which conditions are set.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
     pub now: Timestamp,
@@ -48,7 +48,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Sets a condition. Its transition time moves only if its status does.
+    /// Sets a condition, like apimachinery's `SetStatusCondition`. Its transition time changes only if its status does.
     pub fn set(self, conditions: &mut Vec<Condition>, r#type: &str, status: Status, reason: &str, message: &str) {
         let status = if status == Status::True { "True" } else { "False" };
         let present = conditions.iter().rposition(|condition| condition.r#type == r#type);

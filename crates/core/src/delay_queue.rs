@@ -1,10 +1,10 @@
-//! Timers, as data.
+//! A queue of timers that takes the time as an argument, and the backoff for retries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-/// When each key should next be looked at. A key has at most one time.
+/// Keys that each come due at some time, like client-go's delaying queue. A key has at most one time.
 #[derive(Debug)]
 pub struct DelayQueue<K> {
     by_key: BTreeMap<K, Timestamp>,
@@ -50,7 +50,8 @@ impl<K: Clone + Ord> DelayQueue<K> {
     }
 }
 
-/// How long to wait after a number of failures in a row: from a quarter of a second, doubling, up to half a minute.
+/// The delay after a number of consecutive failures. It starts at a quarter of a second, and doubles up to half a
+/// minute.
 pub fn backoff(failures: u32) -> SignedDuration {
     SignedDuration::from_millis(250 << failures.saturating_sub(1).min(7)).min(SignedDuration::from_secs(30))
 }

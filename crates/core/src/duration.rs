@@ -1,4 +1,4 @@
-//! Durations as Go writes them.
+//! Parsing of durations in Go's syntax, such as `1h30m`.
 
 use jiff::SignedDuration;
 
@@ -28,13 +28,15 @@ pub fn parse(text: &str) -> Result<SignedDuration, InvalidDuration> {
     i64::try_from(total(text, &[])?).map(SignedDuration::from_nanos).map_err(|_| InvalidDuration::TooLong)
 }
 
-/// Also takes whole days and weeks, as `d` and `w`. One that is too long to hold is as good as for ever.
+/// Parses a duration that may also have whole days (`d`) and weeks (`w`). One that overflows becomes the longest
+/// possible duration.
 pub fn parse_with_days(text: &str) -> Result<SignedDuration, InvalidDuration> {
     let nanoseconds = total(text, &[("d", 86_400 * SECOND), ("w", 7 * 86_400 * SECOND)])?;
     Ok(SignedDuration::try_from_nanos_i128(nanoseconds).unwrap_or(SignedDuration::MAX))
 }
 
-/// In nanoseconds. `whole_units` take no fraction, because other cleaners read `1.5d` as five days.
+/// Parses a duration into nanoseconds. The extra `whole_units` take no fraction, because other clean-up tools read
+/// `1.5d` as five days.
 fn total(text: &str, whole_units: &[(&str, i128)]) -> Result<i128, InvalidDuration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
     match rest {

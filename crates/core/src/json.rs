@@ -1,8 +1,8 @@
-//! Edits of objects that are held as plain JSON, whatever shape they turn out to have.
+//! Helpers for editing objects that are held as plain JSON. They accept any shape, and never panic.
 
 use serde_json::{Map, Value, json};
 
-/// The object at `path`. Whatever else is on the way there makes room for one.
+/// The JSON object at `path`, created if need be. Any other value along the path is replaced by an object.
 pub fn object<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
     match (value, path) {
         (Value::Object(fields), []) => fields,
@@ -14,7 +14,7 @@ pub fn object<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Va
     }
 }
 
-/// Adds to the list in `field`, which is made if need be.
+/// Appends to the list in `field`, which is created if need be.
 pub fn append(parent: &mut Value, field: &str, items: impl IntoIterator<Item = Value>) {
     match object(parent, &[]).entry(field).or_insert(Value::Null) {
         Value::Array(list) => list.extend(items),
@@ -22,7 +22,7 @@ pub fn append(parent: &mut Value, field: &str, items: impl IntoIterator<Item = V
     }
 }
 
-/// None if it is no list.
+/// The items of a JSON list, or none if the value is not a list.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

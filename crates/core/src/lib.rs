@@ -1,4 +1,5 @@
-//! Readings that every controller must agree on, and the words in which a decision says what to do. No I/O.
+//! The logic that all controllers share: how objects are read, and the types in which decisions ask for writes. It does
+//! no I/O.
 
 #![forbid(unsafe_code)]
 
@@ -18,20 +19,20 @@ pub mod write;
 
 use jiff::{SignedDuration, Timestamp};
 
-/// How long clean-up waits for the ledger to book what has finished.
+/// The longest that berth-ttl keeps a finished object while the ledger has not booked its usage.
 pub const LEDGER_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
-/// `time + delay`, held within the range of times, since both may come from an object.
+/// `time + delay`, saturating instead of overflowing, since both may come from an object.
 pub fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {
     time.saturating_add(delay).unwrap_or(Timestamp::MAX)
 }
 
-/// The longest start of `text` that has at most `bytes` bytes.
+/// The longest prefix of `text` that has at most `bytes` bytes.
 pub fn truncated(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
-/// Gives back the room of a map that has lost most of its entries. To be called after each removal.
+/// Frees the spare capacity of a map that has lost most of its entries. Call it after each removal.
 pub fn shrink_if_sparse<K: Eq + std::hash::Hash, V, S: std::hash::BuildHasher>(
     map: &mut std::collections::HashMap<K, V, S>,
 ) {

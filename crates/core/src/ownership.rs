@@ -1,8 +1,9 @@
-//! Who controls an object.
+//! Controller references: finding an object's controller, and making a reference to one.
 
 use berth_api::meta::{Key, Kind, Metadata, OwnerReference, Revision};
 
-/// The controller that an object names. Labels and plain owner references do not count.
+/// The owner reference of an object that has `controller: true`, like apimachinery's `GetControllerOf`. Labels and
+/// other owner references do not count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ControllerRef {
     reference: OwnerReference,
@@ -15,7 +16,7 @@ impl ControllerRef {
         Some(Self { key: Key { namespace: child.namespace.clone(), name: reference.name.clone() }, reference })
     }
 
-    /// Whether it is this very object, and not an earlier one of the same name.
+    /// Whether the reference points at exactly this object, and not at an earlier one of the same name.
     pub fn is(&self, kind: Kind, owner: &Revision) -> bool {
         self.is_a(kind) && self.key == owner.key && !owner.uid.is_empty() && self.reference.uid == owner.uid
     }
@@ -28,12 +29,12 @@ impl ControllerRef {
         &self.reference.uid
     }
 
-    /// Its identity, at no version in particular.
+    /// The controller's key and UID, with an empty resourceVersion.
     pub fn revision(&self) -> Revision {
         Revision { key: self.key.clone(), uid: self.reference.uid.clone(), version: Default::default() }
     }
 
-    /// Its name, in the child's namespace.
+    /// The controller's name, in the child's namespace.
     pub fn key(&self) -> &Key {
         &self.key
     }

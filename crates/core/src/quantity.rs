@@ -1,4 +1,4 @@
-//! Kubernetes quantities, exact to the nano.
+//! Kubernetes resource quantities, exact to a billionth of a unit.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -9,9 +9,9 @@ use berth_api::QuantityText;
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
 const NANOS_PER_MILLI: i128 = 1_000_000;
-/// From 10^-9 upwards, in steps of 10^3.
+/// The decimal suffixes, from 10^-9 upwards in steps of 10^3.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// From 1024^1 upwards.
+/// The binary suffixes, from 1024^1 upwards.
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// An amount such as `100m` or `1.5Gi`. Two are equal if their values are, however they were written.
@@ -45,17 +45,17 @@ impl Quantity {
         Self { nanos: i128::from(milli) * NANOS_PER_MILLI, notation: Notation::Decimal }
     }
 
-    /// Whole units, rounded away from zero and held within `i64`.
+    /// The amount in whole units, rounded away from zero and clamped to `i64`.
     pub fn units(self) -> i64 {
         self.in_steps_of(NANOS_PER_UNIT)
     }
 
-    /// Thousandths, rounded away from zero and held within `i64`.
+    /// The amount in thousandths, rounded away from zero and clamped to `i64`.
     pub fn milli(self) -> i64 {
         self.in_steps_of(NANOS_PER_MILLI)
     }
 
-    /// Billionths, held within `i64`.
+    /// The amount in billionths, clamped to `i64`.
     pub fn nanos(self) -> i64 {
         self.in_steps_of(1)
     }
@@ -81,7 +81,7 @@ impl Quantity {
     }
 }
 
-/// Whether people count this resource in Ki, Mi and Gi.
+/// Whether the resource is measured in bytes, and so is shown in Ki, Mi and Gi.
 pub fn is_in_bytes(resource: &str) -> bool {
     matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
 }
@@ -116,7 +116,7 @@ fn parse(text: &str) -> Option<Quantity> {
         return None;
     }
 
-    // Least significant first, and of any length, so that rounding happens once, at the end.
+    // Keep every digit, least significant first, so that rounding happens only once, at the end.
     let mut digits: Vec<u32> = whole.bytes().chain(fraction.bytes()).rev().map(|byte| u32::from(byte - b'0')).collect();
     let (notation, power_of_ten) = if let Some(step) = DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
         (Notation::Decimal, 3 * i64::try_from(step).ok()? - 9)

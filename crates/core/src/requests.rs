@@ -1,4 +1,4 @@
-//! What a pod made from a template will ask the scheduler for.
+//! The resource requests of a pod, computed from its template as the API server and the scheduler would.
 
 use std::collections::BTreeMap;
 
@@ -45,10 +45,11 @@ enum Role {
     App,
 }
 
-/// The resources of a pod's parts, with limits standing in for missing requests as the API server has them do.
+/// The requests and limits of a pod's containers and of the pod itself. A missing request defaults to the limit, as in
+/// the API server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodResources {
-    /// In starting order.
+    /// The containers, in the order in which they start.
     containers: Vec<(Role, Resources)>,
     pod_level: Resources,
     overhead: Quantities,
@@ -69,8 +70,8 @@ impl PodResources {
         let mut pod =
             Self { containers, pod_level: Resources::parse(&spec.resources)?, overhead: parse_list(&spec.overhead)? };
 
-        // A pod-level limit stands in only where no container asks for the resource. Huge pages cannot be
-        // overcommitted, so there it always does.
+        // A pod-level request defaults to the pod-level limit only if no container requests the resource. For huge
+        // pages, which cannot be overcommitted, it always does.
         if !pod.pod_level.limits.is_empty() {
             let mut asked = pod.over_containers(|resources| &resources.requests);
             asked.retain(|name, _| matches!(name.as_str(), "cpu" | "memory"));
@@ -80,7 +81,7 @@ impl PodResources {
         Ok(pod)
     }
 
-    /// Fills what is still missing, as a LimitRange and a RuntimeClass do when the pod is created.
+    /// Fills in missing requests, limits and overhead, as a LimitRange and a RuntimeClass do when the pod is created.
     #[must_use]
     pub fn with_defaults(mut self, container: &Resources, overhead: &Quantities) -> Self {
         for (_, resources) in &mut self.containers {
@@ -120,7 +121,7 @@ impl PodResources {
         check(&self.over_containers(|it| &it.requests), requests, "the containers request", "the pod's request")
     }
 
-    /// What the pod needs at its peak, overhead included.
+    /// The pod's effective requests: what it needs at its peak, overhead included.
     pub fn requests(&self) -> Quantities {
         let mut total = self.without_overhead().requests;
         add(&mut total, &self.overhead);

@@ -6,13 +6,13 @@ pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
     selects_by(selector, |key| labels.get(key).map(String::as_str))
 }
 
-/// For labels that are kept in another form.
+/// Like [`selects`], for labels that are looked up through a function.
 pub fn selects_by<'a>(selector: &LabelSelector, label: impl Fn(&str) -> Option<&'a str>) -> bool {
     selector.match_labels.iter().all(|(key, value)| label(key) == Some(value))
         && selector.match_expressions.iter().all(|requirement| is_met(requirement, label(&requirement.key)))
 }
 
-/// As kubectl takes one: `app=a,tier!=b,zone in (x,y),gpu,!spot`.
+/// Parses a selector in kubectl's syntax, such as `app=a,tier!=b,zone in (x,y),gpu,!spot`.
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     let mut depth = 0_i32;
     let is_separator = |character| {
@@ -45,7 +45,7 @@ fn requirement(term: &str) -> Option<Requirement> {
     })
 }
 
-/// Refuses what Kubernetes would, so that a typo does not quietly select nothing.
+/// Refuses a selector that Kubernetes would refuse, so that a typo does not silently select nothing.
 pub fn validate(selector: &LabelSelector) -> Result<(), String> {
     for Requirement { key, operator, values } in &selector.match_expressions {
         match (operator.as_str(), values.is_empty()) {
@@ -58,7 +58,7 @@ pub fn validate(selector: &LabelSelector) -> Result<(), String> {
     Ok(())
 }
 
-/// Refuses the keys and values that Kubernetes does not take in labels.
+/// Refuses label keys and values that Kubernetes would refuse.
 pub fn validate_labels(labels: &Labels) -> Result<(), String> {
     for (key, value) in labels {
         validate_key(key)?;
@@ -69,7 +69,7 @@ pub fn validate_labels(labels: &Labels) -> Result<(), String> {
     Ok(())
 }
 
-/// Refuses what is not a qualified name, which the keys of labels must be.
+/// Refuses a label key that is not a qualified name.
 pub fn validate_key(key: &str) -> Result<(), String> {
     let is_dns_label = |part: &str| is_word(part, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-");
     let is_valid = match key.split_once('/') {
@@ -90,7 +90,7 @@ fn is_word(text: &str, is_plain: fn(&u8) -> bool, punctuation: &[u8]) -> bool {
         && bytes.iter().all(|byte| is_plain(byte) || punctuation.contains(byte))
 }
 
-/// An operator that Kubernetes does not have is satisfied by nothing.
+/// Whether the labels satisfy one requirement. An unknown operator is never satisfied.
 pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
     is_met(requirement, labels.get(&requirement.key).map(String::as_str))
 }

@@ -1,12 +1,16 @@
-//! How far what a watch has delivered can be trusted.
+//! The state of a watch, which says whether the cached objects of its kind can be trusted.
 
+/// The state of one watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
+    /// A list is in progress, so objects may be missing or stale.
     Listing,
-    /// The last list or watch failed or went silent, and is being tried again.
+    /// The last list or watch failed or stopped answering, and is being retried.
     Failing,
+    /// The list has ended, and changes arrive as they happen.
     Following,
     /// The kind is not served, as when its CRD is missing. There are no objects.
     Absent,
+    /// RBAC denies the list or the watch.
     Forbidden,
 }

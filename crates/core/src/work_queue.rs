@@ -1,4 +1,4 @@
-//! Things to look at, each at most once.
+//! Queues of objects to reconcile, which hold each item at most once.
 
 use std::collections::VecDeque;
 use std::hash::Hash;
@@ -7,10 +7,10 @@ use berth_api::Name;
 use berth_api::meta::{Key, Kind};
 use foldhash::{HashMap, HashSet};
 
-/// A list that a burst has grown past this gives its memory back when it runs empty.
+/// The capacity above which a queue frees its memory once it is empty, as after a burst.
 const KEPT_CAPACITY: usize = 1024;
 
-/// First in, first out, with each item at most once.
+/// A first-in, first-out queue that holds each item at most once, like client-go's work queue.
 pub struct WorkQueue<T> {
     in_order: VecDeque<T>,
     distinct: HashSet<T>,
@@ -30,7 +30,7 @@ impl<T: Clone + Eq + Hash> WorkQueue<T> {
     }
 
     pub fn remove(&mut self, item: &T) {
-        // Swept now and then, since a standby never pops.
+        // Removed items are normally skipped by `pop`. A standby never pops, so purge them now and then.
         if self.distinct.remove(item) && self.in_order.len() > 2 * self.distinct.len() + KEPT_CAPACITY {
             let mut left = self.distinct.clone();
             self.in_order.retain(|item| left.remove(item));
@@ -52,7 +52,7 @@ impl<T: Clone + Eq + Hash> WorkQueue<T> {
 
 /// An item of a [`FairWorkQueue`].
 pub trait InNamespace {
-    /// Empty for what is cluster-scoped.
+    /// The item's namespace, which is empty for a cluster-scoped object.
     fn namespace(&self) -> &Name;
 }
 
@@ -74,10 +74,10 @@ impl InNamespace for (Key, Kind) {
     }
 }
 
-/// A [`WorkQueue`] for each namespace. They take turns, so that one's backlog does not delay another's only item.
+/// A [`WorkQueue`] for each namespace. Namespaces take turns, so that a backlog in one does not delay the others.
 pub struct FairWorkQueue<T> {
     by_namespace: HashMap<Name, WorkQueue<T>>,
-    /// Each key of `by_namespace`, once.
+    /// The keys of `by_namespace`, each once, in the order of their turns.
     turns: VecDeque<Name>,
     count: usize,
 }
@@ -104,14 +104,14 @@ impl<T: Clone + Eq + Hash + InNamespace> FairWorkQueue<T> {
         self.count -= queue.count();
         queue.remove(item);
         self.count += queue.count();
-        // Swept now and then, since a standby never pops.
+        // Empty queues are normally dropped by `pop`. A standby never pops, so purge them now and then.
         if self.turns.len() > 2 * self.count + KEPT_CAPACITY {
             self.by_namespace.retain(|_, queue| queue.count() > 0);
             self.turns.retain(|namespace| self.by_namespace.contains_key(namespace));
         }
     }
 
-    /// The oldest item of the first namespace in turn that has room. Those that are passed over keep their places.
+    /// Takes the oldest item of the first namespace in turn that has room. Namespaces without room keep their places.
     pub fn pop(&mut self, has_room: impl Fn(&Name) -> bool) -> Option<T> {
         loop {
             let namespace = self.turns.remove(self.turns.iter().position(&has_room)?)?;

@@ -1,9 +1,9 @@
-//! Writes and Events, as data.
+//! Writes and Events as plain data, which decision crates return and the runtime sends.
 
 use berth_api::meta::{Kind, ObjectReference, Revision};
 use serde_json::Value;
 
-/// A change to a stored object. It names the revision that was decided on, and fails on any other.
+/// A change to a stored object. It carries the revision that the decision was based on, and fails on any other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
     pub kind: Kind,
@@ -15,9 +15,9 @@ pub struct Write {
 pub enum Change {
     /// A JSON merge patch of the object.
     Merge(Value),
-    /// A JSON merge patch of its status.
+    /// A JSON merge patch of the object's status.
     MergeStatus(Value),
-    /// A forced server-side apply of its status: what `manager` owned and now leaves out is cleared.
+    /// A forced server-side apply of the object's status. Fields that `manager` owned and now leaves out are cleared.
     ApplyStatus {
         manager: &'static str,
         status: Value,
@@ -33,13 +33,13 @@ pub fn merge_patch(before: &Value, after: &Value) -> Value {
     Value::Object(changed.map(|(key, value)| (key.clone(), merge_patch(&before[key], value))).chain(removed).collect())
 }
 
-/// `base` with a JSON merge patch applied.
+/// `base` with a JSON merge patch (RFC 7386) applied.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
     json_patch::merge(&mut base, patch);
     base
 }
 
-/// There is no orphaning: a Job's pods would outlive it.
+/// The propagation policy of a delete. Orphaning is not offered, because a Job's pods would outlive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Propagation {
     Foreground,
@@ -50,28 +50,29 @@ pub enum Propagation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stored,
-    /// Accepted, and the object is as it was, so no watch will report it.
+    /// The write was accepted but changed nothing, so no watch will report it.
     Unchanged,
-    /// Not stored, because the object has changed or gone.
+    /// The write was not stored, because the object has changed or been deleted.
     Superseded,
-    /// Not stored, and the object may be as it was.
+    /// The write was not stored, and the object may still be at the same version.
     Refused,
-    /// It may have been stored, or may be yet.
+    /// The write may have been stored, or may yet be, as after a timeout.
     Unknown,
 }
 
-/// How many of a controller's decisions are being written at any time. With more, it takes a busy API server from the
-/// jobs, whose finishes then come late, and it preempts work that is done already.
+/// How many decision writes a controller has in flight at once. With more, it crowds out the jobs' own status updates
+/// on a busy API server. Their finishes then arrive late, and work that is already done gets preempted.
 pub const DECISIONS_AT_ONCE: usize = 8;
 
-/// Something to tell people, as an Event on an object.
+/// A Kubernetes Event to emit on an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     pub about: ObjectReference,
     pub severity: Severity,
     pub reason: String,
     pub message: String,
-    /// The component to name in place of this program, where people filter on an upstream one.
+    /// The component to name as the source instead of this program, for Events that users filter by an upstream
+    /// controller's name.
     pub source: Option<&'static str>,
 }
 

@@ -1,4 +1,4 @@
-//! What follows from the verdicts on one binding's tasks: the patch, the timer and the Events.
+//! The decisions on one binding's tasks, and the patch, timer and Events that follow from them.
 
 use berth_api::Time;
 use berth_api::karmada::{EvictionTask, RESOURCE_BINDING};
@@ -13,32 +13,33 @@ use crate::decision::{KeepReason, ReleaseCause, TaskDecision};
 use crate::evictions::{Evictions, HOLD_ANNOTATION, Mode};
 use crate::replacement::ReplacementProblem;
 
-/// The verdicts at one reading of the clock.
+/// The decision on each task of one binding, at one instant.
 pub struct Assessment<'a> {
     pub(crate) evictions: &'a Evictions,
     pub(crate) decisions: Vec<TaskDecision>,
     pub(crate) now: Timestamp,
 }
 
-/// The write that stamps and removes tasks.
+/// The patch that timestamps new tasks and removes released ones.
 #[derive(Debug)]
 pub struct Edit {
     pub change: Change,
     pub tasks: Vec<EditedTask>,
-    /// To be sent once it is stored.
+    /// The Events to emit once the patch is stored.
     pub events: Vec<Event>,
 }
 
+/// One task that a patch timestamps or removes, for logs and metrics.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EditedTask {
     pub cluster: String,
-    /// `None` if it is stamped.
+    /// Why the task is removed. `None` if the patch only timestamps it.
     pub release: Option<ReleaseCause>,
     pub age: Option<SignedDuration>,
 }
 
 impl<'a> Assessment<'a> {
-    /// Each task with its verdict, in order.
+    /// Each task with its decision, in the binding's order.
     pub fn decisions(&self) -> impl Iterator<Item = (&EvictionTask, TaskDecision)> {
         self.evictions.tasks.iter().zip(self.decisions.iter().copied())
     }
@@ -47,7 +48,7 @@ impl<'a> Assessment<'a> {
         self.decisions.iter().any(|decision| !matches!(decision, TaskDecision::Keep(_)))
     }
 
-    /// `None` if the list stays as it is.
+    /// The patch that applies the decisions, or `None` if the list of tasks stays as it is.
     pub fn edit(&self, kind: Kind, binding: &Revision) -> Option<Edit> {
         let (mut kept, mut tasks, mut events) = (Vec::new(), Vec::new(), Vec::new());
         for (task, decision) in self.decisions() {
@@ -69,7 +70,7 @@ impl<'a> Assessment<'a> {
         (!tasks.is_empty()).then_some(Edit { change, tasks, events })
     }
 
-    /// When the first wait will have ended. Always later than now.
+    /// The next time at which a decision changes by itself. It is always later than now.
     pub fn wake_at(&self) -> Option<Timestamp> {
         self.waits().filter_map(|(_, wait)| Some(after(wait.end()?, SignedDuration::from_nanos(1)))).min()
     }
@@ -92,7 +93,7 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    /// Each task's cluster, with the reason and the words of its verdict.
+    /// Each task's cluster, with a reason and a message for its decision, for `kubectl berth why`.
     pub fn describe_tasks(&self) -> Vec<(&'a str, &'static str, String)> {
         let describe = |task: &EvictionTask, decision| {
             let due = |why| format!("The task for cluster {} is due to go: {why}", task.from_cluster);
@@ -135,7 +136,8 @@ impl<'a> Assessment<'a> {
         format!("The task for cluster {} is kept: {why}", task.from_cluster)
     }
 
-    /// Why each kept task is kept. The words change only when the verdict does.
+    /// An Event for each kept task, saying why it is kept. A message changes only when the decision does, so that
+    /// Events can be deduplicated.
     pub fn explanations(&self, about: &ObjectReference) -> Vec<Event> {
         let explain = |(task, wait): (&EvictionTask, KeepReason)| {
             let message = self.why_kept(task, wait);
@@ -157,7 +159,8 @@ impl<'a> Assessment<'a> {
         self.evictions.problem.as_ref().map(ReplacementProblem::to_string).unwrap_or_default()
     }
 
-    /// Karmada's Events, on the binding and on its resource, and a Warning on each if nothing has replaced the copy.
+    /// The Events for a removed task: Karmada's own, on the binding and on its resource, and a Warning on each if
+    /// nothing has replaced the copy.
     fn release_events(&self, kind: Kind, binding: &Revision, task: &EvictionTask, cause: ReleaseCause) -> Vec<Event> {
         let source = if kind == RESOURCE_BINDING {
             "resource-binding-graceful-eviction-controller"
@@ -193,6 +196,7 @@ impl<'a> Assessment<'a> {
     }
 }
 
+/// A task's `creationTimestamp`, if it has a valid one.
 pub(crate) fn stamp_of(task: &EvictionTask) -> Option<Timestamp> {
     task.creation_timestamp.as_ref()?.get()
 }

@@ -2,14 +2,15 @@
 
 use berth_api::karmada::{Binding, ClusterStatus, EvictionTask};
 
+/// One cluster's entry in a binding's `aggregatedStatus`.
 pub(crate) struct ReportedCopy<'a> {
     reported: &'a ClusterStatus,
-    /// Its kind has `availableReplicas`, and leaves that out when it is 0.
+    /// Whether the kind has `availableReplicas` and omits it when it is 0, as a Deployment does.
     leaves_out_zero: bool,
 }
 
 impl<'a> ReportedCopy<'a> {
-    /// `None` if the cluster has reported nothing.
+    /// The copy on `cluster`, or `None` if that cluster has reported nothing.
     pub(crate) fn on(binding: &'a Binding, cluster: &str) -> Option<Self> {
         let reported = binding.status.aggregated_status.iter().find(|item| item.cluster_name == cluster)?;
         let leaves_out_zero = binding.spec.resource.as_ref().is_some_and(|resource| {
@@ -23,7 +24,7 @@ impl<'a> ReportedCopy<'a> {
         self.reported.health == "Healthy"
     }
 
-    /// At most this many replicas serve. `None` for a kind that does not count them.
+    /// An upper bound on the replicas that serve. `None` for a kind that does not count replicas.
     pub(crate) fn available(&self) -> Option<i64> {
         self.ready().or_else(|| self.existing())
     }
@@ -36,7 +37,8 @@ impl<'a> ReportedCopy<'a> {
         self.is_healthy() && self.available().is_none_or(|available| available > 0)
     }
 
-    /// Whether it could be serving. A Deployment is Unhealthy as soon as one replica is missing, so counts come first.
+    /// Whether the copy could be serving. Replica counts outrank health, because a Deployment is Unhealthy as soon as
+    /// one replica is missing.
     fn may_serve(&self) -> bool {
         match self.ready() {
             Some(ready) => ready > 0,
@@ -56,7 +58,8 @@ impl<'a> ReportedCopy<'a> {
     }
 }
 
-/// The evicted clusters whose copies may be all that serves. Doubt counts for an old copy, and against a new one.
+/// The evicted clusters whose copies may be the only ones that serve. When in doubt, an old copy counts as serving and
+/// a new one does not.
 pub(crate) fn only_copies(binding: &Binding) -> Vec<String> {
     let copy = |cluster| ReportedCopy::on(binding, cluster);
     if binding.spec.clusters.iter().any(|target| copy(&target.name).is_some_and(|it| it.surely_serves())) {
@@ -67,7 +70,8 @@ pub(crate) fn only_copies(binding: &Binding) -> Vec<String> {
     serving.map(|task| task.from_cluster.clone()).collect()
 }
 
-/// Whether Karmada deletes the old copy at once. Such a task keeps nothing, and holds the new copy back.
+/// Whether Karmada deletes the old copy at once. Such a task protects no copy, and only delays the start of the new
+/// one.
 pub(crate) fn is_purged_directly(task: &EvictionTask) -> bool {
     task.unknown.get("purgeMode").is_some_and(|mode| mode == "Directly" || mode == "Immediately")
 }

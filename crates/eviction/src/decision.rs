@@ -1,40 +1,47 @@
+//! What can be decided about one eviction task.
+
 use jiff::Timestamp;
 
+/// The decision on one eviction task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskDecision {
-    /// The task is new, and its time starts now.
+    /// Set the `creationTimestamp` of a new task, which starts its grace period.
     Stamp,
     Keep(KeepReason),
+    /// Remove the task, so that Karmada deletes the old copy.
     Release(ReleaseCause),
 }
 
-/// Each time is the last at which the task is kept for this reason.
+/// Why a task is kept. Each time is the last instant at which the reason applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeepReason {
     Replacement {
         deadline: Timestamp,
     },
-    /// The deadline has passed before the scheduler has tried once.
+    /// The deadline has passed before the scheduler's first attempt.
     Scheduler {
         until: Timestamp,
     },
-    /// The deadline has passed with no replacement, and the operator prefers the old copy to none.
+    /// The deadline has passed with no replacement, and a hold was asked for by flag or annotation.
     Hold {
         until: Timestamp,
     },
-    /// The deadline has passed, and nothing serves but the old copy.
+    /// The deadline has passed, but the old copy is the only one that serves.
     OnlyCopy,
-    /// Only a person can release it, by setting `suppressDeletion` to false.
+    /// `suppressDeletion` is true. Only a person can release the task, by setting it to false.
     Confirmation,
-    /// Its `creationTimestamp` is no time that can be counted from.
+    /// The task's `creationTimestamp` cannot be parsed, so it has no deadline.
     InvalidTimestamp,
 }
 
+/// Why a task is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReleaseCause {
+    /// A person has set `suppressDeletion` to false.
     Confirmed,
-    /// With no working replacement.
+    /// The deadline has passed with no working replacement.
     Expired,
+    /// The target clusters have a working replacement.
     Replaced,
 }
 

@@ -1,4 +1,4 @@
-//! The bindings that have tasks: which to patch, which to explain, and what is held.
+//! The state of all bindings that have tasks: which need a patch, which need an Event, and how many tasks are kept.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
@@ -14,24 +14,25 @@ use jiff::Timestamp;
 use crate::assessment::stamp_of;
 use crate::evictions::Evictions;
 
+/// The name and kind of a binding.
 pub type Id = (Key, Kind);
-/// The error is why the binding cannot be read.
+/// What is kept of one binding, or the reason why it cannot be read.
 pub type Record = Result<Evictions, String>;
 
 const PATCH_FAILING: &str = "PatchFailing";
 
-/// How the patching of one binding ended.
+/// The result of patching one binding.
 #[derive(Debug)]
 pub struct PatchResult {
     pub id: Id,
     pub outcome: Outcome,
-    /// The clusters whose tasks it removed, or may have.
+    /// The clusters whose tasks the patch removed, or may have removed.
     pub released: Vec<String>,
-    /// What the server said, if it did not accept.
+    /// The API server's error message, if the patch failed.
     pub server_message: String,
 }
 
-/// The stamps of the tasks that are kept for one reason.
+/// The number of tasks that are kept for one reason, with their creation timestamps.
 #[derive(Default)]
 pub struct HeldTasks {
     pub count: u32,
@@ -47,13 +48,15 @@ impl HeldTasks {
 struct Entry {
     revision: Revision,
     record: Record,
-    /// This revision has been patched, so the watch will bring another.
+    /// Whether a patch has been sent for this revision. If so, the watch will bring a newer one.
     is_patched: bool,
-    /// It outlasts new revisions, or a busy binding would be retried without pause.
+    /// The backoff after failed patches. It survives new revisions, or a binding that changes often would be retried
+    /// without pause.
     failure: Option<Box<Failure>>,
     released: Vec<String>,
     held: Vec<(&'static str, Timestamp)>,
-    /// Hashes of the last explanations. `None` if an earlier term may have given them.
+    /// Hashes of the Events that were last emitted. `None` if none were in this term, though an earlier leader may have
+    /// emitted some.
     event_hashes: Option<Vec<u64>>,
 }
 
@@ -63,11 +66,13 @@ struct Failure {
     server_message: String,
 }
 
+/// The state of every binding that has tasks, which hands out patches and Events as they come due.
 #[derive(Default)]
 pub struct Engine {
     entries: HashMap<Id, Box<Entry>>,
     delay_queue: DelayQueue<Id>,
-    /// With the clusters whose tasks have vanished meanwhile, which may be the patch's own doing.
+    /// The bindings being patched, each with the clusters whose tasks have disappeared since the patch was sent. The
+    /// patch itself may have removed those.
     in_flight: HashMap<Id, Vec<String>>,
     unpatched: FairWorkQueue<Id>,
     unexplained: FairWorkQueue<Id>,
@@ -76,7 +81,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `None` if the binding has no tasks any more. Returns how many someone else has removed.
+    /// Stores a new version of a binding, or forgets it if `stored` is `None` because it has no tasks left. Returns how
+    /// many tasks somebody other than berth has removed.
     pub fn update(&mut self, id: Id, stored: Option<(Revision, Record)>) -> usize {
         let mut old = self.take(&id).filter(|old| stored.as_ref().is_none_or(|(new, _)| new.uid == old.revision.uid));
         let mut vanished = Vec::new();
@@ -101,7 +107,7 @@ impl Engine {
         vanished.len()
     }
 
-    /// The binding has been deleted.
+    /// Forgets a binding that has been deleted.
     pub fn remove(&mut self, id: &Id) {
         self.take(id);
     }
@@ -116,7 +122,7 @@ impl Engine {
         Some(entry)
     }
 
-    /// Forgets the writes of an earlier term, which will never be settled.
+    /// Starts a term of leadership. Patches of an earlier term are forgotten, since their results never arrive.
     pub fn begin_term(&mut self) {
         self.in_flight.clear();
         for (id, entry) in &mut self.entries {
@@ -125,7 +131,8 @@ impl Engine {
         }
     }
 
-    /// A binding that needs a patch, from the next namespace that has room. Answer with [`Self::complete_patch`].
+    /// The next binding that needs a patch, from a namespace that has room for a write. Report the result with
+    /// [`Self::complete_patch`].
     pub fn next_patch(
         &mut self,
         now: Timestamp,
@@ -168,7 +175,7 @@ impl Engine {
         }
     }
 
-    /// Returns how many tasks someone else has removed meanwhile.
+    /// Records the result of a patch. Returns how many tasks somebody else removed while it was in flight.
     pub fn complete_patch(
         &mut self,
         PatchResult { id, outcome, mut released, server_message }: PatchResult,
@@ -192,7 +199,8 @@ impl Engine {
         self.delay_queue.next_time()
     }
 
-    /// The explanations of one binding that have changed, and whether that is certain: an earlier term's are unknown.
+    /// The new Events for the next binding whose decisions may have changed. The flag is true if they are known to be
+    /// new, and false if an earlier leader may have emitted them.
     pub fn next_explanations(
         &mut self,
         now: Timestamp,
@@ -213,12 +221,13 @@ impl Engine {
         Some((events, before.is_some()))
     }
 
-    /// By kind and reason.
+    /// The kept tasks, by kind of binding and reason.
     pub fn held(&self) -> &BTreeMap<(Kind, &'static str), HeldTasks> {
         &self.held
     }
 }
 
+/// Replaces one binding's contribution to the counts of kept tasks.
 fn recount(
     all: &mut BTreeMap<(Kind, &'static str), HeldTasks>,
     kind: Kind,

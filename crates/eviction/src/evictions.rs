@@ -1,4 +1,5 @@
-//! The record of one binding, and the verdict on each of its tasks.
+//! What is kept of one binding, and the rules that decide on each of its tasks. The counterpart in Karmada is
+//! `assessEvictionTasks`.
 
 use berth_api::Time;
 use berth_api::karmada::{Binding, EvictionTask};
@@ -12,31 +13,35 @@ use crate::decision::{KeepReason, ReleaseCause, TaskDecision};
 use crate::replacement::ReplacementProblem;
 
 pub(crate) const HOLD_ANNOTATION: &str = "berth.dev/hold-without-replacement";
-/// A grace period is short if it is under Karmada's default.
+/// Karmada's default grace period. Only a shorter one is extended by [`SCHEDULER_ALLOWANCE`].
 const DEFAULT_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(10);
-/// Only while its task exists does the scheduler avoid the evicted cluster.
+/// The extra time that a task with a short grace period waits for the scheduler. The scheduler avoids the evicted
+/// cluster only while the task exists.
 const SCHEDULER_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
-/// How long a target under a hold is given to report that it is adding the replicas that it has been assigned.
+/// How long after scheduling a target cluster has to report that it is adding its newly assigned replicas. It applies
+/// only during a hold.
 const REPORT_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
 
+/// The rules that `--assessment` selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// Karmada's rules, with safeguards against deleting a copy that nothing has replaced.
     Safe,
-    /// Exactly as Karmada v1.18.
+    /// Decide exactly as Karmada v1.18 does, without berth's safeguards.
     Upstream,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub mode: Mode,
-    /// For the tasks that have no grace period of their own.
+    /// The grace period of tasks that have none of their own.
     pub timeout: SignedDuration,
-    /// Keeps an expired task while nothing has replaced its copy, unless its binding says otherwise.
+    /// Whether to keep an expired task while nothing has replaced its copy. A binding's annotation overrides this.
     pub holds: bool,
     pub hold_limit: SignedDuration,
 }
 
-/// All that is kept of a binding that has tasks.
+/// The eviction tasks of one binding, with all that is needed to decide on them.
 #[derive(Clone, Debug)]
 pub struct Evictions {
     pub(crate) tasks: Vec<EvictionTask>,
@@ -44,9 +49,9 @@ pub struct Evictions {
     pub(crate) problem: Option<ReplacementProblem>,
     pub(crate) mode: Mode,
     pub(crate) is_deleting: bool,
-    /// A value of the hold annotation that does not parse.
+    /// The value of the hold annotation, if it does not parse.
     pub(crate) bad_hold: Option<String>,
-    /// The clusters whose tasks do not expire, because nothing else serves.
+    /// The clusters whose tasks do not expire, because no other copy serves.
     only_copies: Vec<String>,
     scheduled_at: Option<Timestamp>,
     timeout: SignedDuration,
@@ -54,7 +59,7 @@ pub struct Evictions {
 }
 
 impl Evictions {
-    /// `None` if it has no tasks.
+    /// Reads a binding. Returns `None` if it has no tasks.
     pub fn of(binding: Binding, settings: &Settings) -> Option<Self> {
         if binding.spec.graceful_eviction_tasks.is_empty() {
             return None;
@@ -73,7 +78,7 @@ impl Evictions {
             mode: settings.mode,
             is_deleting: binding.metadata.is_deleting(),
             timeout: settings.timeout,
-            // Whoever wrote it most likely wanted the copy kept.
+            // An invalid annotation counts as true: whoever wrote it most likely wanted the copy kept.
             hold: hold.clone().unwrap_or(settings.hold_limit),
             bad_hold: hold.err(),
             tasks: binding.spec.graceful_eviction_tasks,
@@ -81,7 +86,7 @@ impl Evictions {
         })
     }
 
-    /// A binding that is being deleted gets no verdicts.
+    /// Decides on each task. A binding that is being deleted gets no decisions.
     pub fn assess(&self, now: Timestamp) -> Assessment<'_> {
         let decisions = self.tasks.iter().filter(|_| !self.is_deleting).map(|task| self.decide(task, now)).collect();
         Assessment { evictions: self, decisions, now }
@@ -102,7 +107,8 @@ impl Evictions {
         };
         let (hold_ends, allowance_ends) = (after(deadline, self.hold), after(deadline, SCHEDULER_ALLOWANCE));
         if problem.is_only_scaled_down() {
-            // A hold may outlast the scheduling, and then its deadline says nothing of how old the targets' reports are.
+            // Under a hold, scheduling may happen after the deadline, so the targets' reports may predate it. Give them
+            // time to report again.
             let reported_by = self.scheduled_at.map(|time| after(time, REPORT_ALLOWANCE).min(hold_ends));
             let deadline = deadline.max(reported_by.unwrap_or(deadline));
             return match now <= deadline {

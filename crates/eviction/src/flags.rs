@@ -1,4 +1,4 @@
-//! The flags that say how tasks are assessed, for berth-eviction and the plugin alike.
+//! The flags that say how tasks are assessed, shared by berth-eviction and `kubectl berth why`.
 
 use berth_core::duration;
 use clap::ArgAction;
@@ -13,20 +13,21 @@ pub struct AssessmentFlags {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
     graceful_eviction_timeout: SignedDuration,
 
-    /// With upstream, decide exactly as Karmada v1.18 does
+    /// Which rules to apply: safe adds berth's safeguards, and upstream decides exactly as Karmada v1.18 does
     #[arg(long, value_name = "MODE", default_value = "safe", value_parser = mode())]
     assessment: Mode,
 
-    /// Keep an old copy past its deadline until its replacement is whole, even if it is not the only one that serves
+    /// Keep an old copy past its deadline until its replacement is ready, even if other copies are serving
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     hold_without_replacement: bool,
 
-    /// How long past its deadline a copy is held at most, unless it is the only one that serves
+    /// The longest that an old copy is held past its deadline. The only serving copy is kept without limit
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration::parse)]
     hold_limit: SignedDuration,
 }
 
+/// The error for flags that contradict each other.
 #[derive(Debug, thiserror::Error)]
 #[error("--hold-without-replacement has no effect with --assessment=upstream")]
 pub struct ConflictingFlags;

@@ -1,4 +1,5 @@
-//! Decides when the copy on an evicted cluster may go. Removing a task from its binding is what deletes that copy.
+//! The decisions of berth-eviction: when the copy on an evicted cluster may be deleted. Karmada deletes that copy once
+//! its task is removed from the binding.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! Whether the clusters that a resource has been moved to can do without its old copy.
+//! The check of whether the target clusters have a working replacement for an old copy.
 
 use berth_api::karmada::{Binding, TargetCluster};
 use berth_core::{conditions, truncated};
@@ -6,17 +6,18 @@ use berth_core::{conditions, truncated};
 use crate::copy::ReportedCopy;
 use crate::evictions::Mode;
 
-/// What keeps the replacement from counting as one.
+/// Why a binding has no working replacement yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ReplacementProblem {
-    /// The scheduler has not acted on this generation, as far as it says.
+    /// The scheduler has not acknowledged this generation of the binding.
     Unscheduled,
-    /// It has tried, and failed for this reason.
+    /// The scheduler has tried and failed, for this reason.
     Unschedulable(String),
     NoTarget,
     Targets(Vec<(String, TargetProblem)>),
 }
 
+/// Why the copy on one target cluster does not count as a replacement.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum TargetProblem {
     Unreported,
@@ -25,7 +26,8 @@ pub(crate) enum TargetProblem {
         available: i64,
         assigned: i64,
     },
-    /// Healthy, with all the replicas that it wants. Either its own autoscaler wants fewer, or it has yet to hear of more.
+    /// The copy is healthy and has all the replicas that it wants, but fewer than it was assigned. Either its own
+    /// autoscaler wants fewer, or it has not yet heard of the assignment.
     ScaledDown {
         available: i64,
         assigned: i64,
@@ -49,7 +51,7 @@ impl ReplacementProblem {
         Some(lagging.collect::<Vec<_>>()).filter(|lagging| !lagging.is_empty()).map(Self::Targets)
     }
 
-    /// Whether every target that falls short is only smaller than assigned, of its own accord.
+    /// Whether the only problem is that some healthy targets run fewer replicas than assigned, by their own choice.
     pub(crate) fn is_only_scaled_down(&self) -> bool {
         matches!(self, Self::Targets(lagging) if lagging.iter().all(|(_, it)| matches!(it, TargetProblem::ScaledDown { .. })))
     }
@@ -73,7 +75,7 @@ impl ReplacementProblem {
 fn target_problem(binding: &Binding, target: &TargetCluster, mode: Mode) -> Option<TargetProblem> {
     let Some(copy) = ReportedCopy::on(binding, &target.name) else { return Some(TargetProblem::Unreported) };
     let assigned = i64::from(target.replicas);
-    // Health may date from before the replicas were added.
+    // Check replicas before health, since a Healthy report may date from before the replicas were added.
     match copy.available().filter(|available| *available < assigned && mode == Mode::Safe) {
         Some(available) if copy.has_all_its_replicas() => Some(TargetProblem::ScaledDown { available, assigned }),
         Some(available) => Some(TargetProblem::Replicas { available, assigned }),

@@ -1,4 +1,4 @@
-//! The API server as the writer's jobs see it.
+//! The API client that the writer's tasks use.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,7 +20,7 @@ use crate::request::{ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, ca
 use crate::transport::Transport;
 use crate::watch::LivenessRegistry;
 
-/// What outlives a term.
+/// The client and the state that all terms of leadership share.
 pub(crate) struct Connection {
     pub program: &'static str,
     pub transport: Transport,
@@ -31,7 +31,7 @@ pub(crate) struct Connection {
     pub watch_liveness: LivenessRegistry,
 }
 
-/// The API server, for one term: once that has ended, nothing more is sent.
+/// An API client for one task of the writer. It sends nothing once the task's term of leadership has ended.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) connection: Arc<Connection>,
@@ -39,7 +39,7 @@ pub struct Api {
     task: Arc<TaskState>,
 }
 
-/// What the requests of one of the writer's jobs have in common.
+/// The state that the requests of one task share.
 struct TaskState {
     namespace: Name,
     decided_at: Instant,
@@ -52,19 +52,19 @@ impl Api {
         Self { connection, term, task: Arc::new(task) }
     }
 
-    /// Whether the last request was refused or got no answer. A conflict is no failure.
+    /// Whether the last request was refused or got no answer. A conflict does not count as a failure.
     pub(crate) fn has_failed(&self) -> bool {
         self.task.has_failed.load(Ordering::Relaxed)
     }
 
-    /// Succeeds once the watches have shown that they were alive when this job was submitted. To be called before a
-    /// write that stops or deletes on the strength of other objects, which its precondition does not cover.
-    /// Views that the controller knew to be incomplete are not asked.
+    /// Succeeds once the watches have shown that they were up to date when this task was submitted. Call it before a
+    /// write that stops or deletes something because of other objects, which the write's preconditions do not cover.
+    /// Watches that the controller knew to be incomplete are not checked.
     pub async fn confirm_view(&self) -> Result<(), ApiError> {
         self.connection.watch_liveness.confirm(&self.task.namespace, |_| true, self.task.decided_at).await
     }
 
-    /// As [`Self::confirm_view`], for a decision that rests only on these kinds.
+    /// Like [`Self::confirm_view`], for a decision that depends only on these kinds.
     pub async fn confirm_view_of(&self, kinds: &[Kind]) -> Result<(), ApiError> {
         self.connection
             .watch_liveness
@@ -72,7 +72,7 @@ impl Api {
             .await
     }
 
-    /// The object as it is on the server now, if it exists.
+    /// Reads an object from the API server, bypassing the cache. `None` if it does not exist.
     pub async fn get<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, ApiError> {
         match self.send(&Call::get(kind.object_path(key))).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
@@ -80,7 +80,7 @@ impl Api {
         }
     }
 
-    /// Every object of a kind that has few, as they are on the server now.
+    /// Lists a kind from the API server in one request, so use it only for kinds with few objects.
     pub async fn list<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
         struct List<T> {
@@ -94,15 +94,16 @@ impl Api {
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)
     }
 
-    /// Has the server check a new object, and store nothing.
+    /// Creates an object with `dryRun=All`, so that the API server validates it and stores nothing.
     pub async fn dry_run_create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?dryRun=All", kind.collection_path(namespace));
         self.send(&Call::json(Method::POST, path, object)).await.map(drop)
     }
 
-    /// Succeeds with `Stored` or `Unchanged`.
+    /// Sends a write with its preconditions. On success the outcome is `Stored` or `Unchanged`.
     pub async fn write(&self, write: Write) -> Result<Outcome, ApiError> {
-        // The patch that lets an object go is answered with its old version, too.
+        // A patch that removes the last finalizer deletes the object and is answered with the old resourceVersion, so
+        // it must not be taken for `Unchanged`.
         let may_end_it = matches!(&write.change, Change::Merge(patch) if patch["metadata"].get("finalizers").is_some());
         let before = (!may_end_it && !matches!(write.change, Change::Delete(_))).then(|| write.target.version.clone());
         let answer = self.send(&Call::write(write, self.connection.program)).await?;
@@ -114,7 +115,7 @@ impl Api {
         }
     }
 
-    /// Makes the cheapest request there is, for the sake of its `Date` header.
+    /// Updates the API server's time, from the `Date` header of the cheapest request there is.
     pub async fn refresh_clock(&self) -> Result<(), ApiError> {
         self.send(&Call::get("/version".into())).await.map(drop)
     }
@@ -129,7 +130,7 @@ impl Api {
         self.connection.events.push(event, Repeat::Never);
     }
 
-    /// Counts a decision that took effect.
+    /// Counts a decision that took effect, in `berth_decisions_total`.
     pub fn count(&self, decision: &'static str, kind: Kind) {
         self.connection.metrics.decisions.with_label_values(&[decision, kind.name]).inc();
     }
@@ -141,7 +142,7 @@ impl Api {
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
-            // Checked after every wait, and as the last thing before sending.
+            // Check leadership after every wait, as the last thing before sending.
             if self.connection.leadership.term() != Some(self.term) {
                 return Err(ApiError::NotSent("this replica no longer leads".into()));
             }

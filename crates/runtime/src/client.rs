@@ -1,4 +1,4 @@
-//! Finds the API server and counts what is asked of it.
+//! Loading of the kubeconfig, and construction of clients that count their requests.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use crate::transport::{ReconnectSignal, Transport};
 
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Knows where the API server is.
+/// The API server's address and credentials, from which clients are made.
 pub(crate) struct Connector {
     config: Config,
-    /// Requests are counted in this, and set its clock.
+    /// The counter of requests, and the clock that their responses update.
     observer: Option<(IntCounterVec, ServerClock)>,
     reconnect_signal: ReconnectSignal,
 }
@@ -32,13 +32,13 @@ impl Connector {
         observer: Option<(IntCounterVec, ServerClock)>,
     ) -> anyhow::Result<Self> {
         let mut config = load_config(flags).await?;
-        // kube would repeat writes for minutes, long after the lease has gone.
+        // Turn off kube's retries, which would repeat a write for minutes, long after the Lease is lost.
         config.default_retry = false;
         config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
         Ok(Self { config, observer, reconnect_signal: ReconnectSignal::default() })
     }
 
-    /// A client for this thread, which the API server has answered.
+    /// Makes a client for this thread, and checks that the API server answers.
     pub(crate) async fn connect(&self) -> anyhow::Result<Transport> {
         let client = self.client_on(&Handle::current())?;
         call_with_retries(&client, &Call::get("/version".into()), FIRST_CONTACT_TIMEOUT)
@@ -47,7 +47,8 @@ impl Connector {
         Ok(client)
     }
 
-    /// To be used only on that thread: a connection is served where it was opened, whoever uses it next.
+    /// Makes a client for the given thread. Use it only there, because a connection is driven by the thread that opened
+    /// it, whoever uses it next.
     pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Transport> {
         let (thread, config, observer) = (thread.clone(), self.config.clone(), self.observer.clone());
         Transport::new(self.reconnect_signal.clone(), move || {
@@ -110,7 +111,7 @@ where
     }
 }
 
-/// Counts on drop, so that a request that times out is counted too.
+/// A guard that counts one request when it is dropped, so that a request that times out is counted too.
 struct RequestCount {
     requests: IntCounterVec,
     verb: &'static str,
@@ -129,7 +130,7 @@ impl Drop for RequestCount {
     }
 }
 
-/// The verb as RBAC names it.
+/// The request's verb, as RBAC names it.
 fn verb(request: &Request<Body>) -> &'static str {
     let query = request.uri().query().unwrap_or_default();
     match *request.method() {
@@ -163,7 +164,7 @@ mod tests {
             background.spawn(async move {
                 sender.send(call_with_retries(&client, &Call::get("/healthz".into()), FIRST_CONTACT_TIMEOUT).await)
             });
-            // This blocks, as a long pass does.
+            // This blocks the first thread, as a long scheduling cycle does.
             assert_eq!(answer.recv()??, "ok\n");
             Ok(())
         })

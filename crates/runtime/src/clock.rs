@@ -4,7 +4,7 @@ use std::time::Instant;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
 
-/// The API server's time, as its latest `Date` header gave it.
+/// The API server's time, taken from the `Date` header of its latest response.
 #[derive(Clone, Default)]
 pub struct ServerClock(Arc<Mutex<Option<(Timestamp, Instant)>>>);
 

@@ -1,4 +1,4 @@
-//! Requests that need no Lease: those of a command, and of a webhook, which every replica serves.
+//! A client whose requests need no leadership, for the kubectl plugin and for webhooks, which every replica serves.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use crate::request::{ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, ca
 use crate::transport::Transport;
 use crate::watch::{self, Changes, Decoded, Pager, Source, WatchEnd, look_up, usual_length};
 
-/// Between a watch that failed and the next list.
+/// The pause between a failed watch and the next list.
 const RELIST_PAUSE: Duration = Duration::from_secs(2);
 
-/// What [`Client::watch`] sees.
+/// An event of [`Client::watch`]: a complete list, or one change after it.
 pub enum WatchEvent {
     All(Vec<Verbatim>),
     Stored(Box<Verbatim>),
@@ -34,6 +34,7 @@ enum WatchState {
     Listed { position: Arc<str>, changes: Option<Box<Changes>> },
 }
 
+/// An API client that retries after a 429, and needs no leadership.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) program: &'static str,
@@ -45,7 +46,7 @@ impl Client {
         Ok(Self { program, inner: Connector::new(flags, None).await?.connect().await? })
     }
 
-    /// That of the kubeconfig's context.
+    /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
         self.inner.default_namespace()
     }
@@ -57,12 +58,12 @@ impl Client {
         }
     }
 
-    /// Every object of a kind that has the given labels.
+    /// Lists the objects of a kind that match a label selector.
     pub async fn list<T: DeserializeOwned>(&self, kind: Kind, labels: &str) -> Result<Vec<T>, ApiError> {
         self.list_with(&Source { label_selector: Some(labels.into()), ..Source::all(kind) }, |_| {}).await
     }
 
-    /// `progress` is told how many more have been read.
+    /// Lists a source page by page, and calls `progress` with the number of objects newly read.
     pub async fn list_with<T: DeserializeOwned>(
         &self,
         source: &Source,
@@ -95,7 +96,7 @@ impl Client {
         }
     }
 
-    /// Lists, and then follows. After an error it lists again.
+    /// Lists a source and then watches it. After an error it lists again.
     pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<WatchEvent, String>> + use<> {
         let start = (self.clone(), source.clone(), WatchState::Unlisted { pause: Duration::ZERO });
         futures::stream::unfold(start, |(client, source, mut progress)| async move {
@@ -134,17 +135,17 @@ impl Client {
         }
     }
 
-    /// What these API groups serve. The core group is the empty name.
+    /// The resources that these API groups serve. The core group has the empty name.
     pub async fn discover(&self, groups: &BTreeSet<Name>) -> Result<Served, ApiError> {
         look_up(&self.inner, groups, &Served::default()).await
     }
 
-    /// Has the server answer a review, or check a new object. Nothing is stored.
+    /// Creates an object with `dryRun=All`, to validate it or to have an access review answered. Nothing is stored.
     pub async fn dry_run_create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, ApiError> {
         self.send(&Call::json(Method::POST, format!("{}?dryRun=All", kind.collection_path(namespace)), object)).await
     }
 
-    /// Does nothing if an object of that name exists.
+    /// Creates an object, unless one of that name exists already.
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?fieldManager={}", kind.collection_path(namespace), self.program);
         match self.send::<Value>(&Call::json(Method::POST, path, object)).await {
@@ -159,7 +160,7 @@ impl Client {
             .map(drop)
     }
 
-    /// The name by which the API server knows this client.
+    /// The user name under which the API server knows this client.
     pub async fn user(&self) -> Result<String, ApiError> {
         let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews".into();
         let review: Value = self.send(&Call::json(Method::POST, path, &json!({}))).await?;

@@ -1,4 +1,4 @@
-//! The loop that feeds a controller, lets it act while it may, and stops it in order.
+//! The main loop, which feeds watch events to a controller, lets it act while it leads, and shuts it down.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,14 +29,19 @@ use crate::webhook::PlannedWebhook;
 use crate::writer::Writer;
 use crate::{Controller, server};
 
-/// How many watch events may wait, and how many are taken in before the controller acts.
+/// How many watch events may be buffered, and how many are handled before the controller acts.
 const INBOX: usize = 1024;
-/// Timers are set in wall time and run on the monotonic clock. This bounds the lateness after the wall clock jumps.
+/// The longest sleep between two steps. Timers are set in wall time but run on the monotonic clock, so this bounds how
+/// late one fires after the wall clock jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// The time that a controller gets for its last writes at shutdown.
 const WIND_UP: Duration = Duration::from_secs(5);
+/// How long shutdown waits for writes in flight.
 const SHUTDOWN_WRITES: Duration = Duration::from_secs(10);
+/// How long shutdown waits for Events alone.
 const SHUTDOWN_EVENTS: Duration = Duration::from_millis(300);
 
+/// Connects, builds the controller, runs it until a signal arrives, and shuts it down.
 pub(crate) async fn drive<C: Controller>(
     program: &'static str,
     flags: &CommonFlags,
@@ -73,7 +78,7 @@ pub(crate) async fn drive<C: Controller>(
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let restored = Arc::new(Notify::new());
-    // A dry run that took the Lease would keep the real replicas from working.
+    // A dry run never takes the Lease, which would keep the real replicas from working.
     let (election, leadership) = if flags.leader_elect && !plan.dry_run {
         let namespace = flags.leader_elect_resource_namespace.as_deref().unwrap_or(transport.default_namespace());
         let key = Key::new(namespace, flags.leader_elect_resource_name.as_deref().unwrap_or(program));
@@ -118,7 +123,7 @@ pub(crate) async fn drive<C: Controller>(
     Ok(())
 }
 
-/// Starts to serve the metrics and the webhook. Returns the webhook's tasks.
+/// Starts serving the metrics and the webhook. Returns the webhook's tasks.
 async fn serve(
     address: BindAddress,
     webhook: Option<PlannedWebhook>,
@@ -136,20 +141,21 @@ async fn serve(
     Ok(tasks)
 }
 
+/// The state of the main loop.
 struct Driver<C: Controller> {
     controller: C,
     connection: Arc<Connection>,
     plan: Plan,
     inbox: mpsc::Receiver<Signal<Inbound<C::Message>>>,
     epochs: watch::Sender<Epoch>,
-    /// The Lease's version has gone back.
+    /// Notified when the Lease's resourceVersion goes backwards, which means that etcd was restored.
     restored: Arc<Notify>,
     ready: Arc<Readiness>,
     serves_webhook: bool,
-    /// Present while this replica leads.
+    /// The writer, which exists only while this replica leads.
     writer: Option<Writer<C::Message>>,
     standing_down: bool,
-    /// The watches and the webhook.
+    /// The tasks of the watches and the webhook.
     tasks: JoinSet<()>,
 }
 
@@ -200,7 +206,8 @@ impl<C: Controller> Driver<C> {
         Ok(())
     }
 
-    /// After a restore of etcd nothing that is held can be trusted, just as when another replica has led.
+    /// Ends the term and lists everything again after a restore of etcd. No cached state can be trusted then, just as
+    /// when another replica has led.
     fn start_over(&mut self) {
         tracing::warn!("resourceVersions have gone back, as after a restore of etcd; listing everything again");
         if self.writer.take().is_some() && !self.standing_down {
@@ -216,8 +223,9 @@ impl<C: Controller> Driver<C> {
         self.plan.watches.iter().for_each(|watch| watch.0.set(View::Listing));
     }
 
-    /// A missing or forbidden kind must not keep the others from being served. And a list may be failing for want of
-    /// this very webhook, which a Service reaches only once it is ready.
+    /// Marks the replica ready once the first lists have ended. A missing or forbidden kind does not count, so that the
+    /// others are still served. With a webhook, nor does a failing list: it may be failing for lack of this very
+    /// webhook, which a Service reaches only once it is ready.
     fn note_readiness(&self) {
         let is_awaited = |view| view == View::Listing || (view == View::Failing && !self.serves_webhook);
         if !self.plan.watches.iter().any(|watch| is_awaited(watch.0.get())) && self.controller.is_ready() {
@@ -232,7 +240,7 @@ impl<C: Controller> Driver<C> {
         Ok(())
     }
 
-    /// Lets the controller act if it may, and returns when to do so again.
+    /// Lets the controller act if this replica leads. Returns when to do so again.
     fn step(&mut self) -> Option<Instant> {
         let competing_lease = self.plan.competing_lease.as_ref();
         let active_holder = competing_lease
@@ -247,7 +255,8 @@ impl<C: Controller> Driver<C> {
             if !self.standing_down
                 && self.plan.competing_lease.as_ref().is_none_or(|competing_lease| competing_lease.is_known())
             {
-                // What has waited goes first, and overdue writes make room.
+                // Start waiting writes and free the slots of overdue ones first, so that the controller sees the real
+                // room.
                 writer.advance();
                 let next = self.controller.act(writer, Timestamp::now());
                 let delay =
@@ -259,6 +268,7 @@ impl<C: Controller> Driver<C> {
         wake_at
     }
 
+    /// Ends the former term, if any, and starts the new one unless this replica is standing by or standing down.
     fn change_role(&mut self, term: Option<u64>, stand_down_event: Option<&berth_core::write::Event>) {
         let former_term = self.writer.take().map(|writer| writer.term());
         if former_term.is_some() && !self.standing_down {
@@ -284,7 +294,7 @@ impl<C: Controller> Driver<C> {
             return writer.announce_once(event.clone());
         }
         if self.plan.lists_each_term {
-            // Only a consistent list, begun now, is sure to hold all that the former writer stored.
+            // Only a consistent list that begins now is sure to include all that the former leader stored.
             self.list_again();
         }
         self.controller.begin_term();
@@ -305,7 +315,8 @@ impl<C: Controller> Driver<C> {
         Ok(())
     }
 
-    /// Starts nothing new but Events, and returns whether every write under way has ended.
+    /// Waits for the writes in flight at shutdown, starting nothing new but Events. Returns whether all of them ended
+    /// in time.
     async fn finish_writes(&mut self) -> anyhow::Result<bool> {
         let Some(mut writer) = self.writer.take() else { return Ok(true) };
         writer.discard_waiting();

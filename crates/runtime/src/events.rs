@@ -1,4 +1,4 @@
-//! Events: queued without waiting, and dropped before they delay anything.
+//! The queue of Kubernetes Events. Adding one never blocks, and Events are dropped rather than delay anything else.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,21 +18,24 @@ use serde_json::json;
 use crate::api::Api;
 use crate::request::ApiError;
 
-/// About 4 MiB.
+/// How many Events may be queued, which is about 4 MiB.
 const MAX_QUEUED: usize = 10_000;
-/// A namespace may still queue this many when others have filled the queue, until that holds twice as much.
+/// How many Events a namespace may still queue after others have filled the queue, up to twice [`MAX_QUEUED`] in all.
 const RESERVED_FOR_EACH_NAMESPACE: usize = 64;
 const MESSAGE_BYTES: usize = 1024;
 
+/// How an Event is deduplicated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Repeat {
-    /// Something happened.
+    /// Emit a new Event every time. This is for something that happened.
     Always,
-    /// Something is the case. Said once for each object and reason while the Event lasts, across restarts too.
+    /// Emit once for each object and reason, across restarts too, for as long as the API server keeps the Event. This
+    /// is for a lasting state.
     Never,
-    /// A state that is told anew at each change, and may have been told already. Said once for each message.
+    /// Emit once for each message. This is for a state whose message changes, and which may have been reported already.
     PerMessage,
-    /// Such a state has just changed. If it has returned to an earlier message, that Event gets the present time.
+    /// Like `PerMessage`, for a state that is known to have just changed. If it has returned to an earlier message,
+    /// that Event's time and count are updated.
     Renewed,
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A file that a flag names, of at most 1 MiB.
+/// Reads a text file that a flag names. It may have at most 1 MiB.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     let length = File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;

@@ -1,3 +1,5 @@
+//! The command-line flags that berth's programs share.
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use tracing::Level;
 
-/// The flags that find the API server.
+/// The flags that say how to reach the API server.
 #[derive(Clone, Debug, Args)]
 pub struct ClusterFlags {
     /// Kubeconfig file [default: KUBECONFIG, then in-cluster, then ~/.kube/config]
@@ -30,23 +32,23 @@ pub struct CommonFlags {
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
     pub(crate) metrics_bind_address: BindAddress,
 
-    /// Write only while holding a Lease, so that replicas can stand by
+    /// Use leader election, so that only the replica that holds the Lease writes
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     pub leader_elect: bool,
 
-    /// Namespace of the Lease [default: the client's]
+    /// Namespace of the Lease [default: that of the pod, or of the kubeconfig's context]
     #[arg(long, value_name = "NAMESPACE", value_parser = parse_name)]
     pub(crate) leader_elect_resource_namespace: Option<Name>,
 
-    /// Name of the Lease [default: this program's]
+    /// Name of the Lease [default: the program's name]
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     pub(crate) leader_elect_resource_name: Option<Name>,
 
-    /// How long a standby waits for a silent leader
+    /// How long a standby waits before it takes over a Lease that is not renewed
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
     pub(crate) leader_elect_lease_duration: Duration,
 
-    /// How long a leader goes on writing without renewing
+    /// How long a leader keeps writing after it last renewed the Lease
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     pub(crate) leader_elect_renew_deadline: Duration,
 
@@ -54,23 +56,23 @@ pub struct CommonFlags {
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub(crate) leader_elect_retry_period: Duration,
 
-    /// Requests a second, apart from watches and the Lease; 0 is no limit
+    /// Limit on API requests per second, or 0 for none. Watches and the Lease do not count
     #[arg(long, value_name = "RATE", default_value = "0", value_parser = parse_rate)]
     pub(crate) kube_api_qps: f64,
 
-    /// Requests that may go at once under that limit [default: one second's worth]
+    /// How many requests may be sent in a burst under --kube-api-qps [default: one second's worth]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) kube_api_burst: Option<u32>,
 
-    /// error, warn, info, debug or trace
+    /// Least severe level to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub(crate) log_level: Level,
 
-    /// [default: text on a terminal, else json]
+    /// Format of log lines [default: text on a terminal, else json]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
 
-    /// For the reference page
+    /// Print the metrics as JSON and exit, for generating the reference page
     #[arg(long, hide = true)]
     pub(crate) describe_metrics: bool,
 }
@@ -82,7 +84,7 @@ pub struct NamespaceFlags {
     pub(crate) names: Vec<Name>,
 }
 
-/// The flags of a controller whose objects can be judged one by one.
+/// The flags of a controller that decides on each object separately, and so can be limited to some namespaces.
 #[derive(Clone, Debug, Args)]
 pub struct ScopeFlags {
     #[command(flatten)]
@@ -94,7 +96,7 @@ pub struct ScopeFlags {
 }
 
 impl NamespaceFlags {
-    /// The empty name stands for all.
+    /// The namespaces to watch. Without the flag, that is only the empty name, which stands for all.
     pub fn to_watch(&self) -> BTreeSet<Name> {
         self.names.iter().cloned().chain(self.names.is_empty().then(Name::default)).collect()
     }
@@ -108,19 +110,19 @@ pub(crate) enum LogFormat {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct BindAddress {
-    /// Empty for every address.
+    /// The host to bind, or empty for every address.
     pub host: String,
     pub port: u16,
 }
 
-/// Parses the command line and `BERTH_*` variables. A mistake ends the program with one line.
+/// Parses the command line and the `BERTH_*` environment variables. On a mistake, it prints one line and exits.
 pub fn parse_flags<F: Parser>() -> F {
     let mut command = F::command().args_override_self(true).mut_args(|flag| {
         let variable = format!("BERTH_{}", flag.get_long().unwrap_or_default().replace('-', "_").to_uppercase());
         let is_switch = flag.get_value_parser().type_id() == clap::value_parser!(bool).type_id();
         let flag = flag.env(variable).hide_env_values(true);
         if is_switch {
-            // As in Go: `--switch` and `--switch=false`, but never `--switch false`.
+            // Boolean flags work as in Go: `--switch` and `--switch=false`, but never `--switch false`.
             let flag = flag.num_args(0..=1).require_equals(true).default_missing_value("true");
             flag.value_name("BOOL").value_parser(BoolishValueParser::new())
         } else {
@@ -139,7 +141,7 @@ pub fn parse_flags<F: Parser>() -> F {
     })
 }
 
-/// A duration as Go writes it, such as `1h30m`.
+/// Parses a duration in Go's syntax, such as `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
     duration::parse(text).map(|duration| duration.unsigned_abs())
 }
@@ -150,7 +152,7 @@ pub(crate) fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
     Ok(BindAddress { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().map_err(|_| expected)? })
 }
 
-/// These names become parts of URLs.
+/// Parses the name of an object or namespace. It is checked strictly, because it becomes part of URLs.
 pub fn parse_name(text: &str) -> Result<Name, &'static str> {
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     let valid = text.len() <= 253

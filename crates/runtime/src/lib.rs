@@ -1,4 +1,4 @@
-//! What every berth controller needs round its decisions: flags, client, watches, lease, writes, Events and metrics.
+//! The runtime that all berth controllers share: flags, client, watches, leader election, writes, Events and metrics.
 
 #![forbid(unsafe_code)]
 
@@ -43,29 +43,30 @@ pub use watch::{Discovery, Removal, Source, Update, Watch, WatchHandle, Watches}
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::{Rank, Writer};
 
-/// The shell round one decision crate. It runs on one thread, and never waits.
+/// The adapter between the runtime and one decision crate. It runs on one thread, and must never block.
 pub trait Controller {
-    /// What its watches and its finished writes tell it.
+    /// The messages that its watches and its finished writes send to it.
     type Message: Send + 'static;
 
-    /// Called on leaders and standbys alike.
+    /// Handles one message. It is called on leaders and standbys alike.
     fn receive(&mut self, message: Self::Message, now: Timestamp);
 
-    /// This replica may now write. Writes of an earlier term will never report back, so look at everything afresh.
-    /// A restore of etcd ends a term and begins another, in which every object is delivered again.
+    /// Called when this replica starts to lead. The results of an earlier term's writes never arrive, so reconcile
+    /// everything again. A restore of etcd ends a term and begins another, in which every object is delivered again.
     fn begin_term(&mut self);
 
-    /// Called during a term, whenever something has happened. Returns when to be called if nothing does.
+    /// Makes decisions and submits their writes. It is called while leading, whenever something has happened, and
+    /// returns when to be called again if nothing does.
     fn act(&mut self, writer: &mut Writer<Self::Message>, now: Timestamp) -> Option<Timestamp>;
 
     fn end_term(&mut self) {}
 
-    /// Takes the place of `act` for a few seconds before the program ends. Returns whether to be called again.
+    /// Called instead of `act` for a few seconds at shutdown, for any last writes. Returns whether to be called again.
     fn wind_up(&mut self, _writer: &mut Writer<Self::Message>, _now: Timestamp) -> bool {
         false
     }
 
-    /// Whether what it watches through [`Watches`] has loaded.
+    /// Whether the watches that it started through [`Watches`] have loaded, for `/readyz`.
     fn is_ready(&self) -> bool {
         true
     }
@@ -82,7 +83,7 @@ pub fn run<C: Controller>(
     result.map_or_else(|error| fail(program, &error), |()| ExitCode::SUCCESS)
 }
 
-/// Says in one line why the program ends.
+/// Prints a fatal error on one line, and returns the exit code for it.
 pub fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
     eprintln!("{program}: {}", one_line(error.as_ref()));
     ExitCode::FAILURE

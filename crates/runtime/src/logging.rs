@@ -8,7 +8,7 @@ use tracing_subscriber::prelude::*;
 use crate::flags::{CommonFlags, LogFormat};
 
 pub(crate) fn start(flags: &CommonFlags) {
-    // The libraries log each failure that berth then logs with its context, so they speak only when debugging.
+    // Libraries log only at debug level and below, because berth logs each of their failures again with more context.
     let libraries = (flags.log_level >= Level::DEBUG).then_some(flags.log_level);
     let filter = Targets::new().with_default(libraries).with_target("berth", flags.log_level);
     let terminal = stderr().is_terminal();
@@ -21,7 +21,7 @@ pub(crate) fn start(flags: &CommonFlags) {
     tracing_subscriber::registry().with(layer).with(filter).init();
 }
 
-/// An error and its causes on one line, each said once.
+/// Formats an error and its causes on one line, leaving out repeated text.
 pub fn one_line(error: &(dyn Error + 'static)) -> String {
     let mut line = String::new();
     for cause in std::iter::successors(Some(error), |error| (*error).source()) {

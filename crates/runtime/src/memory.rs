@@ -1,15 +1,16 @@
-//! Memory that a list or a backlog once took goes back to the system.
+//! The allocator, and the task that returns freed memory to the system after a list or a backlog.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-/// glibc's keeps it.
+/// The global allocator. glibc's would keep the freed memory.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// For each thread to run. By itself mimalloc tidies a thread's heap only while that thread is busy allocating.
+/// Returns this thread's free memory to the system at intervals. Each thread runs it, because mimalloc does so by
+/// itself only while the thread is allocating.
 pub(crate) async fn release_periodically() -> Infallible {
     loop {
         tokio::time::sleep(INTERVAL).await;

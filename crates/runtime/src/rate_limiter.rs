@@ -1,30 +1,30 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// Spaces requests out to a rate, after an initial burst.
+/// The rate limiter behind `--kube-api-qps` and `--kube-api-burst`.
 pub(crate) struct RateLimiter {
     interval: Duration,
     burst: Duration,
-    /// When all requests so far would have been sent, had each waited a whole interval.
+    /// When all requests so far would have been sent if there were no bursts.
     caught_up_at: Mutex<Instant>,
 }
 
 impl RateLimiter {
-    /// A rate of 0 is no limit.
+    /// A limiter for `per_second` requests, or for any number if that is 0.
     pub(crate) fn new(per_second: f64, burst: Option<u32>) -> Self {
         let interval = Duration::try_from_secs_f64(per_second.recip()).unwrap_or_default();
         let burst = burst.map_or(Duration::from_secs(1).max(interval), |count| interval.saturating_mul(count));
         Self { interval, burst, caught_up_at: Mutex::new(Instant::now()) }
     }
 
-    /// Books one request, and returns how long it has to wait.
+    /// Reserves a place for one request, and returns how long it must wait.
     pub(crate) fn reserve(&self, now: Instant) -> Duration {
         let mut caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
         *caught_up_at = now.max(*caught_up_at) + self.interval;
         caught_up_at.duration_since(now).saturating_sub(self.burst)
     }
 
-    /// How long the last request that was booked still has to wait.
+    /// How long the most recently reserved request must still wait.
     pub(crate) fn backlog(&self, now: Instant) -> Duration {
         let caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
         caught_up_at.duration_since(now).saturating_sub(self.burst)

@@ -1,4 +1,4 @@
-//! Makes metrics in the default registry, and remembers them for the reference page.
+//! Constructors that register metrics in the default registry, and record their descriptions for the reference page.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 static DESCRIPTIONS: Mutex<Vec<Value>> = Mutex::new(Vec::new());
 
-/// `type` is as Prometheus names it.
+/// Registers a collector. `type` is its Prometheus type, such as `gauge`.
 pub fn register<C: Collector + Clone + 'static>(r#type: &str, collector: C) -> Result<C> {
     prometheus::register(Box::new(collector.clone()))?;
     let described = collector

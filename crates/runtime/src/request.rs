@@ -1,4 +1,4 @@
-//! Single requests, each with a deadline.
+//! Single API requests with deadlines, and their errors.
 
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use crate::logging::one_line;
 use crate::transport::{PoolGeneration, Transport};
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// What is left of a request's time once another connection has gone silent.
+/// How much longer a request may take once another connection has stopped answering.
 const TIMEOUT_AFTER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const MAX_THROTTLED_ATTEMPTS: u32 = 10;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
+/// The failure of an API request.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{code}: {message}")]
@@ -39,13 +40,13 @@ impl ApiError {
         Self::NoAnswer(format!("the answer cannot be read: {error}"))
     }
 
-    /// How long to wait before asking again, if the server has asked for that.
+    /// How long to wait before retrying, if the API server answered 429.
     pub(crate) fn throttled_for(&self) -> Option<Duration> {
         let Self::Status { code: StatusCode::TOO_MANY_REQUESTS, retry_after, .. } = self else { return None };
         Some(retry_after.unwrap_or_default().clamp(Duration::from_secs(1), REQUEST_TIMEOUT))
     }
 
-    /// The server or the way there is at fault, and not the request.
+    /// Whether the fault lies with the API server or the network, and not with the request.
     pub(crate) fn is_transient(&self) -> bool {
         self.outcome() == Outcome::Unknown
     }
@@ -54,17 +55,18 @@ impl ApiError {
         self.is(StatusCode::FORBIDDEN)
     }
 
-    /// The object itself is at fault, so trying again will not help.
+    /// Whether the object was refused as invalid, so that retrying will not help.
     pub fn is_invalid(&self) -> bool {
         self.is(StatusCode::UNPROCESSABLE_ENTITY) || self.is(StatusCode::BAD_REQUEST)
     }
 
-    /// What this says of the object that was to be written.
+    /// The outcome of a write that failed with this error.
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Status { code: StatusCode::CONFLICT | StatusCode::NOT_FOUND, .. } => Outcome::Superseded,
             Self::Status { code, .. } if code.is_client_error() => Outcome::Refused,
-            // Admission comes before storage.
+            // Admission webhooks run before storage, so this 500 stored nothing. Only the message tells it from other
+            // 500s.
             Self::Status { message, .. } if message.contains("failed calling webhook") => Outcome::Refused,
             Self::NotSent(_) => Outcome::Refused,
             _ => Outcome::Unknown,
@@ -72,6 +74,7 @@ impl ApiError {
     }
 }
 
+/// A request that can be sent more than once.
 pub(crate) struct Call {
     pub method: Method,
     pub path: String,
@@ -93,7 +96,8 @@ impl Call {
         Self { method, path, content_type: JSON, body: body.to_string().into(), is_watch: false }
     }
 
-    /// Every write gets its preconditions here, so none can be sent without them.
+    /// Builds the request for a write. Every write gets its UID and resourceVersion preconditions here, so none can be
+    /// sent without them.
     pub(crate) fn write(Write { kind, target, change }: Write, program: &str) -> Self {
         let path = kind.object_path(&target.key);
         let patch = |path, content_type, mut body: Value| {
@@ -121,7 +125,7 @@ impl Call {
     }
 }
 
-/// Sends one request, once.
+/// Sends a request once, and reads the whole response.
 pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
     let pool = transport.pool();
     let answer = async { whole(exchange(&pool.client, call).await?).await };
@@ -136,7 +140,8 @@ pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) 
     }
 }
 
-/// Sends it again for as long as the server asks for that, within reason. A 429 means that nothing was done.
+/// Sends a request, and retries it a limited number of times after a 429. That is safe, because a 429 means that
+/// nothing was done.
 pub(crate) async fn call_with_retries(
     transport: &Transport,
     request: &Call,
@@ -151,7 +156,7 @@ pub(crate) async fn call_with_retries(
     call(transport, request, timeout).await
 }
 
-/// Sends one request, once, and returns as soon as the answer begins.
+/// Sends a request once, and returns as soon as the response begins, for lists and watches.
 pub(crate) async fn open(
     transport: &Transport,
     call: &Call,
@@ -161,7 +166,7 @@ pub(crate) async fn open(
     Ok((within(timeout, transport, pool.generation, exchange(&pool.client, call)).await?, pool.generation))
 }
 
-/// Waits on a connection of that generation. If the time runs out, none of that generation is used again.
+/// Awaits `waiting` with a timeout. If the time runs out, no connection of that pool generation is used again.
 pub(crate) async fn within<T>(
     timeout: Duration,
     transport: &Transport,
@@ -178,7 +183,7 @@ async fn exchange(client: &kube::Client, call: &Call) -> Result<Body, ApiError> 
     let mut request =
         Request::builder().method(&call.method).uri(&call.path).header(header::CONTENT_TYPE, call.content_type);
     if call.is_watch {
-        // Unpacking would hold events back.
+        // Ask for no compression, because decompressing would delay watch events.
         request = request.header(header::ACCEPT_ENCODING, "identity");
     }
     let request = request.body(call.body.clone().into()).map_err(|error| ApiError::NotSent(one_line(&error)))?;

@@ -1,4 +1,4 @@
-//! Serves `/metrics`, `/healthz` and `/readyz`, and lends its limits on connections to the webhook.
+//! The server for `/metrics`, `/healthz` and `/readyz`, and the connection limits that it shares with the webhook.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -35,7 +35,7 @@ impl Readiness {
         self.has_listed.store(true, Ordering::Relaxed);
     }
 
-    /// The webhook has a certificate that the API server trusts, or there is no webhook.
+    /// Records that the webhook has a certificate that the API server trusts, or that there is no webhook.
     pub(crate) fn set_certified(&self) {
         self.is_certified.store(true, Ordering::Relaxed);
     }
@@ -56,7 +56,8 @@ pub(crate) async fn bind(address: &BindAddress) -> io::Result<TcpListener> {
     TcpListener::bind((address.host.as_str(), address.port)).await
 }
 
-/// Runs `serve` on each connection. Past `most`, the oldest is closed, so that idle ones cannot lock a probe out.
+/// Accepts connections and runs `serve` on each. Beyond `most` connections the oldest is closed, so that idle ones
+/// cannot lock out a probe.
 pub(crate) async fn accept<F>(listener: TcpListener, most: usize, serve: impl Fn(TcpStream) -> F)
 where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
@@ -81,7 +82,7 @@ where
     }
 }
 
-/// `header_timeout` is how long it waits for the head of each request.
+/// The HTTP settings of both servers. `header_timeout` is how long to wait for the headers of each request.
 pub(crate) fn http(header_timeout: Duration) -> http1::Builder {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(MAX_HEADER_BYTES);

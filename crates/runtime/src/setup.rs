@@ -1,3 +1,5 @@
+//! What a controller declares before it starts: its watches, its webhook and the system that it yields to.
+
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -14,15 +16,16 @@ use crate::flags::ScopeFlags;
 use crate::lease::CompetingLease;
 use crate::watch::{Context, Epoch, Signal, Source, Update, Watch, Watcher, Watches};
 
+/// A message for the main loop: for the controller, or about the Lease of a competing system.
 pub(crate) enum Inbound<M> {
     Controller(M),
     CompetingLease(Update<Box<Lease>>),
 }
 
-/// Where a controller says what it watches, before anything starts.
+/// The builder through which a controller declares its watches and its webhook, before anything starts.
 pub struct Setup<M> {
     pub(crate) context: Context,
-    /// For the webhook's thread.
+    /// The client of the background thread, which serves the webhook.
     pub(crate) background_client: Client,
     pub(crate) clock: ServerClock,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
@@ -30,6 +33,7 @@ pub struct Setup<M> {
     pub(crate) plan: Plan,
 }
 
+/// All that a controller has declared through [`Setup`].
 #[derive(Default)]
 pub(crate) struct Plan {
     pub watches: Vec<Watch>,
@@ -40,7 +44,7 @@ pub(crate) struct Plan {
     pub lists_each_term: bool,
 }
 
-/// Tells any replica whether the system that it yields to has a leader.
+/// A handle that tells whether berth is standing down, because a system named in [`Setup::yield_to`] holds its Lease.
 pub struct Rivalry(IntGauge);
 
 impl Rivalry {
@@ -50,7 +54,7 @@ impl Rivalry {
 }
 
 impl<M: Send + 'static> Setup<M> {
-    /// For a webhook.
+    /// A client for a webhook to use. It needs no leadership.
     pub fn client(&self) -> Client {
         self.background_client.clone()
     }
@@ -63,8 +67,8 @@ impl<M: Send + 'static> Setup<M> {
         self.clock.clone()
     }
 
-    /// Watches for decisions that weigh objects against each other: every term begins with a
-    /// fresh list. `to_record` makes the record to keep, or `None` for an object of no interest.
+    /// Watches a source for decisions that weigh objects against each other, so every term begins with a fresh list.
+    /// `to_record` makes the record to keep, or `None` for an object of no interest.
     pub fn watch_all<W: Object, R: Send + 'static>(
         &mut self,
         source: Source,
@@ -75,8 +79,8 @@ impl<M: Send + 'static> Setup<M> {
         self.add(source, to_record, move |update| Inbound::Controller(wrap(update)))
     }
 
-    /// Watches a kind for decisions on single objects, where the write's precondition makes a stale view harmless.
-    /// A cluster-scoped kind lies in no namespace, so it is left alone when `scope` names any.
+    /// Watches a kind for decisions on single objects, where the write's preconditions make a stale cache harmless. A
+    /// cluster-scoped kind is not watched if `scope` names namespaces.
     pub fn watch_each<W: Object, R: Send + 'static>(
         &mut self,
         kind: Kind,
@@ -95,7 +99,7 @@ impl<M: Send + 'static> Setup<M> {
         }
     }
 
-    /// For a controller that learns only as it runs what to watch.
+    /// A handle for starting watches later, for a controller that learns only at run time what to watch.
     pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
         self.plan.dry_run |= scope.dry_run;
         Watches { context: self.context.clone(), signals: self.signals.clone(), epochs: self.epochs.subscribe() }

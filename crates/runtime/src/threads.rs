@@ -1,12 +1,15 @@
-//! Watches, decisions and writes share one thread, because waking another for each message costs more than most
-//! decisions do. The Lease, the webhook and the metrics are set aside on a second, where no long pass can delay them.
+//! The two threads of a controller.
+//!
+//! Watches, decisions and writes share the main thread, because waking another for each message costs more than most
+//! decisions do. The Lease, the webhook and the metrics run on a background thread, where no long decision can delay
+//! them.
 
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, Handle};
 
 use crate::memory;
 
-/// `main` runs on the calling thread, and is given the other.
+/// Runs `main` on the calling thread, and gives it a handle to the background thread.
 pub(crate) fn run<F: Future<Output = Result<()>>>(main: impl FnOnce(Handle) -> F) -> Result<()> {
     let start = |builder: &mut Builder| builder.enable_all().build().context("cannot start the async runtime");
     let background = start(Builder::new_multi_thread().worker_threads(1))?;

@@ -1,4 +1,4 @@
-//! The connections to the API server, which are given up together when one goes silent.
+//! The pool of connections to the API server, which is replaced as a whole when one connection stops answering.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,10 +10,12 @@ use crate::logging::one_line;
 
 type MakeClient = dyn Fn() -> anyhow::Result<kube::Client> + Send + Sync;
 
-/// A server that is only overloaded lets requests time out too, and reconnecting everything for each would add to that.
+/// The least time between two reconnects of all threads. Requests to a server that is merely overloaded time out too,
+/// and reconnecting for each would add to its load.
 const MIN_RECONNECT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// When a [`Transport`] last told those of all threads that it has met a silent connection.
+/// A channel on which a [`Transport`] tells those of all threads to reconnect. It holds the time of the last such
+/// signal.
 pub(crate) type ReconnectSignal = watch::Sender<Option<Instant>>;
 
 /// A pool of connections. When a host dies behind a load balancer, all of its connections stay open and never answer,
@@ -37,11 +39,11 @@ pub(crate) struct Pool {
     pub generation: PoolGeneration,
 }
 
-/// Tells one pool from the next.
+/// The identity of one pool, so that a timeout on an old pool does not replace the new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PoolGeneration {
     number: u64,
-    /// The last before it was made.
+    /// The last reconnect signal before the pool was made.
     signalled_at: Option<Instant>,
 }
 
@@ -60,7 +62,7 @@ impl Transport {
         })
     }
 
-    /// Sends nothing, and never answers.
+    /// A transport that sends nothing and never answers, for `--describe-metrics` and tests.
     pub(crate) fn unconnected() -> anyhow::Result<Self> {
         let never = |_| std::future::pending::<Result<http::Response<Body>, kube::Error>>();
         Self::new(ReconnectSignal::default(), move || Ok(kube::Client::new(tower::service_fn(never), "default")))
@@ -70,7 +72,7 @@ impl Transport {
         &self.default_namespace
     }
 
-    /// One with no connection from before the last silence.
+    /// The present pool. It is replaced first if a connection has stopped answering since it was made.
     pub(crate) fn pool(&self) -> Pool {
         let mut state = self.state();
         let signalled_at = *self.reconnect_signal.borrow();
@@ -84,7 +86,8 @@ impl Transport {
         state.pool.clone()
     }
 
-    /// A connection of that generation has not answered in time.
+    /// Records that a connection of this generation did not answer in time, and tells all threads to reconnect unless
+    /// that was done recently.
     pub(crate) fn note_silence(&self, generation: PoolGeneration) {
         let mut state = self.state();
         state.has_gone_silent |= state.pool.generation == generation;
@@ -98,12 +101,12 @@ impl Transport {
         });
     }
 
-    /// Waits for an alarm that is later than that generation.
+    /// Waits for a reconnect signal that is newer than this generation.
     pub(crate) async fn await_reconnect_signal(&self, generation: PoolGeneration) {
         drop(self.reconnect_signal().wait_for(|signalled_at| *signalled_at != generation.signalled_at).await);
     }
 
-    /// Changes at each alarm from now on.
+    /// A receiver that changes at each future reconnect signal.
     pub(crate) fn reconnect_signal(&self) -> watch::Receiver<Option<Instant>> {
         self.reconnect_signal.subscribe()
     }

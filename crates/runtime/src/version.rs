@@ -1,6 +1,7 @@
-//! The order of resourceVersions.
+//! Comparison of resourceVersions, which is used to detect a restore of etcd.
 
-/// Whether `version` was stored before `other`. One that is no number, as an aggregated API may give, has no order.
+/// Whether `version` was stored before `other`. A version that is not a number, as an aggregated API may give, is
+/// neither older nor newer.
 pub(crate) fn is_older(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version < other)
 }

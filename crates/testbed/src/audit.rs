@@ -1,4 +1,4 @@
-//! The API server's own record of what the controllers asked of it.
+//! The API server's audit log, which shows the requests that the controllers made.
 
 use std::fs;
 use std::path::Path;
@@ -13,24 +13,24 @@ use crate::client::text;
 #[derive(Clone, Debug)]
 pub struct AuditedRequest {
     pub verb: String,
-    /// Such as `jobs` or `workloads/status`.
+    /// The resource, such as `jobs` or `workloads/status`.
     pub resource: String,
     pub namespace: String,
     pub name: String,
     pub uri: String,
-    /// Of a write.
+    /// The request body, if this is a write.
     pub body: Value,
     pub code: u64,
 }
 
 impl AuditedRequest {
-    /// Apart from those of the Lease.
+    /// Whether this is a write to anything but a Lease.
     pub fn is_write(&self) -> bool {
         !["get", "list", "watch"].contains(&self.verb.as_str()) && self.resource != "leases"
     }
 }
 
-/// Returns the API server's flags.
+/// Writes the audit policy, and returns the API server's flags for it.
 pub(crate) fn configure(scratch: &Path) -> Result<[&'static str; 2]> {
     let accounts = ["system:serviceaccounts"];
     let policy = json!({
@@ -44,7 +44,7 @@ pub(crate) fn configure(scratch: &Path) -> Result<[&'static str; 2]> {
 }
 
 impl Cluster {
-    /// The requests made with one token, which the log knows by this ID.
+    /// The requests made with the token whose credential ID this is.
     pub(crate) fn audited(&self, credential: &str) -> Result<Vec<AuditedRequest>> {
         let log = fs::read_to_string(self.scratch().join("audit.log"))?;
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));

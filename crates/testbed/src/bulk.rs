@@ -1,4 +1,4 @@
-//! Fills and empties etcd behind the API server's back, which is a hundred times as fast as through it.
+//! Bulk creation and removal of objects directly in etcd, which is a hundred times as fast as through the API server.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -13,15 +13,15 @@ use crate::client::{collection_of, plural, text};
 use crate::cluster::Server;
 use crate::{Cluster, wait_until};
 
-/// etcd takes 128 operations, and 1.5 MiB.
+/// The puts in one transaction. etcd allows 128 operations and 1.5 MiB.
 const PUTS_AT_ONCE: usize = 100;
 
-/// All are of one length, so that one can take another's place in protobuf too.
+/// The name of one copy. All have the same length, so that one can be substituted for another in protobuf too.
 pub fn copy_name(stem: &str, index: usize) -> String {
     format!("{stem}-{index:07}")
 }
 
-/// With its `/` at the end.
+/// The prefix of the etcd keys of an object's kind and namespace, ending in `/`.
 fn directory(object: &Value) -> String {
     let group = text(&object["apiVersion"]).split('/').next().filter(|group| group.contains('.'));
     let (group, namespace) =
@@ -35,7 +35,8 @@ fn replace(bytes: &mut [u8], old: &str, new: &str) {
 }
 
 impl Cluster {
-    /// Makes `count` of a stored object, whose name is a [`copy_name`] of index 0. Each has a name and UID of its own.
+    /// Copies a stored object until there are `count`, each with its own name and UID. Its name must be a [`copy_name`]
+    /// of index 0.
     pub fn multiply(&self, first: &Value, count: usize) -> Result<()> {
         let (name, uid, directory) =
             (text(&first["metadata"]["name"]), text(&first["metadata"]["uid"]), directory(first));
@@ -58,16 +59,18 @@ impl Cluster {
         wait_until("the API server's cache", || Ok(self.admin.call(Method::GET, &last, &Value::Null).is_ok()))
     }
 
-    /// Every object with the kind and namespace of `like`.
+    /// Removes every object with the kind and namespace of `like`.
     pub fn remove_all(&self, like: &Value) -> Result<()> {
         let [start, end] = ["", "~"].map(|bound| STANDARD.encode(directory(like) + bound));
         let found = self.ask_etcd("kv/range", &json!({"key": start, "range_end": end, "keys_only": true}))?;
-        // One version each: a watch that is resumed misses whatever else has the version that it saw last.
+        // Remove each key in a revision of its own. A resumed watch would miss other changes in the revision that it
+        // saw last.
         let remove = |it: &Value| self.ask_etcd("kv/deleterange", &json!({"key": it["key"]})).map(drop);
         found["kvs"].as_array().context("etcd has none")?.iter().try_for_each(remove)
     }
 
-    /// The new API server has no history, so a watch that is behind it is answered with 410. After this write, all are.
+    /// Makes every watch expire. A restarted API server has no history and answers 410 to a watch that is behind it,
+    /// and the extra write puts all of them behind.
     pub fn expire_watches(&self) -> Result<()> {
         self.ask_etcd("kv/put", &json!({"key": STANDARD.encode("/unwatched")}))?;
         self.restart(Server::Api)
@@ -81,7 +84,7 @@ impl Cluster {
     }
 }
 
-/// Through its JSON gateway. The answer is for the caller to read.
+/// Calls etcd through its JSON gateway, and returns the stream for the caller to read the response from.
 pub(crate) fn call_etcd(address: &str, method: &str, request: &Value) -> Result<TcpStream> {
     let (mut stream, body) = (TcpStream::connect(address)?, request.to_string());
     stream

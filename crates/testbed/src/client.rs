@@ -25,7 +25,7 @@ impl Client {
         })
     }
 
-    /// For a webhook at `address`, whose certificate must come from one of `authorities`, in PEM.
+    /// A client for a webhook at `address`, whose certificate must be signed by one of `authorities`, in PEM.
     pub fn trusting(address: &str, authorities: &str) -> Result<Self> {
         let file = tempfile::NamedTempFile::new()?;
         let cluster =
@@ -52,7 +52,7 @@ impl Client {
         Ok((head.status, serde_json::from_slice(&body).unwrap_or_else(|_| json!(String::from_utf8_lossy(&body)))))
     }
 
-    /// Fails unless the server reports success.
+    /// Sends a request, and fails unless the server reports success.
     pub fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
         let (status, answer) = runtime()?.block_on(self.exchange(method.clone(), path, body))?;
         ensure!(status.is_success(), "{method} {path}: {status}: {}", answer.get("message").unwrap_or(&answer));
@@ -68,28 +68,28 @@ impl Client {
         Ok(self.handle(&stored))
     }
 
-    /// The object as it would be stored.
+    /// Creates an object with `dryRun=All`, and returns it as it would be stored.
     pub fn dry_run_create(&self, object: &Value) -> Result<Value> {
         self.call(Method::POST, &format!("{}?dryRun=All&fieldValidation=Strict", collection_of(object)), object)
     }
 
-    /// A server-side apply.
+    /// Applies an object server-side, forcing conflicts.
     pub fn apply(&self, manager: &str, object: &Value) -> Result<Value> {
         self.call(Method::PATCH, &format!("{}?fieldManager={manager}&force=true", self.handle(object).path), object)
     }
 
-    /// The object with the API version, kind, namespace and name of `like`, whether or not it exists.
+    /// A handle to the object with the API version, kind, namespace and name of `like`, whether or not it exists.
     pub fn handle(&self, like: &Value) -> Handle {
         Handle { client: self.clone(), path: format!("{}/{}", collection_of(like), text(&like["metadata"]["name"])) }
     }
 
-    /// Of the whole store.
+    /// The latest resourceVersion of the whole cluster.
     pub fn latest_version(&self) -> Result<u64> {
         let list = wait_for("a list", || Ok(self.call(Method::GET, "/api/v1/nodes", &Value::Null).ok()))?;
         Ok(text(&list["metadata"]["resourceVersion"]).parse()?)
     }
 
-    /// An empty `namespace` stands for all.
+    /// Lists a kind. An empty `namespace` stands for all.
     pub fn list(&self, api_version: &str, kind: &str, namespace: &str) -> Result<Vec<Value>> {
         let mut list = self.call(Method::GET, &collection(api_version, kind, namespace), &Value::Null)?;
         let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
@@ -122,7 +122,7 @@ pub(crate) fn plural(kind: &str) -> String {
     }
 }
 
-/// One object, by name.
+/// A handle to one object, by name.
 #[derive(Clone)]
 pub struct Handle {
     client: Client,
@@ -152,13 +152,13 @@ impl Handle {
         self.client.call(Method::PATCH, &format!("{}/status", self.path), &json!({"status": status}))
     }
 
-    /// Only on that version of the object.
+    /// Patches the status, on condition that the object is still at the given version.
     pub fn patch_status_of(&self, version: &Value, status: Value) -> Result<Value> {
         let patch = json!({"metadata": {"resourceVersion": version["metadata"]["resourceVersion"]}, "status": status});
         self.client.call(Method::PATCH, &format!("{}/status", self.path), &patch)
     }
 
-    /// A forced server-side apply, as another controller would make it.
+    /// Applies the status server-side and with force, as another controller would.
     pub fn apply_status(&self, manager: &str, status: Value) -> Result<Value> {
         let stored = self.get()?;
         let body = json!({"apiVersion": stored["apiVersion"], "kind": stored["kind"], "status": status});

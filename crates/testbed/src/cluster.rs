@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
+//! The local control plane: etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
@@ -16,19 +16,20 @@ use crate::client::{Client, text};
 use crate::process::{Group, Process};
 use crate::{Faults, Proxy, audit, built, crds, job_sets, lock, nodes, objects, program, wait_until};
 
-/// etcd reserves its log in large steps, which a container's small tmpfs cannot hold.
+/// The free space that a tmpfs needs to be used for etcd. etcd preallocates its log in large steps, which a container's
+/// small tmpfs cannot hold.
 const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// Controllers' requests are audited.
+    /// For tests: the controllers' requests are audited.
     Tests,
-    /// etcd survives SIGKILL, and keeps its whole history, as JSON.
+    /// For faults: etcd survives SIGKILL, and keeps its whole history, as JSON.
     Faults,
     Benchmarks,
 }
 
-/// In the order in which they start.
+/// The servers that can be restarted, in the order in which they start.
 #[derive(Clone, Copy)]
 pub(crate) enum Server {
     Etcd,
@@ -41,22 +42,23 @@ impl Server {
     }
 }
 
-/// Dropping it, or the end of this process, stops everything and removes its data. The logs stay.
+/// A running control plane. Dropping it, or the end of this process, stops everything and removes its data. The logs
+/// are kept.
 pub struct Cluster {
-    /// Has every right. No controller is given it.
+    /// A client with every permission. No controller is given it.
     pub admin: Client,
     server: String,
     scratch: PathBuf,
     logs: PathBuf,
     etcd_address: String,
     processes: Mutex<Vec<Process>>,
-    /// Of the nodes and of JobSet's controller.
+    /// The tasks that simulate the nodes and JobSet's controller.
     simulations: Mutex<Vec<AbortHandle>>,
     group: Group,
 }
 
 impl Cluster {
-    /// The whole control plane, with the CRDs and simulated nodes.
+    /// Starts the whole control plane, with the CRDs and simulated nodes.
     pub fn start(name: &str) -> Result<Self> {
         Self::start_with(name, &crds::under_test()?)
     }
@@ -67,12 +69,13 @@ impl Cluster {
 
     pub(crate) fn start_for(purpose: Purpose, name: &str, definitions: &[Value]) -> Result<Self> {
         let cluster = Self::start_api_server_for(purpose, name)?;
-        // First, or the garbage collector would learn of them only at its next discovery.
+        // Install the CRDs first, or the garbage collector would learn of them only at its next discovery.
         crds::install(&cluster.admin, definitions)?;
         let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
         let common =
             [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
-        // The TTL controller would pass berth-ttl's tests for it, and simulated nodes send no heartbeat.
+        // Turn off the TTL controller, which would make berth-ttl's tests pass by itself, and the node lifecycle
+        // controller, since simulated nodes send no heartbeat.
         let controllers = "--controllers=*,-ttl-after-finished-controller,-node-lifecycle-controller";
         for (name, more) in [("kube-controller-manager", Some(controllers)), ("kube-scheduler", None)] {
             let mut command = Command::new(program(name)?);
@@ -94,19 +97,19 @@ impl Cluster {
         Ok(())
     }
 
-    /// Only etcd and the API server, with no CRDs.
+    /// Starts only etcd and the API server, with no CRDs.
     pub fn start_api_server(name: &str) -> Result<Self> {
         Self::start_api_server_for(Purpose::Tests, name)
     }
 
-    /// Only etcd and the API server, fit for [`Self::back_up`].
+    /// Starts only etcd and the API server, set up for [`Self::back_up`] and [`Self::restore`].
     pub fn for_restores(name: &str, definitions: &[Value]) -> Result<Self> {
         let cluster = Self::start_api_server_for(Purpose::Faults, name)?;
         crds::install(&cluster.admin, definitions)?;
         Ok(cluster)
     }
 
-    /// Only etcd and the API server, with no audit log.
+    /// Starts only etcd and the API server, with no audit log.
     pub fn for_benchmark(name: &str, definitions: &[Value]) -> Result<Self> {
         let cluster = Self::start_api_server_for(Purpose::Benchmarks, name)?;
         crds::install(&cluster.admin, definitions)?;
@@ -164,7 +167,7 @@ impl Cluster {
         let kubeconfig = write_kubeconfig(&scratch, "admin", &server, "default", &token)?;
         let admin = crate::wait_for("the API server", || {
             processes.iter_mut().try_for_each(Process::ensure_running)?;
-            // Its certificate appears only once it has started.
+            // Connect anew each time, because the API server writes its certificate only once it has started.
             Ok(Client::connect(&kubeconfig)
                 .ok()
                 .filter(|admin| admin.call(Method::GET, "/readyz", &Value::Null).is_ok()))
@@ -181,7 +184,7 @@ impl Cluster {
         })
     }
 
-    /// Kills it, starts it again, and waits until requests are served.
+    /// Kills a server, starts it again, and waits until requests are served.
     pub(crate) fn restart(&self, server: Server) -> Result<()> {
         let mut processes = lock(&self.processes);
         processes[server as usize].restart()?;
@@ -202,7 +205,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Stops the control plane, calls `meanwhile`, and starts it again on the backup, whose revision is not raised.
+    /// Stops the control plane, calls `meanwhile`, and starts it again from the backup. etcd's revision is not bumped,
+    /// so resourceVersions go backwards.
     pub fn restore(&self, meanwhile: impl FnOnce()) -> Result<()> {
         let simulations = std::mem::take(&mut *lock(&self.simulations));
         simulations.iter().for_each(AbortHandle::abort);
@@ -216,7 +220,8 @@ impl Cluster {
         if simulations.is_empty() { Ok(()) } else { self.start_simulations() }
     }
 
-    /// After the API server has been away, they back off for minutes, and nothing is collected or placed meanwhile.
+    /// Restarts kube-controller-manager and kube-scheduler. After an outage of the API server they would back off for
+    /// minutes, collecting no garbage and scheduling no pods.
     pub(crate) fn restart_kubernetes_controllers(&self) -> Result<()> {
         lock(&self.processes).iter_mut().skip(Server::Api as usize + 1).try_for_each(Process::restart)
     }
@@ -225,12 +230,13 @@ impl Cluster {
         &self.etcd_address
     }
 
-    /// The administrator's.
+    /// The path of the administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         self.scratch.join("admin.kubeconfig")
     }
 
-    /// kubectl, helm or a binary of this workspace, as the administrator. Returns all that it printed, as the error if it fails.
+    /// Runs kubectl, helm or a binary of this workspace as the administrator. Returns all that it printed, as the error
+    /// if it fails.
     pub fn run(&self, name: &str, arguments: &[&str]) -> Result<String> {
         let mut command = Command::new(if name.contains("berth") { built(name)? } else { program(name)? });
         let output =
@@ -248,20 +254,20 @@ impl Cluster {
         &self.scratch
     }
 
-    /// A file, named after `name`, with a new token of a ServiceAccount.
+    /// Writes a kubeconfig, named after `name`, with a new token of a ServiceAccount.
     pub fn account_kubeconfig(&self, name: &str, namespace: &str, account: &str) -> Result<PathBuf> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let granted = self.admin.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}}))?;
         self.kubeconfig_for(name, None, namespace, text(&granted["status"]["token"]))
     }
 
-    /// With the administrator's rights.
+    /// Starts a fault proxy with the administrator's permissions, and writes a kubeconfig that points at it.
     pub fn kubeconfig_behind_proxy(&self, faults: Faults) -> Result<(PathBuf, Proxy)> {
         let proxy = Proxy::start(self.admin.clone(), faults)?;
         Ok((self.kubeconfig_for("proxied", Some(&proxy.url), "default", "")?, proxy))
     }
 
-    /// `server` stands in for the API server's address, if given.
+    /// Writes a kubeconfig with this token. `server` replaces the API server's address, if given.
     pub(crate) fn kubeconfig_for(
         &self,
         name: &str,
@@ -283,13 +289,14 @@ fn scratch_parent() -> PathBuf {
     if free >= TMPFS_BYTES_NEEDED { tmpfs.to_owned() } else { std::env::temp_dir() }
 }
 
-/// Below the ports of outgoing connections, one of which might take it before its server does.
+/// A free port below the ephemeral range. An outgoing connection might take a port in that range before its server
+/// binds it.
 pub fn free_port() -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
     candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
 }
 
-/// Returns the administrator's token.
+/// Writes the service account keys and the token file. Returns the administrator's token.
 fn write_credentials(scratch: &Path) -> Result<String> {
     let key = rcgen::KeyPair::generate()?;
     fs::write(scratch.join("accounts.key"), key.serialize_pem())?;

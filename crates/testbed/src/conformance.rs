@@ -1,5 +1,5 @@
 //! Admission cases recorded from Kueue v0.19.2 on a real API server. Each line of a file in `data/` has flavors,
-//! cohorts and queues, the Workloads that were running, one newcomer, and what became of it once its victims were gone.
+//! cohorts and queues, the running Workloads, one new Workload, and what became of that once its victims were gone.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use crate::client::text;
 use crate::objects::{self, KUEUE, with, with_spec};
 
-/// Its objects lie in the namespace of its name, or have that name as a prefix.
+/// One recorded case. Its objects lie in the namespace of its name, or have that name as a prefix.
 pub struct Case {
     pub name: String,
     line: Value,
 }
 
-/// `set` is `admission` or `fair-sharing`.
+/// Loads the cases of one set: `admission` or `fair-sharing`.
 pub fn cases(set: &str) -> Result<Vec<Case>> {
     let lines = std::fs::read_to_string(crate::workspace().join(format!("crates/testbed/data/{set}.jsonl")))?;
     let read = |line| serde_json::from_str(line).map(|line: Value| Case { name: text(&line["name"]).into(), line });
@@ -32,7 +32,7 @@ impl Case {
         format!("{}-{name}", self.name)
     }
 
-    /// Everything but the Workloads.
+    /// The case's namespace, flavors, cohorts and queues: everything but the Workloads.
     pub fn setting(&self) -> Vec<Value> {
         let object = |kind, (name, spec): (&String, &Value)| {
             let mut spec = spec.clone();
@@ -55,7 +55,8 @@ impl Case {
         all
     }
 
-    /// With their status. `time` writes the time that lies so many seconds from now.
+    /// The Workloads that are admitted already, with their status. `time` formats the time that lies so many seconds
+    /// from now.
     pub fn running(&self, time: impl Fn(i64) -> String) -> Vec<Value> {
         let workload = |it: &Value| {
             let (queue, usage) = (text(&it["queue"]), &it["usage"]);
@@ -87,7 +88,8 @@ impl Case {
         Ok(json!({"admitted": self.comparable(&expect["admitted"])?, "preempted": expect["preempted"]}))
     }
 
-    /// `preempted` gives the reason of each victim's Preempted condition.
+    /// What happened to the new Workload, in comparable form. `preempted` gives the reason of each victim's Preempted
+    /// condition.
     pub fn outcome(&self, newcomer: &Value, preempted: &BTreeMap<String, Value>) -> Result<Value> {
         let admitted = self.comparable(&newcomer["status"]["admission"]["podSetAssignments"])?;
         Ok(json!({"admitted": admitted, "preempted": preempted}))

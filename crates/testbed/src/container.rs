@@ -1,4 +1,4 @@
-//! A pod's container as a local command. Only listen addresses and mount paths change.
+//! Translation of a pod's container into a local command. Only listen addresses and mount paths are changed.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::client::text;
 use crate::{Cluster, built, objects};
 
-/// `listen` gives the address to use in place of a port on every address.
+/// The command for a pod's first container. `listen` gives the address to use instead of a port on every interface.
 pub(crate) fn command(
     cluster: &Cluster,
     namespace: &str,
@@ -54,7 +54,7 @@ pub(crate) fn sync_volumes(cluster: &Cluster, namespace: &str, pod: &Value) -> R
         std::fs::create_dir_all(&directory)?;
         for (file, content) in source["data"].as_object().into_iter().flatten() {
             let bytes = if kind == "Secret" { STANDARD.decode(text(content))? } else { text(content).into() };
-            // Another replica may be reading it.
+            // Replace the file atomically, since another replica may be reading it.
             std::fs::write(directory.join("partial"), bytes)?;
             std::fs::rename(directory.join("partial"), directory.join(file))?;
         }

@@ -1,4 +1,5 @@
-//! Stands in for JobSet's controller: child Jobs, suspension, status and restarts. It knows no policy but `maxRestarts`.
+//! A simulation of JobSet's controller: child Jobs, suspension, status and restarts. Its only failure policy is
+//! `maxRestarts`.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tokio::task::AbortHandle;
 use crate::client::{Client, collection_of, text};
 use crate::objects::{condition, is_true, now, with};
 
-/// A JobSet with this annotation is left to the test.
+/// The annotation that makes the simulation ignore a JobSet, so that a test can write its status.
 pub(crate) const MANUAL: &str = "testbed.berth.dev/manual";
 const SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 const ROLE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";

@@ -1,4 +1,4 @@
-//! Runs the pods of an installed chart as local processes, each on a loopback address of its own.
+//! A simulated kubelet that runs the pods of an installed chart as local processes, each on its own loopback address.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,14 +14,14 @@ use crate::replica::http_get;
 use crate::service::{Endpoint, Service};
 use crate::{Cluster, Process, container};
 
-/// The simulated nodes leave pods with this label alone.
+/// The label of berth's own pods, which the simulated nodes leave to this kubelet.
 pub(crate) const OWN_PODS: (&str, &str) = ("app.kubernetes.io/part-of", "berth");
 
 pub struct Kubelet<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
     service: Service,
-    /// By UID.
+    /// The running pods, by UID.
     running: BTreeMap<String, RunningPod>,
 }
 
@@ -38,12 +38,13 @@ impl<'a> Kubelet<'a> {
         Ok(Self { cluster, namespace, service: Service::start()?, running: BTreeMap::new() })
     }
 
-    /// What stands in for the webhook's Service.
+    /// The URL that stands in for the webhook's Service.
     pub fn webhook_origin(&self) -> &str {
         self.service.origin()
     }
 
-    /// Takes each pod one step on. A process that ends unasked, or fails its liveness probe once ready, is an error.
+    /// Starts, probes or stops each pod, as its state requires. It fails if a process exits by itself, or fails its
+    /// liveness probe once ready.
     pub fn sync(&mut self) -> Result<()> {
         for pod in self
             .cluster

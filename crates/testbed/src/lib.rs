@@ -46,7 +46,7 @@ pub use watch::Watch;
 
 pub const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
-/// Only bounds a failure. No test passes or fails by being quick.
+/// The timeout of every wait. It only limits how long a failure takes, so no test depends on being quick.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Calls `probe` until it gives a value.
@@ -69,7 +69,8 @@ pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// A directory of the upstream projects' own `crds/` and `manifests/`, if those are to be tested.
+/// The directory with the upstream projects' own `crds/` and `manifests/`, if `TESTBED_UPSTREAM` asks to test with
+/// those.
 pub fn upstream() -> Option<PathBuf> {
     std::env::var_os("TESTBED_UPSTREAM").map(PathBuf::from)
 }
@@ -80,14 +81,14 @@ pub fn manifests(path: &Path) -> Result<Vec<serde_json::Value>> {
     Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
-/// A binary of this workspace, or a path below the directory that holds them.
+/// The path of a binary of this workspace, or of anything else below the directory that holds them.
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     let directory = own.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
     Ok(directory.context("this program lies in no directory")?.join(name))
 }
 
-/// A program of the control plane, or helm or kubectl.
+/// The path of a program of the control plane, or of helm or kubectl.
 pub fn program(name: &str) -> Result<PathBuf> {
     let path = built("programs")?.join(name);
     ensure!(path.is_file(), "{name} is missing; `cargo xtask test` fetches it");

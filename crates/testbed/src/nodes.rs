@@ -1,4 +1,4 @@
-//! Nodes without a kubelet: their pods do what their annotations say.
+//! Simulated nodes, whose pods behave as their annotations say.
 
 use std::time::Duration;
 
@@ -14,14 +14,16 @@ use crate::client::{Client, collection_of, text};
 use crate::kubelet::OWN_PODS;
 use crate::objects::{is_true, named, now};
 
-/// `ready` (the default) and `unready` run for ever; `succeed` and `fail` become ready and then end.
+/// The annotation that sets a pod's behaviour. `ready` (the default) and `unready` run for ever, and `succeed` and
+/// `fail` become ready and then end.
 pub const RUN: &str = "testbed.berth.dev/run";
-/// How long a pod runs before it ends. The default is 0.
+/// The annotation that sets how many seconds a pod runs before it ends. The default is 0.
 pub const RUN_SECONDS: &str = "testbed.berth.dev/run-seconds";
-/// While this is set, a deleted pod stays terminating.
+/// The annotation that keeps a deleted pod terminating for as long as it is set.
 pub const LINGER: &str = "testbed.berth.dev/linger";
 
-/// Of a failing or deleted pod's containers, in order, such as `0,42`. With `0`, a deleted pod ends as Succeeded.
+/// The annotation with the exit codes of a failing or deleted pod's containers, in order, such as `0,42`. With `0`, a
+/// deleted pod ends as Succeeded.
 pub const EXIT_CODES: &str = "testbed.berth.dev/exit-codes";
 
 pub(crate) fn create(admin: &Client) -> Result<()> {
@@ -47,7 +49,7 @@ pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
             if let Ok(pod) = pod {
                 let (admin, pod) = (admin.clone(), json!(pod));
                 tokio::spawn(async move {
-                    // The API server may be restarting.
+                    // Retry, since the API server may be restarting.
                     while advance(&admin, &pod).await.is_ok_and(|is_answered| !is_answered) {
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
@@ -58,7 +60,8 @@ pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
     Ok(task.abort_handle())
 }
 
-/// Takes one step, on this version of the pod only. Whatever changes the pod brings the next. False if it must be tried again.
+/// Moves this version of a pod to its next state. The resulting watch event triggers the step after. Returns false if
+/// the request must be retried.
 async fn advance(admin: &Client, pod: &Value) -> Result<bool> {
     let send = async |method, path: &str, body: &Value| {
         let is_final = |code: StatusCode| code.is_success() || [404, 409, 422].contains(&code.as_u16());

@@ -1,4 +1,4 @@
-//! Objects as users write them, valid under berth's CRDs and upstream's alike.
+//! Builders of objects as users write them, which are valid under both berth's CRDs and upstream's.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub fn now(seconds: i64) -> String {
     format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds))
 }
 
-/// Null if there is none.
+/// The condition of this type, or null if there is none.
 pub fn condition<'a>(object: &'a Value, r#type: &str) -> &'a Value {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     conditions.find(|condition| condition["type"] == r#type).unwrap_or(&Value::Null)
@@ -40,7 +40,7 @@ pub fn with(mut base: Value, patch: Value) -> Value {
     base
 }
 
-/// `namespace` is empty for a cluster-scoped object.
+/// An object with only its type and name. `namespace` is empty for a cluster-scoped object.
 pub fn named(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
     let metadata =
         if namespace.is_empty() { json!({"name": name}) } else { json!({"namespace": namespace, "name": name}) };
@@ -63,7 +63,7 @@ pub fn lease(namespace: &str, name: &str) -> Value {
     named("coordination.k8s.io/v1", "Lease", namespace, name)
 }
 
-/// Its pods behave as `run` says: see [`crate::RUN`].
+/// A pod template whose pods behave as `run` says. See [`crate::RUN`].
 pub fn pod_template(cpu: &str, run: &str) -> Value {
     let container = json!({"name": "main", "image": "trainer:1", "resources": {"requests": {"cpu": cpu}}});
     json!({"metadata": {"annotations": {crate::RUN: run}}, "spec": {"restartPolicy": "Never", "containers": [container]}})
@@ -81,14 +81,14 @@ pub fn queued_job(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
     )
 }
 
-/// Nothing runs it, so its status is the test's to write.
+/// A JobSet that the simulated controller ignores, so that the test writes its status.
 pub fn job_set(namespace: &str, name: &str, ttl: i64) -> Value {
     let workers = json!({"name": "workers", "template": {"spec": {"template": pod_template("1", "ready")}}});
     let spec = json!({"ttlSecondsAfterFinished": ttl, "replicatedJobs": [workers]});
     with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"annotations": {MANUAL: "true"}}}))
 }
 
-/// For the LocalQueue `main`: `replicas` Jobs of one pod, which all restart if one fails.
+/// A JobSet for the LocalQueue `main`, with `replicas` Jobs of one pod, which all restart if one fails.
 pub fn queued_job_set(namespace: &str, name: &str, replicas: u32, cpu: &str) -> Value {
     let template = json!({"spec": {"backoffLimit": 0, "template": pod_template(cpu, "ready")}});
     let workers = json!({"name": "workers", "replicas": replicas, "template": template});
@@ -96,7 +96,7 @@ pub fn queued_job_set(namespace: &str, name: &str, replicas: u32, cpu: &str) -> 
     with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
 }
 
-/// Its pods take a thousandth of a CPU, and run until they are told otherwise.
+/// A task of a Volcano Job, whose pods request a thousandth of a CPU and run until told otherwise.
 pub fn volcano_task(name: &str, replicas: u32) -> Value {
     json!({"name": name, "replicas": replicas, "template": pod_template("1m", "ready")})
 }
@@ -109,7 +109,7 @@ pub fn flavor(name: &str, spec: Value) -> Value {
     with_spec(KUEUE, "ResourceFlavor", "", name, spec)
 }
 
-/// `quotas` are each flavor's CPUs.
+/// A ClusterQueue for CPU. `quotas` gives each flavor's name and nominal quota.
 pub fn cluster_queue(name: &str, quotas: &[(&str, &str)]) -> Value {
     let flavor =
         |(name, cpu): &(&str, &str)| json!({"name": name, "resources": [{"name": "cpu", "nominalQuota": cpu}]});
@@ -121,13 +121,13 @@ pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
     with_spec(KUEUE, "LocalQueue", namespace, name, json!({"clusterQueue": cluster_queue}))
 }
 
-/// One pod, for the LocalQueue `main`.
+/// A Workload of one pod, for the LocalQueue `main`.
 pub fn workload(namespace: &str, name: &str, cpu: &str) -> Value {
     let pod_set = json!({"name": "main", "count": 1, "template": pod_template(cpu, "ready")});
     with_spec(KUEUE, "Workload", namespace, name, json!({"queueName": "main", "podSets": [pod_set]}))
 }
 
-/// A binding that has been moved to the cluster `new`. A ClusterResourceBinding if `namespace` is empty.
+/// A binding that has been moved to the cluster `new`. It is a ClusterResourceBinding if `namespace` is empty.
 pub fn binding(namespace: &str, name: &str, tasks: Value) -> Value {
     let kind = if namespace.is_empty() { "ClusterResourceBinding" } else { "ResourceBinding" };
     let mut resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("{name}-app")});
@@ -142,7 +142,8 @@ pub fn eviction_task(from_cluster: &str) -> Value {
     json!({"fromCluster": from_cluster, "producer": "TaintManager", "reason": "TaintUntolerated"})
 }
 
-/// The status by which Karmada says that it has scheduled this generation of `binding`, and how `new` is doing.
+/// The status with which Karmada reports that it has scheduled this generation of `binding`, and the health of the
+/// cluster `new`.
 pub fn scheduled(binding: &Value, health: &str) -> Value {
     json!({
         "schedulerObservedGeneration": binding["metadata"]["generation"],

@@ -8,8 +8,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
-/// A process group, and a watchdog that ends it and removes a directory when its pipe closes. The kernel closes that
-/// pipe however this process ends, SIGKILL included.
+/// A process group, with a watchdog that kills the group and removes a directory when its pipe closes. The kernel
+/// closes that pipe however this process ends, SIGKILL included.
 pub(crate) struct Group {
     leader: Child,
     watchdog: Child,
@@ -40,18 +40,18 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // Waiting closes the pipe first.
+        // `wait` closes the watchdog's pipe first, which sets it off.
         let _ = self.watchdog.wait();
         let _ = self.leader.wait();
     }
 }
 
-/// Killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Process {
     child: Child,
     command: Command,
     log: PathBuf,
-    /// What lies before is from before a restart.
+    /// The offset in the log at which the output since the last restart begins.
     log_start: usize,
 }
 
@@ -65,7 +65,7 @@ impl Process {
         Ok(self.child.wait().map(drop)?)
     }
 
-    /// With SIGKILL.
+    /// Kills the process with SIGKILL, and starts it again.
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.kill()?;
         self.log_start += self.log()?.len();
@@ -124,7 +124,7 @@ impl Drop for Process {
 }
 
 pub struct Cost {
-    /// Resident, now and at most.
+    /// The resident memory now, in MiB.
     pub mib: f64,
     pub peak_mib: f64,
     pub cpu_seconds: f64,
@@ -137,12 +137,13 @@ pub fn cost_of(process: u32) -> Result<Cost> {
         let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next()).context("it has ended")?;
         Ok::<_, anyhow::Error>(kib.parse::<f64>()? / 1024.0)
     };
-    // User and system time, in hundredths of a second.
+    // These two fields are user and system time, in hundredths of a second.
     let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2).map(str::parse::<f64>);
     Ok(Cost { mib: mib("VmRSS:")?, peak_mib: mib("VmHWM:")?, cpu_seconds: ticks.sum::<Result<f64, _>>()? / 100.0 })
 }
 
-/// Has the kernel end a process, or this one, that takes more memory or CPU time than that.
+/// Limits the memory and CPU time of a process, or of this one if `process` is `None`. The process dies if it exceeds
+/// them.
 pub fn confine(process: Option<Pid>, bytes: u64, cpu_seconds: u64) -> Result<()> {
     for (resource, most) in [(Resource::Data, bytes), (Resource::Cpu, cpu_seconds), (Resource::Core, 0)] {
         rustix::process::prlimit(process, resource, Rlimit { current: Some(most), maximum: Some(most) })?;
@@ -150,7 +151,7 @@ pub fn confine(process: Option<Pid>, bytes: u64, cpu_seconds: u64) -> Result<()>
     Ok(())
 }
 
-/// A pseudo-terminal: the end that reads what is shown, and the end to give a program.
+/// Opens a pseudo-terminal. Returns the end that reads the output, and the end to give to a program.
 pub fn terminal() -> Result<(File, File)> {
     use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;

@@ -1,4 +1,4 @@
-//! A real Prometheus, which scrapes the present pods as their annotations say.
+//! A real Prometheus, which scrapes the pods that exist at its start, as their annotations say.
 
 use std::path::Path;
 use std::process::Command;
@@ -18,7 +18,7 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn start(cluster: &Cluster, rules: &Path) -> Result<Self> {
-        // Debian's build cannot discover pods itself.
+        // List the targets statically, because Debian's build cannot discover pods itself.
         let target = |pod: &Value| {
             let annotation = |name: &str| text(&pod["metadata"]["annotations"][format!("prometheus.io/{name}")]);
             let address = format!("{}:{}", text(&pod["status"]["podIP"]), annotation("port"));
@@ -45,7 +45,7 @@ impl Prometheus {
         Ok(Self { address, _process: process })
     }
 
-    /// The series that an expression gives now.
+    /// Runs an instant query, and returns its series.
     pub fn query(&self, expression: &str) -> Result<Vec<Value>> {
         let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", expression).finish();
         let (code, body) = http_get(&self.address, &format!("/api/v1/query?{query}"))?;

@@ -1,4 +1,4 @@
-//! Stands between one client and the real API server, and makes the way there go wrong.
+//! A proxy between one client and the real API server, which injects faults.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,45 +23,47 @@ use tokio::sync::watch;
 use crate::client::{Client, text};
 use crate::lock;
 
-/// Longer than a controller takes to notice.
+/// How long a silenced connection stays open, which is longer than a controller takes to notice.
 const SILENT_FOR: Duration = Duration::from_secs(300);
 
-/// The fields that are strings apply to the requests whose path holds that string.
+/// The faults that a proxy injects. A field that is a string applies to the requests whose path contains it.
 #[derive(Clone, Default)]
 pub struct Faults {
-    /// Added to the `Date` of each answer.
+    /// An offset that is added to the `Date` header of each response.
     pub date_shift: SignedDuration,
     /// Every request is dropped, and watches are cut.
     pub cut_off: bool,
-    /// Watch events wait, so that the replica's view grows stale. The connections stay alive, and end when asked to.
+    /// Watch events are held back, so that the replica's cache grows stale. The connections stay alive, and end at
+    /// their timeout.
     pub hold_watches: Option<&'static str>,
     /// Watches are cut as soon as they have begun.
     pub cut_watches: bool,
-    /// Watches end, losing what was held, and the next ones get 410.
+    /// Watches end and lose the events that were held back, and the next ones get 410.
     pub expire_watches: Option<&'static str>,
-    /// Gets and lists wait.
+    /// Gets and lists are held back.
     pub hold_reads: Option<&'static str>,
-    /// Writes wait, and go on even if the replica has died.
+    /// Writes are held back, and passed on afterwards even if the replica has died.
     pub hold_writes: Option<&'static str>,
-    /// Writes land, and their answers are lost.
+    /// Writes are stored, but their responses are lost.
     pub lose_answers: Option<&'static str>,
     /// One request in two gets this status, and is not passed on. 409 is only for writes, and 410 for reads.
     pub refuse_with: Option<u16>,
-    /// Each get, and each page of a list, gets 429 before it is passed on.
+    /// Each get, and each page of a list, gets 429 once before it is passed on.
     pub throttle_reads: Option<&'static str>,
-    /// Only this many writes are passed on, Events and dry runs apart. The rest are dropped.
+    /// Only this many writes are passed on, not counting Events and dry runs. The rest are dropped.
     pub most_writes: Option<usize>,
-    /// Writes lose their preconditions, as if the controller had left them out. The Lease keeps its own.
+    /// Writes lose their preconditions, as if the controller had left them out. Writes of the Lease keep theirs.
     pub strip_preconditions: bool,
-    /// Lists of what [`Self::hold_watches`] holds show this version, as if the controller had not asked again.
+    /// Lists of the paths in [`Self::hold_watches`] are answered at this resourceVersion, as if the controller had not
+    /// listed again.
     pub list_as_of: Option<u64>,
 }
 
-/// Which connections go silent.
+/// The connections that [`Proxy::silence`] affects.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Silence {
     All,
-    /// As when only they led to the host that died.
+    /// Only those of watches, as when only they led to a host that died.
     Watches,
 }
 
@@ -75,15 +77,15 @@ pub struct Proxy {
 
 #[derive(Default)]
 struct Log {
-    /// These two are of the writes that [`Faults::most_writes`] counts.
+    /// How many of the writes that [`Faults::most_writes`] counts have begun. `answered` counts those that have ended.
     begun: usize,
     answered: usize,
-    /// All but those of the Lease.
+    /// The number of all writes except those of the Lease.
     writes: usize,
     held: Vec<String>,
     reads: Vec<Read>,
     attempts: Vec<Attempt>,
-    /// What the replica calls itself in its Lease.
+    /// The replica's holder identity in its Lease.
     identity: String,
 }
 
@@ -98,7 +100,7 @@ pub struct Read {
 /// A write that is about to be passed on.
 #[derive(Clone)]
 pub(crate) struct Attempt {
-    /// The resourceVersion that it is conditional on, or the `namespace/name` that it creates.
+    /// The resourceVersion that the write is conditional on, or the `namespace/name` that it creates.
     pub target: String,
     pub writer: String,
     pub was_held: bool,
@@ -107,7 +109,7 @@ pub(crate) struct Attempt {
 type Body = UnsyncBoxBody<Bytes, kube::Error>;
 
 impl Proxy {
-    /// Requests are passed on with the rights of `upstream`.
+    /// Starts a proxy that passes requests on with the permissions of `upstream`.
     pub(crate) fn start(upstream: Client, faults: Faults) -> Result<Self> {
         let runtime = crate::runtime()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
@@ -117,7 +119,7 @@ impl Proxy {
         let relay = Relay { upstream, faults: proxy.faults.subscribe(), log: proxy.log.clone() };
         let Self { faults, silences, .. } = proxy.clone();
         runtime.spawn(async move {
-            // So that the faults stay as they are when the test drops its proxy.
+            // Keep the sender alive, so that the faults stay as they are when the test drops its proxy.
             let _kept = faults;
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(relay.clone().serve(stream, silences.subscribe()));
@@ -130,7 +132,8 @@ impl Proxy {
         self.faults.send_replace(faults);
     }
 
-    /// The connections that are open stay so, and pass nothing, as when a host dies behind a load balancer. New ones work.
+    /// Makes the open connections carry no more data while staying open, as when a host dies behind a load balancer.
+    /// New connections work.
     pub fn silence(&self, connections: Silence) {
         self.silences.send_replace(connections);
     }
@@ -139,12 +142,12 @@ impl Proxy {
         lock(&self.log).reads.clone()
     }
 
-    /// Of those that [`Faults::most_writes`] counts.
+    /// How many of the writes that [`Faults::most_writes`] counts have been answered.
     pub fn answered_writes(&self) -> usize {
         lock(&self.log).answered
     }
 
-    /// How many writes have come, other than those of the Lease.
+    /// How many writes have arrived, other than those of the Lease.
     pub fn writes(&self) -> usize {
         lock(&self.log).writes
     }
@@ -154,7 +157,7 @@ impl Proxy {
         lock(&self.log).held.clone()
     }
 
-    /// Those since the last call.
+    /// Takes the writes that have been passed on since the last call.
     pub(crate) fn take_attempts(&self) -> Vec<Attempt> {
         std::mem::take(&mut lock(&self.log).attempts)
     }
@@ -257,7 +260,8 @@ impl Relay {
         let path: Arc<str> = request.uri().path().into();
         let is_watch = asks_to_watch(&request);
         let expires = is_watch && hits(&path, faults.expire_watches);
-        // The server has no history from before a CRD was made, but it would replay all that of a built-in kind.
+        // A watch from version 1 gets a real 410 only for a custom resource. For a built-in kind the server would
+        // replay all history, so the 410 is made up here.
         if expires && is_built_in(&path) {
             let event = json!({"type": "ERROR", "object": failure(410)});
             return Ok(Response::new(whole(format!("{event}\n").into())));

@@ -1,4 +1,4 @@
-//! The Helm chart, installed. Its Deployments are played by local processes.
+//! An installed Helm chart, whose Deployments run as local processes.
 
 use std::process::Command;
 
@@ -16,16 +16,16 @@ use crate::{Cluster, container, objects, program, wait_until, workspace};
 
 pub struct Release<'a> {
     pub cluster: &'a Cluster,
-    /// Also the name of the release.
+    /// The namespace, which is also the name of the release.
     pub namespace: String,
-    /// Checked by the API server, but not stored.
+    /// The chart's Deployments, which the API server has validated but not stored.
     pub deployments: Vec<Value>,
-    /// In front of the webhook, if the chart has one.
+    /// The simulated Service in front of the webhook, if the chart has one.
     service: Option<Service>,
 }
 
 impl<'a> Release<'a> {
-    /// The chart's objects, with `--set` for each of `values`.
+    /// Renders the chart's objects, with `--set` for each of `values`.
     pub fn render(namespace: &str, values: &[&str]) -> Result<Vec<Value>> {
         Self::render_with(namespace, &values.iter().flat_map(|value| ["--set", value]).collect::<Vec<_>>())
     }
@@ -38,7 +38,7 @@ impl<'a> Release<'a> {
         Ok(serde_saphyr::from_multiple(std::str::from_utf8(&output.stdout)?)?)
     }
 
-    /// Creates `namespace` and installs the chart there, without the webhook, which would bear on the whole cluster.
+    /// Creates `namespace` and installs the chart there, without the webhook, which would affect the whole cluster.
     pub fn install(cluster: &'a Cluster, namespace: &str) -> Result<Self> {
         Self::install_with(cluster, namespace, &["quota.webhook.enabled=false", "job.enabled=true"])
     }
@@ -59,7 +59,7 @@ impl<'a> Release<'a> {
         Ok(Self { cluster, namespace: namespace.to_owned(), deployments: objects, service })
     }
 
-    /// Has the CRDs call this release for conversion, in place of the Service that they name.
+    /// Points the CRDs' conversion webhook at this release, instead of the Service that they name.
     pub fn serve_conversion(&self) -> Result<()> {
         let mut client_config = self.service.as_ref().context("there is no webhook")?.client_config(conversion::PATH);
         (client_config["service"], client_config["caBundle"]) = (Value::Null, Value::Null);
@@ -71,7 +71,7 @@ impl<'a> Release<'a> {
         Ok(())
     }
 
-    /// Waits until the API server calls both of the webhook's configurations, and is answered.
+    /// Waits until both the mutating and the validating webhook answer the API server.
     pub fn await_webhook(&self, namespace: &str) -> Result<()> {
         let label = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}});
         let job = with(objects::job(namespace, "probe", "1", "ready"), label.clone());
@@ -84,7 +84,7 @@ impl<'a> Release<'a> {
         })
     }
 
-    /// Does a kubelet's part: writes the Secrets and ConfigMaps that the pods mount to files.
+    /// Writes the Secrets and ConfigMaps that the pods mount to files, as a kubelet would.
     pub fn sync_volumes(&self) -> Result<()> {
         self.pods().try_for_each(|pod| container::sync_volumes(self.cluster, &self.namespace, pod))
     }
@@ -130,7 +130,8 @@ impl<'a> Release<'a> {
         Ok((Replica::start(self.cluster, process, credential, self.service.clone())?, proxy))
     }
 
-    /// Waits until the authorizer has seen both new bindings, and returns the ID of the client's token.
+    /// Waits until the new RoleBinding and ClusterRoleBinding have taken effect. Returns the credential ID of the
+    /// client's token.
     fn await_rights(&self, own: &Client) -> Result<String> {
         for (group, resource) in [("", "events"), ("coordination.k8s.io", "leases")] {
             let asked = json!({"namespace": self.namespace, "verb": "create", "group": group, "resource": resource});

@@ -18,7 +18,7 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    /// Once ready, it joins `service` if it serves a webhook.
+    /// Waits until the process is ready, and adds it to `service` if it serves a webhook.
     pub(crate) fn start(
         cluster: &'a Cluster,
         process: Process,
@@ -37,7 +37,8 @@ impl<'a> Replica<'a> {
         Ok(())
     }
 
-    /// Kills it, and starts it again as a kubelet would, for as long as it finds no API server.
+    /// Kills the replica and starts it again. Like a kubelet, it keeps restarting it while it cannot reach the API
+    /// server.
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.endpoint = None;
         wait_until("the replica to reach the API server", || {
@@ -57,7 +58,7 @@ impl<'a> Replica<'a> {
         self.endpoint.as_ref().map(|endpoint| &*endpoint.address)
     }
 
-    /// The status code and body.
+    /// Gets a path from the metrics server, and returns the status code and body.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
         http_get(&self.address, path)
     }
@@ -83,7 +84,7 @@ impl<'a> Replica<'a> {
     /// Every request of this replica that the API server has answered.
     pub fn requests(&self) -> Result<Vec<AuditedRequest>> {
         let mut requests = self.cluster.audited(&self.credential)?;
-        // The testbed's own, made with the token before the replica had it.
+        // Leave out the testbed's own requests, made with the token before the replica had it.
         requests.retain(|request| !request.resource.starts_with("selfsubject"));
         Ok(requests)
     }
@@ -97,7 +98,7 @@ impl<'a> Replica<'a> {
     }
 }
 
-/// The status code and body.
+/// Makes a plain HTTP GET request, and returns the status code and body.
 pub fn http_get(address: &str, path: &str) -> Result<(u16, String)> {
     let mut stream = TcpStream::connect(address)?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;

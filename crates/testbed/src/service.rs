@@ -1,4 +1,4 @@
-//! Plays a Service: one loopback port in front of the replicas that are ready.
+//! A simulated Service: one loopback port in front of the replicas that are ready.
 
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
@@ -16,7 +16,7 @@ pub(crate) struct Service {
     endpoints: Arc<Mutex<VecDeque<String>>>,
 }
 
-/// Takes its replica out of the Service when dropped.
+/// One replica's membership in the Service, which ends when this is dropped.
 pub(crate) struct Endpoint {
     service: Service,
     pub address: String,

@@ -1,4 +1,4 @@
-//! Reading a whole kind, for benchmarks.
+//! Watching and listing of a whole kind, for benchmarks.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::client::{Client, collection_of, text};
 use crate::runtime;
 
-/// Goes on where it was if the server ends it, as that does to a watch that falls behind.
+/// A watch that resumes where it was if the server ends it, as the server does when a watch falls behind.
 pub struct Watch {
     client: Client,
     collection: String,
@@ -19,7 +19,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// The next version of any object.
+    /// Waits for the next version of any object.
     pub fn next_version(&mut self) -> Result<Value> {
         let mut event: Value = loop {
             match self.lines.recv_timeout(2 * crate::WAIT_TIMEOUT) {
@@ -36,7 +36,7 @@ impl Watch {
 }
 
 impl Client {
-    /// From now on, over the kind and namespace of `like`.
+    /// Starts to watch the kind and namespace of `like`, from now on.
     pub fn watch(&self, like: &Value) -> Result<Watch> {
         let (collection, version) = (collection_of(like), self.latest_version()?.to_string());
         Ok(Watch { lines: self.follow(&collection, &version)?, client: self.clone(), collection, version })
@@ -53,7 +53,7 @@ impl Client {
         Ok(receiver)
     }
 
-    /// Fetches every page of the list that `like` is in, and parses none.
+    /// Fetches every page of the list that `like` is in, without parsing the objects.
     pub fn fetch_all_pages(&self, like: &Value) -> Result<()> {
         let mut next = String::new();
         loop {

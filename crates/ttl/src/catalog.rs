@@ -1,4 +1,4 @@
-//! Which kinds to watch and how to read each, from what the server has and what the policies name.
+//! The catalog of kinds to watch and how to read each, built from API discovery and the kinds that policies name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,34 +11,37 @@ use berth_core::lifecycle::{Reader, Table, known_kinds};
 
 use crate::policy::Rules;
 
+/// A kind to watch, and the reader that tells whether one of its objects has finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watched {
     pub kind: Kind,
     pub reader: Reader,
 }
 
+/// Whether a wanted kind is watched, or why it is not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum CatalogEntry {
-    /// `is_dry_run_only` if only dry-run policies bring it in. Then not even an annotation deletes one.
+    /// The kind is watched. `is_dry_run_only` is set if only dry-run policies name it, and then not even an annotation
+    /// deletes one of its objects.
     Watched {
         watched: Watched,
         custom: Option<CustomLifecycle>,
         is_dry_run_only: bool,
     },
-    /// Discovery has not yet answered for its group.
+    /// Discovery has not yet answered for the kind's group.
     Pending,
     Missing,
     Ignored,
-    /// There is no way to read it.
+    /// berth does not know the kind, and no policy gives a usable `lifecycle` for it.
     Unknown,
-    /// Policies disagree on how to read it.
+    /// Two policies give different `lifecycle`s for the kind.
     Conflicting,
 }
 
-/// By group and kind.
+/// The state of each wanted kind, by group and kind.
 pub(crate) type Catalog = BTreeMap<(Name, Name), CatalogEntry>;
 
-/// `ignored` holds names such as `rayjobs.ray.io`.
+/// Builds the catalog. `ignored` holds the names given to `--ignore-kinds`, such as `rayjobs.ray.io`.
 pub(crate) fn compile(served: &Served, policies: &[&Rules], ignored: &BTreeSet<String>) -> Catalog {
     let mut wanted: BTreeMap<(&str, &str), Vec<KindReference>> = BTreeMap::new();
     for (kind, _) in known_kinds().iter().filter(|(kind, _)| *kind != POD) {
@@ -70,6 +73,7 @@ pub(crate) fn compile(served: &Served, policies: &[&Rules], ignored: &BTreeSet<S
     wanted.into_iter().map(entry).collect()
 }
 
+/// One reason to want a kind: berth knows it, or a policy names it.
 struct KindReference<'a> {
     is_dry_run_only: bool,
     lifecycle: Option<&'a CustomLifecycle>,

@@ -1,4 +1,4 @@
-//! What becomes of one object, under the terms that apply to it.
+//! The decision on one object: keep it, wait, delete it or hold it.
 
 use berth_core::after;
 use jiff::{SignedDuration, Timestamp};
@@ -7,14 +7,14 @@ use crate::hold::Hold;
 use crate::policy::Rules;
 use crate::record::{Progress, Record, Ttl};
 
-/// How far clocks may differ before nothing is deleted.
+/// How far the local clock may differ from the API server's before nothing is deleted.
 pub(crate) const MAX_SKEW: SignedDuration = SignedDuration::from_secs(30);
 
-/// One reading of the time, used for a whole decision.
+/// One reading of the clock, which is used for a whole step.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     pub now: Timestamp,
-    /// How far `now` is ahead of the API server, if that is known.
+    /// How far `now` is ahead of the API server's time, if that is known.
     pub skew: Option<SignedDuration>,
 }
 
@@ -24,7 +24,7 @@ impl Clock {
     }
 }
 
-/// What makes an object due.
+/// The rule under which an object is due for deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     Annotation,
@@ -33,7 +33,7 @@ pub enum Rule {
     HistoryLimit,
 }
 
-/// A verdict without its particulars, for counting.
+/// The kind of a decision without its details, for counting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CleanupState {
     Kept,
@@ -43,11 +43,13 @@ pub enum CleanupState {
     Held(&'static str),
 }
 
+/// What to do with one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Decision {
-    /// Nothing says that it should go.
+    /// No TTL or history limit applies.
     Keep,
-    /// `until` is later than now. Without it, newer objects must push this one over the history limit.
+    /// The object is not due yet. `until` is later than now. If it is `None`, only newer objects can push this one over
+    /// the history limit.
     Wait {
         until: Option<Timestamp>,
     },
@@ -58,7 +60,7 @@ pub(crate) enum Decision {
     Deleting {
         stuck_at: Option<Timestamp>,
     },
-    /// Until the object or its circumstances change, or the time given.
+    /// The object is held until it or its circumstances change, or until the given time.
     Hold(Hold, Option<Timestamp>),
 }
 
@@ -73,6 +75,7 @@ impl Decision {
         }
     }
 
+    /// When the decision changes by itself, if it does.
     pub(crate) fn review_at(&self) -> Option<Timestamp> {
         match self {
             Self::Wait { until: at } | Self::Deleting { stuck_at: at } | Self::Hold(_, at) => *at,
@@ -81,14 +84,16 @@ impl Decision {
     }
 }
 
+/// What a decision depends on besides the object and the time.
 pub(crate) struct DecisionInputs<'a> {
-    /// The one that wins, for an object with no TTL of its own.
+    /// The winning policy, for an object with no TTL of its own.
     pub policy: Option<&'a Rules>,
-    /// More objects than its history limit have finished since this one.
+    /// Whether the object is over its policy's history limit.
     pub is_surplus: bool,
     pub stuck_after: SignedDuration,
 }
 
+/// Decides on one object under its own TTL or its winning policy.
 pub(crate) fn decide(record: &Record, inputs: &DecisionInputs, now: Timestamp) -> Decision {
     let outcome = record.outcome();
     let (ttl, has_limit, rule) = match (&record.ttl, inputs.policy) {
@@ -129,6 +134,7 @@ pub(crate) fn decide(record: &Record, inputs: &DecisionInputs, now: Timestamp) -
     record.hold_when_due.as_deref().map_or(delete, |hold| Decision::Hold(hold.clone(), None))
 }
 
+/// Whether a finish time lies further in the future than clock skew explains.
 pub(crate) fn is_ahead(finished_at: Timestamp, now: Timestamp) -> bool {
     finished_at.duration_since(now) > MAX_SKEW
 }

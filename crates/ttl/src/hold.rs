@@ -1,4 +1,4 @@
-//! Why an object outlives what its TTL would have people expect.
+//! The reasons for which an object is kept although its TTL suggests otherwise, with their messages.
 
 use berth_api::meta::ObjectReference;
 use berth_core::lifecycle::Untimed;
@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use crate::decision::MAX_SKEW;
 use crate::record::TTL_ANNOTATION;
 
+/// A reason to keep an object. Each has a reason code, which appears in Events, status and metrics.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
     Undecodable(String),
@@ -16,8 +17,9 @@ pub(crate) enum Hold {
     InvalidAnnotation(String),
     NegativeField(&'static str),
     Controlled(String),
+    /// The object is a MultiKueue worker's copy, which its manager deletes.
     WorkerCopy,
-    /// By which multi-cluster manager.
+    /// The object is a member cluster's copy, made by the named multi-cluster manager.
     Propagated(&'static str),
     AwaitingArchive,
     AwaitingLedger,
@@ -26,10 +28,11 @@ pub(crate) enum Hold {
     GitOps(&'static str),
     FinishedInFuture(SignedDuration),
     ClockSkew(Option<SignedDuration>),
-    /// Its finalizers, as a list for people.
+    /// The object has been deleting for too long. The text lists what it waits for.
     Stuck(String),
     Refused(String),
     PolicyUnreadable,
+    /// A watch that the decision depends on is not up to date.
     NotListed,
     PoliciesSettling,
 }
@@ -59,7 +62,8 @@ impl Hold {
         }
     }
 
-    /// `None` for what holds many objects at once, which the policies' status and the log say instead.
+    /// The Event that reports this hold. There is none for holds that affect many objects at once, which the policies'
+    /// status and the log report instead.
     pub(crate) fn event(&self, about: ObjectReference) -> Option<Event> {
         let (severity, message) = self.describe();
         match self {

@@ -1,6 +1,7 @@
 use berth_api::meta::Labels;
 
-/// An object's labels in one allocation: keys and values in turn, each ended by a NUL, which no label can hold.
+/// An object's labels, packed into one allocation to save memory. Keys and values alternate, each ended by a NUL, which
+/// no label can contain.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PackedLabels(Box<str>);
 

@@ -1,4 +1,4 @@
-//! Decides when finished work is deleted.
+//! The decisions of berth-ttl: when finished work is deleted.
 
 #![forbid(unsafe_code)]
 

@@ -1,6 +1,7 @@
-//! The frameworks' own TTL fields, where they remove the object itself.
+//! The frameworks' own TTL fields, where they delete the object itself.
 //!
-//! That of a `v2beta1` MPIJob removes only its launcher, and a RayJob's only its cluster, so those do not count.
+//! The field of a `v2beta1` MPIJob deletes only its launcher, and a RayJob's `ttlSecondsAfterFinished` alone only its
+//! cluster, so those do not count.
 
 use berth_api::Document;
 use berth_api::batch::JOB;
@@ -11,9 +12,9 @@ use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct NativeTtl {
-    /// The field, as users know it.
+    /// The field's path, for messages.
     pub field: &'static str,
-    /// `None` if it does not cover the way in which the object ended, or it has not.
+    /// The TTL. `None` if the field does not cover the object's outcome, or the object has not finished.
     pub seconds: Option<i64>,
 }
 

@@ -1,4 +1,4 @@
-//! A CleanupPolicy, checked, and which of several wins for an object.
+//! Validated CleanupPolicies, and the choice among several that select one object.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -14,9 +14,11 @@ use jiff::SignedDuration;
 
 use crate::record::{Record, Ttl};
 
-/// Every namespace has this label, so a selector on it alone needs no look at namespaces.
+/// The label that holds a namespace's name. A selector that uses only this label can be matched without watching
+/// namespaces.
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// The record of one CleanupPolicy, which may be invalid.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub(crate) revision: Revision,
@@ -26,6 +28,7 @@ pub struct Policy {
     pub(crate) status: CleanupPolicyStatus,
 }
 
+/// The validated spec of a CleanupPolicy.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Rules {
     pub name: Name,
@@ -50,7 +53,7 @@ impl Policy {
         }
     }
 
-    /// Why it cannot be used, if so.
+    /// Why the policy cannot be used, if it is invalid.
     pub fn error(&self) -> Option<&str> {
         self.rules.as_ref().err().map(String::as_str)
     }
@@ -77,7 +80,7 @@ impl Rules {
         })
     }
 
-    /// Each group and kind that it covers, with its own way to read that, if any.
+    /// Each group and kind that the policy covers, with the `lifecycle` that it gives for that kind, if any.
     pub(crate) fn kinds(&self) -> impl Iterator<Item = (&str, &str, Option<&CustomLifecycle>)> {
         let named = self.spec.kinds.iter().flatten().map(|it| (&*it.group, &*it.kind, it.lifecycle.as_ref()));
         let known = known_kinds().iter().filter(|(kind, _)| self.spec.kinds.is_none() && *kind != POD);
@@ -88,7 +91,7 @@ impl Rules {
         self.kinds().any(|(group, name, _)| name == kind.name && group == kind.group())
     }
 
-    /// A finish that says nothing of the outcome is kept for as long as either outcome would be.
+    /// The TTL for an outcome. An undetermined outcome gets the longer of the two TTLs, and none unless both are set.
     pub(crate) fn ttl(&self, outcome: Outcome) -> Option<SignedDuration> {
         match outcome {
             Outcome::Succeeded => self.after_succeeded,
@@ -106,7 +109,7 @@ impl Rules {
         }
     }
 
-    /// The GitOps tool on whose account it leaves the object alone.
+    /// The GitOps tool that tracks the object, if the policy skips the object for that reason.
     pub(crate) fn skips(&self, record: &Record) -> Option<&'static str> {
         let Ttl::Unset { git_ops, .. } = record.ttl else { return None };
         git_ops.filter(|_| !self.spec.include_git_ops_managed)
@@ -118,7 +121,8 @@ impl Rules {
         })
     }
 
-    /// `None` if that depends on a namespace that has not been seen.
+    /// Whether the policy selects the object. `None` if that depends on the labels of a namespace that has not been
+    /// seen yet.
     pub(crate) fn selects(&self, kind: Kind, record: &Record, namespaces: &HashMap<Name, Labels>) -> Option<bool> {
         let Ttl::Unset { labels, .. } = &record.ttl else { return Some(false) };
         if !self.covers(kind) || !selector::selects_by(&self.spec.selector, |key| labels.get(key)) {
@@ -133,7 +137,8 @@ impl Rules {
     }
 }
 
-/// `None` also while it cannot be told whether one of them selects the object.
+/// The policy that applies to an object: the highest priority, then the longest retention, then the first name. `None`
+/// if no policy selects it, or while that is unknown for any of them.
 pub(crate) fn winner<'a>(
     policies: impl Iterator<Item = &'a Arc<Rules>>,
     kind: Kind,

@@ -1,4 +1,4 @@
-//! All that is kept of one object.
+//! The record that berth-ttl keeps of one object, instead of the whole object.
 
 use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::frameworks::{KUBEFLOW_JOBS, WORKFLOW};
@@ -18,19 +18,21 @@ use crate::native::{self, NativeTtl};
 
 pub(crate) const TTL_ANNOTATION: &str = "berth.dev/ttl";
 
+/// The facts about one object that decide when it is deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub(crate) revision: Revision,
     pub(crate) created_at: Timestamp,
     pub(crate) progress: Progress,
     pub(crate) ttl: Ttl,
-    /// Why it stays even when it is due.
+    /// Why the object must be kept even once it is due.
     pub(crate) hold_when_due: Option<Box<Hold>>,
-    /// Since when it has been on its way out, and what it waits for.
+    /// The object's deletion timestamp, and a description of what its deletion waits for.
     pub(crate) deleting: Option<Box<(Timestamp, String)>>,
-    /// Its usage may have to be booked before it goes.
+    /// Whether the object is under quota, so that the ledger may have to book its usage before it is deleted.
     pub(crate) is_queued: bool,
-    /// A native field that the annotation outranks here, but not for the framework's own controller.
+    /// The object's TTL field, if it also has the annotation. berth follows the annotation, but the framework's own
+    /// controller follows the field.
     outranked_field: Option<&'static str>,
 }
 
@@ -41,14 +43,14 @@ pub(crate) enum Progress {
     Finished(Finish),
 }
 
-/// What the object itself says of its end.
+/// The TTL that the object itself sets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Ttl {
     Never,
     Annotation(SignedDuration),
     Field(SignedDuration),
     Unusable(Box<Hold>),
-    /// Nothing, so policies decide, by these.
+    /// The object sets no TTL, so policies decide, using these facts.
     Unset {
         labels: PackedLabels,
         git_ops: Option<&'static str>,
@@ -56,7 +58,7 @@ pub(crate) enum Ttl {
 }
 
 impl Record {
-    /// `None` if there is nothing to do or say, whatever the policies are.
+    /// Reads an object. Returns `None` if no policy could give berth anything to delete or report about it.
     pub fn read(kind: Kind, reader: &Reader, object: Result<Document, Undecodable>) -> Option<Self> {
         match object {
             Ok(object) => {
@@ -116,7 +118,7 @@ impl Record {
         &self.revision
     }
 
-    /// Why the object could not be read, if so.
+    /// Why the object could not be read, if it could not.
     pub fn error(&self) -> Option<&str> {
         let Ttl::Unusable(hold) = &self.ttl else { return None };
         if let Hold::Undecodable(error) = &**hold { Some(error) } else { None }
@@ -130,6 +132,7 @@ impl Record {
         if let Progress::Finished(finish) = self.progress { finish.time.ok() } else { None }
     }
 
+    /// The Warning for an object that has both the annotation and a TTL field.
     pub(crate) fn conflict(&self, kind: Kind) -> Option<Event> {
         let message = format!(
             "Both {TTL_ANNOTATION} and {} are set. berth follows the annotation, but cannot stop another controller \
@@ -141,7 +144,7 @@ impl Record {
 }
 
 fn annotated(text: &str) -> Ttl {
-    // A YAML block scalar ends in a line break.
+    // Trim, because a YAML block scalar ends in a line break.
     match (text.trim(), duration::parse_with_days(text.trim())) {
         ("never", _) => Ttl::Never,
         (_, Ok(ttl)) => Ttl::Annotation(ttl),
@@ -149,16 +152,18 @@ fn annotated(text: &str) -> Ttl {
     }
 }
 
-/// The pods of a group own their Workload together, so none of them is its controller.
+/// The object's controller, for messages. Any owner of a Workload counts, because the pods of a group own their
+/// Workload together and none is its controller.
 fn owner(reader: &Reader, metadata: &Metadata) -> Option<String> {
     let sharer = metadata.owner_references.first().filter(|_| *reader == Reader::Workload);
     let controller = ControllerRef::of(metadata).map(|controller| controller.to_string());
     controller.or_else(|| sharer.map(|owner| format!("{} {}", owner.kind, owner.name)))
 }
 
+/// Why an object must be kept even once its TTL has passed, if there is a reason.
 fn hold_when_due(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> Result<Option<Hold>, String> {
     let metadata = &object.metadata;
-    // A CronJob never makes a Job again, and its users rely on the TTL in its template.
+    // A CronJob never recreates a Job, and its users rely on the TTL in its template.
     let is_cron_job = kind == JOB && ControllerRef::of(metadata).is_some_and(|controller| controller.is_a(CRON_JOB));
     let archiving = metadata.labels.get("workflows.argoproj.io/workflow-archiving-status");
     let has_pods = |field| Ok::<_, String>(object.or_default::<i64>(field)? > 0);
@@ -171,7 +176,7 @@ fn hold_when_due(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> R
     } else if kind == WORKFLOW && archiving.is_some_and(|status| status == "Pending") {
         Some(Hold::AwaitingArchive)
     } else if kind == JOB && (has_pods(".status.active")? || has_pods(".status.terminating")?) {
-        // Before Kubernetes 1.31, the final condition could come first.
+        // Before Kubernetes 1.31, a Job could get its final condition while pods still ran.
         Some(Hold::PodsRemain)
     } else if KUBEFLOW_JOBS.contains(&kind)
         && matches!(ttl, Ttl::Field(_))
@@ -183,6 +188,7 @@ fn hold_when_due(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> R
     })
 }
 
+/// A description of what an object's deletion waits for.
 fn awaited(metadata: &Metadata) -> String {
     let names = metadata.finalizers.iter().map(|finalizer| match finalizer.as_str() {
         "foregroundDeletion" => "its dependents to go".to_owned(),

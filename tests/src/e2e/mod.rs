@@ -1,4 +1,4 @@
-//! The packaged chart, from `helm install` to `helm uninstall`.
+//! The end-to-end test of the packaged chart, from `helm install` to `helm uninstall`.
 
 mod monitoring;
 
@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 const SYSTEM: &str = "batch-system";
 const TEAM: &str = "team";
 
-/// Runs `main` while `step` is repeated beside it. An error of `step` outranks that of `main`, which it may have caused.
+/// Runs `main` while `step` is repeated on another thread. An error of `step` is reported first, since it may have
+/// caused that of `main`.
 fn alongside<T>(mut step: impl FnMut() -> Result<()> + Send, main: impl FnOnce() -> Result<T>) -> Result<T> {
     struct StopOnDrop<'a>(&'a AtomicBool);
     impl Drop for StopOnDrop<'_> {
@@ -37,7 +38,7 @@ fn alongside<T>(mut step: impl FnMut() -> Result<()> + Send, main: impl FnOnce()
     })
 }
 
-/// Returns helm's flags for the packaged chart, with the webhook's Service rewritten to `origin`.
+/// Packages the chart, and returns helm's flags for installing it with the webhook's Service rewritten to `origin`.
 fn package(cluster: &Cluster, origin: &str) -> Result<Vec<String>> {
     let directory = cluster.logs().join("helm");
     let packed = Command::new(built("berth-dist")?).current_dir(workspace()).arg("chart").arg(&directory).output()?;
@@ -66,7 +67,7 @@ fn package(cluster: &Cluster, origin: &str) -> Result<Vec<String>> {
 #[test]
 #[ignore = "needs Prometheus, so `cargo xtask e2e` runs it"]
 fn the_packaged_chart_installs_works_is_monitored_upgrades_and_uninstalls() -> Result<()> {
-    // Another installation's, which the chart must leave as it is.
+    // This CRD belongs to another installation, so the chart must leave it as it is.
     let theirs = berth_testbed::crds::schemaless("bus.volcano.sh/v1alpha1", "Command");
     let cluster = Cluster::start_with("e2e", std::slice::from_ref(&theirs))?;
     let admin = &cluster.admin;
@@ -144,7 +145,7 @@ fn the_packaged_chart_installs_works_is_monitored_upgrades_and_uninstalls() -> R
     )
 }
 
-/// A Job and a Volcano Job, from the queue to their deletion.
+/// Follows a Job and a Volcano Job from the queue to their deletion.
 fn work_flows(admin: &Client) -> Result<()> {
     let examples = workspace().join("deploy/examples/quota");
     manifests(&examples.join("queues.yaml"))?.iter().try_for_each(|object| admin.create(object).map(drop))?;
@@ -167,7 +168,7 @@ fn work_flows(admin: &Client) -> Result<()> {
     wait_until("their Workloads to go", || Ok(admin.list(KUEUE, "Workload", TEAM)?.is_empty()))
 }
 
-/// So that every metric has a series.
+/// Leaves an object in each state that a metric counts, so that every metric has a series.
 fn leave_something_of_everything(admin: &Client) -> Result<()> {
     let lasting = objects::volcano_job(TEAM, "lasting", json!({"tasks": [objects::volcano_task("w", 1)]}));
     admin
@@ -192,7 +193,7 @@ fn leave_something_of_everything(admin: &Client) -> Result<()> {
     admin.create(&objects::binding(TEAM, "web", json!([objects::eviction_task("a"), expired]))).map(drop)
 }
 
-/// Runs what the docs say to.
+/// Runs the script from the docs that removes berth's finalizers, and checks that none are left.
 fn clear_finalizers(cluster: &Cluster) -> Result<()> {
     let page = std::fs::read_to_string(workspace().join("docs/installing.md"))?;
     let script = page

@@ -9,7 +9,7 @@ use crate::api_server;
 const BINDINGS: usize = 5000;
 const WRITERS: usize = 4;
 
-/// Every tenth is cluster-scoped.
+/// A binding with one expired and one waiting task. Every tenth is cluster-scoped.
 fn numbered(number: usize) -> Value {
     let expired = with(eviction_task("expired"), json!({"creationTimestamp": now(-700)}));
     let waiting = with(eviction_task("waiting"), json!({"suppressDeletion": true, "addedLater": {"number": number}}));
@@ -31,7 +31,7 @@ fn in_parallel(work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     })
 }
 
-/// As Karmada's producers do it: on the version that was read.
+/// Adds a task as Karmada's controllers do, on condition of the version that was read.
 fn add_task(binding: &Handle) -> Result<()> {
     wait_until("a task to be added", || {
         let read = binding.get()?;
@@ -51,13 +51,13 @@ fn all(admin: &Client) -> Result<Vec<Value>> {
 
 #[test]
 fn a_mass_failover_drains_under_a_competing_writer_and_loses_nothing() -> Result<()> {
-    // Without schemas, so that the fields of a later Karmada can be stored.
+    // Use CRDs without schemas, so that the fields of a later Karmada can be stored.
     let cluster = api_server("evict-load", &crds::without_schemas()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, "team")?);
     in_parallel(|number| admin.create(&numbered(number)).map(drop))?;
     let holding = Faults { hold_writes: Some("resourcebindings"), ..Faults::default() };
     let (replica, proxy) = release.start_with_faults("berth-eviction", &[], holding)?;
-    // The rival overtakes at least this write, and others as it happens.
+    // The competing writer overtakes at least this write, and others by chance.
     let held = wait_for("a write to be held", || Ok(proxy.held_writes().pop()))?;
     let number = held.rsplit('-').next().unwrap_or_default().parse()?;
     admin.handle(&numbered(number)).patch_status(json!({"schedulerObservedGeneration": -1}))?;
@@ -101,7 +101,7 @@ fn a_refused_patch_is_reported_backs_off_and_goes_through_later() -> Result<()> 
     let cluster = api_server("evict-refused", &crds::under_test()?)?;
     let (admin, release) = (&cluster.admin, Release::install(&cluster, "team")?);
     let rule = json!({"apiGroups": ["work.karmada.io"], "apiVersions": ["*"], "resources": ["resourcebindings"], "operations": ["UPDATE"]});
-    // Nothing listens there once this is dropped.
+    // The listener is dropped at once, so nothing listens at this address.
     let closed = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let webhook = json!({
         "name": "down.example.com", "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -119,7 +119,7 @@ fn a_refused_patch_is_reported_backs_off_and_goes_through_later() -> Result<()> 
         web.patch_status(json!({"schedulerObservedGeneration": -update}))?;
     }
     assert!(replica.metric("berth_api_requests_total", &[r#"code="500""#])? < 20.0);
-    // It is not counted for the moment of each retry.
+    // Wait, because the task may not be counted during a retry.
     wait_until("the task to count as held", || {
         Ok(replica.metric("berth_eviction_held_tasks", &[r#"reason="PatchFailing""#])? == 1.0)
     })?;

@@ -1,5 +1,5 @@
-//! What users reported of Karmada, and its known defects, on both kinds of binding. Each binding is stored before the
-//! controller starts, and never touched again.
+//! Tests of the problems that users reported of Karmada, and of its known defects, on both kinds of binding. Each
+//! binding is stored before the controller starts, and never touched again.
 
 use anyhow::Result;
 use berth_testbed::objects::{binding, eviction_task, now, true_condition, with};
@@ -13,9 +13,9 @@ struct Case {
     name: &'static str,
     object: Value,
     status: Value,
-    /// The clusters whose tasks remain: by default, and as in Karmada.
+    /// The clusters whose tasks remain: first under the safe assessment, then under the upstream one.
     remaining: [&'static [&'static str]; 2],
-    /// By default.
+    /// The reason of the Event that the safe assessment gives.
     event: &'static str,
 }
 
@@ -158,7 +158,7 @@ fn run(name: &str, flag: &str, column: usize) -> Result<()> {
         assert!(admin.list("v1", "Event", "")?.iter().all(|event| event["reason"] != "EvictedWithoutReplacement"));
     }
 
-    // Stored last, because the scheduler's allowance runs out.
+    // These are stored last, because the extra minute for the scheduler would run out during the checks above.
     for namespace in ["team", ""] {
         let unseen =
             admin.create(&binding(namespace, "unseen", json!([task("a", 6, json!({"gracePeriodSeconds": 5}))])))?;

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{await_stamps, evicted_clusters, tasks};
 use crate::Scope;
 
-/// Returns once berth-eviction has dealt with every ResourceBinding stored so far.
+/// Waits until berth-eviction has handled every ResourceBinding stored so far.
 fn await_pass(scope: &Scope, name: &str) -> Result<()> {
     await_stamps(&scope.admin.create(&binding(scope.name, name, json!([eviction_task("old")])))?).map(drop)
 }

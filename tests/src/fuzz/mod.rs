@@ -1,4 +1,5 @@
-//! Seeded bad input, given to processes whose memory and CPU time are capped. `FUZZ_ROUNDS` multiplies the amount.
+//! Fuzz tests, which give seeded bad input to processes whose memory and CPU time are capped. `FUZZ_ROUNDS` multiplies
+//! the amount.
 
 mod parsers;
 mod servers;
@@ -13,7 +14,7 @@ fn factor() -> u64 {
     std::env::var("FUZZ_ROUNDS").map_or(1, |text| text.parse().expect("FUZZ_ROUNDS is a number"))
 }
 
-/// Joins a few of `pieces`. Now and then one is any character at all, or is repeated thousands of times.
+/// Joins a few random `pieces`. Now and then a piece is an arbitrary character, or is repeated thousands of times.
 fn jumble(random: &mut Rng, pieces: &[&str]) -> String {
     let piece = |random: &mut Rng| match (random.u16(..400), pieces[random.usize(..pieces.len())]) {
         (0, piece) => piece.repeat(random.usize(..5000)),

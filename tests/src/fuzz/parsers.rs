@@ -15,7 +15,8 @@ const CONFINED: &str = "FUZZ_IS_CONFINED";
 const NUMBERS: [&str; 12] =
     ["0", "1", "7", "000", "1024", "65536", "9223372036854775807", "18446744073709551616", ".", ".5", "-", "+"];
 
-/// Runs the calling test again in a process of its own. `try_one` says whether the input was accepted.
+/// Runs the calling test again in a process with capped resources, and there tries many inputs. `try_one` returns
+/// whether its input was accepted.
 fn fuzz(usual_rounds: u64, try_one: impl Fn(&mut Rng) -> bool) -> Result<()> {
     if std::env::var_os(CONFINED).is_none() {
         let test = std::thread::current().name().unwrap_or_default().to_owned();

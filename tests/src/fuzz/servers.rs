@@ -1,4 +1,4 @@
-//! One confined replica of berth-quota, which must go on answering.
+//! Fuzz tests of the servers of one berth-quota replica with capped resources, which must keep answering.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -53,7 +53,7 @@ fn head(path: &str, length: usize) -> String {
     format!("POST {path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n")
 }
 
-/// All that comes until the server closes the connection, in whatever way.
+/// Reads everything until the server closes the connection, cleanly or not.
 fn answer(mut stream: impl Read) -> String {
     let mut bytes = Vec::new();
     let _ = stream.read_to_end(&mut bytes);
@@ -90,7 +90,7 @@ fn mangle(value: &mut Value, random: &mut Rng) {
         _ => Vec::new(),
     };
     if !inner.is_empty() && random.u8(..12) > 0 {
-        // Mostly what has an inside, or little but the envelope would be hit.
+        // Prefer objects and lists, or little but the review's outer fields would be changed.
         let is_deep = |it: &Value| it.is_object() || it.is_array();
         if inner.iter().any(|it| is_deep(it)) && random.u8(..4) > 0 {
             inner.retain(|it| is_deep(it));
@@ -170,7 +170,7 @@ fn bad_http(target: &Target) -> Result<()> {
         let random = &mut Rng::with_seed(seed);
         let request = garbled(b"GET /healthz HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}", random);
         let mut stream = TcpStream::connect(addresses[random.usize(..2)])?;
-        // The server may have heard enough before the end.
+        // Ignore errors, since the server may close the connection before the request ends.
         let _ = stream.write_all(&request).and_then(|()| stream.shutdown(Shutdown::Write));
         answer(stream);
         let _ = target.webhook()?.write_all(&garbled((head("/admit", 2) + "{}").as_bytes(), random));
@@ -186,7 +186,7 @@ fn huge(target: &Target) -> Result<()> {
     let _ = write!(stream, "GET /metrics HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(MAX_BODY));
     assert!(!answer(stream).contains("berth_leader"));
 
-    // Each of these is far larger parsed than as text.
+    // Each of these bodies takes far more memory once parsed than as text.
     let fill = json!(["FILL"]);
     let workload = |patch| conversion(json!([with(objects::workload("a", "b", "1"), patch)]));
     let places = [
@@ -220,7 +220,8 @@ fn huge(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// More of them than either server takes at once. Others are served meanwhile, and each is hung up on.
+/// Stalls more requests than either server accepts at once. Other requests must be served meanwhile, and each stalled
+/// one must be closed.
 fn slow(target: &Target) -> Result<()> {
     let mut stalled: Vec<Box<dyn Stream>> = Vec::new();
     for index in 0..560 {
@@ -238,7 +239,7 @@ fn slow(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// The oldest makes room for the newest.
+/// Opens more idle connections than the webhook accepts. The oldest must be closed to make room for the newest.
 fn idle(target: &Target) -> Result<()> {
     let greeted = |_| target.webhook().and_then(|mut stream| Ok(stream.flush().map(|()| stream)?));
     let mut streams = (0..520).map(greeted).collect::<Result<Vec<_>>>()?;

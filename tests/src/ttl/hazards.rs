@@ -1,4 +1,4 @@
-//! The hazards that involve the API server. The rest are tables in the decision crate.
+//! Tests of the clean-up hazards that involve the API server. The rest are table tests in the decision crate.
 
 use anyhow::Result;
 use berth_testbed::objects::{self, condition, is_true, true_condition, with};
@@ -42,7 +42,7 @@ fn a_job_goes_when_its_time_is_up_with_preconditions_and_its_pods() -> Result<()
     Ok(())
 }
 
-/// Returns with the delete of the JobSet `due` on its way, and the replica's view frozen.
+/// Starts a replica, and returns once its delete of the JobSet `due` is held in the proxy and its watch is frozen.
 fn hold_a_delete(scope: &Scope) -> Result<(Replica<'static>, Proxy, Handle)> {
     let (replica, proxy) = scope.release.start_behind_proxy("berth-ttl", &[&scope.flag])?;
     proxy.set(Faults { hold_writes: Some("jobsets"), ..Faults::default() });
@@ -52,7 +52,7 @@ fn hold_a_delete(scope: &Scope) -> Result<(Replica<'static>, Proxy, Handle)> {
     Ok((replica, proxy, due))
 }
 
-/// Lets that delete through, and returns the server's answer to it.
+/// Lets the held delete through, and returns the API server's status code for it.
 fn release_the_delete(scope: &Scope, replica: &Replica, proxy: &Proxy) -> Result<u64> {
     proxy.set(Faults { hold_watches: Some("jobsets"), ..Faults::default() });
     let code = replica.wait_request("the delete", |request| request.verb == "delete")?.code;

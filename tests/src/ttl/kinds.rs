@@ -13,7 +13,7 @@ fn holding(r#type: &str, status: &str, reason: &str) -> Value {
     json!({"conditions": [condition], "completionTime": now(HOURS_AGO)})
 }
 
-/// API version, kind, the status of a failure, and one that only looks like it.
+/// For each framework: its API version, its kind, the status of a failure, and a status that only looks like one.
 fn frameworks() -> Vec<(&'static str, &'static str, Value, Value)> {
     let then = now(HOURS_AGO);
     let volcano = |phase| json!({"state": {"phase": phase, "lastTransitionTime": then}});

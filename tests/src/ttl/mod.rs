@@ -1,4 +1,4 @@
-//! A policy bears on the whole cluster, so each test that stores one has a control plane of its own.
+//! Tests of berth-ttl. A policy affects the whole cluster, so each test that stores one has a control plane of its own.
 
 mod hazards;
 mod kinds;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const TEAM: &str = "team";
-/// Without a garbage collector, a foreground deletion never ends.
+/// The flag for control planes without a garbage collector, where a foreground deletion never ends.
 const BACKGROUND: &str = "--propagation-policy=background";
 
 fn time(value: &Value) -> Result<Timestamp> {
@@ -35,7 +35,7 @@ fn kind_state<'a>(policy: &'a Value, kind: &str) -> &'a Value {
     kinds.find(|it| it["kind"] == kind).map_or(&Value::Null, |it| &it["state"])
 }
 
-/// For a control plane with no Job controller.
+/// Creates a Job and marks it complete, for a control plane with no Job controller.
 fn complete_job(admin: &Client, name: &str, seconds_ago: i64, patch: Value) -> Result<Handle> {
     let job = admin.create(&with(objects::job(TEAM, name, "1", "succeed"), patch))?;
     let conditions = ["SuccessCriteriaMet", "Complete"].map(|r#type| true_condition(r#type, "Done", -seconds_ago));

@@ -124,7 +124,7 @@ fn a_policy_that_is_unreadable_or_not_yet_seen_holds_deletion_by_policy() -> Res
             replica.requests()?.iter().filter(|it| it.verb == "list" && it.resource == "cleanuppolicies").count(),
         )
     };
-    // It comes due only once the last confirmation has run out.
+    // This Job comes due only after the last confirmation of the policies has expired.
     let (before, protected) = (lists()?, complete_job(admin, "protected", 57, json!({}))?);
     wait_until("the policies to be checked twice", || Ok(lists()? >= before + 2))?;
     assert!(is_intact(&protected)?);
@@ -158,7 +158,7 @@ fn a_policy_spares_what_a_manager_would_run_again_and_what_a_change_or_a_dead_wa
     complete_job(admin, "marker", 7200, metadata("annotations", "berth.dev/ttl", "1m"))?.wait_gone()?;
     assert!(is_intact(&precious)? && is_intact(&of_argo)? && is_intact(&copy)?);
 
-    // While a new policy settles, the namespace opts out of it, and the watches that would say so are dead.
+    // While a new policy settles, the namespace opts out of it, and the watches that would report that are dead.
     let selector = json!({"matchExpressions": [{"key": "keep", "operator": "DoesNotExist"}]});
     let sweep = admin.create(&policy("sweep", json!({"afterSucceeded": "1m", "namespaceSelector": selector})))?;
     sweep.wait("its first count", |it| it["status"]["matched"] == 3)?;

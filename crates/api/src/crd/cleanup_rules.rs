@@ -1,4 +1,5 @@
-//! What a CleanupPolicy must satisfy. One that gets past these and cannot be read holds all deletion by policy.
+//! The validation rules of CleanupPolicy. They are strict, because one stored policy that berth-ttl cannot read holds
+//! all deletion by policy.
 
 use serde_json::json;
 

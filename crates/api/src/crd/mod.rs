@@ -16,7 +16,7 @@ use crate::meta::Kind;
 use crate::{cleanup, jobset, karmada, kueue, ledger, volcano};
 
 pub struct Definition {
-    /// Where the file goes, below the directory of all CRDs.
+    /// The file's path, relative to the directory of all CRDs.
     pub path: String,
     pub manifest: Value,
 }
@@ -102,7 +102,8 @@ fn plain<T: JsonSchema>(directory: &str, kind: Kind, short_names: &[&str], colum
     define(directory, kind, short_names, &[version(kind, kind.version(), Schema::of::<T>(), columns)])
 }
 
-/// An object is validated in the version that it is written in, so both get the rules.
+/// The CRD of one of Kueue's kinds. Both versions get the validation rules, because an object is validated in the
+/// version in which it is written.
 fn of_kueue<T: JsonSchema>(
     kind: Kind,
     short_names: &[&str],
@@ -119,7 +120,7 @@ fn of_kueue<T: JsonSchema>(
     });
     let mut definition = define("kueue", kind, short_names, &versions);
     if conversion::KINDS.contains(&kind) {
-        // The chart's Service, under the release name and namespace of the documented installation.
+        // This is the chart's Service, under the release name and namespace of the documented installation.
         let service = json!({"namespace": "berth-system", "name": "berth-quota", "path": conversion::PATH});
         let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}});
         definition.manifest["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});

@@ -1,4 +1,4 @@
-//! What Kueue's webhooks ask of queues, cohorts, flavors and checks.
+//! The validation of queues, cohorts, flavors and admission checks, which Kueue does in its webhooks, as CRD rules.
 
 use serde_json::json;
 
@@ -65,7 +65,7 @@ pub(super) fn cohort(schema: &mut Schema, _: Version) {
     quota_holder(schema, "parentName");
 }
 
-/// `parent` is the field that names its cohort.
+/// Adds the rules that ClusterQueue and Cohort share. `parent` is the field that names the object's cohort.
 fn quota_holder(schema: &mut Schema, parent: &str) {
     schema.set(&format!("spec.{parent}"), object_name());
     schema.set("spec.resourceGroups[].coveredResources[]", label_key());

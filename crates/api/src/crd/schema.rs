@@ -1,4 +1,4 @@
-//! An OpenAPI schema in the subset that the API server takes.
+//! An editable OpenAPI schema, in the structural subset that the API server accepts.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -21,8 +21,8 @@ impl Schema {
         Self(schema)
     }
 
-    /// The schema of a field. In `spec.podSets[].labels{}`, `[]` is a list's items and `{}` a map's values.
-    /// A path that leads nowhere leaves a field with no type, for which the API server refuses the CRD.
+    /// The schema of the field at `path`. In `spec.podSets[].labels{}`, `[]` is a list's items and `{}` a map's values.
+    /// A mistyped path creates a field with no type, so the API server refuses the CRD.
     pub(super) fn at(&mut self, path: &str) -> &mut Value {
         path.split('.').filter(|step| !step.is_empty()).fold(&mut self.0, |schema, step| {
             match (step.strip_suffix("[]"), step.strip_suffix("{}")) {
@@ -50,7 +50,7 @@ impl Schema {
         }
     }
 
-    /// Takes a field out, and returns its schema.
+    /// Removes a field, and returns its schema.
     pub(super) fn remove(&mut self, parent: &str, field: &str) -> Value {
         self.at(parent)["properties"].as_object_mut().and_then(|fields| fields.remove(field)).unwrap_or_default()
     }
@@ -68,7 +68,7 @@ fn make_structural(schema: &mut Value) {
     if let Some(Value::Array(variants)) = schema.get_mut("enum") {
         variants.retain(|variant| !variant.is_null());
     }
-    // Rust's own defaults stand for "absent", and the server must not write them into objects.
+    // Drop Rust's own defaults, which stand for "absent". The API server must not write them into objects.
     if schema.get("default").is_some_and(is_blank) {
         schema.remove("default");
     }

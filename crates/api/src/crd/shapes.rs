@@ -1,5 +1,5 @@
-//! Keywords and rules that several kinds share. Every length is bounded, because the API server refuses a CEL rule
-//! whose worst case is costly.
+//! Schema keywords and CEL rules that several kinds share. Every length is bounded, because the API server refuses a
+//! CEL rule whose worst case is costly.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub(super) fn pod_set_name() -> Value {
     json!({"maxLength": 63, "pattern": format!("^{DNS_LABEL}$")})
 }
 
-/// Also the form of a resource's name.
+/// The schema of a label key, which is also that of a resource name.
 pub(super) fn label_key() -> Value {
     json!({"maxLength": 317, "pattern": label_key_pattern()})
 }
@@ -30,28 +30,29 @@ pub(super) fn label_value() -> Value {
     json!({"maxLength": 63, "pattern": format!("^({LABEL_VALUE})?$")})
 }
 
-/// A quantity that is not negative.
+/// The schema of a quantity that is not negative.
 pub(super) fn amount() -> Value {
     json!({"x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": 32, "pattern": format!(r"^\+?{UNSIGNED_QUANTITY}$")})
 }
 
-/// The CEL for `field` as a quantity. `string()` of a number would have no bounded cost.
+/// The CEL expression for `field` as a quantity. It avoids `string()` on a number, which has no bounded cost.
 pub(super) fn quantity(field: &str) -> String {
     format!("(type({field}) == int ? quantity('0').add(int({field})) : quantity({field}))")
 }
 
-/// The CEL for `field` being the same in `self` and `oldSelf`, or absent from both.
+/// The CEL expression that `field` is the same in `self` and `oldSelf`, or absent from both.
 pub(super) fn unchanged(field: &str) -> String {
     same("self", "oldSelf", field)
 }
 
-/// `==` of two optional values would have no bounded cost.
+/// The CEL expression that `field` is the same in two objects, or absent from both. It avoids `==` on optional values,
+/// which has no bounded cost.
 pub(super) fn same(one: &str, other: &str, field: &str) -> String {
     let [has, other_has] = [one, other].map(|object| format!("{object}.?{}.hasValue()", field.replace('.', ".?")));
     format!("({has} ? {other_has} && {one}.{field} == {other}.{field} : !{other_has})")
 }
 
-/// As [`same`], for a list or map, where an empty one is as good as none.
+/// Like [`same`], for a list or map, where an empty one equals an absent one.
 pub(super) fn same_entries(one: &str, other: &str, field: &str) -> String {
     let [has, other_has] = [one, other].map(|object| format!("(has({object}.{field}) && size({object}.{field}) > 0)"));
     format!("({has} ? {other_has} && {one}.{field} == {other}.{field} : !{other_has})")
@@ -77,7 +78,7 @@ pub(super) fn tolerations(schema: &mut Schema, path: &str) {
     );
 }
 
-/// A map of labels, of a bounded size.
+/// Adds the rules for a map of labels.
 pub(super) fn labels(schema: &mut Schema, path: &str) {
     schema.set(&format!("{path}{{}}"), label_value());
     schema.require(

@@ -1,4 +1,4 @@
-//! The v1beta1 schemas of Kueue's kinds, as their differences from v1beta2.
+//! The v1beta1 schemas of Kueue's kinds, derived from the v1beta2 ones.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! What Kueue's webhook asks of a Workload, except that reclaimable counts never fall: they do when a JobSet restarts.
+//! The validation of a Workload, which Kueue does in its webhook, as CRD rules. Unlike in Kueue, reclaimable counts may
+//! fall, as they do when a JobSet restarts.
 
 use serde_json::{Value, json};
 
@@ -21,7 +22,7 @@ pub(super) fn workload(schema: &mut Schema, version: Version) {
 
     schema.set("status.reclaimablePods", json!({"maxItems": 18}));
     schema.set("status.reclaimablePods[].name", pod_set_name());
-    // Only when they change, or a stale count would keep a pending Workload from shrinking.
+    // Check the counts only when they change, or a stale count would keep a pending Workload from shrinking.
     schema.require(
         "",
         &format!(
@@ -131,7 +132,7 @@ fn admission(schema: &mut Schema) {
     schema.set(&format!("{ASSIGNMENT}.flavors"), json!({"maxProperties": 256}));
     schema.set(&format!("{ASSIGNMENT}.resourceUsage"), json!({"maxProperties": 256}));
     schema.set(&format!("{ASSIGNMENT}.resourceUsage{{}}"), amount());
-    // A fraction is exact as a float for as many millicores as a cluster can have.
+    // CPU is checked in millicores through a float, which is exact for as many as a cluster can have.
     schema.require(
         ASSIGNMENT,
         &format!(

@@ -1,4 +1,4 @@
-//! The small cluster-wide kinds that queues and Workloads refer to by name.
+//! The small cluster-scoped kinds that queues and Workloads refer to by name.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -28,21 +28,21 @@ pub struct ResourceFlavorSpec {
     /// Tolerations that are added to admitted pods.
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
-    /// Asks for topology-aware scheduling, which berth refuses.
+    /// The Topology for topology-aware scheduling, which berth does not support and refuses.
     pub topology_name: Option<String>,
 }
 
-/// A named priority for queueing and preemption, apart from the pods' own priority.
+/// A named priority for queueing and preemption, independent of the pods' own priority.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct WorkloadPriorityClass {
     #[schemars(skip)]
     pub metadata: Metadata,
-    /// Higher goes first.
+    /// The priority. Workloads with a higher value are admitted first.
     pub value: i32,
     pub description: Option<String>,
 }
 
-/// A test by an outside controller that a Workload must pass between reserving quota and starting.
+/// A check by an outside controller that a Workload must pass after it reserves quota and before it starts.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AdmissionCheck {
@@ -59,14 +59,14 @@ pub struct AdmissionCheckSpec {
     pub controller_name: String,
     /// The API group, kind and name of an object that configures the check.
     pub parameters: Option<UnknownFields>,
-    /// Has no effect. It is kept for manifests of v1beta1.
+    /// A field of v1beta1 that has no effect. It is kept so that such manifests still apply.
     pub retry_delay_minutes: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AdmissionCheckStatus {
-    /// The check's controller sets Active.
+    /// The check's conditions. Its controller sets the condition Active.
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -1,4 +1,4 @@
-//! The kinds that hold quota or point at it.
+//! ClusterQueue, LocalQueue and Cohort: the kinds that hold quota or point at it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub struct ClusterQueueSpec {
     pub stop_policy: StopPolicy,
     pub fair_sharing: Option<FairSharing>,
     pub admission_scope: Option<AdmissionScope>,
-    /// Asks for concurrent admission, which berth refuses.
+    /// The policy for concurrent admission, which berth does not support and refuses.
     pub concurrent_admission_policy: Option<UnknownFields>,
 }
 
@@ -42,7 +42,7 @@ pub struct ClusterQueueSpec {
 pub struct ResourceGroup {
     #[schemars(length(min = 1, max = 64))]
     pub covered_resources: Vec<Name>,
-    /// Tried in this order.
+    /// The flavors of this group, in the order in which they are tried.
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub flavors: Vec<FlavorQuotas>,
 }
@@ -58,15 +58,16 @@ pub struct FlavorQuotas {
 #[serde(rename_all = "camelCase")]
 pub struct ResourceQuota {
     pub name: Name,
-    /// What is owned here.
+    /// The quota that this queue or cohort owns.
     pub nominal_quota: QuantityText,
-    /// The most that may be borrowed; no limit if left out.
+    /// The most that may be borrowed beyond the nominal quota. If left out, there is no limit.
     pub borrowing_limit: Option<QuantityText>,
-    /// The most that others may borrow; no limit if left out.
+    /// The most of the nominal quota that others may borrow. If left out, there is no limit.
     pub lending_limit: Option<QuantityText>,
 }
 
-/// Under StrictFIFO a Workload that does not fit blocks those behind it; under BestEffortFIFO they may pass.
+/// The order of admission. Under StrictFIFO a Workload that does not fit blocks those behind it, and under
+/// BestEffortFIFO they may pass it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum QueueingStrategy {
     StrictFIFO,
@@ -74,7 +75,7 @@ pub enum QueueingStrategy {
     BestEffortFIFO,
 }
 
-/// Hold stops admission; HoldAndDrain also evicts what is admitted.
+/// Whether the queue is stopped. Hold stops admission, and HoldAndDrain also evicts admitted Workloads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum StopPolicy {
     #[default]
@@ -83,7 +84,7 @@ pub enum StopPolicy {
     HoldAndDrain,
 }
 
-/// Whether to settle for a flavor that needs borrowing or preemption, or to look at the next.
+/// Whether to accept a flavor that needs borrowing or preemption, or to try the next flavor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FlavorFungibility {
@@ -115,7 +116,7 @@ pub enum FlavorPreference {
     PreemptionOverBorrowing,
 }
 
-/// Whom a Workload that does not fit may evict.
+/// Which Workloads a pending Workload may preempt when it does not fit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Preemption {
@@ -140,12 +141,12 @@ pub enum ReclaimPolicy {
     Any,
 }
 
-/// Whether a Workload that itself needs to borrow may evict from other queues.
+/// Whether a Workload that itself needs to borrow may preempt Workloads of other queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BorrowWithinCohort {
     pub policy: BorrowPolicy,
-    /// The highest priority that may be evicted this way.
+    /// The highest priority that may be preempted in this way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_priority_threshold: Option<i32>,
 }
@@ -168,21 +169,21 @@ pub struct AdmissionChecksStrategy {
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckRule {
     pub name: Name,
-    /// Applies only to Workloads that were given one of these flavors; to all if empty.
+    /// The flavors whose Workloads need this check. If empty, all Workloads do.
     #[serde(default)]
     pub on_flavors: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub struct FairSharing {
-    /// A higher weight earns a larger part of what the cohort has to spare; 1 if left out.
+    /// The weight in fair sharing. A higher weight earns a larger part of the cohort's spare quota. If left out, 1.
     pub weight: Option<QuantityText>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionScope {
-    /// berth refuses UsageBasedAdmissionFairSharing.
+    /// The mode of admission fair sharing. berth does not support UsageBasedAdmissionFairSharing, and refuses it.
     #[schemars(extend("enum" = ["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]))]
     pub admission_mode: String,
 }
@@ -196,10 +197,10 @@ pub struct QueueStatus {
     pub pending_workloads: u32,
     pub reserving_workloads: u32,
     pub admitted_workloads: u32,
-    /// What all Workloads that hold quota are charged.
+    /// The usage of all Workloads that have reserved quota.
     #[schemars(extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub flavors_reservation: Vec<FlavorUsage>,
-    /// The part of that which admitted Workloads are charged.
+    /// The usage of the admitted Workloads, which is part of flavorsReservation.
     #[schemars(extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub flavors_usage: Vec<FlavorUsage>,
     pub fair_sharing: Option<FairSharingStatus>,
@@ -216,7 +217,7 @@ pub struct FlavorUsage {
 pub struct ResourceUsage {
     pub name: Name,
     pub total: Option<QuantityText>,
-    /// The part above the nominal quota. LocalQueues leave it out.
+    /// The part of the total that is above the nominal quota. LocalQueues leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<QuantityText>,
 }
@@ -225,11 +226,12 @@ pub struct ResourceUsage {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct FairSharingStatus {
-    /// Thousandths of the most-borrowed resource, divided by the weight.
+    /// The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths,
+    /// divided by the weight.
     pub weighted_share: i64,
 }
 
-/// A namespace's way into a ClusterQueue.
+/// A queue in a namespace, through which Workloads are submitted to a ClusterQueue.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LocalQueue {
@@ -244,11 +246,12 @@ pub struct LocalQueue {
 pub struct LocalQueueSpec {
     pub cluster_queue: Name,
     pub stop_policy: StopPolicy,
-    /// Belongs to admission fair sharing, which berth refuses.
+    /// The settings for admission fair sharing, which berth does not support and refuses.
     pub fair_sharing: Option<FairSharing>,
 }
 
-/// A group of ClusterQueues and Cohorts that lend to each other. Naming a cohort is enough to make it exist.
+/// A group of ClusterQueues and Cohorts that lend quota to each other. A cohort exists as soon as a queue names it,
+/// even without this object.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Cohort {

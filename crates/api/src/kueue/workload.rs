@@ -22,18 +22,18 @@ pub struct Workload {
 pub struct WorkloadSpec {
     #[schemars(length(min = 1, max = 18), extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub pod_sets: Vec<PodSet>,
-    /// A LocalQueue in the same namespace.
+    /// The name of a LocalQueue in the same namespace.
     pub queue_name: Name,
-    /// Higher goes first.
+    /// The priority. Workloads with a higher value are admitted first.
     pub priority: Option<i32>,
     pub priority_class_ref: Option<PriorityClassRef>,
-    /// False evicts the Workload and keeps it out of the queue.
+    /// Whether the Workload may be admitted. False evicts it and keeps it out of the queue.
     #[schemars(extend("default" = true))]
     pub active: Option<bool>,
-    /// The Workload is deactivated once it has been admitted for this long in total.
+    /// The total time for which the Workload may be admitted. After that it is deactivated.
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
-    /// berth refuses these.
+    /// Preemption gates, which berth does not support and refuses.
     pub preemption_gates: Vec<UnknownFields>,
 }
 
@@ -48,10 +48,10 @@ pub struct PodSet {
     pub name: Name,
     #[schemars(extend("default" = 1))]
     pub count: Option<u32>,
-    /// Allows admission with as few as this many pods when not all fit.
+    /// The fewest pods with which the pod set may be admitted when not all of them fit.
     pub min_count: Option<u32>,
     pub template: Option<RawTemplate>,
-    /// berth refuses requests for topology-aware scheduling.
+    /// A request for topology-aware scheduling, which berth does not support and refuses.
     pub topology_request: Option<UnknownFields>,
 }
 
@@ -81,11 +81,11 @@ pub struct WorkloadStatus {
     pub admission_checks: Vec<CheckStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_state: Option<RequeueState>,
-    /// What the Workload asks for, while it holds no quota.
+    /// The resources that the Workload requests, shown while it holds no quota.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub resource_requests: Vec<PodSetRequest>,
-    /// Time spent admitted before the present admission.
+    /// The time for which the Workload was admitted before its present admission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accumulated_past_execution_time_seconds: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -113,7 +113,7 @@ pub struct PodSetAssignment {
     /// The flavor of each resource.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub flavors: BTreeMap<Name, Name>,
-    /// For all admitted pods together.
+    /// The usage of all admitted pods of the pod set together.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resource_usage: ResourceList,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -142,12 +142,12 @@ pub struct CheckStatus {
     pub state: CheckState,
     pub message: String,
     pub last_transition_time: Time,
-    /// With Retry: how long to stay out of the queue.
+    /// How long the Workload stays out of the queue, if the state is Retry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_after_seconds: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_count: Option<u32>,
-    /// Additions to the pods, made when they start.
+    /// Changes to make to the pod templates when the job starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pod_set_updates: Vec<PodSetUpdate>,
     #[serde(flatten)]

@@ -1,4 +1,5 @@
-//! The shape of Kueue's scheduler benchmark. This plays the users and the jobs; the floor admits all on sight.
+//! A scenario in the shape of Kueue's scheduler benchmark. It simulates the users and the jobs, and its floor admits
+//! every Workload at once.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -17,7 +18,7 @@ use crate::report::Sample;
 
 struct WorkloadClass {
     name: &'static str,
-    /// In each queue.
+    /// The number of such Workloads in each queue.
     count: usize,
     cpus: usize,
     priority: u32,
@@ -36,14 +37,15 @@ const fn class(name: &'static str, count: usize, cpus: usize, priority: u32, run
     }
 }
 
-/// The names are those of the figures: the mean time from creation to the last admission.
+/// The three sizes of Workload. Each name is the heading of its figure, which is the mean time from creation to the
+/// last admission.
 const CLASSES: [WorkloadClass; 3] = [
     class("small wait s", 350, 1, 50, 200, 100),
     class("medium wait s", 100, 5, 100, 500, 500),
     class("large wait s", 50, 20, 200, 1000, 1200),
 ];
 
-/// A write on one version of a Workload.
+/// A write to make, and the version of the Workload to make it on.
 type WorkloadWrite = (fn(&Client, &Value) -> Result<()>, Value);
 
 pub(super) fn run(run: &ScenarioRun) -> Result<Sample> {
@@ -80,7 +82,7 @@ pub(super) fn run(run: &ScenarioRun) -> Result<Sample> {
     Ok([run.finish(measurement)?, waits].concat())
 }
 
-/// Until all have finished. Returns the waits.
+/// Watches the Workloads and schedules their writes until all have finished. Returns the mean wait of each size.
 fn follow(
     measurement: &mut Measurement,
     watch: &mut Watch,
@@ -112,7 +114,7 @@ fn follow(
     Ok(CLASSES.iter().zip(waits).map(|(class, (sum, count))| (class.name, sum / count)).collect())
 }
 
-/// Each at its time, until no more come.
+/// Sends each write at its time, until the channel is closed.
 fn send_when_due(admin: &Client, incoming: mpsc::Receiver<(Instant, WorkloadWrite)>) -> Result<()> {
     let (due, to_do) = mpsc::channel::<WorkloadWrite>();
     let to_do = Mutex::new(to_do);
@@ -132,7 +134,7 @@ fn send_when_due(admin: &Client, incoming: mpsc::Receiver<(Instant, WorkloadWrit
                 }
             }
         });
-        // After a conflict, the newer version brings a chore of its own.
+        // Ignore a conflict, since the newer version schedules a write of its own.
         let is_conflict = |error: &anyhow::Error| error.to_string().contains("409 Conflict");
         let attempt = |(write, workload): WorkloadWrite| {
             write(admin, &workload).or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(error) })

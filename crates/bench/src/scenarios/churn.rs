@@ -1,4 +1,4 @@
-//! What a controller of berth keeps of its memory once a scenario is over.
+//! Measurement of how much memory a controller of berth keeps once a scenario is over.
 
 use std::time::Duration;
 
@@ -8,9 +8,10 @@ use berth_testbed::{Process, http_get, objects, wait_for, wait_until};
 use super::{NAMESPACE, ScenarioRun};
 use crate::report::Sample;
 
-/// Longer than a failed watch waits, and than two rounds of giving memory back.
+/// How long the controller must be idle. It is longer than a failed watch's backoff, and than two rounds of returning
+/// memory to the system.
 const IDLE: Duration = Duration::from_secs(6);
-/// What timers and a failing watch on an absent kind may take in that time.
+/// The CPU time that timers and a watch of an absent kind may use during [`IDLE`].
 const IDLE_CPU_SECONDS: f64 = 0.05;
 
 pub(super) fn measure(run: &ScenarioRun, mut process: Process) -> Result<Sample> {

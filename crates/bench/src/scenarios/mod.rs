@@ -1,4 +1,4 @@
-//! Objects are stored first. The clock runs from the contender's start until a watch on them shows the result.
+//! The scenarios. Each stores its objects first, and is timed from the subject's start until a watch shows the result.
 
 mod baseline;
 mod churn;
@@ -25,11 +25,11 @@ use crate::report::Sample;
 use crate::subject::{Peer, Subject};
 
 const NAMESPACE: &str = "default";
-/// How many requests the floor has under way.
+/// How many requests the plain client has in flight.
 const AT_ONCE: usize = 8;
-/// A controller is at rest once nothing has been stored for this long.
+/// The time without any write after which a controller counts as at rest.
 const QUIET: Duration = Duration::from_secs(3);
-/// Only bounds a failure. The writes that follow a large scenario take many minutes.
+/// The timeout for coming to rest. It is long, because the writes that follow a large scenario take many minutes.
 const MAX_WAIT_FOR_REST: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -44,13 +44,13 @@ pub(crate) enum Scenario {
     Sweep,
     /// 2,000 bindings with an expired task
     Failover,
-    /// Kueue's own shape: 15,000 Workloads of three sizes arrive, preempt, run and finish
+    /// Kueue's own benchmark: 15,000 Workloads of three sizes arrive, preempt, run and finish
     Baseline,
     /// 2,000 Volcano Jobs of one pod, until all pods exist
     ManyGangs,
     /// One Volcano Job of 2,000 pods
     OneGang,
-    /// `kubectl berth why` in the backlog
+    /// `kubectl berth why` for one Workload of the backlog scenario
     Why,
     /// The quota engine alone, with 100,000 Workloads in 2,000 queues
     Engine,
@@ -73,7 +73,7 @@ impl Scenario {
         }
     }
 
-    /// Of the CRDs to install.
+    /// The API groups whose CRDs the scenario needs.
     pub(crate) fn groups(self) -> &'static [&'static str] {
         match self {
             Self::Sweep => &["berth.dev"],
@@ -83,7 +83,7 @@ impl Scenario {
         }
     }
 
-    /// Of which there are many, owners first.
+    /// The kinds of which the scenario has many objects, owners first.
     fn kinds(self) -> &'static [Kind] {
         match self {
             Self::Jobs => &[JOB, WORKLOAD],
@@ -104,17 +104,18 @@ impl Scenario {
     }
 }
 
+/// One run of one scenario for one subject, on its own control plane.
 pub(crate) struct ScenarioRun<'a> {
     pub scenario: Scenario,
     pub cluster: &'a Cluster,
     pub subject: &'a Subject,
-    /// In percent.
+    /// The number of objects, as a percentage of the usual.
     pub size: u32,
     pub to_rest: bool,
     pub churn: bool,
 }
 
-/// A contender that is under way.
+/// A measurement in progress.
 struct Measurement {
     started: Instant,
     first_version: u64,
@@ -146,7 +147,8 @@ impl ScenarioRun<'_> {
         Ok(Measurement { first_version, started, process: self.subject.start(self.cluster)? })
     }
 
-    /// Until `count` objects of the kind of `like` are done. `floor` does that for the one with each index.
+    /// Times the subject until `count` objects of the kind of `like` are done. `floor` is the plain client's work for
+    /// the object with a given index.
     fn measure(
         &self,
         like: &Value,
@@ -196,7 +198,7 @@ impl ScenarioRun<'_> {
         while started.elapsed() < MAX_WAIT_FOR_REST {
             let before = self.cluster.admin.latest_version()?;
             std::thread::sleep(QUIET);
-            // The API server renews a Lease of its own.
+            // Allow one write, since the API server renews a Lease of its own.
             if self.cluster.admin.latest_version()? <= before + 1 {
                 return Ok(());
             }
@@ -226,7 +228,7 @@ fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Resul
     })
 }
 
-/// Of the size of a real training job's.
+/// Environment variables that bring a pod template to the size of a real training job's.
 fn environment() -> Value {
     (0..40).map(|index| json!({"name": format!("SETTING_NUMBER_{index}"), "value": format!("a-value-of-some-length-{index}")})).collect()
 }

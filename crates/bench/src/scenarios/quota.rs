@@ -15,7 +15,7 @@ pub(super) const QUEUES: usize = 30;
 const COHORTS: usize = 5;
 const SHAPES: usize = 50;
 
-/// The ClusterQueues and LocalQueues `q0` and on. `quota` is of their one resource.
+/// Creates the ClusterQueues and LocalQueues `q0`, `q1` and so on. `quota` is the quota of their one resource.
 pub(super) fn make_queues(admin: &Client, count: usize, quota: Value, spec: Value) -> Result<()> {
     admin.create(&objects::flavor("any", json!({})))?;
     for index in 0..count {
@@ -33,7 +33,7 @@ pub(super) fn workload(name: &str, queue: usize, cpus: usize) -> Value {
     with(objects::workload(NAMESPACE, name, &cpus.to_string()), json!({"spec": {"queueName": format!("q{queue}")}}))
 }
 
-/// The floor's decision.
+/// Admits a Workload, as the plain client does.
 pub(super) fn admit(admin: &Client, workload: &Value) -> Result<()> {
     let cpus = &workload["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"];
     let given = json!({"name": "main", "count": 1, "flavors": {"cpu": "any"}, "resourceUsage": {"cpu": cpus}});
@@ -69,7 +69,7 @@ pub(super) fn jobs(run: &ScenarioRun) -> Result<Sample> {
     run.measure(&job(0), count, |job| job["spec"]["suspend"] == false, start)
 }
 
-/// Every Workload asks for more than its cohort has. Returns one of them.
+/// Stores a backlog in which every Workload requests more than its cohort has. Returns one of them.
 fn store_backlog(run: &ScenarioRun) -> Result<Value> {
     let (admin, groups) = (&run.cluster.admin, 3 * SHAPES);
     make_queues(admin, QUEUES, json!({"nominalQuota": 10}), json!({}))?;
@@ -84,7 +84,7 @@ fn store_backlog(run: &ScenarioRun) -> Result<Value> {
     Ok(first(0))
 }
 
-/// The one that fits is the newest.
+/// Times the admission of the one Workload that fits, which is the newest.
 pub(super) fn backlog(run: &ScenarioRun) -> Result<Sample> {
     store_backlog(run)?;
     let admin = &run.cluster.admin;

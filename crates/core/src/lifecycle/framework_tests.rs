@@ -1,4 +1,4 @@
-//! The kinds that are read from documents, with the ways in which each can look finished and not be.
+//! Tests of the kinds that are read through tables, with the ways in which each can look finished and not be.
 
 use berth_api::Document;
 use berth_api::frameworks::*;

@@ -1,3 +1,5 @@
+//! The phase of a batch Job.
+
 use berth_api::batch::Job;
 
 use super::{Children, Lifecycle, Phase, Work, finished, first_true};
@@ -13,7 +15,7 @@ impl Work for Job {
             suspended: 0,
         };
         let reported = children.any() || status.ready.is_some() || status.start_time.is_some();
-        // The first two announce the outcome while pods are still stopping.
+        // FailureTarget and SuccessCriteriaMet announce the outcome while pods are still stopping.
         let unfinished =
             [("FailureTarget", Phase::Active), ("SuccessCriteriaMet", Phase::Active), ("Suspended", Phase::Suspended)];
         let (phase, deciding) = finished(&status.conditions, "Complete")

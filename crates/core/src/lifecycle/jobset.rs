@@ -1,3 +1,5 @@
+//! The phase of a JobSet.
+
 use berth_api::jobset::{JobSet, ReplicatedJobStatus};
 use berth_api::meta::Condition;
 
@@ -23,7 +25,8 @@ impl Work for JobSet {
     }
 }
 
-/// `terminalState` settles the outcome, and only the condition of the same name may give the time.
+/// The phase of a JobSet that has a `terminalState`. That decides the outcome, and only the condition of the same name
+/// may give the finish time.
 fn terminal<'a>(conditions: &'a [Condition], state: &str, outcome: Outcome) -> Reading<'a> {
     if let Some(condition) = conditions::find_true(conditions, state) {
         return finished_by(condition, outcome);
@@ -35,7 +38,7 @@ fn terminal<'a>(conditions: &'a [Condition], state: &str, outcome: Outcome) -> R
 fn by_conditions(job_set: &JobSet) -> Option<Reading<'_>> {
     const STARTING: (&str, Phase) = ("StartupPolicyInProgress", Phase::Active);
     let conditions = &job_set.status.conditions;
-    // An ordered resume leaves Suspended True until every role has started.
+    // When roles resume in order, Suspended stays True until every role has started.
     let resuming = || first_true(conditions, &[STARTING]).filter(|_| !job_set.spec.suspend);
     finished(conditions, "Completed").or_else(resuming).or_else(|| {
         first_true(conditions, &[("Suspended", Phase::Suspended), ("RestartingJobSet", Phase::Active), STARTING])

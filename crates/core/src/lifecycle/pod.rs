@@ -1,3 +1,5 @@
+//! The phase of a Pod.
+
 use berth_api::Document;
 use berth_api::pod::PodStatus;
 
@@ -16,7 +18,8 @@ fn phase(status: &PodStatus) -> Phase {
         "Unknown" => return Phase::Unknown,
         _ => return Phase::Unrecognized,
     };
-    // Only its containers can say when. `Ready=False` may date from the start of a pod that never became ready.
+    // Only the containers give a reliable finish time. `Ready=False` may date from the start of a pod that never became
+    // ready.
     let states = status.container_statuses.iter().chain(&status.init_container_statuses).map(|it| &it.state);
     let ends = states
         .filter(|state| state.running.is_some() || state.terminated.is_some())

@@ -1,4 +1,4 @@
-//! A lifecycle reading as data: the first row whose tests all hold decides.
+//! Tables that describe how to read a kind's phase. The first row whose tests all pass decides.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::conditions;
 pub struct Table {
     pub(super) rows: Vec<(Vec<Test>, State)>,
     pub(super) otherwise: Phase,
-    /// The first that gives a time counts.
+    /// Where to find the finish time. The first source that has one counts.
     pub(super) times: Vec<TimeSource>,
 }
 
@@ -26,14 +26,15 @@ pub(super) enum Test {
         status: String,
         reason: Option<&'static str>,
     },
-    /// An absent field counts as the empty string, and a number or boolean as its text.
+    /// A field has one of these values. An absent field counts as the empty string, and a number or boolean as its
+    /// text.
     Field {
         path: String,
         values: Vec<String>,
     },
     HasTime(&'static str),
     Label(&'static str, &'static str),
-    /// An Argo Workflow waits at a suspend step.
+    /// An Argo Workflow is waiting at a suspend step.
     SuspendNode,
 }
 
@@ -116,7 +117,8 @@ fn time_at(object: &Document, path: &str) -> Result<Option<jiff::Timestamp>, Str
 struct TestedObject<'a> {
     object: &'a Document,
     conditions: Vec<Condition>,
-    /// Several rows test one field, and finding it means passing over all of a large status.
+    /// The fields read so far, by path. Several rows test the same field, and finding it means scanning all of a large
+    /// status.
     fields: BTreeMap<&'a str, String>,
 }
 

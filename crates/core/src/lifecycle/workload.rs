@@ -1,3 +1,5 @@
+//! The phase of a Workload.
+
 use berth_api::kueue::Workload;
 
 use super::{Lifecycle, Outcome, Phase, Work, finished_by, first_true};

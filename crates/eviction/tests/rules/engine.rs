@@ -7,7 +7,7 @@ fn id() -> Id {
     (revision(0).key, RESOURCE_BINDING)
 }
 
-/// The task of `old` has expired; any other has not.
+/// Stores a binding with a task for each cluster. Only the task for `old` has expired.
 fn store(engine: &mut Engine, version: u32, clusters: &[&str]) -> usize {
     let tasks = clusters.iter().map(|cluster| task(cluster, if *cluster == "old" { -700 } else { 0 }, None)).collect();
     engine.update(id(), binding_under(SAFE, tasks, |_| {}).map(|evictions| (revision(version), Ok(evictions))))

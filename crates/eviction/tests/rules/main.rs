@@ -1,4 +1,4 @@
-//! Times are in seconds, and the timeout is 600.
+//! Tests of the eviction rules. Times are in seconds, and the default grace period is 600.
 
 #![cfg(test)]
 
@@ -34,7 +34,7 @@ fn task(cluster: &str, stamped: i64, period: Option<i32>) -> Value {
     json!({"fromCluster": cluster, "creationTimestamp": at(stamped).to_string(), "gracePeriodSeconds": period})
 }
 
-/// An acknowledged binding whose one target is unhealthy, before `edit`.
+/// A binding that the scheduler has acknowledged and whose one target is unhealthy, changed by `edit`.
 fn binding_under(settings: Settings, tasks: Value, edit: impl FnOnce(&mut Value)) -> Option<Evictions> {
     let resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "team", "name": "app"});
     let mut binding = json!({

@@ -1,4 +1,5 @@
-//! The task for cluster `old` was stamped at 0, and its deadline has passed.
+//! Tests that the only serving copy is kept. The task for cluster `old` was created at second 0, and its deadline has
+//! passed.
 
 use berth_api::meta::ObjectReference;
 use berth_core::write::Severity;
@@ -15,7 +16,7 @@ fn report(cluster: &str, health: &str, status: Value) -> Value {
     json!({"clusterName": cluster, "health": health, "status": status})
 }
 
-/// The old copy is Healthy with its replicas and the target has reported nothing, before `edit`.
+/// A binding whose old copy is Healthy with all replicas and whose target has reported nothing, changed by `edit`.
 fn stranded(settings: Settings, edit: impl FnOnce(&mut Value)) -> Evictions {
     let evictions = binding_under(settings, json!([task("old", 0, None)]), |binding| {
         binding["spec"]["clusters"][0]["replicas"] = json!(4);

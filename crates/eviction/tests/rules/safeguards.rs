@@ -1,4 +1,4 @@
-//! Where berth decides otherwise than Karmada.
+//! Tests of the cases in which berth decides differently from Karmada.
 
 use berth_api::meta::ObjectReference;
 use berth_eviction_rules::ReleaseCause::{Expired, Replaced};
@@ -6,7 +6,7 @@ use berth_eviction_rules::TaskDecision::{Keep, Release};
 
 use crate::*;
 
-/// The verdicts of both modes on one task that was stamped at 0.
+/// The decisions of the safe and the upstream mode on one task that was created at second 0.
 fn both(period: Option<i32>, now: i64, edit: impl Fn(&mut Value)) -> [TaskDecision; 2] {
     [SAFE, UPSTREAM].map(|it| decisions(&binding_under(it, json!([task("a", 0, period)]), &edit).unwrap(), at(now))[0])
 }

@@ -1,4 +1,4 @@
-//! What berth has in common with Karmada.
+//! Tests of the rules that berth shares with Karmada.
 
 use berth_core::write::Change;
 use berth_eviction_rules::ReleaseCause;

@@ -8,7 +8,7 @@ use berth_core::write::Event;
 use super::rules::LeaseObserver;
 use crate::watch::{Update, Watch};
 
-/// Another system that does the same job, known by the name of its Lease in any namespace.
+/// The Lease of another system that does the same work, such as Kueue. It is recognised by its name, in any namespace.
 pub(crate) struct CompetingLease {
     system: &'static str,
     watch: Watch,
@@ -35,7 +35,8 @@ impl CompetingLease {
         self.watch.is_complete()
     }
 
-    /// Why berth must stand down, and when that ends unless the Lease is renewed.
+    /// If the other system holds its Lease: the Event that says why berth stands down, and when the Lease expires
+    /// unless it is renewed.
     pub(crate) fn active_holder(&self, program: &str, now: Instant) -> Option<(Event, Instant)> {
         self.leases.iter().find_map(|(key, (reference, observer))| {
             let (holder, until) = observer.holder(now)?;

@@ -23,15 +23,17 @@ use crate::request::{ApiError, Call, call, decode};
 use crate::transport::Transport;
 use crate::version::is_older;
 
-/// Whether this process may write.
+/// This replica's leadership, which says whether it may write.
 #[derive(Clone)]
 pub(crate) enum Leadership {
+    /// Leader election is off, so this replica always leads.
     Unconditional,
     Elected(watch::Receiver<Option<Term>>),
 }
 
 impl Leadership {
-    /// The present term. It reads the clock, so it is right even if the election has not run since the deadline.
+    /// The number of the present term, or `None` if this replica does not lead. It checks the deadline against the
+    /// clock, so it is right even if the election task has been delayed.
     pub(crate) fn term(&self) -> Option<u64> {
         match self {
             Self::Unconditional => Some(1),
@@ -39,7 +41,7 @@ impl Leadership {
         }
     }
 
-    /// Waits for the end of an attempt on the Lease or, if `leading`, of the term.
+    /// Waits until the election task reports a change or, if `leading`, until the term's deadline.
     pub(crate) async fn changed(&mut self, leading: bool) {
         let Self::Elected(terms) = self else { return std::future::pending().await };
         let until = terms.borrow().map(|term| term.until).filter(|_| leading);
@@ -78,20 +80,21 @@ impl Timing {
             renew_deadline > retry_period * 6 / 5,
             "--leader-elect-renew-deadline must be longer than 1.2 times --leader-elect-retry-period"
         );
-        // Rounded up: cutting it would let a standby in before the leader's deadline.
+        // Round up: rounding down would let a standby take over before the leader's deadline.
         let lease_seconds = u32::try_from(lease.as_nanos().div_ceil(1_000_000_000))?;
         Ok(Self { lease_seconds, renew_deadline, retry_period })
     }
 }
 
+/// A handle to the task that takes and renews the Lease.
 pub(crate) struct Election {
     release: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
 impl Election {
-    /// Returns after the first attempt, so that a replica that wins at once lists only once. `restored` is notified
-    /// when the Lease's version goes back.
+    /// Joins the election. It returns after the first attempt, so that a replica that wins at once lists only once.
+    /// `restored` is notified when the Lease's resourceVersion goes backwards.
     pub(crate) async fn enter(
         transport: Transport,
         key: Key,
@@ -133,7 +136,7 @@ impl Election {
         (Self { release, task }, Leadership::Elected(receiver))
     }
 
-    /// Hands the Lease on. Only call this when no write is under way.
+    /// Releases the Lease, so that a standby can take over at once. Call this only when no write is in flight.
     pub(crate) async fn release(self) {
         if self.release.send(()).is_ok() {
             let _ = self.task.await;
@@ -141,6 +144,7 @@ impl Election {
     }
 }
 
+/// This replica's state in the election.
 struct Candidate {
     transport: Transport,
     key: Key,
@@ -148,9 +152,9 @@ struct Candidate {
     timing: Timing,
     terms: watch::Sender<Option<Term>>,
     observer: LeaseObserver,
-    /// The Lease as our last write left it, which saves a read on each renewal.
+    /// The Lease as this replica's last write left it, which saves a read on each renewal.
     held: Option<Value>,
-    /// The last that was seen.
+    /// The last resourceVersion of the Lease that was seen.
     version: String,
     restored: Arc<Notify>,
 }
@@ -175,7 +179,8 @@ impl Candidate {
             }
         }
         let stored = self.read().await?;
-        // A holder keeps writing until its deadline even if the Lease is deleted, so that frees it no sooner.
+        // Wait for the holder's time to run out even if the Lease was deleted, since the holder keeps writing until its
+        // deadline.
         if self.observer.holder(Instant::now()).is_some_and(|(holder, _)| holder != self.identity) {
             self.end_term();
             return Ok(());
@@ -236,7 +241,7 @@ impl Candidate {
     }
 
     async fn send(&mut self, request: &Call) -> Result<Value, ApiError> {
-        // Half the deadline, so that one hung request leaves time for another.
+        // Time out at half the deadline, so that one hung request leaves time for another.
         let body = call(&self.transport, request, self.timing.renew_deadline / 2).await?;
         let StoredLease { metadata, spec, unknown } = decode(&body)?;
         let mut lease = Value::Object(unknown);
@@ -251,7 +256,8 @@ impl Candidate {
     }
 }
 
-/// Only checks that these are objects, so that fields can be set in them.
+/// A Lease with all its fields. Decoding only checks that `metadata` and `spec` are objects, so that fields can be set
+/// in them.
 #[derive(Deserialize)]
 struct StoredLease {
     metadata: berth_api::UnknownFields,

@@ -1,10 +1,11 @@
-//! client-go's rules for a Lease, with the time passed in.
+//! client-go's rules for leader election, as pure functions that take the time as an argument.
 
 use std::time::{Duration, Instant};
 
 use berth_api::cluster::LeaseSpec;
 
-/// Times a Lease from when this process last saw it change. The holder's timestamps are never trusted.
+/// The last seen state of a Lease, timed from when this process saw it change. The holder's own timestamps come from
+/// another clock, and are never trusted.
 #[derive(Default)]
 pub(crate) struct LeaseObserver {
     last: Option<(LeaseSpec, Instant)>,
@@ -17,7 +18,7 @@ impl LeaseObserver {
         }
     }
 
-    /// Who holds the Lease and until when, unless it is free or has expired.
+    /// The Lease's holder and when it expires, or `None` if it is free or has expired.
     pub(crate) fn holder(&self, now: Instant) -> Option<(&str, Instant)> {
         let (spec, seen) = self.last.as_ref()?;
         let until = *seen + Duration::from_secs(spec.lease_duration_seconds.into());
@@ -25,7 +26,7 @@ impl LeaseObserver {
     }
 }
 
-/// An unbroken stretch of leadership.
+/// An unbroken period of leadership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Term {
     pub number: u64,
@@ -33,8 +34,8 @@ pub(crate) struct Term {
 }
 
 impl Term {
-    /// The term after a successful write of the Lease. It is timed from the sending, because a standby may have started
-    /// its own count at any moment after that.
+    /// The term after a successful write of the Lease. Its deadline counts from when the write was sent, because a
+    /// standby may have started its own timer at any moment after that.
     pub(crate) fn after_renewal(last: Option<Self>, sent: Instant, answered: Instant, deadline: Duration) -> Self {
         let number = last.map_or(1, |last| last.number + u64::from(last.until <= answered));
         Self { number, until: sent + deadline }

@@ -1,4 +1,4 @@
-//! An answer that is read piece by piece.
+//! A response body that is read incrementally.
 
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -6,7 +6,7 @@ use kube::client::Body;
 use crate::logging::one_line;
 use crate::request::ApiError;
 
-/// A buffer that one large object has grown past this is given back when it runs empty.
+/// The capacity above which the buffer is freed once it is empty, as after one large object.
 const KEPT_CAPACITY: usize = 64 << 10;
 
 pub(super) struct BufferedBody {
@@ -28,7 +28,7 @@ impl BufferedBody {
         self.consumed += count;
     }
 
-    /// Waits for more bytes, and returns `false` at the end. Cancelling it loses nothing.
+    /// Waits for more bytes, and returns `false` at the end of the body. It is safe to cancel.
     pub(super) async fn fill(&mut self) -> Result<bool, ApiError> {
         self.bytes.drain(..std::mem::take(&mut self.consumed));
         if self.bytes.is_empty() && self.bytes.capacity() > KEPT_CAPACITY {

@@ -1,4 +1,4 @@
-//! One watch request.
+//! The stream of changes from one watch request.
 
 use std::io::BufRead;
 use std::time::Duration;
@@ -14,10 +14,10 @@ use super::decoded::Decoded;
 use crate::request::{ApiError, Call, open};
 use crate::transport::{PoolGeneration, Transport};
 
-/// The server is asked to end each watch within this many seconds. That is the only sign of life that it gives a quiet
-/// one so soon.
+/// The range of `timeoutSeconds` for a watch. When nothing changes, the server's ending the watch is the only prompt
+/// sign that the connection is alive.
 const USUAL_SECONDS: std::ops::RangeInclusive<u64> = 20..=25;
-/// A watch that is quiet this long after it should have ended is taken for dead.
+/// How long after its timeout a watch may stay open and quiet before it is taken for dead.
 const GRACE: Duration = Duration::from_secs(5);
 pub(super) const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,7 +45,7 @@ struct Status {
 pub(crate) enum Change<W> {
     Stored(Decoded<W>),
     Deleted(Decoded<W>),
-    /// Nothing has changed up to this version.
+    /// Nothing has changed up to this resourceVersion.
     Bookmark(MetadataOnly),
 }
 
@@ -58,12 +58,15 @@ impl<W: Object> Change<W> {
     }
 }
 
+/// Why a watch request ended.
 pub(crate) enum WatchEnd {
+    /// The server ended it at its timeout.
     AsAsked,
-    /// The connection ended early, or broke.
+    /// The connection broke, or ended before its timeout.
     Cut,
+    /// The connection stayed open past its timeout, and is taken for dead.
     Silent,
-    /// Changes are lost, and only a list makes up for that.
+    /// The watch cannot be resumed, so changes are lost and a new list is needed.
     Lost(ApiError),
 }
 
@@ -71,14 +74,14 @@ pub(crate) struct Changes {
     transport: Transport,
     generation: PoolGeneration,
     body: BufferedBody,
-    /// How much of what is unread is known to hold no line's end.
+    /// How many unread bytes are known to contain no line break.
     searched: usize,
     ends_at: Instant,
     silent_at: Instant,
 }
 
 impl Changes {
-    /// Those after `version`, for `length`.
+    /// Starts a watch of the changes after `version`, which the server is asked to end after `length`.
     pub(crate) async fn open(
         transport: &Transport,
         source: &Source,
@@ -98,7 +101,7 @@ impl Changes {
         Ok(Self { transport: transport.clone(), generation, body, searched: 0, ends_at, silent_at })
     }
 
-    /// Cancelling it loses nothing.
+    /// Waits for the next change. It is safe to cancel.
     pub(crate) async fn next<W: Object>(&mut self) -> Result<Change<W>, WatchEnd> {
         loop {
             let unread = self.body.unread();

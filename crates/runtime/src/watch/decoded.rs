@@ -3,7 +3,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// Decodes to an error of its own, where a plain type would fail its whole list or watch.
+/// An object from a list or watch, or the reason why it cannot be decoded. With a plain type, one bad object would fail
+/// the whole list or watch.
 #[derive(Clone, Debug)]
 pub(crate) struct Decoded<W>(pub Result<W, Undecodable>);
 
@@ -15,7 +16,7 @@ impl<W: Object> Decoded<W> {
 
 impl<'de, W: Object> Deserialize<'de> for Decoded<W> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Finding the end of the text costs as much as decoding it.
+        // Decode directly where that cannot fail, since finding the end of the raw text costs as much as decoding it.
         Ok(Self(match W::FITS_ANY_OBJECT {
             true => Ok(W::deserialize(deserializer)?),
             false => decode(<&RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)?,

@@ -1,4 +1,5 @@
-//! Which kinds the server has. Discovery cannot be watched, and watching CRDs would take a right across the cluster.
+//! Polling of API discovery, to learn which kinds are served. Discovery cannot be watched, and watching CRDs would need
+//! a cluster-wide permission.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,16 +18,17 @@ use crate::transport::Transport;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
-/// Short, because a dead aggregated API must not hold up the other groups.
+/// The timeout of a discovery request. It is short, so that a dead aggregated API does not hold up the other groups.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A handle to the task that polls discovery, which stops when this is dropped.
 pub struct Discovery {
     pub(super) groups: watch::Sender<BTreeSet<Name>>,
     pub(super) _handle: WatchHandle,
 }
 
 impl Discovery {
-    /// A change is looked up at once. The core group is the empty name.
+    /// Sets the API groups to poll, and polls at once if they have changed. The core group has the empty name.
     pub fn ask_about(&self, groups: BTreeSet<Name>) {
         if *self.groups.borrow() != groups {
             self.groups.send_replace(groups);
@@ -44,7 +46,7 @@ struct DiscoveryResponse {
 #[derive(Deserialize)]
 struct Group {
     name: Name,
-    /// In order of preference.
+    /// The group's versions, the preferred one first.
     versions: Vec<Version>,
 }
 
@@ -78,7 +80,7 @@ pub(super) async fn run<S>(
     }
 }
 
-/// A version that does not answer keeps what was `known` of it.
+/// Asks discovery for the resources of some groups. A version that does not answer keeps its resources from `known`.
 pub(crate) async fn look_up(
     transport: &Transport,
     groups: &BTreeSet<Name>,
@@ -107,14 +109,15 @@ pub(crate) async fn look_up(
     Ok(served)
 }
 
-/// What each API version was last seen to serve, and when. Watches of absent kinds share one look.
+/// A cache of each API version's resources, so that the watches of absent kinds share their discovery requests.
 #[derive(Clone, Default)]
 pub(super) struct ServedKinds(Arc<Mutex<HashMap<&'static str, CachedResources>>>);
 
 type CachedResources = (Instant, Vec<ServedResource>);
 
 impl ServedKinds {
-    /// Returns when a list is worth trying again. It looks often at first, since CRDs tend to come with an installation.
+    /// Waits until the source's kind is served, or discovery fails. It polls often at first, since CRDs tend to arrive
+    /// soon after an installation.
     pub(super) async fn await_served(&self, transport: &Transport, source: &Source) {
         let absent_since = Instant::now();
         loop {

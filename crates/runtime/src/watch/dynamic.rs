@@ -1,4 +1,4 @@
-//! Watches that come and go while the controller runs.
+//! Watches that are started and stopped while the controller runs.
 
 use berth_api::cluster::Served;
 use berth_api::meta::{Key, Kind, Object, Undecodable};
@@ -9,13 +9,14 @@ use tokio::task::AbortHandle;
 use super::{Context, Discovery, Epoch, Signal, Source, Update, Watcher, discovery};
 use crate::setup::Inbound;
 
+/// A handle for starting watches while the controller runs.
 pub struct Watches<M> {
     pub(crate) context: Context,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
     pub(crate) epochs: watch::Receiver<Epoch>,
 }
 
-/// Stops when dropped. What it has sent by then still arrives.
+/// A handle that stops its watch when dropped. Messages that were already sent still arrive.
 pub struct WatchHandle(AbortHandle);
 
 impl Drop for WatchHandle {
@@ -25,7 +26,8 @@ impl Drop for WatchHandle {
 }
 
 impl<M: Send + 'static> Watches<M> {
-    /// `to_record` makes the record to keep, or `None` for an object of no interest. The view starts as `Listing`.
+    /// Starts a watch, whose state is `Listing` at first. `to_record` makes the record to keep, or `None` for an object
+    /// of no interest.
     pub fn start<W: Object, R: Send + 'static>(
         &self,
         source: Source,
@@ -43,7 +45,7 @@ impl<M: Send + 'static> Watches<M> {
         self.supervise(watcher.run(to_record, move |update| Inbound::Controller(updated(update))))
     }
 
-    /// Reports what some API groups serve, whenever that changes.
+    /// Starts polling discovery, and sends a message whenever the resources of the wanted API groups change.
     pub fn discover(&self, changed: impl Fn(Served) -> M + Send + Sync + 'static) -> Discovery {
         let (groups, wanted) = watch::channel(Default::default());
         let wrap = move |served| Signal::Message(Inbound::Controller(changed(served)));
@@ -51,7 +53,7 @@ impl<M: Send + 'static> Watches<M> {
         Discovery { groups, _handle: handle }
     }
 
-    /// For an object that fits its wire type, and not what the controller then reads from it.
+    /// Logs and counts an object that fits its wire type, but has a field that the controller cannot read.
     pub fn note_undecodable(&self, kind: Kind, key: &Key, error: &str) {
         self.context.metrics.note_undecodable(kind, key, error);
     }

@@ -1,4 +1,4 @@
-//! Why a watch failed, and how long to wait before the next try.
+//! The failures of a watch: their classification, logging and backoff.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::metrics::Metrics;
 use crate::request::ApiError;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// A failure after this much quiet starts the backoff anew.
+/// The time without failures after which the backoff is reset.
 const QUIET: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(super) enum Reason {
     Expired,
     Forbidden,
     Silent,
-    /// Versions have gone back, as when etcd is restored from a backup.
+    /// resourceVersions have gone backwards, as when etcd is restored from a backup.
     Restored,
     Error,
 }

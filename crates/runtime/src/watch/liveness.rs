@@ -1,4 +1,5 @@
-//! When each watch last showed that it was alive. A quiet watch and a dead one look alike until it reconnects.
+//! Tracking of when each watch last showed that it was alive. A quiet watch and a dead one look alike until it
+//! reconnects.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -10,12 +11,14 @@ use tokio::sync::{Notify, watch};
 use super::Source;
 use crate::request::ApiError;
 
-/// How long a sign of life counts. Any watch may lag as much.
+/// How long a sign of life stays valid. Even a healthy watch may lag by this much.
 const FRESH_FOR: Duration = Duration::from_secs(2);
-/// The next is asked for after this long, so that a run of deletes never has to wait for one.
+/// The age at which a new sign of life is requested, ahead of its expiry, so that a run of deletes never has to wait
+/// for one.
 const RENEWED_AFTER: Duration = Duration::from_millis(1500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
+/// When one watch last showed that it was alive, and the means to ask it to do so again.
 pub(crate) struct Liveness {
     kind: Kind,
     namespace: Name,
@@ -25,9 +28,9 @@ pub(crate) struct Liveness {
 
 #[derive(Clone, Copy, Default)]
 struct LivenessState {
-    /// `None` while the controller knows that the view is incomplete.
+    /// When the watch last showed that it was alive. `None` while the controller knows that the watch is incomplete.
     heard_at: Option<Instant>,
-    /// When the view last turned out to be behind, or was lost.
+    /// When the watch last turned out to have been behind, or failed.
     outdated_at: Option<Instant>,
 }
 
@@ -36,7 +39,7 @@ impl LivenessState {
         self.heard_at.is_none_or(|heard_at| time <= heard_at + span)
     }
 
-    /// Whether a decision of that time stands. `None` until the watch is heard from.
+    /// Whether the watch was up to date for a decision made at that time. `None` until that is known.
     fn confirms(self, decided_at: Instant) -> Option<bool> {
         match self.outdated_at {
             Some(outdated_at) if outdated_at > decided_at => Some(false),
@@ -45,14 +48,15 @@ impl LivenessState {
     }
 }
 
-/// Each change is to be noted after the controller has been sent it.
+/// The methods for the watch task. It must record a change only after sending it to the controller.
 impl Liveness {
-    /// The view holds all that was stored by that time.
+    /// Records that the controller has been sent every change stored by that time.
     pub(super) fn note_heard(&self, time: Instant) {
         self.state.send_modify(|state| state.heard_at = Some(time));
     }
 
-    /// News after a quiet spell may have been held up for all of it.
+    /// Records that a change arrived. After a quiet period, it may have been delayed for all of that period, so earlier
+    /// decisions are not confirmed.
     pub(super) fn note_change(&self, now: Instant) {
         if !self.state.borrow().was_heard_within(FRESH_FOR, now) {
             self.state.send_modify(|state| state.outdated_at = Some(now));
@@ -67,13 +71,13 @@ impl Liveness {
         !self.state.borrow().was_heard_within(RENEWED_AFTER, now)
     }
 
-    /// Waits until a sign of life is wanted.
+    /// Waits until a write asks for a new sign of life.
     pub(super) async fn probe_requested(&self) {
         self.probe_request.notified().await;
     }
 }
 
-/// Those of every watch that feeds the controller.
+/// The liveness of every watch that feeds the controller.
 #[derive(Clone, Default)]
 pub(crate) struct LivenessRegistry(Arc<Mutex<Vec<Weak<Liveness>>>>);
 
@@ -88,7 +92,8 @@ impl LivenessRegistry {
         liveness
     }
 
-    /// Succeeds if the watches that bear on a decision in `namespace` were alive when it was made.
+    /// Succeeds if the watches that a decision in `namespace` depends on were up to date when it was made. Quiet
+    /// watches are asked to reconnect to show that.
     pub(crate) async fn confirm(
         &self,
         namespace: &Name,

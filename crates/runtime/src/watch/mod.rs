@@ -1,4 +1,5 @@
-//! Watches that deliver slim records and outlast every failure.
+//! Watches that send small records instead of whole objects, and recover from every failure. They take the place of
+//! client-go's informers.
 
 mod body;
 mod changes;
@@ -32,6 +33,7 @@ pub(crate) use self::watcher::Watcher;
 use crate::metrics::Metrics;
 use crate::transport::Transport;
 
+/// A change to the record of one object.
 pub enum Update<R> {
     Stored(R),
     Removed(Key, Removal),
@@ -40,62 +42,64 @@ pub enum Update<R> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     Deleted,
-    /// It still exists, and no longer makes a record.
+    /// The object still exists, but the controller no longer keeps a record of it.
     OfNoInterest,
 }
 
-/// How far the controller's view of one kind can be trusted, as of the messages that it has received.
+/// The state of one watch, as of the messages that the controller has received from it.
 #[derive(Clone)]
 pub struct Watch(pub(crate) Rc<Cell<View>>);
 
 impl Watch {
-    /// The view holds every object, and was listed during this term.
+    /// Whether the controller has every object, from a list made during this term.
     pub fn is_complete(&self) -> bool {
         matches!(self.0.get(), View::Following | View::Absent)
     }
 
-    /// A list or a new connection is under way, so the view will soon be better.
+    /// Whether a list or a reconnect is in progress.
     pub fn is_listing(&self) -> bool {
         matches!(self.0.get(), View::Listing | View::Failing)
     }
 
-    /// The first list of this term has neither ended nor failed.
+    /// Whether the first list of this term has neither ended nor failed yet.
     pub fn is_awaited(&self) -> bool {
         self.0.get() == View::Listing
     }
 
-    /// The view is complete, and the kind exists.
+    /// Whether the controller has every object, and the kind is served.
     pub fn is_following(&self) -> bool {
         self.0.get() == View::Following
     }
 }
 
-/// What a watch sends.
+/// A message from a watch task to the main loop.
 pub(crate) enum Signal<M> {
     Message(M),
-    /// `epoch` is the one in which the list began.
+    /// A watch has changed its state. `epoch` is the one in which its list began.
     View {
         watch: usize,
         epoch: u64,
         view: View,
     },
-    /// Versions have gone back. `known` is how many restores the watch had been told of.
+    /// resourceVersions have gone backwards. `known` is how many restores the watch knew of, so that one restore is
+    /// handled once.
     Restored {
         known: u64,
     },
-    /// A task that was started along the way has panicked.
+    /// A task that was started through [`Watches`] has panicked.
     Broken(String),
 }
 
-/// A stretch of time that every watch begins with a fresh list.
+/// A period that every watch begins with a fresh list. A new one starts after a restore of etcd, and with each term if
+/// the controller needs that.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Epoch {
     pub number: u64,
-    /// How often versions have gone back so far.
+    /// How many restores of etcd have been detected so far.
     pub restores: u64,
 }
 
-/// What the watches of one thread share.
+/// The client and the state that the watches of one thread share.
 #[derive(Clone)]
 pub(crate) struct Context {
     pub transport: Transport,

@@ -1,4 +1,4 @@
-//! Takes the objects out of one page of a list as it arrives, so that memory does not follow the page's size.
+//! A streaming parser for one page of a list, so that memory use does not grow with the page's size.
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -20,7 +20,7 @@ enum ParserState {
 
 pub(super) enum PagePart<T> {
     Item(T),
-    /// Anything else, short of the end.
+    /// Punctuation, or a field other than the items.
     Other,
     End,
 }
@@ -32,7 +32,8 @@ pub(super) struct PageParser {
 }
 
 impl PageParser {
-    /// The next piece of the page and its length. After an error, call again with the same text and more.
+    /// Parses the next part of the page, and returns it with its length. An error may only mean that the text is
+    /// incomplete, so call again with more.
     pub(super) fn parse<T: DeserializeOwned>(&mut self, text: &[u8]) -> Result<(PagePart<T>, usize), String> {
         let mut rest = text;
         let part = match (self.state, peek(&mut rest)?) {
@@ -55,14 +56,14 @@ impl PageParser {
         Ok((part, text.len() - rest.len()))
     }
 
-    /// Of `items`, only the beginning.
+    /// Consumes one field of the list object. Of `items`, it consumes only the opening bracket.
     fn take_field(&mut self, rest: &mut &[u8]) -> Result<(), String> {
         let name: String = take(rest)?;
         peek(rest)?;
         *rest = rest.strip_prefix(b":").ok_or("a field has no value")?;
         match (name.as_str(), peek(rest)?) {
             ("items", b'[') => (self.state, *rest) = (ParserState::AmongItems, &rest[1..]),
-            // Anything else would pass for an empty list.
+            // Accept only null here. Skipping another value would make a broken page look like an empty list.
             ("items", _) => take::<()>(rest)?,
             ("metadata", _) => self.metadata = take(rest)?,
             _ => _ = take::<IgnoredAny>(rest)?,
@@ -82,7 +83,7 @@ fn take<T: DeserializeOwned>(rest: &mut &[u8]) -> Result<T, String> {
     let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
     let value = values.next().ok_or(CUT_SHORT)?.map_err(|error| error.to_string())?;
     *rest = &rest[values.byte_offset()..];
-    // Only what follows shows that a number is whole.
+    // Require a following byte, since a number at the end of the text may be incomplete.
     peek(rest).map(|_| value)
 }
 
@@ -92,7 +93,8 @@ mod tests {
 
     use super::*;
 
-    /// With `step` more bytes after each error. Also returns the most that was unread at any time.
+    /// Parses a page, adding `step` more bytes after each error. Also returns the most bytes that were unread at any
+    /// time.
     fn read(page: &str, step: usize) -> Result<(Vec<Value>, ListMetadata, usize), String> {
         let (mut parser, mut items, mut start, mut end, mut most) = (PageParser::default(), Vec::new(), 0, 0, 0);
         loop {

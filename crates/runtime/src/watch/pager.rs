@@ -1,4 +1,4 @@
-//! A list, object by object, that asks again for a page that failed.
+//! A paginated list that yields one object at a time and retries a failed page, like client-go's `ListPager`.
 
 use std::time::Duration;
 
@@ -12,21 +12,21 @@ use crate::request::{ApiError, Call, REQUEST_TIMEOUT, call, decode, open, within
 use crate::transport::{PoolGeneration, Transport};
 
 const PAGE_SIZE: &str = "250";
-/// A little more than the API server gives one page. Only a second try gets it, since the first may meet a silent
-/// connection.
+/// The timeout for a page after a request went unanswered, a little longer than the API server's own. The first try
+/// gets less, since it may be on a dead connection.
 const LONG_PAGE_TIMEOUT: Duration = Duration::from_secs(75);
-/// An object that has not wholly arrived is parsed again, so no less than this is read between two tries.
+/// The least that is read between two attempts to parse, because an incomplete object is parsed again from its start.
 const MIN_READ: usize = 256 << 10;
-/// For one page, 429s apart.
+/// How often one page is retried, not counting 429s.
 const MAX_RETRIES: u32 = 3;
 
 pub(crate) struct Pager<'a> {
     transport: &'a Transport,
     source: &'a Source,
-    /// That of the last whole page.
+    /// The list metadata of the last complete page.
     metadata: Option<ListMetadata>,
     page: Option<Page>,
-    /// Objects of the present page that have been given out, in any try.
+    /// How many objects of the present page have been returned, so that a retry can skip them.
     given: usize,
     retries: u32,
     has_gone_unanswered: bool,
@@ -45,7 +45,7 @@ impl<'a> Pager<'a> {
         Self { transport, source, metadata: None, page: None, given: 0, retries: 0, has_gone_unanswered: false }
     }
 
-    /// `None` at the end. After an error, see [`Self::pause_before_retry`].
+    /// The next object, or `None` at the end of the list. After an error, see [`Self::pause_before_retry`].
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, ApiError> {
         loop {
             let mut page = match (self.page.take(), &self.metadata) {
@@ -64,9 +64,9 @@ impl<'a> Pager<'a> {
         }
     }
 
-    /// How long to wait before [`Self::next`] goes on with the same page, or `None` if this list is lost.
+    /// How long to wait before [`Self::next`] retries the same page, or `None` if the list must be abandoned.
     pub(crate) fn pause_before_retry(&mut self, error: &ApiError) -> Option<Duration> {
-        // A first page that is asked for again shows a later state.
+        // A partly read first page cannot be resumed, because asking for it again gives a newer snapshot.
         if self.metadata.is_none() && self.given > 0 {
             return None;
         }
@@ -77,12 +77,12 @@ impl<'a> Pager<'a> {
         })
     }
 
-    /// The server may have been away during this list.
+    /// Whether a request went unanswered, so that the API server may have restarted during this list.
     pub(super) fn was_interrupted(&self) -> bool {
         self.has_gone_unanswered
     }
 
-    /// From where to watch, once the list has ended.
+    /// The list's resourceVersion, from which to watch once the list has ended.
     pub(crate) fn version(&self) -> &str {
         self.metadata.as_ref().map_or("", |metadata| &metadata.resource_version)
     }
@@ -127,7 +127,7 @@ impl Page {
     }
 }
 
-/// The version that the server has reached now.
+/// The API server's current resourceVersion, read with a list of one object.
 pub(super) async fn current_version(
     transport: &Transport,
     source: &Source,
@@ -137,7 +137,7 @@ pub(super) async fn current_version(
     struct List {
         metadata: ListMetadata,
     }
-    // With labels, the server would search until one object matched.
+    // Drop the label selector, or the server would scan until one object matched.
     let request = Call::get(Source { label_selector: None, ..source.clone() }.path(&[("limit", "1")]));
     Ok(decode::<List>(&call(transport, &request, timeout).await?)?.metadata.resource_version)
 }

@@ -1,4 +1,4 @@
-//! Turns objects into updates, and remembers which the controller holds.
+//! Conversion of watched objects into updates for the controller, and the record of which versions it has been sent.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::version::is_older;
 
 type ToRecord<W, R> = Box<dyn Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync>;
 
-/// Every method may be cancelled at any await.
+/// The sender of one watch's updates. Every method is safe to cancel at any await.
 pub(super) struct UpdateSender<W, R, M> {
     pub kind: Kind,
     pub to_record: ToRecord<W, R>,
@@ -23,13 +23,14 @@ pub(super) struct UpdateSender<W, R, M> {
     pub known: KnownVersions,
 }
 
-/// With this a relist delivers only differences, and never needs a second copy of the records.
+/// The versions of the objects that the controller has. With these a relist sends only differences, and never needs a
+/// second copy of the records.
 #[derive(Default)]
 pub(super) struct KnownVersions {
-    /// The version of each record, and the last list that showed it.
+    /// Each object's resourceVersion, and the number of the last list that included it.
     versions: HashMap<Key, (Arc<str>, u32)>,
     list: u32,
-    /// Every change up to this version has been delivered. Empty if that is true of none.
+    /// The resourceVersion up to which every change has been sent. Empty if there is no such version.
     pub position: Arc<str>,
 }
 
@@ -38,14 +39,14 @@ impl KnownVersions {
         self.list = self.list.wrapping_add(1);
     }
 
-    /// After a restore, a version may stand for other content than it did.
+    /// Forgets all versions after a restore of etcd, when a resourceVersion may be reused for different content.
     pub(super) fn forget_versions(&mut self) {
         self.position = Arc::default();
         self.versions.values_mut().for_each(|(version, _)| *version = self.position.clone());
     }
 }
 
-/// A list shows a state that has been left behind.
+/// The error for a list that is older than changes already seen, as after a restore of etcd.
 pub(super) struct VersionRegressed;
 
 impl<W: Object, R, M> UpdateSender<W, R, M> {
@@ -56,7 +57,7 @@ impl<W: Object, R, M> UpdateSender<W, R, M> {
             return Ok(());
         }
         let record = self.record(&key, object);
-        // Had it been stored before the position, it would be held.
+        // An object stored before `position` would be known at this version already, unless etcd was restored.
         if record.is_some() && is_older(&version, &self.known.position) {
             return Err(VersionRegressed);
         }
@@ -64,7 +65,7 @@ impl<W: Object, R, M> UpdateSender<W, R, M> {
         Ok(())
     }
 
-    /// Removes what this list did not show.
+    /// Ends a list, and removes the objects that it did not include.
     pub(super) async fn end_list(&mut self, version: &str) -> Result<(), VersionRegressed> {
         if is_older(version, &self.known.position) {
             return Err(VersionRegressed);
@@ -92,7 +93,7 @@ impl<W: Object, R, M> UpdateSender<W, R, M> {
     }
 
     pub(super) async fn send(&self, signal: Signal<M>) {
-        // This fails only when the program is ending, which the watcher notices.
+        // This fails only at shutdown, which the watcher notices by itself.
         let _ = self.signals.send(signal).await;
     }
 

@@ -1,15 +1,15 @@
 use berth_api::Name;
 use berth_api::meta::{Kind, KindInfo};
 
-/// What to list and watch.
+/// The objects to list and watch: a kind, a namespace and selectors.
 #[derive(Clone)]
 pub struct Source {
     pub kind: Kind,
-    /// Empty for all.
+    /// The namespace, or empty for all.
     pub namespace: Name,
     pub field_selector: Option<String>,
     pub label_selector: Option<String>,
-    /// An API version to read where the kind's own is not served.
+    /// An older API version to read if the kind's own is not served.
     pub fallback: Option<&'static str>,
 }
 
@@ -18,13 +18,13 @@ impl Source {
         Self { kind, namespace: Name::default(), field_selector: None, label_selector: None, fallback: None }
     }
 
-    /// The same objects in the fallback version.
+    /// The same source in its fallback API version, if it has one.
     pub(super) fn older(&self) -> Option<Self> {
         let kind = KindInfo::discovered(self.fallback?, self.kind.name, self.kind.plural);
         Some(Self { kind, fallback: None, ..self.clone() })
     }
 
-    /// With the selectors and those of the `parameters` that are not empty.
+    /// The request path, with the selectors and the non-empty `parameters` as its query.
     pub(super) fn path(&self, parameters: &[(&str, &str)]) -> String {
         let [labels, fields] = [&self.label_selector, &self.field_selector].map(|it| it.as_deref().unwrap_or(""));
         let selectors = [("labelSelector", labels), ("fieldSelector", fields)];

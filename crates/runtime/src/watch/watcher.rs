@@ -1,4 +1,4 @@
-//! Lists one source, follows it, and says how far the view can be trusted.
+//! The task that lists and watches one source and reports its state, like client-go's reflector.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,20 +20,23 @@ use super::{Context, Epoch, Removal, Signal, Source, Update};
 use crate::request::ApiError;
 use crate::version::is_older;
 
-/// The server sends what a new connection has missed at once, and marks no end. This much later it has arrived.
+/// How long a new watch connection is given to deliver the changes that were missed. The server sends those at once,
+/// but does not mark their end.
 const CATCH_UP_TIME: Duration = Duration::from_millis(200);
-/// For a watch that is opened for a sign of life, and may soon be again. It brings a bookmark after about a second.
+/// The timeout of a watch that is opened to get a sign of life, which may soon be needed again. Such a short watch
+/// brings a bookmark after about a second.
 const SHORT_LENGTH: Duration = Duration::from_secs(3);
-/// Tries that may bring nothing before the controller is told that the view is failing.
+/// How many attempts may fail before the controller is told that the watch is failing.
 const TRIES_UNREPORTED: u32 = 2;
 
+/// The configuration of one watch task.
 pub(crate) struct Watcher<M> {
-    /// Makes the signal for the number of an epoch and a view.
+    /// Makes the message that reports a new state, from the epoch's number and the state.
     pub on_view: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
     pub source: Source,
     pub context: Context,
     pub signals: mpsc::Sender<Signal<M>>,
-    /// A change asks for a fresh list.
+    /// The present epoch. Each change makes the watch list again.
     pub epochs: watch::Receiver<Epoch>,
 }
 
@@ -67,23 +70,24 @@ impl<M> Watcher<M> {
     }
 }
 
+/// The state of one running watch task.
 struct Reflector<W, R, M> {
     on_view: Box<dyn Fn(u64, View) -> Signal<M> + Send + Sync>,
     context: Context,
     sender: UpdateSender<W, R, M>,
     liveness: Arc<Liveness>,
     epoch: Epoch,
-    /// As last reported.
+    /// The state that was last reported to the controller.
     view: View,
     failures: Failures,
 }
 
-/// How the next watch request is made.
+/// The reason for the next watch request, which decides how it is made.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Resumption {
     Routine,
     ForSignOfLife,
-    /// The server may have been away, so its versions are checked first.
+    /// The API server may have restarted, so first check that its resourceVersion has not gone backwards.
     AfterInterruption,
 }
 
@@ -94,7 +98,8 @@ impl From<VersionRegressed> for Failure {
 }
 
 impl<W: Object, R, M> Reflector<W, R, M> {
-    /// One list and the watches that follow it. Returns when it is time for a new list. May be cancelled at any await.
+    /// Runs one list and the watches that follow it. Returns when a new list is needed. It is safe to cancel at any
+    /// await.
     async fn list_and_watch(&mut self, source: &Source, epoch: Epoch) {
         if self.epoch.restores != epoch.restores {
             self.sender.known.forget_versions();
@@ -124,7 +129,7 @@ impl<W: Object, R, M> Reflector<W, R, M> {
     }
 
     async fn await_crd(&mut self, source: &Source, absent: &Failure) {
-        // No version is older than none.
+        // End an empty list, to remove every object. That cannot fail, since the empty version is older than no other.
         let _ = self.sender.end_list("").await;
         self.report(View::Absent).await;
         sleep(self.failures.record(absent, source, &self.context.metrics)).await;
@@ -158,7 +163,7 @@ impl<W: Object, R, M> Reflector<W, R, M> {
         Ok(if pager.was_interrupted() { Resumption::AfterInterruption } else { Resumption::Routine })
     }
 
-    /// Watches from the position, for as long as that is possible.
+    /// Watches from the last delivered resourceVersion, reconnecting for as long as that is possible.
     async fn follow(&mut self, source: &Source, mut resumption: Resumption) -> Failure {
         let (mut tries, mut has_failed_to_open) = (0, false);
         loop {
@@ -187,7 +192,8 @@ impl<W: Object, R, M> Reflector<W, R, M> {
                     let pause = error.throttled_for();
                     (error, pause)
                 }
-                // A server that stays away may come back on a restored etcd, which has passed the position by then.
+                // After two failures to connect, list again. The server may return on a restored etcd whose
+                // resourceVersion has passed the position by then, which a watch would not notice.
                 Err(error) if has_failed_to_open || !error.is_transient() => return error.into(),
                 Err(error) => {
                     (has_failed_to_open, resumption) = (true, Resumption::AfterInterruption);
@@ -208,7 +214,8 @@ impl<W: Object, R, M> Reflector<W, R, M> {
         resumption: Resumption,
     ) -> Result<Result<Changes, VersionRegressed>, ApiError> {
         let (transport, position) = (&self.context.transport, &self.sender.known.position);
-        // A watch from a version that the server has not reached is accepted, and shows nothing until it has.
+        // The server accepts a watch from a resourceVersion that it has not reached, and then sends nothing until it
+        // has.
         if resumption == Resumption::AfterInterruption
             && is_older(&current_version(transport, source, OPENING_TIMEOUT).await?, position)
         {
@@ -218,7 +225,8 @@ impl<W: Object, R, M> Reflector<W, R, M> {
         Changes::open(transport, source, position, length).await.map(Ok)
     }
 
-    /// Reads until the request ends, or is given up for another. Also returns whether it lasted until it had caught up.
+    /// Applies changes until the request ends or must be replaced. Also returns whether it lasted long enough to catch
+    /// up.
     async fn read(&mut self, mut changes: Changes) -> (Result<Resumption, WatchEnd>, bool) {
         let (mut reconnect_signal, liveness) = (self.context.transport.reconnect_signal(), self.liveness.clone());
         let (mut catching_up, mut has_caught_up) = (pin!(sleep(CATCH_UP_TIME)), false);
@@ -262,7 +270,7 @@ impl<W: Object, R, M> Reflector<W, R, M> {
         }
     }
 
-    /// For a failure after which the same list or position is tried again.
+    /// Logs a failure after which the same page or position is retried, and reports the watch as failing.
     async fn report_failing(&mut self, failure: &Failure, source: &Source) {
         self.failures.record(failure, source, &self.context.metrics);
         self.report(View::Failing).await;

@@ -1,4 +1,5 @@
-//! The objects that tell the API server where the webhook is and which certificates to trust.
+//! Reading and patching of the webhook configurations and CRDs, which tell the API server where the webhook is and
+//! which certificates to trust.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,7 +14,7 @@ fn client_configs(caller: &WebhookCaller) -> impl Iterator<Item = &Value> {
     caller.webhooks.iter().filter_map(|webhook| webhook.get("clientConfig")).chain(conversion)
 }
 
-/// The host and port of each call that it makes.
+/// The host and port of each webhook that `caller` points at.
 pub(super) fn endpoints(caller: &WebhookCaller) -> impl Iterator<Item = (String, u64)> {
     client_configs(caller).filter_map(|config| match config["url"].as_str() {
         Some(url) => {
@@ -28,11 +29,12 @@ pub(super) fn endpoints(caller: &WebhookCaller) -> impl Iterator<Item = (String,
     })
 }
 
-/// What becomes of the certificates that a caller trusts and this replica does not know.
+/// What to do with certificate authorities in a `caBundle` that this replica does not know.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum UnknownAuthorities {
     Dropped,
-    /// Mounted files reach the replicas at different times, and one may still serve under the former authority.
+    /// Keep the first of them. Mounted files reach the replicas at different times, so one may still serve a
+    /// certificate of the former authority.
     FirstKept,
 }
 

@@ -1,6 +1,7 @@
-//! Keeps a certificate to serve, and the API server's trust in it.
+//! The task that provides the webhook's certificate, and keeps the `caBundle` of its callers up to date.
 //!
-//! Every replica does this, leader or not. The writes are conditional and follow from stored state, so they agree.
+//! Every replica runs it, leader or not. The replicas agree, because their writes are conditional and follow from
+//! stored state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -31,7 +32,7 @@ use crate::setup::Setup;
 use crate::watch::{self, Epoch, Signal, Source, Update, Watcher};
 
 const KEYRING_FIELD: &str = "keyring.json";
-/// A mounted file gives no sign of a change.
+/// How often a mounted certificate is read again, since nothing signals that its files have changed.
 const FILE_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -111,7 +112,7 @@ impl CertificateManager {
                     continue;
                 }
                 sleep = self.reconcile(&resolver, &readiness).await.unwrap_or_else(|error| {
-                    // Another replica was first, and the watch will bring what it wrote.
+                    // A conflict means that another replica wrote first, and the watch will bring its version.
                     let is_race = error.downcast_ref().is_some_and(|it: &ApiError| it.outcome() == Outcome::Superseded);
                     let error = one_line(error.as_ref());
                     if !is_race && std::mem::replace(&mut last_error, error.clone()) != error {
@@ -148,7 +149,7 @@ impl CertificateManager {
         }
     }
 
-    /// Returns how long nothing needs doing.
+    /// Loads or renews the certificate, and patches each `caBundle` that needs it. Returns how long to sleep.
     async fn reconcile(&self, resolver: &CertificateResolver, readiness: &Readiness) -> anyhow::Result<Duration> {
         let configurations = self.callers.iter().filter(|((kind, _), _)| *kind != DEFINITION);
         let own: BTreeSet<_> = configurations.flat_map(|(_, caller)| ca_bundle::endpoints(caller)).collect();
@@ -166,7 +167,8 @@ impl CertificateManager {
         };
         resolver.set_certificate(&credentials);
         for ((kind, key), caller) in &self.callers {
-            // A CRD that Kueue's webhook converts is not berth's to touch.
+            // Patch only callers that point at this webhook. A CRD that Kueue's webhook converts is not berth's to
+            // change.
             if ca_bundle::endpoints(caller).any(|endpoint| own.contains(&endpoint))
                 && let Some(patch) = ca_bundle::patch(kind, caller, &credentials.authorities, unknown)
             {
@@ -200,7 +202,7 @@ impl CertificateManager {
     }
 }
 
-/// By name, which is all that RBAC need allow.
+/// Watches one object by name, so that RBAC can be limited to that name.
 fn watch_one<M, W: Object>(
     setup: &Setup<M>,
     signals: &mpsc::Sender<Signal<WatchedObject>>,

@@ -1,7 +1,7 @@
-//! The self-signed certificates that the replicas share, and when each is made, served and dropped.
+//! The self-signed certificates that the replicas share, and their rotation.
 //!
-//! A successor is made halfway through a certificate's life and served from three quarters on, so callers have long
-//! trusted it by then.
+//! A successor is created halfway through a certificate's life, and served from three quarters on, so that callers have
+//! long trusted it by then.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::tls::Credentials;
 
 const LIFETIME_SECONDS: i64 = 365 * 86_400;
-/// Allows for an API server whose clock is behind.
+/// How far a new certificate is backdated, to allow for an API server whose clock is behind.
 const BACKDATING_SECONDS: i64 = 86_400;
 
-/// Oldest first.
+/// The certificates that are stored in the Secret, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Keyring(Vec<StoredCertificate>);
 
-/// Its times are in seconds since 1970.
+/// One certificate with its key and its schedule. The times are in seconds since 1970.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct StoredCertificate {
@@ -30,7 +30,7 @@ struct StoredCertificate {
 }
 
 impl Keyring {
-    /// The keyring as it should be now.
+    /// The keyring without its unusable certificates, and with a new one if that is due.
     pub(super) fn rotated(&self, hosts: &BTreeSet<String>, now: i64) -> anyhow::Result<Self> {
         let is_usable =
             |it: &&StoredCertificate| now < it.expire_at && it.hosts.is_superset(hosts) && it.load("").is_ok();

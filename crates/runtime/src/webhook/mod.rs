@@ -1,4 +1,4 @@
-//! Serves the API server's calls over TLS, on every replica.
+//! The HTTPS server for admission and conversion webhooks, which runs on every replica.
 
 mod ca_bundle;
 mod certificate_manager;
@@ -23,26 +23,28 @@ use crate::setup::Setup;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct WebhookFlags {
-    /// Where to serve the webhook [default: nowhere]
+    /// Where to serve the webhook [default: it is not served]
     #[arg(long, value_name = "[HOST]:PORT", value_parser = parse_address)]
     webhook_bind_address: Option<BindAddress>,
 
-    /// Name of its webhook configurations, and of the Secret that keeps its certificate [default: this program's]
+    /// Name of the webhook configurations, and of the Secret that stores the webhook's certificate [default: the
+    /// program's name]
     #[arg(long, value_name = "NAME", value_parser = parse_name, requires = "webhook_bind_address")]
     webhook_name: Option<Name>,
 
-    /// Directory with a tls.crt and tls.key to serve, and optionally a ca.crt [default: it makes its own]
+    /// Directory with a tls.crt and tls.key to serve, and optionally a ca.crt [default: a self-signed certificate]
     #[arg(long, value_name = "DIRECTORY", requires = "webhook_bind_address")]
     webhook_cert_dir: Option<PathBuf>,
 }
 
-/// Answers the calls.
+/// The handler of a webhook's requests.
 pub trait Webhook: Send + Sync + 'static {
-    /// With JSON. `None` for a path that it does not serve. An error says what is wrong with the body.
+    /// Answers one request with JSON, or with an error that says what is wrong with its body. `None` if the path is not
+    /// served.
     fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>>;
 }
 
-/// A webhook that has yet to be started.
+/// A webhook that has been configured but not yet started.
 pub(crate) struct PlannedWebhook {
     address: BindAddress,
     webhook: Arc<dyn Webhook>,
@@ -51,7 +53,8 @@ pub(crate) struct PlannedWebhook {
 }
 
 impl<M> Setup<M> {
-    /// Does nothing unless `flags` give an address. The CRDs of `converted` are told its certificate, if they call it.
+    /// Serves a webhook, if `flags` give it an address. The CRDs of the `converted` kinds get its `caBundle`, if they
+    /// call it for conversion.
     pub fn serve_webhook(
         &mut self,
         flags: &WebhookFlags,
@@ -68,7 +71,7 @@ impl<M> Setup<M> {
 }
 
 impl PlannedWebhook {
-    /// Binds, and returns the tasks to run.
+    /// Binds the webhook's port, and returns the tasks that serve it.
     pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 2]> {
         let Self { address, webhook, certificate_manager, watches } = self;
         let listener = (bind(&address).await)

@@ -16,14 +16,16 @@ use super::Webhook;
 use crate::server::{PLAIN_TEXT, accept, http, response};
 
 const MAX_CONNECTIONS: usize = 512;
-/// A review holds an object twice, and the API server takes objects of up to 3 MiB.
+/// The largest request body. A review holds an object twice, and the API server accepts objects of up to 3 MiB.
 const MAX_BODY_BYTES: u32 = 8 << 20;
 const MAX_BYTES_AT_ONCE: usize = 32 << 20;
-/// A body up to this size needs no share of that, so that a few slow, large ones cannot keep it waiting.
+/// The largest body that does not count against [`MAX_BYTES_AT_ONCE`], so that a few slow, large requests cannot delay
+/// ordinary ones.
 const USUAL_BODY_BYTES: u32 = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the API server keeps an idle connection: it does not repeat a call that meets a closing one.
+/// How long an idle connection is kept. It is longer than the API server keeps one, because the API server does not
+/// retry a call that meets a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub(super) async fn serve(listener: TcpListener, acceptor: TlsAcceptor, webhook: Arc<dyn Webhook>) {

@@ -1,4 +1,4 @@
-//! The certificate that is being served.
+//! The webhook's TLS configuration, with a certificate that can be replaced while it runs.
 
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -17,14 +17,14 @@ fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-/// Handshakes fail until it has been given one.
+/// The certificate that is being served. Handshakes fail until one has been set.
 #[derive(Debug, Default)]
 pub(super) struct CertificateResolver(RwLock<Option<Arc<CertifiedKey>>>);
 
-/// A certificate to serve, and those that callers should trust.
+/// A certificate to serve, with the certificate authorities that callers should trust.
 pub(super) struct Credentials {
     key: Arc<CertifiedKey>,
-    /// In PEM. Empty if someone else tells the callers.
+    /// The certificate authorities, in PEM. Empty if something else, such as cert-manager, sets the `caBundle`.
     pub authorities: String,
 }
 

@@ -1,4 +1,5 @@
-//! The one way out for writes: bounded and concurrent. No namespace and no rank can starve another.
+//! The writer, through which a controller sends all writes. It bounds their concurrency, and lets no namespace or rank
+//! starve another.
 
 mod queue;
 mod slots;
@@ -41,11 +42,11 @@ impl Rank {
     }
 }
 
-/// Lives for one term. Dropping it cancels all that it holds.
+/// The queues of write tasks for one term of leadership. Dropping it cancels all of them.
 pub struct Writer<M> {
     connection: Arc<Connection>,
     term: u64,
-    /// In the order of [`RANKS`].
+    /// A queue for each rank, in the order of [`RANKS`].
     queues: [WriteQueue<M>; RANKS.len()],
     events: WriteQueue<()>,
 }
@@ -56,19 +57,19 @@ impl<M: Send + 'static> Writer<M> {
         Self { connection, term, queues, events: WriteQueue::new(EVENTS_AT_ONCE) }
     }
 
-    /// Whether another job for this namespace is welcome now. The controller keeps the rest as things to look at, not
-    /// as requests, so they coalesce and are never stale.
+    /// Whether another task for this namespace may be submitted now. The controller keeps further work as keys in a
+    /// work queue instead of as requests, so that changes coalesce and no request goes stale.
     pub fn has_room(&self, rank: Rank, namespace: &Name) -> bool {
         self.queues[rank as usize].has_room(namespace)
     }
 
-    /// Whether a job for this namespace would start without waiting.
+    /// Whether a task for this namespace would start without waiting.
     pub fn can_start(&self, rank: Rank, namespace: &Name) -> bool {
         self.queues[rank as usize].slots.may_start(namespace, self.slots_of(rank))
     }
 
-    /// Runs `task` in the turn of `namespace`, which is empty for what is cluster-scoped. What it returns goes to the
-    /// controller.
+    /// Runs `task` when it is the turn of `namespace`, which is empty for a cluster-scoped object. Its result is sent
+    /// to the controller.
     pub fn submit_for<F>(&mut self, rank: Rank, namespace: &Name, task: impl FnOnce(Api) -> F)
     where
         F: Future<Output = M> + Send + 'static,
@@ -87,7 +88,8 @@ impl<M: Send + 'static> Writer<M> {
         self.connection.events.push(event, repeat);
     }
 
-    /// Whether an Event there would soon be sent. One that may be outdated by the next is best made only then.
+    /// Whether an Event in this namespace would be sent soon. An Event that a later change may outdate is best created
+    /// only then.
     pub fn has_room_for_events_in(&self, namespace: &Name) -> bool {
         self.connection.events.len_in(namespace) < 2 * EVENTS_AT_ONCE
     }
@@ -105,18 +107,19 @@ impl<M: Send + 'static> Writer<M> {
         Box::pin(async move { TaskResult { message: work.await, has_failed: api.has_failed() } })
     }
 
-    /// A rank keeps one slot while a higher one is writing: on a busy server, each request slows all the others.
+    /// How many slots a rank has now. It keeps only one while a higher rank is writing, since on a busy API server each
+    /// request slows all the others.
     fn slots_of(&self, rank: Rank) -> usize {
         if self.queues[..rank as usize].iter().any(|queue| queue.slots.held() > 0) { 1 } else { rank.most_slots() }
     }
 
-    /// For a job that starts now. Waiting for `--kube-api-qps` is not held against it.
+    /// When a task that starts now becomes overdue. Time spent waiting for `--kube-api-qps` does not count.
     fn overdue_at(&self) -> Instant {
         let now = Instant::now();
         now + self.connection.rate_limiter.backlog(now) + OVERDUE_AFTER
     }
 
-    /// Frees the slots of overdue jobs, and starts the jobs that may.
+    /// Frees the slots of overdue tasks, and starts waiting tasks in the free slots.
     pub(crate) fn advance(&mut self) {
         let (now, overdue_at) = (Instant::now(), self.overdue_at());
         for rank in RANKS {
@@ -127,7 +130,8 @@ impl<M: Send + 'static> Writer<M> {
         self.events.slots.advance(now);
     }
 
-    /// Starts Events too, and returns when to be called again, should no job end first.
+    /// Starts waiting tasks and Events, and updates the queue metrics. Returns when to be called again, unless a task
+    /// ends first.
     pub(crate) fn dispatch(&mut self) -> Option<Instant> {
         self.advance();
         let slots = if self.queues.iter().any(|queue| queue.slots.held() > 0) { 1 } else { EVENTS_AT_ONCE };
@@ -144,10 +148,10 @@ impl<M: Send + 'static> Writer<M> {
         all_slots.filter_map(slots::Slots::next_overdue_at).min()
     }
 
-    /// Waits for a job or an Event to end. An error is a job that panicked.
+    /// Waits for a task or an Event to finish. An error means that a task panicked.
     pub(crate) async fn finished(&mut self) -> Result<Option<M>, JoinError> {
         std::future::poll_fn(|context| {
-            // The lowest first: they have the fewest slots, so cannot keep the others from being heard.
+            // Poll the lowest ranks first. They have the fewest slots, so they cannot starve the results of the others.
             if let Poll::Ready(sent) = self.events.poll_finished(context) {
                 return Poll::Ready(sent.map(|()| None));
             }

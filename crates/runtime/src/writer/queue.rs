@@ -1,4 +1,4 @@
-//! The jobs of one rank, among which namespaces take turns.
+//! The queue of the writer's tasks of one rank, in which namespaces take turns.
 
 use std::collections::{HashMap, VecDeque};
 use std::task::{Context, Poll, ready};
@@ -10,7 +10,8 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::slots::{Slots, WriteHandle};
 
-/// Beyond this, only a namespace that has nothing waiting has room, so that each can always claim its turn.
+/// How many tasks may wait in all. Beyond this, only a namespace with nothing waiting has room, so that each can always
+/// get a turn.
 const MAX_WAITING: usize = 128;
 
 pub(super) struct TaskResult<M> {
@@ -20,10 +21,11 @@ pub(super) struct TaskResult<M> {
 
 pub(super) type Task<M> = BoxFuture<'static, TaskResult<M>>;
 
+/// The waiting and running tasks of one rank.
 pub(super) struct WriteQueue<M> {
     waiting: HashMap<Name, VecDeque<Task<M>>>,
     waiting_count: usize,
-    /// Each key of `waiting`, once.
+    /// The keys of `waiting`, each once, in the order of their turns.
     turns: VecDeque<Name>,
     running: JoinSet<(WriteHandle, TaskResult<M>)>,
     pub slots: Slots,
@@ -81,7 +83,7 @@ impl<M: Send + 'static> WriteQueue<M> {
         (self.waiting, self.waiting_count, self.turns) = Default::default();
     }
 
-    /// Stays pending while nothing runs. An error is a job that panicked.
+    /// Polls for a finished task, and stays pending while none runs. An error means that a task panicked.
     pub(super) fn poll_finished(&mut self, context: &mut Context<'_>) -> Poll<Result<M, JoinError>> {
         let Some(ended) = ready!(self.running.poll_join_next(context)) else { return Poll::Pending };
         let (handle, TaskResult { message, has_failed }) = ended?;

@@ -1,24 +1,27 @@
-//! Who may start a write, with the time passed in.
+//! The concurrency limits for writes, as pure logic that takes the time as an argument.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use berth_api::Name;
 
-/// A write that takes longer is overdue. It runs on, and counts only against its own namespace.
+/// How long a write may hold a slot. After that it is overdue: it keeps running, but counts only against its own
+/// namespace.
 pub(super) const OVERDUE_AFTER: Duration = Duration::from_millis(500);
-/// After this many failures in a row a namespace is failing, until one of its writes succeeds.
+/// The number of consecutive failures after which a namespace counts as failing, until one of its writes succeeds.
 const FAILURES_TOLERATED: u32 = 3;
-/// Longer than any controller's first retries are apart.
+/// How long a namespace's failures are remembered. It is longer than the gaps between any controller's first retries.
 const FAILURES_KEPT_FOR: Duration = Duration::from_secs(300);
-/// What a namespace in trouble may have under way. One would let a single object that hangs block its neighbours.
+/// How many writes a restricted namespace may have in flight. With only one, a single object whose writes hang would
+/// block the rest of its namespace.
 const RESTRICTED_WRITES: usize = 2;
-/// With this many overdue in all, a namespace that has any is in trouble, since each takes a seat in the API server.
+/// The total of overdue writes at which every namespace that has any is restricted, since each of them occupies a seat
+/// in the API server's flow control.
 const MANY_OVERDUE: usize = 32;
 
-/// The writes of one rank that are under way.
+/// The writes of one rank that are in flight.
 pub(super) struct Slots {
-    /// For one namespace that is not in trouble.
+    /// The most writes in flight for a namespace that is not restricted.
     max_per_namespace: usize,
     /// The writes that hold a slot, oldest first.
     held: VecDeque<HeldSlot>,
@@ -34,7 +37,7 @@ struct HeldSlot {
     is_of_failing_namespace: bool,
 }
 
-/// Stands for one write under way.
+/// The identity of one write in flight.
 #[derive(Clone)]
 pub(super) struct WriteHandle {
     number: u64,
@@ -69,14 +72,14 @@ impl Slots {
         self.held.len() + self.overdue
     }
 
-    /// How many more writes a namespace may have under way, slots permitting.
+    /// How many more writes a namespace may have in flight, if slots are free.
     pub(super) fn allowance(&self, namespace: &Name) -> usize {
         let counts = self.counts(namespace);
         let is_restricted = counts.is_failing() || (counts.overdue > 0 && self.overdue >= MANY_OVERDUE);
         if is_restricted { RESTRICTED_WRITES } else { self.max_per_namespace }.saturating_sub(counts.under_way)
     }
 
-    /// Failing namespaces together get a quarter of the `slots`.
+    /// Whether a namespace may start a write now. Failing namespaces together get only a quarter of the `slots`.
     pub(super) fn may_start(&self, namespace: &Name, slots: usize) -> bool {
         let held_by_failing = || self.held.iter().filter(|held| held.is_of_failing_namespace).count();
         self.held.len() < slots

@@ -1,4 +1,4 @@
-//! What can befall the two replicas of one controller.
+//! The faults that are injected into the two replicas of one controller.
 
 use std::fmt;
 use std::thread::sleep;
@@ -15,7 +15,7 @@ use crate::{Client, Faults, Proxy, Release, Replica, Silence, wait_for, wait_unt
 
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=3s", "--leader-elect-retry-period=500ms"];
-/// The part of a path that every request about the load has, and none about a Lease.
+/// A substring of the path of every request about the load, and of none about a Lease.
 const LOAD: &str = "/team-";
 const ONE_NAMESPACE: &str = "/namespaces/team-a/";
 const EVERYTHING: &str = "/";
@@ -24,24 +24,24 @@ const EVERYTHING: &str = "/";
 pub enum Fault {
     /// Writes land, and their replies are dropped
     LostReplies,
-    /// Writes wait for some seconds
+    /// Writes are delayed for some seconds
     SlowWrites,
-    /// The writes to one namespace wait, as behind a webhook that hangs
+    /// The writes to one namespace are delayed, as behind a webhook that hangs
     HangingNamespace,
-    /// The leader's writes wait until the standby has taken over
+    /// The leader's writes are delayed until the standby has taken over
     LateWrites,
     /// The watches of one kind, or of all, are held back
     StaleView,
-    /// The leader is killed while the standby's view is stale
+    /// The leader is killed while the standby's cache is stale
     StaleTakeover,
     CutWatches,
-    /// Watches lose what they held back, and are answered with 410
+    /// Watches lose the events that were held back, and are answered with 410
     ExpiredWatches,
     /// Watches expire, and each page of the new lists gets 429 first
     ThrottledLists,
-    /// The open connections stay open, and pass nothing more
+    /// Open connections stay open, but carry no more data
     SilentConnections,
-    /// One request in two gets this answer, as with the next three
+    /// One request in two is answered with this status code. 410, 429 and 500 work in the same way
     #[value(name = "409")]
     Conflict,
     #[value(name = "410")]
@@ -50,10 +50,10 @@ pub enum Fault {
     Throttled,
     #[value(name = "500")]
     ServerError,
-    /// The leader reaches nothing until the standby has taken over
+    /// The leader cannot reach the API server until the standby has taken over
     CutOff,
     Sigkill,
-    /// The leader is stopped until the standby has taken over
+    /// The leader is stopped with SIGSTOP until the standby has taken over
     Sigstop,
 }
 
@@ -79,7 +79,7 @@ pub(super) struct ReplicaPair<'a> {
 struct ProxiedReplica<'a> {
     replica: Replica<'a>,
     proxy: Proxy,
-    /// What holds between faults.
+    /// The proxy's settings between faults.
     baseline: Faults,
 }
 
@@ -114,7 +114,7 @@ impl<'a> ReplicaPair<'a> {
         self.members.iter_mut().try_for_each(|member| member.replica.process.ensure_running())
     }
 
-    /// Returns once the fault is over, and both replicas run.
+    /// Injects one fault, and returns once it is over and both replicas run.
     pub(super) fn inject(&mut self, fault: Fault, random: &mut Rng) -> Result<()> {
         self.ensure_running()?;
         let is_second = wait_for("one leader", || {
@@ -174,14 +174,16 @@ impl<'a> ReplicaPair<'a> {
         Ok(())
     }
 
-    /// Load alone seldom leaves a stale view with quota to give, so for berth-quota that is arranged.
+    /// Kills the leader while the standby's watches are held back. Random load seldom leaves a stale cache with free
+    /// quota, so for berth-quota an [`OverAdmissionTrap`] arranges that.
     fn take_over_with_stale_view(&mut self, length: Duration) -> Result<()> {
         let trap = (self.binary == "berth-quota").then(|| OverAdmissionTrap::begin(self.admin)).transpose()?;
         let [leader, standby] = &mut self.members;
         let watched = if trap.is_some() { "/workloads" } else { EVERYTHING };
         let version = self.lacks_catch_up.then(|| self.admin.latest_version()).transpose()?;
         standby.set(|it| (it.hold_watches, it.list_as_of) = (Some(watched), version));
-        // A restart of the API server can hand the Lease over early, and a blind leader judges nothing.
+        // Stop waiting if the standby leads. A restart of the API server can hand the Lease over early, and a leader
+        // whose watches are held back decides nothing.
         trap.iter().try_for_each(|trap| trap.take_the_quota(|| standby.replica.leads()))?;
         sleep(length);
         leader.replica.process.kill()?;

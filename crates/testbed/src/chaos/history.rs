@@ -1,4 +1,5 @@
-//! Every change, in the one order in which etcd stored it. No controller's code, cache or proxy is on this path.
+//! A watch on etcd itself, which gives every change in the order in which it was stored. No controller's code, cache or
+//! proxy is involved.
 
 use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,15 +17,16 @@ use crate::bulk::call_etcd;
 use crate::client::text;
 use crate::{Cluster, Proxy, lock, wait_until};
 
-/// Parts of the keys that matter: the load, its queues and usage, and the controllers' Leases.
+/// Substrings of the etcd keys that are checked: the load, its queues and usage, and the controllers' Leases.
 const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
 
-/// Watches for as long as it lives, and goes on where it was when etcd restarts.
+/// The thread that feeds etcd's changes to the checker. It runs until dropped, and resumes where it was when etcd
+/// restarts.
 pub(super) struct EtcdWatcher {
     revision: Arc<AtomicU64>,
-    /// Restarts cause some, so it only counts when the watcher cannot catch up.
+    /// The last error of the watch. Restarts of etcd cause some, so it is shown only if the watcher cannot catch up.
     last_failure: Arc<Mutex<String>>,
-    /// Held while changes are being read.
+    /// A lock that is held while changes are being read.
     reading: Arc<Mutex<()>>,
     thread: JoinHandle<()>,
 }
@@ -54,7 +56,7 @@ impl EtcdWatcher {
         Self { revision, last_failure, reading, thread }
     }
 
-    /// Takes `checker` back to an earlier state, and reads on from there. etcd must be down.
+    /// Resets `checker` to an earlier state, and resumes reading from there. etcd must be down.
     pub(super) fn go_back(&self, checker: &Mutex<Checker>, earlier: Checker) {
         let _turn = lock(&self.reading);
         self.revision.store(earlier.revision(), Relaxed);
@@ -77,7 +79,7 @@ fn follow(address: &str, progress: &Weak<AtomicU64>, mut see: impl FnMut(Change)
     let revision = || progress.upgrade().context("the run is over");
     let [key, end] = ["/registry/", "/registry0"].map(|key| STANDARD.encode(key));
     let start = revision()?.load(Relaxed) + 1;
-    // Unfragmented, a backlog can exceed the 4 MiB that etcd's gateway passes on.
+    // Ask for fragments, since a backlog can exceed the 4 MiB that etcd's gateway passes on.
     let range = json!({"key": key, "range_end": end, "start_revision": start, "fragment": true});
     let stream = call_etcd(address, "watch", &json!({"create_request": range}))?;
     for line in BufReader::new(stream).lines().skip_while(|line| line.as_ref().is_ok_and(|it| !it.starts_with('{'))) {

@@ -1,4 +1,5 @@
-//! Plays the users and Karmada. A few names are used over and over, so a late write often meets a namesake.
+//! The load of a chaos run, which simulates users and Karmada. A few names are reused constantly, so that a late write
+//! often meets a new object of the same name.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,22 +16,24 @@ use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, true_condition, with};
 use crate::{Client, Handle, LINGER, RUN_SECONDS, Release, wait_until};
 
 pub(super) const STEP_INTERVAL: Duration = Duration::from_millis(60);
-/// These two share a cohort, and preempt.
+/// The two teams whose queues share a cohort and preempt each other.
 pub(super) const COHORT_TEAMS: [&str; 2] = ["team-a", "team-b"];
 pub(super) const NOMINAL_CPUS: u64 = 6;
 pub(super) const BORROWED_CPUS: u64 = 3;
-/// One Workload holds all of its quota throughout, so its usage is known at every moment.
+/// The team whose whole quota one Workload holds throughout, so that its usage is known at every moment.
 pub(super) const STEADY_TEAM: &str = "team-steady";
 pub(super) const STEADY_CPUS: u64 = 3;
 pub(super) const TRAP_TEAM: &str = "team-duel";
 pub(super) const MAX_TRAP_CPUS: u64 = 2;
 pub(super) const TTL: &str = "berth.dev/ttl";
-/// On what the load is about to delete.
+/// The annotation that the load puts on an object before deleting it, so that the checker does not take that for a
+/// clean-up.
 pub(super) const CANCELLED: &str = "testbed.berth.dev/cancelled";
-/// These wait for ever, so that the writes must stop while there is still something to write about.
+/// The name of a Job and a binding that wait for ever. They show that the writes stop even while there is something
+/// pending to report on.
 const PENDING_FOREVER: &str = "resident";
 const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
-/// A deleted pod that is slow to stop does so at one stir in this many.
+/// A deleted pod that is slow to stop does so, on average, after this many steps.
 const STEPS_TO_STOP: u8 = 20;
 const NAMES_OF_A_KIND: u8 = 3;
 
@@ -76,7 +79,8 @@ impl Load {
         }
         release.await_webhook(STEADY_TEAM)?;
         let unconfirmed = with(objects::eviction_task("old"), json!({"suppressDeletion": true}));
-        // Before any fault: a reservation that is stored late is booked only by a later amendment.
+        // Wait for this reservation before any fault, because one that is stored late is booked only by a later
+        // amendment.
         admin
             .create(&objects::workload(STEADY_TEAM, "holder", &STEADY_CPUS.to_string()))?
             .wait("quota", holds_quota)?;
@@ -85,7 +89,8 @@ impl Load {
         Ok(Self { admin, random, tasks_made: 0 })
     }
 
-    /// Does one thing to one name. `objects` may be stale, and a request that fails is only load that did not come.
+    /// Takes one random action on one random name. `objects` may be stale, and a failed request is ignored, since it
+    /// only means less load.
     pub(super) fn step(&mut self, objects: &[Arc<Value>]) {
         for pod in objects.iter().filter(|it| is_slow_to_stop(it)) {
             if self.random.u8(..STEPS_TO_STOP) == 0 {
@@ -109,7 +114,7 @@ impl Load {
         };
     }
 
-    /// Lets everything end, and names what has yet to.
+    /// Helps all work to end, and returns a description of each object that is left.
     pub(super) fn drain(&mut self, objects: &[Arc<Value>]) -> Vec<String> {
         let mut left = Vec::new();
         for object in objects {
@@ -174,7 +179,7 @@ impl Load {
         self.admin.create(&object).map(drop)
     }
 
-    /// On the version that was seen, so that the load itself loses nothing.
+    /// Patches an object on condition of the version that was seen, so that the load itself overwrites nothing.
     fn edit(&self, object: &Value, subresource: &str, patch: Value) -> Result<()> {
         let path = format!("{}/{}{subresource}", collection_of(object), text(&object["metadata"]["name"]));
         let version = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}});
@@ -185,7 +190,7 @@ impl Load {
         self.edit(pod, "", json!({"metadata": {"annotations": {LINGER: null}}}))
     }
 
-    /// In the background, so that the job is gone before its pods are.
+    /// Deletes an object with background propagation, so that a job is gone before its pods are.
     fn cancel(&self, object: &Value) -> Result<()> {
         self.edit(object, "", annotated(CANCELLED, "true"))?;
         let path = format!("{}/{}", collection_of(object), text(&object["metadata"]["name"]));
@@ -193,7 +198,8 @@ impl Load {
         self.admin.call(Method::DELETE, &path, &only_it).map(drop)
     }
 
-    /// A Workload without a job finishes as soon as it is looked at with quota, evicted or not.
+    /// Acts as the controller of a Workload without a job: finishes it as soon as it is seen with quota, evicted or
+    /// not.
     fn play_controller(&self, workload: &Value) -> Result<()> {
         if !holds_quota(workload) {
             return Ok(());
@@ -233,7 +239,7 @@ impl Load {
         self.edit(binding, "", json!({"spec": {"gracefulEvictionTasks": tasks}}))
     }
 
-    /// The old copy of every other task serves.
+    /// Reports the health of the target cluster. The old copies on even-numbered clusters are reported as serving.
     fn report(&self, binding: &Value, health: &str) -> Result<()> {
         let mut status = objects::scheduled(binding, health);
         let serving = |task: &Value| json!({"clusterName": task["fromCluster"], "health": "Healthy", "status": {"availableReplicas": 1}});
@@ -256,8 +262,8 @@ fn is_pinned(object: &Value) -> bool {
     object["metadata"]["annotations"][TTL] == "never"
 }
 
-/// A large Workload waits. A small one takes the quota, which is then raised: whoever has missed the small one will
-/// think that the large one fits.
+/// A setup in which a leader with a stale cache admits too much. A large Workload waits, and a small one takes the
+/// quota, which is then raised. A leader that has missed the small one thinks that the large one fits.
 pub(super) struct OverAdmissionTrap<'a> {
     admin: &'a Client,
     large: Value,

@@ -1,4 +1,5 @@
-//! All four controllers under mixed load and random faults, with a watcher that holds them to their promises.
+//! The chaos run: all four controllers under mixed load and random faults, with a checker that tests every change
+//! against their promises.
 
 mod checker;
 mod faults;
@@ -24,14 +25,14 @@ use crate::{CONTROLLERS, Cluster, Release, crds, lock, wait_until};
 const NAMESPACE: &str = "berth-system";
 /// One fault in this many restarts the API server or etcd, or restores etcd.
 const FAULTS_PER_RESTART: usize = 60;
-/// How much of the run a restore undoes.
+/// The age of the backup that a restore returns to.
 const BACKUP_AGE: Duration = Duration::from_secs(2);
-/// The writes have stopped once there is none for this long, which is several ledger intervals and backoffs.
+/// The time without a write after which the writes count as stopped. It spans several ledger intervals and backoffs.
 const QUIET: Duration = Duration::from_secs(6);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Chooses the load and the faults. Their timing still varies from run to run
+    /// The seed that chooses the load and the faults. Their timing still varies from run to run
     #[arg(long)]
     pub seed: u64,
 
@@ -50,22 +51,22 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Safeguard {
-    /// Writes lose their UID and resourceVersion on the way
+    /// The proxy strips the UID and resourceVersion from writes
     Preconditions,
-    /// A new leader's lists are answered with what it knew already
+    /// A new leader's lists are answered with the stale state that it knew already
     CatchUp,
 }
 
-/// How often each thing has happened.
+/// How often each thing has happened, by its description.
 pub type Counts = BTreeMap<String, usize>;
 
 pub struct Report {
     pub faults: Counts,
-    /// What the watcher has judged.
+    /// How many changes of each sort the checker has checked.
     pub seen: Counts,
 }
 
-/// What the threads of one run share.
+/// The state that the threads of one run share.
 struct ChaosRun<'a> {
     options: &'a Options,
     cluster: &'a Cluster,
@@ -74,11 +75,13 @@ struct ChaosRun<'a> {
     begun: AtomicUsize,
     injected: Mutex<Counts>,
     has_failed: AtomicBool,
-    /// Faults share this, and a restore takes it whole, since it would undo what they wait for.
+    /// A lock that faults take shared and a restore takes exclusively, since a restore would undo what a fault waits
+    /// for.
     turns: RwLock<()>,
 }
 
-/// The error names the promises that were broken, or what did not settle.
+/// Runs the controllers under load and faults. An error names the promises that were broken, or the work that did not
+/// end.
 pub fn run(name: &str, options: &Options) -> Result<Report> {
     let cluster = Cluster::start_for(Purpose::Faults, name, &crds::under_test()?)?;
     let release = Release::install_with(&cluster, NAMESPACE, &["job.enabled=true", "quota.ledgerInterval=1s"])?;
@@ -108,7 +111,7 @@ impl ChaosRun<'_> {
         Ok(())
     }
 
-    /// The number of the next fault, if there is to be one.
+    /// The number of the next fault, or `None` once there have been enough or the run has failed.
     fn next_fault(&self) -> Option<usize> {
         Some(self.begun.fetch_add(1, Relaxed) + 1).filter(|number| *number <= self.options.faults && !self.is_broken())
     }
@@ -135,7 +138,8 @@ impl ChaosRun<'_> {
         self.cluster.restore(|| self.watcher.go_back(&self.checker, earlier))
     }
 
-    /// Each controller has a thread of faults, so those of different controllers overlap, and so do restarts.
+    /// Injects faults while the load runs. Each controller has a thread of its own, so faults of different controllers
+    /// overlap, with each other and with restarts.
     fn inject_faults(&self, pairs: &mut [ReplicaPair], mut load: Load, mut random: Rng) -> Result<Load> {
         let inject_into = |pair: &mut ReplicaPair, mut random: Rng| {
             while let Some(number) = self.next_fault() {
@@ -176,7 +180,7 @@ impl ChaosRun<'_> {
         self.watcher.catch_up(self.cluster)?;
         let objects = lock(&self.checker).objects();
         let mut left = load.drain(&objects);
-        // Patience starts anew for as long as the work keeps shrinking.
+        // The timeout starts again each time the remaining work shrinks.
         while !left.is_empty() {
             let before = left.len();
             wait_until("the work to end", || {

@@ -1,4 +1,4 @@
-//! Takes what is due from the lines, at the pace, and books how each delete ends.
+//! Deletion of due objects at the configured rate, and the handling of each delete's result.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,19 +15,22 @@ use super::index::Evaluation;
 use super::{Action, Deletion, Engine, ObjectEntry, ObjectId};
 use crate::decision::{self, Clock, Decision, DecisionInputs};
 
-/// How long it counts that the server was found to have the same policies. No precondition can check that.
+/// How long a check that the API server has the same policies as the cache stays valid. The check is needed because a
+/// delete's preconditions cannot cover the policies.
 const CONFIRMED_FOR: SignedDuration = SignedDuration::from_secs(1);
 const RECONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(500);
 
+/// The backoff of an object whose deletes have failed.
 pub(super) struct DeleteFailure {
     count: u32,
     pub retry_at: Timestamp,
     pub refusal: Option<String>,
 }
 
+/// The state of the check that the API server has the same policies as the cache.
 #[derive(Default)]
 pub(super) struct PolicyConfirmation {
-    /// When the last answer came, and whether it agreed.
+    /// When the last list of policies arrived, and whether it matched the cache.
     answer: Option<(Timestamp, bool)>,
     is_under_way: bool,
 }
@@ -43,7 +46,7 @@ impl PolicyConfirmation {
 }
 
 impl Engine {
-    /// Returns when to go on.
+    /// Reports what a dry run would delete, and starts at most one real delete. Returns when to be called again.
     pub(super) fn delete_due(&mut self, clock: Clock, can_start: &dyn Fn(&Name) -> bool) -> Option<Timestamp> {
         while let Some(id) = self.index.due_queues.first(&[DueQueueKind::DryRun], &|_| true) {
             self.report_dry_run(id, clock);
@@ -89,14 +92,15 @@ impl Engine {
         self.evaluate(id, clock);
     }
 
-    /// Judges once more, since the clock may have been set back while the object stood in line.
+    /// The deletion of a queued object, if it is still due. It is decided once more, since the clock may have been set
+    /// back while the object was queued.
     fn deletion(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Option<Deletion> {
         let Decision::Delete { due_at, rule } = self.decide(entry, evaluation, now) else { return None };
         let (target, outcome) = (entry.record.revision.clone(), entry.record.outcome());
         Some(Deletion { kind: entry.kind, target, outcome, rule, policy: evaluation.count_key.policy.clone(), due_at })
     }
 
-    /// Without what holds many objects at once.
+    /// The decision on one object, ignoring the holds that apply to many objects at once, such as clock skew.
     pub(super) fn decide(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Decision {
         let name = evaluation.count_key.policy.as_ref();
         let policy = name.and_then(|name| self.policies.get(&**name)?.policy.rules.as_deref().ok());
@@ -108,6 +112,7 @@ impl Engine {
         )
     }
 
+    /// Asks for the policies to be listed again if the last check is getting old. Returns when the next check is due.
     fn keep_confirmed(&mut self, now: Timestamp) -> Option<Timestamp> {
         if self.confirmation.is_within(RECONFIRM_AFTER, now).is_some() {
             return self.confirmation.answer.map(|(at, _)| after(at, RECONFIRM_AFTER));
@@ -118,14 +123,15 @@ impl Engine {
         None
     }
 
-    /// The UID and generation of each policy on the server, or `None` if they could not be listed.
+    /// Takes the result of [`Action::ConfirmPolicies`]: the UID and generation of each policy on the API server, or
+    /// `None` if the list failed.
     pub fn confirm_policies(&mut self, listed: Option<BTreeSet<(Arc<str>, i64)>>, now: Timestamp) {
         let known = self.policies.values().map(|entry| (entry.policy.revision.uid.clone(), entry.policy.generation));
         self.confirmation =
             PolicyConfirmation { answer: Some((now, listed == Some(known.collect()))), is_under_way: false };
     }
 
-    /// `answer` is what the server said, if it did not accept.
+    /// Takes the result of [`Action::Delete`]. `answer` is the API server's error message, if there was one.
     pub fn complete_delete(&mut self, uid: &str, outcome: Outcome, answer: String, now: Timestamp) {
         let Some(deletion) = self.in_flight.remove(uid) else { return };
         let id = self.id(deletion.kind, &deletion.target.key);
@@ -135,11 +141,12 @@ impl Engine {
             Some(entry) if outcome == Outcome::Stored => {
                 (entry.accepted, entry.failure) = (Some(deletion.into()), None);
             }
-            // A conflict is retried too, in case it came from a webhook; otherwise the newer version gets here first.
+            // A conflict is retried too, in case a webhook returned it. After a real conflict, the newer version
+            // arrives before the retry.
             Some(entry) if entry.record.revision == deletion.target => {
                 let count = entry.failure.as_ref().map_or(1, |failure| failure.count.saturating_add(1));
                 let refusal = (outcome == Outcome::Refused).then_some(answer);
-                // A refusal may hold for a whole backlog, and for long.
+                // Back off further after a refusal, which may affect a whole backlog for a long time.
                 let delay = backoff(count) * if refusal.is_some() { 1 << count.saturating_sub(8).min(5) } else { 1 };
                 entry.failure = Some(Box::new(DeleteFailure { count, retry_at: after(now, delay), refusal }));
             }

@@ -1,4 +1,4 @@
-//! The objects that are due. Namespaces take turns, and in each the longest overdue goes first.
+//! The queues of objects that are due for deletion. Namespaces take turns, and in each the longest overdue goes first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -8,11 +8,13 @@ use jiff::Timestamp;
 
 use super::ObjectId;
 
+/// The kind of queue that a due object waits in. They are kept apart because deletes by policy must wait for the
+/// policies to be confirmed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum DueQueueKind {
     OwnTtl,
     ByPolicy,
-    /// To be reported in place of deleted.
+    /// Objects that a dry run reports instead of deleting.
     DryRun,
 }
 
@@ -20,7 +22,7 @@ type Queue = BTreeSet<(Timestamp, ObjectId)>;
 
 #[derive(Default)]
 pub(super) struct DueQueues {
-    /// In the order of [`DueQueueKind`], by namespace. No queue is empty.
+    /// A queue for each namespace, indexed by [`DueQueueKind`]. Empty queues are removed.
     queues: [BTreeMap<Name, Queue>; 3],
     last_served: Name,
 }
@@ -37,7 +39,8 @@ impl DueQueues {
         }
     }
 
-    /// The first object in any of `queue_kinds`, of the namespace whose turn it is among those that have room.
+    /// The next object in any of `queue_kinds`, from the namespace whose turn it is among those that have room for a
+    /// write.
     pub(super) fn first(&self, queue_kinds: &[DueQueueKind], has_room: &dyn Fn(&Name) -> bool) -> Option<ObjectId> {
         let last = &self.last_served;
         let first_of = |queue_kind: &DueQueueKind| {

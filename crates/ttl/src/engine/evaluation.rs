@@ -1,4 +1,4 @@
-//! Brings the books up to date with each object that has changed, or whose timer has fired.
+//! Evaluation of each object that has changed or whose timer has fired, which keeps the [`Index`] up to date.
 
 use std::sync::Arc;
 
@@ -20,17 +20,19 @@ use crate::hold::Hold;
 use crate::policy::{self, Rules};
 use crate::record::Ttl;
 
-/// Marks among the reasons in [`ObjectEntry::reported`].
+/// The entries of [`ObjectEntry::reported`] that are not Event reasons.
 const CONFLICT: &str = "conflict";
 pub(super) const WOULD_DELETE: [&str; 2] = ["would delete", "a dry-run policy would delete"];
 
+/// The conditions that hold the deletion of many objects at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct GlobalHolds {
     is_skewed: bool,
-    /// Why nothing is deleted by policy.
+    /// Why no policy may delete anything at present, if that is so.
     pub policies: Option<PolicyHold>,
 }
 
+/// A reason why no policy may delete anything: one that is unknown might be the one that protects an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum PolicyHold {
     Unreadable(Arc<str>),
@@ -66,6 +68,7 @@ impl Engine {
             .or_else(|| unlisted(NAMESPACE).filter(|_| needs_labels))
     }
 
+    /// Evaluates one object under its real rule and under any dry-run policy, and updates the index.
     pub(super) fn evaluate(&mut self, id: ObjectId, clock: Clock) {
         let Some(mut entry) = self.entries.remove(&id) else { return };
         self.index.delay_queue.cancel(&id);
@@ -94,7 +97,8 @@ impl Engine {
         self.entries.insert(id, entry);
     }
 
-    /// `under` is `None` if nothing claims the object, and `Some(None)` if its own TTL does.
+    /// Evaluates an object under one rule, and updates the index. `under` is `None` if no rule applies, and
+    /// `Some(None)` if the object's own TTL does.
     fn evaluate_under(
         &mut self,
         id: ObjectId,
@@ -134,7 +138,8 @@ impl Engine {
         Some(evaluation)
     }
 
-    /// What comes of an object that is due, and its place in line if it gets one.
+    /// Checks a due object against the holds. Returns the final decision and, if it may be deleted, its place in a
+    /// queue.
     fn enqueue(
         &mut self,
         id: ObjectId,
@@ -175,7 +180,7 @@ impl Engine {
         }
         let refusal = entry.failure.as_ref().and_then(|failure| failure.refusal.clone());
         let decision = refusal.map_or(due, |answer| Decision::Hold(Hold::Refused(answer), None));
-        // A retry goes to the back of the line, so that what cannot be deleted starves nothing.
+        // A retry goes to the back of the queue, so that an object that cannot be deleted does not starve the others.
         let turn = entry.failure.as_ref().map_or(due_at, |failure| failure.retry_at);
         if entry.failure.is_some() && turn > clock.now {
             self.index.delay_queue.schedule(id, turn);

@@ -1,4 +1,4 @@
-//! What is to become of one object, for a person who asks.
+//! Explanations of when and why an object will be deleted, for the kubectl plugin.
 
 use berth_api::Name;
 use berth_api::meta::{Key, Kind};
@@ -11,24 +11,25 @@ use crate::decision::{CleanupState, Clock, Decision, Rule};
 use crate::hold::Hold;
 use crate::record::{TTL_ANNOTATION, Ttl};
 
+/// When and why one object will be deleted, or why it is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Explanation {
     pub state: CleanupState,
     pub reason: &'static str,
     pub message: String,
-    /// When it is, or was, due.
+    /// When the object is, or was, due for deletion.
     pub at: Option<Timestamp>,
     pub policy: Option<Name>,
 }
 
 impl Engine {
-    /// Judges every object, and deletes none.
+    /// Evaluates every object, so that it can be explained. Nothing is deleted.
     pub fn evaluate_all(&mut self, now: Timestamp) {
         self.policy_changes = RecentPolicyChanges::none();
         self.evaluate_changes(Clock { now, skew: Some(SignedDuration::ZERO) });
     }
 
-    /// As of the last survey. `None` for an object of which no record is kept.
+    /// Explains one object, as of the last [`Self::evaluate_all`]. `None` if the engine keeps no record of it.
     pub fn explain(&self, kind: Kind, key: &Key, now: Timestamp) -> Option<Explanation> {
         let entry = self.entries.get(&self.id(kind, key)?)?;
         let message = "Kept: it has no TTL, and no CleanupPolicy selects it".into();
@@ -36,13 +37,13 @@ impl Engine {
         Some(entry.evaluation.as_ref().map_or(without_rule, |evaluation| self.explain_under(entry, evaluation, now)))
     }
 
-    /// Under the dry-run policy that would win if it were real.
+    /// Explains one object under the dry-run policy that would apply if its `dryRun` were off.
     pub fn explain_dry_run(&self, kind: Kind, key: &Key, now: Timestamp) -> Option<Explanation> {
         let entry = self.entries.get(&self.id(kind, key)?)?;
         Some(self.explain_under(entry, entry.dry_run_evaluation.as_deref()?, now))
     }
 
-    /// The real policies that cover a kind, whatever they select.
+    /// The names of the policies that cover a kind and are not dry runs, whatever their selectors match.
     pub fn policies_for(&self, kind: Kind) -> impl Iterator<Item = &Name> {
         let real = self.rules().filter(|rules| !rules.spec.dry_run);
         real.filter(move |rules| rules.covers(kind)).map(|rules| &rules.name)

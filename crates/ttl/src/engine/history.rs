@@ -1,4 +1,4 @@
-//! Which objects are over a history limit, kept current one change at a time.
+//! The history groups, which say which objects are over a history limit. They are updated one change at a time.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::decision::is_ahead;
 use crate::policy::Rules;
 use crate::record::{Record, Ttl};
 
-/// An object's place among those that it is counted with.
+/// An object's history group, and its rank within that group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct HistoryPosition {
     group: GroupKey,
@@ -30,7 +30,8 @@ struct GroupKey {
     values: Box<[Option<Name>]>,
 }
 
-/// Oldest first. Times have whole seconds, so ties are common, and every replica must break them alike.
+/// An object in a history group, ordered oldest first. Timestamps have whole seconds, so ties are common, and every
+/// replica must break them in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct HistoryMember {
     finished_at: Timestamp,
@@ -40,7 +41,8 @@ struct HistoryMember {
 }
 
 impl HistoryPosition {
-    /// What is on its way out, skipped or oddly dated takes no seat, so it pushes nothing else out.
+    /// The object's position under `policy`, if it counts towards a history limit. An object that is being deleted, is
+    /// skipped by the policy or has no usable finish time does not count, so it pushes no other out.
     pub(super) fn of(id: ObjectId, kind: Kind, record: &Record, policy: &Rules, now: Timestamp) -> Option<Self> {
         let (outcome, key) = (record.outcome(), &record.revision.key);
         let limit = policy.history_limit(outcome)?;
@@ -68,7 +70,7 @@ impl HistoryPosition {
 #[derive(Default)]
 pub(super) struct Histories(HashMap<GroupKey, Group>);
 
-/// Every kept member is newer than every surplus one.
+/// The members of one history group, split at its limit. Every kept member is newer than every surplus one.
 #[derive(Default)]
 struct Group {
     kept: BTreeSet<HistoryMember>,
@@ -76,7 +78,7 @@ struct Group {
 }
 
 impl Histories {
-    /// Returns the object that this makes surplus, which may be the newcomer.
+    /// Adds an object to its group. Returns the object that is now over the limit, which may be the new one.
     pub(super) fn join(&mut self, position: &HistoryPosition) -> Option<ObjectId> {
         let group = self.0.entry(position.group.clone()).or_default();
         group.kept.insert(position.member.clone());
@@ -89,7 +91,7 @@ impl Histories {
         Some(id)
     }
 
-    /// Returns the object that this brings back within the limit.
+    /// Removes an object from its group. Returns the object that is now back within the limit.
     pub(super) fn leave(&mut self, position: &HistoryPosition) -> Option<ObjectId> {
         let group = self.0.get_mut(&position.group)?;
         group.surplus.remove(&position.member);

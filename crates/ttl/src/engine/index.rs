@@ -1,4 +1,5 @@
-//! All that follows from the verdicts: the counts, the history groups and the lines of what is due.
+//! The indexes that are derived from the decision on each object: counts, history groups, timers and the queues of due
+//! objects.
 
 use std::collections::BTreeMap;
 
@@ -12,17 +13,17 @@ use super::due_queues::{DueQueueKind, DueQueues};
 use super::history::{Histories, HistoryPosition};
 use crate::decision::CleanupState;
 
-/// What is counted apart.
+/// The key by which objects are counted, for metrics and policy status.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CountKey {
-    /// `None` for an object with a TTL of its own.
+    /// The policy that applies. `None` for an object with a TTL of its own.
     pub policy: Option<Name>,
     pub is_dry_run: bool,
     pub kind: Kind,
     pub state: CleanupState,
 }
 
-/// One object's part in the books, under one rule.
+/// The result of evaluating one object under one rule: its entries in the [`Index`].
 pub(super) struct Evaluation {
     pub count_key: CountKey,
     pub position: Option<Box<HistoryPosition>>,
@@ -31,7 +32,7 @@ pub(super) struct Evaluation {
 
 #[derive(Default)]
 pub(super) struct Index {
-    /// When to judge each object again.
+    /// When to evaluate each object again.
     pub delay_queue: DelayQueue<ObjectId>,
     pub counts: BTreeMap<CountKey, u32>,
     histories: Histories,
@@ -39,7 +40,8 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// Returns whether the new seat is over its limit.
+    /// Moves an object within the history groups, and requeues the objects that this pushes over a limit or brings back
+    /// under one. Returns whether the new position is over its limit.
     pub(super) fn move_in_history(&mut self, old: Option<&HistoryPosition>, new: Option<&HistoryPosition>) -> bool {
         if old != new {
             let spared = old.and_then(|position| self.histories.leave(position));
@@ -60,7 +62,8 @@ impl Index {
         }
     }
 
-    /// Returns its seat, which stays taken.
+    /// Removes an evaluation from the counts and queues. Returns its history position, which stays occupied until
+    /// [`Self::move_in_history`] is called.
     pub(super) fn remove(
         &mut self,
         id: ObjectId,

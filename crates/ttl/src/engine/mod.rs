@@ -1,4 +1,4 @@
-//! The records of every watched object, and what to do about them next.
+//! The clean-up engine, which holds a record of every watched object and decides what to do next.
 
 mod deletion;
 mod due_queues;
@@ -36,31 +36,33 @@ use crate::record::Record;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// 0 is no limit.
+    /// The rate limit for deletes, or 0 for none.
     pub deletes_per_second: u32,
     pub stuck_after: SignedDuration,
-    /// Reports in place of every delete, and writes no status.
+    /// Whether to only report what would be deleted, and write no status.
     pub dry_run: bool,
     /// Kinds never to watch, by names such as `rayjobs.ray.io`.
     pub ignored: BTreeSet<String>,
 }
 
+/// What the engine asks its controller to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Answer with [`Engine::complete_delete`].
+    /// Delete an object, and report the result with [`Engine::complete_delete`].
     Delete(Deletion),
     WouldDelete(Deletion),
-    /// An object whose delete was accepted has gone.
+    /// An object whose delete was accepted has disappeared, so it counts as deleted.
     Gone(Deletion),
-    /// List the policies on the server, and answer with [`Engine::confirm_policies`].
+    /// List the policies on the API server, and report them with [`Engine::confirm_policies`].
     ConfirmPolicies,
-    /// A policy's status. Answer with [`Engine::complete_status_write`].
+    /// Write a policy's status, and report the result with [`Engine::complete_status_write`].
     WriteStatus(Write),
     EmitEvent(Event),
-    /// All counts that are not zero.
+    /// Publish the object counts as metrics. Counts of zero are left out.
     PublishCounts(BTreeMap<CountKey, u32>),
 }
 
+/// One delete, with the rule that made it due.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Deletion {
     pub kind: Kind,
@@ -68,59 +70,61 @@ pub struct Deletion {
     pub outcome: Outcome,
     pub rule: Rule,
     pub policy: Option<Name>,
-    /// Under a history limit, the finish time.
+    /// When the TTL ended or, under a history limit, when the object finished.
     pub due_at: Timestamp,
 }
 
-/// Names one object, from its first record to its last.
+/// The engine's number for one object. An object that is recreated under the same name gets a new one.
 type ObjectId = u64;
 
+/// The engine's state for one object.
 struct ObjectEntry {
     kind: Kind,
     record: Record,
-    /// Under its own TTL, or the real policy that wins.
+    /// The evaluation under the object's own TTL, or under the winning policy that is not a dry run.
     evaluation: Option<Evaluation>,
-    /// Under a dry-run policy that would win if it were real.
+    /// The evaluation under a dry-run policy that would win if its `dryRun` were off.
     dry_run_evaluation: Option<Box<Evaluation>>,
     failure: Option<Box<DeleteFailure>>,
-    /// A delete that the server has accepted.
+    /// The delete that the API server has accepted, while the object waits for its finalizers.
     accepted: Option<Box<Deletion>>,
-    /// The reasons of the Events that this term has asked for.
+    /// What has been reported about the object in this term, mostly by Event reason, so that each is reported once.
     reported: Vec<&'static str>,
 }
 
 struct PolicyEntry {
     policy: Policy,
     deleted: i64,
-    /// What this term last found or left in its status. Only a change from that is written, so that two installations
-    /// for different namespaces do not overwrite each other without end.
+    /// The status that this term last computed. Only a change from it is written, so that two installations for
+    /// different namespaces do not overwrite each other endlessly.
     reported: Option<CleanupPolicyStatus>,
     is_reporting: bool,
 }
 
+/// The state of berth-ttl. Feed it watch events, and call [`Self::step`] for the actions that follow.
 pub struct Engine {
     settings: Settings,
     served: Served,
     catalog: Catalog,
-    /// By kind, then by namespace, where the empty name stands for all.
+    /// The state of each watch, by kind and then by namespace. The empty name stands for all namespaces.
     views: HashMap<Kind, BTreeMap<Name, View>>,
     policies: BTreeMap<Arc<str>, PolicyEntry>,
-    /// Nothing is judged before the first list of policies has ended.
+    /// Whether the first list of policies has ended. Nothing is evaluated before that.
     has_policies: bool,
     policy_changes: RecentPolicyChanges,
     namespaces: HashMap<Name, Labels>,
-    /// How far usage is booked, while a ledger is in use.
+    /// The time through which the ledger has booked usage. `None` if no ledger is in use.
     booked_through: Option<Timestamp>,
     awaiting_ledger: BTreeSet<ObjectId>,
     ids: HashMap<Kind, BTreeMap<Key, ObjectId>>,
     entries: HashMap<ObjectId, Box<ObjectEntry>>,
     last_id: ObjectId,
     index: Index,
-    /// The books are void, and every object must be judged afresh.
+    /// Whether the index must be rebuilt by evaluating every object again.
     is_outdated: bool,
-    /// What held deletion when the objects were last judged.
+    /// The global holds that applied when the objects were last evaluated.
     global_holds: evaluation::GlobalHolds,
-    /// By UID.
+    /// The deletes that have been sent and not yet answered, by UID.
     in_flight: HashMap<Arc<str>, Deletion>,
     confirmation: PolicyConfirmation,
     rate_limiter: RateLimiter,
@@ -157,27 +161,28 @@ impl Engine {
         engine
     }
 
-    /// Forgets the writes of an earlier term, which will never be settled.
+    /// Starts a term of leadership. Writes of an earlier term are forgotten, since their results never arrive.
     pub fn begin_term(&mut self) {
         self.in_flight.clear();
         self.policy_changes = RecentPolicyChanges::unknown();
         (self.confirmation, self.reporting, self.is_outdated) = (Default::default(), Default::default(), true);
-        // Accepted deletes too, since a restore of etcd may have undone them.
+        // Forget accepted deletes too, since a restore of etcd may have undone them.
         self.entries
             .values_mut()
             .for_each(|entry| (entry.failure, entry.accepted, entry.reported) = Default::default());
         self.policies.values_mut().for_each(|entry| (entry.reported, entry.is_reporting) = (None, false));
     }
 
-    /// What to do now, and when to ask again if nothing happens.
+    /// Returns the actions to take now, and when to be called again if nothing happens.
     ///
-    /// It gives at most one delete, in a namespace that `can_start` one at once, so that none waits in a queue while its
-    /// policy is edited. After a delete, ask again.
+    /// At most one action is a delete, and only in a namespace that `can_start` one at once, so that no delete waits in
+    /// the writer while its policy is edited. After a delete, call this again.
     pub fn step(&mut self, clock: Clock, can_start: &dyn Fn(&Name) -> bool) -> (Vec<Action>, Option<Timestamp>) {
         if !self.has_policies {
             return (Vec::new(), None);
         }
-        // Every change is judged before anything is deleted, because one object's fate may hang on another's.
+        // Evaluate every change before deleting anything, because under a history limit one object's deletion depends
+        // on others.
         self.evaluate_changes(clock);
         let delete_at = self.delete_due(clock, can_start);
         let report_at = self.report(clock.now);

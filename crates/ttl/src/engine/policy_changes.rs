@@ -1,7 +1,7 @@
-//! Holds deletion by policy until the policies have stopped changing.
+//! Recent changes to policies, which hold deletion by policy until the policies have stopped changing.
 //!
-//! Policies that belong together are made, edited and removed one request at a time. In between, one of them may delete
-//! what another is meant to protect.
+//! Policies that belong together are created, edited and removed one request at a time. In between, one of them might
+//! delete what another is meant to protect.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,21 +16,23 @@ use crate::policy::{Policy, Rules};
 use crate::record::Record;
 
 const SETTLING_TIME: SignedDuration = SignedDuration::from_secs(10);
-/// Past this many, they count as one change to everything. A standby would otherwise collect them for ever.
+/// The most changes that are tracked one by one. More count as one change that affects everything, or a standby would
+/// collect them for ever.
 const MAX_CHANGES: usize = 64;
 
-/// One version of a policy that has come or gone.
+/// One version of a policy that was recently added or removed.
 struct PolicyChange {
-    /// `None` if it could have selected anything.
+    /// The policy's rules. `None` if they are unknown, so that it may have selected any object.
     rules: Option<Arc<Rules>>,
-    /// `None` until the clock has been read.
+    /// When the change stops holding deletion. `None` until the next [`RecentPolicyChanges::advance`].
     settles_at: Option<Timestamp>,
 }
 
 pub(super) struct RecentPolicyChanges(Vec<PolicyChange>);
 
 impl RecentPolicyChanges {
-    /// For the start of a term, since a policy may have been removed just before it, which leaves no trace.
+    /// A change that may affect any object. A term starts with this, since a policy that was removed just before it
+    /// leaves no trace.
     pub(super) fn unknown() -> Self {
         Self(vec![PolicyChange { rules: None, settles_at: None }])
     }
@@ -39,7 +41,7 @@ impl RecentPolicyChanges {
         Self(Vec::new())
     }
 
-    /// To be called with the version before a change, and with the one after it.
+    /// Records one version of a changed policy. Call it with the version before the change and with the one after.
     pub(super) fn note(&mut self, policy: &Policy) {
         if policy.dry_run {
             return;
@@ -50,17 +52,17 @@ impl RecentPolicyChanges {
         }
     }
 
-    /// Starts the time of new changes, and forgets those that have settled.
+    /// Starts the settling time of new changes, and forgets those that have settled.
     pub(super) fn advance(&mut self, now: Timestamp) {
         let latest = after(now, SETTLING_TIME);
         for change in &mut self.0 {
-            // The upper bound is for a clock that has been set back.
+            // The upper bound keeps a clock that was set back from prolonging the hold.
             change.settles_at = Some(change.settles_at.map_or(latest, |time| time.min(latest)));
         }
         self.0.retain(|change| change.settles_at > Some(now));
     }
 
-    /// Until when an object that is due under `rule` must wait.
+    /// The time until which recent changes hold an object that is due under `rule`, if any do.
     pub(super) fn holds_until(
         &self,
         kind: Kind,
@@ -71,7 +73,7 @@ impl RecentPolicyChanges {
         let is_relevant = |rules: &Arc<Rules>| match rule {
             Rule::Annotation | Rule::Field => false,
             Rule::PolicyTtl => rules.selects(kind, record, namespaces) != Some(false),
-            // A policy that selects only others still decides whether those fill the history.
+            // A policy that selects only other objects still decides whether those count towards the history limit.
             Rule::HistoryLimit => rules.covers(kind),
         };
         let is_by_policy = matches!(rule, Rule::PolicyTtl | Rule::HistoryLimit);

@@ -1,4 +1,4 @@
-//! The policies' status, and the counts for metrics.
+//! The status of each CleanupPolicy, and the object counts for metrics.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,8 @@ pub(super) struct ReportSchedule {
 }
 
 impl Engine {
-    /// Returns when to try again.
+    /// Publishes counts and writes changed statuses, at most once per [`INTERVAL`]. Returns when to be called again if
+    /// that had to be put off.
     pub(super) fn report(&mut self, now: Timestamp) -> Option<Timestamp> {
         if !self.reporting.is_dirty {
             return None;
@@ -37,7 +38,7 @@ impl Engine {
         }
         self.reporting = ReportSchedule { is_dirty: false, last_at: Some(now) };
         self.actions.push(Action::PublishCounts(self.index.counts.clone()));
-        // Figures from half a list would cost a write at every start.
+        // Wait for the lists to end: counts from half a list would cost a status write at every start.
         if !self.is_loaded() {
             return None;
         }
@@ -115,7 +116,8 @@ impl Engine {
         status
     }
 
-    /// What its author may not expect.
+    /// The message of a usable policy's Ready condition. It names kinds that are not treated as the policy's author may
+    /// expect.
     fn notes(&self, rules: &Rules) -> String {
         let name = |group: &str, kind: &str| format!("{kind}.{group}").trim_end_matches('.').to_owned();
         let is_usual =

@@ -1,4 +1,4 @@
-//! What the watches and discovery tell the engine, and what it wants watched.
+//! The engine's inputs from watches and discovery, and the list of kinds that it needs watched.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::policy::Policy;
 use crate::record::Record;
 
 impl Engine {
-    /// The records of a kind are dropped when it leaves this list or its reader changes.
+    /// The kinds to watch. A kind's records are dropped when it leaves this list or its reader changes.
     pub fn watched(&self) -> impl Iterator<Item = &Watched> {
         self.catalog.values().filter_map(|entry| match entry {
             catalog::CatalogEntry::Watched { watched, .. } => Some(watched),
@@ -32,7 +32,7 @@ impl Engine {
         self.rules().any(|rules| rules.needs_namespace_labels())
     }
 
-    /// Every list has ended, well or badly.
+    /// Whether discovery has answered and the first list of every watched kind has succeeded or failed.
     pub fn is_loaded(&self) -> bool {
         self.has_policies
             && !self.catalog.values().any(|entry| *entry == catalog::CatalogEntry::Pending)
@@ -44,7 +44,8 @@ impl Engine {
         self.recompile();
     }
 
-    /// For the watched kinds, the policies and the namespaces. An empty `namespace` stands for all.
+    /// Records the state of one watch: of a kind of work, the policies or the namespaces. An empty `namespace` stands
+    /// for all.
     pub fn set_view(&mut self, kind: Kind, namespace: Name, view: View) {
         self.has_policies |= kind == CLEANUP_POLICY && !matches!(view, View::Listing | View::Failing);
         if self.views.entry(kind).or_default().insert(namespace.clone(), view) != Some(view) {
@@ -140,7 +141,7 @@ impl Engine {
         self.recompile();
     }
 
-    /// `None` if it has gone.
+    /// Stores a namespace's labels, or forgets them if `labels` is `None` because it was deleted.
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
         if self.namespaces.get(&name) != labels.as_ref() {
             self.requeue(|_| true, &name);
@@ -151,7 +152,8 @@ impl Engine {
         }
     }
 
-    /// `None` if no ledger is in use. While that is not known, it has booked nothing.
+    /// Records the time through which the ledger has booked usage, or `None` if no ledger is in use. While that is
+    /// unknown, pass the epoch, so that nothing counts as booked.
     pub fn set_ledger(&mut self, booked_through: Option<Timestamp>) {
         let cleared_through = |booked: Option<Timestamp>| booked.unwrap_or(Timestamp::MAX);
         if cleared_through(booked_through) < cleared_through(self.booked_through) {

@@ -1,4 +1,4 @@
-//! The ways in which a TTL of 60 s goes wrong.
+//! Tests of the ways in which deletion after a TTL of 60 s can go wrong.
 
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;

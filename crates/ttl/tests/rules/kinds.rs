@@ -1,4 +1,4 @@
-//! Which kinds are watched.
+//! Tests of which kinds are watched.
 
 use berth_api::Name;
 use berth_api::batch::JOB;

@@ -1,4 +1,4 @@
-//! The engine, on objects in memory. Unless a test says otherwise, work finishes at second 0.
+//! Tests of the engine on objects in memory. Unless a test says otherwise, work finishes at second 0.
 
 #![cfg(test)]
 

@@ -1,4 +1,4 @@
-//! The annotation, then a native field, then policy.
+//! Tests of precedence: the annotation, then the framework's TTL field, then policy.
 
 use berth_api::batch::JOB;
 use berth_api::frameworks::*;

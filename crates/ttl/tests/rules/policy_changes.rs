@@ -1,4 +1,5 @@
-//! One policy deletes every Job, and another protects some. They come and go one request at a time.
+//! Tests of the hold after a policy changes. One policy deletes every Job and another protects some, and they are
+//! created and removed one request at a time.
 
 use berth_api::Name;
 use berth_api::batch::JOB;

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::world::*;
 
-/// Job `n` finished `n` seconds before second 0, when the policy has settled. Every other one has a TTL of its own.
+/// A backlog in which Job `n` finished `n` seconds before second 0, by when the policy has settled. Every second Job
+/// has a TTL of its own.
 fn backlog(deletes_per_second: u32, jobs: i64) -> World {
     let mut world = World::with(Settings { deletes_per_second, ..settings() }, [JOB]);
     world.now = at(-10);
@@ -26,7 +27,7 @@ fn a_backlog_goes_at_the_rate_limit_and_the_longest_overdue_first() {
     for second in 0..49 {
         assert!((200..=206).contains(&deleted.iter().filter(|(_, at)| *at == second).count()), "{second}");
     }
-    // The first few go while the policies are being confirmed.
+    // The first few are out of order, because deletes by policy wait for the policies to be confirmed.
     assert!(deleted[10..].is_sorted_by_key(|(name, _)| -name.parse::<i64>().unwrap()));
     assert_eq!(world.status("main")["deleted"], 5000);
     assert!(world.status_writes <= 30, "{}", world.status_writes);

@@ -1,5 +1,5 @@
-//! Random updates, stale views, late deletes and restarts. Each delete that lands is judged on the server's own state,
-//! by rules that share no code with the engine.
+//! A seeded simulation with random updates, stale watches, late deletes and restarts. Each delete that lands is checked
+//! against the server's own state, by rules that share no code with the engine.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -22,10 +22,10 @@ struct Job {
     uid: u32,
     version: u32,
     finished_at: Option<i64>,
-    /// `Some(None)` is `never`.
+    /// The TTL annotation in seconds, where `Some(None)` is `never`.
     annotation: Option<Option<i64>>,
     field: Option<i64>,
-    /// The most newer Jobs under policy that this version has ever had beside it.
+    /// The most Jobs under policy that were ever newer than this version of the Job.
     most_newer: u32,
 }
 
@@ -60,7 +60,7 @@ enum WatchEvent<T> {
 
 struct Sent {
     deletion: Deletion,
-    /// The policies that the server had in the second before.
+    /// The sets of policies that the server had during the second before the delete was sent.
     recent: Vec<Policies>,
     term: u32,
 }
@@ -71,7 +71,7 @@ struct Simulation {
     counter: u32,
     jobs: BTreeMap<u8, Job>,
     policies: Policies,
-    /// Earlier policies, with the second at which they ended.
+    /// Earlier sets of policies, each with the second at which it ended.
     past: Vec<(i64, Policies)>,
     engine: Engine,
     term: u32,
@@ -139,7 +139,8 @@ impl Simulation {
         self.policy_events.push_back(WatchEvent::Changed(name, rules));
     }
 
-    /// Loses what the watch had yet to bring. What is no longer listed goes last.
+    /// Lists the Jobs again, dropping the events that the watch had yet to deliver. Removals come last, as in a real
+    /// relist.
     fn relist_jobs(&mut self) {
         let stored = self.jobs.iter().map(|(name, job)| WatchEvent::Changed(*name, Some(job.clone())));
         let gone = (0..8).filter(|name| !self.jobs.contains_key(name)).map(|name| WatchEvent::Changed(name, None));
@@ -264,7 +265,7 @@ impl Simulation {
         for _ in 0..150 {
             self.deliver_job();
             self.deliver_policy();
-            // The first may only confirm the policies.
+            // Step twice, since the first step may only confirm the policies.
             self.step();
             self.step();
             self.land(false);

@@ -1,4 +1,4 @@
-//! An engine whose watches are never late, and whose deletes take effect at once.
+//! A test harness round an engine, whose watches are never late and whose deletes take effect at once.
 
 use std::collections::BTreeMap;
 
@@ -77,9 +77,9 @@ pub(crate) struct World {
     pub engine: Engine,
     pub now: Timestamp,
     pub skew: Option<SignedDuration>,
-    /// How deletes of an object end, if not well.
+    /// The outcome of deletes, by object name, for those that should not succeed.
     pub answers: BTreeMap<&'static str, Outcome>,
-    /// Where the writer can start nothing.
+    /// A namespace in which the writer has no room.
     pub full_namespace: Option<&'static str>,
     pub deletes: Vec<(Timestamp, Deletion)>,
     pub would_delete: Vec<Deletion>,
@@ -103,7 +103,7 @@ impl World {
         world
     }
 
-    /// Before the policies have been listed.
+    /// A world in which the policies have not been listed yet.
     pub(crate) fn unlisted(settings: Settings, kinds: impl IntoIterator<Item = Kind>) -> Self {
         let mut world = Self {
             engine: Engine::new(settings),
@@ -148,7 +148,7 @@ impl World {
         }
     }
 
-    /// `name` may be `namespace/name`.
+    /// Stores an object. `name` may be `namespace/name`.
     pub(crate) fn put(&mut self, kind: Kind, name: &str, object: Value) {
         self.version += 1;
         let (namespace, name) = name.split_once('/').unwrap_or(("team", name));
@@ -184,7 +184,7 @@ impl World {
         self.engine.set_view(NAMESPACE, Name::default(), View::Following);
     }
 
-    /// Wakes the engine only when it has asked to be.
+    /// Advances the clock to `second`, waking the engine only at the times that it asks for.
     pub(crate) fn run_until(&mut self, second: i64) -> &mut Self {
         loop {
             let can_start = |namespace: &Name| self.full_namespace != Some(namespace.as_str());
@@ -255,7 +255,7 @@ impl World {
         &self.status(policy)["kinds"].as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap()["state"]
     }
 
-    /// The second at which a lone object is deleted, and the reasons of its Events.
+    /// Runs with one object, and returns the second at which it is deleted and the reasons of its Events.
     pub(crate) fn run_with_object(mut self, kind: Kind, object: Value) -> (Option<i64>, Vec<String>) {
         self.put(kind, "it", object);
         self.run_until(LONG_AFTER);

@@ -1,4 +1,4 @@
-//! How each kind is written in each version.
+//! The differences between v1beta1 and v1beta2 of each kind.
 
 use serde_json::{Map, Value, json};
 
@@ -13,11 +13,11 @@ pub(crate) struct Renamed {
     pub new: &'static str,
 }
 
-/// v1beta1 misspells it on the wire.
+/// The field for past execution time, whose name v1beta1 misspells.
 pub(crate) const PAST_EXECUTION_TIME: Renamed =
     Renamed { old: "accumulatedPastExexcutionTimeSeconds", new: "accumulatedPastExecutionTimeSeconds" };
 
-/// v1beta1's `priorityClassSource`, and the group and kind that it stands for.
+/// Each value of v1beta1's `priorityClassSource`, with the group and kind that it stands for.
 pub(crate) const PRIORITY_SOURCES: [(&str, &str, &str); 2] = [
     ("kueue.x-k8s.io/workloadpriorityclass", "kueue.x-k8s.io", "WorkloadPriorityClass"),
     ("scheduling.k8s.io/priorityclass", "scheduling.k8s.io", "PriorityClass"),
@@ -27,7 +27,7 @@ fn path(text: &str) -> Path {
     text.split('/').map(str::to_owned).collect()
 }
 
-/// The fields that the other version lacks.
+/// The paths of the fields that exist only in `version`.
 fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
     let fair_sharing = "status/fairSharing/admissionFairSharingStatus";
     match version {
@@ -38,7 +38,7 @@ fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
         Version::V1beta2 if kind == WORKLOAD => {
             let names =
                 object["spec"]["podSets"].as_array().into_iter().flatten().filter_map(|set| set["name"].as_str());
-            // Far more than a valid Workload has. Each costs a pass over the whole object.
+            // The limit is far more than a valid Workload has. Each path costs a pass over the whole object.
             let layers = names.take(64).map(|name| {
                 path(&format!("spec/podSets/{name}/topologyRequest/podsetSliceRequiredTopologyConstraints"))
             });
@@ -48,7 +48,8 @@ fn only_in(kind: Kind, version: Version, object: &Value) -> Vec<Path> {
     }
 }
 
-/// The fields that may not come back from the other version as they were. Those of one group mean something together.
+/// The paths of the fields that a round trip through the other version may change. Fields that only make sense together
+/// form one group.
 pub(super) fn lossy_fields(kind: Kind, version: Version, object: &Value) -> Vec<Vec<Path>> {
     let reworded: &[&[&str]] = match version {
         Version::V1beta1 if kind == WORKLOAD => &[&["spec/priorityClassName", "spec/priorityClassSource"]],
@@ -63,7 +64,7 @@ pub(super) fn lossy_fields(kind: Kind, version: Version, object: &Value) -> Vec<
     reworded.chain(only_in(kind, version, object).into_iter().map(|path| vec![path])).collect()
 }
 
-/// Says in version `to` what the object means, and drops what cannot be said there.
+/// Rewrites an object into version `to`, and drops the fields that this version cannot express.
 pub(super) fn translate(kind: Kind, mut object: Value, to: Version) -> Value {
     let from = if to == Version::V1beta1 { Version::V1beta2 } else { Version::V1beta1 };
     for path in only_in(kind, from, &object) {
@@ -117,7 +118,8 @@ fn priority_class(spec: &mut Fields, to: Version) {
     }
 }
 
-/// v1beta1 also takes the newer forms, so nothing undoes this.
+/// Rewrites the deprecated fields of a ClusterQueue into their v1beta2 forms. v1beta1 accepts those too, so there is no
+/// reverse step.
 fn modernise_queue(spec: &mut Fields) {
     if let Some(Value::Array(names)) = spec.remove("admissionChecks")
         && !names.is_empty()

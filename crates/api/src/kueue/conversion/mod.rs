@@ -1,4 +1,5 @@
-//! Between v1beta1 and v1beta2, without loss: what the other version cannot hold travels in an annotation.
+//! Lossless conversion between v1beta1 and v1beta2. Fields that the other version cannot express are carried in an
+//! annotation.
 
 mod forms;
 #[cfg(test)]
@@ -15,15 +16,16 @@ pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
 
 /// The kinds whose versions differ.
 pub const KINDS: [Kind; 4] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD];
-/// Where berth-quota answers a ConversionReview.
+/// The URL path at which berth-quota answers a ConversionReview.
 pub const PATH: &str = "/convert";
-/// Half of what an object's annotations may hold together.
+/// The size above which status fields are left out of the annotation. It is half of what an object's annotations may
+/// hold together.
 const MAX_ANNOTATION_BYTES: usize = 128 * 1024;
 
-/// What Kueue served before v1beta2.
+/// The API version that Kueue served before v1beta2.
 pub const OLDER_API_VERSION: &str = "kueue.x-k8s.io/v1beta1";
 
-/// An object of Kueue's that may have been served in either version.
+/// An object of Kueue's that is decoded from either API version, and converted to v1beta2.
 #[derive(Clone, Debug)]
 pub struct EitherVersion<W>(pub W);
 
@@ -33,7 +35,7 @@ impl<'de, W: Object> serde::Deserialize<'de> for EitherVersion<W> {
         if object["apiVersion"] == OLDER_API_VERSION && KINDS.iter().any(|kind| object["kind"] == kind.name) {
             object = convert(object, WORKLOAD.api_version).map_err(serde::de::Error::custom)?;
         }
-        // Pod templates are kept as raw text, which only text can give.
+        // Go through text, because pod templates are kept as `RawValue`, which cannot be decoded from a `Value`.
         serde_json::from_str(&object.to_string()).map(Self).map_err(serde::de::Error::custom)
     }
 }
@@ -67,14 +69,15 @@ impl Version {
         known.ok_or_else(|| format!("{api_version:?} is not a version that berth converts"))
     }
 
-    /// On an object of the other version: a JSON object of this version's fields, by path.
+    /// The annotation that carries this version's fields on an object of the other version. Its value is a JSON object,
+    /// keyed by path.
     fn annotation(self) -> String {
         format!("berth.dev/{}-fields", self.name())
     }
 }
 
-/// Fails only for a kind or version that it does not know, or a placement that is too large to spell out. The API
-/// server also converts parts of objects.
+/// Converts an object to `api_version`. It fails only for an unknown kind or version, or a topology assignment that is
+/// too large to expand. Any field may be missing, since the API server also converts partial objects.
 pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     let (from, to) = (Version::parse(object["apiVersion"].as_str().unwrap_or_default())?, Version::parse(api_version)?);
     let kind = KINDS.into_iter().find(|kind| object["kind"] == kind.name);
@@ -103,14 +106,16 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
         if group.iter().all(|path| kept.contains_key(&path.join("/"))) {
             let mut restored = converted.clone();
             group.iter().for_each(|path| drop(put(&mut restored, path, kept[&path.join("/")].clone())));
-            // Otherwise the field has been edited in the other version since, and the edit wins.
+            // Restore the saved fields only if they still mean the same. Otherwise they were edited in the other
+            // version, and the edit wins.
             if forms::translate(kind, restored.clone(), from) == returned {
                 converted = restored;
             }
         }
     }
 
-    // Only the status that old releases of Kueue wrote can be that large. An object that cannot be read is worse.
+    // Only a status that old releases of Kueue wrote can be this large. Losing it is better than an object that cannot
+    // be read.
     if json!(lost).to_string().len() > MAX_ANNOTATION_BYTES {
         lost.retain(|path, _| !path.starts_with("status/"));
     }
@@ -121,10 +126,10 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     Ok(converted)
 }
 
-/// Fields from the root. In a list, a step is the name of an item.
+/// A path of field names from the root of an object. In a list, a step is the name of an item.
 type Path = Vec<String>;
 
-/// Null for what is absent or empty, which Go's types do not tell apart.
+/// The value at `path`. It is null if absent or empty, since Go's types do not tell those apart.
 fn get<'a>(object: &'a Value, path: &[String]) -> &'a Value {
     let found = path.iter().fold(object, |value, step| match value {
         Value::Array(items) => items.iter().find(|item| item["name"] == **step).unwrap_or(&Value::Null),
@@ -133,7 +138,7 @@ fn get<'a>(object: &'a Value, path: &[String]) -> &'a Value {
     if *found == json!("") || *found == json!([]) { &Value::Null } else { found }
 }
 
-/// Sets a field, or removes it if `value` is null. Returns what was there.
+/// Sets the field at `path`, or removes it if `value` is null. Returns its former value.
 fn put(object: &mut Value, path: &[String], value: Value) -> Value {
     match (object, path) {
         (Value::Object(fields), [last]) if value.is_null() => fields.remove(last),

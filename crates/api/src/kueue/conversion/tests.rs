@@ -69,7 +69,7 @@ fn what_only_one_version_can_say_comes_back() {
     }
 }
 
-/// The annotation is a stored format: later releases must read this very text.
+/// The annotation is a stored format, so later releases must be able to read exactly this text.
 #[test]
 fn older_wording_is_kept_until_its_field_is_edited() {
     let kept = r#"{"spec/admissionChecks":["budget"],"spec/admissionChecksStrategy":null,"spec/flavorFungibility/whenCanBorrow":"Borrow"}"#;

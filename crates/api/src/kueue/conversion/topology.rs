@@ -1,5 +1,5 @@
-//! Where topology-aware scheduling placed a pod set. v1beta1 lists the domains; v1beta2 packs them into slices, level
-//! by level. Any packing means the same, so none is kept.
+//! Conversion of a pod set's `topologyAssignment`. v1beta1 lists the domains, and v1beta2 packs them into slices, level
+//! by level. All packings mean the same, so the original one is not preserved.
 
 use serde_json::{Map, Value, json};
 
@@ -22,7 +22,8 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
 }
 
-/// About how many values the placements of a Workload come to, with every level of every domain spelled out.
+/// An estimate of how many JSON values a Workload's topology assignments expand to, with every level of every domain
+/// written out.
 pub(super) fn weight(workload: &Value) -> usize {
     let of_slice = |slice: &Value| {
         let text = |level: &Value| {
@@ -40,7 +41,8 @@ pub(super) fn weight(workload: &Value) -> usize {
     assignments.iter().map(|given| of_placement(&given["topologyAssignment"])).sum()
 }
 
-/// Domains differ, so a slice of several spells some level out. `domainCount` alone could ask for any amount of work.
+/// The number of domains in a slice. It is taken from the longest list of values, since domains differ in at least one
+/// level. `domainCount` is not trusted, because a few bytes there could ask for any amount of work.
 fn domain_count(slice: &Value) -> usize {
     let roots = list(&slice["valuesPerLevel"]).iter().filter_map(|level| level["individual"]["roots"].as_array());
     roots.map(Vec::len).max().unwrap_or(1)

@@ -1,4 +1,5 @@
-//! Shows work flowing through the controllers. Every line is printed on seeing the thing happen.
+//! The demo, which shows work flowing through the controllers. Each line is printed only once its event has been
+//! observed.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -48,7 +49,7 @@ impl Demo<'_> {
         println!("  {:5.1}s  {subject:<12} {message}", self.started.elapsed().as_secs_f32());
     }
 
-    /// Prints a view of the plugin, which must hold `expected`.
+    /// Runs a command of the plugin and prints its output, which must contain `expected`.
     fn show(&self, command: &str, expected: &str) -> Result<()> {
         let arguments: Vec<_> = command.split(' ').chain(["-n", NAMESPACE]).collect();
         let view = self.cluster.run("kubectl-berth", &arguments)?;
@@ -143,7 +144,7 @@ impl Demo<'_> {
     }
 }
 
-/// The stage after `stage`, if the objects show it, and how to say so.
+/// The stage after `stage`, if the objects show that it has been reached, and the line to print for it.
 fn advance(stage: Stage, job: Option<&Value>, workload: Option<&Value>) -> Option<(Stage, String)> {
     let message = |r#type| Some(condition(workload?, r#type)["message"].as_str()?.to_owned());
     match stage {

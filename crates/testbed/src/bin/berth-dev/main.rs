@@ -13,10 +13,10 @@ use berth_testbed::{
 };
 use clap::Parser;
 
-/// Shorter than the defaults, so that a failover is over in seconds.
+/// Leader election timings that are shorter than the defaults, so that a failover takes seconds.
 const LEASE_TIMING: [&str; 3] =
     ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
-/// These two are as the example queues have them.
+/// The namespace of the example queues. Their quota is [`QUOTA_CPUS`].
 const NAMESPACE: &str = "team";
 const QUOTA_CPUS: u32 = 4;
 
@@ -71,7 +71,7 @@ fn codegen() -> Result<()> {
     Ok(())
 }
 
-/// A post-renderer for Helm, which has webhooks called at `origin`.
+/// A post-renderer for Helm, which points the webhooks at `origin`.
 fn post_render(origin: &str) -> Result<()> {
     for mut object in serde_saphyr::from_multiple(&std::io::read_to_string(std::io::stdin())?)? {
         point_at(origin, &mut object);
@@ -80,7 +80,7 @@ fn post_render(origin: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns two replicas of each of [`CONTROLLERS`].
+/// Installs the chart and the example queues, and starts two replicas of each of [`CONTROLLERS`].
 fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
     println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
     let release = Release::install_with(cluster, "berth-system", &["job.enabled=true", "quota.ledgerInterval=1s"])?;

@@ -1,4 +1,4 @@
-//! Nothing is cleaned up before it has finished and its time is up.
+//! The check that nothing is cleaned up before it has finished and its TTL has passed.
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ pub(in crate::chaos) fn finished_at(object: &Value) -> Option<i64> {
         return second(&state["lastTransitionTime"]);
     }
     let end = ["Complete", "Completed", "Failed", "Finished"].into_iter().find(|end| is_true(object, end))?;
-    // A Job's `completionTime` can be earlier, from when its pods were still stopping.
+    // Use the condition, because a Job's `completionTime` can be earlier, from when its pods were still stopping.
     second(&condition(object, end)["lastTransitionTime"])
 }
 

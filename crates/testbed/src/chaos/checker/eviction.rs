@@ -1,4 +1,5 @@
-//! A task goes only when the version that it goes from allows it, and is otherwise kept as it is.
+//! The check that an eviction task is removed only from a version of its binding that allows it, and is otherwise left
+//! unchanged.
 
 use berth_core::json::items;
 use serde_json::Value;

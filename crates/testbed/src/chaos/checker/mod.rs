@@ -1,4 +1,5 @@
-//! Holds each stored change to the promises. It does no I/O, and shares no rule with the controllers.
+//! The checker, which tests each stored change against berth's promises. It does no I/O, and shares no logic with the
+//! controllers.
 
 mod deletion;
 mod eviction;
@@ -24,20 +25,20 @@ use crate::proxy::Attempt;
 pub(super) struct Change {
     pub key: String,
     pub revision: u64,
-    /// `None` if it was removed.
+    /// The new version of the object, or `None` if it was removed.
     pub object: Option<Value>,
-    /// No earlier than it was stored.
+    /// When the change was seen, in Unix seconds. That is no earlier than when it was stored.
     pub seen_at: i64,
 }
 
-/// One change of one object. A side that does not exist is null.
+/// One change of one object. `before` is null for a creation, and `after` for a removal.
 struct Transition<'a> {
     before: &'a Value,
     after: &'a Value,
-    /// It may have come from a replica that has lost the Lease since it sent it.
+    /// Whether the write may have come from a replica that has lost the Lease since sending it.
     is_late: bool,
     seen_at: i64,
-    /// As they are after it.
+    /// All objects, as they are after the change.
     objects: &'a BTreeMap<String, Arc<Value>>,
 }
 
@@ -49,10 +50,10 @@ struct Findings {
 
 #[derive(Clone, Default)]
 pub(super) struct Checker {
-    /// Of the last change.
+    /// The etcd revision of the last change.
     revision: u64,
     objects: BTreeMap<String, Arc<Value>>,
-    /// By their target.
+    /// The writes that the proxies have passed on, by [`Attempt::target`].
     attempts: HashMap<String, Vec<Attempt>>,
     quota: quota::QuotaChecker,
     restarts: restarts::RestartChecker,
@@ -61,7 +62,8 @@ pub(super) struct Checker {
 }
 
 impl Checker {
-    /// To be told before the change that it may make.
+    /// Records a write that a proxy has passed on. Call it before [`Self::see`] gets the change that the write may
+    /// cause.
     pub(super) fn expect(&mut self, attempt: Attempt) {
         self.attempts.entry(attempt.target.clone()).or_default().push(attempt);
     }
@@ -100,12 +102,13 @@ impl Checker {
         self.revision
     }
 
-    /// etcd has been restored, so what it stored since never happened. What was found meanwhile stands.
+    /// Returns to an earlier state after a restore of etcd, which undoes all later changes. Violations found in the
+    /// meantime are kept.
     pub(super) fn go_back_to(&mut self, earlier: Self) {
         *self = Self { findings: std::mem::take(&mut self.findings), ..earlier };
     }
 
-    /// For when all work has ended and the writes have stopped.
+    /// Runs the final checks, once all work has ended and the writes have stopped.
     pub(super) fn conclude(&mut self) {
         quota::check_at_rest(&self.objects, &mut self.findings);
         self.usage.check_at_rest(&self.objects, &mut self.findings);

@@ -1,4 +1,4 @@
-//! The pods of queued jobs that have not ended, whatever has become of their jobs.
+//! Tracking of the pods of queued jobs until they end, even if their jobs are gone.
 
 use std::collections::HashMap;
 
@@ -13,17 +13,17 @@ use crate::objects::QUEUE_LABEL;
 pub(super) struct Pod {
     /// The UID of the queued job.
     pub job: String,
-    /// Each namespace of the load has the ClusterQueue of its name.
+    /// The ClusterQueue, which has the name of the pod's namespace.
     pub queue: String,
     pub cpus: u64,
 }
 
-/// By UID.
+/// The pods of queued jobs that have not ended, by UID.
 #[derive(Clone, Default)]
 pub(super) struct LivePods(HashMap<String, Pod>);
 
 impl LivePods {
-    /// Returns whether one has been added.
+    /// Applies one change. Returns whether it added a pod.
     pub(super) fn follow(&mut self, transition: &Transition) -> bool {
         let pod = transition.after;
         if pod.is_null() || ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"])) {
@@ -33,7 +33,8 @@ impl LivePods {
         if kind(pod) != "Pod" || !transition.before.is_null() || transition.is_late {
             return false;
         }
-        // Kubernetes may make a pod for a job that has just been stopped, which nobody could have allowed for.
+        // Count only pods of started jobs. Kubernetes may create a pod for a job that has just been stopped, which no
+        // controller could allow for.
         let is_started = |job: &&Value| match kind(job) {
             "gang" => job["metadata"]["labels"][QUEUE_LABEL].is_string() && !is_deleted(job),
             _ => is_running(job),

@@ -1,7 +1,8 @@
-//! Quota is not handed out twice, and nothing runs without it. A job uses what it has reserved, or what its pods ask
-//! for if that is more.
+//! The check that quota is never handed out twice, and that nothing runs without it. A job uses what it has reserved,
+//! or what its pods request if that is more.
 //!
-//! The stated window: a former leader's late reservation may exceed the quota, but its Job or JobSet does not start.
+//! There is one documented exception: a former leader's late reservation may exceed the quota, but its Job or JobSet
+//! must not start.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -33,7 +34,7 @@ pub(super) fn queue(workload: &Value) -> &str {
     text(&workload["status"]["admission"]["clusterQueue"])
 }
 
-/// The load's Workloads have one pod set, of whole CPUs.
+/// The CPUs that a Workload holds. The load's Workloads have one pod set, which requests whole CPUs.
 pub(super) fn cpus(workload: &Value) -> u64 {
     let (status, declared) = (&workload["status"], workload["spec"]["podSets"][0]["count"].as_u64().unwrap_or(1));
     let given = &status["admission"]["podSetAssignments"][0];
@@ -50,7 +51,7 @@ pub(super) fn is_running(job: &Value) -> bool {
 
 #[derive(Clone, Default)]
 pub(super) struct QuotaChecker {
-    /// The Workloads that are in the window, by UID.
+    /// The UIDs of the Workloads whose reservation landed late, and whose job has not started.
     late: HashSet<String>,
     pods: LivePods,
 }
@@ -111,7 +112,7 @@ impl QuotaChecker {
     }
 }
 
-/// With no work left, no queue counts any as held.
+/// Checks that no queue reports any reservation once all work has ended.
 pub(super) fn check_at_rest(objects: &BTreeMap<String, Arc<Value>>, findings: &mut Findings) {
     for queue in objects.values().filter(|it| ["ClusterQueue", "LocalQueue"].contains(&kind(it))) {
         let status = &queue["status"];

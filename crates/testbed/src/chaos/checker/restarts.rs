@@ -1,4 +1,4 @@
-//! A Volcano Job has no more retries than it has had runs in which a pod failed.
+//! The check that a Volcano Job has no more retries than runs in which a pod failed.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Findings, Transition, is_deleted, kind, name, owner, uid};
 use crate::client::text;
 
-/// The versions of each Job, by its UID.
+/// The job versions in which a pod failed, by the Job's UID.
 #[derive(Clone, Default)]
 pub(super) struct RestartChecker(HashMap<String, BTreeSet<String>>);
 

@@ -1,4 +1,4 @@
-//! Each promise, on the shortest history that keeps it and the one that breaks it.
+//! Tests of the checker. Each promise is tried on the shortest history that keeps it, and on one that breaks it.
 
 use super::*;
 use crate::chaos::load::{CANCELLED, STEADY_TEAM, TRAP_TEAM, TTL};
@@ -30,7 +30,8 @@ fn deleted(object: Value, second: i64) -> Value {
     with(object, json!({"metadata": {"deletionTimestamp": time(second)}}))
 }
 
-/// An object's UID is its name, and the one named `late` is written by a former leader.
+/// Asserts which violations a history gives. An object's UID is its name, and the one named `late` is written by a
+/// former leader.
 #[track_caller]
 fn assert_finds(history: &[&Value], expected: &[&str]) {
     let mut checker = Checker::default();

@@ -1,4 +1,5 @@
-//! Usage is booked once: the records agree with the Workloads' own timestamps, but for what they mark as estimated.
+//! The check that usage is booked exactly once: the records must agree with the Workloads' own timestamps, except where
+//! they are marked as estimated.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use crate::chaos::load::{BORROWED_CPUS, COHORT_TEAMS, NOMINAL_CPUS, STEADY_CPUS,
 use crate::client::text;
 use crate::objects::condition;
 
-/// How long a fault can keep a change from a leader.
+/// The most seconds for which a fault can keep a change from reaching a leader.
 const STALENESS: i64 = 30;
 const ARCHIVE_SUFFIX: &str = "-archive";
 
+/// One period in which a Workload held quota.
 #[derive(Clone)]
 struct UsageSpan {
     workload: String,
@@ -23,18 +25,18 @@ struct UsageSpan {
     cpus: i64,
     from: i64,
     to: Option<i64>,
-    /// It shrank, or ended by a deletion. Neither leaves a timestamp.
+    /// Whether the Workload shrank or was ended by a deletion, neither of which leaves a timestamp.
     is_untimed: bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct UsageChecker {
     all: Vec<UsageSpan>,
-    /// Positions in `all`, by the UID of the Workload.
+    /// The index in `all` of each span that has not ended, by the Workload's UID.
     open: HashMap<String, usize>,
     /// When each job finished, by its UID.
     finishes: HashMap<String, i64>,
-    /// The most that the steady queue's record has said it may lack, in seconds.
+    /// The most seconds that the steady queue's record has ever declared as possibly incomplete.
     steady_max_missing: i64,
 }
 
@@ -46,14 +48,15 @@ fn records_of<'a>(objects: &'a BTreeMap<String, Arc<Value>>, queue: &str) -> Vec
     records
 }
 
-/// A day that is in both counts as the record has it.
+/// The total CPU-seconds in a record and its archive. For a day that is in both, the record counts.
 fn booked(records: &[&Value]) -> i64 {
     let lines = records.iter().rev().flat_map(|record| items(&record["spec"]["usage"]));
     let seconds = |line: &Value| text(&line["seconds"]).parse().unwrap_or(i64::from(i32::MIN));
     lines.map(|line| (text(&line["period"]), seconds(line))).collect::<HashMap<_, _>>().values().sum()
 }
 
-/// What some records mark as estimated, with the time before each mark of which a leader may not have heard.
+/// The intervals that some records mark as estimated, merged. Each is extended backwards by the time for which a leader
+/// may have been behind.
 fn marks(records: &[&Value]) -> Vec<(i64, i64)> {
     let stored = records.iter().flat_map(|record| items(&record["spec"]["estimated"]));
     let mut marks: Vec<_> =
@@ -121,7 +124,8 @@ impl UsageChecker {
         }
     }
 
-    /// A mark excuses only the runs that it touches, and no more than the queue could hold in its time.
+    /// The largest error that the estimated intervals excuse. Each covers only the spans that it overlaps, and no more
+    /// than the queue could hold in that time.
     fn estimate_bound(&self, queue: &str, marks: &[(i64, i64)]) -> i64 {
         let bound = |&(from, to): &(i64, i64)| {
             let touched = self.spans_of(queue).filter(|span| span.from <= to && span.to.is_none_or(|end| from <= end));
@@ -175,7 +179,8 @@ mod tests {
 
     const TEAM: &str = COHORT_TEAMS[0];
 
-    /// Whether books pass for a run of 2 CPUs from second 1000 to 1100. Each record has one day, and perhaps a mark.
+    /// Whether these records pass the check, for a span of 2 CPUs from second 1000 to 1100. Each record has one day,
+    /// and perhaps an estimated interval.
     fn passes(records: &[(&str, &str, i64, Option<[i64; 2]>)]) -> bool {
         let span = UsageSpan {
             workload: "a".into(),
