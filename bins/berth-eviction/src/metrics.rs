@@ -56,7 +56,9 @@ impl Counters {
         let Some(cause) = task.release else { return };
         let labels = [kind.name, cause_name(cause)];
         self.removals.with_label_values(&labels).inc();
-        task.age.inspect(|age| self.durations.with_label_values(&labels).observe(age.as_secs_f64()));
+        if let Some(age) = task.age {
+            self.durations.with_label_values(&labels).observe(age.as_secs_f64());
+        }
         if cause == ReleaseCause::Expired {
             self.unreplaced.with_label_values(&[kind.name]).inc();
         }

@@ -96,7 +96,9 @@ impl Cleaner {
                         return Message::DeleteWithheld(deletion);
                     }
                     let result = api.write(write).await;
-                    result.iter().for_each(|_| api.count("delete", kind));
+                    if result.is_ok() {
+                        api.count("delete", kind);
+                    }
                     Message::Deleted(deletion, result)
                 });
             }

@@ -81,7 +81,9 @@ impl Sources {
             WatchEvent::Namespace(Update::Stored((name, labels))) => engine.set_namespace(name, Some(labels)),
             WatchEvent::Namespace(Update::Removed(key, _)) => engine.set_namespace((*key.name).into(), None),
             WatchEvent::Object(Update::Stored(record)) => {
-                record.error().inspect(|error| self.watches.note_undecodable(kind, &record.revision().key, error));
+                if let Some(error) = record.error() {
+                    self.watches.note_undecodable(kind, &record.revision().key, error);
+                }
                 engine.store(kind, record);
             }
             WatchEvent::Object(Update::Removed(key, _)) => engine.remove(kind, &key),

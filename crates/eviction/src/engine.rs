@@ -103,7 +103,11 @@ impl Engine {
             self.entries.insert(id.clone(), Box::new(entry));
             self.delay_queue.schedule_now(id.clone());
         }
-        self.in_flight.get_mut(&id).into_iter().for_each(|meanwhile| meanwhile.append(&mut vanished));
+        // While a patch is in flight, only its result tells whether berth removed these tasks itself.
+        if let Some(meanwhile) = self.in_flight.get_mut(&id) {
+            meanwhile.append(&mut vanished);
+            return 0;
+        }
         vanished.len()
     }
 

@@ -301,7 +301,9 @@ impl<C: Controller> Driver<C> {
     }
 
     async fn wind_up(&mut self) -> anyhow::Result<()> {
-        self.writer.iter_mut().for_each(Writer::discard_waiting);
+        if let Some(writer) = &mut self.writer {
+            writer.discard_waiting();
+        }
         while let Some(writer) = self.writer.as_mut().filter(|_| !self.standing_down)
             && self.controller.wind_up(writer, Timestamp::now())
         {

@@ -15,6 +15,7 @@ use crate::direct::Client;
 use crate::flags::ScopeFlags;
 use crate::lease::CompetingLease;
 use crate::watch::{Context, Epoch, Signal, Source, Update, Watch, Watcher, Watches};
+use crate::webhook::{PlannedWebhook, Webhook, WebhookFlags};
 
 /// A message for the main loop: for the controller, or about the Lease of a competing system.
 pub(crate) enum Inbound<M> {
@@ -39,7 +40,7 @@ pub(crate) struct Plan {
     pub watches: Vec<Watch>,
     pub tasks: Vec<BoxFuture<'static, ()>>,
     pub competing_lease: Option<CompetingLease>,
-    pub webhook: Option<crate::webhook::PlannedWebhook>,
+    pub webhook: Option<PlannedWebhook>,
     pub dry_run: bool,
     pub lists_each_term: bool,
 }
@@ -112,6 +113,18 @@ impl<M: Send + 'static> Setup<M> {
         let source = Source { field_selector, ..Source::all(LEASE) };
         let watch = self.add(source, |lease: Result<Lease, _>| lease.ok().map(Box::new), Inbound::CompetingLease);
         self.plan.competing_lease = Some(CompetingLease::new(system, watch));
+    }
+
+    /// Serves a webhook, if `flags` give it an address. The CRDs of the `converted` kinds get its `caBundle`, if they
+    /// call it for conversion.
+    pub fn serve_webhook(
+        &mut self,
+        flags: &WebhookFlags,
+        converted: &[Kind],
+        webhook: impl Webhook,
+    ) -> anyhow::Result<()> {
+        self.plan.webhook = PlannedWebhook::new(self, flags, converted, webhook)?;
+        Ok(())
     }
 
     fn add<W: Object, R: Send + 'static>(

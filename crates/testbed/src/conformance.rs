@@ -41,7 +41,9 @@ impl Case {
                 flavor["name"] = json!(self.own(text(&flavor["name"])));
             }
             for field in ["cohortName", "parentName"] {
-                spec.get_mut(field).into_iter().for_each(|name| *name = json!(self.own(text(name))));
+                if let Some(name) = spec.get_mut(field) {
+                    *name = json!(self.own(text(name)));
+                }
             }
             with_spec(KUEUE, kind, "", &self.own(name), spec)
         };

@@ -232,7 +232,9 @@ impl Relay {
         let mut sent: Value = serde_json::from_slice(request.body())?;
         let attempt = {
             let (mut log, metadata) = (lock(&self.log), &sent["metadata"]);
-            sent["spec"]["holderIdentity"].as_str().into_iter().for_each(|identity| log.identity = identity.into());
+            if let Some(identity) = sent["spec"]["holderIdentity"].as_str() {
+                log.identity = identity.into();
+            }
             let name = || format!("{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
             let target = metadata["resourceVersion"].as_str().map_or_else(name, String::from);
             Attempt { target, writer: log.identity.clone(), was_held: hits(&path, faults.hold_writes) }

@@ -51,7 +51,9 @@ impl<'a> Release<'a> {
         for object in &mut objects {
             cluster.admin.dry_run_create(object)?;
             if object["kind"] != "Deployment" && object["kind"] != "Service" {
-                service.iter().for_each(|service| point_at(service.origin(), object));
+                if let Some(service) = &service {
+                    point_at(service.origin(), object);
+                }
                 cluster.admin.create(object)?;
             }
         }

@@ -64,7 +64,9 @@ pub fn point_at(origin: &str, object: &mut Value) {
         webhook["clientConfig"] =
             json!({"url": format!("{origin}{}", text(&webhook["clientConfig"]["service"]["path"]))});
     };
-    object.pointer_mut("/spec/conversion/webhook").into_iter().for_each(rewrite);
+    if let Some(webhook) = object.pointer_mut("/spec/conversion/webhook") {
+        rewrite(webhook);
+    }
     object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten().for_each(rewrite);
 }
 

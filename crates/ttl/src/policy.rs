@@ -67,8 +67,9 @@ impl Rules {
             text.as_ref().map(|text| duration::parse_with_days(text).map_err(|_| invalid(text))).transpose()
         };
         selector::validate(&spec.selector).map_err(|why| format!(".spec.selector: {why}"))?;
-        (spec.namespace_selector.iter().try_for_each(selector::validate))
-            .map_err(|why| format!(".spec.namespaceSelector: {why}"))?;
+        if let Some(namespaces) = &spec.namespace_selector {
+            selector::validate(namespaces).map_err(|why| format!(".spec.namespaceSelector: {why}"))?;
+        }
         for lifecycle in spec.kinds.iter().flatten().filter_map(|kind| kind.lifecycle.as_ref()) {
             Table::custom(lifecycle).map_err(|why| format!(".spec.kinds: {why}"))?;
         }

@@ -6,6 +6,7 @@ use berth_core::delay_queue::backoff;
 use http::StatusCode;
 
 use super::Source;
+use super::sender::VersionRegressed;
 use crate::metrics::Metrics;
 use crate::request::ApiError;
 
@@ -41,12 +42,18 @@ impl From<ApiError> for Failure {
     }
 }
 
+impl From<VersionRegressed> for Failure {
+    fn from(_: VersionRegressed) -> Self {
+        Self::restored()
+    }
+}
+
 impl Failure {
     pub(super) fn silent() -> Self {
         Self { reason: Reason::Silent, message: "the connection has gone silent".into() }
     }
 
-    pub(super) fn restored() -> Self {
+    fn restored() -> Self {
         Self { reason: Reason::Restored, message: "resourceVersions have gone back".into() }
     }
 }

@@ -91,12 +91,6 @@ enum Resumption {
     AfterInterruption,
 }
 
-impl From<VersionRegressed> for Failure {
-    fn from(_: VersionRegressed) -> Self {
-        Self::restored()
-    }
-}
-
 impl<W: Object, R, M> Reflector<W, R, M> {
     /// Runs one list and the watches that follow it. Returns when a new list is needed. It is safe to cancel at any
     /// await.

@@ -64,7 +64,10 @@ impl CertificateManager {
         converted: &[Kind],
         directory: Option<PathBuf>,
     ) -> anyhow::Result<(Self, WatchTasks)> {
-        directory.as_deref().map(Credentials::read).transpose()?;
+        if let Some(directory) = &directory {
+            // Fail at start-up if the mounted certificate is unusable.
+            Credentials::read(directory)?;
+        }
         let (sender, signals) = mpsc::channel(16);
         let mut watches = Vec::new();
         let configurations = [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS].map(|kind| (kind, name.to_owned()));

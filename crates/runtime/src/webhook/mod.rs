@@ -52,25 +52,21 @@ pub(crate) struct PlannedWebhook {
     watches: WatchTasks,
 }
 
-impl<M> Setup<M> {
-    /// Serves a webhook, if `flags` give it an address. The CRDs of the `converted` kinds get its `caBundle`, if they
-    /// call it for conversion.
-    pub fn serve_webhook(
-        &mut self,
+impl PlannedWebhook {
+    /// Prepares the webhook that `flags` ask for, or returns `None` if they give no address.
+    pub(crate) fn new<M>(
+        setup: &Setup<M>,
         flags: &WebhookFlags,
         converted: &[Kind],
         webhook: impl Webhook,
-    ) -> anyhow::Result<()> {
-        let Some(address) = flags.webhook_bind_address.clone() else { return Ok(()) };
-        let name = flags.webhook_name.as_deref().unwrap_or(self.background_client.program);
+    ) -> anyhow::Result<Option<Self>> {
+        let Some(address) = flags.webhook_bind_address.clone() else { return Ok(None) };
+        let name = flags.webhook_name.as_deref().unwrap_or(setup.background_client.program);
         let (certificate_manager, watches) =
-            CertificateManager::new(self, name, converted, flags.webhook_cert_dir.clone())?;
-        self.plan.webhook = Some(PlannedWebhook { address, webhook: Arc::new(webhook), certificate_manager, watches });
-        Ok(())
+            CertificateManager::new(setup, name, converted, flags.webhook_cert_dir.clone())?;
+        Ok(Some(Self { address, webhook: Arc::new(webhook), certificate_manager, watches }))
     }
-}
 
-impl PlannedWebhook {
     /// Binds the webhook's port, and returns the tasks that serve it.
     pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 2]> {
         let Self { address, webhook, certificate_manager, watches } = self;

@@ -184,10 +184,14 @@ impl<'a> ReplicaPair<'a> {
         standby.set(|it| (it.hold_watches, it.list_as_of) = (Some(watched), version));
         // Stop waiting if the standby leads. A restart of the API server can hand the Lease over early, and a leader
         // whose watches are held back decides nothing.
-        trap.iter().try_for_each(|trap| trap.take_the_quota(|| standby.replica.leads()))?;
+        if let Some(trap) = &trap {
+            trap.take_the_quota(|| standby.replica.leads())?;
+        }
         sleep(length);
         leader.replica.process.kill()?;
-        trap.iter().try_for_each(OverAdmissionTrap::raise_the_quota)?;
+        if let Some(trap) = &trap {
+            trap.raise_the_quota()?;
+        }
         standby.await_lead()?;
         leader.replica.restart()?;
         sleep(length);

@@ -152,7 +152,9 @@ impl Engine {
             }
             _ => {}
         }
-        id.into_iter().for_each(|id| self.index.delay_queue.schedule_now(id));
+        if let Some(id) = id {
+            self.index.delay_queue.schedule_now(id);
+        }
     }
 
     pub(super) fn count_gone(&mut self, deletion: Deletion) {

@@ -26,6 +26,32 @@ pub(super) struct ReportSchedule {
     last_at: Option<Timestamp>,
 }
 
+/// The state of one of a policy's kinds, as `status.kinds` shows it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum KindState {
+    Watched,
+    Missing,
+    Ignored,
+    Unknown,
+    Conflicting,
+    Forbidden,
+    Failing,
+}
+
+impl KindState {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Watched => "Watched",
+            Self::Missing => "Missing",
+            Self::Ignored => "Ignored",
+            Self::Unknown => "Unknown",
+            Self::Conflicting => "Conflicting",
+            Self::Forbidden => "Forbidden",
+            Self::Failing => "Failing",
+        }
+    }
+}
+
 impl Engine {
     /// Publishes counts and writes changed statuses, at most once per [`INTERVAL`]. Returns when to be called again if
     /// that had to be put off.
@@ -112,7 +138,8 @@ impl Engine {
             &message,
         );
         let kinds = policy.rules.iter().flat_map(|rules| self.kind_states(rules));
-        status.kinds = kinds.map(|((group, kind), state)| KindStatus { group, kind, state: state.into() }).collect();
+        status.kinds =
+            kinds.map(|((group, kind), state)| KindStatus { group, kind, state: state.as_str().into() }).collect();
         status
     }
 
@@ -120,11 +147,13 @@ impl Engine {
     /// expect.
     fn notes(&self, rules: &Rules) -> String {
         let name = |group: &str, kind: &str| format!("{kind}.{group}").trim_end_matches('.').to_owned();
-        let is_usual =
-            |state| state == "Watched" || (rules.spec.kinds.is_none() && ["Missing", "Ignored"].contains(&state));
-        let unusual = self.kind_states(rules).into_iter().filter(|(_, state)| !is_usual(state));
-        let unusual =
-            unusual.map(|((group, kind), state)| format!("{} is {}", name(&group, &kind), state.to_lowercase()));
+        let is_usual = |state| {
+            state == KindState::Watched
+                || (rules.spec.kinds.is_none() && matches!(state, KindState::Missing | KindState::Ignored))
+        };
+        let unusual = self.kind_states(rules).into_iter().filter(|(_, state)| !is_usual(*state));
+        let unusual = unusual
+            .map(|((group, kind), state)| format!("{} is {}", name(&group, &kind), state.as_str().to_lowercase()));
         let overruled = rules.kinds().filter(|(group, kind, lifecycle)| {
             let entry = self.catalog.get(&(Name::from(*group), Name::from(*kind)));
             lifecycle.is_some() && matches!(entry, Some(CatalogEntry::Watched { custom: None, .. }))
@@ -134,30 +163,35 @@ impl Engine {
         unusual.chain(overruled).collect::<Vec<_>>().join("; ")
     }
 
-    fn kind_states(&self, rules: &Rules) -> BTreeMap<(Name, Name), &'static str> {
+    fn kind_states(&self, rules: &Rules) -> BTreeMap<(Name, Name), KindState> {
         let state = |(group, kind, lifecycle): (&str, &str, _)| {
             let key = (group.into(), kind.into());
-            let state = self.catalog.get(&key).map_or("Missing", |entry| self.kind_state(entry, rules, lifecycle));
+            let state =
+                self.catalog.get(&key).map_or(KindState::Missing, |entry| self.kind_state(entry, rules, lifecycle));
             (key, state)
         };
         rules.kinds().map(state).collect()
     }
 
-    fn kind_state(&self, entry: &CatalogEntry, rules: &Rules, lifecycle: Option<&CustomLifecycle>) -> &'static str {
+    fn kind_state(&self, entry: &CatalogEntry, rules: &Rules, lifecycle: Option<&CustomLifecycle>) -> KindState {
         let kind = match entry {
-            CatalogEntry::Pending | CatalogEntry::Missing => return "Missing",
-            CatalogEntry::Ignored => return "Ignored",
-            CatalogEntry::Unknown => return "Unknown",
-            CatalogEntry::Conflicting => return "Conflicting",
-            CatalogEntry::Watched { is_dry_run_only: true, .. } if !rules.spec.dry_run => return "Unknown",
+            CatalogEntry::Pending | CatalogEntry::Missing => return KindState::Missing,
+            CatalogEntry::Ignored => return KindState::Ignored,
+            CatalogEntry::Unknown => return KindState::Unknown,
+            CatalogEntry::Conflicting => return KindState::Conflicting,
+            CatalogEntry::Watched { is_dry_run_only: true, .. } if !rules.spec.dry_run => return KindState::Unknown,
             CatalogEntry::Watched { custom: Some(used), .. } if lifecycle.is_some_and(|own| own != used) => {
-                return "Conflicting";
+                return KindState::Conflicting;
             }
             CatalogEntry::Watched { watched, .. } => watched.kind,
         };
         let is_seen = |view| self.views.get(kind).is_some_and(|views| views.values().any(|it| *it == view));
-        let problems = [(View::Forbidden, "Forbidden"), (View::Failing, "Failing"), (View::Absent, "Missing")];
-        problems.into_iter().find(|(view, _)| is_seen(*view)).map_or("Watched", |(_, state)| state)
+        let problems = [
+            (View::Forbidden, KindState::Forbidden),
+            (View::Failing, KindState::Failing),
+            (View::Absent, KindState::Missing),
+        ];
+        problems.into_iter().find(|(view, _)| is_seen(*view)).map_or(KindState::Watched, |(_, state)| state)
     }
 }
 

@@ -111,7 +111,9 @@ impl Engine {
         };
         let has_changed = !before.as_ref().is_some_and(|entry| is_same(&entry.policy));
         if has_changed {
-            before.iter().for_each(|entry| self.policy_changes.note(&entry.policy));
+            if let Some(entry) = &before {
+                self.policy_changes.note(&entry.policy);
+            }
             self.policy_changes.note(&policy);
         }
         let before = before.filter(|entry| entry.policy.revision.uid == policy.revision.uid);
