@@ -11,7 +11,7 @@ fn the_promises_hold_under_faults() -> Result<()> {
         let report = run(&format!("chaos-{seed}"), &Options { seed, faults: 40, only: None, without: None })?;
         assert_eq!((report.faults.values().sum::<usize>(), report.faults[outage]), (40, 1));
         for what in ["reservations", "pods of queued jobs", "clean-ups", "eviction tasks removed", "usage writes"] {
-            assert!(report.seen.contains_key(what), "seed {seed} gave no {what} to judge");
+            assert!(report.seen.contains_key(what), "seed {seed} gave no {what} to check");
         }
     }
     Ok(())

@@ -108,7 +108,7 @@ fn a_timeout_stops_no_job_whose_readiness_a_silent_watch_has_hidden() -> Result<
     proxy.silence(Silence::Watches);
     job.patch_status(json!({"startTime": objects::now(0), "active": 1, "ready": 1}))?;
     let workload = admin.handle(&admin.list(objects::KUEUE, "Workload", "blind")?[0]);
-    let decided = workload.wait("a verdict", |it| is_true(it, "PodsReady") || is_true(it, "Evicted"))?;
+    let decided = workload.wait("a decision", |it| is_true(it, "PodsReady") || is_true(it, "Evicted"))?;
     assert!(condition(&decided, "Evicted").is_null(), "{decided}");
     Ok(())
 }
@@ -208,7 +208,7 @@ fn after_a_restore_of_etcd_quota_follows_what_was_restored() -> Result<()> {
     cluster.restore(|| {})?;
 
     let second = submit("second")?;
-    let decided = second.wait("a verdict", |it| condition(it, "QuotaReserved").is_object())?;
+    let decided = second.wait("a decision", |it| condition(it, "QuotaReserved").is_object())?;
     let reason = condition(&decided, "QuotaReserved")["message"].as_str().context("it has no reason")?;
     assert!(reason.starts_with("Short of quota"), "{reason}");
     assert!(replica.metric("berth_watch_restarts_total", &[r#"reason="restored""#])? >= 1.0);

@@ -24,22 +24,22 @@ impl Counters {
         let counters = Self {
             removals: registry::counters(
                 "berth_eviction_removals_total",
-                "Tasks that berth removed, by cause.",
+                "Eviction tasks that berth removed, by cause.",
                 &["kind", "cause"],
             )?,
             unreplaced: registry::counters(
                 "berth_eviction_expired_without_replacement_total",
-                "Tasks that were removed for their age while nothing had replaced their copy.",
+                "Eviction tasks that were removed at their deadline although nothing had replaced their copy.",
                 &["kind"],
             )?,
             foreign: registry::counters(
                 "berth_eviction_foreign_removals_total",
-                "Tasks that someone else removed, such as Karmada's own controller.",
+                "Eviction tasks that someone else removed, such as Karmada's own controller.",
                 &["kind"],
             )?,
             durations: registry::histograms(
                 "berth_eviction_release_seconds",
-                "Time from a task's stamp to its removal.",
+                "Time from an eviction task's creationTimestamp to its removal.",
                 &["kind", "cause"],
                 vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0, 21_600.0, 86_400.0],
             )?,
@@ -94,8 +94,11 @@ impl HeldTaskGauges {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| GaugeVec::new(Opts::new(name, help), &["kind", "reason"]);
         let gauges = [
-            gauge("berth_eviction_held_tasks", "Tasks that are kept, by reason.")?,
-            gauge("berth_eviction_oldest_task_age_seconds", "Time since the stamp of the oldest of those.")?,
+            gauge("berth_eviction_held_tasks", "Eviction tasks that are kept, by reason.")?,
+            gauge(
+                "berth_eviction_oldest_task_age_seconds",
+                "Age of the oldest eviction task that is kept, by reason.",
+            )?,
         ];
         registry::register("gauge", Self { rows: Arc::default(), gauges })
     }

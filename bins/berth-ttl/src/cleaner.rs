@@ -66,12 +66,12 @@ impl Cleaner {
         self.metrics.skew.set(clock.skew.map_or(0, |skew| skew.as_secs()));
         if clock.is_trusted() {
             if self.recheck_clock_at.take().is_some() {
-                tracing::info!("the clocks agree again; deleting resumes");
+                tracing::info!("the local clock agrees with the API server's again; deletion resumes");
             }
             return clock;
         }
         if self.recheck_clock_at.is_none() {
-            tracing::warn!(skew = ?clock.skew, "this clock and the API server's disagree; nothing is deleted");
+            tracing::warn!(skew = ?clock.skew, "the local clock differs from the API server's; deletion is paused");
         }
         // Also recheck if the time is too far ahead, since the local clock may have been set back.
         if self.recheck_clock_at.is_none_or(|at| now >= at || at > after(now, CLOCK_RECHECK)) {

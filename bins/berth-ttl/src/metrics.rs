@@ -34,11 +34,11 @@ impl Metrics {
         Ok(Self {
             skew: registry::gauge(
                 "berth_ttl_clock_skew_seconds",
-                "How far the leader's clock is ahead of the API server's. Past 30 either way, nothing is deleted.",
+                "How far the leader's clock is ahead of the API server's. Beyond 30 s in either direction, nothing is deleted.",
             )?,
             deletions: registry::counters(
                 "berth_ttl_deletions_total",
-                "Objects that were deleted and have gone.",
+                "Objects that berth deleted, counted once they are gone.",
                 &["group", "kind", "outcome", "rule", "policy"],
             )?,
             lateness: registry::histograms(
@@ -48,10 +48,10 @@ impl Metrics {
                 exponential_buckets(0.1, 3.0, 13)?,
             )?,
             counts: [
-                count("waiting", "Finished objects whose time is not up.", &[])?,
-                count("due", "Objects that wait only for their turn to be deleted.", &[])?,
-                count("deleting", "Objects that have been told to go, and have not yet.", &[])?,
-                count("held", "Objects that are kept for a reason.", &["reason"])?,
+                count("waiting", "Finished objects that are not due for deletion yet.", &[])?,
+                count("due", "Objects that are due, and wait only for their turn to be deleted.", &[])?,
+                count("deleting", "Objects whose deletion has started but not ended.", &[])?,
+                count("held", "Objects whose deletion is held, by reason.", &["reason"])?,
                 count("dry_run", "Objects that a dry run would delete now.", &["policy"])?,
             ],
             published: BTreeSet::new(),

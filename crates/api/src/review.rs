@@ -31,9 +31,9 @@ impl TryFrom<Box<RawValue>> for Reviewed {
         let text = object.get();
         let maps = text.matches('{').count() + text.matches(r"\u").count();
         match maps * WEIGHT_OF_A_MAP + text.matches([',', '[']).count() {
-            _ if !text.contains(r#""kind""#) => Err("an object has no kind".into()),
+            _ if !text.contains(r#""kind""#) => Err("an object in the review has no kind".into()),
             ..=MAX_VALUES => Ok(Self(object)),
-            _ => Err(format!("an object has more than {MAX_VALUES} values")),
+            _ => Err(format!("an object in the review has more than {MAX_VALUES} values")),
         }
     }
 }

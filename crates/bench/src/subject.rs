@@ -77,7 +77,7 @@ impl Subject {
             .arg("--kubeconfig")
             .arg(cluster.kubeconfig())
             .args(flags.split_whitespace());
-        cluster.spawn("contender", command).map(Some)
+        cluster.spawn("subject", command).map(Some)
     }
 }
 

@@ -20,7 +20,10 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
         character == ',' && depth == 0
     };
     let terms = text.split(is_separator).filter(|_| !text.trim().is_empty());
-    let read = |term: &str| requirement(term.trim()).ok_or_else(|| format!("{:?} is no test of a label", term.trim()));
+    let read = |term: &str| {
+        requirement(term.trim())
+            .ok_or_else(|| format!("{:?} is not a label requirement such as app=a or tier in (b,c)", term.trim()))
+    };
     Ok(LabelSelector { match_expressions: terms.map(read).collect::<Result<_, _>>()?, ..LabelSelector::default() })
 }
 

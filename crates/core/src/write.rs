@@ -92,6 +92,6 @@ impl Event {
     }
 
     pub fn undecodable(about: ObjectReference, error: &str) -> Self {
-        Self::warning(about, "Undecodable", format!("Left alone, because it cannot be read: {error}"))
+        Self::warning(about, "Undecodable", format!("berth ignores this object, because it cannot be read: {error}"))
     }
 }

@@ -96,14 +96,14 @@ impl<'a> Assessment<'a> {
     /// Each task's cluster, with a reason and a message for its decision, for `kubectl berth why`.
     pub fn describe_tasks(&self) -> Vec<(&'a str, &'static str, String)> {
         let describe = |task: &EvictionTask, decision| {
-            let due = |why| format!("The task for cluster {} is due to go: {why}", task.from_cluster);
+            let due = |why| format!("The task for cluster {} is due to be removed: {why}", task.from_cluster);
             match decision {
                 TaskDecision::Keep(wait) => (self.reason(wait), self.why_kept(task, wait)),
                 TaskDecision::Stamp => {
-                    ("NotAssessed", format!("The task for cluster {} has not been stamped yet", task.from_cluster))
+                    ("NotAssessed", format!("The task for cluster {} has not been assessed yet", task.from_cluster))
                 }
-                TaskDecision::Release(ReleaseCause::Replaced) => ("Replaced", due("its replacement serves")),
-                TaskDecision::Release(ReleaseCause::Confirmed) => ("Confirmed", due("a person has confirmed")),
+                TaskDecision::Release(ReleaseCause::Replaced) => ("Replaced", due("its replacement is serving")),
+                TaskDecision::Release(ReleaseCause::Confirmed) => ("Confirmed", due("its suppressDeletion is false")),
                 TaskDecision::Release(ReleaseCause::Expired) => ("Expired", self.expiry_message(task)),
             }
         };
@@ -120,17 +120,17 @@ impl<'a> Assessment<'a> {
             KeepReason::Replacement { deadline } => format!("{problem}. The deadline is {deadline:.0}"),
             KeepReason::Scheduler { until } => {
                 format!(
-                    "{problem}, and might pick that cluster again. Its deadline has passed; it waits until {until:.0}"
+                    "{problem}, and might pick that cluster again without the task. Its deadline has passed; it waits until {until:.0}"
                 )
             }
             KeepReason::Hold { until } => format!("{problem}. Its deadline has passed; it is held until {until:.0}"),
             KeepReason::OnlyCopy => format!(
-                "{problem}. Its deadline has passed, but no other copy serves. It stays until one does, or a person sets \
+                "{problem}. Its deadline has passed, but no other copy is serving. It stays until one is, or a person sets \
                  its suppressDeletion to false"
             ),
             KeepReason::Confirmation => "a person must confirm, by setting its suppressDeletion to false".into(),
             KeepReason::InvalidTimestamp => {
-                format!("{problem}. It cannot expire, since its creationTimestamp is no usable time")
+                format!("{problem}. It cannot expire, since its creationTimestamp is not a valid time")
             }
         };
         format!("The task for cluster {} is kept: {why}", task.from_cluster)
@@ -149,7 +149,7 @@ impl<'a> Assessment<'a> {
             }
         };
         let bad_hold = self.evictions.bad_hold.iter().map(|text| {
-            let message = format!("{HOLD_ANNOTATION} is {text:?}, and must be true, false or a duration such as 2h or 3d. It counts as true");
+            let message = format!("{HOLD_ANNOTATION} is {text:?}, and must be true, false or a duration such as 2h or 3d. It is treated as true");
             Event::warning(about.clone(), "InvalidHold", message)
         });
         self.waits().map(explain).chain(bad_hold).collect()

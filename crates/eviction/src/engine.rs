@@ -218,7 +218,11 @@ impl Engine {
             Err(error) => vec![Event::undecodable(about.clone(), error)],
         };
         events.extend(entry.failure.as_ref().map(|failure| {
-            Event::warning(about, PATCH_FAILING, format!("Its tasks cannot be updated: {}", failure.server_message))
+            Event::warning(
+                about,
+                PATCH_FAILING,
+                format!("The binding's eviction tasks cannot be updated: {}", failure.server_message),
+            )
         }));
         let before = entry.event_hashes.replace(events.iter().map(|event| self.hasher.hash_one(event)).collect());
         events.retain(|event| !before.iter().flatten().any(|hash| *hash == self.hasher.hash_one(event)));

@@ -88,7 +88,7 @@ impl std::fmt::Display for ReplacementProblem {
         const MAX_NAMED: usize = 5;
         let lagging = match self {
             Self::Unscheduled => return write!(formatter, "the scheduler has not acknowledged the binding"),
-            Self::Unschedulable(reason) => return write!(formatter, "the scheduler has found no place ({reason})"),
+            Self::Unschedulable(reason) => return write!(formatter, "the scheduler has found no cluster ({reason})"),
             Self::NoTarget => return write!(formatter, "there is no target cluster"),
             Self::Targets(lagging) => lagging,
         };
@@ -102,7 +102,8 @@ impl std::fmt::Display for ReplacementProblem {
                 format!("cluster {cluster} lacks {} of {assigned} replicas", assigned.saturating_sub(*available))
             }
         });
-        let rest = (lagging.len() > MAX_NAMED).then(|| format!("{} more fall short", lagging.len() - MAX_NAMED));
+        let rest =
+            (lagging.len() > MAX_NAMED).then(|| format!("{} more clusters are not ready", lagging.len() - MAX_NAMED));
         write!(formatter, "{}", named.chain(rest).collect::<Vec<_>>().join(", "))
     }
 }

@@ -129,7 +129,9 @@ impl Client {
                 Ok(_) => {}
                 Err(WatchEnd::AsAsked) => *open = None,
                 Err(WatchEnd::Cut) => *progress = WatchState::Unlisted { pause: RELIST_PAUSE },
-                Err(WatchEnd::Silent) => return Err(ApiError::NoAnswer("the connection has gone silent".into())),
+                Err(WatchEnd::Silent) => {
+                    return Err(ApiError::NoAnswer("the API server has stopped answering on this connection".into()));
+                }
                 Err(WatchEnd::Lost(error)) => return Err(error),
             }
         }

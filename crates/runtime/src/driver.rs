@@ -116,7 +116,7 @@ pub(crate) async fn drive<C: Controller>(
     tokio::time::timeout(WIND_UP, driver.wind_up()).await.unwrap_or(Ok(()))?;
     driver.tasks.abort_all();
     if !driver.finish_writes().await? {
-        tracing::warn!("writes are still under way, so the lease is left to expire");
+        tracing::warn!("writes are still in flight, so the lease is left to expire");
     } else if let Some(election) = election {
         election.release().await;
     }
@@ -172,7 +172,7 @@ impl<C: Controller> Driver<C> {
                 () = leadership.changed(leading) => {}
                 () = self.restored.notified() => self.start_over(),
                 () = sleep_until(wake_at) => {}
-                Some(ended) = self.tasks.join_next() => bail!("a watch or the webhook ended: {ended:?}"),
+                Some(ended) = self.tasks.join_next() => bail!("a watch or the webhook ended unexpectedly: {ended:?}"),
             }
             for _ in 0..INBOX {
                 let Ok(signal) = self.inbox.try_recv() else { break };
@@ -201,7 +201,7 @@ impl<C: Controller> Driver<C> {
                     self.start_over();
                 }
             }
-            Signal::Broken(why) => bail!("a watch ended: {why}"),
+            Signal::Broken(why) => bail!("a watch ended unexpectedly: {why}"),
         }
         Ok(())
     }
@@ -209,7 +209,7 @@ impl<C: Controller> Driver<C> {
     /// Ends the term and lists everything again after a restore of etcd. No cached state can be trusted then, just as
     /// when another replica has led.
     fn start_over(&mut self) {
-        tracing::warn!("resourceVersions have gone back, as after a restore of etcd; listing everything again");
+        tracing::warn!("resourceVersions have gone backwards, as after a restore of etcd; listing everything again");
         if self.writer.take().is_some() && !self.standing_down {
             self.controller.end_term();
         }

@@ -22,13 +22,17 @@ impl Metrics {
     }
 
     pub(crate) fn register(program: &str) -> prometheus::Result<Self> {
-        let build = registry::gauges("berth_build_info", "Always 1.", &["controller", "version"])?;
+        let build = registry::gauges(
+            "berth_build_info",
+            "Always 1. The labels give the controller and its version.",
+            &["controller", "version"],
+        )?;
         build.with_label_values(&[program, env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
             leader: registry::gauge("berth_leader", "1 while this replica leads, else 0.")?,
             standing_down: registry::gauge(
                 "berth_standing_down",
-                "1 while another system's leader does this controller's job, else 0.",
+                "1 while this controller stands down because another system, such as Kueue, holds its own Lease, else 0.",
             )?,
             decisions: registry::counters(
                 "berth_decisions_total",
@@ -42,7 +46,7 @@ impl Metrics {
             )?,
             queue_depth: registry::gauges(
                 "berth_write_queue_depth",
-                "Writes that are waiting or under way, by priority.",
+                "Writes that are waiting or in flight, by priority.",
                 &["priority"],
             )?,
             watch_restarts: registry::counters(

@@ -136,7 +136,7 @@ pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) 
     tokio::select! {
         biased;
         answer = within(timeout, transport, pool.generation, answer) => answer,
-        () = given_up => Err(ApiError::NoAnswer("no answer, and another connection has gone silent too".into())),
+        () = given_up => Err(ApiError::NoAnswer("no answer, and another connection to the API server has stopped answering too".into())),
     }
 }
 

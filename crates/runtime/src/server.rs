@@ -41,8 +41,10 @@ impl Readiness {
     }
 
     fn not_ready_reason(&self) -> Option<&'static str> {
-        let awaited =
-            [(&self.is_certified, "the webhook has no certificate yet\n"), (&self.has_listed, "still listing\n")];
+        let awaited = [
+            (&self.is_certified, "the webhook has no certificate yet\n"),
+            (&self.has_listed, "the first lists have not ended yet\n"),
+        ];
         awaited.into_iter().find(|(has_come, _)| !has_come.load(Ordering::Relaxed)).map(|(_, why)| why)
     }
 }

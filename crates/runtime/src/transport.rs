@@ -80,7 +80,7 @@ impl Transport {
             state.pool.generation = PoolGeneration { number: state.pool.generation.number + 1, signalled_at };
             match (self.make_client)() {
                 Ok(client) => state.pool.client = client,
-                Err(error) => tracing::warn!(error = one_line(error.as_ref()), "cannot connect anew"),
+                Err(error) => tracing::warn!(error = one_line(error.as_ref()), "cannot reconnect to the API server"),
             }
         }
         state.pool.clone()

@@ -77,17 +77,22 @@ impl Hold {
         use Severity::{Normal, Warning};
         let past = |why: &str| format!("Kept past its TTL: {why}");
         match self {
-            Self::PolicyUnreadable => (Warning, past("a CleanupPolicy cannot be read, and might be the one that wins")),
-            Self::NotListed => (Normal, past("not all that the decision rests on has been listed")),
-            Self::PoliciesSettling => {
-                (Normal, past("the policies have only just changed or been read, and may change again"))
+            Self::PolicyUnreadable => {
+                (Warning, past("a CleanupPolicy cannot be read, and might be the one that applies to it"))
             }
+            Self::NotListed => {
+                (Normal, past("berth-ttl has no current list of its kind, the policies or the namespaces"))
+            }
+            Self::PoliciesSettling => (
+                Normal,
+                past("a CleanupPolicy has just changed or been loaded, and berth-ttl waits for further changes"),
+            ),
             Self::Propagated(manager) => {
-                (Normal, past(&format!("{manager} would make this copy again. It goes when its original is deleted")))
+                (Normal, past(&format!("{manager} would recreate this copy. Delete its original instead")))
             }
             Self::AwaitingLedger => (Normal, past("the ledger has not booked its usage yet")),
             Self::Undecodable(error) => (Warning, format!("Kept, because it cannot be read: {error}")),
-            Self::UnrecognizedState => (Warning, "Kept: berth does not know the state that it reports".into()),
+            Self::UnrecognizedState => (Warning, "Kept: its status reports a state that berth does not know".into()),
             Self::Untimed(why) => (Warning, format!("Kept: {why}")),
             Self::InvalidAnnotation(value) => {
                 let forms = "never, or a duration such as 90m, 1h30m, 7d or 2w";
@@ -96,22 +101,25 @@ impl Hold {
             Self::NegativeField(field) => (Warning, format!("Kept: the TTL in {field} is negative")),
             Self::Controlled(owner) => (Normal, past(&format!("{owner} controls it and might run it again"))),
             Self::WorkerCopy => (Normal, past("the MultiKueue manager deletes this copy once it has its status")),
-            Self::AwaitingArchive => (Normal, past("Argo has not archived it yet")),
+            Self::AwaitingArchive => (Normal, past("Argo Workflows has not archived it yet")),
             Self::PodsRemain => (Normal, past("some of its pods have not stopped")),
             Self::Suspended => (Normal, past("its TTL does not apply while runPolicy.suspend is true")),
             Self::GitOps(tool) => {
                 let ways = format!("set includeGitOpsManaged in the policy, or annotate it with {TTL_ANNOTATION}");
                 (Normal, format!("Kept: {tool} tracks it and might run it again. To have it deleted, {ways}"))
             }
-            Self::FinishedInFuture(ahead) => {
-                (Warning, format!("Its finish time is {} s ahead, and the TTL counts from then", ahead.as_secs()))
-            }
+            Self::FinishedInFuture(ahead) => (
+                Warning,
+                format!("Its finish time is {} s in the future, and its TTL counts from then", ahead.as_secs()),
+            ),
             Self::ClockSkew(Some(skew)) => {
                 let (seconds, most) = (skew.abs().as_secs(), MAX_SKEW.as_secs());
-                let why = format!("berth-ttl's clock is {seconds} s from the API server's, and the limit is {most} s");
+                let why = format!("berth-ttl's clock is {seconds} s off the API server's, and the limit is {most} s");
                 (Warning, past(&why))
             }
-            Self::ClockSkew(None) => (Warning, past("the API server's answers carry no date")),
+            Self::ClockSkew(None) => {
+                (Warning, past("the API server sends no Date header, so berth-ttl cannot check its clock"))
+            }
             Self::Stuck(finalizers) => {
                 (Warning, format!("Its deletion waits for {finalizers}. berth does not remove finalizers"))
             }

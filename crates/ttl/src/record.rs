@@ -191,9 +191,9 @@ fn hold_when_due(kind: Kind, reader: &Reader, object: &Document, ttl: &Ttl) -> R
 /// A description of what an object's deletion waits for.
 fn awaited(metadata: &Metadata) -> String {
     let names = metadata.finalizers.iter().map(|finalizer| match finalizer.as_str() {
-        "foregroundDeletion" => "its dependents to go".to_owned(),
+        "foregroundDeletion" => "its dependents to be deleted".to_owned(),
         name => format!("the finalizer {name}"),
     });
     let all = names.collect::<Vec<_>>().join(" and ");
-    if all.is_empty() { "its node".into() } else { all }
+    if all.is_empty() { "its node to stop it".into() } else { all }
 }

@@ -73,14 +73,14 @@ fn a_mass_failover_drains_under_a_competing_writer_and_loses_nothing() -> Result
         let drained = (1..=10).try_for_each(|share| {
             replica.wait_metric("berth_eviction_removals_total", &[], (share * BINDINGS / 10) as f64)
         });
-        competitor.join().map_err(|_| anyhow!("the rival panicked"))??;
+        competitor.join().map_err(|_| anyhow!("the competing writer panicked"))??;
         drained?;
         wait_until("every stamp", || {
             Ok(all(admin)?.iter().flat_map(tasks).all(|task| task["creationTimestamp"].is_string()))
         })?;
         assert!(
             replica.metric("berth_api_requests_total", &[r#"code="409""#, r#"verb="patch""#])? > 0.0,
-            "the rival never got in the way"
+            "the competing writer never got in the way"
         );
         assert_eq!(replica.metric("berth_eviction_removals_total", &[])?, BINDINGS as f64);
         assert_eq!(replica.metric("berth_eviction_foreign_removals_total", &[])?, 0.0);

@@ -88,10 +88,10 @@ fn a_restart_writes_nothing_new() -> Result<()> {
     waiting.wait_event("AwaitingScheduler")?;
     first.process.terminate()?;
     let second = scope.start("berth-eviction", &[])?;
-    second.wait_request("the verdict to be looked up", |request| request.resource == "events")?;
+    second.wait_request("the decision to be looked up", |request| request.resource == "events")?;
     await_pass(&scope, "marker")?;
-    second.wait_request("the marker's verdict", |request| request.verb == "create" && request.resource == "events")?;
-    assert_eq!(second.writes()?.len(), 2, "the marker's stamp and verdict");
+    second.wait_request("the marker's decision", |request| request.verb == "create" && request.resource == "events")?;
+    assert_eq!(second.writes()?.len(), 2, "the marker's stamp and decision");
     Ok(())
 }
 

@@ -46,7 +46,7 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
         ("get jbos", "\"jbos\" is not a kind"),
         ("get rayjobs", "does not have rayjobs.ray.io"),
         ("get job/none", "there is no job named \"none\" in namespace default"),
-        ("get -l a=(", "no test of a label"),
+        ("get -l a=(", "not a label requirement"),
         ("tree job/a", "there is no Job default/a"),
         ("why job/a", "no Event about it"),
         ("why job/a,b", "expected a name"),

@@ -160,7 +160,7 @@ fn a_dry_run_writes_nothing_and_background_propagation_is_a_flag() -> Result<()>
     let (scope, elsewhere) = (Scope::new("ttl-flags")?, Scope::new("ttl-elsewhere")?);
     let (due, unwatched) = (scope.finished_job_set("due", 0, 5)?, elsewhere.finished_job_set("due", 0, 5)?);
     let mut dry = scope.start("berth-ttl", &["--dry-run"])?;
-    wait_until("the dry run's verdict", || Ok(dry.process.log()?.contains("would delete")))?;
+    wait_until("the dry run's decision", || Ok(dry.process.log()?.contains("would delete")))?;
     dry.process.terminate()?;
     assert!(dry.requests()?.iter().all(|request| !request.is_write() && request.resource != "leases"));
     assert!(is_intact(&due)?);

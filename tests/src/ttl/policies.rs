@@ -68,7 +68,7 @@ fn a_policy_is_dry_run_then_applied_to_what_finished_long_before() -> Result<()>
     let mut replica = start(&release, &[])?;
     main.wait("a status", |it| condition(it, "Ready")["reason"] == "DryRun" && it["status"]["matched"] == 0)?;
     admin.handle(&objects::namespace(TEAM)).patch(metadata("labels", "clean", "yes"))?;
-    main.wait("the rehearsal", |it| it["status"]["due"] == 3 && it["status"]["matched"] == 7)?;
+    main.wait("the dry run", |it| it["status"]["due"] == 3 && it["status"]["matched"] == 7)?;
     assert_eq!(replica.process.log()?.matches("would delete").count(), 3);
     assert_eq!(replica.metric("berth_ttl_dry_run_objects", &[r#"policy="main""#])?, 3.0);
     assert!(replica.writes()?.iter().all(|write| write.verb != "delete"));

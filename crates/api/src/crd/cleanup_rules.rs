@@ -37,7 +37,11 @@ pub(super) fn policy(schema: &mut Schema) {
         );
         let all_are_timed =
             format!("has(self.finishedAt) || !has(self.{outcome}) || self.{outcome}.all(it, !has(it.field))");
-        schema.require(LIFECYCLE, &all_are_timed, "a field has no time of its own, so finishedAt is needed");
+        schema.require(
+            LIFECYCLE,
+            &all_are_timed,
+            "finishedAt is needed when an entry tests a field, which gives no finish time",
+        );
     }
     schema.require(LIFECYCLE, "has(self.succeeded) || has(self.failed)", "needs succeeded or failed");
 }

@@ -32,13 +32,13 @@ pub(super) fn measure(run: &ScenarioRun, mut process: Process) -> Result<Sample>
     let emptied = mib_at_rest(run, &process)?;
 
     drop(process);
-    let fresh = mib_at_rest(run, &run.start()?.process.context("the floor has no memory")?)?;
+    let fresh = mib_at_rest(run, &run.start()?.process.context("the plain client has no process to measure")?)?;
     Ok(vec![("MiB at rest", at_rest), ("MiB listed again", listed), ("MiB emptied", emptied), ("MiB anew", fresh)])
 }
 
 fn mib_at_rest(run: &ScenarioRun, process: &Process) -> Result<f64> {
     run.await_rest()?;
-    wait_for("it to be idle", || {
+    wait_for("the controller to be idle", || {
         let before = process.cost()?;
         std::thread::sleep(IDLE);
         let after = process.cost()?;

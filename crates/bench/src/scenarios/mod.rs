@@ -134,7 +134,7 @@ impl ScenarioRun<'_> {
             Scenario::Failover => others::failover(self),
             Scenario::ManyGangs => others::gangs(self, self.scaled(2000), 1),
             Scenario::OneGang => others::gangs(self, 1, self.scaled(2000)),
-            Scenario::Engine => anyhow::bail!("it needs no cluster"),
+            Scenario::Engine => anyhow::bail!("the engine scenario needs no cluster"),
         }
     }
 
@@ -203,7 +203,7 @@ impl ScenarioRun<'_> {
                 return Ok(());
             }
         }
-        anyhow::bail!("it does not stop writing")
+        anyhow::bail!("the controller does not stop writing")
     }
 }
 

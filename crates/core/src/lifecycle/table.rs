@@ -61,7 +61,12 @@ impl Table {
                 (None, Some(path)) if !matcher.values.is_empty() => {
                     Test::Field { path, values: matcher.values.clone() }
                 }
-                _ => return Err("a sign must have either a condition, or a field and its values".to_owned()),
+                _ => {
+                    return Err(
+                        "each entry of succeeded and failed must have either a condition, or a field and its values"
+                            .to_owned(),
+                    );
+                }
             };
             Ok((vec![test], State::Finished(outcome)))
         };

@@ -42,7 +42,7 @@ impl CompetingLease {
             let (holder, until) = observer.holder(now)?;
             let message = format!(
                 "{program} stands down while {system}'s leader {holder} holds the Lease {key}: \
-                 two controllers would hand out the same quota. Stop {system} for berth to take over.",
+                 otherwise two controllers would hand out the same quota. Stop {system} for berth to take over.",
                 system = self.system
             );
             Some((Event::warning(reference.clone(), "StandingDown", message), until))

@@ -103,7 +103,7 @@ impl Election {
     ) -> (Self, Leadership) {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        tracing::info!(lease = %key, identity, "standing for election");
+        tracing::info!(lease = %key, identity, "joining the leader election");
         let (terms, receiver) = watch::channel(None);
         let mut candidate = Candidate {
             transport,
@@ -165,7 +165,7 @@ impl Candidate {
         let next = Instant::now() + self.timing.retry_period;
         match self.take_or_renew().await {
             Ok(()) => {}
-            Err(error) if error.is(StatusCode::CONFLICT) => tracing::debug!("another writer reached the lease first"),
+            Err(error) if error.is(StatusCode::CONFLICT) => tracing::debug!("another replica updated the lease first"),
             Err(error) => tracing::warn!(lease = %self.key, %error, "cannot take or renew the lease"),
         }
         self.observer.holder(Instant::now()).map_or(next, |(_, expiry)| expiry.min(next))

@@ -99,7 +99,7 @@ pub(crate) async fn look_up(
                 }
                 Err(error) if error.is(StatusCode::NOT_FOUND) => {}
                 Err(error) => {
-                    tracing::warn!(%api_version, %error, "cannot discover the kinds of a version");
+                    tracing::warn!(%api_version, %error, "cannot discover the kinds of an API version");
                     let before = known.groups.get(&name).into_iter().flatten();
                     resources.extend(before.filter(|resource| resource.api_version == api_version).cloned());
                 }

@@ -50,11 +50,14 @@ impl From<VersionRegressed> for Failure {
 
 impl Failure {
     pub(super) fn silent() -> Self {
-        Self { reason: Reason::Silent, message: "the connection has gone silent".into() }
+        Self { reason: Reason::Silent, message: "the API server has stopped answering on this connection".into() }
     }
 
     fn restored() -> Self {
-        Self { reason: Reason::Restored, message: "resourceVersions have gone back".into() }
+        Self {
+            reason: Reason::Restored,
+            message: "resourceVersions have gone backwards, as after a restore of etcd".into(),
+        }
     }
 }
 
@@ -81,7 +84,9 @@ impl Failures {
         metrics.watch_restarts.with_label_values(&[kind, label]).inc();
         match failure.reason {
             same if recent.is_some_and(|(reason, _)| reason == same) => tracing::debug!(kind, error, "cannot watch"),
-            Reason::Absent => tracing::info!(kind, api = source.kind.api_version, "not served; waiting for its CRD"),
+            Reason::Absent => {
+                tracing::info!(kind, api = source.kind.api_version, "the kind is not served; waiting for its CRD")
+            }
             Reason::Expired => tracing::info!(kind, "the watch has expired; listing again"),
             _ => tracing::warn!(kind, error, "cannot watch; trying again"),
         }

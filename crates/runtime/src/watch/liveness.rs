@@ -114,7 +114,10 @@ impl LivenessRegistry {
             let is_known = states.wait_for(|state| state.confirms(decided_at).is_some());
             drop(tokio::time::timeout_at(deadline, is_known).await);
             if states.borrow().confirms(decided_at) != Some(true) {
-                return Err(ApiError::NotSent(format!("the view of {} may have been behind", liveness.kind.plural)));
+                return Err(ApiError::NotSent(format!(
+                    "the watch of {} may have missed a change",
+                    liveness.kind.plural
+                )));
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ impl PageParser {
                 (self.state, rest) = (ParserState::AmongFields, &rest[1..]);
                 PagePart::Other
             }
-            (ParserState::Start, _) => return Err("it is no list".into()),
+            (ParserState::Start, _) => return Err("it is not a list".into()),
             (_, b',') => {
                 rest = &rest[1..];
                 PagePart::Other
@@ -72,7 +72,7 @@ impl PageParser {
     }
 }
 
-const CUT_SHORT: &str = "it ends too soon";
+const CUT_SHORT: &str = "it is incomplete";
 
 fn peek(rest: &mut &[u8]) -> Result<u8, String> {
     *rest = rest.trim_ascii_start();

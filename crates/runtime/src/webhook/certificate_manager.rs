@@ -119,7 +119,7 @@ impl CertificateManager {
                     let is_race = error.downcast_ref().is_some_and(|it: &ApiError| it.outcome() == Outcome::Superseded);
                     let error = one_line(error.as_ref());
                     if !is_race && std::mem::replace(&mut last_error, error.clone()) != error {
-                        tracing::warn!(error, "cannot keep the webhook's certificate");
+                        tracing::warn!(error, "cannot update the webhook's certificate or caBundle");
                     }
                     RETRY_INTERVAL
                 });
@@ -162,7 +162,7 @@ impl CertificateManager {
             }
             CertificateSource::Own { key, secret } => {
                 let secret =
-                    secret.as_ref().with_context(|| format!("the Secret {key} does not exist, or is forbidden"))?;
+                    secret.as_ref().with_context(|| format!("the Secret {key} does not exist, or may not be read"))?;
                 let (credentials, sleep) =
                     self.own_credentials(secret, own.iter().map(|(host, _)| host.clone()).collect()).await?;
                 (credentials, UnknownAuthorities::Dropped, sleep)
@@ -198,8 +198,9 @@ impl CertificateManager {
             (self.client.write(SECRET, secret.metadata.revision(), Change::Merge(patch)).await)
                 .context("cannot store a certificate in its Secret")?;
         }
-        let credentials = (keyring.credentials(now))
-            .with_context(|| format!("no webhook configuration named {} says for which host it is", self.name))?;
+        let credentials = (keyring.credentials(now)).with_context(|| {
+            format!("cannot make a certificate: no webhook configuration named {} gives the webhook's host", self.name)
+        })?;
         let seconds = keyring.next_change(now).and_then(|time| u64::try_from(time - now).ok());
         Ok((credentials, seconds.map_or(LONGEST_SLEEP, Duration::from_secs).min(LONGEST_SLEEP)))
     }

@@ -51,8 +51,8 @@ impl ResolvesServerCert for CertificateResolver {
 impl Credentials {
     pub(super) fn from_pem(chain: &str, key: &str, authorities: String) -> anyhow::Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
-        ensure!(!chain.is_empty(), "there is no certificate in PEM");
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("there is no private key in PEM")?;
+        ensure!(!chain.is_empty(), "found no PEM certificate");
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("found no PEM private key")?;
         Ok(Self { key: CertifiedKey::from_der(chain, key, &provider())?.into(), authorities })
     }
 

@@ -300,7 +300,7 @@ impl<'a> OverAdmissionTrap<'a> {
     fn submit(&self, workload: &Value, is_too_late: impl Fn() -> Result<bool>) -> Result<()> {
         let has_decision = |it: Value| condition(&it, "QuotaReserved").is_object();
         retry("a Workload to be stored", || self.admin.apply("duel", workload))?;
-        wait_until("a Workload to be judged", || {
+        wait_until("a decision on a Workload", || {
             Ok(self.admin.handle(workload).get().is_ok_and(has_decision) || is_too_late()?)
         })
     }

@@ -60,15 +60,15 @@ impl Engine {
         let decision = (general.into_iter().find(|hold| state == CleanupState::Held(hold.reason())))
             .map_or_else(|| self.decide(entry, evaluation, now), |hold| Decision::Hold(hold, None));
         let (reason, message, at) = match decision {
-            Decision::Keep => ("Kept", format!("Kept, as {source} sets it no limit"), None),
+            Decision::Keep => ("Kept", format!("Kept: {source} sets no TTL or history limit for it"), None),
             Decision::Wait { until: Some(time) } => {
                 ("AwaitingTTL", format!("Kept until {time:.0}, by {source}"), Some(time))
             }
             Decision::Wait { until: None } => {
-                ("WithinHistoryLimit", format!("Kept until newer ones fill the history limit of {source}"), None)
+                ("WithinHistoryLimit", format!("Kept until newer objects fill the history limit of {source}"), None)
             }
             Decision::Delete { rule: Rule::HistoryLimit, .. } => {
-                ("OverHistoryLimit", format!("Due: newer ones fill the history limit of {source}"), None)
+                ("OverHistoryLimit", format!("Due: newer objects fill the history limit of {source}"), None)
             }
             Decision::Delete { due_at, .. } => ("Due", format!("Due since {due_at:.0}, by {source}"), Some(due_at)),
             Decision::Deleting { .. } => ("Deleting", "It is being deleted".into(), None),

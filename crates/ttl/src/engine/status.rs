@@ -158,8 +158,9 @@ impl Engine {
             let entry = self.catalog.get(&(Name::from(*group), Name::from(*kind)));
             lifecycle.is_some() && matches!(entry, Some(CatalogEntry::Watched { custom: None, .. }))
         });
-        let overruled =
-            overruled.map(|(group, kind, _)| format!("berth knows {}, so its lifecycle is unused", name(group, kind)));
+        let overruled = overruled.map(|(group, kind, _)| {
+            format!("berth has built-in rules for {}, so this policy's lifecycle for it is ignored", name(group, kind))
+        });
         unusual.chain(overruled).collect::<Vec<_>>().join("; ")
     }
 

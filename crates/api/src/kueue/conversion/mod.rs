@@ -86,7 +86,10 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
         return Ok(object);
     }
     if topology::weight(&object) > MAX_VALUES {
-        return Err(format!("its topologyAssignment comes to more than {MAX_VALUES} values; use {}", from.name()));
+        return Err(format!(
+            "its topologyAssignment expands to more than {MAX_VALUES} values, so it cannot be converted; read it as {}",
+            from.name()
+        ));
     }
     let annotations = |key: &str| ["metadata", "annotations", key].map(str::to_owned).to_vec();
     let kept = put(&mut object, &annotations(&to.annotation()), Value::Null);

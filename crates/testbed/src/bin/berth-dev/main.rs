@@ -41,7 +41,7 @@ fn main() -> Result<()> {
         Command::Up => with_controllers("up", |cluster, _replicas| stay_up(cluster)),
         Command::Chaos(options) => {
             let report = chaos::run(&format!("chaos-{}", options.seed), &options)?;
-            for (title, counts) in [("Faults", report.faults), ("Judged", report.seen)] {
+            for (title, counts) in [("Faults", report.faults), ("Checked", report.seen)] {
                 println!("\n{title}");
                 counts.iter().for_each(|(what, count)| println!("{count:>8}  {what}"));
             }

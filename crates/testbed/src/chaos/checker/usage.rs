@@ -147,7 +147,8 @@ impl UsageChecker {
             };
             let (held, booked) = (self.held(team, i64::MAX), booked(&records));
             findings.add("CPU-seconds held", usize::try_from(held).unwrap_or(0));
-            findings.add("CPU-seconds by which the books differ", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
+            findings
+                .add("CPU-seconds by which the ledger differs", usize::try_from(held.abs_diff(booked)).unwrap_or(0));
             findings.require((held - booked).abs() <= leeway, || {
                 let line = |span: &UsageSpan| {
                     format!("\n{}: {} CPUs from {} to {:?}", span.workload, span.cpus, span.from, span.to)
