@@ -83,10 +83,10 @@ impl Api {
     /// Lists a kind from the API server in one request, so use it only for kinds with few objects.
     pub async fn list<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
-        struct List<T> {
+        struct ListItems<T> {
             items: Vec<T>,
         }
-        Ok(decode::<List<T>>(&self.send(&Call::get(kind.collection_path(""))).await?)?.items)
+        Ok(decode::<ListItems<T>>(&self.send(&Call::get(kind.collection_path(""))).await?)?.items)
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {

@@ -65,6 +65,10 @@ fn make_structural(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("title");
     schema.remove("nullable");
+    // The line breaks of a doc comment would show in the middle of sentences in `kubectl explain`.
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
     if let Some(Value::Array(variants)) = schema.get_mut("enum") {
         variants.retain(|variant| !variant.is_null());
     }

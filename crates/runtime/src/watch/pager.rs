@@ -134,10 +134,10 @@ pub(super) async fn current_version(
     timeout: Duration,
 ) -> Result<String, ApiError> {
     #[derive(serde::Deserialize)]
-    struct List {
+    struct ListHeader {
         metadata: ListMetadata,
     }
     // Drop the label selector, or the server would scan until one object matched.
     let request = Call::get(Source { label_selector: None, ..source.clone() }.path(&[("limit", "1")]));
-    Ok(decode::<List>(&call(transport, &request, timeout).await?)?.metadata.resource_version)
+    Ok(decode::<ListHeader>(&call(transport, &request, timeout).await?)?.metadata.resource_version)
 }

@@ -40,7 +40,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Caps the hours for which a queue may hold a resource.
+        description: A limit on the resource-hours that a queue may use in a period.
         properties:
           apiVersion:
             type: string
@@ -53,10 +53,10 @@ spec:
               clusterQueue:
                 type: string
               flavor:
-                description: If left out, all flavors together.
+                description: The flavor that is limited. If left out, all flavors count together.
                 type: string
               hours:
-                description: "Units of the resource times hours: 100 is one GPU for 100 hours, and 64Gi is 64Gi of memory for one."
+                description: "The limit, in units of the resource multiplied by hours: 100 is one GPU for 100 hours, and 64Gi is 64Gi of memory for one hour."
                 pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                 x-kubernetes-int-or-string: true
               localQueue:
@@ -71,8 +71,8 @@ spec:
                 type: object
               period:
                 description: >-
-                  Day, Week (from Monday) and Month are in UTC. Total is all that the ledger
-                  holds.
+                  The period after which the budget renews. Day, Week (from Monday) and Month are
+                  in UTC. Total covers all usage in the ledger.
                 enum:
                 - Day
                 - Week
@@ -80,10 +80,10 @@ spec:
                 - Total
                 type: string
               resource:
-                description: Such as nvidia.com/gpu.
+                description: The resource that is limited, such as nvidia.com/gpu.
                 type: string
               whenExhausted:
-                description: Warn, Hold or HoldAndDrain. If left out, Hold.
+                description: "What happens once the budget is used up: Warn, Hold or HoldAndDrain. If left out, Hold."
                 enum:
                 - Warn
                 - Hold
@@ -103,7 +103,9 @@ spec:
             properties:
               committedHours:
                 default: "0"
-                description: What running Workloads may still use of their maximum execution times.
+                description: >-
+                  The resource-hours that running Workloads may still use before they reach their
+                  maximum execution times.
                 pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
                 type: string
               conditions:
@@ -143,13 +145,13 @@ spec:
                 type: string
               runsOutAt:
                 description: >-
-                  When nothing will be left if what runs now goes on. Unset if that is not in
-                  this period.
+                  When the budget will be used up if the present usage continues. Unset if that
+                  is not in this period.
                 format: date-time
                 type: string
               usedHours:
                 default: "0"
-                description: In the present period.
+                description: The resource-hours used in the present period.
                 pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
                 type: string
             type: object

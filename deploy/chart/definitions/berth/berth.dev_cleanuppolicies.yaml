@@ -44,7 +44,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Says when finished batch work is deleted.
+        description: A policy that says when finished batch work is deleted.
         properties:
           apiVersion:
             type: string
@@ -55,7 +55,9 @@ spec:
           spec:
             properties:
               afterFailed:
-                description: The same for what has failed.
+                description: >-
+                  How long to keep an object after it has failed, such as 90m, 7d or 2w. If left
+                  out, there is no time limit.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -63,25 +65,29 @@ spec:
                   rule: self.matches('^(0|([0-9]+[dw]|([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|ms|s|m|h))+)$')
               afterSucceeded:
                 description: >-
-                  How long to keep what has succeeded, such as 90m, 7d or 2w. If left out, it is
-                  kept.
+                  How long to keep an object after it has succeeded, such as 90m, 7d or 2w. If
+                  left out, there is no time limit.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 90m, 1h30m, 7d or 2w; leave it out to keep for ever
                   rule: self.matches('^(0|([0-9]+[dw]|([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|ms|s|m|h))+)$')
               dryRun:
-                description: Only reports what it would delete.
+                description: Whether to only report what would be deleted.
                 type: boolean
               historyLimit:
-                description: The most finished objects to keep in each namespace, of each kind.
+                description: >-
+                  The most finished objects to keep, for each namespace and kind. The oldest are
+                  deleted first.
                 properties:
                   failed:
                     format: int32
                     minimum: 0
                     type: integer
                   groupBy:
-                    description: Label keys. Each combination of their values is counted apart.
+                    description: >-
+                      Label keys to group by. The limit applies separately to each combination of
+                      their values.
                     items:
                       maxLength: 317
                       pattern: >-
@@ -99,16 +105,18 @@ spec:
                   rule: has(self.succeeded) || has(self.failed)
               includeGitOpsManaged:
                 description: >-
-                  Also deletes what a GitOps tool such as Argo CD or Flux tracks, which it may
-                  then run again.
+                  Whether to also delete objects that a GitOps tool such as Argo CD or Flux
+                  tracks. The tool may then run them again.
                 type: boolean
               kinds:
-                description: If left out, every kind that berth knows but Pod.
+                description: >-
+                  The kinds that the policy covers. If left out, every kind that berth knows
+                  except Pod.
                 items:
                   properties:
                     group:
                       default: ""
-                      description: Empty for Pod.
+                      description: The kind's API group, which is empty for Pod.
                       maxLength: 253
                       pattern: ^[-a-z0-9.]*$
                       type: string
@@ -117,29 +125,29 @@ spec:
                       pattern: ^[A-Z][A-Za-z0-9]*$
                       type: string
                     lifecycle:
-                      description: How to read a kind that berth does not know.
+                      description: How to tell that an object has finished, for a kind that berth does not know.
                       properties:
                         failed:
-                          description: Any of these means failure, which outranks success.
+                          description: The signs of failure. Any one of them is enough, and failure outranks success.
                           items:
-                            description: Either a condition or a field.
+                            description: A test of either a condition or a field.
                             properties:
                               condition:
-                                description: A type in .status.conditions.
+                                description: The type of a condition in .status.conditions.
                                 type: string
                               field:
-                                description: A path such as .status.phase.
+                                description: The path of a field, such as .status.phase.
                                 maxLength: 253
                                 pattern: ^[.](spec|status)([.][-A-Za-z0-9_]+)+$
                                 type: string
                               status:
-                                description: The status that it must have. If left out, True.
+                                description: The status that the condition must have. If left out, True.
                                 enum:
                                 - "True"
                                 - "False"
                                 type: string
                               values:
-                                description: The field must have one of these.
+                                description: The values of the field that match.
                                 items:
                                   type: string
                                 maxItems: 16
@@ -152,32 +160,32 @@ spec:
                           type: array
                         finishedAt:
                           description: >-
-                            The field with the finish time, such as .status.endTime. If left out, the
-                            condition's lastTransitionTime.
+                            The path of the field with the finish time, such as .status.endTime. If left
+                            out, the matching condition's lastTransitionTime.
                           maxLength: 253
                           pattern: ^[.](spec|status)([.][-A-Za-z0-9_]+)+$
                           type: string
                         succeeded:
-                          description: Any of these means success.
+                          description: The signs of success. Any one of them is enough.
                           items:
-                            description: Either a condition or a field.
+                            description: A test of either a condition or a field.
                             properties:
                               condition:
-                                description: A type in .status.conditions.
+                                description: The type of a condition in .status.conditions.
                                 type: string
                               field:
-                                description: A path such as .status.phase.
+                                description: The path of a field, such as .status.phase.
                                 maxLength: 253
                                 pattern: ^[.](spec|status)([.][-A-Za-z0-9_]+)+$
                                 type: string
                               status:
-                                description: The status that it must have. If left out, True.
+                                description: The status that the condition must have. If left out, True.
                                 enum:
                                 - "True"
                                 - "False"
                                 type: string
                               values:
-                                description: The field must have one of these.
+                                description: The values of the field that match.
                                 items:
                                   type: string
                                 maxItems: 16
@@ -193,11 +201,11 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a field has no time of its own, so finishedAt is needed
+                      - message: finishedAt is needed when an entry tests a field, which gives no finish time
                         rule: >-
                           has(self.finishedAt) || !has(self.succeeded) || self.succeeded.all(it,
                           !has(it.field))
-                      - message: a field has no time of its own, so finishedAt is needed
+                      - message: finishedAt is needed when an entry tests a field, which gives no finish time
                         rule: has(self.finishedAt) || !has(self.failed) || self.failed.all(it, !has(it.field))
                       - message: needs succeeded or failed
                         rule: has(self.succeeded) || has(self.failed)
@@ -213,12 +221,12 @@ spec:
                 x-kubernetes-list-type: map
               namespaceSelector:
                 description: >-
-                  If left out, every namespace but kube-system. An empty selector selects that
-                  too.
+                  The namespaces that the policy covers. If left out, all except kube-system. An
+                  empty selector includes kube-system.
                 properties:
                   matchExpressions:
                     items:
-                      description: One test of a label or node selector.
+                      description: One requirement of a label selector or node selector.
                       properties:
                         key:
                           maxLength: 317
@@ -257,16 +265,16 @@ spec:
                 x-kubernetes-map-type: atomic
               priority:
                 description: >-
-                  Of the policies that select an object, the highest wins; in a tie, the one that
-                  keeps it longest.
+                  The policy's rank. Of the policies that select an object, the highest priority
+                  wins, and in a tie the one that keeps the object longest.
                 format: int32
                 type: integer
               selector:
-                description: Selects objects by their labels.
+                description: The labels that an object must have. If left out, every object is selected.
                 properties:
                   matchExpressions:
                     items:
-                      description: One test of a label or node selector.
+                      description: One requirement of a label selector or node selector.
                       properties:
                         key:
                           maxLength: 317
@@ -338,17 +346,19 @@ spec:
                 format: int64
                 type: integer
               deleting:
-                description: The ones that have been told to go, and have not yet.
+                description: The number of matched objects whose deletion has started but not ended.
                 format: int32
                 minimum: 0
                 type: integer
               due:
-                description: The ones that are about to be deleted. In a dry run, the ones that would be.
+                description: >-
+                  The number of matched objects that are about to be deleted or, in a dry run,
+                  would be.
                 format: int32
                 minimum: 0
                 type: integer
               held:
-                description: The ones that are kept for one of the reasons in holds.
+                description: The number of matched objects that are kept for one of the reasons in holds.
                 format: int32
                 minimum: 0
                 type: integer
@@ -374,7 +384,7 @@ spec:
                     kind:
                       type: string
                     state:
-                      description: Watched, Missing, Forbidden, Failing, Ignored, Unknown or Conflicting.
+                      description: "Whether berth can watch the kind: Watched, Missing, Forbidden, Failing, Ignored, Unknown or Conflicting."
                       type: string
                   required:
                   - group
@@ -383,12 +393,12 @@ spec:
                   type: object
                 type: array
               matched:
-                description: Finished objects for which this policy wins.
+                description: The number of finished objects to which this policy applies.
                 format: int32
                 minimum: 0
                 type: integer
               waiting:
-                description: Of those, the ones whose time is not up.
+                description: The number of matched objects that are not due yet.
                 format: int32
                 minimum: 0
                 type: integer

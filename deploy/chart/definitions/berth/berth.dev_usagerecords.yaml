@@ -34,7 +34,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What the Workloads of one LocalQueue have held in one ClusterQueue.
+        description: >-
+          The quota that the Workloads of one LocalQueue have held in one ClusterQueue,
+          over time.
         properties:
           apiVersion:
             type: string
@@ -45,19 +47,19 @@ spec:
           spec:
             properties:
               archivedThrough:
-                description: >-
-                  The bookedThrough of this record's archive, by which the loss of that is
-                  noticed.
+                description: The bookedThrough of this record's archive, so that a lost archive is noticed.
                 format: date-time
                 type: string
               bookedThrough:
-                description: The totals hold everything up to this time, and nothing after it.
+                description: >-
+                  The time through which usage is booked. The totals include everything up to it,
+                  and nothing after it.
                 format: date-time
                 type: string
               clusterQueue:
                 type: string
               estimated:
-                description: Times for which the totals may be wrong.
+                description: The intervals for which the totals are estimates.
                 items:
                   properties:
                     from:
@@ -72,15 +74,17 @@ spec:
                   type: object
                 type: array
               holders:
-                description: A checksum of the reservations that were held at that time.
+                description: A checksum of the reservations that were held at bookedThrough.
                 type: string
               idle:
-                description: "In the record named ledger: no quota is held, and all that was is booked."
+                description: >-
+                  Whether no quota is held and all past usage is booked. It is set only in the
+                  record named ledger.
                 type: boolean
               incompleteSince:
                 description: >-
-                  Workloads may have got quota since this time that could be gone before they are
-                  booked.
+                  The time from which usage may be incomplete, because Workloads that reserved
+                  quota since then could be deleted before they are booked.
                 format: date-time
                 type: string
               localQueue:
@@ -98,13 +102,13 @@ spec:
                       type: string
                     preemptedSeconds:
                       default: "0"
-                      description: The part of that which went to runs that were then preempted.
+                      description: The part of seconds that went to runs that were later preempted.
                       pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
                       type: string
                     resource:
                       type: string
                     seconds:
-                      description: Units of the resource, times the seconds for which they were reserved.
+                      description: Units of the resource, multiplied by the seconds for which they were reserved.
                       pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
                       type: string
                   required:

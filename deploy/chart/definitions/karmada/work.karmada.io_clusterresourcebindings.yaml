@@ -23,7 +23,7 @@ spec:
     name: v1alpha2
     schema:
       openAPIV3Schema:
-        description: Says which member clusters run a resource.
+        description: A binding of a resource to the member clusters that run it.
         properties:
           apiVersion:
             type: string
@@ -34,13 +34,15 @@ spec:
           spec:
             properties:
               clusters:
-                description: Where the resource should run.
+                description: The clusters on which the resource should run.
                 items:
                   properties:
                     name:
                       type: string
                     replicas:
-                      description: 0 for a kind whose replicas are not divided.
+                      description: >-
+                        The replicas assigned to this cluster. It is 0 for a kind whose replicas are
+                        not divided.
                       format: int32
                       type: integer
                   required:
@@ -49,21 +51,25 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               gracefulEvictionTasks:
-                description: Clusters that keep their old copy until their task is removed.
+                description: >-
+                  The clusters that the resource is being evicted from. Each keeps its old copy
+                  until its task is removed.
                 items:
                   properties:
                     creationTimestamp:
-                      description: When the task was first assessed. Producers leave it out.
+                      description: >-
+                        When the task was first assessed, which starts its grace period. Whoever adds a
+                        task leaves this out.
                       format: date-time
                       type: string
                     fromCluster:
                       type: string
                     gracePeriodSeconds:
-                      description: Replaces the controller's timeout for this task.
+                      description: The grace period of this task, instead of the controller's default.
                       format: int32
                       type: integer
                     suppressDeletion:
-                      description: True keeps the old copy until a person sets this to false.
+                      description: If true, the old copy is kept until a person sets this to false.
                       type: boolean
                   required:
                   - fromCluster
@@ -71,7 +77,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               resource:
-                description: Points at an object of any kind.
+                description: A reference to an object of any kind.
                 properties:
                   apiVersion:
                     type: string

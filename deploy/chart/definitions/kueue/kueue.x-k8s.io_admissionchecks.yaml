@@ -27,8 +27,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A test by an outside controller that a Workload must pass between reserving
-          quota and starting.
+          A check by an outside controller that a Workload must pass after it reserves
+          quota and before it starts.
         properties:
           apiVersion:
             type: string
@@ -50,7 +50,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               retryDelayMinutes:
-                description: Has no effect. It is kept for manifests of v1beta1.
+                description: >-
+                  A field of v1beta1 that has no effect. It is kept so that such manifests still
+                  apply.
                 format: int64
                 type: integer
             required:
@@ -59,7 +61,7 @@ spec:
           status:
             properties:
               conditions:
-                description: The check's controller sets Active.
+                description: The check's conditions. Its controller sets the condition Active.
                 items:
                   properties:
                     lastTransitionTime:
@@ -103,8 +105,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A test by an outside controller that a Workload must pass between reserving
-          quota and starting.
+          A check by an outside controller that a Workload must pass after it reserves
+          quota and before it starts.
         properties:
           apiVersion:
             type: string
@@ -126,7 +128,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               retryDelayMinutes:
-                description: Has no effect. It is kept for manifests of v1beta1.
+                description: >-
+                  A field of v1beta1 that has no effect. It is kept so that such manifests still
+                  apply.
                 format: int64
                 type: integer
             required:
@@ -135,7 +139,7 @@ spec:
           status:
             properties:
               conditions:
-                description: The check's controller sets Active.
+                description: The check's conditions. Its controller sets the condition Active.
                 items:
                   properties:
                     lastTransitionTime:

@@ -63,7 +63,7 @@ spec:
                         name:
                           type: string
                         onFlavors:
-                          description: Applies only to Workloads that were given one of these flavors; to all if empty.
+                          description: The flavors whose Workloads need this check. If empty, all Workloads do.
                           items:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -86,7 +86,9 @@ spec:
               admissionScope:
                 properties:
                   admissionMode:
-                    description: berth refuses UsageBasedAdmissionFairSharing.
+                    description: >-
+                      The mode of admission fair sharing. berth does not support
+                      UsageBasedAdmissionFairSharing, and refuses it.
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -100,15 +102,15 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               concurrentAdmissionPolicy:
-                description: Asks for concurrent admission, which berth refuses.
+                description: The policy for concurrent admission, which berth does not support and refuses.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               fairSharing:
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -122,8 +124,8 @@ spec:
                   whenCanBorrow: MayStopSearch
                   whenCanPreempt: TryNextFlavor
                 description: >-
-                  Whether to settle for a flavor that needs borrowing or preemption, or to look
-                  at the next.
+                  Whether to accept a flavor that needs borrowing or preemption, or to try the
+                  next flavor.
                 properties:
                   preference:
                     enum:
@@ -151,7 +153,7 @@ spec:
                 properties:
                   matchExpressions:
                     items:
-                      description: One test of a label or node selector.
+                      description: One requirement of a label selector or node selector.
                       properties:
                         key:
                           maxLength: 317
@@ -194,15 +196,17 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: Whom a Workload that does not fit may evict.
+                description: Which Workloads a pending Workload may preempt when it does not fit.
                 properties:
                   borrowWithinCohort:
                     default:
                       policy: Never
-                    description: Whether a Workload that itself needs to borrow may evict from other queues.
+                    description: >-
+                      Whether a Workload that itself needs to borrow may preempt Workloads of other
+                      queues.
                     properties:
                       maxPriorityThreshold:
-                        description: The highest priority that may be evicted this way.
+                        description: The highest priority that may be preempted in this way.
                         format: int32
                         type: integer
                       policy:
@@ -235,8 +239,8 @@ spec:
               queueingStrategy:
                 default: BestEffortFIFO
                 description: >-
-                  Under StrictFIFO a Workload that does not fit blocks those behind it; under
-                  BestEffortFIFO they may pass.
+                  The order of admission. Under StrictFIFO a Workload that does not fit blocks
+                  those behind it, and under BestEffortFIFO they may pass it.
                 enum:
                 - StrictFIFO
                 - BestEffortFIFO
@@ -255,7 +259,7 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: Tried in this order.
+                      description: The flavors of this group, in the order in which they are tried.
                       items:
                         properties:
                           name:
@@ -266,13 +270,17 @@ spec:
                             items:
                               properties:
                                 borrowingLimit:
-                                  description: The most that may be borrowed; no limit if left out.
+                                  description: >-
+                                    The most that may be borrowed beyond the nominal quota. If left out, there is
+                                    no limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
-                                  description: The most that others may borrow; no limit if left out.
+                                  description: >-
+                                    The most of the nominal quota that others may borrow. If left out, there is no
+                                    limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -283,7 +291,7 @@ spec:
                                     ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 nominalQuota:
-                                  description: What is owned here.
+                                  description: The quota that this queue or cohort owns.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -339,7 +347,9 @@ spec:
                   rule: self.map(group, size(group.coveredResources)).sum() <= 256
               stopPolicy:
                 default: None
-                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                description: >-
+                  Whether the queue is stopped. Hold stops admission, and HoldAndDrain also
+                  evicts admitted Workloads.
                 enum:
                 - None
                 - Hold
@@ -391,7 +401,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:
@@ -399,7 +409,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               flavorsReservation:
-                description: What all Workloads that hold quota are charged.
+                description: The usage of all Workloads that have reserved quota.
                 items:
                   properties:
                     name:
@@ -408,7 +418,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -432,7 +442,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The part of that which admitted Workloads are charged.
+                description: The usage of the admitted Workloads, which is part of flavorsReservation.
                 items:
                   properties:
                     name:
@@ -441,7 +451,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -522,7 +532,7 @@ spec:
                         name:
                           type: string
                         onFlavors:
-                          description: Applies only to Workloads that were given one of these flavors; to all if empty.
+                          description: The flavors whose Workloads need this check. If empty, all Workloads do.
                           items:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -545,7 +555,9 @@ spec:
               admissionScope:
                 properties:
                   admissionMode:
-                    description: berth refuses UsageBasedAdmissionFairSharing.
+                    description: >-
+                      The mode of admission fair sharing. berth does not support
+                      UsageBasedAdmissionFairSharing, and refuses it.
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -562,8 +574,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -577,8 +589,8 @@ spec:
                   whenCanBorrow: MayStopSearch
                   whenCanPreempt: TryNextFlavor
                 description: >-
-                  Whether to settle for a flavor that needs borrowing or preemption, or to look
-                  at the next.
+                  Whether to accept a flavor that needs borrowing or preemption, or to try the
+                  next flavor.
                 properties:
                   preference:
                     enum:
@@ -608,7 +620,7 @@ spec:
                 properties:
                   matchExpressions:
                     items:
-                      description: One test of a label or node selector.
+                      description: One requirement of a label selector or node selector.
                       properties:
                         key:
                           maxLength: 317
@@ -651,15 +663,17 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: Whom a Workload that does not fit may evict.
+                description: Which Workloads a pending Workload may preempt when it does not fit.
                 properties:
                   borrowWithinCohort:
                     default:
                       policy: Never
-                    description: Whether a Workload that itself needs to borrow may evict from other queues.
+                    description: >-
+                      Whether a Workload that itself needs to borrow may preempt Workloads of other
+                      queues.
                     properties:
                       maxPriorityThreshold:
-                        description: The highest priority that may be evicted this way.
+                        description: The highest priority that may be preempted in this way.
                         format: int32
                         type: integer
                       policy:
@@ -692,8 +706,8 @@ spec:
               queueingStrategy:
                 default: BestEffortFIFO
                 description: >-
-                  Under StrictFIFO a Workload that does not fit blocks those behind it; under
-                  BestEffortFIFO they may pass.
+                  The order of admission. Under StrictFIFO a Workload that does not fit blocks
+                  those behind it, and under BestEffortFIFO they may pass it.
                 enum:
                 - StrictFIFO
                 - BestEffortFIFO
@@ -712,7 +726,7 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: Tried in this order.
+                      description: The flavors of this group, in the order in which they are tried.
                       items:
                         properties:
                           name:
@@ -723,13 +737,17 @@ spec:
                             items:
                               properties:
                                 borrowingLimit:
-                                  description: The most that may be borrowed; no limit if left out.
+                                  description: >-
+                                    The most that may be borrowed beyond the nominal quota. If left out, there is
+                                    no limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
-                                  description: The most that others may borrow; no limit if left out.
+                                  description: >-
+                                    The most of the nominal quota that others may borrow. If left out, there is no
+                                    limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -740,7 +758,7 @@ spec:
                                     ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 nominalQuota:
-                                  description: What is owned here.
+                                  description: The quota that this queue or cohort owns.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -796,7 +814,9 @@ spec:
                   rule: self.map(group, size(group.coveredResources)).sum() <= 256
               stopPolicy:
                 default: None
-                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                description: >-
+                  Whether the queue is stopped. Hold stops admission, and HoldAndDrain also
+                  evicts admitted Workloads.
                 enum:
                 - None
                 - Hold
@@ -850,7 +870,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:
@@ -858,7 +878,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               flavorsReservation:
-                description: What all Workloads that hold quota are charged.
+                description: The usage of all Workloads that have reserved quota.
                 items:
                   properties:
                     name:
@@ -867,7 +887,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -891,7 +911,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The part of that which admitted Workloads are charged.
+                description: The usage of the admitted Workloads, which is part of flavorsReservation.
                 items:
                   properties:
                     name:
@@ -900,7 +920,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:

@@ -37,8 +37,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A group of ClusterQueues and Cohorts that lend to each other. Naming a cohort
-          is enough to make it exist.
+          A group of ClusterQueues and Cohorts that lend quota to each other. A cohort
+          exists as soon as a queue names it, even without this object.
         properties:
           apiVersion:
             type: string
@@ -52,8 +52,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -81,7 +81,7 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: Tried in this order.
+                      description: The flavors of this group, in the order in which they are tried.
                       items:
                         properties:
                           name:
@@ -92,13 +92,17 @@ spec:
                             items:
                               properties:
                                 borrowingLimit:
-                                  description: The most that may be borrowed; no limit if left out.
+                                  description: >-
+                                    The most that may be borrowed beyond the nominal quota. If left out, there is
+                                    no limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
-                                  description: The most that others may borrow; no limit if left out.
+                                  description: >-
+                                    The most of the nominal quota that others may borrow. If left out, there is no
+                                    limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -109,7 +113,7 @@ spec:
                                     ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 nominalQuota:
-                                  description: What is owned here.
+                                  description: The quota that this queue or cohort owns.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -166,7 +170,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:
@@ -190,8 +194,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A group of ClusterQueues and Cohorts that lend to each other. Naming a cohort
-          is enough to make it exist.
+          A group of ClusterQueues and Cohorts that lend quota to each other. A cohort
+          exists as soon as a queue names it, even without this object.
         properties:
           apiVersion:
             type: string
@@ -205,8 +209,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -234,7 +238,7 @@ spec:
                       minItems: 1
                       type: array
                     flavors:
-                      description: Tried in this order.
+                      description: The flavors of this group, in the order in which they are tried.
                       items:
                         properties:
                           name:
@@ -245,13 +249,17 @@ spec:
                             items:
                               properties:
                                 borrowingLimit:
-                                  description: The most that may be borrowed; no limit if left out.
+                                  description: >-
+                                    The most that may be borrowed beyond the nominal quota. If left out, there is
+                                    no limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                                   x-kubernetes-int-or-string: true
                                 lendingLimit:
-                                  description: The most that others may borrow; no limit if left out.
+                                  description: >-
+                                    The most of the nominal quota that others may borrow. If left out, there is no
+                                    limit.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -262,7 +270,7 @@ spec:
                                     ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 nominalQuota:
-                                  description: What is owned here.
+                                  description: The quota that this queue or cohort owns.
                                   maxLength: 32
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -319,7 +327,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:

@@ -47,7 +47,7 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: A namespace's way into a ClusterQueue.
+        description: A queue in a namespace, through which Workloads are submitted to a ClusterQueue.
         properties:
           apiVersion:
             type: string
@@ -62,12 +62,14 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               fairSharing:
-                description: Belongs to admission fair sharing, which berth refuses.
+                description: >-
+                  The settings for admission fair sharing, which berth does not support and
+                  refuses.
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -78,7 +80,9 @@ spec:
                 type: object
               stopPolicy:
                 default: None
-                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                description: >-
+                  Whether the queue is stopped. Hold stops admission, and HoldAndDrain also
+                  evicts admitted Workloads.
                 enum:
                 - None
                 - Hold
@@ -125,7 +129,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:
@@ -133,7 +137,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               flavorsReservation:
-                description: What all Workloads that hold quota are charged.
+                description: The usage of all Workloads that have reserved quota.
                 items:
                   properties:
                     name:
@@ -142,7 +146,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -166,7 +170,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               flavorsUsage:
-                description: The part of that which admitted Workloads are charged.
+                description: The usage of the admitted Workloads, which is part of flavorsReservation.
                 items:
                   properties:
                     name:
@@ -175,7 +179,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -231,7 +235,7 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: A namespace's way into a ClusterQueue.
+        description: A queue in a namespace, through which Workloads are submitted to a ClusterQueue.
         properties:
           apiVersion:
             type: string
@@ -246,12 +250,14 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               fairSharing:
-                description: Belongs to admission fair sharing, which berth refuses.
+                description: >-
+                  The settings for admission fair sharing, which berth does not support and
+                  refuses.
                 properties:
                   weight:
                     description: >-
-                      A higher weight earns a larger part of what the cohort has to spare; 1 if left
-                      out.
+                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
+                      spare quota. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -262,7 +268,9 @@ spec:
                 type: object
               stopPolicy:
                 default: None
-                description: Hold stops admission; HoldAndDrain also evicts what is admitted.
+                description: >-
+                  Whether the queue is stopped. Hold stops admission, and HoldAndDrain also
+                  evicts admitted Workloads.
                 enum:
                 - None
                 - Hold
@@ -309,7 +317,7 @@ spec:
               fairSharing:
                 properties:
                   weightedShare:
-                    description: Thousandths of the most-borrowed resource, divided by the weight.
+                    description: "The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths, divided by the weight."
                     format: int64
                     type: integer
                 required:
@@ -317,7 +325,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               flavorUsage:
-                description: The part of that which admitted Workloads are charged.
+                description: The usage of the admitted Workloads, which is part of flavorsReservation.
                 items:
                   properties:
                     name:
@@ -326,7 +334,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:
@@ -355,7 +363,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               flavorsReservation:
-                description: What all Workloads that hold quota are charged.
+                description: The usage of all Workloads that have reserved quota.
                 items:
                   properties:
                     name:
@@ -364,7 +372,7 @@ spec:
                       items:
                         properties:
                           borrowed:
-                            description: The part above the nominal quota. LocalQueues leave it out.
+                            description: The part of the total that is above the nominal quota. LocalQueues leave it out.
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           name:

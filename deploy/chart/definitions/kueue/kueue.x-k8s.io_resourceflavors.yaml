@@ -122,7 +122,9 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: Asks for topology-aware scheduling, which berth refuses.
+                description: >-
+                  The Topology for topology-aware scheduling, which berth does not support and
+                  refuses.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -235,7 +237,9 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: Asks for topology-aware scheduling, which berth refuses.
+                description: >-
+                  The Topology for topology-aware scheduling, which berth does not support and
+                  refuses.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string

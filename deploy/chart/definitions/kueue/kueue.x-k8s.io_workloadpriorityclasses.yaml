@@ -26,7 +26,9 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: A named priority for queueing and preemption, apart from the pods' own priority.
+        description: >-
+          A named priority for queueing and preemption, independent of the pods' own
+          priority.
         properties:
           apiVersion:
             type: string
@@ -37,7 +39,7 @@ spec:
           metadata:
             type: object
           value:
-            description: Higher goes first.
+            description: The priority. Workloads with a higher value are admitted first.
             format: int32
             type: integer
         required:
@@ -56,7 +58,9 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: A named priority for queueing and preemption, apart from the pods' own priority.
+        description: >-
+          A named priority for queueing and preemption, independent of the pods' own
+          priority.
         properties:
           apiVersion:
             type: string
@@ -67,7 +71,7 @@ spec:
           metadata:
             type: object
           value:
-            description: Higher goes first.
+            description: The priority. Workloads with a higher value are admitted first.
             format: int32
             type: integer
         required:

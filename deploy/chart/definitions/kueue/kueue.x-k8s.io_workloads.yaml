@@ -58,10 +58,14 @@ spec:
             properties:
               active:
                 default: true
-                description: False evicts the Workload and keeps it out of the queue.
+                description: >-
+                  Whether the Workload may be admitted. False evicts it and keeps it out of the
+                  queue.
                 type: boolean
               maximumExecutionTimeSeconds:
-                description: The Workload is deactivated once it has been admitted for this long in total.
+                description: >-
+                  The total time for which the Workload may be admitted. After that it is
+                  deactivated.
                 format: int32
                 minimum: 1
                 type: integer
@@ -74,7 +78,7 @@ spec:
                       minimum: 0
                       type: integer
                     minCount:
-                      description: Allows admission with as few as this many pods when not all fit.
+                      description: The fewest pods with which the pod set may be admitted when not all of them fit.
                       format: int32
                       minimum: 1
                       type: integer
@@ -85,8 +89,8 @@ spec:
                       type: string
                     template:
                       description: >-
-                        A pod template, whole and unparsed, so that a bad one does not hide the rest of
-                        its object.
+                        A pod template, kept whole and unparsed, so that an invalid one does not make
+                        the rest of its object unreadable.
                       properties:
                         spec:
                           properties:
@@ -181,7 +185,9 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: berth refuses requests for topology-aware scheduling.
+                      description: >-
+                        A request for topology-aware scheduling, which berth does not support and
+                        refuses.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -200,13 +206,13 @@ spec:
                 - message: at most one pod set may have a minCount
                   rule: size(self.filter(podSet, has(podSet.minCount))) <= 1
               preemptionGates:
-                description: berth refuses these.
+                description: Preemption gates, which berth does not support and refuses.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               priority:
-                description: Higher goes first.
+                description: The priority. Workloads with a higher value are admitted first.
                 format: int32
                 type: integer
               priorityClassRef:
@@ -234,7 +240,7 @@ spec:
                 - message: that group has no such kind
                   rule: (self.group == 'scheduling.k8s.io') == (self.kind == 'PriorityClass')
               queueName:
-                description: A LocalQueue in the same namespace.
+                description: The name of a LocalQueue in the same namespace.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -247,7 +253,7 @@ spec:
           status:
             properties:
               accumulatedPastExecutionTimeSeconds:
-                description: Time spent admitted before the present admission.
+                description: The time for which the Workload was admitted before its present admission.
                 format: int32
                 type: integer
               admission:
@@ -281,7 +287,7 @@ spec:
                             minimum: 0
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
-                          description: For all admitted pods together.
+                          description: The usage of all admitted pods of the pod set together.
                           maxProperties: 256
                           type: object
                       type: object
@@ -310,7 +316,7 @@ spec:
                     name:
                       type: string
                     podSetUpdates:
-                      description: Additions to the pods, made when they start.
+                      description: Changes to make to the pod templates when the job starts.
                       items:
                         properties:
                           annotations:
@@ -374,7 +380,7 @@ spec:
                       maxItems: 18
                       type: array
                     requeueAfterSeconds:
-                      description: "With Retry: how long to stay out of the queue."
+                      description: How long the Workload stays out of the queue, if the state is Retry.
                       format: int32
                       minimum: 0
                       type: integer
@@ -470,7 +476,7 @@ spec:
                     type: string
                 type: object
               resourceRequests:
-                description: What the Workload asks for, while it holds no quota.
+                description: The resources that the Workload requests, shown while it holds no quota.
                 items:
                   properties:
                     name:
@@ -568,10 +574,14 @@ spec:
             properties:
               active:
                 default: true
-                description: False evicts the Workload and keeps it out of the queue.
+                description: >-
+                  Whether the Workload may be admitted. False evicts it and keeps it out of the
+                  queue.
                 type: boolean
               maximumExecutionTimeSeconds:
-                description: The Workload is deactivated once it has been admitted for this long in total.
+                description: >-
+                  The total time for which the Workload may be admitted. After that it is
+                  deactivated.
                 format: int32
                 minimum: 1
                 type: integer
@@ -584,7 +594,7 @@ spec:
                       minimum: 0
                       type: integer
                     minCount:
-                      description: Allows admission with as few as this many pods when not all fit.
+                      description: The fewest pods with which the pod set may be admitted when not all of them fit.
                       format: int32
                       minimum: 1
                       type: integer
@@ -595,8 +605,8 @@ spec:
                       type: string
                     template:
                       description: >-
-                        A pod template, whole and unparsed, so that a bad one does not hide the rest of
-                        its object.
+                        A pod template, kept whole and unparsed, so that an invalid one does not make
+                        the rest of its object unreadable.
                       properties:
                         spec:
                           properties:
@@ -691,7 +701,9 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: berth refuses requests for topology-aware scheduling.
+                      description: >-
+                        A request for topology-aware scheduling, which berth does not support and
+                        refuses.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -710,7 +722,7 @@ spec:
                 - message: at most one pod set may have a minCount
                   rule: size(self.filter(podSet, has(podSet.minCount))) <= 1
               priority:
-                description: Higher goes first.
+                description: The priority. Workloads with a higher value are admitted first.
                 format: int32
                 type: integer
               priorityClassName:
@@ -724,7 +736,7 @@ spec:
                 - ""
                 type: string
               queueName:
-                description: A LocalQueue in the same namespace.
+                description: The name of a LocalQueue in the same namespace.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -737,7 +749,7 @@ spec:
           status:
             properties:
               accumulatedPastExexcutionTimeSeconds:
-                description: Time spent admitted before the present admission.
+                description: The time for which the Workload was admitted before its present admission.
                 format: int32
                 type: integer
               admission:
@@ -771,7 +783,7 @@ spec:
                             minimum: 0
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
-                          description: For all admitted pods together.
+                          description: The usage of all admitted pods of the pod set together.
                           maxProperties: 256
                           type: object
                       type: object
@@ -800,7 +812,7 @@ spec:
                     name:
                       type: string
                     podSetUpdates:
-                      description: Additions to the pods, made when they start.
+                      description: Changes to make to the pod templates when the job starts.
                       items:
                         properties:
                           annotations:
@@ -864,7 +876,7 @@ spec:
                       maxItems: 18
                       type: array
                     requeueAfterSeconds:
-                      description: "With Retry: how long to stay out of the queue."
+                      description: How long the Workload stays out of the queue, if the state is Retry.
                       format: int32
                       minimum: 0
                       type: integer
@@ -960,7 +972,7 @@ spec:
                     type: string
                 type: object
               resourceRequests:
-                description: What the Workload asks for, while it holds no quota.
+                description: The resources that the Workload requests, shown while it holds no quota.
                 items:
                   properties:
                     name:

@@ -36,7 +36,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Tasks of pods that run together under lifecycle policies.
+        description: A job whose tasks run their pods together, under lifecycle policies.
         properties:
           apiVersion:
             type: string
@@ -48,19 +48,19 @@ spec:
             properties:
               maxRetry:
                 default: 3
-                description: Counts runs, so 3 allows two restarts.
+                description: The most runs of the job, so 3 allows two restarts.
                 format: int32
                 minimum: 0
                 type: integer
               minAvailable:
                 description: >-
-                  The fewest pods with which it counts as running. If left out, the sum over its
-                  tasks.
+                  The fewest pods with which the job counts as running. If left out, the sum over
+                  its tasks.
                 format: int32
                 minimum: 0
                 type: integer
               minSuccess:
-                description: It is complete as soon as this many pods have succeeded.
+                description: The number of succeeded pods at which the job is complete.
                 format: int32
                 minimum: 1
                 type: integer
@@ -84,7 +84,7 @@ spec:
                   items:
                     type: string
                   type: array
-                description: Arguments, by plugin.
+                description: The plugins to use, each with its arguments.
                 type: object
               policies:
                 items:
@@ -101,7 +101,7 @@ spec:
                       format: int32
                       type: integer
                     timeout:
-                      description: How long the action is put off, such as 5m.
+                      description: How long the action is delayed, such as 5m.
                       type: string
                   type: object
                 type: array
@@ -110,11 +110,11 @@ spec:
               queue:
                 default: default
                 description: >-
-                  Volcano's Queue. Under quota, the label kueue.x-k8s.io/queue-name counts
-                  instead.
+                  The name of Volcano's Queue. Under berth's quota, the label
+                  kueue.x-k8s.io/queue-name counts instead.
                 type: string
               runningEstimate:
-                description: Not used by the controller.
+                description: An estimate of the running time, which the controller does not use.
                 type: string
               schedulerName:
                 type: string
@@ -124,7 +124,7 @@ spec:
                     dependsOn:
                       properties:
                         iteration:
-                          description: all, or any.
+                          description: Whether the task waits for all of the named tasks, or for any.
                           type: string
                         name:
                           items:
@@ -132,7 +132,7 @@ spec:
                           type: array
                       type: object
                     maxRetry:
-                      description: TaskFailed is raised at this many restarts of its containers.
+                      description: The number of container restarts at which the event TaskFailed is raised.
                       format: int32
                       minimum: 0
                       type: integer
@@ -187,7 +187,7 @@ spec:
                             format: int32
                             type: integer
                           timeout:
-                            description: How long the action is put off, such as 5m.
+                            description: How long the action is delayed, such as 5m.
                             type: string
                         type: object
                       type: array
@@ -197,8 +197,8 @@ spec:
                       type: integer
                     template:
                       description: >-
-                        A pod template, whole and unparsed, so that a bad one does not hide the rest of
-                        its object.
+                        A pod template, kept whole and unparsed, so that an invalid one does not make
+                        the rest of its object unreadable.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     topologyPolicy:
@@ -215,7 +215,7 @@ spec:
                     mountPath:
                       type: string
                     volumeClaim:
-                      description: The spec of a claim to make.
+                      description: The spec of a PersistentVolumeClaim to create.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     volumeClaimName:
@@ -226,14 +226,14 @@ spec:
           status:
             properties:
               conditions:
-                description: One for each phase that it has been in, the newest last.
+                description: The phases that the job has been in, the newest last.
                 items:
                   properties:
                     lastTransitionTime:
                       format: date-time
                       type: string
                     status:
-                      description: A phase.
+                      description: The phase that the job entered.
                       type: string
                   required:
                   - status
@@ -289,7 +289,7 @@ spec:
                         format: int32
                         minimum: 0
                         type: integer
-                      description: Pods, by phase.
+                      description: The number of the task's pods in each phase.
                       type: object
                   type: object
                 type: object
@@ -302,7 +302,7 @@ spec:
                 minimum: 0
                 type: integer
               version:
-                description: Rises whenever all of its pods are stopped.
+                description: The job's version, which rises whenever all of its pods are stopped.
                 format: int32
                 minimum: 0
                 type: integer

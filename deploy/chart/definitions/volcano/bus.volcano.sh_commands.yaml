@@ -25,12 +25,12 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Asks for an action on a Job, and is deleted once that is decided.
+        description: >-
+          A request for an action on a Job. It is deleted once the action has been
+          decided.
         properties:
           action:
-            description: >-
-              AbortJob suspends it, and ResumeJob resumes it. Also RestartJob, TerminateJob
-              or CompleteJob.
+            description: "The action: AbortJob to suspend the job, ResumeJob to resume it, RestartJob, TerminateJob or CompleteJob."
             type: string
           apiVersion:
             type: string
