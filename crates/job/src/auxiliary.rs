@@ -9,9 +9,10 @@ use berth_core::write::{Change, Propagation, Write, merge_patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::engine::CreationError;
 use crate::job_record::Job;
 use crate::names;
+use crate::plugins::PluginObject;
+use crate::waiting::{CreationError, WaitReason, Waiting};
 
 #[derive(Clone, Debug)]
 pub struct AuxiliaryObject {
@@ -27,18 +28,10 @@ pub struct AuxiliaryObject {
 #[derive(Debug)]
 pub enum EnsureStep {
     Create(Value),
-    /// See [`crate::KeyPair`].
+    /// See `KeyPair`.
     CreateWithKeyPair(Value),
     Write(Write),
     Nothing,
-}
-
-/// What a plugin asks for.
-pub(crate) struct PluginObject {
-    pub kind: Kind,
-    pub name: String,
-    pub body: Value,
-    pub needs_key_pair: bool,
 }
 
 impl AuxiliaryObject {
@@ -53,8 +46,8 @@ impl AuxiliaryObject {
     }
 
     pub fn error(&self, what: &str) -> CreationError {
-        let reason = if self.kind == CLAIM { "PVCError" } else { "PluginError" };
-        CreationError { reason, message: format!("{} {}: {what}", self.kind.name, self.key.name) }
+        let reason = if self.kind == CLAIM { WaitReason::PvcError } else { WaitReason::PluginError };
+        CreationError(Waiting { reason, message: format!("{} {}: {what}", self.kind.name, self.key.name) })
     }
 
     /// `None` if it is not this Job's.
@@ -104,7 +97,7 @@ impl AuxiliaryObject {
 }
 
 pub(crate) fn of_plugins(job: &Job) -> Vec<AuxiliaryObject> {
-    let objects = job.spec.plugins.iter().flat_map(|(_, plugin)| plugin.objects(&job.spec, &job.metadata.namespace));
+    let objects = job.plugins.objects(&job.spec, &job.metadata.namespace);
     let auxiliary_object = |PluginObject { kind, name, body, needs_key_pair }| AuxiliaryObject {
         needs_key_pair,
         ..AuxiliaryObject::new(job, kind, &name, Some(body))

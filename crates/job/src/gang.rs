@@ -120,13 +120,16 @@ pub(crate) fn with_sub_groups(job_spec: &ResolvedSpec, spec: &PodGroupSpec) -> V
             "labelSelector": {"matchLabels": {names::TASK: task.name}},
             "matchLabelKeys": [names::PARTITION],
         });
-        object(&mut policy, &[])
-            .extend(partitions.network_topology.iter().map(|it| ("networkTopology".into(), json!(it))));
+        if let Some(topology) = &partitions.network_topology {
+            object(&mut policy, &[]).insert("networkTopology".into(), json!(topology));
+        }
         Some(policy)
     };
     let policies: Vec<Value> = job_spec.tasks.iter().filter_map(policy).collect();
     let mut whole = json!(spec);
-    object(&mut whole, &[]).extend((!policies.is_empty()).then(|| ("subGroupPolicy".into(), policies.into())));
+    if !policies.is_empty() {
+        object(&mut whole, &[]).insert("subGroupPolicy".into(), policies.into());
+    }
     whole
 }
 

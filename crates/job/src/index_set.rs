@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::validation::MAX_PODS;
+use crate::limits::MAX_PODS;
 
 /// Written as ranges such as `0-3,7` or, if that is shorter, as `b` and a bitmap in base64, lowest bit first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

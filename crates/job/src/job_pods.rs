@@ -120,7 +120,7 @@ impl<'a> JobPods<'a> {
             match disposition(self.job, state, pod) {
                 Disposition::Recorded => {}
                 Disposition::Current if pod.deleted_at.is_none() && !pod.is_evicted => {
-                    counts.add(&pod.task, pod.phase, 1)
+                    counts.add(&pod.task, pod.phase, 1);
                 }
                 Disposition::Current | Disposition::Obsolete => counts.terminating += 1,
             }

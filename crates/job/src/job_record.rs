@@ -10,8 +10,9 @@ use berth_quota_rules::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatu
 
 use crate::job_spec::ResolvedSpec;
 use crate::names::STATE_ANNOTATION;
-use crate::status;
+use crate::plugins::Plugins;
 use crate::stored_state::StoredState;
+use crate::{defaults, status};
 
 /// Kueue's limit.
 const MAX_POD_SETS: usize = 18;
@@ -42,6 +43,7 @@ pub(crate) struct Job {
     pub metadata: Metadata,
     /// Empty if there is a flaw.
     pub spec: ResolvedSpec,
+    pub plugins: Plugins,
     pub spec_error: Option<String>,
     pub stored_state: StoredState,
     pub status: JobStatus,
@@ -96,12 +98,13 @@ impl JobDetails {
         }
         let mut metadata = object.metadata.clone();
         metadata.annotations.retain(|key, _| key != STATE_ANNOTATION && !key.ends_with("/last-applied-configuration"));
-        let spec = object.or_default(".spec").and_then(|spec| ResolvedSpec::read(&metadata.name, spec));
-        let (spec, spec_error) = match spec.and_then(|spec| check_for_quota(spec, &metadata)) {
-            Ok(spec) => (spec, None),
-            Err(spec_error) => (ResolvedSpec::default(), Some(spec_error)),
+        let resolved = object.or_default(".spec").and_then(|spec| defaults::resolve(&metadata.name, spec));
+        let resolved = resolved.and_then(|(spec, plugins)| check_for_quota(&spec, &metadata).map(|()| (spec, plugins)));
+        let ((spec, plugins), spec_error) = match resolved {
+            Ok(resolved) => (resolved, None),
+            Err(spec_error) => (Default::default(), Some(spec_error)),
         };
-        Ok(Self::Unfinished(Arc::new(Job { metadata, spec, spec_error, stored_state, status })))
+        Ok(Self::Unfinished(Arc::new(Job { metadata, spec, plugins, spec_error, stored_state, status })))
     }
 }
 
@@ -125,13 +128,16 @@ fn is_queued(metadata: &Metadata) -> bool {
     metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
 }
 
-fn check_for_quota(spec: ResolvedSpec, metadata: &Metadata) -> Result<ResolvedSpec, String> {
-    match spec.tasks.len() {
-        _ if !is_queued(metadata) => Ok(spec),
-        tasks if tasks > MAX_POD_SETS => Err(format!("it has {tasks} tasks, and a Workload takes {MAX_POD_SETS}")),
-        _ if metadata.labels.contains_key(PREBUILT_KEY) || metadata.annotations.contains_key(PREBUILT_KEY) => {
-            Err(format!("{PREBUILT_KEY} is not supported on a Volcano Job"))
-        }
-        _ => Ok(spec),
+fn check_for_quota(spec: &ResolvedSpec, metadata: &Metadata) -> Result<(), String> {
+    if !is_queued(metadata) {
+        return Ok(());
     }
+    let tasks = spec.tasks.len();
+    if tasks > MAX_POD_SETS {
+        return Err(format!("it has {tasks} tasks, and a Workload takes {MAX_POD_SETS}"));
+    }
+    if metadata.labels.contains_key(PREBUILT_KEY) || metadata.annotations.contains_key(PREBUILT_KEY) {
+        return Err(format!("{PREBUILT_KEY} is not supported on a Volcano Job"));
+    }
+    Ok(())
 }

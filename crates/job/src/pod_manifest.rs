@@ -8,10 +8,11 @@ use berth_core::ownership::controller_reference;
 use serde_json::{Value, json};
 
 use crate::auxiliary;
-use crate::engine::Scheduler;
 use crate::job_record::Job;
 use crate::job_spec::Task;
 use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
+use crate::pod_draft::{Containers, PodDraft};
+use crate::settings::Scheduler;
 
 const COPIED_FROM_JOB: [&str; 2] = ["volcano.sh/preemptable", "volcano.sh/cooldown-time"];
 
@@ -19,45 +20,6 @@ pub(crate) struct PodOptions<'a> {
     pub scheduler: Scheduler,
     pub group_name: &'a str,
     pub is_forwarded: bool,
-}
-
-/// A pod in the making.
-pub(crate) struct PodDraft<'a> {
-    pub spec: Value,
-    pub task: &'a Task,
-    pub index: u32,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Containers {
-    Regular,
-    WithInit,
-}
-
-impl PodDraft<'_> {
-    pub(crate) fn containers(&mut self, which: Containers) -> impl Iterator<Item = &mut Value> {
-        let is_selected = move |field: &str| {
-            field == "containers" || (field == "initContainers" && matches!(which, Containers::WithInit))
-        };
-        let lists = object(&mut self.spec, &[]).iter_mut().filter(move |(field, _)| is_selected(field));
-        lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
-    }
-
-    pub(crate) fn add_env(&mut self, which: Containers, variables: &[(&str, String)]) {
-        let variables = variables.iter().map(|(name, value)| json!({"name": name, "value": value}));
-        self.containers(which).for_each(|container| append(container, "env", variables.clone()));
-    }
-
-    pub(crate) fn add_mount(&mut self, which: Containers, mount: &Value) {
-        self.containers(which).for_each(|container| append(container, "volumeMounts", [mount.clone()]));
-    }
-
-    /// Unless the template has it.
-    pub(crate) fn set_default(&mut self, field: &str, value: &str) {
-        if self.spec[field].as_str().is_none_or(str::is_empty) {
-            object(&mut self.spec, &[]).insert(field.into(), json!(value));
-        }
-    }
 }
 
 pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) -> Value {
@@ -69,7 +31,9 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) ->
         Scheduler::Default => object(&mut pod.spec, &[])
             .retain(|field, name| field != "schedulerName" || (*name != "volcano" && *name != "")),
     }
-    job_spec.priority_class.iter().for_each(|name| pod.set_default("priorityClassName", name));
+    if let Some(name) = &job_spec.priority_class {
+        pod.set_default("priorityClassName", name);
+    }
     if pod.spec["hostNetwork"] == true {
         pod.set_default("dnsPolicy", "ClusterFirstWithHostNet");
     }
@@ -81,7 +45,7 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) ->
         }
         pod.add_mount(Containers::Regular, &json!({"name": name, "mountPath": volume.mount_path}));
     }
-    job_spec.plugins.iter().for_each(|(_, plugin)| plugin.edit_pod(job_spec, &mut pod));
+    job.plugins.edit_pod(job_spec, &mut pod);
 
     let [labels, annotations] = labels_and_annotations(job, task, index, options);
     let mut merged = |field, labels_and_annotations: Vec<(&str, String)>| {

@@ -1,9 +1,10 @@
 //! The state machine: from what is stored and what the pods show, to what should be stored next.
 
 use berth_api::Name;
-use berth_api::volcano::Command;
+use berth_api::meta::ObjectReference;
+use berth_api::volcano::{Command, VOLCANO_JOB};
 use berth_core::truncated;
-use berth_core::write::Severity;
+use berth_core::write::{Event, Severity};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::gang;
@@ -31,9 +32,7 @@ pub(crate) struct DecisionInputs<'a> {
 #[derive(Debug)]
 pub(crate) struct Effect {
     pub decision: &'static str,
-    pub severity: Severity,
-    pub reason: &'static str,
-    pub message: String,
+    pub event: Option<Event>,
 }
 
 pub(crate) struct Decision {
@@ -53,7 +52,9 @@ pub(crate) fn decide(job_pods: &JobPods, inputs: &DecisionInputs) -> Decision {
             inputs.group_phase == Some("Unknown") && job.stored_state.target_phase != TargetPhase::Restart;
         (triggers, wake_at) = EventDetector::detect(job_pods, &mut machine.state, is_pod_group_unknown, inputs.now);
     }
-    inputs.command.into_iter().for_each(|command| machine.apply_command(command));
+    if let Some(command) = inputs.command {
+        machine.apply_command(command);
+    }
     triggers.iter().for_each(|trigger| machine.apply_trigger(trigger));
     if machine.state.target_phase == TargetPhase::Run && job.spec_error.is_none() {
         machine.apply_completion_rules();
@@ -91,14 +92,17 @@ impl StateMachine<'_> {
             Some(action) => (Severity::Normal, format!("{cause}, and {action:?} has no effect in this phase")),
             None => (Severity::Warning, format!("{cause}, but {:?} is no action on a whole Job", command.action)),
         };
-        self.effects.push(Effect { decision: "command", severity, reason: "CommandIssued", message });
+        self.effects.push(Effect { decision: "command", event: Some(self.event(severity, "CommandIssued", message)) });
     }
 
     fn apply_trigger(&mut self, trigger: &Trigger) {
         let Trigger { event, action, task, pods, cause, .. } = trigger;
         if self.state.version != self.job_pods.job.stored_state.version {
             // All pods have just been stopped.
-            return task.iter().for_each(|task| self.mark_unhandled(*event, &task.name, pods.iter().copied()));
+            if let Some(task) = task {
+                self.mark_unhandled(*event, &task.name, pods.iter().copied());
+            }
+            return;
         }
         let reason = format!("{event:?}");
         let Some(task) = task.filter(|_| action.is_targeted()) else {
@@ -199,7 +203,12 @@ impl StateMachine<'_> {
     }
 
     fn add_effect(&mut self, decision: &'static str, severity: Severity, reason: &'static str) {
-        self.effects.push(Effect { decision, severity, reason, message: self.state.message.clone() });
+        self.effects.push(Effect { decision, event: Some(self.event(severity, reason, self.state.message.clone())) });
+    }
+
+    fn event(&self, severity: Severity, reason: &'static str, message: String) -> Event {
+        let job = ObjectReference::to(VOLCANO_JOB, &self.job_pods.job.metadata.revision());
+        Event { severity, ..Event::normal(job, reason, message) }
     }
 
     fn has_live_pods(&self) -> bool {
@@ -242,12 +251,7 @@ impl StateMachine<'_> {
             self.add_effect("fail", Severity::Warning, "PodsFailed");
         } else {
             self.stop_all(TargetPhase::Succeed, "PodsSucceeded", summary);
-            self.effects.push(Effect {
-                decision: "complete",
-                severity: Severity::Normal,
-                reason: "",
-                message: String::new(),
-            });
+            self.effects.push(Effect { decision: "complete", event: None });
         }
     }
 

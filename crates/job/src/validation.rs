@@ -8,11 +8,8 @@ use berth_core::requests::PodResources;
 use serde_json::Value;
 
 use crate::job_spec::{ResolvedSpec, Task};
+use crate::limits::{MAX_PODS, MAX_TASKS};
 use crate::names::{self, is_dns_label};
-
-/// These two bound the state annotation.
-pub(crate) const MAX_PODS: u32 = 50_000;
-const MAX_TASKS: usize = 256;
 
 type Checked = Result<(), String>;
 
@@ -84,10 +81,7 @@ pub(crate) fn job_spec(job_spec: &ResolvedSpec) -> Checked {
             && !claim.starts_with('.');
         require(is_name, || format!("{claim:?} is no name of a claim"))?;
     }
-    job_spec
-        .plugins
-        .iter()
-        .try_for_each(|(name, plugin)| plugin.validate(job_spec).map_err(|why| format!("plugin {name}: {why}")))
+    Ok(())
 }
 
 fn task(job_spec: &ResolvedSpec, task: &Task) -> Checked {

@@ -1,13 +1,15 @@
-//! Counts the requests that are under way, and bounds them.
+//! The limits on requests in flight, and their count.
 
 use std::collections::HashMap;
 
 use berth_api::Name;
 use berth_core::write::DECISIONS_AT_ONCE;
 
-/// Few enough that a decision never waits long behind the pods of a large Job.
+/// The limit for all Jobs together. It is low enough that a decision never waits long behind the pods of a large Job.
 const MAX_IN_FLIGHT: usize = 128;
-/// What a namespace may have under way in any case, so that one whose requests hang cannot take all the room.
+pub(super) const MAX_IN_FLIGHT_PER_JOB: usize = 96;
+/// How many requests a namespace may have in flight even past `MAX_IN_FLIGHT`, so that a namespace whose requests hang
+/// cannot stall the others.
 const GUARANTEED_PER_NAMESPACE: usize = DECISIONS_AT_ONCE;
 
 #[derive(Default)]

@@ -1,251 +1,311 @@
-//! Keeps the records of Jobs and their pods, and works out the next requests.
+//! The job controller's decisions: watch events and results come in, and requests go out.
 //!
-//! A pass over one Job first decides. What it decides is stored before anything follows from it.
+//! [`Engine`] only wires the parts together. Each of them owns its state:
+//!
+//! - `job_store`, `commands`, `catalog` and `quota` hold what the watches have shown.
+//! - `reconcile_queue` says which Job is next.
+//! - `reconciler` decides about one Job, and has `provisioner` create what the Job lacks.
+//! - `sender` limits one Job's requests, and `outbox` collects those of all Jobs.
 
+mod action;
+mod catalog;
+mod commands;
 mod cooldown;
 mod in_flight;
 mod input;
-mod provision;
+mod job_entry;
+mod job_id;
+mod job_store;
+mod outbox;
+mod provisioner;
 mod quota;
-mod reconcile;
+mod reconcile_queue;
 mod reconciler;
-mod requests;
+mod sender;
+mod sync_state;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use berth_api::Name;
-use berth_api::meta::{Key, Revision};
-use berth_api::volcano::{Command, PodGroupSpec, Queue};
-use berth_core::delay_queue::DelayQueue;
-use berth_core::pending_write::PendingWrite;
-use berth_core::work_queue::{FairWorkQueue, WorkQueue};
-use berth_core::write::Event;
-use berth_quota_rules::{HasRoom, Integrator};
-use jiff::{SignedDuration, Timestamp};
+use berth_api::cluster::PRIORITY_CLASS;
+use berth_api::frameworks::POD;
+use berth_api::meta::{Key, Kind};
+use berth_api::volcano::{COMMAND, Command, POD_GROUP, QUEUE, VOLCANO_JOB};
+use berth_core::write::{Event, Outcome};
+use berth_quota_rules::HasRoom;
+use jiff::Timestamp;
 
+use self::action::RequestPurpose;
+pub use self::action::{Action, Request, RequestHandle};
+use self::catalog::Catalog;
+use self::commands::CommandStore;
 use self::cooldown::Cooldown;
-use self::in_flight::InFlight;
 pub use self::input::Input;
-use self::quota::ReportedJob;
-pub use self::requests::{Action, CreationError, Request, RequestHandle};
-use crate::job_pods::ReplicaId;
+use self::job_entry::JobEntry;
+use self::job_id::JobId;
+use self::job_store::JobStore;
+use self::outbox::Outbox;
+use self::quota::QuotaClient;
+use self::reconcile_queue::ReconcileQueue;
+use self::reconciler::Reconciler;
+use self::sender::{RequestSender, Sent};
 use crate::job_record::JobRecord;
 use crate::pod_record::PodRecord;
+use crate::settings::Settings;
+use crate::waiting::CreationError;
 
-const MAX_IN_FLIGHT_PER_JOB: usize = 96;
-/// A Job is not visited while more of its requests than this are under way, which is enough to keep the writer busy.
+/// A changed Job is not processed while it has more requests in flight than this, which is enough to keep the writer
+/// busy.
 const REFILL_AT: usize = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scheduler {
-    Default,
-    Volcano,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub scheduler: Scheduler,
-    /// How long a Job may stay partly placed under the default scheduler. `None` is for ever.
-    pub gang_timeout: Option<SignedDuration>,
-}
-
-/// A Job's namespace and UID, which is how its pods name it.
-type JobId = Key;
-
-/// A Job and all that belongs to it. The rest may come before the Job does, and stay after it has gone.
-#[derive(Default)]
-struct JobEntry {
-    job: Option<JobRecord>,
-    pods: BTreeMap<Arc<str>, Box<PodRecord>>,
-    group: Option<Box<PodGroupRecord>>,
-    /// For writes on the Job.
-    pending_write: PendingWrite,
-    /// One of those changes what has been decided, so nothing follows from the record until it has moved on.
-    is_deciding: bool,
-    in_flight: usize,
-    cooldown: Option<Box<Cooldown>>,
-    /// Absent once the Job is over.
-    sync_state: Option<Box<SyncState>>,
-}
-
-/// What this term has under way for a Job. All of it can be lost.
-#[derive(Default)]
-struct SyncState {
-    /// Each pod that has been asked for and not yet seen.
-    expected: BTreeMap<ReplicaId, PendingWrite>,
-    group_creation: PendingWrite,
-    auxiliary_objects: PendingWrite,
-    /// The generation whose companions are known to exist.
-    ensured_generation: Option<i64>,
-    /// They are known not to.
-    are_auxiliary_objects_deleted: bool,
-    /// Why its pods or companions could not be made, and since when.
-    creation_error: Option<(CreationError, Timestamp)>,
-    creation: PendingWrite,
-    status_dirty_since: Option<Timestamp>,
-    /// Another controller has been seen to make its pods.
-    is_foreign: bool,
-    /// The reasons of the Warnings that have been given.
-    warned: Vec<&'static str>,
-    reported: Option<ReportedJob>,
-}
-
-struct PodGroupRecord {
-    revision: Revision,
-    phase: Name,
-    spec: PodGroupSpec,
-    is_deleting: bool,
-    pending_write: PendingWrite,
-}
-
+/// The controller of Volcano Jobs, without its I/O.
+///
+/// The caller passes every watch event to [`Self::receive`]. As the leader, it calls [`Self::begin_term`] once, and then
+/// [`Self::step`] and [`Self::next_quota_action`] after each event, after each result, and at [`Self::next_time`].
 pub struct Engine {
     settings: Settings,
-    entries: HashMap<JobId, Box<JobEntry>>,
-    jobs: HashMap<Key, JobId>,
-    pods: HashMap<Key, JobId>,
-    groups: HashMap<Key, JobId>,
-    /// By the name of their Job.
-    commands: HashMap<Key, Vec<(Command, PendingWrite)>>,
-    queues: BTreeMap<Name, Queue>,
-    priorities: BTreeMap<Name, i32>,
-    integrator: Integrator,
-    /// Why quota cannot be asked for, while that is so.
-    quota_outage: Option<&'static str>,
-
-    dirty: WorkQueue<JobId>,
-    /// Jobs that have more to send than there was room for.
-    waiting_for_room: FairWorkQueue<JobId>,
-    /// Who waits for the name of someone else's pod.
-    awaiting_name: HashMap<Key, Vec<JobId>>,
-    /// Pods that left the watch with their finalizer.
-    unwatched_pods: Vec<Key>,
-    timers: DelayQueue<JobId>,
-    in_flight: InFlight,
-    actions: Vec<Action>,
-    events: Vec<Event>,
-    phases: BTreeMap<Name, u32>,
+    jobs: JobStore,
+    commands: CommandStore,
+    catalog: Catalog,
+    quota: QuotaClient,
+    queue: ReconcileQueue,
+    outbox: Outbox,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            entries: HashMap::new(),
-            jobs: HashMap::new(),
-            pods: HashMap::new(),
-            groups: HashMap::new(),
-            commands: HashMap::new(),
-            queues: BTreeMap::new(),
-            priorities: BTreeMap::new(),
-            integrator: Integrator::default(),
-            quota_outage: None,
-            dirty: WorkQueue::default(),
-            waiting_for_room: FairWorkQueue::default(),
-            awaiting_name: HashMap::new(),
-            unwatched_pods: Vec::new(),
-            timers: DelayQueue::default(),
-            in_flight: InFlight::default(),
-            actions: Vec::new(),
-            events: Vec::new(),
-            phases: BTreeMap::new(),
+            jobs: JobStore::default(),
+            commands: CommandStore::default(),
+            catalog: Catalog::default(),
+            quota: QuotaClient::default(),
+            queue: ReconcileQueue::default(),
+            outbox: Outbox::default(),
         }
     }
 
-    /// To be called before the first step of a term, once the view holds all that was stored when it began.
+    /// Records a watch event, and queues the Jobs that it affects.
+    pub fn receive(&mut self, input: Input) {
+        match input {
+            Input::Job(record) => self.store_job(*record),
+            Input::Pod(pod) => self.store_pod(pod),
+            Input::Command(command) => self.store_command(*command),
+            Input::PodGroup(pod_group) => self.jobs.insert_pod_group(*pod_group, &mut self.queue),
+            Input::Queue(queue) => {
+                if self.catalog.insert_queue(&queue) {
+                    self.jobs.mark_all_urgent(&mut self.queue);
+                }
+            }
+            Input::PriorityClass(class) => {
+                self.catalog.insert_priority_class(&class);
+                self.pass_to_quota(berth_quota_rules::Input::PriorityClass(class));
+            }
+            Input::Quota(input) => self.pass_to_quota(input),
+            Input::Removed(kind, key) => self.remove(kind, key),
+        }
+    }
+
+    /// Forgets the requests of earlier terms of leadership, and queues every Job.
+    ///
+    /// Call it before a term's first step, once the watches have delivered all that was stored when the term began.
     pub fn begin_term(&mut self) {
-        for entry in self.entries.values_mut() {
-            (entry.pending_write, entry.is_deciding, entry.in_flight, entry.sync_state) = Default::default();
-            entry.pods.values_mut().for_each(|pod| pod.pending_write = PendingWrite::default());
-            entry.group.iter_mut().for_each(|group| group.pending_write = PendingWrite::default());
-        }
-        self.commands.values_mut().flatten().for_each(|(_, pending_write)| *pending_write = PendingWrite::default());
-        self.in_flight = InFlight::default();
-        self.integrator.begin_term();
-        self.mark_all_urgent();
+        self.jobs.forget_requests();
+        self.commands.forget_requests();
+        self.outbox.forget_requests();
+        self.quota.begin_term();
+        self.jobs.mark_all_urgent(&mut self.queue);
     }
 
-    /// While there is one, queued Jobs get no new pods and keep those that they have.
+    /// Sets why Workloads cannot be read, or `None` if they can.
+    ///
+    /// During an outage, Jobs in a LocalQueue get no new pods and keep those that they have.
     pub fn set_quota_outage(&mut self, outage: Option<&'static str>) {
-        if std::mem::replace(&mut self.quota_outage, outage) != outage {
-            self.mark_all_urgent();
+        if self.quota.outage() != outage {
+            self.quota.set_outage(outage);
+            self.jobs.mark_all_urgent(&mut self.queue);
         }
     }
 
-    /// Every action must be settled, unless the term has ended.
+    /// Reconciles the Jobs that are due, and returns the requests to send.
+    ///
+    /// The result of each must be passed to [`Self::complete`], unless the term has ended.
     pub fn step(&mut self, now: Timestamp) -> Vec<Action> {
-        while let Some(id) = self.timers.pop_due(now) {
-            self.dirty.push(id);
-        }
-        // First, so that those who have waited get the room.
+        self.queue.mark_due_dirty(now);
+        // Jobs that have waited for room get it before any other.
         self.process_waiting_for_room(now);
-        while let Some(id) = self.dirty.pop() {
-            // The end of each request touches it again.
-            if self.entries.get(&id).is_some_and(|entry| entry.in_flight <= REFILL_AT) {
+        while let Some(id) = self.queue.pop_dirty() {
+            // A Job that is skipped is not lost: the result of each of its requests marks it dirty again.
+            if self.jobs.get_mut(&id).is_some_and(|entry| entry.requests.in_flight <= REFILL_AT) {
                 self.process(&id, now);
             }
         }
         self.process_waiting_for_room(now);
-        for key in std::mem::take(&mut self.unwatched_pods) {
-            self.actions.push(Action::new(
-                key.namespace.clone(),
-                Request::ReleaseUnwatchedPod(key),
-                RequestHandle::none(),
-            ));
+        self.outbox.take_actions()
+    }
+
+    /// Records the result of a request that [`Self::step`] returned.
+    pub fn complete(&mut self, handle: RequestHandle, outcome: Outcome, error: Option<CreationError>, now: Timestamp) {
+        let RequestHandle(Some((id, purpose))) = handle else { return };
+        self.outbox.end_request(&id.namespace);
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        entry.requests.in_flight = entry.requests.in_flight.saturating_sub(1);
+        self.queue.mark_dirty(id);
+        match purpose {
+            RequestPurpose::Job(target) => entry.complete_job_write(&target, outcome, now),
+            RequestPurpose::Pod(target) => entry.complete_pod_write(&target, outcome, now),
+            RequestPurpose::PodGroup(target) => entry.complete_pod_group_write(&target, outcome, now),
+            RequestPurpose::Command(target) => {
+                if let Some(job) = &entry.job {
+                    self.commands.complete_deletion(&job.revision.key, &target, outcome, now);
+                }
+            }
+            RequestPurpose::Provision(step) => {
+                if let Some(sync_state) = &mut entry.sync_state {
+                    sync_state.complete(&step, outcome, error, now);
+                }
+            }
         }
-        std::mem::take(&mut self.actions)
     }
 
-    /// The next write on a Workload. To be asked for after [`Self::step`], which says what pods there are.
+    /// Returns the next write on a Workload. Call it after [`Self::step`], which reports the pods that each Job has.
     pub fn next_quota_action(&mut self, now: Timestamp, has_room: HasRoom) -> Option<berth_quota_rules::Action> {
-        self.quota_outage.is_none().then(|| self.integrator.next_action(now, has_room))?
+        self.quota.next_action(now, has_room)
     }
 
+    /// Records the result of a write that [`Self::next_quota_action`] returned.
     pub fn complete_quota_action(
         &mut self,
-        receipt: berth_quota_rules::WriteHandle,
-        ending: berth_quota_rules::ActionResult,
+        handle: berth_quota_rules::WriteHandle,
+        result: berth_quota_rules::ActionResult,
         now: Timestamp,
     ) {
-        self.integrator.settle(receipt, ending, now);
+        self.quota.complete(handle, result, now);
     }
 
     /// When to step again, if nothing is received before then.
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.timers
-            .next_time()
-            .into_iter()
-            .chain(self.integrator.next_time().filter(|_| self.quota_outage.is_none()))
-            .min()
+        self.queue.next_time().into_iter().chain(self.quota.next_time()).min()
     }
 
-    /// About lasting states. The same one may come again.
+    /// Takes the Events that describe a lasting state and belong to no write. The same Event may be returned again.
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.events.drain(..).chain(self.integrator.take_events()).collect()
+        self.outbox.take_events().into_iter().chain(self.quota.take_events()).collect()
     }
 
     /// How many Jobs have each phase in their status.
     pub fn phases(&self) -> &BTreeMap<Name, u32> {
-        &self.phases
+        self.jobs.phase_counts()
     }
 
     fn process_waiting_for_room(&mut self, now: Timestamp) {
-        while let Some(id) = self.waiting_for_room.pop(|namespace| self.in_flight.has_room(namespace)) {
+        while let Some(id) = self.queue.pop_waiting_for_room(|namespace| self.outbox.has_room(namespace)) {
             self.process(&id, now);
         }
     }
 
-    fn mark_all_urgent(&mut self) {
-        let mut ids: Vec<_> = self.entries.keys().cloned().collect();
-        ids.sort_unstable();
-        ids.into_iter().for_each(|id| self.mark_urgent(id));
+    /// Reconciles one Job or, during its cooldown, sends more of the backlog that its last reconcile left.
+    fn process(&mut self, id: &JobId, now: Timestamp) {
+        let Some((entry, pod_owners)) = self.jobs.get_mut_with_pod_owners(id) else { return };
+        let JobEntry { job, pods, pod_group, requests, cooldown, sync_state } = entry;
+        let mut reconciler = Reconciler {
+            sender: RequestSender::new(id, now, requests, &mut self.outbox, &mut self.queue),
+            settings: self.settings,
+            catalog: &self.catalog,
+            commands: &mut self.commands,
+            quota: &mut self.quota,
+            pod_owners,
+        };
+        let ongoing_period = if let Some(cooldown) = cooldown.take().filter(|cooldown| cooldown.lasts(now)) {
+            reconciler.send_backlog(cooldown.backlog, job.as_ref(), pods, sync_state.as_deref_mut());
+            reconciler.sender.wake_at(Some(cooldown.period.end));
+            Some(cooldown.period)
+        } else {
+            reconciler.reconcile(job.as_ref(), pods, pod_group.as_deref_mut(), sync_state);
+            None
+        };
+        let Sent { written_pods, wake_at, backlog } = reconciler.sender.finish();
+        let pod_count = pods.len() + sync_state.as_ref().map_or(0, |sync_state| sync_state.expected.len());
+        *cooldown = match ongoing_period {
+            Some(period) => Some(Box::new(Cooldown { period, backlog })),
+            None => Cooldown::after_reconcile(pod_count, backlog, now),
+        };
+        for name in written_pods {
+            pods.entry(name).and_modify(|pod| pod.pending_write.take());
+        }
+        self.queue.set_timer(id, wake_at);
     }
 
-    /// For news that must not wait for the end of a lull.
-    fn mark_urgent(&mut self, id: JobId) {
-        if let Some(entry) = self.entries.get_mut(&id) {
-            entry.cooldown = None;
+    fn remove(&mut self, kind: Kind, key: Key) {
+        match kind {
+            VOLCANO_JOB => self.remove_job(&key),
+            POD => {
+                // A pod that leaves the watch with berth's finalizer may only have lost its label.
+                if self.remove_pod(&key).is_some_and(|pod| pod.has_finalizer() && pod.deleted_at.is_none()) {
+                    self.outbox.release_unwatched_pod(key);
+                }
+            }
+            COMMAND => self.remove_command(&key),
+            POD_GROUP => self.jobs.remove_pod_group(&key, &mut self.queue),
+            QUEUE => {
+                self.catalog.remove_queue(&key.name);
+                self.jobs.mark_all_urgent(&mut self.queue);
+            }
+            PRIORITY_CLASS => {
+                self.catalog.remove_priority_class(&key.name);
+                self.pass_to_quota(berth_quota_rules::Input::Removed(kind, key));
+            }
+            _ => self.pass_to_quota(berth_quota_rules::Input::Removed(kind, key)),
         }
-        self.dirty.push(id);
+    }
+
+    fn store_job(&mut self, record: JobRecord) {
+        if self.jobs.has_other_job_named_like(&record) {
+            self.remove_job(&record.revision.key);
+        }
+        self.jobs.insert_job(record, &mut self.queue);
+    }
+
+    fn remove_job(&mut self, key: &Key) {
+        if self.jobs.remove_job(key, &mut self.queue).is_some() {
+            self.quota.forget_job(key);
+        }
+    }
+
+    fn store_pod(&mut self, mut pod: Box<PodRecord>) {
+        if self.jobs.has_other_owner_for(&pod) {
+            self.remove_pod(&pod.revision.key);
+        }
+        self.quota.store_pod(&mut pod);
+        self.jobs.insert_pod(pod, &mut self.queue);
+    }
+
+    fn remove_pod(&mut self, key: &Key) -> Option<Box<PodRecord>> {
+        let pod = self.jobs.remove_pod(key, &mut self.queue)?;
+        self.quota.forget_pod(key);
+        self.queue.pod_name_freed(key);
+        Some(pod)
+    }
+
+    fn store_command(&mut self, command: Command) {
+        self.remove_command(&command.metadata.key());
+        if let Some(job) = self.commands.insert(command) {
+            self.jobs.mark_urgent(&job, &mut self.queue);
+        }
+    }
+
+    fn remove_command(&mut self, key: &Key) {
+        if let Some(job) = self.commands.remove(key) {
+            self.jobs.mark_urgent(&job, &mut self.queue);
+        }
+    }
+
+    fn pass_to_quota(&mut self, input: berth_quota_rules::Input) {
+        let is_flavor = matches!(input, berth_quota_rules::Input::Flavor(_));
+        match self.quota.receive(input) {
+            Some(job) => self.jobs.mark_urgent(&job, &mut self.queue),
+            None if is_flavor => self.jobs.mark_all_urgent(&mut self.queue),
+            None => {}
+        }
     }
 }

@@ -1,169 +1,273 @@
-//! One visit to one Job: a look at it or, in a lull, more of what the last look left.
+//! One reconcile of one Job, which does the work of Volcano's `syncJob` and `killJob`.
+//!
+//! A decision is stored on the Job before anything follows from it, so a crash changes nothing but timing.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use berth_core::after;
+use berth_core::write::{Change, Event, merge_patch};
+use berth_quota_rules::Grant;
+use jiff::SignedDuration;
+use serde_json::json;
 
-use berth_api::frameworks::POD;
-use berth_api::meta::{Kind, ObjectReference, Revision};
-use berth_api::volcano::VOLCANO_JOB;
-use berth_core::pending_write::PendingWrite;
-use berth_core::write::{Change, Event, Propagation, Write};
-use jiff::Timestamp;
+use super::action::Action;
+use super::catalog::Catalog;
+use super::commands::CommandStore;
+use super::cooldown::{Backlog, PodWrite};
+use super::job_entry::{PodGroupRecord, PodsByName};
+use super::job_store::Owners;
+use super::provisioner::Provisioner;
+use super::quota::QuotaClient;
+use super::sender::RequestSender;
+use super::sync_state::SyncState;
+use crate::job_pods::{Disposition, JobPods, disposition};
+use crate::job_record::{Job, JobDetails, JobRecord};
+use crate::names::{ADOPT_ANNOTATION, STATE_ANNOTATION};
+use crate::next_status::next_status;
+use crate::pod_record::{PodPhase, PodRecord};
+use crate::settings::{Scheduler, Settings};
+use crate::state_machine::{self, Decision, DecisionInputs};
+use crate::status;
+use crate::stored_state::TargetPhase;
+use crate::waiting::Waiting;
 
-use super::cooldown::{Backlog, Cooldown, PodWrite};
-use super::requests::RequestPurpose;
-use super::{Action, Engine, JobEntry, JobId, MAX_IN_FLIGHT_PER_JOB, Request, RequestHandle, SyncState};
-use crate::job_record::{JobDetails, JobRecord};
-use crate::pod_record::PodRecord;
+/// How long changes to the counters in the status are batched before they are written.
+const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
 pub(super) struct Reconciler<'a> {
-    pub engine: &'a mut Engine,
-    pub id: &'a JobId,
-    pub now: Timestamp,
-    in_flight: &'a mut usize,
-    pub job_write: &'a mut PendingWrite,
-    pub is_deciding: &'a mut bool,
-    /// The pods that are being written to, whose locks are taken afterwards.
-    written: Vec<Arc<str>>,
-    wake_at: Option<Timestamp>,
-    pub backlog: Backlog,
+    pub sender: RequestSender<'a>,
+    pub settings: Settings,
+    pub catalog: &'a Catalog,
+    pub commands: &'a mut CommandStore,
+    pub quota: &'a mut QuotaClient,
+    pub pod_owners: &'a Owners,
 }
 
-impl Engine {
-    pub(super) fn process(&mut self, id: &JobId, now: Timestamp) {
-        let Some(mut entry) = self.entries.remove(id) else { return };
-        let JobEntry { job, pods, group, pending_write: job_write, is_deciding, in_flight, cooldown, sync_state } =
-            &mut *entry;
-        let (written, backlog) = Default::default();
-        let mut reconciler =
-            Reconciler { engine: self, id, now, in_flight, job_write, is_deciding, written, wake_at: None, backlog };
-        let lasting = cooldown.take().filter(|cooldown| cooldown.lasts(now)).map(|cooldown| *cooldown);
-        *cooldown = if let Some(Cooldown { during, backlog }) = lasting {
-            reconciler.backlog = backlog;
-            reconciler.send_backlog(job.as_ref(), pods, sync_state.as_deref_mut());
-            reconciler.wake(Some(during.end));
-            Some(Box::new(Cooldown { during, backlog: reconciler.backlog }))
-        } else {
-            reconciler.reconcile(job.as_ref(), pods.values().map(Box::as_ref).collect(), group, sync_state);
-            Cooldown::after_reconcile(
-                pods.len() + sync_state.as_ref().map_or(0, |sync_state| sync_state.expected.len()),
-                reconciler.backlog,
-                now,
-            )
-        };
-        let Reconciler { written, wake_at, .. } = reconciler;
-        for name in written {
-            pods.entry(name).and_modify(|pod| pod.pending_write.take());
-        }
-        self.timers.cancel(id);
-        wake_at.into_iter().for_each(|time| self.timers.schedule(id.clone(), time));
-        self.entries.insert(id.clone(), entry);
-    }
-}
-
-impl Reconciler<'_> {
-    fn send_backlog(
+impl<'a> Reconciler<'a> {
+    /// Reconciles a Job with all its pods. `record` is `None` if the Job has gone, or has not been seen yet.
+    pub(super) fn reconcile(
         &mut self,
-        job: Option<&JobRecord>,
-        pods: &BTreeMap<Arc<str>, Box<PodRecord>>,
+        record: Option<&JobRecord>,
+        pods: &PodsByName,
+        pod_group: Option<&mut PodGroupRecord>,
+        sync_state: &mut Option<Box<SyncState>>,
+    ) {
+        let pods: Vec<&PodRecord> = pods.values().map(Box::as_ref).collect();
+        let Some(record) = record else { return self.remove_finalizers(&pods) };
+        match &record.details {
+            JobDetails::Unfinished(job) => {
+                self.reconcile_unfinished(record, job, pods, pod_group, sync_state.get_or_insert_default());
+            }
+            JobDetails::Finished { has_succeeded } => {
+                *sync_state = None;
+                self.clean_up_finished(record, &pods, pod_group);
+                self.quota.report_finished(&record.revision, *has_succeeded);
+            }
+            JobDetails::Unreadable(_) if record.is_deleting => self.remove_finalizers(&pods),
+            JobDetails::Unreadable(why) => self.sender.emit(Event::undecodable(record.reference(), why)),
+        }
+    }
+
+    /// Sends as much of an earlier reconcile's backlog as there is room for. The rest stays in the sender.
+    pub(super) fn send_backlog(
+        &mut self,
+        backlog: Backlog,
+        record: Option<&JobRecord>,
+        pods: &PodsByName,
         sync_state: Option<&mut SyncState>,
     ) {
-        while !self.backlog.writes.is_empty()
-            && self.has_room()
-            && let Some((seen, write)) = self.backlog.writes.pop_front()
+        self.sender.backlog = backlog;
+        while !self.sender.backlog.writes.is_empty()
+            && self.sender.has_room_or_wait()
+            && let Some((revision, write)) = self.sender.backlog.writes.pop_front()
         {
-            pods.get(&seen.key.name)
-                .filter(|pod| pod.revision == seen)
-                .into_iter()
-                .for_each(|pod| self.write_pod(pod, write));
+            if let Some(pod) = pods.get(&revision.key.name).filter(|pod| pod.revision == revision) {
+                self.sender.write_pod(pod, write);
+            }
         }
-        if let (
-            Some(deferred_creations),
-            Some(record @ JobRecord { details: JobDetails::Unfinished(job), .. }),
-            Some(sync_state),
-        ) = (self.backlog.deferred_creations.take(), job, sync_state)
+        if let Some(creations) = self.sender.backlog.creations.take()
+            && let Some(record @ JobRecord { details: JobDetails::Unfinished(job), .. }) = record
+            && let Some(sync_state) = sync_state
         {
-            self.resume(deferred_creations, record, job, sync_state);
+            self.provisioner(record, job, sync_state).create_deferred_pods(creations);
         }
     }
 
-    pub(super) fn write_pod(&mut self, pod: &PodRecord, write: PodWrite) {
-        if !self.is_free(pod.pending_write) {
+    fn reconcile_unfinished(
+        &mut self,
+        record: &JobRecord,
+        job: &Job,
+        pods: Vec<&PodRecord>,
+        pod_group: Option<&mut PodGroupRecord>,
+        sync_state: &mut SyncState,
+    ) {
+        let now = self.sender.now;
+        // 1. Gather the pods. One that was requested long ago and has never appeared is no longer expected.
+        sync_state.expected.retain(|_, expectation| !self.sender.is_free_or_wait(*expectation));
+        let job_pods = JobPods::new(job, pods, sync_state.expected.keys().cloned().collect());
+
+        // 2. Leave the Job alone if another controller runs it.
+        let is_adopted = job.metadata.annotations.get(ADOPT_ANNOTATION).is_some_and(|value| value == "true");
+        sync_state.has_other_controller =
+            !is_adopted && (sync_state.has_other_controller || job_pods.all.iter().any(|pod| !pod.is_made_by_berth));
+        if sync_state.has_other_controller {
+            let message = format!(
+                "Left alone, because another controller has made pods for it. If that has been turned off, annotate the Job with {ADOPT_ANNOTATION}=true"
+            );
+            self.sender.warn_once(record, sync_state, "AnotherController", &message);
+            return self.remove_finalizers(&job_pods.all);
+        }
+
+        // 3. Report to the job integration, even if the Job is being deleted, and ask whether it may have pods.
+        let uses_quota = job.is_queued() || sync_state.reported.is_some() || self.quota.has_workload(&record.revision);
+        if uses_quota {
+            self.sender.wake_at(self.quota.report(&mut sync_state.reported, &job_pods, now));
+        }
+        if record.is_deleting {
+            return self.remove_finalizers(&job_pods.all);
+        }
+        // During an outage a queued Job's grant is unknown, and it keeps the pods that it has.
+        let grant = (!job.is_queued() || self.quota.outage().is_none()).then(|| self.quota.grant(&record.revision));
+
+        // 4. Decide, and store the decision. If it overrides the stored state, wait until the watch shows it.
+        self.warn_of_doubtful_success(record, &job_pods, sync_state);
+        self.commands.delete(&record.revision, |it| it.metadata.uid == job.stored_state.command, &mut self.sender);
+        let inputs = DecisionInputs {
+            command: self.commands.next(&record.revision, &job.stored_state.command),
+            group_phase: pod_group.as_ref().map(|pod_group| pod_group.phase.as_str()),
+            quota_denial: if let Some(Grant::Denied(why)) = &grant { Some(why) } else { None },
+            gang_timeout: self.settings.gang_timeout.filter(|_| self.settings.scheduler == Scheduler::Default),
+            refused_since: sync_state.pods_refused_since(),
+            now,
+        };
+        let decision = state_machine::decide(&job_pods, &inputs);
+        self.sender.wake_at(decision.wake_at);
+        let is_unchanged = decision.state == job.stored_state;
+        let overrides_stored_state = !job.stored_state.is_extended_by(&decision.state);
+        if !is_unchanged && self.try_store(record, decision) {
+            self.sender.requests.is_decision_pending |= overrides_stored_state;
+        }
+        if overrides_stored_state || self.sender.requests.is_decision_pending {
+            return self.sender.wake_when_free(self.sender.requests.job_write);
+        }
+
+        // 5. Delete the pods that the stored state has no place for.
+        for pod in &job_pods.all {
+            match disposition(job, &job.stored_state, pod) {
+                Disposition::Recorded => self.remove_finalizer(pod),
+                Disposition::Obsolete => self.delete_pod(pod),
+                // Without a valid spec, the policy for an eviction is unknown, so the pod is kept as evidence.
+                Disposition::Current if pod.is_evicted && job.spec_error.is_none() => self.delete_pod(pod),
+                Disposition::Current => {}
+            }
+        }
+
+        // 6. Create what is missing.
+        let expected_before = sync_state.expected.len();
+        let waiting = self.provisioner(record, job, sync_state).provision(&job_pods, grant.as_ref(), pod_group);
+        if uses_quota && (sync_state.expected.len() > expected_before || self.sender.backlog.creations.is_some()) {
+            self.quota.report_new_pods(&mut sync_state.reported, &job_pods, now);
+        }
+
+        // 7. Show the stored state in the status.
+        if is_unchanged {
+            self.update_status(record, &job_pods, waiting.as_ref(), sync_state);
+        }
+    }
+
+    /// Deletes what a finished Job has left. A pod can still appear, from a request that was in flight.
+    fn clean_up_finished(&mut self, record: &JobRecord, pods: &[&PodRecord], pod_group: Option<&mut PodGroupRecord>) {
+        for pod in pods.iter().filter(|pod| pod.is_made_by_berth) {
+            if pod.is_live() && !record.is_deleting { self.delete_pod(pod) } else { self.remove_finalizer(pod) }
+        }
+        self.sender.delete_pod_group(pod_group);
+        self.commands.delete(&record.revision, |_| true, &mut self.sender);
+    }
+
+    fn provisioner<'p>(
+        &'p mut self,
+        record: &'p JobRecord,
+        job: &'p Job,
+        sync_state: &'p mut SyncState,
+    ) -> Provisioner<'p, 'a> {
+        let Self { sender, settings, catalog, quota, pod_owners, .. } = self;
+        Provisioner { sender, scheduler: settings.scheduler, catalog, quota, pod_owners, record, job, sync_state }
+    }
+
+    /// Explains why a pod that exited with 0 is not counted, which the Job's owner would otherwise take for a bug.
+    fn warn_of_doubtful_success(&mut self, record: &JobRecord, job_pods: &JobPods, sync_state: &mut SyncState) {
+        let is_doubtful = |pod: &&PodRecord| {
+            pod.is_evicted
+                && pod.phase == PodPhase::Succeeded
+                && disposition(job_pods.job, &job_pods.job.stored_state, pod) == Disposition::Current
+        };
+        if let Some(pod) = job_pods.all.iter().copied().find(is_doubtful) {
+            let message = format!(
+                "Pod {} exited with 0, but it may have been told to stop before its work was done, so it counts as evicted",
+                pod.revision.key.name
+            );
+            self.sender.warn_once(record, sync_state, "SuccessInDoubt", &message);
+        }
+    }
+
+    /// Writes a decision to the Job's state annotation if it can, and returns whether the write was sent.
+    fn try_store(&mut self, record: &JobRecord, Decision { state, effects, .. }: Decision) -> bool {
+        let change = Change::Merge(json!({"metadata": {"annotations": {STATE_ANNOTATION: json!(state).to_string()}}}));
+        self.sender.try_write_job_with(record, change, |action| Action {
+            // A success is a fact, however late the watch has shown it.
+            needs_live_view: !effects.is_empty() && state.target_phase != TargetPhase::Succeed,
+            decisions: effects.iter().map(|effect| effect.decision).collect(),
+            events: effects.into_iter().filter_map(|effect| effect.event).collect(),
+            ..action
+        })
+    }
+
+    /// Writes the status if it is out of date.
+    ///
+    /// A new phase or reason, and a stopped Job's last status, are written at once unless objects are being created.
+    /// Any other change is batched.
+    fn update_status(
+        &mut self,
+        record: &JobRecord,
+        job_pods: &JobPods,
+        waiting: Option<&Waiting>,
+        sync_state: &mut SyncState,
+    ) {
+        let (before, now) = (&job_pods.job.status, self.sender.now);
+        let status = next_status(job_pods, waiting, sync_state.may_have_plugin_objects(job_pods.job), now);
+        if status == *before {
+            sync_state.status_dirty_since = None;
             return;
         }
-        if !self.has_room() {
-            return self.backlog.writes.push_back((pod.revision.clone(), write));
+        let auxiliary_request = sync_state.auxiliary_request;
+        let is_creating = !sync_state.expected.is_empty()
+            || (auxiliary_request.retry_at().is_none() && auxiliary_request.is_held(now));
+        let is_transition =
+            (&status.state, status.version, status.retry_count) != (&before.state, before.version, before.retry_count);
+        let is_urgent = !is_creating && (is_transition || status::is_cleaned_up(&status));
+        let due_at = after(*sync_state.status_dirty_since.get_or_insert(now), STATUS_INTERVAL);
+        if now < due_at && !is_urgent {
+            return self.sender.wake_at(Some(due_at));
         }
-        let change = match write {
-            PodWrite::Release => pod.finalizer_removal(),
-            PodWrite::Delete => Change::Delete(Propagation::Background),
-        };
-        self.write(POD, &pod.revision, change, RequestPurpose::Pod);
-        self.written.push(pod.revision.key.name.clone());
-    }
-
-    pub(super) fn write_job(&mut self, record: &JobRecord, change: Change) -> Option<&mut Action> {
-        // A Job's own pods do not hold its decisions back.
-        if !self.is_free(*self.job_write) || !self.engine_has_room() {
-            return None;
+        if self.sender.try_write_job(record, Change::MergeStatus(merge_patch(&json!(before), &json!(status)))) {
+            sync_state.status_dirty_since = None;
         }
-        self.job_write.take();
-        self.write(VOLCANO_JOB, &record.revision, change, RequestPurpose::Job);
-        self.engine.actions.last_mut()
     }
 
-    pub(super) fn write(
-        &mut self,
-        kind: Kind,
-        target: &Revision,
-        change: Change,
-        purpose: fn(Revision) -> RequestPurpose,
-    ) {
-        self.send(Request::Write(Write { kind, target: target.clone(), change }), purpose(target.clone()));
+    fn remove_finalizers(&mut self, pods: &[&PodRecord]) {
+        pods.iter().for_each(|pod| self.remove_finalizer(pod));
     }
 
-    pub(super) fn send(&mut self, request: Request, purpose: RequestPurpose) {
-        *self.in_flight += 1;
-        self.engine.in_flight.begin(&self.id.namespace);
-        let handle = RequestHandle(Some((self.id.clone(), purpose)));
-        self.engine.actions.push(Action::new(self.id.namespace.clone(), request, handle));
-    }
-
-    /// If not, the Job is looked at again when there is.
-    pub(super) fn has_room(&mut self) -> bool {
-        let has_room = self.engine_has_room() && *self.in_flight < MAX_IN_FLIGHT_PER_JOB;
-        self.backlog.was_cut_short |= !has_room;
-        has_room
-    }
-
-    fn engine_has_room(&mut self) -> bool {
-        let is_full = !self.engine.in_flight.has_room(&self.id.namespace);
-        if is_full {
-            self.engine.waiting_for_room.push(self.id.clone());
-            self.backlog.was_cut_short = true;
+    fn remove_finalizer(&mut self, pod: &PodRecord) {
+        if pod.has_finalizer() {
+            self.sender.write_pod(pod, PodWrite::RemoveFinalizer);
         }
-        !is_full
     }
 
-    /// If not, the Job is looked at again when it is.
-    pub(super) fn is_free(&mut self, pending_write: PendingWrite) -> bool {
-        let is_held = pending_write.is_held(self.now);
-        self.wake(pending_write.retry_at().filter(|_| is_held));
-        !is_held
-    }
-
-    pub(super) fn wake(&mut self, time: Option<Timestamp>) {
-        self.wake_at = self.wake_at.into_iter().chain(time).min();
-    }
-
-    pub(super) fn warn(&mut self, record: &JobRecord, sync_state: &mut SyncState, reason: &'static str, message: &str) {
-        if !sync_state.warned.contains(&reason) {
-            sync_state.warned.push(reason);
-            self.engine.events.push(Event::warning(
-                ObjectReference::to(VOLCANO_JOB, &record.revision),
-                reason,
-                message,
-            ));
+    /// Takes the next step in deleting a pod. The finalizer goes first, so that the deletion is not taken for an eviction.
+    fn delete_pod(&mut self, pod: &PodRecord) {
+        if pod.has_finalizer() {
+            self.sender.write_pod(pod, PodWrite::RemoveFinalizer);
+        } else if pod.deleted_at.is_none() {
+            self.sender.write_pod(pod, PodWrite::Delete);
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Tells each pod its index.
 
-use super::{Arguments, Plugin};
+use super::arguments::Arguments;
+use super::plugin::Plugin;
 use crate::job_spec::ResolvedSpec;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Env;

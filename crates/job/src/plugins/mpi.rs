@@ -1,8 +1,9 @@
 //! Tells the master where its workers are.
 
-use super::{Arguments, Plugin, open_port};
+use super::arguments::Arguments;
+use super::plugin::{Plugin, open_port};
 use crate::job_spec::ResolvedSpec;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Mpi {

@@ -3,9 +3,10 @@
 use berth_core::json::{append, items};
 use serde_json::json;
 
-use super::{Arguments, Plugin, open_port};
+use super::arguments::Arguments;
+use super::plugin::{Plugin, open_port};
 use crate::job_spec::ResolvedSpec;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 const WAITER: &str = "wait-for-master";
 /// Takes the host, the port and the seconds to wait.

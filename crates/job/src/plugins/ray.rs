@@ -4,11 +4,11 @@ use berth_api::cluster::SERVICE;
 use berth_core::json::object;
 use serde_json::json;
 
-use super::{Arguments, Plugin, open_port, pod_selector};
-use crate::auxiliary::PluginObject;
+use super::arguments::Arguments;
+use super::plugin::{Plugin, PluginObject, open_port, pod_selector};
 use crate::job_spec::ResolvedSpec;
 use crate::names;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Ray {

@@ -6,11 +6,11 @@ use berth_api::cluster::SECRET;
 use berth_core::json::{append, object};
 use serde_json::{Value, json};
 
-use super::{Arguments, Plugin};
-use crate::auxiliary::PluginObject;
+use super::arguments::Arguments;
+use super::plugin::{Plugin, PluginObject};
 use crate::job_spec::ResolvedSpec;
 use crate::names;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 const ROOTS_DIRECTORY: &str = "/root/.ssh";
 const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
@@ -65,7 +65,9 @@ impl Plugin for Ssh {
             config += &format!("Host {short}\n  HostName {full}\n  Port {}\n", self.port);
         }
         let mut body = json!({"data": {"config": STANDARD.encode(config)}});
-        self.own_keys.iter().for_each(|keys| keys.add_to(&mut body));
+        if let Some(keys) = &self.own_keys {
+            keys.add_to(&mut body);
+        }
         vec![PluginObject {
             kind: SECRET,
             name: format!("{}-ssh", job_spec.name),

@@ -4,11 +4,11 @@ use berth_api::cluster::{CONFIG_MAP, NETWORK_POLICY, SERVICE};
 use berth_core::json::append;
 use serde_json::{Map, json};
 
-use super::{Arguments, Plugin, pod_selector};
-use crate::auxiliary::PluginObject;
+use super::arguments::Arguments;
+use super::plugin::{Plugin, PluginObject, pod_selector};
 use crate::job_spec::{ResolvedSpec, Task};
 use crate::names;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Svc {

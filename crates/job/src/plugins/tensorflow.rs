@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Arguments, Plugin};
+use super::arguments::Arguments;
+use super::plugin::Plugin;
 use crate::job_spec::ResolvedSpec;
-use crate::pod_manifest::{Containers, PodDraft};
+use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Tensorflow {

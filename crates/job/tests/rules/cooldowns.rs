@@ -1,5 +1,6 @@
 //! A Job of 1,000 pods has a lull of 50 ms after each look. Only a clock that stands still can show what happens in it.
 
+use berth_api::frameworks::POD;
 use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::Key;
 use berth_api::pod::Pod;
@@ -74,7 +75,7 @@ impl Driver {
                 Request::Write(write) => self.writes.push(write),
                 other => unreachable!("{other:?}"),
             }
-            let creation_error = CreationError { reason: "FailedCreate", message: String::new() };
+            let creation_error = CreationError::of_creation(POD, "forbidden");
             self.engine.complete(handle, outcome, (outcome == Outcome::Refused).then_some(creation_error), now);
         }
     }
