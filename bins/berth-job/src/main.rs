@@ -15,11 +15,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 #[derive(clap::Parser)]
 #[command(version)]
 struct Flags {
-    /// With volcano, each Job needs its Queue, gets a PodGroup, and is placed by Volcano's scheduler
+    /// The scheduler that places the pods. With volcano, each Job needs a Volcano Queue and gets a PodGroup
     #[arg(long, value_name = "NAME", default_value = "default", value_parser = scheduler())]
     scheduler: Scheduler,
 
-    /// How long a Job may stay partly placed under the default scheduler; 0 is for ever
+    /// How long a Job may have some pods scheduled, but fewer than minAvailable, before they are deleted and created
+    /// again. Applies only to the default scheduler; 0 means no limit
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_runtime::parse_duration)]
     gang_timeout: Duration,
 

@@ -1,4 +1,4 @@
-//! Carries out one request.
+//! Sends the engine's requests to the API server.
 
 use berth_api::frameworks::POD;
 use berth_api::meta::Key;
@@ -50,7 +50,7 @@ async fn ensure_auxiliary_objects(
             EnsureStep::CreateWithKeyPair(mut secret) => {
                 let keys =
                     tokio::task::spawn_blocking(crate::keys::generate).await.unwrap_or_else(|error| Err(error.into()));
-                keys.map_err(|error| auxiliary_object.error(&format!("no key can be made: {error}")))?
+                keys.map_err(|error| auxiliary_object.error(&format!("an SSH key pair cannot be generated: {error}")))?
                     .add_to(&mut secret);
                 secret
             }
@@ -71,6 +71,7 @@ async fn delete_auxiliary_objects(api: &Api, auxiliary_objects: &[AuxiliaryObjec
     Ok(())
 }
 
+/// Removes berth's finalizer from a pod that has left the watch, and tries again after a conflict.
 async fn release_unwatched_pod(api: &Api, key: &Key) -> Result<Outcome, ApiError> {
     const MAX_ATTEMPTS: u32 = 5;
     for _ in 0..MAX_ATTEMPTS {

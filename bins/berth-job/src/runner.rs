@@ -17,7 +17,7 @@ use prometheus::IntGaugeVec;
 
 use crate::requests;
 
-/// The kinds whose news, or lack of it, can have pods stopped.
+/// The kinds whose watches must be alive before pods are stopped for what they show, or fail to show.
 const DECIDING_KINDS: [Kind; 3] = [POD, POD_GROUP, WORKLOAD];
 
 pub(crate) enum Message {
@@ -28,15 +28,17 @@ pub(crate) enum Message {
 
 pub(crate) struct Runner {
     engine: Engine,
-    /// Without all of these, a pod might be made twice, or an outcome lost.
+    /// The watches that must be complete before anything is decided. Otherwise a pod might be created twice, or its
+    /// outcome lost.
     essential: Vec<Watch>,
     workloads: Vec<Watch>,
-    /// What else only queued Jobs need.
+    /// The watches of flavors and WorkloadPriorityClasses, which only Jobs in a LocalQueue need.
     for_quota: Vec<Watch>,
     has_caught_up: bool,
     jobs: IntGaugeVec,
 }
 
+/// Starts the watches of one kind, in each namespace that berth-job serves.
 struct Watcher<'a> {
     setup: &'a mut Setup<Message>,
     namespaces: &'a NamespaceFlags,
@@ -91,9 +93,12 @@ impl Runner {
         Ok(Self { engine: Engine::new(settings), essential, workloads, for_quota, has_caught_up: false, jobs })
     }
 
+    /// Why Jobs in a LocalQueue cannot be started, if Kueue's objects cannot be read.
     fn quota_outage(&self) -> Option<&'static str> {
         let is_seen = self.workloads.iter().all(Watch::is_following) && self.for_quota.iter().all(Watch::is_complete);
-        (!is_seen).then_some("It names a LocalQueue, but Kueue's API is not served, or berth-job cannot list it")
+        (!is_seen).then_some(
+            "The Job names a LocalQueue, but Kueue's API is not served, or berth-job cannot list its objects",
+        )
     }
 }
 
@@ -121,7 +126,7 @@ impl Controller for Runner {
             return None;
         }
         if !std::mem::replace(&mut self.has_caught_up, true) {
-            tracing::info!("the view has caught up; running Jobs");
+            tracing::info!("the watches have caught up; running Jobs");
             self.engine.begin_term();
         }
         self.engine.set_quota_outage(self.quota_outage());
@@ -142,7 +147,8 @@ impl Controller for Runner {
                 Message::Completed(handle, outcome, creation_error)
             });
         }
-        // In the ledger's rank, which berth-job has no other use for, a large Job's pods cannot crowd these out.
+        // Writes on Workloads use the ledger's rank, which berth-job has no other use for, so that a large Job's pods
+        // cannot crowd them out.
         while let Some(quota::Action { request, handle, effects }) =
             self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Ledger, namespace))
         {

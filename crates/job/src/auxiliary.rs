@@ -1,4 +1,6 @@
-//! The objects that a Job's pods need beside them. They are not watched, but looked up when it matters.
+//! A Job's auxiliary objects: the claims, Services, ConfigMaps, Secrets and NetworkPolicies that its pods need.
+//!
+//! They are not watched. Each is read from the API server just before it is created, updated or deleted.
 
 use berth_api::cluster::CLAIM;
 use berth_api::meta::{Key, Kind, MetadataOnly};
@@ -14,21 +16,24 @@ use crate::names;
 use crate::plugins::PluginObject;
 use crate::waiting::{CreationError, WaitReason, Waiting};
 
+/// An object that must exist before a Job's pods are created.
 #[derive(Clone, Debug)]
 pub struct AuxiliaryObject {
     pub kind: Kind,
     pub key: Key,
-    /// Its fields other than metadata. `None` for a claim that someone else must have made.
+    /// The object's fields other than `apiVersion`, `kind` and `metadata`. `None` for a claim that the user must
+    /// create.
     body: Option<Value>,
-    /// It is made with a new key pair.
+    /// Whether it is a Secret that gets a new SSH key pair when it is created.
     needs_key_pair: bool,
     job: berth_api::meta::Revision,
 }
 
+/// The request that brings an auxiliary object into its desired state.
 #[derive(Debug)]
 pub enum EnsureStep {
     Create(Value),
-    /// See `KeyPair`.
+    /// Creates this Secret, after a new `KeyPair` has been added to it.
     CreateWithKeyPair(Value),
     Write(Write),
     Nothing,
@@ -45,19 +50,20 @@ impl AuxiliaryObject {
         }
     }
 
+    /// The error that the Job's status shows if a request for this object fails.
     pub fn error(&self, what: &str) -> CreationError {
         let reason = if self.kind == CLAIM { WaitReason::PvcError } else { WaitReason::PluginError };
         CreationError(Waiting { reason, message: format!("{} {}: {what}", self.kind.name, self.key.name) })
     }
 
-    /// `None` if it is not this Job's.
+    /// A write on the existing object, or `None` if the Job does not own it.
     fn write_to(&self, existing: &Value, change: Change) -> Option<Write> {
         let metadata = MetadataOnly::deserialize(existing).ok()?.metadata;
         let is_own = ControllerRef::of(&metadata)?.is(VOLCANO_JOB, &self.job);
         is_own.then(|| Write { kind: self.kind, target: metadata.revision(), change })
     }
 
-    /// What makes it exist as it should, given what the server has under its name.
+    /// The request that creates or updates the object, given what the API server has under its name.
     pub fn ensure(&self, existing: Option<&Value>) -> Result<EnsureStep, CreationError> {
         let (body, existing) = match (&self.body, existing) {
             (None, None) => return Err(self.error("it does not exist")),
@@ -81,7 +87,7 @@ impl AuxiliaryObject {
                 });
             }
         };
-        // Only lists of hosts change, and what else is there stays.
+        // Only the lists of hosts in `data` ever change. Other keys, such as the SSH key pair, are kept.
         let mut data = merge_patch(&existing["data"], &body["data"]);
         object(&mut data, &[]).retain(|_, value| !value.is_null());
         let is_current = data == json!({});
@@ -90,7 +96,7 @@ impl AuxiliaryObject {
         Ok(if is_current { EnsureStep::Nothing } else { EnsureStep::Write(write) })
     }
 
-    /// What removes it, if it is this Job's.
+    /// The write that deletes the object, if it exists and the Job owns it.
     pub fn deletion(&self, existing: Option<&Value>) -> Option<Write> {
         self.write_to(existing?, Change::Delete(Propagation::Background))
     }
@@ -105,11 +111,12 @@ pub(crate) fn of_plugins(job: &Job) -> Vec<AuxiliaryObject> {
     objects.map(auxiliary_object).collect()
 }
 
+/// The name of the claim for a volume's `volumeClaim`. It is derived, so that a retry cannot create a second claim.
 fn own_claim_name(job: &Job, position: usize) -> String {
     format!("{}-pvc-{}", job.metadata.name, names::suffix(&[&job.metadata.uid, &position.to_string()]))
 }
 
-/// One for each volume.
+/// The name of each volume's claim, in the order of the volumes.
 pub(crate) fn claim_names(job: &Job) -> impl Iterator<Item = String> {
     let name = |(position, volume): (usize, &VolumeSpec)| match volume.volume_claim_name.as_str() {
         "" => own_claim_name(job, position),
@@ -125,7 +132,7 @@ pub(crate) fn claims(job: &Job) -> impl Iterator<Item = AuxiliaryObject> {
     })
 }
 
-/// The Job's volumes with every claim named, unless they all are.
+/// The Job's volumes with each `volumeClaimName` filled in, to be written to its spec. `None` if none is missing.
 pub(crate) fn named_volumes(job: &Job) -> Option<Vec<VolumeSpec>> {
     let volumes = &job.spec.volumes;
     let named = |(volume, volume_claim_name): (&VolumeSpec, _)| VolumeSpec { volume_claim_name, ..volume.clone() };

@@ -54,7 +54,10 @@ fn resolve_task(position: usize, spec: TaskSpec) -> Result<Task, String> {
     }
     let depends_on = spec.depends_on.unwrap_or_default();
     if !["", "all", "any"].contains(&depends_on.iteration.as_str()) {
-        return Err(of_task(format!("iteration is {:?}, and must be all or any", depends_on.iteration)));
+        return Err(of_task(format!(
+            "dependsOn.iteration is {:?}, and must be \"all\" or \"any\"",
+            depends_on.iteration
+        )));
     }
     Ok(Task {
         replicas: spec.replicas,

@@ -1,4 +1,5 @@
-//! Starting together: a PodGroup for Volcano's scheduler, and letting go again under one that knows no gangs.
+//! Gang scheduling: the PodGroup for Volcano's scheduler, and the gang timeout for the default scheduler, which knows
+//! no gangs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use crate::job_spec::{ResolvedSpec, Task};
 use crate::names;
 use crate::stored_state::StoredState;
 
-/// Since when some of its pods have held nodes while too few could get one, and how many those are.
+/// Since when a Job has had some pods scheduled but fewer than `minAvailable`, and how many are scheduled.
 pub(crate) fn partly_placed_since(
     job_pods: &JobPods,
     state: &StoredState,
@@ -31,16 +32,18 @@ pub(crate) fn partly_placed_since(
     (placed.len() + ended < job_pods.job.spec.min_available as usize).then_some((since, placed.len()))
 }
 
-/// It doubles, and differs between Jobs, so that two do not come back together.
+/// How long a Job waits after its pods were released. The time doubles with each release, and differs between Jobs, so
+/// that two Jobs do not come back together.
 pub(crate) fn backoff(timeout: SignedDuration, releases: u32, uid: &str) -> SignedDuration {
     let spread = i32::from(names::digest(&[uid, &releases.to_string()])[0]);
     (timeout / 1024).saturating_mul((128 + spread) << releases.min(4)).max(SignedDuration::from_secs(1))
 }
 
-/// The gang holds only the pods that can exist, and its resources are for all that it will need.
+/// The spec that a Job's PodGroup should have now. `minMember` counts only the pods that can exist now, while
+/// `minResources` covers all that the Job will need.
 pub(crate) fn group_spec(job_pods: &JobPods, state: &StoredState, priorities: &BTreeMap<Name, i32>) -> PodGroupSpec {
     let job_spec = &job_pods.job.spec;
-    // The scheduler would wait for these in vain.
+    // Pods that have ended and been deleted are left out, since the scheduler would wait for them for ever.
     let absent = |task: &Task| {
         let task_state = state.task(&task.name);
         let gone = task_state
@@ -70,6 +73,8 @@ pub(crate) fn group_spec(job_pods: &JobPods, state: &StoredState, priorities: &B
     }
 }
 
+/// The resources of `minAvailable` pods, taken from the tasks in order of priority, as Volcano's `calcPGMinResources`
+/// does.
 fn min_resources(job_spec: &ResolvedSpec, priorities: &BTreeMap<Name, i32>) -> Quantities {
     let mut tasks: Vec<&Task> = job_spec.tasks.iter().collect();
     tasks.sort_by_key(|task| {
@@ -93,7 +98,7 @@ fn min_resources(job_spec: &ResolvedSpec, priorities: &BTreeMap<Name, i32>) -> Q
     total
 }
 
-/// Of one pod, under the names that a ResourceQuota has for it.
+/// The resources of one pod of a task, under the names that a ResourceQuota uses.
 fn quota_usage(task: &Task) -> Quantities {
     let one = berth_core::quantity::Quantity::from_milli(1000);
     let mut usage = Quantities::from([("pods".into(), one), ("count/pods".into(), one)]);
@@ -109,7 +114,7 @@ fn quota_usage(task: &Task) -> Quantities {
     usage
 }
 
-/// With a policy for each partitioned task that is in the gang.
+/// A PodGroup's spec as JSON, with a `subGroupPolicy` for each partitioned task that is in the gang.
 pub(crate) fn with_sub_groups(job_spec: &ResolvedSpec, spec: &PodGroupSpec) -> Value {
     let policy = |task: &Task| {
         let partitions = task.partitions.as_ref().filter(|_| spec.min_task_member.contains_key(&task.name))?;
@@ -137,6 +142,7 @@ pub(crate) fn group_name(job: &Job) -> String {
     format!("{}-{}", job.metadata.name, job.metadata.uid)
 }
 
+/// The manifest of a Job's new PodGroup.
 pub(crate) fn group(job: &Job, spec: &PodGroupSpec) -> Value {
     let mut whole = with_sub_groups(&job.spec, spec);
     let rest = [("queue", json!(job.spec.queue)), ("networkTopology", json!(job.spec.network_topology))];

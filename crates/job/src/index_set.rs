@@ -1,4 +1,4 @@
-//! Pod indexes, in a form whose size is bounded whichever they are.
+//! A set of pod indexes, with a text form whose size is bounded whichever indexes it holds.
 
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_PODS;
 
-/// Written as ranges such as `0-3,7` or, if that is shorter, as `b` and a bitmap in base64, lowest bit first.
+/// A set of pod indexes. It is written as ranges such as `0-3,7` or, if that is shorter, as `b` and a bitmap in base64,
+/// lowest bit first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct IndexSet(BTreeSet<u32>);
@@ -62,7 +63,7 @@ impl TryFrom<String> for IndexSet {
         for range in text.split(',').filter(|range| !range.is_empty()) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let [first, last] = [first, last].map(|end| end.parse().ok().filter(|end| *end < MAX_PODS).ok_or(INVALID));
-            // In order, so that the work is bounded too.
+            // Ranges must ascend, which bounds the work of parsing.
             if indexes.last() >= Some(&first?) {
                 return Err(INVALID);
             }

@@ -1,4 +1,4 @@
-//! A Job's pods, seen in the light of what has been decided.
+//! A Job's pods, indexed by task and index, and compared with its stored state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,16 +9,17 @@ use crate::job_spec::Task;
 use crate::pod_record::{PodPhase, PodRecord};
 use crate::stored_state::StoredState;
 
-/// A task and an index.
+/// The task and the index that identify a pod within its Job.
 pub(crate) type ReplicaId = (Name, u32);
 
+/// What the stored state means for one pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Disposition {
-    /// What happens to it counts.
+    /// The pod belongs to the current run, and its changes raise policy events.
     Current,
-    /// Its outcome is stored. It stays, for its logs.
+    /// The pod has ended and its outcome is stored. It is kept for its logs.
     Recorded,
-    /// It must go, and nothing that happens to it counts.
+    /// The pod is to be deleted, and its changes raise no policy events.
     Obsolete,
 }
 
@@ -39,10 +40,11 @@ pub(crate) fn disposition(job: &Job, state: &StoredState, pod: &PodRecord) -> Di
     }
 }
 
+/// The pods of one Job, for the length of one reconcile.
 pub(crate) struct JobPods<'a> {
     pub job: &'a Job,
     pub all: Vec<&'a PodRecord>,
-    /// Pods that have been asked for, and that the watch has yet to show.
+    /// The pods whose creation has been requested, and which the watch has not shown yet.
     pub expected: BTreeSet<ReplicaId>,
     by_task: BTreeMap<&'a Name, BTreeMap<u32, &'a PodRecord>>,
 }
@@ -72,16 +74,17 @@ impl<'a> JobPods<'a> {
         self.all.iter().copied().filter(move |pod| disposition(self.job, state, pod) == wanted)
     }
 
-    /// The pods that run or will, and are meant to.
+    /// The pods of the current run that have not ended and are not being deleted.
     pub(crate) fn live(&self, state: &StoredState) -> impl Iterator<Item = &'a PodRecord> {
         self.with_disposition(state, Disposition::Current).filter(|pod| pod.is_live())
     }
 
-    /// Pods from before the last time that all were stopped.
+    /// Whether any pod is left to be deleted from before the last time that all were stopped.
     pub(crate) fn has_pods_of_earlier_version(&self, state: &StoredState) -> bool {
         self.with_disposition(state, Disposition::Obsolete).any(|pod| pod.version < state.version)
     }
 
+    /// How many of a task's pods are ready or have succeeded.
     pub(crate) fn ready_in(&self, state: &StoredState, task: &Task) -> usize {
         let is_ready = |pod: &&PodRecord| {
             pod.is_ready && pod.is_live() && disposition(self.job, state, pod) == Disposition::Current
@@ -89,14 +92,14 @@ impl<'a> JobPods<'a> {
         self.of_task(task).filter(is_ready).count() + state.task(&task.name).succeeded.len()
     }
 
-    /// `dependsOn` orders the start. It does not wait for the end.
+    /// Whether the tasks in a task's `dependsOn` have enough pods ready. They do not have to have finished.
     pub(crate) fn may_start(&self, state: &StoredState, task: &Task) -> bool {
         let awaited = task.depends_on.iter().filter_map(|name| self.job.spec.task(name));
         let mut are_up = awaited.map(|other| self.ready_in(state, other) >= other.min_available as usize);
         if task.depends_on_any && !task.depends_on.is_empty() { are_up.any(|up| up) } else { are_up.all(|up| up) }
     }
 
-    /// The pods to make now.
+    /// The pods to create now: those of tasks that may start, unless they exist, are expected or have a stored outcome.
     pub(crate) fn missing_replicas(&self, state: &StoredState) -> impl Iterator<Item = (&'a Task, u32)> {
         let tasks = self.job.spec.tasks.iter().filter(move |task| self.may_start(state, task));
         tasks.flat_map(move |task| {
@@ -110,6 +113,7 @@ impl<'a> JobPods<'a> {
         })
     }
 
+    /// Counts the pods for the status. A stored outcome counts even if its pod has been deleted.
     pub(crate) fn count(&self, state: &StoredState) -> PodCounts {
         let mut counts = PodCounts::default();
         for (task, task_state) in &state.tasks {
@@ -131,8 +135,9 @@ impl<'a> JobPods<'a> {
 
 #[derive(Default)]
 pub(crate) struct PodCounts {
+    /// For each task, the count of each `PodPhase`, in the order of its variants.
     pub by_task: BTreeMap<Name, [u32; 5]>,
-    /// With those that are about to be told to go.
+    /// The pods that are being deleted, or are about to be.
     pub terminating: u32,
 }
 

@@ -1,4 +1,4 @@
-//! All that is kept of a Job.
+//! The record that is kept of each Volcano Job.
 
 use std::sync::Arc;
 
@@ -14,15 +14,16 @@ use crate::plugins::Plugins;
 use crate::stored_state::StoredState;
 use crate::{defaults, status};
 
-/// Kueue's limit.
+/// Kueue's limit on the pod sets of a Workload.
 const MAX_POD_SETS: usize = 18;
 const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 
+/// One version of a Volcano Job, reduced to what the engine needs.
 #[derive(Debug)]
 pub struct JobRecord {
     pub(crate) revision: Revision,
     pub(crate) is_deleting: bool,
-    /// As its status has it.
+    /// The phase in the Job's status, for the metric `berth_job_jobs`.
     pub(crate) phase: Name,
     pub(crate) details: JobDetails,
 }
@@ -30,20 +31,22 @@ pub struct JobRecord {
 #[derive(Debug)]
 pub(crate) enum JobDetails {
     Unfinished(Arc<Job>),
-    /// It has ended, and its status is final. Nothing more is written to it.
+    /// The Job has ended and its status is final. Nothing more is written to it.
     Finished {
         has_succeeded: bool,
     },
-    /// What has been decided cannot be told, so nothing may be.
+    /// Why the Job or its stored state cannot be read. It is left alone, since earlier decisions about it are unknown.
     Unreadable(String),
 }
 
+/// An unfinished Job. It keeps its pod templates, since any pod may have to be created again.
 #[derive(Debug)]
 pub(crate) struct Job {
     pub metadata: Metadata,
-    /// Empty if there is a flaw.
+    /// The spec with its defaults. It is empty, as `plugins` is, if there is a `spec_error`.
     pub spec: ResolvedSpec,
     pub plugins: Plugins,
+    /// Why the spec is invalid, if it is.
     pub spec_error: Option<String>,
     pub stored_state: StoredState,
     pub status: JobStatus,
@@ -60,13 +63,14 @@ impl JobRecord {
         Self { revision: metadata.revision(), is_deleting: metadata.is_deleting(), phase, details }
     }
 
-    /// The words of the last decision on an unfinished Job, which stay when it runs again.
+    /// The message of the last decision about an unfinished Job. It is kept when the Job runs again.
     pub fn last_decision(&self) -> Option<&str> {
         let JobDetails::Unfinished(job) = &self.details else { return None };
         Some(job.stored_state.message.as_str()).filter(|message| !message.is_empty())
     }
 
-    /// Has the job integration ask for all of a new Job's pods. The error is why it would get none.
+    /// Reports a new Job to the job integration, which then makes its Workload. The error says why the Job would get no
+    /// pods.
     pub fn ask_for_quota(&self, integrator: &mut Integrator) -> Result<(), String> {
         let job = match &self.details {
             JobDetails::Unfinished(job) => job.spec_error.clone().map_or(Ok(job), Err)?,
@@ -87,7 +91,8 @@ impl JobDetails {
         let status: JobStatus = object.or_default(".status")?;
         let stored = StoredState::read(&object.metadata)?;
         let was_finished_by_another = stored.as_ref().is_none_or(|stored_state| !stored_state.target_phase.is_final());
-        // An old export that is applied again brings back an old annotation.
+        // A state that is older than the status is ignored. Applying an old export of the Job brings back its old
+        // annotation.
         let current = stored.filter(|stored_state| {
             stored_state.version >= status.version && stored_state.retries >= status.retry_count
         });
@@ -109,6 +114,7 @@ impl JobDetails {
 }
 
 impl Job {
+    /// The Job as the job integration sees it. A pod that has succeeded needs no quota, unless a policy can restart it.
     pub(crate) fn as_granted_job(&self, intent: Intent, pods: PodsStatus) -> GrantedJob<'_> {
         let tasks = self.spec.tasks.iter().map(|task| {
             let done = if self.spec.may_rerun(task) { 0 } else { self.stored_state.task(&task.name).succeeded.len() };
@@ -119,6 +125,7 @@ impl Job {
         GrantedJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
     }
 
+    /// Whether the Job names a LocalQueue.
     pub(crate) fn is_queued(&self) -> bool {
         is_queued(&self.metadata)
     }
@@ -128,13 +135,14 @@ fn is_queued(metadata: &Metadata) -> bool {
     metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
 }
 
+/// Checks that a Job which names a LocalQueue can have a Workload.
 fn check_for_quota(spec: &ResolvedSpec, metadata: &Metadata) -> Result<(), String> {
     if !is_queued(metadata) {
         return Ok(());
     }
     let tasks = spec.tasks.len();
     if tasks > MAX_POD_SETS {
-        return Err(format!("it has {tasks} tasks, and a Workload takes {MAX_POD_SETS}"));
+        return Err(format!("it has {tasks} tasks, and the limit in a LocalQueue is {MAX_POD_SETS}"));
     }
     if metadata.labels.contains_key(PREBUILT_KEY) || metadata.annotations.contains_key(PREBUILT_KEY) {
         return Err(format!("{PREBUILT_KEY} is not supported on a Volcano Job"));

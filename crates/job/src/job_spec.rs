@@ -10,14 +10,16 @@ use berth_core::requests::Resources;
 use crate::names;
 use crate::policy::{Policy, PolicyAction, PolicyEvent};
 
+/// The valid spec of a Job, apart from its plugins.
 #[derive(Debug, Default)]
 pub(crate) struct ResolvedSpec {
+    /// The Job's name.
     pub name: String,
     pub tasks: Vec<Task>,
     pub min_available: u32,
     pub min_success: Option<u32>,
     pub max_retry: u32,
-    /// It says 0, which means the default.
+    /// Whether the spec says `maxRetry: 0`, which means the default and deserves a Warning.
     pub has_max_retry_zero: bool,
     pub policies: Vec<Policy>,
     pub queue: Name,
@@ -35,7 +37,7 @@ pub(crate) struct Task {
     pub max_retry: u32,
     pub policies: Vec<Policy>,
     pub depends_on: Vec<Name>,
-    /// One of those is enough.
+    /// Whether one of the tasks in `depends_on` is enough, as with `iteration: any`.
     pub depends_on_any: bool,
     pub topology_policy: String,
     pub partitions: Option<PartitionPolicy>,
@@ -43,10 +45,12 @@ pub(crate) struct Task {
     pub hostname: Option<String>,
     pub subdomain: Option<String>,
     pub priority_class: Option<Name>,
+    /// The requests and limits of one pod.
     pub resources: Resources,
 }
 
 impl ResolvedSpec {
+    /// The replicas of all tasks together.
     pub(crate) fn total(&self) -> u32 {
         self.tasks.iter().map(|task| task.replicas).sum()
     }
@@ -55,7 +59,8 @@ impl ResolvedSpec {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    /// The task's policies come first, and each list is taken in order.
+    /// The first policy that matches an event. The task's policies come before the Job's, and each list is taken in
+    /// order.
     pub(crate) fn policy<'a>(
         &'a self,
         task: Option<&'a Task>,
@@ -73,12 +78,13 @@ impl ResolvedSpec {
             || task.policies.iter().chain(&self.policies).any(|policy| policy.action.is_targeted())
     }
 
+    /// The DNS name of a pod, relative to its namespace.
     pub(crate) fn host(&self, task: &Task, index: u32) -> String {
         let hostname = task.hostname.clone().unwrap_or_else(|| names::pod(&self.name, &task.name, index));
         format!("{hostname}.{}", task.subdomain.as_ref().unwrap_or(&self.name))
     }
 
-    /// A fixed hostname makes one host of all replicas.
+    /// The DNS names of a task's pods. If the template sets a hostname, all replicas share one name.
     pub(crate) fn hosts(&self, task: &Task) -> Vec<String> {
         let count = if task.hostname.is_some() { task.replicas.min(1) } else { task.replicas };
         (0..count).map(|index| self.host(task, index)).collect()
@@ -90,7 +96,7 @@ impl Task {
         index.checked_div(self.partitions.as_ref()?.partition_size)
     }
 
-    /// The pods that a targeted action hits on account of one of them.
+    /// The indexes of the pods that a targeted action restarts when the pod at `index` has triggered it.
     pub(crate) fn targets(&self, action: PolicyAction, index: u32) -> Range<u32> {
         match (action, self.partition_of(index).zip(self.partitions.as_ref())) {
             (PolicyAction::RestartTask, _) => 0..self.replicas,

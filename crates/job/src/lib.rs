@@ -1,6 +1,9 @@
-//! Runs Volcano Jobs: their pods, their lifecycle policies and their status.
+//! The decisions of berth-job, which runs Volcano Jobs: their pods, their lifecycle policies and their status.
 //!
-//! [`Engine`] is told what the watches see and how requests ended, and says what to send next.
+//! [`Engine`] takes watch events and the results of requests, and returns the requests to send next. For each Job,
+//! `trigger` derives policy events from the pods, and `state_machine` turns those and Commands into the next
+//! `stored_state`. Only what is stored is acted on: `job_pods` says which pods to delete and to create, and
+//! `next_status` shows it.
 
 #![forbid(unsafe_code)]
 

@@ -1,9 +1,9 @@
-//! The keys and names that others rely on.
+//! The keys of labels and annotations, and the names of a Job's objects. Other programs rely on them.
 
 use berth_core::truncated;
 use sha1::{Digest, Sha1};
 
-/// Every pod of a Volcano Job has this label.
+/// The label that every pod of a Volcano Job has. Only such pods are watched.
 pub const JOB_NAME: &str = "volcano.sh/job-name";
 pub(crate) const JOB_NAMESPACE: &str = "volcano.sh/job-namespace";
 pub(crate) const TASK: &str = "volcano.sh/task-spec";
@@ -13,16 +13,18 @@ pub(crate) const PARTITION: &str = "volcano.sh/partition-id";
 pub(crate) const FORWARDING: &str = "volcano.sh/job-forwarding";
 
 pub(crate) const STATE_ANNOTATION: &str = "berth.dev/job-state";
+/// The annotation with which a user hands over a Job that another controller has run.
 pub(crate) const ADOPT_ANNOTATION: &str = "berth.dev/adopt";
-/// Tells berth's pods from another controller's, also once their finalizer has gone.
+/// The annotation that tells berth's pods from another controller's, even after their finalizer has been removed.
 pub(crate) const MADE_BY_ANNOTATION: &str = "berth.dev/made-by";
+/// The finalizer that keeps a pod until its outcome is stored.
 pub(crate) const FINALIZER: &str = "berth.dev/job-tracking";
 
 pub(crate) fn pod(job: &str, task: &str, index: u32) -> String {
     format!("{job}-{task}-{index}")
 }
 
-/// The same for the same parts, on any replica.
+/// A short hash of the parts, which is the same in every process.
 pub(crate) fn digest(parts: &[&str]) -> [u8; 6] {
     let whole = Sha1::digest(parts.join("\n"));
     std::array::from_fn(|index| whole[index])
@@ -32,7 +34,7 @@ pub(crate) fn suffix(parts: &[&str]) -> String {
     digest(parts).map(|byte| format!("{byte:02x}")).concat()
 }
 
-/// A job's name may be longer than a volume's, and hold dots.
+/// The name of a volume, made from a Job's name, which may be too long for one and may contain dots.
 pub(crate) fn volume(job: &str, suffix: &str) -> String {
     format!("{}-{suffix}", truncated(job, 62 - suffix.len()).replace('.', "-"))
 }

@@ -1,4 +1,4 @@
-//! A Job's status, which only shows what is stored elsewhere.
+//! Computes a Job's status, which only shows its stored state and its pods.
 
 use berth_api::volcano::{JobCondition, JobState, JobStatus, TaskState};
 use berth_api::{Name, Time};
@@ -13,7 +13,8 @@ use crate::waiting::Waiting;
 
 const POD_PHASES: [&str; 5] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
 
-/// `may_have_plugin_objects`: its plugins' objects may exist.
+/// The status that a Job should have now. Its plugins are listed in `controlledResources` while their objects may
+/// exist.
 pub(crate) fn next_status(
     job_pods: &JobPods,
     waiting: Option<&Waiting>,
@@ -74,8 +75,8 @@ pub(crate) fn next_status(
 
 fn phase(job_pods: &JobPods, counts: &PodCounts, waiting: Option<&Waiting>) -> &'static str {
     let (job, before) = (job_pods.job, job_pods.job.status.state.phase.as_str());
-    let is_still = counts.terminating == 0 && job_pods.expected.is_empty();
-    let ending = |during, after| if is_still || before == after { after } else { during };
+    let are_pods_gone = counts.terminating == 0 && job_pods.expected.is_empty();
+    let ending = |during, after| if are_pods_gone || before == after { after } else { during };
     match job.stored_state.target_phase {
         TargetPhase::Restart | TargetPhase::RestartPart => "Restarting",
         TargetPhase::Abort => ending("Aborting", "Aborted"),
@@ -86,15 +87,16 @@ fn phase(job_pods: &JobPods, counts: &PodCounts, waiting: Option<&Waiting>) -> &
         TargetPhase::Run => {
             let (least, total) = (job.spec.min_available, job.spec.total());
             let is_held_back = waiting.is_some() && counts.in_phase(PodPhase::Running) == 0;
-            let goes_on = before == "Running"
+            let stays_running = before == "Running"
                 && job.status.version == job.stored_state.version
                 && (job.spec_error.is_some() || counts.in_phase(PodPhase::Pending) <= total - least);
             let has_started = job.spec_error.is_none() && counts.started() >= least;
-            if !is_held_back && (goes_on || has_started) { "Running" } else { "Pending" }
+            if !is_held_back && (stays_running || has_started) { "Running" } else { "Pending" }
         }
     }
 }
 
+/// Formats whole seconds as Go's `time.Duration` does, such as `1h2m3s`.
 fn go_duration(seconds: i64) -> String {
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         _ if seconds < 60 => format!("{}s", seconds.max(0)),

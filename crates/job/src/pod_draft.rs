@@ -11,6 +11,7 @@ pub(crate) struct PodDraft<'a> {
     pub index: u32,
 }
 
+/// The containers that an edit applies to.
 #[derive(Clone, Copy)]
 pub(crate) enum Containers {
     Regular,
@@ -35,7 +36,7 @@ impl PodDraft<'_> {
         self.containers(which).for_each(|container| append(container, "volumeMounts", [mount.clone()]));
     }
 
-    /// Unless the template has it.
+    /// Sets a field of the pod's spec, unless it already has a value.
     pub(crate) fn set_default(&mut self, field: &str, value: &str) {
         if self.spec[field].as_str().is_none_or(str::is_empty) {
             object(&mut self.spec, &[]).insert(field.into(), json!(value));

@@ -1,4 +1,4 @@
-//! The pod that a task gets at an index.
+//! Builds the manifest of a Job's pod, as Volcano's `createJobPod` does.
 
 use std::collections::BTreeSet;
 
@@ -14,11 +14,14 @@ use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
 use crate::pod_draft::{Containers, PodDraft};
 use crate::settings::Scheduler;
 
+/// The keys that a pod takes from its Job, both as labels and as annotations.
 const COPIED_FROM_JOB: [&str; 2] = ["volcano.sh/preemptable", "volcano.sh/cooldown-time"];
 
+/// What a pod's manifest depends on, apart from its Job.
 pub(crate) struct PodOptions<'a> {
     pub scheduler: Scheduler,
     pub group_name: &'a str,
+    /// Whether the Job's Queue forwards it to other clusters.
     pub is_forwarded: bool,
 }
 
@@ -48,9 +51,9 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) ->
     job.plugins.edit_pod(job_spec, &mut pod);
 
     let [labels, annotations] = labels_and_annotations(job, task, index, options);
-    let mut merged = |field, labels_and_annotations: Vec<(&str, String)>| {
+    let mut merged = |field, added: Vec<(&str, String)>| {
         let own = object(&mut template, &["metadata", field]);
-        own.extend(labels_and_annotations.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
+        own.extend(added.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
         std::mem::take(own)
     };
     let metadata = json!({
@@ -64,7 +67,7 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) ->
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.spec})
 }
 
-/// Its labels and its annotations.
+/// The labels and the annotations that are added to those of the template.
 fn labels_and_annotations(
     job: &Job,
     task: &Task,

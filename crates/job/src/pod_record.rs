@@ -1,4 +1,4 @@
-//! All that is kept of a pod.
+//! The record that is kept of each pod of a Volcano Job.
 
 use std::sync::Arc;
 
@@ -16,29 +16,34 @@ use serde_json::json;
 
 use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
 
+/// One version of a pod, reduced to what the engine needs.
 #[derive(Clone, Debug)]
 pub struct PodRecord {
     pub(crate) revision: Revision,
-    /// The UID of the Volcano Job that controls it. Empty if none does.
+    /// The UID of the Volcano Job that controls the pod. It is empty if none does.
     pub(crate) owner: Arc<str>,
     pub(crate) task: Name,
     pub(crate) index: u32,
+    /// The Job's `status.version` when the pod was created.
     pub(crate) version: u32,
     pub(crate) is_made_by_berth: bool,
     pub(crate) phase: PodPhase,
-    /// It was taken away, or may have been, so how it ends says nothing of its work.
+    /// Whether the pod was deleted or disrupted, perhaps before it ended. If so, its exit code says nothing about its
+    /// work.
     pub(crate) is_evicted: bool,
     pub(crate) is_ready: bool,
     pub(crate) restarts: u32,
+    /// The non-zero exit codes of its containers, init containers included.
     pub(crate) exit_codes: Box<[i32]>,
     pub(crate) created_at: Timestamp,
     pub(crate) scheduled_at: Option<Timestamp>,
     pub(crate) finished_at: Option<Timestamp>,
-    /// When it was asked to go.
+    /// When the deletion was requested, which is `deletionTimestamp` less the grace period.
     pub(crate) deleted_at: Option<Timestamp>,
     finalizers: Box<[Name]>,
     pub(crate) pending_write: PendingWrite,
-    /// What keeps a Workload charged for it, until that has been handed to the job integration.
+    /// The job integration's own record of the pod, which keeps a Workload charged. The engine moves it there on
+    /// receipt.
     pub(crate) charged: Option<Box<berth_quota_rules::PodRecord>>,
 }
 
@@ -78,8 +83,8 @@ impl From<Pod> for PodRecord {
             version: annotation(names::VERSION).parse().unwrap_or(0),
             is_made_by_berth: !annotation(MADE_BY_ANNOTATION).is_empty(),
             is_evicted: match phase {
-                // Whether it ended before it was deleted cannot be read from it: once it has stopped, its kubelet deletes
-                // it again, which clears the grace period and may move the time of the deletion.
+                // The pod does not show whether it ended before it was deleted: once it has stopped, its kubelet
+                // deletes it again, which clears the grace period and may move the time of the deletion.
                 PodPhase::Succeeded | PodPhase::Failed => metadata.is_deleting() || is_disrupted,
                 _ => metadata.is_deleting(),
             },
@@ -99,7 +104,8 @@ impl From<Pod> for PodRecord {
 }
 
 impl PodRecord {
-    /// For a pod that has lost its label, which no watch would show again.
+    /// The write that removes berth's finalizer from a pod which has lost its Job label, since no watch will show that
+    /// pod again.
     pub fn release_if_unwatched(pod: Pod) -> Option<Write> {
         let is_watched = pod.metadata.labels.contains_key(names::JOB_NAME);
         let pod = Self::from(pod);
@@ -110,7 +116,8 @@ impl PodRecord {
         })
     }
 
-    /// Takes over what an earlier state of the same pod has shown: that it was evicted, or had succeeded untouched.
+    /// Keeps what an earlier version of the same pod has shown: that it was evicted, or that it succeeded before any
+    /// deletion.
     pub(crate) fn carry_over_from(&mut self, earlier: &Self) {
         if earlier.revision.uid == self.revision.uid && (earlier.is_evicted || earlier.phase == PodPhase::Succeeded) {
             self.is_evicted = earlier.is_evicted;
@@ -125,11 +132,12 @@ impl PodRecord {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
-    /// It runs or will, and nobody has asked it to go.
+    /// Whether the pod has not ended and is not being deleted.
     pub(crate) fn is_live(&self) -> bool {
         !self.has_ended() && self.deleted_at.is_none()
     }
 
+    /// The patch that removes berth's finalizer and keeps all others.
     pub(crate) fn finalizer_removal(&self) -> Change {
         let others: Vec<&Name> = self.finalizers.iter().filter(|name| **name != FINALIZER).collect();
         Change::Merge(json!({"metadata": {"finalizers": others}}))

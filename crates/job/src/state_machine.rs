@@ -1,4 +1,6 @@
-//! The state machine: from what is stored and what the pods show, to what should be stored next.
+//! The Job's state machine, which computes the next stored state from the current one, the pods and a Command.
+//!
+//! Volcano's counterpart is the package `job/state`.
 
 use berth_api::Name;
 use berth_api::meta::ObjectReference;
@@ -14,23 +16,25 @@ use crate::policy::{self, PolicyAction, PolicyEvent};
 use crate::stored_state::{StoredState, TargetPhase};
 use crate::trigger::{EventDetector, Trigger};
 
+/// What a decision depends on, apart from the Job and its pods.
 pub(crate) struct DecisionInputs<'a> {
-    /// The oldest that has not been acted on.
+    /// The oldest Command that has not been executed.
     pub command: Option<&'a Command>,
-    /// The phase of its PodGroup, if it has one.
+    /// The phase of the Job's PodGroup, if it has one.
     pub group_phase: Option<&'a str>,
-    /// Why it has no quota, if it needs some.
+    /// Why the Job may have no pods, if it needs quota and has none.
     pub quota_denial: Option<&'a str>,
-    /// How long it may stay partly placed.
+    /// How long the Job may have some pods scheduled, but fewer than `minAvailable`.
     pub gang_timeout: Option<SignedDuration>,
-    /// Since when the API server has refused to make its pods.
+    /// Since when the API server has refused to create the Job's pods.
     pub refused_since: Option<Timestamp>,
     pub now: Timestamp,
 }
 
-/// What to count and tell once a decision is stored.
+/// What to report once a decision is stored.
 #[derive(Debug)]
 pub(crate) struct Effect {
+    /// The label of `berth_decisions_total` to count.
     pub decision: &'static str,
     pub event: Option<Event>,
 }
@@ -38,9 +42,14 @@ pub(crate) struct Effect {
 pub(crate) struct Decision {
     pub state: StoredState,
     pub effects: Vec<Effect>,
+    /// When a timeout will call for another decision, even if nothing changes.
     pub wake_at: Option<Timestamp>,
 }
 
+/// Decides a Job's next stored state.
+///
+/// The steps are in order of precedence: the Command, the policies, the completion rules, the loss of quota, and the
+/// gang timeout.
 pub(crate) fn decide(job_pods: &JobPods, inputs: &DecisionInputs) -> Decision {
     let job = job_pods.job;
     let mut machine = StateMachine { job_pods, state: job.stored_state.clone(), effects: Vec::new() };
@@ -74,6 +83,7 @@ pub(crate) fn decide(job_pods: &JobPods, inputs: &DecisionInputs) -> Decision {
     Decision { state: machine.state, effects: machine.effects, wake_at }
 }
 
+/// A decision that is being made: the next state, and its effects so far.
 struct StateMachine<'a> {
     job_pods: &'a JobPods<'a>,
     state: StoredState,
@@ -89,16 +99,22 @@ impl StateMachine<'_> {
         let action = policy::parse::<PolicyAction>(&command.action).filter(|action| !action.is_targeted());
         let (severity, message) = match action {
             Some(action) if self.apply_job_action(action, "CommandIssued", &cause) => (Severity::Normal, cause),
-            Some(action) => (Severity::Normal, format!("{cause}, and {action:?} has no effect in this phase")),
-            None => (Severity::Warning, format!("{cause}, but {:?} is no action on a whole Job", command.action)),
+            Some(action) => {
+                (Severity::Normal, format!("{cause}, but {action:?} has no effect in the Job's current phase"))
+            }
+            None => (
+                Severity::Warning,
+                format!("{cause}, but {:?} is not an action that applies to a whole Job", command.action),
+            ),
         };
         self.effects.push(Effect { decision: "command", event: Some(self.event(severity, "CommandIssued", message)) });
     }
 
+    /// Executes the action of a policy.
     fn apply_trigger(&mut self, trigger: &Trigger) {
         let Trigger { event, action, task, pods, cause, .. } = trigger;
         if self.state.version != self.job_pods.job.stored_state.version {
-            // All pods have just been stopped.
+            // An earlier step of this decision has stopped all pods, so the action is not executed.
             if let Some(task) = task {
                 self.mark_unhandled(*event, &task.name, pods.iter().copied());
             }
@@ -113,8 +129,9 @@ impl StateMachine<'_> {
             PolicyAction::RestartTask => task.targets(*action, 0).collect(),
             _ => pods.iter().flat_map(|index| task.targets(*action, *index)).collect(),
         };
-        let is_new = self.state.target_phase == TargetPhase::Run;
-        if targets.is_empty() || (is_new && !self.charge_retry(cause)) {
+        // A restart that joins one in progress costs no further retry.
+        let is_new_restart = self.state.target_phase == TargetPhase::Run;
+        if targets.is_empty() || (is_new_restart && !self.charge_retry(cause)) {
             return;
         }
         let task_state = self.state.task_mut(&task.name);
@@ -128,13 +145,17 @@ impl StateMachine<'_> {
         for timer in self.state.timers.iter_mut().filter(|timer| timer.task == task.name) {
             targets.iter().for_each(|index| _ = timer.pods.remove(index));
         }
-        if is_new {
-            self.set_target_phase(TargetPhase::RestartPart, &reason, format!("{cause}, so {action:?}"));
+        if is_new_restart {
+            self.set_target_phase(
+                TargetPhase::RestartPart,
+                &reason,
+                format!("{cause}, so the action {action:?} is taken"),
+            );
             self.add_effect("restart", Severity::Normal, "ExecuteAction");
         }
     }
 
-    /// For an action on the whole Job. Returns whether it had an effect.
+    /// Executes an action on the whole Job, and returns whether it had an effect.
     fn apply_job_action(&mut self, action: PolicyAction, reason: &str, cause: &str) -> bool {
         let (target_phase, decision) = match (action, self.state.target_phase) {
             (PolicyAction::ResumeJob, TargetPhase::Abort) => (TargetPhase::Restart, "resume"),
@@ -143,7 +164,7 @@ impl StateMachine<'_> {
             (PolicyAction::TerminateJob, _) => (TargetPhase::Terminate, "terminate"),
             (PolicyAction::CompleteJob, _) => (TargetPhase::Complete, "complete"),
             (PolicyAction::RestartJob, target_phase) => {
-                // A restart that is under way has been paid for.
+                // A restart that is in progress has already cost a retry.
                 if target_phase == TargetPhase::Run && !self.charge_retry(cause) {
                     return true;
                 }
@@ -152,25 +173,25 @@ impl StateMachine<'_> {
             }
             _ => return false,
         };
-        self.stop_all(target_phase, reason, format!("{cause}, so {action:?}"));
+        self.stop_all(target_phase, reason, format!("{cause}, so the action {action:?} is taken"));
         self.add_effect(decision, Severity::Normal, "ExecuteAction");
         true
     }
 
-    /// Returns false if the Job has failed instead.
+    /// Counts a retry, and returns whether the Job may restart. If it has reached `maxRetry`, it is failed instead.
     fn charge_retry(&mut self, cause: &str) -> bool {
         let job_spec = &self.job_pods.job.spec;
         self.state.retries = self.state.retries.saturating_add(1);
         if self.state.retries < job_spec.max_retry || self.job_pods.job.spec_error.is_some() {
             return true;
         }
-        let message = format!("{cause}, and it has had the {} runs that maxRetry allows", job_spec.max_retry);
+        let message = format!("{cause}, and the Job has used all {} runs that maxRetry allows", job_spec.max_retry);
         self.stop_all(TargetPhase::Fail, "MaxRetryReached", message);
         self.add_effect("fail", Severity::Warning, "MaxRetryReached");
         false
     }
 
-    /// Dooms every pod whose outcome is not recorded.
+    /// Sets the target phase and raises the version, so that every pod whose outcome is not recorded is deleted.
     fn stop_all(&mut self, target_phase: TargetPhase, reason: &str, message: String) {
         for task_state in self.state.tasks.values_mut() {
             task_state.seen.clear();
@@ -188,7 +209,8 @@ impl StateMachine<'_> {
         }
     }
 
-    /// An event whose action never came must not count as dealt with, should the Job run again.
+    /// Marks an event as unhandled because its action was not executed, so that it is raised again if the Job runs
+    /// again.
     fn mark_unhandled(&mut self, event: PolicyEvent, task: &Name, pods: impl Iterator<Item = u32>) {
         if !self.state.target_phase.is_final() {
             let task_state = self.state.task_mut(task);
@@ -202,6 +224,7 @@ impl StateMachine<'_> {
         self.state.message = truncated(&message, 512).to_owned();
     }
 
+    /// Adds an effect whose Event has the message of the current state.
     fn add_effect(&mut self, decision: &'static str, severity: Severity, reason: &'static str) {
         self.effects.push(Effect { decision, event: Some(self.event(severity, reason, self.state.message.clone())) });
     }
@@ -215,7 +238,8 @@ impl StateMachine<'_> {
         self.job_pods.live(&self.state).next().is_some()
     }
 
-    /// The completion rules.
+    /// Completes or fails the Job if its pods' outcomes call for that, by Volcano's rules for `minSuccess` and
+    /// `minAvailable`.
     fn apply_completion_rules(&mut self) {
         let (job_spec, counts) = (&self.job_pods.job.spec, self.job_pods.count(&self.state));
         let (total, succeeded, failed) =
@@ -223,7 +247,7 @@ impl StateMachine<'_> {
         let has_started =
             self.job_pods.job.status.state.phase == "Running" || counts.started() >= job_spec.min_available;
         let has_enough = job_spec.min_success.is_some_and(|least| succeeded >= least);
-        // A policy that has been put off must still get its turn.
+        // The Job does not end while a policy's timeout is running, since its action may restart pods.
         let is_over = succeeded + failed == total && self.state.timers.is_empty();
         if total == 0 || !has_started || !(has_enough || is_over) {
             return;
@@ -235,7 +259,7 @@ impl StateMachine<'_> {
             .find(|task| self.state.task(&task.name).succeeded.len() < task.min_available as usize);
         let shortfall = match (short_task.filter(|_| task_minimums_apply), job_spec.min_success) {
             _ if has_enough => None,
-            (Some(task), _) => Some(format!("task {} needs {}", task.name, task.min_available)),
+            (Some(task), _) => Some(format!("task {} needs {} to succeed", task.name, task.min_available)),
             (None, Some(least)) => Some(format!("minSuccess is {least}")),
             (None, None) => {
                 (succeeded < job_spec.min_available).then(|| format!("minAvailable is {}", job_spec.min_available))
@@ -255,7 +279,8 @@ impl StateMachine<'_> {
         }
     }
 
-    /// Returns when a gang that is partly placed will have been so for too long.
+    /// Releases the pods of a gang that has been partly scheduled for too long. If there is time left, returns the
+    /// deadline.
     fn check_gang_timeout(&mut self, timeout: SignedDuration, inputs: &DecisionInputs) -> Option<Timestamp> {
         let (since, placed) = gang::partly_placed_since(self.job_pods, &self.state, inputs.refused_since)?;
         let deadline = berth_core::after(since, timeout);
@@ -265,7 +290,7 @@ impl StateMachine<'_> {
         let job = self.job_pods.job;
         let until = berth_core::after(inputs.now, gang::backoff(timeout, self.state.releases, &job.metadata.uid));
         let message = format!(
-            "Only {placed} of the {} pods that it needs were placed within {} s. It has let go of them, and tries again at {until:.0}",
+            "Only {placed} of the {} pods that it needs were scheduled within {} s. Its pods are deleted to free their nodes, and are created again at {until:.0}",
             job.spec.min_available,
             timeout.as_secs(),
         );
@@ -275,7 +300,7 @@ impl StateMachine<'_> {
         None
     }
 
-    /// Once the status has shown the restart, and all that it hit is gone.
+    /// Ends a restart once the status has shown it, and the pods and the PodGroup that it replaces have gone.
     fn finish_restart(&mut self, inputs: &DecisionInputs) {
         let (job, state) = (self.job_pods.job, &mut self.state);
         let is_shown = job.status.state.phase == "Restarting"
@@ -293,7 +318,7 @@ impl StateMachine<'_> {
         }
     }
 
-    /// A pod that ended by itself just as the Job did is kept and counted.
+    /// Records the outcomes of pods that ended by themselves just as the Job did, so that they are kept and counted.
     fn record_last_outcomes(&mut self) {
         if !self.state.target_phase.is_final() || self.job_pods.job.spec_error.is_some() {
             return;

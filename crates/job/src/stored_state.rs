@@ -1,4 +1,6 @@
-//! What has been decided about a Job, and what its pods came to. This is a stored format: see docs/volcano.md.
+//! The Job's state annotation: what has been decided about the Job, and how its pods ended.
+//!
+//! This is a stored format, which docs/volcano.md describes. The names that serde writes must not change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +18,7 @@ use crate::policy::{PolicyAction, PolicyEvent};
 use crate::restore::restore_name;
 
 const FORMAT: u32 = 1;
-/// Past this many, a timer is joined with another of its task and action.
+/// The number of timers past which a new one is merged into another of its task and action, to bound the annotation.
 const MAX_TIMERS: usize = 8;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -27,19 +29,20 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct StoredState {
     format: u32,
-    /// Of the Job, since a copy of it has its annotations too.
+    /// The UID of the Job. It tells the Job from a copy, which has the same annotations.
     uid: Arc<str>,
-    /// The restore whose marks the Job had when this was first stored on it.
+    /// The Job's restore name when this state was first stored on it.
     #[serde(skip_serializing_if = "is_default")]
     restore: String,
     #[serde(rename = "course")]
     pub target_phase: TargetPhase,
-    /// A pod of a lower version must go, unless its outcome is recorded.
+    /// The Job's `status.version`. A pod of a lower version is deleted, unless its outcome is recorded.
     #[serde(skip_serializing_if = "is_default")]
     pub version: u32,
+    /// The Job's `status.retryCount`.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
-    /// Why the course was taken.
+    /// Why the target phase was set.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Name,
     #[serde(skip_serializing_if = "is_default")]
@@ -48,35 +51,39 @@ pub(crate) struct StoredState {
     pub tasks: BTreeMap<Name, StoredTaskState>,
     #[serde(skip_serializing_if = "is_default")]
     pub timers: Vec<Timer>,
-    /// The UID of the last Command that was acted on.
+    /// The UID of the last Command that was executed.
     #[serde(skip_serializing_if = "is_default")]
     pub command: Arc<str>,
-    /// The PodGroup's phase Unknown has been acted on.
+    /// Whether the PodGroup's current phase Unknown has raised its event.
     #[serde(skip_serializing_if = "is_default")]
     pub unknown_handled: bool,
-    /// How often a partly placed gang has let go of its pods, and until when it stays away.
+    /// How often the gang timeout has released the Job's pods.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: u32,
+    /// Until when no pods are created after such a release.
     #[serde(skip_serializing_if = "is_default")]
     pub backoff_until: Option<Time>,
 }
 
+/// What has been decided for the Job. The phase in its status follows from this and from its pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum TargetPhase {
     #[default]
     Run,
+    /// All pods are being replaced, after `RestartJob` or `ResumeJob`.
     Restart,
-    /// Only the pods in `restarting`.
+    /// Only the pods in a task's `restarting` are being replaced.
     RestartPart,
     Abort,
     Terminate,
-    /// By an action, which waits for the pods to go.
+    /// Completed by the action `CompleteJob`. The phase is Completing until the pods have gone.
     Complete,
-    /// By the completion rules, which do not.
+    /// Completed by the completion rules. The phase is Completed at once.
     Succeed,
     Fail,
 }
 
+/// What is stored about the pods of one task, by their indexes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct StoredTaskState {
@@ -84,33 +91,36 @@ pub(crate) struct StoredTaskState {
     pub succeeded: IndexSet,
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
     pub failed: IndexSet,
-    /// Pods that were there, in case one vanishes despite its finalizer. Only under a policy for eviction.
+    /// The pods that have been seen to exist, so that one which vanishes despite its finalizer counts as evicted. It is
+    /// filled only if a policy handles `PodEvicted`.
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
     pub seen: IndexSet,
+    /// The pods that a targeted restart is replacing.
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
     pub restarting: IndexSet,
-    /// The task's own events that hold now and have been acted on.
+    /// The events of the task as a whole that hold now and have been raised.
     #[serde(skip_serializing_if = "is_default")]
     pub handled: Vec<PolicyEvent>,
 }
 
-/// An action that has been put off.
+/// An action that a policy's `timeout` delays.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timer {
     pub event: PolicyEvent,
     pub action: PolicyAction,
     pub due: Time,
-    /// Empty for an event of the whole Job.
+    /// The task of the event. It is empty for an event of the whole Job.
     pub task: Name,
     pub pods: IndexSet,
 }
 
 impl TargetPhase {
+    /// Whether the Job can never run again.
     pub(crate) fn is_final(self) -> bool {
         matches!(self, Self::Terminate | Self::Complete | Self::Succeed | Self::Fail)
     }
 
-    /// It is meant to have pods.
+    /// Whether the Job is meant to have pods, now or after a restart.
     pub(crate) fn is_active(self) -> bool {
         matches!(self, Self::Run | Self::Restart | Self::RestartPart)
     }
@@ -129,7 +139,9 @@ impl Timer {
 }
 
 impl StoredState {
-    /// `None` if the Job has none of its own. A restored Job has that of its original, until it is [`Self::assign_to`] it.
+    /// Reads a Job's state annotation. Returns `None` if there is none, or if it was copied from another Job.
+    ///
+    /// A Job that was restored from a backup gets its original's state, which [`Self::assign_to`] then makes its own.
     pub(crate) fn read(metadata: &Metadata) -> Result<Option<Self>, String> {
         #[derive(Deserialize)]
         struct Header {
@@ -147,11 +159,14 @@ impl StoredState {
             return Ok(None);
         }
         if header.format != FORMAT {
-            return Err(format!("{STATE_ANNOTATION} has format {}, of a later berth", header.format));
+            return Err(format!(
+                "{STATE_ANNOTATION} has format {}, which only a newer version of berth can read",
+                header.format
+            ));
         }
         let mut state: Self = serde_json::from_str(text).map_err(unreadable)?;
         if is_restored {
-            // Pods that a restore has not brought back were not evicted.
+            // A pod that the restore has not brought back must not count as evicted.
             state.tasks.values_mut().for_each(|task| task.seen.clear());
         }
         Ok(Some(state))
@@ -161,14 +176,14 @@ impl StoredState {
         self.uid == metadata.uid
     }
 
-    /// Makes the state of a restored Job's original its own.
+    /// Makes a state that was read from a restored Job belong to that Job.
     pub(crate) fn assign_to(&mut self, metadata: &Metadata) {
         if !self.belongs_to(metadata) {
             (self.uid, self.restore) = (metadata.uid.clone(), restore_name(metadata));
         }
     }
 
-    /// For a new Job, or one that another controller has run.
+    /// Derives the state from the status, for a new Job or one that another controller has run.
     pub(crate) fn from_status(metadata: &Metadata, status: &JobStatus) -> Self {
         let target_phase = match status.state.phase.as_str() {
             "Restarting" => TargetPhase::Restart,
@@ -197,6 +212,7 @@ impl StoredState {
         self.timers.iter().any(|timer| timer.event == event && timer.task == *task && timer.pods.contains(&index))
     }
 
+    /// Adds a timer, or merges it into one of the same event, action and task, which then fires at the later time.
     pub(crate) fn add_timer(&mut self, new: Timer) {
         let is_full = self.timers.len() >= MAX_TIMERS;
         let is_alike = |it: &&mut Timer| (it.event, it.action, &it.task) == (new.event, new.action, &new.task);
@@ -209,7 +225,7 @@ impl StoredState {
         }
     }
 
-    /// Forgets the pods that the Job has been scaled away from, and what says nothing.
+    /// Drops the pods and tasks that the spec no longer has, and the entries that are empty.
     pub(crate) fn prune(&mut self, job_spec: &ResolvedSpec) {
         let replicas = |name: &Name| job_spec.task(name).map_or(0, |task| task.replicas);
         for (name, StoredTaskState { succeeded, failed, seen, restarting, .. }) in &mut self.tasks {
@@ -220,7 +236,8 @@ impl StoredState {
         self.timers.retain(|timer| timer.task.is_empty() || !timer.pods.is_empty());
     }
 
-    /// Whether `next` only adds to what is known of pods, so that what follows from `self` still holds.
+    /// Whether `next` only adds to what is known of the pods. If so, it is safe to act on `self` while `next` is being
+    /// stored.
     pub(crate) fn is_extended_by(&self, next: &Self) -> bool {
         let is_kept = |name: &Name| {
             let (old, new) = (self.task(name), next.task(name));

@@ -1,4 +1,7 @@
-//! Events, derived from the state of pods, so that none depends on having been seen as it happened.
+//! Derives policy events, such as `PodFailed`, from the current state of a Job's pods.
+//!
+//! Volcano raises them from watch events, and so misses what happens while it is down. Here none has to be seen as it
+//! happens.
 
 use berth_core::after;
 use jiff::{SignedDuration, Timestamp};
@@ -11,18 +14,22 @@ use crate::pod_record::{PodPhase, PodRecord};
 use crate::policy::{PolicyAction, PolicyEvent};
 use crate::stored_state::{StoredState, Timer};
 
-/// An event whose policy calls for its action now.
+/// A policy event whose action is due.
 pub(crate) struct Trigger<'a> {
     pub at: Timestamp,
     pub event: PolicyEvent,
     pub action: PolicyAction,
+    /// `None` for an event of the whole Job.
     pub task: Option<&'a Task>,
+    /// The indexes of the task's pods that caused the event.
     pub pods: Vec<u32>,
-    /// What happened, for people.
+    /// What happened, in words for the status and the Event.
     pub cause: String,
 }
 
-/// Records in `state` what is new, and collects what that calls for. Both are stored in one write.
+/// Finds the policy events of one Job, and marks them as handled in its next state.
+///
+/// The marks and the actions are stored in one write, so each event takes effect exactly once.
 pub(crate) struct EventDetector<'a, 'm> {
     job_pods: &'m JobPods<'a>,
     state: &'m mut StoredState,
@@ -32,7 +39,7 @@ pub(crate) struct EventDetector<'a, 'm> {
 }
 
 impl<'a, 'm> EventDetector<'a, 'm> {
-    /// Returns the incidents, earliest first, and when time alone will bring another.
+    /// Returns the triggers, earliest first, and when the next timeout runs out.
     pub(crate) fn detect(
         job_pods: &'m JobPods<'a>,
         state: &'m mut StoredState,
@@ -59,6 +66,7 @@ impl<'a, 'm> EventDetector<'a, 'm> {
         (detector.triggers, detector.wake_at)
     }
 
+    /// Handles the pods that the state knows of, and that no longer exist.
     fn check_vanished_pods(&mut self, task: &'a Task) {
         let task_state = self.state.task(&task.name);
         let gone = |set: &IndexSet| -> Vec<u32> {
@@ -69,7 +77,8 @@ impl<'a, 'm> EventDetector<'a, 'm> {
             self.state.task_mut(&task.name).seen.remove(&index);
             self.raise(PolicyEvent::PodEvicted, Some((task, index)), &[], self.now);
         }
-        // Deleting a failed pod while its timer runs asks for a new one, which can stop the timer.
+        // If a failed pod is deleted while its timer runs, it is created again. The timer is cancelled if the new pod
+        // runs.
         for index in failures {
             if self.state.has_timer(PolicyEvent::PodFailed, &task.name, index) {
                 self.state.task_mut(&task.name).failed.remove(&index);
@@ -77,11 +86,12 @@ impl<'a, 'm> EventDetector<'a, 'm> {
         }
     }
 
+    /// Records a pod's outcome and raises its event. A pod that has started cancels the timers of its predecessor.
     fn check_pod(&mut self, task: &'a Task, pod: &PodRecord) {
         let (replica, ended_at) = (Some((task, pod.index)), pod.finished_at.unwrap_or(self.now));
         let task_state = self.state.task_mut(&task.name);
         let was_seen = task_state.seen.remove(&pod.index);
-        // Without either mark, its end has been dealt with before.
+        // A deleted pod that has no finalizer and is not in `seen` has been handled before.
         let is_unhandled = pod.has_finalizer() || was_seen || pod.deleted_at.is_none();
         match pod.phase {
             _ if pod.is_evicted && is_unhandled => {
@@ -96,7 +106,7 @@ impl<'a, 'm> EventDetector<'a, 'm> {
             _ => {
                 let has_eviction_policy =
                     self.job_pods.job.spec.policy(Some(task), PolicyEvent::PodEvicted, &[]).is_some();
-                // Not while pods are being made, or each would cost a write.
+                // New pods are not added to `seen` while others are being created, since each would cost a write.
                 if was_seen || (has_eviction_policy && self.job_pods.expected.is_empty()) {
                     task_state.seen.insert(pod.index);
                 }
@@ -111,6 +121,7 @@ impl<'a, 'm> EventDetector<'a, 'm> {
         self.state.timers.iter_mut().filter(is_cancelled).for_each(|timer| _ = timer.pods.remove(&pod.index));
     }
 
+    /// Raises `TaskCompleted` and `TaskFailed`, each once for as long as it holds.
     fn check_task(&mut self, task: &'a Task, current: &[&PodRecord]) {
         let live = || current.iter().filter(|pod| pod.is_live());
         let has_failed = live().fold(0, |sum: u32, pod| sum.saturating_add(pod.restarts)) >= task.max_retry;
@@ -134,6 +145,10 @@ impl<'a, 'm> EventDetector<'a, 'm> {
         }
     }
 
+    /// Looks up the policy for an event that happened at `at`, and adds a trigger or, until its timeout has passed, a
+    /// timer.
+    ///
+    /// `PodPending` needs no stored timer, since its deadline follows from the pod's creation time.
     fn raise(&mut self, event: PolicyEvent, replica: Option<(&'a Task, u32)>, exit_codes: &[i32], at: Timestamp) {
         let (task, pods) = (replica.map(|(task, _)| task), Vec::from_iter(replica.map(|(_, index)| index)));
         let Some(policy) = self.job_pods.job.spec.policy(task, event, exit_codes) else { return };
@@ -158,6 +173,7 @@ impl<'a, 'm> EventDetector<'a, 'm> {
         }
     }
 
+    /// Turns the timers that are due into triggers.
     fn fire_timers(&mut self) {
         self.state.prune(&self.job_pods.job.spec);
         let now = self.now;
@@ -186,7 +202,7 @@ impl<'a, 'm> EventDetector<'a, 'm> {
             PolicyEvent::TaskCompleted => format!("Task {task} has completed"),
             PolicyEvent::TaskFailed => format!("The containers of task {task} have restarted too often"),
             PolicyEvent::Unknown | PolicyEvent::JobUpdated | PolicyEvent::Any => {
-                "Some pods run, and the rest cannot be scheduled".into()
+                "The PodGroup is Unknown: some pods run, and the rest cannot be scheduled".into()
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What Volcano's webhook would refuse, and what would fail later without a word.
+//! Validation of a Job's spec: what Volcano's webhook refuses, and what would otherwise fail later without a message.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ fn repeated<T: Ord + Copy>(mut all: impl Iterator<Item = T>) -> Option<T> {
     all.find(|item| !seen.insert(*item))
 }
 
-/// Comes first, so that nothing else has to mind overflow.
+/// Checks the number of tasks and pods. It runs first, so that no later sum can overflow.
 pub(crate) fn size(spec: &JobSpec) -> Checked {
     let (tasks, pods) = (spec.tasks.len(), spec.tasks.iter().map(|task| u64::from(task.replicas)).sum::<u64>());
     require(tasks > 0, || "it has no tasks".into())?;
@@ -30,7 +30,7 @@ pub(crate) fn size(spec: &JobSpec) -> Checked {
     require(pods <= MAX_PODS.into(), || format!("it has {pods} pods, and the limit is {MAX_PODS}"))
 }
 
-/// Only the commonest mistakes. The API server judges the rest.
+/// Checks a pod template for the most common mistakes. The API server finds the rest when the pod is created.
 pub(crate) fn template(spec: &Value, resources: &PodResources, topology_policy: &str) -> Checked {
     require(!items(&spec["containers"]).is_empty(), || "its template has no containers".into())?;
     for container in items(&spec["containers"]).iter().chain(items(&spec["initContainers"])) {
@@ -40,10 +40,10 @@ pub(crate) fn template(spec: &Value, resources: &PodResources, topology_policy: 
             })?;
         }
     }
-    // These become parts of host names, and of commands.
+    // These fields become parts of host names, and of the shell commands that plugins build.
     for field in ["hostname", "subdomain"] {
         let is_usable = spec[field].as_str().is_none_or(|text| text.is_empty() || is_dns_label(text));
-        require(is_usable, || format!("its {field} {} is no DNS label", spec[field]))?;
+        require(is_usable, || format!("its {field} {} is not a DNS label", spec[field]))?;
     }
     let has_whole_cpus = resources
         .containers()
@@ -53,7 +53,7 @@ pub(crate) fn template(spec: &Value, resources: &PodResources, topology_policy: 
         "best-effort" | "restricted" | "single-numa-node" => {
             require(has_whole_cpus, || format!("topologyPolicy {topology_policy} needs whole CPUs in every container"))
         }
-        other => Err(format!("{other:?} is no topologyPolicy")),
+        other => Err(format!("{other:?} is not a valid topologyPolicy")),
     }
 }
 
@@ -73,23 +73,23 @@ pub(crate) fn job_spec(job_spec: &ResolvedSpec) -> Checked {
     }
     for volume in &job_spec.volumes {
         let (path, claim) = (&volume.mount_path, &volume.volume_claim_name);
-        require(!path.is_empty() && !path.contains(':'), || format!("{path:?} is no mountPath"))?;
-        // A stored Job has both, once its claim has been named.
+        require(!path.is_empty() && !path.contains(':'), || format!("{path:?} is not a valid mountPath"))?;
+        // Volcano refuses a new Job that has both, but a stored Job has both once its claim has been named.
         let is_given = !claim.is_empty() || volume.volume_claim.is_some();
         require(is_given, || format!("the volume at {path} needs a volumeClaimName or a volumeClaim"))?;
         let is_name = claim.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
             && !claim.starts_with('.');
-        require(is_name, || format!("{claim:?} is no name of a claim"))?;
+        require(is_name, || format!("{claim:?} is not a valid volumeClaimName"))?;
     }
     Ok(())
 }
 
 fn task(job_spec: &ResolvedSpec, task: &Task) -> Checked {
-    require(is_dns_label(&task.name), || "its name is no DNS label".into())?;
+    require(is_dns_label(&task.name), || "its name is not a DNS label".into())?;
     let longest = names::pod(&job_spec.name, &task.name, task.replicas.saturating_sub(1));
     require(longest.len() <= 63, || format!("the pod name {longest} is longer than 63 characters"))?;
     if let Some(missing) = task.depends_on.iter().find(|name| job_spec.task(name).is_none()) {
-        return Err(format!("it depends on {missing}, which is no task"));
+        return Err(format!("it depends on {missing}, which is not a task of this Job"));
     }
     let Some(partitions) = &task.partitions else { return Ok(()) };
     let pods_in = |count: u32| count.checked_mul(partitions.partition_size);
@@ -107,6 +107,7 @@ fn topology(topology: Option<&NetworkTopology>) -> Checked {
     require(!has_both, || "networkTopology takes highestTierAllowed or highestTierName, not both".into())
 }
 
+/// Checks that `dependsOn` has no cycle.
 fn dependency_order(job_spec: &ResolvedSpec) -> Checked {
     let mut left: Vec<&Task> = job_spec.tasks.iter().collect();
     while let Some(first) = left.first() {

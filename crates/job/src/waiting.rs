@@ -64,6 +64,6 @@ impl CreationError {
     /// The error for a pod or a PodGroup, from the API server's response.
     pub fn of_creation(kind: Kind, response: &str) -> Self {
         let reason = if kind == POD { WaitReason::FailedCreate } else { WaitReason::PodGroupError };
-        Self(Waiting { reason, message: format!("A {} cannot be made: {response}", kind.name) })
+        Self(Waiting { reason, message: format!("A {} cannot be created: {response}", kind.name) })
     }
 }

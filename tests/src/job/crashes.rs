@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// Claims a volume that its pods cannot bind here, so it is a Job apart.
+/// The spec of a Job with a claim and no pods. It is a separate Job, because no pod could bind that volume in this
+/// cluster.
 fn claimant() -> Value {
     let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     json!({"tasks": [task("w", 0)], "volumes": [{"mountPath": "/data", "volumeClaim": size}]})

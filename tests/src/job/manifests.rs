@@ -11,7 +11,7 @@ fn examples_get_their_pods_and_objects_and_bad_ones_are_refused_with_the_cause()
     let (scope, _replica) = started("job-manifests")?;
     let create = |mut job: Value| {
         job["metadata"]["namespace"] = json!(scope.name);
-        // Not strictly: one of them has a field that pods do not.
+        // Posted without strict validation, since one example has a field that pods do not.
         let stored =
             scope.admin.post(&format!("/apis/batch.volcano.sh/v1alpha1/namespaces/{}/jobs", scope.name), &job)?;
         Ok::<_, anyhow::Error>(Run {

@@ -1,4 +1,4 @@
-//! berth-job. Each test has a namespace and a replica of its own.
+//! Black-box tests of berth-job. Each test has a namespace and a replica of its own.
 
 mod crashes;
 mod manifests;
@@ -38,7 +38,7 @@ fn policy(event: &str, action: &str) -> Value {
     json!({"event": event, "action": action})
 }
 
-/// One task named `w`.
+/// The spec of a Job with one task, named `w`.
 fn workers(replicas: u32, policies: &[Value]) -> Value {
     json!({"tasks": [task("w", replicas)], "policies": policies})
 }

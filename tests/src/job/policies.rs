@@ -99,7 +99,7 @@ fn a_preempted_pod_is_evicted_and_not_failed() -> Result<()> {
     let job = run.await_phase("Terminated")?;
     assert_eq!(
         (state(&job, "message"), &job["status"]["failed"]),
-        ("Pod run-w-0 failed with exit code 1, so TerminateJob", &json!(1))
+        ("Pod run-w-0 failed with exit code 1, so the action TerminateJob is taken", &json!(1))
     );
 
     let lone = Run::running(&scope, "lone", workers(2, &[]), 2)?;

@@ -23,7 +23,7 @@ impl Queued {
         Ok(Self { name, admin: &cluster.admin, _replica: replica })
     }
 
-    /// Of one-CPU pods.
+    /// Creates a Job in the LocalQueue whose pods request one CPU each.
     fn run(&self, name: &str, tasks: &[(&str, u32)], patch: Value) -> Result<Run> {
         let tasks: Value = tasks
             .iter()
@@ -110,7 +110,7 @@ fn quota_comes_back_from_pods_that_cannot_run_again_and_from_a_suspended_job() -
     assert_eq!(team.workload(&plain)?.get()?["status"]["reclaimablePods"], json!([{"name": "w", "count": 1}]));
     assert!(team.workload(&restartable)?.get()?["status"]["reclaimablePods"].is_null());
 
-    // It needs back what it gave away, so it waits.
+    // The restart needs the quota that its succeeded pod gave back, so the Job waits.
     plain.command("RestartJob")?;
     plain.job.wait("the queue", |job| {
         state(job, "message").ends_with("has not been admitted") && job["status"]["retryCount"] == 1

@@ -220,6 +220,6 @@ fn why_follows_a_job_from_its_pods_to_its_restart_and_its_end() -> Result<()> {
     pod.patch(json!({"metadata": {"annotations": {berth_testbed::RUN: "fail"}}}))?;
     let said =
         await_why(scope.name, "vcjob/gang", |said| said["reason"] == "Running" && said["restarts"]["count"] == 1)?;
-    assert!(said["restarts"]["cause"].to_string().contains("so RestartJob"), "{said}");
+    assert!(said["restarts"]["cause"].to_string().contains("so the action RestartJob is taken"), "{said}");
     Ok(())
 }

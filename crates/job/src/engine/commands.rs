@@ -54,8 +54,8 @@ impl CommandStore {
 
     /// The oldest Command for a Job, unless the one that was executed last still exists.
     ///
-    /// The Job stores the UID of only that one. If another's finalizer keeps it, it must hold the rest back, or it would
-    /// be executed again.
+    /// The Job stores the UID of only that one. If another's finalizer keeps it, it must hold the rest back, or it
+    /// would be executed again.
     pub(super) fn next(&self, job: &Revision, executed_uid: &str) -> Option<&Command> {
         let commands = self.by_job.get(&job.key)?.iter().map(|entry| &entry.command);
         let mut commands = commands.filter(|command| targets(command, job));

@@ -60,8 +60,8 @@ const REFILL_AT: usize = 24;
 
 /// The controller of Volcano Jobs, without its I/O.
 ///
-/// The caller passes every watch event to [`Self::receive`]. As the leader, it calls [`Self::begin_term`] once, and then
-/// [`Self::step`] and [`Self::next_quota_action`] after each event, after each result, and at [`Self::next_time`].
+/// The caller passes every watch event to [`Self::receive`]. As the leader, it calls [`Self::begin_term`] once, and
+/// then [`Self::step`] and [`Self::next_quota_action`] after each event, after each result, and at [`Self::next_time`].
 pub struct Engine {
     settings: Settings,
     jobs: JobStore,

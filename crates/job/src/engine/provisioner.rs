@@ -73,7 +73,7 @@ impl Provisioner<'_, '_> {
             }
         }
         if self.job.spec.has_max_retry_zero {
-            let message = "maxRetry 0 means 3, as in Volcano. It counts runs, so 1 allows no restart";
+            let message = "maxRetry is 0, which means the default of 3, as in Volcano. It counts runs, so set it to 1 to allow no restart";
             self.sender.warn_once(self.record, self.sync_state, "MaxRetryDefaulted", message);
         }
         let Err(Blocked::By(waiting)) = self.create_missing_objects(job_pods, grant, pod_group) else { return None };
@@ -158,7 +158,7 @@ impl Provisioner<'_, '_> {
         if is_new && !self.catalog.is_leaf_queue(name) {
             return Err(blocked(
                 WaitReason::QueueNotLeaf,
-                format!("The Queue {name} is for other Queues, not for Jobs"),
+                format!("The Queue {name} is the root or has child Queues, and only a leaf Queue takes Jobs"),
             ));
         }
         Ok(queue.forwards_jobs())
@@ -210,7 +210,8 @@ impl Provisioner<'_, '_> {
     fn sync_pod_group(&mut self, job_pods: &JobPods, pod_group: Option<&mut PodGroupRecord>) -> Result<(), Blocked> {
         let job = self.job;
         let wanted = gang::group_spec(job_pods, &job.stored_state, self.catalog.priorities());
-        let pending = || blocked(WaitReason::PodGroupPending, "The Volcano scheduler has not let its PodGroup in yet");
+        let pending =
+            || blocked(WaitReason::PodGroupPending, "Volcano's scheduler has not enqueued the Job's PodGroup yet");
         let Some(pod_group) = pod_group else {
             if self.sender.try_begin(&mut self.sync_state.pod_group_creation) {
                 let (namespace, object) = (job.metadata.namespace.clone(), gang::group(job, &wanted));
@@ -259,7 +260,10 @@ impl Provisioner<'_, '_> {
     fn check_pod_names(&mut self, replicas: &VecDeque<ReplicaId>) -> Result<(), Blocked> {
         let mut keys = replicas.iter().map(|replica| self.pod_key(replica));
         let Some(taken) = keys.find(|key| self.pod_owners.contains_key(key)) else { return Ok(()) };
-        let message = format!("The pod {} belongs to another Job, or to an earlier one of this name", taken.name);
+        let message = format!(
+            "The pod {} cannot be created, because another Job, or an earlier Job of this name, has a pod of that name",
+            taken.name
+        );
         self.sender.wait_for_pod_name(taken);
         Err(blocked(WaitReason::NameClash, message))
     }

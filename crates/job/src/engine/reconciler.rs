@@ -110,7 +110,7 @@ impl<'a> Reconciler<'a> {
             !is_adopted && (sync_state.has_other_controller || job_pods.all.iter().any(|pod| !pod.is_made_by_berth));
         if sync_state.has_other_controller {
             let message = format!(
-                "Left alone, because another controller has made pods for it. If that has been turned off, annotate the Job with {ADOPT_ANNOTATION}=true"
+                "berth-job leaves this Job alone, because another controller has created pods for it. If that controller has been turned off, annotate the Job with {ADOPT_ANNOTATION}=true"
             );
             self.sender.warn_once(record, sync_state, "AnotherController", &message);
             return self.remove_finalizers(&job_pods.all);
@@ -262,7 +262,8 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Takes the next step in deleting a pod. The finalizer goes first, so that the deletion is not taken for an eviction.
+    /// Takes the next step in deleting a pod. The finalizer goes first, so that the deletion is not taken for an
+    /// eviction.
     fn delete_pod(&mut self, pod: &PodRecord) {
         if pod.has_finalizer() {
             self.sender.write_pod(pod, PodWrite::RemoveFinalizer);

@@ -136,7 +136,8 @@ impl<'a> RequestSender<'a> {
         has_room
     }
 
-    /// Whether no earlier write holds the next one back. If one does, the Job is processed again once it no longer does.
+    /// Whether no earlier write holds the next one back. If one does, the Job is processed again once it no longer
+    /// does.
     pub(super) fn is_free_or_wait(&mut self, pending_write: PendingWrite) -> bool {
         self.wake_when_free(pending_write);
         !pending_write.is_held(self.now)

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-/// These take a value only after `=`.
+/// The boolean flags. As in Go, they take a value only after `=`.
 const SWITCHES: [&str; 3] = ["publish-not-ready-addresses", "disable-network-policy", "wait-master-enabled"];
 
+/// The flags that a plugin has not read yet. Each getter removes the flag that it reads.
 pub(super) struct Arguments(BTreeMap<String, String>);
 
 impl Arguments {
@@ -14,9 +15,10 @@ impl Arguments {
         while let Some(argument) = rest.next() {
             let flag =
                 argument.strip_prefix("--").or_else(|| argument.strip_prefix('-')).filter(|flag| !flag.is_empty());
-            // Only its start is shown, since it may be a key.
-            let flag = flag
-                .ok_or_else(|| format!("{:?} is no flag such as --name=value", berth_core::truncated(argument, 24)))?;
+            // The error shows only the start of the argument, since that may be a private key.
+            let flag = flag.ok_or_else(|| {
+                format!("{:?} is not a flag of the form --name=value", berth_core::truncated(argument, 24))
+            })?;
             let (name, value) = match flag.split_once('=') {
                 Some(both) => both,
                 None if SWITCHES.contains(&flag) => (flag, "true"),
@@ -49,7 +51,7 @@ impl Arguments {
         Some(self.number(name, default, PORT)?).filter(|port| *port > 0).ok_or(format!("--{name} must be {PORT}"))
     }
 
-    /// Whatever nobody has asked for is a mistake.
+    /// Fails if a flag is left that the plugin has not read, and so does not know.
     pub(super) fn finish(self) -> Result<(), String> {
         self.0.keys().next().map_or(Ok(()), |name| Err(format!("it has no flag {}", shown(name))))
     }

@@ -1,4 +1,4 @@
-//! Tells each pod its index.
+//! The `env` plugin, which puts each pod's index in its environment.
 
 use super::arguments::Arguments;
 use super::plugin::Plugin;

@@ -1,4 +1,4 @@
-//! What a Job's plugins add to its pods, and make beside them.
+//! Volcano's job plugins, which edit a Job's pods and ask for objects such as Services.
 
 mod arguments;
 mod env;

@@ -1,4 +1,4 @@
-//! Tells the master where its workers are.
+//! The `mpi` plugin, which gives the master its workers' hosts in `MPI_HOST`.
 
 use super::arguments::Arguments;
 use super::plugin::{Plugin, open_port};

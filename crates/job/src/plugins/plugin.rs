@@ -33,13 +33,14 @@ pub(crate) struct PluginObject {
     pub needs_key_pair: bool,
 }
 
-/// Unless the container has that number already.
+/// Adds a named port to a container, unless the container already has that port number.
 pub(super) fn open_port(container: &mut Value, name: &str, port: u16) {
     if !items(&container["ports"]).iter().any(|open| open["containerPort"] == port) {
         append(container, "ports", [json!({"name": name, "containerPort": port})]);
     }
 }
 
+/// The labels that select all pods of a Job.
 pub(super) fn pod_selector(job_spec: &ResolvedSpec, namespace: &str) -> Value {
     json!({names::JOB_NAME: job_spec.name, names::JOB_NAMESPACE: namespace})
 }

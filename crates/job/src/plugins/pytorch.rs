@@ -1,4 +1,4 @@
-//! The variables of torch.distributed.
+//! The `pytorch` plugin, which sets the environment variables that torch.distributed reads.
 
 use berth_core::json::{append, items};
 use serde_json::json;
@@ -9,7 +9,8 @@ use crate::job_spec::ResolvedSpec;
 use crate::pod_draft::{Containers, PodDraft};
 
 const WAITER: &str = "wait-for-master";
-/// Takes the host, the port and the seconds to wait.
+/// The script of the init container that waits for the master. Its arguments are the host, the port and the seconds to
+/// wait.
 const WAIT_SCRIPT: &str = r#"deadline=$(($(date +%s) + $3))
 while ! nc -z "$1" "$2" 2>/dev/null && ! (: > "/dev/tcp/$1/$2") 2>/dev/null; do
   [ "$(date +%s)" -lt "$deadline" ] || { echo "$1:$2 did not answer within $3 s"; exit 1; }

@@ -1,4 +1,4 @@
-//! Makes a Ray cluster of the pods.
+//! The `ray` plugin, which starts a Ray head and workers in the pods, and gives the head a Service.
 
 use berth_api::cluster::SERVICE;
 use berth_core::json::object;
@@ -12,7 +12,7 @@ use crate::pod_draft::{Containers, PodDraft};
 
 #[derive(Debug)]
 struct Ray {
-    /// Each a task and its container.
+    /// The names of the head's task and container. `worker` has the same for the workers.
     head: (String, String),
     worker: (String, String),
     ports: [(&'static str, u16); 3],

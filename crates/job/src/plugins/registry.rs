@@ -10,7 +10,8 @@ use crate::pod_draft::PodDraft;
 
 type Reader = fn(&mut Arguments) -> Result<Box<dyn Plugin>, String>;
 
-/// In the order in which they edit a pod, each with those that it brings along.
+/// The known plugins, in the order in which they edit a pod. Each has its name, its parser and the plugins that it
+/// implies.
 const PLUGINS: [(&str, Reader, &[&str]); 7] = [
     ("env", env::read, &[]),
     ("svc", svc::read, &[]),
@@ -30,7 +31,7 @@ impl Plugins {
     pub(crate) fn read(mut asked: BTreeMap<String, Option<Vec<String>>>) -> Result<Self, String> {
         let known = PLUGINS.map(|(name, ..)| name);
         if let Some(unknown) = asked.keys().find(|name| !known.contains(&name.as_str())) {
-            return Err(format!("{unknown:?} is no plugin; berth has {}", known.join(", ")));
+            return Err(format!("{unknown:?} is not a supported plugin. The supported ones are {}", known.join(", ")));
         }
         for (name, _, implied) in PLUGINS {
             if asked.contains_key(name) {

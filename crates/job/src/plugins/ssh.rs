@@ -1,4 +1,4 @@
-//! Lets the pods log in to each other.
+//! The `ssh` plugin, which mounts a shared key pair so that the pods can log in to each other.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,14 +15,16 @@ use crate::pod_draft::{Containers, PodDraft};
 const ROOTS_DIRECTORY: &str = "/root/.ssh";
 const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
 
+/// An SSH key pair. Its `Debug` output hides the keys.
 pub struct KeyPair {
-    /// In PEM.
+    /// The private key, in PEM.
     pub private: String,
-    /// As a line of `authorized_keys`.
+    /// The public key, as a line of `authorized_keys`.
     pub public: String,
 }
 
 impl KeyPair {
+    /// Adds the keys to a Secret's `data`.
     pub fn add_to(&self, secret: &mut Value) {
         let files = FILES.into_iter().zip([&self.private, &self.public, &self.public]);
         object(secret, &["data"]).extend(files.map(|(file, text)| (file.to_owned(), STANDARD.encode(text).into())));
@@ -45,7 +47,7 @@ struct Ssh {
 pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
     let keys = KeyPair { private: arguments.text("ssh-private-key", ""), public: arguments.text("ssh-public-key", "") };
     if keys.private.is_empty() != keys.public.is_empty() {
-        return Err("--ssh-private-key and --ssh-public-key go together".into());
+        return Err("--ssh-private-key and --ssh-public-key must be given together".into());
     }
     Ok(Box::new(Ssh {
         directory: arguments.text("ssh-key-file-path", ROOTS_DIRECTORY),

@@ -1,4 +1,4 @@
-//! Gives each pod a host name, and a list of all the others.
+//! The `svc` plugin, which gives each pod a DNS name, and the lists of all the Job's hosts.
 
 use berth_api::cluster::{CONFIG_MAP, NETWORK_POLICY, SERVICE};
 use berth_core::json::append;
@@ -33,7 +33,7 @@ impl Plugin for Svc {
             names::is_dns_label(&job_spec.name) && job_spec.name.starts_with(|first: char| first.is_ascii_lowercase());
         is_usable
             .then_some(())
-            .ok_or("a Service takes the Job's name, which must start with a letter and have no dot".into())
+            .ok_or("the Job's name is used for a Service, so it must be a DNS label that starts with a letter".into())
     }
 
     fn objects(&self, job_spec: &ResolvedSpec, namespace: &str) -> Vec<PluginObject> {

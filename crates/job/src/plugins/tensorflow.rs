@@ -1,4 +1,4 @@
-//! `TF_CONFIG`.
+//! The `tensorflow` plugin, which describes the cluster to each pod in `TF_CONFIG`.
 
 use serde_json::{Map, Value, json};
 

@@ -1,6 +1,7 @@
 //! An API server in memory that holds one Job, so that a test can follow the Job through many decisions.
 //!
-//! The test plays the kubelet: a new pod stays Pending, and a deleted pod stays terminating, until the test says otherwise.
+//! The test plays the kubelet: a new pod stays Pending, and a deleted pod stays terminating, until the test says
+//! otherwise.
 
 use std::collections::BTreeMap;
 

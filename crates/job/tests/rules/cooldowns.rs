@@ -1,4 +1,5 @@
-//! A Job of 1,000 pods has a lull of 50 ms after each look. Only a clock that stands still can show what happens in it.
+//! A Job of 1,000 pods has a cooldown of 50 ms after each reconcile. These tests stop the clock to see what happens in
+//! it.
 
 use berth_api::frameworks::POD;
 use berth_api::kueue::{WORKLOAD, Workload};
@@ -31,7 +32,7 @@ fn tracked_pod(index: u32, version: &str, phase: &str) -> Input {
     seen_pod(index, version, phase, &["berth.dev/job-tracking"])
 }
 
-/// With a Workload that has been admitted.
+/// The watch events for a large Job whose Workload has been admitted.
 fn queued_job() -> Vec<Input> {
     let job = with(large_job(), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
     let owner = json!({"apiVersion": job["apiVersion"], "kind": "Job", "name": "run", "uid": "u1", "controller": true});
@@ -53,7 +54,7 @@ fn queued_job() -> Vec<Input> {
     ]
 }
 
-/// An engine that has had its first look, and what it has asked for.
+/// An engine that has done its first reconcile, and the requests that it has made.
 struct Driver {
     engine: Engine,
     under_way: Vec<Action>,
@@ -160,7 +161,7 @@ fn any_other_change_stops_the_making_of_pods_at_once() {
 
 #[test]
 fn after_a_refusal_the_rest_is_not_asked_for() {
-    // Its lull of 2.5 s outlasts the wait that follows a refusal.
+    // The Job's cooldown of 2.5 s outlasts the backoff that follows a refusal.
     let mut driver = Driver::of([seen_job(&job(json!({"tasks": [task("w", 50_000)]})))]);
     driver.complete(Outcome::Refused, NOW);
     driver.answer(Outcome::Refused, NOW + SignedDuration::from_secs(2));

@@ -4,7 +4,7 @@ use berth_api::pod::Pod;
 
 use crate::*;
 
-/// What a Job of one pod comes to, once the engine has seen that pod in each of these states.
+/// What the engine does for a Job of one pod, once it has seen that pod in each of these states.
 fn after_seeing(policies: &Value, states: &[Value]) -> Made {
     let spec = json!({"tasks": [task("w", 1)], "policies": policies});
     let pod = with(made(spec.clone()).pods.remove(0), json!({"metadata": {"uid": "p1"}}));
@@ -24,7 +24,8 @@ fn deleted(phase: &str, time: &str, grace: u32) -> Value {
     with(in_phase(phase), json!({"metadata": {"deletionTimestamp": time, "deletionGracePeriodSeconds": grace}}))
 }
 
-/// Before and after its kubelet's own deletion, which newer servers date anew.
+/// A pod that exited with 0 after its deletion, before and after its kubelet deletes it again. Newer servers then move
+/// the deletion's time.
 fn stopped() -> [Value; 3] {
     [("2027-01-15T07:00:25Z", 30), ("2027-01-15T06:59:55Z", 0), ("2027-01-15T07:00:02Z", 0)]
         .map(|(time, grace)| deleted("Succeeded", time, grace))

@@ -1,4 +1,4 @@
-//! What one look at a Job comes to. Whole lives are black-box tests.
+//! Tests of the job engine's decisions, without a cluster. The black-box tests cover the binary.
 
 #![cfg(test)]
 
@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
+/// What the engine has asked to create and to write for a Job.
 #[derive(Default)]
 struct Made {
     pods: Vec<Value>,
@@ -47,6 +48,7 @@ fn engine(scheduler: Scheduler) -> Engine {
     Engine::new(Settings { scheduler, gang_timeout: None })
 }
 
+/// Steps the engine on a Job that never changes, and answers every request as stored.
 fn made_by(mut engine: Engine, job: &Value) -> Made {
     engine.receive(seen_job(job));
     let mut made = Made::default();

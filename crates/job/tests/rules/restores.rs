@@ -8,8 +8,8 @@ fn velero(restore: &str) -> Value {
     json!({"labels": {"velero.io/backup-name": "nightly", "velero.io/restore-name": restore}})
 }
 
-fn state(driver: &str, task: &Value) -> Value {
-    json!({"format": 1, "uid": "u0", "course": driver, "version": 1, "reason": "Earlier", "tasks": {"w": task}})
+fn state(target_phase: &str, task: &Value) -> Value {
+    json!({"format": 1, "uid": "u0", "course": target_phase, "version": 1, "reason": "Earlier", "tasks": {"w": task}})
 }
 
 fn bearing(marks: &Value, uid: &str, state: &Value) -> Value {
@@ -18,7 +18,7 @@ fn bearing(marks: &Value, uid: &str, state: &Value) -> Value {
     with(job(spec), json!({"metadata": metadata}))
 }
 
-/// The state that the first look stores, the pods that it makes, and the status that follows from that state.
+/// The state that the first reconcile stores, the pods that it creates, and the status that follows from that state.
 fn restored(marks: &Value, state: &Value) -> Made {
     let first = made_by(engine(Scheduler::Default), &bearing(marks, "u1", state));
     assert_eq!(first.stored_state["uid"], "u1");
@@ -28,16 +28,16 @@ fn restored(marks: &Value, state: &Value) -> Made {
 #[test]
 fn a_restored_job_that_had_stopped_stays_as_it_was() {
     for marks in [velero("monday"), json!({"annotations": {"berth.dev/restore-name": "monday"}})] {
-        for (driver, phase) in [
+        for (target_phase, phase) in [
             ("Succeed", "Completed"),
             ("Complete", "Completed"),
             ("Abort", "Aborted"),
             ("Terminate", "Terminated"),
             ("Fail", "Failed"),
         ] {
-            let made = restored(&marks, &state(driver, &json!({"succeeded": "0"})));
+            let made = restored(&marks, &state(target_phase, &json!({"succeeded": "0"})));
             assert_eq!([&made.status["state"]["phase"], &made.status["state"]["reason"]], [phase, "Earlier"]);
-            assert_eq!((made.pods.len(), &made.status["succeeded"]), (0, &json!(1)), "{driver}");
+            assert_eq!((made.pods.len(), &made.status["succeeded"]), (0, &json!(1)), "{target_phase}");
         }
     }
 }
@@ -64,5 +64,5 @@ fn a_plain_copy_runs_anew_even_if_its_original_was_restored() {
 fn a_restored_job_of_a_later_format_is_left_alone() {
     let made =
         made_by(engine(Scheduler::Default), &bearing(&velero("monday"), "u1", &json!({"format": 2, "uid": "u0"})));
-    assert!(made.pods.is_empty() && made.warnings[0].contains("of a later berth"));
+    assert!(made.pods.is_empty() && made.warnings[0].contains("only a newer version of berth"));
 }

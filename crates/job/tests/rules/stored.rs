@@ -17,17 +17,17 @@ fn with_state(text: &str) -> Made {
 
 #[test]
 fn format_1_is_read_and_written_back_whole() {
-    let settled = FORMAT_1.replace(r#","handled":["TaskFailed"]"#, "");
-    let made = with_state(&settled);
+    let pruned = FORMAT_1.replace(r#","handled":["TaskFailed"]"#, "");
+    let made = with_state(&pruned);
     let [pod] = &made.pods[..] else { unreachable!("{:?}", made.pods) };
     assert_eq!([&pod["metadata"]["name"], &pod["metadata"]["annotations"]["volcano.sh/job-version"]], ["run-w-3", "2"]);
     assert_eq!(["succeeded", "failed", "retryCount"].map(|field| &made.status[field]), [2, 1, 1]);
-    assert_eq!(with_state(FORMAT_1).stored_state, serde_json::from_str::<Value>(&settled.replace("bBA", "2")).unwrap());
+    assert_eq!(with_state(FORMAT_1).stored_state, serde_json::from_str::<Value>(&pruned.replace("bBA", "2")).unwrap());
 }
 
 #[test]
 fn a_later_format_or_a_garbled_one_stops_everything_and_a_copys_is_ignored() {
-    for (text, words) in [(r#"{"format":2,"uid":"u1"}"#, "of a later berth"), ("{", "cannot be read")] {
+    for (text, words) in [(r#"{"format":2,"uid":"u1"}"#, "only a newer version of berth"), ("{", "cannot be read")] {
         let made = with_state(text);
         assert!(made.pods.is_empty() && made.status.is_null() && made.warnings[0].contains(words));
     }
@@ -42,7 +42,8 @@ fn stored_fields(cluster: &Cluster) -> Value {
 #[test]
 fn format_1_names_each_target_phase_so() {
     type Step = fn(&mut Cluster);
-    let commanded = |driver| json!({"course": driver, "version": 1, "reason": "CommandIssued", "command": "c1"});
+    let commanded =
+        |target_phase| json!({"course": target_phase, "version": 1, "reason": "CommandIssued", "command": "c1"});
     let cases: [(Step, Value); 8] = [
         (|it| it.exit("w-0", &[0]), json!({"course": "Run", "tasks": {"w": {"succeeded": "0"}}})),
         (|it| it.command("RestartJob"), with(commanded("Restart"), json!({"retries": 1}))),
