@@ -7,9 +7,10 @@ use berth_api::kueue::{RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workl
 use berth_api::meta::{Kind, Object, Scope, Undecodable};
 use berth_api::pod::Pod;
 use berth_api::volcano::{COMMAND, POD_GROUP, QUEUE, VOLCANO_JOB};
+use berth_core::action::{ActionResult, WriteHandle};
+use berth_core::ownership::ControllerRef;
 use berth_core::write::Outcome;
 use berth_job_rules::{Action, CreationError, Engine, Input, JOB_NAME, JobRecord, RequestHandle, Scheduler, Settings};
-use berth_quota_rules::{self as quota, ActionResult, Integrator, WriteHandle};
 use berth_runtime::registry;
 use berth_runtime::{Controller, NamespaceFlags, Rank, Setup, Source, Update, Watch, Writer};
 use jiff::Timestamp;
@@ -79,13 +80,15 @@ impl Runner {
             essential.extend(it.watch(QUEUE, |queue| Some(Input::Queue(Box::new(queue.ok()?)))));
         }
         let workloads = it.watch::<Workload>(WORKLOAD, |workload| {
-            let workload = workload.ok().filter(Integrator::is_concerned_with)?;
-            Some(Input::Quota(quota::Input::Workload(Box::new(workload.into()))))
+            let workload = workload.ok().filter(belongs_to_volcano_job)?;
+            Some(Input::Quota(berth_integrations::Input::Workload(Box::new(workload.into()))))
         });
         let for_quota = [
-            it.watch(RESOURCE_FLAVOR, |flavor| Some(Input::Quota(quota::Input::Flavor(Box::new(flavor.ok()?))))),
+            it.watch(RESOURCE_FLAVOR, |flavor| {
+                Some(Input::Quota(berth_integrations::Input::Flavor(Box::new(flavor.ok()?))))
+            }),
             it.watch(WORKLOAD_PRIORITY_CLASS, |class| {
-                Some(Input::Quota(quota::Input::WorkloadPriorityClass(Box::new(class.ok()?))))
+                Some(Input::Quota(berth_integrations::Input::WorkloadPriorityClass(Box::new(class.ok()?))))
             }),
         ]
         .concat();
@@ -149,12 +152,12 @@ impl Controller for Runner {
         }
         // Writes on Workloads use the ledger's rank, which berth-job has no other use for, so that a large Job's pods
         // cannot crowd them out.
-        while let Some(quota::Action { request, handle, effects }) =
+        while let Some(berth_workload::action::Action { request, handle, effects }) =
             self.engine.next_quota_action(now, &|namespace| writer.has_room(Rank::Ledger, namespace))
         {
             let namespace = handle.target.key.namespace.clone();
             writer.submit_for(Rank::Ledger, &namespace, |api| async move {
-                let (result, _) = berth_quota::carry_out(&api, request, &handle, effects).await;
+                let result = berth_runtime::carry_out(&api, request, &handle, &effects.decisions, effects.events).await;
                 Message::QuotaCompleted(handle, result)
             });
         }
@@ -169,4 +172,8 @@ impl Controller for Runner {
     fn end_term(&mut self) {
         self.jobs.reset();
     }
+}
+
+fn belongs_to_volcano_job(workload: &Workload) -> bool {
+    ControllerRef::of(&workload.metadata).is_some_and(|controller| controller.is_a(VOLCANO_JOB))
 }

@@ -1,8 +1,12 @@
 #![forbid(unsafe_code)]
 
 mod admitter;
-mod dispensable;
+mod engine_driver;
+mod message;
 mod metrics;
+mod observer;
+mod optional_watches;
+mod watches;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -10,11 +14,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use berth_api::kueue::conversion;
-use berth_quota_rules::{Configuration, Settings};
+use berth_quota_rules::{Configuration, Observer, Settings};
 use berth_runtime::{CommonFlags, WebhookFlags};
 use jiff::SignedDuration;
 
-use crate::admitter::{Admitter, Mode};
+use crate::admitter::AdmitterController;
+use crate::observer::ObserverController;
+
+const PROGRAM: &str = "berth-quota";
 
 /// Admits batch work under quota, on Kueue's API.
 #[derive(clap::Parser)]
@@ -47,30 +54,40 @@ struct Flags {
     common: CommonFlags,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    Admit,
+    Observe,
+}
+
 fn main() -> ExitCode {
     let flags: Flags = berth_runtime::parse_flags();
     let read = |path: &Path| read_config(path).with_context(|| format!("cannot use {}", path.display()));
     let config = match flags.config.as_deref().map(read).transpose() {
         Ok(config) => config,
-        Err(error) => return berth_runtime::fail("berth-quota", &error),
+        Err(error) => return berth_runtime::fail(PROGRAM, &error),
     };
-    berth_runtime::run("berth-quota", &flags.common, |setup| {
-        let settings = config.map_or_else(Settings::default, |Configuration { settings, ignored }| {
-            ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
-            settings
-        });
-        let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
-        let mut settings = settings.with_ledger_interval(flags.ledger_interval);
-        match flags.mode {
-            Mode::Observe => settings = settings.observing(flags.settling_time),
-            Mode::Admit => {
-                let reviewer = webhook::Reviewer::new(setup, settings.clone())?;
-                setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
-            }
-        }
-        let role = if flags.common.leader_elect { "leader" } else { "standalone" };
-        Admitter::new(setup, settings, flags.mode, role)
-    })
+    match flags.mode {
+        Mode::Admit => berth_runtime::run(PROGRAM, &flags.common, |setup| {
+            let settings = settings(&flags, config);
+            let reviewer = webhook::Reviewer::new(setup, settings.jobs().clone())?;
+            setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
+            AdmitterController::new(setup, settings, if flags.common.leader_elect { "leader" } else { "standalone" })
+        }),
+        Mode::Observe => berth_runtime::run(PROGRAM, &flags.common, |setup| {
+            ObserverController::new(setup, Observer::new(settings(&flags, config), flags.settling_time))
+        }),
+    }
+}
+
+/// The settings that the flags and the Configuration file give. It logs what the file sets to no effect.
+fn settings(flags: &Flags, config: Option<Configuration>) -> Settings {
+    let settings = config.map_or_else(Settings::default, |Configuration { settings, ignored }| {
+        ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
+        settings
+    });
+    let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
+    settings.with_ledger_interval(flags.ledger_interval)
 }
 
 fn parse_interval(text: &str) -> anyhow::Result<SignedDuration> {

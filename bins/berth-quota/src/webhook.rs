@@ -5,14 +5,14 @@ use base64::engine::general_purpose::STANDARD;
 use berth_api::kueue::conversion;
 use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
-use berth_quota_rules::{Settings, WebhookContext, WebhookDecision, WebhookRequest};
+use berth_integrations::{JobSettings, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_runtime::registry;
 use berth_runtime::{ApiError, Client, Rivalry, Setup, Webhook};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use prometheus::IntCounterVec;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
@@ -21,7 +21,7 @@ const MOST_CONVERTED_BYTES: usize = 32 << 20;
 type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
 
 pub(crate) struct Reviewer {
-    settings: Settings,
+    settings: JobSettings,
     client: Client,
     rivalry: Rivalry,
     own_user: OnceCell<String>,
@@ -47,7 +47,7 @@ fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
 }
 
 impl Reviewer {
-    pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: Settings) -> prometheus::Result<Self> {
+    pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: JobSettings) -> prometheus::Result<Self> {
         Ok(Self {
             settings,
             client: setup.client(),
@@ -66,13 +66,13 @@ impl Reviewer {
         let denial =
             |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
         let (result, mut response) = match self.judge(&request, rule).await {
-            Ok(WebhookDecision::Allow) => ("allowed", json!({"allowed": true})),
-            Ok(WebhookDecision::Suspend { warning }) => {
-                let patch = STANDARD.encode(r#"[{"op":"add","path":"/spec/suspend","value":true}]"#);
+            Ok((WebhookDecision::Allow, _)) => ("allowed", json!({"allowed": true})),
+            Ok((WebhookDecision::Suspend { warning }, patch)) => {
+                let patch = STANDARD.encode(patch.to_string());
                 let warnings = warning.as_slice();
                 ("suspended", json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings}))
             }
-            Ok(WebhookDecision::Deny(why)) => ("denied", denial(403, why)),
+            Ok((WebhookDecision::Deny(why), _)) => ("denied", denial(403, why)),
             Err(error) => ("failed", denial(500, format!("berth cannot tell whether it is queued: {error}"))),
         };
         self.reviews.with_label_values(&[result]).inc();
@@ -80,10 +80,11 @@ impl Reviewer {
         Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
     }
 
-    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<WebhookDecision, ApiError> {
+    /// Decides on a request. Also returns the patch that would suspend its job.
+    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<(WebhookDecision, Value), ApiError> {
         let webhook_request = match WebhookRequest::read(request, &self.settings) {
             Ok(webhook_request) => webhook_request,
-            Err(why) => return Ok(WebhookDecision::Deny(why)),
+            Err(why) => return Ok((WebhookDecision::Deny(why), Value::Null)),
         };
         let context = WebhookContext {
             namespace: self.read(webhook_request.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
@@ -91,7 +92,7 @@ impl Reviewer {
             is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
             is_standing_down: self.rivalry.is_standing_down(),
         };
-        Ok(rule(&webhook_request, &context))
+        Ok((rule(&webhook_request, &context), webhook_request.suspension_patch()))
     }
 
     /// From the server, because the object may be newer than any watch.

@@ -33,7 +33,7 @@ pub(crate) struct AdmissionFlags {
 
 /// Everything that the admission rules read.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
-    Input::KINDS.into_iter().map(Source::all)
+    Input::kinds().map(Source::all)
 }
 
 /// The first failed list of a kind in [`ESSENTIAL`].

@@ -1,10 +1,11 @@
 //! `kubectl berth quota`.
 
 use anyhow::{Result, ensure};
-use berth_api::batch::JOB;
-use berth_api::jobset::JOB_SET;
+use berth_admission::{QuotaNodeOverview, ResourceOverview};
 use berth_api::kueue::CLUSTER_QUEUE;
-use berth_quota_rules::{BudgetOverview, Overview, QuotaNodeOverview, ResourceOverview, Settings};
+use berth_integrations::registry;
+use berth_ledger::BudgetOverview;
+use berth_quota_rules::{Overview, Settings};
 use jiff::Timestamp;
 
 use crate::admission;
@@ -25,7 +26,7 @@ pub(crate) struct QuotaOptions {
 
 pub(crate) async fn run(mut reader: ClusterReader, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
-    reader.load(admission::sources().filter(|source| ![JOB, JOB_SET].contains(&source.kind))).await;
+    reader.load(admission::sources().filter(|source| !registry::is_queued_kind(source.kind))).await;
     admission::failed_essential_list(&reader.snapshot)
         .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
     let mut overview = admission::simulation(&reader.snapshot, Settings::default(), Timestamp::now()).overview();

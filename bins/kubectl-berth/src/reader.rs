@@ -51,7 +51,7 @@ impl ClusterReader {
     pub(crate) async fn open(client: Client) -> Result<Self> {
         let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
         let kinds =
-            known_kinds().iter().map(|(kind, _)| *kind).chain(Input::KINDS).chain([RESOURCE_BINDING, DEPLOYMENT]);
+            known_kinds().iter().map(|(kind, _)| *kind).chain(Input::kinds()).chain([RESOURCE_BINDING, DEPLOYMENT]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
             let resources = reader.snapshot.served.groups.get_mut(WORKLOAD.group()).into_iter().flatten();

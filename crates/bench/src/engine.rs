@@ -7,9 +7,11 @@ use anyhow::{Context, Result, ensure};
 use berth_api::Verbatim;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Key;
-use berth_core::write::{Change, Write};
-use berth_quota_rules::{ALWAYS_ROOM, Engine, Input, Request, Settings};
+use berth_core::action::Request;
+use berth_core::write::{Change, Rank, Write};
+use berth_quota_rules::{Admitter, Engine, Input, Settings};
 use berth_testbed::objects::{self, true_condition, with};
+use berth_workload::action::{ALWAYS_ROOM, Milestone};
 use criterion::{Criterion, SamplingMode, Throughput};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -22,7 +24,7 @@ const SHAPES: usize = 5;
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 fn input(object: &Value) -> Result<Input> {
-    let kind = Input::KINDS.into_iter().find(|kind| object["kind"] == kind.name).context("no such kind")?;
+    let kind = Input::kinds().find(|kind| object["kind"] == kind.name).context("no such kind")?;
     Input::read(kind, &Verbatim::new(&object.to_string())?).context("no such kind")
 }
 
@@ -48,8 +50,8 @@ fn name(queue: usize, priority: usize, number: usize) -> String {
     format!("training-{queue}-{priority}-{number}")
 }
 
-fn engine(queues: usize, cpus: usize) -> Result<Engine> {
-    let mut engine = Engine::new(Settings::default());
+fn engine(queues: usize, cpus: usize) -> Result<Admitter> {
+    let mut engine = Admitter::new(Settings::default());
     engine.receive(input(&objects::namespace(NAMESPACE))?);
     engine.receive(input(&objects::flavor("any", json!({})))?);
     for index in 0..queues {
@@ -64,7 +66,7 @@ fn engine(queues: usize, cpus: usize) -> Result<Engine> {
         engine.receive(input(&objects::local_queue(NAMESPACE, &name, &name))?);
     }
     engine.begin_term();
-    engine.catch_up(NOW);
+    engine.refresh(NOW);
     Ok(engine)
 }
 
@@ -81,7 +83,7 @@ fn status_write(request: Request) -> Result<(String, Value)> {
 
 /// Full queues, with a line at each that stays as long as it is.
 struct Busy {
-    engine: Engine,
+    engine: Admitter,
     queues: usize,
     holders: VecDeque<String>,
     made: usize,
@@ -120,8 +122,10 @@ impl Busy {
     }
 
     fn explain(&mut self) -> Result<()> {
-        while let Some(action) =
-            self.engine.next_report(NOW, ALWAYS_ROOM).or_else(|| self.engine.next_explanation(NOW, ALWAYS_ROOM))
+        while let Some(action) = self
+            .engine
+            .next_action(Rank::Report, NOW, ALWAYS_ROOM)
+            .or_else(|| self.engine.next_action(Rank::Explanation, NOW, ALWAYS_ROOM))
         {
             if action.handle.kind == WORKLOAD {
                 let (name, status) = status_write(action.request)?;
@@ -137,14 +141,16 @@ impl Busy {
         loop {
             let started = Instant::now();
             news.drain(..).for_each(|input| self.engine.receive(input));
-            let actions: Vec<_> = std::iter::from_fn(|| self.engine.next_decision(NOW, ALWAYS_ROOM)).collect();
+            let actions: Vec<_> =
+                std::iter::from_fn(|| self.engine.next_action(Rank::Decision, NOW, ALWAYS_ROOM)).collect();
             took += started.elapsed();
             if actions.is_empty() {
                 return Ok((took, counts));
             }
             for action in actions {
                 let (name, status) = status_write(action.request)?;
-                let is_evicted = action.effects.decisions.contains(&"evict");
+                let is_evicted =
+                    action.effects.samples.iter().any(|it| matches!(it.milestone, Milestone::Evicted { .. }));
                 counts[usize::from(is_evicted)] += 1;
                 if is_evicted {
                     self.holders.retain(|holder| *holder != name);
@@ -182,8 +188,8 @@ fn admit_all(queues: usize, pending: &[Input]) -> Result<Duration> {
     let mut engine = engine(queues, PENDING_IN_A_QUEUE)?;
     pending.iter().for_each(|workload| engine.receive(workload.clone()));
     let started = Instant::now();
-    engine.catch_up(NOW);
-    let (took, booked) = (started.elapsed(), engine.take_observations().bookings);
+    engine.refresh(NOW);
+    let (took, booked) = (started.elapsed(), engine.take_observations().assumed_reservations);
     ensure!(booked as usize == pending.len(), "only {booked} were admitted");
     Ok(took)
 }

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod action;
 pub mod conditions;
 pub mod delay_queue;
 pub mod duration;

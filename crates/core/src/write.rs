@@ -46,6 +46,19 @@ pub enum Propagation {
     Background,
 }
 
+/// What a write is for. The writer gives each rank slots of its own, so that no rank can starve another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    /// It changes what runs or what exists.
+    Decision,
+    /// It accounts for quota: a UsageRecord in berth-quota, and a Job's Workload in berth-job.
+    Ledger,
+    /// It is the status of a queue, a budget or a policy.
+    Report,
+    /// It says why something waits.
+    Explanation,
+}
+
 /// What is known of a write once its request has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {

@@ -6,7 +6,7 @@ use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::volcano::{JobStatus, VOLCANO_JOB};
 use berth_api::{Document, Name};
-use berth_quota_rules::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatus};
+use berth_integrations::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatus};
 
 use crate::job_spec::ResolvedSpec;
 use crate::names::STATE_ANNOTATION;
@@ -116,13 +116,19 @@ impl JobDetails {
 impl Job {
     /// The Job as the job integration sees it. A pod that has succeeded needs no quota, unless a policy can restart it.
     pub(crate) fn as_granted_job(&self, intent: Intent, pods: PodsStatus) -> GrantedJob<'_> {
-        let tasks = self.spec.tasks.iter().map(|task| {
+        let pod_sets = self.spec.tasks.iter().enumerate().map(|(position, task)| {
             let done = if self.spec.may_rerun(task) { 0 } else { self.stored_state.task(&task.name).succeeded.len() };
             let needed = task.replicas.saturating_sub(u32::try_from(done).unwrap_or(0));
-            GrantedPodSet { name: task.name.clone(), template: Some(&task.template), count: task.replicas, needed }
+            GrantedPodSet {
+                name: task.name.clone(),
+                pointer: format!("/spec/tasks/{position}/template"),
+                template: &task.template,
+                count: task.replicas,
+                needed,
+            }
         });
         let priority_class = self.spec.priority_class.clone();
-        GrantedJob { metadata: &self.metadata, tasks: tasks.collect(), priority_class, intent, pods }
+        GrantedJob { metadata: &self.metadata, pod_sets: pod_sets.collect(), priority_class, intent, pods }
     }
 
     /// Whether the Job names a LocalQueue.

@@ -44,7 +44,7 @@ pub struct PodRecord {
     pub(crate) pending_write: PendingWrite,
     /// The job integration's own record of the pod, which keeps a Workload charged. The engine moves it there on
     /// receipt.
-    pub(crate) charged: Option<Box<berth_quota_rules::PodRecord>>,
+    pub(crate) charged: Option<Box<berth_integrations::PodRecord>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ pub(crate) enum PodPhase {
 
 impl From<Pod> for PodRecord {
     fn from(pod: Pod) -> Self {
-        let charged = berth_quota_rules::PodRecord::of(&pod).map(Box::new);
+        let charged = berth_integrations::PodRecord::of(&pod).map(Box::new);
         let Pod { metadata, spec, status } = pod;
         let phase = match status.phase.as_str() {
             "" | "Pending" => PodPhase::Pending,

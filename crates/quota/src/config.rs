@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use berth_admission::{AdmissionSettings, PodsReady};
+use berth_api::batch::JOB;
 use berth_api::meta::LabelSelector;
 use berth_core::{duration, selector};
+use berth_integrations::all_namespaces_but;
+use berth_integrations::registry::JOB_KINDS;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::jobs::INTEGRATIONS;
-use crate::settings::{PodsReady, Settings, all_but_system};
+use crate::settings::Settings;
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
 
@@ -88,7 +91,7 @@ impl Configuration {
         file.within("resources", |section| read.resources(section))?;
         file.within("objectRetentionPolicies", |section| {
             section.within("workloads", |section| {
-                section.duration("afterFinished").map(|time| read.settings.keep_finished_for = time)
+                section.duration("afterFinished").map(|time| read.settings.admission.keep_finished_for = time)
             })
         })?;
         read.managed_jobs(&mut file)?;
@@ -108,22 +111,22 @@ impl Configuration {
             rules.backoff_max_seconds = section.take("backoffMaxSeconds")?.unwrap_or(rules.backoff_max_seconds);
             section.take("backoffLimitCount").map(|count| rules.most_requeues = count)
         })?;
-        self.settings.pods_ready = Some(rules);
+        self.settings.admission.pods_ready = Some(rules);
         Ok(())
     }
 
     fn fair_sharing(&mut self, section: &mut Section) -> Result<(), ConfigError> {
-        let both = Settings::default().with_fair_sharing().fair_strategies;
+        let both = AdmissionSettings::default().with_fair_sharing().fair_strategies;
         let listed: Vec<_> = section.take("preemptionStrategies")?.unwrap_or_default();
         if listed.len() > 1 && listed != both {
             return Err(section.invalid("preemptionStrategies", format!("must be one strategy, or {both:?}")));
         }
-        self.settings.fair_strategies = if listed.is_empty() { both } else { listed };
+        self.settings.admission.fair_strategies = if listed.is_empty() { both } else { listed };
         Ok(())
     }
 
     fn resources(&mut self, section: &mut Section) -> Result<(), ConfigError> {
-        self.settings.excluded_prefixes = section.take("excludeResourcePrefixes")?.unwrap_or_default();
+        self.settings.admission.excluded_prefixes = section.take("excludeResourcePrefixes")?.unwrap_or_default();
         match section.take::<String>("quotaCheckStrategy")?.as_deref() {
             None | Some("BlockUndeclared") => Ok(()),
             Some(other) => Err(ConfigError::Unsupported(format!("resources.quotaCheckStrategy: {other}"))),
@@ -131,20 +134,24 @@ impl Configuration {
     }
 
     fn managed_jobs(&mut self, file: &mut Section) -> Result<(), ConfigError> {
-        let settings = &mut self.settings;
+        let settings = &mut self.settings.jobs;
         settings.manages_unlabelled_jobs = file.take("manageJobsWithoutQueueName")?.unwrap_or(false);
         if let Some(namespace) = file.take::<String>("namespace")? {
-            settings.managed_namespaces = all_but_system(&namespace);
+            settings.managed_namespaces = Some(all_namespaces_but(&namespace));
         }
         let key = "managedJobsNamespaceSelector";
         file.within(key, |section| {
-            settings.managed_namespaces = LabelSelector {
+            settings.managed_namespaces = Some(LabelSelector {
                 match_labels: section.take("matchLabels")?.unwrap_or_default(),
                 match_expressions: section.take("matchExpressions")?.unwrap_or_default(),
-            };
+            });
             Ok(())
         })?;
-        selector::validate(&settings.managed_namespaces).map_err(|problem| file.invalid(key, problem))?;
+        settings
+            .managed_namespaces
+            .iter()
+            .try_for_each(selector::validate)
+            .map_err(|problem| file.invalid(key, problem))?;
 
         let mut frameworks: Vec<String> = Vec::new();
         file.within("integrations", |section| {
@@ -152,16 +159,17 @@ impl Configuration {
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
         // Kueue's stock file lists every framework, so one that berth lacks cannot stop the start.
-        let lacking = frameworks.iter().filter(|name| !INTEGRATIONS.iter().any(|it| it.framework == **name));
+        let lacking = frameworks.iter().filter(|name| !JOB_KINDS.iter().any(|it| it.framework == **name));
         self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
-        settings.frameworks = Some(if frameworks.is_empty() { vec!["batch/job".into()] } else { frameworks });
+        let listed = JOB_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
+        settings.kinds = if frameworks.is_empty() { vec![JOB] } else { listed.map(|it| it.kind).collect() };
         Ok(())
     }
 
     fn feature_gates(&mut self, file: &mut Section) -> Result<(), ConfigError> {
         for (gate, on) in file.take::<BTreeMap<String, bool>>("featureGates")?.unwrap_or_default() {
             match DECIDING_GATES.iter().find(|(name, _)| *name == gate) {
-                None if gate == PODS_READY_GATE => drop(self.settings.pods_ready.take_if(|_| on)),
+                None if gate == PODS_READY_GATE => drop(self.settings.admission.pods_ready.take_if(|_| on)),
                 None => self.ignored.push(format!("featureGates.{gate}")),
                 Some((_, fixed)) if on == *fixed => {}
                 Some(_) => return Err(ConfigError::Unsupported(format!("featureGates.{gate}: {on}"))),
@@ -171,27 +179,25 @@ impl Configuration {
     }
 }
 
-impl Settings {
-    /// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
-    pub fn compare_feature_gate(&self, assignment: &str) -> Result<(), String> {
-        let (gate, value) = assignment.split_once('=').unwrap_or((assignment, ""));
-        // As Go reads a boolean.
-        let is_on = match value.trim() {
-            "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
-            "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
-            _ => return Err("it cannot be read as a gate that is true or false".into()),
-        };
-        let own = match gate.trim() {
-            PODS_READY_GATE if is_on == self.pods_ready.is_none() => return Ok(()),
-            PODS_READY_GATE => return Err(format!("set featureGates.{PODS_READY_GATE} to {is_on} in quota.config")),
-            "AllAlpha" => Some(false),
-            "AllBeta" => Some(true),
-            gate => DECIDING_GATES.iter().find(|(name, _)| *name == gate).map(|(_, fixed)| *fixed),
-        };
-        match own {
-            Some(own) if own != is_on => Err(format!("berth always decides as if it were {own}")),
-            _ => Ok(()),
-        }
+/// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
+pub fn compare_feature_gate(settings: &Settings, assignment: &str) -> Result<(), String> {
+    let (gate, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+    // As Go reads a boolean.
+    let is_on = match value.trim() {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
+        _ => return Err("it cannot be read as a gate that is true or false".into()),
+    };
+    let own = match gate.trim() {
+        PODS_READY_GATE if is_on == settings.admission.pods_ready.is_none() => return Ok(()),
+        PODS_READY_GATE => return Err(format!("set featureGates.{PODS_READY_GATE} to {is_on} in quota.config")),
+        "AllAlpha" => Some(false),
+        "AllBeta" => Some(true),
+        gate => DECIDING_GATES.iter().find(|(name, _)| *name == gate).map(|(_, fixed)| *fixed),
+    };
+    match own {
+        Some(own) if own != is_on => Err(format!("berth always decides as if it were {own}")),
+        _ => Ok(()),
     }
 }
 
@@ -239,7 +245,8 @@ impl Section {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::{FairStrategy, RequeueTimestamp};
+    use berth_admission::{FairStrategy, RequeueTimestamp};
+    use berth_integrations::JobSettings;
 
     fn parse(body: &str) -> Result<Configuration, ConfigError> {
         Configuration::parse(&format!("apiVersion: {API_VERSION}\nkind: Configuration\n{body}"))
@@ -248,8 +255,11 @@ mod tests {
     #[test]
     fn an_empty_file_has_kueues_defaults() {
         let settings = parse("").unwrap().settings;
-        assert_eq!(settings, Settings { frameworks: Some(vec!["batch/job".into()]), ..Settings::default() });
-        let rules = settings.pods_ready.unwrap();
+        assert_eq!(
+            settings,
+            Settings { jobs: JobSettings { kinds: vec![JOB], ..JobSettings::default() }, ..Settings::default() }
+        );
+        let rules = settings.admission.pods_ready.unwrap();
         assert_eq!(rules.timeout, SignedDuration::from_mins(30));
         assert_eq!([1, 2, 6, 7, u32::MAX].map(|count| rules.backoff(count).as_secs()), [60, 120, 1920, 3600, 3600]);
     }
@@ -264,17 +274,17 @@ mod tests {
             featureGates: {PartialAdmission: true, TLSOptions: true}\n\
             health: {healthProbeBindAddress: ':8081'}";
         let Configuration { settings, ignored } = parse(body).unwrap();
-        let rules = settings.pods_ready.unwrap();
+        let rules = settings.admission.pods_ready.unwrap();
         assert_eq!(
             (rules.recovery_timeout, rules.requeues_by),
             (Some(SignedDuration::from_mins(5)), RequeueTimestamp::Creation)
         );
-        assert!(settings.blocks_admission() && !settings.integrates(berth_api::jobset::JOB_SET));
-        assert_eq!(settings.fair_strategies, [FairStrategy::LessThanInitialShare]);
-        assert_eq!(settings.excluded_prefixes, ["example.com"]);
-        assert_eq!(settings.keep_finished_for, Some(SignedDuration::from_hours(1)));
+        assert!(settings.admission.blocks_admission() && settings.jobs.kinds == [JOB]);
+        assert_eq!(settings.admission.fair_strategies, [FairStrategy::LessThanInitialShare]);
+        assert_eq!(settings.admission.excluded_prefixes, ["example.com"]);
+        assert_eq!(settings.admission.keep_finished_for, Some(SignedDuration::from_hours(1)));
         assert_eq!(ignored, ["health", "integrations.frameworks: pod", "featureGates.TLSOptions"]);
-        assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.pods_ready, None);
+        assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.admission.pods_ready, None);
     }
 
     #[test]
@@ -291,7 +301,7 @@ mod tests {
             (&timed, "TLSOptions=false", None),
             (&timed, "$(GATES)", Some("true or false")),
         ] {
-            let said = settings.compare_feature_gate(assignment).err();
+            let said = compare_feature_gate(settings, assignment).err();
             assert_eq!(said.is_some(), expected.is_some(), "{assignment}");
             assert!(said.unwrap_or_default().ends_with(expected.unwrap_or_default()), "{assignment}");
         }

@@ -1,46 +1,30 @@
-//! Accounts for quota and decides what is admitted, on Kueue's API.
+//! The engines of berth-quota, which wire job integrations, admission and the ledger together.
 //!
-//! [`Engine`] is told what the watches see and how writes ended, and says what to write next.
+//! An [`Admitter`] admits work. An [`Observer`] keeps the ledger beside a Kueue that admits, and audits it. [`Engine`]
+//! says how either is driven. A [`Simulation`] runs an admitter on objects in memory, for the plugin.
 
 #![forbid(unsafe_code)]
 
-mod action;
+mod admitter;
+mod audit;
+mod budget_targets;
+mod cluster;
 mod config;
 mod engine;
-mod features;
-mod flavor_assignment;
-mod interner;
-mod jobs;
-mod ledger;
-mod pending_queue;
-mod pending_reason;
-mod pods;
-mod preemption;
-mod priority;
-mod queue_usage;
-mod queues;
-mod resources;
-mod scheduler;
+mod input;
+mod intake;
+mod metering;
+mod observer;
 mod settings;
-mod tree;
+mod simulation;
 mod unsupported_use;
-mod webhook;
-mod workload;
 
-pub use action::{Action, ActionResult, Basis, Effects, Milestone, Request, Sample, WriteHandle};
-pub use config::{ConfigError, Configuration};
-pub use engine::{
-    ALWAYS_ROOM, BudgetOverview, Drift, Engine, Forecast, Grant, HasRoom, Input, Integrator, Observations, Overview,
-    PendingExplanation, QueuePosition, QuotaHolder, QuotaNodeOverview, ResourceOverview, Shortfall, Simulation,
-};
-pub use jobs::{
-    DeferredJobWrite, GrantedJob, GrantedPodSet, Intent, JobKind, JobRecord, PodSetInfo, PodsStatus, Prepared,
-};
-pub use ledger::{Balance, Payer, join_archives};
-pub use pending_reason::kind_of_wait;
-pub use pods::PodRecord;
-pub use queues::{Figures, QueueActivity, QueueFigures, ResourceFigures};
+pub use admitter::Admitter;
+pub use audit::Drift;
+pub use config::{ConfigError, Configuration, compare_feature_gate};
+pub use engine::{Engine, Observations};
+pub use input::Input;
+pub use observer::Observer;
 pub use settings::Settings;
+pub use simulation::{Forecast, Overview, Simulation};
 pub use unsupported_use::UnsupportedUse;
-pub use webhook::{Suspendable, WebhookContext, WebhookDecision, WebhookRequest};
-pub use workload::WorkloadRecord;

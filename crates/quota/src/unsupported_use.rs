@@ -3,9 +3,8 @@
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use berth_core::lifecycle::{Phase, Work};
 use berth_core::ownership::ControllerRef;
-
-use crate::features::Feature;
-use crate::jobs::queued_kind;
+use berth_integrations::registry;
+use berth_workload::features::Feature;
 
 pub trait UnsupportedUse {
     /// The first thing that it needs and berth does not have, in words that can follow "berth lacks".
@@ -17,7 +16,7 @@ impl UnsupportedUse for Workload {
         if matches!(self.lifecycle().phase, Phase::Finished(_)) {
             return None;
         }
-        let is_queued = ControllerRef::of(&self.metadata).is_some_and(|owner| queued_kind(&owner).is_some());
+        let is_queued = ControllerRef::of(&self.metadata).is_some_and(|owner| registry::queued_kind(&owner).is_some());
         // The Workload of a group of pods has owners, and no controller among them.
         if let Some(owner) = self.metadata.owner_references.first().filter(|_| !is_queued) {
             return Some(format!("queueing of the kind {}", owner.kind));

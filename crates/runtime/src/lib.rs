@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod action;
 mod api;
 mod client;
 mod clock;
@@ -30,7 +31,9 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
+pub use action::carry_out;
 pub use api::Api;
+pub use berth_core::write::Rank;
 pub use clock::ServerClock;
 pub use direct::{Client, WatchEvent};
 pub use events::Repeat;
@@ -41,7 +44,7 @@ pub use request::ApiError;
 pub use setup::{Rivalry, Setup};
 pub use watch::{Discovery, Removal, Source, Update, Watch, WatchHandle, Watches};
 pub use webhook::{Webhook, WebhookFlags};
-pub use writer::{Rank, Writer};
+pub use writer::Writer;
 
 /// The adapter between the runtime and one decision crate. It runs on one thread, and must never block.
 pub trait Controller {

@@ -1,6 +1,6 @@
 //! Usage, budgets and drift. Only the leader has series of these.
 
-use berth_quota_rules::{Drift, Engine, Observations};
+use berth_quota_rules::{Drift, Observations};
 use berth_runtime::registry::{gauges, register};
 use prometheus::{CounterVec, GaugeVec, IntGaugeVec, Opts};
 
@@ -27,7 +27,7 @@ impl LedgerMetrics {
         })
     }
 
-    pub(crate) fn observe(&self, observations: &Observations, engine: &Engine) {
+    pub(crate) fn observe(&self, observations: &Observations) {
         for (payer, flavor, resource, booked) in &observations.usage {
             let local = &payer.local_queue;
             let labels = [&*payer.cluster_queue, &local.namespace, &local.name, flavor, resource];
@@ -48,8 +48,12 @@ impl LedgerMetrics {
                 }
             }
         }
+    }
+
+    /// Sets how many drifts of each kind last.
+    pub(crate) fn set_drifts(&self, count: impl Fn(Drift) -> usize) {
         for drift in Drift::ALL {
-            self.drifts.with_label_values(&[drift.reason()]).set(engine.drifts(drift).try_into().unwrap_or(i64::MAX));
+            self.drifts.with_label_values(&[drift.reason()]).set(count(drift).try_into().unwrap_or(i64::MAX));
         }
     }
 

@@ -6,10 +6,12 @@ mod ledger;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use berth_admission::{Figures, QueueActivity, QueueFigures};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
-use berth_quota_rules::{Figures, Milestone, Observations, QueueActivity, QueueFigures, Sample};
+use berth_quota_rules::Observations;
 use berth_runtime::registry;
+use berth_workload::action::{Milestone, Sample};
 use prometheus::IntGauge;
 
 use self::families::Families;
@@ -47,8 +49,8 @@ impl Metrics {
 
     pub(crate) fn observe(&mut self, observations: Observations, took: Duration, without_queue: u32) {
         self.without_queue.set(without_queue.into());
-        if observations.passes > 0 {
-            let result = if observations.bookings > 0 { "success" } else { "inadmissible" };
+        if observations.scheduling_cycles > 0 {
+            let result = if observations.assumed_reservations > 0 { "success" } else { "inadmissible" };
             self.families.record(&series("admission_attempts_total", &[result]), 1.0);
             self.families.record(&series("admission_attempt_duration_seconds", &[result]), took.as_secs_f64());
         }
@@ -115,6 +117,7 @@ impl Metrics {
                 both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0);
             }
             Milestone::Evicted { reason, cause, is_first } => {
+                let reason = reason.name();
                 both(
                     ["evicted_workloads_total", "local_queue_evicted_workloads_total"],
                     &[reason, cause, priority_class],

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use berth_api::cluster::{DEPLOYMENT, LEASE, Lease};
-use berth_api::jobset::JOB_SET;
 use berth_api::kueue::KUEUE_LEASE;
+use berth_integrations::registry;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Check, Status, requirements};
@@ -88,8 +88,9 @@ impl Controller {
             return None;
         }
         let kinds = requirements::of(self.program, self.observes()).map(|(kind, _)| kind);
-        // JobSet is optional, like the other kinds of job.
-        let missing: BTreeSet<_> = kinds.filter(|kind| !snapshot.serves(kind) && *kind != JOB_SET).collect();
+        // A cluster need not have every kind of job that berth-quota can queue.
+        let missing: BTreeSet<_> =
+            kinds.filter(|kind| !snapshot.serves(kind) && registry::job_kind(kind).is_none()).collect();
         if missing.is_empty() {
             return Some(Status::Ok.of("CRDs", self.program, "All the CRDs that it uses are installed"));
         }

@@ -58,7 +58,7 @@ pub(super) async fn permission_checks(reader: &ClusterReader) -> Vec<Check> {
             ));
         }
     }
-    let read = work.into_iter().chain(Input::KINDS).chain([POD, EVENT]).filter(|kind| snapshot.serves(kind));
+    let read = work.into_iter().chain(Input::kinds()).chain([POD, EVENT]).filter(|kind| snapshot.serves(kind));
     let own = read.map(|kind| Permission { kind, verb: "list", namespace: String::new(), name: String::new() });
     checks.push(permission_check(
         "you",

@@ -1,24 +1,24 @@
 //! The kinds and RBAC verbs that each controller needs. A black-box test checks that the chart grants them.
 
-use berth_api::batch::JOB;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::{EVENT, LIMIT_RANGE, NAMESPACE, PRIORITY_CLASS, RUNTIME_CLASS};
 use berth_api::frameworks::POD;
-use berth_api::jobset::JOB_SET;
 use berth_api::karmada::{CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING};
 use berth_api::kueue::*;
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::Kind;
 use berth_api::volcano::{COMMAND, VOLCANO_JOB};
+use berth_integrations::JobKind;
+use berth_integrations::registry::JOB_KINDS;
 
 pub(super) const PROGRAMS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 
 /// Kinds, with the verbs that are needed on them. The verb `status` stands for patching that subresource.
 pub(super) type Requirements = &'static [(&'static [Kind], &'static str)];
 
-/// What berth-quota needs in either mode.
+/// What berth-quota needs in either mode, besides its rights to jobs.
 const QUOTA_OBSERVING: Requirements = &[
-    (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, JOB, JOB_SET, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
+    (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
     (&[USAGE_RECORD], "list watch create patch"),
     (&[BUDGET], "list watch status"),
     (&[EVENT], "create"),
@@ -31,8 +31,6 @@ const QUOTA_ADMITTING: Requirements = &[
     (&[COHORT], "list watch status"),
     (&[RESOURCE_FLAVOR, ADMISSION_CHECK], "list watch patch"),
     (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NAMESPACE, POD], "list watch"),
-    (&[JOB], "get patch status"),
-    (&[JOB_SET], "get patch"),
 ];
 /// What berth-ttl needs, besides deleting each kind of work that is not in its `--ignore-kinds`.
 const TTL: Requirements =
@@ -55,7 +53,18 @@ pub(super) fn of(program: &str, observes: bool) -> impl Iterator<Item = (Kind, &
         "berth-eviction" => &[EVICTION],
         _ => &[VOLCANO_JOBS],
     };
-    tables.iter().copied().flatten().flat_map(|(kinds, verbs)| kinds.iter().map(move |kind| (*kind, *verbs)))
+    let listed =
+        tables.iter().copied().flatten().flat_map(|(kinds, verbs)| kinds.iter().map(move |kind| (*kind, *verbs)));
+    let job_kinds = if program == "berth-quota" { JOB_KINDS } else { &[] };
+    listed.chain(job_kinds.iter().map(move |job_kind| (job_kind.kind, job_verbs(job_kind, observes))))
+}
+
+fn job_verbs(job_kind: &JobKind, observes: bool) -> &'static str {
+    match (observes, job_kind.locks_template) {
+        (true, _) => "list watch",
+        (false, false) => "list watch get patch",
+        (false, true) => "list watch get patch status",
+    }
 }
 
 pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {

@@ -123,7 +123,7 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
 
 fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
     let wanted = if api_version == OLDER_API_VERSION { WORKLOAD.api_version } else { api_version };
-    let known = Input::KINDS.into_iter().chain([CLEANUP_POLICY]).chain(known_kinds().iter().map(|(kind, _)| *kind));
+    let known = Input::kinds().chain([CLEANUP_POLICY]).chain(known_kinds().iter().map(|(kind, _)| *kind));
     let same_name: Vec<_> = known.filter(|kind| kind.name.eq_ignore_ascii_case(name)).collect();
     if let Some(kind) = same_name.iter().find(|kind| (kind.api_version, kind.name) == (wanted, name)) {
         return Ok(kind);

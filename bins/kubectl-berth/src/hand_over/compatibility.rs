@@ -11,7 +11,7 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Kind, KindInfo, Object};
 use berth_core::json::items;
-use berth_quota_rules::{Configuration, Settings, UnsupportedUse};
+use berth_quota_rules::{Configuration, Settings, UnsupportedUse, compare_feature_gate};
 use berth_runtime::Client;
 use serde_json::Value;
 
@@ -55,7 +55,7 @@ pub(super) async fn feature_gate_differences(
     let mut differences = Vec::new();
     for deployment in kueue.iter().map(deployment) {
         for gate in deployment.values("feature-gates").into_iter().filter(|gate| !gate.trim().is_empty()) {
-            if let Err(why) = settings.compare_feature_gate(gate) {
+            if let Err(why) = compare_feature_gate(&settings, gate) {
                 differences.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
             }
         }

@@ -7,11 +7,14 @@ use berth_api::frameworks::VOLCANO_JOB;
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{HEAD, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
+use berth_core::action::{Prepared, Request};
 use berth_core::lifecycle::known_kinds;
 use berth_core::ownership::ControllerRef;
+use berth_integrations::{Grant, Input, Integrator};
 use berth_job_rules::JobRecord;
-use berth_quota_rules::{ALWAYS_ROOM, Forecast, Grant, Input, Integrator, Prepared, Request, Settings, Simulation};
+use berth_quota_rules::{Forecast, Settings, Simulation};
 use berth_ttl_rules::CleanupState;
+use berth_workload::action::ALWAYS_ROOM;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -65,7 +68,7 @@ fn admissions(
             continue;
         }
         let pending =
-            simulation.outlook(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
+            simulation.explain(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
         let (action, reason, message) = match (refusal, pending) {
             (Some(why), _) => ("Wait", "Invalid", why),
             (None, Some(pending)) => ("Wait", pending.reason, pending.message),
@@ -84,16 +87,15 @@ fn admissions(
 
 /// The Workload that berth-job would create for a Volcano Job, if any. The error says why the Job would get no pods.
 fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<Option<Value>, String> {
-    let mut integrator = Integrator::default();
-    for kind in [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS] {
-        snapshot
-            .of(kind)
-            .filter_map(|class| Input::read(kind, class))
-            .for_each(|class| drop(integrator.receive(class)));
+    let mut integrator = Integrator::new(VOLCANO_JOB);
+    let of_pods = snapshot.of(PRIORITY_CLASS).map(|class| class.read().map(Input::PriorityClass));
+    let of_workloads = snapshot.of(WORKLOAD_PRIORITY_CLASS).map(|class| class.read().map(Input::WorkloadPriorityClass));
+    for class in of_pods.chain(of_workloads).flatten() {
+        integrator.receive(class);
     }
     JobRecord::read(job.read()).ask_for_quota(&mut integrator)?;
-    if let Some(Request::Prepare(task)) = integrator.next_action(now, ALWAYS_ROOM).map(|action| action.request)
-        && let Prepared::CreateWorkload { object, .. } = task.prepare(job.read().ok().as_ref(), None)
+    if let Some(Request::Deferred(task)) = integrator.next_action(now, ALWAYS_ROOM).map(|action| action.request)
+        && let Prepared::Create(_, object) = task.prepare(job.read().ok().as_ref(), None)
     {
         return Ok(Some(object));
     }

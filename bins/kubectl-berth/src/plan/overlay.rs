@@ -1,15 +1,13 @@
 //! Applies manifests to a snapshot, as `kubectl apply` would to the cluster.
 
 use anyhow::{Context, Result, anyhow};
-use berth_api::batch::JOB;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
-use berth_api::frameworks::VOLCANO_JOB;
-use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Scope};
 use berth_api::{Name, Time, Verbatim};
 use berth_core::write::merged;
+use berth_integrations::registry;
 use berth_quota_rules::Input;
 use berth_ttl_rules::Policy;
 use jiff::Timestamp;
@@ -18,8 +16,6 @@ use serde_json::{Value, json};
 use crate::clean_up;
 use crate::files::Manifest;
 use crate::snapshot::Snapshot;
-
-const QUEUED_KINDS: [Kind; 4] = [JOB, JOB_SET, VOLCANO_JOB, WORKLOAD];
 
 /// Where the state before the plan comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +48,7 @@ impl Overlay {
             let is_saved =
                 base == Base::Files && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
             let stored = snapshot.get(kind, &key).and_then(|stored| stored.read::<Value>().ok());
-            let is_new_job = stored.is_none() && !is_saved && QUEUED_KINDS.contains(&kind);
+            let is_new_job = stored.is_none() && !is_saved && asks_for_quota(kind);
             let object = match stored {
                 Some(stored) => applied(kind, stored, object),
                 None => created(object, is_saved, index, now),
@@ -65,7 +61,9 @@ impl Overlay {
                 overlay.new_jobs.push((kind, object));
             } else {
                 snapshot.insert(kind, object);
-                irrelevant.extend((kind != CLEANUP_POLICY && !Input::KINDS.contains(&kind)).then_some((kind, origin)));
+                irrelevant.extend(
+                    (kind != CLEANUP_POLICY && !Input::kinds().any(|read| read == kind)).then_some((kind, origin)),
+                );
             }
         }
         let work = clean_up::readers(snapshot);
@@ -121,7 +119,7 @@ fn applied(kind: Kind, mut stored: Value, mut given: Value) -> Value {
         json!({"labels": given["metadata"]["labels"].take(), "annotations": given["metadata"]["annotations"].take()});
     let mut given = without_nulls(merged(given, &json!({"metadata": null, "status": null})));
     given["metadata"] = without_nulls(names);
-    if QUEUED_KINDS.contains(&kind) {
+    if asks_for_quota(kind) {
         // The controller that admits decides `spec.suspend`, so the manifest's value is ignored.
         given = merged(given, &json!({"spec": {"suspend": null}}));
     } else {
@@ -139,4 +137,9 @@ fn validation_error(kind: Kind, object: &Verbatim) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Whether an object of a kind can ask for quota.
+fn asks_for_quota(kind: Kind) -> bool {
+    kind == WORKLOAD || registry::is_queued_kind(kind)
 }

@@ -85,7 +85,7 @@ pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &Usa
         record.read().map_err(|bad| anyhow!("cannot read UsageRecord {:?}: {}", record.metadata.name, bad.error))
     };
     let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
-    let records = berth_quota_rules::join_archives(records);
+    let records = berth_ledger::join_archives(records);
     let head = records.iter().find(|record| &*record.metadata.name == HEAD);
     ensure!(!records.is_empty(), "this cluster has no UsageRecords yet; berth-quota writes them, in observe mode too");
 

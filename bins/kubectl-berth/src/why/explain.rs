@@ -1,11 +1,12 @@
 //! Finds the main reason for an object's state, by asking the rules of the controller that is responsible for it.
 
 use anyhow::{Result, anyhow, bail};
+use berth_admission::PendingExplanation;
 use berth_api::batch::{JOB, Job};
 use berth_api::cluster::EVENT;
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CheckState, JOB_UID_LABEL, QUEUE_NAME_LABEL, WORKLOAD, Workload};
+use berth_api::kueue::{CheckState, QUEUE_NAME_LABEL, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
@@ -13,7 +14,10 @@ use berth_core::json::items;
 use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
 use berth_job_rules::JobRecord;
-use berth_quota_rules::{PendingExplanation, Settings, kind_of_wait};
+use berth_quota_rules::Settings;
+use berth_workload::pending_reason::PendingKind;
+use berth_workload::record::is_orphan;
+use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -258,7 +262,7 @@ impl Explainer<'_> {
             Some(workload) => (WORKLOAD, workload.metadata.key()),
             None => (subject.root_owner.0, subject.root_owner.1.metadata.key()),
         };
-        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).outlook(kind, &key);
+        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).explain(kind, &key);
         if let Some(pending) = admission::failed_essential_list(self.snapshot).is_none().then(simulate).flatten() {
             explanation.pending = pending;
             if let Some(failure) = subject
@@ -282,7 +286,7 @@ impl Explainer<'_> {
         let reported =
             find_false(&workload.status.conditions, "QuotaReserved").map(|it| &it.message).filter(|it| !it.is_empty());
         Some(reported.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
-            (kind_of_wait(message).unwrap_or("Pending"), message.clone())
+            (pending_kind(&workload.status).map_or("Pending", PendingKind::name), message.clone())
         }))
     }
 
@@ -378,7 +382,7 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
             sentences(["Its Workload has finished, so it will not be admitted again", &finished.message]),
         ));
     }
-    if workload.metadata.owner_references.is_empty() && workload.metadata.labels.contains_key(JOB_UID_LABEL) {
+    if is_orphan(&workload.metadata) {
         return Some((
             "OrphanedPods",
             "Its job was deleted without its pods. It keeps its quota until they end".into(),

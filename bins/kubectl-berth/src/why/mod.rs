@@ -5,6 +5,8 @@ mod explain;
 mod render;
 
 use anyhow::Result;
+use berth_admission::PendingExplanation;
+use berth_api::batch::JOB;
 use berth_api::cluster::EVENT;
 use berth_api::frameworks::POD;
 use berth_api::karmada::BINDING_KINDS;
@@ -13,7 +15,7 @@ use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
 use berth_eviction_rules::AssessmentFlags;
-use berth_quota_rules::PendingExplanation;
+use berth_integrations::registry;
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -114,8 +116,8 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         }
         Topic::Pods => {
             let pending = Source { field_selector: Some("status.phase=Pending".into()), ..within(POD, &key.namespace) };
-            let jobs = (kind == berth_api::jobset::JOB_SET || kind == WORKLOAD)
-                .then(|| within(berth_api::batch::JOB, &key.namespace));
+            let makes_jobs = registry::job_kind(kind).is_some_and(|it| it.child_kinds.contains(&JOB));
+            let jobs = (makes_jobs || kind == WORKLOAD).then(|| within(JOB, &key.namespace));
             let refusals = jobs.as_ref().map(|_| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
             reader.load(jobs.into_iter().chain(refusals).chain([pending])).await;
         }

@@ -1,6 +1,6 @@
 //! The text output of `why`.
 
-use berth_quota_rules::QuotaHolder;
+use berth_admission::QuotaHolder;
 
 use super::Explanation;
 use crate::options::View;

@@ -11,6 +11,7 @@ use berth_api::meta::Condition;
 use jiff::Timestamp;
 
 pub use self::kinds::{Reader, known_kinds};
+pub use self::pod::pod_phase;
 pub use self::table::Table;
 use crate::conditions;
 

@@ -6,10 +6,11 @@ use berth_api::pod::PodStatus;
 use super::{Finish, Lifecycle, Outcome, Phase, Untimed};
 
 pub(super) fn read(pod: &Document) -> Result<Lifecycle, String> {
-    Ok(phase(&pod.or_default(".status")?).into())
+    Ok(pod_phase(&pod.or_default(".status")?).into())
 }
 
-fn phase(status: &PodStatus) -> Phase {
+/// Where a pod is in its life, and how and when it ended.
+pub fn pod_phase(status: &PodStatus) -> Phase {
     let outcome = match status.phase.as_str() {
         "Succeeded" => Outcome::Succeeded,
         "Failed" => Outcome::Failed,

@@ -17,6 +17,6 @@ pub enum Input {
     Queue(Box<Queue>),
     PriorityClass(Box<PriorityClass>),
     /// A Workload, ResourceFlavor or WorkloadPriorityClass.
-    Quota(berth_quota_rules::Input),
+    Quota(berth_integrations::Input),
     Removed(Kind, Key),
 }

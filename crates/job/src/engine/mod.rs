@@ -32,7 +32,7 @@ use berth_api::frameworks::POD;
 use berth_api::meta::{Key, Kind};
 use berth_api::volcano::{COMMAND, Command, POD_GROUP, QUEUE, VOLCANO_JOB};
 use berth_core::write::{Event, Outcome};
-use berth_quota_rules::HasRoom;
+use berth_workload::action::HasRoom;
 use jiff::Timestamp;
 
 use self::action::RequestPurpose;
@@ -99,7 +99,7 @@ impl Engine {
             }
             Input::PriorityClass(class) => {
                 self.catalog.insert_priority_class(&class);
-                self.pass_to_quota(berth_quota_rules::Input::PriorityClass(class));
+                self.pass_to_quota(berth_integrations::Input::PriorityClass(class));
             }
             Input::Quota(input) => self.pass_to_quota(input),
             Input::Removed(kind, key) => self.remove(kind, key),
@@ -169,15 +169,15 @@ impl Engine {
     }
 
     /// Returns the next write on a Workload. Call it after [`Self::step`], which reports the pods that each Job has.
-    pub fn next_quota_action(&mut self, now: Timestamp, has_room: HasRoom) -> Option<berth_quota_rules::Action> {
+    pub fn next_quota_action(&mut self, now: Timestamp, has_room: HasRoom) -> Option<berth_workload::action::Action> {
         self.quota.next_action(now, has_room)
     }
 
     /// Records the result of a write that [`Self::next_quota_action`] returned.
     pub fn complete_quota_action(
         &mut self,
-        handle: berth_quota_rules::WriteHandle,
-        result: berth_quota_rules::ActionResult,
+        handle: berth_core::action::WriteHandle,
+        result: berth_core::action::ActionResult,
         now: Timestamp,
     ) {
         self.quota.complete(handle, result, now);
@@ -253,9 +253,9 @@ impl Engine {
             }
             PRIORITY_CLASS => {
                 self.catalog.remove_priority_class(&key.name);
-                self.pass_to_quota(berth_quota_rules::Input::Removed(kind, key));
+                self.pass_to_quota(berth_integrations::Input::Removed(kind, key));
             }
-            _ => self.pass_to_quota(berth_quota_rules::Input::Removed(kind, key)),
+            _ => self.pass_to_quota(berth_integrations::Input::Removed(kind, key)),
         }
     }
 
@@ -300,8 +300,8 @@ impl Engine {
         }
     }
 
-    fn pass_to_quota(&mut self, input: berth_quota_rules::Input) {
-        let is_flavor = matches!(input, berth_quota_rules::Input::Flavor(_));
+    fn pass_to_quota(&mut self, input: berth_integrations::Input) {
+        let is_flavor = matches!(input, berth_integrations::Input::Flavor(_));
         match self.quota.receive(input) {
             Some(job) => self.jobs.mark_urgent(&job, &mut self.queue),
             None if is_flavor => self.jobs.mark_all_urgent(&mut self.queue),

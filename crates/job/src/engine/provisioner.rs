@@ -9,7 +9,7 @@ use berth_api::meta::Key;
 use berth_api::volcano::POD_GROUP;
 use berth_core::requests::parse_list;
 use berth_core::write::{Change, merge_patch};
-use berth_quota_rules::Grant;
+use berth_integrations::Grant;
 use serde_json::json;
 
 use super::action::{ProvisionStep, Request, RequestPurpose};

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::meta::{Key, Metadata, Revision};
+use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::Event;
-use berth_quota_rules::{
-    Action, ActionResult, Grant, GrantedJob, HasRoom, Input, Integrator, Intent, PodsStatus, WriteHandle,
-};
+use berth_integrations::{Grant, GrantedJob, Input, Integrator, Intent, PodsStatus};
+use berth_workload::action::{Action, HasRoom};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -23,7 +23,6 @@ use crate::stored_state::TargetPhase;
 /// How long terminating pods keep a finished Job's quota. Pods on a lost node never confirm that they have stopped.
 const TERMINATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 
-#[derive(Default)]
 pub(super) struct QuotaClient {
     integrator: Integrator,
     /// Why Workloads cannot be read, for as long as that is so.
@@ -36,6 +35,12 @@ pub(super) struct ReportedJob {
     resource_version: Arc<str>,
     intent: Intent,
     pods: PodsStatus,
+}
+
+impl Default for QuotaClient {
+    fn default() -> Self {
+        Self { integrator: Integrator::new(VOLCANO_JOB), outage: None }
+    }
 }
 
 impl QuotaClient {
@@ -107,7 +112,7 @@ impl QuotaClient {
         };
         self.integrator.describe(GrantedJob {
             metadata: &metadata,
-            tasks: Vec::new(),
+            pod_sets: Vec::new(),
             priority_class: None,
             intent: Intent::Finish { has_succeeded },
             pods: PodsStatus::default(),
@@ -143,7 +148,7 @@ impl QuotaClient {
     }
 
     pub(super) fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
-        self.integrator.settle(handle, result, now);
+        self.integrator.complete(handle, result, now);
     }
 
     pub(super) fn next_time(&self) -> Option<Timestamp> {

@@ -4,7 +4,7 @@
 
 use berth_core::after;
 use berth_core::write::{Change, Event, merge_patch};
-use berth_quota_rules::Grant;
+use berth_integrations::Grant;
 use jiff::SignedDuration;
 use serde_json::json;
 

@@ -48,8 +48,8 @@ fn queued_job() -> Vec<Input> {
     let workload: Workload = decoded(&with(workload("team", "its", "1m"), patch));
     let flavor = decoded(&flavor("any", json!({"nodeLabels": {"pool": "any"}})));
     vec![
-        Input::Quota(berth_quota_rules::Input::Flavor(Box::new(flavor))),
-        Input::Quota(berth_quota_rules::Input::Workload(Box::new(workload.into()))),
+        Input::Quota(berth_integrations::Input::Flavor(Box::new(flavor))),
+        Input::Quota(berth_integrations::Input::Workload(Box::new(workload.into()))),
         seen_job(&job),
     ]
 }

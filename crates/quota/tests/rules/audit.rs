@@ -5,15 +5,14 @@ use std::sync::Arc;
 use berth_api::batch::JOB;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_api::meta::Key;
-use berth_quota_rules::{Input, Settings};
-use jiff::SignedDuration;
+use berth_quota_rules::Input;
 
 use crate::jobs::{job, job_set, report, workload_of};
 use crate::ledger::with_ledger;
 use crate::world::*;
 
 fn observer() -> World {
-    with_ledger(World::empty(Settings::default().observing(SignedDuration::from_secs(60))))
+    with_ledger(World::observing())
 }
 
 fn observed() -> (World, String) {
@@ -154,7 +153,7 @@ fn a_healthy_queue_whose_status_never_catches_up_with_its_traffic_raises_nothing
 
 #[test]
 fn a_standby_keeps_nothing_of_a_deleted_workload() {
-    let mut standby = World::empty(Settings::default().observing(SignedDuration::from_secs(60)));
+    let mut standby = World::observing();
     let key = Key::new(TEAM, "a");
     standby.put(workload("a", "1"));
     standby.deliver();

@@ -137,7 +137,11 @@ fn a_budget_that_names_what_does_not_exist_is_not_ready_and_says_what() {
             "False/FlavorNotFound",
             "ResourceFlavor unmade does not exist",
         ),
-        (with(local("main"), json!({"flavor": "default"})), "True/Enforcing", "It holds what does not fit"),
+        (
+            with(local("main"), json!({"flavor": "default"})),
+            "True/Enforcing",
+            "Workloads that would exceed this budget wait",
+        ),
     ];
     for (spec, expected, message) in cases {
         let mut world = with_ledger(World::new("100", json!({})));

@@ -3,8 +3,9 @@
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
+use berth_core::action::{ActionResult, Basis, Request};
 use berth_core::write::{Change, Outcome};
-use berth_quota_rules::{Action, ActionResult, Basis, Request};
+use berth_workload::action::Action;
 
 use crate::jobs::{is_running, job, job_set, workload_of};
 use crate::world::*;
@@ -18,7 +19,7 @@ pub(crate) fn intercept(world: &mut World, decision: &str) -> Action {
             return action;
         }
         let result = world.carry_out(action.request);
-        world.engine.settle(action.handle, result, world.now);
+        world.engine.complete(action.handle, result, world.now);
     }
 }
 
@@ -27,14 +28,14 @@ fn quota_stays_booked_while_a_writes_fate_is_unknown() {
     let mut world = World::new("1", json!({}));
     world.put(workload("a", "1"));
     let lost = intercept(&mut world, "reserve");
-    world.engine.settle(lost.handle, ActionResult::Wrote(Outcome::Unknown), world.now);
+    world.engine.complete(lost.handle, ActionResult::Wrote(Outcome::Unknown), world.now);
     world.add(ranked("urgent", "1", "main", 9));
     assert!(world.admitted().is_empty());
 
     // A refusal of the second try says nothing of the first.
     world.now += jiff::SignedDuration::from_secs(1);
     let again = intercept(&mut world, "reserve");
-    world.engine.settle(again.handle, ActionResult::Wrote(Outcome::Refused), world.now);
+    world.engine.complete(again.handle, ActionResult::Wrote(Outcome::Refused), world.now);
     world.run();
     assert!(world.admitted().is_empty());
     world.carry_out(lost.request);
@@ -47,7 +48,7 @@ fn a_refused_reservation_lets_the_next_go_and_is_tried_again_later() {
     let mut world = World::new("1", json!({"queueingStrategy": "StrictFIFO"}));
     ["a", "b"].into_iter().for_each(|name| world.put(workload(name, "1")));
     let refused = intercept(&mut world, "reserve");
-    world.engine.settle(refused.handle, ActionResult::Wrote(Outcome::Refused), world.now);
+    world.engine.complete(refused.handle, ActionResult::Wrote(Outcome::Refused), world.now);
     world.run();
     assert_eq!(world.admitted(), ["b"]);
     world.finish("b");
@@ -80,13 +81,13 @@ fn a_former_leaders_late_reservation_is_evicted_before_its_job_starts_unless_it_
 fn quota_is_not_released_while_a_start_may_still_land() {
     let mut world = World::new("1", json!({}));
     world.put(job("a", "1"));
-    let Action { request: Request::Prepare(task), handle, .. } = intercept(&mut world, "start") else {
+    let Action { request: Request::Deferred(task), handle, .. } = intercept(&mut world, "start") else {
         panic!("no task")
     };
-    let berth_quota_rules::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
+    let berth_core::action::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
         panic!("no write")
     };
-    world.engine.settle(handle, ActionResult::Wrote(Outcome::Unknown), world.now);
+    world.engine.complete(handle, ActionResult::Wrote(Outcome::Unknown), world.now);
     world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
     assert_eq!(world.reserved(), "0");
     assert_eq!(world.carry_out(Request::Write(start)), ActionResult::Wrote(Outcome::Superseded));
@@ -97,8 +98,8 @@ fn quota_is_not_released_while_a_start_may_still_land() {
 fn nor_while_a_former_leaders_start_may() {
     let mut world = World::new("1", json!({}));
     world.put(job("a", "1"));
-    let Request::Prepare(task) = intercept(&mut world, "start").request else { panic!("no task") };
-    let berth_quota_rules::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
+    let Request::Deferred(task) = intercept(&mut world, "start").request else { panic!("no task") };
+    let berth_core::action::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
         panic!("no write")
     };
     world.change(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
@@ -129,7 +130,7 @@ fn an_apply_that_had_no_effect_is_followed_by_a_merge_patch() {
     world.add(workload("a", "1"));
     world.change(WORKLOAD, "a", json!({"spec": {"active": false}}));
     let apply = intercept(&mut world, "release");
-    world.engine.settle(apply.handle, ActionResult::Wrote(Outcome::Unchanged), world.now);
+    world.engine.complete(apply.handle, ActionResult::Wrote(Outcome::Unchanged), world.now);
     world.writes.clear();
     world.pass_time(1);
     assert!(
@@ -177,7 +178,7 @@ fn a_timeout_stops_a_job_only_on_a_view_that_is_current_and_is_judged_again() {
     world.now += jiff::SignedDuration::from_mins(30);
     let eviction = intercept(&mut world, "evict");
     assert!(matches!(eviction.request, Request::ConfirmedWrite(_, Basis::All)));
-    world.engine.settle(eviction.handle, ActionResult::Wrote(Outcome::Refused), world.now);
+    world.engine.complete(eviction.handle, ActionResult::Wrote(Outcome::Refused), world.now);
     world.edit(JOB, "a", json!({"status": {"ready": 1}}));
     world.pass_time(60);
     assert!(is_running(&world, "a") && world.evicted().is_empty());
@@ -188,14 +189,14 @@ fn a_kind_that_cannot_be_listed_holds_up_only_its_own_workloads() {
     let mut world = World::new("50", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     ["running", "waiting"].into_iter().for_each(|name| world.add(job_set(name)));
     let [running, waiting] = ["running", "waiting"].map(|name| workload_of(&world, name));
-    world.engine.set_unseen_kinds(vec![JOB_SET]);
+    world.admitter().set_unlisted_kinds(vec![JOB_SET]);
     world.add(job("small", "2"));
     world.edit(JOB, "small", json!({"status": {"ready": 1}}));
     world.add(ranked("urgent", "40", "main", 9));
     world.pass_time(3600);
     assert!(is_running(&world, "small") && world.evicted().is_empty());
     assert!(world.why(&waiting).starts_with("Job not visible: berth-quota cannot list jobsets.jobset.x-k8s.io"));
-    world.engine.set_unseen_kinds(Vec::new());
+    world.admitter().set_unlisted_kinds(Vec::new());
     world.run();
     assert_eq!(
         [world.state(&running, "Evicted"), world.state("urgent", "Admitted")],
@@ -207,16 +208,15 @@ fn a_kind_that_cannot_be_listed_holds_up_only_its_own_workloads() {
 fn a_job_whose_workloads_name_is_taken_gets_another() {
     let mut world = World::new("2", json!({}));
     world.put(job("a", "1"));
-    let Action { request: Request::Prepare(task), handle, .. } = intercept(&mut world, "create") else {
+    let Action { request: Request::Deferred(task), handle, .. } = intercept(&mut world, "create") else {
         panic!("no task")
     };
-    let berth_quota_rules::Prepared::CreateWorkload { object, .. } = task.prepare(Some(world.get(JOB, "a")), None)
-    else {
+    let berth_core::action::Prepared::Create(_, object) = task.prepare(Some(world.get(JOB, "a")), None) else {
         panic!("no creation")
     };
     let name = object["metadata"]["name"].as_str().unwrap();
     world.put(workload(name, "1"));
-    world.engine.settle(handle, ActionResult::Wrote(Outcome::Superseded), world.now);
+    world.engine.complete(handle, ActionResult::Wrote(Outcome::Superseded), world.now);
     world.pass_time(1);
     assert!(is_running(&world, "a") && workload_of(&world, "a") != name);
 }
@@ -231,8 +231,8 @@ fn a_flood_of_reservations_does_not_keep_a_job_from_being_queued_or_a_reason_fro
     let creation = intercept(&mut world, "create");
     assert!(world.admitted().len() <= 3, "{:?}", world.admitted());
     world.carry_out(creation.request);
-    (0..9).for_each(|_| drop(world.engine.next_decision(world.now, ALWAYS_ROOM)));
-    let explanation = world.engine.next_explanation(world.now, ALWAYS_ROOM).unwrap();
+    (0..9).for_each(|_| drop(world.engine.next_action(Rank::Decision, world.now, ALWAYS_ROOM)));
+    let explanation = world.engine.next_action(Rank::Explanation, world.now, ALWAYS_ROOM).unwrap();
     assert_eq!(&*explanation.handle.target.key.name, "too-large");
 }
 
@@ -245,7 +245,7 @@ fn a_namespace_without_room_in_the_writer_holds_up_no_other() {
     world.put(workload("last", "1"));
     world.deliver();
     let mut written = |has_room| {
-        let actions = std::iter::from_fn(|| world.engine.next_decision(world.now, has_room));
+        let actions = std::iter::from_fn(|| world.engine.next_action(Rank::Decision, world.now, has_room));
         actions.map(|action| action.handle.target.key.to_string()).collect::<Vec<_>>()
     };
     assert_eq!(written(&|namespace| *namespace != "stuck"), ["team/last"]);
@@ -260,7 +260,7 @@ fn a_failed_write_is_tried_again_though_an_earlier_timer_came_first() {
     world.now += jiff::SignedDuration::from_millis(900);
     world.change(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
     let eviction = intercept(&mut world, "evict");
-    world.engine.settle(eviction.handle, ActionResult::Wrote(Outcome::Unknown), world.now);
+    world.engine.complete(eviction.handle, ActionResult::Wrote(Outcome::Unknown), world.now);
     world.pass_time(60);
     assert_eq!(world.evicted(), ["a"]);
 }

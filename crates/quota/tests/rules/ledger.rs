@@ -9,8 +9,11 @@ use std::collections::BTreeMap;
 use berth_api::batch::JOB;
 use berth_api::kueue::{IN_USE_FINALIZER, WORKLOAD};
 use berth_api::ledger::UsageRecordSpec;
+use berth_core::action::{ActionResult, Request};
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, ActionResult, Request, Settings, join_archives};
+use berth_ledger::join_archives;
+use berth_quota_rules::Settings;
+use berth_workload::action::Action;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::jobs::job;
@@ -200,10 +203,10 @@ fn a_job_that_a_new_list_lacks_marks_the_time_unless_its_finish_was_seen() {
         if !is_finish_seen {
             world.unseen.clear();
         }
-        world.engine.lose_sight();
+        world.engine.note_view_incomplete();
         world.change(JOB, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
         world.deliver();
-        world.engine.keep_ledger(true, world.now);
+        world.engine.note_view_complete(true, world.now);
         world.pass_time(100);
         (is_estimated(&world, "main"), total(&world, "seconds"))
     };
@@ -245,7 +248,7 @@ fn an_idle_ledger_holds_up_no_clean_up_and_says_at_once_when_it_has_work() {
 
 #[test]
 fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_idle() {
-    let mut world = with_ledger(World::empty(Settings::default().observing(SignedDuration::from_secs(60))));
+    let mut world = with_ledger(World::observing());
     let reserve = |world: &mut World, name| {
         let given = json!({"name": "main", "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
         let admission = json!({"clusterQueue": "main", "podSetAssignments": [given]});
@@ -271,9 +274,9 @@ fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_id
 
     world.pass_time(1000);
     world.deliver();
-    world.engine.lose_sight();
+    world.engine.note_view_incomplete();
     world.now += SignedDuration::from_secs(30);
-    world.engine.keep_ledger(true, world.now);
+    world.engine.note_view_complete(true, world.now);
     world.run();
     assert_eq!(last_mark(&world), json!({"from": world.time(-90), "to": world.time(0)}));
 }
@@ -286,7 +289,7 @@ fn a_run_that_a_stalled_watch_hides_until_its_leader_ends_is_marked() {
         world.deliver();
         while let Some(Action { request, handle, .. }) = world.next_action() {
             let result = world.carry_out(request);
-            world.engine.settle(handle, result, world.now);
+            world.engine.complete(handle, result, world.now);
         }
         if second == 10 {
             world.mark("a", world.true_condition("Finished", "Succeeded"));
@@ -331,7 +334,11 @@ fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec
         if fault == 0 || fault == 2 {
             return false;
         }
-        world.engine.settle(handle, if fault == 3 { ActionResult::Wrote(Outcome::Unknown) } else { result }, world.now);
+        world.engine.complete(
+            handle,
+            if fault == 3 { ActionResult::Wrote(Outcome::Unknown) } else { result },
+            world.now,
+        );
     }
 }
 

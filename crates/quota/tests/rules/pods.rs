@@ -3,7 +3,7 @@
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
-use berth_quota_rules::{Basis, Request};
+use berth_core::action::{Basis, Request};
 
 use crate::faults::intercept;
 use crate::jobs::{is_running, job, job_set, workload_of};
@@ -142,11 +142,11 @@ fn a_deactivated_volcano_job_is_charged_until_its_controller_gives_the_quota_up(
 fn a_deleted_jobs_quota_is_freed_only_on_a_view_of_the_pods_that_is_current() {
     let mut world = World::new("1", json!({}));
     world.add(job("first", "1"));
-    world.engine.set_unseen_kinds(vec![POD]);
+    world.admitter().set_unlisted_kinds(vec![POD]);
     world.delete(JOB, "first");
     assert_eq!(world.reserved(), "1");
     world.pass_time(60);
-    world.engine.set_unseen_kinds(Vec::new());
+    world.admitter().set_unlisted_kinds(Vec::new());
     assert!(matches!(intercept(&mut world, "finish").request, Request::ConfirmedWrite(_, Basis::Only(POD))));
 }
 

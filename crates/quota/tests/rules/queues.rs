@@ -38,7 +38,7 @@ fn a_thousand_that_fit_are_all_decided_in_order_before_any_write_ends() {
     let names: Vec<_> = (0..1001).rev().map(|index| format!("w{index}")).collect();
     names.iter().for_each(|name| world.put(workload(name, "1")));
     world.deliver();
-    let actions = std::iter::from_fn(|| world.engine.next_decision(world.now, ALWAYS_ROOM));
+    let actions = std::iter::from_fn(|| world.engine.next_action(Rank::Decision, world.now, ALWAYS_ROOM));
     assert_eq!(actions.map(|action| action.handle.target.key.name.to_string()).collect::<Vec<_>>(), names[..1000]);
 }
 

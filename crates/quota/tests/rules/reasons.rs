@@ -21,7 +21,7 @@ fn four_waits_get_four_answers() {
         ]
     );
     assert_eq!(["w1", "w4"].map(|name| world.state(name, "QuotaReserved")), ["False/Pending", "False/Inadmissible"]);
-    assert_eq!(world.engine.workloads_without_queue(), 1);
+    assert_eq!(world.admitter().workloads_without_queue(), 1);
 
     world.finish("running");
     assert_eq!(world.admitted(), ["w1", "w2"]);

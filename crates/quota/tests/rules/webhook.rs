@@ -1,7 +1,8 @@
 //! The webhook's verdicts that a test on a cluster does not reach, and what a hand-over warns of.
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
-use berth_quota_rules::{Settings, UnsupportedUse, WebhookContext, WebhookDecision, WebhookRequest};
+use berth_integrations::{WebhookContext, WebhookDecision, WebhookRequest};
+use berth_quota_rules::{Settings, UnsupportedUse};
 use berth_testbed::objects::QUEUE_LABEL;
 
 use crate::jobs::job;
@@ -20,7 +21,7 @@ fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> WebhookDeci
         "userInfo": {}, "object": new, "oldObject": old,
     });
     let request = serde_json::from_str(&request.to_string()).unwrap();
-    WebhookRequest::read(&request, &Settings::default()).map_or_else(WebhookDecision::Deny, rule)
+    WebhookRequest::read(&request, Settings::default().jobs()).map_or_else(WebhookDecision::Deny, rule)
 }
 
 fn create(new: &Value) -> WebhookDecision {

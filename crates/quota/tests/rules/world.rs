@@ -1,5 +1,6 @@
 //! Objects that the engine's writes are applied to, and shorthand for looking at them.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_api::Verbatim;
@@ -7,17 +8,21 @@ pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
+use berth_core::action::{ActionResult, Prepared, Request};
+pub(crate) use berth_core::write::Rank;
 use berth_core::write::{Change, Event, Outcome, Write, merged};
-pub(crate) use berth_quota_rules::ALWAYS_ROOM;
-use berth_quota_rules::{Action, ActionResult, Configuration, Engine, Input, PodRecord, Prepared, Request, Settings};
+use berth_integrations::PodRecord;
+use berth_quota_rules::{Admitter, Configuration, Engine, Input, Observer, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
+pub(crate) use berth_workload::action::ALWAYS_ROOM;
+use berth_workload::action::Action;
 use jiff::{SignedDuration, Timestamp};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) const TEAM: &str = "team";
 
 pub(crate) struct World {
-    pub engine: Engine,
+    pub engine: Box<dyn Engine>,
     pub now: Timestamp,
     pub objects: BTreeMap<(Kind, Key), Value>,
     /// Changes that the engine has not been told of yet.
@@ -27,6 +32,7 @@ pub(crate) struct World {
     pub events: Vec<Event>,
     pub keeps_ledger: bool,
     settings: Settings,
+    new_engine: fn(Settings) -> Box<dyn Engine>,
     version: u64,
 }
 
@@ -53,10 +59,24 @@ pub(crate) fn sized(name: &str, cpu: &str, pod_set: Value) -> Value {
 
 impl World {
     pub(crate) fn empty(settings: Settings) -> Self {
+        Self::of(settings, |settings| Box::new(Admitter::new(settings)))
+    }
+
+    /// Empty, and under an observer whose settling time is a minute.
+    pub(crate) fn observing() -> Self {
+        Self::of(Settings::default(), |settings| Box::new(Observer::new(settings, SignedDuration::from_secs(60))))
+    }
+
+    pub(crate) fn admitter(&mut self) -> &mut Admitter {
+        (&mut *self.engine as &mut dyn Any).downcast_mut().unwrap()
+    }
+
+    fn of(settings: Settings, new_engine: fn(Settings) -> Box<dyn Engine>) -> Self {
         let (objects, unseen, writes, events) = Default::default();
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
         Self {
-            engine: Engine::new(settings.clone()),
+            engine: new_engine(settings.clone()),
+            new_engine,
             now,
             objects,
             unseen,
@@ -105,7 +125,7 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = Input::KINDS.into_iter().chain([POD]).find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::kinds().chain([POD]).find(|kind| object["kind"] == kind.name).unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
@@ -207,12 +227,12 @@ impl World {
 
     /// A new process, which has listed everything.
     pub(crate) fn restart(&mut self) {
-        self.engine = Engine::new(self.settings.clone());
+        self.engine = (self.new_engine)(self.settings.clone());
         self.engine.tick(self.now);
         self.unseen.clear();
         self.objects.iter().for_each(|((kind, _), object)| self.engine.receive(input(kind, object)));
         self.engine.begin_term();
-        self.engine.keep_ledger(self.keeps_ledger, self.now);
+        self.engine.note_view_complete(self.keeps_ledger, self.now);
     }
 
     pub(crate) fn restart_with(&mut self, settings: Settings) {
@@ -226,10 +246,10 @@ impl World {
     }
 
     pub(crate) fn next_action(&mut self) -> Option<Action> {
-        let action = (self.engine.next_decision(self.now, ALWAYS_ROOM))
-            .or_else(|| self.engine.next_posting(self.now))
-            .or_else(|| self.engine.next_report(self.now, ALWAYS_ROOM))
-            .or_else(|| self.engine.next_explanation(self.now, ALWAYS_ROOM));
+        let action = (self.engine.next_action(Rank::Decision, self.now, ALWAYS_ROOM))
+            .or_else(|| self.engine.next_action(Rank::Ledger, self.now, ALWAYS_ROOM))
+            .or_else(|| self.engine.next_action(Rank::Report, self.now, ALWAYS_ROOM))
+            .or_else(|| self.engine.next_action(Rank::Explanation, self.now, ALWAYS_ROOM));
         self.events.extend(self.engine.take_observations().events);
         action
     }
@@ -242,29 +262,21 @@ impl World {
             if result == ActionResult::Wrote(Outcome::Stored) {
                 self.events.extend(effects.events);
             }
-            self.engine.settle(handle, result, self.now);
+            self.engine.complete(handle, result, self.now);
         }
         panic!("the writes do not stop: {:#?}", &self.writes[self.writes.len() - 6..]);
     }
 
     /// Makes the write for a request, from the objects as they are now.
     pub(crate) fn prepare(&self, request: Request) -> Prepared {
-        match request {
-            Request::Write(write) | Request::ConfirmedWrite(write, _) => Prepared::Write(write),
-            Request::Create(_, object) => Prepared::CreateWorkload { namespace: "".into(), object },
-            Request::Prepare(task) => {
-                let job = self.objects.get(&(task.job().0, task.job().1.clone()));
-                let workload = task.workload().and_then(|key| self.objects.get(&(WORKLOAD, key)));
-                task.prepare(job, workload)
-            }
-        }
+        request.prepare_from(|kind, key| self.objects.get(&(kind, key.clone())).cloned())
     }
 
     pub(crate) fn carry_out(&mut self, request: Request) -> ActionResult {
         match self.prepare(request) {
             Prepared::Nothing(result) => result,
             Prepared::Write(write) => ActionResult::Wrote(self.write(write)),
-            Prepared::CreateWorkload { object, .. }
+            Prepared::Create(_, object)
                 if self
                     .objects
                     .keys()
@@ -272,7 +284,7 @@ impl World {
             {
                 ActionResult::Wrote(Outcome::Superseded)
             }
-            Prepared::CreateWorkload { object, .. } => {
+            Prepared::Create(_, object) => {
                 self.put(object);
                 ActionResult::Wrote(Outcome::Stored)
             }

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use berth_api::Name;
 use berth_core::work_queue::InNamespace;
-use berth_core::write::{DECISIONS_AT_ONCE, Event};
+use berth_core::write::{DECISIONS_AT_ONCE, Event, Rank};
 use tokio::task::JoinError;
 
 use self::queue::{Task, TaskResult, WriteQueue};
@@ -21,25 +21,10 @@ use crate::events::{self, Repeat};
 const REPORTS_AT_ONCE: usize = 4;
 const EVENTS_AT_ONCE: usize = 2;
 
-/// Each rank has slots of its own, and so have Events. The Lease never passes through the writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rank {
-    /// Changes what runs or what exists.
-    Decision,
-    /// Books usage.
-    Ledger,
-    /// The status of a queue, a budget or a policy.
-    Report,
-    /// Why something waits.
-    Explanation,
-}
-
 const RANKS: [Rank; 4] = [Rank::Decision, Rank::Ledger, Rank::Report, Rank::Explanation];
 
-impl Rank {
-    fn most_slots(self) -> usize {
-        if self == Self::Decision { DECISIONS_AT_ONCE } else { REPORTS_AT_ONCE }
-    }
+fn most_slots(rank: Rank) -> usize {
+    if rank == Rank::Decision { DECISIONS_AT_ONCE } else { REPORTS_AT_ONCE }
 }
 
 /// The queues of write tasks for one term of leadership. Dropping it cancels all of them.
@@ -53,7 +38,7 @@ pub struct Writer<M> {
 
 impl<M: Send + 'static> Writer<M> {
     pub(crate) fn new(connection: Arc<Connection>, term: u64) -> Self {
-        let queues = RANKS.map(|rank| WriteQueue::new(rank.most_slots()));
+        let queues = RANKS.map(|rank| WriteQueue::new(most_slots(rank)));
         Self { connection, term, queues, events: WriteQueue::new(EVENTS_AT_ONCE) }
     }
 
@@ -110,7 +95,7 @@ impl<M: Send + 'static> Writer<M> {
     /// How many slots a rank has now. It keeps only one while a higher rank is writing, since on a busy API server each
     /// request slows all the others.
     fn slots_of(&self, rank: Rank) -> usize {
-        if self.queues[..rank as usize].iter().any(|queue| queue.slots.held() > 0) { 1 } else { rank.most_slots() }
+        if self.queues[..rank as usize].iter().any(|queue| queue.slots.held() > 0) { 1 } else { most_slots(rank) }
     }
 
     /// When a task that starts now becomes overdue. Time spent waiting for `--kube-api-qps` does not count.

@@ -1,8 +1,9 @@
 //! Long histories: what they cost, and how they move to archives.
 
 use berth_api::kueue::WORKLOAD;
+use berth_core::action::ActionResult;
 use berth_core::write::{Change, Outcome};
-use berth_quota_rules::{Action, ActionResult};
+use berth_workload::action::Action;
 use jiff::{SignedDuration, ToSpan};
 
 use super::{booked, joined, kept, total, with_ledger};
@@ -47,17 +48,17 @@ fn a_round_and_an_admission_cost_the_same_after_one_day_as_after_89() {
         world.mark("steady", world.true_condition("PodsReady", "Started"));
         world.pass_time(200);
 
-        let (writes, lines) = (world.writes.len(), world.engine.ledger_lines_visited());
+        let (writes, lines) = (world.writes.len(), world.admitter().ledger_lines_visited());
         world.pass_time(60);
         let ledger_writes = world.writes[writes..].iter().filter(|write| write.kind == USAGE_RECORD);
         let size = |change: &Change| if let Change::Merge(patch) = change { patch.to_string().len() } else { 0 };
         let bytes: Vec<_> = ledger_writes.map(|write| size(&write.change)).collect();
         let stored_bytes = world.get(USAGE_RECORD, RECORD)["spec"].to_string().len();
-        let after_round = world.engine.ledger_lines_visited();
+        let after_round = world.admitter().ledger_lines_visited();
         (0..10).for_each(|index| world.add(kept(workload(&format!("w{index}"), "1"))));
         assert_eq!(world.admitted().len(), 11);
         assert_eq!(world.get(BUDGET, "cap-3")["status"]["usedHours"], format!("{days}.067"));
-        (bytes, stored_bytes, after_round - lines, world.engine.ledger_lines_visited() - after_round)
+        (bytes, stored_bytes, after_round - lines, world.admitter().ledger_lines_visited() - after_round)
     };
     let (young, old) = (costs(1), costs(89));
     assert_eq!(young, old);
@@ -81,7 +82,7 @@ fn an_old_record_reads_the_same_at_every_step_of_its_move_wherever_that_is_inter
                 count += usize::from(handle.kind == USAGE_RECORD);
                 if handle.kind != USAGE_RECORD || count != interrupted_write + 1 {
                     let result = world.carry_out(request);
-                    world.engine.settle(handle, result, world.now);
+                    world.engine.complete(handle, result, world.now);
                 } else if lands_late {
                     late = Some(request);
                     world.restart();

@@ -138,7 +138,7 @@ fn restore_everything(world: &mut World, backup: &std::collections::BTreeMap<(be
     world.unseen.extend(gone.map(|(kind, key)| Input::Removed(kind, key)));
     world.deliver();
     world.engine.begin_term();
-    world.engine.keep_ledger(true, world.now);
+    world.engine.note_view_complete(true, world.now);
 }
 
 #[test]

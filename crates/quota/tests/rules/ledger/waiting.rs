@@ -2,8 +2,9 @@
 
 use berth_api::batch::JOB;
 use berth_api::kueue::WORKLOAD;
+use berth_core::action::ActionResult;
 use berth_core::write::Outcome;
-use berth_quota_rules::{Action, ActionResult};
+use berth_workload::action::Action;
 use jiff::SignedDuration;
 
 use super::{head, is_estimated, joined, kept, repeated_times, total, with_ledger};
@@ -23,7 +24,7 @@ fn pass_time_with_broken_ledger(world: &mut World, seconds: i64, step: i64) {
             let Some(Action { request, handle, .. }) = world.next_action() else { break };
             let is_refused = handle.kind == USAGE_RECORD;
             let result = if is_refused { ActionResult::Wrote(Outcome::Refused) } else { world.carry_out(request) };
-            world.engine.settle(handle, result, world.now);
+            world.engine.complete(handle, result, world.now);
         }
     }
 }
@@ -154,7 +155,7 @@ fn run_until_reserved(world: &mut World, workload: Value) {
         world.deliver();
         let Action { request, handle, .. } = world.next_action().unwrap();
         let result = world.carry_out(request);
-        world.engine.settle(handle, result, world.now);
+        world.engine.complete(handle, result, world.now);
     }
 }
 
@@ -183,7 +184,7 @@ fn a_run_that_is_seen_only_after_the_round_that_should_book_it_has_begun_is_mark
     world.now += SignedDuration::from_secs(10);
     world.mark("a", world.true_condition("Finished", "Succeeded"));
     world.now += SignedDuration::from_secs(50);
-    world.engine.catch_up(world.now);
+    world.engine.refresh(world.now);
     world.run();
     assert_eq!((json!(head(&world).booked_through), total(&world, "seconds")), (json!(world.time(-5)), 0.0));
     let mut world = with_ledger(world);

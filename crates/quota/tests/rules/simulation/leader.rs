@@ -1,8 +1,10 @@
 //! The engine's requests on their way to the API server. Nothing else in the simulation names the engine's types.
 
 use berth_api::kueue::WORKLOAD;
+use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::write::{Change, Outcome, Write};
-use berth_quota_rules::{Action, ActionResult, Prepared, Request, Settings};
+use berth_quota_rules::Settings;
+use berth_workload::action::Action;
 use jiff::Timestamp;
 
 use crate::world::*;
@@ -53,14 +55,14 @@ impl Outbox {
         let Action { request, handle, .. } = self.0.remove(index);
         let sent = match world.prepare(request) {
             Prepared::Write(write) => Sent::Write(write),
-            Prepared::CreateWorkload { object, .. } => Sent::Creation(object),
+            Prepared::Create(_, object) => Sent::Creation(object),
             Prepared::Nothing(result) => {
-                world.engine.settle(handle, result, world.now);
+                world.engine.complete(handle, result, world.now);
                 return None;
             }
         };
         let reply =
-            move |world: &mut World, outcome| world.engine.settle(handle, ActionResult::Wrote(outcome), world.now);
+            move |world: &mut World, outcome| world.engine.complete(handle, ActionResult::Wrote(outcome), world.now);
         Some((sent, Box::new(reply)))
     }
 }

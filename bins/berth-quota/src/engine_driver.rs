@@ -1,0 +1,102 @@
+//! Calls an engine in the order that [`Engine`] lays down, and hands its actions to the writer.
+
+use berth_core::action::ActionResult;
+use berth_core::write::{Outcome, Rank};
+use berth_quota_rules::{Engine, Observations};
+use berth_runtime::Writer;
+use berth_workload::action::{Action, Sample};
+use jiff::Timestamp;
+
+use crate::message::Message;
+use crate::metrics::LedgerMetrics;
+use crate::watches::EssentialWatches;
+
+/// The ledger goes first, because some reservations wait for one of its writes.
+const RANKS: [Rank; 4] = [Rank::Ledger, Rank::Decision, Rank::Report, Rank::Explanation];
+
+/// An engine, with what its controller does for it whichever engine it is.
+pub(crate) struct EngineDriver<E> {
+    pub engine: E,
+    watches: EssentialWatches,
+    ledger_metrics: LedgerMetrics,
+    /// Whether the watches have been complete during this term.
+    has_caught_up: bool,
+}
+
+impl<E: Engine> EngineDriver<E> {
+    pub(crate) fn new(engine: E, watches: EssentialWatches) -> prometheus::Result<Self> {
+        Ok(Self { engine, watches, ledger_metrics: LedgerMetrics::register()?, has_caught_up: false })
+    }
+
+    /// Passes a message on to the engine, and returns the samples that it carries.
+    pub(crate) fn receive(&mut self, message: Message, now: Timestamp) -> Vec<Sample> {
+        self.engine.tick(now);
+        match message {
+            Message::Seen(input) => {
+                self.engine.receive(input);
+                Vec::new()
+            }
+            Message::Completed(handle, result, samples) => {
+                self.engine.complete(handle, result, now);
+                samples
+            }
+        }
+    }
+
+    pub(crate) fn begin_term(&mut self) {
+        self.has_caught_up = false;
+    }
+
+    pub(crate) fn are_watches_complete(&self) -> bool {
+        self.watches.are_complete()
+    }
+
+    pub(crate) fn ledger_metrics(&self) -> &LedgerMetrics {
+        &self.ledger_metrics
+    }
+
+    /// Tells the engine that the watches are complete. The first time in a term, that begins the engine's term.
+    pub(crate) fn note_view_complete(&mut self, now: Timestamp) {
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            tracing::info!("the view has caught up");
+            self.engine.begin_term();
+        }
+        self.engine.note_view_complete(self.watches.serves_usage_records(), now);
+    }
+
+    /// Submits every action that the writer has room for, and reports Events and usage. Returns the other observations.
+    pub(crate) fn submit_actions(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Observations {
+        for rank in RANKS {
+            while let Some(action) = self.engine.next_action(rank, now, &|namespace| writer.has_room(rank, namespace)) {
+                submit(writer, rank, action);
+            }
+        }
+        let mut observations = self.engine.take_observations();
+        observations.events.drain(..).for_each(|event| writer.announce_once(event));
+        self.ledger_metrics.observe(&observations);
+        observations
+    }
+
+    pub(crate) fn end_term(&mut self) {
+        self.engine.end_term();
+        self.ledger_metrics.clear();
+    }
+
+    /// Submits the ledger's last writes. Returns whether any is still to come or to land.
+    pub(crate) fn wind_up(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> bool {
+        if !self.has_caught_up || !self.watches.are_complete() {
+            return false;
+        }
+        let (actions, has_more) = self.engine.wind_up(now);
+        actions.into_iter().for_each(|action| submit(writer, Rank::Ledger, action));
+        has_more
+    }
+}
+
+fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, handle, effects }: Action) {
+    writer.submit_for(rank, &handle.target.key.namespace.clone(), |api| async move {
+        let result = berth_runtime::carry_out(&api, request, &handle, &effects.decisions, effects.events).await;
+        let samples = if result == ActionResult::Wrote(Outcome::Stored) { effects.samples } else { Vec::new() };
+        Message::Completed(handle, result, samples)
+    });
+}

@@ -1,0 +1,49 @@
+//! The watches that admission can go on without: those of each kind of job, and of pods.
+
+use berth_api::meta::Kind;
+use berth_core::after;
+use berth_runtime::Watch;
+use jiff::{SignedDuration, Timestamp};
+
+/// How long everything waits for a list. Going on at once would let other kinds overtake this one's jobs at each relist.
+const LIST_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct OptionalWatches {
+    watches: Vec<(Kind, Watch)>,
+    /// The kinds that admission is going on without.
+    unlisted: Vec<Kind>,
+    /// Since when everything has waited for a list.
+    waiting_since: Option<Timestamp>,
+}
+
+/// Nothing is to be decided before the lists end, or this time comes.
+pub(crate) struct ListsAwaited {
+    pub until: Timestamp,
+}
+
+impl OptionalWatches {
+    pub(crate) fn add(&mut self, kind: Kind, watch: Watch) {
+        self.watches.push((kind, watch));
+    }
+
+    pub(crate) fn begin_term(&mut self) {
+        (self.unlisted, self.waiting_since) = Default::default();
+    }
+
+    /// The kinds to go on without.
+    pub(crate) fn unlisted_kinds(&mut self, now: Timestamp) -> Result<Vec<Kind>, ListsAwaited> {
+        if self.watches.iter().any(|(kind, watch)| watch.is_listing() && !self.unlisted.contains(kind)) {
+            let until = after(*self.waiting_since.get_or_insert(now), LIST_PATIENCE);
+            if now < until {
+                return Err(ListsAwaited { until });
+            }
+        }
+        let unlisted: Vec<_> = self.watches.iter().filter(|(_, watch)| !watch.is_complete()).map(|it| it.0).collect();
+        for kind in unlisted.iter().filter(|kind| !self.unlisted.contains(kind)) {
+            tracing::warn!(kind = kind.name, "cannot be listed; only the Workloads that depend on it wait");
+        }
+        (self.unlisted, self.waiting_since) = (unlisted.clone(), None);
+        Ok(unlisted)
+    }
+}

@@ -1,0 +1,282 @@
+//! Every watched object other than Workloads and jobs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::cluster::{LIMIT_RANGE, LimitRange, LimitRangeItem, NAMESPACE, RUNTIME_CLASS, RuntimeClass};
+use berth_api::kueue::{
+    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec,
+    LOCAL_QUEUE, LocalQueue, LocalQueueSpec, QueueStatus, RESOURCE_FLAVOR, ResourceFlavor, ResourceFlavorSpec,
+};
+use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
+use berth_core::conditions::is_true;
+use berth_core::pending_write::PendingWrite;
+use berth_core::requests::parse_list;
+use berth_workload::action::Subject;
+use berth_workload::features::Feature;
+use berth_workload::limits::Limits;
+use berth_workload::requests::{RequestDefaults, RuntimeClassRecord};
+
+use crate::settings::AdmissionSettings;
+
+/// The type of the condition that says whether a queue or an admission check works.
+pub(crate) const ACTIVE_CONDITION: &str = "Active";
+/// The kinds whose status or finalizer berth keeps.
+const REPORTED_KINDS: [Kind; 5] = [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
+
+/// What follows from a change to the catalog.
+pub struct CatalogChange {
+    pub object: Subject,
+    /// `None` if only its status or the like has changed.
+    pub invalidation: Option<Invalidation>,
+    /// When to look at its own status again. `None` for a kind whose status berth does not keep.
+    pub report: Option<ReportDue>,
+}
+
+/// What must be worked out again.
+pub enum Invalidation {
+    /// The Workloads and jobs of one namespace.
+    Namespace(Name),
+    AllWorkloads,
+    /// The tree of queues and cohorts, and with it every Workload.
+    Layout,
+}
+
+#[derive(Clone, Copy)]
+pub enum ReportDue {
+    Now,
+    /// After a short delay, in which further changes are gathered.
+    Soon,
+}
+
+/// An object that berth writes to. The error is why it cannot be read.
+pub struct Stored<S> {
+    pub header: Header,
+    pub spec: Result<Arc<S>, String>,
+}
+
+pub struct Header {
+    pub revision: Revision,
+    pub generation: i64,
+    pub is_deleting: bool,
+    pub finalizers: Vec<Name>,
+    /// Of a Cohort, only the share.
+    pub status: QueueStatus,
+    pub pending_write: PendingWrite,
+}
+
+impl Header {
+    fn new(metadata: &Metadata, status: QueueStatus) -> Self {
+        Self {
+            revision: metadata.revision(),
+            generation: metadata.generation,
+            is_deleting: metadata.is_deleting(),
+            finalizers: metadata.finalizers.clone(),
+            status,
+            pending_write: PendingWrite::default(),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Check {
+    pub is_active: bool,
+    pub unsupported: Option<Feature>,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub cluster_queues: BTreeMap<Key, Stored<ClusterQueueSpec>>,
+    pub local_queues: BTreeMap<Key, Stored<LocalQueueSpec>>,
+    pub(crate) cohorts: BTreeMap<Key, Stored<CohortSpec>>,
+    pub flavors: BTreeMap<Key, Stored<ResourceFlavorSpec>>,
+    pub(crate) checks: BTreeMap<Key, Stored<Check>>,
+    pub(crate) runtime_classes: BTreeMap<Name, RuntimeClassRecord>,
+    pub(crate) namespaces: BTreeMap<Name, Labels>,
+    limit_ranges: BTreeMap<Key, Vec<LimitRangeItem>>,
+    limits: HashMap<Name, Limits>,
+    no_limits: Limits,
+}
+
+impl Catalog {
+    pub fn store_cluster_queue(&mut self, ClusterQueue { metadata, spec, status }: ClusterQueue) -> CatalogChange {
+        let has_changed = store(&mut self.cluster_queues, &metadata, Ok(spec), status);
+        self.change(CLUSTER_QUEUE, metadata.key(), has_changed)
+    }
+
+    pub fn store_local_queue(&mut self, LocalQueue { metadata, spec, status }: LocalQueue) -> CatalogChange {
+        let has_changed = store(&mut self.local_queues, &metadata, Ok(spec), status);
+        self.change(LOCAL_QUEUE, metadata.key(), has_changed)
+    }
+
+    pub fn store_cohort(&mut self, Cohort { metadata, spec, status }: Cohort) -> CatalogChange {
+        let status = QueueStatus { fair_sharing: status.fair_sharing, ..QueueStatus::default() };
+        let has_changed = store(&mut self.cohorts, &metadata, Ok(spec), status);
+        self.change(COHORT, metadata.key(), has_changed)
+    }
+
+    pub fn store_flavor(&mut self, ResourceFlavor { metadata, spec }: ResourceFlavor) -> CatalogChange {
+        let has_changed = store(&mut self.flavors, &metadata, Ok(spec), QueueStatus::default());
+        self.change(RESOURCE_FLAVOR, metadata.key(), has_changed)
+    }
+
+    pub fn store_check(&mut self, AdmissionCheck { metadata, spec, status }: AdmissionCheck) -> CatalogChange {
+        let unsupported = Feature::of_controller(&spec.controller_name);
+        let check = Check { is_active: is_true(&status.conditions, ACTIVE_CONDITION), unsupported };
+        let has_changed = store(&mut self.checks, &metadata, Ok(check), QueueStatus::default());
+        self.change(ADMISSION_CHECK, metadata.key(), has_changed)
+    }
+
+    pub fn store_runtime_class(&mut self, class: RuntimeClass) -> CatalogChange {
+        let overhead = parse_list(&class.overhead.pod_fixed).unwrap_or_default();
+        let record = RuntimeClassRecord { overhead, scheduling: class.scheduling };
+        let has_changed = set(&mut self.runtime_classes, Name::from(&*class.metadata.name), record);
+        self.change(RUNTIME_CLASS, class.metadata.key(), has_changed)
+    }
+
+    pub fn store_limit_range(&mut self, LimitRange { metadata, spec }: LimitRange) -> CatalogChange {
+        let has_changed = set(&mut self.limit_ranges, metadata.key(), spec.limits);
+        self.gather_limits(&metadata.namespace);
+        self.change(LIMIT_RANGE, metadata.key(), has_changed)
+    }
+
+    pub fn store_namespace(&mut self, metadata: Metadata) -> CatalogChange {
+        let key = metadata.key();
+        let has_changed = set(&mut self.namespaces, Name::from(&*key.name), metadata.labels);
+        self.change(NAMESPACE, key, has_changed)
+    }
+
+    /// Takes in an object that does not fit its wire type. `None` if that changes nothing: its stored status is unknown,
+    /// so answering each version with a write would never end.
+    pub fn store_unreadable(&mut self, kind: Kind, metadata: &Metadata, error: String) -> Option<CatalogChange> {
+        let status = self.header(kind, &metadata.key()).map(|header| header.status.clone()).unwrap_or_default();
+        let has_changed = match kind {
+            CLUSTER_QUEUE => store(&mut self.cluster_queues, metadata, Err(error), status),
+            LOCAL_QUEUE => store(&mut self.local_queues, metadata, Err(error), status),
+            COHORT => store(&mut self.cohorts, metadata, Err(error), status),
+            RESOURCE_FLAVOR => store(&mut self.flavors, metadata, Err(error), status),
+            ADMISSION_CHECK => store(&mut self.checks, metadata, Err(error), status),
+            _ => false,
+        };
+        has_changed.then(|| self.change(kind, metadata.key(), has_changed))
+    }
+
+    /// Takes in the removal of an object. `None` for a kind that the catalog does not hold.
+    pub fn remove(&mut self, kind: Kind, key: Key) -> Option<CatalogChange> {
+        match kind {
+            CLUSTER_QUEUE => _ = self.cluster_queues.remove(&key),
+            LOCAL_QUEUE => _ = self.local_queues.remove(&key),
+            COHORT => _ = self.cohorts.remove(&key),
+            RESOURCE_FLAVOR => _ = self.flavors.remove(&key),
+            ADMISSION_CHECK => _ = self.checks.remove(&key),
+            RUNTIME_CLASS => _ = self.runtime_classes.remove(&*key.name),
+            NAMESPACE => _ = self.namespaces.remove(&*key.name),
+            LIMIT_RANGE => {
+                self.limit_ranges.remove(&key);
+                self.gather_limits(&key.namespace);
+            }
+            _ => return None,
+        }
+        Some(self.change(kind, key, true))
+    }
+
+    /// What follows from a new version of an object. `has_changed` says whether it differs in more than its status.
+    fn change(&self, kind: Kind, key: Key, has_changed: bool) -> CatalogChange {
+        let invalidation = has_changed.then(|| match kind {
+            LOCAL_QUEUE | LIMIT_RANGE => Invalidation::Namespace(key.namespace.clone()),
+            NAMESPACE => Invalidation::Namespace(Name::from(&*key.name)),
+            RUNTIME_CLASS => Invalidation::AllWorkloads,
+            _ => Invalidation::Layout,
+        });
+        // A status that berth has just written is not followed by the next at once, however busy the queue.
+        let is_echo = |header: &Header| !has_changed && !header.status.conditions.is_empty() && !header.is_deleting;
+        let due = if self.header(kind, &key).is_some_and(is_echo) { ReportDue::Soon } else { ReportDue::Now };
+        CatalogChange { object: (kind, key), invalidation, report: REPORTED_KINDS.contains(&kind).then_some(due) }
+    }
+
+    /// Forgets the writes of an earlier term, whose results will never be reported.
+    pub fn forget_pending_writes(&mut self) {
+        for (kind, key) in self.subjects() {
+            if let Some(header) = self.header_mut(kind, &key) {
+                header.pending_write = PendingWrite::default();
+            }
+        }
+    }
+
+    pub fn header(&self, kind: Kind, key: &Key) -> Option<&Header> {
+        match kind {
+            CLUSTER_QUEUE => self.cluster_queues.get(key).map(|it| &it.header),
+            LOCAL_QUEUE => self.local_queues.get(key).map(|it| &it.header),
+            COHORT => self.cohorts.get(key).map(|it| &it.header),
+            RESOURCE_FLAVOR => self.flavors.get(key).map(|it| &it.header),
+            ADMISSION_CHECK => self.checks.get(key).map(|it| &it.header),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn header_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut Header> {
+        match kind {
+            CLUSTER_QUEUE => self.cluster_queues.get_mut(key).map(|it| &mut it.header),
+            LOCAL_QUEUE => self.local_queues.get_mut(key).map(|it| &mut it.header),
+            COHORT => self.cohorts.get_mut(key).map(|it| &mut it.header),
+            RESOURCE_FLAVOR => self.flavors.get_mut(key).map(|it| &mut it.header),
+            ADMISSION_CHECK => self.checks.get_mut(key).map(|it| &mut it.header),
+            _ => None,
+        }
+    }
+
+    /// Every object that has a [`Header`].
+    pub(crate) fn subjects(&self) -> Vec<(Kind, Key)> {
+        fn of<S>(kind: Kind, all: &BTreeMap<Key, S>) -> impl Iterator<Item = (Kind, Key)> {
+            all.keys().map(move |key| (kind, key.clone()))
+        }
+        let queues = of(CLUSTER_QUEUE, &self.cluster_queues).chain(of(LOCAL_QUEUE, &self.local_queues));
+        let others = of(COHORT, &self.cohorts).chain(of(RESOURCE_FLAVOR, &self.flavors));
+        queues.chain(others).chain(of(ADMISSION_CHECK, &self.checks)).collect()
+    }
+
+    /// The ClusterQueue that a LocalQueue points at, whether or not that exists.
+    pub fn route(&self, local_queue: &Key) -> Option<&Name> {
+        Some(&self.local_queues.get(local_queue)?.spec.as_ref().ok()?.cluster_queue)
+    }
+
+    /// What the API server adds to the pods of a namespace, and what quota leaves out.
+    pub fn request_defaults<'a>(&'a self, namespace: &Name, settings: &'a AdmissionSettings) -> RequestDefaults<'a> {
+        RequestDefaults {
+            limits: self.limits.get(namespace).unwrap_or(&self.no_limits),
+            runtime_classes: &self.runtime_classes,
+            excluded_prefixes: &settings.excluded_prefixes,
+        }
+    }
+
+    /// To be called when `limit_ranges` has changed in `namespace`.
+    fn gather_limits(&mut self, namespace: &Name) {
+        let mut items = in_namespace(&self.limit_ranges, namespace).flat_map(|(_, items)| items).peekable();
+        match items.peek() {
+            Some(_) => self.limits.insert(namespace.clone(), Limits::of(items)),
+            None => self.limits.remove(namespace),
+        };
+    }
+}
+
+/// Stores a version of an object that berth writes to. Returns whether it differs in more than its status.
+fn store<S: PartialEq>(
+    all: &mut BTreeMap<Key, Stored<S>>,
+    metadata: &Metadata,
+    spec: Result<S, String>,
+    status: QueueStatus,
+) -> bool {
+    let (header, spec) = (Header::new(metadata, status), spec.map(Arc::new));
+    let same = all.remove(&metadata.key()).filter(|it| it.spec == spec && it.header.is_deleting == header.is_deleting);
+    let has_changed = same.is_none();
+    all.insert(metadata.key(), Stored { header, spec: same.map_or(spec, |same| same.spec) });
+    has_changed
+}
+
+/// Stores a value. Returns whether it is new or different.
+fn set<K: Ord, V: PartialEq>(all: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
+    let has_changed = all.get(&key) != Some(&value);
+    all.insert(key, value);
+    has_changed
+}

@@ -1,0 +1,277 @@
+//! Works out a Workload's [`QueueState`] from what is stored: whether it has quota, may be admitted, or must wait.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use berth_api::kueue::{CheckState, QueueingStrategy, WorkloadStatus};
+use berth_core::selector::selects;
+use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings, UnreservedReason};
+use berth_workload::contract::{JobFacts, Queueing};
+use berth_workload::pending_reason::PendingReason;
+use berth_workload::pod_sets::PodSet;
+use berth_workload::record::{Reservation, WorkloadRecord};
+use berth_workload::requests::{BudgetRefusal, TotalRequests};
+use berth_workload::store::StoredWorkload;
+use berth_workload::stored_decisions::chain_depth;
+
+use crate::catalog::Catalog;
+use crate::cluster_view::{Allowances, ClusterView};
+use crate::layout::active_queue_behind;
+use crate::lifecycle::{is_hold_temporary, retrying_checks};
+use crate::queue_states::{QueueState, Route};
+use crate::reservations::Reservations;
+use crate::scheduler::cache::PendingWorkload;
+use crate::scheduler::cluster_queue::{InactiveReason, Queue, Queues};
+use crate::scheduler::pending_queue::OrderingKey;
+use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::settings::{AdmissionSettings, RequeueTimestamp};
+
+/// What decides a Workload's state, besides the Workload.
+pub(crate) struct Eligibility<'a> {
+    pub cluster: ClusterView<'a>,
+    pub settings: &'a AdmissionSettings,
+    pub queues: &'a Queues,
+    pub reservations: &'a Reservations,
+    pub allowances: &'a dyn Allowances,
+}
+
+impl Eligibility<'_> {
+    /// The state that a Workload has unless a reservation is assumed for it.
+    pub(crate) fn queue_state(&self, workload: &StoredWorkload) -> Option<QueueState> {
+        let (record, ClusterView { catalog, jobs, now, .. }) = (&workload.record, self.cluster);
+        let status = record.status();
+        let job = jobs.facts(record, &status, now);
+        if let Some(lingering) = job.lingering_pods {
+            return Some(QueueState::Reserving(Arc::new(charged_for_pods(
+                record,
+                lingering.reservation,
+                self.settings,
+            ))));
+        }
+        if record.finish.is_some() {
+            return Some(finished(record, catalog));
+        }
+        if record.is_reserved {
+            let mut reserving = reserving(record, &status, &job, catalog, self.settings)?;
+            reserving.is_evicted |= self.reservations.eviction(&record.revision.key).is_some();
+            return Some(QueueState::Reserving(Arc::new(reserving)));
+        }
+        if !record.is_active || record.deleted_at.is_some() || record.is_unreadable {
+            return None;
+        }
+        let reason = match job.queueing {
+            Queueing::KindUnlisted(kind) => Some(PendingReason::JobKindUnlisted(kind.definition_name())),
+            Queueing::Unsettled => None,
+            _ if is_in_transition(&status) => None,
+            Queueing::Blocked(reason) => Some(reason.clone()),
+            Queueing::Ready => match self.queued(record, &status, &job) {
+                // The server has refused a write to it, so its quota is better used by the next.
+                Ok(_) if workload.pending_write.is_backing_off(now) => None,
+                Ok(queued) => return Some(queued),
+                Err(reason) => Some(reason),
+            },
+        };
+        Some(QueueState::Inadmissible(route(record, catalog), reason.map(Box::new)))
+    }
+
+    /// A pending Workload's place in its ClusterQueue, or the first reason why it has none.
+    fn queued(
+        &self,
+        record: &WorkloadRecord,
+        status: &WorkloadStatus,
+        job: &JobFacts,
+    ) -> Result<QueueState, PendingReason> {
+        let catalog = self.cluster.catalog;
+        if let Some(blocker) = record.blocker.as_deref() {
+            return Err(blocker.clone());
+        }
+        let defaults = catalog.request_defaults(&record.revision.key.namespace, self.settings);
+        let mut requests = TotalRequests::of(&record.sets, reclaimable(status, job), &defaults)?;
+        let queue = open_queue(record, catalog, self.queues)?;
+        let labels = catalog.namespaces.get(&record.revision.key.namespace);
+        if !queue
+            .spec
+            .namespace_selector
+            .as_ref()
+            .zip(labels)
+            .is_some_and(|(selector, labels)| selects(selector, labels))
+        {
+            return Err(PendingReason::NamespaceNotSelected(queue.name.clone()));
+        }
+        if let Some(time) = status.requeue_at().filter(|time| self.cluster.now < *time) {
+            return Err(PendingReason::BackingOff(time));
+        }
+        if let Some(retry) = retrying_checks(status) {
+            return Err(PendingReason::CheckRetry(retry));
+        }
+        // A hold that is over is lifted by the next write. Waiting for that would let those behind take the quota.
+        if let Some(hold) = status.false_condition(ConditionType::Requeued).filter(|hold| !is_hold_temporary(hold)) {
+            return Err(PendingReason::Held(hold.reason.clone()));
+        }
+        match self.reservations.assumed(&record.revision.key) {
+            // Its own hours are committed already, and must not count against it.
+            Some(assumed) => {
+                let sets = requests.sets.iter_mut().zip(&assumed.pending.requests.sets);
+                sets.for_each(|(set, assumed)| set.barred.clone_from(&assumed.barred));
+            }
+            None => bar_flavors(self.allowances.refusals(record, &queue.name, &requests), queue, &mut requests)?,
+        }
+        let ordering_key = ordering_key(record, status, self.settings);
+        Ok(QueueState::Queued {
+            pending: Box::new(PendingWorkload {
+                ordering_key,
+                queue: queue.name.clone(),
+                requests: Arc::new(requests),
+            }),
+            local_queue: record.queue.clone(),
+            is_strict: queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+        })
+    }
+}
+
+/// The state of a Workload that another program admits. Only stored reservations count, and as Kueue counts them.
+pub fn observed_queue_state(
+    record: &WorkloadRecord,
+    catalog: &Catalog,
+    settings: &AdmissionSettings,
+) -> Option<QueueState> {
+    if record.finish.is_some() {
+        return Some(finished(record, catalog));
+    }
+    let reserving = reserving(record, &record.status(), &JobFacts::default(), catalog, settings)?;
+    Some(QueueState::Reserving(Arc::new(reserving)))
+}
+
+fn route(record: &WorkloadRecord, catalog: &Catalog) -> Route {
+    Route { local_queue: record.queue.clone(), cluster_queue: catalog.route(&record.local_queue()).cloned() }
+}
+
+fn finished(record: &WorkloadRecord, catalog: &Catalog) -> QueueState {
+    let (route, admitted_by) = (route(record, catalog), record.finish.as_ref().and_then(|finish| finish.queue.clone()));
+    QueueState::Finished(Route { cluster_queue: admitted_by.or(route.cluster_queue), ..route })
+}
+
+/// How a stored reservation counts. `None` if there is none, or if it no longer counts.
+fn reserving(
+    record: &WorkloadRecord,
+    status: &WorkloadStatus,
+    job: &JobFacts,
+    catalog: &Catalog,
+    settings: &AdmissionSettings,
+) -> Option<ReservingWorkload> {
+    let admission = status.reservation()?;
+    if status.is_evicted_for(EvictionReason::Deactivated) && !job.are_pods_tracked {
+        return None;
+    }
+    let defaults = catalog.request_defaults(&record.revision.key.namespace, settings);
+    Some(ReservingWorkload {
+        ordering_key: ordering_key(record, status, settings),
+        queue: admission.cluster_queue.clone(),
+        local_queue: record.local_queue(),
+        usage: record.usage(admission, reclaimable(status, job), &defaults),
+        reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(record.created_at),
+        is_assumed: false,
+        is_admitted: status.is_admitted(),
+        is_evicted: status.eviction().is_some() || record.deleted_at.is_some() || job.is_ending,
+        is_preemptible: !record.is_unreadable && !job.ignores_eviction,
+        awaits_pods: (status.is_admitted() || status.are_checks_ready()) && !status.is_true(ConditionType::PodsReady),
+    })
+}
+
+/// How a reservation counts that is over but for its last pods. It is as good as evicted.
+fn charged_for_pods(
+    record: &WorkloadRecord,
+    reservation: &Reservation,
+    settings: &AdmissionSettings,
+) -> ReservingWorkload {
+    ReservingWorkload {
+        ordering_key: ordering_key(record, &WorkloadStatus::default(), settings),
+        queue: reservation.queue.clone(),
+        local_queue: record.local_queue(),
+        usage: reservation.usage.clone(),
+        reserved_at: record.created_at,
+        is_assumed: false,
+        is_admitted: true,
+        is_evicted: true,
+        is_preemptible: true,
+        awaits_pods: false,
+    }
+}
+
+fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &AdmissionSettings) -> OrderingKey {
+    let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
+    let goes_to_the_back = status.is_evicted_for(EvictionReason::AdmissionCheck)
+        || (by_eviction && status.is_evicted_for(EvictionReason::PodsReadyTimeout));
+    OrderingKey {
+        priority: Reverse(record.priority),
+        time: status.since(ConditionType::Evicted).filter(|_| goes_to_the_back).unwrap_or(record.created_at),
+        uid: record.revision.uid.clone(),
+        key: record.revision.key.clone(),
+        link: chain_depth(status),
+    }
+}
+
+/// The ClusterQueue that a Workload's LocalQueue leads to, if both admit.
+pub(crate) fn open_queue<'a>(
+    record: &WorkloadRecord,
+    catalog: &Catalog,
+    queues: &'a Queues,
+) -> Result<&'a Queue, PendingReason> {
+    if record.queue.is_empty() {
+        return Err(PendingReason::QueueMissing("spec.queueName is not set".into()));
+    }
+    active_queue_behind(&record.local_queue(), catalog, queues).map_err(|problem| {
+        let what = format!("LocalQueue {} {}", record.queue, problem.message);
+        match problem.reason {
+            InactiveReason::NotFound | InactiveReason::ClusterQueueDoesNotExist => PendingReason::QueueMissing(what),
+            _ => PendingReason::QueueInactive(what),
+        }
+    })
+}
+
+/// Marks the flavors that budgets keep each pod set from. It fails if that leaves one of them no flavor.
+fn bar_flavors(refusals: Vec<BudgetRefusal>, queue: &Queue, requests: &mut TotalRequests) -> Result<(), PendingReason> {
+    for BudgetRefusal { resource, flavor, message } in refusals {
+        let groups = queue.spec.resource_groups.iter().filter(|group| group.covered_resources.contains(&resource));
+        let offered = groups.flat_map(|group| &group.flavors);
+        for set in requests.sets.iter_mut().filter(|set| set.total(&resource) > 0) {
+            set.barred.extend(flavor.clone());
+            if flavor.is_none() || offered.clone().all(|offered| set.barred.contains(&offered.name)) {
+                return Err(PendingReason::OverBudget(message));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether the budgets still say to a Workload what they said when it joined its queue.
+pub(crate) fn is_within_budgets(
+    record: &WorkloadRecord,
+    pending: &PendingWorkload,
+    queue: &Queue,
+    allowances: &dyn Allowances,
+) -> bool {
+    let refusals = allowances.refusals(record, &pending.queue, &pending.requests);
+    if refusals.is_empty() {
+        return !pending.requests.has_barred_flavors();
+    }
+    let mut requests = TotalRequests::clone(&pending.requests);
+    requests.sets.iter_mut().for_each(|set| set.barred.clear());
+    bar_flavors(refusals, queue, &mut requests).is_ok() && requests == *pending.requests
+}
+
+/// The reclaimable pods of each pod set: the lower of what is stored and what the job says now, so that pods which a
+/// restart brings back count at once.
+fn reclaimable(status: &WorkloadStatus, job: &JobFacts) -> impl Fn(&PodSet) -> u32 {
+    move |set| status.reclaimable(&set.name).min(job.managed.map_or(u32::MAX, |job| job.needed_pods.reclaimable(set)))
+}
+
+/// Whether something else must be written to a pending Workload first: by berth, or by its job's controller while it is
+/// on hold.
+fn is_in_transition(status: &WorkloadStatus) -> bool {
+    let reason = status.condition(ConditionType::QuotaReserved).and_then(|it| UnreservedReason::parse(&it.reason));
+    status.admission.is_some()
+        || status.is_true(ConditionType::DeactivationTarget)
+        || reason == Some(UnreservedReason::OnHold)
+        || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected)
+}

@@ -1,0 +1,165 @@
+//! What the engine makes of one Workload or job that has no quota, for a person who asks.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use berth_api::Name;
+use berth_workload::pending_reason::PendingReason;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::resources::{FlavorResource, Usage, quantity};
+use serde::Serialize;
+
+use crate::queue_states::QueueState;
+use crate::reconciler::AdmissionReconciler;
+use crate::scheduler::cache::PendingWorkload;
+use crate::scheduler::flavor_assignment::diagnosis::{diagnose, shortfalls};
+use crate::scheduler::queue_usage::ReservingWorkload;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingExplanation {
+    #[serde(skip)]
+    pub reason: &'static str,
+    #[serde(skip)]
+    pub message: String,
+    pub place: Option<QueuePosition>,
+    pub shortfalls: Vec<Shortfall>,
+    /// Of what it is short of, within its cohort tree: its own queue first, then the largest.
+    pub holders: Vec<QuotaHolder>,
+    pub victims: Vec<QuotaHolder>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueuePosition {
+    pub cluster_queue: Name,
+    /// From 1.
+    pub position: usize,
+    pub waiting: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Shortfall {
+    pub flavor: Name,
+    pub resource: Name,
+    pub needs: String,
+    pub missing: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaHolder {
+    pub namespace: Name,
+    pub workload: String,
+    pub cluster_queue: Name,
+    pub priority: i32,
+    pub resources: BTreeMap<Name, String>,
+    /// Whether an eviction would not stop its pods, as when they are orphaned.
+    #[serde(skip)]
+    pub cannot_be_preempted: bool,
+}
+
+impl From<&ReservingWorkload> for QuotaHolder {
+    fn from(ReservingWorkload { ordering_key, queue, usage, is_preemptible, .. }: &ReservingWorkload) -> Self {
+        Self {
+            namespace: ordering_key.key.namespace.clone(),
+            workload: ordering_key.key.name.to_string(),
+            cluster_queue: queue.clone(),
+            priority: ordering_key.priority.0,
+            resources: by_resource(usage),
+            cannot_be_preempted: !is_preemptible,
+        }
+    }
+}
+
+fn by_resource(usage: &Usage) -> BTreeMap<Name, String> {
+    let mut sums = BTreeMap::<Name, i128>::new();
+    usage.iter().for_each(|(pair, amount)| *sums.entry(pair.resource.clone()).or_default() += amount);
+    sums.into_iter().map(|(resource, sum)| (resource.clone(), quantity(&resource, sum).to_string())).collect()
+}
+
+/// As in `2 cpu of flavor spot`.
+pub fn usage_in_words(usage: &Usage) -> String {
+    let parts = usage.iter().map(|(pair, amount)| format!("{} {pair}", quantity(&pair.resource, amount)));
+    Some(parts.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).unwrap_or("nothing".into())
+}
+
+impl PendingExplanation {
+    pub fn new(reason: &'static str, message: String) -> Self {
+        Self { reason, message, ..Self::default() }
+    }
+
+    fn of(reason: &PendingReason) -> Self {
+        Self::new(reason.kind().name(), reason.to_string())
+    }
+}
+
+/// Explains a Workload as of the last scheduling cycle. `None` if it has quota, has finished, or is about to be rewritten.
+pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
+    if workload.is_reserved || workload.finish.is_some() {
+        return None;
+    }
+    match admission.states().get(&workload.revision.key) {
+        Some(QueueState::Reserving(reserving)) => {
+            let (queue, usage) = (&reserving.queue, usage_in_words(&reserving.usage));
+            Some(PendingExplanation::new(
+                "Admissible",
+                format!("It fits: ClusterQueue {queue} can give it {usage} now"),
+            ))
+        }
+        Some(QueueState::Queued { pending, .. }) => explain_queued(pending, admission),
+        Some(QueueState::Inadmissible(_, reason)) => reason.as_deref().map(PendingExplanation::of),
+        None if !workload.is_active => Some(PendingExplanation::of(&PendingReason::Deactivated)),
+        None | Some(QueueState::Finished(_)) => None,
+    }
+}
+
+fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
+    let cache = &admission.states().cache;
+    let (queue, tree) = (cache.queues.by_name.get(&pending.queue)?, &cache.actual);
+    let victims = cache.victims(pending);
+    let is_untold = |key| admission.reservations().eviction(key).is_some();
+    let mut explanation = match victims.iter().any(|victim| is_untold(&victim.holder.ordering_key.key)) {
+        true => PendingExplanation::new(
+            "WouldPreempt",
+            format!("It fits once it has preempted {}", workloads(victims.len())),
+        ),
+        false => PendingExplanation::of(&match cache.wait(pending)? {
+            // The stored reason leaves out whether it would fit, which changes too often to write.
+            behind @ PendingReason::Behind { .. } => diagnose(&pending.requests, queue, tree).unwrap_or(behind),
+            wait => wait,
+        }),
+    };
+    explanation.victims = victims.iter().map(|victim| (&*victim.holder).into()).collect();
+
+    let (mut position, mut waiting) = (0, 0);
+    for state in admission.states().all() {
+        if let QueueState::Queued { pending: other, .. } = state
+            && other.queue == pending.queue
+        {
+            (position, waiting) = (position + usize::from(other.ordering_key <= pending.ordering_key), waiting + 1);
+        }
+    }
+    explanation.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });
+
+    let lacking = shortfalls(&pending.requests, queue, tree);
+    let held = |holder: &ReservingWorkload| lacking.iter().map(|(pair, _)| holder.usage.get(pair)).sum::<i128>();
+    let can_ever_fit = lacking.iter().any(|(pair, need)| *need <= tree.ceiling(queue.node, pair));
+    let neighbours = tree.queues_under(tree.root(queue.node)).iter().copied().filter(|_| can_ever_fit);
+    let mut holders: Vec<_> = neighbours.flat_map(|node| cache.queue_usage.holders(tree.name(node))).collect();
+    holders.retain(|holder| held(holder) > 0);
+    holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
+    explanation.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();
+    let shortfall = |(pair, need): (FlavorResource, i128)| Shortfall {
+        needs: quantity(&pair.resource, need).to_string(),
+        missing: quantity(&pair.resource, need - tree.free(queue.node, &pair)).to_string(),
+        flavor: pair.flavor,
+        resource: pair.resource,
+    };
+    explanation.shortfalls = lacking.into_iter().map(shortfall).collect();
+    Some(explanation)
+}
+
+fn workloads(count: usize) -> String {
+    format!("{count} Workload{}", if count == 1 { "" } else { "s" })
+}

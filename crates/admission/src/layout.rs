@@ -1,0 +1,211 @@
+//! Builds the quota tree from the stored queues and cohorts, and finds what is wrong with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_api::kueue::{ClusterQueueSpec, CohortSpec, FairSharing, ResourceGroup, StopPolicy};
+use berth_api::meta::Key;
+use berth_api::{Name, QuantityText};
+use berth_core::quantity::Quantity;
+use berth_core::selector;
+use berth_workload::features::Feature;
+use berth_workload::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
+
+use crate::catalog::{Catalog, Stored};
+use crate::scheduler::cluster_queue::{Group, InactiveReason, Problem, Queue, Queues};
+use crate::scheduler::tree::{Builder, NodeSpec, Quota, QuotaNodeId, QuotaTree};
+
+/// Cohorts above a queue. It bounds the recursion over the tree.
+const DEEPEST: usize = 32;
+
+/// The tree has no usage in it yet.
+pub(crate) fn rebuild(catalog: &Catalog) -> (Queues, QuotaTree) {
+    let mut layout = Layout { catalog, builder: Builder::default(), queues: Queues::default() };
+    for (key, stored) in &catalog.cohorts {
+        let name = Name::from(&*key.name);
+        if let Some(problem) = layout.cohort(&name).err().or_else(|| stored.spec.clone().err()) {
+            layout.queues.cohort_problems.insert(name, problem);
+        }
+    }
+    for (key, stored) in &catalog.cluster_queues {
+        layout.add_queue(Name::from(&*key.name), stored);
+    }
+    (layout.queues, layout.builder.finish())
+}
+
+struct Layout<'a> {
+    catalog: &'a Catalog,
+    builder: Builder,
+    queues: Queues,
+}
+
+impl Layout<'_> {
+    /// Adds a cohort and its ancestors, unless they are there already. An empty name is no cohort.
+    fn cohort(&mut self, name: &Name) -> Result<Option<QuotaNodeId>, String> {
+        let mut lineage: Vec<(Name, Arc<CohortSpec>)> = Vec::new();
+        let mut next = name.clone();
+        while !next.is_empty() {
+            if lineage.iter().any(|(name, _)| *name == next) {
+                return Err(format!("cohort {next} is its own ancestor"));
+            }
+            if lineage.len() == DEEPEST {
+                return Err(format!("cohort {name} lies more than {DEEPEST} levels deep"));
+            }
+            let stored = self.catalog.cohorts.get(&Key::new("", &next));
+            let spec = stored.and_then(|stored| stored.spec.clone().ok()).unwrap_or_default();
+            lineage.push((std::mem::replace(&mut next, spec.parent_name.clone()), spec));
+        }
+        let mut parent = None;
+        for (name, spec) in lineage.into_iter().rev() {
+            if !self.queues.cohorts.contains_key(&name) {
+                let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
+                self.queues
+                    .cohorts
+                    .insert(name.clone(), self.builder.add(NodeSpec { is_queue: false, ..member }, parent));
+                self.queues.cohort_problems.extend(flaw.map(|flaw| (name.clone(), format!("{flaw}, and counts as 0"))));
+            }
+            parent = self.queues.cohorts.get(&name).copied();
+        }
+        Ok(parent)
+    }
+
+    fn add_queue(&mut self, name: Name, stored: &Stored<ClusterQueueSpec>) {
+        let spec = stored.spec.clone().unwrap_or_default();
+        let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
+        let parent = self.cohort(&spec.cohort_name);
+        let node = self.builder.add(member, parent.clone().unwrap_or(None));
+        let groups = self.groups(&spec);
+        let flaw = stored.spec.clone().err().or(flaw).or_else(|| validate(&spec).err());
+        let problem = [
+            stored.header.is_deleting.then(|| Problem::new(InactiveReason::Terminating, "is being deleted")),
+            (spec.stop_policy != StopPolicy::None).then(|| Problem::new(InactiveReason::Stopped, "is stopped")),
+            flaw.map(|flaw| Problem::new(InactiveReason::InvalidSpec, format!("is invalid: {flaw}"))),
+            Feature::in_cluster_queue(&spec).map(|feature| refusal("asks for", feature)),
+            groups.as_ref().err().cloned(),
+            self.check_problem(&spec),
+            parent.err().map(|why| Problem::new(InactiveReason::InvalidCohort, format!("has no usable cohort: {why}"))),
+        ];
+        let (groups, problem) = (groups.unwrap_or_default(), problem.into_iter().flatten().next());
+        self.queues.by_name.insert(name.clone(), Queue { name, node, spec, groups, problem });
+    }
+
+    fn groups(&self, spec: &ClusterQueueSpec) -> Result<Vec<Group>, Problem> {
+        let flavor = |name: &Name| match self.catalog.flavors.get(&Key::new("", name)).map(|stored| &stored.spec) {
+            None => Err(Problem::new(
+                InactiveReason::FlavorNotFound,
+                format!("names ResourceFlavor {name}, which does not exist"),
+            )),
+            Some(Err(_)) => Err(Problem::new(
+                InactiveReason::FlavorNotFound,
+                format!("names ResourceFlavor {name}, which is unreadable"),
+            )),
+            Some(Ok(spec)) if spec.topology_name.is_some() => {
+                Err(refusal(&format!("names ResourceFlavor {name}, which asks for"), Feature::Topology))
+            }
+            Some(Ok(spec)) => Ok((name.clone(), spec.clone())),
+        };
+        let group = |group: &ResourceGroup| {
+            let flavors = group.flavors.iter().map(|listed| flavor(&listed.name)).collect::<Result<_, _>>()?;
+            Ok(Group { resources: group.covered_resources.clone(), flavors })
+        };
+        spec.resource_groups.iter().map(group).collect()
+    }
+
+    fn check_problem(&self, spec: &ClusterQueueSpec) -> Option<Problem> {
+        spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks).find_map(|rule| {
+            let names = format!("names AdmissionCheck {}, which", rule.name);
+            let Some(stored) = self.catalog.checks.get(&Key::new("", &rule.name)) else {
+                return Some(Problem::new(InactiveReason::AdmissionCheckNotFound, format!("{names} does not exist")));
+            };
+            let check = stored.spec.as_ref().ok();
+            match check.and_then(|check| check.unsupported) {
+                Some(feature) => Some(refusal(&format!("{names} asks for"), feature)),
+                None if check.is_some_and(|check| check.is_active) => None,
+                None => Some(Problem::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
+            }
+        })
+    }
+}
+
+fn refusal(asks: &str, feature: Feature) -> Problem {
+    Problem::new(InactiveReason::UnsupportedFeature, format!("{asks} {feature}; berth does not implement that"))
+}
+
+fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
+    let mut covered = BTreeSet::new();
+    for group in &spec.resource_groups {
+        if let Some(twice) = group.covered_resources.iter().find(|resource| !covered.insert(*resource)) {
+            return Err(format!("{twice} is covered twice"));
+        }
+        let expected: BTreeSet<_> = group.covered_resources.iter().collect();
+        for flavor in &group.flavors {
+            if flavor.resources.iter().map(|quota| &quota.name).collect::<BTreeSet<_>>() != expected {
+                return Err(format!("flavor {} does not list exactly the coveredResources of its group", flavor.name));
+            }
+        }
+    }
+    spec.namespace_selector.iter().try_for_each(selector::validate).map_err(|why| format!("namespaceSelector: {why}"))
+}
+
+/// A queue's node, and the first bad quantity in it. Each bad one counts as 0, which grants the least.
+fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (NodeSpec, Option<String>) {
+    let mut flaw = None;
+    let mut read = |field: &dyn Fn() -> String, text: &QuantityText| {
+        let problem = match Quantity::try_from(text) {
+            Ok(quantity) if quantity.is_negative() => format!("{quantity} is negative"),
+            Ok(quantity) => return quantity,
+            Err(error) => error.to_string(),
+        };
+        flaw.get_or_insert_with(|| format!("{}: {problem}", field()));
+        Quantity::default()
+    };
+    let mut quotas = BTreeMap::new();
+    for flavor in groups.iter().flat_map(|group| &group.flavors) {
+        for given in &flavor.resources {
+            let pair = FlavorResource { flavor: flavor.name.clone(), resource: given.name.clone() };
+            let mut limit = |field, text| {
+                let amount = amount(&pair.resource, read(&|| format!("{field} for {pair}"), text));
+                if amount >= TOO_LARGE { UNLIMITED } else { amount }
+            };
+            let quota = Quota {
+                nominal: limit("nominalQuota", &given.nominal_quota),
+                borrowing_limit: given.borrowing_limit.as_ref().map(|text| limit("borrowingLimit", text)),
+                lending_limit: given.lending_limit.as_ref().map(|text| limit("lendingLimit", text)),
+            };
+            quotas.insert(pair, quota);
+        }
+    }
+    let weight = sharing.and_then(|sharing| sharing.weight.as_ref());
+    let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).nanos() as f64 / 1e9);
+    (NodeSpec { name: name.clone(), is_queue: true, weight, quotas }, flaw)
+}
+
+/// The active ClusterQueue behind a LocalQueue.
+pub(crate) fn active_queue_behind<'a>(
+    local_queue: &Key,
+    catalog: &Catalog,
+    queues: &'a Queues,
+) -> Result<&'a Queue, Problem> {
+    let stored = catalog
+        .local_queues
+        .get(local_queue)
+        .ok_or_else(|| Problem::new(InactiveReason::NotFound, "does not exist"))?;
+    let spec =
+        stored.spec.as_ref().map_err(|why| Problem::new(InactiveReason::InvalidSpec, format!("is invalid: {why}")))?;
+    if spec.stop_policy != StopPolicy::None || stored.header.is_deleting {
+        return Err(Problem::new(InactiveReason::Stopped, "is stopped"));
+    }
+    if spec.fair_sharing.is_some() {
+        return Err(refusal("has a weight, which belongs to", Feature::AdmissionFairSharing));
+    }
+    let behind = |reason, what: &str| {
+        Problem::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))
+    };
+    match queues.by_name.get(&spec.cluster_queue) {
+        None => Err(behind(InactiveReason::ClusterQueueDoesNotExist, "does not exist")),
+        Some(Queue { problem: Some(problem), .. }) => {
+            Err(behind(InactiveReason::ClusterQueueIsInactive, &problem.message))
+        }
+        Some(queue) => Ok(queue),
+    }
+}

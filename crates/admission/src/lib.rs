@@ -1,0 +1,34 @@
+//! Admission: which Workloads get quota, in which flavors, and which are preempted for them.
+//!
+//! It knows no kind of job. All that it may know of one is in [`berth_workload::contract`].
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod cluster_view;
+mod eligibility;
+mod explanation;
+mod layout;
+mod lifecycle;
+mod overview;
+mod queue_states;
+mod queue_status;
+mod reconciler;
+mod reservations;
+mod scheduler;
+mod settings;
+mod writes;
+
+pub use catalog::{Catalog, CatalogChange, Header, Invalidation, ReportDue, Stored};
+pub use cluster_view::{Allowances, ClusterView};
+pub use eligibility::observed_queue_state;
+pub use explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, usage_in_words};
+pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
+pub use queue_states::{QueueState, QueueStates};
+pub use queue_status::figures::{Figures, QueueActivity, QueueFigures, ResourceFigures};
+pub use queue_status::reports::StatusReports;
+pub use reconciler::{AdmissionReconciler, Scheduled};
+pub use reservations::Reservations;
+pub use scheduler::queue_usage::{QueueUsage, ReservingWorkload, Totals};
+pub use settings::{AdmissionSettings, FairStrategy, PodsReady, RequeueTimestamp};
+pub use writes::{AdmissionStep, LedgerProgress, retention_step};

@@ -1,0 +1,234 @@
+//! What becomes of an unfinished Workload because of its spec, its queues, its checks and the time.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::kueue::{CheckState, CheckStatus, StopPolicy, WorkloadStatus};
+use berth_api::meta::Condition;
+use berth_core::write::Event;
+use berth_core::{after, conditions};
+use berth_workload::conditions::{ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, StatusReadings};
+use berth_workload::draft::Draft;
+use berth_workload::pending_reason::PendingReason;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::settings::PodsReady;
+
+pub(crate) struct QueuePolicies {
+    pub pods_ready: Option<PodsReady>,
+    pub local_stop: StopPolicy,
+    pub cluster_stop: StopPolicy,
+    /// Why a reservation that is not yet admitted cannot stay.
+    pub closed: Option<PendingReason>,
+    /// Those of its reservation, if the ClusterQueue exists.
+    pub checks: Option<BTreeSet<Name>>,
+}
+
+/// Returns when time alone will next change something.
+pub(crate) fn advance(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+    if draft.status.reservation().is_none() {
+        draft.status.admission = None;
+    }
+    if !draft.record.is_active {
+        deactivate(draft);
+        return None;
+    }
+    match (draft.status.reservation(), draft.status.eviction()) {
+        (None, _) => while_pending(draft, around),
+        (Some(_), None) => while_reserved(draft, around),
+        (Some(_), Some(_)) => None,
+    }
+}
+
+fn deactivate(draft: &mut Draft) {
+    match draft.status.true_condition(ConditionType::DeactivationTarget).cloned() {
+        Some(target) => {
+            draft.evict(EvictionReason::Deactivated, &target.reason, &format!("Deactivated: {}", target.message))
+        }
+        None if draft.status.is_evicted_for(EvictionReason::Deactivated) => {}
+        None => draft.evict(EvictionReason::Deactivated, "", "Deactivated: spec.active is false"),
+    }
+    draft.remove(ConditionType::DeactivationTarget);
+    draft.status.requeue_state = None;
+    match (draft.status.reservation(), draft.status.eviction().cloned()) {
+        // With no owner there is no job to stop, and nobody else would clear the admission.
+        (Some(_), _) if !draft.record.has_owners => draft.release(),
+        (None, Some(eviction)) => {
+            draft.ensure(ConditionType::Requeued, false, &eviction.reason, &eviction.message);
+        }
+        _ => {}
+    }
+}
+
+fn while_pending(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+    if reject(draft) {
+        return None;
+    }
+    if retrying_checks(&draft.status).is_some() {
+        // A check that names no delay keeps the Workload out of the queue until it says something else.
+        let mut retrying = draft.status.admission_checks.iter().filter(|check| check.state == CheckState::Retry);
+        if retrying.any(|check| check.requeue_after_seconds.is_none()) {
+            return None;
+        }
+        note_retry_delay(draft);
+        draft.reset_checks();
+    }
+    if let Some(time) = draft.status.requeue_at().filter(|time| draft.now < *time) {
+        return Some(time);
+    }
+    let stop = match draft.status.false_condition(ConditionType::Requeued).and_then(EvictionReason::of) {
+        Some(EvictionReason::ClusterQueueStopped) => around.cluster_stop,
+        Some(EvictionReason::LocalQueueStopped) => around.local_stop,
+        _ => StopPolicy::None,
+    };
+    if stop == StopPolicy::None {
+        requeue(draft);
+    }
+    None
+}
+
+/// Stores that a Workload is back in its queue. The caller knows that it is active, that its backoff is over and that
+/// the queue which sent it away runs.
+pub(crate) fn requeue(draft: &mut Draft) {
+    if let Some(state) = &mut draft.status.requeue_state {
+        state.requeue_at = None;
+    }
+    draft.status.requeue_state.take_if(|state| state.count.is_none());
+    if let Some((reason, message)) = draft.status.false_condition(ConditionType::Requeued).and_then(end_of_hold) {
+        draft.ensure(ConditionType::Requeued, true, reason, message);
+    }
+}
+
+/// Whether [`requeue`] lifts this `Requeued=False`. Other reasons belong to other controllers.
+pub(crate) fn is_hold_temporary(hold: &Condition) -> bool {
+    end_of_hold(hold).is_some()
+}
+
+/// The reason and message of the `Requeued=True` that follows this `Requeued=False`.
+fn end_of_hold(hold: &Condition) -> Option<(&'static str, &'static str)> {
+    Some(match EvictionReason::of(hold)? {
+        EvictionReason::Deactivated => ("Reactivated", "spec.active is true again"),
+        EvictionReason::PodsReadyTimeout | EvictionReason::AdmissionCheck => ("BackoffFinished", "Its backoff is over"),
+        // A job's own controller knows none of berth's reasons, and so does not requeue at once.
+        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted => {
+            ("BackoffFinished", "It waits in its queue again")
+        }
+        EvictionReason::ClusterQueueStopped => ("ClusterQueueRestarted", "Its ClusterQueue runs again"),
+        EvictionReason::LocalQueueStopped => ("LocalQueueRestarted", "Its LocalQueue runs again"),
+        EvictionReason::Preempted => return None,
+    })
+}
+
+fn while_reserved(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+    if let Some(checks) = &around.checks {
+        draft.list_checks(checks);
+    }
+    if reject(draft) {
+        return None;
+    }
+    if let Some(message) = retrying_checks(&draft.status) {
+        note_retry_delay(draft);
+        draft.evict(EvictionReason::AdmissionCheck, "", &message);
+    } else if !draft.status.is_admitted() {
+        match &around.closed {
+            Some(wait) => {
+                draft.reset_checks();
+                draft.unreserve(Some(wait.kind()), &wait.to_string());
+            }
+            None => draft.admit_if_checked(),
+        }
+    } else if around.local_stop == StopPolicy::HoldAndDrain {
+        draft.evict(EvictionReason::LocalQueueStopped, "", "Its LocalQueue is being drained");
+    } else if around.cluster_stop == StopPolicy::HoldAndDrain {
+        draft.evict(EvictionReason::ClusterQueueStopped, "", "Its ClusterQueue is being drained");
+    } else {
+        return while_admitted(draft, around);
+    }
+    None
+}
+
+fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+    let admitted_at = draft.status.since(ConditionType::Admitted)?;
+    let spent = draft.status.accumulated_past_execution_time_seconds.unwrap_or(0);
+    let limit = draft.record.max_seconds;
+    let out_of_time =
+        limit.map(|limit| after(admitted_at, SignedDuration::from_secs(i64::from(limit) - i64::from(spent))));
+    if let Some(limit) = limit.filter(|_| out_of_time <= Some(draft.now)) {
+        target(
+            draft,
+            DeactivationCause::MaximumExecutionTimeExceeded,
+            &format!("it has run for its maximum of {limit} s"),
+        );
+        return None;
+    }
+
+    // Without the condition, nobody has looked at the pods. So a timeout counts only from when somebody did.
+    let unready = around.pods_ready.and_then(|rules| {
+        let unready = draft.status.false_condition(ConditionType::PodsReady)?;
+        let since = conditions::since(unready)?;
+        match PodsReadyReason::parse(&unready.reason) {
+            Some(cause @ PodsReadyReason::WaitForRecovery) => {
+                Some((rules, cause.name(), since, rules.recovery_timeout?))
+            }
+            _ => Some((rules, PodsReadyReason::WaitForStart.name(), since.max(admitted_at), rules.timeout)),
+        }
+    });
+    let Some((rules, cause, since, timeout)) = unready else { return out_of_time };
+    if draft.now < after(since, timeout) {
+        return out_of_time.into_iter().chain([after(since, timeout)]).min();
+    }
+    let count = draft.status.requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
+    if let Some(most) = rules.most_requeues.filter(|most| count > *most) {
+        target(
+            draft,
+            DeactivationCause::RequeuingLimitExceeded,
+            &format!("its pods were not ready in time after {most} requeues"),
+        );
+    } else {
+        let state = draft.status.requeue_state.get_or_insert_default();
+        (state.count, state.requeue_at) = (Some(count), Some(after(draft.now, rules.backoff(count)).into()));
+        draft.evict(
+            EvictionReason::PodsReadyTimeout,
+            cause,
+            &format!("Its pods were not all ready within {} s", timeout.as_secs()),
+        );
+    }
+    None
+}
+
+/// The first of three steps, so that the cause is stored before the spec changes.
+fn target(draft: &mut Draft, cause: DeactivationCause, message: &str) {
+    if draft.ensure(ConditionType::DeactivationTarget, true, cause.name(), message) {
+        let event = if cause == DeactivationCause::AdmissionCheck { "AdmissionCheckRejected" } else { cause.name() };
+        draft.effects.events.push(Event::warning(draft.record.reference(), event, format!("Deactivating: {message}")));
+    }
+}
+
+fn reject(draft: &mut Draft) -> bool {
+    let rejection = describe(&draft.status.admission_checks, CheckState::Rejected);
+    rejection.inspect(|message| target(draft, DeactivationCause::AdmissionCheck, message)).is_some()
+}
+
+/// Says which checks ask for a retry, if any do.
+pub(crate) fn retrying_checks(status: &WorkloadStatus) -> Option<String> {
+    describe(&status.admission_checks, CheckState::Retry)
+}
+
+/// Stores how long the checks that ask for a retry want the Workload to stay out of the queue.
+fn note_retry_delay(draft: &mut Draft) {
+    let checks = &draft.status.admission_checks;
+    let asked = |check: &CheckStatus| {
+        let delay = check.requeue_after_seconds.filter(|_| check.state == CheckState::Retry)?;
+        Some(after(check.last_transition_time.get()?, SignedDuration::from_secs(delay.into())))
+    };
+    if let Some(time) = checks.iter().filter_map(asked).max().filter(|time| Some(*time) > draft.status.requeue_at()) {
+        draft.status.requeue_state.get_or_insert_default().requeue_at = Some(time.into());
+    }
+}
+
+fn describe(checks: &[CheckStatus], state: CheckState) -> Option<String> {
+    let found = checks.iter().filter(|check| check.state == state);
+    let said: Vec<_> =
+        found.map(|check| format!("AdmissionCheck {} says {state:?} ({})", check.name, check.message)).collect();
+    (!said.is_empty()).then(|| said.join("; "))
+}

@@ -1,0 +1,89 @@
+//! The cohort trees, for a person who asks.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, quantity};
+use serde::Serialize;
+
+use crate::queue_states::QueueStates;
+use crate::scheduler::cache::Cache;
+use crate::scheduler::tree::QuotaNodeId;
+
+/// A ClusterQueue, or a cohort with the sums of all below it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaNodeOverview {
+    pub kind: &'static str,
+    pub name: Name,
+    /// Why it admits nothing.
+    pub problem: Option<String>,
+    pub pending_workloads: u32,
+    pub reserving_workloads: u32,
+    pub resources: Vec<ResourceOverview>,
+    pub members: Vec<QuotaNodeOverview>,
+}
+
+/// Quantities, as text.
+#[derive(Debug, Serialize)]
+pub struct ResourceOverview {
+    pub flavor: Name,
+    pub resource: Name,
+    pub nominal: String,
+    pub used: String,
+    pub borrowed: String,
+    pub lent: String,
+    /// The same four, for drawing.
+    #[serde(skip)]
+    pub amounts: [Amount; 4],
+}
+
+/// Every cohort tree, and every ClusterQueue that is in none, by name.
+pub fn quota_overview(states: &QueueStates) -> Vec<QuotaNodeOverview> {
+    let Cache { queues, actual: tree, .. } = &states.cache;
+    let nodes = queues.by_name.values().map(|queue| queue.node).chain(queues.cohorts.values().copied());
+    branches(&states.cache, nodes.map(|node| tree.root(node)).collect::<BTreeSet<_>>())
+}
+
+fn branches(cache: &Cache, nodes: impl IntoIterator<Item = QuotaNodeId>) -> Vec<QuotaNodeOverview> {
+    let mut branches: Vec<_> = nodes.into_iter().map(|node| branch(cache, node)).collect();
+    branches.sort_by(|one, other| one.name.cmp(&other.name));
+    branches
+}
+
+fn branch(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
+    let (queues, tree) = (&cache.queues, &cache.actual);
+    let (name, members) = (tree.name(node), branches(cache, tree.children(node).iter().copied()));
+    let own = cache.queue_usage.queues.get(name).filter(|_| tree.is_queue(node));
+    let allotment = |pair: &FlavorResource| {
+        let of_members = members.iter().flat_map(|member| &member.resources);
+        let below = of_members.filter(|it| (&it.flavor, &it.resource) == (&pair.flavor, &pair.resource));
+        let sum = |index: usize| below.clone().map(|it| it.amounts[index]).sum::<Amount>();
+        let amounts = [
+            tree.quota(node, pair).nominal + sum(0),
+            own.map_or(0, |totals| totals.reserved.get(pair)) + sum(1),
+            (tree.used(node, pair) - tree.owned(node, pair)).max(0),
+            tree.lent(node, pair),
+        ];
+        let text = |amount| {
+            if amount >= UNLIMITED { "unlimited".into() } else { quantity(&pair.resource, amount).to_string() }
+        };
+        let [nominal, used, borrowed, lent] = amounts.map(text);
+        let FlavorResource { flavor, resource } = pair.clone();
+        ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }
+    };
+    let (kind, problem) = match queues.by_name.get(name).filter(|_| tree.is_queue(node)) {
+        Some(queue) => ("ClusterQueue", queue.problem.as_ref().map(|problem| format!("It {}", problem.message))),
+        None => ("Cohort", queues.cohort_problems.get(name).cloned()),
+    };
+    let total = |count: fn(&QuotaNodeOverview) -> u32| members.iter().map(count).sum();
+    QuotaNodeOverview {
+        kind,
+        name: name.clone(),
+        problem,
+        pending_workloads: own.map_or_else(|| total(|it| it.pending_workloads), |totals| totals.pending_count),
+        reserving_workloads: own.map_or_else(|| total(|it| it.reserving_workloads), |totals| totals.reserving_count),
+        resources: tree.pairs(node).map(allotment).collect(),
+        members,
+    }
+}

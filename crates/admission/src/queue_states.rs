@@ -1,0 +1,183 @@
+//! How each Workload counts in its queues, and the scheduler's cache, which is the sum of that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE};
+use berth_api::meta::Key;
+use berth_core::shrink_if_sparse;
+use berth_workload::action::Subject;
+use berth_workload::interner::Interner;
+use berth_workload::pending_reason::{PendingKind, PendingReason};
+use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::TotalRequests;
+use foldhash::{HashMap, HashSet};
+
+use crate::catalog::Catalog;
+use crate::layout;
+use crate::scheduler::cache::{Cache, PendingWorkload};
+use crate::scheduler::queue_usage::{Direction, Item, QueueUsage, ReservingWorkload};
+use crate::settings::AdmissionSettings;
+
+/// How one Workload counts in its queues. A Workload that counts in none has no state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum QueueState {
+    /// It has quota, stored or assumed.
+    Reserving(Arc<ReservingWorkload>),
+    /// It is in its ClusterQueue's pending queue, and is admitted as soon as there is quota.
+    Queued {
+        pending: Box<PendingWorkload>,
+        local_queue: Name,
+        is_strict: bool,
+    },
+    /// It is pending, and is not to be admitted. If it has no reason, a write will soon change that.
+    Inadmissible(Route, Option<Box<PendingReason>>),
+    Finished(Route),
+}
+
+/// The queues that a Workload without quota counts in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub(crate) local_queue: Name,
+    /// `None` if the LocalQueue does not exist.
+    pub(crate) cluster_queue: Option<Name>,
+}
+
+/// The state of every Workload. Each change of one is applied to the cache at once.
+pub struct QueueStates {
+    settings: Arc<AdmissionSettings>,
+    by_workload: HashMap<Key, QueueState>,
+    pub(crate) cache: Cache,
+    total_requests: Interner<TotalRequests>,
+    /// The queues and cohorts whose counts or usage have changed.
+    changed_queues: HashSet<Subject>,
+    has_usage_changed: bool,
+}
+
+impl QueueStates {
+    pub fn new(settings: Arc<AdmissionSettings>) -> Self {
+        let (by_workload, cache, total_requests, changed_queues) = Default::default();
+        Self { settings, by_workload, cache, total_requests, changed_queues, has_usage_changed: false }
+    }
+
+    pub fn settings(&self) -> &Arc<AdmissionSettings> {
+        &self.settings
+    }
+
+    pub fn get(&self, workload: &Key) -> Option<&QueueState> {
+        self.by_workload.get(workload)
+    }
+
+    /// How a Workload counts, if it has quota.
+    pub fn reserving(&self, workload: &Key) -> Option<&Arc<ReservingWorkload>> {
+        let QueueState::Reserving(reserving) = self.get(workload)? else { return None };
+        Some(reserving)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &QueueState> {
+        self.by_workload.values()
+    }
+
+    pub fn queue_usage(&self) -> &QueueUsage {
+        &self.cache.queue_usage
+    }
+
+    /// What is wrong with each Cohort that has a problem. Cohorts have no conditions to say so in.
+    pub fn cohort_problems(&self) -> &BTreeMap<Name, String> {
+        &self.cache.queues.cohort_problems
+    }
+
+    /// Lays the queues and cohorts out anew. Returns every object whose status may be affected. The caller must then
+    /// set the state of every Workload again.
+    pub fn rebuild(&mut self, catalog: &Catalog) -> Vec<Subject> {
+        let (queues, tree) = layout::rebuild(catalog);
+        let cohorts = self.cache.queues.cohorts.keys().chain(queues.cohorts.keys());
+        let affected = cohorts.map(|name| (COHORT, Key::clusterwide(name))).chain(catalog.subjects()).collect();
+        self.cache.rearrange(queues, tree);
+        affected
+    }
+
+    pub fn set(&mut self, workload: &WorkloadRecord, mut state: Option<QueueState>, catalog: &Catalog) {
+        let key = &workload.revision.key;
+        if self.get(key) == state.as_ref() {
+            return;
+        }
+        if let Some(QueueState::Queued { pending, .. }) = &mut state {
+            self.total_requests.share(&mut pending.requests);
+        }
+        self.leave(key, catalog);
+        let Some(state) = state else { return };
+        self.count(key, &state, Direction::In, catalog);
+        match &state {
+            // The stored kind of wait is how a preemptor keeps its turn across a restart.
+            QueueState::Queued { pending, .. } if workload.pending_kind == Some(PendingKind::AwaitingPreemption) => {
+                self.cache.pin(pending);
+            }
+            QueueState::Queued { pending, .. } => self.cache.line_up(pending),
+            _ => {}
+        }
+        self.by_workload.insert(key.clone(), state);
+    }
+
+    /// Takes a Workload that has gone out of its queues.
+    pub fn remove(&mut self, workload: &Key, catalog: &Catalog) {
+        self.leave(workload, catalog);
+        shrink_if_sparse(&mut self.by_workload);
+        self.total_requests.note_change();
+    }
+
+    fn leave(&mut self, workload: &Key, catalog: &Catalog) {
+        let Some(state) = self.by_workload.remove(workload) else { return };
+        self.count(workload, &state, Direction::Out, catalog);
+        match &state {
+            QueueState::Queued { pending, .. } => self.cache.withdraw(pending),
+            QueueState::Reserving(reserving) if reserving.awaits_pods && self.settings.blocks_admission() => {
+                self.cache.mark_all_dirty();
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, workload: &Key, state: &QueueState, direction: Direction, catalog: &Catalog) {
+        let (queue, local_queue, item) = match state {
+            QueueState::Reserving(reserving) => {
+                self.cache.hold(reserving, direction);
+                self.has_usage_changed = true;
+                return self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
+            }
+            QueueState::Finished(route) => (route.cluster_queue.as_ref(), &route.local_queue, Item::Finished),
+            QueueState::Inadmissible(route, _) => (route.cluster_queue.as_ref(), &route.local_queue, Item::Pending),
+            QueueState::Queued { pending, local_queue, is_strict } => {
+                (Some(&pending.queue), local_queue, if *is_strict { Item::LinedUp } else { Item::Pending })
+            }
+        };
+        let local_queue = Key { namespace: workload.namespace.clone(), name: local_queue.clone().into() };
+        self.cache.queue_usage.count(queue, &local_queue, item, direction);
+        self.note_change(queue, local_queue, catalog);
+    }
+
+    fn note_change(&mut self, queue: Option<&Name>, local_queue: Key, catalog: &Catalog) {
+        let subject = (LOCAL_QUEUE, local_queue);
+        if !self.changed_queues.contains(&subject) && catalog.local_queues.contains_key(&subject.1) {
+            self.changed_queues.insert(subject);
+        }
+        if let Some(queue) = queue.and_then(|name| self.cache.queues.by_name.get(name)) {
+            // The status of a cohort has only its share, which only fair sharing gives it.
+            let tree = &self.cache.actual;
+            let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
+            let kind_of = |node| if node == queue.node { CLUSTER_QUEUE } else { COHORT };
+            self.changed_queues.extend(shown.map(|node| (kind_of(node), Key::clusterwide(tree.name(node)))));
+        }
+    }
+
+    /// The queues and cohorts whose counts or usage have changed since the last call.
+    pub fn take_changed_queues(&mut self) -> impl Iterator<Item = Subject> + use<> {
+        std::mem::take(&mut self.changed_queues).into_iter()
+    }
+
+    /// Whether any Workload's quota has come, changed or gone since the last call.
+    pub fn take_has_usage_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_usage_changed)
+    }
+}

@@ -1,0 +1,89 @@
+//! When the status of a queue or the like is written.
+
+use berth_api::meta::{Key, Kind};
+use berth_core::action::WriteHandle;
+use berth_core::after;
+use berth_core::delay_queue::DelayQueue;
+use berth_core::work_queue::FairWorkQueue;
+use berth_core::write::Outcome;
+use berth_workload::action::{Action, Effects, HasRoom, Subject};
+use foldhash::HashSet;
+use jiff::{SignedDuration, Timestamp};
+
+use super::figures::{Figures, queue_figures};
+use super::status::QueueStatusView;
+use crate::catalog::{Catalog, ReportDue};
+use crate::queue_states::QueueStates;
+
+/// Changes of usage within this time make one write of a queue's status.
+const STATUS_DELAY: SignedDuration = SignedDuration::from_secs(1);
+
+/// The objects whose status or finalizer may be out of date.
+#[derive(Default)]
+pub struct StatusReports {
+    /// Those that are to be reported after [`STATUS_DELAY`], and have yet to get a timer.
+    delayed: HashSet<Subject>,
+    timers: DelayQueue<Subject>,
+    due: FairWorkQueue<Subject>,
+}
+
+impl StatusReports {
+    pub fn schedule(&mut self, subject: Subject, due: ReportDue) {
+        match due {
+            ReportDue::Now => self.timers.schedule_now(subject),
+            ReportDue::Soon => _ = self.delayed.insert(subject),
+        }
+    }
+
+    /// Queues the reports whose time has come, and returns the present figures of those objects.
+    pub fn refresh(&mut self, catalog: &Catalog, states: &QueueStates, now: Timestamp) -> Vec<(Kind, Key, Figures)> {
+        for subject in std::mem::take(&mut self.delayed) {
+            self.timers.schedule(subject, after(now, STATUS_DELAY));
+        }
+        let (view, mut figures) = (QueueStatusView::new(catalog, states), Vec::new());
+        while let Some((kind, key)) = self.timers.pop_due(now) {
+            figures.extend(queue_figures(&view, kind, &key).map(|figures| (kind, key.clone(), figures)));
+            self.due.push((kind, key));
+        }
+        figures
+    }
+
+    /// The next write of a status or a finalizer.
+    pub fn next_action(
+        &mut self,
+        catalog: &mut Catalog,
+        states: &QueueStates,
+        now: Timestamp,
+        has_room: HasRoom,
+    ) -> Option<Action> {
+        loop {
+            let (kind, key) = self.due.pop(has_room)?;
+            let Some(header) = catalog.header(kind, &key) else { continue };
+            if header.pending_write.is_held(now) {
+                // An earlier timer has taken the place of the one for the retry.
+                if let Some(time) = header.pending_write.retry_at().filter(|_| !header.pending_write.had_no_effect) {
+                    self.timers.schedule((kind, key), time);
+                }
+            } else if let Some(change) = QueueStatusView::new(catalog, states).change(kind, header, now) {
+                let header = catalog.header_mut(kind, &key)?;
+                header.pending_write.take();
+                return Some(Action::write(kind, &header.revision, change, Effects::default()));
+            }
+        }
+    }
+
+    /// Takes in how one of its writes has ended.
+    pub fn complete(&mut self, catalog: &mut Catalog, handle: &WriteHandle, outcome: Outcome, now: Timestamp) {
+        let WriteHandle { kind, target, .. } = handle;
+        let Some(header) = catalog.header_mut(kind, &target.key).filter(|it| it.revision == *target) else { return };
+        let retry_at = header.pending_write.settle(outcome, now);
+        // A status that the CRD cannot hold is not sent over and over.
+        if outcome != Outcome::Unchanged {
+            self.timers.schedule((kind, target.key.clone()), retry_at);
+        }
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.timers.next_time()
+    }
+}

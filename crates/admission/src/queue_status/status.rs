@@ -1,0 +1,147 @@
+//! What queues, cohorts, flavors and checks should have stored: their status and their finalizer.
+
+use berth_api::Name;
+use berth_api::kueue::{
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, FairSharingStatus, FlavorUsage, IN_USE_FINALIZER, LOCAL_QUEUE, QueueStatus,
+    RESOURCE_FLAVOR, ResourceUsage,
+};
+use berth_api::meta::{Key, Kind};
+use berth_core::conditions::Stamp;
+use berth_core::write::{Change, merge_patch};
+use berth_workload::action::{with_finalizer, without_finalizer};
+use berth_workload::resources;
+use berth_workload::resources::{FlavorResource, Usage};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::catalog::{ACTIVE_CONDITION, Catalog, Header};
+use crate::layout::active_queue_behind;
+use crate::queue_states::QueueStates;
+use crate::scheduler::cache::Cache;
+use crate::scheduler::cluster_queue::{Problem, Queue, Queues};
+use crate::scheduler::queue_usage::{QueueUsage, Totals};
+use crate::scheduler::tree::{QuotaNodeId, QuotaTree};
+
+/// A view of all that is reported on.
+pub(crate) struct QueueStatusView<'a> {
+    pub catalog: &'a Catalog,
+    pub queues: &'a Queues,
+    pub tree: &'a QuotaTree,
+    pub queue_usage: &'a QueueUsage,
+    pub shares_fairly: bool,
+}
+
+impl<'a> QueueStatusView<'a> {
+    pub(crate) fn new(catalog: &'a Catalog, states: &'a QueueStates) -> Self {
+        let Cache { queues, actual, queue_usage, .. } = &states.cache;
+        Self { catalog, queues, tree: actual, queue_usage, shares_fairly: states.settings().shares_fairly() }
+    }
+
+    /// `None` if the object is as it should be.
+    pub(crate) fn change(&self, kind: Kind, header: &Header, now: Timestamp) -> Option<Change> {
+        let key = &header.revision.key;
+        if let Some(in_use) = self.is_in_use(kind, key) {
+            match (header.finalizers.iter().any(|name| *name == IN_USE_FINALIZER), header.is_deleting) {
+                (false, false) => return Some(with_finalizer(&header.finalizers)),
+                (true, true) if !in_use => return Some(without_finalizer(&header.finalizers)),
+                _ => {}
+            }
+        }
+        let status = match kind {
+            CLUSTER_QUEUE => self.cluster_queue_status(self.queues.by_name.get(&*key.name)?, header, now),
+            LOCAL_QUEUE => self.local_queue_status(header, now),
+            COHORT => {
+                let fair_sharing = self.queues.cohorts.get(&*key.name).and_then(|node| self.share(*node));
+                let patch = json!({"fairSharing": fair_sharing});
+                return (fair_sharing != header.status.fair_sharing).then_some(Change::MergeStatus(patch));
+            }
+            _ => return None,
+        };
+        // Absent counts read as zeros, and are sent all the same so that they show.
+        let before = json!({"fairSharing": header.status.fair_sharing});
+        (status != header.status).then(|| Change::MergeStatus(merge_patch(&before, &json!(status))))
+    }
+
+    /// `None` for the kinds that have no finalizer.
+    fn is_in_use(&self, kind: Kind, key: &Key) -> Option<bool> {
+        let mut specs = self.queues.by_name.values().map(|queue| &queue.spec);
+        let is_it = |name: &Name| **name == *key.name;
+        match kind {
+            CLUSTER_QUEUE => Some(self.queue_usage.holders(&Name::from(&*key.name)).next().is_some()),
+            RESOURCE_FLAVOR => Some(
+                specs.flat_map(|spec| &spec.resource_groups).flat_map(|group| &group.flavors).any(|it| is_it(&it.name)),
+            ),
+            ADMISSION_CHECK => Some(specs.any(|spec| {
+                spec.admission_checks_strategy.iter().flat_map(|all| &all.admission_checks).any(|it| is_it(&it.name))
+            })),
+            _ => None,
+        }
+    }
+
+    pub(super) fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
+        self.shares_fairly.then(|| FairSharingStatus { weighted_share: self.tree.share(node).rounded_up() })
+    }
+
+    fn cluster_queue_status(&self, queue: &Queue, header: &Header, now: Timestamp) -> QueueStatus {
+        let totals = self.queue_usage.queues.get(&queue.name).cloned().unwrap_or_default();
+        let borrowed = |pair: &FlavorResource, total: i128| match self.tree.parent(queue.node) {
+            Some(_) => Some((total - self.tree.quota(queue.node, pair).nominal).max(0)),
+            None => Some(0),
+        };
+        let status =
+            status(header, queue.problem.as_ref(), &totals, |usage| flavor_usage(Some(queue), usage, borrowed), now);
+        QueueStatus { fair_sharing: self.share(queue.node), ..status }
+    }
+
+    fn local_queue_status(&self, header: &Header, now: Timestamp) -> QueueStatus {
+        let key = &header.revision.key;
+        let totals = self.queue_usage.local_queues.get(key).cloned().unwrap_or_default();
+        let queue = self.catalog.route(key).and_then(|name| self.queues.by_name.get(name));
+        status(
+            header,
+            active_queue_behind(key, self.catalog, self.queues).err().as_ref(),
+            &totals,
+            |usage| flavor_usage(queue, usage, |_, _| None),
+            now,
+        )
+    }
+}
+
+fn status(
+    header: &Header,
+    problem: Option<&Problem>,
+    totals: &Totals,
+    list: impl Fn(&Usage) -> Vec<FlavorUsage>,
+    now: Timestamp,
+) -> QueueStatus {
+    let mut conditions = header.status.conditions.clone();
+    let (reason, message) =
+        problem.map_or(("Ready", "admits Workloads"), |problem| (problem.reason.name(), &problem.message));
+    let stamp = Stamp { now, generation: header.generation };
+    stamp.set(&mut conditions, ACTIVE_CONDITION, problem.is_none().into(), reason, &format!("The queue {message}"));
+    QueueStatus {
+        conditions,
+        pending_workloads: totals.pending_count,
+        reserving_workloads: totals.reserving_count,
+        admitted_workloads: totals.admitted_count,
+        flavors_reservation: list(&totals.reserved),
+        flavors_usage: list(&totals.admitted),
+        fair_sharing: None,
+    }
+}
+
+fn flavor_usage(
+    queue: Option<&Queue>,
+    usage: &Usage,
+    borrowed: impl Fn(&FlavorResource, i128) -> Option<i128>,
+) -> Vec<FlavorUsage> {
+    let resource = |pair: &FlavorResource| ResourceUsage {
+        name: pair.resource.clone(),
+        total: Some(resources::text(&pair.resource, usage.get(pair))),
+        borrowed: borrowed(pair, usage.get(pair)).map(|amount| resources::text(&pair.resource, amount)),
+    };
+    let flavors = queue.into_iter().flat_map(Queue::pairs);
+    flavors
+        .map(|(name, pairs)| FlavorUsage { name: name.clone(), resources: pairs.iter().map(resource).collect() })
+        .collect()
+}

@@ -1,0 +1,297 @@
+//! Runs the scheduler, and keeps the Workloads' queue states and the reservations in step with its decisions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_api::meta::Key;
+use berth_workload::action::{Step, Subject};
+use berth_workload::conditions::StatusReadings;
+use berth_workload::draft::{Draft, Eviction};
+use berth_workload::pending_reason::PendingKind;
+use berth_workload::pod_sets::PodSet;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::{StoredWorkload, WorkloadStore};
+use jiff::Timestamp;
+
+use crate::catalog::Catalog;
+use crate::cluster_view::{Allowances, ClusterView};
+use crate::eligibility::{Eligibility, is_within_budgets};
+use crate::queue_states::{QueueState, QueueStates};
+use crate::reservations::{AssumedReservation, Reservations};
+use crate::scheduler::cache::PendingWorkload;
+use crate::scheduler::cluster_queue::Queue;
+use crate::scheduler::cycle::{Cycle, Decision};
+use crate::scheduler::flavor_assignment::FlavorAssignment;
+use crate::scheduler::preemption::Victim;
+use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::settings::AdmissionSettings;
+use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, reservation_write};
+
+/// The admission side of the cluster.
+pub struct AdmissionReconciler {
+    states: QueueStates,
+    reservations: Reservations,
+    /// The Workloads that a budget keeps from one flavor or from all.
+    held_by_budgets: BTreeSet<Key>,
+}
+
+/// What a run of the scheduler has led to.
+#[derive(Default)]
+pub struct Scheduled {
+    /// The Workloads with a reservation or an eviction to write, in the order of deciding.
+    pub decided: Vec<Key>,
+    /// The Workloads whose reason for waiting may have changed.
+    pub to_explain: Vec<Key>,
+    pub cycles: u32,
+    pub assumed_reservations: u32,
+}
+
+impl AdmissionReconciler {
+    pub fn new(settings: AdmissionSettings) -> Self {
+        let states = QueueStates::new(Arc::new(settings));
+        Self { states, reservations: Reservations::default(), held_by_budgets: BTreeSet::new() }
+    }
+
+    pub fn states(&self) -> &QueueStates {
+        &self.states
+    }
+
+    pub fn states_mut(&mut self) -> &mut QueueStates {
+        &mut self.states
+    }
+
+    pub fn reservations(&self) -> &Reservations {
+        &self.reservations
+    }
+
+    /// Drops the decisions of an earlier term. The caller must then rebuild.
+    pub fn begin_term(&mut self, workloads: &WorkloadStore) {
+        self.reservations.begin_term(workloads);
+    }
+
+    /// Distrusts every reservation whose job has not started, since it may be a former leader's late write.
+    pub fn distrust_unstarted(&mut self, ClusterView { workloads, jobs, now, .. }: ClusterView) {
+        for workload in workloads.records().filter(|workload| workload.is_reserved) {
+            let status = workload.status();
+            if !status.is_admitted() || jobs.facts(workload, &status, now).managed.is_some_and(|job| job.is_suspended) {
+                self.reservations.distrust(&workload.revision.key);
+            }
+        }
+    }
+
+    /// Takes in a new version of a Workload. It counts as before until its queue state is updated.
+    pub fn observe_workload(&mut self, earlier: &WorkloadRecord, later: &WorkloadRecord) {
+        self.reservations.observe(earlier, later);
+    }
+
+    pub fn remove_workload(&mut self, workload: &Key, catalog: &Catalog) {
+        self.states.remove(workload, catalog);
+        self.reservations.forget(workload);
+        self.held_by_budgets.remove(workload);
+    }
+
+    /// Takes in that no write to the present version of a Workload has landed, or still can.
+    pub fn note_failed_write(&mut self, workload: &Key) {
+        self.reservations.take_back_failed(workload);
+    }
+
+    /// As [`QueueStates::rebuild`]. Reservations that have not been sent are decided again.
+    pub fn rebuild(&mut self, catalog: &Catalog) -> Vec<Subject> {
+        self.reservations.take_back_unsent();
+        self.states.rebuild(catalog)
+    }
+
+    /// The Workloads to look at again because a budget has more left.
+    pub fn take_held_by_budgets(&mut self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.held_by_budgets)
+    }
+
+    /// Decides to evict a Workload because a budget that drains has nothing left.
+    pub fn drain(&mut self, workload: &Key, message: String) {
+        self.reservations.evict(workload, Eviction::OverBudget(message));
+    }
+
+    /// Works out anew how a Workload counts in its queues.
+    pub fn update_queue_state(&mut self, key: &Key, cluster: ClusterView, allowances: &dyn Allowances) {
+        let Some(workload) = cluster.workloads.get(key) else { return };
+        let (settings, queues) = (&**self.states.settings(), &self.states.cache.queues);
+        let eligibility = Eligibility { cluster, settings, queues, reservations: &self.reservations, allowances };
+        let stored = eligibility.queue_state(workload);
+        let (wanted, is_held) = match &stored {
+            Some(QueueState::Queued { pending, .. }) => (Some(&**pending), pending.requests.has_barred_flavors()),
+            Some(QueueState::Inadmissible(_, Some(reason))) => (None, reason.kind() == PendingKind::OverBudget),
+            _ => (None, false),
+        };
+        if is_held {
+            self.held_by_budgets.insert(workload.key().clone());
+        }
+        let assumed =
+            self.reservations.revalidate(&workload.record, wanted).map(|it| QueueState::Reserving(Arc::new(it)));
+        self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
+    }
+
+    /// Runs scheduling cycles until nothing more can be decided. Every queue state must be up to date.
+    pub fn schedule(&mut self, cluster: ClusterView, allowances: &mut dyn Allowances) -> Scheduled {
+        let mut scheduled = Scheduled::default();
+        while let Some(root) = self.states.cache.pop_dirty_root() {
+            let settings = self.states.settings().clone();
+            let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings);
+            while let Some(decision) = cycle.next(&mut self.states.cache) {
+                let (pending, queues) = (decision.pending(), &self.states.cache.queues);
+                let found = cluster.workloads.record(&pending.ordering_key.key).zip(queues.by_name.get(&pending.queue));
+                let Some((record, queue)) = found else {
+                    self.states.cache.withdraw(pending);
+                    continue;
+                };
+                if is_within_budgets(record, pending, queue, allowances) {
+                    self.apply(decision, record, cluster, allowances, &mut scheduled);
+                    continue;
+                }
+                // An earlier decision of this cycle has used up a budget, so the Workload joins its queue anew.
+                if let Decision::Preempt(..) = decision {
+                    cycle.drop_claim(&mut self.states.cache);
+                }
+                self.states.set(record, None, cluster.catalog);
+                self.update_queue_state(&record.revision.key, cluster, allowances);
+                scheduled.to_explain.push(record.revision.key.clone());
+            }
+            scheduled.to_explain.extend(cycle.end(&mut self.states.cache));
+            scheduled.cycles += 1;
+        }
+        scheduled
+    }
+
+    fn apply(
+        &mut self,
+        decision: Decision,
+        workload: &WorkloadRecord,
+        cluster: ClusterView,
+        allowances: &mut dyn Allowances,
+        scheduled: &mut Scheduled,
+    ) {
+        let follows_preemption = matches!(decision, Decision::Redeem(..));
+        match decision {
+            Decision::Book(pending, assignment) | Decision::Redeem(pending, assignment) => {
+                let FlavorAssignment { assignment: assignments, usage, .. } = assignment;
+                let queue = self.states.cache.queues.by_name.get(&pending.queue);
+                let has_checks =
+                    |queue: &Queue| !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty();
+                let is_admitted = !queue.is_some_and(has_checks);
+                allowances.commit(workload, &pending.queue, &usage);
+                let reserving = Arc::new(ReservingWorkload {
+                    ordering_key: pending.ordering_key.clone(),
+                    queue: pending.queue.clone(),
+                    local_queue: workload.local_queue(),
+                    usage,
+                    reserved_at: cluster.now,
+                    is_assumed: true,
+                    is_admitted,
+                    is_evicted: false,
+                    is_preemptible: true,
+                    awaits_pods: is_admitted,
+                });
+                self.states.set(workload, Some(QueueState::Reserving(reserving.clone())), cluster.catalog);
+                self.reservations.assume(AssumedReservation { pending, assignments, reserving, follows_preemption });
+                scheduled.assumed_reservations += 1;
+                scheduled.decided.push(workload.revision.key.clone());
+            }
+            Decision::Preempt(preemptor, victims) => {
+                for victim in victims.iter().filter(|victim| !victim.holder.is_evicted) {
+                    let key = &victim.holder.ordering_key.key;
+                    if let Some(record) = cluster.workloads.record(key) {
+                        self.reservations.evict(key, preemption(&preemptor, victim));
+                        let evicted =
+                            ReservingWorkload { is_evicted: true, ..ReservingWorkload::clone(&victim.holder) };
+                        self.states.set(record, Some(QueueState::Reserving(Arc::new(evicted))), cluster.catalog);
+                        scheduled.decided.push(key.clone());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Checks a Workload's reservation just before anything is written to the Workload or its job. One that was preempted
+    /// while it was only assumed is taken back, and one that does not fit is evicted.
+    pub fn verify(&mut self, key: &Key, cluster: ClusterView, allowances: &dyn Allowances) {
+        if self.reservations.is_assumed(key) && self.reservations.eviction(key).is_some() {
+            self.update_queue_state(key, cluster, allowances);
+        }
+        let Some(record) = cluster.workloads.record(key).filter(|record| record.is_reserved) else { return };
+        let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted).cloned() else { return };
+        // Two things take quota without a decision: a former leader's late write, and a job that restarts finished pods.
+        let growth = growth(record, cluster);
+        let may_not_fit = growth.is_some() || self.reservations.is_unverified(key);
+        if growth != Some(Growth::BeyondAdmission) && !(may_not_fit && self.states.cache.is_overdrawn(&reserving)) {
+            return self.reservations.trust(key);
+        }
+        let message = match growth {
+            Some(_) => "Its job runs finished pods again, and it no longer has the quota for them",
+            None => "Its quota was reserved by a former leader, and does not fit beside what others hold",
+        };
+        self.reservations.evict(key, Eviction::Overdrawn(message));
+        self.update_queue_state(key, cluster, allowances);
+    }
+
+    /// Admission's next write to an unfinished Workload. `draft` is its status, unchanged. `put_off_until` is until when,
+    /// at most, the ledger needs the write of an assumed reservation to wait.
+    pub fn step<'a>(
+        &mut self,
+        workload: &StoredWorkload,
+        draft: Draft<'a>,
+        cluster: ClusterView,
+        put_off_until: Option<Timestamp>,
+    ) -> AdmissionStep<'a> {
+        let (key, job) = (workload.key(), cluster.jobs.facts(&workload.record, &draft.status, cluster.now).managed);
+        let Some(assumed) = self.reservations.assumed(key) else {
+            return lifecycle_step(
+                workload,
+                draft,
+                job,
+                self.reservations.eviction(key),
+                cluster.catalog,
+                &self.states,
+            );
+        };
+        if put_off_until.is_some() {
+            return AdmissionStep::Take(Step::Wait(put_off_until));
+        }
+        let write = reservation_write(workload, draft, job, assumed, &self.states);
+        if write.is_some() {
+            self.reservations.mark_sent(key);
+        }
+        AdmissionStep::Take(write.unwrap_or(Step::IDLE))
+    }
+
+    /// The write that says why a Workload waits, if its status does not say so already.
+    pub fn explanation_write(&self, workload: &StoredWorkload, now: Timestamp) -> Option<Step> {
+        explanation_write(workload, &self.states, now)
+    }
+}
+
+fn preemption(preemptor: &PendingWorkload, victim: &Victim) -> Eviction {
+    let (by, (reason, why)) = (&preemptor.ordering_key, victim.cause.describe());
+    let message =
+        format!("Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}", by.key, by.uid, preemptor.queue);
+    Eviction::Preempted { by_queue: preemptor.queue.clone(), reason, message, depth: by.link.of_victims() }
+}
+
+/// How far a job has taken back pods that its Workload had stored as reclaimable.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Growth {
+    WithinAdmission,
+    /// It needs more pods than were ever admitted.
+    BeyondAdmission,
+}
+
+fn growth(workload: &WorkloadRecord, cluster: ClusterView) -> Option<Growth> {
+    let status = workload.status();
+    let needed_pods = cluster.jobs.facts(workload, &status, cluster.now).managed?.needed_pods;
+    let grown = workload.sets.iter().filter(|set| needed_pods.reclaimable(set) < status.reclaimable(&set.name));
+    let growth_of = |set: &PodSet| {
+        let given = status.admission.iter().flat_map(|it| &it.pod_set_assignments).find(|it| it.name == set.name);
+        let needed = set.count - needed_pods.reclaimable(set);
+        let is_beyond = set.min_count.is_none() && given.and_then(|it| it.count).is_some_and(|count| count < needed);
+        if is_beyond { Growth::BeyondAdmission } else { Growth::WithinAdmission }
+    };
+    grown.map(growth_of).max()
+}

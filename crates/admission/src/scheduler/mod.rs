@@ -1,0 +1,15 @@
+//! The scheduler: from what is reserved and what is pending, it decides what to admit and what to preempt.
+//!
+//! It reads no stored object and makes no write. Its caller keeps the [`cache::Cache`] current, and runs a
+//! [`cycle::Cycle`] over each cohort tree in which something has changed.
+
+pub(crate) mod cache;
+pub(crate) mod cluster_queue;
+pub(crate) mod cycle;
+pub(crate) mod flavor_assignment;
+mod order;
+pub(crate) mod pending_queue;
+pub(crate) mod preemption;
+pub(crate) mod queue_usage;
+mod takeover;
+pub(crate) mod tree;

@@ -1,0 +1,93 @@
+//! What admission depends on, apart from objects.
+
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+/// The part of Kueue's configuration that concerns admission. The defaults are Kueue's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AdmissionSettings {
+    /// The preemption strategies of fair sharing. Empty when fair sharing is off.
+    pub fair_strategies: Vec<FairStrategy>,
+    /// `None` when no Workload is evicted for pods that are not ready.
+    pub pods_ready: Option<PodsReady>,
+    /// The prefixes of the resources that quota ignores.
+    pub excluded_prefixes: Vec<String>,
+    /// How long a finished Workload stays. `None` is until its job goes.
+    pub keep_finished_for: Option<SignedDuration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum FairStrategy {
+    LessThanOrEqualToFinalShare,
+    LessThanInitialShare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodsReady {
+    pub timeout: SignedDuration,
+    pub recovery_timeout: Option<SignedDuration>,
+    pub blocks_admission: bool,
+    pub requeues_by: RequeueTimestamp,
+    pub backoff_base_seconds: u32,
+    pub backoff_max_seconds: u32,
+    pub most_requeues: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum RequeueTimestamp {
+    Creation,
+    Eviction,
+}
+
+impl Default for AdmissionSettings {
+    fn default() -> Self {
+        Self {
+            fair_strategies: Vec::new(),
+            pods_ready: Some(PodsReady::default()),
+            excluded_prefixes: Vec::new(),
+            keep_finished_for: None,
+        }
+    }
+}
+
+impl Default for PodsReady {
+    fn default() -> Self {
+        let timeout = SignedDuration::from_mins(30);
+        Self {
+            timeout,
+            recovery_timeout: Some(timeout),
+            blocks_admission: false,
+            requeues_by: RequeueTimestamp::Eviction,
+            backoff_base_seconds: 60,
+            backoff_max_seconds: 3600,
+            most_requeues: None,
+        }
+    }
+}
+
+impl AdmissionSettings {
+    /// Turns fair sharing on, with both strategies unless others are set.
+    #[must_use]
+    pub fn with_fair_sharing(mut self) -> Self {
+        if !self.shares_fairly() {
+            self.fair_strategies = vec![FairStrategy::LessThanOrEqualToFinalShare, FairStrategy::LessThanInitialShare];
+        }
+        self
+    }
+
+    pub fn shares_fairly(&self) -> bool {
+        !self.fair_strategies.is_empty()
+    }
+
+    pub fn blocks_admission(&self) -> bool {
+        self.pods_ready.is_some_and(|rules| rules.blocks_admission)
+    }
+}
+
+impl PodsReady {
+    /// The wait before requeue number `count`, from 1.
+    pub fn backoff(&self, count: u32) -> SignedDuration {
+        let doubled = self.backoff_base_seconds.saturating_mul(2_u32.saturating_pow(count.saturating_sub(1)));
+        SignedDuration::from_secs(doubled.min(self.backoff_max_seconds).into())
+    }
+}

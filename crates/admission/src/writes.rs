@@ -1,0 +1,177 @@
+//! Admission's writes to a Workload: its reservation, its eviction, its reason for waiting, and its deletion.
+
+use berth_api::Name;
+use berth_api::kueue::{StopPolicy, WORKLOAD, WorkloadStatus};
+use berth_api::meta::Key;
+use berth_core::action::Basis;
+use berth_core::write::{Change, Propagation};
+use berth_core::{LEDGER_PATIENCE, after};
+use berth_workload::action::{Effects, Step};
+use berth_workload::conditions::{ConditionType, StatusReadings};
+use berth_workload::contract::{JobFacts, ManagedJob};
+use berth_workload::draft::{Draft, Eviction};
+use berth_workload::pending_reason::PendingReason;
+use berth_workload::record::{Second, WorkloadRecord};
+use berth_workload::store::StoredWorkload;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use crate::catalog::Catalog;
+use crate::eligibility::open_queue;
+use crate::lifecycle::{QueuePolicies, advance, requeue};
+use crate::queue_states::{QueueState, QueueStates};
+use crate::reservations::AssumedReservation;
+use crate::scheduler::cluster_queue::{InactiveReason, Problem};
+use crate::settings::AdmissionSettings;
+
+/// What admission makes of an unfinished Workload.
+pub enum AdmissionStep<'a> {
+    /// This comes before anything that the job side would do.
+    Take(Step),
+    /// Admission stands by the stored status, at least until `wake_at`. The job side may act on it.
+    Settled { draft: Box<Draft<'a>>, wake_at: Option<Timestamp> },
+}
+
+/// The write that stores an assumed reservation. `None` if the ClusterQueue is gone, so that its checks are unknown. The
+/// reservation then stays assumed, in case an earlier try lands.
+pub(crate) fn reservation_write(
+    workload: &StoredWorkload,
+    mut draft: Draft,
+    job: Option<ManagedJob>,
+    assumed: &AssumedReservation,
+    states: &QueueStates,
+) -> Option<Step> {
+    let queue = states.cache.queues.by_name.get(&assumed.pending.queue)?;
+    requeue(&mut draft);
+    if job.is_some() && states.settings().pods_ready.is_some() {
+        draft.await_start();
+    }
+    let admission = assumed.admission();
+    let checks = queue.checks(Some(&admission));
+    draft.reserve(admission, &checks);
+    // Another controller starts its job as soon as it is admitted. If this write landed under a later leader, that would
+    // be too soon, so the admission waits until a leader has seen the reservation stored.
+    if job.is_some() || !workload.record.has_owners {
+        draft.admit_if_checked();
+    }
+    Some(workload.write_status(draft))
+}
+
+/// The step for a Workload with no assumed reservation: a decided eviction, or what follows from its own state.
+pub(crate) fn lifecycle_step<'a>(
+    workload: &StoredWorkload,
+    mut draft: Draft<'a>,
+    job: Option<ManagedJob>,
+    eviction: Option<&Eviction>,
+    catalog: &Catalog,
+    states: &QueueStates,
+) -> AdmissionStep<'a> {
+    let record = &workload.record;
+    if record.is_active && draft.status.is_true(ConditionType::DeactivationTarget) {
+        return AdmissionStep::Take(workload.write(Change::Merge(json!({"spec": {"active": false}}))));
+    }
+    let (mut wake_at, mut basis) = (None, Basis::All);
+    match eviction.filter(|_| draft.status.eviction().is_none()) {
+        _ if record.deleted_at.is_some() => {}
+        Some(eviction) => {
+            if let Eviction::Preempted { .. } = eviction {
+                basis = Basis::Only(WORKLOAD);
+            }
+            draft.evict_for(eviction);
+        }
+        None => {
+            // What is stored about the pods may be old, so it is brought up to date before any timeout is judged.
+            if let Some(are_ready) = job.and_then(|job| job.are_pods_ready) {
+                draft.observe_pods(are_ready);
+            }
+            let policies = queue_policies(record, &draft.status, catalog, states);
+            wake_at = advance(&mut draft, &policies);
+        }
+    }
+    if !draft.is_changed() {
+        return AdmissionStep::Settled { draft: Box::new(draft), wake_at };
+    }
+    let stops_job = draft.stops_job();
+    let write = workload.write_status(draft);
+    AdmissionStep::Take(if stops_job { write.resting_on(basis) } else { write })
+}
+
+fn queue_policies(
+    record: &WorkloadRecord,
+    status: &WorkloadStatus,
+    catalog: &Catalog,
+    states: &QueueStates,
+) -> QueuePolicies {
+    let queues = &states.cache.queues;
+    let local = catalog.local_queues.get(&record.local_queue()).and_then(|stored| stored.spec.as_ref().ok());
+    let name = status.reservation().map(|given| &given.cluster_queue).or(local.map(|spec| &spec.cluster_queue));
+    let queue = name.and_then(|name| queues.by_name.get(name));
+    let local_stop = local.map_or(StopPolicy::None, |spec| spec.stop_policy);
+    let is_stopped =
+        |problem: &Problem| matches!(problem.reason, InactiveReason::Stopped | InactiveReason::Terminating);
+    let is_running = local.is_some()
+        && local_stop == StopPolicy::None
+        && queue.is_some_and(|queue| !queue.problem.as_ref().is_some_and(is_stopped));
+    let is_readable =
+        |name: &Name| catalog.cluster_queues.get(&Key::clusterwide(name)).is_some_and(|it| it.spec.is_ok());
+    QueuePolicies {
+        pods_ready: states.settings().pods_ready,
+        local_stop,
+        cluster_stop: queue.map_or(StopPolicy::None, |queue| queue.spec.stop_policy),
+        closed: if is_running { None } else { open_queue(record, catalog, queues).err() },
+        checks: queue.filter(|queue| is_readable(&queue.name)).map(|queue| queue.checks(status.reservation())),
+    }
+}
+
+pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates, now: Timestamp) -> Option<Step> {
+    let record = &workload.record;
+    if workload.pending_write.is_held(now) || record.is_unreadable || record.is_reserved || record.finish.is_some() {
+        return None;
+    }
+    let status = record.status();
+    let mut draft = Draft::new(record, &status, now);
+    match states.get(workload.key()) {
+        Some(QueueState::Queued { pending, .. }) => {
+            draft.explain(&states.cache.wait(pending)?);
+            draft.state_requests(&pending.requests);
+            draft.list_checks(&states.cache.queues.by_name.get(&pending.queue)?.checks(None));
+        }
+        Some(QueueState::Inadmissible(_, reason)) => draft.explain(reason.as_deref()?),
+        None if !record.is_active => draft.explain(&PendingReason::Deactivated),
+        _ => return None,
+    }
+    draft.is_changed().then(|| workload.write_status(draft))
+}
+
+/// How far the ledger has stored usage, and how often it moves on.
+#[derive(Clone, Copy)]
+pub struct LedgerProgress {
+    pub booked_through: Second,
+    pub interval: SignedDuration,
+}
+
+/// Deletes a finished Workload once its retention is over and its usage is stored. `ledger` is `None` if none is kept.
+pub fn retention_step(
+    workload: &StoredWorkload,
+    job: &JobFacts,
+    settings: &AdmissionSettings,
+    ledger: Option<LedgerProgress>,
+    now: Timestamp,
+) -> Step {
+    let record = &workload.record;
+    let finished_at = record.finish.as_ref().and_then(|finish| finish.time);
+    let Some((finished_at, retention)) = finished_at.zip(settings.keep_finished_for) else { return Step::IDLE };
+    if job.needs_workload || record.deleted_at.is_some() {
+        return Step::IDLE;
+    }
+    let expiry = after(finished_at, retention);
+    let given_up_at = after(expiry, LEDGER_PATIENCE);
+    match ledger.filter(|ledger| ledger.booked_through < finished_at.as_second()) {
+        _ if now < expiry => Step::Wait(Some(expiry)),
+        Some(ledger) if now < given_up_at => Step::Wait(Some(after(now, ledger.interval).min(given_up_at))),
+        _ => {
+            let effects = Effects { decisions: vec!["delete"], ..Effects::default() };
+            workload.write_with(Change::Delete(Propagation::Background), effects)
+        }
+    }
+}

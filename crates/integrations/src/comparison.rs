@@ -1,0 +1,44 @@
+//! Whether a job and its Workload agree.
+
+use berth_api::Name;
+use berth_api::kueue::WorkloadStatus;
+use berth_workload::conditions::StatusReadings;
+use berth_workload::pod_sets::PodSet;
+use berth_workload::record::WorkloadRecord;
+
+use crate::record::ActiveJob;
+
+/// Whether a Workload no longer asks for what its job would use. `queue` is the LocalQueue that the job belongs in.
+pub(crate) fn differs(
+    job: &ActiveJob,
+    queue: Option<&Name>,
+    workload: &WorkloadRecord,
+    status: &WorkloadStatus,
+) -> bool {
+    if job.prebuilt.is_none()
+        && (queue.is_some_and(|queue| *queue != workload.queue) || job.max_seconds != workload.max_seconds)
+    {
+        return true;
+    }
+    // The program that admits a granted job cannot see it restart, so it must ask anew for the pods that it gave back.
+    let has_grown = |set: &PodSet| job.needed_pods.reclaimable(set) < status.reclaimable(&set.name);
+    if job.intent().is_some() && workload.sets.iter().any(has_grown) {
+        return true;
+    }
+    let same = |(own, declared): (&PodSet, &PodSet)| {
+        let Some(admission) = status.reservation() else { return own == declared };
+        let admitted = admission.pod_set_assignments.iter().find(|it| it.name == declared.name).and_then(|it| it.count);
+        let running = admitted.filter(|_| declared.min_count.is_some()).unwrap_or(declared.count);
+        let same_pods = match (&own.shape, &declared.shape) {
+            (Ok(own), Ok(declared)) => {
+                (&own.resources, &own.runtime_class) == (&declared.resources, &declared.runtime_class)
+                    && (status.is_admitted() || own.constraints == declared.constraints)
+            }
+            (own, declared) => own == declared,
+        };
+        own.name == declared.name
+            && same_pods
+            && (own.count == running || (job.is_suspended && own.count == declared.count))
+    };
+    job.sets.len() != workload.sets.len() || !job.sets.iter().zip(workload.sets.iter()).all(same)
+}

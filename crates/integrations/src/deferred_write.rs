@@ -1,0 +1,144 @@
+//! Writes that are made from a whole job, read just before.
+
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Key, Kind, Revision};
+use berth_core::action::{ActionResult, DeferredWrite, Prepared, Request, WriteHandle};
+use berth_core::json::items;
+use berth_core::write::{Change, Outcome, Write, merge_patch, merged};
+use berth_workload::action::{Action, Effects, Step};
+use serde_json::Value;
+
+use crate::additions::{Additions, PodSetInfo};
+use crate::record::{ActiveJob, Control, STOPPING_ANNOTATION};
+use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
+
+/// The step that reads a job and then writes what `purpose` says.
+pub(crate) fn defer(kind: Kind, job: &Revision, purpose: Purpose, effects: Effects) -> Step {
+    let handle = match &purpose {
+        Purpose::FindOwner(workload) | Purpose::UpdateWorkload(.., workload) => {
+            WriteHandle { kind: WORKLOAD, target: workload.clone(), is_creation: false }
+        }
+        other => WriteHandle { kind, target: job.clone(), is_creation: matches!(other, Purpose::CreateWorkload(..)) },
+    };
+    let request = Request::Deferred(Box::new(DeferredJobWrite { kind, job: job.clone(), purpose }));
+    Step::Act(Box::new(Action { request, handle, effects }))
+}
+
+#[derive(Debug)]
+struct DeferredJobWrite {
+    kind: Kind,
+    job: Revision,
+    purpose: Purpose,
+}
+
+/// What a job is read for.
+#[derive(Debug)]
+pub(crate) enum Purpose {
+    /// The watch does not show the job. That may only be lag, so the server is asked.
+    FindOwner(Revision),
+    CreateWorkload(ActiveJob, WorkloadTemplate, Naming),
+    UpdateWorkload(ActiveJob, WorkloadTemplate, Revision),
+    Start(ActiveJob, Revision, Vec<PodSetInfo>),
+    /// With the Workload from which to infer the additions, for a job that has no record of them.
+    Restore(ActiveJob, Option<Key>),
+}
+
+/// How the search for a free name for a job's Workload stands.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Naming {
+    /// How many names belong to other Workloads.
+    pub taken: u32,
+    /// A creation under the next name met a conflict, so whatever has that name is read before the next try.
+    pub has_conflicted: bool,
+}
+
+impl DeferredWrite for DeferredJobWrite {
+    fn job(&self) -> (Kind, &Key) {
+        (self.kind, &self.job.key)
+    }
+
+    fn workload(&self) -> Option<Key> {
+        match &self.purpose {
+            Purpose::Restore(_, workload) => workload.clone(),
+            Purpose::CreateWorkload(.., naming) if naming.has_conflicted => {
+                Some(Key::new(&self.job.key.namespace, &workload_name(self.kind, &self.job, naming.taken)))
+            }
+            _ => None,
+        }
+    }
+
+    fn prepare(self: Box<Self>, job: Option<&Value>, workload: Option<&Value>) -> Prepared {
+        let Self { kind, job: revision, purpose } = *self;
+        let overtaken = Prepared::Nothing(ActionResult::Wrote(Outcome::Superseded));
+        let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {
+            let Purpose::FindOwner(workload) = purpose else { return overtaken };
+            let message = format!("{} {} no longer exists", kind.name, revision.key.name);
+            return Prepared::Nothing(ActionResult::JobNotFound { workload, message });
+        };
+        let has_same_spec =
+            |active: &ActiveJob| job["metadata"]["generation"].as_i64().unwrap_or(0) == active.generation;
+        let is_same_version = job["metadata"]["resourceVersion"] == *revision.version;
+        let patch = |edited: Value| {
+            Prepared::Write(Write { kind, target: revision.clone(), change: Change::Merge(merge_patch(job, &edited)) })
+        };
+        match purpose {
+            Purpose::CreateWorkload(..) if let Some(namesake) = workload => {
+                let is_this_job = |owner: &Value| owner["uid"] == *revision.uid && owner["controller"] == true;
+                let is_its_own = items(&namesake["metadata"]["ownerReferences"]).iter().any(is_this_job);
+                if is_its_own { overtaken } else { Prepared::Nothing(ActionResult::NameTaken) }
+            }
+            Purpose::CreateWorkload(active, workload_template, naming) if has_same_spec(&active) => {
+                let name = workload_name(kind, &revision, naming.taken);
+                let object = new_workload(&name, (kind, &revision), job, &active, &workload_template);
+                Prepared::Create(WORKLOAD, object)
+            }
+            Purpose::UpdateWorkload(active, workload_template, target) if has_same_spec(&active) => {
+                let change = Change::Merge(workload_patch(job, &active, &workload_template));
+                Prepared::Write(Write { kind: WORKLOAD, target, change })
+            }
+            Purpose::Start(active, workload, pod_set_infos) if is_same_version => {
+                match started(job.clone(), &active, &workload.key, &pod_set_infos) {
+                    Ok(edited) => patch(edited),
+                    Err(message) => Prepared::Nothing(ActionResult::JobCannotStart { workload, message }),
+                }
+            }
+            Purpose::Restore(active, _) if is_same_version => patch(restored(job.clone(), &active, workload)),
+            _ => overtaken,
+        }
+    }
+}
+
+fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
+    // One that somebody suspended while it ran has its additions still, and its template may be locked.
+    if !active.has_additions {
+        for ((pointer, set), pod_set_info) in active.template_pointers.iter().zip(active.sets.iter()).zip(pod_set_infos)
+        {
+            let mut template = job.pointer(pointer).cloned().ok_or("the job has no pod template")?;
+            let mut added = pod_set_info.add_to(&mut template, workload)?;
+            if pod_set_info.count < set.count {
+                added.shrink(&mut job, active.size_fields, pod_set_info.count);
+            }
+            added.record_in(&mut template);
+            if let Some(place) = job.pointer_mut(pointer) {
+                *place = template;
+            }
+        }
+    }
+    Ok(match active.control {
+        Control::Suspend(field) => merged(job, &field.merge_patch(false)),
+        Control::Grant(_) => job,
+    })
+}
+
+fn restored(mut job: Value, active: &ActiveJob, workload: Option<&Value>) -> Value {
+    for (set, pointer) in active.sets.iter().zip(&active.template_pointers) {
+        let Some(template) = job.pointer(pointer) else { continue };
+        let inferred = || Some(Additions::inferred(&job, template, workload?, &set.name));
+        let added = Additions::recorded_in(template).or_else(inferred).unwrap_or_default();
+        added.take_out(&mut job, pointer);
+    }
+    if let Some(Value::Object(annotations)) = job.pointer_mut("/metadata/annotations") {
+        annotations.remove(STOPPING_ANNOTATION);
+    }
+    job
+}

@@ -1,0 +1,97 @@
+//! The Workloads and jobs that must be looked at again.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::Key;
+use berth_core::delay_queue::DelayQueue;
+use berth_workload::action::Subject;
+use berth_workload::store::WorkloadStore;
+use foldhash::HashSet;
+use jiff::Timestamp;
+
+use crate::job_index::JobIndex;
+
+/// Past this many dirty namespaces everything counts as dirty. A standby never empties the set, so it must be bounded.
+const MOST_NAMESPACES: usize = 1024;
+
+/// The objects that have changed, or whose circumstances have, and those that wait for a time.
+#[derive(Default)]
+pub struct DirtySet {
+    objects: BTreeSet<Subject>,
+    namespaces: HashSet<Name>,
+    has_everything: bool,
+    timers: DelayQueue<Subject>,
+}
+
+impl DirtySet {
+    pub fn mark(&mut self, subject: Subject) {
+        self.objects.insert(subject);
+    }
+
+    pub fn mark_workloads(&mut self, keys: impl IntoIterator<Item = Key>) {
+        self.objects.extend(keys.into_iter().map(|key| (WORKLOAD, key)));
+    }
+
+    pub fn mark_namespace(&mut self, namespace: &Name) {
+        if self.namespaces.len() < MOST_NAMESPACES {
+            self.namespaces.insert(namespace.clone());
+        } else {
+            self.mark_everything();
+        }
+    }
+
+    pub fn mark_everything(&mut self) {
+        self.has_everything = true;
+    }
+
+    /// Has an object marked at a time, unless a timer marks it sooner already.
+    pub fn mark_at(&mut self, subject: Subject, time: Timestamp) {
+        self.timers.schedule(subject, time);
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.timers.next_time()
+    }
+
+    pub(crate) fn mark_all<'a>(&mut self, subjects: impl Iterator<Item = &'a Subject>) {
+        self.objects.extend(subjects.cloned());
+    }
+
+    /// Marks a new version of an object, for which the timer of the earlier version does not hold.
+    pub(crate) fn mark_new_version(&mut self, subject: Subject) {
+        self.timers.cancel(&subject);
+        self.objects.insert(subject);
+    }
+
+    pub(crate) fn forget(&mut self, subject: &Subject) {
+        self.objects.remove(subject);
+        self.timers.cancel(subject);
+    }
+
+    /// Turns dirty namespaces and due timers into dirty objects.
+    pub fn expand(&mut self, workloads: &WorkloadStore, jobs: &JobIndex, now: Timestamp) {
+        if std::mem::take(&mut self.has_everything) {
+            self.mark_workloads(workloads.keys().cloned());
+            self.objects.extend(jobs.subjects(None));
+        }
+        let namespaces = std::mem::take(&mut self.namespaces);
+        if !namespaces.is_empty() {
+            self.mark_workloads(workloads.keys().filter(|key| namespaces.contains(&key.namespace)).cloned());
+            self.objects.extend(namespaces.iter().flat_map(|namespace| jobs.subjects(Some(namespace))));
+        }
+        self.objects.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
+    }
+
+    /// Takes a dirty Workload, or a dirty job that has none. A job that has Workloads is looked at through them.
+    pub fn pop(&mut self, jobs: &JobIndex) -> Option<Subject> {
+        loop {
+            let (kind, key) = self.objects.pop_first()?;
+            match jobs.job(kind, &key).map(|job| jobs.workloads_of(&job.record.revision)) {
+                Some(workloads) if !workloads.is_empty() => self.mark_workloads(workloads),
+                _ => return Some((kind, key)),
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Jobs, and which Workloads and child jobs belong to each.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::{Key, Kind, Revision, in_namespace};
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
+use berth_core::shrink_if_sparse;
+use berth_core::write::Change;
+use berth_workload::action::{Effects, Step, Subject};
+use berth_workload::record::WorkloadRecord;
+
+use crate::deferred_write::Naming;
+use crate::record::{ActiveJob, JobRecord};
+use crate::registry::queued_kind;
+
+/// One version of one job, with the writes that are under way for it.
+pub struct JobEntry {
+    pub record: JobRecord,
+    pub(crate) pending_write: PendingWrite,
+    /// From when its Workload is being made until that is seen. It outlasts versions of the job.
+    pub(crate) creation: Option<Box<Creation>>,
+}
+
+impl JobEntry {
+    pub(crate) fn unfinished(&self) -> Option<UnfinishedJob<'_>> {
+        Some(UnfinishedJob { record: &self.record, active: self.record.active()?, pending_write: self.pending_write })
+    }
+}
+
+/// A [`JobEntry`] that is known to be readable and unfinished.
+#[derive(Clone, Copy)]
+pub(crate) struct UnfinishedJob<'a> {
+    pub record: &'a JobRecord,
+    pub active: &'a ActiveJob,
+    pub pending_write: PendingWrite,
+}
+
+impl UnfinishedJob<'_> {
+    pub(crate) fn write(self, change: Change, effects: Effects) -> Step {
+        Step::write(self.record.kind, &self.record.revision, change, effects)
+    }
+}
+
+/// The attempts to make a job's Workload.
+#[derive(Default)]
+pub(crate) struct Creation {
+    pub pending_write: PendingWrite,
+    pub naming: Naming,
+}
+
+impl Creation {
+    pub(crate) fn try_next_name(&mut self) {
+        self.naming = Naming { taken: self.naming.taken.saturating_add(1), has_conflicted: false };
+        self.pending_write.release();
+    }
+}
+
+/// Every job that the watches show.
+#[derive(Default)]
+pub struct JobIndex {
+    jobs: BTreeMap<Kind, BTreeMap<Key, JobEntry>>,
+    /// By the UID of their controller.
+    workloads: HashMap<Arc<str>, Vec<Key>>,
+    children: HashMap<Arc<str>, BTreeSet<Subject>>,
+    /// The jobs that name a prebuilt Workload, by that Workload.
+    awaiting: HashMap<Key, BTreeSet<Subject>>,
+}
+
+impl JobIndex {
+    pub fn job(&self, kind: Kind, key: &Key) -> Option<&JobEntry> {
+        self.jobs.get(kind)?.get(key)
+    }
+
+    pub(crate) fn job_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut JobEntry> {
+        self.jobs.get_mut(kind)?.get_mut(key)
+    }
+
+    /// Notes that a job's Workload is about to be made.
+    pub(crate) fn begin_creation(&mut self, kind: Kind, job: &Revision) {
+        if let Some(entry) = self.job_mut(kind, &job.key) {
+            entry.creation.get_or_insert_default();
+        }
+    }
+
+    pub(crate) fn creation_mut(&mut self, kind: Kind, job: &Revision) -> Option<&mut Creation> {
+        self.job_mut(kind, &job.key).filter(|entry| entry.record.revision.uid == job.uid)?.creation.as_deref_mut()
+    }
+
+    pub fn controlling(&self, controller: &ControllerRef) -> Option<&JobEntry> {
+        let kind = queued_kind(controller)?;
+        self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
+    }
+
+    /// Of one namespace, or of all.
+    pub(crate) fn subjects(&self, namespace: Option<&Name>) -> Vec<Subject> {
+        let of_kind = |(kind, jobs): (&Kind, &BTreeMap<Key, JobEntry>)| match namespace {
+            Some(namespace) => in_namespace(jobs, namespace).map(|(key, _)| (*kind, key.clone())).collect::<Vec<_>>(),
+            None => jobs.keys().map(|key| (*kind, key.clone())).collect(),
+        };
+        self.jobs.iter().flat_map(of_kind).collect()
+    }
+
+    pub fn workloads_of(&self, job: &Revision) -> Vec<Key> {
+        let named = self.workloads.get(&job.uid).into_iter().flatten();
+        named.filter(|key| key.namespace == job.key.namespace).cloned().collect()
+    }
+
+    pub fn children_of(&self, job: &Revision) -> impl Iterator<Item = &Subject> {
+        self.children.get(&job.uid).into_iter().flatten()
+    }
+
+    pub(crate) fn awaiting(&self, workload: &Key) -> impl Iterator<Item = &Subject> {
+        self.awaiting.get(workload).into_iter().flatten()
+    }
+
+    pub(crate) fn insert(&mut self, job: JobEntry) {
+        let subject = (job.record.kind, job.record.revision.key.clone());
+        if let Some(parent) = job.record.controller.as_deref().filter(|it| queued_kind(it).is_some()) {
+            self.children.entry(parent.uid().clone()).or_default().insert(subject.clone());
+        }
+        if let Some(workload) = job.record.prebuilt_workload() {
+            self.awaiting.entry(workload).or_default().insert(subject.clone());
+        }
+        self.jobs.entry(subject.0).or_default().insert(subject.1, job);
+    }
+
+    pub(crate) fn remove(&mut self, kind: Kind, key: &Key) -> Option<JobEntry> {
+        let job = self.jobs.get_mut(kind)?.remove(key)?;
+        let subject = (kind, key.clone());
+        if let Some(parent) = &job.record.controller {
+            remove_member(&mut self.children, parent.uid(), &subject);
+        }
+        if let Some(workload) = job.record.prebuilt_workload() {
+            remove_member(&mut self.awaiting, &workload, &subject);
+        }
+        Some(job)
+    }
+
+    pub(crate) fn link(&mut self, workload: &WorkloadRecord) {
+        let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, queued_kind(it)?)))
+        else {
+            return;
+        };
+        let siblings = self.workloads.entry(controller.uid().clone()).or_default();
+        siblings.reserve_exact(1);
+        siblings.push(workload.revision.key.clone());
+        if let Some(job) = self.job_mut(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
+        {
+            job.creation = None;
+        }
+    }
+
+    pub(crate) fn unlink(&mut self, workload: &WorkloadRecord) {
+        let Some(uid) = workload.controller.as_ref().map(|controller| controller.uid()) else { return };
+        if let Some(siblings) = self.workloads.get_mut(uid) {
+            siblings.retain(|key| *key != workload.revision.key);
+            if siblings.is_empty() {
+                self.workloads.remove(uid);
+                shrink_if_sparse(&mut self.workloads);
+            }
+        }
+    }
+
+    pub(crate) fn forget_pending_writes(&mut self) {
+        for job in self.jobs.values_mut().flat_map(BTreeMap::values_mut) {
+            (job.pending_write, job.creation) = (PendingWrite::default(), None);
+        }
+    }
+}
+
+/// Takes a job out of one set of an index, and the set if that leaves it empty.
+fn remove_member<K: Eq + Hash>(index: &mut HashMap<K, BTreeSet<Subject>>, key: &K, member: &Subject) {
+    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(key);
+        shrink_if_sparse(index);
+    }
+}

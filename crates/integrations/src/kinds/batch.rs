@@ -1,0 +1,101 @@
+//! batch/v1 Job.
+
+use berth_api::Document;
+use berth_api::batch::{JOB, Job, JobSpec};
+use berth_core::conditions;
+use berth_core::lifecycle::{Lifecycle, Work};
+
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField};
+
+const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+
+pub(crate) const JOB_KIND: JobKind = JobKind {
+    kind: JOB,
+    framework: "batch/job",
+    suspend_field: SuspendField(".spec.suspend"),
+    child_kinds: &[],
+    locks_template: true,
+    describe,
+};
+
+fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
+    let job = Job { spec: object.or_default(".spec")?, status: object.or_default(".status")?, ..Job::default() };
+    let lifecycle = job.lifecycle();
+    let (spec, status, annotations) = (job.spec, &job.status, &object.metadata.annotations);
+    let count = pods_at_once(&spec);
+    let least = annotations.get(MIN_PARALLELISM).map(|text| text.parse().ok().filter(|least| *least > 0).ok_or(text));
+    let min_count = least.and_then(Result::ok).map(|least: u32| least.min(count)).filter(|least| *least > 0);
+    let follow = annotations.get(COMPLETIONS_FOLLOW).is_some_and(|text| is_true(text));
+
+    let over = status.succeeded.saturating_add(status.failed_indexes.as_deref().map_or(0, count_indexes));
+    let needed = match over {
+        0 => u32::MAX,
+        _ => spec.completions.unwrap_or(count).saturating_sub(over),
+    };
+    let uncounted = u32::try_from(status.uncounted_terminated_pods.succeeded.len()).unwrap_or(u32::MAX);
+    // Fewer completions would drop the indexes beyond them. That is what the annotation asks for, but only of a Job
+    // that runs all its indexes at once and has not finished any.
+    let shrinks_completions = follow
+        && spec.completion_mode.as_deref() == Some("Indexed")
+        && spec.completions == spec.parallelism
+        && (over, uncounted) == (0, 0);
+    let description = Description {
+        managed_by: spec.managed_by,
+        pod_sets: vec![PodSetDescription {
+            name: "main".into(),
+            pointer: "/spec/template".into(),
+            template: spec.template,
+            count,
+            min_count,
+            needed,
+        }],
+        priority_class: None,
+        size_fields: match (min_count, shrinks_completions) {
+            (None, _) => &[],
+            (Some(_), false) => &[SizeField::Parallelism],
+            (Some(_), true) => &[SizeField::Parallelism, SizeField::Completions],
+        },
+        is_template_locked: status.start_time.is_some(),
+        pods: PodsStatus {
+            // An index that has failed for good will never be ready, and is not waited for.
+            are_ready: status.ready.unwrap_or(0).saturating_add(over).saturating_add(uncounted) >= count,
+            any_active: status.active > 0,
+            any_terminating: status.terminating > 0,
+            stopped_at: conditions::find_true(&status.conditions, "Suspended").and_then(conditions::since),
+        },
+        flaw: least.and_then(Result::err).map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
+    };
+    Ok((lifecycle, description))
+}
+
+pub(crate) fn asks_completions_to_follow(job: &serde_json::Value) -> bool {
+    job["spec"]["completionMode"] == "Indexed"
+        && job["metadata"]["annotations"][COMPLETIONS_FOLLOW].as_str().is_some_and(is_true)
+}
+
+/// As Go parses a boolean.
+fn is_true(text: &str) -> bool {
+    ["1", "t", "true"].contains(&&*text.to_lowercase())
+}
+
+pub(super) fn pods_at_once(spec: &JobSpec) -> u32 {
+    spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))
+}
+
+/// Of a list such as `1,3-5`.
+fn count_indexes(ranges: &str) -> u32 {
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+    ranges.split(',').filter_map(length).fold(0, u32::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn indexes_are_counted() {
+        assert_eq!(["", "7", "1,3-5", "5-3,x"].map(super::count_indexes), [0, 1, 4, 0]);
+    }
+}

@@ -1,0 +1,43 @@
+//! Job integrations: each job gets a Workload, and is started and stopped as that is admitted and evicted.
+//!
+//! This is the counterpart of Kueue's `jobframework`. It admits nothing, so it runs beside berth's admission and beside
+//! Kueue's alike. [`registry`] lists the kinds of job.
+
+#![forbid(unsafe_code)]
+
+mod additions;
+mod comparison;
+mod deferred_write;
+mod description;
+mod dirty_set;
+mod endings;
+mod environment;
+mod granted_job;
+mod integrator;
+mod job_index;
+mod kinds;
+mod pods;
+mod priority;
+mod reconciler;
+mod record;
+pub mod registry;
+mod settings;
+mod webhook;
+mod workload_object;
+
+pub use additions::PodSetInfo;
+pub use description::{JobKind, PodsStatus, SuspendField};
+pub use dirty_set::DirtySet;
+pub use environment::Environment;
+pub use granted_job::{GrantedJob, GrantedPodSet};
+pub use integrator::{Grant, Input, Integrator};
+pub use job_index::{JobEntry, JobIndex};
+pub use pods::PodRecord;
+pub use reconciler::JobReconciler;
+pub use reconciler::facts::JobFactsView;
+pub use reconciler::view::{JobView, Owner};
+pub use reconciler::without_workload::{MissingWorkload, missing_workload};
+pub use reconciler::workload::WorkloadSteps;
+pub use record::{ActiveJob, Intent, JobFinish, JobRecord, JobState};
+pub use settings::{JobSettings, all_namespaces_but};
+pub use webhook::{WebhookContext, WebhookDecision, WebhookRequest};

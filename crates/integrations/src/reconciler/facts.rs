@@ -1,0 +1,74 @@
+//! What the job side tells admission.
+
+use berth_api::kueue::WorkloadStatus;
+use berth_workload::contract::{JobFacts, JobFactsSource, ManagedJob, Queueing};
+use berth_workload::record::WorkloadRecord;
+use jiff::Timestamp;
+
+use super::release::lingering_pods;
+use super::view::{JobView, Owner};
+use crate::comparison::differs;
+use crate::pods::PodSummary;
+use crate::record::JobState;
+use crate::registry::GRANTED_KINDS;
+
+/// A [`JobView`], as admission may see it.
+pub struct JobFactsView<'a>(pub JobView<'a>);
+
+impl JobFactsSource for JobFactsView<'_> {
+    fn facts<'a>(&'a self, workload: &'a WorkloadRecord, status: &WorkloadStatus, now: Timestamp) -> JobFacts<'a> {
+        let (view, key) = (self.0, &workload.revision.key);
+        let (owner, pods) = (view.owner(workload), view.pods.summary(key));
+        let job_state = if let Owner::Job(job) = owner { Some(&job.record.state) } else { None };
+        let has_pods = pods != PodSummary::default();
+        let has_ended = match job_state {
+            Some(state) => matches!(state, JobState::Finished(_)),
+            None => view.is_known_to_end(key) || workload.is_orphan,
+        };
+        let is_granted =
+            workload.controller.as_deref().is_some_and(|job| GRANTED_KINDS.iter().any(|kind| job.is_a(kind)));
+        let is_pending = !workload.is_reserved && workload.finish.is_none();
+        JobFacts {
+            queueing: if is_pending { queueing(view, workload, status, owner) } else { Queueing::default() },
+            managed: match job_state {
+                Some(JobState::Active(job)) => Some(ManagedJob {
+                    is_suspended: job.is_suspended,
+                    are_pods_ready: view.pods_ready(job),
+                    needed_pods: &job.needed_pods,
+                }),
+                _ => None,
+            },
+            needs_workload: job_state.is_some() && !has_ended,
+            ignores_eviction: view.unlisted_job_kind(workload).is_some()
+                || matches!(job_state, Some(JobState::Unreadable))
+                || (workload.is_orphan && pods.any_running),
+            is_ending: has_ended && has_pods,
+            are_pods_tracked: !matches!(owner, Owner::External) || is_granted || has_pods,
+            lingering_pods: lingering_pods(view, workload, now),
+        }
+    }
+}
+
+fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatus, owner: Owner<'a>) -> Queueing<'a> {
+    if let Some(kind) = view.unlisted_job_kind(workload) {
+        return Queueing::KindUnlisted(kind);
+    }
+    match owner {
+        _ if view.is_known_to_end(&workload.revision.key) => Queueing::Unsettled,
+        Owner::External if !workload.is_orphan => Queueing::Ready,
+        Owner::Job(job) if let Some(active) = job.record.active() => {
+            let queue = view.queue_of(&job.record, active);
+            // A job that still has what an earlier admission added is stopped first.
+            let agrees = active.deleted_at.is_none()
+                && active.next_stop(false).is_none()
+                && queue.is_some()
+                && !differs(active, queue.as_ref(), workload, status);
+            match &active.blocker {
+                _ if !agrees => Queueing::Unsettled,
+                Some(blocker) => Queueing::Blocked(blocker),
+                None => Queueing::Ready,
+            }
+        }
+        _ => Queueing::Unsettled,
+    }
+}

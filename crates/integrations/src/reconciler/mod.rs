@@ -1,0 +1,313 @@
+//! Keeps each job and its Workload in line with each other. It is the counterpart of Kueue's `JobReconciler`.
+//!
+//! [`JobReconciler`] takes in changes and holds the state. The steps are pure functions of a [`JobView`] of that state.
+
+mod children;
+pub(crate) mod facts;
+mod release;
+mod stop;
+mod sync;
+pub(crate) mod view;
+pub(crate) mod without_workload;
+pub(crate) mod workload;
+
+use berth_api::frameworks::POD;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Key, Kind, Metadata};
+use berth_core::action::{ActionResult, WriteHandle};
+use berth_core::ownership::ControllerRef;
+use berth_core::pending_write::PendingWrite;
+use berth_core::write::Outcome;
+use berth_workload::action::{Step, Subject};
+use berth_workload::conditions::{FinishReason, StatusReadings};
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::WorkloadStore;
+use jiff::Timestamp;
+
+use self::children::lets_children_run;
+use self::view::{JobView, Owner};
+use crate::dirty_set::DirtySet;
+use crate::endings::Endings;
+use crate::environment::Environment;
+use crate::job_index::{JobEntry, JobIndex};
+use crate::pods::{PodIndex, PodRecord};
+use crate::record::{JobRecord, JobState};
+use crate::registry;
+use crate::settings::JobSettings;
+
+/// The job side of the cluster: jobs, their pods, and which Workload belongs to which.
+///
+/// Workloads are in a [`WorkloadStore`] that admission reads too. They are stored through this type, which keeps the
+/// links current and marks what each change concerns in a [`DirtySet`].
+pub struct JobReconciler {
+    settings: JobSettings,
+    index: JobIndex,
+    pods: PodIndex,
+    environment: Environment,
+    endings: Endings,
+    /// The kinds of job, and pods, that cannot be listed. What depends on them waits, and the rest goes on.
+    unlisted_kinds: Vec<Kind>,
+}
+
+impl JobReconciler {
+    pub fn new(settings: JobSettings) -> Self {
+        let (index, pods, environment, endings, unlisted_kinds) = Default::default();
+        Self { settings, index, pods, environment, endings, unlisted_kinds }
+    }
+
+    pub fn view<'a>(&'a self, workloads: &'a WorkloadStore) -> JobView<'a> {
+        let Self { settings, index, pods, environment, endings, unlisted_kinds } = self;
+        JobView { settings, index, workloads, pods, environment, endings, unlisted_kinds }
+    }
+
+    pub fn index(&self) -> &JobIndex {
+        &self.index
+    }
+
+    pub fn environment_mut(&mut self) -> &mut Environment {
+        &mut self.environment
+    }
+
+    pub fn store_namespace(&mut self, namespace: &Metadata) {
+        self.environment.store_namespace(namespace, &self.settings);
+    }
+
+    /// Stores a version of a Workload. Returns its key, and whatever had that name before.
+    pub fn store_workload(
+        &mut self,
+        record: WorkloadRecord,
+        workloads: &mut WorkloadStore,
+        dirty: &mut DirtySet,
+        now: Timestamp,
+    ) -> (Key, Option<WorkloadRecord>) {
+        let (key, earlier) = workloads.store(record);
+        let Some(record) = workloads.record(&key) else { return (key, earlier) };
+        if let Some(earlier) = &earlier {
+            self.index.unlink(earlier);
+            self.mark_controller(earlier.controller.as_deref(), dirty);
+            match earlier.is_same_object(record) {
+                true => self.endings.note_if_cleared((earlier, record), self.pods.summary(&key), now),
+                false => self.endings.forget(&key),
+            }
+        }
+        self.index.link(record);
+        self.mark_controller(record.controller.as_deref(), dirty);
+        dirty.mark_all(self.index.awaiting(&key));
+        dirty.mark_new_version((WORKLOAD, key.clone()));
+        if let Some(parent) = record.controller.as_deref().map(ControllerRef::revision)
+            && self.index.children_of(&parent).next().is_some()
+            && !lets_children_run(record)
+        {
+            dirty.mark_all(self.index.children_of(&parent));
+        }
+        (key, earlier)
+    }
+
+    pub fn remove_workload(
+        &mut self,
+        key: &Key,
+        workloads: &mut WorkloadStore,
+        dirty: &mut DirtySet,
+    ) -> Option<WorkloadRecord> {
+        let record = workloads.remove(key)?;
+        self.index.unlink(&record);
+        self.endings.forget(key);
+        self.mark_controller(record.controller.as_deref(), dirty);
+        if let Some(parent) = &record.controller {
+            dirty.mark_all(self.index.children_of(&parent.revision()));
+        }
+        dirty.forget(&(WORKLOAD, key.clone()));
+        Some(record)
+    }
+
+    /// Stores a version of a job. Returns the Workloads whose job is now known to have finished or gone.
+    pub fn store_job(
+        &mut self,
+        mut record: JobRecord,
+        workloads: &mut WorkloadStore,
+        dirty: &mut DirtySet,
+    ) -> Vec<Key> {
+        if let JobState::Active(active) = &mut record.state {
+            workloads.share_pod_sets(&mut active.sets);
+        }
+        let subject = (record.kind, record.revision.key.clone());
+        let stored = self.index.job(subject.0, &subject.1).map(|job| &job.record);
+        let is_replaced = stored.is_some_and(|earlier| earlier.revision.uid != record.revision.uid);
+        let mut ended = if is_replaced { self.remove_job(&subject, workloads, dirty) } else { Vec::new() };
+
+        let earlier = self.index.remove(subject.0, &subject.1);
+        let queue = |job: &JobRecord| job.active().map(|active| active.queue.clone());
+        if earlier.as_ref().is_none_or(|earlier| queue(&earlier.record) != queue(&record)) {
+            dirty.mark_all(self.index.children_of(&record.revision));
+        }
+        self.mark_controller(record.controller.as_deref(), dirty);
+        if record.finished_at().is_some() {
+            ended.extend(self.index.workloads_of(&record.revision));
+        }
+        let creation = earlier.and_then(|earlier| earlier.creation);
+        self.index.insert(JobEntry { record, pending_write: PendingWrite::default(), creation });
+        dirty.mark_new_version(subject);
+        ended
+    }
+
+    /// Returns the Workloads that the job had.
+    pub fn remove_job(&mut self, subject: &Subject, workloads: &mut WorkloadStore, dirty: &mut DirtySet) -> Vec<Key> {
+        let Some(JobEntry { record, .. }) = self.index.remove(subject.0, &subject.1) else { return Vec::new() };
+        let its_workloads = self.index.workloads_of(&record.revision);
+        // A finish cannot be undone, so it is remembered. That an unfinished job has gone is believed only of the server.
+        if let JobState::Finished(finish) = &record.state {
+            for workload in &its_workloads {
+                self.endings.set_ending(workload, finish.reason, finish.message.to_string());
+            }
+        }
+        dirty.mark_workloads(its_workloads.iter().cloned());
+        self.mark_controller(record.controller.as_deref(), dirty);
+        dirty.forget(subject);
+        workloads.note_removal();
+        its_workloads
+    }
+
+    pub fn store_pod(&mut self, record: PodRecord, workloads: &WorkloadStore, dirty: &mut DirtySet) {
+        dirty.mark_workloads(self.pods.store(record).into_iter().filter(|key| workloads.get(key).is_some()));
+    }
+
+    pub fn remove_pod(&mut self, pod: &Key, workloads: &WorkloadStore, dirty: &mut DirtySet) {
+        dirty.mark_workloads(self.pods.remove(pod).filter(|key| workloads.get(key).is_some()));
+    }
+
+    fn mark_controller(&self, controller: Option<&ControllerRef>, dirty: &mut DirtySet) {
+        let job = controller.and_then(|it| Some((registry::queued_kind(it)?, it.key().clone())));
+        if let Some(job) = job.filter(|(kind, key)| self.index.job(kind, key).is_some()) {
+            dirty.mark(job);
+        }
+    }
+
+    /// Says which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind of job has come back.
+    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>, dirty: &mut DirtySet) -> bool {
+        if self.unlisted_kinds == kinds {
+            return false;
+        }
+        dirty.mark_everything();
+        let earlier = std::mem::replace(&mut self.unlisted_kinds, kinds);
+        earlier.into_iter().any(|kind| kind != POD && !self.unlisted_kinds.contains(&kind))
+    }
+
+    /// Forgets the writes of an earlier term, and has everything looked at afresh.
+    pub fn begin_term(&mut self, workloads: &mut WorkloadStore, dirty: &mut DirtySet) {
+        workloads.forget_pending_writes();
+        self.index.forget_pending_writes();
+        self.endings.begin_term();
+        dirty.mark_everything();
+    }
+
+    /// Notes that a former leader's write may yet start any suspended job whose Workload is admitted.
+    pub fn doubt_suspended_jobs(&mut self, workloads: &WorkloadStore) {
+        let view = self.view(workloads);
+        let suspended_job = |workload| {
+            let Owner::Job(job) = view.owner(workload) else { return None };
+            job.record.active()?.is_suspended.then(|| (job.record.kind, job.record.revision.key.clone()))
+        };
+        let admitted = workloads.records().filter(|it| it.is_reserved && it.status().is_admitted());
+        for (kind, key) in admitted.filter_map(suspended_job).collect::<Vec<_>>() {
+            if let Some(job) = self.index.job_mut(kind, &key) {
+                job.pending_write.is_in_doubt = true;
+            }
+        }
+    }
+
+    /// To be called before the steps of a Workload, since one of them counts from when its job was found to be gone.
+    pub fn note_if_job_is_gone(&mut self, workload: &WorkloadRecord, now: Timestamp) {
+        self.endings.note_if_job_is_gone(workload, now);
+    }
+
+    /// Has a Workload finished, for a reason that it does not show itself.
+    pub(crate) fn end_workload(&mut self, workload: &Key, reason: FinishReason, message: String, dirty: &mut DirtySet) {
+        self.endings.set_ending(workload, reason, message);
+        dirty.mark((WORKLOAD, workload.clone()));
+    }
+
+    /// The next step for a job that has no Workload.
+    pub fn job_step(&self, job: &Subject, workloads: &WorkloadStore, now: Timestamp) -> Step {
+        without_workload::step(self.view(workloads), job, now)
+    }
+
+    /// Notes that a write to a job or a Workload is under way, so that no second one is decided on the same version.
+    pub fn begin_write(&mut self, handle: &WriteHandle, workloads: &mut WorkloadStore) {
+        if handle.is_creation {
+            self.index.begin_creation(handle.kind, &handle.target);
+        }
+        if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
+            pending_write.take();
+        }
+    }
+
+    /// Takes in how a write to a job or a Workload has ended. Returns whether it is a write to the present version of a
+    /// Workload, and neither it nor any earlier write to that version can still land.
+    pub fn complete_write(
+        &mut self,
+        handle: &WriteHandle,
+        result: ActionResult,
+        workloads: &mut WorkloadStore,
+        dirty: &mut DirtySet,
+        now: Timestamp,
+    ) -> bool {
+        let subject = (handle.kind, handle.target.key.clone());
+        let (workload, reason, message) = match result {
+            ActionResult::Wrote(outcome) => return self.complete_sent_write(handle, outcome, workloads, dirty, now),
+            ActionResult::NameTaken => {
+                if let Some(creation) = self.index.creation_mut(handle.kind, &handle.target) {
+                    creation.try_next_name();
+                }
+                dirty.mark(subject);
+                return false;
+            }
+            ActionResult::JobNotFound { workload, message } => (workload, FinishReason::OwnerNotFound, message),
+            ActionResult::JobCannotStart { workload, message } => (workload, FinishReason::FailedToStart, message),
+        };
+        if workloads.record(&workload.key).is_some_and(|record| record.revision.uid == workload.uid) {
+            self.end_workload(&workload.key, reason, message, dirty);
+        }
+        if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
+            pending_write.release();
+        }
+        dirty.mark(subject);
+        false
+    }
+
+    fn complete_sent_write(
+        &mut self,
+        handle: &WriteHandle,
+        outcome: Outcome,
+        workloads: &mut WorkloadStore,
+        dirty: &mut DirtySet,
+        now: Timestamp,
+    ) -> bool {
+        if let Some(creation) = self.index.creation_mut(handle.kind, &handle.target).filter(|_| handle.is_creation) {
+            creation.naming.has_conflicted |= outcome == Outcome::Superseded;
+        }
+        let Some(pending_write) = self.pending_write_mut(handle, workloads) else { return false };
+        let subject = (handle.kind, handle.target.key.clone());
+        dirty.mark_at(subject.clone(), pending_write.settle(outcome, now));
+        let has_failed = handle.kind == WORKLOAD && !pending_write.is_in_doubt;
+        if has_failed {
+            dirty.mark(subject);
+        }
+        has_failed
+    }
+
+    /// The pending write that a handle stands for. `None` if the object has changed or gone since.
+    fn pending_write_mut<'a>(
+        &'a mut self,
+        WriteHandle { kind, target, is_creation }: &WriteHandle,
+        workloads: &'a mut WorkloadStore,
+    ) -> Option<&'a mut PendingWrite> {
+        if *is_creation {
+            return self.index.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
+        }
+        if *kind == WORKLOAD {
+            return workloads.pending_write_mut(target);
+        }
+        let job = self.index.job_mut(kind, &target.key).filter(|job| job.record.revision == *target)?;
+        Some(&mut job.pending_write)
+    }
+}

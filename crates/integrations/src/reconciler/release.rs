@@ -1,0 +1,142 @@
+//! When a Workload gives up its quota and its finalizer: not before its pods have ended and its usage is stored.
+
+use berth_api::frameworks::POD;
+use berth_core::action::Basis;
+use berth_core::after;
+use berth_core::write::Event;
+use berth_workload::action::{Step, without_finalizer};
+use berth_workload::conditions::{FinishReason, StatusReadings};
+use berth_workload::contract::LingeringPods;
+use berth_workload::draft::Draft;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::StoredWorkload;
+use jiff::{SignedDuration, Timestamp};
+
+use super::view::{JobView, Owner};
+use crate::endings::Ending;
+use crate::job_index::UnfinishedJob;
+use crate::pods::TERMINATION_PATIENCE;
+
+/// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
+/// still be 2 s behind, and so lack pods that were made at the last moment.
+const POD_VIEW_LAG: SignedDuration = SignedDuration::from_secs(3);
+
+/// The last writes for one Workload.
+#[derive(Clone, Copy)]
+pub(super) struct Release<'a> {
+    pub view: JobView<'a>,
+    pub workload: &'a StoredWorkload,
+    /// Until when, at most, the ledger needs the Workload to stay.
+    pub kept_until: Option<Timestamp>,
+}
+
+impl Release<'_> {
+    /// The step for a Workload whose job has finished or gone, or that is deleted and has no job to stop.
+    pub(super) fn end_step(self, mut draft: Draft, owner: Owner, ending: Option<Ending>) -> Step {
+        let (view, record) = (self.view, &self.workload.record);
+        let job_gone_at = view.endings.job_gone_at(&record.revision.key);
+        // A job that has finished has said so itself. For one that is gone, only the pods can tell.
+        let rests_on_pods = record.is_reserved && job_gone_at.is_some();
+        if rests_on_pods && !view.is_listed(POD) {
+            return Step::IDLE;
+        }
+        let running_until = match owner {
+            Owner::Job(job) if let Some(time) = job.record.finished_at() => after(time, TERMINATION_PATIENCE),
+            Owner::Job(_) | Owner::HasOtherWorkload => Timestamp::MIN,
+            Owner::Missing(..) | Owner::External => Timestamp::MAX,
+        };
+        let pods = view.pods.summary(&record.revision.key);
+        match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
+            Some(_) if record.is_orphan && pods.any_running => {
+                let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";
+                return Step::Warn(Event::warning(record.reference(), "OrphanedPods", message));
+            }
+            Some(until) => return Step::wait_until(until),
+            None => {}
+        }
+        if let Some(time) = pod_view_lags_until(job_gone_at.filter(|_| draft.status.is_admitted()), draft.now) {
+            return Step::Wait(Some(time));
+        }
+        let step = match ending {
+            Some(ending) if record.deleted_at.is_none() => {
+                draft.finish(ending.reason, &ending.message);
+                self.workload.write_status(draft)
+            }
+            _ => self.deletion_step(draft, ending),
+        };
+        if rests_on_pods { step.resting_on(Basis::Only(POD)) } else { step }
+    }
+
+    /// Lets a deleted Workload go once its pods have ended. If it must wait for the ledger it finishes first, which frees
+    /// its quota at once and stores the time of its end.
+    pub(super) fn deletion_step(self, mut draft: Draft, ending: Option<Ending>) -> Step {
+        let record = &self.workload.record;
+        if record.is_reserved && record.has_finalizer() && self.kept_until.is_some() {
+            match ending {
+                Some(ending) => draft.finish(ending.reason, &ending.message),
+                None => draft.finish(FinishReason::Deleted, "It is being deleted"),
+            }
+            return self.workload.write_status(draft);
+        }
+        self.finalizer_step().unwrap_or(Step::IDLE)
+    }
+
+    /// Removes the finalizer, once the ledger no longer needs the Workload. `None` if it has none.
+    pub(super) fn finalizer_step(self) -> Option<Step> {
+        let record = &self.workload.record;
+        record.has_finalizer().then(|| match self.kept_until {
+            Some(time) => Step::Wait(Some(time)),
+            None => self.workload.write(without_finalizer(&record.finalizers)),
+        })
+    }
+}
+
+/// Until when the view may lack the last pods of a job that went silent at `since`. `None` once it is trusted.
+fn pod_view_lags_until(since: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+    since.map(|time| after(time, POD_VIEW_LAG)).filter(|time| now < *time)
+}
+
+/// Until when the pods of a stopped job, and of its child jobs, are charged unless they end first. `None` if none is
+/// charged. `since` is when the job was told to stop.
+pub(super) fn stopped_job_charged_until(
+    view: JobView,
+    workload: &WorkloadRecord,
+    UnfinishedJob { record, active, .. }: UnfinishedJob,
+    since: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let children = view.index.children_of(&record.revision);
+    let children = children.filter_map(|(kind, key)| view.index.job(kind, key)?.record.active());
+    // A JobSet that is being deleted no longer updates its status, so its pods must tell for themselves.
+    let silent_since = active.deleted_at.filter(|_| active.has_additions && view.is_listed(POD));
+    let own_report = silent_since.is_none().then_some(active);
+    let reports: Vec<_> = children.chain(own_report).map(|it| it.pods).collect();
+    let any_active = reports.iter().any(|pods| pods.any_active);
+    if any_active && active.deleted_at.is_none() {
+        return Some(Timestamp::MAX);
+    }
+    let stopped_at = reports.iter().map(|pods| pods.stopped_at).chain([since, active.deleted_at]).max().flatten()?;
+    let deadline = after(stopped_at, active.grace + TERMINATION_PATIENCE);
+    let is_reported = now < deadline && (any_active || reports.iter().any(|pods| pods.any_terminating));
+    // A pod that runs on although its job reports none is not that job's. But a deleted job may orphan its pods.
+    let running_until = if active.deleted_at.is_some() { Timestamp::MAX } else { deadline };
+    let seen_until = view.pods.summary(&workload.revision.key).charged_until(running_until, now);
+    is_reported.then_some(deadline).max(seen_until).max(pod_view_lags_until(silent_since, now))
+}
+
+/// The pods that a Workload still has after another program finished it or cleared its admission.
+pub(super) fn lingering_pods<'a>(
+    view: JobView<'a>,
+    workload: &'a WorkloadRecord,
+    now: Timestamp,
+) -> Option<LingeringPods<'a>> {
+    let key = &workload.revision.key;
+    let (reservation, lost_at) = match (workload.reservation.as_deref(), &workload.finish) {
+        (Some(reservation), finish) => (reservation, finish.as_ref()?.time?),
+        (None, _) => view.endings.cleared(key).map(|cleared| (&cleared.reservation, cleared.cleared_at))?,
+    };
+    let charged_until = view.pods.summary(key).charged_until(after(lost_at, TERMINATION_PATIENCE), now)?;
+    // If berth finished it after its job, it has waited for the pods already.
+    let has_waited = matches!(view.owner(workload), Owner::Job(job) if job.record.active().is_none());
+    (!has_waited).then_some(LingeringPods { reservation, charged_until })
+}

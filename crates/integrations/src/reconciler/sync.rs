@@ -1,0 +1,160 @@
+//! The next write that brings an unfinished job and its Workload into line with each other.
+
+use berth_api::Name;
+use berth_api::frameworks::POD;
+use berth_api::kueue::ReclaimablePods;
+use berth_core::action::Basis;
+use berth_core::conditions;
+use berth_core::write::{Change, Event, Propagation, merge_patch};
+use berth_workload::action::{Effects, Step};
+use berth_workload::conditions::{ConditionType, FinishReason, StatusReadings};
+use berth_workload::contract::StartClearance;
+use berth_workload::draft::Draft;
+use berth_workload::pod_sets::PodSet;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::StoredWorkload;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::release::{Release, stopped_job_charged_until};
+use super::stop::{stop_step, unlock_template};
+use super::view::JobView;
+use super::without_workload::warn_of_priority_class;
+use crate::comparison::differs;
+use crate::deferred_write::{Purpose, defer};
+use crate::job_index::UnfinishedJob;
+use crate::record::{ActiveJob, Intent};
+
+/// Kueue's field manager for `status.reclaimablePods`.
+const RECLAIM_MANAGER: &str = "kueue-reclaimable-pods";
+
+/// The step for a job and its Workload. `draft` is the Workload's status, to which admission has nothing to add.
+pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) -> Step {
+    let (view, workload, active) = (release.view, release.workload, job.active);
+    let record = &workload.record;
+    let queue = view.queue_of(job.record, active);
+    let differs = differs(active, queue.as_ref(), record, &draft.status);
+    let eviction = draft.status.eviction().filter(|_| record.is_reserved).cloned();
+
+    // 1. A job that may not run is stopped, and its quota is released once its pods have ended.
+    let why_stop = match &eviction {
+        _ if record.deleted_at.is_some() => Some("Its Workload is being deleted"),
+        Some(eviction) => Some(&*eviction.message),
+        None if !draft.status.is_admitted() => Some("It has not been admitted"),
+        None if differs && active.prebuilt.is_some() => Some("It does not match its prebuilt Workload"),
+        None => active.is_stopping.then_some("It was being stopped"),
+    };
+    if let Some(step) = why_stop.and_then(|why| stop_step(job, Some(record), why)) {
+        return step;
+    }
+    if record.deleted_at.is_some() || eviction.is_some() {
+        return release_step(release, job, draft, eviction.as_ref().and_then(conditions::since));
+    }
+    if active.deleted_at.is_some() {
+        return Step::IDLE;
+    }
+
+    // 2. A Workload that is not what its job asks for is updated, replaced or withdrawn.
+    if active.withdraws() && (!record.is_reserved || active.intent() == Some(Intent::Withdraw)) {
+        return workload.write(Change::Delete(Propagation::Background));
+    }
+    if differs && active.prebuilt.is_some() {
+        draft.finish(FinishReason::OutOfSync, "Its job has other pod sets");
+        return workload.write_status(draft);
+    }
+    let can_be_updated = !record.is_reserved && (active.intent().is_none() || draft.status.reclaimable_pods.is_empty());
+    match queue {
+        Some(queue) if differs && can_be_updated => return update_step(view, record, job, queue),
+        // Taking the label off a running job does not free it from quota.
+        _ if differs || (queue.is_none() && !record.is_reserved && active.prebuilt.is_none()) => {
+            let event = Event::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
+            let deletion = workload.write_with(Change::Delete(Propagation::Background), Effects::of("replace", event));
+            return deletion.resting_on(Basis::Only(job.record.kind));
+        }
+        _ => {}
+    }
+    if let Some(change) = reclaim(workload, &draft, active) {
+        return workload.write(change);
+    }
+
+    // 3. An admitted job is started, and then its Workload follows its pods.
+    let Some(clearance) = StartClearance::of(&draft) else { return Step::IDLE };
+    if active.is_suspended {
+        return start_step(view, job, &clearance, draft.status.since(ConditionType::Admitted), draft.now);
+    }
+    if let Some(are_ready) = view.pods_ready(active) {
+        draft.observe_pods(are_ready);
+    }
+    if draft.is_changed() { workload.write_status(draft) } else { Step::IDLE }
+}
+
+/// Frees the quota of an evicted or deleted Workload whose job has been told to stop.
+fn release_step(release: Release, job: UnfinishedJob, mut draft: Draft, evicted_at: Option<Timestamp>) -> Step {
+    let record = &release.workload.record;
+    let charged_until =
+        stopped_job_charged_until(release.view, record, job, record.deleted_at.max(evicted_at), draft.now);
+    if let Some(until) = charged_until.filter(|_| record.is_reserved) {
+        return Step::wait_until(until);
+    }
+    if record.deleted_at.is_some() {
+        let step = release.deletion_step(draft, None);
+        return if job.active.deleted_at.is_some() { step.resting_on(Basis::Only(POD)) } else { step };
+    }
+    draft.release();
+    release.workload.write_status(draft)
+}
+
+/// Makes a Workload without quota ask for what its job now needs.
+fn update_step(view: JobView, workload: &WorkloadRecord, job: UnfinishedJob, queue: Name) -> Step {
+    let mut template = match view.workload_template(job.active, queue) {
+        Ok(template) => template,
+        Err(why) => return warn_of_priority_class(job.record, &why),
+    };
+    // Somebody may have edited the priority, which only a change of class overrules.
+    template.priority.take_if(|priority| priority.class.as_ref() == workload.priority_class.as_deref());
+    let event = Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change");
+    let purpose = Purpose::UpdateWorkload(job.active.clone(), template, workload.revision.clone());
+    defer(job.record.kind, &job.record.revision, purpose, Effects::of("update", event))
+}
+
+fn start_step(
+    view: JobView,
+    job: UnfinishedJob,
+    clearance: &StartClearance,
+    admitted_at: Option<Timestamp>,
+    now: Timestamp,
+) -> Step {
+    let (workload, about) = (clearance.workload(), job.record.reference());
+    // Somebody has suspended the job while it ran. New pods must not run beside those that are stopping.
+    if job.active.has_additions
+        && let Some(until) = stopped_job_charged_until(view, workload, job, admitted_at, now)
+    {
+        return Step::wait_until(until);
+    }
+    if job.active.is_template_locked && !job.active.has_additions {
+        return unlock_template(job);
+    }
+    match view.environment.pod_set_infos(clearance) {
+        Ok(pod_set_infos) => {
+            let event =
+                Event::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name));
+            let purpose = Purpose::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
+            defer(job.record.kind, &job.record.revision, purpose, Effects::of("start", event))
+        }
+        Err(why) => Step::Warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
+    }
+}
+
+/// The write that stores how many pods the job no longer needs, if that has changed.
+fn reclaim(workload: &StoredWorkload, draft: &Draft, job: &ActiveJob) -> Option<Change> {
+    let sets = &workload.record.sets;
+    if sets.iter().all(|set| job.needed_pods.reclaimable(set) == draft.status.reclaimable(&set.name)) {
+        return None;
+    }
+    let pods = |set: &PodSet| ReclaimablePods { name: set.name.clone(), count: job.needed_pods.reclaimable(set) };
+    let status = json!({"reclaimablePods": sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
+    Some(match workload.pending_write.had_no_effect {
+        true => Change::MergeStatus(merge_patch(&json!({}), &status)),
+        false => Change::ApplyStatus { manager: RECLAIM_MANAGER, status },
+    })
+}

@@ -1,0 +1,108 @@
+//! A read-only view of the job side, which says what belongs to what.
+
+use berth_api::Name;
+use berth_api::frameworks::POD;
+use berth_api::meta::{Key, Kind};
+use berth_core::ownership::ControllerRef;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::WorkloadStore;
+
+use crate::endings::Endings;
+use crate::environment::Environment;
+use crate::job_index::{JobEntry, JobIndex};
+use crate::pods::PodIndex;
+use crate::record::{ActiveJob, Intent, JobRecord};
+use crate::settings::JobSettings;
+use crate::workload_object::WorkloadTemplate;
+
+/// The LocalQueue of a job that names none, where such jobs are managed.
+const DEFAULT_QUEUE: &str = "default";
+
+/// All that the reconciler's steps read.
+#[derive(Clone, Copy)]
+pub struct JobView<'a> {
+    pub settings: &'a JobSettings,
+    pub index: &'a JobIndex,
+    pub(crate) workloads: &'a WorkloadStore,
+    pub(crate) pods: &'a PodIndex,
+    pub(crate) environment: &'a Environment,
+    pub(crate) endings: &'a Endings,
+    pub(crate) unlisted_kinds: &'a [Kind],
+}
+
+/// Who is behind a Workload.
+#[derive(Clone, Copy)]
+pub enum Owner<'a> {
+    /// Nobody, or a job of a kind that another program starts and stops.
+    External,
+    /// A job that the watch does not show.
+    Missing(Kind, &'a ControllerRef),
+    Job(&'a JobEntry),
+    /// A job that has another Workload, which is the one that counts.
+    HasOtherWorkload,
+}
+
+impl<'a> JobView<'a> {
+    pub fn owner(self, workload: &'a WorkloadRecord) -> Owner<'a> {
+        let Some(controller) = workload.controller.as_deref() else { return Owner::External };
+        let Some(kind) = self.settings.enabled_kind(controller) else { return Owner::External };
+        let Some(job) = self.index.controlling(controller) else { return Owner::Missing(kind, controller) };
+        let siblings = self.index.workloads_of(&job.record.revision);
+        let records = siblings.iter().filter_map(|key| self.workloads.record(key));
+        let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));
+        match first {
+            Some(first) if first.revision.key != workload.revision.key => Owner::HasOtherWorkload,
+            _ => Owner::Job(job),
+        }
+    }
+
+    /// The kind of a Workload's job, if jobs of that kind cannot be listed.
+    pub fn unlisted_job_kind(self, workload: &WorkloadRecord) -> Option<Kind> {
+        let controller = workload.controller.as_deref()?;
+        self.unlisted_kinds.iter().copied().find(|kind| *kind != POD && controller.is_a(kind))
+    }
+
+    /// Whether something other than the Workload itself has shown that it is to finish.
+    pub fn is_known_to_end(self, workload: &Key) -> bool {
+        self.endings.ending(workload).is_some()
+    }
+
+    pub(crate) fn is_listed(self, kind: Kind) -> bool {
+        !self.unlisted_kinds.contains(&kind)
+    }
+
+    /// The LocalQueue that a job belongs in. `None` if this program is not to queue it.
+    pub(crate) fn queue_of(self, job: &JobRecord, active: &ActiveJob) -> Option<Name> {
+        let queue = self.named_queue(active)?;
+        let parent = job.controller.as_deref().filter(|it| self.settings.enabled_kind(it).is_some());
+        // The parent's Workload covers it, unless the parent is known to have none and to need none.
+        let stands_alone = parent.is_none_or(|parent| {
+            self.index.controlling(parent).is_some_and(|JobEntry { record, .. }| {
+                let is_unqueued = record.active().is_some_and(|it| self.named_queue(it).is_none());
+                is_unqueued && self.index.workloads_of(&record.revision).is_empty()
+            })
+        });
+        (self.settings.queues(job.kind) && stands_alone && self.manages_namespace_of(job)).then_some(queue)
+    }
+
+    fn named_queue(self, job: &ActiveJob) -> Option<Name> {
+        job.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))
+    }
+
+    pub(crate) fn manages_namespace_of(self, job: &JobRecord) -> bool {
+        self.environment.is_managed(&job.revision.key.namespace, self.settings)
+    }
+
+    /// What a job's Workload gets that is not in the job. The error names a priority class that does not exist.
+    pub(crate) fn workload_template(self, job: &ActiveJob, queue: Name) -> Result<WorkloadTemplate, String> {
+        let classes = &self.environment.priority_classes;
+        let priority = classes.resolve(job.priority_class.as_ref(), job.pod_priority_class.as_ref())?;
+        Ok(WorkloadTemplate { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
+    }
+
+    /// Whether the pods of a job are ready. `None` while its Workload's `PodsReady` is not to follow them.
+    pub(crate) fn pods_ready(self, job: &ActiveJob) -> Option<bool> {
+        let is_judged = self.settings.tracks_pods_ready && !job.is_suspended && job.intent() != Some(Intent::Linger);
+        is_judged.then_some(job.pods.are_ready)
+    }
+}

@@ -1,0 +1,122 @@
+//! The job side's steps for one Workload.
+
+use berth_api::kueue::WorkloadStatus;
+use berth_core::write::{Change, Propagation};
+use berth_workload::action::{Effects, Step};
+use berth_workload::conditions::FinishReason;
+use berth_workload::draft::Draft;
+use berth_workload::store::StoredWorkload;
+use jiff::Timestamp;
+
+use super::release::{Release, lingering_pods};
+use super::stop::stop_step;
+use super::sync::sync_step;
+use super::view::{JobView, Owner};
+use crate::deferred_write::{Purpose, defer};
+use crate::endings::Ending;
+use crate::job_index::UnfinishedJob;
+use crate::record::JobState;
+
+/// The steps for one Workload, to be taken in the order in which they are listed. Admission, where there is any, has
+/// its say between [`Self::wind_down`] and [`Self::follow_admission`].
+pub struct WorkloadSteps<'a> {
+    release: Release<'a>,
+    owner: Owner<'a>,
+    now: Timestamp,
+}
+
+impl<'a> WorkloadSteps<'a> {
+    /// `kept_until` is until when, at most, the ledger needs the Workload to stay.
+    pub fn new(view: JobView<'a>, workload: &'a StoredWorkload, kept_until: Option<Timestamp>, now: Timestamp) -> Self {
+        Self { release: Release { view, workload, kept_until }, owner: view.owner(&workload.record), now }
+    }
+
+    fn unfinished_job(&self) -> Option<UnfinishedJob<'a>> {
+        let Owner::Job(job) = self.owner else { return None };
+        job.unfinished()
+    }
+
+    /// Waits while a write to the Workload or to its job is under way, since each is decided on the other.
+    pub fn wait_for_pending_writes(&self) -> Option<Step> {
+        let of_job = if let Owner::Job(job) = self.owner { Some(job.pending_write) } else { None };
+        let held = of_job.into_iter().chain([self.release.workload.pending_write]).find(|it| it.is_held(self.now))?;
+        Some(Step::Wait(held.retry_at()))
+    }
+
+    /// The step for a Workload that has finished or is to finish, or whose job is missing or unreadable. `None` for any
+    /// other Workload, and for a finished one of which only the retention is left.
+    pub fn wind_down(&self, status: &WorkloadStatus) -> Option<Step> {
+        let workload = self.release.workload;
+        let record = &workload.record;
+        if record.finish.is_some() {
+            return self.after_finish();
+        }
+        let ending = self.ending();
+        let has_no_job_to_stop = !record.has_owners || matches!(self.owner, Owner::HasOtherWorkload);
+        if ending.is_some() || (record.deleted_at.is_some() && has_no_job_to_stop) {
+            return Some(self.release.end_step(Draft::new(record, status, self.now), self.owner, ending));
+        }
+        match self.owner {
+            Owner::External => None,
+            Owner::HasOtherWorkload => Some(workload.write(Change::Delete(Propagation::Background))),
+            Owner::Missing(kind, controller) => Some(defer(
+                kind,
+                &controller.revision(),
+                Purpose::FindOwner(record.revision.clone()),
+                Effects::default(),
+            )),
+            Owner::Job(job) => job.record.active().is_none().then_some(Step::IDLE),
+        }
+    }
+
+    /// Why the Workload is to finish, if it is.
+    fn ending(&self) -> Option<Ending> {
+        let record = &self.release.workload.record;
+        if let Owner::Job(job) = self.owner
+            && let JobState::Finished(finish) = &job.record.state
+        {
+            return Some(Ending { reason: finish.reason, message: finish.message.to_string() });
+        }
+        let orphaned = || Ending { reason: FinishReason::OwnerNotFound, message: "Its job has let go of it".into() };
+        self.release.view.endings.ending(&record.revision.key).cloned().or_else(|| record.is_orphan.then(orphaned))
+    }
+
+    /// Until when pods that outlive the Workload's reservation are charged, unless they end first.
+    pub fn lingering_pods_charged_until(&self) -> Option<Timestamp> {
+        Some(lingering_pods(self.release.view, &self.release.workload.record, self.now)?.charged_until)
+    }
+
+    /// Stops a job that outlives its Workload, waits for its pods, and removes the finalizer.
+    fn after_finish(&self) -> Option<Step> {
+        let record = &self.release.workload.record;
+        (self.unfinished_job().and_then(|job| stop_step(job, Some(record), "Its Workload has finished")))
+            .or_else(|| self.lingering_pods_charged_until().map(Step::wait_until))
+            .or_else(|| self.release.finalizer_step())
+    }
+
+    /// Starts or stops the job as the Workload's status says, and keeps the Workload's spec in line with the job. `draft`
+    /// is that status, unchanged. With nothing to write, it waits no longer than `wake_at`.
+    pub fn follow_admission(&self, draft: Draft, wake_at: Option<Timestamp>) -> Step {
+        match self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)) {
+            Step::Wait(time) => self.priority_step().unwrap_or(Step::Wait(time.into_iter().chain(wake_at).min())),
+            step => step,
+        }
+    }
+
+    /// Follows a WorkloadPriorityClass's value, and the job's choice of class.
+    fn priority_step(&self) -> Option<Step> {
+        let (workload, classes) = (self.release.workload, &self.release.view.environment.priority_classes);
+        let record = &workload.record;
+        let present = record.own_priority_class();
+        let (wanted, of_pods) = match self.unfinished_job().map(|job| job.active).filter(|job| job.prebuilt.is_none()) {
+            // The kind of class is fixed while the Workload has quota.
+            Some(job) if !record.is_reserved || job.priority_class.is_some() == present.is_some() => {
+                (job.priority_class.as_ref(), job.pod_priority_class.as_ref())
+            }
+            _ => (present, None),
+        };
+        let is_outdated = wanted != present || wanted.is_some_and(|class| classes.has_changed_for(class, record));
+        let priority = is_outdated.then(|| classes.resolve(wanted, of_pods).ok())??;
+        Some(workload.write(Change::Merge(priority.patch())))
+    }
+}

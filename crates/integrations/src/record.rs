@@ -1,0 +1,249 @@
+//! What is kept of one job, whatever its kind.
+
+use std::sync::Arc;
+
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_api::meta::{Key, Kind, Metadata, ObjectReference, Revision};
+use berth_api::{Document, Name, Time};
+use berth_core::lifecycle::{Outcome, Phase};
+use berth_core::ownership::ControllerRef;
+use berth_workload::conditions::FinishReason;
+use berth_workload::contract::NeededPods;
+use berth_workload::features::{Feature, GATE_ANNOTATION};
+use berth_workload::pending_reason::PendingReason;
+use berth_workload::pod_sets::{PodSet, PodShape};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
+use crate::description::{Description, JobKind, PodsStatus, SizeField, SuspendField};
+
+/// Marks a job between the writes that stop it.
+pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
+const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// All that is kept of a job.
+#[derive(Clone, Debug)]
+pub struct JobRecord {
+    pub kind: Kind,
+    pub revision: Revision,
+    pub(crate) controller: Option<Box<ControllerRef>>,
+    pub state: JobState,
+}
+
+#[derive(Clone, Debug)]
+pub enum JobState {
+    Active(Box<ActiveJob>),
+    Finished(JobFinish),
+    /// The object does not fit its kind's wire type, so nothing is written to it.
+    Unreadable,
+}
+
+/// How a job has finished.
+#[derive(Clone, Debug)]
+pub struct JobFinish {
+    /// The reason and message for its Workload.
+    pub(crate) reason: FinishReason,
+    pub(crate) message: Name,
+    /// `None` if the job does not say when.
+    pub(crate) time: Option<Timestamp>,
+}
+
+/// How a job is kept from running until it is admitted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Control {
+    Suspend(SuspendField),
+    /// Its own controller asks for a grant before it makes pods, and says what it wants of quota.
+    Grant(Intent),
+}
+
+/// What the controller of a granted job wants of quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Run,
+    /// The job keeps the Workload that it has, and gets no new one.
+    Linger,
+    /// The job gives its quota back, and may ask again later.
+    Withdraw,
+    /// The job has ended, and its pods are gone.
+    Finish {
+        has_succeeded: bool,
+    },
+}
+
+/// The writes that stop a job, in order. Each shows in the job, so that any replica can go on from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Suspend(SuspendField),
+    UnlockTemplate,
+    /// Takes out of its templates what its start added.
+    Restore,
+}
+
+/// A job that has not finished.
+#[derive(Clone, Debug)]
+pub struct ActiveJob {
+    pub(crate) generation: i64,
+    pub(crate) deleted_at: Option<Timestamp>,
+    pub(crate) queue: Option<Name>,
+    pub(crate) priority_class: Option<Name>,
+    pub(crate) pod_priority_class: Option<Name>,
+    pub(crate) max_seconds: Option<i32>,
+    /// The name of the Workload that its user made for it.
+    pub(crate) prebuilt: Option<Arc<str>>,
+    pub(crate) blocker: Option<Box<PendingReason>>,
+    pub sets: Arc<[PodSet]>,
+    /// Where the template of each pod set lies in the job, as a JSON pointer.
+    pub(crate) template_pointers: Box<[Name]>,
+    pub needed_pods: NeededPods,
+    pub(crate) size_fields: &'static [SizeField],
+    pub(crate) control: Control,
+    pub is_suspended: bool,
+    /// It is between the writes that stop it.
+    pub(crate) is_stopping: bool,
+    /// Its templates still hold what was added when it started.
+    pub(crate) has_additions: bool,
+    /// The Workload under which it was started, if its templates do not record what was added then.
+    pub(crate) unrecorded_start: Option<Arc<str>>,
+    pub(crate) is_template_locked: bool,
+    pub(crate) pods: PodsStatus,
+    pub(crate) grace: SignedDuration,
+}
+
+impl JobRecord {
+    /// Reads a job of a kind in the registry. The error names the field that has the wrong type.
+    pub fn read(job_kind: &JobKind, job: &Document) -> Result<Self, String> {
+        let (lifecycle, description) = (job_kind.describe)(job)?;
+        let state = match lifecycle.phase {
+            Phase::Finished(finish) => JobState::Finished(JobFinish {
+                reason: if finish.outcome == Outcome::Succeeded {
+                    FinishReason::Succeeded
+                } else {
+                    FinishReason::Failed
+                },
+                message: lifecycle.deciding.map(|it| it.message.as_str().into()).unwrap_or_default(),
+                time: finish.time.ok(),
+            }),
+            _ => {
+                let is_suspended = job_kind.suspend_field.is_set_in(job)?;
+                let active = ActiveJob::new(&job.metadata, description, Control::Suspend(job_kind.suspend_field));
+                JobState::Active(Box::new(ActiveJob { is_suspended, ..active }))
+            }
+        };
+        Ok(Self { state, ..Self::unreadable(job_kind.kind, &job.metadata) })
+    }
+
+    pub fn unreadable(kind: Kind, metadata: &Metadata) -> Self {
+        let controller = ControllerRef::of(metadata).map(Box::new);
+        Self { kind, revision: metadata.revision(), controller, state: JobState::Unreadable }
+    }
+
+    pub fn active(&self) -> Option<&ActiveJob> {
+        match &self.state {
+            JobState::Active(active) => Some(active),
+            _ => None,
+        }
+    }
+
+    /// When it finished, if it has and says when.
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        let JobState::Finished(finish) = &self.state else { return None };
+        finish.time
+    }
+
+    /// The same job, as its controller would report it once its pods had gone.
+    #[must_use]
+    pub fn with_pods_stopped(&self) -> Self {
+        let mut job = self.clone();
+        if let JobState::Active(active) = &mut job.state {
+            active.pods = PodsStatus::default();
+        }
+        job
+    }
+
+    /// The Workload that its user made for it, while it is unfinished.
+    pub(crate) fn prebuilt_workload(&self) -> Option<Key> {
+        Some(Key { namespace: self.revision.key.namespace.clone(), name: self.active()?.prebuilt.clone()? })
+    }
+
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference::to(self.kind, &self.revision)
+    }
+}
+
+impl ActiveJob {
+    pub(crate) fn new(metadata: &Metadata, job: Description, control: Control) -> Self {
+        let (mut sets, mut templates) = (Vec::new(), Vec::new());
+        for part in &job.pod_sets {
+            let shape = PodShape::read(part.template.as_ref()).map(|(template, shape)| {
+                templates.push(template);
+                shape
+            });
+            sets.push(PodSet { name: part.name.clone(), count: part.count, min_count: part.min_count, shape });
+        }
+        let label = |key| metadata.labels.get(key).filter(|value| !value.is_empty()).map(String::as_str);
+        let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty()).map(String::as_str);
+        let max_seconds =
+            label(MAX_SECONDS_LABEL).map(|text| text.parse().ok().filter(|seconds| *seconds > 0).ok_or(text));
+        let bad_seconds = max_seconds.and_then(Result::err);
+        let flaw =
+            job.flaw.or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
+        let blocker = (Feature::in_metadata(metadata).or(job.managed_by.as_deref().and_then(Feature::of_controller)))
+            .map(PendingReason::Unsupported)
+            .or(flaw.map(PendingReason::Invalid))
+            .or(annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())));
+        let graces =
+            templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
+        Self {
+            generation: metadata.generation,
+            deleted_at: metadata.deletion_timestamp.as_ref().map(|time| Time::get(time).unwrap_or_default()),
+            queue: label(QUEUE_NAME_LABEL).map(Name::from),
+            priority_class: label(PRIORITY_CLASS_LABEL).map(Name::from),
+            pod_priority_class: job.priority_class.or_else(|| {
+                templates.iter().find_map(|it| it.spec.priority_class_name.clone().filter(|it| !it.is_empty()))
+            }),
+            max_seconds: max_seconds.and_then(Result::ok),
+            prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
+            blocker: blocker.map(Box::new),
+            sets: sets.into(),
+            template_pointers: job.pod_sets.iter().map(|set| set.pointer.as_str().into()).collect(),
+            needed_pods: NeededPods(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
+            size_fields: job.size_fields,
+            control,
+            is_suspended: false,
+            is_stopping: annotation(STOPPING_ANNOTATION) == Some("true"),
+            has_additions: templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL)),
+            unrecorded_start: (templates.iter().map(|template| &template.metadata.annotations))
+                .find_map(|annotations| annotations.get(WORKLOAD_ANNOTATION).filter(|_| !has_record(annotations)))
+                .map(|name| name.as_str().into()),
+            is_template_locked: job.is_template_locked,
+            pods: job.pods,
+            grace: SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into())),
+        }
+    }
+
+    /// What its controller wants of quota, if it is a granted job.
+    pub(crate) fn intent(&self) -> Option<Intent> {
+        let Control::Grant(intent) = self.control else { return None };
+        Some(intent)
+    }
+
+    /// Whether a granted job is to have no Workload. The program that admits it cannot see what blocks it, so a blocked
+    /// one stays out of the queue too.
+    pub(crate) fn withdraws(&self) -> bool {
+        self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.blocker.is_some())
+    }
+
+    /// The next write that stops it. `None` once it is stopped, and for a granted job, which stops by itself.
+    /// `may_be_starting` says that a write which unsuspends it may still land.
+    pub(crate) fn next_stop(&self, may_be_starting: bool) -> Option<Stop> {
+        let Control::Suspend(field) = self.control else { return None };
+        if !self.is_suspended || (may_be_starting && !self.is_stopping) {
+            return Some(Stop::Suspend(field));
+        }
+        let has_leftovers = self.is_stopping || self.has_additions;
+        has_leftovers.then_some(if self.is_template_locked { Stop::UnlockTemplate } else { Stop::Restore })
+    }
+}

@@ -1,0 +1,41 @@
+//! The one list of the kinds of job that berth queues.
+//!
+//! berth-quota's watches, its webhook and the plugin go by it, and `cargo xtask codegen` writes the chart's rules from it.
+
+use berth_api::meta::Kind;
+use berth_api::volcano::VOLCANO_JOB;
+use berth_core::ownership::ControllerRef;
+
+use crate::description::JobKind;
+use crate::kinds;
+
+/// The kinds that berth-quota starts and stops through a suspend field.
+pub const JOB_KINDS: &[JobKind] = &[kinds::batch::JOB_KIND, kinds::jobset::JOB_KIND];
+
+/// The kinds that have no suspend field. Their own controller runs an [`Integrator`](crate::Integrator), and asks it for
+/// a grant before it makes pods.
+pub const GRANTED_KINDS: &[Kind] = &[VOLCANO_JOB];
+
+/// The Kubernetes kind of each of [`JOB_KINDS`].
+pub fn suspendable_kinds() -> impl Iterator<Item = Kind> + Clone {
+    JOB_KINDS.iter().map(|job_kind| job_kind.kind)
+}
+
+/// Every kind of job that some program of berth queues.
+pub fn queued_kinds() -> impl Iterator<Item = Kind> + Clone {
+    suspendable_kinds().chain(GRANTED_KINDS.iter().copied())
+}
+
+/// The row of [`JOB_KINDS`] for a kind.
+pub fn job_kind(kind: Kind) -> Option<&'static JobKind> {
+    JOB_KINDS.iter().find(|job_kind| job_kind.kind == kind)
+}
+
+pub fn is_queued_kind(kind: Kind) -> bool {
+    queued_kinds().any(|queued| queued == kind)
+}
+
+/// The kind of a controller, if it is one of [`queued_kinds`].
+pub fn queued_kind(controller: &ControllerRef) -> Option<Kind> {
+    queued_kinds().find(|kind| controller.is_a(kind))
+}

@@ -1,0 +1,68 @@
+//! Which jobs are queued.
+
+use berth_api::meta::{Kind, LabelSelector, Labels, Requirement};
+use berth_core::ownership::ControllerRef;
+use berth_core::selector::selects;
+
+use crate::description::JobKind;
+use crate::registry;
+use crate::registry::JOB_KINDS;
+
+/// The label that the API server puts on every namespace.
+pub(crate) const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The part of Kueue's configuration that concerns jobs. The defaults are Kueue's, except that every kind is on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobSettings {
+    /// The kinds of job that this program queues.
+    pub kinds: Vec<Kind>,
+    pub manages_unlabelled_jobs: bool,
+    /// The namespaces whose jobs are queued. `None` is all of them, for a program that does not watch namespaces.
+    pub managed_namespaces: Option<LabelSelector>,
+    /// The labels that a Workload gets from its job.
+    pub copied_labels: Vec<String>,
+    /// Whether a Workload's `PodsReady` condition follows its job.
+    pub tracks_pods_ready: bool,
+}
+
+impl Default for JobSettings {
+    fn default() -> Self {
+        Self {
+            kinds: registry::suspendable_kinds().collect(),
+            manages_unlabelled_jobs: false,
+            managed_namespaces: Some(all_namespaces_but("kueue-system")),
+            copied_labels: Vec::new(),
+            tracks_pods_ready: true,
+        }
+    }
+}
+
+impl JobSettings {
+    /// Whether this program queues jobs of a kind.
+    pub fn queues(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
+    /// The kind of a controller, if this program queues jobs of that kind.
+    pub fn enabled_kind(&self, controller: &ControllerRef) -> Option<Kind> {
+        self.kinds.iter().copied().find(|kind| controller.is_a(kind))
+    }
+
+    /// The kinds to watch: those that are queued, and the kinds of their children, which report on their pods.
+    pub fn watched_kinds(&self) -> impl Iterator<Item = &'static JobKind> {
+        let is_child =
+            |kind| JOB_KINDS.iter().any(|parent| self.queues(parent.kind) && parent.child_kinds.contains(&kind));
+        JOB_KINDS.iter().filter(move |job_kind| self.queues(job_kind.kind) || is_child(job_kind.kind))
+    }
+
+    pub(crate) fn manages_namespace_with(&self, labels: &Labels) -> bool {
+        self.managed_namespaces.as_ref().is_none_or(|selector| selects(selector, labels))
+    }
+}
+
+/// Selects every namespace but `kube-system` and this one, as Kueue does by default.
+pub fn all_namespaces_but(own_namespace: &str) -> LabelSelector {
+    let values = vec!["kube-system".into(), own_namespace.into()];
+    let requirement = Requirement { key: NAMESPACE_NAME_LABEL.into(), operator: "NotIn".into(), values };
+    LabelSelector { match_expressions: vec![requirement], ..LabelSelector::default() }
+}

@@ -1,0 +1,129 @@
+//! The Workload that a job gets, as JSON.
+
+use berth_api::Name;
+use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
+use berth_api::meta::{Kind, Revision};
+use berth_core::ownership::controller_reference;
+use berth_core::write::merged;
+use berth_workload::pod_sets::PodSet;
+use serde_json::{Map, Value, json};
+use sha1::{Digest, Sha1};
+
+use crate::additions::{remove_entries, unmark};
+use crate::priority::Priority;
+use crate::record::ActiveJob;
+
+/// The API server puts these in a Job's template. They are not the Workload's to keep.
+const JOB_OWN_LABELS: [&str; 3] = ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name"];
+/// The lists in which a Job may repeat an entry and Kueue's CRD may not, with the fields that identify an entry.
+const POD_LISTS: [(&str, &[&str]); 2] = [("hostAliases", &["ip"]), ("imagePullSecrets", &["name"])];
+const CONTAINER_LISTS: [(&str, &[&str]); 2] = [("env", &["name"]), ("ports", &["containerPort", "protocol"])];
+
+/// What a Workload gets that is not in its job.
+#[derive(Debug)]
+pub(crate) struct WorkloadTemplate {
+    pub queue: Name,
+    /// `None` to leave the priority that it has.
+    pub priority: Option<Priority>,
+    pub copied_labels: Vec<String>,
+}
+
+/// The name of a job's Workload, after `taken` others have turned out to be in use. The first is the one that Kueue
+/// gives, so that neither controller makes a second Workload for a job.
+pub(crate) fn workload_name(kind: Kind, job: &Revision, taken: u32) -> String {
+    let mut identity = [kind.name, kind.group(), &job.key.name, &job.uid].join("\n");
+    identity.extend((taken > 0).then(|| format!("\n{taken}")));
+    let digest = Sha1::digest(identity);
+    let prefix = format!("{}-{}", kind.name.to_lowercase(), job.key.name);
+    let prefix = berth_core::truncated(&prefix, 247);
+    format!("{prefix}-{:02x}{:02x}{:x}", digest[0], digest[1], digest[2] >> 4)
+}
+
+pub(crate) fn new_workload(
+    name: &str,
+    (kind, revision): (Kind, &Revision),
+    job: &Value,
+    active: &ActiveJob,
+    workload_template: &WorkloadTemplate,
+) -> Value {
+    let copied = workload_template
+        .copied_labels
+        .iter()
+        .filter_map(|key| Some((key.clone(), job["metadata"]["labels"].get(key)?.clone())));
+    let labels: Map<_, _> = copied.chain([(JOB_UID_LABEL.into(), json!(revision.uid))]).collect();
+    let metadata = json!({
+        "name": name,
+        "namespace": revision.key.namespace,
+        "labels": labels,
+        "finalizers": [IN_USE_FINALIZER],
+        "ownerReferences": [controller_reference(kind, revision)],
+    });
+    let empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
+    merged(empty, &workload_patch(job, active, workload_template))
+}
+
+/// The merge patch that makes a Workload ask for what its job needs.
+pub(crate) fn workload_patch(job: &Value, active: &ActiveJob, workload_template: &WorkloadTemplate) -> Value {
+    let pod_set = |(set, pointer): (&PodSet, &Name)| {
+        let template = job.pointer(pointer).cloned().unwrap_or_else(|| json!({}));
+        let mut pod_set = json!({"name": set.name, "count": set.count, "template": for_workload(template)});
+        if let Some(least) = set.min_count {
+            pod_set["minCount"] = json!(least);
+        }
+        pod_set
+    };
+    let mut patch = workload_template.priority.as_ref().map_or(Value::Null, Priority::patch);
+    patch["spec"]["podSets"] = active.sets.iter().zip(&active.template_pointers).map(pod_set).collect();
+    patch["spec"]["queueName"] = json!(workload_template.queue);
+    patch["spec"]["maximumExecutionTimeSeconds"] = json!(active.max_seconds);
+    patch
+}
+
+/// A job's pod template, as its Workload holds it.
+fn for_workload(mut template: Value) -> Value {
+    unmark(&mut template);
+    remove_entries(&mut template, ["metadata", "labels"], |key, _| JOB_OWN_LABELS.contains(&key));
+    let Some(spec) = template.get_mut("spec") else { return template };
+    POD_LISTS.into_iter().for_each(|list| remove_repeats(spec, list));
+    for role in ["initContainers", "containers"] {
+        for container in spec.get_mut(role).and_then(Value::as_array_mut).into_iter().flatten() {
+            CONTAINER_LISTS.into_iter().for_each(|list| remove_repeats(container, list));
+        }
+    }
+    template
+}
+
+/// Leaves the last entry of each identity, in the place of the first. Kueue does the same with variables, and after a
+/// hand-back compares the result with the Workload.
+fn remove_repeats(parent: &mut Value, (list, identifying_fields): (&str, &[&str])) {
+    let Some(Value::Array(entries)) = parent.get_mut(list) else { return };
+    let mut places = foldhash::HashMap::<String, usize>::default();
+    for entry in std::mem::take(entries) {
+        let field = |name: &&str| entry.get(name).cloned().or((*name == "protocol").then(|| json!("TCP")));
+        let identity = json!(identifying_fields.iter().map(field).collect::<Vec<_>>()).to_string();
+        let place = *places.entry(identity).or_insert(entries.len());
+        match entries.get_mut(place) {
+            Some(first) => *first = entry,
+            None => entries.push(entry),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::batch::JOB;
+    use berth_api::meta::Key;
+
+    use super::*;
+
+    #[test]
+    fn workloads_are_named_as_kueue_names_them() {
+        let job = |name| Revision {
+            key: Key::new("team", name),
+            uid: "00000000-0000-0000-0000-000000000001".into(),
+            version: "1".into(),
+        };
+        assert_eq!(workload_name(JOB, &job("demo"), 0), "job-demo-001f5");
+        assert_eq!(workload_name(JOB, &job(&"x".repeat(253)), 0).len(), 253);
+    }
+}

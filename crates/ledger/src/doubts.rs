@@ -1,0 +1,50 @@
+//! Times for which usage is estimated.
+
+use berth_api::ledger::Interval;
+use berth_workload::record::Second;
+
+use crate::units::instant;
+
+const MOST_INTERVALS: usize = 100;
+
+/// Intervals, in order and apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Doubts(Vec<(Second, Second)>);
+
+impl Doubts {
+    pub(crate) fn read(intervals: &[Interval]) -> Self {
+        let mut doubts = Self::default();
+        for (from, to) in intervals.iter().filter_map(|it| it.from.get().zip(it.to.get())) {
+            doubts.add(from.as_second(), to.as_second());
+        }
+        doubts
+    }
+
+    pub(crate) fn add(&mut self, mut from: Second, mut to: Second) {
+        for (start, end) in self.0.extract_if(.., |(start, end)| *start <= to && from <= *end).collect::<Vec<_>>() {
+            (from, to) = (from.min(start), to.max(end));
+        }
+        self.0.insert(self.0.partition_point(|(start, _)| *start < from), (from, to));
+        if self.0.len() > MOST_INTERVALS {
+            self.0[0].1 = self.0.remove(1).1;
+        }
+    }
+
+    pub(crate) fn with(&self, other: &Self) -> Self {
+        let mut all = self.clone();
+        other.0.iter().for_each(|(from, to)| all.add(*from, *to));
+        all
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn drop_within(&mut self, other: &Self) {
+        self.0.retain(|(from, to)| !other.0.iter().any(|(start, end)| start <= from && to <= end));
+    }
+
+    pub(crate) fn into_intervals(self) -> Vec<Interval> {
+        self.0.into_iter().map(|(from, to)| Interval { from: instant(from).into(), to: instant(to).into() }).collect()
+    }
+}

@@ -1,0 +1,26 @@
+//! The ledger: the history of usage, and the budgets that draw on it.
+//!
+//! A [`Meter`] is told what each Workload holds, and gives the writes of UsageRecords. [`Budgets`] reads the meter, and
+//! says which Workloads must wait. Time is in whole seconds since the epoch, as objects tell it. Usage is in thousandths
+//! of a resource-second.
+
+#![forbid(unsafe_code)]
+
+mod account;
+mod archive;
+mod budget;
+mod budgets;
+mod doubts;
+mod head;
+mod lines;
+mod meter;
+mod record;
+mod settings;
+mod units;
+
+pub use archive::join_archives;
+pub use budget::Balance;
+pub use budgets::{BudgetOverview, BudgetReview, Budgets, HeldQuota, Mismatch};
+pub use meter::{Meter, WorkloadUsage};
+pub use settings::LedgerSettings;
+pub use units::{Payer, instant};

@@ -1,0 +1,315 @@
+//! The engine that admits work.
+
+mod write_order;
+
+use berth_admission::{AdmissionReconciler, AdmissionStep, LedgerProgress, ReportDue, StatusReports, retention_step};
+use berth_api::kueue::{COHORT, WORKLOAD};
+use berth_api::ledger::{BUDGET, USAGE_RECORD};
+use berth_api::meta::{Key, Kind, ObjectReference};
+use berth_core::action::{ActionResult, WriteHandle};
+use berth_core::work_queue::FairWorkQueue;
+use berth_core::write::{Event, Rank};
+use berth_integrations::{JobSettings, WorkloadSteps, registry};
+use berth_ledger::instant;
+use berth_workload::action::{Action, HasRoom, Step};
+use berth_workload::draft::Draft;
+use jiff::Timestamp;
+
+use self::write_order::WriteOrder;
+use crate::budget_targets::check_queue_and_flavor;
+use crate::cluster::Cluster;
+use crate::engine::{Engine, Observations};
+use crate::input::Input;
+use crate::intake::{Intake, Received};
+use crate::metering::{Metering, can_go_unbooked};
+use crate::settings::Settings;
+
+/// Wires the job side, admission and the ledger together. It has no rule of its own but the order of their steps.
+pub struct Admitter {
+    pub(crate) cluster: Cluster,
+    pub(crate) admission: AdmissionReconciler,
+    pub(crate) metering: Metering,
+    reports: StatusReports,
+    write_order: WriteOrder,
+    /// The Workloads whose reason for waiting may have changed.
+    to_explain: FairWorkQueue<Key>,
+    observations: Observations,
+}
+
+impl Admitter {
+    pub fn new(Settings { admission, jobs, ledger }: Settings) -> Self {
+        let (reports, write_order, to_explain, observations) = Default::default();
+        Self {
+            cluster: Cluster::new(JobSettings { tracks_pods_ready: admission.pods_ready.is_some(), ..jobs }),
+            admission: AdmissionReconciler::new(admission),
+            metering: Metering::new(ledger, can_go_unbooked),
+            reports,
+            write_order,
+            to_explain,
+            observations,
+        }
+    }
+
+    /// Says which kinds of job cannot be listed, and whether pods cannot. What depends on them is left as it is.
+    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
+        if self.cluster.jobs.set_unlisted_kinds(kinds, &mut self.cluster.dirty) {
+            self.distrust_unstarted();
+        }
+    }
+
+    /// How many pending Workloads no queue counts, because their LocalQueue does not exist.
+    pub fn workloads_without_queue(&self) -> u32 {
+        self.admission.states().queue_usage().without_queue
+    }
+
+    /// How many stored lines and sums the ledger has looked at, as a measure of its work.
+    pub fn ledger_lines_visited(&self) -> u64 {
+        self.metering.meter.lines_visited
+    }
+
+    /// A job that has quota and has not started may have it from a former leader's late write, and that leader's write to
+    /// start it may yet land.
+    fn distrust_unstarted(&mut self) {
+        let now = instant(self.metering.meter.now);
+        self.cluster.with_view(now, |cluster| self.admission.distrust_unstarted(cluster));
+        self.cluster.jobs.doubt_suspended_jobs(&self.cluster.workloads);
+    }
+
+    /// Brings the queue states and the budgets up to date, and admits nothing.
+    pub(crate) fn update_accounts(&mut self, now: Timestamp) {
+        // 1. The tree of queues and cohorts.
+        if self.cluster.take_stale_layout() {
+            self.rebuild();
+        }
+        // 2. The ledger, which may have let go of Workloads that waited for it.
+        self.cluster.expand_dirty(now);
+        let reservations = self.admission.reservations();
+        for key in self.metering.refresh(&self.cluster, |key| reservations.is_assumed(key), now) {
+            if reservations.is_assumed(&key) || self.cluster.workloads.record(&key).is_some_and(|it| it.has_finalizer())
+            {
+                self.cluster.dirty.mark((WORKLOAD, key));
+            }
+        }
+        // 3. The state of each changed Workload. The budgets are summed from those, and may change them again.
+        self.update_queue_states(now);
+        let review =
+            self.metering.review_budgets(&self.cluster, self.admission.states_mut(), check_queue_and_flavor, now);
+        for (workload, message) in review.to_drain {
+            self.admission.drain(&workload, message);
+            self.cluster.dirty.mark((WORKLOAD, workload));
+        }
+        if review.has_more {
+            self.cluster.dirty.mark_workloads(self.admission.take_held_by_budgets());
+        }
+        self.update_queue_states(now);
+    }
+
+    fn rebuild(&mut self) {
+        let catalog = &self.cluster.catalog;
+        self.admission.rebuild(catalog).into_iter().for_each(|subject| self.reports.schedule(subject, ReportDue::Now));
+        for (name, problem) in self.admission.states().cohort_problems() {
+            if let Some(header) = catalog.header(COHORT, &Key::clusterwide(name)) {
+                let about = ObjectReference::to(COHORT, &header.revision);
+                self.observations.events.push(Event::warning(about, "InvalidSpec", problem));
+            }
+        }
+    }
+
+    fn update_queue_states(&mut self, now: Timestamp) {
+        while let Some(subject) = self.cluster.pop_dirty() {
+            if subject.0 == WORKLOAD {
+                let allowances = self.metering.allowances(&self.cluster);
+                self.cluster
+                    .with_view(now, |cluster| self.admission.update_queue_state(&subject.1, cluster, &allowances));
+            }
+            self.write_order.push(subject);
+        }
+    }
+
+    fn schedule(&mut self, now: Timestamp) {
+        let mut allowances = self.metering.allowances(&self.cluster);
+        let scheduled = self.cluster.with_view(now, |cluster| self.admission.schedule(cluster, &mut allowances));
+        scheduled.decided.into_iter().for_each(|key| self.write_order.push_decided(key));
+        scheduled.to_explain.into_iter().for_each(|key| self.to_explain.push(key));
+        self.observations.scheduling_cycles += scheduled.cycles;
+        self.observations.assumed_reservations += scheduled.assumed_reservations;
+    }
+
+    /// The next write that changes what runs or what exists.
+    fn next_decision(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        loop {
+            let subject = self.write_order.pop(self.admission.reservations(), has_room)?;
+            let step = match subject.0 {
+                WORKLOAD => self.reconcile_workload(&subject.1, now),
+                _ => self.cluster.jobs.job_step(&subject, &self.cluster.workloads, now),
+            };
+            match step {
+                Step::Act(action) => {
+                    self.write_order.note_write();
+                    self.cluster.jobs.begin_write(&action.handle, &mut self.cluster.workloads);
+                    return Some(*action);
+                }
+                Step::Wait(Some(time)) => self.cluster.dirty.mark_at(subject, time),
+                Step::Wait(None) => {}
+                Step::Warn(event) => self.observations.events.push(event),
+            }
+            // Looking at a Workload can take its reservation back, which the next must be able to use.
+            self.refresh(now);
+        }
+    }
+
+    /// The next step for a Workload and its job.
+    fn reconcile_workload(&mut self, key: &Key, now: Timestamp) -> Step {
+        // 1. Admission verifies the reservation, so that nothing is written on one that does not fit.
+        let allowances = self.metering.allowances(&self.cluster);
+        self.cluster.with_view(now, |cluster| self.admission.verify(key, cluster, &allowances));
+        drop(allowances);
+
+        // 2. Nothing is written on a Workload or a job that cannot be seen as it is.
+        let Some(workload) = self.cluster.workloads.get(key).filter(|it| !it.record.is_unreadable) else {
+            return Step::IDLE;
+        };
+        let record = &workload.record;
+        self.cluster.jobs.note_if_job_is_gone(record, now);
+        if self.cluster.job_view().unlisted_job_kind(record).is_some() {
+            self.to_explain.push(key.clone());
+            return Step::IDLE;
+        }
+        let (meter, is_assumed) = (&self.metering.meter, self.admission.reservations().is_assumed(key));
+        let ledger_wait = if is_assumed { meter.puts_off_until(key) } else { meter.keeps_until(key) }.map(instant);
+        let job_steps = WorkloadSteps::new(self.cluster.job_view(), workload, ledger_wait, now);
+        if let Some(wait) = job_steps.wait_for_pending_writes() {
+            return wait;
+        }
+
+        // 3. A Workload whose job has ended is wound down. Any other gets admission's writes, and then its job follows.
+        let status = record.status();
+        let step = job_steps.wind_down(&status).unwrap_or_else(|| {
+            self.cluster.with_view(now, |cluster| {
+                if record.finish.is_some() {
+                    let interval = meter.settings().interval;
+                    let ledger =
+                        meter.booked_through().map(|booked_through| LedgerProgress { booked_through, interval });
+                    let job = cluster.jobs.facts(record, &status, now);
+                    return retention_step(workload, &job, self.admission.states().settings(), ledger, now);
+                }
+                match self.admission.step(workload, Draft::new(record, &status, now), cluster, ledger_wait) {
+                    AdmissionStep::Take(step) => step,
+                    AdmissionStep::Settled { draft, wake_at } => job_steps.follow_admission(*draft, wake_at),
+                }
+            })
+        });
+
+        // 4. Pods that outlive a reservation stop being charged at a time, and a pending Workload is told why it waits.
+        if let Some(time) = job_steps.lingering_pods_charged_until() {
+            self.cluster.dirty.mark_at((WORKLOAD, key.clone()), time);
+        }
+        if matches!(step, Step::Wait(_)) && record.finish.is_none() && !record.is_reserved {
+            self.to_explain.push(key.clone());
+        }
+        step
+    }
+
+    /// The next write that says why a Workload waits.
+    fn next_explanation(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        loop {
+            let Some(workload) = self.cluster.workloads.get(&self.to_explain.pop(has_room)?) else { continue };
+            if let Some(Step::Act(action)) = self.admission.explanation_write(workload, now) {
+                self.cluster.jobs.begin_write(&action.handle, &mut self.cluster.workloads);
+                return Some(*action);
+            }
+        }
+    }
+}
+
+impl Engine for Admitter {
+    fn tick(&mut self, now: Timestamp) {
+        self.metering.meter.tick(now.as_second());
+    }
+
+    fn receive(&mut self, input: Input) {
+        let events = &mut self.observations.events;
+        match (Intake { cluster: &mut self.cluster, metering: &mut self.metering, events }).receive(input) {
+            Some(Received::Workload(key, Some(earlier))) => {
+                if let Some(later) = self.cluster.workloads.record(&key) {
+                    self.admission.observe_workload(&earlier, later);
+                }
+            }
+            Some(Received::WorkloadRemoved(key)) => self.admission.remove_workload(&key, &self.cluster.catalog),
+            Some(Received::Reported(subject, due)) => self.reports.schedule(subject, due),
+            Some(Received::Workload(_, None)) | None => {}
+        }
+    }
+
+    fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
+        let Cluster { catalog, workloads, jobs, dirty, .. } = &mut self.cluster;
+        if handle.kind == WORKLOAD || registry::is_queued_kind(handle.kind) {
+            if jobs.complete_write(&handle, result, workloads, dirty, now) {
+                self.admission.note_failed_write(&handle.target.key);
+            }
+        } else if let ActionResult::Wrote(outcome) = result {
+            match handle.kind {
+                USAGE_RECORD | BUDGET => self.metering.complete(&handle, outcome, now),
+                _ => self.reports.complete(catalog, &handle, outcome, now),
+            }
+        }
+    }
+
+    fn begin_term(&mut self) {
+        self.cluster.begin_term();
+        self.admission.begin_term(&self.cluster.workloads);
+        self.distrust_unstarted();
+        self.metering.begin_term();
+    }
+
+    fn note_view_incomplete(&mut self) {
+        self.metering.meter.lose_sight();
+    }
+
+    fn note_view_complete(&mut self, serves_usage_records: bool, now: Timestamp) {
+        self.tick(now);
+        self.metering.meter.regain_sight();
+        if self.metering.follow_availability(serves_usage_records, &self.cluster) {
+            self.metering.doubt_vanished_workloads(&self.cluster);
+        }
+    }
+
+    fn refresh(&mut self, now: Timestamp) {
+        self.update_accounts(now);
+        self.schedule(now);
+        for queue in self.admission.states_mut().take_changed_queues() {
+            self.reports.schedule(queue, ReportDue::Soon);
+        }
+        self.observations.figures.extend(self.reports.refresh(&self.cluster.catalog, self.admission.states(), now));
+    }
+
+    fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.refresh(now);
+        self.metering.next_action(rank, now, has_room).or_else(|| match rank {
+            Rank::Decision => self.next_decision(now, has_room),
+            Rank::Report => self.reports.next_action(&mut self.cluster.catalog, self.admission.states(), now, has_room),
+            Rank::Explanation => self.next_explanation(now, has_room),
+            Rank::Ledger => None,
+        })
+    }
+
+    fn take_observations(&mut self) -> Observations {
+        self.metering.observe(&self.cluster.catalog, &mut self.observations);
+        std::mem::take(&mut self.observations)
+    }
+
+    fn next_time(&self) -> Option<Timestamp> {
+        [self.cluster.dirty.next_time(), self.reports.next_time(), self.metering.next_time()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn end_term(&mut self) {
+        self.metering.meter.stop();
+    }
+
+    fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool) {
+        self.metering.wind_up(&self.cluster, now)
+    }
+}

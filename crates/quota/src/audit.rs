@@ -1,0 +1,230 @@
+//! Recounts what another admitter has stored, and reports the differences that last.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_admission::{Catalog, Header, QueueStates, QueueUsage, Totals};
+use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, FlavorUsage, LOCAL_QUEUE, WORKLOAD};
+use berth_api::meta::{Key, Kind, ObjectReference};
+use berth_core::after;
+use berth_core::delay_queue::DelayQueue;
+use berth_core::quantity::Quantity;
+use berth_core::write::Event;
+use berth_integrations::{JobState, Owner};
+use berth_workload::action::Subject;
+use berth_workload::conditions::StatusReadings;
+use berth_workload::record::{Reservation, WorkloadRecord};
+use berth_workload::requests::RequestDefaults;
+use berth_workload::resources::{Amount, FlavorResource, PODS, Usage, amount, quantity};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::cluster::Cluster;
+
+/// A busy queue's status always lags, so it is judged only after a pause this long.
+const QUIET: SignedDuration = SignedDuration::from_secs(5);
+/// How many Workloads an Event about a queue names.
+const MOST_NAMED: usize = 5;
+
+/// A kind of difference between what is stored and what berth counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Drift {
+    /// A queue's status is not the sum of its Workloads.
+    QueueStatus,
+    /// A Workload is charged for something other than its pods ask for.
+    Charge,
+    /// A Workload holds quota that it has no use for.
+    HeldQuota,
+}
+
+impl Drift {
+    pub const ALL: [Self; 3] = [Self::QueueStatus, Self::Charge, Self::HeldQuota];
+
+    /// The reason of its Event.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::QueueStatus => "QueueStatusDrift",
+            Self::Charge => "ChargeDrift",
+            Self::HeldQuota => "HeldQuotaDrift",
+        }
+    }
+}
+
+/// A drift that has been found on one object.
+struct Finding {
+    about: ObjectReference,
+    drift: Drift,
+    since: Timestamp,
+    is_reported: bool,
+}
+
+/// The drifts that last, and the objects that must be checked again.
+pub(crate) struct Audit {
+    settling_time: SignedDuration,
+    findings: BTreeMap<Subject, Finding>,
+    timers: DelayQueue<Subject>,
+    changed: BTreeSet<Subject>,
+}
+
+impl Audit {
+    pub(crate) fn new(settling_time: SignedDuration) -> Self {
+        let (findings, timers, changed) = Default::default();
+        Self { settling_time, findings, timers, changed }
+    }
+
+    pub(crate) fn begin_term(&mut self) {
+        *self = Self::new(self.settling_time);
+    }
+
+    pub(crate) fn mark(&mut self, subject: Subject) {
+        self.changed.insert(subject);
+    }
+
+    /// Drops all that is kept of an object that is gone. A standby never audits, so this cannot wait for that.
+    pub(crate) fn forget(&mut self, subject: &Subject) {
+        self.findings.remove(subject);
+        self.timers.cancel(subject);
+        self.changed.remove(subject);
+    }
+
+    pub(crate) fn reported(&self, drift: Drift) -> usize {
+        self.findings.values().filter(|it| it.is_reported && it.drift == drift).count()
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Timestamp> {
+        self.timers.next_time()
+    }
+
+    /// Checks the changed objects. Returns an Event for each drift that has now lasted for the settling time.
+    pub(crate) fn run(&mut self, cluster: &Cluster, states: &QueueStates, now: Timestamp) -> Vec<Event> {
+        while let Some(subject) = self.changed.pop_first() {
+            self.timers.cancel(&subject);
+            let earlier = self.findings.remove(&subject);
+            let Some((about, drift, _)) = drift_of(&subject, cluster, states) else { continue };
+            let finding = earlier.filter(|it| it.drift == drift && it.about == about);
+            let finding = finding.unwrap_or(Finding { about, drift, since: now, is_reported: false });
+            if !finding.is_reported {
+                let quiet =
+                    if drift == Drift::QueueStatus { QUIET.min(self.settling_time) } else { SignedDuration::ZERO };
+                self.timers.schedule(subject.clone(), after(finding.since, self.settling_time).max(after(now, quiet)));
+            }
+            self.findings.insert(subject, finding);
+        }
+        let mut events = Vec::new();
+        while let Some(subject) = self.timers.pop_due(now) {
+            let Some((about, drift, message)) = drift_of(&subject, cluster, states) else { continue };
+            events.push(Event::warning(about, drift.reason(), message));
+            self.findings.entry(subject).and_modify(|finding| finding.is_reported = true);
+        }
+        events
+    }
+}
+
+/// The drift that an object has now, with the message for its Event.
+fn drift_of(
+    (kind, key): &Subject,
+    cluster: &Cluster,
+    states: &QueueStates,
+) -> Option<(ObjectReference, Drift, String)> {
+    if *kind != WORKLOAD {
+        let header = cluster.catalog.header(kind, key)?;
+        let message = queue_status_drift(kind, header, &cluster.catalog, states.queue_usage())?;
+        return Some((ObjectReference::to(kind, &header.revision), Drift::QueueStatus, message));
+    }
+    let record = cluster.workloads.record(key).filter(|record| !record.is_unreadable && record.is_reserved)?;
+    let (reservation, owner) = (record.reservation.as_deref()?, cluster.job_view().owner(record));
+    let defaults = cluster.catalog.request_defaults(&key.namespace, states.settings());
+    let (drift, message) = (held_quota_drift(record, reservation, owner).map(|message| (Drift::HeldQuota, message)))
+        .or_else(|| Some((Drift::Charge, charge_drift(record, reservation, owner, &defaults)?)))?;
+    Some((record.reference(), drift, message))
+}
+
+fn queue_status_drift(kind: Kind, header: &Header, catalog: &Catalog, queue_usage: &QueueUsage) -> Option<String> {
+    let (key, status) = (&header.revision.key, &header.status);
+    let name = Name::from(&*key.name);
+    let (totals, queue) = match kind {
+        CLUSTER_QUEUE => (queue_usage.queues.get(&name), &name),
+        LOCAL_QUEUE => (queue_usage.local_queues.get(key), catalog.route(key)?),
+        _ => return None,
+    };
+    catalog.cluster_queues.get(&Key::clusterwide(queue))?.spec.as_ref().ok()?;
+    let nothing = Totals::default();
+    let totals = totals.unwrap_or(&nothing);
+    let counts = [
+        ("reserving", status.reserving_workloads, totals.reserving_count),
+        ("admitted", status.admitted_workloads, totals.admitted_count),
+    ];
+    let counts = counts.into_iter().filter(|(_, said, found)| said != found);
+    let gaps: Vec<_> = (counts.map(|(what, said, found)| format!("{said} {what} Workloads, not {found}")))
+        .chain(misstated("reserved", &status.flavors_reservation, &totals.reserved))
+        .chain(misstated("used", &status.flavors_usage, &totals.admitted))
+        .collect();
+    if gaps.is_empty() {
+        return None;
+    }
+    let reserving = queue_usage.holders(queue).filter(|it| kind == CLUSTER_QUEUE || it.local_queue == *key);
+    let names: Vec<_> = reserving.take(MOST_NAMED).map(|it| it.ordering_key.key.to_string()).collect();
+    let (gaps, names) = (gaps.join("; "), if names.is_empty() { "none".into() } else { names.join(", ") });
+    Some(format!("The status of {} {key} says {gaps}. First Workloads that hold quota: {names}", kind.name))
+}
+
+fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: Owner) -> Option<String> {
+    let why = match (owner, record.controller.as_deref()) {
+        (Owner::Missing(_, owner), _) => format!("its owner, {owner}, is gone"),
+        (Owner::Job(job), Some(owner)) if matches!(job.record.state, JobState::Finished(_)) => {
+            format!("its owner, {owner}, has finished")
+        }
+        (Owner::HasOtherWorkload, Some(owner)) => format!("its owner, {owner}, has another Workload"),
+        _ if record.is_orphan => "its owner is gone".into(),
+        // Kueue stops counting a deactivated Workload at once.
+        _ if !record.is_active => return None,
+        _ => format!("it is evicted ({})", record.status().eviction()?.reason),
+    };
+    Some(format!("Workload {} holds quota in ClusterQueue {}, but {why}", record.revision.key, reservation.queue))
+}
+
+fn charge_drift(
+    record: &WorkloadRecord,
+    reservation: &Reservation,
+    owner: Owner,
+    defaults: &RequestDefaults,
+) -> Option<String> {
+    let status = Some(record.status()).filter(|status| status.eviction().is_none())?;
+    let job = if let Owner::Job(job) = owner { job.record.active() } else { None };
+    // What is charged and what is asked for, by resource.
+    let mut sums = BTreeMap::<Name, (Amount, Amount)>::new();
+    reservation.usage.iter().for_each(|(it, amount)| sums.entry(it.resource.clone()).or_default().0 += amount);
+    let assignments = &status.reservation()?.pod_set_assignments;
+    for set in job.map_or(&record.sets, |job| &job.sets).iter() {
+        let given = assignments.iter().find(|given| given.name == set.name);
+        let admitted = given.and_then(|given| given.count).unwrap_or(set.count);
+        let pods = match job.and_then(|job| Some((job.is_suspended, job.needed_pods.of(&set.name)?))) {
+            Some((false, needed)) => needed.min(set.count),
+            Some((true, needed)) => needed.min(set.count).min(admitted),
+            None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),
+        };
+        let per_pod = defaults.per_pod(&defaults.complete(set.shape.as_ref().ok()?));
+        let counted = given.is_some_and(|given| given.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
+        for (resource, each) in per_pod.into_iter().chain(counted) {
+            sums.entry(resource).or_default().1 += each * Amount::from(pods);
+        }
+    }
+    let gap = |(resource, (charged, asked)): (Name, _)| {
+        format!("{} {resource} where its pods ask for {}", quantity(&resource, charged), quantity(&resource, asked))
+    };
+    let gaps: Vec<_> = sums.into_iter().filter(|(_, (charged, asked))| charged != asked).map(gap).collect();
+    let owner = record.controller.as_ref().map(|owner| format!(" of {owner}")).unwrap_or_default();
+    (!gaps.is_empty()).then(|| format!("Workload {}{owner} is charged {}", record.revision.key, gaps.join(", and ")))
+}
+
+/// The figures of a status that differ from those counted. A status leaves out the flavors that its queue no longer has,
+/// so only those that it lists are compared.
+fn misstated<'a>(what: &'a str, said: &'a [FlavorUsage], found: &'a Usage) -> impl Iterator<Item = String> {
+    let lines = said.iter().flat_map(|flavor| flavor.resources.iter().map(move |resource| (flavor, resource)));
+    lines.filter_map(move |(flavor, line)| {
+        let counted = FlavorResource { flavor: flavor.name.clone(), resource: line.name.clone() };
+        let total = line.total.as_ref().and_then(|total| Quantity::try_from(total).ok());
+        let [said, found] = [total.map_or(0, |total| amount(&line.name, total)), found.get(&counted)];
+        (said != found)
+            .then(|| format!("{} {counted} {what}, not {}", quantity(&line.name, said), quantity(&line.name, found)))
+    })
+}

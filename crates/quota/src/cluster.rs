@@ -1,0 +1,64 @@
+//! What is known of the cluster, whoever admits.
+
+use berth_admission::{Catalog, ClusterView, Invalidation};
+use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView};
+use berth_workload::action::Subject;
+use berth_workload::store::WorkloadStore;
+use jiff::Timestamp;
+
+/// The stored objects, each kind with its owner, and which of them must be looked at again.
+pub(crate) struct Cluster {
+    pub catalog: Catalog,
+    pub workloads: WorkloadStore,
+    pub jobs: JobReconciler,
+    pub dirty: DirtySet,
+    /// Whether the tree of queues and cohorts must be laid out again.
+    pub is_layout_stale: bool,
+}
+
+impl Cluster {
+    pub(crate) fn new(settings: JobSettings) -> Self {
+        let (catalog, workloads, dirty) = Default::default();
+        Self { catalog, workloads, jobs: JobReconciler::new(settings), dirty, is_layout_stale: false }
+    }
+
+    pub(crate) fn job_view(&self) -> JobView<'_> {
+        self.jobs.view(&self.workloads)
+    }
+
+    /// Lets admission read the cluster, with jobs only as their facts.
+    pub(crate) fn with_view<T>(&self, now: Timestamp, read: impl FnOnce(ClusterView) -> T) -> T {
+        let jobs = JobFactsView(self.job_view());
+        read(ClusterView { catalog: &self.catalog, workloads: &self.workloads, jobs: &jobs, now })
+    }
+
+    pub(crate) fn begin_term(&mut self) {
+        self.jobs.begin_term(&mut self.workloads, &mut self.dirty);
+        self.catalog.forget_pending_writes();
+        self.is_layout_stale = true;
+    }
+
+    pub(crate) fn invalidate(&mut self, invalidation: &Invalidation) {
+        match invalidation {
+            Invalidation::Namespace(namespace) => self.dirty.mark_namespace(namespace),
+            Invalidation::AllWorkloads => self.dirty.mark_everything(),
+            Invalidation::Layout => self.is_layout_stale = true,
+        }
+    }
+
+    /// Returns whether the layout is stale. If so the caller rebuilds it, and every Workload and job is marked.
+    pub(crate) fn take_stale_layout(&mut self) -> bool {
+        if self.is_layout_stale {
+            self.dirty.mark_everything();
+        }
+        std::mem::take(&mut self.is_layout_stale)
+    }
+
+    pub(crate) fn expand_dirty(&mut self, now: Timestamp) {
+        self.dirty.expand(&self.workloads, self.jobs.index(), now);
+    }
+
+    pub(crate) fn pop_dirty(&mut self) -> Option<Subject> {
+        self.dirty.pop(self.jobs.index())
+    }
+}

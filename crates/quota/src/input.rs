@@ -1,0 +1,96 @@
+//! What the watches deliver.
+
+use std::sync::Arc;
+
+use berth_api::cluster::{
+    LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
+};
+use berth_api::kueue::{
+    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
+    RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
+};
+use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
+use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
+use berth_api::{Document, Verbatim};
+use berth_integrations::{JobKind, JobRecord, PodRecord, registry};
+use berth_workload::record::WorkloadRecord;
+
+/// One stored state of one object, or its removal.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Workload(Box<WorkloadRecord>),
+    Job(Box<JobRecord>),
+    Pod(PodRecord),
+    ClusterQueue(Box<ClusterQueue>),
+    LocalQueue(Box<LocalQueue>),
+    Cohort(Box<Cohort>),
+    Flavor(Box<ResourceFlavor>),
+    Check(Box<AdmissionCheck>),
+    WorkloadPriorityClass(Box<WorkloadPriorityClass>),
+    PriorityClass(Box<PriorityClass>),
+    RuntimeClass(Box<RuntimeClass>),
+    LimitRange(Box<LimitRange>),
+    Namespace(Box<MetadataOnly>),
+    UsageRecord(Box<UsageRecord>),
+    Budget(Box<Budget>),
+    Unreadable(Kind, Undecodable),
+    Removed(Kind, Key),
+}
+
+impl Input {
+    /// The kinds that [`Self::read`] takes, with the kinds of job last.
+    pub fn kinds() -> impl Iterator<Item = Kind> + Clone {
+        let others = [
+            CLUSTER_QUEUE,
+            LOCAL_QUEUE,
+            COHORT,
+            RESOURCE_FLAVOR,
+            ADMISSION_CHECK,
+            WORKLOAD_PRIORITY_CLASS,
+            PRIORITY_CLASS,
+            RUNTIME_CLASS,
+            LIMIT_RANGE,
+            NAMESPACE,
+            USAGE_RECORD,
+            BUDGET,
+            WORKLOAD,
+        ];
+        others.into_iter().chain(registry::suspendable_kinds())
+    }
+
+    /// Reads an object from its text. `None` for a kind that has no bearing on quota.
+    pub fn read(kind: Kind, object: &Verbatim) -> Option<Self> {
+        let input = match kind {
+            CLUSTER_QUEUE => object.read().map(Self::ClusterQueue),
+            LOCAL_QUEUE => object.read().map(Self::LocalQueue),
+            COHORT => object.read().map(Self::Cohort),
+            RESOURCE_FLAVOR => object.read().map(Self::Flavor),
+            ADMISSION_CHECK => object.read().map(Self::Check),
+            WORKLOAD_PRIORITY_CLASS => object.read().map(Self::WorkloadPriorityClass),
+            PRIORITY_CLASS => object.read().map(Self::PriorityClass),
+            RUNTIME_CLASS => object.read().map(Self::RuntimeClass),
+            LIMIT_RANGE => object.read().map(Self::LimitRange),
+            NAMESPACE => object.read().map(Self::Namespace),
+            USAGE_RECORD => object.read().map(Self::UsageRecord),
+            BUDGET => object.read().map(Self::Budget),
+            WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
+            _ => {
+                let job_kind = registry::job_kind(kind)?;
+                object.read().map(|job| Self::of_job(job_kind, job))
+            }
+        };
+        Some(input.unwrap_or_else(|bad| Self::Unreadable(kind, bad)))
+    }
+
+    pub fn of_job(job_kind: &JobKind, job: Document) -> Self {
+        match JobRecord::read(job_kind, &job) {
+            Ok(record) => Self::Job(Box::new(record)),
+            Err(error) => Self::unreadable(job_kind.kind, job.metadata, error),
+        }
+    }
+
+    /// An object of which nothing but the metadata is of use.
+    pub(crate) fn unreadable(kind: Kind, metadata: Metadata, error: String) -> Self {
+        Self::Unreadable(kind, Undecodable { metadata: Box::new(metadata), error, text: Arc::default() })
+    }
+}

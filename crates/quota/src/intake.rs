@@ -1,0 +1,173 @@
+//! Hands each input to the part that owns its kind.
+
+use berth_admission::{CatalogChange, ReportDue};
+use berth_api::cluster::PRIORITY_CLASS;
+use berth_api::frameworks::POD;
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
+use berth_api::ledger::{BUDGET, USAGE_RECORD};
+use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
+use berth_core::write::Event;
+use berth_integrations::{JobRecord, registry};
+use berth_ledger::instant;
+use berth_workload::action::Subject;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::salvage::salvaged_record;
+
+use crate::cluster::Cluster;
+use crate::input::Input;
+use crate::metering::Metering;
+
+/// A change that an engine has its own state to update for.
+pub(crate) enum Received {
+    /// A new version of a Workload, and whatever had its name before.
+    Workload(Key, Option<Box<WorkloadRecord>>),
+    WorkloadRemoved(Key),
+    /// A queue or the like, whose status is to be looked at.
+    Reported(Subject, ReportDue),
+}
+
+/// The parts that both engines have.
+pub(crate) struct Intake<'a> {
+    pub cluster: &'a mut Cluster,
+    pub metering: &'a mut Metering,
+    pub events: &'a mut Vec<Event>,
+}
+
+impl Intake<'_> {
+    pub(crate) fn receive(&mut self, input: Input) -> Option<Received> {
+        let Cluster { catalog, workloads, jobs, dirty, .. } = self.cluster;
+        let change = match input {
+            Input::Workload(record) => return Some(self.store_workload(*record)),
+            Input::Job(record) => {
+                self.store_job(*record);
+                None
+            }
+            Input::Pod(record) => {
+                jobs.store_pod(record, workloads, dirty);
+                None
+            }
+            Input::ClusterQueue(queue) => Some(catalog.store_cluster_queue(*queue)),
+            Input::LocalQueue(queue) => Some(catalog.store_local_queue(*queue)),
+            Input::Cohort(cohort) => Some(catalog.store_cohort(*cohort)),
+            Input::Check(check) => Some(catalog.store_check(*check)),
+            Input::RuntimeClass(class) => Some(catalog.store_runtime_class(*class)),
+            Input::LimitRange(range) => Some(catalog.store_limit_range(*range)),
+            Input::Flavor(flavor) => {
+                jobs.environment_mut().store_flavor(&flavor);
+                Some(catalog.store_flavor(*flavor))
+            }
+            Input::Namespace(namespace) => {
+                jobs.store_namespace(&namespace.metadata);
+                Some(catalog.store_namespace(namespace.metadata))
+            }
+            Input::WorkloadPriorityClass(class) => {
+                if jobs.environment_mut().store_workload_priority_class(&class) {
+                    dirty.mark_everything();
+                }
+                None
+            }
+            Input::PriorityClass(class) => {
+                if jobs.environment_mut().store_priority_class(&class) {
+                    dirty.mark_everything();
+                }
+                None
+            }
+            Input::Budget(budget) => {
+                if self.metering.budgets.store(*budget) {
+                    dirty.mark_everything();
+                }
+                None
+            }
+            Input::UsageRecord(record) => {
+                self.metering.budgets.mark_stale();
+                let why = self.metering.meter.store(&record).err()?;
+                return self.receive(Input::unreadable(USAGE_RECORD, record.metadata, why.into()));
+            }
+            Input::Unreadable(kind, object) => return self.store_unreadable(kind, object),
+            Input::Removed(kind, key) => return self.remove(kind, key),
+        };
+        self.follow_catalog(change?)
+    }
+
+    fn follow_catalog(&mut self, CatalogChange { object, invalidation, report }: CatalogChange) -> Option<Received> {
+        if let Some(invalidation) = invalidation {
+            self.cluster.invalidate(&invalidation);
+            if [CLUSTER_QUEUE, LOCAL_QUEUE].contains(&object.0) {
+                self.metering.meter.restate(&object.1);
+            }
+        }
+        Some(Received::Reported(object, report?))
+    }
+
+    fn store_workload(&mut self, record: WorkloadRecord) -> Received {
+        let Cluster { workloads, jobs, dirty, .. } = self.cluster;
+        let (key, earlier) = jobs.store_workload(record, workloads, dirty, instant(self.metering.meter.now));
+        self.metering.observe_workload(&key, earlier.as_ref(), self.cluster);
+        Received::Workload(key, earlier.map(Box::new))
+    }
+
+    fn store_job(&mut self, record: JobRecord) {
+        if let Some(time) = record.finished_at() {
+            self.metering.meter.await_finish(time.as_second(), 0);
+        }
+        let Cluster { workloads, jobs, dirty, .. } = self.cluster;
+        let ended = jobs.store_job(record, workloads, dirty);
+        ended.iter().for_each(|workload| self.metering.meter_workload(workload, self.cluster));
+    }
+
+    fn store_unreadable(&mut self, kind: Kind, object: Undecodable) -> Option<Received> {
+        let event = Event::undecodable(ObjectReference::to(kind, &object.metadata.revision()), &object.error);
+        // A standby never hands its Events over, so they must not pile up.
+        self.events.retain(|earlier| earlier.about != event.about);
+        self.events.push(event);
+        let key = object.metadata.key();
+        match kind {
+            WORKLOAD => return Some(self.store_workload(salvaged_record(object))),
+            USAGE_RECORD => self.metering.meter.shun(key),
+            BUDGET => return self.remove(kind, key),
+            _ if registry::is_queued_kind(kind) => self.store_job(JobRecord::unreadable(kind, &object.metadata)),
+            _ => {
+                if kind == RESOURCE_FLAVOR {
+                    self.cluster.jobs.environment_mut().remove(kind, &key.name);
+                }
+                let change = self.cluster.catalog.store_unreadable(kind, &object.metadata, object.error)?;
+                return self.follow_catalog(change);
+            }
+        }
+        None
+    }
+
+    fn remove(&mut self, kind: Kind, key: Key) -> Option<Received> {
+        let Cluster { catalog, workloads, jobs, dirty, .. } = self.cluster;
+        match kind {
+            WORKLOAD => {
+                jobs.remove_workload(&key, workloads, dirty)?;
+                self.metering.meter.end(&key, None);
+                return Some(Received::WorkloadRemoved(key));
+            }
+            POD => jobs.remove_pod(&key, workloads, dirty),
+            USAGE_RECORD => {
+                self.metering.budgets.mark_stale();
+                self.metering.meter.remove(&key);
+            }
+            BUDGET => {
+                self.metering.budgets.remove(key);
+                dirty.mark_everything();
+            }
+            WORKLOAD_PRIORITY_CLASS | PRIORITY_CLASS => {
+                jobs.environment_mut().remove(kind, &key.name);
+                dirty.mark_everything();
+            }
+            _ if registry::is_queued_kind(kind) => {
+                let ended = jobs.remove_job(&(kind, key), workloads, dirty);
+                ended.iter().for_each(|workload| self.metering.meter_workload(workload, self.cluster));
+            }
+            _ => {
+                jobs.environment_mut().remove(kind, &key.name);
+                let change = catalog.remove(kind, key)?;
+                return self.follow_catalog(change);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,269 @@
+//! Connects the ledger to the cluster: tells the meter what becomes of Workloads, and the budgets who holds quota.
+
+use std::collections::HashMap;
+
+use berth_admission::{Allowances, Catalog, QueueStates, ReservingWorkload};
+use berth_api::Name;
+use berth_api::ledger::{BUDGET, BudgetSpec};
+use berth_api::meta::Key;
+use berth_core::action::WriteHandle;
+use berth_core::write::{Outcome, Rank};
+use berth_integrations::JobSettings;
+use berth_ledger::{BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, Mismatch, Payer, WorkloadUsage, instant};
+use berth_workload::action::{Action, HasRoom};
+use berth_workload::record::{Second, WorkloadRecord};
+use berth_workload::requests::{BudgetRefusal, TotalRequests};
+use berth_workload::resources::Usage;
+use jiff::Timestamp;
+
+use crate::budget_targets::budgeted_queue;
+use crate::cluster::Cluster;
+use crate::engine::Observations;
+
+/// How far a LocalQueue's status may have been behind its Workloads.
+const STATUS_LAG: Second = 60;
+/// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
+const UNWATCHED_JOB_LAG: Second = 30;
+
+/// Says whether a Workload needs the ledger's guard against going before its usage is stored.
+pub(crate) type ExposureRule = fn(&WorkloadRecord, &JobSettings) -> bool;
+
+/// The two parts of the ledger.
+pub(crate) struct Metering {
+    pub meter: Meter,
+    pub budgets: Budgets,
+    is_exposed: ExposureRule,
+}
+
+impl Metering {
+    pub(crate) fn new(settings: LedgerSettings, is_exposed: ExposureRule) -> Self {
+        Self { meter: Meter::new(settings), budgets: Budgets::default(), is_exposed }
+    }
+
+    pub(crate) fn begin_term(&mut self) {
+        self.meter.stop();
+        self.budgets.begin_term();
+    }
+
+    /// Starts or stops the meter as UsageRecords come to be served or cease to. Returns whether it has just started.
+    pub(crate) fn follow_availability(&mut self, serves_usage_records: bool, cluster: &Cluster) -> bool {
+        if serves_usage_records == self.meter.is_running {
+            return false;
+        }
+        self.budgets.mark_stale();
+        if serves_usage_records {
+            self.meter.start(all_usage(cluster, self.is_exposed));
+        } else {
+            self.meter.stop();
+        }
+        serves_usage_records
+    }
+
+    /// Marks a LocalQueue's usage as estimated if its status counts more reserving Workloads than can be found. One whose
+    /// finalizer was taken off by hand between two leaders shows nowhere else.
+    pub(crate) fn doubt_vanished_workloads(&mut self, cluster: &Cluster) {
+        let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
+        let mut counts = HashMap::<Key, u32>::new();
+        for workload in cluster.workloads.records() {
+            let seen = usage_of(workload, cluster, self.is_exposed);
+            if (seen.reservation.is_some() || seen.was_evicted)
+                && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
+            {
+                *counts.entry(workload.local_queue()).or_default() += 1;
+            }
+        }
+        for (key, stored) in &cluster.catalog.local_queues {
+            if let Some(queue) = cluster.catalog.route(key)
+                && stored.header.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
+            {
+                self.meter.doubt_since(&Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
+            }
+        }
+    }
+
+    /// Takes in a new version of a Workload. `earlier` is whatever had its name before.
+    pub(crate) fn observe_workload(&mut self, key: &Key, earlier: Option<&WorkloadRecord>, cluster: &Cluster) {
+        let Some(workload) = cluster.workloads.record(key) else { return };
+        if earlier.is_some_and(|earlier| !earlier.is_same_object(workload)) {
+            self.meter.forget_end(key);
+        }
+        if let Some(time) = workload.finish.as_ref().and_then(|finish| finish.time) {
+            let lag = if has_foreign_job(workload, cluster.job_view().settings) { UNWATCHED_JOB_LAG } else { 0 };
+            self.meter.await_finish(time.as_second(), lag);
+        }
+        self.meter_workload(key, cluster);
+        // A reservation is assumed for one version only.
+        self.meter.stop_expecting(key);
+    }
+
+    /// Tells the meter what a Workload holds now.
+    pub(crate) fn meter_workload(&mut self, key: &Key, cluster: &Cluster) {
+        self.budgets.mark_stale();
+        let Some(workload) = cluster.workloads.record(key).filter(|_| self.meter.is_running) else { return };
+        // The job that told of its end may have been deleted since, and its run must not seem to begin again.
+        if !(self.meter.has_ended(key) && cluster.job_view().is_known_to_end(key)) {
+            self.meter.see(&usage_of(workload, cluster, self.is_exposed));
+        }
+        if workload.deleted_at.is_some() {
+            self.meter.hurry_for(key);
+        }
+    }
+
+    /// Brings the meter up to now, and starts a round of writes if one is due. Returns the Workloads that no longer wait
+    /// for the ledger.
+    pub(crate) fn refresh(&mut self, cluster: &Cluster, is_assumed: impl Fn(&Key) -> bool, now: Timestamp) -> Vec<Key> {
+        self.catch_up(cluster, now);
+        self.meter.prune_expected(is_assumed);
+        let released = self.meter.take_released();
+        if self.meter.keep_time() {
+            self.budgets.report_all();
+        }
+        released
+    }
+
+    fn catch_up(&mut self, cluster: &Cluster, now: Timestamp) {
+        self.meter.tick(now.as_second());
+        if self.meter.has_restored_records() {
+            self.meter.rebuild_restored(all_usage(cluster, self.is_exposed));
+        }
+    }
+
+    /// Brings the budgets' balances up to now. Every queue state must be up to date.
+    pub(crate) fn review_budgets(
+        &mut self,
+        cluster: &Cluster,
+        states: &mut QueueStates,
+        check: fn(&BudgetSpec, &Catalog) -> Result<(), Mismatch>,
+        now: Timestamp,
+    ) -> BudgetReview {
+        if states.take_has_usage_changed() {
+            self.budgets.mark_stale();
+        }
+        let (catalog, queue_usage) = (&cluster.catalog, states.queue_usage());
+        let held_under = |spec: &BudgetSpec| {
+            let Ok(queue) = budgeted_queue(spec, catalog) else { return Vec::new() };
+            let held = queue_usage.holders(&queue).filter_map(|reserving| {
+                let ReservingWorkload { queue, local_queue, usage, is_evicted, .. } = &**reserving;
+                let workload = cluster.workloads.record(&reserving.ordering_key.key)?;
+                Some(HeldQuota { workload, cluster_queue: queue, local_queue, usage, is_evicted: *is_evicted })
+            });
+            held.collect()
+        };
+        self.budgets.review(&mut self.meter, now, |spec| check(spec, catalog), held_under)
+    }
+
+    /// The ledger as admission asks it.
+    pub(crate) fn allowances<'a>(&'a mut self, cluster: &'a Cluster) -> impl Allowances + 'a {
+        LedgerAllowances { metering: self, job_settings: cluster.job_view().settings }
+    }
+
+    /// The next write of a rank that is the ledger's: a UsageRecord, or a Budget's status.
+    pub(crate) fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        match rank {
+            _ if !has_room(&Name::default()) => None,
+            Rank::Ledger => self.meter.next_posting(),
+            Rank::Report => self.budgets.next_action(&self.meter, now),
+            Rank::Decision | Rank::Explanation => None,
+        }
+    }
+
+    /// Takes in how the write of a UsageRecord or a Budget has ended.
+    pub(crate) fn complete(&mut self, handle: &WriteHandle, outcome: Outcome, now: Timestamp) {
+        if handle.kind == BUDGET {
+            self.budgets.complete(&handle.target, outcome, now);
+        } else {
+            self.meter.tick(now.as_second());
+            self.meter.settle(&handle.target, outcome);
+        }
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Timestamp> {
+        self.meter.next_time().map(instant).into_iter().chain(self.budgets.next_time()).min()
+    }
+
+    /// Adds the usage and the balances that have changed, for metrics.
+    pub(crate) fn observe(&mut self, catalog: &Catalog, observations: &mut Observations) {
+        for payer in std::mem::take(&mut self.meter.restated) {
+            let exists = catalog.local_queues.contains_key(&payer.local_queue)
+                && catalog.cluster_queues.contains_key(&Key::clusterwide(&payer.cluster_queue));
+            let sums = self.meter.booked(&payer).into_iter();
+            observations
+                .usage
+                .extend(sums.map(|(it, used)| (payer.clone(), it.flavor, it.resource, exists.then_some(used))));
+        }
+        observations.budgets = self.budgets.take_reported_balances();
+    }
+
+    pub(crate) fn wind_up(&mut self, cluster: &Cluster, now: Timestamp) -> (Vec<Action>, bool) {
+        self.catch_up(cluster, now);
+        self.meter.wind_up();
+        (std::iter::from_fn(|| self.meter.next_posting()).collect(), self.meter.wind_up())
+    }
+}
+
+struct LedgerAllowances<'a> {
+    metering: &'a mut Metering,
+    job_settings: &'a JobSettings,
+}
+
+impl Allowances for LedgerAllowances<'_> {
+    fn refusals(
+        &self,
+        workload: &WorkloadRecord,
+        cluster_queue: &Name,
+        requests: &TotalRequests,
+    ) -> Vec<BudgetRefusal> {
+        self.metering.budgets.refusals(workload, cluster_queue, requests, self.metering.meter.now)
+    }
+
+    fn commit(&mut self, workload: &WorkloadRecord, cluster_queue: &Name, usage: &Usage) {
+        let Metering { meter, budgets, is_exposed } = self.metering;
+        let payer = Payer { cluster_queue: cluster_queue.clone(), local_queue: workload.local_queue() };
+        budgets.commit(workload, &payer, usage, meter.now);
+        if meter.is_running {
+            meter.expect_run(&workload.revision.key, payer, is_exposed(workload, self.job_settings));
+        }
+    }
+}
+
+/// The [`ExposureRule`] of an admitter. The controller of a foreign job removes the finalizer without asking the ledger.
+pub(crate) fn can_go_unbooked(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
+    !workload.has_finalizer() || has_foreign_job(workload, settings)
+}
+
+/// Whether a Workload belongs to a job of a kind that this program does not queue.
+fn has_foreign_job(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
+    workload.controller.as_deref().is_some_and(|job| settings.enabled_kind(job).is_none())
+}
+
+fn all_usage(cluster: &Cluster, is_exposed: ExposureRule) -> impl Iterator<Item = WorkloadUsage<'_>> {
+    cluster.workloads.records().map(move |workload| usage_of(workload, cluster, is_exposed))
+}
+
+fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_exposed: ExposureRule) -> WorkloadUsage<'a> {
+    let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
+    let job = controller.and_then(|controller| view.index.controlling(controller));
+    let job_end = job.and_then(|job| job.record.finished_at());
+    let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
+    let reservation = workload.reservation.as_deref();
+    let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.route(&workload.local_queue()));
+    let ended_at = match (reservation, &workload.finish) {
+        (None, _) => workload.released_at.or(finished_at).map(|time| time.as_second()),
+        (Some(reservation), Some(_)) => {
+            Some(finished_at.into_iter().chain(job_end).min().map_or(reservation.reserved_at, |time| time.as_second()))
+        }
+        (Some(_), None) => job_end.map(|time| time.as_second()),
+    };
+    WorkloadUsage {
+        key: &workload.revision.key,
+        uid: &workload.revision.uid,
+        payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: workload.local_queue() }),
+        reservation,
+        ended_at,
+        deleted_at: workload.deleted_at.map(|time| time.as_second()),
+        has_lost_job: controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none(),
+        is_exposed: is_exposed(workload, view.settings),
+        was_evicted: workload.was_evicted,
+        is_preempted: workload.is_preempted,
+    }
+}

@@ -1,0 +1,281 @@
+//! An [`Admitter`], run on a copy of a cluster in which every write lands and pods stop at once.
+
+use std::collections::{BTreeMap, HashMap};
+
+use berth_admission::{PendingExplanation, QuotaNodeOverview, explain, quota_overview, usage_in_words};
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Condition, Key, Kind};
+use berth_api::{Time, Verbatim};
+use berth_core::action::{ActionResult, Prepared, Request};
+use berth_core::write::{Change, Outcome, Rank, Write, merged};
+use berth_integrations::{MissingWorkload, Owner, PodRecord, missing_workload};
+use berth_ledger::{BudgetOverview, LedgerSettings};
+use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
+use berth_workload::conditions::{EvictionReason, StatusReadings};
+use berth_workload::draft::Draft;
+use berth_workload::record::WorkloadRecord;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::admitter::Admitter;
+use crate::engine::Engine;
+use crate::input::Input;
+use crate::settings::Settings;
+
+/// Every chain of preemptions ends long before an object is written this often.
+const MOST_WRITES_PER_OBJECT: u32 = 200;
+
+/// Answers the plugin's questions with the controller's own rules, so that an answer cannot disagree with an action.
+pub struct Simulation {
+    admitter: Admitter,
+    now: Timestamp,
+    objects: HashMap<Subject, Verbatim>,
+    writes: HashMap<Subject, u32>,
+    version: u64,
+    /// What has become of each Workload that has been written to.
+    histories: BTreeMap<Key, History>,
+    /// The evicted Workloads whose pods have yet to be stopped.
+    stopping: Vec<Key>,
+}
+
+struct History {
+    had_quota: bool,
+    eviction: Option<Forecast>,
+}
+
+/// Something that would happen to a Workload.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    pub workload: Verbatim,
+    /// Admit, Reserve (for one with admission checks), Preempt, Evict or Delete.
+    pub action: &'static str,
+    pub reason: String,
+    pub message: String,
+}
+
+/// The cohort trees and the budgets.
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub roots: Vec<QuotaNodeOverview>,
+    pub budgets: Vec<BudgetOverview>,
+}
+
+impl Simulation {
+    /// `objects` are as a server has stored them.
+    pub fn new<'a>(settings: Settings, objects: impl Iterator<Item = (Kind, &'a Verbatim)>, now: Timestamp) -> Self {
+        // Time stands still and no UsageRecord is written, so nothing may wait for the ledger.
+        let ledger = LedgerSettings { finalizer_patience: 0, reservation_patience: 0, ..settings.ledger };
+        let admitter = Admitter::new(Settings { ledger, ..settings });
+        let (writes, histories, stopping) = Default::default();
+        let mut simulation = Self { admitter, now, objects: HashMap::new(), writes, version: 0, histories, stopping };
+        simulation.admitter.tick(now);
+        let (workloads, others): (Vec<_>, Vec<_>) = objects.partition(|(kind, _)| *kind == WORKLOAD);
+        others.into_iter().chain(workloads).for_each(|(kind, object)| simulation.store(kind, object.clone()));
+        simulation.admitter.begin_term();
+        simulation.admitter.note_view_complete(true, now);
+        simulation
+    }
+
+    /// Usage as it is stored, if this is the first thing asked.
+    pub fn overview(&mut self) -> Overview {
+        self.admitter.update_accounts(self.now);
+        let roots = quota_overview(self.admitter.admission.states());
+        Overview { roots, budgets: self.admitter.metering.budgets.overview() }
+    }
+
+    /// Why a Workload has no quota, or a job has no Workload. `None` if there is nothing to say of it.
+    pub fn explain(&mut self, kind: Kind, key: &Key) -> Option<PendingExplanation> {
+        self.admitter.refresh(self.now);
+        let Admitter { cluster, admission, .. } = &self.admitter;
+        if kind == WORKLOAD {
+            return explain(cluster.workloads.record(key)?, admission);
+        }
+        let (reason, message) = match missing_workload(cluster.job_view(), kind, key)? {
+            MissingWorkload::Prebuilt(name) => ("NoWorkload", format!("It has not got its prebuilt Workload, {name}")),
+            MissingWorkload::PriorityClass(why) => {
+                ("PriorityClassNotFound", format!("It is not queued, because {why}"))
+            }
+            MissingWorkload::NotYetCreated(queue) => {
+                ("NoWorkload", format!("It belongs in LocalQueue {queue}, and has no Workload yet"))
+            }
+        };
+        Some(PendingExplanation::new(reason, message))
+    }
+
+    /// The Workload that a job has now.
+    pub fn workload_of(&self, job: &Verbatim) -> Option<Key> {
+        self.admitter.cluster.jobs.index().workloads_of(&job.metadata.revision()).pop()
+    }
+
+    /// Adds an object, or replaces the one of its name.
+    pub fn store(&mut self, kind: Kind, object: Verbatim) {
+        let Some(mut input) = Input::read(kind, &object) else { return };
+        if let Input::Workload(record) = &mut input {
+            self.make_up_for_what_is_unseen(record);
+        }
+        self.admitter.receive(input);
+        self.objects.insert((kind, object.metadata.key()), object);
+    }
+
+    /// Fills in for the jobs and pods that a snapshot lacks.
+    fn make_up_for_what_is_unseen(&mut self, workload: &mut WorkloadRecord) {
+        // Its job may be in a namespace that the user cannot read, so the Workload is taken at its word.
+        if let Owner::Missing(..) = self.admitter.cluster.job_view().owner(workload) {
+            workload.controller = None;
+        }
+        // An orphan that still has quota has it for pods that run.
+        if workload.is_reserved && workload.is_orphan {
+            self.admitter.receive(Input::Pod(PodRecord::stand_in_for(&workload.revision.key)));
+        }
+        if workload.is_reserved && workload.was_evicted {
+            self.stopping.push(workload.revision.key.clone());
+        }
+    }
+
+    /// Runs until nothing more would happen at this time. The error names an object that never comes to rest.
+    pub fn run(&mut self) -> Result<(), String> {
+        loop {
+            while let Some(action) = self.admitter.next_action(Rank::Decision, self.now, ALWAYS_ROOM) {
+                let subject = (action.handle.kind, action.handle.target.key.clone());
+                let writes = self.writes.entry(subject.clone()).or_default();
+                *writes += 1;
+                if *writes > MOST_WRITES_PER_OBJECT {
+                    return Err(format!("{} {} does not come to rest", subject.0.name, subject.1));
+                }
+                let was_evicted = self.eviction_of(&subject).is_some();
+                let result = self.carry_out(action.request);
+                self.admitter.complete(action.handle, result, self.now);
+                if let Some(eviction) = self.eviction_of(&subject).filter(|_| !was_evicted) {
+                    let is_preempted = EvictionReason::of(&eviction) == Some(EvictionReason::Preempted);
+                    let action = if is_preempted { "Preempt" } else { "Evict" };
+                    self.note_loss(&subject.1, action, eviction.reason, eviction.message);
+                }
+            }
+            if self.stopping.is_empty() {
+                return Ok(());
+            }
+            std::mem::take(&mut self.stopping).iter().for_each(|key| self.stop_pods(key));
+        }
+    }
+
+    /// What has changed for Workloads: first those that lose their quota, then those that get some.
+    pub fn forecasts(&self) -> Vec<Forecast> {
+        let losses = self.histories.values().filter(|history| history.had_quota).filter_map(|it| it.eviction.clone());
+        let gain = |(key, history): (&Key, &History)| {
+            let is_new = !history.had_quota || history.eviction.is_some();
+            let reserving = self.admitter.admission.states().reserving(key).filter(|_| is_new)?;
+            let (action, reason) =
+                if reserving.is_admitted { ("Admit", "Admitted") } else { ("Reserve", "AwaitingChecks") };
+            let message = format!("ClusterQueue {} gives it {}", reserving.queue, usage_in_words(&reserving.usage));
+            let workload = self.objects.get(&(WORKLOAD, key.clone()))?.clone();
+            Some(Forecast { workload, action, reason: reason.into(), message })
+        };
+        losses.chain(self.histories.iter().filter_map(gain)).collect()
+    }
+
+    fn eviction_of(&self, (kind, key): &Subject) -> Option<Condition> {
+        let workload = self.admitter.cluster.workloads.record(key).filter(|it| *kind == WORKLOAD && it.was_evicted)?;
+        workload.status().eviction().cloned()
+    }
+
+    fn note_loss(&mut self, key: &Key, action: &'static str, reason: String, message: String) {
+        if let (Some(history), Some(workload)) =
+            (self.histories.get_mut(key), self.objects.get(&(WORKLOAD, key.clone())))
+        {
+            history.eviction.get_or_insert(Forecast { workload: workload.clone(), action, reason, message });
+        }
+    }
+
+    /// Plays the controller of an evicted Workload's job.
+    fn stop_pods(&mut self, key: &Key) {
+        let (view, workloads) = (self.admitter.cluster.job_view(), &self.admitter.cluster.workloads);
+        let Some(record) = workloads.record(key) else { return };
+        if let Owner::Job(job) = view.owner(record) {
+            let children =
+                view.index.children_of(&job.record.revision).filter_map(|(kind, key)| view.index.job(kind, key));
+            for job in children.chain([job]).map(|job| job.record.with_pods_stopped()).collect::<Vec<_>>() {
+                self.admitter.receive(Input::Job(Box::new(job)));
+            }
+            return;
+        }
+        let status = record.status();
+        if record.is_reserved && status.eviction().is_some() {
+            let mut draft = Draft::new(record, &status, self.now);
+            draft.release();
+            if let Some(Step::Act(action)) = workloads.get(key).map(|workload| workload.write_status(draft)) {
+                self.carry_out(action.request);
+            }
+        }
+    }
+
+    fn object(&self, kind: Kind, key: &Key) -> Option<Value> {
+        self.objects.get(&(kind, key.clone()))?.read().ok()
+    }
+
+    fn carry_out(&mut self, request: Request) -> ActionResult {
+        match request.prepare_from(|kind, key| self.object(kind, key)) {
+            Prepared::Nothing(result) => result,
+            Prepared::Write(write) => ActionResult::Wrote(self.write(write)),
+            Prepared::Create(_, workload) => ActionResult::Wrote(self.create_workload(workload)),
+        }
+    }
+
+    /// Adds a new Workload. Those made at one instant queue in the order of their UIDs, so each gets a higher one.
+    pub fn create_workload(&mut self, mut object: Value) -> Outcome {
+        object["metadata"]["uid"] = json!(format!("planned-{:08}", self.version));
+        object["metadata"]["creationTimestamp"] = json!(Time::from(self.now));
+        self.put(WORKLOAD, object)
+    }
+
+    fn write(&mut self, Write { kind, target, change }: Write) -> Outcome {
+        let Some(before) = self.object(kind, &target.key) else { return Outcome::Superseded };
+        if let Some(record) = self.admitter.cluster.workloads.record(&target.key).filter(|_| kind == WORKLOAD) {
+            let (had_quota, is_finished) = (record.is_reserved, record.finish.is_some());
+            let history = self.histories.entry(target.key.clone()).or_insert(History { had_quota, eviction: None });
+            if let Change::Delete(_) = change {
+                history.had_quota |= is_finished;
+                let (action, reason, message) = match is_finished {
+                    true => ("Delete", "Retention", "Its retention is over"),
+                    false => ("Evict", "WorkloadReplaced", "Its Workload no longer matches it"),
+                };
+                self.note_loss(&target.key, action, reason.into(), message.into());
+                self.stopping.push(target.key.clone());
+            }
+        }
+        self.put(kind, changed(before, change, self.now))
+    }
+
+    fn put(&mut self, kind: Kind, mut object: Value) -> Outcome {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = json!(format!("planned-{}", self.version));
+        let Ok(object) = Verbatim::new(&object.to_string()) else { return Outcome::Refused };
+        let metadata = &object.metadata;
+        if kind != WORKLOAD {
+            let is_leaving =
+                |key: &Key| self.admitter.admission.states().reserving(key).is_some_and(|it| it.is_evicted);
+            self.stopping.extend(self.workload_of(&object).filter(is_leaving));
+        }
+        if metadata.is_deleting() && metadata.finalizers.is_empty() {
+            self.objects.remove(&(kind, metadata.key()));
+            self.admitter.receive(Input::Removed(kind, metadata.key()));
+        } else {
+            self.store(kind, object);
+        }
+        Outcome::Stored
+    }
+}
+
+/// An object as the API server would have it after a change.
+fn changed(before: Value, change: Change, now: Timestamp) -> Value {
+    match change {
+        Change::Merge(patch) => merged(before, &patch),
+        // A manager that sends conditions sends the whole status, but for the reclaimable pods.
+        Change::ApplyStatus { status, .. } if status.get("conditions").is_some() => {
+            let status = merged(status, &json!({"reclaimablePods": before["status"]["reclaimablePods"]}));
+            merged(merged(before, &json!({"status": null})), &json!({"status": status}))
+        }
+        Change::MergeStatus(status) | Change::ApplyStatus { status, .. } => merged(before, &json!({"status": status})),
+        Change::Delete(_) => merged(before, &json!({"metadata": {"deletionTimestamp": Time::from(now)}})),
+    }
+}

@@ -1,0 +1,118 @@
+//! What looking at one object comes to: a write, an Event, or a wait.
+
+use berth_api::Name;
+use berth_api::kueue::IN_USE_FINALIZER;
+use berth_api::meta::{Key, Kind, Revision};
+use berth_core::action::{Basis, Request, WriteHandle};
+use berth_core::write::{Change, Event, Write};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use crate::conditions::EvictionReason;
+
+/// An object that the engines look at, by kind and name.
+pub type Subject = (Kind, Key);
+
+/// Says whether the writer takes another write in a namespace. A namespace without room keeps its turn.
+pub type HasRoom<'a> = &'a dyn Fn(&Name) -> bool;
+
+/// The [`HasRoom`] of a caller that carries out each write at once.
+pub const ALWAYS_ROOM: HasRoom = &|_| true;
+
+/// A request for the controller to send.
+#[derive(Debug)]
+pub struct Action {
+    pub request: Request,
+    /// Handed back with the result.
+    pub handle: WriteHandle,
+    pub effects: Effects,
+}
+
+/// What is reported once a write is stored. No decision depends on it.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// The labels under which the write is logged and counted.
+    pub decisions: Vec<&'static str>,
+    pub events: Vec<Event>,
+    pub samples: Vec<Sample>,
+}
+
+impl Effects {
+    /// One decision, and the Event that tells of it.
+    pub fn of(decision: &'static str, event: Event) -> Self {
+        Self { decisions: vec![decision], events: vec![event], samples: Vec::new() }
+    }
+}
+
+/// Something that happened to a Workload, for counters and histograms.
+#[derive(Debug)]
+pub struct Sample {
+    pub cluster_queue: Name,
+    pub local_queue: Key,
+    /// Empty if the Workload has no priority class.
+    pub priority_class: Name,
+    pub milestone: Milestone,
+}
+
+/// A point in a Workload's life that Kueue has metrics for. `waited` counts from when it was last queued.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Milestone {
+    Reserved { waited: SignedDuration },
+    Admitted { waited: SignedDuration, for_checks: Option<SignedDuration> },
+    Ready { waited: SignedDuration },
+    Evicted { reason: EvictionReason, cause: String, is_first: bool },
+    Preempted { by_queue: Name, reason: &'static str },
+    Finished,
+}
+
+/// The next thing to do about one object.
+pub enum Step {
+    /// Nothing, until the object changes or this time comes.
+    Wait(Option<Timestamp>),
+    Act(Box<Action>),
+    /// Nothing can be written, and an Event says why.
+    Warn(Event),
+}
+
+impl Step {
+    /// Nothing is to be done until the object changes.
+    pub const IDLE: Self = Self::Wait(None);
+
+    /// A wait that ends at `time`, where `Timestamp::MAX` stands for no end.
+    pub fn wait_until(time: Timestamp) -> Self {
+        Self::Wait((time < Timestamp::MAX).then_some(time))
+    }
+
+    pub fn write(kind: Kind, target: &Revision, change: Change, effects: Effects) -> Self {
+        Self::Act(Box::new(Action::write(kind, target, change, effects)))
+    }
+
+    /// Makes a write wait until the watches that it rests on have proved to be current.
+    #[must_use]
+    pub fn resting_on(self, basis: Basis) -> Self {
+        let Self::Act(mut action) = self else { return self };
+        if let Request::Write(write) = action.request {
+            action.request = Request::ConfirmedWrite(write, basis);
+        }
+        Self::Act(action)
+    }
+}
+
+impl Action {
+    pub fn write(kind: Kind, target: &Revision, change: Change, effects: Effects) -> Self {
+        let handle = WriteHandle { kind, target: target.clone(), is_creation: false };
+        Self { request: Request::Write(Write { kind, target: target.clone(), change }), handle, effects }
+    }
+}
+
+/// The patch that adds Kueue's finalizer to these.
+pub fn with_finalizer(finalizers: &[Name]) -> Change {
+    let all: Vec<&str> = finalizers.iter().map(Name::as_str).chain([IN_USE_FINALIZER]).collect();
+    Change::Merge(json!({"metadata": {"finalizers": all}}))
+}
+
+/// The patch that takes Kueue's finalizer out of these.
+pub fn without_finalizer(finalizers: &[Name]) -> Change {
+    let others: Vec<&Name> = finalizers.iter().filter(|name| **name != IN_USE_FINALIZER).collect();
+    Change::Merge(json!({"metadata": {"finalizers": others}}))
+}

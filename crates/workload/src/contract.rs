@@ -1,0 +1,113 @@
+//! All that passes between job integrations and admission, besides the Workload itself.
+//!
+//! Admission learns of a job through [`JobFacts`]. A job starts only on a [`StartClearance`].
+
+use berth_api::Name;
+use berth_api::kueue::{Admission, CheckStatus, WorkloadStatus};
+use berth_api::meta::Kind;
+use jiff::Timestamp;
+
+use crate::conditions::StatusReadings;
+use crate::draft::Draft;
+use crate::pending_reason::PendingReason;
+use crate::pod_sets::PodSet;
+use crate::record::{Reservation, WorkloadRecord};
+
+/// What admission may know of the job behind one Workload. The default describes a Workload with no job in sight.
+#[derive(Clone, Debug, Default)]
+pub struct JobFacts<'a> {
+    /// Whether the job lets its Workload into the queue. It is worked out only for a Workload without quota.
+    pub queueing: Queueing<'a>,
+    /// The job, if it is unfinished and this program starts and stops it.
+    pub managed: Option<ManagedJob<'a>>,
+    /// Whether an unfinished job would be queued again if its finished Workload were deleted.
+    pub needs_workload: bool,
+    /// Whether an eviction would leave the pods running, so that a preemptor would wait in vain.
+    pub ignores_eviction: bool,
+    /// Whether the job has ended, and the quota comes back once its last pods have gone.
+    pub is_ending: bool,
+    /// Whether any program of berth follows the pods. If none does, Kueue's rule holds: deactivation frees quota at once.
+    pub are_pods_tracked: bool,
+    pub lingering_pods: Option<LingeringPods<'a>>,
+}
+
+/// Whether a job lets its Workload into the queue.
+#[derive(Clone, Debug, Default)]
+pub enum Queueing<'a> {
+    #[default]
+    Ready,
+    /// The job and its Workload do not agree, and a write to one of them is to come.
+    Unsettled,
+    /// Something about the job keeps it waiting, whatever the quota.
+    Blocked(&'a PendingReason),
+    /// Jobs of this kind cannot be listed, so nothing is known of this one.
+    KindUnlisted(Kind),
+}
+
+/// An unfinished job that this program starts and stops.
+#[derive(Clone, Copy, Debug)]
+pub struct ManagedJob<'a> {
+    pub is_suspended: bool,
+    /// Whether every pod is ready or has succeeded. `None` while that is not to be judged.
+    pub are_pods_ready: Option<bool>,
+    pub needed_pods: &'a NeededPods,
+}
+
+/// The most pods that a job can still have at one time, by pod set.
+#[derive(Clone, Debug)]
+pub struct NeededPods(pub Box<[(Name, u32)]>);
+
+impl NeededPods {
+    pub fn of(&self, pod_set: &Name) -> Option<u32> {
+        self.0.iter().find(|(name, _)| name == pod_set).map(|(_, needed)| *needed)
+    }
+
+    /// How many pods of a Workload's pod set the job no longer needs. It counts from the Workload's size, of which a
+    /// partially admitted job has only a part.
+    pub fn reclaimable(&self, set: &PodSet) -> u32 {
+        self.of(&set.name).map_or(0, |needed| set.count.saturating_sub(needed))
+    }
+}
+
+/// Pods that outlive their Workload's reservation, because another program finished it or cleared its admission.
+#[derive(Clone, Copy, Debug)]
+pub struct LingeringPods<'a> {
+    pub reservation: &'a Reservation,
+    /// When they stop being charged, unless they end first.
+    pub charged_until: Timestamp,
+}
+
+/// Where admission gets [`JobFacts`] from.
+pub trait JobFactsSource {
+    /// `status` is the Workload's own, which the caller has parsed already.
+    fn facts<'a>(&'a self, workload: &'a WorkloadRecord, status: &WorkloadStatus, now: Timestamp) -> JobFacts<'a>;
+}
+
+/// Proof that a Workload's job may start: the Workload is stored as admitted, and nothing is about to change that.
+pub struct StartClearance<'a> {
+    workload: &'a WorkloadRecord,
+    status: &'a WorkloadStatus,
+    admission: &'a Admission,
+}
+
+impl<'a> StartClearance<'a> {
+    /// The clearance that a draft gives, once admission has made its changes to it. A changed draft gives none.
+    pub fn of(draft: &'a Draft) -> Option<Self> {
+        let (workload, status) = (draft.record, &draft.status);
+        let is_leaving = status.eviction().is_some() || workload.deleted_at.is_some();
+        let admission = status.reservation().filter(|_| status.is_admitted() && !is_leaving && !draft.is_changed())?;
+        Some(Self { workload, status, admission })
+    }
+
+    pub fn workload(&self) -> &'a WorkloadRecord {
+        self.workload
+    }
+
+    pub fn admission(&self) -> &'a Admission {
+        self.admission
+    }
+
+    pub fn admission_checks(&self) -> &'a [CheckStatus] {
+        &self.status.admission_checks
+    }
+}

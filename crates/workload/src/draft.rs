@@ -1,0 +1,338 @@
+//! The next status of a Workload, and the news that goes with it.
+
+use std::collections::BTreeSet;
+
+use berth_api::Name;
+use berth_api::kueue::{Admission, CheckState, CheckStatus, EvictionCount, PodSetRequest, WorkloadStatus};
+use berth_api::meta::Condition;
+use berth_core::conditions::{self, Stamp};
+use berth_core::truncated;
+use berth_core::write::{Change, Event, merge_patch};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use crate::action::{Effects, Milestone, Sample};
+use crate::conditions::{
+    ConditionType, DeactivationCause, EvictionReason, FinishReason, PodsReadyReason, StatusReadings, UnreservedReason,
+};
+use crate::pending_reason::{PendingKind, PendingReason};
+use crate::preemption_chain::ChainDepth;
+use crate::record::WorkloadRecord;
+use crate::requests::TotalRequests;
+use crate::resources;
+use crate::resources::Amount;
+use crate::stored_decisions::{chain_reason, pending_kind};
+
+/// Kueue's name, so that what it wrote can be cleared, and it can clear what berth wrote.
+const MANAGER: &str = "kueue-admission";
+
+/// An eviction that follows from other Workloads, not from this one's own state.
+#[derive(Clone, Debug)]
+pub enum Eviction {
+    Preempted {
+        by_queue: Name,
+        reason: &'static str,
+        message: String,
+        depth: ChainDepth,
+    },
+    /// It holds quota that has been given to others.
+    Overdrawn(&'static str),
+    OverBudget(String),
+}
+
+pub struct Draft<'a> {
+    pub record: &'a WorkloadRecord,
+    pub status: WorkloadStatus,
+    pub effects: Effects,
+    pub now: Timestamp,
+    stored: &'a WorkloadStatus,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(record: &'a WorkloadRecord, stored: &'a WorkloadStatus, now: Timestamp) -> Self {
+        Self { record, status: stored.clone(), effects: Effects::default(), now, stored }
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.status != *self.stored
+    }
+
+    /// Whether it evicts a Workload that has quota, or sets out to deactivate it.
+    pub fn stops_job(&self) -> bool {
+        let is_new = |r#type| self.status.is_true(r#type) && !self.stored.is_true(r#type);
+        self.record.is_reserved && (is_new(ConditionType::Evicted) || is_new(ConditionType::DeactivationTarget))
+    }
+
+    /// An apply cannot remove what another manager also owns. So a merge patch is used to drop a check, whose
+    /// controller owns part of it, and when an apply has had no effect.
+    pub(crate) fn into_change(mut self, apply_had_no_effect: bool) -> (Change, Effects) {
+        let is_kept = |check: &CheckStatus| self.status.admission_checks.iter().any(|kept| kept.name == check.name);
+        if apply_had_no_effect || !self.stored.admission_checks.iter().all(is_kept) {
+            return (Change::MergeStatus(merge_patch(&json!(self.stored), &json!(self.status))), self.effects);
+        }
+        self.status.conditions.retain(|condition| ConditionType::parse(&condition.r#type).is_some());
+        self.status.reclaimable_pods.clear();
+        (Change::ApplyStatus { manager: MANAGER, status: json!(self.status) }, self.effects)
+    }
+
+    /// Leaves a condition alone if its status and reason are these already.
+    pub fn ensure(&mut self, r#type: ConditionType, holds: bool, reason: &str, message: &str) -> bool {
+        let present = self.status.condition(r#type);
+        let is_new = present.is_none_or(|present| (present.status == "True") != holds || present.reason != reason);
+        if is_new {
+            self.set(r#type, holds, reason, message);
+        }
+        is_new
+    }
+
+    fn set(&mut self, r#type: ConditionType, holds: bool, reason: &str, message: &str) {
+        let stamp = Stamp { now: self.now, generation: self.record.generation };
+        stamp.set(&mut self.status.conditions, r#type.name(), holds.into(), reason, message);
+    }
+
+    pub fn remove(&mut self, r#type: ConditionType) {
+        self.status.conditions.retain(|condition| condition.r#type != r#type.name());
+    }
+
+    /// Sets `QuotaReserved=False`, and beside it the kind of wait, if it has one.
+    fn set_unreserved(&mut self, kind: Option<PendingKind>, message: &str) {
+        let reason = kind.map_or(UnreservedReason::Pending, PendingKind::unreserved_reason);
+        self.set(ConditionType::QuotaReserved, false, reason.name(), message);
+        self.remove(ConditionType::PendingReason);
+        if let (Some(kind), Some(unreserved)) = (kind, self.status.condition(ConditionType::QuotaReserved)) {
+            // It has the time of QuotaReserved, by which a reader knows that the two belong together.
+            let condition = Condition {
+                r#type: ConditionType::PendingReason.name().into(),
+                status: "True".into(),
+                reason: kind.name().into(),
+                message: String::new(),
+                ..unreserved.clone()
+            };
+            self.status.conditions.push(condition);
+        }
+    }
+
+    fn tell(&mut self, reason: &str, message: &str) {
+        self.effects.events.push(Event::normal(self.record.reference(), reason, message));
+    }
+
+    fn sample(&mut self, milestone: Milestone) {
+        let Some(admission) = &self.status.admission else { return };
+        self.effects.samples.push(Sample {
+            cluster_queue: admission.cluster_queue.clone(),
+            local_queue: self.record.local_queue(),
+            priority_class: self.record.priority_class.as_ref().map(|class| class.name.clone()).unwrap_or_default(),
+            milestone,
+        });
+    }
+
+    fn elapsed_since(&self, time: Option<Timestamp>) -> SignedDuration {
+        time.map(|time| self.now.duration_since(time)).unwrap_or_default().max(SignedDuration::ZERO)
+    }
+
+    fn waited(&self) -> SignedDuration {
+        self.elapsed_since(self.status.since(ConditionType::Requeued).or(Some(self.record.created_at)))
+    }
+
+    pub fn reserve(&mut self, admission: Admission, checks: &BTreeSet<Name>) {
+        let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
+        self.status.admission = Some(admission);
+        self.status.resource_requests.clear();
+        self.set(ConditionType::QuotaReserved, true, "QuotaReserved", &message);
+        self.remove(ConditionType::PendingReason);
+        self.remove(ConditionType::PreemptionChain);
+        for past in [ConditionType::Evicted, ConditionType::Preempted] {
+            if let Some(was) = self.status.true_condition(past) {
+                self.set(past, false, "QuotaReserved", &format!("Previously: {}", was.message));
+            }
+        }
+        self.effects.decisions.push("reserve");
+        self.tell("QuotaReserved", &format!("{message}, after {} s", self.waited().as_secs()));
+        self.sample(Milestone::Reserved { waited: self.waited() });
+        self.list_checks(checks);
+    }
+
+    pub fn admit_if_checked(&mut self) {
+        let Some(queue) = self.status.reservation().map(|given| given.cluster_queue.clone()) else { return };
+        if self.status.is_admitted() {
+            return;
+        }
+        if !self.status.are_checks_ready() {
+            if self.status.condition(ConditionType::Admitted).is_some() {
+                self.ensure(ConditionType::Admitted, false, "UnsatisfiedChecks", "Not every admission check is Ready");
+            }
+            return;
+        }
+        let message = format!("Admitted by ClusterQueue {queue}");
+        self.set(ConditionType::Admitted, true, "Admitted", &message);
+        self.effects.decisions.push("admit");
+        self.tell("Admitted", &message);
+        let for_checks = self
+            .status
+            .admission_checks
+            .first()
+            .map(|_| self.elapsed_since(self.status.since(ConditionType::QuotaReserved)));
+        self.sample(Milestone::Admitted { waited: self.waited(), for_checks });
+    }
+
+    /// Makes the list hold these checks and no others. New ones are Pending.
+    pub fn list_checks(&mut self, names: &BTreeSet<Name>) {
+        let checks = &mut self.status.admission_checks;
+        if checks.len() == names.len() && checks.iter().all(|check| names.contains(&check.name)) {
+            return;
+        }
+        let entry = |name: &Name| checks.iter().find(|check| check.name == *name).cloned();
+        *checks = names.iter().map(|name| entry(name).unwrap_or_else(|| pending(name, "", self.now))).collect();
+    }
+
+    pub fn reset_checks(&mut self) {
+        for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
+            *check = CheckStatus {
+                retry_count: (check.state == CheckState::Retry)
+                    .then(|| check.retry_count.unwrap_or(0).saturating_add(1)),
+                requeue_after_seconds: check.requeue_after_seconds,
+                unknown: check.unknown.clone(),
+                ..pending(&check.name, &format!("Reset; it was {:?}", check.state), self.now)
+            };
+        }
+    }
+
+    pub fn evict_for(&mut self, eviction: &Eviction) {
+        match eviction {
+            Eviction::Preempted { by_queue, reason, message, depth } => {
+                self.remove(ConditionType::PreemptionChain);
+                let mut message = message.clone();
+                if let Some(link) = chain_reason(*depth) {
+                    message += &format!("; link {} of a chain of preemptions", depth.0);
+                    self.set(ConditionType::PreemptionChain, true, &link, "Its preemptor had been preempted too");
+                }
+                self.set(ConditionType::Preempted, true, reason, &message);
+                self.tell("Preempted", &message);
+                self.sample(Milestone::Preempted { by_queue: by_queue.clone(), reason });
+                self.evict(EvictionReason::Preempted, "", &message);
+            }
+            Eviction::OverBudget(message) => self.evict(EvictionReason::BudgetExhausted, "", message),
+            Eviction::Overdrawn(message) => self.evict(EvictionReason::QuotaExceeded, "", message),
+        }
+    }
+
+    /// Marks the Workload as evicted. It keeps its quota until its job has stopped.
+    pub fn evict(&mut self, reason: EvictionReason, cause: &str, message: &str) {
+        let shown = reason.with_cause(cause);
+        self.set(ConditionType::Evicted, true, &shown, message);
+        self.reset_checks();
+        let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
+        let earlier = counts.iter_mut().find(|it| it.reason == reason.name() && it.underlying_cause == cause);
+        let is_first = earlier.map(|earlier| earlier.count = earlier.count.saturating_add(1)).is_none();
+        if is_first {
+            counts.push(EvictionCount { reason: reason.name().into(), underlying_cause: cause.into(), count: 1 });
+        }
+        self.effects.decisions.push("evict");
+        self.tell(&format!("EvictedDueTo{shown}"), message);
+        self.sample(Milestone::Evicted { reason, cause: cause.into(), is_first });
+    }
+
+    /// Gives up the quota of an evicted Workload whose pods are gone.
+    pub fn release(&mut self) {
+        let Some(eviction) = self.status.eviction().cloned() else { return };
+        let is_requeued_at_once = matches!(
+            EvictionReason::of(&eviction),
+            Some(EvictionReason::Preempted | EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted)
+        );
+        // It is removed first, so that its time is that of this requeue.
+        self.remove(ConditionType::Requeued);
+        self.set(ConditionType::Requeued, is_requeued_at_once, &eviction.reason, &eviction.message);
+        self.unreserve(None, &eviction.message);
+        let out_of_time = DeactivationCause::MaximumExecutionTimeExceeded;
+        if eviction.reason == EvictionReason::Deactivated.with_cause(out_of_time.name()) {
+            self.status.accumulated_past_execution_time_seconds = None;
+        }
+    }
+
+    /// Takes the reservation away.
+    pub fn unreserve(&mut self, kind: Option<PendingKind>, message: &str) {
+        if self.status.is_admitted() {
+            let ran = i32::try_from(self.elapsed_since(self.status.since(ConditionType::Admitted)).as_secs())
+                .unwrap_or(i32::MAX);
+            let total = self.status.accumulated_past_execution_time_seconds.get_or_insert(0);
+            *total = total.saturating_add(ran);
+        }
+        if self.status.condition(ConditionType::Admitted).is_some() {
+            let reason =
+                if self.status.are_checks_ready() { "NoReservation" } else { "NoReservationUnsatisfiedChecks" };
+            self.set(ConditionType::Admitted, false, reason, "It has no quota");
+        }
+        if self.status.condition(ConditionType::PodsReady).is_some() {
+            self.await_start();
+        }
+        self.status.admission = None;
+        self.set_unreserved(kind, message);
+        self.effects.decisions.push("release");
+    }
+
+    /// Sets `PodsReady=False`, from which the timeout for the job's start counts.
+    pub fn await_start(&mut self) {
+        let reason = PodsReadyReason::WaitForStart.name();
+        self.ensure(ConditionType::PodsReady, false, reason, "Not every pod is ready or has succeeded");
+    }
+
+    /// Brings `PodsReady` up to date, if the job runs under this Workload.
+    pub fn observe_pods(&mut self, are_ready: bool) {
+        if !self.status.is_admitted() || self.status.eviction().is_some() {
+            return;
+        }
+        let (r#type, recovering) = (ConditionType::PodsReady, PodsReadyReason::WaitForRecovery.name());
+        let was_ready = self.status.condition(r#type).is_some_and(|it| it.status == "True" || it.reason == recovering);
+        match (are_ready, was_ready) {
+            (true, _) if self.status.is_true(r#type) => {}
+            (true, true) => self.set(r#type, true, PodsReadyReason::Recovered.name(), "Every pod is ready again"),
+            (true, false) => {
+                self.set(r#type, true, PodsReadyReason::Started.name(), "Every pod is ready or has succeeded");
+                self.sample(Milestone::Ready { waited: self.waited() });
+            }
+            (false, true) => _ = self.ensure(r#type, false, recovering, "A pod is no longer ready"),
+            (false, false) => self.await_start(),
+        }
+    }
+
+    pub fn finish(&mut self, reason: FinishReason, message: &str) {
+        self.remove(ConditionType::PendingReason);
+        self.set(ConditionType::Finished, true, reason.name(), message);
+        self.effects.decisions.push("finish");
+        self.sample(Milestone::Finished);
+    }
+
+    /// Says why the Workload waits, unless its status says so already.
+    pub fn explain(&mut self, reason: &PendingReason) {
+        let (kind, message) = (reason.kind(), reason.to_string());
+        let stored_message = self.status.condition(ConditionType::QuotaReserved).map(|it| it.message.as_str());
+        let is_told = pending_kind(&self.status) == Some(kind)
+            && (kind.has_moving_figures() || stored_message == Some(truncated(&message, conditions::MESSAGE_BYTES)));
+        if !is_told {
+            self.set_unreserved(Some(kind), &message);
+            self.effects.events.push(Event::warning(self.record.reference(), kind.unreserved_reason().name(), message));
+        }
+    }
+
+    pub fn state_requests(&mut self, requests: &TotalRequests) {
+        let requests = requests.sets.iter().map(|set| {
+            let total =
+                |(name, each): &(Name, Amount)| (name.clone(), resources::text(name, each * Amount::from(set.count)));
+            PodSetRequest { name: set.name.clone(), resources: set.per_pod.iter().map(total).collect() }
+        });
+        self.status.resource_requests = requests.collect();
+    }
+}
+
+fn pending(name: &Name, message: &str, now: Timestamp) -> CheckStatus {
+    CheckStatus {
+        name: name.clone(),
+        state: CheckState::Pending,
+        message: message.into(),
+        last_transition_time: now.into(),
+        requeue_after_seconds: None,
+        retry_count: None,
+        pod_set_updates: Vec::new(),
+        unknown: Default::default(),
+    }
+}

@@ -1,0 +1,90 @@
+//! Kueue's features that berth lacks, and how an object asks for them.
+
+use std::hash::Hash;
+
+use berth_api::UnknownFields;
+use berth_api::kueue::{ClusterQueueSpec, Workload};
+use berth_api::meta::{Labels, Metadata};
+use berth_api::pod::PodTemplate;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Feature {
+    #[error("topology-aware scheduling")]
+    Topology,
+    #[error("MultiKueue")]
+    MultiKueue,
+    #[error("ProvisioningRequest")]
+    Provisioning,
+    #[error("dynamic resource allocation (DRA)")]
+    Dra,
+    #[error("elastic jobs")]
+    Elastic,
+    #[error("admission fair sharing")]
+    AdmissionFairSharing,
+    #[error("concurrent admission")]
+    ConcurrentAdmission,
+    #[error("preemption gates")]
+    PreemptionGates,
+    #[error("priority boost")]
+    PriorityBoost,
+    #[error("pod groups")]
+    PodGroups,
+}
+
+/// While an object has this annotation, its Workload is not admitted.
+pub const GATE_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
+
+impl Feature {
+    pub fn in_metadata(metadata: &Metadata) -> Option<Self> {
+        Self::in_keys(&metadata.labels).or_else(|| Self::in_keys(&metadata.annotations))
+    }
+
+    pub fn in_template(template: &PodTemplate) -> Option<Self> {
+        Self::in_keys(&template.metadata.annotations)
+            .or((!template.spec.resource_claims.is_empty()).then_some(Self::Dra))
+    }
+
+    /// Apart from what its pod templates ask for.
+    pub fn in_workload(Workload { metadata, spec, status }: &Workload) -> Option<Self> {
+        // Kueue puts the harmless fields on every Workload that it makes.
+        let asks = |field: &String| field != "podIndexLabel" && !field.starts_with("subGroup");
+        let mut topology = spec.pod_sets.iter().flat_map(|set| &set.topology_request).flat_map(UnknownFields::keys);
+        let is_dispatched =
+            ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
+        Self::in_metadata(metadata)
+            .or(topology.any(asks).then_some(Self::Topology))
+            .or((!spec.preemption_gates.is_empty()).then_some(Self::PreemptionGates))
+            .or(is_dispatched.then_some(Self::MultiKueue))
+    }
+
+    pub fn in_cluster_queue(spec: &ClusterQueueSpec) -> Option<Self> {
+        let by_usage =
+            spec.admission_scope.as_ref().is_some_and(|scope| scope.admission_mode != "NoAdmissionFairSharing");
+        let concurrent = spec.concurrent_admission_policy.as_ref().map(|_| Self::ConcurrentAdmission);
+        by_usage.then_some(Self::AdmissionFairSharing).or(concurrent)
+    }
+
+    /// By the name of an AdmissionCheck's controller or of a job's manager. Both of these run inside Kueue.
+    pub fn of_controller(name: &str) -> Option<Self> {
+        match name {
+            "kueue.x-k8s.io/multikueue" => Some(Self::MultiKueue),
+            "kueue.x-k8s.io/provisioning-request" => Some(Self::Provisioning),
+            _ => None,
+        }
+    }
+
+    fn in_keys(entries: &Labels) -> Option<Self> {
+        entries.iter().find_map(|(key, value)| match key.strip_prefix("kueue.x-k8s.io/") {
+            None => key.starts_with("provreq.kueue.x-k8s.io/").then_some(Self::Provisioning),
+            Some("elastic-job") => (value == "true").then_some(Self::Elastic),
+            Some("multikueue-origin") => Some(Self::MultiKueue),
+            Some("concurrent-admission-parent" | "workload-allowed-resource-flavors") => {
+                Some(Self::ConcurrentAdmission)
+            }
+            Some("priority-boost") => Some(Self::PriorityBoost),
+            Some("pod-group-name" | "pod-group-total-count" | "is-group-workload") => Some(Self::PodGroups),
+            Some("podset-slice-size" | "podset-group-name") => Some(Self::Topology),
+            Some(name) => (name.starts_with("podset-") && name.contains("topology")).then_some(Self::Topology),
+        })
+    }
+}

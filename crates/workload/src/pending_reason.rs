@@ -1,0 +1,116 @@
+//! Why a Workload has no quota.
+
+use berth_api::Name;
+use berth_api::meta::Key;
+use jiff::Timestamp;
+
+use crate::conditions::UnreservedReason;
+use crate::features::{Feature, GATE_ANNOTATION};
+
+/// Why a Workload waits, with the figures. It is shown as the message of `QuotaReserved=False`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PendingReason {
+    #[error("Short of quota: {0}")]
+    Short(String),
+    #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
+    Behind { queue: Name, head: Key },
+    #[error("Waiting for preemption: {0} evicted Workloads have yet to give up the quota that is set aside for it")]
+    Preempting(usize),
+    #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
+    PodsNotReady(u32),
+    #[error("Over budget: {0}")]
+    OverBudget(String),
+    #[error("Can never fit: {0}")]
+    NeverFits(String),
+    #[error("Namespace not allowed: the namespaceSelector of ClusterQueue {0} does not select it")]
+    NamespaceNotSelected(Name),
+    #[error("Queue missing: {0}")]
+    QueueMissing(String),
+    #[error("Queue inactive: {0}")]
+    QueueInactive(String),
+    #[error("Invalid: {0}")]
+    Invalid(String),
+    #[error("Not supported: berth does not implement {0}")]
+    Unsupported(Feature),
+    #[error("Admission gated: by {0}, until the annotation {annotation} is removed", annotation = GATE_ANNOTATION)]
+    Gated(Name),
+    #[error("Backing off: it returns to the queue at {0}")]
+    BackingOff(Timestamp),
+    #[error("Held: its Requeued condition is False, with the reason {0}")]
+    Held(String),
+    #[error("Held: {0}")]
+    CheckRetry(String),
+    #[error("Job not visible: berth-quota cannot list {0}, and admits none of them until it can")]
+    JobKindUnlisted(String),
+    #[error("Deactivated: set spec.active to true to queue it again")]
+    Deactivated,
+}
+
+crate::stored_names! {
+    /// A [`PendingReason`] without its figures. The plugin's output shows these names.
+    PendingKind {
+        ShortOfQuota,
+        BehindInQueue,
+        AwaitingPreemption,
+        AwaitingOthersPods,
+        OverBudget,
+        NeverFits,
+        NamespaceNotAllowed,
+        QueueMissing,
+        QueueInactive,
+        Invalid,
+        Unsupported,
+        AdmissionGated,
+        BackingOff,
+        Held,
+        JobNotVisible,
+        Deactivated,
+    }
+}
+
+impl PendingKind {
+    /// The reason of `QuotaReserved=False`, among those that Kueue uses.
+    pub fn unreserved_reason(self) -> UnreservedReason {
+        match self {
+            Self::QueueMissing | Self::QueueInactive | Self::Invalid | Self::Unsupported => {
+                UnreservedReason::Inadmissible
+            }
+            Self::AwaitingOthersPods => UnreservedReason::Waiting,
+            Self::AdmissionGated => UnreservedReason::AdmissionGated,
+            _ => UnreservedReason::Pending,
+        }
+    }
+
+    /// Whether its figures change as other Workloads come and go. Such a change is not worth a write.
+    pub fn has_moving_figures(self) -> bool {
+        matches!(self, Self::ShortOfQuota | Self::BehindInQueue | Self::AwaitingPreemption | Self::AwaitingOthersPods)
+    }
+}
+
+impl PendingReason {
+    pub fn kind(&self) -> PendingKind {
+        match self {
+            Self::Short(_) => PendingKind::ShortOfQuota,
+            Self::Behind { .. } => PendingKind::BehindInQueue,
+            Self::Preempting(_) => PendingKind::AwaitingPreemption,
+            Self::PodsNotReady(_) => PendingKind::AwaitingOthersPods,
+            Self::OverBudget(_) => PendingKind::OverBudget,
+            Self::NeverFits(_) => PendingKind::NeverFits,
+            Self::NamespaceNotSelected(_) => PendingKind::NamespaceNotAllowed,
+            Self::QueueMissing(_) => PendingKind::QueueMissing,
+            Self::QueueInactive(_) => PendingKind::QueueInactive,
+            Self::Invalid(_) => PendingKind::Invalid,
+            Self::Unsupported(_) => PendingKind::Unsupported,
+            Self::Gated(_) => PendingKind::AdmissionGated,
+            Self::BackingOff(_) => PendingKind::BackingOff,
+            Self::Held(_) | Self::CheckRetry(_) => PendingKind::Held,
+            Self::JobKindUnlisted(_) => PendingKind::JobNotVisible,
+            Self::Deactivated => PendingKind::Deactivated,
+        }
+    }
+
+    /// Whether it differs from an earlier reason by more than figures that move with other Workloads.
+    pub fn differs_from(&self, earlier: &Self) -> bool {
+        if self.kind().has_moving_figures() { self.kind() != earlier.kind() } else { self != earlier }
+    }
+}

@@ -1,0 +1,70 @@
+//! Pod sets, as a Workload or a job declares them.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::Labels;
+use berth_api::pod::{NodeSelectorTerm, PodTemplate, RawTemplate, Toleration};
+use berth_core::requests::PodResources;
+use berth_core::selector::{validate_key, validate_labels};
+
+use crate::features::Feature;
+
+/// Where a pod may run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Constraints {
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+    /// The required terms, of which one must match.
+    pub affinity: Vec<NodeSelectorTerm>,
+}
+
+/// All that is kept of a pod template.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    pub resources: PodResources,
+    pub runtime_class: Option<Name>,
+    pub constraints: Arc<Constraints>,
+    pub unsupported: Option<Feature>,
+}
+
+impl PodShape {
+    pub fn read(template: Option<&RawTemplate>) -> Result<(PodTemplate, Self), String> {
+        let template = template.ok_or("it has no template")?;
+        let template = template.parse().map_err(|error| {
+            // The position would differ between a job and its Workload, and means nothing to a reader.
+            let said = error.to_string();
+            format!("its template cannot be read: {}", said.split(" at line ").next().unwrap_or_default())
+        })?;
+        let (metadata, spec) = (&template.metadata, &template.spec);
+        validate_labels(&metadata.labels).map_err(|problem| format!("in its labels, {problem}"))?;
+        validate_labels(&spec.node_selector).map_err(|problem| format!("in its nodeSelector, {problem}"))?;
+        let mut annotations = metadata.annotations.keys().map(|key| key.to_lowercase());
+        annotations
+            .try_for_each(|key| validate_key(&key))
+            .map_err(|problem| format!("in its annotations, {problem}"))?;
+        let required = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
+        let constraints = Constraints {
+            node_selector: spec.node_selector.clone(),
+            tolerations: spec.tolerations.clone(),
+            affinity: required.map(|selector| selector.terms.clone()).unwrap_or_default(),
+        };
+        let shape = Self {
+            resources: PodResources::parse(spec).map_err(|error| error.to_string())?,
+            runtime_class: spec.runtime_class_name.clone(),
+            constraints: Arc::new(constraints),
+            unsupported: Feature::in_template(&template),
+        };
+        Ok((template, shape))
+    }
+}
+
+/// A pod set as a Workload or a job declares it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSet {
+    pub name: Name,
+    pub count: u32,
+    pub min_count: Option<u32>,
+    pub shape: Result<PodShape, String>,
+}

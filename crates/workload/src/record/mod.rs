@@ -1,0 +1,267 @@
+//! What is kept of one Workload.
+
+mod status_text;
+
+use std::sync::Arc;
+
+use berth_api::kueue::{
+    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus,
+};
+use berth_api::meta::{Key, Metadata, ObjectReference, Revision};
+use berth_api::{Name, Time, kueue};
+use berth_core::conditions;
+use berth_core::lifecycle::{Phase, Work};
+use berth_core::ownership::ControllerRef;
+use berth_core::quantity::Quantity;
+use jiff::Timestamp;
+
+use self::status_text::StatusText;
+use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
+use crate::features::{Feature, GATE_ANNOTATION};
+use crate::limits::Limits;
+use crate::pending_reason::{PendingKind, PendingReason};
+use crate::pod_sets::{PodSet, PodShape};
+use crate::requests::RequestDefaults;
+use crate::resources::{Amount, FlavorResource, Usage, amount};
+use crate::stored_decisions::pending_kind;
+
+/// Records the value of a WorkloadPriorityClass that was last given to a Workload.
+pub const CLASS_VALUE_ANNOTATION: &str = "berth.dev/priority-class-value";
+
+/// All that is kept of a Workload.
+#[derive(Clone, Debug)]
+pub struct WorkloadRecord {
+    pub revision: Revision,
+    pub generation: i64,
+    pub created_at: Timestamp,
+    pub deleted_at: Option<Timestamp>,
+    pub finalizers: Box<[Name]>,
+    pub controller: Option<Box<ControllerRef>>,
+    /// Its job was deleted without its dependents.
+    pub is_orphan: bool,
+    pub has_owners: bool,
+    pub queue: Name,
+    pub priority: i32,
+    pub priority_class: Option<Box<PriorityClassRef>>,
+    /// The value of its WorkloadPriorityClass that was last given to it, if that is on record.
+    pub class_value: Option<i32>,
+    pub is_active: bool,
+    pub max_seconds: Option<i32>,
+    /// Empty once it has finished.
+    pub sets: Arc<[PodSet]>,
+    /// What keeps it from being admitted, whatever the quota.
+    pub blocker: Option<Box<PendingReason>>,
+    pub is_reserved: bool,
+    pub finish: Option<Box<Finish>>,
+    /// Its reservation, or the one that it finished with.
+    pub reservation: Option<Box<Reservation>>,
+    /// Since when it has had no reservation.
+    pub released_at: Option<Timestamp>,
+    pub was_evicted: bool,
+    pub is_preempted: bool,
+    /// In earlier runs.
+    spent_seconds: i32,
+    /// The kind of wait that is stored on it, while it has no quota.
+    pub pending_kind: Option<PendingKind>,
+    /// Whether only its reservation could be read. It stays charged, and nothing is written to it.
+    pub is_unreadable: bool,
+    /// Empty once it has finished.
+    status: StatusText,
+}
+
+/// A time in whole seconds since the epoch, which is how precisely objects tell it.
+pub type Second = i64;
+
+/// What a Workload's own status tells of its latest reservation.
+#[derive(Clone, Debug)]
+pub struct Reservation {
+    pub queue: Name,
+    pub usage: Usage,
+    pub reserved_at: Second,
+    pub admitted_at: Option<Second>,
+    /// Whether pods have been reclaimed. Nothing records when that happened.
+    pub has_shrunk: bool,
+}
+
+/// When a Workload finished, and in which ClusterQueue it had quota then.
+#[derive(Clone, Debug)]
+pub struct Finish {
+    pub time: Option<Timestamp>,
+    pub queue: Option<Name>,
+}
+
+impl From<Workload> for WorkloadRecord {
+    fn from(workload: Workload) -> Self {
+        let finish = match workload.lifecycle().phase {
+            Phase::Finished(finish) => Some(finish.time.ok()),
+            _ => None,
+        };
+        let unsupported = Feature::in_workload(&workload);
+        let Workload { metadata, spec, status } = workload;
+        let mut record = Self {
+            queue: spec.queue_name.clone(),
+            priority: spec.priority.unwrap_or(0),
+            priority_class: spec.priority_class_ref.clone().map(Box::new),
+            is_active: spec.active != Some(false),
+            max_seconds: spec.maximum_execution_time_seconds,
+            released_at: status.false_condition(ConditionType::QuotaReserved).and_then(conditions::since),
+            was_evicted: status.condition(ConditionType::Evicted).is_some(),
+            is_preempted: status.is_evicted_for(EvictionReason::Preempted),
+            spent_seconds: status.accumulated_past_execution_time_seconds.unwrap_or(0),
+            ..Self::blank(&metadata)
+        };
+        let read = |set: &kueue::PodSet| PodSet {
+            name: set.name.clone(),
+            count: set.count.unwrap_or(1),
+            min_count: set.min_count,
+            shape: PodShape::read(set.template.as_ref()).map(|(_, shape)| shape),
+        };
+        let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
+        record.sets = spec.pod_sets.iter().map(read).collect();
+        record.reservation = record.read_reservation(&status).map(Box::new);
+        if let Some(time) = finish {
+            record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
+            record.sets = Arc::default();
+            return record;
+        }
+        record.blocker = unsupported
+            .map(PendingReason::Unsupported)
+            .or(gate.map(|by| PendingReason::Gated(by.as_str().into())))
+            .map(Box::new);
+        record.is_reserved = status.reservation().is_some();
+        record.pending_kind = pending_kind(&status);
+        record.status = StatusText::new(status);
+        record
+    }
+}
+
+impl WorkloadRecord {
+    /// A Workload of which only the metadata is known.
+    fn blank(metadata: &Metadata) -> Self {
+        let time = |time: &Time| time.get().unwrap_or(Timestamp::UNIX_EPOCH);
+        Self {
+            revision: metadata.revision(),
+            generation: metadata.generation,
+            created_at: metadata.creation_timestamp.as_ref().map(time).unwrap_or_default(),
+            deleted_at: metadata.deletion_timestamp.as_ref().map(time),
+            finalizers: metadata.finalizers.as_slice().into(),
+            controller: ControllerRef::of(metadata).map(Box::new),
+            is_orphan: is_orphan(metadata),
+            has_owners: !metadata.owner_references.is_empty(),
+            queue: Name::default(),
+            priority: 0,
+            priority_class: None,
+            class_value: metadata.annotations.get(CLASS_VALUE_ANNOTATION).and_then(|text| text.parse().ok()),
+            is_active: true,
+            max_seconds: None,
+            sets: Arc::default(),
+            blocker: None,
+            is_reserved: false,
+            finish: None,
+            reservation: None,
+            released_at: None,
+            was_evicted: false,
+            is_preempted: false,
+            spent_seconds: 0,
+            pending_kind: None,
+            is_unreadable: false,
+            status: StatusText::default(),
+        }
+    }
+
+    fn read_reservation(&self, status: &WorkloadStatus) -> Option<Reservation> {
+        let admission = status.reservation()?;
+        let bare = RequestDefaults {
+            limits: &Limits::default(),
+            runtime_classes: &Default::default(),
+            excluded_prefixes: &[],
+        };
+        let usage = self.usage(admission, |set| status.reclaimable(&set.name), &bare);
+        Some(Reservation {
+            queue: admission.cluster_queue.clone(),
+            has_shrunk: !status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, &bare),
+            usage,
+            reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(self.created_at).as_second(),
+            admitted_at: status.since(ConditionType::Admitted).map(|time| time.as_second()),
+        })
+    }
+
+    /// What is left of its maximum execution time.
+    pub fn declared_seconds(&self, now: Second) -> Option<Second> {
+        let running = self.reservation.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
+        Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds) - running).max(0))
+    }
+
+    pub(crate) fn into_unreadable(self) -> Self {
+        Self { is_unreadable: true, ..self }
+    }
+
+    /// Parses its status. That of a finished Workload is not kept, and reads as empty.
+    pub fn status(&self) -> WorkloadStatus {
+        self.status.parse()
+    }
+
+    pub(crate) fn status_text_mut(&mut self) -> &mut Arc<str> {
+        &mut self.status.text
+    }
+
+    /// Whether both are versions of one object, and not two objects of one name.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        self.revision.uid == other.revision.uid
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference::to(WORKLOAD, &self.revision)
+    }
+
+    pub fn local_queue(&self) -> Key {
+        Key { namespace: self.revision.key.namespace.clone(), name: self.queue.clone().into() }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| *name == IN_USE_FINALIZER)
+    }
+
+    /// The name of its WorkloadPriorityClass.
+    pub fn own_priority_class(&self) -> Option<&Name> {
+        self.priority_class.as_ref().filter(|class| class.kind == "WorkloadPriorityClass").map(|class| &class.name)
+    }
+
+    /// What an admission costs: all of it, until fewer pods are left than were admitted.
+    pub fn usage(
+        &self,
+        admission: &Admission,
+        reclaimable: impl Fn(&PodSet) -> u32,
+        around: &RequestDefaults,
+    ) -> Usage {
+        let mut usage = Usage::default();
+        for given in &admission.pod_set_assignments {
+            let set = self.sets.iter().find(|set| set.name == given.name);
+            let admitted = given.count.or(set.map(|set| set.count)).unwrap_or(1);
+            let left = set.map_or(admitted, |set| set.count.saturating_sub(reclaimable(set)));
+            for (resource, flavor) in &given.flavors {
+                let stated = given.resource_usage.get(resource).and_then(|text| Quantity::try_from(text).ok());
+                let total = stated.filter(|it| !it.is_negative()).map(|it| amount(resource, it)).unwrap_or_else(|| {
+                    // A garbled figure must not make running pods free.
+                    let shape = set.and_then(|set| set.shape.as_ref().ok());
+                    let per_pod = shape.map(|shape| around.per_pod(&around.complete(shape))).unwrap_or_default();
+                    per_pod
+                        .iter()
+                        .find(|(name, _)| name == resource)
+                        .map_or(0, |(_, each)| each * Amount::from(admitted))
+                });
+                let owed = match left < admitted {
+                    true => (total * Amount::from(left) + Amount::from(admitted - 1)) / Amount::from(admitted),
+                    false => total,
+                };
+                usage.add(&FlavorResource { flavor: flavor.clone(), resource: resource.clone() }, owed);
+            }
+        }
+        usage
+    }
+}
+
+/// Whether a Workload's job was deleted without its dependents, so that only a label still names the job.
+pub fn is_orphan(workload: &Metadata) -> bool {
+    workload.owner_references.is_empty() && workload.labels.contains_key(JOB_UID_LABEL)
+}

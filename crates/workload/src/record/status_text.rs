@@ -1,0 +1,40 @@
+//! A Workload's status, kept as JSON, which is a fraction of its parsed size.
+
+use std::sync::Arc;
+
+use berth_api::Time;
+use berth_api::kueue::WorkloadStatus;
+
+/// The text of a status, without the time of its first condition. Workloads that wait alike differ only in that time,
+/// so they can share one text.
+#[derive(Clone, Debug, Default)]
+pub(super) struct StatusText {
+    pub text: Arc<str>,
+    time: Option<Time>,
+    /// One bit for each of the first 16 conditions, set if `time` was taken out of it.
+    timed_conditions: u16,
+}
+
+impl StatusText {
+    pub(super) fn new(mut status: WorkloadStatus) -> Self {
+        let time = status.conditions.first().and_then(|first| first.last_transition_time.clone());
+        let mut timed_conditions = 0;
+        for (bit, condition) in (0..u16::BITS).zip(&mut status.conditions) {
+            if condition.last_transition_time == time {
+                condition.last_transition_time = None;
+                timed_conditions |= 1 << bit;
+            }
+        }
+        Self { text: serde_json::to_string(&status).unwrap_or_default().into(), time, timed_conditions }
+    }
+
+    pub(super) fn parse(&self) -> WorkloadStatus {
+        let mut status: WorkloadStatus = serde_json::from_str(&self.text).unwrap_or_default();
+        for (bit, condition) in (0..u16::BITS).zip(&mut status.conditions) {
+            if self.timed_conditions & (1 << bit) != 0 {
+                condition.last_transition_time.clone_from(&self.time);
+            }
+        }
+        status
+    }
+}

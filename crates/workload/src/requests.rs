@@ -1,0 +1,148 @@
+//! What a Workload asks of quota, counted as its real pods will be.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::cluster::Scheduling;
+use berth_core::requests::{PodResources, Quantities};
+
+use crate::limits::Limits;
+use crate::pending_reason::PendingReason;
+use crate::pod_sets::{Constraints, PodSet, PodShape};
+use crate::resources::{Amount, PODS, TOO_LARGE, amount};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TotalRequests {
+    pub sets: Vec<PodSetRequests>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSetRequests {
+    pub name: Name,
+    /// Without the reclaimable pods.
+    pub count: u32,
+    /// At most `count`.
+    pub min_count: u32,
+    pub per_pod: Vec<(Name, Amount)>,
+    /// The flavors that a budget keeps it from.
+    pub barred: Vec<Name>,
+    pub constraints: Arc<Constraints>,
+}
+
+impl PodSetRequests {
+    /// What all its pods need of a resource.
+    pub fn total(&self, resource: &Name) -> Amount {
+        let each = self.per_pod.iter().find(|(name, _)| name == resource).map(|(_, each)| *each);
+        each.unwrap_or((*resource == PODS).into()) * Amount::from(self.count)
+    }
+}
+
+/// A budget that has too little left for a Workload's requests.
+pub struct BudgetRefusal {
+    pub resource: Name,
+    /// `None` if the budget is for every flavor.
+    pub flavor: Option<Name>,
+    pub message: String,
+}
+
+/// All that is kept of a RuntimeClass.
+#[derive(Debug, PartialEq, Eq)]
+pub struct RuntimeClassRecord {
+    pub overhead: Quantities,
+    pub scheduling: Scheduling,
+}
+
+/// What the API server adds to a pod, and what quota leaves out.
+pub struct RequestDefaults<'a> {
+    pub limits: &'a Limits,
+    pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
+    pub excluded_prefixes: &'a [String],
+}
+
+impl TotalRequests {
+    pub fn of(
+        sets: &[PodSet],
+        reclaimable: impl Fn(&PodSet) -> u32,
+        around: &RequestDefaults,
+    ) -> Result<Self, PendingReason> {
+        let read = |set: &PodSet| {
+            let invalid = |problem: &str| PendingReason::Invalid(format!("in pod set {}, {problem}", set.name));
+            let shape = set.shape.as_ref().map_err(|problem| invalid(problem))?;
+            if let Some(feature) = shape.unsupported {
+                return Err(PendingReason::Unsupported(feature));
+            }
+            let pod = around.complete(shape);
+            pod.check().and_then(|()| around.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
+            let (per_pod, count) = (around.per_pod(&pod), set.count.saturating_sub(reclaimable(set)));
+            for (resource, amount) in &per_pod {
+                if *resource == PODS {
+                    return Err(invalid("a container asks for the resource pods"));
+                }
+                if amount * Amount::from(count) >= TOO_LARGE {
+                    return Err(PendingReason::NeverFits(format!(
+                        "pod set {} needs more {resource} than can be counted",
+                        set.name
+                    )));
+                }
+            }
+            let min_count = set.min_count.map_or(count, |least| least.max(1).min(count));
+            Ok(PodSetRequests {
+                name: set.name.clone(),
+                count,
+                min_count,
+                per_pod,
+                barred: Vec::new(),
+                constraints: around.constraints(shape).map_err(|problem| invalid(&problem))?,
+            })
+        };
+        if sets.is_empty() {
+            return Err(PendingReason::Invalid("it has no pod sets".into()));
+        }
+        Ok(Self { sets: sets.iter().map(read).collect::<Result<_, _>>()? })
+    }
+
+    /// Whether a budget keeps any pod set from a flavor.
+    pub fn has_barred_flavors(&self) -> bool {
+        self.sets.iter().any(|set| !set.barred.is_empty())
+    }
+
+    pub fn at_its_smallest(&self) -> Self {
+        Self { sets: self.sets.iter().map(|set| PodSetRequests { count: set.min_count, ..set.clone() }).collect() }
+    }
+}
+
+impl RequestDefaults<'_> {
+    pub fn complete(&self, shape: &PodShape) -> PodResources {
+        let overhead = self.runtime_class(shape).map(|class| class.overhead.clone()).unwrap_or_default();
+        shape.resources.clone().with_defaults(&self.limits.defaults, &overhead)
+    }
+
+    fn runtime_class(&self, shape: &PodShape) -> Option<&RuntimeClassRecord> {
+        self.runtime_classes.get(shape.runtime_class.as_ref()?)
+    }
+
+    /// Where the pod may run once its RuntimeClass is merged in. The error names a conflict, for which it is refused.
+    fn constraints(&self, shape: &PodShape) -> Result<Arc<Constraints>, String> {
+        let Some(RuntimeClassRecord { scheduling, .. }) = self.runtime_class(shape) else {
+            return Ok(shape.constraints.clone());
+        };
+        let mut merged = Constraints::clone(&shape.constraints);
+        for (key, value) in &scheduling.node_selector {
+            if let Some(own) = merged.node_selector.insert(key.clone(), value.clone()).filter(|own| own != value) {
+                return Err(format!("its nodeSelector has {key}={own}, but its RuntimeClass selects {key}={value}"));
+            }
+        }
+        merged.tolerations.extend(scheduling.tolerations.iter().cloned());
+        Ok(Arc::new(merged))
+    }
+
+    /// Rounded up once for each pod.
+    pub fn per_pod(&self, pod: &PodResources) -> Vec<(Name, Amount)> {
+        let counts =
+            |resource: &Name| !self.excluded_prefixes.iter().any(|prefix| resource.starts_with(prefix.as_str()));
+        let requests = pod.requests().into_iter().filter(|(resource, _)| counts(resource));
+        requests.map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect()
+    }
+}

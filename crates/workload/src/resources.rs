@@ -1,0 +1,87 @@
+//! Amounts of quota.
+
+use std::fmt;
+use std::hash::Hash;
+
+use berth_api::{Name, QuantityText};
+use berth_core::quantity::{Notation, Quantity, is_in_bytes};
+
+/// Millicores of cpu, or whole units of anything else. Each input fits `i64`, so no sum can overflow, and taking a
+/// charge out always undoes putting it in.
+pub type Amount = i128;
+
+/// What a quota at the `i64` ceiling stands for.
+pub const UNLIMITED: Amount = 1 << 100;
+/// Requests from here up have been cut off by the ceiling, and cannot be counted.
+pub const TOO_LARGE: Amount = i64::MAX as Amount;
+
+/// Counts the pods themselves, where a queue covers it.
+pub const PODS: &str = "pods";
+
+pub fn amount(resource: &str, quantity: Quantity) -> Amount {
+    if resource == "cpu" { quantity.milli() } else { quantity.units() }.into()
+}
+
+pub fn quantity(resource: &str, amount: Amount) -> Quantity {
+    let amount = i64::try_from(amount).unwrap_or(i64::MAX);
+    match resource {
+        "cpu" => Quantity::from_milli(amount),
+        _ if is_in_bytes(resource) && amount % 1024 == 0 => Quantity::from_units(amount, Notation::Binary),
+        _ => Quantity::from_units(amount, Notation::Decimal),
+    }
+}
+
+pub fn text(resource: &str, amount: Amount) -> QuantityText {
+    quantity(resource, amount).into()
+}
+
+/// What quota is counted in.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlavorResource {
+    pub flavor: Name,
+    pub resource: Name,
+}
+
+impl fmt::Display for FlavorResource {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} of flavor {}", self.resource, self.flavor)
+    }
+}
+
+/// Amounts by pair, in order and without zeros.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage(Vec<(FlavorResource, Amount)>);
+
+impl Usage {
+    pub fn get(&self, pair: &FlavorResource) -> Amount {
+        self.position(pair).map_or(0, |index| self.0[index].1)
+    }
+
+    pub fn add(&mut self, pair: &FlavorResource, amount: Amount) {
+        match self.position(pair) {
+            Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
+            Ok(index) => self.0[index].1 += amount,
+            Err(_) if amount == 0 => {}
+            Err(index) => {
+                self.0.reserve_exact(1);
+                self.0.insert(index, (pair.clone(), amount));
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Amount)> {
+        self.0.iter().map(|(pair, amount)| (pair, *amount))
+    }
+
+    fn position(&self, pair: &FlavorResource) -> Result<usize, usize> {
+        self.0.binary_search_by(|(present, _)| present.cmp(pair))
+    }
+}
+
+impl<'a> FromIterator<(&'a FlavorResource, Amount)> for Usage {
+    fn from_iter<I: IntoIterator<Item = (&'a FlavorResource, Amount)>>(entries: I) -> Self {
+        let mut usage = Self::default();
+        entries.into_iter().for_each(|(pair, amount)| usage.add(pair, amount));
+        usage
+    }
+}
