@@ -69,7 +69,7 @@ impl Assessor {
                 if self.dry_run {
                     tracing::info!(namespace = %event.about.namespace, name = %event.about.name, "{}", event.message);
                 } else {
-                    writer.announce(event, if has_changed { Repeat::Renewed } else { Repeat::PerMessage });
+                    writer.emit_event(event, if has_changed { Repeat::Renewed } else { Repeat::PerMessage });
                 }
             }
         }

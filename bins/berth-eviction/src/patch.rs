@@ -44,7 +44,7 @@ impl Patch {
             }
             let conflict = match result {
                 Ok(outcome) => {
-                    events.into_iter().for_each(|event| api.announce(event));
+                    events.into_iter().for_each(|event| api.emit_event(event));
                     tasks.iter().for_each(|task| self.record(api, task));
                     return Ok(outcome);
                 }

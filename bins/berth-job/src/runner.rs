@@ -144,7 +144,7 @@ impl Controller for Runner {
                     for event in events {
                         let (namespace, name) = (&event.about.namespace, &event.about.name);
                         tracing::info!(%namespace, %name, reason = event.reason, "{}", event.message);
-                        api.announce(event);
+                        api.emit_event(event);
                     }
                 }
                 Message::Completed(handle, outcome, creation_error)
@@ -161,7 +161,7 @@ impl Controller for Runner {
                 Message::QuotaCompleted(handle, result)
             });
         }
-        self.engine.take_events().into_iter().for_each(|event| writer.announce_once(event));
+        self.engine.take_events().into_iter().for_each(|event| writer.emit_event_once(event));
         self.engine
             .phases()
             .iter()

@@ -72,7 +72,7 @@ impl<E: Engine> EngineDriver<E> {
             }
         }
         let mut observations = self.engine.take_observations();
-        observations.events.drain(..).for_each(|event| writer.announce_once(event));
+        observations.events.drain(..).for_each(|event| writer.emit_event_once(event));
         self.ledger_metrics.observe(&observations);
         observations
     }

@@ -7,7 +7,7 @@ use berth_api::meta::{Key, Kind, MetadataOnly};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
 use berth_integrations::{JobSettings, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_runtime::registry;
-use berth_runtime::{ApiError, Client, Rivalry, Setup, Webhook};
+use berth_runtime::{ApiError, Client, Setup, StandDownState, Webhook};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use prometheus::IntCounterVec;
@@ -23,7 +23,7 @@ type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
 pub(crate) struct Reviewer {
     settings: JobSettings,
     client: Client,
-    rivalry: Rivalry,
+    stand_down_state: StandDownState,
     own_user: OnceCell<String>,
     reviews: IntCounterVec,
 }
@@ -51,7 +51,7 @@ impl Reviewer {
         Ok(Self {
             settings,
             client: setup.client(),
-            rivalry: setup.rivalry(),
+            stand_down_state: setup.stand_down_state(),
             own_user: OnceCell::new(),
             reviews: registry::counters(
                 "berth_webhook_reviews_total",
@@ -90,7 +90,7 @@ impl Reviewer {
             namespace: self.read(webhook_request.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
             parent: self.read(webhook_request.parent_to_read()).await?,
             is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
-            is_standing_down: self.rivalry.is_standing_down(),
+            is_standing_down: self.stand_down_state.is_standing_down(),
         };
         Ok((rule(&webhook_request, &context), webhook_request.suspension_patch()))
     }

@@ -119,7 +119,7 @@ impl Cleaner {
                 let (about, reason) = (&event.about, &event.reason);
                 tracing::info!(kind = %about.kind, namespace = %about.namespace, name = %about.name, reason, "{}", event.message);
                 if !self.dry_run {
-                    writer.announce_once(event);
+                    writer.emit_event_once(event);
                 }
             }
             Action::PublishCounts(counts) => self.metrics.publish(&counts),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::lifecycle::Outcome;
+use berth_core::lifecycle::FinishOutcome;
 use berth_runtime::registry;
 use berth_ttl_rules::{CleanupState, CountKey, Deletion, Rule};
 use jiff::Timestamp;
@@ -67,9 +67,9 @@ impl Metrics {
 
     pub(crate) fn gone(&self, Deletion { kind, outcome, rule, policy, .. }: &Deletion) {
         let outcome = match outcome {
-            Outcome::Succeeded => "succeeded",
-            Outcome::Failed => "failed",
-            Outcome::Undetermined => "undetermined",
+            FinishOutcome::Succeeded => "succeeded",
+            FinishOutcome::Failed => "failed",
+            FinishOutcome::Undetermined => "undetermined",
         };
         let policy = policy.as_deref().unwrap_or_default();
         self.deletions.with_label_values(&[kind.group(), kind.name, outcome, rule_name(*rule), policy]).inc();

@@ -4,7 +4,7 @@ use berth_api::frameworks::VOLCANO_JOB;
 use berth_api::meta::Kind;
 use berth_api::volcano::{JobSpec, JobStatus};
 use berth_api::{Document, Name, Time, Verbatim};
-use berth_core::lifecycle::{Children, Lifecycle, Outcome, Phase, Reader};
+use berth_core::lifecycle::{Children, FinishOutcome, Lifecycle, Phase, Reader};
 use serde::Serialize;
 
 use crate::kinds;
@@ -111,9 +111,9 @@ impl From<Lifecycle> for Progress {
                 Phase::Unknown | Phase::Unrecognized => "Unknown",
             },
             outcome: finish.map(|finish| match finish.outcome {
-                Outcome::Succeeded => "Succeeded",
-                Outcome::Failed => "Failed",
-                Outcome::Undetermined => "Undetermined",
+                FinishOutcome::Succeeded => "Succeeded",
+                FinishOutcome::Failed => "Failed",
+                FinishOutcome::Undetermined => "Undetermined",
             }),
             finished_at: finish.and_then(|finish| finish.time.ok()).map(Time::from),
             message: deciding.map(|condition| condition.message).unwrap_or_default(),

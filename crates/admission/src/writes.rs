@@ -5,7 +5,7 @@ use berth_api::kueue::{StopPolicy, WORKLOAD, WorkloadStatus};
 use berth_api::meta::Key;
 use berth_core::action::Basis;
 use berth_core::write::{Change, Propagation};
-use berth_core::{LEDGER_PATIENCE, after};
+use berth_core::{LEDGER_WAIT_LIMIT, after};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::{ConditionType, StatusReadings};
 use berth_workload::contract::{JobFacts, ManagedJob};
@@ -125,7 +125,11 @@ fn queue_policies(
 
 pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates, now: Timestamp) -> Option<Step> {
     let record = &workload.record;
-    if workload.pending_write.is_held(now) || record.is_unreadable || record.is_reserved || record.finish.is_some() {
+    if workload.pending_write.blocks_writes(now)
+        || record.is_unreadable
+        || record.is_reserved
+        || record.finish.is_some()
+    {
         return None;
     }
     let status = record.status();
@@ -165,7 +169,7 @@ pub fn retention_step(
         return Step::IDLE;
     }
     let expiry = after(finished_at, retention);
-    let given_up_at = after(expiry, LEDGER_PATIENCE);
+    let given_up_at = after(expiry, LEDGER_WAIT_LIMIT);
     match ledger.filter(|ledger| ledger.booked_through < finished_at.as_second()) {
         _ if now < expiry => Step::Wait(Some(expiry)),
         Some(ledger) if now < given_up_at => Step::Wait(Some(after(now, ledger.interval).min(given_up_at))),

@@ -21,7 +21,7 @@ pub mod write;
 use jiff::{SignedDuration, Timestamp};
 
 /// The longest that berth-ttl keeps a finished object while the ledger has not booked its usage.
-pub const LEDGER_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
+pub const LEDGER_WAIT_LIMIT: SignedDuration = SignedDuration::from_hours(1);
 
 /// `time + delay`, saturating instead of overflowing, since both may come from an object.
 pub fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {

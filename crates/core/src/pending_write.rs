@@ -24,7 +24,7 @@ pub struct PendingWrite {
 
 impl PendingWrite {
     /// Whether no write may be sent now, because one is in flight, awaited from the watch or backing off.
-    pub fn is_held(self, now: Timestamp) -> bool {
+    pub fn blocks_writes(self, now: Timestamp) -> bool {
         self.until.is_some_and(|until| now < until)
     }
 
@@ -39,18 +39,18 @@ impl PendingWrite {
     }
 
     /// Records that a write is being sent.
-    pub fn take(&mut self) {
+    pub fn mark_sent(&mut self) {
         self.until = Some(Timestamp::MAX);
     }
 
     /// Allows the next write at once, because this one was not sent after all.
-    pub fn release(&mut self) {
+    pub fn mark_not_sent(&mut self) {
         self.until = None;
     }
 
     /// Records the outcome of the write. Returns when to reconcile the object again, unless a new version arrives
     /// first.
-    pub fn settle(&mut self, outcome: Outcome, now: Timestamp) -> Timestamp {
+    pub fn complete(&mut self, outcome: Outcome, now: Timestamp) -> Timestamp {
         self.is_in_doubt |= outcome != Outcome::Refused && outcome != Outcome::Unchanged;
         self.had_no_effect |= outcome == Outcome::Unchanged;
         self.failures = self.failures.saturating_add(1);

@@ -55,7 +55,7 @@ pub(crate) struct Creation {
 impl Creation {
     pub(crate) fn try_next_name(&mut self) {
         self.naming = Naming { taken: self.naming.taken.saturating_add(1), has_conflicted: false };
-        self.pending_write.release();
+        self.pending_write.mark_not_sent();
     }
 }
 

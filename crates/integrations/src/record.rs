@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind, Metadata, ObjectReference, Revision};
 use berth_api::{Document, Name, Time};
-use berth_core::lifecycle::{Outcome, Phase};
+use berth_core::lifecycle::{FinishOutcome, Phase};
 use berth_core::ownership::ControllerRef;
 use berth_workload::conditions::FinishReason;
 use berth_workload::contract::NeededPods;
@@ -118,7 +118,7 @@ impl JobRecord {
         let (lifecycle, description) = (job_kind.describe)(job)?;
         let state = match lifecycle.phase {
             Phase::Finished(finish) => JobState::Finished(JobFinish {
-                reason: if finish.outcome == Outcome::Succeeded {
+                reason: if finish.outcome == FinishOutcome::Succeeded {
                     FinishReason::Succeeded
                 } else {
                     FinishReason::Failed

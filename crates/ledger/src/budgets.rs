@@ -254,7 +254,7 @@ impl Budgets {
     /// Takes in how the write of a status has ended.
     pub fn complete(&mut self, target: &Revision, outcome: Outcome, now: Timestamp) {
         let Some(budget) = self.all.get_mut(&target.key).filter(|budget| budget.revision == *target) else { return };
-        let retry_at = budget.pending_write.settle(outcome, now);
+        let retry_at = budget.pending_write.complete(outcome, now);
         // A status that the CRD cannot hold is not sent over and over.
         if outcome != Outcome::Unchanged {
             self.retry_timers.schedule(target.key.clone(), retry_at);
@@ -324,12 +324,12 @@ impl BudgetEntry {
             let about = ObjectReference::to(BUDGET, &self.revision);
             effects.events.push(Event::warning(about, "BudgetExhausted", "Nothing is left in this period"));
         }
-        let (patch, is_due) = (json!(status), status != self.status && !self.pending_write.is_held(now));
+        let (patch, is_due) = (json!(status), status != self.status && !self.pending_write.blocks_writes(now));
         self.wanted_status = Some(status);
         if !is_due {
             return None;
         }
-        self.pending_write.take();
+        self.pending_write.mark_sent();
         Some(Action::write(BUDGET, &self.revision, Change::MergeStatus(patch), effects))
     }
 }

@@ -34,7 +34,7 @@ pub async fn carry_out(
             _ => Some(("WriteRefused", format!("The API server refused a write: {error}"))),
         };
         if let Some((reason, message)) = warning {
-            api.announce_once(Event::warning(ObjectReference::to(handle.kind, &handle.target), reason, message));
+            api.emit_event_once(Event::warning(ObjectReference::to(handle.kind, &handle.target), reason, message));
         }
         error.outcome()
     });
@@ -43,7 +43,7 @@ pub async fn carry_out(
             tracing::info!(kind = handle.kind.name, object = %handle.target.key, decision, "decided");
             api.count(decision, handle.kind);
         }
-        events.into_iter().for_each(|event| api.announce(event));
+        events.into_iter().for_each(|event| api.emit_event(event));
     }
     ActionResult::Wrote(outcome)
 }

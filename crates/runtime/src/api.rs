@@ -121,12 +121,12 @@ impl Api {
     }
 
     /// Queues an Event.
-    pub fn announce(&self, event: Event) {
+    pub fn emit_event(&self, event: Event) {
         self.connection.events.push(event, Repeat::Always);
     }
 
     /// Queues an Event about a lasting state, unless the server still has one for this object and reason.
-    pub fn announce_once(&self, event: Event) {
+    pub fn emit_event_once(&self, event: Event) {
         self.connection.events.push(event, Repeat::Never);
     }
 

@@ -291,7 +291,7 @@ impl<C: Controller> Driver<C> {
         let Some(term) = term else { return };
         let writer = self.writer.insert(Writer::new(self.connection.clone(), term));
         if let Some(event) = stand_down_event {
-            return writer.announce_once(event.clone());
+            return writer.emit_event_once(event.clone());
         }
         if self.plan.lists_each_term {
             // Only a consistent list that begins now is sure to include all that the former leader stored.

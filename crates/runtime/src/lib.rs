@@ -41,7 +41,7 @@ pub use files::read_text;
 pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags, parse_name};
 pub use logging::one_line;
 pub use request::ApiError;
-pub use setup::{Rivalry, Setup};
+pub use setup::{Setup, StandDownState};
 pub use watch::{Discovery, Removal, Source, Update, Watch, WatchHandle, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::Writer;

@@ -46,9 +46,9 @@ pub(crate) struct Plan {
 }
 
 /// A handle that tells whether berth is standing down, because a system named in [`Setup::yield_to`] holds its Lease.
-pub struct Rivalry(IntGauge);
+pub struct StandDownState(IntGauge);
 
-impl Rivalry {
+impl StandDownState {
     pub fn is_standing_down(&self) -> bool {
         self.0.get() != 0
     }
@@ -60,8 +60,8 @@ impl<M: Send + 'static> Setup<M> {
         self.background_client.clone()
     }
 
-    pub fn rivalry(&self) -> Rivalry {
-        Rivalry(self.context.metrics.standing_down.clone())
+    pub fn stand_down_state(&self) -> StandDownState {
+        StandDownState(self.context.metrics.standing_down.clone())
     }
 
     pub fn server_clock(&self) -> ServerClock {

@@ -8,7 +8,7 @@ use berth_api::cleanup::{CleanupPolicySpec, CleanupPolicyStatus, CustomLifecycle
 use berth_api::frameworks::POD;
 use berth_api::meta::{Kind, LabelSelector, Labels, Revision, Undecodable};
 use berth_api::{Document, Name};
-use berth_core::lifecycle::{Outcome, Table, known_kinds};
+use berth_core::lifecycle::{FinishOutcome, Table, known_kinds};
 use berth_core::{duration, selector};
 use jiff::SignedDuration;
 
@@ -93,20 +93,20 @@ impl Rules {
     }
 
     /// The TTL for an outcome. An undetermined outcome gets the longer of the two TTLs, and none unless both are set.
-    pub(crate) fn ttl(&self, outcome: Outcome) -> Option<SignedDuration> {
+    pub(crate) fn ttl(&self, outcome: FinishOutcome) -> Option<SignedDuration> {
         match outcome {
-            Outcome::Succeeded => self.after_succeeded,
-            Outcome::Failed => self.after_failed,
-            Outcome::Undetermined => Some(self.after_succeeded?.max(self.after_failed?)),
+            FinishOutcome::Succeeded => self.after_succeeded,
+            FinishOutcome::Failed => self.after_failed,
+            FinishOutcome::Undetermined => Some(self.after_succeeded?.max(self.after_failed?)),
         }
     }
 
-    pub(crate) fn history_limit(&self, outcome: Outcome) -> Option<u32> {
+    pub(crate) fn history_limit(&self, outcome: FinishOutcome) -> Option<u32> {
         let limit = self.spec.history_limit.as_ref()?;
         match outcome {
-            Outcome::Succeeded => limit.succeeded,
-            Outcome::Failed => limit.failed,
-            Outcome::Undetermined => None,
+            FinishOutcome::Succeeded => limit.succeeded,
+            FinishOutcome::Failed => limit.failed,
+            FinishOutcome::Undetermined => None,
         }
     }
 

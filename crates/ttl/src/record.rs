@@ -5,7 +5,7 @@ use berth_api::frameworks::{KUBEFLOW_JOBS, WORKFLOW};
 use berth_api::kueue::{MULTIKUEUE_ORIGIN_LABEL, QUEUE_NAME_LABEL};
 use berth_api::meta::{Kind, Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::{Document, Time};
-use berth_core::lifecycle::{Finish, Outcome, Phase, Reader};
+use berth_core::lifecycle::{Finish, FinishOutcome, Phase, Reader};
 use berth_core::ownership::ControllerRef;
 use berth_core::write::Event;
 use berth_core::{duration, truncated};
@@ -124,8 +124,8 @@ impl Record {
         if let Hold::Undecodable(error) = &**hold { Some(error) } else { None }
     }
 
-    pub(crate) fn outcome(&self) -> Outcome {
-        if let Progress::Finished(finish) = self.progress { finish.outcome } else { Outcome::Undetermined }
+    pub(crate) fn outcome(&self) -> FinishOutcome {
+        if let Progress::Finished(finish) = self.progress { finish.outcome } else { FinishOutcome::Undetermined }
     }
 
     pub(crate) fn finished_at(&self) -> Option<Timestamp> {

@@ -59,14 +59,14 @@ impl StatusReports {
         loop {
             let (kind, key) = self.due.pop(has_room)?;
             let Some(header) = catalog.header(kind, &key) else { continue };
-            if header.pending_write.is_held(now) {
+            if header.pending_write.blocks_writes(now) {
                 // An earlier timer has taken the place of the one for the retry.
                 if let Some(time) = header.pending_write.retry_at().filter(|_| !header.pending_write.had_no_effect) {
                     self.timers.schedule((kind, key), time);
                 }
             } else if let Some(change) = QueueStatusView::new(catalog, states).change(kind, header, now) {
                 let header = catalog.header_mut(kind, &key)?;
-                header.pending_write.take();
+                header.pending_write.mark_sent();
                 return Some(Action::write(kind, &header.revision, change, Effects::default()));
             }
         }
@@ -76,7 +76,7 @@ impl StatusReports {
     pub fn complete(&mut self, catalog: &mut Catalog, handle: &WriteHandle, outcome: Outcome, now: Timestamp) {
         let WriteHandle { kind, target, .. } = handle;
         let Some(header) = catalog.header_mut(kind, &target.key).filter(|it| it.revision == *target) else { return };
-        let retry_at = header.pending_write.settle(outcome, now);
+        let retry_at = header.pending_write.complete(outcome, now);
         // A status that the CRD cannot hold is not sent over and over.
         if outcome != Outcome::Unchanged {
             self.timers.schedule((kind, target.key.clone()), retry_at);

@@ -5,7 +5,7 @@ use berth_api::frameworks::*;
 use berth_api::meta::Kind;
 use serde_json::{Value, json};
 
-use super::Outcome::{Failed, Succeeded};
+use super::FinishOutcome::{Failed, Succeeded};
 use super::Phase::{Active, Pending, Suspended, Unknown, Unrecognized};
 use super::*;
 
@@ -26,11 +26,11 @@ fn check(kind: Kind, status: Value, expected: Phase) {
     assert_eq!(read(kind, json!({"status": status})), Ok(expected), "{status}");
 }
 
-fn ended(outcome: Outcome) -> Phase {
+fn ended(outcome: FinishOutcome) -> Phase {
     Phase::Finished(Finish { outcome, time: Ok(END.parse().unwrap()) })
 }
 
-fn untimed(outcome: Outcome) -> Phase {
+fn untimed(outcome: FinishOutcome) -> Phase {
     Phase::Finished(Finish { outcome, time: Err(Untimed::NoTime) })
 }
 

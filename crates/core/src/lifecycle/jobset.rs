@@ -3,7 +3,9 @@
 use berth_api::jobset::{JobSet, ReplicatedJobStatus};
 use berth_api::meta::Condition;
 
-use super::{Children, Finish, Lifecycle, Outcome, Phase, Reading, Untimed, Work, finished, finished_by, first_true};
+use super::{
+    Children, Finish, FinishOutcome, Lifecycle, Phase, Reading, Untimed, Work, finished, finished_by, first_true,
+};
 use crate::conditions;
 
 impl Work for JobSet {
@@ -11,8 +13,8 @@ impl Work for JobSet {
         let observed_children = self.status.replicated_jobs_status.as_deref().map(count_children);
         let conditions = &self.status.conditions;
         let (phase, deciding) = match self.status.terminal_state.as_str() {
-            "Failed" => terminal(conditions, "Failed", Outcome::Failed),
-            "Completed" => terminal(conditions, "Completed", Outcome::Succeeded),
+            "Failed" => terminal(conditions, "Failed", FinishOutcome::Failed),
+            "Completed" => terminal(conditions, "Completed", FinishOutcome::Succeeded),
             "" => by_conditions(self).unwrap_or(match observed_children {
                 None => (Phase::Unknown, None),
                 Some(children) if children.any() => (Phase::Active, None),
@@ -27,7 +29,7 @@ impl Work for JobSet {
 
 /// The phase of a JobSet that has a `terminalState`. That decides the outcome, and only the condition of the same name
 /// may give the finish time.
-fn terminal<'a>(conditions: &'a [Condition], state: &str, outcome: Outcome) -> Reading<'a> {
+fn terminal<'a>(conditions: &'a [Condition], state: &str, outcome: FinishOutcome) -> Reading<'a> {
     if let Some(condition) = conditions::find_true(conditions, state) {
         return finished_by(condition, outcome);
     }

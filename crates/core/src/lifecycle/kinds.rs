@@ -10,10 +10,10 @@ use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::Kind;
 
 use super::table::{State, Table, Test, TimeSource};
-use super::{Lifecycle, Outcome, Phase, Work, pod};
+use super::{FinishOutcome, Lifecycle, Phase, Work, pod};
 
-const SUCCEEDED: State = State::Finished(Outcome::Succeeded);
-const FAILED: State = State::Finished(Outcome::Failed);
+const SUCCEEDED: State = State::Finished(FinishOutcome::Succeeded);
+const FAILED: State = State::Finished(FinishOutcome::Failed);
 const PENDING: State = State::Unfinished(Phase::Pending);
 const ACTIVE: State = State::Unfinished(Phase::Active);
 const SUSPENDED: State = State::Unfinished(Phase::Suspended);

@@ -52,12 +52,12 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Finish {
-    pub outcome: Outcome,
+    pub outcome: FinishOutcome,
     pub time: Result<Timestamp, Untimed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Outcome {
+pub enum FinishOutcome {
     Succeeded,
     Failed,
     /// A Workload ended for a reason of its own, which says nothing of how its job went.
@@ -95,14 +95,14 @@ impl Children {
 /// A phase and the condition that settled it.
 type Reading<'a> = (Phase, Option<&'a Condition>);
 
-fn finished_by(condition: &Condition, outcome: Outcome) -> Reading<'_> {
+fn finished_by(condition: &Condition, outcome: FinishOutcome) -> Reading<'_> {
     let time = conditions::since(condition).ok_or(Untimed::NoTransitionTime);
     (Phase::Finished(Finish { outcome, time }), Some(condition))
 }
 
 /// Failure outranks success, whatever their order in the list.
 fn finished<'a>(conditions: &'a [Condition], success: &str) -> Option<Reading<'a>> {
-    [("Failed", Outcome::Failed), (success, Outcome::Succeeded)]
+    [("Failed", FinishOutcome::Failed), (success, FinishOutcome::Succeeded)]
         .into_iter()
         .find_map(|(r#type, outcome)| Some(finished_by(conditions::find_true(conditions, r#type)?, outcome)))
 }

@@ -3,7 +3,7 @@
 use berth_api::Document;
 use berth_api::pod::PodStatus;
 
-use super::{Finish, Lifecycle, Outcome, Phase, Untimed};
+use super::{Finish, FinishOutcome, Lifecycle, Phase, Untimed};
 
 pub(super) fn read(pod: &Document) -> Result<Lifecycle, String> {
     Ok(pod_phase(&pod.or_default(".status")?).into())
@@ -12,8 +12,8 @@ pub(super) fn read(pod: &Document) -> Result<Lifecycle, String> {
 /// Where a pod is in its life, and how and when it ended.
 pub fn pod_phase(status: &PodStatus) -> Phase {
     let outcome = match status.phase.as_str() {
-        "Succeeded" => Outcome::Succeeded,
-        "Failed" => Outcome::Failed,
+        "Succeeded" => FinishOutcome::Succeeded,
+        "Failed" => FinishOutcome::Failed,
         "" | "Pending" => return Phase::Pending,
         "Running" => return Phase::Active,
         "Unknown" => return Phase::Unknown,

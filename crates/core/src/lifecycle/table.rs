@@ -8,7 +8,7 @@ use berth_api::{Document, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Finish, Lifecycle, Outcome, Phase, Untimed};
+use super::{Finish, FinishOutcome, Lifecycle, Phase, Untimed};
 use crate::conditions;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub(super) enum Test {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Unfinished(Phase),
-    Finished(Outcome),
+    Finished(FinishOutcome),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,8 +70,8 @@ impl Table {
             };
             Ok((vec![test], State::Finished(outcome)))
         };
-        let failed = lifecycle.failed.iter().map(|matcher| row(matcher, Outcome::Failed));
-        let succeeded = lifecycle.succeeded.iter().map(|matcher| row(matcher, Outcome::Succeeded));
+        let failed = lifecycle.failed.iter().map(|matcher| row(matcher, FinishOutcome::Failed));
+        let succeeded = lifecycle.succeeded.iter().map(|matcher| row(matcher, FinishOutcome::Succeeded));
         Ok(Self {
             rows: failed.chain(succeeded).collect::<Result<_, _>>()?,
             otherwise: Phase::Unknown,

@@ -24,7 +24,7 @@ fn holding(types: &[&str]) -> Value {
         .collect()
 }
 
-fn ended(outcome: Outcome, time: Result<i64, Untimed>) -> Phase {
+fn ended(outcome: FinishOutcome, time: Result<i64, Untimed>) -> Phase {
     Phase::Finished(Finish { outcome, time: time.map(at) })
 }
 
@@ -34,7 +34,7 @@ fn summary(lifecycle: &Lifecycle) -> (Phase, &str) {
 
 #[test]
 fn job_set_phases() {
-    use Outcome::{Failed, Succeeded};
+    use FinishOutcome::{Failed, Succeeded};
     const STARTING: &str = "StartupPolicyInProgress";
     for (terminal, conditions, suspend, expected) in [
         ("Failed", &["Completed", "Failed"][..], false, (ended(Failed, Ok(2)), "Failed")),
@@ -82,8 +82,8 @@ fn job_set_children() {
 #[test]
 fn job_phases() {
     for (conditions, succeeded, expected) in [
-        (&["SuccessCriteriaMet", "Complete"][..], 1, (ended(Outcome::Succeeded, Ok(2)), "Complete")),
-        (&["FailureTarget", "Failed"], 1, (ended(Outcome::Failed, Ok(2)), "Failed")),
+        (&["SuccessCriteriaMet", "Complete"][..], 1, (ended(FinishOutcome::Succeeded, Ok(2)), "Complete")),
+        (&["FailureTarget", "Failed"], 1, (ended(FinishOutcome::Failed, Ok(2)), "Failed")),
         (&["SuccessCriteriaMet"], 1, (Phase::Active, "SuccessCriteriaMet")),
         (&["Suspended", "FailureTarget"], 0, (Phase::Active, "FailureTarget")),
         (&["Completed"], 1, (Phase::Active, "")),
@@ -106,10 +106,10 @@ fn job_children() {
 #[test]
 fn workload_phases() {
     for (reason, outcome) in [
-        ("Succeeded", Outcome::Succeeded),
-        ("Failed", Outcome::Failed),
-        ("OutOfSync", Outcome::Undetermined),
-        ("WorkloadSliceReplaced", Outcome::Undetermined),
+        ("Succeeded", FinishOutcome::Succeeded),
+        ("Failed", FinishOutcome::Failed),
+        ("OutOfSync", FinishOutcome::Undetermined),
+        ("WorkloadSliceReplaced", FinishOutcome::Undetermined),
     ] {
         let mut conditions = holding(&["Admitted", "Finished"]);
         conditions[1]["reason"] = reason.into();

@@ -2,7 +2,7 @@
 
 use berth_api::kueue::Workload;
 
-use super::{Lifecycle, Outcome, Phase, Work, finished_by, first_true};
+use super::{FinishOutcome, Lifecycle, Phase, Work, finished_by, first_true};
 use crate::conditions;
 
 impl Work for Workload {
@@ -10,9 +10,9 @@ impl Work for Workload {
         let conditions = &self.status.conditions;
         let (phase, deciding) = if let Some(finished) = conditions::find_true(conditions, "Finished") {
             let outcome = match finished.reason.as_str() {
-                "Succeeded" => Outcome::Succeeded,
-                "Failed" => Outcome::Failed,
-                _ => Outcome::Undetermined,
+                "Succeeded" => FinishOutcome::Succeeded,
+                "Failed" => FinishOutcome::Failed,
+                _ => FinishOutcome::Undetermined,
             };
             finished_by(finished, outcome)
         } else if self.spec.active == Some(false) {

@@ -237,7 +237,7 @@ impl JobReconciler {
             self.index.begin_creation(handle.kind, &handle.target);
         }
         if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
-            pending_write.take();
+            pending_write.mark_sent();
         }
     }
 
@@ -268,7 +268,7 @@ impl JobReconciler {
             self.end_workload(&workload.key, reason, message, dirty);
         }
         if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
-            pending_write.release();
+            pending_write.mark_not_sent();
         }
         dirty.mark(subject);
         false
@@ -287,7 +287,7 @@ impl JobReconciler {
         }
         let Some(pending_write) = self.pending_write_mut(handle, workloads) else { return false };
         let subject = (handle.kind, handle.target.key.clone());
-        dirty.mark_at(subject.clone(), pending_write.settle(outcome, now));
+        dirty.mark_at(subject.clone(), pending_write.complete(outcome, now));
         let has_failed = handle.kind == WORKLOAD && !pending_write.is_in_doubt;
         if has_failed {
             dirty.mark(subject);

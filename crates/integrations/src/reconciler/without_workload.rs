@@ -23,7 +23,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
     let Some(entry) = view.index.job(kind, key).filter(|_| view.is_listed(kind)) else { return Step::IDLE };
     let Some(job) = entry.unfinished().filter(|job| job.active.deleted_at.is_none()) else { return Step::IDLE };
     let UnfinishedJob { record, active, pending_write } = job;
-    if pending_write.is_held(now) {
+    if pending_write.blocks_writes(now) {
         return Step::Wait(pending_write.retry_at());
     }
     let Some(queue) = view.queue_of(record, active) else { return child_step(view, job, now).unwrap_or(Step::IDLE) };
@@ -37,7 +37,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
     if let Some(workload) = record.prebuilt_workload() {
         return adopt(view, record, &workload, now);
     }
-    if let Some(creation) = entry.creation.as_ref().filter(|creation| creation.pending_write.is_held(now)) {
+    if let Some(creation) = entry.creation.as_ref().filter(|creation| creation.pending_write.blocks_writes(now)) {
         return Step::Wait(creation.pending_write.retry_at());
     }
     let template = match view.workload_template(active, queue) {
@@ -65,7 +65,7 @@ fn adopt(view: JobView, job: &JobRecord, prebuilt: &Key, now: Timestamp) -> Step
         let message = format!("Not queued: the prebuilt Workload {} does not exist, or has an owner", prebuilt.name);
         return Step::Warn(Event::warning(job.reference(), "PrebuiltWorkloadNotFound", message));
     };
-    if workload.pending_write.is_held(now) {
+    if workload.pending_write.blocks_writes(now) {
         return Step::Wait(workload.pending_write.retry_at());
     }
     let others = workload.record.finalizers.iter().map(Name::as_str).filter(|name| *name != IN_USE_FINALIZER);

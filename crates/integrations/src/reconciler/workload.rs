@@ -39,7 +39,8 @@ impl<'a> WorkloadSteps<'a> {
     /// Waits while a write to the Workload or to its job is under way, since each is decided on the other.
     pub fn wait_for_pending_writes(&self) -> Option<Step> {
         let of_job = if let Owner::Job(job) = self.owner { Some(job.pending_write) } else { None };
-        let held = of_job.into_iter().chain([self.release.workload.pending_write]).find(|it| it.is_held(self.now))?;
+        let held =
+            of_job.into_iter().chain([self.release.workload.pending_write]).find(|it| it.blocks_writes(self.now))?;
         Some(Step::Wait(held.retry_at()))
     }
 

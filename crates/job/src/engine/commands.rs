@@ -79,7 +79,7 @@ impl CommandStore {
     pub(super) fn complete_deletion(&mut self, job: &Key, target: &Revision, outcome: Outcome, now: Timestamp) {
         let mut entries = self.by_job.get_mut(job).into_iter().flatten();
         if let Some(entry) = entries.find(|entry| entry.command.metadata.revision() == *target) {
-            entry.deletion.settle(outcome, now);
+            entry.deletion.complete(outcome, now);
         }
     }
 

@@ -68,19 +68,19 @@ impl JobEntry {
         if self.job.as_ref().is_some_and(|job| job.revision == *target) {
             // After any other outcome, no new version may come, and the next reconcile may decide differently.
             self.requests.is_decision_pending &= matches!(outcome, Outcome::Stored | Outcome::Superseded);
-            self.requests.job_write.settle(outcome, now);
+            self.requests.job_write.complete(outcome, now);
         }
     }
 
     pub(super) fn complete_pod_write(&mut self, target: &Revision, outcome: Outcome, now: Timestamp) {
         if let Some(pod) = self.pods.get_mut(&target.key.name).filter(|pod| pod.revision == *target) {
-            pod.pending_write.settle(outcome, now);
+            pod.pending_write.complete(outcome, now);
         }
     }
 
     pub(super) fn complete_pod_group_write(&mut self, target: &Revision, outcome: Outcome, now: Timestamp) {
         if let Some(pod_group) = self.pod_group.as_mut().filter(|pod_group| pod_group.revision == *target) {
-            pod_group.pending_write.settle(outcome, now);
+            pod_group.pending_write.complete(outcome, now);
         }
     }
 }

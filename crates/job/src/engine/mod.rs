@@ -231,7 +231,7 @@ impl Engine {
             None => Cooldown::after_reconcile(pod_count, backlog, now),
         };
         for name in written_pods {
-            pods.entry(name).and_modify(|pod| pod.pending_write.take());
+            pods.entry(name).and_modify(|pod| pod.pending_write.mark_sent());
         }
         self.queue.set_timer(id, wake_at);
     }

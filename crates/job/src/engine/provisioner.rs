@@ -183,7 +183,7 @@ impl Provisioner<'_, '_> {
             self.sync_state.ensured_generation = Some(generation);
             return Ok(());
         }
-        self.sync_state.auxiliary_request.take();
+        self.sync_state.auxiliary_request.mark_sent();
         let request = Request::EnsureAuxiliaryObjects { dry_run_pods, auxiliary_objects };
         self.send(request, ProvisionStep::EnsureAuxiliaryObjects { generation });
         Err(self.creation_error().unwrap_or(Blocked::Silently))
@@ -201,7 +201,7 @@ impl Provisioner<'_, '_> {
         if objects.is_empty() {
             self.sync_state.are_plugin_objects_deleted = true;
         } else if self.sender.has_room_or_wait() {
-            self.sync_state.auxiliary_request.take();
+            self.sync_state.auxiliary_request.mark_sent();
             self.send(Request::DeleteAuxiliaryObjects(objects), ProvisionStep::DeleteAuxiliaryObjects);
         }
     }
@@ -290,7 +290,7 @@ impl Provisioner<'_, '_> {
             self.quota
                 .apply_admission(grant, job, task, &mut object)
                 .map_err(|why| blocked(WaitReason::CannotStart, why))?;
-            self.sync_state.expected.entry(replica.clone()).or_default().take();
+            self.sync_state.expected.entry(replica.clone()).or_default().mark_sent();
             let request = Request::Create { kind: POD, namespace: job.metadata.namespace.clone(), object };
             self.send(request, ProvisionStep::CreatePod(replica));
         }

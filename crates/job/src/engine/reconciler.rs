@@ -239,7 +239,7 @@ impl<'a> Reconciler<'a> {
         }
         let auxiliary_request = sync_state.auxiliary_request;
         let is_creating = !sync_state.expected.is_empty()
-            || (auxiliary_request.retry_at().is_none() && auxiliary_request.is_held(now));
+            || (auxiliary_request.retry_at().is_none() && auxiliary_request.blocks_writes(now));
         let is_transition =
             (&status.state, status.version, status.retry_count) != (&before.state, before.version, before.retry_count);
         let is_urgent = !is_creating && (is_transition || status::is_cleaned_up(&status));

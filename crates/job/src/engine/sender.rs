@@ -89,7 +89,7 @@ impl<'a> RequestSender<'a> {
         if !self.is_free_or_wait(self.requests.job_write) || !self.outbox_has_room_or_wait() {
             return false;
         }
-        self.requests.job_write.take();
+        self.requests.job_write.mark_sent();
         let request = Request::Write(Write { kind: VOLCANO_JOB, target: job.revision.clone(), change });
         self.send_action(add(self.action(request, RequestPurpose::Job(job.revision.clone()))));
         true
@@ -124,7 +124,7 @@ impl<'a> RequestSender<'a> {
     pub(super) fn try_begin(&mut self, pending_write: &mut PendingWrite) -> bool {
         let may_send = self.is_free_or_wait(*pending_write) && self.has_room_or_wait();
         if may_send {
-            pending_write.take();
+            pending_write.mark_sent();
         }
         may_send
     }
@@ -140,12 +140,12 @@ impl<'a> RequestSender<'a> {
     /// does.
     pub(super) fn is_free_or_wait(&mut self, pending_write: PendingWrite) -> bool {
         self.wake_when_free(pending_write);
-        !pending_write.is_held(self.now)
+        !pending_write.blocks_writes(self.now)
     }
 
     /// Has the Job processed again when a write's backoff, or its wait for the watch, is over.
     pub(super) fn wake_when_free(&mut self, pending_write: PendingWrite) {
-        self.wake_at(pending_write.retry_at().filter(|_| pending_write.is_held(self.now)));
+        self.wake_at(pending_write.retry_at().filter(|_| pending_write.blocks_writes(self.now)));
     }
 
     /// Has the Job processed again no later than this.

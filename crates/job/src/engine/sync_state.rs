@@ -75,8 +75,8 @@ impl SyncState {
             }
             ProvisionStep::CreatePod(replica) => self.complete_pod_creation(replica, outcome, now),
             ProvisionStep::CreatePodGroup => {
-                if self.pod_group_creation.is_held(now) {
-                    self.pod_group_creation.settle(outcome, now);
+                if self.pod_group_creation.blocks_writes(now) {
+                    self.pod_group_creation.complete(outcome, now);
                 }
             }
             ProvisionStep::EnsureAuxiliaryObjects { generation } if is_stored => {
@@ -86,7 +86,7 @@ impl SyncState {
                 (self.auxiliary_request, self.are_plugin_objects_deleted) = (PendingWrite::default(), true);
             }
             ProvisionStep::EnsureAuxiliaryObjects { .. } | ProvisionStep::DeleteAuxiliaryObjects => {
-                self.auxiliary_request.settle(Outcome::Refused, now);
+                self.auxiliary_request.complete(Outcome::Refused, now);
             }
         }
         // The first message for a reason is kept. Otherwise each retry would rewrite the status.
@@ -101,12 +101,12 @@ impl SyncState {
         if !matches!(outcome, Outcome::Stored | Outcome::Unknown) {
             self.expected.remove(replica);
         } else if let Some(expectation) = self.expected.get_mut(replica) {
-            expectation.settle(Outcome::Stored, now);
+            expectation.complete(Outcome::Stored, now);
         }
         if outcome == Outcome::Stored {
             self.pod_creation_backoff = PendingWrite::default();
-        } else if !self.pod_creation_backoff.is_held(now) {
-            self.pod_creation_backoff.settle(Outcome::Refused, now);
+        } else if !self.pod_creation_backoff.blocks_writes(now) {
+            self.pod_creation_backoff.complete(Outcome::Refused, now);
         }
     }
 }

@@ -113,7 +113,7 @@ impl Meter {
     fn early_write_at(&self, payer: &Payer) -> Option<Second> {
         let account = self.accounts.get(payer).filter(|_| self.is_running)?;
         let (time, pending_write) = (account.early_write_at()?.max(self.now), account.record.slot.pending_write);
-        if pending_write.is_held(instant(self.now)) {
+        if pending_write.blocks_writes(instant(self.now)) {
             Some(time.max(pending_write.retry_at()?.as_second() + 1))
         } else {
             Some(time)
@@ -191,7 +191,7 @@ impl Meter {
     fn end_of_round(&mut self) -> Option<Action> {
         // Clean-up does not wait while the head says that it is idle, so that is put right at once.
         let has_woken = self.head.is_idle == Some(true) && !self.is_idle();
-        let (schedule, is_locked) = (&self.schedule, self.head.slot.pending_write.is_held(instant(self.now)));
+        let (schedule, is_locked) = (&self.schedule, self.head.slot.pending_write.blocks_writes(instant(self.now)));
         if is_locked || !(schedule.is_open || has_woken) {
             return None;
         }
@@ -210,7 +210,7 @@ impl Meter {
         while let Some(payer) = self.schedule.to_archive.pop_first() {
             let is_allowed = self.is_writable(&payer) && !self.schedule.is_last;
             if let Some(record) = self.accounts.get_mut(&payer).map(|it| &mut it.record).filter(|_| is_allowed)
-                && !record.archive.slot.pending_write.is_held(instant(self.now))
+                && !record.archive.slot.pending_write.blocks_writes(instant(self.now))
                 && let Some(spec) = record.next_archive(&payer)
             {
                 let name = payer.archive_name();
@@ -231,7 +231,7 @@ impl Meter {
     fn post_record(&mut self, payer: Payer, until: Second) -> Option<Action> {
         let is_writable = self.is_writable(&payer);
         let account = self.accounts.get_mut(&payer)?;
-        if !is_writable || account.record.slot.pending_write.is_held(instant(self.now)) {
+        if !is_writable || account.record.slot.pending_write.blocks_writes(instant(self.now)) {
             return None;
         }
         let until = until.max(account.through());
@@ -243,7 +243,7 @@ impl Meter {
     }
 
     fn can_post_head(&self) -> bool {
-        !self.head.slot.pending_write.is_held(instant(self.now)) && !self.strange.contains(&Key::new("", HEAD))
+        !self.head.slot.pending_write.blocks_writes(instant(self.now)) && !self.strange.contains(&Key::new("", HEAD))
     }
 
     fn post_head(&mut self, through: Second) -> Action {
@@ -253,7 +253,7 @@ impl Meter {
 }
 
 fn post(slot: &mut Slot, key: Key, spec: Value) -> Action {
-    slot.pending_write.take();
+    slot.pending_write.mark_sent();
     let (kind, stored) = (USAGE_RECORD, slot.revision.clone());
     let target = stored.clone().unwrap_or(Revision { key, uid: "".into(), version: "".into() });
     let request = match stored {

@@ -81,7 +81,7 @@ impl Meter {
             None => return,
         };
         if slot.revision.as_ref().map_or(target.uid.is_empty(), |revision| revision == target) {
-            slot.pending_write.settle(outcome, instant(self.now));
+            slot.pending_write.complete(outcome, instant(self.now));
         }
         payer.iter().for_each(|payer| self.schedule_early_write(payer));
     }

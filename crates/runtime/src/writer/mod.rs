@@ -64,12 +64,12 @@ impl<M: Send + 'static> Writer<M> {
         self.queues[rank as usize].start_waiting(slots, overdue_at);
     }
 
-    /// See [`Api::announce_once`].
-    pub fn announce_once(&self, event: Event) {
-        self.announce(event, Repeat::Never);
+    /// See [`Api::emit_event_once`].
+    pub fn emit_event_once(&self, event: Event) {
+        self.emit_event(event, Repeat::Never);
     }
 
-    pub fn announce(&self, event: Event, repeat: Repeat) {
+    pub fn emit_event(&self, event: Event, repeat: Repeat) {
         self.connection.events.push(event, repeat);
     }
 

@@ -7,7 +7,7 @@ use berth_api::cluster::NAMESPACE;
 use berth_api::meta::{Kind, ObjectReference};
 use berth_core::view::View;
 use berth_core::write::Event;
-use berth_core::{LEDGER_PATIENCE, after};
+use berth_core::{LEDGER_WAIT_LIMIT, after};
 use jiff::Timestamp;
 
 use super::due_queues::DueQueueKind;
@@ -168,7 +168,7 @@ impl Engine {
             return (due, (!is_reported).then_some((DueQueueKind::DryRun, due_at)));
         }
         let is_unbooked = self.booked_through.is_some_and(|through| Some(through) < entry.record.finished_at());
-        let deadline = after(due_at, LEDGER_PATIENCE);
+        let deadline = after(due_at, LEDGER_WAIT_LIMIT);
         if entry.record.is_queued && is_unbooked && clock.now < deadline {
             self.awaiting_ledger.insert(id);
             return (Decision::Hold(Hold::AwaitingLedger, Some(deadline)), None);

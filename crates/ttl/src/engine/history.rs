@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Kind;
-use berth_core::lifecycle::Outcome;
+use berth_core::lifecycle::FinishOutcome;
 use jiff::Timestamp;
 
 use super::ObjectId;
@@ -26,7 +26,7 @@ struct GroupKey {
     limit: u32,
     kind: Kind,
     namespace: Name,
-    outcome: Outcome,
+    outcome: FinishOutcome,
     values: Box<[Option<Name>]>,
 }
 

@@ -18,7 +18,7 @@ use berth_api::Name;
 use berth_api::cleanup::CleanupPolicyStatus;
 use berth_api::cluster::Served;
 use berth_api::meta::{Key, Kind, Labels, Revision};
-use berth_core::lifecycle::Outcome;
+use berth_core::lifecycle::FinishOutcome;
 use berth_core::view::View;
 use berth_core::write::{Event, Write};
 use jiff::{SignedDuration, Timestamp};
@@ -67,7 +67,7 @@ pub enum Action {
 pub struct Deletion {
     pub kind: Kind,
     pub target: Revision,
-    pub outcome: Outcome,
+    pub outcome: FinishOutcome,
     pub rule: Rule,
     pub policy: Option<Name>,
     /// When the TTL ended or, under a history limit, when the object finished.
