@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod import_cycles;
 mod layering;
 mod programs;
 mod release;
@@ -21,7 +22,7 @@ Usage: cargo xtask COMMAND
   e2e             Install the packaged chart, watch it with Prometheus, upgrade it and remove it
   chaos --seed N  Run the controllers under load and faults, and check their promises; see chaos --help
   bench [ARGS...] Measure the release build beside the floor and any peers; see bench --help
-  lint            Run rustfmt, clippy, and the checks of layering, licences and sources
+  lint            Run rustfmt, clippy, and the checks of layering, imports, licences and sources
   codegen         Write the CRDs, the values schema and the reference pages from the source
   image           Build the OCI image into dist/, and check it
   release [--push REGISTRY/PATH] [--download-url URL]
@@ -74,6 +75,7 @@ fn lint() -> Result {
         run(cargo().args(["fmt", "--all", "--check", "--manifest-path", manifest]))?;
     }
     layering::check()?;
+    import_cycles::check()?;
     let mut deny = Command::new(programs::CARGO_DENY.provide()?);
     run(deny.current_dir(workspace()).env("CARGO", env!("CARGO")).args(["--locked", "check", "licenses", "sources"]))?;
     let strictly = ["--all-targets", "--locked", "--", "--deny", "warnings"];
