@@ -21,7 +21,7 @@ use crate::lifecycle::{is_hold_temporary, retrying_checks};
 use crate::queue_states::{QueueState, Route};
 use crate::reservations::Reservations;
 use crate::scheduler::cache::PendingWorkload;
-use crate::scheduler::cluster_queue::{InactiveReason, Queue, Queues};
+use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
 use crate::scheduler::pending_queue::OrderingKey;
 use crate::scheduler::queue_usage::ReservingWorkload;
 use crate::settings::{AdmissionSettings, RequeueTimestamp};
@@ -30,7 +30,7 @@ use crate::settings::{AdmissionSettings, RequeueTimestamp};
 pub(crate) struct Eligibility<'a> {
     pub cluster: ClusterView<'a>,
     pub settings: &'a AdmissionSettings,
-    pub queues: &'a Queues,
+    pub queues: &'a ClusterQueues,
     pub reservations: &'a Reservations,
     pub allowances: &'a dyn Allowances,
 }
@@ -112,9 +112,13 @@ impl Eligibility<'_> {
             // Its own hours are committed already, and must not count against it.
             Some(assumed) => {
                 let sets = requests.sets.iter_mut().zip(&assumed.pending.requests.sets);
-                sets.for_each(|(set, assumed)| set.barred.clone_from(&assumed.barred));
+                sets.for_each(|(set, assumed)| set.over_budget_flavors.clone_from(&assumed.over_budget_flavors));
             }
-            None => bar_flavors(self.allowances.refusals(record, &queue.name, &requests), queue, &mut requests)?,
+            None => exclude_over_budget_flavors(
+                self.allowances.refusals(record, &queue.name, &requests),
+                queue,
+                &mut requests,
+            )?,
         }
         let ordering_key = ordering_key(record, status, self.settings);
         Ok(QueueState::Queued {
@@ -207,7 +211,7 @@ fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &Adm
         time: status.since(ConditionType::Evicted).filter(|_| goes_to_the_back).unwrap_or(record.created_at),
         uid: record.revision.uid.clone(),
         key: record.revision.key.clone(),
-        link: chain_depth(status),
+        chain_depth: chain_depth(status),
     }
 }
 
@@ -215,14 +219,14 @@ fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &Adm
 pub(crate) fn open_queue<'a>(
     record: &WorkloadRecord,
     catalog: &Catalog,
-    queues: &'a Queues,
-) -> Result<&'a Queue, PendingReason> {
+    queues: &'a ClusterQueues,
+) -> Result<&'a ClusterQueue, PendingReason> {
     if record.queue.is_empty() {
         return Err(PendingReason::QueueMissing("spec.queueName is not set".into()));
     }
-    active_queue_behind(&record.local_queue(), catalog, queues).map_err(|problem| {
-        let what = format!("LocalQueue {} {}", record.queue, problem.message);
-        match problem.reason {
+    active_queue_behind(&record.local_queue(), catalog, queues).map_err(|inactivity| {
+        let what = format!("LocalQueue {} {}", record.queue, inactivity.message);
+        match inactivity.reason {
             InactiveReason::NotFound | InactiveReason::ClusterQueueDoesNotExist => PendingReason::QueueMissing(what),
             _ => PendingReason::QueueInactive(what),
         }
@@ -230,13 +234,17 @@ pub(crate) fn open_queue<'a>(
 }
 
 /// Marks the flavors that budgets keep each pod set from. It fails if that leaves one of them no flavor.
-fn bar_flavors(refusals: Vec<BudgetRefusal>, queue: &Queue, requests: &mut TotalRequests) -> Result<(), PendingReason> {
+fn exclude_over_budget_flavors(
+    refusals: Vec<BudgetRefusal>,
+    queue: &ClusterQueue,
+    requests: &mut TotalRequests,
+) -> Result<(), PendingReason> {
     for BudgetRefusal { resource, flavor, message } in refusals {
         let groups = queue.spec.resource_groups.iter().filter(|group| group.covered_resources.contains(&resource));
         let offered = groups.flat_map(|group| &group.flavors);
         for set in requests.sets.iter_mut().filter(|set| set.total(&resource) > 0) {
-            set.barred.extend(flavor.clone());
-            if flavor.is_none() || offered.clone().all(|offered| set.barred.contains(&offered.name)) {
+            set.over_budget_flavors.extend(flavor.clone());
+            if flavor.is_none() || offered.clone().all(|offered| set.over_budget_flavors.contains(&offered.name)) {
                 return Err(PendingReason::OverBudget(message));
             }
         }
@@ -248,16 +256,16 @@ fn bar_flavors(refusals: Vec<BudgetRefusal>, queue: &Queue, requests: &mut Total
 pub(crate) fn is_within_budgets(
     record: &WorkloadRecord,
     pending: &PendingWorkload,
-    queue: &Queue,
+    queue: &ClusterQueue,
     allowances: &dyn Allowances,
 ) -> bool {
     let refusals = allowances.refusals(record, &pending.queue, &pending.requests);
     if refusals.is_empty() {
-        return !pending.requests.has_barred_flavors();
+        return !pending.requests.has_over_budget_flavors();
     }
     let mut requests = TotalRequests::clone(&pending.requests);
-    requests.sets.iter_mut().for_each(|set| set.barred.clear());
-    bar_flavors(refusals, queue, &mut requests).is_ok() && requests == *pending.requests
+    requests.sets.iter_mut().for_each(|set| set.over_budget_flavors.clear());
+    exclude_over_budget_flavors(refusals, queue, &mut requests).is_ok() && requests == *pending.requests
 }
 
 /// The reclaimable pods of each pod set: the lower of what is stored and what the job says now, so that pods which a

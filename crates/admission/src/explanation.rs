@@ -74,13 +74,17 @@ impl From<&ReservingWorkload> for QuotaHolder {
 
 fn by_resource(usage: &Usage) -> BTreeMap<Name, String> {
     let mut sums = BTreeMap::<Name, i128>::new();
-    usage.iter().for_each(|(pair, amount)| *sums.entry(pair.resource.clone()).or_default() += amount);
+    usage
+        .iter()
+        .for_each(|(flavor_resource, amount)| *sums.entry(flavor_resource.resource.clone()).or_default() += amount);
     sums.into_iter().map(|(resource, sum)| (resource.clone(), quantity(&resource, sum).to_string())).collect()
 }
 
 /// As in `2 cpu of flavor spot`.
 pub fn usage_in_words(usage: &Usage) -> String {
-    let parts = usage.iter().map(|(pair, amount)| format!("{} {pair}", quantity(&pair.resource, amount)));
+    let parts = usage
+        .iter()
+        .map(|(flavor_resource, amount)| format!("{} {flavor_resource}", quantity(&flavor_resource.resource, amount)));
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).unwrap_or("nothing".into())
 }
 
@@ -117,20 +121,20 @@ pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Op
 fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
     let cache = &admission.states().cache;
     let (queue, tree) = (cache.queues.by_name.get(&pending.queue)?, &cache.actual);
-    let victims = cache.victims(pending);
+    let victims = cache.targets(pending);
     let is_untold = |key| admission.reservations().eviction(key).is_some();
-    let mut explanation = match victims.iter().any(|victim| is_untold(&victim.holder.ordering_key.key)) {
+    let mut explanation = match victims.iter().any(|victim| is_untold(&victim.workload.ordering_key.key)) {
         true => PendingExplanation::new(
             "WouldPreempt",
             format!("It fits once it has preempted {}", workloads(victims.len())),
         ),
-        false => PendingExplanation::of(&match cache.wait(pending)? {
+        false => PendingExplanation::of(&match cache.pending_reason(pending)? {
             // The stored reason leaves out whether it would fit, which changes too often to write.
             behind @ PendingReason::Behind { .. } => diagnose(&pending.requests, queue, tree).unwrap_or(behind),
             wait => wait,
         }),
     };
-    explanation.victims = victims.iter().map(|victim| (&*victim.holder).into()).collect();
+    explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
 
     let (mut position, mut waiting) = (0, 0);
     for state in admission.states().all() {
@@ -143,18 +147,22 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
     explanation.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });
 
     let lacking = shortfalls(&pending.requests, queue, tree);
-    let held = |holder: &ReservingWorkload| lacking.iter().map(|(pair, _)| holder.usage.get(pair)).sum::<i128>();
-    let can_ever_fit = lacking.iter().any(|(pair, need)| *need <= tree.ceiling(queue.node, pair));
+    let held = |holder: &ReservingWorkload| {
+        lacking.iter().map(|(flavor_resource, _)| holder.usage.get(flavor_resource)).sum::<i128>()
+    };
+    let can_ever_fit =
+        lacking.iter().any(|(flavor_resource, need)| *need <= tree.potential_available(queue.node, flavor_resource));
     let neighbours = tree.queues_under(tree.root(queue.node)).iter().copied().filter(|_| can_ever_fit);
-    let mut holders: Vec<_> = neighbours.flat_map(|node| cache.queue_usage.holders(tree.name(node))).collect();
+    let mut holders: Vec<_> =
+        neighbours.flat_map(|node| cache.queue_usage.reserving_workloads(tree.name(node))).collect();
     holders.retain(|holder| held(holder) > 0);
     holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
     explanation.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();
-    let shortfall = |(pair, need): (FlavorResource, i128)| Shortfall {
-        needs: quantity(&pair.resource, need).to_string(),
-        missing: quantity(&pair.resource, need - tree.free(queue.node, &pair)).to_string(),
-        flavor: pair.flavor,
-        resource: pair.resource,
+    let shortfall = |(flavor_resource, need): (FlavorResource, i128)| Shortfall {
+        needs: quantity(&flavor_resource.resource, need).to_string(),
+        missing: quantity(&flavor_resource.resource, need - tree.available(queue.node, &flavor_resource)).to_string(),
+        flavor: flavor_resource.flavor,
+        resource: flavor_resource.resource,
     };
     explanation.shortfalls = lacking.into_iter().map(shortfall).collect();
     Some(explanation)

@@ -12,15 +12,15 @@ use berth_workload::features::Feature;
 use berth_workload::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
 
 use crate::catalog::{Catalog, Stored};
-use crate::scheduler::cluster_queue::{Group, InactiveReason, Problem, Queue, Queues};
-use crate::scheduler::tree::{Builder, NodeSpec, Quota, QuotaNodeId, QuotaTree};
+use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason, Inactivity, ResolvedResourceGroup};
+use crate::scheduler::quota_tree::{Quota, QuotaNodeId, QuotaNodeSpec, QuotaTree, QuotaTreeBuilder};
 
 /// Cohorts above a queue. It bounds the recursion over the tree.
 const DEEPEST: usize = 32;
 
 /// The tree has no usage in it yet.
-pub(crate) fn rebuild(catalog: &Catalog) -> (Queues, QuotaTree) {
-    let mut layout = Layout { catalog, builder: Builder::default(), queues: Queues::default() };
+pub(crate) fn rebuild(catalog: &Catalog) -> (ClusterQueues, QuotaTree) {
+    let mut layout = Layout { catalog, builder: QuotaTreeBuilder::default(), queues: ClusterQueues::default() };
     for (key, stored) in &catalog.cohorts {
         let name = Name::from(&*key.name);
         if let Some(problem) = layout.cohort(&name).err().or_else(|| stored.spec.clone().err()) {
@@ -35,8 +35,8 @@ pub(crate) fn rebuild(catalog: &Catalog) -> (Queues, QuotaTree) {
 
 struct Layout<'a> {
     catalog: &'a Catalog,
-    builder: Builder,
-    queues: Queues,
+    builder: QuotaTreeBuilder,
+    queues: ClusterQueues,
 }
 
 impl Layout<'_> {
@@ -61,7 +61,7 @@ impl Layout<'_> {
                 let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
                 self.queues
                     .cohorts
-                    .insert(name.clone(), self.builder.add(NodeSpec { is_queue: false, ..member }, parent));
+                    .insert(name.clone(), self.builder.add(QuotaNodeSpec { is_queue: false, ..member }, parent));
                 self.queues.cohort_problems.extend(flaw.map(|flaw| (name.clone(), format!("{flaw}, and counts as 0"))));
             }
             parent = self.queues.cohorts.get(&name).copied();
@@ -77,25 +77,29 @@ impl Layout<'_> {
         let groups = self.groups(&spec);
         let flaw = stored.spec.clone().err().or(flaw).or_else(|| validate(&spec).err());
         let problem = [
-            stored.header.is_deleting.then(|| Problem::new(InactiveReason::Terminating, "is being deleted")),
-            (spec.stop_policy != StopPolicy::None).then(|| Problem::new(InactiveReason::Stopped, "is stopped")),
-            flaw.map(|flaw| Problem::new(InactiveReason::InvalidSpec, format!("is invalid: {flaw}"))),
+            stored.header.is_deleting.then(|| Inactivity::new(InactiveReason::Terminating, "is being deleted")),
+            (spec.stop_policy != StopPolicy::None).then(|| Inactivity::new(InactiveReason::Stopped, "is stopped")),
+            flaw.map(|flaw| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {flaw}"))),
             Feature::in_cluster_queue(&spec).map(|feature| refusal("asks for", feature)),
             groups.as_ref().err().cloned(),
             self.check_problem(&spec),
-            parent.err().map(|why| Problem::new(InactiveReason::InvalidCohort, format!("has no usable cohort: {why}"))),
+            parent
+                .err()
+                .map(|why| Inactivity::new(InactiveReason::InvalidCohort, format!("has no usable cohort: {why}"))),
         ];
-        let (groups, problem) = (groups.unwrap_or_default(), problem.into_iter().flatten().next());
-        self.queues.by_name.insert(name.clone(), Queue { name, node, spec, groups, problem });
+        let (groups, inactivity) = (groups.unwrap_or_default(), problem.into_iter().flatten().next());
+        self.queues
+            .by_name
+            .insert(name.clone(), ClusterQueue { name, node, spec, resource_groups: groups, inactivity });
     }
 
-    fn groups(&self, spec: &ClusterQueueSpec) -> Result<Vec<Group>, Problem> {
+    fn groups(&self, spec: &ClusterQueueSpec) -> Result<Vec<ResolvedResourceGroup>, Inactivity> {
         let flavor = |name: &Name| match self.catalog.flavors.get(&Key::new("", name)).map(|stored| &stored.spec) {
-            None => Err(Problem::new(
+            None => Err(Inactivity::new(
                 InactiveReason::FlavorNotFound,
                 format!("names ResourceFlavor {name}, which does not exist"),
             )),
-            Some(Err(_)) => Err(Problem::new(
+            Some(Err(_)) => Err(Inactivity::new(
                 InactiveReason::FlavorNotFound,
                 format!("names ResourceFlavor {name}, which is unreadable"),
             )),
@@ -106,29 +110,32 @@ impl Layout<'_> {
         };
         let group = |group: &ResourceGroup| {
             let flavors = group.flavors.iter().map(|listed| flavor(&listed.name)).collect::<Result<_, _>>()?;
-            Ok(Group { resources: group.covered_resources.clone(), flavors })
+            Ok(ResolvedResourceGroup { resources: group.covered_resources.clone(), flavors })
         };
         spec.resource_groups.iter().map(group).collect()
     }
 
-    fn check_problem(&self, spec: &ClusterQueueSpec) -> Option<Problem> {
+    fn check_problem(&self, spec: &ClusterQueueSpec) -> Option<Inactivity> {
         spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks).find_map(|rule| {
             let names = format!("names AdmissionCheck {}, which", rule.name);
             let Some(stored) = self.catalog.checks.get(&Key::new("", &rule.name)) else {
-                return Some(Problem::new(InactiveReason::AdmissionCheckNotFound, format!("{names} does not exist")));
+                return Some(Inactivity::new(
+                    InactiveReason::AdmissionCheckNotFound,
+                    format!("{names} does not exist"),
+                ));
             };
             let check = stored.spec.as_ref().ok();
             match check.and_then(|check| check.unsupported) {
                 Some(feature) => Some(refusal(&format!("{names} asks for"), feature)),
                 None if check.is_some_and(|check| check.is_active) => None,
-                None => Some(Problem::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
+                None => Some(Inactivity::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
             }
         })
     }
 }
 
-fn refusal(asks: &str, feature: Feature) -> Problem {
-    Problem::new(InactiveReason::UnsupportedFeature, format!("{asks} {feature}; berth does not implement that"))
+fn refusal(asks: &str, feature: Feature) -> Inactivity {
+    Inactivity::new(InactiveReason::UnsupportedFeature, format!("{asks} {feature}; berth does not implement that"))
 }
 
 fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
@@ -148,7 +155,7 @@ fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
 }
 
 /// A queue's node, and the first bad quantity in it. Each bad one counts as 0, which grants the least.
-fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (NodeSpec, Option<String>) {
+fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (QuotaNodeSpec, Option<String>) {
     let mut flaw = None;
     let mut read = |field: &dyn Fn() -> String, text: &QuantityText| {
         let problem = match Quantity::try_from(text) {
@@ -162,9 +169,10 @@ fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) 
     let mut quotas = BTreeMap::new();
     for flavor in groups.iter().flat_map(|group| &group.flavors) {
         for given in &flavor.resources {
-            let pair = FlavorResource { flavor: flavor.name.clone(), resource: given.name.clone() };
+            let flavor_resource = FlavorResource { flavor: flavor.name.clone(), resource: given.name.clone() };
             let mut limit = |field, text| {
-                let amount = amount(&pair.resource, read(&|| format!("{field} for {pair}"), text));
+                let amount =
+                    amount(&flavor_resource.resource, read(&|| format!("{field} for {flavor_resource}"), text));
                 if amount >= TOO_LARGE { UNLIMITED } else { amount }
             };
             let quota = Quota {
@@ -172,38 +180,40 @@ fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) 
                 borrowing_limit: given.borrowing_limit.as_ref().map(|text| limit("borrowingLimit", text)),
                 lending_limit: given.lending_limit.as_ref().map(|text| limit("lendingLimit", text)),
             };
-            quotas.insert(pair, quota);
+            quotas.insert(flavor_resource, quota);
         }
     }
     let weight = sharing.and_then(|sharing| sharing.weight.as_ref());
     let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).nanos() as f64 / 1e9);
-    (NodeSpec { name: name.clone(), is_queue: true, weight, quotas }, flaw)
+    (QuotaNodeSpec { name: name.clone(), is_queue: true, weight, quotas }, flaw)
 }
 
 /// The active ClusterQueue behind a LocalQueue.
 pub(crate) fn active_queue_behind<'a>(
     local_queue: &Key,
     catalog: &Catalog,
-    queues: &'a Queues,
-) -> Result<&'a Queue, Problem> {
+    queues: &'a ClusterQueues,
+) -> Result<&'a ClusterQueue, Inactivity> {
     let stored = catalog
         .local_queues
         .get(local_queue)
-        .ok_or_else(|| Problem::new(InactiveReason::NotFound, "does not exist"))?;
-    let spec =
-        stored.spec.as_ref().map_err(|why| Problem::new(InactiveReason::InvalidSpec, format!("is invalid: {why}")))?;
+        .ok_or_else(|| Inactivity::new(InactiveReason::NotFound, "does not exist"))?;
+    let spec = stored
+        .spec
+        .as_ref()
+        .map_err(|why| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {why}")))?;
     if spec.stop_policy != StopPolicy::None || stored.header.is_deleting {
-        return Err(Problem::new(InactiveReason::Stopped, "is stopped"));
+        return Err(Inactivity::new(InactiveReason::Stopped, "is stopped"));
     }
     if spec.fair_sharing.is_some() {
         return Err(refusal("has a weight, which belongs to", Feature::AdmissionFairSharing));
     }
     let behind = |reason, what: &str| {
-        Problem::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))
+        Inactivity::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))
     };
     match queues.by_name.get(&spec.cluster_queue) {
         None => Err(behind(InactiveReason::ClusterQueueDoesNotExist, "does not exist")),
-        Some(Queue { problem: Some(problem), .. }) => {
+        Some(ClusterQueue { inactivity: Some(problem), .. }) => {
             Err(behind(InactiveReason::ClusterQueueIsInactive, &problem.message))
         }
         Some(queue) => Ok(queue),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::queue_states::QueueStates;
 use crate::scheduler::cache::Cache;
-use crate::scheduler::tree::QuotaNodeId;
+use crate::scheduler::quota_tree::QuotaNodeId;
 
 /// A ClusterQueue, or a cohort with the sums of all below it.
 #[derive(Debug, Serialize)]
@@ -55,25 +55,30 @@ fn branch(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
     let (queues, tree) = (&cache.queues, &cache.actual);
     let (name, members) = (tree.name(node), branches(cache, tree.children(node).iter().copied()));
     let own = cache.queue_usage.queues.get(name).filter(|_| tree.is_queue(node));
-    let allotment = |pair: &FlavorResource| {
+    let allotment = |flavor_resource: &FlavorResource| {
         let of_members = members.iter().flat_map(|member| &member.resources);
-        let below = of_members.filter(|it| (&it.flavor, &it.resource) == (&pair.flavor, &pair.resource));
+        let below =
+            of_members.filter(|it| (&it.flavor, &it.resource) == (&flavor_resource.flavor, &flavor_resource.resource));
         let sum = |index: usize| below.clone().map(|it| it.amounts[index]).sum::<Amount>();
         let amounts = [
-            tree.quota(node, pair).nominal + sum(0),
-            own.map_or(0, |totals| totals.reserved.get(pair)) + sum(1),
-            (tree.used(node, pair) - tree.owned(node, pair)).max(0),
-            tree.lent(node, pair),
+            tree.quota(node, flavor_resource).nominal + sum(0),
+            own.map_or(0, |totals| totals.reserved.get(flavor_resource)) + sum(1),
+            (tree.usage(node, flavor_resource) - tree.subtree_quota(node, flavor_resource)).max(0),
+            tree.lent(node, flavor_resource),
         ];
         let text = |amount| {
-            if amount >= UNLIMITED { "unlimited".into() } else { quantity(&pair.resource, amount).to_string() }
+            if amount >= UNLIMITED {
+                "unlimited".into()
+            } else {
+                quantity(&flavor_resource.resource, amount).to_string()
+            }
         };
         let [nominal, used, borrowed, lent] = amounts.map(text);
-        let FlavorResource { flavor, resource } = pair.clone();
+        let FlavorResource { flavor, resource } = flavor_resource.clone();
         ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }
     };
     let (kind, problem) = match queues.by_name.get(name).filter(|_| tree.is_queue(node)) {
-        Some(queue) => ("ClusterQueue", queue.problem.as_ref().map(|problem| format!("It {}", problem.message))),
+        Some(queue) => ("ClusterQueue", queue.inactivity.as_ref().map(|problem| format!("It {}", problem.message))),
         None => ("Cohort", queues.cohort_problems.get(name).cloned()),
     };
     let total = |count: fn(&QuotaNodeOverview) -> u32| members.iter().map(count).sum();
@@ -83,7 +88,7 @@ fn branch(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
         problem,
         pending_workloads: own.map_or_else(|| total(|it| it.pending_workloads), |totals| totals.pending_count),
         reserving_workloads: own.map_or_else(|| total(|it| it.reserving_workloads), |totals| totals.reserving_count),
-        resources: tree.pairs(node).map(allotment).collect(),
+        resources: tree.flavor_resources(node).map(allotment).collect(),
         members,
     }
 }

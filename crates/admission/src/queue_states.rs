@@ -17,7 +17,7 @@ use foldhash::{HashMap, HashSet};
 use crate::catalog::Catalog;
 use crate::layout;
 use crate::scheduler::cache::{Cache, PendingWorkload};
-use crate::scheduler::queue_usage::{Direction, Item, QueueUsage, ReservingWorkload};
+use crate::scheduler::queue_usage::{CountChange, CountedAs, QueueUsage, ReservingWorkload};
 use crate::settings::AdmissionSettings;
 
 /// How one Workload counts in its queues. A Workload that counts in none has no state.
@@ -94,7 +94,7 @@ impl QueueStates {
         let (queues, tree) = layout::rebuild(catalog);
         let cohorts = self.cache.queues.cohorts.keys().chain(queues.cohorts.keys());
         let affected = cohorts.map(|name| (COHORT, Key::clusterwide(name))).chain(catalog.subjects()).collect();
-        self.cache.rearrange(queues, tree);
+        self.cache.replace_queues(queues, tree);
         affected
     }
 
@@ -108,13 +108,13 @@ impl QueueStates {
         }
         self.leave(key, catalog);
         let Some(state) = state else { return };
-        self.count(key, &state, Direction::In, catalog);
+        self.count(key, &state, CountChange::Add, catalog);
         match &state {
             // The stored kind of wait is how a preemptor keeps its turn across a restart.
             QueueState::Queued { pending, .. } if workload.pending_kind == Some(PendingKind::AwaitingPreemption) => {
-                self.cache.pin(pending);
+                self.cache.add_preemptor(pending);
             }
-            QueueState::Queued { pending, .. } => self.cache.line_up(pending),
+            QueueState::Queued { pending, .. } => self.cache.add_pending(pending),
             _ => {}
         }
         self.by_workload.insert(key.clone(), state);
@@ -129,9 +129,9 @@ impl QueueStates {
 
     fn leave(&mut self, workload: &Key, catalog: &Catalog) {
         let Some(state) = self.by_workload.remove(workload) else { return };
-        self.count(workload, &state, Direction::Out, catalog);
+        self.count(workload, &state, CountChange::Remove, catalog);
         match &state {
-            QueueState::Queued { pending, .. } => self.cache.withdraw(pending),
+            QueueState::Queued { pending, .. } => self.cache.remove_pending(pending),
             QueueState::Reserving(reserving) if reserving.awaits_pods && self.settings.blocks_admission() => {
                 self.cache.mark_all_dirty();
             }
@@ -139,21 +139,25 @@ impl QueueStates {
         }
     }
 
-    fn count(&mut self, workload: &Key, state: &QueueState, direction: Direction, catalog: &Catalog) {
-        let (queue, local_queue, item) = match state {
+    fn count(&mut self, workload: &Key, state: &QueueState, change: CountChange, catalog: &Catalog) {
+        let (queue, local_queue, counted_as) = match state {
             QueueState::Reserving(reserving) => {
-                self.cache.hold(reserving, direction);
+                self.cache.count_reserving(reserving, change);
                 self.has_usage_changed = true;
                 return self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
             }
-            QueueState::Finished(route) => (route.cluster_queue.as_ref(), &route.local_queue, Item::Finished),
-            QueueState::Inadmissible(route, _) => (route.cluster_queue.as_ref(), &route.local_queue, Item::Pending),
-            QueueState::Queued { pending, local_queue, is_strict } => {
-                (Some(&pending.queue), local_queue, if *is_strict { Item::LinedUp } else { Item::Pending })
+            QueueState::Finished(route) => (route.cluster_queue.as_ref(), &route.local_queue, CountedAs::Finished),
+            QueueState::Inadmissible(route, _) => {
+                (route.cluster_queue.as_ref(), &route.local_queue, CountedAs::Pending)
             }
+            QueueState::Queued { pending, local_queue, is_strict } => (
+                Some(&pending.queue),
+                local_queue,
+                if *is_strict { CountedAs::PendingInStrictFifo } else { CountedAs::Pending },
+            ),
         };
         let local_queue = Key { namespace: workload.namespace.clone(), name: local_queue.clone().into() };
-        self.cache.queue_usage.count(queue, &local_queue, item, direction);
+        self.cache.queue_usage.count(queue, &local_queue, counted_as, change);
         self.note_change(queue, local_queue, catalog);
     }
 

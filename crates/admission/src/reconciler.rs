@@ -19,10 +19,10 @@ use crate::eligibility::{Eligibility, is_within_budgets};
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
 use crate::scheduler::cache::PendingWorkload;
-use crate::scheduler::cluster_queue::Queue;
+use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::cycle::{Cycle, Decision};
 use crate::scheduler::flavor_assignment::FlavorAssignment;
-use crate::scheduler::preemption::Victim;
+use crate::scheduler::preemption::PreemptionTarget;
 use crate::scheduler::queue_usage::ReservingWorkload;
 use crate::settings::AdmissionSettings;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, reservation_write};
@@ -118,7 +118,7 @@ impl AdmissionReconciler {
         let eligibility = Eligibility { cluster, settings, queues, reservations: &self.reservations, allowances };
         let stored = eligibility.queue_state(workload);
         let (wanted, is_held) = match &stored {
-            Some(QueueState::Queued { pending, .. }) => (Some(&**pending), pending.requests.has_barred_flavors()),
+            Some(QueueState::Queued { pending, .. }) => (Some(&**pending), pending.requests.has_over_budget_flavors()),
             Some(QueueState::Inadmissible(_, Some(reason))) => (None, reason.kind() == PendingKind::OverBudget),
             _ => (None, false),
         };
@@ -140,7 +140,7 @@ impl AdmissionReconciler {
                 let (pending, queues) = (decision.pending(), &self.states.cache.queues);
                 let found = cluster.workloads.record(&pending.ordering_key.key).zip(queues.by_name.get(&pending.queue));
                 let Some((record, queue)) = found else {
-                    self.states.cache.withdraw(pending);
+                    self.states.cache.remove_pending(pending);
                     continue;
                 };
                 if is_within_budgets(record, pending, queue, allowances) {
@@ -149,7 +149,7 @@ impl AdmissionReconciler {
                 }
                 // An earlier decision of this cycle has used up a budget, so the Workload joins its queue anew.
                 if let Decision::Preempt(..) = decision {
-                    cycle.drop_claim(&mut self.states.cache);
+                    cycle.cancel_preemption(&mut self.states.cache);
                 }
                 self.states.set(record, None, cluster.catalog);
                 self.update_queue_state(&record.revision.key, cluster, allowances);
@@ -169,13 +169,14 @@ impl AdmissionReconciler {
         allowances: &mut dyn Allowances,
         scheduled: &mut Scheduled,
     ) {
-        let follows_preemption = matches!(decision, Decision::Redeem(..));
+        let follows_preemption = matches!(decision, Decision::ReserveAfterPreemption(..));
         match decision {
-            Decision::Book(pending, assignment) | Decision::Redeem(pending, assignment) => {
-                let FlavorAssignment { assignment: assignments, usage, .. } = assignment;
+            Decision::Reserve(pending, assignment) | Decision::ReserveAfterPreemption(pending, assignment) => {
+                let FlavorAssignment { pod_sets: assignments, usage, .. } = assignment;
                 let queue = self.states.cache.queues.by_name.get(&pending.queue);
-                let has_checks =
-                    |queue: &Queue| !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty();
+                let has_checks = |queue: &ClusterQueue| {
+                    !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty()
+                };
                 let is_admitted = !queue.is_some_and(has_checks);
                 allowances.commit(workload, &pending.queue, &usage);
                 let reserving = Arc::new(ReservingWorkload {
@@ -195,13 +196,13 @@ impl AdmissionReconciler {
                 scheduled.assumed_reservations += 1;
                 scheduled.decided.push(workload.revision.key.clone());
             }
-            Decision::Preempt(preemptor, victims) => {
-                for victim in victims.iter().filter(|victim| !victim.holder.is_evicted) {
-                    let key = &victim.holder.ordering_key.key;
+            Decision::Preempt(preemptor, targets) => {
+                for target in targets.iter().filter(|target| !target.workload.is_evicted) {
+                    let key = &target.workload.ordering_key.key;
                     if let Some(record) = cluster.workloads.record(key) {
-                        self.reservations.evict(key, preemption(&preemptor, victim));
+                        self.reservations.evict(key, preemption(&preemptor, target));
                         let evicted =
-                            ReservingWorkload { is_evicted: true, ..ReservingWorkload::clone(&victim.holder) };
+                            ReservingWorkload { is_evicted: true, ..ReservingWorkload::clone(&target.workload) };
                         self.states.set(record, Some(QueueState::Reserving(Arc::new(evicted))), cluster.catalog);
                         scheduled.decided.push(key.clone());
                     }
@@ -268,11 +269,11 @@ impl AdmissionReconciler {
     }
 }
 
-fn preemption(preemptor: &PendingWorkload, victim: &Victim) -> Eviction {
-    let (by, (reason, why)) = (&preemptor.ordering_key, victim.cause.describe());
+fn preemption(preemptor: &PendingWorkload, target: &PreemptionTarget) -> Eviction {
+    let (by, (reason, why)) = (&preemptor.ordering_key, target.reason.describe());
     let message =
         format!("Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}", by.key, by.uid, preemptor.queue);
-    Eviction::Preempted { by_queue: preemptor.queue.clone(), reason, message, depth: by.link.of_victims() }
+    Eviction::Preempted { by_queue: preemptor.queue.clone(), reason, message, depth: by.chain_depth.of_victims() }
 }
 
 /// How far a job has taken back pods that its Workload had stored as reclaimable.

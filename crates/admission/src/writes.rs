@@ -21,7 +21,7 @@ use crate::eligibility::open_queue;
 use crate::lifecycle::{QueuePolicies, advance, requeue};
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::AssumedReservation;
-use crate::scheduler::cluster_queue::{InactiveReason, Problem};
+use crate::scheduler::cluster_queue::{InactiveReason, Inactivity};
 use crate::settings::AdmissionSettings;
 
 /// What admission makes of an unfinished Workload.
@@ -108,10 +108,10 @@ fn queue_policies(
     let queue = name.and_then(|name| queues.by_name.get(name));
     let local_stop = local.map_or(StopPolicy::None, |spec| spec.stop_policy);
     let is_stopped =
-        |problem: &Problem| matches!(problem.reason, InactiveReason::Stopped | InactiveReason::Terminating);
+        |inactivity: &Inactivity| matches!(inactivity.reason, InactiveReason::Stopped | InactiveReason::Terminating);
     let is_running = local.is_some()
         && local_stop == StopPolicy::None
-        && queue.is_some_and(|queue| !queue.problem.as_ref().is_some_and(is_stopped));
+        && queue.is_some_and(|queue| !queue.inactivity.as_ref().is_some_and(is_stopped));
     let is_readable =
         |name: &Name| catalog.cluster_queues.get(&Key::clusterwide(name)).is_some_and(|it| it.spec.is_ok());
     QueuePolicies {
@@ -136,7 +136,7 @@ pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates,
     let mut draft = Draft::new(record, &status, now);
     match states.get(workload.key()) {
         Some(QueueState::Queued { pending, .. }) => {
-            draft.explain(&states.cache.wait(pending)?);
+            draft.explain(&states.cache.pending_reason(pending)?);
             draft.state_requests(&pending.requests);
             draft.list_checks(&states.cache.queues.by_name.get(&pending.queue)?.checks(None));
         }

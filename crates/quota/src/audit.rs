@@ -161,7 +161,7 @@ fn queue_status_drift(kind: Kind, header: &Header, catalog: &Catalog, queue_usag
     if gaps.is_empty() {
         return None;
     }
-    let reserving = queue_usage.holders(queue).filter(|it| kind == CLUSTER_QUEUE || it.local_queue == *key);
+    let reserving = queue_usage.reserving_workloads(queue).filter(|it| kind == CLUSTER_QUEUE || it.local_queue == *key);
     let names: Vec<_> = reserving.take(MOST_NAMED).map(|it| it.ordering_key.key.to_string()).collect();
     let (gaps, names) = (gaps.join("; "), if names.is_empty() { "none".into() } else { names.join(", ") });
     Some(format!("The status of {} {key} says {gaps}. First Workloads that hold quota: {names}", kind.name))

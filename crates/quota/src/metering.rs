@@ -142,7 +142,7 @@ impl Metering {
         let (catalog, queue_usage) = (&cluster.catalog, states.queue_usage());
         let held_under = |spec: &BudgetSpec| {
             let Ok(queue) = budgeted_queue(spec, catalog) else { return Vec::new() };
-            let held = queue_usage.holders(&queue).filter_map(|reserving| {
+            let held = queue_usage.reserving_workloads(&queue).filter_map(|reserving| {
                 let ReservingWorkload { queue, local_queue, usage, is_evicted, .. } = &**reserving;
                 let workload = cluster.workloads.record(&reserving.ordering_key.key)?;
                 Some(HeldQuota { workload, cluster_queue: queue, local_queue, usage, is_evicted: *is_evicted })

@@ -27,7 +27,7 @@ pub struct PodSetRequests {
     pub min_count: u32,
     pub per_pod: Vec<(Name, Amount)>,
     /// The flavors that a budget keeps it from.
-    pub barred: Vec<Name>,
+    pub over_budget_flavors: Vec<Name>,
     pub constraints: Arc<Constraints>,
 }
 
@@ -93,7 +93,7 @@ impl TotalRequests {
                 count,
                 min_count,
                 per_pod,
-                barred: Vec::new(),
+                over_budget_flavors: Vec::new(),
                 constraints: around.constraints(shape).map_err(|problem| invalid(&problem))?,
             })
         };
@@ -104,8 +104,8 @@ impl TotalRequests {
     }
 
     /// Whether a budget keeps any pod set from a flavor.
-    pub fn has_barred_flavors(&self) -> bool {
-        self.sets.iter().any(|set| !set.barred.is_empty())
+    pub fn has_over_budget_flavors(&self) -> bool {
+        self.sets.iter().any(|set| !set.over_budget_flavors.is_empty())
     }
 
     pub fn at_its_smallest(&self) -> Self {

@@ -7,7 +7,7 @@ use berth_workload::resources::{Amount, FlavorResource, UNLIMITED};
 
 use super::status::QueueStatusView;
 use crate::layout::active_queue_behind;
-use crate::scheduler::cluster_queue::{InactiveReason, Problem, Queue};
+use crate::scheduler::cluster_queue::{ClusterQueue, InactiveReason, Inactivity};
 use crate::scheduler::queue_usage::Totals;
 
 #[derive(Debug)]
@@ -60,7 +60,8 @@ pub struct ResourceFigures {
 pub(crate) fn queue_figures(view: &QueueStatusView, kind: Kind, key: &Key) -> Option<Figures> {
     let figures = match kind {
         CLUSTER_QUEUE => view.queues.by_name.get(&*key.name).map(|queue| {
-            let figures = of_queue(view, Some(queue), queue.problem.as_ref(), view.queue_usage.queues.get(&queue.name));
+            let figures =
+                of_queue(view, Some(queue), queue.inactivity.as_ref(), view.queue_usage.queues.get(&queue.name));
             Figures::ClusterQueue(figures)
         }),
         LOCAL_QUEUE => view.catalog.local_queues.contains_key(key).then(|| {
@@ -81,36 +82,42 @@ pub(crate) fn queue_figures(view: &QueueStatusView, kind: Kind, key: &Key) -> Op
 
 fn of_queue(
     view: &QueueStatusView,
-    queue: Option<&Queue>,
-    problem: Option<&Problem>,
+    queue: Option<&ClusterQueue>,
+    inactivity: Option<&Inactivity>,
     totals: Option<&Totals>,
 ) -> QueueFigures {
     let totals = totals.cloned().unwrap_or_default();
-    let resource = |queue: &Queue, pair: FlavorResource| {
-        let quota = view.tree.quota(queue.node, &pair);
-        let scale = if pair.resource == "cpu" { 1000.0 } else { 1.0 };
+    let resource = |queue: &ClusterQueue, flavor_resource: FlavorResource| {
+        let quota = view.tree.quota(queue.node, &flavor_resource);
+        let scale = if flavor_resource.resource == "cpu" { 1000.0 } else { 1.0 };
         let number = |amount: Amount| if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale };
         ResourceFigures {
-            reserved: number(totals.reserved.get(&pair)),
-            admitted: number(totals.admitted.get(&pair)),
+            reserved: number(totals.reserved.get(&flavor_resource)),
+            admitted: number(totals.admitted.get(&flavor_resource)),
             nominal: number(quota.nominal),
             borrowing_limit: number(quota.borrowing_limit.unwrap_or(UNLIMITED)),
             lending_limit: number(quota.lending_limit.unwrap_or(UNLIMITED)),
-            flavor: pair.flavor,
-            resource: pair.resource,
+            flavor: flavor_resource.flavor,
+            resource: flavor_resource.resource,
         }
     };
-    let resources =
-        queue.map(|queue| queue.pairs().into_iter().flat_map(|it| it.1).map(|pair| resource(queue, pair)).collect());
+    let resources = queue.map(|queue| {
+        queue
+            .flavor_resources()
+            .into_iter()
+            .flat_map(|it| it.1)
+            .map(|flavor_resource| resource(queue, flavor_resource))
+            .collect()
+    });
     QueueFigures {
-        state: match problem {
+        state: match inactivity {
             None => QueueActivity::Active,
-            Some(Problem { reason: InactiveReason::Terminating, .. }) => QueueActivity::Terminating,
+            Some(Inactivity { reason: InactiveReason::Terminating, .. }) => QueueActivity::Terminating,
             Some(_) => QueueActivity::Inactive,
         },
         cohort: queue.map(|queue| queue.spec.cohort_name.clone()).unwrap_or_default(),
-        lined_up: totals.lined_up_count,
-        put_aside: totals.pending_count.saturating_sub(totals.lined_up_count),
+        lined_up: totals.strict_fifo_pending_count,
+        put_aside: totals.pending_count.saturating_sub(totals.strict_fifo_pending_count),
         reserving: totals.reserving_count,
         admitted: totals.admitted_count,
         finished: totals.finished_count,

@@ -18,14 +18,14 @@ use crate::catalog::{ACTIVE_CONDITION, Catalog, Header};
 use crate::layout::active_queue_behind;
 use crate::queue_states::QueueStates;
 use crate::scheduler::cache::Cache;
-use crate::scheduler::cluster_queue::{Problem, Queue, Queues};
+use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, Inactivity};
 use crate::scheduler::queue_usage::{QueueUsage, Totals};
-use crate::scheduler::tree::{QuotaNodeId, QuotaTree};
+use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 
 /// A view of all that is reported on.
 pub(crate) struct QueueStatusView<'a> {
     pub catalog: &'a Catalog,
-    pub queues: &'a Queues,
+    pub queues: &'a ClusterQueues,
     pub tree: &'a QuotaTree,
     pub queue_usage: &'a QueueUsage,
     pub shares_fairly: bool,
@@ -67,7 +67,7 @@ impl<'a> QueueStatusView<'a> {
         let mut specs = self.queues.by_name.values().map(|queue| &queue.spec);
         let is_it = |name: &Name| **name == *key.name;
         match kind {
-            CLUSTER_QUEUE => Some(self.queue_usage.holders(&Name::from(&*key.name)).next().is_some()),
+            CLUSTER_QUEUE => Some(self.queue_usage.reserving_workloads(&Name::from(&*key.name)).next().is_some()),
             RESOURCE_FLAVOR => Some(
                 specs.flat_map(|spec| &spec.resource_groups).flat_map(|group| &group.flavors).any(|it| is_it(&it.name)),
             ),
@@ -79,17 +79,18 @@ impl<'a> QueueStatusView<'a> {
     }
 
     pub(super) fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
-        self.shares_fairly.then(|| FairSharingStatus { weighted_share: self.tree.share(node).rounded_up() })
+        self.shares_fairly
+            .then(|| FairSharingStatus { weighted_share: self.tree.dominant_resource_share(node).rounded_up() })
     }
 
-    fn cluster_queue_status(&self, queue: &Queue, header: &Header, now: Timestamp) -> QueueStatus {
+    fn cluster_queue_status(&self, queue: &ClusterQueue, header: &Header, now: Timestamp) -> QueueStatus {
         let totals = self.queue_usage.queues.get(&queue.name).cloned().unwrap_or_default();
-        let borrowed = |pair: &FlavorResource, total: i128| match self.tree.parent(queue.node) {
-            Some(_) => Some((total - self.tree.quota(queue.node, pair).nominal).max(0)),
+        let borrowed = |flavor_resource: &FlavorResource, total: i128| match self.tree.parent(queue.node) {
+            Some(_) => Some((total - self.tree.quota(queue.node, flavor_resource).nominal).max(0)),
             None => Some(0),
         };
         let status =
-            status(header, queue.problem.as_ref(), &totals, |usage| flavor_usage(Some(queue), usage, borrowed), now);
+            status(header, queue.inactivity.as_ref(), &totals, |usage| flavor_usage(Some(queue), usage, borrowed), now);
         QueueStatus { fair_sharing: self.share(queue.node), ..status }
     }
 
@@ -109,16 +110,16 @@ impl<'a> QueueStatusView<'a> {
 
 fn status(
     header: &Header,
-    problem: Option<&Problem>,
+    inactivity: Option<&Inactivity>,
     totals: &Totals,
     list: impl Fn(&Usage) -> Vec<FlavorUsage>,
     now: Timestamp,
 ) -> QueueStatus {
     let mut conditions = header.status.conditions.clone();
     let (reason, message) =
-        problem.map_or(("Ready", "admits Workloads"), |problem| (problem.reason.name(), &problem.message));
+        inactivity.map_or(("Ready", "admits Workloads"), |inactivity| (inactivity.reason.name(), &inactivity.message));
     let stamp = Stamp { now, generation: header.generation };
-    stamp.set(&mut conditions, ACTIVE_CONDITION, problem.is_none().into(), reason, &format!("The queue {message}"));
+    stamp.set(&mut conditions, ACTIVE_CONDITION, inactivity.is_none().into(), reason, &format!("The queue {message}"));
     QueueStatus {
         conditions,
         pending_workloads: totals.pending_count,
@@ -131,17 +132,21 @@ fn status(
 }
 
 fn flavor_usage(
-    queue: Option<&Queue>,
+    queue: Option<&ClusterQueue>,
     usage: &Usage,
     borrowed: impl Fn(&FlavorResource, i128) -> Option<i128>,
 ) -> Vec<FlavorUsage> {
-    let resource = |pair: &FlavorResource| ResourceUsage {
-        name: pair.resource.clone(),
-        total: Some(resources::text(&pair.resource, usage.get(pair))),
-        borrowed: borrowed(pair, usage.get(pair)).map(|amount| resources::text(&pair.resource, amount)),
+    let resource = |flavor_resource: &FlavorResource| ResourceUsage {
+        name: flavor_resource.resource.clone(),
+        total: Some(resources::text(&flavor_resource.resource, usage.get(flavor_resource))),
+        borrowed: borrowed(flavor_resource, usage.get(flavor_resource))
+            .map(|amount| resources::text(&flavor_resource.resource, amount)),
     };
-    let flavors = queue.into_iter().flat_map(Queue::pairs);
+    let flavors = queue.into_iter().flat_map(ClusterQueue::flavor_resources);
     flavors
-        .map(|(name, pairs)| FlavorUsage { name: name.clone(), resources: pairs.iter().map(resource).collect() })
+        .map(|(name, flavor_resources)| FlavorUsage {
+            name: name.clone(),
+            resources: flavor_resources.iter().map(resource).collect(),
+        })
         .collect()
 }

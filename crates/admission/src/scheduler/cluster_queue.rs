@@ -7,40 +7,40 @@ use berth_api::Name;
 use berth_api::kueue::{Admission, ClusterQueueSpec, ResourceFlavorSpec};
 use berth_workload::resources::FlavorResource;
 
-use super::tree::QuotaNodeId;
+use super::quota_tree::QuotaNodeId;
 
 #[derive(Default)]
-pub(crate) struct Queues {
-    pub by_name: foldhash::HashMap<Name, Queue>,
+pub(crate) struct ClusterQueues {
+    pub by_name: foldhash::HashMap<Name, ClusterQueue>,
     /// Those that are only named too, but none on or under a cycle.
     pub cohorts: BTreeMap<Name, QuotaNodeId>,
     /// What is wrong with Cohort objects, which have no conditions to say so in.
     pub cohort_problems: BTreeMap<Name, String>,
 }
 
-impl Queues {
+impl ClusterQueues {
     pub(crate) fn is_active(&self, name: &Name) -> bool {
-        self.by_name.get(name).is_some_and(|queue| queue.problem.is_none())
+        self.by_name.get(name).is_some_and(|queue| queue.inactivity.is_none())
     }
 }
 
-pub(crate) struct Queue {
+pub(crate) struct ClusterQueue {
     pub name: Name,
     pub node: QuotaNodeId,
     pub spec: Arc<ClusterQueueSpec>,
-    pub groups: Vec<Group>,
+    pub resource_groups: Vec<ResolvedResourceGroup>,
     /// Why it admits nothing. It still lends, and its Workloads cannot be preempted.
-    pub problem: Option<Problem>,
+    pub inactivity: Option<Inactivity>,
 }
 
-pub(crate) struct Group {
+pub(crate) struct ResolvedResourceGroup {
     pub resources: Vec<Name>,
     pub flavors: Vec<(Name, Arc<ResourceFlavorSpec>)>,
 }
 
 /// The reason and message of Active=False. The message goes on from the queue's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Problem {
+pub(crate) struct Inactivity {
     pub reason: InactiveReason,
     pub message: String,
 }
@@ -63,24 +63,24 @@ berth_workload::stored_names! {
     }
 }
 
-impl Problem {
+impl Inactivity {
     pub(crate) fn new(reason: InactiveReason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 }
 
-impl Queue {
+impl ClusterQueue {
     /// Each flavor in the spec's order, with its pairs in order of name.
-    pub(crate) fn pairs(&self) -> Vec<(&Name, BTreeSet<FlavorResource>)> {
+    pub(crate) fn flavor_resources(&self) -> Vec<(&Name, BTreeSet<FlavorResource>)> {
         let mut listed: Vec<(&Name, BTreeSet<FlavorResource>)> = Vec::new();
         for flavor in self.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
-            let pairs = flavor
+            let flavor_resources = flavor
                 .resources
                 .iter()
                 .map(|it| FlavorResource { flavor: flavor.name.clone(), resource: it.name.clone() });
             match listed.iter_mut().find(|(name, _)| **name == flavor.name) {
-                Some((_, earlier)) => earlier.extend(pairs),
-                None => listed.push((&flavor.name, pairs.collect())),
+                Some((_, earlier)) => earlier.extend(flavor_resources),
+                None => listed.push((&flavor.name, flavor_resources.collect())),
             }
         }
         listed
@@ -92,7 +92,7 @@ impl Queue {
             Some(given) => {
                 given.pod_set_assignments.iter().flat_map(|it| it.flavors.values()).any(|it| only.contains(it))
             }
-            None => self.pairs().iter().all(|(flavor, _)| only.contains(flavor)),
+            None => self.flavor_resources().iter().all(|(flavor, _)| only.contains(flavor)),
         })
     }
 

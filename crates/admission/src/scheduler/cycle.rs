@@ -15,26 +15,26 @@ use berth_workload::resources::{FlavorResource, UNLIMITED, Usage};
 use foldhash::HashSet;
 
 use super::cache::{Cache, PendingPreemption, PendingWorkload};
-use super::cluster_queue::Queue;
-use super::flavor_assignment::diagnosis::{UpTo, diagnose, is_plainly_short};
-use super::flavor_assignment::{FlavorAssignment, Obstacle, place};
+use super::cluster_queue::ClusterQueue;
+use super::flavor_assignment::diagnosis::{WithinLimit, diagnose, is_plainly_short};
+use super::flavor_assignment::{AssignmentFailure, FlavorAssignment, assign_flavors};
 use super::pending_queue::OrderingKey;
-use super::preemption::{Preemptor, Victim};
-use super::tree::{QuotaNodeId, QuotaTree};
+use super::preemption::{PreemptionTarget, Preemptor};
+use super::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::{order, takeover};
 use crate::settings::AdmissionSettings;
 
 /// The caller enters each in the ledger before it asks for the next.
 pub(crate) enum Decision {
-    Book(PendingWorkload, FlavorAssignment),
+    Reserve(PendingWorkload, FlavorAssignment),
     /// A booking for which others were evicted.
-    Redeem(PendingWorkload, FlavorAssignment),
-    Preempt(PendingWorkload, Vec<Victim>),
+    ReserveAfterPreemption(PendingWorkload, FlavorAssignment),
+    Preempt(PendingWorkload, Vec<PreemptionTarget>),
 }
 
 impl Decision {
     pub(crate) fn pending(&self) -> &PendingWorkload {
-        let (Self::Book(pending, _) | Self::Redeem(pending, _) | Self::Preempt(pending, _)) = self;
+        let (Self::Reserve(pending, _) | Self::ReserveAfterPreemption(pending, _) | Self::Preempt(pending, _)) = self;
         pending
     }
 }
@@ -42,13 +42,13 @@ impl Decision {
 /// The next applicant of one queue.
 pub(super) struct Head {
     pub pending: PendingWorkload,
-    pub placement: FlavorAssignment,
+    pub assignment: FlavorAssignment,
     /// It cannot be admitted, and blocks a StrictFIFO queue that is entitled to what it asks for.
-    is_stuck: bool,
+    is_blocked: bool,
     /// The applicant whose claim it would take over. Its placement assumes that this claim is gone.
-    displaces: Option<Key>,
+    takes_over: Option<Key>,
     /// How many decisions had been made when it was placed. `None` if it is to be placed again in any case.
-    judged_at: Option<usize>,
+    nominated_at: Option<usize>,
 }
 
 pub(crate) struct Cycle<'a> {
@@ -56,43 +56,53 @@ pub(crate) struct Cycle<'a> {
     root: QuotaNodeId,
     /// The claims of earlier passes that are still to be judged, last first.
     inherited: Vec<PendingPreemption>,
-    claims: Vec<PendingPreemption>,
+    preemptions: Vec<PendingPreemption>,
     /// Their victims.
-    taken: HashSet<Key>,
+    targeted: HashSet<Key>,
     /// `None` until the inherited claims are dealt with.
     heads: Option<BTreeMap<QuotaNodeId, Head>>,
     /// What stuck heads keep from those after them.
-    withheld: Vec<(QuotaNodeId, Usage, Key)>,
+    blocked_quota: Vec<(QuotaNodeId, Usage, Key)>,
     /// Applicants that have lost their claim.
-    back_in_line: Vec<Key>,
+    requeued: Vec<Key>,
     /// Applicants that have taken over a claim. Each may do so once, so that the pass ends.
-    displacers: HashSet<Key>,
+    have_taken_over: HashSet<Key>,
     decided: usize,
 }
 
 impl<'a> Cycle<'a> {
     pub(crate) fn begin(root: QuotaNodeId, cache: &mut Cache, settings: &'a AdmissionSettings) -> Self {
-        let (inherited, claims, taken, heads, withheld, back_in_line, displacers) = Default::default();
-        let mut pass =
-            Self { settings, root, inherited, claims, taken, heads, withheld, back_in_line, displacers, decided: 0 };
+        let (inherited, preemptions, targeted, heads, blocked_quota, requeued, have_taken_over) = Default::default();
+        let mut cycle = Self {
+            settings,
+            root,
+            inherited,
+            preemptions,
+            targeted,
+            heads,
+            blocked_quota,
+            requeued,
+            have_taken_over,
+            decided: 0,
+        };
         for node in cache.actual.queues_under(root).to_vec() {
-            let claims = cache.claims.remove(cache.actual.name(node)).unwrap_or_default();
-            for mut claim in claims.into_values() {
-                claim.victims.retain_mut(|victim| {
-                    let present = cache.queue_usage.current(&victim.holder).filter(|holder| holder.is_evicted);
-                    present.map(|holder| victim.holder = holder.clone()).is_some()
+            let preemptions = cache.preemptions.remove(cache.actual.name(node)).unwrap_or_default();
+            for mut preemption in preemptions.into_values() {
+                preemption.targets.retain_mut(|target| {
+                    let present = cache.queue_usage.current(&target.workload).filter(|workload| workload.is_evicted);
+                    present.map(|workload| target.workload = workload.clone()).is_some()
                 });
-                pass.assume(&claim, cache);
-                pass.inherited.push(claim);
+                cycle.assume(&preemption, cache);
+                cycle.inherited.push(preemption);
             }
         }
-        pass.inherited.sort_by(|one, other| other.pending.ordering_key.cmp(&one.pending.ordering_key));
-        pass
+        cycle.inherited.sort_by(|one, other| other.pending.ordering_key.cmp(&one.pending.ordering_key));
+        cycle
     }
 
     pub(crate) fn next(&mut self, cache: &mut Cache) -> Option<Decision> {
-        while let Some(claim) = self.inherited.pop() {
-            if let Some(decision) = self.review(claim, cache) {
+        while let Some(preemption) = self.inherited.pop() {
+            if let Some(decision) = self.review(preemption, cache) {
                 return Some(decision);
             }
         }
@@ -100,27 +110,30 @@ impl<'a> Cycle<'a> {
             let queues = cache.actual.queues_under(self.root).to_vec().into_iter();
             queues.filter_map(|node| Some((node, self.nominate(node, Bound::Unbounded, cache)?))).collect()
         });
-        let decision = self.next_from_lines(&mut heads, cache);
+        let decision = self.next_from_heads(&mut heads, cache);
         self.heads = Some(heads);
         decision
     }
 
     /// Takes back the latest decision, which must be a [`Decision::Preempt`].
-    pub(crate) fn drop_claim(&mut self, cache: &mut Cache) {
-        if let Some(claim) = self.claims.pop() {
-            self.retract(&claim, cache);
+    pub(crate) fn cancel_preemption(&mut self, cache: &mut Cache) {
+        if let Some(preemption) = self.preemptions.pop() {
+            self.forget(&preemption, cache);
         }
     }
 
     /// Returns the Workloads whose reason for waiting may have changed.
     pub(crate) fn end(mut self, cache: &mut Cache) -> Vec<Key> {
-        let mut to_tell = std::mem::take(&mut self.back_in_line);
-        to_tell.extend(self.claims.iter().map(|claim| claim.pending.ordering_key.key.clone()));
+        let mut to_tell = std::mem::take(&mut self.requeued);
+        to_tell.extend(self.preemptions.iter().map(|preemption| preemption.pending.ordering_key.key.clone()));
         for &node in cache.actual.queues_under(self.root) {
             let name = cache.actual.name(node);
-            let (Some(queue), Some(line)) = (cache.queues.by_name.get(name), cache.lines.get(name)) else { continue };
-            let first = line.heads(Bound::Unbounded).next().map(|(ordering_key, _)| ordering_key);
-            let first = first.into_iter().chain(self.first_claim(name)).min();
+            let (Some(queue), Some(pending_queue)) = (cache.queues.by_name.get(name), cache.pending_queues.get(name))
+            else {
+                continue;
+            };
+            let first = pending_queue.heads(Bound::Unbounded).next().map(|(ordering_key, _)| ordering_key);
+            let first = first.into_iter().chain(self.first_preemptor(name)).min();
             let blocker = first.filter(|_| is_strict(queue)).map(|ordering_key| ordering_key.key.clone());
             let why = |(ordering_key, requests): (&OrderingKey, &Arc<TotalRequests>)| {
                 let lack =
@@ -128,8 +141,8 @@ impl<'a> Cycle<'a> {
                 (ordering_key.clone(), requests.clone(), lack.unwrap_or_else(|| self.blocker(queue, cache)))
             };
             // Putting a wait into words costs more than the rest of a pass.
-            let may_have_changed = |(ordering_key, requests): &(&OrderingKey, &Arc<TotalRequests>)| match line
-                .wait(ordering_key, requests)
+            let may_have_changed = |(ordering_key, requests): &(&OrderingKey, &Arc<TotalRequests>)| match pending_queue
+                .pending_reason(ordering_key, requests)
             {
                 Some(PendingReason::NeverFits(_)) => false,
                 Some(PendingReason::Short(_))
@@ -140,29 +153,30 @@ impl<'a> Cycle<'a> {
                 Some(PendingReason::Short(_)) => !is_plainly_short(requests, queue, &cache.planned),
                 _ => true,
             };
-            let waits: Vec<_> = line.heads(Bound::Unbounded).filter(may_have_changed).map(why).collect();
-            if let Some(line) = cache.lines.get_mut(name) {
-                to_tell.extend(line.set_blocker(blocker));
-                for (head, requests, wait) in waits {
-                    to_tell.extend(line.set_wait(&head, &requests, wait).cloned());
+            let pending_reasons: Vec<_> =
+                pending_queue.heads(Bound::Unbounded).filter(may_have_changed).map(why).collect();
+            if let Some(pending_queue) = cache.pending_queues.get_mut(name) {
+                to_tell.extend(pending_queue.set_blocker(blocker));
+                for (head, requests, pending_reason) in pending_reasons {
+                    to_tell.extend(pending_queue.set_pending_reason(&head, &requests, pending_reason).cloned());
                 }
             }
         }
-        let evicted = self.taken.len();
-        for claim in std::mem::take(&mut self.claims) {
-            self.retract(&claim, cache);
-            cache.keep(PendingPreemption {
-                awaited: if claim.victims.is_empty() { evicted } else { claim.victims.len() },
-                ..claim
+        let evicted = self.targeted.len();
+        for preemption in std::mem::take(&mut self.preemptions) {
+            self.forget(&preemption, cache);
+            cache.insert_preemption(PendingPreemption {
+                awaited: if preemption.targets.is_empty() { evicted } else { preemption.targets.len() },
+                ..preemption
             });
         }
         to_tell
     }
 
     /// Why a Workload that fits still waits.
-    fn blocker(&self, queue: &Queue, cache: &Cache) -> PendingReason {
+    fn blocker(&self, queue: &ClusterQueue, cache: &Cache) -> PendingReason {
         let name = &queue.name;
-        match self.withheld.iter().find(|(node, ..)| *node != queue.node) {
+        match self.blocked_quota.iter().find(|(node, ..)| *node != queue.node) {
             _ if self.awaits_pods(cache) => PendingReason::PodsNotReady(cache.queue_usage.awaiting_pods),
             Some((.., owner)) => {
                 PendingReason::Short(format!("what is free to ClusterQueue {name} is kept for Workload {owner}"))
@@ -177,60 +191,68 @@ impl<'a> Cycle<'a> {
         self.settings.blocks_admission() && cache.queue_usage.awaiting_pods > 0
     }
 
-    fn first_claim(&self, queue: &Name) -> Option<&OrderingKey> {
-        self.claims.iter().filter(|claim| claim.pending.queue == *queue).map(|claim| &claim.pending.ordering_key).min()
+    fn first_preemptor(&self, queue: &Name) -> Option<&OrderingKey> {
+        self.preemptions
+            .iter()
+            .filter(|preemption| preemption.pending.queue == *queue)
+            .map(|preemption| &preemption.pending.ordering_key)
+            .min()
     }
 
-    fn assume(&mut self, claim: &PendingPreemption, cache: &mut Cache) {
-        if let Some(queue) = cache.queues.by_name.get(&claim.pending.queue) {
-            cache.planned.add_usage(queue.node, &claim.usage);
+    fn assume(&mut self, preemption: &PendingPreemption, cache: &mut Cache) {
+        if let Some(queue) = cache.queues.by_name.get(&preemption.pending.queue) {
+            cache.planned.add_usage(queue.node, &preemption.usage);
         }
-        for victim in &claim.victims {
-            cache.planned.remove_usage(victim.node, &victim.holder.usage);
-            self.taken.insert(victim.holder.ordering_key.key.clone());
+        for target in &preemption.targets {
+            cache.planned.remove_usage(target.node, &target.workload.usage);
+            self.targeted.insert(target.workload.ordering_key.key.clone());
         }
     }
 
-    fn retract(&mut self, claim: &PendingPreemption, cache: &mut Cache) {
-        if let Some(queue) = cache.queues.by_name.get(&claim.pending.queue) {
-            cache.planned.remove_usage(queue.node, &claim.usage);
+    fn forget(&mut self, preemption: &PendingPreemption, cache: &mut Cache) {
+        if let Some(queue) = cache.queues.by_name.get(&preemption.pending.queue) {
+            cache.planned.remove_usage(queue.node, &preemption.usage);
         }
-        for victim in &claim.victims {
-            cache.planned.add_usage(victim.node, &victim.holder.usage);
-            self.taken.remove(&victim.holder.ordering_key.key);
+        for target in &preemption.targets {
+            cache.planned.add_usage(target.node, &target.workload.usage);
+            self.targeted.remove(&target.workload.ordering_key.key);
         }
     }
 
     /// A claim stands while its victims are leaving and will be enough. Otherwise its applicant is judged again.
-    fn review(&mut self, claim: PendingPreemption, cache: &mut Cache) -> Option<Decision> {
-        let node = cache.queues.by_name.get(&claim.pending.queue)?.node;
-        cache.planned.remove_usage(node, &claim.usage);
-        let will_fit = cache.planned.fits(node, &claim.usage);
-        claim.victims.iter().for_each(|victim| cache.planned.add_usage(victim.node, &victim.holder.usage));
+    fn review(&mut self, preemption: PendingPreemption, cache: &mut Cache) -> Option<Decision> {
+        let node = cache.queues.by_name.get(&preemption.pending.queue)?.node;
+        cache.planned.remove_usage(node, &preemption.usage);
+        let will_fit = cache.planned.fits(node, &preemption.usage);
+        preemption.targets.iter().for_each(|target| cache.planned.add_usage(target.node, &target.workload.usage));
         // What is free now may have been freed for another claim.
-        let fits_now = cache.actual.fits(node, &claim.usage) && cache.planned.fits(node, &claim.usage);
-        claim.victims.iter().for_each(|victim| cache.planned.remove_usage(victim.node, &victim.holder.usage));
-        cache.planned.add_usage(node, &claim.usage);
-        if !claim.victims.is_empty() && will_fit && !fits_now {
-            self.claims.push(claim);
+        let fits_now = cache.actual.fits(node, &preemption.usage) && cache.planned.fits(node, &preemption.usage);
+        preemption.targets.iter().for_each(|target| cache.planned.remove_usage(target.node, &target.workload.usage));
+        cache.planned.add_usage(node, &preemption.usage);
+        if !preemption.targets.is_empty() && will_fit && !fits_now {
+            self.preemptions.push(preemption);
             return None;
         }
-        self.retract(&claim, cache);
-        let pending = self.return_to_line(claim.pending, cache);
-        let placement = self.judge(&pending, cache)?.ok()?;
-        match self.decide(&pending, &placement, cache)? {
-            Decision::Book(pending, placement) => Some(Decision::Redeem(pending, placement)),
+        self.forget(&preemption, cache);
+        let pending = self.requeue(preemption.pending, cache);
+        let assignment = self.assign(&pending, cache)?.ok()?;
+        match self.decide(&pending, &assignment, cache)? {
+            Decision::Reserve(pending, assignment) => Some(Decision::ReserveAfterPreemption(pending, assignment)),
             other => Some(other),
         }
     }
 
-    fn return_to_line(&mut self, pending: PendingWorkload, cache: &mut Cache) -> PendingWorkload {
-        cache.lines.entry(pending.queue.clone()).or_default().insert(pending.ordering_key.clone(), &pending.requests);
-        self.back_in_line.push(pending.ordering_key.key.clone());
+    fn requeue(&mut self, pending: PendingWorkload, cache: &mut Cache) -> PendingWorkload {
+        cache
+            .pending_queues
+            .entry(pending.queue.clone())
+            .or_default()
+            .insert(pending.ordering_key.clone(), &pending.requests);
+        self.requeued.push(pending.ordering_key.key.clone());
         pending
     }
 
-    fn next_from_lines(&mut self, heads: &mut BTreeMap<QuotaNodeId, Head>, cache: &mut Cache) -> Option<Decision> {
+    fn next_from_heads(&mut self, heads: &mut BTreeMap<QuotaNodeId, Head>, cache: &mut Cache) -> Option<Decision> {
         loop {
             let node = match self.settings.shares_fairly() {
                 true => order::by_share(self.root, heads, &mut cache.planned),
@@ -238,10 +260,10 @@ impl<'a> Cycle<'a> {
             }?;
             let head = heads.remove(&node)?;
             let ordering_key = head.pending.ordering_key.clone();
-            if head.judged_at != Some(self.decided) {
+            if head.nominated_at != Some(self.decided) {
                 heads.extend(self.nominate(node, Bound::Included(&ordering_key), cache).map(|fresh| (node, fresh)));
-            } else if head.is_stuck {
-                self.withheld.push((node, entitlement(node, &head.placement, &cache.planned), ordering_key.key));
+            } else if head.is_blocked {
+                self.blocked_quota.push((node, entitlement(node, &head.assignment, &cache.planned), ordering_key.key));
             } else if let Some(decision) = self.decide_for(&head, heads, cache) {
                 // It is stale now, and stands for whoever comes next in its line.
                 heads.insert(node, head);
@@ -259,23 +281,24 @@ impl<'a> Cycle<'a> {
         heads: &mut BTreeMap<QuotaNodeId, Head>,
         cache: &mut Cache,
     ) -> Option<Decision> {
-        let is_displaced = |claim: &PendingPreemption| Some(&claim.pending.ordering_key.key) == head.displaces.as_ref();
-        let Some(index) = self.claims.iter().position(is_displaced) else {
-            return self.decide(&head.pending, &head.placement, cache);
+        let is_displaced =
+            |preemption: &PendingPreemption| Some(&preemption.pending.ordering_key.key) == head.takes_over.as_ref();
+        let Some(index) = self.preemptions.iter().position(is_displaced) else {
+            return self.decide(&head.pending, &head.assignment, cache);
         };
-        let claim = self.claims.remove(index);
-        self.retract(&claim, cache);
-        let decision = self.decide(&head.pending, &head.placement, cache);
+        let preemption = self.preemptions.remove(index);
+        self.forget(&preemption, cache);
+        let decision = self.decide(&head.pending, &head.assignment, cache);
         if decision.is_none() {
-            self.assume(&claim, cache);
-            self.claims.insert(index, claim);
+            self.assume(&preemption, cache);
+            self.preemptions.insert(index, preemption);
             return None;
         }
-        self.displacers.insert(head.pending.ordering_key.key.clone());
-        let displaced = self.return_to_line(claim.pending, cache);
+        self.have_taken_over.insert(head.pending.ordering_key.key.clone());
+        let displaced = self.requeue(preemption.pending, cache);
         if let Some(node) = cache.queues.by_name.get(&displaced.queue).map(|queue| queue.node) {
             let next = self.nominate(node, Bound::Unbounded, cache);
-            heads.extend(next.map(|next| (node, Head { judged_at: None, ..next })));
+            heads.extend(next.map(|next| (node, Head { nominated_at: None, ..next })));
         }
         decision
     }
@@ -283,19 +306,19 @@ impl<'a> Cycle<'a> {
     /// A claim that an applicant may take over under fair sharing, and its placement then. See [`takeover`].
     fn find_takeover(&mut self, pending: &PendingWorkload, cache: &mut Cache) -> Option<(Key, FlavorAssignment)> {
         let key = &pending.ordering_key.key;
-        if !self.settings.shares_fairly() || self.claims.is_empty() || self.displacers.contains(key) {
+        if !self.settings.shares_fairly() || self.preemptions.is_empty() || self.have_taken_over.contains(key) {
             return None;
         }
-        for index in takeover::rivals(pending, &self.claims, cache) {
-            let claim = self.claims.remove(index);
-            self.retract(&claim, cache);
-            let placement = self.judge(pending, cache).and_then(Result::ok);
-            let placement = placement.filter(|placement| takeover::is_fair(pending, placement, &claim, cache));
-            self.assume(&claim, cache);
-            let displaced = claim.pending.ordering_key.key.clone();
-            self.claims.insert(index, claim);
-            if let Some(placement) = placement {
-                return Some((displaced, placement));
+        for index in takeover::candidates(pending, &self.preemptions, cache) {
+            let preemption = self.preemptions.remove(index);
+            self.forget(&preemption, cache);
+            let assignment = self.assign(pending, cache).and_then(Result::ok);
+            let assignment = assignment.filter(|assignment| takeover::is_fair(pending, assignment, &preemption, cache));
+            self.assume(&preemption, cache);
+            let displaced = preemption.pending.ordering_key.key.clone();
+            self.preemptions.insert(index, preemption);
+            if let Some(assignment) = assignment {
+                return Some((displaced, assignment));
             }
         }
         None
@@ -307,52 +330,68 @@ impl<'a> Cycle<'a> {
         let queue = cache.queues.by_name.get(&name)?;
         let (is_strict, can_take_back) =
             (is_strict(queue), queue.spec.preemption.reclaim_within_cohort == ReclaimPolicy::Any);
-        let (mut from, mut powerless) = (from.cloned(), None);
+        let (mut from, mut depth_without_candidates) = (from.cloned(), None);
         loop {
-            let (ordering_key, requests) = cache.lines.get(&name)?.heads(from.as_ref()).next()?;
-            if is_strict && self.first_claim(&name).is_some_and(|first| first < ordering_key) {
+            let (ordering_key, requests) = cache.pending_queues.get(&name)?.heads(from.as_ref()).next()?;
+            if is_strict && self.first_preemptor(&name).is_some_and(|first| first < ordering_key) {
                 return None;
             }
             let pending =
                 PendingWorkload { ordering_key: ordering_key.clone(), queue: name.clone(), requests: requests.clone() };
-            let judged_at = Some(self.decided);
-            if let Some((displaced, placement)) = self.find_takeover(&pending, cache) {
-                return Some(Head { pending, placement, is_stuck: false, displaces: Some(displaced), judged_at });
+            let nominated_at = Some(self.decided);
+            if let Some((displaced, assignment)) = self.find_takeover(&pending, cache) {
+                return Some(Head {
+                    pending,
+                    assignment,
+                    is_blocked: false,
+                    takes_over: Some(displaced),
+                    nominated_at,
+                });
             }
-            if !is_strict && self.is_hopeless(&pending, &mut powerless, cache) {
+            if !is_strict && self.cannot_fit_or_preempt(&pending, &mut depth_without_candidates, cache) {
                 from = Bound::Excluded(pending.ordering_key);
                 continue;
             }
-            let (placement, is_stuck) = match self.judge(&pending, cache)? {
-                Ok(placement) => (placement, false),
-                Err(Obstacle::Occupied(placement)) if is_strict && !can_take_back => (placement, true),
+            let (assignment, is_blocked) = match self.assign(&pending, cache)? {
+                Ok(assignment) => (assignment, false),
+                Err(AssignmentFailure::NoTargets(assignment)) if is_strict && !can_take_back => (assignment, true),
                 Err(_) if is_strict => return None,
                 Err(_) => {
                     from = Bound::Excluded(pending.ordering_key);
                     continue;
                 }
             };
-            return Some(Head { pending, placement, is_stuck, displaces: None, judged_at });
+            return Some(Head { pending, assignment, is_blocked, takes_over: None, nominated_at });
         }
     }
 
     /// As most are in a busy cohort. This is far cheaper than judging it.
     ///
-    /// `powerless` is the link of one ahead that had nobody to evict. Further back in a line, that link gives no more rights.
-    fn is_hopeless(&self, pending: &PendingWorkload, powerless: &mut Option<ChainDepth>, cache: &mut Cache) -> bool {
-        let link = Some(pending.ordering_key.link);
-        let is_hopeless = self.preemptor(pending, cache).is_some_and(|it| {
-            is_plainly_short(&pending.requests, it.queue, it.tree) && (*powerless == link || it.has_nobody_to_evict())
+    /// `depth_without_candidates` is the link of one ahead that had nobody to evict. Further back in a line, that link gives no more rights.
+    fn cannot_fit_or_preempt(
+        &self,
+        pending: &PendingWorkload,
+        depth_without_candidates: &mut Option<ChainDepth>,
+        cache: &mut Cache,
+    ) -> bool {
+        let chain_depth = Some(pending.ordering_key.chain_depth);
+        let cannot_fit_or_preempt = self.preemptor(pending, cache).is_some_and(|it| {
+            is_plainly_short(&pending.requests, it.queue, it.tree)
+                && (*depth_without_candidates == chain_depth || it.has_no_candidates())
         });
-        if is_hopeless {
-            *powerless = link;
+        if cannot_fit_or_preempt {
+            *depth_without_candidates = chain_depth;
         }
-        is_hopeless
+        cannot_fit_or_preempt
     }
 
-    fn judge(&self, pending: &PendingWorkload, cache: &mut Cache) -> Option<Result<FlavorAssignment, Obstacle>> {
+    fn assign(
+        &self,
+        pending: &PendingWorkload,
+        cache: &mut Cache,
+    ) -> Option<Result<FlavorAssignment, AssignmentFailure>> {
         let mut preemptor = self.preemptor(pending, cache)?;
-        Some(place(&pending.requests, preemptor.queue, &mut preemptor))
+        Some(assign_flavors(&pending.requests, preemptor.queue, &mut preemptor))
     }
 
     fn preemptor<'c>(&'c self, pending: &'c PendingWorkload, cache: &'c mut Cache) -> Option<Preemptor<'c>> {
@@ -362,7 +401,7 @@ impl<'a> Cycle<'a> {
             tree: &mut cache.planned,
             queues: &cache.queues,
             queue_usage: &cache.queue_usage,
-            taken: &self.taken,
+            targeted: &self.targeted,
             fair_strategies: &self.settings.fair_strategies,
         })
     }
@@ -371,62 +410,68 @@ impl<'a> Cycle<'a> {
     fn decide(
         &mut self,
         pending: &PendingWorkload,
-        placement: &FlavorAssignment,
+        assignment: &FlavorAssignment,
         cache: &mut Cache,
     ) -> Option<Decision> {
         let awaits_pods = self.awaits_pods(cache);
         let queue = cache.queues.by_name.get(&pending.queue)?;
         let (actual, planned) = (&cache.actual, &mut cache.planned);
 
-        self.withheld.iter().for_each(|(node, usage, _)| planned.add_usage(*node, usage));
-        let at_once = match placement.victims.is_empty() && !awaits_pods {
+        self.blocked_quota.iter().for_each(|(node, usage, _)| planned.add_usage(*node, usage));
+        let at_once = match assignment.targets.is_empty() && !awaits_pods {
             false => None,
-            true if planned.fits(queue.node, &placement.usage) && actual.fits(queue.node, &placement.usage) => {
-                Some(placement.clone())
+            true if planned.fits(queue.node, &assignment.usage) && actual.fits(queue.node, &assignment.usage) => {
+                Some(assignment.clone())
             }
             true => {
-                let free = |pair: &FlavorResource| planned.free(queue.node, pair).min(actual.free(queue.node, pair));
-                place(&pending.requests, queue, &mut UpTo(free)).ok()
+                let available = |flavor_resource: &FlavorResource| {
+                    planned.available(queue.node, flavor_resource).min(actual.available(queue.node, flavor_resource))
+                };
+                assign_flavors(&pending.requests, queue, &mut WithinLimit(available)).ok()
             }
         };
-        placement.victims.iter().for_each(|victim| planned.remove_usage(victim.node, &victim.holder.usage));
-        let will_fit = planned.fits(queue.node, &placement.usage);
-        placement.victims.iter().for_each(|victim| planned.add_usage(victim.node, &victim.holder.usage));
-        self.withheld.iter().for_each(|(node, usage, _)| planned.remove_usage(*node, usage));
+        assignment.targets.iter().for_each(|target| planned.remove_usage(target.node, &target.workload.usage));
+        let will_fit = planned.fits(queue.node, &assignment.usage);
+        assignment.targets.iter().for_each(|target| planned.add_usage(target.node, &target.workload.usage));
+        self.blocked_quota.iter().for_each(|(node, usage, _)| planned.remove_usage(*node, usage));
 
-        if let Some(placement) = at_once {
+        if let Some(assignment) = at_once {
             self.decided += 1;
-            return Some(Decision::Book(pending.clone(), placement));
+            return Some(Decision::Reserve(pending.clone(), assignment));
         }
         // One that might preempt takes what others' victims leave over, so that the next does not count on it too.
-        let is_waiting_for_room = !placement.victims.is_empty() || !actual.fits(queue.node, &placement.usage);
+        let is_waiting_for_room = !assignment.targets.is_empty() || !actual.fits(queue.node, &assignment.usage);
         if !will_fit || !is_waiting_for_room || queue.spec.preemption == Preemption::default() {
             return None;
         }
         self.decided += 1;
-        cache.leave_line(pending);
-        let claim = PendingPreemption {
+        cache.dequeue(pending);
+        let preemption = PendingPreemption {
             pending: pending.clone(),
-            usage: placement.usage.clone(),
-            victims: placement.victims.clone(),
+            usage: assignment.usage.clone(),
+            targets: assignment.targets.clone(),
             awaited: 0,
         };
-        self.assume(&claim, cache);
-        self.claims.push(claim);
-        Some(Decision::Preempt(pending.clone(), placement.victims.clone()))
+        self.assume(&preemption, cache);
+        self.preemptions.push(preemption);
+        Some(Decision::Preempt(pending.clone(), assignment.targets.clone()))
     }
 }
 
-fn is_strict(queue: &Queue) -> bool {
+fn is_strict(queue: &ClusterQueue) -> bool {
     queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO
 }
 
 /// The part of a placement that its queue's own quota, or its borrowing limit, still has room for.
-fn entitlement(queue: QuotaNodeId, placement: &FlavorAssignment, tree: &QuotaTree) -> Usage {
-    let room = |pair| {
-        let quota = tree.quota(queue, pair);
-        let extra = if placement.borrowing_level > 0 { quota.borrowing_limit.unwrap_or(UNLIMITED) } else { 0 };
-        (quota.nominal + extra - tree.used(queue, pair)).max(0)
+fn entitlement(queue: QuotaNodeId, assignment: &FlavorAssignment, tree: &QuotaTree) -> Usage {
+    let room = |flavor_resource| {
+        let quota = tree.quota(queue, flavor_resource);
+        let extra = if assignment.borrowing_level > 0 { quota.borrowing_limit.unwrap_or(UNLIMITED) } else { 0 };
+        (quota.nominal + extra - tree.usage(queue, flavor_resource)).max(0)
     };
-    placement.usage.iter().map(|(pair, amount)| (pair, amount.min(room(pair)))).collect()
+    assignment
+        .usage
+        .iter()
+        .map(|(flavor_resource, amount)| (flavor_resource, amount.min(room(flavor_resource))))
+        .collect()
 }

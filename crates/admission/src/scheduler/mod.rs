@@ -11,5 +11,5 @@ mod order;
 pub(crate) mod pending_queue;
 pub(crate) mod preemption;
 pub(crate) mod queue_usage;
+pub(crate) mod quota_tree;
 mod takeover;
-pub(crate) mod tree;

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::cycle::Head;
-use super::tree::share::Share;
-use super::tree::{QuotaNodeId, QuotaTree};
+use super::quota_tree::share::DominantResourceShare;
+use super::quota_tree::{QuotaNodeId, QuotaTree};
 
 pub(super) fn by_priority(heads: &BTreeMap<QuotaNodeId, Head>) -> Option<QuotaNodeId> {
-    let best = heads.iter().min_by_key(|(_, it)| (it.placement.borrowing_level, &it.pending.ordering_key));
+    let best = heads.iter().min_by_key(|(_, it)| (it.assignment.borrowing_level, &it.pending.ordering_key));
     best.map(|(queue, _)| *queue)
 }
 
@@ -24,9 +24,12 @@ pub(super) fn by_share(
     let entrants = tree.children(node).to_vec().into_iter().filter_map(|child| {
         let queue = by_share(child, heads, tree)?;
         let head = heads.get(&queue)?;
-        let usage = &head.placement.usage;
+        let usage = &head.assignment.usage;
         tree.add_usage(queue, usage);
-        let (borrows, share) = (usage.iter().any(|(pair, _)| tree.borrows(child, pair, 0)), tree.share(child));
+        let (borrows, share) = (
+            usage.iter().any(|(flavor_resource, _)| tree.borrows(child, flavor_resource, 0)),
+            tree.dominant_resource_share(child),
+        );
         tree.remove_usage(queue, usage);
         Some(Entrant { queue, head, borrows, share })
     });
@@ -37,12 +40,12 @@ struct Entrant<'a> {
     queue: QuotaNodeId,
     head: &'a Head,
     borrows: bool,
-    share: Share,
+    share: DominantResourceShare,
 }
 
 impl Entrant<'_> {
     fn compare(&self, other: &Self) -> Ordering {
-        let by_ticket = || self.head.pending.ordering_key.cmp(&other.head.pending.ordering_key);
-        self.borrows.cmp(&other.borrows).then(self.share.compare(other.share)).then_with(by_ticket)
+        let by_ordering_key = || self.head.pending.ordering_key.cmp(&other.head.pending.ordering_key);
+        self.borrows.cmp(&other.borrows).then(self.share.compare(other.share)).then_with(by_ordering_key)
     }
 }

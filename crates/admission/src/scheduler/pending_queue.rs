@@ -20,20 +20,20 @@ pub struct OrderingKey {
     pub time: Timestamp,
     pub uid: Arc<str>,
     pub key: Key,
-    pub link: ChainDepth,
+    pub chain_depth: ChainDepth,
 }
 
 /// The Workloads with one demand and the same rights to preempt. If the first cannot be admitted, neither can the others.
 #[derive(Default)]
 struct EquivalenceClass {
     members: BTreeSet<OrderingKey>,
-    wait: Option<PendingReason>,
+    pending_reason: Option<PendingReason>,
 }
 
 type ClassKey = (Arc<TotalRequests>, ChainDepth);
 
 fn class_key(ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> ClassKey {
-    (requests.clone(), ordering_key.link)
+    (requests.clone(), ordering_key.chain_depth)
 }
 
 #[derive(Default)]
@@ -79,24 +79,28 @@ impl PendingQueue {
         self.heads.range((from, Bound::Unbounded))
     }
 
-    pub(crate) fn wait(&self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<&PendingReason> {
-        self.classes.get(&class_key(ordering_key, requests))?.wait.as_ref()
+    pub(crate) fn pending_reason(
+        &self,
+        ordering_key: &OrderingKey,
+        requests: &Arc<TotalRequests>,
+    ) -> Option<&PendingReason> {
+        self.classes.get(&class_key(ordering_key, requests))?.pending_reason.as_ref()
     }
 
-    pub(crate) fn forget_waits(&mut self) {
-        self.classes.values_mut().for_each(|class| class.wait = None);
+    pub(crate) fn clear_pending_reasons(&mut self) {
+        self.classes.values_mut().for_each(|class| class.pending_reason = None);
     }
 
     /// Records why a class waits. Returns its members if they should be told, which they are not for new figures.
-    pub(crate) fn set_wait(
+    pub(crate) fn set_pending_reason(
         &mut self,
         head: &OrderingKey,
         requests: &Arc<TotalRequests>,
-        wait: PendingReason,
+        pending_reason: PendingReason,
     ) -> impl Iterator<Item = &Key> {
         let class = self.classes.get_mut(&class_key(head, requests)).and_then(|class| {
-            let is_news = class.wait.as_ref().is_none_or(|earlier| wait.differs_from(earlier));
-            class.wait = Some(wait);
+            let is_news = class.pending_reason.as_ref().is_none_or(|earlier| pending_reason.differs_from(earlier));
+            class.pending_reason = Some(pending_reason);
             is_news.then_some(&class.members)
         });
         class.into_iter().flatten().map(|ordering_key| &ordering_key.key)

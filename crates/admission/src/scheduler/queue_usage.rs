@@ -37,45 +37,50 @@ pub struct Totals {
     pub admitted_count: u32,
     pub pending_count: u32,
     /// The pending ones that stand in a StrictFIFO line.
-    pub lined_up_count: u32,
+    pub strict_fifo_pending_count: u32,
     pub finished_count: u32,
 }
 
 /// How a Workload counts in its queues.
 #[derive(Clone, Copy)]
-pub(crate) enum Item<'a> {
+pub(crate) enum CountedAs<'a> {
     Pending,
-    LinedUp,
-    Holding(&'a ReservingWorkload),
+    PendingInStrictFifo,
+    Reserving(&'a ReservingWorkload),
     Finished,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Direction {
-    In = 1,
-    Out = -1,
+pub(crate) enum CountChange {
+    Add = 1,
+    Remove = -1,
 }
 
 impl Totals {
-    fn count(&mut self, item: Item, direction: Direction) {
-        let step = |count: &mut u32| *count = count.saturating_add_signed(direction as i32);
-        let shift = |total: &mut Usage, holder: &ReservingWorkload| {
-            holder.usage.iter().for_each(|(pair, amount)| total.add(pair, amount * direction as i128));
+    fn count(&mut self, counted_as: CountedAs, change: CountChange) {
+        let step = |count: &mut u32| *count = count.saturating_add_signed(change as i32);
+        let shift = |total: &mut Usage, workload: &ReservingWorkload| {
+            workload
+                .usage
+                .iter()
+                .for_each(|(flavor_resource, amount)| total.add(flavor_resource, amount * change as i128));
         };
-        match item {
-            Item::Pending => step(&mut self.pending_count),
-            Item::LinedUp => [&mut self.pending_count, &mut self.lined_up_count].into_iter().for_each(step),
-            Item::Finished => step(&mut self.finished_count),
-            Item::Holding(holder) if holder.is_assumed => {
-                step(&mut self.pending_count);
-                shift(&mut self.reserved, holder);
+        match counted_as {
+            CountedAs::Pending => step(&mut self.pending_count),
+            CountedAs::PendingInStrictFifo => {
+                [&mut self.pending_count, &mut self.strict_fifo_pending_count].into_iter().for_each(step)
             }
-            Item::Holding(holder) => {
+            CountedAs::Finished => step(&mut self.finished_count),
+            CountedAs::Reserving(workload) if workload.is_assumed => {
+                step(&mut self.pending_count);
+                shift(&mut self.reserved, workload);
+            }
+            CountedAs::Reserving(workload) => {
                 step(&mut self.reserving_count);
-                shift(&mut self.reserved, holder);
-                if holder.is_admitted {
+                shift(&mut self.reserved, workload);
+                if workload.is_admitted {
                     step(&mut self.admitted_count);
-                    shift(&mut self.admitted, holder);
+                    shift(&mut self.admitted, workload);
                 }
             }
         }
@@ -87,56 +92,62 @@ impl Totals {
 pub struct QueueUsage {
     pub queues: HashMap<Name, Totals>,
     pub local_queues: HashMap<Key, Totals>,
-    holders: HashMap<Name, BTreeMap<Key, Arc<ReservingWorkload>>>,
+    reserving_workloads: HashMap<Name, BTreeMap<Key, Arc<ReservingWorkload>>>,
     pub awaiting_pods: u32,
     /// Pending Workloads whose LocalQueue does not exist.
     pub without_queue: u32,
 }
 
 impl QueueUsage {
-    pub(crate) fn count(&mut self, queue: Option<&Name>, local_queue: &Key, item: Item, direction: Direction) {
+    pub(crate) fn count(
+        &mut self,
+        queue: Option<&Name>,
+        local_queue: &Key,
+        counted_as: CountedAs,
+        change: CountChange,
+    ) {
         fn count_in<K: Clone + Eq + std::hash::Hash>(
             all: &mut HashMap<K, Totals>,
             key: &K,
-            item: Item,
-            direction: Direction,
+            counted_as: CountedAs,
+            change: CountChange,
         ) {
             let totals = all.entry(key.clone()).or_default();
-            totals.count(item, direction);
+            totals.count(counted_as, change);
             if *totals == Totals::default() {
                 all.remove(key);
             }
         }
-        match (queue, item) {
-            (Some(queue), _) => count_in(&mut self.queues, queue, item, direction),
-            (None, Item::Pending) => self.without_queue = self.without_queue.saturating_add_signed(direction as i32),
+        match (queue, counted_as) {
+            (Some(queue), _) => count_in(&mut self.queues, queue, counted_as, change),
+            (None, CountedAs::Pending) => self.without_queue = self.without_queue.saturating_add_signed(change as i32),
             (None, _) => {}
         }
-        count_in(&mut self.local_queues, local_queue, item, direction);
+        count_in(&mut self.local_queues, local_queue, counted_as, change);
     }
 
-    pub(crate) fn hold(&mut self, holder: &Arc<ReservingWorkload>, direction: Direction) {
-        self.count(Some(&holder.queue), &holder.local_queue, Item::Holding(holder), direction);
-        self.awaiting_pods = self.awaiting_pods.saturating_add_signed(i32::from(holder.awaits_pods) * direction as i32);
-        let holders = self.holders.entry(holder.queue.clone()).or_default();
-        match direction {
-            Direction::In => holders.insert(holder.ordering_key.key.clone(), holder.clone()),
-            Direction::Out => holders.remove(&holder.ordering_key.key),
+    pub(crate) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
+        self.count(Some(&workload.queue), &workload.local_queue, CountedAs::Reserving(workload), change);
+        self.awaiting_pods = self.awaiting_pods.saturating_add_signed(i32::from(workload.awaits_pods) * change as i32);
+        let reserving_workloads = self.reserving_workloads.entry(workload.queue.clone()).or_default();
+        match change {
+            CountChange::Add => reserving_workloads.insert(workload.ordering_key.key.clone(), workload.clone()),
+            CountChange::Remove => reserving_workloads.remove(&workload.ordering_key.key),
         };
-        if holders.is_empty() {
-            self.holders.remove(&holder.queue);
+        if reserving_workloads.is_empty() {
+            self.reserving_workloads.remove(&workload.queue);
         }
     }
 
-    pub fn holders(&self, queue: &Name) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
-        self.holders.get(queue).into_iter().flat_map(BTreeMap::values)
+    pub fn reserving_workloads(&self, queue: &Name) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
+        self.reserving_workloads.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
     /// The present entry of the same Workload in the same queue.
     pub(crate) fn current(&self, earlier: &ReservingWorkload) -> Option<&Arc<ReservingWorkload>> {
-        self.holders
+        self.reserving_workloads
             .get(&earlier.queue)?
             .get(&earlier.ordering_key.key)
-            .filter(|holder| holder.ordering_key.uid == earlier.ordering_key.uid)
+            .filter(|workload| workload.ordering_key.uid == earlier.ordering_key.uid)
     }
 }

@@ -5,41 +5,48 @@ use berth_workload::pending_reason::PendingReason;
 use berth_workload::requests::TotalRequests;
 use berth_workload::resources::{Amount, FlavorResource, Usage, quantity};
 
-use super::grade::AssignmentMode;
-use super::{Obstacle, PreemptionOracle, Refusal, place};
-use crate::scheduler::cluster_queue::Queue;
-use crate::scheduler::preemption::Victim;
-use crate::scheduler::tree::QuotaTree;
+use super::mode::AssignmentMode;
+use super::{AssignmentFailure, FlavorRejection, PreemptionOracle, assign_flavors};
+use crate::scheduler::cluster_queue::ClusterQueue;
+use crate::scheduler::preemption::PreemptionTarget;
+use crate::scheduler::quota_tree::QuotaTree;
 
 /// `None` if its smallest size fits into what is free.
-pub(crate) fn diagnose(requests: &TotalRequests, queue: &Queue, tree: &QuotaTree) -> Option<PendingReason> {
+pub(crate) fn diagnose(requests: &TotalRequests, queue: &ClusterQueue, tree: &QuotaTree) -> Option<PendingReason> {
     let smallest = requests.at_its_smallest();
-    let ceiling = |pair: &FlavorResource| tree.ceiling(queue.node, pair);
-    if let Err(obstacle) = place(&smallest, queue, &mut UpTo(ceiling)) {
-        let gap = |pair: &FlavorResource, _| {
-            format!("but the queue can have at most {}", quantity(&pair.resource, ceiling(pair)))
+    let potential_available = |flavor_resource: &FlavorResource| tree.potential_available(queue.node, flavor_resource);
+    if let Err(failure) = assign_flavors(&smallest, queue, &mut WithinLimit(potential_available)) {
+        let gap = |flavor_resource: &FlavorResource, _| {
+            format!(
+                "but the queue can have at most {}",
+                quantity(&flavor_resource.resource, potential_available(flavor_resource))
+            )
         };
-        let wait = if requests.sets.iter().all(|set| set.barred.is_empty()) {
+        let pending_reason = if requests.sets.iter().all(|set| set.over_budget_flavors.is_empty()) {
             PendingReason::NeverFits
         } else {
             PendingReason::OverBudget
         };
-        return Some(wait(describe(obstacle, queue, gap)));
+        return Some(pending_reason(describe(failure, queue, gap)));
     }
-    let free = |pair: &FlavorResource| tree.free(queue.node, pair);
-    let obstacle = place(&smallest, queue, &mut UpTo(free)).err()?;
-    let gap =
-        |pair: &FlavorResource, amount| format!("{} more than is free", quantity(&pair.resource, amount - free(pair)));
-    Some(PendingReason::Short(describe(obstacle, queue, gap)))
+    let available = |flavor_resource: &FlavorResource| tree.available(queue.node, flavor_resource);
+    let failure = assign_flavors(&smallest, queue, &mut WithinLimit(available)).err()?;
+    let gap = |flavor_resource: &FlavorResource, amount| {
+        format!("{} more than is free", quantity(&flavor_resource.resource, amount - available(flavor_resource)))
+    };
+    Some(PendingReason::Short(describe(failure, queue, gap)))
 }
 
 /// Whether one pod set at its smallest needs more of one resource than any flavor has free. If so, it does not fit.
-pub(crate) fn is_plainly_short(requests: &TotalRequests, queue: &Queue, tree: &QuotaTree) -> bool {
+pub(crate) fn is_plainly_short(requests: &TotalRequests, queue: &ClusterQueue, tree: &QuotaTree) -> bool {
     let lacks = |resource: &Name, amount| {
-        let groups = queue.groups.iter().filter(|group| group.resources.contains(resource));
-        let pair = |(flavor, _): &(Name, _)| FlavorResource { flavor: flavor.clone(), resource: resource.clone() };
+        let groups = queue.resource_groups.iter().filter(|group| group.resources.contains(resource));
+        let flavor_resource =
+            |(flavor, _): &(Name, _)| FlavorResource { flavor: flavor.clone(), resource: resource.clone() };
         amount > 0
-            && groups.flat_map(|group| &group.flavors).all(|flavor| tree.free(queue.node, &pair(flavor)) < amount)
+            && groups
+                .flat_map(|group| &group.flavors)
+                .all(|flavor| tree.available(queue.node, &flavor_resource(flavor)) < amount)
     };
     requests
         .sets
@@ -48,46 +55,62 @@ pub(crate) fn is_plainly_short(requests: &TotalRequests, queue: &Queue, tree: &Q
 }
 
 /// What its smallest size needs of each pair that has too little free. Any one of them would let it go on.
-pub(crate) fn shortfalls(requests: &TotalRequests, queue: &Queue, tree: &QuotaTree) -> Vec<(FlavorResource, Amount)> {
-    let free = |pair: &FlavorResource| tree.free(queue.node, pair);
-    let Err(Obstacle::NoFlavor { refusals, .. }) = place(&requests.at_its_smallest(), queue, &mut UpTo(free)) else {
+pub(crate) fn shortfalls(
+    requests: &TotalRequests,
+    queue: &ClusterQueue,
+    tree: &QuotaTree,
+) -> Vec<(FlavorResource, Amount)> {
+    let available = |flavor_resource: &FlavorResource| tree.available(queue.node, flavor_resource);
+    let Err(AssignmentFailure::NoFlavor { rejections, .. }) =
+        assign_flavors(&requests.at_its_smallest(), queue, &mut WithinLimit(available))
+    else {
         return Vec::new();
     };
-    refusals
+    rejections
         .into_iter()
-        .filter_map(|it| if let Refusal::Quota(pair, need) = it { Some((pair, need)) } else { None })
+        .filter_map(|it| {
+            if let FlavorRejection::Quota(flavor_resource, need) = it { Some((flavor_resource, need)) } else { None }
+        })
         .collect()
 }
 
-fn describe(obstacle: Obstacle, queue: &Queue, gap: impl Fn(&FlavorResource, Amount) -> String) -> String {
-    let need = |pair: &FlavorResource, amount| {
-        format!("needs {} {pair}, {}", quantity(&pair.resource, amount), gap(pair, amount))
+fn describe(
+    failure: AssignmentFailure,
+    queue: &ClusterQueue,
+    gap: impl Fn(&FlavorResource, Amount) -> String,
+) -> String {
+    let need = |flavor_resource: &FlavorResource, amount| {
+        format!(
+            "needs {} {flavor_resource}, {}",
+            quantity(&flavor_resource.resource, amount),
+            gap(flavor_resource, amount)
+        )
     };
-    let (pod_set, why) = match obstacle {
-        Obstacle::Uncovered { pod_set, resource } => {
+    let (pod_set, why) = match failure {
+        AssignmentFailure::Uncovered { pod_set, resource } => {
             (pod_set, format!("needs {resource}, for which there is no quota"))
         }
-        Obstacle::NoFlavor { pod_set, refusals } => {
-            let reasons = refusals.iter().map(|refusal| match refusal {
-                Refusal::Nodes { flavor, why } => format!("cannot use flavor {flavor}, which {why}"),
-                Refusal::Quota(pair, amount) => need(pair, *amount),
+        AssignmentFailure::NoFlavor { pod_set, rejections } => {
+            let reasons = rejections.iter().map(|rejection| match rejection {
+                FlavorRejection::Nodes { flavor, why } => format!("cannot use flavor {flavor}, which {why}"),
+                FlavorRejection::Quota(flavor_resource, amount) => need(flavor_resource, *amount),
             });
             (pod_set, reasons.collect::<Vec<_>>().join("; or "))
         }
-        Obstacle::Occupied(_) => return format!("ClusterQueue {} is full", queue.name),
+        AssignmentFailure::NoTargets(_) => return format!("ClusterQueue {} is full", queue.name),
     };
     format!("in ClusterQueue {}, pod set {pod_set} {why}", queue.name)
 }
 
 /// Grants what lies within a limit, and evicts nobody.
-pub(crate) struct UpTo<F>(pub F);
+pub(crate) struct WithinLimit<F>(pub F);
 
-impl<F: Fn(&FlavorResource) -> Amount> PreemptionOracle for UpTo<F> {
-    fn grade(&mut self, pair: &FlavorResource, amount: Amount) -> Option<AssignmentMode> {
-        (amount <= self.0(pair)).then_some(AssignmentMode::BEST)
+impl<F: Fn(&FlavorResource) -> Amount> PreemptionOracle for WithinLimit<F> {
+    fn mode_for(&mut self, flavor_resource: &FlavorResource, amount: Amount) -> Option<AssignmentMode> {
+        (amount <= self.0(flavor_resource)).then_some(AssignmentMode::BEST)
     }
 
-    fn victims(&mut self, _: &Usage, _: &[FlavorResource]) -> Vec<Victim> {
+    fn find_targets(&mut self, _: &Usage, _: &[FlavorResource]) -> Vec<PreemptionTarget> {
         Vec::new()
     }
 }

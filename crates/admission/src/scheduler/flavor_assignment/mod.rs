@@ -1,8 +1,8 @@
 //! Chooses a flavor for each resource of each pod set, and a smaller size where that is allowed.
 
 pub(crate) mod diagnosis;
-pub(crate) mod grade;
-mod nodes;
+pub(crate) mod mode;
+mod node_constraints;
 
 use std::collections::BTreeMap;
 
@@ -12,38 +12,38 @@ use berth_workload::requests::{PodSetRequests, TotalRequests};
 use berth_workload::resources;
 use berth_workload::resources::{Amount, FlavorResource, PODS, Usage};
 
-use self::grade::{AssignmentMode, Fit};
-use super::cluster_queue::{Group, Queue};
-use super::preemption::Victim;
+use self::mode::{AssignmentMode, PreemptionMode};
+use super::cluster_queue::{ClusterQueue, ResolvedResourceGroup};
+use super::preemption::PreemptionTarget;
 
 /// Bounds the combinations of flavors that are tried for several pod sets or resource groups.
-const MOST_ATTEMPTS: usize = 256;
+const MAX_ATTEMPTS: usize = 256;
 
 /// Says how quota could be had.
 pub(crate) trait PreemptionOracle {
     /// `None` if it cannot.
-    fn grade(&mut self, pair: &FlavorResource, amount: Amount) -> Option<AssignmentMode>;
+    fn mode_for(&mut self, flavor_resource: &FlavorResource, amount: Amount) -> Option<AssignmentMode>;
 
     /// Whom to evict so that `usage` fits. Empty if that cannot be done.
-    fn victims(&mut self, usage: &Usage, contested: &[FlavorResource]) -> Vec<Victim>;
+    fn find_targets(&mut self, usage: &Usage, needing_preemption: &[FlavorResource]) -> Vec<PreemptionTarget>;
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FlavorAssignment {
-    pub assignment: PodSetAssignments,
+    pub pod_sets: PodSetAssignments,
     pub usage: Usage,
     pub borrowing_level: u32,
     /// The pairs of which too little is free.
-    contested: Vec<FlavorResource>,
-    pub victims: Vec<Victim>,
+    needing_preemption: Vec<FlavorResource>,
+    pub targets: Vec<PreemptionTarget>,
 }
 
 /// What an [`Admission`] says, in a fraction of its size.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PodSetAssignments(Vec<PlacedSet>);
+pub(crate) struct PodSetAssignments(Vec<AssignedPodSet>);
 
 #[derive(Clone, Debug)]
-struct PlacedSet {
+struct AssignedPodSet {
     name: Name,
     count: u32,
     amounts: Vec<(FlavorResource, Amount)>,
@@ -51,15 +51,20 @@ struct PlacedSet {
 
 impl PodSetAssignments {
     pub(crate) fn uses(&self, flavor: &Name) -> bool {
-        self.0.iter().flat_map(|set| &set.amounts).any(|(pair, _)| pair.flavor == *flavor)
+        self.0.iter().flat_map(|set| &set.amounts).any(|(flavor_resource, _)| flavor_resource.flavor == *flavor)
     }
 
     pub(crate) fn admission(&self, queue: &Name) -> Admission {
-        let assignment = |PlacedSet { name, count, amounts }: &PlacedSet| PodSetAssignment {
+        let assignment = |AssignedPodSet { name, count, amounts }: &AssignedPodSet| PodSetAssignment {
             name: name.clone(),
-            flavors: amounts.iter().map(|(pair, _)| (pair.resource.clone(), pair.flavor.clone())).collect(),
+            flavors: amounts
+                .iter()
+                .map(|(flavor_resource, _)| (flavor_resource.resource.clone(), flavor_resource.flavor.clone()))
+                .collect(),
             resource_usage: (amounts.iter())
-                .map(|(pair, amount)| (pair.resource.clone(), resources::text(&pair.resource, *amount)))
+                .map(|(flavor_resource, amount)| {
+                    (flavor_resource.resource.clone(), resources::text(&flavor_resource.resource, *amount))
+                })
                 .collect(),
             count: Some(*count),
             unknown: Default::default(),
@@ -71,24 +76,24 @@ impl PodSetAssignments {
 
 /// Why the full size was not placed.
 #[derive(Debug)]
-pub(crate) enum Obstacle {
+pub(crate) enum AssignmentFailure {
     Uncovered {
         pod_set: Name,
         resource: Name,
     },
     NoFlavor {
         pod_set: Name,
-        refusals: Vec<Refusal>,
+        rejections: Vec<FlavorRejection>,
     },
     /// It would fit but for others, who cannot be evicted.
-    Occupied(FlavorAssignment),
+    NoTargets(FlavorAssignment),
 }
 
 #[derive(Debug)]
-pub(crate) enum Refusal {
+pub(crate) enum FlavorRejection {
     Nodes {
         flavor: Name,
-        why: nodes::Mismatch,
+        why: node_constraints::Mismatch,
     },
     /// The amount includes what earlier pod sets took.
     Quota(FlavorResource, Amount),
@@ -98,35 +103,35 @@ pub(crate) enum Refusal {
 type Cursors = BTreeMap<(usize, usize), usize>;
 
 /// A scan may settle for a flavor with which the whole Workload then fails. The next attempt starts behind that one.
-pub(crate) fn place(
+pub(crate) fn assign_flavors(
     requests: &TotalRequests,
-    queue: &Queue,
-    judge: &mut impl PreemptionOracle,
-) -> Result<FlavorAssignment, Obstacle> {
-    let mut search = Search { requests, queue, judge };
+    queue: &ClusterQueue,
+    oracle: &mut impl PreemptionOracle,
+) -> Result<FlavorAssignment, AssignmentFailure> {
+    let mut search = Search { requests, queue, oracle };
     let mut tried = vec![Cursors::new()];
-    let mut first_obstacle = None;
+    let mut first_failure = None;
     loop {
         let (from, mut next) = (&tried[tried.len() - 1], Cursors::new());
-        let obstacle = match search.attempt(|set| set.count, from, &mut next) {
-            Ok(placement) => return Ok(placement),
-            Err(obstacle) => first_obstacle.take().unwrap_or(obstacle),
+        let failure = match search.attempt(|set| set.count, from, &mut next) {
+            Ok(assignment) => return Ok(assignment),
+            Err(failure) => first_failure.take().unwrap_or(failure),
         };
-        if let Some(placement) = search.shrink(from) {
-            return Ok(placement);
+        if let Some(assignment) = search.shrink(from) {
+            return Ok(assignment);
         }
-        if tried.contains(&next) || tried.len() >= MOST_ATTEMPTS {
-            return Err(obstacle);
+        if tried.contains(&next) || tried.len() >= MAX_ATTEMPTS {
+            return Err(failure);
         }
-        first_obstacle = Some(obstacle);
+        first_failure = Some(failure);
         tried.push(next);
     }
 }
 
 struct Search<'a, J> {
     requests: &'a TotalRequests,
-    queue: &'a Queue,
-    judge: &'a mut J,
+    queue: &'a ClusterQueue,
+    oracle: &'a mut J,
 }
 
 /// One flavor for one group's resources.
@@ -146,7 +151,7 @@ impl<J: PreemptionOracle> Search<'_, J> {
             let part = |set: &PodSetRequests| u128::from(spare(set)) * u128::from(dropped) / u128::from(most_dropped);
             let count = |set: &PodSetRequests| set.count - u32::try_from(part(set)).unwrap_or(0);
             match self.attempt(count, from, &mut Cursors::new()) {
-                Ok(placement) => (high, best) = (dropped, Some(placement)),
+                Ok(assignment) => (high, best) = (dropped, Some(assignment)),
                 Err(_) => low = dropped + 1,
             }
         }
@@ -158,29 +163,29 @@ impl<J: PreemptionOracle> Search<'_, J> {
         count: impl Fn(&PodSetRequests) -> u32,
         from: &Cursors,
         next: &mut Cursors,
-    ) -> Result<FlavorAssignment, Obstacle> {
-        let mut placement = FlavorAssignment::default();
+    ) -> Result<FlavorAssignment, AssignmentFailure> {
+        let mut assignment = FlavorAssignment::default();
         for (index, set) in self.requests.sets.iter().enumerate() {
-            self.place_set(&mut placement, index, count(set), from, next)?;
+            self.assign_pod_set(&mut assignment, index, count(set), from, next)?;
         }
-        if !placement.contested.is_empty() {
-            placement.victims = self.judge.victims(&placement.usage, &placement.contested);
-            if placement.victims.is_empty() {
-                return Err(Obstacle::Occupied(placement));
+        if !assignment.needing_preemption.is_empty() {
+            assignment.targets = self.oracle.find_targets(&assignment.usage, &assignment.needing_preemption);
+            if assignment.targets.is_empty() {
+                return Err(AssignmentFailure::NoTargets(assignment));
             }
         }
-        Ok(placement)
+        Ok(assignment)
     }
 
-    fn place_set(
+    fn assign_pod_set(
         &mut self,
-        placement: &mut FlavorAssignment,
+        assignment: &mut FlavorAssignment,
         index: usize,
         count: u32,
         from: &Cursors,
         next: &mut Cursors,
-    ) -> Result<(), Obstacle> {
-        let (set, groups) = (&self.requests.sets[index], &self.queue.groups);
+    ) -> Result<(), AssignmentFailure> {
+        let (set, groups) = (&self.requests.sets[index], &self.queue.resource_groups);
         let total = |resource: &Name| match set.per_pod.iter().find(|(name, _)| name == resource) {
             _ if *resource == PODS => Some(Amount::from(count)),
             found => found.map(|(_, amount)| amount * Amount::from(count)),
@@ -189,7 +194,7 @@ impl<J: PreemptionOracle> Search<'_, J> {
         if let Some((resource, _)) =
             set.per_pod.iter().find(|(name, amount)| *amount > 0 && count > 0 && !is_covered(name))
         {
-            return Err(Obstacle::Uncovered { pod_set: set.name.clone(), resource: resource.clone() });
+            return Err(AssignmentFailure::Uncovered { pod_set: set.name.clone(), resource: resource.clone() });
         }
 
         let (mut amounts, mut resumptions) = (Vec::new(), Vec::new());
@@ -200,20 +205,22 @@ impl<J: PreemptionOracle> Search<'_, J> {
                 continue;
             }
             let start = from.get(&(index, group_index)).copied().unwrap_or(0);
-            let (choice, resume_at) = (self.scan(set, group, start, &wanted, &placement.usage))
-                .map_err(|refusals| Obstacle::NoFlavor { pod_set: set.name.clone(), refusals })?;
+            let (choice, resume_at) = (self.scan(set, group, start, &wanted, &assignment.usage))
+                .map_err(|rejections| AssignmentFailure::NoFlavor { pod_set: set.name.clone(), rejections })?;
             resumptions.extend(resume_at.map(|at| ((index, group_index), at)));
-            for (pair, amount, grade) in choice.parts {
-                placement.usage.add(&pair, amount);
-                placement.borrowing_level = placement.borrowing_level.max(grade.borrowing_level);
-                if grade.fit != Fit::Free && !placement.contested.contains(&pair) {
-                    placement.contested.push(pair.clone());
+            for (flavor_resource, amount, mode) in choice.parts {
+                assignment.usage.add(&flavor_resource, amount);
+                assignment.borrowing_level = assignment.borrowing_level.max(mode.borrowing_level);
+                if mode.preemption_mode != PreemptionMode::Fit
+                    && !assignment.needing_preemption.contains(&flavor_resource)
+                {
+                    assignment.needing_preemption.push(flavor_resource.clone());
                 }
-                amounts.push((pair, amount));
+                amounts.push((flavor_resource, amount));
             }
         }
         next.extend(resumptions);
-        placement.assignment.0.push(PlacedSet { name: set.name.clone(), count, amounts });
+        assignment.pod_sets.0.push(AssignedPodSet { name: set.name.clone(), count, amounts });
         Ok(())
     }
 
@@ -221,20 +228,24 @@ impl<J: PreemptionOracle> Search<'_, J> {
     fn scan(
         &mut self,
         set: &PodSetRequests,
-        group: &Group,
+        group: &ResolvedResourceGroup,
         start: usize,
         wanted: &[(&Name, Amount)],
-        taken: &Usage,
-    ) -> Result<(Choice, Option<usize>), Vec<Refusal>> {
+        assigned: &Usage,
+    ) -> Result<(Choice, Option<usize>), Vec<FlavorRejection>> {
         let rules = self.queue.spec.flavor_fungibility;
-        let (mut best, mut refusals) = (None::<Choice>, Vec::new());
+        let (mut best, mut rejections) = (None::<Choice>, Vec::new());
         for (index, (flavor, spec)) in group.flavors.iter().enumerate().skip(start) {
-            let judged = nodes::admit(spec, &set.constraints)
-                .and(if set.barred.contains(flavor) { Err(nodes::Mismatch::Budget) } else { Ok(()) })
-                .map_err(|why| Refusal::Nodes { flavor: flavor.clone(), why })
-                .and_then(|()| self.judge_flavor(flavor, wanted, taken));
-            match judged {
-                Err(refusal) => refusals.push(refusal),
+            let checked = node_constraints::check(spec, &set.constraints)
+                .and(if set.over_budget_flavors.contains(flavor) {
+                    Err(node_constraints::Mismatch::Budget)
+                } else {
+                    Ok(())
+                })
+                .map_err(|why| FlavorRejection::Nodes { flavor: flavor.clone(), why })
+                .and_then(|()| self.check_flavor(flavor, wanted, assigned));
+            match checked {
+                Err(rejection) => rejections.push(rejection),
                 Ok(choice) if choice.worst.ends_search(rules) => {
                     return Ok((choice, Some(index + 1).filter(|next| *next < group.flavors.len())));
                 }
@@ -244,19 +255,26 @@ impl<J: PreemptionOracle> Search<'_, J> {
                 Ok(_) => {}
             }
         }
-        best.map(|best| (best, None)).ok_or(refusals)
+        best.map(|best| (best, None)).ok_or(rejections)
     }
 
-    fn judge_flavor(&mut self, flavor: &Name, wanted: &[(&Name, Amount)], taken: &Usage) -> Result<Choice, Refusal> {
+    fn check_flavor(
+        &mut self,
+        flavor: &Name,
+        wanted: &[(&Name, Amount)],
+        assigned: &Usage,
+    ) -> Result<Choice, FlavorRejection> {
         let mut choice = Choice { worst: AssignmentMode::BEST, parts: Vec::with_capacity(wanted.len()) };
         for (resource, amount) in wanted {
-            let pair = FlavorResource { flavor: flavor.clone(), resource: (*resource).clone() };
-            let together = taken.get(&pair) + amount;
-            let Some(grade) = self.judge.grade(&pair, together) else { return Err(Refusal::Quota(pair, together)) };
-            if choice.worst.beats(grade, self.queue.spec.flavor_fungibility) {
-                choice.worst = grade;
+            let flavor_resource = FlavorResource { flavor: flavor.clone(), resource: (*resource).clone() };
+            let together = assigned.get(&flavor_resource) + amount;
+            let Some(mode) = self.oracle.mode_for(&flavor_resource, together) else {
+                return Err(FlavorRejection::Quota(flavor_resource, together));
+            };
+            if choice.worst.beats(mode, self.queue.spec.flavor_fungibility) {
+                choice.worst = mode;
             }
-            choice.parts.push((pair, *amount, grade));
+            choice.parts.push((flavor_resource, *amount, mode));
         }
         Ok(choice)
     }

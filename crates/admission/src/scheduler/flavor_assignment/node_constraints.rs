@@ -16,7 +16,7 @@ pub(crate) enum Mismatch {
 }
 
 /// Only the keys that the flavor has are compared: its nodes may have any others.
-pub(super) fn admit(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<(), Mismatch> {
+pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<(), Mismatch> {
     let repels = |taint: &&Taint| {
         taint.effect != "PreferNoSchedule"
             && !pod.tolerations.iter().chain(&flavor.tolerations).any(|it| tolerates(it, taint))

@@ -10,14 +10,14 @@ use super::{QuotaNodeId, QuotaTree};
 
 /// A ratio, not a quantity. It is a float because Kueue's is, and ties must fall the same way.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Share {
+pub(crate) struct DominantResourceShare {
     /// Thousandths of the resource of which the node borrows the largest part.
     dominant: f64,
     weight: f64,
     pub is_borrowing: bool,
 }
 
-impl Share {
+impl DominantResourceShare {
     /// A borrower of weight 0 is above all others, and compares with its like by what it borrows.
     fn rank(self) -> (bool, f64) {
         match self.weight {
@@ -41,14 +41,14 @@ impl Share {
 }
 
 impl QuotaTree {
-    pub(crate) fn share(&self, id: QuotaNodeId) -> Share {
+    pub(crate) fn dominant_resource_share(&self, id: QuotaNodeId) -> DominantResourceShare {
         let node = &self.nodes[id.0];
-        let mut share = Share { dominant: 0.0, weight: node.weight, is_borrowing: false };
+        let mut share = DominantResourceShare { dominant: 0.0, weight: node.weight, is_borrowing: false };
         let Some(parent) = node.parent else { return share };
         let mut borrowed = BTreeMap::<&Name, Amount>::new();
-        for (pair, cell) in node.cells.iter() {
-            if let Some(owned) = cell.subtree.filter(|owned| cell.used > *owned) {
-                *borrowed.entry(&pair.resource).or_default() += cell.used - owned;
+        for (flavor_resource, entry) in node.entries.iter() {
+            if let Some(subtree_quota) = entry.subtree.filter(|subtree_quota| entry.usage > *subtree_quota) {
+                *borrowed.entry(&flavor_resource.resource).or_default() += entry.usage - subtree_quota;
             }
         }
         share.is_borrowing = !borrowed.is_empty();
@@ -66,8 +66,9 @@ impl QuotaTree {
                 continue;
             }
             let mut lendable = BTreeMap::new();
-            for pair in self.nodes[self.root(cohort).0].cells.pairs() {
-                *lendable.entry(pair.resource.clone()).or_default() += self.ceiling(cohort, pair) as f64;
+            for flavor_resource in self.nodes[self.root(cohort).0].entries.flavor_resources() {
+                *lendable.entry(flavor_resource.resource.clone()).or_default() +=
+                    self.potential_available(cohort, flavor_resource) as f64;
             }
             self.nodes[cohort.0].lendable = lendable;
         }
