@@ -142,7 +142,7 @@ quota:
     enabled: true
     # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
     certSecret: ""
-    # berth cannot queue these, so one that has the queue label is denied. Volcano's Jobs are let in with job.enabled.
+    # An object of these kinds that has the queue label is denied, unless berth queues its kind. Volcano's Jobs are queued with job.enabled.
     deniedKinds:
       - {group: "", resources: [pods]}
       - {group: apps, resources: [deployments, statefulsets]}

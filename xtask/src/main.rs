@@ -23,7 +23,7 @@ Usage: cargo xtask COMMAND
   chaos --seed N  Run the controllers under load and faults, and check their promises; see chaos --help
   bench [ARGS...] Measure the release build beside the floor and any peers; see bench --help
   lint            Run rustfmt, clippy, and the checks of layering, imports, licences and sources
-  codegen         Write the CRDs, the values schema and the reference pages from the source
+  codegen         Write the CRDs, parts of the chart and the reference pages from the source
   image           Build the OCI image into dist/, and check it
   release [--push REGISTRY/PATH] [--download-url URL]
                   Build the image, chart, archives, SBOM and checksums into dist/";

@@ -10,6 +10,7 @@ mod cluster;
 pub mod conformance;
 mod container;
 pub mod crds;
+mod job_kinds;
 mod job_sets;
 mod kubelet;
 mod nodes;

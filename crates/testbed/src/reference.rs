@@ -1,4 +1,5 @@
-//! The files that are written from the source, other than CRDs: the values schema and the reference pages.
+//! The files that are written from the source, other than CRDs: the values schema, the chart's list of job
+//! kinds and the reference pages.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::client::text;
-use crate::{built, workspace};
+use crate::{built, job_kinds, workspace};
 
 const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];
 const NOTICE: &str = "<!-- Written by `cargo xtask codegen`. Do not edit. -->";
@@ -21,6 +22,7 @@ pub fn generated() -> Result<BTreeMap<PathBuf, String>> {
     schema["properties"]["enabled"] = json!({"type": "boolean"});
     let files = [
         ("deploy/chart/values.schema.json", format!("{schema:#}\n")),
+        ("deploy/chart/templates/_job_kinds.tpl", job_kinds::chart_template()),
         ("docs/reference/values.md", page("Chart values", &values.table())),
         ("docs/reference/flags.md", page("Flags", &flags()?)),
         ("docs/reference/metrics.md", page("Metrics", &metrics()?)),

@@ -99,3 +99,22 @@ labels:
 {{- end }}
 {{- toJson $volumes }}
 {{- end -}}
+
+{{/* The webhook rules for one operation on every kind of job that berth-quota queues. */}}
+{{- define "berth.jobRules" -}}
+{{- $rules := list }}
+{{- range include "berth.jobKinds" . | fromJsonArray }}
+{{- $rules = append $rules (dict "operations" (list $) "apiGroups" (list .group) "apiVersions" (list .version) "resources" (list .resource)) }}
+{{- end }}
+{{- toYaml $rules }}
+{{- end -}}
+
+{{/* A CEL expression: whether the job in the named variable is suspended, by the field that its own kind has for that. */}}
+{{- define "berth.isSuspended" -}}
+{{- $tests := list }}
+{{- range include "berth.jobKinds" . | fromJsonArray }}
+{{- $isKind := printf "request.resource.group == '%s' && request.resource.resource == '%s'" .group .resource }}
+{{- $tests = append $tests (printf "(%s && %s.?%s.orValue(false))" $isKind $ (join ".?" .suspendField)) }}
+{{- end }}
+{{- printf "(%s)" (join " || " $tests) }}
+{{- end -}}

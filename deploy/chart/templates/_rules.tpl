@@ -63,12 +63,11 @@
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads, clusterqueues, localqueues]
   verbs: [list, watch]
-- apiGroups: [batch]
-  resources: [jobs]
+{{- range include "berth.jobKinds" . | fromJsonArray }}
+- apiGroups: [{{ quote .group }}]
+  resources: [{{ .resource }}]
   verbs: [list, watch]
-- apiGroups: [jobset.x-k8s.io]
-  resources: [jobsets]
-  verbs: [list, watch]
+{{- end }}
 - apiGroups: [""]
   resources: [limitranges]
   verbs: [list, watch]
@@ -91,22 +90,20 @@
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
   verbs: [patch]
-- apiGroups: [batch]
-  resources: [jobs]
+{{- range include "berth.jobKinds" . | fromJsonArray }}
+- apiGroups: [{{ quote .group }}]
+  resources: [{{ .resource }}]
   verbs: [get, list, watch, patch]
-- apiGroups: [batch]
-  resources: [jobs/status]
+{{- if .locksTemplate }}
+- apiGroups: [{{ quote .group }}]
+  resources: [{{ .resource }}/status]
   verbs: [patch]
-# Needed to name a Job as the owner of its Workload, where the API server enforces that.
-- apiGroups: [batch]
-  resources: [jobs/finalizers]
+{{- end }}
+# Needed to name a job as the owner of its Workload, where the API server enforces that.
+- apiGroups: [{{ quote .group }}]
+  resources: [{{ .resource }}/finalizers]
   verbs: [update]
-- apiGroups: [jobset.x-k8s.io]
-  resources: [jobsets]
-  verbs: [get, list, watch, patch]
-- apiGroups: [jobset.x-k8s.io]
-  resources: [jobsets/finalizers]
-  verbs: [update]
+{{- end }}
 # Only the pods of started jobs are watched, which RBAC cannot express.
 - apiGroups: [""]
   resources: [namespaces, limitranges, pods]

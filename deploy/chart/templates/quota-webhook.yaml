@@ -32,8 +32,7 @@ webhooks:
     objectSelector: {{ toJson $jobs }}
     reinvocationPolicy: IfNeeded
     rules:
-      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
-      - {operations: [CREATE], apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets]}
+      {{- include "berth.jobRules" "CREATE" | nindent 6 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -47,23 +46,22 @@ webhooks:
     clientConfig: {{ toJson (dict "service" (merge (dict "path" "/validate") $service)) }}
     objectSelector: {{ toJson $jobs }}
     rules:
-      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
-      - {operations: [CREATE], apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets]}
+      {{- include "berth.jobRules" "CREATE" | nindent 6 }}
     matchConditions:
       - name: is-not-suspended
-        expression: "!object.?spec.?suspend.orValue(false)"
+        expression: {{ printf "!%s" (include "berth.isSuspended" "object") | quote }}
   - name: changed-jobs.quota.berth.dev
     {{- toYaml $common | nindent 4 }}
     objectSelector: {{ toJson $jobs }}
     rules:
-      - {operations: [UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
-      - {operations: [UPDATE], apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets]}
+      {{- include "berth.jobRules" "UPDATE" | nindent 6 }}
     matchConditions:
       - name: not-from-berth
         expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
       - name: starts-or-is-relabelled-while-running
         expression: >-
-          !object.?spec.?suspend.orValue(false) && (oldObject.?spec.?suspend.orValue(false) ||
+          !{{ include "berth.isSuspended" "object" }} &&
+          ({{ include "berth.isSuspended" "oldObject" }} ||
           ['{{ $label }}', 'kueue.x-k8s.io/max-exec-time-seconds', 'kueue.x-k8s.io/prebuilt-workload-name'].exists(key,
           object.metadata.?labels[?key] != oldObject.metadata.?labels[?key] ||
           object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
@@ -72,11 +70,18 @@ webhooks:
     objectSelector: {{ toJson $labelled }}
     rules:
       {{- range .Values.quota.webhook.deniedKinds }}
-      {{- if not (and $.Values.job.enabled (eq .group "batch.volcano.sh")) }}
+      {{- $denied := . }}
+      {{- $resources := .resources }}
+      {{- range include "berth.jobKinds" $ | fromJsonArray }}
+      {{- if eq .group $denied.group }}
+      {{- $resources = without $resources .resource }}
+      {{- end }}
+      {{- end }}
+      {{- if and $resources (not (and $.Values.job.enabled (eq .group "batch.volcano.sh"))) }}
       - operations: [CREATE, UPDATE]
         apiGroups: [{{ quote .group }}]
         apiVersions: ["*"]
-        resources: {{ toJson .resources }}
+        resources: {{ toJson $resources }}
       {{- end }}
       {{- end }}
     matchConditions:
