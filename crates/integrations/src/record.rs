@@ -163,6 +163,16 @@ impl JobRecord {
         job
     }
 
+    /// The same job, as its parent's controller would have it once the parent had stopped.
+    #[must_use]
+    pub fn as_stopped_child(&self) -> Self {
+        let mut job = self.with_pods_stopped();
+        if let JobState::Active(active) = &mut job.state {
+            active.is_suspended = true;
+        }
+        job
+    }
+
     /// The Workload that its user made for it, while it is unfinished.
     pub(crate) fn prebuilt_workload(&self) -> Option<Key> {
         Some(Key { namespace: self.revision.key.namespace.clone(), name: self.active()?.prebuilt.clone()? })

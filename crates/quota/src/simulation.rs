@@ -194,7 +194,11 @@ impl Simulation {
         if let Owner::Job(job) = view.owner(record) {
             let children =
                 view.index.children_of(&job.record.revision).filter_map(|(kind, key)| view.index.job(kind, key));
-            for job in children.chain([job]).map(|job| job.record.with_pods_stopped()).collect::<Vec<_>>() {
+            for job in children
+                .map(|it| it.record.as_stopped_child())
+                .chain([job.record.with_pods_stopped()])
+                .collect::<Vec<_>>()
+            {
                 self.admitter.receive(Input::Job(Box::new(job)));
             }
             return;

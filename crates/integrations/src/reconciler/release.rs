@@ -13,9 +13,11 @@ use berth_workload::store::StoredWorkload;
 use jiff::{SignedDuration, Timestamp};
 
 use super::view::{JobView, Owner};
+use crate::description::PodsStatus;
 use crate::endings::Ending;
 use crate::job_index::UnfinishedJob;
 use crate::pods::TERMINATION_PATIENCE;
+use crate::record::ActiveJob;
 
 /// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
 /// still be 2 s behind, and so lack pods that were made at the last moment.
@@ -110,7 +112,12 @@ pub(super) fn stopped_job_charged_until(
     // A JobSet that is being deleted no longer updates its status, so its pods must tell for themselves.
     let silent_since = active.deleted_at.filter(|_| active.has_additions && view.is_listed(POD));
     let own_report = silent_since.is_none().then_some(active);
-    let reports: Vec<_> = children.chain(own_report).map(|it| it.pods).collect();
+    // A child that has yet to be suspended counts as active, since its controller may make pods at any moment.
+    let child_report = |child: &ActiveJob| PodsStatus {
+        any_active: child.pods.any_active || (!child.is_suspended && child.deleted_at.is_none()),
+        ..child.pods
+    };
+    let reports: Vec<_> = children.map(child_report).chain(own_report.map(|job| job.pods)).collect();
     let any_active = reports.iter().any(|pods| pods.any_active);
     if any_active && active.deleted_at.is_none() {
         return Some(Timestamp::MAX);

@@ -321,8 +321,22 @@ fn a_job_sets_children_get_no_workload_and_their_terminating_pods_count() {
     assert!(is_running(&world, "child") && world.all(WORKLOAD).count() == 1);
     drain(&mut world);
     assert_eq!(world.reserved(), "48");
+    world.edit(JOB, "child", json!({"spec": {"suspend": true}}));
+    assert_eq!(world.reserved(), "48");
     world.edit(JOB, "child", json!({"status": {"terminating": 0}}));
     assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn a_stopped_job_set_is_charged_while_a_child_could_still_make_pods() {
+    let mut world = World::new("48", json!({}));
+    world.add(job_set("set"));
+    world.add(child_of(&world, "child"));
+    drain(&mut world);
+    assert_eq!((is_running(&world, "child"), world.reserved()), (true, &json!("48")));
+    // Its own controller has not stopped the child, so berth does.
+    world.pass_time(30);
+    assert_eq!((is_running(&world, "child"), world.reserved()), (false, &json!("0")));
 }
 
 pub(crate) fn child_of(world: &World, name: &str) -> Value {

@@ -133,10 +133,5 @@ fn reconcile_child(world: &mut World, job_set: &Value, spec: &Value, child: &str
         world.put(with(job, json!({"metadata": {"ownerReferences": owned_by(job_set)}})));
     } else if is_live(job) && is_suspended(job) != suspend {
         world.change(JOB, child, json!({"spec": if suspend { json!({"suspend": true}) } else { spec }}));
-    } else {
-        return;
     }
-    // A known gap is left out here: the Job controller does not lag behind a child's start. The engine frees the quota
-    // of a stopped JobSet whose children are unsuspended and have no pods yet, and those would then run without any.
-    reconcile(world, JOB, child);
 }
