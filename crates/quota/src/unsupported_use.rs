@@ -6,19 +6,27 @@ use berth_core::ownership::ControllerRef;
 use berth_integrations::registry;
 use berth_workload::features::Feature;
 
+use crate::settings::Settings;
+
+/// An object of Kueue's that may use a feature which berth lacks.
 pub trait UnsupportedUse {
     /// The first thing that it needs and berth does not have, in words that can follow "berth lacks".
-    fn unsupported_use(&self) -> Option<String>;
+    fn unsupported_use(&self, settings: &Settings) -> Option<String>;
 }
 
 impl UnsupportedUse for Workload {
-    fn unsupported_use(&self) -> Option<String> {
+    fn unsupported_use(&self, settings: &Settings) -> Option<String> {
         if matches!(self.lifecycle().phase, Phase::Finished(_)) {
             return None;
         }
-        let is_queued = ControllerRef::of(&self.metadata).is_some_and(|owner| registry::queued_kind(&owner).is_some());
+        let queued_kind = ControllerRef::of(&self.metadata).and_then(|owner| registry::queued_kind(&owner));
+        if let Some(job_kind) = queued_kind.and_then(registry::job_kind)
+            && !settings.jobs.queues(job_kind.kind)
+        {
+            return Some(format!("the entry {} under integrations.frameworks in quota.config", job_kind.framework));
+        }
         // The Workload of a group of pods has owners, and no controller among them.
-        if let Some(owner) = self.metadata.owner_references.first().filter(|_| !is_queued) {
+        if let Some(owner) = self.metadata.owner_references.first().filter(|_| queued_kind.is_none()) {
             return Some(format!("queueing of the kind {}", owner.kind));
         }
         let in_pods =
@@ -28,13 +36,13 @@ impl UnsupportedUse for Workload {
 }
 
 impl UnsupportedUse for ClusterQueue {
-    fn unsupported_use(&self) -> Option<String> {
+    fn unsupported_use(&self, _: &Settings) -> Option<String> {
         Some(Feature::in_cluster_queue(&self.spec)?.to_string())
     }
 }
 
 impl UnsupportedUse for LocalQueue {
-    fn unsupported_use(&self) -> Option<String> {
+    fn unsupported_use(&self, _: &Settings) -> Option<String> {
         let by_default =
             (*self.metadata.name == *"default").then(|| "queueing of unlabelled jobs in the LocalQueue default".into());
         self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string()).or(by_default)
@@ -42,13 +50,13 @@ impl UnsupportedUse for LocalQueue {
 }
 
 impl UnsupportedUse for ResourceFlavor {
-    fn unsupported_use(&self) -> Option<String> {
+    fn unsupported_use(&self, _: &Settings) -> Option<String> {
         self.spec.topology_name.as_ref().map(|_| Feature::Topology.to_string())
     }
 }
 
 impl UnsupportedUse for AdmissionCheck {
-    fn unsupported_use(&self) -> Option<String> {
+    fn unsupported_use(&self, _: &Settings) -> Option<String> {
         Some(Feature::of_controller(&self.spec.controller_name)?.to_string())
     }
 }

@@ -34,43 +34,44 @@ pub(super) fn require_version(definitions: &[ClusterObject]) -> Result<()> {
     Ok(())
 }
 
-/// A warning for each of Kueue's `--feature-gates` with which it decides differently from berth-quota as configured.
-pub(super) async fn feature_gate_differences(
-    client: &Client,
-    berth: &[ClusterObject],
-    kueue: &[ClusterObject],
-) -> Result<Vec<String>> {
-    let deployment = |found: &ClusterObject| Deployment { key: found.key.clone(), object: found.object.clone() };
-    let settings = match berth.iter().find_map(|found| deployment(found).config()) {
-        None => Settings::default(),
-        Some((key, entry)) => {
-            let read = async {
-                let stored: Value = client.get(CONFIG_MAP, &key).await?.context("it does not exist")?;
-                let text = stored["data"][&entry].as_str().with_context(|| format!("it has no entry {entry}"))?;
-                anyhow::Ok(Configuration::parse(text)?.settings)
-            };
-            read.await.with_context(|| format!("cannot use berth-quota's ConfigMap {key}"))?
-        }
+fn deployment(found: &ClusterObject) -> Deployment {
+    Deployment { key: found.key.clone(), object: found.object.clone() }
+}
+
+/// The settings that berth-quota runs with, from the ConfigMap that its Deployment mounts.
+pub(super) async fn configured_settings(client: &Client, berth: &[ClusterObject]) -> Result<Settings> {
+    let Some((key, entry)) = berth.iter().find_map(|found| deployment(found).config()) else {
+        return Ok(Settings::default());
     };
+    let read = async {
+        let stored: Value = client.get(CONFIG_MAP, &key).await?.context("it does not exist")?;
+        let text = stored["data"][&entry].as_str().with_context(|| format!("it has no entry {entry}"))?;
+        anyhow::Ok(Configuration::parse(text)?.settings)
+    };
+    read.await.with_context(|| format!("cannot use berth-quota's ConfigMap {key}"))
+}
+
+/// A warning for each of Kueue's `--feature-gates` with which it decides differently from berth-quota as configured.
+pub(super) fn feature_gate_differences(settings: &Settings, kueue: &[ClusterObject]) -> Vec<String> {
     let mut differences = Vec::new();
     for deployment in kueue.iter().map(deployment) {
         for gate in deployment.values("feature-gates").into_iter().filter(|gate| !gate.trim().is_empty()) {
-            if let Err(why) = compare_feature_gate(&settings, gate) {
+            if let Err(why) = compare_feature_gate(settings, gate) {
                 differences.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
             }
         }
     }
-    Ok(differences)
+    differences
 }
 
 /// A warning for each feature that Kueue's objects use and berth lacks.
-pub(super) async fn unsupported_uses(client: &Client) -> Result<Vec<String>> {
+pub(super) async fn unsupported_uses(client: &Client, settings: &Settings) -> Result<Vec<String>> {
     Ok([
-        unsupported_uses_of::<Workload>(client, WORKLOAD).await?,
-        unsupported_uses_of::<ClusterQueue>(client, CLUSTER_QUEUE).await?,
-        unsupported_uses_of::<LocalQueue>(client, LOCAL_QUEUE).await?,
-        unsupported_uses_of::<ResourceFlavor>(client, RESOURCE_FLAVOR).await?,
-        unsupported_uses_of::<AdmissionCheck>(client, ADMISSION_CHECK).await?,
+        unsupported_uses_of::<Workload>(client, settings, WORKLOAD).await?,
+        unsupported_uses_of::<ClusterQueue>(client, settings, CLUSTER_QUEUE).await?,
+        unsupported_uses_of::<LocalQueue>(client, settings, LOCAL_QUEUE).await?,
+        unsupported_uses_of::<ResourceFlavor>(client, settings, RESOURCE_FLAVOR).await?,
+        unsupported_uses_of::<AdmissionCheck>(client, settings, ADMISSION_CHECK).await?,
     ]
     .concat())
 }
@@ -95,10 +96,14 @@ async fn list_converted<W: Object>(client: &Client, kind: Kind) -> Result<Vec<W>
     client.list(kind, "").await?.into_iter().map(decode).collect()
 }
 
-async fn unsupported_uses_of<W: Object + UnsupportedUse>(client: &Client, kind: Kind) -> Result<Vec<String>> {
+async fn unsupported_uses_of<W: Object + UnsupportedUse>(
+    client: &Client,
+    settings: &Settings,
+    kind: Kind,
+) -> Result<Vec<String>> {
     let mut by_need = std::collections::BTreeMap::<_, Vec<_>>::new();
     for object in list_in_either_version::<W>(client, kind).await? {
-        if let Some(need) = object.unsupported_use() {
+        if let Some(need) = object.unsupported_use(settings) {
             by_need.entry(need).or_default().push(object.metadata().key().to_string());
         }
     }

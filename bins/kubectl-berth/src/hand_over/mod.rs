@@ -77,7 +77,9 @@ impl HandOver {
             print_line(&format!("{} can be read: {count}", kind.plural));
         }
         if !could_check {
-            compatibility::unsupported_uses(&self.client)
+            let settings =
+                compatibility::configured_settings(&self.client, &self.installations().await?.0.deployments).await?;
+            compatibility::unsupported_uses(&self.client, &settings)
                 .await?
                 .iter()
                 .for_each(|difference| print_line(&format!("warning: {difference}")));
@@ -167,9 +169,9 @@ impl HandOver {
         let (berth, kueue) = self.installations().await?;
         compatibility::require_version(&self.kueue_definitions().await?)?;
         mutating_webhook(&berth)?;
-        let of_gates =
-            compatibility::feature_gate_differences(&self.client, &berth.deployments, &kueue.deployments).await?;
-        let of_objects = match compatibility::unsupported_uses(&self.client).await {
+        let settings = compatibility::configured_settings(&self.client, &berth.deployments).await?;
+        let of_gates = compatibility::feature_gate_differences(&settings, &kueue.deployments);
+        let of_objects = match compatibility::unsupported_uses(&self.client, &settings).await {
             Ok(differences) => Some(differences),
             Err(error) if force => {
                 print_line(&format!(

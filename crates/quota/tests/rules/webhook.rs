@@ -103,7 +103,7 @@ fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
 #[test]
 fn what_berth_lacks_is_named() {
     fn unsupported_use<T: UnsupportedUse + serde::de::DeserializeOwned>(object: Value) -> Option<String> {
-        serde_json::from_str::<T>(&object.to_string()).unwrap().unsupported_use()
+        serde_json::from_str::<T>(&object.to_string()).unwrap().unsupported_use(&configured(""))
     }
     let workload = |patch| unsupported_use::<Workload>(with(objects::workload(TEAM, "a", "1"), patch));
     let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
@@ -112,6 +112,9 @@ fn what_berth_lacks_is_named() {
     assert_eq!(workload(owned_by("ray.io/v1", "RayJob")).unwrap(), "queueing of the kind RayJob");
     assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
     assert_eq!(workload(owned_by("batch/v1", "Job")), None);
+    let switched_off = "the entry jobset.x-k8s.io/jobset under integrations.frameworks in quota.config";
+    assert_eq!(workload(owned_by(objects::JOB_SET, "JobSet")).unwrap(), switched_off);
+    assert_eq!(workload(owned_by("batch.volcano.sh/v1alpha1", "Job")), None);
     assert!(workload(claims).unwrap().contains("DRA"));
     assert!(
         unsupported_use::<LocalQueue>(objects::local_queue(TEAM, "default", "a")).unwrap().contains("unlabelled jobs")
