@@ -65,7 +65,7 @@ impl fmt::Display for SuspendField {
     }
 }
 
-/// What one unfinished job asks for, and how its pods are doing.
+/// What one job asks for, and how its pods are doing.
 #[derive(Default)]
 pub(crate) struct Description {
     pub pod_sets: Vec<PodSetDescription>,
@@ -78,6 +78,8 @@ pub(crate) struct Description {
     pub size_fields: &'static [SizeField],
     /// Whether the API server refuses changes to the template, as it does while a Job has `status.startTime`.
     pub is_template_locked: bool,
+    /// Whether its controller lets pods run on after the job has finished, in place of stopping them.
+    pub leaves_pods_running: bool,
     /// Why the job cannot be queued as it is written.
     pub flaw: Option<String>,
 }

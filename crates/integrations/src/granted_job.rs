@@ -32,8 +32,9 @@ pub struct GrantedPodSet<'a> {
 impl GrantedJob<'_> {
     pub(crate) fn into_record(self, kind: Kind) -> JobRecord {
         let Self { metadata, pod_sets, priority_class, intent, pods } = self;
-        let finished =
-            |reason, message: &str| JobState::Finished(JobFinish { reason, message: message.into(), time: None });
+        let finished = |reason, message: &str| {
+            JobState::Finished(JobFinish { reason, message: message.into(), time: None, leaves_pods_running: false })
+        };
         let state = match intent {
             Intent::Finish { has_succeeded: true } => finished(FinishReason::Succeeded, "Its Job has completed"),
             Intent::Finish { has_succeeded: false } => finished(FinishReason::Failed, "Its Job has failed"),

@@ -49,6 +49,8 @@ pub struct JobFinish {
     pub(crate) message: Name,
     /// `None` if the job does not say when.
     pub(crate) time: Option<Timestamp>,
+    /// Whether its controller lets pods run on. They then stay charged until they end.
+    pub(crate) leaves_pods_running: bool,
 }
 
 /// How a job is kept from running until it is admitted.
@@ -125,6 +127,7 @@ impl JobRecord {
                 },
                 message: lifecycle.deciding.map(|it| it.message.as_str().into()).unwrap_or_default(),
                 time: finish.time.ok(),
+                leaves_pods_running: description.leaves_pods_running,
             }),
             _ => {
                 let is_suspended = job_kind.suspend_field.is_set_in(job)?;
@@ -151,6 +154,11 @@ impl JobRecord {
     pub fn finished_at(&self) -> Option<Timestamp> {
         let JobState::Finished(finish) = &self.state else { return None };
         finish.time
+    }
+
+    /// Whether it has finished, and its controller stops none of the pods that still run.
+    pub(crate) fn leaves_pods_running(&self) -> bool {
+        matches!(&self.state, JobState::Finished(finish) if finish.leaves_pods_running)
     }
 
     /// The same job, as its controller would report it once its pods had gone.

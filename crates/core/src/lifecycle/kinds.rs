@@ -81,6 +81,12 @@ pub fn known_kinds() -> &'static [(Kind, Reader)] {
     &KINDS
 }
 
+/// Reads an object of one of the [`known_kinds`]. An error says which field has the wrong type.
+pub fn lifecycle_of(kind: Kind, object: &Document) -> Result<Lifecycle, String> {
+    let reader = known_kinds().iter().find(|(known, _)| *known == kind).map(|(_, reader)| reader);
+    reader.ok_or_else(|| format!("berth cannot tell when a {} has finished", kind.name))?.read(object)
+}
+
 fn condition(r#type: &str, status: &str, reason: Option<&'static str>) -> Test {
     Test::Condition { r#type: r#type.into(), status: status.into(), reason }
 }

@@ -10,7 +10,7 @@ mod workload;
 use berth_api::meta::Condition;
 use jiff::Timestamp;
 
-pub use self::kinds::{Reader, known_kinds};
+pub use self::kinds::{Reader, known_kinds, lifecycle_of};
 pub use self::pod::pod_phase;
 pub use self::table::Table;
 use crate::conditions;

@@ -51,6 +51,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             needed,
         }],
         priority_class: None,
+        leaves_pods_running: false,
         size_fields: match (min_count, shrinks_completions) {
             (None, _) => &[],
             (Some(_), false) => &[SizeField::Parallelism],

@@ -27,6 +27,8 @@ impl JobFactsSource for JobFactsView<'_> {
         };
         let is_granted =
             workload.controller.as_deref().is_some_and(|job| GRANTED_KINDS.iter().any(|kind| job.is_a(kind)));
+        let is_left_running =
+            workload.is_orphan || matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
         let is_pending = !workload.is_reserved && workload.finish.is_none();
         JobFacts {
             queueing: if is_pending { queueing(view, workload, status, owner) } else { Queueing::default() },
@@ -41,7 +43,7 @@ impl JobFactsSource for JobFactsView<'_> {
             needs_workload: job_state.is_some() && !has_ended,
             ignores_eviction: view.unlisted_job_kind(workload).is_some()
                 || matches!(job_state, Some(JobState::Unreadable))
-                || (workload.is_orphan && pods.any_running),
+                || (is_left_running && pods.any_running),
             is_ending: has_ended && has_pods,
             are_pods_tracked: !matches!(owner, Owner::External) || is_granted || has_pods,
             lingering_pods: lingering_pods(view, workload, now),

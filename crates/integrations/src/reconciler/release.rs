@@ -42,7 +42,9 @@ impl Release<'_> {
         if rests_on_pods && !view.is_listed(POD) {
             return Step::IDLE;
         }
+        let leaves_pods_running = matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
         let running_until = match owner {
+            _ if leaves_pods_running => Timestamp::MAX,
             Owner::Job(job) if let Some(time) = job.record.finished_at() => after(time, TERMINATION_PATIENCE),
             Owner::Job(_) | Owner::HasOtherWorkload => Timestamp::MIN,
             Owner::Missing(..) | Owner::External => Timestamp::MAX,
@@ -51,6 +53,11 @@ impl Release<'_> {
         match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
             Some(_) if record.is_orphan && pods.any_running => {
                 let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";
+                return Step::Warn(Event::warning(record.reference(), "OrphanedPods", message));
+            }
+            Some(_) if leaves_pods_running && pods.any_running => {
+                let message =
+                    "Its job has finished and left pods running. It keeps its quota until they end or are deleted";
                 return Step::Warn(Event::warning(record.reference(), "OrphanedPods", message));
             }
             Some(until) => return Step::wait_until(until),
