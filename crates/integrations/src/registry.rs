@@ -10,7 +10,7 @@ use crate::description::JobKind;
 use crate::kinds;
 
 /// The kinds that berth-quota starts and stops through a suspend field.
-pub const JOB_KINDS: &[JobKind] = &[kinds::batch::JOB_KIND, kinds::jobset::JOB_KIND];
+pub const JOB_KINDS: &[JobKind] = &[kinds::batch::JOB_KIND, kinds::jobset::JOB_KIND, kinds::pytorch_job::JOB_KIND];
 
 /// The kinds that have no suspend field. Their own controller runs an [`Integrator`](crate::Integrator), and asks it for
 /// a grant before it makes pods.

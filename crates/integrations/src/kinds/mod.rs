@@ -2,3 +2,4 @@
 
 pub(crate) mod batch;
 pub(crate) mod jobset;
+pub(crate) mod pytorch_job;
