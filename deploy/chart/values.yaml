@@ -147,7 +147,7 @@ quota:
       - {group: "", resources: [pods]}
       - {group: apps, resources: [deployments, statefulsets]}
       - {group: batch.volcano.sh, resources: [jobs]}
-      - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]}
+      - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, tfjobs, xgboostjobs]}
       - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets]}
       - {group: ray.io, resources: [rayclusters, rayjobs, rayservices]}
       - {group: sparkoperator.k8s.io, resources: [sparkapplications]}

@@ -96,6 +96,14 @@ pub fn queued_job_set(namespace: &str, name: &str, replicas: u32, cpu: &str) -> 
     with(with_spec(JOB_SET, "JobSet", namespace, name, spec), json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
 }
 
+/// A PyTorchJob in the LocalQueue `main`, with a master and two workers of one CPU each. It has no `runPolicy`.
+pub fn queued_pytorch_job(namespace: &str, name: &str) -> Value {
+    let role = |replicas| json!({"replicas": replicas, "template": pod_template("1", "ready")});
+    let spec = json!({"pytorchReplicaSpecs": {"Master": role(1), "Worker": role(2)}});
+    let job = with_spec("kubeflow.org/v1", "PyTorchJob", namespace, name, spec);
+    with(job, json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
+}
+
 /// A task of a Volcano Job, whose pods request a thousandth of a CPU and run until told otherwise.
 pub fn volcano_task(name: &str, replicas: u32) -> Value {
     json!({"name": name, "replicas": replicas, "template": pod_template("1m", "ready")})

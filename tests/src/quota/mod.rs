@@ -10,6 +10,7 @@ mod jobs;
 mod ledger;
 mod manifests;
 mod process;
+mod pytorch_job;
 mod third_party_webhook;
 mod versions;
 mod webhook;

@@ -49,7 +49,7 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
 fn a_labelled_object_of_a_kind_that_is_not_queued_is_denied() -> Result<()> {
     let team = Team::new("other-kinds", "1", json!({}))?;
     let mut foreign = vec![with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"))];
-    for (group, kind) in [("kubeflow.org", "PyTorchJob"), ("ray.io", "RayCluster")] {
+    for (group, kind) in [("kubeflow.org", "TFJob"), ("ray.io", "RayCluster")] {
         crds::install(&team.admin, &[crds::schemaless(&format!("{group}/v1"), kind)])?;
         foreign.push(with_spec(&format!("{group}/v1"), kind, team.name, "foreign", json!({})));
     }

@@ -14,6 +14,7 @@ mod life;
 mod own_spec;
 mod pods;
 mod priority;
+mod pytorch_job;
 mod queues;
 mod reasons;
 mod sharing;

@@ -13,7 +13,7 @@ use crate::world::*;
 const BOUND: i64 = 30 + 300;
 
 /// A pod of a Workload. Its finalizer keeps it once it is deleted, as a kubelet would.
-fn pod(name: &str, workload: &str) -> Value {
+pub(crate) fn pod(name: &str, workload: &str) -> Value {
     let metadata = json!({"annotations": {"kueue.x-k8s.io/workload": workload}, "finalizers": ["kubelet"]});
     with(objects::named("v1", "Pod", TEAM, name), json!({"metadata": metadata, "status": {"phase": "Running"}}))
 }

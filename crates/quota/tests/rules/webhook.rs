@@ -14,7 +14,7 @@ fn judge(old: &Value, new: &Value, context: &WebhookContext) -> WebhookDecision 
     review(old, new, |webhook_request| webhook_request.judge(context))
 }
 
-fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> WebhookDecision) -> WebhookDecision {
+pub(crate) fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> WebhookDecision) -> WebhookDecision {
     let group = new["apiVersion"].as_str().unwrap().rsplit_once('/').map_or("", |(group, _)| group);
     let request = json!({
         "uid": "1", "kind": {"group": group, "kind": new["kind"]}, "namespace": new["metadata"]["namespace"],

@@ -1,0 +1,189 @@
+//! PyTorchJobs. The tests play the training operator, by setting status.
+
+use berth_api::batch::JOB;
+use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
+use berth_api::meta::{Kind, KindInfo};
+use berth_core::quantity::Quantity;
+use berth_integrations::{WebhookContext, WebhookDecision};
+use berth_quota_rules::Settings;
+
+use crate::jobs::{is_running, job, workload_of};
+use crate::pods::pod;
+use crate::webhook::review;
+use crate::world::*;
+
+const PYTORCH_JOB: Kind = &KindInfo::namespaced("kubeflow.org/v1", "PyTorchJob", "pytorchjobs");
+
+/// A master and two workers of one CPU each, created suspended.
+fn train() -> Value {
+    with(objects::queued_pytorch_job(TEAM, "train"), json!({"spec": {"runPolicy": {"suspend": true}}}))
+}
+
+fn is_suspended(world: &World) -> bool {
+    world.get(PYTORCH_JOB, "train")["spec"]["runPolicy"]["suspend"] == true
+}
+
+/// The setting of the recorded cases: ample quota in one flavor, and three PriorityClasses.
+fn recorded_setting() -> World {
+    let mut world = World::with_settings(Settings::default());
+    let toleration = json!({"key": "example.com/batch", "operator": "Equal", "value": "true", "effect": "NoSchedule"});
+    let node_labels = json!({"pool": "batch", "example.com/zone": "a"});
+    world.put(objects::flavor("batch", json!({"nodeLabels": node_labels, "tolerations": [toleration]})));
+    let covered = ["cpu", "memory", "ephemeral-storage", "example.com/gpu"];
+    let flavor =
+        json!({"name": "batch", "resources": covered.map(|name| json!({"name": name, "nominalQuota": "1Ti"}))});
+    let groups = json!({"spec": {"resourceGroups": [{"coveredResources": covered, "flavors": [flavor]}]}});
+    world.put(with(objects::cluster_queue("ample", &[]), groups));
+    world.put(objects::local_queue(TEAM, "main", "ample"));
+    for (name, value) in [("low", 10), ("medium", 100), ("high", 1000)] {
+        world.put(with(objects::named("scheduling.k8s.io/v1", "PriorityClass", "", name), json!({"value": value})));
+    }
+    world
+}
+
+fn amounts(usage: &Value) -> Vec<(&String, i64)> {
+    let amount = |text: &Value| text.as_str().unwrap().parse::<Quantity>().unwrap().milli();
+    usage.as_object().unwrap().iter().map(|(resource, text)| (resource, amount(text))).collect()
+}
+
+#[test]
+fn each_recorded_case_gets_kueues_workload_and_kueues_changes() {
+    let lines = include_str!("../../../testbed/data/pytorch-job.jsonl");
+    assert_eq!(lines.lines().count(), 3);
+    for line in lines.lines() {
+        let (mut world, recorded) = (recorded_setting(), serde_json::from_str::<Value>(line).unwrap());
+        let original = with(recorded["objects"][0].clone(), json!({"metadata": {"namespace": TEAM}}));
+        world.add(original.clone());
+        let name = workload_of(&world, "train");
+        let hash = name.strip_prefix("pytorchjob-train-").unwrap();
+        let case: Value = serde_json::from_str(&line.replace("{hash}", hash)).unwrap();
+
+        let (workload, expected) = (world.get(WORKLOAD, &name), &case["expect"]["workloads"][0]);
+        assert_eq!((hash.len(), json!(is_true(workload, "Admitted"))), (5, expected["admitted"].clone()));
+        let priority = [&workload["spec"]["priority"], &workload["spec"]["priorityClassRef"]["name"]];
+        assert_eq!(priority, [&expected["priority"], &expected["priorityClass"]], "{}", case["about"]);
+        assert_eq!(
+            workload["spec"]["podSets"].as_array().unwrap().len(),
+            expected["podSets"].as_array().unwrap().len()
+        );
+        for (index, set) in expected["podSets"].as_array().unwrap().iter().enumerate() {
+            let (own, given) =
+                (&workload["spec"]["podSets"][index], &workload["status"]["admission"]["podSetAssignments"][index]);
+            assert_eq!([&own["name"], &own["count"]], [&set["name"], &set["count"]]);
+            assert_eq!(amounts(&given["resourceUsage"]), amounts(&set["resourceUsage"]));
+            let kueues_containers = &case["handBack"][set["name"].as_str().unwrap()]["containers"];
+            assert_eq!(own["template"]["spec"]["containers"], *kueues_containers);
+        }
+
+        let mut expected = original;
+        for (pointer, value) in case["expect"]["changed"]["PyTorchJob/train"].as_object().unwrap() {
+            *pointer.split('/').skip(1).fold(&mut expected, |parent, step| &mut parent[step.replace("~1", "/")]) =
+                value.clone();
+        }
+        let mut started = world.get(PYTORCH_JOB, "train")["spec"].clone();
+        for role in started["pytorchReplicaSpecs"].as_object_mut().unwrap().values_mut() {
+            role["template"]["metadata"]["annotations"]
+                .as_object_mut()
+                .unwrap()
+                .remove("berth.dev/added-at-start")
+                .unwrap();
+        }
+        assert_eq!(started, expected["spec"], "{}", case["about"]);
+    }
+}
+
+#[test]
+fn an_evicted_one_is_restored_and_keeps_its_quota_until_its_operator_and_its_pods_have_stopped() {
+    let mut world = World::new("3", json!({}));
+    world.add(train());
+    let name = workload_of(&world, "train");
+    assert_eq!((is_suspended(&world), world.state(&name, "PodsReady").as_str()), (false, "False/WaitForStart"));
+    world.add(pod("train-master-0", &name));
+    let running =
+        json!({"conditions": [world.true_condition("Running", "Why")], "replicaStatuses": {"Master": {"active": 1}}});
+    world.edit(PYTORCH_JOB, "train", json!({"status": running}));
+    assert_eq!(world.state(&name, "PodsReady"), "True/Started");
+
+    world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+    assert!(is_suspended(&world));
+    for role in ["Master", "Worker"] {
+        let template = |job: &Value| job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"].clone();
+        assert_eq!(template(world.get(PYTORCH_JOB, "train")), template(&train()));
+    }
+    assert!(!world.get(PYTORCH_JOB, "train").to_string().contains("kueue.x-k8s.io/podset"));
+    assert_eq!(world.reserved(), "3");
+    world.edit(PYTORCH_JOB, "train", json!({"status": {"replicaStatuses": {"Master": {"active": 0}}}}));
+    assert_eq!(world.reserved(), "3");
+    world.edit(POD, "train-master-0", json!({"status": {"phase": "Failed"}}));
+    assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn pods_that_a_failed_one_leaves_running_stay_charged_and_nobody_waits_to_preempt_them() {
+    for (policy, is_charged) in [(Value::Null, true), (json!("None"), true), (json!("Running"), false)] {
+        let mut world = World::new("3", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+        world.add(with(train(), json!({"spec": {"runPolicy": {"cleanPodPolicy": policy}}})));
+        let name = workload_of(&world, "train");
+        world.add(pod("train-worker-0", &name));
+        let failed = json!({"conditions": [world.true_condition("Failed", "Why")], "completionTime": world.time(0)});
+        world.edit(PYTORCH_JOB, "train", json!({"status": failed}));
+        world.add(job("next", "3"));
+        world.pass_time(3600);
+        assert_eq!(is_running(&world, "next"), !is_charged, "{policy}");
+        if is_charged {
+            assert!(world.events.iter().any(|event| event.reason == "OrphanedPods"));
+            world.add(ranked("urgent", "3", "main", 9));
+            assert!(world.why("urgent").starts_with("Short of quota"), "{}", world.why("urgent"));
+            world.delete(WORKLOAD, "urgent");
+            world.edit(POD, "train-worker-0", json!({"status": {"phase": "Failed"}}));
+        }
+        assert_eq!(
+            (world.state(&name, "Finished").as_str(), &world.get(JOB, "next")["spec"]["suspend"]),
+            ("True/Failed", &json!(false))
+        );
+    }
+}
+
+#[test]
+fn a_role_is_charged_in_any_case_and_an_unknown_one_is_refused() {
+    let with_role = |role: &str| {
+        let mut job = train();
+        let roles = job["spec"]["pytorchReplicaSpecs"].as_object_mut().unwrap();
+        let worker = roles.remove("Worker").unwrap();
+        roles.insert(role.into(), worker);
+        let mut world = World::new("3", json!({}));
+        world.add(job);
+        world
+    };
+    let mut world = with_role("WORKER");
+    let labels =
+        &world.get(PYTORCH_JOB, "train")["spec"]["pytorchReplicaSpecs"]["WORKER"]["template"]["metadata"]["labels"];
+    assert_eq!(labels["kueue.x-k8s.io/podset"], "worker");
+    assert_eq!(world.reserved(), "3");
+    for role in ["Evaluator", "master"] {
+        let world = with_role(role);
+        let why = world.why(&workload_of(&world, "train"));
+        assert!(
+            is_suspended(&world) && why.starts_with(&format!("Invalid: pytorchReplicaSpecs has {role:?}")),
+            "{why}"
+        );
+    }
+}
+
+#[test]
+fn the_webhook_suspends_it_whether_or_not_it_has_a_run_policy() {
+    for (spec, path, value) in [
+        (json!({}), "/spec/runPolicy", json!({"suspend": true})),
+        (json!({"runPolicy": null}), "/spec/runPolicy", json!({"suspend": true})),
+        (json!({"runPolicy": {"backoffLimit": 3}}), "/spec/runPolicy/suspend", json!(true)),
+        (json!({"runPolicy": {"suspend": false}}), "/spec/runPolicy/suspend", json!(true)),
+    ] {
+        let decision =
+            review(&Value::Null, &with(objects::queued_pytorch_job(TEAM, "train"), json!({"spec": spec})), |request| {
+                assert_eq!(request.suspension_patch(), json!([{"op": "add", "path": path, "value": value}]));
+                assert_eq!(request.judge(&WebhookContext::default()), WebhookDecision::Suspend { warning: None });
+                request.validate(&WebhookContext::default())
+            });
+        assert!(matches!(decision, WebhookDecision::Deny(why) if why.ends_with("set spec.runPolicy.suspend to true")));
+    }
+}
