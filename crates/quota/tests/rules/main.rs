@@ -19,5 +19,6 @@ mod queues;
 mod reasons;
 mod sharing;
 mod simulation;
+mod stored_decisions;
 mod webhook;
 mod world;
