@@ -70,8 +70,8 @@ fn main() -> ExitCode {
     match flags.mode {
         Mode::Admit => berth_runtime::run(PROGRAM, &flags.common, |setup| {
             let settings = settings(&flags, config);
-            let reviewer = webhook::Reviewer::new(setup, settings.jobs().clone())?;
-            setup.serve_webhook(&flags.webhook, &conversion::KINDS, reviewer)?;
+            let handler = webhook::WebhookHandler::new(setup, settings.jobs().clone())?;
+            setup.serve_webhook(&flags.webhook, &conversion::KINDS, handler)?;
             AdmitterController::new(setup, settings, if flags.common.leader_elect { "leader" } else { "standalone" })
         }),
         Mode::Observe => berth_runtime::run(PROGRAM, &flags.common, |setup| {

@@ -20,7 +20,7 @@ const MOST_CONVERTED_BYTES: usize = 32 << 20;
 /// What to ask of a request: that of the mutating webhook, or that of the validating ones.
 type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
 
-pub(crate) struct Reviewer {
+pub(crate) struct WebhookHandler {
     settings: JobSettings,
     client: Client,
     stand_down_state: StandDownState,
@@ -28,12 +28,12 @@ pub(crate) struct Reviewer {
     reviews: IntCounterVec,
 }
 
-impl Webhook for Reviewer {
+impl Webhook for WebhookHandler {
     fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>> {
         match path {
-            "/admit" => Some(Box::pin(self.review(body, |webhook_request, around| webhook_request.judge(around)))),
+            "/admit" => Some(Box::pin(self.review(body, |webhook_request, context| webhook_request.decide(context)))),
             "/validate" => {
-                Some(Box::pin(self.review(body, |webhook_request, around| webhook_request.validate(around))))
+                Some(Box::pin(self.review(body, |webhook_request, context| webhook_request.validate(context))))
             }
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
@@ -46,7 +46,7 @@ fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     Ok(review.request)
 }
 
-impl Reviewer {
+impl WebhookHandler {
     pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: JobSettings) -> prometheus::Result<Self> {
         Ok(Self {
             settings,
@@ -65,7 +65,7 @@ impl Reviewer {
         let request: AdmissionRequest = request(&body)?;
         let denial =
             |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
-        let (result, mut response) = match self.judge(&request, rule).await {
+        let (result, mut response) = match self.decide(&request, rule).await {
             Ok((WebhookDecision::Allow, _)) => ("allowed", json!({"allowed": true})),
             Ok((WebhookDecision::Suspend { warning }, patch)) => {
                 let patch = STANDARD.encode(patch.to_string());
@@ -81,7 +81,7 @@ impl Reviewer {
     }
 
     /// Decides on a request. Also returns the patch that would suspend its job.
-    async fn judge(&self, request: &AdmissionRequest, rule: Rule) -> Result<(WebhookDecision, Value), ApiError> {
+    async fn decide(&self, request: &AdmissionRequest, rule: Rule) -> Result<(WebhookDecision, Value), ApiError> {
         let webhook_request = match WebhookRequest::read(request, &self.settings) {
             Ok(webhook_request) => webhook_request,
             Err(why) => return Ok((WebhookDecision::Deny(why), Value::Null)),

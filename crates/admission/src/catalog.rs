@@ -51,12 +51,12 @@ pub enum ReportDue {
 }
 
 /// An object that berth writes to. The error is why it cannot be read.
-pub struct Stored<S> {
-    pub header: Header,
+pub struct CatalogEntry<S> {
+    pub object_state: ObjectState,
     pub spec: Result<Arc<S>, String>,
 }
 
-pub struct Header {
+pub struct ObjectState {
     pub revision: Revision,
     pub generation: i64,
     pub is_deleting: bool,
@@ -66,7 +66,7 @@ pub struct Header {
     pub pending_write: PendingWrite,
 }
 
-impl Header {
+impl ObjectState {
     fn new(metadata: &Metadata, status: QueueStatus) -> Self {
         Self {
             revision: metadata.revision(),
@@ -80,18 +80,18 @@ impl Header {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Check {
+pub(crate) struct AdmissionCheckRecord {
     pub is_active: bool,
     pub unsupported: Option<Feature>,
 }
 
 #[derive(Default)]
 pub struct Catalog {
-    pub cluster_queues: BTreeMap<Key, Stored<ClusterQueueSpec>>,
-    pub local_queues: BTreeMap<Key, Stored<LocalQueueSpec>>,
-    pub(crate) cohorts: BTreeMap<Key, Stored<CohortSpec>>,
-    pub flavors: BTreeMap<Key, Stored<ResourceFlavorSpec>>,
-    pub(crate) checks: BTreeMap<Key, Stored<Check>>,
+    pub cluster_queues: BTreeMap<Key, CatalogEntry<ClusterQueueSpec>>,
+    pub local_queues: BTreeMap<Key, CatalogEntry<LocalQueueSpec>>,
+    pub(crate) cohorts: BTreeMap<Key, CatalogEntry<CohortSpec>>,
+    pub flavors: BTreeMap<Key, CatalogEntry<ResourceFlavorSpec>>,
+    pub(crate) checks: BTreeMap<Key, CatalogEntry<AdmissionCheckRecord>>,
     pub(crate) runtime_classes: BTreeMap<Name, RuntimeClassRecord>,
     pub(crate) namespaces: BTreeMap<Name, Labels>,
     limit_ranges: BTreeMap<Key, Vec<LimitRangeItem>>,
@@ -123,7 +123,7 @@ impl Catalog {
 
     pub fn store_check(&mut self, AdmissionCheck { metadata, spec, status }: AdmissionCheck) -> CatalogChange {
         let unsupported = Feature::of_controller(&spec.controller_name);
-        let check = Check { is_active: is_true(&status.conditions, ACTIVE_CONDITION), unsupported };
+        let check = AdmissionCheckRecord { is_active: is_true(&status.conditions, ACTIVE_CONDITION), unsupported };
         let has_changed = store(&mut self.checks, &metadata, Ok(check), QueueStatus::default());
         self.change(ADMISSION_CHECK, metadata.key(), has_changed)
     }
@@ -150,7 +150,10 @@ impl Catalog {
     /// Takes in an object that does not fit its wire type. `None` if that changes nothing: its stored status is unknown,
     /// so answering each version with a write would never end.
     pub fn store_unreadable(&mut self, kind: Kind, metadata: &Metadata, error: String) -> Option<CatalogChange> {
-        let status = self.header(kind, &metadata.key()).map(|header| header.status.clone()).unwrap_or_default();
+        let status = self
+            .object_state(kind, &metadata.key())
+            .map(|object_state| object_state.status.clone())
+            .unwrap_or_default();
         let has_changed = match kind {
             CLUSTER_QUEUE => store(&mut self.cluster_queues, metadata, Err(error), status),
             LOCAL_QUEUE => store(&mut self.local_queues, metadata, Err(error), status),
@@ -190,43 +193,45 @@ impl Catalog {
             _ => Invalidation::Layout,
         });
         // A status that berth has just written is not followed by the next at once, however busy the queue.
-        let is_echo = |header: &Header| !has_changed && !header.status.conditions.is_empty() && !header.is_deleting;
-        let due = if self.header(kind, &key).is_some_and(is_echo) { ReportDue::Soon } else { ReportDue::Now };
+        let is_echo = |object_state: &ObjectState| {
+            !has_changed && !object_state.status.conditions.is_empty() && !object_state.is_deleting
+        };
+        let due = if self.object_state(kind, &key).is_some_and(is_echo) { ReportDue::Soon } else { ReportDue::Now };
         CatalogChange { object: (kind, key), invalidation, report: REPORTED_KINDS.contains(&kind).then_some(due) }
     }
 
     /// Forgets the writes of an earlier term, whose results will never be reported.
     pub fn forget_pending_writes(&mut self) {
         for (kind, key) in self.subjects() {
-            if let Some(header) = self.header_mut(kind, &key) {
-                header.pending_write = PendingWrite::default();
+            if let Some(object_state) = self.object_state_mut(kind, &key) {
+                object_state.pending_write = PendingWrite::default();
             }
         }
     }
 
-    pub fn header(&self, kind: Kind, key: &Key) -> Option<&Header> {
+    pub fn object_state(&self, kind: Kind, key: &Key) -> Option<&ObjectState> {
         match kind {
-            CLUSTER_QUEUE => self.cluster_queues.get(key).map(|it| &it.header),
-            LOCAL_QUEUE => self.local_queues.get(key).map(|it| &it.header),
-            COHORT => self.cohorts.get(key).map(|it| &it.header),
-            RESOURCE_FLAVOR => self.flavors.get(key).map(|it| &it.header),
-            ADMISSION_CHECK => self.checks.get(key).map(|it| &it.header),
+            CLUSTER_QUEUE => self.cluster_queues.get(key).map(|it| &it.object_state),
+            LOCAL_QUEUE => self.local_queues.get(key).map(|it| &it.object_state),
+            COHORT => self.cohorts.get(key).map(|it| &it.object_state),
+            RESOURCE_FLAVOR => self.flavors.get(key).map(|it| &it.object_state),
+            ADMISSION_CHECK => self.checks.get(key).map(|it| &it.object_state),
             _ => None,
         }
     }
 
-    pub(crate) fn header_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut Header> {
+    pub(crate) fn object_state_mut(&mut self, kind: Kind, key: &Key) -> Option<&mut ObjectState> {
         match kind {
-            CLUSTER_QUEUE => self.cluster_queues.get_mut(key).map(|it| &mut it.header),
-            LOCAL_QUEUE => self.local_queues.get_mut(key).map(|it| &mut it.header),
-            COHORT => self.cohorts.get_mut(key).map(|it| &mut it.header),
-            RESOURCE_FLAVOR => self.flavors.get_mut(key).map(|it| &mut it.header),
-            ADMISSION_CHECK => self.checks.get_mut(key).map(|it| &mut it.header),
+            CLUSTER_QUEUE => self.cluster_queues.get_mut(key).map(|it| &mut it.object_state),
+            LOCAL_QUEUE => self.local_queues.get_mut(key).map(|it| &mut it.object_state),
+            COHORT => self.cohorts.get_mut(key).map(|it| &mut it.object_state),
+            RESOURCE_FLAVOR => self.flavors.get_mut(key).map(|it| &mut it.object_state),
+            ADMISSION_CHECK => self.checks.get_mut(key).map(|it| &mut it.object_state),
             _ => None,
         }
     }
 
-    /// Every object that has a [`Header`].
+    /// Every object that has a [`ObjectState`].
     pub(crate) fn subjects(&self) -> Vec<(Kind, Key)> {
         fn of<S>(kind: Kind, all: &BTreeMap<Key, S>) -> impl Iterator<Item = (Kind, Key)> {
             all.keys().map(move |key| (kind, key.clone()))
@@ -237,7 +242,7 @@ impl Catalog {
     }
 
     /// The ClusterQueue that a LocalQueue points at, whether or not that exists.
-    pub fn route(&self, local_queue: &Key) -> Option<&Name> {
+    pub fn cluster_queue_of(&self, local_queue: &Key) -> Option<&Name> {
         Some(&self.local_queues.get(local_queue)?.spec.as_ref().ok()?.cluster_queue)
     }
 
@@ -262,15 +267,17 @@ impl Catalog {
 
 /// Stores a version of an object that berth writes to. Returns whether it differs in more than its status.
 fn store<S: PartialEq>(
-    all: &mut BTreeMap<Key, Stored<S>>,
+    all: &mut BTreeMap<Key, CatalogEntry<S>>,
     metadata: &Metadata,
     spec: Result<S, String>,
     status: QueueStatus,
 ) -> bool {
-    let (header, spec) = (Header::new(metadata, status), spec.map(Arc::new));
-    let same = all.remove(&metadata.key()).filter(|it| it.spec == spec && it.header.is_deleting == header.is_deleting);
+    let (object_state, spec) = (ObjectState::new(metadata, status), spec.map(Arc::new));
+    let same = all
+        .remove(&metadata.key())
+        .filter(|it| it.spec == spec && it.object_state.is_deleting == object_state.is_deleting);
     let has_changed = same.is_none();
-    all.insert(metadata.key(), Stored { header, spec: same.map_or(spec, |same| same.spec) });
+    all.insert(metadata.key(), CatalogEntry { object_state, spec: same.map_or(spec, |same| same.spec) });
     has_changed
 }
 

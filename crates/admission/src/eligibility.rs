@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::layout::active_queue_behind;
 use crate::lifecycle::{is_hold_temporary, retrying_checks};
-use crate::queue_states::{QueueState, Route};
+use crate::queue_states::{QueueNames, QueueState};
 use crate::reservations::Reservations;
 use crate::scheduler::cache::PendingWorkload;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
@@ -71,7 +71,7 @@ impl Eligibility<'_> {
                 Err(reason) => Some(reason),
             },
         };
-        Some(QueueState::Inadmissible(route(record, catalog), reason.map(Box::new)))
+        Some(QueueState::Inadmissible(queue_names(record, catalog), reason.map(Box::new)))
     }
 
     /// A pending Workload's place in its ClusterQueue, or the first reason why it has none.
@@ -82,12 +82,12 @@ impl Eligibility<'_> {
         job: &JobFacts,
     ) -> Result<QueueState, PendingReason> {
         let catalog = self.cluster.catalog;
-        if let Some(blocker) = record.blocker.as_deref() {
-            return Err(blocker.clone());
+        if let Some(inadmissible_reason) = record.inadmissible_reason.as_deref() {
+            return Err(inadmissible_reason.clone());
         }
         let defaults = catalog.request_defaults(&record.revision.key.namespace, self.settings);
-        let mut requests = TotalRequests::of(&record.sets, reclaimable(status, job), &defaults)?;
-        let queue = open_queue(record, catalog, self.queues)?;
+        let mut requests = TotalRequests::of(&record.pod_sets, reclaimable(status, job), &defaults)?;
+        let queue = active_cluster_queue(record, catalog, self.queues)?;
         let labels = catalog.namespaces.get(&record.revision.key.namespace);
         if !queue
             .spec
@@ -111,8 +111,8 @@ impl Eligibility<'_> {
         match self.reservations.assumed(&record.revision.key) {
             // Its own hours are committed already, and must not count against it.
             Some(assumed) => {
-                let sets = requests.sets.iter_mut().zip(&assumed.pending.requests.sets);
-                sets.for_each(|(set, assumed)| set.over_budget_flavors.clone_from(&assumed.over_budget_flavors));
+                let pod_sets = requests.pod_sets.iter_mut().zip(&assumed.pending.requests.pod_sets);
+                pod_sets.for_each(|(set, assumed)| set.over_budget_flavors.clone_from(&assumed.over_budget_flavors));
             }
             None => exclude_over_budget_flavors(
                 self.allowances.refusals(record, &queue.name, &requests),
@@ -146,13 +146,17 @@ pub fn observed_queue_state(
     Some(QueueState::Reserving(Arc::new(reserving)))
 }
 
-fn route(record: &WorkloadRecord, catalog: &Catalog) -> Route {
-    Route { local_queue: record.queue.clone(), cluster_queue: catalog.route(&record.local_queue()).cloned() }
+fn queue_names(record: &WorkloadRecord, catalog: &Catalog) -> QueueNames {
+    QueueNames {
+        local_queue: record.queue.clone(),
+        cluster_queue: catalog.cluster_queue_of(&record.local_queue()).cloned(),
+    }
 }
 
 fn finished(record: &WorkloadRecord, catalog: &Catalog) -> QueueState {
-    let (route, admitted_by) = (route(record, catalog), record.finish.as_ref().and_then(|finish| finish.queue.clone()));
-    QueueState::Finished(Route { cluster_queue: admitted_by.or(route.cluster_queue), ..route })
+    let (queue_names, admitted_by) =
+        (queue_names(record, catalog), record.finish.as_ref().and_then(|finish| finish.queue.clone()));
+    QueueState::Finished(QueueNames { cluster_queue: admitted_by.or(queue_names.cluster_queue), ..queue_names })
 }
 
 /// How a stored reservation counts. `None` if there is none, or if it no longer counts.
@@ -216,7 +220,7 @@ fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &Adm
 }
 
 /// The ClusterQueue that a Workload's LocalQueue leads to, if both admit.
-pub(crate) fn open_queue<'a>(
+pub(crate) fn active_cluster_queue<'a>(
     record: &WorkloadRecord,
     catalog: &Catalog,
     queues: &'a ClusterQueues,
@@ -242,7 +246,7 @@ fn exclude_over_budget_flavors(
     for BudgetRefusal { resource, flavor, message } in refusals {
         let groups = queue.spec.resource_groups.iter().filter(|group| group.covered_resources.contains(&resource));
         let offered = groups.flat_map(|group| &group.flavors);
-        for set in requests.sets.iter_mut().filter(|set| set.total(&resource) > 0) {
+        for set in requests.pod_sets.iter_mut().filter(|set| set.total(&resource) > 0) {
             set.over_budget_flavors.extend(flavor.clone());
             if flavor.is_none() || offered.clone().all(|offered| set.over_budget_flavors.contains(&offered.name)) {
                 return Err(PendingReason::OverBudget(message));
@@ -264,7 +268,7 @@ pub(crate) fn is_within_budgets(
         return !pending.requests.has_over_budget_flavors();
     }
     let mut requests = TotalRequests::clone(&pending.requests);
-    requests.sets.iter_mut().for_each(|set| set.over_budget_flavors.clear());
+    requests.pod_sets.iter_mut().for_each(|set| set.over_budget_flavors.clear());
     exclude_over_budget_flavors(refusals, queue, &mut requests).is_ok() && requests == *pending.requests
 }
 

@@ -122,8 +122,8 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
     let cache = &admission.states().cache;
     let (queue, tree) = (cache.queues.by_name.get(&pending.queue)?, &cache.actual);
     let victims = cache.targets(pending);
-    let is_untold = |key| admission.reservations().eviction(key).is_some();
-    let mut explanation = match victims.iter().any(|victim| is_untold(&victim.workload.ordering_key.key)) {
+    let has_unwritten_eviction = |key| admission.reservations().eviction(key).is_some();
+    let mut explanation = match victims.iter().any(|victim| has_unwritten_eviction(&victim.workload.ordering_key.key)) {
         true => PendingExplanation::new(
             "WouldPreempt",
             format!("It fits once it has preempted {}", workloads(victims.len())),
@@ -131,7 +131,7 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         false => PendingExplanation::of(&match cache.pending_reason(pending)? {
             // The stored reason leaves out whether it would fit, which changes too often to write.
             behind @ PendingReason::Behind { .. } => diagnose(&pending.requests, queue, tree).unwrap_or(behind),
-            wait => wait,
+            reason => reason,
         }),
     };
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();

@@ -11,12 +11,12 @@ use berth_core::selector;
 use berth_workload::features::Feature;
 use berth_workload::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
 
-use crate::catalog::{Catalog, Stored};
+use crate::catalog::{Catalog, CatalogEntry};
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason, Inactivity, ResolvedResourceGroup};
 use crate::scheduler::quota_tree::{Quota, QuotaNodeId, QuotaNodeSpec, QuotaTree, QuotaTreeBuilder};
 
 /// Cohorts above a queue. It bounds the recursion over the tree.
-const DEEPEST: usize = 32;
+const MAX_COHORT_DEPTH: usize = 32;
 
 /// The tree has no usage in it yet.
 pub(crate) fn rebuild(catalog: &Catalog) -> (ClusterQueues, QuotaTree) {
@@ -48,8 +48,8 @@ impl Layout<'_> {
             if lineage.iter().any(|(name, _)| *name == next) {
                 return Err(format!("cohort {next} is its own ancestor"));
             }
-            if lineage.len() == DEEPEST {
-                return Err(format!("cohort {name} lies more than {DEEPEST} levels deep"));
+            if lineage.len() == MAX_COHORT_DEPTH {
+                return Err(format!("cohort {name} lies more than {MAX_COHORT_DEPTH} levels deep"));
             }
             let stored = self.catalog.cohorts.get(&Key::new("", &next));
             let spec = stored.and_then(|stored| stored.spec.clone().ok()).unwrap_or_default();
@@ -58,29 +58,32 @@ impl Layout<'_> {
         let mut parent = None;
         for (name, spec) in lineage.into_iter().rev() {
             if !self.queues.cohorts.contains_key(&name) {
-                let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
+                let (node_spec, spec_error) = quota_node_spec(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
                 self.queues
                     .cohorts
-                    .insert(name.clone(), self.builder.add(QuotaNodeSpec { is_queue: false, ..member }, parent));
-                self.queues.cohort_problems.extend(flaw.map(|flaw| (name.clone(), format!("{flaw}, and counts as 0"))));
+                    .insert(name.clone(), self.builder.add(QuotaNodeSpec { is_queue: false, ..node_spec }, parent));
+                self.queues
+                    .cohort_problems
+                    .extend(spec_error.map(|spec_error| (name.clone(), format!("{spec_error}, and counts as 0"))));
             }
             parent = self.queues.cohorts.get(&name).copied();
         }
         Ok(parent)
     }
 
-    fn add_queue(&mut self, name: Name, stored: &Stored<ClusterQueueSpec>) {
+    fn add_queue(&mut self, name: Name, stored: &CatalogEntry<ClusterQueueSpec>) {
         let spec = stored.spec.clone().unwrap_or_default();
-        let (member, flaw) = member(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
+        let (node_spec, spec_error) = quota_node_spec(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
         let parent = self.cohort(&spec.cohort_name);
-        let node = self.builder.add(member, parent.clone().unwrap_or(None));
+        let node = self.builder.add(node_spec, parent.clone().unwrap_or(None));
         let groups = self.groups(&spec);
-        let flaw = stored.spec.clone().err().or(flaw).or_else(|| validate(&spec).err());
+        let spec_error = stored.spec.clone().err().or(spec_error).or_else(|| validate(&spec).err());
         let problem = [
-            stored.header.is_deleting.then(|| Inactivity::new(InactiveReason::Terminating, "is being deleted")),
+            stored.object_state.is_deleting.then(|| Inactivity::new(InactiveReason::Terminating, "is being deleted")),
             (spec.stop_policy != StopPolicy::None).then(|| Inactivity::new(InactiveReason::Stopped, "is stopped")),
-            flaw.map(|flaw| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {flaw}"))),
-            Feature::in_cluster_queue(&spec).map(|feature| refusal("asks for", feature)),
+            spec_error
+                .map(|spec_error| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {spec_error}"))),
+            Feature::in_cluster_queue(&spec).map(|feature| unsupported_feature("asks for", feature)),
             groups.as_ref().err().cloned(),
             self.check_problem(&spec),
             parent
@@ -104,7 +107,7 @@ impl Layout<'_> {
                 format!("names ResourceFlavor {name}, which is unreadable"),
             )),
             Some(Ok(spec)) if spec.topology_name.is_some() => {
-                Err(refusal(&format!("names ResourceFlavor {name}, which asks for"), Feature::Topology))
+                Err(unsupported_feature(&format!("names ResourceFlavor {name}, which asks for"), Feature::Topology))
             }
             Some(Ok(spec)) => Ok((name.clone(), spec.clone())),
         };
@@ -126,7 +129,7 @@ impl Layout<'_> {
             };
             let check = stored.spec.as_ref().ok();
             match check.and_then(|check| check.unsupported) {
-                Some(feature) => Some(refusal(&format!("{names} asks for"), feature)),
+                Some(feature) => Some(unsupported_feature(&format!("{names} asks for"), feature)),
                 None if check.is_some_and(|check| check.is_active) => None,
                 None => Some(Inactivity::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
             }
@@ -134,7 +137,7 @@ impl Layout<'_> {
     }
 }
 
-fn refusal(asks: &str, feature: Feature) -> Inactivity {
+fn unsupported_feature(asks: &str, feature: Feature) -> Inactivity {
     Inactivity::new(InactiveReason::UnsupportedFeature, format!("{asks} {feature}; berth does not implement that"))
 }
 
@@ -155,37 +158,41 @@ fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
 }
 
 /// A queue's node, and the first bad quantity in it. Each bad one counts as 0, which grants the least.
-fn member(name: &Name, groups: &[ResourceGroup], sharing: Option<&FairSharing>) -> (QuotaNodeSpec, Option<String>) {
-    let mut flaw = None;
+fn quota_node_spec(
+    name: &Name,
+    groups: &[ResourceGroup],
+    sharing: Option<&FairSharing>,
+) -> (QuotaNodeSpec, Option<String>) {
+    let mut spec_error = None;
     let mut read = |field: &dyn Fn() -> String, text: &QuantityText| {
         let problem = match Quantity::try_from(text) {
             Ok(quantity) if quantity.is_negative() => format!("{quantity} is negative"),
             Ok(quantity) => return quantity,
             Err(error) => error.to_string(),
         };
-        flaw.get_or_insert_with(|| format!("{}: {problem}", field()));
+        spec_error.get_or_insert_with(|| format!("{}: {problem}", field()));
         Quantity::default()
     };
     let mut quotas = BTreeMap::new();
     for flavor in groups.iter().flat_map(|group| &group.flavors) {
-        for given in &flavor.resources {
-            let flavor_resource = FlavorResource { flavor: flavor.name.clone(), resource: given.name.clone() };
+        for resource_quota in &flavor.resources {
+            let flavor_resource = FlavorResource { flavor: flavor.name.clone(), resource: resource_quota.name.clone() };
             let mut limit = |field, text| {
                 let amount =
                     amount(&flavor_resource.resource, read(&|| format!("{field} for {flavor_resource}"), text));
                 if amount >= TOO_LARGE { UNLIMITED } else { amount }
             };
             let quota = Quota {
-                nominal: limit("nominalQuota", &given.nominal_quota),
-                borrowing_limit: given.borrowing_limit.as_ref().map(|text| limit("borrowingLimit", text)),
-                lending_limit: given.lending_limit.as_ref().map(|text| limit("lendingLimit", text)),
+                nominal: limit("nominalQuota", &resource_quota.nominal_quota),
+                borrowing_limit: resource_quota.borrowing_limit.as_ref().map(|text| limit("borrowingLimit", text)),
+                lending_limit: resource_quota.lending_limit.as_ref().map(|text| limit("lendingLimit", text)),
             };
             quotas.insert(flavor_resource, quota);
         }
     }
     let weight = sharing.and_then(|sharing| sharing.weight.as_ref());
     let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).nanos() as f64 / 1e9);
-    (QuotaNodeSpec { name: name.clone(), is_queue: true, weight, quotas }, flaw)
+    (QuotaNodeSpec { name: name.clone(), is_queue: true, weight, quotas }, spec_error)
 }
 
 /// The active ClusterQueue behind a LocalQueue.
@@ -202,11 +209,11 @@ pub(crate) fn active_queue_behind<'a>(
         .spec
         .as_ref()
         .map_err(|why| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {why}")))?;
-    if spec.stop_policy != StopPolicy::None || stored.header.is_deleting {
+    if spec.stop_policy != StopPolicy::None || stored.object_state.is_deleting {
         return Err(Inactivity::new(InactiveReason::Stopped, "is stopped"));
     }
     if spec.fair_sharing.is_some() {
-        return Err(refusal("has a weight, which belongs to", Feature::AdmissionFairSharing));
+        return Err(unsupported_feature("has a weight, which belongs to", Feature::AdmissionFairSharing));
     }
     let behind = |reason, what: &str| {
         Inactivity::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))

@@ -19,13 +19,13 @@ mod scheduler;
 mod settings;
 mod writes;
 
-pub use catalog::{Catalog, CatalogChange, Header, Invalidation, ReportDue, Stored};
+pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
 pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;
 pub use explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, usage_in_words};
 pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
 pub use queue_states::{QueueState, QueueStates};
-pub use queue_status::figures::{Figures, QueueActivity, QueueFigures, ResourceFigures};
+pub use queue_status::metrics::{ObjectMetrics, QueueActivity, QueueMetrics, ResourceMetrics};
 pub use queue_status::reports::StatusReports;
 pub use reconciler::{AdmissionReconciler, Scheduled};
 pub use reservations::Reservations;

@@ -16,16 +16,16 @@ use crate::settings::PodsReady;
 
 pub(crate) struct QueuePolicies {
     pub pods_ready: Option<PodsReady>,
-    pub local_stop: StopPolicy,
-    pub cluster_stop: StopPolicy,
+    pub local_stop_policy: StopPolicy,
+    pub cluster_stop_policy: StopPolicy,
     /// Why a reservation that is not yet admitted cannot stay.
-    pub closed: Option<PendingReason>,
+    pub queue_problem: Option<PendingReason>,
     /// Those of its reservation, if the ClusterQueue exists.
     pub checks: Option<BTreeSet<Name>>,
 }
 
 /// Returns when time alone will next change something.
-pub(crate) fn advance(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+pub(crate) fn advance(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     if draft.status.reservation().is_none() {
         draft.status.admission = None;
     }
@@ -34,8 +34,8 @@ pub(crate) fn advance(draft: &mut Draft, around: &QueuePolicies) -> Option<Times
         return None;
     }
     match (draft.status.reservation(), draft.status.eviction()) {
-        (None, _) => while_pending(draft, around),
-        (Some(_), None) => while_reserved(draft, around),
+        (None, _) => while_pending(draft, policies),
+        (Some(_), None) => while_reserved(draft, policies),
         (Some(_), Some(_)) => None,
     }
 }
@@ -48,20 +48,20 @@ fn deactivate(draft: &mut Draft) {
         None if draft.status.is_evicted_for(EvictionReason::Deactivated) => {}
         None => draft.evict(EvictionReason::Deactivated, "", "Deactivated: spec.active is false"),
     }
-    draft.remove(ConditionType::DeactivationTarget);
+    draft.remove_condition(ConditionType::DeactivationTarget);
     draft.status.requeue_state = None;
     match (draft.status.reservation(), draft.status.eviction().cloned()) {
         // With no owner there is no job to stop, and nobody else would clear the admission.
         (Some(_), _) if !draft.record.has_owners => draft.release(),
         (None, Some(eviction)) => {
-            draft.ensure(ConditionType::Requeued, false, &eviction.reason, &eviction.message);
+            draft.set_condition_if_changed(ConditionType::Requeued, false, &eviction.reason, &eviction.message);
         }
         _ => {}
     }
 }
 
-fn while_pending(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
-    if reject(draft) {
+fn while_pending(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
+    if deactivate_if_rejected(draft) {
         return None;
     }
     if retrying_checks(&draft.status).is_some() {
@@ -77,8 +77,8 @@ fn while_pending(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp>
         return Some(time);
     }
     let stop = match draft.status.false_condition(ConditionType::Requeued).and_then(EvictionReason::of) {
-        Some(EvictionReason::ClusterQueueStopped) => around.cluster_stop,
-        Some(EvictionReason::LocalQueueStopped) => around.local_stop,
+        Some(EvictionReason::ClusterQueueStopped) => policies.cluster_stop_policy,
+        Some(EvictionReason::LocalQueueStopped) => policies.local_stop_policy,
         _ => StopPolicy::None,
     };
     if stop == StopPolicy::None {
@@ -95,7 +95,7 @@ pub(crate) fn requeue(draft: &mut Draft) {
     }
     draft.status.requeue_state.take_if(|state| state.count.is_none());
     if let Some((reason, message)) = draft.status.false_condition(ConditionType::Requeued).and_then(end_of_hold) {
-        draft.ensure(ConditionType::Requeued, true, reason, message);
+        draft.set_condition_if_changed(ConditionType::Requeued, true, reason, message);
     }
 }
 
@@ -119,42 +119,42 @@ fn end_of_hold(hold: &Condition) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn while_reserved(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
-    if let Some(checks) = &around.checks {
-        draft.list_checks(checks);
+fn while_reserved(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
+    if let Some(checks) = &policies.checks {
+        draft.sync_admission_checks(checks);
     }
-    if reject(draft) {
+    if deactivate_if_rejected(draft) {
         return None;
     }
     if let Some(message) = retrying_checks(&draft.status) {
         note_retry_delay(draft);
         draft.evict(EvictionReason::AdmissionCheck, "", &message);
     } else if !draft.status.is_admitted() {
-        match &around.closed {
-            Some(wait) => {
+        match &policies.queue_problem {
+            Some(reason) => {
                 draft.reset_checks();
-                draft.unreserve(Some(wait.kind()), &wait.to_string());
+                draft.unreserve(Some(reason.kind()), &reason.to_string());
             }
             None => draft.admit_if_checked(),
         }
-    } else if around.local_stop == StopPolicy::HoldAndDrain {
+    } else if policies.local_stop_policy == StopPolicy::HoldAndDrain {
         draft.evict(EvictionReason::LocalQueueStopped, "", "Its LocalQueue is being drained");
-    } else if around.cluster_stop == StopPolicy::HoldAndDrain {
+    } else if policies.cluster_stop_policy == StopPolicy::HoldAndDrain {
         draft.evict(EvictionReason::ClusterQueueStopped, "", "Its ClusterQueue is being drained");
     } else {
-        return while_admitted(draft, around);
+        return while_admitted(draft, policies);
     }
     None
 }
 
-fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp> {
+fn while_admitted(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     let admitted_at = draft.status.since(ConditionType::Admitted)?;
     let spent = draft.status.accumulated_past_execution_time_seconds.unwrap_or(0);
     let limit = draft.record.max_seconds;
     let out_of_time =
         limit.map(|limit| after(admitted_at, SignedDuration::from_secs(i64::from(limit) - i64::from(spent))));
     if let Some(limit) = limit.filter(|_| out_of_time <= Some(draft.now)) {
-        target(
+        set_deactivation_target(
             draft,
             DeactivationCause::MaximumExecutionTimeExceeded,
             &format!("it has run for its maximum of {limit} s"),
@@ -163,7 +163,7 @@ fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp
     }
 
     // Without the condition, nobody has looked at the pods. So a timeout counts only from when somebody did.
-    let unready = around.pods_ready.and_then(|rules| {
+    let unready = policies.pods_ready.and_then(|rules| {
         let unready = draft.status.false_condition(ConditionType::PodsReady)?;
         let since = conditions::since(unready)?;
         match PodsReadyReason::parse(&unready.reason) {
@@ -178,8 +178,8 @@ fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp
         return out_of_time.into_iter().chain([after(since, timeout)]).min();
     }
     let count = draft.status.requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
-    if let Some(most) = rules.most_requeues.filter(|most| count > *most) {
-        target(
+    if let Some(most) = rules.backoff_limit_count.filter(|most| count > *most) {
+        set_deactivation_target(
             draft,
             DeactivationCause::RequeuingLimitExceeded,
             &format!("its pods were not ready in time after {most} requeues"),
@@ -197,21 +197,21 @@ fn while_admitted(draft: &mut Draft, around: &QueuePolicies) -> Option<Timestamp
 }
 
 /// The first of three steps, so that the cause is stored before the spec changes.
-fn target(draft: &mut Draft, cause: DeactivationCause, message: &str) {
-    if draft.ensure(ConditionType::DeactivationTarget, true, cause.name(), message) {
+fn set_deactivation_target(draft: &mut Draft, cause: DeactivationCause, message: &str) {
+    if draft.set_condition_if_changed(ConditionType::DeactivationTarget, true, cause.name(), message) {
         let event = if cause == DeactivationCause::AdmissionCheck { "AdmissionCheckRejected" } else { cause.name() };
         draft.effects.events.push(Event::warning(draft.record.reference(), event, format!("Deactivating: {message}")));
     }
 }
 
-fn reject(draft: &mut Draft) -> bool {
-    let rejection = describe(&draft.status.admission_checks, CheckState::Rejected);
-    rejection.inspect(|message| target(draft, DeactivationCause::AdmissionCheck, message)).is_some()
+fn deactivate_if_rejected(draft: &mut Draft) -> bool {
+    let rejection = describe_checks_in(&draft.status.admission_checks, CheckState::Rejected);
+    rejection.inspect(|message| set_deactivation_target(draft, DeactivationCause::AdmissionCheck, message)).is_some()
 }
 
 /// Says which checks ask for a retry, if any do.
 pub(crate) fn retrying_checks(status: &WorkloadStatus) -> Option<String> {
-    describe(&status.admission_checks, CheckState::Retry)
+    describe_checks_in(&status.admission_checks, CheckState::Retry)
 }
 
 /// Stores how long the checks that ask for a retry want the Workload to stay out of the queue.
@@ -226,7 +226,7 @@ fn note_retry_delay(draft: &mut Draft) {
     }
 }
 
-fn describe(checks: &[CheckStatus], state: CheckState) -> Option<String> {
+fn describe_checks_in(checks: &[CheckStatus], state: CheckState) -> Option<String> {
     let found = checks.iter().filter(|check| check.state == state);
     let said: Vec<_> =
         found.map(|check| format!("AdmissionCheck {} says {state:?} ({})", check.name, check.message)).collect();

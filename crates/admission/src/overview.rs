@@ -42,20 +42,20 @@ pub struct ResourceOverview {
 pub fn quota_overview(states: &QueueStates) -> Vec<QuotaNodeOverview> {
     let Cache { queues, actual: tree, .. } = &states.cache;
     let nodes = queues.by_name.values().map(|queue| queue.node).chain(queues.cohorts.values().copied());
-    branches(&states.cache, nodes.map(|node| tree.root(node)).collect::<BTreeSet<_>>())
+    node_overviews(&states.cache, nodes.map(|node| tree.root(node)).collect::<BTreeSet<_>>())
 }
 
-fn branches(cache: &Cache, nodes: impl IntoIterator<Item = QuotaNodeId>) -> Vec<QuotaNodeOverview> {
-    let mut branches: Vec<_> = nodes.into_iter().map(|node| branch(cache, node)).collect();
-    branches.sort_by(|one, other| one.name.cmp(&other.name));
-    branches
+fn node_overviews(cache: &Cache, nodes: impl IntoIterator<Item = QuotaNodeId>) -> Vec<QuotaNodeOverview> {
+    let mut node_overviews: Vec<_> = nodes.into_iter().map(|node| node_overview(cache, node)).collect();
+    node_overviews.sort_by(|one, other| one.name.cmp(&other.name));
+    node_overviews
 }
 
-fn branch(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
+fn node_overview(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
     let (queues, tree) = (&cache.queues, &cache.actual);
-    let (name, members) = (tree.name(node), branches(cache, tree.children(node).iter().copied()));
+    let (name, members) = (tree.name(node), node_overviews(cache, tree.children(node).iter().copied()));
     let own = cache.queue_usage.queues.get(name).filter(|_| tree.is_queue(node));
-    let allotment = |flavor_resource: &FlavorResource| {
+    let resource_overview = |flavor_resource: &FlavorResource| {
         let of_members = members.iter().flat_map(|member| &member.resources);
         let below =
             of_members.filter(|it| (&it.flavor, &it.resource) == (&flavor_resource.flavor, &flavor_resource.resource));
@@ -88,7 +88,7 @@ fn branch(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
         problem,
         pending_workloads: own.map_or_else(|| total(|it| it.pending_workloads), |totals| totals.pending_count),
         reserving_workloads: own.map_or_else(|| total(|it| it.reserving_workloads), |totals| totals.reserving_count),
-        resources: tree.flavor_resources(node).map(allotment).collect(),
+        resources: tree.flavor_resources(node).map(resource_overview).collect(),
         members,
     }
 }

@@ -32,13 +32,13 @@ pub enum QueueState {
         is_strict: bool,
     },
     /// It is pending, and is not to be admitted. If it has no reason, a write will soon change that.
-    Inadmissible(Route, Option<Box<PendingReason>>),
-    Finished(Route),
+    Inadmissible(QueueNames, Option<Box<PendingReason>>),
+    Finished(QueueNames),
 }
 
 /// The queues that a Workload without quota counts in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct QueueNames {
     pub(crate) local_queue: Name,
     /// `None` if the LocalQueue does not exist.
     pub(crate) cluster_queue: Option<Name>,
@@ -146,9 +146,11 @@ impl QueueStates {
                 self.has_usage_changed = true;
                 return self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
             }
-            QueueState::Finished(route) => (route.cluster_queue.as_ref(), &route.local_queue, CountedAs::Finished),
-            QueueState::Inadmissible(route, _) => {
-                (route.cluster_queue.as_ref(), &route.local_queue, CountedAs::Pending)
+            QueueState::Finished(queue_names) => {
+                (queue_names.cluster_queue.as_ref(), &queue_names.local_queue, CountedAs::Finished)
+            }
+            QueueState::Inadmissible(queue_names, _) => {
+                (queue_names.cluster_queue.as_ref(), &queue_names.local_queue, CountedAs::Pending)
             }
             QueueState::Queued { pending, local_queue, is_strict } => (
                 Some(&pending.queue),

@@ -229,7 +229,7 @@ impl AdmissionReconciler {
             Some(_) => "Its job runs finished pods again, and it no longer has the quota for them",
             None => "Its quota was reserved by a former leader, and does not fit beside what others hold",
         };
-        self.reservations.evict(key, Eviction::Overdrawn(message));
+        self.reservations.evict(key, Eviction::QuotaExceeded(message));
         self.update_queue_state(key, cluster, allowances);
     }
 
@@ -287,11 +287,12 @@ enum Growth {
 fn growth(workload: &WorkloadRecord, cluster: ClusterView) -> Option<Growth> {
     let status = workload.status();
     let needed_pods = cluster.jobs.facts(workload, &status, cluster.now).managed?.needed_pods;
-    let grown = workload.sets.iter().filter(|set| needed_pods.reclaimable(set) < status.reclaimable(&set.name));
+    let grown = workload.pod_sets.iter().filter(|set| needed_pods.reclaimable(set) < status.reclaimable(&set.name));
     let growth_of = |set: &PodSet| {
-        let given = status.admission.iter().flat_map(|it| &it.pod_set_assignments).find(|it| it.name == set.name);
+        let assignment = status.admission.iter().flat_map(|it| &it.pod_set_assignments).find(|it| it.name == set.name);
         let needed = set.count - needed_pods.reclaimable(set);
-        let is_beyond = set.min_count.is_none() && given.and_then(|it| it.count).is_some_and(|count| count < needed);
+        let is_beyond =
+            set.min_count.is_none() && assignment.and_then(|it| it.count).is_some_and(|count| count < needed);
         if is_beyond { Growth::BeyondAdmission } else { Growth::WithinAdmission }
     };
     grown.map(growth_of).max()

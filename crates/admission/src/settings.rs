@@ -30,7 +30,7 @@ pub struct PodsReady {
     pub requeues_by: RequeueTimestamp,
     pub backoff_base_seconds: u32,
     pub backoff_max_seconds: u32,
-    pub most_requeues: Option<u32>,
+    pub backoff_limit_count: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -60,7 +60,7 @@ impl Default for PodsReady {
             requeues_by: RequeueTimestamp::Eviction,
             backoff_base_seconds: 60,
             backoff_max_seconds: 3600,
-            most_requeues: None,
+            backoff_limit_count: None,
         }
     }
 }

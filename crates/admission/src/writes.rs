@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::catalog::Catalog;
-use crate::eligibility::open_queue;
+use crate::eligibility::active_cluster_queue;
 use crate::lifecycle::{QueuePolicies, advance, requeue};
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::AssumedReservation;
@@ -44,7 +44,7 @@ pub(crate) fn reservation_write(
     let queue = states.cache.queues.by_name.get(&assumed.pending.queue)?;
     requeue(&mut draft);
     if job.is_some() && states.settings().pods_ready.is_some() {
-        draft.await_start();
+        draft.set_waiting_for_start();
     }
     let admission = assumed.admission();
     let checks = queue.checks(Some(&admission));
@@ -93,7 +93,7 @@ pub(crate) fn lifecycle_step<'a>(
     }
     let stops_job = draft.stops_job();
     let write = workload.write_status(draft);
-    AdmissionStep::Take(if stops_job { write.resting_on(basis) } else { write })
+    AdmissionStep::Take(if stops_job { write.after_confirming(basis) } else { write })
 }
 
 fn queue_policies(
@@ -104,21 +104,21 @@ fn queue_policies(
 ) -> QueuePolicies {
     let queues = &states.cache.queues;
     let local = catalog.local_queues.get(&record.local_queue()).and_then(|stored| stored.spec.as_ref().ok());
-    let name = status.reservation().map(|given| &given.cluster_queue).or(local.map(|spec| &spec.cluster_queue));
+    let name = status.reservation().map(|admission| &admission.cluster_queue).or(local.map(|spec| &spec.cluster_queue));
     let queue = name.and_then(|name| queues.by_name.get(name));
-    let local_stop = local.map_or(StopPolicy::None, |spec| spec.stop_policy);
+    let local_stop_policy = local.map_or(StopPolicy::None, |spec| spec.stop_policy);
     let is_stopped =
         |inactivity: &Inactivity| matches!(inactivity.reason, InactiveReason::Stopped | InactiveReason::Terminating);
     let is_running = local.is_some()
-        && local_stop == StopPolicy::None
+        && local_stop_policy == StopPolicy::None
         && queue.is_some_and(|queue| !queue.inactivity.as_ref().is_some_and(is_stopped));
     let is_readable =
         |name: &Name| catalog.cluster_queues.get(&Key::clusterwide(name)).is_some_and(|it| it.spec.is_ok());
     QueuePolicies {
         pods_ready: states.settings().pods_ready,
-        local_stop,
-        cluster_stop: queue.map_or(StopPolicy::None, |queue| queue.spec.stop_policy),
-        closed: if is_running { None } else { open_queue(record, catalog, queues).err() },
+        local_stop_policy,
+        cluster_stop_policy: queue.map_or(StopPolicy::None, |queue| queue.spec.stop_policy),
+        queue_problem: if is_running { None } else { active_cluster_queue(record, catalog, queues).err() },
         checks: queue.filter(|queue| is_readable(&queue.name)).map(|queue| queue.checks(status.reservation())),
     }
 }
@@ -137,8 +137,8 @@ pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates,
     match states.get(workload.key()) {
         Some(QueueState::Queued { pending, .. }) => {
             draft.explain(&states.cache.pending_reason(pending)?);
-            draft.state_requests(&pending.requests);
-            draft.list_checks(&states.cache.queues.by_name.get(&pending.queue)?.checks(None));
+            draft.set_resource_requests(&pending.requests);
+            draft.sync_admission_checks(&states.cache.queues.by_name.get(&pending.queue)?.checks(None));
         }
         Some(QueueState::Inadmissible(_, reason)) => draft.explain(reason.as_deref()?),
         None if !record.is_active => draft.explain(&PendingReason::Deactivated),

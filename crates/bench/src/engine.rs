@@ -11,7 +11,7 @@ use berth_core::action::Request;
 use berth_core::write::{Change, Rank, Write};
 use berth_quota_rules::{Admitter, Engine, Input, Settings};
 use berth_testbed::objects::{self, true_condition, with};
-use berth_workload::action::{ALWAYS_ROOM, Milestone};
+use berth_workload::action::{ALWAYS_ROOM, Transition};
 use criterion::{Criterion, SamplingMode, Throughput};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -150,7 +150,7 @@ impl Busy {
             for action in actions {
                 let (name, status) = status_write(action.request)?;
                 let is_evicted =
-                    action.effects.samples.iter().any(|it| matches!(it.milestone, Milestone::Evicted { .. }));
+                    action.effects.samples.iter().any(|it| matches!(it.transition, Transition::Evicted { .. }));
                 counts[usize::from(is_evicted)] += 1;
                 if is_evicted {
                     self.holders.retain(|holder| *holder != name);

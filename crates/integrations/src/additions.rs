@@ -21,7 +21,7 @@ pub(crate) const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name"
 pub(crate) const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 const RECORD_ANNOTATION: &str = "berth.dev/added-at-start";
 /// The labels that every started template gets. They are always taken out, so they are not recorded.
-const MARKS: [&str; 3] = [POD_SET_LABEL, LOCAL_QUEUE_LABEL, CLUSTER_QUEUE_LABEL];
+const MARKER_LABELS: [&str; 3] = [POD_SET_LABEL, LOCAL_QUEUE_LABEL, CLUSTER_QUEUE_LABEL];
 const KUEUE_PREFIX: &str = "kueue.x-k8s.io/";
 
 /// A place in a pod template.
@@ -71,7 +71,7 @@ impl PodSetInfo {
 
     /// Adds what a pod or its template does not have in effect already, and returns that.
     pub(crate) fn add_to(&self, template: &mut Value, workload: &Key) -> Result<Additions, String> {
-        unmark(template);
+        remove_markers(template);
         object(template, &ANNOTATIONS).insert(WORKLOAD_ANNOTATION.into(), json!(workload.name));
         let mut added = Additions::default();
         for update in &self.additions {
@@ -89,7 +89,7 @@ impl PodSetInfo {
                 }
             }
         }
-        added.labels.retain(|key, _| !MARKS.contains(&key.as_str()));
+        added.labels.retain(|key, _| !MARKER_LABELS.contains(&key.as_str()));
         Ok(added)
     }
 }
@@ -170,7 +170,7 @@ impl Additions {
             Toleration::deserialize(it).is_ok_and(|it| self.tolerations.contains(&it))
         });
         remove_items(template, SCHEDULING_GATES, |gate| self.scheduling_gates.contains(gate));
-        unmark(template);
+        remove_markers(template);
     }
 }
 
@@ -184,13 +184,13 @@ fn is_job_controllers_label(key: &str) -> bool {
 }
 
 /// Takes out what names a Workload. A job that was copied from a running one has the marks of that one's.
-pub(crate) fn unmark(template: &mut Value) {
-    remove_entries(template, LABELS, |key, _| MARKS.contains(&key));
+pub(crate) fn remove_markers(template: &mut Value) {
+    remove_entries(template, LABELS, |key, _| MARKER_LABELS.contains(&key));
     remove_entries(template, ANNOTATIONS, |key, _| [WORKLOAD_ANNOTATION, RECORD_ANNOTATION].contains(&key));
 }
 
-fn at(template: &Value, [part, field]: Path) -> &Value {
-    &template[part][field]
+fn at(template: &Value, [section, field]: Path) -> &Value {
+    &template[section][field]
 }
 
 fn tolerations(template: &Value) -> impl Iterator<Item = Toleration> {
@@ -213,8 +213,8 @@ fn add_entries(template: &mut Value, path: Path, entries: &Labels) -> Result<Lab
 }
 
 /// Removes entries of a map, and the map if that leaves it empty.
-pub(crate) fn remove_entries(template: &mut Value, [part, field]: Path, is_unwanted: impl Fn(&str, &Value) -> bool) {
-    let Some(Value::Object(parent)) = template.get_mut(part) else { return };
+pub(crate) fn remove_entries(template: &mut Value, [section, field]: Path, is_unwanted: impl Fn(&str, &Value) -> bool) {
+    let Some(Value::Object(parent)) = template.get_mut(section) else { return };
     let Some(Value::Object(entries)) = parent.get_mut(field).filter(|it| **it != json!({})) else { return };
     entries.retain(|key, value| !is_unwanted(key, value));
     if entries.is_empty() {
@@ -223,8 +223,8 @@ pub(crate) fn remove_entries(template: &mut Value, [part, field]: Path, is_unwan
 }
 
 /// Removes items of a list, and the list if that leaves it empty.
-fn remove_items(template: &mut Value, [part, field]: Path, is_unwanted: impl Fn(&Value) -> bool) {
-    let Some(Value::Object(parent)) = template.get_mut(part) else { return };
+fn remove_items(template: &mut Value, [section, field]: Path, is_unwanted: impl Fn(&Value) -> bool) {
+    let Some(Value::Object(parent)) = template.get_mut(section) else { return };
     let Some(Value::Array(list)) = parent.get_mut(field).filter(|it| **it != json!([])) else { return };
     list.retain(|item| !is_unwanted(item));
     if list.is_empty() {

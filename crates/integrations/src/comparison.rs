@@ -22,7 +22,7 @@ pub(crate) fn differs(
     }
     // The program that admits a granted job cannot see it restart, so it must ask anew for the pods that it gave back.
     let has_grown = |set: &PodSet| job.needed_pods.reclaimable(set) < status.reclaimable(&set.name);
-    if job.intent().is_some() && workload.sets.iter().any(has_grown) {
+    if job.intent().is_some() && workload.pod_sets.iter().any(has_grown) {
         return true;
     }
     let same = |(own, declared): (&PodSet, &PodSet)| {
@@ -40,5 +40,5 @@ pub(crate) fn differs(
             && same_pods
             && (own.count == running || (job.is_suspended && own.count == declared.count))
     };
-    job.sets.len() != workload.sets.len() || !job.sets.iter().zip(workload.sets.iter()).all(same)
+    job.pod_sets.len() != workload.pod_sets.len() || !job.pod_sets.iter().zip(workload.pod_sets.iter()).all(same)
 }

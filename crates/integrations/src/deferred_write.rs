@@ -12,15 +12,17 @@ use crate::additions::{Additions, PodSetInfo};
 use crate::record::{ActiveJob, Control, STOPPING_ANNOTATION};
 use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
 
-/// The step that reads a job and then writes what `purpose` says.
-pub(crate) fn defer(kind: Kind, job: &Revision, purpose: Purpose, effects: Effects) -> Step {
-    let handle = match &purpose {
-        Purpose::FindOwner(workload) | Purpose::UpdateWorkload(.., workload) => {
+/// The step that reads a job and then writes what `operation` says.
+pub(crate) fn defer(kind: Kind, job: &Revision, operation: JobOperation, effects: Effects) -> Step {
+    let handle = match &operation {
+        JobOperation::FindOwner(workload) | JobOperation::UpdateWorkload(.., workload) => {
             WriteHandle { kind: WORKLOAD, target: workload.clone(), is_creation: false }
         }
-        other => WriteHandle { kind, target: job.clone(), is_creation: matches!(other, Purpose::CreateWorkload(..)) },
+        other => {
+            WriteHandle { kind, target: job.clone(), is_creation: matches!(other, JobOperation::CreateWorkload(..)) }
+        }
     };
-    let request = Request::Deferred(Box::new(DeferredJobWrite { kind, job: job.clone(), purpose }));
+    let request = Request::Deferred(Box::new(DeferredJobWrite { kind, job: job.clone(), operation }));
     Step::Act(Box::new(Action { request, handle, effects }))
 }
 
@@ -28,15 +30,15 @@ pub(crate) fn defer(kind: Kind, job: &Revision, purpose: Purpose, effects: Effec
 struct DeferredJobWrite {
     kind: Kind,
     job: Revision,
-    purpose: Purpose,
+    operation: JobOperation,
 }
 
 /// What a job is read for.
 #[derive(Debug)]
-pub(crate) enum Purpose {
+pub(crate) enum JobOperation {
     /// The watch does not show the job. That may only be lag, so the server is asked.
     FindOwner(Revision),
-    CreateWorkload(ActiveJob, WorkloadTemplate, Naming),
+    CreateWorkload(ActiveJob, WorkloadTemplate, NameSearch),
     UpdateWorkload(ActiveJob, WorkloadTemplate, Revision),
     Start(ActiveJob, Revision, Vec<PodSetInfo>),
     /// With the Workload from which to infer the additions, for a job that has no record of them.
@@ -45,7 +47,7 @@ pub(crate) enum Purpose {
 
 /// How the search for a free name for a job's Workload stands.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Naming {
+pub(crate) struct NameSearch {
     /// How many names belong to other Workloads.
     pub taken: u32,
     /// A creation under the next name met a conflict, so whatever has that name is read before the next try.
@@ -58,20 +60,20 @@ impl DeferredWrite for DeferredJobWrite {
     }
 
     fn workload(&self) -> Option<Key> {
-        match &self.purpose {
-            Purpose::Restore(_, workload) => workload.clone(),
-            Purpose::CreateWorkload(.., naming) if naming.has_conflicted => {
-                Some(Key::new(&self.job.key.namespace, &workload_name(self.kind, &self.job, naming.taken)))
+        match &self.operation {
+            JobOperation::Restore(_, workload) => workload.clone(),
+            JobOperation::CreateWorkload(.., name_search) if name_search.has_conflicted => {
+                Some(Key::new(&self.job.key.namespace, &workload_name(self.kind, &self.job, name_search.taken)))
             }
             _ => None,
         }
     }
 
     fn prepare(self: Box<Self>, job: Option<&Value>, workload: Option<&Value>) -> Prepared {
-        let Self { kind, job: revision, purpose } = *self;
+        let Self { kind, job: revision, operation } = *self;
         let overtaken = Prepared::Nothing(ActionResult::Wrote(Outcome::Superseded));
         let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {
-            let Purpose::FindOwner(workload) = purpose else { return overtaken };
+            let JobOperation::FindOwner(workload) = operation else { return overtaken };
             let message = format!("{} {} no longer exists", kind.name, revision.key.name);
             return Prepared::Nothing(ActionResult::JobNotFound { workload, message });
         };
@@ -81,28 +83,28 @@ impl DeferredWrite for DeferredJobWrite {
         let patch = |edited: Value| {
             Prepared::Write(Write { kind, target: revision.clone(), change: Change::Merge(merge_patch(job, &edited)) })
         };
-        match purpose {
-            Purpose::CreateWorkload(..) if let Some(namesake) = workload => {
+        match operation {
+            JobOperation::CreateWorkload(..) if let Some(namesake) = workload => {
                 let is_this_job = |owner: &Value| owner["uid"] == *revision.uid && owner["controller"] == true;
                 let is_its_own = items(&namesake["metadata"]["ownerReferences"]).iter().any(is_this_job);
                 if is_its_own { overtaken } else { Prepared::Nothing(ActionResult::NameTaken) }
             }
-            Purpose::CreateWorkload(active, workload_template, naming) if has_same_spec(&active) => {
-                let name = workload_name(kind, &revision, naming.taken);
+            JobOperation::CreateWorkload(active, workload_template, name_search) if has_same_spec(&active) => {
+                let name = workload_name(kind, &revision, name_search.taken);
                 let object = new_workload(&name, (kind, &revision), job, &active, &workload_template);
                 Prepared::Create(WORKLOAD, object)
             }
-            Purpose::UpdateWorkload(active, workload_template, target) if has_same_spec(&active) => {
+            JobOperation::UpdateWorkload(active, workload_template, target) if has_same_spec(&active) => {
                 let change = Change::Merge(workload_patch(job, &active, &workload_template));
                 Prepared::Write(Write { kind: WORKLOAD, target, change })
             }
-            Purpose::Start(active, workload, pod_set_infos) if is_same_version => {
+            JobOperation::Start(active, workload, pod_set_infos) if is_same_version => {
                 match started(job.clone(), &active, &workload.key, &pod_set_infos) {
                     Ok(edited) => patch(edited),
                     Err(message) => Prepared::Nothing(ActionResult::JobCannotStart { workload, message }),
                 }
             }
-            Purpose::Restore(active, _) if is_same_version => patch(restored(job.clone(), &active, workload)),
+            JobOperation::Restore(active, _) if is_same_version => patch(restored(job.clone(), &active, workload)),
             _ => overtaken,
         }
     }
@@ -111,7 +113,8 @@ impl DeferredWrite for DeferredJobWrite {
 fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
     // One that somebody suspended while it ran has its additions still, and its template may be locked.
     if !active.has_additions {
-        for ((pointer, set), pod_set_info) in active.template_pointers.iter().zip(active.sets.iter()).zip(pod_set_infos)
+        for ((pointer, set), pod_set_info) in
+            active.template_pointers.iter().zip(active.pod_sets.iter()).zip(pod_set_infos)
         {
             let mut template = job.pointer(pointer).cloned().ok_or("the job has no pod template")?;
             let mut added = pod_set_info.add_to(&mut template, workload)?;
@@ -131,7 +134,7 @@ fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[
 }
 
 fn restored(mut job: Value, active: &ActiveJob, workload: Option<&Value>) -> Value {
-    for (set, pointer) in active.sets.iter().zip(&active.template_pointers) {
+    for (set, pointer) in active.pod_sets.iter().zip(&active.template_pointers) {
         let Some(template) = job.pointer(pointer) else { continue };
         let inferred = || Some(Additions::inferred(&job, template, workload?, &set.name));
         let added = Additions::recorded_in(template).or_else(inferred).unwrap_or_default();

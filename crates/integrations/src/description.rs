@@ -81,7 +81,7 @@ pub(crate) struct Description {
     /// Whether its controller lets pods run on after the job has finished, in place of stopping them.
     pub leaves_pods_running: bool,
     /// Why the job cannot be queued as it is written.
-    pub flaw: Option<String>,
+    pub spec_error: Option<String>,
 }
 
 /// Pods that are alike, and become one pod set.

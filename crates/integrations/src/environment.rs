@@ -63,10 +63,10 @@ impl Environment {
     pub(crate) fn pod_set_infos(&self, clearance: &StartClearance) -> Result<Vec<PodSetInfo>, String> {
         let (workload, admission) = (clearance.workload(), clearance.admission());
         let for_set = |set: &PodSet| {
-            let given = admission.pod_set_assignments.iter().find(|given| given.name == set.name);
-            let given = given.ok_or_else(|| format!("its admission lacks pod set {}", set.name))?;
+            let assignment = admission.pod_set_assignments.iter().find(|assignment| assignment.name == set.name);
+            let assignment = assignment.ok_or_else(|| format!("its admission lacks pod set {}", set.name))?;
             let mut additions = Vec::new();
-            for name in given.flavors.values().collect::<BTreeSet<_>>() {
+            for name in assignment.flavors.values().collect::<BTreeSet<_>>() {
                 let of_flavor = self.flavors.get(name).ok_or_else(|| format!("ResourceFlavor {name} is missing"))?;
                 additions.push(of_flavor.clone());
             }
@@ -83,8 +83,8 @@ impl Environment {
                 .filter(|(_, name)| name.len() <= 63)
                 .map(|(key, name)| (key.into(), name.to_string()));
             additions.push(PodSetUpdate { labels: labels.collect(), ..PodSetUpdate::default() });
-            Ok(PodSetInfo { count: given.count.unwrap_or(set.count), additions })
+            Ok(PodSetInfo { count: assignment.count.unwrap_or(set.count), additions })
         };
-        workload.sets.iter().map(for_set).collect()
+        workload.pod_sets.iter().map(for_set).collect()
     }
 }

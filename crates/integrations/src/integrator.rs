@@ -120,9 +120,9 @@ impl Integrator {
         };
         let mut records = view.index.workloads_of(job).into_iter().filter_map(|key| self.workloads.record(&key));
         let Some(record) = records.find(|record| matches!(view.owner(record), Owner::Job(_))) else {
-            return match (&active.queue, &active.blocker) {
+            return match (&active.queue, &active.inadmissible_reason) {
                 (None, _) => Grant::NotQueued,
-                (_, Some(blocker)) => Grant::Denied(blocker.to_string()),
+                (_, Some(inadmissible_reason)) => Grant::Denied(inadmissible_reason.to_string()),
                 (Some(queue), None) => Grant::Denied(format!("It has no Workload in the LocalQueue {queue} yet")),
             };
         };

@@ -13,7 +13,7 @@ use berth_core::write::Change;
 use berth_workload::action::{Effects, Step, Subject};
 use berth_workload::record::WorkloadRecord;
 
-use crate::deferred_write::Naming;
+use crate::deferred_write::NameSearch;
 use crate::record::{ActiveJob, JobRecord};
 use crate::registry::queued_kind;
 
@@ -49,12 +49,12 @@ impl UnfinishedJob<'_> {
 #[derive(Default)]
 pub(crate) struct Creation {
     pub pending_write: PendingWrite,
-    pub naming: Naming,
+    pub name_search: NameSearch,
 }
 
 impl Creation {
     pub(crate) fn try_next_name(&mut self) {
-        self.naming = Naming { taken: self.naming.taken.saturating_add(1), has_conflicted: false };
+        self.name_search = NameSearch { taken: self.name_search.taken.saturating_add(1), has_conflicted: false };
         self.pending_write.mark_not_sent();
     }
 }

@@ -79,7 +79,7 @@ impl PriorityClasses {
     /// has no record of the value, and counts as up to date if the class has not changed since it was made.
     pub(crate) fn has_changed_for(&self, name: &Name, workload: &WorkloadRecord) -> bool {
         self.of_workloads.get(name).is_some_and(|class| match workload.class_value {
-            Some(given) => given != class.value,
+            Some(applied_value) => applied_value != class.value,
             None => class.unchanged_since.is_none_or(|since| since > workload.created_at),
         })
     }

@@ -95,8 +95,8 @@ pub struct ActiveJob {
     pub(crate) max_seconds: Option<i32>,
     /// The name of the Workload that its user made for it.
     pub(crate) prebuilt: Option<Arc<str>>,
-    pub(crate) blocker: Option<Box<PendingReason>>,
-    pub sets: Arc<[PodSet]>,
+    pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
+    pub pod_sets: Arc<[PodSet]>,
     /// Where the template of each pod set lies in the job, as a JSON pointer.
     pub(crate) template_pointers: Box<[Name]>,
     pub needed_pods: NeededPods,
@@ -193,25 +193,32 @@ impl JobRecord {
 
 impl ActiveJob {
     pub(crate) fn new(metadata: &Metadata, job: Description, control: Control) -> Self {
-        let (mut sets, mut templates) = (Vec::new(), Vec::new());
-        for part in &job.pod_sets {
-            let shape = PodShape::read(part.template.as_ref()).map(|(template, shape)| {
+        let (mut pod_sets, mut templates) = (Vec::new(), Vec::new());
+        for pod_set in &job.pod_sets {
+            let shape = PodShape::read(pod_set.template.as_ref()).map(|(template, shape)| {
                 templates.push(template);
                 shape
             });
-            sets.push(PodSet { name: part.name.clone(), count: part.count, min_count: part.min_count, shape });
+            pod_sets.push(PodSet {
+                name: pod_set.name.clone(),
+                count: pod_set.count,
+                min_count: pod_set.min_count,
+                shape,
+            });
         }
         let label = |key| metadata.labels.get(key).filter(|value| !value.is_empty()).map(String::as_str);
         let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty()).map(String::as_str);
         let max_seconds =
             label(MAX_SECONDS_LABEL).map(|text| text.parse().ok().filter(|seconds| *seconds > 0).ok_or(text));
         let bad_seconds = max_seconds.and_then(Result::err);
-        let flaw =
-            job.flaw.or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
-        let blocker = (Feature::in_metadata(metadata).or(job.managed_by.as_deref().and_then(Feature::of_controller)))
-            .map(PendingReason::Unsupported)
-            .or(flaw.map(PendingReason::Invalid))
-            .or(annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())));
+        let spec_error = job
+            .spec_error
+            .or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
+        let inadmissible_reason = (Feature::in_metadata(metadata)
+            .or(job.managed_by.as_deref().and_then(Feature::of_controller)))
+        .map(PendingReason::Unsupported)
+        .or(spec_error.map(PendingReason::Invalid))
+        .or(annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())));
         let graces =
             templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
         Self {
@@ -224,8 +231,8 @@ impl ActiveJob {
             }),
             max_seconds: max_seconds.and_then(Result::ok),
             prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
-            blocker: blocker.map(Box::new),
-            sets: sets.into(),
+            inadmissible_reason: inadmissible_reason.map(Box::new),
+            pod_sets: pod_sets.into(),
             template_pointers: job.pod_sets.iter().map(|set| set.pointer.as_str().into()).collect(),
             needed_pods: NeededPods(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
             size_fields: job.size_fields,
@@ -251,7 +258,7 @@ impl ActiveJob {
     /// Whether a granted job is to have no Workload. The program that admits it cannot see what blocks it, so a blocked
     /// one stays out of the queue too.
     pub(crate) fn withdraws(&self) -> bool {
-        self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.blocker.is_some())
+        self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.inadmissible_reason.is_some())
     }
 
     /// The next write that stops it. `None` once it is stopped, and for a granted job, which stops by itself.

@@ -91,7 +91,7 @@ impl<'a> WebhookRequest<'a> {
         Some((kind, Key { namespace: self.request.namespace.clone(), name: parent.key().name.clone() }))
     }
 
-    pub fn judge(&self, context: &WebhookContext) -> WebhookDecision {
+    pub fn decide(&self, context: &WebhookContext) -> WebhookDecision {
         let by_name = Labels::from([(NAMESPACE_NAME_LABEL.into(), self.request.namespace.to_string())]);
         let namespace = context.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
         let is_covered = self.parent_to_read().is_some()
@@ -102,17 +102,17 @@ impl<'a> WebhookRequest<'a> {
             return WebhookDecision::Allow;
         }
         if is_covered {
-            return self.judge_child(context);
+            return self.decide_child(context);
         }
         let Some(job) = &self.new.job else {
-            return if context.is_standing_down { WebhookDecision::Allow } else { self.judge_other_kind() };
+            return if context.is_standing_down { WebhookDecision::Allow } else { self.decide_other_kind() };
         };
         match (job.active(), self.old.as_ref().map(|old| old.job.as_ref().and_then(JobRecord::active))) {
             (_, None) if context.is_standing_down => WebhookDecision::Suspend { warning: None },
             // A copy of a finished job comes with a status, which is dropped only later.
             (None, None) => WebhookDecision::Suspend { warning: None },
-            (Some(new), None) => judge_creation(new),
-            (Some(new), Some(Some(old))) if !context.is_standing_down => judge_update(old, new, context),
+            (Some(new), None) => decide_creation(new),
+            (Some(new), Some(Some(old))) if !context.is_standing_down => decide_update(old, new, context),
             _ => WebhookDecision::Allow,
         }
     }
@@ -120,7 +120,7 @@ impl<'a> WebhookRequest<'a> {
     /// The verdict on an object as it will be stored, after all mutating webhooks. The API server skips berth's for a job
     /// that has no queue label yet, and does not call it when a later one adds the label.
     pub fn validate(&self, context: &WebhookContext) -> WebhookDecision {
-        match self.judge(context) {
+        match self.decide(context) {
             WebhookDecision::Suspend { .. } if !self.new.is_suspended => WebhookDecision::Deny(format!(
                 "it is queued, but not suspended, so it would run outside quota. If a webhook adds the label \
                  {QUEUE_NAME_LABEL}, that webhook must also set {} to true",
@@ -132,7 +132,7 @@ impl<'a> WebhookRequest<'a> {
     }
 
     /// For a job that its parent's Workload covers. It may run only while the parent does.
-    fn judge_child(&self, context: &WebhookContext) -> WebhookDecision {
+    fn decide_child(&self, context: &WebhookContext) -> WebhookDecision {
         let parent_kind = self.parent_to_read().and_then(|(kind, _)| registry::job_kind(kind));
         let parent = parent_kind.zip(context.parent.as_ref());
         let is_parent_suspended = parent.is_some_and(|(kind, parent)| kind.suspend_field.is_set_in(parent) == Ok(true));
@@ -152,7 +152,7 @@ impl<'a> WebhookRequest<'a> {
         is_labelled(metadata) || (self.settings.manages_unlabelled_jobs && self.new.job.is_some())
     }
 
-    fn judge_other_kind(&self) -> WebhookDecision {
+    fn decide_other_kind(&self) -> WebhookDecision {
         // What has an owner is part of something else, and what had the label may be running since Kueue's time.
         if ControllerRef::of(&self.new.object.metadata).is_some()
             || self.old.iter().any(|old| is_labelled(&old.object.metadata))
@@ -173,24 +173,24 @@ fn is_labelled(metadata: &Metadata) -> bool {
     metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
 }
 
-fn judge_creation(job: &ActiveJob) -> WebhookDecision {
+fn decide_creation(job: &ActiveJob) -> WebhookDecision {
     // A label's value may hold these, and an object's name may not.
     let cannot_exist = |queue: &&berth_api::Name| queue.contains(|c: char| c == '_' || c.is_ascii_uppercase());
     if let Some(queue) = job.queue.as_ref().filter(cannot_exist) {
         return WebhookDecision::Deny(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
     }
     let in_pods =
-        || job.sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(PendingReason::Unsupported);
-    match job.blocker.as_deref().cloned().or_else(in_pods) {
-        Some(PendingReason::Invalid(flaw)) => WebhookDecision::Deny(flaw),
-        Some(lack @ PendingReason::Unsupported(_)) => {
-            WebhookDecision::Suspend { warning: Some(format!("It will not start. {lack}")) }
+        || job.pod_sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(PendingReason::Unsupported);
+    match job.inadmissible_reason.as_deref().cloned().or_else(in_pods) {
+        Some(PendingReason::Invalid(spec_error)) => WebhookDecision::Deny(spec_error),
+        Some(unsupported @ PendingReason::Unsupported(_)) => {
+            WebhookDecision::Suspend { warning: Some(format!("It will not start. {unsupported}")) }
         }
         _ => WebhookDecision::Suspend { warning: None },
     }
 }
 
-fn judge_update(old: &ActiveJob, new: &ActiveJob, context: &WebhookContext) -> WebhookDecision {
+fn decide_update(old: &ActiveJob, new: &ActiveJob, context: &WebhookContext) -> WebhookDecision {
     if new.is_suspended || (context.is_from_berth && new.has_additions) {
         return WebhookDecision::Allow;
     }

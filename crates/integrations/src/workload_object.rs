@@ -9,7 +9,7 @@ use berth_workload::pod_sets::PodSet;
 use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
 
-use crate::additions::{remove_entries, unmark};
+use crate::additions::{remove_entries, remove_markers};
 use crate::priority::Priority;
 use crate::record::ActiveJob;
 
@@ -73,7 +73,7 @@ pub(crate) fn workload_patch(job: &Value, active: &ActiveJob, workload_template:
         pod_set
     };
     let mut patch = workload_template.priority.as_ref().map_or(Value::Null, Priority::patch);
-    patch["spec"]["podSets"] = active.sets.iter().zip(&active.template_pointers).map(pod_set).collect();
+    patch["spec"]["podSets"] = active.pod_sets.iter().zip(&active.template_pointers).map(pod_set).collect();
     patch["spec"]["queueName"] = json!(workload_template.queue);
     patch["spec"]["maximumExecutionTimeSeconds"] = json!(active.max_seconds);
     patch
@@ -81,7 +81,7 @@ pub(crate) fn workload_patch(job: &Value, active: &ActiveJob, workload_template:
 
 /// A job's pod template, as its Workload holds it.
 fn for_workload(mut template: Value) -> Value {
-    unmark(&mut template);
+    remove_markers(&mut template);
     remove_entries(&mut template, ["metadata", "labels"], |key, _| JOB_OWN_LABELS.contains(&key));
     let Some(spec) = template.get_mut("spec") else { return template };
     POD_LISTS.into_iter().for_each(|list| remove_repeats(spec, list));

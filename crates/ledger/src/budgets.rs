@@ -220,7 +220,7 @@ impl Budgets {
                 .ok()
                 .filter(|it| it.holds() && it.covers(cluster_queue, &workload.local_queue()))?;
             let resource = &terms.spec.resource;
-            let rate = rate(resource, requests.sets.iter().map(|set| set.total(resource)).sum());
+            let rate = rate(resource, requests.pod_sets.iter().map(|set| set.total(resource)).sum());
             let Allowance::Refused(why) = budget.balance.allowance(rate, workload.declared_seconds(now)) else {
                 return None;
             };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_admission::{Catalog, Header, QueueStates, QueueUsage, Totals};
+use berth_admission::{Catalog, ObjectState, QueueStates, QueueUsage, Totals};
 use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, FlavorUsage, LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::{Key, Kind, ObjectReference};
@@ -126,9 +126,9 @@ fn drift_of(
     states: &QueueStates,
 ) -> Option<(ObjectReference, Drift, String)> {
     if *kind != WORKLOAD {
-        let header = cluster.catalog.header(kind, key)?;
-        let message = queue_status_drift(kind, header, &cluster.catalog, states.queue_usage())?;
-        return Some((ObjectReference::to(kind, &header.revision), Drift::QueueStatus, message));
+        let object_state = cluster.catalog.object_state(kind, key)?;
+        let message = queue_status_drift(kind, object_state, &cluster.catalog, states.queue_usage())?;
+        return Some((ObjectReference::to(kind, &object_state.revision), Drift::QueueStatus, message));
     }
     let record = cluster.workloads.record(key).filter(|record| !record.is_unreadable && record.is_reserved)?;
     let (reservation, owner) = (record.reservation.as_deref()?, cluster.job_view().owner(record));
@@ -138,12 +138,17 @@ fn drift_of(
     Some((record.reference(), drift, message))
 }
 
-fn queue_status_drift(kind: Kind, header: &Header, catalog: &Catalog, queue_usage: &QueueUsage) -> Option<String> {
-    let (key, status) = (&header.revision.key, &header.status);
+fn queue_status_drift(
+    kind: Kind,
+    object_state: &ObjectState,
+    catalog: &Catalog,
+    queue_usage: &QueueUsage,
+) -> Option<String> {
+    let (key, status) = (&object_state.revision.key, &object_state.status);
     let name = Name::from(&*key.name);
     let (totals, queue) = match kind {
         CLUSTER_QUEUE => (queue_usage.queues.get(&name), &name),
-        LOCAL_QUEUE => (queue_usage.local_queues.get(key), catalog.route(key)?),
+        LOCAL_QUEUE => (queue_usage.local_queues.get(key), catalog.cluster_queue_of(key)?),
         _ => return None,
     };
     catalog.cluster_queues.get(&Key::clusterwide(queue))?.spec.as_ref().ok()?;
@@ -194,16 +199,17 @@ fn charge_drift(
     let mut sums = BTreeMap::<Name, (Amount, Amount)>::new();
     reservation.usage.iter().for_each(|(it, amount)| sums.entry(it.resource.clone()).or_default().0 += amount);
     let assignments = &status.reservation()?.pod_set_assignments;
-    for set in job.map_or(&record.sets, |job| &job.sets).iter() {
-        let given = assignments.iter().find(|given| given.name == set.name);
-        let admitted = given.and_then(|given| given.count).unwrap_or(set.count);
+    for set in job.map_or(&record.pod_sets, |job| &job.pod_sets).iter() {
+        let assignment = assignments.iter().find(|assignment| assignment.name == set.name);
+        let admitted = assignment.and_then(|assignment| assignment.count).unwrap_or(set.count);
         let pods = match job.and_then(|job| Some((job.is_suspended, job.needed_pods.of(&set.name)?))) {
             Some((false, needed)) => needed.min(set.count),
             Some((true, needed)) => needed.min(set.count).min(admitted),
             None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),
         };
         let per_pod = defaults.per_pod(&defaults.complete(set.shape.as_ref().ok()?));
-        let counted = given.is_some_and(|given| given.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
+        let counted =
+            assignment.is_some_and(|assignment| assignment.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
         for (resource, each) in per_pod.into_iter().chain(counted) {
             sums.entry(resource).or_default().1 += each * Amount::from(pods);
         }

@@ -10,7 +10,7 @@ use berth_ledger::Mismatch;
 pub(crate) fn budgeted_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<Name, Mismatch> {
     let Some(local) = &spec.local_queue else { return Ok(spec.cluster_queue.clone().unwrap_or_default()) };
     let key = Key::new(&local.namespace, &local.name);
-    catalog.route(&key).cloned().ok_or_else(|| {
+    catalog.cluster_queue_of(&key).cloned().ok_or_else(|| {
         let what = if catalog.local_queues.contains_key(&key) { "cannot be read" } else { "does not exist" };
         Mismatch { reason: "QueueNotFound", message: format!("LocalQueue {key} {what}") }
     })

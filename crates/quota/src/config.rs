@@ -109,7 +109,7 @@ impl Configuration {
             rules.requeues_by = section.take("timestamp")?.unwrap_or(rules.requeues_by);
             rules.backoff_base_seconds = section.take("backoffBaseSeconds")?.unwrap_or(rules.backoff_base_seconds);
             rules.backoff_max_seconds = section.take("backoffMaxSeconds")?.unwrap_or(rules.backoff_max_seconds);
-            section.take("backoffLimitCount").map(|count| rules.most_requeues = count)
+            section.take("backoffLimitCount").map(|count| rules.backoff_limit_count = count)
         })?;
         self.settings.admission.pods_ready = Some(rules);
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use berth_admission::Figures;
+use berth_admission::ObjectMetrics;
 use berth_api::Name;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -66,7 +66,7 @@ pub trait Engine: Any {
 pub struct Observations {
     /// Events about lasting states. The same one may come again.
     pub events: Vec<Event>,
-    pub figures: Vec<(Kind, Key, Figures)>,
+    pub metrics: Vec<(Kind, Key, ObjectMetrics)>,
     /// All that is booked of a flavor and a resource, in thousandths of a resource-second. `None` once a queue is gone.
     pub usage: Vec<(Payer, Name, Name, Option<i128>)>,
     /// The balance of each Budget that has been reported. `None` for one that is gone or invalid.

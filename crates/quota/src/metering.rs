@@ -73,8 +73,8 @@ impl Metering {
             }
         }
         for (key, stored) in &cluster.catalog.local_queues {
-            if let Some(queue) = cluster.catalog.route(key)
-                && stored.header.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
+            if let Some(queue) = cluster.catalog.cluster_queue_of(key)
+                && stored.object_state.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
             {
                 self.meter.doubt_since(&Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
             }
@@ -246,7 +246,7 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_exposed: Exp
     let job_end = job.and_then(|job| job.record.finished_at());
     let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
     let reservation = workload.reservation.as_deref();
-    let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.route(&workload.local_queue()));
+    let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.cluster_queue_of(&workload.local_queue()));
     let ended_at = match (reservation, &workload.finish) {
         (None, _) => workload.released_at.or(finished_at).map(|time| time.as_second()),
         (Some(reservation), Some(_)) => {

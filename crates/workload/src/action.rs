@@ -51,12 +51,12 @@ pub struct Sample {
     pub local_queue: Key,
     /// Empty if the Workload has no priority class.
     pub priority_class: Name,
-    pub milestone: Milestone,
+    pub transition: Transition,
 }
 
 /// A point in a Workload's life that Kueue has metrics for. `waited` counts from when it was last queued.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Milestone {
+pub enum Transition {
     Reserved { waited: SignedDuration },
     Admitted { waited: SignedDuration, for_checks: Option<SignedDuration> },
     Ready { waited: SignedDuration },
@@ -89,7 +89,7 @@ impl Step {
 
     /// Makes a write wait until the watches that it rests on have proved to be current.
     #[must_use]
-    pub fn resting_on(self, basis: Basis) -> Self {
+    pub fn after_confirming(self, basis: Basis) -> Self {
         let Self::Act(mut action) = self else { return self };
         if let Request::Write(write) = action.request {
             action.request = Request::ConfirmedWrite(write, basis);

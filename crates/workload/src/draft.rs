@@ -11,7 +11,7 @@ use berth_core::write::{Change, Event, merge_patch};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::action::{Effects, Milestone, Sample};
+use crate::action::{Effects, Sample, Transition};
 use crate::conditions::{
     ConditionType, DeactivationCause, EvictionReason, FinishReason, PodsReadyReason, StatusReadings, UnreservedReason,
 };
@@ -36,7 +36,7 @@ pub enum Eviction {
         depth: ChainDepth,
     },
     /// It holds quota that has been given to others.
-    Overdrawn(&'static str),
+    QuotaExceeded(&'static str),
     OverBudget(String),
 }
 
@@ -76,29 +76,35 @@ impl<'a> Draft<'a> {
     }
 
     /// Leaves a condition alone if its status and reason are these already.
-    pub fn ensure(&mut self, r#type: ConditionType, holds: bool, reason: &str, message: &str) -> bool {
+    pub fn set_condition_if_changed(
+        &mut self,
+        r#type: ConditionType,
+        is_true: bool,
+        reason: &str,
+        message: &str,
+    ) -> bool {
         let present = self.status.condition(r#type);
-        let is_new = present.is_none_or(|present| (present.status == "True") != holds || present.reason != reason);
+        let is_new = present.is_none_or(|present| (present.status == "True") != is_true || present.reason != reason);
         if is_new {
-            self.set(r#type, holds, reason, message);
+            self.set_condition(r#type, is_true, reason, message);
         }
         is_new
     }
 
-    fn set(&mut self, r#type: ConditionType, holds: bool, reason: &str, message: &str) {
+    fn set_condition(&mut self, r#type: ConditionType, is_true: bool, reason: &str, message: &str) {
         let stamp = Stamp { now: self.now, generation: self.record.generation };
-        stamp.set(&mut self.status.conditions, r#type.name(), holds.into(), reason, message);
+        stamp.set(&mut self.status.conditions, r#type.name(), is_true.into(), reason, message);
     }
 
-    pub fn remove(&mut self, r#type: ConditionType) {
+    pub fn remove_condition(&mut self, r#type: ConditionType) {
         self.status.conditions.retain(|condition| condition.r#type != r#type.name());
     }
 
     /// Sets `QuotaReserved=False`, and beside it the kind of wait, if it has one.
     fn set_unreserved(&mut self, kind: Option<PendingKind>, message: &str) {
         let reason = kind.map_or(UnreservedReason::Pending, PendingKind::unreserved_reason);
-        self.set(ConditionType::QuotaReserved, false, reason.name(), message);
-        self.remove(ConditionType::PendingReason);
+        self.set_condition(ConditionType::QuotaReserved, false, reason.name(), message);
+        self.remove_condition(ConditionType::PendingReason);
         if let (Some(kind), Some(unreserved)) = (kind, self.status.condition(ConditionType::QuotaReserved)) {
             // It has the time of QuotaReserved, by which a reader knows that the two belong together.
             let condition = Condition {
@@ -112,17 +118,17 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn tell(&mut self, reason: &str, message: &str) {
+    fn add_event(&mut self, reason: &str, message: &str) {
         self.effects.events.push(Event::normal(self.record.reference(), reason, message));
     }
 
-    fn sample(&mut self, milestone: Milestone) {
+    fn sample(&mut self, transition: Transition) {
         let Some(admission) = &self.status.admission else { return };
         self.effects.samples.push(Sample {
             cluster_queue: admission.cluster_queue.clone(),
             local_queue: self.record.local_queue(),
             priority_class: self.record.priority_class.as_ref().map(|class| class.name.clone()).unwrap_or_default(),
-            milestone,
+            transition,
         });
     }
 
@@ -138,45 +144,50 @@ impl<'a> Draft<'a> {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
-        self.set(ConditionType::QuotaReserved, true, "QuotaReserved", &message);
-        self.remove(ConditionType::PendingReason);
-        self.remove(ConditionType::PreemptionChain);
+        self.set_condition(ConditionType::QuotaReserved, true, "QuotaReserved", &message);
+        self.remove_condition(ConditionType::PendingReason);
+        self.remove_condition(ConditionType::PreemptionChain);
         for past in [ConditionType::Evicted, ConditionType::Preempted] {
             if let Some(was) = self.status.true_condition(past) {
-                self.set(past, false, "QuotaReserved", &format!("Previously: {}", was.message));
+                self.set_condition(past, false, "QuotaReserved", &format!("Previously: {}", was.message));
             }
         }
         self.effects.decisions.push("reserve");
-        self.tell("QuotaReserved", &format!("{message}, after {} s", self.waited().as_secs()));
-        self.sample(Milestone::Reserved { waited: self.waited() });
-        self.list_checks(checks);
+        self.add_event("QuotaReserved", &format!("{message}, after {} s", self.waited().as_secs()));
+        self.sample(Transition::Reserved { waited: self.waited() });
+        self.sync_admission_checks(checks);
     }
 
     pub fn admit_if_checked(&mut self) {
-        let Some(queue) = self.status.reservation().map(|given| given.cluster_queue.clone()) else { return };
+        let Some(queue) = self.status.reservation().map(|admission| admission.cluster_queue.clone()) else { return };
         if self.status.is_admitted() {
             return;
         }
         if !self.status.are_checks_ready() {
             if self.status.condition(ConditionType::Admitted).is_some() {
-                self.ensure(ConditionType::Admitted, false, "UnsatisfiedChecks", "Not every admission check is Ready");
+                self.set_condition_if_changed(
+                    ConditionType::Admitted,
+                    false,
+                    "UnsatisfiedChecks",
+                    "Not every admission check is Ready",
+                );
             }
             return;
         }
         let message = format!("Admitted by ClusterQueue {queue}");
-        self.set(ConditionType::Admitted, true, "Admitted", &message);
+        self.set_condition(ConditionType::Admitted, true, "Admitted", &message);
         self.effects.decisions.push("admit");
-        self.tell("Admitted", &message);
+        self.add_event("Admitted", &message);
         let for_checks = self
             .status
             .admission_checks
             .first()
             .map(|_| self.elapsed_since(self.status.since(ConditionType::QuotaReserved)));
-        self.sample(Milestone::Admitted { waited: self.waited(), for_checks });
+        self.sample(Transition::Admitted { waited: self.waited(), for_checks });
     }
 
     /// Makes the list hold these checks and no others. New ones are Pending.
-    pub fn list_checks(&mut self, names: &BTreeSet<Name>) {
+    pub fn sync_admission_checks(&mut self, names: &BTreeSet<Name>) {
         let checks = &mut self.status.admission_checks;
         if checks.len() == names.len() && checks.iter().all(|check| names.contains(&check.name)) {
             return;
@@ -200,26 +211,31 @@ impl<'a> Draft<'a> {
     pub fn evict_for(&mut self, eviction: &Eviction) {
         match eviction {
             Eviction::Preempted { by_queue, reason, message, depth } => {
-                self.remove(ConditionType::PreemptionChain);
+                self.remove_condition(ConditionType::PreemptionChain);
                 let mut message = message.clone();
                 if let Some(link) = chain_reason(*depth) {
                     message += &format!("; link {} of a chain of preemptions", depth.0);
-                    self.set(ConditionType::PreemptionChain, true, &link, "Its preemptor had been preempted too");
+                    self.set_condition(
+                        ConditionType::PreemptionChain,
+                        true,
+                        &link,
+                        "Its preemptor had been preempted too",
+                    );
                 }
-                self.set(ConditionType::Preempted, true, reason, &message);
-                self.tell("Preempted", &message);
-                self.sample(Milestone::Preempted { by_queue: by_queue.clone(), reason });
+                self.set_condition(ConditionType::Preempted, true, reason, &message);
+                self.add_event("Preempted", &message);
+                self.sample(Transition::Preempted { by_queue: by_queue.clone(), reason });
                 self.evict(EvictionReason::Preempted, "", &message);
             }
             Eviction::OverBudget(message) => self.evict(EvictionReason::BudgetExhausted, "", message),
-            Eviction::Overdrawn(message) => self.evict(EvictionReason::QuotaExceeded, "", message),
+            Eviction::QuotaExceeded(message) => self.evict(EvictionReason::QuotaExceeded, "", message),
         }
     }
 
     /// Marks the Workload as evicted. It keeps its quota until its job has stopped.
     pub fn evict(&mut self, reason: EvictionReason, cause: &str, message: &str) {
         let shown = reason.with_cause(cause);
-        self.set(ConditionType::Evicted, true, &shown, message);
+        self.set_condition(ConditionType::Evicted, true, &shown, message);
         self.reset_checks();
         let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
         let earlier = counts.iter_mut().find(|it| it.reason == reason.name() && it.underlying_cause == cause);
@@ -228,8 +244,8 @@ impl<'a> Draft<'a> {
             counts.push(EvictionCount { reason: reason.name().into(), underlying_cause: cause.into(), count: 1 });
         }
         self.effects.decisions.push("evict");
-        self.tell(&format!("EvictedDueTo{shown}"), message);
-        self.sample(Milestone::Evicted { reason, cause: cause.into(), is_first });
+        self.add_event(&format!("EvictedDueTo{shown}"), message);
+        self.sample(Transition::Evicted { reason, cause: cause.into(), is_first });
     }
 
     /// Gives up the quota of an evicted Workload whose pods are gone.
@@ -240,8 +256,8 @@ impl<'a> Draft<'a> {
             Some(EvictionReason::Preempted | EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted)
         );
         // It is removed first, so that its time is that of this requeue.
-        self.remove(ConditionType::Requeued);
-        self.set(ConditionType::Requeued, is_requeued_at_once, &eviction.reason, &eviction.message);
+        self.remove_condition(ConditionType::Requeued);
+        self.set_condition(ConditionType::Requeued, is_requeued_at_once, &eviction.reason, &eviction.message);
         self.unreserve(None, &eviction.message);
         let out_of_time = DeactivationCause::MaximumExecutionTimeExceeded;
         if eviction.reason == EvictionReason::Deactivated.with_cause(out_of_time.name()) {
@@ -260,10 +276,10 @@ impl<'a> Draft<'a> {
         if self.status.condition(ConditionType::Admitted).is_some() {
             let reason =
                 if self.status.are_checks_ready() { "NoReservation" } else { "NoReservationUnsatisfiedChecks" };
-            self.set(ConditionType::Admitted, false, reason, "It has no quota");
+            self.set_condition(ConditionType::Admitted, false, reason, "It has no quota");
         }
         if self.status.condition(ConditionType::PodsReady).is_some() {
-            self.await_start();
+            self.set_waiting_for_start();
         }
         self.status.admission = None;
         self.set_unreserved(kind, message);
@@ -271,9 +287,14 @@ impl<'a> Draft<'a> {
     }
 
     /// Sets `PodsReady=False`, from which the timeout for the job's start counts.
-    pub fn await_start(&mut self) {
+    pub fn set_waiting_for_start(&mut self) {
         let reason = PodsReadyReason::WaitForStart.name();
-        self.ensure(ConditionType::PodsReady, false, reason, "Not every pod is ready or has succeeded");
+        self.set_condition_if_changed(
+            ConditionType::PodsReady,
+            false,
+            reason,
+            "Not every pod is ready or has succeeded",
+        );
     }
 
     /// Brings `PodsReady` up to date, if the job runs under this Workload.
@@ -285,37 +306,44 @@ impl<'a> Draft<'a> {
         let was_ready = self.status.condition(r#type).is_some_and(|it| it.status == "True" || it.reason == recovering);
         match (are_ready, was_ready) {
             (true, _) if self.status.is_true(r#type) => {}
-            (true, true) => self.set(r#type, true, PodsReadyReason::Recovered.name(), "Every pod is ready again"),
-            (true, false) => {
-                self.set(r#type, true, PodsReadyReason::Started.name(), "Every pod is ready or has succeeded");
-                self.sample(Milestone::Ready { waited: self.waited() });
+            (true, true) => {
+                self.set_condition(r#type, true, PodsReadyReason::Recovered.name(), "Every pod is ready again")
             }
-            (false, true) => _ = self.ensure(r#type, false, recovering, "A pod is no longer ready"),
-            (false, false) => self.await_start(),
+            (true, false) => {
+                self.set_condition(
+                    r#type,
+                    true,
+                    PodsReadyReason::Started.name(),
+                    "Every pod is ready or has succeeded",
+                );
+                self.sample(Transition::Ready { waited: self.waited() });
+            }
+            (false, true) => _ = self.set_condition_if_changed(r#type, false, recovering, "A pod is no longer ready"),
+            (false, false) => self.set_waiting_for_start(),
         }
     }
 
     pub fn finish(&mut self, reason: FinishReason, message: &str) {
-        self.remove(ConditionType::PendingReason);
-        self.set(ConditionType::Finished, true, reason.name(), message);
+        self.remove_condition(ConditionType::PendingReason);
+        self.set_condition(ConditionType::Finished, true, reason.name(), message);
         self.effects.decisions.push("finish");
-        self.sample(Milestone::Finished);
+        self.sample(Transition::Finished);
     }
 
     /// Says why the Workload waits, unless its status says so already.
     pub fn explain(&mut self, reason: &PendingReason) {
         let (kind, message) = (reason.kind(), reason.to_string());
         let stored_message = self.status.condition(ConditionType::QuotaReserved).map(|it| it.message.as_str());
-        let is_told = pending_kind(&self.status) == Some(kind)
-            && (kind.has_moving_figures() || stored_message == Some(truncated(&message, conditions::MESSAGE_BYTES)));
-        if !is_told {
+        let is_stored = pending_kind(&self.status) == Some(kind)
+            && (kind.has_volatile_details() || stored_message == Some(truncated(&message, conditions::MESSAGE_BYTES)));
+        if !is_stored {
             self.set_unreserved(Some(kind), &message);
             self.effects.events.push(Event::warning(self.record.reference(), kind.unreserved_reason().name(), message));
         }
     }
 
-    pub fn state_requests(&mut self, requests: &TotalRequests) {
-        let requests = requests.sets.iter().map(|set| {
+    pub fn set_resource_requests(&mut self, requests: &TotalRequests) {
+        let requests = requests.pod_sets.iter().map(|set| {
             let total =
                 |(name, each): &(Name, Amount)| (name.clone(), resources::text(name, each * Amount::from(set.count)));
             PodSetRequest { name: set.name.clone(), resources: set.per_pod.iter().map(total).collect() }

@@ -82,7 +82,7 @@ impl PendingKind {
     }
 
     /// Whether its figures change as other Workloads come and go. Such a change is not worth a write.
-    pub fn has_moving_figures(self) -> bool {
+    pub fn has_volatile_details(self) -> bool {
         matches!(self, Self::ShortOfQuota | Self::BehindInQueue | Self::AwaitingPreemption | Self::AwaitingOthersPods)
     }
 }
@@ -111,6 +111,6 @@ impl PendingReason {
 
     /// Whether it differs from an earlier reason by more than figures that move with other Workloads.
     pub fn differs_from(&self, earlier: &Self) -> bool {
-        if self.kind().has_moving_figures() { self.kind() != earlier.kind() } else { self != earlier }
+        if self.kind().has_volatile_details() { self.kind() != earlier.kind() } else { self != earlier }
     }
 }

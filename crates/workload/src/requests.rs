@@ -15,7 +15,7 @@ use crate::resources::{Amount, PODS, TOO_LARGE, amount};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TotalRequests {
-    pub sets: Vec<PodSetRequests>,
+    pub pod_sets: Vec<PodSetRequests>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,9 +63,9 @@ pub struct RequestDefaults<'a> {
 
 impl TotalRequests {
     pub fn of(
-        sets: &[PodSet],
+        pod_sets: &[PodSet],
         reclaimable: impl Fn(&PodSet) -> u32,
-        around: &RequestDefaults,
+        defaults: &RequestDefaults,
     ) -> Result<Self, PendingReason> {
         let read = |set: &PodSet| {
             let invalid = |problem: &str| PendingReason::Invalid(format!("in pod set {}, {problem}", set.name));
@@ -73,9 +73,9 @@ impl TotalRequests {
             if let Some(feature) = shape.unsupported {
                 return Err(PendingReason::Unsupported(feature));
             }
-            let pod = around.complete(shape);
-            pod.check().and_then(|()| around.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
-            let (per_pod, count) = (around.per_pod(&pod), set.count.saturating_sub(reclaimable(set)));
+            let pod = defaults.complete(shape);
+            pod.check().and_then(|()| defaults.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
+            let (per_pod, count) = (defaults.per_pod(&pod), set.count.saturating_sub(reclaimable(set)));
             for (resource, amount) in &per_pod {
                 if *resource == PODS {
                     return Err(invalid("a container asks for the resource pods"));
@@ -94,22 +94,24 @@ impl TotalRequests {
                 min_count,
                 per_pod,
                 over_budget_flavors: Vec::new(),
-                constraints: around.constraints(shape).map_err(|problem| invalid(&problem))?,
+                constraints: defaults.constraints(shape).map_err(|problem| invalid(&problem))?,
             })
         };
-        if sets.is_empty() {
+        if pod_sets.is_empty() {
             return Err(PendingReason::Invalid("it has no pod sets".into()));
         }
-        Ok(Self { sets: sets.iter().map(read).collect::<Result<_, _>>()? })
+        Ok(Self { pod_sets: pod_sets.iter().map(read).collect::<Result<_, _>>()? })
     }
 
     /// Whether a budget keeps any pod set from a flavor.
     pub fn has_over_budget_flavors(&self) -> bool {
-        self.sets.iter().any(|set| !set.over_budget_flavors.is_empty())
+        self.pod_sets.iter().any(|set| !set.over_budget_flavors.is_empty())
     }
 
     pub fn at_its_smallest(&self) -> Self {
-        Self { sets: self.sets.iter().map(|set| PodSetRequests { count: set.min_count, ..set.clone() }).collect() }
+        Self {
+            pod_sets: self.pod_sets.iter().map(|set| PodSetRequests { count: set.min_count, ..set.clone() }).collect(),
+        }
     }
 }
 

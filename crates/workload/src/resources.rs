@@ -53,35 +53,35 @@ impl fmt::Display for FlavorResource {
 pub struct Usage(Vec<(FlavorResource, Amount)>);
 
 impl Usage {
-    pub fn get(&self, pair: &FlavorResource) -> Amount {
-        self.position(pair).map_or(0, |index| self.0[index].1)
+    pub fn get(&self, flavor_resource: &FlavorResource) -> Amount {
+        self.position(flavor_resource).map_or(0, |index| self.0[index].1)
     }
 
-    pub fn add(&mut self, pair: &FlavorResource, amount: Amount) {
-        match self.position(pair) {
+    pub fn add(&mut self, flavor_resource: &FlavorResource, amount: Amount) {
+        match self.position(flavor_resource) {
             Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
             Ok(index) => self.0[index].1 += amount,
             Err(_) if amount == 0 => {}
             Err(index) => {
                 self.0.reserve_exact(1);
-                self.0.insert(index, (pair.clone(), amount));
+                self.0.insert(index, (flavor_resource.clone(), amount));
             }
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Amount)> {
-        self.0.iter().map(|(pair, amount)| (pair, *amount))
+        self.0.iter().map(|(flavor_resource, amount)| (flavor_resource, *amount))
     }
 
-    fn position(&self, pair: &FlavorResource) -> Result<usize, usize> {
-        self.0.binary_search_by(|(present, _)| present.cmp(pair))
+    fn position(&self, flavor_resource: &FlavorResource) -> Result<usize, usize> {
+        self.0.binary_search_by(|(present, _)| present.cmp(flavor_resource))
     }
 }
 
 impl<'a> FromIterator<(&'a FlavorResource, Amount)> for Usage {
     fn from_iter<I: IntoIterator<Item = (&'a FlavorResource, Amount)>>(entries: I) -> Self {
         let mut usage = Self::default();
-        entries.into_iter().for_each(|(pair, amount)| usage.add(pair, amount));
+        entries.into_iter().for_each(|(flavor_resource, amount)| usage.add(flavor_resource, amount));
         usage
     }
 }

@@ -68,7 +68,7 @@ impl WorkloadStore {
 
     /// Stores a version of a Workload. Returns its key, and whatever had that name before.
     pub fn store(&mut self, mut record: WorkloadRecord) -> (Key, Option<WorkloadRecord>) {
-        self.pod_sets.share(&mut record.sets);
+        self.pod_sets.share(&mut record.pod_sets);
         self.statuses.share(record.status_text_mut());
         let earlier = self.by_key.remove(&record.revision.key).map(|earlier| earlier.record);
         // The name and UID keep their first allocation, which the watch and queued Events also hold.
@@ -88,8 +88,8 @@ impl WorkloadStore {
     }
 
     /// Lets a job share its pod sets with the Workloads and jobs that are like it.
-    pub fn share_pod_sets(&mut self, sets: &mut Arc<[PodSet]>) {
-        self.pod_sets.share(sets);
+    pub fn share_pod_sets(&mut self, pod_sets: &mut Arc<[PodSet]>) {
+        self.pod_sets.share(pod_sets);
     }
 
     /// Notes that a user of the shared values has gone, so that unused ones are dropped in time.

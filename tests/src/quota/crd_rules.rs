@@ -34,7 +34,7 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         queue.clone(),
         spec(in_cohort(cpu(json!({"lendingLimit": "4000m", "borrowingLimit": "1e3"})))),
     ))?;
-    for (flaw, words) in [
+    for (invalid_part, words) in [
         (cpu(json!({"nominalQuota": -1})), "nominalQuota"),
         (cpu(json!({"nominalQuota": "-1"})), "nominalQuota"),
         (cpu(json!({"nominalQuota": "4 cores"})), "nominalQuota"),
@@ -50,11 +50,11 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (json!({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "need values"),
         (json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "c", "onFlavors": ["b"]}]}}), "onFlavors"),
     ] {
-        assert_refused(admin.dry_run_create(&with(queue.clone(), spec(flaw))), words);
+        assert_refused(admin.dry_run_create(&with(queue.clone(), spec(invalid_part))), words);
     }
     let taint = json!({"key": "spot", "effect": "NoSchedule"});
     let both = json!({"admissionChecks": ["a"], "admissionChecksStrategy": {"admissionChecks": [{"name": "b"}]}});
-    for (version, kind, flaw, words) in [
+    for (version, kind, invalid_part, words) in [
         (KUEUE_V1BETA1, "ClusterQueue", cpu(json!({"lendingLimit": 1})), "need cohort"),
         (KUEUE_V1BETA1, "ClusterQueue", both, "set either"),
         (KUEUE, "Cohort", cpu(json!({"lendingLimit": 1})), "need parentName"),
@@ -62,7 +62,7 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (KUEUE, "ResourceFlavor", json!({"nodeTaints": [taint, taint]}), "same key and effect"),
         (KUEUE, "ResourceFlavor", json!({"tolerations": [{"value": "x"}]}), "must be Exists"),
     ] {
-        assert_refused(admin.dry_run_create(&with_spec(version, kind, "", "flawed", flaw)), words);
+        assert_refused(admin.dry_run_create(&with_spec(version, kind, "", "flawed", invalid_part)), words);
     }
 
     let local_queue = admin.create(&objects::local_queue("default", "main", "a"))?;
@@ -81,7 +81,7 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
     let valid = with(objects::workload("default", "workload", "1"), sets(&[set(3, "1")]));
     let least = |name| with(set(3, "1"), json!({"name": name, "minCount": 1}));
     let pods = json!({"template": {"spec": {"containers": [{"name": "a", "resources": {"requests": {"pods": 1}}}]}}});
-    for (flaw, words) in [
+    for (invalid_part, words) in [
         (sets(&[set(3, "-1")]), "requests.cpu"),
         (sets(&[with(set(3, "1"), pods)]), "counted by the queue"),
         (sets(&[with(set(3, "1"), json!({"minCount": 4}))]), "must not exceed count"),
@@ -91,7 +91,7 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
             "needs priority",
         ),
     ] {
-        assert_refused(admin.dry_run_create(&with(valid.clone(), flaw)), words);
+        assert_refused(admin.dry_run_create(&with(valid.clone(), invalid_part)), words);
     }
 
     let workload = admin.create(&valid)?;

@@ -10,7 +10,7 @@ use crate::command_line::refusal;
 
 const NO_ELECTION: &str = "--leader-elect=false";
 
-fn holders(team: &Team) -> Result<usize> {
+fn reserving_count(team: &Team) -> Result<usize> {
     Ok(team.workloads()?.iter().filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")).count())
 }
 
@@ -29,7 +29,7 @@ fn restarts_in_the_middle_of_a_burst_admit_no_more_than_fits() -> Result<()> {
     (0..100).try_for_each(|index| team.workload(&format!("w{index}"), "1").map(drop))?;
     for (round, at_least) in [(1, 5), (2, 25), (3, 45)] {
         let mut replica = release.start("berth-quota", &[NO_ELECTION, "--kube-api-qps=50", "--kube-api-burst=1"])?;
-        wait_until("some admissions", || Ok(holders(&team)? >= at_least))?;
+        wait_until("some admissions", || Ok(reserving_count(&team)? >= at_least))?;
         replica.process.kill()?;
         // These go first, so a process that forgot the earlier holders would admit them on top.
         let urgent =
@@ -40,7 +40,7 @@ fn restarts_in_the_middle_of_a_burst_admit_no_more_than_fits() -> Result<()> {
     wait_until("a verdict on each", || {
         Ok(team.workloads()?.iter().all(|it| condition(it, "QuotaReserved").is_object()))
     })?;
-    assert_eq!(holders(&team)?, 60);
+    assert_eq!(reserving_count(&team)?, 60);
     for queue in [&team.queue, &team.local_queue] {
         queue.wait("its counts", |it| {
             it["status"]["pendingWorkloads"] == 43 && it["status"]["admittedWorkloads"] == 60
@@ -64,7 +64,7 @@ fn restarts_in_the_middle_of_a_burst_admit_no_more_than_fits() -> Result<()> {
 }
 
 #[test]
-fn a_reservation_whose_answer_is_lost_stays_booked() -> Result<()> {
+fn a_reservation_whose_answer_is_lost_stays_assumed() -> Result<()> {
     let (cluster, _turn) = exclusive()?;
     let team = Team::on(cluster, "lost", "1", json!({}))?;
     let (replica, proxy) =

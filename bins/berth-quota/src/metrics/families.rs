@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use berth_runtime::registry::register;
 use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts};
 
-use self::Form::{Counter, Durations, Gauge, Waits};
+use self::MetricType::{Counter, Durations, Gauge, Waits};
 use super::Series;
 
 #[derive(Clone, Copy)]
-enum Form {
+enum MetricType {
     Gauge,
     Counter,
     Durations,
@@ -17,30 +17,30 @@ enum Form {
     Waits(i32),
 }
 
-type Row = (&'static str, Form, &'static [&'static str], &'static str);
+type Row = (&'static str, MetricType, &'static [&'static str], &'static str);
 
-const CLASS: &[&str] = &["priority_class"];
-const EVICTION: &[&str] = &["reason", "underlying_cause", "priority_class"];
-const PAIR: &[&str] = &["cohort", "cluster_queue", "flavor", "resource"];
-const LOCAL_PAIR: &[&str] = &["name", "namespace", "flavor", "resource"];
+const CLASS_LABELS: &[&str] = &["priority_class"];
+const EVICTION_LABELS: &[&str] = &["reason", "underlying_cause", "priority_class"];
+const RESOURCE_LABELS: &[&str] = &["cohort", "cluster_queue", "flavor", "resource"];
+const LOCAL_RESOURCE_LABELS: &[&str] = &["name", "namespace", "flavor", "resource"];
 
 /// These have the label `cluster_queue` first, and a `local_queue_` twin with `name` and `namespace` in its place.
-const TWINS: [Row; 12] = [
+const PER_QUEUE_FAMILIES: [Row; 12] = [
     ("pending_workloads", Gauge, &["status"], "Workloads that wait for quota."),
     ("reserving_active_workloads", Gauge, &[], "Workloads that hold quota."),
     ("admitted_active_workloads", Gauge, &[], "Workloads that hold quota and are admitted."),
     ("finished_workloads", Gauge, &[], "Finished Workloads that still exist."),
-    ("quota_reserved_workloads_total", Counter, CLASS, "Reservations of quota."),
-    ("admitted_workloads_total", Counter, CLASS, "Admissions."),
-    ("finished_workloads_total", Counter, CLASS, "Workloads that berth finished."),
-    ("evicted_workloads_total", Counter, EVICTION, "Evictions."),
-    ("quota_reserved_wait_time_seconds", Waits(14), CLASS, "Time from being queued to having quota."),
-    ("admission_wait_time_seconds", Waits(16), CLASS, "Time from being queued to being admitted."),
-    ("admission_checks_wait_time_seconds", Waits(14), CLASS, "Time from having quota to passing the checks."),
-    ("ready_wait_time_seconds", Waits(14), CLASS, "Time from being queued to having every pod ready."),
+    ("quota_reserved_workloads_total", Counter, CLASS_LABELS, "Reservations of quota."),
+    ("admitted_workloads_total", Counter, CLASS_LABELS, "Admissions."),
+    ("finished_workloads_total", Counter, CLASS_LABELS, "Workloads that berth finished."),
+    ("evicted_workloads_total", Counter, EVICTION_LABELS, "Evictions."),
+    ("quota_reserved_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from being queued to having quota."),
+    ("admission_wait_time_seconds", Waits(16), CLASS_LABELS, "Time from being queued to being admitted."),
+    ("admission_checks_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from having quota to passing the checks."),
+    ("ready_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from being queued to having every pod ready."),
 ];
 
-const SINGLES: [Row; 16] = [
+const OTHER_FAMILIES: [Row; 16] = [
     ("admission_attempts_total", Counter, &["result"], "Rounds of scheduling, by whether any quota was given."),
     ("admission_attempt_duration_seconds", Durations, &["result"], "How long those rounds took."),
     ("admission_cycle_preemption_skips", Gauge, &["cluster_queue"], "Always 0 in berth."),
@@ -53,13 +53,13 @@ const SINGLES: [Row; 16] = [
         "Workloads evicted at least once.",
     ),
     ("preempted_workloads_total", Counter, &["preempting_cluster_queue", "reason"], "Preemptions."),
-    ("cluster_queue_resource_reservation", Gauge, PAIR, "Quota that is held."),
-    ("cluster_queue_resource_usage", Gauge, PAIR, "Quota that admitted Workloads hold."),
-    ("cluster_queue_nominal_quota", Gauge, PAIR, "Quota that the queue owns."),
-    ("cluster_queue_borrowing_limit", Gauge, PAIR, "The most that the queue may borrow."),
-    ("cluster_queue_lending_limit", Gauge, PAIR, "The most that the queue lends."),
-    ("local_queue_resource_reservation", Gauge, LOCAL_PAIR, "Quota that is held."),
-    ("local_queue_resource_usage", Gauge, LOCAL_PAIR, "Quota that admitted Workloads hold."),
+    ("cluster_queue_resource_reservation", Gauge, RESOURCE_LABELS, "Quota that is held."),
+    ("cluster_queue_resource_usage", Gauge, RESOURCE_LABELS, "Quota that admitted Workloads hold."),
+    ("cluster_queue_nominal_quota", Gauge, RESOURCE_LABELS, "Quota that the queue owns."),
+    ("cluster_queue_borrowing_limit", Gauge, RESOURCE_LABELS, "The most that the queue may borrow."),
+    ("cluster_queue_lending_limit", Gauge, RESOURCE_LABELS, "The most that the queue lends."),
+    ("local_queue_resource_reservation", Gauge, LOCAL_RESOURCE_LABELS, "Quota that is held."),
+    ("local_queue_resource_usage", Gauge, LOCAL_RESOURCE_LABELS, "Quota that admitted Workloads hold."),
     ("cluster_queue_weighted_share", Gauge, &["cluster_queue", "cohort"], "The share under fair sharing."),
     ("cohort_weighted_share", Gauge, &["cohort"], "The share under fair sharing."),
 ];
@@ -75,10 +75,10 @@ pub(super) struct Families(HashMap<String, Family>);
 impl Families {
     pub(super) fn register(role: &str) -> prometheus::Result<Self> {
         let mut families = HashMap::new();
-        let mut add = |name: String, form, labels: &[&str], help| {
+        let mut add = |name: String, metric_type, labels: &[&str], help| {
             let options = Opts::new(format!("kueue_{name}"), help).const_label("replica_role", role);
             let histogram = |buckets| HistogramVec::new(HistogramOpts::from(options.clone()).buckets(buckets), labels);
-            let family = match form {
+            let family = match metric_type {
                 Gauge => Family::Gauge(register("gauge", GaugeVec::new(options, labels)?)?),
                 Counter => Family::Counter(register("counter", CounterVec::new(options, labels)?)?),
                 Durations => Family::Histogram(register("histogram", histogram(DEFAULT_BUCKETS.to_vec())?)?),
@@ -93,11 +93,13 @@ impl Families {
             families.insert(name, family);
             prometheus::Result::Ok(())
         };
-        for (name, form, labels, help) in TWINS {
-            add(name.into(), form, &[&["cluster_queue"], labels].concat(), help)?;
-            add(format!("local_queue_{name}"), form, &[&["name", "namespace"], labels].concat(), help)?;
+        for (name, metric_type, labels, help) in PER_QUEUE_FAMILIES {
+            add(name.into(), metric_type, &[&["cluster_queue"], labels].concat(), help)?;
+            add(format!("local_queue_{name}"), metric_type, &[&["name", "namespace"], labels].concat(), help)?;
         }
-        SINGLES.into_iter().try_for_each(|(name, form, labels, help)| add(name.into(), form, labels, help))?;
+        OTHER_FAMILIES
+            .into_iter()
+            .try_for_each(|(name, metric_type, labels, help)| add(name.into(), metric_type, labels, help))?;
         Ok(Self(families))
     }
 

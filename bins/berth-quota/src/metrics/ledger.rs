@@ -40,10 +40,10 @@ impl LedgerMetrics {
             counter.inc_by((*booked as f64 / SECOND - counter.get()).max(0.0));
         }
         for (key, balance) in &observations.budgets {
-            let figures = [(&self.granted, balance.map(|it| it.limit)), (&self.used, balance.map(|it| it.used))];
-            for (gauges, figure) in figures {
-                match figure {
-                    Some(figure) => gauges.with_label_values(&[&*key.name]).set(figure as f64 / SECOND),
+            let values = [(&self.granted, balance.map(|it| it.limit)), (&self.used, balance.map(|it| it.used))];
+            for (gauges, value) in values {
+                match value {
+                    Some(value) => gauges.with_label_values(&[&*key.name]).set(value as f64 / SECOND),
                     None => drop(gauges.remove_label_values(&[&*key.name])),
                 }
             }

@@ -6,12 +6,12 @@ mod ledger;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use berth_admission::{Figures, QueueActivity, QueueFigures};
+use berth_admission::{ObjectMetrics, QueueActivity, QueueMetrics};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 use berth_quota_rules::Observations;
 use berth_runtime::registry;
-use berth_workload::action::{Milestone, Sample};
+use berth_workload::action::{Sample, Transition};
 use prometheus::IntGauge;
 
 use self::families::Families;
@@ -54,21 +54,21 @@ impl Metrics {
             self.families.record(&series("admission_attempts_total", &[result]), 1.0);
             self.families.record(&series("admission_attempt_duration_seconds", &[result]), took.as_secs_f64());
         }
-        for (kind, key, figures) in observations.figures {
-            let samples = match &figures {
-                Figures::ClusterQueue(queue) => cluster_queue(&key.name, queue),
-                Figures::LocalQueue(queue) => local_queue(&key, queue),
-                Figures::Cohort { weighted_share } => weighted_share
+        for (kind, key, metrics) in observations.metrics {
+            let samples = match &metrics {
+                ObjectMetrics::ClusterQueue(queue) => cluster_queue(&key.name, queue),
+                ObjectMetrics::LocalQueue(queue) => local_queue(&key, queue),
+                ObjectMetrics::Cohort { weighted_share } => weighted_share
                     .iter()
                     .map(|share| (series("cohort_weighted_share", &[&key.name]), *share as f64))
                     .collect(),
-                Figures::Gone => Vec::new(),
+                ObjectMetrics::Gone => Vec::new(),
             };
             samples.iter().for_each(|(series, value)| self.families.record(series, *value));
             let (owner, present) = ((kind, key), samples.into_iter().map(|(series, _)| series).collect::<HashSet<_>>());
             let earlier = self.gauges.remove(&owner).unwrap_or_default();
             earlier.difference(&present).for_each(|series| self.families.remove(series));
-            if let Figures::Gone = figures {
+            if let ObjectMetrics::Gone = metrics {
                 self.totals.remove(&owner).into_iter().flatten().for_each(|series| self.families.remove(&series));
             } else {
                 self.gauges.insert(owner, present);
@@ -76,7 +76,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn count(&mut self, Sample { cluster_queue, local_queue, priority_class, milestone }: &Sample) {
+    pub(crate) fn count(&mut self, Sample { cluster_queue, local_queue, priority_class, transition }: &Sample) {
         let class = [priority_class.as_str()];
         let mut both = |names: [&'static str; 2], labels: &[&str], value| {
             self.add(
@@ -88,8 +88,8 @@ impl Metrics {
             let own = [&*local_queue.name, &local_queue.namespace];
             self.add(LOCAL_QUEUE, local_queue.clone(), series(names[1], &[&own, labels].concat()), value);
         };
-        match milestone {
-            Milestone::Reserved { waited } => {
+        match transition {
+            Transition::Reserved { waited } => {
                 both(["quota_reserved_workloads_total", "local_queue_quota_reserved_workloads_total"], &class, 1.0);
                 both(
                     ["quota_reserved_wait_time_seconds", "local_queue_quota_reserved_wait_time_seconds"],
@@ -97,7 +97,7 @@ impl Metrics {
                     waited.as_secs_f64(),
                 );
             }
-            Milestone::Admitted { waited, for_checks } => {
+            Transition::Admitted { waited, for_checks } => {
                 both(["admitted_workloads_total", "local_queue_admitted_workloads_total"], &class, 1.0);
                 both(
                     ["admission_wait_time_seconds", "local_queue_admission_wait_time_seconds"],
@@ -110,13 +110,13 @@ impl Metrics {
                     both(names, &class, waited.as_secs_f64());
                 }
             }
-            Milestone::Ready { waited } => {
+            Transition::Ready { waited } => {
                 both(["ready_wait_time_seconds", "local_queue_ready_wait_time_seconds"], &class, waited.as_secs_f64());
             }
-            Milestone::Finished => {
+            Transition::Finished => {
                 both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0);
             }
-            Milestone::Evicted { reason, cause, is_first } => {
+            Transition::Evicted { reason, cause, is_first } => {
                 let reason = reason.name();
                 both(
                     ["evicted_workloads_total", "local_queue_evicted_workloads_total"],
@@ -128,7 +128,7 @@ impl Metrics {
                     self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), once, 1.0);
                 }
             }
-            Milestone::Preempted { by_queue, reason } => {
+            Transition::Preempted { by_queue, reason } => {
                 self.add(
                     CLUSTER_QUEUE,
                     Key::new("", by_queue),
@@ -153,11 +153,11 @@ fn series(name: &'static str, labels: &[&str]) -> Series {
     (name, labels.iter().map(|label| (*label).to_owned()).collect())
 }
 
-fn cluster_queue(name: &str, queue: &QueueFigures) -> Vec<(Series, f64)> {
+fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
     let is = |state| u32::from(queue.state == state);
     let counts = [
-        (series("pending_workloads", &[name, "active"]), queue.lined_up),
-        (series("pending_workloads", &[name, "inadmissible"]), queue.put_aside),
+        (series("pending_workloads", &[name, "active"]), queue.pending_active),
+        (series("pending_workloads", &[name, "inadmissible"]), queue.pending_inadmissible),
         (series("cluster_queue_status", &[name, "active"]), is(QueueActivity::Active)),
         (series("cluster_queue_status", &[name, "pending"]), is(QueueActivity::Inactive)),
         (series("cluster_queue_status", &[name, "terminating"]), is(QueueActivity::Terminating)),
@@ -188,11 +188,11 @@ fn cluster_queue(name: &str, queue: &QueueFigures) -> Vec<(Series, f64)> {
     samples
 }
 
-fn local_queue(key: &Key, queue: &QueueFigures) -> Vec<(Series, f64)> {
+fn local_queue(key: &Key, queue: &QueueMetrics) -> Vec<(Series, f64)> {
     let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueActivity::Active);
     let counts = [
-        (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.lined_up),
-        (series("local_queue_pending_workloads", &[name, namespace, "inadmissible"]), queue.put_aside),
+        (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.pending_active),
+        (series("local_queue_pending_workloads", &[name, namespace, "inadmissible"]), queue.pending_inadmissible),
         (series("local_queue_status", &[name, namespace, "True"]), is_active.into()),
         (series("local_queue_status", &[name, namespace, "False"]), (!is_active).into()),
         (series("local_queue_reserving_active_workloads", &[name, namespace]), queue.reserving),

@@ -10,7 +10,7 @@ use berth_workload::action::{Action, Effects, HasRoom, Subject};
 use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
-use super::figures::{Figures, queue_figures};
+use super::metrics::{ObjectMetrics, object_metrics};
 use super::status::QueueStatusView;
 use crate::catalog::{Catalog, ReportDue};
 use crate::queue_states::QueueStates;
@@ -36,16 +36,21 @@ impl StatusReports {
     }
 
     /// Queues the reports whose time has come, and returns the present figures of those objects.
-    pub fn refresh(&mut self, catalog: &Catalog, states: &QueueStates, now: Timestamp) -> Vec<(Kind, Key, Figures)> {
+    pub fn refresh(
+        &mut self,
+        catalog: &Catalog,
+        states: &QueueStates,
+        now: Timestamp,
+    ) -> Vec<(Kind, Key, ObjectMetrics)> {
         for subject in std::mem::take(&mut self.delayed) {
             self.timers.schedule(subject, after(now, STATUS_DELAY));
         }
-        let (view, mut figures) = (QueueStatusView::new(catalog, states), Vec::new());
+        let (view, mut metrics) = (QueueStatusView::new(catalog, states), Vec::new());
         while let Some((kind, key)) = self.timers.pop_due(now) {
-            figures.extend(queue_figures(&view, kind, &key).map(|figures| (kind, key.clone(), figures)));
+            metrics.extend(object_metrics(&view, kind, &key).map(|metrics| (kind, key.clone(), metrics)));
             self.due.push((kind, key));
         }
-        figures
+        metrics
     }
 
     /// The next write of a status or a finalizer.
@@ -58,16 +63,18 @@ impl StatusReports {
     ) -> Option<Action> {
         loop {
             let (kind, key) = self.due.pop(has_room)?;
-            let Some(header) = catalog.header(kind, &key) else { continue };
-            if header.pending_write.blocks_writes(now) {
+            let Some(object_state) = catalog.object_state(kind, &key) else { continue };
+            if object_state.pending_write.blocks_writes(now) {
                 // An earlier timer has taken the place of the one for the retry.
-                if let Some(time) = header.pending_write.retry_at().filter(|_| !header.pending_write.had_no_effect) {
+                if let Some(time) =
+                    object_state.pending_write.retry_at().filter(|_| !object_state.pending_write.had_no_effect)
+                {
                     self.timers.schedule((kind, key), time);
                 }
-            } else if let Some(change) = QueueStatusView::new(catalog, states).change(kind, header, now) {
-                let header = catalog.header_mut(kind, &key)?;
-                header.pending_write.mark_sent();
-                return Some(Action::write(kind, &header.revision, change, Effects::default()));
+            } else if let Some(change) = QueueStatusView::new(catalog, states).change(kind, object_state, now) {
+                let object_state = catalog.object_state_mut(kind, &key)?;
+                object_state.pending_write.mark_sent();
+                return Some(Action::write(kind, &object_state.revision, change, Effects::default()));
             }
         }
     }
@@ -75,8 +82,10 @@ impl StatusReports {
     /// Takes in how one of its writes has ended.
     pub fn complete(&mut self, catalog: &mut Catalog, handle: &WriteHandle, outcome: Outcome, now: Timestamp) {
         let WriteHandle { kind, target, .. } = handle;
-        let Some(header) = catalog.header_mut(kind, &target.key).filter(|it| it.revision == *target) else { return };
-        let retry_at = header.pending_write.complete(outcome, now);
+        let Some(object_state) = catalog.object_state_mut(kind, &target.key).filter(|it| it.revision == *target) else {
+            return;
+        };
+        let retry_at = object_state.pending_write.complete(outcome, now);
         // A status that the CRD cannot hold is not sent over and over.
         if outcome != Outcome::Unchanged {
             self.timers.schedule((kind, target.key.clone()), retry_at);

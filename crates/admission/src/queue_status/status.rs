@@ -14,7 +14,7 @@ use berth_workload::resources::{FlavorResource, Usage};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::catalog::{ACTIVE_CONDITION, Catalog, Header};
+use crate::catalog::{ACTIVE_CONDITION, Catalog, ObjectState};
 use crate::layout::active_queue_behind;
 use crate::queue_states::QueueStates;
 use crate::scheduler::cache::Cache;
@@ -38,28 +38,28 @@ impl<'a> QueueStatusView<'a> {
     }
 
     /// `None` if the object is as it should be.
-    pub(crate) fn change(&self, kind: Kind, header: &Header, now: Timestamp) -> Option<Change> {
-        let key = &header.revision.key;
+    pub(crate) fn change(&self, kind: Kind, object_state: &ObjectState, now: Timestamp) -> Option<Change> {
+        let key = &object_state.revision.key;
         if let Some(in_use) = self.is_in_use(kind, key) {
-            match (header.finalizers.iter().any(|name| *name == IN_USE_FINALIZER), header.is_deleting) {
-                (false, false) => return Some(with_finalizer(&header.finalizers)),
-                (true, true) if !in_use => return Some(without_finalizer(&header.finalizers)),
+            match (object_state.finalizers.iter().any(|name| *name == IN_USE_FINALIZER), object_state.is_deleting) {
+                (false, false) => return Some(with_finalizer(&object_state.finalizers)),
+                (true, true) if !in_use => return Some(without_finalizer(&object_state.finalizers)),
                 _ => {}
             }
         }
         let status = match kind {
-            CLUSTER_QUEUE => self.cluster_queue_status(self.queues.by_name.get(&*key.name)?, header, now),
-            LOCAL_QUEUE => self.local_queue_status(header, now),
+            CLUSTER_QUEUE => self.cluster_queue_status(self.queues.by_name.get(&*key.name)?, object_state, now),
+            LOCAL_QUEUE => self.local_queue_status(object_state, now),
             COHORT => {
                 let fair_sharing = self.queues.cohorts.get(&*key.name).and_then(|node| self.share(*node));
                 let patch = json!({"fairSharing": fair_sharing});
-                return (fair_sharing != header.status.fair_sharing).then_some(Change::MergeStatus(patch));
+                return (fair_sharing != object_state.status.fair_sharing).then_some(Change::MergeStatus(patch));
             }
             _ => return None,
         };
         // Absent counts read as zeros, and are sent all the same so that they show.
-        let before = json!({"fairSharing": header.status.fair_sharing});
-        (status != header.status).then(|| Change::MergeStatus(merge_patch(&before, &json!(status))))
+        let before = json!({"fairSharing": object_state.status.fair_sharing});
+        (status != object_state.status).then(|| Change::MergeStatus(merge_patch(&before, &json!(status))))
     }
 
     /// `None` for the kinds that have no finalizer.
@@ -83,23 +83,28 @@ impl<'a> QueueStatusView<'a> {
             .then(|| FairSharingStatus { weighted_share: self.tree.dominant_resource_share(node).rounded_up() })
     }
 
-    fn cluster_queue_status(&self, queue: &ClusterQueue, header: &Header, now: Timestamp) -> QueueStatus {
+    fn cluster_queue_status(&self, queue: &ClusterQueue, object_state: &ObjectState, now: Timestamp) -> QueueStatus {
         let totals = self.queue_usage.queues.get(&queue.name).cloned().unwrap_or_default();
         let borrowed = |flavor_resource: &FlavorResource, total: i128| match self.tree.parent(queue.node) {
             Some(_) => Some((total - self.tree.quota(queue.node, flavor_resource).nominal).max(0)),
             None => Some(0),
         };
-        let status =
-            status(header, queue.inactivity.as_ref(), &totals, |usage| flavor_usage(Some(queue), usage, borrowed), now);
+        let status = status(
+            object_state,
+            queue.inactivity.as_ref(),
+            &totals,
+            |usage| flavor_usage(Some(queue), usage, borrowed),
+            now,
+        );
         QueueStatus { fair_sharing: self.share(queue.node), ..status }
     }
 
-    fn local_queue_status(&self, header: &Header, now: Timestamp) -> QueueStatus {
-        let key = &header.revision.key;
+    fn local_queue_status(&self, object_state: &ObjectState, now: Timestamp) -> QueueStatus {
+        let key = &object_state.revision.key;
         let totals = self.queue_usage.local_queues.get(key).cloned().unwrap_or_default();
-        let queue = self.catalog.route(key).and_then(|name| self.queues.by_name.get(name));
+        let queue = self.catalog.cluster_queue_of(key).and_then(|name| self.queues.by_name.get(name));
         status(
-            header,
+            object_state,
             active_queue_behind(key, self.catalog, self.queues).err().as_ref(),
             &totals,
             |usage| flavor_usage(queue, usage, |_, _| None),
@@ -109,16 +114,16 @@ impl<'a> QueueStatusView<'a> {
 }
 
 fn status(
-    header: &Header,
+    object_state: &ObjectState,
     inactivity: Option<&Inactivity>,
     totals: &Totals,
     list: impl Fn(&Usage) -> Vec<FlavorUsage>,
     now: Timestamp,
 ) -> QueueStatus {
-    let mut conditions = header.status.conditions.clone();
+    let mut conditions = object_state.status.conditions.clone();
     let (reason, message) =
         inactivity.map_or(("Ready", "admits Workloads"), |inactivity| (inactivity.reason.name(), &inactivity.message));
-    let stamp = Stamp { now, generation: header.generation };
+    let stamp = Stamp { now, generation: object_state.generation };
     stamp.set(&mut conditions, ACTIVE_CONDITION, inactivity.is_none().into(), reason, &format!("The queue {message}"));
     QueueStatus {
         conditions,

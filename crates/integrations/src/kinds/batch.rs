@@ -65,7 +65,9 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             any_terminating: status.terminating > 0,
             stopped_at: conditions::find_true(&status.conditions, "Suspended").and_then(conditions::since),
         },
-        flaw: least.and_then(Result::err).map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
+        spec_error: least
+            .and_then(Result::err)
+            .map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
     };
     Ok((lifecycle, description))
 }

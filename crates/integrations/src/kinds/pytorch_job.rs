@@ -51,7 +51,7 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
     };
     let pod_sets = ROLES.into_iter().filter_map(pod_set).collect();
     // The operator would make the pods of any role that is left, and nothing would be charged for them.
-    let flaw = replica_specs
+    let spec_error = replica_specs
         .keys()
         .next()
         .map(|key| format!("pytorchReplicaSpecs has {key:?}, but takes only one Master and one Worker"));
@@ -72,7 +72,7 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
             .get::<Name>(".spec.runPolicy.schedulingPolicy.priorityClass")?
             .filter(|name| !name.is_empty()),
         leaves_pods_running: job.get::<Name>(".spec.runPolicy.cleanPodPolicy")?.is_none_or(|policy| policy == "None"),
-        flaw,
+        spec_error,
         ..Description::default()
     };
     Ok((lifecycle_of(JOB_KIND.kind, job)?, description))

@@ -43,7 +43,7 @@ pub(super) fn child_step(view: JobView, job: UnfinishedJob, now: Timestamp) -> O
         }
     }
     let event = Event::normal(job.record.reference(), "Stopped", format!("Its parent, {controller}, has no quota"));
-    Some(job.write(Change::Merge(field.merge_patch(true)), Effects::of("stop", event)).resting_on(Basis::All))
+    Some(job.write(Change::Merge(field.merge_patch(true)), Effects::of("stop", event)).after_confirming(Basis::All))
 }
 
 /// Whether the children of a Workload's job may run.

@@ -65,9 +65,9 @@ fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatu
                 && active.next_stop(false).is_none()
                 && queue.is_some()
                 && !differs(active, queue.as_ref(), workload, status);
-            match &active.blocker {
+            match &active.inadmissible_reason {
                 _ if !agrees => Queueing::Unsettled,
-                Some(blocker) => Queueing::Blocked(blocker),
+                Some(inadmissible_reason) => Queueing::Blocked(inadmissible_reason),
                 None => Queueing::Ready,
             }
         }

@@ -128,7 +128,7 @@ impl JobReconciler {
         dirty: &mut DirtySet,
     ) -> Vec<Key> {
         if let JobState::Active(active) = &mut record.state {
-            workloads.share_pod_sets(&mut active.sets);
+            workloads.share_pod_sets(&mut active.pod_sets);
         }
         let subject = (record.kind, record.revision.key.clone());
         let stored = self.index.job(subject.0, &subject.1).map(|job| &job.record);
@@ -283,7 +283,7 @@ impl JobReconciler {
         now: Timestamp,
     ) -> bool {
         if let Some(creation) = self.index.creation_mut(handle.kind, &handle.target).filter(|_| handle.is_creation) {
-            creation.naming.has_conflicted |= outcome == Outcome::Superseded;
+            creation.name_search.has_conflicted |= outcome == Outcome::Superseded;
         }
         let Some(pending_write) = self.pending_write_mut(handle, workloads) else { return false };
         let subject = (handle.kind, handle.target.key.clone());

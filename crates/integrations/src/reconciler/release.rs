@@ -73,7 +73,7 @@ impl Release<'_> {
             }
             _ => self.deletion_step(draft, ending),
         };
-        if rests_on_pods { step.resting_on(Basis::Only(POD)) } else { step }
+        if rests_on_pods { step.after_confirming(Basis::Only(POD)) } else { step }
     }
 
     /// Lets a deleted Workload go once its pods have ended. If it must wait for the ledger it finishes first, which frees

@@ -8,7 +8,7 @@ use berth_workload::action::{Effects, Step};
 use berth_workload::record::WorkloadRecord;
 use serde_json::json;
 
-use crate::deferred_write::{Purpose, defer};
+use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
 use crate::record::{STOPPING_ANNOTATION, Stop};
 
@@ -19,14 +19,20 @@ pub(super) fn stop_step(job: UnfinishedJob, workload: Option<&WorkloadRecord>, w
         Stop::Suspend(field) => {
             let marks = json!({"metadata": {"annotations": {STOPPING_ANNOTATION: "true"}}});
             let effects = Effects::of("stop", Event::normal(record.reference(), "Stopped", why));
-            job.write(Change::Merge(merged(marks, &field.merge_patch(true))), effects).resting_on(Basis::Only(WORKLOAD))
+            job.write(Change::Merge(merged(marks, &field.merge_patch(true))), effects)
+                .after_confirming(Basis::Only(WORKLOAD))
         }
         Stop::UnlockTemplate => unlock_template(job),
         Stop::Restore => {
             // A copy of a running job names the Workload of its original. An older Kueue leaves no marks at all.
             let named = active.unrecorded_start.clone().map(|name| Key { name, ..record.revision.key.clone() });
             let own = workload.filter(|it| it.is_reserved && !active.has_additions).map(|it| it.revision.key.clone());
-            defer(record.kind, &record.revision, Purpose::Restore(active.clone(), named.or(own)), Effects::default())
+            defer(
+                record.kind,
+                &record.revision,
+                JobOperation::Restore(active.clone(), named.or(own)),
+                Effects::default(),
+            )
         }
     })
 }

@@ -21,7 +21,7 @@ use super::stop::{stop_step, unlock_template};
 use super::view::JobView;
 use super::without_workload::warn_of_priority_class;
 use crate::comparison::differs;
-use crate::deferred_write::{Purpose, defer};
+use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
 use crate::record::{ActiveJob, Intent};
 
@@ -69,7 +69,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         _ if differs || (queue.is_none() && !record.is_reserved && active.prebuilt.is_none()) => {
             let event = Event::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
             let deletion = workload.write_with(Change::Delete(Propagation::Background), Effects::of("replace", event));
-            return deletion.resting_on(Basis::Only(job.record.kind));
+            return deletion.after_confirming(Basis::Only(job.record.kind));
         }
         _ => {}
     }
@@ -98,7 +98,7 @@ fn release_step(release: Release, job: UnfinishedJob, mut draft: Draft, evicted_
     }
     if record.deleted_at.is_some() {
         let step = release.deletion_step(draft, None);
-        return if job.active.deleted_at.is_some() { step.resting_on(Basis::Only(POD)) } else { step };
+        return if job.active.deleted_at.is_some() { step.after_confirming(Basis::Only(POD)) } else { step };
     }
     draft.release();
     release.workload.write_status(draft)
@@ -113,8 +113,8 @@ fn update_step(view: JobView, workload: &WorkloadRecord, job: UnfinishedJob, que
     // Somebody may have edited the priority, which only a change of class overrules.
     template.priority.take_if(|priority| priority.class.as_ref() == workload.priority_class.as_deref());
     let event = Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change");
-    let purpose = Purpose::UpdateWorkload(job.active.clone(), template, workload.revision.clone());
-    defer(job.record.kind, &job.record.revision, purpose, Effects::of("update", event))
+    let operation = JobOperation::UpdateWorkload(job.active.clone(), template, workload.revision.clone());
+    defer(job.record.kind, &job.record.revision, operation, Effects::of("update", event))
 }
 
 fn start_step(
@@ -138,8 +138,8 @@ fn start_step(
         Ok(pod_set_infos) => {
             let event =
                 Event::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name));
-            let purpose = Purpose::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
-            defer(job.record.kind, &job.record.revision, purpose, Effects::of("start", event))
+            let operation = JobOperation::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
+            defer(job.record.kind, &job.record.revision, operation, Effects::of("start", event))
         }
         Err(why) => Step::Warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
     }
@@ -147,12 +147,13 @@ fn start_step(
 
 /// The write that stores how many pods the job no longer needs, if that has changed.
 fn reclaim(workload: &StoredWorkload, draft: &Draft, job: &ActiveJob) -> Option<Change> {
-    let sets = &workload.record.sets;
-    if sets.iter().all(|set| job.needed_pods.reclaimable(set) == draft.status.reclaimable(&set.name)) {
+    let pod_sets = &workload.record.pod_sets;
+    if pod_sets.iter().all(|set| job.needed_pods.reclaimable(set) == draft.status.reclaimable(&set.name)) {
         return None;
     }
     let pods = |set: &PodSet| ReclaimablePods { name: set.name.clone(), count: job.needed_pods.reclaimable(set) };
-    let status = json!({"reclaimablePods": sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
+    let status =
+        json!({"reclaimablePods": pod_sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
     Some(match workload.pending_write.had_no_effect {
         true => Change::MergeStatus(merge_patch(&json!({}), &status)),
         false => Change::ApplyStatus { manager: RECLAIM_MANAGER, status },

@@ -102,7 +102,7 @@ impl<'a> JobView<'a> {
 
     /// Whether the pods of a job are ready. `None` while its Workload's `PodsReady` is not to follow them.
     pub(crate) fn pods_ready(self, job: &ActiveJob) -> Option<bool> {
-        let is_judged = self.settings.tracks_pods_ready && !job.is_suspended && job.intent() != Some(Intent::Linger);
-        is_judged.then_some(job.pods.are_ready)
+        let is_tracked = self.settings.tracks_pods_ready && !job.is_suspended && job.intent() != Some(Intent::Linger);
+        is_tracked.then_some(job.pods.are_ready)
     }
 }

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::children::child_step;
 use super::stop::stop_step;
 use super::view::JobView;
-use crate::deferred_write::{Purpose, defer};
+use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
 use crate::record::{Intent, JobRecord};
 
@@ -44,12 +44,12 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
         Ok(template) => template,
         Err(why) => return warn_of_priority_class(record, &why),
     };
-    let naming = entry.creation.as_ref().map(|creation| creation.naming).unwrap_or_default();
+    let name_search = entry.creation.as_ref().map(|creation| creation.name_search).unwrap_or_default();
     let event = Event::normal(record.reference(), "CreatedWorkload", "Queued, as a new Workload");
     defer(
         kind,
         &record.revision,
-        Purpose::CreateWorkload(active.clone(), template, naming),
+        JobOperation::CreateWorkload(active.clone(), template, name_search),
         Effects::of("create", event),
     )
 }

@@ -12,7 +12,7 @@ use super::release::{Release, lingering_pods};
 use super::stop::stop_step;
 use super::sync::sync_step;
 use super::view::{JobView, Owner};
-use crate::deferred_write::{Purpose, defer};
+use crate::deferred_write::{JobOperation, defer};
 use crate::endings::Ending;
 use crate::job_index::UnfinishedJob;
 use crate::record::JobState;
@@ -63,7 +63,7 @@ impl<'a> WorkloadSteps<'a> {
             Owner::Missing(kind, controller) => Some(defer(
                 kind,
                 &controller.revision(),
-                Purpose::FindOwner(record.revision.clone()),
+                JobOperation::FindOwner(record.revision.clone()),
                 Effects::default(),
             )),
             Owner::Job(job) => job.record.active().is_none().then_some(Step::IDLE),

@@ -108,8 +108,8 @@ impl Admitter {
         let catalog = &self.cluster.catalog;
         self.admission.rebuild(catalog).into_iter().for_each(|subject| self.reports.schedule(subject, ReportDue::Now));
         for (name, problem) in self.admission.states().cohort_problems() {
-            if let Some(header) = catalog.header(COHORT, &Key::clusterwide(name)) {
-                let about = ObjectReference::to(COHORT, &header.revision);
+            if let Some(object_state) = catalog.object_state(COHORT, &Key::clusterwide(name)) {
+                let about = ObjectReference::to(COHORT, &object_state.revision);
                 self.observations.events.push(Event::warning(about, "InvalidSpec", problem));
             }
         }
@@ -280,7 +280,7 @@ impl Engine for Admitter {
         for queue in self.admission.states_mut().take_changed_queues() {
             self.reports.schedule(queue, ReportDue::Soon);
         }
-        self.observations.figures.extend(self.reports.refresh(&self.cluster.catalog, self.admission.states(), now));
+        self.observations.metrics.extend(self.reports.refresh(&self.cluster.catalog, self.admission.states(), now));
     }
 
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {

@@ -89,7 +89,7 @@ fn a_bad_quantity_stops_only_its_own_workload() {
 }
 
 #[test]
-fn an_edited_pending_workload_is_judged_on_its_new_requests() {
+fn an_edited_pending_workload_is_scheduled_by_its_new_requests() {
     let mut world = World::new("2", json!({}));
     world.add(workload("a", "3"));
     assert_eq!(
@@ -205,7 +205,7 @@ fn lowering_quota_evicts_nobody() {
 }
 
 #[test]
-fn an_unreadable_workload_keeps_its_charge_across_a_restart_until_it_finishes() {
+fn an_unreadable_workload_keeps_its_quota_across_a_restart_until_it_finishes() {
     let mut world = World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     world.add(workload("a", "4"));
     world.edit(WORKLOAD, "a", json!({"spec": {"priority": "high"}}));

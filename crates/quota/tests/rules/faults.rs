@@ -24,7 +24,7 @@ pub(crate) fn intercept(world: &mut World, decision: &str) -> Action {
 }
 
 #[test]
-fn quota_stays_booked_while_a_writes_fate_is_unknown() {
+fn quota_stays_assumed_while_a_writes_outcome_is_unknown() {
     let mut world = World::new("1", json!({}));
     world.put(workload("a", "1"));
     let lost = intercept(&mut world, "reserve");
@@ -172,7 +172,7 @@ fn a_reservation_that_is_in_doubt_is_not_shown_as_admitted() {
 }
 
 #[test]
-fn a_timeout_stops_a_job_only_on_a_view_that_is_current_and_is_judged_again() {
+fn a_timeout_stops_a_job_only_on_a_view_that_is_current_and_is_checked_again() {
     let mut world = World::new("1", json!({}));
     world.add(job("a", "1"));
     world.now += jiff::SignedDuration::from_mins(30);

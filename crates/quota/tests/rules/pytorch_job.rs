@@ -181,7 +181,7 @@ fn the_webhook_suspends_it_whether_or_not_it_has_a_run_policy() {
         let decision =
             review(&Value::Null, &with(objects::queued_pytorch_job(TEAM, "train"), json!({"spec": spec})), |request| {
                 assert_eq!(request.suspension_patch(), json!([{"op": "add", "path": path, "value": value}]));
-                assert_eq!(request.judge(&WebhookContext::default()), WebhookDecision::Suspend { warning: None });
+                assert_eq!(request.decide(&WebhookContext::default()), WebhookDecision::Suspend { warning: None });
                 request.validate(&WebhookContext::default())
             });
         assert!(matches!(decision, WebhookDecision::Deny(why) if why.ends_with("set spec.runPolicy.suspend to true")));

@@ -56,7 +56,7 @@ fn an_unsupported_feature_is_named() {
 }
 
 #[test]
-fn a_gate_or_a_hold_keeps_a_workload_out_until_it_is_lifted() {
+fn an_admission_gate_or_a_hold_keeps_a_workload_out_until_it_is_lifted() {
     let mut world = World::new("4", json!({}));
     let gate = |by: Value| json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": by}}});
     world.add(with(workload("gated", "1"), gate(json!("x.io/budget"))));

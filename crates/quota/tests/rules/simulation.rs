@@ -438,7 +438,7 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
 }
 
 #[test]
-fn nothing_runs_beyond_quota_the_books_add_up_and_everything_comes_to_rest() {
+fn nothing_runs_beyond_quota_usage_adds_up_and_everything_comes_to_rest() {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
     let mut totals = BTreeMap::from(OCCURRENCES.map(|occurrence| (occurrence, 0)));
     for seed in 0..seeds {

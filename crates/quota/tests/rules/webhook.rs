@@ -10,8 +10,8 @@ use crate::world::*;
 
 const SUSPEND: WebhookDecision = WebhookDecision::Suspend { warning: None };
 
-fn judge(old: &Value, new: &Value, context: &WebhookContext) -> WebhookDecision {
-    review(old, new, |webhook_request| webhook_request.judge(context))
+fn decide(old: &Value, new: &Value, context: &WebhookContext) -> WebhookDecision {
+    review(old, new, |webhook_request| webhook_request.decide(context))
 }
 
 pub(crate) fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> WebhookDecision) -> WebhookDecision {
@@ -25,7 +25,7 @@ pub(crate) fn review(old: &Value, new: &Value, rule: impl Fn(WebhookRequest) -> 
 }
 
 fn create(new: &Value) -> WebhookDecision {
-    judge(&Value::Null, new, &WebhookContext::default())
+    decide(&Value::Null, new, &WebhookContext::default())
 }
 
 fn edited(patch: Value) -> Value {
@@ -48,19 +48,19 @@ fn a_new_job_is_suspended_unless_it_is_not_berths_or_its_parent_is_queued() {
     let child = edited(owned_by(objects::JOB_SET, "JobSet"));
     for (labels, expected) in [(json!({QUEUE_LABEL: "main"}), WebhookDecision::Allow), (json!({}), SUSPEND)] {
         let parent = Some(serde_json::from_value(json!({"metadata": {"labels": labels}})).unwrap());
-        assert_eq!(judge(&Value::Null, &child, &WebhookContext { parent, ..WebhookContext::default() }), expected);
+        assert_eq!(decide(&Value::Null, &child, &WebhookContext { parent, ..WebhookContext::default() }), expected);
     }
 }
 
 #[test]
 fn a_child_may_not_run_while_its_queued_parent_is_suspended() {
     let parent = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}, "spec": {"suspend": true}});
-    let around = WebhookContext { parent: Some(serde_json::from_value(parent).unwrap()), ..WebhookContext::default() };
+    let context = WebhookContext { parent: Some(serde_json::from_value(parent).unwrap()), ..WebhookContext::default() };
     let waiting = edited(owned_by(objects::JOB_SET, "JobSet"));
     let running = with(waiting.clone(), json!({"spec": {"suspend": false}}));
-    assert_eq!(judge(&Value::Null, &running, &around), SUSPEND);
-    assert!(matches!(judge(&waiting, &running, &around), WebhookDecision::Deny(_)));
-    assert_eq!(judge(&running, &waiting, &around), WebhookDecision::Allow);
+    assert_eq!(decide(&Value::Null, &running, &context), SUSPEND);
+    assert!(matches!(decide(&waiting, &running, &context), WebhookDecision::Deny(_)));
+    assert_eq!(decide(&running, &waiting, &context), WebhookDecision::Allow);
 }
 
 #[test]
@@ -89,15 +89,15 @@ fn its_author_hears_of_what_is_wrong_or_unsupported() {
 
 #[test]
 fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
-    let aside = WebhookContext { is_standing_down: true, ..WebhookContext::default() };
+    let standing_down = WebhookContext { is_standing_down: true, ..WebhookContext::default() };
     let (running, pod) =
         (edited(json!({"spec": {"suspend": false}})), edited(json!({"apiVersion": "v1", "kind": "Pod"})));
-    assert_eq!(judge(&Value::Null, &running, &aside), SUSPEND);
+    assert_eq!(decide(&Value::Null, &running, &standing_down), SUSPEND);
     for (old, new) in [(job("a", "1"), &running), (Value::Null, &pod)] {
-        assert_eq!(judge(&old, new, &aside), WebhookDecision::Allow);
-        assert!(matches!(judge(&old, new, &WebhookContext::default()), WebhookDecision::Deny(_)));
+        assert_eq!(decide(&old, new, &standing_down), WebhookDecision::Allow);
+        assert!(matches!(decide(&old, new, &WebhookContext::default()), WebhookDecision::Deny(_)));
     }
-    assert_eq!(judge(&pod, &pod, &WebhookContext::default()), WebhookDecision::Allow);
+    assert_eq!(decide(&pod, &pod, &WebhookContext::default()), WebhookDecision::Allow);
 }
 
 #[test]

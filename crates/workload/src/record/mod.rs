@@ -48,9 +48,9 @@ pub struct WorkloadRecord {
     pub is_active: bool,
     pub max_seconds: Option<i32>,
     /// Empty once it has finished.
-    pub sets: Arc<[PodSet]>,
+    pub pod_sets: Arc<[PodSet]>,
     /// What keeps it from being admitted, whatever the quota.
-    pub blocker: Option<Box<PendingReason>>,
+    pub inadmissible_reason: Option<Box<PendingReason>>,
     pub is_reserved: bool,
     pub finish: Option<Box<Finish>>,
     /// Its reservation, or the one that it finished with.
@@ -117,14 +117,15 @@ impl From<Workload> for WorkloadRecord {
             shape: PodShape::read(set.template.as_ref()).map(|(_, shape)| shape),
         };
         let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
-        record.sets = spec.pod_sets.iter().map(read).collect();
+        record.pod_sets = spec.pod_sets.iter().map(read).collect();
         record.reservation = record.read_reservation(&status).map(Box::new);
         if let Some(time) = finish {
-            record.finish = Some(Box::new(Finish { time, queue: status.admission.map(|given| given.cluster_queue) }));
-            record.sets = Arc::default();
+            record.finish =
+                Some(Box::new(Finish { time, queue: status.admission.map(|admission| admission.cluster_queue) }));
+            record.pod_sets = Arc::default();
             return record;
         }
-        record.blocker = unsupported
+        record.inadmissible_reason = unsupported
             .map(PendingReason::Unsupported)
             .or(gate.map(|by| PendingReason::Gated(by.as_str().into())))
             .map(Box::new);
@@ -154,8 +155,8 @@ impl WorkloadRecord {
             class_value: metadata.annotations.get(CLASS_VALUE_ANNOTATION).and_then(|text| text.parse().ok()),
             is_active: true,
             max_seconds: None,
-            sets: Arc::default(),
-            blocker: None,
+            pod_sets: Arc::default(),
+            inadmissible_reason: None,
             is_reserved: false,
             finish: None,
             reservation: None,
@@ -232,19 +233,19 @@ impl WorkloadRecord {
         &self,
         admission: &Admission,
         reclaimable: impl Fn(&PodSet) -> u32,
-        around: &RequestDefaults,
+        defaults: &RequestDefaults,
     ) -> Usage {
         let mut usage = Usage::default();
-        for given in &admission.pod_set_assignments {
-            let set = self.sets.iter().find(|set| set.name == given.name);
-            let admitted = given.count.or(set.map(|set| set.count)).unwrap_or(1);
+        for assignment in &admission.pod_set_assignments {
+            let set = self.pod_sets.iter().find(|set| set.name == assignment.name);
+            let admitted = assignment.count.or(set.map(|set| set.count)).unwrap_or(1);
             let left = set.map_or(admitted, |set| set.count.saturating_sub(reclaimable(set)));
-            for (resource, flavor) in &given.flavors {
-                let stated = given.resource_usage.get(resource).and_then(|text| Quantity::try_from(text).ok());
+            for (resource, flavor) in &assignment.flavors {
+                let stated = assignment.resource_usage.get(resource).and_then(|text| Quantity::try_from(text).ok());
                 let total = stated.filter(|it| !it.is_negative()).map(|it| amount(resource, it)).unwrap_or_else(|| {
                     // A garbled figure must not make running pods free.
                     let shape = set.and_then(|set| set.shape.as_ref().ok());
-                    let per_pod = shape.map(|shape| around.per_pod(&around.complete(shape))).unwrap_or_default();
+                    let per_pod = shape.map(|shape| defaults.per_pod(&defaults.complete(shape))).unwrap_or_default();
                     per_pod
                         .iter()
                         .find(|(name, _)| name == resource)

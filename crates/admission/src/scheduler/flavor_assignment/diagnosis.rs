@@ -22,7 +22,7 @@ pub(crate) fn diagnose(requests: &TotalRequests, queue: &ClusterQueue, tree: &Qu
                 quantity(&flavor_resource.resource, potential_available(flavor_resource))
             )
         };
-        let pending_reason = if requests.sets.iter().all(|set| set.over_budget_flavors.is_empty()) {
+        let pending_reason = if requests.pod_sets.iter().all(|set| set.over_budget_flavors.is_empty()) {
             PendingReason::NeverFits
         } else {
             PendingReason::OverBudget
@@ -49,7 +49,7 @@ pub(crate) fn is_plainly_short(requests: &TotalRequests, queue: &ClusterQueue, t
                 .all(|flavor| tree.available(queue.node, &flavor_resource(flavor)) < amount)
     };
     requests
-        .sets
+        .pod_sets
         .iter()
         .any(|set| set.per_pod.iter().any(|(resource, each)| lacks(resource, each * Amount::from(set.min_count))))
 }

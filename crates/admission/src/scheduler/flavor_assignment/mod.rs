@@ -144,7 +144,7 @@ impl<J: PreemptionOracle> Search<'_, J> {
     /// Finds the largest size below the full one by bisection.
     fn shrink(&mut self, from: &Cursors) -> Option<FlavorAssignment> {
         let spare = |set: &PodSetRequests| u64::from(set.count - set.min_count);
-        let most_dropped: u64 = self.requests.sets.iter().map(spare).sum();
+        let most_dropped: u64 = self.requests.pod_sets.iter().map(spare).sum();
         let (mut low, mut high, mut best) = (0, most_dropped + u64::from(most_dropped > 0), None);
         while low < high {
             let dropped = low.midpoint(high);
@@ -165,7 +165,7 @@ impl<J: PreemptionOracle> Search<'_, J> {
         next: &mut Cursors,
     ) -> Result<FlavorAssignment, AssignmentFailure> {
         let mut assignment = FlavorAssignment::default();
-        for (index, set) in self.requests.sets.iter().enumerate() {
+        for (index, set) in self.requests.pod_sets.iter().enumerate() {
             self.assign_pod_set(&mut assignment, index, count(set), from, next)?;
         }
         if !assignment.needing_preemption.is_empty() {
@@ -185,7 +185,7 @@ impl<J: PreemptionOracle> Search<'_, J> {
         from: &Cursors,
         next: &mut Cursors,
     ) -> Result<(), AssignmentFailure> {
-        let (set, groups) = (&self.requests.sets[index], &self.queue.resource_groups);
+        let (set, groups) = (&self.requests.pod_sets[index], &self.queue.resource_groups);
         let total = |resource: &Name| match set.per_pod.iter().find(|(name, _)| name == resource) {
             _ if *resource == PODS => Some(Amount::from(count)),
             found => found.map(|(_, amount)| amount * Amount::from(count)),

@@ -11,9 +11,9 @@ use crate::scheduler::cluster_queue::{ClusterQueue, InactiveReason, Inactivity};
 use crate::scheduler::queue_usage::Totals;
 
 #[derive(Debug)]
-pub enum Figures {
-    ClusterQueue(QueueFigures),
-    LocalQueue(QueueFigures),
+pub enum ObjectMetrics {
+    ClusterQueue(QueueMetrics),
+    LocalQueue(QueueMetrics),
     Cohort {
         weighted_share: Option<i64>,
     },
@@ -29,24 +29,24 @@ pub enum QueueActivity {
 }
 
 #[derive(Debug)]
-pub struct QueueFigures {
+pub struct QueueMetrics {
     pub state: QueueActivity,
     /// Empty if there is none.
     pub cohort: Name,
     /// Pending Workloads that stand in a StrictFIFO line.
-    pub lined_up: u32,
+    pub pending_active: u32,
     /// The other pending Workloads: tried, and put aside until something changes.
-    pub put_aside: u32,
+    pub pending_inadmissible: u32,
     pub reserving: u32,
     pub admitted: u32,
     pub finished: u32,
     pub weighted_share: Option<i64>,
-    pub resources: Vec<ResourceFigures>,
+    pub resources: Vec<ResourceMetrics>,
 }
 
 /// cpu is in cores. What has no limit is infinite.
 #[derive(Debug)]
-pub struct ResourceFigures {
+pub struct ResourceMetrics {
     pub flavor: Name,
     pub resource: Name,
     pub reserved: f64,
@@ -57,16 +57,16 @@ pub struct ResourceFigures {
 }
 
 /// `None` for the kinds that have no figures.
-pub(crate) fn queue_figures(view: &QueueStatusView, kind: Kind, key: &Key) -> Option<Figures> {
-    let figures = match kind {
+pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> Option<ObjectMetrics> {
+    let metrics = match kind {
         CLUSTER_QUEUE => view.queues.by_name.get(&*key.name).map(|queue| {
-            let figures =
+            let metrics =
                 of_queue(view, Some(queue), queue.inactivity.as_ref(), view.queue_usage.queues.get(&queue.name));
-            Figures::ClusterQueue(figures)
+            ObjectMetrics::ClusterQueue(metrics)
         }),
         LOCAL_QUEUE => view.catalog.local_queues.contains_key(key).then(|| {
-            let queue = view.catalog.route(key).and_then(|name| view.queues.by_name.get(name));
-            Figures::LocalQueue(of_queue(
+            let queue = view.catalog.cluster_queue_of(key).and_then(|name| view.queues.by_name.get(name));
+            ObjectMetrics::LocalQueue(of_queue(
                 view,
                 queue,
                 active_queue_behind(key, view.catalog, view.queues).err().as_ref(),
@@ -74,10 +74,10 @@ pub(crate) fn queue_figures(view: &QueueStatusView, kind: Kind, key: &Key) -> Op
             ))
         }),
         COHORT => (view.queues.cohorts.get(&*key.name))
-            .map(|node| Figures::Cohort { weighted_share: view.share(*node).map(|share| share.weighted_share) }),
+            .map(|node| ObjectMetrics::Cohort { weighted_share: view.share(*node).map(|share| share.weighted_share) }),
         _ => return None,
     };
-    Some(figures.unwrap_or(Figures::Gone))
+    Some(metrics.unwrap_or(ObjectMetrics::Gone))
 }
 
 fn of_queue(
@@ -85,13 +85,13 @@ fn of_queue(
     queue: Option<&ClusterQueue>,
     inactivity: Option<&Inactivity>,
     totals: Option<&Totals>,
-) -> QueueFigures {
+) -> QueueMetrics {
     let totals = totals.cloned().unwrap_or_default();
     let resource = |queue: &ClusterQueue, flavor_resource: FlavorResource| {
         let quota = view.tree.quota(queue.node, &flavor_resource);
         let scale = if flavor_resource.resource == "cpu" { 1000.0 } else { 1.0 };
         let number = |amount: Amount| if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale };
-        ResourceFigures {
+        ResourceMetrics {
             reserved: number(totals.reserved.get(&flavor_resource)),
             admitted: number(totals.admitted.get(&flavor_resource)),
             nominal: number(quota.nominal),
@@ -109,15 +109,15 @@ fn of_queue(
             .map(|flavor_resource| resource(queue, flavor_resource))
             .collect()
     });
-    QueueFigures {
+    QueueMetrics {
         state: match inactivity {
             None => QueueActivity::Active,
             Some(Inactivity { reason: InactiveReason::Terminating, .. }) => QueueActivity::Terminating,
             Some(_) => QueueActivity::Inactive,
         },
         cohort: queue.map(|queue| queue.spec.cohort_name.clone()).unwrap_or_default(),
-        lined_up: totals.strict_fifo_pending_count,
-        put_aside: totals.pending_count.saturating_sub(totals.strict_fifo_pending_count),
+        pending_active: totals.strict_fifo_pending_count,
+        pending_inadmissible: totals.pending_count.saturating_sub(totals.strict_fifo_pending_count),
         reserving: totals.reserving_count,
         admitted: totals.admitted_count,
         finished: totals.finished_count,
