@@ -20,10 +20,8 @@ use crate::layout::active_queue_behind;
 use crate::lifecycle::{is_hold_temporary, retrying_checks};
 use crate::queue_states::{QueueNames, QueueState};
 use crate::reservations::Reservations;
-use crate::scheduler::cache::PendingWorkload;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
-use crate::scheduler::pending_queue::OrderingKey;
-use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::scheduler::workload::{OrderingKey, PendingWorkload, ReservingWorkload};
 use crate::settings::{AdmissionSettings, RequeueTimestamp};
 
 /// What decides a Workload's state, besides the Workload.

@@ -11,9 +11,8 @@ use serde::Serialize;
 
 use crate::queue_states::QueueState;
 use crate::reconciler::AdmissionReconciler;
-use crate::scheduler::cache::PendingWorkload;
-use crate::scheduler::flavor_assignment::diagnosis::{diagnose, shortfalls};
-use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::scheduler::diagnosis::{diagnose, shortfalls};
+use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -120,7 +119,7 @@ pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Op
 
 fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
     let cache = &admission.states().cache;
-    let (queue, tree) = (cache.queues.by_name.get(&pending.queue)?, &cache.actual);
+    let (queue, tree) = (cache.cluster_queues().by_name.get(&pending.queue)?, cache.quota_tree());
     let victims = cache.targets(pending);
     let has_unwritten_eviction = |key| admission.reservations().eviction(key).is_some();
     let mut explanation = match victims.iter().any(|victim| has_unwritten_eviction(&victim.workload.ordering_key.key)) {
@@ -154,7 +153,7 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         lacking.iter().any(|(flavor_resource, need)| *need <= tree.potential_available(queue.node, flavor_resource));
     let neighbours = tree.queues_under(tree.root(queue.node)).iter().copied().filter(|_| can_ever_fit);
     let mut holders: Vec<_> =
-        neighbours.flat_map(|node| cache.queue_usage.reserving_workloads(tree.name(node))).collect();
+        neighbours.flat_map(|node| cache.queue_usage().reserving_workloads(tree.name(node))).collect();
     holders.retain(|holder| held(holder) > 0);
     holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
     explanation.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();

@@ -13,7 +13,9 @@ use berth_workload::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
 
 use crate::catalog::{Catalog, CatalogEntry};
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason, Inactivity, ResolvedResourceGroup};
-use crate::scheduler::quota_tree::{Quota, QuotaNodeId, QuotaNodeSpec, QuotaTree, QuotaTreeBuilder};
+use crate::scheduler::quota_tree::builder::{QuotaNodeSpec, QuotaTreeBuilder};
+use crate::scheduler::quota_tree::entries::Quota;
+use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 
 /// Cohorts above a queue. It bounds the recursion over the tree.
 const MAX_COHORT_DEPTH: usize = 32;

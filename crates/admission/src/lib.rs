@@ -29,6 +29,7 @@ pub use queue_status::metrics::{ObjectMetrics, QueueActivity, QueueMetrics, Reso
 pub use queue_status::reports::StatusReports;
 pub use reconciler::{AdmissionReconciler, Scheduled};
 pub use reservations::Reservations;
-pub use scheduler::queue_usage::{QueueUsage, ReservingWorkload, Totals};
+pub use scheduler::queue_usage::{QueueUsage, Totals};
+pub use scheduler::workload::ReservingWorkload;
 pub use settings::{AdmissionSettings, FairStrategy, PodsReady, RequeueTimestamp};
 pub use writes::{AdmissionStep, LedgerProgress, retention_step};

@@ -40,7 +40,7 @@ pub struct ResourceOverview {
 
 /// Every cohort tree, and every ClusterQueue that is in none, by name.
 pub fn quota_overview(states: &QueueStates) -> Vec<QuotaNodeOverview> {
-    let Cache { queues, actual: tree, .. } = &states.cache;
+    let (queues, tree) = (states.cache.cluster_queues(), states.cache.quota_tree());
     let nodes = queues.by_name.values().map(|queue| queue.node).chain(queues.cohorts.values().copied());
     node_overviews(&states.cache, nodes.map(|node| tree.root(node)).collect::<BTreeSet<_>>())
 }
@@ -52,9 +52,9 @@ fn node_overviews(cache: &Cache, nodes: impl IntoIterator<Item = QuotaNodeId>) -
 }
 
 fn node_overview(cache: &Cache, node: QuotaNodeId) -> QuotaNodeOverview {
-    let (queues, tree) = (&cache.queues, &cache.actual);
+    let (queues, tree) = (cache.cluster_queues(), cache.quota_tree());
     let (name, members) = (tree.name(node), node_overviews(cache, tree.children(node).iter().copied()));
-    let own = cache.queue_usage.queues.get(name).filter(|_| tree.is_queue(node));
+    let own = cache.queue_usage().queues.get(name).filter(|_| tree.is_queue(node));
     let resource_overview = |flavor_resource: &FlavorResource| {
         let of_members = members.iter().flat_map(|member| &member.resources);
         let below =

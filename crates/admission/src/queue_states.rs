@@ -16,8 +16,9 @@ use foldhash::{HashMap, HashSet};
 
 use crate::catalog::Catalog;
 use crate::layout;
-use crate::scheduler::cache::{Cache, PendingWorkload};
-use crate::scheduler::queue_usage::{CountChange, CountedAs, QueueUsage, ReservingWorkload};
+use crate::scheduler::cache::Cache;
+use crate::scheduler::queue_usage::{CountChange, CountedAs, QueueUsage};
+use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 use crate::settings::AdmissionSettings;
 
 /// How one Workload counts in its queues. A Workload that counts in none has no state.
@@ -80,19 +81,19 @@ impl QueueStates {
     }
 
     pub fn queue_usage(&self) -> &QueueUsage {
-        &self.cache.queue_usage
+        self.cache.queue_usage()
     }
 
     /// What is wrong with each Cohort that has a problem. Cohorts have no conditions to say so in.
     pub fn cohort_problems(&self) -> &BTreeMap<Name, String> {
-        &self.cache.queues.cohort_problems
+        &self.cache.cluster_queues().cohort_problems
     }
 
     /// Lays the queues and cohorts out anew. Returns every object whose status may be affected. The caller must then
     /// set the state of every Workload again.
     pub fn rebuild(&mut self, catalog: &Catalog) -> Vec<Subject> {
         let (queues, tree) = layout::rebuild(catalog);
-        let cohorts = self.cache.queues.cohorts.keys().chain(queues.cohorts.keys());
+        let cohorts = self.cache.cluster_queues().cohorts.keys().chain(queues.cohorts.keys());
         let affected = cohorts.map(|name| (COHORT, Key::clusterwide(name))).chain(catalog.subjects()).collect();
         self.cache.replace_queues(queues, tree);
         affected
@@ -159,7 +160,7 @@ impl QueueStates {
             ),
         };
         let local_queue = Key { namespace: workload.namespace.clone(), name: local_queue.clone().into() };
-        self.cache.queue_usage.count(queue, &local_queue, counted_as, change);
+        self.cache.count_without_quota(queue, &local_queue, counted_as, change);
         self.note_change(queue, local_queue, catalog);
     }
 
@@ -168,9 +169,9 @@ impl QueueStates {
         if !self.changed_queues.contains(&subject) && catalog.local_queues.contains_key(&subject.1) {
             self.changed_queues.insert(subject);
         }
-        if let Some(queue) = queue.and_then(|name| self.cache.queues.by_name.get(name)) {
+        if let Some(queue) = queue.and_then(|name| self.cache.cluster_queues().by_name.get(name)) {
             // The status of a cohort has only its share, which only fair sharing gives it.
-            let tree = &self.cache.actual;
+            let tree = self.cache.quota_tree();
             let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
             let kind_of = |node| if node == queue.node { CLUSTER_QUEUE } else { COHORT };
             self.changed_queues.extend(shown.map(|node| (kind_of(node), Key::clusterwide(tree.name(node)))));

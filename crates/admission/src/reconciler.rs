@@ -18,12 +18,12 @@ use crate::cluster_view::{Allowances, ClusterView};
 use crate::eligibility::{Eligibility, is_within_budgets};
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
-use crate::scheduler::cache::PendingWorkload;
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::cycle::{Cycle, Decision};
-use crate::scheduler::flavor_assignment::FlavorAssignment;
-use crate::scheduler::preemption::PreemptionTarget;
-use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::scheduler::cycle::Cycle;
+use crate::scheduler::cycle::decision::Decision;
+use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
+use crate::scheduler::preemption::target::PreemptionTarget;
+use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 use crate::settings::AdmissionSettings;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, reservation_write};
 
@@ -114,7 +114,7 @@ impl AdmissionReconciler {
     /// Works out anew how a Workload counts in its queues.
     pub fn update_queue_state(&mut self, key: &Key, cluster: ClusterView, allowances: &dyn Allowances) {
         let Some(workload) = cluster.workloads.get(key) else { return };
-        let (settings, queues) = (&**self.states.settings(), &self.states.cache.queues);
+        let (settings, queues) = (&**self.states.settings(), self.states.cache.cluster_queues());
         let eligibility = Eligibility { cluster, settings, queues, reservations: &self.reservations, allowances };
         let stored = eligibility.queue_state(workload);
         let (wanted, is_held) = match &stored {
@@ -137,7 +137,7 @@ impl AdmissionReconciler {
             let settings = self.states.settings().clone();
             let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings);
             while let Some(decision) = cycle.next(&mut self.states.cache) {
-                let (pending, queues) = (decision.pending(), &self.states.cache.queues);
+                let (pending, queues) = (decision.pending(), self.states.cache.cluster_queues());
                 let found = cluster.workloads.record(&pending.ordering_key.key).zip(queues.by_name.get(&pending.queue));
                 let Some((record, queue)) = found else {
                     self.states.cache.remove_pending(pending);
@@ -173,7 +173,7 @@ impl AdmissionReconciler {
         match decision {
             Decision::Reserve(pending, assignment) | Decision::ReserveAfterPreemption(pending, assignment) => {
                 let FlavorAssignment { pod_sets: assignments, usage, .. } = assignment;
-                let queue = self.states.cache.queues.by_name.get(&pending.queue);
+                let queue = self.states.cache.cluster_queues().by_name.get(&pending.queue);
                 let has_checks = |queue: &ClusterQueue| {
                     !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty()
                 };

@@ -15,9 +15,8 @@ use berth_workload::record::WorkloadRecord;
 use berth_workload::store::WorkloadStore;
 use foldhash::HashMap;
 
-use crate::scheduler::cache::PendingWorkload;
-use crate::scheduler::flavor_assignment::PodSetAssignments;
-use crate::scheduler::queue_usage::ReservingWorkload;
+use crate::scheduler::flavor_assignment::assignment::PodSetAssignments;
+use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 
 /// Quota that counts as held although the Workload does not show it yet. Kueue's scheduler assumes a Workload likewise.
 pub(crate) struct AssumedReservation {

@@ -41,7 +41,7 @@ pub(crate) fn reservation_write(
     assumed: &AssumedReservation,
     states: &QueueStates,
 ) -> Option<Step> {
-    let queue = states.cache.queues.by_name.get(&assumed.pending.queue)?;
+    let queue = states.cache.cluster_queues().by_name.get(&assumed.pending.queue)?;
     requeue(&mut draft);
     if job.is_some() && states.settings().pods_ready.is_some() {
         draft.set_waiting_for_start();
@@ -102,7 +102,7 @@ fn queue_policies(
     catalog: &Catalog,
     states: &QueueStates,
 ) -> QueuePolicies {
-    let queues = &states.cache.queues;
+    let queues = states.cache.cluster_queues();
     let local = catalog.local_queues.get(&record.local_queue()).and_then(|stored| stored.spec.as_ref().ok());
     let name = status.reservation().map(|admission| &admission.cluster_queue).or(local.map(|spec| &spec.cluster_queue));
     let queue = name.and_then(|name| queues.by_name.get(name));
@@ -138,7 +138,7 @@ pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates,
         Some(QueueState::Queued { pending, .. }) => {
             draft.explain(&states.cache.pending_reason(pending)?);
             draft.set_resource_requests(&pending.requests);
-            draft.sync_admission_checks(&states.cache.queues.by_name.get(&pending.queue)?.checks(None));
+            draft.sync_admission_checks(&states.cache.cluster_queues().by_name.get(&pending.queue)?.checks(None));
         }
         Some(QueueState::Inadmissible(_, reason)) => draft.explain(reason.as_deref()?),
         None if !record.is_active => draft.explain(&PendingReason::Deactivated),

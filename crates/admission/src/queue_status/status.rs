@@ -17,7 +17,6 @@ use serde_json::json;
 use crate::catalog::{ACTIVE_CONDITION, Catalog, ObjectState};
 use crate::layout::active_queue_behind;
 use crate::queue_states::QueueStates;
-use crate::scheduler::cache::Cache;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, Inactivity};
 use crate::scheduler::queue_usage::{QueueUsage, Totals};
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
@@ -33,8 +32,9 @@ pub(crate) struct QueueStatusView<'a> {
 
 impl<'a> QueueStatusView<'a> {
     pub(crate) fn new(catalog: &'a Catalog, states: &'a QueueStates) -> Self {
-        let Cache { queues, actual, queue_usage, .. } = &states.cache;
-        Self { catalog, queues, tree: actual, queue_usage, shares_fairly: states.settings().shares_fairly() }
+        let cache = &states.cache;
+        let (queues, tree, queue_usage) = (cache.cluster_queues(), cache.quota_tree(), cache.queue_usage());
+        Self { catalog, queues, tree, queue_usage, shares_fairly: states.settings().shares_fairly() }
     }
 
     /// `None` if the object is as it should be.

@@ -1,174 +1,170 @@
-//! Who holds quota and who waits for it, and the pass that moves Workloads from the one to the other.
+//! The scheduler's state between cycles: the ClusterQueues, the Workloads that reserve quota, and those that wait.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
 use berth_workload::pending_reason::PendingReason;
-use berth_workload::requests::TotalRequests;
-use berth_workload::resources::Usage;
-use foldhash::HashMap;
 
+use super::capacity::{Capacity, WorkloadUsage};
 use super::cluster_queue::ClusterQueues;
-use super::flavor_assignment::diagnosis::diagnose;
-use super::pending_queue::{OrderingKey, PendingQueue};
-use super::preemption::PreemptionTarget;
-use super::queue_usage::{CountChange, QueueUsage, ReservingWorkload};
+use super::diagnosis::diagnose;
+use super::pending_preemptions::{PendingPreemption, PendingPreemptions};
+use super::pending_queues::PendingQueues;
+use super::preemption::target::PreemptionTarget;
+use super::queue_usage::{CountChange, CountedAs, QueueUsage};
 use super::quota_tree::{QuotaNodeId, QuotaTree};
+use super::workload::{PendingWorkload, ReservingWorkload};
 
-/// A Workload that can be admitted as soon as there is quota.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PendingWorkload {
-    pub(crate) ordering_key: OrderingKey,
-    pub(crate) queue: Name,
-    pub(crate) requests: Arc<TotalRequests>,
-}
-
-/// Quota that is set aside for an applicant until evicted Workloads have left. The applicant is out of its line.
-pub(super) struct PendingPreemption {
-    pub(super) pending: PendingWorkload,
-    pub(super) usage: Usage,
-    /// Empty if it counts on what the victims of other claims leave over.
-    pub(super) targets: Vec<PreemptionTarget>,
-    pub(super) awaited: usize,
-}
-
+/// All that the scheduler knows, and which cohort trees need a cycle. It is Kueue's cache and queue manager in one.
 #[derive(Default)]
 pub(crate) struct Cache {
-    pub queues: ClusterQueues,
-    pub queue_usage: QueueUsage,
-    /// Usage as it is.
-    pub actual: QuotaTree,
-    /// The same, except during a pass: then victims have left, and claims are met.
-    pub(super) planned: QuotaTree,
-    pub(super) pending_queues: HashMap<Name, PendingQueue>,
-    /// By queue, then Workload.
-    pub(super) preemptions: HashMap<Name, BTreeMap<Key, PendingPreemption>>,
-    /// The roots under which something has changed since their last pass.
+    cluster_queues: ClusterQueues,
+    queue_usage: QueueUsage,
+    capacity: Capacity,
+    pending_queues: PendingQueues,
+    pending_preemptions: PendingPreemptions,
+    /// The roots of the cohort trees in which something has changed since their last cycle.
     dirty_roots: BTreeSet<QuotaNodeId>,
 }
 
+/// The parts of the cache, as lent to one step of a cycle. A cycle cannot change the ClusterQueues or who reserves
+/// quota.
+pub(super) struct CacheParts<'a> {
+    pub cluster_queues: &'a ClusterQueues,
+    pub queue_usage: &'a QueueUsage,
+    pub capacity: &'a mut Capacity,
+    pub pending_queues: &'a mut PendingQueues,
+    pub pending_preemptions: &'a mut PendingPreemptions,
+}
+
 impl Cache {
-    /// Takes a new layout. Claims are judged afresh, and keep their turn.
-    pub(crate) fn replace_queues(&mut self, queues: ClusterQueues, mut tree: QuotaTree) {
-        for queue in queues.by_name.values() {
+    pub(crate) fn cluster_queues(&self) -> &ClusterQueues {
+        &self.cluster_queues
+    }
+
+    pub(crate) fn queue_usage(&self) -> &QueueUsage {
+        &self.queue_usage
+    }
+
+    /// The quota tree, with the usage of the present reservations.
+    pub(crate) fn quota_tree(&self) -> &QuotaTree {
+        self.capacity.actual()
+    }
+
+    pub(super) fn parts(&mut self) -> CacheParts<'_> {
+        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, .. } = self;
+        CacheParts { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions }
+    }
+
+    /// Replaces all ClusterQueues and cohorts. `tree` must have no usage in it yet. Pending preemptions stay, and the
+    /// next cycle checks them against the new quotas before it looks at other Workloads.
+    pub(crate) fn replace_queues(&mut self, cluster_queues: ClusterQueues, tree: QuotaTree) {
+        self.capacity = Capacity::new(tree);
+        for queue in cluster_queues.by_name.values() {
             if let Some(totals) = self.queue_usage.queues.get(&queue.name) {
-                tree.add_usage(queue.node, &totals.reserved);
+                self.capacity.reserve(WorkloadUsage { queue: queue.node, quota: &totals.reserved });
             }
         }
-        for preemption in self.preemptions.values_mut().flat_map(BTreeMap::values_mut) {
-            let queue_of = |target: &PreemptionTarget| queues.by_name.get(&target.workload.queue);
-            preemption.targets.retain_mut(|target| queue_of(target).map(|queue| target.node = queue.node).is_some());
-        }
-        (self.queues, self.planned, self.actual) = (queues, tree.clone(), tree);
-        self.pending_queues.values_mut().for_each(PendingQueue::clear_pending_reasons);
+        self.pending_preemptions.relocate_targets(&cluster_queues);
+        self.pending_queues.clear_pending_reasons();
+        self.cluster_queues = cluster_queues;
         self.dirty_roots.clear();
         self.mark_all_dirty();
     }
 
+    /// Adds or removes a Workload's reservation.
     pub(crate) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
         self.queue_usage.count_reserving(workload, change);
-        if let Some(queue) = self.queues.by_name.get(&workload.queue) {
-            for tree in [&mut self.actual, &mut self.planned] {
-                match change {
-                    CountChange::Add => tree.add_usage(queue.node, &workload.usage),
-                    CountChange::Remove => tree.remove_usage(queue.node, &workload.usage),
-                }
+        if let Some(usage) = self.usage_of(workload) {
+            match change {
+                CountChange::Add => self.capacity.reserve(usage),
+                CountChange::Remove => self.capacity.release(usage),
             }
         }
         self.mark_dirty(&workload.queue);
     }
 
-    /// Whether a holder has more than its queue could give it now.
+    /// Adds a pending or finished Workload to its queues' totals, or removes it. Scheduling does not depend on these.
+    pub(crate) fn count_without_quota(
+        &mut self,
+        queue: Option<&Name>,
+        local_queue: &Key,
+        counted_as: CountedAs,
+        change: CountChange,
+    ) {
+        self.queue_usage.count(queue, local_queue, counted_as, change);
+    }
+
+    /// Whether a Workload reserves more than its ClusterQueue could give it now. Ask only between cycles.
     pub(crate) fn is_overdrawn(&mut self, workload: &ReservingWorkload) -> bool {
-        let Some(queue) = self.queues.by_name.get(&workload.queue) else { return false };
-        self.actual.remove_usage(queue.node, &workload.usage);
-        let fits = self.actual.fits(queue.node, &workload.usage);
-        self.actual.add_usage(queue.node, &workload.usage);
-        !fits
+        let Some(usage) = self.usage_of(workload) else { return false };
+        !self.capacity.simulate().without([usage]).will_fit(usage)
+    }
+
+    fn usage_of<'w>(&self, workload: &'w ReservingWorkload) -> Option<WorkloadUsage<'w>> {
+        let queue = self.cluster_queues.by_name.get(&workload.queue)?;
+        Some(WorkloadUsage { queue: queue.node, quota: &workload.usage })
     }
 
     pub(crate) fn add_pending(&mut self, pending: &PendingWorkload) {
-        self.pending_queues
-            .entry(pending.queue.clone())
-            .or_default()
-            .insert(pending.ordering_key.clone(), &pending.requests);
+        self.pending_queues.insert(pending);
         self.mark_dirty(&pending.queue);
     }
 
-    /// Lets an applicant go first in the next pass, as it has had others evicted.
+    /// Adds a pending Workload that has already preempted others. The next cycle looks at it before the pending queues.
     pub(crate) fn add_preemptor(&mut self, pending: &PendingWorkload) {
-        self.insert_preemption(PendingPreemption {
-            pending: pending.clone(),
-            usage: Usage::default(),
-            targets: Vec::new(),
-            awaited: 0,
-        });
+        self.pending_preemptions.insert(PendingPreemption::with_unknown_targets(pending.clone()));
         self.mark_dirty(&pending.queue);
     }
 
+    /// Removes a pending Workload, and its pending preemption if it has one.
     pub(crate) fn remove_pending(&mut self, pending: &PendingWorkload) {
-        self.dequeue(pending);
-        if let Some(preemptions) = self.preemptions.get_mut(&pending.queue) {
-            preemptions.remove(&pending.ordering_key.key);
-        }
+        self.pending_queues.remove(pending);
+        self.pending_preemptions.remove(pending);
         self.mark_dirty(&pending.queue);
     }
 
-    pub(super) fn dequeue(&mut self, pending: &PendingWorkload) {
-        if let Some(pending_queue) = self.pending_queues.get_mut(&pending.queue) {
-            pending_queue.remove(&pending.ordering_key, &pending.requests);
-            if pending_queue.is_empty() {
-                self.pending_queues.remove(&pending.queue);
-            }
-        }
-    }
-
-    pub(super) fn insert_preemption(&mut self, preemption: PendingPreemption) {
-        self.preemptions
-            .entry(preemption.pending.queue.clone())
-            .or_default()
-            .insert(preemption.pending.ordering_key.key.clone(), preemption);
-    }
-
-    /// As of the last pass, but with the present figures.
+    /// Why a Workload is pending, as the last cycle found, but with the present figures. `None` until a cycle has seen
+    /// it.
     pub(crate) fn pending_reason(&self, pending: &PendingWorkload) -> Option<PendingReason> {
-        match self.preemptions.get(&pending.queue).and_then(|preemptions| preemptions.get(&pending.ordering_key.key)) {
-            Some(preemption) => Some(PendingReason::Preempting(preemption.awaited)),
-            None => {
-                let (queue, requests) = (self.queues.by_name.get(&pending.queue)?, &pending.requests);
-                let pending_queue = self.pending_queues.get(&pending.queue)?;
-                let pending_reason = pending_queue.pending_reason(&pending.ordering_key, requests)?;
-                // Whether it would fit changes with every finish, and makes no difference while another comes first.
-                if let Some(head) = pending_queue.blocker().filter(|head| **head != pending.ordering_key.key)
-                    && matches!(pending_reason, PendingReason::Short(_) | PendingReason::PodsNotReady(_))
-                {
-                    return Some(PendingReason::Behind { queue: queue.name.clone(), head: head.clone() });
-                }
-                matches!(pending_reason, PendingReason::Short(_))
-                    .then(|| diagnose(requests, queue, &self.actual))
-                    .flatten()
-                    .or_else(|| Some(pending_reason.clone()))
-            }
+        if let Some(preemption) = self.pending_preemptions.get(pending) {
+            return Some(PendingReason::Preempting(preemption.awaited_evictions));
         }
+        let queue = self.cluster_queues.by_name.get(&pending.queue)?;
+        let pending_queue = self.pending_queues.get(&pending.queue)?;
+        let recorded = pending_queue.pending_reason(&pending.ordering_key, &pending.requests)?;
+        // Whether it would fit changes whenever a Workload finishes, and makes no difference while another comes first.
+        if let Some(head) = pending_queue.blocking_head().filter(|head| **head != pending.ordering_key.key)
+            && matches!(recorded, PendingReason::Short(_) | PendingReason::PodsNotReady(_))
+        {
+            return Some(PendingReason::Behind { queue: queue.name.clone(), head: head.clone() });
+        }
+        let present = match recorded {
+            PendingReason::Short(_) => diagnose(&pending.requests, queue, self.capacity.actual()),
+            _ => None,
+        };
+        Some(present.unwrap_or_else(|| recorded.clone()))
     }
 
-    /// Whom an applicant has set out to evict.
+    /// The Workloads that a pending Workload is preempting.
     pub(crate) fn targets(&self, pending: &PendingWorkload) -> &[PreemptionTarget] {
-        let preemption =
-            self.preemptions.get(&pending.queue).and_then(|preemptions| preemptions.get(&pending.ordering_key.key));
-        preemption.map_or(&[], |preemption| &preemption.targets)
+        self.pending_preemptions.get(pending).map_or(&[], |preemption| &preemption.targets)
     }
 
     fn mark_dirty(&mut self, queue: &Name) {
-        self.dirty_roots.extend(self.queues.by_name.get(queue).map(|queue| self.actual.root(queue.node)));
+        let tree = self.capacity.actual();
+        self.dirty_roots.extend(self.cluster_queues.by_name.get(queue).map(|queue| tree.root(queue.node)));
     }
 
+    /// Asks for a cycle in every cohort tree.
     pub(crate) fn mark_all_dirty(&mut self) {
-        self.dirty_roots.extend(self.queues.by_name.values().map(|queue| self.actual.root(queue.node)));
+        let tree = self.capacity.actual();
+        self.dirty_roots.extend(self.cluster_queues.by_name.values().map(|queue| tree.root(queue.node)));
     }
 
+    /// Takes the root of a cohort tree that needs a cycle. A ClusterQueue without a cohort is a tree of its own.
     pub(crate) fn pop_dirty_root(&mut self) -> Option<QuotaNodeId> {
         self.dirty_roots.pop_first()
     }

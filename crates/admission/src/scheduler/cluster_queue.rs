@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::Name;
-use berth_api::kueue::{Admission, ClusterQueueSpec, ResourceFlavorSpec};
+use berth_api::kueue::{Admission, ClusterQueueSpec, QueueingStrategy, ResourceFlavorSpec};
 use berth_workload::resources::FlavorResource;
 
 use super::quota_tree::QuotaNodeId;
 
+/// All ClusterQueues and cohorts, by name.
 #[derive(Default)]
 pub(crate) struct ClusterQueues {
     pub by_name: foldhash::HashMap<Name, ClusterQueue>,
-    /// Those that are only named too, but none on or under a cycle.
+    /// The node of each cohort, including those that are named but have no Cohort object. Cohorts that are their own
+    /// ancestor, or lie below one that is, are left out.
     pub cohorts: BTreeMap<Name, QuotaNodeId>,
-    /// What is wrong with Cohort objects, which have no conditions to say so in.
+    /// The error in each invalid Cohort object. Cohorts have no conditions to show it in.
     pub cohort_problems: BTreeMap<Name, String>,
 }
 
@@ -24,21 +26,24 @@ impl ClusterQueues {
     }
 }
 
+/// A ClusterQueue's spec, with its flavors resolved and its node in the quota tree.
 pub(crate) struct ClusterQueue {
     pub name: Name,
     pub node: QuotaNodeId,
     pub spec: Arc<ClusterQueueSpec>,
     pub resource_groups: Vec<ResolvedResourceGroup>,
-    /// Why it admits nothing. It still lends, and its Workloads cannot be preempted.
+    /// The reason why it admits nothing, if it is inactive. It then still lends its quota, and its Workloads cannot be
+    /// preempted.
     pub inactivity: Option<Inactivity>,
 }
 
+/// One of a ClusterQueue's `resourceGroups`: the resources that it covers, and its flavors with their specs, in order.
 pub(crate) struct ResolvedResourceGroup {
     pub resources: Vec<Name>,
     pub flavors: Vec<(Name, Arc<ResourceFlavorSpec>)>,
 }
 
-/// The reason and message of Active=False. The message goes on from the queue's name.
+/// The reason and message of a queue's `Active=False`. The message follows the name of the queue, as in "is stopped".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Inactivity {
     pub reason: InactiveReason,
@@ -70,7 +75,11 @@ impl Inactivity {
 }
 
 impl ClusterQueue {
-    /// Each flavor in the spec's order, with its pairs in order of name.
+    pub(crate) fn is_strict_fifo(&self) -> bool {
+        self.spec.queueing_strategy == QueueingStrategy::StrictFIFO
+    }
+
+    /// Each flavor in the spec's order, with its resources in order of name.
     pub(crate) fn flavor_resources(&self) -> Vec<(&Name, BTreeSet<FlavorResource>)> {
         let mut listed: Vec<(&Name, BTreeSet<FlavorResource>)> = Vec::new();
         for flavor in self.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
@@ -86,7 +95,7 @@ impl ClusterQueue {
         listed
     }
 
-    /// The checks that apply to an admission, or without one, those that will apply whichever flavor is chosen.
+    /// The admission checks that apply to an admission. Without one, those that will apply whichever flavor is chosen.
     pub(crate) fn checks(&self, admission: Option<&Admission>) -> BTreeSet<Name> {
         self.checks_where(|only| match admission {
             Some(given) => {
@@ -96,7 +105,7 @@ impl ClusterQueue {
         })
     }
 
-    /// `applies` is asked about each check that is only for some flavors.
+    /// The admission checks that are for all flavors, and those whose `onFlavors` satisfies `applies`.
     pub(crate) fn checks_where(&self, applies: impl Fn(&[Name]) -> bool) -> BTreeSet<Name> {
         let rules = self.spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
         let applying = rules.filter(|rule| rule.on_flavors.is_empty() || applies(&rule.on_flavors));

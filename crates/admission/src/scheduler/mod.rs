@@ -1,15 +1,17 @@
 //! The scheduler: from what is reserved and what is pending, it decides what to admit and what to preempt.
 //!
 //! It reads no stored object and makes no write. Its caller keeps the [`cache::Cache`] current, and runs a
-//! [`cycle::Cycle`] over each cohort tree in which something has changed.
+//! [`cycle::Cycle`] over each cohort tree in which something has changed. Start reading at those two.
 
 pub(crate) mod cache;
+mod capacity;
 pub(crate) mod cluster_queue;
 pub(crate) mod cycle;
+pub(crate) mod diagnosis;
 pub(crate) mod flavor_assignment;
-mod order;
-pub(crate) mod pending_queue;
+mod pending_preemptions;
+mod pending_queues;
 pub(crate) mod preemption;
 pub(crate) mod queue_usage;
 pub(crate) mod quota_tree;
-mod takeover;
+pub(crate) mod workload;

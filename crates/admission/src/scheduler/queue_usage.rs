@@ -1,4 +1,4 @@
-//! Who holds quota, with running totals.
+//! The Workloads that reserve quota in each ClusterQueue, and the totals that queues report in their status.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,41 +7,24 @@ use berth_api::Name;
 use berth_api::meta::Key;
 use berth_workload::resources::Usage;
 use foldhash::HashMap;
-use jiff::Timestamp;
 
-use super::pending_queue::OrderingKey;
+use super::workload::ReservingWorkload;
 
-/// A Workload that holds quota, or for which quota is booked.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ReservingWorkload {
-    pub ordering_key: OrderingKey,
-    pub queue: Name,
-    pub local_queue: Key,
-    pub usage: Usage,
-    pub reserved_at: Timestamp,
-    /// The reservation is booked, and not known to be stored. Queues report the Workload as pending until it is.
-    pub is_assumed: bool,
-    pub is_admitted: bool,
-    pub is_evicted: bool,
-    /// False if an eviction would not stop its pods, so that a preemptor would wait in vain.
-    pub is_preemptible: bool,
-    pub awaits_pods: bool,
-}
-
-/// The sums for one ClusterQueue or LocalQueue.
+/// The usage and the Workload counts of one ClusterQueue or LocalQueue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
+    /// The usage of all reservations, including those that are only assumed.
     pub reserved: Usage,
     pub admitted: Usage,
     pub reserving_count: u32,
     pub admitted_count: u32,
     pub pending_count: u32,
-    /// The pending ones that stand in a StrictFIFO line.
+    /// The number of pending Workloads that are queued in a StrictFIFO ClusterQueue.
     pub strict_fifo_pending_count: u32,
     pub finished_count: u32,
 }
 
-/// How a Workload counts in its queues.
+/// The state under which a Workload counts in its queues' totals.
 #[derive(Clone, Copy)]
 pub(crate) enum CountedAs<'a> {
     Pending,
@@ -50,6 +33,7 @@ pub(crate) enum CountedAs<'a> {
     Finished,
 }
 
+/// The direction in which a Workload changes the totals. The value is the sign.
 #[derive(Clone, Copy)]
 pub(crate) enum CountChange {
     Add = 1,
@@ -58,48 +42,54 @@ pub(crate) enum CountChange {
 
 impl Totals {
     fn count(&mut self, counted_as: CountedAs, change: CountChange) {
-        let step = |count: &mut u32| *count = count.saturating_add_signed(change as i32);
-        let shift = |total: &mut Usage, workload: &ReservingWorkload| {
-            workload
-                .usage
-                .iter()
-                .for_each(|(flavor_resource, amount)| total.add(flavor_resource, amount * change as i128));
+        let change_count = |count: &mut u32| *count = count.saturating_add_signed(change as i32);
+        let change_usage = |total: &mut Usage, workload: &ReservingWorkload| {
+            for (flavor_resource, amount) in workload.usage.iter() {
+                total.add(flavor_resource, amount * change as i128);
+            }
         };
         match counted_as {
-            CountedAs::Pending => step(&mut self.pending_count),
+            CountedAs::Pending => change_count(&mut self.pending_count),
             CountedAs::PendingInStrictFifo => {
-                [&mut self.pending_count, &mut self.strict_fifo_pending_count].into_iter().for_each(step)
+                change_count(&mut self.pending_count);
+                change_count(&mut self.strict_fifo_pending_count);
             }
-            CountedAs::Finished => step(&mut self.finished_count),
+            CountedAs::Finished => change_count(&mut self.finished_count),
             CountedAs::Reserving(workload) if workload.is_assumed => {
-                step(&mut self.pending_count);
-                shift(&mut self.reserved, workload);
+                change_count(&mut self.pending_count);
+                change_usage(&mut self.reserved, workload);
             }
             CountedAs::Reserving(workload) => {
-                step(&mut self.reserving_count);
-                shift(&mut self.reserved, workload);
+                change_count(&mut self.reserving_count);
+                change_usage(&mut self.reserved, workload);
                 if workload.is_admitted {
-                    step(&mut self.admitted_count);
-                    shift(&mut self.admitted, workload);
+                    change_count(&mut self.admitted_count);
+                    change_usage(&mut self.admitted, workload);
                 }
             }
         }
     }
 }
 
-/// Kept by name, whether or not the queue exists: one that is deleted and made again finds its usage.
+/// The totals of all queues, and the reserving Workloads of each ClusterQueue.
+///
+/// They are kept by name, whether or not the queue exists, so a queue that is deleted and created again finds its
+/// usage.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct QueueUsage {
+    /// The totals of each ClusterQueue.
     pub queues: HashMap<Name, Totals>,
     pub local_queues: HashMap<Key, Totals>,
     reserving_workloads: HashMap<Name, BTreeMap<Key, Arc<ReservingWorkload>>>,
+    /// The number of Workloads that may start and whose pods are not ready yet.
     pub awaiting_pods: u32,
-    /// Pending Workloads whose LocalQueue does not exist.
+    /// The number of pending Workloads whose LocalQueue does not exist.
     pub without_queue: u32,
 }
 
 impl QueueUsage {
-    pub(crate) fn count(
+    /// Adds a Workload to the totals of its queues, or removes it. `queue` is `None` if its LocalQueue does not exist.
+    pub(super) fn count(
         &mut self,
         queue: Option<&Name>,
         local_queue: &Key,
@@ -126,7 +116,8 @@ impl QueueUsage {
         count_in(&mut self.local_queues, local_queue, counted_as, change);
     }
 
-    pub(crate) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
+    /// Adds or removes a reserving Workload, in the totals and in the list of its ClusterQueue.
+    pub(super) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
         self.count(Some(&workload.queue), &workload.local_queue, CountedAs::Reserving(workload), change);
         self.awaiting_pods = self.awaiting_pods.saturating_add_signed(i32::from(workload.awaits_pods) * change as i32);
         let reserving_workloads = self.reserving_workloads.entry(workload.queue.clone()).or_default();
@@ -143,8 +134,8 @@ impl QueueUsage {
         self.reserving_workloads.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// The present entry of the same Workload in the same queue.
-    pub(crate) fn current(&self, earlier: &ReservingWorkload) -> Option<&Arc<ReservingWorkload>> {
+    /// The present state of a Workload, if the same object still reserves quota in the same ClusterQueue.
+    pub(super) fn current(&self, earlier: &ReservingWorkload) -> Option<&Arc<ReservingWorkload>> {
         self.reserving_workloads
             .get(&earlier.queue)?
             .get(&earlier.ordering_key.key)

@@ -1,37 +1,40 @@
-//! Whether a pod may run on a flavor's nodes.
+//! The check of a pod's tolerations, node selector and node affinity against a flavor's taints and labels.
 
 use berth_api::kueue::ResourceFlavorSpec;
 use berth_api::pod::{NodeSelectorTerm, Taint, Toleration};
 use berth_core::selector::satisfies;
 use berth_workload::pod_sets::Constraints;
 
+/// The reason why a pod set cannot run on a flavor's nodes. Its text follows "cannot use flavor x, because".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Mismatch {
-    #[error("has the taint {0}, which is not tolerated")]
+pub(in crate::scheduler) enum NodeMismatch {
+    #[error("its pods do not tolerate the flavor's taint {0}")]
     Taint(String),
-    #[error("does not match the node selector or affinity")]
+    #[error("its node selector or affinity does not match the flavor's nodeLabels")]
     Labels,
-    #[error("a Budget has too little left of")]
-    Budget,
 }
 
-/// Only the keys that the flavor has are compared: its nodes may have any others.
-pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<(), Mismatch> {
-    let repels = |taint: &&Taint| {
+/// Checks that a pod may run on a flavor's nodes. Only the label keys that the flavor has are compared, because its
+/// nodes may have any others.
+pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<(), NodeMismatch> {
+    let is_untolerated = |taint: &&Taint| {
         taint.effect != "PreferNoSchedule"
             && !pod.tolerations.iter().chain(&flavor.tolerations).any(|it| tolerates(it, taint))
     };
-    if let Some(taint) = flavor.node_taints.iter().find(repels) {
-        return Err(Mismatch::Taint(taint.key.clone()));
+    if let Some(taint) = flavor.node_taints.iter().find(is_untolerated) {
+        return Err(NodeMismatch::Taint(taint.key.clone()));
     }
     let labels = &flavor.node_labels;
     let matches = |term: &NodeSelectorTerm| {
         term.match_expressions.iter().all(|test| !labels.contains_key(&test.key) || satisfies(labels, test))
     };
     let selected = pod.node_selector.iter().all(|(key, value)| labels.get(key).is_none_or(|own| own == value));
-    (selected && (pod.affinity.is_empty() || pod.affinity.iter().any(matches))).then_some(()).ok_or(Mismatch::Labels)
+    (selected && (pod.affinity.is_empty() || pod.affinity.iter().any(matches)))
+        .then_some(())
+        .ok_or(NodeMismatch::Labels)
 }
 
+/// Whether a toleration matches a taint, by the rules of Kubernetes.
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let compared = || Some(taint.value.parse::<i64>().ok()?.cmp(&toleration.value.parse().ok()?));
     (toleration.effect.is_empty() || toleration.effect == taint.effect)

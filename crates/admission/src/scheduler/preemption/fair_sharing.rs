@@ -1,69 +1,55 @@
-//! Preemption that evens out shares. While victims are sought, the tree counts the contender as admitted.
+//! Preemption with fair sharing, which takes from the queues with the highest dominant resource share. Kueue's
+//! counterpart is `fairPreemptions`.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_workload::resources::{FlavorResource, Usage};
+use berth_workload::resources::FlavorResource;
 
-use super::{PreemptionReason, PreemptionTarget, Preemptor};
-use crate::scheduler::quota_tree::share::DominantResourceShare;
-use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
+use super::preemptor::Preemptor;
+use super::target::{PreemptionReason, PreemptionTarget, fill_back};
+use crate::scheduler::capacity::{Simulation, WorkloadUsage};
+use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::settings::FairStrategy;
 
-/// The candidates of each queue that has any left, first to go first.
+/// The remaining candidates of each ClusterQueue, in the order in which they would be evicted.
 type CandidatesByQueue = BTreeMap<QuotaNodeId, VecDeque<PreemptionTarget>>;
 
 pub(super) fn find_targets(
-    preemptor: &mut Preemptor,
-    usage: &Usage,
+    preemptor: &Preemptor,
+    usage: WorkloadUsage,
     needing_preemption: &[FlavorResource],
-) -> Vec<PreemptionTarget> {
-    let (own, strategies) = (preemptor.queue.node, preemptor.fair_strategies);
-    let mut candidates = preemptor.candidates(usage, needing_preemption);
-    candidates.sort_by_cached_key(order);
-    preemptor.tree.add_usage(own, usage);
-    let is_within_nominal = !preemptor.borrows_any(own, needing_preemption);
-    let mut search = Search { preemptor, usage, evicted: Vec::new(), passed_over: Vec::new() };
-    let found = match strategies {
-        [] => false,
-        [first, rest @ ..] => {
-            search.first_round(by_queue(candidates), *first, is_within_nominal)
-                || (!rest.is_empty() && search.second_round())
-        }
-    };
-    let evicted = search.evicted;
-    preemptor.tree.remove_usage(own, usage);
-    if found {
-        let targets = preemptor.fill_back(evicted, |tree| tree.fits(own, usage));
-        return if preemptor.ordering_key.chain_depth.is_first() || evens_out(preemptor, usage, &targets) {
-            targets
-        } else {
-            Vec::new()
-        };
+    simulation: &mut Simulation,
+) -> Option<Vec<PreemptionTarget>> {
+    let (first_strategy, other_strategies) = preemptor.fair_strategies.split_first()?;
+    let mut candidates = preemptor.candidates(usage.quota, needing_preemption, simulation.planned());
+    candidates.sort_by_cached_key(candidate_order);
+
+    let mut search = Search { usage, simulation: simulation.with(usage), targets: Vec::new(), skipped: Vec::new() };
+    let fits = search.run_first_strategy(by_queue(candidates), *first_strategy, needing_preemption)
+        || (!other_strategies.is_empty() && search.run_second_strategy());
+    if !fits {
+        return None;
     }
-    evicted.iter().for_each(|target| preemptor.restore(target));
-    Vec::new()
+    let targets = search.into_needed_targets();
+    (preemptor.ordering_key.chain_depth.is_first() || evens_out_shares(usage, &targets, simulation)).then_some(targets)
 }
 
-/// Sparing victims of its own queue can leave the contender richer than those it took from, who would then take it back.
-fn evens_out(preemptor: &mut Preemptor, usage: &Usage, targets: &[PreemptionTarget]) -> bool {
-    let own = preemptor.queue.node;
-    let for_fairness = || targets.iter().filter(|target| target.reason == PreemptionReason::InCohortFairSharing);
-    let share =
-        |tree: &QuotaTree, of, against| tree.dominant_resource_share(tree.child_of_common_ancestor(of, against));
-    let theirs: Vec<DominantResourceShare> =
-        for_fairness().map(|target| share(preemptor.tree, target.node, own)).collect();
-    targets.iter().for_each(|target| preemptor.evict(target));
-    preemptor.tree.add_usage(own, usage);
-    let is_poorer = for_fairness()
-        .zip(theirs)
-        .all(|(target, theirs)| share(preemptor.tree, own, target.node).compare(theirs).is_lt());
-    preemptor.tree.remove_usage(own, usage);
-    targets.iter().for_each(|target| preemptor.restore(target));
-    is_poorer
+/// Whether the preemptor ends up with a lower share than each queue that it takes from for fairness had before.
+///
+/// Filling back targets of its own queue can leave it with a higher one, and those queues would then preempt it in
+/// turn.
+fn evens_out_shares(usage: WorkloadUsage, targets: &[PreemptionTarget], simulation: &mut Simulation) -> bool {
+    let queues = || targets.iter().filter(|it| it.reason == PreemptionReason::InCohortFairSharing).map(|it| it.node);
+    let shares_before: Vec<_> = queues().map(|queue| simulation.planned().share_against(queue, usage.queue)).collect();
+    let mut after = simulation.without(targets.iter().map(PreemptionTarget::usage));
+    after.add(usage);
+    let own_share = |queue| after.planned().share_against(usage.queue, queue);
+    queues().zip(shares_before).all(|(queue, its_share)| own_share(queue).compare(its_share).is_lt())
 }
 
-fn order(candidate: &PreemptionTarget) -> impl Ord + use<> {
-    candidate.order((candidate.reason == PreemptionReason::InClusterQueue).into())
+/// The sort key of a candidate. Those of other queues go before those of the preemptor's own.
+fn candidate_order(candidate: &PreemptionTarget) -> impl Ord + use<> {
+    candidate.candidate_order((candidate.reason == PreemptionReason::InClusterQueue).into())
 }
 
 fn by_queue(candidates: Vec<PreemptionTarget>) -> CandidatesByQueue {
@@ -72,104 +58,115 @@ fn by_queue(candidates: Vec<PreemptionTarget>) -> CandidatesByQueue {
     by_queue
 }
 
-struct Search<'a, 'b> {
-    preemptor: &'a mut Preemptor<'b>,
-    usage: &'a Usage,
-    evicted: Vec<PreemptionTarget>,
-    passed_over: Vec<PreemptionTarget>,
+/// One search for targets.
+struct Search<'a> {
+    /// What the preemptor asks for.
+    usage: WorkloadUsage<'a>,
+    /// The capacity with the targets removed and the preemptor added, so that shares are as they would be afterwards.
+    simulation: Simulation<'a>,
+    targets: Vec<PreemptionTarget>,
+    /// The candidates that the first strategy did not allow.
+    skipped: Vec<PreemptionTarget>,
 }
 
-impl Search<'_, '_> {
-    /// `is_within_nominal`: the contender stays within its own quota, so shares do not matter.
-    fn first_round(
+impl Search<'_> {
+    /// Takes one candidate at a time from the queue with the highest share. Returns whether the preemptor came to fit.
+    fn run_first_strategy(
         &mut self,
-        mut by_queue: CandidatesByQueue,
+        mut candidates: CandidatesByQueue,
         strategy: FairStrategy,
-        is_within_nominal: bool,
+        needing_preemption: &[FlavorResource],
     ) -> bool {
-        while let Some(candidates) = self.highest_share_queue(&by_queue).and_then(|queue| by_queue.get_mut(&queue)) {
-            while let Some(mut candidate) = candidates.pop_front() {
-                if candidate.reason != PreemptionReason::InClusterQueue && !is_within_nominal {
-                    if !self.is_fair(&candidate, strategy) {
-                        self.passed_over.push(candidate);
+        // A preemptor that stays within its nominal quota is reclaiming it, whatever the shares are.
+        let would_borrow = self.simulation.planned().borrows_any(self.usage.queue, needing_preemption);
+        while let Some(of_queue) = self.highest_share_queue(&candidates).and_then(|queue| candidates.get_mut(&queue)) {
+            while let Some(mut candidate) = of_queue.pop_front() {
+                if candidate.reason != PreemptionReason::InClusterQueue && would_borrow {
+                    if !self.strategy_allows(strategy, &candidate) {
+                        self.skipped.push(candidate);
                         continue;
                     }
                     candidate.reason = PreemptionReason::InCohortFairSharing;
                 }
-                if self.evict_and_fit(candidate) {
+                self.add_target(candidate);
+                if self.preemptor_fits() {
                     return true;
                 }
+                // The shares have changed, so the queue is chosen again.
                 break;
             }
         }
         false
     }
 
-    /// Takes at most one more from each queue.
-    fn second_round(&mut self) -> bool {
-        let mut by_queue = by_queue(std::mem::take(&mut self.passed_over));
+    /// Tries the first skipped candidate of each queue under `LessThanInitialShare`. Returns whether the preemptor came
+    /// to fit.
+    fn run_second_strategy(&mut self) -> bool {
+        let mut candidates = by_queue(std::mem::take(&mut self.skipped));
         while let Some(candidate) =
-            self.highest_share_queue(&by_queue).and_then(|queue| by_queue.remove(&queue)?.pop_front())
+            self.highest_share_queue(&candidates).and_then(|queue| candidates.remove(&queue)?.pop_front())
         {
-            if self.is_fair(&candidate, FairStrategy::LessThanInitialShare)
-                && self.evict_and_fit(PreemptionTarget { reason: PreemptionReason::InCohortFairSharing, ..candidate })
-            {
-                return true;
+            if self.strategy_allows(FairStrategy::LessThanInitialShare, &candidate) {
+                self.add_target(PreemptionTarget { reason: PreemptionReason::InCohortFairSharing, ..candidate });
+                if self.preemptor_fits() {
+                    return true;
+                }
             }
         }
         false
     }
 
-    /// Shares are compared where the two queues' branches meet.
-    fn is_fair(&mut self, candidate: &PreemptionTarget, strategy: FairStrategy) -> bool {
-        let (own, tree) = (self.preemptor.queue.node, &*self.preemptor.tree);
-        let ours = tree.dominant_resource_share(tree.child_of_common_ancestor(own, candidate.node));
-        let theirs = tree.child_of_common_ancestor(candidate.node, own);
+    /// Ends a search that has made the preemptor fit, and returns the targets that it cannot do without.
+    fn into_needed_targets(self) -> Vec<PreemptionTarget> {
+        let Self { usage, mut simulation, targets, .. } = self;
+        simulation.remove(usage);
+        fill_back(targets, simulation, |capacity| capacity.will_fit(usage))
+    }
+
+    /// Whether the preemptor's share is low enough, beside that of a candidate's queue, to evict the candidate.
+    fn strategy_allows(&mut self, strategy: FairStrategy, candidate: &PreemptionTarget) -> bool {
+        let (own, tree) = (self.usage.queue, self.simulation.planned());
+        let own_share = tree.share_against(own, candidate.node);
         match strategy {
-            FairStrategy::LessThanInitialShare => ours.compare(tree.dominant_resource_share(theirs)).is_lt(),
+            FairStrategy::LessThanInitialShare => own_share.compare(tree.share_against(candidate.node, own)).is_lt(),
             FairStrategy::LessThanOrEqualToFinalShare => {
-                self.preemptor.evict(candidate);
-                let left = self.preemptor.tree.dominant_resource_share(theirs);
-                self.preemptor.restore(candidate);
-                ours.compare(left).is_le()
+                let evicted = self.simulation.without([candidate.usage()]);
+                own_share.compare(evicted.planned().share_against(candidate.node, own)).is_le()
             }
         }
     }
 
-    fn evict_and_fit(&mut self, target: PreemptionTarget) -> bool {
-        self.preemptor.evict(&target);
-        self.evicted.push(target);
-        let (own, tree) = (self.preemptor.queue.node, &mut *self.preemptor.tree);
-        tree.remove_usage(own, self.usage);
-        let fits = tree.fits(own, self.usage);
-        tree.add_usage(own, self.usage);
-        fits
+    fn add_target(&mut self, target: PreemptionTarget) {
+        self.simulation.remove(target.usage());
+        self.targets.push(target);
     }
 
-    /// The queue to take from next.
-    fn highest_share_queue(&self, by_queue: &CandidatesByQueue) -> Option<QuotaNodeId> {
-        self.highest_share_queue_under(self.preemptor.tree.root(self.preemptor.queue.node), by_queue)
+    fn preemptor_fits(&mut self) -> bool {
+        self.simulation.without([self.usage]).will_fit(self.usage)
     }
 
-    /// Follows the largest share downwards. In a tie a cohort goes before a queue, and then the better victim.
-    fn highest_share_queue_under(&self, node: QuotaNodeId, by_queue: &CandidatesByQueue) -> Option<QuotaNodeId> {
-        let tree = &*self.preemptor.tree;
+    /// The queue to take the next candidate from. Kueue's counterpart is `TargetClusterQueueOrdering`.
+    fn highest_share_queue(&self, candidates: &CandidatesByQueue) -> Option<QuotaNodeId> {
+        self.highest_share_queue_under(self.simulation.planned().root(self.usage.queue), candidates)
+    }
+
+    /// Follows the highest share down from `node`, among the children that have candidates and that either borrow or
+    /// contain the preemptor. In a tie a cohort wins over a queue, and then the one whose next candidate sorts first.
+    fn highest_share_queue_under(&self, node: QuotaNodeId, candidates: &CandidatesByQueue) -> Option<QuotaNodeId> {
+        let tree = self.simulation.planned();
         if tree.is_queue(node) {
-            return by_queue.get(&node)?.front().map(|_| node);
+            return candidates.get(&node)?.front().map(|_| node);
         }
-        let open = |child: &QuotaNodeId| -> Option<(DominantResourceShare, bool, QuotaNodeId)> {
-            let queue = self.highest_share_queue_under(*child, by_queue)?;
-            let share = tree.dominant_resource_share(*child);
-            let is_ours = tree.path(self.preemptor.queue.node).any(|own| own == *child);
-            (share.is_borrowing || is_ours).then_some((share, !tree.is_queue(*child), queue))
-        };
-        let next_candidate = |queue: QuotaNodeId| by_queue.get(&queue).and_then(VecDeque::front).map(order);
-        let highest_share_queue = tree.children(node).iter().filter_map(open).max_by(|one, other| {
-            one.0
-                .compare(other.0)
-                .then(one.1.cmp(&other.1))
-                .then_with(|| next_candidate(other.2).cmp(&next_candidate(one.2)))
+        let eligible = tree.children(node).iter().filter_map(|&child| {
+            let queue = self.highest_share_queue_under(child, candidates)?;
+            let (share, is_cohort) = (tree.dominant_resource_share(child), !tree.is_queue(child));
+            (share.is_borrowing || tree.contains(child, self.usage.queue)).then_some((share, is_cohort, queue))
         });
-        highest_share_queue.map(|(_, _, queue)| queue)
+        let next_candidate = |queue| candidates.get(&queue).and_then(VecDeque::front).map(candidate_order);
+        let highest = eligible.max_by(|&(share, is_cohort, queue), &(other_share, other_is_cohort, other_queue)| {
+            let by_next_candidate = || next_candidate(other_queue).cmp(&next_candidate(queue));
+            share.compare(other_share).then(is_cohort.cmp(&other_is_cohort)).then_with(by_next_candidate)
+        });
+        highest.map(|(_, _, queue)| queue)
     }
 }

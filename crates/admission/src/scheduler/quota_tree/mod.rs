@@ -1,127 +1,52 @@
-//! The forest of cohorts and queues, with what each node owns and uses.
+//! The hierarchy of cohorts and ClusterQueues, with the quota and usage of each.
+//!
+//! Kueue's counterpart is `pkg/cache/scheduler/resource_node.go`, whose terms are used here.
 
-mod entries;
+pub(crate) mod builder;
+pub(crate) mod entries;
 pub(crate) mod share;
 
 use std::collections::BTreeMap;
-use std::hash::Hash;
 
 use berth_api::Name;
-use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, Usage};
+use berth_workload::resources::{Amount, FlavorResource, Usage};
 
-use self::entries::QuotaEntries;
+use self::entries::{EntryId, Quota, QuotaEntries, QuotaEntry};
 
+/// A ClusterQueue or cohort in a [`QuotaTree`]. It is valid only for the tree that it came from, and clones of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QuotaNodeId(usize);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Quota {
-    pub nominal: Amount,
-    pub borrowing_limit: Option<Amount>,
-    pub lending_limit: Option<Amount>,
-}
-
-/// One pair at one node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct QuotaEntry {
-    /// `None` where the pair is only used, or only passed up from below.
-    quota: Option<Quota>,
-    /// The node's own quota and all that its children lend. `None` where nothing at or below it lists the pair.
-    subtree: Option<Amount>,
-    /// The part of that which is never lent, and so is unknown to the parent.
-    local_quota: Amount,
-    /// A queue's usage; a cohort's sum of what its children use beyond what they keep.
+/// The usage that one entry had before a change, with which [`QuotaTree::restore`] undoes that change.
+pub(super) struct SavedUsage {
+    node: QuotaNodeId,
+    entry: EntryId,
     usage: Amount,
 }
 
-impl QuotaEntry {
-    fn subtree_quota(self) -> Amount {
-        self.subtree.unwrap_or(0)
-    }
-
-    fn local_available(self) -> Amount {
-        (self.local_quota - self.usage).max(0)
-    }
-
-    fn usage_in_parent(self) -> Amount {
-        (self.usage - self.local_quota).max(0)
-    }
-
-    fn borrowing_limit(self) -> Amount {
-        self.quota.and_then(|quota| quota.borrowing_limit).unwrap_or(UNLIMITED)
-    }
-}
-
+/// A ClusterQueue or a cohort.
 #[derive(Clone, Debug)]
 struct QuotaNode {
     name: Name,
     is_queue: bool,
     parent: Option<QuotaNodeId>,
     children: Vec<QuotaNodeId>,
+    /// The number of levels below the node. It is 0 for a ClusterQueue.
     height: u32,
+    /// The weight for fair sharing.
     weight: f64,
-    /// Those at or below it.
+    /// The ClusterQueues at or below the node.
     queues: Vec<QuotaNodeId>,
     entries: QuotaEntries,
-    /// Of a cohort: the most that its members could get of each resource, over all flavors.
+    /// For a cohort, the most that its members could get of each resource, over all flavors. Shares are parts of this.
     lendable: BTreeMap<Name, f64>,
 }
 
-/// Made by a [`QuotaTreeBuilder`].
+/// All cohort trees, and the ClusterQueues without a cohort, each of which is its own root. The `builder` module makes
+/// one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct QuotaTree {
     nodes: Vec<QuotaNode>,
-}
-
-/// A node can only be added below an earlier one, so there are no cycles.
-#[derive(Default)]
-pub(crate) struct QuotaTreeBuilder(QuotaTree);
-
-pub(crate) struct QuotaNodeSpec {
-    pub name: Name,
-    pub is_queue: bool,
-    pub weight: f64,
-    pub quotas: BTreeMap<FlavorResource, Quota>,
-}
-
-impl QuotaTreeBuilder {
-    pub(crate) fn add(
-        &mut self,
-        QuotaNodeSpec { name, is_queue, weight, quotas }: QuotaNodeSpec,
-        parent: Option<QuotaNodeId>,
-    ) -> QuotaNodeId {
-        let id = QuotaNodeId(self.0.nodes.len());
-        let entry =
-            |quota: Quota| QuotaEntry { quota: Some(quota), subtree: Some(quota.nominal), ..QuotaEntry::default() };
-        let (children, lendable, mut entries) = (Vec::new(), BTreeMap::new(), QuotaEntries::default());
-        quotas.into_iter().for_each(|(flavor_resource, quota)| *entries.entry(&flavor_resource) = entry(quota));
-        let queues = Vec::from_iter(is_queue.then_some(id));
-        self.0.nodes.push(QuotaNode { name, is_queue, parent, children, height: 0, weight, queues, entries, lendable });
-        if let Some(parent) = parent {
-            self.0.nodes[parent.0].children.push(id);
-        }
-        id
-    }
-
-    pub(crate) fn finish(self) -> QuotaTree {
-        let mut tree = self.0;
-        for index in (0..tree.nodes.len()).rev() {
-            let (earlier, rest) = tree.nodes.split_at_mut(index);
-            let node = &mut rest[0];
-            let Some(parent) = node.parent.map(|parent| &mut earlier[parent.0]) else { continue };
-            parent.height = parent.height.max(node.height + 1);
-            parent.queues.splice(..0, node.queues.iter().copied());
-            for (flavor_resource, entry) in node.entries.iter_mut() {
-                let lending_limit =
-                    entry.quota.and_then(|quota| quota.lending_limit).filter(|limit| *limit < UNLIMITED);
-                entry.local_quota = lending_limit.map_or(0, |limit| (entry.subtree_quota() - limit).max(0));
-                let above = parent.entries.entry(flavor_resource);
-                above.subtree = Some(above.subtree_quota() + entry.subtree_quota() - entry.local_quota);
-            }
-        }
-        tree.count_lendable();
-        tree
-    }
 }
 
 impl QuotaTree {
@@ -141,7 +66,7 @@ impl QuotaTree {
         &self.nodes[node.0].children
     }
 
-    /// From `node` itself up to its root.
+    /// The nodes from `node` itself up to its root.
     pub(crate) fn path(&self, node: QuotaNodeId) -> impl Iterator<Item = QuotaNodeId> {
         std::iter::successors(Some(node), |node| self.parent(*node))
     }
@@ -150,52 +75,83 @@ impl QuotaTree {
         self.path(node).last().unwrap_or(node)
     }
 
+    /// The ClusterQueues at or below a node.
     pub(crate) fn queues_under(&self, node: QuotaNodeId) -> &[QuotaNodeId] {
         &self.nodes[node.0].queues
     }
 
-    /// The ancestor of `node`, or itself, that is a child of the lowest cohort which also holds `other`.
-    pub(crate) fn child_of_common_ancestor(&self, node: QuotaNodeId, other: QuotaNodeId) -> QuotaNodeId {
-        self.path(node).take_while(|step| self.path(other).all(|shared| shared != *step)).last().unwrap_or(node)
+    /// Whether `node` is `ancestor`, or lies below it.
+    pub(super) fn contains(&self, ancestor: QuotaNodeId, node: QuotaNodeId) -> bool {
+        self.path(node).any(|step| step == ancestor)
+    }
+
+    /// The nodes from `node` upwards that do not contain `other`.
+    pub(super) fn path_below_common_ancestor(
+        &self,
+        node: QuotaNodeId,
+        other: QuotaNodeId,
+    ) -> impl Iterator<Item = QuotaNodeId> {
+        self.path(node).take_while(move |step| !self.contains(*step, other))
     }
 
     fn entry(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> QuotaEntry {
         self.nodes[node.0].entries.get(flavor_resource)
     }
 
+    /// The quota that the node itself declares.
     pub(crate) fn quota(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Quota {
         self.entry(node, flavor_resource).quota.unwrap_or_default()
     }
 
+    /// A ClusterQueue's usage. For a cohort, what its children use beyond the quota that their lending limits keep
+    /// back.
     pub(crate) fn usage(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         self.entry(node, flavor_resource).usage
     }
 
-    pub(crate) fn add_usage(&mut self, queue: QuotaNodeId, usage: &Usage) {
-        usage.iter().for_each(|(flavor_resource, amount)| self.shift(queue, flavor_resource, amount));
+    /// Adds to the usage of a ClusterQueue and its cohorts. `save` is given each figure that is overwritten.
+    pub(super) fn add_usage(&mut self, queue: QuotaNodeId, usage: &Usage, mut save: impl FnMut(SavedUsage)) {
+        usage.iter().for_each(|(flavor_resource, amount)| self.change_usage(queue, flavor_resource, amount, &mut save));
     }
 
-    pub(crate) fn remove_usage(&mut self, queue: QuotaNodeId, usage: &Usage) {
-        usage.iter().for_each(|(flavor_resource, amount)| self.shift(queue, flavor_resource, -amount));
+    /// The opposite of [`Self::add_usage`].
+    pub(super) fn remove_usage(&mut self, queue: QuotaNodeId, usage: &Usage, mut save: impl FnMut(SavedUsage)) {
+        usage
+            .iter()
+            .for_each(|(flavor_resource, amount)| self.change_usage(queue, flavor_resource, -amount, &mut save));
     }
 
-    fn shift(&mut self, node: QuotaNodeId, flavor_resource: &FlavorResource, amount: Amount) {
+    /// Puts back a figure that was overwritten. Figures must be put back in the reverse of the order they were saved
+    /// in.
+    pub(super) fn restore(&mut self, saved: SavedUsage) {
+        self.nodes[saved.node.0].entries.get_mut(saved.entry).usage = saved.usage;
+    }
+
+    /// Changes a node's usage, and passes on to its parent the part of the change that its local quota does not cover.
+    fn change_usage(
+        &mut self,
+        node: QuotaNodeId,
+        flavor_resource: &FlavorResource,
+        change: Amount,
+        save: &mut impl FnMut(SavedUsage),
+    ) {
         let QuotaNode { entries, parent, .. } = &mut self.nodes[node.0];
-        let entry = entries.entry(flavor_resource);
+        let (id, entry) = entries.get_or_insert(flavor_resource);
+        save(SavedUsage { node, entry: id, usage: entry.usage });
         let before = entry.usage_in_parent();
-        entry.usage += amount;
-        let passed_up = entry.usage_in_parent() - before;
-        if let Some(parent) = parent.filter(|_| passed_up != 0) {
-            self.shift(parent, flavor_resource, passed_up);
+        entry.usage += change;
+        let change_in_parent = entry.usage_in_parent() - before;
+        if let Some(parent) = parent.filter(|_| change_in_parent != 0) {
+            self.change_usage(parent, flavor_resource, change_in_parent, save);
         }
     }
 
-    /// What `node` could be given now.
+    /// The amount that a node could be given now, from its own quota and by borrowing.
     pub(crate) fn available(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         self.balance(node, flavor_resource).max(0)
     }
 
-    /// Negative where quota was lowered below usage.
+    /// The available amount, but negative where quota was lowered below usage.
     fn balance(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         let entry = self.entry(node, flavor_resource);
         let Some(parent) = self.parent(node) else { return entry.subtree_quota() - entry.usage };
@@ -203,7 +159,7 @@ impl QuotaTree {
         entry.local_available() + self.balance(parent, flavor_resource).min(allowed)
     }
 
-    /// What `node` could be given if nothing ran.
+    /// The amount that a node could be given if nothing were using quota.
     pub(crate) fn potential_available(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         let entry = self.entry(node, flavor_resource);
         let Some(parent) = self.parent(node) else { return entry.subtree_quota() };
@@ -211,12 +167,13 @@ impl QuotaTree {
             .min(entry.subtree_quota() + entry.borrowing_limit())
     }
 
-    /// The node's own quota, and all that its children lend.
+    /// The node's nominal quota plus all that its children may lend.
     pub(crate) fn subtree_quota(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         self.entry(node, flavor_resource).subtree_quota()
     }
 
-    /// How much of its quota others use. A pool does not say whose part was taken, so each lender bears its share.
+    /// The amount of a node's quota that others are using. A cohort does not record whose quota was borrowed, so it is
+    /// spread over the lenders in proportion to what each has idle.
     pub(crate) fn lent(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         let Some(parent) = self.parent(node) else { return 0 };
         let idle = |entry: QuotaEntry| (entry.subtree_quota() - entry.usage.max(entry.local_quota)).max(0);
@@ -227,21 +184,29 @@ impl QuotaTree {
         idle(self.entry(node, flavor_resource)).saturating_mul(borrowed.min(offered)).checked_div(offered).unwrap_or(0)
     }
 
+    /// The resources for which a node has quota or has had usage, in order of flavor and resource.
     pub(crate) fn flavor_resources(&self, node: QuotaNodeId) -> impl Iterator<Item = &FlavorResource> {
-        self.nodes[node.0].entries.flavor_resources()
+        self.nodes[node.0].entries.iter().map(|(flavor_resource, _)| flavor_resource)
     }
 
+    /// Whether all of `usage` is available to a ClusterQueue.
     pub(crate) fn fits(&self, queue: QuotaNodeId, usage: &Usage) -> bool {
         usage.iter().all(|(flavor_resource, amount)| amount <= self.available(queue, flavor_resource))
     }
 
-    /// Whether `node` would use more than it owns, with `extra` added.
+    /// Whether a node would use more than its subtree quota, with `extra` added to its usage.
     pub(crate) fn borrows(&self, node: QuotaNodeId, flavor_resource: &FlavorResource, extra: Amount) -> bool {
         let entry = self.entry(node, flavor_resource);
         entry.usage + extra > entry.subtree_quota()
     }
 
-    /// The lowest node from `queue` upwards that would not borrow with `amount` added. What a node keeps serves first.
+    /// Whether a node is borrowing any of some resources.
+    pub(super) fn borrows_any(&self, node: QuotaNodeId, flavor_resources: &[FlavorResource]) -> bool {
+        flavor_resources.iter().any(|flavor_resource| self.borrows(node, flavor_resource, 0))
+    }
+
+    /// The lowest node, from `queue` upwards, that could take `amount` without borrowing. Each node passes up only what
+    /// its unused local quota does not cover.
     pub(crate) fn lowest_fitting_node(
         &self,
         queue: QuotaNodeId,
@@ -249,27 +214,28 @@ impl QuotaTree {
         mut amount: Amount,
     ) -> Option<QuotaNodeId> {
         self.path(queue).find(|node| {
-            let holds = !self.borrows(*node, flavor_resource, amount);
+            let fits = !self.borrows(*node, flavor_resource, amount);
             amount -= self.entry(*node, flavor_resource).local_available();
-            holds
+            fits
         })
     }
 
-    /// 0 within the queue's own quota, else the height of the cohort that would have to lend.
+    /// How far up the tree a ClusterQueue would have to borrow for an amount. It is 0 within nominal quota, and
+    /// otherwise the height of the lowest cohort that has enough.
     pub(crate) fn borrowing_level(&self, queue: QuotaNodeId, flavor_resource: &FlavorResource, amount: Amount) -> u32 {
-        self.nodes[self.lowest_fitting_node(queue, flavor_resource, amount).unwrap_or_else(|| self.root(queue)).0]
-            .height
+        let lender = self.lowest_fitting_node(queue, flavor_resource, amount).unwrap_or_else(|| self.root(queue));
+        self.nodes[lender.0].height
     }
 
-    /// The lowest node from `queue` upwards that owns enough for all of `usage`.
+    /// The lowest node, from `queue` upwards, that could take all of `usage` without borrowing.
     pub(crate) fn lowest_node_fitting_all(&self, queue: QuotaNodeId, usage: &Usage) -> Option<QuotaNodeId> {
         let mut left: Vec<(&FlavorResource, Amount)> = usage.iter().collect();
         self.path(queue).find(|node| {
-            let owns = left.iter().all(|(flavor_resource, amount)| !self.borrows(*node, flavor_resource, *amount));
-            left.iter_mut().for_each(|(flavor_resource, amount)| {
-                *amount = (*amount - self.entry(*node, flavor_resource).local_available()).max(0)
-            });
-            owns
+            let fits = left.iter().all(|(flavor_resource, amount)| !self.borrows(*node, flavor_resource, *amount));
+            for (flavor_resource, amount) in &mut left {
+                *amount = (*amount - self.entry(*node, flavor_resource).local_available()).max(0);
+            }
+            fits
         })
     }
 }

@@ -1,4 +1,4 @@
-//! How much of its cohort's spare quota a node takes.
+//! Dominant resource shares, by which fair sharing compares ClusterQueues and cohorts.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -8,17 +8,19 @@ use berth_workload::resources::Amount;
 
 use super::{QuotaNodeId, QuotaTree};
 
-/// A ratio, not a quantity. It is a float because Kueue's is, and ties must fall the same way.
+/// The part of its cohort's lendable quota that a node borrows, with the node's weight. Kueue's counterpart is `DRS`.
+///
+/// It is a float because Kueue's is, and ties must fall the same way.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DominantResourceShare {
-    /// Thousandths of the resource of which the node borrows the largest part.
+    /// The largest part that the node borrows of any resource, in thousandths.
     dominant: f64,
     weight: f64,
     pub is_borrowing: bool,
 }
 
 impl DominantResourceShare {
-    /// A borrower of weight 0 is above all others, and compares with its like by what it borrows.
+    /// The sort key of a share. A borrower of weight 0 ranks above all others, and among its like by what it borrows.
     fn rank(self) -> (bool, f64) {
         match self.weight {
             0.0 => (self.dominant > 0.0, self.dominant),
@@ -31,6 +33,7 @@ impl DominantResourceShare {
         own.0.cmp(&other.0).then(own.1.total_cmp(&other.1))
     }
 
+    /// The share as `status.fairSharing.weightedShare` shows it.
     #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, as the status field should")]
     pub(crate) fn rounded_up(self) -> i64 {
         match self.rank() {
@@ -41,6 +44,7 @@ impl DominantResourceShare {
 }
 
 impl QuotaTree {
+    /// A node's share of its parent cohort. It is 0 for a root.
     pub(crate) fn dominant_resource_share(&self, id: QuotaNodeId) -> DominantResourceShare {
         let node = &self.nodes[id.0];
         let mut share = DominantResourceShare { dominant: 0.0, weight: node.weight, is_borrowing: false };
@@ -60,17 +64,9 @@ impl QuotaTree {
         share
     }
 
-    pub(super) fn count_lendable(&mut self) {
-        for cohort in (0..self.nodes.len()).map(QuotaNodeId) {
-            if self.is_queue(cohort) {
-                continue;
-            }
-            let mut lendable = BTreeMap::new();
-            for flavor_resource in self.nodes[self.root(cohort).0].entries.flavor_resources() {
-                *lendable.entry(flavor_resource.resource.clone()).or_default() +=
-                    self.potential_available(cohort, flavor_resource) as f64;
-            }
-            self.nodes[cohort.0].lendable = lendable;
-        }
+    /// The share with which `queue` competes against `other`: that of its highest ancestor, or itself, that does not
+    /// contain `other`. Kueue calls that node the `almostLCA`.
+    pub(crate) fn share_against(&self, queue: QuotaNodeId, other: QuotaNodeId) -> DominantResourceShare {
+        self.dominant_resource_share(self.path_below_common_ancestor(queue, other).last().unwrap_or(queue))
     }
 }

@@ -1,0 +1,66 @@
+//! What the steps of a cycle read and never change.
+
+use berth_api::Name;
+
+use super::assumed_preemptions::AssumedPreemptions;
+use crate::scheduler::cache::CacheParts;
+use crate::scheduler::capacity::Capacity;
+use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues};
+use crate::scheduler::flavor_assignment::assigner::assign_flavors;
+use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorAssignment};
+use crate::scheduler::flavor_assignment::oracle::SimulatingOracle;
+use crate::scheduler::preemption::preemptor::Preemptor;
+use crate::scheduler::queue_usage::QueueUsage;
+use crate::scheduler::workload::PendingWorkload;
+use crate::settings::AdmissionSettings;
+
+/// The settings, the ClusterQueues and the Workloads that reserve quota.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub settings: &'a AdmissionSettings,
+    cluster_queues: &'a ClusterQueues,
+    queue_usage: &'a QueueUsage,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(settings: &'a AdmissionSettings, cache: &CacheParts<'a>) -> Self {
+        Self { settings, cluster_queues: cache.cluster_queues, queue_usage: cache.queue_usage }
+    }
+
+    pub(super) fn queue(self, name: &Name) -> Option<&'a ClusterQueue> {
+        self.cluster_queues.by_name.get(name)
+    }
+
+    /// How many Workloads hold up all admission, because their pods are not ready and `blockAdmission` is on.
+    pub(super) fn workloads_blocking_admission(self) -> u32 {
+        if self.settings.blocks_admission() { self.queue_usage.awaiting_pods } else { 0 }
+    }
+
+    pub(super) fn preemptor(
+        self,
+        pending: &'a PendingWorkload,
+        queue: &'a ClusterQueue,
+        preemptions: &'a AssumedPreemptions,
+    ) -> Preemptor<'a> {
+        Preemptor {
+            ordering_key: &pending.ordering_key,
+            queue,
+            cluster_queues: self.cluster_queues,
+            queue_usage: self.queue_usage,
+            already_targeted: preemptions.targeted(),
+            fair_strategies: &self.settings.fair_strategies,
+        }
+    }
+
+    /// Assigns flavors to a Workload on the planned usage, with preemption targets if it needs any.
+    pub(super) fn assign_flavors(
+        self,
+        pending: &PendingWorkload,
+        queue: &ClusterQueue,
+        preemptions: &AssumedPreemptions,
+        capacity: &mut Capacity,
+    ) -> Result<FlavorAssignment, AssignmentFailure> {
+        let preemptor = self.preemptor(pending, queue, preemptions);
+        assign_flavors(&pending.requests, queue, &mut SimulatingOracle { preemptor, simulation: capacity.simulate() })
+    }
+}

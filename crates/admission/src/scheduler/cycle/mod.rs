@@ -1,0 +1,221 @@
+//! One scheduling cycle over the ClusterQueues of one cohort tree. Kueue's counterpart is `Scheduler.schedule`.
+//!
+//! 1. The pending preemptions of earlier cycles are assumed, and the preemptors that need wait no longer are decided.
+//! 2. Each ClusterQueue nominates a head: its first pending Workload that fits, or can preempt.
+//! 3. The heads are decided one by one, in order of priority or of share. Each queue then nominates its next.
+//! 4. The Workloads that are left get their pending reasons.
+//!
+//! Kueue decides one head of each queue in a cycle. This goes on until nothing more fits, and each Workload is assigned
+//! flavors on the usage that the earlier decisions left.
+
+mod assumed_preemptions;
+mod context;
+pub(crate) mod decision;
+mod head;
+mod nomination;
+mod order;
+mod pending_reasons;
+mod takeover;
+
+use std::ops::Bound;
+
+use berth_api::meta::Key;
+use foldhash::HashSet;
+
+use self::assumed_preemptions::{AssumedPreemption, AssumedPreemptions};
+use self::context::Context;
+use self::decision::{Decision, decide};
+use self::head::{BlockedHead, Head, Heads};
+use self::nomination::Nominator;
+use super::cache::{Cache, CacheParts};
+use super::cluster_queue::ClusterQueue;
+use super::flavor_assignment::assignment::FlavorAssignment;
+use super::quota_tree::QuotaNodeId;
+use super::workload::{OrderingKey, PendingWorkload};
+use crate::settings::AdmissionSettings;
+
+/// A scheduling cycle in progress. Call [`Self::next`] until it has no more decisions, and then [`Self::end`].
+pub(crate) struct Cycle<'a> {
+    settings: &'a AdmissionSettings,
+    root: QuotaNodeId,
+    preemptions: AssumedPreemptions,
+    /// The heads that are still to be decided. They are first nominated when step 1 is over.
+    heads: Option<Heads>,
+    blocked_heads: Vec<BlockedHead>,
+    /// The preemptors that have gone back to their pending queues.
+    requeued: Vec<Key>,
+    /// The Workloads that have taken over a preemption. Each may do so once, so that the cycle ends.
+    have_taken_over: HashSet<Key>,
+    decision_count: usize,
+}
+
+impl<'a> Cycle<'a> {
+    pub(crate) fn begin(root: QuotaNodeId, cache: &mut Cache, settings: &'a AdmissionSettings) -> Self {
+        Self {
+            settings,
+            root,
+            preemptions: AssumedPreemptions::inherit(root, &mut cache.parts()),
+            heads: None,
+            blocked_heads: Vec::new(),
+            requeued: Vec::new(),
+            have_taken_over: HashSet::default(),
+            decision_count: 0,
+        }
+    }
+
+    /// Makes the next decision. The caller must apply it to the cache before it asks for another.
+    pub(crate) fn next(&mut self, cache: &mut Cache) -> Option<Decision> {
+        let cache = &mut cache.parts();
+        while let Some(preemptor) = self.preemptions.next_to_reconsider(cache.capacity) {
+            if let Some(decision) = self.reconsider(&preemptor, cache) {
+                return Some(decision);
+            }
+        }
+        let mut heads = self.heads.take().unwrap_or_else(|| {
+            let queues = cache.capacity.actual().queues_under(self.root).to_vec().into_iter();
+            queues.filter_map(|node| Some((node, self.nominate(node, Bound::Unbounded, cache)?))).collect()
+        });
+        let decision = self.next_from_heads(&mut heads, cache);
+        self.heads = Some(heads);
+        decision
+    }
+
+    /// Takes back the latest decision, which must be a [`Decision::Preempt`]. The preemptor is then in no queue.
+    pub(crate) fn cancel_preemption(&mut self, cache: &mut Cache) {
+        self.preemptions.remove_latest(cache.parts().capacity);
+    }
+
+    /// Ends the cycle, and returns the Workloads whose pending reason may have changed.
+    pub(crate) fn end(self, cache: &mut Cache) -> Vec<Key> {
+        let cache = &mut cache.parts();
+        let context = Context::new(self.settings, cache);
+        let mut changed = self.requeued;
+        changed.extend(self.preemptions.standing().iter().map(|it| it.preemptor.ordering_key.key.clone()));
+        for &node in cache.capacity.actual().queues_under(self.root) {
+            let name = cache.capacity.actual().name(node);
+            if let (Some(queue), Some(pending_queue)) = (context.queue(name), cache.pending_queues.get_mut(name)) {
+                let (preemptions, blocked_heads) = (&self.preemptions, &self.blocked_heads);
+                let outcome =
+                    pending_reasons::CycleOutcome { context, capacity: cache.capacity, preemptions, blocked_heads };
+                changed.extend(outcome.record_pending_reasons(queue, pending_queue));
+            }
+        }
+        self.preemptions.hand_back(cache);
+        changed
+    }
+
+    /// Decides anew for a preemptor of an earlier cycle, ahead of all heads. It is requeued unless that succeeds.
+    fn reconsider(&mut self, preemptor: &PendingWorkload, cache: &mut CacheParts) -> Option<Decision> {
+        self.requeue(preemptor, cache);
+        let context = Context::new(self.settings, cache);
+        let queue = context.queue(&preemptor.queue)?;
+        let assignment = context.assign_flavors(preemptor, queue, &self.preemptions, cache.capacity).ok()?;
+        let decision = decide(context, preemptor, queue, &assignment, &self.blocked_heads, cache.capacity)?;
+        self.record(&decision, queue, &assignment, cache);
+        match decision {
+            Decision::Reserve(pending, assignment) => Some(Decision::ReserveAfterPreemption(pending, assignment)),
+            other => Some(other),
+        }
+    }
+
+    /// Works through the heads in order, until one leads to a decision.
+    fn next_from_heads(&mut self, heads: &mut Heads, cache: &mut CacheParts) -> Option<Decision> {
+        loop {
+            let node = if self.settings.shares_fairly() {
+                order::first_by_share(self.root, heads, &mut cache.capacity.simulate())
+            } else {
+                order::first_by_priority(heads)
+            }?;
+            let head = heads.remove(&node)?;
+            let queue = cache.cluster_queues.by_name.get(&head.pending.queue)?;
+            let next_head = if head.nominated_at != Some(self.decision_count) {
+                self.nominate(node, Bound::Included(&head.pending.ordering_key), cache)
+            } else if head.is_blocked {
+                self.blocked_heads.push(BlockedHead::new(node, head, cache.capacity.planned()));
+                None
+            } else if let Some(decision) = self.decide_head(&head, queue, heads, cache) {
+                // The decision has made this head stale. It stays, so that its queue nominates again when its turn
+                // comes.
+                heads.insert(node, head);
+                return Some(decision);
+            } else if queue.is_strict_fifo() {
+                None
+            } else {
+                self.nominate(node, Bound::Excluded(&head.pending.ordering_key), cache)
+            };
+            if let Some(next_head) = next_head {
+                heads.insert(node, next_head);
+            }
+        }
+    }
+
+    /// Decides for a head. If it takes over a preemption, the former preemptor is requeued, and may be nominated again.
+    fn decide_head(
+        &mut self,
+        head: &Head,
+        queue: &ClusterQueue,
+        heads: &mut Heads,
+        cache: &mut CacheParts,
+    ) -> Option<Decision> {
+        let context = Context::new(self.settings, cache);
+        let Head { pending, assignment, takes_over, .. } = head;
+        let Some(index) = takes_over.as_ref().and_then(|preemptor| self.preemptions.position(preemptor)) else {
+            let decision = decide(context, pending, queue, assignment, &self.blocked_heads, cache.capacity)?;
+            self.record(&decision, queue, assignment, cache);
+            return Some(decision);
+        };
+        let decision = self.preemptions.without(index, cache.capacity, |_, _, capacity| {
+            decide(context, pending, queue, assignment, &self.blocked_heads, capacity)
+        })?;
+        let former = self.preemptions.remove(index, cache.capacity);
+        self.record(&decision, queue, assignment, cache);
+        self.have_taken_over.insert(pending.ordering_key.key.clone());
+        self.requeue(&former.preemptor, cache);
+        if let Some(next_head) = self.nominate(former.queue, Bound::Unbounded, cache) {
+            // The caller has yet to apply the decision to the cache, so this head is stale from the start.
+            heads.insert(former.queue, Head { nominated_at: None, ..next_head });
+        }
+        Some(decision)
+    }
+
+    /// Counts a decision, which makes all heads stale. A preemptor leaves its pending queue, and its quota is set
+    /// aside.
+    fn record(
+        &mut self,
+        decision: &Decision,
+        queue: &ClusterQueue,
+        assignment: &FlavorAssignment,
+        cache: &mut CacheParts,
+    ) {
+        self.decision_count += 1;
+        if let Decision::Preempt(preemptor, targets) = decision {
+            cache.pending_queues.remove(preemptor);
+            let preemption = AssumedPreemption {
+                preemptor: preemptor.clone(),
+                queue: queue.node,
+                quota: assignment.usage.clone(),
+                targets: targets.clone(),
+            };
+            self.preemptions.add(preemption, cache.capacity);
+        }
+    }
+
+    fn requeue(&mut self, preemptor: &PendingWorkload, cache: &mut CacheParts) {
+        cache.pending_queues.insert(preemptor);
+        self.requeued.push(preemptor.ordering_key.key.clone());
+    }
+
+    fn nominate(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) -> Option<Head> {
+        let context = Context::new(self.settings, cache);
+        let queue = context.queue(cache.capacity.actual().name(node))?;
+        let mut nominator = Nominator {
+            context,
+            queue,
+            preemptions: &mut self.preemptions,
+            capacity: cache.capacity,
+            have_taken_over: &self.have_taken_over,
+            decision_count: self.decision_count,
+        };
+        nominator.nominate(cache.pending_queues.get(&queue.name)?, from)
+    }
+}

@@ -1,0 +1,49 @@
+//! Workloads as the scheduler sees them: pending, or reserving quota. Kueue's `workload.Info` stands for both.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::meta::Key;
+use berth_workload::preemption_chain::ChainDepth;
+use berth_workload::requests::TotalRequests;
+use berth_workload::resources::Usage;
+use jiff::Timestamp;
+
+/// A Workload's identity and its position in queue order. The smaller key goes first: higher priority, then older.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OrderingKey {
+    pub priority: Reverse<i32>,
+    pub time: Timestamp,
+    /// The tie-breaker, which makes the order total.
+    pub uid: Arc<str>,
+    pub key: Key,
+    pub chain_depth: ChainDepth,
+}
+
+/// A Workload that can be admitted as soon as there is quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PendingWorkload {
+    pub(crate) ordering_key: OrderingKey,
+    pub(crate) queue: Name,
+    pub(crate) requests: Arc<TotalRequests>,
+}
+
+/// A Workload with a quota reservation, stored or assumed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReservingWorkload {
+    pub ordering_key: OrderingKey,
+    pub queue: Name,
+    pub local_queue: Key,
+    pub usage: Usage,
+    pub reserved_at: Timestamp,
+    /// Whether the reservation is decided but not known to be stored. Queues report the Workload as pending until it
+    /// is.
+    pub is_assumed: bool,
+    pub is_admitted: bool,
+    pub is_evicted: bool,
+    /// Whether an eviction would stop its pods. If not, a preemptor would wait in vain.
+    pub is_preemptible: bool,
+    /// Whether it may start and its pods are not ready yet. `waitForPodsReady.blockAdmission` waits for such Workloads.
+    pub awaits_pods: bool,
+}
