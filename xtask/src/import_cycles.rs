@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::{Result, workspace};
 
-const CHECKED: &[&str] = &["crates/integrations", "crates/job", "crates/quota", "crates/workload"];
+const CHECKED: &[&str] = &["bins/berth-quota", "crates/integrations", "crates/job", "crates/quota", "crates/workload"];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;

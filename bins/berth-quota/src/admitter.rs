@@ -18,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::watches::{EssentialWatches, watch, watch_jobs, watch_pods, workload_input};
 
+/// Connects an [`Admitter`] to the watches, the writer and the metrics.
 pub(crate) struct AdmitterController {
     driver: EngineDriver<Admitter>,
     optional_watches: OptionalWatches,
@@ -25,7 +26,8 @@ pub(crate) struct AdmitterController {
 }
 
 impl AdmitterController {
-    /// `role` is the value of the label `replica_role` on Kueue's metrics.
+    /// Starts the watches and registers the metrics. `role` is the value of the label `replica_role` on Kueue's
+    /// metrics.
     pub(crate) fn new(setup: &mut Setup<Message>, settings: Settings, role: &'static str) -> anyhow::Result<Self> {
         let workloads = watch(setup, WORKLOAD, workload_input);
         let essential = vec![

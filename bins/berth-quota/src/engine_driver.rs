@@ -11,10 +11,11 @@ use crate::message::Message;
 use crate::metrics::LedgerMetrics;
 use crate::watches::EssentialWatches;
 
-/// The ledger goes first, because some reservations wait for one of its writes.
+/// The order in which the ranks of writes are submitted. The ledger goes first, because some reservations wait for one
+/// of its writes.
 const RANKS: [Rank; 4] = [Rank::Ledger, Rank::Decision, Rank::Report, Rank::Explanation];
 
-/// An engine, with what its controller does for it whichever engine it is.
+/// An engine, with the watches and the bookkeeping that both modes' controllers have in common.
 pub(crate) struct EngineDriver<E> {
     pub engine: E,
     watches: EssentialWatches,
@@ -93,6 +94,7 @@ impl<E: Engine> EngineDriver<E> {
     }
 }
 
+/// Hands an action to the writer, which reports its result as a [`Message`].
 fn submit(writer: &mut Writer<Message>, rank: Rank, Action { request, handle, effects }: Action) {
     writer.submit_for(rank, &handle.target.key.namespace.clone(), |api| async move {
         let result = berth_runtime::carry_out(&api, request, &handle, &effects.decisions, effects.events).await;

@@ -1,3 +1,5 @@
+//! berth-quota: the controller that admits batch work under quota, or that observes a running Kueue.
+
 #![forbid(unsafe_code)]
 
 mod admitter;
@@ -54,6 +56,7 @@ struct Flags {
     common: CommonFlags,
 }
 
+/// What the controller does: admit Workloads itself, or observe a Kueue that does.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
     Admit,

@@ -10,6 +10,7 @@ use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::watches::{EssentialWatches, watch_either_version, watch_jobs, workload_input};
 
+/// Connects an [`Observer`] to the watches and the writer.
 pub(crate) struct ObserverController(EngineDriver<Observer>);
 
 impl ObserverController {

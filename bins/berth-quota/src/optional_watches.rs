@@ -5,19 +5,21 @@ use berth_core::after;
 use berth_runtime::Watch;
 use jiff::{SignedDuration, Timestamp};
 
-/// How long everything waits for a list. Going on at once would let other kinds overtake this one's jobs at each relist.
+/// How long all admission waits for an optional watch to finish listing. Going on at once would let jobs of other kinds
+/// overtake this kind's at each relist.
 const LIST_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
+/// The watches of jobs and pods, and which of them admission is going on without.
 #[derive(Default)]
 pub(crate) struct OptionalWatches {
     watches: Vec<(Kind, Watch)>,
     /// The kinds that admission is going on without.
     unlisted: Vec<Kind>,
-    /// Since when everything has waited for a list.
+    /// Since when admission has been waiting for a list.
     waiting_since: Option<Timestamp>,
 }
 
-/// Nothing is to be decided before the lists end, or this time comes.
+/// A sign that a watch is still listing. Nothing is to be decided before it is done, or `until` has come.
 pub(crate) struct ListsAwaited {
     pub until: Timestamp,
 }
@@ -31,7 +33,7 @@ impl OptionalWatches {
         (self.unlisted, self.waiting_since) = Default::default();
     }
 
-    /// The kinds to go on without.
+    /// The kinds whose watch is incomplete, and which admission is to go on without.
     pub(crate) fn unlisted_kinds(&mut self, now: Timestamp) -> Result<Vec<Kind>, ListsAwaited> {
         if self.watches.iter().any(|(kind, watch)| watch.is_listing() && !self.unlisted.contains(kind)) {
             let until = after(*self.waiting_since.get_or_insert(now), LIST_PATIENCE);

@@ -32,7 +32,8 @@ impl EssentialWatches {
         Self { workloads, usage_records: watch(setup, USAGE_RECORD, Input::UsageRecord), others }
     }
 
-    /// Whether each is complete, and Workloads are served. Without those, a job that berth suspended would never start.
+    /// Whether every watch is complete, and the API server serves Workloads. Without Workloads, a job that berth
+    /// suspended would never start.
     pub(crate) fn are_complete(&self) -> bool {
         self.workloads.is_following() && self.usage_records.is_complete() && self.others.iter().all(Watch::is_complete)
     }
@@ -46,6 +47,7 @@ pub(crate) fn workload_input(workload: Box<Workload>) -> Input {
     Input::Workload(Box::new((*workload).into()))
 }
 
+/// Watches every object of a kind.
 pub(crate) fn watch<W: Object>(setup: &mut Setup<Message>, kind: Kind, input: fn(Box<W>) -> Input) -> Watch {
     follow(setup, Source::all(kind), move |object| Some(input(Box::new(object))))
 }
@@ -74,6 +76,8 @@ pub(crate) fn watch_pods(setup: &mut Setup<Message>) -> Watch {
     follow(setup, source, |pod: Pod| PodRecord::of(&pod).map(Input::Pod))
 }
 
+/// Starts a watch whose objects reach the controller as inputs. An object for which `input` gives `None` counts as
+/// removed.
 fn follow<W: Object>(
     setup: &mut Setup<Message>,
     source: Source,

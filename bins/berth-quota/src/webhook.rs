@@ -15,15 +15,18 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+/// The limit on the total size of the objects that one ConversionReview returns.
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
 
-/// What to ask of a request: that of the mutating webhook, or that of the validating ones.
+/// The function that decides on a request: that of the mutating webhook, or that of the validating ones.
 type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
 
+/// The handler of the mutating, validating and conversion webhooks.
 pub(crate) struct WebhookHandler {
     settings: JobSettings,
     client: Client,
     stand_down_state: StandDownState,
+    /// The user that this process authenticates as, which is asked of the API server at the first review.
     own_user: OnceCell<String>,
     reviews: IntCounterVec,
 }
@@ -61,6 +64,7 @@ impl WebhookHandler {
         })
     }
 
+    /// Answers an AdmissionReview.
     async fn review(&self, body: Bytes, rule: Rule) -> Result<String, String> {
         let request: AdmissionRequest = request(&body)?;
         let denial =
@@ -95,13 +99,13 @@ impl WebhookHandler {
         Ok((rule(&webhook_request, &context), webhook_request.suspension_patch()))
     }
 
-    /// From the server, because the object may be newer than any watch.
+    /// Reads an object from the API server, because it may be newer than any watch shows.
     async fn read<T: DeserializeOwned>(&self, wanted: Option<(Kind, Key)>) -> Result<Option<T>, ApiError> {
         let Some((kind, key)) = wanted else { return Ok(None) };
         self.client.get(kind, &key).await
     }
 
-    /// Only one object at a time is held parsed.
+    /// Answers a ConversionReview. Only one object at a time is held parsed, to bound the memory.
     fn convert(&self, ConversionRequest { uid, desired_api_version, objects }: ConversionRequest) -> String {
         let mut room = MOST_CONVERTED_BYTES;
         let converted = objects.into_iter().map(|object| {

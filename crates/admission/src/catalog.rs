@@ -1,4 +1,5 @@
-//! Every watched object other than Workloads and jobs.
+//! The watched objects that admission reads, other than Workloads and jobs: queues, cohorts, flavors, checks and
+//! limits.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -28,9 +29,9 @@ const REPORTED_KINDS: [Kind; 5] = [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_
 /// What follows from a change to the catalog.
 pub struct CatalogChange {
     pub object: Subject,
-    /// `None` if only its status or the like has changed.
+    /// What must be worked out again. `None` if only the object's status or metadata has changed.
     pub invalidation: Option<Invalidation>,
-    /// When to look at its own status again. `None` for a kind whose status berth does not keep.
+    /// When to bring the object's own status up to date. `None` for a kind whose status berth does not write.
     pub report: Option<ReportDue>,
 }
 
@@ -43,6 +44,7 @@ pub enum Invalidation {
     Layout,
 }
 
+/// When to bring an object's status and finalizer up to date.
 #[derive(Clone, Copy)]
 pub enum ReportDue {
     Now,
@@ -50,18 +52,20 @@ pub enum ReportDue {
     Soon,
 }
 
-/// An object that berth writes to. The error is why it cannot be read.
+/// An object whose status or finalizer berth writes.
 pub struct CatalogEntry<S> {
     pub object_state: ObjectState,
+    /// Its spec, or why it cannot be read.
     pub spec: Result<Arc<S>, String>,
 }
 
+/// The metadata and status of a [`CatalogEntry`], and the write to it that is under way.
 pub struct ObjectState {
     pub revision: Revision,
     pub generation: i64,
     pub is_deleting: bool,
     pub finalizers: Vec<Name>,
-    /// Of a Cohort, only the share.
+    /// Its status. For a Cohort, only `fair_sharing` is set.
     pub status: QueueStatus,
     pub pending_write: PendingWrite,
 }
@@ -79,12 +83,14 @@ impl ObjectState {
     }
 }
 
+/// The parts of an AdmissionCheck that decide whether a ClusterQueue can use it.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct AdmissionCheckRecord {
     pub is_active: bool,
     pub unsupported: Option<Feature>,
 }
 
+/// The latest version of each of those objects. Each method that changes one returns what follows from the change.
 #[derive(Default)]
 pub struct Catalog {
     pub cluster_queues: BTreeMap<Key, CatalogEntry<ClusterQueueSpec>>,
@@ -147,8 +153,8 @@ impl Catalog {
         self.change(NAMESPACE, key, has_changed)
     }
 
-    /// Takes in an object that does not fit its wire type. `None` if that changes nothing: its stored status is unknown,
-    /// so answering each version with a write would never end.
+    /// Takes in an object that does not fit its wire type. Returns `None` if it was unreadable in the same way before:
+    /// its stored status is unknown, so writing one for each new version would never end.
     pub fn store_unreadable(&mut self, kind: Kind, metadata: &Metadata, error: String) -> Option<CatalogChange> {
         let status = self
             .object_state(kind, &metadata.key())
@@ -192,7 +198,8 @@ impl Catalog {
             RUNTIME_CLASS => Invalidation::AllWorkloads,
             _ => Invalidation::Layout,
         });
-        // A status that berth has just written is not followed by the next at once, however busy the queue.
+        // A version that differs only in its status is usually berth's own write. The next write is delayed, so that a
+        // busy queue is not written to without pause.
         let is_echo = |object_state: &ObjectState| {
             !has_changed && !object_state.status.conditions.is_empty() && !object_state.is_deleting
         };
@@ -200,7 +207,7 @@ impl Catalog {
         CatalogChange { object: (kind, key), invalidation, report: REPORTED_KINDS.contains(&kind).then_some(due) }
     }
 
-    /// Forgets the writes of an earlier term, whose results will never be reported.
+    /// Forgets the writes of an earlier term as leader, whose results will never be reported.
     pub fn forget_pending_writes(&mut self) {
         for (kind, key) in self.subjects() {
             if let Some(object_state) = self.object_state_mut(kind, &key) {
@@ -255,7 +262,7 @@ impl Catalog {
         }
     }
 
-    /// To be called when `limit_ranges` has changed in `namespace`.
+    /// Combines the LimitRanges of a namespace again, after one of them has changed.
     fn gather_limits(&mut self, namespace: &Name) {
         let mut items = in_namespace(&self.limit_ranges, namespace).flat_map(|(_, items)| items).peekable();
         match items.peek() {

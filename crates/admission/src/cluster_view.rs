@@ -19,7 +19,7 @@ pub struct ClusterView<'a> {
     pub now: Timestamp,
 }
 
-/// The budgets, as admission asks them.
+/// What admission asks of the Budgets, which the ledger owns.
 pub trait Allowances {
     /// The budgets that have too little left for a Workload at its full size.
     fn refusals(&self, workload: &WorkloadRecord, cluster_queue: &Name, requests: &TotalRequests)

@@ -63,7 +63,8 @@ impl Eligibility<'_> {
             _ if is_in_transition(&status) => None,
             Queueing::Blocked(reason) => Some(reason.clone()),
             Queueing::Ready => match self.queued(record, &status, &job) {
-                // The server has refused a write to it, so its quota is better used by the next.
+                // The API server has refused a write to it. While it backs off, the Workloads behind it may have the
+                // quota.
                 Ok(_) if workload.pending_write.is_backing_off(now) => None,
                 Ok(queued) => return Some(queued),
                 Err(reason) => Some(reason),
@@ -102,7 +103,8 @@ impl Eligibility<'_> {
         if let Some(retry) = retrying_checks(status) {
             return Err(PendingReason::CheckRetry(retry));
         }
-        // A hold that is over is lifted by the next write. Waiting for that would let those behind take the quota.
+        // A temporary hold is lifted by the next write. Waiting for that write would let the Workloads behind it take
+        // the quota.
         if let Some(hold) = status.false_condition(ConditionType::Requeued).filter(|hold| !is_hold_temporary(hold)) {
             return Err(PendingReason::Held(hold.reason.clone()));
         }
@@ -151,13 +153,14 @@ fn queue_names(record: &WorkloadRecord, catalog: &Catalog) -> QueueNames {
     }
 }
 
+/// The state of a finished Workload. It counts in the ClusterQueue that admitted it, if one did.
 fn finished(record: &WorkloadRecord, catalog: &Catalog) -> QueueState {
     let (queue_names, admitted_by) =
         (queue_names(record, catalog), record.finish.as_ref().and_then(|finish| finish.queue.clone()));
     QueueState::Finished(QueueNames { cluster_queue: admitted_by.or(queue_names.cluster_queue), ..queue_names })
 }
 
-/// How a stored reservation counts. `None` if there is none, or if it no longer counts.
+/// How a Workload's stored reservation counts in its queue. `None` if it has none, or if it no longer counts.
 fn reserving(
     record: &WorkloadRecord,
     status: &WorkloadStatus,
@@ -184,7 +187,8 @@ fn reserving(
     })
 }
 
-/// How a reservation counts that is over but for its last pods. It is as good as evicted.
+/// How a reservation counts that has ended while its last pods still run. It counts as evicted, so a preemptor waits
+/// for it.
 fn charged_for_pods(
     record: &WorkloadRecord,
     reservation: &Reservation,
@@ -204,6 +208,7 @@ fn charged_for_pods(
     }
 }
 
+/// A Workload's position in the queue order. As in Kueue, some evictions move it to the back.
 fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &AdmissionSettings) -> OrderingKey {
     let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
     let goes_to_the_back = status.is_evicted_for(EvictionReason::AdmissionCheck)
@@ -217,7 +222,7 @@ fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &Adm
     }
 }
 
-/// The ClusterQueue that a Workload's LocalQueue leads to, if both admit.
+/// The ClusterQueue that a Workload's LocalQueue points at, if both queues are active.
 pub(crate) fn active_cluster_queue<'a>(
     record: &WorkloadRecord,
     catalog: &Catalog,
@@ -235,7 +240,7 @@ pub(crate) fn active_cluster_queue<'a>(
     })
 }
 
-/// Marks the flavors that budgets keep each pod set from. It fails if that leaves one of them no flavor.
+/// Notes in each pod set the flavors that Budgets refuse it. It fails if that leaves a pod set with no flavor.
 fn exclude_over_budget_flavors(
     refusals: Vec<BudgetRefusal>,
     queue: &ClusterQueue,
@@ -254,7 +259,7 @@ fn exclude_over_budget_flavors(
     Ok(())
 }
 
-/// Whether the budgets still say to a Workload what they said when it joined its queue.
+/// Whether the Budgets still allow a Workload the same flavors as when it was queued.
 pub(crate) fn is_within_budgets(
     record: &WorkloadRecord,
     pending: &PendingWorkload,
@@ -276,8 +281,8 @@ fn reclaimable(status: &WorkloadStatus, job: &JobFacts) -> impl Fn(&PodSet) -> u
     move |set| status.reclaimable(&set.name).min(job.managed.map_or(u32::MAX, |job| job.needed_pods.reclaimable(set)))
 }
 
-/// Whether something else must be written to a pending Workload first: by berth, or by its job's controller while it is
-/// on hold.
+/// Whether a pending Workload awaits another write before it can be queued: from berth, or from its job's controller
+/// while it is on hold.
 fn is_in_transition(status: &WorkloadStatus) -> bool {
     let reason = status.condition(ConditionType::QuotaReserved).and_then(|it| UnreservedReason::parse(&it.reason));
     status.admission.is_some()

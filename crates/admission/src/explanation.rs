@@ -1,4 +1,4 @@
-//! What the engine makes of one Workload or job that has no quota, for a person who asks.
+//! Why a Workload or a job has no quota, as `kubectl berth why` shows it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use crate::reconciler::AdmissionReconciler;
 use crate::scheduler::diagnosis::{diagnose, shortfalls};
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 
+/// The reason why a Workload is pending, with its place in the queue and the quota that it lacks.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingExplanation {
@@ -23,20 +24,24 @@ pub struct PendingExplanation {
     pub message: String,
     pub place: Option<QueuePosition>,
     pub shortfalls: Vec<Shortfall>,
-    /// Of what it is short of, within its cohort tree: its own queue first, then the largest.
+    /// The Workloads in its cohort tree that hold what it lacks: first those of its own queue, then the largest.
     pub holders: Vec<QuotaHolder>,
+    /// The Workloads that it preempts or would preempt.
     pub victims: Vec<QuotaHolder>,
 }
 
+/// A Workload's place among those that are queued in its ClusterQueue.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueuePosition {
     pub cluster_queue: Name,
-    /// From 1.
+    /// Its position, counted from 1.
     pub position: usize,
+    /// How many Workloads are queued there.
     pub waiting: usize,
 }
 
+/// A resource of a flavor of which a Workload needs more than is available.
 #[derive(Debug, Serialize)]
 pub struct Shortfall {
     pub flavor: Name,
@@ -45,6 +50,7 @@ pub struct Shortfall {
     pub missing: String,
 }
 
+/// A Workload that has quota, and how much.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QuotaHolder {
@@ -79,7 +85,7 @@ fn by_resource(usage: &Usage) -> BTreeMap<Name, String> {
     sums.into_iter().map(|(resource, sum)| (resource.clone(), quantity(&resource, sum).to_string())).collect()
 }
 
-/// As in `2 cpu of flavor spot`.
+/// Usage as text, such as `2 cpu of flavor spot`.
 pub fn usage_in_words(usage: &Usage) -> String {
     let parts = usage
         .iter()

@@ -17,10 +17,10 @@ use crate::scheduler::quota_tree::builder::{QuotaNodeSpec, QuotaTreeBuilder};
 use crate::scheduler::quota_tree::entries::Quota;
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 
-/// Cohorts above a queue. It bounds the recursion over the tree.
+/// The most levels of cohorts above a ClusterQueue. It bounds the recursion over the tree.
 const MAX_COHORT_DEPTH: usize = 32;
 
-/// The tree has no usage in it yet.
+/// Builds the ClusterQueues and the quota tree from the catalog. The tree has no usage in it yet.
 pub(crate) fn rebuild(catalog: &Catalog) -> (ClusterQueues, QuotaTree) {
     let mut layout = Layout { catalog, builder: QuotaTreeBuilder::default(), queues: ClusterQueues::default() };
     for (key, stored) in &catalog.cohorts {
@@ -35,6 +35,7 @@ pub(crate) fn rebuild(catalog: &Catalog) -> (ClusterQueues, QuotaTree) {
     (layout.queues, layout.builder.finish())
 }
 
+/// The ClusterQueues and the quota tree while they are being built.
 struct Layout<'a> {
     catalog: &'a Catalog,
     builder: QuotaTreeBuilder,
@@ -73,6 +74,7 @@ impl Layout<'_> {
         Ok(parent)
     }
 
+    /// Adds a ClusterQueue, with the first reason why it is inactive, if there is one.
     fn add_queue(&mut self, name: Name, stored: &CatalogEntry<ClusterQueueSpec>) {
         let spec = stored.spec.clone().unwrap_or_default();
         let (node_spec, spec_error) = quota_node_spec(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
@@ -98,6 +100,7 @@ impl Layout<'_> {
             .insert(name.clone(), ClusterQueue { name, node, spec, resource_groups: groups, inactivity });
     }
 
+    /// A ClusterQueue's resource groups, with their flavors looked up. The error names a flavor that cannot be used.
     fn groups(&self, spec: &ClusterQueueSpec) -> Result<Vec<ResolvedResourceGroup>, Inactivity> {
         let flavor = |name: &Name| match self.catalog.flavors.get(&Key::new("", name)).map(|stored| &stored.spec) {
             None => Err(Inactivity::new(
@@ -120,6 +123,8 @@ impl Layout<'_> {
         spec.resource_groups.iter().map(group).collect()
     }
 
+    /// The first of a ClusterQueue's AdmissionChecks that is missing, inactive or unsupported, as a reason to be
+    /// inactive.
     fn check_problem(&self, spec: &ClusterQueueSpec) -> Option<Inactivity> {
         spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks).find_map(|rule| {
             let names = format!("names AdmissionCheck {}, which", rule.name);
@@ -139,10 +144,12 @@ impl Layout<'_> {
     }
 }
 
+/// The inactivity of a queue that needs a feature which berth lacks. `asks` is the start of the message.
 fn unsupported_feature(asks: &str, feature: Feature) -> Inactivity {
     Inactivity::new(InactiveReason::UnsupportedFeature, format!("{asks} {feature}; berth does not implement that"))
 }
 
+/// Checks a ClusterQueue's resource groups and namespace selector.
 fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
     let mut covered = BTreeSet::new();
     for group in &spec.resource_groups {
@@ -159,7 +166,8 @@ fn validate(spec: &ClusterQueueSpec) -> Result<(), String> {
     spec.namespace_selector.iter().try_for_each(selector::validate).map_err(|why| format!("namespaceSelector: {why}"))
 }
 
-/// A queue's node, and the first bad quantity in it. Each bad one counts as 0, which grants the least.
+/// The node of a queue or cohort in the quota tree, and the first invalid quantity in its spec. An invalid quantity
+/// counts as 0, which grants the least.
 fn quota_node_spec(
     name: &Name,
     groups: &[ResourceGroup],
@@ -197,7 +205,7 @@ fn quota_node_spec(
     (QuotaNodeSpec { name: name.clone(), is_queue: true, weight, quotas }, spec_error)
 }
 
-/// The active ClusterQueue behind a LocalQueue.
+/// The ClusterQueue that a LocalQueue points at. The error is why the LocalQueue is inactive.
 pub(crate) fn active_queue_behind<'a>(
     local_queue: &Key,
     catalog: &Catalog,

@@ -7,24 +7,28 @@ use berth_api::kueue::{CheckState, CheckStatus, StopPolicy, WorkloadStatus};
 use berth_api::meta::Condition;
 use berth_core::write::Event;
 use berth_core::{after, conditions};
-use berth_workload::conditions::{ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, StatusReadings};
+use berth_workload::conditions::{
+    ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, RequeueReason, StatusReadings,
+};
 use berth_workload::draft::Draft;
 use berth_workload::pending_reason::PendingReason;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::settings::PodsReady;
 
+/// The settings of a Workload's queues, and of the configuration, that its lifecycle depends on.
 pub(crate) struct QueuePolicies {
     pub pods_ready: Option<PodsReady>,
     pub local_stop_policy: StopPolicy,
     pub cluster_stop_policy: StopPolicy,
-    /// Why a reservation that is not yet admitted cannot stay.
+    /// Why its queues are stopped or missing, if they are. A reservation that is not yet admitted is then removed.
     pub queue_problem: Option<PendingReason>,
-    /// Those of its reservation, if the ClusterQueue exists.
+    /// The admission checks that its reservation needs. `None` if the ClusterQueue is missing or unreadable.
     pub checks: Option<BTreeSet<Name>>,
 }
 
-/// Returns when time alone will next change something.
+/// Applies deactivation, admission checks, stop policies and timeouts to a draft. Returns when the next timeout or
+/// backoff ends.
 pub(crate) fn advance(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     if draft.status.reservation().is_none() {
         draft.status.admission = None;
@@ -40,6 +44,7 @@ pub(crate) fn advance(draft: &mut Draft, policies: &QueuePolicies) -> Option<Tim
     }
 }
 
+/// Evicts a Workload whose `spec.active` is false.
 fn deactivate(draft: &mut Draft) {
     match draft.status.true_condition(ConditionType::DeactivationTarget).cloned() {
         Some(target) => {
@@ -60,6 +65,7 @@ fn deactivate(draft: &mut Draft) {
     }
 }
 
+/// The part of [`advance`] for a Workload without a reservation, which is requeued once its backoff or stop is over.
 fn while_pending(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     if deactivate_if_rejected(draft) {
         return None;
@@ -87,38 +93,41 @@ fn while_pending(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestam
     None
 }
 
-/// Stores that a Workload is back in its queue. The caller knows that it is active, that its backoff is over and that
-/// the queue which sent it away runs.
+/// Stores that a Workload is back in its queue. The caller knows that it is active, that its backoff is over, and that
+/// the queue which evicted it is no longer stopped.
 pub(crate) fn requeue(draft: &mut Draft) {
     if let Some(state) = &mut draft.status.requeue_state {
         state.requeue_at = None;
     }
     draft.status.requeue_state.take_if(|state| state.count.is_none());
     if let Some((reason, message)) = draft.status.false_condition(ConditionType::Requeued).and_then(end_of_hold) {
-        draft.set_condition_if_changed(ConditionType::Requeued, true, reason, message);
+        draft.set_condition_if_changed(ConditionType::Requeued, true, reason.name(), message);
     }
 }
 
-/// Whether [`requeue`] lifts this `Requeued=False`. Other reasons belong to other controllers.
+/// Whether [`requeue`] lifts this `Requeued=False`. Any other reason is left to the controller that set it.
 pub(crate) fn is_hold_temporary(hold: &Condition) -> bool {
     end_of_hold(hold).is_some()
 }
 
 /// The reason and message of the `Requeued=True` that follows this `Requeued=False`.
-fn end_of_hold(hold: &Condition) -> Option<(&'static str, &'static str)> {
+fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
     Some(match EvictionReason::of(hold)? {
-        EvictionReason::Deactivated => ("Reactivated", "spec.active is true again"),
-        EvictionReason::PodsReadyTimeout | EvictionReason::AdmissionCheck => ("BackoffFinished", "Its backoff is over"),
-        // A job's own controller knows none of berth's reasons, and so does not requeue at once.
-        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted => {
-            ("BackoffFinished", "It waits in its queue again")
+        EvictionReason::Deactivated => (RequeueReason::Reactivated, "spec.active is true again"),
+        EvictionReason::PodsReadyTimeout | EvictionReason::AdmissionCheck => {
+            (RequeueReason::BackoffFinished, "Its backoff is over")
         }
-        EvictionReason::ClusterQueueStopped => ("ClusterQueueRestarted", "Its ClusterQueue runs again"),
-        EvictionReason::LocalQueueStopped => ("LocalQueueRestarted", "Its LocalQueue runs again"),
+        // A job's own controller may release the quota. It knows none of berth's reasons, so it sets `Requeued=False`.
+        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted => {
+            (RequeueReason::BackoffFinished, "It waits in its queue again")
+        }
+        EvictionReason::ClusterQueueStopped => (RequeueReason::ClusterQueueRestarted, "Its ClusterQueue runs again"),
+        EvictionReason::LocalQueueStopped => (RequeueReason::LocalQueueRestarted, "Its LocalQueue runs again"),
         EvictionReason::Preempted => return None,
     })
 }
 
+/// The part of [`advance`] for a Workload that has a reservation and is not evicted.
 fn while_reserved(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     if let Some(checks) = &policies.checks {
         draft.sync_admission_checks(checks);
@@ -147,6 +156,7 @@ fn while_reserved(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timesta
     None
 }
 
+/// Enforces the maximum execution time and the timeouts of `waitForPodsReady`.
 fn while_admitted(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestamp> {
     let admitted_at = draft.status.since(ConditionType::Admitted)?;
     let spent = draft.status.accumulated_past_execution_time_seconds.unwrap_or(0);
@@ -162,7 +172,7 @@ fn while_admitted(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timesta
         return None;
     }
 
-    // Without the condition, nobody has looked at the pods. So a timeout counts only from when somebody did.
+    // Without a `PodsReady` condition no controller reports on the pods, so no timeout runs.
     let unready = policies.pods_ready.and_then(|rules| {
         let unready = draft.status.false_condition(ConditionType::PodsReady)?;
         let since = conditions::since(unready)?;
@@ -196,7 +206,7 @@ fn while_admitted(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timesta
     None
 }
 
-/// The first of three steps, so that the cause is stored before the spec changes.
+/// Starts a deactivation by storing its cause. Later writes set `spec.active` to false and then evict the Workload.
 fn set_deactivation_target(draft: &mut Draft, cause: DeactivationCause, message: &str) {
     if draft.set_condition_if_changed(ConditionType::DeactivationTarget, true, cause.name(), message) {
         let event = if cause == DeactivationCause::AdmissionCheck { "AdmissionCheckRejected" } else { cause.name() };
@@ -204,6 +214,7 @@ fn set_deactivation_target(draft: &mut Draft, cause: DeactivationCause, message:
     }
 }
 
+/// Starts a deactivation if an admission check has rejected the Workload. Returns whether one has.
 fn deactivate_if_rejected(draft: &mut Draft) -> bool {
     let rejection = describe_checks_in(&draft.status.admission_checks, CheckState::Rejected);
     rejection.inspect(|message| set_deactivation_target(draft, DeactivationCause::AdmissionCheck, message)).is_some()
@@ -226,6 +237,7 @@ fn note_retry_delay(draft: &mut Draft) {
     }
 }
 
+/// A message that names the admission checks in a state, if there are any.
 fn describe_checks_in(checks: &[CheckStatus], state: CheckState) -> Option<String> {
     let found = checks.iter().filter(|check| check.state == state);
     let said: Vec<_> =

@@ -1,4 +1,4 @@
-//! The cohort trees, for a person who asks.
+//! The cohort trees with their quota and usage, as the plugin shows them.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::scheduler::quota_tree::QuotaNodeId;
 pub struct QuotaNodeOverview {
     pub kind: &'static str,
     pub name: Name,
-    /// Why it admits nothing.
+    /// Why the ClusterQueue is inactive, or what is wrong with the Cohort.
     pub problem: Option<String>,
     pub pending_workloads: u32,
     pub reserving_workloads: u32,
@@ -24,7 +24,7 @@ pub struct QuotaNodeOverview {
     pub members: Vec<QuotaNodeOverview>,
 }
 
-/// Quantities, as text.
+/// The quota and usage of one resource of one flavor, as text.
 #[derive(Debug, Serialize)]
 pub struct ResourceOverview {
     pub flavor: Name,
@@ -33,7 +33,7 @@ pub struct ResourceOverview {
     pub used: String,
     pub borrowed: String,
     pub lent: String,
-    /// The same four, for drawing.
+    /// The nominal, used, borrowed and lent amounts as numbers, for drawing bars.
     #[serde(skip)]
     pub amounts: [Amount; 4],
 }

@@ -32,16 +32,16 @@ pub enum QueueState {
         local_queue: Name,
         is_strict: bool,
     },
-    /// It is pending, and is not to be admitted. If it has no reason, a write will soon change that.
+    /// It is pending, and is not to be admitted. It has no reason while it awaits a write that will change its state.
     Inadmissible(QueueNames, Option<Box<PendingReason>>),
     Finished(QueueNames),
 }
 
-/// The queues that a Workload without quota counts in.
+/// The queues that a Workload without quota is counted in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueNames {
     pub(crate) local_queue: Name,
-    /// `None` if the LocalQueue does not exist.
+    /// Its ClusterQueue, or `None` if its LocalQueue does not exist.
     pub(crate) cluster_queue: Option<Name>,
 }
 
@@ -89,7 +89,7 @@ impl QueueStates {
         &self.cache.cluster_queues().cohort_problems
     }
 
-    /// Lays the queues and cohorts out anew. Returns every object whose status may be affected. The caller must then
+    /// Rebuilds the tree of queues and cohorts. Returns every object whose status may be affected. The caller must then
     /// set the state of every Workload again.
     pub fn rebuild(&mut self, catalog: &Catalog) -> Vec<Subject> {
         let (queues, tree) = layout::rebuild(catalog);
@@ -99,6 +99,7 @@ impl QueueStates {
         affected
     }
 
+    /// Sets a Workload's state, and moves its counts and usage in the cache to match.
     pub fn set(&mut self, workload: &WorkloadRecord, mut state: Option<QueueState>, catalog: &Catalog) {
         let key = &workload.revision.key;
         if self.get(key) == state.as_ref() {
@@ -111,7 +112,7 @@ impl QueueStates {
         let Some(state) = state else { return };
         self.count(key, &state, CountChange::Add, catalog);
         match &state {
-            // The stored kind of wait is how a preemptor keeps its turn across a restart.
+            // The stored kind of pending reason is how a preemptor keeps its turn across a restart.
             QueueState::Queued { pending, .. } if workload.pending_kind == Some(PendingKind::AwaitingPreemption) => {
                 self.cache.add_preemptor(pending);
             }
@@ -128,6 +129,7 @@ impl QueueStates {
         self.total_requests.note_change();
     }
 
+    /// Removes a Workload's state, and takes it out of the cache.
     fn leave(&mut self, workload: &Key, catalog: &Catalog) {
         let Some(state) = self.by_workload.remove(workload) else { return };
         self.count(workload, &state, CountChange::Remove, catalog);
@@ -140,6 +142,7 @@ impl QueueStates {
         }
     }
 
+    /// Adds a Workload to the counts and usage of its queues, or subtracts it.
     fn count(&mut self, workload: &Key, state: &QueueState, change: CountChange, catalog: &Catalog) {
         let (queue, local_queue, counted_as) = match state {
             QueueState::Reserving(reserving) => {
@@ -164,13 +167,14 @@ impl QueueStates {
         self.note_change(queue, local_queue, catalog);
     }
 
+    /// Notes that the status of these queues, and of the cohorts above them, may be out of date.
     fn note_change(&mut self, queue: Option<&Name>, local_queue: Key, catalog: &Catalog) {
         let subject = (LOCAL_QUEUE, local_queue);
         if !self.changed_queues.contains(&subject) && catalog.local_queues.contains_key(&subject.1) {
             self.changed_queues.insert(subject);
         }
         if let Some(queue) = queue.and_then(|name| self.cache.cluster_queues().by_name.get(name)) {
-            // The status of a cohort has only its share, which only fair sharing gives it.
+            // A Cohort's status holds only its weighted share, so it changes only under fair sharing.
             let tree = self.cache.quota_tree();
             let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
             let kind_of = |node| if node == queue.node { CLUSTER_QUEUE } else { COHORT };

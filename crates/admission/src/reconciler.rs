@@ -27,11 +27,12 @@ use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 use crate::settings::AdmissionSettings;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, reservation_write};
 
-/// The admission side of the cluster.
+/// The owner of the Workloads' queue states and of the reservations. It runs the scheduler, and decides admission's
+/// writes.
 pub struct AdmissionReconciler {
     states: QueueStates,
     reservations: Reservations,
-    /// The Workloads that a budget keeps from one flavor or from all.
+    /// The Workloads to which a Budget refuses one flavor or all.
     held_by_budgets: BTreeSet<Key>,
 }
 
@@ -90,7 +91,8 @@ impl AdmissionReconciler {
         self.held_by_budgets.remove(workload);
     }
 
-    /// Takes in that no write to the present version of a Workload has landed, or still can.
+    /// Notes that no write to the present version of a Workload has landed or can still land, which frees its assumed
+    /// quota.
     pub fn note_failed_write(&mut self, workload: &Key) {
         self.reservations.take_back_failed(workload);
     }
@@ -101,7 +103,7 @@ impl AdmissionReconciler {
         self.states.rebuild(catalog)
     }
 
-    /// The Workloads to look at again because a budget has more left.
+    /// Takes the Workloads that a Budget refuses, to be tried again because a Budget has more left.
     pub fn take_held_by_budgets(&mut self) -> BTreeSet<Key> {
         std::mem::take(&mut self.held_by_budgets)
     }
@@ -161,6 +163,7 @@ impl AdmissionReconciler {
         scheduled
     }
 
+    /// Carries out a decision of the scheduler in memory: it assumes a reservation, or marks the targets as evicted.
     fn apply(
         &mut self,
         decision: Decision,
@@ -219,7 +222,8 @@ impl AdmissionReconciler {
         }
         let Some(record) = cluster.workloads.record(key).filter(|record| record.is_reserved) else { return };
         let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted).cloned() else { return };
-        // Two things take quota without a decision: a former leader's late write, and a job that restarts finished pods.
+        // Quota can be taken without the scheduler in two ways: by a former leader's late write, and by a job that
+        // restarts finished pods.
         let growth = growth(record, cluster);
         let may_not_fit = growth.is_some() || self.reservations.is_unverified(key);
         if growth != Some(Growth::BeyondAdmission) && !(may_not_fit && self.states.cache.is_overdrawn(&reserving)) {
@@ -269,6 +273,7 @@ impl AdmissionReconciler {
     }
 }
 
+/// The eviction of one preemption target.
 fn preemption(preemptor: &PendingWorkload, target: &PreemptionTarget) -> Eviction {
     let (by, (reason, why)) = (&preemptor.ordering_key, target.reason.describe());
     let message =
@@ -284,6 +289,7 @@ enum Growth {
     BeyondAdmission,
 }
 
+/// How far a Workload's job needs its reclaimable pods again. `None` if it needs none of them.
 fn growth(workload: &WorkloadRecord, cluster: ClusterView) -> Option<Growth> {
     let status = workload.status();
     let needed_pods = cluster.jobs.facts(workload, &status, cluster.now).managed?.needed_pods;

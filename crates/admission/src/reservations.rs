@@ -1,4 +1,5 @@
-//! The reservations that are not yet known to be both stored and sound, and the evictions that are not yet stored.
+//! The reservations that are not yet known to be both stored and within quota, and the evictions that are not yet
+//! stored.
 //!
 //! This is where "quota is never handed out twice" is kept. A reservation is assumed, and counts as held, from before its
 //! write is sent. Once sent, it stays assumed until the Workload has a new version or the write is known to have failed.
@@ -43,7 +44,7 @@ enum Progress {
     Sent,
 }
 
-/// Why a Workload's reservation cannot be taken at its word.
+/// Why a Workload's reservation may not have been counted by this leader's scheduler.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Doubt {
     /// The Workload is at the version that this term began with, so a former leader's reservation may still land on it.
@@ -52,7 +53,8 @@ enum Doubt {
     Unverified,
 }
 
-/// The only owner of that state. Assumed reservations and evictions hold for one version of a Workload.
+/// The only owner of assumed reservations, unwritten evictions and doubts. The first two hold for one version of a
+/// Workload.
 #[derive(Default)]
 pub struct Reservations {
     assumed: HashMap<Key, (Box<AssumedReservation>, Progress)>,
@@ -165,6 +167,7 @@ impl Reservations {
         self.evictions.insert(workload.clone(), eviction);
     }
 
+    /// Notes that a stored reservation must be checked against the quota before its job starts.
     pub(crate) fn distrust(&mut self, workload: &Key) {
         self.doubts.insert(workload.clone(), Doubt::Unverified);
     }

@@ -16,12 +16,14 @@ pub struct AdmissionSettings {
     pub keep_finished_for: Option<SignedDuration>,
 }
 
+/// A preemption strategy of fair sharing, from Kueue's `fairSharing.preemptionStrategies`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum FairStrategy {
     LessThanOrEqualToFinalShare,
     LessThanInitialShare,
 }
 
+/// Kueue's `waitForPodsReady`: how long an admitted Workload's pods may be unready, and how it is then requeued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PodsReady {
     pub timeout: SignedDuration,
@@ -33,6 +35,7 @@ pub struct PodsReady {
     pub backoff_limit_count: Option<u32>,
 }
 
+/// The time by which a Workload is ordered in its queue after a `PodsReadyTimeout` eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum RequeueTimestamp {
     Creation,
@@ -85,7 +88,7 @@ impl AdmissionSettings {
 }
 
 impl PodsReady {
-    /// The wait before requeue number `count`, from 1.
+    /// The wait before the `count`th requeue, counted from 1.
     pub fn backoff(&self, count: u32) -> SignedDuration {
         let doubled = self.backoff_base_seconds.saturating_mul(2_u32.saturating_pow(count.saturating_sub(1)));
         SignedDuration::from_secs(doubled.min(self.backoff_max_seconds).into())

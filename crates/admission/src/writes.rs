@@ -24,11 +24,11 @@ use crate::reservations::AssumedReservation;
 use crate::scheduler::cluster_queue::{InactiveReason, Inactivity};
 use crate::settings::AdmissionSettings;
 
-/// What admission makes of an unfinished Workload.
+/// The result of admission's step for an unfinished Workload.
 pub enum AdmissionStep<'a> {
-    /// This comes before anything that the job side would do.
+    /// Admission has a write or a wait of its own, which comes before any step of the job integration.
     Take(Step),
-    /// Admission stands by the stored status, at least until `wake_at`. The job side may act on it.
+    /// Admission has nothing to change, at least until `wake_at`. The job integration may act on the stored status.
     Settled { draft: Box<Draft<'a>>, wake_at: Option<Timestamp> },
 }
 
@@ -49,8 +49,9 @@ pub(crate) fn reservation_write(
     let admission = assumed.admission();
     let checks = queue.checks(Some(&admission));
     draft.reserve(admission, &checks);
-    // Another controller starts its job as soon as it is admitted. If this write landed under a later leader, that would
-    // be too soon, so the admission waits until a leader has seen the reservation stored.
+    // A job of another controller starts as soon as its Workload is admitted. If this write landed late, under the next
+    // leader, that job would run outside quota. So its admission is a second write, made once a leader has seen the
+    // reservation.
     if job.is_some() || !workload.record.has_owners {
         draft.admit_if_checked();
     }
@@ -80,7 +81,7 @@ pub(crate) fn lifecycle_step<'a>(
             draft.evict_for(eviction);
         }
         None => {
-            // What is stored about the pods may be old, so it is brought up to date before any timeout is judged.
+            // The stored `PodsReady` may be old, so it is brought up to date before any timeout is checked.
             if let Some(are_ready) = job.and_then(|job| job.are_pods_ready) {
                 draft.observe_pods(are_ready);
             }
@@ -123,6 +124,7 @@ fn queue_policies(
     }
 }
 
+/// The write that says why a Workload is pending, if its status does not say so already.
 pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates, now: Timestamp) -> Option<Step> {
     let record = &workload.record;
     if workload.pending_write.blocks_writes(now)
@@ -147,7 +149,7 @@ pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates,
     draft.is_changed().then(|| workload.write_status(draft))
 }
 
-/// How far the ledger has stored usage, and how often it moves on.
+/// Up to when the ledger has stored usage, and how often it stores more.
 #[derive(Clone, Copy)]
 pub struct LedgerProgress {
     pub booked_through: Second,

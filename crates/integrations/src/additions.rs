@@ -1,4 +1,4 @@
-//! What starting adds to a job, and how stopping takes exactly that out again.
+//! What starting a job adds to its pod templates, and how stopping it removes exactly that.
 //!
 //! The record of the additions is an annotation of the pod template. So it travels with a copy or a backup of the job,
 //! and it goes when Kueue stops the job after a hand-back, since Kueue then restores the template's annotations.
@@ -20,11 +20,11 @@ pub(crate) const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
 pub(crate) const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name";
 pub(crate) const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 const RECORD_ANNOTATION: &str = "berth.dev/added-at-start";
-/// The labels that every started template gets. They are always taken out, so they are not recorded.
+/// The labels that the templates of every started job get. They are always removed, so they need not be recorded.
 const MARKER_LABELS: [&str; 3] = [POD_SET_LABEL, LOCAL_QUEUE_LABEL, CLUSTER_QUEUE_LABEL];
 const KUEUE_PREFIX: &str = "kueue.x-k8s.io/";
 
-/// A place in a pod template.
+/// The path of a field in a pod template.
 type Path = [&'static str; 2];
 const LABELS: Path = ["metadata", "labels"];
 const ANNOTATIONS: Path = ["metadata", "annotations"];
@@ -32,20 +32,22 @@ const NODE_SELECTOR: Path = ["spec", "nodeSelector"];
 const TOLERATIONS: Path = ["spec", "tolerations"];
 const SCHEDULING_GATES: Path = ["spec", "schedulingGates"];
 
-/// What an admission gives to one pod set.
+/// What an admission gives to one pod set: its count, and the labels, node selectors and tolerations to add. Kueue has
+/// a type of the same name.
 #[derive(Debug)]
 pub struct PodSetInfo {
     pub(crate) count: u32,
     pub(crate) additions: Vec<PodSetUpdate>,
 }
 
+/// A size field of a job before and after a partial admission.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Resize {
     from: u64,
     to: u64,
 }
 
-/// What one pod template gained when its job started, and how the job shrank.
+/// What was added to one pod template when its job started, and how the job's size was lowered.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Additions {
@@ -64,12 +66,13 @@ pub(crate) struct Additions {
 }
 
 impl PodSetInfo {
-    /// Adds to a pod. The error names a key that the job and its admission set differently.
+    /// Adds the admission's labels, node selectors and the like to a pod. The error names a key that the job and its
+    /// admission set differently.
     pub fn apply(&self, pod: &mut Value, workload: &Key) -> Result<(), String> {
         self.add_to(pod, workload).map(drop)
     }
 
-    /// Adds what a pod or its template does not have in effect already, and returns that.
+    /// Adds to a pod or a pod template whatever it does not have yet, and returns what was added.
     pub(crate) fn add_to(&self, template: &mut Value, workload: &Key) -> Result<Additions, String> {
         remove_markers(template);
         object(template, &ANNOTATIONS).insert(WORKLOAD_ANNOTATION.into(), json!(workload.name));
@@ -95,15 +98,16 @@ impl PodSetInfo {
 }
 
 impl Additions {
-    /// The record in a template, if it has one that can be read.
+    /// The additions that a template's annotation records, if it has one that can be read.
     pub(crate) fn recorded_in(template: &Value) -> Option<Self> {
         serde_json::from_str(at(template, ANNOTATIONS)[RECORD_ANNOTATION].as_str()?).ok()
     }
 
-    /// The additions of a start that left no record, as Kueue's does, from the Workload's copy of the template.
+    /// Works out the additions of a job that was started without a record of them, as Kueue starts jobs, by comparing
+    /// its template with the Workload's copy.
     ///
-    /// That copy does not follow changes to labels, annotations and gates. So of those that it lacks, only the ones that
-    /// Kueue or an admission check may have added count.
+    /// That copy is not updated when a user changes labels, annotations or scheduling gates. So among those that it
+    /// lacks, only the ones that Kueue or an admission check may have added count.
     pub(crate) fn inferred(job: &Value, template: &Value, workload: &Value, pod_set: &str) -> Self {
         let find = |list| items(list).iter().find(|set| set["name"] == pod_set).unwrap_or(&Value::Null);
         let declared = find(&workload["spec"]["podSets"]);
@@ -129,7 +133,7 @@ impl Additions {
             scheduling_gates: items(at(template, SCHEDULING_GATES)).iter().filter(is_new_gate).cloned().collect(),
             size: BTreeMap::new(),
         };
-        // If the admission is gone, a size below the declared one is taken for the admitted one.
+        // If the admission is gone, a parallelism below the declared count is assumed to be the admitted count.
         let admitted = find(&workload["status"]["admission"]["podSetAssignments"])["count"].as_u64();
         if let (Some(from), Some(to)) = (declared["count"].as_u64(), admitted.or(job["spec"]["parallelism"].as_u64()))
             && to < from
@@ -150,11 +154,13 @@ impl Additions {
         }
     }
 
+    /// Stores the additions in an annotation of the template.
     pub(crate) fn record_in(&self, template: &mut Value) {
         object(template, &ANNOTATIONS).insert(RECORD_ANNOTATION.into(), json!(json!(self).to_string()));
     }
 
-    /// Takes the additions out of a job's template at `pointer`. What somebody has changed since is theirs, and stays.
+    /// Removes the additions from a job's template at `pointer`, and restores its size. A value that somebody has
+    /// changed since the start is left as it is.
     pub(crate) fn take_out(&self, job: &mut Value, pointer: &str) {
         if self.size.iter().all(|(field, resize)| job["spec"][field.name()] == resize.to) {
             let own_size = self.size.iter().map(|(field, resize)| (field.name().into(), json!(resize.from)));
@@ -174,6 +180,7 @@ impl Additions {
     }
 }
 
+/// Whether a template's annotations hold a readable record of additions.
 pub(crate) fn has_record(annotations: &Labels) -> bool {
     annotations.get(RECORD_ANNOTATION).is_some_and(|text| serde_json::from_str::<Additions>(text).is_ok())
 }
@@ -183,7 +190,8 @@ fn is_job_controllers_label(key: &str) -> bool {
     ["controller-uid", "job-name"].contains(&key.trim_start_matches("batch.kubernetes.io/"))
 }
 
-/// Takes out what names a Workload. A job that was copied from a running one has the marks of that one's.
+/// Removes the labels and annotations that tie a template to a Workload. A copy of a running job has those of the
+/// original.
 pub(crate) fn remove_markers(template: &mut Value) {
     remove_entries(template, LABELS, |key, _| MARKER_LABELS.contains(&key));
     remove_entries(template, ANNOTATIONS, |key, _| [WORKLOAD_ANNOTATION, RECORD_ANNOTATION].contains(&key));
@@ -197,7 +205,7 @@ fn tolerations(template: &Value) -> impl Iterator<Item = Toleration> {
     items(at(template, TOLERATIONS)).iter().filter_map(|it| Toleration::deserialize(it).ok())
 }
 
-/// Returns the entries that were not there.
+/// Adds entries to a map in a template, and returns those that were new. The error names a key that has another value.
 fn add_entries(template: &mut Value, path: Path, entries: &Labels) -> Result<Labels, String> {
     let mut added = Labels::new();
     for (key, value) in entries {

@@ -20,7 +20,8 @@ pub(crate) fn differs(
     {
         return true;
     }
-    // The program that admits a granted job cannot see it restart, so it must ask anew for the pods that it gave back.
+    // The program that admits a granted job cannot see it restart. So a job that needs its reclaimed pods again must
+    // get a new Workload.
     let has_grown = |set: &PodSet| job.needed_pods.reclaimable(set) < status.reclaimable(&set.name);
     if job.intent().is_some() && workload.pod_sets.iter().any(has_grown) {
         return true;

@@ -1,4 +1,5 @@
-//! Writes that are made from a whole job, read just before.
+//! Writes that need the whole job. Only a slim record of each job is kept, so the job is read from the API server just
+//! before such a write.
 
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Revision};
@@ -12,7 +13,7 @@ use crate::additions::{Additions, PodSetInfo};
 use crate::record::{ActiveJob, Control, STOPPING_ANNOTATION};
 use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
 
-/// The step that reads a job and then writes what `operation` says.
+/// The step that reads a job and then carries out `operation`.
 pub(crate) fn defer(kind: Kind, job: &Revision, operation: JobOperation, effects: Effects) -> Step {
     let handle = match &operation {
         JobOperation::FindOwner(workload) | JobOperation::UpdateWorkload(.., workload) => {
@@ -26,6 +27,7 @@ pub(crate) fn defer(kind: Kind, job: &Revision, operation: JobOperation, effects
     Step::Act(Box::new(Action { request, handle, effects }))
 }
 
+/// An operation, and the version of the job that it was decided on.
 #[derive(Debug)]
 struct DeferredJobWrite {
     kind: Kind,
@@ -33,24 +35,26 @@ struct DeferredJobWrite {
     operation: JobOperation,
 }
 
-/// What a job is read for.
+/// What to do with a job once it has been read.
 #[derive(Debug)]
 pub(crate) enum JobOperation {
-    /// The watch does not show the job. That may only be lag, so the server is asked.
+    /// Checks that the job of this Workload exists. The watch does not show it, but the watch may only be lagging.
     FindOwner(Revision),
     CreateWorkload(ActiveJob, WorkloadTemplate, NameSearch),
     UpdateWorkload(ActiveJob, WorkloadTemplate, Revision),
     Start(ActiveJob, Revision, Vec<PodSetInfo>),
-    /// With the Workload from which to infer the additions, for a job that has no record of them.
+    /// Removes what the start added. The key names the Workload from which to infer that, if the job has no record of
+    /// it.
     Restore(ActiveJob, Option<Key>),
 }
 
-/// How the search for a free name for a job's Workload stands.
+/// The state of the search for a free name for a job's Workload.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct NameSearch {
-    /// How many names belong to other Workloads.
+    /// How many of the candidate names have turned out to belong to other Workloads.
     pub taken: u32,
-    /// A creation under the next name met a conflict, so whatever has that name is read before the next try.
+    /// Whether creating it under the next name met a conflict. The Workload of that name is then read before the next
+    /// try.
     pub has_conflicted: bool,
 }
 
@@ -110,8 +114,9 @@ impl DeferredWrite for DeferredJobWrite {
     }
 }
 
+/// The job as it is to be stored when it starts: unsuspended, and with its admission's additions.
 fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
-    // One that somebody suspended while it ran has its additions still, and its template may be locked.
+    // A job that somebody suspended while it ran still has its additions, and its template may be immutable.
     if !active.has_additions {
         for ((pointer, set), pod_set_info) in
             active.template_pointers.iter().zip(active.pod_sets.iter()).zip(pod_set_infos)
@@ -133,6 +138,7 @@ fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[
     })
 }
 
+/// The job as it is to be stored once it has stopped: without its additions and its stopping annotation.
 fn restored(mut job: Value, active: &ActiveJob, workload: Option<&Value>) -> Value {
     for (set, pointer) in active.pod_sets.iter().zip(&active.template_pointers) {
         let Some(template) = job.pointer(pointer) else { continue };

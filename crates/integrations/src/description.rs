@@ -31,7 +31,7 @@ pub struct JobKind {
 pub struct SuspendField(pub(crate) &'static str);
 
 impl SuspendField {
-    /// The names of the fields on the way to it, and last its own.
+    /// The field names of the path, from the outermost.
     pub fn steps(self) -> impl DoubleEndedIterator<Item = &'static str> {
         self.0.trim_start_matches('.').split('.')
     }

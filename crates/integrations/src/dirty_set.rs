@@ -1,4 +1,4 @@
-//! The Workloads and jobs that must be looked at again.
+//! The Workloads and jobs that must be reconciled again.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::job_index::JobIndex;
 /// Past this many dirty namespaces everything counts as dirty. A standby never empties the set, so it must be bounded.
 const MOST_NAMESPACES: usize = 1024;
 
-/// The objects that have changed, or whose circumstances have, and those that wait for a time.
+/// The objects that have changed or depend on something that has, and those that are to be reconciled at a later time.
 #[derive(Default)]
 pub struct DirtySet {
     objects: BTreeSet<Subject>,
@@ -46,7 +46,7 @@ impl DirtySet {
         self.has_everything = true;
     }
 
-    /// Has an object marked at a time, unless a timer marks it sooner already.
+    /// Sets a timer that marks an object, unless an earlier timer is set for it already.
     pub fn mark_at(&mut self, subject: Subject, time: Timestamp) {
         self.timers.schedule(subject, time);
     }
@@ -59,7 +59,7 @@ impl DirtySet {
         self.objects.extend(subjects.cloned());
     }
 
-    /// Marks a new version of an object, for which the timer of the earlier version does not hold.
+    /// Marks a new version of an object, and cancels the timer of the earlier version.
     pub(crate) fn mark_new_version(&mut self, subject: Subject) {
         self.timers.cancel(&subject);
         self.objects.insert(subject);
@@ -84,7 +84,7 @@ impl DirtySet {
         self.objects.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
     }
 
-    /// Takes a dirty Workload, or a dirty job that has none. A job that has Workloads is looked at through them.
+    /// Takes a dirty Workload, or a dirty job that has no Workload. Any other job is reconciled through its Workloads.
     pub fn pop(&mut self, jobs: &JobIndex) -> Option<Subject> {
         loop {
             let (kind, key) = self.objects.pop_first()?;

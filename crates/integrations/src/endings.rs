@@ -1,4 +1,4 @@
-//! What is known of the end of Workloads that the Workloads themselves do not show.
+//! What is known about the end of a Workload that its own status does not show.
 
 use berth_api::meta::Key;
 use berth_core::shrink_if_sparse;
@@ -16,13 +16,15 @@ pub(crate) struct Ending {
     pub message: String,
 }
 
-/// A reservation that somebody cleared while its pods ran. Nothing stored tells of it any more.
+/// A reservation that somebody removed from a Workload while its pods ran. It is remembered because the pods still use
+/// quota.
 pub(crate) struct ClearedReservation {
     pub reservation: Reservation,
     pub cleared_at: Timestamp,
 }
 
-/// These facts, by Workload. They outlast its versions, and most Workloads have none.
+/// By Workload: why it is to finish, when its job went, and any cleared reservation. These outlast the Workload's
+/// versions, and most Workloads have none.
 #[derive(Default)]
 pub(crate) struct Endings {
     endings: HashMap<Key, Ending>,
@@ -67,7 +69,7 @@ impl Endings {
         if later.reservation.is_some() {
             self.cleared.remove(key);
         } else if let Some(reservation) = earlier.reservation.as_deref() {
-            // After an eviction, pods that run on are not its job's.
+            // After an eviction the job has been stopped, so a pod that is not terminating is not the job's.
             let running_until = if earlier.status().eviction().is_some() { Timestamp::MIN } else { Timestamp::MAX };
             if pods.charged_until(running_until, now).is_some() {
                 let cleared = ClearedReservation { reservation: reservation.clone(), cleared_at: now };

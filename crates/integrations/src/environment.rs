@@ -1,4 +1,4 @@
-//! The cluster-scoped objects that making a Workload and starting a job depend on.
+//! The cluster-scoped objects that creating a Workload and starting a job depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -18,7 +18,7 @@ pub struct GrantedJob<'a> {
     pub pods: PodsStatus,
 }
 
-/// Pods of a [`GrantedJob`] that are alike.
+/// One pod set of a [`GrantedJob`].
 pub struct GrantedPodSet<'a> {
     pub name: Name,
     /// Where the template lies in the job, as a JSON pointer.

@@ -25,7 +25,8 @@ use crate::reconciler::view::Owner;
 use crate::reconciler::workload::WorkloadSteps;
 use crate::settings::JobSettings;
 
-/// Makes, follows, releases and finishes the Workloads of one of the registry's granted kinds. It admits nothing.
+/// The reconciler for one of the registry's granted kinds. It creates, updates, releases and finishes their Workloads,
+/// and admits nothing.
 pub struct Integrator {
     kind: Kind,
     workloads: WorkloadStore,
@@ -33,7 +34,7 @@ pub struct Integrator {
     dirty: DirtySet,
     to_reconcile: FairWorkQueue<Subject>,
     events: Vec<Event>,
-    /// The time of the latest call that gave one.
+    /// The latest time that a caller has passed in.
     now: Timestamp,
 }
 
@@ -52,7 +53,7 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Grant {
     NotQueued,
-    /// It may not, for this reason.
+    /// The job may not have pods, for this reason.
     Denied(String),
     Admitted {
         workload: Revision,
@@ -68,7 +69,7 @@ impl Integrator {
         Self { kind, workloads, jobs: JobReconciler::new(settings), dirty, to_reconcile, events, now }
     }
 
-    /// Takes in a change. If it is of a Workload, returns the job whose grant may have changed.
+    /// Takes in a change. For a change of a Workload, returns the job whose grant may have changed.
     pub fn receive(&mut self, input: Input) -> Option<Key> {
         let Self { workloads, jobs, dirty, .. } = self;
         let job_of = |workload: &WorkloadRecord| Some(workload.controller.as_ref()?.key().clone());
@@ -148,7 +149,8 @@ impl Integrator {
         }
     }
 
-    /// To be called before the first action of a term, once the view holds all that was stored when it began.
+    /// Forgets the writes of an earlier term as leader. Call it before the first action of a term, once the watches
+    /// have caught up.
     pub fn begin_term(&mut self) {
         self.jobs.begin_term(&mut self.workloads, &mut self.dirty);
     }
@@ -199,7 +201,7 @@ impl Integrator {
         self.dirty.next_time()
     }
 
-    /// The Events about lasting states. The same one may come again.
+    /// Takes the Events that go with no write. They describe lasting states, so the same one may come again.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
     }

@@ -21,7 +21,7 @@ use crate::registry::queued_kind;
 pub struct JobEntry {
     pub record: JobRecord,
     pub(crate) pending_write: PendingWrite,
-    /// From when its Workload is being made until that is seen. It outlasts versions of the job.
+    /// The attempts to create its Workload, until the watch shows that Workload. They outlast versions of the job.
     pub(crate) creation: Option<Box<Creation>>,
 }
 
@@ -53,6 +53,7 @@ pub(crate) struct Creation {
 }
 
 impl Creation {
+    /// Moves on to the next candidate name, because the present one belongs to another Workload.
     pub(crate) fn try_next_name(&mut self) {
         self.name_search = NameSearch { taken: self.name_search.taken.saturating_add(1), has_conflicted: false };
         self.pending_write.mark_not_sent();
@@ -63,8 +64,9 @@ impl Creation {
 #[derive(Default)]
 pub struct JobIndex {
     jobs: BTreeMap<Kind, BTreeMap<Key, JobEntry>>,
-    /// By the UID of their controller.
+    /// The Workloads of each job, by the job's UID.
     workloads: HashMap<Arc<str>, Vec<Key>>,
+    /// The child jobs of each job, by the parent's UID.
     children: HashMap<Arc<str>, BTreeSet<Subject>>,
     /// The jobs that name a prebuilt Workload, by that Workload.
     awaiting: HashMap<Key, BTreeSet<Subject>>,
@@ -90,12 +92,13 @@ impl JobIndex {
         self.job_mut(kind, &job.key).filter(|entry| entry.record.revision.uid == job.uid)?.creation.as_deref_mut()
     }
 
+    /// The job that a controller reference points at, if its UID matches too.
     pub fn controlling(&self, controller: &ControllerRef) -> Option<&JobEntry> {
         let kind = queued_kind(controller)?;
         self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
     }
 
-    /// Of one namespace, or of all.
+    /// The kind and name of every job in one namespace, or in all namespaces.
     pub(crate) fn subjects(&self, namespace: Option<&Name>) -> Vec<Subject> {
         let of_kind = |(kind, jobs): (&Kind, &BTreeMap<Key, JobEntry>)| match namespace {
             Some(namespace) => in_namespace(jobs, namespace).map(|(key, _)| (*kind, key.clone())).collect::<Vec<_>>(),
@@ -113,6 +116,7 @@ impl JobIndex {
         self.children.get(&job.uid).into_iter().flatten()
     }
 
+    /// The jobs that name this Workload as their prebuilt one.
     pub(crate) fn awaiting(&self, workload: &Key) -> impl Iterator<Item = &Subject> {
         self.awaiting.get(workload).into_iter().flatten()
     }
@@ -140,6 +144,7 @@ impl JobIndex {
         Some(job)
     }
 
+    /// Indexes a Workload under the job that controls it, which ends that job's attempts to create one.
     pub(crate) fn link(&mut self, workload: &WorkloadRecord) {
         let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, queued_kind(it)?)))
         else {

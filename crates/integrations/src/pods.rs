@@ -15,7 +15,7 @@ use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
 pub(crate) const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
-/// All that is kept of a pod.
+/// The parts of a pod that say whether it still holds its Workload's quota.
 #[derive(Clone, Debug)]
 pub struct PodRecord {
     key: Key,
@@ -36,7 +36,7 @@ impl PodRecord {
         Self { key: workload.clone(), workload: workload.name.clone(), grace_ends_at: None }
     }
 
-    /// `None` for a pod that has ended, or that was not made under a Workload.
+    /// The record of a pod. `None` for a pod that has ended, or that was not created under a Workload.
     pub fn of(Pod { metadata, status, .. }: &Pod) -> Option<Self> {
         let workload = metadata.annotations.get(WORKLOAD_ANNOTATION)?;
         (!matches!(pod_phase(status), Phase::Finished(_))).then(|| Self {
@@ -47,18 +47,18 @@ impl PodRecord {
     }
 }
 
-/// The pods of one Workload.
+/// A summary of one Workload's pods that have not ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PodSummary {
-    /// Whether any pod has not been told to stop.
+    /// Whether any pod is not being deleted.
     pub any_running: bool,
-    /// When the last of the terminating pods is given up on.
+    /// When the last terminating pod stops counting, even if it is still there.
     pub given_up_at: Option<Timestamp>,
 }
 
 impl PodSummary {
-    /// Until when the pods are charged unless they end first, or `None` if none is charged now. Those that have not been
-    /// told to stop are charged until `running_until`.
+    /// Until when the pods count against quota unless they end first, or `None` if none counts now. Pods that are not
+    /// being deleted count until `running_until`.
     pub(crate) fn charged_until(self, running_until: Timestamp, now: Timestamp) -> Option<Timestamp> {
         self.any_running.then_some(running_until).max(self.given_up_at).filter(|until| now < *until)
     }
@@ -67,6 +67,7 @@ impl PodSummary {
 /// How many pods a Workload has, by the end of their grace period. `None` is for those that are not being deleted.
 type PodCounts = BTreeMap<Option<Timestamp>, u32>;
 
+/// The pods that have not ended, counted by Workload.
 #[derive(Default)]
 pub(crate) struct PodIndex {
     pods: HashMap<Key, (Arc<str>, Option<Timestamp>)>,
@@ -83,7 +84,7 @@ impl PodIndex {
         }
     }
 
-    /// Returns the Workloads whose summary may have changed.
+    /// Stores a pod. Returns the Workloads whose summary may have changed.
     pub(crate) fn store(&mut self, PodRecord { key, workload, grace_ends_at }: PodRecord) -> Vec<Key> {
         if self.pods.get(&key).is_some_and(|known| (&known.0, known.1) == (&workload, grace_ends_at)) {
             return Vec::new();
@@ -98,7 +99,7 @@ impl PodIndex {
         former.into_iter().chain((self.summary(&workload) != before).then_some(workload)).collect()
     }
 
-    /// Returns the pod's Workload if its summary has changed.
+    /// Removes a pod. Returns its Workload if that one's summary has changed.
     pub(crate) fn remove(&mut self, pod: &Key) -> Option<Key> {
         let (name, grace_ends_at) = self.pods.remove(pod)?;
         shrink_if_sparse(&mut self.pods);

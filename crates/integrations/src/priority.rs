@@ -1,7 +1,7 @@
 //! A Workload's priority: when it follows its WorkloadPriorityClass, and when a person's edit stays.
 //!
-//! The class's value is recorded on the Workload whenever it is given. A difference from that record means that the
-//! class has changed. A difference from `spec.priority` alone means that somebody has edited the Workload.
+//! The class's value is recorded in an annotation whenever it is copied to the Workload. If the class differs from that
+//! record, the class has changed. If only `spec.priority` differs, somebody has edited the Workload.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ struct PodClass {
 }
 
 impl PriorityClasses {
-    /// Returns whether the class is new or has changed.
+    /// Stores a WorkloadPriorityClass. Returns whether it is new or has changed.
     pub(crate) fn store_workload_class(
         &mut self,
         WorkloadPriorityClass { metadata, value, .. }: &WorkloadPriorityClass,
@@ -46,13 +46,13 @@ impl PriorityClasses {
         self.of_workloads.insert(Name::from(&*metadata.name), class) != Some(class)
     }
 
-    /// Returns whether the class is new or has changed.
+    /// Stores a PriorityClass. Returns whether it is new or has changed.
     pub(crate) fn store_pod_class(&mut self, stored: &PriorityClass) -> bool {
         let class = PodClass { value: stored.value, is_global_default: stored.global_default };
         self.of_pods.insert(Name::from(&*stored.metadata.name), class) != Some(class)
     }
 
-    /// Returns whether there was such a class.
+    /// Removes a class of either kind. Returns whether it was there.
     pub(crate) fn remove(&mut self, kind: Kind, name: &str) -> bool {
         match kind {
             WORKLOAD_PRIORITY_CLASS => self.of_workloads.remove(name).is_some(),

@@ -17,14 +17,14 @@ use jiff::{SignedDuration, Timestamp};
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
 use crate::description::{Description, JobKind, PodsStatus, SizeField, SuspendField};
 
-/// Marks a job between the writes that stop it.
+/// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
 const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
 const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
-/// All that is kept of a job.
+/// The parts of a job that decisions need. It is kept in place of the object, to save memory.
 #[derive(Clone, Debug)]
 pub struct JobRecord {
     pub kind: Kind,
@@ -33,6 +33,7 @@ pub struct JobRecord {
     pub state: JobState,
 }
 
+/// Whether a job is unfinished, finished or unreadable.
 #[derive(Clone, Debug)]
 pub enum JobState {
     Active(Box<ActiveJob>),
@@ -49,7 +50,7 @@ pub struct JobFinish {
     pub(crate) message: Name,
     /// `None` if the job does not say when.
     pub(crate) time: Option<Timestamp>,
-    /// Whether its controller lets pods run on. They then stay charged until they end.
+    /// Whether its controller lets pods run on. They then keep their quota until they end.
     pub(crate) leaves_pods_running: bool,
 }
 
@@ -75,10 +76,12 @@ pub enum Intent {
     },
 }
 
-/// The writes that stop a job, in order. Each shows in the job, so that any replica can go on from there.
+/// The writes that stop a job, in order. The result of each shows in the job, so that a new leader can continue from
+/// there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
     Suspend(SuspendField),
+    /// Clears a Job's `status.startTime`, so that its template may change.
     UnlockTemplate,
     /// Takes out of its templates what its start added.
     Restore,
@@ -90,11 +93,14 @@ pub struct ActiveJob {
     pub(crate) generation: i64,
     pub(crate) deleted_at: Option<Timestamp>,
     pub(crate) queue: Option<Name>,
+    /// The WorkloadPriorityClass that its label names.
     pub(crate) priority_class: Option<Name>,
+    /// The PriorityClass of the job as a whole, or else of the first pod template that names one.
     pub(crate) pod_priority_class: Option<Name>,
     pub(crate) max_seconds: Option<i32>,
     /// The name of the Workload that its user made for it.
     pub(crate) prebuilt: Option<Arc<str>>,
+    /// Why it cannot be admitted whatever the quota: an unsupported feature, an invalid spec or an admission gate.
     pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
     pub pod_sets: Arc<[PodSet]>,
     /// Where the template of each pod set lies in the job, as a JSON pointer.
@@ -103,14 +109,15 @@ pub struct ActiveJob {
     pub(crate) size_fields: &'static [SizeField],
     pub(crate) control: Control,
     pub is_suspended: bool,
-    /// It is between the writes that stop it.
+    /// Whether it has [`STOPPING_ANNOTATION`].
     pub(crate) is_stopping: bool,
-    /// Its templates still hold what was added when it started.
+    /// Whether its templates still hold what was added when it started.
     pub(crate) has_additions: bool,
     /// The Workload under which it was started, if its templates do not record what was added then.
     pub(crate) unrecorded_start: Option<Arc<str>>,
     pub(crate) is_template_locked: bool,
     pub(crate) pods: PodsStatus,
+    /// The longest termination grace period of its pod templates.
     pub(crate) grace: SignedDuration,
 }
 
@@ -138,6 +145,7 @@ impl JobRecord {
         Ok(Self { state, ..Self::unreadable(job_kind.kind, &job.metadata) })
     }
 
+    /// The record of a job of which only the metadata could be read.
     pub fn unreadable(kind: Kind, metadata: &Metadata) -> Self {
         let controller = ControllerRef::of(metadata).map(Box::new);
         Self { kind, revision: metadata.revision(), controller, state: JobState::Unreadable }
@@ -255,8 +263,8 @@ impl ActiveJob {
         Some(intent)
     }
 
-    /// Whether a granted job is to have no Workload. The program that admits it cannot see what blocks it, so a blocked
-    /// one stays out of the queue too.
+    /// Whether a granted job is to have no Workload. That includes an inadmissible job, because the program that admits
+    /// its Workload cannot see the job.
     pub(crate) fn withdraws(&self) -> bool {
         self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.inadmissible_reason.is_some())
     }

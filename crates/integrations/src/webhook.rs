@@ -1,4 +1,4 @@
-//! What the webhook says to a new or changed object, before it is stored.
+//! The decisions of the mutating and validating webhooks on a new or changed object.
 
 use berth_api::Document;
 use berth_api::cluster::NAMESPACE;
@@ -15,7 +15,7 @@ use crate::registry;
 use crate::registry::JOB_KINDS;
 use crate::settings::{JobSettings, NAMESPACE_NAME_LABEL};
 
-/// One request to store an object.
+/// An admission request, with its objects parsed.
 pub struct WebhookRequest<'a> {
     request: &'a AdmissionRequest,
     settings: &'a JobSettings,
@@ -30,21 +30,24 @@ pub struct WebhookRequest<'a> {
 struct Version {
     object: Document,
     is_suspended: bool,
-    /// Present if the object is of a kind that this program queues.
+    /// The object's record, if it is of a kind that this program queues.
     job: Option<JobRecord>,
 }
 
-/// What the verdict needs besides the request.
+/// What the decision needs besides the request.
 #[derive(Default)]
 pub struct WebhookContext {
     /// The objects of [`WebhookRequest::namespace_to_read`] and [`WebhookRequest::parent_to_read`], if they exist.
     pub namespace: Option<Metadata>,
     pub parent: Option<Document>,
+    /// Whether the request was made by berth-quota's own user.
     pub is_from_berth: bool,
-    /// Kueue leads, and starts jobs of kinds that berth does not know.
+    /// Whether Kueue holds its Lease, and so admits in berth's place. Kueue starts kinds of job that berth does not
+    /// know.
     pub is_standing_down: bool,
 }
 
+/// What a webhook answers to a request.
 #[derive(Debug, PartialEq, Eq)]
 pub enum WebhookDecision {
     Allow,
@@ -56,6 +59,7 @@ pub enum WebhookDecision {
 }
 
 impl<'a> WebhookRequest<'a> {
+    /// Parses the objects of a request. The error is the message with which to deny it.
     pub fn read(request: &'a AdmissionRequest, settings: &'a JobSettings) -> Result<Self, String> {
         let is_its = |it: &&JobKind| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
         let job_kind = JOB_KINDS.iter().find(is_its).filter(|it| settings.queues(it.kind));
@@ -67,7 +71,8 @@ impl<'a> WebhookRequest<'a> {
         };
         let unreadable = |error: String| format!("the object cannot be read: {error}");
         let new = read(request.object.as_ref().ok_or("the request has no object")?).map_err(unreadable)?;
-        // Whatever mends an unreadable job is let through.
+        // If the old version is unreadable, it is taken to equal the new one, so that the update which repairs it is
+        // allowed.
         let old = request.old_object.as_ref().map(|old| read(old).unwrap_or_else(|_| new.clone()));
         Ok(Self { request, settings, job_kind, new, old })
     }
@@ -77,20 +82,21 @@ impl<'a> WebhookRequest<'a> {
         self.job_kind.map_or(json!([]), |job_kind| job_kind.suspend_field.json_patch(&self.new.object))
     }
 
-    /// Only if more than its name decides whether it is managed.
+    /// The Namespace that the caller must read, if labels other than its name decide whether it is managed.
     pub fn namespace_to_read(&self) -> Option<(Kind, Key)> {
         let selector = self.settings.managed_namespaces.as_ref()?;
         let mut keys = selector.match_labels.keys().chain(selector.match_expressions.iter().map(|it| &it.key));
         keys.any(|key| key != NAMESPACE_NAME_LABEL).then(|| (NAMESPACE, Key::new("", &self.request.namespace)))
     }
 
-    /// The job whose Workload may cover this one.
+    /// The parent job that the caller must read, because its Workload may cover this job.
     pub fn parent_to_read(&self) -> Option<(Kind, Key)> {
         let parent = self.new.job.as_ref()?.controller.as_deref()?;
         let kind = self.settings.enabled_kind(parent)?;
         Some((kind, Key { namespace: self.request.namespace.clone(), name: parent.key().name.clone() }))
     }
 
+    /// The decision of the mutating webhook.
     pub fn decide(&self, context: &WebhookContext) -> WebhookDecision {
         let by_name = Labels::from([(NAMESPACE_NAME_LABEL.into(), self.request.namespace.to_string())]);
         let namespace = context.namespace.as_ref().map_or(&by_name, |namespace| &namespace.labels);
@@ -109,7 +115,8 @@ impl<'a> WebhookRequest<'a> {
         };
         match (job.active(), self.old.as_ref().map(|old| old.job.as_ref().and_then(JobRecord::active))) {
             (_, None) if context.is_standing_down => WebhookDecision::Suspend { warning: None },
-            // A copy of a finished job comes with a status, which is dropped only later.
+            // A copy of a finished job is submitted with its status, which the API server drops only after the
+            // webhooks.
             (None, None) => WebhookDecision::Suspend { warning: None },
             (Some(new), None) => decide_creation(new),
             (Some(new), Some(Some(old))) if !context.is_standing_down => decide_update(old, new, context),
@@ -117,8 +124,9 @@ impl<'a> WebhookRequest<'a> {
         }
     }
 
-    /// The verdict on an object as it will be stored, after all mutating webhooks. The API server skips berth's for a job
-    /// that has no queue label yet, and does not call it when a later one adds the label.
+    /// The decision of the validating webhook, on the object as it will be stored. It is needed because the API server
+    /// skips berth's mutating webhook for a job without a queue label, and does not call it when a later webhook adds
+    /// the label.
     pub fn validate(&self, context: &WebhookContext) -> WebhookDecision {
         match self.decide(context) {
             WebhookDecision::Suspend { .. } if !self.new.is_suspended => WebhookDecision::Deny(format!(
@@ -131,7 +139,7 @@ impl<'a> WebhookRequest<'a> {
         }
     }
 
-    /// For a job that its parent's Workload covers. It may run only while the parent does.
+    /// The decision on a job that its parent's Workload covers. It may run only while the parent does.
     fn decide_child(&self, context: &WebhookContext) -> WebhookDecision {
         let parent_kind = self.parent_to_read().and_then(|(kind, _)| registry::job_kind(kind));
         let parent = parent_kind.zip(context.parent.as_ref());
@@ -152,8 +160,10 @@ impl<'a> WebhookRequest<'a> {
         is_labelled(metadata) || (self.settings.manages_unlabelled_jobs && self.new.job.is_some())
     }
 
+    /// The decision on an object that has a queue label, and is of a kind that this program does not queue.
     fn decide_other_kind(&self) -> WebhookDecision {
-        // What has an owner is part of something else, and what had the label may be running since Kueue's time.
+        // An object with a controller is part of something else. One that had the label before may have been started by
+        // Kueue.
         if ControllerRef::of(&self.new.object.metadata).is_some()
             || self.old.iter().any(|old| is_labelled(&old.object.metadata))
         {
@@ -173,8 +183,9 @@ fn is_labelled(metadata: &Metadata) -> bool {
     metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty())
 }
 
+/// The decision on a new queued job: it is suspended, or denied if it is invalid.
 fn decide_creation(job: &ActiveJob) -> WebhookDecision {
-    // A label's value may hold these, and an object's name may not.
+    // A label's value may hold underscores and capitals, and an object's name may not.
     let cannot_exist = |queue: &&berth_api::Name| queue.contains(|c: char| c == '_' || c.is_ascii_uppercase());
     if let Some(queue) = job.queue.as_ref().filter(cannot_exist) {
         return WebhookDecision::Deny(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
@@ -190,6 +201,8 @@ fn decide_creation(job: &ActiveJob) -> WebhookDecision {
     }
 }
 
+/// The decision on a change to a queued job. Only berth may unsuspend it, and its queueing labels are fixed while it
+/// runs.
 fn decide_update(old: &ActiveJob, new: &ActiveJob, context: &WebhookContext) -> WebhookDecision {
     if new.is_suspended || (context.is_from_berth && new.has_additions) {
         return WebhookDecision::Allow;

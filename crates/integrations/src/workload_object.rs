@@ -13,7 +13,7 @@ use crate::additions::{remove_entries, remove_markers};
 use crate::priority::Priority;
 use crate::record::ActiveJob;
 
-/// The API server puts these in a Job's template. They are not the Workload's to keep.
+/// The labels that the API server puts in a Job's template, and that are left out of the Workload's copy.
 const JOB_OWN_LABELS: [&str; 3] = ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name"];
 /// The lists in which a Job may repeat an entry and Kueue's CRD may not, with the fields that identify an entry.
 const POD_LISTS: [(&str, &[&str]); 2] = [("hostAliases", &["ip"]), ("imagePullSecrets", &["name"])];
@@ -23,7 +23,7 @@ const CONTAINER_LISTS: [(&str, &[&str]); 2] = [("env", &["name"]), ("ports", &["
 #[derive(Debug)]
 pub(crate) struct WorkloadTemplate {
     pub queue: Name,
-    /// `None` to leave the priority that it has.
+    /// The priority to set, or `None` to leave the one that the Workload has.
     pub priority: Option<Priority>,
     pub copied_labels: Vec<String>,
 }
@@ -39,6 +39,7 @@ pub(crate) fn workload_name(kind: Kind, job: &Revision, taken: u32) -> String {
     format!("{prefix}-{:02x}{:02x}{:x}", digest[0], digest[1], digest[2] >> 4)
 }
 
+/// The Workload to create for a job.
 pub(crate) fn new_workload(
     name: &str,
     (kind, revision): (Kind, &Revision),
@@ -93,8 +94,8 @@ fn for_workload(mut template: Value) -> Value {
     template
 }
 
-/// Leaves the last entry of each identity, in the place of the first. Kueue does the same with variables, and after a
-/// hand-back compares the result with the Workload.
+/// Removes the duplicates from a list, keeping the last entry at the position of the first. Kueue does the same with
+/// environment variables, and after a hand-back compares the result with the Workload.
 fn remove_repeats(parent: &mut Value, (list, identifying_fields): (&str, &[&str])) {
     let Some(Value::Array(entries)) = parent.get_mut(list) else { return };
     let mut places = foldhash::HashMap::<String, usize>::default();

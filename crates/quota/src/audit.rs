@@ -20,7 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::Cluster;
 
-/// A busy queue's status always lags, so it is judged only after a pause this long.
+/// How long a queue must be unchanged before its status is compared. The status of a busy queue always lags.
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
 /// How many Workloads an Event about a queue names.
 const MOST_NAMED: usize = 5;
@@ -30,7 +30,7 @@ const MOST_NAMED: usize = 5;
 pub enum Drift {
     /// A queue's status is not the sum of its Workloads.
     QueueStatus,
-    /// A Workload is charged for something other than its pods ask for.
+    /// A Workload's reservation differs from what its pods request.
     Charge,
     /// A Workload holds quota that it has no use for.
     HeldQuota,
@@ -138,6 +138,7 @@ fn drift_of(
     Some((record.reference(), drift, message))
 }
 
+/// How a queue's status differs from the sum of its Workloads, if it does.
 fn queue_status_drift(
     kind: Kind,
     object_state: &ObjectState,
@@ -172,6 +173,7 @@ fn queue_status_drift(
     Some(format!("The status of {} {key} says {gaps}. First Workloads that hold quota: {names}", kind.name))
 }
 
+/// Why a Workload should no longer hold its quota, if there is a reason.
 fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: Owner) -> Option<String> {
     let why = match (owner, record.controller.as_deref()) {
         (Owner::Missing(_, owner), _) => format!("its owner, {owner}, is gone"),
@@ -187,6 +189,7 @@ fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: O
     Some(format!("Workload {} holds quota in ClusterQueue {}, but {why}", record.revision.key, reservation.queue))
 }
 
+/// How a Workload's reservation differs from the requests of its pods, if it does.
 fn charge_drift(
     record: &WorkloadRecord,
     reservation: &Reservation,
@@ -195,7 +198,7 @@ fn charge_drift(
 ) -> Option<String> {
     let status = Some(record.status()).filter(|status| status.eviction().is_none())?;
     let job = if let Owner::Job(job) = owner { job.record.active() } else { None };
-    // What is charged and what is asked for, by resource.
+    // The reserved and the requested amount of each resource.
     let mut sums = BTreeMap::<Name, (Amount, Amount)>::new();
     reservation.usage.iter().for_each(|(it, amount)| sums.entry(it.resource.clone()).or_default().0 += amount);
     let assignments = &status.reservation()?.pod_set_assignments;
@@ -222,8 +225,8 @@ fn charge_drift(
     (!gaps.is_empty()).then(|| format!("Workload {}{owner} is charged {}", record.revision.key, gaps.join(", and ")))
 }
 
-/// The figures of a status that differ from those counted. A status leaves out the flavors that its queue no longer has,
-/// so only those that it lists are compared.
+/// The amounts in a status that differ from those counted. A status leaves out the flavors that its queue no longer
+/// has, so only those that it lists are compared.
 fn misstated<'a>(what: &'a str, said: &'a [FlavorUsage], found: &'a Usage) -> impl Iterator<Item = String> {
     let lines = said.iter().flat_map(|flavor| flavor.resources.iter().map(move |resource| (flavor, resource)));
     lines.filter_map(move |(flavor, line)| {

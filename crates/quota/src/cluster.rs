@@ -1,4 +1,4 @@
-//! What is known of the cluster, whoever admits.
+//! The state of the cluster that both engines keep.
 
 use berth_admission::{Catalog, ClusterView, Invalidation};
 use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView};
@@ -6,13 +6,13 @@ use berth_workload::action::Subject;
 use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
 
-/// The stored objects, each kind with its owner, and which of them must be looked at again.
+/// The watched objects, each in the part that owns its kind, and which of them must be reconciled again.
 pub(crate) struct Cluster {
     pub catalog: Catalog,
     pub workloads: WorkloadStore,
     pub jobs: JobReconciler,
     pub dirty: DirtySet,
-    /// Whether the tree of queues and cohorts must be laid out again.
+    /// Whether the tree of queues and cohorts must be rebuilt.
     pub is_layout_stale: bool,
 }
 
@@ -26,7 +26,7 @@ impl Cluster {
         self.jobs.view(&self.workloads)
     }
 
-    /// Lets admission read the cluster, with jobs only as their facts.
+    /// Calls `read` with admission's view of the cluster, in which jobs appear only as their `JobFacts`.
     pub(crate) fn with_view<T>(&self, now: Timestamp, read: impl FnOnce(ClusterView) -> T) -> T {
         let jobs = JobFactsView(self.job_view());
         read(ClusterView { catalog: &self.catalog, workloads: &self.workloads, jobs: &jobs, now })

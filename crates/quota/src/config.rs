@@ -16,7 +16,7 @@ use crate::settings::Settings;
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
 
-/// These concern only Kueue's process.
+/// The keys that configure only Kueue's own process, and that berth ignores.
 const PROCESS_KEYS: [&str; 10] = [
     "clientConnection",
     "controller",
@@ -32,7 +32,7 @@ const PROCESS_KEYS: [&str; 10] = [
 
 const PODS_READY_GATE: &str = "DisableWaitForPodsReady";
 
-/// The feature gates that change decisions, and how berth behaves.
+/// Kueue's feature gates that change decisions, each with the value that berth always behaves as.
 const DECIDING_GATES: [(&str, bool); 21] = [
     ("AdmissionGatedBy", true),
     ("ConcurrentAdmission", false),
@@ -57,6 +57,7 @@ const DECIDING_GATES: [(&str, bool); 21] = [
     ("WorkloadPriorityClassDefaulting", false),
 ];
 
+/// Why a Configuration file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("it is not a YAML mapping: {0}")]
@@ -67,10 +68,11 @@ pub enum ConfigError {
     Unsupported(String),
 }
 
+/// A Configuration file, as berth understands it.
 #[derive(Debug)]
 pub struct Configuration {
     pub settings: Settings,
-    /// What the file sets to no effect.
+    /// The keys and entries of the file that have no effect in berth.
     pub ignored: Vec<String>,
 }
 
@@ -158,7 +160,7 @@ impl Configuration {
             settings.copied_labels = section.take("labelKeysToCopy")?.unwrap_or_default();
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
-        // Kueue's stock file lists every framework, so one that berth lacks cannot stop the start.
+        // Kueue's default file lists every framework, so one that berth lacks is ignored and is not an error.
         let lacking = frameworks.iter().filter(|name| !JOB_KINDS.iter().any(|it| it.framework == **name));
         self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
         let listed = JOB_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
@@ -182,7 +184,7 @@ impl Configuration {
 /// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
 pub fn compare_feature_gate(settings: &Settings, assignment: &str) -> Result<(), String> {
     let (gate, value) = assignment.split_once('=').unwrap_or((assignment, ""));
-    // As Go reads a boolean.
+    // These are the spellings that Go's `strconv.ParseBool` takes.
     let is_on = match value.trim() {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
         "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
@@ -218,6 +220,7 @@ impl Section {
             .transpose()
     }
 
+    /// Takes a nested mapping, if it is there, and calls `read` on it. A key that `read` leaves over is an error.
     fn within(
         &mut self,
         key: &str,
@@ -229,6 +232,7 @@ impl Section {
         section.finish()
     }
 
+    /// Fails on the first key that is left over, unless its value is null or an empty list.
     fn finish(self) -> Result<(), ConfigError> {
         let asks = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
         match self.fields.iter().find(|(_, value)| asks(value)) {

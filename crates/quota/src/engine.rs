@@ -34,10 +34,10 @@ pub trait Engine: Any {
     /// Takes in how an action has ended. Every action must be completed, unless the term has ended.
     fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp);
 
-    /// Forgets what an earlier term decided and sent, and has everything looked at afresh.
+    /// Forgets what an earlier term as leader decided and sent, and marks everything dirty.
     fn begin_term(&mut self);
 
-    /// Notes that changes may now be seen long after they happened.
+    /// Notes that a watch is incomplete, so that changes may be seen long after they happened.
     fn note_view_incomplete(&mut self);
 
     /// Notes that the watches are complete. `serves_usage_records` says whether a ledger can be kept.
@@ -61,7 +61,7 @@ pub trait Engine: Any {
     fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool);
 }
 
-/// What an engine has to say that is no write.
+/// The Events and metric values that an engine reports apart from its writes.
 #[derive(Debug, Default)]
 pub struct Observations {
     /// Events about lasting states. The same one may come again.

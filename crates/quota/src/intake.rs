@@ -17,16 +17,16 @@ use crate::cluster::Cluster;
 use crate::input::Input;
 use crate::metering::Metering;
 
-/// A change that an engine has its own state to update for.
+/// A change for which the calling engine must update state of its own.
 pub(crate) enum Received {
     /// A new version of a Workload, and whatever had its name before.
     Workload(Key, Option<Box<WorkloadRecord>>),
     WorkloadRemoved(Key),
-    /// A queue or the like, whose status is to be looked at.
+    /// A queue, cohort, flavor or check whose status may be out of date.
     Reported(Subject, ReportDue),
 }
 
-/// The parts that both engines have.
+/// The parts of an engine that take in inputs, which both engines have.
 pub(crate) struct Intake<'a> {
     pub cluster: &'a mut Cluster,
     pub metering: &'a mut Metering,

@@ -39,6 +39,7 @@ pub struct Simulation {
     stopping: Vec<Key>,
 }
 
+/// Whether a Workload had quota before the simulation first wrote to it, and how it then lost it.
 struct History {
     had_quota: bool,
     eviction: Option<Forecast>,
@@ -62,7 +63,7 @@ pub struct Overview {
 }
 
 impl Simulation {
-    /// `objects` are as a server has stored them.
+    /// Starts a simulation from `objects`, which must be as an API server has stored them.
     pub fn new<'a>(settings: Settings, objects: impl Iterator<Item = (Kind, &'a Verbatim)>, now: Timestamp) -> Self {
         // Time stands still and no UsageRecord is written, so nothing may wait for the ledger.
         let ledger = LedgerSettings { finalizer_patience: 0, reservation_patience: 0, ..settings.ledger };
@@ -77,7 +78,7 @@ impl Simulation {
         simulation
     }
 
-    /// Usage as it is stored, if this is the first thing asked.
+    /// The cohort trees and the Budgets. They show usage as it is stored, if nothing has been run or explained before.
     pub fn overview(&mut self) -> Overview {
         self.admitter.update_accounts(self.now);
         let roots = quota_overview(self.admitter.admission.states());
@@ -120,7 +121,7 @@ impl Simulation {
 
     /// Fills in for the jobs and pods that a snapshot lacks.
     fn make_up_for_what_is_unseen(&mut self, workload: &mut WorkloadRecord) {
-        // Its job may be in a namespace that the user cannot read, so the Workload is taken at its word.
+        // Its job may be in a namespace that the user cannot read, so the Workload is treated as having no job.
         if let Owner::Missing(..) = self.admitter.cluster.job_view().owner(workload) {
             workload.controller = None;
         }
@@ -187,7 +188,7 @@ impl Simulation {
         }
     }
 
-    /// Plays the controller of an evicted Workload's job.
+    /// Does what the controller of an evicted Workload's job would: it reports the pods as gone, or releases the quota.
     fn stop_pods(&mut self, key: &Key) {
         let (view, workloads) = (self.admitter.cluster.job_view(), &self.admitter.cluster.workloads);
         let Some(record) = workloads.record(key) else { return };

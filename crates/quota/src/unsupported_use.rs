@@ -1,4 +1,4 @@
-//! What an object that Kueue serves would miss under berth.
+//! Finds the features of Kueue that an object uses and berth lacks, for the checks before a take-over.
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use berth_core::lifecycle::{Phase, Work};

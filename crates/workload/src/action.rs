@@ -1,4 +1,4 @@
-//! What looking at one object comes to: a write, an Event, or a wait.
+//! The result of reconciling one object: a write, an Event, or a wait.
 
 use berth_api::Name;
 use berth_api::kueue::IN_USE_FINALIZER;
@@ -10,10 +10,11 @@ use serde_json::json;
 
 use crate::conditions::EvictionReason;
 
-/// An object that the engines look at, by kind and name.
+/// The kind and name of an object to reconcile.
 pub type Subject = (Kind, Key);
 
-/// Says whether the writer takes another write in a namespace. A namespace without room keeps its turn.
+/// A callback that says whether the writer can take another write in a namespace. Work in a namespace without room
+/// stays queued, and keeps its place.
 pub type HasRoom<'a> = &'a dyn Fn(&Name) -> bool;
 
 /// The [`HasRoom`] of a caller that carries out each write at once.
@@ -23,12 +24,12 @@ pub const ALWAYS_ROOM: HasRoom = &|_| true;
 #[derive(Debug)]
 pub struct Action {
     pub request: Request,
-    /// Handed back with the result.
+    /// What identifies the write. It is handed back with the result.
     pub handle: WriteHandle,
     pub effects: Effects,
 }
 
-/// What is reported once a write is stored. No decision depends on it.
+/// The log labels, Events and metric samples that are reported once a write is stored. No decision depends on them.
 #[derive(Debug, Default)]
 pub struct Effects {
     /// The labels under which the write is logged and counted.
@@ -38,7 +39,7 @@ pub struct Effects {
 }
 
 impl Effects {
-    /// One decision, and the Event that tells of it.
+    /// The effects of a write that has one decision label and one Event.
     pub fn of(decision: &'static str, event: Event) -> Self {
         Self { decisions: vec![decision], events: vec![event], samples: Vec::new() }
     }
@@ -49,12 +50,12 @@ impl Effects {
 pub struct Sample {
     pub cluster_queue: Name,
     pub local_queue: Key,
-    /// Empty if the Workload has no priority class.
+    /// The name of the Workload's priority class, or empty if it has none.
     pub priority_class: Name,
     pub transition: Transition,
 }
 
-/// A point in a Workload's life that Kueue has metrics for. `waited` counts from when it was last queued.
+/// A change in a Workload's state that Kueue has metrics for. `waited` counts from when it was last queued.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Transition {
     Reserved { waited: SignedDuration },
@@ -87,7 +88,8 @@ impl Step {
         Self::Act(Box::new(Action::write(kind, target, change, effects)))
     }
 
-    /// Makes a write wait until the watches that it rests on have proved to be current.
+    /// Makes a write wait until the watches in `basis` are confirmed to be current, so that it is not sent on a stale
+    /// view.
     #[must_use]
     pub fn after_confirming(self, basis: Basis) -> Self {
         let Self::Act(mut action) = self else { return self };
@@ -105,13 +107,13 @@ impl Action {
     }
 }
 
-/// The patch that adds Kueue's finalizer to these.
+/// The patch that adds Kueue's finalizer to an object's present `finalizers`.
 pub fn with_finalizer(finalizers: &[Name]) -> Change {
     let all: Vec<&str> = finalizers.iter().map(Name::as_str).chain([IN_USE_FINALIZER]).collect();
     Change::Merge(json!({"metadata": {"finalizers": all}}))
 }
 
-/// The patch that takes Kueue's finalizer out of these.
+/// The patch that removes Kueue's finalizer from an object's present `finalizers`.
 pub fn without_finalizer(finalizers: &[Name]) -> Change {
     let others: Vec<&Name> = finalizers.iter().filter(|name| **name != IN_USE_FINALIZER).collect();
     Change::Merge(json!({"metadata": {"finalizers": others}}))

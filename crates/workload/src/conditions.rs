@@ -43,9 +43,10 @@ stored_names! {
         PodsReady,
         DeactivationTarget,
         Finished,
-        /// berth's own. Its reason is the kind of wait that the message of `QuotaReserved=False` describes.
+        /// A condition that Kueue lacks. Its reason is the [`PendingKind`](crate::pending_reason::PendingKind) that the
+        /// message of `QuotaReserved=False` describes.
         PendingReason = "berth.dev/PendingReason",
-        /// berth's own. Its reason says how far down a chain of preemptions the Workload was preempted.
+        /// A condition that Kueue lacks. Its reason is the Workload's depth in a chain of preemptions.
         PreemptionChain = "berth.dev/PreemptionChain",
     }
 }
@@ -60,9 +61,9 @@ stored_names! {
         LocalQueueStopped,
         /// Stored with its cause, if it has one, as `DeactivatedDueTo<cause>`.
         Deactivated,
-        /// berth's own: the Workload holds quota that does not fit beside what others hold.
+        /// A reason that Kueue lacks: the Workload's reservation, added to those of others, exceeds the quota.
         QuotaExceeded,
-        /// berth's own: a Budget that drains has nothing left.
+        /// A reason that Kueue lacks: a Budget that is set to drain has no hours left.
         BudgetExhausted,
     }
 }
@@ -74,7 +75,7 @@ impl EvictionReason {
         Self::parse(&condition.reason).or(is_deactivation.then_some(Self::Deactivated))
     }
 
-    /// The text of the condition's reason.
+    /// The reason as it is stored in the condition, which for a deactivation includes its cause.
     pub(crate) fn with_cause(self, cause: &str) -> String {
         match self {
             Self::Deactivated if !cause.is_empty() => format!("{}DueTo{cause}", self.name()),
@@ -115,6 +116,26 @@ stored_names! {
 }
 
 stored_names! {
+    /// The reason of `Admitted`.
+    AdmittedReason {
+        Admitted,
+        UnsatisfiedChecks,
+        NoReservation,
+        NoReservationUnsatisfiedChecks,
+    }
+}
+
+stored_names! {
+    /// The reason of a `Requeued=True` that ends a `Requeued=False`.
+    RequeueReason {
+        Reactivated,
+        BackoffFinished,
+        ClusterQueueRestarted,
+        LocalQueueRestarted,
+    }
+}
+
+stored_names! {
     /// The reason of `Finished=True`.
     FinishReason {
         Succeeded,
@@ -129,7 +150,7 @@ stored_names! {
     }
 }
 
-/// Readings of a Workload's status.
+/// Typed accessors for a Workload's status.
 pub trait StatusReadings {
     fn condition(&self, r#type: ConditionType) -> Option<&Condition>;
     fn true_condition(&self, r#type: ConditionType) -> Option<&Condition>;
@@ -137,7 +158,7 @@ pub trait StatusReadings {
     /// The admission, while `QuotaReserved` is True.
     fn reservation(&self) -> Option<&Admission>;
     fn are_checks_ready(&self) -> bool;
-    /// How many pods of a pod set are stored as no longer needed.
+    /// The count that `status.reclaimablePods` has for a pod set: how many of its pods no longer need quota.
     fn reclaimable(&self, pod_set: &Name) -> u32;
     fn requeue_at(&self) -> Option<Timestamp>;
 
@@ -154,6 +175,7 @@ pub trait StatusReadings {
         self.reservation().is_some() && self.is_true(ConditionType::Admitted)
     }
 
+    /// The `Evicted` condition, if it is True.
     fn eviction(&self) -> Option<&Condition> {
         self.true_condition(ConditionType::Evicted)
     }

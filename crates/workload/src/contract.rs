@@ -16,7 +16,7 @@ use crate::record::{Reservation, WorkloadRecord};
 /// What admission may know of the job behind one Workload. The default describes a Workload with no job in sight.
 #[derive(Clone, Debug, Default)]
 pub struct JobFacts<'a> {
-    /// Whether the job lets its Workload into the queue. It is worked out only for a Workload without quota.
+    /// Whether the job's state lets its Workload be queued. It is worked out only for a Workload without quota.
     pub queueing: Queueing<'a>,
     /// The job, if it is unfinished and this program starts and stops it.
     pub managed: Option<ManagedJob<'a>>,
@@ -26,17 +26,18 @@ pub struct JobFacts<'a> {
     pub ignores_eviction: bool,
     /// Whether the job has ended, and the quota comes back once its last pods have gone.
     pub is_ending: bool,
-    /// Whether any program of berth follows the pods. If none does, Kueue's rule holds: deactivation frees quota at once.
+    /// Whether any program of berth watches the job's pods. If none does, deactivation frees the quota at once, as in
+    /// Kueue.
     pub are_pods_tracked: bool,
     pub lingering_pods: Option<LingeringPods<'a>>,
 }
 
-/// Whether a job lets its Workload into the queue.
+/// Whether the state of a job lets its Workload be queued.
 #[derive(Clone, Debug, Default)]
 pub enum Queueing<'a> {
     #[default]
     Ready,
-    /// The job and its Workload do not agree, and a write to one of them is to come.
+    /// The job and its Workload do not match yet, and a write to one of them is to come.
     Unsettled,
     /// Something about the job keeps it waiting, whatever the quota.
     Blocked(&'a PendingReason),
@@ -48,7 +49,7 @@ pub enum Queueing<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct ManagedJob<'a> {
     pub is_suspended: bool,
-    /// Whether every pod is ready or has succeeded. `None` while that is not to be judged.
+    /// Whether every pod is ready or has succeeded. `None` while `PodsReady` is not to follow the pods.
     pub are_pods_ready: Option<bool>,
     pub needed_pods: &'a NeededPods,
 }
@@ -62,8 +63,8 @@ impl NeededPods {
         self.0.iter().find(|(name, _)| name == pod_set).map(|(_, needed)| *needed)
     }
 
-    /// How many pods of a Workload's pod set the job no longer needs. It counts from the Workload's size, of which a
-    /// partially admitted job has only a part.
+    /// How many pods of a Workload's pod set the job no longer needs. It is counted from the pod set's full size, even
+    /// if the job was admitted with fewer pods.
     pub fn reclaimable(&self, set: &PodSet) -> u32 {
         self.of(&set.name).map_or(0, |needed| set.count.saturating_sub(needed))
     }
@@ -73,13 +74,13 @@ impl NeededPods {
 #[derive(Clone, Copy, Debug)]
 pub struct LingeringPods<'a> {
     pub reservation: &'a Reservation,
-    /// When they stop being charged, unless they end first.
+    /// When they stop counting against quota, unless they end first.
     pub charged_until: Timestamp,
 }
 
 /// Where admission gets [`JobFacts`] from.
 pub trait JobFactsSource {
-    /// `status` is the Workload's own, which the caller has parsed already.
+    /// The facts about a Workload's job. `status` is the Workload's own, which the caller has parsed already.
     fn facts<'a>(&'a self, workload: &'a WorkloadRecord, status: &WorkloadStatus, now: Timestamp) -> JobFacts<'a>;
 }
 
@@ -91,7 +92,7 @@ pub struct StartClearance<'a> {
 }
 
 impl<'a> StartClearance<'a> {
-    /// The clearance that a draft gives, once admission has made its changes to it. A changed draft gives none.
+    /// The clearance for a Workload, from its draft after admission's step. A draft with unwritten changes gives none.
     pub fn of(draft: &'a Draft) -> Option<Self> {
         let (workload, status) = (draft.record, &draft.status);
         let is_leaving = status.eviction().is_some() || workload.deleted_at.is_some();

@@ -1,4 +1,4 @@
-//! The next status of a Workload, and the news that goes with it.
+//! The next status of a Workload, with the Events and metric samples that go with writing it.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,8 @@ use serde_json::json;
 
 use crate::action::{Effects, Sample, Transition};
 use crate::conditions::{
-    ConditionType, DeactivationCause, EvictionReason, FinishReason, PodsReadyReason, StatusReadings, UnreservedReason,
+    AdmittedReason, ConditionType, DeactivationCause, EvictionReason, FinishReason, PodsReadyReason, StatusReadings,
+    UnreservedReason,
 };
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::preemption_chain::ChainDepth;
@@ -23,10 +24,12 @@ use crate::resources;
 use crate::resources::Amount;
 use crate::stored_decisions::{chain_reason, pending_kind};
 
-/// Kueue's name, so that what it wrote can be cleared, and it can clear what berth wrote.
+/// The field manager of status writes. It is Kueue's, so that each program can clear the fields that the other wrote.
 const MANAGER: &str = "kueue-admission";
+/// The reason of `QuotaReserved=True`, and of the `Evicted=False` and `Preempted=False` that come with it.
+const RESERVED_REASON: &str = "QuotaReserved";
 
-/// An eviction that follows from other Workloads, not from this one's own state.
+/// An eviction that is decided because of other Workloads or a Budget, and not from this Workload's own state.
 #[derive(Clone, Debug)]
 pub enum Eviction {
     Preempted {
@@ -35,11 +38,13 @@ pub enum Eviction {
         message: String,
         depth: ChainDepth,
     },
-    /// It holds quota that has been given to others.
+    /// The Workload holds quota that has also been given to others. The text is the eviction's message.
     QuotaExceeded(&'static str),
+    /// A Budget that is set to drain has no hours left. The text is the eviction's message.
     OverBudget(String),
 }
 
+/// A copy of a Workload's status that is edited in memory, and then stored with one write.
 pub struct Draft<'a> {
     pub record: &'a WorkloadRecord,
     pub status: WorkloadStatus,
@@ -57,14 +62,16 @@ impl<'a> Draft<'a> {
         self.status != *self.stored
     }
 
-    /// Whether it evicts a Workload that has quota, or sets out to deactivate it.
+    /// Whether the draft newly evicts a Workload that has quota, or starts to deactivate it.
     pub fn stops_job(&self) -> bool {
         let is_new = |r#type| self.status.is_true(r#type) && !self.stored.is_true(r#type);
         self.record.is_reserved && (is_new(ConditionType::Evicted) || is_new(ConditionType::DeactivationTarget))
     }
 
-    /// An apply cannot remove what another manager also owns. So a merge patch is used to drop a check, whose
-    /// controller owns part of it, and when an apply has had no effect.
+    /// Turns the draft into a status write, which is normally a server-side apply.
+    ///
+    /// An apply cannot remove a field that another manager also owns. So a merge patch is used to drop an admission
+    /// check, whose controller owns part of it, and after an apply has had no effect.
     pub(crate) fn into_change(mut self, apply_had_no_effect: bool) -> (Change, Effects) {
         let is_kept = |check: &CheckStatus| self.status.admission_checks.iter().any(|kept| kept.name == check.name);
         if apply_had_no_effect || !self.stored.admission_checks.iter().all(is_kept) {
@@ -75,7 +82,7 @@ impl<'a> Draft<'a> {
         (Change::ApplyStatus { manager: MANAGER, status: json!(self.status) }, self.effects)
     }
 
-    /// Leaves a condition alone if its status and reason are these already.
+    /// Sets a condition unless it has this status and reason already. Returns whether it was set.
     pub fn set_condition_if_changed(
         &mut self,
         r#type: ConditionType,
@@ -100,7 +107,7 @@ impl<'a> Draft<'a> {
         self.status.conditions.retain(|condition| condition.r#type != r#type.name());
     }
 
-    /// Sets `QuotaReserved=False`, and beside it the kind of wait, if it has one.
+    /// Sets `QuotaReserved=False`, and the condition `PendingReason` if a `kind` is given.
     fn set_unreserved(&mut self, kind: Option<PendingKind>, message: &str) {
         let reason = kind.map_or(UnreservedReason::Pending, PendingKind::unreserved_reason);
         self.set_condition(ConditionType::QuotaReserved, false, reason.name(), message);
@@ -122,6 +129,7 @@ impl<'a> Draft<'a> {
         self.effects.events.push(Event::normal(self.record.reference(), reason, message));
     }
 
+    /// Records a transition for the metrics. A Workload without an admission has no ClusterQueue to count it under.
     fn sample(&mut self, transition: Transition) {
         let Some(admission) = &self.status.admission else { return };
         self.effects.samples.push(Sample {
@@ -136,20 +144,22 @@ impl<'a> Draft<'a> {
         time.map(|time| self.now.duration_since(time)).unwrap_or_default().max(SignedDuration::ZERO)
     }
 
+    /// The time since the Workload was created or last requeued.
     fn waited(&self) -> SignedDuration {
         self.elapsed_since(self.status.since(ConditionType::Requeued).or(Some(self.record.created_at)))
     }
 
+    /// Gives the Workload a quota reservation, and lists the admission checks that it must pass.
     pub fn reserve(&mut self, admission: Admission, checks: &BTreeSet<Name>) {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
-        self.set_condition(ConditionType::QuotaReserved, true, "QuotaReserved", &message);
+        self.set_condition(ConditionType::QuotaReserved, true, RESERVED_REASON, &message);
         self.remove_condition(ConditionType::PendingReason);
         self.remove_condition(ConditionType::PreemptionChain);
         for past in [ConditionType::Evicted, ConditionType::Preempted] {
             if let Some(was) = self.status.true_condition(past) {
-                self.set_condition(past, false, "QuotaReserved", &format!("Previously: {}", was.message));
+                self.set_condition(past, false, RESERVED_REASON, &format!("Previously: {}", was.message));
             }
         }
         self.effects.decisions.push("reserve");
@@ -158,6 +168,7 @@ impl<'a> Draft<'a> {
         self.sync_admission_checks(checks);
     }
 
+    /// Sets `Admitted=True` if the Workload has a reservation and every admission check is Ready.
     pub fn admit_if_checked(&mut self) {
         let Some(queue) = self.status.reservation().map(|admission| admission.cluster_queue.clone()) else { return };
         if self.status.is_admitted() {
@@ -168,14 +179,14 @@ impl<'a> Draft<'a> {
                 self.set_condition_if_changed(
                     ConditionType::Admitted,
                     false,
-                    "UnsatisfiedChecks",
+                    AdmittedReason::UnsatisfiedChecks.name(),
                     "Not every admission check is Ready",
                 );
             }
             return;
         }
         let message = format!("Admitted by ClusterQueue {queue}");
-        self.set_condition(ConditionType::Admitted, true, "Admitted", &message);
+        self.set_condition(ConditionType::Admitted, true, AdmittedReason::Admitted.name(), &message);
         self.effects.decisions.push("admit");
         self.add_event("Admitted", &message);
         let for_checks = self
@@ -186,7 +197,7 @@ impl<'a> Draft<'a> {
         self.sample(Transition::Admitted { waited: self.waited(), for_checks });
     }
 
-    /// Makes the list hold these checks and no others. New ones are Pending.
+    /// Makes `status.admissionChecks` hold these checks and no others. New ones are Pending.
     pub fn sync_admission_checks(&mut self, names: &BTreeSet<Name>) {
         let checks = &mut self.status.admission_checks;
         if checks.len() == names.len() && checks.iter().all(|check| names.contains(&check.name)) {
@@ -196,6 +207,7 @@ impl<'a> Draft<'a> {
         *checks = names.iter().map(|name| entry(name).unwrap_or_else(|| pending(name, "", self.now))).collect();
     }
 
+    /// Sets every admission check back to Pending, and counts a retry for each that asked for one.
     pub fn reset_checks(&mut self) {
         for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
             *check = CheckStatus {
@@ -208,6 +220,7 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Marks the Workload as evicted, with the conditions that go with this kind of eviction.
     pub fn evict_for(&mut self, eviction: &Eviction) {
         match eviction {
             Eviction::Preempted { by_queue, reason, message, depth } => {
@@ -265,7 +278,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Takes the reservation away.
+    /// Removes the reservation, and adds the time for which the Workload was admitted to its past execution time.
     pub fn unreserve(&mut self, kind: Option<PendingKind>, message: &str) {
         if self.status.is_admitted() {
             let ran = i32::try_from(self.elapsed_since(self.status.since(ConditionType::Admitted)).as_secs())
@@ -274,9 +287,12 @@ impl<'a> Draft<'a> {
             *total = total.saturating_add(ran);
         }
         if self.status.condition(ConditionType::Admitted).is_some() {
-            let reason =
-                if self.status.are_checks_ready() { "NoReservation" } else { "NoReservationUnsatisfiedChecks" };
-            self.set_condition(ConditionType::Admitted, false, reason, "It has no quota");
+            let reason = if self.status.are_checks_ready() {
+                AdmittedReason::NoReservation
+            } else {
+                AdmittedReason::NoReservationUnsatisfiedChecks
+            };
+            self.set_condition(ConditionType::Admitted, false, reason.name(), "It has no quota");
         }
         if self.status.condition(ConditionType::PodsReady).is_some() {
             self.set_waiting_for_start();
@@ -330,7 +346,7 @@ impl<'a> Draft<'a> {
         self.sample(Transition::Finished);
     }
 
-    /// Says why the Workload waits, unless its status says so already.
+    /// Stores why the Workload is pending and adds a warning Event, unless its status gives that reason already.
     pub fn explain(&mut self, reason: &PendingReason) {
         let (kind, message) = (reason.kind(), reason.to_string());
         let stored_message = self.status.condition(ConditionType::QuotaReserved).map(|it| it.message.as_str());
@@ -342,6 +358,7 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Sets `status.resourceRequests` to the total requests of each pod set.
     pub fn set_resource_requests(&mut self, requests: &TotalRequests) {
         let requests = requests.pod_sets.iter().map(|set| {
             let total =
@@ -352,6 +369,7 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// The status of an admission check that has just become Pending.
 fn pending(name: &Name, message: &str, now: Timestamp) -> CheckStatus {
     CheckStatus {
         name: name.clone(),

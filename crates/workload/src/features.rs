@@ -7,6 +7,8 @@ use berth_api::kueue::{ClusterQueueSpec, Workload};
 use berth_api::meta::{Labels, Metadata};
 use berth_api::pod::PodTemplate;
 
+/// A feature of Kueue that berth does not implement. An object that asks for one is refused, so that it is not silently
+/// ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Feature {
     #[error("topology-aware scheduling")]
@@ -31,22 +33,25 @@ pub enum Feature {
     PodGroups,
 }
 
-/// While an object has this annotation, its Workload is not admitted.
+/// The annotation of an admission gate. While a job or a Workload has it, the Workload is not admitted.
 pub const GATE_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
 
 impl Feature {
+    /// The first feature that an object's labels or annotations ask for.
     pub fn in_metadata(metadata: &Metadata) -> Option<Self> {
         Self::in_keys(&metadata.labels).or_else(|| Self::in_keys(&metadata.annotations))
     }
 
+    /// The first feature that a pod template asks for.
     pub fn in_template(template: &PodTemplate) -> Option<Self> {
         Self::in_keys(&template.metadata.annotations)
             .or((!template.spec.resource_claims.is_empty()).then_some(Self::Dra))
     }
 
-    /// Apart from what its pod templates ask for.
+    /// The first feature that a Workload asks for, not counting its pod templates.
     pub fn in_workload(Workload { metadata, spec, status }: &Workload) -> Option<Self> {
-        // Kueue puts the harmless fields on every Workload that it makes.
+        // Kueue sets `podIndexLabel` and the `subGroup` fields on every Workload that it makes, so they ask for
+        // nothing.
         let asks = |field: &String| field != "podIndexLabel" && !field.starts_with("subGroup");
         let mut topology = spec.pod_sets.iter().flat_map(|set| &set.topology_request).flat_map(UnknownFields::keys);
         let is_dispatched =
@@ -64,7 +69,8 @@ impl Feature {
         by_usage.then_some(Self::AdmissionFairSharing).or(concurrent)
     }
 
-    /// By the name of an AdmissionCheck's controller or of a job's manager. Both of these run inside Kueue.
+    /// The feature that an AdmissionCheck's `controllerName` or a job's `managedBy` asks for. Both of the controllers
+    /// named here run inside Kueue.
     pub fn of_controller(name: &str) -> Option<Self> {
         match name {
             "kueue.x-k8s.io/multikueue" => Some(Self::MultiKueue),

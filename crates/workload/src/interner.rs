@@ -1,12 +1,14 @@
+//! Deduplication of equal values in memory.
+
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-/// Between two sweeps.
+/// The least number of changes between two sweeps for unused values.
 const LEAST_CHANGES: usize = 64;
 
-/// Lets equal values share one allocation, so that a thousand like jobs cost one description.
+/// A set that lets equal values share one allocation, so that a thousand similar jobs cost the memory of one.
 pub struct Interner<T: ?Sized> {
     values: HashSet<Arc<T>>,
     changes_until_sweep: usize,
@@ -19,6 +21,7 @@ impl<T: ?Sized> Default for Interner<T> {
 }
 
 impl<T: ?Sized + Eq + Hash> Interner<T> {
+    /// Replaces `value` with an equal one from the set, or adds it to the set if there is none.
     pub fn share(&mut self, value: &mut Arc<T>) {
         if let Some(known) = self.values.get(value) {
             return value.clone_from(known);
@@ -27,12 +30,13 @@ impl<T: ?Sized + Eq + Hash> Interner<T> {
         self.values.insert(value.clone());
     }
 
-    /// Also to be called when a user of a value goes, or what is unused would stay until new values come.
+    /// Counts one change, and after enough of them drops the values that nobody uses. Call it when the user of a value
+    /// goes, or unused values would stay until new ones come.
     pub fn note_change(&mut self) {
         self.changes_until_sweep = self.changes_until_sweep.checked_sub(1).unwrap_or_else(|| {
             self.values.retain(|value| Arc::strong_count(value) > 1);
             self.values.shrink_to(2 * self.values.len() + LEAST_CHANGES);
-            // Soon again, since a status is large and most are outdated within seconds.
+            // Sweeps are frequent, since a status is large and most are outdated within seconds.
             self.values.len() / 4 + LEAST_CHANGES
         });
     }

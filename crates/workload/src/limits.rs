@@ -3,14 +3,16 @@
 use berth_api::cluster::LimitRangeItem;
 use berth_core::requests::{PodResources, Quantities, Resources, fill, parse_list};
 
+/// The defaults and bounds of all LimitRanges in one namespace.
 #[derive(Debug, Default)]
 pub struct Limits {
-    /// For each container.
+    /// The default requests and limits of each container.
     pub defaults: Resources,
     container_bounds: Vec<Bounds>,
     pod_bounds: Vec<Bounds>,
 }
 
+/// The minimum and maximum of one LimitRange item.
 #[derive(Debug)]
 struct Bounds {
     min: Quantities,
@@ -18,7 +20,7 @@ struct Bounds {
 }
 
 impl Limits {
-    /// Among several defaults the first wins.
+    /// Combines the items of a namespace's LimitRanges. Where several have a default for one resource, the first wins.
     pub fn of<'a>(items: impl Iterator<Item = &'a LimitRangeItem>) -> Self {
         // The API server has checked these quantities.
         let parse = |list| parse_list(list).unwrap_or_default();
@@ -38,6 +40,7 @@ impl Limits {
         limits
     }
 
+    /// Checks a pod and its containers against every minimum and maximum. The error names the first that is broken.
     pub fn check(&self, pod: &PodResources) -> Result<(), String> {
         for container in pod.containers() {
             self.container_bounds.iter().try_for_each(|bounds| bounds.check("a container", container))?;

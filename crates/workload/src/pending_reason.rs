@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::conditions::UnreservedReason;
 use crate::features::{Feature, GATE_ANNOTATION};
 
-/// Why a Workload waits, with the figures. It is shown as the message of `QuotaReserved=False`.
+/// Why a Workload is pending, with the details. It is shown as the message of `QuotaReserved=False`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PendingReason {
     #[error("Short of quota: {0}")]
@@ -47,7 +47,7 @@ pub enum PendingReason {
 }
 
 crate::stored_names! {
-    /// A [`PendingReason`] without its figures. The plugin's output shows these names.
+    /// A [`PendingReason`] without its details. The plugin's output shows these names.
     PendingKind {
         ShortOfQuota,
         BehindInQueue,
@@ -70,7 +70,7 @@ crate::stored_names! {
 
 impl PendingKind {
     /// The reason of `QuotaReserved=False`, among those that Kueue uses.
-    pub fn unreserved_reason(self) -> UnreservedReason {
+    pub(crate) fn unreserved_reason(self) -> UnreservedReason {
         match self {
             Self::QueueMissing | Self::QueueInactive | Self::Invalid | Self::Unsupported => {
                 UnreservedReason::Inadmissible
@@ -81,8 +81,9 @@ impl PendingKind {
         }
     }
 
-    /// Whether its figures change as other Workloads come and go. Such a change is not worth a write.
-    pub fn has_volatile_details(self) -> bool {
+    /// Whether the details of this kind of reason change as other Workloads come and go. Such a change is not worth a
+    /// write.
+    pub(crate) fn has_volatile_details(self) -> bool {
         matches!(self, Self::ShortOfQuota | Self::BehindInQueue | Self::AwaitingPreemption | Self::AwaitingOthersPods)
     }
 }
@@ -109,7 +110,7 @@ impl PendingReason {
         }
     }
 
-    /// Whether it differs from an earlier reason by more than figures that move with other Workloads.
+    /// Whether the reason differs from an earlier one by more than details that change with other Workloads.
     pub fn differs_from(&self, earlier: &Self) -> bool {
         if self.kind().has_volatile_details() { self.kind() != earlier.kind() } else { self != earlier }
     }

@@ -11,16 +11,16 @@ use berth_core::selector::{validate_key, validate_labels};
 
 use crate::features::Feature;
 
-/// Where a pod may run.
+/// The parts of a pod's spec that restrict which nodes it may run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Constraints {
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,
-    /// The required terms, of which one must match.
+    /// The terms of the required node affinity, of which one must match.
     pub affinity: Vec<NodeSelectorTerm>,
 }
 
-/// All that is kept of a pod template.
+/// The parts of a pod template that matter to quota. The template itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodShape {
     pub resources: PodResources,
@@ -30,6 +30,7 @@ pub struct PodShape {
 }
 
 impl PodShape {
+    /// Parses and validates a pod template. Returns it together with its shape.
     pub fn read(template: Option<&RawTemplate>) -> Result<(PodTemplate, Self), String> {
         let template = template.ok_or("it has no template")?;
         let template = template.parse().map_err(|error| {
@@ -66,5 +67,6 @@ pub struct PodSet {
     pub name: Name,
     pub count: u32,
     pub min_count: Option<u32>,
+    /// The shape of its pods, or why its template is invalid.
     pub shape: Result<PodShape, String>,
 }

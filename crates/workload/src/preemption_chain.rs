@@ -24,7 +24,7 @@ impl ChainDepth {
         Self(self.0.saturating_add(1))
     }
 
-    /// Whether the Workload was not preempted, so that its own preemption would start a chain.
+    /// Whether the Workload was not itself preempted, so that preempting another would start a new chain.
     pub fn is_first(self) -> bool {
         self.0 == 0
     }

@@ -13,20 +13,23 @@ use crate::pending_reason::PendingReason;
 use crate::pod_sets::{Constraints, PodSet, PodShape};
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
 
+/// The resources that a Workload requests, by pod set. It is the counterpart of `TotalRequests` in Kueue's
+/// `workload.Info`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TotalRequests {
     pub pod_sets: Vec<PodSetRequests>,
 }
 
+/// The resources that one pod set requests, and the flavors that it may get them from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodSetRequests {
     pub name: Name,
-    /// Without the reclaimable pods.
+    /// The number of pods, less those that are reclaimable.
     pub count: u32,
-    /// At most `count`.
+    /// The fewest pods that a partial admission may give it. It is at most `count`.
     pub min_count: u32,
     pub per_pod: Vec<(Name, Amount)>,
-    /// The flavors that a budget keeps it from.
+    /// The flavors that it may not use, because a Budget for them has too little left.
     pub over_budget_flavors: Vec<Name>,
     pub constraints: Arc<Constraints>,
 }
@@ -42,19 +45,20 @@ impl PodSetRequests {
 /// A budget that has too little left for a Workload's requests.
 pub struct BudgetRefusal {
     pub resource: Name,
-    /// `None` if the budget is for every flavor.
+    /// The flavor that the Budget limits, or `None` if it covers every flavor.
     pub flavor: Option<Name>,
     pub message: String,
 }
 
-/// All that is kept of a RuntimeClass.
+/// The parts of a RuntimeClass that the API server adds to a pod.
 #[derive(Debug, PartialEq, Eq)]
 pub struct RuntimeClassRecord {
     pub overhead: Quantities,
     pub scheduling: Scheduling,
 }
 
-/// What the API server adds to a pod, and what quota leaves out.
+/// What turns a pod template into requests: the defaults that the API server adds, and the resources that quota
+/// ignores.
 pub struct RequestDefaults<'a> {
     pub limits: &'a Limits,
     pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
@@ -62,6 +66,7 @@ pub struct RequestDefaults<'a> {
 }
 
 impl TotalRequests {
+    /// Sums and validates the requests of a Workload's pod sets. The error is why it cannot be admitted.
     pub fn of(
         pod_sets: &[PodSet],
         reclaimable: impl Fn(&PodSet) -> u32,
@@ -108,6 +113,7 @@ impl TotalRequests {
         self.pod_sets.iter().any(|set| !set.over_budget_flavors.is_empty())
     }
 
+    /// The same requests with every pod set at its `min_count`.
     pub fn at_its_smallest(&self) -> Self {
         Self {
             pod_sets: self.pod_sets.iter().map(|set| PodSetRequests { count: set.min_count, ..set.clone() }).collect(),
@@ -116,6 +122,7 @@ impl TotalRequests {
 }
 
 impl RequestDefaults<'_> {
+    /// A pod's resources, with the defaults of its LimitRanges and the overhead of its RuntimeClass.
     pub fn complete(&self, shape: &PodShape) -> PodResources {
         let overhead = self.runtime_class(shape).map(|class| class.overhead.clone()).unwrap_or_default();
         shape.resources.clone().with_defaults(&self.limits.defaults, &overhead)
@@ -125,7 +132,8 @@ impl RequestDefaults<'_> {
         self.runtime_classes.get(shape.runtime_class.as_ref()?)
     }
 
-    /// Where the pod may run once its RuntimeClass is merged in. The error names a conflict, for which it is refused.
+    /// A pod's node constraints, merged with those of its RuntimeClass. The error names a conflict between the two, for
+    /// which the API server would refuse the pod.
     fn constraints(&self, shape: &PodShape) -> Result<Arc<Constraints>, String> {
         let Some(RuntimeClassRecord { scheduling, .. }) = self.runtime_class(shape) else {
             return Ok(shape.constraints.clone());
@@ -140,7 +148,7 @@ impl RequestDefaults<'_> {
         Ok(Arc::new(merged))
     }
 
-    /// Rounded up once for each pod.
+    /// The amounts that one pod counts for in quota. Each is rounded up for the pod, and not for the whole pod set.
     pub fn per_pod(&self, pod: &PodResources) -> Vec<(Name, Amount)> {
         let counts =
             |resource: &Name| !self.excluded_prefixes.iter().any(|prefix| resource.starts_with(prefix.as_str()));

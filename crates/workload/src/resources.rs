@@ -6,16 +6,16 @@ use std::hash::Hash;
 use berth_api::{Name, QuantityText};
 use berth_core::quantity::{Notation, Quantity, is_in_bytes};
 
-/// Millicores of cpu, or whole units of anything else. Each input fits `i64`, so no sum can overflow, and taking a
-/// charge out always undoes putting it in.
+/// An amount of a resource: millicores of cpu, or whole units of anything else. Each input fits `i64`, so no sum can
+/// overflow, and subtracting usage always undoes adding it.
 pub type Amount = i128;
 
-/// What a quota at the `i64` ceiling stands for.
+/// The amount that stands for a quota of `i64::MAX` or more, which means no limit.
 pub const UNLIMITED: Amount = 1 << 100;
-/// Requests from here up have been cut off by the ceiling, and cannot be counted.
+/// The amount at which quantities saturate when they are parsed. A request this large cannot be counted.
 pub const TOO_LARGE: Amount = i64::MAX as Amount;
 
-/// Counts the pods themselves, where a queue covers it.
+/// The resource that counts the pods themselves, in a ClusterQueue that covers it.
 pub const PODS: &str = "pods";
 
 pub fn amount(resource: &str, quantity: Quantity) -> Amount {
@@ -35,7 +35,7 @@ pub fn text(resource: &str, amount: Amount) -> QuantityText {
     quantity(resource, amount).into()
 }
 
-/// What quota is counted in.
+/// One resource of one flavor, which is the unit that has a quota. Kueue has a type of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FlavorResource {
     pub flavor: Name,
@@ -48,7 +48,7 @@ impl fmt::Display for FlavorResource {
     }
 }
 
-/// Amounts by pair, in order and without zeros.
+/// Amounts by flavor and resource, sorted and without zeros.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage(Vec<(FlavorResource, Amount)>);
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::record::WorkloadRecord;
 
-/// A record with only the queue, the admission and the conditions, so that the Workload stays charged for as long as
-/// it has quota. Nothing is to be written from it.
+/// A record with only the queue, the admission and the conditions, so that the Workload's quota stays counted. Nothing
+/// is to be written from it.
 pub fn salvaged_record(Undecodable { metadata, text, .. }: Undecodable) -> WorkloadRecord {
     let object: Value = serde_json::from_str(&text).unwrap_or_default();
     let conditions = items(&object["status"]["conditions"]).iter();
@@ -27,7 +27,8 @@ pub fn salvaged_record(Undecodable { metadata, text, .. }: Undecodable) -> Workl
     .into_unreadable()
 }
 
-/// The charge follows from `resourceUsage` alone, so a count that cannot be read is left out.
+/// Reads an admission without its counts of pods, which may be what is unreadable. Usage follows from `resourceUsage`
+/// alone.
 fn salvage_admission(mut admission: Value) -> Option<Admission> {
     for assignment in admission.get_mut("podSetAssignments")?.as_array_mut()? {
         assignment.as_object_mut()?.remove("count");

@@ -15,7 +15,7 @@ use crate::interner::Interner;
 use crate::pod_sets::PodSet;
 use crate::record::WorkloadRecord;
 
-/// One version of one Workload.
+/// The latest version of a Workload, with the state of any write that was decided on that version.
 pub struct StoredWorkload {
     pub record: WorkloadRecord,
     pub pending_write: PendingWrite,
@@ -92,7 +92,7 @@ impl WorkloadStore {
         self.pod_sets.share(pod_sets);
     }
 
-    /// Notes that a user of the shared values has gone, so that unused ones are dropped in time.
+    /// Notes that a job or a Workload has gone, so that shared values which nobody uses are dropped in time.
     pub fn note_removal(&mut self) {
         self.pod_sets.note_change();
         self.statuses.note_change();
@@ -104,7 +104,7 @@ impl WorkloadStore {
         Some(&mut workload.pending_write)
     }
 
-    /// Forgets the writes of an earlier term, whose results will never be reported.
+    /// Forgets the writes of an earlier term as leader, whose results will never be reported.
     pub fn forget_pending_writes(&mut self) {
         self.by_key.values_mut().for_each(|workload| workload.pending_write = PendingWrite::default());
     }

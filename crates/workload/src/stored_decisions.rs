@@ -1,5 +1,5 @@
-//! What the scheduler stores on a Workload so that the next leader decides alike: the kind of wait, by which a preemptor
-//! keeps its turn, and the depth in a chain of preemptions.
+//! What the scheduler stores on a Workload so that the next leader decides alike: the kind of pending reason, by which
+//! a preemptor keeps its turn, and the depth in a chain of preemptions.
 //!
 //! Each is the reason of a condition of berth's own. berth 0.1.0 stored both only in messages, and this module is the
 //! one place that reads those.
@@ -12,7 +12,7 @@ use crate::preemption_chain::ChainDepth;
 
 const CHAIN_REASON_PREFIX: &str = "Link";
 
-/// The kind of wait that is stored on a Workload without quota.
+/// The kind of pending reason that is stored on a Workload without quota.
 pub fn pending_kind(status: &WorkloadStatus) -> Option<PendingKind> {
     let unreserved = status.false_condition(ConditionType::QuotaReserved)?;
     // Another program may have changed QuotaReserved since, and left berth's condition behind.
@@ -34,7 +34,8 @@ pub fn chain_depth(status: &WorkloadStatus) -> ChainDepth {
     depth.map_or(ChainDepth::FIRST_VICTIM, ChainDepth)
 }
 
-/// The reason of the condition that stores a depth. `None` for the first victim, which most are, and which needs none.
+/// The reason of the `PreemptionChain` condition for a depth. The first victim of a chain is the usual case, and gets
+/// no such condition.
 pub(crate) fn chain_reason(depth: ChainDepth) -> Option<String> {
     (depth > ChainDepth::FIRST_VICTIM).then(|| format!("{CHAIN_REASON_PREFIX}{}", depth.0))
 }

@@ -6,17 +6,22 @@ use berth_runtime::registry::register;
 use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts};
 
 use self::MetricType::{Counter, Durations, Gauge, Waits};
-use super::Series;
 
+/// A metric's name without `kueue_`, and the values of its labels.
+pub(super) type Series = (&'static str, Vec<String>);
+
+/// The type of a metric, and for a histogram its buckets.
 #[derive(Clone, Copy)]
 enum MetricType {
     Gauge,
     Counter,
+    /// A histogram with Prometheus's default buckets.
     Durations,
-    /// With this many buckets.
+    /// A histogram with this many buckets: 1 s, and then 2.5 s doubling, as in Kueue.
     Waits(i32),
 }
 
+/// A metric's name without `kueue_`, its type, its labels and its help text.
 type Row = (&'static str, MetricType, &'static [&'static str], &'static str);
 
 const CLASS_LABELS: &[&str] = &["priority_class"];
@@ -24,7 +29,8 @@ const EVICTION_LABELS: &[&str] = &["reason", "underlying_cause", "priority_class
 const RESOURCE_LABELS: &[&str] = &["cohort", "cluster_queue", "flavor", "resource"];
 const LOCAL_RESOURCE_LABELS: &[&str] = &["name", "namespace", "flavor", "resource"];
 
-/// These have the label `cluster_queue` first, and a `local_queue_` twin with `name` and `namespace` in its place.
+/// The metrics that exist twice: with the first label `cluster_queue`, and with the prefix `local_queue_` and the first
+/// labels `name` and `namespace`.
 const PER_QUEUE_FAMILIES: [Row; 12] = [
     ("pending_workloads", Gauge, &["status"], "Workloads that wait for quota."),
     ("reserving_active_workloads", Gauge, &[], "Workloads that hold quota."),
@@ -40,6 +46,7 @@ const PER_QUEUE_FAMILIES: [Row; 12] = [
     ("ready_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from being queued to having every pod ready."),
 ];
 
+/// The metrics that exist once, with all their labels listed.
 const OTHER_FAMILIES: [Row; 16] = [
     ("admission_attempts_total", Counter, &["result"], "Rounds of scheduling, by whether any quota was given."),
     ("admission_attempt_duration_seconds", Durations, &["result"], "How long those rounds took."),
@@ -70,6 +77,7 @@ enum Family {
     Histogram(HistogramVec),
 }
 
+/// The registered metrics, by name without `kueue_`.
 pub(super) struct Families(HashMap<String, Family>);
 
 impl Families {

@@ -1,12 +1,13 @@
-//! Usage, budgets and drift. Only the leader has series of these.
+//! The metrics of usage, Budgets and drift. Only the leader exports series of them.
 
 use berth_quota_rules::{Drift, Observations};
 use berth_runtime::registry::{gauges, register};
 use prometheus::{CounterVec, GaugeVec, IntGaugeVec, Opts};
 
-/// The engine counts in thousandths.
+/// One resource-second in the ledger's unit, which is thousandths.
 const SECOND: f64 = 1000.0;
 
+/// The metrics that both modes export.
 pub(crate) struct LedgerMetrics {
     usage: CounterVec,
     granted: GaugeVec,
@@ -36,7 +37,7 @@ impl LedgerMetrics {
                 continue;
             };
             let counter = self.usage.with_label_values(&labels);
-            // After a correction downwards, it waits for the total to pass it again.
+            // A counter cannot fall. After a correction downwards it stays level until the total passes it again.
             counter.inc_by((*booked as f64 / SECOND - counter.get()).max(0.0));
         }
         for (key, balance) in &observations.budgets {
@@ -50,7 +51,7 @@ impl LedgerMetrics {
         }
     }
 
-    /// Sets how many drifts of each kind last.
+    /// Sets how many reported drifts of each kind still last.
     pub(crate) fn set_drifts(&self, count: impl Fn(Drift) -> usize) {
         for drift in Drift::ALL {
             self.drifts.with_label_values(&[drift.reason()]).set(count(drift).try_into().unwrap_or(i64::MAX));

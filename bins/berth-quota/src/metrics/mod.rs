@@ -14,17 +14,16 @@ use berth_runtime::registry;
 use berth_workload::action::{Sample, Transition};
 use prometheus::IntGauge;
 
-use self::families::Families;
+use self::families::{Families, Series};
 pub(crate) use self::ledger::LedgerMetrics;
 
-/// A metric's name without `kueue_`, and the values of its labels.
-type Series = (&'static str, Vec<String>);
-
+/// The metrics of admit mode.
 pub(crate) struct Metrics {
     families: Families,
     without_queue: IntGauge,
-    /// What is exported for each queue and cohort, so that it can go when they do.
+    /// The gauge series of each queue and cohort, kept so that they can be removed when it is deleted.
     gauges: HashMap<(Kind, Key), HashSet<Series>>,
+    /// The counter and histogram series of each queue, kept for the same reason.
     totals: HashMap<(Kind, Key), HashSet<Series>>,
 }
 
@@ -41,12 +40,13 @@ impl Metrics {
         })
     }
 
-    /// Only the leader knows the present state.
+    /// Removes every gauge series at the end of a term, since only the leader knows the present state.
     pub(crate) fn clear(&mut self) {
         self.gauges.drain().flat_map(|(_, all)| all).for_each(|series| self.families.remove(&series));
         self.without_queue.set(0);
     }
 
+    /// Updates the gauges, and records a run of the scheduler that `took` this long.
     pub(crate) fn observe(&mut self, observations: Observations, took: Duration, without_queue: u32) {
         self.without_queue.set(without_queue.into());
         if observations.scheduling_cycles > 0 {
@@ -76,6 +76,7 @@ impl Metrics {
         }
     }
 
+    /// Records a Workload's transition in the counters and histograms of its queues.
     pub(crate) fn count(&mut self, Sample { cluster_queue, local_queue, priority_class, transition }: &Sample) {
         let class = [priority_class.as_str()];
         let mut both = |names: [&'static str; 2], labels: &[&str], value| {
@@ -139,7 +140,8 @@ impl Metrics {
         }
     }
 
-    /// A queue that has gone gets no new series, as nothing would remove it.
+    /// Records a value in a queue's counter or histogram. A deleted queue gets no new series, as nothing would remove
+    /// it.
     fn add(&mut self, kind: Kind, key: Key, series: Series, value: f64) {
         let owner = (kind, key);
         if self.gauges.contains_key(&owner) {
@@ -153,6 +155,7 @@ fn series(name: &'static str, labels: &[&str]) -> Series {
     (name, labels.iter().map(|label| (*label).to_owned()).collect())
 }
 
+/// The gauge series of a ClusterQueue, with their values.
 fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
     let is = |state| u32::from(queue.state == state);
     let counts = [
@@ -164,7 +167,7 @@ fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
         (series("reserving_active_workloads", &[name]), queue.reserving),
         (series("admitted_active_workloads", &[name]), queue.admitted),
         (series("finished_workloads", &[name]), queue.finished),
-        // Each preemptor is judged with the earlier ones' victims gone, so none is ever skipped.
+        // Each preemptor is evaluated with the targets of earlier ones already removed, so none is ever skipped.
         (series("admission_cycle_preemption_skips", &[name]), 0),
     ];
     let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
@@ -188,6 +191,7 @@ fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
     samples
 }
 
+/// The gauge series of a LocalQueue, with their values.
 fn local_queue(key: &Key, queue: &QueueMetrics) -> Vec<(Series, f64)> {
     let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueActivity::Active);
     let counts = [

@@ -10,6 +10,7 @@ use crate::layout::active_queue_behind;
 use crate::scheduler::cluster_queue::{ClusterQueue, InactiveReason, Inactivity};
 use crate::scheduler::queue_usage::Totals;
 
+/// The values of the gauges of one queue or cohort.
 #[derive(Debug)]
 pub enum ObjectMetrics {
     ClusterQueue(QueueMetrics),
@@ -17,10 +18,11 @@ pub enum ObjectMetrics {
     Cohort {
         weighted_share: Option<i64>,
     },
-    /// It no longer exists.
+    /// The object no longer exists, so its series are to be removed.
     Gone,
 }
 
+/// Whether a queue admits Workloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueActivity {
     Active,
@@ -28,14 +30,15 @@ pub enum QueueActivity {
     Terminating,
 }
 
+/// The values of the gauges of a ClusterQueue or a LocalQueue.
 #[derive(Debug)]
 pub struct QueueMetrics {
     pub state: QueueActivity,
-    /// Empty if there is none.
+    /// The name of its cohort, or empty if it has none.
     pub cohort: Name,
-    /// Pending Workloads that stand in a StrictFIFO line.
+    /// The Workloads that are queued in a StrictFIFO ClusterQueue. They have the label `status="active"`, as in Kueue.
     pub pending_active: u32,
-    /// The other pending Workloads: tried, and put aside until something changes.
+    /// The other pending Workloads, which have been tried and wait for something to change.
     pub pending_inadmissible: u32,
     pub reserving: u32,
     pub admitted: u32,
@@ -44,7 +47,7 @@ pub struct QueueMetrics {
     pub resources: Vec<ResourceMetrics>,
 }
 
-/// cpu is in cores. What has no limit is infinite.
+/// The quota and usage of one resource of one flavor. cpu is in cores, and an absent limit is infinite.
 #[derive(Debug)]
 pub struct ResourceMetrics {
     pub flavor: Name,
@@ -56,7 +59,7 @@ pub struct ResourceMetrics {
     pub lending_limit: f64,
 }
 
-/// `None` for the kinds that have no figures.
+/// The present values of an object's gauges. `None` for a kind that has no metrics.
 pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> Option<ObjectMetrics> {
     let metrics = match kind {
         CLUSTER_QUEUE => view.queues.by_name.get(&*key.name).map(|queue| {

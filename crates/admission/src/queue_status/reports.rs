@@ -1,4 +1,4 @@
-//! When the status of a queue or the like is written.
+//! When the status and finalizer of queues, cohorts, flavors and checks are written.
 
 use berth_api::meta::{Key, Kind};
 use berth_core::action::WriteHandle;
@@ -15,7 +15,7 @@ use super::status::QueueStatusView;
 use crate::catalog::{Catalog, ReportDue};
 use crate::queue_states::QueueStates;
 
-/// Changes of usage within this time make one write of a queue's status.
+/// How long a queue's status write is delayed, so that several changes of usage make one write.
 const STATUS_DELAY: SignedDuration = SignedDuration::from_secs(1);
 
 /// The objects whose status or finalizer may be out of date.
@@ -35,7 +35,7 @@ impl StatusReports {
         }
     }
 
-    /// Queues the reports whose time has come, and returns the present figures of those objects.
+    /// Queues the reports whose time has come, and returns the present metrics of those objects.
     pub fn refresh(
         &mut self,
         catalog: &Catalog,
@@ -65,7 +65,7 @@ impl StatusReports {
             let (kind, key) = self.due.pop(has_room)?;
             let Some(object_state) = catalog.object_state(kind, &key) else { continue };
             if object_state.pending_write.blocks_writes(now) {
-                // An earlier timer has taken the place of the one for the retry.
+                // An object has one timer, and an earlier one has replaced that of the retry. So it is set again.
                 if let Some(time) =
                     object_state.pending_write.retry_at().filter(|_| !object_state.pending_write.had_no_effect)
                 {

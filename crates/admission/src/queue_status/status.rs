@@ -21,7 +21,7 @@ use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, Inactivity};
 use crate::scheduler::queue_usage::{QueueUsage, Totals};
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 
-/// A view of all that is reported on.
+/// The state from which the status and metrics of queues and cohorts are worked out.
 pub(crate) struct QueueStatusView<'a> {
     pub catalog: &'a Catalog,
     pub queues: &'a ClusterQueues,
@@ -37,7 +37,7 @@ impl<'a> QueueStatusView<'a> {
         Self { catalog, queues, tree, queue_usage, shares_fairly: states.settings().shares_fairly() }
     }
 
-    /// `None` if the object is as it should be.
+    /// The next write to an object's finalizer or status. `None` if both are up to date.
     pub(crate) fn change(&self, kind: Kind, object_state: &ObjectState, now: Timestamp) -> Option<Change> {
         let key = &object_state.revision.key;
         if let Some(in_use) = self.is_in_use(kind, key) {
@@ -57,12 +57,12 @@ impl<'a> QueueStatusView<'a> {
             }
             _ => return None,
         };
-        // Absent counts read as zeros, and are sent all the same so that they show.
+        // The patch holds every count, even an unchanged zero, because a stored zero cannot be told from an absent one.
         let before = json!({"fairSharing": object_state.status.fair_sharing});
         (status != object_state.status).then(|| Change::MergeStatus(merge_patch(&before, &json!(status))))
     }
 
-    /// `None` for the kinds that have no finalizer.
+    /// Whether an object is still in use, and so must keep its finalizer. `None` for a kind that has no finalizer.
     fn is_in_use(&self, kind: Kind, key: &Key) -> Option<bool> {
         let mut specs = self.queues.by_name.values().map(|queue| &queue.spec);
         let is_it = |name: &Name| **name == *key.name;
@@ -78,6 +78,7 @@ impl<'a> QueueStatusView<'a> {
         }
     }
 
+    /// The weighted share of a queue or cohort, if fair sharing is on.
     pub(super) fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
         self.shares_fairly
             .then(|| FairSharingStatus { weighted_share: self.tree.dominant_resource_share(node).rounded_up() })
@@ -113,6 +114,7 @@ impl<'a> QueueStatusView<'a> {
     }
 }
 
+/// The part of the status that ClusterQueues and LocalQueues have in common.
 fn status(
     object_state: &ObjectState,
     inactivity: Option<&Inactivity>,
@@ -136,6 +138,7 @@ fn status(
     }
 }
 
+/// Usage as a status lists it, with an entry for every flavor and resource of the ClusterQueue.
 fn flavor_usage(
     queue: Option<&ClusterQueue>,
     usage: &Usage,

@@ -34,7 +34,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         _ => spec.completions.unwrap_or(count).saturating_sub(over),
     };
     let uncounted = u32::try_from(status.uncounted_terminated_pods.succeeded.len()).unwrap_or(u32::MAX);
-    // Fewer completions would drop the indexes beyond them. That is what the annotation asks for, but only of a Job
+    // Lowering `completions` drops the indexes beyond it. The annotation asks for that, but it is safe only for a Job
     // that runs all its indexes at once and has not finished any.
     let shrinks_completions = follow
         && spec.completion_mode.as_deref() == Some("Indexed")
@@ -72,21 +72,23 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     Ok((lifecycle, description))
 }
 
+/// Whether an Indexed Job asks for `completions` to be lowered together with `parallelism` in a partial admission.
 pub(crate) fn asks_completions_to_follow(job: &serde_json::Value) -> bool {
     job["spec"]["completionMode"] == "Indexed"
         && job["metadata"]["annotations"][COMPLETIONS_FOLLOW].as_str().is_some_and(is_true)
 }
 
-/// As Go parses a boolean.
+/// Whether a text is true as Go's `strconv.ParseBool` reads it, which is how Kueue reads the annotation.
 fn is_true(text: &str) -> bool {
     ["1", "t", "true"].contains(&&*text.to_lowercase())
 }
 
+/// The most pods that a Job runs at one time.
 pub(super) fn pods_at_once(spec: &JobSpec) -> u32 {
     spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))
 }
 
-/// Of a list such as `1,3-5`.
+/// The number of indexes in a list such as `1,3-5`.
 fn count_indexes(ranges: &str) -> u32 {
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

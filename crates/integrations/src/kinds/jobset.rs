@@ -24,7 +24,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let lifecycle = job_set.lifecycle();
     let whole = |count: i32| u32::try_from(count).unwrap_or(0);
     let reports = job_set.status.replicated_jobs_status.as_deref().unwrap_or_default();
-    // Its replicas, and how many of them are ready and have succeeded.
+    // For one replicated job: its replicas, how many of them are ready, and how many have succeeded.
     let progress = |role: &ReplicatedJob| {
         let report = reports.iter().find(|report| report.name == *role.name);
         let (ready, succeeded) = report.map_or((0, 0), |report| (report.ready, report.succeeded));
@@ -42,7 +42,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             needed: replicas.saturating_sub(succeeded).saturating_mul(each),
         }
     });
-    // A stage that waits for an earlier one to complete has no pods yet, and is not waited for.
+    // A replicated job that depends on another's completion has no pods yet, so readiness does not wait for it.
     let mut is_deferred = Vec::new();
     for (index, role) in roles.iter().enumerate() {
         let defers = |dependency: &Dependency| {
@@ -64,7 +64,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         pods: PodsStatus {
             are_ready: roles.iter().zip(is_deferred).all(|(role, is_deferred)| is_deferred || is_ready(role)),
             any_active: reports.iter().any(|report| report.active > 0),
-            // Only its Jobs know.
+            // A JobSet's status does not count terminating pods. Those of its child Jobs do.
             any_terminating: false,
             stopped_at: conditions::find_true(&job_set.status.conditions, "Suspended").and_then(conditions::since),
         },

@@ -20,7 +20,7 @@ pub(crate) const JOB_KIND: JobKind = JobKind {
     describe,
 };
 
-/// The roles, in the order of Kueue's pod sets. The operator takes them in any case.
+/// The replica types, in the order of Kueue's pod sets. The operator matches them case-insensitively.
 const ROLES: [&str; 2] = ["master", "worker"];
 
 #[derive(Deserialize)]
@@ -50,7 +50,7 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
         })
     };
     let pod_sets = ROLES.into_iter().filter_map(pod_set).collect();
-    // The operator would make the pods of any role that is left, and nothing would be charged for them.
+    // The operator would create the pods of any other replica type too, and they would run outside quota.
     let spec_error = replica_specs
         .keys()
         .next()
@@ -63,7 +63,7 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
         pods: PodsStatus {
             are_ready: is_true(&conditions, "Running"),
             any_active: replica_statuses.values().any(|status| status.active > 0),
-            // The operator does not count terminating pods. They are charged from the watch of pods.
+            // The operator does not count terminating pods. The watch of pods keeps their quota held.
             any_terminating: false,
             stopped_at: find_true(&conditions, "Suspended").and_then(since),
         },

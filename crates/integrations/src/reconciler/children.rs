@@ -12,8 +12,8 @@ use super::view::JobView;
 use crate::job_index::UnfinishedJob;
 use crate::record::{Control, JobState};
 
-/// How long the controller of an evicted or finished parent has to stop its children. Stopping them at once would
-/// double the writes.
+/// How long the controller of an evicted or finished parent gets to stop its children before berth does. Stopping them
+/// at once would double the writes.
 const PARENT_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Suspends a job whose queued parent has no quota. `None` if it may run, or has no such parent.

@@ -1,4 +1,4 @@
-//! What the job side tells admission.
+//! The [`JobFacts`] that job integrations give to admission.
 
 use berth_api::kueue::WorkloadStatus;
 use berth_workload::contract::{JobFacts, JobFactsSource, ManagedJob, Queueing};
@@ -51,6 +51,7 @@ impl JobFactsSource for JobFactsView<'_> {
     }
 }
 
+/// Whether the state of its job lets a pending Workload be queued.
 fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatus, owner: Owner<'a>) -> Queueing<'a> {
     if let Some(kind) = view.unlisted_job_kind(workload) {
         return Queueing::KindUnlisted(kind);

@@ -154,7 +154,8 @@ impl JobReconciler {
     pub fn remove_job(&mut self, subject: &Subject, workloads: &mut WorkloadStore, dirty: &mut DirtySet) -> Vec<Key> {
         let Some(JobEntry { record, .. }) = self.index.remove(subject.0, &subject.1) else { return Vec::new() };
         let its_workloads = self.index.workloads_of(&record.revision);
-        // A finish cannot be undone, so it is remembered. That an unfinished job has gone is believed only of the server.
+        // A finish cannot be undone, so it is remembered. An unfinished job counts as gone only once the API server
+        // confirms it.
         if let JobState::Finished(finish) = &record.state {
             for workload in &its_workloads {
                 self.endings.set_ending(workload, finish.reason, finish.message.to_string());
@@ -182,7 +183,8 @@ impl JobReconciler {
         }
     }
 
-    /// Says which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind of job has come back.
+    /// Sets which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind of job can be listed
+    /// again.
     pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>, dirty: &mut DirtySet) -> bool {
         if self.unlisted_kinds == kinds {
             return false;
@@ -192,7 +194,7 @@ impl JobReconciler {
         earlier.into_iter().any(|kind| kind != POD && !self.unlisted_kinds.contains(&kind))
     }
 
-    /// Forgets the writes of an earlier term, and has everything looked at afresh.
+    /// Forgets the writes of an earlier term as leader, and marks everything dirty.
     pub fn begin_term(&mut self, workloads: &mut WorkloadStore, dirty: &mut DirtySet) {
         workloads.forget_pending_writes();
         self.index.forget_pending_writes();
@@ -215,12 +217,13 @@ impl JobReconciler {
         }
     }
 
-    /// To be called before the steps of a Workload, since one of them counts from when its job was found to be gone.
+    /// Notes when a Workload's job was first found to be gone. Call it before the Workload's steps, one of which counts
+    /// from that time.
     pub fn note_if_job_is_gone(&mut self, workload: &WorkloadRecord, now: Timestamp) {
         self.endings.note_if_job_is_gone(workload, now);
     }
 
-    /// Has a Workload finished, for a reason that it does not show itself.
+    /// Marks a Workload to be finished, for a reason that its own status does not show.
     pub(crate) fn end_workload(&mut self, workload: &Key, reason: FinishReason, message: String, dirty: &mut DirtySet) {
         self.endings.set_ending(workload, reason, message);
         dirty.mark((WORKLOAD, workload.clone()));
@@ -241,8 +244,8 @@ impl JobReconciler {
         }
     }
 
-    /// Takes in how a write to a job or a Workload has ended. Returns whether it is a write to the present version of a
-    /// Workload, and neither it nor any earlier write to that version can still land.
+    /// Takes in the result of a write to a job or a Workload. Returns true if it was a write to a Workload's present
+    /// version and no write to that version can still land, so that an assumed reservation may be taken back.
     pub fn complete_write(
         &mut self,
         handle: &WriteHandle,
@@ -274,6 +277,7 @@ impl JobReconciler {
         false
     }
 
+    /// The part of [`Self::complete_write`] for a write that was sent to the API server.
     fn complete_sent_write(
         &mut self,
         handle: &WriteHandle,

@@ -19,11 +19,11 @@ use crate::job_index::UnfinishedJob;
 use crate::pods::TERMINATION_PATIENCE;
 use crate::record::ActiveJob;
 
-/// How long after a job has gone the view of its pods is trusted to be whole. A watch that has just proved to be alive may
-/// still be 2 s behind, and so lack pods that were made at the last moment.
+/// How long after a job has gone the watch is trusted to show all its pods. A watch that has just been confirmed may
+/// still be 2 s behind, and so lack pods that were created at the last moment.
 const POD_VIEW_LAG: SignedDuration = SignedDuration::from_secs(3);
 
-/// The last writes for one Workload.
+/// The steps that release one Workload's quota and finalizer.
 #[derive(Clone, Copy)]
 pub(super) struct Release<'a> {
     pub view: JobView<'a>,
@@ -37,7 +37,8 @@ impl Release<'_> {
     pub(super) fn end_step(self, mut draft: Draft, owner: Owner, ending: Option<Ending>) -> Step {
         let (view, record) = (self.view, &self.workload.record);
         let job_gone_at = view.endings.job_gone_at(&record.revision.key);
-        // A job that has finished has said so itself. For one that is gone, only the pods can tell.
+        // A finished job reports its own end. For a deleted job, only the watch of pods shows whether anything still
+        // runs.
         let rests_on_pods = record.is_reserved && job_gone_at.is_some();
         if rests_on_pods && !view.is_listed(POD) {
             return Step::IDLE;
@@ -100,13 +101,14 @@ impl Release<'_> {
     }
 }
 
-/// Until when the view may lack the last pods of a job that went silent at `since`. `None` once it is trusted.
+/// Until when the watch may lack the last pods of a job that stopped reporting at `since`. `None` once that time is
+/// past.
 fn pod_view_lags_until(since: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
     since.map(|time| after(time, POD_VIEW_LAG)).filter(|time| now < *time)
 }
 
-/// Until when the pods of a stopped job, and of its child jobs, are charged unless they end first. `None` if none is
-/// charged. `since` is when the job was told to stop.
+/// Until when the pods of a stopped job and of its child jobs count against quota, unless they end first. `None` if
+/// none counts. `since` is when the job was told to stop.
 pub(super) fn stopped_job_charged_until(
     view: JobView,
     workload: &WorkloadRecord,
@@ -116,7 +118,7 @@ pub(super) fn stopped_job_charged_until(
 ) -> Option<Timestamp> {
     let children = view.index.children_of(&record.revision);
     let children = children.filter_map(|(kind, key)| view.index.job(kind, key)?.record.active());
-    // A JobSet that is being deleted no longer updates its status, so its pods must tell for themselves.
+    // A JobSet that is being deleted no longer updates its status, so only the watch of pods is used for it.
     let silent_since = active.deleted_at.filter(|_| active.has_additions && view.is_listed(POD));
     let own_report = silent_since.is_none().then_some(active);
     // A child that has yet to be suspended counts as active, since its controller may make pods at any moment.
@@ -132,7 +134,8 @@ pub(super) fn stopped_job_charged_until(
     let stopped_at = reports.iter().map(|pods| pods.stopped_at).chain([since, active.deleted_at]).max().flatten()?;
     let deadline = after(stopped_at, active.grace + TERMINATION_PATIENCE);
     let is_reported = now < deadline && (any_active || reports.iter().any(|pods| pods.any_terminating));
-    // A pod that runs on although its job reports none is not that job's. But a deleted job may orphan its pods.
+    // A pod that still runs although its job reports none is not the job's, and counts only until the deadline. But a
+    // deleted job may orphan its pods, which then count until they end.
     let running_until = if active.deleted_at.is_some() { Timestamp::MAX } else { deadline };
     let seen_until = view.pods.summary(&workload.revision.key).charged_until(running_until, now);
     is_reported.then_some(deadline).max(seen_until).max(pod_view_lags_until(silent_since, now))

@@ -24,7 +24,8 @@ pub(super) fn stop_step(job: UnfinishedJob, workload: Option<&WorkloadRecord>, w
         }
         Stop::UnlockTemplate => unlock_template(job),
         Stop::Restore => {
-            // A copy of a running job names the Workload of its original. An older Kueue leaves no marks at all.
+            // A copy of a running job names the Workload of its original. An older Kueue leaves no marker in the
+            // template, and then the job's own Workload is used.
             let named = active.unrecorded_start.clone().map(|name| Key { name, ..record.revision.key.clone() });
             let own = workload.filter(|it| it.is_reserved && !active.has_additions).map(|it| it.revision.key.clone());
             defer(

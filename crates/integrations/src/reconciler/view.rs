@@ -1,4 +1,4 @@
-//! A read-only view of the job side, which says what belongs to what.
+//! A read-only view of jobs, pods and Workloads, which says what belongs to what.
 
 use berth_api::Name;
 use berth_api::frameworks::POD;
@@ -30,10 +30,10 @@ pub struct JobView<'a> {
     pub(crate) unlisted_kinds: &'a [Kind],
 }
 
-/// Who is behind a Workload.
+/// The job that a Workload belongs to.
 #[derive(Clone, Copy)]
 pub enum Owner<'a> {
-    /// Nobody, or a job of a kind that another program starts and stops.
+    /// The Workload has no job, or one of a kind that another program starts and stops.
     External,
     /// A job that the watch does not show.
     Missing(Kind, &'a ControllerRef),
@@ -43,6 +43,8 @@ pub enum Owner<'a> {
 }
 
 impl<'a> JobView<'a> {
+    /// The job that a Workload belongs to. If a job has several, the one that counts is unfinished, then reserved, then
+    /// oldest.
     pub fn owner(self, workload: &'a WorkloadRecord) -> Owner<'a> {
         let Some(controller) = workload.controller.as_deref() else { return Owner::External };
         let Some(kind) = self.settings.enabled_kind(controller) else { return Owner::External };
@@ -62,7 +64,7 @@ impl<'a> JobView<'a> {
         self.unlisted_kinds.iter().copied().find(|kind| *kind != POD && controller.is_a(kind))
     }
 
-    /// Whether something other than the Workload itself has shown that it is to finish.
+    /// Whether a Workload is to be finished because of what happened to its job.
     pub fn is_known_to_end(self, workload: &Key) -> bool {
         self.endings.ending(workload).is_some()
     }
@@ -75,7 +77,7 @@ impl<'a> JobView<'a> {
     pub(crate) fn queue_of(self, job: &JobRecord, active: &ActiveJob) -> Option<Name> {
         let queue = self.named_queue(active)?;
         let parent = job.controller.as_deref().filter(|it| self.settings.enabled_kind(it).is_some());
-        // The parent's Workload covers it, unless the parent is known to have none and to need none.
+        // A child job runs under its parent's Workload, unless the parent is known to be unqueued and to have none.
         let stands_alone = parent.is_none_or(|parent| {
             self.index.controlling(parent).is_some_and(|JobEntry { record, .. }| {
                 let is_unqueued = record.active().is_some_and(|it| self.named_queue(it).is_none());

@@ -19,6 +19,7 @@ use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
 use crate::record::{Intent, JobRecord};
 
+/// The next step for a job that has no Workload.
 pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step {
     let Some(entry) = view.index.job(kind, key).filter(|_| view.is_listed(kind)) else { return Step::IDLE };
     let Some(job) = entry.unfinished().filter(|job| job.active.deleted_at.is_none()) else { return Step::IDLE };

@@ -17,8 +17,8 @@ use crate::endings::Ending;
 use crate::job_index::UnfinishedJob;
 use crate::record::JobState;
 
-/// The steps for one Workload, to be taken in the order in which they are listed. Admission, where there is any, has
-/// its say between [`Self::wind_down`] and [`Self::follow_admission`].
+/// The steps for one Workload, to be taken in the order in which they are listed. Admission, in a program that has it,
+/// takes its step between [`Self::wind_down`] and [`Self::follow_admission`].
 pub struct WorkloadSteps<'a> {
     release: Release<'a>,
     owner: Owner<'a>,
@@ -26,7 +26,7 @@ pub struct WorkloadSteps<'a> {
 }
 
 impl<'a> WorkloadSteps<'a> {
-    /// `kept_until` is until when, at most, the ledger needs the Workload to stay.
+    /// The steps for a Workload, which the ledger needs to stay until `kept_until` at the latest.
     pub fn new(view: JobView<'a>, workload: &'a StoredWorkload, kept_until: Option<Timestamp>, now: Timestamp) -> Self {
         Self { release: Release { view, workload, kept_until }, owner: view.owner(&workload.record), now }
     }
@@ -36,7 +36,8 @@ impl<'a> WorkloadSteps<'a> {
         job.unfinished()
     }
 
-    /// Waits while a write to the Workload or to its job is under way, since each is decided on the other.
+    /// Waits while a write to the Workload or to its job is under way, since a write to either is decided on the state
+    /// of both.
     pub fn wait_for_pending_writes(&self) -> Option<Step> {
         let of_job = if let Owner::Job(job) = self.owner { Some(job.pending_write) } else { None };
         let held =
@@ -82,7 +83,7 @@ impl<'a> WorkloadSteps<'a> {
         self.release.view.endings.ending(&record.revision.key).cloned().or_else(|| record.is_orphan.then(orphaned))
     }
 
-    /// Until when pods that outlive the Workload's reservation are charged, unless they end first.
+    /// Until when pods that outlive the Workload's reservation count against quota, unless they end first.
     pub fn lingering_pods_charged_until(&self) -> Option<Timestamp> {
         Some(lingering_pods(self.release.view, &self.release.workload.record, self.now)?.charged_until)
     }
@@ -104,7 +105,8 @@ impl<'a> WorkloadSteps<'a> {
         }
     }
 
-    /// Follows a WorkloadPriorityClass's value, and the job's choice of class.
+    /// The write that updates the Workload's priority, if its WorkloadPriorityClass has a new value or its job names
+    /// another class.
     fn priority_step(&self) -> Option<Step> {
         let (workload, classes) = (self.release.workload, &self.release.view.environment.priority_classes);
         let record = &workload.record;

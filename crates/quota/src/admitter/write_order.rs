@@ -1,4 +1,4 @@
-//! The order in which Workloads and jobs are looked at for a write.
+//! The order in which Workloads and jobs are reconciled.
 
 use berth_admission::Reservations;
 use berth_api::kueue::WORKLOAD;
@@ -30,7 +30,7 @@ impl WriteOrder {
         self.others.push(subject);
     }
 
-    /// What to look at next.
+    /// The next Workload or job to reconcile.
     pub(super) fn pop(&mut self, reservations: &Reservations, has_room: HasRoom) -> Option<Subject> {
         self.is_latest_decided = true;
         if self.decided_streak < LONGEST_DECIDED_STREAK

@@ -1,4 +1,4 @@
-//! What a Workload is charged.
+//! How much quota a Workload uses.
 
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_quota_rules::Settings;

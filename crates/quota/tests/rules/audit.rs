@@ -1,4 +1,4 @@
-//! Observe mode, on books that an admitting engine has written and the test then spoils.
+//! Observe mode, on objects that an admitter has written and the test then falsifies.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What a pending Workload is told.
+//! The reasons that a pending Workload's status gives.
 
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 

@@ -1,4 +1,4 @@
-//! The webhook's verdicts that a test on a cluster does not reach, and what a hand-over warns of.
+//! The webhook's decisions that a test on a cluster does not reach, and what a hand-over warns of.
 
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
 use berth_integrations::{WebhookContext, WebhookDecision, WebhookRequest};

@@ -5,7 +5,8 @@ mod status_text;
 use std::sync::Arc;
 
 use berth_api::kueue::{
-    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, Workload, WorkloadStatus,
+    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    WorkloadStatus,
 };
 use berth_api::meta::{Key, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time, kueue};
@@ -25,10 +26,10 @@ use crate::requests::RequestDefaults;
 use crate::resources::{Amount, FlavorResource, Usage, amount};
 use crate::stored_decisions::pending_kind;
 
-/// Records the value of a WorkloadPriorityClass that was last given to a Workload.
+/// The annotation that records which value of its WorkloadPriorityClass was last copied to a Workload.
 pub const CLASS_VALUE_ANNOTATION: &str = "berth.dev/priority-class-value";
 
-/// All that is kept of a Workload.
+/// The parts of a Workload that decisions need. It is kept in place of the object, to save memory.
 #[derive(Clone, Debug)]
 pub struct WorkloadRecord {
     pub revision: Revision,
@@ -37,49 +38,53 @@ pub struct WorkloadRecord {
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Box<[Name]>,
     pub controller: Option<Box<ControllerRef>>,
-    /// Its job was deleted without its dependents.
+    /// Whether its job was deleted without its dependents.
     pub is_orphan: bool,
     pub has_owners: bool,
+    /// The name of its LocalQueue.
     pub queue: Name,
     pub priority: i32,
     pub priority_class: Option<Box<PriorityClassRef>>,
-    /// The value of its WorkloadPriorityClass that was last given to it, if that is on record.
+    /// The value of [`CLASS_VALUE_ANNOTATION`], if it has one.
     pub class_value: Option<i32>,
     pub is_active: bool,
+    /// Its `spec.maximumExecutionTimeSeconds`.
     pub max_seconds: Option<i32>,
-    /// Empty once it has finished.
+    /// Its pod sets. They are dropped once it has finished.
     pub pod_sets: Arc<[PodSet]>,
-    /// What keeps it from being admitted, whatever the quota.
+    /// Why it cannot be admitted whatever the quota: an unsupported feature, or an admission gate.
     pub inadmissible_reason: Option<Box<PendingReason>>,
+    /// Whether it has a reservation and has not finished.
     pub is_reserved: bool,
     pub finish: Option<Box<Finish>>,
     /// Its reservation, or the one that it finished with.
     pub reservation: Option<Box<Reservation>>,
-    /// Since when it has had no reservation.
+    /// When `QuotaReserved` last became False.
     pub released_at: Option<Timestamp>,
+    /// Whether it has an `Evicted` condition, True or False.
     pub was_evicted: bool,
     pub is_preempted: bool,
-    /// In earlier runs.
+    /// Its execution time under earlier admissions.
     spent_seconds: i32,
-    /// The kind of wait that is stored on it, while it has no quota.
+    /// The kind of pending reason that is stored on it, while it has no quota.
     pub pending_kind: Option<PendingKind>,
-    /// Whether only its reservation could be read. It stays charged, and nothing is written to it.
+    /// Whether only its reservation could be read. It then keeps its quota, and nothing is written to it.
     pub is_unreadable: bool,
-    /// Empty once it has finished.
+    /// Its status, which is dropped once it has finished.
     status: StatusText,
 }
 
-/// A time in whole seconds since the epoch, which is how precisely objects tell it.
+/// A time in whole seconds since the epoch, which is the precision of timestamps in Kubernetes objects.
 pub type Second = i64;
 
-/// What a Workload's own status tells of its latest reservation.
+/// A Workload's latest reservation, as its status shows it.
 #[derive(Clone, Debug)]
 pub struct Reservation {
     pub queue: Name,
     pub usage: Usage,
     pub reserved_at: Second,
     pub admitted_at: Option<Second>,
-    /// Whether pods have been reclaimed. Nothing records when that happened.
+    /// Whether reclaimable pods have lowered its usage. Nothing records when that happened.
     pub has_shrunk: bool,
 }
 
@@ -137,7 +142,7 @@ impl From<Workload> for WorkloadRecord {
 }
 
 impl WorkloadRecord {
-    /// A Workload of which only the metadata is known.
+    /// The record of a Workload of which only the metadata is known.
     fn blank(metadata: &Metadata) -> Self {
         let time = |time: &Time| time.get().unwrap_or(Timestamp::UNIX_EPOCH);
         Self {
@@ -187,7 +192,7 @@ impl WorkloadRecord {
         })
     }
 
-    /// What is left of its maximum execution time.
+    /// The seconds that are left of its maximum execution time, if it has one.
     pub fn declared_seconds(&self, now: Second) -> Option<Second> {
         let running = self.reservation.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
         Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds) - running).max(0))
@@ -225,10 +230,11 @@ impl WorkloadRecord {
 
     /// The name of its WorkloadPriorityClass.
     pub fn own_priority_class(&self) -> Option<&Name> {
-        self.priority_class.as_ref().filter(|class| class.kind == "WorkloadPriorityClass").map(|class| &class.name)
+        self.priority_class.as_ref().filter(|class| class.kind == WORKLOAD_PRIORITY_CLASS.name).map(|class| &class.name)
     }
 
-    /// What an admission costs: all of it, until fewer pods are left than were admitted.
+    /// The quota that an admission uses. It is the stored `resourceUsage`, scaled down once fewer pods are needed than
+    /// were admitted.
     pub fn usage(
         &self,
         admission: &Admission,
@@ -243,7 +249,7 @@ impl WorkloadRecord {
             for (resource, flavor) in &assignment.flavors {
                 let stated = assignment.resource_usage.get(resource).and_then(|text| Quantity::try_from(text).ok());
                 let total = stated.filter(|it| !it.is_negative()).map(|it| amount(resource, it)).unwrap_or_else(|| {
-                    // A garbled figure must not make running pods free.
+                    // An invalid quantity must not let pods run for free, so their requests are used in its place.
                     let shape = set.and_then(|set| set.shape.as_ref().ok());
                     let per_pod = shape.map(|shape| defaults.per_pod(&defaults.complete(shape))).unwrap_or_default();
                     per_pod

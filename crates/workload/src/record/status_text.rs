@@ -5,8 +5,8 @@ use std::sync::Arc;
 use berth_api::Time;
 use berth_api::kueue::WorkloadStatus;
 
-/// The text of a status, without the time of its first condition. Workloads that wait alike differ only in that time,
-/// so they can share one text.
+/// A status as JSON, with the time of its first condition kept apart. Workloads that are pending for one reason differ
+/// only in that time, so they can share one text.
 #[derive(Clone, Debug, Default)]
 pub(super) struct StatusText {
     pub text: Arc<str>,
