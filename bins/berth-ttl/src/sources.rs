@@ -6,7 +6,7 @@ use berth_api::Name;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::{NAMESPACE, Served};
 use berth_api::frameworks::POD;
-use berth_api::ledger::{HEAD, USAGE_RECORD, UsageRecord};
+use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Kind, Labels, MetadataOnly, Object, Undecodable};
 use berth_core::view::View;
 use berth_runtime::{Discovery, ScopeFlags, Setup, Source, Update, WatchHandle, Watches};
@@ -53,11 +53,12 @@ impl Sources {
             Self { watches, discovery, scope: scope.clone(), active: HashMap::new(), last_id: 0, booked_through: None };
         let to_record = |policy| Some(Box::new(Policy::read(policy)));
         sources.start(engine, Source::all(CLEANUP_POLICY), None, to_record, WatchEvent::Policy);
-        let head = Source { field_selector: Some(format!("metadata.name={HEAD}")), ..Source::all(USAGE_RECORD) };
-        let to_record = |head: Result<UsageRecord, _>| {
-            Some(head.ok().and_then(|it| it.spec.clears_clean_up_through()).unwrap_or_default())
+        let summary =
+            Source { field_selector: Some(format!("metadata.name={SUMMARY_RECORD}")), ..Source::all(USAGE_RECORD) };
+        let to_record = |summary: Result<UsageRecord, _>| {
+            Some(summary.ok().and_then(|it| it.spec.clears_clean_up_through()).unwrap_or_default())
         };
-        sources.start(engine, head, None, to_record, WatchEvent::Ledger);
+        sources.start(engine, summary, None, to_record, WatchEvent::Ledger);
         engine.set_ledger(Some(Timestamp::UNIX_EPOCH));
         sources.sync_watches(engine);
         sources

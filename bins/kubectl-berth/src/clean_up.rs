@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
 use berth_api::frameworks::POD;
-use berth_api::ledger::{HEAD, USAGE_RECORD, UsageRecord};
+use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
 use berth_core::lifecycle::Reader;
@@ -51,7 +51,7 @@ pub(crate) fn readers(snapshot: &Snapshot) -> std::collections::BTreeMap<Kind, R
 /// What clean-up decisions depend on, besides the CleanupPolicies and the objects themselves.
 pub(crate) fn sources(snapshot: &Snapshot) -> impl Iterator<Item = Source> + use<> {
     let namespaces = engine(snapshot).needs_namespaces().then(|| Source::all(NAMESPACE));
-    namespaces.into_iter().chain([named(USAGE_RECORD, &Key::new("", HEAD))])
+    namespaces.into_iter().chain([named(USAGE_RECORD, &Key::new("", SUMMARY_RECORD))])
 }
 
 /// When and why a finished object will be deleted, or why it is kept.
@@ -109,8 +109,10 @@ impl CleanUpEvaluator {
         for Verbatim { metadata, .. } in snapshot.of(NAMESPACE) {
             engine.set_namespace((*metadata.name).into(), Some(metadata.labels.clone()));
         }
-        let head = snapshot.get(USAGE_RECORD, &Key::new("", HEAD)).and_then(|head| head.read::<UsageRecord>().ok());
-        engine.set_ledger(head.and_then(|head| head.spec.clears_clean_up_through()));
+        let summary = snapshot
+            .get(USAGE_RECORD, &Key::new("", SUMMARY_RECORD))
+            .and_then(|summary| summary.read::<UsageRecord>().ok());
+        engine.set_ledger(summary.and_then(|summary| summary.spec.clears_clean_up_through()));
         for (kind, reader) in kinds_of_work(snapshot) {
             engine.set_view(kind, Name::default(), View::Following);
             let records = snapshot.of(kind).filter_map(|object| Record::read(kind, &reader, object.read()));

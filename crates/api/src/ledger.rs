@@ -16,9 +16,9 @@ use crate::{Name, QuantityText, Time};
 pub const USAGE_RECORD: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "UsageRecord", "usagerecords");
 pub const BUDGET: Kind = &KindInfo::cluster_scoped("berth.dev/v1alpha1", "Budget", "budgets");
 
-/// The name of the head record, which belongs to no queue and says how far all other records are booked. A ledger is in
+/// The name of the summary record, which belongs to no queue and says how far all other records are booked. A ledger is in
 /// use while it exists.
-pub const HEAD: &str = "ledger";
+pub const SUMMARY_RECORD: &str = "ledger";
 
 /// The suffix that turns a record's name into that of its archive, to which past days are moved.
 pub const ARCHIVE_SUFFIX: &str = "-archive";
@@ -62,7 +62,7 @@ pub struct UsageRecordSpec {
 }
 
 impl UsageRecordSpec {
-    /// For the head record: the time by which a job must have finished for berth-ttl to delete it without waiting for
+    /// For the summary record: the time by which a job must have finished for berth-ttl to delete it without waiting for
     /// the ledger.
     pub fn clears_clean_up_through(&self) -> Option<Timestamp> {
         if self.idle == Some(true) { Some(Timestamp::MAX) } else { self.booked_through.get() }

@@ -9,18 +9,18 @@ use berth_api::meta::Revision;
 use berth_core::pending_write::PendingWrite;
 use berth_workload::record::Second;
 
-use crate::doubts::Doubts;
-use crate::lines::{Lines, RunningSums};
+use crate::estimated_intervals::EstimatedIntervals;
 use crate::units::date;
+use crate::usage_lines::{RunningSums, UsageLines};
 
 /// A stored object, and the write on it that is under way.
 #[derive(Default)]
-pub(crate) struct Slot {
+pub(crate) struct WriteTarget {
     pub revision: Option<Revision>,
     pub pending_write: PendingWrite,
 }
 
-impl Slot {
+impl WriteTarget {
     pub(crate) fn at(revision: Revision) -> Self {
         Self { revision: Some(revision), pending_write: PendingWrite::default() }
     }
@@ -28,34 +28,34 @@ impl Slot {
 
 #[derive(Default)]
 pub(crate) struct Archive {
-    pub slot: Slot,
+    pub write_target: WriteTarget,
     /// How far the record was booked when it was copied. The archive holds all of the days before that one.
-    pub through: Second,
-    pub lines: Lines,
+    pub booked_through: Second,
+    pub lines: UsageLines,
     pub sums: RunningSums,
-    pub doubts: Doubts,
+    pub estimated: EstimatedIntervals,
 }
 
 impl Archive {
     pub(crate) fn read(revision: Revision, spec: &UsageRecordSpec) -> Self {
-        let lines = Lines::read(&spec.usage);
+        let lines = UsageLines::read(&spec.usage);
         Self {
-            slot: Slot::at(revision),
-            through: booked_through(spec),
-            sums: lines.sums_over(&Lines::default()),
+            write_target: WriteTarget::at(revision),
+            booked_through: read_booked_through(spec),
+            sums: lines.sums_added_to(&UsageLines::default()),
             lines,
-            doubts: Doubts::read(&spec.estimated),
+            estimated: EstimatedIntervals::read(&spec.estimated),
         }
     }
 
     /// The lines of a record that count. One that is older than its archive has been restored, and yields to it.
-    pub(crate) fn current(&self, lines: &Lines, booked_through: Second) -> Lines {
-        let first_unarchived = date(self.through);
-        lines.filtered(|period| self.through <= booked_through || first_unarchived <= period.last)
+    pub(crate) fn current(&self, lines: &UsageLines, booked_through: Second) -> UsageLines {
+        let first_unarchived = date(self.booked_through);
+        lines.filtered(|period| self.booked_through <= booked_through || first_unarchived <= period.last)
     }
 }
 
-fn booked_through(spec: &UsageRecordSpec) -> Second {
+fn read_booked_through(spec: &UsageRecordSpec) -> Second {
     spec.booked_through.get().map_or(0, |time| time.as_second())
 }
 
@@ -67,9 +67,9 @@ pub fn join_archives(records: Vec<UsageRecord>) -> Vec<UsageRecord> {
     let join = |mut record: UsageRecord| {
         if let Some(stored) = archives.remove(&format!("{}{ARCHIVE_SUFFIX}", record.metadata.name)) {
             let (archive, spec) = (Archive::read(stored.metadata.revision(), &stored.spec), &mut record.spec);
-            let lines = archive.current(&Lines::read(&spec.usage), booked_through(spec));
-            spec.usage = lines.over(&archive.lines).into_stored();
-            spec.estimated = archive.doubts.with(&Doubts::read(&spec.estimated)).into_intervals();
+            let lines = archive.current(&UsageLines::read(&spec.usage), read_booked_through(spec));
+            spec.usage = lines.merged_over(&archive.lines).into_stored();
+            spec.estimated = archive.estimated.with(&EstimatedIntervals::read(&spec.estimated)).into_intervals();
         }
         record
     };

@@ -18,9 +18,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::budget::{Allowance, Balance, Terms, hours};
+use crate::budget_rule::{Balance, BudgetDecision, BudgetRule, hours};
 use crate::meter::Meter;
-use crate::units::{Payer, instant, rate};
+use crate::units::{AccountKey, rate, to_timestamp};
 
 /// The budgets, with their balances as of the last review.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Budgets {
     review_at: Option<Timestamp>,
     reviewed_at: Second,
     /// The meter's edition at the last review.
-    reviewed_edition: u64,
+    reviewed_version: u64,
     to_report: WorkQueue<Key>,
     retry_timers: DelayQueue<Key>,
     /// The balances to show in metrics. `None` for a budget that is gone or invalid.
@@ -45,26 +45,26 @@ struct BudgetEntry {
     pending_write: PendingWrite,
     generation: i64,
     /// The error says what is wrong with its spec.
-    terms: Result<Terms, String>,
+    rule: Result<BudgetRule, String>,
     status: BudgetStatus,
     /// The latest status that was worked out for this version.
     wanted_status: Option<BudgetStatus>,
     balance: Balance,
     booked: Option<BookedSum>,
-    mismatch: Option<Mismatch>,
+    missing_target: Option<MissingTarget>,
 }
 
 /// What the records hold of a budget's period. It is kept so that an admission does not go through them.
 #[derive(Clone, Copy)]
 struct BookedSum {
-    edition: u64,
+    records_version: u64,
     start: Second,
     used: i128,
 }
 
 /// Something that a budget names and that does not exist, so that the budget would never count anything.
 #[derive(PartialEq, Eq)]
-pub struct Mismatch {
+pub struct MissingTarget {
     /// The reason and message of `Ready=False`.
     pub reason: &'static str,
     pub message: String,
@@ -85,7 +85,7 @@ pub struct BudgetReview {
     /// The Workloads to evict, each with the message for its eviction.
     pub to_drain: Vec<(Key, String)>,
     /// Whether a budget has more left than before, so that Workloads which it refused may now be admitted.
-    pub has_more: bool,
+    pub has_more_left: bool,
 }
 
 /// One budget, as the plugin shows it.
@@ -110,9 +110,8 @@ pub struct BudgetOverview {
 impl Budgets {
     /// Stores a version of a Budget. Returns whether its terms are new, so that every Workload must be judged again.
     pub fn store(&mut self, Budget { metadata, spec, status }: Budget) -> bool {
-        let (key, terms, status) = (metadata.key(), Terms::read(spec), status.unwrap_or_default());
-        let same =
-            self.all.remove(&key).filter(|earlier| earlier.terms == terms && earlier.revision.uid == metadata.uid);
+        let (key, rule, status) = (metadata.key(), BudgetRule::read(spec), status.unwrap_or_default());
+        let same = self.all.remove(&key).filter(|earlier| earlier.rule == rule && earlier.revision.uid == metadata.uid);
         let is_new = same.is_none();
         if same.as_ref().is_none_or(|earlier| earlier.generation != metadata.generation) {
             self.to_report.push(key.clone());
@@ -121,17 +120,18 @@ impl Budgets {
         if same.as_ref().is_some_and(|earlier| earlier.wanted_status.as_ref() == Some(&status)) {
             self.retry_timers.cancel(&key);
         }
-        let (balance, booked, mismatch) = same.map(|it| (it.balance, it.booked, it.mismatch)).unwrap_or_default();
+        let (balance, booked, missing_target) =
+            same.map(|it| (it.balance, it.booked, it.missing_target)).unwrap_or_default();
         let entry = BudgetEntry {
             revision: metadata.revision(),
             pending_write: PendingWrite::default(),
             generation: metadata.generation,
-            terms,
+            rule,
             status,
             wanted_status: None,
             balance,
             booked,
-            mismatch,
+            missing_target,
         };
         self.all.insert(key, entry);
         self.is_stale = true;
@@ -159,49 +159,50 @@ impl Budgets {
         self.is_stale = true;
     }
 
-    /// Brings every balance up to the meter's time. `check` says what a spec names that does not exist, and `held_under`
+    /// Brings every balance up to the meter's time. `check` says what a spec names that does not exist, and `held_quota`
     /// gives the quota that is held in the ClusterQueue which a spec leads to.
     pub fn review<'a>(
         &mut self,
         meter: &mut Meter,
         now: Timestamp,
-        check: impl Fn(&BudgetSpec) -> Result<(), Mismatch>,
-        held_under: impl Fn(&BudgetSpec) -> Vec<HeldQuota<'a>>,
+        check: impl Fn(&BudgetSpec) -> Result<(), MissingTarget>,
+        held_quota: impl Fn(&BudgetSpec) -> Vec<HeldQuota<'a>>,
     ) -> BudgetReview {
         while let Some(key) = self.retry_timers.pop_due(now) {
             self.to_report.push(key);
         }
         let (second, mut review) = (now.as_second(), BudgetReview::default());
-        let is_same_edition = std::mem::replace(&mut self.reviewed_edition, meter.edition) == meter.edition;
-        if !std::mem::take(&mut self.is_stale) && self.reviewed_at == second && is_same_edition {
+        let is_same_version =
+            std::mem::replace(&mut self.reviewed_version, meter.records_version) == meter.records_version;
+        if !std::mem::take(&mut self.is_stale) && self.reviewed_at == second && is_same_version {
             return review;
         }
         let mut review_at = None::<Second>;
         for (key, budget) in &mut self.all {
-            let Ok(terms) = &budget.terms else { continue };
-            let (start, renews_at) = terms.period(second);
-            let mut balance = terms.balance(used_since(terms, start, meter, &mut budget.booked));
-            let is_drained = terms.spec.when_exhausted == WhenExhausted::HoldAndDrain && balance.left() == 0;
-            for held in held_under(&terms.spec).into_iter().filter(|it| terms.covers(it.cluster_queue, it.local_queue))
-            {
-                let rate = terms.rate_of(held.usage);
-                balance.take_on(rate, held.workload.declared_seconds(second));
+            let Ok(rule) = &budget.rule else { continue };
+            let (start, renews_at) = rule.period(second);
+            let mut balance = rule.balance(used_since(rule, start, meter, &mut budget.booked));
+            let is_drained = rule.spec.when_exhausted == WhenExhausted::HoldAndDrain && balance.left() == 0;
+            for held in held_quota(&rule.spec).into_iter().filter(|it| rule.covers(it.cluster_queue, it.local_queue)) {
+                let rate = rule.rate_of(held.usage);
+                balance.add_reservation(rate, held.workload.declared_seconds(second));
                 if is_drained && rate > 0 && !held.is_evicted && held.workload.is_reserved {
                     review
                         .to_drain
                         .push((held.workload.revision.key.clone(), format!("Budget {} has nothing left", key.name)));
                 }
             }
-            let (earlier, mismatch) = (std::mem::replace(&mut budget.balance, balance), check(&terms.spec).err());
-            review.has_more |= balance.uncommitted() > earlier.uncommitted() || balance.left() > earlier.left();
+            let (earlier, missing_target) = (std::mem::replace(&mut budget.balance, balance), check(&rule.spec).err());
+            review.has_more_left |= balance.uncommitted() > earlier.uncommitted() || balance.left() > earlier.left();
             let has_renewed = renews_at.is_some() && start > self.reviewed_at;
-            if mismatch != budget.mismatch || (balance.left() == 0) != (earlier.left() == 0) || has_renewed {
+            if missing_target != budget.missing_target || (balance.left() == 0) != (earlier.left() == 0) || has_renewed
+            {
                 self.to_report.push(key.clone());
             }
-            budget.mismatch = mismatch;
+            budget.missing_target = missing_target;
             review_at = [review_at, renews_at, balance.runs_out_at(second)].into_iter().flatten().min();
         }
-        (self.review_at, self.reviewed_at) = (review_at.map(instant), second);
+        (self.review_at, self.reviewed_at) = (review_at.map(to_timestamp), second);
         review
     }
 
@@ -214,27 +215,29 @@ impl Budgets {
         now: Second,
     ) -> Vec<BudgetRefusal> {
         let refusal = |(key, budget): (&Key, &BudgetEntry)| {
-            let terms = budget
-                .terms
+            let rule = budget
+                .rule
                 .as_ref()
                 .ok()
-                .filter(|it| it.holds() && it.covers(cluster_queue, &workload.local_queue()))?;
-            let resource = &terms.spec.resource;
+                .filter(|it| it.is_enforced() && it.covers(cluster_queue, &workload.local_queue()))?;
+            let resource = &rule.spec.resource;
             let rate = rate(resource, requests.pod_sets.iter().map(|set| set.total(resource)).sum());
-            let Allowance::Refused(why) = budget.balance.allowance(rate, workload.declared_seconds(now)) else {
+            let BudgetDecision::Refused(why) = budget.balance.decide(rate, workload.declared_seconds(now)) else {
                 return None;
             };
             let message = format!("Budget {} {why}", key.name);
-            Some(BudgetRefusal { resource: resource.clone(), flavor: terms.spec.flavor.clone(), message })
+            Some(BudgetRefusal { resource: resource.clone(), flavor: rule.spec.flavor.clone(), message })
         };
         self.all.iter().filter_map(refusal).collect()
     }
 
     /// Counts a reservation that has just been assumed, without waiting for the next review.
-    pub fn commit(&mut self, workload: &WorkloadRecord, payer: &Payer, usage: &Usage, now: Second) {
-        for BudgetEntry { terms, balance, .. } in self.all.values_mut() {
-            if let Some(terms) = terms.as_ref().ok().filter(|it| it.covers(&payer.cluster_queue, &payer.local_queue)) {
-                balance.take_on(terms.rate_of(usage), workload.declared_seconds(now));
+    pub fn commit(&mut self, workload: &WorkloadRecord, account_key: &AccountKey, usage: &Usage, now: Second) {
+        for BudgetEntry { rule, balance, .. } in self.all.values_mut() {
+            if let Some(rule) =
+                rule.as_ref().ok().filter(|it| it.covers(&account_key.cluster_queue, &account_key.local_queue))
+            {
+                balance.add_reservation(rule.rate_of(usage), workload.declared_seconds(now));
             }
         }
     }
@@ -244,7 +247,7 @@ impl Budgets {
         loop {
             let key = self.to_report.pop()?;
             let Some(budget) = self.all.get_mut(&key) else { continue };
-            self.reported_balances.push((key, budget.terms.is_ok().then_some(budget.balance)));
+            self.reported_balances.push((key, budget.rule.is_ok().then_some(budget.balance)));
             if let Some(action) = budget.status_write(meter, now) {
                 return Some(action);
             }
@@ -273,7 +276,7 @@ impl Budgets {
     /// Every valid budget, for a person who asks.
     pub fn overview(&self) -> Vec<BudgetOverview> {
         let overview = |(key, budget): (&Key, &BudgetEntry)| {
-            let spec = &budget.terms.as_ref().ok()?.spec;
+            let spec = &budget.rule.as_ref().ok()?.spec;
             Some(BudgetOverview {
                 name: (*key.name).into(),
                 cluster_queue: spec.cluster_queue.clone(),
@@ -284,7 +287,7 @@ impl Budgets {
                 when_exhausted: format!("{:?}", spec.when_exhausted),
                 hours: hours(budget.balance.limit),
                 used_hours: hours(budget.balance.used),
-                problem: budget.mismatch.as_ref().map(|mismatch| mismatch.message.clone()),
+                problem: budget.missing_target.as_ref().map(|missing_target| missing_target.message.clone()),
             })
         };
         self.all.iter().filter_map(overview).collect()
@@ -292,30 +295,32 @@ impl Budgets {
 }
 
 /// What a budget has used from the midnight `start` until now. `booked` keeps the part that the records hold.
-fn used_since(terms: &Terms, start: Second, meter: &mut Meter, booked: &mut Option<BookedSum>) -> i128 {
-    let pays = |payer: &Payer| terms.covers(&payer.cluster_queue, &payer.local_queue);
-    let edition = meter.edition;
-    let used = match booked.filter(|it| (it.edition, it.start) == (edition, start)) {
+fn used_since(rule: &BudgetRule, start: Second, meter: &mut Meter, booked: &mut Option<BookedSum>) -> i128 {
+    let covers = |account_key: &AccountKey| rule.covers(&account_key.cluster_queue, &account_key.local_queue);
+    let records_version = meter.records_version;
+    let used = match booked.filter(|it| (it.records_version, it.start) == (records_version, start)) {
         Some(booked) => booked.used,
-        None => meter.booked_since(pays, |pair| terms.counts(pair), start),
+        None => meter.booked_since(covers, |flavor_resource| rule.counts(flavor_resource), start),
     };
-    *booked = Some(BookedSum { edition, start, used });
-    used.saturating_add(meter.unbooked_since(pays, |pair| terms.counts(pair), start)).max(0)
+    *booked = Some(BookedSum { records_version, start, used });
+    used.saturating_add(meter.unbooked_since(covers, |flavor_resource| rule.counts(flavor_resource), start)).max(0)
 }
 
 impl BudgetEntry {
     /// The write of its status, if that has changed and no write is under way.
     fn status_write(&mut self, meter: &Meter, now: Timestamp) -> Option<Action> {
         let stamp = Stamp { now, generation: self.generation };
-        let mut status = match &self.terms {
-            Ok(terms) => self.balance.status(terms, &self.status, stamp),
+        let mut status = match &self.rule {
+            Ok(rule) => self.balance.status(rule, &self.status, stamp),
             Err(_) => self.status.clone(),
         };
-        let (is_ready, reason, message) = match &self.terms {
+        let (is_ready, reason, message) = match &self.rule {
             Err(why) => (false, "InvalidSpec", why.as_str()),
             Ok(_) if !meter.is_running => (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing"),
-            Ok(_) if let Some(Mismatch { reason, message }) = &self.mismatch => (false, *reason, message.as_str()),
-            Ok(terms) if terms.holds() => (true, "Enforcing", "Workloads that would exceed this budget wait"),
+            Ok(_) if let Some(MissingTarget { reason, message }) = &self.missing_target => {
+                (false, *reason, message.as_str())
+            }
+            Ok(rule) if rule.is_enforced() => (true, "Enforcing", "Workloads that would exceed this budget wait"),
             Ok(_) => (true, "WarningOnly", "Usage is counted, and no Workload waits for this budget"),
         };
         stamp.set(&mut status.conditions, "Ready", is_ready.into(), reason, message);

@@ -8,19 +8,19 @@
 
 mod account;
 mod archive;
-mod budget;
+mod budget_rule;
 mod budgets;
-mod doubts;
-mod head;
-mod lines;
+mod estimated_intervals;
 mod meter;
 mod record;
 mod settings;
+mod summary_record;
 mod units;
+mod usage_lines;
 
 pub use archive::join_archives;
-pub use budget::Balance;
-pub use budgets::{BudgetOverview, BudgetReview, Budgets, HeldQuota, Mismatch};
+pub use budget_rule::Balance;
+pub use budgets::{BudgetOverview, BudgetReview, Budgets, HeldQuota, MissingTarget};
 pub use meter::{Meter, WorkloadUsage};
 pub use settings::LedgerSettings;
-pub use units::{Payer, instant};
+pub use units::{AccountKey, to_timestamp};

@@ -3,21 +3,21 @@
 use berth_workload::record::Second;
 use jiff::SignedDuration;
 
-/// The default of [`LedgerSettings::finalizer_patience`].
-pub(crate) const FINALIZER_PATIENCE: Second = 20 * 60;
+/// The default of [`LedgerSettings::max_finalizer_wait`].
+pub(crate) const MAX_FINALIZER_WAIT: Second = 20 * 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LedgerSettings {
     /// The time between two rounds of writes.
     pub interval: SignedDuration,
     /// How long a Workload keeps its finalizer for a ledger that cannot be written.
-    pub finalizer_patience: Second,
+    pub max_finalizer_wait: Second,
     /// How long a reservation is put off for such a ledger.
-    pub reservation_patience: Second,
+    pub max_reservation_wait: Second,
 }
 
 impl Default for LedgerSettings {
     fn default() -> Self {
-        Self { interval: SignedDuration::from_mins(1), finalizer_patience: FINALIZER_PATIENCE, reservation_patience: 2 }
+        Self { interval: SignedDuration::from_mins(1), max_finalizer_wait: MAX_FINALIZER_WAIT, max_reservation_wait: 2 }
     }
 }

@@ -12,16 +12,16 @@ use sha1::{Digest, Sha1};
 
 pub(crate) const DAY: Second = 86_400;
 /// An older timestamp counts as this old.
-pub(crate) const LONGEST_LOOK_BACK: Second = 400 * DAY;
+pub(crate) const MAX_LOOK_BACK: Second = 400 * DAY;
 
 /// Whose usage one record holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Payer {
+pub struct AccountKey {
     pub cluster_queue: Name,
     pub local_queue: Key,
 }
 
-impl Payer {
+impl AccountKey {
     pub(crate) fn record_name(&self) -> Key {
         let Self { cluster_queue, local_queue } = self;
         let namespace = berth_core::truncated(&local_queue.namespace, 63);
@@ -43,12 +43,12 @@ pub(crate) fn rate(resource: &str, amount: Amount) -> i128 {
     if resource == "cpu" { amount } else { amount.saturating_mul(1000) }
 }
 
-pub fn instant(second: Second) -> Timestamp {
+pub fn to_timestamp(second: Second) -> Timestamp {
     Timestamp::from_second(second).unwrap_or(if second < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
 pub(crate) fn date(second: Second) -> Date {
-    Offset::UTC.to_datetime(instant(second)).date()
+    Offset::UTC.to_datetime(to_timestamp(second)).date()
 }
 
 /// The start of the UTC day.

@@ -4,22 +4,22 @@ use berth_admission::Catalog;
 use berth_api::Name;
 use berth_api::ledger::BudgetSpec;
 use berth_api::meta::Key;
-use berth_ledger::Mismatch;
+use berth_ledger::MissingTarget;
 
 /// The ClusterQueue that a Budget names, or that its LocalQueue points at.
-pub(crate) fn budgeted_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<Name, Mismatch> {
+pub(crate) fn budgeted_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<Name, MissingTarget> {
     let Some(local) = &spec.local_queue else { return Ok(spec.cluster_queue.clone().unwrap_or_default()) };
     let key = Key::new(&local.namespace, &local.name);
     catalog.cluster_queue_of(&key).cloned().ok_or_else(|| {
         let what = if catalog.local_queues.contains_key(&key) { "cannot be read" } else { "does not exist" };
-        Mismatch { reason: "QueueNotFound", message: format!("LocalQueue {key} {what}") }
+        MissingTarget { reason: "QueueNotFound", message: format!("LocalQueue {key} {what}") }
     })
 }
 
 /// Checks that the Budget's ClusterQueue exists, and offers its resource and flavor.
-pub(crate) fn check_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<(), Mismatch> {
+pub(crate) fn check_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<(), MissingTarget> {
     let name = budgeted_queue(spec, catalog)?;
-    let no_queue = |what| Mismatch { reason: "QueueNotFound", message: format!("ClusterQueue {name} {what}") };
+    let no_queue = |what| MissingTarget { reason: "QueueNotFound", message: format!("ClusterQueue {name} {what}") };
     let stored = catalog.cluster_queues.get(&Key::clusterwide(&name)).ok_or_else(|| no_queue("does not exist"))?;
     let groups = &stored.spec.as_ref().map_err(|_| no_queue("cannot be read"))?.resource_groups;
     let listed = |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
@@ -27,24 +27,24 @@ pub(crate) fn check_queue(spec: &BudgetSpec, catalog: &Catalog) -> Result<(), Mi
     let Some(group) = groups.iter().find(|group| group.covered_resources.contains(resource)) else {
         let covered = listed(groups.iter().flat_map(|it| &it.covered_resources).map(Name::as_str).collect());
         let message = format!("ClusterQueue {name} has no resource {resource:?}. It has: {covered}");
-        return Err(Mismatch { reason: "ResourceNotFound", message });
+        return Err(MissingTarget { reason: "ResourceNotFound", message });
     };
     match &spec.flavor {
         Some(flavor) if !group.flavors.iter().any(|offered| offered.name == *flavor) => {
             let offered = listed(group.flavors.iter().map(|it| it.name.as_str()).collect());
             let message = format!("ClusterQueue {name} has no flavor {flavor:?} for {resource}. It has: {offered}");
-            Err(Mismatch { reason: "FlavorNotFound", message })
+            Err(MissingTarget { reason: "FlavorNotFound", message })
         }
         _ => Ok(()),
     }
 }
 
 /// As [`check_queue`], and also that the ResourceFlavor exists. It is for an engine that watches flavors.
-pub(crate) fn check_queue_and_flavor(spec: &BudgetSpec, catalog: &Catalog) -> Result<(), Mismatch> {
+pub(crate) fn check_queue_and_flavor(spec: &BudgetSpec, catalog: &Catalog) -> Result<(), MissingTarget> {
     check_queue(spec, catalog)?;
     match &spec.flavor {
         Some(flavor) if !catalog.flavors.contains_key(&Key::clusterwide(flavor)) => {
-            Err(Mismatch { reason: "FlavorNotFound", message: format!("ResourceFlavor {flavor} does not exist") })
+            Err(MissingTarget { reason: "FlavorNotFound", message: format!("ResourceFlavor {flavor} does not exist") })
         }
         _ => Ok(()),
     }

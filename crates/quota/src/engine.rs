@@ -7,7 +7,7 @@ use berth_api::Name;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::{Event, Rank};
-use berth_ledger::{Balance, Payer};
+use berth_ledger::{AccountKey, Balance};
 use berth_workload::action::{Action, HasRoom};
 use jiff::Timestamp;
 
@@ -68,7 +68,7 @@ pub struct Observations {
     pub events: Vec<Event>,
     pub metrics: Vec<(Kind, Key, ObjectMetrics)>,
     /// All that is booked of a flavor and a resource, in thousandths of a resource-second. `None` once a queue is gone.
-    pub usage: Vec<(Payer, Name, Name, Option<i128>)>,
+    pub usage: Vec<(AccountKey, Name, Name, Option<i128>)>,
     /// The balance of each Budget that has been reported. `None` for one that is gone or invalid.
     pub budgets: Vec<(Key, Option<Balance>)>,
     pub scheduling_cycles: u32,

@@ -8,7 +8,7 @@ use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
 use berth_core::write::Event;
 use berth_integrations::{JobRecord, registry};
-use berth_ledger::instant;
+use berth_ledger::to_timestamp;
 use berth_workload::action::Subject;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::salvage::salvaged_record;
@@ -80,7 +80,7 @@ impl Intake<'_> {
             }
             Input::UsageRecord(record) => {
                 self.metering.budgets.mark_stale();
-                let why = self.metering.meter.store(&record).err()?;
+                let why = self.metering.meter.store_record(&record).err()?;
                 return self.receive(Input::unreadable(USAGE_RECORD, record.metadata, why.into()));
             }
             Input::Unreadable(kind, object) => return self.store_unreadable(kind, object),
@@ -93,7 +93,7 @@ impl Intake<'_> {
         if let Some(invalidation) = invalidation {
             self.cluster.invalidate(&invalidation);
             if [CLUSTER_QUEUE, LOCAL_QUEUE].contains(&object.0) {
-                self.metering.meter.restate(&object.1);
+                self.metering.meter.note_queue_changed(&object.1);
             }
         }
         Some(Received::Reported(object, report?))
@@ -101,7 +101,7 @@ impl Intake<'_> {
 
     fn store_workload(&mut self, record: WorkloadRecord) -> Received {
         let Cluster { workloads, jobs, dirty, .. } = self.cluster;
-        let (key, earlier) = jobs.store_workload(record, workloads, dirty, instant(self.metering.meter.now));
+        let (key, earlier) = jobs.store_workload(record, workloads, dirty, to_timestamp(self.metering.meter.now));
         self.metering.observe_workload(&key, earlier.as_ref(), self.cluster);
         Received::Workload(key, earlier.map(Box::new))
     }
@@ -123,7 +123,7 @@ impl Intake<'_> {
         let key = object.metadata.key();
         match kind {
             WORKLOAD => return Some(self.store_workload(salvaged_record(object))),
-            USAGE_RECORD => self.metering.meter.shun(key),
+            USAGE_RECORD => self.metering.meter.note_unreadable_record(key),
             BUDGET => return self.remove(kind, key),
             _ if registry::is_queued_kind(kind) => self.store_job(JobRecord::unreadable(kind, &object.metadata)),
             _ => {
@@ -142,13 +142,13 @@ impl Intake<'_> {
         match kind {
             WORKLOAD => {
                 jobs.remove_workload(&key, workloads, dirty)?;
-                self.metering.meter.end(&key, None);
+                self.metering.meter.remove_workload(&key, None);
                 return Some(Received::WorkloadRemoved(key));
             }
             POD => jobs.remove_pod(&key, workloads, dirty),
             USAGE_RECORD => {
                 self.metering.budgets.mark_stale();
-                self.metering.meter.remove(&key);
+                self.metering.meter.remove_record(&key);
             }
             BUDGET => {
                 self.metering.budgets.remove(key);

@@ -9,7 +9,9 @@ use berth_api::meta::Key;
 use berth_core::action::WriteHandle;
 use berth_core::write::{Outcome, Rank};
 use berth_integrations::JobSettings;
-use berth_ledger::{BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, Mismatch, Payer, WorkloadUsage, instant};
+use berth_ledger::{
+    AccountKey, BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, MissingTarget, WorkloadUsage, to_timestamp,
+};
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
@@ -26,18 +28,18 @@ const STATUS_LAG: Second = 60;
 const UNWATCHED_JOB_LAG: Second = 30;
 
 /// Says whether a Workload needs the ledger's guard against going before its usage is stored.
-pub(crate) type ExposureRule = fn(&WorkloadRecord, &JobSettings) -> bool;
+pub(crate) type IsUnprotected = fn(&WorkloadRecord, &JobSettings) -> bool;
 
 /// The two parts of the ledger.
 pub(crate) struct Metering {
     pub meter: Meter,
     pub budgets: Budgets,
-    is_exposed: ExposureRule,
+    is_unprotected: IsUnprotected,
 }
 
 impl Metering {
-    pub(crate) fn new(settings: LedgerSettings, is_exposed: ExposureRule) -> Self {
-        Self { meter: Meter::new(settings), budgets: Budgets::default(), is_exposed }
+    pub(crate) fn new(settings: LedgerSettings, is_unprotected: IsUnprotected) -> Self {
+        Self { meter: Meter::new(settings), budgets: Budgets::default(), is_unprotected }
     }
 
     pub(crate) fn begin_term(&mut self) {
@@ -46,13 +48,13 @@ impl Metering {
     }
 
     /// Starts or stops the meter as UsageRecords come to be served or cease to. Returns whether it has just started.
-    pub(crate) fn follow_availability(&mut self, serves_usage_records: bool, cluster: &Cluster) -> bool {
+    pub(crate) fn start_or_stop_meter(&mut self, serves_usage_records: bool, cluster: &Cluster) -> bool {
         if serves_usage_records == self.meter.is_running {
             return false;
         }
         self.budgets.mark_stale();
         if serves_usage_records {
-            self.meter.start(all_usage(cluster, self.is_exposed));
+            self.meter.start(all_usage(cluster, self.is_unprotected));
         } else {
             self.meter.stop();
         }
@@ -61,13 +63,13 @@ impl Metering {
 
     /// Marks a LocalQueue's usage as estimated if its status counts more reserving Workloads than can be found. One whose
     /// finalizer was taken off by hand between two leaders shows nowhere else.
-    pub(crate) fn doubt_vanished_workloads(&mut self, cluster: &Cluster) {
+    pub(crate) fn mark_vanished_workloads_estimated(&mut self, cluster: &Cluster) {
         let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
         let mut counts = HashMap::<Key, u32>::new();
         for workload in cluster.workloads.records() {
-            let seen = usage_of(workload, cluster, self.is_exposed);
-            if (seen.reservation.is_some() || seen.was_evicted)
-                && seen.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
+            let usage = usage_of(workload, cluster, self.is_unprotected);
+            if (usage.reservation.is_some() || usage.was_evicted)
+                && usage.ended_at.is_none_or(|end| end > booked - STATUS_LAG)
             {
                 *counts.entry(workload.local_queue()).or_default() += 1;
             }
@@ -76,7 +78,10 @@ impl Metering {
             if let Some(queue) = cluster.catalog.cluster_queue_of(key)
                 && stored.object_state.status.reserving_workloads > counts.get(key).copied().unwrap_or(0)
             {
-                self.meter.doubt_since(&Payer { cluster_queue: queue.clone(), local_queue: key.clone() }, booked);
+                self.meter.mark_estimated_since(
+                    &AccountKey { cluster_queue: queue.clone(), local_queue: key.clone() },
+                    booked,
+                );
             }
         }
     }
@@ -102,29 +107,29 @@ impl Metering {
         let Some(workload) = cluster.workloads.record(key).filter(|_| self.meter.is_running) else { return };
         // The job that told of its end may have been deleted since, and its run must not seem to begin again.
         if !(self.meter.has_ended(key) && cluster.job_view().is_known_to_end(key)) {
-            self.meter.see(&usage_of(workload, cluster, self.is_exposed));
+            self.meter.observe_workload(&usage_of(workload, cluster, self.is_unprotected));
         }
         if workload.deleted_at.is_some() {
-            self.meter.hurry_for(key);
+            self.meter.request_early_write(key);
         }
     }
 
     /// Brings the meter up to now, and starts a round of writes if one is due. Returns the Workloads that no longer wait
     /// for the ledger.
     pub(crate) fn refresh(&mut self, cluster: &Cluster, is_assumed: impl Fn(&Key) -> bool, now: Timestamp) -> Vec<Key> {
-        self.catch_up(cluster, now);
+        self.advance_meter(cluster, now);
         self.meter.prune_expected(is_assumed);
         let released = self.meter.take_released();
-        if self.meter.keep_time() {
+        if self.meter.begin_round_if_due() {
             self.budgets.report_all();
         }
         released
     }
 
-    fn catch_up(&mut self, cluster: &Cluster, now: Timestamp) {
+    fn advance_meter(&mut self, cluster: &Cluster, now: Timestamp) {
         self.meter.tick(now.as_second());
         if self.meter.has_restored_records() {
-            self.meter.rebuild_restored(all_usage(cluster, self.is_exposed));
+            self.meter.rebuild_restored(all_usage(cluster, self.is_unprotected));
         }
     }
 
@@ -133,7 +138,7 @@ impl Metering {
         &mut self,
         cluster: &Cluster,
         states: &mut QueueStates,
-        check: fn(&BudgetSpec, &Catalog) -> Result<(), Mismatch>,
+        check: fn(&BudgetSpec, &Catalog) -> Result<(), MissingTarget>,
         now: Timestamp,
     ) -> BudgetReview {
         if states.take_has_usage_changed() {
@@ -161,7 +166,7 @@ impl Metering {
     pub(crate) fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         match rank {
             _ if !has_room(&Name::default()) => None,
-            Rank::Ledger => self.meter.next_posting(),
+            Rank::Ledger => self.meter.next_write(),
             Rank::Report => self.budgets.next_action(&self.meter, now),
             Rank::Decision | Rank::Explanation => None,
         }
@@ -173,31 +178,31 @@ impl Metering {
             self.budgets.complete(&handle.target, outcome, now);
         } else {
             self.meter.tick(now.as_second());
-            self.meter.settle(&handle.target, outcome);
+            self.meter.complete_write(&handle.target, outcome);
         }
     }
 
     pub(crate) fn next_time(&self) -> Option<Timestamp> {
-        self.meter.next_time().map(instant).into_iter().chain(self.budgets.next_time()).min()
+        self.meter.next_time().map(to_timestamp).into_iter().chain(self.budgets.next_time()).min()
     }
 
     /// Adds the usage and the balances that have changed, for metrics.
     pub(crate) fn observe(&mut self, catalog: &Catalog, observations: &mut Observations) {
-        for payer in std::mem::take(&mut self.meter.restated) {
-            let exists = catalog.local_queues.contains_key(&payer.local_queue)
-                && catalog.cluster_queues.contains_key(&Key::clusterwide(&payer.cluster_queue));
-            let sums = self.meter.booked(&payer).into_iter();
+        for account_key in std::mem::take(&mut self.meter.changed_accounts) {
+            let exists = catalog.local_queues.contains_key(&account_key.local_queue)
+                && catalog.cluster_queues.contains_key(&Key::clusterwide(&account_key.cluster_queue));
+            let sums = self.meter.booked(&account_key).into_iter();
             observations
                 .usage
-                .extend(sums.map(|(it, used)| (payer.clone(), it.flavor, it.resource, exists.then_some(used))));
+                .extend(sums.map(|(it, used)| (account_key.clone(), it.flavor, it.resource, exists.then_some(used))));
         }
         observations.budgets = self.budgets.take_reported_balances();
     }
 
-    pub(crate) fn wind_up(&mut self, cluster: &Cluster, now: Timestamp) -> (Vec<Action>, bool) {
-        self.catch_up(cluster, now);
-        self.meter.wind_up();
-        (std::iter::from_fn(|| self.meter.next_posting()).collect(), self.meter.wind_up())
+    pub(crate) fn final_writes(&mut self, cluster: &Cluster, now: Timestamp) -> (Vec<Action>, bool) {
+        self.advance_meter(cluster, now);
+        self.meter.begin_final_round();
+        (std::iter::from_fn(|| self.meter.next_write()).collect(), self.meter.begin_final_round())
     }
 }
 
@@ -217,17 +222,17 @@ impl Allowances for LedgerAllowances<'_> {
     }
 
     fn commit(&mut self, workload: &WorkloadRecord, cluster_queue: &Name, usage: &Usage) {
-        let Metering { meter, budgets, is_exposed } = self.metering;
-        let payer = Payer { cluster_queue: cluster_queue.clone(), local_queue: workload.local_queue() };
-        budgets.commit(workload, &payer, usage, meter.now);
+        let Metering { meter, budgets, is_unprotected } = self.metering;
+        let account_key = AccountKey { cluster_queue: cluster_queue.clone(), local_queue: workload.local_queue() };
+        budgets.commit(workload, &account_key, usage, meter.now);
         if meter.is_running {
-            meter.expect_run(&workload.revision.key, payer, is_exposed(workload, self.job_settings));
+            meter.expect_run(&workload.revision.key, account_key, is_unprotected(workload, self.job_settings));
         }
     }
 }
 
-/// The [`ExposureRule`] of an admitter. The controller of a foreign job removes the finalizer without asking the ledger.
-pub(crate) fn can_go_unbooked(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
+/// The [`IsUnprotected`] of an admitter. The controller of a foreign job removes the finalizer without asking the ledger.
+pub(crate) fn can_be_deleted_unbooked(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
     !workload.has_finalizer() || has_foreign_job(workload, settings)
 }
 
@@ -236,11 +241,11 @@ fn has_foreign_job(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
     workload.controller.as_deref().is_some_and(|job| settings.enabled_kind(job).is_none())
 }
 
-fn all_usage(cluster: &Cluster, is_exposed: ExposureRule) -> impl Iterator<Item = WorkloadUsage<'_>> {
-    cluster.workloads.records().map(move |workload| usage_of(workload, cluster, is_exposed))
+fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<Item = WorkloadUsage<'_>> {
+    cluster.workloads.records().map(move |workload| usage_of(workload, cluster, is_unprotected))
 }
 
-fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_exposed: ExposureRule) -> WorkloadUsage<'a> {
+fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected: IsUnprotected) -> WorkloadUsage<'a> {
     let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
     let job = controller.and_then(|controller| view.index.controlling(controller));
     let job_end = job.and_then(|job| job.record.finished_at());
@@ -257,12 +262,13 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_exposed: Exp
     WorkloadUsage {
         key: &workload.revision.key,
         uid: &workload.revision.uid,
-        payer: queue.map(|queue| Payer { cluster_queue: queue.clone(), local_queue: workload.local_queue() }),
+        account_key: queue
+            .map(|queue| AccountKey { cluster_queue: queue.clone(), local_queue: workload.local_queue() }),
         reservation,
         ended_at,
         deleted_at: workload.deleted_at.map(|time| time.as_second()),
         has_lost_job: controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none(),
-        is_exposed: is_exposed(workload, view.settings),
+        is_unprotected: is_unprotected(workload, view.settings),
         was_evicted: workload.was_evicted,
         is_preempted: workload.is_preempted,
     }

@@ -81,14 +81,14 @@ impl Engine for Observer {
     }
 
     fn note_view_incomplete(&mut self) {
-        self.metering.meter.lose_sight();
+        self.metering.meter.note_watches_incomplete();
     }
 
     fn note_view_complete(&mut self, serves_usage_records: bool, now: Timestamp) {
         self.tick(now);
-        let mut unwatched_since = self.metering.meter.regain_sight();
-        if self.metering.follow_availability(serves_usage_records, &self.cluster) {
-            unwatched_since = self.metering.meter.last_round();
+        let mut unwatched_since = self.metering.meter.note_watches_complete();
+        if self.metering.start_or_stop_meter(serves_usage_records, &self.cluster) {
+            unwatched_since = self.metering.meter.last_round_booked_through();
         }
         if let Some(since) = unwatched_since.filter(|_| serves_usage_records) {
             self.metering.meter.note_unwatched(since);
@@ -136,6 +136,6 @@ impl Engine for Observer {
     }
 
     fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool) {
-        self.metering.wind_up(&self.cluster, now)
+        self.metering.final_writes(&self.cluster, now)
     }
 }

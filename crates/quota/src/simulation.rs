@@ -66,7 +66,7 @@ impl Simulation {
     /// Starts a simulation from `objects`, which must be as an API server has stored them.
     pub fn new<'a>(settings: Settings, objects: impl Iterator<Item = (Kind, &'a Verbatim)>, now: Timestamp) -> Self {
         // Time stands still and no UsageRecord is written, so nothing may wait for the ledger.
-        let ledger = LedgerSettings { finalizer_patience: 0, reservation_patience: 0, ..settings.ledger };
+        let ledger = LedgerSettings { max_finalizer_wait: 0, max_reservation_wait: 0, ..settings.ledger };
         let admitter = Admitter::new(Settings { ledger, ..settings });
         let (writes, histories, stopping) = Default::default();
         let mut simulation = Self { admitter, now, objects: HashMap::new(), writes, version: 0, histories, stopping };

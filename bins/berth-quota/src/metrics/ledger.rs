@@ -19,9 +19,9 @@ impl LedgerMetrics {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let of_budget = |name, help| register("gauge", GaugeVec::new(Opts::new(name, help), &["budget"])?);
         let usage = Opts::new("berth_quota_usage_seconds_total", "Resource-seconds that the ledger has booked");
-        let payer = ["cluster_queue", "namespace", "local_queue", "flavor", "resource"];
+        let labels = ["cluster_queue", "namespace", "local_queue", "flavor", "resource"];
         Ok(Self {
-            usage: register("counter", CounterVec::new(usage, &payer)?)?,
+            usage: register("counter", CounterVec::new(usage, &labels)?)?,
             granted: of_budget("berth_quota_budget_seconds", "Resource-seconds that a Budget grants for each period")?,
             used: of_budget("berth_quota_budget_used_seconds", "Resource-seconds used of a Budget in this period")?,
             drifts: gauges("berth_quota_drifts", "Drifts that have lasted past the settling time", &["reason"])?,
@@ -29,9 +29,9 @@ impl LedgerMetrics {
     }
 
     pub(crate) fn observe(&self, observations: &Observations) {
-        for (payer, flavor, resource, booked) in &observations.usage {
-            let local = &payer.local_queue;
-            let labels = [&*payer.cluster_queue, &local.namespace, &local.name, flavor, resource];
+        for (account_key, flavor, resource, booked) in &observations.usage {
+            let local = &account_key.local_queue;
+            let labels = [&*account_key.cluster_queue, &local.namespace, &local.name, flavor, resource];
             let Some(booked) = booked else {
                 let _ = self.usage.remove_label_values(&labels);
                 continue;

@@ -5,7 +5,7 @@ use berth_api::Verbatim;
 use berth_api::cluster::PRIORITY_CLASS;
 use berth_api::frameworks::VOLCANO_JOB;
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
-use berth_api::ledger::{HEAD, USAGE_RECORD};
+use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{Prepared, Request};
 use berth_core::lifecycle::known_kinds;
@@ -35,7 +35,7 @@ impl Plan {
             None => admissions(snapshot, overlay, settings, now)?,
         };
         // Waiting for the ledger only delays a deletion by a minute or so, which a plan ignores.
-        snapshot.remove(USAGE_RECORD, &Key::new("", HEAD));
+        snapshot.remove(USAGE_RECORD, &Key::new("", SUMMARY_RECORD));
         changes.extend(deletions(snapshot, overlay, now));
         changes.sort_by_key(|change| ACTIONS.iter().position(|action| *action == change.action));
         Ok(Self { changes })

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use berth_api::kueue::{CLUSTER_QUEUE, ClusterQueue};
-use berth_api::ledger::{HEAD, Period, USAGE_RECORD, UsageRecord};
+use berth_api::ledger::{Period, SUMMARY_RECORD, USAGE_RECORD, UsageRecord};
 use berth_api::{Name, Verbatim};
 use berth_runtime::Client;
 use jiff::Timestamp;
@@ -86,7 +86,7 @@ pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &Usa
     };
     let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
     let records = berth_ledger::join_archives(records);
-    let head = records.iter().find(|record| &*record.metadata.name == HEAD);
+    let summary = records.iter().find(|record| &*record.metadata.name == SUMMARY_RECORD);
     ensure!(!records.is_empty(), "this cluster has no UsageRecords yet; berth-quota writes them, in observe mode too");
 
     let report = Report::new(&records, &query, prices.as_ref())?;
@@ -95,7 +95,7 @@ pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &Usa
         prices.check_names(&known, &report.priced).with_context(|| format!("cannot use {}", path.display()))?;
     }
     report.unpriced.iter().for_each(|what| screen::eprint_line(&format!("warning: there is no price for {what}")));
-    let through = head.and_then(|head| head.spec.booked_through.get());
+    let through = summary.and_then(|summary| summary.spec.booked_through.get());
     match options.output {
         UsageFormat::Table => render::table(&report, &query, through).show(),
         UsageFormat::Json => screen::print(&format!("{:#}\n", render::json(&report, &query, through))),

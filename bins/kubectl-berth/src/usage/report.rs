@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use berth_api::Name;
-use berth_api::ledger::{HEAD, Period, UsageRecord};
+use berth_api::ledger::{Period, SUMMARY_RECORD, UsageRecord};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -72,8 +72,8 @@ impl Report {
         let mut report = Self { has_prices: prices.is_some(), ..Self::default() };
         let day = |time| Offset::UTC.to_datetime(time).date();
         let is_asked_for = |(from, to): &(Timestamp, Timestamp)| day(*from) <= query.last && query.first <= day(*to);
-        let (heads, others): (Vec<_>, Vec<_>) = records.iter().partition(|it| &*it.metadata.name == HEAD);
-        let for_all = heads.iter().flat_map(|head| &head.spec.estimated);
+        let (summaries, others): (Vec<_>, Vec<_>) = records.iter().partition(|it| &*it.metadata.name == SUMMARY_RECORD);
+        let for_all = summaries.iter().flat_map(|summary| &summary.spec.estimated);
         for spec in
             others.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
         {

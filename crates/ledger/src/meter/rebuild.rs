@@ -7,118 +7,136 @@ use berth_workload::record::Second;
 
 use super::{CLOCK_JITTER, Meter, Run, WorkloadUsage};
 use crate::account::Span;
-use crate::settings::FINALIZER_PATIENCE;
-use crate::units::Payer;
+use crate::settings::MAX_FINALIZER_WAIT;
+use crate::units::AccountKey;
 
 impl Meter {
     /// Begins a term. `workloads` are all that there are.
     pub fn start<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) {
         self.stop();
-        let (now, head) = (self.now, &mut self.head);
+        let (now, summary) = (self.now, &mut self.summary);
         // Nothing is kept for the ledger for so long, so work may have gone unbooked.
-        if head.is_idle == Some(false) && head.through + FINALIZER_PATIENCE < now {
-            head.doubt(head.through, now);
+        if summary.is_idle == Some(false) && summary.booked_through + MAX_FINALIZER_WAIT < now {
+            summary.mark_estimated(summary.booked_through, now);
         }
         self.is_running = true;
         self.rebuild(workloads, |_| true);
-        let furthest = self.accounts.values().map(|account| account.through()).fold(self.head.through, Second::max);
-        self.horizon = now.max(furthest) + 1;
-        if furthest > now + CLOCK_JITTER {
-            self.head.doubt(now, furthest);
+        let max_booked_through = self
+            .accounts
+            .values()
+            .map(|account| account.booked_through())
+            .fold(self.summary.booked_through, Second::max);
+        self.cutoff = now.max(max_booked_through) + 1;
+        if max_booked_through > now + CLOCK_JITTER {
+            self.summary.mark_estimated(now, max_booked_through);
         }
-        self.restated = self.accounts.keys().cloned().collect();
+        self.changed_accounts = self.accounts.keys().cloned().collect();
     }
 
     pub fn has_restored_records(&self) -> bool {
-        self.is_running && (!self.to_rebuild.is_empty() || self.head.through < self.head.furthest)
+        self.is_running
+            && (!self.to_rebuild.is_empty() || self.summary.booked_through < self.summary.max_booked_through)
     }
 
     /// Treats the records that have gone back to an older state as a new leader would.
     pub fn rebuild_restored<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) {
-        let payers = take(&mut self.to_rebuild);
-        self.runs.retain(|_, run| !payers.contains(&run.payer));
-        for (_, account) in self.accounts.iter_mut().filter(|(payer, _)| payers.contains(payer)) {
+        let account_keys = take(&mut self.to_rebuild);
+        self.runs.retain(|_, run| !account_keys.contains(&run.account_key));
+        for (_, account) in self.accounts.iter_mut().filter(|(account_key, _)| account_keys.contains(account_key)) {
             let kept = (take(&mut account.unbooked.expected), take(&mut account.unbooked.awaiting));
             account.forget_unbooked();
             (account.unbooked.expected, account.unbooked.awaiting) = kept;
         }
-        self.rebuild(workloads, |payer| payers.contains(payer));
+        self.rebuild(workloads, |account_key| account_keys.contains(account_key));
         self.schedule.next_round_at = self.now;
     }
 
-    fn rebuild<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>, is_chosen: impl Fn(&Payer) -> bool) {
-        let (now, head_through) = (self.now, if self.head.exists() { self.head.through } else { 0 });
-        if self.head.through < std::mem::replace(&mut self.head.furthest, self.head.through) {
-            self.head.doubt(self.head.through, now);
+    fn rebuild<'a>(
+        &mut self,
+        workloads: impl Iterator<Item = WorkloadUsage<'a>>,
+        is_chosen: impl Fn(&AccountKey) -> bool,
+    ) {
+        let (now, summary_through) = (self.now, if self.summary.exists() { self.summary.booked_through } else { 0 });
+        if self.summary.booked_through
+            < std::mem::replace(&mut self.summary.max_booked_through, self.summary.booked_through)
+        {
+            self.summary.mark_estimated(self.summary.booked_through, now);
         }
-        for (payer, account) in &mut self.accounts {
-            if is_chosen(payer) && account.record.slot.revision.is_none() {
-                account.record.start_anew(head_through);
+        for (account_key, account) in &mut self.accounts {
+            if is_chosen(account_key) && account.record.write_target.revision.is_none() {
+                account.record.reset(summary_through);
             }
         }
-        for seen in workloads {
-            if let Some(payer) = seen.payer.as_ref().filter(|payer| is_chosen(payer)) {
-                let from = self.accounts.get(payer).map_or(head_through, |account| account.through());
-                self.rebuild_run(&seen, payer, from);
-                self.note_whether_ended(&seen);
+        for workload in workloads {
+            if let Some(account_key) = workload.account_key.as_ref().filter(|account_key| is_chosen(account_key)) {
+                let from = self.accounts.get(account_key).map_or(summary_through, |account| account.booked_through());
+                self.rebuild_run(&workload, account_key, from);
+                self.note_whether_ended(&workload);
             }
         }
-        for (payer, account) in self.accounts.iter_mut().filter(|(payer, _)| is_chosen(payer)) {
-            let (from, record) = (account.through(), &account.record);
+        for (account_key, account) in self.accounts.iter_mut().filter(|(account_key, _)| is_chosen(account_key)) {
+            let (from, record) = (account.booked_through(), &account.record);
             // The head passes a time only after every record that has anything to book for it.
-            let is_left_behind = from < head_through
-                && (record.mark != 0 || is_later(record.slot.revision.as_ref(), self.head.slot.revision.as_ref()));
-            let is_restored = is_left_behind || account.has_gone_back() || record.is_behind_archive();
-            let (incomplete_since, has_other_holders) = (record.incomplete_since, account.mark_at(from) != record.mark);
+            let is_left_behind = from < summary_through
+                && (record.holders_checksum != 0
+                    || is_later(record.write_target.revision.as_ref(), self.summary.write_target.revision.as_ref()));
+            let is_restored = is_left_behind || account.is_restored() || record.is_behind_archive();
+            let (incomplete_since, has_other_holders) =
+                (record.incomplete_since, account.holders_checksum_at(from) != record.holders_checksum);
             if account.has_lost_spans() || is_restored || has_other_holders || incomplete_since.is_some() {
-                account.doubt(incomplete_since.map_or(from, |since| since.min(from)), now);
+                account.mark_estimated(incomplete_since.map_or(from, |since| since.min(from)), now);
             }
-            account.furthest = from;
-            if !account.is_settled() {
-                self.busy.insert(payer.clone());
+            account.max_booked_through = from;
+            if !account.is_fully_booked() {
+                self.active.insert(account_key.clone());
             }
         }
-        (self.rebuilt_at, self.edition) = (now, self.edition + 1);
+        (self.rebuilt_at, self.records_version) = (now, self.records_version + 1);
     }
 
     /// `from` is how far its payer is booked, or 0 before the first record.
-    fn rebuild_run(&mut self, seen: &WorkloadUsage, payer: &Payer, from: Second) {
-        let (now, key) = (self.now, seen.key);
-        let end = seen.ended_at.map_or(Second::MAX, |time| time.min(now));
-        if end <= from || (seen.reservation.is_none() && !(seen.was_evicted && seen.ended_at.is_some() && from > 0)) {
+    fn rebuild_run(&mut self, workload: &WorkloadUsage, account_key: &AccountKey, from: Second) {
+        let (now, key) = (self.now, workload.key);
+        let end = workload.ended_at.map_or(Second::MAX, |time| time.min(now));
+        if end <= from
+            || (workload.reservation.is_none() && !(workload.was_evicted && workload.ended_at.is_some() && from > 0))
+        {
             return;
         }
-        if !self.accounts.contains_key(payer) {
-            self.busy_account(payer).record.start_anew(from);
+        if !self.accounts.contains_key(account_key) {
+            self.activate(account_key).record.reset(from);
         }
-        let Some(reservation) = seen.reservation else {
-            self.busy_account(payer).doubt(from, now.max(from));
-            return self.await_booking(key, payer, end);
+        let Some(reservation) = workload.reservation else {
+            self.activate(account_key).mark_estimated(from, now.max(from));
+            return self.await_booking(key, account_key, end);
         };
-        let span = self.span(seen, reservation, reservation.reserved_at);
-        let account = self.busy_account(payer);
+        let span = self.span(workload, reservation, reservation.reserved_at);
+        let account = self.activate(account_key);
         // Before the first record, nothing tells of the Workloads that are gone.
-        if span.from > from && (reservation.has_shrunk || seen.was_evicted || from == 0) {
-            account.doubt(if from == 0 { span.from } else { from }, now);
+        if span.from > from && (reservation.has_shrunk || workload.was_evicted || from == 0) {
+            account.mark_estimated(if from == 0 { span.from } else { from }, now);
         }
-        if seen.has_lost_job {
-            account.doubt(span.from.max(from).min(now), now);
+        if workload.has_lost_job {
+            account.mark_estimated(span.from.max(from).min(now), now);
         }
         let unbooked = Span { from: span.from.max(from), to: end, ..span.clone() };
         let begins_at = unbooked.from;
-        if seen.ended_at.is_some() {
+        if workload.ended_at.is_some() {
             account.unbooked.closed.push(unbooked);
-            self.await_booking(key, payer, end);
+            self.await_booking(key, account_key, end);
         } else {
             account.unbooked.open.insert(key.clone(), unbooked);
-            let abandoned_at = seen.deleted_at.filter(|_| seen.has_lost_job).map(|time| time.max(from));
-            self.runs.insert(key.clone(), Run { abandoned_at, ..Run::new(seen, payer.clone(), reservation, span) });
+            let abandoned_at = workload.deleted_at.filter(|_| workload.has_lost_job).map(|time| time.max(from));
+            self.runs.insert(
+                key.clone(),
+                Run { abandoned_at, ..Run::new(workload, account_key.clone(), reservation, span) },
+            );
         }
-        if seen.is_exposed {
-            self.expose(payer, begins_at);
+        if workload.is_unprotected {
+            self.note_unprotected(account_key, begins_at);
         }
-        if seen.deleted_at.is_some() {
-            self.hurry_for(key);
+        if workload.deleted_at.is_some() {
+            self.request_early_write(key);
         }
     }
 }

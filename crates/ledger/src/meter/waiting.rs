@@ -9,12 +9,12 @@ use berth_api::meta::Key;
 use berth_workload::record::Second;
 
 use super::Meter;
-use crate::settings::FINALIZER_PATIENCE;
-use crate::units::Payer;
+use crate::settings::MAX_FINALIZER_WAIT;
+use crate::units::AccountKey;
 
 /// A run that has ended, and is not stored yet.
 struct UnstoredRun {
-    payer: Payer,
+    account_key: AccountKey,
     /// It is stored once its record reaches this time.
     due: Second,
     since: Second,
@@ -22,8 +22,8 @@ struct UnstoredRun {
 
 /// Quota that is booked for a Workload, whose reservation has yet to be seen.
 struct ExpectedRun {
-    payer: Payer,
-    is_exposed: bool,
+    account_key: AccountKey,
+    is_unprotected: bool,
     since: Second,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct Waiting {
     unstored: HashMap<Key, UnstoredRun>,
     expected: HashMap<Key, ExpectedRun>,
     /// Those of `expected` that may not be written yet.
-    put_off: Vec<Key>,
+    delayed: Vec<Key>,
     /// Workloads that no longer wait.
     released: Vec<Key>,
     pruned_at: Second,
@@ -46,18 +46,19 @@ impl Waiting {
 
 impl Meter {
     /// Until when, at most, a Workload must keep its finalizer. One that still runs has to be finished first.
-    pub fn keeps_until(&self, key: &Key) -> Option<Second> {
+    pub fn finalizer_deadline(&self, key: &Key) -> Option<Second> {
         let since = if self.runs.contains_key(key) { self.now } else { self.waiting.unstored.get(key)?.since };
-        Some(since + self.settings.finalizer_patience).filter(|deadline| self.now < *deadline)
+        Some(since + self.settings.max_finalizer_wait).filter(|deadline| self.now < *deadline)
     }
 
     /// Until when, at most, a Workload's reservation must not be written.
-    pub fn puts_off_until(&self, key: &Key) -> Option<Second> {
-        let ExpectedRun { payer, is_exposed, since } = self.waiting.expected.get(key)?;
+    pub fn reservation_deadline(&self, key: &Key) -> Option<Second> {
+        let ExpectedRun { account_key, is_unprotected, since } = self.waiting.expected.get(key)?;
         // A run in a time that the clock repeats looks booked, so the mark of that time comes first.
-        let is_unsafe = self.head.has_unstored_doubts()
-            || (*is_exposed && !self.accounts.get(payer).is_some_and(|account| account.is_stored_as_incomplete()));
-        let deadline = since + self.settings.reservation_patience;
+        let is_unsafe = self.summary.has_unstored_estimates()
+            || (*is_unprotected
+                && !self.accounts.get(account_key).is_some_and(|account| account.is_stored_as_incomplete()));
+        let deadline = since + self.settings.max_reservation_wait;
         (is_unsafe && (*since..deadline).contains(&self.now)).then_some(deadline)
     }
 
@@ -66,23 +67,23 @@ impl Meter {
     }
 
     /// Quota has been booked for a Workload.
-    pub fn expect_run(&mut self, key: &Key, payer: Payer, is_exposed: bool) {
+    pub fn expect_run(&mut self, key: &Key, account_key: AccountKey, is_unprotected: bool) {
         self.stop_expecting(key);
         let now = self.now;
-        self.busy_account(&payer).unbooked.expected.insert(key.clone(), now);
-        if is_exposed {
-            self.expose(&payer, now.max(self.horizon_of(&payer)));
+        self.activate(&account_key).unbooked.expected.insert(key.clone(), now);
+        if is_unprotected {
+            self.note_unprotected(&account_key, now.max(self.cutoff_of(&account_key)));
         }
-        self.waiting.expected.insert(key.clone(), ExpectedRun { payer, is_exposed, since: now });
-        if self.puts_off_until(key).is_some() {
-            self.waiting.put_off.push(key.clone());
+        self.waiting.expected.insert(key.clone(), ExpectedRun { account_key, is_unprotected, since: now });
+        if self.reservation_deadline(key).is_some() {
+            self.waiting.delayed.push(key.clone());
         }
     }
 
     pub fn stop_expecting(&mut self, key: &Key) {
-        let Some(ExpectedRun { payer, .. }) = self.waiting.expected.remove(key) else { return };
+        let Some(ExpectedRun { account_key, .. }) = self.waiting.expected.remove(key) else { return };
         berth_core::shrink_if_sparse(&mut self.waiting.expected);
-        self.accounts.entry(payer).and_modify(|account| _ = account.unbooked.expected.remove(key));
+        self.accounts.entry(account_key).and_modify(|account| _ = account.unbooked.expected.remove(key));
     }
 
     /// Stops expecting the runs whose bookings have been taken back. It looks once a second.
@@ -90,29 +91,33 @@ impl Meter {
         if std::mem::replace(&mut self.waiting.pruned_at, self.now) != self.now {
             let gone: Vec<_> = self.waiting.expected.keys().filter(|key| !is_booked(key)).cloned().collect();
             gone.iter().for_each(|key| self.stop_expecting(key));
-            self.release_bookings();
+            self.release_reservations();
         }
     }
 
     /// A run that nothing keeps is in the checksum of holders only from `until` on.
-    pub(super) fn expose(&mut self, payer: &Payer, until: Second) {
-        let unbooked = &mut self.busy_account(payer).unbooked;
-        unbooked.exposed_until = unbooked.exposed_until.max(until);
-        self.schedule_early_write(payer);
+    pub(super) fn note_unprotected(&mut self, account_key: &AccountKey, until: Second) {
+        let unbooked = &mut self.activate(account_key).unbooked;
+        unbooked.unprotected_until = unbooked.unprotected_until.max(until);
+        self.schedule_early_write(account_key);
     }
 
-    pub(super) fn await_booking(&mut self, key: &Key, payer: &Payer, due: Second) {
-        self.busy_account(payer).unbooked.awaiting.push(key.clone());
-        self.waiting.unstored.insert(key.clone(), UnstoredRun { payer: payer.clone(), due, since: self.now });
+    pub(super) fn await_booking(&mut self, key: &Key, account_key: &AccountKey, due: Second) {
+        self.activate(account_key).unbooked.awaiting.push(key.clone());
+        self.waiting
+            .unstored
+            .insert(key.clone(), UnstoredRun { account_key: account_key.clone(), due, since: self.now });
         // However long the interval is.
-        self.schedule.next_round_at = self.schedule.next_round_at.min(self.now + FINALIZER_PATIENCE / 2);
+        self.schedule.next_round_at = self.schedule.next_round_at.min(self.now + MAX_FINALIZER_WAIT / 2);
     }
 
     /// Has a Workload's ended run stored without waiting for a round.
-    pub fn hurry_for(&mut self, key: &Key) {
-        let Some((payer, due)) = self.waiting.unstored.get(key).map(|it| (it.payer.clone(), it.due)) else { return };
-        self.busy_account(&payer).want_through(due);
-        self.schedule_early_write(&payer);
+    pub fn request_early_write(&mut self, key: &Key) {
+        let Some((account_key, due)) = self.waiting.unstored.get(key).map(|it| (it.account_key.clone(), it.due)) else {
+            return;
+        };
+        self.activate(&account_key).want_through(due);
+        self.schedule_early_write(&account_key);
     }
 
     pub(super) fn forget_workload(&mut self, key: &Key) {
@@ -122,12 +127,12 @@ impl Meter {
     }
 
     /// A record has moved on.
-    pub(super) fn release_workloads(&mut self, payer: &Payer) {
-        let (Some(account), waiting) = (self.accounts.get_mut(payer), &mut self.waiting) else { return };
-        let through = account.through();
+    pub(super) fn release_workloads(&mut self, account_key: &AccountKey) {
+        let (Some(account), waiting) = (self.accounts.get_mut(account_key), &mut self.waiting) else { return };
+        let booked_through = account.booked_through();
         for key in std::mem::take(&mut account.unbooked.awaiting) {
-            match waiting.unstored.get(&key).filter(|run| run.payer == *payer) {
-                Some(run) if through < run.due => account.unbooked.awaiting.push(key),
+            match waiting.unstored.get(&key).filter(|run| run.account_key == *account_key) {
+                Some(run) if booked_through < run.due => account.unbooked.awaiting.push(key),
                 Some(_) => waiting.released.extend(waiting.unstored.remove_entry(&key).map(|(key, _)| key)),
                 None => {}
             }
@@ -135,10 +140,11 @@ impl Meter {
         berth_core::shrink_if_sparse(&mut waiting.unstored);
     }
 
-    pub(super) fn release_bookings(&mut self) {
-        let (put_off, released): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.waiting.put_off).into_iter().partition(|key| self.puts_off_until(key).is_some());
-        self.waiting.put_off = put_off;
+    pub(super) fn release_reservations(&mut self) {
+        let (delayed, released): (Vec<_>, Vec<_>) = std::mem::take(&mut self.waiting.delayed)
+            .into_iter()
+            .partition(|key| self.reservation_deadline(key).is_some());
+        self.waiting.delayed = delayed;
         self.waiting.released.extend(released);
     }
 }

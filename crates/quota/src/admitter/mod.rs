@@ -10,7 +10,7 @@ use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::work_queue::FairWorkQueue;
 use berth_core::write::{Event, Rank};
 use berth_integrations::{JobSettings, WorkloadSteps, registry};
-use berth_ledger::instant;
+use berth_ledger::to_timestamp;
 use berth_workload::action::{Action, HasRoom, Step};
 use berth_workload::draft::Draft;
 use jiff::Timestamp;
@@ -21,7 +21,7 @@ use crate::cluster::Cluster;
 use crate::engine::{Engine, Observations};
 use crate::input::Input;
 use crate::intake::{Intake, Received};
-use crate::metering::{Metering, can_go_unbooked};
+use crate::metering::{Metering, can_be_deleted_unbooked};
 use crate::settings::Settings;
 
 /// Wires the job side, admission and the ledger together. It has no rule of its own but the order of their steps.
@@ -42,7 +42,7 @@ impl Admitter {
         Self {
             cluster: Cluster::new(JobSettings { tracks_pods_ready: admission.pods_ready.is_some(), ..jobs }),
             admission: AdmissionReconciler::new(admission),
-            metering: Metering::new(ledger, can_go_unbooked),
+            metering: Metering::new(ledger, can_be_deleted_unbooked),
             reports,
             write_order,
             to_explain,
@@ -70,7 +70,7 @@ impl Admitter {
     /// A job that has quota and has not started may have it from a former leader's late write, and that leader's write to
     /// start it may yet land.
     fn distrust_unstarted(&mut self) {
-        let now = instant(self.metering.meter.now);
+        let now = to_timestamp(self.metering.meter.now);
         self.cluster.with_view(now, |cluster| self.admission.distrust_unstarted(cluster));
         self.cluster.jobs.doubt_suspended_jobs(&self.cluster.workloads);
     }
@@ -98,7 +98,7 @@ impl Admitter {
             self.admission.drain(&workload, message);
             self.cluster.dirty.mark((WORKLOAD, workload));
         }
-        if review.has_more {
+        if review.has_more_left {
             self.cluster.dirty.mark_workloads(self.admission.take_held_by_budgets());
         }
         self.update_queue_states(now);
@@ -176,7 +176,8 @@ impl Admitter {
             return Step::IDLE;
         }
         let (meter, is_assumed) = (&self.metering.meter, self.admission.reservations().is_assumed(key));
-        let ledger_wait = if is_assumed { meter.puts_off_until(key) } else { meter.keeps_until(key) }.map(instant);
+        let ledger_wait =
+            if is_assumed { meter.reservation_deadline(key) } else { meter.finalizer_deadline(key) }.map(to_timestamp);
         let job_steps = WorkloadSteps::new(self.cluster.job_view(), workload, ledger_wait, now);
         if let Some(wait) = job_steps.wait_for_pending_writes() {
             return wait;
@@ -263,14 +264,14 @@ impl Engine for Admitter {
     }
 
     fn note_view_incomplete(&mut self) {
-        self.metering.meter.lose_sight();
+        self.metering.meter.note_watches_incomplete();
     }
 
     fn note_view_complete(&mut self, serves_usage_records: bool, now: Timestamp) {
         self.tick(now);
-        self.metering.meter.regain_sight();
-        if self.metering.follow_availability(serves_usage_records, &self.cluster) {
-            self.metering.doubt_vanished_workloads(&self.cluster);
+        self.metering.meter.note_watches_complete();
+        if self.metering.start_or_stop_meter(serves_usage_records, &self.cluster) {
+            self.metering.mark_vanished_workloads_estimated(&self.cluster);
         }
     }
 
@@ -310,6 +311,6 @@ impl Engine for Admitter {
     }
 
     fn wind_up(&mut self, now: Timestamp) -> (Vec<Action>, bool) {
-        self.metering.wind_up(&self.cluster, now)
+        self.metering.final_writes(&self.cluster, now)
     }
 }

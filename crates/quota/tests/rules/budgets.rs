@@ -12,7 +12,7 @@ pub(crate) fn budget(spec: Value) -> Value {
     with_spec("berth.dev/v1alpha1", "Budget", "", "cap", with(base, spec))
 }
 
-fn under(spec: Value) -> World {
+fn with_budget(spec: Value) -> World {
     let mut world = with_ledger(World::new("100", json!({})));
     world.add(budget(spec));
     world
@@ -31,7 +31,7 @@ fn start(world: &mut World, workload: Value) {
 
 #[test]
 fn with_8_of_10_hours_used_and_a_restart_the_longer_job_is_held_until_the_budget_is_raised() {
-    let mut world = under(json!({}));
+    let mut world = with_budget(json!({}));
     start(&mut world, workload("first", "4"));
     world.pass_time(2 * HOUR);
     world.delete(WORKLOAD, "first");
@@ -49,7 +49,7 @@ fn with_8_of_10_hours_used_and_a_restart_the_longer_job_is_held_until_the_budget
 
 #[test]
 fn declared_times_of_one_burst_count_against_each_other_and_an_early_finish_frees_them() {
-    let mut world = under(json!({}));
+    let mut world = with_budget(json!({}));
     ["a", "b", "c"].into_iter().for_each(|name| world.put(declaring(name, "2", 2)));
     world.pass_time(60);
     assert_eq!(world.admitted(), ["a", "b"]);
@@ -61,7 +61,7 @@ fn declared_times_of_one_burst_count_against_each_other_and_an_early_finish_free
 #[test]
 fn an_exhausted_budget_warns_holds_or_drains_and_a_new_period_releases() {
     for (action, admitted, evicted) in [("Warn", 2, 0), ("Hold", 1, 0), ("HoldAndDrain", 1, 1)] {
-        let mut world = under(json!({"period": "Day", "whenExhausted": action}));
+        let mut world = with_budget(json!({"period": "Day", "whenExhausted": action}));
         start(&mut world, workload("a", "10"));
         world.pass_time(100);
         assert_eq!(world.get(BUDGET, "cap")["status"]["runsOutAt"], world.time(HOUR - 100));
@@ -109,7 +109,7 @@ fn nobody_is_preempted_for_work_that_its_budget_holds() {
 fn periods_renew_at_utc_midnights() {
     for (period, next) in [("Day", "2026-01-02"), ("Week", "2026-01-05"), ("Month", "2026-02-01")] {
         assert_eq!(
-            under(json!({"period": period})).get(BUDGET, "cap")["status"]["renewsAt"],
+            with_budget(json!({"period": period})).get(BUDGET, "cap")["status"]["renewsAt"],
             format!("{next}T00:00:00Z")
         );
     }
@@ -155,7 +155,7 @@ fn a_budget_that_names_what_does_not_exist_is_not_ready_and_says_what() {
 
 #[test]
 fn a_budget_is_ready_for_as_long_as_its_queue_exists() {
-    let mut world = under(json!({"clusterQueue": "later"}));
+    let mut world = with_budget(json!({"clusterQueue": "later"}));
     world.queue("later", "1", json!({}));
     assert_eq!(state(world.get(BUDGET, "cap"), "Ready"), "True/Enforcing");
     world.delete(CLUSTER_QUEUE, "later");

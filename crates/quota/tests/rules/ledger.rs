@@ -27,7 +27,7 @@ pub(crate) fn with_ledger(mut world: World) -> World {
 }
 
 /// With the finalizer that a job's Workload has.
-fn kept(workload: Value) -> Value {
+fn with_finalizer(workload: Value) -> Value {
     with(workload, json!({"metadata": {"finalizers": [IN_USE_FINALIZER]}}))
 }
 
@@ -37,31 +37,31 @@ fn joined(world: &World) -> Vec<Value> {
     join_archives(records.collect()).into_iter().map(|record| json!(record.spec)).collect()
 }
 
-fn head(world: &World) -> UsageRecordSpec {
+fn summary(world: &World) -> UsageRecordSpec {
     serde_json::from_value(world.get(USAGE_RECORD, "ledger")["spec"].clone()).unwrap()
 }
 
 /// By LocalQueue and period.
-fn booked(world: &World, column: &str) -> BTreeMap<(String, String), f64> {
+fn booked(world: &World, field: &str) -> BTreeMap<(String, String), f64> {
     let mut sums = BTreeMap::new();
     for spec in joined(world) {
         for line in spec["usage"].as_array().into_iter().flatten().filter(|line| line["resource"] == "cpu") {
             let key = (spec["localQueue"].as_str().unwrap().into(), line["period"].as_str().unwrap().into());
-            sums.insert(key, line[column].as_str().unwrap().parse().unwrap());
+            sums.insert(key, line[field].as_str().unwrap().parse().unwrap());
         }
     }
     sums
 }
 
-fn total(world: &World, column: &str) -> f64 {
-    booked(world, column).values().sum()
+fn total(world: &World, field: &str) -> f64 {
+    booked(world, field).values().sum()
 }
 
 fn is_estimated(world: &World, queue: &str) -> bool {
     joined(world).iter().any(|spec| spec["localQueue"] == queue && spec["estimated"] != json!([]))
 }
 
-fn repeated_times(world: &World) -> &Value {
+fn estimated_for_all_queues(world: &World) -> &Value {
     &world.get(USAGE_RECORD, "ledger")["spec"]["estimated"]
 }
 
@@ -114,7 +114,7 @@ fn a_record_that_cannot_be_read_is_not_overwritten() {
     world.add(workload("a", "1"));
     world.pass_time(200);
     assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD || &*write.target.key.name == "ledger"));
-    assert_eq!(head(&world).booked_through.get(), "2026-01-01T11:59:55Z".parse().ok(), "the head waits for it");
+    assert_eq!(summary(&world).booked_through.get(), "2026-01-01T11:59:55Z".parse().ok(), "the head waits for it");
     assert!(world.events.iter().any(|event| event.reason == "Undecodable"));
 }
 
@@ -233,14 +233,14 @@ fn an_idle_ledger_passes_the_finish_of_a_job_that_ends_after_its_workload() {
 fn an_idle_ledger_holds_up_no_clean_up_and_says_at_once_when_it_has_work() {
     let mut world = with_ledger(World::new("4", json!({})));
     world.pass_time(10_000);
-    assert_eq!(head(&world).clears_clean_up_through(), Some(Timestamp::MAX));
-    world.add(kept(workload("a", "1")));
-    assert_eq!(head(&world).clears_clean_up_through(), Some(world.now - SignedDuration::from_secs(5)));
+    assert_eq!(summary(&world).clears_clean_up_through(), Some(Timestamp::MAX));
+    world.add(with_finalizer(workload("a", "1")));
+    assert_eq!(summary(&world).clears_clean_up_through(), Some(world.now - SignedDuration::from_secs(5)));
     world.pass_time(10);
     world.finish("a");
-    assert!(head(&world).clears_clean_up_through() < Some(world.now));
+    assert!(summary(&world).clears_clean_up_through() < Some(world.now));
     world.pass_time(60);
-    assert_eq!((head(&world).clears_clean_up_through(), total(&world, "seconds")), (Some(Timestamp::MAX), 10.0));
+    assert_eq!((summary(&world).clears_clean_up_through(), total(&world, "seconds")), (Some(Timestamp::MAX), 10.0));
     let writes = world.writes.len();
     world.now += SignedDuration::from_hours(100);
     assert_eq!(with_ledger(world).writes.len(), writes, "a restart");
@@ -255,14 +255,14 @@ fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_id
         let status = json!({"admission": admission, "conditions": [world.true_condition("QuotaReserved", "Yes")]});
         world.add(with(workload(name, "1"), json!({"status": status})));
     };
-    let last_mark = |world: &World| json!(head(world).estimated.last());
+    let last_estimated = |world: &World| json!(summary(world).estimated.last());
     reserve(&mut world, "seen");
     world.pass_time(10);
     world.finish("seen");
     world.delete(WORKLOAD, "seen");
     world.restart();
     world.run();
-    assert_eq!(last_mark(&world), json!({"from": "2026-01-01T11:58:55Z", "to": world.time(0)}));
+    assert_eq!(last_estimated(&world), json!({"from": "2026-01-01T11:58:55Z", "to": world.time(0)}));
 
     world.pass_time(1000);
     let (writes, restarted_at) = (world.writes.len(), world.time(0));
@@ -270,7 +270,7 @@ fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_id
     world.pass_time(1000);
     assert_eq!(world.writes.len(), writes);
     reserve(&mut world, "next");
-    assert_eq!(last_mark(&world)["to"], restarted_at);
+    assert_eq!(last_estimated(&world)["to"], restarted_at);
 
     world.pass_time(1000);
     world.deliver();
@@ -278,13 +278,13 @@ fn an_observer_marks_each_time_that_it_did_not_watch_but_writes_nothing_while_id
     world.now += SignedDuration::from_secs(30);
     world.engine.note_view_complete(true, world.now);
     world.run();
-    assert_eq!(last_mark(&world), json!({"from": world.time(-90), "to": world.time(0)}));
+    assert_eq!(last_estimated(&world), json!({"from": world.time(-90), "to": world.time(0)}));
 }
 
 #[test]
 fn a_run_that_a_stalled_watch_hides_until_its_leader_ends_is_marked() {
     let mut world = with_ledger(World::new("4", json!({})));
-    world.put(kept(workload("a", "1")));
+    world.put(with_finalizer(workload("a", "1")));
     for second in 0..100 {
         world.deliver();
         while let Some(Action { request, handle, .. }) = world.next_action() {
@@ -297,11 +297,11 @@ fn a_run_that_a_stalled_watch_hides_until_its_leader_ends_is_marked() {
         world.unseen.retain(|input| !matches!(input, berth_quota_rules::Input::Workload(_)));
         world.now += SignedDuration::from_secs(1);
     }
-    assert_eq!(head(&world).booked_through.get(), "2026-01-01T12:00:55Z".parse().ok());
+    assert_eq!(summary(&world).booked_through.get(), "2026-01-01T12:00:55Z".parse().ok());
     let mut world = with_ledger(world);
     world.pass_time(100);
-    let marks: Vec<_> = joined(&world).iter().map(|spec| spec["estimated"][0]["from"].clone()).collect();
-    assert_eq!(marks, [Value::Null, json!("2026-01-01T12:00:00Z")]);
+    let intervals: Vec<_> = joined(&world).iter().map(|spec| spec["estimated"][0]["from"].clone()).collect();
+    assert_eq!(intervals, [Value::Null, json!("2026-01-01T12:00:00Z")]);
 }
 
 #[test]
@@ -372,7 +372,7 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
                 let spec = json!({"queueName": QUEUES[queue], "priority": if queue == 0 { 0 } else { random.i32(..3).max(0) }});
                 let name = format!("{}-{second}", QUEUES[queue]);
                 let workload = with(sized(&name, "1", json!({"count": random.u32(2..5)})), json!({"spec": spec}));
-                world.put(if queue == 0 || random.bool() { kept(workload) } else { workload });
+                world.put(if queue == 0 || random.bool() { with_finalizer(workload) } else { workload });
             }
             (2 | 3, Some(name)) => world.mark(&name, world.true_condition("Finished", "Succeeded")),
             (4, Some(name)) if is_untimed_allowed => {
@@ -397,8 +397,8 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
             down_for = Some(random.u32(..15));
         }
         has_outlived_step |= repeated.as_ref().is_some_and(|[from, to]| {
-            repeated_times(&world)[0]["from"].as_str() <= Some(from)
-                && repeated_times(&world)[0]["to"].as_str() >= Some(to)
+            estimated_for_all_queues(&world)[0]["from"].as_str() <= Some(from)
+                && estimated_for_all_queues(&world)[0]["to"].as_str() >= Some(to)
         });
         for it in world.all(WORKLOAD).filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")) {
             let count = |value: &Value| value.as_f64().unwrap_or(0.0);
@@ -414,7 +414,7 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     world.restart();
     world.pass_time(160);
     assert!(
-        clock_steps_back || (!is_estimated(&world, "timed") && *repeated_times(&world) == json!([])),
+        clock_steps_back || (!is_estimated(&world, "timed") && *estimated_for_all_queues(&world) == json!([])),
         "seed {seed}"
     );
     let mut found = booked(&world, "seconds");
@@ -427,8 +427,8 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     let is_repeated = |day: &str| repeated.iter().flatten().any(|time| time.starts_with(day));
     let records = joined(&world);
     let is_marked = |queue: &str, day: &str| {
-        let marks = records.iter().filter(|it| it["localQueue"] == queue).flat_map(|it| it["estimated"].as_array());
-        marks.flatten().any(|mark| ["from", "to"].iter().any(|end| mark[end].as_str().unwrap().starts_with(day)))
+        let intervals = records.iter().filter(|it| it["localQueue"] == queue).flat_map(|it| it["estimated"].as_array());
+        intervals.flatten().any(|mark| ["from", "to"].iter().any(|end| mark[end].as_str().unwrap().starts_with(day)))
     };
     for sums in [&mut found, &mut truth] {
         sums.retain(|(queue, day), _| !is_marked(queue, day) && !is_repeated(day));
@@ -461,6 +461,6 @@ fn a_clock_that_steps_back_books_nothing_twice_and_marks_the_time() {
         world.finish("a");
         world.pass_time(200);
         let repeated = json!([{"from": "2026-01-01T12:01:40Z", "to": if restarts { "2026-01-01T12:04:55Z" } else { "2026-01-01T12:05:00Z" }}]);
-        assert_eq!((total(&world, "seconds"), repeated_times(&world)), (500.0, &repeated));
+        assert_eq!((total(&world, "seconds"), estimated_for_all_queues(&world)), (500.0, &repeated));
     }
 }

@@ -6,7 +6,7 @@ use berth_core::write::{Change, Outcome};
 use berth_workload::action::Action;
 use jiff::{SignedDuration, ToSpan};
 
-use super::{booked, joined, kept, total, with_ledger};
+use super::{booked, joined, total, with_finalizer, with_ledger};
 use crate::budgets::budget;
 use crate::world::*;
 
@@ -14,15 +14,15 @@ pub(super) const RECORD: &str = "team-ed5cae1505953e5a";
 pub(super) const ARCHIVE: &str = "team-ed5cae1505953e5a-archive";
 
 /// With a record as the first release stored it, which has an hour of cpu and of memory on each of some past days.
-pub(super) fn aged(days: i32) -> World {
+pub(super) fn with_history(days: i32) -> World {
     let mut world = World::new("100", json!({}));
     let dates = (1..=days).rev().map(|ago| jiff::civil::date(2026, 1, 1) - ago.days());
     let line = |day: &jiff::civil::Date, resource| json!({"period": day.to_string(), "flavor": "default", "resource": resource, "seconds": "3600", "preemptedSeconds": "1"});
     let usage: Vec<_> = dates.clone().flat_map(|day| ["cpu", "memory"].map(|it| line(&day, it))).collect();
-    let marks: Vec<_> =
+    let intervals: Vec<_> =
         dates.map(|day| json!({"from": format!("{day}T08:00:00Z"), "to": format!("{day}T08:01:00Z")})).collect();
     let spec = json!({"clusterQueue": "main", "namespace": TEAM, "localQueue": "main", "holders": "0", "usage": usage});
-    for (name, spec) in [(RECORD, with(spec, json!({"estimated": marks}))), ("ledger", json!({"estimated": []}))] {
+    for (name, spec) in [(RECORD, with(spec, json!({"estimated": intervals}))), ("ledger", json!({"estimated": []}))] {
         let spec = with(spec, json!({"bookedThrough": world.time(-60)}));
         world.put(with_spec("berth.dev/v1alpha1", "UsageRecord", "", name, spec));
     }
@@ -39,12 +39,12 @@ fn past(world: &World) -> Value {
 #[test]
 fn a_round_and_an_admission_cost_the_same_after_one_day_as_after_89() {
     let costs = |days| {
-        let mut world = with_ledger(aged(days));
+        let mut world = with_ledger(with_history(days));
         for (index, period) in ["Day", "Week", "Month", "Total", "Total", "Total"].into_iter().enumerate() {
             let budget = budget(json!({"period": period, "hours": 1000}));
             world.put(with(budget, json!({"metadata": {"name": format!("cap-{index}")}})));
         }
-        world.add(kept(workload("steady", "1")));
+        world.add(with_finalizer(workload("steady", "1")));
         world.mark("steady", world.true_condition("PodsReady", "Started"));
         world.pass_time(200);
 
@@ -55,7 +55,7 @@ fn a_round_and_an_admission_cost_the_same_after_one_day_as_after_89() {
         let bytes: Vec<_> = ledger_writes.map(|write| size(&write.change)).collect();
         let stored_bytes = world.get(USAGE_RECORD, RECORD)["spec"].to_string().len();
         let after_round = world.admitter().ledger_lines_visited();
-        (0..10).for_each(|index| world.add(kept(workload(&format!("w{index}"), "1"))));
+        (0..10).for_each(|index| world.add(with_finalizer(workload(&format!("w{index}"), "1"))));
         assert_eq!(world.admitted().len(), 11);
         assert_eq!(world.get(BUDGET, "cap-3")["status"]["usedHours"], format!("{days}.067"));
         (bytes, stored_bytes, after_round - lines, world.admitter().ledger_lines_visited() - after_round)
@@ -69,11 +69,11 @@ fn a_round_and_an_admission_cost_the_same_after_one_day_as_after_89() {
 
 #[test]
 fn an_old_record_reads_the_same_at_every_step_of_its_move_wherever_that_is_interrupted() {
-    let expected = past(&aged(89));
+    let expected = past(&with_history(89));
     for (interrupted_write, lands_late) in (0..8).flat_map(|write| [(write, false), (write, true)]) {
-        let mut world = with_ledger(aged(89));
+        let mut world = with_ledger(with_history(89));
         world.put(budget(json!({"hours": 1000})));
-        world.put(kept(workload("a", "1")));
+        world.put(with_finalizer(workload("a", "1")));
         let (mut count, mut late) = (0, None);
         for _ in 0..20 {
             loop {
@@ -112,7 +112,7 @@ fn archived_days_are_corrected_and_folded_and_count_once() {
     world.queue("main", "1", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     let mut world = with_ledger(world);
     world.put(budget(json!({"hours": 100_000})));
-    world.add(kept(workload("long", "1")));
+    world.add(with_finalizer(workload("long", "1")));
     world.mark("long", world.true_condition("PodsReady", "Started"));
     world.pass_time(100 * DAY);
     assert!(world.writes.len() < 1000, "a record, its head and a budget twice a day, and the archive once");

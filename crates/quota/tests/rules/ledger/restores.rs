@@ -5,12 +5,12 @@ use berth_api::meta::Key;
 use berth_quota_rules::Input;
 use jiff::SignedDuration;
 
-use super::history::{ARCHIVE, RECORD, aged};
-use super::{head, is_estimated, joined, kept, total, with_ledger};
+use super::history::{ARCHIVE, RECORD, with_history};
+use super::{is_estimated, joined, summary, total, with_finalizer, with_ledger};
 use crate::world::*;
 
 fn start(world: &mut World, name: &str) {
-    world.add(kept(workload(name, "1")));
+    world.add(with_finalizer(workload(name, "1")));
     world.mark(name, world.true_condition("PodsReady", "Started"));
 }
 
@@ -20,41 +20,42 @@ fn remove(world: &mut World, name: &str) {
 
 /// How a backup of one record comes back.
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum RestoreMethod {
     Replaced,
     DeletedAndCreated,
     WhileNobodyRuns,
 }
 
-const WAYS: [Way; 3] = [Way::Replaced, Way::DeletedAndCreated, Way::WhileNobodyRuns];
+const RESTORE_METHODS: [RestoreMethod; 3] =
+    [RestoreMethod::Replaced, RestoreMethod::DeletedAndCreated, RestoreMethod::WhileNobodyRuns];
 
-fn restore(world: &mut World, backup: &Value, way: Way) {
+fn restore(world: &mut World, backup: &Value, method: RestoreMethod) {
     let name = backup["metadata"]["name"].as_str().unwrap();
-    if let Way::DeletedAndCreated = way {
+    if let RestoreMethod::DeletedAndCreated = method {
         remove(world, name);
         world.put(backup.clone());
     } else {
         let patch = berth_core::write::merge_patch(&world.get(USAGE_RECORD, name)["spec"], &backup["spec"]);
         world.change(USAGE_RECORD, name, json!({"spec": patch}));
     }
-    if let Way::WhileNobodyRuns = way {
+    if let RestoreMethod::WhileNobodyRuns = method {
         world.restart();
     }
 }
 
-fn last_mark(world: &World) -> Value {
+fn last_estimated(world: &World) -> Value {
     let spec = joined(world).into_iter().find(|spec| spec["localQueue"] == "main").unwrap();
     json!(spec["estimated"].as_array().unwrap().last())
 }
 
 #[test]
 fn a_restored_record_is_rebuilt_from_timestamps_and_marked_and_no_other_is() {
-    for way in WAYS {
+    for method in RESTORE_METHODS {
         let mut world = World::new("4", json!({}));
         world.queue("other", "4", json!({}));
         let mut world = with_ledger(world);
         start(&mut world, "long");
-        world.add(kept(ranked("beside", "1", "other", 0)));
+        world.add(with_finalizer(ranked("beside", "1", "other", 0)));
         world.mark("beside", world.true_condition("PodsReady", "Started"));
         world.pass_time(500);
         let backup = world.get(USAGE_RECORD, RECORD).clone();
@@ -62,20 +63,24 @@ fn a_restored_record_is_rebuilt_from_timestamps_and_marked_and_no_other_is() {
         world.pass_time(100);
         world.finish("short");
         world.pass_time(400);
-        restore(&mut world, &backup, way);
+        restore(&mut world, &backup, method);
         let restored_at = world.time(0);
         world.pass_time(100);
         ["long", "beside"].into_iter().for_each(|name| world.finish(name));
         world.pass_time(200);
-        assert_eq!(total(&world, "seconds"), 1100.0 + 100.0 + 1100.0, "{way:?}");
-        assert_eq!(last_mark(&world), json!({"from": backup["spec"]["bookedThrough"], "to": restored_at}), "{way:?}");
-        assert!(!is_estimated(&world, "other") && head(&world).estimated.is_empty(), "{way:?}");
+        assert_eq!(total(&world, "seconds"), 1100.0 + 100.0 + 1100.0, "{method:?}");
+        assert_eq!(
+            last_estimated(&world),
+            json!({"from": backup["spec"]["bookedThrough"], "to": restored_at}),
+            "{method:?}"
+        );
+        assert!(!is_estimated(&world, "other") && summary(&world).estimated.is_empty(), "{method:?}");
     }
 }
 
 #[test]
 fn a_record_that_is_restored_to_an_idle_state_is_marked_though_its_workloads_are_gone() {
-    for way in WAYS {
+    for method in RESTORE_METHODS {
         let mut world = with_ledger(World::new("4", json!({})));
         let mut backups = Vec::new();
         for name in ["first", "second"] {
@@ -87,35 +92,35 @@ fn a_record_that_is_restored_to_an_idle_state_is_marked_though_its_workloads_are
             backups.push(world.get(USAGE_RECORD, RECORD).clone());
         }
         assert!(!is_estimated(&world, "main"));
-        restore(&mut world, &backups[0], way);
+        restore(&mut world, &backups[0], method);
         world.pass_time(200);
-        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (100.0, true), "{way:?}");
+        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (100.0, true), "{method:?}");
     }
 }
 
 #[test]
 fn a_record_that_is_older_than_its_archive_counts_no_day_twice() {
-    for way in WAYS {
-        let mut world = with_ledger(aged(3));
+    for method in RESTORE_METHODS {
+        let mut world = with_ledger(with_history(3));
         world.now += SignedDuration::from_mins(11 * 60 + 50);
         start(&mut world, "a");
         world.pass_time(300);
         let backup = world.get(USAGE_RECORD, RECORD).clone();
         world.pass_time(4000);
         let before = total(&world, "seconds");
-        restore(&mut world, &backup, way);
+        restore(&mut world, &backup, method);
         assert!(before > total(&world, "seconds") && total(&world, "seconds") == 3.0 * 3600.0 + 600.0);
         world.finish("a");
         world.pass_time(200);
-        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 4300.0, "{way:?}");
-        assert_eq!(last_mark(&world)["from"], "2026-01-02T00:00:00Z", "{way:?}");
+        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 4300.0, "{method:?}");
+        assert_eq!(last_estimated(&world)["from"], "2026-01-02T00:00:00Z", "{method:?}");
     }
 }
 
 #[test]
 fn the_days_that_a_restored_archive_lacks_are_marked() {
-    for way in WAYS {
-        let mut world = with_ledger(aged(3));
+    for method in RESTORE_METHODS {
+        let mut world = with_ledger(with_history(3));
         world.now += SignedDuration::from_mins(11 * 60 + 50);
         start(&mut world, "a");
         world.pass_time(300);
@@ -123,10 +128,10 @@ fn the_days_that_a_restored_archive_lacks_are_marked() {
         world.pass_time(4000);
         world.finish("a");
         world.pass_time(200);
-        restore(&mut world, &backup, way);
+        restore(&mut world, &backup, method);
         world.pass_time(200);
-        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 3700.0, "{way:?}");
-        assert_eq!(last_mark(&world), json!({"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T23:59:59Z"}));
+        assert_eq!(total(&world, "seconds"), 3.0 * 3600.0 + 3700.0, "{method:?}");
+        assert_eq!(last_estimated(&world), json!({"from": "2026-01-01T00:00:00Z", "to": "2026-01-01T23:59:59Z"}));
     }
 }
 
@@ -157,8 +162,8 @@ fn after_etcd_is_restored_what_exists_is_booked_once_and_what_is_gone_is_marked(
         world.finish("long");
         world.pass_time(200);
         assert_eq!(total(&world, "seconds"), (590 + age) as f64);
-        assert_eq!(last_mark(&world), json!({"from": "2026-01-01T12:07:55Z", "to": restored_at}));
-        assert_eq!(!head(&world).estimated.is_empty(), is_marked_for_all);
+        assert_eq!(last_estimated(&world), json!({"from": "2026-01-01T12:07:55Z", "to": restored_at}));
+        assert_eq!(!summary(&world).estimated.is_empty(), is_marked_for_all);
     }
 }
 
@@ -169,5 +174,5 @@ fn a_new_process_marks_a_gap_that_is_longer_than_anything_is_kept_for_the_ledger
     world.pass_time(100);
     world.now += SignedDuration::from_mins(20);
     let world = with_ledger(world);
-    assert_eq!(json!(head(&world).estimated), json!([{"from": "2026-01-01T12:00:55Z", "to": world.time(0)}]));
+    assert_eq!(json!(summary(&world).estimated), json!([{"from": "2026-01-01T12:00:55Z", "to": world.time(0)}]));
 }

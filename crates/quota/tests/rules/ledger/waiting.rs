@@ -7,7 +7,7 @@ use berth_core::write::Outcome;
 use berth_workload::action::Action;
 use jiff::SignedDuration;
 
-use super::{head, is_estimated, joined, kept, repeated_times, total, with_ledger};
+use super::{estimated_for_all_queues, is_estimated, joined, summary, total, with_finalizer, with_ledger};
 use crate::jobs::{job, workload_of};
 use crate::world::*;
 
@@ -60,7 +60,7 @@ fn jobs_that_end_and_go_at_once_are_booked_whenever_the_leader_is_killed() {
 #[test]
 fn a_finished_workload_keeps_its_finalizer_until_the_usual_round_and_costs_no_write_of_the_ledger() {
     let mut world = with_ledger(World::new("4", json!({})));
-    world.add(kept(workload("a", "1")));
+    world.add(with_finalizer(workload("a", "1")));
     world.pass_time(10);
     let writes = ledger_writes(&world);
     world.finish("a");
@@ -74,8 +74,8 @@ fn a_finished_workload_keeps_its_finalizer_until_the_usual_round_and_costs_no_wr
 #[test]
 fn a_workload_that_is_deleted_while_it_runs_frees_its_quota_at_once_and_is_booked_exactly() {
     let mut world = with_ledger(World::new("4", json!({})));
-    world.add(kept(workload("a", "4")));
-    world.add(kept(workload("next", "1")));
+    world.add(with_finalizer(workload("a", "4")));
+    world.add(with_finalizer(workload("next", "1")));
     world.pass_time(10);
     world.delete(WORKLOAD, "a");
     assert_eq!(world.admitted(), ["next"]);
@@ -92,7 +92,7 @@ fn a_stream_of_deleted_workloads_goes_within_seconds_and_shares_its_writes() {
     let mut world = with_ledger(World::new("100", json!({})));
     for second in 0..50 {
         for index in 0..2 {
-            world.add(kept(workload(&format!("w-{second}-{index}"), "1")));
+            world.add(with_finalizer(workload(&format!("w-{second}-{index}"), "1")));
             if second > 0 {
                 let name = format!("w-{}-{index}", second - 1);
                 world.finish(&name);
@@ -108,9 +108,9 @@ fn a_stream_of_deleted_workloads_goes_within_seconds_and_shares_its_writes() {
 #[test]
 fn a_run_that_ends_by_eviction_is_stored_at_once_since_its_workload_no_longer_tells_of_it() {
     let mut world = with_ledger(World::new("4", json!({"preemption": {"withinClusterQueue": "LowerPriority"}})));
-    world.add(kept(workload("low", "4")));
+    world.add(with_finalizer(workload("low", "4")));
     world.pass_time(20);
-    world.add(kept(ranked("high", "4", "main", 9)));
+    world.add(with_finalizer(ranked("high", "4", "main", 9)));
     world.give_up("low");
     world.pass_time(3);
     world.finish("high");
@@ -125,7 +125,7 @@ fn a_run_that_ends_by_eviction_is_stored_at_once_since_its_workload_no_longer_te
 #[test]
 fn a_broken_ledger_keeps_a_workload_for_twenty_minutes_and_the_next_leader_marks_the_loss() {
     let mut world = with_ledger(World::new("4", json!({})));
-    world.add(kept(workload("a", "1")));
+    world.add(with_finalizer(workload("a", "1")));
     world.pass_time(10);
     world.mark("a", world.true_condition("Finished", "Succeeded"));
     world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
@@ -134,14 +134,14 @@ fn a_broken_ledger_keeps_a_workload_for_twenty_minutes_and_the_next_leader_marks
     pass_time_with_broken_ledger(&mut world, 60, 60);
     assert!(world.get(WORKLOAD, "a").is_null());
     let world = with_ledger(world);
-    assert_eq!(json!(head(&world).estimated), json!([{"from": "2026-01-01T11:59:55Z", "to": world.time(0)}]));
+    assert_eq!(json!(summary(&world).estimated), json!([{"from": "2026-01-01T11:59:55Z", "to": world.time(0)}]));
 }
 
 #[test]
 fn a_broken_ledger_puts_off_only_a_workload_without_a_finalizer_and_by_two_seconds() {
     let mut world = with_ledger(World::new("4", json!({})));
     world.put(workload("bare", "1"));
-    world.put(kept(workload("kept", "1")));
+    world.put(with_finalizer(workload("kept", "1")));
     pass_time_with_broken_ledger(&mut world, 1, 1);
     assert_eq!(world.admitted(), ["kept"]);
     pass_time_with_broken_ledger(&mut world, 1, 1);
@@ -164,7 +164,7 @@ fn a_workload_that_nothing_keeps_is_marked_however_soon_after_its_reservation_th
     let job =
         json!({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "j", "uid": "j", "controller": true});
     for workload in
-        [workload("a", "1"), kept(with(workload("a", "1"), json!({"metadata": {"ownerReferences": [job]}})))]
+        [workload("a", "1"), with_finalizer(with(workload("a", "1"), json!({"metadata": {"ownerReferences": [job]}})))]
     {
         let mut world = with_ledger(World::new("4", json!({})));
         run_until_reserved(&mut world, workload);
@@ -180,13 +180,13 @@ fn a_workload_that_nothing_keeps_is_marked_however_soon_after_its_reservation_th
 fn a_run_that_is_seen_only_after_the_round_that_should_book_it_has_begun_is_marked_from_its_start() {
     let mut world = with_ledger(World::new("4", json!({})));
     let began = world.time(0);
-    run_until_reserved(&mut world, kept(workload("a", "1")));
+    run_until_reserved(&mut world, with_finalizer(workload("a", "1")));
     world.now += SignedDuration::from_secs(10);
     world.mark("a", world.true_condition("Finished", "Succeeded"));
     world.now += SignedDuration::from_secs(50);
     world.engine.refresh(world.now);
     world.run();
-    assert_eq!((json!(head(&world).booked_through), total(&world, "seconds")), (json!(world.time(-5)), 0.0));
+    assert_eq!((json!(summary(&world).booked_through), total(&world, "seconds")), (json!(world.time(-5)), 0.0));
     let mut world = with_ledger(world);
     world.pass_time(100);
     assert!(joined(&world).iter().any(|spec| spec["estimated"][0]["from"] == began));
@@ -197,6 +197,6 @@ fn nothing_gets_quota_after_a_step_back_of_the_clock_until_that_is_marked() {
     let mut world = with_ledger(World::new("4", json!({})));
     world.deliver();
     world.now -= SignedDuration::from_secs(200);
-    run_until_reserved(&mut world, kept(workload("a", "1")));
-    assert_eq!(*repeated_times(&world), json!([{"from": world.time(0), "to": world.time(200)}]));
+    run_until_reserved(&mut world, with_finalizer(workload("a", "1")));
+    assert_eq!(*estimated_for_all_queues(&world), json!([{"from": world.time(0), "to": world.time(200)}]));
 }

@@ -3,21 +3,21 @@
 use berth_api::ledger::Interval;
 use berth_workload::record::Second;
 
-use crate::units::instant;
+use crate::units::to_timestamp;
 
-const MOST_INTERVALS: usize = 100;
+const MAX_INTERVALS: usize = 100;
 
 /// Intervals, in order and apart.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Doubts(Vec<(Second, Second)>);
+pub(crate) struct EstimatedIntervals(Vec<(Second, Second)>);
 
-impl Doubts {
+impl EstimatedIntervals {
     pub(crate) fn read(intervals: &[Interval]) -> Self {
-        let mut doubts = Self::default();
+        let mut estimated = Self::default();
         for (from, to) in intervals.iter().filter_map(|it| it.from.get().zip(it.to.get())) {
-            doubts.add(from.as_second(), to.as_second());
+            estimated.add(from.as_second(), to.as_second());
         }
-        doubts
+        estimated
     }
 
     pub(crate) fn add(&mut self, mut from: Second, mut to: Second) {
@@ -25,7 +25,7 @@ impl Doubts {
             (from, to) = (from.min(start), to.max(end));
         }
         self.0.insert(self.0.partition_point(|(start, _)| *start < from), (from, to));
-        if self.0.len() > MOST_INTERVALS {
+        if self.0.len() > MAX_INTERVALS {
             self.0[0].1 = self.0.remove(1).1;
         }
     }
@@ -45,6 +45,9 @@ impl Doubts {
     }
 
     pub(crate) fn into_intervals(self) -> Vec<Interval> {
-        self.0.into_iter().map(|(from, to)| Interval { from: instant(from).into(), to: instant(to).into() }).collect()
+        self.0
+            .into_iter()
+            .map(|(from, to)| Interval { from: to_timestamp(from).into(), to: to_timestamp(to).into() })
+            .collect()
     }
 }

@@ -8,13 +8,13 @@ use berth_core::quantity::Quantity;
 use berth_workload::record::Second;
 use berth_workload::resources::{FlavorResource, Usage};
 
-use crate::units::{DAY, date, instant, rate};
+use crate::units::{DAY, date, rate, to_timestamp};
 
 const HOUR: i128 = 3600;
 
 /// A spec that makes sense.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct BudgetRule {
     pub spec: BudgetSpec,
     limit: i128,
 }
@@ -31,12 +31,12 @@ pub struct Balance {
 
 /// What a budget says to a Workload.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Allowance {
+pub(crate) enum BudgetDecision {
     Granted,
     Refused(String),
 }
 
-impl Terms {
+impl BudgetRule {
     pub(crate) fn read(spec: BudgetSpec) -> Result<Self, String> {
         if spec.cluster_queue.is_some() == spec.local_queue.is_some() {
             return Err("set either clusterQueue or localQueue".into());
@@ -57,15 +57,20 @@ impl Terms {
         }
     }
 
-    pub(crate) fn counts(&self, pair: &FlavorResource) -> bool {
-        pair.resource == self.spec.resource && self.spec.flavor.as_ref().is_none_or(|flavor| *flavor == pair.flavor)
+    pub(crate) fn counts(&self, flavor_resource: &FlavorResource) -> bool {
+        flavor_resource.resource == self.spec.resource
+            && self.spec.flavor.as_ref().is_none_or(|flavor| *flavor == flavor_resource.flavor)
     }
 
     pub(crate) fn rate_of(&self, usage: &Usage) -> i128 {
-        usage.iter().filter(|(pair, _)| self.counts(pair)).map(|(pair, amount)| rate(&pair.resource, amount)).sum()
+        usage
+            .iter()
+            .filter(|(flavor_resource, _)| self.counts(flavor_resource))
+            .map(|(flavor_resource, amount)| rate(&flavor_resource.resource, amount))
+            .sum()
     }
 
-    pub(crate) fn holds(&self) -> bool {
+    pub(crate) fn is_enforced(&self) -> bool {
         self.spec.when_exhausted != WhenExhausted::Warn
     }
 
@@ -97,32 +102,32 @@ impl Balance {
     }
 
     /// `seconds` is what a Workload still declares.
-    pub(crate) fn take_on(&mut self, rate: i128, seconds: Option<Second>) {
+    pub(crate) fn add_reservation(&mut self, rate: i128, seconds: Option<Second>) {
         self.rate = self.rate.saturating_add(rate);
         self.committed = self.committed.saturating_add(rate.saturating_mul(seconds.unwrap_or(0).into()));
     }
 
     /// The words hold no figure that moves, so that they are written once.
-    pub(crate) fn allowance(&self, rate: i128, seconds: Option<Second>) -> Allowance {
+    pub(crate) fn decide(&self, rate: i128, seconds: Option<Second>) -> BudgetDecision {
         match seconds.map(|seconds| rate.saturating_mul(seconds.into())) {
-            _ if rate == 0 => Allowance::Granted,
+            _ if rate == 0 => BudgetDecision::Granted,
             Some(cost) if cost > self.uncommitted() => {
-                Allowance::Refused(format!("has less left than the {} hours that it declares", hours(cost)))
+                BudgetDecision::Refused(format!("has less left than the {} hours that it declares", hours(cost)))
             }
-            _ if self.left() == 0 => Allowance::Refused("has nothing left".into()),
-            _ => Allowance::Granted,
+            _ if self.left() == 0 => BudgetDecision::Refused("has nothing left".into()),
+            _ => BudgetDecision::Granted,
         }
     }
 
     pub(crate) fn runs_out_at(&self, now: Second) -> Option<Second> {
         let seconds = (self.left() > 0 && self.rate > 0).then(|| (self.left() - 1) / self.rate + 1)?;
         // No date past the year 9999 can be stored.
-        now.checked_add(seconds.try_into().ok()?).filter(|time| instant(*time) < jiff::Timestamp::MAX)
+        now.checked_add(seconds.try_into().ok()?).filter(|time| to_timestamp(*time) < jiff::Timestamp::MAX)
     }
 
-    pub(crate) fn status(&self, terms: &Terms, earlier: &BudgetStatus, stamp: Stamp) -> BudgetStatus {
+    pub(crate) fn status(&self, rule: &BudgetRule, earlier: &BudgetStatus, stamp: Stamp) -> BudgetStatus {
         let (now, mut conditions) = (stamp.now.as_second(), earlier.conditions.clone());
-        let renews_at = terms.period(now).1;
+        let renews_at = rule.period(now).1;
         let (reason, message) = match self.left() {
             0 => ("Exhausted", "Nothing is left in this period"),
             _ => ("Available", "Hours are left in this period"),
@@ -134,8 +139,8 @@ impl Balance {
             used_hours: hours(self.used),
             left_hours: hours(self.left()),
             committed_hours: hours(self.committed),
-            runs_out_at: runs_out_at.map(|time| instant(time).into()),
-            renews_at: renews_at.map(|time| instant(time).into()),
+            runs_out_at: runs_out_at.map(|time| to_timestamp(time).into()),
+            renews_at: renews_at.map(|time| to_timestamp(time).into()),
         }
     }
 }
