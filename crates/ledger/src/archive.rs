@@ -6,25 +6,12 @@ use std::collections::BTreeMap;
 
 use berth_api::ledger::{ARCHIVE_SUFFIX, UsageRecord, UsageRecordSpec};
 use berth_api::meta::Revision;
-use berth_core::pending_write::PendingWrite;
 use berth_workload::record::Second;
 
 use crate::estimated_intervals::EstimatedIntervals;
 use crate::units::date;
 use crate::usage_lines::{RunningSums, UsageLines};
-
-/// A stored object, and the write on it that is under way.
-#[derive(Default)]
-pub(crate) struct WriteTarget {
-    pub revision: Option<Revision>,
-    pub pending_write: PendingWrite,
-}
-
-impl WriteTarget {
-    pub(crate) fn at(revision: Revision) -> Self {
-        Self { revision: Some(revision), pending_write: PendingWrite::default() }
-    }
-}
+use crate::write_target::WriteTarget;
 
 #[derive(Default)]
 pub(crate) struct Archive {

@@ -18,9 +18,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::account_key::AccountKey;
 use crate::budget_rule::{Balance, BudgetDecision, BudgetRule, hours};
 use crate::meter::Meter;
-use crate::units::{AccountKey, rate, to_timestamp};
+use crate::units::{rate, to_timestamp};
 
 /// The budgets, with their balances as of the last review.
 #[derive(Default)]
@@ -163,7 +164,7 @@ impl Budgets {
     /// gives the quota that is held in the ClusterQueue which a spec leads to.
     pub fn review<'a>(
         &mut self,
-        meter: &mut Meter,
+        meter: &Meter,
         now: Timestamp,
         check: impl Fn(&BudgetSpec) -> Result<(), MissingTarget>,
         held_quota: impl Fn(&BudgetSpec) -> Vec<HeldQuota<'a>>,
@@ -173,7 +174,7 @@ impl Budgets {
         }
         let (second, mut review) = (now.as_second(), BudgetReview::default());
         let is_same_version =
-            std::mem::replace(&mut self.reviewed_version, meter.records_version) == meter.records_version;
+            std::mem::replace(&mut self.reviewed_version, meter.records_version()) == meter.records_version();
         if !std::mem::take(&mut self.is_stale) && self.reviewed_at == second && is_same_version {
             return review;
         }
@@ -295,9 +296,9 @@ impl Budgets {
 }
 
 /// What a budget has used from the midnight `start` until now. `booked` keeps the part that the records hold.
-fn used_since(rule: &BudgetRule, start: Second, meter: &mut Meter, booked: &mut Option<BookedSum>) -> i128 {
+fn used_since(rule: &BudgetRule, start: Second, meter: &Meter, booked: &mut Option<BookedSum>) -> i128 {
     let covers = |account_key: &AccountKey| rule.covers(&account_key.cluster_queue, &account_key.local_queue);
-    let records_version = meter.records_version;
+    let records_version = meter.records_version();
     let used = match booked.filter(|it| (it.records_version, it.start) == (records_version, start)) {
         Some(booked) => booked.used,
         None => meter.booked_since(covers, |flavor_resource| rule.counts(flavor_resource), start),
@@ -316,7 +317,7 @@ impl BudgetEntry {
         };
         let (is_ready, reason, message) = match &self.rule {
             Err(why) => (false, "InvalidSpec", why.as_str()),
-            Ok(_) if !meter.is_running => (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing"),
+            Ok(_) if !meter.is_running() => (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing"),
             Ok(_) if let Some(MissingTarget { reason, message }) = &self.missing_target => {
                 (false, *reason, message.as_str())
             }

@@ -7,10 +7,12 @@ use berth_workload::record::Second;
 use berth_workload::resources::FlavorResource;
 use jiff::civil::Date;
 
-use crate::archive::{Archive, WriteTarget};
+use crate::account_key::AccountKey;
+use crate::archive::Archive;
 use crate::estimated_intervals::EstimatedIntervals;
-use crate::units::{AccountKey, MAX_LOOK_BACK, date, midnight, to_timestamp};
+use crate::units::{MAX_LOOK_BACK, date, midnight, to_timestamp};
 use crate::usage_lines::{RunningSums, UsageLines};
+use crate::write_target::WriteTarget;
 
 /// Corrections of past days, as by the preemption of a long run, reach the archive no more often than this.
 const ARCHIVE_INTERVAL: Second = 3600;
@@ -100,13 +102,9 @@ impl Record {
         let mut estimated = self.estimated.with(estimated);
         self.missing_days().into_iter().for_each(|(from, to)| estimated.add(from, to));
         estimated.drop_within(&self.archive.estimated);
+        let archived_through = self.archive.write_target.exists().then_some(self.archive.booked_through);
         UsageRecordSpec {
-            archived_through: self
-                .archive
-                .write_target
-                .revision
-                .as_ref()
-                .map(|_| to_timestamp(self.archive.booked_through).into()),
+            archived_through: archived_through.map(|time| to_timestamp(time).into()),
             ..spec(account_key, until, lines.without_archived(&self.archive.lines), estimated)
         }
     }

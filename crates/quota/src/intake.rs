@@ -101,7 +101,7 @@ impl Intake<'_> {
 
     fn store_workload(&mut self, record: WorkloadRecord) -> Received {
         let Cluster { workloads, jobs, dirty, .. } = self.cluster;
-        let (key, earlier) = jobs.store_workload(record, workloads, dirty, to_timestamp(self.metering.meter.now));
+        let (key, earlier) = jobs.store_workload(record, workloads, dirty, to_timestamp(self.metering.meter.now()));
         self.metering.observe_workload(&key, earlier.as_ref(), self.cluster);
         Received::Workload(key, earlier.map(Box::new))
     }
@@ -142,7 +142,7 @@ impl Intake<'_> {
         match kind {
             WORKLOAD => {
                 jobs.remove_workload(&key, workloads, dirty)?;
-                self.metering.meter.remove_workload(&key, None);
+                self.metering.meter.remove_workload(&key);
                 return Some(Received::WorkloadRemoved(key));
             }
             POD => jobs.remove_pod(&key, workloads, dirty),

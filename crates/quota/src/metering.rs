@@ -49,7 +49,7 @@ impl Metering {
 
     /// Starts or stops the meter as UsageRecords come to be served or cease to. Returns whether it has just started.
     pub(crate) fn start_or_stop_meter(&mut self, serves_usage_records: bool, cluster: &Cluster) -> bool {
-        if serves_usage_records == self.meter.is_running {
+        if serves_usage_records == self.meter.is_running() {
             return false;
         }
         self.budgets.mark_stale();
@@ -90,7 +90,7 @@ impl Metering {
     pub(crate) fn observe_workload(&mut self, key: &Key, earlier: Option<&WorkloadRecord>, cluster: &Cluster) {
         let Some(workload) = cluster.workloads.record(key) else { return };
         if earlier.is_some_and(|earlier| !earlier.is_same_object(workload)) {
-            self.meter.forget_end(key);
+            self.meter.forget_finish(key);
         }
         if let Some(time) = workload.finish.as_ref().and_then(|finish| finish.time) {
             let lag = if has_foreign_job(workload, cluster.job_view().settings) { UNWATCHED_JOB_LAG } else { 0 };
@@ -104,9 +104,9 @@ impl Metering {
     /// Tells the meter what a Workload holds now.
     pub(crate) fn meter_workload(&mut self, key: &Key, cluster: &Cluster) {
         self.budgets.mark_stale();
-        let Some(workload) = cluster.workloads.record(key).filter(|_| self.meter.is_running) else { return };
+        let Some(workload) = cluster.workloads.record(key).filter(|_| self.meter.is_running()) else { return };
         // The job that told of its end may have been deleted since, and its run must not seem to begin again.
-        if !(self.meter.has_ended(key) && cluster.job_view().is_known_to_end(key)) {
+        if !(self.meter.has_finished(key) && cluster.job_view().is_known_to_end(key)) {
             self.meter.observe_workload(&usage_of(workload, cluster, self.is_unprotected));
         }
         if workload.deleted_at.is_some() {
@@ -154,7 +154,7 @@ impl Metering {
             });
             held.collect()
         };
-        self.budgets.review(&mut self.meter, now, |spec| check(spec, catalog), held_under)
+        self.budgets.review(&self.meter, now, |spec| check(spec, catalog), held_under)
     }
 
     /// The ledger as admission asks it.
@@ -188,10 +188,10 @@ impl Metering {
 
     /// Adds the usage and the balances that have changed, for metrics.
     pub(crate) fn observe(&mut self, catalog: &Catalog, observations: &mut Observations) {
-        for account_key in std::mem::take(&mut self.meter.changed_accounts) {
+        for account_key in self.meter.take_changed_accounts() {
             let exists = catalog.local_queues.contains_key(&account_key.local_queue)
                 && catalog.cluster_queues.contains_key(&Key::clusterwide(&account_key.cluster_queue));
-            let sums = self.meter.booked(&account_key).into_iter();
+            let sums = self.meter.booked_totals(&account_key).into_iter();
             observations
                 .usage
                 .extend(sums.map(|(it, used)| (account_key.clone(), it.flavor, it.resource, exists.then_some(used))));
@@ -202,7 +202,7 @@ impl Metering {
     pub(crate) fn final_writes(&mut self, cluster: &Cluster, now: Timestamp) -> (Vec<Action>, bool) {
         self.advance_meter(cluster, now);
         self.meter.begin_final_round();
-        (std::iter::from_fn(|| self.meter.next_write()).collect(), self.meter.begin_final_round())
+        (std::iter::from_fn(|| self.meter.next_write()).collect(), self.meter.is_round_open())
     }
 }
 
@@ -218,14 +218,14 @@ impl Allowances for LedgerAllowances<'_> {
         cluster_queue: &Name,
         requests: &TotalRequests,
     ) -> Vec<BudgetRefusal> {
-        self.metering.budgets.refusals(workload, cluster_queue, requests, self.metering.meter.now)
+        self.metering.budgets.refusals(workload, cluster_queue, requests, self.metering.meter.now())
     }
 
     fn commit(&mut self, workload: &WorkloadRecord, cluster_queue: &Name, usage: &Usage) {
         let Metering { meter, budgets, is_unprotected } = self.metering;
         let account_key = AccountKey { cluster_queue: cluster_queue.clone(), local_queue: workload.local_queue() };
-        budgets.commit(workload, &account_key, usage, meter.now);
-        if meter.is_running {
+        budgets.commit(workload, &account_key, usage, meter.now());
+        if meter.is_running() {
             meter.expect_run(&workload.revision.key, account_key, is_unprotected(workload, self.job_settings));
         }
     }

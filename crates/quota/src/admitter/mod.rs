@@ -64,13 +64,13 @@ impl Admitter {
 
     /// How many stored lines and sums the ledger has looked at, as a measure of its work.
     pub fn ledger_lines_visited(&self) -> u64 {
-        self.metering.meter.lines_visited
+        self.metering.meter.lines_visited()
     }
 
     /// A job that has quota and has not started may have it from a former leader's late write, and that leader's write to
     /// start it may yet land.
     fn distrust_unstarted(&mut self) {
-        let now = to_timestamp(self.metering.meter.now);
+        let now = to_timestamp(self.metering.meter.now());
         self.cluster.with_view(now, |cluster| self.admission.distrust_unstarted(cluster));
         self.cluster.jobs.doubt_suspended_jobs(&self.cluster.workloads);
     }
