@@ -301,8 +301,8 @@ impl Account {
         self.unbooked.requested_through = self.unbooked.requested_through.max(booked_through);
     }
 
-    /// The first second from `now` on in which an early write is both needed and allowed. There is none while a write is
-    /// in flight. An unprotected run needs one at once, to store `incompleteSince`.
+    /// The first second from `now` on in which an early write is both needed and allowed. There is none while a write
+    /// is in flight. An unprotected run needs one at once, to store `incompleteSince`.
     pub(crate) fn early_write_at(&self, now: Second) -> Option<Second> {
         let needs_incomplete_since =
             self.booked_through() < self.unbooked.unprotected_until && self.record.incomplete_since.is_none();

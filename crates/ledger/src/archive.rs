@@ -1,6 +1,8 @@
-//! The second record of a payer, which takes its past days, so that a round's write is the same size at any age.
+//! The archive: an account's second UsageRecord, which takes its past days so that a round's write does not grow with
+//! history.
 //!
-//! An archive is only ever a copy of lines that the record has stored. The record drops a line once it has seen the copy.
+//! An archive only ever copies lines that the record has stored. The record drops a line once the watch has shown the
+//! copy.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +15,11 @@ use crate::units::date;
 use crate::usage_lines::{RunningSums, UsageLines};
 use crate::write_target::WriteTarget;
 
+/// An account's archive, as the watch last showed it. The default stands for one that does not exist.
 #[derive(Default)]
 pub(crate) struct Archive {
     pub write_target: WriteTarget,
-    /// How far the record was booked when it was copied. The archive holds all of the days before that one.
+    /// The record's `bookedThrough` when it was copied. The archive holds every day before the one that this lies in.
     pub booked_through: Second,
     pub lines: UsageLines,
     pub sums: RunningSums,
@@ -35,7 +38,8 @@ impl Archive {
         }
     }
 
-    /// The lines of a record that count. One that is older than its archive has been restored, and yields to it.
+    /// The lines of a record that still count. A record that is older than its archive has been restored, so its lines
+    /// for archived days are out of date.
     pub(crate) fn current(&self, lines: &UsageLines, booked_through: Second) -> UsageLines {
         let first_unarchived = date(self.booked_through);
         lines.filtered(|period| self.booked_through <= booked_through || first_unarchived <= period.last)
@@ -46,7 +50,7 @@ fn read_booked_through(spec: &UsageRecordSpec) -> Second {
     spec.booked_through.get().map_or(0, |time| time.as_second())
 }
 
-/// The same records, with each archive taken into the record that it belongs to.
+/// Merges each archive into the record that it belongs to, for reports. An archive that has no record is kept as it is.
 pub fn join_archives(records: Vec<UsageRecord>) -> Vec<UsageRecord> {
     let (archives, others): (Vec<_>, Vec<_>) =
         records.into_iter().partition(|it| it.metadata.name.ends_with(ARCHIVE_SUFFIX));

@@ -1,15 +1,15 @@
-//! Every Budget: what it has left, which Workloads it refuses, and the writes of its status.
+//! All Budgets: what each has left, which Workloads it makes wait, and the writes of its status.
 
 use std::collections::BTreeMap;
 
 use berth_api::Name;
 use berth_api::ledger::{BUDGET, Budget, BudgetSpec, BudgetStatus, Decimal, WhenExhausted};
-use berth_api::meta::{Key, ObjectReference, Revision};
-use berth_core::conditions::{Stamp, is_true};
+use berth_api::meta::{Key, Revision};
+use berth_core::conditions::Stamp;
 use berth_core::delay_queue::DelayQueue;
 use berth_core::pending_write::PendingWrite;
 use berth_core::work_queue::WorkQueue;
-use berth_core::write::{Change, Event, Outcome};
+use berth_core::write::{Change, Outcome};
 use berth_workload::action::{Action, Effects};
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
@@ -19,34 +19,39 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::account_key::AccountKey;
-use crate::budget_rule::{Balance, BudgetDecision, BudgetRule, hours};
+use crate::budget_rule::{Balance, BudgetRule, Shortfall, hours};
+use crate::budget_status::{MissingTarget, Readiness, exhaustion_event, set_balance, set_ready};
 use crate::meter::Meter;
 use crate::units::{rate, to_timestamp};
 
-/// The budgets, with their balances as of the last review.
+/// The Budgets, with their balances as of the last review.
 #[derive(Default)]
 pub struct Budgets {
     all: BTreeMap<Key, BudgetEntry>,
-    /// Whether usage, reservations or budgets have changed since the last review.
+    /// Whether usage, reservations or Budgets have changed since the last review.
     is_stale: bool,
-    /// When time alone next changes what a budget allows.
+    /// The next time at which a Budget renews or runs out, if nothing else changes.
     review_at: Option<Timestamp>,
     reviewed_at: Second,
-    /// The meter's edition at the last review.
+    /// The version of the meter's records at the last review.
     reviewed_version: u64,
+    /// The Budgets whose status is to be worked out, and written if it differs.
     to_report: WorkQueue<Key>,
+    /// When to report a Budget again, because the write of its status has failed or has not come back through the
+    /// watch.
     retry_timers: DelayQueue<Key>,
-    /// The balances to show in metrics. `None` for a budget that is gone or invalid.
+    /// The balances to show in metrics, with `None` for a Budget that is gone or invalid.
     reported_balances: Vec<(Key, Option<Balance>)>,
 }
 
-/// One version of one Budget.
+/// One version of one Budget, with what the last review found.
 struct BudgetEntry {
     revision: Revision,
     pending_write: PendingWrite,
     generation: i64,
-    /// The error says what is wrong with its spec.
+    /// The validated spec, or what is wrong with it.
     rule: Result<BudgetRule, String>,
+    /// The stored status.
     status: BudgetStatus,
     /// The latest status that was worked out for this version.
     wanted_status: Option<BudgetStatus>,
@@ -55,23 +60,16 @@ struct BudgetEntry {
     missing_target: Option<MissingTarget>,
 }
 
-/// What the records hold of a budget's period. It is kept so that an admission does not go through them.
+/// The usage that the records hold for a Budget's period. It is cached, so that an admission does not read the records.
 #[derive(Clone, Copy)]
 struct BookedSum {
     records_version: u64,
+    /// The start of the period.
     start: Second,
     used: i128,
 }
 
-/// Something that a budget names and that does not exist, so that the budget would never count anything.
-#[derive(PartialEq, Eq)]
-pub struct MissingTarget {
-    /// The reason and message of `Ready=False`.
-    pub reason: &'static str,
-    pub message: String,
-}
-
-/// The quota that one Workload has now, stored or assumed.
+/// The quota that one Workload holds, by a stored or an assumed reservation.
 pub struct HeldQuota<'a> {
     pub workload: &'a WorkloadRecord,
     pub cluster_queue: &'a Name,
@@ -85,17 +83,17 @@ pub struct HeldQuota<'a> {
 pub struct BudgetReview {
     /// The Workloads to evict, each with the message for its eviction.
     pub to_drain: Vec<(Key, String)>,
-    /// Whether a budget has more left than before, so that Workloads which it refused may now be admitted.
+    /// Whether a Budget has more left than before, so that Workloads which waited for it may now be admitted.
     pub has_more_left: bool,
 }
 
-/// One budget, as the plugin shows it.
+/// One Budget, as `kubectl berth` shows it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BudgetOverview {
     pub name: Name,
     pub cluster_queue: Option<Name>,
-    /// As `namespace/name`.
+    /// The LocalQueue, as `namespace/name`.
     pub local_queue: Option<String>,
     pub resource: Name,
     pub flavor: Option<Name>,
@@ -103,13 +101,14 @@ pub struct BudgetOverview {
     pub when_exhausted: String,
     pub hours: Decimal,
     pub used_hours: Decimal,
-    /// What it names that does not exist.
+    /// A message that says which queue, resource or flavor the Budget names that does not exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
 
 impl Budgets {
-    /// Stores a version of a Budget. Returns whether its terms are new, so that every Workload must be judged again.
+    /// Takes in a version of a Budget. Returns whether it is new or has another spec, so that every Workload must be
+    /// checked again.
     pub fn store(&mut self, Budget { metadata, spec, status }: Budget) -> bool {
         let (key, rule, status) = (metadata.key(), BudgetRule::read(spec), status.unwrap_or_default());
         let same = self.all.remove(&key).filter(|earlier| earlier.rule == rule && earlier.revision.uid == metadata.uid);
@@ -117,7 +116,8 @@ impl Budgets {
         if same.as_ref().is_none_or(|earlier| earlier.generation != metadata.generation) {
             self.to_report.push(key.clone());
         }
-        // The timer is for a write that does not show. After one that does, it would only write newer figures.
+        // The status that was written has arrived, so nothing needs a retry. One would only write newer figures before
+        // their time.
         if same.as_ref().is_some_and(|earlier| earlier.wanted_status.as_ref() == Some(&status)) {
             self.retry_timers.cancel(&key);
         }
@@ -155,13 +155,14 @@ impl Budgets {
         self.is_stale = true;
     }
 
+    /// Has the status of every Budget worked out again, and written if it differs.
     pub fn report_all(&mut self) {
         self.all.keys().for_each(|key| self.to_report.push(key.clone()));
         self.is_stale = true;
     }
 
-    /// Brings every balance up to the meter's time. `check` says what a spec names that does not exist, and `held_quota`
-    /// gives the quota that is held in the ClusterQueue which a spec leads to.
+    /// Brings every balance up to the meter's time. `check` finds what a spec names that does not exist, and
+    /// `held_quota` lists the quota that is held in a spec's ClusterQueue.
     pub fn review<'a>(
         &mut self,
         meter: &Meter,
@@ -188,9 +189,8 @@ impl Budgets {
                 let rate = rule.rate_of(held.usage);
                 balance.add_reservation(rate, held.workload.declared_seconds(second));
                 if is_drained && rate > 0 && !held.is_evicted && held.workload.is_reserved {
-                    review
-                        .to_drain
-                        .push((held.workload.revision.key.clone(), format!("Budget {} has nothing left", key.name)));
+                    let workload = held.workload.revision.key.clone();
+                    review.to_drain.push((workload, Shortfall::Exhausted.message(&key.name)));
                 }
             }
             let (earlier, missing_target) = (std::mem::replace(&mut budget.balance, balance), check(&rule.spec).err());
@@ -207,7 +207,7 @@ impl Budgets {
         review
     }
 
-    /// The budgets that have too little left for a Workload at its full size.
+    /// The reasons why Budgets make a Workload wait, one for each that has too little left for it at its full size.
     pub fn refusals(
         &self,
         workload: &WorkloadRecord,
@@ -223,10 +223,7 @@ impl Budgets {
                 .filter(|it| it.is_enforced() && it.covers(cluster_queue, &workload.local_queue()))?;
             let resource = &rule.spec.resource;
             let rate = rate(resource, requests.pod_sets.iter().map(|set| set.total(resource)).sum());
-            let BudgetDecision::Refused(why) = budget.balance.decide(rate, workload.declared_seconds(now)) else {
-                return None;
-            };
-            let message = format!("Budget {} {why}", key.name);
+            let message = budget.balance.shortfall(rate, workload.declared_seconds(now))?.message(&key.name);
             Some(BudgetRefusal { resource: resource.clone(), flavor: rule.spec.flavor.clone(), message })
         };
         self.all.iter().filter_map(refusal).collect()
@@ -255,16 +252,17 @@ impl Budgets {
         }
     }
 
-    /// Takes in how the write of a status has ended.
+    /// Takes in the outcome of a status write.
     pub fn complete(&mut self, target: &Revision, outcome: Outcome, now: Timestamp) {
         let Some(budget) = self.all.get_mut(&target.key).filter(|budget| budget.revision == *target) else { return };
         let retry_at = budget.pending_write.complete(outcome, now);
-        // A status that the CRD cannot hold is not sent over and over.
+        // A write that changes nothing is not retried, or a status that the CRD cannot hold would be sent for ever.
         if outcome != Outcome::Unchanged {
             self.retry_timers.schedule(target.key.clone(), retry_at);
         }
     }
 
+    /// When a review or a retry is next due.
     pub fn next_time(&self) -> Option<Timestamp> {
         self.review_at.into_iter().chain(self.retry_timers.next_time()).min()
     }
@@ -274,7 +272,7 @@ impl Budgets {
         std::mem::take(&mut self.reported_balances)
     }
 
-    /// Every valid budget, for a person who asks.
+    /// Every valid Budget, for `kubectl berth`.
     pub fn overview(&self) -> Vec<BudgetOverview> {
         let overview = |(key, budget): (&Key, &BudgetEntry)| {
             let spec = &budget.rule.as_ref().ok()?.spec;
@@ -295,7 +293,7 @@ impl Budgets {
     }
 }
 
-/// What a budget has used from the midnight `start` until now. `booked` keeps the part that the records hold.
+/// What a Budget has used from the midnight `start` until now. `booked` caches the part that the records hold.
 fn used_since(rule: &BudgetRule, start: Second, meter: &Meter, booked: &mut Option<BookedSum>) -> i128 {
     let covers = |account_key: &AccountKey| rule.covers(&account_key.cluster_queue, &account_key.local_queue);
     let records_version = meter.records_version();
@@ -308,28 +306,26 @@ fn used_since(rule: &BudgetRule, start: Second, meter: &Meter, booked: &mut Opti
 }
 
 impl BudgetEntry {
-    /// The write of its status, if that has changed and no write is under way.
+    fn readiness(&self, meter: &Meter) -> Readiness<'_> {
+        match (&self.rule, &self.missing_target) {
+            (Err(why), _) => Readiness::InvalidSpec(why),
+            (Ok(_), _) if !meter.is_running() => Readiness::NoLedger,
+            (Ok(_), Some(target)) => Readiness::MissingTarget(target),
+            (Ok(rule), None) if rule.is_enforced() => Readiness::Enforcing,
+            (Ok(_), None) => Readiness::WarningOnly,
+        }
+    }
+
+    /// The write of the Budget's status, if that has changed and no earlier write blocks it.
     fn status_write(&mut self, meter: &Meter, now: Timestamp) -> Option<Action> {
         let stamp = Stamp { now, generation: self.generation };
-        let mut status = match &self.rule {
-            Ok(rule) => self.balance.status(rule, &self.status, stamp),
-            Err(_) => self.status.clone(),
-        };
-        let (is_ready, reason, message) = match &self.rule {
-            Err(why) => (false, "InvalidSpec", why.as_str()),
-            Ok(_) if !meter.is_running() => (false, "NoLedger", "Usage is not counted: the UsageRecord CRD is missing"),
-            Ok(_) if let Some(MissingTarget { reason, message }) = &self.missing_target => {
-                (false, *reason, message.as_str())
-            }
-            Ok(rule) if rule.is_enforced() => (true, "Enforcing", "Workloads that would exceed this budget wait"),
-            Ok(_) => (true, "WarningOnly", "Usage is counted, and no Workload waits for this budget"),
-        };
-        stamp.set(&mut status.conditions, "Ready", is_ready.into(), reason, message);
-        let mut effects = Effects::default();
-        if is_true(&status.conditions, "Exhausted") && !is_true(&self.status.conditions, "Exhausted") {
-            let about = ObjectReference::to(BUDGET, &self.revision);
-            effects.events.push(Event::warning(about, "BudgetExhausted", "Nothing is left in this period"));
+        let mut status = self.status.clone();
+        if let Ok(rule) = &self.rule {
+            set_balance(&mut status, rule, &self.balance, stamp);
         }
+        set_ready(&mut status, self.readiness(meter), stamp);
+        let mut effects = Effects::default();
+        effects.events.extend(exhaustion_event(&self.revision, &self.status, &status));
         let (patch, is_due) = (json!(status), status != self.status && !self.pending_write.blocks_writes(now));
         self.wanted_status = Some(status);
         if !is_due {

@@ -80,7 +80,8 @@ impl Meter {
         self.is_running
     }
 
-    /// Starts booking. The time since each record's last write is rebuilt from `workloads`, which must be all that exist.
+    /// Starts booking. The time since each record's last write is rebuilt from `workloads`, which must be all that
+    /// exist.
     pub fn start<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) {
         self.stop();
         self.summary.mark_long_standstill_estimated(self.now);
@@ -108,7 +109,8 @@ impl Meter {
         self.is_running && (self.accounts.has_restored() || self.summary.is_restored())
     }
 
-    /// Rebuilds the accounts whose records have been restored, as a new leader would. `workloads` must be all that exist.
+    /// Rebuilds the accounts whose records have been restored, as a new leader would. `workloads` must be all that
+    /// exist.
     pub fn rebuild_restored<'a>(&mut self, workloads: impl Iterator<Item = WorkloadUsage<'a>>) {
         let restored = self.accounts.take_restored();
         self.runs.forget_runs_of(&restored);
@@ -208,7 +210,8 @@ impl Meter {
         }
     }
 
-    /// Notes that a ClusterQueue or LocalQueue has been created, changed or deleted, which bears on metrics and budgets.
+    /// Notes that a ClusterQueue or LocalQueue has been created, changed or deleted, which bears on metrics and
+    /// budgets.
     pub fn note_queue_changed(&mut self, queue: &Key) {
         if self.is_running {
             self.accounts.mark_queue_changed(queue);
@@ -302,8 +305,8 @@ impl Meter {
         self.waits.reservation_deadline(workload, &self.accounts, &self.summary, self.now)
     }
 
-    /// If a Workload must keep its finalizer, the time at which it stops waiting at the latest. The wait counts from the
-    /// end of its run, so the deadline of a Workload that still runs keeps moving.
+    /// If a Workload must keep its finalizer, the time at which it stops waiting at the latest. The wait counts from
+    /// the end of its run, so the deadline of a Workload that still runs keeps moving.
     pub fn finalizer_deadline(&self, workload: &Key) -> Option<Second> {
         let since =
             if self.runs.is_running(workload) { self.now } else { self.waits.finalizer_waiting_since(workload)? };
@@ -362,7 +365,8 @@ impl Meter {
         self.rounds.is_open()
     }
 
-    /// The next write of a UsageRecord: estimated intervals for all accounts first, then early writes, then the round's.
+    /// The next write of a UsageRecord: estimated intervals for all accounts first, then early writes, then the
+    /// round's.
     pub fn next_write(&mut self) -> Option<Action> {
         if !self.is_running {
             return None;

@@ -1,4 +1,4 @@
-//! What is stored for one payer, as the watch last showed it.
+//! What is stored for one account: its UsageRecord and that record's archive.
 
 use berth_api::Time;
 use berth_api::ledger::UsageRecordSpec;
@@ -14,21 +14,23 @@ use crate::units::{MAX_LOOK_BACK, date, midnight, to_timestamp};
 use crate::usage_lines::{RunningSums, UsageLines};
 use crate::write_target::WriteTarget;
 
-/// Corrections of past days, as by the preemption of a long run, reach the archive no more often than this.
+/// The least time between two writes of an archive. Past days can change often, as when long runs are preempted.
 const ARCHIVE_INTERVAL: Second = 3600;
 
+/// An account's UsageRecord and archive, as the watch last showed them. Neither has to exist.
 #[derive(Default)]
 pub(crate) struct Record {
     pub write_target: WriteTarget,
     pub archive: Archive,
-    /// The checksum of holders.
+    /// The stored `holders`: the sum of the checksums of the spans that lasted at `bookedThrough`.
     pub holders_checksum: u64,
     pub incomplete_since: Option<Second>,
-    /// Without a record, the time from which a new one is to start.
+    /// The record's own `bookedThrough` or, if there is no record, the time from which a new one starts.
     own_booked_through: Second,
+    /// The archive's `bookedThrough` when the record was written, by which a lost archive is noticed.
     archived_through: Option<Second>,
     lines: UsageLines,
-    /// What the lines add to the archive.
+    /// The running sums of what `lines` add to the archive.
     sums: RunningSums,
     estimated: EstimatedIntervals,
 }
@@ -55,42 +57,47 @@ impl Record {
         self.sums = self.current_lines().sums_added_to(&self.archive.lines);
     }
 
-    /// There is no record. What lies before `booked_through` is not booked again.
+    /// Notes that no record exists. A new one books nothing before `booked_through`.
     pub(crate) fn reset(&mut self, booked_through: Second) {
         *self =
             Self { archive: std::mem::take(&mut self.archive), own_booked_through: booked_through, ..Self::default() };
     }
 
-    /// The record and its archive hold everything before this time, and nothing after it.
+    /// The time that the account is booked through. The record and its archive hold all usage before it, and none after
+    /// it.
     pub(crate) fn booked_through(&self) -> Second {
         self.own_booked_through.max(midnight(self.archive.booked_through))
     }
 
+    /// Whether the record is older than its archive, which shows that it has been restored or deleted.
     pub(crate) fn is_behind_archive(&self) -> bool {
         self.own_booked_through < self.archive.booked_through
     }
 
+    /// The record's lines, less those that a newer archive has made out of date.
     pub(crate) fn current_lines(&self) -> UsageLines {
         self.archive.current(&self.lines, self.own_booked_through)
     }
 
-    /// Usage from a day on, in two parts for each pair.
+    /// The usage from a day on. A flavor-resource can appear twice, for the archive and for the record.
     pub(crate) fn used_since(&self, first: Date) -> impl Iterator<Item = (&FlavorResource, i128)> {
         self.archive.sums.since(first).chain(self.sums.since(first))
     }
 
+    /// Drops from `estimated` the intervals that the record or its archive already has.
     pub(crate) fn drop_stored(&self, estimated: &mut EstimatedIntervals) {
         estimated.drop_within(&self.estimated);
         estimated.drop_within(&self.archive.estimated);
     }
 
-    /// The days that are missing because the archive has been deleted, or restored to an older state.
+    /// The interval of the days that are missing because the archive has been deleted, or restored to an older state.
     pub(crate) fn missing_days(&self) -> Option<(Second, Second)> {
         let last = midnight(self.archived_through.filter(|expected| self.archive.booked_through < *expected)?) - 1;
         Some((midnight(self.archive.booked_through).clamp(last - MAX_LOOK_BACK, last), last))
     }
 
-    /// The next version of the record, but for what it says of holders.
+    /// The record's spec with new lines and further estimated intervals, less what the archive has. The caller fills in
+    /// `holders` and `incompleteSince`.
     pub(crate) fn next_version(
         &self,
         account_key: &AccountKey,
@@ -109,7 +116,7 @@ impl Record {
         }
     }
 
-    /// `None` unless the record has past days that the archive should now take.
+    /// The archive's next spec, if the record has past days that are due to be copied.
     pub(crate) fn next_archive(&self, account_key: &AccountKey) -> Option<UsageRecordSpec> {
         let (archive, today) = (&self.archive, date(self.own_booked_through));
         if self.own_booked_through < archive.booked_through + ARCHIVE_INTERVAL || self.missing_days().is_some() {
@@ -122,6 +129,7 @@ impl Record {
     }
 }
 
+/// A spec with the fields that records and archives have in common.
 fn spec(
     account_key: &AccountKey,
     booked_through: Second,

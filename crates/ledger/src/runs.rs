@@ -291,8 +291,8 @@ impl Runs {
             return vec![ended()];
         };
         let span = workload.new_span(reservation, reservation.reserved_at, now);
-        // Nothing tells when pods were reclaimed, or what an earlier run held. Before the first record, nothing tells of
-        // the Workloads that are gone either.
+        // Nothing tells when pods were reclaimed, or what an earlier run held. Before the first record, nothing tells
+        // of the Workloads that are gone either.
         if span.from > from && (reservation.has_shrunk || workload.was_evicted || from == 0) {
             account.mark_estimated(if from == 0 { span.from } else { from }, now);
         }

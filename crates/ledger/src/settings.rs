@@ -6,13 +6,14 @@ use jiff::SignedDuration;
 /// The default of [`LedgerSettings::max_finalizer_wait`].
 pub(crate) const MAX_FINALIZER_WAIT: Second = 20 * 60;
 
+/// The timing of the ledger. The two limits keep a ledger that cannot be written from stopping the cluster's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LedgerSettings {
     /// The time between two rounds of writes.
     pub interval: SignedDuration,
-    /// How long a Workload keeps its finalizer for a ledger that cannot be written.
+    /// The longest that a Workload keeps its finalizer while its usage is not booked.
     pub max_finalizer_wait: Second,
-    /// How long a reservation is put off for such a ledger.
+    /// The longest that a reservation waits for a write of the ledger.
     pub max_reservation_wait: Second,
 }
 

@@ -37,7 +37,8 @@ impl SummaryRecord {
         self.unstored_estimated.drop_within(&self.stored_estimated);
     }
 
-    /// Notes that the record has been deleted. Its `bookedThrough` is remembered, and its next version starts from that.
+    /// Notes that the record has been deleted. Its `bookedThrough` is remembered, and its next version starts from
+    /// that.
     pub(crate) fn note_deleted(&mut self) {
         (self.write_target, self.idle, self.stored_estimated) = Default::default();
     }

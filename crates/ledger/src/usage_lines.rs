@@ -1,7 +1,7 @@
-//! The lines of one record.
+//! The `usage` lines of a UsageRecord: one total for each flavor, resource and period, which is a day or a month.
 //!
-//! A record's lines lie over those of its archive. Each is the whole figure for its period, and stands in for all that
-//! the archive has of that period. So a line may be in both at once, and nothing counts twice while it is moved.
+//! A record's line is the whole total for its period, and replaces all that the archive has for that period. So a line
+//! may be in both at once, and nothing counts twice while it is being moved.
 
 use std::collections::BTreeMap;
 
@@ -12,21 +12,25 @@ use jiff::civil::Date;
 
 use crate::units::{DAY, date, midnight, rate};
 
-/// A month keeps its days for this long after its end.
+/// How many days after its end a month's days are folded into one line.
 const DAYS_KEPT: Second = 62;
-/// Past this many lines, about 250 kB, the oldest days fold early.
+/// The number of lines, about 250 kB, past which the oldest month is folded as early as 7 days after its end.
 const MAX_LINES: usize = 2000;
-/// The most that the stored form holds.
+/// The largest total that a stored [`Decimal`] can hold.
 const MAX_TOTAL: i128 = 10_i128.pow(31) - 1;
 
+/// How an interval of usage changes a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EntryKind {
+    /// Adds to `seconds`.
     Used,
-    /// Takes back what was counted before its end was known.
+    /// Subtracts from `seconds`, for usage that was counted before the end of its run was known.
     Reversed,
+    /// Adds to `preemptedSeconds`.
     Preempted,
 }
 
+/// The `seconds` and `preemptedSeconds` of one line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Totals {
     used: i128,
@@ -39,6 +43,7 @@ impl Totals {
     }
 }
 
+/// The lines of one record or archive.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct UsageLines(BTreeMap<FlavorResource, BTreeMap<Period, Totals>>);
 
@@ -56,7 +61,7 @@ impl UsageLines {
         all
     }
 
-    /// In the order of periods.
+    /// The lines in their stored form, sorted by period.
     pub(crate) fn into_stored(self) -> Vec<UsageLine> {
         let line = |(flavor_resource, period, totals): (&FlavorResource, Period, Totals)| UsageLine {
             period,
@@ -84,24 +89,27 @@ impl UsageLines {
         self.0.get(flavor_resource).is_some_and(|lines| lines.contains_key(&period))
     }
 
-    /// The lines that lie inside a period, but for those of zero.
+    /// The lines that lie inside a period and are not zero.
     fn within(&self, flavor_resource: &FlavorResource, period: Period) -> impl Iterator<Item = (Period, Totals)> {
         let range = Period::day(period.first)..=Period::day(period.last).max(period);
         let lines = self.0.get(flavor_resource).into_iter().flat_map(move |lines| lines.range(range.clone()));
         lines.filter(|(_, totals)| totals.used > 0).map(|(period, totals)| (*period, *totals))
     }
 
+    /// Adds to a line, which is created if need be.
     fn credit(&mut self, flavor_resource: &FlavorResource, period: Period, more: Totals) {
         let totals = self.0.entry(flavor_resource.clone()).or_default().entry(period).or_default();
         *totals = totals.plus(more);
     }
 
+    /// Removes the lines that lie inside a period.
     fn clear(&mut self, flavor_resource: &FlavorResource, period: Period) {
         if let Some(lines) = self.0.get_mut(flavor_resource) {
             lines.retain(|own, _| own.first < period.first || period.last < own.last);
         }
     }
 
+    /// A copy of the lines whose period is accepted.
     pub(crate) fn filtered(&self, is_kept: impl Fn(Period) -> bool) -> Self {
         let mut kept = Self::default();
         self.iter()
@@ -110,7 +118,7 @@ impl UsageLines {
         kept
     }
 
-    /// All that these lines and their archive hold together.
+    /// The lines of a record and its archive together, where the record's replace the archive's.
     pub(crate) fn merged_over(&self, archived: &Self) -> Self {
         let mut all = archived.clone();
         self.iter().for_each(|(flavor_resource, period, _)| all.clear(flavor_resource, period));
@@ -120,7 +128,8 @@ impl UsageLines {
         all
     }
 
-    /// Makes a period one line of these, which holds all that they and the archive have of it.
+    /// Makes sure that the record has one line for a period. A new one starts with all that the record and the archive
+    /// have for that period, since it replaces that.
     fn consolidate(&mut self, archived: &Self, flavor_resource: &FlavorResource, period: Period) {
         if !self.has(flavor_resource, period) {
             let own = self
@@ -136,6 +145,7 @@ impl UsageLines {
         }
     }
 
+    /// Books the holding of `usage` for an interval, to the line of each day or of its month if that has been folded.
     pub(crate) fn add(&mut self, archived: &Self, kind: EntryKind, usage: &Usage, mut from: Second, to: Second) {
         while from < to {
             let end = to.min(midnight(from) + DAY);
@@ -156,7 +166,7 @@ impl UsageLines {
         }
     }
 
-    /// Turns the days of old months into one line each. An archive follows when those lines reach it.
+    /// Folds the days of each old month into one line. The archive's days go when that line is copied to it.
     pub(crate) fn fold_old_months(&mut self, archived: &Self, now: Second) {
         let is_crowded = self.count().max(archived.count()) > MAX_LINES;
         let oldest_day = |lines: &Self| lines.0.values().filter_map(|it| it.keys().copied().find(is_day)).min();
@@ -180,7 +190,8 @@ impl UsageLines {
         }
     }
 
-    /// What a record has to store: the lines that its archive does not have as they are.
+    /// The lines that a record has to store, which are those that differ from its archive's. Totals are first clamped
+    /// to what can be stored.
     pub(crate) fn without_archived(mut self, archived: &Self) -> Self {
         for totals in self.0.values_mut().flat_map(BTreeMap::values_mut) {
             totals.used = totals.used.clamp(0, MAX_TOTAL);
@@ -197,7 +208,7 @@ impl UsageLines {
         kept
     }
 
-    /// What these lines add to their archive.
+    /// The running sums of what these lines add to their archive: their own totals, less those that they replace.
     pub(crate) fn sums_added_to(&self, archived: &Self) -> RunningSums {
         let mut sums = RunningSums::default();
         for (flavor_resource, lines) in &self.0 {
@@ -213,11 +224,12 @@ impl UsageLines {
     }
 }
 
-/// For each pair and day, the usage from that day on, so that a sum over any length of time is one look-up.
+/// For each flavor-resource and day, the usage from that day on. It makes the sum over any period one look-up.
 #[derive(Default)]
 pub(crate) struct RunningSums(BTreeMap<FlavorResource, BTreeMap<Date, i128>>);
 
 impl RunningSums {
+    /// The usage of each flavor-resource from a day on.
     pub(crate) fn since(&self, first: Date) -> impl Iterator<Item = (&FlavorResource, i128)> {
         self.0.iter().map(move |(flavor_resource, sums)| {
             (flavor_resource, sums.range(first..).next().map_or(0, |(_, sum)| *sum))

@@ -158,8 +158,8 @@ impl Waits {
         now: Second,
     ) -> Option<Second> {
         let ExpectedRun { account_key, is_unprotected, assumed_at } = self.expected.get(workload)?;
-        // After the clock has stepped back, a new run lies in a time that looks booked. So every reservation waits until
-        // that time is stored as estimated.
+        // After the clock has stepped back, a new run lies in a time that looks booked. So every reservation waits
+        // until that time is stored as estimated.
         let must_wait = summary.has_unstored_estimates()
             || (*is_unprotected && !accounts.get(account_key).is_some_and(|account| account.is_stored_as_incomplete()));
         let deadline = assumed_at + self.max_reservation_wait;

@@ -1,4 +1,5 @@
-//! Connects the ledger to the cluster: tells the meter what becomes of Workloads, and the budgets who holds quota.
+//! The link between the ledger and the cluster: it tells the meter what Workloads hold, and the Budgets who holds
+//! quota.
 
 use std::collections::HashMap;
 
@@ -22,15 +23,16 @@ use crate::budget_targets::budgeted_queue;
 use crate::cluster::Cluster;
 use crate::engine::Observations;
 
-/// How far a LocalQueue's status may have been behind its Workloads.
+/// How far a LocalQueue's status is assumed to lag behind its Workloads, at most.
 const STATUS_LAG: Second = 60;
-/// How long after its Workload a job that is not watched may finish, as when it waits for its pods to go.
+/// How long after its Workload a job of an unwatched kind may finish, as when it waits for its pods to be deleted.
 const UNWATCHED_JOB_LAG: Second = 30;
 
-/// Says whether a Workload needs the ledger's guard against going before its usage is stored.
+/// A test of whether a Workload can be deleted before its usage is booked. Its reservation then waits until its
+/// UsageRecord has `incompleteSince`.
 pub(crate) type IsUnprotected = fn(&WorkloadRecord, &JobSettings) -> bool;
 
-/// The two parts of the ledger.
+/// The meter and the Budgets of one engine.
 pub(crate) struct Metering {
     pub meter: Meter,
     pub budgets: Budgets,
@@ -42,12 +44,14 @@ impl Metering {
         Self { meter: Meter::new(settings), budgets: Budgets::default(), is_unprotected }
     }
 
+    /// Forgets what an earlier term had not stored. The meter starts again once the watches are complete.
     pub(crate) fn begin_term(&mut self) {
         self.meter.stop();
         self.budgets.begin_term();
     }
 
-    /// Starts or stops the meter as UsageRecords come to be served or cease to. Returns whether it has just started.
+    /// Starts the meter if the API server serves UsageRecords, and stops it if not. Returns whether it has just
+    /// started.
     pub(crate) fn start_or_stop_meter(&mut self, serves_usage_records: bool, cluster: &Cluster) -> bool {
         if serves_usage_records == self.meter.is_running() {
             return false;
@@ -61,8 +65,8 @@ impl Metering {
         serves_usage_records
     }
 
-    /// Marks a LocalQueue's usage as estimated if its status counts more reserving Workloads than can be found. One whose
-    /// finalizer was taken off by hand between two leaders shows nowhere else.
+    /// Marks a LocalQueue's usage as estimated if its status counts more reserving Workloads than can be found. That is
+    /// the only trace of a Workload whose finalizer was removed by hand while there was no leader.
     pub(crate) fn mark_vanished_workloads_estimated(&mut self, cluster: &Cluster) {
         let Some(booked) = self.meter.booked_through().filter(|time| *time > 0) else { return };
         let mut counts = HashMap::<Key, u32>::new();
@@ -86,7 +90,8 @@ impl Metering {
         }
     }
 
-    /// Takes in a new version of a Workload. `earlier` is whatever had its name before.
+    /// Takes in a new version of a Workload. `earlier` is the last version under that name, which may be another
+    /// object's.
     pub(crate) fn observe_workload(&mut self, key: &Key, earlier: Option<&WorkloadRecord>, cluster: &Cluster) {
         let Some(workload) = cluster.workloads.record(key) else { return };
         if earlier.is_some_and(|earlier| !earlier.is_same_object(workload)) {
@@ -97,7 +102,7 @@ impl Metering {
             self.meter.await_finish(time.as_second(), lag);
         }
         self.meter_workload(key, cluster);
-        // A reservation is assumed for one version only.
+        // A reservation is assumed for one version only, so this version either shows it or voids it.
         self.meter.stop_expecting(key);
     }
 
@@ -105,7 +110,8 @@ impl Metering {
     pub(crate) fn meter_workload(&mut self, key: &Key, cluster: &Cluster) {
         self.budgets.mark_stale();
         let Some(workload) = cluster.workloads.record(key).filter(|_| self.meter.is_running()) else { return };
-        // The job that told of its end may have been deleted since, and its run must not seem to begin again.
+        // A run can end by its job's finish before its Workload is marked as finished. If that job has been deleted
+        // since, the Workload looks as if it ran, and its run must not begin again.
         if !(self.meter.has_finished(key) && cluster.job_view().is_known_to_end(key)) {
             self.meter.observe_workload(&usage_of(workload, cluster, self.is_unprotected));
         }
@@ -126,6 +132,7 @@ impl Metering {
         released
     }
 
+    /// Sets the meter's time, and rebuilds the accounts whose records have been restored.
     fn advance_meter(&mut self, cluster: &Cluster, now: Timestamp) {
         self.meter.tick(now.as_second());
         if self.meter.has_restored_records() {
@@ -133,7 +140,7 @@ impl Metering {
         }
     }
 
-    /// Brings the budgets' balances up to now. Every queue state must be up to date.
+    /// Brings the Budgets' balances up to now. Every queue state must be up to date.
     pub(crate) fn review_budgets(
         &mut self,
         cluster: &Cluster,
@@ -157,12 +164,12 @@ impl Metering {
         self.budgets.review(&self.meter, now, |spec| check(spec, catalog), held_under)
     }
 
-    /// The ledger as admission asks it.
+    /// The ledger as admission sees it: asked before each reservation, and told of it afterwards.
     pub(crate) fn allowances<'a>(&'a mut self, cluster: &'a Cluster) -> impl Allowances + 'a {
         LedgerAllowances { metering: self, job_settings: cluster.job_view().settings }
     }
 
-    /// The next write of a rank that is the ledger's: a UsageRecord, or a Budget's status.
+    /// The ledger's next write of a rank, which is that of a UsageRecord or of a Budget's status.
     pub(crate) fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         match rank {
             _ if !has_room(&Name::default()) => None,
@@ -172,7 +179,7 @@ impl Metering {
         }
     }
 
-    /// Takes in how the write of a UsageRecord or a Budget has ended.
+    /// Takes in the outcome of a write of a UsageRecord or a Budget.
     pub(crate) fn complete(&mut self, handle: &WriteHandle, outcome: Outcome, now: Timestamp) {
         if handle.kind == BUDGET {
             self.budgets.complete(&handle.target, outcome, now);
@@ -186,7 +193,7 @@ impl Metering {
         self.meter.next_time().map(to_timestamp).into_iter().chain(self.budgets.next_time()).min()
     }
 
-    /// Adds the usage and the balances that have changed, for metrics.
+    /// Adds the booked totals and the balances that have changed to the observations, for metrics.
     pub(crate) fn observe(&mut self, catalog: &Catalog, observations: &mut Observations) {
         for account_key in self.meter.take_changed_accounts() {
             let exists = catalog.local_queues.contains_key(&account_key.local_queue)
@@ -199,6 +206,7 @@ impl Metering {
         observations.budgets = self.budgets.take_reported_balances();
     }
 
+    /// The writes that book all usage before the program ends, and whether any is still to be sent or stored.
     pub(crate) fn final_writes(&mut self, cluster: &Cluster, now: Timestamp) -> (Vec<Action>, bool) {
         self.advance_meter(cluster, now);
         self.meter.begin_final_round();
@@ -206,6 +214,7 @@ impl Metering {
     }
 }
 
+/// The ledger's implementation of [`Allowances`].
 struct LedgerAllowances<'a> {
     metering: &'a mut Metering,
     job_settings: &'a JobSettings,
@@ -231,7 +240,8 @@ impl Allowances for LedgerAllowances<'_> {
     }
 }
 
-/// The [`IsUnprotected`] of an admitter. The controller of a foreign job removes the finalizer without asking the ledger.
+/// The [`IsUnprotected`] of an admitter. A Workload is unprotected if it has no finalizer, or if another program
+/// manages its job and so removes the finalizer without waiting for the ledger.
 pub(crate) fn can_be_deleted_unbooked(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
     !workload.has_finalizer() || has_foreign_job(workload, settings)
 }
@@ -245,6 +255,7 @@ fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<
     cluster.workloads.records().map(move |workload| usage_of(workload, cluster, is_unprotected))
 }
 
+/// What the ledger needs to know of a Workload. Its run ends at its own finish or its job's, whichever is earlier.
 fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected: IsUnprotected) -> WorkloadUsage<'a> {
     let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
     let job = controller.and_then(|controller| view.index.controlling(controller));

@@ -1,4 +1,4 @@
-//! Budgets of cpu, which stands for any resource. Time starts at noon on a Thursday.
+//! Tests of Budgets. They limit cpu, which stands for any resource. Time starts at noon on a Thursday.
 
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 
@@ -7,6 +7,7 @@ use crate::world::*;
 
 const HOUR: i64 = 3600;
 
+/// The Budget `cap`: 10 cpu-hours in total for the ClusterQueue `main`, unless `spec` says otherwise.
 pub(crate) fn budget(spec: Value) -> Value {
     let base = json!({"clusterQueue": "main", "resource": "cpu", "hours": 10, "period": "Total"});
     with_spec("berth.dev/v1alpha1", "Budget", "", "cap", with(base, spec))
@@ -18,11 +19,12 @@ fn with_budget(spec: Value) -> World {
     world
 }
 
+/// A Workload with a maximum execution time.
 fn declaring(name: &str, cpu: &str, hours: i64) -> Value {
     with(workload(name, cpu), json!({"spec": {"maximumExecutionTimeSeconds": hours * HOUR}}))
 }
 
-/// For long enough that PodsReady must be set.
+/// Adds a Workload, and marks its pods as ready so that it is not evicted during a long run.
 fn start(world: &mut World, workload: Value) {
     let name = workload["metadata"]["name"].as_str().unwrap().to_owned();
     world.add(workload);
@@ -40,7 +42,11 @@ fn with_8_of_10_hours_used_and_a_restart_the_longer_job_is_held_until_the_budget
     world.put(declaring("long", "2", 2));
     world.add(declaring("short", "2", 1));
     assert_eq!(world.admitted(), ["short"]);
-    assert_eq!(world.why("long"), "Over budget: Budget cap has less left than the 4 hours that it declares");
+    assert_eq!(
+        world.why("long"),
+        "Over budget: Budget cap has fewer uncommitted hours left than the 4 that this Workload needs for its maximum \
+         execution time"
+    );
     let status = &world.get(BUDGET, "cap")["status"];
     assert_eq!([&status["usedHours"], &status["leftHours"]], ["8", "2"]);
     world.edit(BUDGET, "cap", json!({"spec": {"hours": 14}}));

@@ -1,4 +1,4 @@
-//! Usage history, against an integral that the test keeps second by second.
+//! Tests of the usage history, ending with a simulation that checks it against a total kept second by second.
 
 mod history;
 mod restores;
@@ -19,6 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::jobs::job;
 use crate::world::*;
 
+/// Restarts a world's engine with UsageRecords served, and lets it do all that it will.
 pub(crate) fn with_ledger(mut world: World) -> World {
     world.keeps_ledger = true;
     world.restart();
@@ -26,12 +27,12 @@ pub(crate) fn with_ledger(mut world: World) -> World {
     world
 }
 
-/// With the finalizer that a job's Workload has.
+/// Gives a Workload the finalizer that a job's Workload has.
 fn with_finalizer(workload: Value) -> Value {
     with(workload, json!({"metadata": {"finalizers": [IN_USE_FINALIZER]}}))
 }
 
-/// The records as `kubectl berth usage` reads them.
+/// The specs of the records, with their archives merged in as `kubectl berth usage` does.
 fn joined(world: &World) -> Vec<Value> {
     let records = world.all(USAGE_RECORD).map(|record| serde_json::from_value(record.clone()).unwrap());
     join_archives(records.collect()).into_iter().map(|record| json!(record.spec)).collect()
@@ -41,7 +42,7 @@ fn summary(world: &World) -> UsageRecordSpec {
     serde_json::from_value(world.get(USAGE_RECORD, "ledger")["spec"].clone()).unwrap()
 }
 
-/// By LocalQueue and period.
+/// One field of the cpu lines, by LocalQueue and period.
 fn booked(world: &World, field: &str) -> BTreeMap<(String, String), f64> {
     let mut sums = BTreeMap::new();
     for spec in joined(world) {
@@ -53,6 +54,7 @@ fn booked(world: &World, field: &str) -> BTreeMap<(String, String), f64> {
     sums
 }
 
+/// One field of the cpu lines, summed over all LocalQueues and periods.
 fn total(world: &World, field: &str) -> f64 {
     booked(world, field).values().sum()
 }
@@ -61,6 +63,7 @@ fn is_estimated(world: &World, queue: &str) -> bool {
     joined(world).iter().any(|spec| spec["localQueue"] == queue && spec["estimated"] != json!([]))
 }
 
+/// The estimated intervals of the summary record.
 fn estimated_for_all_queues(world: &World) -> &Value {
     &world.get(USAGE_RECORD, "ledger")["spec"]["estimated"]
 }
@@ -114,7 +117,11 @@ fn a_record_that_cannot_be_read_is_not_overwritten() {
     world.add(workload("a", "1"));
     world.pass_time(200);
     assert!(world.writes.iter().all(|write| write.kind != USAGE_RECORD || &*write.target.key.name == "ledger"));
-    assert_eq!(summary(&world).booked_through.get(), "2026-01-01T11:59:55Z".parse().ok(), "the head waits for it");
+    assert_eq!(
+        summary(&world).booked_through.get(),
+        "2026-01-01T11:59:55Z".parse().ok(),
+        "the summary record waits for it"
+    );
     assert!(world.events.iter().any(|event| event.reason == "Undecodable"));
 }
 
@@ -157,7 +164,7 @@ fn a_workload_that_was_never_booked_and_vanishes_in_a_gap_marks_it_too() {
     world.add(workload("a", "1"));
     world.pass_time(5);
     assert_eq!(total(&world, "seconds"), 0.0);
-    // The queue's count of holders must not be what gives it away.
+    // Clear the LocalQueue's count of reserving Workloads, which would also reveal the loss.
     world.change(berth_api::kueue::LOCAL_QUEUE, "main", json!({"status": {"reservingWorkloads": 0}}));
     world.change(WORKLOAD, "a", json!({"metadata": {"deletionTimestamp": world.time(0)}}));
     let mut world = with_ledger(world);
@@ -165,7 +172,7 @@ fn a_workload_that_was_never_booked_and_vanishes_in_a_gap_marks_it_too() {
     assert!(is_estimated(&world, "main"));
 }
 
-/// A Job of 3 CPUs that has finished after 100 s. Three seconds later, the engine has yet to hear of that.
+/// A world with a Job of 3 cpu that finished after 100 s. It is three seconds later, and the engine has not seen that.
 fn with_unseen_finish() -> World {
     let mut world = with_ledger(World::new("4", json!({})));
     world.add(job("a", "3"));
@@ -318,7 +325,8 @@ fn retention_waits_for_the_books() {
     assert!(world.get(WORKLOAD, "a").is_null() && total(&world, "seconds") == 20.0);
 }
 
-/// Runs until nothing is left to do, or until a crash, which may come before or after any write.
+/// Runs the engine until it has nothing left to do, and returns false if it crashes first. A crash can come before or
+/// after any write, and some writes of UsageRecords are put in `late` to land afterwards.
 fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec<Request>) -> bool {
     loop {
         world.deliver();
@@ -342,7 +350,8 @@ fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec
     }
 }
 
-/// Returns for how many pairs of a queue and a day the books were checked exactly.
+/// Runs random Workloads through crashes, and compares the booked usage with the truth. Returns how many pairs of a
+/// queue and a day were not estimated, and so were compared exactly.
 fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     const QUEUES: [&str; 3] = ["timed", "mixed", "wild"];
     let random = &mut fastrand::Rng::with_seed(seed);
@@ -365,7 +374,8 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
         let in_queue = |name: &&str| name.starts_with(QUEUES[queue]);
         let running =
             random.choice(world.admitted().into_iter().filter(in_queue).collect::<Vec<_>>()).map(String::from);
-        // Only "wild" sees, while nobody leads, what leaves no time behind.
+        // Some changes leave no timestamp. "timed" never has them, "mixed" has them only under a leader, and "wild" has
+        // them at any time.
         let is_untimed_allowed = queue == 2 || (queue == 1 && down_for.is_none());
         match (random.u32(..12), running) {
             (0 | 1, _) => {

@@ -1,4 +1,4 @@
-//! Long histories: what they cost, and how they move to archives.
+//! Tests of long histories: what they cost, and how they move to archives.
 
 use berth_api::kueue::WORKLOAD;
 use berth_core::action::ActionResult;
@@ -10,10 +10,12 @@ use super::{booked, joined, total, with_finalizer, with_ledger};
 use crate::budgets::budget;
 use crate::world::*;
 
+/// The name of the record of the LocalQueue `team/main` in the ClusterQueue `main`.
 pub(super) const RECORD: &str = "team-ed5cae1505953e5a";
 pub(super) const ARCHIVE: &str = "team-ed5cae1505953e5a-archive";
 
-/// With a record as the first release stored it, which has an hour of cpu and of memory on each of some past days.
+/// A world with a record as the first release stored it. Each of some past days has an hour of cpu, an hour of memory
+/// and an estimated minute.
 pub(super) fn with_history(days: i32) -> World {
     let mut world = World::new("100", json!({}));
     let dates = (1..=days).rev().map(|ago| jiff::civil::date(2026, 1, 1) - ago.days());
@@ -29,7 +31,7 @@ pub(super) fn with_history(days: i32) -> World {
     world
 }
 
-/// The lines before today, and the marks.
+/// The lines before today and the estimated intervals, of the queue `main`.
 fn past(world: &World) -> Value {
     let spec = joined(world).into_iter().find(|spec| spec["localQueue"] == "main").unwrap();
     let lines = spec["usage"].as_array().unwrap().iter().filter(|it| it["period"].as_str() < Some("2026"));

@@ -1,4 +1,4 @@
-//! One record, or all of etcd, goes back to an older state.
+//! Tests in which one record, or all of etcd, is restored to an older state.
 
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Key;
@@ -9,6 +9,7 @@ use super::history::{ARCHIVE, RECORD, with_history};
 use super::{is_estimated, joined, summary, total, with_finalizer, with_ledger};
 use crate::world::*;
 
+/// Adds a Workload of 1 cpu, and marks its pods as ready so that it is not evicted.
 fn start(world: &mut World, name: &str) {
     world.add(with_finalizer(workload(name, "1")));
     world.mark(name, world.true_condition("PodsReady", "Started"));
@@ -18,7 +19,7 @@ fn remove(world: &mut World, name: &str) {
     world.change(USAGE_RECORD, name, json!({"metadata": {"deletionTimestamp": world.time(0)}}));
 }
 
-/// How a backup of one record comes back.
+/// How one record is restored from a backup.
 #[derive(Clone, Copy, Debug)]
 enum RestoreMethod {
     Replaced,
@@ -43,6 +44,7 @@ fn restore(world: &mut World, backup: &Value, method: RestoreMethod) {
     }
 }
 
+/// The latest estimated interval of the queue `main`.
 fn last_estimated(world: &World) -> Value {
     let spec = joined(world).into_iter().find(|spec| spec["localQueue"] == "main").unwrap();
     json!(spec["estimated"].as_array().unwrap().last())
@@ -135,7 +137,7 @@ fn the_days_that_a_restored_archive_lacks_are_marked() {
     }
 }
 
-/// The same process sees every object as it was, and begins a new term.
+/// Restores every object from a backup. The same process sees that happen, and begins a new term.
 fn restore_everything(world: &mut World, backup: &std::collections::BTreeMap<(berth_api::meta::Kind, Key), Value>) {
     world.engine.end_term();
     let gone = std::mem::take(&mut world.objects).into_keys().filter(|subject| !backup.contains_key(subject));
@@ -148,7 +150,7 @@ fn restore_everything(world: &mut World, backup: &std::collections::BTreeMap<(be
 
 #[test]
 fn after_etcd_is_restored_what_exists_is_booked_once_and_what_is_gone_is_marked() {
-    // The second backup is so young that no record has changed since.
+    // The second backup is so recent that no record has changed since, so the summary record shows no restore.
     for (age, is_marked_for_all) in [(500, true), (20, false)] {
         let mut world = with_ledger(World::new("4", json!({})));
         start(&mut world, "long");

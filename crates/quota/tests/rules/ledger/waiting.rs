@@ -1,4 +1,4 @@
-//! What waits for the ledger, so that a crash loses nothing unmarked.
+//! Tests of what waits for the ledger, so that a crash loses no usage without marking it as estimated.
 
 use berth_api::batch::JOB;
 use berth_api::kueue::WORKLOAD;
@@ -29,7 +29,7 @@ fn pass_time_with_broken_ledger(world: &mut World, seconds: i64, step: i64) {
     }
 }
 
-/// As a TTL of 0 and the garbage collector do it, without running the engine.
+/// Completes a Job and deletes it with its Workload, as a TTL of 0 and the garbage collector do. The engine is not run.
 fn complete_and_delete(world: &mut World, job: &str) {
     let (workload, deleted) = (workload_of(world, job), json!({"metadata": {"deletionTimestamp": world.time(0)}}));
     world.change(JOB, job, json!({"status": {"conditions": [world.true_condition("Complete", "Done")]}}));
@@ -39,7 +39,7 @@ fn complete_and_delete(world: &mut World, job: &str) {
 
 #[test]
 fn jobs_that_end_and_go_at_once_are_booked_whenever_the_leader_is_killed() {
-    // From before it has heard of their end until after their Workloads have gone.
+    // The kills range from before the leader has seen the Jobs end until after their Workloads are gone.
     for killed_after in [None, Some(0), Some(1), Some(5), Some(10)] {
         let mut world = with_ledger(World::new("1000", json!({})));
         let names: Vec<_> = (0..10).map(|index| format!("job-{index}")).collect();
@@ -148,7 +148,7 @@ fn a_broken_ledger_puts_off_only_a_workload_without_a_finalizer_and_by_two_secon
     assert_eq!(world.admitted(), ["bare", "kept"]);
 }
 
-/// Stops the moment that the Workload's reservation is stored, before the engine has seen it.
+/// Adds a Workload, and runs the engine until its reservation is stored. The engine has not seen that version yet.
 fn run_until_reserved(world: &mut World, workload: Value) {
     world.put(workload);
     while world.admitted().is_empty() {
