@@ -59,7 +59,7 @@ impl<E: Engine> EngineDriver<E> {
     /// Tells the engine that the watches are complete. The first time in a term, that begins the engine's term.
     pub(crate) fn note_view_complete(&mut self, now: Timestamp) {
         if !std::mem::replace(&mut self.has_caught_up, true) {
-            tracing::info!("the view has caught up");
+            tracing::info!("the watches have caught up");
             self.engine.begin_term();
         }
         self.engine.note_view_complete(self.watches.serves_usage_records(), now);

@@ -29,7 +29,7 @@ const PROGRAM: &str = "berth-quota";
 #[derive(clap::Parser)]
 #[command(version)]
 struct Flags {
-    /// Admit work, or only keep the ledger and audit the books of a Kueue that runs
+    /// Admit Workloads, or only record usage and audit the quota of a running Kueue
     #[arg(long, value_enum, default_value_t = Mode::Admit)]
     mode: Mode,
 
@@ -37,15 +37,15 @@ struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_interval)]
     ledger_interval: SignedDuration,
 
-    /// In observe mode, how long a drift lasts before it is reported
+    /// In observe mode, how long a difference from what Kueue has stored must last before it is reported
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_core::duration::parse)]
     settling_time: SignedDuration,
 
-    /// Kueue's Configuration file
+    /// A file in the format of Kueue's Configuration (config.kueue.x-k8s.io/v1beta2)
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Share what a cohort has to spare by weight, as a fairSharing block in that file does
+    /// Share the unused quota of a cohort by weight, as a fairSharing block in the --config file does
     #[arg(long, default_value_t = false, action = clap::ArgAction::Set)]
     fair_sharing: bool,
 

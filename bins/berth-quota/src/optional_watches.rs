@@ -43,7 +43,7 @@ impl OptionalWatches {
         }
         let unlisted: Vec<_> = self.watches.iter().filter(|(_, watch)| !watch.is_complete()).map(|it| it.0).collect();
         for kind in unlisted.iter().filter(|kind| !self.unlisted.contains(kind)) {
-            tracing::warn!(kind = kind.name, "cannot be listed; only the Workloads that depend on it wait");
+            tracing::warn!(kind = kind.name, "this kind cannot be listed; only the Workloads that depend on it wait");
         }
         (self.unlisted, self.waiting_since) = (unlisted.clone(), None);
         Ok(unlisted)

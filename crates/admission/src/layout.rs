@@ -223,7 +223,7 @@ pub(crate) fn active_queue_behind<'a>(
         return Err(Inactivity::new(InactiveReason::Stopped, "is stopped"));
     }
     if spec.fair_sharing.is_some() {
-        return Err(unsupported_feature("has a weight, which belongs to", Feature::AdmissionFairSharing));
+        return Err(unsupported_feature("sets spec.fairSharing, which is part of", Feature::AdmissionFairSharing));
     }
     let behind = |reason, what: &str| {
         Inactivity::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))

@@ -121,8 +121,12 @@ fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
         EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted => {
             (RequeueReason::BackoffFinished, "It waits in its queue again")
         }
-        EvictionReason::ClusterQueueStopped => (RequeueReason::ClusterQueueRestarted, "Its ClusterQueue runs again"),
-        EvictionReason::LocalQueueStopped => (RequeueReason::LocalQueueRestarted, "Its LocalQueue runs again"),
+        EvictionReason::ClusterQueueStopped => {
+            (RequeueReason::ClusterQueueRestarted, "Its ClusterQueue is no longer stopped")
+        }
+        EvictionReason::LocalQueueStopped => {
+            (RequeueReason::LocalQueueRestarted, "Its LocalQueue is no longer stopped")
+        }
         EvictionReason::Preempted => return None,
     })
 }

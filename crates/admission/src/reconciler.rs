@@ -230,7 +230,7 @@ impl AdmissionReconciler {
             return self.reservations.trust(key);
         }
         let message = match growth {
-            Some(_) => "Its job runs finished pods again, and it no longer has the quota for them",
+            Some(_) => "Its job is restarting finished pods, and the Workload no longer has quota for them",
             None => "Its quota was reserved by a former leader, and does not fit beside what others hold",
         };
         self.reservations.evict(key, Eviction::QuotaExceeded(message));

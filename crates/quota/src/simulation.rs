@@ -93,7 +93,9 @@ impl Simulation {
             return explain(cluster.workloads.record(key)?, admission);
         }
         let (reason, message) = match missing_workload(cluster.job_view(), kind, key)? {
-            MissingWorkload::Prebuilt(name) => ("NoWorkload", format!("It has not got its prebuilt Workload, {name}")),
+            MissingWorkload::Prebuilt(name) => {
+                ("NoWorkload", format!("It does not own its prebuilt Workload, {name}, yet"))
+            }
             MissingWorkload::PriorityClass(why) => {
                 ("PriorityClassNotFound", format!("It is not queued, because {why}"))
             }
@@ -142,7 +144,10 @@ impl Simulation {
                 let writes = self.writes.entry(subject.clone()).or_default();
                 *writes += 1;
                 if *writes > MOST_WRITES_PER_OBJECT {
-                    return Err(format!("{} {} does not come to rest", subject.0.name, subject.1));
+                    return Err(format!(
+                        "the simulation does not end: {} {} keeps changing",
+                        subject.0.name, subject.1
+                    ));
                 }
                 let was_evicted = self.eviction_of(&subject).is_some();
                 let result = self.carry_out(action.request);

@@ -215,7 +215,7 @@ impl<'a> Draft<'a> {
                     .then(|| check.retry_count.unwrap_or(0).saturating_add(1)),
                 requeue_after_seconds: check.requeue_after_seconds,
                 unknown: check.unknown.clone(),
-                ..pending(&check.name, &format!("Reset; it was {:?}", check.state), self.now)
+                ..pending(&check.name, &format!("Reset to Pending; it was {:?}", check.state), self.now)
             };
         }
     }
@@ -232,7 +232,7 @@ impl<'a> Draft<'a> {
                         ConditionType::PreemptionChain,
                         true,
                         &link,
-                        "Its preemptor had been preempted too",
+                        "The Workload that preempted this one had itself been preempted",
                     );
                 }
                 self.set_condition(ConditionType::Preempted, true, reason, &message);
@@ -292,7 +292,7 @@ impl<'a> Draft<'a> {
             } else {
                 AdmittedReason::NoReservationUnsatisfiedChecks
             };
-            self.set_condition(ConditionType::Admitted, false, reason.name(), "It has no quota");
+            self.set_condition(ConditionType::Admitted, false, reason.name(), "The Workload has no quota reservation");
         }
         if self.status.condition(ConditionType::PodsReady).is_some() {
             self.set_waiting_for_start();

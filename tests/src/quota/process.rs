@@ -37,7 +37,7 @@ fn restarts_in_the_middle_of_a_burst_admit_no_more_than_fits() -> Result<()> {
         team.admin.create(&urgent)?;
     }
     let mut replica = release.start("berth-quota", &[NO_ELECTION])?;
-    wait_until("a verdict on each", || {
+    wait_until("a decision on each", || {
         Ok(team.workloads()?.iter().all(|it| condition(it, "QuotaReserved").is_object()))
     })?;
     assert_eq!(reserving_count(&team)?, 60);

@@ -18,13 +18,18 @@ pub(crate) struct LedgerMetrics {
 impl LedgerMetrics {
     pub(crate) fn register() -> prometheus::Result<Self> {
         let of_budget = |name, help| register("gauge", GaugeVec::new(Opts::new(name, help), &["budget"])?);
-        let usage = Opts::new("berth_quota_usage_seconds_total", "Resource-seconds that the ledger has booked");
+        let usage =
+            Opts::new("berth_quota_usage_seconds_total", "Resource-seconds of usage that the ledger has recorded");
         let labels = ["cluster_queue", "namespace", "local_queue", "flavor", "resource"];
         Ok(Self {
             usage: register("counter", CounterVec::new(usage, &labels)?)?,
             granted: of_budget("berth_quota_budget_seconds", "Resource-seconds that a Budget grants for each period")?,
             used: of_budget("berth_quota_budget_used_seconds", "Resource-seconds used of a Budget in this period")?,
-            drifts: gauges("berth_quota_drifts", "Drifts that have lasted past the settling time", &["reason"])?,
+            drifts: gauges(
+                "berth_quota_drifts",
+                "Differences between what Kueue has stored and what berth counts that have outlasted --settling-time",
+                &["reason"],
+            )?,
         })
     }
 

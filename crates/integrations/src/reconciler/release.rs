@@ -84,7 +84,7 @@ impl Release<'_> {
         if record.is_reserved && record.has_finalizer() && self.kept_until.is_some() {
             match ending {
                 Some(ending) => draft.finish(ending.reason, &ending.message),
-                None => draft.finish(FinishReason::Deleted, "It is being deleted"),
+                None => draft.finish(FinishReason::Deleted, "The Workload is being deleted"),
             }
             return self.workload.write_status(draft);
         }

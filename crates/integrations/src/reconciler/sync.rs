@@ -42,7 +42,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         Some(eviction) => Some(&*eviction.message),
         None if !draft.status.is_admitted() => Some("It has not been admitted"),
         None if differs && active.prebuilt.is_some() => Some("It does not match its prebuilt Workload"),
-        None => active.is_stopping.then_some("It was being stopped"),
+        None => active.is_stopping.then_some("An earlier stop of the job had not been completed"),
     };
     if let Some(step) = why_stop.and_then(|why| stop_step(job, Some(record), why)) {
         return step;
@@ -59,7 +59,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         return workload.write(Change::Delete(Propagation::Background));
     }
     if differs && active.prebuilt.is_some() {
-        draft.finish(FinishReason::OutOfSync, "Its job has other pod sets");
+        draft.finish(FinishReason::OutOfSync, "This prebuilt Workload does not match the pod sets of its job");
         return workload.write_status(draft);
     }
     let can_be_updated = !record.is_reserved && (active.intent().is_none() || draft.status.reclaimable_pods.is_empty());
@@ -112,7 +112,8 @@ fn update_step(view: JobView, workload: &WorkloadRecord, job: UnfinishedJob, que
     };
     // Somebody may have edited the priority, which only a change of class overrules.
     template.priority.take_if(|priority| priority.class.as_ref() == workload.priority_class.as_deref());
-    let event = Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload follows the change");
+    let event =
+        Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload was updated to match the changed job");
     let operation = JobOperation::UpdateWorkload(job.active.clone(), template, workload.revision.clone());
     defer(job.record.kind, &job.record.revision, operation, Effects::of("update", event))
 }
@@ -137,7 +138,7 @@ fn start_step(
     match view.environment.pod_set_infos(clearance) {
         Ok(pod_set_infos) => {
             let event =
-                Event::normal(about, "Started", format!("Admitted, as Workload {}", workload.revision.key.name));
+                Event::normal(about, "Started", format!("Its Workload {} was admitted", workload.revision.key.name));
             let operation = JobOperation::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
             defer(job.record.kind, &job.record.revision, operation, Effects::of("start", event))
         }

@@ -46,7 +46,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
         Err(why) => return warn_of_priority_class(record, &why),
     };
     let name_search = entry.creation.as_ref().map(|creation| creation.name_search).unwrap_or_default();
-    let event = Event::normal(record.reference(), "CreatedWorkload", "Queued, as a new Workload");
+    let event = Event::normal(record.reference(), "CreatedWorkload", "A Workload was created to queue the job");
     defer(
         kind,
         &record.revision,

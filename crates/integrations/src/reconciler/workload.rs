@@ -79,7 +79,10 @@ impl<'a> WorkloadSteps<'a> {
         {
             return Some(Ending { reason: finish.reason, message: finish.message.to_string() });
         }
-        let orphaned = || Ending { reason: FinishReason::OwnerNotFound, message: "Its job has let go of it".into() };
+        let orphaned = || Ending {
+            reason: FinishReason::OwnerNotFound,
+            message: "Its job was deleted and left it orphaned".into(),
+        };
         self.release.view.endings.ending(&record.revision.key).cloned().or_else(|| record.is_orphan.then(orphaned))
     }
 
