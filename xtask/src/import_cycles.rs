@@ -8,7 +8,16 @@ use std::path::Path;
 
 use crate::{Result, workspace};
 
-const CHECKED: &[&str] = &["bins/berth-quota", "crates/integrations", "crates/job", "crates/quota", "crates/workload"];
+/// The crates that are checked.
+const CHECKED: &[&str] = &[
+    "bins/berth-quota",
+    "crates/admission",
+    "crates/integrations",
+    "crates/job",
+    "crates/ledger",
+    "crates/quota",
+    "crates/workload",
+];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;
