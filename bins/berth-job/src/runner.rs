@@ -112,7 +112,7 @@ impl Controller for Runner {
         match message {
             Message::Watched(input) => self.engine.receive(input),
             Message::Completed(handle, outcome, creation_error) => {
-                self.engine.complete(handle, outcome, creation_error, now)
+                self.engine.complete(handle, outcome, creation_error, now);
             }
             Message::QuotaCompleted(handle, result) => self.engine.complete_quota_action(handle, result, now),
         }

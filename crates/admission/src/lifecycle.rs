@@ -48,7 +48,7 @@ pub(crate) fn advance(draft: &mut Draft, policies: &QueuePolicies) -> Option<Tim
 fn deactivate(draft: &mut Draft) {
     match draft.status.true_condition(ConditionType::DeactivationTarget).cloned() {
         Some(target) => {
-            draft.evict(EvictionReason::Deactivated, &target.reason, &format!("Deactivated: {}", target.message))
+            draft.evict(EvictionReason::Deactivated, &target.reason, &format!("Deactivated: {}", target.message));
         }
         None if draft.status.is_evicted_for(EvictionReason::Deactivated) => {}
         None => draft.evict(EvictionReason::Deactivated, "", "Deactivated: spec.active is false"),

@@ -323,7 +323,7 @@ impl<'a> Draft<'a> {
         match (are_ready, was_ready) {
             (true, _) if self.status.is_true(r#type) => {}
             (true, true) => {
-                self.set_condition(r#type, true, PodsReadyReason::Recovered.name(), "Every pod is ready again")
+                self.set_condition(r#type, true, PodsReadyReason::Recovered.name(), "Every pod is ready again");
             }
             (true, false) => {
                 self.set_condition(

@@ -85,7 +85,7 @@ impl Failures {
         match failure.reason {
             same if recent.is_some_and(|(reason, _)| reason == same) => tracing::debug!(kind, error, "cannot watch"),
             Reason::Absent => {
-                tracing::info!(kind, api = source.kind.api_version, "the kind is not served; waiting for its CRD")
+                tracing::info!(kind, api = source.kind.api_version, "the kind is not served; waiting for its CRD");
             }
             Reason::Expired => tracing::info!(kind, "the watch has expired; listing again"),
             _ => tracing::warn!(kind, error, "cannot watch; trying again"),

@@ -146,7 +146,7 @@ impl CertificateManager {
                 *secret = Some(stored.into());
             }
             (Signal::Message(WatchedObject::Secret(Update::Removed(..))), CertificateSource::Own { secret, .. }) => {
-                *secret = None
+                *secret = None;
             }
             _ => {}
         }
