@@ -165,7 +165,7 @@ impl JobRecord {
     }
 
     /// Whether it has finished, and its controller stops none of the pods that still run.
-    pub(crate) fn leaves_pods_running(&self) -> bool {
+    pub fn leaves_pods_running(&self) -> bool {
         matches!(&self.state, JobState::Finished(finish) if finish.leaves_pods_running)
     }
 
@@ -203,7 +203,9 @@ impl ActiveJob {
     pub(crate) fn new(metadata: &Metadata, job: Description, control: Control) -> Self {
         let (mut pod_sets, mut templates) = (Vec::new(), Vec::new());
         for pod_set in &job.pod_sets {
-            let shape = PodShape::read(pod_set.template.as_ref()).map(|(template, shape)| {
+            // The Workload gets an empty template in place of a missing one, and the two must compare as equal.
+            let empty = pod_set.template.is_none().then(|| serde_json::from_str("{}").ok()).flatten();
+            let shape = PodShape::read(pod_set.template.as_ref().or(empty.as_ref())).map(|(template, shape)| {
                 templates.push(template);
                 shape
             });
@@ -219,8 +221,10 @@ impl ActiveJob {
         let max_seconds =
             label(MAX_SECONDS_LABEL).map(|text| text.parse().ok().filter(|seconds| *seconds > 0).ok_or(text));
         let bad_seconds = max_seconds.and_then(Result::err);
+        let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
         let spec_error = job
             .spec_error
+            .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)))
             .or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
         let inadmissible_reason = (Feature::in_metadata(metadata)
             .or(job.managed_by.as_deref().and_then(Feature::of_controller)))

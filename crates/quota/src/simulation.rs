@@ -127,8 +127,11 @@ impl Simulation {
         if let Owner::Missing(..) = self.admitter.cluster.job_view().owner(workload) {
             workload.controller = None;
         }
-        // An orphan that still has quota has it for pods that run.
-        if workload.is_reserved && workload.is_orphan {
+        // A Workload that still has quota although its job has let go of its pods has it for pods that run.
+        let owner = self.admitter.cluster.job_view().owner(workload);
+        let is_left_running =
+            workload.is_orphan || matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
+        if workload.is_reserved && is_left_running {
             self.admitter.receive(Input::Pod(PodRecord::stand_in_for(&workload.revision.key)));
         }
         if workload.is_reserved && workload.was_evicted {

@@ -14,7 +14,7 @@ pub enum PendingReason {
     Short(String),
     #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
     Behind { queue: Name, head: Key },
-    #[error("Waiting for preemption: {0} evicted Workloads have yet to give up the quota that is set aside for it")]
+    #[error("Waiting for preemption: {0} evicted {have} yet to stop, and the quota is set aside for this one", have = if *.0 == 1 { "Workload has" } else { "Workloads have" })]
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
     PodsNotReady(u32),

@@ -31,7 +31,9 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
             &["Use another queue, or have an administrator fix this one", &quota]
         }
         "Invalid" | "Unsupported" | "WorkloadFinished" => &["Correct what the message names, and submit it again"],
-        "PriorityClassNotFound" => &["Create that class, or name one that exists: kubectl get workloadpriorityclasses"],
+        "PriorityClassNotFound" => {
+            &["Create that class, or name one that exists: kubectl get workloadpriorityclasses,priorityclasses"]
+        }
         "Deactivated" => {
             &[&format!(r#"kubectl patch workload/{workload}{place} --type=merge -p '{{"spec":{{"active":true}}}}'"#)]
         }

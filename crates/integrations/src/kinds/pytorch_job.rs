@@ -25,37 +25,18 @@ const ROLES: [&str; 2] = ["master", "worker"];
 
 #[derive(Deserialize)]
 struct ReplicaSpec {
-    replicas: Option<u32>,
+    replicas: Option<i32>,
     template: Option<RawTemplate>,
 }
 
 #[derive(Deserialize)]
 struct ReplicaStatus {
     #[serde(default)]
-    active: u32,
+    active: i32,
 }
 
 fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
-    let mut replica_specs: BTreeMap<String, ReplicaSpec> = job.or_default(".spec.pytorchReplicaSpecs")?;
-    let pod_set = |role: &str| {
-        let (key, spec) = replica_specs.extract_if(.., |key, _| key.eq_ignore_ascii_case(role)).next()?;
-        let (count, pointer) = (spec.replicas.unwrap_or(1), format!("/spec/pytorchReplicaSpecs/{key}/template"));
-        Some(PodSetDescription {
-            name: role.into(),
-            pointer,
-            template: spec.template,
-            count,
-            min_count: None,
-            needed: count,
-        })
-    };
-    let pod_sets = ROLES.into_iter().filter_map(pod_set).collect();
-    // The operator would create the pods of any other replica type too, and they would run outside quota.
-    let spec_error = replica_specs
-        .keys()
-        .next()
-        .map(|key| format!("pytorchReplicaSpecs has {key:?}, but takes only one Master and one Worker"));
-
+    let (pod_sets, spec_error) = pod_sets(job.or_default(".spec.pytorchReplicaSpecs")?);
     let conditions: Vec<Condition> = job.or_default(".status.conditions")?;
     let replica_statuses: BTreeMap<String, ReplicaStatus> = job.or_default(".status.replicaStatuses")?;
     let description = Description {
@@ -76,4 +57,30 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
         ..Description::default()
     };
     Ok((lifecycle_of(JOB_KIND.kind, job)?, description))
+}
+
+/// A pod set for each replica type, and why the job cannot be queued, if it cannot.
+fn pod_sets(mut replica_specs: BTreeMap<String, ReplicaSpec>) -> (Vec<PodSetDescription>, Option<String>) {
+    let negative = replica_specs.iter().find(|(_, spec)| spec.replicas.is_some_and(i32::is_negative));
+    let negative = negative.map(|(key, _)| format!("pytorchReplicaSpecs.{key}.replicas must be 0 or more"));
+    let mut pod_sets = Vec::new();
+    for role in ROLES {
+        let found = replica_specs.extract_if(.., |key, _| key.eq_ignore_ascii_case(role)).next();
+        pod_sets.extend(found.map(|(key, spec)| pod_set(role, &key, spec)));
+    }
+    let unknown = replica_specs.keys().next();
+    let unknown =
+        unknown.map(|key| format!("pytorchReplicaSpecs has {key:?}, but takes only one Master and one Worker"));
+    // The operator would create these pods too. As pod sets they make a running job differ from its Workload, which stops it.
+    pod_sets.extend(
+        replica_specs.into_iter().zip(1..).map(|((key, spec), number)| pod_set(&format!("other-{number}"), &key, spec)),
+    );
+    let empty = pod_sets.is_empty().then(|| "pytorchReplicaSpecs has neither a Master nor a Worker".into());
+    (pod_sets, unknown.or(negative).or(empty))
+}
+
+fn pod_set(name: &str, key: &str, ReplicaSpec { replicas, template }: ReplicaSpec) -> PodSetDescription {
+    let count = u32::try_from(replicas.unwrap_or(1)).unwrap_or(0);
+    let pointer = format!("/spec/pytorchReplicaSpecs/{}/template", key.replace('~', "~0").replace('/', "~1"));
+    PodSetDescription { name: name.into(), pointer, template, count, min_count: None, needed: count }
 }

@@ -1,11 +1,12 @@
 //! PyTorchJobs. The tests play the training operator, by setting status.
 
+use berth_api::Verbatim;
 use berth_api::batch::JOB;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::{Kind, KindInfo};
 use berth_core::quantity::Quantity;
 use berth_integrations::{WebhookContext, WebhookDecision};
-use berth_quota_rules::Settings;
+use berth_quota_rules::{Settings, Simulation};
 
 use crate::jobs::{is_running, job, workload_of};
 use crate::pods::pod;
@@ -134,6 +135,12 @@ fn pods_that_a_failed_one_leaves_running_stay_charged_and_nobody_waits_to_preemp
             assert!(world.events.iter().any(|event| event.reason == "OrphanedPods"));
             world.add(ranked("urgent", "3", "main", 9));
             assert!(world.why("urgent").starts_with("Short of quota"), "{}", world.why("urgent"));
+            let objects: Vec<_> =
+                world.objects.iter().map(|((kind, _), it)| (*kind, Verbatim::new(&it.to_string()).unwrap())).collect();
+            let mut simulation =
+                Simulation::new(Settings::default(), objects.iter().map(|(kind, it)| (*kind, it)), world.now);
+            simulation.run().unwrap();
+            assert!(simulation.forecasts().is_empty(), "the plugin must not expect the quota back");
             world.delete(WORKLOAD, "urgent");
             world.edit(POD, "train-worker-0", json!({"status": {"phase": "Failed"}}));
         }
@@ -167,6 +174,30 @@ fn a_role_is_charged_in_any_case_and_an_unknown_one_is_refused() {
             is_suspended(&world) && why.starts_with(&format!("Invalid: pytorchReplicaSpecs has {role:?}")),
             "{why}"
         );
+    }
+}
+
+#[test]
+fn a_spec_that_cannot_be_counted_stops_a_running_one_and_is_named_on_its_workload_and_by_the_webhook() {
+    let template = objects::pod_template("1", "ready");
+    for (roles, expected) in [
+        (json!({"Chief/1": {"replicas": 5, "template": template}}), "pytorchReplicaSpecs has \"Chief/1\""),
+        (
+            json!({"Master": {"replicas": -1}, "Worker": {"replicas": 20}}),
+            "pytorchReplicaSpecs.Master.replicas must be",
+        ),
+        (json!({"Worker": {"template": null}}), "pod set worker has no pod template"),
+        (json!({"Master": null, "Worker": null}), "pytorchReplicaSpecs has neither"),
+    ] {
+        let (mut world, patch) = (World::new("30", json!({})), json!({"spec": {"pytorchReplicaSpecs": roles}}));
+        world.add(train());
+        world.edit(PYTORCH_JOB, "train", patch.clone());
+        world.pass_time(5);
+        let why = world.why(&workload_of(&world, "train"));
+        assert!(is_suspended(&world) && why.starts_with(&format!("Invalid: {expected}")), "{why}");
+        let created = berth_core::write::merged(train(), &patch);
+        let decision = review(&Value::Null, &created, |request| request.decide(&WebhookContext::default()));
+        assert!(matches!(&decision, WebhookDecision::Deny(why) if why.starts_with(expected)), "{decision:?}");
     }
 }
 
