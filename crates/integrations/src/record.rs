@@ -165,7 +165,7 @@ impl JobRecord {
     }
 
     /// Whether it has finished, and its controller stops none of the pods that still run.
-    pub fn leaves_pods_running(&self) -> bool {
+    pub(crate) fn leaves_pods_running(&self) -> bool {
         matches!(&self.state, JobState::Finished(finish) if finish.leaves_pods_running)
     }
 

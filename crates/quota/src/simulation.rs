@@ -129,8 +129,7 @@ impl Simulation {
         }
         // A Workload that still has quota although its job has let go of its pods has it for pods that run.
         let owner = self.admitter.cluster.job_view().owner(workload);
-        let is_left_running =
-            workload.is_orphan || matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
+        let is_left_running = workload.is_orphan || owner.leaves_pods_running();
         if workload.is_reserved && is_left_running {
             self.admitter.receive(Input::Pod(PodRecord::stand_in_for(&workload.revision.key)));
         }

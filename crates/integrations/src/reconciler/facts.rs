@@ -27,8 +27,7 @@ impl JobFactsSource for JobFactsView<'_> {
         };
         let is_granted =
             workload.controller.as_deref().is_some_and(|job| GRANTED_KINDS.iter().any(|kind| job.is_a(kind)));
-        let is_left_running =
-            workload.is_orphan || matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
+        let is_left_running = workload.is_orphan || owner.leaves_pods_running();
         let is_pending = !workload.is_reserved && workload.finish.is_none();
         JobFacts {
             queueing: if is_pending { queueing(view, workload, status, owner) } else { Queueing::default() },

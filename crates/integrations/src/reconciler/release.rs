@@ -43,7 +43,7 @@ impl Release<'_> {
         if rests_on_pods && !view.is_listed(POD) {
             return Step::IDLE;
         }
-        let leaves_pods_running = matches!(owner, Owner::Job(job) if job.record.leaves_pods_running());
+        let leaves_pods_running = owner.leaves_pods_running();
         let running_until = match owner {
             _ if leaves_pods_running => Timestamp::MAX,
             Owner::Job(job) if let Some(time) = job.record.finished_at() => after(time, TERMINATION_PATIENCE),

@@ -42,6 +42,13 @@ pub enum Owner<'a> {
     HasOtherWorkload,
 }
 
+impl Owner<'_> {
+    /// Whether it is a job that has finished, and whose controller stops none of the pods that still run.
+    pub fn leaves_pods_running(self) -> bool {
+        matches!(self, Self::Job(job) if job.record.leaves_pods_running())
+    }
+}
+
 impl<'a> JobView<'a> {
     /// The job that a Workload belongs to. If a job has several, the one that counts is unfinished, then reserved, then
     /// oldest.
