@@ -71,10 +71,9 @@ impl AdmissionReconciler {
     }
 
     /// Distrusts every reservation whose job has not started, since it may be a former leader's late write.
-    pub fn distrust_unstarted(&mut self, ClusterView { workloads, jobs, now, .. }: ClusterView) {
+    pub fn distrust_unstarted(&mut self, ClusterView { workloads, jobs, .. }: ClusterView) {
         for workload in workloads.records().filter(|workload| workload.is_reserved) {
-            let status = workload.status();
-            if !status.is_admitted() || jobs.facts(workload, &status, now).managed.is_some_and(|job| job.is_suspended) {
+            if !workload.status().is_admitted() || jobs.managed_job(workload).is_some_and(|job| job.is_suspended) {
                 self.reservations.distrust(&workload.revision.key);
             }
         }
@@ -246,7 +245,7 @@ impl AdmissionReconciler {
         cluster: ClusterView,
         put_off_until: Option<Timestamp>,
     ) -> AdmissionStep<'a> {
-        let (key, job) = (workload.key(), cluster.jobs.facts(&workload.record, &draft.status, cluster.now).managed);
+        let (key, job) = (workload.key(), cluster.jobs.managed_job(&workload.record));
         let Some(assumed) = self.reservations.assumed(key) else {
             return lifecycle_step(
                 workload,
@@ -291,8 +290,8 @@ enum Growth {
 
 /// How far a Workload's job needs its reclaimable pods again. `None` if it needs none of them.
 fn growth(workload: &WorkloadRecord, cluster: ClusterView) -> Option<Growth> {
+    let needed_pods = cluster.jobs.managed_job(workload)?.needed_pods;
     let status = workload.status();
-    let needed_pods = cluster.jobs.facts(workload, &status, cluster.now).managed?.needed_pods;
     let grown = workload.pod_sets.iter().filter(|set| needed_pods.reclaimable(set) < status.reclaimable(&set.name));
     let growth_of = |set: &PodSet| {
         let assignment = status.admission.iter().flat_map(|it| &it.pod_set_assignments).find(|it| it.name == set.name);

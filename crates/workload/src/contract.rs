@@ -82,6 +82,9 @@ pub struct LingeringPods<'a> {
 pub trait JobFactsSource {
     /// The facts about a Workload's job. `status` is the Workload's own, which the caller has parsed already.
     fn facts<'a>(&'a self, workload: &'a WorkloadRecord, status: &WorkloadStatus, now: Timestamp) -> JobFacts<'a>;
+
+    /// Only [`JobFacts::managed`]. It needs no status, and does not compare the job with its Workload.
+    fn managed_job<'a>(&'a self, workload: &'a WorkloadRecord) -> Option<ManagedJob<'a>>;
 }
 
 /// Proof that a Workload's job may start: the Workload is stored as admitted, and nothing is about to change that.

@@ -31,14 +31,7 @@ impl JobFactsSource for JobFactsView<'_> {
         let is_pending = !workload.is_reserved && workload.finish.is_none();
         JobFacts {
             queueing: if is_pending { queueing(view, workload, status, owner) } else { Queueing::default() },
-            managed: match job_state {
-                Some(JobState::Active(job)) => Some(ManagedJob {
-                    is_suspended: job.is_suspended,
-                    are_pods_ready: view.pods_ready(job),
-                    needed_pods: &job.needed_pods,
-                }),
-                _ => None,
-            },
+            managed: managed_job(view, owner),
             needs_workload: job_state.is_some() && !has_ended,
             ignores_eviction: view.unlisted_job_kind(workload).is_some()
                 || matches!(job_state, Some(JobState::Unreadable))
@@ -48,6 +41,20 @@ impl JobFactsSource for JobFactsView<'_> {
             lingering_pods: lingering_pods(view, workload, now),
         }
     }
+
+    fn managed_job<'a>(&'a self, workload: &'a WorkloadRecord) -> Option<ManagedJob<'a>> {
+        managed_job(self.0, self.0.owner(workload))
+    }
+}
+
+fn managed_job<'a>(view: JobView, owner: Owner<'a>) -> Option<ManagedJob<'a>> {
+    let Owner::Job(job) = owner else { return None };
+    let job = job.record.active()?;
+    Some(ManagedJob {
+        is_suspended: job.is_suspended,
+        are_pods_ready: view.pods_ready(job),
+        needed_pods: &job.needed_pods,
+    })
 }
 
 /// Whether the state of its job lets a pending Workload be queued.
