@@ -56,6 +56,7 @@ fn main() -> ExitCode {
 
 fn test(arguments: &[&str]) -> Result {
     programs::provide()?;
+    programs::provide_oldest()?;
     // The black-box tests run the binaries, which `cargo test` alone would leave stale.
     build_all()?;
     run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))

@@ -16,6 +16,9 @@ pub(crate) struct Package {
     programs: &'static [&'static str],
 }
 
+/// The directory, below `programs/`, of the oldest versions that berth supports.
+const OLDEST_DIRECTORY: &str = "oldest";
+
 const PACKAGES: [Package; 4] = [
     Package {
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
@@ -33,6 +36,18 @@ const PACKAGES: [Package; 4] = [
         programs: &["etcd"],
     },
     HELM,
+];
+const OLDEST_PACKAGES: [Package; 2] = [
+    Package {
+        file: "kubernetes-server-1.30.3-haa56f51_0.conda",
+        sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    },
+    Package {
+        file: "kubernetes-helm-3.14.4-h519d9b9_1.conda",
+        sha256: "e9f68e3e6d9c9211c7a1c4971ae8aaa7c8449ddb26c92b69c9bb3f833f56f731",
+        programs: &["helm"],
+    },
 ];
 pub(crate) const HELM: Package = Package {
     file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
@@ -54,17 +69,27 @@ pub(crate) fn provide() -> Result {
     PACKAGES.iter().try_for_each(|package| package.provide().map(drop))
 }
 
+/// Provides the oldest Kubernetes and Helm that berth supports.
+pub(crate) fn provide_oldest() -> Result {
+    OLDEST_PACKAGES.iter().try_for_each(|package| package.provide_in(Path::new(OLDEST_DIRECTORY)).map(drop))
+}
+
 impl Package {
     /// Returns the path of its last program.
     pub(crate) fn provide(&self) -> Result<PathBuf> {
+        self.provide_in(Path::new(""))
+    }
+
+    fn provide_in(&self, directory: &Path) -> Result<PathBuf> {
         let assets = setting("KUBEBUILDER_ASSETS")
             .map(|path| path.canonicalize().map_err(|error| format!("KUBEBUILDER_ASSETS={}: {error}", path.display())))
             .transpose()?;
         let mut last = PathBuf::new();
         for program in self.programs {
+            let name = directory.join(program);
             // Such a directory often holds only etcd, kube-apiserver and kubectl.
-            let given = assets.as_ref().map(|assets| assets.join(program)).filter(|path| path.is_file());
-            last = link(program, &given.map_or_else(|| cached(self, program), Ok)?)?;
+            let given = assets.as_ref().map(|assets| assets.join(&name)).filter(|path| path.is_file());
+            last = link(&name, &given.map_or_else(|| cached(self, program), Ok)?)?;
         }
         Ok(last)
     }
@@ -80,7 +105,7 @@ pub(crate) fn provide_prometheus() -> Result {
         if !path.is_file() {
             fetch_with_apt(&directory).map_err(|error| format!("put {program} on the PATH, since {error}"))?;
         }
-        link(program, &path)?;
+        link(Path::new(program), &path)?;
     }
     Ok(())
 }
@@ -94,11 +119,10 @@ fn fetch_with_apt(directory: &Path) -> Result {
     run(Command::new("sh").args(["-c", script]).current_dir(directory)).map_err(|_| "apt could not fetch it".into())
 }
 
-fn link(program: &str, target: &Path) -> Result<PathBuf> {
-    let links = build_directory()?.join("programs");
-    let link = links.join(program);
+fn link(name: &Path, target: &Path) -> Result<PathBuf> {
+    let link = build_directory()?.join("programs").join(name);
     if !fs::read_link(&link).is_ok_and(|present| present == target) {
-        fs::create_dir_all(&links)?;
+        fs::create_dir_all(link.parent().ok_or("a link lies in no directory")?)?;
         let fresh = link.with_extension(std::process::id().to_string());
         std::os::unix::fs::symlink(target, &fresh)?;
         fs::rename(fresh, &link)?;

@@ -14,7 +14,7 @@ use tokio::task::AbortHandle;
 
 use crate::client::{Client, text};
 use crate::process::{Group, Process};
-use crate::{Faults, Proxy, audit, built, crds, job_sets, lock, nodes, objects, program, wait_until};
+use crate::{Faults, Proxy, Versions, audit, built, crds, job_sets, lock, nodes, objects, program, wait_until};
 
 /// The free space that a tmpfs needs to be used for etcd. etcd preallocates its log in large steps, which a container's
 /// small tmpfs cannot hold.
@@ -47,6 +47,7 @@ impl Server {
 pub struct Cluster {
     /// A client with every permission. No controller is given it.
     pub admin: Client,
+    pub versions: Versions,
     server: String,
     scratch: PathBuf,
     logs: PathBuf,
@@ -68,7 +69,7 @@ impl Cluster {
     }
 
     pub(crate) fn start_for(purpose: Purpose, name: &str, definitions: &[Value]) -> Result<Self> {
-        let cluster = Self::start_api_server_for(purpose, name)?;
+        let cluster = Self::start_api_server_for(purpose, Versions::Newest, name)?;
         // Install the CRDs first, or the garbage collector would learn of them only at its next discovery.
         crds::install(&cluster.admin, definitions)?;
         let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
@@ -99,24 +100,29 @@ impl Cluster {
 
     /// Starts only etcd and the API server, with no CRDs.
     pub fn start_api_server(name: &str) -> Result<Self> {
-        Self::start_api_server_for(Purpose::Tests, name)
+        Self::start_api_server_for(Purpose::Tests, Versions::Newest, name)
+    }
+
+    /// Starts only etcd and the oldest API server that berth supports, with no CRDs.
+    pub fn start_oldest_api_server(name: &str) -> Result<Self> {
+        Self::start_api_server_for(Purpose::Tests, Versions::Oldest, name)
     }
 
     /// Starts only etcd and the API server, set up for [`Self::back_up`] and [`Self::restore`].
     pub fn for_restores(name: &str, definitions: &[Value]) -> Result<Self> {
-        let cluster = Self::start_api_server_for(Purpose::Faults, name)?;
+        let cluster = Self::start_api_server_for(Purpose::Faults, Versions::Newest, name)?;
         crds::install(&cluster.admin, definitions)?;
         Ok(cluster)
     }
 
     /// Starts only etcd and the API server, with no audit log.
     pub fn for_benchmark(name: &str, definitions: &[Value]) -> Result<Self> {
-        let cluster = Self::start_api_server_for(Purpose::Benchmarks, name)?;
+        let cluster = Self::start_api_server_for(Purpose::Benchmarks, Versions::Newest, name)?;
         crds::install(&cluster.admin, definitions)?;
         Ok(cluster)
     }
 
-    fn start_api_server_for(purpose: Purpose, name: &str) -> Result<Self> {
+    fn start_api_server_for(purpose: Purpose, versions: Versions, name: &str) -> Result<Self> {
         let logs = built("testbed")?.join(name);
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
@@ -135,7 +141,7 @@ impl Cluster {
         etcd.args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8000000000"]);
 
         let (port, token) = (free_port()?, write_credentials(&scratch)?);
-        let mut api_server = Command::new(program("kube-apiserver")?);
+        let mut api_server = Command::new(versions.program("kube-apiserver")?);
         api_server
             .current_dir(&scratch)
             .args([format!("--etcd-servers={client_url}"), format!("--secure-port={port}")]);
@@ -174,6 +180,7 @@ impl Cluster {
         })?;
         Ok(Self {
             admin,
+            versions,
             server,
             scratch,
             logs,

@@ -96,6 +96,24 @@ pub fn program(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// The versions of Kubernetes and Helm that a cluster runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Versions {
+    Newest,
+    /// The oldest that berth supports.
+    Oldest,
+}
+
+impl Versions {
+    /// The path of this version of helm, or of a program of Kubernetes other than kubectl.
+    pub fn program(self, name: &str) -> Result<PathBuf> {
+        match self {
+            Self::Newest => program(name),
+            Self::Oldest => program(&format!("oldest/{name}")),
+        }
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
