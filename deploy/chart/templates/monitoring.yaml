@@ -13,14 +13,6 @@ spec:
     # The metrics of a LocalQueue have a namespace label of their own.
     - {port: metrics, honorLabels: true}
 {{- end }}
-{{- if .Values.monitoring.alerts }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: PrometheusRule
-metadata: {{ toJson $metadata }}
-spec:
-  {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
-{{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{- $_ := merge $labels (dict "grafana_dashboard" "1") }}
 ---
