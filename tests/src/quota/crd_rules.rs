@@ -1,17 +1,29 @@
 //! The rules of berth's own CRDs, with no controller running.
 
-use std::sync::LazyLock;
-
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, KUEUE_V1BETA1, true_condition, with, with_spec};
 use berth_testbed::{Client, Cluster, conformance, crds};
 use serde_json::{Value, json};
 
-use super::{api_server, assert_refused};
+use super::assert_refused;
 
-fn admin() -> Result<&'static Client> {
-    static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| api_server("crd-rules", &crds::own()));
-    CLUSTER.as_ref().map(|cluster| &cluster.admin).map_err(|error| anyhow!("{error:#}"))
+#[test]
+fn the_rules_hold_on_the_newest_kubernetes() -> Result<()> {
+    check_every_rule(&Cluster::start_api_server("crd-rules")?.admin)
+}
+
+#[test]
+fn the_rules_hold_on_the_oldest_kubernetes() -> Result<()> {
+    check_every_rule(&Cluster::start_oldest_api_server("crd-rules-oldest")?.admin)
+}
+
+fn check_every_rule(admin: &Client) -> Result<()> {
+    crds::install(admin, &crds::own())?;
+    queues_and_flavors_that_kueue_would_refuse_are_refused(admin)?;
+    a_flavors_label_keys_are_checked_as_a_nodes_are(admin)?;
+    a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall(admin)?;
+    every_recorded_queue_is_accepted(admin)?;
+    the_largest_queue_and_admission_are_within_the_cost_limit(admin)
 }
 
 fn spec(spec: Value) -> Value {
@@ -23,9 +35,7 @@ fn group(resources: &[&str], flavor: &str, quota: Value) -> Value {
     json!({"coveredResources": resources, "flavors": [{"name": flavor, "resources": resources.iter().map(each).collect::<Value>()}]})
 }
 
-#[test]
-fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
-    let admin = admin()?;
+fn queues_and_flavors_that_kueue_would_refuse_are_refused(admin: &Client) -> Result<()> {
     let cpu = |quota| json!({"resourceGroups": [group(&["cpu"], "a", quota)]});
     let two = |other| json!({"resourceGroups": [group(&["cpu"], "a", json!({})), other]});
     let in_cohort = |spec| with(spec, json!({"cohortName": "all"}));
@@ -40,6 +50,8 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (cpu(json!({"nominalQuota": "4 cores"})), "nominalQuota"),
         (cpu(json!({"borrowingLimit": 1})), "need cohortName"),
         (in_cohort(cpu(json!({"lendingLimit": "4001m"}))), "must not exceed nominalQuota"),
+        (in_cohort(cpu(json!({"lendingLimit": 5}))), "must not exceed nominalQuota"),
+        (in_cohort(cpu(json!({"nominalQuota": "1G", "lendingLimit": "1Gi"}))), "must not exceed nominalQuota"),
         (cpu(json!({"name": "memory"})), "must list the coveredResources"),
         (two(group(&["cpu"], "b", json!({}))), "covered by only one group"),
         (two(group(&["memory"], "a", json!({}))), "in only one group"),
@@ -58,7 +70,6 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
         (KUEUE_V1BETA1, "ClusterQueue", cpu(json!({"lendingLimit": 1})), "need cohort"),
         (KUEUE_V1BETA1, "ClusterQueue", both, "set either"),
         (KUEUE, "Cohort", cpu(json!({"lendingLimit": 1})), "need parentName"),
-        (KUEUE, "ResourceFlavor", json!({"nodeLabels": {"a b": "c"}}), "valid label key"),
         (KUEUE, "ResourceFlavor", json!({"nodeTaints": [taint, taint]}), "same key and effect"),
         (KUEUE, "ResourceFlavor", json!({"tolerations": [{"value": "x"}]}), "must be Exists"),
     ] {
@@ -72,9 +83,24 @@ fn queues_and_flavors_that_kueue_would_refuse_are_refused() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall() -> Result<()> {
-    let admin = admin()?;
+fn a_flavors_label_keys_are_checked_as_a_nodes_are(admin: &Client) -> Result<()> {
+    let long = |prefix: usize, name: usize| format!("{}/{}", "p".repeat(prefix), "n".repeat(name));
+    let valid = ["a", "A_b.c-9", "nvidia.com/gpu.product", &long(253, 63)];
+    let invalid = ["", "a b", "-a", "a.", "/a", "a/", "a/b/c", "A/b", "a..b/c", "a\n", &long(254, 1), &long(1, 64)];
+    for key in valid.iter().chain(&invalid) {
+        let labels = json!({*key: "value"});
+        let node = with(objects::named("v1", "Node", "", "node"), json!({"metadata": {"labels": labels}}));
+        assert_eq!(admin.dry_run_create(&node).is_ok(), valid.contains(key), "{key:?}");
+        let flavor = admin.dry_run_create(&objects::flavor("flavor", json!({"nodeLabels": labels})));
+        match valid.contains(key) {
+            true => drop(flavor?),
+            false => assert_refused(flavor, "valid label key"),
+        }
+    }
+    Ok(())
+}
+
+fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall(admin: &Client) -> Result<()> {
     let set =
         |count: u32, cpu| json!({"name": "main", "count": count, "template": objects::pod_template(cpu, "ready")});
     let sets = |sets: &[Value]| spec(json!({"podSets": sets}));
@@ -103,6 +129,11 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
     let reclaimable = |count: u32| json!({"reclaimablePods": [{"name": "main", "count": count}]});
     assert_refused(workload.patch_status(admission("other", "3")), "one assignment for each pod set");
     assert_refused(workload.patch_status(admission("main", "1")), "divide evenly");
+    for memory in [json!("1Gi"), json!(4)] {
+        let mut uneven = admission("main", "3");
+        uneven["admission"]["podSetAssignments"][0]["resourceUsage"]["memory"] = memory;
+        assert_refused(workload.patch_status(uneven), "divide evenly");
+    }
     workload.patch_status(admission("main", "3"))?;
     assert_refused(workload.patch_status(admission("main", "6")), "not changed");
     assert_refused(workload.patch_status(reclaimable(4)), "not exceed its count");
@@ -135,12 +166,29 @@ fn a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall
 }
 
 /// Kueue's own webhooks let each of these through.
-#[test]
-fn every_recorded_queue_is_accepted() -> Result<()> {
-    let admin = admin()?;
+fn every_recorded_queue_is_accepted(admin: &Client) -> Result<()> {
     for case in [conformance::cases("admission")?, conformance::cases("fair-sharing")?].iter().flatten() {
         let mut queues = case.setting().into_iter().filter(|it| it["kind"] == "ClusterQueue" || it["kind"] == "Cohort");
         queues.try_for_each(|queue| admin.dry_run_create(&queue).map(drop))?;
     }
     Ok(())
+}
+
+/// The API server also limits what the rules cost when they run, which its estimate for a CRD does not prove.
+fn the_largest_queue_and_admission_are_within_the_cost_limit(admin: &Client) -> Result<()> {
+    let amount = format!("{:0>32}", 3);
+    let groups = (0..16).map(|group| {
+        let resources: Vec<_> = (0..16).map(|resource| format!("example.com/r-{group}-{resource}")).collect();
+        let quota = |name| json!({"name": name, "nominalQuota": amount, "lendingLimit": amount});
+        let quotas: Value = resources.iter().map(quota).collect();
+        let flavors = (0..16).map(|flavor| json!({"name": format!("f-{group}-{flavor}"), "resources": quotas}));
+        json!({"coveredResources": resources, "flavors": flavors.collect::<Value>()})
+    });
+    let queue = json!({"cohortName": "all", "resourceGroups": groups.collect::<Value>()});
+    admin.dry_run_create(&with_spec(KUEUE, "ClusterQueue", "", "largest", queue))?;
+
+    let usage: Value = (0..256).map(|resource| (format!("example.com/r-{resource}"), amount.clone())).collect();
+    let given = (0..18).map(|set| json!({"name": format!("set-{set}"), "count": 3, "resourceUsage": usage}));
+    let admission = json!({"clusterQueue": "largest", "podSetAssignments": given.collect::<Value>()});
+    admin.create(&objects::workload("default", "largest", "1"))?.patch_status(json!({"admission": admission})).map(drop)
 }

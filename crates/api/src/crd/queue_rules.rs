@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::schema::Schema;
-use super::shapes::{self, amount, label_key, label_value, object_name, quantity, unchanged};
+use super::shapes::{self, amount, label_key, label_value, object_name, quantity, unchanged, with_amount};
 use crate::kueue::conversion::Version;
 
 const GROUPS: &str = "spec.resourceGroups";
@@ -11,13 +11,11 @@ const QUOTA: &str = "spec.resourceGroups[].flavors[].resources[]";
 
 pub(super) fn cluster_queue(schema: &mut Schema, version: Version) {
     quota_holder(schema, if version == Version::V1beta1 { "cohort" } else { "cohortName" });
+    let is_within = format!("!{}.isGreaterThan({})", quantity("limit"), quantity("nominal"));
+    let is_within = with_amount("limit", "self.lendingLimit", &with_amount("nominal", "self.nominalQuota", &is_within));
     schema.require(
         QUOTA,
-        &format!(
-            "!has(self.lendingLimit) || !{}.isGreaterThan({})",
-            quantity("self.lendingLimit"),
-            quantity("self.nominalQuota")
-        ),
+        &format!("!has(self.lendingLimit) || {is_within}"),
         "lendingLimit must not exceed nominalQuota",
     );
     for list in ["flavors", "coveredResources"] {

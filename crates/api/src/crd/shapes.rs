@@ -40,6 +40,15 @@ pub(super) fn quantity(field: &str) -> String {
     format!("(type({field}) == int ? quantity('0').add(int({field})) : quantity({field}))")
 }
 
+/// The CEL expression `test`, in which the variable `name` holds the [`amount`] in `field`. Rules on the items of a list
+/// read their amounts through it.
+///
+/// Kubernetes before 1.34 ignores the `maxLength` of an int-or-string field. It estimates that parsing one costs as much
+/// as parsing a whole request, and refuses the CRD. It does not carry that estimate through a list literal.
+pub(super) fn with_amount(name: &str, field: &str, test: &str) -> String {
+    format!("[{field}].all({name}, {test})")
+}
+
 /// The CEL expression that `field` is the same in `self` and `oldSelf`, or absent from both.
 pub(super) fn unchanged(field: &str) -> String {
     same("self", "oldSelf", field)
@@ -81,11 +90,9 @@ pub(super) fn tolerations(schema: &mut Schema, path: &str) {
 /// Adds the rules for a map of labels.
 pub(super) fn labels(schema: &mut Schema, path: &str) {
     schema.set(&format!("{path}{{}}"), label_value());
-    schema.require(
-        path,
-        "self.all(key, !format.qualifiedName().validate(key).hasValue())",
-        "every key must be a valid label key",
-    );
+    // CEL's `format.qualifiedName()` checks the same, but needs Kubernetes 1.32. A key's prefix is at most 253 long.
+    let rule = format!("self.all(key, key.matches('{}') && key.indexOf('/') <= 253)", label_key_pattern());
+    schema.require(path, &rule, "every key must be a valid label key");
 }
 
 pub(super) fn selector(schema: &mut Schema, path: &str) {

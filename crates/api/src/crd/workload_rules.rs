@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::schema::Schema;
-use super::shapes::{self, amount, object_name, pod_set_name, quantity, same, same_entries, unchanged};
+use super::shapes::{self, amount, object_name, pod_set_name, quantity, same, same_entries, unchanged, with_amount};
 use crate::kueue::conversion::Version;
 
 const ASSIGNMENT: &str = "status.admission.podSetAssignments[]";
@@ -133,14 +133,17 @@ fn admission(schema: &mut Schema) {
     schema.set(&format!("{ASSIGNMENT}.resourceUsage"), json!({"maxProperties": 256}));
     schema.set(&format!("{ASSIGNMENT}.resourceUsage{{}}"), amount());
     // CPU is checked in millicores through a float, which is exact for as many as a cluster can have.
+    let divides = format!(
+        "name == 'cpu' ? {usage}.asApproximateFloat() > 1e12 ||
+            int({usage}.asApproximateFloat() * 1000.0 + 0.5) % self.count == 0
+        : !{usage}.isInteger() || {usage}.asInteger() % self.count == 0",
+        usage = quantity("usage")
+    );
     schema.require(
         ASSIGNMENT,
         &format!(
-            "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name,
-                name == 'cpu' ? {usage}.asApproximateFloat() > 1e12 ||
-                    int({usage}.asApproximateFloat() * 1000.0 + 0.5) % self.count == 0
-                : !{usage}.isInteger() || {usage}.asInteger() % self.count == 0)",
-            usage = quantity("self.resourceUsage[name]")
+            "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, {})",
+            with_amount("usage", "self.resourceUsage[name]", &divides)
         ),
         "each resourceUsage must divide evenly by count",
     );

@@ -302,7 +302,7 @@ spec:
                               type: object
                               x-kubernetes-validations:
                               - message: lendingLimit must not exceed nominalQuota
-                                rule: "!has(self.lendingLimit) || !(type(self.lendingLimit) == int ? quantity('0').add(int(self.lendingLimit)) : quantity(self.lendingLimit)).isGreaterThan((type(self.nominalQuota) == int ? quantity('0').add(int(self.nominalQuota)) : quantity(self.nominalQuota)))"
+                                rule: "!has(self.lendingLimit) || [self.lendingLimit].all(limit, [self.nominalQuota].all(nominal, !(type(limit) == int ? quantity('0').add(int(limit)) : quantity(limit)).isGreaterThan((type(nominal) == int ? quantity('0').add(int(nominal)) : quantity(nominal)))))"
                             maxItems: 64
                             minItems: 1
                             type: array
@@ -769,7 +769,7 @@ spec:
                               type: object
                               x-kubernetes-validations:
                               - message: lendingLimit must not exceed nominalQuota
-                                rule: "!has(self.lendingLimit) || !(type(self.lendingLimit) == int ? quantity('0').add(int(self.lendingLimit)) : quantity(self.lendingLimit)).isGreaterThan((type(self.nominalQuota) == int ? quantity('0').add(int(self.nominalQuota)) : quantity(self.nominalQuota)))"
+                                rule: "!has(self.lendingLimit) || [self.lendingLimit].all(limit, [self.nominalQuota].all(nominal, !(type(limit) == int ? quantity('0').add(int(limit)) : quantity(limit)).isGreaterThan((type(nominal) == int ? quantity('0').add(int(nominal)) : quantity(nominal)))))"
                             maxItems: 64
                             minItems: 1
                             type: array

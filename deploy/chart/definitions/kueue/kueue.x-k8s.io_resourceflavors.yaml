@@ -50,7 +50,10 @@ spec:
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
                 - message: every key must be a valid label key
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    key.indexOf('/') <= 253)
               nodeTaints:
                 description: Taints that a pod must tolerate to be given this flavor.
                 items:
@@ -165,7 +168,10 @@ spec:
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
                 - message: every key must be a valid label key
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    key.indexOf('/') <= 253)
               nodeTaints:
                 description: Taints that a pod must tolerate to be given this flavor.
                 items:

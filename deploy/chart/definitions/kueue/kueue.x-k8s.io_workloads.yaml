@@ -294,7 +294,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - message: each resourceUsage must divide evenly by count
-                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, name == 'cpu' ? (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() > 1e12 || int((type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).isInteger() || (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asInteger() % self.count == 0)"
+                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, [self.resourceUsage[name]].all(usage, name == 'cpu' ? (type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asApproximateFloat() > 1e12 || int((type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).isInteger() || (type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asInteger() % self.count == 0))"
                     maxItems: 18
                     type: array
                     x-kubernetes-list-map-keys:
@@ -790,7 +790,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - message: each resourceUsage must divide evenly by count
-                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, name == 'cpu' ? (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() > 1e12 || int((type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).isInteger() || (type(self.resourceUsage[name]) == int ? quantity('0').add(int(self.resourceUsage[name])) : quantity(self.resourceUsage[name])).asInteger() % self.count == 0)"
+                        rule: "self.?count.orValue(0) == 0 || !has(self.resourceUsage) || self.resourceUsage.all(name, [self.resourceUsage[name]].all(usage, name == 'cpu' ? (type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asApproximateFloat() > 1e12 || int((type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asApproximateFloat() * 1000.0 + 0.5) % self.count == 0 : !(type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).isInteger() || (type(usage) == int ? quantity('0').add(int(usage)) : quantity(usage)).asInteger() % self.count == 0))"
                     maxItems: 18
                     type: array
                     x-kubernetes-list-map-keys:
