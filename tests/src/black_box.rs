@@ -13,6 +13,7 @@ mod job;
 mod leadership;
 mod plugin;
 mod quota;
+mod secure_metrics;
 mod ttl;
 mod watches;
 mod writer;

@@ -31,6 +31,7 @@ fn a_bad_flag_gets_one_line_that_names_it() -> Result<()> {
         ("berth-ttl", "--kubeconfig=/no/such/file", "/no/such/file"),
         ("berth-eviction", "--graceful-eviction-timeout=10", "such as 500ms, 15s or 1h30m"),
         ("berth-eviction", "--graceful-eviction-timeout=-1s", "must not be negative"),
+        ("berth-job", "--metrics-cert-dir=/certificates", "needs --metrics-secure"),
         ("berth-eviction", "--metrics-bind-address=8080", "such as :8080"),
     ] {
         let said = refusal(binary, &[flag], &[])?;

@@ -31,11 +31,25 @@ impl Connector {
         flags: &ClusterFlags,
         observer: Option<(IntCounterVec, ServerClock)>,
     ) -> anyhow::Result<Self> {
-        let mut config = load_config(flags).await?;
+        Ok(Self { observer, ..Self::unobserved(load_config(flags).await?) })
+    }
+
+    /// A connector to the cluster that the pod runs in, whose requests are not counted.
+    pub(crate) fn in_cluster() -> anyhow::Result<Self> {
+        Ok(Self::unobserved(Config::incluster().context("cannot use the pod's service account")?))
+    }
+
+    /// A connector to the same server, whose requests are not counted, and whose timeouts replace no connections but
+    /// its own.
+    pub(crate) fn separate(&self) -> Self {
+        Self::unobserved(self.config.clone())
+    }
+
+    fn unobserved(mut config: Config) -> Self {
         // Turn off kube's retries, which would repeat a write for minutes, long after the Lease is lost.
         config.default_retry = false;
         config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
-        Ok(Self { config, observer, reconnect_signal: ReconnectSignal::default() })
+        Self { config, observer: None, reconnect_signal: ReconnectSignal::default() }
     }
 
     /// Makes a client for this thread, and checks that the API server answers.
@@ -149,16 +163,15 @@ mod tests {
     use std::sync::{Arc, mpsc};
 
     use super::*;
-    use crate::{server, threads};
+    use crate::{metrics_server, threads};
 
     #[test]
     fn the_second_client_is_answered_while_the_first_thread_is_busy() -> anyhow::Result<()> {
         threads::run(|background| async move {
             let listener = background.spawn(tokio::net::TcpListener::bind("127.0.0.1:0")).await??;
             let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
-            background.spawn(server::serve(listener, Arc::default()));
-            let client = Connector { config, observer: None, reconnect_signal: ReconnectSignal::default() }
-                .client_on(&background)?;
+            background.spawn(metrics_server::serve(listener, Arc::default(), None));
+            let client = Connector::unobserved(config).client_on(&background)?;
 
             let (sender, answer) = mpsc::channel();
             background.spawn(async move {

@@ -20,6 +20,7 @@ use crate::events::EventQueue;
 use crate::flags::{BindAddress, CommonFlags};
 use crate::lease::{Election, Leadership, Timing, sleep_until};
 use crate::metrics::Metrics;
+use crate::metrics_server::{self, Protection};
 use crate::rate_limiter::RateLimiter;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
@@ -49,13 +50,15 @@ pub(crate) async fn drive<C: Controller>(
     build: impl FnOnce(&mut Setup<C::Message>) -> anyhow::Result<C>,
 ) -> anyhow::Result<()> {
     let timing = Timing::from_flags(flags)?;
+    flags.metrics.validate()?;
     let metrics = Metrics::register(program)?;
     let clock = ServerClock::default();
-    let (transport, inner) = if flags.describe_metrics {
-        (Transport::unconnected()?, Transport::unconnected()?)
+    let (transport, inner, protection) = if flags.describe_metrics {
+        (Transport::unconnected()?, Transport::unconnected()?, None)
     } else {
         let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
-        (connector.connect().await?, connector.client_on(&background)?)
+        let protection = Protection::new(program, &flags.metrics, &connector, &metrics, &background)?;
+        (connector.connect().await?, connector.client_on(&background)?, protection)
     };
     let background_client = Client { program, inner };
 
@@ -73,8 +76,8 @@ pub(crate) async fn drive<C: Controller>(
 
     let ready = Arc::new(Readiness::default());
     let serves_webhook = plan.webhook.is_some();
-    let tasks =
-        background.spawn(serve(flags.metrics_bind_address.clone(), plan.webhook.take(), ready.clone())).await??;
+    let address = flags.metrics.metrics_bind_address.clone();
+    let tasks = background.spawn(serve(address, protection, plan.webhook.take(), ready.clone())).await??;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let restored = Arc::new(Notify::new());
@@ -126,6 +129,7 @@ pub(crate) async fn drive<C: Controller>(
 /// Starts serving the metrics and the webhook. Returns the webhook's tasks.
 async fn serve(
     address: BindAddress,
+    protection: Option<Protection>,
     webhook: Option<PlannedWebhook>,
     ready: Arc<Readiness>,
 ) -> anyhow::Result<JoinSet<()>> {
@@ -137,7 +141,7 @@ async fn serve(
         Some(webhook) => tasks.extend(webhook.start(ready.clone()).await?),
         None => ready.set_certified(),
     }
-    tokio::spawn(server::serve(listener, ready));
+    tokio::spawn(metrics_server::serve(listener, ready, protection));
     Ok(tasks)
 }
 

@@ -28,9 +28,8 @@ pub struct CommonFlags {
     #[command(flatten)]
     pub(crate) cluster: ClusterFlags,
 
-    /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
-    pub(crate) metrics_bind_address: BindAddress,
+    #[command(flatten)]
+    pub(crate) metrics: MetricsFlags,
 
     /// Use leader election, so that only the replica that holds the Lease writes
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
@@ -75,6 +74,37 @@ pub struct CommonFlags {
     /// Print the metrics as JSON and exit, for generating the reference page
     #[arg(long, hide = true)]
     pub(crate) describe_metrics: bool,
+}
+
+/// The flags of the server for `/metrics`, `/healthz` and `/readyz`.
+#[derive(Clone, Debug, Args)]
+pub(crate) struct MetricsFlags {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
+    pub metrics_bind_address: BindAddress,
+
+    /// Serve the metrics port over TLS, and give /metrics only to a bearer token whose user may get that URL
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub metrics_secure: bool,
+
+    /// Directory with the tls.crt and tls.key for --metrics-secure [default: a self-signed certificate]
+    #[arg(long, value_name = "DIRECTORY")]
+    pub metrics_cert_dir: Option<PathBuf>,
+
+    /// Under --metrics-secure, have tokens reviewed by the cluster that the pod runs in, and not by that of the
+    /// kubeconfig
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub metrics_review_in_cluster: bool,
+}
+
+impl MetricsFlags {
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.metrics_secure || self.metrics_cert_dir.is_none(),
+            "--metrics-cert-dir needs --metrics-secure"
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Args)]

@@ -9,6 +9,7 @@ pub(crate) struct Metrics {
     pub standing_down: IntGauge,
     pub decisions: IntCounterVec,
     pub api_requests: IntCounterVec,
+    pub token_reviews: IntCounterVec,
     pub queue_depth: IntGaugeVec,
     pub watch_restarts: IntCounterVec,
     undecodable: IntCounterVec,
@@ -41,8 +42,13 @@ impl Metrics {
             )?,
             api_requests: registry::counters(
                 "berth_api_requests_total",
-                "Requests to the API server, by verb and status code.",
+                "Requests to the API server, by verb and status code. The code is `none` if no answer came. Reviews of tokens for /metrics are not included.",
                 &["verb", "code"],
+            )?,
+            token_reviews: registry::counters(
+                "berth_metrics_token_reviews_total",
+                "Tokens for /metrics that had no cached verdict, by result: allowed, unauthenticated, forbidden, failed or throttled.",
+                &["result"],
             )?,
             queue_depth: registry::gauges(
                 "berth_write_queue_depth",

@@ -1,7 +1,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// The rate limiter behind `--kube-api-qps` and `--kube-api-burst`.
+/// A limit on the rate of requests, such as that of `--kube-api-qps` and `--kube-api-burst`.
 pub(crate) struct RateLimiter {
     interval: Duration,
     burst: Duration,
@@ -22,6 +22,17 @@ impl RateLimiter {
         let mut caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
         *caught_up_at = now.max(*caught_up_at) + self.interval;
         caught_up_at.duration_since(now).saturating_sub(self.burst)
+    }
+
+    /// Reserves a place for one request, but only if it need not wait.
+    pub(crate) fn try_reserve(&self, now: Instant) -> bool {
+        let mut caught_up_at = self.caught_up_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let with_request = now.max(*caught_up_at) + self.interval;
+        let has_room = with_request.duration_since(now) <= self.burst;
+        if has_room {
+            *caught_up_at = with_request;
+        }
+        has_room
     }
 
     /// How long the most recently reserved request must still wait.

@@ -1,28 +1,21 @@
-//! The server for `/metrics`, `/healthz` and `/readyz`, and the connection limits that it shares with the webhook.
+//! What the metrics server and the webhook share: readiness, listening, and the limits on connections.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Response, StatusCode, header};
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use prometheus::TextEncoder;
+use hyper_util::rt::TokioTimer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use crate::flags::BindAddress;
 
 pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
-const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Readiness {
@@ -40,10 +33,10 @@ impl Readiness {
         self.is_certified.store(true, Ordering::Relaxed);
     }
 
-    fn not_ready_reason(&self) -> Option<&'static str> {
+    pub(crate) fn not_ready_reason(&self) -> Option<&'static str> {
         let awaited = [
-            (&self.is_certified, "the webhook has no certificate yet\n"),
-            (&self.has_listed, "the first lists have not ended yet\n"),
+            (&self.is_certified, "the webhook has no certificate yet"),
+            (&self.has_listed, "the first lists have not ended yet"),
         ];
         awaited.into_iter().find(|(has_come, _)| !has_come.load(Ordering::Relaxed)).map(|(_, why)| why)
     }
@@ -96,37 +89,4 @@ pub(crate) fn response(status: StatusCode, content_type: &'static str, body: Str
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
-}
-
-pub(crate) async fn serve(listener: TcpListener, readiness: Arc<Readiness>) {
-    accept(listener, MAX_CONNECTIONS, move |stream| {
-        let readiness = readiness.clone();
-        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&request, &readiness))));
-        let connection = http(HEADER_TIMEOUT).keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        async { Ok(tokio::time::timeout(CONNECTION_TIMEOUT, connection).await??) }
-    })
-    .await;
-}
-
-fn respond<B>(request: &Request<B>, readiness: &Readiness) -> Response<String> {
-    let mut content_type = PLAIN_TEXT;
-    let (status, body) = match request.uri().path() {
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-            (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())
-        }
-        "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/readyz" => match readiness.not_ready_reason() {
-            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
-            None => (StatusCode::OK, "ok\n".into()),
-        },
-        "/metrics" => {
-            content_type = prometheus::TEXT_FORMAT;
-            match TextEncoder::new().encode_to_string(&prometheus::gather()) {
-                Ok(text) => (StatusCode::OK, text),
-                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
-            }
-        }
-        _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
-    };
-    response(status, content_type, body)
 }

@@ -23,17 +23,15 @@ use tokio::sync::mpsc;
 
 use super::ca_bundle::{self, UnknownAuthorities};
 use super::keyring::Keyring;
-use super::tls::{CertificateResolver, Credentials};
 use crate::direct::Client;
 use crate::logging::one_line;
 use crate::request::ApiError;
 use crate::server::Readiness;
 use crate::setup::Setup;
+use crate::tls::{CertificateResolver, Credentials, FILE_INTERVAL};
 use crate::watch::{self, Epoch, Signal, Source, Update, Watcher};
 
 const KEYRING_FIELD: &str = "keyring.json";
-/// How often a mounted certificate is read again, since nothing signals that its files have changed.
-const FILE_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::tls::Credentials;
+use crate::tls::Credentials;
 
 const LIFETIME_SECONDS: i64 = 365 * 86_400;
 /// How far a new certificate is backdated, to allow for an API server whose clock is behind.

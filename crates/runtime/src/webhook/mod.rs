@@ -4,7 +4,6 @@ mod ca_bundle;
 mod certificate_manager;
 mod keyring;
 mod server;
-mod tls;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,10 +15,10 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use self::certificate_manager::{CertificateManager, WatchTasks};
-use self::tls::CertificateResolver;
 use crate::flags::{BindAddress, parse_address, parse_name};
 use crate::server::{Readiness, bind};
 use crate::setup::Setup;
+use crate::tls::CertificateResolver;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct WebhookFlags {
@@ -73,7 +72,7 @@ impl PlannedWebhook {
         let listener = (bind(&address).await)
             .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
         tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
-        let resolver = Arc::new(CertificateResolver::default());
+        let resolver = CertificateResolver::new("the webhook");
         let acceptor = resolver.clone().acceptor()?;
         Ok([
             Box::pin(server::serve(listener, acceptor, webhook)),

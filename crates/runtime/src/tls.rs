@@ -1,7 +1,8 @@
-//! The webhook's TLS configuration, with a certificate that can be replaced while it runs.
+//! The TLS configuration of the webhook and the metrics port, with a certificate that can be replaced while they run.
 
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio_rustls::TlsAcceptor;
@@ -12,51 +13,62 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
 
+/// How often a mounted certificate is read again, since nothing signals that its files have changed.
+pub(crate) const FILE_INTERVAL: Duration = Duration::from_secs(5);
+
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
 fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
 /// The certificate that is being served. Handshakes fail until one has been set.
-#[derive(Debug, Default)]
-pub(super) struct CertificateResolver(RwLock<Option<Arc<CertifiedKey>>>);
+#[derive(Debug)]
+pub(crate) struct CertificateResolver {
+    /// What the log calls the server.
+    server: &'static str,
+    key: RwLock<Option<Arc<CertifiedKey>>>,
+}
 
 /// A certificate to serve, with the certificate authorities that callers should trust.
-pub(super) struct Credentials {
+pub(crate) struct Credentials {
     key: Arc<CertifiedKey>,
     /// The certificate authorities, in PEM. Empty if something else, such as cert-manager, sets the `caBundle`.
     pub authorities: String,
 }
 
 impl CertificateResolver {
-    pub(super) fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
+    pub(crate) fn new(server: &'static str) -> Arc<Self> {
+        Arc::new(Self { server, key: RwLock::default() })
+    }
+
+    pub(crate) fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
         let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)).into())
     }
 
-    pub(super) fn set_certificate(&self, credentials: &Credentials) {
-        let former = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(credentials.key.clone());
+    pub(crate) fn set_certificate(&self, credentials: &Credentials) {
+        let former = self.key.write().unwrap_or_else(PoisonError::into_inner).replace(credentials.key.clone());
         if former.is_none_or(|former| former.cert != credentials.key.cert) {
-            tracing::info!("the webhook has a new certificate");
+            tracing::info!("{} has a new certificate", self.server);
         }
     }
 }
 
 impl ResolvesServerCert for CertificateResolver {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.key.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
 impl Credentials {
-    pub(super) fn from_pem(chain: &str, key: &str, authorities: String) -> anyhow::Result<Self> {
+    pub(crate) fn from_pem(chain: &str, key: &str, authorities: String) -> anyhow::Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
         ensure!(!chain.is_empty(), "found no PEM certificate");
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("found no PEM private key")?;
         Ok(Self { key: CertifiedKey::from_der(chain, key, &provider())?.into(), authorities })
     }
 
-    pub(super) fn read(directory: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(directory: &Path) -> anyhow::Result<Self> {
         let read = |name| std::fs::read_to_string(directory.join(name)).with_context(|| format!("cannot read {name}"));
         let all = || {
             let authorities = if directory.join("ca.crt").exists() { read("ca.crt")? } else { String::new() };
