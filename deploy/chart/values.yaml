@@ -1,79 +1,110 @@
 image:
-  # One image holds all four controllers.
+  # The image, which holds all four controllers.
   repository: berth
-  # If empty, the chart's appVersion.
+  # The image's tag. If empty, the chart's appVersion.
   tag: ""
-  # Such as sha256:..., in place of the tag.
+  # A digest, such as sha256:..., to use in place of the tag.
   digest: ""
   # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
-# Each is {name: SECRET}.
+# Secrets for pulling the image, each as {name: SECRET}.
 imagePullSecrets: []
 
-# Of every pod.
-nodeSelector: {}
-# Of every pod.
-tolerations: []
-# Of every pod.
-affinity: {}
-# If empty, each controller's replicas prefer different nodes and zones.
-topologySpreadConstraints: []
-# Of every pod.
-priorityClassName: ""
-# Added to every pod.
-podAnnotations: {}
-# Added to every pod.
+# Labels for every object of the chart, pods included. They cannot replace the chart's own.
+commonLabels: {}
+# Labels for every pod.
 podLabels: {}
+# Annotations for every pod.
+podAnnotations: {}
+
+# The node selector of every pod.
+nodeSelector: {}
+# The tolerations of every pod.
+tolerations: []
+# The affinity of every pod.
+affinity: {}
+# The spread of every pod. If empty, each controller's replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+# The PriorityClass of every pod.
+priorityClassName: ""
+# Fields to set in every pod's security context. By default it has runAsNonRoot and the RuntimeDefault seccomp profile, and no fixed user.
+podSecurityContext: {}
+# Fields to set in every container's security context. By default the root is read-only, with no capabilities and no privilege escalation.
+securityContext: {}
+
+metrics:
+  # Serves /metrics over TLS, and only to accounts that are bound to the ClusterRole berth-metrics-reader.
+  secure: false
+  # With secure, a Secret with tls.crt, tls.key and ca.crt, for the DNS name berth-metrics. If empty, each pod signs its own certificate.
+  certSecret: ""
 
 crds:
-  # berth's own.
+  # Installs berth's own CRDs.
   berth: true
-  # Kueue's, if quota is enabled to admit and Kueue has not installed them.
+  # Installs Kueue's CRDs, if berth-quota runs in admit mode and Kueue has not installed them.
   kueue: true
-  # Volcano's Job and Command, if job is enabled and Volcano has not installed them.
+  # Installs the CRDs of Volcano's Job and Command, if berth-job runs and Volcano has not installed them.
   volcano: true
-  # Only for trying berth out: no JobSet controller comes with it.
+  # Installs JobSet's CRD. This is only for trying berth out, since no JobSet controller comes with it.
   jobset: false
-  # Only for trying berth out, likewise.
+  # Installs the CRDs of Karmada's bindings. This is only for trying berth out.
   karmada: false
 
 monitoring:
-  # The prometheus.io annotations, on every pod.
+  # Puts the prometheus.io annotations on every pod.
   scrapeAnnotations: true
-  # A ServiceMonitor, for the Prometheus Operator.
+  # Creates a ServiceMonitor, for the Prometheus Operator.
   serviceMonitor: false
-  # The alerts, as a PrometheusRule.
+  # Creates a PrometheusRule with the alerts.
   alerts: false
-  # The dashboard, as a ConfigMap that Grafana's sidecar finds.
+  # Creates a ConfigMap with the dashboard, which Grafana's sidecar finds.
   dashboard: false
-  # Added to those three, for whatever selects them.
+  # Labels for the ServiceMonitor, the PrometheusRule and the dashboard, so that your Prometheus and Grafana select them.
   labels: {}
 
 networkPolicy:
-  # Lets in only metrics scrapes and webhook calls. It does not limit what goes out.
+  # Creates NetworkPolicies that let in only metrics scrapes and webhook calls. They do not limit what goes out.
   enabled: false
-  # The peers that may scrape. If empty, any.
+  # The NetworkPolicy peers that may scrape. If empty, anyone may.
   metricsFrom: []
 
-# ClusterRoles that let the view, edit and admin roles use berth's kinds.
+# Creates ClusterRoles that let the view, edit and admin roles use berth's kinds.
 aggregateRoles: true
 
 ttl:
   # Runs berth-ttl.
   enabled: true
-  # One leads; the others stand by.
+  # The number of pods. One is the leader, and the others stand by.
   replicas: 2
-  # Of its container.
+  # The container's requests and limits.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
-  # More flags.
+  # More command-line flags.
   extraArgs: []
-  # More variables.
+  # More environment variables.
   extraEnv: []
-  # If any are named, it acts only there, with a Role in each.
+  # The port of /metrics and of the probes.
+  metricsPort: 8080
+  # Runs the pods in the node's network. Each replica then needs a node of its own, on which its ports are free.
+  hostNetwork: false
+  # If set, replaces the top-level nodeSelector.
+  nodeSelector: {}
+  # If set, replaces the top-level tolerations.
+  tolerations: []
+  # If set, replaces the top-level affinity.
+  affinity: {}
+  # If set, replaces the top-level topologySpreadConstraints.
+  topologySpreadConstraints: []
+  # If set, replaces the top-level priorityClassName.
+  priorityClassName: ""
+  # Fields to set over those of the top-level podSecurityContext.
+  podSecurityContext: {}
+  # Fields to set over those of the top-level securityContext.
+  securityContext: {}
+  # The namespaces in which berth-ttl acts, with a Role in each. If empty, all.
   namespaces: []
-  # What it may watch and delete. Add your policies' own kinds. The right to delete finished Pods is the right to delete any.
+  # The kinds that berth-ttl may watch and delete. Add those that your policies define. Pods are off, since RBAC cannot limit deletion to finished ones.
   kinds:
     jobs.batch: true
     jobs.batch.volcano.sh: true
@@ -96,24 +127,42 @@ ttl:
 eviction:
   # Runs berth-eviction.
   enabled: true
-  # One leads; the others stand by.
+  # The number of pods. One is the leader, and the others stand by.
   replicas: 2
-  # Of its container.
+  # The container's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
-  # More flags.
+  # More command-line flags.
   extraArgs: []
-  # More variables.
+  # More environment variables.
   extraEnv: []
+  # The port of /metrics and of the probes.
+  metricsPort: 8080
+  # Runs the pods in the node's network. Each replica then needs a node of its own, on which its ports are free.
+  hostNetwork: false
+  # If set, replaces the top-level nodeSelector.
+  nodeSelector: {}
+  # If set, replaces the top-level tolerations.
+  tolerations: []
+  # If set, replaces the top-level affinity.
+  affinity: {}
+  # If set, replaces the top-level topologySpreadConstraints.
+  topologySpreadConstraints: []
+  # If set, replaces the top-level priorityClassName.
+  priorityClassName: ""
+  # Fields to set over those of the top-level podSecurityContext.
+  podSecurityContext: {}
+  # Fields to set over those of the top-level securityContext.
+  securityContext: {}
   karmada:
     # A Secret with a kubeconfig for the Karmada API server. If empty, the bindings are this cluster's.
     kubeconfigSecret: ""
-    # Its key.
+    # The key of the kubeconfig in that Secret.
     kubeconfigKey: kubeconfig
-    # On that server: where the Lease and the ServiceAccount are.
+    # The namespace of the Lease and the ServiceAccount on the Karmada API server.
     namespace: karmada-system
-    # Renders karmada-rbac.yaml, which is for `helm template` and that server.
+    # Renders karmada-rbac.yaml, to be applied to the Karmada API server with `helm template`.
     renderRbac: false
 
 quota:
@@ -125,21 +174,41 @@ quota:
   ledgerInterval: 1m
   # In observe mode, how long a drift lasts before it is reported.
   settlingTime: 5m
-  # One leads; all serve the webhook.
+  # The number of pods. One is the leader, and all serve the webhook.
   replicas: 2
-  # Of its container.
+  # The container's requests and limits.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 1Gi}
-  # More flags.
+  # More command-line flags.
   extraArgs: []
-  # More variables.
+  # More environment variables.
   extraEnv: []
+  # The port of /metrics and of the probes.
+  metricsPort: 8080
+  # Runs the pods in the node's network. Each replica then needs a node of its own, on which its ports are free.
+  hostNetwork: false
+  # If set, replaces the top-level nodeSelector.
+  nodeSelector: {}
+  # If set, replaces the top-level tolerations.
+  tolerations: []
+  # If set, replaces the top-level affinity.
+  affinity: {}
+  # If set, replaces the top-level topologySpreadConstraints.
+  topologySpreadConstraints: []
+  # If set, replaces the top-level priorityClassName.
+  priorityClassName: ""
+  # Fields to set over those of the top-level podSecurityContext.
+  podSecurityContext: {}
+  # Fields to set over those of the top-level securityContext.
+  securityContext: {}
   # Kueue's Configuration, without apiVersion and kind.
   config: {}
   webhook:
-    # Without it, queued jobs must be created suspended, and v1beta1 is not served.
+    # Serves the webhook. Without it, queued jobs must be created suspended, and v1beta1 is not served.
     enabled: true
+    # The pods' port for the webhook, which the API server must be able to reach.
+    port: 9443
     # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
     certSecret: ""
     # An object of these kinds that has the queue label is denied, unless berth queues its kind. Volcano's Jobs are queued with job.enabled.
@@ -157,17 +226,35 @@ quota:
 job:
   # Runs berth-job.
   enabled: false
-  # One leads; the others stand by.
+  # The number of pods. One is the leader, and the others stand by.
   replicas: 2
-  # Of its container.
+  # The container's requests and limits.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
-  # More flags.
+  # More command-line flags.
   extraArgs: []
-  # More variables.
+  # More environment variables.
   extraEnv: []
-  # default or volcano.
+  # The port of /metrics and of the probes.
+  metricsPort: 8080
+  # Runs the pods in the node's network. Each replica then needs a node of its own, on which its ports are free.
+  hostNetwork: false
+  # If set, replaces the top-level nodeSelector.
+  nodeSelector: {}
+  # If set, replaces the top-level tolerations.
+  tolerations: []
+  # If set, replaces the top-level affinity.
+  affinity: {}
+  # If set, replaces the top-level topologySpreadConstraints.
+  topologySpreadConstraints: []
+  # If set, replaces the top-level priorityClassName.
+  priorityClassName: ""
+  # Fields to set over those of the top-level podSecurityContext.
+  podSecurityContext: {}
+  # Fields to set over those of the top-level securityContext.
+  securityContext: {}
+  # The scheduler that places the pods: default or volcano.
   scheduler: default
   # The ssh plugin makes a Secret for each Job, which takes rights to Secrets in every namespace.
   sshPlugin: true

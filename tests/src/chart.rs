@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use berth_testbed::objects::with;
 use berth_testbed::{Release, crds, manifests, reference, workspace};
 use serde_json::{Value, json};
 
@@ -78,6 +79,10 @@ fn typos_in_values_are_refused() {
         ("eviction.enabled=yes", "boolean"),
         ("ttl.kinds.RayJob=false", "RayJob"),
         ("tolerations=all", "array"),
+        ("quota.webhook.port=443", "minimum"),
+        ("quota.webhook.port=8080", "must differ"),
+        ("commonLabels.tier=1", "string"),
+        ("metrics.certSecret=mine", "without metrics.secure"),
     ] {
         assert_refused(Release::render("berth", &[typo]), words);
     }
@@ -167,5 +172,71 @@ fn the_right_to_delete_follows_the_kinds_and_namespaces_that_are_enabled() -> Re
             && !changed.iter().any(|it| it.starts_with('*') || it.ends_with("/batch/jobs"))
     );
     assert!(json!(Release::render("berth", &changes)?).to_string().contains(r#""--ignore-kinds=jobs.batch""#));
+    Ok(())
+}
+
+/// The pod template of a controller's Deployment.
+fn pod_of(objects: &[Value], controller: &str) -> Value {
+    let name = format!("berth-{controller}");
+    let deployment = objects.iter().find(|it| it["kind"] == "Deployment" && it["metadata"]["name"] == *name);
+    deployment.map(|it| it["spec"]["template"].clone()).unwrap_or_default()
+}
+
+#[test]
+fn a_controller_s_placement_and_security_contexts_override_those_of_the_release() -> Result<()> {
+    let values = [
+        "nodeSelector.pool=system,tolerations[0].key=system,priorityClassName=high",
+        "quota.nodeSelector.role=control,quota.priorityClassName=critical,quota.topologySpreadConstraints[0].maxSkew=2",
+        "podSecurityContext.runAsUser=1000,podSecurityContext.fsGroup=5,quota.podSecurityContext.runAsUser=2000",
+        "ttl.securityContext.readOnlyRootFilesystem=false",
+    ];
+    let rendered = Release::render("berth", &values)?;
+    let [quota, ttl] = ["quota", "ttl"].map(|controller| pod_of(&rendered, controller)["spec"].take());
+    let settings = |pod: &Value| {
+        let spread = &pod["topologySpreadConstraints"][0]["maxSkew"];
+        let is_read_only = &pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"];
+        json!([pod["nodeSelector"], pod["tolerations"][0]["key"], pod["priorityClassName"], spread, is_read_only])
+    };
+    assert_eq!(settings(&quota), json!([{"role": "control"}, "system", "critical", 2, true]));
+    assert_eq!(settings(&ttl), json!([{"pool": "system"}, "system", "high", 1, false]));
+    assert_eq!(ttl["containers"][0]["securityContext"]["capabilities"]["drop"], json!(["ALL"]));
+
+    // No user is fixed by default, since OpenShift refuses a pod that asks for one outside its namespace's range.
+    let default = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+    assert_eq!(pod_of(&Release::render("berth", &[])?, "quota")["spec"]["securityContext"], default);
+    assert_eq!(ttl["securityContext"], with(default.clone(), json!({"runAsUser": 1000, "fsGroup": 5})));
+    assert_eq!(quota["securityContext"], with(default, json!({"runAsUser": 2000, "fsGroup": 5})));
+    Ok(())
+}
+
+#[test]
+fn common_labels_are_on_every_object_and_in_no_selector() -> Result<()> {
+    let everything = "job.enabled=true,networkPolicy.enabled=true,metrics.secure=true,ttl.namespaces={a},quota.config.a=b,\
+        monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true";
+    let rendered = Release::render(
+        "berth",
+        &[everything, r"commonLabels.owner=platform,commonLabels.app\.kubernetes\.io/name=x"],
+    )?;
+    for object in &rendered {
+        let name = format!("{} {}", object["kind"], object["metadata"]["name"]);
+        assert_eq!(object["metadata"]["labels"]["owner"], "platform", "{name}");
+        assert!(
+            !json!([object["spec"]["selector"], object["spec"]["podSelector"]]).to_string().contains("owner"),
+            "{name}"
+        );
+    }
+    let labels = pod_of(&rendered, "job")["metadata"]["labels"].take();
+    assert_eq!([&labels["owner"], &labels["app.kubernetes.io/name"]], ["platform", "berth-job"]);
+    Ok(())
+}
+
+#[test]
+fn on_a_karmada_host_the_pod_has_a_token_only_for_reviewing_scrapes() -> Result<()> {
+    for (is_secure, has_token) in [(false, json!(false)), (true, Value::Null)] {
+        let values = ["eviction.karmada.kubeconfigSecret=karmada", &format!("metrics.secure={is_secure}")];
+        let pod = pod_of(&Release::render("berth", &values)?, "eviction")["spec"].take();
+        assert_eq!(pod["automountServiceAccountToken"], has_token);
+        assert_eq!(pod["containers"][0]["args"].to_string().contains("--metrics-review-in-cluster"), is_secure);
+    }
     Ok(())
 }

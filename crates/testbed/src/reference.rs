@@ -23,7 +23,7 @@ pub fn generated() -> Result<BTreeMap<PathBuf, String>> {
     let files = [
         ("deploy/chart/values.schema.json", format!("{schema:#}\n")),
         ("deploy/chart/templates/_job_kinds.tpl", job_kinds::chart_template()),
-        ("docs/reference/values.md", page("Chart values", &values.table())),
+        ("docs/reference/values.md", page("Chart values", &values.tables())),
         ("docs/reference/flags.md", page("Flags", &flags()?)),
         ("docs/reference/metrics.md", page("Metrics", &metrics()?)),
     ];
@@ -64,7 +64,7 @@ fn flags() -> Result<String> {
         };
         Ok(lines.chunks(2).filter_map(row).collect())
     };
-    let preface = "Each is also a variable: `--log-level` is `BERTH_LOG_LEVEL`. Durations are written as in Go.";
+    let preface = "Each flag is also an environment variable: `--log-level` is `BERTH_LOG_LEVEL`. Durations are written as in Go.";
     Ok(format!("{preface}\n\n{}", sections("| Flag | Meaning |", rows)?))
 }
 
@@ -127,6 +127,8 @@ impl Values {
             ("mode", _) => json!({"enum": ["admit", "observe"]}),
             ("scheduler", _) => json!({"enum": ["default", "volcano"]}),
             ("tag", _) => json!({"type": ["string", "integer"]}),
+            ("port" | "metricsPort", _) => json!({"type": "integer", "minimum": 1024, "maximum": 65535}),
+            ("commonLabels", _) => json!({"type": "object", "additionalProperties": {"type": "string"}}),
             ("extraArgs" | "namespaces", _) => strings,
             ("resources", _) => closed(json!({"requests": {"type": "object"}, "limits": {"type": "object"}})),
             ("kinds", _) => json!({
@@ -145,12 +147,33 @@ impl Values {
         }
     }
 
-    fn table(&self) -> String {
+    /// The tables of the reference page. A value that every controller has alike is listed once.
+    fn tables(&self) -> String {
         let row = |(path, comment): &(String, String)| {
             let default = path.split('.').fold(&self.defaults, |value, key| &value[key]).to_string();
             let default = if default.len() > 90 { "See `values.yaml`".into() } else { format!("`{default}`") };
             format!("| `{path}` | {default} | {comment} |\n")
         };
-        format!("| Value | Default | Meaning |\n|---|---|---|\n{}", self.comments.iter().map(row).collect::<String>())
+        let rows: Vec<_> = self.comments.iter().map(row).collect();
+        let starts = CONTROLLERS.map(|binary| format!("| `{}.", binary.trim_start_matches("berth-")));
+        let as_shared = |row: &String| {
+            let rest = starts.iter().find_map(|start| row.strip_prefix(start))?;
+            starts.iter().all(|start| rows.contains(&format!("{start}{rest}"))).then(|| format!("| `{rest}"))
+        };
+        let section = |title: &str, preface: &str, rows: String| {
+            format!("## {title}\n\n{preface}| Value | Default | Meaning |\n|---|---|---|\n{rows}")
+        };
+        let rows_under = |start: &str| rows.iter().filter(|row| row.starts_with(start)).collect::<Vec<_>>();
+        let top_level = rows.iter().filter(|row| !starts.iter().any(|start| row.starts_with(start)));
+        let preface = "Set these under `quota`, `ttl`, `eviction` or `job`, as in `quota.hostNetwork`.\n\n";
+        let mut sections = vec![
+            section("The whole release", "", top_level.cloned().collect()),
+            section("Every controller", preface, rows_under(&starts[0]).into_iter().filter_map(as_shared).collect()),
+        ];
+        for (binary, start) in CONTROLLERS.iter().zip(&starts) {
+            let own = rows_under(start).into_iter().filter(|row| as_shared(row).is_none());
+            sections.push(section(binary, "", own.cloned().collect()));
+        }
+        sections.join("\n")
     }
 }

@@ -2,9 +2,15 @@
 {{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 44 | trimSuffix "-" -}}
 {{- end -}}
 
-{{- define "berth.labels" -}}
+{{/* The labels that select this release's objects. */}}
+{{- define "berth.releaseSelector" -}}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/part-of: berth
+{{- end -}}
+
+{{/* The labels of every object. */}}
+{{- define "berth.labels" -}}
+{{- merge (include "berth.releaseSelector" . | fromYaml) (default dict .Values.commonLabels) | toYaml }}
 {{- end -}}
 
 {{/* The names of the controllers that are enabled, as a JSON list. */}}
@@ -36,20 +42,52 @@ app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 {{- define "berth.metadata" -}}
 name: {{ include "berth.name" . }}
 labels:
-  {{- include "berth.labels" .root | nindent 2 }}
-  app.kubernetes.io/name: berth-{{ .controller }}
-  app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
-  app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+  {{- $own := dict "app.kubernetes.io/version" .root.Chart.AppVersion "app.kubernetes.io/managed-by" .root.Release.Service }}
+  {{- merge $own (include "berth.selector" . | fromYaml) (include "berth.labels" .root | fromYaml) | toYaml | nindent 2 }}
+{{- end -}}
+
+{{/* The ports that its pods listen on, by name, as JSON. */}}
+{{- define "berth.ports" -}}
+{{- $values := index .root.Values .controller }}
+{{- $ports := dict "metrics" (default 8080 $values.metricsPort | int) }}
+{{- if and $values.webhook (include "berth.hasWebhook" .root) }}
+{{- $_ := set $ports "webhook" (default 9443 $values.webhook.port | int) }}
+{{- if eq $ports.webhook $ports.metrics }}
+{{- fail "quota.webhook.port and quota.metricsPort must differ" }}
+{{- end }}
+{{- end }}
+{{- toJson $ports }}
+{{- end -}}
+
+{{/* A security context, as JSON: the "defaults", under the fields of the top-level and then the controller's value named "key". */}}
+{{- define "berth.securityContext" -}}
+{{- $context := .defaults }}
+{{- range list .root.Values (index .root.Values .controller) }}
+{{- range $field, $value := index . $.key }}
+{{- $_ := set $context $field $value }}
+{{- end }}
+{{- end }}
+{{- toJson $context }}
 {{- end -}}
 
 {{- define "berth.args" -}}
-{{- $values := index .root.Values .controller -}}
-- --metrics-bind-address=:8080
+{{- $values := index .root.Values .controller }}
+{{- $ports := include "berth.ports" . | fromJson -}}
+- --metrics-bind-address=:{{ $ports.metrics }}
+{{- if (.root.Values.metrics).secure }}
+- --metrics-secure
+{{- if .root.Values.metrics.certSecret }}
+- --metrics-cert-dir=/etc/berth-metrics-tls
+{{- end }}
+{{- if ($values.karmada).kubeconfigSecret }}
+- --metrics-review-in-cluster
+{{- end }}
+{{- end }}
 {{- if $values.config }}
 - --config=/etc/berth/config.yaml
 {{- end }}
-{{- if and $values.webhook (include "berth.hasWebhook" .root) }}
-- --webhook-bind-address=:9443
+{{- if $ports.webhook }}
+- --webhook-bind-address=:{{ $ports.webhook }}
 - --webhook-name={{ include "berth.name" . }}
 {{- if $values.webhook.certSecret }}
 - --webhook-cert-dir=/etc/berth-tls
@@ -93,6 +131,9 @@ labels:
 {{- end }}
 {{- if and ($values.webhook).certSecret (include "berth.hasWebhook" .root) }}
 {{- $_ := set $volumes "/etc/berth-tls" (dict "name" "tls" "secret" (dict "secretName" $values.webhook.certSecret)) }}
+{{- end }}
+{{- with and (.root.Values.metrics).secure .root.Values.metrics.certSecret }}
+{{- $_ := set $volumes "/etc/berth-metrics-tls" (dict "name" "metrics-tls" "secret" (dict "secretName" .)) }}
 {{- end }}
 {{- with ($values.karmada).kubeconfigSecret }}
 {{- $_ := set $volumes "/etc/karmada" (dict "name" "karmada" "secret" (dict "secretName" .)) }}

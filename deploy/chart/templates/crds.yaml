@@ -21,6 +21,9 @@
 {{- if or (not $stored) $isOwn }}
 {{- /* Deleting a CRD deletes every object of its kind. */}}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false,ServerSideApply=true") }}
+{{- with $.Values.commonLabels }}
+{{- $_ := set $crd.metadata "labels" (merge (default dict $crd.metadata.labels) .) }}
+{{- end }}
 {{- if and $crd.spec.conversion (include "berth.hasWebhook" $) }}
 {{- $service := $crd.spec.conversion.webhook.clientConfig.service }}
 {{- $_ := set $service "name" (include "berth.name" (dict "root" $ "controller" "quota")) }}

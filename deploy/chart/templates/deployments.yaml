@@ -1,12 +1,14 @@
 {{- $image := .Values.image }}
+{{- $isSecure := default false (.Values.metrics).secure }}
+{{- $scheme := ternary "HTTPS" "HTTP" $isSecure }}
 {{- range $controller := include "berth.controllers" . | fromJsonArray }}
 {{- $values := index $.Values $controller }}
 {{- $it := dict "root" $ "controller" $controller }}
-{{- $webhook := and $values.webhook (include "berth.hasWebhook" $) }}
+{{- $ports := include "berth.ports" $it | fromJson }}
 {{- $volumes := include "berth.volumes" $it | fromJson }}
 {{- $annotations := deepCopy $.Values.podAnnotations }}
 {{- if $.Values.monitoring.scrapeAnnotations }}
-{{- $_ := merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics") }}
+{{- $_ := merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/scheme" (lower $scheme) "prometheus.io/port" (toString $ports.metrics) "prometheus.io/path" "/metrics") }}
 {{- end }}
 {{- /* The file is read once, so a change must restart the pods. */}}
 {{- with $values.config }}
@@ -20,6 +22,11 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
 spec:
   replicas: {{ $values.replicas }}
+  {{- if $values.hostNetwork }}
+  # An additional pod would wait for ever if every node's ports were taken.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "berth.selector" $it | nindent 6 }}
@@ -30,17 +37,21 @@ spec:
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: {{ include "berth.name" $it }}
-      {{- if ($values.karmada).kubeconfigSecret }}
+      {{- if and ($values.karmada).kubeconfigSecret (not $isSecure) }}
       automountServiceAccountToken: false
+      {{- end }}
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       # A Service named berth-* would otherwise set BERTH_* variables.
       enableServiceLinks: false
-      {{- range $field, $value := pick $.Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
-      {{- with $value }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- with or (index $values $field) (index $.Values $field) }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- if not $.Values.topologySpreadConstraints }}
+      {{- if not (or $values.topologySpreadConstraints $.Values.topologySpreadConstraints) }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -51,12 +62,9 @@ spec:
               {{- include "berth.selector" $it | nindent 14 }}
         {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      # The user is the image's, unless the cluster assigns one, as OpenShift does.
+      {{- $defaults := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{ include "berth.securityContext" (dict "root" $ "controller" $controller "key" "podSecurityContext" "defaults" $defaults) }}
       containers:
         - name: berth-{{ $controller }}
           image: {{ printf "%s%s" $image.repository (ternary (printf "@%s" $image.digest) (printf ":%v" (default $.Chart.AppVersion $image.tag)) (ne $image.digest "")) | quote }}
@@ -69,29 +77,25 @@ spec:
           {{- end }}
           resources: {{ toJson $values.resources }}
           ports:
-            - name: metrics
-              containerPort: 8080
-          {{- if $webhook }}
-            - name: webhook
-              containerPort: 9443
+            {{- range $name, $port := $ports }}
+            - {name: {{ $name }}, containerPort: {{ $port }}}
+            {{- end }}
+          {{- if $ports.webhook }}
           # The Service takes a moment to stop sending calls here.
           lifecycle:
             preStop:
               sleep: {seconds: 5}
           {{- end }}
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          {{- $defaults = dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+          securityContext: {{ include "berth.securityContext" (dict "root" $ "controller" $controller "key" "securityContext" "defaults" $defaults) }}
       {{- with $volumes }}
           volumeMounts:
             {{- range $path, $volume := . }}
@@ -113,7 +117,7 @@ spec:
     {{- include "berth.selector" $it | nindent 4 }}
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
-    {{- if $webhook }}
+    {{- if $ports.webhook }}
     - {name: webhook, port: 443, targetPort: webhook}
     {{- end }}
 ---
@@ -145,7 +149,7 @@ spec:
       {{- with $.Values.networkPolicy.metricsFrom }}
       from: {{ toJson . }}
       {{- end }}
-    {{- if $webhook }}
+    {{- if $ports.webhook }}
     # The API server is no pod that a selector could name.
     - ports: [{port: webhook}]
     {{- end }}

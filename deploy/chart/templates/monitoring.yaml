@@ -8,10 +8,22 @@ metadata: {{ toJson $metadata }}
 spec:
   selector:
     matchLabels:
-      {{- include "berth.labels" . | nindent 6 }}
+      {{- include "berth.releaseSelector" . | nindent 6 }}
   endpoints:
     # The metrics of a LocalQueue have a namespace label of their own.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      honorLabels: true
+      {{- if (.Values.metrics).secure }}
+      scheme: https
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      tlsConfig:
+        {{- with .Values.metrics.certSecret }}
+        ca: {secret: {name: {{ quote . }}, key: ca.crt}}
+        serverName: berth-metrics
+        {{- else }}
+        insecureSkipVerify: true
+        {{- end }}
+      {{- end }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{- $_ := merge $labels (dict "grafana_dashboard" "1") }}
