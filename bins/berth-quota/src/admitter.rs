@@ -66,13 +66,13 @@ impl Controller for AdmitterController {
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         if !self.driver.are_watches_complete() {
-            self.driver.engine.note_view_incomplete();
+            self.driver.note_view_incomplete(now);
             return None;
         }
         match self.optional_watches.unlisted_kinds(now) {
             Ok(kinds) => self.driver.engine.set_unlisted_kinds(kinds),
             Err(ListsAwaited { until }) => {
-                self.driver.engine.note_view_incomplete();
+                self.driver.note_view_incomplete(now);
                 return Some(until);
             }
         }
@@ -83,8 +83,10 @@ impl Controller for AdmitterController {
         let observations = self.driver.submit_actions(writer, now);
         // Only an observer audits, but the series exist in both modes.
         self.driver.ledger_metrics().set_drifts(|_| 0);
-        self.metrics.observe(observations, took, self.driver.engine.workloads_without_queue());
-        self.driver.engine.next_time()
+        self.metrics.observe(observations, took);
+        let engine = &self.driver.engine;
+        self.metrics.set_without_queue(engine.workloads_without_queue(), engine.waiting_without_queue_since());
+        engine.next_time()
     }
 
     fn end_term(&mut self) {

@@ -56,6 +56,12 @@ impl<E: Engine> EngineDriver<E> {
         &self.ledger_metrics
     }
 
+    /// Tells the engine that a watch is incomplete.
+    pub(crate) fn note_view_incomplete(&mut self, now: Timestamp) {
+        self.engine.note_view_incomplete();
+        self.ledger_metrics.note_view_incomplete(now.as_second());
+    }
+
     /// Tells the engine that the watches are complete. The first time in a term, that begins the engine's term.
     pub(crate) fn note_view_complete(&mut self, now: Timestamp) {
         if !std::mem::replace(&mut self.has_caught_up, true) {
@@ -75,6 +81,7 @@ impl<E: Engine> EngineDriver<E> {
         let mut observations = self.engine.take_observations();
         observations.events.drain(..).for_each(|event| writer.emit_event_once(event));
         self.ledger_metrics.observe(&observations);
+        self.ledger_metrics.set_due_at(self.engine.ledger_due_at());
         observations
     }
 

@@ -40,7 +40,7 @@ impl Controller for ObserverController {
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
         let driver = &mut self.0;
         if !driver.are_watches_complete() {
-            driver.engine.note_view_incomplete();
+            driver.note_view_incomplete(now);
             return None;
         }
         driver.note_view_complete(now);

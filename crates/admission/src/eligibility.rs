@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use berth_api::kueue::{CheckState, QueueingStrategy, WorkloadStatus};
+use berth_core::conditions;
 use berth_core::selector::selects;
 use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings, UnreservedReason};
 use berth_workload::contract::{JobFacts, Queueing};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::PodSet;
-use berth_workload::record::{Reservation, WorkloadRecord};
+use berth_workload::record::{Reservation, Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
 use berth_workload::store::StoredWorkload;
 use berth_workload::stored_decisions::chain_depth;
@@ -18,7 +19,7 @@ use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::layout::active_queue_behind;
 use crate::lifecycle::{is_hold_temporary, retrying_checks};
-use crate::queue_states::{QueueNames, QueueState};
+use crate::queue_states::{InadmissibleWorkload, QueueNames, QueueState};
 use crate::reservations::Reservations;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
 use crate::scheduler::workload::{OrderingKey, PendingWorkload, ReservingWorkload};
@@ -70,7 +71,22 @@ impl Eligibility<'_> {
                 Err(reason) => Some(reason),
             },
         };
-        Some(QueueState::Inadmissible(queue_names(record, catalog), reason.map(Box::new)))
+        Some(QueueState::Inadmissible(Box::new(InadmissibleWorkload {
+            queue_names: queue_names(record, catalog),
+            reason,
+            requests: self.requests(record, &status, &job).ok().map(Arc::new),
+            waiting_since: waiting_since(record, &status),
+        })))
+    }
+
+    fn requests(
+        &self,
+        record: &WorkloadRecord,
+        status: &WorkloadStatus,
+        job: &JobFacts,
+    ) -> Result<TotalRequests, PendingReason> {
+        let defaults = self.cluster.catalog.request_defaults(&record.revision.key.namespace, self.settings);
+        TotalRequests::of(&record.pod_sets, reclaimable(status, job), &defaults)
     }
 
     /// A pending Workload's place in its ClusterQueue, or the first reason why it has none.
@@ -84,8 +100,7 @@ impl Eligibility<'_> {
         if let Some(inadmissible_reason) = record.inadmissible_reason.as_deref() {
             return Err(inadmissible_reason.clone());
         }
-        let defaults = catalog.request_defaults(&record.revision.key.namespace, self.settings);
-        let mut requests = TotalRequests::of(&record.pod_sets, reclaimable(status, job), &defaults)?;
+        let mut requests = self.requests(record, status, job)?;
         let queue = active_cluster_queue(record, catalog, self.queues)?;
         let labels = catalog.namespaces.get(&record.revision.key.namespace);
         if !queue
@@ -129,6 +144,7 @@ impl Eligibility<'_> {
             }),
             local_queue: record.queue.clone(),
             is_strict: queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+            waiting_since: waiting_since(record, status),
         })
     }
 }
@@ -151,6 +167,13 @@ fn queue_names(record: &WorkloadRecord, catalog: &Catalog) -> QueueNames {
         local_queue: record.queue.clone(),
         cluster_queue: catalog.cluster_queue_of(&record.local_queue()).cloned(),
     }
+}
+
+/// When a pending Workload began to wait: when it was created, or last evicted or requeued.
+fn waiting_since(record: &WorkloadRecord, status: &WorkloadStatus) -> Second {
+    let requeued_at = status.condition(ConditionType::Requeued).and_then(conditions::since);
+    let later_times = requeued_at.into_iter().chain(status.since(ConditionType::Evicted));
+    later_times.fold(record.created_at, Ord::max).as_second()
 }
 
 /// The state of a finished Workload. It counts in the ClusterQueue that admitted it, if one did.

@@ -117,7 +117,7 @@ pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Op
             ))
         }
         Some(QueueState::Queued { pending, .. }) => explain_queued(pending, admission),
-        Some(QueueState::Inadmissible(_, reason)) => reason.as_deref().map(PendingExplanation::of),
+        Some(QueueState::Inadmissible(inadmissible)) => inadmissible.reason.as_ref().map(PendingExplanation::of),
         None if !workload.is_active => Some(PendingExplanation::of(&PendingReason::Deactivated)),
         None | Some(QueueState::Finished(_)) => None,
     }

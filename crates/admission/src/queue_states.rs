@@ -10,12 +10,13 @@ use berth_core::shrink_if_sparse;
 use berth_workload::action::Subject;
 use berth_workload::interner::Interner;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
-use berth_workload::record::WorkloadRecord;
+use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::TotalRequests;
 use foldhash::{HashMap, HashSet};
 
 use crate::catalog::Catalog;
 use crate::layout;
+use crate::pending_demand::{Demand, PendingDemand};
 use crate::scheduler::cache::Cache;
 use crate::scheduler::queue_usage::{CountChange, CountedAs, QueueUsage};
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
@@ -31,10 +32,51 @@ pub enum QueueState {
         pending: Box<PendingWorkload>,
         local_queue: Name,
         is_strict: bool,
+        waiting_since: Second,
     },
-    /// It is pending, and is not to be admitted. It has no reason while it awaits a write that will change its state.
-    Inadmissible(QueueNames, Option<Box<PendingReason>>),
+    /// It is pending, and is not to be admitted.
+    Inadmissible(Box<InadmissibleWorkload>),
     Finished(QueueNames),
+}
+
+impl QueueState {
+    /// What a Workload in this state waits for, if it is pending.
+    fn demand(&self, workload: &Key) -> Option<Demand<'_>> {
+        let (local_queue, cluster_queue, requests, waiting_since) = match self {
+            Self::Queued { pending, local_queue, waiting_since, .. } => {
+                (local_queue, Some(&pending.queue), Some(&*pending.requests), *waiting_since)
+            }
+            Self::Inadmissible(inadmissible) => {
+                let InadmissibleWorkload { queue_names, requests, waiting_since, .. } = &**inadmissible;
+                (&queue_names.local_queue, queue_names.cluster_queue.as_ref(), requests.as_deref(), *waiting_since)
+            }
+            Self::Reserving(_) | Self::Finished(_) => return None,
+        };
+        Some(Demand { local_queue: local_queue_key(workload, local_queue), cluster_queue, requests, waiting_since })
+    }
+
+    fn requests_mut(&mut self) -> Option<&mut Arc<TotalRequests>> {
+        match self {
+            Self::Queued { pending, .. } => Some(&mut pending.requests),
+            Self::Inadmissible(inadmissible) => inadmissible.requests.as_mut(),
+            Self::Reserving(_) | Self::Finished(_) => None,
+        }
+    }
+}
+
+fn local_queue_key(workload: &Key, local_queue: &Name) -> Key {
+    Key { namespace: workload.namespace.clone(), name: local_queue.clone().into() }
+}
+
+/// A pending Workload that waits for something other than quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InadmissibleWorkload {
+    pub(crate) queue_names: QueueNames,
+    /// Why it waits. It has no reason while it awaits a write that will change its state.
+    pub(crate) reason: Option<PendingReason>,
+    /// Its requests, or `None` if they are invalid.
+    pub(crate) requests: Option<Arc<TotalRequests>>,
+    pub(crate) waiting_since: Second,
 }
 
 /// The queues that a Workload without quota is counted in.
@@ -50,6 +92,7 @@ pub struct QueueStates {
     settings: Arc<AdmissionSettings>,
     by_workload: HashMap<Key, QueueState>,
     pub(crate) cache: Cache,
+    pending_demand: PendingDemand,
     total_requests: Interner<TotalRequests>,
     /// The queues and cohorts whose counts or usage have changed.
     changed_queues: HashSet<Subject>,
@@ -58,8 +101,8 @@ pub struct QueueStates {
 
 impl QueueStates {
     pub fn new(settings: Arc<AdmissionSettings>) -> Self {
-        let (by_workload, cache, total_requests, changed_queues) = Default::default();
-        Self { settings, by_workload, cache, total_requests, changed_queues, has_usage_changed: false }
+        let (by_workload, cache, pending_demand, total_requests, changed_queues) = Default::default();
+        Self { settings, by_workload, cache, pending_demand, total_requests, changed_queues, has_usage_changed: false }
     }
 
     pub fn settings(&self) -> &Arc<AdmissionSettings> {
@@ -84,6 +127,15 @@ impl QueueStates {
         self.cache.queue_usage()
     }
 
+    pub(crate) fn pending_demand(&self) -> &PendingDemand {
+        &self.pending_demand
+    }
+
+    /// When the longest wait began of the Workloads whose LocalQueue does not exist.
+    pub fn waiting_without_queue_since(&self) -> Option<Second> {
+        self.pending_demand.waiting_since(None)
+    }
+
     /// What is wrong with each Cohort that has a problem. Cohorts have no conditions to say so in.
     pub fn cohort_problems(&self) -> &BTreeMap<Name, String> {
         &self.cache.cluster_queues().cohort_problems
@@ -95,6 +147,10 @@ impl QueueStates {
         let (queues, tree) = layout::rebuild(catalog);
         let cohorts = self.cache.cluster_queues().cohorts.keys().chain(queues.cohorts.keys());
         let affected = cohorts.map(|name| (COHORT, Key::clusterwide(name))).chain(catalog.subjects()).collect();
+        self.pending_demand = PendingDemand::default();
+        for demand in self.by_workload.iter().filter_map(|(workload, state)| state.demand(workload)) {
+            self.pending_demand.count(&demand, CountChange::Add, &queues);
+        }
         self.cache.replace_queues(queues, tree);
         affected
     }
@@ -102,11 +158,14 @@ impl QueueStates {
     /// Sets a Workload's state, and moves its counts and usage in the cache to match.
     pub fn set(&mut self, workload: &WorkloadRecord, mut state: Option<QueueState>, catalog: &Catalog) {
         let key = &workload.revision.key;
+        if let Some(QueueState::Queued { waiting_since, .. }) = state {
+            self.set_waiting_since(key, waiting_since, catalog);
+        }
         if self.get(key) == state.as_ref() {
             return;
         }
-        if let Some(QueueState::Queued { pending, .. }) = &mut state {
-            self.total_requests.share(&mut pending.requests);
+        if let Some(requests) = state.as_mut().and_then(QueueState::requests_mut) {
+            self.total_requests.share(requests);
         }
         self.leave(key, catalog);
         let Some(state) = state else { return };
@@ -120,6 +179,22 @@ impl QueueStates {
             _ => {}
         }
         self.by_workload.insert(key.clone(), state);
+    }
+
+    /// Changes when a queued Workload began to wait. It stays in its pending queue, since leaving that would cancel its
+    /// pending preemption.
+    fn set_waiting_since(&mut self, workload: &Key, time: Second, catalog: &Catalog) {
+        let Some(earlier @ QueueState::Queued { waiting_since, .. }) = self.get(workload) else { return };
+        if *waiting_since == time {
+            return;
+        }
+        let mut state = earlier.clone();
+        self.count(workload, &state, CountChange::Remove, catalog);
+        if let QueueState::Queued { waiting_since, .. } = &mut state {
+            *waiting_since = time;
+        }
+        self.count(workload, &state, CountChange::Add, catalog);
+        self.by_workload.insert(workload.clone(), state);
     }
 
     /// Takes a Workload that has gone out of its queues.
@@ -144,6 +219,9 @@ impl QueueStates {
 
     /// Adds a Workload to the counts and usage of its queues, or subtracts it.
     fn count(&mut self, workload: &Key, state: &QueueState, change: CountChange, catalog: &Catalog) {
+        if let Some(demand) = state.demand(workload) {
+            self.pending_demand.count(&demand, change, self.cache.cluster_queues());
+        }
         let (queue, local_queue, counted_as) = match state {
             QueueState::Reserving(reserving) => {
                 self.cache.count_reserving(reserving, change);
@@ -153,16 +231,17 @@ impl QueueStates {
             QueueState::Finished(queue_names) => {
                 (queue_names.cluster_queue.as_ref(), &queue_names.local_queue, CountedAs::Finished)
             }
-            QueueState::Inadmissible(queue_names, _) => {
-                (queue_names.cluster_queue.as_ref(), &queue_names.local_queue, CountedAs::Pending)
+            QueueState::Inadmissible(inadmissible) => {
+                let QueueNames { local_queue, cluster_queue } = &inadmissible.queue_names;
+                (cluster_queue.as_ref(), local_queue, CountedAs::Pending)
             }
-            QueueState::Queued { pending, local_queue, is_strict } => (
+            QueueState::Queued { pending, local_queue, is_strict, .. } => (
                 Some(&pending.queue),
                 local_queue,
                 if *is_strict { CountedAs::PendingInStrictFifo } else { CountedAs::Pending },
             ),
         };
-        let local_queue = Key { namespace: workload.namespace.clone(), name: local_queue.clone().into() };
+        let local_queue = local_queue_key(workload, local_queue);
         self.cache.count_without_quota(queue, &local_queue, counted_as, change);
         self.note_change(queue, local_queue, catalog);
     }

@@ -120,7 +120,9 @@ impl AdmissionReconciler {
         let stored = eligibility.queue_state(workload);
         let (wanted, is_held) = match &stored {
             Some(QueueState::Queued { pending, .. }) => (Some(&**pending), pending.requests.has_over_budget_flavors()),
-            Some(QueueState::Inadmissible(_, Some(reason))) => (None, reason.kind() == PendingKind::OverBudget),
+            Some(QueueState::Inadmissible(inadmissible)) => {
+                (None, inadmissible.reason.as_ref().is_some_and(|reason| reason.kind() == PendingKind::OverBudget))
+            }
             _ => (None, false),
         };
         if is_held {

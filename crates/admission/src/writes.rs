@@ -142,7 +142,7 @@ pub(crate) fn explanation_write(workload: &StoredWorkload, states: &QueueStates,
             draft.set_resource_requests(&pending.requests);
             draft.sync_admission_checks(&states.cache.cluster_queues().by_name.get(&pending.queue)?.checks(None));
         }
-        Some(QueueState::Inadmissible(_, reason)) => draft.explain(reason.as_deref()?),
+        Some(QueueState::Inadmissible(inadmissible)) => draft.explain(inadmissible.reason.as_ref()?),
         None if !record.is_active => draft.explain(&PendingReason::Deactivated),
         _ => return None,
     }

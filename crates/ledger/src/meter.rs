@@ -411,6 +411,12 @@ impl Meter {
         self.is_running.then_some(self.summary.booked_through())
     }
 
+    /// When the oldest round that is not stored yet was or will be due. A time long past means that the ledger has
+    /// stalled. There is none while nothing is left to book, or while the meter is not running.
+    pub fn round_due_at(&self) -> Option<Second> {
+        self.rounds.due_at(&self.accounts, &self.summary).filter(|_| self.is_running)
+    }
+
     /// The time that the last round of any leader has booked through, if the summary record exists.
     pub fn last_round_booked_through(&self) -> Option<Second> {
         self.summary.stored_booked_through()

@@ -19,6 +19,8 @@ pub(crate) struct Rounds {
     /// The time that the latest round books through.
     booked_through: Second,
     next_round_at: Second,
+    /// The time that the summary record must reach to end the oldest round that had anything to write.
+    awaited_through: Option<Second>,
     /// The accounts whose stored record has not reached that time yet. The summary record waits for them.
     unwritten: BTreeSet<AccountKey>,
     /// Those of `unwritten` whose write is to be tried next.
@@ -59,6 +61,15 @@ impl Rounds {
             .then_some(self.next_round_at)
     }
 
+    /// When the oldest round that is not stored yet was or will be due. There is none while nothing is left to book.
+    pub(crate) fn due_at(&self, accounts: &Accounts, summary: &SummaryRecord) -> Option<Second> {
+        self.unstored_through(summary).or_else(|| self.next_time(accounts, summary))
+    }
+
+    fn unstored_through(&self, summary: &SummaryRecord) -> Option<Second> {
+        self.awaited_through.filter(|time| summary.booked_through() < *time)
+    }
+
     /// Sets the timer for the next interval, and returns the time that a round which begins now books through. None
     /// begins while the last still has writes to send, since that would starve the accounts at its end.
     pub(crate) fn start_interval(&mut self, interval: Second, now: Second) -> Option<Second> {
@@ -74,10 +85,15 @@ impl Rounds {
 
     /// Begins a round, which replaces the last.
     pub(crate) fn begin(&mut self, booked_through: Second, accounts: &mut Accounts, summary: &SummaryRecord) {
+        // The first round of a term takes over what a former leader left unbooked, so a failover hides no stall.
+        let is_taken_over = self.booked_through == 0 && summary.has_idle(false);
+        let awaited_through =
+            if is_taken_over { booked_through.min(summary.booked_through() + 1) } else { booked_through };
         self.booked_through = booked_through;
         self.unwritten = accounts.begin_round(booked_through);
         self.to_write = self.unwritten.iter().cloned().collect();
         self.is_open |= !self.unwritten.is_empty() || summary.is_outdated(accounts.is_idle());
+        self.awaited_through = self.unstored_through(summary).or(self.is_open.then_some(awaited_through));
     }
 
     /// Notes that an account's record or archive has changed. If it is still behind the round, it is written again.

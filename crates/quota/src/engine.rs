@@ -9,6 +9,7 @@ use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::{Event, Rank};
 use berth_ledger::{AccountKey, Balance};
 use berth_workload::action::{Action, HasRoom};
+use berth_workload::record::Second;
 use jiff::Timestamp;
 
 use crate::input::Input;
@@ -51,6 +52,9 @@ pub trait Engine: Any {
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action>;
 
     fn take_observations(&mut self) -> Observations;
+
+    /// When the ledger's oldest round that is not stored yet was or will be due. `None` while it has nothing to book.
+    fn ledger_due_at(&self) -> Option<Second>;
 
     /// When to ask for actions again, if nothing is received before then.
     fn next_time(&self) -> Option<Timestamp>;

@@ -8,6 +8,7 @@ use berth_api::ledger::WhenExhausted;
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::Rank;
 use berth_workload::action::{Action, HasRoom};
+use berth_workload::record::Second;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::audit::{Audit, Drift};
@@ -125,6 +126,10 @@ impl Engine for Observer {
     fn take_observations(&mut self) -> Observations {
         self.metering.observe(&self.cluster.catalog, &mut self.observations);
         std::mem::take(&mut self.observations)
+    }
+
+    fn ledger_due_at(&self) -> Option<Second> {
+        self.metering.meter.round_due_at()
     }
 
     fn next_time(&self) -> Option<Timestamp> {

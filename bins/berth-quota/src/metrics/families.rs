@@ -1,4 +1,4 @@
-//! The table of Kueue's metrics.
+//! The table of Kueue's metrics, and of those that berth adds for each queue.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, Histogram
 
 use self::MetricType::{Counter, Durations, Gauge, Waits};
 
-/// A metric's name without `kueue_`, and the values of its labels.
+/// A metric's name without its prefix, and the values of its labels.
 pub(super) type Series = (&'static str, Vec<String>);
 
 /// The type of a metric, and for a histogram its buckets.
@@ -21,7 +21,7 @@ enum MetricType {
     Waits(i32),
 }
 
-/// A metric's name without `kueue_`, its type, its labels and its help text.
+/// A metric's name without its prefix, its type, its labels and its help text.
 type Row = (&'static str, MetricType, &'static [&'static str], &'static str);
 
 const CLASS_LABELS: &[&str] = &["priority_class"];
@@ -52,7 +52,7 @@ const PER_QUEUE_FAMILIES: [Row; 12] = [
 ];
 
 /// The metrics that exist once, with all their labels listed.
-const OTHER_FAMILIES: [Row; 16] = [
+const OTHER_FAMILIES: [Row; 17] = [
     ("admission_attempts_total", Counter, &["result"], "Runs of the scheduler, by whether any quota was reserved."),
     ("admission_attempt_duration_seconds", Durations, &["result"], "Time that a run of the scheduler took."),
     (
@@ -72,6 +72,7 @@ const OTHER_FAMILIES: [Row; 16] = [
     ("preempted_workloads_total", Counter, &["preempting_cluster_queue", "reason"], "Workloads that were preempted."),
     ("cluster_queue_resource_reservation", Gauge, RESOURCE_LABELS, "Quota that Workloads have reserved."),
     ("cluster_queue_resource_usage", Gauge, RESOURCE_LABELS, "Quota that admitted Workloads hold."),
+    ("cluster_queue_resource_pending", Gauge, &["cluster_queue", "resource"], "What pending Workloads request."),
     ("cluster_queue_nominal_quota", Gauge, RESOURCE_LABELS, "Nominal quota of the queue."),
     (
         "cluster_queue_borrowing_limit",
@@ -91,20 +92,48 @@ const OTHER_FAMILIES: [Row; 16] = [
     ("cohort_weighted_share", Gauge, &["cohort"], "Weighted share of the cohort under fair sharing."),
 ];
 
+/// The metrics of queues that Kueue lacks. Their prefix is `berth_quota_`.
+const OWN_FAMILIES: [Row; 4] = [
+    (
+        "cluster_queue_flavor_resource_pending",
+        Gauge,
+        &["cluster_queue", "flavor", "resource"],
+        "What pending Workloads request that may run on the flavor's nodes. One that may use several flavors counts under each.",
+    ),
+    (
+        "local_queue_info",
+        Gauge,
+        &["name", "namespace", "cluster_queue"],
+        "Always 1. The labels give a LocalQueue's ClusterQueue.",
+    ),
+    (
+        "local_queue_resource_pending",
+        Gauge,
+        &["name", "namespace", "cluster_queue", "resource"],
+        "What pending Workloads request.",
+    ),
+    (
+        "local_queue_waiting_since_timestamp_seconds",
+        Gauge,
+        &["name", "namespace", "cluster_queue"],
+        "When the longest wait of a pending Workload began. Absent while none is pending.",
+    ),
+];
+
 enum Family {
     Gauge(GaugeVec),
     Counter(CounterVec),
     Histogram(HistogramVec),
 }
 
-/// The registered metrics, by name without `kueue_`.
+/// The registered metrics, by name without their prefix.
 pub(super) struct Families(HashMap<String, Family>);
 
 impl Families {
     pub(super) fn register(role: &str) -> prometheus::Result<Self> {
         let mut families = HashMap::new();
-        let mut add = |name: String, metric_type, labels: &[&str], help| {
-            let options = Opts::new(format!("kueue_{name}"), help).const_label("replica_role", role);
+        let mut add = |options: Opts, metric_type, labels: &[&str]| {
+            let name = options.name.clone();
             let histogram = |buckets| HistogramVec::new(HistogramOpts::from(options.clone()).buckets(buckets), labels);
             let family = match metric_type {
                 Gauge => Family::Gauge(register("gauge", GaugeVec::new(options, labels)?)?),
@@ -121,13 +150,22 @@ impl Families {
             families.insert(name, family);
             prometheus::Result::Ok(())
         };
+        let of_kueue =
+            |name: &str, help: &str| Opts::new(name, help).namespace("kueue").const_label("replica_role", role);
         for (name, metric_type, labels, help) in PER_QUEUE_FAMILIES {
-            add(name.into(), metric_type, &[&["cluster_queue"], labels].concat(), help)?;
-            add(format!("local_queue_{name}"), metric_type, &[&["name", "namespace"], labels].concat(), help)?;
+            add(of_kueue(name, help), metric_type, &[&["cluster_queue"], labels].concat())?;
+            add(
+                of_kueue(&format!("local_queue_{name}"), help),
+                metric_type,
+                &[&["name", "namespace"], labels].concat(),
+            )?;
         }
-        OTHER_FAMILIES
-            .into_iter()
-            .try_for_each(|(name, metric_type, labels, help)| add(name.into(), metric_type, labels, help))?;
+        for (name, metric_type, labels, help) in OTHER_FAMILIES {
+            add(of_kueue(name, help), metric_type, labels)?;
+        }
+        for (name, metric_type, labels, help) in OWN_FAMILIES {
+            add(Opts::new(name, help).namespace("berth_quota"), metric_type, labels)?;
+        }
         Ok(Self(families))
     }
 

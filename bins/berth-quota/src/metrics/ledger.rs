@@ -1,8 +1,11 @@
-//! The metrics of usage, Budgets and drift. Only the leader exports series of them.
+//! The metrics of usage, Budgets and drift. Only the leader gives them values.
 
 use berth_quota_rules::{Drift, Observations};
 use berth_runtime::registry::{gauges, register};
+use berth_workload::record::Second;
 use prometheus::{CounterVec, GaugeVec, IntGaugeVec, Opts};
+
+use super::time_gauge::TimeGauge;
 
 /// One resource-second in the ledger's unit, which is thousandths.
 const SECOND: f64 = 1000.0;
@@ -13,6 +16,7 @@ pub(crate) struct LedgerMetrics {
     granted: GaugeVec,
     used: GaugeVec,
     drifts: IntGaugeVec,
+    due_at: TimeGauge,
 }
 
 impl LedgerMetrics {
@@ -29,6 +33,10 @@ impl LedgerMetrics {
                 "berth_quota_drifts",
                 "Differences between what Kueue has stored and what berth counts that have outlasted --settling-time",
                 &["reason"],
+            )?,
+            due_at: TimeGauge::register(
+                "berth_quota_ledger_due_timestamp_seconds",
+                "When the ledger's oldest write that is not stored yet was or will be due, or +Inf if there is none",
             )?,
         })
     }
@@ -56,6 +64,16 @@ impl LedgerMetrics {
         }
     }
 
+    /// Sets when the ledger's oldest round that is not stored yet was or will be due.
+    pub(crate) fn set_due_at(&self, time: Option<Second>) {
+        self.due_at.set(time);
+    }
+
+    /// Notes that the watches are incomplete. Usage may then accrue unseen, so the ledger is due from now at the latest.
+    pub(crate) fn note_view_incomplete(&self, now: Second) {
+        self.due_at.set_no_later_than(now);
+    }
+
     /// Sets how many reported drifts of each kind still last.
     pub(crate) fn set_drifts(&self, count: impl Fn(Drift) -> usize) {
         for drift in Drift::ALL {
@@ -68,5 +86,6 @@ impl LedgerMetrics {
         self.granted.reset();
         self.used.reset();
         self.drifts.reset();
+        self.due_at.set(None);
     }
 }

@@ -1,26 +1,30 @@
-//! Kueue's metrics, under its names and labels.
+//! The metrics of queues, under Kueue's names and labels where Kueue has them.
 
 mod families;
 mod ledger;
+mod time_gauge;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use berth_admission::{ObjectMetrics, QueueActivity, QueueMetrics};
+use berth_admission::{LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 use berth_quota_rules::Observations;
 use berth_runtime::registry;
 use berth_workload::action::{Sample, Transition};
+use berth_workload::record::Second;
 use prometheus::IntGauge;
 
 use self::families::{Families, Series};
 pub(crate) use self::ledger::LedgerMetrics;
+use self::time_gauge::TimeGauge;
 
 /// The metrics of admit mode.
 pub(crate) struct Metrics {
     families: Families,
     without_queue: IntGauge,
+    without_queue_since: TimeGauge,
     /// The gauge series of each queue and cohort, kept so that they can be removed when it is deleted.
     gauges: HashMap<(Kind, Key), HashSet<Series>>,
     /// The counter and histogram series of each queue, kept for the same reason.
@@ -35,6 +39,10 @@ impl Metrics {
                 "berth_quota_workloads_without_queue",
                 "Pending Workloads whose LocalQueue does not exist, and which no queue's metrics count.",
             )?,
+            without_queue_since: TimeGauge::register(
+                "berth_quota_without_queue_waiting_since_timestamp_seconds",
+                "When the longest wait began of a Workload whose LocalQueue does not exist, or +Inf if there is none.",
+            )?,
             gauges: HashMap::new(),
             totals: HashMap::new(),
         })
@@ -43,12 +51,17 @@ impl Metrics {
     /// Removes every gauge series at the end of a term, since only the leader knows the present state.
     pub(crate) fn clear(&mut self) {
         self.gauges.drain().flat_map(|(_, all)| all).for_each(|series| self.families.remove(&series));
-        self.without_queue.set(0);
+        self.set_without_queue(0, None);
     }
 
-    /// Updates the gauges, and records a run of the scheduler that `took` this long.
-    pub(crate) fn observe(&mut self, observations: Observations, took: Duration, without_queue: u32) {
-        self.without_queue.set(without_queue.into());
+    /// Sets how many pending Workloads have no LocalQueue, and when the longest wait of one began.
+    pub(crate) fn set_without_queue(&mut self, count: u32, waiting_since: Option<Second>) {
+        self.without_queue.set(count.into());
+        self.without_queue_since.set(waiting_since);
+    }
+
+    /// Updates the gauges of queues, and records a run of the scheduler that `took` this long.
+    pub(crate) fn observe(&mut self, observations: Observations, took: Duration) {
         if observations.scheduling_cycles > 0 {
             let result = if observations.assumed_reservations > 0 { "success" } else { "inadmissible" };
             self.families.record(&series("admission_attempts_total", &[result]), 1.0);
@@ -187,12 +200,18 @@ fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
         samples.extend(
             amounts.map(|(metric, value)| (series(metric, &[&queue.cohort, name, &it.flavor, &it.resource]), value)),
         );
+        let pending = series("cluster_queue_flavor_resource_pending", &[name, &it.flavor, &it.resource]);
+        samples.push((pending, it.pending_in_cluster_queue));
+    }
+    for (resource, amount) in &queue.pending_requests {
+        samples.push((series("cluster_queue_resource_pending", &[name, resource]), *amount));
     }
     samples
 }
 
 /// The gauge series of a LocalQueue, with their values.
-fn local_queue(key: &Key, queue: &QueueMetrics) -> Vec<(Series, f64)> {
+fn local_queue(key: &Key, metrics: &LocalQueueMetrics) -> Vec<(Series, f64)> {
+    let LocalQueueMetrics { queue, cluster_queue, waiting_since } = metrics;
     let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueActivity::Active);
     let counts = [
         (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.pending_active),
@@ -202,6 +221,7 @@ fn local_queue(key: &Key, queue: &QueueMetrics) -> Vec<(Series, f64)> {
         (series("local_queue_reserving_active_workloads", &[name, namespace]), queue.reserving),
         (series("local_queue_admitted_active_workloads", &[name, namespace]), queue.admitted),
         (series("local_queue_finished_workloads", &[name, namespace]), queue.finished),
+        (series("local_queue_info", &[name, namespace, cluster_queue]), 1),
     ];
     let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
     for it in &queue.resources {
@@ -209,6 +229,13 @@ fn local_queue(key: &Key, queue: &QueueMetrics) -> Vec<(Series, f64)> {
         samples.extend(
             amounts.map(|(metric, value)| (series(metric, &[name, namespace, &it.flavor, &it.resource]), value)),
         );
+    }
+    for (resource, amount) in &queue.pending_requests {
+        samples.push((series("local_queue_resource_pending", &[name, namespace, cluster_queue, resource]), *amount));
+    }
+    if let Some(time) = waiting_since {
+        let since = series("local_queue_waiting_since_timestamp_seconds", &[name, namespace, cluster_queue]);
+        samples.push((since, *time as f64));
     }
     samples
 }

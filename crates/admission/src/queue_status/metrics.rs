@@ -3,6 +3,7 @@
 use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
+use berth_workload::record::Second;
 use berth_workload::resources::{Amount, FlavorResource, UNLIMITED};
 
 use super::status::QueueStatusView;
@@ -14,7 +15,7 @@ use crate::scheduler::queue_usage::Totals;
 #[derive(Debug)]
 pub enum ObjectMetrics {
     ClusterQueue(QueueMetrics),
-    LocalQueue(QueueMetrics),
+    LocalQueue(LocalQueueMetrics),
     Cohort {
         weighted_share: Option<i64>,
     },
@@ -45,6 +46,18 @@ pub struct QueueMetrics {
     pub finished: u32,
     pub weighted_share: Option<i64>,
     pub resources: Vec<ResourceMetrics>,
+    /// What its pending Workloads request of each resource that the ClusterQueue covers.
+    pub pending_requests: Vec<(Name, f64)>,
+}
+
+/// The values of the gauges of a LocalQueue.
+#[derive(Debug)]
+pub struct LocalQueueMetrics {
+    pub queue: QueueMetrics,
+    /// The name of its ClusterQueue, or empty if its spec cannot be read.
+    pub cluster_queue: Name,
+    /// When the longest wait of its pending Workloads began, if it has any.
+    pub waiting_since: Option<Second>,
 }
 
 /// The quota and usage of one resource of one flavor. cpu is in cores, and an absent limit is infinite.
@@ -57,24 +70,36 @@ pub struct ResourceMetrics {
     pub nominal: f64,
     pub borrowing_limit: f64,
     pub lending_limit: f64,
+    /// The requests of the ClusterQueue's pending pod sets that may run on the flavor's nodes.
+    pub pending_in_cluster_queue: f64,
 }
 
 /// The present values of an object's gauges. `None` for a kind that has no metrics.
 pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> Option<ObjectMetrics> {
     let metrics = match kind {
         CLUSTER_QUEUE => view.queues.by_name.get(&*key.name).map(|queue| {
-            let metrics =
-                of_queue(view, Some(queue), queue.inactivity.as_ref(), view.queue_usage.queues.get(&queue.name));
-            ObjectMetrics::ClusterQueue(metrics)
+            ObjectMetrics::ClusterQueue(of_queue(
+                view,
+                Some(queue),
+                queue.inactivity.as_ref(),
+                view.queue_usage.queues.get(&queue.name),
+                |resource| view.pending_demand.of_cluster_queue(&queue.name, resource),
+            ))
         }),
         LOCAL_QUEUE => view.catalog.local_queues.contains_key(key).then(|| {
-            let queue = view.catalog.cluster_queue_of(key).and_then(|name| view.queues.by_name.get(name));
-            ObjectMetrics::LocalQueue(of_queue(
+            let cluster_queue = view.catalog.cluster_queue_of(key);
+            let queue = of_queue(
                 view,
-                queue,
+                cluster_queue.and_then(|name| view.queues.by_name.get(name)),
                 active_queue_behind(key, view.catalog, view.queues).err().as_ref(),
                 view.queue_usage.local_queues.get(key),
-            ))
+                |resource| view.pending_demand.of_local_queue(key, resource),
+            );
+            ObjectMetrics::LocalQueue(LocalQueueMetrics {
+                queue,
+                cluster_queue: cluster_queue.cloned().unwrap_or_default(),
+                waiting_since: view.pending_demand.waiting_since(Some(key)),
+            })
         }),
         COHORT => (view.queues.cohorts.get(&*key.name))
             .map(|node| ObjectMetrics::Cohort { weighted_share: view.share(*node).map(|share| share.weighted_share) }),
@@ -83,23 +108,30 @@ pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> O
     Some(metrics.unwrap_or(ObjectMetrics::Gone))
 }
 
+/// An amount of a resource as metrics give it: cpu in cores, and no limit as infinity.
+fn metric_value(resource: &Name, amount: Amount) -> f64 {
+    let scale = if *resource == "cpu" { 1000.0 } else { 1.0 };
+    if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale }
+}
+
 fn of_queue(
     view: &QueueStatusView,
     queue: Option<&ClusterQueue>,
     inactivity: Option<&Inactivity>,
     totals: Option<&Totals>,
+    pending_request: impl Fn(&Name) -> Amount,
 ) -> QueueMetrics {
     let totals = totals.cloned().unwrap_or_default();
     let resource = |queue: &ClusterQueue, flavor_resource: FlavorResource| {
         let quota = view.tree.quota(queue.node, &flavor_resource);
-        let scale = if flavor_resource.resource == "cpu" { 1000.0 } else { 1.0 };
-        let number = |amount: Amount| if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale };
+        let number = |amount| metric_value(&flavor_resource.resource, amount);
         ResourceMetrics {
             reserved: number(totals.reserved.get(&flavor_resource)),
             admitted: number(totals.admitted.get(&flavor_resource)),
             nominal: number(quota.nominal),
             borrowing_limit: number(quota.borrowing_limit.unwrap_or(UNLIMITED)),
             lending_limit: number(quota.lending_limit.unwrap_or(UNLIMITED)),
+            pending_in_cluster_queue: number(view.pending_demand.of_flavor(&queue.name, &flavor_resource)),
             flavor: flavor_resource.flavor,
             resource: flavor_resource.resource,
         }
@@ -112,6 +144,7 @@ fn of_queue(
             .map(|flavor_resource| resource(queue, flavor_resource))
             .collect()
     });
+    let covered = queue.into_iter().flat_map(|queue| &queue.resource_groups).flat_map(|group| &group.resources);
     QueueMetrics {
         state: match inactivity {
             None => QueueActivity::Active,
@@ -126,5 +159,6 @@ fn of_queue(
         finished: totals.finished_count,
         weighted_share: queue.and_then(|queue| view.share(queue.node)).map(|share| share.weighted_share),
         resources: resources.unwrap_or_default(),
+        pending_requests: covered.map(|it| (it.clone(), metric_value(it, pending_request(it)))).collect(),
     }
 }

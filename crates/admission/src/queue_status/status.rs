@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::catalog::{ACTIVE_CONDITION, Catalog, ObjectState};
 use crate::layout::active_queue_behind;
+use crate::pending_demand::PendingDemand;
 use crate::queue_states::QueueStates;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, Inactivity};
 use crate::scheduler::queue_usage::{QueueUsage, Totals};
@@ -27,6 +28,7 @@ pub(crate) struct QueueStatusView<'a> {
     pub queues: &'a ClusterQueues,
     pub tree: &'a QuotaTree,
     pub queue_usage: &'a QueueUsage,
+    pub pending_demand: &'a PendingDemand,
     pub shares_fairly: bool,
 }
 
@@ -34,7 +36,14 @@ impl<'a> QueueStatusView<'a> {
     pub(crate) fn new(catalog: &'a Catalog, states: &'a QueueStates) -> Self {
         let cache = &states.cache;
         let (queues, tree, queue_usage) = (cache.cluster_queues(), cache.quota_tree(), cache.queue_usage());
-        Self { catalog, queues, tree, queue_usage, shares_fairly: states.settings().shares_fairly() }
+        Self {
+            catalog,
+            queues,
+            tree,
+            queue_usage,
+            pending_demand: states.pending_demand(),
+            shares_fairly: states.settings().shares_fairly(),
+        }
     }
 
     /// The next write to an object's finalizer or status. `None` if both are up to date.

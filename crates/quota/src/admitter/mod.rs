@@ -13,6 +13,7 @@ use berth_integrations::{JobSettings, WorkloadSteps, registry};
 use berth_ledger::to_timestamp;
 use berth_workload::action::{Action, HasRoom, Step};
 use berth_workload::draft::Draft;
+use berth_workload::record::Second;
 use jiff::Timestamp;
 
 use self::write_order::WriteOrder;
@@ -60,6 +61,11 @@ impl Admitter {
     /// How many pending Workloads no queue counts, because their LocalQueue does not exist.
     pub fn workloads_without_queue(&self) -> u32 {
         self.admission.states().queue_usage().without_queue
+    }
+
+    /// When the longest wait began of the Workloads whose LocalQueue does not exist.
+    pub fn waiting_without_queue_since(&self) -> Option<Second> {
+        self.admission.states().waiting_without_queue_since()
     }
 
     /// How many stored lines and sums the ledger has looked at, as a measure of its work.
@@ -297,6 +303,10 @@ impl Engine for Admitter {
     fn take_observations(&mut self) -> Observations {
         self.metering.observe(&self.cluster.catalog, &mut self.observations);
         std::mem::take(&mut self.observations)
+    }
+
+    fn ledger_due_at(&self) -> Option<Second> {
+        self.metering.meter.round_due_at()
     }
 
     fn next_time(&self) -> Option<Timestamp> {

@@ -11,6 +11,7 @@ mod faults;
 mod jobs;
 mod ledger;
 mod life;
+mod metrics;
 mod own_spec;
 mod pods;
 mod priority;

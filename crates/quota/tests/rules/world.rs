@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 
+use berth_admission::ObjectMetrics;
 use berth_api::Verbatim;
 pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
@@ -30,6 +31,8 @@ pub(crate) struct World {
     /// Every write that was stored.
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
+    /// The last metrics that were reported of each queue and cohort.
+    pub metrics: BTreeMap<(Kind, Key), ObjectMetrics>,
     pub keeps_ledger: bool,
     settings: Settings,
     new_engine: fn(Settings) -> Box<dyn Engine>,
@@ -72,7 +75,7 @@ impl World {
     }
 
     fn of(settings: Settings, new_engine: fn(Settings) -> Box<dyn Engine>) -> Self {
-        let (objects, unseen, writes, events) = Default::default();
+        let (objects, unseen, writes, events, metrics) = Default::default();
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
         Self {
             engine: new_engine(settings.clone()),
@@ -82,6 +85,7 @@ impl World {
             unseen,
             writes,
             events,
+            metrics,
             keeps_ledger: false,
             settings,
             version: 0,
@@ -250,7 +254,9 @@ impl World {
             .or_else(|| self.engine.next_action(Rank::Ledger, self.now, ALWAYS_ROOM))
             .or_else(|| self.engine.next_action(Rank::Report, self.now, ALWAYS_ROOM))
             .or_else(|| self.engine.next_action(Rank::Explanation, self.now, ALWAYS_ROOM));
-        self.events.extend(self.engine.take_observations().events);
+        let observations = self.engine.take_observations();
+        self.events.extend(observations.events);
+        self.metrics.extend(observations.metrics.into_iter().map(|(kind, key, metrics)| ((kind, key), metrics)));
         action
     }
 

@@ -4,5 +4,5 @@
 pub(super) mod assigner;
 pub(crate) mod assignment;
 mod mode;
-mod node_constraints;
+pub(crate) mod node_constraints;
 pub(super) mod oracle;

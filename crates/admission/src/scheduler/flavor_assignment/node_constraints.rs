@@ -34,6 +34,11 @@ pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<()
         .ok_or(NodeMismatch::Labels)
 }
 
+/// Whether a pod passes [`check`].
+pub(crate) fn allow(flavor: &ResourceFlavorSpec, pod: &Constraints) -> bool {
+    check(flavor, pod).is_ok()
+}
+
 /// Whether a toleration matches a taint, by the rules of Kubernetes.
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let compared = || Some(taint.value.parse::<i64>().ok()?.cmp(&toleration.value.parse().ok()?));
