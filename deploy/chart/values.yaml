@@ -57,6 +57,8 @@ monitoring:
   serviceMonitor: false
   # Creates a PrometheusRule with the alerts.
   alerts: false
+  # How many minutes a Workload may wait before the alert BerthWorkloadWaitingTooLong fires.
+  maxWaitMinutes: 360
   # Creates a ConfigMap with the dashboard, which Grafana's sidecar finds.
   dashboard: false
   # Labels for the ServiceMonitor, the PrometheusRule and the dashboard, so that your Prometheus and Grafana select them.

@@ -148,6 +148,30 @@ fn the_example_values_and_the_usual_ones_give_objects_that_the_server_takes() ->
 }
 
 #[test]
+fn the_alerts_are_those_of_what_is_enabled() -> Result<()> {
+    // The names of the groups, and what the first group records: the controllers that are expected, and the longest wait.
+    let rendered = |values: &str| -> Result<[String; 2]> {
+        let objects = Release::render("berth", &["monitoring.alerts=true", values])?;
+        let rule = objects.iter().find(|object| object["kind"] == "PrometheusRule");
+        let groups = rule.and_then(|rule| rule["spec"]["groups"].as_array()).into_iter().flatten();
+        let settings = groups.clone().take(1).filter_map(|group| group["rules"].as_array()).flatten();
+        let names: Vec<_> = groups.skip(1).filter_map(|group| group["name"].as_str()).collect();
+        let settings: Vec<_> =
+            settings.filter_map(|rule| rule["labels"]["controller"].as_str().or(rule["expr"].as_str())).collect();
+        Ok([names.join(" "), settings.join(" ")])
+    };
+    assert_eq!(
+        rendered("ttl.enabled=false,quota.mode=observe,monitoring.maxWaitMinutes=5")?,
+        ["berth berth-eviction berth-quota", "berth-eviction berth-quota vector(5 * 60)"]
+    );
+    assert_eq!(
+        rendered("eviction.enabled=false,quota.enabled=false,job.enabled=true")?,
+        ["berth berth-ttl", "berth-ttl berth-job vector(360 * 60)"]
+    );
+    Ok(())
+}
+
+#[test]
 fn the_right_to_delete_follows_the_kinds_and_namespaces_that_are_enabled() -> Result<()> {
     let deletable = |values: &[&str]| -> Result<Vec<String>> {
         let mut found = Vec::new();

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use berth_testbed::objects::{self, KUEUE, is_true, named, now, with};
+use berth_testbed::objects::{self, KUEUE, is_true, named, with};
 use berth_testbed::{Client, Cluster, Kubelet, Prometheus, RUN, built, manifests, wait_for, wait_until, workspace};
 use serde_json::{Value, json};
 
@@ -91,8 +91,8 @@ fn the_packaged_chart_installs_works_is_monitored_upgrades_and_uninstalls() -> R
             assert_eq!(admin.handle(&theirs).get()?["metadata"]["generation"], 1);
             let prometheus = Prometheus::start(&cluster, &workspace().join("deploy/chart/monitoring/alerts.yaml"))?;
             work_flows(admin)?;
-            leave_something_of_everything(admin)?;
-            monitoring::check(&prometheus)?;
+            start_lasting_job(admin)?;
+            monitoring::check(&prometheus, admin)?;
 
             let (before, runner) = (pods()?, admin.handle(&named("v1", "Pod", TEAM, "lasting-w-0")).get()?);
             let mut submitted = Vec::new();
@@ -168,29 +168,13 @@ fn work_flows(admin: &Client) -> Result<()> {
     wait_until("their Workloads to go", || Ok(admin.list(KUEUE, "Workload", TEAM)?.is_empty()))
 }
 
-/// Leaves an object in each state that a metric counts, so that every metric has a series.
-fn leave_something_of_everything(admin: &Client) -> Result<()> {
+/// Starts a Volcano Job that runs until the test ends.
+fn start_lasting_job(admin: &Client) -> Result<()> {
     let lasting = objects::volcano_job(TEAM, "lasting", json!({"tasks": [objects::volcano_task("w", 1)]}));
     admin
         .create(&with(lasting, json!({"metadata": {"labels": {objects::QUEUE_LABEL: "main"}}})))?
-        .wait("its pod", |job| job["status"]["running"] == 1)?;
-    admin.create(&objects::with_spec(
-        "berth.dev/v1alpha1",
-        "CleanupPolicy",
-        "",
-        "main",
-        json!({"afterSucceeded": "1d"}),
-    ))?;
-    let budget =
-        json!({"localQueue": {"namespace": TEAM, "name": "main"}, "resource": "cpu", "hours": 100, "period": "Month"});
-    admin.create(&objects::with_spec("berth.dev/v1alpha1", "Budget", "", "main", budget))?;
-    admin.create(&objects::job(TEAM, "waiting", "1", "succeed"))?;
-    admin.create(&with(
-        objects::job(TEAM, "held", "1", "succeed"),
-        json!({"metadata": {"annotations": {"berth.dev/ttl": "soon"}}}),
-    ))?;
-    let expired = with(objects::eviction_task("b"), json!({"creationTimestamp": now(-700)}));
-    admin.create(&objects::binding(TEAM, "web", json!([objects::eviction_task("a"), expired]))).map(drop)
+        .wait("its pod", |job| job["status"]["running"] == 1)
+        .map(drop)
 }
 
 /// Runs the script from the docs that removes berth's finalizers, and checks that none are left.
