@@ -165,6 +165,13 @@ objects!(Pod);
 #[serde(default, rename_all = "camelCase")]
 pub struct Placement {
     pub node_name: String,
+    pub scheduling_gates: Vec<SchedulingGate>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    pub name: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

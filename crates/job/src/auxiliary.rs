@@ -1,6 +1,7 @@
-//! A Job's auxiliary objects: the claims, Services, ConfigMaps, Secrets and NetworkPolicies that its pods need.
+//! A Job's auxiliary objects: the claims, Services, ConfigMaps and NetworkPolicies that its pods need.
 //!
-//! They are not watched. Each is read from the API server just before it is created, updated or deleted.
+//! They are not watched. Each is read from the API server just before it is created, updated or deleted. The
+//! Secret of the `ssh` plugin is never read, and so is left to `ssh_secret`.
 
 use berth_api::cluster::CLAIM;
 use berth_api::meta::{Key, Kind, MetadataOnly};
@@ -24,8 +25,6 @@ pub struct AuxiliaryObject {
     /// The object's fields other than `apiVersion`, `kind` and `metadata`. `None` for a claim that the user must
     /// create.
     body: Option<Value>,
-    /// Whether it is a Secret that gets a new SSH key pair when it is created.
-    needs_key_pair: bool,
     job: berth_api::meta::Revision,
 }
 
@@ -33,21 +32,13 @@ pub struct AuxiliaryObject {
 #[derive(Debug)]
 pub enum EnsureStep {
     Create(Value),
-    /// Creates this Secret, after a new `KeyPair` has been added to it.
-    CreateWithKeyPair(Value),
     Write(Write),
     Nothing,
 }
 
 impl AuxiliaryObject {
-    fn new(job: &Job, kind: Kind, name: &str, body: Option<Value>) -> Self {
-        Self {
-            kind,
-            key: Key::new(&job.metadata.namespace, name),
-            body,
-            needs_key_pair: false,
-            job: job.metadata.revision(),
-        }
+    pub(crate) fn new(job: &Job, kind: Kind, name: &str, body: Option<Value>) -> Self {
+        Self { kind, key: Key::new(&job.metadata.namespace, name), body, job: job.metadata.revision() }
     }
 
     /// The error that the Job's status shows if a request for this object fails.
@@ -63,31 +54,32 @@ impl AuxiliaryObject {
         is_own.then(|| Write { kind: self.kind, target: metadata.revision(), change })
     }
 
+    /// The whole object to create, with these fields.
+    ///
+    /// A plugin's object has the same label as the Job's pods, so that one selector leaves them all out of a restore.
+    /// A claim has not, since it holds the user's data.
+    pub(crate) fn manifest(&self, body: &Value) -> Value {
+        let owner = controller_reference(VOLCANO_JOB, &self.job);
+        let mut metadata = json!({"name": self.key.name, "namespace": self.key.namespace, "ownerReferences": [owner]});
+        if self.kind != CLAIM {
+            object(&mut metadata, &["labels"]).insert(names::JOB_NAME.into(), json!(self.job.key.name));
+        }
+        let head =
+            [("apiVersion", json!(self.kind.api_version)), ("kind", json!(self.kind.name)), ("metadata", metadata)];
+        let mut whole = body.clone();
+        object(&mut whole, &[]).extend(head.map(|(key, value)| (key.to_owned(), value)));
+        whole
+    }
+
     /// The request that creates or updates the object, given what the API server has under its name.
     pub fn ensure(&self, existing: Option<&Value>) -> Result<EnsureStep, CreationError> {
         let (body, existing) = match (&self.body, existing) {
             (None, None) => return Err(self.error("it does not exist")),
             (None, Some(_)) => return Ok(EnsureStep::Nothing),
             (Some(body), Some(existing)) => (body, existing),
-            (Some(body), None) => {
-                let owner = controller_reference(VOLCANO_JOB, &self.job);
-                let metadata =
-                    json!({"name": self.key.name, "namespace": self.key.namespace, "ownerReferences": [owner]});
-                let mut whole = body.clone();
-                let head = [
-                    ("apiVersion", json!(self.kind.api_version)),
-                    ("kind", json!(self.kind.name)),
-                    ("metadata", metadata),
-                ];
-                object(&mut whole, &[]).extend(head.map(|(key, value)| (key.to_owned(), value)));
-                return Ok(if self.needs_key_pair {
-                    EnsureStep::CreateWithKeyPair(whole)
-                } else {
-                    EnsureStep::Create(whole)
-                });
-            }
+            (Some(body), None) => return Ok(EnsureStep::Create(self.manifest(body))),
         };
-        // Only the lists of hosts in `data` ever change. Other keys, such as the SSH key pair, are kept.
+        // Only a ConfigMap's `data` ever changes. Keys that somebody else has added to it are kept.
         let mut data = merge_patch(&existing["data"], &body["data"]);
         object(&mut data, &[]).retain(|_, value| !value.is_null());
         let is_current = data == json!({});
@@ -104,11 +96,7 @@ impl AuxiliaryObject {
 
 pub(crate) fn of_plugins(job: &Job) -> Vec<AuxiliaryObject> {
     let objects = job.plugins.objects(&job.spec, &job.metadata.namespace);
-    let auxiliary_object = |PluginObject { kind, name, body, needs_key_pair }| AuxiliaryObject {
-        needs_key_pair,
-        ..AuxiliaryObject::new(job, kind, &name, Some(body))
-    };
-    objects.map(auxiliary_object).collect()
+    objects.map(|PluginObject { kind, name, body }| AuxiliaryObject::new(job, kind, &name, Some(body))).collect()
 }
 
 /// The name of the claim for a volume's `volumeClaim`. It is derived, so that a retry cannot create a second claim.

@@ -24,6 +24,14 @@ pub(crate) fn pod(job: &str, task: &str, index: u32) -> String {
     format!("{job}-{task}-{index}")
 }
 
+pub(crate) fn ssh_secret(job: &str) -> String {
+    format!("{job}-ssh")
+}
+
+pub(crate) fn ssh_config_map(job: &str) -> String {
+    format!("{job}-ssh-hosts")
+}
+
 /// A short hash of the parts, which is the same in every process.
 pub(crate) fn digest(parts: &[&str]) -> [u8; 6] {
     let whole = Sha1::digest(parts.join("\n"));

@@ -13,12 +13,11 @@ use crate::waiting::Waiting;
 
 const POD_PHASES: [&str; 5] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
 
-/// The status that a Job should have now. Its plugins are listed in `controlledResources` while their objects may
-/// exist.
+/// The status that a Job should have now. `plugins` are the names to list in `controlledResources`.
 pub(crate) fn next_status(
     job_pods: &JobPods,
     waiting: Option<&Waiting>,
-    may_have_plugin_objects: bool,
+    plugins: &[&str],
     now: Timestamp,
 ) -> JobStatus {
     let (job, before) = (job_pods.job, &job_pods.job.status);
@@ -47,11 +46,7 @@ pub(crate) fn next_status(
         let phases = POD_PHASES.into_iter().zip(*counts).filter(|(_, count)| *count > 0);
         TaskState { phase: phases.map(|(name, count)| (name.into(), count)).collect() }
     };
-    let plugins = job
-        .plugins
-        .names()
-        .filter(|_| may_have_plugin_objects)
-        .map(|name| (format!("{PLUGIN_PREFIX}{name}"), name.to_owned()));
+    let plugins = plugins.iter().map(|name| (format!("{PLUGIN_PREFIX}{name}"), (*name).to_owned()));
     let claims = auxiliary::claim_names(job).map(|claim| (format!("volume-pvc-{claim}"), claim));
     JobStatus {
         min_available: if job.spec_error.is_some() { before.min_available } else { job.spec.min_available },

@@ -1,4 +1,4 @@
-//! The spec of a pod that is being built, which plugins edit.
+//! A pod that is being built, which plugins edit.
 
 use berth_core::json::{append, object};
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::job_spec::Task;
 
 pub(crate) struct PodDraft<'a> {
+    pub metadata: Value,
     pub spec: Value,
     pub task: &'a Task,
     pub index: u32,
@@ -34,6 +35,13 @@ impl PodDraft<'_> {
 
     pub(crate) fn add_mount(&mut self, which: Containers, mount: &Value) {
         self.containers(which).for_each(|container| append(container, "volumeMounts", [mount.clone()]));
+    }
+
+    /// Sets an annotation of the pod, unless it already has a value.
+    pub(crate) fn set_default_annotation(&mut self, key: &str, value: &str) {
+        if self.metadata["annotations"][key].as_str().is_none_or(str::is_empty) {
+            object(&mut self.metadata, &["annotations"]).insert(key.into(), json!(value));
+        }
     }
 
     /// Sets a field of the pod's spec, unless it already has a value.

@@ -27,7 +27,8 @@ pub(crate) struct PodOptions<'a> {
 
 pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) -> Value {
     let (job_spec, mut template) = (&job.spec, task.template.to_value().unwrap_or_default());
-    let mut pod = PodDraft { spec: object(&mut template, &[]).remove("spec").unwrap_or_default(), task, index };
+    let [metadata, spec] = ["metadata", "spec"].map(|part| object(&mut template, &[]).remove(part).unwrap_or_default());
+    let mut pod = PodDraft { metadata, spec, task, index };
     pod.set_default("schedulerName", &job_spec.scheduler_name);
     match options.scheduler {
         Scheduler::Volcano => pod.set_default("schedulerName", "volcano"),
@@ -52,7 +53,7 @@ pub(crate) fn build(job: &Job, task: &Task, index: u32, options: &PodOptions) ->
 
     let [labels, annotations] = labels_and_annotations(job, task, index, options);
     let mut merged = |field, added: Vec<(&str, String)>| {
-        let own = object(&mut template, &["metadata", field]);
+        let own = object(&mut pod.metadata, &[field]);
         own.extend(added.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
         std::mem::take(own)
     };

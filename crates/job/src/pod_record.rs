@@ -14,6 +14,7 @@ use berth_core::{after, conditions};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use crate::kueue_pods::KueueHandling;
 use crate::names::{self, FINALIZER, MADE_BY_ANNOTATION};
 
 /// One version of a pod, reduced to what the engine needs.
@@ -40,6 +41,7 @@ pub struct PodRecord {
     pub(crate) finished_at: Option<Timestamp>,
     /// When the deletion was requested, which is `deletionTimestamp` less the grace period.
     pub(crate) deleted_at: Option<Timestamp>,
+    pub(crate) kueue_handling: KueueHandling,
     finalizers: Box<[Name]>,
     pub(crate) pending_write: PendingWrite,
     /// The job integration's own record of the pod, which keeps a Workload charged. The engine moves it there on
@@ -59,6 +61,7 @@ pub(crate) enum PodPhase {
 impl From<Pod> for PodRecord {
     fn from(pod: Pod) -> Self {
         let charged = berth_integrations::PodRecord::of(&pod).map(Box::new);
+        let kueue_handling = KueueHandling::of(&pod);
         let Pod { metadata, spec, status } = pod;
         let phase = match status.phase.as_str() {
             "" | "Pending" => PodPhase::Pending,
@@ -96,6 +99,7 @@ impl From<Pod> for PodRecord {
             scheduled_at: (!spec.node_name.is_empty()).then(|| scheduled_at.unwrap_or(created_at)),
             finished_at: ends().filter_map(|end| end.finished_at.as_ref()?.get()).filter(|at| *at >= created_at).max(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| after(time.get().unwrap_or_default(), -grace)),
+            kueue_handling,
             finalizers: metadata.finalizers.into(),
             pending_write: PendingWrite::default(),
             charged,
@@ -137,9 +141,10 @@ impl PodRecord {
         !self.has_ended() && self.deleted_at.is_none()
     }
 
-    /// The patch that removes berth's finalizer and keeps all others.
+    /// The patch that removes berth's finalizer, and one that Kueue has left to berth, and keeps all others.
     pub(crate) fn finalizer_removal(&self) -> Change {
-        let others: Vec<&Name> = self.finalizers.iter().filter(|name| **name != FINALIZER).collect();
+        let is_kept = |name: &&Name| **name != FINALIZER && !self.kueue_handling.leaves_finalizer(name);
+        let others: Vec<&Name> = self.finalizers.iter().filter(is_kept).collect();
         Change::Merge(json!({"metadata": {"finalizers": others}}))
     }
 }

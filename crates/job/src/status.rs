@@ -33,3 +33,8 @@ pub(crate) fn is_cleaned_up(status: &JobStatus) -> bool {
 pub(crate) fn lists_plugins(status: &JobStatus) -> bool {
     status.controlled_resources.keys().any(|key| key.starts_with(PLUGIN_PREFIX))
 }
+
+/// Whether `controlledResources` names the `ssh` plugin, which it does only once the Job's Secret has been created.
+pub(crate) fn lists_ssh_plugin(status: &JobStatus) -> bool {
+    status.controlled_resources.contains_key("plugin-ssh")
+}

@@ -156,8 +156,14 @@
   resources: [persistentvolumeclaims]
   verbs: [get, create]
 - apiGroups: [""]
-  resources: [configmaps{{ if .Values.job.sshPlugin }}, secrets{{ end }}]
+  resources: [configmaps]
   verbs: [get, create, patch, delete]
+{{- if .Values.job.sshPlugin }}
+# Any other verb would reveal the content of every Secret. The garbage collector deletes these with their Jobs.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+{{- end }}
 - apiGroups: [""]
   resources: [services]
   verbs: [get, create, delete]
@@ -167,9 +173,10 @@
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [list, watch]
+# A Workload is read when its name turns out to be taken.
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status]
   verbs: [patch]

@@ -78,6 +78,7 @@ fn plugin_arguments() -> Result<()> {
         ("ssh", &["ssh-private-key", "ssh-public-key", "ssh-key-file-path", "ssh-port"]),
         ("pytorch", &["master", "worker", "port", "wait-master-enabled", "wait-master-timeout", "wait-master-image"]),
         ("tensorflow", &["ps", "worker", "chief", "port"]),
+        ("hcclrank", &["master", "worker"]),
         ("mpi", &["master", "worker", "port"]),
         ("ray", &["head", "worker", "port", "headContainer", "dashboardPort"]),
     ];
@@ -93,10 +94,10 @@ fn plugin_arguments() -> Result<()> {
         let (pods, warnings) =
             run(&volcano_job("team", "run", json!({"tasks": tasks, "plugins": {plugin: arguments}})));
         assert!(
-            [(3, 0), (0, 1)].contains(&(pods, warnings)),
+            [(3, 0), (3, 1), (0, 1)].contains(&(pods, warnings)),
             "{plugin} {arguments:?}: {pods} pods, {warnings} warnings"
         );
-        pods > 0
+        warnings == 0
     })
 }
 

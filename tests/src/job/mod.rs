@@ -7,6 +7,7 @@ mod policies;
 mod quota;
 mod scale;
 mod scheduling;
+mod ssh;
 
 use anyhow::Result;
 use berth_testbed::objects::{named, volcano_job, volcano_task as task, with};

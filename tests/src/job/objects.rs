@@ -1,17 +1,11 @@
 //! What a Job makes, and what it leaves alone.
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use berth_testbed::LINGER;
 use berth_testbed::objects::{pod_template, with_spec};
-use berth_testbed::{LINGER, wait_until};
 use serde_json::{Value, json};
 
 use super::*;
-
-pub(super) fn decoded(data: &Value) -> Result<String> {
-    Ok(String::from_utf8(STANDARD.decode(data.as_str().unwrap_or_default())?)?)
-}
 
 #[test]
 fn claims_get_names_that_repeat_and_a_missing_one_is_waited_for() -> Result<()> {
@@ -128,20 +122,4 @@ fn a_job_with_another_controllers_pods_is_left_alone_until_it_is_adopted() -> Re
     assert_eq!(uid(&run.pod("w-0"))?, theirs);
     ["w-0", "w-1"].into_iter().try_for_each(|pod| run.end(pod, "succeed"))?;
     run.await_phase("Completed").map(drop)
-}
-
-#[test]
-fn the_ssh_key_pair_belongs_together() -> Result<()> {
-    let (scope, _replica) = started("job-ssh")?;
-    let run = Run::running(&scope, "run", with(workers(1, &[]), json!({"plugins": {"ssh": []}})), 1)?;
-    let data = run.object("v1", "Secret", "-ssh").get()?["data"].take();
-    let (private, public) = (decoded(&data["id_rsa"])?, decoded(&data["authorized_keys"])?);
-    assert!(private.starts_with("-----BEGIN RSA PRIVATE KEY-----") && data["id_rsa.pub"] == data["authorized_keys"]);
-    let private = STANDARD.decode(private.lines().filter(|line| !line.starts_with('-')).collect::<String>())?;
-    let public = STANDARD.decode(public.trim_start_matches("ssh-rsa ").trim_end())?;
-    let (head, modulus) = public.split_at(public.len() - 256);
-    assert_eq!(head, b"\0\0\0\x07ssh-rsa\0\0\0\x03\x01\0\x01\0\0\x01\x01\0");
-    assert!(private.windows(256).any(|bytes| bytes == modulus));
-    run.end("w-0", "succeed")?;
-    wait_until("the Secret to go", || Ok(run.object("v1", "Secret", "-ssh").find()?.is_none()))
 }

@@ -312,8 +312,8 @@ fn scaling_touches_only_the_pods_at_the_end_and_the_lists_of_hosts() -> Result<(
     );
     run.edit_task(0, json!({"replicas": 4}))?;
     let after = run.await_running(4, 0)?;
-    let now = secret.get()?["data"].take();
-    assert!(now["id_rsa"] == keys["id_rsa"] && objects::decoded(&now["config"])?.contains("Host run-w-3\n"));
+    let config = run.object("v1", "ConfigMap", "-ssh-hosts").get()?["data"]["config"].take();
+    assert!(secret.get()?["data"] == keys && config.as_str().is_some_and(|text| text.contains("Host run-w-3\n")));
     assert_eq!(
         (uid(&run.pod("w-0"))?, state(&after, "lastTransitionTime")),
         (first, state(&before, "lastTransitionTime"))

@@ -148,3 +148,32 @@ fn tasks_start_in_order_with_quota_held_for_all_and_a_larger_job_queues_again() 
     assert!(run.pods()?.is_empty() && run.await_reason("WaitingForQuota").is_ok());
     Ok(())
 }
+
+#[test]
+fn the_pods_of_an_admitted_job_are_not_left_to_kueue_to_queue() -> Result<()> {
+    let team = Queued::new("job-gates")?;
+    // The template has the gates that Kueue's webhook gives to a pod which names a suspending parent.
+    let gates = json!([{"name": "kueue.x-k8s.io/admission"}, {"name": "kueue.x-k8s.io/topology"}]);
+    let gated = with_pod_spec(task("w", 2), json!({"schedulingGates": gates}));
+    let run = team.run("run", &[], json!({"spec": {"tasks": [gated]}}))?;
+    run.await_running(2, 0)?;
+    let pod = run.pod("w-0").patch(json!({"metadata": {"labels": {"kueue.x-k8s.io/managed": "true"}}}))?;
+    assert_eq!(pod["metadata"]["annotations"]["kueue.x-k8s.io/pod-suspending-parent"], "berth-job");
+    run.job.wait_event("PodQueuedAgain").map(drop)
+}
+
+#[test]
+fn a_job_gets_a_workload_although_the_usual_name_is_taken() -> Result<()> {
+    let team = Queued::new("job-taken")?;
+    let run = team.run("run", &[("w", 1)], json!({}))?;
+    run.await_running(1, 0)?;
+    let first = team.workload(&run)?;
+    let spec = with(first.get()?["spec"].take(), json!({"active": false}));
+    run.command("AbortJob")?;
+    first.wait_gone()?;
+    team.admin.create(&with(named(KUEUE, "Workload", team.name, first.name()), json!({"spec": spec})))?;
+    run.command("ResumeJob")?;
+    run.await_running(1, 0)?;
+    assert_ne!(team.workload(&run)?.name(), first.name());
+    Ok(())
+}

@@ -41,7 +41,7 @@ const VOLCANO_JOBS: Requirements = &[
     (&[VOLCANO_JOB], "get list watch patch status"),
     (&[COMMAND], "list watch delete"),
     (&[POD], "get list watch create patch delete"),
-    (&[WORKLOAD], "list watch create patch delete status"),
+    (&[WORKLOAD], "get list watch create patch delete status"),
     (&[EVENT], "create"),
 ];
 

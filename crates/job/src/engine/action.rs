@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::job_id::JobId;
 use crate::auxiliary::AuxiliaryObject;
 use crate::job_pods::ReplicaId;
+use crate::ssh_secret::SshSecret;
 
 /// A request, with what to check before it is sent and what to report once it is stored.
 #[derive(Debug)]
@@ -33,10 +34,12 @@ pub enum Request {
         namespace: Name,
         object: Value,
     },
-    /// Creates each pod as a dry run and, if none is invalid, creates or updates each auxiliary object.
+    /// Creates each pod as a dry run and, if none is invalid, creates or updates each auxiliary object, and
+    /// the Secret.
     EnsureAuxiliaryObjects {
         dry_run_pods: Vec<Value>,
         auxiliary_objects: Vec<AuxiliaryObject>,
+        ssh_secret: Option<Box<SshSecret>>,
     },
     DeleteAuxiliaryObjects(Vec<AuxiliaryObject>),
     /// Reads a pod that has left the watch, and sends the write that `PodRecord::release_if_unwatched` returns.

@@ -36,6 +36,7 @@ pub(super) struct Backlog {
 #[derive(Clone, Copy)]
 pub(super) enum PodWrite {
     RemoveFinalizer,
+    RemoveKueueGates,
     Delete,
 }
 

@@ -24,6 +24,7 @@ use crate::job_pods::{JobPods, ReplicaId};
 use crate::job_record::{Job, JobRecord};
 use crate::pod_manifest::{self, PodOptions};
 use crate::settings::Scheduler;
+use crate::ssh_secret::{self, SshSecret};
 use crate::stored_state::TargetPhase;
 use crate::waiting::{WaitReason, Waiting};
 use crate::{auxiliary, gang, names};
@@ -75,6 +76,13 @@ impl Provisioner<'_, '_> {
         if self.job.spec.has_max_retry_zero {
             let message = "maxRetry is 0, which means the default of 3, as in Volcano. It counts runs, so set it to 1 to allow no restart";
             self.sender.warn_once(self.record, self.sync_state, "MaxRetryDefaulted", message);
+        }
+        if !self.job.plugins.warnings.is_empty() {
+            let message = format!(
+                "As in Volcano, the Job runs despite these arguments: {}",
+                self.job.plugins.warnings.join("; ")
+            );
+            self.sender.warn_once(self.record, self.sync_state, "BadPluginArguments", &message);
         }
         let Err(Blocked::By(waiting)) = self.create_missing_objects(job_pods, grant, pod_group) else { return None };
         if waiting.reason.needs_warning() {
@@ -164,11 +172,16 @@ impl Provisioner<'_, '_> {
         Ok(queue.forwards_jobs())
     }
 
-    /// Creates or updates the claims and the plugins' objects, once for each generation of the Job.
+    /// Creates or updates the claims and the plugins' objects, once for each generation of the Job, and again if a
+    /// pod may be waiting for its SSH keys.
     fn ensure_auxiliary_objects(&mut self, job_pods: &JobPods, options: &PodOptions) -> Result<(), Blocked> {
         let (job, generation) = (self.job, self.job.metadata.generation);
         if self.sync_state.ensured_generation == Some(generation) {
-            return Ok(());
+            let next_check = ssh_secret::next_check(job_pods, self.sync_state.ensured_at);
+            if next_check.is_none_or(|time| self.sender.now < time) {
+                self.sender.wake_at(next_check);
+                return Ok(());
+            }
         }
         if !self.sender.is_free_or_wait(self.sync_state.auxiliary_request) || !self.sender.has_room_or_wait() {
             return Err(self.creation_error().unwrap_or(Blocked::Silently));
@@ -178,18 +191,20 @@ impl Provisioner<'_, '_> {
         let tasks = job.spec.tasks.iter().filter(|task| needs_dry_run && task.replicas > 0);
         let dry_run_pods: Vec<_> = tasks.map(|task| pod_manifest::build(job, task, 0, options)).collect();
         let auxiliary_objects: Vec<_> = auxiliary::claims(job).chain(auxiliary::of_plugins(job)).collect();
+        let ssh_secret = SshSecret::of(job_pods).map(Box::new);
         self.sync_state.are_plugin_objects_deleted = false;
-        if dry_run_pods.is_empty() && auxiliary_objects.is_empty() {
+        if dry_run_pods.is_empty() && auxiliary_objects.is_empty() && ssh_secret.is_none() {
             self.sync_state.ensured_generation = Some(generation);
             return Ok(());
         }
         self.sync_state.auxiliary_request.mark_sent();
-        let request = Request::EnsureAuxiliaryObjects { dry_run_pods, auxiliary_objects };
+        let request = Request::EnsureAuxiliaryObjects { dry_run_pods, auxiliary_objects, ssh_secret };
         self.send(request, ProvisionStep::EnsureAuxiliaryObjects { generation });
         Err(self.creation_error().unwrap_or(Blocked::Silently))
     }
 
-    /// Deletes the plugins' objects of a Job that has stopped. Its claims are kept, as in Volcano.
+    /// Deletes the plugins' objects of a Job that has stopped. Its claims are kept, as in Volcano, and so are its
+    /// SSH keys.
     fn delete_plugin_objects(&mut self) {
         self.sync_state.ensured_generation = None;
         if !self.sync_state.may_have_plugin_objects(self.job)

@@ -17,6 +17,7 @@ use serde_json::Value;
 use crate::job_pods::JobPods;
 use crate::job_record::Job;
 use crate::job_spec::Task;
+use crate::kueue_pods;
 use crate::pod_record::PodRecord;
 use crate::stored_state::TargetPhase;
 
@@ -131,6 +132,7 @@ impl QuotaClient {
     ) -> Result<(), String> {
         let Grant::Admitted { workload, pod_set_infos } = grant else { return Ok(()) };
         let pod_set_infos = pod_set_infos.as_ref().map_err(|why| format!("It is admitted, but {why}"))?;
+        kueue_pods::mark_as_admitted(pod);
         match job.spec.tasks.iter().zip(pod_set_infos).find(|(other, _)| other.name == task.name) {
             Some((_, pod_set_info)) => pod_set_info
                 .apply(pod, &workload.key)

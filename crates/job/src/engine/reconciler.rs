@@ -20,6 +20,7 @@ use super::sender::RequestSender;
 use super::sync_state::SyncState;
 use crate::job_pods::{Disposition, JobPods, disposition};
 use crate::job_record::{Job, JobDetails, JobRecord};
+use crate::kueue_pods::KueueHandling;
 use crate::names::{ADOPT_ANNOTATION, STATE_ANNOTATION};
 use crate::next_status::next_status;
 use crate::pod_record::{PodPhase, PodRecord};
@@ -160,7 +161,10 @@ impl<'a> Reconciler<'a> {
             }
         }
 
-        // 6. Create what is missing.
+        // 6. Let the pods that Kueue has gated be scheduled, and create what is missing.
+        if matches!(grant, Some(Grant::Admitted { .. } | Grant::NotQueued)) {
+            self.remove_kueue_gates(record, &job_pods, sync_state);
+        }
         let expected_before = sync_state.expected.len();
         let waiting = self.provisioner(record, job, sync_state).provision(&job_pods, grant.as_ref(), pod_group);
         if uses_quota && (sync_state.expected.len() > expected_before || self.sender.backlog.creations.is_some()) {
@@ -190,6 +194,25 @@ impl<'a> Reconciler<'a> {
     ) -> Provisioner<'p, 'a> {
         let Self { sender, settings, catalog, quota, pod_owners, .. } = self;
         Provisioner { sender, scheduler: settings.scheduler, catalog, quota, pod_owners, record, job, sync_state }
+    }
+
+    /// Removes the gates that Kueue leaves to berth-job, and warns of a pod that Kueue queues although its Job is queued.
+    fn remove_kueue_gates(&mut self, record: &JobRecord, job_pods: &JobPods, sync_state: &mut SyncState) {
+        let job = job_pods.job;
+        let mut queued_again = None;
+        for pod in job_pods.live(&job.stored_state) {
+            match pod.kueue_handling {
+                KueueHandling::Gated(_) => self.sender.write_pod(pod, PodWrite::RemoveKueueGates),
+                KueueHandling::Queued if job.is_queued() => queued_again = Some(&pod.revision.key.name),
+                KueueHandling::Queued | KueueHandling::Untouched | KueueHandling::Ungated => {}
+            }
+        }
+        if let Some(name) = queued_again {
+            let message = format!(
+                "Kueue queues the pod {name} by itself, although the Job's Workload covers it, so it is charged twice. Delete the pod. If its replacement is queued too, add Job.v1alpha1.batch.volcano.sh to Kueue's integrations.externalFrameworks, and let Kueue get, list and watch these Jobs"
+            );
+            self.sender.warn_once(record, sync_state, "PodQueuedAgain", &message);
+        }
     }
 
     /// Explains why a pod that exited with 0 is not counted, which the Job's owner would otherwise take for a bug.
@@ -232,7 +255,7 @@ impl<'a> Reconciler<'a> {
         sync_state: &mut SyncState,
     ) {
         let (before, now) = (&job_pods.job.status, self.sender.now);
-        let status = next_status(job_pods, waiting, sync_state.may_have_plugin_objects(job_pods.job), now);
+        let status = next_status(job_pods, waiting, &sync_state.plugins_to_list(job_pods.job), now);
         if status == *before {
             sync_state.status_dirty_since = None;
             return;

@@ -104,9 +104,11 @@ impl<'a> RequestSender<'a> {
             return self.backlog.writes.push_back((pod.revision.clone(), write));
         }
         let change = match write {
-            PodWrite::RemoveFinalizer => pod.finalizer_removal(),
-            PodWrite::Delete => Change::Delete(Propagation::Background),
+            PodWrite::RemoveFinalizer => Some(pod.finalizer_removal()),
+            PodWrite::RemoveKueueGates => pod.kueue_handling.gate_removal(),
+            PodWrite::Delete => Some(Change::Delete(Propagation::Background)),
         };
+        let Some(change) = change else { return };
         self.write(POD, &pod.revision, change, RequestPurpose::Pod);
         self.written_pods.push(pod.revision.key.name.clone());
     }

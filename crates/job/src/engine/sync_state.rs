@@ -26,6 +26,8 @@ pub(super) struct SyncState {
     pub auxiliary_request: PendingWrite,
     /// The generation of the Job whose auxiliary objects are known to exist.
     pub ensured_generation: Option<i64>,
+    /// When the auxiliary objects were last found to exist.
+    pub ensured_at: Timestamp,
     /// Whether the plugins' objects are known not to exist.
     pub are_plugin_objects_deleted: bool,
     /// Why a pod, the PodGroup or an auxiliary object could not be created, and since when.
@@ -48,6 +50,23 @@ impl SyncState {
         } else {
             !self.are_plugin_objects_deleted && !status::is_cleaned_up(&job.status)
         }
+    }
+
+    /// The plugins that the Job's status should list, which are those whose objects may exist.
+    ///
+    /// The entry for `ssh` is taken as proof that the Secret is the Job's own. So it is not added before that is known,
+    /// and an invalid edit does not remove it.
+    pub(super) fn plugins_to_list<'a>(&self, job: &'a Job) -> Vec<&'a str> {
+        if !self.may_have_plugin_objects(job) {
+            return Vec::new();
+        }
+        if job.spec_error.is_some() {
+            let listed = job.status.controlled_resources.keys();
+            return listed.filter_map(|key| key.strip_prefix(status::PLUGIN_PREFIX)).collect();
+        }
+        let has_secret =
+            self.ensured_generation == Some(job.metadata.generation) || status::lists_ssh_plugin(&job.status);
+        job.plugins.names().filter(|name| has_secret || *name != "ssh").collect()
     }
 
     /// Since when the API server has refused to create the Job's pods.
@@ -81,6 +100,7 @@ impl SyncState {
             }
             ProvisionStep::EnsureAuxiliaryObjects { generation } if is_stored => {
                 (self.auxiliary_request, self.ensured_generation) = (PendingWrite::default(), Some(*generation));
+                self.ensured_at = now;
             }
             ProvisionStep::DeleteAuxiliaryObjects if is_stored => {
                 (self.auxiliary_request, self.are_plugin_objects_deleted) = (PendingWrite::default(), true);
@@ -89,9 +109,13 @@ impl SyncState {
                 self.auxiliary_request.complete(Outcome::Refused, now);
             }
         }
-        // The first message for a reason is kept. Otherwise each retry would rewrite the status.
+        // The first message about a pod or a PodGroup is kept. Otherwise each retry would rewrite the status. One about
+        // an auxiliary object is replaced, since the next object may be in the way once the first has been removed.
+        let is_same_cause = |first: &Waiting, new: &Waiting| {
+            first.reason == new.reason && !matches!(new.reason, WaitReason::PluginError | WaitReason::PvcError)
+        };
         self.creation_error = match (self.creation_error.take(), error) {
-            (Some((first, since)), Some(CreationError(new))) if first.reason == new.reason => Some((first, since)),
+            (Some((first, since)), Some(CreationError(new))) if is_same_cause(&first, &new) => Some((first, since)),
             (_, new) => new.map(|CreationError(new)| (new, now)),
         };
     }

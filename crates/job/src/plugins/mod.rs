@@ -2,6 +2,7 @@
 
 mod arguments;
 mod env;
+mod hcclrank;
 mod mpi;
 mod plugin;
 mod pytorch;
@@ -14,3 +15,4 @@ mod tensorflow;
 pub(crate) use self::plugin::PluginObject;
 pub(crate) use self::registry::Plugins;
 pub use self::ssh::KeyPair;
+pub(crate) use self::ssh::SshFiles;

@@ -1,9 +1,12 @@
 //! The `mpi` plugin, which gives the master its workers' hosts in `MPI_HOST`.
 
-use super::arguments::Arguments;
+use super::arguments::FlagType::{Integer, Text};
+use super::arguments::{Arguments, Flags};
 use super::plugin::{Plugin, open_port};
 use crate::job_spec::ResolvedSpec;
 use crate::pod_draft::{Containers, PodDraft};
+
+pub(super) const FLAGS: Flags = &[("master", Text), ("worker", Text), ("port", Integer)];
 
 #[derive(Debug)]
 struct Mpi {

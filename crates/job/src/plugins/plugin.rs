@@ -4,6 +4,7 @@ use berth_api::meta::Kind;
 use berth_core::json::{append, items};
 use serde_json::{Value, json};
 
+use super::ssh::SshFiles;
 use crate::job_spec::ResolvedSpec;
 use crate::names;
 use crate::pod_draft::PodDraft;
@@ -15,9 +16,14 @@ pub(super) trait Plugin: std::fmt::Debug + Send + Sync {
         Ok(())
     }
 
-    /// The objects that must exist before the Job's pods are created.
+    /// The objects that must exist before the Job's pods are created, and are deleted when it stops.
     fn objects(&self, _: &ResolvedSpec, _namespace: &str) -> Vec<PluginObject> {
         Vec::new()
+    }
+
+    /// The SSH keys and configuration that the Job's pods mount, if this plugin gives them any.
+    fn ssh_files(&self, _: &ResolvedSpec) -> Option<SshFiles> {
+        None
     }
 
     fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft);
@@ -29,8 +35,6 @@ pub(crate) struct PluginObject {
     pub name: String,
     /// The object's fields other than `apiVersion`, `kind` and `metadata`.
     pub body: Value,
-    /// Whether it is a Secret that gets a new SSH key pair when it is created.
-    pub needs_key_pair: bool,
 }
 
 /// Adds a named port to a container, unless the container already has that port number.

@@ -3,7 +3,8 @@
 use berth_core::json::{append, items};
 use serde_json::json;
 
-use super::arguments::Arguments;
+use super::arguments::FlagType::{Integer, Switch, Text};
+use super::arguments::{Arguments, Flags};
 use super::plugin::{Plugin, open_port};
 use crate::job_spec::ResolvedSpec;
 use crate::pod_draft::{Containers, PodDraft};
@@ -17,13 +18,22 @@ while ! nc -z "$1" "$2" 2>/dev/null && ! (: > "/dev/tcp/$1/$2") 2>/dev/null; do
   sleep 2
 done"#;
 
+pub(super) const FLAGS: Flags = &[
+    ("master", Text),
+    ("worker", Text),
+    ("port", Integer),
+    ("wait-master-enabled", Switch),
+    ("wait-master-timeout", Integer),
+    ("wait-master-image", Text),
+];
+
 #[derive(Debug)]
 struct Pytorch {
     master: String,
     worker: String,
     port: u16,
     waits_for_master: bool,
-    wait_seconds: u32,
+    wait_seconds: i64,
     wait_image: String,
 }
 
@@ -32,8 +42,8 @@ pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String>
         master: arguments.text("master", "master"),
         worker: arguments.text("worker", "worker"),
         port: arguments.port("port", 23456)?,
-        waits_for_master: arguments.switch("wait-master-enabled")?,
-        wait_seconds: arguments.number("wait-master-timeout", 300, "a number of seconds")?,
+        waits_for_master: arguments.switch("wait-master-enabled"),
+        wait_seconds: arguments.integer("wait-master-timeout", 300),
         wait_image: arguments.text("wait-master-image", "busybox:1.36.1"),
     }))
 }

@@ -4,11 +4,22 @@ use berth_api::cluster::SERVICE;
 use berth_core::json::object;
 use serde_json::json;
 
-use super::arguments::Arguments;
+use super::arguments::FlagType::{Integer, Text};
+use super::arguments::{Arguments, Flags};
 use super::plugin::{Plugin, PluginObject, open_port, pod_selector};
 use crate::job_spec::ResolvedSpec;
 use crate::names;
 use crate::pod_draft::{Containers, PodDraft};
+
+pub(super) const FLAGS: Flags = &[
+    ("head", Text),
+    ("headContainer", Text),
+    ("worker", Text),
+    ("workerContainer", Text),
+    ("port", Integer),
+    ("dashboardPort", Integer),
+    ("clientPort", Integer),
+];
 
 #[derive(Debug)]
 struct Ray {
@@ -47,7 +58,7 @@ impl Plugin for Ray {
         let ports =
             self.ports.map(|(name, port)| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"}));
         let body = json!({"spec": {"selector": selector, "ports": ports}});
-        vec![PluginObject { kind: SERVICE, name: service_name(job_spec), body, needs_key_pair: false }]
+        vec![PluginObject { kind: SERVICE, name: service_name(job_spec), body }]
     }
 
     fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {

@@ -2,20 +2,22 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_api::cluster::SECRET;
 use berth_core::json::{append, object};
 use serde_json::{Value, json};
 
-use super::arguments::Arguments;
-use super::plugin::{Plugin, PluginObject};
+use super::arguments::FlagType::{Integer, Text};
+use super::arguments::{Arguments, Flags};
+use super::plugin::Plugin;
 use crate::job_spec::ResolvedSpec;
 use crate::names;
 use crate::pod_draft::{Containers, PodDraft};
 
 const ROOTS_DIRECTORY: &str = "/root/.ssh";
-const FILES: [&str; 4] = ["id_rsa", "id_rsa.pub", "authorized_keys", "config"];
+const KEY_FILES: [&str; 3] = ["id_rsa", "id_rsa.pub", "authorized_keys"];
+const DEFAULT_PORT: u16 = 22;
 
 /// An SSH key pair. Its `Debug` output hides the keys.
+#[derive(Clone)]
 pub struct KeyPair {
     /// The private key, in PEM.
     pub private: String,
@@ -26,7 +28,7 @@ pub struct KeyPair {
 impl KeyPair {
     /// Adds the keys to a Secret's `data`.
     pub fn add_to(&self, secret: &mut Value) {
-        let files = FILES.into_iter().zip([&self.private, &self.public, &self.public]);
+        let files = KEY_FILES.into_iter().zip([&self.private, &self.public, &self.public]);
         object(secret, &["data"]).extend(files.map(|(file, text)| (file.to_owned(), STANDARD.encode(text).into())));
     }
 }
@@ -37,27 +39,45 @@ impl std::fmt::Debug for KeyPair {
     }
 }
 
+/// What the pods of a Job find in their SSH directory.
+pub(crate) struct SshFiles {
+    /// The keys in the plugin's arguments. Without them, a pair is generated.
+    pub given_keys: Option<KeyPair>,
+    /// The text of the file `config`, which lists the Job's hosts.
+    pub config: String,
+}
+
+pub(super) const FLAGS: Flags =
+    &[("ssh-key-file-path", Text), ("ssh-private-key", Text), ("ssh-public-key", Text), ("ssh-port", Integer)];
+
 #[derive(Debug)]
 struct Ssh {
     directory: String,
-    own_keys: Option<KeyPair>,
+    given_keys: Option<KeyPair>,
     port: u16,
 }
 
 pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
     let keys = KeyPair { private: arguments.text("ssh-private-key", ""), public: arguments.text("ssh-public-key", "") };
-    if keys.private.is_empty() != keys.public.is_empty() {
-        return Err("--ssh-private-key and --ssh-public-key must be given together".into());
-    }
+    let warning = match (keys.private.is_empty(), keys.public.is_empty()) {
+        (true, false) => Some("--ssh-public-key is ignored without --ssh-private-key"),
+        (false, true) => Some("--ssh-private-key is given without --ssh-public-key, so authorized_keys is empty"),
+        _ => None,
+    };
+    arguments.warnings.extend(warning.map(str::to_owned));
+    let port = arguments.port("ssh-port", DEFAULT_PORT).unwrap_or_else(|why| {
+        arguments.warnings.push(format!("{why}, so {DEFAULT_PORT} is used"));
+        DEFAULT_PORT
+    });
     Ok(Box::new(Ssh {
         directory: arguments.text("ssh-key-file-path", ROOTS_DIRECTORY),
-        own_keys: Some(keys).filter(|keys| !keys.private.is_empty()),
-        port: arguments.port("ssh-port", 22)?,
+        given_keys: Some(keys).filter(|keys| !keys.private.is_empty()),
+        port,
     }))
 }
 
 impl Plugin for Ssh {
-    fn objects(&self, job_spec: &ResolvedSpec, _: &str) -> Vec<PluginObject> {
+    fn ssh_files(&self, job_spec: &ResolvedSpec) -> Option<SshFiles> {
         let mut config = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n".to_owned();
         for (task, full) in
             job_spec.tasks.iter().flat_map(|task| job_spec.hosts(task).into_iter().map(move |host| (task, host)))
@@ -66,25 +86,23 @@ impl Plugin for Ssh {
             let short = full.strip_suffix(domain.as_str()).unwrap_or(&full).trim_end_matches('.');
             config += &format!("Host {short}\n  HostName {full}\n  Port {}\n", self.port);
         }
-        let mut body = json!({"data": {"config": STANDARD.encode(config)}});
-        if let Some(keys) = &self.own_keys {
-            keys.add_to(&mut body);
-        }
-        vec![PluginObject {
-            kind: SECRET,
-            name: format!("{}-ssh", job_spec.name),
-            body,
-            needs_key_pair: self.own_keys.is_none(),
-        }]
+        Some(SshFiles { given_keys: self.given_keys.clone(), config })
     }
 
     fn edit_pod(&self, job_spec: &ResolvedSpec, pod: &mut PodDraft) {
         // The files belong to root, so any other user needs them to be readable.
         let mode = if self.directory == ROOTS_DIRECTORY { 0o600 } else { 0o644 };
-        let items = FILES.map(|file| json!({"key": file, "path": format!(".ssh/{file}")}));
-        let secret = json!({"secretName": format!("{}-ssh", job_spec.name), "items": items, "defaultMode": mode});
+        let item = |file: &str| json!({"key": file, "path": format!(".ssh/{file}")});
+        let sources = json!([
+            {"secret": {"name": names::ssh_secret(&job_spec.name), "items": KEY_FILES.map(item)}},
+            {"configMap": {"name": names::ssh_config_map(&job_spec.name), "items": [item("config")]}},
+        ]);
         let volume = names::volume(&job_spec.name, "ssh");
-        append(&mut pod.spec, "volumes", [json!({"name": volume, "secret": secret})]);
+        append(
+            &mut pod.spec,
+            "volumes",
+            [json!({"name": volume, "projected": {"sources": sources, "defaultMode": mode}})],
+        );
         pod.add_mount(Containers::WithInit, &json!({"name": volume, "mountPath": self.directory, "subPath": ".ssh"}));
     }
 }

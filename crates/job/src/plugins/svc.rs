@@ -4,11 +4,14 @@ use berth_api::cluster::{CONFIG_MAP, NETWORK_POLICY, SERVICE};
 use berth_core::json::append;
 use serde_json::{Map, json};
 
-use super::arguments::Arguments;
+use super::arguments::FlagType::Switch;
+use super::arguments::{Arguments, Flags};
 use super::plugin::{Plugin, PluginObject, pod_selector};
 use crate::job_spec::{ResolvedSpec, Task};
 use crate::names;
 use crate::pod_draft::{Containers, PodDraft};
+
+pub(super) const FLAGS: Flags = &[("publish-not-ready-addresses", Switch), ("disable-network-policy", Switch)];
 
 #[derive(Debug)]
 struct Svc {
@@ -18,8 +21,8 @@ struct Svc {
 
 pub(super) fn read(arguments: &mut Arguments) -> Result<Box<dyn Plugin>, String> {
     Ok(Box::new(Svc {
-        publishes_unready: arguments.switch("publish-not-ready-addresses")?,
-        has_no_network_policy: arguments.switch("disable-network-policy")?,
+        publishes_unready: arguments.switch("publish-not-ready-addresses"),
+        has_no_network_policy: arguments.switch("disable-network-policy"),
     }))
 }
 
@@ -51,7 +54,7 @@ impl Plugin for Svc {
             json!({"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.publishes_unready});
         let own_pods = json!({"matchLabels": selector});
         let policy = json!({"podSelector": own_pods, "ingress": [{"from": [{"podSelector": own_pods}]}], "policyTypes": ["Ingress"]});
-        let object = |kind, name, body| PluginObject { kind, name, body, needs_key_pair: false };
+        let object = |kind, name, body| PluginObject { kind, name, body };
         let mut objects = vec![
             object(CONFIG_MAP, format!("{}-svc", job_spec.name), json!({"data": data})),
             object(SERVICE, job_spec.name.clone(), json!({"spec": service})),

@@ -2,10 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use super::arguments::Arguments;
+use super::arguments::FlagType::{Integer, Text};
+use super::arguments::{Arguments, Flags};
 use super::plugin::Plugin;
 use crate::job_spec::ResolvedSpec;
 use crate::pod_draft::{Containers, PodDraft};
+
+pub(super) const FLAGS: Flags =
+    &[("chief", Text), ("worker", Text), ("ps", Text), ("evaluator", Text), ("port", Integer)];
 
 #[derive(Debug)]
 struct Tensorflow {

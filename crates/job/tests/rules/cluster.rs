@@ -26,6 +26,9 @@ pub(crate) struct Cluster {
     pod_group: Value,
     pub commands_left: u32,
     pub events: Vec<Event>,
+    /// The Secret in each request for the auxiliary objects.
+    pub ssh_secrets: Vec<SshSecret>,
+    pub refuses_auxiliary_objects: bool,
 }
 
 impl Cluster {
@@ -41,6 +44,8 @@ impl Cluster {
             pod_group: Value::Null,
             commands_left: 0,
             events: Vec::new(),
+            ssh_secrets: Vec::new(),
+            refuses_auxiliary_objects: false,
         };
         let queue = json!({"metadata": {"name": "default"}, "status": {"state": "Open"}});
         cluster.engine.receive(Input::Queue(decoded(&queue)));
@@ -100,6 +105,14 @@ impl Cluster {
             self.now += SignedDuration::from_secs(1);
             self.run_until_idle();
         }
+    }
+
+    pub(crate) fn restart_controller(&mut self) {
+        self.engine.begin_term();
+    }
+
+    pub(crate) fn pod(&self, name: &str) -> &Value {
+        &self.pods[name]
     }
 
     pub(crate) fn start_all_but(&mut self, left_pending: &[&str]) {
@@ -180,6 +193,10 @@ impl Cluster {
                 let outcome = match request {
                     Request::Create { kind, object, .. } => self.create(kind.name, object),
                     Request::Write(write) => self.write(write),
+                    Request::EnsureAuxiliaryObjects { ssh_secret, .. } => {
+                        self.ssh_secrets.extend(ssh_secret.map(|secret| *secret));
+                        if self.refuses_auxiliary_objects { Outcome::Refused } else { Outcome::Stored }
+                    }
                     _ => Outcome::Stored,
                 };
                 self.events.extend(events.into_iter().filter(|_| outcome == Outcome::Stored));

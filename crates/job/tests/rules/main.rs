@@ -6,14 +6,17 @@ mod cluster;
 mod cooldowns;
 mod deleted_pods;
 mod faults;
+mod kueue;
+mod plugin_arguments;
 mod pods;
 mod policies;
 mod restores;
+mod ssh_secret;
 mod stored;
 mod validation;
 
 use berth_core::write::{Change, Outcome};
-use berth_job_rules::{Action, Engine, EnsureStep, Input, JobRecord, Request, Scheduler, Settings};
+use berth_job_rules::{Action, Engine, EnsureStep, Input, JobRecord, Request, Scheduler, Settings, SshSecret};
 use berth_testbed::objects::{volcano_job, volcano_task as task, with};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -26,6 +29,7 @@ const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 struct Made {
     pods: Vec<Value>,
     auxiliary_objects: Vec<Value>,
+    ssh_secret: Option<Box<SshSecret>>,
     group: Value,
     status: Value,
     stored_state: Value,
@@ -58,9 +62,10 @@ fn made_by(mut engine: Engine, job: &Value) -> Made {
             match request {
                 Request::Create { kind, object, .. } if kind.name == "Pod" => made.pods.push(object),
                 Request::Create { object, .. } => made.group = object,
-                Request::EnsureAuxiliaryObjects { auxiliary_objects, .. } => {
+                Request::EnsureAuxiliaryObjects { auxiliary_objects, ssh_secret, .. } => {
+                    made.ssh_secret = ssh_secret;
                     made.auxiliary_objects.extend(auxiliary_objects.iter().map(|it| match it.ensure(None) {
-                        Ok(EnsureStep::Create(object) | EnsureStep::CreateWithKeyPair(object)) => object,
+                        Ok(EnsureStep::Create(object)) => object,
                         other => json!(format!("{other:?}")),
                     }));
                 }

@@ -1,6 +1,6 @@
 use crate::*;
 
-fn env<'a>(pod: &'a Value, name: &str) -> &'a Value {
+pub(crate) fn env<'a>(pod: &'a Value, name: &str) -> &'a Value {
     let variables = pod["spec"]["containers"][0]["env"].as_array().unwrap();
     variables.iter().find(|it| it["name"] == name).map_or(&Value::Null, |it| &it["value"])
 }
@@ -66,8 +66,13 @@ fn plugins_come_in_a_fixed_order_and_bring_others_along() {
     }
     assert_eq!(env(&made.pods[0], "MPI_HOST"), "run-gpu-worker-0.run,run-gpu-worker-1.run");
     assert_eq!([&master["hostname"], &master["subdomain"]], ["run-master-0", "run"]);
-    assert_eq!(master["volumes"][1]["secret"]["defaultMode"], 0o600);
-    assert_eq!(each(&json!(made.auxiliary_objects), "kind"), ["ConfigMap", "Service", "NetworkPolicy", "Secret"]);
+    assert_eq!(master["volumes"][1]["projected"]["defaultMode"], 0o600);
+    assert_eq!(each(&json!(made.auxiliary_objects), "kind"), ["ConfigMap", "Service", "NetworkPolicy"]);
+    let sources = &master["volumes"][1]["projected"]["sources"];
+    let (keys, hosts) = (&sources[0]["secret"], &sources[1]["configMap"]);
+    assert_eq!([&keys["name"], &hosts["name"]], ["run-ssh", "run-ssh-hosts"]);
+    assert_eq!(each(&keys["items"], "path"), [".ssh/id_rsa", ".ssh/id_rsa.pub", ".ssh/authorized_keys"]);
+    assert_eq!(hosts["items"], json!([{"key": "config", "path": ".ssh/config"}]));
     assert_eq!(made.auxiliary_objects[0]["data"]["gpu_worker.host"], "run-gpu-worker-0.run\nrun-gpu-worker-1.run");
 }
 
@@ -78,14 +83,16 @@ fn svc_and_ssh_follow_their_flags_and_a_fixed_hostname() {
     let made = made(
         json!({"tasks": [fixed], "plugins": {"svc": ["--disable-network-policy", "--publish-not-ready-addresses=1"], "ssh": ssh}}),
     );
-    let [hosts, service, secret] = &made.auxiliary_objects[..] else { unreachable!() };
+    let [hosts, service] = &made.auxiliary_objects[..] else { unreachable!() };
     assert_eq!(hosts["data"], json!({"w.host": "one.net", "VC_W_HOSTS": "one.net", "VC_W_NUM": "1"}));
     assert_eq!(
         [&service["spec"]["clusterIP"], &service["spec"]["publishNotReadyAddresses"]],
         [&json!("None"), &json!(true)]
     );
+    let mut secret = json!({});
+    made.ssh_secret.unwrap().given_keys.unwrap().add_to(&mut secret);
     assert_eq!([&secret["data"]["id_rsa"], &secret["data"]["authorized_keys"]], ["YQ==", "Yg=="]);
-    assert_eq!(made.pods[0]["spec"]["volumes"][1]["secret"]["defaultMode"], 0o644);
+    assert_eq!(made.pods[0]["spec"]["volumes"][1]["projected"]["defaultMode"], 0o644);
 }
 
 #[test]
@@ -105,6 +112,31 @@ fn pytorch_ranks_are_unique_with_two_masters() {
         made.pods.iter().map(|pod| pod["spec"]["initContainers"][0]["name"] == "wait-for-master").collect::<Vec<_>>(),
         [false, false, true, true, false]
     );
+}
+
+#[test]
+fn hcclrank_takes_the_templates_annotation_then_the_variable_and_then_counts_masters_first() {
+    let ranks = |tasks: Value, plugins: Value| -> Value {
+        let pods = made(json!({"tasks": tasks, "plugins": plugins})).pods;
+        pods.iter().map(|pod| pod["metadata"]["annotations"]["hccl/rankIndex"].clone()).collect()
+    };
+    let plain = json!({"hcclrank": []});
+    let three = json!([task("worker", 2), task("master", 2), task("monitor", 1)]);
+    assert_eq!(ranks(three.clone(), plain.clone()), json!(["2", "3", "0", "1", null]));
+    assert_eq!(ranks(three.clone(), json!({"hcclrank": ["--master=monitor"]})), json!(["1", "2", null, null, "0"]));
+    assert_eq!(
+        ranks(three, json!({"hcclrank": [], "pytorch": ["--worker=monitor"]})),
+        json!(["2", "3", "0", "1", "2"])
+    );
+    assert_eq!(ranks(json!([task("worker", 2)]), plain.clone()), json!(["0", "1"]));
+
+    let with_rank = |name, rank: &str| {
+        let container = json!({"name": "a", "image": "a", "env": [{"name": "RANK", "value": rank}]});
+        with_pod_spec(task(name, 1), json!({"containers": [container]}))
+    };
+    let annotated = json!({"template": {"metadata": {"annotations": {"hccl/rankIndex": "9"}}}});
+    let tasks = json!([with(with_rank("master", "7"), annotated), with_rank("other", "7"), with_rank("worker", "")]);
+    assert_eq!(ranks(tasks, plain), json!(["9", "7", "1"]));
 }
 
 #[test]
