@@ -9,6 +9,7 @@ mod command_line;
 mod e2e;
 mod eviction;
 mod fuzz;
+mod guides;
 mod job;
 mod leadership;
 mod plugin;

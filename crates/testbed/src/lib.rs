@@ -22,6 +22,7 @@ pub mod reference;
 mod release;
 mod replica;
 mod service;
+mod trial;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -43,6 +44,7 @@ pub use proxy::{Faults, Proxy, Read, Silence};
 pub use release::Release;
 pub use replica::{Replica, http_get};
 pub use service::point_at;
+pub use trial::Trial;
 pub use watch::Watch;
 
 pub const CONTROLLERS: [&str; 4] = ["berth-quota", "berth-ttl", "berth-eviction", "berth-job"];

@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use crate::client::{Client, collection_of, text};
 use crate::kubelet::OWN_PODS;
-use crate::objects::{is_true, named, now};
+use crate::objects::{is_true, named, now, with};
 
 /// The annotation that sets a pod's behaviour. `ready` (the default) and `unready` run for ever, and `succeed` and
 /// `fail` become ready and then end.
@@ -29,13 +29,30 @@ pub const EXIT_CODES: &str = "testbed.berth.dev/exit-codes";
 pub(crate) fn create(admin: &Client) -> Result<()> {
     let room = json!({"cpu": "10k", "memory": "100Ti", "pods": "10k", "example.com/gpu": "1k"});
     for pool in ["reserved", "spot"] {
-        let mut node = named("v1", "Node", "", &format!("node-{pool}"));
-        node["metadata"]["labels"] = json!({"pool": pool, "kubernetes.io/os": "linux"});
-        node["status"] =
-            json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
-        admin.create(&node)?;
+        admin.create(&node(&format!("node-{pool}"), ("pool", pool), &room))?;
     }
     Ok(())
+}
+
+/// Adds two nodes with four H100s each and three with four A100s, labelled and tainted as real GPU nodes often are.
+pub(crate) fn create_with_gpus(admin: &Client) -> Result<()> {
+    let room = json!({"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": "4"});
+    let tainted = json!({"spec": {"taints": [{"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}]}});
+    for (gpu, product, count) in [("h100", "NVIDIA-H100-80GB-HBM3", 2), ("a100", "NVIDIA-A100-SXM4-80GB", 3)] {
+        for number in 1..=count {
+            let node = node(&format!("node-{gpu}-{number}"), ("nvidia.com/gpu.product", product), &room);
+            admin.create(&with(node, tainted.clone()))?;
+        }
+    }
+    Ok(())
+}
+
+fn node(name: &str, (label, value): (&str, &str), room: &Value) -> Value {
+    let mut node = named("v1", "Node", "", name);
+    node["metadata"]["labels"] = json!({label: value, "kubernetes.io/os": "linux"});
+    node["status"] =
+        json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+    node
 }
 
 pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {

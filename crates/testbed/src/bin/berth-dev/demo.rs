@@ -9,11 +9,15 @@ use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
 use berth_testbed::{Client, Cluster, RUN, RUN_SECONDS, Replica, manifests, wait_until, workspace};
 use serde_json::{Value, json};
 
-use crate::{NAMESPACE, QUOTA_CPUS};
-
+/// The namespace of the example queues. Their quota is [`QUOTA_CPUS`].
+const NAMESPACE: &str = "team";
+const QUOTA_CPUS: u32 = 4;
 const JOB_CPUS: u32 = 2;
 
 pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<()> {
+    for object in manifests(&workspace().join("deploy/examples/quota/queues.yaml"))? {
+        cluster.admin.create(&object)?;
+    }
     let demo = Demo { cluster, admin: &cluster.admin, started: Instant::now() };
     println!("\n1. Five Jobs of {JOB_CPUS} CPUs each meet a quota of {QUOTA_CPUS}");
     demo.run_jobs(1..=5)?;

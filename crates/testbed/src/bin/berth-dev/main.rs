@@ -8,17 +8,8 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use berth_testbed::{
-    CONTROLLERS, Cluster, Release, Replica, chaos, crds, manifests, point_at, program, reference, workspace,
-};
+use berth_testbed::{CONTROLLERS, Cluster, Replica, Trial, chaos, crds, point_at, reference};
 use clap::Parser;
-
-/// Leader election timings that are shorter than the defaults, so that a failover takes seconds.
-const LEASE_TIMING: [&str; 3] =
-    ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s"];
-/// The namespace of the example queues. Their quota is [`QUOTA_CPUS`].
-const NAMESPACE: &str = "team";
-const QUOTA_CPUS: u32 = 4;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -37,8 +28,8 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Codegen => codegen(),
         Command::PostRender { origin } => post_render(&origin),
-        Command::Demo => with_controllers("demo", demo::run),
-        Command::Up => with_controllers("up", |cluster, _replicas| stay_up(cluster)),
+        Command::Demo => with_controllers("demo", |cluster, _trial, replicas| demo::run(cluster, replicas)),
+        Command::Up => with_controllers("up", |cluster, trial, _replicas| stay_up(cluster, trial)),
         Command::Chaos(options) => {
             let report = chaos::run(&format!("chaos-{}", options.seed), &options)?;
             for (title, counts) in [("Faults", report.faults), ("Checked", report.seen)] {
@@ -51,13 +42,15 @@ fn main() -> Result<()> {
     }
 }
 
-fn with_controllers(name: &str, act: impl FnOnce(&Cluster, Vec<[Replica; 2]>) -> Result<()>) -> Result<()> {
+fn with_controllers(name: &str, act: impl FnOnce(&Cluster, &Trial, Vec<[Replica; 2]>) -> Result<()>) -> Result<()> {
     let started = Instant::now();
     println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
     let cluster = Cluster::start(name)?;
-    let replicas = install(&cluster)?;
+    println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
+    let trial = Trial::install(&cluster)?;
+    let replicas = trial.start_controllers()?;
     println!("Ready after {:.0?}. Logs are in {}", started.elapsed(), cluster.logs().display());
-    act(&cluster, replicas)
+    act(&cluster, &trial, replicas)
 }
 
 fn codegen() -> Result<()> {
@@ -80,25 +73,10 @@ fn post_render(origin: &str) -> Result<()> {
     Ok(())
 }
 
-/// Installs the chart and the example queues, and starts two replicas of each of [`CONTROLLERS`].
-fn install(cluster: &Cluster) -> Result<Vec<[Replica<'_>; 2]>> {
-    println!("Starting two replicas each of {}, under the chart's RBAC", CONTROLLERS.join(", "));
-    let release = Release::install_with(cluster, "berth-system", &["job.enabled=true", "quota.ledgerInterval=1s"])?;
-    release.serve_conversion()?;
-    for object in manifests(&workspace().join("deploy/examples/quota/queues.yaml"))? {
-        cluster.admin.create(&object)?;
-    }
-    let pair = |binary| Ok([release.start(binary, &LEASE_TIMING)?, release.start(binary, &LEASE_TIMING)?]);
-    let replicas = CONTROLLERS.into_iter().map(pair).collect::<Result<_>>()?;
-    release.await_webhook(NAMESPACE)?;
-    Ok(replicas)
-}
-
-fn stay_up(cluster: &Cluster) -> Result<()> {
-    println!("\n  export KUBECONFIG={}", cluster.kubeconfig().display());
-    println!("  alias kubectl={}", program("kubectl")?.display());
-    println!("  kubectl create -f deploy/examples/quota/job.yaml && kubectl get workloads -n {NAMESPACE} -w");
-    println!("\nCtrl-C stops the cluster and discards its data.");
+fn stay_up(cluster: &Cluster, trial: &Trial) -> Result<()> {
+    println!("\nPaste this into another terminal, to get kubectl and `kubectl berth` for this cluster:\n");
+    println!("  export KUBECONFIG='{}' PATH='{}':\"$PATH\"", cluster.kubeconfig().display(), trial.commands.display());
+    println!("\nThen follow docs/getting-started.md. Ctrl-C stops the cluster and discards its data.");
     loop {
         std::thread::park();
     }
