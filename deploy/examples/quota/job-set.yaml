@@ -1,4 +1,5 @@
-# A driver and two workers, which are admitted together or not at all.
+# A JobSet of one driver and two workers, which are admitted together or not at all.
+# It needs the queues of queues.yaml, and JobSet's controller.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:

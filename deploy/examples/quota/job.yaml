@@ -1,4 +1,5 @@
-# A Job for the LocalQueue `main`. berth-quota suspends it, and starts it when there is room.
+# A Job for the LocalQueue `main` of queues.yaml. berth-quota keeps it suspended until there is quota for it.
+# It has a generated name, so submit it with `kubectl create -f`.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -10,7 +11,7 @@ spec:
   ttlSecondsAfterFinished: 60
   template:
     metadata:
-      # Only the simulated nodes of `cargo xtask up` read these.
+      # Only the simulated nodes of `cargo xtask up` read these annotations.
       annotations:
         testbed.berth.dev/run: succeed
         testbed.berth.dev/run-seconds: "20"

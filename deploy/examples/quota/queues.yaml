@@ -1,4 +1,5 @@
-# Four CPUs on the nodes labelled pool=reserved, for the namespace `team`.
+# The smallest set of queues: jobs in the namespace `team` share four CPUs, on the nodes that are labelled pool=reserved.
+# docs/getting-started.md explains each kind, and sets up several teams.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,5 @@
-# A default for every kind that berth knows. Look at its status, then take dryRun out.
+# A default for every kind that berth knows, except Pods. It deletes nothing until you remove dryRun,
+# so first see in `kubectl get cleanuppolicies` how many objects are due.
 apiVersion: berth.dev/v1alpha1
 kind: CleanupPolicy
 metadata:
@@ -8,7 +9,7 @@ spec:
   afterFailed: 1w
   dryRun: true
 ---
-# The last few runs of each pipeline, however old.
+# Keeps the last 3 successful and 5 failed runs of each Tekton pipeline, however old they are, and deletes the others.
 apiVersion: berth.dev/v1alpha1
 kind: CleanupPolicy
 metadata:
@@ -19,7 +20,8 @@ spec:
   historyLimit: {succeeded: 3, failed: 5, groupBy: [tekton.dev/pipeline]}
   priority: 10
 ---
-# A kind that berth does not know. Add backups.example.com to the chart's ttl.kinds.
+# Cleans up a kind that berth does not know. `lifecycle` says how to tell that a Backup has finished.
+# To give berth the rights to this kind, also add backups.example.com to the chart's ttl.kinds.
 apiVersion: berth.dev/v1alpha1
 kind: CleanupPolicy
 metadata:

@@ -1,3 +1,3 @@
-# A cluster with no other batch system: quota, Volcano Jobs and clean-up.
+# Chart values for a cluster with no other batch system. They run quota, Volcano Jobs and clean-up.
 eviction: {enabled: false}
 job: {enabled: true}

@@ -1,4 +1,4 @@
-# In place of Volcano's job controller. See docs/volcano.md.
+# Chart values that replace Volcano's job controller, and keep its scheduler. See docs/volcano.md.
 crds: {volcano: false}
 eviction: {enabled: false}
 quota: {enabled: false}

@@ -1,4 +1,4 @@
-# In Karmada's host cluster. See docs/eviction.md.
+# Chart values that run only berth-eviction, in Karmada's host cluster. See docs/eviction.md.
 crds: {berth: false}
 aggregateRoles: false
 ttl: {enabled: false}

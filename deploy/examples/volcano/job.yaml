@@ -1,4 +1,5 @@
-# Needs job.enabled in the chart.
+# A Volcano Job of one master and two workers. It restarts when a pod fails, and completes when the master does.
+# It needs job.enabled in the chart, and the queues of ../quota/queues.yaml.
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata:
