@@ -12,6 +12,7 @@ mod fuzz;
 mod guides;
 mod job;
 mod leadership;
+mod links;
 mod plugin;
 mod quota;
 mod secure_metrics;
