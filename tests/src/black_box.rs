@@ -11,6 +11,7 @@ mod eviction;
 mod fuzz;
 mod guides;
 mod job;
+mod kubeconfigs;
 mod leadership;
 mod links;
 mod plugin;

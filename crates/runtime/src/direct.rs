@@ -43,7 +43,7 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(program: &'static str, flags: &ClusterFlags) -> anyhow::Result<Self> {
-        Ok(Self { program, inner: Connector::new(flags, None).await?.connect().await? })
+        Ok(Self { program, inner: Connector::new(flags, None)?.connect().await? })
     }
 
     /// The namespace of the kubeconfig's context.

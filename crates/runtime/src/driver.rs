@@ -56,7 +56,7 @@ pub(crate) async fn drive<C: Controller>(
     let (transport, inner, protection) = if flags.describe_metrics {
         (Transport::unconnected()?, Transport::unconnected()?, None)
     } else {
-        let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone()))).await?;
+        let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone())))?;
         let protection = Protection::new(program, &flags.metrics, &connector, &metrics, &background)?;
         (connector.connect().await?, connector.client_on(&background)?, protection)
     };

@@ -188,6 +188,7 @@ async fn exchange(client: &kube::Client, call: &Call) -> Result<Body, ApiError> 
     }
     let request = request.body(call.body.clone().into()).map_err(|error| ApiError::NotSent(one_line(&error)))?;
     let (head, body) = client.send(request).await.map_err(|error| ApiError::NoAnswer(one_line(&error)))?.into_parts();
+    tracing::debug!(method = %call.method, path = call.path, code = head.status.as_u16(), "the API server answered");
     if head.status.is_success() {
         return Ok(body);
     }

@@ -17,7 +17,7 @@ use tokio_rustls::rustls::sign::CertifiedKey;
 pub(crate) const FILE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
-fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 

@@ -44,7 +44,7 @@ impl<'a> Replica<'a> {
         wait_until("the replica to reach the API server", || {
             self.process.restart()?;
             match self.await_ready() {
-                Err(_) if self.process.log()?.contains("cannot reach the API server") => Ok(false),
+                Err(_) if self.process.log()?.contains("the API server at ") => Ok(false),
                 other => other.map(|()| true),
             }
         })
