@@ -20,7 +20,7 @@ pub struct JobKind {
     pub suspend_field: SuspendField,
     /// The queued kinds that its controller makes. They run under its Workload, and report on its pods.
     pub child_kinds: &'static [Kind],
-    /// Whether a [`Description`] can say `is_template_locked`. Unlocking takes the right to patch the job's status.
+    /// Whether a [`Description`] can have a `template_lock`. Unlocking takes the right to patch the job's status.
     pub locks_template: bool,
     /// Reads one job. The error names the field that has the wrong type.
     pub(crate) describe: fn(&Document) -> Result<(Lifecycle, Description), String>,
@@ -76,12 +76,21 @@ pub(crate) struct Description {
     pub priority_class: Option<Name>,
     /// The fields of the spec that take the admitted count, if a smaller one may be admitted.
     pub size_fields: &'static [SizeField],
-    /// Whether the API server refuses changes to the template, as it does while a Job has `status.startTime`.
-    pub is_template_locked: bool,
+    pub template_lock: Option<TemplateLock>,
     /// Whether its controller lets pods run on after the job has finished, in place of stopping them.
     pub leaves_pods_running: bool,
     /// Why the job cannot be queued as it is written.
     pub spec_error: Option<String>,
+}
+
+/// Why an API server would refuse a change to the pod template of a suspended Job. The versions of Kubernetes differ in
+/// this, and berth keeps to the rules of them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TemplateLock {
+    /// The Job's controller has yet to report that it has stopped the pods, which Kubernetes 1.36 and later wait for.
+    NotYetStopped,
+    /// The Job has `status.startTime`, which Kubernetes before 1.36 does not clear by itself.
+    StartTime,
 }
 
 /// Pods that are alike, and become one pod set.

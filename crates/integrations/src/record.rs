@@ -15,7 +15,7 @@ use berth_workload::pod_sets::{PodSet, PodShape};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
-use crate::description::{Description, JobKind, PodsStatus, SizeField, SuspendField};
+use crate::description::{Description, JobKind, PodsStatus, SizeField, SuspendField, TemplateLock};
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
@@ -76,13 +76,13 @@ pub enum Intent {
     },
 }
 
-/// The writes that stop a job, in order. The result of each shows in the job, so that a new leader can continue from
+/// The steps that stop a job, in order. The result of each shows in the job, so that a new leader can continue from
 /// there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
     Suspend(SuspendField),
-    /// Clears a Job's `status.startTime`, so that its template may change.
-    UnlockTemplate,
+    /// Gets a Job to where its template may change.
+    UnlockTemplate(TemplateLock),
     /// Takes out of its templates what its start added.
     Restore,
 }
@@ -115,7 +115,7 @@ pub struct ActiveJob {
     pub(crate) has_additions: bool,
     /// The Workload under which it was started, if its templates do not record what was added then.
     pub(crate) unrecorded_start: Option<Arc<str>>,
-    pub(crate) is_template_locked: bool,
+    pub(crate) template_lock: Option<TemplateLock>,
     pub(crate) pods: PodsStatus,
     /// The longest termination grace period of its pod templates.
     pub(crate) grace: SignedDuration,
@@ -167,6 +167,13 @@ impl JobRecord {
     /// Whether it has finished, and its controller stops none of the pods that still run.
     pub(crate) fn leaves_pods_running(&self) -> bool {
         matches!(&self.state, JobState::Finished(finish) if finish.leaves_pods_running)
+    }
+
+    /// Lets its template change at any time, for a simulation in which no controller reports on the job.
+    pub fn ignore_template_lock(&mut self) {
+        if let JobState::Active(active) = &mut self.state {
+            active.template_lock = None;
+        }
     }
 
     /// The same job, as its controller would report it once its pods had gone.
@@ -255,7 +262,7 @@ impl ActiveJob {
             unrecorded_start: (templates.iter().map(|template| &template.metadata.annotations))
                 .find_map(|annotations| annotations.get(WORKLOAD_ANNOTATION).filter(|_| !has_record(annotations)))
                 .map(|name| name.as_str().into()),
-            is_template_locked: job.is_template_locked,
+            template_lock: job.template_lock,
             pods: job.pods,
             grace: SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into())),
         }
@@ -273,7 +280,7 @@ impl ActiveJob {
         self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.inadmissible_reason.is_some())
     }
 
-    /// The next write that stops it. `None` once it is stopped, and for a granted job, which stops by itself.
+    /// The next step that stops it. `None` once it is stopped, and for a granted job, which stops by itself.
     /// `may_be_starting` says that a write which unsuspends it may still land.
     pub(crate) fn next_stop(&self, may_be_starting: bool) -> Option<Stop> {
         let Control::Suspend(field) = self.control else { return None };
@@ -281,6 +288,6 @@ impl ActiveJob {
             return Some(Stop::Suspend(field));
         }
         let has_leftovers = self.is_stopping || self.has_additions;
-        has_leftovers.then_some(if self.is_template_locked { Stop::UnlockTemplate } else { Stop::Restore })
+        has_leftovers.then_some(self.template_lock.map_or(Stop::Restore, Stop::UnlockTemplate))
     }
 }

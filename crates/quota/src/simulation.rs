@@ -114,8 +114,10 @@ impl Simulation {
     /// Adds an object, or replaces the one of its name.
     pub fn store(&mut self, kind: Kind, object: Verbatim) {
         let Some(mut input) = Input::read(kind, &object) else { return };
-        if let Input::Workload(record) = &mut input {
-            self.make_up_for_what_is_unseen(record);
+        match &mut input {
+            Input::Workload(record) => self.make_up_for_what_is_unseen(record),
+            Input::Job(job) => job.ignore_template_lock(),
+            _ => {}
         }
         self.admitter.receive(input);
         self.objects.insert((kind, object.metadata.key()), object);

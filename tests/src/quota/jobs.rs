@@ -1,7 +1,7 @@
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
-use berth_testbed::{LINGER, RUN, Release, wait_until};
-use serde_json::json;
+use berth_testbed::{Handle, LINGER, RUN, Release, wait_until};
+use serde_json::{Value, json};
 
 use super::{Team, await_reason, await_running, await_true, exclusive};
 
@@ -36,6 +36,7 @@ fn a_preempted_job_is_restored_and_holds_its_quota_until_its_pods_are_gone() -> 
     let (low, low_workload) = team.job("low", "2", json!({}))?;
     await_running(&low)?;
     team.annotate_pods("low", json!({LINGER: "true"}))?;
+    freeze_templates_with_active_pods(&team, &low)?;
 
     let (high, high_workload) =
         team.job("high", "2", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": team.name}}}))?;
@@ -52,7 +53,35 @@ fn a_preempted_job_is_restored_and_holds_its_quota_until_its_pods_are_gone() -> 
     await_reason(&low_workload, "Short of quota")?;
     high.delete()?;
     high_workload.wait_gone()?;
-    await_running(&low).map(drop)
+    await_running(&low)?;
+    assert_eq!(low.events("WriteRefused")?, [] as [Value; 0]);
+    Ok(())
+}
+
+/// Gives a team's namespace the rule of Kubernetes 1.36, that a Job's template cannot change while it has active pods.
+/// Waits until that holds for the `running` Job.
+fn freeze_templates_with_active_pods(team: &Team, running: &Handle) -> Result<()> {
+    let object = |kind, spec| with_spec("admissionregistration.k8s.io/v1", kind, "", team.name, spec);
+    let jobs = json!({"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"], "operations": ["UPDATE"]});
+    let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": team.name}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [jobs], "namespaceSelector": namespace},
+        "validations": [{
+            "expression": "oldObject.status.?active.orValue(0) == 0 || (object.spec.template == oldObject.spec.template
+                && object.metadata.labels.?probe == oldObject.metadata.labels.?probe)",
+            "message": "pods are active",
+        }],
+    });
+    team.admin.create(&object("ValidatingAdmissionPolicy", policy))?;
+    let binding = json!({"policyName": team.name, "validationActions": ["Deny"]});
+    team.admin.create(&object("ValidatingAdmissionPolicyBinding", binding))?;
+    // The API server refuses a change to a running Job's template before it asks any policy, so a label stands in.
+    let mut tries = 0;
+    wait_until("the policy to take effect", || {
+        tries += 1;
+        let answer = running.patch(json!({"metadata": {"labels": {"probe": tries.to_string()}}}));
+        Ok(answer.is_err_and(|error| format!("{error:#}").contains("pods are active")))
+    })
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! batch/v1 Job.
 
 use berth_api::Document;
-use berth_api::batch::{JOB, Job, JobSpec};
+use berth_api::batch::{JOB, Job, JobSpec, JobStatus};
 use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField, TemplateLock};
 
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
@@ -57,7 +57,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             (Some(_), false) => &[SizeField::Parallelism],
             (Some(_), true) => &[SizeField::Parallelism, SizeField::Completions],
         },
-        is_template_locked: status.start_time.is_some(),
+        template_lock: template_lock(status),
         pods: PodsStatus {
             // An index that has failed for good will never be ready, and is not waited for.
             are_ready: status.ready.unwrap_or(0).saturating_add(over).saturating_add(uncounted) >= count,
@@ -70,6 +70,14 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             .map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
     };
     Ok((lifecycle, description))
+}
+
+fn template_lock(status: &JobStatus) -> Option<TemplateLock> {
+    let has_started = status.start_time.is_some();
+    if status.active > 0 || (has_started && !conditions::is_true(&status.conditions, "Suspended")) {
+        return Some(TemplateLock::NotYetStopped);
+    }
+    has_started.then_some(TemplateLock::StartTime)
 }
 
 /// Whether an Indexed Job asks for `completions` to be lowered together with `parallelism` in a partial admission.

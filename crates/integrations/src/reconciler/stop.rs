@@ -9,10 +9,11 @@ use berth_workload::record::WorkloadRecord;
 use serde_json::json;
 
 use crate::deferred_write::{JobOperation, defer};
+use crate::description::TemplateLock;
 use crate::job_index::UnfinishedJob;
 use crate::record::{STOPPING_ANNOTATION, Stop};
 
-/// The next write that stops a job, or `None` once it is stopped. `why` is the message of its Event.
+/// The next step that stops a job, or `None` once it is stopped. `why` is the message of its Event.
 pub(super) fn stop_step(job: UnfinishedJob, workload: Option<&WorkloadRecord>, why: &str) -> Option<Step> {
     let UnfinishedJob { record, active, pending_write } = job;
     Some(match active.next_stop(pending_write.is_in_doubt).filter(|_| active.deleted_at.is_none())? {
@@ -22,7 +23,7 @@ pub(super) fn stop_step(job: UnfinishedJob, workload: Option<&WorkloadRecord>, w
             job.write(Change::Merge(merged(marks, &field.merge_patch(true))), effects)
                 .after_confirming(Basis::Only(WORKLOAD))
         }
-        Stop::UnlockTemplate => unlock_template(job),
+        Stop::UnlockTemplate(lock) => unlock_template(job, lock),
         Stop::Restore => {
             // A copy of a running job names the Workload of its original. An older Kueue leaves no marker in the
             // template, and then the job's own Workload is used.
@@ -38,7 +39,10 @@ pub(super) fn stop_step(job: UnfinishedJob, workload: Option<&WorkloadRecord>, w
     })
 }
 
-/// Clears a Job's `status.startTime`, so that the API server lets its template change.
-pub(super) fn unlock_template(job: UnfinishedJob) -> Step {
-    job.write(Change::MergeStatus(json!({"startTime": null})), Effects::default())
+/// The next step towards a Job whose template the API server lets change.
+pub(super) fn unlock_template(job: UnfinishedJob, lock: TemplateLock) -> Step {
+    match lock {
+        TemplateLock::NotYetStopped => Step::IDLE,
+        TemplateLock::StartTime => job.write(Change::MergeStatus(json!({"startTime": null})), Effects::default()),
+    }
 }

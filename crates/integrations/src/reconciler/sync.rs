@@ -132,8 +132,8 @@ fn start_step(
     {
         return Step::wait_until(until);
     }
-    if job.active.is_template_locked && !job.active.has_additions {
-        return unlock_template(job);
+    if let Some(lock) = job.active.template_lock.filter(|_| !job.active.has_additions) {
+        return unlock_template(job, lock);
     }
     match view.environment.pod_set_infos(clearance) {
         Ok(pod_set_infos) => {

@@ -75,6 +75,7 @@ fn starting_injects_and_stopping_restores() {
     world.edit(JOB, "a", json!({"status": {"startTime": world.time(0), "succeeded": 9}}));
     assert_eq!(world.reserved(), "1");
     drain(&mut world);
+    world.edit(JOB, "a", json!({"status": {"conditions": [world.true_condition("Suspended", "JobSuspended")]}}));
     let stopped = world.get(JOB, "a");
     assert_eq!(
         [&stopped["spec"], &stopped["metadata"]["annotations"]],

@@ -45,6 +45,56 @@ fn forget_record(world: &mut World) {
     world.edit(JOB, "a", template(json!({"metadata": {"annotations": {RECORD: null}}})));
 }
 
+/// Reports as a Job's controller does once it has acted on a suspension.
+fn report_suspended(world: &mut World, status: Value) {
+    let conditions = [world.true_condition("Suspended", "JobSuspended")];
+    world.edit(JOB, "a", json!({"status": with(json!({"conditions": conditions}), status)}));
+}
+
+#[test]
+fn a_job_is_restored_only_once_its_controller_has_stopped_its_pods() {
+    // From Kubernetes 1.36 on, the controller clears the start time.
+    for (active, clears_start_time) in [(0, false), (0, true), (2, false), (2, true)] {
+        let mut world = spot_world();
+        let original = job("a", "1");
+        world.add(original.clone());
+        world.edit(JOB, "a", json!({"status": {"startTime": world.time(0), "active": active}}));
+        let started = world.get(JOB, "a")["spec"]["template"].clone();
+        let is_only_suspended = |world: &mut World| {
+            !is_running(world, "a") && world.get(JOB, "a")["spec"]["template"] == started && world.reserved() == "1"
+        };
+        set_stop_policy(&mut world, "HoldAndDrain");
+        assert!(is_only_suspended(&mut world));
+        world.restart();
+        assert!(is_only_suspended(&mut world));
+
+        let start_time = if clears_start_time { json!({"startTime": null}) } else { json!({}) };
+        // The controller counts a pod that it has failed to delete as active.
+        report_suspended(&mut world, with(start_time, json!({"active": active / 2})));
+        assert_eq!(is_only_suspended(&mut world), active > 0);
+        report_suspended(&mut world, json!({"active": 0}));
+        assert_eq!(world.get(JOB, "a")["spec"], original["spec"]);
+        assert_eq!(world.reserved(), "0");
+
+        set_stop_policy(&mut world, "None");
+        assert!(is_running(&world, "a"));
+        assert_eq!(world.get(JOB, "a")["spec"]["template"], started);
+    }
+}
+
+#[test]
+fn a_job_that_ran_outside_quota_is_started_only_once_its_controller_has_stopped_its_pods() {
+    for is_suspended in [true, false] {
+        let mut world = spot_world();
+        let status = json!({"startTime": world.time(0), "active": 1});
+        world.add(with(job("a", "1"), json!({"spec": {"suspend": is_suspended}, "status": status})));
+        assert!(!is_running(&world, "a"));
+        report_suspended(&mut world, json!({"active": 0}));
+        assert!(is_running(&world, "a"));
+        assert_eq!(world.get(JOB, "a")["spec"]["template"]["spec"]["nodeSelector"]["pool"], "spot");
+    }
+}
+
 #[test]
 fn a_job_that_is_admitted_again_keeps_the_indexes_that_are_left() {
     let mut world = spot_world();

@@ -97,6 +97,21 @@ fn an_evicted_job_is_charged_for_pods_that_its_status_does_not_show() {
     assert_eq!(world.reserved(), "0");
 }
 
+/// Before Kubernetes 1.31, a Job gets its final condition without waiting for its pods.
+#[test]
+fn a_job_that_fails_while_its_pods_terminate_is_charged_until_they_have_ended() {
+    let (mut world, workload) = full(json!({}));
+    ["p0", "p1"].into_iter().for_each(|name| terminate(&mut world, name));
+    let conditions = [world.true_condition("Failed", "DeadlineExceeded")];
+    world.edit(JOB, "first", json!({"status": {"active": 0, "terminating": 2, "conditions": conditions}}));
+    world.pass_time(30);
+    end(&mut world, "p0");
+    assert!(!is_running(&world, "next"));
+    end(&mut world, "p1");
+    assert!(is_running(&world, "next"));
+    assert_eq!(world.state(&workload, "Finished"), "True/Failed");
+}
+
 #[test]
 fn a_job_set_that_fails_is_charged_until_its_other_pods_have_ended() {
     let mut world = World::new("48", json!({}));
@@ -187,6 +202,7 @@ fn a_job_whose_admission_somebody_clears_is_charged_until_its_pods_have_ended_or
         let (mut world, workload) = full(json!({}));
         world.edit(WORKLOAD, &workload, json!({"status": {"admission": null, "conditions": null}}));
         ["p0", "p1"].into_iter().for_each(|name| terminate(&mut world, name));
+        world.edit(JOB, "first", json!({"status": {"active": 0, "ready": 0}}));
         world.pass_time(BOUND - 1);
         assert!(world.admitted().is_empty() && !is_running(&world, "first"));
         match do_end {

@@ -313,6 +313,9 @@ impl World {
             Change::ApplyStatus { status, .. } => merged(before.clone(), &json!({"status": status})),
         };
         assert_ne!(after, *before, "a write that changes nothing: {write:?}");
+        if write.kind == berth_api::batch::JOB && after["spec"]["template"] != before["spec"]["template"] {
+            assert!(may_change_template(before), "an API server would refuse {write:?} on {before}");
+        }
         self.store(write.kind, write.target.key.clone(), after);
         self.writes.push(write);
         Outcome::Stored
@@ -361,6 +364,13 @@ impl World {
 pub(crate) fn state(object: &Value, r#type: &str) -> String {
     let found = condition(object, r#type);
     format!("{}/{}", found["status"].as_str().unwrap_or(""), found["reason"].as_str().unwrap_or(""))
+}
+
+/// Whether every version of Kubernetes lets a Job's pod template change. Those before 1.36 ask that it has no start time,
+/// and later ones that it has no active pod.
+fn may_change_template(job: &Value) -> bool {
+    let status = &job["status"];
+    job["spec"]["suspend"] == true && status["startTime"].is_null() && status["active"].as_u64().unwrap_or(0) == 0
 }
 
 fn input(kind: Kind, object: &Value) -> Input {
