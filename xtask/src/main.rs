@@ -2,6 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod architecture;
+mod debian;
+mod e2e;
 mod import_cycles;
 mod layering;
 mod programs;
@@ -19,14 +22,17 @@ Usage: cargo xtask COMMAND
   demo            Start a control plane and the controllers, and show work flowing through them
   up              Start the same cluster, print its kubeconfig, and keep it until Ctrl-C
   test [ARGS...]  Run every test; ARGS go to `cargo test`
-  e2e             Install the packaged chart, watch it with Prometheus, upgrade it and remove it
+  e2e             Run the image and the packaged chart on a real kubelet; needs root
   chaos --seed N  Run the controllers under load and faults, and check their promises; see chaos --help
   bench [ARGS...] Measure the release build beside the floor and any peers; see bench --help
   lint            Run rustfmt, clippy, and the checks of layering, imports, licences and sources
   codegen         Write the CRDs, parts of the chart and the reference pages from the source
-  image           Build the OCI image into dist/, and check it
-  release [--push REGISTRY/PATH] [--download-url URL]
-                  Build the image, chart, archives, SBOM and checksums into dist/";
+  image           Build the image for this machine, check it, and put it and the chart into dist/
+  release         Build the image for amd64 and arm64, the chart, archives, SBOM and checksums into dist/
+    --architecture NAME   Build only for amd64, or only for arm64
+    --macos-plugin DIR    Also pack the kubectl-berth in DIR, which was built on macOS; may be repeated
+    --download-url URL    Where the archives will be published, for the krew manifest
+    --push REGISTRY/PATH  Push the image and the chart there";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -34,9 +40,7 @@ fn main() -> ExitCode {
         all @ (["demo" | "up"] | ["chaos", ..]) => programs::provide().and_then(|()| become_dev_tool(all)),
         all @ ["codegen"] => become_dev_tool(all),
         ["test", rest @ ..] => test(rest),
-        ["e2e"] => {
-            programs::provide_prometheus().and_then(|()| test(&["--test", "black-box", "--", "--ignored", "e2e::"]))
-        }
+        ["e2e"] => e2e::run(),
         ["bench", rest @ ..] => bench(rest),
         ["lint"] => lint(),
         ["image"] => release::image(),
@@ -64,7 +68,7 @@ fn test(arguments: &[&str]) -> Result {
 
 fn bench(arguments: &[&str]) -> Result {
     programs::provide()?;
-    let directory = release::build(&["berth-bench"])?;
+    let directory = release::build(architecture::Architecture::native()?, &["kubectl-berth", "berth-bench"])?;
     if !directory.join("programs").exists() {
         std::os::unix::fs::symlink(build_directory()?.join("programs"), directory.join("programs"))?;
     }

@@ -49,6 +49,23 @@ const OLDEST_PACKAGES: [Package; 2] = [
         programs: &["helm"],
     },
 ];
+const NODE_PACKAGES: [Package; 2] = [
+    Package {
+        file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+        sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+        programs: &["kubelet", "kube-proxy"],
+    },
+    Package {
+        file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
+        sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+        programs: &["coredns"],
+    },
+];
+const OLDEST_NODE_PACKAGE: Package = Package {
+    file: "kubernetes-node-1.30.3-haa56f51_0.conda",
+    sha256: "f68ae0e802d5db2bdbdb46b512a7b64fcf3eac339c10330ce77e48ec2581595e",
+    programs: &["kubelet", "kube-proxy"],
+};
 pub(crate) const HELM: Package = Package {
     file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
     sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
@@ -74,6 +91,12 @@ pub(crate) fn provide_oldest() -> Result {
     OLDEST_PACKAGES.iter().try_for_each(|package| package.provide_in(Path::new(OLDEST_DIRECTORY)).map(drop))
 }
 
+/// Provides the kubelet and kube-proxy, in the newest and the oldest version, and the cluster's DNS server.
+pub(crate) fn provide_node() -> Result {
+    NODE_PACKAGES.iter().try_for_each(|package| package.provide().map(drop))?;
+    OLDEST_NODE_PACKAGE.provide_in(Path::new(OLDEST_DIRECTORY)).map(drop)
+}
+
 impl Package {
     /// Returns the path of its last program.
     pub(crate) fn provide(&self) -> Result<PathBuf> {
@@ -95,31 +118,11 @@ impl Package {
     }
 }
 
-/// conda-forge has no promtool. So both come from the `PATH`, or else from the system's apt sources, uninstalled.
-pub(crate) fn provide_prometheus() -> Result {
-    let directory = cache()?.join("prometheus");
-    for program in ["prometheus", "promtool"] {
-        let paths = std::env::var_os("PATH").unwrap_or_default();
-        let installed = std::env::split_paths(&paths).map(|path| path.join(program)).find(|path| path.is_file());
-        let path = installed.unwrap_or_else(|| directory.join("usr/bin").join(program));
-        if !path.is_file() {
-            fetch_with_apt(&directory).map_err(|error| format!("put {program} on the PATH, since {error}"))?;
-        }
-        link(Path::new(program), &path)?;
-    }
-    Ok(())
+pub(crate) fn find_on_path(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|path| path.join(program)).find(|path| path.is_file())
 }
 
-fn fetch_with_apt(directory: &Path) -> Result {
-    let script = r#"apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD -o APT::Sandbox::User=$(id -un)"
-        mkdir -p lists/partial && $apt update && $apt download prometheus && dpkg-deb -x prometheus_*.deb unpacked &&
-        mv unpacked/usr . && rm -r lists unpacked prometheus_*.deb"#;
-    eprintln!("Fetching prometheus into {}", directory.display());
-    fs::create_dir_all(directory)?;
-    run(Command::new("sh").args(["-c", script]).current_dir(directory)).map_err(|_| "apt could not fetch it".into())
-}
-
-fn link(name: &Path, target: &Path) -> Result<PathBuf> {
+pub(crate) fn link(name: &Path, target: &Path) -> Result<PathBuf> {
     let link = build_directory()?.join("programs").join(name);
     if !fs::read_link(&link).is_ok_and(|present| present == target) {
         fs::create_dir_all(link.parent().ok_or("a link lies in no directory")?)?;
@@ -130,7 +133,7 @@ fn link(name: &Path, target: &Path) -> Result<PathBuf> {
     Ok(link)
 }
 
-fn cache() -> Result<PathBuf> {
+pub(crate) fn cache() -> Result<PathBuf> {
     let cache = setting("XDG_CACHE_HOME").or_else(|| Some(setting("HOME")?.join(".cache")));
     Ok(std::path::absolute(cache.ok_or("set HOME or XDG_CACHE_HOME")?.join("berth"))?)
 }

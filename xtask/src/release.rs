@@ -4,50 +4,83 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::architecture::Architecture;
 use crate::{Result, build_directory, cargo, programs, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CONTROLLERS: [&str; 4] = ["berth-eviction", "berth-job", "berth-quota", "berth-ttl"];
+const PLUGIN: &str = "kubectl-berth";
 
-/// Linked statically, and with no path of this machine in them. Returns their directory.
-pub(crate) fn build(more: &[&str]) -> Result<PathBuf> {
-    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+/// Builds the controllers and `more` packages for Linux, linked statically and with no path of this machine in them.
+/// Returns their directory.
+pub(crate) fn build(architecture: Architecture, more: &[&str]) -> Result<PathBuf> {
     let cargo_home = programs::setting("CARGO_HOME").or_else(|| Some(programs::setting("HOME")?.join(".cargo")));
     let places = [(cargo_home.ok_or("set HOME or CARGO_HOME")?, "/cargo"), (workspace().canonicalize()?, "/berth")];
     let remapped = places.iter().map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display()));
-    let flags: Vec<String> = remapped.chain(["-Ctarget-feature=+crt-static".into()]).collect();
-    let mut command = cargo();
-    // The allocator's C code would hold the time of the build.
-    command.env("SOURCE_DATE_EPOCH", "0");
-    command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).args([
-        "build",
-        "--release",
-        "--locked",
-        "--target",
-        &target,
-    ]);
-    run(command.args(CONTROLLERS.iter().chain(&["kubectl-berth"]).chain(more).flat_map(|name| ["--package", name])))?;
-    Ok(build_directory()?.with_file_name(target).join("release"))
+    let linker = architecture.cross_compiler().map(|compiler| format!("-Clinker={compiler}"));
+    let flags: Vec<String> = remapped.chain(["-Ctarget-feature=+crt-static".into()]).chain(linker).collect();
+    // The controllers are built alone, so that the features which other packages turn on do not change them.
+    for packages in [&CONTROLLERS, more].into_iter().filter(|packages| !packages.is_empty()) {
+        let mut command = cargo();
+        // The allocator's C code would hold the time of the build.
+        command.env("SOURCE_DATE_EPOCH", "0").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        command.args(["build", "--release", "--locked", "--target", &architecture.rust_target()]);
+        run(command.args(packages.iter().flat_map(|name| ["--package", name])))?;
+    }
+    Ok(build_directory()?.with_file_name(architecture.rust_target()).join("release"))
 }
 
+/// Builds the image for this machine's architecture, and packs the chart.
 pub(crate) fn image() -> Result {
-    pack("image", None)
+    let programs = build(Architecture::native()?, &[])?;
+    run(packer("image")?.arg(programs))?;
+    check_image()
 }
 
-pub(crate) fn release(mut options: &[&str]) -> Result {
-    let (mut registry, mut download_url) = (None, None);
-    while !options.is_empty() {
-        match options {
-            ["--push", value, rest @ ..] => (registry, options) = (Some(*value), rest),
-            ["--download-url", value, rest @ ..] => (download_url, options) = (Some(*value), rest),
-            _ => return Err("release takes --push REGISTRY/PATH and --download-url URL".into()),
+struct ReleaseOptions<'a> {
+    architectures: Vec<Architecture>,
+    /// Directories that each hold a plugin which was built on macOS.
+    macos_plugins: Vec<PathBuf>,
+    registry: Option<&'a str>,
+    download_url: &'a str,
+}
+
+impl<'a> ReleaseOptions<'a> {
+    fn parse(arguments: &[&'a str]) -> Result<Self> {
+        let architectures = Architecture::ALL.into();
+        let mut options = Self { architectures, macos_plugins: Vec::new(), registry: None, download_url: "." };
+        for pair in arguments.chunks(2) {
+            match *pair {
+                ["--architecture", name] => options.architectures = vec![Architecture::parse(name)?],
+                ["--macos-plugin", directory] => options.macos_plugins.push(std::path::absolute(directory)?),
+                ["--push", registry] => options.registry = Some(registry),
+                ["--download-url", url] => options.download_url = url,
+                _ => return Err(format!("release does not take `{}`; see `cargo xtask help`", pair.join(" ")).into()),
+            }
         }
+        // The first is the one that crane and `docker load` take from the file.
+        options.architectures.sort_by_key(|architecture| !architecture.is_native());
+        Ok(options)
+    }
+}
+
+pub(crate) fn release(arguments: &[&str]) -> Result {
+    let options = ReleaseOptions::parse(arguments)?;
+    options.architectures.iter().try_for_each(|architecture| architecture.check_tools())?;
+    let mut directories = Vec::new();
+    for architecture in &options.architectures {
+        let directory = build(*architecture, &[PLUGIN])?;
+        for name in CONTROLLERS.iter().chain([&PLUGIN]) {
+            run(architecture.command(&directory.join(name)).arg("--version"))?;
+        }
+        directories.push(directory);
     }
     if dist().exists() {
         fs::remove_dir_all(dist())?;
     }
-    pack("release", download_url)?;
-    let Some(registry) = registry else { return Ok(()) };
+    run(packer("release")?.arg(options.download_url).args(directories).args(&options.macos_plugins))?;
+    if options.architectures.iter().any(|it| it.is_native()) { check_image() } else { validate_image() }?;
+    let Some(registry) = options.registry else { return Ok(()) };
     let layout = unpack("layout", Command::new("cat").arg(image_file()))?;
     run(Command::new(programs::CRANE.provide()?).arg("push").arg(layout).arg(format!("{registry}/berth:{VERSION}")))?;
     let chart = dist().join(format!("berth-{VERSION}.tgz"));
@@ -62,27 +95,27 @@ fn image_file() -> PathBuf {
     dist().join(format!("berth-image-{VERSION}.tar"))
 }
 
-fn pack(what: &str, download_url: Option<&str>) -> Result {
-    let binaries = build(&[])?;
+/// A command of berth-dist, which writes into `dist/`.
+fn packer(subcommand: &str) -> Result<Command> {
     crate::build_all()?;
     let mut packer = Command::new(build_directory()?.join("berth-dist"));
-    run(packer.current_dir(workspace()).args([what, "dist"]).arg(binaries).args(download_url))?;
-    check_image()
+    packer.current_dir(workspace()).args([subcommand, "dist"]);
+    Ok(packer)
 }
 
-/// crane must find it valid, and each binary must run with nothing else in sight.
+fn validate_image() -> Result {
+    run(Command::new(programs::CRANE.provide()?).args(["validate", "--tarball"]).arg(image_file()))
+}
+
+/// Checks that crane finds the image valid, and that each controller runs with nothing but the image in sight.
 fn check_image() -> Result {
-    let crane = programs::CRANE.provide()?;
-    run(Command::new(&crane).args(["validate", "--tarball"]).arg(image_file()))?;
-    let root = unpack("root", Command::new(&crane).args(["export", "-", "-"]).stdin(fs::File::open(image_file())?))?;
+    validate_image()?;
+    let mut export = Command::new(programs::CRANE.provide()?);
+    let root = unpack("root", export.args(["export", "-", "-"]).stdin(fs::File::open(image_file())?))?;
     for name in CONTROLLERS {
         let mut confined = Command::new("unshare");
-        run(confined
-            .arg("--map-root-user")
-            .arg("--root")
-            .arg(&root)
-            .arg(Path::new("/usr/bin").join(name))
-            .arg("--version"))?;
+        confined.args(["--map-root-user", "--root"]).arg(&root);
+        run(confined.arg(Path::new("/usr/bin").join(name)).arg("--version"))?;
     }
     Ok(())
 }

@@ -13,21 +13,13 @@ use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
 use crate::client::{Client, text};
+use crate::control_plane::{ControlPlane, Purpose};
 use crate::process::{Group, Process};
-use crate::{Faults, Proxy, Versions, audit, built, crds, job_sets, lock, nodes, objects, program, wait_until};
+use crate::{Faults, Proxy, Versions, built, crds, job_sets, lock, nodes, objects, program, wait_until};
 
 /// The free space that a tmpfs needs to be used for etcd. etcd preallocates its log in large steps, which a container's
 /// small tmpfs cannot hold.
 const TMPFS_BYTES_NEEDED: u64 = 2 << 30;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// For tests: the controllers' requests are audited.
-    Tests,
-    /// For faults: etcd survives SIGKILL, and keeps its whole history, as JSON.
-    Faults,
-    Benchmarks,
-}
 
 /// The servers that can be restarted, in the order in which they start.
 #[derive(Clone, Copy)]
@@ -70,27 +62,32 @@ impl Cluster {
 
     pub(crate) fn start_for(purpose: Purpose, name: &str, definitions: &[Value]) -> Result<Self> {
         let cluster = Self::start_api_server_for(purpose, Versions::Newest, name)?;
-        // Install the CRDs first, or the garbage collector would learn of them only at its next discovery.
-        crds::install(&cluster.admin, definitions)?;
-        let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
-        let common =
-            [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
-        // Turn off the TTL controller, which would make berth-ttl's tests pass by itself, and the node lifecycle
-        // controller, since simulated nodes send no heartbeat.
-        let controllers = "--controllers=*,-ttl-after-finished-controller,-node-lifecycle-controller";
-        for (name, more) in [("kube-controller-manager", Some(controllers)), ("kube-scheduler", None)] {
-            let mut command = Command::new(program(name)?);
-            command.args(common).args(more);
-            lock(&cluster.processes).push(cluster.spawn(name, command)?);
-        }
+        cluster.start_kubernetes_controllers(purpose, definitions)?;
         nodes::create(&cluster.admin)?;
         cluster.start_simulations()?;
-        let account = cluster.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
-        wait_until("kube-controller-manager", || {
-            lock(&cluster.processes).iter_mut().try_for_each(Process::ensure_running)?;
-            Ok(account.find()?.is_some())
-        })?;
         Ok(cluster)
+    }
+
+    /// Starts the whole control plane with no node, on the address of a real node's network.
+    pub(crate) fn start_for_real_node(name: &str, versions: Versions, definitions: &[Value]) -> Result<Self> {
+        let cluster = Self::start_api_server_for(Purpose::RealNode, versions, name)?;
+        cluster.start_kubernetes_controllers(Purpose::RealNode, definitions)?;
+        Ok(cluster)
+    }
+
+    fn start_kubernetes_controllers(&self, purpose: Purpose, definitions: &[Value]) -> Result<()> {
+        // Install the CRDs first, or the garbage collector would learn of them only at its next discovery.
+        crds::install(&self.admin, definitions)?;
+        let control_plane = ControlPlane { purpose, versions: self.versions, scratch: &self.scratch };
+        lock(&self.processes).extend([
+            self.spawn("kube-controller-manager", control_plane.controller_manager(&self.kubeconfig())?)?,
+            self.spawn("kube-scheduler", control_plane.scheduler(&self.kubeconfig())?)?,
+        ]);
+        let account = self.admin.handle(&objects::named("v1", "ServiceAccount", "default", "default"));
+        wait_until("kube-controller-manager", || {
+            lock(&self.processes).iter_mut().try_for_each(Process::ensure_running)?;
+            Ok(account.find()?.is_some())
+        })
     }
 
     fn start_simulations(&self) -> Result<()> {
@@ -131,45 +128,13 @@ impl Cluster {
         let scratch = tempfile::Builder::new().prefix("berth-").tempdir_in(scratch_parent())?.keep();
         let group = Group::new(&scratch)?;
 
-        let etcd_address = format!("127.0.0.1:{}", free_port()?);
-        let (client_url, peer_url) = (format!("http://{etcd_address}"), format!("http://127.0.0.1:{}", free_port()?));
-        let mut etcd = Command::new(program("etcd")?);
-        etcd.current_dir(&scratch)
-            .arg("--data-dir=etcd")
-            .args((purpose != Purpose::Faults).then_some("--unsafe-no-fsync"));
-        etcd.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
-        etcd.args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8000000000"]);
-
-        let (port, token) = (free_port()?, write_credentials(&scratch)?);
-        let mut api_server = Command::new(versions.program("kube-apiserver")?);
-        api_server
-            .current_dir(&scratch)
-            .args([format!("--etcd-servers={client_url}"), format!("--secure-port={port}")]);
-        api_server.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.0.0.0/24",
-            "--cert-dir=.",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=testbed",
-            "--service-account-key-file=accounts.pub",
-            "--service-account-signing-key-file=accounts.key",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-        ]);
-        match purpose {
-            Purpose::Tests => api_server.args(audit::configure(&scratch)?),
-            Purpose::Faults => {
-                api_server.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"])
-            }
-            Purpose::Benchmarks => &mut api_server,
-        };
-
+        let control_plane = ControlPlane { purpose, versions, scratch: &scratch };
+        let (etcd_address, port) = (format!("127.0.0.1:{}", free_port()?), free_port()?);
+        let token = control_plane.write_credentials()?;
+        let (etcd, api_server) = (control_plane.etcd(&etcd_address)?, control_plane.api_server(&etcd_address, port)?);
         let mut processes =
             vec![group.spawn(etcd, logs.join("etcd.log"))?, group.spawn(api_server, logs.join("kube-apiserver.log"))?];
-        let server = format!("https://127.0.0.1:{port}");
+        let server = format!("https://{}:{port}", purpose.address());
         let kubeconfig = write_kubeconfig(&scratch, "admin", &server, "default", &token)?;
         let admin = crate::wait_for("the API server", || {
             processes.iter_mut().try_for_each(Process::ensure_running)?;
@@ -245,7 +210,11 @@ impl Cluster {
     /// Runs kubectl, helm or a binary of this workspace as the administrator. Returns all that it printed, as the error
     /// if it fails.
     pub fn run(&self, name: &str, arguments: &[&str]) -> Result<String> {
-        let mut command = Command::new(if name.contains("berth") { built(name)? } else { program(name)? });
+        let mut command = Command::new(match name {
+            "helm" => self.versions.program(name)?,
+            _ if name.contains("berth") => built(name)?,
+            _ => program(name)?,
+        });
         let output =
             command.env("KUBECONFIG", self.kubeconfig()).env("HOME", &self.scratch).args(arguments).output()?;
         let said = String::from_utf8([output.stdout, output.stderr].concat())?;
@@ -263,9 +232,14 @@ impl Cluster {
 
     /// Writes a kubeconfig, named after `name`, with a new token of a ServiceAccount.
     pub fn account_kubeconfig(&self, name: &str, namespace: &str, account: &str) -> Result<PathBuf> {
+        self.kubeconfig_for(name, None, namespace, &self.account_token(namespace, account)?)
+    }
+
+    /// A new token of a ServiceAccount.
+    pub fn account_token(&self, namespace: &str, account: &str) -> Result<String> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let granted = self.admin.post(&path, &json!({"spec": {"expirationSeconds": 30 * 86_400}}))?;
-        self.kubeconfig_for(name, None, namespace, text(&granted["status"]["token"]))
+        Ok(text(&granted["status"]["token"]).to_owned())
     }
 
     /// Starts a fault proxy with the administrator's permissions, and writes a kubeconfig that points at it.
@@ -301,16 +275,6 @@ fn scratch_parent() -> PathBuf {
 pub fn free_port() -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
     candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
-}
-
-/// Writes the service account keys and the token file. Returns the administrator's token.
-fn write_credentials(scratch: &Path) -> Result<String> {
-    let key = rcgen::KeyPair::generate()?;
-    fs::write(scratch.join("accounts.key"), key.serialize_pem())?;
-    fs::write(scratch.join("accounts.pub"), key.public_key_pem())?;
-    let token = format!("{:032x}", fastrand::u128(..));
-    fs::write(scratch.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
-    Ok(token)
 }
 
 fn write_kubeconfig(scratch: &Path, name: &str, server: &str, namespace: &str, token: &str) -> Result<PathBuf> {

@@ -11,13 +11,8 @@ use serde_json::Value;
 use crate::client::text;
 use crate::{Cluster, built, objects};
 
-/// The command for a pod's first container. `listen` gives the address to use instead of a port on every interface.
-pub(crate) fn command(
-    cluster: &Cluster,
-    namespace: &str,
-    pod: &Value,
-    listen: impl Fn(&str) -> String,
-) -> Result<Command> {
+/// The command for a pod's first container. It listens on free loopback ports.
+pub(crate) fn command(cluster: &Cluster, namespace: &str, pod: &Value) -> Result<Command> {
     sync_volumes(cluster, namespace, pod)?;
     let container = &pod["containers"][0];
     let localised = |argument: &Value| {
@@ -30,7 +25,7 @@ pub(crate) fn command(
         });
         match (mounted, value.strip_prefix(':')) {
             (Some(path), _) => format!("{flag}={}", path.display()),
-            (None, Some(port)) if flag.ends_with("-bind-address") => format!("{flag}={}", listen(port)),
+            (None, Some(_)) if flag.ends_with("-bind-address") => format!("{flag}=127.0.0.1:0"),
             _ => text(argument).to_owned(),
         }
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::client::{Client, plural, text};
@@ -107,7 +107,6 @@ fn any_object() -> Value {
 }
 
 pub fn install(admin: &Client, definitions: &[Value]) -> Result<()> {
-    ensure!(!definitions.is_empty(), "there are no CRDs to install");
     for definition in definitions {
         admin.create(definition)?;
     }

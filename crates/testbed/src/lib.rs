@@ -9,15 +9,16 @@ mod client;
 mod cluster;
 pub mod conformance;
 mod container;
+mod control_plane;
 pub mod crds;
 mod job_kinds;
 mod job_sets;
-mod kubelet;
 mod nodes;
 pub mod objects;
 mod process;
 mod prometheus;
 mod proxy;
+mod real_node;
 pub mod reference;
 mod release;
 mod replica;
@@ -36,14 +37,13 @@ pub use audit::AuditedRequest;
 pub use bulk::copy_name;
 pub use client::{Client, Handle};
 pub use cluster::{Cluster, free_port};
-pub use kubelet::Kubelet;
 pub use nodes::{EXIT_CODES, LINGER, RUN, RUN_SECONDS};
 pub use process::{Cost, Process, confine, cost_of, terminal};
 pub use prometheus::Prometheus;
 pub use proxy::{Faults, Proxy, Read, Silence};
+pub use real_node::{NodeNamespaces, RealNode};
 pub use release::Release;
 pub use replica::{Replica, http_get};
-pub use service::point_at;
 pub use trial::Trial;
 pub use watch::Watch;
 
@@ -120,8 +120,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
+
 fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-        LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
     RUNTIME.as_ref().context("cannot start the async runtime")
 }

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
 use crate::client::{Client, collection_of, text};
-use crate::kubelet::OWN_PODS;
 use crate::objects::{is_true, named, now, with};
 
 /// The annotation that sets a pod's behaviour. `ready` (the default) and `unready` run for ever, and `succeed` and
@@ -58,8 +57,7 @@ fn node(name: &str, (label, value): (&str, &str), room: &Value) -> Value {
 pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
     let admin = admin.clone();
     let task = crate::runtime()?.spawn(async move {
-        let placed =
-            watcher::Config::default().fields("spec.nodeName!=").labels(&format!("{}!={}", OWN_PODS.0, OWN_PODS.1));
+        let placed = watcher::Config::default().fields("spec.nodeName!=");
         let mut pods =
             watcher(kube::Api::<Pod>::all(admin.0.clone()), placed).default_backoff().applied_objects().boxed();
         while let Some(pod) = pods.next().await {

@@ -126,7 +126,7 @@ impl<'a> Release<'a> {
             kubeconfig = self.cluster.kubeconfig_for(&name, Some(&proxy.url), &self.namespace, "")?;
         }
 
-        let mut command = container::command(self.cluster, &self.namespace, pod, |_| "127.0.0.1:0".into())?;
+        let mut command = container::command(self.cluster, &self.namespace, pod)?;
         command.envs(has_token.then_some(("KUBECONFIG", kubeconfig))).args(flags);
         let process = self.cluster.spawn(&name, command)?;
         Ok((Replica::start(self.cluster, process, credential, self.service.clone())?, proxy))

@@ -58,16 +58,12 @@ impl Service {
     }
 }
 
-/// Makes a webhook configuration or a CRD call `origin` in place of a Service.
-pub fn point_at(origin: &str, object: &mut Value) {
-    let rewrite = |webhook: &mut Value| {
+/// Makes a webhook configuration call `origin` in place of a Service.
+pub(crate) fn point_at(origin: &str, configuration: &mut Value) {
+    for webhook in configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
         webhook["clientConfig"] =
             json!({"url": format!("{origin}{}", text(&webhook["clientConfig"]["service"]["path"]))});
-    };
-    if let Some(webhook) = object.pointer_mut("/spec/conversion/webhook") {
-        rewrite(webhook);
     }
-    object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten().for_each(rewrite);
 }
 
 async fn relay(mut caller: TcpStream, endpoints: VecDeque<String>) -> std::io::Result<()> {

@@ -17,9 +17,9 @@ impl Archive {
         self
     }
 
-    pub(crate) fn program(&mut self, name: &str, source: &Path) -> Result<&mut Self> {
-        self.0.insert(name.to_owned(), (0o755, read(source)?));
-        Ok(self)
+    pub(crate) fn program(&mut self, name: &str, content: &[u8]) -> &mut Self {
+        self.0.insert(name.to_owned(), (0o755, content.to_owned()));
+        self
     }
 
     pub(crate) fn directory(&mut self, name: &str, source: &Path) -> Result<&mut Self> {

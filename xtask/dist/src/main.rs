@@ -1,11 +1,16 @@
-//! Run in the workspace's root, by `cargo xtask`:
-//! `berth-dist chart OUT`, `berth-dist image OUT BINARIES` or `berth-dist release OUT BINARIES [DOWNLOAD_URL]`.
+//! Packs the chart and built programs for `cargo xtask`, which runs it in the workspace's root.
+//!
+//! Usage: `berth-dist image OUT DIRECTORY` or `berth-dist release OUT DOWNLOAD_URL DIRECTORY...`. Each directory holds the
+//! programs for one platform: the controllers and the plugin for Linux, or the plugin for macOS.
 
 #![forbid(unsafe_code)]
 
 mod archive;
 mod image;
+mod platform;
 mod sbom;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +18,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::archive::{Archive, read, sha256};
+use crate::platform::{Build, Platform};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CONTROLLERS: [&str; 4] = ["berth-eviction", "berth-job", "berth-quota", "berth-ttl"];
@@ -22,11 +28,19 @@ type Files = BTreeMap<String, Vec<u8>>;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (out, files) = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["chart", out] => (out, Files::from([chart()?])),
-        ["image", out, binaries] => (out, Files::from([image(Path::new(binaries))?])),
-        ["release", out, binaries] => (out, release(Path::new(binaries), ".")?),
-        ["release", out, binaries, url] => (out, release(Path::new(binaries), url)?),
+    let licence = read(Path::new("LICENSE"))?;
+    let (out, files) = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["image", out, directory] => {
+            let build = Build::read(Path::new(directory), &CONTROLLERS)?;
+            (*out, Files::from([image(&[build], &licence)?, chart()?]))
+        }
+        ["release", out, download_url, directories @ ..] => {
+            let mut files = programs(&directories.iter().map(Path::new).collect::<Vec<_>>(), &licence, download_url)?;
+            files.extend([chart()?, (format!("berth-{VERSION}.cdx.json"), sbom::build()?)]);
+            let sums: String = files.iter().map(|(name, content)| format!("{}  {name}\n", sha256(content))).collect();
+            files.insert("SHA256SUMS".into(), sums.into());
+            (*out, files)
+        }
         _ => bail!("run this through `cargo xtask`"),
     };
     std::fs::create_dir_all(out)?;
@@ -38,17 +52,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// As Go and OCI name it.
-fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
-}
-
-fn image(binaries: &Path) -> Result<(String, Vec<u8>)> {
-    Ok((format!("berth-image-{VERSION}.tar"), image::build(binaries)?))
+fn image(builds: &[Build], licence: &[u8]) -> Result<(String, Vec<u8>)> {
+    Ok((format!("berth-image-{VERSION}.tar"), image::build(builds, licence)?))
 }
 
 fn chart() -> Result<(String, Vec<u8>)> {
@@ -63,23 +68,40 @@ fn chart() -> Result<(String, Vec<u8>)> {
     Ok((format!("berth-{VERSION}.tgz"), packed))
 }
 
-fn release(binaries: &Path, download_url: &str) -> Result<Files> {
-    let mut files = Files::from([image(binaries)?, chart()?, (format!("berth-{VERSION}.cdx.json"), sbom::build()?)]);
-    let name = |stem: &str| format!("{stem}-{VERSION}-linux-{}.tar.gz", architecture());
-    for (stem, programs) in [("berth", &CONTROLLERS[..]), (PLUGIN, &[PLUGIN])] {
-        let mut archive = Archive::default();
-        archive.file("LICENSE", read(Path::new("LICENSE"))?);
-        programs.iter().try_for_each(|program| archive.program(program, &binaries.join(program)).map(drop))?;
-        files.insert(name(stem), archive.tar_gz()?);
+/// The files of a release that are made of programs: the image, an archive for each platform, and the krew manifest.
+fn programs(directories: &[&Path], licence: &[u8], download_url: &str) -> Result<Files> {
+    let plugins = Build::read_each(directories, &[PLUGIN])?;
+    let for_linux = directories.iter().zip(&plugins).filter(|(_, plugin)| plugin.platform.is_linux());
+    let controllers = Build::read_each(&for_linux.map(|(directory, _)| *directory).collect::<Vec<_>>(), &CONTROLLERS)?;
+
+    let mut files = Files::from([image(&controllers, licence)?]);
+    for (stem, builds) in [("berth", &controllers), (PLUGIN, &plugins)] {
+        for build in builds {
+            let mut archive = Archive::default();
+            for (name, program) in &build.programs {
+                archive.program(name, program);
+            }
+            files.insert(archive_name(stem, build.platform), archive.file("LICENSE", licence).tar_gz()?);
+        }
     }
-    let uri = format!("{}/{}", download_url.trim_end_matches('/'), name(PLUGIN));
-    files.insert("berth.yaml".into(), krew_manifest(&uri, &sha256(&files[&name(PLUGIN)])).into());
-    let sums: String = files.iter().map(|(name, content)| format!("{}  {name}\n", sha256(content))).collect();
-    files.insert("SHA256SUMS".into(), sums.into());
+    let download = |plugin: &Build| {
+        let name = archive_name(PLUGIN, plugin.platform);
+        krew_platform(
+            plugin.platform,
+            &format!("{}/{name}", download_url.trim_end_matches('/')),
+            &sha256(&files[&name]),
+        )
+    };
+    let manifest = krew_manifest(&plugins.iter().map(download).collect::<String>());
+    files.insert("berth.yaml".into(), manifest.into());
     Ok(files)
 }
 
-fn krew_manifest(uri: &str, checksum: &str) -> String {
+fn archive_name(stem: &str, platform: Platform) -> String {
+    format!("{stem}-{VERSION}-{platform}.tar.gz")
+}
+
+fn krew_manifest(platforms: &str) -> String {
     format!(
         "apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
@@ -89,13 +111,19 @@ spec:
   version: v{VERSION}
   shortDescription: Show what batch work is doing, and why
   platforms:
-    - selector:
-        matchLabels: {{os: linux, arch: {}}}
+{platforms}"
+    )
+}
+
+fn krew_platform(Platform { os, architecture }: Platform, uri: &str, checksum: &str) -> String {
+    format!(
+        "    - selector:
+        matchLabels: {{os: {os}, arch: {architecture}}}
       uri: {}
-      sha256: {checksum}
+      sha256: {}
       bin: {PLUGIN}
 ",
-        architecture(),
         serde_json::json!(uri),
+        serde_json::json!(checksum),
     )
 }

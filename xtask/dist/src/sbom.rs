@@ -11,6 +11,12 @@ use crate::{CONTROLLERS, PLUGIN, VERSION};
 pub(crate) fn build() -> Result<Vec<u8>> {
     let mut tree = Command::new(env!("CARGO"));
     tree.args(["tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none", "--no-dedupe", "--format={l}|{p}"]);
+    // Some crates are linked only on one of the platforms.
+    for target in
+        ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "x86_64-apple-darwin", "aarch64-apple-darwin"]
+    {
+        tree.args(["--target", target]);
+    }
     let output = tree.args(CONTROLLERS.iter().chain([&PLUGIN]).flat_map(|name| ["--package", name])).output()?;
     ensure!(output.status.success(), "cargo tree failed: {}", String::from_utf8_lossy(&output.stderr));
     let (listed, lock) = (String::from_utf8(output.stdout)?, std::fs::read_to_string("Cargo.lock")?);

@@ -19,7 +19,8 @@ pub use self::faults::Fault;
 use self::faults::ReplicaPair;
 use self::history::EtcdWatcher;
 use self::load::Load;
-use crate::cluster::{Purpose, Server};
+use crate::cluster::Server;
+use crate::control_plane::Purpose;
 use crate::{CONTROLLERS, Cluster, Release, crds, lock, wait_until};
 
 const NAMESPACE: &str = "berth-system";

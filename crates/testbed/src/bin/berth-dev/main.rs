@@ -8,16 +8,13 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use berth_testbed::{CONTROLLERS, Cluster, Replica, Trial, chaos, crds, point_at, reference};
+use berth_testbed::{CONTROLLERS, Cluster, Replica, Trial, chaos, crds, reference};
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
     Codegen,
-    PostRender {
-        origin: String,
-    },
     Demo,
     Up,
     /// Runs all four controllers under load and faults, and checks their promises
@@ -27,7 +24,6 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Codegen => codegen(),
-        Command::PostRender { origin } => post_render(&origin),
         Command::Demo => with_controllers("demo", |cluster, _trial, replicas| demo::run(cluster, replicas)),
         Command::Up => with_controllers("up", |cluster, trial, _replicas| stay_up(cluster, trial)),
         Command::Chaos(options) => {
@@ -60,15 +56,6 @@ fn codegen() -> Result<()> {
     for (path, yaml) in crds::generated()?.into_iter().chain(reference::generated()?) {
         fs::create_dir_all(path.parent().context("a file lies in no directory")?)?;
         fs::write(path, yaml)?;
-    }
-    Ok(())
-}
-
-/// A post-renderer for Helm, which points the webhooks at `origin`.
-fn post_render(origin: &str) -> Result<()> {
-    for mut object in serde_saphyr::from_multiple(&std::io::read_to_string(std::io::stdin())?)? {
-        point_at(origin, &mut object);
-        println!("---\n{object}");
     }
     Ok(())
 }
