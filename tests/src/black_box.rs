@@ -16,6 +16,7 @@ mod leadership;
 mod links;
 mod plugin;
 mod quota;
+mod rights;
 mod secure_metrics;
 mod ttl;
 mod watches;

@@ -43,16 +43,16 @@ fn each_controller_has_its_own_objects_and_switch() -> Result<()> {
 #[test]
 fn no_rule_has_a_wildcard_or_reaches_a_secret_that_no_feature_needs() -> Result<()> {
     for (values, expected) in [
-        (&[][..], vec![json!(["Role", ["berth-quota"]])]),
+        (&[][..], vec![json!(["Role", ["berth-quota"], ["list", "watch", "patch"]])]),
         (&["quota.webhook.certSecret=mine"], vec![]),
         (&["quota.webhook.enabled=false", "job.enabled=true", "job.sshPlugin=false"], vec![]),
-        (&["quota.enabled=false", "job.enabled=true"], vec![json!(["ClusterRole", null])]),
+        (&["quota.enabled=false", "job.enabled=true"], vec![json!(["ClusterRole", null, ["create"]])]),
     ] {
         let mut secrets = Vec::new();
         for role in Release::render("berth", values)? {
             assert!(!role["rules"].to_string().contains('*'), "{role}");
             let rules = role["rules"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("secrets"));
-            secrets.extend(rules.map(|rule| json!([role["kind"], rule["resourceNames"]])));
+            secrets.extend(rules.map(|rule| json!([role["kind"], rule["resourceNames"], rule["verbs"]])));
         }
         assert_eq!(secrets, expected);
     }
