@@ -9,10 +9,11 @@ mod pytorch;
 mod ray;
 mod registry;
 mod ssh;
+mod ssh_files;
 mod svc;
 mod tensorflow;
 
 pub(crate) use self::plugin::PluginObject;
 pub(crate) use self::registry::Plugins;
-pub use self::ssh::KeyPair;
-pub(crate) use self::ssh::SshFiles;
+pub use self::ssh_files::KeyPair;
+pub(crate) use self::ssh_files::SshFiles;

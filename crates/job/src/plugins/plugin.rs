@@ -4,7 +4,7 @@ use berth_api::meta::Kind;
 use berth_core::json::{append, items};
 use serde_json::{Value, json};
 
-use super::ssh::SshFiles;
+use super::ssh_files::SshFiles;
 use crate::job_spec::ResolvedSpec;
 use crate::names;
 use crate::pod_draft::PodDraft;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::arguments::{Arguments, Flags};
 use super::plugin::{Plugin, PluginObject};
-use super::ssh::SshFiles;
+use super::ssh_files::SshFiles;
 use super::{env, hcclrank, mpi, pytorch, ray, ssh, svc, tensorflow};
 use crate::job_spec::ResolvedSpec;
 use crate::pod_draft::PodDraft;
