@@ -164,14 +164,19 @@ impl Integrator {
                 self.to_reconcile.push(subject);
             }
             let subject = self.to_reconcile.pop(has_room)?;
-            match self.step(&subject, now) {
+            let wake_at = match self.step(&subject, now) {
                 Step::Act(action) => {
                     self.jobs.begin_write(&action.handle, &mut self.workloads);
                     return Some(*action);
                 }
-                Step::Wait(Some(time)) => self.dirty.mark_at(subject, time),
-                Step::Wait(None) => {}
-                Step::Warn(event) => self.events.push(event),
+                Step::Wait(time) => time,
+                Step::Warn(event, time) => {
+                    self.events.push(event);
+                    time
+                }
+            };
+            if let Some(time) = wake_at {
+                self.dirty.mark_at(subject, time);
             }
         }
     }

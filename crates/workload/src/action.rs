@@ -71,8 +71,8 @@ pub enum Step {
     /// Nothing, until the object changes or this time comes.
     Wait(Option<Timestamp>),
     Act(Box<Action>),
-    /// Nothing can be written, and an Event says why.
-    Warn(Event),
+    /// Nothing can be written, and an Event says why. The time is as for [`Self::Wait`].
+    Warn(Event, Option<Timestamp>),
 }
 
 impl Step {
@@ -82,6 +82,11 @@ impl Step {
     /// A wait that ends at `time`, where `Timestamp::MAX` stands for no end.
     pub fn wait_until(time: Timestamp) -> Self {
         Self::Wait((time < Timestamp::MAX).then_some(time))
+    }
+
+    /// A warning, and then a wait until the object changes.
+    pub fn warn(event: Event) -> Self {
+        Self::Warn(event, None)
     }
 
     pub fn write(kind: Kind, target: &Revision, change: Change, effects: Effects) -> Self {

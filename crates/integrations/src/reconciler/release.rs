@@ -54,12 +54,12 @@ impl Release<'_> {
         match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
             Some(_) if record.is_orphan && pods.any_running => {
                 let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";
-                return Step::Warn(Event::warning(record.reference(), "OrphanedPods", message));
+                return Step::warn(Event::warning(record.reference(), "OrphanedPods", message));
             }
             Some(_) if leaves_pods_running && pods.any_running => {
                 let message =
                     "Its job has finished and left pods running. It keeps its quota until they end or are deleted";
-                return Step::Warn(Event::warning(record.reference(), "OrphanedPods", message));
+                return Step::warn(Event::warning(record.reference(), "OrphanedPods", message));
             }
             Some(until) => return Step::wait_until(until),
             None => {}

@@ -142,7 +142,7 @@ fn start_step(
             let operation = JobOperation::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
             defer(job.record.kind, &job.record.revision, operation, Effects::of("start", event))
         }
-        Err(why) => Step::Warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
+        Err(why) => Step::warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
     }
 }
 

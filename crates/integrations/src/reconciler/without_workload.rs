@@ -56,7 +56,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
 }
 
 pub(super) fn warn_of_priority_class(job: &JobRecord, why: &str) -> Step {
-    Step::Warn(Event::warning(job.reference(), "PriorityClassNotFound", format!("Not queued: {why}")))
+    Step::warn(Event::warning(job.reference(), "PriorityClassNotFound", format!("Not queued: {why}")))
 }
 
 /// Makes a job the owner of the Workload that its user made for it.
@@ -64,7 +64,7 @@ fn adopt(view: JobView, job: &JobRecord, prebuilt: &Key, now: Timestamp) -> Step
     let is_free = |workload: &&StoredWorkload| !workload.record.has_owners && !workload.record.is_unreadable;
     let Some(workload) = view.workloads.get(prebuilt).filter(is_free) else {
         let message = format!("Not queued: the prebuilt Workload {} does not exist, or has an owner", prebuilt.name);
-        return Step::Warn(Event::warning(job.reference(), "PrebuiltWorkloadNotFound", message));
+        return Step::warn(Event::warning(job.reference(), "PrebuiltWorkloadNotFound", message));
     };
     if workload.pending_write.blocks_writes(now) {
         return Step::Wait(workload.pending_write.retry_at());

@@ -1,7 +1,7 @@
 //! The job side's steps for one Workload.
 
 use berth_api::kueue::WorkloadStatus;
-use berth_core::write::{Change, Propagation};
+use berth_core::write::{Change, Event, Propagation};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::FinishReason;
 use berth_workload::draft::Draft;
@@ -103,7 +103,11 @@ impl<'a> WorkloadSteps<'a> {
     /// is that status, unchanged. With nothing to write, it waits no longer than `wake_at`.
     pub fn follow_admission(&self, draft: Draft, wake_at: Option<Timestamp>) -> Step {
         match self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)) {
-            Step::Wait(time) => self.priority_step().unwrap_or(Step::Wait(time.into_iter().chain(wake_at).min())),
+            Step::Wait(time) => {
+                let time = time.into_iter().chain(wake_at).min();
+                let wait = || self.priority_warning().map_or(Step::Wait(time), |event| Step::Warn(event, time));
+                self.priority_step().unwrap_or_else(wait)
+            }
             step => step,
         }
     }
@@ -124,5 +128,21 @@ impl<'a> WorkloadSteps<'a> {
         let is_outdated = wanted != present || wanted.is_some_and(|class| classes.has_changed_for(class, record));
         let priority = is_outdated.then(|| classes.resolve(wanted, of_pods).ok())??;
         Some(workload.write(Change::Merge(priority.patch())))
+    }
+
+    /// The Event for a job whose label names another class than its Workload has, once [`Self::priority_step`] has found
+    /// nothing to write. Without it, a mistyped class would be ignored in silence.
+    fn priority_warning(&self) -> Option<Event> {
+        let (record, classes) = (&self.release.workload.record, &self.release.view.environment.priority_classes);
+        let job = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
+        let wanted = job.active.priority_class.as_ref();
+        if wanted == record.own_priority_class() {
+            return None;
+        }
+        let (reason, why) = match classes.resolve(wanted, job.active.pod_priority_class.as_ref()) {
+            Err(why) => ("PriorityClassNotFound", why),
+            Ok(_) => ("PriorityClassDeferred", "a Workload cannot gain or lose its class while it has quota".into()),
+        };
+        Some(Event::warning(job.record.reference(), reason, format!("It keeps its priority: {why}")))
     }
 }

@@ -149,15 +149,20 @@ impl Admitter {
                 WORKLOAD => self.reconcile_workload(&subject.1, now),
                 _ => self.cluster.jobs.job_step(&subject, &self.cluster.workloads, now),
             };
-            match step {
+            let wake_at = match step {
                 Step::Act(action) => {
                     self.write_order.note_write();
                     self.cluster.jobs.begin_write(&action.handle, &mut self.cluster.workloads);
                     return Some(*action);
                 }
-                Step::Wait(Some(time)) => self.cluster.dirty.mark_at(subject, time),
-                Step::Wait(None) => {}
-                Step::Warn(event) => self.observations.events.push(event),
+                Step::Wait(time) => time,
+                Step::Warn(event, time) => {
+                    self.observations.events.push(event);
+                    time
+                }
+            };
+            if let Some(time) = wake_at {
+                self.cluster.dirty.mark_at(subject, time);
             }
             // Looking at a Workload can take its reservation back, which the next must be able to use.
             self.refresh(now);

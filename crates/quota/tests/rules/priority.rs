@@ -48,3 +48,34 @@ fn an_edited_priority_outlasts_a_change_of_size_and_not_one_of_class() {
     world.edit(JOB, "a", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "silver"}}}));
     assert_eq!(world.get(WORKLOAD, &name)["spec"]["priority"], 20);
 }
+
+fn relabel(world: &mut World, class: Value) {
+    world.edit(JOB, "a", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": class}}}));
+}
+
+fn last_event(world: &World) -> String {
+    world.events.last().map(|event| format!("{}: {}", event.reason, event.message)).unwrap_or_default()
+}
+
+#[test]
+fn a_mistyped_class_is_reported_and_counts_once_it_exists() {
+    let (mut world, name) = with_gold(true);
+    relabel(&mut world, json!("glod"));
+    let expected = "PriorityClassNotFound: It keeps its priority: WorkloadPriorityClass glod does not exist";
+    assert_eq!(last_event(&world), expected);
+    assert_eq!(world.get(WORKLOAD, &name)["spec"]["priority"], 30);
+    world.add(with(objects::named(KUEUE, "WorkloadPriorityClass", "", "glod"), json!({"value": 7})));
+    assert_eq!(world.get(WORKLOAD, &name)["spec"]["priority"], 7);
+}
+
+#[test]
+fn a_class_that_a_running_job_gains_is_reported_and_its_time_limit_still_holds() {
+    let mut world = World::new("1", json!({}));
+    world.put(with(objects::named(KUEUE, "WorkloadPriorityClass", "", "gold"), json!({"value": 30})));
+    world.add(with(job("a", "1"), json!({"metadata": {"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "100"}}})));
+    relabel(&mut world, json!("gold"));
+    assert!(last_event(&world).starts_with("PriorityClassDeferred: It keeps its priority"), "{}", last_event(&world));
+    assert_eq!(world.get(JOB, "a")["spec"]["suspend"], false);
+    world.pass_time(101);
+    assert_eq!(world.get(JOB, "a")["spec"]["suspend"], true);
+}
