@@ -43,6 +43,13 @@ impl JobSettings {
         self.kinds.contains(&kind)
     }
 
+    /// Why a job of a kind that berth can queue is not queued under these settings, if it is not.
+    pub fn why_switched_off(&self, job_kind: &JobKind) -> Option<String> {
+        let why =
+            || format!("integrations.frameworks in berth-quota's configuration does not list {}", job_kind.framework);
+        (!self.queues(job_kind.kind)).then(why)
+    }
+
     /// The kind of a controller, if this program queues jobs of that kind.
     pub fn enabled_kind(&self, controller: &ControllerRef) -> Option<Kind> {
         self.kinds.iter().copied().find(|kind| controller.is_a(kind))

@@ -61,8 +61,7 @@ pub enum WebhookDecision {
 impl<'a> WebhookRequest<'a> {
     /// Parses the objects of a request. The error is the message with which to deny it.
     pub fn read(request: &'a AdmissionRequest, settings: &'a JobSettings) -> Result<Self, String> {
-        let is_its = |it: &&JobKind| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind);
-        let job_kind = JOB_KINDS.iter().find(is_its).filter(|it| settings.queues(it.kind));
+        let job_kind = registered_kind(request).filter(|it| settings.queues(it.kind));
         let read = |reviewed: &Reviewed| {
             let object: Document = serde_json::from_str(reviewed.text()).map_err(|error| error.to_string())?;
             let Some(job_kind) = job_kind else { return Ok(Version { object, is_suspended: false, job: None }) };
@@ -169,6 +168,11 @@ impl<'a> WebhookRequest<'a> {
         {
             return WebhookDecision::Allow;
         }
+        if let Some(why) = registered_kind(self.request).and_then(|it| self.settings.why_switched_off(it)) {
+            return WebhookDecision::Deny(format!(
+                "it has the label {QUEUE_NAME_LABEL}, but would run outside quota: {why}"
+            ));
+        }
         let queued = JOB_KINDS.iter().filter(|it| self.settings.queues(it.kind)).map(|it| it.kind.name);
         WebhookDecision::Deny(format!(
             "this {kind} has the label {QUEUE_NAME_LABEL}, but berth does not queue that kind (it queues: {}), \
@@ -177,6 +181,11 @@ impl<'a> WebhookRequest<'a> {
             kind = format!("{}.{}", self.request.kind.kind, self.request.kind.group).trim_end_matches('.'),
         ))
     }
+}
+
+/// The registry's entry for the kind of a request's object, whether or not this program queues that kind.
+fn registered_kind(request: &AdmissionRequest) -> Option<&'static JobKind> {
+    JOB_KINDS.iter().find(|it| (it.kind.group(), it.kind.name) == (&request.kind.group, &request.kind.kind))
 }
 
 fn is_labelled(metadata: &Metadata) -> bool {

@@ -169,3 +169,14 @@ fn every_example_is_taken() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_labelled_job_of_a_kind_that_the_configuration_leaves_out_would_be_denied() -> Result<()> {
+    let config = tempfile::NamedTempFile::new()?;
+    std::fs::write(&config, "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n")?;
+    let job_set = berth_testbed::objects::queued_job_set("team", "train", 1, "1");
+    let flags = ["plan", "--offline", "--config", &config.path().to_string_lossy(), "-f", "-"];
+    let said = run("nowhere".as_ref(), &flags, format!("{}---\n{job_set}", example()?))?;
+    assert!(said.contains("jobset/train  The webhook would deny it: integrations.frameworks"), "{said}");
+    Ok(())
+}

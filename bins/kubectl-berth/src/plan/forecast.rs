@@ -10,7 +10,7 @@ use berth_api::meta::{Key, Kind};
 use berth_core::action::{Prepared, Request};
 use berth_core::lifecycle::known_kinds;
 use berth_core::ownership::ControllerRef;
-use berth_integrations::{Grant, Input, Integrator};
+use berth_integrations::{Grant, Input, Integrator, registry};
 use berth_job_rules::JobRecord;
 use berth_quota_rules::{Forecast, Settings, Simulation};
 use berth_ttl_rules::CleanupState;
@@ -49,6 +49,7 @@ fn admissions(
     settings: Settings,
     now: Timestamp,
 ) -> Result<Vec<PlannedChange>> {
+    let job_settings = settings.jobs().clone();
     let mut simulation = admission::simulation(snapshot, settings, now);
     let (mut refusals, run) = (Vec::new(), |simulation: &mut Simulation| simulation.run().map_err(|why| anyhow!(why)));
     run(&mut simulation)?;
@@ -69,7 +70,11 @@ fn admissions(
         }
         let pending =
             simulation.explain(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
+        let is_labelled = object.metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty());
+        let switched_off =
+            registry::job_kind(*kind).filter(|_| is_labelled).and_then(|it| job_settings.why_switched_off(it));
         let (action, reason, message) = match (refusal, pending) {
+            _ if let Some(why) = switched_off => ("Wait", "Unsupported", format!("The webhook would deny it: {why}")),
             (Some(why), _) => ("Wait", "Invalid", why),
             (None, Some(pending)) => ("Wait", pending.reason, pending.message),
             (None, None) if workload.is_some() => ("Wait", "Pending", "Its Workload would get no quota".into()),

@@ -101,6 +101,20 @@ fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
 }
 
 #[test]
+fn the_denial_of_a_kind_that_is_switched_off_names_the_setting() {
+    let request = json!({
+        "uid": "1", "kind": {"group": "jobset.x-k8s.io", "kind": "JobSet"}, "namespace": TEAM,
+        "userInfo": {}, "object": objects::queued_job_set(TEAM, "a", 1, "1"),
+    });
+    let (request, settings) = (serde_json::from_str(&request.to_string()).unwrap(), configured(""));
+    let decision = WebhookRequest::read(&request, settings.jobs()).unwrap().decide(&WebhookContext::default());
+    assert!(
+        matches!(&decision, WebhookDecision::Deny(why) if why.ends_with("not list jobset.x-k8s.io/jobset")),
+        "{decision:?}"
+    );
+}
+
+#[test]
 fn what_berth_lacks_is_named() {
     fn unsupported_use<T: UnsupportedUse + serde::de::DeserializeOwned>(object: Value) -> Option<String> {
         serde_json::from_str::<T>(&object.to_string()).unwrap().unsupported_use(&configured(""))
