@@ -10,7 +10,7 @@ image:
 # Secrets for pulling the image, each as {name: SECRET}.
 imagePullSecrets: []
 
-# Labels for every object of the chart, pods included. They cannot replace the chart's own.
+# Labels for every object of the chart, pods included. The chart's own labels, podLabels and monitoring.labels win over them.
 commonLabels: {}
 # Labels for every pod.
 podLabels: {}
@@ -23,7 +23,7 @@ nodeSelector: {}
 tolerations: []
 # The affinity of every pod.
 affinity: {}
-# The spread of every pod. If empty, each controller's replicas prefer different nodes and zones.
+# The spread of every pod. If empty, each controller's replicas prefer different nodes and zones. A constraint without a labelSelector counts the controller's own pods.
 topologySpreadConstraints: []
 # The PriorityClass of every pod.
 priorityClassName: ""

@@ -212,7 +212,7 @@ fn a_controller_s_placement_and_security_contexts_override_those_of_the_release(
         "nodeSelector.pool=system,tolerations[0].key=system,priorityClassName=high",
         "quota.nodeSelector.role=control,quota.priorityClassName=critical,quota.topologySpreadConstraints[0].maxSkew=2",
         "podSecurityContext.runAsUser=1000,podSecurityContext.fsGroup=5,quota.podSecurityContext.runAsUser=2000",
-        "ttl.securityContext.readOnlyRootFilesystem=false",
+        "ttl.securityContext.readOnlyRootFilesystem=false,securityContext.capabilities.add={NET_BIND_SERVICE}",
     ];
     let rendered = Release::render("berth", &values)?;
     let [quota, ttl] = ["quota", "ttl"].map(|controller| pod_of(&rendered, controller)["spec"].take());
@@ -223,7 +223,10 @@ fn a_controller_s_placement_and_security_contexts_override_those_of_the_release(
     };
     assert_eq!(settings(&quota), json!([{"role": "control"}, "system", "critical", 2, true]));
     assert_eq!(settings(&ttl), json!([{"pool": "system"}, "system", "high", 1, false]));
-    assert_eq!(ttl["containers"][0]["securityContext"]["capabilities"]["drop"], json!(["ALL"]));
+    let capabilities = &ttl["containers"][0]["securityContext"]["capabilities"];
+    assert_eq!(*capabilities, json!({"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]}));
+    let counted = &quota["topologySpreadConstraints"][0]["labelSelector"]["matchLabels"];
+    assert_eq!(counted["app.kubernetes.io/name"], "berth-quota");
 
     // No user is fixed by default, since OpenShift refuses a pod that asks for one outside its namespace's range.
     let default = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
@@ -251,6 +254,12 @@ fn common_labels_are_on_every_object_and_in_no_selector() -> Result<()> {
     }
     let labels = pod_of(&rendered, "job")["metadata"]["labels"].take();
     assert_eq!([&labels["owner"], &labels["app.kubernetes.io/name"]], ["platform", "berth-job"]);
+
+    let particular = "commonLabels.release=common,monitoring.labels.release=prometheus,podLabels.release=pod";
+    let rendered = Release::render("berth", &[everything, particular])?;
+    let monitored = rendered.iter().filter(|it| it["metadata"]["name"] == "berth");
+    assert_eq!(Vec::from_iter(monitored.map(|it| &it["metadata"]["labels"]["release"])), ["prometheus"; 3]);
+    assert_eq!(pod_of(&rendered, "job")["metadata"]["labels"]["release"], "pod");
     Ok(())
 }
 

@@ -8,6 +8,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/part-of: berth
 {{- end -}}
 
+{{/* The labels of the objects that Prometheus and Grafana select. monitoring.labels wins over commonLabels. */}}
+{{- define "berth.monitoringLabels" -}}
+{{- merge (include "berth.releaseSelector" . | fromYaml) .Values.monitoring.labels (default dict .Values.commonLabels) | toYaml }}
+{{- end -}}
+
 {{/* The labels of every object. */}}
 {{- define "berth.labels" -}}
 {{- merge (include "berth.releaseSelector" . | fromYaml) (default dict .Values.commonLabels) | toYaml }}
@@ -39,11 +44,18 @@ app.kubernetes.io/name: berth-{{ .controller }}
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 {{- end -}}
 
+{{/* The labels that the chart gives to a controller's objects and pods, which no value replaces. */}}
+{{- define "berth.ownLabels" -}}
+{{ include "berth.releaseSelector" .root }}
+app.kubernetes.io/name: berth-{{ .controller }}
+app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+{{- end -}}
+
 {{- define "berth.metadata" -}}
 name: {{ include "berth.name" . }}
 labels:
-  {{- $own := dict "app.kubernetes.io/version" .root.Chart.AppVersion "app.kubernetes.io/managed-by" .root.Release.Service }}
-  {{- merge $own (include "berth.selector" . | fromYaml) (include "berth.labels" .root | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (include "berth.ownLabels" . | fromYaml) (default dict .root.Values.commonLabels) | toYaml | nindent 2 }}
 {{- end -}}
 
 {{/* The ports that its pods listen on, by name, as JSON. */}}
@@ -63,9 +75,7 @@ labels:
 {{- define "berth.securityContext" -}}
 {{- $context := .defaults }}
 {{- range list .root.Values (index .root.Values .controller) }}
-{{- range $field, $value := index . $.key }}
-{{- $_ := set $context $field $value }}
-{{- end }}
+{{- $context = mergeOverwrite $context (index . $.key | default dict | deepCopy) }}
 {{- end }}
 {{- toJson $context }}
 {{- end -}}

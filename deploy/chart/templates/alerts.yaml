@@ -19,7 +19,7 @@
 {{- $groups = append $groups . }}
 {{- end }}
 {{- end }}
-{{- $labels := merge (include "berth.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- $labels := include "berth.monitoringLabels" . | fromYaml }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{ toJson (dict "name" (include "berth.prefix" .) "namespace" .Release.Namespace "labels" $labels) }}

@@ -33,7 +33,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "berth.metadata" $it | fromYaml).labels $.Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "berth.ownLabels" $it | fromYaml) $.Values.podLabels (default dict $.Values.commonLabels) | toYaml | nindent 8 }}
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: {{ include "berth.name" $it }}
@@ -46,22 +46,21 @@ spec:
       {{- end }}
       # A Service named berth-* would otherwise set BERTH_* variables.
       enableServiceLinks: false
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with or (index $values $field) (index $.Values $field) }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- if not (or $values.topologySpreadConstraints $.Values.topologySpreadConstraints) }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "berth.selector" $it | nindent 14 }}
-        {{- end }}
+      {{- $spread := list }}
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      {{- $spread = append $spread (dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway") }}
       {{- end }}
+      topologySpreadConstraints:
+        {{- range or $values.topologySpreadConstraints $.Values.topologySpreadConstraints $spread }}
+        {{- /* A constraint without a selector would count no pod. */}}
+        {{- $selector := default (dict "matchLabels" (include "berth.selector" $it | fromYaml)) .labelSelector }}
+        - {{ set (deepCopy .) "labelSelector" $selector | toJson }}
+        {{- end }}
       # The user is the image's, unless the cluster assigns one, as OpenShift does.
       {{- $defaults := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
       securityContext: {{ include "berth.securityContext" (dict "root" $ "controller" $controller "key" "podSecurityContext" "defaults" $defaults) }}

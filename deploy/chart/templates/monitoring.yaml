@@ -1,4 +1,4 @@
-{{- $labels := merge (include "berth.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- $labels := include "berth.monitoringLabels" . | fromYaml }}
 {{- $metadata := dict "name" (include "berth.prefix" .) "namespace" .Release.Namespace "labels" $labels }}
 {{- if .Values.monitoring.serviceMonitor }}
 ---
