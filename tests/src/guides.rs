@@ -59,6 +59,7 @@ fn the_guides_do_what_they_say() -> Result<()> {
     wait_until("the new ledger", || Ok(ledger.find()?.is_some()))?;
 
     how_to.run_through("Restore with kubectl", &mut shell)?;
+    shell.run("add_team vision 6 0").context("the restored queues cannot be applied again")?;
     let saved = manifests(&shell.directory.join("berth-usage.yaml"))?;
     let saved = saved.first().and_then(|list| list["items"].as_array()).context("the backup is no list")?;
     assert!(saved.iter().any(|record| record["spec"]["usage"][0].is_object()), "the backup has no usage");
