@@ -72,7 +72,7 @@ fn admissions(
             simulation.explain(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
         let is_labelled = object.metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty());
         let switched_off =
-            registry::job_kind(*kind).filter(|_| is_labelled).and_then(|it| job_settings.why_switched_off(it));
+            registry::job_kind(kind).filter(|_| is_labelled).and_then(|it| job_settings.why_switched_off(it));
         let (action, reason, message) = match (refusal, pending) {
             _ if let Some(why) = switched_off => ("Wait", "Unsupported", format!("The webhook would deny it: {why}")),
             (Some(why), _) => ("Wait", "Invalid", why),
