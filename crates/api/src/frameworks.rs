@@ -4,6 +4,11 @@ use crate::meta::{Kind, KindInfo};
 pub use crate::volcano::VOLCANO_JOB;
 
 pub const POD: Kind = &KindInfo::namespaced("v1", "Pod", "pods");
+pub const DEPLOYMENT: Kind = &KindInfo::namespaced("apps/v1", "Deployment", "deployments");
+pub const REPLICA_SET: Kind = &KindInfo::namespaced("apps/v1", "ReplicaSet", "replicasets");
+pub const STATEFUL_SET: Kind = &KindInfo::namespaced("apps/v1", "StatefulSet", "statefulsets");
+pub const LEADER_WORKER_SET: Kind =
+    &KindInfo::namespaced("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets");
 pub const WORKLOAD_V1BETA1: Kind = &KindInfo::namespaced("kueue.x-k8s.io/v1beta1", "Workload", "workloads");
 /// The kinds of Kubeflow's training operator, which share one status.
 pub const KUBEFLOW_JOBS: [Kind; 6] = [

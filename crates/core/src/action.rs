@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 
-use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Revision};
 use serde_json::Value;
 
@@ -27,16 +26,13 @@ pub enum Basis {
     Only(Kind),
 }
 
-/// A write that is worked out from a whole job, read just before it is sent. Controllers keep only slim records.
+/// A write that is worked out from whole objects, read just before it is sent. Controllers keep only slim records.
 pub trait DeferredWrite: Debug + Send + Sync {
-    /// The job to read.
-    fn job(&self) -> (Kind, &Key);
+    /// The objects to read, in order.
+    fn reads(&self) -> Vec<(Kind, Key)>;
 
-    /// The Workload to read as well, if any.
-    fn workload(&self) -> Option<Key>;
-
-    /// Works out the write from the objects as the server has them now. `None` stands for an object that is gone.
-    fn prepare(self: Box<Self>, job: Option<&Value>, workload: Option<&Value>) -> Prepared;
+    /// Works out the write from those objects as the server has them now. `None` stands for an object that is gone.
+    fn prepare(self: Box<Self>, objects: &[Option<Value>]) -> Prepared;
 }
 
 /// A request that needs no more reading.
@@ -55,9 +51,8 @@ impl Request {
             Self::Write(write) | Self::ConfirmedWrite(write, _) => Prepared::Write(write),
             Self::Create(kind, object) => Prepared::Create(kind, object),
             Self::Deferred(deferred) => {
-                let (kind, key) = deferred.job();
-                let (job, workload) = (read(kind, key), deferred.workload().and_then(|key| read(WORKLOAD, &key)));
-                deferred.prepare(job.as_ref(), workload.as_ref())
+                let objects: Vec<_> = deferred.reads().iter().map(|(kind, key)| read(kind, key)).collect();
+                deferred.prepare(&objects)
             }
         }
     }

@@ -59,21 +59,19 @@ pub(crate) struct NameSearch {
 }
 
 impl DeferredWrite for DeferredJobWrite {
-    fn job(&self) -> (Kind, &Key) {
-        (self.kind, &self.job.key)
-    }
-
-    fn workload(&self) -> Option<Key> {
-        match &self.operation {
+    fn reads(&self) -> Vec<(Kind, Key)> {
+        let workload = match &self.operation {
             JobOperation::Restore(_, workload) => workload.clone(),
             JobOperation::CreateWorkload(.., name_search) if name_search.has_conflicted => {
                 Some(Key::new(&self.job.key.namespace, &workload_name(self.kind, &self.job, name_search.taken)))
             }
             _ => None,
-        }
+        };
+        [(self.kind, self.job.key.clone())].into_iter().chain(workload.map(|key| (WORKLOAD, key))).collect()
     }
 
-    fn prepare(self: Box<Self>, job: Option<&Value>, workload: Option<&Value>) -> Prepared {
+    fn prepare(self: Box<Self>, objects: &[Option<Value>]) -> Prepared {
+        let [job, workload] = [0, 1].map(|position| objects.get(position).and_then(Option::as_ref));
         let Self { kind, job: revision, operation } = *self;
         let overtaken = Prepared::Nothing(ActionResult::Wrote(Outcome::Superseded));
         let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {

@@ -64,7 +64,12 @@ pub enum Grant {
 
 impl Integrator {
     pub fn new(kind: Kind) -> Self {
-        let settings = JobSettings { kinds: vec![kind], managed_namespaces: None, ..JobSettings::default() };
+        let settings = JobSettings {
+            kinds: vec![kind],
+            gated_kinds: Vec::new(),
+            managed_namespaces: None,
+            ..JobSettings::default()
+        };
         let (workloads, dirty, to_reconcile, events, now) = Default::default();
         Self { kind, workloads, jobs: JobReconciler::new(settings), dirty, to_reconcile, events, now }
     }

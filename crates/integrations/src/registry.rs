@@ -2,6 +2,7 @@
 //!
 //! berth-quota's watches, its webhook and the plugin go by it, and `cargo xtask codegen` writes the chart's rules from it.
 
+use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET};
 use berth_api::meta::Kind;
 use berth_api::volcano::VOLCANO_JOB;
 use berth_core::ownership::ControllerRef;
@@ -11,6 +12,22 @@ use crate::kinds;
 
 /// The kinds that berth-quota starts and stops through a suspend field.
 pub const JOB_KINDS: &[JobKind] = &[kinds::batch::JOB_KIND, kinds::jobset::JOB_KIND, kinds::pytorch_job::JOB_KIND];
+
+/// A kind whose pods are held back by a scheduling gate.
+#[derive(Debug)]
+pub struct GatedKind {
+    pub kind: Kind,
+    /// Its name under `integrations.frameworks` in Kueue's configuration.
+    pub framework: &'static str,
+}
+
+/// The kinds that berth-quota starts by taking the gate off their pods, and stops by deleting those pods.
+pub const GATED_KINDS: &[GatedKind] = &[
+    GatedKind { kind: POD, framework: "pod" },
+    GatedKind { kind: DEPLOYMENT, framework: "deployment" },
+    GatedKind { kind: STATEFUL_SET, framework: "statefulset" },
+    GatedKind { kind: LEADER_WORKER_SET, framework: "leaderworkerset.x-k8s.io/leaderworkerset" },
+];
 
 /// The kinds that have no suspend field. Their own controller runs an [`Integrator`](crate::Integrator), and asks it for
 /// a grant before it makes pods.

@@ -6,7 +6,7 @@ use berth_core::selector::selects;
 
 use crate::description::JobKind;
 use crate::registry;
-use crate::registry::JOB_KINDS;
+use crate::registry::{GATED_KINDS, JOB_KINDS};
 
 /// The label that the API server puts on every namespace.
 pub(crate) const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -14,8 +14,10 @@ pub(crate) const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// The part of Kueue's configuration that concerns jobs. The defaults are Kueue's, except that every kind is on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobSettings {
-    /// The kinds of job that this program queues.
+    /// The kinds of job that this program queues, apart from [`Self::gated_kinds`].
     pub kinds: Vec<Kind>,
+    /// The kinds of [`GATED_KINDS`] that this program queues.
+    pub gated_kinds: Vec<Kind>,
     pub manages_unlabelled_jobs: bool,
     /// The namespaces whose jobs are queued. `None` is all of them, for a program that does not watch namespaces.
     pub managed_namespaces: Option<LabelSelector>,
@@ -29,6 +31,7 @@ impl Default for JobSettings {
     fn default() -> Self {
         Self {
             kinds: registry::suspendable_kinds().collect(),
+            gated_kinds: GATED_KINDS.iter().map(|it| it.kind).collect(),
             manages_unlabelled_jobs: false,
             managed_namespaces: Some(all_namespaces_but("kueue-system")),
             copied_labels: Vec::new(),
@@ -40,7 +43,12 @@ impl Default for JobSettings {
 impl JobSettings {
     /// Whether this program queues jobs of a kind.
     pub fn queues(&self, kind: Kind) -> bool {
-        self.kinds.contains(&kind)
+        self.kinds.contains(&kind) || self.gated_kinds.contains(&kind)
+    }
+
+    /// Whether this program starts and stops gated pods. Each of the gated kinds needs that.
+    pub fn manages_pods(&self) -> bool {
+        !self.gated_kinds.is_empty()
     }
 
     /// Why a job of a kind that berth can queue is not queued under these settings, if it is not.

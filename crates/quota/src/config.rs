@@ -7,7 +7,7 @@ use berth_api::batch::JOB;
 use berth_api::meta::LabelSelector;
 use berth_core::{duration, selector};
 use berth_integrations::all_namespaces_but;
-use berth_integrations::registry::JOB_KINDS;
+use berth_integrations::registry::{GATED_KINDS, JOB_KINDS};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -161,10 +161,13 @@ impl Configuration {
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
         // Kueue's default file lists every framework, so one that berth lacks is ignored and is not an error.
-        let lacking = frameworks.iter().filter(|name| !JOB_KINDS.iter().any(|it| it.framework == **name));
+        let known = JOB_KINDS.iter().map(|it| it.framework).chain(GATED_KINDS.iter().map(|it| it.framework));
+        let lacking = frameworks.iter().filter(|name| !known.clone().any(|it| it == **name));
         self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
         let listed = JOB_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
         settings.kinds = if frameworks.is_empty() { vec![JOB] } else { listed.map(|it| it.kind).collect() };
+        let gated = GATED_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
+        settings.gated_kinds = gated.map(|it| it.kind).collect();
         Ok(())
     }
 
@@ -261,7 +264,10 @@ mod tests {
         let settings = parse("").unwrap().settings;
         assert_eq!(
             settings,
-            Settings { jobs: JobSettings { kinds: vec![JOB], ..JobSettings::default() }, ..Settings::default() }
+            Settings {
+                jobs: JobSettings { kinds: vec![JOB], gated_kinds: Vec::new(), ..JobSettings::default() },
+                ..Settings::default()
+            }
         );
         let rules = settings.admission.pods_ready.unwrap();
         assert_eq!(rules.timeout, SignedDuration::from_mins(30));
@@ -274,7 +280,7 @@ mod tests {
             fairSharing: {preemptionStrategies: [LessThanInitialShare]}\n\
             resources: {excludeResourcePrefixes: [example.com], transformations: []}\n\
             objectRetentionPolicies: {workloads: {afterFinished: 1h}}\n\
-            integrations: {frameworks: [batch/job, pod]}\n\
+            integrations: {frameworks: [batch/job, example.com/job]}\n\
             featureGates: {PartialAdmission: true, TLSOptions: true}\n\
             health: {healthProbeBindAddress: ':8081'}";
         let Configuration { settings, ignored } = parse(body).unwrap();
@@ -287,7 +293,7 @@ mod tests {
         assert_eq!(settings.admission.fair_strategies, [FairStrategy::LessThanInitialShare]);
         assert_eq!(settings.admission.excluded_prefixes, ["example.com"]);
         assert_eq!(settings.admission.keep_finished_for, Some(SignedDuration::from_hours(1)));
-        assert_eq!(ignored, ["health", "integrations.frameworks: pod", "featureGates.TLSOptions"]);
+        assert_eq!(ignored, ["health", "integrations.frameworks: example.com/job", "featureGates.TLSOptions"]);
         assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.admission.pods_ready, None);
     }
 

@@ -18,7 +18,8 @@ pub async fn carry_out(
     events: Vec<Event>,
 ) -> ActionResult {
     // A conflict is routine, except when a Workload is created under a name that was just seen to be free.
-    let has_read_workload = matches!(&request, Request::Deferred(deferred) if deferred.workload().is_some());
+    let has_read_workload =
+        matches!(&request, Request::Deferred(deferred) if deferred.reads().iter().any(|(kind, _)| *kind == WORKLOAD));
     let is_conflict_routine = !(handle.is_creation && has_read_workload);
     let sent = match prepare(api, request).await {
         Err(_) => return ActionResult::Wrote(Outcome::Refused),
@@ -62,13 +63,11 @@ async fn prepare(api: &Api, request: Request) -> Result<Prepared, ApiError> {
 }
 
 async fn prepare_deferred(api: &Api, deferred: Box<dyn DeferredWrite>) -> Result<Prepared, ApiError> {
-    let (kind, key) = deferred.job();
-    let job: Option<Value> = api.get(kind, key).await?;
-    let workload: Option<Value> = match deferred.workload() {
-        Some(key) => api.get(WORKLOAD, &key).await?,
-        None => None,
-    };
-    Ok(deferred.prepare(job.as_ref(), workload.as_ref()))
+    let mut objects: Vec<Option<Value>> = Vec::new();
+    for (kind, key) in deferred.reads() {
+        objects.push(api.get(kind, &key).await?);
+    }
+    Ok(deferred.prepare(&objects))
 }
 
 async fn create(api: &Api, kind: Kind, object: &Value) -> Result<Outcome, ApiError> {

@@ -2,6 +2,7 @@
 
 mod classes;
 pub mod conversion;
+pub mod pods;
 mod queues;
 mod workload;
 
