@@ -28,6 +28,12 @@ impl RawTemplate {
     }
 }
 
+impl From<&serde_json::Value> for RawTemplate {
+    fn from(template: &serde_json::Value) -> Self {
+        Self(serde_json::value::to_raw_value(template).unwrap_or_default())
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct PodTemplate {

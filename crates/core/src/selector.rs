@@ -74,12 +74,20 @@ pub fn validate_labels(labels: &Labels) -> Result<(), String> {
 
 /// Refuses a label key that is not a qualified name.
 pub fn validate_key(key: &str) -> Result<(), String> {
-    let is_dns_label = |part: &str| is_word(part, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-");
     let is_valid = match key.split_once('/') {
-        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_label_name(name),
+        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_lowercase_word) && is_label_name(name),
         None => is_label_name(key),
     };
     if is_valid { Ok(()) } else { Err(format!("{key:?} is not a valid key")) }
+}
+
+/// Whether a text is a DNS label, as RFC 1123 defines it.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_lowercase_word(text)
+}
+
+fn is_lowercase_word(text: &str) -> bool {
+    is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
 }
 
 fn is_label_name(text: &str) -> bool {

@@ -41,5 +41,9 @@ pub(crate) fn differs(
             && same_pods
             && (own.count == running || (job.is_suspended && own.count == declared.count))
     };
-    job.pod_sets.len() != workload.pod_sets.len() || !job.pod_sets.iter().zip(workload.pod_sets.iter()).all(same)
+    let is_declared =
+        |own: &[PodSet]| own.len() == workload.pod_sets.len() && own.iter().zip(workload.pod_sets.iter()).all(same);
+    // Correcting what Kueue has admitted would cost a restart, so that waits until the job has stopped.
+    let runs_under_kueues = status.is_admitted() && !job.is_suspended && !workload.is_corrected;
+    !(is_declared(&job.pod_sets) || (runs_under_kueues && job.uncorrected_pod_sets.as_deref().is_some_and(is_declared)))
 }

@@ -1,16 +1,22 @@
 //! Writes that need the whole job. Only a slim record of each job is kept, so the job is read from the API server just
 //! before such a write.
 
+use berth_api::Name;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Revision};
+use berth_api::pod::RawTemplate;
 use berth_core::action::{ActionResult, DeferredWrite, Prepared, Request, WriteHandle};
 use berth_core::json::items;
-use berth_core::write::{Change, Outcome, Write, merge_patch, merged};
+use berth_core::write::{Change, Outcome, Write, merge_patch};
 use berth_workload::action::{Action, Effects, Step};
+use berth_workload::pod_sets::PodSet;
 use serde_json::Value;
 
-use crate::additions::{Additions, PodSetInfo};
-use crate::record::{ActiveJob, Control, STOPPING_ANNOTATION};
+use crate::additions::PodSetInfo;
+use crate::description::{Description, PodSetDescription};
+use crate::job_edits::{restored, started};
+use crate::record::ActiveJob;
+use crate::registry;
 use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
 
 /// The step that reads a job and then carries out `operation`.
@@ -91,61 +97,47 @@ impl DeferredWrite for DeferredJobWrite {
                 let is_its_own = items(&namesake["metadata"]["ownerReferences"]).iter().any(is_this_job);
                 if is_its_own { overtaken } else { Prepared::Nothing(ActionResult::NameTaken) }
             }
-            JobOperation::CreateWorkload(active, workload_template, name_search) if has_same_spec(&active) => {
+            JobOperation::CreateWorkload(active, workload_template, name_search)
+                if has_same_spec(&active)
+                    && let Some(description) = describe(kind, job, &active) =>
+            {
                 let name = workload_name(kind, &revision, name_search.taken);
-                let object = new_workload(&name, (kind, &revision), job, &active, &workload_template);
+                let object = new_workload(&name, (kind, &revision), job, &active, &description, &workload_template);
                 Prepared::Create(WORKLOAD, object)
             }
-            JobOperation::UpdateWorkload(active, workload_template, target) if has_same_spec(&active) => {
-                let change = Change::Merge(workload_patch(job, &active, &workload_template));
+            JobOperation::UpdateWorkload(active, workload_template, target)
+                if has_same_spec(&active)
+                    && let Some(description) = describe(kind, job, &active) =>
+            {
+                let change = Change::Merge(workload_patch(&active, &description, &workload_template));
                 Prepared::Write(Write { kind: WORKLOAD, target, change })
             }
-            JobOperation::Start(active, workload, pod_set_infos) if is_same_version => {
-                match started(job.clone(), &active, &workload.key, &pod_set_infos) {
+            JobOperation::Start(active, workload, pod_set_infos)
+                if is_same_version && let Some(description) = describe(kind, job, &active) =>
+            {
+                match started(job.clone(), &active, &description, &workload.key, &pod_set_infos) {
                     Ok(edited) => patch(edited),
                     Err(message) => Prepared::Nothing(ActionResult::JobCannotStart { workload, message }),
                 }
             }
-            JobOperation::Restore(active, _) if is_same_version => patch(restored(job.clone(), &active, workload)),
+            JobOperation::Restore(active, _)
+                if is_same_version && let Some(description) = describe(kind, job, &active) =>
+            {
+                patch(restored(job.clone(), &description, workload))
+            }
             _ => overtaken,
         }
     }
 }
 
-/// The job as it is to be stored when it starts: unsuspended, and with its admission's additions.
-fn started(mut job: Value, active: &ActiveJob, workload: &Key, pod_set_infos: &[PodSetInfo]) -> Result<Value, String> {
-    // A job that somebody suspended while it ran still has its additions, and its template may be immutable.
-    if !active.has_additions {
-        for ((pointer, set), pod_set_info) in
-            active.template_pointers.iter().zip(active.pod_sets.iter()).zip(pod_set_infos)
-        {
-            let mut template = job.pointer(pointer).cloned().ok_or("the job has no pod template")?;
-            let mut added = pod_set_info.add_to(&mut template, workload)?;
-            if pod_set_info.count < set.count {
-                added.shrink(&mut job, active.size_fields, pod_set_info.count);
-            }
-            added.record_in(&mut template);
-            if let Some(place) = job.pointer_mut(pointer) {
-                *place = template;
-            }
-        }
+/// Describes a job again, for the templates that its record leaves out.
+fn describe(kind: Kind, job: &Value, active: &ActiveJob) -> Option<Description> {
+    if let Some(job_kind) = registry::job_kind(kind) {
+        return job_kind.describe_value(job).ok();
     }
-    Ok(match active.control {
-        Control::Suspend(field) => merged(job, &field.merge_patch(false)),
-        Control::Grant(_) => job,
-    })
-}
-
-/// The job as it is to be stored once it has stopped: without its additions and its stopping annotation.
-fn restored(mut job: Value, active: &ActiveJob, workload: Option<&Value>) -> Value {
-    for (set, pointer) in active.pod_sets.iter().zip(&active.template_pointers) {
-        let Some(template) = job.pointer(pointer) else { continue };
-        let inferred = || Some(Additions::inferred(&job, template, workload?, &set.name));
-        let added = Additions::recorded_in(template).or_else(inferred).unwrap_or_default();
-        added.take_out(&mut job, pointer);
-    }
-    if let Some(Value::Object(annotations)) = job.pointer_mut("/metadata/annotations") {
-        annotations.remove(STOPPING_ANNOTATION);
-    }
-    job
+    let granted = |(set, pointer): (&PodSet, &Name)| {
+        PodSetDescription::new(&set.name, pointer.to_string(), job.pointer(pointer).map(RawTemplate::from), set.count)
+    };
+    let pod_sets = active.pod_sets.iter().zip(&active.granted_template_pointers).map(granted).collect();
+    Some(Description { pod_sets, ..Description::default() })
 }

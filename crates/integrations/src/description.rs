@@ -6,10 +6,14 @@ use berth_api::meta::Kind;
 use berth_api::pod::RawTemplate;
 use berth_api::{Document, Name};
 use berth_core::lifecycle::Lifecycle;
+use berth_core::selector::is_dns_label;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+/// The most pod sets that a Workload can have.
+const MAX_POD_SETS: usize = 18;
 
 /// A kind of job that berth-quota can queue.
 #[derive(Debug)]
@@ -22,8 +26,41 @@ pub struct JobKind {
     pub child_kinds: &'static [Kind],
     /// Whether a [`Description`] can have a `template_lock`. Unlocking takes the right to patch the job's status.
     pub locks_template: bool,
-    /// Reads one job. The error names the field that has the wrong type.
-    pub(crate) describe: fn(&Document) -> Result<(Lifecycle, Description), String>,
+    /// What the mutating webhook changes in a new queued job, besides suspending it. It changes nothing the second time.
+    pub webhook_defaults: fn(&mut Value),
+    /// Why the webhook denies a queued job that can be counted all the same. A stored job like that is queued.
+    pub webhook_denial: fn(&Document) -> Option<String>,
+    pub(crate) describe: Describe,
+}
+
+/// Reads one job. The error names the field that has the wrong type.
+pub(crate) type Describe = fn(&Document) -> Result<(Lifecycle, Description), String>;
+
+impl JobKind {
+    /// A kind with no child kinds, no template lock and no webhook rules of its own.
+    pub(crate) const fn new(
+        kind: Kind,
+        framework: &'static str,
+        suspend_field: &'static str,
+        describe: Describe,
+    ) -> Self {
+        Self {
+            kind,
+            framework,
+            suspend_field: SuspendField(suspend_field),
+            child_kinds: &[],
+            locks_template: false,
+            webhook_defaults: |_| {},
+            webhook_denial: |_| None,
+            describe,
+        }
+    }
+
+    /// Describes a job that is held as plain JSON.
+    pub(crate) fn describe_value(&self, job: &Value) -> Result<Description, String> {
+        let job = Document::deserialize(job).map_err(|error| error.to_string())?;
+        Ok((self.describe)(&job)?.1)
+    }
 }
 
 /// The boolean field that makes a job's controller stop its pods, as a path such as `.spec.suspend`.
@@ -69,6 +106,11 @@ impl fmt::Display for SuspendField {
 #[derive(Default)]
 pub(crate) struct Description {
     pub pod_sets: Vec<PodSetDescription>,
+    /// The field that the pod sets are named after, such as `spec.replicatedJobs[].name`, unless their names are fixed.
+    pub pod_set_name_field: Option<&'static str>,
+    /// The pod sets as Kueue builds them, for a kind that it can miscount. A job that runs under such a Workload of
+    /// Kueue's is not restarted.
+    pub uncorrected_pod_sets: Option<Vec<PodSetDescription>>,
     pub pods: PodsStatus,
     /// The controller that the job names in place of its own.
     pub managed_by: Option<String>,
@@ -83,6 +125,26 @@ pub(crate) struct Description {
     pub spec_error: Option<String>,
 }
 
+impl Description {
+    /// Why an API server would refuse a Workload with these pod sets, if it would.
+    pub(crate) fn why_no_workload(&self) -> Option<String> {
+        let (field, count) = (self.pod_set_name_field.unwrap_or("its spec"), self.pod_sets.len());
+        if !(1..=MAX_POD_SETS).contains(&count) {
+            return Some(format!("it has {count} pod sets, but a Workload takes 1 to {MAX_POD_SETS}"));
+        }
+        self.pod_sets.iter().enumerate().find_map(|(position, PodSetDescription { name, .. })| {
+            if !is_dns_label(name) {
+                return Some(format!(
+                    "{field} gives the pod set name {name:?}, but such a name is at most 63 letters, digits and \
+                     hyphens, and has no hyphen at either end"
+                ));
+            }
+            let is_repeated = self.pod_sets[..position].iter().any(|earlier| earlier.name == *name);
+            is_repeated.then(|| format!("{field} gives two pod sets the name {name:?}"))
+        })
+    }
+}
+
 /// Why an API server would refuse a change to the pod template of a suspended Job. The versions of Kubernetes differ in
 /// this, and berth keeps to the rules of them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,15 +156,66 @@ pub(crate) enum TemplateLock {
 }
 
 /// Pods that are alike, and become one pod set.
+#[derive(Clone)]
 pub(crate) struct PodSetDescription {
     pub name: Name,
-    /// Where the template lies in the job, as a JSON pointer.
-    pub pointer: String,
+    /// The template that the Workload gets. It need not be in the job as such, but has the labels and annotations that
+    /// a start has put at [`Self::additions_place`].
     pub template: Option<RawTemplate>,
+    pub additions_place: AdditionsPlace,
     pub count: u32,
     pub min_count: Option<u32>,
     /// The most pods that it can still have at one time.
     pub needed: u32,
+    pub topology_request: Option<TopologyRequest>,
+}
+
+impl PodSetDescription {
+    /// A pod set that always needs all its pods, and whose additions go into the job's template at a JSON pointer.
+    pub(crate) fn new(name: &str, pointer: String, template: Option<RawTemplate>, count: u32) -> Self {
+        Self::with_place(name, AdditionsPlace::Template(pointer), template, count)
+    }
+
+    pub(crate) fn with_place(
+        name: &str,
+        additions_place: AdditionsPlace,
+        template: Option<RawTemplate>,
+        count: u32,
+    ) -> Self {
+        let name = name.to_lowercase().as_str().into();
+        Self { name, template, additions_place, count, min_count: None, needed: u32::MAX, topology_request: None }
+    }
+
+    /// Its template as plain JSON, which is empty if it has none.
+    pub(crate) fn template_value(&self) -> Value {
+        self.template.as_ref().and_then(|template| template.to_value().ok()).unwrap_or_else(|| json!({}))
+    }
+}
+
+/// Where in a job the labels, node selectors and tolerations of a pod set's admission go.
+#[derive(Clone, Debug)]
+pub(crate) enum AdditionsPlace {
+    /// The pod template at this JSON pointer. If the job has none there, starting it writes the pod set's template, which
+    /// then stays.
+    Template(String),
+}
+
+/// The labels that number the pods of a pod set. Kueue puts them in a Workload whether or not it asks for a topology.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TopologyRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_index_label: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_index_label: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_count: Option<u32>,
+}
+
+impl TopologyRequest {
+    pub(crate) fn indexed_by(pod_index_label: &str) -> Self {
+        Self { pod_index_label: Some(pod_index_label.into()), ..Self::default() }
+    }
 }
 
 /// A job's pods, as its controller reports them.

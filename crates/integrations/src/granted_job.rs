@@ -39,18 +39,15 @@ impl GrantedJob<'_> {
             Intent::Finish { has_succeeded: true } => finished(FinishReason::Succeeded, "Its Job has completed"),
             Intent::Finish { has_succeeded: false } => finished(FinishReason::Failed, "Its Job has failed"),
             Intent::Run | Intent::Linger | Intent::Withdraw => {
+                let granted_template_pointers = pod_sets.iter().map(|set| set.pointer.as_str().into()).collect();
                 let describe = |GrantedPodSet { name, pointer, template, count, needed }| PodSetDescription {
-                    name,
-                    pointer,
-                    template: Some(template.clone()),
-                    count,
-                    min_count: None,
                     needed,
+                    ..PodSetDescription::new(&name, pointer, Some(template.clone()), count)
                 };
                 let pod_sets = pod_sets.into_iter().map(describe).collect();
                 let description = Description { pod_sets, pods, priority_class, ..Description::default() };
                 let active = ActiveJob::new(metadata, description, Control::Grant(intent));
-                JobState::Active(Box::new(ActiveJob { prebuilt: None, ..active }))
+                JobState::Active(Box::new(ActiveJob { prebuilt: None, granted_template_pointers, ..active }))
             }
         };
         JobRecord { kind, revision: metadata.revision(), controller: None, state }

@@ -14,6 +14,7 @@ mod endings;
 mod environment;
 mod granted_job;
 mod integrator;
+mod job_edits;
 mod job_index;
 mod kinds;
 mod pods;

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use berth_api::kueue::QUEUE_NAME_LABEL;
-use berth_api::meta::{Key, Kind, Metadata, ObjectReference, Revision};
+use berth_api::meta::{Key, Kind, Labels, Metadata, ObjectReference, Revision};
+use berth_api::pod::PodTemplate;
 use berth_api::{Document, Name, Time};
 use berth_core::lifecycle::{FinishOutcome, Phase};
 use berth_core::ownership::ControllerRef;
 use berth_workload::conditions::FinishReason;
 use berth_workload::contract::NeededPods;
-use berth_workload::features::{Feature, GATE_ANNOTATION};
+use berth_workload::features::{Feature, GATE_ANNOTATION, inherited_annotations};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::{PodSet, PodShape};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
-use crate::description::{Description, JobKind, PodsStatus, SizeField, SuspendField, TemplateLock};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField, TemplateLock};
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
@@ -102,9 +103,15 @@ pub struct ActiveJob {
     pub(crate) prebuilt: Option<Arc<str>>,
     /// Why it cannot be admitted whatever the quota: an unsupported feature, an invalid spec or an admission gate.
     pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
+    /// Whether an API server would take a Workload with its pod sets. If not, [`Self::inadmissible_reason`] says why.
+    pub(crate) can_have_workload: bool,
+    /// The annotations that it hands on to its Workload.
+    pub(crate) inherited_annotations: Option<Box<Labels>>,
     pub pod_sets: Arc<[PodSet]>,
-    /// Where the template of each pod set lies in the job, as a JSON pointer.
-    pub(crate) template_pointers: Box<[Name]>,
+    /// The pod sets as Kueue builds them, if those differ.
+    pub(crate) uncorrected_pod_sets: Option<Box<[PodSet]>>,
+    /// For a granted job, which no row of the registry describes, the JSON pointer to each pod set's template.
+    pub(crate) granted_template_pointers: Box<[Name]>,
     pub needed_pods: NeededPods,
     pub(crate) size_fields: &'static [SizeField],
     pub(crate) control: Control,
@@ -208,21 +215,11 @@ impl JobRecord {
 
 impl ActiveJob {
     pub(crate) fn new(metadata: &Metadata, job: Description, control: Control) -> Self {
-        let (mut pod_sets, mut templates) = (Vec::new(), Vec::new());
-        for pod_set in &job.pod_sets {
-            // The Workload gets an empty template in place of a missing one, and the two must compare as equal.
-            let empty = pod_set.template.is_none().then(|| serde_json::from_str("{}").ok()).flatten();
-            let shape = PodShape::read(pod_set.template.as_ref().or(empty.as_ref())).map(|(template, shape)| {
-                templates.push(template);
-                shape
-            });
-            pod_sets.push(PodSet {
-                name: pod_set.name.clone(),
-                count: pod_set.count,
-                min_count: pod_set.min_count,
-                shape,
-            });
-        }
+        let (pod_sets, templates) = read_pod_sets(&job.pod_sets);
+        let uncorrected_pod_sets = job.uncorrected_pod_sets.as_deref().map(|sets| read_pod_sets(sets).0);
+        let uncorrected_pod_sets = uncorrected_pod_sets.filter(|sets| *sets != pod_sets).map(Vec::into_boxed_slice);
+        let why_no_workload = job.why_no_workload();
+        let can_have_workload = why_no_workload.is_none();
         let label = |key| metadata.labels.get(key).filter(|value| !value.is_empty()).map(String::as_str);
         let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty()).map(String::as_str);
         let max_seconds =
@@ -231,6 +228,7 @@ impl ActiveJob {
         let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
         let spec_error = job
             .spec_error
+            .or(why_no_workload)
             .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)))
             .or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
         let inadmissible_reason = (Feature::in_metadata(metadata)
@@ -251,8 +249,11 @@ impl ActiveJob {
             max_seconds: max_seconds.and_then(Result::ok),
             prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
             inadmissible_reason: inadmissible_reason.map(Box::new),
+            can_have_workload,
+            inherited_annotations: inherited_annotations(metadata),
             pod_sets: pod_sets.into(),
-            template_pointers: job.pod_sets.iter().map(|set| set.pointer.as_str().into()).collect(),
+            uncorrected_pod_sets,
+            granted_template_pointers: Box::default(),
             needed_pods: NeededPods(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
             size_fields: job.size_fields,
             control,
@@ -266,6 +267,11 @@ impl ActiveJob {
             pods: job.pods,
             grace: SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into())),
         }
+    }
+
+    /// Why it can have no Workload, if it cannot. The reason then has to be shown on the job itself.
+    pub(crate) fn why_no_workload(&self) -> Option<&PendingReason> {
+        self.inadmissible_reason.as_deref().filter(|_| !self.can_have_workload)
     }
 
     /// What its controller wants of quota, if it is a granted job.
@@ -290,4 +296,19 @@ impl ActiveJob {
         let has_leftovers = self.is_stopping || self.has_additions;
         has_leftovers.then_some(self.template_lock.map_or(Stop::Restore, Stop::UnlockTemplate))
     }
+}
+
+/// The pod sets that a Workload would have for these, and those of their templates that can be read.
+fn read_pod_sets(described: &[PodSetDescription]) -> (Vec<PodSet>, Vec<PodTemplate>) {
+    let (mut pod_sets, mut templates) = (Vec::new(), Vec::new());
+    for pod_set in described {
+        // The Workload gets an empty template in place of a missing one, and the two must compare as equal.
+        let empty = pod_set.template.is_none().then(|| serde_json::from_str("{}").ok()).flatten();
+        let shape = PodShape::read(pod_set.template.as_ref().or(empty.as_ref())).map(|(template, shape)| {
+            templates.push(template);
+            shape
+        });
+        pod_sets.push(PodSet { name: pod_set.name.clone(), count: pod_set.count, min_count: pod_set.min_count, shape });
+    }
+    (pod_sets, templates)
 }

@@ -5,11 +5,12 @@ use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
 use berth_api::meta::{Kind, Revision};
 use berth_core::ownership::controller_reference;
 use berth_core::write::merged;
-use berth_workload::pod_sets::PodSet;
+use berth_workload::record::CORRECTED_ANNOTATION;
 use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
 
 use crate::additions::{remove_entries, remove_markers};
+use crate::description::{Description, PodSetDescription};
 use crate::priority::Priority;
 use crate::record::ActiveJob;
 
@@ -45,6 +46,7 @@ pub(crate) fn new_workload(
     (kind, revision): (Kind, &Revision),
     job: &Value,
     active: &ActiveJob,
+    description: &Description,
     workload_template: &WorkloadTemplate,
 ) -> Value {
     let copied = workload_template
@@ -59,29 +61,41 @@ pub(crate) fn new_workload(
         "finalizers": [IN_USE_FINALIZER],
         "ownerReferences": [controller_reference(kind, revision)],
     });
-    let empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
-    merged(empty, &workload_patch(job, active, workload_template))
+    let mut empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
+    if let Some(annotations) = &active.inherited_annotations {
+        empty["metadata"]["annotations"] = json!(annotations);
+    }
+    merged(empty, &workload_patch(active, description, workload_template))
 }
 
 /// The merge patch that makes a Workload ask for what its job needs.
-pub(crate) fn workload_patch(job: &Value, active: &ActiveJob, workload_template: &WorkloadTemplate) -> Value {
-    let pod_set = |(set, pointer): (&PodSet, &Name)| {
-        let template = job.pointer(pointer).cloned().unwrap_or_else(|| json!({}));
-        let mut pod_set = json!({"name": set.name, "count": set.count, "template": for_workload(template)});
+pub(crate) fn workload_patch(
+    active: &ActiveJob,
+    description: &Description,
+    workload_template: &WorkloadTemplate,
+) -> Value {
+    let pod_set = |set: &PodSetDescription| {
+        let mut pod_set = json!({"name": set.name, "count": set.count, "template": for_workload(set.template_value())});
         if let Some(least) = set.min_count {
             pod_set["minCount"] = json!(least);
+        }
+        if let Some(request) = &set.topology_request {
+            pod_set["topologyRequest"] = json!(request);
         }
         pod_set
     };
     let mut patch = workload_template.priority.as_ref().map_or(Value::Null, Priority::patch);
-    patch["spec"]["podSets"] = active.pod_sets.iter().zip(&active.template_pointers).map(pod_set).collect();
+    if description.uncorrected_pod_sets.is_some() {
+        patch["metadata"]["annotations"][CORRECTED_ANNOTATION] = json!("true");
+    }
+    patch["spec"]["podSets"] = description.pod_sets.iter().map(pod_set).collect();
     patch["spec"]["queueName"] = json!(workload_template.queue);
     patch["spec"]["maximumExecutionTimeSeconds"] = json!(active.max_seconds);
     patch
 }
 
 /// A job's pod template, as its Workload holds it.
-fn for_workload(mut template: Value) -> Value {
+pub(crate) fn for_workload(mut template: Value) -> Value {
     remove_markers(&mut template);
     remove_entries(&mut template, ["metadata", "labels"], |key, _| JOB_OWN_LABELS.contains(&key));
     let Some(spec) = template.get_mut("spec") else { return template };

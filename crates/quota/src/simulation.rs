@@ -93,6 +93,7 @@ impl Simulation {
             return explain(cluster.workloads.record(key)?, admission);
         }
         let (reason, message) = match missing_workload(cluster.job_view(), kind, key)? {
+            MissingWorkload::Invalid(why) => ("Invalid", why),
             MissingWorkload::Prebuilt(name) => {
                 ("NoWorkload", format!("It does not own its prebuilt Workload, {name}, yet"))
             }

@@ -36,6 +36,16 @@ pub enum Feature {
 /// The annotation of an admission gate. While a job or a Workload has it, the Workload is not admitted.
 pub const GATE_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
 
+const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+
+/// Those of an object's annotations that a job hands on to its Workload. `None` if it has none, as most do.
+pub fn inherited_annotations(metadata: &Metadata) -> Option<Box<Labels>> {
+    let is_inherited = |(key, _): &(&String, _)| *key == GATE_ANNOTATION || key.starts_with(PROVISIONING_PREFIX);
+    let inherited = metadata.annotations.iter().filter(is_inherited);
+    let inherited: Labels = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
+    (!inherited.is_empty()).then(|| Box::new(inherited))
+}
+
 impl Feature {
     /// The first feature that an object's labels or annotations ask for.
     pub fn in_metadata(metadata: &Metadata) -> Option<Self> {
@@ -81,7 +91,7 @@ impl Feature {
 
     fn in_keys(entries: &Labels) -> Option<Self> {
         entries.iter().find_map(|(key, value)| match key.strip_prefix("kueue.x-k8s.io/") {
-            None => key.starts_with("provreq.kueue.x-k8s.io/").then_some(Self::Provisioning),
+            None => key.starts_with(PROVISIONING_PREFIX).then_some(Self::Provisioning),
             Some("elastic-job") => (value == "true").then_some(Self::Elastic),
             Some("multikueue-origin") => Some(Self::MultiKueue),
             Some("concurrent-admission-parent" | "workload-allowed-resource-flavors") => {

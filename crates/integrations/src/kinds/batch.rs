@@ -5,19 +5,18 @@ use berth_api::batch::{JOB, Job, JobSpec, JobStatus};
 use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField, TemplateLock};
+use crate::description::{
+    Description, JobKind, PodSetDescription, PodsStatus, SizeField, TemplateLock, TopologyRequest,
+};
 
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
 
-pub(crate) const JOB_KIND: JobKind = JobKind {
-    kind: JOB,
-    framework: "batch/job",
-    suspend_field: SuspendField(".spec.suspend"),
-    child_kinds: &[],
-    locks_template: true,
-    describe,
-};
+/// The label that numbers the pods of an Indexed Job.
+pub(super) const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+
+pub(crate) const JOB_KIND: JobKind =
+    JobKind { locks_template: true, ..JobKind::new(JOB, "batch/job", ".spec.suspend", describe) };
 
 fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let job = Job { spec: object.or_default(".spec")?, status: object.or_default(".status")?, ..Job::default() };
@@ -43,15 +42,11 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let description = Description {
         managed_by: spec.managed_by,
         pod_sets: vec![PodSetDescription {
-            name: "main".into(),
-            pointer: "/spec/template".into(),
-            template: spec.template,
-            count,
             min_count,
             needed,
+            topology_request: Some(TopologyRequest::indexed_by(COMPLETION_INDEX_LABEL)),
+            ..PodSetDescription::new("main", "/spec/template".into(), spec.template, count)
         }],
-        priority_class: None,
-        leaves_pods_running: false,
         size_fields: match (min_count, shrinks_completions) {
             (None, _) => &[],
             (Some(_), false) => &[SizeField::Parallelism],
@@ -68,6 +63,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         spec_error: least
             .and_then(Result::err)
             .map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
+        ..Description::default()
     };
     Ok((lifecycle, description))
 }

@@ -6,17 +6,14 @@ use berth_api::jobset::{Dependency, JOB_SET, JobSet, ReplicatedJob};
 use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
-use super::batch::pods_at_once;
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SuspendField};
+use super::batch::{COMPLETION_INDEX_LABEL, pods_at_once};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, TopologyRequest};
 
-pub(crate) const JOB_KIND: JobKind = JobKind {
-    kind: JOB_SET,
-    framework: "jobset.x-k8s.io/jobset",
-    suspend_field: SuspendField(".spec.suspend"),
-    child_kinds: &[JOB],
-    locks_template: false,
-    describe,
-};
+/// The label that numbers the Jobs of one replicated job.
+const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
+
+pub(crate) const JOB_KIND: JobKind =
+    JobKind { child_kinds: &[JOB], ..JobKind::new(JOB_SET, "jobset.x-k8s.io/jobset", ".spec.suspend", describe) };
 
 fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let job_set =
@@ -33,13 +30,16 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let roles = &job_set.spec.replicated_jobs;
     let pod_sets = roles.iter().enumerate().map(|(index, role)| {
         let ((replicas, _, succeeded), each) = (progress(role), pods_at_once(&role.template.spec));
+        let pointer = format!("/spec/replicatedJobs/{index}/template/spec/template");
+        let template = role.template.spec.template.clone();
         PodSetDescription {
-            name: role.name.clone(),
-            pointer: format!("/spec/replicatedJobs/{index}/template/spec/template"),
-            template: role.template.spec.template.clone(),
-            count: replicas.saturating_mul(each),
-            min_count: None,
             needed: replicas.saturating_sub(succeeded).saturating_mul(each),
+            topology_request: Some(TopologyRequest {
+                sub_group_index_label: Some(JOB_INDEX_LABEL.into()),
+                sub_group_count: Some(replicas),
+                ..TopologyRequest::indexed_by(COMPLETION_INDEX_LABEL)
+            }),
+            ..PodSetDescription::new(&role.name, pointer, template, replicas.saturating_mul(each))
         }
     });
     // A replicated job that depends on another's completion has no pods yet, so readiness does not wait for it.
@@ -61,6 +61,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let description = Description {
         managed_by: job_set.spec.managed_by.clone(),
         pod_sets: pod_sets.collect(),
+        pod_set_name_field: Some("spec.replicatedJobs[].name"),
         pods: PodsStatus {
             are_ready: roles.iter().zip(is_deferred).all(|(role, is_deferred)| is_deferred || is_ready(role)),
             any_active: reports.iter().any(|report| report.active > 0),

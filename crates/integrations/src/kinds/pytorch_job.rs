@@ -9,16 +9,14 @@ use berth_core::conditions::{find_true, is_true, since};
 use berth_core::lifecycle::{Lifecycle, lifecycle_of};
 use serde::Deserialize;
 
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SuspendField};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, TopologyRequest};
 
-pub(crate) const JOB_KIND: JobKind = JobKind {
-    kind: &KindInfo::namespaced("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
-    framework: "kubeflow.org/pytorchjob",
-    suspend_field: SuspendField(".spec.runPolicy.suspend"),
-    child_kinds: &[],
-    locks_template: false,
+pub(crate) const JOB_KIND: JobKind = JobKind::new(
+    &KindInfo::namespaced("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
+    "kubeflow.org/pytorchjob",
+    ".spec.runPolicy.suspend",
     describe,
-};
+);
 
 /// The replica types, in the order of Kueue's pod sets. The operator matches them case-insensitively.
 const ROLES: [&str; 2] = ["master", "worker"];
@@ -82,5 +80,8 @@ fn pod_sets(mut replica_specs: BTreeMap<String, ReplicaSpec>) -> (Vec<PodSetDesc
 fn pod_set(name: &str, key: &str, ReplicaSpec { replicas, template }: ReplicaSpec) -> PodSetDescription {
     let count = u32::try_from(replicas.unwrap_or(1)).unwrap_or(0);
     let pointer = format!("/spec/pytorchReplicaSpecs/{}/template", key.replace('~', "~0").replace('/', "~1"));
-    PodSetDescription { name: name.into(), pointer, template, count, min_count: None, needed: count }
+    PodSetDescription {
+        topology_request: Some(TopologyRequest::indexed_by("training.kubeflow.org/replica-index")),
+        ..PodSetDescription::new(name, pointer, template, count)
+    }
 }

@@ -62,7 +62,9 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         draft.finish(FinishReason::OutOfSync, "This prebuilt Workload does not match the pod sets of its job");
         return workload.write_status(draft);
     }
-    let can_be_updated = !record.is_reserved && (active.intent().is_none() || draft.status.reclaimable_pods.is_empty());
+    let can_be_updated = !record.is_reserved
+        && active.can_have_workload
+        && (active.intent().is_none() || draft.status.reclaimable_pods.is_empty());
     match queue {
         Some(queue) if differs && can_be_updated => return update_step(view, record, job, queue),
         // Taking the label off a running job does not free it from quota.
@@ -73,7 +75,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         }
         _ => {}
     }
-    if let Some(change) = reclaim(workload, &draft, active) {
+    if let Some(change) = inherit_annotations(record, active).or_else(|| reclaim(workload, &draft, active)) {
         return workload.write(change);
     }
 
@@ -144,6 +146,16 @@ fn start_step(
         }
         Err(why) => Step::warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
     }
+}
+
+/// The write that gives a pending Workload its job's admission gate and provisioning parameters, if those have changed.
+fn inherit_annotations(workload: &WorkloadRecord, job: &ActiveJob) -> Option<Change> {
+    let (present, wanted) = (&workload.inherited_annotations, &job.inherited_annotations);
+    if present == wanted || workload.is_reserved || job.prebuilt.is_some() {
+        return None;
+    }
+    let [present, wanted] = [present, wanted].map(|annotations| json!(annotations.clone().unwrap_or_default()));
+    Some(Change::Merge(json!({"metadata": {"annotations": merge_patch(&present, &wanted)}})))
 }
 
 /// The write that stores how many pods the job no longer needs, if that has changed.

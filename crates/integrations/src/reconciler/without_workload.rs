@@ -35,6 +35,9 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
     if let Some(step) = stop_step(job, None, "It has not been admitted") {
         return step;
     }
+    if let Some(why) = active.why_no_workload() {
+        return Step::warn(Event::warning(record.reference(), "CannotCreateWorkload", format!("Not queued. {why}")));
+    }
     if let Some(workload) = record.prebuilt_workload() {
         return adopt(view, record, &workload, now);
     }
@@ -80,6 +83,8 @@ fn adopt(view: JobView, job: &JobRecord, prebuilt: &Key, now: Timestamp) -> Step
 
 /// Why a queued job has no Workload.
 pub enum MissingWorkload {
+    /// No Workload can hold its pod sets. The text says why.
+    Invalid(String),
     /// It has yet to get the prebuilt Workload of this name.
     Prebuilt(Arc<str>),
     /// It names a priority class that does not exist. The text says which.
@@ -92,6 +97,9 @@ pub enum MissingWorkload {
 pub fn missing_workload(view: JobView, kind: Kind, key: &Key) -> Option<MissingWorkload> {
     let job = view.index.job(kind, key)?.unfinished()?;
     let queue = view.queue_of(job.record, job.active)?;
+    if let Some(why) = job.active.why_no_workload() {
+        return Some(MissingWorkload::Invalid(why.to_string()));
+    }
     Some(match (&job.active.prebuilt, view.workload_template(job.active, queue)) {
         (Some(name), _) => MissingWorkload::Prebuilt(name.clone()),
         (None, Err(why)) => MissingWorkload::PriorityClass(why),

@@ -84,7 +84,7 @@ fn quota_is_not_released_while_a_start_may_still_land() {
     let Action { request: Request::Deferred(task), handle, .. } = intercept(&mut world, "start") else {
         panic!("no task")
     };
-    let berth_core::action::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
+    let berth_core::action::Prepared::Write(start) = task.prepare(&[Some(world.get(JOB, "a").clone())]) else {
         panic!("no write")
     };
     world.engine.complete(handle, ActionResult::Wrote(Outcome::Unknown), world.now);
@@ -99,7 +99,7 @@ fn nor_while_a_former_leaders_start_may() {
     let mut world = World::new("1", json!({}));
     world.put(job("a", "1"));
     let Request::Deferred(task) = intercept(&mut world, "start").request else { panic!("no task") };
-    let berth_core::action::Prepared::Write(start) = task.prepare(Some(world.get(JOB, "a")), None) else {
+    let berth_core::action::Prepared::Write(start) = task.prepare(&[Some(world.get(JOB, "a").clone())]) else {
         panic!("no write")
     };
     world.change(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
@@ -211,7 +211,7 @@ fn a_job_whose_workloads_name_is_taken_gets_another() {
     let Action { request: Request::Deferred(task), handle, .. } = intercept(&mut world, "create") else {
         panic!("no task")
     };
-    let berth_core::action::Prepared::Create(_, object) = task.prepare(Some(world.get(JOB, "a")), None) else {
+    let berth_core::action::Prepared::Create(_, object) = task.prepare(&[Some(world.get(JOB, "a").clone())]) else {
         panic!("no creation")
     };
     let name = object["metadata"]["name"].as_str().unwrap();

@@ -22,4 +22,5 @@ mod sharing;
 mod simulation;
 mod stored_decisions;
 mod webhook;
+mod workload_object;
 mod world;

@@ -187,7 +187,6 @@ fn a_spec_that_cannot_be_counted_stops_a_running_one_and_is_named_on_its_workloa
             "pytorchReplicaSpecs.Master.replicas must be",
         ),
         (json!({"Worker": {"template": null}}), "pod set worker has no pod template"),
-        (json!({"Master": null, "Worker": null}), "pytorchReplicaSpecs has neither"),
     ] {
         let (mut world, patch) = (World::new("30", json!({})), json!({"spec": {"pytorchReplicaSpecs": roles}}));
         world.add(train());

@@ -8,7 +8,7 @@ use berth_api::kueue::{
     Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
     WorkloadStatus,
 };
-use berth_api::meta::{Key, Metadata, ObjectReference, Revision};
+use berth_api::meta::{Key, Labels, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time, kueue};
 use berth_core::conditions;
 use berth_core::lifecycle::{Phase, Work};
@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 use self::status_text::StatusText;
 use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
-use crate::features::{Feature, GATE_ANNOTATION};
+use crate::features::{Feature, GATE_ANNOTATION, inherited_annotations};
 use crate::limits::Limits;
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::pod_sets::{PodSet, PodShape};
@@ -28,6 +28,8 @@ use crate::stored_decisions::pending_kind;
 
 /// The annotation that records which value of its WorkloadPriorityClass was last copied to a Workload.
 pub const CLASS_VALUE_ANNOTATION: &str = "berth.dev/priority-class-value";
+/// The annotation of a Workload that berth has made for a kind of job which Kueue can miscount.
+pub const CORRECTED_ANNOTATION: &str = "berth.dev/corrected-pod-sets";
 
 /// The parts of a Workload that decisions need. It is kept in place of the object, to save memory.
 #[derive(Clone, Debug)]
@@ -47,6 +49,10 @@ pub struct WorkloadRecord {
     pub priority_class: Option<Box<PriorityClassRef>>,
     /// The value of [`CLASS_VALUE_ANNOTATION`], if it has one.
     pub class_value: Option<i32>,
+    /// The annotations of the sort that its job hands on to it.
+    pub inherited_annotations: Option<Box<Labels>>,
+    /// Whether it has [`CORRECTED_ANNOTATION`].
+    pub is_corrected: bool,
     pub is_active: bool,
     /// Its `spec.maximumExecutionTimeSeconds`.
     pub max_seconds: Option<i32>,
@@ -158,6 +164,8 @@ impl WorkloadRecord {
             priority: 0,
             priority_class: None,
             class_value: metadata.annotations.get(CLASS_VALUE_ANNOTATION).and_then(|text| text.parse().ok()),
+            inherited_annotations: inherited_annotations(metadata),
+            is_corrected: metadata.annotations.contains_key(CORRECTED_ANNOTATION),
             is_active: true,
             max_seconds: None,
             pod_sets: Arc::default(),
