@@ -29,9 +29,11 @@ use berth_testbed::objects::{self, true_condition};
 use berth_testbed::{Client, Cluster, Handle, Release, Replica, crds};
 use serde_json::{Value, json};
 
-/// The control plane that is shared by the tests that keep to their own namespace and names.
+/// The control plane that is shared by the tests that keep to their own namespace and names. It has the CRDs of every
+/// framework.
 fn shared() -> Result<&'static Cluster> {
-    static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(|| Cluster::start("shared"));
+    static CLUSTER: LazyLock<Result<Cluster>> =
+        LazyLock::new(|| Cluster::start_with("shared", &[crds::under_test()?, crds::of_frameworks()?].concat()));
     CLUSTER.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 

@@ -64,8 +64,12 @@ impl Client {
     }
 
     pub fn create(&self, object: &Value) -> Result<Handle> {
-        let stored = self.call(Method::POST, &format!("{}?fieldValidation=Strict", collection_of(object)), object)?;
-        Ok(self.handle(&stored))
+        Ok(self.handle(&self.create_and_read(object)?))
+    }
+
+    /// Creates an object, and returns it as it was first stored.
+    pub fn create_and_read(&self, object: &Value) -> Result<Value> {
+        self.post(&format!("{}?fieldValidation=Strict", collection_of(object)), object)
     }
 
     /// Creates an object with `dryRun=All`, and returns it as it would be stored.

@@ -102,6 +102,43 @@ pub fn of_volcano_scheduler() -> Result<Vec<Value>> {
     [("Queue", "Cluster"), ("PodGroup", "Namespaced")].into_iter().map(find).collect()
 }
 
+/// The kinds of other projects that berth queues or reads, each with the directory of its CRD among upstream's.
+const FRAMEWORKS: [(&str, &str, &str); 15] = [
+    ("appwrapper", "workload.codeflare.dev/v1beta2", "AppWrapper"),
+    ("kubeflow-training", "kubeflow.org/v1", "JAXJob"),
+    ("kubeflow-training", "kubeflow.org/v1", "PaddleJob"),
+    ("kubeflow-training", "kubeflow.org/v1", "PyTorchJob"),
+    ("kubeflow-training", "kubeflow.org/v1", "TFJob"),
+    ("kubeflow-training", "kubeflow.org/v1", "XGBoostJob"),
+    ("lws", "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"),
+    ("mpi", "kubeflow.org/v2beta1", "MPIJob"),
+    ("ray", "ray.io/v1", "RayCluster"),
+    ("ray", "ray.io/v1", "RayJob"),
+    ("ray", "ray.io/v1", "RayService"),
+    ("spark", "sparkoperator.k8s.io/v1beta2", "SparkApplication"),
+    ("trainer", "trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime"),
+    ("trainer", "trainer.kubeflow.org/v1alpha1", "TrainingRuntime"),
+    ("trainer", "trainer.kubeflow.org/v1alpha1", "TrainJob"),
+];
+
+/// The CRDs of the frameworks whose jobs berth queues, which berth does not ship. They are upstream's if those are under
+/// test, and otherwise have no schema and no defaults.
+pub fn of_frameworks() -> Result<Vec<Value>> {
+    let find = |(project, api_version, kind): (&str, &str, &str)| {
+        let mut stand_in = schemaless(api_version, kind);
+        if let Some(root) = crate::upstream() {
+            let file = format!("crds/{project}/{}_{}.yaml", text(&stand_in["spec"]["group"]), plural(kind));
+            return crate::manifests(&root.join(&file))?.pop().with_context(|| format!("{file} is empty"));
+        }
+        stand_in["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        if kind == "ClusterTrainingRuntime" {
+            stand_in["spec"]["scope"] = json!("Cluster");
+        }
+        Ok(stand_in)
+    };
+    FRAMEWORKS.into_iter().map(find).collect()
+}
+
 fn any_object() -> Value {
     json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
 }

@@ -11,6 +11,7 @@ pub mod conformance;
 mod container;
 mod control_plane;
 pub mod crds;
+pub mod framework_cases;
 mod job_kinds;
 mod job_sets;
 mod nodes;

@@ -2,28 +2,17 @@
 
 use anyhow::Result;
 use berth_testbed::objects::{self, QUEUE_LABEL, condition, true_condition, with};
-use berth_testbed::{crds, manifests, upstream};
 use serde_json::{Value, json};
 
 use super::{Team, assert_refused, await_reason, await_true};
-
-fn definition() -> Result<Value> {
-    if let Some(upstream) = upstream() {
-        return Ok(manifests(&upstream.join("crds/kubeflow-training/kubeflow.org_pytorchjobs.yaml"))?.remove(0));
-    }
-    let mut definition = crds::schemaless("kubeflow.org/v1", "PyTorchJob");
-    definition["spec"]["versions"][0]["subresources"] = json!({"status": {}});
-    Ok(definition)
-}
 
 fn suspend(is_on: bool) -> Value {
     json!({"spec": {"runPolicy": {"suspend": is_on}}})
 }
 
 #[test]
-fn a_pytorch_job_is_suspended_queued_started_and_finished_once_its_crd_arrives() -> Result<()> {
+fn a_pytorch_job_is_suspended_queued_started_and_finished() -> Result<()> {
     let team = Team::new("pytorch", "3", json!({}))?;
-    crds::install(&team.admin, &[definition()?])?;
     let create = |name| team.admin.create(&objects::queued_pytorch_job(team.name, name));
     let has_started = |job: &Value| job["spec"]["runPolicy"]["suspend"] == false;
 

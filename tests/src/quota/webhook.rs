@@ -1,7 +1,7 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_testbed::objects::{self, QUEUE_LABEL, with, with_spec};
+use berth_testbed::objects::{self, QUEUE_LABEL, with};
 use berth_testbed::{Cluster, crds, wait_until};
 use serde_json::{Value, json};
 
@@ -48,11 +48,7 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
 #[test]
 fn a_labelled_object_of_a_kind_that_is_not_queued_is_denied() -> Result<()> {
     let team = Team::new("other-kinds", "1", json!({}))?;
-    let mut foreign = vec![with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"))];
-    for (group, kind) in [("kubeflow.org", "TFJob"), ("ray.io", "RayCluster")] {
-        crds::install(&team.admin, &[crds::schemaless(&format!("{group}/v1"), kind)])?;
-        foreign.push(with_spec(&format!("{group}/v1"), kind, team.name, "foreign", json!({})));
-    }
+    let foreign = [with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"))];
     for object in &foreign {
         assert_refused(team.admin.create(&with(object.clone(), label("main"))), "would run outside quota");
         assert_refused(team.admin.create(object)?.patch(label("main")), "would run outside quota");

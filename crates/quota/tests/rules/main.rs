@@ -8,6 +8,7 @@ mod audit;
 mod budgets;
 mod conformance;
 mod faults;
+mod framework_cases;
 mod jobs;
 mod ledger;
 mod life;

@@ -4,7 +4,6 @@ use berth_api::Verbatim;
 use berth_api::batch::JOB;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::{Kind, KindInfo};
-use berth_core::quantity::Quantity;
 use berth_integrations::{WebhookContext, WebhookDecision};
 use berth_quota_rules::{Settings, Simulation};
 
@@ -22,75 +21,6 @@ fn train() -> Value {
 
 fn is_suspended(world: &World) -> bool {
     world.get(PYTORCH_JOB, "train")["spec"]["runPolicy"]["suspend"] == true
-}
-
-/// The setting of the recorded cases: ample quota in one flavor, and three PriorityClasses.
-fn recorded_setting() -> World {
-    let mut world = World::with_settings(Settings::default());
-    let toleration = json!({"key": "example.com/batch", "operator": "Equal", "value": "true", "effect": "NoSchedule"});
-    let node_labels = json!({"pool": "batch", "example.com/zone": "a"});
-    world.put(objects::flavor("batch", json!({"nodeLabels": node_labels, "tolerations": [toleration]})));
-    let covered = ["cpu", "memory", "ephemeral-storage", "example.com/gpu"];
-    let flavor =
-        json!({"name": "batch", "resources": covered.map(|name| json!({"name": name, "nominalQuota": "1Ti"}))});
-    let groups = json!({"spec": {"resourceGroups": [{"coveredResources": covered, "flavors": [flavor]}]}});
-    world.put(with(objects::cluster_queue("ample", &[]), groups));
-    world.put(objects::local_queue(TEAM, "main", "ample"));
-    for (name, value) in [("low", 10), ("medium", 100), ("high", 1000)] {
-        world.put(with(objects::named("scheduling.k8s.io/v1", "PriorityClass", "", name), json!({"value": value})));
-    }
-    world
-}
-
-fn amounts(usage: &Value) -> Vec<(&String, i64)> {
-    let amount = |text: &Value| text.as_str().unwrap().parse::<Quantity>().unwrap().milli();
-    usage.as_object().unwrap().iter().map(|(resource, text)| (resource, amount(text))).collect()
-}
-
-#[test]
-fn each_recorded_case_gets_kueues_workload_and_kueues_changes() {
-    let lines = include_str!("../../../testbed/data/pytorch-job.jsonl");
-    assert_eq!(lines.lines().count(), 3);
-    for line in lines.lines() {
-        let (mut world, recorded) = (recorded_setting(), serde_json::from_str::<Value>(line).unwrap());
-        let original = with(recorded["objects"][0].clone(), json!({"metadata": {"namespace": TEAM}}));
-        world.add(original.clone());
-        let name = workload_of(&world, "train");
-        let hash = name.strip_prefix("pytorchjob-train-").unwrap();
-        let case: Value = serde_json::from_str(&line.replace("{hash}", hash)).unwrap();
-
-        let (workload, expected) = (world.get(WORKLOAD, &name), &case["expect"]["workloads"][0]);
-        assert_eq!((hash.len(), json!(is_true(workload, "Admitted"))), (5, expected["admitted"].clone()));
-        let priority = [&workload["spec"]["priority"], &workload["spec"]["priorityClassRef"]["name"]];
-        assert_eq!(priority, [&expected["priority"], &expected["priorityClass"]], "{}", case["about"]);
-        assert_eq!(
-            workload["spec"]["podSets"].as_array().unwrap().len(),
-            expected["podSets"].as_array().unwrap().len()
-        );
-        for (index, set) in expected["podSets"].as_array().unwrap().iter().enumerate() {
-            let (own, given) =
-                (&workload["spec"]["podSets"][index], &workload["status"]["admission"]["podSetAssignments"][index]);
-            assert_eq!([&own["name"], &own["count"]], [&set["name"], &set["count"]]);
-            assert_eq!(amounts(&given["resourceUsage"]), amounts(&set["resourceUsage"]));
-            let kueues_containers = &case["handBack"][set["name"].as_str().unwrap()]["containers"];
-            assert_eq!(own["template"]["spec"]["containers"], *kueues_containers);
-        }
-
-        let mut expected = original;
-        for (pointer, value) in case["expect"]["changed"]["PyTorchJob/train"].as_object().unwrap() {
-            *pointer.split('/').skip(1).fold(&mut expected, |parent, step| &mut parent[step.replace("~1", "/")]) =
-                value.clone();
-        }
-        let mut started = world.get(PYTORCH_JOB, "train")["spec"].clone();
-        for role in started["pytorchReplicaSpecs"].as_object_mut().unwrap().values_mut() {
-            role["template"]["metadata"]["annotations"]
-                .as_object_mut()
-                .unwrap()
-                .remove("berth.dev/added-at-start")
-                .unwrap();
-        }
-        assert_eq!(started, expected["spec"], "{}", case["about"]);
-    }
 }
 
 #[test]
