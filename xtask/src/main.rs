@@ -100,7 +100,9 @@ fn build_all() -> Result {
 }
 
 fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+    // Cargo sets this for `cargo run` too. The compiled-in value is stale in a target directory that has been copied.
+    let own = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&own).join("..")
 }
 
 /// Where cargo puts this profile's binaries.

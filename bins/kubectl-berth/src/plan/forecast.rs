@@ -100,7 +100,7 @@ fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<O
     }
     JobRecord::read(job.read()).ask_for_quota(&mut integrator)?;
     if let Some(Request::Deferred(task)) = integrator.next_action(now, ALWAYS_ROOM).map(|action| action.request)
-        && let Prepared::Create(_, object) = task.prepare(job.read().ok().as_ref(), None)
+        && let Prepared::Create(_, object) = task.prepare(&[job.read().ok()])
     {
         return Ok(Some(object));
     }
