@@ -20,6 +20,10 @@ pub(crate) fn differs(
     {
         return true;
     }
+    // No admission covers a job whose pods cannot be counted. A granted job's own controller makes no such pods.
+    if job.is_uncountable && job.intent().is_none() && status.reservation().is_some() {
+        return true;
+    }
     // The program that admits a granted job cannot see it restart. So a job that needs its reclaimed pods again must
     // get a new Workload.
     let has_grown = |set: &PodSet| job.needed_pods.reclaimable(set) < status.reclaimable(&set.name);

@@ -121,8 +121,12 @@ pub(crate) struct Description {
     pub template_lock: Option<TemplateLock>,
     /// Whether its controller lets pods run on after the job has finished, in place of stopping them.
     pub leaves_pods_running: bool,
-    /// Why the job cannot be queued as it is written.
+    /// Whether it runs on pods that are another object's, and so is not queued whatever its labels.
+    pub is_exempt: bool,
+    /// Why its pods cannot be counted as it is written. It is not admitted, and is stopped if it runs.
     pub spec_error: Option<String>,
+    /// Why one of its annotations is invalid. It is not admitted, but runs on if it has been.
+    pub annotation_error: Option<String>,
 }
 
 impl Description {

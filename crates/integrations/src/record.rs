@@ -105,6 +105,10 @@ pub struct ActiveJob {
     pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
     /// Whether an API server would take a Workload with its pod sets. If not, [`Self::inadmissible_reason`] says why.
     pub(crate) can_have_workload: bool,
+    /// Whether its spec is invalid in such a way that its controller could run pods beyond [`Self::pod_sets`].
+    pub(crate) is_uncountable: bool,
+    /// Whether it is not queued whatever its labels.
+    pub(crate) is_exempt: bool,
     /// The annotations that it hands on to its Workload.
     pub(crate) inherited_annotations: Option<Box<Labels>>,
     pub pod_sets: Arc<[PodSet]>,
@@ -172,7 +176,7 @@ impl JobRecord {
     }
 
     /// Whether it has finished, and its controller stops none of the pods that still run.
-    pub(crate) fn leaves_pods_running(&self) -> bool {
+    pub fn leaves_pods_running(&self) -> bool {
         matches!(&self.state, JobState::Finished(finish) if finish.leaves_pods_running)
     }
 
@@ -226,8 +230,10 @@ impl ActiveJob {
             label(MAX_SECONDS_LABEL).map(|text| text.parse().ok().filter(|seconds| *seconds > 0).ok_or(text));
         let bad_seconds = max_seconds.and_then(Result::err);
         let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
+        let is_uncountable = job.spec_error.is_some() || without_template.is_some();
         let spec_error = job
             .spec_error
+            .or(job.annotation_error)
             .or(why_no_workload)
             .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)))
             .or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
@@ -250,6 +256,8 @@ impl ActiveJob {
             prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
             inadmissible_reason: inadmissible_reason.map(Box::new),
             can_have_workload,
+            is_uncountable,
+            is_exempt: job.is_exempt,
             inherited_annotations: inherited_annotations(metadata),
             pod_sets: pod_sets.into(),
             uncorrected_pod_sets,

@@ -255,11 +255,12 @@ fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<
     cluster.workloads.records().map(move |workload| usage_of(workload, cluster, is_unprotected))
 }
 
-/// What the ledger needs to know of a Workload. Its run ends at its own finish or its job's, whichever is earlier.
+/// What the ledger needs to know of a Workload. Its run ends at its own finish or its job's, whichever is earlier. But
+/// if its job leaves pods running, the run ends only at its own finish, which waits for those pods.
 fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected: IsUnprotected) -> WorkloadUsage<'a> {
     let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
     let job = controller.and_then(|controller| view.index.controlling(controller));
-    let job_end = job.and_then(|job| job.record.finished_at());
+    let job_end = job.filter(|job| !job.record.leaves_pods_running()).and_then(|job| job.record.finished_at());
     let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
     let reservation = workload.reservation.as_deref();
     let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.cluster_queue_of(&workload.local_queue()));

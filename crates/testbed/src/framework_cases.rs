@@ -18,11 +18,11 @@ const FAMILIES: &[(&str, bool)] = &[
     //
     ("serving set", false),
     //
-    ("Kubeflow", false),
-    ("MPIJob", false),
-    ("RayJob", false),
-    ("RayCluster", false),
-    ("RayService", false),
+    ("Kubeflow", true),
+    ("MPIJob", true),
+    ("RayJob", true),
+    ("RayCluster", true),
+    ("RayService", true),
     //
     ("TrainJob", false),
     ("SparkApplication", false),
@@ -44,8 +44,7 @@ pub fn cases() -> Result<Vec<Case>> {
     let lines = std::fs::read_to_string(crate::workspace().join("crates/testbed/data/frameworks.jsonl"))?;
     let read = |line| serde_json::from_str(line).map(|line: Value| Case { name: text(&line["name"]).into(), line });
     let mut cases: Vec<Case> = lines.lines().map(read).collect::<Result<_, _>>()?;
-    let is_pytorch_job = |case: &Case| case.line["objects"][0]["kind"] == "PyTorchJob";
-    cases.retain(|case| FAMILIES.contains(&(text(&case.line["family"]), true)) || is_pytorch_job(case));
+    cases.retain(|case| FAMILIES.contains(&(text(&case.line["family"]), true)));
     Ok(cases)
 }
 

@@ -60,7 +60,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
             any_terminating: status.terminating > 0,
             stopped_at: conditions::find_true(&status.conditions, "Suspended").and_then(conditions::since),
         },
-        spec_error: least
+        annotation_error: least
             .and_then(Result::err)
             .map(|text| format!("{MIN_PARALLELISM} is {text:?}, not a positive number")),
         ..Description::default()

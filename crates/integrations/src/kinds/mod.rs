@@ -2,4 +2,6 @@
 
 pub(crate) mod batch;
 pub(crate) mod jobset;
-pub(crate) mod pytorch_job;
+pub(crate) mod kubeflow;
+pub(crate) mod ray;
+mod ray_cluster_spec;
