@@ -92,6 +92,7 @@ pub(crate) enum Stop {
 #[derive(Clone, Debug)]
 pub struct ActiveJob {
     pub(crate) generation: i64,
+    pub(crate) created_at: Timestamp,
     pub(crate) deleted_at: Option<Timestamp>,
     pub(crate) queue: Option<Name>,
     /// The WorkloadPriorityClass that its label names.
@@ -246,6 +247,7 @@ impl ActiveJob {
             templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
         Self {
             generation: metadata.generation,
+            created_at: metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| Time::get(time).unwrap_or_default()),
             queue: label(QUEUE_NAME_LABEL).map(Name::from),
             priority_class: label(PRIORITY_CLASS_LABEL).map(Name::from),

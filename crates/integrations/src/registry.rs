@@ -11,7 +11,19 @@ use crate::description::JobKind;
 use crate::kinds;
 
 /// The kinds that berth-quota starts and stops through a suspend field.
-pub const JOB_KINDS: &[JobKind] = &[kinds::batch::JOB_KIND, kinds::jobset::JOB_KIND, kinds::kubeflow::PYTORCH, kinds::kubeflow::TENSORFLOW, kinds::kubeflow::XGBOOST, kinds::kubeflow::PADDLE, kinds::kubeflow::JAX, kinds::kubeflow::MPI, kinds::ray::CLUSTER, kinds::ray::BATCH_JOB, kinds::ray::SERVICE];
+pub const JOB_KINDS: &[JobKind] = &[
+    kinds::batch::JOB_KIND,
+    kinds::jobset::JOB_KIND,
+    kinds::kubeflow::PYTORCH,
+    kinds::kubeflow::TENSORFLOW,
+    kinds::kubeflow::XGBOOST,
+    kinds::kubeflow::PADDLE,
+    kinds::kubeflow::JAX,
+    kinds::kubeflow::MPI,
+    kinds::ray::CLUSTER,
+    kinds::ray::BATCH_JOB,
+    kinds::ray::SERVICE,
+];
 
 /// A kind whose pods are held back by a scheduling gate.
 #[derive(Debug)]

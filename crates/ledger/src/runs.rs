@@ -23,8 +23,9 @@ pub struct WorkloadUsage<'a> {
     /// When it finished, or last gave up its reservation.
     pub ended_at: Option<Second>,
     pub deleted_at: Option<Second>,
-    /// Whether its job is gone. Only the job tells exactly when the work finished, since the Workload is marked later.
-    pub has_lost_job: bool,
+    /// Whether nothing tells exactly when its work ended, since the Workload is marked later. That is so if its job is
+    /// gone, or if the pods that its job left running are.
+    pub is_end_unknown: bool,
     /// Whether it can be deleted before its usage is booked, because no finalizer waits for that.
     pub is_unprotected: bool,
     pub was_evicted: bool,
@@ -192,7 +193,7 @@ impl Runs {
         }
 
         // 3. End the run if the Workload has finished.
-        if workload.has_lost_job {
+        if workload.is_end_unknown {
             seen.mark_estimated_if_late(account_key, accounts);
         }
         if workload.ended_at.is_some() {
@@ -297,7 +298,7 @@ impl Runs {
             account.mark_estimated(if from == 0 { span.from } else { from }, now);
         }
         let unbooked_from = span.from.max(from);
-        if workload.has_lost_job {
+        if workload.is_end_unknown {
             account.mark_estimated(unbooked_from.min(now), now);
         }
         account.add_rebuilt_span(workload.key, Span { from: unbooked_from, to: end, ..span.clone() });
@@ -305,7 +306,7 @@ impl Runs {
         if workload.ended_at.is_some() {
             effects.push(ended());
         } else {
-            let abandoned_at = workload.deleted_at.filter(|_| workload.has_lost_job).map(|time| time.max(from));
+            let abandoned_at = workload.deleted_at.filter(|_| workload.is_end_unknown).map(|time| time.max(from));
             let run = Run { abandoned_at, ..Run::new(workload, account_key.clone(), reservation, span) };
             self.by_workload.insert(workload.key.clone(), run);
         }

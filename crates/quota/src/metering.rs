@@ -260,7 +260,8 @@ fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<
 fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected: IsUnprotected) -> WorkloadUsage<'a> {
     let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
     let job = controller.and_then(|controller| view.index.controlling(controller));
-    let job_end = job.filter(|job| !job.record.leaves_pods_running()).and_then(|job| job.record.finished_at());
+    let leaves_pods_running = job.is_some_and(|job| job.record.leaves_pods_running());
+    let job_end = job.filter(|_| !leaves_pods_running).and_then(|job| job.record.finished_at());
     let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
     let reservation = workload.reservation.as_deref();
     let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.cluster_queue_of(&workload.local_queue()));
@@ -271,6 +272,8 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
         }
         (Some(_), None) => job_end.map(|time| time.as_second()),
     };
+    let has_lost_job = controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none();
+    let has_lost_pods = leaves_pods_running && workload.finish.is_none() && !view.has_pods(&workload.revision.key);
     WorkloadUsage {
         key: &workload.revision.key,
         uid: &workload.revision.uid,
@@ -279,7 +282,7 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
         reservation,
         ended_at,
         deleted_at: workload.deleted_at.map(|time| time.as_second()),
-        has_lost_job: controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none(),
+        is_end_unknown: has_lost_job || has_lost_pods,
         is_unprotected: is_unprotected(workload, view.settings),
         was_evicted: workload.was_evicted,
         is_preempted: workload.is_preempted,

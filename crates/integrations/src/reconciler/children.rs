@@ -31,6 +31,11 @@ pub(super) fn child_step(view: JobView, job: UnfinishedJob, now: Timestamp) -> O
     if !is_queued && workloads.is_empty() {
         return None;
     }
+    // What a finished parent leaves running, such as a RayJob's cluster until its TTL, is still charged.
+    let is_charged = |key| view.workloads.record(key).is_some_and(lets_children_run);
+    if parent.leaves_pods_running() && workloads.iter().any(is_charged) {
+        return None;
+    }
     let mut statuses = workloads.iter().filter_map(|key| Some(view.workloads.record(key)?.status()));
     if let Some(admitted) = statuses.find(StatusReadings::is_admitted) {
         let stopped_at = match &parent.state {
@@ -49,5 +54,5 @@ pub(super) fn child_step(view: JobView, job: UnfinishedJob, now: Timestamp) -> O
 /// Whether the children of a Workload's job may run.
 pub(super) fn lets_children_run(workload: &WorkloadRecord) -> bool {
     let status = workload.status();
-    status.is_admitted() && status.eviction().is_none()
+    status.is_admitted() && status.eviction().is_none() && workload.finish.is_none()
 }

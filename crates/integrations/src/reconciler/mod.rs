@@ -5,6 +5,7 @@
 mod children;
 pub(crate) mod facts;
 mod release;
+mod second_cluster;
 mod stop;
 mod sync;
 pub(crate) mod view;
@@ -141,6 +142,7 @@ impl JobReconciler {
             dirty.mark_all(self.index.children_of(&record.revision));
         }
         self.mark_controller(record.controller.as_deref(), dirty);
+        self.mark_clusters_beside(&record, dirty);
         if record.finished_at().is_some() {
             ended.extend(self.index.workloads_of(&record.revision));
         }
@@ -163,6 +165,7 @@ impl JobReconciler {
         }
         dirty.mark_workloads(its_workloads.iter().cloned());
         self.mark_controller(record.controller.as_deref(), dirty);
+        self.mark_clusters_beside(&record, dirty);
         dirty.forget(subject);
         workloads.note_removal();
         its_workloads
@@ -174,6 +177,13 @@ impl JobReconciler {
 
     pub fn remove_pod(&mut self, pod: &Key, workloads: &WorkloadStore, dirty: &mut DirtySet) {
         dirty.mark_workloads(self.pods.remove(pod).filter(|key| workloads.get(key).is_some()));
+    }
+
+    /// Marks the other clusters of a RayService, since whether each needs a Workload depends on the rest.
+    fn mark_clusters_beside(&self, job: &JobRecord, dirty: &mut DirtySet) {
+        if let Some(service) = second_cluster::service_of(job) {
+            dirty.mark_all(self.index.children_of(&service));
+        }
     }
 
     fn mark_controller(&self, controller: Option<&ControllerRef>, dirty: &mut DirtySet) {

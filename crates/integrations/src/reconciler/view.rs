@@ -10,7 +10,7 @@ use berth_workload::store::WorkloadStore;
 use crate::endings::Endings;
 use crate::environment::Environment;
 use crate::job_index::{JobEntry, JobIndex};
-use crate::pods::PodIndex;
+use crate::pods::{PodIndex, PodSummary};
 use crate::record::{ActiveJob, Intent, JobRecord};
 use crate::settings::JobSettings;
 use crate::workload_object::WorkloadTemplate;
@@ -61,6 +61,7 @@ impl<'a> JobView<'a> {
         let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));
         match first {
             Some(first) if first.revision.key != workload.revision.key => Owner::HasOtherWorkload,
+            _ if self.is_covered_by_service(&job.record, workload) => Owner::HasOtherWorkload,
             _ => Owner::Job(job),
         }
     }
@@ -74,6 +75,11 @@ impl<'a> JobView<'a> {
     /// Whether a Workload is to be finished because of what happened to its job.
     pub fn is_known_to_end(self, workload: &Key) -> bool {
         self.endings.ending(workload).is_some()
+    }
+
+    /// Whether the watch shows pods of a Workload that have not ended.
+    pub fn has_pods(self, workload: &Key) -> bool {
+        self.pods.summary(workload) != PodSummary::default()
     }
 
     pub(crate) fn is_listed(self, kind: Kind) -> bool {
@@ -91,11 +97,13 @@ impl<'a> JobView<'a> {
                 is_unqueued && self.index.workloads_of(&record.revision).is_empty()
             })
         });
+        let stands_alone = stands_alone || self.is_second_cluster(job);
         (self.settings.queues(job.kind) && stands_alone && self.manages_namespace_of(job)).then_some(queue)
     }
 
     fn named_queue(self, job: &ActiveJob) -> Option<Name> {
-        job.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))
+        let queue = job.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()));
+        queue.filter(|_| !job.is_exempt)
     }
 
     pub(crate) fn manages_namespace_of(self, job: &JobRecord) -> bool {

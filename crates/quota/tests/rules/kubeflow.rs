@@ -1,9 +1,9 @@
-//! PyTorchJobs. The tests play the training operator, by setting status.
+//! Kubeflow's kinds, most rules of which are shown on a PyTorchJob. The tests play the operator, by setting status.
 
 use berth_api::Verbatim;
 use berth_api::batch::JOB;
+use berth_api::frameworks::{PYTORCH_JOB, TF_JOB};
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
-use berth_api::meta::{Kind, KindInfo};
 use berth_integrations::{WebhookContext, WebhookDecision};
 use berth_quota_rules::{Settings, Simulation};
 
@@ -11,8 +11,6 @@ use crate::jobs::{is_running, job, workload_of};
 use crate::pods::pod;
 use crate::webhook::review;
 use crate::world::*;
-
-const PYTORCH_JOB: Kind = &KindInfo::namespaced("kubeflow.org/v1", "PyTorchJob", "pytorchjobs");
 
 /// A master and two workers of one CPU each, created suspended.
 fn train() -> Value {
@@ -146,4 +144,28 @@ fn the_webhook_suspends_it_whether_or_not_it_has_a_run_policy() {
             });
         assert!(matches!(decision, WebhookDecision::Deny(why) if why.ends_with("set spec.runPolicy.suspend to true")));
     }
+}
+
+#[test]
+fn one_with_no_known_role_is_stopped_and_told_why_in_an_event() {
+    let mut world = World::new("3", json!({}));
+    world.add(train());
+    let roles = json!({"Master": null, "Worker": null});
+    world.edit(PYTORCH_JOB, "train", json!({"spec": {"pytorchReplicaSpecs": roles}}));
+    world.pass_time(5);
+    assert!(is_suspended(&world) && world.all(WORKLOAD).next().is_none());
+    assert!(world.events.iter().any(|it| it.message.contains("pytorchReplicaSpecs has none of the roles Master")));
+}
+
+#[test]
+fn a_tf_job_is_charged_for_a_role_in_lower_case() {
+    let role = |replicas| json!({"replicas": replicas, "template": objects::pod_template("1", "ready")});
+    let spec = json!({"runPolicy": {"suspend": true}, "tfReplicaSpecs": {"worker": role(3), "Ps": role(1)}});
+    let mut world = World::new("9", json!({}));
+    let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "main"}}});
+    world.add(with(with_spec(TF_JOB.api_version, "TFJob", TEAM, "train", spec), label));
+    assert_eq!(world.reserved(), "4");
+    let pod_sets = &world.get(WORKLOAD, &workload_of(&world, "train"))["spec"]["podSets"];
+    assert_eq!([&pod_sets[0]["name"], &pod_sets[1]["name"]], ["ps", "worker"]);
+    assert_eq!(pod_sets[1]["topologyRequest"], json!({"podIndexLabel": "training.kubeflow.org/replica-index"}));
 }

@@ -1,0 +1,45 @@
+//! The upgrade of a RayService, during which KubeRay runs a new cluster beside the old one.
+//!
+//! The service's Workload pays for one cluster. So the new one is queued by itself, and gives its own Workload up once the
+//! old one has gone.
+
+use berth_api::frameworks::{RAY_CLUSTER, RAY_SERVICE};
+use berth_api::meta::Revision;
+use berth_core::ownership::ControllerRef;
+use berth_workload::conditions::StatusReadings;
+use berth_workload::record::WorkloadRecord;
+
+use super::view::JobView;
+use crate::record::{ActiveJob, JobRecord};
+
+/// The RayService that controls a job, if the job is one of its clusters.
+pub(super) fn service_of(job: &JobRecord) -> Option<Revision> {
+    let controller = job.controller.as_deref().filter(|it| job.kind == RAY_CLUSTER && it.is_a(RAY_SERVICE));
+    controller.map(ControllerRef::revision)
+}
+
+impl JobView<'_> {
+    /// Whether a job is a RayService's cluster beside an older one that still runs.
+    pub(super) fn is_second_cluster(self, job: &JobRecord) -> bool {
+        let (Some(service), Some(own)) = (service_of(job), job.active()) else { return false };
+        let runs = |cluster: &ActiveJob| !cluster.is_suspended || cluster.pods.any_active;
+        self.index.children_of(&service).any(|(kind, key)| {
+            let sibling = self.index.job(kind, key).and_then(|it| it.record.active());
+            sibling.is_some_and(|it| runs(it) && (it.created_at, key) < (own.created_at, &job.revision.key))
+        })
+    }
+
+    /// Whether a cluster no longer needs its own Workload, because its service's now pays for it.
+    pub(super) fn is_covered_by_service(self, cluster: &JobRecord, own: &WorkloadRecord) -> bool {
+        let Some(service) = service_of(cluster).filter(|_| !self.is_second_cluster(cluster)) else { return false };
+        let workloads = self.index.workloads_of(&service);
+        workloads.iter().filter_map(|key| self.workloads.record(key)).any(|of_service| {
+            let Some(held) = of_service.reservation.as_deref().filter(|_| of_service.finish.is_none()) else {
+                return false;
+            };
+            // A cluster that was given other flavors stays charged for those, unless its service is being stopped.
+            let is_same_charge = own.reservation.as_deref().is_none_or(|it| it.usage == held.usage);
+            is_same_charge || of_service.deleted_at.is_some() || of_service.status().eviction().is_some()
+        })
+    }
+}

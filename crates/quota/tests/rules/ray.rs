@@ -1,0 +1,235 @@
+//! RayClusters, RayJobs and RayServices. The tests play KubeRay, by setting status and making clusters.
+
+use berth_api::frameworks::{RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
+use berth_api::meta::Kind;
+use berth_testbed::objects::{QUEUE_LABEL, pod_template};
+
+use crate::jobs::workload_of;
+use crate::pods::pod;
+use crate::world::*;
+
+/// A head and one worker group, whose pods request one CPU each.
+fn cluster_spec(group: Value) -> Value {
+    let group = with(json!({"groupName": "workers", "template": pod_template("1", "ready")}), group);
+    json!({"headGroupSpec": {"template": pod_template("1", "ready")}, "workerGroupSpecs": [group]})
+}
+
+fn queued(kind: Kind, name: &str, spec: Value) -> Value {
+    let label = json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}});
+    with(with_spec(kind.api_version, kind.name, TEAM, name, spec), label)
+}
+
+fn cluster(group: Value) -> Value {
+    queued(RAY_CLUSTER, "lab", with(cluster_spec(group), json!({"suspend": true})))
+}
+
+/// A RayJob that requests two CPUs, and half a CPU for its submitter.
+fn ray_job(spec: Value) -> Value {
+    let cluster = cluster_spec(json!({"replicas": 1}));
+    queued(
+        RAY_JOB,
+        "sweep",
+        with(json!({"suspend": true, "shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}), spec),
+    )
+}
+
+/// The cluster that KubeRay makes from a field of its parent's spec as that is now.
+fn child(world: &World, (kind, parent, field): (Kind, &str, &str), name: &str) -> Value {
+    let stored = world.get(kind, parent);
+    let uid = &stored["metadata"]["uid"];
+    let owner =
+        json!({"apiVersion": kind.api_version, "kind": kind.name, "name": parent, "uid": uid, "controller": true});
+    with(queued(RAY_CLUSTER, name, stored["spec"][field].clone()), json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+/// With the queue `main`, which has so many CPUs and ample memory.
+fn world_with(cpu: &str) -> World {
+    World::new(cpu, quota(cpu))
+}
+
+fn quota(cpu: &str) -> Value {
+    let resources = json!([{"name": "cpu", "nominalQuota": cpu}, {"name": "memory", "nominalQuota": "1Ti"}]);
+    let flavors = json!([{"name": "default", "resources": resources}]);
+    json!({"resourceGroups": [{"coveredResources": ["cpu", "memory"], "flavors": flavors}]})
+}
+
+fn runs(world: &World, kind: Kind, name: &str) -> bool {
+    let job = world.get(kind, name);
+    job.is_object() && job["spec"]["suspend"] != true
+}
+
+fn drain(world: &mut World) {
+    world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+}
+
+#[test]
+fn a_group_is_charged_for_the_pods_that_kuberay_runs() {
+    for (group, cpu) in [
+        (json!({"minReplicas": 3}), "4"),
+        (json!({"replicas": 9, "maxReplicas": 2, "numOfHosts": 4}), "9"),
+        (json!({"replicas": 5, "minReplicas": 3, "suspend": true}), "1"),
+        (json!({}), "1"),
+    ] {
+        let mut world = world_with("20");
+        world.add(cluster(group.clone()));
+        assert_eq!(world.reserved(), cpu, "{group}");
+    }
+}
+
+#[test]
+fn a_running_cluster_whose_minimum_is_raised_is_charged_anew() {
+    let mut world = world_with("20");
+    world.add(cluster(json!({"replicas": 1})));
+    let mut groups = world.get(RAY_CLUSTER, "lab")["spec"]["workerGroupSpecs"].clone();
+    groups[0]["minReplicas"] = json!(6);
+    world.edit(RAY_CLUSTER, "lab", json!({"spec": {"workerGroupSpecs": groups}}));
+    assert_eq!(world.reserved(), "7");
+}
+
+#[test]
+fn a_fault_tolerant_head_with_only_limits_is_charged_those_and_has_kueues_container() {
+    let container = json!({"name": "head", "resources": {"limits": {"cpu": 4, "memory": "1Gi"}}});
+    let head = json!({"template": {"spec": {"containers": [container]}}});
+    let spec = json!({"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}, "headGroupSpec": head});
+    let mut world = world_with("20");
+    world.add(with(cluster(json!({})), json!({"spec": spec})));
+    let name = workload_of(&world, "lab");
+    assert_eq!(world.given(&name)["resourceUsage"], json!({"cpu": "4", "memory": "1Gi"}));
+    let declared = &world.get(WORKLOAD, &name)["spec"]["podSets"][0]["template"]["spec"]["containers"][0];
+    assert_eq!(declared["resources"]["requests"], json!({"cpu": "200m", "memory": "256Mi"}));
+    assert_eq!(world.get(RAY_CLUSTER, "lab")["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0], container);
+}
+
+#[test]
+fn a_cluster_that_cannot_be_counted_is_stopped_and_told_which_field_is_wrong() {
+    let groups = |group| json!({"workerGroupSpecs": cluster_spec(group)["workerGroupSpecs"]});
+    let many: Vec<_> =
+        (0..18).map(|n| groups(json!({"groupName": format!("g{n}")}))["workerGroupSpecs"][0].take()).collect();
+    for (spec, expected) in [
+        (groups(json!({"groupName": "gpu_workers"})), "spec.workerGroupSpecs[].groupName gives the pod set name"),
+        (groups(json!({"groupName": "Head"})), "spec.workerGroupSpecs[].groupName gives two pod sets the name"),
+        (groups(json!({"numOfHosts": -1})), "spec.workerGroupSpecs[0].numOfHosts must be 0 or more"),
+        (json!({"workerGroupSpecs": many}), "it has 19 pod sets"),
+        (json!({"enableInTreeAutoscaling": true}), "spec.enableInTreeAutoscaling would let"),
+        (json!({"headGroupSpec": {"template": {"spec": 7}}}), "spec.headGroupSpec.template has no container"),
+    ] {
+        let mut world = world_with("20");
+        world.add(cluster(json!({})));
+        assert!(runs(&world, RAY_CLUSTER, "lab"));
+        world.edit(RAY_CLUSTER, "lab", json!({"spec": spec}));
+        world.pass_time(5);
+        let of_workloads = world.all(WORKLOAD).map(|it| condition(it, "QuotaReserved")["message"].to_string());
+        let said: Vec<_> = world.events.iter().map(|it| it.message.to_string()).chain(of_workloads).collect();
+        assert!(said.iter().any(|it| it.contains(expected)), "{expected}: {said:#?}");
+        assert!(!runs(&world, RAY_CLUSTER, "lab") && world.admitted().is_empty(), "{expected}");
+    }
+}
+
+#[test]
+fn an_evicted_cluster_keeps_its_quota_until_it_is_suspended() {
+    let mut world = world_with("2");
+    world.add(cluster(json!({"replicas": 1})));
+    world.edit(RAY_CLUSTER, "lab", json!({"status": {"state": "ready"}}));
+    assert_eq!(world.state(&workload_of(&world, "lab"), "PodsReady"), "True/Started");
+    drain(&mut world);
+    let suspending = json!({"state": null, "conditions": [world.true_condition("RayClusterSuspending", "Why")]});
+    world.edit(RAY_CLUSTER, "lab", json!({"status": suspending}));
+    world.pass_time(3600);
+    assert_eq!(world.reserved(), "2");
+    let suspended = json!({"state": "suspended", "conditions": [world.true_condition("RayClusterSuspended", "Why")]});
+    world.edit(RAY_CLUSTER, "lab", json!({"status": suspended}));
+    assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn an_evicted_ray_job_keeps_the_submitter_that_it_was_given_and_starts_again() {
+    let mut world = world_with("3");
+    world.add(ray_job(json!({})));
+    world.edit(RAY_JOB, "sweep", json!({"status": {"jobDeploymentStatus": "Running"}}));
+    drain(&mut world);
+    let stopped = world.get(RAY_JOB, "sweep");
+    assert_eq!(stopped["spec"]["submitterPodTemplate"]["spec"]["containers"][0]["image"], "trainer:1");
+    assert!(!stopped.to_string().contains("kueue.x-k8s.io/podset"));
+    assert_eq!(world.reserved(), "2500m");
+    world.edit(RAY_JOB, "sweep", json!({"status": {"jobDeploymentStatus": "Suspended"}}));
+    assert_eq!(world.reserved(), "0");
+    world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "None"}}));
+    assert!(runs(&world, RAY_JOB, "sweep"));
+}
+
+#[test]
+fn a_finished_ray_job_keeps_its_cluster_and_its_quota_until_the_pods_have_ended() {
+    let mut world = world_with("3");
+    world.add(ray_job(json!({"ttlSecondsAfterFinished": 3600})));
+    let name = workload_of(&world, "sweep");
+    world.add(child(&world, (RAY_JOB, "sweep", "rayClusterSpec"), "sweep-a"));
+    world.add(pod("head", &name));
+    let complete = json!({"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED", "endTime": world.time(0)});
+    world.edit(RAY_JOB, "sweep", json!({"status": complete}));
+    world.pass_time(1800);
+    world.restart();
+    assert_eq!(world.reserved(), "2500m");
+    assert!(runs(&world, RAY_CLUSTER, "sweep-a"));
+    world.delete(RAY_CLUSTER, "sweep-a");
+    world.edit(POD, "head", json!({"status": {"phase": "Failed"}}));
+    assert_eq!(world.state(&name, "Finished"), "True/Succeeded");
+}
+
+#[test]
+fn a_ray_job_that_kuberay_finds_invalid_gives_its_quota_back() {
+    let mut world = world_with("3");
+    world.add(ray_job(json!({})));
+    world.edit(RAY_JOB, "sweep", json!({"status": {"jobDeploymentStatus": "ValidationFailed"}}));
+    assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn a_ray_job_on_an_existing_cluster_is_not_queued() {
+    let selector = json!({"clusterSelector": {"ray.io/cluster": "lab"}});
+    let mut world = world_with("3");
+    world.add(queued(RAY_JOB, "sweep", selector.clone()));
+    assert!(runs(&world, RAY_JOB, "sweep") && world.all(WORKLOAD).next().is_none() && world.events.is_empty());
+    world.edit(RAY_JOB, "sweep", json!({"spec": {"rayClusterSpec": cluster_spec(json!({}))}}));
+    assert!(!runs(&world, RAY_JOB, "sweep"));
+    assert!(world.events.iter().any(|it| it.message.contains("spec.clusterSelector cannot be set together")));
+}
+
+/// A RayService of two CPUs runs the cluster `old`, and KubeRay has just made the cluster `new` beside it.
+fn upgrading(cpu: &str) -> World {
+    let mut world = world_with(cpu);
+    let config = with(cluster_spec(json!({"replicas": 1})), json!({"suspend": true}));
+    world.add(queued(RAY_SERVICE, "serve", json!({"rayClusterConfig": config})));
+    for name in ["old", "new"] {
+        world.add(child(&world, (RAY_SERVICE, "serve", "rayClusterConfig"), name));
+        world.pass_time(10);
+    }
+    world
+}
+
+#[test]
+fn the_second_cluster_of_an_upgrade_waits_for_quota_and_is_charged_until_the_first_has_gone() {
+    let mut world = upgrading("3");
+    assert!(runs(&world, RAY_CLUSTER, "old") && !runs(&world, RAY_CLUSTER, "new"));
+    assert!(world.why(&workload_of(&world, "new")).starts_with("Short of quota"));
+    world.edit(CLUSTER_QUEUE, "main", json!({"spec": quota("4")}));
+    assert_eq!(world.reserved(), "4");
+    world.add(pod("new-head", &workload_of(&world, "new")));
+
+    let started = world.get(RAY_CLUSTER, "new").clone();
+    assert_eq!(started["spec"]["suspend"], false);
+    world.delete(RAY_CLUSTER, "old");
+    assert_eq!(world.reserved(), "2");
+    assert_eq!(world.admitted(), [workload_of(&world, "serve")]);
+    assert_eq!(*world.get(RAY_CLUSTER, "new"), started);
+}
+
+#[test]
+fn a_service_that_is_evicted_during_an_upgrade_loses_both_clusters() {
+    let mut world = upgrading("4");
+    assert_eq!(world.reserved(), "4");
+    world.edit(WORKLOAD, &workload_of(&world, "serve"), json!({"spec": {"active": false}}));
+    world.pass_time(60);
+    assert!(!runs(&world, RAY_CLUSTER, "old") && !runs(&world, RAY_CLUSTER, "new"));
+    assert_eq!(world.reserved(), "0");
+}
