@@ -61,12 +61,12 @@ fn no_rule_has_a_wildcard_or_reaches_a_secret_that_no_feature_needs() -> Result<
 
 #[test]
 fn a_kind_that_is_queued_is_not_denied_even_if_the_values_list_it() -> Result<()> {
-    let listed = r#"--set-json=quota.webhook.deniedKinds=[{"group":"kubeflow.org","resources":["pytorchjobs","tfjobs"]},{"group":"batch","resources":["jobs"]}]"#;
+    let listed = r#"--set-json=quota.webhook.deniedKinds=[{"group":"kubeflow.org","resources":["pytorchjobs","notebooks"]},{"group":"batch","resources":["jobs"]}]"#;
     let rendered = Release::render_with("berth", &[listed])?;
     let mut webhooks = rendered.iter().flat_map(|it| it["webhooks"].as_array()).flatten();
     let denying = webhooks.find(|it| it["name"] == "other-kinds.quota.berth.dev").unwrap_or(&Value::Null);
     let denied: Vec<_> = denying["rules"].as_array().into_iter().flatten().map(|rule| &rule["resources"]).collect();
-    assert_eq!(denied, [&json!(["tfjobs"])]);
+    assert_eq!(denied, [&json!(["notebooks"])]);
     Ok(())
 }
 

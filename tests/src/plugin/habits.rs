@@ -44,7 +44,7 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
     }
     for (arguments, words) in [
         ("get jbos", "\"jbos\" is not a kind"),
-        ("get rayjobs", "does not have rayjobs.ray.io"),
+        ("get taskruns", "does not have taskruns.tekton.dev"),
         ("get job/none", "there is no job named \"none\" in namespace default"),
         ("get -l a=(", "not a label requirement"),
         ("tree job/a", "there is no Job default/a"),

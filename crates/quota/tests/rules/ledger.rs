@@ -474,3 +474,24 @@ fn a_clock_that_steps_back_books_nothing_twice_and_marks_the_time() {
         assert_eq!((total(&world, "seconds"), estimated_for_all_queues(&world)), (500.0, &repeated));
     }
 }
+
+#[test]
+fn pods_that_a_finished_job_leaves_running_are_booked_until_they_end() {
+    for ends_in_gap in [false, true] {
+        let mut world = with_ledger(World::new("3", json!({})));
+        world.add(with(objects::queued_pytorch_job(TEAM, "train"), json!({"spec": {"runPolicy": {"suspend": true}}})));
+        world.add(crate::pods::pod("worker", &crate::jobs::workload_of(&world, "train")));
+        world.pass_time(100);
+        let failed = json!({"conditions": [world.true_condition("Failed", "Why")], "completionTime": world.time(0)});
+        world.edit(berth_api::frameworks::PYTORCH_JOB, "train", json!({"status": failed}));
+        world.pass_time(250);
+        world.restart();
+        world.pass_time(250);
+        world.change(POD, "worker", json!({"status": {"phase": "Failed"}}));
+        if ends_in_gap {
+            world.restart();
+        }
+        world.pass_time(600);
+        assert_eq!((total(&world, "seconds"), is_estimated(&world, "main")), (1800.0, ends_in_gap));
+    }
+}

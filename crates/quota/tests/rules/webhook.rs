@@ -123,8 +123,8 @@ fn what_berth_lacks_is_named() {
     let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
     let claims =
         json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
-    assert_eq!(workload(owned_by("ray.io/v1", "RayJob")).unwrap(), "queueing of the kind RayJob");
-    assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
+    assert_eq!(workload(owned_by("example.com/v1", "Sweep")).unwrap(), "queueing of the kind Sweep");
+    assert_eq!(workload(with(owned_by("example.com/v1", "Sweep"), finished)), None);
     assert_eq!(workload(owned_by("batch/v1", "Job")), None);
     let switched_off = "the entry jobset.x-k8s.io/jobset under integrations.frameworks in quota.config";
     assert_eq!(workload(owned_by(objects::JOB_SET, "JobSet")).unwrap(), switched_off);
