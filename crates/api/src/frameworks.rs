@@ -4,6 +4,7 @@ use crate::meta::{Kind, KindInfo};
 pub use crate::volcano::VOLCANO_JOB;
 
 pub const POD: Kind = &KindInfo::namespaced("v1", "Pod", "pods");
+pub const DAEMON_SET: Kind = &KindInfo::namespaced("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPLOYMENT: Kind = &KindInfo::namespaced("apps/v1", "Deployment", "deployments");
 pub const REPLICA_SET: Kind = &KindInfo::namespaced("apps/v1", "ReplicaSet", "replicasets");
 pub const STATEFUL_SET: Kind = &KindInfo::namespaced("apps/v1", "StatefulSet", "statefulsets");

@@ -1,5 +1,7 @@
 //! The AdmissionReview and ConversionReview requests that the API server sends to a webhook.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -48,7 +50,7 @@ pub struct Review<Request> {
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionRequest {
     pub uid: String,
-    pub kind: GroupKind,
+    pub kind: GroupVersionKind,
     #[serde(default)]
     pub namespace: Name,
     pub user_info: UserInfo,
@@ -59,8 +61,9 @@ pub struct AdmissionRequest {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct GroupKind {
+pub struct GroupVersionKind {
     pub group: String,
+    pub version: String,
     pub kind: String,
 }
 
@@ -68,6 +71,9 @@ pub struct GroupKind {
 #[serde(default)]
 pub struct UserInfo {
     pub username: String,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -8,7 +8,6 @@ use berth_api::{Document, Name};
 use berth_core::lifecycle::Lifecycle;
 use berth_core::selector::is_dns_label;
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -80,19 +79,6 @@ impl SuspendField {
     /// The JSON merge patch that gives it a value.
     pub(crate) fn merge_patch(self, is_suspended: bool) -> Value {
         self.steps().rfold(json!(is_suspended), |inner, step| json!({step: inner}))
-    }
-
-    /// The JSON patch that suspends a job. Such a patch can add a field only to an object that exists.
-    pub(crate) fn json_patch(self, job: &Document) -> Value {
-        let (mut path, mut missing) = (String::new(), self.steps());
-        for step in missing.by_ref() {
-            path = format!("{path}.{step}");
-            if !matches!(job.get::<IgnoredAny>(&path), Ok(Some(_))) {
-                break;
-            }
-        }
-        let value = missing.rfold(json!(true), |inner, step| json!({step: inner}));
-        json!([{"op": "add", "path": path.replace('.', "/"), "value": value}])
     }
 }
 

@@ -20,9 +20,9 @@ use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, Si
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
-const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
-const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
-const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+pub(crate) const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub(crate) const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub(crate) const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// The parts of a job that decisions need. It is kept in place of the object, to save memory.

@@ -45,6 +45,9 @@ pub const GATED_KINDS: &[GatedKind] = &[
 /// a grant before it makes pods.
 pub const GRANTED_KINDS: &[Kind] = &[VOLCANO_JOB];
 
+/// How many owners above one another an object may have, as in Kueue.
+pub(crate) const MOST_ANCESTORS: usize = 10;
+
 /// The Kubernetes kind of each of [`JOB_KINDS`].
 pub fn suspendable_kinds() -> impl Iterator<Item = Kind> + Clone {
     JOB_KINDS.iter().map(|job_kind| job_kind.kind)

@@ -18,6 +18,8 @@ pub struct JobSettings {
     pub kinds: Vec<Kind>,
     /// The kinds of [`GATED_KINDS`] that this program queues.
     pub gated_kinds: Vec<Kind>,
+    /// The kinds whose own controllers make their Workloads: `integrations.externalFrameworks`.
+    pub external_kinds: Vec<Kind>,
     pub manages_unlabelled_jobs: bool,
     /// The namespaces whose jobs are queued. `None` is all of them, for a program that does not watch namespaces.
     pub managed_namespaces: Option<LabelSelector>,
@@ -32,6 +34,7 @@ impl Default for JobSettings {
         Self {
             kinds: registry::suspendable_kinds().collect(),
             gated_kinds: GATED_KINDS.iter().map(|it| it.kind).collect(),
+            external_kinds: Vec::new(),
             manages_unlabelled_jobs: false,
             managed_namespaces: Some(all_namespaces_but("kueue-system")),
             copied_labels: Vec::new(),
@@ -44,6 +47,11 @@ impl JobSettings {
     /// Whether this program queues jobs of a kind.
     pub fn queues(&self, kind: Kind) -> bool {
         self.kinds.contains(&kind) || self.gated_kinds.contains(&kind)
+    }
+
+    /// Whether a queued job of a kind has a Workload that covers all that is below it.
+    pub(crate) fn can_cover(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind) || self.external_kinds.contains(&kind)
     }
 
     /// Whether this program starts and stops gated pods. Each of the gated kinds needs that.

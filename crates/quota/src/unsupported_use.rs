@@ -43,9 +43,7 @@ impl UnsupportedUse for ClusterQueue {
 
 impl UnsupportedUse for LocalQueue {
     fn unsupported_use(&self, _: &Settings) -> Option<String> {
-        let by_default =
-            (*self.metadata.name == *"default").then(|| "queueing of unlabelled jobs in the LocalQueue default".into());
-        self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string()).or(by_default)
+        self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string())
     }
 }
 

@@ -104,6 +104,11 @@
   resources: [{{ .resource }}/finalizers]
   verbs: [update]
 {{- end }}
+{{- range include "berth.externalKinds" . | fromJsonArray }}
+- apiGroups: [{{ quote .group }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get, list, watch]
+{{- end }}
 # Only the pods of started jobs are watched, which RBAC cannot express.
 - apiGroups: [""]
   resources: [namespaces, limitranges, pods]
@@ -120,10 +125,27 @@
   resourceNames: [c1f6bfd2.kueue.x-k8s.io]
   verbs: [list, watch]
 {{- if include "berth.hasWebhook" . }}
+# The webhook reads an object's namespace, default LocalQueue and owners, and asks whether a child comes from its owner's
+# controller.
 - apiGroups: [""]
-  resources: [namespaces]
+  resources: [namespaces, pods]
   verbs: [get]
-# These two are patched for their caBundle.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [localqueues]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [get]
+- apiGroups: [leaderworkerset.x-k8s.io]
+  resources: [leaderworkersets]
+  verbs: [get]
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs]
+  verbs: [get]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+# These two are patched for their caBundle, and the first for the namespaces that have a default LocalQueue.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [{{ include "berth.name" (dict "root" . "controller" "quota") }}]

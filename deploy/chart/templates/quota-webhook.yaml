@@ -1,17 +1,11 @@
 {{- if include "berth.hasWebhook" . }}
 {{- $it := dict "root" $ "controller" "quota" }}
-{{- $name := include "berth.name" $it }}
-{{- $config := .Values.quota.config }}
 {{- $label := "kueue.x-k8s.io/queue-name" }}
 {{- $labelled := dict "matchExpressions" (list (dict "key" $label "operator" "Exists")) }}
-{{- $jobs := ternary dict $labelled (eq (toString $config.manageJobsWithoutQueueName) "true") }}
-{{- $spared := list "kube-system" (default "kueue-system" $config.namespace) }}
-{{- $namespaces := dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $spared)) }}
-{{- if kindIs "map" $config.managedJobsNamespaceSelector }}
-{{- $namespaces = $config.managedJobsNamespaceSelector }}
-{{- end }}
-{{- $service := dict "namespace" .Release.Namespace "name" $name "path" "/admit" }}
-{{- $common := dict "admissionReviewVersions" (list "v1") "sideEffects" "None" "failurePolicy" "Fail" "clientConfig" (dict "service" $service) "namespaceSelector" $namespaces }}
+{{- $jobs := ternary dict $labelled (eq (toString .Values.quota.config.manageJobsWithoutQueueName) "true") }}
+{{- $mutating := include "berth.webhookFields" (dict "root" $ "path" "/admit") }}
+{{- $validating := include "berth.webhookFields" (dict "root" $ "path" "/validate") }}
+{{- $workloadKeys := list "queue-name" "priority-class" "max-exec-time-seconds" "prebuilt-workload-name" "admission-gated-by" "elastic-job" }}
 {{- if not .Values.quota.webhook.certSecret }}
 ---
 # berth-quota keeps its certificates here. It is made empty, so that no right to create Secrets is needed.
@@ -28,11 +22,41 @@ metadata:
   {{- include "berth.metadata" $it | nindent 2 }}
 webhooks:
   - name: new-jobs.quota.berth.dev
-    {{- toYaml $common | nindent 4 }}
+    {{- $mutating | nindent 4 }}
     objectSelector: {{ toJson $jobs }}
     reinvocationPolicy: IfNeeded
     rules:
       {{- include "berth.jobRules" "CREATE" | nindent 6 }}
+  - name: new-pods.quota.berth.dev
+    {{- $mutating | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    {{- include "berth.newPods" . | nindent 4 }}
+  # This selects no namespace. berth-quota keeps a copy of it, default-queue.quota.berth.dev, for the namespaces that have
+  # a LocalQueue named default.
+  - name: default-queue-template.quota.berth.dev
+    {{- $none := include "berth.managedNamespaces" . | fromJson }}
+    {{- $_ := set $none "matchExpressions" (append (default list $none.matchExpressions) (dict "key" "kubernetes.io/metadata.name" "operator" "DoesNotExist")) }}
+    {{- include "berth.webhookFields" (dict "root" $ "path" "/admit" "namespaces" $none) | nindent 4 }}
+    objectSelector: {{ toJson (dict "matchExpressions" (list (dict "key" $label "operator" "DoesNotExist"))) }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      {{- include "berth.jobRules" "CREATE" | nindent 6 }}
+      {{- if include "berth.queuesFramework" (dict "root" $ "framework" "pod") }}
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+      {{- end }}
+      {{- range list "deployment" "statefulset" }}
+      {{- if include "berth.queuesFramework" (dict "root" $ "framework" .) }}
+      - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [{{ . }}s]}
+      {{- end }}
+      {{- end }}
+      {{- if include "berth.queuesFramework" (dict "root" $ "framework" "leaderworkerset.x-k8s.io/leaderworkerset") }}
+      - {operations: [CREATE, UPDATE], apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets]}
+      {{- end }}
+    matchConditions:
+      - {{ include "berth.isNotOwn" . | indent 8 | trim }}
+      - {{ include "berth.isNotOfNode" . | indent 8 | trim }}
+      - name: is-not-being-deleted
+        expression: "!has(object.metadata.deletionTimestamp)"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -40,38 +64,55 @@ metadata:
   {{- include "berth.metadata" $it | nindent 2 }}
 # The match conditions leave out what would be allowed anyway, so that an outage does not block it.
 webhooks:
-  # For a job that gets its queue label from a mutating webhook which is called after berth's.
+  # These two are for what a mutating webhook does that is called after berth's, such as adding the queue label.
   - name: new-jobs.quota.berth.dev
-    {{- toYaml (omit $common "clientConfig") | nindent 4 }}
-    clientConfig: {{ toJson (dict "service" (merge (dict "path" "/validate") $service)) }}
+    {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $jobs }}
     rules:
       {{- include "berth.jobRules" "CREATE" | nindent 6 }}
     matchConditions:
       - name: is-not-suspended
         expression: {{ printf "!%s" (include "berth.isSuspended" "object") | quote }}
+  - name: new-pods.quota.berth.dev
+    {{- $validating | nindent 4 }}
+    {{- include "berth.newPods" . | nindent 4 }}
+      - name: is-not-held
+        expression: >-
+          !({{ include "berth.isGated" "object" }} && {{ include "berth.isQueuedPod" "object" }})
   - name: changed-jobs.quota.berth.dev
-    {{- toYaml $common | nindent 4 }}
+    {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $jobs }}
     rules:
       {{- include "berth.jobRules" "UPDATE" | nindent 6 }}
     matchConditions:
-      - name: not-from-berth
-        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
-      - name: starts-or-is-relabelled-while-running
+      - {{ include "berth.isNotFromBerth" . | indent 8 | trim }}
+      - name: changes-how-it-is-queued
         expression: >-
-          !{{ include "berth.isSuspended" "object" }} &&
-          ({{ include "berth.isSuspended" "oldObject" }} ||
-          ['{{ $label }}', 'kueue.x-k8s.io/max-exec-time-seconds', 'kueue.x-k8s.io/prebuilt-workload-name'].exists(key,
-          object.metadata.?labels[?key] != oldObject.metadata.?labels[?key] ||
-          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+          (object.?spec != oldObject.?spec &&
+          ({{ include "berth.isSuspended" "oldObject" }} || !{{ include "berth.isSuspended" "object" }})) ||
+          {{ include "berth.changesKey" (concat $workloadKeys (list "job-min-parallelism" "job-completions-equal-parallelism")) }} ||
+          object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) &&
+          !oldObject.metadata.?ownerReferences.orValue([]).exists(former, former.?controller.orValue(false) &&
+          ['apiVersion', 'kind', 'name', 'uid'].all(field, former[field] == owner[field])))
+  - name: changed-pods.quota.berth.dev
+    {{- $validating | nindent 4 }}
+    rules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    matchConditions:
+      - {{ include "berth.isNotFromBerth" . | indent 8 | trim }}
+      - name: changes-how-it-is-queued
+        expression: >-
+          {{ include "berth.isQueuedPod" "oldObject" }} ?
+          ({{ include "berth.isGated" "oldObject" }} && !{{ include "berth.isGated" "object" }}) ||
+          {{ include "berth.changesKey" (concat $workloadKeys (list "managed" "podset" "workload" "pod-suspending-parent" "pod-group-name" "pod-group-total-count" "retriable-in-group")) }} :
+          {{ include "berth.changesKey" (list "queue-name" "managed") }}
   - name: other-kinds.quota.berth.dev
-    {{- toYaml $common | nindent 4 }}
+    {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $labelled }}
     rules:
       {{- range .Values.quota.webhook.deniedKinds }}
       {{- $denied := . }}
-      {{- $resources := .resources }}
+      {{- $resources := ternary (without .resources "pods") .resources (eq .group "") }}
       {{- range include "berth.jobKinds" $ | fromJsonArray }}
       {{- if eq .group $denied.group }}
       {{- $resources = without $resources .resource }}
@@ -83,10 +124,13 @@ webhooks:
         apiVersions: ["*"]
         resources: {{ toJson $resources }}
       {{- end }}
+      {{- if and (eq .group "kubeflow.org") (has "mpijobs" .resources) }}
+      # The training operator's MPIJob, which has only its name in common with the one that berth queues.
+      - {operations: [CREATE, UPDATE], apiGroups: [kubeflow.org], apiVersions: [v1], resources: [mpijobs]}
       {{- end }}
+      {{- end }}
+    matchPolicy: Exact
     matchConditions:
-      - name: has-no-controller
-        expression: "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))"
       - name: gains-the-label
         expression: oldObject == null || oldObject.metadata.?labels[?'{{ $label }}'].orValue('') == ''
 {{- end }}

@@ -63,7 +63,7 @@ fn answer(mut stream: impl Read) -> String {
 fn admission() -> Value {
     let job =
         with(objects::queued_job("default", "a", "1", "ready"), json!({"spec": {"suspend": false, "parallelism": 2}}));
-    let kind = json!({"group": "batch", "kind": "Job"});
+    let kind = json!({"group": "batch", "version": "v1", "kind": "Job"});
     json!({"request": {"uid": "1", "kind": kind, "namespace": "default", "userInfo": {}, "object": job}})
 }
 

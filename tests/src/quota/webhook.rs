@@ -46,13 +46,10 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
 }
 
 #[test]
-fn a_labelled_object_of_a_kind_that_is_not_queued_is_denied() -> Result<()> {
+fn a_pod_cannot_gain_the_label_but_may_have_it_from_its_queued_job() -> Result<()> {
     let team = Team::new("other-kinds", "1", json!({}))?;
-    let foreign = [with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"))];
-    for object in &foreign {
-        assert_refused(team.admin.create(&with(object.clone(), label("main"))), "would run outside quota");
-        assert_refused(team.admin.create(object)?.patch(label("main")), "would run outside quota");
-    }
+    let pod = with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"));
+    assert_refused(team.admin.create(&pod)?.patch(label("main")), "would run outside quota");
 
     let labelled_pods = json!({"spec": {"template": label("main")}});
     await_running(&team.job("with-labelled-pods", "1", labelled_pods)?.0).map(drop)

@@ -26,6 +26,8 @@ pub const WORKLOAD_PRIORITY_CLASS: Kind =
 /// Keeps an object while quota depends on it.
 pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 pub const QUEUE_NAME_LABEL: &str = "kueue.x-k8s.io/queue-name";
+/// The name of the LocalQueue that takes the work of its namespace which names none.
+pub const DEFAULT_QUEUE: &str = "default";
 /// Marks the copy of a job that a MultiKueue manager made on a worker cluster.
 pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
 /// The label of a Workload that names its job.

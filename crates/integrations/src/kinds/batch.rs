@@ -9,8 +9,8 @@ use crate::description::{
     Description, JobKind, PodSetDescription, PodsStatus, SizeField, TemplateLock, TopologyRequest,
 };
 
-const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
-const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+pub(crate) const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+pub(crate) const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
 
 /// The label that numbers the pods of an Indexed Job.
 pub(super) const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
@@ -83,7 +83,7 @@ pub(crate) fn asks_completions_to_follow(job: &serde_json::Value) -> bool {
 }
 
 /// Whether a text is true as Go's `strconv.ParseBool` reads it, which is how Kueue reads the annotation.
-fn is_true(text: &str) -> bool {
+pub(crate) fn is_true(text: &str) -> bool {
     ["1", "t", "true"].contains(&&*text.to_lowercase())
 }
 

@@ -2,6 +2,7 @@
 
 use berth_api::Name;
 use berth_api::frameworks::POD;
+use berth_api::kueue::DEFAULT_QUEUE;
 use berth_api::meta::{Key, Kind};
 use berth_core::ownership::ControllerRef;
 use berth_workload::record::WorkloadRecord;
@@ -14,9 +15,6 @@ use crate::pods::{PodIndex, PodSummary};
 use crate::record::{ActiveJob, Intent, JobRecord};
 use crate::settings::JobSettings;
 use crate::workload_object::WorkloadTemplate;
-
-/// The LocalQueue of a job that names none, where such jobs are managed.
-const DEFAULT_QUEUE: &str = "default";
 
 /// All that the reconciler's steps read.
 #[derive(Clone, Copy)]

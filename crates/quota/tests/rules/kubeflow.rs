@@ -4,12 +4,12 @@ use berth_api::Verbatim;
 use berth_api::batch::JOB;
 use berth_api::frameworks::{PYTORCH_JOB, TF_JOB};
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
-use berth_integrations::{WebhookContext, WebhookDecision};
+use berth_integrations::WebhookDecision;
 use berth_quota_rules::{Settings, Simulation};
 
 use crate::jobs::{is_running, job, workload_of};
 use crate::pods::pod;
-use crate::webhook::review;
+use crate::webhook::Surroundings;
 use crate::world::*;
 
 /// A master and two workers of one CPU each, created suspended.
@@ -123,7 +123,7 @@ fn a_spec_that_cannot_be_counted_stops_a_running_one_and_is_named_on_its_workloa
         let why = world.why(&workload_of(&world, "train"));
         assert!(is_suspended(&world) && why.starts_with(&format!("Invalid: {expected}")), "{why}");
         let created = berth_core::write::merged(train(), &patch);
-        let decision = review(&Value::Null, &created, |request| request.decide(&WebhookContext::default()));
+        let decision = Surroundings::default().decide(&Value::Null, &created);
         assert!(matches!(&decision, WebhookDecision::Deny(why) if why.starts_with(expected)), "{decision:?}");
     }
 }
@@ -136,12 +136,11 @@ fn the_webhook_suspends_it_whether_or_not_it_has_a_run_policy() {
         (json!({"runPolicy": {"backoffLimit": 3}}), "/spec/runPolicy/suspend", json!(true)),
         (json!({"runPolicy": {"suspend": false}}), "/spec/runPolicy/suspend", json!(true)),
     ] {
-        let decision =
-            review(&Value::Null, &with(objects::queued_pytorch_job(TEAM, "train"), json!({"spec": spec})), |request| {
-                assert_eq!(request.suspension_patch(), json!([{"op": "add", "path": path, "value": value}]));
-                assert_eq!(request.decide(&WebhookContext::default()), WebhookDecision::Suspend { warning: None });
-                request.validate(&WebhookContext::default())
-            });
+        let (around, job) = (Surroundings::default(), objects::queued_pytorch_job(TEAM, "train"));
+        let job = with(job, json!({"spec": spec}));
+        let patch = vec![json!({"op": "add", "path": path, "value": value})];
+        assert_eq!(around.decide(&Value::Null, &job), WebhookDecision::Allow { patch, warnings: Vec::new() });
+        let decision = around.validate(&Value::Null, &job);
         assert!(matches!(decision, WebhookDecision::Deny(why) if why.ends_with("set spec.runPolicy.suspend to true")));
     }
 }

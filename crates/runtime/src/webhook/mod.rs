@@ -15,6 +15,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use self::certificate_manager::{CertificateManager, WatchTasks};
+use crate::direct::Client;
 use crate::flags::{BindAddress, parse_address, parse_name};
 use crate::server::{Readiness, bind};
 use crate::setup::Setup;
@@ -41,6 +42,9 @@ pub trait Webhook: Send + Sync + 'static {
     /// Answers one request with JSON, or with an error that says what is wrong with its body. `None` if the path is not
     /// served.
     fn answer(&self, path: &str, body: Bytes) -> Option<BoxFuture<'_, Result<String, String>>>;
+
+    /// Keeps up what the webhook configurations of this name must say beyond their `caBundle`. It never ends.
+    fn maintain<'a>(&'a self, client: &'a Client, configuration: &'a str) -> BoxFuture<'a, ()>;
 }
 
 /// A webhook that has been configured but not yet started.
@@ -49,6 +53,7 @@ pub(crate) struct PlannedWebhook {
     webhook: Arc<dyn Webhook>,
     certificate_manager: CertificateManager,
     watches: WatchTasks,
+    maintenance: BoxFuture<'static, ()>,
 }
 
 impl PlannedWebhook {
@@ -63,12 +68,15 @@ impl PlannedWebhook {
         let name = flags.webhook_name.as_deref().unwrap_or(setup.background_client.program);
         let (certificate_manager, watches) =
             CertificateManager::new(setup, name, converted, flags.webhook_cert_dir.clone())?;
-        Ok(Some(Self { address, webhook: Arc::new(webhook), certificate_manager, watches }))
+        let (webhook, client, name) = (Arc::new(webhook), setup.background_client.clone(), name.to_owned());
+        let maintainer = webhook.clone();
+        let maintenance = Box::pin(async move { maintainer.maintain(&client, &name).await });
+        Ok(Some(Self { address, webhook, certificate_manager, watches, maintenance }))
     }
 
     /// Binds the webhook's port, and returns the tasks that serve it.
-    pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 2]> {
-        let Self { address, webhook, certificate_manager, watches } = self;
+    pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 3]> {
+        let Self { address, webhook, certificate_manager, watches, maintenance } = self;
         let listener = (bind(&address).await)
             .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
         tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
@@ -77,6 +85,7 @@ impl PlannedWebhook {
         Ok([
             Box::pin(server::serve(listener, acceptor, webhook)),
             Box::pin(certificate_manager.run(watches, resolver, readiness)),
+            maintenance,
         ])
     }
 }

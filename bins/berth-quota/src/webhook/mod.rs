@@ -1,25 +1,30 @@
 //! Answers AdmissionReviews and ConversionReviews.
 
+mod default_queues;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::kueue::conversion;
-use berth_api::meta::{Key, Kind, MetadataOnly};
-use berth_api::review::{AdmissionRequest, ConversionRequest, Review};
-use berth_integrations::{JobSettings, WebhookContext, WebhookDecision, WebhookRequest};
+use berth_api::meta::{Key, Kind, KindInfo};
+use berth_api::review::{AdmissionRequest, ConversionRequest, Review, UserInfo};
+use berth_integrations::{JobSettings, Question, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_runtime::registry;
 use berth_runtime::{ApiError, Client, Setup, StandDownState, Webhook};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use prometheus::IntCounterVec;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::OnceCell;
 
 /// The limit on the total size of the objects that one ConversionReview returns.
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
 
+const ACCESS_REVIEW: Kind =
+    &KindInfo::cluster_scoped("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
+
 /// The function that decides on a request: that of the mutating webhook, or that of the validating ones.
-type Rule = fn(&WebhookRequest, &WebhookContext) -> WebhookDecision;
+type Rule = fn(&WebhookRequest, &WebhookContext) -> Result<WebhookDecision, Question>;
 
 /// The handler of the mutating, validating and conversion webhooks.
 pub(crate) struct WebhookHandler {
@@ -41,6 +46,10 @@ impl Webhook for WebhookHandler {
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
         }
+    }
+
+    fn maintain<'a>(&'a self, client: &'a Client, configuration: &'a str) -> BoxFuture<'a, ()> {
+        Box::pin(default_queues::follow(client, configuration))
     }
 }
 
@@ -70,13 +79,14 @@ impl WebhookHandler {
         let denial =
             |code: u16, message: String| json!({"allowed": false, "status": {"code": code, "message": message}});
         let (result, mut response) = match self.decide(&request, rule).await {
-            Ok((WebhookDecision::Allow, _)) => ("allowed", json!({"allowed": true})),
-            Ok((WebhookDecision::Suspend { warning }, patch)) => {
-                let patch = STANDARD.encode(patch.to_string());
-                let warnings = warning.as_slice();
+            Ok(WebhookDecision::Allow { patch, warnings }) if patch.is_empty() => {
+                ("allowed", json!({"allowed": true, "warnings": warnings}))
+            }
+            Ok(WebhookDecision::Allow { patch, warnings }) => {
+                let patch = STANDARD.encode(json!(patch).to_string());
                 ("suspended", json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings}))
             }
-            Ok((WebhookDecision::Deny(why), _)) => ("denied", denial(403, why)),
+            Ok(WebhookDecision::Deny(why)) => ("denied", denial(403, why)),
             Err(error) => ("failed", denial(500, format!("berth cannot tell whether it is queued: {error}"))),
         };
         self.reviews.with_label_values(&[result]).inc();
@@ -84,25 +94,47 @@ impl WebhookHandler {
         Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
     }
 
-    /// Decides on a request. Also returns the patch that would suspend its job.
-    async fn decide(&self, request: &AdmissionRequest, rule: Rule) -> Result<(WebhookDecision, Value), ApiError> {
+    /// Decides on a request. Its questions go to the API server, because an owner may be newer than any watch shows.
+    async fn decide(&self, request: &AdmissionRequest, rule: Rule) -> Result<WebhookDecision, ApiError> {
         let webhook_request = match WebhookRequest::read(request, &self.settings) {
             Ok(webhook_request) => webhook_request,
-            Err(why) => return Ok((WebhookDecision::Deny(why), Value::Null)),
+            Err(why) => return Ok(WebhookDecision::Deny(why)),
         };
-        let context = WebhookContext {
-            namespace: self.read(webhook_request.namespace_to_read()).await?.map(|MetadataOnly { metadata }| metadata),
-            parent: self.read(webhook_request.parent_to_read()).await?,
+        let mut context = WebhookContext {
             is_from_berth: *self.own_user.get_or_try_init(|| self.client.user()).await? == request.user_info.username,
             is_standing_down: self.stand_down_state.is_standing_down(),
+            ..WebhookContext::default()
         };
-        Ok((rule(&webhook_request, &context), webhook_request.suspension_patch()))
+        loop {
+            match rule(&webhook_request, &context) {
+                Ok(decision) => return Ok(decision),
+                Err(Question::Object(kind, key)) => {
+                    let object = self.client.get(kind, &key).await?;
+                    context.objects.insert((kind, key), object);
+                }
+                Err(Question::MayWriteStatus(kind, key)) => {
+                    let may = self.may_write_status(&request.user_info, kind, &key).await?;
+                    context.status_writers.insert((kind, key), may);
+                }
+            }
+        }
     }
 
-    /// Reads an object from the API server, because it may be newer than any watch shows.
-    async fn read<T: DeserializeOwned>(&self, wanted: Option<(Kind, Key)>) -> Result<Option<T>, ApiError> {
-        let Some((kind, key)) = wanted else { return Ok(None) };
-        self.client.get(kind, &key).await
+    async fn may_write_status(&self, user: &UserInfo, kind: Kind, key: &Key) -> Result<bool, ApiError> {
+        for verb in ["update", "patch"] {
+            let asked = json!({
+                "verb": verb, "group": kind.group(), "resource": kind.plural, "subresource": "status",
+                "namespace": key.namespace, "name": key.name,
+            });
+            let review = json!({"spec": {
+                "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
+                "resourceAttributes": asked,
+            }});
+            if self.client.dry_run_create(ACCESS_REVIEW, "", &review).await?["status"]["allowed"] == true {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Answers a ConversionReview. Only one object at a time is held parsed, to bound the memory.

@@ -1,0 +1,104 @@
+//! The rules for the kinds that have a suspend field.
+
+use berth_api::batch::JOB;
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_core::write::merged;
+use berth_workload::pending_reason::PendingReason;
+
+use super::ancestors::{Ancestor, Ancestors};
+use super::context::{Halt, WebhookContext};
+use super::{batch_jobs, metadata};
+use crate::description::JobKind;
+use crate::record::{ActiveJob, JobRecord};
+use crate::review::{Edits, Review, Version};
+
+/// The rule for a job that no ancestor covers. It is created suspended, and only berth may unsuspend it.
+pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> Result<(), String> {
+    if !review.is_queued() {
+        return Ok(());
+    }
+    let new = read(job_kind, review.new)?;
+    if new.active().is_some_and(|job| job.is_exempt && job.inadmissible_reason.is_none()) {
+        return Ok(());
+    }
+    // If the old version is unreadable, it has no Workload, and the update which repairs it must be possible.
+    let old = review.old.map(|old| read(job_kind, old).ok());
+    if old.is_none() {
+        suspend(job_kind, review, edits)?;
+    }
+    // A finished job's controller starts nothing. A copy of one is submitted with its status, which the API server drops
+    // only after the webhooks.
+    let Some(job) = new.active().filter(|_| !review.is_standing_down) else { return Ok(()) };
+    if review.is_from_berth && job.has_additions {
+        return Ok(());
+    }
+    if !job.is_suspended && review.old.is_some_and(|old| is_suspended(job_kind, old)) {
+        return Err("it is queued, and berth unsuspends it once it is admitted. Its Workload says why it waits".into());
+    }
+    metadata::check(review)?;
+    metadata::check_workload_keys(review, |version| is_suspended(job_kind, version))?;
+    if job_kind.kind == JOB {
+        batch_jobs::check(review)?;
+    }
+    let stored_fault = old.flatten().and_then(|old| fault(old.active()?));
+    match fault(job).filter(|fault| stored_fault.as_ref() != Some(fault)) {
+        Some(PendingReason::Invalid(spec_error)) => return Err(spec_error),
+        Some(unsupported @ PendingReason::Unsupported(_)) => {
+            edits.warnings.push(format!("It will not start. {unsupported}"));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The rule for a job that an ancestor's Workload covers. It may run only while that ancestor does, and only as its
+/// controller has made it.
+pub(super) fn review_child(
+    job_kind: &JobKind,
+    review: &Review,
+    (ancestors, covering): (Ancestors, Ancestor),
+    context: &WebhookContext,
+    edits: &mut Edits,
+) -> Result<(), Halt> {
+    let runs = !is_suspended(job_kind, review.new);
+    let Some(old) = review.old else {
+        if covering.is_suspended() {
+            suspend(job_kind, review, edits)?;
+        }
+        return Ok(());
+    };
+    let starts = runs && is_suspended(job_kind, old);
+    if starts && covering.is_suspended() && !review.is_standing_down {
+        return Err(format!("its owner, {covering}, is queued and has not been started").into());
+    }
+    let pod_sets = |version| Some(read(job_kind, version).ok()?.active()?.pod_sets.clone());
+    let is_resized = matches!((pod_sets(old), pod_sets(review.new)), (Some(old), Some(new)) if old != new);
+    if starts || is_resized { ancestors.require_controller(Some(job_kind.kind), context) } else { Ok(()) }
+}
+
+fn read(job_kind: &JobKind, job: &Version) -> Result<JobRecord, String> {
+    JobRecord::read(job_kind, &job.document).map_err(|error| format!("the object cannot be read: {error}"))
+}
+
+fn is_suspended(job_kind: &JobKind, job: &Version) -> bool {
+    job_kind.suspend_field.is_set_in(&job.document) == Ok(true)
+}
+
+fn suspend(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> Result<(), String> {
+    if review.is_final && !is_suspended(job_kind, review.new) {
+        return Err(format!(
+            "it is queued, but not suspended, so it would run outside quota. If a webhook adds the label {}, that \
+             webhook must also set {} to true",
+            QUEUE_NAME_LABEL, job_kind.suspend_field
+        ));
+    }
+    edits.object = merged(edits.object.take(), &job_kind.suspend_field.merge_patch(true));
+    Ok(())
+}
+
+/// Why a job cannot be admitted whatever the quota, if it cannot.
+fn fault(job: &ActiveJob) -> Option<PendingReason> {
+    let in_pods =
+        || job.pod_sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(PendingReason::Unsupported);
+    job.inadmissible_reason.as_deref().cloned().or_else(in_pods)
+}

@@ -1,0 +1,110 @@
+//! The checks of Kueue's labels and annotations that several families of kinds share.
+
+use std::collections::BTreeSet;
+
+use berth_api::batch::JOB;
+use berth_api::frameworks::{RAY_JOB, SPARK_APPLICATION};
+use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_workload::features::GATE_ANNOTATION;
+
+use crate::record::{MAX_SECONDS_LABEL, PREBUILT_KEY, PRIORITY_CLASS_LABEL};
+use crate::review::{Review, Version};
+
+const ELASTIC_ANNOTATION: &str = "kueue.x-k8s.io/elastic-job";
+const LONGEST_GATE: usize = 63;
+const LONGEST_NAME: usize = 253;
+
+/// The value that a request gives to something, unless the stored object has that value already. A fault that is stored
+/// must not block other changes.
+pub(super) fn newly_set<'a>(review: &Review<'a>, read: impl Fn(&'a Version) -> Option<&'a str>) -> Option<&'a str> {
+    read(review.new).filter(|value| review.old.and_then(&read) != Some(value))
+}
+
+/// The checks for every kind.
+pub(super) fn check(review: &Review) -> Result<(), String> {
+    if let Some(queue) = newly_set(review, Version::queue).filter(|queue| !is_object_name(queue)) {
+        return Err(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
+    }
+    let is_elastic = |version: &Version| version.annotation(ELASTIC_ANNOTATION) == Some("true");
+    let can_be_elastic = review.kind == JOB || review.kind.group() == RAY_JOB.group();
+    if review.old.is_none() && is_elastic(review.new) && !can_be_elastic {
+        return Err(format!("{ELASTIC_ANNOTATION} cannot be set on the kind {}", review.kind.name));
+    }
+    if let Some(gates) = newly_set(review, |it| it.annotation(GATE_ANNOTATION)) {
+        check_gates(gates, review.old)?;
+    }
+    let Some(old) = review.old else { return Ok(()) };
+    if is_elastic(old) != is_elastic(review.new) {
+        return Err(format!("{ELASTIC_ANNOTATION} cannot be changed"));
+    }
+    if old.label(PRIORITY_CLASS_LABEL).is_some() && review.new.label(PRIORITY_CLASS_LABEL).is_none() {
+        return Err(format!("{PRIORITY_CLASS_LABEL} cannot be removed"));
+    }
+    Ok(())
+}
+
+/// The checks for a job or a pod. `is_held` says whether a version is suspended or gated.
+pub(super) fn check_workload_keys(review: &Review, is_held: impl Fn(&Version) -> bool) -> Result<(), String> {
+    let is_positive = |text: &&str| text.parse::<i32>().is_ok_and(|seconds| seconds > 0);
+    if let Some(text) = newly_set(review, |it| it.label(MAX_SECONDS_LABEL)).filter(|it| !is_positive(it)) {
+        return Err(format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number"));
+    }
+    if let Some(name) = newly_set(review, |it| it.annotation_or_label(PREBUILT_KEY)) {
+        if review.kind == SPARK_APPLICATION || review.kind.name == "JAXJob" {
+            return Err(format!("{PREBUILT_KEY} cannot be set on the kind {}", review.kind.name));
+        }
+        if !is_object_name(name) {
+            return Err(format!("{PREBUILT_KEY} is {name:?}, which no Workload can be named"));
+        }
+    }
+    let (Some(old), new) = (review.old, review.new) else { return Ok(()) };
+    let runs = !is_held(new);
+    let changes = [
+        (QUEUE_NAME_LABEL, runs && old.queue() != new.queue()),
+        (PREBUILT_KEY, runs && old.annotation_or_label(PREBUILT_KEY) != new.annotation_or_label(PREBUILT_KEY)),
+        (MAX_SECONDS_LABEL, (runs || !is_held(old)) && old.label(MAX_SECONDS_LABEL) != new.label(MAX_SECONDS_LABEL)),
+    ];
+    if let Some((key, _)) = changes.into_iter().find(|(_, is_denied)| *is_denied) {
+        return Err(format!("{key} cannot be added, changed or removed while it runs"));
+    }
+    if runs && old.label(PRIORITY_CLASS_LABEL).is_none() && new.label(PRIORITY_CLASS_LABEL).is_some() {
+        return Err(format!("{PRIORITY_CLASS_LABEL} cannot be added while it runs"));
+    }
+    Ok(())
+}
+
+/// Checks a new value of the annotation that lists admission gates.
+fn check_gates(list: &str, old: Option<&Version>) -> Result<(), String> {
+    let gates: Vec<_> = list.split(',').map(str::trim).collect();
+    let mut seen = BTreeSet::new();
+    for gate in &gates {
+        let is_path = |path: &str| {
+            !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+;=:".contains(c))
+        };
+        let has_form = gate.split_once('/').is_some_and(|(domain, path)| is_object_name(domain) && is_path(path));
+        if !has_form || gate.len() > LONGEST_GATE {
+            return Err(format!(
+                "{GATE_ANNOTATION} has {gate:?}, which is not a name like example.com/gate of at most {LONGEST_GATE} \
+                 characters"
+            ));
+        }
+        if !seen.insert(gate) {
+            return Err(format!("{GATE_ANNOTATION} has {gate:?} twice"));
+        }
+    }
+    let Some(old) = old else { return Ok(()) };
+    let former: BTreeSet<_> = old.annotation(GATE_ANNOTATION).unwrap_or_default().split(',').map(str::trim).collect();
+    match gates.iter().find(|gate| !former.contains(*gate)) {
+        Some(gate) => Err(format!("{GATE_ANNOTATION} cannot gain {gate:?}: after creation, gates can only be removed")),
+        None => Ok(()),
+    }
+}
+
+/// Whether a text is a DNS subdomain, as the names of objects are. A label's value may also hold underscores and capitals.
+pub(super) fn is_object_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        let has_edge_dash = part.starts_with('-') || part.ends_with('-');
+        !part.is_empty() && !has_edge_dash && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+    };
+    name.len() <= LONGEST_NAME && name.split('.').all(is_part)
+}
