@@ -152,7 +152,7 @@ fn every_example_is_taken() -> Result<()> {
         let validate = format!("--validate={validates}");
         run("nowhere".as_ref(), &["plan", "--offline", &validate, "-f", &path.to_string_lossy()], "")
     };
-    for name in ["quota", "ttl", "volcano"] {
+    for name in ["frameworks", "quota", "ttl", "volcano"] {
         plan(&workspace().join("deploy/examples").join(name), true)?;
     }
     let projects = berth_testbed::upstream().map(|root| root.join("manifests").read_dir()).transpose()?;
