@@ -16,7 +16,7 @@ use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::metrics::Metrics;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
-use crate::watches::{EssentialWatches, watch, watch_jobs, watch_pods, workload_input};
+use crate::watches::{EssentialWatches, watch, watch_jobs, watch_managed_pods, watch_pods, workload_input};
 
 /// Connects an [`Admitter`] to the watches, the writer and the metrics.
 pub(crate) struct AdmitterController {
@@ -46,6 +46,9 @@ impl AdmitterController {
             optional_watches.add(job_kind.kind, watch_jobs(setup, job_kind));
         }
         optional_watches.add(POD, watch_pods(setup));
+        if settings.jobs().manages_pods() {
+            optional_watches.add(POD, watch_managed_pods(setup));
+        }
         setup.yield_to("Kueue", KUEUE_LEASE);
         let metrics = Metrics::register(role)?;
         Ok(Self { driver: EngineDriver::new(Admitter::new(settings), watches)?, optional_watches, metrics })

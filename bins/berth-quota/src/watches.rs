@@ -8,7 +8,7 @@ use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Kind, Object};
 use berth_api::pod::Pod;
-use berth_integrations::{JobKind, PodRecord};
+use berth_integrations::{JobKind, ManagedPod, PodRecord};
 use berth_quota_rules::Input;
 use berth_runtime::{Setup, Source, Update, Watch};
 
@@ -74,6 +74,19 @@ pub(crate) fn watch_pods(setup: &mut Setup<Message>) -> Watch {
         ..Source::all(POD)
     };
     follow(setup, source, |pod: Pod| PodRecord::of(&pod).map(Input::Pod))
+}
+
+/// Watches the pods that are queued by their gates, until they have ended and lost their finalizer.
+pub(crate) fn watch_managed_pods(setup: &mut Setup<Message>) -> Watch {
+    let source = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
+    setup.watch_all(
+        source,
+        |decoded| decoded.ok().and_then(|pod: Document| ManagedPod::of(&pod)).map(Box::new),
+        |update| match update {
+            Update::Stored(pod) => Message::Seen(Input::ManagedPod(pod)),
+            Update::Removed(key, _) => Message::Seen(Input::ManagedPodRemoved(key)),
+        },
+    )
 }
 
 /// Starts a watch whose objects reach the controller as inputs. An object for which `input` gives `None` counts as

@@ -75,7 +75,7 @@ pub fn validate_labels(labels: &Labels) -> Result<(), String> {
 /// Refuses a label key that is not a qualified name.
 pub fn validate_key(key: &str) -> Result<(), String> {
     let is_valid = match key.split_once('/') {
-        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_lowercase_word) && is_label_name(name),
+        Some((prefix, name)) => is_subdomain(prefix) && is_label_name(name),
         None => is_label_name(key),
     };
     if is_valid { Ok(()) } else { Err(format!("{key:?} is not a valid key")) }
@@ -84,6 +84,11 @@ pub fn validate_key(key: &str) -> Result<(), String> {
 /// Whether a text is a DNS label, as RFC 1123 defines it.
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_lowercase_word(text)
+}
+
+/// Whether a text is a DNS subdomain, which the names of most objects must be.
+pub fn is_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_lowercase_word)
 }
 
 fn is_lowercase_word(text: &str) -> bool {

@@ -14,6 +14,7 @@ use berth_workload::action::{Effects, Step, Subject};
 use berth_workload::record::WorkloadRecord;
 
 use crate::deferred_write::NameSearch;
+use crate::pod_groups::index::PodGroupIndex;
 use crate::record::{ActiveJob, JobRecord};
 use crate::registry::queued_kind;
 
@@ -70,6 +71,7 @@ pub struct JobIndex {
     children: HashMap<Arc<str>, BTreeSet<Subject>>,
     /// The jobs that name a prebuilt Workload, by that Workload.
     awaiting: HashMap<Key, BTreeSet<Subject>>,
+    pub pod_groups: PodGroupIndex,
 }
 
 impl JobIndex {
@@ -98,13 +100,13 @@ impl JobIndex {
         self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
     }
 
-    /// The kind and name of every job in one namespace, or in all namespaces.
+    /// The kind and name of every job and pod group in one namespace, or in all namespaces.
     pub(crate) fn subjects(&self, namespace: Option<&Name>) -> Vec<Subject> {
         let of_kind = |(kind, jobs): (&Kind, &BTreeMap<Key, JobEntry>)| match namespace {
             Some(namespace) => in_namespace(jobs, namespace).map(|(key, _)| (*kind, key.clone())).collect::<Vec<_>>(),
             None => jobs.keys().map(|key| (*kind, key.clone())).collect(),
         };
-        self.jobs.iter().flat_map(of_kind).collect()
+        self.jobs.iter().flat_map(of_kind).chain(self.pod_groups.subjects(namespace)).collect()
     }
 
     pub fn workloads_of(&self, job: &Revision) -> Vec<Key> {
@@ -171,6 +173,7 @@ impl JobIndex {
     }
 
     pub(crate) fn forget_pending_writes(&mut self) {
+        self.pod_groups.forget_pending_writes();
         for job in self.jobs.values_mut().flat_map(BTreeMap::values_mut) {
             (job.pending_write, job.creation) = (PendingWrite::default(), None);
         }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind, Labels, Metadata, ObjectReference, Revision};
 use berth_api::pod::PodTemplate;
 use berth_api::{Document, Name, Time};
@@ -10,19 +9,17 @@ use berth_core::lifecycle::{FinishOutcome, Phase};
 use berth_core::ownership::ControllerRef;
 use berth_workload::conditions::FinishReason;
 use berth_workload::contract::NeededPods;
-use berth_workload::features::{Feature, GATE_ANNOTATION, inherited_annotations};
+use berth_workload::features::{Feature, inherited_annotations};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::{PodSet, PodShape};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
 use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField, TemplateLock};
+use crate::queueing_keys::QueueingKeys;
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
-pub(crate) const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
-pub(crate) const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
-pub(crate) const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// The parts of a job that decisions need. It is kept in place of the object, to save memory.
@@ -225,38 +222,29 @@ impl ActiveJob {
         let uncorrected_pod_sets = uncorrected_pod_sets.filter(|sets| *sets != pod_sets).map(Vec::into_boxed_slice);
         let why_no_workload = job.why_no_workload();
         let can_have_workload = why_no_workload.is_none();
-        let label = |key| metadata.labels.get(key).filter(|value| !value.is_empty()).map(String::as_str);
-        let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty()).map(String::as_str);
-        let max_seconds =
-            label(MAX_SECONDS_LABEL).map(|text| text.parse().ok().filter(|seconds| *seconds > 0).ok_or(text));
-        let bad_seconds = max_seconds.and_then(Result::err);
+        let keys = QueueingKeys(metadata);
         let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
         let is_uncountable = job.spec_error.is_some() || without_template.is_some();
         let spec_error = job
             .spec_error
             .or(job.annotation_error)
             .or(why_no_workload)
-            .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)))
-            .or(bad_seconds.map(|text| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number")));
-        let inadmissible_reason = (Feature::in_metadata(metadata)
-            .or(job.managed_by.as_deref().and_then(Feature::of_controller)))
-        .map(PendingReason::Unsupported)
-        .or(spec_error.map(PendingReason::Invalid))
-        .or(annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())));
+            .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)));
+        let unsupported = job.managed_by.as_deref().and_then(Feature::of_controller);
         let graces =
             templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
         Self {
             generation: metadata.generation,
             created_at: metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| Time::get(time).unwrap_or_default()),
-            queue: label(QUEUE_NAME_LABEL).map(Name::from),
-            priority_class: label(PRIORITY_CLASS_LABEL).map(Name::from),
+            queue: keys.queue(),
+            priority_class: keys.priority_class(),
             pod_priority_class: job.priority_class.or_else(|| {
                 templates.iter().find_map(|it| it.spec.priority_class_name.clone().filter(|it| !it.is_empty()))
             }),
-            max_seconds: max_seconds.and_then(Result::ok),
-            prebuilt: annotation(PREBUILT_KEY).or(label(PREBUILT_KEY)).map(Arc::from),
-            inadmissible_reason: inadmissible_reason.map(Box::new),
+            max_seconds: keys.max_seconds().unwrap_or_default(),
+            prebuilt: keys.prebuilt(),
+            inadmissible_reason: keys.inadmissible_reason(unsupported, spec_error),
             can_have_workload,
             is_uncountable,
             is_exempt: job.is_exempt,
@@ -264,11 +252,11 @@ impl ActiveJob {
             pod_sets: pod_sets.into(),
             uncorrected_pod_sets,
             granted_template_pointers: Box::default(),
-            needed_pods: NeededPods(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
+            needed_pods: NeededPods::AtMost(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
             size_fields: job.size_fields,
             control,
             is_suspended: false,
-            is_stopping: annotation(STOPPING_ANNOTATION) == Some("true"),
+            is_stopping: keys.annotation(STOPPING_ANNOTATION) == Some("true"),
             has_additions: templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL)),
             unrecorded_start: (templates.iter().map(|template| &template.metadata.annotations))
                 .find_map(|annotations| annotations.get(WORKLOAD_ANNOTATION).filter(|_| !has_record(annotations)))

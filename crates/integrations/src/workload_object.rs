@@ -2,10 +2,10 @@
 
 use berth_api::Name;
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
-use berth_api::meta::{Kind, Revision};
+use berth_api::meta::{Kind, Labels, Revision};
 use berth_core::ownership::controller_reference;
-use berth_core::write::merged;
-use berth_workload::record::CORRECTED_ANNOTATION;
+use berth_core::write::{Change, merge_patch, merged};
+use berth_workload::record::{CORRECTED_ANNOTATION, WorkloadRecord};
 use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
 
@@ -92,6 +92,15 @@ pub(crate) fn workload_patch(
     patch["spec"]["queueName"] = json!(workload_template.queue);
     patch["spec"]["maximumExecutionTimeSeconds"] = json!(active.max_seconds);
     patch
+}
+
+/// The write that gives a Workload its job's admission gate and provisioning parameters, if those have changed.
+pub(crate) fn inherit_annotations(workload: &WorkloadRecord, wanted: Option<&Labels>) -> Option<Change> {
+    let present = workload.inherited_annotations.as_deref();
+    (present != wanted).then(|| {
+        let [present, wanted] = [present, wanted].map(|annotations| json!(annotations.cloned().unwrap_or_default()));
+        Change::Merge(json!({"metadata": {"annotations": merge_patch(&present, &wanted)}}))
+    })
 }
 
 /// A job's pod template, as its Workload holds it.

@@ -205,7 +205,7 @@ fn charge_drift(
     for set in job.map_or(&record.pod_sets, |job| &job.pod_sets).iter() {
         let assignment = assignments.iter().find(|assignment| assignment.name == set.name);
         let admitted = assignment.and_then(|assignment| assignment.count).unwrap_or(set.count);
-        let pods = match job.and_then(|job| Some((job.is_suspended, job.needed_pods.of(&set.name)?))) {
+        let pods = match job.and_then(|job| Some((job.is_suspended, job.needed_pods.of(set)?))) {
             Some((false, needed)) => needed.min(set.count),
             Some((true, needed)) => needed.min(set.count).min(admitted),
             None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),

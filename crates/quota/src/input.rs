@@ -12,7 +12,7 @@ use berth_api::kueue::{
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::{Document, Verbatim};
-use berth_integrations::{JobKind, JobRecord, PodRecord, registry};
+use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, registry};
 use berth_workload::record::WorkloadRecord;
 
 /// One stored state of one object, or its removal.
@@ -21,6 +21,9 @@ pub enum Input {
     Workload(Box<WorkloadRecord>),
     Job(Box<JobRecord>),
     Pod(PodRecord),
+    /// A pod that is queued by its gate. It comes from a watch of its own, and is removed apart from [`Self::Pod`].
+    ManagedPod(Box<ManagedPod>),
+    ManagedPodRemoved(Key),
     ClusterQueue(Box<ClusterQueue>),
     LocalQueue(Box<LocalQueue>),
     Cohort(Box<Cohort>),
@@ -80,6 +83,11 @@ impl Input {
             }
         };
         Some(input.unwrap_or_else(|bad| Self::Unreadable(kind, bad)))
+    }
+
+    pub fn of_managed_pod(pod: &Document) -> Self {
+        let removed = || Self::ManagedPodRemoved(pod.metadata.key());
+        ManagedPod::of(pod).map_or_else(removed, |record| Self::ManagedPod(Box::new(record)))
     }
 
     pub fn of_job(job_kind: &JobKind, job: Document) -> Self {

@@ -7,7 +7,7 @@ use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WO
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
 use berth_core::write::Event;
-use berth_integrations::{JobRecord, registry};
+use berth_integrations::{JobRecord, ManagedPod, registry};
 use berth_ledger::to_timestamp;
 use berth_workload::action::Subject;
 use berth_workload::record::WorkloadRecord;
@@ -44,6 +44,14 @@ impl Intake<'_> {
             }
             Input::Pod(record) => {
                 jobs.store_pod(record, workloads, dirty);
+                None
+            }
+            Input::ManagedPod(pod) => {
+                self.store_managed_pod(*pod);
+                None
+            }
+            Input::ManagedPodRemoved(key) => {
+                jobs.remove_managed_pod(&key, workloads, dirty);
                 None
             }
             Input::ClusterQueue(queue) => Some(catalog.store_cluster_queue(*queue)),
@@ -113,6 +121,16 @@ impl Intake<'_> {
         let Cluster { workloads, jobs, dirty, .. } = self.cluster;
         let ended = jobs.store_job(record, workloads, dirty);
         ended.iter().for_each(|workload| self.metering.meter_workload(workload, self.cluster));
+    }
+
+    fn store_managed_pod(&mut self, pod: ManagedPod) {
+        let ended = pod.ended_at.map(|time| (pod.group.workload.clone(), time));
+        let Cluster { workloads, jobs, dirty, .. } = self.cluster;
+        jobs.store_managed_pod(pod, workloads, dirty);
+        if let Some((workload, time)) = ended {
+            self.metering.meter.await_finish(time.as_second(), 0);
+            self.metering.meter_workload(&workload, self.cluster);
+        }
     }
 
     fn store_unreadable(&mut self, kind: Kind, object: Undecodable) -> Option<Received> {

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 
 use berth_admission::{Allowances, Catalog, QueueStates, ReservingWorkload};
 use berth_api::Name;
+use berth_api::frameworks::POD;
 use berth_api::ledger::{BUDGET, BudgetSpec};
 use berth_api::meta::Key;
 use berth_core::action::WriteHandle;
+use berth_core::ownership::ControllerRef;
 use berth_core::write::{Outcome, Rank};
-use berth_integrations::JobSettings;
+use berth_integrations::{JobSettings, Owner, pods_ended_at};
 use berth_ledger::{
     AccountKey, BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, MissingTarget, WorkloadUsage, to_timestamp,
 };
@@ -248,7 +250,9 @@ pub(crate) fn can_be_deleted_unbooked(workload: &WorkloadRecord, settings: &JobS
 
 /// Whether a Workload belongs to a job of a kind that this program does not queue.
 fn has_foreign_job(workload: &WorkloadRecord, settings: &JobSettings) -> bool {
-    workload.controller.as_deref().is_some_and(|job| settings.enabled_kind(job).is_none())
+    let is_own =
+        |job: &ControllerRef| settings.enabled_kind(job).is_some() || (job.is_a(POD) && settings.manages_pods());
+    workload.controller.as_deref().is_some_and(|job| !is_own(job))
 }
 
 fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<Item = WorkloadUsage<'_>> {
@@ -260,8 +264,10 @@ fn all_usage(cluster: &Cluster, is_unprotected: IsUnprotected) -> impl Iterator<
 fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected: IsUnprotected) -> WorkloadUsage<'a> {
     let (view, controller) = (cluster.job_view(), workload.controller.as_deref());
     let job = controller.and_then(|controller| view.index.controlling(controller));
+    let pods = if let Owner::Pods(group) = view.owner(workload) { Some(group) } else { None };
     let leaves_pods_running = job.is_some_and(|job| job.record.leaves_pods_running());
     let job_end = job.filter(|_| !leaves_pods_running).and_then(|job| job.record.finished_at());
+    let job_end = job_end.or_else(|| pods_ended_at(pods?, workload));
     let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
     let reservation = workload.reservation.as_deref();
     let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.cluster_queue_of(&workload.local_queue()));
@@ -274,6 +280,7 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
     };
     let has_lost_job = controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none();
     let has_lost_pods = leaves_pods_running && workload.finish.is_none() && !view.has_pods(&workload.revision.key);
+    let has_lost_group = pods.is_some_and(|group| group.members().is_empty() && !workload.has_parent());
     WorkloadUsage {
         key: &workload.revision.key,
         uid: &workload.revision.uid,
@@ -282,7 +289,7 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
         reservation,
         ended_at,
         deleted_at: workload.deleted_at.map(|time| time.as_second()),
-        is_end_unknown: has_lost_job || has_lost_pods,
+        is_end_unknown: has_lost_job || has_lost_pods || has_lost_group,
         is_unprotected: is_unprotected(workload, view.settings),
         was_evicted: workload.was_evicted,
         is_preempted: workload.is_preempted,

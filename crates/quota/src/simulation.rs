@@ -7,12 +7,13 @@ use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Condition, Key, Kind};
 use berth_api::{Time, Verbatim};
 use berth_core::action::{ActionResult, Prepared, Request};
+use berth_core::json::{append, items};
 use berth_core::write::{Change, Outcome, Rank, Write, merged};
 use berth_integrations::{MissingWorkload, Owner, PodRecord, missing_workload};
 use berth_ledger::{BudgetOverview, LedgerSettings};
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
-use berth_workload::conditions::{EvictionReason, StatusReadings};
-use berth_workload::draft::Draft;
+use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings};
+use berth_workload::draft::{ADMISSION_MANAGER, Draft};
 use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -129,6 +130,11 @@ impl Simulation {
         // Its job may be in a namespace that the user cannot read, so the Workload is treated as having no job.
         if let Owner::Missing(..) = self.admitter.cluster.job_view().owner(workload) {
             workload.controller = None;
+        }
+        if let Owner::Pods(group) = self.admitter.cluster.job_view().owner(workload)
+            && group.members().is_empty()
+        {
+            (workload.controller, workload.group_owners) = (None, None);
         }
         // A Workload that still has quota although its job has let go of its pods has it for pods that run.
         let owner = self.admitter.cluster.job_view().owner(workload);
@@ -285,8 +291,18 @@ impl Simulation {
 fn changed(before: Value, change: Change, now: Timestamp) -> Value {
     match change {
         Change::Merge(patch) => merged(before, &patch),
-        // A manager that sends conditions sends the whole status, but for the reclaimable pods.
-        Change::ApplyStatus { status, .. } if status.get("conditions").is_some() => {
+        Change::ApplyStatus { manager, mut status } if status.get("conditions").is_some() => {
+            let is_admissions = |it: &Value| it["type"].as_str().and_then(ConditionType::parse).is_some();
+            let is_kept = |it: &&Value| match manager {
+                ADMISSION_MANAGER => !is_admissions(it),
+                _ => items(&status["conditions"]).iter().all(|applied| applied["type"] != it["type"]),
+            };
+            let kept: Vec<_> = items(&before["status"]["conditions"]).iter().filter(is_kept).cloned().collect();
+            append(&mut status, "conditions", kept);
+            if manager != ADMISSION_MANAGER {
+                return merged(before, &json!({"status": status}));
+            }
+            // Admission sends the whole status, but for the reclaimable pods.
             let status = merged(status, &json!({"reclaimablePods": before["status"]["reclaimablePods"]}));
             merged(merged(before, &json!({"status": null})), &json!({"status": status}))
         }

@@ -13,8 +13,8 @@ use crate::objects::{self, KUEUE, is_true, named, with};
 
 /// The families whose cases are replayed.
 const FAMILIES: &[(&str, bool)] = &[
-    ("Pod", false),
-    ("pod group", false),
+    ("Pod", true),
+    ("pod group", true),
     //
     ("serving set", false),
     //

@@ -1,5 +1,9 @@
 //! Builders of objects as users write them, which are valid under both berth's CRDs and upstream's.
 
+use berth_api::kueue::pods::{
+    ADMISSION_GATE, GROUP_NAME_KEY, GROUP_TOTAL_ANNOTATION, MANAGED_FINALIZER, MANAGED_LABEL, ROLE_HASH_ANNOTATION,
+    TOPOLOGY_GATE,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -157,4 +161,26 @@ pub fn scheduled(binding: &Value, health: &str) -> Value {
         "schedulerObservedGeneration": binding["metadata"]["generation"],
         "aggregatedStatus": [{"clusterName": "new", "health": health}],
     })
+}
+
+/// A pod in the LocalQueue `main`, as its user submits it.
+pub fn queued_pod(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
+    let pod = with(named("v1", "Pod", namespace, name), pod_template(cpu, run));
+    with(pod, json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))
+}
+
+/// A queued pod as the webhook stores it, with the role `role`.
+pub fn gated_pod(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
+    let metadata = json!({
+        "labels": {MANAGED_LABEL: "true"},
+        "annotations": {ROLE_HASH_ANNOTATION: "role"},
+        "finalizers": [MANAGED_FINALIZER],
+    });
+    let spec = json!({"schedulingGates": [{"name": ADMISSION_GATE}, {"name": TOPOLOGY_GATE}]});
+    with(queued_pod(namespace, name, cpu, run), json!({"metadata": metadata, "spec": spec}))
+}
+
+pub fn in_group(pod: Value, group: &str, total: u32) -> Value {
+    let annotations = json!({GROUP_TOTAL_ANNOTATION: total.to_string()});
+    with(pod, json!({"metadata": {"labels": {GROUP_NAME_KEY: group}, "annotations": annotations}}))
 }

@@ -56,17 +56,26 @@ pub struct ManagedJob<'a> {
 
 /// The most pods that a job can still have at one time, by pod set.
 #[derive(Clone, Debug)]
-pub struct NeededPods(pub Box<[(Name, u32)]>);
+pub enum NeededPods {
+    AtMost(Box<[(Name, u32)]>),
+    /// All of each pod set, apart from this many. A pod group knows how many have succeeded, but not how many it lacks.
+    AllBut(Vec<(Name, u32)>),
+}
 
 impl NeededPods {
-    pub fn of(&self, pod_set: &Name) -> Option<u32> {
-        self.0.iter().find(|(name, _)| name == pod_set).map(|(_, needed)| *needed)
+    /// How many pods of a Workload's pod set are needed. `None` if the job does not have that pod set.
+    pub fn of(&self, set: &PodSet) -> Option<u32> {
+        let find = |counts: &[(Name, u32)]| counts.iter().find(|(name, _)| *name == set.name).map(|(_, count)| *count);
+        match self {
+            Self::AtMost(counts) => find(counts),
+            Self::AllBut(counts) => Some(set.count.saturating_sub(find(counts).unwrap_or(0))),
+        }
     }
 
     /// How many pods of a Workload's pod set the job no longer needs. It is counted from the pod set's full size, even
     /// if the job was admitted with fewer pods.
     pub fn reclaimable(&self, set: &PodSet) -> u32 {
-        self.of(&set.name).map_or(0, |needed| set.count.saturating_sub(needed))
+        self.of(set).map_or(0, |needed| set.count.saturating_sub(needed))
     }
 }
 

@@ -25,7 +25,7 @@ use crate::resources::Amount;
 use crate::stored_decisions::{chain_reason, pending_kind};
 
 /// The field manager of status writes. It is Kueue's, so that each program can clear the fields that the other wrote.
-const MANAGER: &str = "kueue-admission";
+pub const ADMISSION_MANAGER: &str = "kueue-admission";
 /// The reason of `QuotaReserved=True`, and of the `Evicted=False` and `Preempted=False` that come with it.
 const RESERVED_REASON: &str = "QuotaReserved";
 
@@ -79,7 +79,7 @@ impl<'a> Draft<'a> {
         }
         self.status.conditions.retain(|condition| ConditionType::parse(&condition.r#type).is_some());
         self.status.reclaimable_pods.clear();
-        (Change::ApplyStatus { manager: MANAGER, status: json!(self.status) }, self.effects)
+        (Change::ApplyStatus { manager: ADMISSION_MANAGER, status: json!(self.status) }, self.effects)
     }
 
     /// Sets a condition unless it has this status and reason already. Returns whether it was set.

@@ -29,8 +29,6 @@ pub enum Feature {
     PreemptionGates,
     #[error("priority boost")]
     PriorityBoost,
-    #[error("pod groups")]
-    PodGroups,
 }
 
 /// The annotation of an admission gate. While a job or a Workload has it, the Workload is not admitted.
@@ -98,7 +96,6 @@ impl Feature {
                 Some(Self::ConcurrentAdmission)
             }
             Some("priority-boost") => Some(Self::PriorityBoost),
-            Some("pod-group-name" | "pod-group-total-count" | "is-group-workload") => Some(Self::PodGroups),
             Some("podset-slice-size" | "podset-group-name") => Some(Self::Topology),
             Some(name) => (name.starts_with("podset-") && name.contains("topology")).then_some(Self::Topology),
         })

@@ -18,6 +18,8 @@ pub enum PendingReason {
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
     PodsNotReady(u32),
+    #[error("Waiting for replacement pods: its pod group has no gated pod to start")]
+    ReplacementPods,
     #[error("Over budget: {0}")]
     OverBudget(String),
     #[error("Can never fit: {0}")]
@@ -53,6 +55,7 @@ crate::stored_names! {
         BehindInQueue,
         AwaitingPreemption,
         AwaitingOthersPods,
+        AwaitingReplacementPods,
         OverBudget,
         NeverFits,
         NamespaceNotAllowed,
@@ -95,6 +98,7 @@ impl PendingReason {
             Self::Behind { .. } => PendingKind::BehindInQueue,
             Self::Preempting(_) => PendingKind::AwaitingPreemption,
             Self::PodsNotReady(_) => PendingKind::AwaitingOthersPods,
+            Self::ReplacementPods => PendingKind::AwaitingReplacementPods,
             Self::OverBudget(_) => PendingKind::OverBudget,
             Self::NeverFits(_) => PendingKind::NeverFits,
             Self::NamespaceNotSelected(_) => PendingKind::NamespaceNotAllowed,

@@ -38,6 +38,11 @@ impl PodShape {
             let said = error.to_string();
             format!("its template cannot be read: {}", said.split(" at line ").next().unwrap_or_default())
         })?;
+        Self::of(&template).map(|shape| (template, shape))
+    }
+
+    /// Validates a pod template, and returns its shape.
+    pub fn of(template: &PodTemplate) -> Result<Self, String> {
         let (metadata, spec) = (&template.metadata, &template.spec);
         validate_labels(&metadata.labels).map_err(|problem| format!("in its labels, {problem}"))?;
         validate_labels(&spec.node_selector).map_err(|problem| format!("in its nodeSelector, {problem}"))?;
@@ -51,13 +56,12 @@ impl PodShape {
             tolerations: spec.tolerations.clone(),
             affinity: required.map(|selector| selector.terms.clone()).unwrap_or_default(),
         };
-        let shape = Self {
+        Ok(Self {
             resources: PodResources::parse(spec).map_err(|error| error.to_string())?,
             runtime_class: spec.runtime_class_name.clone(),
             constraints: Arc::new(constraints),
-            unsupported: Feature::in_template(&template),
-        };
-        Ok((template, shape))
+            unsupported: Feature::in_template(template),
+        })
     }
 }
 

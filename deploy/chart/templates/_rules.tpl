@@ -109,10 +109,19 @@
   resources: [{{ quote .resource }}]
   verbs: [get, list, watch]
 {{- end }}
-# Only the pods of started jobs are watched, which RBAC cannot express.
 - apiGroups: [""]
-  resources: [namespaces, limitranges, pods]
+  resources: [namespaces, limitranges]
   verbs: [list, watch]
+# Only queued pods are written to, which RBAC cannot express.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/finalizers]
+  verbs: [update]
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]
   verbs: [list, watch]

@@ -5,9 +5,11 @@ use berth_workload::contract::{JobFacts, JobFactsSource, ManagedJob, Queueing};
 use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
 
+use super::pod_group::facts as pod_group;
 use super::release::lingering_pods;
 use super::view::{JobView, Owner};
 use crate::comparison::differs;
+use crate::pod_groups::managed_pod::PodState;
 use crate::pods::PodSummary;
 use crate::record::JobState;
 use crate::registry::GRANTED_KINDS;
@@ -21,18 +23,20 @@ impl JobFactsSource for JobFactsView<'_> {
         let (owner, pods) = (view.owner(workload), view.pods.summary(key));
         let job_state = if let Owner::Job(job) = owner { Some(&job.record.state) } else { None };
         let has_pods = pods != PodSummary::default();
-        let has_ended = match job_state {
-            Some(state) => matches!(state, JobState::Finished(_)),
-            None => view.is_known_to_end(key) || workload.is_orphan,
+        let group = if let Owner::Pods(group) = owner { Some(group) } else { None };
+        let has_ended = match (job_state, group) {
+            (Some(state), _) => matches!(state, JobState::Finished(_)),
+            (_, Some(group)) => view.is_known_to_end(key) || pod_group::has_ended(group, workload, now),
+            _ => view.is_known_to_end(key) || workload.is_orphan,
         };
         let is_granted =
             workload.controller.as_deref().is_some_and(|job| GRANTED_KINDS.iter().any(|kind| job.is_a(kind)));
-        let is_left_running = workload.is_orphan || owner.leaves_pods_running();
+        let is_left_running = (workload.is_orphan && group.is_none()) || owner.leaves_pods_running();
         let is_pending = !workload.is_reserved && workload.finish.is_none();
         JobFacts {
             queueing: if is_pending { queueing(view, workload, status, owner) } else { Queueing::default() },
-            managed: managed_job(view, owner),
-            needs_workload: job_state.is_some() && !has_ended,
+            managed: managed_job(view, workload, owner),
+            needs_workload: (job_state.is_some() && !has_ended) || group.is_some_and(|it| it.has(PodState::Gated)),
             ignores_eviction: view.unlisted_job_kind(workload).is_some()
                 || matches!(job_state, Some(JobState::Unreadable))
                 || (is_left_running && pods.any_running),
@@ -43,11 +47,14 @@ impl JobFactsSource for JobFactsView<'_> {
     }
 
     fn managed_job<'a>(&'a self, workload: &'a WorkloadRecord) -> Option<ManagedJob<'a>> {
-        managed_job(self.0, self.0.owner(workload))
+        managed_job(self.0, workload, self.0.owner(workload))
     }
 }
 
-fn managed_job<'a>(view: JobView, owner: Owner<'a>) -> Option<ManagedJob<'a>> {
+fn managed_job<'a>(view: JobView, workload: &WorkloadRecord, owner: Owner<'a>) -> Option<ManagedJob<'a>> {
+    if let Owner::Pods(group) = owner {
+        return Some(pod_group::managed_job(view, group, workload));
+    }
     let Owner::Job(job) = owner else { return None };
     let job = job.record.active()?;
     Some(ManagedJob {
@@ -64,6 +71,7 @@ fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatu
     }
     match owner {
         _ if view.is_known_to_end(&workload.revision.key) => Queueing::Unsettled,
+        Owner::Pods(group) => pod_group::queueing(group, workload),
         Owner::External if !workload.is_orphan => Queueing::Ready,
         Owner::Job(job) if let Some(active) = job.record.active() => {
             let queue = view.queue_of(&job.record, active);

@@ -4,6 +4,8 @@
 
 mod children;
 pub(crate) mod facts;
+pub(crate) mod pod_group;
+mod reclaim;
 mod release;
 mod second_cluster;
 mod stop;
@@ -31,6 +33,7 @@ use crate::dirty_set::DirtySet;
 use crate::endings::Endings;
 use crate::environment::Environment;
 use crate::job_index::{JobEntry, JobIndex};
+use crate::pod_groups::managed_pod::{GroupKey, ManagedPod};
 use crate::pods::{PodIndex, PodRecord};
 use crate::record::{JobRecord, JobState};
 use crate::registry;
@@ -94,6 +97,7 @@ impl JobReconciler {
         self.index.link(record);
         self.mark_controller(record.controller.as_deref(), dirty);
         dirty.mark_all(self.index.awaiting(&key));
+        dirty.mark_all(self.index.pod_groups.observe_workload(&key, workloads).iter());
         dirty.mark_new_version((WORKLOAD, key.clone()));
         if let Some(parent) = record.controller.as_deref().map(ControllerRef::revision)
             && self.index.children_of(&parent).next().is_some()
@@ -118,6 +122,7 @@ impl JobReconciler {
             dirty.mark_all(self.index.children_of(&parent.revision()));
         }
         dirty.forget(&(WORKLOAD, key.clone()));
+        dirty.mark_all(self.index.pod_groups.observe_workload(key, workloads).iter());
         Some(record)
     }
 
@@ -186,6 +191,33 @@ impl JobReconciler {
         }
     }
 
+    /// Stores a version of a pod that is queued by its gate.
+    pub fn store_managed_pod(&mut self, mut pod: ManagedPod, workloads: &mut WorkloadStore, dirty: &mut DirtySet) {
+        workloads.share_pod_sets(&mut pod.pod_sets);
+        let group = pod.group.clone();
+        let left = self.index.pod_groups.store(pod, workloads);
+        left.into_iter().chain([group]).for_each(|group| self.mark_pod_group(&group, workloads, dirty));
+    }
+
+    pub fn remove_managed_pod(&mut self, pod: &Key, workloads: &mut WorkloadStore, dirty: &mut DirtySet) {
+        if let Some(group) = self.index.pod_groups.remove(pod) {
+            dirty.forget(&(POD, pod.clone()));
+            self.mark_pod_group(&group, workloads, dirty);
+            workloads.note_removal();
+        }
+    }
+
+    fn mark_pod_group(&self, group: &GroupKey, workloads: &WorkloadStore, dirty: &mut DirtySet) {
+        dirty.mark_all(self.index.pod_groups.subject(group, workloads).iter());
+    }
+
+    /// What to reconcile once a write has ended. That is the object itself, except for a member of a pod group.
+    fn subject_of(&self, handle: &WriteHandle, workloads: &WorkloadStore) -> Subject {
+        let group = self.index.pod_groups.of_pod(&handle.target.key).filter(|_| handle.kind == POD);
+        let of_group = group.and_then(|(group, _)| self.index.pod_groups.subject(group, workloads));
+        of_group.unwrap_or_else(|| (handle.kind, handle.target.key.clone()))
+    }
+
     fn mark_controller(&self, controller: Option<&ControllerRef>, dirty: &mut DirtySet) {
         let job = controller.and_then(|it| Some((registry::queued_kind(it)?, it.key().clone())));
         if let Some(job) = job.filter(|(kind, key)| self.index.job(kind, key).is_some()) {
@@ -193,15 +225,14 @@ impl JobReconciler {
         }
     }
 
-    /// Sets which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind of job can be listed
-    /// again.
+    /// Sets which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind can be listed again.
     pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>, dirty: &mut DirtySet) -> bool {
         if self.unlisted_kinds == kinds {
             return false;
         }
         dirty.mark_everything();
         let earlier = std::mem::replace(&mut self.unlisted_kinds, kinds);
-        earlier.into_iter().any(|kind| kind != POD && !self.unlisted_kinds.contains(&kind))
+        earlier.into_iter().any(|kind| !self.unlisted_kinds.contains(&kind))
     }
 
     /// Forgets the writes of an earlier term as leader, and marks everything dirty.
@@ -212,15 +243,18 @@ impl JobReconciler {
         dirty.mark_everything();
     }
 
-    /// Notes that a former leader's write may yet start any suspended job whose Workload is admitted.
+    /// Notes that a former leader's write may yet start any suspended job or gated pod whose Workload is admitted.
     pub fn doubt_suspended_jobs(&mut self, workloads: &WorkloadStore) {
         let view = self.view(workloads);
         let suspended_job = |workload| {
             let Owner::Job(job) = view.owner(workload) else { return None };
             job.record.active()?.is_suspended.then(|| (job.record.kind, job.record.revision.key.clone()))
         };
-        let admitted = workloads.records().filter(|it| it.is_reserved && it.status().is_admitted());
-        for (kind, key) in admitted.filter_map(suspended_job).collect::<Vec<_>>() {
+        let is_admitted = |workload: &WorkloadRecord| workload.is_reserved && workload.status().is_admitted();
+        let admitted = workloads.records().filter(|workload| is_admitted(workload));
+        let suspended: Vec<_> = admitted.filter_map(suspended_job).collect();
+        self.index.pod_groups.doubt_gated_pods(workloads, is_admitted);
+        for (kind, key) in suspended {
             if let Some(job) = self.index.job_mut(kind, &key) {
                 job.pending_write.is_in_doubt = true;
             }
@@ -230,7 +264,10 @@ impl JobReconciler {
     /// Notes when a Workload's job was first found to be gone. Call it before the Workload's steps, one of which counts
     /// from that time.
     pub fn note_if_job_is_gone(&mut self, workload: &WorkloadRecord, now: Timestamp) {
-        self.endings.note_if_job_is_gone(workload, now);
+        // Gated pods start only when berth lets them, so none can have started at the last moment.
+        if !(workload.is_for_pods() && self.settings.manages_pods()) {
+            self.endings.note_if_job_is_gone(workload, now);
+        }
     }
 
     /// Marks a Workload to be finished, for a reason that its own status does not show.
@@ -239,9 +276,12 @@ impl JobReconciler {
         dirty.mark((WORKLOAD, workload.clone()));
     }
 
-    /// The next step for a job that has no Workload.
+    /// The next step for a job or a pod group that has no Workload.
     pub fn job_step(&self, job: &Subject, workloads: &WorkloadStore, now: Timestamp) -> Step {
-        without_workload::step(self.view(workloads), job, now)
+        match job {
+            (POD, pod) => pod_group::without_workload::step(self.view(workloads), pod, now),
+            _ => without_workload::step(self.view(workloads), job, now),
+        }
     }
 
     /// Notes that a write to a job or a Workload is under way, so that no second one is decided on the same version.
@@ -264,7 +304,7 @@ impl JobReconciler {
         dirty: &mut DirtySet,
         now: Timestamp,
     ) -> bool {
-        let subject = (handle.kind, handle.target.key.clone());
+        let subject = self.subject_of(handle, workloads);
         let (workload, reason, message) = match result {
             ActionResult::Wrote(outcome) => return self.complete_sent_write(handle, outcome, workloads, dirty, now),
             ActionResult::NameTaken => {
@@ -299,8 +339,8 @@ impl JobReconciler {
         if let Some(creation) = self.index.creation_mut(handle.kind, &handle.target).filter(|_| handle.is_creation) {
             creation.name_search.has_conflicted |= outcome == Outcome::Superseded;
         }
+        let subject = self.subject_of(handle, workloads);
         let Some(pending_write) = self.pending_write_mut(handle, workloads) else { return false };
-        let subject = (handle.kind, handle.target.key.clone());
         dirty.mark_at(subject.clone(), pending_write.complete(outcome, now));
         let has_failed = handle.kind == WORKLOAD && !pending_write.is_in_doubt;
         if has_failed {
@@ -312,9 +352,12 @@ impl JobReconciler {
     /// The pending write that a handle stands for. `None` if the object has changed or gone since.
     fn pending_write_mut<'a>(
         &'a mut self,
-        WriteHandle { kind, target, is_creation }: &WriteHandle,
+        handle @ WriteHandle { kind, target, is_creation }: &WriteHandle,
         workloads: &'a mut WorkloadStore,
     ) -> Option<&'a mut PendingWrite> {
+        if *kind == POD {
+            return self.index.pod_groups.pending_write_mut(handle);
+        }
         if *is_creation {
             return self.index.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
         }

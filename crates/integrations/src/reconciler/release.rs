@@ -25,7 +25,7 @@ const POD_VIEW_LAG: SignedDuration = SignedDuration::from_secs(3);
 
 /// The steps that release one Workload's quota and finalizer.
 #[derive(Clone, Copy)]
-pub(super) struct Release<'a> {
+pub(crate) struct Release<'a> {
     pub view: JobView<'a>,
     pub workload: &'a StoredWorkload,
     /// Until when, at most, the ledger needs the Workload to stay.
@@ -48,7 +48,7 @@ impl Release<'_> {
             _ if leaves_pods_running => Timestamp::MAX,
             Owner::Job(job) if let Some(time) = job.record.finished_at() => after(time, TERMINATION_PATIENCE),
             Owner::Job(_) | Owner::HasOtherWorkload => Timestamp::MIN,
-            Owner::Missing(..) | Owner::External => Timestamp::MAX,
+            Owner::Missing(..) | Owner::External | Owner::Pods(_) => Timestamp::MAX,
         };
         let pods = view.pods.summary(&record.revision.key);
         match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {

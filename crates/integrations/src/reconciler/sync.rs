@@ -2,20 +2,17 @@
 
 use berth_api::Name;
 use berth_api::frameworks::POD;
-use berth_api::kueue::ReclaimablePods;
 use berth_core::action::Basis;
 use berth_core::conditions;
-use berth_core::write::{Change, Event, Propagation, merge_patch};
+use berth_core::write::{Change, Event, Propagation};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::{ConditionType, FinishReason, StatusReadings};
 use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
-use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
-use berth_workload::store::StoredWorkload;
 use jiff::Timestamp;
-use serde_json::json;
 
+use super::reclaim::reclaim;
 use super::release::{Release, stopped_job_charged_until};
 use super::stop::{stop_step, unlock_template};
 use super::view::JobView;
@@ -23,10 +20,8 @@ use super::without_workload::warn_of_priority_class;
 use crate::comparison::differs;
 use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
-use crate::record::{ActiveJob, Intent};
-
-/// Kueue's field manager for `status.reclaimablePods`.
-const RECLAIM_MANAGER: &str = "kueue-reclaimable-pods";
+use crate::record::Intent;
+use crate::workload_object::inherit_annotations;
 
 /// The step for a job and its Workload. `draft` is the Workload's status, to which admission has nothing to add.
 pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) -> Step {
@@ -75,8 +70,12 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         }
         _ => {}
     }
-    if let Some(change) = inherit_annotations(record, active).or_else(|| reclaim(workload, &draft, active)) {
+    let may_inherit = !record.is_reserved && active.prebuilt.is_none();
+    if let Some(change) = inherit_annotations(record, active.inherited_annotations.as_deref()).filter(|_| may_inherit) {
         return workload.write(change);
+    }
+    if let Some(step) = reclaim(workload, &draft.status, &active.needed_pods) {
+        return step;
     }
 
     // 3. An admitted job is started, and then its Workload follows its pods.
@@ -146,29 +145,4 @@ fn start_step(
         }
         Err(why) => Step::warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
     }
-}
-
-/// The write that gives a pending Workload its job's admission gate and provisioning parameters, if those have changed.
-fn inherit_annotations(workload: &WorkloadRecord, job: &ActiveJob) -> Option<Change> {
-    let (present, wanted) = (&workload.inherited_annotations, &job.inherited_annotations);
-    if present == wanted || workload.is_reserved || job.prebuilt.is_some() {
-        return None;
-    }
-    let [present, wanted] = [present, wanted].map(|annotations| json!(annotations.clone().unwrap_or_default()));
-    Some(Change::Merge(json!({"metadata": {"annotations": merge_patch(&present, &wanted)}})))
-}
-
-/// The write that stores how many pods the job no longer needs, if that has changed.
-fn reclaim(workload: &StoredWorkload, draft: &Draft, job: &ActiveJob) -> Option<Change> {
-    let pod_sets = &workload.record.pod_sets;
-    if pod_sets.iter().all(|set| job.needed_pods.reclaimable(set) == draft.status.reclaimable(&set.name)) {
-        return None;
-    }
-    let pods = |set: &PodSet| ReclaimablePods { name: set.name.clone(), count: job.needed_pods.reclaimable(set) };
-    let status =
-        json!({"reclaimablePods": pod_sets.iter().map(pods).filter(|pods| pods.count > 0).collect::<Vec<_>>()});
-    Some(match workload.pending_write.had_no_effect {
-        true => Change::MergeStatus(merge_patch(&json!({}), &status)),
-        false => Change::ApplyStatus { manager: RECLAIM_MANAGER, status },
-    })
 }

@@ -11,6 +11,7 @@ use berth_workload::store::WorkloadStore;
 use crate::endings::Endings;
 use crate::environment::Environment;
 use crate::job_index::{JobEntry, JobIndex};
+use crate::pod_groups::group::PodGroup;
 use crate::pods::{PodIndex, PodSummary};
 use crate::record::{ActiveJob, Intent, JobRecord};
 use crate::settings::JobSettings;
@@ -38,6 +39,8 @@ pub enum Owner<'a> {
     Job(&'a JobEntry),
     /// A job that has another Workload, which is the one that counts.
     HasOtherWorkload,
+    /// A pod group or a single pod. The watch may show none of its pods.
+    Pods(&'a PodGroup),
 }
 
 impl Owner<'_> {
@@ -51,6 +54,9 @@ impl<'a> JobView<'a> {
     /// The job that a Workload belongs to. If a job has several, the one that counts is unfinished, then reserved, then
     /// oldest.
     pub fn owner(self, workload: &'a WorkloadRecord) -> Owner<'a> {
+        if let Some(group) = self.pod_group(workload) {
+            return Owner::Pods(group);
+        }
         let Some(controller) = workload.controller.as_deref() else { return Owner::External };
         let Some(kind) = self.settings.enabled_kind(controller) else { return Owner::External };
         let Some(job) = self.index.controlling(controller) else { return Owner::Missing(kind, controller) };
@@ -64,8 +70,20 @@ impl<'a> JobView<'a> {
         }
     }
 
+    /// The pods that a Workload is for, if this program starts and stops them by their gates.
+    fn pod_group(self, workload: &WorkloadRecord) -> Option<&'a PodGroup> {
+        if !self.settings.manages_pods() || !workload.is_for_pods() {
+            return None;
+        }
+        // A Workload that was made ahead of its pods has no job until they come.
+        Some(self.index.pod_groups.of_workload(workload)).filter(|it| workload.has_owners || !it.members().is_empty())
+    }
+
     /// The kind of a Workload's job, if jobs of that kind cannot be listed.
     pub fn unlisted_job_kind(self, workload: &WorkloadRecord) -> Option<Kind> {
+        if !self.is_listed(POD) && self.pod_group(workload).is_some() {
+            return Some(POD);
+        }
         let controller = workload.controller.as_deref()?;
         self.unlisted_kinds.iter().copied().find(|kind| *kind != POD && controller.is_a(kind))
     }

@@ -1,6 +1,8 @@
 //! The job side's steps for one Workload.
 
+use berth_api::Name;
 use berth_api::kueue::WorkloadStatus;
+use berth_api::meta::ObjectReference;
 use berth_core::write::{Change, Event, Propagation};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::FinishReason;
@@ -8,6 +10,7 @@ use berth_workload::draft::Draft;
 use berth_workload::store::StoredWorkload;
 use jiff::Timestamp;
 
+use super::pod_group::steps::PodGroupSteps;
 use super::release::{Release, lingering_pods};
 use super::stop::stop_step;
 use super::sync::sync_step;
@@ -15,6 +18,7 @@ use super::view::{JobView, Owner};
 use crate::deferred_write::{JobOperation, defer};
 use crate::endings::Ending;
 use crate::job_index::UnfinishedJob;
+use crate::pod_groups::group::Member;
 use crate::record::JobState;
 
 /// The steps for one Workload, to be taken in the order in which they are listed. Admission, in a program that has it,
@@ -23,6 +27,13 @@ pub struct WorkloadSteps<'a> {
     release: Release<'a>,
     owner: Owner<'a>,
     now: Timestamp,
+}
+
+/// The WorkloadPriorityClass and the PriorityClass that a job or a pod names.
+struct WantedClasses<'a> {
+    own: Option<&'a Name>,
+    of_pods: Option<&'a Name>,
+    about: ObjectReference,
 }
 
 impl<'a> WorkloadSteps<'a> {
@@ -34,6 +45,11 @@ impl<'a> WorkloadSteps<'a> {
     fn unfinished_job(&self) -> Option<UnfinishedJob<'a>> {
         let Owner::Job(job) = self.owner else { return None };
         job.unfinished()
+    }
+
+    fn pod_group_steps(&self) -> Option<PodGroupSteps<'a>> {
+        let Owner::Pods(group) = self.owner else { return None };
+        Some(PodGroupSteps { release: self.release, group, now: self.now })
     }
 
     /// Waits while a write to the Workload or to its job is under way, since a write to either is decided on the state
@@ -48,6 +64,9 @@ impl<'a> WorkloadSteps<'a> {
     /// The step for a Workload that has finished or is to finish, or whose job is missing or unreadable. `None` for any
     /// other Workload, and for a finished one of which only the retention is left.
     pub fn wind_down(&self, status: &WorkloadStatus) -> Option<Step> {
+        if let Some(steps) = self.pod_group_steps() {
+            return steps.wind_down(status);
+        }
         let workload = self.release.workload;
         let record = &workload.record;
         if record.finish.is_some() {
@@ -59,7 +78,7 @@ impl<'a> WorkloadSteps<'a> {
             return Some(self.release.end_step(Draft::new(record, status, self.now), self.owner, ending));
         }
         match self.owner {
-            Owner::External => None,
+            Owner::External | Owner::Pods(_) => None,
             Owner::HasOtherWorkload => Some(workload.write(Change::Delete(Propagation::Background))),
             Owner::Missing(kind, controller) => Some(defer(
                 kind,
@@ -102,14 +121,32 @@ impl<'a> WorkloadSteps<'a> {
     /// Starts or stops the job as the Workload's status says, and keeps the Workload's spec in line with the job. `draft`
     /// is that status, unchanged. With nothing to write, it waits no longer than `wake_at`.
     pub fn follow_admission(&self, draft: Draft, wake_at: Option<Timestamp>) -> Step {
-        match self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)) {
+        let step = match self.pod_group_steps() {
+            Some(steps) => steps.follow_admission(draft),
+            None => self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)),
+        };
+        match step {
             Step::Wait(time) => {
                 let time = time.into_iter().chain(wake_at).min();
                 let wait = || self.priority_warning().map_or(Step::Wait(time), |event| Step::Warn(event, time));
                 self.priority_step().unwrap_or_else(wait)
             }
-            step => step,
+            Step::Warn(event, time) => Step::Warn(event, time.into_iter().chain(wake_at).min()),
+            step @ Step::Act(_) => step,
         }
+    }
+
+    /// The priority classes that the Workload's job or pods name. `None` if its priority is not berth's to set.
+    fn wanted_classes(&self) -> Option<WantedClasses<'a>> {
+        if let Owner::Pods(group) = self.owner {
+            let own = group.agreed(|pod| pod.priority_class.as_ref())?;
+            let Member { pod, .. } = group.members().first().filter(|member| !member.pod.is_prebuilt)?;
+            let of_pods = group.members().iter().find_map(|member| member.pod.pod_priority_class.as_ref());
+            return Some(WantedClasses { own, of_pods, about: pod.reference() });
+        }
+        let UnfinishedJob { record, active, .. } = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
+        let (own, of_pods) = (active.priority_class.as_ref(), active.pod_priority_class.as_ref());
+        Some(WantedClasses { own, of_pods, about: record.reference() })
     }
 
     /// The write that updates the Workload's priority, if its WorkloadPriorityClass has a new value or its job names
@@ -118,11 +155,9 @@ impl<'a> WorkloadSteps<'a> {
         let (workload, classes) = (self.release.workload, &self.release.view.environment.priority_classes);
         let record = &workload.record;
         let present = record.own_priority_class();
-        let (wanted, of_pods) = match self.unfinished_job().map(|job| job.active).filter(|job| job.prebuilt.is_none()) {
+        let (wanted, of_pods) = match self.wanted_classes() {
             // The kind of class is fixed while the Workload has quota.
-            Some(job) if !record.is_reserved || job.priority_class.is_some() == present.is_some() => {
-                (job.priority_class.as_ref(), job.pod_priority_class.as_ref())
-            }
+            Some(job) if !record.is_reserved || job.own.is_some() == present.is_some() => (job.own, job.of_pods),
             _ => (present, None),
         };
         let is_outdated = wanted != present || wanted.is_some_and(|class| classes.has_changed_for(class, record));
@@ -134,15 +169,14 @@ impl<'a> WorkloadSteps<'a> {
     /// nothing to write. Without it, a mistyped class would be ignored in silence.
     fn priority_warning(&self) -> Option<Event> {
         let (record, classes) = (&self.release.workload.record, &self.release.view.environment.priority_classes);
-        let job = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
-        let wanted = job.active.priority_class.as_ref();
+        let WantedClasses { own: wanted, of_pods, about } = self.wanted_classes()?;
         if wanted == record.own_priority_class() {
             return None;
         }
-        let (reason, why) = match classes.resolve(wanted, job.active.pod_priority_class.as_ref()) {
+        let (reason, why) = match classes.resolve(wanted, of_pods) {
             Err(why) => ("PriorityClassNotFound", why),
             Ok(_) => ("PriorityClassDeferred", "a Workload cannot gain or lose its class while it has quota".into()),
         };
-        Some(Event::warning(job.record.reference(), reason, format!("It keeps its priority: {why}")))
+        Some(Event::warning(about, reason, format!("It keeps its priority: {why}")))
     }
 }

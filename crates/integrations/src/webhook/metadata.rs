@@ -7,7 +7,7 @@ use berth_api::frameworks::{RAY_JOB, SPARK_APPLICATION};
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_workload::features::GATE_ANNOTATION;
 
-use crate::record::{MAX_SECONDS_LABEL, PREBUILT_KEY, PRIORITY_CLASS_LABEL};
+use crate::queueing_keys::{MAX_SECONDS_LABEL, PREBUILT_KEY, PRIORITY_CLASS_LABEL};
 use crate::review::{Review, Version};
 
 const ELASTIC_ANNOTATION: &str = "kueue.x-k8s.io/elastic-job";

@@ -15,7 +15,7 @@ use super::context::{Halt, WebhookContext};
 use super::metadata::{self, is_object_name, newly_set};
 use super::role_hash::role_hash;
 use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, WORKLOAD_ANNOTATION};
-use crate::record::PREBUILT_KEY;
+use crate::queueing_keys::PREBUILT_KEY;
 use crate::registry::GATED_KINDS;
 use crate::review::{Edits, Review, Version};
 

@@ -3,6 +3,7 @@
 mod write_order;
 
 use berth_admission::{AdmissionReconciler, AdmissionStep, LedgerProgress, ReportDue, StatusReports, retention_step};
+use berth_api::frameworks::POD;
 use berth_api::kueue::{COHORT, WORKLOAD};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference};
@@ -152,6 +153,10 @@ impl Admitter {
             let wake_at = match step {
                 Step::Act(action) => {
                     self.write_order.note_write();
+                    // The other pods of the group need not wait for this write.
+                    if action.handle.kind == POD && !action.handle.is_creation {
+                        self.write_order.push(subject);
+                    }
                     self.cluster.jobs.begin_write(&action.handle, &mut self.cluster.workloads);
                     return Some(*action);
                 }
@@ -255,7 +260,7 @@ impl Engine for Admitter {
 
     fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
         let Cluster { catalog, workloads, jobs, dirty, .. } = &mut self.cluster;
-        if handle.kind == WORKLOAD || registry::is_queued_kind(handle.kind) {
+        if [WORKLOAD, POD].contains(&handle.kind) || registry::is_queued_kind(handle.kind) {
             if jobs.complete_write(&handle, result, workloads, dirty, now) {
                 self.admission.note_failed_write(&handle.target.key);
             }

@@ -15,6 +15,7 @@ mod ledger;
 mod life;
 mod metrics;
 mod own_spec;
+mod pod_groups;
 mod pods;
 mod priority;
 mod queues;

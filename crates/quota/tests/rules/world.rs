@@ -10,6 +10,7 @@ use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, Prepared, Request};
+use berth_core::json::items;
 pub(crate) use berth_core::write::Rank;
 use berth_core::write::{Change, Event, Outcome, Write, merged};
 use berth_integrations::PodRecord;
@@ -144,6 +145,7 @@ impl World {
         let has_finalizers = object["metadata"]["finalizers"].as_array().is_some_and(|all| !all.is_empty());
         if object["metadata"]["deletionTimestamp"].is_string() && !has_finalizers {
             self.objects.remove(&(kind, key.clone()));
+            self.unseen.extend((kind == POD).then(|| Input::ManagedPodRemoved(key.clone())));
             return self.unseen.push_back(Input::Removed(kind, key));
         }
         let is_edited = |earlier: &Value| ["spec", "value"].iter().any(|field| earlier.get(field) != object.get(field));
@@ -152,14 +154,14 @@ impl World {
         }
         self.version += 1;
         object["metadata"]["resourceVersion"] = json!(self.version.to_string());
-        self.unseen.push_back(input(kind, &object));
+        self.unseen.extend(inputs(kind, &object));
         self.objects.insert((kind, key), object);
     }
 
     /// Takes an object as another world has it.
     pub(crate) fn adopt(&mut self, subject: &(Kind, Key), object: &Value) {
         if self.objects.insert(subject.clone(), object.clone()).as_ref() != Some(object) {
-            self.unseen.push_back(input(subject.0, object));
+            self.unseen.extend(inputs(subject.0, object));
         }
     }
 
@@ -234,7 +236,7 @@ impl World {
         self.engine = (self.new_engine)(self.settings.clone());
         self.engine.tick(self.now);
         self.unseen.clear();
-        self.objects.iter().for_each(|((kind, _), object)| self.engine.receive(input(kind, object)));
+        self.objects.iter().flat_map(|((kind, _), it)| inputs(kind, it)).for_each(|input| self.engine.receive(input));
         self.engine.begin_term();
         self.engine.note_view_complete(self.keeps_ledger, self.now);
     }
@@ -307,8 +309,15 @@ impl World {
             Change::MergeStatus(patch) => merged(before.clone(), &json!({"status": patch})),
             Change::Delete(_) => merged(before.clone(), &json!({"metadata": {"deletionTimestamp": self.time(0)}})),
             Change::ApplyStatus { manager: "kueue-admission", status } => {
-                let kept = json!({"reclaimablePods": before["status"]["reclaimablePods"]});
+                let is_others = |it: &&Value| it["type"] == "WaitingForReplacementPods";
+                let of_others = items(&before["status"]["conditions"]).iter().filter(is_others);
+                let conditions: Vec<_> = items(&status["conditions"]).iter().chain(of_others).collect();
+                let kept = json!({"reclaimablePods": before["status"]["reclaimablePods"], "conditions": conditions});
                 with(merged(before.clone(), &json!({"status": null})), json!({"status": merged(status.clone(), &kept)}))
+            }
+            Change::ApplyStatus { status, .. } if let [own] = items(&status["conditions"]) => {
+                let others = items(&before["status"]["conditions"]).iter().filter(|it| it["type"] != own["type"]);
+                merged(before.clone(), &json!({"status": {"conditions": others.chain([own]).collect::<Vec<_>>()}}))
             }
             Change::ApplyStatus { status, .. } => merged(before.clone(), &json!({"status": status})),
         };
@@ -373,10 +382,13 @@ fn may_change_template(job: &Value) -> bool {
     job["spec"]["suspend"] == true && status["startTime"].is_null() && status["active"].as_u64().unwrap_or(0) == 0
 }
 
-fn input(kind: Kind, object: &Value) -> Input {
+/// What the watches deliver of an object. Pods have two.
+fn inputs(kind: Kind, object: &Value) -> Vec<Input> {
+    let object = Verbatim::new(&object.to_string()).unwrap();
     if kind == POD {
-        let pod: berth_api::pod::Pod = serde_json::from_str(&object.to_string()).unwrap();
-        return PodRecord::of(&pod).map_or(Input::Removed(POD, pod.metadata.key()), Input::Pod);
+        let started = PodRecord::of(&object.read().unwrap());
+        let started = started.map_or(Input::Removed(POD, object.metadata.key()), Input::Pod);
+        return vec![started, Input::of_managed_pod(&object.read().unwrap())];
     }
-    Input::read(kind, &Verbatim::new(&object.to_string()).unwrap()).unwrap()
+    vec![Input::read(kind, &object).unwrap()]
 }

@@ -1,9 +1,11 @@
 //! What is kept of one Workload.
 
+mod group_owners;
 mod status_text;
 
 use std::sync::Arc;
 
+use berth_api::frameworks::POD;
 use berth_api::kueue::{
     Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
     WorkloadStatus,
@@ -16,6 +18,7 @@ use berth_core::ownership::ControllerRef;
 use berth_core::quantity::Quantity;
 use jiff::Timestamp;
 
+pub use self::group_owners::GroupOwners;
 use self::status_text::StatusText;
 use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
 use crate::features::{Feature, GATE_ANNOTATION, inherited_annotations};
@@ -40,6 +43,8 @@ pub struct WorkloadRecord {
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Box<[Name]>,
     pub controller: Option<Box<ControllerRef>>,
+    /// Its owners, if it is marked as the Workload of a pod group.
+    pub group_owners: Option<Box<GroupOwners>>,
     /// Whether its job was deleted without its dependents.
     pub is_orphan: bool,
     pub has_owners: bool,
@@ -158,6 +163,7 @@ impl WorkloadRecord {
             deleted_at: metadata.deletion_timestamp.as_ref().map(time),
             finalizers: metadata.finalizers.as_slice().into(),
             controller: ControllerRef::of(metadata).map(Box::new),
+            group_owners: GroupOwners::of(metadata).map(Box::new),
             is_orphan: is_orphan(metadata),
             has_owners: !metadata.owner_references.is_empty(),
             queue: Name::default(),
@@ -230,6 +236,16 @@ impl WorkloadRecord {
 
     pub fn local_queue(&self) -> Key {
         Key { namespace: self.revision.key.namespace.clone(), name: self.queue.clone().into() }
+    }
+
+    /// Whether it is the Workload of a single pod or of a pod group.
+    pub fn is_for_pods(&self) -> bool {
+        self.group_owners.is_some() || self.controller.as_deref().is_some_and(|controller| controller.is_a(POD))
+    }
+
+    /// Whether it is the Workload of a pod group that something else makes and ends, such as a StatefulSet.
+    pub fn has_parent(&self) -> bool {
+        self.group_owners.as_deref().is_some_and(GroupOwners::has_parent)
     }
 
     pub fn has_finalizer(&self) -> bool {

@@ -1,0 +1,53 @@
+//! When a pod group has ended.
+
+use berth_core::after;
+use berth_workload::conditions::FinishReason;
+use berth_workload::record::WorkloadRecord;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::endings::Ending;
+use crate::pod_groups::group::{Member, PodGroup};
+use crate::pod_groups::managed_pod::PodState;
+
+/// How long the Workload of an evicted group waits for replacements, and so keeps its place in the queue and its count
+/// of requeues. The deleted pods must stay as its owners meanwhile, so the wait cannot be endless.
+const REPLACEMENT_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+
+/// How a group's Workload is to finish if its pods stay as they are, and from when on.
+pub(super) fn group_ending(group: &PodGroup, workload: &WorkloadRecord) -> Option<(Ending, Timestamp)> {
+    let members = group.members();
+    let first = members.first()?;
+    let ending = |reason, message: &str| Ending { reason, message: message.into() };
+    if first.pod.group.single_pod.is_some() {
+        let ending = match first.pod.state {
+            PodState::Gated | PodState::Started => return None,
+            PodState::Succeeded => ending(FinishReason::Succeeded, "Its pod has succeeded"),
+            _ if first.pod.deleted_at.is_some() => ending(FinishReason::OwnerNotFound, "Its pod was deleted"),
+            _ => ending(FinishReason::Failed, "Its pod has failed"),
+        };
+        return Some((ending, Timestamp::MIN));
+    }
+    if group.has(PodState::Gated) || group.has(PodState::Started) {
+        return None;
+    }
+
+    let total = workload.pod_sets.iter().map(|set| set.count as usize).sum::<usize>();
+    let succeeded = group.in_state(PodState::Succeeded).count();
+    let is_final = |member: &Member| !member.pod.group_settings.is_retriable && !member.pod.group_settings.is_serving;
+    if succeeded >= total.max(1) || members.iter().any(is_final) {
+        // Kueue gives this reason even if some pods have failed, and programs may depend on that.
+        let message = format!("{succeeded} of its {total} pods have succeeded");
+        return Some((ending(FinishReason::Succeeded, &message), Timestamp::MIN));
+    }
+    if workload.has_parent() {
+        return None;
+    }
+    let last_deletion = members.iter().try_fold(Timestamp::MIN, |last, it| Some(last.max(it.pod.deleted_at?)))?;
+    Some(match members.iter().any(|member| member.pod.is_termination_target) {
+        true => (
+            ending(FinishReason::OwnerNotFound, "Its pods were stopped, and none was replaced"),
+            after(last_deletion, REPLACEMENT_PATIENCE),
+        ),
+        false => (ending(FinishReason::OwnerNotFound, "All of its pods were deleted"), Timestamp::MIN),
+    })
+}

@@ -1,0 +1,47 @@
+//! Keeps the spec of a pod group's Workload in line with the pods, until the first of them starts.
+
+use berth_core::write::{Change, Event};
+use berth_workload::action::{Effects, Step};
+use berth_workload::record::WorkloadRecord;
+use berth_workload::store::StoredWorkload;
+use serde_json::json;
+
+use crate::pod_groups::composition::Composition;
+use crate::pod_groups::group::PodGroup;
+use crate::pod_groups::managed_pod::{ManagedPod, PodState};
+use crate::pod_groups::writes::PodGroupWrite;
+use crate::workload_object::{WorkloadTemplate, inherit_annotations};
+
+/// A gated pod of a group whose Workload is berth's to write, if there is one.
+fn gated_pod(group: &PodGroup) -> Option<&ManagedPod> {
+    group.in_state(PodState::Gated).next().map(|member| &member.pod).filter(|pod| !pod.is_prebuilt)
+}
+
+/// Whether a Workload no longer asks for what its gated pods do. A group is changed one pod at a time, so its change
+/// counts only once all agree.
+pub(super) fn differs(group: &PodGroup, workload: &WorkloadRecord) -> bool {
+    let Some(pod) = gated_pod(group) else { return false };
+    group.agreed(|pod| &pod.queue).is_some_and(|queue| *queue != workload.queue)
+        || group.agreed(|pod| pod.max_seconds).is_some_and(|seconds| seconds != workload.max_seconds)
+        || (pod.group.single_pod.is_some() && pod.pod_sets != workload.pod_sets)
+}
+
+/// The write that updates a Workload without quota, if it is out of date.
+pub(super) fn update_step(group: &PodGroup, workload: &StoredWorkload) -> Option<Step> {
+    let (pod, record) = (gated_pod(group)?, &workload.record);
+    if !differs(group, record) {
+        let wanted = group.agreed(|pod| pod.inherited_annotations.as_deref())?;
+        return inherit_annotations(record, wanted).map(|change| workload.write(change));
+    }
+    let event = Event::normal(pod.reference(), "UpdatedWorkload", "Its Workload was updated to match the changed pod");
+    let effects = Effects::of("update", event);
+    if pod.group.single_pod.is_none() {
+        let queue = group.agreed(|pod| &pod.queue).unwrap_or(&record.queue);
+        let seconds = group.agreed(|pod| pod.max_seconds).unwrap_or(record.max_seconds);
+        let spec = json!({"queueName": queue, "maximumExecutionTimeSeconds": seconds});
+        return Some(workload.write_with(Change::Merge(json!({"spec": spec})), effects));
+    }
+    let template = WorkloadTemplate { queue: pod.queue.clone(), priority: None, copied_labels: Vec::new() };
+    let (workload, composition) = (record.revision.clone(), Composition::of(group).ok()?);
+    Some(PodGroupWrite::UpdateWorkload { workload, composition, template }.into_step(effects))
+}

@@ -1,0 +1,488 @@
+//! Pods that are queued by their gates. The tests play the webhook, the scheduler and the kubelet.
+
+use berth_api::kueue::pods::*;
+use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
+use berth_api::meta::Key;
+use berth_core::action::{ActionResult, Prepared, Request};
+use berth_core::write::{Outcome, merged};
+use berth_quota_rules::Input;
+use berth_testbed::objects::QUEUE_LABEL;
+
+use crate::faults::intercept;
+use crate::world::*;
+
+/// How long the Workload of an evicted group waits for replacements.
+const REPLACEMENT_PATIENCE: i64 = 600;
+
+pub(crate) fn gated_pod(name: &str, cpu: &str) -> Value {
+    objects::gated_pod(TEAM, name, cpu, "ready")
+}
+
+/// A pod of one CPU in the group `gang`.
+pub(crate) fn member(name: &str, total: u32) -> Value {
+    objects::in_group(gated_pod(name, "1"), "gang", total)
+}
+
+fn annotated(pod: Value, key: &str, value: &str) -> Value {
+    with(pod, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+/// The pods that are neither gated, ended nor being deleted.
+pub(crate) fn started(world: &World) -> Vec<&str> {
+    let runs = |pod: &&Value| {
+        pod["spec"]["schedulingGates"].is_null()
+            && pod["metadata"]["deletionTimestamp"].is_null()
+            && !["Succeeded", "Failed"].contains(&pod["status"]["phase"].as_str().unwrap_or(""))
+    };
+    world.all(POD).filter(runs).map(|pod| pod["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+fn is_deleted(world: &World, pod: &str) -> bool {
+    world.get(POD, pod).is_null() || world.get(POD, pod)["metadata"]["deletionTimestamp"].is_string()
+}
+
+fn has_finalizer(world: &World, pod: &str) -> bool {
+    world.get(POD, pod)["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&json!(MANAGED_FINALIZER)))
+}
+
+/// Puts a started pod on a node. A finalizer stands for the kubelet, which keeps a deleted pod until it has ended.
+fn bind(world: &mut World, pod: &str) {
+    let status = json!({"phase": "Running", "conditions": [world.true_condition("Ready", "")]});
+    let metadata = json!({"finalizers": [MANAGED_FINALIZER, "kubelet"]});
+    world.edit(POD, pod, json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": status}));
+}
+
+fn end(world: &mut World, pod: &str, phase: &str) {
+    let finalizers: Vec<_> = has_finalizer(world, pod).then_some(MANAGED_FINALIZER).into_iter().collect();
+    world.edit(POD, pod, json!({"metadata": {"finalizers": finalizers}, "status": {"phase": phase}}));
+}
+
+fn only_workload(world: &World) -> String {
+    let names: Vec<_> = world.all(WORKLOAD).map(|it| it["metadata"]["name"].as_str().unwrap()).collect();
+    assert_eq!(names.len(), 1, "{names:?}");
+    names[0].into()
+}
+
+fn warnings<'a>(world: &'a World, reason: &str) -> Vec<&'a str> {
+    world.events.iter().filter(|event| event.reason == reason).map(|event| &*event.message).collect()
+}
+
+/// The group `gang` runs the pods `a` and `b` on all the quota of a queue that preempts.
+fn running_gang() -> World {
+    let mut world = World::new("2", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    ["a", "b"].into_iter().for_each(|name| world.add(member(name, 2)));
+    assert_eq!(started(&world), ["a", "b"]);
+    ["a", "b"].into_iter().for_each(|name| bind(&mut world, name));
+    world
+}
+
+fn preempt(world: &mut World) {
+    world.add(ranked("urgent", "2", "main", 9));
+}
+
+#[test]
+fn a_pod_waits_for_quota_and_finishes_its_workload_before_it_loses_its_finalizer() {
+    for (phase, finished) in [("Succeeded", "True/Succeeded"), ("Failed", "True/Failed")] {
+        let mut world = World::new("1", json!({}));
+        world.add(gated_pod("first", "1"));
+        let workload = only_workload(&world);
+        world.add(gated_pod("next", "1"));
+        assert_eq!(started(&world), ["first"]);
+        bind(&mut world, "first");
+        assert_eq!(world.state(&workload, "PodsReady"), "True/Started");
+        world.change(POD, "first", json!({"status": {"phase": phase}}));
+        world.restart();
+        world.run();
+        assert_eq!((world.state(&workload, "Finished"), started(&world)), (finished.into(), vec!["next"]));
+        assert!(!has_finalizer(&world, "first"));
+        assert_eq!(world.get(WORKLOAD, &workload)["metadata"]["finalizers"], json!([]));
+    }
+}
+
+#[test]
+fn a_deleted_pod_is_charged_until_it_has_ended_or_is_given_up() {
+    for is_lost in [false, true] {
+        let mut world = World::new("1", json!({}));
+        world.add(gated_pod("first", "1"));
+        let workload = only_workload(&world);
+        world.add(gated_pod("next", "1"));
+        bind(&mut world, "first");
+        world.delete(POD, "first");
+        world.restart();
+        world.pass_time(299);
+        assert!(started(&world).is_empty() && !has_finalizer(&world, "first"));
+        if is_lost {
+            world.pass_time(2)
+        } else {
+            end(&mut world, "first", "Failed")
+        }
+        assert_eq!((world.state(&workload, "Finished"), started(&world)), ("True/OwnerNotFound".into(), vec!["next"]));
+    }
+}
+
+#[test]
+fn a_preempted_pod_is_told_why_and_deleted_and_not_queued_again() {
+    let mut world = World::new("2", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    world.add(gated_pod("victim", "2"));
+    let workload = only_workload(&world);
+    bind(&mut world, "victim");
+    preempt(&mut world);
+    let pod = world.get(POD, "victim");
+    assert_eq!(
+        (state(pod, "TerminationTarget"), state(pod, "Ready")),
+        ("True/WorkloadEvictedDueToPreempted".into(), "True/".into())
+    );
+    assert!(is_deleted(&world, "victim") && !world.admitted().contains(&"urgent"));
+    // It exits cleanly on SIGTERM, which is no success.
+    end(&mut world, "victim", "Succeeded");
+    assert_eq!((world.admitted(), world.state(&workload, "Finished")), (vec!["urgent"], "True/OwnerNotFound".into()));
+}
+
+#[test]
+fn a_pod_that_is_evicted_before_it_starts_is_spared_and_a_late_start_cannot_land() {
+    for has_new_leader in [false, true] {
+        let mut world = World::new("1", json!({}));
+        world.put(gated_pod("solo", "1"));
+        let start = intercept(&mut world, "start");
+        let late = world.prepare(start.request);
+        match has_new_leader {
+            true => world.restart(),
+            false => world.engine.complete(start.handle, ActionResult::Wrote(Outcome::Unknown), world.now),
+        }
+        world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+        world.pass_time(5);
+        assert!(world.admitted().is_empty() && !is_deleted(&world, "solo"));
+        let Prepared::Write(late) = late else { panic!("{late:?} is no write") };
+        let result = world.carry_out(Request::Write(late));
+        assert_eq!(result, ActionResult::Wrote(Outcome::Superseded));
+        world.edit(LOCAL_QUEUE, "main", json!({"spec": {"stopPolicy": "None"}}));
+        assert_eq!(started(&world), ["solo"]);
+        assert!(world.get(POD, "solo")["metadata"]["annotations"]["berth.dev/start-cancelled"].is_null());
+    }
+}
+
+#[test]
+fn a_pod_without_its_gate_is_deleted_unless_the_server_has_an_admitted_workload_for_it() {
+    let mut world = World::new("1", json!({}));
+    world.add(gated_pod("large", "2"));
+    world.edit(POD, "large", json!({"spec": {"schedulingGates": null}}));
+    assert!(is_deleted(&world, "large"));
+
+    // A new leader's watch of Workloads lags behind its watch of pods.
+    let mut world = running_gang();
+    world.restart();
+    world.engine.receive(Input::Removed(WORKLOAD, Key::new(TEAM, "gang")));
+    world.pass_time(60);
+    assert_eq!(started(&world), ["a", "b"]);
+    assert!(condition(world.get(POD, "a"), "TerminationTarget").is_null());
+}
+
+#[test]
+fn a_pod_in_a_namespace_that_is_not_managed_is_left_alone() {
+    let mut world = World::new("1", json!({}));
+    world.put(with(
+        objects::namespace("kube-system"),
+        json!({"metadata": {"labels": {"kubernetes.io/metadata.name": "kube-system"}}}),
+    ));
+    world.add(merged(
+        objects::gated_pod("kube-system", "own", "1", "ready"),
+        &json!({"spec": {"schedulingGates": null}}),
+    ));
+    assert_eq!((started(&world), world.all(WORKLOAD).count()), (vec!["own"], 0));
+}
+
+#[test]
+fn a_gated_pod_can_move_to_another_queue_and_a_group_moves_once_all_of_it_has() {
+    let mut world = World::new("0", json!({}));
+    world.queue("other", "3", json!({}));
+    [gated_pod("solo", "1"), member("a", 2), member("b", 2)].into_iter().for_each(|pod| world.add(pod));
+    for (name, expected) in [("solo", &["solo"][..]), ("a", &["solo"]), ("b", &["a", "b", "solo"])] {
+        world.edit(POD, name, json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}));
+        assert_eq!(started(&world), expected);
+    }
+}
+
+#[test]
+fn a_pod_that_changes_between_its_reservation_and_its_start_gives_its_reservation_back() {
+    let mut world = World::new("1", json!({}));
+    world.queue("other", "1", json!({}));
+    world.put(gated_pod("solo", "1"));
+    let reserve = intercept(&mut world, "reserve");
+    let result = world.carry_out(reserve.request);
+    world.engine.complete(reserve.handle, result, world.now);
+    world.edit(POD, "solo", json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}));
+    assert_eq!(world.get(POD, "solo")["metadata"]["labels"]["kueue.x-k8s.io/cluster-queue-name"], "other");
+}
+
+#[test]
+fn an_admission_gate_holds_a_pod_until_it_is_taken_off() {
+    let (mut world, key) = (World::new("1", json!({})), "kueue.x-k8s.io/admission-gated-by");
+    world.add(annotated(gated_pod("solo", "1"), key, "example.com/approval"));
+    assert!(world.why(&only_workload(&world)).starts_with("Admission gated: by example.com/approval"));
+    world.edit(POD, "solo", json!({"metadata": {"annotations": {key: null}}}));
+    assert_eq!(started(&world), ["solo"]);
+}
+
+#[test]
+fn a_malformed_pod_gets_a_reason_that_names_the_field_and_stops_nothing_else() {
+    let without_role = merged(member("bad", 1), &json!({"metadata": {"annotations": {ROLE_HASH_ANNOTATION: null}}}));
+    for (pod, named) in [
+        (annotated(member("bad", 1), GROUP_TOTAL_ANNOTATION, "0"), GROUP_TOTAL_ANNOTATION),
+        (annotated(member("bad", 1), GROUP_NAME_KEY, "../gang"), GROUP_NAME_KEY),
+        (without_role, ROLE_HASH_ANNOTATION),
+        (
+            with(gated_pod("bad", "1"), json!({"metadata": {"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "x"}}})),
+            "max-exec",
+        ),
+    ] {
+        let mut world = World::new("1", json!({}));
+        world.add(pod);
+        let why = world.why(&only_workload(&world)).to_owned();
+        assert!(why.starts_with("Invalid") && why.contains(named), "{why}");
+        world.add(gated_pod("good", "1"));
+        assert_eq!(started(&world), ["good"]);
+    }
+}
+
+#[test]
+fn a_group_that_cannot_be_composed_says_why() {
+    let other_queue = with(member("b", 2), json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}));
+    let role = |number: u32| annotated(member(&format!("p{number}"), 19), ROLE_HASH_ANNOTATION, &format!("r{number}"));
+    for (objects, reason, said) in [
+        (vec![member("a", 3), member("b", 3)], "ErrWorkloadCompose", "it has 2 of its 3 pods"),
+        (vec![member("a", 3), member("b", 2)], "ErrWorkloadCompose", GROUP_TOTAL_ANNOTATION),
+        (vec![member("a", 2), other_queue], "ErrWorkloadCompose", QUEUE_LABEL),
+        ((0..19).map(role).collect(), "ErrWorkloadCompose", "19 roles"),
+        (vec![workload("gang", "1"), member("a", 1)], "WorkloadNameConflict", "must be named gang"),
+    ] {
+        let mut world = World::new("99", json!({}));
+        objects.into_iter().for_each(|object| world.add(object));
+        assert!(warnings(&world, reason).is_empty(), "it warns while pods still arrive");
+        world.pass_time(6);
+        assert!(warnings(&world, reason).iter().any(|it| it.contains(said)), "{said}: {:?}", world.events);
+        assert!(started(&world).is_empty());
+    }
+}
+
+#[test]
+fn fast_admission_queues_a_group_on_its_first_pod() {
+    let mut world = World::new("3", json!({}));
+    let fast = |name| annotated(member(name, 3), GROUP_FAST_ADMISSION_ANNOTATION, "true");
+    world.add(fast("a"));
+    assert_eq!((started(&world), &world.given("gang")["count"]), (vec!["a"], &json!(3)));
+    ["b", "c"].into_iter().for_each(|name| world.add(fast(name)));
+    assert_eq!(started(&world), ["a", "b", "c"]);
+    assert_eq!(world.get(WORKLOAD, "gang")["metadata"]["ownerReferences"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_pod_larger_than_its_pod_set_is_never_ungated() {
+    let large = |name| objects::in_group(gated_pod(name, "8"), "gang", 2);
+    let mut world = World::new("16", json!({}));
+    [member("a", 2), large("b")].into_iter().for_each(|pod| world.add(pod));
+    assert_eq!((started(&world), &world.given("gang")["resourceUsage"]["cpu"]), (vec!["a", "b"], &json!("16")));
+
+    let mut world = running_gang();
+    end(&mut world, "b", "Failed");
+    world.add(large("c"));
+    assert_eq!(started(&world), ["a"]);
+    assert!(warnings(&world, "CannotStart")[0].contains("it requests 8 cpu, which is more than pod set"));
+    // Nor does it take the place of a replacement that fits.
+    world.add(member("d", 2));
+    assert_eq!(started(&world), ["a", "d"]);
+}
+
+#[test]
+fn a_pod_may_have_the_defaults_that_its_pod_set_was_charged_for() {
+    let mut world = World::new("2", json!({}));
+    let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]});
+    world.put(with_spec("v1", "LimitRange", TEAM, "defaults", limits));
+    let pod_set = json!({"name": "role", "count": 2, "template": {"spec": {"containers": [{"name": "main"}]}}});
+    world.add(with(workload("gang", "1"), json!({"spec": {"podSets": [pod_set]}})));
+    let prebuilt = |pod| annotated(pod, "kueue.x-k8s.io/prebuilt-workload-name", "gang");
+    world.add(prebuilt(member("a", 2)));
+    world.add(prebuilt(objects::in_group(gated_pod("b", "1001m"), "gang", 2)));
+    assert_eq!(started(&world), ["a"]);
+}
+
+#[test]
+fn a_succeeded_member_counts_as_ready_and_gives_its_quota_back() {
+    let mut world = running_gang();
+    world.add(gated_pod("next", "1"));
+    end(&mut world, "a", "Succeeded");
+    bind(&mut world, "next");
+    world.pass_time(3600);
+    assert_eq!((started(&world), world.state("gang", "PodsReady")), (vec!["b", "next"], "True/Started".into()));
+    assert!(has_finalizer(&world, "a"));
+    end(&mut world, "b", "Succeeded");
+    assert_eq!(world.state("gang", "Finished"), "True/Succeeded");
+    assert!(!has_finalizer(&world, "a") && !has_finalizer(&world, "b"));
+
+    end(&mut world, "next", "Succeeded");
+
+    // The same group runs again, while the pods of its first run are still there.
+    ["c", "d"].into_iter().for_each(|name| world.add(member(name, 2)));
+    assert_eq!(started(&world), ["c", "d"]);
+    assert!(!is_deleted(&world, "a"));
+}
+
+#[test]
+fn a_serving_group_keeps_its_quota_and_never_finishes() {
+    let mut world = World::new("1", json!({}));
+    let serving = |name| annotated(member(name, 1), GROUP_SERVING_ANNOTATION, "true");
+    world.add(serving("a"));
+    world.add(gated_pod("next", "1"));
+    end(&mut world, "a", "Succeeded");
+    world.add(serving("b"));
+    assert_eq!((started(&world), world.admitted()), (vec!["b"], vec!["gang"]));
+}
+
+#[test]
+fn a_failed_member_keeps_its_finalizer_until_it_is_replaced() {
+    let mut world = running_gang();
+    world.add(gated_pod("next", "1"));
+    end(&mut world, "a", "Failed");
+    assert_eq!(world.state("gang", "WaitingForReplacementPods"), "True/PodsFailed");
+    assert!(has_finalizer(&world, "a") && started(&world) == ["b"]);
+    world.add(member("c", 2));
+    assert_eq!(world.state("gang", "WaitingForReplacementPods"), "False/PodsReady");
+    assert!(!has_finalizer(&world, "a") && started(&world) == ["b", "c"]);
+}
+
+#[test]
+fn a_group_that_is_not_retriable_finishes_once_all_its_pods_have_ended() {
+    let mut world = running_gang();
+    world.edit(POD, "a", json!({"metadata": {"annotations": {RETRIABLE_IN_GROUP_ANNOTATION: "false"}}}));
+    end(&mut world, "a", "Failed");
+    assert_eq!(world.admitted(), ["gang"]);
+    end(&mut world, "b", "Succeeded");
+    assert_eq!(condition(world.get(WORKLOAD, "gang"), "Finished")["message"], "1 of its 2 pods have succeeded");
+}
+
+#[test]
+fn a_replacement_waits_for_the_pod_before_it_and_an_extra_pod_is_deleted() {
+    let mut world = running_gang();
+    world.delete(POD, "a");
+    world.add(member("c", 2));
+    world.pass_time(1);
+    world.add(member("extra", 2));
+    assert!(world.get(POD, "extra").is_null() && started(&world) == ["b"] && !is_deleted(&world, "c"));
+    assert_eq!(warnings(&world, "ExcessPodDeleted").len(), 1);
+    end(&mut world, "a", "Failed");
+    assert!(world.get(POD, "a").is_null() && started(&world) == ["b", "c"]);
+}
+
+#[test]
+fn a_member_of_an_unknown_role_stays_gated_and_one_that_takes_such_a_role_is_deleted() {
+    let mut world = running_gang();
+    world.add(annotated(member("stranger", 2), ROLE_HASH_ANNOTATION, "other"));
+    assert_eq!(warnings(&world, "CannotStart"), ["Its Workload is admitted, but it has no pod set other"]);
+    assert!(started(&world) == ["a", "b"] && !is_deleted(&world, "stranger"));
+    world.edit(POD, "a", json!({"metadata": {"annotations": {ROLE_HASH_ANNOTATION: "other"}}}));
+    assert!(is_deleted(&world, "a"));
+}
+
+#[test]
+fn an_evicted_group_keeps_its_workload_for_its_replacements_and_holds_no_quota_meanwhile() {
+    let mut world = running_gang();
+    let uid = world.get(WORKLOAD, "gang")["metadata"]["uid"].clone();
+    preempt(&mut world);
+    end(&mut world, "a", "Succeeded");
+    assert!(is_deleted(&world, "b") && !world.admitted().contains(&"urgent"));
+    end(&mut world, "b", "Failed");
+    assert_eq!(world.state("gang", "WaitingForReplacementPods"), "True/Preempted");
+    world.finish("urgent");
+    world.restart();
+    world.pass_time(REPLACEMENT_PATIENCE - 1);
+    assert!(world.admitted().is_empty() && world.why("gang").starts_with("Waiting for replacement pods"));
+    ["c", "d"].into_iter().for_each(|name| world.add(member(name, 2)));
+    assert_eq!((started(&world), &world.get(WORKLOAD, "gang")["metadata"]["uid"]), (vec!["c", "d"], &uid));
+    assert_eq!(world.all(POD).count(), 2);
+}
+
+#[test]
+fn a_group_that_is_admitted_again_after_a_success_starts_all_that_is_left() {
+    let mut world = running_gang();
+    end(&mut world, "a", "Succeeded");
+    preempt(&mut world);
+    end(&mut world, "b", "Failed");
+    world.finish("urgent");
+    world.add(member("c", 2));
+    assert_eq!((started(&world), &world.given("gang")["count"]), (vec!["c"], &json!(1)));
+}
+
+#[test]
+fn pods_whose_group_is_gone_are_not_left_with_a_finalizer() {
+    type Cause = fn(&mut World);
+    let delete_pods: Cause = |world| ["a", "b"].into_iter().for_each(|name| world.delete(POD, name));
+    let causes: [(Cause, i64); 4] = [
+        (delete_pods, 0),
+        (|world| world.delete(WORKLOAD, "gang"), 0),
+        (
+            |world| {
+                world.edit(
+                    WORKLOAD,
+                    "gang",
+                    json!({"metadata": {"deletionTimestamp": world.time(0), "finalizers": null}}),
+                )
+            },
+            0,
+        ),
+        (preempt, REPLACEMENT_PATIENCE),
+    ];
+    for (cause, wait) in causes {
+        let mut world = running_gang();
+        cause(&mut world);
+        ["a", "b"].into_iter().for_each(|name| end(&mut world, name, "Failed"));
+        world.pass_time(wait);
+        assert_eq!(world.all(POD).count(), 0);
+        let workload = world.get(WORKLOAD, "gang");
+        assert!(workload.is_null() || is_true(workload, "Finished") && workload["metadata"]["finalizers"] == json!([]));
+    }
+    // Pods that never started, of a complete group and of one that is not.
+    for total in [2, 3] {
+        let mut world = World::new("0", json!({}));
+        ["a", "b"].into_iter().for_each(|name| world.add(member(name, total)));
+        delete_pods(&mut world);
+        assert_eq!(world.all(POD).count(), 0);
+    }
+}
+
+#[test]
+fn a_deleted_workload_keeps_its_quota_until_its_pods_have_ended_and_spares_the_next_group() {
+    let mut world = running_gang();
+    world.add(gated_pod("next", "1"));
+    world.delete(WORKLOAD, "gang");
+    assert_eq!(state(world.get(POD, "a"), "TerminationTarget"), "True/WorkloadDeleted");
+    end(&mut world, "a", "Failed");
+    world.add(member("late", 1));
+    assert!(started(&world).is_empty());
+    end(&mut world, "b", "Failed");
+    assert_eq!(started(&world), ["late", "next"]);
+}
+
+#[test]
+fn the_pods_of_a_group_are_started_at_the_same_time_and_one_that_is_refused_holds_up_no_other() {
+    let mut world = World::new("3", json!({}));
+    ["a", "b", "c"].into_iter().for_each(|name| world.put(member(name, 3)));
+    let starts = [(); 3].map(|()| intercept(&mut world, "start"));
+    for (start, is_refused) in starts.into_iter().zip([true, false, false]) {
+        let result = if is_refused { ActionResult::Wrote(Outcome::Refused) } else { world.carry_out(start.request) };
+        world.engine.complete(start.handle, result, world.now);
+    }
+    world.run();
+    assert_eq!(started(&world), ["b", "c"]);
+    world.pass_time(1);
+    assert_eq!(started(&world), ["a", "b", "c"]);
+}
+
+#[test]
+fn while_pods_cannot_be_listed_their_workloads_are_left_as_they_are() {
+    let mut world = running_gang();
+    world.admitter().set_unlisted_kinds(vec![POD]);
+    preempt(&mut world);
+    assert!(world.evicted().is_empty() && started(&world) == ["a", "b"]);
+    world.admitter().set_unlisted_kinds(Vec::new());
+    world.run();
+    assert_eq!(world.evicted(), ["gang"]);
+}
