@@ -9,7 +9,7 @@ use berth_quota_rules::{Settings, Simulation};
 
 use crate::jobs::{is_running, job, workload_of};
 use crate::pods::pod;
-use crate::webhook::Surroundings;
+use crate::webhook::{Surroundings, assert_denied};
 use crate::world::*;
 
 /// A master and two workers of one CPU each, created suspended.
@@ -167,4 +167,19 @@ fn a_tf_job_is_charged_for_a_role_in_lower_case() {
     let pod_sets = &world.get(WORKLOAD, &workload_of(&world, "train"))["spec"]["podSets"];
     assert_eq!([&pod_sets[0]["name"], &pod_sets[1]["name"]], ["ps", "worker"]);
     assert_eq!(pod_sets[1]["topologyRequest"], json!({"podIndexLabel": "training.kubeflow.org/replica-index"}));
+}
+
+/// An MPIJob in the LocalQueue `main`, as its author submits it.
+fn mpi_job(api_version: &str) -> Value {
+    let role = json!({"template": objects::pod_template("1", "ready")});
+    let job =
+        with_spec(api_version, "MPIJob", TEAM, "pi", json!({"mpiReplicaSpecs": {"Launcher": role, "Worker": role}}));
+    with(job, json!({"metadata": {"labels": {objects::QUEUE_LABEL: "main"}}}))
+}
+
+#[test]
+fn the_mpi_operators_job_is_suspended_and_the_training_operators_is_denied() {
+    let create = |api_version| Surroundings::default().create(&mpi_job(api_version));
+    assert_eq!(create("kubeflow.org/v2beta1").unwrap()["spec"]["runPolicy"]["suspend"], true);
+    assert_denied(create("kubeflow.org/v1"), "does not queue the kind MPIJob of kubeflow.org/v1");
 }
