@@ -8,6 +8,7 @@ use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS,
 };
+use berth_integrations::SET_KINDS;
 use berth_quota_rules::{Admitter, Engine, Input, Settings};
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
@@ -16,7 +17,10 @@ use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::metrics::Metrics;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
-use crate::watches::{EssentialWatches, watch, watch_jobs, watch_managed_pods, watch_pods, workload_input};
+use crate::watches::{
+    EssentialWatches, watch, watch_jobs, watch_managed_pods, watch_pods, watch_sets, watch_unplaced_pods,
+    workload_input,
+};
 
 /// Connects an [`Admitter`] to the watches, the writer and the metrics.
 pub(crate) struct AdmitterController {
@@ -48,6 +52,10 @@ impl AdmitterController {
         optional_watches.add(POD, watch_pods(setup));
         if settings.jobs().manages_pods() {
             optional_watches.add(POD, watch_managed_pods(setup));
+            optional_watches.add(POD, watch_unplaced_pods(setup));
+        }
+        for kind in SET_KINDS.into_iter().filter(|kind| settings.jobs().queues(kind)) {
+            optional_watches.add(kind, watch_sets(setup, kind));
         }
         setup.yield_to("Kueue", KUEUE_LEASE);
         let metrics = Metrics::register(role)?;

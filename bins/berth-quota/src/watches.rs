@@ -6,9 +6,9 @@ use berth_api::frameworks::POD;
 use berth_api::kueue::Workload;
 use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
-use berth_api::meta::{Kind, Object};
+use berth_api::meta::{Key, Kind, Object};
 use berth_api::pod::Pod;
-use berth_integrations::{JobKind, ManagedPod, PodRecord};
+use berth_integrations::{JobKind, ManagedPod, PodRecord, SetPod, SetRecord};
 use berth_quota_rules::Input;
 use berth_runtime::{Setup, Source, Update, Watch};
 
@@ -79,12 +79,38 @@ pub(crate) fn watch_pods(setup: &mut Setup<Message>) -> Watch {
 /// Watches the pods that are queued by their gates, until they have ended and lost their finalizer.
 pub(crate) fn watch_managed_pods(setup: &mut Setup<Message>) -> Watch {
     let source = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
+    let is_kept = |input: &Input| matches!(input, Input::ManagedPod(..));
+    follow_pods(setup, source, move |pod| Some(Input::of_managed_pod(pod)).filter(is_kept), Input::ManagedPodRemoved)
+}
+
+/// Watches the gated pods of StatefulSets and LeaderWorkerSets, until they are labelled as managed.
+pub(crate) fn watch_unplaced_pods(setup: &mut Setup<Message>) -> Watch {
+    let source = Source {
+        label_selector: Some(SetPod::UNPLACED_LABEL_SELECTOR.into()),
+        field_selector: Some(SetPod::UNPLACED_FIELD_SELECTOR.into()),
+        ..Source::all(POD)
+    };
+    follow_pods(setup, source, |pod| SetPod::read(pod).map(Box::new).map(Input::UnplacedPod), Input::UnplacedPodRemoved)
+}
+
+/// Watches the StatefulSets or the LeaderWorkerSets that are queued.
+pub(crate) fn watch_sets(setup: &mut Setup<Message>, kind: Kind) -> Watch {
+    follow(setup, Source::all(kind), move |set: Document| SetRecord::read(kind, &set).map(Box::new).map(Input::Set))
+}
+
+/// Like [`follow`], for a further watch of pods, whose removals must be told apart from those of the others.
+fn follow_pods(
+    setup: &mut Setup<Message>,
+    source: Source,
+    input: impl Fn(&Document) -> Option<Input> + Send + Sync + 'static,
+    removal: fn(Key) -> Input,
+) -> Watch {
     setup.watch_all(
         source,
-        |decoded| decoded.ok().and_then(|pod: Document| ManagedPod::of(&pod)).map(Box::new),
-        |update| match update {
-            Update::Stored(pod) => Message::Seen(Input::ManagedPod(pod)),
-            Update::Removed(key, _) => Message::Seen(Input::ManagedPodRemoved(key)),
+        move |decoded| input(&decoded.ok()?),
+        move |update| match update {
+            Update::Stored(input) => Message::Seen(input),
+            Update::Removed(key, _) => Message::Seen(removal(key)),
         },
     )
 }

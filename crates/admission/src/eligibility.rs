@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_api::kueue::{CheckState, QueueingStrategy, WorkloadStatus};
 use berth_core::conditions;
 use berth_core::selector::selects;
-use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings, UnreservedReason};
+use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings};
 use berth_workload::contract::{JobFacts, Queueing};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::PodSet;
@@ -307,9 +307,8 @@ fn reclaimable(status: &WorkloadStatus, job: &JobFacts) -> impl Fn(&PodSet) -> u
 /// Whether a pending Workload awaits another write before it can be queued: from berth, or from its job's controller
 /// while it is on hold.
 fn is_in_transition(status: &WorkloadStatus) -> bool {
-    let reason = status.condition(ConditionType::QuotaReserved).and_then(|it| UnreservedReason::parse(&it.reason));
     status.admission.is_some()
         || status.is_true(ConditionType::DeactivationTarget)
-        || reason == Some(UnreservedReason::OnHold)
+        || status.is_on_hold()
         || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected)
 }

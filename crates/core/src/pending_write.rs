@@ -38,6 +38,11 @@ impl PendingWrite {
         !self.is_in_doubt && self.retry_at().is_some_and(|time| now < time)
     }
 
+    /// Whether a write has been sent, and its outcome is not known yet.
+    pub fn is_in_flight(self) -> bool {
+        self.until == Some(Timestamp::MAX)
+    }
+
     /// Records that a write is being sent.
     pub fn mark_sent(&mut self) {
         self.until = Some(Timestamp::MAX);

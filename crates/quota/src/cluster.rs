@@ -1,7 +1,7 @@
 //! The state of the cluster that both engines keep.
 
 use berth_admission::{Catalog, ClusterView, Invalidation};
-use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView};
+use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView, ServingSets};
 use berth_workload::action::Subject;
 use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ pub(crate) struct Cluster {
     pub catalog: Catalog,
     pub workloads: WorkloadStore,
     pub jobs: JobReconciler,
+    pub sets: ServingSets,
     pub dirty: DirtySet,
     /// Whether the tree of queues and cohorts must be rebuilt.
     pub is_layout_stale: bool,
@@ -18,8 +19,8 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(settings: JobSettings) -> Self {
-        let (catalog, workloads, dirty) = Default::default();
-        Self { catalog, workloads, jobs: JobReconciler::new(settings), dirty, is_layout_stale: false }
+        let (catalog, workloads, sets, dirty) = Default::default();
+        Self { catalog, workloads, jobs: JobReconciler::new(settings), sets, dirty, is_layout_stale: false }
     }
 
     pub(crate) fn job_view(&self) -> JobView<'_> {
@@ -34,6 +35,7 @@ impl Cluster {
 
     pub(crate) fn begin_term(&mut self) {
         self.jobs.begin_term(&mut self.workloads, &mut self.dirty);
+        self.sets.begin_term();
         self.catalog.forget_pending_writes();
         self.is_layout_stale = true;
     }

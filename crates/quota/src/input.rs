@@ -12,7 +12,7 @@ use berth_api::kueue::{
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::{Document, Verbatim};
-use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, registry};
+use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, SET_KINDS, SetPod, SetRecord, registry};
 use berth_workload::record::WorkloadRecord;
 
 /// One stored state of one object, or its removal.
@@ -22,8 +22,14 @@ pub enum Input {
     Job(Box<JobRecord>),
     Pod(PodRecord),
     /// A pod that is queued by its gate. It comes from a watch of its own, and is removed apart from [`Self::Pod`].
-    ManagedPod(Box<ManagedPod>),
+    /// If it is a set's, it has a second record.
+    ManagedPod(Box<ManagedPod>, Option<Box<SetPod>>),
     ManagedPodRemoved(Key),
+    /// A queued StatefulSet or LeaderWorkerSet.
+    Set(Box<SetRecord>),
+    /// A set's gated pod that is not labelled as managed yet. It too comes from a watch of its own.
+    UnplacedPod(Box<SetPod>),
+    UnplacedPodRemoved(Key),
     ClusterQueue(Box<ClusterQueue>),
     LocalQueue(Box<LocalQueue>),
     Cohort(Box<Cohort>),
@@ -77,6 +83,7 @@ impl Input {
             USAGE_RECORD => object.read().map(Self::UsageRecord),
             BUDGET => object.read().map(Self::Budget),
             WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
+            _ if SET_KINDS.contains(&kind) => object.read().map(|set| Self::of_set(kind, &set)),
             _ => {
                 let job_kind = registry::job_kind(kind)?;
                 object.read().map(|job| Self::of_job(job_kind, job))
@@ -87,7 +94,20 @@ impl Input {
 
     pub fn of_managed_pod(pod: &Document) -> Self {
         let removed = || Self::ManagedPodRemoved(pod.metadata.key());
-        ManagedPod::of(pod).map_or_else(removed, |record| Self::ManagedPod(Box::new(record)))
+        ManagedPod::of(pod)
+            .map_or_else(removed, |record| Self::ManagedPod(Box::new(record), SetPod::read(pod).map(Box::new)))
+    }
+
+    pub fn of_unplaced_pod(pod: &Document) -> Self {
+        let record = SetPod::read(pod).filter(SetPod::is_unplaced);
+        record
+            .map_or_else(|| Self::UnplacedPodRemoved(pod.metadata.key()), |record| Self::UnplacedPod(Box::new(record)))
+    }
+
+    /// The input for a StatefulSet or LeaderWorkerSet. One that is not queued counts as removed.
+    pub fn of_set(kind: Kind, set: &Document) -> Self {
+        SetRecord::read(kind, set)
+            .map_or_else(|| Self::Removed(kind, set.metadata.key()), |record| Self::Set(Box::new(record)))
     }
 
     pub fn of_job(job_kind: &JobKind, job: Document) -> Self {

@@ -7,7 +7,7 @@ use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WO
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
 use berth_core::write::Event;
-use berth_integrations::{JobRecord, ManagedPod, registry};
+use berth_integrations::{JobRecord, ManagedPod, PodWatch, SET_KINDS, registry};
 use berth_ledger::to_timestamp;
 use berth_workload::action::Subject;
 use berth_workload::record::WorkloadRecord;
@@ -35,7 +35,7 @@ pub(crate) struct Intake<'a> {
 
 impl Intake<'_> {
     pub(crate) fn receive(&mut self, input: Input) -> Option<Received> {
-        let Cluster { catalog, workloads, jobs, dirty, .. } = self.cluster;
+        let Cluster { catalog, workloads, jobs, sets, dirty, .. } = self.cluster;
         let change = match input {
             Input::Workload(record) => return Some(self.store_workload(*record)),
             Input::Job(record) => {
@@ -46,11 +46,28 @@ impl Intake<'_> {
                 jobs.store_pod(record, workloads, dirty);
                 None
             }
-            Input::ManagedPod(pod) => {
+            Input::Set(record) => {
+                sets.store_set(*record);
+                None
+            }
+            Input::UnplacedPod(record) => {
+                sets.store_pod(*record);
+                None
+            }
+            Input::UnplacedPodRemoved(key) => {
+                sets.remove_pod(&key, PodWatch::Unplaced);
+                None
+            }
+            Input::ManagedPod(pod, of_set) => {
+                match of_set {
+                    Some(record) => sets.store_pod(*record),
+                    None => sets.remove_pod(&pod.revision.key, PodWatch::Managed),
+                }
                 self.store_managed_pod(*pod);
                 None
             }
             Input::ManagedPodRemoved(key) => {
+                sets.remove_pod(&key, PodWatch::Managed);
                 jobs.remove_managed_pod(&key, workloads, dirty);
                 None
             }
@@ -66,16 +83,19 @@ impl Intake<'_> {
             }
             Input::Namespace(namespace) => {
                 jobs.store_namespace(&namespace.metadata);
+                sets.mark_everything();
                 Some(catalog.store_namespace(namespace.metadata))
             }
             Input::WorkloadPriorityClass(class) => {
                 if jobs.environment_mut().store_workload_priority_class(&class) {
+                    sets.mark_everything();
                     dirty.mark_everything();
                 }
                 None
             }
             Input::PriorityClass(class) => {
                 if jobs.environment_mut().store_priority_class(&class) {
+                    sets.mark_everything();
                     dirty.mark_everything();
                 }
                 None
@@ -108,7 +128,8 @@ impl Intake<'_> {
     }
 
     fn store_workload(&mut self, record: WorkloadRecord) -> Received {
-        let Cluster { workloads, jobs, dirty, .. } = self.cluster;
+        let Cluster { workloads, jobs, sets, dirty, .. } = self.cluster;
+        sets.store_workload(&record);
         let (key, earlier) = jobs.store_workload(record, workloads, dirty, to_timestamp(self.metering.meter.now()));
         self.metering.observe_workload(&key, earlier.as_ref(), self.cluster);
         Received::Workload(key, earlier.map(Box::new))
@@ -156,9 +177,10 @@ impl Intake<'_> {
     }
 
     fn remove(&mut self, kind: Kind, key: Key) -> Option<Received> {
-        let Cluster { catalog, workloads, jobs, dirty, .. } = self.cluster;
+        let Cluster { catalog, workloads, jobs, sets, dirty, .. } = self.cluster;
         match kind {
             WORKLOAD => {
+                sets.remove_workload(&key);
                 jobs.remove_workload(&key, workloads, dirty)?;
                 self.metering.meter.remove_workload(&key);
                 return Some(Received::WorkloadRemoved(key));
@@ -176,6 +198,7 @@ impl Intake<'_> {
                 jobs.environment_mut().remove(kind, &key.name);
                 dirty.mark_everything();
             }
+            _ if SET_KINDS.contains(&kind) => sets.remove_set(kind, &key),
             _ if registry::is_queued_kind(kind) => {
                 let ended = jobs.remove_job(&(kind, key), workloads, dirty);
                 ended.iter().for_each(|workload| self.metering.meter_workload(workload, self.cluster));

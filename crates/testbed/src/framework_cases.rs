@@ -16,7 +16,7 @@ const FAMILIES: &[(&str, bool)] = &[
     ("Pod", true),
     ("pod group", true),
     //
-    ("serving set", false),
+    ("serving set", true),
     //
     ("Kubeflow", true),
     ("MPIJob", true),

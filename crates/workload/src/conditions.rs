@@ -175,6 +175,11 @@ pub trait StatusReadings {
         self.reservation().is_some() && self.is_true(ConditionType::Admitted)
     }
 
+    fn is_on_hold(&self) -> bool {
+        self.false_condition(ConditionType::QuotaReserved)
+            .is_some_and(|it| it.reason == UnreservedReason::OnHold.name())
+    }
+
     /// The `Evicted` condition, if it is True.
     fn eviction(&self) -> Option<&Condition> {
         self.true_condition(ConditionType::Evicted)

@@ -60,6 +60,8 @@ pub enum NeededPods {
     AtMost(Box<[(Name, u32)]>),
     /// All of each pod set, apart from this many. A pod group knows how many have succeeded, but not how many it lacks.
     AllBut(Vec<(Name, u32)>),
+    /// None beyond those that the Workload's status leaves. A set's further pods get Workloads of their own.
+    AsStored,
 }
 
 impl NeededPods {
@@ -67,6 +69,7 @@ impl NeededPods {
     pub fn of(&self, set: &PodSet) -> Option<u32> {
         let find = |counts: &[(Name, u32)]| counts.iter().find(|(name, _)| *name == set.name).map(|(_, count)| *count);
         match self {
+            Self::AsStored => Some(0),
             Self::AtMost(counts) => find(counts),
             Self::AllBut(counts) => Some(set.count.saturating_sub(find(counts).unwrap_or(0))),
         }

@@ -302,6 +302,24 @@ impl<'a> Draft<'a> {
         self.effects.decisions.push("release");
     }
 
+    /// Gives up any reservation, and keeps the Workload out of its queue until [`Self::end_hold`].
+    pub fn hold(&mut self, message: &str) {
+        if self.status.is_on_hold() {
+            return;
+        }
+        if self.status.reservation().is_some() {
+            self.reset_checks();
+            self.unreserve(None, message);
+        }
+        self.remove_condition(ConditionType::PendingReason);
+        self.set_condition(ConditionType::QuotaReserved, false, UnreservedReason::OnHold.name(), message);
+    }
+
+    /// Lets a Workload that is on hold be queued again.
+    pub fn end_hold(&mut self, message: &str) {
+        self.set_unreserved(None, message);
+    }
+
     /// Sets `PodsReady=False`, from which the timeout for the job's start counts.
     pub fn set_waiting_for_start(&mut self) {
         let reason = PodsReadyReason::WaitForStart.name();

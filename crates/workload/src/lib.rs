@@ -19,5 +19,6 @@ pub mod record;
 pub mod requests;
 pub mod resources;
 pub mod salvage;
+pub mod set_link;
 pub mod store;
 pub mod stored_decisions;

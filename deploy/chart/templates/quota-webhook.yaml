@@ -31,6 +31,7 @@ webhooks:
     {{- $mutating | nindent 4 }}
     reinvocationPolicy: IfNeeded
     {{- include "berth.newPods" . | nindent 4 }}
+  {{- include "berth.setWebhook" (dict "root" $ "path" "/admit" "objects" $jobs) | trim | nindent 2 }}
   # This selects no namespace. berth-quota keeps a copy of it, default-queue.quota.berth.dev, for the namespaces that have
   # a LocalQueue named default.
   - name: default-queue-template.quota.berth.dev
@@ -106,6 +107,7 @@ webhooks:
           ({{ include "berth.isGated" "oldObject" }} && !{{ include "berth.isGated" "object" }}) ||
           {{ include "berth.changesKey" (concat $workloadKeys (list "managed" "podset" "workload" "pod-suspending-parent" "pod-group-name" "pod-group-total-count" "retriable-in-group")) }} :
           {{ include "berth.changesKey" (list "queue-name" "managed") }}
+  {{- include "berth.setWebhook" (dict "root" $ "path" "/validate" "objects" $jobs) | trim | nindent 2 }}
   - name: other-kinds.quota.berth.dev
     {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $labelled }}

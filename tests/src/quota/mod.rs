@@ -12,6 +12,7 @@ mod ledger;
 mod manifests;
 mod process;
 mod pytorch_job;
+mod serving_sets;
 mod third_party_webhook;
 mod versions;
 mod webhook;

@@ -1,13 +1,16 @@
 //! The members of a pod group that have one role, measured against their pod set.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ptr;
 
+use berth_api::Name;
 use berth_api::kueue::{PodSetAssignment, WorkloadStatus};
 use berth_core::quantity::Quantity;
 use berth_core::requests::Quantities;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::pod_sets::PodSet;
+use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{Amount, amount};
 use jiff::Timestamp;
 
@@ -18,22 +21,31 @@ use super::managed_pod::PodState;
 pub(crate) struct Role<'a> {
     pub pod_set: &'a PodSet,
     assignment: Option<&'a PodSetAssignment>,
+    /// How many of its places a set has given back, as it does when it is scaled down.
+    given_back: u32,
     group: &'a PodGroup,
     /// The last shape that was found to fit. Pods that are alike share theirs, so most need no comparison.
     known_to_fit: Cell<Option<&'a PodSet>>,
 }
 
 impl<'a> Role<'a> {
-    pub(crate) fn new(pod_set: &'a PodSet, status: &'a WorkloadStatus, group: &'a PodGroup) -> Self {
+    pub(crate) fn new(
+        pod_set: &'a PodSet,
+        workload: &WorkloadRecord,
+        status: &'a WorkloadStatus,
+        group: &'a PodGroup,
+    ) -> Self {
         let assignments = status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
         let assignment = assignments.into_iter().find(|assignment| assignment.name == pod_set.name);
-        Self { pod_set, assignment, group, known_to_fit: Cell::new(None) }
+        let given_back = workload.set_link.as_ref().map_or(0, |_| status.reclaimable(&pod_set.name));
+        Self { pod_set, assignment, given_back, group, known_to_fit: Cell::new(None) }
     }
 
     /// How many places it has. An admission leaves out the pods that had succeeded by then, which keep their places.
     fn size(&self) -> usize {
         let admitted = self.assignment.and_then(|it| it.count).unwrap_or(self.pod_set.count);
-        (admitted as usize + self.in_state(PodState::Succeeded).count()).min(self.pod_set.count as usize)
+        (admitted as usize + self.in_state(PodState::Succeeded).count())
+            .min(self.pod_set.count.saturating_sub(self.given_back) as usize)
     }
 
     pub(crate) fn in_state(&self, state: PodState) -> impl Iterator<Item = &'a Member> + use<'a> {
@@ -67,17 +79,10 @@ impl<'a> Role<'a> {
             Ok(shape) => shape.resources.requests(),
             Err(why) => return Some(why.clone()),
         };
-        let declared: Quantities = self.pod_set.shape.as_ref().map(|it| it.resources.requests()).unwrap_or_default();
-        // The charge includes the defaults of LimitRanges and RuntimeClasses, which a pod has and a template lacks.
-        let charged = |resource| {
-            let assignment = self.assignment?;
-            let total = Quantity::try_from(assignment.resource_usage.get(resource)?).ok()?;
-            amount(resource, total).checked_div(Amount::from(assignment.count.unwrap_or(self.pod_set.count)))
-        };
-        let excess = requests.iter().find(|(resource, asked)| {
-            let allowed = declared.get(*resource).map(|it| amount(resource, *it)).max(charged(*resource));
-            amount(resource, **asked) > allowed.unwrap_or(0)
-        });
+        let allowance = allowance(self.pod_set, self.assignment);
+        let excess = requests
+            .iter()
+            .find(|(resource, asked)| amount(resource, **asked) > *allowance.get(*resource).unwrap_or(&0));
         if excess.is_none() {
             self.known_to_fit.set(Some(own));
         }
@@ -121,4 +126,19 @@ impl<'a> Role<'a> {
         lost.truncate(lost.len().saturating_sub(self.vacancies()));
         lost
     }
+}
+
+/// The most that one pod of a pod set may request: what the template does, or what the admission has charged. The
+/// charge includes the defaults of LimitRanges and RuntimeClasses, which a pod has and a template lacks.
+pub(crate) fn allowance(pod_set: &PodSet, assignment: Option<&PodSetAssignment>) -> BTreeMap<Name, Amount> {
+    let declared: Quantities = pod_set.shape.as_ref().map(|it| it.resources.requests()).unwrap_or_default();
+    let mut allowance: BTreeMap<_, _> =
+        declared.iter().map(|(name, each)| (name.clone(), amount(name, *each))).collect();
+    let count = Amount::from(assignment.and_then(|it| it.count).unwrap_or(pod_set.count));
+    for (resource, total) in assignment.iter().flat_map(|it| &it.resource_usage) {
+        let charged = Quantity::try_from(total).ok().and_then(|total| amount(resource, total).checked_div(count));
+        let allowed = allowance.entry(resource.clone()).or_default();
+        *allowed = charged.unwrap_or(0).max(*allowed);
+    }
+    allowance
 }

@@ -68,6 +68,10 @@ impl JobReconciler {
         &self.index
     }
 
+    pub fn unlisted_kinds(&self) -> &[Kind] {
+        &self.unlisted_kinds
+    }
+
     pub fn environment_mut(&mut self) -> &mut Environment {
         &mut self.environment
     }

@@ -118,8 +118,12 @@ impl<'a> JobView<'a> {
     }
 
     fn named_queue(self, job: &ActiveJob) -> Option<Name> {
-        let queue = job.queue.clone().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()));
-        queue.filter(|_| !job.is_exempt)
+        self.queue_or_default(job.queue.as_ref()).filter(|_| !job.is_exempt)
+    }
+
+    /// The LocalQueue of an object with this queue label, or with none.
+    pub(crate) fn queue_or_default(self, label: Option<&Name>) -> Option<Name> {
+        label.cloned().or_else(|| self.settings.manages_unlabelled_jobs.then(|| DEFAULT_QUEUE.into()))
     }
 
     pub(crate) fn manages_namespace_of(self, job: &JobRecord) -> bool {

@@ -27,6 +27,7 @@ pub use self::default_queue::webhooks_for_default_queues;
 pub use self::request::WebhookRequest;
 use crate::registry;
 use crate::review::{Edits, Review};
+use crate::serving_sets::webhook as serving_sets;
 use crate::settings::NAMESPACE_NAME_LABEL;
 
 impl WebhookRequest<'_> {
@@ -118,12 +119,20 @@ impl WebhookRequest<'_> {
     }
 
     /// The rule for a Deployment, StatefulSet or LeaderWorkerSet that no ancestor covers.
-    fn review_set(&self, review: &Review, _edits: &mut Edits) -> Result<(), String> {
-        if !review.is_queued() || review.is_standing_down {
+    fn review_set(&self, review: &Review, edits: &mut Edits) -> Result<(), String> {
+        let is_foreign = serving_sets::other_framework(review).is_some_and(|framework| framework != pods::BERTH_JOB);
+        let mut review = *review;
+        // The default LocalQueue's label would restart ready pods. Without it, each new pod is queued by itself.
+        if is_foreign || review.old.is_some_and(serving_sets::has_ready_pods) {
+            (review.new, edits.object) = (&self.new, self.new.object.clone());
+        }
+        if is_foreign || !review.is_queued() || self.new.metadata().is_deleting() {
             return Ok(());
         }
-        metadata::check(review)?;
-        other_kinds::review(self)
+        if !review.is_standing_down {
+            metadata::check(&review)?;
+        }
+        serving_sets::review(&review, edits)
     }
 
     fn is_in_managed_namespace(&self, context: &WebhookContext) -> Result<bool, Halt> {

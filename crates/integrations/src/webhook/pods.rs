@@ -21,7 +21,7 @@ use crate::review::{Edits, Review, Version};
 
 /// What berth-job names as the parent of its pods, so that Kueue's webhook does not queue them. This webhook sees that
 /// from their owner, and need not gate them.
-const BERTH_JOB: &str = "berth-job";
+pub(super) const BERTH_JOB: &str = "berth-job";
 
 /// The framework of the parent for which a pod is to be gated, if it names one.
 pub(super) fn suspending_parent(pod: &Version) -> Option<&str> {

@@ -54,6 +54,9 @@ impl Admitter {
 
     /// Says which kinds of job cannot be listed, and whether pods cannot. What depends on them is left as it is.
     pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
+        if self.cluster.jobs.unlisted_kinds() != kinds {
+            self.cluster.sets.mark_everything();
+        }
         if self.cluster.jobs.set_unlisted_kinds(kinds, &mut self.cluster.dirty) {
             self.distrust_unstarted();
         }
@@ -125,6 +128,7 @@ impl Admitter {
     fn update_queue_states(&mut self, now: Timestamp) {
         while let Some(subject) = self.cluster.pop_dirty() {
             if subject.0 == WORKLOAD {
+                self.cluster.sets.mark_workload(&subject.1);
                 let allowances = self.metering.allowances(&self.cluster);
                 self.cluster
                     .with_view(now, |cluster| self.admission.update_queue_state(&subject.1, cluster, &allowances));
@@ -140,6 +144,17 @@ impl Admitter {
         scheduled.to_explain.into_iter().for_each(|key| self.to_explain.push(key));
         self.observations.scheduling_cycles += scheduled.cycles;
         self.observations.assumed_reservations += scheduled.assumed_reservations;
+    }
+
+    /// The next write that gives a StatefulSet or LeaderWorkerSet its Workloads, or one of their pods its place.
+    fn next_set_write(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        let Cluster { catalog, workloads, jobs, sets, .. } = &mut self.cluster;
+        let defaults = |namespace: &_| catalog.request_defaults(namespace, self.admission.states().settings());
+        let action = sets.next_action(jobs.view(workloads), defaults, &mut self.observations.events, now, has_room)?;
+        if action.handle.kind == WORKLOAD {
+            jobs.begin_write(&action.handle, workloads);
+        }
+        Some(action)
     }
 
     /// The next write that changes what runs or what exists.
@@ -259,7 +274,10 @@ impl Engine for Admitter {
     }
 
     fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
-        let Cluster { catalog, workloads, jobs, dirty, .. } = &mut self.cluster;
+        let Cluster { catalog, workloads, jobs, sets, dirty, .. } = &mut self.cluster;
+        if sets.complete_write(&handle, &result, now) {
+            return;
+        }
         if [WORKLOAD, POD].contains(&handle.kind) || registry::is_queued_kind(handle.kind) {
             if jobs.complete_write(&handle, result, workloads, dirty, now) {
                 self.admission.note_failed_write(&handle.target.key);
@@ -303,7 +321,7 @@ impl Engine for Admitter {
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         self.refresh(now);
         self.metering.next_action(rank, now, has_room).or_else(|| match rank {
-            Rank::Decision => self.next_decision(now, has_room),
+            Rank::Decision => self.next_set_write(now, has_room).or_else(|| self.next_decision(now, has_room)),
             Rank::Report => self.reports.next_action(&mut self.cluster.catalog, self.admission.states(), now, has_room),
             Rank::Explanation => self.next_explanation(now, has_room),
             Rank::Ledger => None,
@@ -320,10 +338,15 @@ impl Engine for Admitter {
     }
 
     fn next_time(&self) -> Option<Timestamp> {
-        [self.cluster.dirty.next_time(), self.reports.next_time(), self.metering.next_time()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.cluster.dirty.next_time(),
+            self.cluster.sets.next_time(),
+            self.reports.next_time(),
+            self.metering.next_time(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn end_term(&mut self) {

@@ -21,6 +21,8 @@ mod priority;
 mod queues;
 mod ray;
 mod reasons;
+mod serving_sets;
+mod serving_webhook;
 mod sharing;
 mod simulation;
 mod stored_decisions;

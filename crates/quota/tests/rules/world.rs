@@ -13,7 +13,7 @@ use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::items;
 pub(crate) use berth_core::write::Rank;
 use berth_core::write::{Change, Event, Outcome, Write, merged};
-use berth_integrations::PodRecord;
+use berth_integrations::{PodRecord, SET_KINDS};
 use berth_quota_rules::{Admitter, Configuration, Engine, Input, Observer, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 pub(crate) use berth_workload::action::ALWAYS_ROOM;
@@ -130,7 +130,7 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = Input::kinds().chain([POD]).find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::kinds().chain([POD]).chain(SET_KINDS).find(|kind| object["kind"] == kind.name).unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
@@ -146,6 +146,7 @@ impl World {
         if object["metadata"]["deletionTimestamp"].is_string() && !has_finalizers {
             self.objects.remove(&(kind, key.clone()));
             self.unseen.extend((kind == POD).then(|| Input::ManagedPodRemoved(key.clone())));
+            self.unseen.extend((kind == POD).then(|| Input::UnplacedPodRemoved(key.clone())));
             return self.unseen.push_back(Input::Removed(kind, key));
         }
         let is_edited = |earlier: &Value| ["spec", "value"].iter().any(|field| earlier.get(field) != object.get(field));
@@ -382,13 +383,14 @@ fn may_change_template(job: &Value) -> bool {
     job["spec"]["suspend"] == true && status["startTime"].is_null() && status["active"].as_u64().unwrap_or(0) == 0
 }
 
-/// What the watches deliver of an object. Pods have two.
+/// What the watches deliver of an object. Pods have three.
 fn inputs(kind: Kind, object: &Value) -> Vec<Input> {
     let object = Verbatim::new(&object.to_string()).unwrap();
     if kind == POD {
         let started = PodRecord::of(&object.read().unwrap());
         let started = started.map_or(Input::Removed(POD, object.metadata.key()), Input::Pod);
-        return vec![started, Input::of_managed_pod(&object.read().unwrap())];
+        let pod = object.read().unwrap();
+        return vec![started, Input::of_managed_pod(&pod), Input::of_unplaced_pod(&pod)];
     }
     vec![Input::read(kind, &object).unwrap()]
 }

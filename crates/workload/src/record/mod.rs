@@ -27,6 +27,7 @@ use crate::pending_reason::{PendingKind, PendingReason};
 use crate::pod_sets::{PodSet, PodShape};
 use crate::requests::RequestDefaults;
 use crate::resources::{Amount, FlavorResource, Usage, amount};
+use crate::set_link::SetLink;
 use crate::stored_decisions::pending_kind;
 
 /// The annotation that records which value of its WorkloadPriorityClass was last copied to a Workload.
@@ -45,6 +46,8 @@ pub struct WorkloadRecord {
     pub controller: Option<Box<ControllerRef>>,
     /// Its owners, if it is marked as the Workload of a pod group.
     pub group_owners: Option<Box<GroupOwners>>,
+    /// The StatefulSet or LeaderWorkerSet that it was made for.
+    pub set_link: Option<Box<SetLink>>,
     /// Whether its job was deleted without its dependents.
     pub is_orphan: bool,
     pub has_owners: bool,
@@ -164,6 +167,7 @@ impl WorkloadRecord {
             finalizers: metadata.finalizers.as_slice().into(),
             controller: ControllerRef::of(metadata).map(Box::new),
             group_owners: GroupOwners::of(metadata).map(Box::new),
+            set_link: SetLink::of(metadata).map(Box::new),
             is_orphan: is_orphan(metadata),
             has_owners: !metadata.owner_references.is_empty(),
             queue: Name::default(),

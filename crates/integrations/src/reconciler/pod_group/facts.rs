@@ -1,7 +1,7 @@
 //! What admission may know of a pod group.
 
 use berth_api::kueue::WorkloadStatus;
-use berth_workload::contract::{ManagedJob, Queueing};
+use berth_workload::contract::{ManagedJob, NeededPods, Queueing};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use crate::pod_groups::managed_pod::PodState;
 use crate::pod_groups::role::Role;
 use crate::reconciler::view::JobView;
 
+static AS_STORED: NeededPods = NeededPods::AsStored;
 static AWAITS_REPLACEMENTS: PendingReason = PendingReason::ReplacementPods;
 
 /// Whether the pods of a group let its pending Workload be queued.
@@ -42,12 +43,12 @@ pub(crate) fn managed_job<'a>(view: JobView, group: &'a PodGroup, workload: &Wor
     ManagedJob {
         is_suspended: !has_started,
         are_pods_ready: view.settings.tracks_pods_ready.then(are_ready),
-        needed_pods: group.needed_pods(),
+        needed_pods: if workload.set_link.is_some() { &AS_STORED } else { group.needed_pods() },
     }
 }
 
 fn are_pods_ready(group: &PodGroup, workload: &WorkloadRecord, status: &WorkloadStatus) -> bool {
-    workload.pod_sets.iter().all(|set| Role::new(set, status, group).is_ready())
+    workload.pod_sets.iter().all(|set| Role::new(set, workload, status, group).is_ready())
 }
 
 /// When the last pod of a group ended, if that has ended the group and the pods say when.

@@ -139,7 +139,7 @@ impl<'a> PodGroupSteps<'a> {
     pub(crate) fn follow_admission(self, draft: Draft) -> Step {
         let (record, mut writes) = (self.record(), MemberWrites::new(self.now));
         let status = draft.status.clone();
-        let roles: Vec<_> = record.pod_sets.iter().map(|set| Role::new(set, &status, self.group)).collect();
+        let roles: Vec<_> = record.pod_sets.iter().map(|set| Role::new(set, record, &status, self.group)).collect();
         writes.wake_by(group_ending(self.group, record).map(|(_, from)| from));
         // A replacement may start once the pod before it is given up.
         let leaving = self.group.in_state(PodState::Terminating);
@@ -147,7 +147,9 @@ impl<'a> PodGroupSteps<'a> {
 
         let step = (self.stop_unless_admitted(&mut writes, &status))
             .or_else(|| self.tend_members(&mut writes, &roles))
-            .or_else(|| reclaim(self.release.workload, &status, self.group.needed_pods()))
+            .or_else(|| {
+                reclaim(self.release.workload, &status, self.group.needed_pods()).filter(|_| record.set_link.is_none())
+            })
             .or_else(|| self.report_vacancies(&roles, &status))
             .unwrap_or_else(|| self.release_or_start(&mut writes, &roles, draft));
         writes.conclude(step)
