@@ -176,6 +176,11 @@ quota:
   ledgerInterval: 1m
   # In observe mode, how long a drift lasts before it is reported.
   settlingTime: 5m
+  outsideQuota:
+    # Reports pods that request a resource which some ClusterQueue covers, and that belong to no admitted Workload.
+    report: true
+    # The resources to report on. If empty, all that some ClusterQueue covers.
+    onlyResources: []
   # The number of pods. One is the leader, and all serve the webhook.
   replicas: 2
   # The container's requests and limits.

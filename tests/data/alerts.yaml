@@ -146,6 +146,20 @@ tests:
           - {labels: '{alertname="BerthBudgetRunningOut", budget="tight"}', value: 1}
           - {labels: '{alertname="BerthQuotaDrift", reason="ChargeDrift"}', value: 1}
 
+  - name: GPUs outside quota fire and cpu does not. From minute 20 on, the pods cannot be seen
+    interval: 1m
+    input_series:
+      - {series: 'berth_quota_outside_requests{job="monitor", namespace="team", resource="nvidia.com/gpu"}', values: 8+0x19 stale}
+      - {series: 'berth_quota_outside_requests{job="pods", namespace="berth-system", exported_namespace="team", resource="nvidia.com/gpu"}', values: 8+0x19 stale}
+      - {series: 'berth_quota_outside_requests{job="monitor", namespace="shop", resource="cpu"}', values: 50+0x19 stale}
+      - {series: 'berth_quota_outside_unknown{job="monitor"}', values: 0+0x19 1+0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="BerthWorkOutsideQuota", namespace="team", resource="nvidia.com/gpu"}', value: 1}]
+      - {expr: *firing, eval_time: 36m, exp_samples: [{labels: '{alertname="BerthOutsideQuotaUnknown"}', value: 1}]}
+
   - name: The webhook fails from minute 20 on. Denials, one failure and another's webhook do not count
     interval: 1m
     input_series:

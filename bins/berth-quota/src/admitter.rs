@@ -17,6 +17,7 @@ use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::metrics::Metrics;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
+use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{
     EssentialWatches, watch, watch_jobs, watch_managed_pods, watch_pods, watch_sets, watch_unplaced_pods,
     workload_input,
@@ -32,7 +33,12 @@ pub(crate) struct AdmitterController {
 impl AdmitterController {
     /// Starts the watches and registers the metrics. `role` is the value of the label `replica_role` on Kueue's
     /// metrics.
-    pub(crate) fn new(setup: &mut Setup<Message>, settings: Settings, role: &'static str) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        setup: &mut Setup<Message>,
+        settings: Settings,
+        outside_quota: OutsideQuotaReporter,
+        role: &'static str,
+    ) -> anyhow::Result<Self> {
         let workloads = watch(setup, WORKLOAD, workload_input);
         let essential = vec![
             watch(setup, CLUSTER_QUEUE, Input::ClusterQueue),
@@ -59,7 +65,11 @@ impl AdmitterController {
         }
         setup.yield_to("Kueue", KUEUE_LEASE);
         let metrics = Metrics::register(role)?;
-        Ok(Self { driver: EngineDriver::new(Admitter::new(settings), watches)?, optional_watches, metrics })
+        Ok(Self {
+            driver: EngineDriver::new(Admitter::new(settings), watches, outside_quota)?,
+            optional_watches,
+            metrics,
+        })
     }
 }
 
@@ -97,7 +107,7 @@ impl Controller for AdmitterController {
         self.metrics.observe(observations, took);
         let engine = &self.driver.engine;
         self.metrics.set_without_queue(engine.workloads_without_queue(), engine.waiting_without_queue_since());
-        engine.next_time()
+        self.driver.finish_step(now)
     }
 
     fn end_term(&mut self) {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use crate::message::Message;
 use crate::metrics::LedgerMetrics;
+use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::EssentialWatches;
 
 /// The order in which the ranks of writes are submitted. The ledger goes first, because some reservations wait for one
@@ -20,13 +21,18 @@ pub(crate) struct EngineDriver<E> {
     pub engine: E,
     watches: EssentialWatches,
     ledger_metrics: LedgerMetrics,
+    outside_quota: OutsideQuotaReporter,
     /// Whether the watches have been complete during this term.
     has_caught_up: bool,
 }
 
 impl<E: Engine> EngineDriver<E> {
-    pub(crate) fn new(engine: E, watches: EssentialWatches) -> prometheus::Result<Self> {
-        Ok(Self { engine, watches, ledger_metrics: LedgerMetrics::register()?, has_caught_up: false })
+    pub(crate) fn new(
+        engine: E,
+        watches: EssentialWatches,
+        outside_quota: OutsideQuotaReporter,
+    ) -> prometheus::Result<Self> {
+        Ok(Self { engine, watches, ledger_metrics: LedgerMetrics::register()?, outside_quota, has_caught_up: false })
     }
 
     /// Passes a message on to the engine, and returns the samples that it carries.
@@ -34,12 +40,17 @@ impl<E: Engine> EngineDriver<E> {
         self.engine.tick(now);
         match message {
             Message::Seen(input) => {
+                self.outside_quota.note(&input, now);
                 self.engine.receive(input);
                 Vec::new()
             }
             Message::Completed(handle, result, samples) => {
                 self.engine.complete(handle, result, now);
                 samples
+            }
+            Message::Outside(survey_number, change) => {
+                self.outside_quota.receive(survey_number, change, now);
+                Vec::new()
             }
         }
     }
@@ -59,6 +70,7 @@ impl<E: Engine> EngineDriver<E> {
     /// Tells the engine that a watch is incomplete.
     pub(crate) fn note_view_incomplete(&mut self, now: Timestamp) {
         self.engine.note_view_incomplete();
+        self.outside_quota.note_view_incomplete();
         self.ledger_metrics.note_view_incomplete(now.as_second());
     }
 
@@ -85,7 +97,13 @@ impl<E: Engine> EngineDriver<E> {
         observations
     }
 
+    /// Reports the work outside quota. Returns when that or the engine is next due.
+    pub(crate) fn finish_step(&mut self, now: Timestamp) -> Option<Timestamp> {
+        self.outside_quota.report(self.engine.workloads(), now).into_iter().chain(self.engine.next_time()).min()
+    }
+
     pub(crate) fn end_term(&mut self) {
+        self.outside_quota.stop();
         self.engine.end_term();
         self.ledger_metrics.clear();
     }

@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod admitter;
+mod closed_namespaces;
 mod engine_driver;
 mod message;
 mod metrics;
 mod observer;
 mod optional_watches;
+mod outside_quota;
 mod watches;
 mod webhook;
 
@@ -22,6 +24,7 @@ use jiff::SignedDuration;
 
 use crate::admitter::AdmitterController;
 use crate::observer::ObserverController;
+use crate::outside_quota::{OutsideQuotaFlags, OutsideQuotaReporter};
 
 const PROGRAM: &str = "berth-quota";
 
@@ -50,6 +53,9 @@ struct Flags {
     fair_sharing: bool,
 
     #[command(flatten)]
+    outside_quota: OutsideQuotaFlags,
+
+    #[command(flatten)]
     webhook: WebhookFlags,
 
     #[command(flatten)]
@@ -75,10 +81,18 @@ fn main() -> ExitCode {
             let settings = settings(&flags, config);
             let handler = webhook::WebhookHandler::new(setup, settings.jobs().clone())?;
             setup.serve_webhook(&flags.webhook, &conversion::KINDS, handler)?;
-            AdmitterController::new(setup, settings, if flags.common.leader_elect { "leader" } else { "standalone" })
+            let reporter = OutsideQuotaReporter::new(setup, &flags.outside_quota, settings.jobs().clone())?;
+            AdmitterController::new(
+                setup,
+                settings,
+                reporter,
+                if flags.common.leader_elect { "leader" } else { "standalone" },
+            )
         }),
         Mode::Observe => berth_runtime::run(PROGRAM, &flags.common, |setup| {
-            ObserverController::new(setup, Observer::new(settings(&flags, config), flags.settling_time))
+            let settings = settings(&flags, config);
+            let reporter = OutsideQuotaReporter::new(setup, &flags.outside_quota, settings.jobs().clone())?;
+            ObserverController::new(setup, Observer::new(settings, flags.settling_time), reporter)
         }),
     }
 }

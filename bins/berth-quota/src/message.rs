@@ -1,7 +1,11 @@
 //! What the watches and the writer tell a controller.
 
+use berth_api::meta::Key;
 use berth_core::action::{ActionResult, WriteHandle};
+use berth_core::view::View;
 use berth_quota_rules::Input;
+use berth_quota_rules::outside::PodUse;
+use berth_runtime::Update;
 use berth_workload::action::Sample;
 
 /// A message to the controller's loop.
@@ -10,4 +14,14 @@ pub(crate) enum Message {
     Seen(Input),
     /// An action has ended. It has samples only if its write was stored.
     Completed(WriteHandle, ActionResult, Vec<Sample>),
+    /// A watch for work outside quota has news. The number is that of the survey which started the watch.
+    Outside(u64, OutsideChange),
+}
+
+/// What the watches for work outside quota deliver.
+pub(crate) enum OutsideChange {
+    Pod(Update<Box<PodUse>>),
+    PodView(View),
+    UnmanagedNamespace(Update<Key>),
+    NamespaceView(View),
 }

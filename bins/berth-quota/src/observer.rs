@@ -2,19 +2,24 @@
 
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
 use berth_integrations::registry::JOB_KINDS;
-use berth_quota_rules::{Engine, Input, Observer};
+use berth_quota_rules::{Input, Observer};
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
 
 use crate::engine_driver::EngineDriver;
 use crate::message::Message;
+use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{EssentialWatches, watch_either_version, watch_jobs, workload_input};
 
 /// Connects an [`Observer`] to the watches and the writer.
 pub(crate) struct ObserverController(EngineDriver<Observer>);
 
 impl ObserverController {
-    pub(crate) fn new(setup: &mut Setup<Message>, observer: Observer) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        setup: &mut Setup<Message>,
+        observer: Observer,
+        outside_quota: OutsideQuotaReporter,
+    ) -> anyhow::Result<Self> {
         let workloads = watch_either_version(setup, WORKLOAD, workload_input);
         let mut essential = vec![
             watch_either_version(setup, CLUSTER_QUEUE, Input::ClusterQueue),
@@ -22,7 +27,7 @@ impl ObserverController {
         ];
         // Every kind of job is essential, because a job that cannot be seen would be reported as gone.
         essential.extend(JOB_KINDS.iter().map(|job_kind| watch_jobs(setup, job_kind)));
-        Ok(Self(EngineDriver::new(observer, EssentialWatches::new(setup, workloads, essential))?))
+        Ok(Self(EngineDriver::new(observer, EssentialWatches::new(setup, workloads, essential), outside_quota)?))
     }
 }
 
@@ -46,7 +51,7 @@ impl Controller for ObserverController {
         driver.note_view_complete(now);
         driver.submit_actions(writer, now);
         driver.ledger_metrics().set_drifts(|drift| driver.engine.drifts(drift));
-        driver.engine.next_time()
+        driver.finish_step(now)
     }
 
     fn end_term(&mut self) {

@@ -13,6 +13,7 @@ mod hand_over;
 mod installed;
 mod kinds;
 mod options;
+mod outside_quota;
 mod plan;
 mod quota;
 mod reader;
@@ -104,7 +105,7 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Get(options) => get::run(open().await?, &scope, &options).await,
         Command::Tree(options) => tree::run(open().await?, &scope, &options).await,
         Command::Why(options) => why::run(open().await?, &scope, &options).await,
-        Command::Quota(options) => quota::run(open().await?, &options).await,
+        Command::Quota(options) => quota::run(open().await?, &scope, &options).await,
         Command::Plan(options) => plan::run(open, &scope, &options).await,
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,

@@ -7,9 +7,11 @@ use berth_integrations::registry;
 use berth_ledger::BudgetOverview;
 use berth_quota_rules::{Overview, Settings};
 use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::admission;
-use crate::options::{Output, View};
+use crate::options::{NamespaceOptions, Output, View};
+use crate::outside_quota::{self, OutsideQuota};
 use crate::reader::ClusterReader;
 use crate::screen::{self, Line, Page, Style, headings};
 
@@ -24,7 +26,15 @@ pub(crate) struct QuotaOptions {
     output: Output,
 }
 
-pub(crate) async fn run(mut reader: ClusterReader, options: &QuotaOptions) -> Result<()> {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Quota {
+    #[serde(flatten)]
+    overview: Overview,
+    outside_quota: OutsideQuota,
+}
+
+pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
     reader.load(admission::sources().filter(|source| !registry::is_queued_kind(source.kind))).await;
     admission::failed_essential_list(&reader.snapshot)
@@ -37,7 +47,13 @@ pub(crate) async fn run(mut reader: ClusterReader, options: &QuotaOptions) -> Re
     if overview.roots.is_empty() {
         screen::eprint_line("No ClusterQueues found.");
     }
-    options.output.show(&overview, &reader.snapshot)
+    // Without the controllers' settings every covered resource is reported on, so failing to read them hides nothing.
+    let failed_before = reader.snapshot.failed_lists.len();
+    reader.load_installed().await;
+    reader.snapshot.failed_lists.truncate(failed_before);
+    let namespace = scope.namespace(reader.client.default_namespace());
+    let outside_quota = outside_quota::find(&mut reader, &namespace).await;
+    options.output.show(&Quota { overview, outside_quota }, &reader.snapshot)
 }
 
 fn find(nodes: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
@@ -127,6 +143,14 @@ impl View for Overview {
             let head = headings(&["BUDGET", "QUEUE", "RESOURCE", "", "USED", "HOURS", "PERIOD", "WHEN EXHAUSTED"]);
             page.table([head].into_iter().chain(self.budgets.iter().map(budget)).collect());
         }
+        page
+    }
+}
+
+impl View for Quota {
+    fn page(&self, is_wide: bool) -> Page {
+        let mut page = self.overview.page(is_wide);
+        self.outside_quota.add_to(&mut page, is_wide);
         page
     }
 }

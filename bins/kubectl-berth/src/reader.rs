@@ -15,8 +15,9 @@ use berth_api::meta::{Key, Kind, KindInfo, Scope};
 use berth_api::{Name, Verbatim};
 use berth_core::lifecycle::known_kinds;
 use berth_quota_rules::Input;
-use berth_runtime::{Client, Source};
+use berth_runtime::{ApiError, Client, Source};
 use futures::future::join_all;
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, interval_at};
 
 use crate::snapshot::{FailedList, Snapshot};
@@ -85,12 +86,16 @@ impl ClusterReader {
         for (kind, listed, namespace) in with_progress(&count, lists).await {
             match listed {
                 Ok(objects) => objects.into_iter().for_each(|object| self.store(kind, object)),
-                Err(error) => {
-                    let cause = if error.is_forbidden() { "listing is forbidden".into() } else { error.to_string() };
-                    self.snapshot.failed_lists.push(FailedList { kind, namespace, cause });
-                }
+                Err(error) => self.snapshot.failed_lists.push(FailedList { kind, namespace, cause: cause(&error) }),
             }
         }
+    }
+
+    /// Lists a source whose objects are too many to keep whole in the snapshot. The error is the cause of the failure.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, source: &Source) -> Result<Vec<T>, String> {
+        let count = Cell::new(0);
+        let list = self.client.list_with(source, |more| count.set(count.get() + more));
+        with_progress(&count, list).await.map_err(|error| cause(&error))
     }
 
     /// Fails if `kind` could not be listed.
@@ -137,6 +142,10 @@ impl ClusterReader {
             }
         }
     }
+}
+
+fn cause(error: &ApiError) -> String {
+    if error.is_forbidden() { "listing is forbidden".into() } else { error.to_string() }
 }
 
 /// Awaits `work`, and reports `count` on standard error if that takes long.

@@ -54,6 +54,9 @@ pub struct AdmissionRequest {
     #[serde(default)]
     pub namespace: Name,
     pub user_info: UserInfo,
+    /// Whether the object will not be stored, whatever the answer.
+    #[serde(default)]
+    pub dry_run: bool,
     /// The new object, which is absent for a deletion.
     pub object: Option<Reviewed>,
     /// The stored object, which is absent for a creation.

@@ -30,7 +30,7 @@ mod settings;
 mod webhook;
 mod workload_object;
 
-pub use additions::PodSetInfo;
+pub use additions::{POD_SET_LABEL, PodSetInfo, WORKLOAD_ANNOTATION};
 pub use description::{JobKind, PodsStatus, SuspendField};
 pub use dirty_set::DirtySet;
 pub use environment::Environment;

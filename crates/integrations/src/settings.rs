@@ -78,7 +78,7 @@ impl JobSettings {
         JOB_KINDS.iter().filter(move |job_kind| self.queues(job_kind.kind) || is_child(job_kind.kind))
     }
 
-    pub(crate) fn manages_namespace_with(&self, labels: &Labels) -> bool {
+    pub fn manages_namespace_with(&self, labels: &Labels) -> bool {
         self.managed_namespaces.as_ref().is_none_or(|selector| selects(selector, labels))
     }
 }

@@ -10,6 +10,7 @@ use berth_core::write::{Event, Rank};
 use berth_ledger::{AccountKey, Balance};
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::Second;
+use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
 
 use crate::input::Input;
@@ -52,6 +53,9 @@ pub trait Engine: Any {
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action>;
 
     fn take_observations(&mut self) -> Observations;
+
+    /// The Workloads, as they were received.
+    fn workloads(&self) -> &WorkloadStore;
 
     /// When the ledger's oldest round that is not stored yet was or will be due. `None` while it has nothing to book.
     fn ledger_due_at(&self) -> Option<Second>;

@@ -15,6 +15,7 @@ mod input;
 mod intake;
 mod metering;
 mod observer;
+pub mod outside;
 mod settings;
 mod simulation;
 mod unsupported_use;

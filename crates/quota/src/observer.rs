@@ -9,6 +9,7 @@ use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::Rank;
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::Second;
+use berth_workload::store::WorkloadStore;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::audit::{Audit, Drift};
@@ -126,6 +127,10 @@ impl Engine for Observer {
     fn take_observations(&mut self) -> Observations {
         self.metering.observe(&self.cluster.catalog, &mut self.observations);
         std::mem::take(&mut self.observations)
+    }
+
+    fn workloads(&self) -> &WorkloadStore {
+        &self.cluster.workloads
     }
 
     fn ledger_due_at(&self) -> Option<Second> {

@@ -14,7 +14,7 @@ use crate::clock::ServerClock;
 use crate::direct::Client;
 use crate::flags::ScopeFlags;
 use crate::lease::CompetingLease;
-use crate::watch::{Context, Epoch, Signal, Source, Update, Watch, Watcher, Watches};
+use crate::watch::{Context, Epoch, LivenessRegistry, Signal, Source, Update, Watch, Watcher, Watches};
 use crate::webhook::{PlannedWebhook, Webhook, WebhookFlags};
 
 /// A message for the main loop: for the controller, or about the Lease of a competing system.
@@ -104,6 +104,13 @@ impl<M: Send + 'static> Setup<M> {
     pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
         self.plan.dry_run |= scope.dry_run;
         Watches { context: self.context.clone(), signals: self.signals.clone(), epochs: self.epochs.subscribe() }
+    }
+
+    /// A handle for starting watches that no decision rests on. Neither readiness nor any write waits for them.
+    pub fn advisory_watches(&self) -> Watches<M> {
+        let mut context = self.context.clone();
+        context.watch_liveness = LivenessRegistry::default();
+        Watches { context, signals: self.signals.clone(), epochs: self.epochs.subscribe() }
     }
 
     /// Makes the controller stand down for as long as a Lease of this name is held in any namespace.

@@ -131,6 +131,25 @@ groups:
         annotations:
           summary: "What Kueue has stored differs from berth's recount: {{ $labels.reason }}."
           runbook: docs/alerts.md#berthquotadrift
+      # Only extended resources, such as GPUs: most clusters run services whose cpu and memory are not meant to be queued.
+      - alert: BerthWorkOutsideQuota
+        expr: >-
+          max by (namespace, resource) (label_replace(
+            max_over_time(berth_quota_outside_requests{resource=~".+/.+"}[2m]),
+            "namespace", "$1", "exported_namespace", "(.+)"
+          )) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods in {{ $labels.namespace }} request {{ $value }} {{ $labels.resource }} outside quota.
+          runbook: docs/alerts.md#berthworkoutsidequota
+      - alert: BerthOutsideQuotaUnknown
+        expr: max(max_over_time(berth_quota_outside_unknown[2m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: berth-quota cannot tell whether pods run outside quota.
+          runbook: docs/alerts.md#berthoutsidequotaunknown
 
   - name: berth-webhook
     rules:

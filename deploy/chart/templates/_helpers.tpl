@@ -116,6 +116,12 @@ labels:
 {{- with $values.settlingTime }}
 - {{ printf "--settling-time=%s" . | quote }}
 {{- end }}
+{{- if eq (toString ($values.outsideQuota).report) "false" }}
+- --report-outside-quota=false
+{{- end }}
+{{- with ($values.outsideQuota).onlyResources }}
+- {{ printf "--outside-quota-resources=%s" (join "," .) | quote }}
+{{- end }}
 {{- with $values.scheduler }}
 - --scheduler={{ . }}
 {{- end }}

@@ -69,7 +69,7 @@
   verbs: [list, watch]
 {{- end }}
 - apiGroups: [""]
-  resources: [limitranges]
+  resources: [namespaces, limitranges, pods]
   verbs: [list, watch]
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]

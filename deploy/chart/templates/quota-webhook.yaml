@@ -108,6 +108,7 @@ webhooks:
           {{ include "berth.changesKey" (concat $workloadKeys (list "managed" "podset" "workload" "pod-suspending-parent" "pod-group-name" "pod-group-total-count" "retriable-in-group")) }} :
           {{ include "berth.changesKey" (list "queue-name" "managed") }}
   {{- include "berth.setWebhook" (dict "root" $ "path" "/validate" "objects" $jobs) | trim | nindent 2 }}
+  {{- include "berth.closedNamespacesWebhook" . | nindent 2 }}
   - name: other-kinds.quota.berth.dev
     {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $labelled }}

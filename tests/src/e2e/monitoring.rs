@@ -14,7 +14,7 @@ const GPU: &str = "nvidia.com/gpu";
 const VISION: &str = "vision";
 const SPEECH: &str = "speech";
 
-/// Creates queues and work of its own, none of which needs a pod. All four controllers must run, with two replicas
+/// Creates queues and work of its own, none of which needs a pod to run. All four controllers must run, with two replicas
 /// each and a ledger interval of a few seconds, and Karmada's CRDs must be installed.
 pub(super) fn check(prometheus: &Prometheus, admin: &Client) -> Result<()> {
     let replicas = wait_for("every replica to be scraped", || {
@@ -209,6 +209,11 @@ fn leave_something_of_everything(admin: &Client) -> Result<()> {
         let patch = json!({"metadata": {"annotations": {"berth.dev/ttl": ttl}}, "spec": {"completions": 0}});
         admin.create(&with(objects::job(VISION, name, "1", "succeed"), patch))?;
     }
+    let container = json!({"name": "main", "image": "trainer:1", "resources": {"limits": {GPU: "1"}}});
+    let unqueued = json!({"containers": [container], "nodeSelector": {"gpu": "none"}});
+    wait_for("a pod outside quota", || {
+        Ok(admin.create(&with_spec("v1", "Pod", VISION, "outside", unqueued.clone())).ok())
+    })?;
     wait_for("the webhook", || Ok(admin.dry_run_create(&objects::queued_job(VISION, "reviewed", "1", "ready")).ok()))?;
     let expired = with(objects::eviction_task("b"), json!({"creationTimestamp": now(-700)}));
     admin.create(&objects::binding(VISION, "web", json!([objects::eviction_task("a"), expired]))).map(drop)

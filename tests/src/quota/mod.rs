@@ -10,6 +10,7 @@ mod job_sets;
 mod jobs;
 mod ledger;
 mod manifests;
+mod outside;
 mod process;
 mod pytorch_job;
 mod serving_sets;

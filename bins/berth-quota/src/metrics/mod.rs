@@ -2,6 +2,7 @@
 
 mod families;
 mod ledger;
+mod outside;
 mod time_gauge;
 
 use std::collections::{HashMap, HashSet};
@@ -18,6 +19,7 @@ use prometheus::IntGauge;
 
 use self::families::{Families, Series};
 pub(crate) use self::ledger::LedgerMetrics;
+pub(crate) use self::outside::OutsideMetrics;
 use self::time_gauge::TimeGauge;
 
 /// The metrics of admit mode.

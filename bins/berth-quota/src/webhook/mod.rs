@@ -17,6 +17,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use crate::closed_namespaces::{self, ClosedNamespaces};
+
 /// The limit on the total size of the objects that one ConversionReview returns.
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
 
@@ -34,6 +36,7 @@ pub(crate) struct WebhookHandler {
     /// The user that this process authenticates as, which is asked of the API server at the first review.
     own_user: OnceCell<String>,
     reviews: IntCounterVec,
+    closed_namespaces: ClosedNamespaces,
 }
 
 impl Webhook for WebhookHandler {
@@ -43,6 +46,10 @@ impl Webhook for WebhookHandler {
             "/validate" => {
                 Some(Box::pin(self.review(body, |webhook_request, context| webhook_request.validate(context))))
             }
+            closed_namespaces::PATH => Some(Box::pin(async move {
+                let request = request(&body)?;
+                Ok(self.closed_namespaces.review(&request, &self.reviews).await)
+            })),
             conversion::PATH => Some(Box::pin(async move { Ok(self.convert(request(&body)?)) })),
             _ => None,
         }
@@ -65,6 +72,7 @@ impl WebhookHandler {
             client: setup.client(),
             stand_down_state: setup.stand_down_state(),
             own_user: OnceCell::new(),
+            closed_namespaces: ClosedNamespaces::new(setup.client()),
             reviews: registry::counters(
                 "berth_webhook_reviews_total",
                 "Calls that the webhook answered, by result.",

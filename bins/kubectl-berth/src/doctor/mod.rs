@@ -1,6 +1,7 @@
 //! `kubectl berth doctor`.
 
 mod controllers;
+mod outside_quota;
 mod probes;
 mod requirements;
 
@@ -70,6 +71,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     findings.checks.extend(probes::permission_checks(&reader).await);
     let namespace = scope.namespace(reader.client.default_namespace());
     findings.checks.push(probes::webhook(&mut reader, &namespace).await);
+    findings.checks.push(outside_quota::check(&mut reader, &namespace).await);
     options.output.show(&findings, &reader.snapshot)?;
     let failed = findings.checks.iter().filter(|check| check.status == Status::Failed).count();
     ensure!(failed == 0, "{failed} of {} checks failed", findings.checks.len());

@@ -18,7 +18,7 @@ pub(super) type Requirements = &'static [(&'static [Kind], &'static str)];
 
 /// What berth-quota needs in either mode, besides its rights to jobs.
 const QUOTA_OBSERVING: Requirements = &[
-    (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, LIMIT_RANGE, RUNTIME_CLASS], "list watch"),
+    (&[WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, LIMIT_RANGE, RUNTIME_CLASS, NAMESPACE, POD], "list watch"),
     (&[USAGE_RECORD], "list watch create patch"),
     (&[BUDGET], "list watch status"),
     (&[EVENT], "create"),
@@ -30,7 +30,7 @@ const QUOTA_ADMITTING: Requirements = &[
     (&[LOCAL_QUEUE], "status"),
     (&[COHORT], "list watch status"),
     (&[RESOURCE_FLAVOR, ADMISSION_CHECK], "list watch patch"),
-    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NAMESPACE, POD], "list watch"),
+    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS], "list watch"),
 ];
 /// What berth-ttl needs, besides deleting each kind of work that is not in its `--ignore-kinds`.
 const TTL: Requirements =

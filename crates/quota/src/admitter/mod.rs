@@ -15,6 +15,7 @@ use berth_ledger::to_timestamp;
 use berth_workload::action::{Action, HasRoom, Step};
 use berth_workload::draft::Draft;
 use berth_workload::record::Second;
+use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
 
 use self::write_order::WriteOrder;
@@ -331,6 +332,10 @@ impl Engine for Admitter {
     fn take_observations(&mut self) -> Observations {
         self.metering.observe(&self.cluster.catalog, &mut self.observations);
         std::mem::take(&mut self.observations)
+    }
+
+    fn workloads(&self) -> &WorkloadStore {
+        &self.cluster.workloads
     }
 
     fn ledger_due_at(&self) -> Option<Second> {

@@ -14,6 +14,7 @@ mod kubeflow;
 mod ledger;
 mod life;
 mod metrics;
+mod outside;
 mod own_spec;
 mod pod_groups;
 mod pods;

@@ -110,3 +110,37 @@ impl<W: Object, R, M> UpdateSender<W, R, M> {
         self.known.versions.insert(key, (version, self.known.list));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_api::frameworks::POD;
+    use berth_api::meta::{Metadata, MetadataOnly};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_kept_or_sent_of_an_object_without_a_record() {
+        let (signals, inbox) = mpsc::channel(8);
+        let mut sender = UpdateSender {
+            kind: POD,
+            to_record: Box::new(|pod: Result<MetadataOnly, _>| pod.ok().filter(|it| it.metadata.generation == 1)),
+            wrap: Box::new(drop),
+            signals,
+            metrics: Metrics::register("test").unwrap(),
+            known: KnownVersions::default(),
+        };
+        let pod = |index: u32, generation| {
+            let metadata = Metadata { name: index.to_string().into(), generation, ..Metadata::default() };
+            Decoded(Ok(MetadataOnly { metadata }))
+        };
+        for index in 0..1000 {
+            assert!(sender.store_listed(pod(index, 0)).await.is_ok());
+            sender.store(pod(index, 0)).await;
+        }
+        assert_eq!((sender.known.versions.capacity(), inbox.len()), (0, 0));
+        sender.store(pod(0, 1)).await;
+        assert_eq!((sender.known.versions.len(), inbox.len()), (1, 1));
+        sender.store(pod(0, 2)).await;
+        assert_eq!((sender.known.versions.len(), inbox.len()), (0, 2));
+    }
+}

@@ -1,0 +1,119 @@
+//! Reviews the pods of namespaces that are closed to work outside quota.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use berth_api::Name;
+use berth_api::cluster::NAMESPACE;
+use berth_api::frameworks::POD;
+use berth_api::kueue::{WORKLOAD, Workload};
+use berth_api::meta::{Key, MetadataOnly};
+use berth_api::review::{AdmissionRequest, Reviewed};
+use berth_quota_rules::outside::{Closure, Entry, Occupants, PodReview, PodUse, RequestingPod};
+use berth_runtime::{ApiError, Client, Source};
+use berth_workload::record::WorkloadRecord;
+use jiff::{SignedDuration, Timestamp};
+use prometheus::IntCounterVec;
+use serde_json::json;
+
+/// The path at which the API server asks.
+pub(crate) const PATH: &str = "/closed-namespace";
+/// The pause between two lists, while it is in doubt whether a pod set is full.
+const PAUSE: Duration = Duration::from_millis(250);
+/// How long a review waits for that doubt to clear. The API server waits for 10 s.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+
+/// The occupants of the pod sets of one name in one namespace. The lock makes their reviews take turns.
+type SharedOccupants = Arc<tokio::sync::Mutex<Occupants>>;
+
+/// The reviewer of pods in closed namespaces. It reads from the API server, since a pod may be newer than any watch.
+pub(crate) struct ClosedNamespaces {
+    client: Client,
+    /// By namespace and label selector.
+    occupants: Mutex<HashMap<(Name, String), SharedOccupants>>,
+}
+
+impl ClosedNamespaces {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, occupants: Mutex::default() }
+    }
+
+    /// Answers an AdmissionReview, and counts it in `reviews`.
+    pub(crate) async fn review(&self, request: &AdmissionRequest, reviews: &IntCounterVec) -> String {
+        let (result, status) = match self.denial(request).await {
+            Ok(None) => ("allowed", None),
+            Ok(Some(why)) => ("denied", Some(json!({"code": 403, "message": why}))),
+            Err(error) => {
+                let message = format!("berth cannot tell whether the pod is under quota: {error}");
+                ("failed", Some(json!({"code": 500, "message": message})))
+            }
+        };
+        reviews.with_label_values(&[result]).inc();
+        let response = json!({"uid": request.uid, "allowed": status.is_none(), "status": status});
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string()
+    }
+
+    /// Why the pod of a request is denied, or `None` if it is allowed.
+    async fn denial(&self, request: &AdmissionRequest) -> Result<Option<String>, ApiError> {
+        let asked_at = Timestamp::now();
+        let namespace = self.client.get::<MetadataOnly>(NAMESPACE, &Key::clusterwide(&request.namespace)).await?;
+        let Some(closure) = namespace.and_then(|it| Closure::of(&it.metadata)) else { return Ok(None) };
+        let review = match read(request, &closure) {
+            Ok(Some(review)) => review,
+            Ok(None) => return Ok(None),
+            Err(why) => return Ok(Some(format!("berth cannot read this pod: {why}"))),
+        };
+        let workload = match review.workload_to_read() {
+            Some(key) => self.client.get::<Workload>(WORKLOAD, &key).await?.map(WorkloadRecord::from),
+            None => None,
+        };
+        if let Err(why) = review.check(workload.as_ref(), 0) {
+            return Ok(Some(why));
+        }
+
+        let source = Source {
+            namespace: request.namespace.clone(),
+            label_selector: Some(review.sibling_selector()),
+            field_selector: Some(PodUse::FIELD_SELECTOR.into()),
+            ..Source::all(POD)
+        };
+        let shared = self.occupants_of((request.namespace.clone(), review.sibling_selector()));
+        let mut listed_since = asked_at;
+        loop {
+            let mut occupants = shared.lock().await;
+            let mut entry = occupants.ask(&review, workload.as_ref(), listed_since);
+            if entry == Entry::NeedsList {
+                let listed_at = Timestamp::now().max(listed_since);
+                occupants.store_list(&self.client.list_with(&source, |_| {}).await?, &closure, listed_at);
+                entry = occupants.ask(&review, workload.as_ref(), listed_since);
+            }
+            match entry {
+                Entry::Allowed if request.dry_run => return Ok(None),
+                Entry::Allowed => {
+                    occupants.note_allowed(&review, Timestamp::now());
+                    return Ok(None);
+                }
+                Entry::Denied(why) => return Ok(Some(why)),
+                Entry::InDoubt(why) if Timestamp::now().duration_since(asked_at) > PATIENCE => return Ok(Some(why)),
+                Entry::InDoubt(_) | Entry::NeedsList => drop(occupants),
+            }
+            listed_since = Timestamp::now();
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// The occupants under a key. Those that no review uses or could use are dropped on the way.
+    fn occupants_of(&self, key: (Name, String)) -> SharedOccupants {
+        let (mut all, now) = (self.occupants.lock().unwrap_or_else(PoisonError::into_inner), Timestamp::now());
+        all.retain(|_, it| Arc::strong_count(it) > 1 || it.try_lock().is_ok_and(|it| !it.is_outdated(now)));
+        all.entry(key).or_default().clone()
+    }
+}
+
+fn read(request: &AdmissionRequest, closure: &Closure) -> Result<Option<PodReview>, String> {
+    let parse = |object: &Reviewed| serde_json::from_str::<RequestingPod>(object.text()).map_err(|it| it.to_string());
+    let mut pod = parse(request.object.as_ref().ok_or("the review has no object")?)?;
+    pod.metadata.namespace = request.namespace.clone();
+    PodReview::of(&pod, request.old_object.as_ref().map(parse).transpose()?.as_ref(), closure)
+}

@@ -1,0 +1,99 @@
+//! The pods that are reported as outside quota, and their sums.
+
+use std::collections::BTreeMap;
+
+use berth_api::Name;
+use berth_api::meta::Key;
+use berth_core::after;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::resources::Amount;
+use jiff::Timestamp;
+
+use super::pod::{PodUse, SETTLING_TIME};
+use super::rule::{OutsideReason, PodSetRoom};
+use super::scope::is_extended;
+
+/// A pod that is outside quota.
+#[derive(Debug, PartialEq, Eq)]
+pub struct OutsidePod {
+    pub key: Key,
+    pub reason: OutsideReason,
+    /// What it requests beyond any quota.
+    pub excess: Vec<(Name, Amount)>,
+}
+
+/// How many pods request how much of one resource outside quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Excess {
+    pub pods: i64,
+    pub amount: Amount,
+}
+
+/// What is outside quota, by namespace and resource.
+pub type Totals = BTreeMap<(Name, Name), Excess>;
+
+/// What [`judge`] finds of the pods that name one Workload.
+pub(super) struct Judgement {
+    pub outside: Vec<OutsidePod>,
+    /// When the result may change though no object does.
+    pub valid_until: Option<Timestamp>,
+}
+
+/// Finds which of the pods that name one Workload, or that name none, are outside quota. The oldest pods get its room.
+pub(super) fn judge<'a>(
+    pods: impl Iterator<Item = &'a PodUse>,
+    workload: Option<&WorkloadRecord>,
+    is_namespace_managed: bool,
+    now: Timestamp,
+) -> Judgement {
+    let lost_at =
+        workload.filter(|it| !it.is_reserved).and_then(|it| it.finish.as_ref().map_or(it.released_at, |it| it.time));
+    if let Some(settled_at) = lost_at.map(|time| after(time, SETTLING_TIME)).filter(|time| now < *time) {
+        return Judgement { outside: Vec::new(), valid_until: Some(settled_at) };
+    }
+    let mut pods: Vec<_> = pods.collect();
+    let bounds = pods.iter().flat_map(|pod| [pod.reportable.start, pod.reportable.end]);
+    let valid_until = bounds.filter(|time| now < *time && *time < Timestamp::MAX).min();
+    pods.retain(|pod| pod.reportable.contains(&now));
+    pods.sort_by_key(|pod| (pod.reportable.start, &pod.key));
+
+    let (mut pod_sets, mut outside) = (BTreeMap::new(), Vec::new());
+    for PodUse { key, claim, requests, .. } in pods {
+        let (room, taken) = (pod_sets.entry(claim.as_ref().map(|claim| &claim.pod_set)))
+            .or_insert_with(|| (PodSetRoom::claimed(claim.as_ref(), workload), 0));
+        let found = room.as_ref().map_or_else(|why| Some((*why, requests.clone())), |it| it.excess(requests, *taken));
+        *taken += 1;
+        let Some((reason, mut excess)) = found else { continue };
+        excess.retain(|(resource, _)| is_namespace_managed || is_extended(resource));
+        if !excess.is_empty() {
+            outside.push(OutsidePod { key: key.clone(), reason, excess });
+        }
+    }
+    Judgement { outside, valid_until }
+}
+
+/// Finds which of `pods` are outside quota. `workload` looks one up, and `is_managed` takes a namespace's name.
+pub fn survey(
+    pods: &[PodUse],
+    workload: impl Fn(&Key) -> Option<WorkloadRecord>,
+    is_managed: impl Fn(&Name) -> bool,
+    now: Timestamp,
+) -> Vec<OutsidePod> {
+    let mut by_workload = BTreeMap::<_, Vec<_>>::new();
+    pods.iter().for_each(|pod| by_workload.entry(pod.workload_key()).or_default().push(pod));
+    let judged = by_workload.into_iter().flat_map(|(key, pods)| {
+        judge(pods.into_iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside
+    });
+    judged.collect()
+}
+
+pub fn totals(pods: &[OutsidePod]) -> Totals {
+    let mut totals = Totals::new();
+    for OutsidePod { key, excess, .. } in pods {
+        for (resource, amount) in excess {
+            let total = totals.entry((key.namespace.clone(), resource.clone())).or_default();
+            (total.pods, total.amount) = (total.pods + 1, total.amount + amount);
+        }
+    }
+    totals
+}

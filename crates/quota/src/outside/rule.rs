@@ -1,0 +1,81 @@
+//! The rule that says whether a Workload has room for a pod.
+
+use std::collections::BTreeMap;
+
+use berth_api::Name;
+use berth_api::kueue::PodSetAssignment;
+use berth_core::quantity::Quantity;
+use berth_workload::conditions::StatusReadings;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::resources::{Amount, amount};
+use serde::Serialize;
+
+use super::pod::{Claim, Requests};
+
+/// Why a pod is outside quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum OutsideReason {
+    /// It names no Workload.
+    NotQueued,
+    WorkloadNotFound,
+    /// Its Workload waits, or has finished.
+    WorkloadNotAdmitted,
+    /// Its Workload was admitted without the pod set that it names.
+    PodSetNotFound,
+    /// Other pods take up its pod set.
+    TooManyPods,
+    /// It requests more than one pod of its pod set was admitted with.
+    TooLarge,
+}
+
+/// What an admitted Workload holds for one pod set.
+pub(super) struct PodSetRoom {
+    pub pods: usize,
+    per_pod: BTreeMap<Name, Amount>,
+}
+
+impl PodSetRoom {
+    /// The room in the pod set that a pod claims. `workload` is the Workload of the claimed name, if there is one.
+    pub(super) fn claimed(claim: Option<&Claim>, workload: Option<&WorkloadRecord>) -> Result<Self, OutsideReason> {
+        let claim = claim.ok_or(OutsideReason::NotQueued)?;
+        let workload = workload.ok_or(OutsideReason::WorkloadNotFound)?;
+        let status = workload.status();
+        let admission = status.reservation().filter(|_| workload.is_reserved && status.is_admitted());
+        let assignments = &admission.ok_or(OutsideReason::WorkloadNotAdmitted)?.pod_set_assignments;
+        let assignment = assignments.iter().find(|it| it.name == claim.pod_set).ok_or(OutsideReason::PodSetNotFound)?;
+        let set = workload.pod_sets.iter().find(|set| set.name == claim.pod_set);
+        let Some(set) = set else {
+            // Of an unreadable Workload only the total is known, so any one pod may take all of it.
+            return Ok(Self { pods: usize::MAX, per_pod: charged(assignment).collect() });
+        };
+        let admitted = assignment.count.unwrap_or(set.count);
+        let mut per_pod: BTreeMap<_, _> =
+            charged(assignment).map(|(resource, total)| (resource, total / Amount::from(admitted.max(1)))).collect();
+        // The template also has what the admitter's configuration leaves out of the charge.
+        for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests()) {
+            per_pod.entry(resource.clone()).or_insert_with(|| amount(&resource, quantity));
+        }
+        let pods = admitted.min(set.count.saturating_sub(status.reclaimable(&set.name)));
+        Ok(Self { pods: usize::try_from(pods).unwrap_or(usize::MAX), per_pod })
+    }
+
+    pub(super) fn per_pod(&self, resource: &Name) -> Amount {
+        self.per_pod.get(resource).copied().unwrap_or(0)
+    }
+
+    /// What of a pod's requests is outside quota and why, when `taken` other pods come before it in the pod set.
+    pub(super) fn excess(&self, requests: &Requests, taken: usize) -> Option<(OutsideReason, Requests)> {
+        if taken >= self.pods {
+            return Some((OutsideReason::TooManyPods, requests.clone()));
+        }
+        let beyond = requests.iter().map(|(resource, amount)| (resource.clone(), amount - self.per_pod(resource)));
+        let beyond: Requests = beyond.filter(|(_, amount)| *amount > 0).collect();
+        (!beyond.is_empty()).then_some((OutsideReason::TooLarge, beyond))
+    }
+}
+
+/// What all the pods of a pod set are charged together.
+fn charged(assignment: &PodSetAssignment) -> impl Iterator<Item = (Name, Amount)> {
+    let usage = assignment.resource_usage.iter();
+    usage.filter_map(|(resource, text)| Some((resource.clone(), amount(resource, Quantity::try_from(text).ok()?))))
+}

@@ -1,0 +1,56 @@
+//! Which resources count.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::Name;
+use berth_api::kueue::ClusterQueue;
+use berth_api::meta::Key;
+use berth_workload::resources::PODS;
+
+/// The resources whose use outside quota is reported.
+pub type CountedResources = BTreeSet<Name>;
+
+/// The resources that each ClusterQueue covers.
+#[derive(Default)]
+pub struct Coverage {
+    /// The resources that the report is narrowed to, or none if it is not.
+    only: BTreeSet<Name>,
+    by_queue: BTreeMap<Key, Vec<Name>>,
+    /// How many queues cover each counted resource.
+    queue_counts: BTreeMap<Name, usize>,
+}
+
+impl Coverage {
+    /// With `only` empty, every resource that a queue covers counts.
+    pub fn new(only: impl IntoIterator<Item = Name>) -> Self {
+        Self { only: only.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn store(&mut self, queue: &ClusterQueue) {
+        let key = queue.metadata.key();
+        self.remove(&key);
+        let covered = queue.spec.resource_groups.iter().flat_map(|group| &group.covered_resources);
+        // No pod requests the resource `pods`, and counting it would make every pod in the cluster count.
+        let counted = covered.filter(|it| **it != PODS && (self.only.is_empty() || self.only.contains(*it)));
+        let counted: Vec<_> = counted.cloned().collect();
+        counted.iter().for_each(|resource| *self.queue_counts.entry(resource.clone()).or_default() += 1);
+        self.by_queue.insert(key, counted);
+    }
+
+    pub fn remove(&mut self, queue: &Key) {
+        for resource in self.by_queue.remove(queue).unwrap_or_default() {
+            if let Some(count) = self.queue_counts.remove(&resource).filter(|count| *count > 1) {
+                self.queue_counts.insert(resource, count - 1);
+            }
+        }
+    }
+
+    pub fn counted(&self) -> impl Iterator<Item = &Name> {
+        self.queue_counts.keys()
+    }
+}
+
+/// Whether a resource is an extended one, such as a GPU. The others are those that every node has.
+pub(super) fn is_extended(resource: &str) -> bool {
+    resource.contains('/')
+}
