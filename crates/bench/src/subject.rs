@@ -55,7 +55,7 @@ impl Subject {
     }
 
     /// Starts the program. Returns `None` for the plain client, which runs in this process.
-    pub(crate) fn start(&self, cluster: &Cluster) -> Result<Option<Process>> {
+    pub(crate) fn start(&self, cluster: &Cluster, framework: &str) -> Result<Option<Process>> {
         let (program, flags) = match self {
             Self::PlainClient => return Ok(None),
             Self::Berth(binary) => {
@@ -63,7 +63,10 @@ impl Subject {
                 (built(binary)?, format!("--leader-elect=false --metrics-bind-address=127.0.0.1:0 {pace}"))
             }
             Self::Peer(Peer::Kueue, path) => {
-                std::fs::write(cluster.scratch().join("kueue.json"), kueue_configuration(cluster)?.to_string())?;
+                std::fs::write(
+                    cluster.scratch().join("kueue.json"),
+                    kueue_configuration(cluster, framework)?.to_string(),
+                )?;
                 (path.clone(), "--config=kueue.json --feature-gates=VisibilityOnDemand=false,MultiKueue=false".into())
             }
             Self::Peer(Peer::Karmada, path) => (path.clone(), format!("{UNLIMITED} {KARMADA}")),
@@ -91,7 +94,7 @@ const KARMADA: &str = "--controllers=gracefulEviction --feature-gates=PropagateD
     scheduling.k8s.io;storage.k8s.io";
 
 /// Kueue's configuration, with the numbers of workers that its manifests ship with.
-fn kueue_configuration(cluster: &Cluster) -> Result<Value> {
+fn kueue_configuration(cluster: &Cluster, framework: &str) -> Result<Value> {
     for (from, to) in [("apiserver.crt", "tls.crt"), ("apiserver.key", "tls.key")] {
         std::fs::copy(cluster.scratch().join(from), cluster.scratch().join(to))?;
     }
@@ -106,7 +109,7 @@ fn kueue_configuration(cluster: &Cluster) -> Result<Value> {
         "internalCertManagement": {"enable": false},
         "leaderElection": {"leaderElect": false},
         "clientConnection": {"qps": -1},
-        "controller": {"groupKindConcurrency": own.into_iter().chain([("Job.batch".into(), 5)]).collect::<Value>()},
-        "integrations": {"frameworks": ["batch/job"]},
+        "controller": {"groupKindConcurrency": own.into_iter().chain([("Job.batch".into(), 5), ("Pod".into(), 5)]).collect::<Value>()},
+        "integrations": {"frameworks": [framework]},
     }))
 }

@@ -107,6 +107,10 @@ async fn advance(admin: &Client, pod: &Value) -> Result<bool> {
     let ready = if ready && next == "Running" { "True" } else { "False" };
     let conditions = [("PodScheduled", "True"), ("Ready", ready)]
         .map(|(r#type, status)| json!({"type": r#type, "status": status, "lastTransitionTime": now(0)}));
+    // A kubelet leaves the conditions of others as they are.
+    let of_others = pod["status"]["conditions"].as_array().into_iter().flatten();
+    let of_others = of_others.filter(|other| conditions.iter().all(|own| own["type"] != other["type"]));
+    let conditions: Vec<&Value> = conditions.iter().chain(of_others).collect();
     let status = |(position, container): (usize, &Value)| {
         let given = annotation(EXIT_CODES).and_then(|codes| codes.split(',').nth(position)?.parse().ok());
         let state = match next {

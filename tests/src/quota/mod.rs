@@ -11,6 +11,7 @@ mod jobs;
 mod ledger;
 mod manifests;
 mod outside;
+mod pod_groups;
 mod process;
 mod pytorch_job;
 mod serving_sets;

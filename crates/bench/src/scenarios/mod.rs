@@ -38,6 +38,8 @@ pub(crate) enum Scenario {
     Drain,
     /// 1,000 suspended Jobs in one queue, until all are unsuspended
     Jobs,
+    /// 3,000 gated pods in one queue, until all have lost their gates
+    Pods,
     /// 10,000 Workloads that cannot fit, until the one that can is admitted
     Backlog,
     /// 10,000 finished Jobs, of which 1,000 have expired
@@ -87,6 +89,7 @@ impl Scenario {
     fn kinds(self) -> &'static [Kind] {
         match self {
             Self::Jobs => &[JOB, WORKLOAD],
+            Self::Pods => &[POD, WORKLOAD],
             Self::Sweep => &[JOB],
             Self::Failover => &[RESOURCE_BINDING],
             Self::ManyGangs | Self::OneGang => &[VOLCANO_JOB, POD],
@@ -94,9 +97,14 @@ impl Scenario {
         }
     }
 
+    /// The one integration that Kueue runs with.
+    fn framework(self) -> &'static str {
+        if self == Self::Pods { "pod" } else { "batch/job" }
+    }
+
     pub(crate) fn peer(self) -> Option<Peer> {
         match self {
-            Self::Drain | Self::Jobs | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
+            Self::Drain | Self::Jobs | Self::Pods | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
             Self::Sweep => Some(Peer::KubeControllerManager),
             Self::Failover => Some(Peer::Karmada),
             _ => None,
@@ -127,6 +135,7 @@ impl ScenarioRun<'_> {
         match self.scenario {
             Scenario::Drain => quota::drain(self),
             Scenario::Jobs => quota::jobs(self),
+            Scenario::Pods => quota::pods(self),
             Scenario::Backlog => quota::backlog(self),
             Scenario::Why => quota::why(self),
             Scenario::Baseline => baseline::run(self),
@@ -144,7 +153,11 @@ impl ScenarioRun<'_> {
 
     fn start(&self) -> Result<Measurement> {
         let (first_version, started) = (self.cluster.admin.latest_version()?, Instant::now());
-        Ok(Measurement { first_version, started, process: self.subject.start(self.cluster)? })
+        Ok(Measurement {
+            first_version,
+            started,
+            process: self.subject.start(self.cluster, self.scenario.framework())?,
+        })
     }
 
     /// Times the subject until `count` objects of the kind of `like` are done. `floor` is the plain client's work for

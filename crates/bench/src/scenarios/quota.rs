@@ -69,6 +69,21 @@ pub(super) fn jobs(run: &ScenarioRun) -> Result<Sample> {
     run.measure(&job(0), count, |job| job["spec"]["suspend"] == false, start)
 }
 
+pub(super) fn pods(run: &ScenarioRun) -> Result<Sample> {
+    let (admin, count) = (&run.cluster.admin, run.scaled(3000));
+    make_queues(admin, 1, json!({"nominalQuota": count}), json!({}))?;
+    let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}});
+    let pod = |index| with(objects::gated_pod(NAMESPACE, &copy_name("pod", index), "1", "ready"), label.clone());
+    run.cluster.multiply(&admin.create(&pod(0))?.get()?, count)?;
+    let start = |index| {
+        let workload = workload(&copy_name("pod", index), 0, 1);
+        admin.create(&workload)?;
+        admit(admin, &workload)?;
+        admin.handle(&pod(index)).patch(json!({"spec": {"schedulingGates": null}})).map(drop)
+    };
+    run.measure(&pod(0), count, |pod| pod["spec"]["schedulingGates"].is_null(), start)
+}
+
 /// Stores a backlog in which every Workload requests more than its cohort has. Returns one of them.
 fn store_backlog(run: &ScenarioRun) -> Result<Value> {
     let (admin, groups) = (&run.cluster.admin, 3 * SHAPES);

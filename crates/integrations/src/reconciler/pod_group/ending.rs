@@ -1,7 +1,7 @@
 //! When a pod group has ended.
 
 use berth_core::after;
-use berth_workload::conditions::FinishReason;
+use berth_workload::conditions::{FinishReason, StatusReadings};
 use berth_workload::record::WorkloadRecord;
 use jiff::{SignedDuration, Timestamp};
 
@@ -43,7 +43,7 @@ pub(super) fn group_ending(group: &PodGroup, workload: &WorkloadRecord) -> Optio
         return None;
     }
     let last_deletion = members.iter().try_fold(Timestamp::MIN, |last, it| Some(last.max(it.pod.deleted_at?)))?;
-    Some(match members.iter().any(|member| member.pod.is_termination_target) {
+    Some(match workload.status().eviction().is_some() {
         true => (
             ending(FinishReason::OwnerNotFound, "Its pods were stopped, and none was replaced"),
             after(last_deletion, REPLACEMENT_PATIENCE),
