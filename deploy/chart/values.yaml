@@ -218,7 +218,7 @@ quota:
     port: 9443
     # A Secret with tls.crt, tls.key and optionally ca.crt. If empty, berth-quota makes and rotates its own.
     certSecret: ""
-    # An object of these kinds that has the queue label is denied, unless berth queues its kind. Volcano's Jobs are queued with job.enabled.
+    # An object of these kinds that has the queue label is denied, unless berth queues its kind or a job above it. Volcano's Jobs are queued with job.enabled.
     deniedKinds:
       - {group: "", resources: [pods]}
       - {group: apps, resources: [deployments, statefulsets]}

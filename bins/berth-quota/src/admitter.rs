@@ -8,7 +8,7 @@ use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS,
 };
-use berth_integrations::SET_KINDS;
+use berth_integrations::{SET_KINDS, registry};
 use berth_quota_rules::{Admitter, Engine, Input, Settings};
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
@@ -19,8 +19,8 @@ use crate::metrics::Metrics;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{
-    EssentialWatches, watch, watch_jobs, watch_managed_pods, watch_pods, watch_sets, watch_unplaced_pods,
-    workload_input,
+    EssentialWatches, watch, watch_external_jobs, watch_jobs, watch_managed_pods, watch_pods, watch_sets,
+    watch_unplaced_pods, workload_input,
 };
 
 /// Connects an [`Admitter`] to the watches, the writer and the metrics.
@@ -54,6 +54,9 @@ impl AdmitterController {
         let mut optional_watches = OptionalWatches::default();
         for job_kind in settings.jobs().watched_kinds() {
             optional_watches.add(job_kind.kind, watch_jobs(setup, job_kind));
+        }
+        for kind in settings.jobs().external_kinds.iter().filter(|kind| registry::job_kind(kind).is_none()) {
+            optional_watches.add(kind, watch_external_jobs(setup, kind));
         }
         optional_watches.add(POD, watch_pods(setup));
         if settings.jobs().manages_pods() {

@@ -6,9 +6,9 @@ use berth_api::frameworks::POD;
 use berth_api::kueue::Workload;
 use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
-use berth_api::meta::{Key, Kind, Object};
+use berth_api::meta::{Key, Kind, MetadataOnly, Object};
 use berth_api::pod::Pod;
-use berth_integrations::{JobKind, ManagedPod, PodRecord, SetPod, SetRecord};
+use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, SetPod, SetRecord};
 use berth_quota_rules::Input;
 use berth_runtime::{Setup, Source, Update, Watch};
 
@@ -64,6 +64,12 @@ pub(crate) fn watch_either_version<W: Object>(
 
 pub(crate) fn watch_jobs(setup: &mut Setup<Message>, job_kind: &'static JobKind) -> Watch {
     follow(setup, Source::all(job_kind.kind), move |job: Document| Some(Input::of_job(job_kind, job)))
+}
+
+/// Watches the jobs of a kind that another program queues, for their labels and owners.
+pub(crate) fn watch_external_jobs(setup: &mut Setup<Message>, kind: Kind) -> Watch {
+    let record = move |job: MetadataOnly| JobRecord::unreadable(kind, &job.metadata);
+    follow(setup, Source::all(kind), move |job| Some(Input::Job(Box::new(record(job)))))
 }
 
 /// Watches the pods of started jobs, until they end.

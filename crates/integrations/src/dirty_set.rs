@@ -55,8 +55,8 @@ impl DirtySet {
         self.timers.next_time()
     }
 
-    pub(crate) fn mark_all<'a>(&mut self, subjects: impl Iterator<Item = &'a Subject>) {
-        self.objects.extend(subjects.cloned());
+    pub(crate) fn mark_all<'a>(&mut self, subjects: impl IntoIterator<Item = &'a Subject>) {
+        self.objects.extend(subjects.into_iter().cloned());
     }
 
     /// Marks a new version of an object, and cancels the timer of the earlier version.

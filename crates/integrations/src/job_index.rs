@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
+use std::iter::successors;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -16,7 +17,7 @@ use berth_workload::record::WorkloadRecord;
 use crate::deferred_write::NameSearch;
 use crate::pod_groups::index::PodGroupIndex;
 use crate::record::{ActiveJob, JobRecord};
-use crate::registry::queued_kind;
+use crate::registry::{MOST_ANCESTORS, queued_kind};
 
 /// One version of one job, with the writes that are under way for it.
 pub struct JobEntry {
@@ -64,6 +65,8 @@ impl Creation {
 /// Every job that the watches show.
 #[derive(Default)]
 pub struct JobIndex {
+    /// The kinds whose own controllers make their Workloads. Their jobs are here only as ancestors.
+    external_kinds: Vec<Kind>,
     jobs: BTreeMap<Kind, BTreeMap<Key, JobEntry>>,
     /// The Workloads of each job, by the job's UID.
     workloads: HashMap<Arc<str>, Vec<Key>>,
@@ -75,6 +78,15 @@ pub struct JobIndex {
 }
 
 impl JobIndex {
+    pub(crate) fn new(external_kinds: Vec<Kind>) -> Self {
+        Self { external_kinds, ..Self::default() }
+    }
+
+    /// The kind of a controller, if jobs of that kind can be in this index.
+    fn kind_of(&self, controller: &ControllerRef) -> Option<Kind> {
+        queued_kind(controller).or_else(|| self.external_kinds.iter().copied().find(|kind| controller.is_a(kind)))
+    }
+
     pub fn job(&self, kind: Kind, key: &Key) -> Option<&JobEntry> {
         self.jobs.get(kind)?.get(key)
     }
@@ -96,7 +108,7 @@ impl JobIndex {
 
     /// The job that a controller reference points at, if its UID matches too.
     pub fn controlling(&self, controller: &ControllerRef) -> Option<&JobEntry> {
-        let kind = queued_kind(controller)?;
+        let kind = self.kind_of(controller)?;
         self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
     }
 
@@ -114,8 +126,29 @@ impl JobIndex {
         named.filter(|key| key.namespace == job.key.namespace).cloned().collect()
     }
 
-    pub fn children_of(&self, job: &Revision) -> impl Iterator<Item = &Subject> {
-        self.children.get(&job.uid).into_iter().flatten()
+    /// The jobs that a job controls. A reference from another namespace is void, even if its UID matches.
+    pub(crate) fn children_of<'a>(&'a self, job: &Revision) -> impl Iterator<Item = &'a Subject> {
+        self.children.get(&job.uid).into_iter().flatten().filter(|(_, key)| key.namespace == job.key.namespace)
+    }
+
+    /// The jobs below a job, at any depth.
+    pub fn descendants_of(&self, job: &Revision) -> BTreeSet<&Subject> {
+        let (mut found, mut unvisited): (BTreeSet<_>, Vec<_>) = (BTreeSet::new(), self.children_of(job).collect());
+        while let Some(subject) = unvisited.pop() {
+            if let Some(child) = self.job(subject.0, &subject.1)
+                && child.record.revision.uid != job.uid
+                && found.insert(subject)
+            {
+                unvisited.extend(self.children_of(&child.record.revision));
+            }
+        }
+        found
+    }
+
+    /// The jobs above an object that has this controller, from the nearest.
+    pub(crate) fn ancestors(&self, controller: Option<&ControllerRef>) -> impl Iterator<Item = &JobRecord> + use<'_> {
+        let record = |controller: Option<&ControllerRef>| Some(&self.controlling(controller?)?.record);
+        successors(record(controller), move |job| record(job.controller.as_deref())).take(MOST_ANCESTORS)
     }
 
     /// The jobs that name this Workload as their prebuilt one.
@@ -125,7 +158,7 @@ impl JobIndex {
 
     pub(crate) fn insert(&mut self, job: JobEntry) {
         let subject = (job.record.kind, job.record.revision.key.clone());
-        if let Some(parent) = job.record.controller.as_deref().filter(|it| queued_kind(it).is_some()) {
+        if let Some(parent) = job.record.controller.as_deref().filter(|it| self.kind_of(it).is_some()) {
             self.children.entry(parent.uid().clone()).or_default().insert(subject.clone());
         }
         if let Some(workload) = job.record.prebuilt_workload() {
@@ -148,7 +181,7 @@ impl JobIndex {
 
     /// Indexes a Workload under the job that controls it, which ends that job's attempts to create one.
     pub(crate) fn link(&mut self, workload: &WorkloadRecord) {
-        let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, queued_kind(it)?)))
+        let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, self.kind_of(it)?)))
         else {
             return;
         };

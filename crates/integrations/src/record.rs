@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind, Labels, Metadata, ObjectReference, Revision};
 use berth_api::pod::PodTemplate;
 use berth_api::{Document, Name, Time};
@@ -28,6 +29,7 @@ pub struct JobRecord {
     pub kind: Kind,
     pub revision: Revision,
     pub(crate) controller: Option<Box<ControllerRef>>,
+    pub(crate) has_queue_label: bool,
     pub state: JobState,
 }
 
@@ -154,10 +156,11 @@ impl JobRecord {
         Ok(Self { state, ..Self::unreadable(job_kind.kind, &job.metadata) })
     }
 
-    /// The record of a job of which only the metadata could be read.
+    /// The record of a job of which only the metadata could be read, as of any job of an external kind.
     pub fn unreadable(kind: Kind, metadata: &Metadata) -> Self {
         let controller = ControllerRef::of(metadata).map(Box::new);
-        Self { kind, revision: metadata.revision(), controller, state: JobState::Unreadable }
+        let has_queue_label = metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty());
+        Self { kind, revision: metadata.revision(), controller, has_queue_label, state: JobState::Unreadable }
     }
 
     pub fn active(&self) -> Option<&ActiveJob> {
@@ -165,6 +168,11 @@ impl JobRecord {
             JobState::Active(active) => Some(active),
             _ => None,
         }
+    }
+
+    /// Whether it is not queued whatever its labels.
+    pub(crate) fn is_exempt(&self) -> bool {
+        self.active().is_some_and(|active| active.is_exempt)
     }
 
     /// When it finished, if it has and says when.

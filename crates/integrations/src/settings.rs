@@ -71,11 +71,29 @@ impl JobSettings {
         self.kinds.iter().copied().find(|kind| controller.is_a(kind))
     }
 
-    /// The kinds to watch: those that are queued, and the kinds of their children, which report on their pods.
+    /// The kinds of job to watch: those that are queued, and those that can be below a queued one. The latter report on
+    /// its pods, and lead up to it.
     pub fn watched_kinds(&self) -> impl Iterator<Item = &'static JobKind> {
-        let is_child =
-            |kind| JOB_KINDS.iter().any(|parent| self.queues(parent.kind) && parent.child_kinds.contains(&kind));
-        JOB_KINDS.iter().filter(move |job_kind| self.queues(job_kind.kind) || is_child(job_kind.kind))
+        JOB_KINDS.iter().filter(|job_kind| self.watches(job_kind))
+    }
+
+    fn watches(&self, job_kind: &JobKind) -> bool {
+        let mut parents =
+            JOB_KINDS.iter().filter(|it| it.kind != job_kind.kind && it.child_kinds.contains(&job_kind.kind));
+        self.can_cover(job_kind.kind)
+            || (!self.external_kinds.is_empty() && !job_kind.child_kinds.is_empty())
+            || parents.any(|parent| self.watches(parent))
+    }
+
+    /// The kind of a controller, if it is an external kind or one of [`Self::watched_kinds`].
+    pub(crate) fn watched_kind(&self, controller: &ControllerRef) -> Option<Kind> {
+        let built_in = JOB_KINDS.iter().find(|it| controller.is_a(it.kind)).filter(|it| self.watches(it));
+        built_in.map(|it| it.kind).or_else(|| self.external_kind(controller))
+    }
+
+    /// The kind of a controller, if it is one of [`Self::external_kinds`].
+    pub fn external_kind(&self, controller: &ControllerRef) -> Option<Kind> {
+        self.external_kinds.iter().copied().find(|kind| controller.is_a(kind))
     }
 
     pub fn manages_namespace_with(&self, labels: &Labels) -> bool {

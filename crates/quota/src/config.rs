@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use berth_admission::{AdmissionSettings, PodsReady};
 use berth_api::batch::JOB;
-use berth_api::meta::LabelSelector;
+use berth_api::meta::{Kind, KindInfo, LabelSelector};
 use berth_core::{duration, selector};
 use berth_integrations::all_namespaces_but;
-use berth_integrations::registry::{GATED_KINDS, JOB_KINDS};
+use berth_integrations::registry::{GATED_KINDS, GRANTED_KINDS, JOB_KINDS};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -158,6 +158,15 @@ impl Configuration {
         let mut frameworks: Vec<String> = Vec::new();
         file.within("integrations", |section| {
             settings.copied_labels = section.take("labelKeysToCopy")?.unwrap_or_default();
+            for entry in section.take::<Vec<String>>("externalFrameworks")?.unwrap_or_default() {
+                let malformed =
+                    || section.invalid("externalFrameworks", format!("{entry:?} is not Kind.version.group"));
+                let kind = external_kind(&entry).ok_or_else(malformed)?;
+                // berth knows its own granted kinds anyway.
+                if !GRANTED_KINDS.contains(&kind) && !settings.external_kinds.contains(&kind) {
+                    settings.external_kinds.push(kind);
+                }
+            }
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
         // Kueue's default file lists every framework, so one that berth lacks is ignored and is not an error.
@@ -168,7 +177,11 @@ impl Configuration {
         settings.kinds = if frameworks.is_empty() { vec![JOB] } else { listed.map(|it| it.kind).collect() };
         let gated = GATED_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
         settings.gated_kinds = gated.map(|it| it.kind).collect();
-        Ok(())
+        let is_own = |kind: &&Kind| settings.queues(kind) || GATED_KINDS.iter().any(|it| it.kind == **kind);
+        match settings.external_kinds.iter().find(is_own) {
+            Some(kind) => Err(file.invalid("integrations.externalFrameworks", format!("{} is built in", kind.name))),
+            None => Ok(()),
+        }
     }
 
     fn feature_gates(&mut self, file: &mut Section) -> Result<(), ConfigError> {
@@ -182,6 +195,21 @@ impl Configuration {
         }
         Ok(())
     }
+}
+
+/// The kind that an entry such as `Study.v1.example.com` names. Its resource is the English plural, as in the chart's
+/// role.
+fn external_kind(entry: &str) -> Option<Kind> {
+    let (name, rest) = entry.split_once('.')?;
+    let (version, group) = rest.split_once('.')?;
+    let is_plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let lower = name.to_lowercase();
+    let plural = match lower.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "z", "ch", "sh"].iter().any(|end| lower.ends_with(end)) => format!("{lower}es"),
+        _ => format!("{lower}s"),
+    };
+    entry.split('.').all(is_plain).then(|| KindInfo::discovered(&format!("{group}/{version}"), name, &plural))
 }
 
 /// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
@@ -339,6 +367,8 @@ mod tests {
                 "requeuingStrategy.backoffLimitCount: invalid",
             ),
             ("managedJobsNamespaceSelector: {matchExpressions: [{key: a, operator: in}]}", "Selector: \"in\" is not"),
+            ("integrations: {externalFrameworks: [Study.v1]}", "\"Study.v1\" is not Kind.version.group"),
+            ("integrations: {externalFrameworks: [Job.v1.batch]}", "externalFrameworks: Job is built in"),
             ("kind: Twice", "not a YAML mapping"),
         ] {
             let said = parse(body).unwrap_err().to_string();

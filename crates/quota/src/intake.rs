@@ -199,7 +199,7 @@ impl Intake<'_> {
                 dirty.mark_everything();
             }
             _ if SET_KINDS.contains(&kind) => sets.remove_set(kind, &key),
-            _ if registry::is_queued_kind(kind) => {
+            _ if registry::is_queued_kind(kind) || jobs.view(workloads).settings.external_kinds.contains(&kind) => {
                 let ended = jobs.remove_job(&(kind, key), workloads, dirty);
                 ended.iter().for_each(|workload| self.metering.meter_workload(workload, self.cluster));
             }

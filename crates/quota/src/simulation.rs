@@ -209,8 +209,11 @@ impl Simulation {
         let (view, workloads) = (self.admitter.cluster.job_view(), &self.admitter.cluster.workloads);
         let Some(record) = workloads.record(key) else { return };
         if let Owner::Job(job) = view.owner(record) {
-            let children =
-                view.index.children_of(&job.record.revision).filter_map(|(kind, key)| view.index.job(kind, key));
+            let children = view
+                .index
+                .descendants_of(&job.record.revision)
+                .into_iter()
+                .filter_map(|(kind, key)| view.index.job(kind, key));
             for job in children
                 .map(|it| it.record.as_stopped_child())
                 .chain([job.record.with_pods_stopped()])

@@ -19,8 +19,10 @@ impl UnsupportedUse for Workload {
         if matches!(self.lifecycle().phase, Phase::Finished(_)) {
             return None;
         }
-        let queued_kind = ControllerRef::of(&self.metadata).and_then(|owner| registry::queued_kind(&owner));
-        if let Some(job_kind) = queued_kind.and_then(registry::job_kind)
+        let controller = ControllerRef::of(&self.metadata);
+        let external_kind = controller.as_ref().and_then(|owner| settings.jobs.external_kind(owner));
+        let queued_kind = external_kind.or(controller.and_then(|owner| registry::queued_kind(&owner)));
+        if let Some(job_kind) = queued_kind.and_then(registry::job_kind).filter(|_| external_kind.is_none())
             && !settings.jobs.queues(job_kind.kind)
         {
             return Some(format!("the entry {} under integrations.frameworks in quota.config", job_kind.framework));

@@ -88,10 +88,13 @@ matchConditions:
 {{- define "berth.externalKinds" -}}
 {{- $kinds := list }}
 {{- range (.Values.quota.config.integrations).externalFrameworks }}
+{{- if not (regexMatch `^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+){2,}$` (toString .)) }}
+{{- fail (printf "quota.config.integrations.externalFrameworks: %v is not Kind.version.group" .) }}
+{{- end }}
 {{- $parts := splitn "." 3 . }}
 {{- $resource := regexReplaceAll "(s|x|z|ch|sh)$" (lower $parts._0) "${1}e" }}
 {{- $resource = printf "%ss" (regexReplaceAll "([^aeiou])y$" $resource "${1}ie") }}
-{{- $kinds = append $kinds (dict "group" (default "" $parts._2) "resource" $resource) }}
+{{- $kinds = append $kinds (dict "group" $parts._2 "resource" $resource) }}
 {{- end }}
 {{- toJson $kinds }}
 {{- end -}}

@@ -1,11 +1,15 @@
-use anyhow::Result;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_testbed::objects::{self, QUEUE_LABEL, with};
-use berth_testbed::{Cluster, crds, wait_until};
+use berth_testbed::{Cluster, Versions, built, crds, wait_until, workspace};
 use serde_json::{Value, json};
 
 use super::{Team, api_server, assert_refused, await_reason, await_running, third_party_webhook, with_webhook};
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 fn label(queue: impl Into<Value>) -> Value {
     json!({"metadata": {"labels": {QUEUE_LABEL: queue.into()}}})
@@ -45,18 +49,69 @@ fn new_jobs_are_suspended_and_no_update_dodges_quota() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_pod_cannot_gain_the_label_but_may_have_it_from_its_queued_job() -> Result<()> {
-    let team = Team::new("other-kinds", "1", json!({}))?;
-    let pod = with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", team.name, "bare"));
-    assert_refused(team.admin.create(&pod)?.patch(label("main")), "would run outside quota");
+fn pod(namespace: &str, name: &str) -> Value {
+    with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", namespace, name))
+}
 
-    let labelled_pods = json!({"spec": {"template": label("main")}});
-    await_running(&team.job("with-labelled-pods", "1", labelled_pods)?.0).map(drop)
+fn under(owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    json!({"metadata": {"ownerReferences": [reference]}})
+}
+
+/// The namespace selector of one of berth-quota's webhooks, as JSON.
+fn namespace_selector(configuration: &Value, webhook: &str) -> Option<String> {
+    let mut webhooks = configuration["webhooks"].as_array().into_iter().flatten();
+    webhooks.find(|it| it["name"] == format!("{webhook}.quota.berth.dev")).map(|it| it["namespaceSelector"].to_string())
+}
+
+fn is_gated(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"][0]["name"] == "kueue.x-k8s.io/admission"
 }
 
 #[test]
-fn an_outage_blocks_only_queued_jobs() -> Result<()> {
+fn a_labelled_pod_is_gated_or_covered_and_no_tenant_changes_that() -> Result<()> {
+    let team = Team::new("labelled-pods", "1", json!({}))?;
+    let (job, _) = team.job("with-labelled-pods", "1", json!({"spec": {"template": label("main")}}))?;
+    let job = await_running(&job)?;
+
+    // Kueue gave this hash to such a pod with requests of 1 and 1Gi.
+    let container =
+        json!({"name": "main", "image": "trainer:1", "resources": {"requests": {"cpu": "1000m", "memory": "1024Mi"}}});
+    let waiting = with(pod(team.name, "waiting"), json!({"spec": {"containers": [container]}}));
+    let waiting = team.admin.create(&with(waiting, label("main")))?;
+    let stored = waiting.get()?;
+    assert!(
+        is_gated(&stored) && stored["metadata"]["annotations"]["kueue.x-k8s.io/role-hash"] == "f001d561",
+        "{stored}"
+    );
+    assert_refused(waiting.patch(json!({"spec": {"schedulingGates": null}})), "berth removes the gate");
+    assert_refused(waiting.patch(json!({"metadata": {"labels": {"kueue.x-k8s.io/managed": null}}})), "cannot be");
+    assert_refused(team.admin.create(&pod(team.name, "plain"))?.patch(label("main")), "when a pod is created");
+
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let named = |kind| objects::named(&format!("{RBAC}/v1"), kind, team.name, "tenant");
+    let rule =
+        json!({"apiGroups": ["", "batch"], "resources": ["pods", "jobs"], "verbs": ["create", "update", "patch"]});
+    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "tenant"}, "subjects": [{"kind": "User", "name": "tenant"}]});
+    team.admin.create(&with(named("Role"), json!({"rules": [rule]})))?;
+    team.admin.create(&with(named("RoleBinding"), binding))?;
+    let (cluster, forged) = (crate::shared()?, with(with(pod(team.name, "forged"), label("main")), under(&job)));
+    let file = cluster.scratch().join("forged-child.json");
+    std::fs::write(&file, forged.to_string())?;
+    let create =
+        || cluster.run("kubectl", &["create", "--as=tenant", "--validate=false", "-f", &file.to_string_lossy()]);
+    wait_until(
+        "RBAC to take effect",
+        || Ok(!create().is_err_and(|error| error.to_string().contains("cannot create"))),
+    )?;
+    assert_refused(create(), "Only the controller of Job with-labelled-pods");
+    Ok(())
+}
+
+#[test]
+fn an_outage_blocks_only_queued_work() -> Result<()> {
     let cluster = Cluster::start("outage")?;
     let (release, mut first) = with_webhook(&cluster, &[])?;
     let team = Team::on(&cluster, "outage", "1", json!({}))?;
@@ -69,7 +124,40 @@ fn an_outage_blocks_only_queued_jobs() -> Result<()> {
     let waiting = team.admin.create(&with(objects::queued_job(team.name, "waiting", "1", "ready"), suspend(false)))?;
     assert!(waiting.get()?["spec"]["suspend"] == true && !second.leads()?);
 
+    // The namespace `default` is the only one but berth's own that has a LocalQueue of that name.
+    let default_queues = ["default", &release.namespace].map(|it| objects::local_queue(it, "default", team.name));
+    for queue in default_queues.iter().rev() {
+        team.admin.create(queue)?;
+    }
+    wait_until("the default queue", || Ok(is_gated(&team.admin.dry_run_create(&pod("default", "plain"))?)))?;
+    let taken = team.admin.dry_run_create(&objects::job("default", "plain", "1", "ready"))?;
+    assert!(taken["metadata"]["labels"][QUEUE_LABEL] == "default" && taken["spec"]["suspend"] == true);
+    let gated = team.admin.create(&with(pod(team.name, "gated"), label("main")))?;
+
     second.process.kill()?;
+    let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent", "uid": "1"}});
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "1"}}, "spec": {"nodeName": "a"}});
+    let deployment = &release.deployments[0];
+    for spared in [
+        pod(team.name, "plain"),
+        with(
+            pod(team.name, "of-berth-job"),
+            json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-suspending-parent": "berth-job"}}}),
+        ),
+        with(pod("default", "daemon"), under(&daemon_set)),
+        with(pod("default", "static"), mirror),
+        with(deployment["spec"]["template"].clone(), objects::named("v1", "Pod", &release.namespace, "own")),
+        deployment.clone(),
+    ] {
+        assert!(!is_gated(&team.admin.dry_run_create(&spared)?));
+    }
+    for queued in [pod("default", "plain"), pod(&release.namespace, "plain"), with(pod(team.name, "a"), label("main"))]
+    {
+        assert_refused(team.admin.dry_run_create(&queued), "failed calling webhook");
+    }
+    gated.patch(json!({"metadata": {"finalizers": null}}))?;
+    gated.delete()?;
+    team.admin.handle(&default_queues[0]).delete()?;
     await_running(&team.admin.create(&objects::job(team.name, "unrelated", "1", "ready"))?)?;
     assert_refused(team.admin.create(&objects::queued_job(team.name, "late", "1", "ready")), "failed calling webhook");
     assert_refused(waiting.patch(suspend(false)), "failed calling webhook");
@@ -78,7 +166,61 @@ fn an_outage_blocks_only_queued_jobs() -> Result<()> {
     running.delete()?;
 
     let _third = release.start("berth-quota", &["--leader-elect=false"])?;
+    let configuration = objects::named(ADMISSION, "MutatingWebhookConfiguration", "", "berth-system-quota");
+    team.admin.handle(&configuration).wait("the deleted queue's namespace to go", |it| {
+        namespace_selector(it, "default-queue").is_some_and(|selector| selector.contains(r#"["berth-system"]"#))
+    })?;
     await_running(&waiting).map(drop)
+}
+
+#[test]
+fn the_namespaces_with_a_default_queue_survive_an_upgrade_by_either_helm() -> Result<()> {
+    let cluster = api_server("default-queue-upgrade", &crds::under_test()?)?;
+    cluster.admin.create(&objects::local_queue("default", "default", "main"))?;
+    for (release, versions) in [("berth3", Versions::Oldest), ("berth4", Versions::Newest)] {
+        let helm = |verb: &str, values: &str| {
+            let only_quota = "--set=crds.berth=false,crds.kueue=false,crds.volcano=false,aggregateRoles=false,\
+                ttl.enabled=false,eviction.enabled=false";
+            let mut helm = Command::new(versions.program("helm")?);
+            helm.env("KUBECONFIG", cluster.kubeconfig()).env("HOME", cluster.scratch()).args([verb, release]);
+            let output =
+                helm.arg(workspace().join("deploy/chart")).args(["-n=kube-system", only_quota, values]).output()?;
+            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            Ok(())
+        };
+        let name = format!("{release}-quota");
+        let configuration = objects::named(ADMISSION, "MutatingWebhookConfiguration", "", &name);
+        let configuration = cluster.admin.handle(&configuration);
+        let start = || {
+            let mut quota = Command::new(built("berth-quota")?);
+            quota.env("KUBECONFIG", cluster.kubeconfig()).args(["--leader-elect=false", "--webhook-name", &name]);
+            quota.args(["--webhook-bind-address=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0"]);
+            cluster.spawn(&name, quota)
+        };
+
+        helm("install", "--set=quota.config.namespace=first")?;
+        let mut quota = start()?;
+        let before =
+            configuration.wait("berth-quota's webhook", |it| namespace_selector(it, "default-queue").is_some())?;
+        quota.kill()?;
+        helm("upgrade", "--set=quota.config.namespace=second")?;
+        let after = configuration.get()?;
+        assert_eq!(
+            namespace_selector(&after, "default-queue"),
+            namespace_selector(&before, "default-queue"),
+            "{release}"
+        );
+        assert!(namespace_selector(&after, "default-queue-template").is_some_and(|it| it.contains("second")));
+
+        // What berth-quota writes must not make the next upgrade conflict.
+        let mut quota = start()?;
+        configuration.wait("the new selector", |it| {
+            namespace_selector(it, "default-queue").is_some_and(|it| it.contains("second"))
+        })?;
+        quota.kill()?;
+        helm("upgrade", "--set=quota.config.namespace=third")?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_api::cluster::{MUTATING_WEBHOOKS, WebhookCaller};
 use berth_api::kueue::{DEFAULT_QUEUE, LOCAL_QUEUE};
-use berth_api::meta::{Key, Kind, MetadataOnly, Object};
+use berth_api::meta::{Kind, MetadataOnly, Object};
 use berth_core::write::{Change, Outcome};
 use berth_integrations::webhooks_for_default_queues;
 use berth_runtime::{ApiError, Client, Source, WatchEvent};
@@ -49,9 +49,8 @@ pub(super) async fn follow(client: &Client, configuration: &str) {
 }
 
 async fn reconcile(client: &Client, name: &str) -> Result<(), ApiError> {
-    let Some(stored) = client.get::<WebhookCaller>(MUTATING_WEBHOOKS, &Key::new("", name)).await? else {
-        return Ok(());
-    };
+    let configurations: Vec<WebhookCaller> = client.list_with(&named(MUTATING_WEBHOOKS, name), |_| {}).await?;
+    let Some(stored) = configurations.first() else { return Ok(()) };
     let queues: Vec<MetadataOnly> = client.list_with(&named(LOCAL_QUEUE, DEFAULT_QUEUE), |_| {}).await?;
     let namespaces = queues.iter().map(|queue| queue.metadata.namespace.as_str());
     let Some(webhooks) = webhooks_for_default_queues(&stored.webhooks, namespaces) else { return Ok(()) };

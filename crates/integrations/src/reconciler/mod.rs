@@ -55,7 +55,8 @@ pub struct JobReconciler {
 
 impl JobReconciler {
     pub fn new(settings: JobSettings) -> Self {
-        let (index, pods, environment, endings, unlisted_kinds) = Default::default();
+        let index = JobIndex::new(settings.external_kinds.clone());
+        let (pods, environment, endings, unlisted_kinds) = Default::default();
         Self { settings, index, pods, environment, endings, unlisted_kinds }
     }
 
@@ -104,10 +105,11 @@ impl JobReconciler {
         dirty.mark_all(self.index.pod_groups.observe_workload(&key, workloads).iter());
         dirty.mark_new_version((WORKLOAD, key.clone()));
         if let Some(parent) = record.controller.as_deref().map(ControllerRef::revision)
-            && self.index.children_of(&parent).next().is_some()
-            && !lets_children_run(record)
+            && let descendants = self.index.descendants_of(&parent)
+            && !descendants.is_empty()
+            && (earlier.is_none() || !lets_children_run(record))
         {
-            dirty.mark_all(self.index.children_of(&parent));
+            dirty.mark_all(descendants);
         }
         (key, earlier)
     }
@@ -123,7 +125,7 @@ impl JobReconciler {
         self.endings.forget(key);
         self.mark_controller(record.controller.as_deref(), dirty);
         if let Some(parent) = &record.controller {
-            dirty.mark_all(self.index.children_of(&parent.revision()));
+            dirty.mark_all(self.index.descendants_of(&parent.revision()));
         }
         dirty.forget(&(WORKLOAD, key.clone()));
         dirty.mark_all(self.index.pod_groups.observe_workload(key, workloads).iter());
@@ -146,11 +148,13 @@ impl JobReconciler {
         let mut ended = if is_replaced { self.remove_job(&subject, workloads, dirty) } else { Vec::new() };
 
         let earlier = self.index.remove(subject.0, &subject.1);
-        let queue = |job: &JobRecord| job.active().map(|active| active.queue.clone());
-        if earlier.as_ref().is_none_or(|earlier| queue(&earlier.record) != queue(&record)) {
-            dirty.mark_all(self.index.children_of(&record.revision));
+        let standing =
+            |job: &JobRecord| (job.has_queue_label, job.active().is_some(), job.is_exempt(), job.controller.clone());
+        if earlier.as_ref().is_none_or(|earlier| standing(&earlier.record) != standing(&record)) {
+            dirty.mark_all(self.index.descendants_of(&record.revision));
+            self.mark_ancestors(earlier.as_ref().and_then(|it| it.record.controller.as_deref()), dirty);
         }
-        self.mark_controller(record.controller.as_deref(), dirty);
+        self.mark_ancestors(record.controller.as_deref(), dirty);
         self.mark_clusters_beside(&record, dirty);
         if record.finished_at().is_some() {
             ended.extend(self.index.workloads_of(&record.revision));
@@ -173,8 +177,9 @@ impl JobReconciler {
             }
         }
         dirty.mark_workloads(its_workloads.iter().cloned());
-        self.mark_controller(record.controller.as_deref(), dirty);
+        self.mark_ancestors(record.controller.as_deref(), dirty);
         self.mark_clusters_beside(&record, dirty);
+        dirty.mark_all(self.index.descendants_of(&record.revision));
         dirty.forget(subject);
         workloads.note_removal();
         its_workloads
@@ -227,6 +232,11 @@ impl JobReconciler {
         if let Some(job) = job.filter(|(kind, key)| self.index.job(kind, key).is_some()) {
             dirty.mark(job);
         }
+    }
+
+    /// Marks the jobs above a job, whose quota may be waiting for it to stop.
+    fn mark_ancestors(&self, controller: Option<&ControllerRef>, dirty: &mut DirtySet) {
+        self.index.ancestors(controller).for_each(|job| dirty.mark((job.kind, job.revision.key.clone())));
     }
 
     /// Sets which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind can be listed again.

@@ -107,7 +107,7 @@ fn pod_view_lags_until(since: Option<Timestamp>, now: Timestamp) -> Option<Times
     since.map(|time| after(time, POD_VIEW_LAG)).filter(|time| now < *time)
 }
 
-/// Until when the pods of a stopped job and of its child jobs count against quota, unless they end first. `None` if
+/// Until when the pods of a stopped job and of the jobs below it count against quota, unless they end first. `None` if
 /// none counts. `since` is when the job was told to stop.
 pub(super) fn stopped_job_charged_until(
     view: JobView,
@@ -116,7 +116,7 @@ pub(super) fn stopped_job_charged_until(
     since: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let children = view.index.children_of(&record.revision);
+    let children = view.index.descendants_of(&record.revision).into_iter();
     let children = children.filter_map(|(kind, key)| view.index.job(kind, key)?.record.active());
     // A JobSet that is being deleted no longer updates its status, so only the watch of pods is used for it.
     let silent_since = active.deleted_at.filter(|_| active.has_additions && view.is_listed(POD));

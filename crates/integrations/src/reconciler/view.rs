@@ -14,6 +14,7 @@ use crate::job_index::{JobEntry, JobIndex};
 use crate::pod_groups::group::PodGroup;
 use crate::pods::{PodIndex, PodSummary};
 use crate::record::{ActiveJob, Intent, JobRecord};
+use crate::registry::MOST_ANCESTORS;
 use crate::settings::JobSettings;
 use crate::workload_object::WorkloadTemplate;
 
@@ -41,6 +42,18 @@ pub enum Owner<'a> {
     HasOtherWorkload,
     /// A pod group or a single pod. The watch may show none of its pods.
     Pods(&'a PodGroup),
+}
+
+/// Whether a job runs under the Workload of one of its ancestors.
+#[derive(Clone, Copy)]
+pub(crate) enum Cover<'a> {
+    Nothing,
+    /// The topmost ancestor that is queued.
+    By(&'a JobRecord),
+    /// It cannot be told, because the watch of this kind does not show an ancestor.
+    Unseen(Kind),
+    /// It has more than [`MOST_ANCESTORS`], or they own each other.
+    TooDeep,
 }
 
 impl Owner<'_> {
@@ -84,7 +97,7 @@ impl<'a> JobView<'a> {
         if !self.is_listed(POD) && self.pod_group(workload).is_some() {
             return Some(POD);
         }
-        let controller = workload.controller.as_deref()?;
+        let controller = workload.controller.as_deref().filter(|it| self.settings.external_kind(it).is_none())?;
         self.unlisted_kinds.iter().copied().find(|kind| *kind != POD && controller.is_a(kind))
     }
 
@@ -105,16 +118,31 @@ impl<'a> JobView<'a> {
     /// The LocalQueue that a job belongs in. `None` if this program is not to queue it.
     pub(crate) fn queue_of(self, job: &JobRecord, active: &ActiveJob) -> Option<Name> {
         let queue = self.named_queue(active)?;
-        let parent = job.controller.as_deref().filter(|it| self.settings.enabled_kind(it).is_some());
-        // A child job runs under its parent's Workload, unless the parent is known to be unqueued and to have none.
-        let stands_alone = parent.is_none_or(|parent| {
-            self.index.controlling(parent).is_some_and(|JobEntry { record, .. }| {
-                let is_unqueued = record.active().is_some_and(|it| self.named_queue(it).is_none());
-                is_unqueued && self.index.workloads_of(&record.revision).is_empty()
-            })
-        });
-        let stands_alone = stands_alone || self.is_second_cluster(job);
+        let stands_alone = matches!(self.cover_of(job), Cover::Nothing) || self.is_second_cluster(job);
         (self.settings.queues(job.kind) && stands_alone && self.manages_namespace_of(job)).then_some(queue)
+    }
+
+    /// Follows a job's controller references for as long as their kinds are watched and their UIDs match.
+    pub(crate) fn cover_of(self, job: &JobRecord) -> Cover<'a> {
+        let (mut cover, mut controller) = (Cover::Nothing, job.controller.as_deref());
+        for _ in 0..=MOST_ANCESTORS {
+            let Some((reference, kind)) = controller.and_then(|it| Some((it, self.settings.watched_kind(it)?))) else {
+                return cover;
+            };
+            let Some(JobEntry { record, .. }) = self.index.job(kind, reference.key()) else {
+                return if matches!(cover, Cover::Nothing) { Cover::Unseen(kind) } else { cover };
+            };
+            if !reference.is(kind, &record.revision) {
+                return cover;
+            }
+            let is_queued = (record.has_queue_label || self.settings.manages_unlabelled_jobs) && !record.is_exempt();
+            // Taking the label off a running job does not end its Workload.
+            if self.settings.can_cover(kind) && (is_queued || !self.index.workloads_of(&record.revision).is_empty()) {
+                cover = Cover::By(record);
+            }
+            controller = record.controller.as_deref();
+        }
+        Cover::TooDeep
     }
 
     fn named_queue(self, job: &ActiveJob) -> Option<Name> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL};
 use berth_api::meta::{Key, Kind};
+use berth_core::action::Basis;
 use berth_core::ownership::controller_reference;
 use berth_core::write::{Change, Event};
 use berth_workload::action::{Effects, Step, Subject};
@@ -50,12 +51,18 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
     };
     let name_search = entry.creation.as_ref().map(|creation| creation.name_search).unwrap_or_default();
     let event = Event::normal(record.reference(), "CreatedWorkload", "A Workload was created to queue the job");
-    defer(
+    let creation = defer(
         kind,
         &record.revision,
         JobOperation::CreateWorkload(active.clone(), template, name_search),
         Effects::of("create", event),
-    )
+    );
+    // That no owner covers it may be the view of a watch that is behind.
+    let owner_kind = record.controller.as_deref().and_then(|it| view.settings.watched_kind(it));
+    match owner_kind {
+        Some(kind) => creation.after_confirming(Basis::Only(kind)),
+        None => creation,
+    }
 }
 
 pub(super) fn warn_of_priority_class(job: &JobRecord, why: &str) -> Step {

@@ -9,6 +9,7 @@ use berth_core::ownership::ControllerRef;
 use super::context::{Halt, WebhookContext};
 use super::metadata::is_object_name;
 use super::request::WebhookRequest;
+use crate::record::JobRecord;
 use crate::registry::{self, GATED_KINDS, GRANTED_KINDS, MOST_ANCESTORS};
 use crate::settings::JobSettings;
 
@@ -31,6 +32,11 @@ pub(super) struct Ancestors<'a> {
 impl Ancestor<'_> {
     fn key(self) -> Key {
         self.object.metadata.key()
+    }
+
+    fn is_exempt(self) -> bool {
+        let record = registry::job_kind(self.kind).and_then(|it| JobRecord::read(it, self.object).ok());
+        record.is_some_and(|it| it.is_exempt())
     }
 
     pub(super) fn is_suspended(self) -> bool {
@@ -112,8 +118,8 @@ impl WebhookRequest<'_> {
 
 /// The kind of a controller, if it is one that the walk can go through.
 pub(super) fn known_kind(controller: &ControllerRef, settings: &JobSettings) -> Option<Kind> {
-    let built_in = registry::queued_kinds().chain(GATED_KINDS.iter().map(|it| it.kind)).chain([REPLICA_SET]);
-    built_in.chain(settings.external_kinds.iter().copied()).find(|kind| controller.is_a(kind))
+    let mut built_in = registry::queued_kinds().chain(GATED_KINDS.iter().map(|it| it.kind)).chain([REPLICA_SET]);
+    built_in.find(|kind| controller.is_a(kind)).or_else(|| settings.external_kind(controller))
 }
 
 /// Whether what a `parent` is charged for can include a `child`, through which the walk came from `below`. A pod that
@@ -137,6 +143,6 @@ fn covers(ancestor: Ancestor, kind: Option<Kind>, settings: &JobSettings) -> boo
     match ancestor.kind {
         LEADER_WORKER_SET => is_queued && kind == Some(STATEFUL_SET) && settings.queues(LEADER_WORKER_SET),
         granted if GRANTED_KINDS.contains(&granted) => is_labelled,
-        other => is_queued && settings.can_cover(other),
+        other => is_queued && settings.can_cover(other) && !ancestor.is_exempt(),
     }
 }

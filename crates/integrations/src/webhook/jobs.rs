@@ -18,7 +18,7 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
         return Ok(());
     }
     let new = read(job_kind, review.new)?;
-    if new.active().is_some_and(|job| job.is_exempt && job.inadmissible_reason.is_none()) {
+    if new.is_exempt() {
         return Ok(());
     }
     // If the old version is unreadable, it has no Workload, and the update which repairs it must be possible.
@@ -32,7 +32,8 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
     if review.is_from_berth && job.has_additions {
         return Ok(());
     }
-    if !job.is_suspended && review.old.is_some_and(|old| is_suspended(job_kind, old)) {
+    let was_exempt = old.iter().flatten().any(JobRecord::is_exempt);
+    if !job.is_suspended && (was_exempt || review.old.is_some_and(|old| is_suspended(job_kind, old))) {
         return Err("it is queued, and berth unsuspends it once it is admitted. Its Workload says why it waits".into());
     }
     metadata::check(review)?;

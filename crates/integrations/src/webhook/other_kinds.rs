@@ -8,12 +8,13 @@ use crate::review::Version;
 
 /// Denies the queue label to an object that no ancestor covers. One that had it before may have been started by Kueue.
 pub(super) fn review(WebhookRequest { request, settings, kind, new, old }: &WebhookRequest) -> Result<(), String> {
-    if new.queue().is_none() || old.as_ref().and_then(Version::queue).is_some() {
+    let asked = &request.kind;
+    let is_external = settings.external_kinds.iter().any(|it| (it.group(), it.name) == (&asked.group, &asked.kind));
+    if is_external || new.queue().is_none() || old.as_ref().and_then(Version::queue).is_some() {
         return Ok(());
     }
     let gated = GATED_KINDS.iter().map(|it| (it.kind, it.framework));
     let mut frameworks = JOB_KINDS.iter().map(|it| (it.kind, it.framework)).chain(gated);
-    let asked = &request.kind;
     Err(match frameworks.find(|(known, _)| Some(*known) == *kind && !settings.queues(known)) {
         Some((_, framework)) => format!(
             "it has the label {QUEUE_NAME_LABEL}, but would run outside quota: integrations.frameworks in \

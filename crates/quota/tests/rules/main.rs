@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod accounting;
+mod ancestors;
 mod audit;
 mod budgets;
 mod conformance;
@@ -17,6 +18,7 @@ mod metrics;
 mod outside;
 mod own_spec;
 mod pod_groups;
+mod pod_webhook;
 mod pods;
 mod priority;
 mod queues;
