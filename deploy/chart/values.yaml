@@ -121,6 +121,7 @@ ttl:
     trainjobs.trainer.kubeflow.org: true
     rayjobs.ray.io: true
     sparkapplications.sparkoperator.k8s.io: true
+    appwrappers.workload.codeflare.dev: true
     workflows.argoproj.io: true
     pipelineruns.tekton.dev: true
     taskruns.tekton.dev: true

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use berth_api::cluster::{NAMESPACE, PRIORITY_CLASS};
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS,
@@ -20,7 +20,7 @@ use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{
     EssentialWatches, watch, watch_external_jobs, watch_jobs, watch_managed_pods, watch_pods, watch_sets,
-    watch_unplaced_pods, workload_input,
+    watch_training_runtimes, watch_unplaced_pods, workload_input,
 };
 
 /// Connects an [`Admitter`] to the watches, the writer and the metrics.
@@ -57,6 +57,9 @@ impl AdmitterController {
         }
         for kind in settings.jobs().external_kinds.iter().filter(|kind| registry::job_kind(kind).is_none()) {
             optional_watches.add(kind, watch_external_jobs(setup, kind));
+        }
+        for kind in TRAINING_RUNTIMES.into_iter().filter(|_| settings.jobs().queues(TRAIN_JOB)) {
+            optional_watches.add(kind, watch_training_runtimes(setup, kind));
         }
         optional_watches.add(POD, watch_pods(setup));
         if settings.jobs().manages_pods() {

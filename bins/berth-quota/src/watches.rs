@@ -72,6 +72,10 @@ pub(crate) fn watch_external_jobs(setup: &mut Setup<Message>, kind: Kind) -> Wat
     follow(setup, Source::all(kind), move |job| Some(Input::Job(Box::new(record(job)))))
 }
 
+pub(crate) fn watch_training_runtimes(setup: &mut Setup<Message>, kind: Kind) -> Watch {
+    follow(setup, Source::all(kind), move |runtime: Document| Some(Input::of_training_runtime(kind, &runtime)))
+}
+
 /// Watches the pods of started jobs, until they end.
 pub(crate) fn watch_pods(setup: &mut Setup<Message>) -> Watch {
     let source = Source {

@@ -22,6 +22,13 @@ pub const KUBEFLOW_JOBS: [Kind; 6] = [JAX_JOB, MPI_JOB_V1, PADDLE_JOB, PYTORCH_J
 /// The same group and kind as one of those, under another operator.
 pub const MPI_JOB_V2: Kind = &KindInfo::namespaced("kubeflow.org/v2beta1", "MPIJob", "mpijobs");
 pub const TRAIN_JOB: Kind = &KindInfo::namespaced("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
+pub const TRAINING_RUNTIME: Kind =
+    &KindInfo::namespaced("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes");
+pub const CLUSTER_TRAINING_RUNTIME: Kind =
+    &KindInfo::cluster_scoped("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes");
+/// The kinds of runtime that a TrainJob can name.
+pub const TRAINING_RUNTIMES: [Kind; 2] = [TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME];
+pub const APP_WRAPPER: Kind = &KindInfo::namespaced("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
 pub const RAY_JOB: Kind = &KindInfo::namespaced("ray.io/v1", "RayJob", "rayjobs");
 pub const RAY_CLUSTER: Kind = &KindInfo::namespaced("ray.io/v1", "RayCluster", "rayclusters");
 pub const RAY_SERVICE: Kind = &KindInfo::namespaced("ray.io/v1", "RayService", "rayservices");

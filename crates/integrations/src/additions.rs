@@ -57,6 +57,9 @@ pub(crate) struct Additions {
     annotations: Labels,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     node_selector: Labels,
+    /// The entries of the node selector that came from the job as a whole, and go back there.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    moved_node_selector: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tolerations: Vec<Toleration>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -131,7 +134,7 @@ impl Additions {
             node_selector: new_entries(NODE_SELECTOR, &|_| true),
             tolerations: tolerations(template).filter(|it| tolerations(original).all(|own| own != *it)).collect(),
             scheduling_gates: items(at(template, SCHEDULING_GATES)).iter().filter(is_new_gate).cloned().collect(),
-            size: BTreeMap::new(),
+            ..Self::default()
         };
         // If the admission is gone, a parallelism below the declared count is assumed to be the admitted count.
         let admitted = find(&workload["status"]["admission"]["podSetAssignments"])["count"].as_u64();
@@ -144,6 +147,19 @@ impl Additions {
             added.size = fields.map(|field| (field, Resize { from, to })).collect();
         }
         added
+    }
+
+    /// Adds the node selector of a job as a whole to one of its templates, and returns the entries that were new.
+    pub(crate) fn move_node_selector(template: &mut Value, of_job: &Labels) -> Result<Labels, String> {
+        add_entries(template, NODE_SELECTOR, of_job)
+    }
+
+    pub(crate) fn with_moved_node_selector(self, moved_node_selector: Labels) -> Self {
+        Self { moved_node_selector, ..self }
+    }
+
+    pub(crate) fn moved_node_selector(&self) -> &Labels {
+        &self.moved_node_selector
     }
 
     /// Lowers a job's size to `count`, and notes what it was.
@@ -167,9 +183,12 @@ impl Additions {
             object(job, &["spec"]).extend(own_size);
         }
         let Some(template) = job.pointer_mut(pointer) else { return };
-        for (path, entries) in
-            [(LABELS, &self.labels), (ANNOTATIONS, &self.annotations), (NODE_SELECTOR, &self.node_selector)]
-        {
+        for (path, entries) in [
+            (LABELS, &self.labels),
+            (ANNOTATIONS, &self.annotations),
+            (NODE_SELECTOR, &self.node_selector),
+            (NODE_SELECTOR, &self.moved_node_selector),
+        ] {
             remove_entries(template, path, |key, value| entries.get(key).is_some_and(|added| value == added));
         }
         remove_items(template, TOLERATIONS, |it| {

@@ -6,7 +6,7 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
 
-use crate::record::ActiveJob;
+use crate::record::{ActiveJob, PodSetSource};
 
 /// Whether a Workload no longer asks for what its job would use. `queue` is the LocalQueue that the job belongs in.
 pub(crate) fn differs(
@@ -30,6 +30,9 @@ pub(crate) fn differs(
     if job.intent().is_some() && workload.pod_sets.iter().any(has_grown) {
         return true;
     }
+    if job.pod_set_source == PodSetSource::RunningChild {
+        return !job.pod_sets.iter().all(|own| workload.pod_sets.iter().any(|declared| covers(declared, own)));
+    }
     let same = |(own, declared): (&PodSet, &PodSet)| {
         let Some(admission) = status.reservation() else { return own == declared };
         let admitted = admission.pod_set_assignments.iter().find(|it| it.name == declared.name).and_then(|it| it.count);
@@ -50,4 +53,14 @@ pub(crate) fn differs(
     // Correcting what Kueue has admitted would cost a restart, so that waits until the job has stopped.
     let runs_under_kueues = status.is_admitted() && !job.is_suspended && !workload.is_corrected;
     !(is_declared(&job.pod_sets) || (runs_under_kueues && job.uncorrected_pod_sets.as_deref().is_some_and(is_declared)))
+}
+
+/// Whether a Workload's pod set is charged at least what a pod set of the same name runs.
+fn covers(declared: &PodSet, running: &PodSet) -> bool {
+    let (Ok(declared_shape), Ok(running_shape)) = (&declared.shape, &running.shape) else { return declared == running };
+    let charged = declared_shape.resources.requests();
+    let is_charged = |(name, amount)| amount <= charged.get(&name).copied().unwrap_or_default();
+    declared.name == running.name
+        && running.count <= declared.count
+        && running_shape.resources.requests().into_iter().all(is_charged)
 }

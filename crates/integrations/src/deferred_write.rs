@@ -2,6 +2,7 @@
 //! before such a write.
 
 use berth_api::Name;
+use berth_api::frameworks::TRAINING_RUNTIMES;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Revision};
 use berth_api::pod::RawTemplate;
@@ -15,6 +16,7 @@ use serde_json::Value;
 use crate::additions::PodSetInfo;
 use crate::description::{Description, PodSetDescription};
 use crate::job_edits::{restored, started};
+use crate::kinds::train_job;
 use crate::record::ActiveJob;
 use crate::registry;
 use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
@@ -73,11 +75,25 @@ impl DeferredWrite for DeferredJobWrite {
             }
             _ => None,
         };
-        [(self.kind, self.job.key.clone())].into_iter().chain(workload.map(|key| (WORKLOAD, key))).collect()
+        let runtime = match &self.operation {
+            JobOperation::CreateWorkload(active, ..)
+            | JobOperation::UpdateWorkload(active, ..)
+            | JobOperation::Start(active, ..) => {
+                active.runtime.as_ref().map(|link| (link.reference.kind, link.reference.key.clone()))
+            }
+            JobOperation::FindOwner(_) | JobOperation::Restore(..) => None,
+        };
+        [(self.kind, self.job.key.clone())]
+            .into_iter()
+            .chain(workload.map(|key| (WORKLOAD, key)))
+            .chain(runtime)
+            .collect()
     }
 
     fn prepare(self: Box<Self>, objects: &[Option<Value>]) -> Prepared {
-        let [job, workload] = [0, 1].map(|position| objects.get(position).and_then(Option::as_ref));
+        let reads = self.reads();
+        let read = |kinds: &[Kind]| reads.iter().zip(objects).find(|((kind, _), _)| kinds.contains(kind))?.1.as_ref();
+        let (job, workload, runtime) = (read(&[self.kind]), read(&[WORKLOAD]), read(&TRAINING_RUNTIMES));
         let Self { kind, job: revision, operation } = *self;
         let overtaken = Prepared::Nothing(ActionResult::Wrote(Outcome::Superseded));
         let Some(job) = job.filter(|job| job["metadata"]["uid"] == *revision.uid) else {
@@ -99,7 +115,7 @@ impl DeferredWrite for DeferredJobWrite {
             }
             JobOperation::CreateWorkload(active, workload_template, name_search)
                 if has_same_spec(&active)
-                    && let Some(description) = describe(kind, job, &active) =>
+                    && let Some(description) = describe_pods(kind, job, runtime, &active) =>
             {
                 let name = workload_name(kind, &revision, name_search.taken);
                 let object = new_workload(&name, (kind, &revision), job, &active, &description, &workload_template);
@@ -107,13 +123,13 @@ impl DeferredWrite for DeferredJobWrite {
             }
             JobOperation::UpdateWorkload(active, workload_template, target)
                 if has_same_spec(&active)
-                    && let Some(description) = describe(kind, job, &active) =>
+                    && let Some(description) = describe_pods(kind, job, runtime, &active) =>
             {
                 let change = Change::Merge(workload_patch(&active, &description, &workload_template));
                 Prepared::Write(Write { kind: WORKLOAD, target, change })
             }
             JobOperation::Start(active, workload, pod_set_infos)
-                if is_same_version && let Some(description) = describe(kind, job, &active) =>
+                if is_same_version && let Some(description) = describe_pods(kind, job, runtime, &active) =>
             {
                 match started(job.clone(), &active, &description, &workload.key, &pod_set_infos) {
                     Ok(edited) => patch(edited),
@@ -140,4 +156,13 @@ fn describe(kind: Kind, job: &Value, active: &ActiveJob) -> Option<Description> 
     };
     let pod_sets = active.pod_sets.iter().zip(&active.granted_template_pointers).map(granted).collect();
     Some(Description { pod_sets, ..Description::default() })
+}
+
+/// Like [`describe`], with the pod sets that come from a runtime. `None` also if that has changed since the decision.
+fn describe_pods(kind: Kind, job: &Value, runtime: Option<&Value>, active: &ActiveJob) -> Option<Description> {
+    let Some(link) = &active.runtime else { return describe(kind, job, active) };
+    let ((uid, generation), runtime) = (link.spec_seen.as_ref()?, runtime?);
+    let metadata = &runtime["metadata"];
+    let has_same_spec = metadata["uid"] == **uid && metadata["generation"].as_i64().unwrap_or(0) == *generation;
+    has_same_spec.then(|| train_job::describe_with(job, runtime).ok())?
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use berth_api::meta::Kind;
+use berth_api::meta::{Key, Kind};
 use berth_api::pod::RawTemplate;
 use berth_api::{Document, Name};
 use berth_core::lifecycle::Lifecycle;
@@ -97,6 +97,10 @@ pub(crate) struct Description {
     /// The pod sets as Kueue builds them, for a kind that it can miscount. A job that runs under such a Workload of
     /// Kueue's is not restarted.
     pub uncorrected_pod_sets: Option<Vec<PodSetDescription>>,
+    /// The runtime that the pod sets come from. A job that has one is described without them.
+    pub runtime: Option<RuntimeUse>,
+    /// The additions of an earlier start that the job holds apart from its templates, if it holds any.
+    pub overlay: Option<Overlay>,
     pub pods: PodsStatus,
     /// The controller that the job names in place of its own.
     pub managed_by: Option<String>,
@@ -150,7 +154,7 @@ pub(crate) enum TemplateLock {
 pub(crate) struct PodSetDescription {
     pub name: Name,
     /// The template that the Workload gets. It need not be in the job as such, but has the labels and annotations that
-    /// a start has put at [`Self::additions_place`].
+    /// a start has put at [`Self::additions_place`], unless that is an [`Overlay`].
     pub template: Option<RawTemplate>,
     pub additions_place: AdditionsPlace,
     pub count: u32,
@@ -176,6 +180,12 @@ impl PodSetDescription {
         Self { name, template, additions_place, count, min_count: None, needed: u32::MAX, topology_request: None }
     }
 
+    /// The JSON pointer to its template in the job, if its additions go into one.
+    pub(crate) fn pointer(&self) -> Option<&str> {
+        let AdditionsPlace::Template(pointer) = &self.additions_place else { return None };
+        Some(pointer)
+    }
+
     /// Its template as plain JSON, which is empty if it has none.
     pub(crate) fn template_value(&self) -> Value {
         self.template.as_ref().and_then(|template| template.to_value().ok()).unwrap_or_else(|| json!({}))
@@ -188,10 +198,39 @@ pub(crate) enum AdditionsPlace {
     /// The pod template at this JSON pointer. If the job has none there, starting it writes the pod set's template, which
     /// then stays.
     Template(String),
+    /// The fields of a SparkApplication's `driver` or `executor`.
+    SparkRole(&'static str),
+    /// The next entry of `podSetInfos` in this component of an AppWrapper.
+    PodSetInfo { component: usize },
+    /// The next replicated job in berth's entry of a TrainJob's `runtimePatches`.
+    RuntimePatch,
+    /// The job's controller takes no additions for these pods.
+    Nowhere,
+}
+
+/// A part of a job that holds nothing but additions, which its controller lays over the templates. It is removed whole,
+/// and so needs no record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Overlay {
+    PodSetInfos,
+    RuntimePatch,
+}
+
+/// The runtime that a TrainJob names, and what the job adds to it.
+#[derive(Clone, Debug)]
+pub(crate) struct RuntimeUse {
+    pub kind: Kind,
+    pub key: Key,
+    /// The parts of the job that bear on the number, the size and the placement of its pods, as JSON text.
+    pub slim_job: Box<str>,
+    /// Whether the job reports Jobs that run or have succeeded.
+    pub has_run: bool,
+    /// Whether each replicated job that it reports has a Job that is ready or has succeeded.
+    pub seems_ready: bool,
 }
 
 /// The labels that number the pods of a pod set. Kueue puts them in a Workload whether or not it asks for a topology.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TopologyRequest {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! The cluster-scoped objects that creating a Workload and starting a job depend on.
+//! The other objects that creating a Workload and starting a job depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,13 +12,15 @@ use berth_workload::pod_sets::PodSet;
 use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo};
 use crate::priority::PriorityClasses;
 use crate::settings::JobSettings;
+use crate::training_runtimes::TrainingRuntimes;
 
-/// Priority classes, what flavors add to pods, and the labels of namespaces.
+/// Priority classes, what flavors add to pods, the runtimes of TrainJobs, and the labels of namespaces.
 ///
 /// Each method that takes in a change returns whether it makes a difference to any job.
 #[derive(Default)]
 pub struct Environment {
     pub(crate) priority_classes: PriorityClasses,
+    pub(crate) training_runtimes: TrainingRuntimes,
     flavors: BTreeMap<Name, PodSetUpdate>,
     managed_namespaces: BTreeSet<Name>,
 }

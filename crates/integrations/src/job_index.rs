@@ -112,6 +112,10 @@ impl JobIndex {
         self.job(kind, controller.key()).filter(|job| controller.is(kind, &job.record.revision))
     }
 
+    pub(crate) fn jobs_of(&self, kind: Kind) -> impl Iterator<Item = &JobEntry> {
+        self.jobs.get(kind).into_iter().flat_map(BTreeMap::values)
+    }
+
     /// The kind and name of every job and pod group in one namespace, or in all namespaces.
     pub(crate) fn subjects(&self, namespace: Option<&Name>) -> Vec<Subject> {
         let of_kind = |(kind, jobs): (&Kind, &BTreeMap<Key, JobEntry>)| match namespace {

@@ -27,6 +27,8 @@ pub mod registry;
 mod review;
 mod serving_sets;
 mod settings;
+mod spark_roles;
+mod training_runtimes;
 mod webhook;
 mod workload_object;
 
@@ -50,4 +52,5 @@ pub use reconciler::workload::WorkloadSteps;
 pub use record::{ActiveJob, Intent, JobFinish, JobRecord, JobState};
 pub use serving_sets::{PodWatch, SET_KINDS, ServingSets, SetPod, SetRecord};
 pub use settings::{JobSettings, all_namespaces_but};
+pub use training_runtimes::RuntimeRecord;
 pub use webhook::{Question, WebhookContext, WebhookDecision, WebhookRequest, webhooks_for_default_queues};

@@ -16,7 +16,9 @@ use berth_workload::pod_sets::{PodSet, PodShape};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, SuspendField, TemplateLock};
+use crate::description::{
+    AdditionsPlace, Description, JobKind, PodSetDescription, PodsStatus, RuntimeUse, SuspendField, TemplateLock,
+};
 use crate::queueing_keys::QueueingKeys;
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
@@ -87,6 +89,28 @@ pub(crate) enum Stop {
     Restore,
 }
 
+/// Where the pod sets of a job's record come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PodSetSource {
+    /// The job's spec, and the runtime that it names.
+    Spec,
+    /// The JobSet that a running TrainJob has.
+    RunningChild,
+    /// The spec and runtime of a TrainJob that has run, and whose JobSet is not to be seen running. The runtime may have
+    /// changed since the start, so a difference from the Workload says nothing.
+    SpecInPlaceOfChild,
+}
+
+/// What a TrainJob's record keeps, so that its pod sets can be worked out again when its runtime changes.
+#[derive(Clone, Debug)]
+pub(crate) struct RuntimeLink {
+    pub reference: RuntimeUse,
+    /// The UID and generation of the runtime from which they were worked out.
+    pub spec_seen: Option<(Arc<str>, i64)>,
+    /// Why the job cannot be admitted under any runtime.
+    own_reason: Option<Box<PendingReason>>,
+}
+
 /// A job that has not finished.
 #[derive(Clone, Debug)]
 pub struct ActiveJob {
@@ -112,12 +136,13 @@ pub struct ActiveJob {
     /// The annotations that it hands on to its Workload.
     pub(crate) inherited_annotations: Option<Box<Labels>>,
     pub pod_sets: Arc<[PodSet]>,
+    pub(crate) pod_set_source: PodSetSource,
+    pub(crate) runtime: Option<Box<RuntimeLink>>,
     /// The pod sets as Kueue builds them, if those differ.
     pub(crate) uncorrected_pod_sets: Option<Box<[PodSet]>>,
     /// For a granted job, which no row of the registry describes, the JSON pointer to each pod set's template.
     pub(crate) granted_template_pointers: Box<[Name]>,
     pub needed_pods: NeededPods,
-    pub(crate) size_fields: &'static [SizeField],
     pub(crate) control: Control,
     pub is_suspended: bool,
     /// Whether it has [`STOPPING_ANNOTATION`].
@@ -228,7 +253,7 @@ impl ActiveJob {
         let (pod_sets, templates) = read_pod_sets(&job.pod_sets);
         let uncorrected_pod_sets = job.uncorrected_pod_sets.as_deref().map(|sets| read_pod_sets(sets).0);
         let uncorrected_pod_sets = uncorrected_pod_sets.filter(|sets| *sets != pod_sets).map(Vec::into_boxed_slice);
-        let why_no_workload = job.why_no_workload();
+        let why_no_workload = job.why_no_workload().filter(|_| job.runtime.is_none());
         let can_have_workload = why_no_workload.is_none();
         let keys = QueueingKeys(metadata);
         let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
@@ -239,40 +264,63 @@ impl ActiveJob {
             .or(why_no_workload)
             .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)));
         let unsupported = job.managed_by.as_deref().and_then(Feature::of_controller);
-        let graces =
-            templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
+        let inadmissible_reason = keys.inadmissible_reason(unsupported, spec_error);
+        let link = |reference| RuntimeLink { reference, spec_seen: None, own_reason: inadmissible_reason.clone() };
+        let runtime = job.runtime.map(|reference| Box::new(link(reference)));
+        let takes_markers = |set: &PodSetDescription| {
+            matches!(set.additions_place, AdditionsPlace::Template(_) | AdditionsPlace::SparkRole(_))
+        };
+        let has_markers = job.pod_sets.iter().any(takes_markers)
+            && templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL));
         Self {
             generation: metadata.generation,
             created_at: metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default(),
             deleted_at: metadata.deletion_timestamp.as_ref().map(|time| Time::get(time).unwrap_or_default()),
             queue: keys.queue(),
             priority_class: keys.priority_class(),
-            pod_priority_class: job.priority_class.or_else(|| {
-                templates.iter().find_map(|it| it.spec.priority_class_name.clone().filter(|it| !it.is_empty()))
-            }),
+            pod_priority_class: job.priority_class.or_else(|| first_priority_class(&templates)),
             max_seconds: keys.max_seconds().unwrap_or_default(),
             prebuilt: keys.prebuilt(),
-            inadmissible_reason: keys.inadmissible_reason(unsupported, spec_error),
+            inadmissible_reason,
             can_have_workload,
             is_uncountable,
             is_exempt: job.is_exempt,
             inherited_annotations: inherited_annotations(metadata),
             pod_sets: pod_sets.into(),
+            pod_set_source: PodSetSource::Spec,
+            runtime,
             uncorrected_pod_sets,
             granted_template_pointers: Box::default(),
-            needed_pods: NeededPods::AtMost(job.pod_sets.iter().map(|set| (set.name.clone(), set.needed)).collect()),
-            size_fields: job.size_fields,
+            needed_pods: needed_pods(&job.pod_sets),
             control,
             is_suspended: false,
             is_stopping: keys.annotation(STOPPING_ANNOTATION) == Some("true"),
-            has_additions: templates.iter().any(|template| template.metadata.labels.contains_key(POD_SET_LABEL)),
+            has_additions: has_markers || job.overlay.is_some(),
             unrecorded_start: (templates.iter().map(|template| &template.metadata.annotations))
                 .find_map(|annotations| annotations.get(WORKLOAD_ANNOTATION).filter(|_| !has_record(annotations)))
                 .map(|name| name.as_str().into()),
             template_lock: job.template_lock,
             pods: job.pods,
-            grace: SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into())),
+            grace: longest_grace(&templates),
         }
+    }
+
+    /// Takes the pod sets that a TrainJob has under its runtime.
+    pub(crate) fn take_pod_sets(&mut self, built: &Description) {
+        let (pod_sets, templates) = read_pod_sets(&built.pod_sets);
+        let why_no_workload = built.why_no_workload();
+        self.can_have_workload = why_no_workload.is_none();
+        let invalid = built.spec_error.clone().or(why_no_workload).map(|why| Box::new(PendingReason::Invalid(why)));
+        self.inadmissible_reason = invalid.or_else(|| self.runtime.as_ref()?.own_reason.clone());
+        (self.pod_sets, self.needed_pods) = (pod_sets.into(), needed_pods(&built.pod_sets));
+        (self.pod_priority_class, self.grace) = (first_priority_class(&templates), longest_grace(&templates));
+        self.pods.are_ready = built.pods.are_ready;
+    }
+
+    /// Whether its next write towards a start leaves it suspended. Trainer takes the additions only from a TrainJob that
+    /// stays so.
+    pub(crate) fn needs_additions_first(&self) -> bool {
+        self.runtime.is_some() && !self.has_additions
     }
 
     /// Why it can have no Workload, if it cannot. The reason then has to be shown on the job itself.
@@ -317,4 +365,17 @@ fn read_pod_sets(described: &[PodSetDescription]) -> (Vec<PodSet>, Vec<PodTempla
         pod_sets.push(PodSet { name: pod_set.name.clone(), count: pod_set.count, min_count: pod_set.min_count, shape });
     }
     (pod_sets, templates)
+}
+
+fn needed_pods(described: &[PodSetDescription]) -> NeededPods {
+    NeededPods::AtMost(described.iter().map(|set| (set.name.clone(), set.needed)).collect())
+}
+
+fn first_priority_class(templates: &[PodTemplate]) -> Option<Name> {
+    templates.iter().find_map(|it| it.spec.priority_class_name.clone().filter(|it| !it.is_empty()))
+}
+
+fn longest_grace(templates: &[PodTemplate]) -> SignedDuration {
+    let graces = templates.iter().map(|it| it.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
+    SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, i32::MAX.into()))
 }

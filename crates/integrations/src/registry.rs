@@ -2,12 +2,14 @@
 //!
 //! berth-quota's watches, its webhook and the plugin go by it, and `cargo xtask codegen` writes the chart's rules from it.
 
+use berth_api::Document;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET};
 use berth_api::meta::Kind;
 use berth_api::volcano::VOLCANO_JOB;
+use berth_core::lifecycle::Lifecycle;
 use berth_core::ownership::ControllerRef;
 
-use crate::description::JobKind;
+use crate::description::{Description, JobKind};
 use crate::kinds;
 
 /// The kinds that berth-quota starts and stops through a suspend field.
@@ -23,7 +25,15 @@ pub const JOB_KINDS: &[JobKind] = &[
     kinds::ray::CLUSTER,
     kinds::ray::BATCH_JOB,
     kinds::ray::SERVICE,
+    kinds::train_job::JOB_KIND,
+    kinds::spark::JOB_KIND,
+    kinds::app_wrapper::job_kind(describe_app_wrapper),
 ];
+
+/// Describes an AppWrapper, whose components may be jobs of the other kinds.
+fn describe_app_wrapper(job: &Document) -> Result<(Lifecycle, Description), String> {
+    kinds::app_wrapper::describe(job, JOB_KINDS)
+}
 
 /// A kind whose pods are held back by a scheduling gate.
 #[derive(Debug)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
+use berth_api::frameworks::TRAINING_RUNTIMES;
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
@@ -12,7 +13,9 @@ use berth_api::kueue::{
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::{Document, Verbatim};
-use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, SET_KINDS, SetPod, SetRecord, registry};
+use berth_integrations::{
+    JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, registry,
+};
 use berth_workload::record::WorkloadRecord;
 
 /// One stored state of one object, or its removal.
@@ -30,6 +33,7 @@ pub enum Input {
     /// A set's gated pod that is not labelled as managed yet. It too comes from a watch of its own.
     UnplacedPod(Box<SetPod>),
     UnplacedPodRemoved(Key),
+    TrainingRuntime(Box<RuntimeRecord>),
     ClusterQueue(Box<ClusterQueue>),
     LocalQueue(Box<LocalQueue>),
     Cohort(Box<Cohort>),
@@ -64,7 +68,7 @@ impl Input {
             BUDGET,
             WORKLOAD,
         ];
-        others.into_iter().chain(registry::suspendable_kinds())
+        others.into_iter().chain(TRAINING_RUNTIMES).chain(registry::suspendable_kinds())
     }
 
     /// Reads an object from its text. `None` for a kind that has no bearing on quota.
@@ -84,6 +88,7 @@ impl Input {
             BUDGET => object.read().map(Self::Budget),
             WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
             _ if SET_KINDS.contains(&kind) => object.read().map(|set| Self::of_set(kind, &set)),
+            _ if TRAINING_RUNTIMES.contains(&kind) => object.read().map(|it| Self::of_training_runtime(kind, &it)),
             _ => {
                 let job_kind = registry::job_kind(kind)?;
                 object.read().map(|job| Self::of_job(job_kind, job))
@@ -108,6 +113,10 @@ impl Input {
     pub fn of_set(kind: Kind, set: &Document) -> Self {
         SetRecord::read(kind, set)
             .map_or_else(|| Self::Removed(kind, set.metadata.key()), |record| Self::Set(Box::new(record)))
+    }
+
+    pub fn of_training_runtime(kind: Kind, runtime: &Document) -> Self {
+        Self::TrainingRuntime(Box::new(RuntimeRecord::read(kind, runtime)))
     }
 
     pub fn of_job(job_kind: &JobKind, job: Document) -> Self {

@@ -2,7 +2,7 @@
 
 use berth_admission::{CatalogChange, ReportDue};
 use berth_api::cluster::PRIORITY_CLASS;
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
@@ -69,6 +69,10 @@ impl Intake<'_> {
             Input::ManagedPodRemoved(key) => {
                 sets.remove_pod(&key, PodWatch::Managed);
                 jobs.remove_managed_pod(&key, workloads, dirty);
+                None
+            }
+            Input::TrainingRuntime(runtime) => {
+                jobs.store_training_runtime(*runtime, dirty);
                 None
             }
             Input::ClusterQueue(queue) => Some(catalog.store_cluster_queue(*queue)),
@@ -163,7 +167,7 @@ impl Intake<'_> {
         match kind {
             WORKLOAD => return Some(self.store_workload(salvaged_record(object))),
             USAGE_RECORD => self.metering.meter.note_unreadable_record(key),
-            BUDGET => return self.remove(kind, key),
+            _ if kind == BUDGET || TRAINING_RUNTIMES.contains(&kind) => return self.remove(kind, key),
             _ if registry::is_queued_kind(kind) => self.store_job(JobRecord::unreadable(kind, &object.metadata)),
             _ => {
                 if kind == RESOURCE_FLAVOR {
@@ -194,6 +198,7 @@ impl Intake<'_> {
                 self.metering.budgets.remove(key);
                 dirty.mark_everything();
             }
+            _ if TRAINING_RUNTIMES.contains(&kind) => jobs.remove_training_runtime(&(kind, key), dirty),
             WORKLOAD_PRIORITY_CLASS | PRIORITY_CLASS => {
                 jobs.environment_mut().remove(kind, &key.name);
                 dirty.mark_everything();

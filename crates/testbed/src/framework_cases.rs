@@ -24,9 +24,9 @@ const FAMILIES: &[(&str, bool)] = &[
     ("RayCluster", true),
     ("RayService", true),
     //
-    ("TrainJob", false),
-    ("SparkApplication", false),
-    ("AppWrapper", false),
+    ("TrainJob", true),
+    ("SparkApplication", true),
+    ("AppWrapper", true),
 ];
 
 /// The annotation in which berth records what it added to a job. Kueue keeps no such record.

@@ -11,6 +11,9 @@
   {"group":"kubeflow.org","locksTemplate":false,"resource":"mpijobs","suspendField":["spec","runPolicy","suspend"],"version":"v2beta1"},
   {"group":"ray.io","locksTemplate":false,"resource":"rayclusters","suspendField":["spec","suspend"],"version":"v1"},
   {"group":"ray.io","locksTemplate":false,"resource":"rayjobs","suspendField":["spec","suspend"],"version":"v1"},
-  {"group":"ray.io","locksTemplate":false,"resource":"rayservices","suspendField":["spec","rayClusterConfig","suspend"],"version":"v1"}
+  {"group":"ray.io","locksTemplate":false,"resource":"rayservices","suspendField":["spec","rayClusterConfig","suspend"],"version":"v1"},
+  {"group":"trainer.kubeflow.org","locksTemplate":false,"resource":"trainjobs","suspendField":["spec","suspend"],"version":"v1alpha1"},
+  {"group":"sparkoperator.k8s.io","locksTemplate":false,"resource":"sparkapplications","suspendField":["spec","suspend"],"version":"v1beta2"},
+  {"group":"workload.codeflare.dev","locksTemplate":false,"resource":"appwrappers","suspendField":["spec","suspend"],"version":"v1beta2"}
 ]
 {{- end -}}

@@ -109,6 +109,10 @@
   resources: [{{ quote .resource }}]
   verbs: [get, list, watch]
 {{- end }}
+# A TrainJob's pods come from its runtime.
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainingruntimes, clustertrainingruntimes]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [namespaces, limitranges]
   verbs: [list, watch]

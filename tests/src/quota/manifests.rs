@@ -33,7 +33,7 @@ const OWN_FRAMEWORKS: [FrameworkExample; 2] =
     [("pytorch-job", "pytorchjob-train", &["[1,2]"]), ("ray-job", "rayjob-sweep", &["[1,2]"])];
 const KUEUES_FRAMEWORKS: [FrameworkExample; 21] = [
     ("appwrapper-deployment-sample", "appwrapper-sample-appwrapper-deployment", &["[3]"]),
-    ("appwrapper-leaderworkerset-sample", "appwrapper-sample-appwrapper-lws", &["[2,3]"]),
+    ("appwrapper-leaderworkerset-sample", "appwrapper-sample-appwrapper-lws", &["[2,4]"]),
     ("appwrapper-pytorch-sample", "appwrapper-sample-appwrapper-pytorch", &["[1,1]"]),
     ("dra-sample-dra-rct-job", "job-sample-dra", &["dynamic resource allocation"]),
     ("jobs-ray-cluster-sample", "raycluster-", &["[1,1]"]),

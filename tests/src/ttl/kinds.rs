@@ -20,6 +20,7 @@ fn frameworks() -> Vec<(&'static str, &'static str, Value, Value)> {
     let ray = |status| json!({"jobDeploymentStatus": status, "jobStatus": "FAILED", "endTime": then});
     let spark = |state| json!({"applicationState": {"state": state}, "terminationTime": then});
     let argo = |phase| json!({"phase": phase, "finishedAt": then});
+    let wrapper = |is_deployed| with(holding("ResourcesDeployed", is_deployed, "Failed"), json!({"phase": "Failed"}));
     let failed = |reason| holding("Failed", "True", reason);
     let mut all = vec![
         ("batch.volcano.sh/v1alpha1", "Job", volcano("Terminated"), volcano("Aborted")),
@@ -27,6 +28,7 @@ fn frameworks() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("trainer.kubeflow.org/v1alpha1", "TrainJob", failed("Why"), failed("TrainingRuntimeNotSupported")),
         ("ray.io/v1", "RayJob", ray("Failed"), ray("Retrying")),
         ("sparkoperator.k8s.io/v1beta2", "SparkApplication", spark("FAILED"), spark("FAILING")),
+        ("workload.codeflare.dev/v1beta2", "AppWrapper", wrapper("False"), wrapper("True")),
         ("argoproj.io/v1alpha1", "Workflow", argo("Error"), argo("Running")),
     ];
     for kind in ["JAXJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"] {

@@ -104,6 +104,20 @@ fn a_train_job_without_its_runtime_has_not_failed_for_good() {
 }
 
 #[test]
+fn a_failed_app_wrapper_has_not_finished_while_its_components_exist() {
+    for (phase, r#type, status, expected) in [
+        ("Succeeded", "QuotaReserved", "False", ended(Succeeded)),
+        ("Succeeded", "QuotaReserved", "True", untimed(Succeeded)),
+        ("Failed", "ResourcesDeployed", "True", Active),
+        ("Failed", "ResourcesDeployed", "False", ended(Failed)),
+        ("Resetting", "ResourcesDeployed", "False", Active),
+        ("Suspended", "QuotaReserved", "False", Suspended),
+    ] {
+        check(APP_WRAPPER, json!({"phase": phase, "conditions": [condition(r#type, status, "", END)]}), expected);
+    }
+}
+
+#[test]
 fn a_ray_job_goes_by_its_deployment_status() {
     for (deployment, job, expected) in [
         ("Complete", "SUCCEEDED", ended(Succeeded)),

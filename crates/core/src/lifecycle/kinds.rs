@@ -72,6 +72,7 @@ pub fn known_kinds() -> &'static [(Kind, Reader)] {
             (TRAIN_JOB, trainer()),
             (RAY_JOB, ray()),
             (SPARK_APPLICATION, spark()),
+            (APP_WRAPPER, app_wrapper()),
             (WORKFLOW, argo()),
         ];
         let families = KUBEFLOW_JOBS.map(|it| (it, kubeflow())).into_iter().chain(TEKTON_RUNS.map(|it| (it, tekton())));
@@ -177,6 +178,23 @@ fn spark() -> Table {
         (state(&[""]), PENDING),
     ];
     Table { rows, otherwise: Phase::Unrecognized, times: vec![at(".status.terminationTime")] }
+}
+
+/// Its status has no finish time, but the operator turns a condition False at either end.
+fn app_wrapper() -> Table {
+    let phase = |values| field(".status.phase", values);
+    let rows = vec![
+        (vec![phase(&["Succeeded"]), condition("QuotaReserved", "False", None)], SUCCEEDED),
+        (vec![phase(&["Succeeded"])], SUCCEEDED),
+        // Its components are being deleted, or kept for debugging.
+        (vec![phase(&["Failed"]), holds("ResourcesDeployed")], ACTIVE),
+        (vec![phase(&["Failed"]), condition("ResourcesDeployed", "False", None)], FAILED),
+        (vec![phase(&["Failed"])], FAILED),
+        (vec![phase(&["Suspended"])], SUSPENDED),
+        (vec![phase(&["Resuming", "Running", "Resetting", "Suspending", "Terminating"])], ACTIVE),
+        (vec![phase(&[""])], PENDING),
+    ];
+    Table { rows, otherwise: Phase::Unrecognized, times: vec![TimeSource::Transition] }
 }
 
 fn argo() -> Table {

@@ -14,7 +14,8 @@ pub(crate) mod view;
 pub(crate) mod without_workload;
 pub(crate) mod workload;
 
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
+use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Metadata};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -38,6 +39,7 @@ use crate::pods::{PodIndex, PodRecord};
 use crate::record::{JobRecord, JobState};
 use crate::registry;
 use crate::settings::JobSettings;
+use crate::training_runtimes::RuntimeRecord;
 
 /// The job side of the cluster: jobs, their pods, and which Workload belongs to which.
 ///
@@ -159,8 +161,14 @@ impl JobReconciler {
         if record.finished_at().is_some() {
             ended.extend(self.index.workloads_of(&record.revision));
         }
+        let parent = record.controller.clone();
+        let earlier_parent = earlier.as_ref().and_then(|earlier| earlier.record.controller.clone());
         let creation = earlier.and_then(|earlier| earlier.creation);
         self.index.insert(JobEntry { record, pending_write: PendingWrite::default(), creation });
+        if subject.0 == TRAIN_JOB {
+            self.complete_train_job(&subject.1, dirty);
+        }
+        self.follow_job_set(subject.0, [parent, earlier_parent], dirty);
         dirty.mark_new_version(subject);
         ended
     }
@@ -180,9 +188,56 @@ impl JobReconciler {
         self.mark_ancestors(record.controller.as_deref(), dirty);
         self.mark_clusters_beside(&record, dirty);
         dirty.mark_all(self.index.descendants_of(&record.revision));
+        self.follow_job_set(record.kind, [record.controller], dirty);
         dirty.forget(subject);
         workloads.note_removal();
         its_workloads
+    }
+
+    pub fn store_training_runtime(&mut self, runtime: RuntimeRecord, dirty: &mut DirtySet) {
+        let subject = runtime.subject();
+        self.environment.training_runtimes.store(runtime);
+        self.follow_training_runtime(&subject, dirty);
+    }
+
+    pub fn remove_training_runtime(&mut self, runtime: &Subject, dirty: &mut DirtySet) {
+        self.environment.training_runtimes.remove(runtime);
+        self.follow_training_runtime(runtime, dirty);
+    }
+
+    fn follow_training_runtime(&mut self, (kind, key): &Subject, dirty: &mut DirtySet) {
+        let names_it = |job: &&JobRecord| {
+            let link = job.active().and_then(|active| active.runtime.as_deref());
+            link.is_some_and(|link| link.reference.kind == *kind && link.reference.key == *key)
+        };
+        let jobs = self.index.jobs_of(TRAIN_JOB).map(|job| &job.record).filter(names_it);
+        for job in jobs.map(|job| job.revision.key.clone()).collect::<Vec<_>>() {
+            self.complete_train_job(&job, dirty);
+        }
+    }
+
+    /// Takes in that a job with these controllers has changed, which concerns a TrainJob if the job is its JobSet.
+    fn follow_job_set(
+        &mut self,
+        kind: Kind,
+        controllers: impl IntoIterator<Item = Option<Box<ControllerRef>>>,
+        dirty: &mut DirtySet,
+    ) {
+        for controller in controllers.into_iter().flatten().filter(|it| kind == JOB_SET && it.is_a(TRAIN_JOB)) {
+            self.complete_train_job(controller.key(), dirty);
+        }
+    }
+
+    /// Works out the pod sets of a TrainJob from its runtime and its JobSet, which has the same name.
+    fn complete_train_job(&mut self, key: &Key, dirty: &mut DirtySet) {
+        let Some(job) = self.index.job(TRAIN_JOB, key).map(|job| &job.record) else { return };
+        let is_its_own =
+            |child: &&JobRecord| child.controller.as_ref().is_some_and(|it| it.is(TRAIN_JOB, &job.revision));
+        let job_set = self.index.job(JOB_SET, key).map(|child| &child.record).filter(is_its_own).cloned();
+        if let Some(JobState::Active(active)) = self.index.job_mut(TRAIN_JOB, key).map(|job| &mut job.record.state) {
+            self.environment.training_runtimes.complete(active, job_set.as_ref());
+            dirty.mark((TRAIN_JOB, key.clone()));
+        }
     }
 
     pub fn store_pod(&mut self, record: PodRecord, workloads: &WorkloadStore, dirty: &mut DirtySet) {
@@ -240,7 +295,12 @@ impl JobReconciler {
     }
 
     /// Sets which kinds of job cannot be listed, and whether pods cannot. Returns whether a kind can be listed again.
-    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>, dirty: &mut DirtySet) -> bool {
+    pub fn set_unlisted_kinds(&mut self, mut kinds: Vec<Kind>, dirty: &mut DirtySet) -> bool {
+        // The pod sets of a TrainJob cannot be known without these.
+        if kinds.iter().any(|kind| *kind == JOB_SET || TRAINING_RUNTIMES.contains(kind)) && !kinds.contains(&TRAIN_JOB)
+        {
+            kinds.push(TRAIN_JOB);
+        }
         if self.unlisted_kinds == kinds {
             return false;
         }

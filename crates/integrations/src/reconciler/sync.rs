@@ -20,7 +20,7 @@ use super::without_workload::warn_of_priority_class;
 use crate::comparison::differs;
 use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
-use crate::record::Intent;
+use crate::record::{Intent, PodSetSource};
 use crate::workload_object::inherit_annotations;
 
 /// The step for a job and its Workload. `draft` is the Workload's status, to which admission has nothing to add.
@@ -45,7 +45,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     if record.deleted_at.is_some() || eviction.is_some() {
         return release_step(release, job, draft, eviction.as_ref().and_then(conditions::since));
     }
-    if active.deleted_at.is_some() {
+    if active.deleted_at.is_some() || (differs && active.pod_set_source == PodSetSource::SpecInPlaceOfChild) {
         return Step::IDLE;
     }
 
@@ -66,7 +66,8 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         _ if differs || (queue.is_none() && !record.is_reserved && active.prebuilt.is_none()) => {
             let event = Event::normal(job.record.reference(), "DeletedWorkload", "Its Workload no longer matches it");
             let deletion = workload.write_with(Change::Delete(Propagation::Background), Effects::of("replace", event));
-            return deletion.after_confirming(Basis::Only(job.record.kind));
+            let basis = if active.runtime.is_some() { Basis::All } else { Basis::Only(job.record.kind) };
+            return deletion.after_confirming(basis);
         }
         _ => {}
     }
@@ -79,6 +80,12 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     }
 
     // 3. An admitted job is started, and then its Workload follows its pods.
+    if active.needs_additions_first() && job.pending_write.had_no_effect && draft.status.is_admitted() {
+        let message =
+            "The API server dropped spec.runtimePatches from its TrainJob. Queueing one needs Trainer 2.2 or later";
+        draft.finish(FinishReason::FailedToStart, message);
+        return workload.write_status(draft);
+    }
     let Some(clearance) = StartClearance::of(&draft) else { return Step::IDLE };
     if active.is_suspended {
         return start_step(view, job, &clearance, draft.status.since(ConditionType::Admitted), draft.now);
@@ -141,7 +148,9 @@ fn start_step(
             let event =
                 Event::normal(about, "Started", format!("Its Workload {} was admitted", workload.revision.key.name));
             let operation = JobOperation::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);
-            defer(job.record.kind, &job.record.revision, operation, Effects::of("start", event))
+            let effects =
+                if job.active.needs_additions_first() { Effects::default() } else { Effects::of("start", event) };
+            defer(job.record.kind, &job.record.revision, operation, effects)
         }
         Err(why) => Step::warn(Event::warning(about, "CannotStart", format!("Its Workload is admitted, but {why}"))),
     }

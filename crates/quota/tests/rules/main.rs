@@ -5,6 +5,7 @@
 
 mod accounting;
 mod ancestors;
+mod app_wrapper;
 mod audit;
 mod budgets;
 mod conformance;
@@ -28,7 +29,9 @@ mod serving_sets;
 mod serving_webhook;
 mod sharing;
 mod simulation;
+mod spark;
 mod stored_decisions;
+mod train_job;
 mod webhook;
 mod workload_object;
 mod world;
