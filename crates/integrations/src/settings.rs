@@ -1,5 +1,6 @@
 //! Which jobs are queued.
 
+use berth_api::frameworks::APP_WRAPPER;
 use berth_api::meta::{Kind, LabelSelector, Labels, Requirement};
 use berth_core::ownership::ControllerRef;
 use berth_core::selector::selects;
@@ -80,8 +81,10 @@ impl JobSettings {
     fn watches(&self, job_kind: &JobKind) -> bool {
         let mut parents =
             JOB_KINDS.iter().filter(|it| it.kind != job_kind.kind && it.child_kinds.contains(&job_kind.kind));
+        // An AppWrapper, or a job of an external kind, may make a job of any kind.
+        let has_any_parent = self.queues(APP_WRAPPER) || !self.external_kinds.is_empty();
         self.can_cover(job_kind.kind)
-            || (!self.external_kinds.is_empty() && !job_kind.child_kinds.is_empty())
+            || (has_any_parent && !job_kind.child_kinds.is_empty())
             || parents.any(|parent| self.watches(parent))
     }
 

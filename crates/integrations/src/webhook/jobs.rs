@@ -25,6 +25,9 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
     let old = review.old.map(|old| read(job_kind, old).ok());
     if old.is_none() {
         suspend(job_kind, review, edits)?;
+        if !review.is_final {
+            (job_kind.webhook_defaults)(&mut edits.object);
+        }
     }
     // A finished job's controller starts nothing. A copy of one is submitted with its status, which the API server drops
     // only after the webhooks.
@@ -40,6 +43,10 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
     metadata::check_workload_keys(review, |version| is_suspended(job_kind, version))?;
     if job_kind.kind == JOB {
         batch_jobs::check(review)?;
+    }
+    let denial = |job: &Version| (job_kind.webhook_denial)(&job.document);
+    if let Some(why) = denial(review.new).filter(|why| review.old.and_then(denial).as_ref() != Some(why)) {
+        return Err(why);
     }
     let stored_fault = old.flatten().and_then(|old| fault(old.active()?));
     match fault(job).filter(|fault| stored_fault.as_ref() != Some(fault)) {

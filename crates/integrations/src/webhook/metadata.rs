@@ -50,7 +50,7 @@ pub(super) fn check_workload_keys(review: &Review, is_held: impl Fn(&Version) ->
         return Err(format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number"));
     }
     if let Some(name) = newly_set(review, |it| it.annotation_or_label(PREBUILT_KEY)) {
-        if review.kind == SPARK_APPLICATION || review.kind.name == "JAXJob" {
+        if review.kind == SPARK_APPLICATION {
             return Err(format!("{PREBUILT_KEY} cannot be set on the kind {}", review.kind.name));
         }
         if !is_object_name(name) {

@@ -53,9 +53,10 @@ fn a_labelled_pod_is_gated_unless_an_ancestor_is_charged_for_it() {
         (vec![queued(job())], true),
         (vec![job()], false),
         (vec![queued(job_set("set")), job()], true),
-        (vec![queued(job_set("set")), deployment(), replicas()], true),
+        (vec![queued(bare("workload.codeflare.dev/v1beta2", "AppWrapper", "all")), deployment(), replicas()], true),
         (vec![queued(volcano())], true),
         (vec![volcano()], false),
+        (vec![queued(bare("sparkoperator.k8s.io/v1beta2", "SparkApplication", "spark")), pod()], true),
         (vec![queued(job_set("set")), bare("argoproj.io/v1alpha1", "Workflow", "unknown")], false),
         // The Workload of a pod, or of a Job, has no room for pods that its pod makes.
         (vec![queued(pod())], false),
@@ -146,6 +147,14 @@ fn a_grandchild_is_not_charged_again_and_holds_the_quota_until_it_has_stopped() 
     assert_eq!((is_running(&world, "leaf"), world.reserved()), (false, &json!("48")));
     world.edit(JOB, "leaf", json!({"status": {"active": 0}}));
     assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn a_kind_that_is_switched_off_is_watched_if_it_can_lead_up_to_a_queued_one() {
+    for (framework, is_watched) in [("workload.codeflare.dev/appwrapper", true), ("ray.io/rayjob", false)] {
+        let settings = configured(&format!("integrations: {{frameworks: [batch/job, {framework}]}}"));
+        assert_eq!(settings.jobs().watched_kinds().any(|it| it.kind == JOB_SET), is_watched, "{framework}");
+    }
 }
 
 #[test]

@@ -202,6 +202,31 @@ fn some_changes_are_denied_always_and_some_while_a_job_runs() {
 }
 
 #[test]
+fn a_kinds_own_defaults_and_denials_apply() {
+    let around = Surroundings::default();
+    let new =
+        |api_version, kind, spec| with(with_spec(api_version, kind, TEAM, "a", spec), label("queue-name", "main"));
+    let train_job = new("trainer.kubeflow.org/v1alpha1", "TrainJob", json!({"runtimeRef": {"name": "torch"}}));
+    let created = around.create(&train_job).unwrap();
+    assert_eq!(created["spec"]["runtimePatches"][0]["manager"], "kueue.x-k8s.io/manager");
+    assert_eq!(around.decide(&Value::Null, &created), WebhookDecision::ALLOW);
+
+    let cluster = json!({"headGroupSpec": {"template": objects::pod_template("1", "ready")}});
+    let lasting = new("ray.io/v1", "RayJob", json!({"rayClusterSpec": cluster, "suspend": true}));
+    let ending = with(lasting.clone(), json!({"spec": {"shutdownAfterJobFinishes": true}}));
+    around.create(&ending).unwrap();
+    for old in [&Value::Null, &ending] {
+        assert_denied(around.admit(old, &lasting), "spec.shutdownAfterJobFinishes");
+    }
+    around.admit(&lasting, &with(lasting.clone(), label("queue-name", "other"))).unwrap();
+
+    // A RayJob on another's cluster is not queued, and cannot get a cluster of its own while it runs.
+    let guest = new("ray.io/v1", "RayJob", json!({"clusterSelector": {"a": "b"}}));
+    assert_eq!(around.decide(&Value::Null, &guest), WebhookDecision::ALLOW);
+    assert_denied(around.admit(&guest, &with(ending, json!({"spec": {"suspend": false}}))), "berth unsuspends it");
+}
+
+#[test]
 fn while_kueue_leads_new_jobs_are_suspended_and_nothing_is_denied() {
     let standing_down = Surroundings { is_standing_down: true, ..Surroundings::default() };
     let running = submitted(json!({}));
