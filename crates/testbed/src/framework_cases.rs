@@ -11,24 +11,6 @@ use serde_json::{Map, Value, json};
 use crate::client::text;
 use crate::objects::{self, KUEUE, is_true, named, with};
 
-/// The families whose cases are replayed.
-const FAMILIES: &[(&str, bool)] = &[
-    ("Pod", true),
-    ("pod group", true),
-    //
-    ("serving set", true),
-    //
-    ("Kubeflow", true),
-    ("MPIJob", true),
-    ("RayJob", true),
-    ("RayCluster", true),
-    ("RayService", true),
-    //
-    ("TrainJob", true),
-    ("SparkApplication", true),
-    ("AppWrapper", true),
-];
-
 /// The annotation in which berth records what it added to a job. Kueue keeps no such record.
 const RECORD_ANNOTATION: &str = "berth.dev/added-at-start";
 /// What a case writes in place of the five digits that end a Workload's name.

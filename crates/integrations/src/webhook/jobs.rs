@@ -7,7 +7,7 @@ use berth_workload::pending_reason::PendingReason;
 
 use super::ancestors::{Ancestor, Ancestors};
 use super::context::{Halt, WebhookContext};
-use super::{batch_jobs, metadata};
+use super::{batch_jobs, metadata, second_cluster};
 use crate::description::JobKind;
 use crate::record::{ActiveJob, JobRecord};
 use crate::review::{Edits, Review, Version};
@@ -69,8 +69,9 @@ pub(super) fn review_child(
     edits: &mut Edits,
 ) -> Result<(), Halt> {
     let runs = !is_suspended(job_kind, review.new);
+    let is_second_cluster = second_cluster::is_beside_serving_cluster(review, ancestors);
     let Some(old) = review.old else {
-        if covering.is_suspended() {
+        if covering.is_suspended() || is_second_cluster {
             suspend(job_kind, review, edits)?;
         }
         return Ok(());
@@ -78,6 +79,10 @@ pub(super) fn review_child(
     let starts = runs && is_suspended(job_kind, old);
     if starts && covering.is_suspended() && !review.is_standing_down {
         return Err(format!("its owner, {covering}, is queued and has not been started").into());
+    }
+    if starts && is_second_cluster && !review.is_from_berth && second_cluster::has_own_workload(review, context)? {
+        let why = "it is its service's second cluster, and berth unsuspends it once its own Workload is admitted";
+        return Err(why.to_owned().into());
     }
     let pod_sets = |version| Some(read(job_kind, version).ok()?.active()?.pod_sets.clone());
     let is_resized = matches!((pod_sets(old), pod_sets(review.new)), (Some(old), Some(new)) if old != new);

@@ -13,6 +13,7 @@ mod other_kinds;
 mod pods;
 mod request;
 mod role_hash;
+mod second_cluster;
 
 use berth_api::cluster::NAMESPACE;
 use berth_api::frameworks::POD;

@@ -183,3 +183,13 @@ fn the_mpi_operators_job_is_suspended_and_the_training_operators_is_denied() {
     assert_eq!(create("kubeflow.org/v2beta1").unwrap()["spec"]["runPolicy"]["suspend"], true);
     assert_denied(create("kubeflow.org/v1"), "does not queue the kind MPIJob of kubeflow.org/v1");
 }
+
+#[test]
+fn the_workers_of_an_mpi_job_whose_launcher_works_too_are_numbered_from_one() {
+    for (works, offset) in [(true, json!("1")), (false, Value::Null)] {
+        let job = with(mpi_job("kubeflow.org/v2beta1"), json!({"spec": {"runLauncherAsWorker": works}}));
+        let stored = Surroundings::default().create(&job).unwrap();
+        let annotations = &stored["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["metadata"]["annotations"];
+        assert_eq!(annotations["kueue.x-k8s.io/pod-index-offset"], offset);
+    }
+}

@@ -7,6 +7,7 @@ use berth_testbed::objects::{QUEUE_LABEL, pod_template};
 
 use crate::jobs::workload_of;
 use crate::pods::pod;
+use crate::webhook::{Surroundings, assert_denied};
 use crate::world::*;
 
 /// A head and one worker group, whose pods request one CPU each.
@@ -232,4 +233,30 @@ fn a_service_that_is_evicted_during_an_upgrade_loses_both_clusters() {
     world.pass_time(60);
     assert!(!runs(&world, RAY_CLUSTER, "old") && !runs(&world, RAY_CLUSTER, "new"));
     assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn the_webhook_holds_the_second_cluster_for_as_long_as_it_has_a_workload_of_its_own() {
+    let mut world = upgrading("3");
+    world.edit(RAY_SERVICE, "serve", json!({"status": {"activeServiceStatus": {"rayClusterName": "old"}}}));
+    let as_kuberay = |world: &World| {
+        let objects = world.objects.values().cloned().collect();
+        Surroundings { objects, is_from_controller: true, ..Surroundings::default() }
+    };
+    for (name, is_held) in [("old", false), ("newer", true)] {
+        let created = as_kuberay(&world).create(&child(&world, (RAY_SERVICE, "serve", "rayClusterConfig"), name));
+        assert_eq!(created.unwrap()["spec"]["suspend"], is_held);
+    }
+    let held = world.get(RAY_CLUSTER, "new").clone();
+    let resumed = with(held.clone(), json!({"spec": {"suspend": false}}));
+    assert_denied(as_kuberay(&world).admit(&held, &resumed), "once its own Workload is admitted");
+    world.delete(RAY_CLUSTER, "old");
+    assert_eq!(as_kuberay(&world).admit(&held, &resumed), Ok(resumed));
+}
+
+#[test]
+fn the_webhook_denies_a_ray_job_whose_cluster_would_outlast_it() {
+    let lasting = ray_job(json!({"shutdownAfterJobFinishes": false}));
+    assert_denied(Surroundings::default().create(&lasting), "spec.shutdownAfterJobFinishes must be true");
+    assert_eq!(Surroundings::default().create(&ray_job(json!({}))), Ok(ray_job(json!({}))));
 }
