@@ -50,6 +50,6 @@ impl GrantedJob<'_> {
                 JobState::Active(Box::new(ActiveJob { prebuilt: None, granted_template_pointers, ..active }))
             }
         };
-        JobRecord { controller: None, state, ..JobRecord::unreadable(kind, &metadata) }
+        JobRecord { controller: None, state, ..JobRecord::unreadable(kind, metadata) }
     }
 }

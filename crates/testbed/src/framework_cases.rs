@@ -25,9 +25,7 @@ pub struct Case {
 pub fn cases() -> Result<Vec<Case>> {
     let lines = std::fs::read_to_string(crate::workspace().join("crates/testbed/data/frameworks.jsonl"))?;
     let read = |line| serde_json::from_str(line).map(|line: Value| Case { name: text(&line["name"]).into(), line });
-    let mut cases: Vec<Case> = lines.lines().map(read).collect::<Result<_, _>>()?;
-    cases.retain(|case| FAMILIES.contains(&(text(&case.line["family"]), true)));
-    Ok(cases)
+    Ok(lines.lines().map(read).collect::<Result<_, _>>()?)
 }
 
 /// What all cases share: a ClusterQueue with ample quota in one flavor, and the priority classes.

@@ -171,6 +171,6 @@ fn roles(kind: Kind) -> &'static [Role] {
     if kind == LEADER_WORKER_SET { &[Role::Leader, Role::Worker] } else { &[Role::Main] }
 }
 
-fn template<'a>(set: &'a Version, kind: Kind, role: Role) -> &'a Value {
+fn template(set: &Version, kind: Kind, role: Role) -> &Value {
     set.object.pointer(&role.pointer(kind)).unwrap_or(&Value::Null)
 }

@@ -112,9 +112,9 @@ fn a_deleted_pod_is_charged_until_it_has_ended_or_is_given_up() {
         world.pass_time(299);
         assert!(started(&world).is_empty() && !has_finalizer(&world, "first"));
         if is_lost {
-            world.pass_time(2)
+            world.pass_time(2);
         } else {
-            end(&mut world, "first", "Failed")
+            end(&mut world, "first", "Failed");
         }
         assert_eq!((world.state(&workload, "Finished"), started(&world)), ("True/OwnerNotFound".into(), vec!["next"]));
     }
@@ -424,7 +424,7 @@ fn pods_whose_group_is_gone_are_not_left_with_a_finalizer() {
                     WORKLOAD,
                     "gang",
                     json!({"metadata": {"deletionTimestamp": world.time(0), "finalizers": null}}),
-                )
+                );
             },
             0,
         ),

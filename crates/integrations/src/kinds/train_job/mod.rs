@@ -67,7 +67,7 @@ fn describe(job: &Document) -> Result<(Lifecycle, Description), String> {
         }
         None => {
             description.spec_error =
-                Some(format!("spec.runtimeRef names a {kind}.{group}, which is no kind of runtime"))
+                Some(format!("spec.runtimeRef names a {kind}.{group}, which is no kind of runtime"));
         }
     }
     Ok((lifecycle_of(TRAIN_JOB, job)?, description))
