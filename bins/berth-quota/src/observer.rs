@@ -1,5 +1,6 @@
 //! The controller of `--mode=observe`. It leaves Kueue's metrics to Kueue.
 
+use berth_api::frameworks::POD;
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
 use berth_integrations::registry::JOB_KINDS;
 use berth_quota_rules::{Input, Observer};
@@ -8,11 +9,15 @@ use jiff::Timestamp;
 
 use crate::engine_driver::EngineDriver;
 use crate::message::Message;
+use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
-use crate::watches::{EssentialWatches, watch_either_version, watch_jobs, workload_input};
+use crate::watches::{EssentialWatches, watch_either_version, watch_jobs, watch_managed_pods, workload_input};
 
 /// Connects an [`Observer`] to the watches and the writer.
-pub(crate) struct ObserverController(EngineDriver<Observer>);
+pub(crate) struct ObserverController {
+ driver: EngineDriver<Observer>,
+ optional_watches: OptionalWatches,
+}
 
 impl ObserverController {
     pub(crate) fn new(
@@ -21,13 +26,15 @@ impl ObserverController {
         outside_quota: OutsideQuotaReporter,
     ) -> anyhow::Result<Self> {
         let workloads = watch_either_version(setup, WORKLOAD, workload_input);
-        let mut essential = vec![
+        let essential = vec![
             watch_either_version(setup, CLUSTER_QUEUE, Input::ClusterQueue),
             watch_either_version(setup, LOCAL_QUEUE, Input::LocalQueue),
         ];
-        // Every kind of job is essential, because a job that cannot be seen would be reported as gone.
-        essential.extend(JOB_KINDS.iter().map(|job_kind| watch_jobs(setup, job_kind)));
-        Ok(Self(EngineDriver::new(observer, EssentialWatches::new(setup, workloads, essential), outside_quota)?))
+        let mut optional_watches = OptionalWatches::default();
+        JOB_KINDS.iter().for_each(|job_kind| optional_watches.add(job_kind.kind, watch_jobs(setup, job_kind)));
+        optional_watches.add(POD, watch_managed_pods(setup));
+        let driver = EngineDriver::new(observer, EssentialWatches::new(setup, workloads, essential), outside_quota)?;
+        Ok(Self { driver, optional_watches })
     }
 }
 
@@ -35,18 +42,26 @@ impl Controller for ObserverController {
     type Message = Message;
 
     fn receive(&mut self, message: Message, now: Timestamp) {
-        self.0.receive(message, now);
+        self.driver.receive(message, now);
     }
 
     fn begin_term(&mut self) {
-        self.0.begin_term();
+        self.driver.begin_term();
+ self.optional_watches.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
-        let driver = &mut self.0;
+        let driver = &mut self.driver;
         if !driver.are_watches_complete() {
             driver.note_view_incomplete(now);
             return None;
+        }
+        match self.optional_watches.unlisted_kinds(now) {
+            Ok(kinds) => driver.engine.set_unlisted_kinds(kinds),
+            Err(ListsAwaited { until }) => {
+                driver.note_view_incomplete(now);
+                return Some(until);
+            }
         }
         driver.note_view_complete(now);
         driver.submit_actions(writer, now);
@@ -55,10 +70,10 @@ impl Controller for ObserverController {
     }
 
     fn end_term(&mut self) {
-        self.0.end_term();
+        self.driver.end_term();
     }
 
     fn wind_up(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> bool {
-        self.0.wind_up(writer, now)
+        self.driver.wind_up(writer, now)
     }
 }

@@ -8,6 +8,8 @@ use berth_api::Verbatim;
 use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
 use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
 use berth_api::meta::{Key, Kind};
+use berth_api::frameworks::POD;
+use berth_integrations::ManagedPod;
 use berth_quota_rules::{Configuration, Input, Settings, Simulation};
 use berth_runtime::Source;
 use jiff::Timestamp;
@@ -33,7 +35,8 @@ pub(crate) struct AdmissionFlags {
 
 /// Everything that the admission rules read.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
-    Input::kinds().map(Source::all)
+    let pods = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
+    Input::kinds().map(Source::all).chain([pods])
 }
 
 /// The first failed list of a kind in [`ESSENTIAL`].

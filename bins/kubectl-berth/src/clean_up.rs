@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
-use berth_api::frameworks::POD;
 use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
@@ -41,11 +40,6 @@ pub(crate) fn groups(snapshot: &Snapshot) -> BTreeSet<Name> {
 /// a CleanupPolicy names them.
 pub(crate) fn kinds_of_work(snapshot: &Snapshot) -> Vec<(Kind, Reader)> {
     engine(snapshot).watched().map(|watched| (watched.kind, watched.reader.clone())).collect()
-}
-
-/// The same as [`kinds_of_work`], but always with Pods.
-pub(crate) fn readers(snapshot: &Snapshot) -> std::collections::BTreeMap<Kind, Reader> {
-    kinds_of_work(snapshot).into_iter().chain([(POD, Reader::Pod)]).collect()
 }
 
 /// What clean-up decisions depend on, besides the CleanupPolicies and the objects themselves.

@@ -1,14 +1,14 @@
 //! `kubectl berth get`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use berth_api::cleanup::CLEANUP_POLICY;
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, REPLICA_SET};
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD};
 use berth_api::meta::{Kind, LabelSelector};
-use berth_api::{Document, Name, Time};
+use berth_api::{Document, Name, Time, Verbatim};
 use berth_core::selector;
 use berth_runtime::{Source, WatchEvent};
 use clap_complete::engine::ArgValueCandidates;
@@ -22,7 +22,9 @@ use crate::kinds;
 use crate::options::{Format, NamespaceOptions, Output, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{self, Line, Page, headings};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{ObjectWithKind, Snapshot};
+use crate::work_kinds::{REPLICATED_KINDS, WorkKinds};
+use crate::workload_index::{WorkloadIndex, group_workload, is_managed_pod, is_queued_by_pods, queued_pod_sources};
 use crate::work::{Identity, Progress, styled_state};
 
 /// How long `--watch` waits for more changes before it prints.
@@ -93,19 +95,18 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         names: options.names.iter().cloned().chain(name).collect(),
         selector: options.selector.clone(),
     };
-    let mut wanted = clean_up::readers(&reader.snapshot);
+    let work_kinds = WorkKinds::of(&reader.snapshot);
     for kind in &query.kinds {
-        ensure!(wanted.contains_key(kind), "a {} is not batch work; use `kubectl berth why` for it", kind.name);
+        ensure!(work_kinds.contains(kind), "a {} is not batch work; use `kubectl berth why` for it", kind.name);
     }
-    wanted
-        .retain(|kind, _| query.kinds.contains(kind) || *kind == WORKLOAD || (query.kinds.is_empty() && *kind != POD));
-    let sources = |snapshot: &Snapshot| {
-        wanted.keys().map(|kind| within(kind, &query.namespace)).chain(clean_up::sources(snapshot))
-    };
+    let wanted = query.sources(&work_kinds);
+    let sources = |snapshot: &Snapshot| wanted.clone().into_iter().chain(clean_up::sources(snapshot));
     reader.load(sources(&reader.snapshot)).await;
+    let is_unlisted = |source: &Source| reader.snapshot.has_failed(source) || !reader.snapshot.serves(source.kind);
+    let can_list_nothing = wanted.iter().all(is_unlisted);
+    let mut required = query.kinds.iter().copied().chain(wanted.iter().map(|it| it.kind).filter(|_| can_list_nothing));
+    required.try_for_each(|kind| reader.require(kind))?;
     reader.load_installed().await;
-    let can_list_nothing = wanted.keys().all(|kind| reader.snapshot.failed_list(kind).is_some());
-    query.kinds.iter().chain(wanted.keys().filter(|_| can_list_nothing)).try_for_each(|kind| reader.require(kind))?;
 
     if options.watch {
         let sources = sources(&reader.snapshot).chain([Source::all(CLEANUP_POLICY)]).collect();
@@ -125,12 +126,11 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
 
 async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &ListQuery, output: &Output) -> Result<()> {
     reader.snapshot.print_warnings();
-    sources.retain(|source| reader.snapshot.serves(source.kind) && reader.snapshot.failed_list(source.kind).is_none());
-    let follow = |source: Source| {
-        let kind = source.kind;
-        reader.client.watch(&reader.as_served(source)).map(move |event| (kind, event)).boxed()
+    sources.retain(|source| reader.snapshot.serves(source.kind) && !reader.snapshot.has_failed(source));
+    let follow = |(index, source): (usize, &Source)| {
+        reader.client.watch(&reader.as_served(source.clone())).map(move |event| (index, event)).boxed()
     };
-    let mut events = select_all(sources.into_iter().map(follow).collect::<Vec<_>>());
+    let mut events = select_all(sources.iter().enumerate().map(follow).collect::<Vec<_>>());
     let (mut shown, mut widths, mut last_error) = (BTreeMap::<Identity, ListRow>::new(), Vec::new(), String::new());
     loop {
         let mut listing = Listing::of(&reader.snapshot, query, Timestamp::now());
@@ -147,11 +147,12 @@ async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &List
         }
 
         let mut deadline = tokio::time::Instant::now() + next_due.unwrap_or(Duration::MAX).min(Duration::from_secs(60));
-        while let Ok(Some((kind, event))) = tokio::time::timeout_at(deadline, events.next()).await {
+        while let Ok(Some((index, event))) = tokio::time::timeout_at(deadline, events.next()).await {
             deadline = deadline.min(tokio::time::Instant::now() + DEBOUNCE);
+            let kind = sources[index].kind;
             match event {
                 Ok(WatchEvent::All(objects)) => {
-                    reader.snapshot.remove_all(kind);
+                    reader.snapshot.remove_listed(&sources[index]);
                     objects.into_iter().for_each(|object| reader.store(kind, object));
                 }
                 Ok(WatchEvent::Stored(object)) => reader.store(kind, *object),
@@ -166,32 +167,61 @@ async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &List
     }
 }
 
+impl ListQuery {
+    /// What must be listed. Of pods and sets, that is only the queued ones, unless their kind is asked for.
+    fn sources(&self, work_kinds: &WorkKinds) -> Vec<Source> {
+        let is_asked = |kind| self.kinds.contains(&kind);
+        let is_default = |kind| self.kinds.is_empty() && ![POD, REPLICA_SET].contains(&kind);
+        let listed = work_kinds.kinds().filter(|kind| is_asked(kind) || is_default(kind) || *kind == WORKLOAD);
+        let source = |kind: Kind| {
+            let only_queued = REPLICATED_KINDS.contains(&kind) && !is_asked(kind);
+            Source { label_selector: only_queued.then(|| QUEUE_NAME_LABEL.into()), ..within(kind, &self.namespace) }
+        };
+        let needs_pods = self.kinds.is_empty() || self.kinds.iter().copied().any(is_queued_by_pods);
+        let pods = queued_pod_sources(&self.namespace).into_iter().filter(|it| needs_pods && !is_asked(it.kind));
+        listed.map(source).chain(pods).collect()
+    }
+
+    fn selects(&self, snapshot: &Snapshot, (kind, object): ObjectWithKind) -> bool {
+        let metadata = &object.metadata;
+        (if self.kinds.is_empty() { has_own_row(snapshot, (kind, object)) } else { self.kinds.contains(&kind) })
+            && (self.namespace.is_empty() || self.namespace == metadata.namespace)
+            && (self.names.is_empty() || self.names.iter().any(|name| **name == *metadata.name))
+            && selector::selects(&self.selector, &metadata.labels)
+    }
+}
+
+/// Whether an object is listed when no kind is asked for. A pod group is listed as its Workload, once it has one.
+fn has_own_row(snapshot: &Snapshot, (kind, object): ObjectWithKind) -> bool {
+    let is_batch_work = |(kind, object): ObjectWithKind| match kind {
+        POD => is_managed_pod(object),
+        REPLICA_SET => false,
+        _ => !REPLICATED_KINDS.contains(&kind) || object.metadata.labels.contains_key(QUEUE_NAME_LABEL),
+    };
+    let is_part = match kind {
+        POD => group_workload(snapshot, object).is_some(),
+        WORKLOAD => snapshot.owners_of(object).any(|(owner, _)| owner != POD),
+        _ => false,
+    };
+    is_batch_work((kind, object)) && !is_part && !snapshot.owner_chain((kind, object)).skip(1).any(is_batch_work)
+}
+
 impl Listing {
     pub(crate) fn of(snapshot: &Snapshot, query: &ListQuery, now: Timestamp) -> Self {
-        let (readers, evaluator) = (clean_up::readers(snapshot), CleanUpEvaluator::of(snapshot, now));
-        let by_owner = snapshot.of(WORKLOAD).filter_map(|it| Some((&snapshot.controller_of(it)?.1.metadata.uid, it)));
-        let workloads: HashMap<_, _> = by_owner.collect();
-        let mut items = Vec::new();
-        for (kind, object) in snapshot.all() {
-            let (metadata, Some(reader)) = (&object.metadata, readers.get(kind)) else { continue };
-            let is_asked = match query.kinds.is_empty() {
-                true => kind != POD && snapshot.controller_of(object).is_none(),
-                false => query.kinds.contains(&kind),
-            };
-            let is_named = query.names.is_empty() || query.names.iter().any(|name| **name == *metadata.name);
-            if !is_asked || !is_named || !selector::selects(&query.selector, &metadata.labels) {
-                continue;
-            }
-            let mut progress = Progress::of(kind, reader, object);
-            let workload = if kind == WORKLOAD { Some(object) } else { workloads.get(&metadata.uid).copied() };
-            let stored = workload.and_then(|workload| workload.read::<Document>().ok());
-            let field = |path| stored.as_ref()?.get::<Name>(path).ok()?;
-            let is_queued = workload
-                .zip(readers.get(WORKLOAD))
-                .is_some_and(|(it, reader)| Progress::of(WORKLOAD, reader, it).phase == "Pending");
-            if is_queued && !progress.is_finished() {
+        let (work_kinds, evaluator) = (WorkKinds::of(snapshot), CleanUpEvaluator::of(snapshot, now));
+        let (index, mut items) = (WorkloadIndex::of(snapshot), Vec::new());
+        for (kind, object) in snapshot.all().filter(|it| work_kinds.contains(it.0) && query.selects(snapshot, *it)) {
+            let (metadata, Some(mut progress)) = (&object.metadata, work_kinds.progress((kind, object))) else { continue };
+            let workloads = if kind == WORKLOAD { vec![object] } else { index.all(object) };
+            let is = |workload: &Verbatim, phase| work_kinds.progress((WORKLOAD, workload)).is_some_and(|it| it.phase == phase);
+            let running = workloads.iter().find(|workload| is(workload, "Active"));
+            let waiting = workloads.iter().find(|workload| is(workload, "Pending"));
+            if running.is_none() && waiting.is_some() && !progress.is_finished() && progress.declared != Some(0) {
                 progress.phase = "Queued";
             }
+            let workload = running.or(waiting).or(workloads.last());
+            let stored = workload.and_then(|workload| workload.read::<Document>().ok());
+            let field = |path| stored.as_ref()?.get::<Name>(path).ok()?;
             items.push(ListRow {
                 identity: Identity::of(kind, object),
                 queue: field(".spec.queueName")

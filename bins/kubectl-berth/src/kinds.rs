@@ -5,18 +5,22 @@ use berth_api::batch::JOB;
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
 use berth_api::meta::Kind;
-use berth_core::lifecycle::known_kinds;
 use clap_complete::engine::CompletionCandidate;
 
-use crate::clean_up;
+use crate::{clean_up, work_kinds};
 use crate::snapshot::Snapshot;
 
 /// kubectl's short names, each with the `plural.group` that it stands for.
-const SHORT_NAMES: [(&[&str], &str); 10] = [
+const SHORT_NAMES: [(&[&str], &str); 15] = [
     (&["vcjob", "vcjobs", "vj"], "jobs.batch.volcano.sh"),
     (&["js"], "jobsets.jobset.x-k8s.io"),
     (&["wl", "kwl"], "workloads.kueue.x-k8s.io"),
     (&["po"], "pods"),
+    (&["deploy"], "deployments.apps"),
+    (&["rs"], "replicasets.apps"),
+    (&["sts"], "statefulsets.apps"),
+    (&["lws"], "leaderworkersets.leaderworkerset.x-k8s.io"),
+    (&["aw"], "appwrappers.workload.codeflare.dev"),
     (&["rb"], "resourcebindings.work.karmada.io"),
     (&["crb"], "clusterresourcebindings.work.karmada.io"),
     (&["wf"], "workflows.argoproj.io"),
@@ -31,7 +35,7 @@ pub(crate) fn label(kind: Kind) -> String {
 }
 
 fn built_in() -> impl Iterator<Item = Kind> {
-    known_kinds().iter().map(|(kind, _)| *kind).chain(BINDING_KINDS)
+    work_kinds::built_in().chain(BINDING_KINDS)
 }
 
 /// Finds the kind that a user means. `text` is its name, plural or short name, in any case, and with or without its

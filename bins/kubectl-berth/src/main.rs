@@ -25,6 +25,8 @@ mod usage;
 mod view_tests;
 mod why;
 mod work;
+mod work_kinds;
+mod workload_index;
 
 use std::process::ExitCode;
 

@@ -2,14 +2,13 @@
 
 use anyhow::{Result, ensure};
 use berth_admission::{QuotaNodeOverview, ResourceOverview};
-use berth_api::kueue::CLUSTER_QUEUE;
-use berth_integrations::registry;
+use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_ledger::BudgetOverview;
 use berth_quota_rules::{Overview, Settings};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::admission;
+use crate::{admission, work_kinds};
 use crate::options::{NamespaceOptions, Output, View};
 use crate::outside_quota::{self, OutsideQuota};
 use crate::reader::ClusterReader;
@@ -36,7 +35,8 @@ struct Quota {
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
-    reader.load(admission::sources().filter(|source| !registry::is_queued_kind(source.kind))).await;
+    let is_job = |kind| kind != WORKLOAD && work_kinds::built_in().any(|it| it == kind);
+    reader.load(admission::sources().filter(|source| !is_job(source.kind))).await;
     admission::failed_essential_list(&reader.snapshot)
         .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
     let mut overview = admission::simulation(&reader.snapshot, Settings::default(), Timestamp::now()).overview();

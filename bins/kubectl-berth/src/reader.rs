@@ -13,7 +13,6 @@ use berth_api::kueue::WORKLOAD;
 use berth_api::kueue::conversion::{self, OLDER_API_VERSION};
 use berth_api::meta::{Key, Kind, KindInfo, Scope};
 use berth_api::{Name, Verbatim};
-use berth_core::lifecycle::known_kinds;
 use berth_quota_rules::Input;
 use berth_runtime::{ApiError, Client, Source};
 use futures::future::join_all;
@@ -21,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, interval_at};
 
 use crate::snapshot::{FailedList, Snapshot};
-use crate::{clean_up, installed, screen};
+use crate::{clean_up, installed, screen, work_kinds};
 
 /// The time before the first progress report, and between two reports.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,7 +51,7 @@ impl ClusterReader {
     pub(crate) async fn open(client: Client) -> Result<Self> {
         let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
         let kinds =
-            known_kinds().iter().map(|(kind, _)| *kind).chain(Input::kinds()).chain([RESOURCE_BINDING, DEPLOYMENT]);
+            work_kinds::built_in().chain(Input::kinds()).chain([RESOURCE_BINDING]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
             let resources = reader.snapshot.served.groups.get_mut(WORKLOAD.group()).into_iter().flatten();

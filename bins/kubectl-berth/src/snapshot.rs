@@ -7,9 +7,11 @@ use berth_api::cluster::{Served, ServedResource};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
 use berth_core::ownership::ControllerRef;
+use berth_core::selector;
+use berth_runtime::Source;
 
 /// How many owner references are followed. It exceeds any real chain, and ends a circle of references.
-pub(crate) const MAX_OWNERS: usize = 8;
+pub(crate) const MAX_OWNERS: usize = 12;
 
 pub(crate) type ObjectWithKind<'a> = (Kind, &'a Verbatim);
 
@@ -50,8 +52,13 @@ impl Snapshot {
         self.objects.get_mut(kind).and_then(|objects| objects.remove(key));
     }
 
-    pub(crate) fn remove_all(&mut self, kind: Kind) {
-        self.objects.remove(kind);
+    /// Removes the objects that a new list of `source` replaces.
+    pub(crate) fn remove_listed(&mut self, source: &Source) {
+        let selector = selector::parse(source.label_selector.as_deref().unwrap_or_default()).unwrap_or_default();
+        let is_listed = |Verbatim { metadata, .. }: &Verbatim| {
+            (source.namespace.is_empty() || source.namespace == metadata.namespace) && selector::selects(&selector, &metadata.labels)
+        };
+        self.objects.entry(source.kind).or_default().retain(|_, object| !is_listed(object));
     }
 
     pub(crate) fn get(&self, kind: Kind, key: &Key) -> Option<&Verbatim> {
@@ -74,6 +81,21 @@ impl Snapshot {
         Some((kind, owner))
     }
 
+    /// Those of an object's owners that the snapshot has, whether or not they control it.
+    pub(crate) fn owners_of<'a>(&'a self, child: &'a Verbatim) -> impl Iterator<Item = ObjectWithKind<'a>> {
+        child.metadata.owner_references.iter().filter_map(|reference| {
+            let is_named = |kind: Kind| reference.api_version == kind.api_version && reference.kind == kind.name;
+            let (kind, objects) = self.objects.iter().find(|(kind, _)| is_named(kind))?;
+            let key = Key { namespace: child.metadata.namespace.clone(), name: reference.name.clone() };
+            Some((*kind, objects.get(&key).filter(|owner| owner.metadata.uid == reference.uid)?))
+        })
+    }
+
+    /// Whether an object is `owner`, or is controlled by it at any depth.
+    pub(crate) fn is_below(&self, object: ObjectWithKind, owner: &Verbatim) -> bool {
+        self.owner_chain(object).any(|(_, it)| it.metadata.uid == owner.metadata.uid)
+    }
+
     /// An object, then its controller, that one's controller, and so on.
     pub(crate) fn owner_chain<'a>(&'a self, found: ObjectWithKind<'a>) -> impl Iterator<Item = ObjectWithKind<'a>> {
         std::iter::successors(Some(found), |(_, child)| self.controller_of(child)).take(MAX_OWNERS)
@@ -81,6 +103,10 @@ impl Snapshot {
 
     pub(crate) fn failed_list(&self, kind: Kind) -> Option<&FailedList> {
         self.failed_lists.iter().find(|failed_list| failed_list.kind == kind)
+    }
+
+    pub(crate) fn has_failed(&self, source: &Source) -> bool {
+        self.failed_lists.iter().any(|it| it.kind == source.kind && it.namespace == source.namespace)
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use berth_api::Verbatim;
+use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind};
-use berth_core::lifecycle;
 use berth_core::ownership::ControllerRef;
 use serde::Serialize;
 
-use crate::clean_up;
 use crate::options::{NamespaceOptions, Output, Target, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::{MAX_OWNERS, ObjectWithKind, Snapshot};
 use crate::work::{Identity, Progress, styled_state};
+use crate::work_kinds::WorkKinds;
+use crate::workload_index::{WorkloadIndex, group_workload, is_group_workload};
 
 /// The most children that are all shown. A longer list is folded: only a few healthy children and the failed ones
 /// remain.
@@ -46,14 +47,16 @@ pub(crate) struct TreeNode {
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &TreeOptions) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
-    reader.load(clean_up::readers(&reader.snapshot).into_keys().map(|kind| within(kind, &key.namespace))).await;
+    reader.load(WorkKinds::of(&reader.snapshot).kinds().map(|kind| within(kind, &key.namespace))).await;
     reader.require(kind)?;
     options.output.show(&TreeNode::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
 }
 
 /// The objects of a snapshot by their controller, from which trees are built.
 struct OwnerIndex<'a> {
-    readers: BTreeMap<Kind, lifecycle::Reader>,
+    snapshot: &'a Snapshot,
+    work_kinds: WorkKinds,
+    workloads: WorkloadIndex<'a>,
     /// The controlled objects by their controller's namespace and name, whatever its kind and UID.
     dependents: HashMap<Key, Vec<(ControllerRef, ObjectWithKind<'a>)>>,
 }
@@ -64,32 +67,49 @@ impl OwnerIndex<'_> {
         let dependents = self.dependents.get(&revision.key).filter(|_| depth < MAX_OWNERS).into_iter().flatten();
         let (own, others): (Vec<_>, Vec<_>) =
             dependents.filter(|(it, _)| it.is_a(kind)).partition(|(controller, _)| controller.is(kind, &revision));
-        let mut children: Vec<_> = own.into_iter().filter_map(|(_, child)| self.node(*child, depth + 1)).collect();
+        let controlled = own.into_iter().map(|(_, child)| *child);
+        let children = controlled.chain(self.through_groups((kind, object), depth == 0));
+        let mut children: Vec<_> = children.filter_map(|child| self.node(child, depth + 1)).collect();
         // By length first, so that worker-2 comes before worker-10.
         children.sort_by_cached_key(|TreeNode { identity: it, .. }| {
             (it.kind != WORKLOAD.name, it.kind, it.name.len(), it.name.clone())
         });
-        let mut progress = Progress::of(kind, self.readers.get(kind)?, object);
+        let mut progress = self.work_kinds.progress((kind, object))?;
         if kind == WORKLOAD {
             // A Workload owns no pods, so it has no members to count.
             progress.declared = None;
         }
         Some(TreeNode { identity: Identity::of(kind, object), progress, children, left_by_earlier: others.len() })
     }
+
+    /// The children that a pod group gives an object, though it does not control them: the Workloads of a set, and at the
+    /// root also the Workload of a pod and the pods of a Workload.
+    fn through_groups(&self, (kind, object): ObjectWithKind, is_root: bool) -> Vec<ObjectWithKind<'_>> {
+        let is_member = |pod: &&Verbatim| group_workload(self.snapshot, pod).is_some_and(|it| it.metadata.uid == object.metadata.uid);
+        match kind {
+            POD | WORKLOAD if !is_root => Vec::new(),
+            WORKLOAD => self.snapshot.of(POD).filter(is_member).map(|pod| (POD, pod)).collect(),
+            _ => {
+                let is_shared = |it: &&Verbatim| is_group_workload(it) && ControllerRef::of(&it.metadata).is_none();
+                self.workloads.own(object).into_iter().filter(is_shared).map(|it| (WORKLOAD, it)).collect()
+            }
+        }
+    }
 }
 
 impl TreeNode {
     pub(crate) fn of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Result<Self> {
-        let mut index = OwnerIndex { readers: clean_up::readers(snapshot), dependents: HashMap::new() };
-        anyhow::ensure!(index.readers.contains_key(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
+        let mut index = OwnerIndex { snapshot, work_kinds: WorkKinds::of(snapshot), workloads: WorkloadIndex::of(snapshot), dependents: HashMap::new() };
+        anyhow::ensure!(index.work_kinds.contains(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
         for found in snapshot.all() {
             if let Some(controller) = ControllerRef::of(&found.1.metadata) {
                 index.dependents.entry(controller.key().clone()).or_default().push((controller, found));
             }
         }
         let object = snapshot.get(kind, key).with_context(|| format!("there is no {} {key}", kind.name))?;
-        // The pods of a Workload belong to its job, so the tree starts at the job.
-        let root = snapshot.controller_of(object).filter(|_| kind == WORKLOAD).unwrap_or((kind, object));
+        // The pods of a Workload belong to its job, so the tree starts at the job or the set.
+        let set = || snapshot.owners_of(object).find(|(owner, _)| *owner != POD);
+        let root = snapshot.controller_of(object).or_else(set).filter(|_| kind == WORKLOAD).unwrap_or((kind, object));
         index.node(root, 0).context("the Workload's owner is not batch work")
     }
 

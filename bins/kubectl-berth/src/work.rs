@@ -5,6 +5,7 @@ use berth_api::meta::Kind;
 use berth_api::volcano::{JobSpec, JobStatus};
 use berth_api::{Document, Name, Time, Verbatim};
 use berth_core::lifecycle::{Children, FinishOutcome, Lifecycle, Phase, Reader};
+use berth_integrations::{JobKind, JobRecord, registry};
 use serde::Serialize;
 
 use crate::kinds;
@@ -41,7 +42,7 @@ pub(crate) struct Progress {
     pub finished_at: Option<Time>,
     /// The message of the condition that decided the phase, or why the object cannot be read.
     pub message: String,
-    /// How many members the spec asks for: the Jobs of a JobSet, or else the pods that run at one time.
+    /// How many members the spec asks for: the Jobs of a JobSet, the replicas of a set, or else the pods that run at one time.
     pub declared: Option<u64>,
     /// The members by state, or `None` until the object's controller has reported them.
     pub observed: Option<Counts>,
@@ -62,8 +63,20 @@ impl Progress {
             let lifecycle = reader.read(&document)?;
             if kind == VOLCANO_JOB { of_volcano_job(lifecycle, &document) } else { Ok(lifecycle.into()) }
         };
-        let unreadable = |message| Self { phase: "Unreadable", message, ..Lifecycle::from(Phase::Unknown).into() };
-        object.read().map_err(|bad| bad.error).and_then(read).unwrap_or_else(unreadable)
+        object.read().map_err(|bad| bad.error).and_then(read).unwrap_or_else(Self::unreadable)
+    }
+
+    /// The progress of work that never finishes: a job such as a RayCluster, or else a set of replicas.
+    pub(crate) fn of_lasting(kind: Kind, object: &Verbatim) -> Self {
+        let read = |document: Document| match registry::job_kind(kind) {
+            Some(job_kind) => of_lasting_job(job_kind, &document),
+            None => of_replicas(&document),
+        };
+        object.read().map_err(|bad| bad.error).and_then(read).map_or_else(Self::unreadable, Self::from)
+    }
+
+    fn unreadable(message: String) -> Self {
+        Self { phase: "Unreadable", message, ..Lifecycle::from(Phase::Unknown).into() }
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -134,6 +147,32 @@ fn of_volcano_job(lifecycle: Lifecycle, job: &Document) -> Result<Progress, Stri
     });
     let declared = Some(spec.tasks.iter().map(|task| u64::from(task.replicas)).sum());
     Ok(Progress { declared, observed, message: status.state.message, ..lifecycle.into() })
+}
+
+fn of_lasting_job(job_kind: &JobKind, job: &Document) -> Result<Lifecycle, String> {
+    let phase = JobRecord::read(job_kind, job)?.active().map_or(Phase::Unknown, |job| match job.is_suspended {
+        true => Phase::Suspended,
+        false if job.pods.are_ready => Phase::Active,
+        false => Phase::Pending,
+    });
+    Ok(phase.into())
+}
+
+fn of_replicas(set: &Document) -> Result<Lifecycle, String> {
+    let declared_children = set.get(".spec.replicas")?.unwrap_or(1);
+    let (active, ready) = (set.get(".status.replicas")?, set.or_default(".status.readyReplicas")?);
+    let phase = match (declared_children, ready) {
+        (0, _) => Phase::Suspended,
+        (_, 0) => Phase::Pending,
+        _ => Phase::Active,
+    };
+    let observed_children = active.map(|active| Children { active, ready, ..Children::default() });
+    Ok(Lifecycle { phase, deciding: None, declared_children, observed_children })
+}
+
+/// How many replicas a set asks for.
+pub(crate) fn replicas(set: &Verbatim) -> u32 {
+    set.read::<Document>().ok().and_then(|set| set.get(".spec.replicas").ok()?).unwrap_or(1)
 }
 
 /// A phase or an outcome, in the colour that goes with it.

@@ -44,7 +44,7 @@ pub use pod_groups::managed_pod::{GroupKey, ManagedPod, PodState};
 pub use pods::PodRecord;
 pub use reconciler::JobReconciler;
 pub use reconciler::facts::JobFactsView;
-pub use reconciler::pod_group::facts::pods_ended_at;
+pub use reconciler::pod_group::facts::{has_ended as has_group_ended, pods_ended_at};
 pub use reconciler::pod_group::without_workload::{Obstacle, pod_obstacle};
 pub use reconciler::view::{JobView, Owner};
 pub use reconciler::without_workload::{MissingWorkload, missing_workload};

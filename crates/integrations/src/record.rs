@@ -152,7 +152,7 @@ pub struct ActiveJob {
     /// The Workload under which it was started, if its templates do not record what was added then.
     pub(crate) unrecorded_start: Option<Arc<str>>,
     pub(crate) template_lock: Option<TemplateLock>,
-    pub(crate) pods: PodsStatus,
+    pub pods: PodsStatus,
     /// The longest termination grace period of its pod templates.
     pub(crate) grace: SignedDuration,
 }

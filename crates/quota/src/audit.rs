@@ -10,7 +10,7 @@ use berth_core::after;
 use berth_core::delay_queue::DelayQueue;
 use berth_core::quantity::Quantity;
 use berth_core::write::Event;
-use berth_integrations::{JobState, Owner};
+use berth_integrations::{JobState, Owner, PodGroup, PodState, has_group_ended};
 use berth_workload::action::Subject;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::record::{Reservation, WorkloadRecord};
@@ -131,6 +131,8 @@ fn drift_of(
         return Some((ObjectReference::to(kind, &object_state.revision), Drift::QueueStatus, message));
     }
     let record = cluster.workloads.record(key).filter(|record| !record.is_unreadable && record.is_reserved)?;
+    // A job that cannot be seen would be reported as gone.
+    let record = Some(record).filter(|record| cluster.job_view().unlisted_job_kind(record).is_none())?;
     let (reservation, owner) = (record.reservation.as_deref()?, cluster.job_view().owner(record));
     let defaults = cluster.catalog.request_defaults(&key.namespace, states.settings());
     let (drift, message) = (held_quota_drift(record, reservation, owner).map(|message| (Drift::HeldQuota, message)))
@@ -181,12 +183,31 @@ fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: O
             format!("its owner, {owner}, has finished")
         }
         (Owner::HasOtherWorkload, Some(owner)) => format!("its owner, {owner}, has another Workload"),
+        (Owner::Pods(group), _) if !record.has_parent() && group.members().is_empty() => "its pods are gone".into(),
+        (Owner::Pods(group), _) if has_nothing_left_to_run(group, record) => "its pods have ended or been deleted".into(),
         _ if record.is_orphan => "its owner is gone".into(),
         // Kueue stops counting a deactivated Workload at once.
         _ if !record.is_active => return None,
         _ => format!("it is evicted ({})", record.status().eviction()?.reason),
     };
     Some(format!("Workload {} holds quota in ClusterQueue {}, but {why}", record.revision.key, reservation.queue))
+}
+
+/// Whether a pod group has ended for good, and none of its pods is still terminating.
+fn has_nothing_left_to_run(group: &PodGroup, record: &WorkloadRecord) -> bool {
+    has_group_ended(group, record, Timestamp::MIN) && group.members().iter().all(|it| it.pod.state != PodState::Terminating)
+}
+
+/// What the started pods of a group request. It exceeds their Workload's pod sets if a pod is larger than its role.
+fn started_requests(group: &PodGroup, defaults: &RequestDefaults) -> BTreeMap<Name, Amount> {
+    let started = group.members().iter().filter(|member| member.pod.state == PodState::Started);
+    let shapes = started.filter_map(|member| member.pod.pod_set().shape.as_ref().ok());
+    let mut sums = BTreeMap::new();
+    // The API server has given a pod its defaults already.
+    for (resource, amount) in shapes.flat_map(|shape| defaults.per_pod(&shape.resources)) {
+        *sums.entry(resource).or_default() += amount;
+    }
+    sums
 }
 
 /// How a Workload's reservation differs from the requests of its pods, if it does.
@@ -198,6 +219,8 @@ fn charge_drift(
 ) -> Option<String> {
     let status = Some(record.status()).filter(|status| status.eviction().is_none())?;
     let job = if let Owner::Job(job) = owner { job.record.active() } else { None };
+    // A job whose pod sets cannot be worked out, such as a TrainJob without its runtime, says nothing about its charge.
+    let job = job.filter(|job| !job.pod_sets.is_empty());
     // The reserved and the requested amount of each resource.
     let mut sums = BTreeMap::<Name, (Amount, Amount)>::new();
     reservation.usage.iter().for_each(|(it, amount)| sums.entry(it.resource.clone()).or_default().0 += amount);
@@ -215,6 +238,12 @@ fn charge_drift(
             assignment.is_some_and(|assignment| assignment.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
         for (resource, each) in per_pod.into_iter().chain(counted) {
             sums.entry(resource).or_default().1 += each * Amount::from(pods);
+        }
+    }
+    if let Owner::Pods(group) = owner {
+        for (resource, started) in started_requests(group, defaults) {
+            let (_, asked) = sums.entry(resource).or_default();
+            *asked = started.max(*asked);
         }
     }
     let gap = |(resource, (charged, asked)): (Name, _)| {

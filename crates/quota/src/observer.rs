@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_admission::{QueueStates, observed_queue_state};
 use berth_api::kueue::WORKLOAD;
 use berth_api::ledger::WhenExhausted;
+use berth_api::meta::Kind;
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::Rank;
 use berth_workload::action::{Action, HasRoom};
@@ -41,6 +42,11 @@ impl Observer {
             audit: Audit::new(settling_time),
             observations: Observations::default(),
         }
+    }
+
+    /// Sets which kinds of job cannot be listed, and whether pods cannot. Their Workloads are not audited.
+    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
+        self.cluster.jobs.set_unlisted_kinds(kinds, &mut self.cluster.dirty);
     }
 
     /// How many drifts of one kind have been reported and still last.

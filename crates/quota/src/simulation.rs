@@ -1,18 +1,19 @@
 //! An [`Admitter`], run on a copy of a cluster in which every write lands and pods stop at once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_admission::{PendingExplanation, QuotaNodeOverview, explain, quota_overview, usage_in_words};
+use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Condition, Key, Kind};
 use berth_api::{Time, Verbatim};
 use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::{append, items};
 use berth_core::write::{Change, Outcome, Rank, Write, merged};
-use berth_integrations::{MissingWorkload, Owner, PodRecord, missing_workload};
+use berth_integrations::{GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry};
 use berth_ledger::{BudgetOverview, LedgerSettings};
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
-use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings};
+use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
 use berth_workload::draft::{ADMISSION_MANAGER, Draft};
 use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
@@ -93,6 +94,14 @@ impl Simulation {
         if kind == WORKLOAD {
             return explain(cluster.workloads.record(key)?, admission);
         }
+        if kind == POD {
+            let (_, group) = cluster.jobs.index().pod_groups.of_pod(key)?;
+            return match pod_obstacle(cluster.job_view(), key) {
+                Some(Obstacle { reason, message }) => Some(PendingExplanation::new(reason, format!("It is not queued: {message}"))),
+                None => (group.members().iter().any(|member| member.pod.state == PodState::Gated))
+                    .then(|| PendingExplanation::new("NoWorkload", "It is gated, and has no Workload yet".to_owned())),
+            };
+        }
         let (reason, message) = match missing_workload(cluster.job_view(), kind, key)? {
             MissingWorkload::Invalid(why) => ("Invalid", why),
             MissingWorkload::Prebuilt(name) => {
@@ -108,14 +117,33 @@ impl Simulation {
         Some(PendingExplanation::new(reason, message))
     }
 
-    /// The Workload that a job has now.
-    pub fn workload_of(&self, job: &Verbatim) -> Option<Key> {
-        self.admitter.cluster.jobs.index().workloads_of(&job.metadata.revision()).pop()
+    /// The Workloads that a job, a pod or a set has now. That of a Workload is itself.
+    pub fn workloads_of(&self, kind: Kind, object: &Verbatim) -> Vec<Key> {
+        let (cluster, metadata) = (&self.admitter.cluster, &object.metadata);
+        match kind {
+            WORKLOAD => vec![metadata.key()],
+            POD => {
+                let group = cluster.jobs.index().pod_groups.of_pod(&metadata.key());
+                let is_own = |key: &&GroupKey| cluster.workloads.record(&key.workload).is_some_and(|it| key.owns(it));
+                group.map(|(key, _)| key).filter(is_own).map(|key| key.workload.clone()).into_iter().collect()
+            }
+            _ if registry::is_queued_kind(kind) => cluster.jobs.index().workloads_of(&metadata.revision()).pop().into_iter().collect(),
+            _ => {
+                let is_owned = |it: &Verbatim| it.metadata.owner_references.iter().any(|owner| owner.uid == metadata.uid);
+                let owned = self.objects.iter().filter(|((kind, _), it)| *kind == WORKLOAD && is_owned(it));
+                owned.map(|((_, key), _)| key.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+            }
+        }
+    }
+
+    pub fn has_quota(&self, workload: &Key) -> bool {
+        self.admitter.admission.states().reserving(workload).is_some()
     }
 
     /// Adds an object, or replaces the one of its name.
     pub fn store(&mut self, kind: Kind, object: Verbatim) {
-        let Some(mut input) = Input::read(kind, &object) else { return };
+        let input = if kind == POD { object.read().ok().map(|pod| Input::of_managed_pod(&pod)) } else { Input::read(kind, &object) };
+        let Some(mut input) = input else { return };
         match &mut input {
             Input::Workload(record) => self.make_up_for_what_is_unseen(record),
             Input::Job(job) => job.ignore_template_lock(),
@@ -149,6 +177,7 @@ impl Simulation {
 
     /// Runs until nothing more would happen at this time. The error names an object that never comes to rest.
     pub fn run(&mut self) -> Result<(), String> {
+        self.stopping.clone().iter().for_each(|key| self.end_terminating_pods(key));
         loop {
             while let Some(action) = self.admitter.next_action(Rank::Decision, self.now, ALWAYS_ROOM) {
                 let subject = (action.handle.kind, action.handle.target.key.clone());
@@ -223,6 +252,10 @@ impl Simulation {
             }
             return;
         }
+        // The controller stops the pods of a group itself, and then releases the quota.
+        if let Owner::Pods(_) = view.owner(record) {
+            return;
+        }
         let status = record.status();
         if record.is_reserved && status.eviction().is_some() {
             let mut draft = Draft::new(record, &status, self.now);
@@ -230,6 +263,30 @@ impl Simulation {
             if let Some(Step::Act(action)) = workloads.get(key).map(|workload| workload.write_status(draft)) {
                 self.carry_out(action.request);
             }
+        }
+    }
+
+    /// Ends the pods of an evicted Workload that were terminating before the simulation began.
+    fn end_terminating_pods(&mut self, key: &Key) {
+        let members = |simulation: &Self| {
+            let cluster = &simulation.admitter.cluster;
+            let Owner::Pods(group) = cluster.job_view().owner(cluster.workloads.record(key)?) else { return None };
+            Some(group.members().iter().map(|it| (it.pod.revision.key.clone(), it.pod.state)).collect::<Vec<_>>())
+        };
+        for (pod, _) in members(self).into_iter().flatten().filter(|(_, state)| *state == PodState::Terminating) {
+            if let Some(pod) = self.object(POD, &pod) {
+                self.put(POD, ended(pod));
+            }
+        }
+        // The controller would wait a moment for pods that its watch may lack, but no time passes here.
+        let is_deserted = members(self).is_some_and(|members| members.is_empty());
+        let workloads = &self.admitter.cluster.workloads;
+        let Some(workload) = workloads.get(key).filter(|it| is_deserted && !it.record.has_parent()) else { return };
+        let status = workload.record.status();
+        let mut draft = Draft::new(&workload.record, &status, self.now);
+        draft.finish(FinishReason::OwnerNotFound, "Its pods were deleted");
+        if let Step::Act(action) = workload.write_status(draft) {
+            self.carry_out(action.request);
         }
     }
 
@@ -267,6 +324,7 @@ impl Simulation {
                 self.stopping.push(target.key.clone());
             }
         }
+        let before = if kind == POD && matches!(change, Change::Delete(_)) { ended(before) } else { before };
         self.put(kind, changed(before, change, self.now))
     }
 
@@ -275,19 +333,25 @@ impl Simulation {
         object["metadata"]["resourceVersion"] = json!(format!("planned-{}", self.version));
         let Ok(object) = Verbatim::new(&object.to_string()) else { return Outcome::Refused };
         let metadata = &object.metadata;
-        if kind != WORKLOAD {
+        if registry::is_queued_kind(kind) {
             let is_leaving =
                 |key: &Key| self.admitter.admission.states().reserving(key).is_some_and(|it| it.is_evicted);
-            self.stopping.extend(self.workload_of(&object).filter(is_leaving));
+            self.stopping.extend(self.workloads_of(kind, &object).into_iter().filter(is_leaving).collect::<Vec<_>>());
         }
         if metadata.is_deleting() && metadata.finalizers.is_empty() {
             self.objects.remove(&(kind, metadata.key()));
-            self.admitter.receive(Input::Removed(kind, metadata.key()));
+            let key = metadata.key();
+ self.admitter.receive(if kind == POD { Input::ManagedPodRemoved(key) } else { Input::Removed(kind, key) });
         } else {
             self.store(kind, object);
         }
         Outcome::Stored
     }
+}
+
+/// A pod as it is once its containers have been stopped.
+fn ended(pod: Value) -> Value {
+ merged(pod, &json!({"status": {"phase": "Failed"}}))
 }
 
 /// An object as the API server would have it after a change.

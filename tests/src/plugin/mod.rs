@@ -3,6 +3,7 @@
 mod doctor;
 mod files;
 mod habits;
+mod kinds;
 mod predictions;
 
 use std::path::Path;

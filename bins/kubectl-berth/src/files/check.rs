@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 use berth_api::batch::JOB;
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::{LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS};
-use berth_api::frameworks::VOLCANO_JOB;
+use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET, VOLCANO_JOB};
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Kind;
 use berth_core::json::items;
 use berth_core::quantity::Quantity;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::built_in::BuiltInType;
 use super::field_path::{child_path, unknown_field};
@@ -58,6 +58,14 @@ pub(super) fn manifest(kind: Kind, object: &Value) -> CheckResult {
         RUNTIME_CLASS => check_built_in(BuiltInType::RuntimeClass, "", &object)?,
         WORKLOAD => members("podSets").try_for_each(pods)?,
         VOLCANO_JOB => members("tasks").try_for_each(pods)?,
+        POD => check_built_in(BuiltInType::PodTemplateSpec, "", &json!({"spec": spec}))?,
+        DEPLOYMENT | STATEFUL_SET => pods(("spec".into(), spec))?,
+        LEADER_WORKER_SET => {
+            for role in ["leaderTemplate", "workerTemplate"] {
+                let path = format!("spec.leaderWorkerTemplate.{role}");
+                check_built_in(BuiltInType::PodTemplateSpec, &path, &spec["leaderWorkerTemplate"][role])?;
+            }
+        }
         JOB_SET => {
             check_field_names("spec", spec.as_object(), &JOB_SET_FIELDS)?;
             for (path, replicated_job) in members("replicatedJobs") {

@@ -12,9 +12,10 @@ use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::kueue::WORKLOAD;
 use berth_api::kueue::conversion::{self, OLDER_API_VERSION};
 use berth_api::meta::{Kind, KindInfo};
-use berth_core::lifecycle::known_kinds;
 use berth_quota_rules::Input;
 use serde_json::Value;
+
+use crate::work_kinds;
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 64;
@@ -123,7 +124,7 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
 
 fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
     let wanted = if api_version == OLDER_API_VERSION { WORKLOAD.api_version } else { api_version };
-    let known = Input::kinds().chain([CLEANUP_POLICY]).chain(known_kinds().iter().map(|(kind, _)| *kind));
+    let known = Input::kinds().chain([CLEANUP_POLICY]).chain(work_kinds::built_in());
     let same_name: Vec<_> = known.filter(|kind| kind.name.eq_ignore_ascii_case(name)).collect();
     if let Some(kind) = same_name.iter().find(|kind| (kind.api_version, kind.name) == (wanted, name)) {
         return Ok(kind);

@@ -1,28 +1,24 @@
 //! Works out a plan, by running the controllers' rules on the snapshot with the manifests applied.
 
-use anyhow::{Result, anyhow};
+use std::collections::BTreeSet;
+
+use anyhow::Result;
 use berth_api::Verbatim;
-use berth_api::cluster::PRIORITY_CLASS;
-use berth_api::frameworks::VOLCANO_JOB;
-use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
+use berth_api::frameworks::{DEPLOYMENT, POD};
+use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD};
 use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD};
-use berth_api::meta::{Key, Kind};
-use berth_core::action::{Prepared, Request};
-use berth_core::lifecycle::known_kinds;
-use berth_core::ownership::ControllerRef;
-use berth_integrations::{Grant, Input, Integrator, registry};
-use berth_job_rules::JobRecord;
+use berth_api::meta::Key;
 use berth_quota_rules::{Forecast, Settings, Simulation};
 use berth_ttl_rules::CleanupState;
-use berth_workload::action::ALWAYS_ROOM;
 use jiff::Timestamp;
-use serde_json::Value;
 
+use super::submissions::{Submission, Submitter};
 use super::{Overlay, Plan, PlannedChange};
-use crate::admission;
+use crate::{admission, work_kinds};
 use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::snapshot::Snapshot;
-use crate::work::{Identity, Progress};
+use crate::work::{Identity, Progress, replicas};
+use crate::workload_index::group_name;
 
 /// The actions of a plan, in the order in which they are shown.
 const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
@@ -50,77 +46,70 @@ fn admissions(
     now: Timestamp,
 ) -> Result<Vec<PlannedChange>> {
     let job_settings = settings.jobs().clone();
-    let mut simulation = admission::simulation(snapshot, settings, now);
-    let (mut refusals, run) = (Vec::new(), |simulation: &mut Simulation| simulation.run().map_err(|why| anyhow!(why)));
-    run(&mut simulation)?;
-    for (kind, object) in &overlay.new_jobs {
-        let asked = if *kind == VOLCANO_JOB { workload_for(object, snapshot, now) } else { Ok(None) };
-        refusals.push(asked.map(|workload| workload.map(|workload| simulation.create_workload(workload))).err());
-        simulation.store(kind, object.clone());
-        run(&mut simulation)?;
+    let mut submitter = Submitter::new(admission::simulation(snapshot, settings, now), snapshot, job_settings, now)?;
+    for (deployment, ordinals) in &overlay.grown_deployments {
+        submitter.submit_pods(DEPLOYMENT, deployment, ordinals.clone())?;
     }
+    overlay.new_jobs.iter().try_for_each(|(kind, object)| submitter.submit(kind, object))?;
+    let Submitter { mut simulation, submissions, .. } = submitter;
     let forecasts = simulation.forecasts();
-    let admitted: std::collections::BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
+    let mut reported: BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
     let mut changes: Vec<_> = forecasts.into_iter().map(PlannedChange::from).collect();
-    for ((kind, object), refusal) in overlay.new_jobs.iter().zip(refusals) {
-        let (identity, key) = (Identity::of(kind, object), object.metadata.key());
-        let workload = if *kind == WORKLOAD { Some(key.clone()) } else { simulation.workload_of(object) };
-        if workload.as_ref().is_some_and(|key| admitted.contains(key)) {
-            continue;
-        }
-        let pending =
-            simulation.explain(if workload.is_some() { WORKLOAD } else { kind }, workload.as_ref().unwrap_or(&key));
-        let is_labelled = object.metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty());
-        let switched_off =
-            registry::job_kind(kind).filter(|_| is_labelled).and_then(|it| job_settings.why_switched_off(it));
-        let (action, reason, message) = match (refusal, pending) {
-            _ if let Some(why) = switched_off => ("Wait", "Unsupported", format!("The webhook would deny it: {why}")),
-            (Some(why), _) => ("Wait", "Invalid", why),
-            (None, Some(pending)) => ("Wait", pending.reason, pending.message),
-            (None, None) if workload.is_some() => ("Wait", "Pending", "Its Workload would get no quota".into()),
-            (None, None) => (
-                "Run",
-                "NotQueued",
-                format!("It needs no quota: it lacks the label {QUEUE_NAME_LABEL}, or its namespace is exempt"),
-            ),
-        };
-        let workload = workload.filter(|_| *kind == WORKLOAD).map(|key| key.name.to_string());
-        changes.push(PlannedChange { action, identity, workload, reason: reason.into(), message });
+    for submission in submissions {
+        changes.extend(waits(submission, &mut simulation, &mut reported));
     }
     Ok(changes)
 }
 
-/// The Workload that berth-job would create for a Volcano Job, if any. The error says why the Job would get no pods.
-fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) -> Result<Option<Value>, String> {
-    let mut integrator = Integrator::new(VOLCANO_JOB);
-    let of_pods = snapshot.of(PRIORITY_CLASS).map(|class| class.read().map(Input::PriorityClass));
-    let of_workloads = snapshot.of(WORKLOAD_PRIORITY_CLASS).map(|class| class.read().map(Input::WorkloadPriorityClass));
-    for class in of_pods.chain(of_workloads).flatten() {
-        integrator.receive(class);
+/// What becomes of a new object, apart from its Workloads that are `reported` already. Its others are added to those.
+fn waits(
+    Submission { kind, object, refusal }: Submission,
+    simulation: &mut Simulation,
+    reported: &mut BTreeSet<Key>,
+) -> Vec<PlannedChange> {
+    let (identity, key) = (Identity::of(kind, &object), object.metadata.key());
+    let change = |action, reason: &str, message| PlannedChange { action, identity: identity.clone(), workload: None, reason: reason.into(), message };
+    if let Some((reason, message)) = refusal {
+        return vec![change("Wait", reason, message)];
     }
-    JobRecord::read(job.read()).ask_for_quota(&mut integrator)?;
-    if let Some(Request::Deferred(task)) = integrator.next_action(now, ALWAYS_ROOM).map(|action| action.request)
-        && let Prepared::Create(_, object) = task.prepare(&[job.read().ok()])
-    {
-        return Ok(Some(object));
+    let workloads = simulation.workloads_of(kind, &object);
+    if workloads.is_empty() {
+        let is_labelled = object.metadata.labels.contains_key(QUEUE_NAME_LABEL);
+        return vec![match simulation.explain(kind, &key) {
+            Some(pending) => change("Wait", pending.reason, pending.message),
+            None if is_labelled && replicas(&object) == 0 => change("Run", "NotQueued", "It has no replicas".into()),
+            None => change("Run", "NotQueued", format!("It needs no quota: it lacks the label {QUEUE_NAME_LABEL}, or its namespace is exempt")),
+        }];
     }
-    match (integrator.take_events().pop(), integrator.grant(&job.metadata.revision())) {
-        (Some(event), _) => Err(event.message),
-        (None, Grant::Denied(why)) => Err(why),
-        (None, _) => Ok(None),
-    }
+    let is_shared = kind == POD && group_name(&object).is_some();
+    let wait = |workload: Key| {
+        let change = match simulation.explain(WORKLOAD, &workload) {
+            Some(pending) => change("Wait", pending.reason, pending.message),
+            None if is_shared && simulation.has_quota(&workload) => {
+                return change("Admit", "Admitted", format!("It joins the pod group {}, which has quota", workload.name));
+            }
+            None => change("Wait", "Pending", "Its Workload would get no quota".into()),
+        };
+        let is_named = is_shared || kind == WORKLOAD || work_kinds::REPLICATED_KINDS.contains(&kind);
+        let identity = if is_shared { Identity::new(WORKLOAD, &key.namespace, &workload.name) } else { change.identity };
+        PlannedChange { identity, workload: is_named.then(|| workload.name.to_string()), ..change }
+    };
+    workloads.into_iter().filter(|workload| reported.insert(workload.clone())).map(wait).collect()
 }
 
 impl From<Forecast> for PlannedChange {
     /// Names the change after the Workload's job where there is one, since that is the name that users know.
     fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
-        let job = ControllerRef::of(&workload.metadata).filter(|_| action != "Delete").and_then(|controller| {
-            let kind: Kind = known_kinds().iter().map(|(kind, _)| *kind).find(|kind| controller.is_a(kind))?;
-            Some(Identity::new(kind, &workload.metadata.namespace, &controller.key().name))
-        });
-        let identity = job.unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
+        let identity = job_of(&workload).filter(|_| action != "Delete").unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
         Self { action, identity, workload: Some(workload.metadata.name.to_string()), reason, message }
     }
+}
+
+/// The job, single pod or set that a Workload is for. A pod group has none.
+fn job_of(Verbatim { metadata, .. }: &Verbatim) -> Option<Identity> {
+    let owner = metadata.owner_references.iter().find(|owner| owner.controller || owner.kind != POD.name)?;
+    let kind = work_kinds::built_in().find(|kind| owner.api_version == kind.api_version && owner.kind == kind.name)?;
+    Some(Identity::new(kind, &metadata.namespace, &owner.name))
 }
 
 /// The objects that are due for deletion. For the CleanupPolicies in the files, it also lists what they would keep or

@@ -2,7 +2,11 @@
 
 mod forecast;
 mod overlay;
+mod review;
+mod submissions;
+mod volcano;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -14,7 +18,7 @@ use serde::Serialize;
 pub(crate) use self::overlay::{Base, Overlay};
 use crate::admission::{self, AdmissionFlags};
 use crate::options::{NamespaceOptions, Output, View};
-use crate::reader::ClusterReader;
+use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
 use crate::work::Identity;
@@ -78,9 +82,14 @@ pub(crate) async fn run(
         // The CleanupPolicies are applied first, since they may name more kinds to list.
         let first = Overlay::apply(&mut reader.snapshot, policies, Base::Cluster, &namespace, now)?;
         reader.discover(clean_up::groups(&reader.snapshot)).await?;
-        let work = clean_up::kinds_of_work(&reader.snapshot).into_iter().map(|(kind, _)| kind);
-        let kinds: std::collections::BTreeSet<_> = work.chain(admission::sources().map(|source| source.kind)).collect();
-        reader.load(kinds.into_iter().map(Source::all)).await;
+        let work: Vec<_> = clean_up::kinds_of_work(&reader.snapshot).into_iter().map(|(kind, _)| kind).collect();
+        let for_admission = admission::sources().filter(|source| !work.contains(&source.kind));
+        // Whether a pod or a set in the files is new shows only among those that are not queued too.
+        let places: BTreeSet<_> = (others.iter().filter(|it| overlay::is_gated_kind(it.kind)))
+            .map(|it| (it.kind, it.object["metadata"]["namespace"].as_str().map_or(namespace.clone(), Name::from)))
+            .collect();
+        let namesakes = places.iter().map(|(kind, namespace)| within(kind, namespace));
+        reader.load(work.iter().copied().map(Source::all).chain(for_admission).chain(namesakes)).await;
         reader.load_installed().await;
         admission::failed_essential_list(&reader.snapshot)
             .filter(|_| !others.is_empty())

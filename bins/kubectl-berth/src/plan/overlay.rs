@@ -1,8 +1,11 @@
 //! Applies manifests to a snapshot, as `kubectl apply` would to the cluster.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, anyhow};
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
+use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET};
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Scope};
 use berth_api::{Name, Time, Verbatim};
@@ -13,9 +16,10 @@ use berth_ttl_rules::Policy;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::clean_up;
 use crate::files::Manifest;
 use crate::snapshot::Snapshot;
+use crate::work::replicas;
+use crate::work_kinds::{REPLICATED_KINDS, WorkKinds};
 
 /// Where the state before the plan comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,8 +32,11 @@ pub(crate) enum Base {
 
 /// What applying the manifests added, beyond its changes to the snapshot.
 pub(crate) struct Overlay {
-    /// The new jobs and Workloads, in the order of the files. They are not in the snapshot.
+    /// The new jobs, pods, sets and Workloads, in the order of the files. Only Deployments are in the snapshot too, where
+    /// the controllers' settings are looked for.
     pub new_jobs: Vec<(Kind, Verbatim)>,
+    /// The Deployments that are scaled up, with the numbers of their new replicas.
+    pub grown_deployments: Vec<(Verbatim, Range<u32>)>,
     /// The names of the CleanupPolicies in the files.
     pub policies: Vec<Name>,
 }
@@ -42,13 +49,19 @@ impl Overlay {
         namespace: &Name,
         now: Timestamp,
     ) -> Result<Self> {
-        let (mut overlay, mut irrelevant) = (Self { new_jobs: Vec::new(), policies: Vec::new() }, Vec::new());
+        let (mut overlay, mut irrelevant) = (Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new() }, Vec::new());
         for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
             let key = assign_key(kind, &mut object, namespace, index);
             let is_saved =
                 base == Base::Files && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
             let stored = snapshot.get(kind, &key).and_then(|stored| stored.read::<Value>().ok());
             let is_new_job = stored.is_none() && !is_saved && asks_for_quota(kind);
+            let is_set = REPLICATED_KINDS.contains(&kind);
+            let former_replicas = snapshot.get(kind, &key).filter(|_| is_set).map(replicas);
+            if stored.as_ref().is_some_and(|stored| is_set && !is_simulated_change(kind, stored, &object)) {
+                let warning = format!("{origin}: a plan does not replace or remove the pods of a set, nor add any to a StatefulSet");
+                snapshot.extra_warnings.insert(warning);
+            }
             let object = match stored {
                 Some(stored) => applied(kind, stored, object),
                 None => created(object, is_saved, index, now),
@@ -56,7 +69,13 @@ impl Overlay {
             let object = Verbatim::new(&object.to_string()).context("metadata").with_context(|| origin.clone())?;
             validation_error(kind, &object).map_or(Ok(()), |error| Err(anyhow!("{origin}: {error}")))?;
             overlay.policies.extend((kind == CLEANUP_POLICY).then(|| Name::from(&*key.name)));
+            if let Some(former) = former_replicas.filter(|former| kind == DEPLOYMENT && *former < replicas(&object)) {
+                overlay.grown_deployments.push((object.clone(), former..replicas(&object)));
+            }
             if is_new_job {
+                if kind == DEPLOYMENT {
+                    snapshot.insert(kind, object.clone());
+                }
                 overlay.new_jobs.retain(|(other, earlier)| (*other, &earlier.metadata.key()) != (kind, &key));
                 overlay.new_jobs.push((kind, object));
             } else {
@@ -66,8 +85,8 @@ impl Overlay {
                 );
             }
         }
-        let work = clean_up::readers(snapshot);
-        irrelevant.retain(|(kind, _)| !work.contains_key(kind));
+        let work = WorkKinds::of(snapshot);
+        irrelevant.retain(|(kind, _)| !work.contains(kind));
         irrelevant.dedup_by_key(|(kind, _)| *kind);
         snapshot
             .extra_warnings
@@ -141,5 +160,31 @@ fn validation_error(kind: Kind, object: &Verbatim) -> Option<String> {
 
 /// Whether an object of a kind can ask for quota.
 fn asks_for_quota(kind: Kind) -> bool {
-    kind == WORKLOAD || registry::is_queued_kind(kind)
+    kind == WORKLOAD || registry::is_queued_kind(kind) || is_gated_kind(kind)
+}
+
+pub(super) fn is_gated_kind(kind: Kind) -> bool {
+    registry::GATED_KINDS.iter().any(|gated| gated.kind == kind)
+}
+
+/// Whether applying `given` to a stored set changes nothing of its spec, or only adds replicas that a plan can follow.
+fn is_simulated_change(kind: Kind, stored: &Value, given: &Value) -> bool {
+    let [before, after] = [stored, given].map(|set| set["spec"]["replicas"].as_u64());
+    let is_growth = [DEPLOYMENT, LEADER_WORKER_SET].contains(&kind) && before < after;
+    let spec = if is_growth { merged(given["spec"].clone(), &json!({"replicas": null})) } else { given["spec"].clone() };
+    is_contained(&spec, &stored["spec"])
+}
+
+/// Whether `stored` has all that `given` says. It may have more, as it does once the API server has added defaults.
+fn is_contained(given: &Value, stored: &Value) -> bool {
+    match (given, stored) {
+        (Value::Null, _) => true,
+        (Value::Object(fields), _) => fields.iter().all(|(name, value)| is_contained(value, &stored[name])),
+        (Value::Array(given), Value::Array(stored)) => {
+            given.len() == stored.len() && given.iter().zip(stored).all(|(given, stored)| is_contained(given, stored))
+        }
+        // A quantity that was given as a number is stored as text.
+        (Value::Number(number), Value::String(text)) => number.to_string() == *text,
+        _ => given == stored,
+    }
 }

@@ -3,10 +3,10 @@
 use anyhow::{Result, anyhow, bail};
 use berth_admission::PendingExplanation;
 use berth_api::batch::{JOB, Job};
-use berth_api::cluster::EVENT;
+use berth_api::cluster::{EVENT, PRIORITY_CLASS};
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CheckState, QUEUE_NAME_LABEL, WORKLOAD, Workload};
+use berth_api::kueue::{CheckState, QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
@@ -21,10 +21,12 @@ use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::subject::{Subject, Topic};
 use super::{EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice};
-use crate::clean_up::{self, CleanUpEvaluator};
+use crate::clean_up::CleanUpEvaluator;
 use crate::snapshot::{ObjectWithKind, Snapshot};
-use crate::work::{Identity, Progress};
+use crate::work::Identity;
+use crate::workload_index::{Standing, is_queued_by_pods};
 use crate::{admission, screen};
 
 const MAX_EVENTS: usize = 5;
@@ -32,67 +34,6 @@ const MAX_EVENTS: usize = 5;
 const POD_CREATIONS: [&str; 2] = ["FailedCreate", "SuccessfulCreate"];
 /// The reasons of the Events in which berth reports a write that the API server did not store.
 const WRITE_FAILURES: [&str; 2] = ["WriteFailed", "WriteRefused"];
-
-/// What an object's explanation is about, which decides what else must be listed.
-#[derive(PartialEq, Eq)]
-pub(super) enum Topic {
-    /// It waits for quota.
-    Quota,
-    /// It has finished. The kind is that of its root owner, whose clean-up may decide its own.
-    CleanUp(Kind),
-    /// It has quota or needs none, so its pods tell the rest.
-    Pods,
-    /// It does not exist, or is not batch work.
-    Nothing,
-}
-
-/// The batch work to explain, with its root owner and its Workload.
-struct Subject<'a> {
-    object: ObjectWithKind<'a>,
-    /// The topmost of its owners in the snapshot, or the object itself.
-    root_owner: ObjectWithKind<'a>,
-    progress: Progress,
-    workload: Option<Workload>,
-}
-
-impl<'a> Subject<'a> {
-    fn of(snapshot: &'a Snapshot, kind: Kind, key: &Key) -> Option<Self> {
-        let object = (kind, snapshot.get(kind, key)?);
-        let progress = Progress::of(kind, clean_up::readers(snapshot).get(kind)?, object.1);
-        let owner_chain: Vec<_> = snapshot.owner_chain(object).collect();
-        let belongs_to_it = |workload: &&Verbatim| {
-            let owner = snapshot.controller_of(workload).map(|(_, owner)| &owner.metadata.uid);
-            owner_chain.iter().any(|(_, own)| Some(&own.metadata.uid) == owner)
-        };
-        let workloads =
-            snapshot.of(WORKLOAD).filter(belongs_to_it).filter_map(|workload| workload.read::<Workload>().ok());
-        let workload = match kind {
-            WORKLOAD => object.1.read().ok(),
-            _ => workloads.min_by_key(|workload| is_true(&workload.status.conditions, "Finished")),
-        };
-        Some(Self { object, root_owner: *owner_chain.last()?, progress, workload })
-    }
-
-    fn topic(&self) -> Topic {
-        let is_finished = |workload: &Workload| is_true(&workload.status.conditions, "Finished");
-        match &self.workload {
-            _ if self.progress.is_finished() => Topic::CleanUp(self.root_owner.0),
-            Some(workload) if !is_finished(workload) && !is_true(&workload.status.conditions, "QuotaReserved") => {
-                Topic::Quota
-            }
-            None if self.root_owner.1.metadata.labels.contains_key(QUEUE_NAME_LABEL)
-                && self.progress.phase != "Active" =>
-            {
-                Topic::Quota
-            }
-            _ => Topic::Pods,
-        }
-    }
-}
-
-pub(super) fn topic(snapshot: &Snapshot, kind: Kind, key: &Key) -> Topic {
-    Subject::of(snapshot, kind, key).map_or(Topic::Nothing, |subject| subject.topic())
-}
 
 /// Explains the objects of a snapshot, under the settings that the controllers run with.
 pub(crate) struct Explainer<'a> {
@@ -200,18 +141,25 @@ impl Explainer<'_> {
     /// Explains batch work that exists.
     fn explain_work(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
         let label = subject.root_owner.1.metadata.labels.get(QUEUE_NAME_LABEL).map(|queue| queue.as_str().into());
-        explanation.workload = subject.workload.as_ref().map(|workload| workload.metadata.name.to_string());
-        explanation.local_queue = subject.workload.as_ref().map(|workload| workload.spec.queue_name.clone()).or(label);
-        explanation.preempted = subject.workload.as_ref().and_then(|workload| self.preemption(workload));
+        explanation.workload = subject.workload().map(|workload| workload.metadata.name.to_string());
+        explanation.local_queue = subject.workload().map(|workload| workload.spec.queue_name.clone()).or(label);
+        explanation.preempted = subject.workload().and_then(|workload| self.preemption(workload));
         explanation.restarts = self.restarts(subject.root_owner);
         let answer = match subject.topic() {
-            Topic::CleanUp(_) => Some(self.explain_finished(subject, explanation)),
+            Topic::CleanUp(_) => {
+                let of_clean_up = self.explain_finished(subject, explanation);
+                self.left_running(subject).or(Some(of_clean_up))
+            }
             _ if subject.object.1.metadata.is_deleting() => Some(("Deleting", "It is being deleted".into())),
-            Topic::Quota => self.explain_pending(subject, explanation),
-            Topic::Pods | Topic::Nothing => subject
-                .workload
-                .as_ref()
+            _ if let Some(answer) = self.left_running(subject) => Some(answer),
+            _ if subject.is_scaled_to_zero() => Some(("Suspended", "It is scaled to zero".into())),
+            Topic::Quota => {
+                let answer = self.explain_pending(subject, explanation);
+                answer.map(|(reason, message)| (reason, waiting_share(subject) + &message))
+            }
+            Topic::Pods | Topic::Nothing => subject.workload()
                 .and_then(|it| explain_by_workload(it, subject))
+                .or_else(|| self.gated_pods(subject))
                 .or_else(|| self.stuck_pods(subject))
                 .or_else(|| self.refused_pods(subject)),
         };
@@ -258,16 +206,19 @@ impl Explainer<'_> {
 
     /// Explains a wait for quota, by simulating admission if the queues could be listed.
     fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
-        let (kind, key) = match &subject.workload {
+        let (kind, key) = match subject.workload() {
             Some(workload) => (WORKLOAD, workload.metadata.key()),
+            None if let Some(pod) = subject.gated_pods().next() => (POD, pod.metadata.key()),
             None => (subject.root_owner.0, subject.root_owner.1.metadata.key()),
         };
+        // What keeps a pod from getting a Workload shows in its own namespace, unless that is a priority class.
+        let knows_classes = [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS].iter().all(|it| self.snapshot.failed_list(it).is_none());
+        let is_complete = admission::failed_essential_list(self.snapshot).is_none();
+        let is_trusted = |it: &PendingExplanation| is_complete || knows_classes || it.reason != "PriorityClassNotFound";
         let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).explain(kind, &key);
-        if let Some(pending) = admission::failed_essential_list(self.snapshot).is_none().then(simulate).flatten() {
+        if let Some(pending) = (is_complete || kind == POD).then(simulate).flatten().filter(is_trusted) {
             explanation.pending = pending;
-            if let Some(failure) = subject
-                .workload
-                .as_ref()
+            if let Some(failure) = subject.workload()
                 .filter(|_| explanation.pending.reason == "Admissible")
                 .and_then(|it| self.failed_write(it))
             {
@@ -278,8 +229,12 @@ impl Explainer<'_> {
             }
             return Some((explanation.pending.reason, explanation.pending.message.clone()));
         }
-        let Some(workload) = &subject.workload else {
-            let message = sentences(["It names a queue, but no Workload was found for it", &subject.progress.message]);
+        let Some(workload) = subject.workload() else {
+            let (kind, Verbatim { metadata, .. }) = subject.object;
+            let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
+            let refusal = events.iter().rfind(|it| it.message.starts_with("Not queued") || it.reason == "FailedCreate");
+            let detail = refusal.map_or(&subject.progress.message, |event| &event.message);
+            let message = sentences(["It names a queue, but no Workload was found for it", detail]);
             return Some(("NoWorkload", message));
         };
         // The simulation has no answer, so fall back on the condition that the controller last wrote.
@@ -335,9 +290,7 @@ impl Explainer<'_> {
     /// Explains a job whose pods the API server refuses to create. Only the last attempt of each of its Jobs counts.
     fn refused_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
         let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
-        let belongs_to_it = |job: &&Verbatim| {
-            self.snapshot.owner_chain((JOB, job)).any(|(_, it)| it.metadata.uid == owner.metadata.uid)
-        };
+        let belongs_to_it = |job: &&Verbatim| self.snapshot.is_below((JOB, job), owner);
         let refusal = |job: &Verbatim| {
             let events = self.events(JOB, &job.metadata.key(), Some(&job.metadata.uid));
             let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()))?;
@@ -349,12 +302,36 @@ impl Explainer<'_> {
         Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
     }
 
+    /// Explains a job that has finished and left pods running, or a part of such a job. If pods cannot be listed, a
+    /// Workload that still holds quota stands for them.
+    fn left_running(&self, subject: &Subject) -> Option<ReasonAndMessage> {
+        let (kind, job) = subject.finished_job?;
+        let holds_quota = subject.workload().is_some_and(|it| matches!(Standing::of(it), Standing::Admitted | Standing::Unsettled));
+        let left = match subject.pods_left_running()[..] {
+            [] if holds_quota && subject.object.0 != POD && self.snapshot.failed_list(POD).is_some() => "may have left pods".into(),
+            [] => return None,
+            [pod] => format!("left pod {}", pod.metadata.name),
+            ref pods => format!("left {} pods", pods.len()),
+        };
+        let quota = if holds_quota { "Its Workload keeps its quota until they end" } else { "No Workload holds quota for them" };
+        Some(("OrphanedPods", format!("{} has finished, and {left} running. {quota}", Identity::of(kind, job).label)))
+    }
+
+    /// Explains pods that keep their gate though their Workload is admitted.
+    fn gated_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
+        let gated: Vec<_> = subject.gated_pods().collect();
+        let warning = |Verbatim { metadata, .. }: &Verbatim| {
+            let events = self.events(POD, &metadata.key(), Some(&metadata.uid));
+            let event = events.into_iter().rfind(|event| event.reason == "CannotStart")?;
+            Some(format!("Pod {}: {}", metadata.name, event.message))
+        };
+        let why = gated.iter().copied().find_map(warning);
+        let why = why.as_deref().unwrap_or("Each starts once its Workload has a free place for it");
+        (!gated.is_empty()).then(|| ("PodsGated", sentences([&format!("{} of its pods are still gated", gated.len()), why])))
+    }
+
     /// Explains a job whose pods cannot be scheduled or started. Quota guarantees neither a node nor an image.
     fn stuck_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
-        let belongs_to_it = |pod: &&Verbatim| {
-            self.snapshot.owner_chain((POD, pod)).any(|(_, it)| it.metadata.uid == owner.metadata.uid)
-        };
         let start_problem = |pod: &Verbatim| {
             let status = &pod.read::<Value>().ok()?["status"];
             let unscheduled =
@@ -367,7 +344,7 @@ impl Explainer<'_> {
             let reported = [&state["reason"], &state["message"]].map(|text| text.as_str().unwrap_or_default());
             Some((reason, format!("{}: {}", pod.metadata.name, reported.join(": "))))
         };
-        let stuck: Vec<_> = self.snapshot.of(POD).filter(belongs_to_it).filter_map(start_problem).collect();
+        let stuck: Vec<_> = subject.pods().filter_map(start_problem).collect();
         stuck.first().map(|(reason, first)| (*reason, format!("{} of its pods cannot start. Pod {first}", stuck.len())))
     }
 }
@@ -376,7 +353,12 @@ impl Explainer<'_> {
 /// keep the job from running.
 fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonAndMessage> {
     let conditions = &workload.status.conditions;
+    // The Workloads of its pods may finish while it goes on.
+    let is_of_a_pod = subject.object.0 != POD && is_queued_by_pods(subject.root_owner.0);
     if let Some(finished) = find_true(conditions, "Finished") {
+        if is_of_a_pod {
+            return None;
+        }
         return Some((
             "WorkloadFinished",
             sentences(["Its Workload has finished, so it will not be admitted again", &finished.message]),
@@ -406,6 +388,13 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
         return Some(("AwaitingChecks", sentences(["It has quota, and waits for admission checks", &open.join("; ")])));
     }
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
+}
+
+/// The words that say how many Workloads wait, for work that has several.
+fn waiting_share(subject: &Subject) -> String {
+    let standings = subject.workloads.iter().map(Standing::of).filter(|standing| *standing != Standing::Finished);
+    let (waiting, all) = (standings.clone().filter(|it| *it == Standing::Waiting).count(), standings.count());
+    if all > 1 { format!("{waiting} of its {all} Workloads wait. ") } else { String::new() }
 }
 
 /// Joins the parts that are not empty with full stops.

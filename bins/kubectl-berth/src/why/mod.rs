@@ -3,6 +3,7 @@
 mod advice;
 mod explain;
 mod render;
+mod subject;
 
 use anyhow::Result;
 use berth_admission::PendingExplanation;
@@ -15,19 +16,21 @@ use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
 use berth_eviction_rules::AssessmentFlags;
-use berth_integrations::registry;
+use berth_integrations::{PodRecord, registry};
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::explain::Explainer;
-use self::explain::{Topic, topic};
+use self::subject::{Subject, Topic};
 use crate::admission::{self, AdmissionFlags};
 use crate::clean_up::{self, CleanUp};
 use crate::options::{NamespaceOptions, Output, Target};
 use crate::reader::{ClusterReader, named, within};
 use crate::snapshot::MAX_OWNERS;
 use crate::work::Identity;
+use crate::work_kinds::WorkKinds;
+use crate::workload_index::{is_group_workload, is_managed_pod, is_queued_by_pods, queued_pod_sources};
 
 #[derive(clap::Args)]
 pub(crate) struct WhyOptions {
@@ -103,7 +106,13 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     reader.require(kind)?;
     load_relatives(&mut reader, kind, &key).await;
     // The whole cluster is listed only if the object waits for quota.
-    match topic(&reader.snapshot, kind, &key) {
+    let subject = Subject::of(&reader.snapshot, kind, &key);
+    let (topic, has_finished_job) = subject.map_or((Topic::Nothing, false), |it| (it.topic(), it.finished_job.is_some()));
+    if has_finished_job {
+        let running = Source { field_selector: Some(PodRecord::FIELD_SELECTOR.into()), ..within(POD, &key.namespace) };
+        reader.load([running]).await;
+    }
+    match topic {
         Topic::Quota => {
             let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
             let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
@@ -119,7 +128,9 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
             let makes_jobs = registry::job_kind(kind).is_some_and(|it| it.child_kinds.contains(&JOB));
             let jobs = (makes_jobs || kind == WORKLOAD).then(|| within(JOB, &key.namespace));
             let refusals = jobs.as_ref().map(|_| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
-            reader.load(jobs.into_iter().chain(refusals).chain([pending])).await;
+            let has_queued_pods = reader.snapshot.of(POD).any(is_managed_pod);
+            let gated = has_queued_pods.then(|| events_where(&key, "involvedObject.kind=Pod,reason=CannotStart"));
+            reader.load(jobs.into_iter().chain(refusals).chain(gated).chain([pending])).await;
         }
         Topic::Nothing => {}
     }
@@ -134,19 +145,21 @@ fn events_where(object: &Key, selector: &str) -> Source {
     Source { field_selector: Some(selector.into()), ..within(EVENT, &object.namespace) }
 }
 
-/// Loads an object's chain of owners, and the Workloads of the object and of those owners.
+/// Loads an object's chain of owners, and the Workloads of the object and of those owners. Where pods are what is
+/// queued, it loads the namespace's queued pods and Workloads.
 async fn load_relatives(reader: &mut ClusterReader, mut kind: Kind, key: &Key) {
-    let (kinds, mut key, mut uids) = (clean_up::readers(&reader.snapshot), key.clone(), Vec::new());
-    while let Some(object) =
-        reader.snapshot.get(kind, &key).filter(|_| uids.len() < MAX_OWNERS && kinds.contains_key(kind))
-    {
+    let is_group = kind == WORKLOAD && reader.snapshot.get(kind, key).is_some_and(is_group_workload);
+    let (kinds, mut key, mut uids) = (WorkKinds::of(&reader.snapshot), key.clone(), Vec::new());
+    while let Some(object) = reader.snapshot.get(kind, &key).filter(|_| uids.len() < MAX_OWNERS && kinds.contains(kind)) {
         uids.push(object.metadata.uid.to_string());
         let Some(controller) = ControllerRef::of(&object.metadata) else { break };
-        let Some(owner) = kinds.keys().find(|kind| controller.is_a(kind)) else { break };
+        let Some(owner) = kinds.kinds().find(|kind| controller.is_a(kind)) else { break };
         (kind, key) = (owner, controller.key().clone());
         reader.load([named(kind, &key)]).await;
     }
-    if !uids.is_empty() && kind != WORKLOAD {
+    if is_group || (!uids.is_empty() && is_queued_by_pods(kind)) || reader.snapshot.of(POD).any(is_managed_pod) {
+        reader.load(queued_pod_sources(&key.namespace).into_iter().chain([within(WORKLOAD, &key.namespace)])).await;
+    } else if !uids.is_empty() && kind != WORKLOAD {
         let label_selector = Some(format!("{JOB_UID_LABEL} in ({})", uids.join(",")));
         reader.load([Source { label_selector, ..within(WORKLOAD, &key.namespace) }]).await;
     }

@@ -87,7 +87,7 @@ pub(crate) struct GroupSettings {
 
 impl GroupKey {
     /// Whether a Workload of the group's name is the group's own, and not a namesake.
-    pub(crate) fn owns(&self, workload: &WorkloadRecord) -> bool {
+    pub fn owns(&self, workload: &WorkloadRecord) -> bool {
         match (&self.single_pod, workload.controller.as_deref()) {
             (Some(uid), Some(controller)) => controller.is_a(POD) && controller.uid() == uid,
             (Some(_), None) => false,
@@ -154,7 +154,7 @@ impl ManagedPod {
     }
 
     /// Its role and its shape.
-    pub(crate) fn pod_set(&self) -> &PodSet {
+    pub fn pod_set(&self) -> &PodSet {
         &self.pod_sets[0]
     }
 

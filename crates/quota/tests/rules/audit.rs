@@ -1,14 +1,16 @@
 //! Observe mode, on objects that an admitter has written and the test then falsifies.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use berth_api::batch::JOB;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_api::meta::Key;
-use berth_quota_rules::Input;
+use berth_quota_rules::{Input, Observer};
 
 use crate::jobs::{job, job_set, report, workload_of};
 use crate::ledger::with_ledger;
+use crate::pod_groups::member;
 use crate::world::*;
 
 fn observer() -> World {
@@ -159,4 +161,52 @@ fn a_standby_keeps_nothing_of_a_deleted_workload() {
     standby.deliver();
     standby.engine.receive(Input::Removed(WORKLOAD, key.clone()));
     assert_eq!(Arc::strong_count(&key.name), 1);
+}
+
+#[test]
+fn the_pods_of_a_group_are_compared_with_its_workload() {
+    type Plant = fn(&mut World);
+    let cases: [(Plant, Option<(&str, &str)>); 5] = [
+        (|_| {}, None),
+        // The group keeps its quota for a replacement.
+        (|world| world.edit(POD, "a", json!({"status": {"phase": "Failed"}})), None),
+        (
+            |world| world.edit(POD, "a", json!({"spec": objects::pod_template("8", "ready")["spec"]})),
+            Some(("ChargeDrift", "charged 2 cpu where its pods ask for 9")),
+        ),
+        (|world| ["a", "b"].iter().for_each(|pod| world.delete(POD, pod)), Some(("HeldQuotaDrift", "been deleted"))),
+        (
+            |world| {
+                let gone = json!({"metadata": {"finalizers": null, "deletionTimestamp": world.time(0)}});
+                ["a", "b"].iter().for_each(|pod| world.edit(POD, pod, gone.clone()));
+            },
+            Some(("HeldQuotaDrift", "its pods are gone")),
+        ),
+    ];
+    for (plant, expected) in cases {
+        let mut admitter = World::new("8", json!({}));
+        ["a", "b"].iter().for_each(|name| admitter.add(member(name, 2)));
+        let mut world = observe(admitter);
+        plant(&mut world);
+        world.pass_time(61);
+        match (&drifts(&world)[..], expected) {
+            ([], None) => {}
+            ([(reason, message)], Some((expected, words))) if *reason == expected && message.contains(words) => {}
+            (found, _) => panic!("expected {expected:?}, found {found:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_job_of_a_kind_that_cannot_be_listed_is_not_reported_as_gone() {
+    let (mut world, _) = observed();
+    let set_unlisted = |world: &mut World, kinds| {
+        (&mut *world.engine as &mut dyn Any).downcast_mut::<Observer>().unwrap().set_unlisted_kinds(kinds);
+        world.pass_time(61);
+    };
+    world.delete(JOB, "train");
+    set_unlisted(&mut world, vec![JOB]);
+    assert_eq!(drifts(&world), []);
+    set_unlisted(&mut world, Vec::new());
+    assert_eq!(drifts(&world)[0].0, "HeldQuotaDrift");
 }

@@ -33,7 +33,7 @@ pub(crate) fn queueing<'a>(group: &'a PodGroup, workload: &WorkloadRecord) -> Qu
 }
 
 /// Whether a group has ended, though its last pods may still be terminating.
-pub(crate) fn has_ended(group: &PodGroup, workload: &WorkloadRecord, now: Timestamp) -> bool {
+pub fn has_ended(group: &PodGroup, workload: &WorkloadRecord, now: Timestamp) -> bool {
     group_ending(group, workload).is_some_and(|(_, from)| from <= now)
 }
 
