@@ -1,6 +1,6 @@
 //! Reviews the pods of namespaces that are closed to work outside quota.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use berth_api::frameworks::POD;
 use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::{Key, MetadataOnly};
 use berth_api::review::{AdmissionRequest, Reviewed};
-use berth_quota_rules::outside::{Closure, Entry, Occupants, PodReview, PodUse, RequestingPod};
+use berth_quota_rules::outside::{Closure, Entry, Occupants, PodReview, PodUse, RequestingPod, has_handed_over};
 use berth_runtime::{ApiError, Client, Source};
 use berth_workload::record::WorkloadRecord;
 use jiff::{SignedDuration, Timestamp};
@@ -59,13 +59,19 @@ impl ClosedNamespaces {
         let asked_at = Timestamp::now();
         let namespace = self.client.get::<MetadataOnly>(NAMESPACE, &Key::clusterwide(&request.namespace)).await?;
         let Some(closure) = namespace.and_then(|it| Closure::of(&it.metadata)) else { return Ok(None) };
-        let review = match read(request, &closure) {
+        let unreadable = |why| Ok(Some(format!("berth cannot read this pod: {why}")));
+        let (mut pod, stored) = match read(request) {
+            Ok(versions) => versions,
+            Err(why) => return unreadable(why),
+        };
+        self.pass_to_successors(std::slice::from_mut(&mut pod)).await?;
+        let review = match PodReview::of(&pod, stored.as_ref(), &closure) {
             Ok(Some(review)) => review,
             Ok(None) => return Ok(None),
-            Err(why) => return Ok(Some(format!("berth cannot read this pod: {why}"))),
+            Err(why) => return unreadable(why),
         };
         let workload = match review.workload_to_read() {
-            Some(key) => self.client.get::<Workload>(WORKLOAD, &key).await?.map(WorkloadRecord::from),
+            Some(key) => self.workload(&key).await?,
             None => None,
         };
         if let Err(why) = review.check(workload.as_ref(), 0) {
@@ -85,7 +91,9 @@ impl ClosedNamespaces {
             let mut entry = occupants.ask(&review, workload.as_ref(), listed_since);
             if entry == Entry::NeedsList {
                 let listed_at = Timestamp::now().max(listed_since);
-                occupants.store_list(&self.client.list_with(&source, |_| {}).await?, &closure, listed_at);
+                let mut pods = self.client.list_with(&source, |_| {}).await?;
+ self.pass_to_successors(&mut pods).await?;
+ occupants.store_list(&pods, &closure, listed_at);
                 entry = occupants.ask(&review, workload.as_ref(), listed_since);
             }
             match entry {
@@ -103,6 +111,22 @@ impl ClosedNamespaces {
         }
     }
 
+    async fn workload(&self, key: &Key) -> Result<Option<WorkloadRecord>, ApiError> {
+        Ok(self.client.get::<Workload>(WORKLOAD, key).await?.map(WorkloadRecord::from))
+    }
+
+    /// Puts the pods whose Workload has handed over under its successor.
+    async fn pass_to_successors(&self, pods: &mut [RequestingPod]) -> Result<(), ApiError> {
+        let predecessors: BTreeSet<_> = pods.iter().filter_map(RequestingPod::predecessor).collect();
+        for key in predecessors {
+            if has_handed_over(self.workload(&key).await?.as_ref()) {
+                let its_pods = pods.iter_mut().filter(|pod| pod.predecessor().as_ref() == Some(&key));
+                its_pods.for_each(RequestingPod::pass_to_successor);
+            }
+        }
+        Ok(())
+    }
+
     /// The occupants under a key. Those that no review uses or could use are dropped on the way.
     fn occupants_of(&self, key: (Name, String)) -> SharedOccupants {
         let (mut all, now) = (self.occupants.lock().unwrap_or_else(PoisonError::into_inner), Timestamp::now());
@@ -111,9 +135,10 @@ impl ClosedNamespaces {
     }
 }
 
-fn read(request: &AdmissionRequest, closure: &Closure) -> Result<Option<PodReview>, String> {
+/// The pod of a request, and for an update its stored version.
+fn read(request: &AdmissionRequest) -> Result<(RequestingPod, Option<RequestingPod>), String> {
     let parse = |object: &Reviewed| serde_json::from_str::<RequestingPod>(object.text()).map_err(|it| it.to_string());
     let mut pod = parse(request.object.as_ref().ok_or("the review has no object")?)?;
     pod.metadata.namespace = request.namespace.clone();
-    PodReview::of(&pod, request.old_object.as_ref().map(parse).transpose()?.as_ref(), closure)
+    Ok((pod, request.old_object.as_ref().map(parse).transpose()?))
 }

@@ -19,6 +19,8 @@ pub const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
 pub(crate) const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
 pub(crate) const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name";
 pub const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
+/// Names the Workload that pays for a pod once its own has finished or gone.
+pub const SUCCESSOR_ANNOTATION: &str = "berth.dev/successor-workload";
 const RECORD_ANNOTATION: &str = "berth.dev/added-at-start";
 /// The labels that the templates of every started job get. They are always removed, so they need not be recorded.
 const MARKER_LABELS: [&str; 3] = [POD_SET_LABEL, LOCAL_QUEUE_LABEL, CLUSTER_QUEUE_LABEL];

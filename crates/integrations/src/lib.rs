@@ -32,7 +32,7 @@ mod training_runtimes;
 mod webhook;
 mod workload_object;
 
-pub use additions::{POD_SET_LABEL, PodSetInfo, WORKLOAD_ANNOTATION};
+pub use additions::{POD_SET_LABEL, PodSetInfo, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
 pub use description::{JobKind, PodsStatus, SuspendField};
 pub use dirty_set::DirtySet;
 pub use environment::Environment;

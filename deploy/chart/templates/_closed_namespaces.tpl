@@ -24,5 +24,6 @@
     - name: is-new-or-takes-other-room
       expression: >-
         oldObject == null || request.?subResource.orValue('') == 'resize' || {{ include "berth.isGated" "oldObject" }} ||
-        {{ include "berth.changesKey" (list "podset" "workload") }}
+        {{ include "berth.changesKey" (list "podset" "workload") }} ||
+        object.metadata.?annotations[?'berth.dev/successor-workload'] != oldObject.metadata.?annotations[?'berth.dev/successor-workload']
 {{- end -}}

@@ -164,8 +164,7 @@ fn why_names_the_pods_that_a_finished_job_has_left_running(cluster: &Cluster) ->
     let admin = &cluster.admin;
     crds::install(admin, &[crds::schemaless("kubeflow.org/v1", "XGBoostJob")])?;
     let status = json!({"conditions": [true_condition("Succeeded", "Done", -60)], "completionTime": objects::now(-60)});
-    let job = admin.create(&with_spec("kubeflow.org/v1", "XGBoostJob", TEAM, "boost", json!({})))?;
-    job.patch_status(status)?;
+    let job = admin.create(&with(named("kubeflow.org/v1", "XGBoostJob", TEAM, "boost"), json!({"status": status})))?;
     let owner = json!({"apiVersion": "kubeflow.org/v1", "kind": "XGBoostJob", "name": "boost", "uid": job.get()?["metadata"]["uid"], "controller": true});
     let owned = |object| with(object, json!({"metadata": {"ownerReferences": [owner]}}));
     let worker = owned(with(objects::pod_template("1m", "ready"), named("v1", "Pod", TEAM, "worker")));

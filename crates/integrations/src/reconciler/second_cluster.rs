@@ -4,12 +4,14 @@
 //! old one has gone.
 
 use berth_api::frameworks::{RAY_CLUSTER, RAY_SERVICE};
+use berth_api::kueue::PodSetUpdate;
 use berth_api::meta::Revision;
 use berth_core::ownership::ControllerRef;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::record::WorkloadRecord;
 
 use super::view::JobView;
+use crate::additions::SUCCESSOR_ANNOTATION;
 use crate::record::{ActiveJob, JobRecord};
 
 /// The RayService that controls a job, if the job is one of its clusters.
@@ -27,6 +29,14 @@ impl JobView<'_> {
             let sibling = self.index.job(kind, key).and_then(|it| it.record.active());
             sibling.is_some_and(|it| runs(it) && (it.created_at, key) < (own.created_at, &job.revision.key))
         })
+    }
+
+    /// What tells the pods of a RayService's cluster which Workload is to pay for them after the cluster's own.
+    pub(super) fn successor_mark(self, job: &JobRecord) -> Option<PodSetUpdate> {
+        let workloads = self.index.workloads_of(&service_of(job)?);
+        let successor = workloads.iter().find(|key| self.workloads.record(key).is_some_and(|it| it.finish.is_none()))?;
+        let annotations = [(SUCCESSOR_ANNOTATION.into(), successor.name.to_string())].into();
+        Some(PodSetUpdate { annotations, ..PodSetUpdate::default() })
     }
 
     /// Whether a cluster no longer needs its own Workload, because its service's now pays for it.

@@ -9,7 +9,7 @@ use berth_integrations::POD_SET_LABEL;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::quantity;
 
-use super::pod::{Claim, RequestingPod, Requests};
+use super::pod::{Claim, RequestingPod, Requests, named_workload};
 use super::rule::{OutsideReason, PodSetRoom};
 
 /// The label that closes a Namespace, with the value `deny`.
@@ -60,14 +60,7 @@ impl PodReview {
 
     /// The Workload that the pod names.
     pub fn workload_to_read(&self) -> Option<Key> {
-        // Any other text is no object's name, and could change the meaning of the path that it is read from.
-        let is_name = |name: &str| {
-            name.starts_with(|it: char| it.is_ascii_alphanumeric())
-                && name.len() <= 253
-                && name.chars().all(|it| it.is_ascii_alphanumeric() || ['-', '.'].contains(&it))
-        };
-        let claim = self.claim.as_ref().filter(|claim| is_name(&claim.workload))?;
-        Some(Key { namespace: self.key.namespace.clone(), name: claim.workload.clone() })
+        named_workload(&self.key.namespace, &self.claim.as_ref()?.workload)
     }
 
     /// The label selector that finds, among others, the pods with which this one shares its pod set.

@@ -13,7 +13,7 @@ mod tracker;
 
 pub use closing::{CLOSED_LABEL, CLOSED_RESOURCES_ANNOTATION, Closure, PodReview};
 pub use occupants::{Entry, Occupants};
-pub use pod::{PodUse, RequestingPod};
+pub use pod::{PodUse, RequestingPod, has_handed_over};
 pub use report::{Excess, OutsidePod, Totals, survey, totals};
 pub use rule::OutsideReason;
 pub use scope::{CountedResources, Coverage};

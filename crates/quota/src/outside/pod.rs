@@ -10,7 +10,9 @@ use berth_api::pod::{Container, PodSpec, PodStatus, ResourceList, Resources, Sch
 use berth_core::after;
 use berth_core::lifecycle::{Phase, pod_phase};
 use berth_core::requests::PodResources;
-use berth_integrations::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
+use berth_integrations::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
+use berth_core::selector::is_subdomain;
+use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{Amount, amount};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -58,6 +60,19 @@ pub(super) type Requests = Vec<(Name, Amount)>;
 pub(super) struct Claim {
     pub workload: Arc<str>,
     pub pod_set: Name,
+    /// The Workload that takes over from that one, as a RayService's does from that of its second cluster.
+    pub successor: Option<Arc<str>>,
+}
+
+/// Whether pods that name this Workload have passed to their successor, if they name one.
+pub fn has_handed_over(workload: Option<&WorkloadRecord>) -> bool {
+    workload.is_none_or(|workload| workload.finish.is_some())
+}
+
+/// The key of the Workload that a pod's annotation names. `None` for text that is no object's name, which could change
+/// the meaning of the path that it is read from.
+pub(super) fn named_workload(namespace: &Name, name: &Arc<str>) -> Option<Key> {
+    is_subdomain(name).then(|| Key { namespace: namespace.clone(), name: name.clone() })
 }
 
 impl RequestingPod {
@@ -72,7 +87,20 @@ impl RequestingPod {
     pub(super) fn claim(&self) -> Option<Claim> {
         let pod_set = self.metadata.labels.get(POD_SET_LABEL).map(|name| name.as_str().into()).unwrap_or_default();
         let workload = self.metadata.annotations.get(WORKLOAD_ANNOTATION).filter(|name| !name.is_empty())?;
-        Some(Claim { workload: workload.as_str().into(), pod_set })
+        let successor = self.metadata.annotations.get(SUCCESSOR_ANNOTATION).filter(|name| !name.is_empty());
+        Some(Claim { workload: workload.as_str().into(), pod_set, successor: successor.map(|it| it.as_str().into()) })
+    }
+
+    /// The Workload that it names, if it also names a successor to that.
+    pub fn predecessor(&self) -> Option<Key> {
+        named_workload(&self.metadata.namespace, &self.claim().filter(|it| it.successor.is_some())?.workload)
+    }
+
+    /// Makes it name its successor as its Workload.
+    pub fn pass_to_successor(&mut self) {
+        if let Some(successor) = self.metadata.annotations.remove(SUCCESSOR_ANNOTATION) {
+            self.metadata.annotations.insert(WORKLOAD_ANNOTATION.into(), successor);
+        }
     }
 
     /// Its requests of the wanted resources. The error names a quantity that no API server would have stored.
@@ -138,6 +166,13 @@ impl PodUse {
             requests,
             reportable,
         })
+    }
+
+    /// The same pod under its Workload's successor, if it names one.
+    pub(super) fn under_successor(&self) -> Option<Self> {
+        let Claim { pod_set, successor, .. } = self.claim.clone()?;
+        let claim = Claim { workload: successor?, pod_set, successor: None };
+        Some(Self { claim: Some(claim), ..self.clone() })
     }
 
     /// The key of the Workload that it names. The name is empty if it names none.

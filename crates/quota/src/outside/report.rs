@@ -9,7 +9,7 @@ use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::Amount;
 use jiff::Timestamp;
 
-use super::pod::{PodUse, SETTLING_TIME};
+use super::pod::{PodUse, SETTLING_TIME, has_handed_over};
 use super::rule::{OutsideReason, PodSetRoom};
 use super::scope::is_extended;
 
@@ -80,9 +80,13 @@ pub fn survey(
     now: Timestamp,
 ) -> Vec<OutsidePod> {
     let mut by_workload = BTreeMap::<_, Vec<_>>::new();
-    pods.iter().for_each(|pod| by_workload.entry(pod.workload_key()).or_default().push(pod));
+    for pod in pods {
+        let passed_on = pod.under_successor().filter(|_| has_handed_over(workload(&pod.workload_key()).as_ref()));
+        let pod = passed_on.unwrap_or_else(|| pod.clone());
+        by_workload.entry(pod.workload_key()).or_default().push(pod);
+    }
     let judged = by_workload.into_iter().flat_map(|(key, pods)| {
-        judge(pods.into_iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside
+        judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside
     });
     judged.collect()
 }

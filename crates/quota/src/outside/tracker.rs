@@ -10,7 +10,7 @@ use berth_core::delay_queue::DelayQueue;
 use berth_workload::store::WorkloadStore;
 use jiff::{SignedDuration, Timestamp};
 
-use super::pod::PodUse;
+use super::pod::{PodUse, has_handed_over};
 use super::report::{Judgement, Totals, judge, totals};
 
 /// How long changes to the pods of one Workload are gathered before those are judged again.
@@ -84,6 +84,11 @@ impl OutsideTracker {
         let mut has_changed = false;
         while let Some(key) = self.due.pop_due(now) {
             let Some(mut claimants) = self.claimants.remove(&key) else { continue };
+            if has_handed_over(workloads.record(&key)) {
+                let own = claimants.pods.iter().filter_map(|pod| self.pods.get(pod)).filter(|pod| pod.workload_key() == key);
+                let passed_on: Vec<_> = own.filter_map(PodUse::under_successor).collect();
+                passed_on.into_iter().for_each(|pod| self.store_pod(pod, now));
+            }
             // Pods that have left are dropped only here, so that one change costs no search.
             claimants.pods.retain(|pod| self.pods.get(pod).is_some_and(|pod| pod.workload_key() == key));
             claimants.pods.sort_unstable();

@@ -192,6 +192,19 @@ fn the_tracker_follows_pods_workloads_and_namespaces() {
     assert!(tracker.totals().is_empty());
 }
 
+#[test]
+fn pods_pass_to_the_successor_of_their_workload_and_share_its_room() {
+    let (mut world, mut tracker) = (world(), OutsideTracker::default());
+    let heir = |name, own| {
+        let successor = json!({"metadata": {"annotations": {"berth.dev/successor-workload": "train"}}});
+        with(claiming(&world, name, "2", [own, "main"]), successor)
+    };
+    let pods = [member(&world, "a"), heir("b", "gone"), heir("c", "gone"), heir("early", "waiting")];
+    assert_eq!(reported(&world, &pods), [("c".into(), TooManyPods, 2000), ("early".into(), WorkloadNotAdmitted, 2000)]);
+    pods[..3].iter().for_each(|pod| tracker.store_pod(record(pod).unwrap(), world.now));
+    assert_eq!(settle(&mut tracker, &mut world).0, 2000);
+}
+
 fn closure(resources: &str) -> Closure {
     let metadata = json!({"labels": {CLOSED_LABEL: "deny"}, "annotations": {CLOSED_RESOURCES_ANNOTATION: resources}});
     Closure::of(&read::<MetadataOnly>(&json!({"metadata": metadata})).metadata).unwrap()

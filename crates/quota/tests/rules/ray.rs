@@ -219,6 +219,8 @@ fn the_second_cluster_of_an_upgrade_waits_for_quota_and_is_charged_until_the_fir
 
     let started = world.get(RAY_CLUSTER, "new").clone();
     assert_eq!(started["spec"]["suspend"], false);
+    let annotations = &started["spec"]["headGroupSpec"]["template"]["metadata"]["annotations"];
+    assert_eq!(annotations["berth.dev/successor-workload"], workload_of(&world, "serve"));
     world.delete(RAY_CLUSTER, "old");
     assert_eq!(world.reserved(), "2");
     assert_eq!(world.admitted(), [workload_of(&world, "serve")]);

@@ -89,20 +89,25 @@ pub(crate) async fn look_up(
     let mut all = get::<DiscoveryResponse>(transport, "/apis".into()).await?.groups;
     all.push(Group { name: Name::default(), versions: vec![Version { group_version: "v1".into() }] });
     let mut served = Served { groups: groups.iter().map(|group| (group.clone(), Vec::new())).collect() };
-    for Group { name, versions } in all {
-        let Some(resources) = served.groups.get_mut(&name) else { continue };
-        for Version { group_version: api_version } in versions {
-            match get::<DiscoveryResponse>(transport, path_of(&api_version)).await {
-                Ok(response) => {
-                    let whole = response.resources.into_iter().filter(|resource| !resource.plural.contains('/'));
-                    resources.extend(whole.map(|it| ServedResource { api_version: api_version.clone(), ..it }));
-                }
-                Err(error) if error.is(StatusCode::NOT_FOUND) => {}
-                Err(error) => {
-                    tracing::warn!(%api_version, %error, "cannot discover the kinds of an API version");
-                    let before = known.groups.get(&name).into_iter().flatten();
-                    resources.extend(before.filter(|resource| resource.api_version == api_version).cloned());
-                }
+    let wanted = all.into_iter().filter(|group| groups.contains(&group.name));
+    let versions = wanted.flat_map(|Group { name, versions }| versions.into_iter().map(move |it| (name.clone(), it.group_version)));
+    // All at once, so that the time does not grow with the number of frameworks that are installed.
+    let requests = versions.map(|(name, api_version)| async move {
+        (get::<DiscoveryResponse>(transport, path_of(&api_version)).await, name, api_version)
+    });
+    let requests: Vec<_> = requests.collect();
+    for (response, name, api_version) in futures::future::join_all(requests).await {
+        let resources = served.groups.entry(name.clone()).or_default();
+        match response {
+            Ok(response) => {
+                let whole = response.resources.into_iter().filter(|resource| !resource.plural.contains('/'));
+                resources.extend(whole.map(|it| ServedResource { api_version: api_version.clone(), ..it }));
+            }
+            Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+            Err(error) => {
+                tracing::warn!(%api_version, %error, "cannot discover the kinds of an API version");
+                let before = known.groups.get(&name).into_iter().flatten();
+                resources.extend(before.filter(|resource| resource.api_version == api_version).cloned());
             }
         }
     }
