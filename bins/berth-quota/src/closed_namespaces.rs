@@ -92,8 +92,8 @@ impl ClosedNamespaces {
             if entry == Entry::NeedsList {
                 let listed_at = Timestamp::now().max(listed_since);
                 let mut pods = self.client.list_with(&source, |_| {}).await?;
- self.pass_to_successors(&mut pods).await?;
- occupants.store_list(&pods, &closure, listed_at);
+                self.pass_to_successors(&mut pods).await?;
+                occupants.store_list(&pods, &closure, listed_at);
                 entry = occupants.ask(&review, workload.as_ref(), listed_since);
             }
             match entry {

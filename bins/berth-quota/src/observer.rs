@@ -15,8 +15,8 @@ use crate::watches::{EssentialWatches, watch_either_version, watch_jobs, watch_m
 
 /// Connects an [`Observer`] to the watches and the writer.
 pub(crate) struct ObserverController {
- driver: EngineDriver<Observer>,
- optional_watches: OptionalWatches,
+    driver: EngineDriver<Observer>,
+    optional_watches: OptionalWatches,
 }
 
 impl ObserverController {
@@ -47,7 +47,7 @@ impl Controller for ObserverController {
 
     fn begin_term(&mut self) {
         self.driver.begin_term();
- self.optional_watches.begin_term();
+        self.optional_watches.begin_term();
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use berth_api::Verbatim;
 use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
+use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
 use berth_api::meta::{Key, Kind};
-use berth_api::frameworks::POD;
-use berth_integrations::ManagedPod;
+use berth_integrations::{ManagedPod, SET_KINDS};
 use berth_quota_rules::{Configuration, Input, Settings, Simulation};
 use berth_runtime::Source;
 use jiff::Timestamp;
@@ -36,7 +36,7 @@ pub(crate) struct AdmissionFlags {
 /// Everything that the admission rules read.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
     let pods = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
-    Input::kinds().map(Source::all).chain([pods])
+    Input::kinds().chain(SET_KINDS).map(Source::all).chain([pods])
 }
 
 /// The first failed list of a kind in [`ESSENTIAL`].
@@ -93,5 +93,7 @@ pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator
 }
 
 pub(crate) fn simulation(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Simulation {
-    Simulation::new(settings, snapshot.all(), now)
+    // A runtime that cannot be seen would be taken not to exist. Without its job, a Workload is judged as it is stored.
+    let lacks_runtimes = TRAINING_RUNTIMES.iter().any(|kind| snapshot.failed_list(kind).is_some());
+    Simulation::new(settings, snapshot.all().filter(|(kind, _)| !lacks_runtimes || *kind != TRAIN_JOB), now)
 }

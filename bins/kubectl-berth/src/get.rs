@@ -23,9 +23,9 @@ use crate::options::{Format, NamespaceOptions, Output, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{self, Line, Page, headings};
 use crate::snapshot::{ObjectWithKind, Snapshot};
+use crate::work::{Identity, Progress, styled_state};
 use crate::work_kinds::{REPLICATED_KINDS, WorkKinds};
 use crate::workload_index::{WorkloadIndex, group_workload, is_managed_pod, is_queued_by_pods, queued_pod_sources};
-use crate::work::{Identity, Progress, styled_state};
 
 /// How long `--watch` waits for more changes before it prints.
 const DEBOUNCE: Duration = Duration::from_millis(200);
@@ -211,9 +211,13 @@ impl Listing {
         let (work_kinds, evaluator) = (WorkKinds::of(snapshot), CleanUpEvaluator::of(snapshot, now));
         let (index, mut items) = (WorkloadIndex::of(snapshot), Vec::new());
         for (kind, object) in snapshot.all().filter(|it| work_kinds.contains(it.0) && query.selects(snapshot, *it)) {
-            let (metadata, Some(mut progress)) = (&object.metadata, work_kinds.progress((kind, object))) else { continue };
+            let (metadata, Some(mut progress)) = (&object.metadata, work_kinds.progress((kind, object))) else {
+                continue;
+            };
             let workloads = if kind == WORKLOAD { vec![object] } else { index.all(object) };
-            let is = |workload: &Verbatim, phase| work_kinds.progress((WORKLOAD, workload)).is_some_and(|it| it.phase == phase);
+            let is = |workload: &Verbatim, phase| {
+                work_kinds.progress((WORKLOAD, workload)).is_some_and(|it| it.phase == phase)
+            };
             let running = workloads.iter().find(|workload| is(workload, "Active"));
             let waiting = workloads.iter().find(|workload| is(workload, "Pending"));
             if running.is_none() && waiting.is_some() && !progress.is_finished() && progress.declared != Some(0) {

@@ -7,8 +7,8 @@ use berth_api::karmada::BINDING_KINDS;
 use berth_api::meta::Kind;
 use clap_complete::engine::CompletionCandidate;
 
-use crate::{clean_up, work_kinds};
 use crate::snapshot::Snapshot;
+use crate::{clean_up, work_kinds};
 
 /// kubectl's short names, each with the `plural.group` that it stands for.
 const SHORT_NAMES: [(&[&str], &str); 15] = [

@@ -8,11 +8,11 @@ use berth_quota_rules::{Overview, Settings};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{admission, work_kinds};
 use crate::options::{NamespaceOptions, Output, View};
 use crate::outside_quota::{self, OutsideQuota};
 use crate::reader::ClusterReader;
 use crate::screen::{self, Line, Page, Style, headings};
+use crate::{admission, work_kinds};
 
 const BAR_WIDTH: i128 = 20;
 

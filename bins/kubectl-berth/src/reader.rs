@@ -50,8 +50,7 @@ impl ClusterReader {
     /// of work.
     pub(crate) async fn open(client: Client) -> Result<Self> {
         let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
-        let kinds =
-            work_kinds::built_in().chain(Input::kinds()).chain([RESOURCE_BINDING]);
+        let kinds = work_kinds::built_in().chain(Input::kinds()).chain([RESOURCE_BINDING]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
             let resources = reader.snapshot.served.groups.get_mut(WORKLOAD.group()).into_iter().flatten();

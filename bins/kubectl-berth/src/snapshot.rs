@@ -56,7 +56,8 @@ impl Snapshot {
     pub(crate) fn remove_listed(&mut self, source: &Source) {
         let selector = selector::parse(source.label_selector.as_deref().unwrap_or_default()).unwrap_or_default();
         let is_listed = |Verbatim { metadata, .. }: &Verbatim| {
-            (source.namespace.is_empty() || source.namespace == metadata.namespace) && selector::selects(&selector, &metadata.labels)
+            (source.namespace.is_empty() || source.namespace == metadata.namespace)
+                && selector::selects(&selector, &metadata.labels)
         };
         self.objects.entry(source.kind).or_default().retain(|_, object| !is_listed(object));
     }

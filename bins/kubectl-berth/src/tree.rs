@@ -85,7 +85,9 @@ impl OwnerIndex<'_> {
     /// The children that a pod group gives an object, though it does not control them: the Workloads of a set, and at the
     /// root also the Workload of a pod and the pods of a Workload.
     fn through_groups(&self, (kind, object): ObjectWithKind, is_root: bool) -> Vec<ObjectWithKind<'_>> {
-        let is_member = |pod: &&Verbatim| group_workload(self.snapshot, pod).is_some_and(|it| it.metadata.uid == object.metadata.uid);
+        let is_member = |pod: &&Verbatim| {
+            group_workload(self.snapshot, pod).is_some_and(|it| it.metadata.uid == object.metadata.uid)
+        };
         match kind {
             POD | WORKLOAD if !is_root => Vec::new(),
             WORKLOAD => self.snapshot.of(POD).filter(is_member).map(|pod| (POD, pod)).collect(),
@@ -99,7 +101,12 @@ impl OwnerIndex<'_> {
 
 impl TreeNode {
     pub(crate) fn of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Result<Self> {
-        let mut index = OwnerIndex { snapshot, work_kinds: WorkKinds::of(snapshot), workloads: WorkloadIndex::of(snapshot), dependents: HashMap::new() };
+        let mut index = OwnerIndex {
+            snapshot,
+            work_kinds: WorkKinds::of(snapshot),
+            workloads: WorkloadIndex::of(snapshot),
+            dependents: HashMap::new(),
+        };
         anyhow::ensure!(index.work_kinds.contains(kind), "a {} has no tree; try `kubectl berth why`", kind.name);
         for found in snapshot.all() {
             if let Some(controller) = ControllerRef::of(&found.1.metadata) {

@@ -63,7 +63,9 @@ pub(crate) fn group_name(pod: &Verbatim) -> Option<&String> {
 
 /// The Workload of the group that a pod is in, if it has one.
 pub(crate) fn group_workload<'a>(snapshot: &'a Snapshot, pod: &Verbatim) -> Option<&'a Verbatim> {
-    snapshot.get(WORKLOAD, &Key::new(&pod.metadata.namespace, group_name(pod)?)).filter(|workload| is_group_workload(workload))
+    snapshot
+        .get(WORKLOAD, &Key::new(&pod.metadata.namespace, group_name(pod)?))
+        .filter(|workload| is_group_workload(workload))
 }
 
 /// The Workloads of a snapshot by the UIDs of the objects that they queue.

@@ -184,7 +184,9 @@ fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: O
         }
         (Owner::HasOtherWorkload, Some(owner)) => format!("its owner, {owner}, has another Workload"),
         (Owner::Pods(group), _) if !record.has_parent() && group.members().is_empty() => "its pods are gone".into(),
-        (Owner::Pods(group), _) if has_nothing_left_to_run(group, record) => "its pods have ended or been deleted".into(),
+        (Owner::Pods(group), _) if has_nothing_left_to_run(group, record) => {
+            "its pods have ended or been deleted".into()
+        }
         _ if record.is_orphan => "its owner is gone".into(),
         // Kueue stops counting a deactivated Workload at once.
         _ if !record.is_active => return None,
@@ -195,7 +197,8 @@ fn held_quota_drift(record: &WorkloadRecord, reservation: &Reservation, owner: O
 
 /// Whether a pod group has ended for good, and none of its pods is still terminating.
 fn has_nothing_left_to_run(group: &PodGroup, record: &WorkloadRecord) -> bool {
-    has_group_ended(group, record, Timestamp::MIN) && group.members().iter().all(|it| it.pod.state != PodState::Terminating)
+    has_group_ended(group, record, Timestamp::MIN)
+        && group.members().iter().all(|it| it.pod.state != PodState::Terminating)
 }
 
 /// What the started pods of a group request. It exceeds their Workload's pod sets if a pod is larger than its role.

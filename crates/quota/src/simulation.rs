@@ -10,12 +10,15 @@ use berth_api::{Time, Verbatim};
 use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::{append, items};
 use berth_core::write::{Change, Outcome, Rank, Write, merged};
-use berth_integrations::{GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry};
+use berth_integrations::{
+    GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry,
+};
 use berth_ledger::{BudgetOverview, LedgerSettings};
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
 use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
 use berth_workload::draft::{ADMISSION_MANAGER, Draft};
 use berth_workload::record::WorkloadRecord;
+use berth_workload::set_link::SetLink;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -97,7 +100,9 @@ impl Simulation {
         if kind == POD {
             let (_, group) = cluster.jobs.index().pod_groups.of_pod(key)?;
             return match pod_obstacle(cluster.job_view(), key) {
-                Some(Obstacle { reason, message }) => Some(PendingExplanation::new(reason, format!("It is not queued: {message}"))),
+                Some(Obstacle { reason, message }) => {
+                    Some(PendingExplanation::new(reason, format!("It is not queued: {message}")))
+                }
                 None => (group.members().iter().any(|member| member.pod.state == PodState::Gated))
                     .then(|| PendingExplanation::new("NoWorkload", "It is gated, and has no Workload yet".to_owned())),
             };
@@ -127,9 +132,12 @@ impl Simulation {
                 let is_own = |key: &&GroupKey| cluster.workloads.record(&key.workload).is_some_and(|it| key.owns(it));
                 group.map(|(key, _)| key).filter(is_own).map(|key| key.workload.clone()).into_iter().collect()
             }
-            _ if registry::is_queued_kind(kind) => cluster.jobs.index().workloads_of(&metadata.revision()).pop().into_iter().collect(),
+            _ if registry::is_queued_kind(kind) => {
+                cluster.jobs.index().workloads_of(&metadata.revision()).pop().into_iter().collect()
+            }
             _ => {
-                let is_owned = |it: &Verbatim| it.metadata.owner_references.iter().any(|owner| owner.uid == metadata.uid);
+                let is_owned =
+                    |it: &Verbatim| it.metadata.owner_references.iter().any(|owner| owner.uid == metadata.uid);
                 let owned = self.objects.iter().filter(|((kind, _), it)| *kind == WORKLOAD && is_owned(it));
                 owned.map(|((_, key), _)| key.clone()).collect::<BTreeSet<_>>().into_iter().collect()
             }
@@ -142,7 +150,11 @@ impl Simulation {
 
     /// Adds an object, or replaces the one of its name.
     pub fn store(&mut self, kind: Kind, object: Verbatim) {
-        let input = if kind == POD { object.read().ok().map(|pod| Input::of_managed_pod(&pod)) } else { Input::read(kind, &object) };
+        let input = if kind == POD {
+            object.read().ok().map(|pod| Input::of_managed_pod(&pod))
+        } else {
+            Input::read(kind, &object)
+        };
         let Some(mut input) = input else { return };
         match &mut input {
             Input::Workload(record) => self.make_up_for_what_is_unseen(record),
@@ -159,8 +171,14 @@ impl Simulation {
         if let Owner::Missing(..) = self.admitter.cluster.job_view().owner(workload) {
             workload.controller = None;
         }
+        let namespace = &workload.revision.key.namespace;
+        let is_seen = |set: &SetLink| {
+            self.objects.contains_key(&(set.kind, Key { namespace: namespace.clone(), name: set.name.clone() }))
+        };
+        workload.set_link.take_if(|set| !is_seen(set));
         if let Owner::Pods(group) = self.admitter.cluster.job_view().owner(workload)
             && group.members().is_empty()
+            && workload.set_link.is_none()
         {
             (workload.controller, workload.group_owners) = (None, None);
         }
@@ -252,7 +270,7 @@ impl Simulation {
             }
             return;
         }
-        // The controller stops the pods of a group itself, and then releases the quota.
+        // The admitter stops the pods of a group itself, and then releases the quota.
         if let Owner::Pods(_) = view.owner(record) {
             return;
         }
@@ -341,7 +359,7 @@ impl Simulation {
         if metadata.is_deleting() && metadata.finalizers.is_empty() {
             self.objects.remove(&(kind, metadata.key()));
             let key = metadata.key();
- self.admitter.receive(if kind == POD { Input::ManagedPodRemoved(key) } else { Input::Removed(kind, key) });
+            self.admitter.receive(if kind == POD { Input::ManagedPodRemoved(key) } else { Input::Removed(kind, key) });
         } else {
             self.store(kind, object);
         }
@@ -351,7 +369,7 @@ impl Simulation {
 
 /// A pod as it is once its containers have been stopped.
 fn ended(pod: Value) -> Value {
- merged(pod, &json!({"status": {"phase": "Failed"}}))
+    merged(pod, &json!({"status": {"phase": "Failed"}}))
 }
 
 /// An object as the API server would have it after a change.

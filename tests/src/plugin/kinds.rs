@@ -65,10 +65,15 @@ fn queues(cpu: &str) -> Vec<Value> {
 #[test]
 fn a_plan_treats_manifests_as_the_webhook_and_their_controllers_would() -> Result<()> {
     let offline = |cpu, new: Vec<Value>| plan("nowhere".as_ref(), &["--offline"], &[queues(cpu), new].concat());
-    let unlabelled = |object| with(object, json!({"metadata": {"labels": {QUEUE_LABEL: null}}}));
+    let unlabelled = |object| with(object, json!({"metadata": {"labels": null}}));
     assert_eq!(
         offline("2", vec![set("Deployment", "web", 3), unlabelled(set("Deployment", "plain", 3))])?,
-        ["Admit Pod web-0 Admitted", "Admit Pod web-1 Admitted", "Wait Pod web-2 ShortOfQuota", "Run Deployment plain NotQueued"]
+        [
+            "Admit Pod web-0 Admitted",
+            "Admit Pod web-1 Admitted",
+            "Wait Pod web-2 ShortOfQuota",
+            "Run Deployment plain NotQueued"
+        ]
     );
     assert_eq!(
         offline("3", vec![member("a", 0), member("a", 1), member("b", 0), member("b", 1), member("c", 0)])?,
@@ -89,7 +94,15 @@ fn a_plan_treats_manifests_as_the_webhook_and_their_controllers_would() -> Resul
     let jobs = json!([{"name": "node", "template": {"metadata": step, "spec": {"template": node}}}]);
     let spec = json!({"mlPolicy": {"numNodes": 2}, "template": {"spec": {"replicatedJobs": jobs}}});
     let runtime = with_spec("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "", "torch", spec);
-    let train = |name| queued(with_spec("trainer.kubeflow.org/v1alpha1", "TrainJob", TEAM, name, json!({"runtimeRef": {"name": "torch"}})));
+    let train = |name| {
+        queued(with_spec(
+            "trainer.kubeflow.org/v1alpha1",
+            "TrainJob",
+            TEAM,
+            name,
+            json!({"runtimeRef": {"name": "torch"}}),
+        ))
+    };
     assert_eq!(
         offline("3", vec![runtime, train("first"), train("second")])?,
         ["Admit TrainJob first Admitted", "Wait TrainJob second ShortOfQuota"]
@@ -107,7 +120,11 @@ fn a_tenant_sees_pods_groups_and_sets_and_a_plan_preempts_them() -> Result<()> {
     let _replica = release.start("berth-quota", &[])?;
     release.await_webhook(TEAM)?;
     let await_admitted = |count| {
-        let admitted = || Ok::<_, anyhow::Error>(admin.list(KUEUE, "Workload", TEAM)?.iter().filter(|it| is_true(it, "Admitted")).count());
+        let admitted = || {
+            Ok::<_, anyhow::Error>(
+                admin.list(KUEUE, "Workload", TEAM)?.iter().filter(|it| is_true(it, "Admitted")).count(),
+            )
+        };
         wait_until(&format!("{count} admitted Workloads"), || Ok(admitted()? == count))
     };
     wait_for("a pod to be accepted", || Ok(admin.create(&pod("solo", "1")).ok()))?;
@@ -132,7 +149,8 @@ fn a_tenant_sees_pods_groups_and_sets_and_a_plan_preempts_them() -> Result<()> {
         "Workload gang Active",
     ];
     wait_until("everything to have settled", || {
-        let is_settled = as_tenant("why", "sts/model")?["reason"] == "Running" && as_tenant("why", "raycluster/ray")?["reason"] == "ShortOfQuota";
+        let is_settled = as_tenant("why", "sts/model")?["reason"] == "Running"
+            && as_tenant("why", "raycluster/ray")?["reason"] == "ShortOfQuota";
         Ok(is_settled && rows(&ask(&tenant, &["get", "-n", TEAM])?["items"], &["kind", "name", "phase"]) == listed)
     })?;
     assert_eq!(each(&as_tenant("get", "deploy")?["items"], "name"), ["web"]);
@@ -175,7 +193,10 @@ fn why_names_the_pods_that_a_finished_job_has_left_running(cluster: &Cluster) ->
     for object in ["xgboostjob/boost", "pod/worker"] {
         let said = why(object)?;
         assert_eq!(said["reason"], "OrphanedPods");
-        assert!(said["message"].to_string().contains("xgboostjob/boost has finished, and left pod worker running"), "{said}");
+        assert!(
+            said["message"].to_string().contains("xgboostjob/boost has finished, and left pod worker running"),
+            "{said}"
+        );
     }
     worker.delete()?;
     assert_ne!(why("xgboostjob/boost")?["reason"], "OrphanedPods");

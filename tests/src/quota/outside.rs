@@ -78,8 +78,10 @@ fn a_closed_namespace_takes_only_the_pods_that_an_admitted_workload_has_room_for
     let claim = |workload: &Value| json!({"metadata": {"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": workload}}});
     let copied = claim(&member["metadata"]["annotations"]["kueue.x-k8s.io/workload"]);
     assert_refused(admin.create(&with(pod(team.name, "copy", "1"), copied)), "already has the 1 pods");
-    let successor = json!({"berth.dev/successor-workload": member["metadata"]["annotations"]["kueue.x-k8s.io/workload"]});
-    let heir = with(with(pod(team.name, "heir", "1"), claim(&json!("gone"))), json!({"metadata": {"annotations": successor}}));
+    let successor =
+        json!({"berth.dev/successor-workload": member["metadata"]["annotations"]["kueue.x-k8s.io/workload"]});
+    let heir =
+        with(with(pod(team.name, "heir", "1"), claim(&json!("gone"))), json!({"metadata": {"annotations": successor}}));
     assert_refused(admin.create(&heir), "already has the 1 pods");
     let unmarked = json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": null}}});
     assert_refused(admin.handle(&member).patch(unmarked), "it is not queued");

@@ -14,11 +14,11 @@ use jiff::Timestamp;
 
 use super::submissions::{Submission, Submitter};
 use super::{Overlay, Plan, PlannedChange};
-use crate::{admission, work_kinds};
 use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress, replicas};
 use crate::workload_index::group_name;
+use crate::{admission, work_kinds};
 
 /// The actions of a plan, in the order in which they are shown.
 const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
@@ -68,7 +68,13 @@ fn waits(
     reported: &mut BTreeSet<Key>,
 ) -> Vec<PlannedChange> {
     let (identity, key) = (Identity::of(kind, &object), object.metadata.key());
-    let change = |action, reason: &str, message| PlannedChange { action, identity: identity.clone(), workload: None, reason: reason.into(), message };
+    let change = |action, reason: &str, message| PlannedChange {
+        action,
+        identity: identity.clone(),
+        workload: None,
+        reason: reason.into(),
+        message,
+    };
     if let Some((reason, message)) = refusal {
         return vec![change("Wait", reason, message)];
     }
@@ -78,7 +84,11 @@ fn waits(
         return vec![match simulation.explain(kind, &key) {
             Some(pending) => change("Wait", pending.reason, pending.message),
             None if is_labelled && replicas(&object) == 0 => change("Run", "NotQueued", "It has no replicas".into()),
-            None => change("Run", "NotQueued", format!("It needs no quota: it lacks the label {QUEUE_NAME_LABEL}, or its namespace is exempt")),
+            None => change(
+                "Run",
+                "NotQueued",
+                format!("It needs no quota: it lacks the label {QUEUE_NAME_LABEL}, or its namespace is exempt"),
+            ),
         }];
     }
     let is_shared = kind == POD && group_name(&object).is_some();
@@ -86,12 +96,17 @@ fn waits(
         let change = match simulation.explain(WORKLOAD, &workload) {
             Some(pending) => change("Wait", pending.reason, pending.message),
             None if is_shared && simulation.has_quota(&workload) => {
-                return change("Admit", "Admitted", format!("It joins the pod group {}, which has quota", workload.name));
+                return change(
+                    "Admit",
+                    "Admitted",
+                    format!("It joins the pod group {}, which has quota", workload.name),
+                );
             }
             None => change("Wait", "Pending", "Its Workload would get no quota".into()),
         };
         let is_named = is_shared || kind == WORKLOAD || work_kinds::REPLICATED_KINDS.contains(&kind);
-        let identity = if is_shared { Identity::new(WORKLOAD, &key.namespace, &workload.name) } else { change.identity };
+        let identity =
+            if is_shared { Identity::new(WORKLOAD, &key.namespace, &workload.name) } else { change.identity };
         PlannedChange { identity, workload: is_named.then(|| workload.name.to_string()), ..change }
     };
     workloads.into_iter().filter(|workload| reported.insert(workload.clone())).map(wait).collect()
@@ -100,7 +115,8 @@ fn waits(
 impl From<Forecast> for PlannedChange {
     /// Names the change after the Workload's job where there is one, since that is the name that users know.
     fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
-        let identity = job_of(&workload).filter(|_| action != "Delete").unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
+        let identity =
+            job_of(&workload).filter(|_| action != "Delete").unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
         Self { action, identity, workload: Some(workload.metadata.name.to_string()), reason, message }
     }
 }

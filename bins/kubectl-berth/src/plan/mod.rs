@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_api::Name;
+use berth_api::frameworks::{TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -94,6 +95,9 @@ pub(crate) async fn run(
         admission::failed_essential_list(&reader.snapshot)
             .filter(|_| !others.is_empty())
             .map_or(Ok(()), |it| reader.require(it.kind))?;
+        if others.iter().any(|manifest| manifest.kind == TRAIN_JOB) {
+            TRAINING_RUNTIMES.into_iter().try_for_each(|kind| reader.require(kind))?;
+        }
         let rest = Overlay::apply(&mut reader.snapshot, others, Base::Cluster, &namespace, now)?;
         (reader.snapshot, Overlay { policies: first.policies, ..rest })
     };

@@ -49,7 +49,8 @@ impl Overlay {
         namespace: &Name,
         now: Timestamp,
     ) -> Result<Self> {
-        let (mut overlay, mut irrelevant) = (Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new() }, Vec::new());
+        let (mut overlay, mut irrelevant) =
+            (Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new() }, Vec::new());
         for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
             let key = assign_key(kind, &mut object, namespace, index);
             let is_saved =
@@ -59,7 +60,9 @@ impl Overlay {
             let is_set = REPLICATED_KINDS.contains(&kind);
             let former_replicas = snapshot.get(kind, &key).filter(|_| is_set).map(replicas);
             if stored.as_ref().is_some_and(|stored| is_set && !is_simulated_change(kind, stored, &object)) {
-                let warning = format!("{origin}: a plan does not replace or remove the pods of a set, nor add any to a StatefulSet");
+                let warning = format!(
+                    "{origin}: a plan does not replace or remove the pods of a set, nor add any to a StatefulSet"
+                );
                 snapshot.extra_warnings.insert(warning);
             }
             let object = match stored {
@@ -171,7 +174,8 @@ pub(super) fn is_gated_kind(kind: Kind) -> bool {
 fn is_simulated_change(kind: Kind, stored: &Value, given: &Value) -> bool {
     let [before, after] = [stored, given].map(|set| set["spec"]["replicas"].as_u64());
     let is_growth = [DEPLOYMENT, LEADER_WORKER_SET].contains(&kind) && before < after;
-    let spec = if is_growth { merged(given["spec"].clone(), &json!({"replicas": null})) } else { given["spec"].clone() };
+    let spec =
+        if is_growth { merged(given["spec"].clone(), &json!({"replicas": null})) } else { given["spec"].clone() };
     is_contained(&spec, &stored["spec"])
 }
 

@@ -45,7 +45,12 @@ pub(super) struct Submitter<'a> {
 
 impl<'a> Submitter<'a> {
     /// Lets the simulation settle first.
-    pub(super) fn new(mut simulation: Simulation, snapshot: &'a Snapshot, settings: JobSettings, now: Timestamp) -> Result<Self> {
+    pub(super) fn new(
+        mut simulation: Simulation,
+        snapshot: &'a Snapshot,
+        settings: JobSettings,
+        now: Timestamp,
+    ) -> Result<Self> {
         simulation.run().map_err(|why| anyhow!(why))?;
         Ok(Self { simulation, submissions: Vec::new(), snapshot, created: Snapshot::default(), settings, now })
     }
@@ -130,7 +135,9 @@ impl<'a> Submitter<'a> {
         }
         let denial = |reason, why| (reason, format!("The webhook would deny it: {why}"));
         let is_labelled = new.metadata.labels.get(QUEUE_NAME_LABEL).is_some_and(|queue| !queue.is_empty());
-        if let Some(why) = registry::job_kind(kind).filter(|_| is_labelled).and_then(|it| self.settings.why_switched_off(it)) {
+        if let Some(why) =
+            registry::job_kind(kind).filter(|_| is_labelled).and_then(|it| self.settings.why_switched_off(it))
+        {
             return Err(denial("Unsupported", why));
         }
         let defaulted = (kind == POD).then(|| with_default_requests(new)).flatten();

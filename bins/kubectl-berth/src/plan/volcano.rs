@@ -33,4 +33,3 @@ pub(super) fn workload_for(job: &Verbatim, snapshot: &Snapshot, now: Timestamp) 
         (None, _) => Ok(None),
     }
 }
-

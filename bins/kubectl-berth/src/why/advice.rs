@@ -51,9 +51,13 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "ErrWorkloadCompose" => &["Create the group's other pods, or correct what the message names"],
         "WorkloadNameConflict" => &["Give the pod group another name, or delete the Workload that has it"],
         "PrebuiltWorkloadNotFound" => &["Create that Workload, without an owner"],
-        "AwaitingReplacementPods" => &[&format!("Replace its pods, or end the group: kubectl delete workload/{workload}{place}")],
+        "AwaitingReplacementPods" => {
+            &[&format!("Replace its pods, or end the group: kubectl delete workload/{workload}{place}")]
+        }
         "PodsGated" => &[&format!("See which pods: kubectl berth tree {own}"), doctor],
-        "OrphanedPods" if workload.is_empty() => &[&format!("Delete the pods that this shows: kubectl berth tree {own}")],
+        "OrphanedPods" if workload.is_empty() => {
+            &[&format!("Delete the pods that this shows: kubectl berth tree {own}")]
+        }
         "OrphanedPods" => {
             &[&format!("To free the quota, delete the pods whose annotation kueue.x-k8s.io/workload is {workload}")]
         }

@@ -157,7 +157,8 @@ impl Explainer<'_> {
                 let answer = self.explain_pending(subject, explanation);
                 answer.map(|(reason, message)| (reason, waiting_share(subject) + &message))
             }
-            Topic::Pods | Topic::Nothing => subject.workload()
+            Topic::Pods | Topic::Nothing => subject
+                .workload()
                 .and_then(|it| explain_by_workload(it, subject))
                 .or_else(|| self.gated_pods(subject))
                 .or_else(|| self.stuck_pods(subject))
@@ -212,13 +213,15 @@ impl Explainer<'_> {
             None => (subject.root_owner.0, subject.root_owner.1.metadata.key()),
         };
         // What keeps a pod from getting a Workload shows in its own namespace, unless that is a priority class.
-        let knows_classes = [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS].iter().all(|it| self.snapshot.failed_list(it).is_none());
+        let knows_classes =
+            [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS].iter().all(|it| self.snapshot.failed_list(it).is_none());
         let is_complete = admission::failed_essential_list(self.snapshot).is_none();
         let is_trusted = |it: &PendingExplanation| is_complete || knows_classes || it.reason != "PriorityClassNotFound";
         let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).explain(kind, &key);
         if let Some(pending) = (is_complete || kind == POD).then(simulate).flatten().filter(is_trusted) {
             explanation.pending = pending;
-            if let Some(failure) = subject.workload()
+            if let Some(failure) = subject
+                .workload()
                 .filter(|_| explanation.pending.reason == "Admissible")
                 .and_then(|it| self.failed_write(it))
             {
@@ -306,14 +309,21 @@ impl Explainer<'_> {
     /// Workload that still holds quota stands for them.
     fn left_running(&self, subject: &Subject) -> Option<ReasonAndMessage> {
         let (kind, job) = subject.finished_job?;
-        let holds_quota = subject.workload().is_some_and(|it| matches!(Standing::of(it), Standing::Admitted | Standing::Unsettled));
+        let holds_quota =
+            subject.workload().is_some_and(|it| matches!(Standing::of(it), Standing::Admitted | Standing::Unsettled));
         let left = match subject.pods_left_running()[..] {
-            [] if holds_quota && subject.object.0 != POD && self.snapshot.failed_list(POD).is_some() => "may have left pods".into(),
+            [] if holds_quota && subject.object.0 != POD && self.snapshot.failed_list(POD).is_some() => {
+                "may have left pods".into()
+            }
             [] => return None,
             [pod] => format!("left pod {}", pod.metadata.name),
             ref pods => format!("left {} pods", pods.len()),
         };
-        let quota = if holds_quota { "Its Workload keeps its quota until they end" } else { "No Workload holds quota for them" };
+        let quota = if holds_quota {
+            "Its Workload keeps its quota until they end"
+        } else {
+            "No Workload holds quota for them"
+        };
         Some(("OrphanedPods", format!("{} has finished, and {left} running. {quota}", Identity::of(kind, job).label)))
     }
 
@@ -327,7 +337,8 @@ impl Explainer<'_> {
         };
         let why = gated.iter().copied().find_map(warning);
         let why = why.as_deref().unwrap_or("Each starts once its Workload has a free place for it");
-        (!gated.is_empty()).then(|| ("PodsGated", sentences([&format!("{} of its pods are still gated", gated.len()), why])))
+        (!gated.is_empty())
+            .then(|| ("PodsGated", sentences([&format!("{} of its pods are still gated", gated.len()), why])))
     }
 
     /// Explains a job whose pods cannot be scheduled or started. Quota guarantees neither a node nor an image.

@@ -5,6 +5,8 @@ mod explain;
 mod render;
 mod subject;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use berth_admission::PendingExplanation;
 use berth_api::batch::JOB;
@@ -107,7 +109,9 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     load_relatives(&mut reader, kind, &key).await;
     // The whole cluster is listed only if the object waits for quota.
     let subject = Subject::of(&reader.snapshot, kind, &key);
-    let (topic, has_finished_job) = subject.map_or((Topic::Nothing, false), |it| (it.topic(), it.finished_job.is_some()));
+    let root_kind = subject.as_ref().map_or(kind, |subject| subject.root_owner.0);
+    let (topic, has_finished_job) =
+        subject.map_or((Topic::Nothing, false), |it| (it.topic(), it.finished_job.is_some()));
     if has_finished_job {
         let running = Source { field_selector: Some(PodRecord::FIELD_SELECTOR.into()), ..within(POD, &key.namespace) };
         reader.load([running]).await;
@@ -125,12 +129,14 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         }
         Topic::Pods => {
             let pending = Source { field_selector: Some("status.phase=Pending".into()), ..within(POD, &key.namespace) };
-            let makes_jobs = registry::job_kind(kind).is_some_and(|it| it.child_kinds.contains(&JOB));
-            let jobs = (makes_jobs || kind == WORKLOAD).then(|| within(JOB, &key.namespace));
-            let refusals = jobs.as_ref().map(|_| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
+            let mut between = kinds_below(root_kind);
+            between.extend((kind == WORKLOAD).then_some(JOB));
+            let refusals =
+                between.contains(&JOB).then(|| events_where(&key, "involvedObject.kind=Job,reason=FailedCreate"));
+            let jobs = between.into_iter().map(|kind| within(kind, &key.namespace));
             let has_queued_pods = reader.snapshot.of(POD).any(is_managed_pod);
             let gated = has_queued_pods.then(|| events_where(&key, "involvedObject.kind=Pod,reason=CannotStart"));
-            reader.load(jobs.into_iter().chain(refusals).chain(gated).chain([pending])).await;
+            reader.load(jobs.chain(refusals).chain(gated).chain([pending])).await;
         }
         Topic::Nothing => {}
     }
@@ -138,6 +144,16 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     let admission = options.admission.settings(&mut reader.snapshot)?;
     let explainer = Explainer { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
     options.output.show(&explainer.explain(kind, &key)?, &reader.snapshot)
+}
+
+/// The kinds of job that lie between a job and its pods, at any depth.
+fn kinds_below(kind: Kind) -> BTreeSet<Kind> {
+    let (mut below, mut open) = (BTreeSet::new(), vec![kind]);
+    while let Some(parent) = open.pop() {
+        let children = registry::job_kind(parent).into_iter().flat_map(|job_kind| job_kind.child_kinds);
+        open.extend(children.copied().filter(|child| *child != POD && below.insert(*child)));
+    }
+    below
 }
 
 /// The Events in an object's namespace that a field selector selects.
@@ -150,7 +166,8 @@ fn events_where(object: &Key, selector: &str) -> Source {
 async fn load_relatives(reader: &mut ClusterReader, mut kind: Kind, key: &Key) {
     let is_group = kind == WORKLOAD && reader.snapshot.get(kind, key).is_some_and(is_group_workload);
     let (kinds, mut key, mut uids) = (WorkKinds::of(&reader.snapshot), key.clone(), Vec::new());
-    while let Some(object) = reader.snapshot.get(kind, &key).filter(|_| uids.len() < MAX_OWNERS && kinds.contains(kind)) {
+    while let Some(object) = reader.snapshot.get(kind, &key).filter(|_| uids.len() < MAX_OWNERS && kinds.contains(kind))
+    {
         uids.push(object.metadata.uid.to_string());
         let Some(controller) = ControllerRef::of(&object.metadata) else { break };
         let Some(owner) = kinds.kinds().find(|kind| controller.is_a(kind)) else { break };

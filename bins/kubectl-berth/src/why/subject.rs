@@ -47,8 +47,9 @@ impl<'a> Subject<'a> {
         let own = if kind == WORKLOAD { vec![object.1] } else { index.all(object.1) };
         let of_owners = owner_chain.iter().skip(1).map(|(_, owner)| index.own(owner));
         let workloads = [own].into_iter().chain(of_owners).find(|workloads| !workloads.is_empty()).unwrap_or_default();
-        let is_finished_job =
-            |it: &ObjectWithKind| registry::is_queued_kind(it.0) && work_kinds.progress(*it).is_some_and(|it| it.is_finished());
+        let is_finished_job = |it: &ObjectWithKind| {
+            registry::is_queued_kind(it.0) && work_kinds.progress(*it).is_some_and(|it| it.is_finished())
+        };
         let finished_job = owner_chain.iter().copied().find(is_finished_job);
         let root_owner = *owner_chain.last()?;
         Some(Self { snapshot, object, root_owner, finished_job, progress, workloads: by_standing(workloads) })
@@ -68,7 +69,9 @@ impl<'a> Subject<'a> {
             _ if self.progress.is_finished() => Topic::CleanUp(self.root_owner.0),
             _ if self.is_scaled_to_zero() => Topic::Pods,
             Some(Standing::Waiting) => Topic::Quota,
-            None if (is_labelled && self.progress.phase != "Active") || self.gated_pods().next().is_some() => Topic::Quota,
+            None if (is_labelled && self.progress.phase != "Active") || self.gated_pods().next().is_some() => {
+                Topic::Quota
+            }
             _ => Topic::Pods,
         }
     }
@@ -100,9 +103,11 @@ impl<'a> Subject<'a> {
                 && self.workload().is_some_and(|it| named.is_some_and(|name| **name == *it.metadata.name))
         };
         let runs = |pod: &&Verbatim| {
-            !pod.metadata.is_deleting() && pod.read().is_ok_and(|it: Pod| !["Succeeded", "Failed"].contains(&&*it.status.phase))
+            !pod.metadata.is_deleting()
+                && pod.read().is_ok_and(|it: Pod| !["Succeeded", "Failed"].contains(&&*it.status.phase))
         };
-        let mut pods: Vec<_> = self.pods().chain(self.snapshot.of(POD).filter(names_its_workload)).filter(runs).collect();
+        let mut pods: Vec<_> =
+            self.pods().chain(self.snapshot.of(POD).filter(names_its_workload)).filter(runs).collect();
         pods.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
         pods.dedup_by(|one, other| one.metadata.name == other.metadata.name);
         pods

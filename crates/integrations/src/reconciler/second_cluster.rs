@@ -34,7 +34,8 @@ impl JobView<'_> {
     /// What tells the pods of a RayService's cluster which Workload is to pay for them after the cluster's own.
     pub(super) fn successor_mark(self, job: &JobRecord) -> Option<PodSetUpdate> {
         let workloads = self.index.workloads_of(&service_of(job)?);
-        let successor = workloads.iter().find(|key| self.workloads.record(key).is_some_and(|it| it.finish.is_none()))?;
+        let successor =
+            workloads.iter().find(|key| self.workloads.record(key).is_some_and(|it| it.finish.is_none()))?;
         let annotations = [(SUCCESSOR_ANNOTATION.into(), successor.name.to_string())].into();
         Some(PodSetUpdate { annotations, ..PodSetUpdate::default() })
     }

@@ -145,8 +145,8 @@ fn start_step(
     }
     match view.environment.pod_set_infos(clearance) {
         Ok(mut pod_set_infos) => {
- let successor_mark = view.successor_mark(job.record);
- pod_set_infos.iter_mut().for_each(|info| info.additions.extend(successor_mark.clone()));
+            let successor_mark = view.successor_mark(job.record);
+            pod_set_infos.iter_mut().for_each(|info| info.additions.extend(successor_mark.clone()));
             let event =
                 Event::normal(about, "Started", format!("Its Workload {} was admitted", workload.revision.key.name));
             let operation = JobOperation::Start(job.active.clone(), workload.revision.clone(), pod_set_infos);

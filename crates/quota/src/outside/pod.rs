@@ -10,8 +10,8 @@ use berth_api::pod::{Container, PodSpec, PodStatus, ResourceList, Resources, Sch
 use berth_core::after;
 use berth_core::lifecycle::{Phase, pod_phase};
 use berth_core::requests::PodResources;
-use berth_integrations::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
 use berth_core::selector::is_subdomain;
+use berth_integrations::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{Amount, amount};
 use jiff::{SignedDuration, Timestamp};

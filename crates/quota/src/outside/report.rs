@@ -85,9 +85,9 @@ pub fn survey(
         let pod = passed_on.unwrap_or_else(|| pod.clone());
         by_workload.entry(pod.workload_key()).or_default().push(pod);
     }
-    let judged = by_workload.into_iter().flat_map(|(key, pods)| {
-        judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside
-    });
+    let judged = by_workload
+        .into_iter()
+        .flat_map(|(key, pods)| judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside);
     judged.collect()
 }
 

@@ -85,7 +85,8 @@ impl OutsideTracker {
         while let Some(key) = self.due.pop_due(now) {
             let Some(mut claimants) = self.claimants.remove(&key) else { continue };
             if has_handed_over(workloads.record(&key)) {
-                let own = claimants.pods.iter().filter_map(|pod| self.pods.get(pod)).filter(|pod| pod.workload_key() == key);
+                let own =
+                    claimants.pods.iter().filter_map(|pod| self.pods.get(pod)).filter(|pod| pod.workload_key() == key);
                 let passed_on: Vec<_> = own.filter_map(PodUse::under_successor).collect();
                 passed_on.into_iter().for_each(|pod| self.store_pod(pod, now));
             }

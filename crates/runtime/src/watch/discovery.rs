@@ -90,7 +90,8 @@ pub(crate) async fn look_up(
     all.push(Group { name: Name::default(), versions: vec![Version { group_version: "v1".into() }] });
     let mut served = Served { groups: groups.iter().map(|group| (group.clone(), Vec::new())).collect() };
     let wanted = all.into_iter().filter(|group| groups.contains(&group.name));
-    let versions = wanted.flat_map(|Group { name, versions }| versions.into_iter().map(move |it| (name.clone(), it.group_version)));
+    let versions = wanted
+        .flat_map(|Group { name, versions }| versions.into_iter().map(move |it| (name.clone(), it.group_version)));
     // All at once, so that the time does not grow with the number of frameworks that are installed.
     let requests = versions.map(|(name, api_version)| async move {
         (get::<DiscoveryResponse>(transport, path_of(&api_version)).await, name, api_version)
