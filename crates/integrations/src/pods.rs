@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use berth_api::kueue::pods::MANAGED_LABEL;
 use berth_api::meta::Key;
 use berth_api::pod::Pod;
 use berth_core::lifecycle::{Phase, pod_phase};
@@ -37,9 +38,12 @@ impl PodRecord {
     }
 
     /// The record of a pod. `None` for a pod that has ended, or that was not created under a Workload.
-    pub fn of(Pod { metadata, status, .. }: &Pod) -> Option<Self> {
+    pub fn of(Pod { metadata, spec, status }: &Pod) -> Option<Self> {
         let workload = metadata.annotations.get(WORKLOAD_ANNOTATION)?;
-        (!matches!(pod_phase(status), Phase::Finished(_))).then(|| Self {
+        // Such a pod can never run, but berth's own finalizer may keep it until its Workload has finished.
+        let is_withdrawn =
+            metadata.is_deleting() && spec.node_name.is_empty() && metadata.labels.contains_key(MANAGED_LABEL);
+        (!is_withdrawn && !matches!(pod_phase(status), Phase::Finished(_))).then(|| Self {
             key: metadata.key(),
             workload: workload.as_str().into(),
             grace_ends_at: metadata.deletion_timestamp.as_ref().map(|time| time.get().unwrap_or_default()),

@@ -1,6 +1,6 @@
 //! The members of one pod group, and what they say about the group as a whole.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 
 use berth_api::Name;
 use berth_api::meta::Key;
@@ -21,6 +21,8 @@ pub struct Member {
     pub(crate) creation: PendingWrite,
     /// Whether the group's Workload lists the pod as an owner, or needs no pod as one.
     pub(crate) is_owner: bool,
+    /// Why the admission of the Workload's present version cannot be added to the pod, once that has been tried.
+    pub(crate) conflict: Option<Box<str>>,
 }
 
 impl Member {
@@ -45,10 +47,20 @@ impl Member {
     }
 }
 
+/// Some members of a group. Their number is known without a look at each.
+pub(crate) trait Members<'a>: ExactSizeIterator<Item = &'a Member> + DoubleEndedIterator + Clone {}
+
+impl<'a, T: ExactSizeIterator<Item = &'a Member> + DoubleEndedIterator + Clone> Members<'a> for T {}
+
 /// The pods that share one Workload.
 pub struct PodGroup {
     /// In the order of their names.
     members: Vec<Member>,
+    /// The positions in `members`, in the order of [`rank`]. Each write to a pod is a step of its own, so a step that
+    /// looked at every member would make a large group take quadratic time.
+    ranking: Vec<usize>,
+    /// Whether every member is known to be an owner.
+    are_all_owners: bool,
     /// The members that have succeeded, by role.
     needed_pods: NeededPods,
 }
@@ -57,7 +69,12 @@ pub struct PodGroup {
 pub(crate) static NO_PODS: PodGroup = PodGroup::EMPTY;
 
 impl PodGroup {
-    pub(super) const EMPTY: Self = Self { members: Vec::new(), needed_pods: NeededPods::AllBut(Vec::new()) };
+    pub(super) const EMPTY: Self = Self {
+        members: Vec::new(),
+        ranking: Vec::new(),
+        are_all_owners: true,
+        needed_pods: NeededPods::AllBut(Vec::new()),
+    };
 
     pub fn members(&self) -> &[Member] {
         &self.members
@@ -67,8 +84,35 @@ impl PodGroup {
         &mut self.members
     }
 
-    pub(crate) fn in_state(&self, state: PodState) -> impl Iterator<Item = &Member> + Clone {
-        self.members.iter().filter(move |member| member.is(state))
+    /// The members in one state, by role and then oldest first.
+    pub(crate) fn in_state(&self, state: PodState) -> impl Members<'_> {
+        self.ranked(move |pod| pod.state.cmp(&state))
+    }
+
+    /// The members of one role in one state, oldest first.
+    pub(crate) fn in_role<'a>(&'a self, role: &'a Name, state: PodState) -> impl Members<'a> {
+        self.ranked(move |pod| (pod.state, &pod.pod_set().name).cmp(&(state, role)))
+    }
+
+    /// The stretch of the ranking for which `compare` gives `Equal`.
+    fn ranked(&self, compare: impl Fn(&ManagedPod) -> Ordering) -> impl Members<'_> {
+        let start = self.ranking.partition_point(|position| compare(&self.members[*position].pod).is_lt());
+        let end = self.ranking.partition_point(|position| compare(&self.members[*position].pod).is_le());
+        self.ranking[start..end].iter().map(|position| &self.members[*position])
+    }
+
+    /// The members that the group's Workload does not list as owners.
+    pub(crate) fn non_owners(&self) -> impl Iterator<Item = &Member> {
+        let candidates = if self.are_all_owners { &[] } else { self.members() };
+        candidates.iter().filter(|member| !member.is_owner)
+    }
+
+    /// Takes in a new version of the group's Workload, or its removal.
+    pub(super) fn observe_workload(&mut self, is_owner: impl Fn(&ManagedPod) -> bool) {
+        for member in &mut self.members {
+            (member.is_owner, member.creation, member.conflict) = (is_owner(&member.pod), Default::default(), None);
+        }
+        self.are_all_owners = self.members.iter().all(|member| member.is_owner);
     }
 
     pub(crate) fn has(&self, state: PodState) -> bool {
@@ -90,36 +134,59 @@ impl PodGroup {
 
     /// Adds a pod, or takes in its new version.
     pub(super) fn store(&mut self, pod: ManagedPod, is_owner: bool) {
-        let mut member = Member { pod, pending_write: Default::default(), creation: Default::default(), is_owner };
+        let (pending_write, creation) = Default::default();
+        let mut member = Member { pod, pending_write, creation, is_owner, conflict: None };
         let mut changes_successes = member.is(PodState::Succeeded);
-        match self.position(&member.pod.revision.key) {
-            Ok(position) => {
-                let earlier = &mut self.members[position];
-                changes_successes |= earlier.is(PodState::Succeeded);
-                if earlier.pod.revision.uid == member.pod.revision.uid {
-                    member.creation = earlier.creation;
-                }
-                *earlier = member;
-            }
+        self.are_all_owners &= is_owner;
+        if self.members.is_empty() {
             // Most groups are single pods, which must not pay for spare room.
-            Err(_) if self.members.is_empty() => self.members = vec![member],
-            Err(position) => self.members.insert(position, member),
+            self.members.reserve_exact(1);
+            self.ranking.reserve_exact(1);
         }
+        let found = self.position(&member.pod.revision.key);
+        let (Ok(position) | Err(position)) = found;
+        if found.is_ok() {
+            self.ranking.remove(self.place_in_ranking(position));
+            let earlier = &mut self.members[position];
+            changes_successes |= earlier.is(PodState::Succeeded);
+            if earlier.pod.revision.uid == member.pod.revision.uid {
+                member.creation = earlier.creation;
+            }
+            *earlier = member;
+        } else {
+            self.members.insert(position, member);
+            self.ranking.iter_mut().for_each(|other| *other += usize::from(*other >= position));
+        }
+        self.ranking.insert(self.place_in_ranking(position), position);
         if changes_successes {
             self.count_successes();
         }
     }
 
     pub(super) fn remove(&mut self, pod: &Key) {
-        if self.position(pod).is_ok_and(|position| self.members.remove(position).is(PodState::Succeeded)) {
+        let Ok(position) = self.position(pod) else { return };
+        self.ranking.remove(self.place_in_ranking(position));
+        self.ranking.iter_mut().for_each(|other| *other -= usize::from(*other > position));
+        if self.members.remove(position).is(PodState::Succeeded) {
             self.count_successes();
         }
     }
 
+    /// Where the member at a position is, or belongs, in the ranking.
+    fn place_in_ranking(&self, position: usize) -> usize {
+        let own = rank(&self.members[position].pod);
+        self.ranking.partition_point(|other| rank(&self.members[*other].pod) < own)
+    }
+
     fn count_successes(&mut self) {
-        let mut by_role = BTreeMap::<&Name, u32>::new();
-        self.in_state(PodState::Succeeded).for_each(|it| *by_role.entry(&it.pod.pod_set().name).or_default() += 1);
-        self.needed_pods = NeededPods::AllBut(by_role.into_iter().map(|(role, count)| (role.clone(), count)).collect());
+        let (mut by_role, mut counted) = (Vec::new(), 0);
+        while let Some(first) = self.in_state(PodState::Succeeded).nth(counted) {
+            let role = &first.pod.pod_set().name;
+            let count = self.in_role(role, PodState::Succeeded).len();
+            by_role.push((role.clone(), u32::try_from(count).unwrap_or(u32::MAX)));
+            counted += count;
+        }
+        self.needed_pods = NeededPods::AllBut(by_role);
     }
 
     /// Until when its pods count against quota unless they end first, or `None` if none counts now.
@@ -142,11 +209,15 @@ impl PodGroup {
 
     /// Whether a pod of it has been let through its gate, and has not been lost since.
     pub(crate) fn has_started(&self) -> bool {
-        self.members.iter().any(|member| !member.is(PodState::Gated) && !member.is(PodState::Lost))
+        [PodState::Started, PodState::Terminating, PodState::Succeeded].into_iter().any(|state| self.has(state))
     }
 
     /// When its last pod ended, if all have ended and say when.
     pub(crate) fn ended_at(&self) -> Option<Timestamp> {
         self.members.iter().try_fold(None, |latest, member| Some(latest.max(Some(member.pod.ended_at?))))?
     }
+}
+
+fn rank(pod: &ManagedPod) -> (PodState, &Name, (Timestamp, &str)) {
+    (pod.state, &pod.pod_set().name, pod.age_order())
 }

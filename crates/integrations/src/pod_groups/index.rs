@@ -88,9 +88,8 @@ impl PodGroupIndex {
         let keys: Vec<GroupKey> = self.naming(workload).map(|(key, _)| key.clone()).collect();
         for key in &keys {
             let own = own_workload(key, workloads);
-            for member in self.groups.get_mut(key).into_iter().flat_map(PodGroup::members_mut) {
-                member.is_owner = own.is_some_and(|it| is_owner(&member.pod.revision, it));
-                member.creation = PendingWrite::default();
+            if let Some(group) = self.groups.get_mut(key) {
+                group.observe_workload(|pod| own.is_some_and(|it| is_owner(&pod.revision, it)));
             }
         }
         keys.iter().filter_map(|key| self.subject(key, workloads)).collect()
@@ -103,6 +102,14 @@ impl PodGroupIndex {
         match handle.is_creation {
             true => (member.pod.revision.uid == target.uid).then_some(&mut member.creation),
             false => (member.pod.revision == *target).then_some(&mut member.pending_write),
+        }
+    }
+
+    /// Notes why a version of a pod cannot take its admission.
+    pub(crate) fn note_conflict(&mut self, pod: &Revision, conflict: String) {
+        let member = self.by_pod.get(&pod.key).and_then(|group| self.groups.get_mut(group)?.member_mut(&pod.key));
+        if let Some(member) = member.filter(|member| member.pod.revision == *pod) {
+            member.conflict = Some(conflict.into());
         }
     }
 

@@ -64,7 +64,7 @@ pub struct GroupKey {
 }
 
 /// Where a queued pod is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodState {
     Gated,
     /// Its gate is gone, and it has neither ended nor been deleted.

@@ -14,12 +14,13 @@ use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{Amount, amount};
 use jiff::Timestamp;
 
-use super::group::{Member, PodGroup};
+use super::group::{Member, Members, PodGroup};
 use super::managed_pod::PodState;
 
 /// One pod set of a group's Workload, and the pods that name it.
 pub(crate) struct Role<'a> {
     pub pod_set: &'a PodSet,
+    workload: &'a WorkloadRecord,
     assignment: Option<&'a PodSetAssignment>,
     /// How many of its places a set has given back, as it does when it is scaled down.
     given_back: u32,
@@ -31,101 +32,144 @@ pub(crate) struct Role<'a> {
 impl<'a> Role<'a> {
     pub(crate) fn new(
         pod_set: &'a PodSet,
-        workload: &WorkloadRecord,
+        workload: &'a WorkloadRecord,
         status: &'a WorkloadStatus,
         group: &'a PodGroup,
     ) -> Self {
         let assignments = status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
         let assignment = assignments.into_iter().find(|assignment| assignment.name == pod_set.name);
         let given_back = workload.set_link.as_ref().map_or(0, |_| status.reclaimable(&pod_set.name));
-        Self { pod_set, assignment, given_back, group, known_to_fit: Cell::new(None) }
+        Self { pod_set, workload, assignment, given_back, group, known_to_fit: Cell::new(None) }
     }
 
     /// How many places it has. An admission leaves out the pods that had succeeded by then, which keep their places.
     fn size(&self) -> usize {
         let admitted = self.assignment.and_then(|it| it.count).unwrap_or(self.pod_set.count);
-        (admitted as usize + self.in_state(PodState::Succeeded).count())
+        (admitted as usize + self.in_state(PodState::Succeeded).len())
             .min(self.pod_set.count.saturating_sub(self.given_back) as usize)
     }
 
-    pub(crate) fn in_state(&self, state: PodState) -> impl Iterator<Item = &'a Member> + use<'a> {
-        let name = &self.pod_set.name;
-        self.group.in_state(state).filter(move |member| member.pod.pod_set().name == *name)
+    /// Its members in one state, oldest first.
+    pub(crate) fn in_state(&self, state: PodState) -> impl Members<'a> + use<'a> {
+        self.group.in_role(&self.pod_set.name, state)
     }
 
     /// How many of its places are taken by pods that run or have done their work.
     fn taken(&self) -> usize {
-        self.in_state(PodState::Started).count() + self.in_state(PodState::Succeeded).count()
+        self.in_state(PodState::Started).len() + self.in_state(PodState::Succeeded).len()
     }
 
     /// How many of its places no pod has taken or waits for.
     pub(crate) fn vacancies(&self) -> usize {
-        self.size().saturating_sub(self.taken() + self.in_state(PodState::Gated).count())
+        let has_role = |member: &&Member| member.pod.pod_set().name == self.pod_set.name;
+        let strangers = self.group.non_owners().filter(has_role).filter(|it| is_stranger(it, self.workload)).count();
+        self.size().saturating_sub(self.taken() + self.in_state(PodState::Gated).len() - strangers)
     }
 
     /// Whether it has a ready or succeeded pod in every place.
     pub(crate) fn is_ready(&self) -> bool {
-        let ready = self.in_state(PodState::Started).filter(|member| member.pod.is_ready).count();
-        ready + self.in_state(PodState::Succeeded).count() >= self.size()
+        let ready = || self.in_state(PodState::Started).filter(|member| member.pod.is_ready).count();
+        self.taken() >= self.size() && ready() + self.in_state(PodState::Succeeded).len() >= self.size()
     }
 
-    /// Why a pod is larger than the pods that the pod set was charged for, if it is.
-    pub(crate) fn oversize(&self, member: &'a Member) -> Option<String> {
+    /// Why a gated pod can have none of its places, however many are free. `None` if it can have one.
+    pub(crate) fn misfit(&self, member: &'a Member) -> Option<String> {
         let own = member.pod.pod_set();
-        if self.known_to_fit.get().is_some_and(|known| ptr::eq(known, own)) {
-            return None;
-        }
-        let requests = match &own.shape {
-            Ok(shape) => shape.resources.requests(),
-            Err(why) => return Some(why.clone()),
-        };
-        let allowance = allowance(self.pod_set, self.assignment);
-        let excess = requests
-            .iter()
-            .find(|(resource, asked)| amount(resource, **asked) > *allowance.get(*resource).unwrap_or(&0));
-        if excess.is_none() {
-            self.known_to_fit.set(Some(own));
-        }
-        let role = &self.pod_set.name;
-        excess.map(|(resource, asked)| format!("it requests {asked} {resource}, which is more than pod set {role} has"))
+        why_stranger(member, self.workload).or_else(|| {
+            if self.known_to_fit.get().is_some_and(|known| ptr::eq(known, own)) {
+                return None;
+            }
+            let why = oversize(own, self.pod_set, self.assignment);
+            if why.is_none() {
+                self.known_to_fit.set(Some(own));
+            }
+            why
+        })
     }
 
-    /// Its gated pods that fit, split into the first `places` and the rest. A pod that may be starting keeps its place.
-    fn queue(&self, places: usize, now: Timestamp) -> (Vec<&'a Member>, Vec<&'a Member>) {
-        let mut first: Vec<_> = self.in_state(PodState::Gated).filter(|it| self.oversize(it).is_none()).collect();
-        if first.len() <= places {
-            return (first, Vec::new());
-        }
-        first.sort_by_key(|member| (!member.may_be_starting(now), member.pod.age_order()));
-        let rest = first.split_off(places);
-        (first, rest)
+    /// Its gated pods that fit, oldest first. The order must not depend on writes that are under way, or two pods could
+    /// each be taken for the one that is too many.
+    fn queue(&self) -> impl Iterator<Item = &'a Member> {
+        self.in_state(PodState::Gated).filter(|member| self.misfit(member).is_none())
     }
 
-    /// The gated pods that may start now. A replacement waits until the pod before it has ended.
-    pub(crate) fn startable(&self, now: Timestamp) -> Vec<&'a Member> {
+    /// How many gated pods it has room to start. A replacement waits until the pod before it has ended.
+    fn room(&self, now: Timestamp) -> usize {
         let leaving = self.in_state(PodState::Terminating).filter(|it| it.charged_until(now).is_some()).count();
-        self.queue(self.size().saturating_sub(self.taken() + leaving), now).0
+        self.size().saturating_sub(self.taken() + leaving)
+    }
+
+    /// The gated pods that may be starting, although the room that there is belongs to older ones.
+    pub(crate) fn starting_out_of_turn(&self, now: Timestamp) -> Vec<&'a Member> {
+        let room = self.room(now);
+        if room == 0 || self.in_state(PodState::Gated).len() <= room {
+            return Vec::new();
+        }
+        self.queue().skip(room).filter(|member| member.may_be_starting(now)).collect()
+    }
+
+    /// The gated pods that may start now.
+    pub(crate) fn startable(&self, now: Timestamp) -> impl Iterator<Item = &'a Member> {
+        self.queue().take(self.room(now).saturating_sub(self.starting_out_of_turn(now).len()))
     }
 
     /// The pods for which it has no place: gated ones, and then the newest of those that have started.
-    pub(crate) fn excess(&self, now: Timestamp) -> Vec<&'a Member> {
+    pub(crate) fn excess(&self) -> Vec<&'a Member> {
         let (size, taken) = (self.size(), self.taken());
-        if taken + self.in_state(PodState::Gated).count() <= size {
+        if taken + self.in_state(PodState::Gated).len() <= size {
             return Vec::new();
         }
-        let mut started: Vec<_> = self.in_state(PodState::Started).collect();
-        started.sort_by_key(|member| member.pod.age_order());
-        let (_, gated) = self.queue(size.saturating_sub(taken), now);
-        gated.into_iter().chain(started.into_iter().rev().take(taken.saturating_sub(size))).collect()
+        let started = self.in_state(PodState::Started).rev().take(taken.saturating_sub(size));
+        self.queue().skip(size.saturating_sub(taken)).chain(started).collect()
     }
 
     /// The lost pods for which a replacement exists, oldest first.
-    pub(crate) fn replaced(&self) -> Vec<&'a Member> {
-        let mut lost: Vec<_> = self.in_state(PodState::Lost).collect();
-        lost.sort_by_key(|member| member.pod.age_order());
-        lost.truncate(lost.len().saturating_sub(self.vacancies()));
-        lost
+    pub(crate) fn replaced(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let lost = self.in_state(PodState::Lost);
+        let count = lost.len().saturating_sub(self.vacancies());
+        lost.take(count)
     }
+}
+
+/// Whether a gated pod has the name of a Workload's group, but is not one of the pods that the Workload is for. It keeps
+/// the Workload neither queued nor unfinished, and gets the next Workload of that name.
+pub(crate) fn is_stranger(member: &Member, workload: &WorkloadRecord) -> bool {
+    why_stranger(member, workload).is_some()
+}
+
+fn why_stranger(member: &Member, workload: &WorkloadRecord) -> Option<String> {
+    if member.is_owner || !member.is(PodState::Gated) {
+        return None;
+    }
+    let (own, own_total) = (member.pod.pod_set(), member.pod.group_settings.total);
+    let Some(pod_set) = workload.pod_sets.iter().find(|pod_set| pod_set.name == own.name) else {
+        return Some(format!("it has no pod set {}", own.name));
+    };
+    match total(workload) {
+        // Only its admission says how large the pods of a prebuilt Workload may be.
+        _ if member.pod.is_prebuilt => None,
+        total if total != own_total as usize => Some(format!("it is for a group of {total} pods, not {own_total}")),
+        _ => oversize(own, pod_set, None),
+    }
+}
+
+/// How many pods a Workload asks for.
+pub(crate) fn total(workload: &WorkloadRecord) -> usize {
+    workload.pod_sets.iter().map(|pod_set| pod_set.count as usize).sum()
+}
+
+/// Why a pod is larger than the pods that a pod set is charged for, if it is.
+fn oversize(own: &PodSet, pod_set: &PodSet, assignment: Option<&PodSetAssignment>) -> Option<String> {
+    let requests = match (&own.shape, &pod_set.shape) {
+        (Ok(own), Ok(declared)) if own.resources == declared.resources => return None,
+        (Ok(own), _) => own.resources.requests(),
+        (Err(why), _) => return Some(why.clone()),
+    };
+    let allowance = allowance(pod_set, assignment);
+    let (resource, asked) = requests
+        .iter()
+        .find(|(resource, asked)| amount(resource, **asked) > *allowance.get(*resource).unwrap_or(&0))?;
+    Some(format!("it requests {asked} {resource}, which is more than pod set {} has", pod_set.name))
 }
 
 /// The most that one pod of a pod set may request: what the template does, or what the admission has charged. The

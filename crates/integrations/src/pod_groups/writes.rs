@@ -41,8 +41,8 @@ pub(crate) enum PodGroupWrite {
         workload: Revision,
         pod_set_info: PodSetInfo,
     },
-    /// Changes a pod unless its group turns out to be admitted. A deleted pod cannot be brought back, so the watch of
-    /// Workloads is not trusted for this.
+    /// Changes a pod unless its group turns out to be admitted. A deleted pod cannot be brought back, so it is not
+    /// enough that the watch of Workloads shows no admission.
     Stop {
         pod: Revision,
         group: GroupKey,

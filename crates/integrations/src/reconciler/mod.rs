@@ -391,8 +391,13 @@ impl JobReconciler {
             ActionResult::JobNotFound { workload, message } => (workload, FinishReason::OwnerNotFound, message),
             ActionResult::JobCannotStart { workload, message } => (workload, FinishReason::FailedToStart, message),
         };
-        if workloads.record(&workload.key).is_some_and(|record| record.revision.uid == workload.uid) {
-            self.end_workload(&workload.key, reason, message, dirty);
+        match workloads.record(&workload.key).filter(|record| record.revision.uid == workload.uid) {
+            // One pod that cannot start is no reason to stop the others of its group.
+            Some(record) if handle.kind == POD && record.group_owners.is_some() => {
+                self.index.pod_groups.note_conflict(&handle.target, message);
+            }
+            Some(_) => self.end_workload(&workload.key, reason, message, dirty),
+            None => {}
         }
         if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
             pending_write.mark_not_sent();

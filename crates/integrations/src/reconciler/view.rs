@@ -8,7 +8,7 @@ use berth_core::ownership::ControllerRef;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::store::WorkloadStore;
 
-use crate::endings::Endings;
+use crate::endings::{Ending, Endings};
 use crate::environment::Environment;
 use crate::job_index::{JobEntry, JobIndex};
 use crate::pod_groups::group::PodGroup;
@@ -103,7 +103,17 @@ impl<'a> JobView<'a> {
 
     /// Whether a Workload is to be finished because of what happened to its job.
     pub fn is_known_to_end(self, workload: &Key) -> bool {
-        self.endings.ending(workload).is_some()
+        self.known_ending(workload).is_some()
+    }
+
+    /// The ending that has been found for a Workload. That one of a group's pods is gone ends the group only while the
+    /// watch shows no other, and the watch may have been lagging.
+    pub(crate) fn known_ending(self, workload: &Key) -> Option<&'a Ending> {
+        let has_members = || {
+            let record = self.workloads.record(workload).filter(|record| record.group_owners.is_some());
+            record.is_some_and(|record| !self.index.pod_groups.of_workload(record).members().is_empty())
+        };
+        self.endings.ending(workload).filter(|_| !has_members())
     }
 
     /// Whether the watch shows pods of a Workload that have not ended.

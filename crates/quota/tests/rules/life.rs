@@ -13,7 +13,7 @@ fn world_with(yaml: &str) -> World {
     world
 }
 
-fn with_checks(rules: Value) -> World {
+pub(crate) fn with_checks(rules: Value) -> World {
     let mut world = World::with_settings(Settings::default());
     for name in ["budget", "nodes"] {
         let check = with_spec(KUEUE, "AdmissionCheck", "", name, json!({"controllerName": "x.io/check"}));
@@ -23,7 +23,7 @@ fn with_checks(rules: Value) -> World {
     world
 }
 
-fn answer(world: &mut World, workload: &str, index: usize, answer: Value) {
+pub(crate) fn answer(world: &mut World, workload: &str, index: usize, answer: Value) {
     let mut checks = world.get(WORKLOAD, workload)["status"]["admissionChecks"].clone();
     checks[index] = with(checks[index].take(), with(answer, json!({"lastTransitionTime": world.time(0)})));
     world.edit(WORKLOAD, workload, json!({"status": {"admissionChecks": checks}}));

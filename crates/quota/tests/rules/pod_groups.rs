@@ -3,12 +3,13 @@
 use berth_api::kueue::pods::*;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::Key;
-use berth_core::action::{ActionResult, Prepared, Request};
+use berth_core::action::{ActionResult, Basis, Prepared, Request};
 use berth_core::write::{Outcome, merged};
 use berth_quota_rules::Input;
 use berth_testbed::objects::QUEUE_LABEL;
 
 use crate::faults::intercept;
+use crate::life::{answer, with_checks};
 use crate::world::*;
 
 /// How long the Workload of an evicted group waits for replacements.
@@ -485,4 +486,153 @@ fn while_pods_cannot_be_listed_their_workloads_are_left_as_they_are() {
     world.admitter().set_unlisted_kinds(Vec::new());
     world.run();
     assert_eq!(world.evicted(), ["gang"]);
+}
+
+/// Takes every action that the engine has now before any is carried out, as the writer does, until it has none.
+fn run_concurrently(world: &mut World) {
+    loop {
+        world.deliver();
+        let actions: Vec<_> = std::iter::from_fn(|| world.next_action()).collect();
+        if actions.is_empty() {
+            return;
+        }
+        for action in actions {
+            let result = world.carry_out(action.request);
+            world.engine.complete(action.handle, result, world.now);
+        }
+    }
+}
+
+#[test]
+fn a_write_to_an_extra_pod_does_not_give_it_the_place_of_an_older_one() {
+    let mut world = World::new("0", json!({}));
+    ["a", "b"].into_iter().for_each(|name| world.add(member(name, 2)));
+    world.put(member("extra", 2));
+    run_concurrently(&mut world);
+    assert!(world.get(POD, "extra").is_null());
+    assert!(["a", "b"].iter().all(|pod| !is_deleted(&world, pod) && has_finalizer(&world, pod)));
+}
+
+#[test]
+fn a_pod_does_not_start_while_a_late_start_may_give_its_place_to_another() {
+    let mut world = running_gang();
+    world.delete(POD, "a");
+    end(&mut world, "b", "Failed");
+    world.put(member("d", 2));
+    let start = intercept(&mut world, "start");
+    let Prepared::Write(late) = world.prepare(start.request) else { panic!("the start is no write") };
+    // It has the same age as `d`, and sorts before it.
+    world.put(member("c", 2));
+    world.restart();
+    world.run();
+    world.carry_out(Request::Write(late));
+    assert_eq!(started(&world), ["c"]);
+}
+
+#[test]
+fn the_next_run_of_a_group_is_not_taken_for_extra_pods_of_the_last() {
+    let mut world = running_gang();
+    ["a", "b"].into_iter().for_each(|name| world.change(POD, name, json!({"status": {"phase": "Succeeded"}})));
+    ["c", "d"].into_iter().for_each(|name| world.put(member(name, 2)));
+    world.restart();
+    world.run();
+    assert_eq!(started(&world), ["c", "d"]);
+}
+
+#[test]
+fn a_group_that_is_submitted_again_in_another_shape_gets_a_workload_of_that_shape() {
+    let shapes: [fn(&str) -> Value; 3] = [
+        |name| annotated(member(name, 2), ROLE_HASH_ANNOTATION, "other"),
+        |name| objects::in_group(gated_pod(name, "2"), "gang", 2),
+        |name| member(name, 3),
+    ];
+    for (shape, names) in shapes.into_iter().zip([&["c", "d"][..], &["c", "d"], &["c", "d", "e"]]) {
+        let mut world = World::new("4", json!({}));
+        ["a", "b"].into_iter().for_each(|name| world.add(member(name, 2)));
+        let deletion = json!({"metadata": {"deletionTimestamp": world.time(0)}});
+        ["a", "b"].into_iter().for_each(|name| world.change(POD, name, deletion.clone()));
+        names.iter().for_each(|name| world.put(shape(name)));
+        world.run();
+        assert_eq!((started(&world), world.all(POD).count()), (names.to_vec(), names.len()));
+    }
+}
+
+#[test]
+fn a_pod_that_fits_no_pod_set_gets_no_quota_for_its_group_and_does_not_keep_it_from_finishing() {
+    let stranger = || annotated(member("stranger", 2), ROLE_HASH_ANNOTATION, "other");
+    let mut world = running_gang();
+    preempt(&mut world);
+    ["a", "b"].into_iter().for_each(|name| end(&mut world, name, "Failed"));
+    world.add(stranger());
+    world.finish("urgent");
+    assert!(world.admitted().is_empty() && world.why("gang").starts_with("Waiting for replacement pods"));
+
+    let mut world = running_gang();
+    world.add(stranger());
+    ["a", "b"].into_iter().for_each(|name| end(&mut world, name, "Succeeded"));
+    assert!(!has_finalizer(&world, "a") && !has_finalizer(&world, "b") && !is_deleted(&world, "stranger"));
+}
+
+#[test]
+fn a_member_that_cannot_take_the_admission_stays_gated_and_the_others_go_on() {
+    let mut world = with_checks(json!([{"name": "nodes"}]));
+    ["a", "b"].into_iter().for_each(|name| world.add(member(name, 2)));
+    let update = json!({"name": "role", "labels": {"zone": "east"}});
+    answer(&mut world, "gang", 0, json!({"state": "Ready", "podSetUpdates": [update]}));
+    end(&mut world, "a", "Failed");
+    world.add(with(member("c", 2), json!({"metadata": {"labels": {"zone": "west"}}})));
+    assert!(warnings(&world, "CannotStart").iter().any(|it| it.contains(r#"zone="west""#)), "{:?}", world.events);
+    assert_eq!((started(&world), world.admitted()), (vec!["b"], vec!["gang"]));
+    world.edit(POD, "c", json!({"metadata": {"labels": {"zone": null}}}));
+    assert_eq!(started(&world), ["b", "c"]);
+}
+
+#[test]
+fn a_group_goes_on_if_its_first_owner_was_found_gone_while_the_watch_of_pods_lagged() {
+    let mut world = running_gang();
+    world.delete(POD, "a");
+    world.add(member("c", 2));
+    end(&mut world, "a", "Failed");
+    world.restart();
+    ["b", "c"].into_iter().for_each(|pod| world.engine.receive(Input::ManagedPodRemoved(Key::new(TEAM, pod))));
+    world.run();
+    ["b", "c"].into_iter().for_each(|pod| world.edit(POD, pod, json!({"metadata": {"labels": {"seen": "true"}}})));
+    preempt(&mut world);
+    assert!(is_deleted(&world, "b") && is_deleted(&world, "c"));
+}
+
+#[test]
+fn a_late_reservation_beyond_quota_starts_no_replacement_although_a_member_has_succeeded() {
+    let mut world = running_gang();
+    end(&mut world, "a", "Succeeded");
+    preempt(&mut world);
+    end(&mut world, "b", "Failed");
+    world.finish("urgent");
+    world.put(member("c", 2));
+    let late = intercept(&mut world, "reserve");
+    world.put(ranked("rival", "2", "main", 9));
+    world.restart();
+    let reserve = intercept(&mut world, "reserve");
+    for request in [reserve.request, late.request] {
+        assert_eq!(world.carry_out(request), ActionResult::Wrote(Outcome::Stored));
+    }
+    world.restart();
+    world.run();
+    assert_eq!((started(&world), world.admitted()), (vec![], vec!["rival"]));
+}
+
+#[test]
+fn a_pod_that_is_deleted_before_it_gets_a_node_gives_its_quota_back_at_once() {
+    let mut world = World::new("1", json!({}));
+    ["first", "next"].into_iter().for_each(|name| world.add(gated_pod(name, "1")));
+    world.delete(POD, "first");
+    assert_eq!((started(&world), world.all(POD).count()), (vec!["next"], 1));
+}
+
+#[test]
+fn the_pods_of_an_evicted_group_are_stopped_on_a_confirmed_view_without_a_read_of_the_workload_for_each() {
+    let mut world = running_gang();
+    world.put(ranked("urgent", "2", "main", 9));
+    let stop = intercept(&mut world, "stop").request;
+    assert!(matches!(stop, Request::ConfirmedWrite(_, Basis::Only(WORKLOAD))), "{stop:?}");
 }

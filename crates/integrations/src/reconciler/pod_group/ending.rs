@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::endings::Ending;
 use crate::pod_groups::group::{Member, PodGroup};
 use crate::pod_groups::managed_pod::PodState;
+use crate::pod_groups::role::{is_stranger, total};
 
 /// How long the Workload of an evicted group waits for replacements, and so keeps its place in the queue and its count
 /// of requeues. The deleted pods must stay as its owners meanwhile, so the wait cannot be endless.
@@ -27,14 +28,20 @@ pub(super) fn group_ending(group: &PodGroup, workload: &WorkloadRecord) -> Optio
         };
         return Some((ending, Timestamp::MIN));
     }
-    if group.has(PodState::Gated) || group.has(PodState::Started) {
+    if group.has(PodState::Started) {
+        return None;
+    }
+    // Pods that come after the last success are the group's next run, even if they are seen together with it.
+    let (total, succeeded) = (total(workload), group.in_state(PodState::Succeeded).len());
+    let is_complete = succeeded >= total.max(1);
+    if group.in_state(PodState::Gated).any(|it| it.is_owner || (!is_complete && !is_stranger(it, workload))) {
         return None;
     }
 
-    let total = workload.pod_sets.iter().map(|set| set.count as usize).sum::<usize>();
-    let succeeded = group.in_state(PodState::Succeeded).count();
+    let members = members.iter().filter(|member| !member.is(PodState::Gated));
+    members.clone().next()?;
     let is_final = |member: &Member| !member.pod.group_settings.is_retriable && !member.pod.group_settings.is_serving;
-    if succeeded >= total.max(1) || members.iter().any(is_final) {
+    if is_complete || members.clone().any(is_final) {
         // Kueue gives this reason even if some pods have failed, and programs may depend on that.
         let message = format!("{succeeded} of its {total} pods have succeeded");
         return Some((ending(FinishReason::Succeeded, &message), Timestamp::MIN));
@@ -42,7 +49,7 @@ pub(super) fn group_ending(group: &PodGroup, workload: &WorkloadRecord) -> Optio
     if workload.has_parent() {
         return None;
     }
-    let last_deletion = members.iter().try_fold(Timestamp::MIN, |last, it| Some(last.max(it.pod.deleted_at?)))?;
+    let last_deletion = members.clone().try_fold(Timestamp::MIN, |last, it| Some(last.max(it.pod.deleted_at?)))?;
     Some(match workload.status().eviction().is_some() {
         true => (
             ending(FinishReason::OwnerNotFound, "Its pods were stopped, and none was replaced"),

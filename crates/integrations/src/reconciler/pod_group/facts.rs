@@ -10,7 +10,7 @@ use super::ending::group_ending;
 use super::spec::differs;
 use crate::pod_groups::group::PodGroup;
 use crate::pod_groups::managed_pod::PodState;
-use crate::pod_groups::role::Role;
+use crate::pod_groups::role::{Role, is_stranger};
 use crate::reconciler::view::JobView;
 
 static AS_STORED: NeededPods = NeededPods::AsStored;
@@ -24,12 +24,17 @@ pub(crate) fn queueing<'a>(group: &'a PodGroup, workload: &WorkloadRecord) -> Qu
     if let Some(reason) = group.inadmissible_reason() {
         return Queueing::Blocked(reason);
     }
+    let is_over = || group_ending(group, workload).is_some_and(|(_, from)| from == Timestamp::MIN);
     // A StatefulSet makes its pods one after another, so its Workload cannot wait for them.
-    if group.has(PodState::Gated) || workload.has_parent() {
-        return Queueing::Ready;
+    if workload.has_parent() {
+        Queueing::Ready
+    } else if group.members().is_empty() || is_over() {
+        Queueing::Unsettled
+    } else if group.in_state(PodState::Gated).all(|member| is_stranger(member, workload)) {
+        Queueing::Blocked(&AWAITS_REPLACEMENTS)
+    } else {
+        Queueing::Ready
     }
-    let is_over = group.members().is_empty() || group_ending(group, workload).is_some_and(|it| it.1 == Timestamp::MIN);
-    if is_over { Queueing::Unsettled } else { Queueing::Blocked(&AWAITS_REPLACEMENTS) }
 }
 
 /// Whether a group has ended, though its last pods may still be terminating.
@@ -41,7 +46,8 @@ pub(crate) fn managed_job<'a>(view: JobView, group: &'a PodGroup, workload: &Wor
     let has_started = group.has_started();
     let are_ready = || has_started && are_pods_ready(group, workload, &workload.status());
     ManagedJob {
-        is_suspended: !has_started,
+        // Pods that have ended say nothing about the present reservation, which may be a later one.
+        is_suspended: !group.has(PodState::Started),
         are_pods_ready: view.settings.tracks_pods_ready.then(are_ready),
         needed_pods: if workload.set_link.is_some() { &AS_STORED } else { group.needed_pods() },
     }

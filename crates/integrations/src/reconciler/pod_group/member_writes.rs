@@ -2,7 +2,9 @@
 
 use berth_api::Time;
 use berth_api::frameworks::POD;
+use berth_api::kueue::WORKLOAD;
 use berth_api::kueue::pods::MANAGED_FINALIZER;
+use berth_core::action::Basis;
 use berth_core::write::{Change, Event, Propagation};
 use berth_workload::action::{Effects, Step};
 use jiff::Timestamp;
@@ -17,13 +19,19 @@ const TERMINATION_MANAGER: &str = "kueue";
 
 /// Why pods are stopped, as the reason and message of their condition.
 pub(super) struct StopReason {
-    pub reason: String,
-    pub message: String,
+    reason: String,
+    message: String,
+    /// Whether the watch shows the eviction or deletion of their Workload, and not merely the lack of an admission.
+    is_seen: bool,
 }
 
 impl StopReason {
     pub(super) fn new(reason: &str, message: &str) -> Self {
-        Self { reason: reason.into(), message: message.into() }
+        Self { reason: reason.into(), message: message.into(), is_seen: false }
+    }
+
+    pub(super) fn seen(reason: &str, message: &str) -> Self {
+        Self { is_seen: true, ..Self::new(reason, message) }
     }
 }
 
@@ -69,18 +77,23 @@ impl MemberWrites {
 
     /// The next write that stops a group. Pods that have started are deleted, and gated ones are spared.
     pub(super) fn stop_started(&mut self, group: &PodGroup, why: &StopReason) -> Option<Step> {
-        let now = self.now;
-        let may_run = |member: &&Member| member.is(PodState::Started) || member.may_be_starting(now);
-        let member = self.first(group.members().iter().filter(may_run))?;
-        if member.is(PodState::Started) {
+        if let Some(member) = self.first(group.in_state(PodState::Started)) {
             return Some(self.stop(member, why));
         }
+        let now = self.now;
+        self.cancel_start(group.in_state(PodState::Gated).filter(|member| member.may_be_starting(now)))
+    }
+
+    /// The next write that keeps a late start from landing on one of these gated members.
+    pub(super) fn cancel_start<'a>(&mut self, members: impl IntoIterator<Item = &'a Member>) -> Option<Step> {
+        let member = self.first(members)?;
         let annotations = json!({START_CANCELLED_ANNOTATION: member.pod.revision.version});
         Some(write(member, Change::Merge(json!({"metadata": {"annotations": annotations}})), Effects::default()))
     }
 
     /// The next of the two writes that stop a pod: its condition, and then its deletion.
-    pub(super) fn stop(&self, Member { pod, .. }: &Member, StopReason { reason, message }: &StopReason) -> Step {
+    pub(super) fn stop(&self, member: &Member, StopReason { reason, message, is_seen }: &StopReason) -> Step {
+        let pod = &member.pod;
         let (change, effects) = if pod.is_termination_target {
             let event = Event::normal(pod.reference(), "Stopped", message);
             (Change::Delete(Propagation::Background), Effects::of("stop", event))
@@ -95,6 +108,10 @@ impl MemberWrites {
             let status = json!({"conditions": [condition]});
             (Change::ApplyStatus { manager: TERMINATION_MANAGER, status }, Effects::default())
         };
+        // A Workload lists all its pods, so reading it for each of them would move a quadratic amount of data.
+        if *is_seen {
+            return write(member, change, effects).after_confirming(Basis::Only(WORKLOAD));
+        }
         PodGroupWrite::Stop { pod: pod.revision.clone(), group: pod.group.clone(), change }.into_step(effects)
     }
 
@@ -110,8 +127,10 @@ impl MemberWrites {
         let member = self.first(members)?;
         let message = "The Workload of its pod group has no place for another pod of its role";
         let effects = Effects::of("stop", Event::normal(member.pod.reference(), "ExcessPodDeleted", message));
-        // Without its finalizer, it cannot be taken for a member that awaits a replacement.
-        self.let_go([member]).or_else(|| Some(write(member, Change::Delete(Propagation::Background), effects)))
+        // One that has started loses its finalizer first, so that a clean exit is not counted as a success. A gated one
+        // must keep it, since it may yet get a place.
+        self.let_go(member.is(PodState::Started).then_some(member))
+            .or_else(|| Some(write(member, Change::Delete(Propagation::Background), effects)))
     }
 }
 

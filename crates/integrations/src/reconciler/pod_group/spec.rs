@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::pod_groups::composition::Composition;
 use crate::pod_groups::group::PodGroup;
 use crate::pod_groups::managed_pod::{ManagedPod, PodState};
+use crate::pod_groups::role::is_stranger;
 use crate::pod_groups::writes::PodGroupWrite;
 use crate::workload_object::{WorkloadTemplate, inherit_annotations};
 
@@ -20,7 +21,9 @@ fn gated_pod(group: &PodGroup) -> Option<&ManagedPod> {
 /// Whether a Workload no longer asks for what its gated pods do. A group is changed one pod at a time, so its change
 /// counts only once all agree.
 pub(super) fn differs(group: &PodGroup, workload: &WorkloadRecord) -> bool {
-    let Some(pod) = gated_pod(group) else { return false };
+    // Strangers have no say in what the Workload asks for.
+    let has_own_pod = group.in_state(PodState::Gated).any(|member| !is_stranger(member, workload));
+    let Some(pod) = gated_pod(group).filter(|_| has_own_pod) else { return false };
     group.agreed(|pod| &pod.queue).is_some_and(|queue| *queue != workload.queue)
         || group.agreed(|pod| pod.max_seconds).is_some_and(|seconds| seconds != workload.max_seconds)
         || (pod.group.single_pod.is_some() && pod.pod_sets != workload.pod_sets)

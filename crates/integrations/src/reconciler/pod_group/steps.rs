@@ -22,7 +22,7 @@ use crate::endings::Ending;
 use crate::pod_groups::composition::owner_reference;
 use crate::pod_groups::group::{Member, PodGroup};
 use crate::pod_groups::managed_pod::PodState;
-use crate::pod_groups::role::Role;
+use crate::pod_groups::role::{Role, is_stranger};
 use crate::pod_groups::writes::PodGroupWrite;
 use crate::pods::TERMINATION_PATIENCE;
 use crate::reconciler::reclaim::reclaim;
@@ -51,7 +51,7 @@ impl<'a> PodGroupSteps<'a> {
     /// finished one of which only the retention is left.
     pub(crate) fn wind_down(self, status: &WorkloadStatus) -> Option<Step> {
         let (record, mut writes) = (self.record(), MemberWrites::new(self.now));
-        let known = self.release.view.endings.ending(&record.revision.key).cloned();
+        let known = self.release.view.known_ending(&record.revision.key).cloned();
         let by_pods = || group_ending(self.group, record).filter(|(_, from)| *from <= self.now).map(|it| it.0);
         let step = if record.finish.is_some() {
             self.after_finish(&mut writes)?
@@ -68,9 +68,10 @@ impl<'a> PodGroupSteps<'a> {
     /// Deletes the pods of a Workload that is being deleted. A pod that is not its owner came too late to be a member,
     /// and will get the next Workload of that name.
     fn delete_members(self, writes: &mut MemberWrites) -> Option<Step> {
-        let members = self.group.members().iter();
-        let staying = members.filter(|it| it.pod.deleted_at.is_none() && (it.is_owner || it.is(PodState::Started)));
-        let why = StopReason::new("WorkloadDeleted", "Its Workload is being deleted");
+        let others = [PodState::Gated, PodState::Succeeded, PodState::Lost].into_iter();
+        let owners = others.flat_map(|state| self.group.in_state(state)).filter(|it| it.is_owner);
+        let staying = self.group.in_state(PodState::Started).chain(owners).filter(|it| it.pod.deleted_at.is_none());
+        let why = StopReason::seen("WorkloadDeleted", "Its Workload is being deleted");
         match writes.first(staying.clone()) {
             Some(member) => Some(writes.stop(member, &why)),
             None => staying.count().gt(&0).then_some(Step::IDLE),
@@ -140,11 +141,6 @@ impl<'a> PodGroupSteps<'a> {
         let (record, mut writes) = (self.record(), MemberWrites::new(self.now));
         let status = draft.status.clone();
         let roles: Vec<_> = record.pod_sets.iter().map(|set| Role::new(set, record, &status, self.group)).collect();
-        writes.wake_by(group_ending(self.group, record).map(|(_, from)| from));
-        // A replacement may start once the pod before it is given up.
-        let leaving = self.group.in_state(PodState::Terminating);
-        writes.wake_by(leaving.filter_map(|member| member.charged_until(self.now)).min());
-
         let step = (self.stop_unless_admitted(&mut writes, &status))
             .or_else(|| self.tend_members(&mut writes, &roles))
             .or_else(|| {
@@ -152,12 +148,18 @@ impl<'a> PodGroupSteps<'a> {
             })
             .or_else(|| self.report_vacancies(&roles, &status))
             .unwrap_or_else(|| self.release_or_start(&mut writes, &roles, draft));
+        if !matches!(step, Step::Act(_)) {
+            writes.wake_by(group_ending(self.group, record).map(|(_, from)| from));
+            // A replacement may start once the pod before it is given up.
+            let leaving = self.group.in_state(PodState::Terminating);
+            writes.wake_by(leaving.filter_map(|member| member.charged_until(self.now)).min());
+        }
         writes.conclude(step)
     }
 
     fn stop_unless_admitted(self, writes: &mut MemberWrites, status: &WorkloadStatus) -> Option<Step> {
         let why = match status.eviction().filter(|_| self.record().is_reserved) {
-            Some(eviction) => StopReason::new(&format!("WorkloadEvictedDueTo{}", eviction.reason), &eviction.message),
+            Some(eviction) => StopReason::seen(&format!("WorkloadEvictedDueTo{}", eviction.reason), &eviction.message),
             None if status.is_admitted() => return None,
             // Nothing can be starting, since the quota was released only after every late write was ruled out.
             None if !self.group.has(PodState::Started) => return None,
@@ -168,23 +170,31 @@ impl<'a> PodGroupSteps<'a> {
 
     /// Deletes the pods that are too many, makes the others owners, and lets go of those that have been replaced.
     fn tend_members(self, writes: &mut MemberWrites, roles: &[Role<'a>]) -> Option<Step> {
-        let members = self.group.members().iter();
         let has_role = |member: &&Member| roles.iter().any(|role| role.pod_set.name == member.pod.pod_set().name);
-        let without_role = |state| members.clone().filter(move |it| it.is(state) && !has_role(it));
-        let excess = roles.iter().flat_map(|role| role.excess(self.now)).chain(without_role(PodState::Started));
+        let without_role = |state| self.without_role(roles, state);
+        let excess = roles.iter().flat_map(Role::excess).chain(without_role(PodState::Started));
         if let Some(step) = writes.delete_excess(excess) {
             return Some(step);
         }
-        let is_joining = |it: &&Member| !it.is_owner && it.pod.deleted_at.is_none() && has_role(it);
-        let joining: Vec<_> = members.clone().filter(is_joining).collect();
+        let is_joining = |it: &&Member| it.pod.deleted_at.is_none() && has_role(it) && !is_stranger(it, self.record());
+        let joining: Vec<_> = self.group.non_owners().filter(is_joining).collect();
         if !joining.is_empty() {
             let present = self.record().group_owners.iter().flat_map(|owners| owners.references()).cloned();
             let added = joining.iter().map(|Member { pod, .. }| owner_reference(&pod.group, &pod.revision));
             let metadata = json!({"ownerReferences": present.chain(added).collect::<Vec<_>>()});
             return Some(self.release.workload.write(Change::Merge(json!({"metadata": metadata}))));
         }
-        let unneeded = without_role(PodState::Lost).chain(without_role(PodState::Succeeded));
+        let unneeded = [PodState::Lost, PodState::Succeeded].into_iter().flat_map(without_role);
         writes.let_go(roles.iter().flat_map(Role::replaced).chain(unneeded))
+    }
+
+    /// The members in one state whose role the Workload lacks.
+    fn without_role(self, roles: &[Role], state: PodState) -> Vec<&'a Member> {
+        let members = self.group.in_state(state);
+        if members.len() == roles.iter().map(|role| role.in_state(state).len()).sum::<usize>() {
+            return Vec::new();
+        }
+        members.filter(|member| roles.iter().all(|role| role.pod_set.name != member.pod.pod_set().name)).collect()
     }
 
     /// The write that says whether the group lacks pods, if its Workload does not say so already.
@@ -224,7 +234,7 @@ impl<'a> PodGroupSteps<'a> {
             draft.release();
             return self.confirming_if_unseen(workload.write_status(draft));
         }
-        if differs(self.group, record) && !self.group.has_started() {
+        if !self.group.has_started() && differs(self.group, record) {
             let why = StopReason::new("NoMatchingWorkload", "It was changed before it started");
             if self.group.charged_until(self.now).is_some() {
                 return writes.stop_started(self.group, &why).unwrap_or(Step::IDLE);
@@ -249,30 +259,33 @@ impl<'a> PodGroupSteps<'a> {
         let workload = &self.record().revision;
         let mut warning = None;
         for (role, pod_set_info) in roles.iter().zip(pod_set_infos) {
-            let startable = role.startable(self.now).into_iter().filter(|it| obstacle(it, &pod_set_info).is_none());
+            if let Some(step) = writes.cancel_start(role.starting_out_of_turn(self.now)) {
+                return step;
+            }
+            let startable = role.startable(self.now).filter(|it| obstacle(it, &pod_set_info).is_none());
             if let Some(Member { pod, .. }) = writes.first(startable) {
                 let message = format!("Its Workload {} was admitted", workload.key.name);
                 let effects = Effects::of("start", Event::normal(pod.reference(), "Started", message));
                 let (pod, workload) = (pod.revision.clone(), workload.clone());
                 return PodGroupWrite::Start { pod, workload, pod_set_info }.into_step(effects);
             }
-            let why_gated = |it| Some(cannot_start(it, &role.oversize(it).or_else(|| obstacle(it, &pod_set_info))?));
+            let why_gated = |it| Some(cannot_start(it, &role.misfit(it).or_else(|| obstacle(it, &pod_set_info))?));
             warning = warning.or_else(|| role.in_state(PodState::Gated).find_map(why_gated));
         }
-        let is_stranger = |it: &&Member| roles.iter().all(|role| role.pod_set.name != it.pod.pod_set().name);
-        let stranger = || self.group.in_state(PodState::Gated).find(is_stranger);
-        let of_stranger = |it: &Member| cannot_start(it, &format!("it has no pod set {}", it.pod.pod_set().name));
-        warning.or_else(|| stranger().map(of_stranger)).unwrap_or(Step::IDLE)
+        let roleless = self.without_role(roles, PodState::Gated);
+        let of_roleless = |it: &&Member| cannot_start(it, &format!("it has no pod set {}", it.pod.pod_set().name));
+        warning.or_else(|| roleless.first().map(of_roleless)).unwrap_or(Step::IDLE)
     }
 }
 
 /// Why a pod that has a place in an admitted Workload cannot start, if it cannot.
-fn obstacle(Member { pod, .. }: &Member, pod_set_info: &PodSetInfo) -> Option<String> {
+fn obstacle(Member { pod, conflict, .. }: &Member, pod_set_info: &PodSetInfo) -> Option<String> {
     let shape = pod.pod_set().shape.as_ref().ok()?;
     let unsupported = shape.unsupported.map(|feature| format!("berth does not implement {feature}"));
     let own_reason = pod.inadmissible_reason.as_ref().map(|reason| format!("the pod is held back. {reason}"));
     let mut wanted = pod_set_info.additions.iter().flat_map(|update| &update.node_selector);
-    own_reason.or(unsupported).or_else(|| {
+    let conflict = conflict.as_ref().map(|conflict| format!("the pod conflicts with the admission. {conflict}"));
+    own_reason.or(unsupported).or(conflict).or_else(|| {
         wanted.find_map(|(key, value)| {
             let own = shape.constraints.node_selector.get(key).filter(|own| *own != value)?;
             Some(format!("the pod has nodeSelector {key}={own}, and the admission needs {value:?}"))
