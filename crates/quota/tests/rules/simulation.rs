@@ -1,9 +1,11 @@
-//! Random Workloads, Jobs and JobSets under lost, late and repeated writes, stale views and changes of leader.
+//! Random Workloads, jobs and pods under lost, late and repeated writes, stale views and changes of leader.
 //!
 //! The invariants are recounted from the stored objects after every write.
 
 mod cluster;
 mod leader;
+mod pod_recount;
+mod pod_users;
 mod random;
 mod recount;
 mod stored;
@@ -19,7 +21,9 @@ use berth_api::meta::Kind;
 use berth_core::write::Outcome;
 use fastrand::Rng;
 
-use self::leader::{Outbox, Sent};
+use self::leader::{Outbox, Pace, Paces, Sent};
+use self::pod_recount::Expendable;
+use self::pod_users::PodUsers;
 use self::random::{FLAVORS, PRIORITY_CLASSES, QUEUES, pick};
 use self::recount::Counts;
 use self::stored::*;
@@ -30,7 +34,7 @@ const SEEDS: u64 = 40;
 const STEPS: u32 = 250;
 
 /// What must happen in some run, or the simulation has stopped reaching it.
-const OCCURRENCES: [&str; 33] = [
+const OCCURRENCES: [&str; 56] = [
     "bare Workload created",
     "bare Workload finished",
     "bare Workload requeued",
@@ -50,6 +54,29 @@ const OCCURRENCES: [&str; 33] = [
     "running job deleted with orphaning",
     "pod succeeded",
     "pod failed",
+    "single pod created",
+    "pod group created",
+    "pod group run again",
+    "pod group deleted",
+    "member replaced",
+    "unwanted member created",
+    "Deployment scaled",
+    "StatefulSet created",
+    "StatefulSet scaled",
+    "StatefulSet deleted",
+    "gated pod relabelled",
+    "queued pod succeeded",
+    "queued pod failed",
+    "queued pod deleted",
+    "Workload of pods deleted",
+    "pod ungated",
+    "pod preempted",
+    "gated pod deleted",
+    "late start cancelled",
+    "pod group finished",
+    "pod group waits for replacements",
+    "StatefulSet put on hold",
+    "watch of pods stalled",
     "Workload preempted",
     "Workload's pods ready",
     "Workload's pods reclaimed",
@@ -70,6 +97,10 @@ struct Simulation {
     world: World,
     rng: Rng,
     users: Users,
+    /// `None` in a run without pods that are queued by their gates.
+    pod_users: Option<PodUsers>,
+    expendable: Expendable,
+    paces: Paces,
     outbox: Outbox,
     /// The present leader's requests that may still land, although it has stopped waiting for them.
     delayed: Vec<Sent>,
@@ -94,7 +125,7 @@ impl Simulation {
         // Nobody reports on the pods of a bare Workload, so it would time out for ever.
         users.creates_bare_workloads = rng.bool();
         let configuration = format!(
-            "integrations: {{frameworks: [batch/job, jobset.x-k8s.io/jobset]}}\n\
+            "integrations: {{frameworks: [batch/job, jobset.x-k8s.io/jobset, pod, deployment, statefulset]}}\n\
              featureGates: {{DisableWaitForPodsReady: {}}}",
             users.creates_bare_workloads
         );
@@ -116,6 +147,9 @@ impl Simulation {
             world,
             rng,
             users,
+            pod_users: (seed % 2 == 1).then(PodUsers::default),
+            expendable: Expendable::default(),
+            paces: Paces::default(),
             outbox: Outbox::default(),
             delayed: Vec::new(),
             delayed_of_former_leaders: Vec::new(),
@@ -131,6 +165,7 @@ impl Simulation {
             (0..STEPS).for_each(|_| self.step());
             self.come_to_rest();
             recount::check_at_rest(&self.world, &self.users.submitted);
+            pod_recount::check_at_rest(&self.world);
             // A new process counts everything afresh. Had the running totals drifted, it would decide something.
             let before = self.stored_writes;
             self.start_leader();
@@ -149,7 +184,9 @@ impl Simulation {
                         self.reconcile(kind, &name);
                     }
                 }
+                self.reconcile_deployments();
             }
+            38..40 if self.pod_users.is_some() => self.change_paces(),
             38..88 => self.run_leader(),
             88..92 => self.land_one_delayed(),
             92 if self.users.creates_bare_workloads && self.rng.bool() => self.race_former_leader(),
@@ -162,6 +199,7 @@ impl Simulation {
     fn act_as_user(&mut self) {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let occurrence = match rng.u8(..20) {
+            _ if let Some(pod_users) = self.pod_users.as_mut().filter(|_| rng.u8(..4) > 0) => pod_users.act(world, rng),
             0..6 => Some(self.users.create(world, rng)),
             6 => users::delete(world, rng),
             7 => users::suspend(world, rng),
@@ -192,12 +230,30 @@ impl Simulation {
         has_written
     }
 
+    /// Returns whether anything was written.
+    fn reconcile_deployments(&mut self) -> bool {
+        let has_written = self.pod_users.as_mut().is_some_and(|users| users.reconcile_deployments(&mut self.world));
+        if has_written {
+            self.check();
+        }
+        has_written
+    }
+
+    fn change_paces(&mut self) {
+        let paces = [Pace::InStep, Pace::InStep, Pace::Stalled, Pace::Ahead];
+        self.paces = std::array::from_fn(|_| pick(&mut self.rng, &paces));
+    }
+
     /// Lets the leader see some changes, decide on some writes, and send some of those in any order.
     fn run_leader(&mut self) {
         let unseen = self.world.unseen.len();
-        leader::deliver(&mut self.world, self.rng.usize(..=2 * unseen).min(unseen));
+        let is_stalled = leader::deliver(&mut self.world, self.rng.usize(..=2 * unseen), self.paces);
         for _ in 0..self.rng.u8(..4) {
             self.outbox.fill(&mut self.world);
+        }
+        if is_stalled {
+            self.occurrences.push("watch of pods stalled");
+            self.outbox.refuse_unconfirmed(&mut self.world);
         }
         for _ in 0..self.rng.usize(..4).min(self.outbox.len()) {
             let index = self.rng.usize(..self.outbox.len());
@@ -340,8 +396,10 @@ impl Simulation {
         };
         let marks = |world: &World| target.as_ref().and_then(|it| Some(marks(it.0, world.objects.get(it)?)));
         let before = marks(&self.world).unwrap_or_default();
+        let stopped_pod = sent.stopped_pod().map(|pod| self.world.get(POD, pod).clone());
         let outcome = sent.land(&mut self.world);
         if outcome == Outcome::Stored {
+            stopped_pod.iter().for_each(|pod| self.expendable.check_stop(&self.world, pod));
             self.stored_writes += 1;
             let after = marks(&self.world).unwrap_or_default();
             self.occurrences.extend(after.into_iter().filter(|mark| !before.contains(mark)));
@@ -352,7 +410,9 @@ impl Simulation {
     /// Checks the invariants that hold at every moment.
     fn check(&mut self) {
         let world = &self.world;
-        let started = recount::check_started_jobs_are_admitted(world);
+        let mut started = recount::check_started_jobs_are_admitted(world);
+        started.extend(pod_recount::check_ungated_pods_are_admitted(world));
+        self.expendable.observe(world);
         self.late_reservations.retain(|late| {
             !started.contains(&late.as_str()) && world.all(WORKLOAD).any(|it| uid(it) == late && holds_quota(it))
         });
@@ -393,7 +453,7 @@ impl Simulation {
 
     /// Returns whether anything was written.
     fn reconcile_all(&mut self) -> bool {
-        let mut has_written = false;
+        let mut has_written = self.reconcile_deployments();
         for kind in cluster::KINDS {
             for name in self.names(kind) {
                 has_written |= self.reconcile(kind, &name);
@@ -431,6 +491,15 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
             (!items(&object["status"]["reclaimablePods"]).is_empty(), "Workload's pods reclaimed"),
             (state(object, "Finished") == "True/Succeeded", "Workload finished after its job"),
             (is_deleted(object), "Workload replaced"),
+            (name(object).starts_with("gang") && is_true(object, "Finished"), "pod group finished"),
+            (is_true(object, "WaitingForReplacementPods"), "pod group waits for replacements"),
+            (state(object, "QuotaReserved") == "False/OnHold", "StatefulSet put on hold"),
+        ],
+        POD => vec![
+            (!is_gated(object), "pod ungated"),
+            (state(object, "TerminationTarget") == "True/WorkloadEvictedDueToPreempted", "pod preempted"),
+            (is_gated(object) && is_deleted(object), "gated pod deleted"),
+            (object["metadata"]["annotations"]["berth.dev/start-cancelled"].is_string(), "late start cancelled"),
         ],
         _ => Vec::new(),
     };

@@ -167,7 +167,12 @@ impl World {
     }
 
     fn key(&self, kind: Kind, name: &str) -> Option<Key> {
-        self.objects.keys().find(|(own, key)| *own == kind && *key.name == *name).map(|(_, key)| key.clone())
+        self.of_kind(kind).map(|(key, _)| key).find(|key| *key.name == *name).cloned()
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
+        let from_first = self.objects.range((kind, Key::new("", ""))..);
+        from_first.take_while(move |((own, _), _)| *own == kind).map(|((_, key), object)| (key, object))
     }
 
     /// Null if there is none.
@@ -176,7 +181,7 @@ impl World {
     }
 
     pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
-        self.objects.iter().filter(move |((own, _), _)| *own == kind).map(|(_, object)| object)
+        self.of_kind(kind).map(|(_, object)| object)
     }
 
     /// Applies a merge patch, without running the engine.

@@ -1,10 +1,13 @@
-//! The other programs of a cluster: the Job and JobSet controllers, the kubelets and the garbage collector.
+//! The other programs of a cluster: the Job, JobSet and StatefulSet controllers, the kubelets and the garbage
+//! collector.
 //!
 //! Each looks at one object at a time, and lags because the simulation chooses when.
 
 use berth_api::batch::JOB;
+use berth_api::frameworks::STATEFUL_SET;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::pods::{ADMISSION_GATE, ROLE_HASH_ANNOTATION};
 use berth_api::meta::Kind;
 
 use super::stored::*;
@@ -13,18 +16,25 @@ use crate::world::*;
 const GRACE_SECONDS: i64 = 30;
 
 /// The kinds that [`reconcile`] acts on.
-pub(super) const KINDS: [Kind; 4] = [JOB_SET, JOB, POD, WORKLOAD];
+pub(super) const KINDS: [Kind; 5] = [JOB_SET, JOB, STATEFUL_SET, POD, WORKLOAD];
 
 /// Takes the next step for one object. It ends no pod that has not been told to stop.
 pub(super) fn reconcile(world: &mut World, kind: Kind, name: &str) {
     let object = world.get(kind, name);
-    let is_owner = |uid_of_owner| world.all(JOB).chain(world.all(JOB_SET)).any(|job| uid(job) == uid_of_owner);
+    let owners = items(&object["metadata"]["ownerReferences"]);
+    let exists = |owner: &Value| {
+        KINDS.into_iter().any(|kind| owner["kind"] == kind.name && world.all(kind).any(|it| owner["uid"] == uid(it)))
+    };
     match kind {
         _ if object.is_null() => {}
-        POD if is_deleted(object) => world.change(POD, name, json!({"metadata": {"finalizers": null}})),
+        POD if is_deleted(object) && finalizers(object).any(|it| it == KUBELET) => terminate(world, &object.clone()),
+        POD if is_deleted(object) => {}
         JOB | JOB_SET if is_deleted(object) => finish_deletion(world, kind, &object.clone()),
-        _ if !is_deleted(object) && !owner_uid(object).is_none_or(is_owner) => delete(world, kind, name),
-        POD if object["status"]["phase"] == "Pending" => set_phase(world, name, "Running"),
+        _ if !is_deleted(object) && !owners.is_empty() && !owners.iter().any(exists) => delete(world, kind, name),
+        POD if is_gated(object) || object["status"]["phase"] != "Pending" => {}
+        POD if is_queued_by_gate(object) => bind(world, &object.clone()),
+        POD => set_phase(world, name, "Running"),
+        STATEFUL_SET => reconcile_stateful_set(world, &object.clone()),
         JOB if is_live(object) => reconcile_job(world, &object.clone()),
         JOB_SET if is_live(object) => reconcile_job_set(world, &object.clone()),
         _ => {}
@@ -36,7 +46,7 @@ pub(super) fn set_phase(world: &mut World, pod: &str, phase: &str) {
     world.change(POD, pod, json!({"status": {"phase": phase}}));
 }
 
-fn delete(world: &mut World, kind: Kind, name: &str) {
+pub(super) fn delete(world: &mut World, kind: Kind, name: &str) {
     let time = world.time(if kind == POD { GRACE_SECONDS } else { 0 });
     world.change(kind, name, json!({"metadata": {"deletionTimestamp": time}}));
 }
@@ -90,7 +100,7 @@ fn reconcile_job(world: &mut World, job: &Value) {
     for index in active.len()..wanted {
         let version = job["metadata"]["resourceVersion"].as_str().unwrap();
         let pod = objects::named("v1", "Pod", TEAM, &format!("{}-{version}-{index}-{succeeded}", name(job)));
-        let metadata = json!({"ownerReferences": owned_by(job), "finalizers": ["kubelet"]});
+        let metadata = json!({"ownerReferences": owned_by(job), "finalizers": [KUBELET]});
         let pod = with(pod, job["spec"]["template"].clone());
         world.put(with(pod, json!({"metadata": metadata, "status": {"phase": "Pending"}})));
     }
@@ -134,4 +144,39 @@ fn reconcile_child(world: &mut World, job_set: &Value, spec: &Value, child: &str
     } else if is_live(job) && is_suspended(job) != suspend {
         world.change(JOB, child, json!({"spec": if suspend { json!({"suspend": true}) } else { spec }}));
     }
+}
+
+/// Makes and deletes the pods of a StatefulSet, all at once.
+fn reconcile_stateful_set(world: &mut World, set: &Value) {
+    let wanted: Vec<_> = (0..number(&set["spec"]["replicas"])).map(|index| format!("{}-{index}", name(set))).collect();
+    let is_unwanted = |pod: &&Value| !has_not_ended(pod) || wanted.iter().all(|it| it != name(pod));
+    let unwanted = dependents(world, POD, set).filter(|pod| !is_deleted(pod)).filter(is_unwanted);
+    unwanted.map(|pod| name(pod).to_owned()).collect::<Vec<_>>().iter().for_each(|pod| delete(world, POD, pod));
+    for pod in &wanted {
+        if world.get(POD, pod).is_null() {
+            let metadata = json!({"ownerReferences": owned_by(set), "annotations": {ROLE_HASH_ANNOTATION: "role"}});
+            let spec = json!({"schedulingGates": [{"name": ADMISSION_GATE}]});
+            let pod = with(objects::named("v1", "Pod", TEAM, pod), set["spec"]["template"].clone());
+            world.put(with(pod, json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}})));
+        }
+    }
+}
+
+/// Puts a pod that has lost its gate on a node, where it becomes ready.
+fn bind(world: &mut World, pod: &Value) {
+    let metadata = json!({"finalizers": finalizers(pod).chain([KUBELET]).collect::<Vec<_>>()});
+    let mut conditions = items(&pod["status"]["conditions"]).to_vec();
+    conditions.push(world.true_condition("Ready", ""));
+    let status = json!({"phase": "Running", "conditions": conditions});
+    world.change(POD, name(pod), json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": status}));
+}
+
+/// Ends a deleted pod on its node. Some programs exit cleanly when they are told to stop.
+fn terminate(world: &mut World, pod: &Value) {
+    let mut patch =
+        json!({"metadata": {"finalizers": finalizers(pod).filter(|it| *it != KUBELET).collect::<Vec<_>>()}});
+    if has_not_ended(pod) {
+        patch["status"]["phase"] = json!(if uid(pod).ends_with(['0', '1', '2']) { "Succeeded" } else { "Failed" });
+    }
+    world.change(POD, name(pod), patch);
 }

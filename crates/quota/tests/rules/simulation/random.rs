@@ -1,5 +1,6 @@
-//! Random queues, Workloads and jobs.
+//! Random queues, Workloads, jobs and pods.
 
+use berth_api::kueue::pods::*;
 use fastrand::Rng;
 
 use crate::world::*;
@@ -56,10 +57,12 @@ pub(super) fn bare_workload(rng: &mut Rng, name: &str) -> Value {
 /// The WorkloadPriorityClasses. Each one's value is its index.
 pub(super) const PRIORITY_CLASSES: [&str; 3] = ["low", "middle", "high"];
 
+fn queue_labels(rng: &mut Rng) -> Value {
+    json!({objects::QUEUE_LABEL: pick(rng, &QUEUES), "kueue.x-k8s.io/priority-class": pick(rng, &PRIORITY_CLASSES)})
+}
+
 fn queued(rng: &mut Rng, job: Value) -> Value {
-    let (queue, class) = (pick(rng, &QUEUES), pick(rng, &PRIORITY_CLASSES));
-    let labels = json!({objects::QUEUE_LABEL: queue, "kueue.x-k8s.io/priority-class": class});
-    with(job, json!({"metadata": {"labels": labels}, "spec": {"suspend": true}}))
+    with(job, json!({"metadata": {"labels": queue_labels(rng)}, "spec": {"suspend": true}}))
 }
 
 pub(super) fn job(rng: &mut Rng, name: &str) -> Value {
@@ -80,4 +83,43 @@ pub(super) fn job_set(rng: &mut Rng, name: &str) -> Value {
     };
     let spec = json!({"replicatedJobs": roles.iter().map(replicated_job).collect::<Value>()});
     queued(rng, with_spec(objects::JOB_SET, "JobSet", TEAM, name, spec))
+}
+
+/// A pod as the webhook stores it, without a name.
+pub(super) fn single_pod(rng: &mut Rng) -> Value {
+    let pod = objects::gated_pod(TEAM, "", &rng.u32(1..3).to_string(), "ready");
+    with(pod, json!({"metadata": {"labels": queue_labels(rng)}, "status": {"phase": "Pending"}}))
+}
+
+/// The pods of a group, in one or two roles. Those of one role may differ in size.
+pub(super) fn pod_group(rng: &mut Rng, name: &str) -> Vec<Value> {
+    let (total, variant) = (rng.u32(2..4), rng.u8(..6));
+    let pod = objects::in_group(single_pod(rng), name, total);
+    let member = |index: u32| {
+        let mut pod = pod.clone();
+        let (key, value) = match variant {
+            0 => (GROUP_FAST_ADMISSION_ANNOTATION, "true"),
+            1 => (RETRIABLE_IN_GROUP_ANNOTATION, "false"),
+            2 | 3 if index == 0 => (ROLE_HASH_ANNOTATION, "leader"),
+            _ => (ROLE_HASH_ANNOTATION, "worker"),
+        };
+        pod["metadata"]["annotations"][key] = json!(value);
+        if variant > 1 && index > 0 {
+            pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!("1");
+        }
+        pod
+    };
+    (0..total).map(member).collect()
+}
+
+/// A pod of a Deployment, which has no finalizer.
+pub(super) fn deployment_pod(rng: &mut Rng) -> Value {
+    let metadata = json!({"annotations": {SUSPENDING_PARENT_ANNOTATION: "deployment"}, "finalizers": []});
+    with(single_pod(rng), json!({"metadata": metadata}))
+}
+
+pub(super) fn stateful_set(rng: &mut Rng, name: &str) -> Value {
+    let stamp = json!({"metadata": {"annotations": {SUSPENDING_PARENT_ANNOTATION: "statefulset"}}});
+    let spec = json!({"replicas": rng.u8(1..3), "template": with(objects::pod_template("1", "ready"), stamp)});
+    with(with_spec("apps/v1", "StatefulSet", TEAM, name, spec), json!({"metadata": {"labels": queue_labels(rng)}}))
 }

@@ -93,7 +93,7 @@ pub(super) fn check_started_jobs_are_admitted(world: &World) -> Vec<&str> {
 /// `enlarged` must hold their reservation all the same, but may have more pods than it covers.
 pub(super) fn check_pods_are_reserved(world: &World, enlarged: &BTreeSet<String>) {
     let mut used = BTreeMap::<_, i64>::new();
-    for pod in world.all(POD).filter(|pod| has_not_ended(pod)) {
+    for pod in world.all(POD).filter(|pod| may_run(pod)) {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
         let place = [
             &metadata["annotations"]["kueue.x-k8s.io/workload"],
@@ -102,7 +102,7 @@ pub(super) fn check_pods_are_reserved(world: &World, enlarged: &BTreeSet<String>
             &spec["nodeSelector"]["pool"],
         ];
         let place = place.map(|it| it.as_str().unwrap_or_else(|| panic!("pod {} has no admission", name(pod))));
-        *used.entry(place).or_default() += number(&spec["containers"][0]["resources"]["requests"]["cpu"]);
+        *used.entry(place).or_default() += cpus(pod);
     }
     for (place @ [workload_name, pod_set, queue, flavor], cpus) in used {
         let workload = world.get(WORKLOAD, workload_name);
@@ -129,8 +129,9 @@ pub(super) fn check_at_rest(world: &World, submitted: &BTreeMap<String, Value>) 
     }
     for pending in world.all(WORKLOAD).filter(|it| !is_true(it, "QuotaReserved") && !is_true(it, "Finished")) {
         let why = world.why(name(pending));
-        let is_for_quota = ["Short of quota", "Behind", "Can never fit"].iter().any(|kind| why.starts_with(kind));
-        assert!(is_for_quota, "{} waits: {why}", name(pending));
+        let lacks_pods =
+            why.starts_with("Waiting for replacement") || state(pending, "QuotaReserved") == "False/OnHold";
+        assert!(is_for_quota(why) || (is_for_pods(pending) && lacks_pods), "{} waits: {why}", name(pending));
     }
     for (_, job) in queued_jobs(world) {
         let workloads: Vec<_> = dependents(world, WORKLOAD, job).collect();
@@ -142,7 +143,8 @@ pub(super) fn check_at_rest(world: &World, submitted: &BTreeMap<String, Value>) 
             assert_eq!(job["spec"], submitted[name(job)], "{} is not restored", name(job));
         }
     }
-    for workload in world.all(WORKLOAD).filter(|it| owner_uid(it).is_some() && !is_true(it, "Finished")) {
+    let of_jobs = world.all(WORKLOAD).filter(|it| owner_uid(it).is_some() && !is_for_pods(it));
+    for workload in of_jobs.filter(|it| !is_true(it, "Finished")) {
         assert!(queued_jobs(world).any(|(_, job)| owner_uid(workload) == Some(uid(job))), "{} lingers", name(workload));
     }
 }

@@ -2,9 +2,14 @@
 
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
+use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::pods::{GROUP_NAME_KEY, MANAGED_FINALIZER, ROLE_HASH_ANNOTATION};
 use berth_api::meta::Kind;
 
 use crate::world::*;
+
+/// The finalizer that stands for a pod's node, which keeps a deleted pod until it has ended.
+pub(super) const KUBELET: &str = "kubelet";
 
 pub(super) fn number(value: &Value) -> i64 {
     optional_number(value).unwrap_or(0)
@@ -66,4 +71,68 @@ pub(super) fn holds_quota(workload: &Value) -> bool {
 /// Whether a Workload was made by a user, and not for a job.
 pub(super) fn is_bare(workload: &Value) -> bool {
     name(workload).starts_with("bare")
+}
+
+/// Whether a Workload is that of a single pod, a pod group or a StatefulSet.
+pub(super) fn is_for_pods(workload: &Value) -> bool {
+    ["Pod", "StatefulSet"].iter().any(|kind| workload["metadata"]["ownerReferences"][0]["kind"] == *kind)
+}
+
+/// Whether the reason of a pending Workload is a lack of quota.
+pub(super) fn is_for_quota(why: &str) -> bool {
+    ["Short of quota", "Behind", "Can never fit"].iter().any(|kind| why.starts_with(kind))
+}
+
+/// The CPUs that a pod or a pod template requests.
+pub(super) fn cpus(pod: &Value) -> i64 {
+    number(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+}
+
+/// Whether the webhook has gated a pod, whether or not it is still gated.
+pub(super) fn is_queued_by_gate(pod: &Value) -> bool {
+    !role(pod).is_empty()
+}
+
+pub(super) fn is_gated(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"].is_array()
+}
+
+/// Whether a pod runs, or nothing keeps it from starting.
+pub(super) fn may_run(pod: &Value) -> bool {
+    has_not_ended(pod) && !is_gated(pod) && (!is_deleted(pod) || finalizers(pod).any(|it| it == KUBELET))
+}
+
+pub(super) fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
+    items(&object["metadata"]["finalizers"]).iter().filter_map(Value::as_str)
+}
+
+/// Whether a pod has the engine's finalizer.
+pub(super) fn has_finalizer(pod: &Value) -> bool {
+    finalizers(pod).any(|it| it == MANAGED_FINALIZER)
+}
+
+pub(super) fn role(pod: &Value) -> &str {
+    pod["metadata"]["annotations"][ROLE_HASH_ANNOTATION].as_str().unwrap_or("")
+}
+
+pub(super) fn group(pod: &Value) -> Option<&str> {
+    let metadata = &pod["metadata"];
+    metadata["labels"][GROUP_NAME_KEY].as_str().or_else(|| metadata["annotations"][GROUP_NAME_KEY].as_str())
+}
+
+pub(super) fn members<'a>(world: &'a World, wanted: &'a str) -> impl Iterator<Item = &'a Value> {
+    world.all(POD).filter(move |pod| name(pod).starts_with(wanted) && group(pod) == Some(wanted))
+}
+
+/// Whether a member of the present run of its group waits, runs or has done its work.
+pub(super) fn has_place(pod: &Value) -> bool {
+    let has_succeeded = pod["status"]["phase"] == "Succeeded" && !is_true(pod, "TerminationTarget");
+    has_finalizer(pod) && (has_succeeded || (has_not_ended(pod) && !is_deleted(pod)))
+}
+
+/// The unfinished Workload of a pod that is queued by its gate.
+pub(super) fn workload_of<'a>(world: &'a World, pod: &Value) -> Option<&'a Value> {
+    let (group, owner) = (group(pod), Some(uid(pod)));
+    let is_its = |workload: &&Value| group.map_or_else(|| owner_uid(workload) == owner, |it| name(workload) == it);
+    world.all(WORKLOAD).find(is_its).filter(|workload| !is_true(workload, "Finished"))
 }

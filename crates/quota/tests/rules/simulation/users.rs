@@ -95,7 +95,8 @@ pub(super) fn relabel(world: &mut World, rng: &mut Rng) -> Option<&'static str> 
 
 /// Has a pod's program exit. Those of a JobSet never fail, so no JobSet restarts.
 pub(super) fn end_pod(world: &mut World, rng: &mut Rng) -> Option<&'static str> {
-    let running: Vec<_> = world.all(POD).filter(|it| it["status"]["phase"] == "Running" && !is_deleted(it)).collect();
+    let of_jobs = world.all(POD).filter(|it| !is_queued_by_gate(it));
+    let running: Vec<_> = of_jobs.filter(|it| it["status"]["phase"] == "Running" && !is_deleted(it)).collect();
     let pod = name(rng.choice(running)?).to_owned();
     let fails = pod.starts_with("job") && rng.u8(..6) == 0;
     cluster::set_phase(world, &pod, if fails { "Failed" } else { "Succeeded" });
