@@ -180,6 +180,11 @@ pub fn gated_pod(namespace: &str, name: &str, cpu: &str, run: &str) -> Value {
     with(queued_pod(namespace, name, cpu, run), json!({"metadata": metadata, "spec": spec}))
 }
 
+/// The name of the pod group that a pod is in by its label.
+pub fn group_of(pod: &Value) -> Option<&str> {
+    pod["metadata"]["labels"][GROUP_NAME_KEY].as_str()
+}
+
 pub fn in_group(pod: Value, group: &str, total: u32) -> Value {
     let annotations = json!({GROUP_TOTAL_ANNOTATION: total.to_string()});
     with(pod, json!({"metadata": {"labels": {GROUP_NAME_KEY: group}, "annotations": annotations}}))

@@ -10,9 +10,9 @@ use fastrand::Rng;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::checker::{finished_at, holds_quota};
+use super::checker::{finished_at, has_ended, holds_quota, is_gated};
 use crate::client::{collection_of, text};
-use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, true_condition, with};
+use crate::objects::{self, KUEUE, QUEUE_LABEL, condition, group_of, is_true, true_condition, with};
 use crate::{Client, Handle, LINGER, RUN_SECONDS, Release, wait_until};
 
 pub(super) const STEP_INTERVAL: Duration = Duration::from_millis(60);
@@ -36,6 +36,13 @@ const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
 /// A deleted pod that is slow to stop does so, on average, after this many steps.
 const STEPS_TO_STOP: u8 = 20;
 const NAMES_OF_A_KIND: u8 = 3;
+/// The name of each team's pod group.
+const GROUP: &str = "crew";
+const GROUP_SIZE: u32 = 2;
+/// How many names a group's pods have to choose from. A replacement needs another name than the pod before it.
+const NAMES_OF_MEMBERS: u8 = 6;
+/// The name of each team's Deployment.
+const DEPLOYMENT: &str = "web";
 
 pub(super) struct Load {
     admin: Client,
@@ -86,10 +93,25 @@ impl Load {
             .wait("quota", holds_quota)?;
         admin.create(&objects::queued_job(STEADY_TEAM, PENDING_FOREVER, "99", "ready"))?;
         admin.create(&objects::binding(STEADY_TEAM, PENDING_FOREVER, json!([unconfirmed])))?;
-        Ok(Self { admin, random, tasks_made: 0 })
+        let mut load = Self { admin, random, tasks_made: 0 };
+        load.start_gated_pods()?;
+        Ok(load)
     }
 
-    /// Takes one random action on one random name. `objects` may be stale, and a failed request is ignored, since it
+    /// Starts a Deployment and a pod group before the first fault, since a short run may not get that far by chance.
+    fn start_gated_pods(&mut self) -> Result<()> {
+        let [first, second] = COHORT_TEAMS;
+        self.move_deployment(first, &[])?;
+        self.move_pod_group(second, &[])?;
+        COHORT_TEAMS.into_iter().try_for_each(|team| {
+            wait_until("a pod to lose its gate", || {
+                Ok(self.admin.list("v1", "Pod", team)?.iter().any(|it| !is_gated(it)))
+            })
+        })
+    }
+
+    /// Takes one random action on one random name, and at times one on a Deployment or a pod group.
+    /// `objects` may be stale, and a failed request is ignored, since it
     /// only means less load.
     pub(super) fn step(&mut self, objects: &[Arc<Value>]) {
         for pod in objects.iter().filter(|it| is_slow_to_stop(it)) {
@@ -99,6 +121,11 @@ impl Load {
         }
         let (team, kind) =
             (COHORT_TEAMS[self.random.usize(..COHORT_TEAMS.len())], KINDS[self.random.usize(..KINDS.len())]);
+        let _ = match self.random.u8(..16) {
+            0..2 => self.move_deployment(team, objects),
+            2..5 => self.move_pod_group(team, objects),
+            _ => Ok(()),
+        };
         let name = format!("{kind}-{}", self.random.u8(..NAMES_OF_A_KIND));
         let is_it = |it: &&Arc<Value>| it["metadata"]["namespace"] == team && it["metadata"]["name"] == name;
         let _ = match (objects.iter().find(is_it), self.random.u8(..12)) {
@@ -120,7 +147,8 @@ impl Load {
         for object in objects {
             let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
             let (is_binding, name) = (kind == "ResourceBinding", text(&metadata["name"]));
-            let is_work = ["Job", "JobSet", "Pod", "Workload"].contains(&kind) || !tasks(object).is_empty();
+            let is_work =
+                ["Deployment", "Job", "JobSet", "Pod", "Workload"].contains(&kind) || !tasks(object).is_empty();
             if !is_work || name.contains(PENDING_FOREVER) {
                 continue;
             }
@@ -135,7 +163,8 @@ impl Load {
                 }
                 _ if is_binding => self.report(object, "Healthy"),
                 _ if is_slow_to_stop(object) => self.let_stop(object),
-                _ if is_pinned(object) => self.cancel(object),
+                _ if metadata["deletionTimestamp"].is_string() && kind == "Pod" => Ok(()),
+                _ if is_pinned(object) || kind == "Deployment" || is_left_over(object, objects) => self.cancel(object),
                 "holder" if finished_at(object).is_some() => self.edit(object, "", annotated(TTL, "0s")),
                 _ if kind == "Workload" && metadata["ownerReferences"].is_null() => self.play_controller(object),
                 _ => Ok(()),
@@ -177,6 +206,52 @@ impl Load {
             object["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = json!("urgent");
         }
         self.admin.create(&object).map(drop)
+    }
+
+    /// The template of a pod of one CPU, which may be slow to stop.
+    fn small_pod(&mut self, run: &str) -> Value {
+        let pod = with(objects::pod_template("1", run), annotated(RUN_SECONDS, &self.random.u8(..3).to_string()));
+        if self.random.bool() { with(pod, annotated(LINGER, "true")) } else { pod }
+    }
+
+    /// Creates, scales, rolls out or deletes a team's Deployment.
+    fn move_deployment(&mut self, team: &str, objects: &[Arc<Value>]) -> Result<()> {
+        let labels = json!({"app": DEPLOYMENT});
+        let own = json!({"metadata": {"labels": labels}, "spec": {"restartPolicy": "Always"}});
+        let template = with(self.small_pod("ready"), own);
+        match (find(objects, "Deployment", team, DEPLOYMENT), self.random.u8(..8)) {
+            (None, _) => {
+                let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
+                let deployment = objects::with_spec("apps/v1", "Deployment", team, DEPLOYMENT, spec);
+                self.admin.create(&with(deployment, json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}))).map(drop)
+            }
+            (Some(deployment), 0) => self.cancel(deployment),
+            (Some(deployment), 1) => self.edit(deployment, "", json!({"spec": {"template": template}})),
+            (Some(deployment), roll) => self.edit(deployment, "", json!({"spec": {"replicas": roll % 3}})),
+        }
+    }
+
+    /// Clears away the pods that a team's group is done with, and creates those that it lacks. At times it deletes a pod
+    /// that is still needed, or the Workload.
+    fn move_pod_group(&mut self, team: &str, objects: &[Arc<Value>]) -> Result<()> {
+        let is_member = |pod: &&Arc<Value>| pod["metadata"]["namespace"] == team && group_of(pod).is_some();
+        let (present, done): (Vec<_>, Vec<_>) = objects.iter().filter(is_member).partition(|pod| !is_let_go(pod));
+        done.into_iter().for_each(|pod| drop(self.cancel(pod)));
+        match (self.random.u8(..24), present.first(), find(objects, "Workload", team, GROUP)) {
+            (0, Some(pod), _) => return self.cancel(pod),
+            (1, _, Some(workload)) => return self.cancel(workload),
+            _ => {}
+        }
+        let is_lost =
+            |pod: &Value| pod["status"]["phase"] == "Failed" || !pod["metadata"]["deletionTimestamp"].is_null();
+        let missing = (GROUP_SIZE as usize).saturating_sub(present.iter().filter(|pod| !is_lost(pod)).count());
+        let names = (0..NAMES_OF_MEMBERS).map(|number| format!("{GROUP}-{number}"));
+        for name in names.filter(|name| find(objects, "Pod", team, name).is_none()).take(missing) {
+            let run = if self.random.u8(..4) == 0 { "fail" } else { "succeed" };
+            let pod = with(objects::queued_pod(team, &name, "1", run), self.small_pod(run));
+            self.admin.create(&objects::in_group(pod, GROUP, GROUP_SIZE))?;
+        }
+        Ok(())
     }
 
     /// Patches an object on condition of the version that was seen, so that the load itself overwrites nothing.
@@ -256,6 +331,26 @@ pub(super) fn tasks(binding: &Value) -> &[Value] {
 
 fn is_slow_to_stop(object: &Value) -> bool {
     object["metadata"]["deletionTimestamp"].is_string() && object["metadata"]["annotations"][LINGER].is_string()
+}
+
+fn find<'a>(objects: &'a [Arc<Value>], kind: &str, team: &str, name: &str) -> Option<&'a Value> {
+    let is_it =
+        |it: &&Value| it["kind"] == kind && it["metadata"]["namespace"] == team && it["metadata"]["name"] == name;
+    objects.iter().map(|it| &**it).find(is_it)
+}
+
+fn is_let_go(pod: &Value) -> bool {
+    has_ended(pod) && pod["metadata"]["finalizers"].is_null()
+}
+
+/// Whether an object is a part of a pod group that only its user can end: a pod that berth is done with, a pod of an
+/// incomplete group, or a Workload that waits for replacements.
+fn is_left_over(object: &Value, objects: &[Arc<Value>]) -> bool {
+    let has_workload = |group| find(objects, "Workload", text(&object["metadata"]["namespace"]), group).is_some();
+    match group_of(object) {
+        Some(group) => is_let_go(object) || (is_gated(object) && !has_workload(group)),
+        None => is_true(object, "WaitingForReplacementPods"),
+    }
 }
 
 fn is_pinned(object: &Value) -> bool {

@@ -3,6 +3,7 @@
 
 mod deletion;
 mod eviction;
+mod gates;
 mod pods;
 mod quota;
 mod restarts;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 pub(super) use self::deletion::finished_at;
+pub(super) use self::gates::{has_ended, is_gated};
 pub(super) use self::quota::holds_quota;
 use super::Counts;
 use crate::client::text;
@@ -90,6 +92,7 @@ impl Checker {
         findings.count("changes");
         deletion::check(&transition, findings);
         eviction::check(&transition, findings);
+        gates::check(&transition, findings);
         self.quota.check(&transition, findings);
         self.restarts.check(&transition, findings);
         self.usage.check(&transition, findings);

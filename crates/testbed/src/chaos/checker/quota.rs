@@ -1,8 +1,8 @@
 //! The check that quota is never handed out twice, and that nothing runs without it. A job uses what it has reserved,
 //! or what its pods request if that is more.
 //!
-//! There is one documented exception: a former leader's late reservation may exceed the quota, but its Job or JobSet
-//! must not start.
+//! There is one documented exception: a former leader's late reservation may exceed the quota, but its Job, JobSet
+//! or gated pods must not start.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -61,7 +61,14 @@ impl QuotaChecker {
         let (before, after) = (transition.before, transition.after);
         let holder_for = |job: &str| transition.objects.values().find(|it| owner(it) == job && holds_quota(it));
         if self.pods.follow(transition) {
-            findings.count("pods of queued jobs");
+            match transition.holder_of_pod().filter(|_| transition.is_ungating()) {
+                Some(workload) => {
+                    self.late.remove(uid(workload));
+                    let used: u64 = self.pods.all().filter(|pod| pod.job == uid(workload)).map(|pod| pod.cpus).sum();
+                    findings.require(used <= cpus(workload), || format!("Ungated without room: {}", name(after)));
+                }
+                None => findings.count("pods of queued jobs"),
+            }
             self.check_limits(transition, findings);
         }
         if holds_quota(after) && !holds_quota(before) {
@@ -77,6 +84,10 @@ impl QuotaChecker {
             let is_stopped =
                 holder_for(owner(before)).is_some() || !transition.find(owner(before)).is_some_and(is_running);
             findings.require(is_stopped, || format!("Running without quota: the job of {}", name(before)));
+            let runs_on = |pod| transition.find(pod).is_some_and(|pod| !is_deleted(pod));
+            findings.require(!self.pods.uids_under(uid(before)).any(runs_on), || {
+                format!("Running without quota: the pods of {}", name(before))
+            });
         }
         if is_true(after, "Evicted") && !is_true(before, "Evicted") {
             findings.count(&format!("evictions as {}", text(&condition(after, "Evicted")["reason"])));
@@ -103,7 +114,10 @@ impl QuotaChecker {
             for pod in self.pods.all().filter(|pod| queues.contains(&&*pod.queue)) {
                 *running.entry(&pod.job).or_default() += pod.cpus;
             }
-            let used = |it: &Arc<Value>| (name(it), cpus(it).max(running.remove(owner(it)).unwrap_or(0)));
+            let used = |it: &Arc<Value>| {
+                let of_pods = running.remove(owner(it)).or_else(|| running.remove(uid(it)));
+                (name(it), cpus(it).max(of_pods.unwrap_or(0)))
+            };
             let mut counted: Vec<_> = holders.filter(|it| !self.late.contains(uid(it))).map(used).collect();
             counted.extend(running.into_iter().map(|(job, cpus)| (format!("the pods of {job}"), cpus)));
             let total: u64 = counted.iter().map(|(_, cpus)| cpus).sum();

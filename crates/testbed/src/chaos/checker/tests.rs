@@ -71,6 +71,36 @@ fn pods_count_until_they_have_ended() {
 }
 
 #[test]
+fn gates() {
+    let admitted = |name: &str| {
+        let mut workload = holder(TRAP_TEAM, name, "1");
+        let conditions = ["QuotaReserved", "Admitted"].map(|r#type| objects::true_condition(r#type, "", 0));
+        workload["status"]["conditions"] = json!(conditions);
+        workload
+    };
+    let gated = |name| objects::in_group(objects::gated_pod(TRAP_TEAM, name, "1", "ready"), "late", 1);
+    let started = |name| {
+        let mut pod = with(gated(name), json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": "late"}}}));
+        pod["spec"]["schedulingGates"].take();
+        with(pod, json!({"spec": {"nodeName": "node"}}))
+    };
+    let (workload, first, stopped) = (admitted("late"), holder(TRAP_TEAM, "first", "2"), deleted(started("a"), 1));
+    let after_start = |more: &[&Value], expected: &[&str]| {
+        assert_finds(&[&[&workload, &gated("a"), &started("a")], more].concat(), expected);
+    };
+    let mut evicted = workload.clone();
+    evicted["status"]["conditions"][1]["type"] = json!("Evicted");
+    let released = with_condition(workload.clone(), "Finished");
+    after_start(&[&evicted, &stopped, &released], &[]);
+    after_start(&[&stopped], &["Admitted pod stopped"]);
+    after_start(&[&released], &["Running without quota"]);
+    after_start(&[&gated("b"), &started("b")], &["Ungated without room"]);
+    after_start(&[&evicted, &stopped, &released, &first], &["Over-admission"]);
+    assert_finds(&[&gated("a"), &started("a")], &["Running without quota"]);
+    assert_finds(&[&first, &workload, &gated("a"), &started("a")], &["Over-admission"]);
+}
+
+#[test]
 fn deletion() {
     let job = with(objects::job(TRAP_TEAM, "job", "1", "ready"), json!({"metadata": {"annotations": {TTL: "5s"}}}));
     let done = with(with_condition(job.clone(), "Complete"), json!({"status": {"completionTime": time(-1)}}));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use berth_core::json::items;
 use serde_json::Value;
 
+use super::gates::workload_name;
 use super::quota::{cpus, queue};
 use super::{Findings, Transition, finished_at, holds_quota, kind, name, owner, second, uid};
 use crate::chaos::load::{BORROWED_CPUS, COHORT_TEAMS, NOMINAL_CPUS, STEADY_CPUS, STEADY_TEAM};
@@ -27,6 +28,9 @@ struct UsageSpan {
     to: Option<i64>,
     /// Whether the Workload shrank or was ended by a deletion, neither of which leaves a timestamp.
     is_untimed: bool,
+    /// For a Workload of gated pods, the seconds from the end of its last pod to its own. Its run may be booked until
+    /// either, since a pod that has lost its finalizer can be gone before the ledger is written.
+    after_pods: i64,
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +40,8 @@ pub(super) struct UsageChecker {
     open: HashMap<String, usize>,
     /// When each job finished, by its UID.
     finishes: HashMap<String, i64>,
+    /// When the last pod ended, by the namespace and name of the Workload under which it was started.
+    pod_ends: HashMap<String, i64>,
     /// The most seconds that the steady queue's record has ever declared as possibly incomplete.
     steady_max_missing: i64,
 }
@@ -80,11 +86,18 @@ impl UsageChecker {
         let changed_at = second(&condition(after, "QuotaReserved")["lastTransitionTime"]);
         match kind(transition.object()) {
             "Job" | "JobSet" => self.finishes.extend(finished_at(after).map(|time| (uid(after).into(), time))),
+            "Pod" => {
+                let end = second(&after["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]);
+                if let Some(end) = end {
+                    let last = self.pod_ends.entry(workload_name(after)).or_default();
+                    *last = end.max(*last);
+                }
+            }
             "Workload" if holds_quota(after) && !holds_quota(before) => {
                 self.open.insert(uid(after).into(), self.all.len());
                 let (queue, cpus) = (queue(after).into(), cpus(after).cast_signed());
                 let (workload, from) = (name(after), changed_at.unwrap_or(0));
-                self.all.push(UsageSpan { workload, queue, cpus, from, to: None, is_untimed: false });
+                self.all.push(UsageSpan { workload, queue, cpus, from, to: None, is_untimed: false, after_pods: 0 });
             }
             "Workload"
                 if !holds_quota(after)
@@ -97,6 +110,10 @@ impl UsageChecker {
                     Some(end.unwrap_or(transition.seen_at).max(span.from)),
                     own_end.is_none() || cpus(before).cast_signed() != span.cpus,
                 );
+                if before["metadata"]["ownerReferences"][0]["kind"] == "Pod" && finished_at(after).is_some() {
+                    let last_pod = self.pod_ends.get(&span.workload).copied();
+                    span.after_pods = span.to.zip(last_pod).map_or(0, |(to, last)| (to - last.max(span.from)).max(0));
+                }
             }
             "UsageRecord" => {
                 findings.count("usage writes");
@@ -139,8 +156,8 @@ impl UsageChecker {
         let head = records_of(objects, "");
         for team in COHORT_TEAMS.into_iter().chain([STEADY_TEAM]) {
             let records = records_of(objects, team);
-            let untimed: i64 =
-                self.spans_of(team).filter(|span| span.is_untimed).map(|span| span.cpus * STALENESS).sum();
+            let doubt = |span: &UsageSpan| span.cpus * if span.is_untimed { STALENESS } else { span.after_pods };
+            let untimed: i64 = self.spans_of(team).map(doubt).sum();
             let leeway = match team {
                 STEADY_TEAM => self.steady_max_missing * STEADY_CPUS.cast_signed(),
                 _ => self.estimate_bound(team, &marks(&[&records[..], &head].concat())) + untimed,
@@ -190,6 +207,7 @@ mod tests {
             from: 1000,
             to: Some(1100),
             is_untimed: false,
+            after_pods: 0,
         };
         let time = |second| jiff::Timestamp::from_second(second).unwrap().to_string();
         let record = |&(name, day, seconds, mark): &(&str, &str, i64, Option<[i64; 2]>)| {
