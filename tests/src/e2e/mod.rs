@@ -1,5 +1,6 @@
 //! The end-to-end tests: the image and the packaged chart in `dist/`, on a real node. `cargo xtask e2e` runs them.
 
+mod gated_pods;
 mod installation;
 mod monitoring;
 mod newest;

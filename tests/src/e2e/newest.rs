@@ -6,7 +6,7 @@ use berth_testbed::{Cluster, Prometheus, Versions, crds, wait_until, workspace};
 use serde_json::json;
 
 use super::installation::{Installation, start_node};
-use super::{SYSTEM, TEAM, monitoring, upgrade, work};
+use super::{SYSTEM, TEAM, gated_pods, monitoring, upgrade, work};
 
 /// Two replicas of each controller.
 const PODS: usize = 8;
@@ -31,6 +31,7 @@ fn the_chart_installs_works_is_monitored_upgrades_and_uninstalls() -> Result<()>
     work::a_job_runs_and_is_cleaned_up(admin)?;
     work::the_pods_of_a_volcano_job_reach_each_other(admin)?;
     work::preempted_jobs_get_sigterm_and_run_again(cluster)?;
+    gated_pods::servers_and_a_pod_group_share_a_queue(admin)?;
     let lasting = work::start_lasting_pod(admin)?;
     monitoring::check(&prometheus, admin)?;
     drop(prometheus);
