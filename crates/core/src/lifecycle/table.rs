@@ -107,7 +107,10 @@ impl Table {
         for source in &self.times {
             let time = match source {
                 TimeSource::Field(path) => time_at(object, path)?.ok_or(Untimed::NoTime),
-                TimeSource::Transition => deciding.and_then(conditions::since).ok_or(Untimed::NoTransitionTime),
+                TimeSource::Transition => match deciding {
+                    Some(condition) => conditions::since(condition).ok_or(Untimed::NoTransitionTime),
+                    None => Err(Untimed::NoTime),
+                },
             };
             found = found.or(time);
         }
