@@ -139,7 +139,7 @@ pub struct ActiveJob {
     pub(crate) pod_set_source: PodSetSource,
     pub(crate) runtime: Option<Box<RuntimeLink>>,
     /// The pod sets as Kueue builds them, if those differ.
-    pub(crate) uncorrected_pod_sets: Option<Box<[PodSet]>>,
+    pub uncorrected_pod_sets: Option<Box<[PodSet]>>,
     /// For a granted job, which no row of the registry describes, the JSON pointer to each pod set's template.
     pub(crate) granted_template_pointers: Box<[Name]>,
     pub needed_pods: NeededPods,

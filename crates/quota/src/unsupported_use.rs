@@ -1,10 +1,16 @@
 //! Finds the features of Kueue that an object uses and berth lacks, for the checks before a take-over.
 
+use berth_api::Document;
+use berth_api::frameworks::{LEADER_WORKER_SET, POD};
+use berth_api::kueue::pods::SUSPENDING_PARENT_ANNOTATION;
 use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload};
+use berth_api::meta::{Kind, Labels, Metadata};
 use berth_core::lifecycle::{Phase, Work};
 use berth_core::ownership::ControllerRef;
-use berth_integrations::registry;
+use berth_integrations::registry::{self, GATED_KINDS};
+use berth_integrations::{JobSettings, ManagedPod};
 use berth_workload::features::Feature;
+use berth_workload::set_link::SetLink;
 
 use crate::settings::Settings;
 
@@ -19,22 +25,64 @@ impl UnsupportedUse for Workload {
         if matches!(self.lifecycle().phase, Phase::Finished(_)) {
             return None;
         }
-        let controller = ControllerRef::of(&self.metadata);
-        let external_kind = controller.as_ref().and_then(|owner| settings.jobs.external_kind(owner));
-        let queued_kind = external_kind.or(controller.and_then(|owner| registry::queued_kind(&owner)));
-        if let Some(job_kind) = queued_kind.and_then(registry::job_kind).filter(|_| external_kind.is_none())
-            && !settings.jobs.queues(job_kind.kind)
-        {
-            return Some(format!("the entry {} under integrations.frameworks in quota.config", job_kind.framework));
-        }
-        // The Workload of a group of pods has owners, and no controller among them.
-        if let Some(owner) = self.metadata.owner_references.first().filter(|_| queued_kind.is_none()) {
-            return Some(format!("queueing of the kind {}", owner.kind));
+        if let Some(need) = need_of_owner(&self.metadata, &settings.jobs) {
+            return Some(need);
         }
         let in_pods =
             || self.spec.pod_sets.iter().find_map(|set| Feature::in_template(&set.template.as_ref()?.parse().ok()?));
         Some(Feature::in_workload(self).or_else(in_pods)?.to_string())
     }
+}
+
+/// What berth lacks to look after the owner of a Workload.
+fn need_of_owner(workload: &Metadata, settings: &JobSettings) -> Option<String> {
+    if let Some(set) = SetLink::of(workload) {
+        return missing_entry(set.kind, settings);
+    }
+    let controller = ControllerRef::of(workload);
+    if controller.as_ref().is_some_and(|owner| settings.external_kind(owner).is_some()) {
+        return None;
+    }
+    if let Some(kind) = controller.as_ref().and_then(registry::queued_kind) {
+        return missing_entry(kind, settings);
+    }
+    // The Workload of a pod group has owners, and no controller among them.
+    let owners = &workload.owner_references;
+    let owner = owners.iter().find(|owner| owner.controller).or(owners.first())?;
+    if owner.api_version == POD.api_version && owner.kind == POD.name {
+        // Only the pod says whether it is a Deployment's, which does not need the entry for pods.
+        return missing_entry(POD, settings).filter(|_| !settings.manages_pods());
+    }
+    Some(format!("queueing of the kind {}", owner.kind))
+}
+
+/// The entry of `integrations.frameworks` that would switch a kind on, if it is off.
+fn missing_entry(kind: Kind, settings: &JobSettings) -> Option<String> {
+    let gated = || Some(GATED_KINDS.iter().find(|it| it.kind == kind)?.framework);
+    let framework =
+        registry::job_kind(kind).map(|it| it.framework).or_else(gated).filter(|_| !settings.queues(kind))?;
+    Some(format!("the entry {framework} under integrations.frameworks in quota.config"))
+}
+
+/// What berth lacks to look after a pod or a set that Kueue's webhook has marked, whether or not it has a Workload.
+pub fn unsupported_gated_use(kind: Kind, object: &Document, settings: &Settings) -> Option<String> {
+    let settings = &settings.jobs;
+    let parent_kind = |annotations: &Labels| {
+        let parent = annotations.get(SUSPENDING_PARENT_ANNOTATION)?;
+        Some(GATED_KINDS.iter().find(|it| it.framework == parent).map(|it| it.kind))
+    };
+    if kind == POD {
+        ManagedPod::of(object)?;
+        return match parent_kind(&object.metadata.annotations) {
+            None => missing_entry(POD, settings),
+            Some(Some(parent)) => missing_entry(parent, settings),
+            // A pod of another program's framework needs only the controller that every gated kind turns on.
+            Some(None) => missing_entry(POD, settings).filter(|_| !settings.manages_pods()),
+        };
+    }
+    let template = if kind == LEADER_WORKER_SET { "leaderWorkerTemplate.workerTemplate" } else { "template" };
+    let annotations = object.or_default(&format!(".spec.{template}.metadata.annotations")).ok()?;
+    missing_entry(kind, settings).filter(|_| parent_kind(&annotations) == Some(Some(kind)))
 }
 
 impl UnsupportedUse for ClusterQueue {

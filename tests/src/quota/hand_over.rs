@@ -189,8 +189,26 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     assert_ne!(berth.get()?["spec"]["replicas"], 0, "berth-quota was stopped for a hand-back that could not end");
     annotate(&intact)?;
 
-    plugin(&["hand-back"])?;
+    // Kueue's own namespace is closed, and its pods must start all the same once berth-quota is down.
+    let closed = json!({"metadata": {"labels": {"berth.dev/outside-quota": "deny"}}});
+    admin.handle(&objects::namespace("kube-system")).patch(closed)?;
+    admin.create(&objects::local_queue("default", "default", team.name))?;
+    let unlabelled = |namespace| with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", namespace, "a"));
+    let await_every_webhook = || {
+        wait_until("the webhooks for the default LocalQueue and for closed namespaces", || {
+            let in_default = admin.dry_run_create(&unlabelled("default"));
+            let in_closed = admin.dry_run_create(&unlabelled("kube-system"));
+            Ok(in_default.is_ok_and(|pod| pod["metadata"]["labels"][QUEUE_LABEL] == "default")
+                && in_closed.is_err_and(|it| it.to_string().contains("denied the request")))
+        })
+    };
+    await_every_webhook()?;
+    let own_webhooks = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
+        .map(|kind| objects::named("admissionregistration.k8s.io/v1", kind, "", berth.name()));
+    let turned_on = settings(admin, &own_webhooks)?;
+
     replica.process.terminate()?;
+    plugin(&["hand-back", "--timeout=1m"])?;
     assert_eq!(settings(admin, &installation)?, before);
     assert_eq!(berth.get()?["spec"]["replicas"], 0);
     let queued =
@@ -198,8 +216,15 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     wait_until("Kueue's webhook alone", || {
         Ok(admin.dry_run_create(&queued).is_err_and(|it| it.to_string().contains("mjob.kb.io")))
     })?;
+    wait_until("the closed namespace to open", || Ok(admin.dry_run_create(&unlabelled("kube-system")).is_ok()))?;
+    let said = admin.dry_run_create(&unlabelled("default")).err().context("Kueue's webhook is off")?.to_string();
+    assert!(said.contains("mpod.kb.io"), "{said}");
     assert!(!plugin(&["hand-back"])?.contains("done:"), "a second run has nothing to do");
-    Ok(())
+
+    let _replica = release.start("berth-quota", &[])?;
+    plugin(&["take-over", "--force"])?;
+    assert_eq!(settings(admin, &own_webhooks)?, turned_on);
+    await_every_webhook()
 }
 
 #[test]
@@ -247,6 +272,18 @@ fn a_take_over_that_cannot_be_checked_or_finished_changes_nothing() -> Result<()
     role.patch(rules(&["apps", "kueue.x-k8s.io"]))?;
     await_right("workloads")?;
     assert_untouched(&[&as_mover], "you may not patch deployments")?;
+
+    // This configuration queues only Jobs. The pod has no Workload, and LeaderWorkerSet's CRD is not installed.
+    let chart = Release::render("kube-system", &["quota.config.integrations.frameworks={batch/job}"])?;
+    let is_needed = |it: &&Value| it["kind"] == "ConfigMap" || it["kind"] == "Deployment";
+    chart.iter().filter(is_needed).try_for_each(|object| admin.create(object).map(drop))?;
+    let gated = json!({
+        "metadata": {"labels": {"kueue.x-k8s.io/managed": "true"}},
+        "spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]},
+    });
+    let pod = with(objects::pod_template("1", "ready"), objects::named("v1", "Pod", "kube-system", "gated"));
+    admin.create(&with(pod, gated))?;
+    assert_untouched(&[], "entry pod under integrations.frameworks in quota.config, needed by Pod kube-system/gated")?;
 
     let manager = json!({"name": "manager", "image": "kueue", "args": ["--feature-gates=TLSOptions=true,DisableWaitForPodsReady=true"]});
     kueue.patch(json!({"spec": {"template": {"spec": {"containers": [manager]}}}}))?;

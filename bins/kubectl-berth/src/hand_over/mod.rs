@@ -91,6 +91,11 @@ impl HandOver {
     }
 
     pub(crate) async fn hand_back(&self) -> Result<()> {
+        // These only warn, since going back must be possible while berth-quota is down.
+        let warnings = compatibility::hand_back_warnings(&self.client).await;
+        for warning in warnings.unwrap_or_else(|error| vec![format!("running jobs cannot be checked: {error:#}")]) {
+            print_line(&format!("warning: {warning}"));
+        }
         if let Some(preflight) = self.preflight() {
             preflight.move_to_kueue().await.context(UNCHANGED)?;
         }
@@ -128,6 +133,8 @@ impl HandOver {
         ensure!(!kueue.deployments.is_empty(), "no Deployment has the labels {KUEUE}; install Kueue first");
         let definitions = self.kueue_definitions().await?;
 
+        let namespaces: Vec<_> = kueue.deployments.iter().map(|it| it.key.namespace.as_str()).collect();
+        self.edit_all(&berth.webhooks, "exempt Kueue's pods from", |it| patches::exempt_kueue(it, &namespaces)).await?;
         // berth-quota is stopped first, so that the two never admit at once. Its webhook fails closed until Kueue's is
         // back.
         self.stop(&berth).await?;

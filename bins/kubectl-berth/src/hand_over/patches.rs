@@ -46,11 +46,21 @@ pub(super) fn is_kueue_webhook_configuration(configuration: &Value) -> bool {
 pub(super) fn exempt_berth(configuration: &Value) -> PatchResult {
     let is_other =
         "object == null || !object.metadata.?labels[?'app.kubernetes.io/name'].orValue('').startsWith('berth-')";
-    with_condition(configuration, |present| present.or(Some(is_other)))
+    with_condition(configuration, |present| Some(present.unwrap_or(is_other).into()))
+}
+
+/// Exempts Kueue's own objects in these namespaces from berth's webhooks. Kueue has to start while berth-quota is
+/// stopped, even in a namespace that berth manages or that is closed.
+pub(super) fn exempt_kueue(configuration: &Value, namespaces: &[&str]) -> PatchResult {
+    let is_other = format!(
+        "!(request.namespace in {}) || object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') != 'kueue'",
+        json!(namespaces)
+    );
+    with_condition(configuration, |present| Some(present.unwrap_or(&is_other).into()))
 }
 
 pub(super) fn disable_webhooks(configuration: &Value) -> PatchResult {
-    with_condition(configuration, |_| Some("false"))
+    with_condition(configuration, |_| Some("false".into()))
 }
 
 pub(super) fn enable_webhooks(configuration: &Value) -> PatchResult {
@@ -58,13 +68,13 @@ pub(super) fn enable_webhooks(configuration: &Value) -> PatchResult {
 }
 
 /// Sets or removes berth's match condition on each webhook. `next` maps its present expression to the new one.
-fn with_condition(configuration: &Value, next: impl Fn(Option<&str>) -> Option<&str>) -> PatchResult {
+fn with_condition(configuration: &Value, next: impl Fn(Option<&str>) -> Option<String>) -> PatchResult {
     let edited = |webhook: &Value| {
         let (own, others): (Vec<_>, Vec<_>) =
             items(&webhook["matchConditions"]).partition(|it| it["name"] == MATCH_CONDITION_NAME);
         let present = own.first().and_then(|it| it["expression"].as_str());
         let mut edited = webhook.clone();
-        if next(present) != present && webhook.is_object() {
+        if next(present).as_deref() != present && webhook.is_object() {
             let own = next(present).map(|expression| json!({"name": MATCH_CONDITION_NAME, "expression": expression}));
             edited["matchConditions"] = others.into_iter().cloned().chain(own).collect();
         }

@@ -59,11 +59,23 @@ struct ReplicaStatus {
 }
 
 fn describe(kind: Kind, field: &str, roles: &[&str], job: &Document) -> Result<(Lifecycle, Description), String> {
-    let (pod_sets, spec_error) = pod_sets(field, roles, job.or_default(&format!(".spec.{field}"))?);
+    let replica_specs = || job.or_default::<BTreeMap<String, ReplicaSpec>>(&format!(".spec.{field}"));
+    let all_roles = replica_specs()?;
+    // Kueue does not see a role that is written in another case.
+    let is_seen_by_kueue = |role: &str| roles.contains(&role);
+    let uncorrected_pod_sets = if all_roles.keys().all(|role| is_seen_by_kueue(role)) {
+        None
+    } else {
+        Some(
+            pod_sets(field, roles, replica_specs()?.into_iter().filter(|(role, _)| is_seen_by_kueue(role)).collect()).0,
+        )
+    };
+    let (pod_sets, spec_error) = pod_sets(field, roles, all_roles);
     let conditions: Vec<Condition> = job.or_default(".status.conditions")?;
     let replica_statuses: BTreeMap<String, ReplicaStatus> = job.or_default(".status.replicaStatuses")?;
     let description = Description {
         pod_sets,
+        uncorrected_pod_sets,
         pods: PodsStatus {
             are_ready: is_true(&conditions, "Running"),
             any_active: replica_statuses.values().any(|status| status.active > 0),

@@ -11,6 +11,7 @@ mod budgets;
 mod conformance;
 mod faults;
 mod framework_cases;
+mod hand_over;
 mod jobs;
 mod kubeflow;
 mod ledger;

@@ -1,0 +1,39 @@
+//! Finds the work that Kueue would disturb if the cluster were handed back to it.
+
+use berth_api::Document;
+use berth_api::frameworks::STATEFUL_SET;
+use berth_api::kueue::Workload;
+use berth_api::meta::{Key, Kind};
+use berth_core::lifecycle::{Phase, Work};
+use berth_core::ownership::ControllerRef;
+use berth_integrations::{JobRecord, registry};
+use berth_workload::conditions::StatusReadings;
+use berth_workload::record::CORRECTED_ANNOTATION;
+use berth_workload::set_link::SetLink;
+
+/// The owner of an admitted Workload, if it is one that Kueue may count otherwise.
+pub fn owner_at_risk(workload: &Workload) -> Option<(Kind, Key)> {
+    let metadata = &workload.metadata;
+    if matches!(workload.lifecycle().phase, Phase::Finished(_)) || !workload.status.is_admitted() {
+        return None;
+    }
+    if let Some(set) = SetLink::of(metadata).filter(|set| set.kind == STATEFUL_SET) {
+        return Some((set.kind, Key::new(&metadata.namespace, &set.name)));
+    }
+    let controller = ControllerRef::of(metadata).filter(|_| metadata.annotations.contains_key(CORRECTED_ANNOTATION))?;
+    Some((registry::queued_kind(&controller)?, controller.key().clone()))
+}
+
+/// What Kueue would do to the owner that [`owner_at_risk`] has named, if anything.
+pub fn hand_back_warning(workload: &Workload, kind: Kind, owner: &Document) -> Option<String> {
+    let counts: Vec<_> = workload.spec.pod_sets.iter().map(|set| set.count.unwrap_or(1)).collect();
+    let name = format!("{} {}", kind.name, owner.metadata.key());
+    if kind == STATEFUL_SET {
+        let replicas: u32 = owner.get(".spec.replicas").ok()?.unwrap_or(1);
+        return (replicas > 0 && counts != [replicas])
+            .then(|| format!("{name} was resized while it ran, so Kueue would leave each new pod of it gated"));
+    }
+    let job = JobRecord::read(registry::job_kind(kind)?, owner).ok()?;
+    let kueues = job.active()?.uncorrected_pod_sets.as_ref()?.iter().map(|set| set.count);
+    kueues.ne(counts).then(|| format!("Kueue would restart {name}, because it counts its pods otherwise"))
+}
