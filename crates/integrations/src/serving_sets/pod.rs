@@ -70,12 +70,24 @@ impl SetPod {
     /// Selects the pods without a node, as every gated pod is.
     pub const UNPLACED_FIELD_SELECTOR: &str = "spec.nodeName=";
 
-    /// The record of a pod. `None` for one that has ended, is no queued set's, or is neither gated nor managed.
+    /// The record of a pod. `None` for one that has ended, is no set's, or is neither gated nor managed.
     pub fn read(pod: &Document) -> Option<Self> {
         let metadata = &pod.metadata;
         let (labels, annotations) = (&metadata.labels, &metadata.annotations);
-        let stamp = annotations.get(SUSPENDING_PARENT_ANNOTATION)?;
-        let kind = [STATEFUL_SET, LEADER_WORKER_SET].into_iter().find(|kind| framework(kind) == stamp)?;
+        let placement = match QueueingKeys(metadata).annotation_or_label(GROUP_NAME_KEY) {
+            _ if labels.get(MANAGED_LABEL).is_none_or(|value| value != "true") => Placement::Unplaced,
+            Some(group) => Placement::Group(group.into()),
+            None => Placement::Alone,
+        };
+        let controller = ControllerRef::of(metadata);
+        let kind = match annotations.get(SUSPENDING_PARENT_ANNOTATION) {
+            Some(stamp) => [STATEFUL_SET, LEADER_WORKER_SET].into_iter().find(|kind| framework(kind) == stamp)?,
+            // A pod that was queued by itself before its set was must not be charged again, nor hold up the rollout.
+            None => controller
+                .as_ref()
+                .filter(|it| it.is_a(STATEFUL_SET) && placement == Placement::Alone)
+                .and(Some(STATEFUL_SET))?,
+        };
         // A StatefulSet adopts pods by their names, so the name also tells the set of a pod that has been orphaned.
         let numbered = metadata.name.rsplit_once('-').and_then(|(set, number)| Some((set, number.parse().ok()?)));
         let (prefix, ordinal) = numbered.unwrap_or((&metadata.name, 0));
@@ -86,11 +98,6 @@ impl SetPod {
             // No set has the empty name, so the pod is told that it belongs to none.
             _ => ("", 0),
         };
-        let placement = match QueueingKeys(metadata).annotation_or_label(GROUP_NAME_KEY) {
-            _ if labels.get(MANAGED_LABEL).is_none_or(|value| value != "true") => Placement::Unplaced,
-            Some(group) => Placement::Group(group.into()),
-            None => Placement::Alone,
-        };
         let gates: Vec<SchedulingGate> = pod.or_default(".spec.schedulingGates").ok()?;
         let gated = gates.iter().any(|gate| gate.name == ADMISSION_GATE).then(|| Box::new(GatedPod::read(pod)));
         let has_ended = matches!(pod.or_default::<String>(".status.phase").as_deref(), Ok("Succeeded" | "Failed"));
@@ -99,7 +106,7 @@ impl SetPod {
             revision: metadata.revision(),
             group: GroupId { kind, set: Key::new(&metadata.namespace, set), index },
             placement,
-            controller: ControllerRef::of(metadata).map(|controller| controller.uid().clone()),
+            controller: controller.map(|controller| controller.uid().clone()),
             ordinal,
             is_worker: annotations.contains_key(LEADER_NAME_ANNOTATION),
             queue: QueueingKeys(metadata).queue(),

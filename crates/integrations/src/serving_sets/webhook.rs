@@ -54,7 +54,13 @@ pub(crate) fn other_framework<'a>(review: &Review<'a>) -> Option<&'a str> {
     stamp.filter(|stamp| review.kind == STATEFUL_SET && ![STATEFUL_SET, DEPLOYMENT].map(framework).contains(stamp))
 }
 
-pub(crate) fn has_ready_pods(set: &Version) -> bool {
+/// Whether a set can be given its first queue label: that restarts no ready pod, and its stamp reaches every later pod. A
+/// paused Deployment goes on making pods from its old template.
+pub(crate) fn can_gain_queue(old: &Version, new: &Version) -> bool {
+    !has_ready_pods(old) && new.object["spec"]["paused"] != true
+}
+
+fn has_ready_pods(set: &Version) -> bool {
     set.object["status"]["readyReplicas"].as_i64().is_some_and(|ready| ready > 0)
 }
 
@@ -116,6 +122,11 @@ fn check_update(review: &Review, old: &Version) -> Result<(), String> {
     }
     if has_ready_pods(old) && old.queue() != new.queue() {
         return Err(format!("{QUEUE_NAME_LABEL} cannot be added or changed while it has ready pods"));
+    }
+    if old.queue().is_none() && new.queue().is_some() && !can_gain_queue(old, new) {
+        return Err(format!(
+            "{QUEUE_NAME_LABEL} cannot be added while spec.paused is true, or its pods would not be gated"
+        ));
     }
     if has_ready_pods(old) && old.label(PRIORITY_CLASS_LABEL).is_none() && new.label(PRIORITY_CLASS_LABEL).is_some() {
         return Err(format!("{PRIORITY_CLASS_LABEL} cannot be added while it has ready pods"));

@@ -124,7 +124,7 @@ impl WebhookRequest<'_> {
         let is_foreign = serving_sets::other_framework(review).is_some_and(|framework| framework != pods::BERTH_JOB);
         let mut review = *review;
         // The default LocalQueue's label would restart ready pods. Without it, each new pod is queued by itself.
-        if is_foreign || review.old.is_some_and(serving_sets::has_ready_pods) {
+        if is_foreign || review.old.is_some_and(|old| !serving_sets::can_gain_queue(old, &self.new)) {
             (review.new, edits.object) = (&self.new, self.new.object.clone());
         }
         if is_foreign || !review.is_queued() || self.new.metadata().is_deleting() {

@@ -493,3 +493,27 @@ fn a_surge_group_has_a_workload_until_its_controller_removes_it() {
     world.pass_time(10);
     assert_eq!(world.reserved(), "2");
 }
+
+#[test]
+fn pods_that_were_queued_before_their_set_are_charged_once_and_do_not_hold_up_its_rollout() {
+    let status = json!({"status": {"observedGeneration": 1, "updateRevision": "second"}});
+    let mut world = World::new("2", json!({}));
+    world.put(with(stateful_set(2), status));
+    for (name, queue) in [("db-0", "main"), ("db-1", "mistyped")] {
+        let labels = json!({MANAGED_LABEL: "true", QUEUE_LABEL: queue, "controller-revision-hash": "first"});
+        let template = with(objects::pod_template("1", "ready"), json!({"metadata": {"labels": labels}}));
+        let pod = gated_pod(name, template, &world.get(STATEFUL_SET, "db")["metadata"]["uid"]);
+        if queue == "main" {
+            // It has started under a Workload of its own, before the set has a queue.
+            let set = world.unseen.drain(..).collect::<Vec<_>>();
+            world.add(pod);
+            world.unseen.extend(set);
+        } else {
+            world.add(pod);
+        }
+    }
+    assert_eq!(names(world.all(POD)), ["db-0"]);
+    world.add_set_pod(1, "1");
+    assert_eq!(world.ungated(), ["db-0", "db-1"]);
+    assert_eq!(world.set_workload()["spec"]["podSets"][0]["count"], 1);
+}

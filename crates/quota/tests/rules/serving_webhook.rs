@@ -167,3 +167,14 @@ fn the_default_queue_takes_a_changed_set_unless_that_would_restart_ready_pods() 
         assert_eq!(webhook.admit(&running, &running), Ok(running));
     }
 }
+
+#[test]
+fn a_paused_deployment_does_not_gain_a_queue_since_its_pods_would_come_from_the_old_template() {
+    let paused = with(unlabelled("Deployment"), json!({"spec": {"paused": true}}));
+    let label = labels(json!({QUEUE_LABEL: "main"}));
+    assert_denied(update(&paused, &label), "while spec.paused is true");
+    assert!(update(&paused, &with(label, json!({"spec": {"paused": false}}))).is_ok());
+    let webhook =
+        Surroundings { objects: vec![objects::local_queue(TEAM, "default", "main")], ..Surroundings::default() };
+    assert_eq!(webhook.admit(&paused, &paused), Ok(paused));
+}
