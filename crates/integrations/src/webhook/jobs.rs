@@ -4,6 +4,7 @@ use berth_api::batch::JOB;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_core::write::merged;
 use berth_workload::pending_reason::PendingReason;
+use serde_json::Value;
 
 use super::ancestors::{Ancestor, Ancestors};
 use super::context::{Halt, WebhookContext};
@@ -27,6 +28,7 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
         suspend(job_kind, review, edits)?;
         if !review.is_final {
             (job_kind.webhook_defaults)(&mut edits.object);
+            edits.object.get_mut("spec").into_iter().for_each(quote_fractional_quantities);
         }
     }
     // A finished job's controller starts nothing. A copy of one is submitted with its status, which the API server drops
@@ -114,4 +116,21 @@ fn fault(job: &ActiveJob) -> Option<PendingReason> {
     let in_pods =
         || job.pod_sets.iter().find_map(|set| set.shape.as_ref().ok()?.unsupported).map(PendingReason::Unsupported);
     job.inadmissible_reason.as_deref().cloned().or_else(in_pods)
+}
+
+/// Turns requests and limits such as `cpu: 0.5` into strings. CRDs take only integers and strings there, but Kueue's
+/// webhook rewrites every quantity, so manifests that were written for Kueue have such numbers.
+fn quote_fractional_quantities(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(quote_fractional_quantities),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field.as_object_mut().filter(|_| name == "requests" || name == "limits") {
+                    Some(list) => list.values_mut().filter(|it| it.is_f64()).for_each(|it| *it = it.to_string().into()),
+                    None => quote_fractional_quantities(field),
+                }
+            }
+        }
+        _ => {}
+    }
 }

@@ -193,3 +193,13 @@ fn the_workers_of_an_mpi_job_whose_launcher_works_too_are_numbered_from_one() {
         assert_eq!(annotations["kueue.x-k8s.io/pod-index-offset"], offset);
     }
 }
+
+#[test]
+fn a_fractional_quantity_is_stored_as_a_string_which_the_crd_takes() {
+    let pointer = "/spec/mpiReplicaSpecs/Worker/template/spec/containers/0/resources";
+    let mut job = mpi_job("kubeflow.org/v2beta1");
+    *job.pointer_mut(pointer).unwrap() = json!({"requests": {"cpu": 0.5, "memory": 1024}, "limits": {"cpu": 1.5}});
+    let stored = Surroundings::default().create(&job).unwrap();
+    let expected = json!({"requests": {"cpu": "0.5", "memory": 1024}, "limits": {"cpu": "1.5"}});
+    assert_eq!(stored.pointer(pointer), Some(&expected));
+}
