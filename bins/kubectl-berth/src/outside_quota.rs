@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::Name;
 use berth_api::cluster::NAMESPACE;
 use berth_api::frameworks::POD;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD, Workload};
 use berth_api::meta::{Key, Labels};
+use berth_api::{Name, Verbatim};
 use berth_integrations::JobSettings;
 use berth_quota_rules::outside::{
     CountedResources, Coverage, OutsidePod, OutsideReason, PodUse, RequestingPod, survey, totals,
@@ -81,9 +81,28 @@ pub(crate) async fn find(reader: &mut ClusterReader, own_namespace: &Name) -> Ou
 fn counted_resources(snapshot: &Snapshot) -> CountedResources {
     let controller = installed::running(snapshot, "berth-quota").next();
     let only = controller.iter().flat_map(|it| it.values("outside-quota-resources")).map(str::trim);
-    let mut coverage = Coverage::new(only.filter(|name| !name.is_empty()).map(Name::from));
+    covered_resources(snapshot, only.filter(|name| !name.is_empty()).map(Name::from))
+}
+
+/// The resources that the ClusterQueues cover, among `only` unless that is empty.
+pub(crate) fn covered_resources(snapshot: &Snapshot, only: impl IntoIterator<Item = Name>) -> CountedResources {
+    let mut coverage = Coverage::new(only);
     snapshot.of(CLUSTER_QUEUE).filter_map(|queue| queue.read().ok()).for_each(|queue| coverage.store(&queue));
     coverage.counted().cloned().collect()
+}
+
+/// What some pods of one namespace request outside quota, such as `2 cpu, 1 nvidia.com/gpu`. `None` if nothing.
+pub(crate) fn requested_by(
+    pods: &[&Verbatim],
+    snapshot: &Snapshot,
+    settings: &JobSettings,
+    now: Timestamp,
+) -> Option<String> {
+    let counted = counted_resources(snapshot);
+    let pods: Vec<_> = pods.iter().filter_map(|pod| PodUse::of(&pod.read().ok()?, &counted)).collect();
+    let entries = entries(&pods, snapshot, settings, now);
+    let amounts: Vec<_> = entries.iter().map(|it| format!("{} {}", it.requested, it.resource)).collect();
+    (!amounts.is_empty()).then(|| amounts.join(", "))
 }
 
 fn entries(pods: &[PodUse], snapshot: &Snapshot, settings: &JobSettings, now: Timestamp) -> Vec<Entry> {

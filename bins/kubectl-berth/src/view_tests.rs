@@ -4,13 +4,17 @@
 use std::path::Path;
 
 use berth_api::batch::JOB;
+use berth_api::cluster::{EVENT, NAMESPACE};
+use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET};
 use berth_api::jobset::JOB_SET;
 use berth_api::karmada::RESOURCE_BINDING;
+use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind};
+use berth_core::write::merged;
 use berth_eviction_rules::Mode;
 use berth_quota_rules::Settings;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::options::View;
 use crate::plan::{Base, Overlay, Plan};
@@ -141,4 +145,145 @@ fn a_budget_that_names_what_does_not_exist_says_so() {
     apply(&mut snapshot, Base::Files, &budget.to_string());
     let text = admission::simulation(&snapshot, Settings::default(), now()).overview().page(true).render(false);
     assert!(text.contains("Not Ready: ClusterQueue nowhere does not exist"), "{text}");
+}
+
+fn cluster_with(objects: &[Value]) -> Snapshot {
+    let mut snapshot = cluster();
+    apply(&mut snapshot, Base::Files, &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    snapshot
+}
+
+fn object(kind: Kind, name: &str, more: &Value) -> Value {
+    merged(json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name, "uid": name}}), more)
+}
+
+fn template(cpu: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "main", "image": "main", "resources": {"requests": {"cpu": cpu}}}]}})
+}
+
+fn owned_by(kind: Kind, name: &str) -> Value {
+    let owner =
+        json!({"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": name, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+fn running_pod(name: &str, cpu: &str, more: &Value) -> Value {
+    merged(merged(object(POD, name, &template(cpu)), &json!({"status": {"phase": "Running"}})), more)
+}
+
+fn namespace(name: &str, closure: &str, resources: &str) -> Value {
+    let labels = json!({"berth.dev/outside-quota": closure});
+    let annotations = json!({"berth.dev/outside-quota-resources": resources});
+    object(NAMESPACE, name, &json!({"metadata": {"labels": labels, "annotations": annotations}}))
+}
+
+#[track_caller]
+fn assert_why(snapshot: &Snapshot, kind: Kind, name: &str, expected: &[&str], unwanted: &str) {
+    let text = explained(snapshot, kind, "team", name).page(false).render(false);
+    assert!(expected.iter().all(|words| text.contains(words)) && !text.contains(unwanted), "{text}");
+}
+
+#[test]
+fn a_group_that_lacks_pods_says_so_and_so_do_the_pods_that_it_keeps() {
+    let labels = json!({"kueue.x-k8s.io/managed": "true", "kueue.x-k8s.io/pod-group-name": "gang"});
+    let member = json!({"metadata": {"labels": labels, "finalizers": ["kueue.x-k8s.io/managed"]}});
+    let member = |name, more| merged(running_pod(name, "1", &member), &more);
+    let conditions = ["QuotaReserved", "Admitted", "WaitingForReplacementPods"]
+        .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": "2026-01-01T11:00:00Z"}));
+    let workload = json!({
+        "metadata": {"annotations": {"kueue.x-k8s.io/is-group-workload": "true"}},
+        "spec": {"queueName": "main", "podSets": [{"name": "main", "count": 3, "template": template("1")}]},
+        "status": {"conditions": conditions},
+    });
+    let snapshot = cluster_with(&[
+        object(WORKLOAD, "gang", &workload),
+        member("well", json!({})),
+        member("failed", json!({"status": {"phase": "Failed"}})),
+        member("deleted", json!({"metadata": {"deletionTimestamp": "2026-01-01T11:59:00Z"}})),
+    ]);
+    for name in ["failed", "deleted"] {
+        assert_why(&snapshot, POD, name, &["KeptForReplacement", "new name", "delete workload/gang"], "berth.dev/ttl");
+    }
+    assert_why(&snapshot, POD, "well", &["It is running"], "outside quota");
+    assert_why(&snapshot, WORKLOAD, "gang", &["PodsMissing"], "It is running");
+}
+
+#[test]
+fn a_pod_that_was_deleted_for_its_queue_has_that_cause() {
+    let event = |pod: &str, uid: &str, minute: u8, reason: &str| {
+        let about = json!({"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid});
+        let at = format!("2026-01-01T11:{minute}:00Z");
+        let fields = json!({"involvedObject": about, "lastTimestamp": at, "reason": reason, "message": "Its words"});
+        object(EVENT, &format!("{pod}-{minute}"), &fields)
+    };
+    let snapshot = cluster_with(&[
+        event("victim", "1", 10, "Stopped"),
+        event("victim", "1", 11, "Killing"),
+        event("extra", "2", 10, "ExcessPodDeleted"),
+        event("again", "3", 10, "Stopped"),
+        event("again", "4", 11, "Killing"),
+    ]);
+    assert_why(&snapshot, POD, "victim", &["Gone", "deleted it to stop it. Its words"], "berth.dev/ttl");
+    assert_why(&snapshot, POD, "extra", &["Gone", "one too many"], "berth.dev/ttl");
+    assert_why(&snapshot, POD, "again", &["Gone", "by hand"], "quota controller");
+}
+
+#[test]
+fn work_outside_quota_says_so_and_how_to_queue_it() {
+    let paused = json!({
+        "metadata": {"labels": {"kueue.x-k8s.io/queue-name": "main"}},
+        "spec": {"paused": true},
+        "status": {"replicas": 1, "readyReplicas": 1},
+    });
+    let snapshot = cluster_with(&[
+        running_pod("loose", "2", &json!({})),
+        running_pod("free", "0", &json!({})),
+        object(JOB, "plain", &json!({"status": {"active": 1}})),
+        running_pod("plain-0", "3", &owned_by(JOB, "plain")),
+        object(DEPLOYMENT, "web", &paused),
+        object(REPLICA_SET, "web-1", &owned_by(DEPLOYMENT, "web")),
+        running_pod("web-1-0", "1", &owned_by(REPLICA_SET, "web-1")),
+    ]);
+    assert_why(&snapshot, POD, "loose", &["outside quota with 2 cpu", "queue-name=QUEUE"], "rollout");
+    assert_why(&snapshot, POD, "free", &["It is running"], "outside quota");
+    assert_why(&snapshot, JOB, "plain", &["outside quota with 3 cpu", "delete job/plain"], "rollout");
+    assert_why(&snapshot, DEPLOYMENT, "web", &["outside quota with 1 cpu", "rollout resume"], "  Queue");
+}
+
+#[test]
+fn a_mistyped_closure_is_warned_of() {
+    let snapshot = cluster_with(&[
+        namespace("capital", "Deny", "cpu"),
+        namespace("short", "deny", "cpu, gpu"),
+        namespace("right", "deny", "cpu"),
+    ]);
+    let findings = doctor::Findings { checks: doctor::closed_namespaces::checks(&snapshot) };
+    let text = findings.page(false).render(false);
+    assert!(findings.checks.len() == 2 && text.contains(r#"is "Deny""#) && text.contains("names gpu, which"), "{text}");
+}
+
+#[test]
+fn a_closed_namespace_denies_unqueued_pods_in_a_plan_and_in_why() {
+    let failure = json!({"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "closed"});
+    let denied = object(DEPLOYMENT, "denied", &json!({"status": {"conditions": [failure]}}));
+    let mut snapshot = cluster_with(&[namespace("team", "deny", "cpu"), denied]);
+    assert_why(&snapshot, DEPLOYMENT, "denied", &["PodsRefused", "refuses its pods. closed"], "doctor");
+
+    let queued = merged(template("1"), &json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "main"}}}));
+    let new = [
+        object(POD, "loose", &template("1")),
+        object(POD, "free", &template("0")),
+        object(POD, "queued", &queued),
+        object(DEPLOYMENT, "web", &json!({"spec": {"template": template("1")}})),
+        object(JOB, "plain", &json!({"spec": {"template": template("1")}})),
+    ];
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": new});
+    let overlay = apply(&mut snapshot, Base::Cluster, &list.to_string());
+    let plan = json!(Plan::of(&mut snapshot, &overlay, Settings::default(), now()).unwrap());
+    let denied = plan["changes"].as_array().unwrap().iter().filter(|it| it["reason"] == "OutsideQuota");
+    assert_eq!(
+        denied.map(|it| it["name"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["loose", "web-0", "plain"],
+        "{plan}"
+    );
 }

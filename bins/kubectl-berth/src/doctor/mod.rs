@@ -1,5 +1,6 @@
 //! `kubectl berth doctor`.
 
+pub(crate) mod closed_namespaces;
 mod controllers;
 mod outside_quota;
 mod probes;
@@ -72,6 +73,7 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     let namespace = scope.namespace(reader.client.default_namespace());
     findings.checks.push(probes::webhook(&mut reader, &namespace).await);
     findings.checks.push(outside_quota::check(&mut reader, &namespace).await);
+    findings.checks.extend(closed_namespaces::checks(&reader.snapshot));
     options.output.show(&findings, &reader.snapshot)?;
     let failed = findings.checks.iter().filter(|check| check.status == Status::Failed).count();
     ensure!(failed == 0, "{failed} of {} checks failed", findings.checks.len());

@@ -1,5 +1,6 @@
 //! `kubectl berth plan`.
 
+mod closed_namespaces;
 mod forecast;
 mod overlay;
 mod review;

@@ -15,6 +15,7 @@ use berth_quota_rules::Simulation;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::closed_namespaces;
 use super::review::reviewed;
 use super::volcano::workload_for;
 use crate::snapshot::Snapshot;
@@ -57,7 +58,11 @@ impl<'a> Submitter<'a> {
 
     /// Creates an object and lets the simulation settle. A set whose pods are queued one by one is replaced by those.
     pub(super) fn submit(&mut self, kind: Kind, new: &Verbatim) -> Result<()> {
-        let submission = self.create(kind, new)?;
+        let mut submission = self.create(kind, new)?;
+        if submission.refusal.is_none() && ![POD, DEPLOYMENT, STATEFUL_SET, WORKLOAD].contains(&kind) {
+            let denial = self.denial_of_pods(kind, &submission.object);
+            submission.refusal = denial.map(|why| ("OutsideQuota", format!("The webhook would deny its pods: {why}")));
+        }
         let makes_queued_pods = [DEPLOYMENT, STATEFUL_SET].contains(&kind)
             && submission.refusal.is_none()
             && self.simulation.workloads_of(kind, &submission.object).is_empty()
@@ -83,6 +88,20 @@ impl<'a> Submitter<'a> {
             ensure!(ordinals.end - ordinals.start <= MOST_PODS, "{label}: a plan makes at most {MOST_PODS} pods");
         }
         Ok(!ordinals.is_empty())
+    }
+
+    /// Why a closed namespace would deny the pods of a job that nothing queues, if it would.
+    fn denial_of_pods(&mut self, kind: Kind, job: &Verbatim) -> Option<String> {
+        let may_be_queued = job.metadata.labels.contains_key(QUEUE_NAME_LABEL)
+            || !job.metadata.owner_references.is_empty()
+            || !self.simulation.workloads_of(kind, job).is_empty();
+        let whole = job.read::<Value>().ok().filter(|_| !may_be_queued)?;
+        closed_namespaces::pod_templates(&whole["spec"]).into_iter().find_map(|template| {
+            let pod = with_default_requests(&self.pod_of(kind, job, template, 0).ok()?)?;
+            // A pod that names a queue itself is gated.
+            closed_namespaces::denial(self.snapshot, &pod)
+                .filter(|_| !pod.metadata.labels.contains_key(QUEUE_NAME_LABEL))
+        })
     }
 
     fn pod_of(&self, kind: Kind, set: &Verbatim, template: &Value, ordinal: u32) -> Result<Verbatim> {
@@ -142,8 +161,11 @@ impl<'a> Submitter<'a> {
         }
         let defaulted = (kind == POD).then(|| with_default_requests(new)).flatten();
         let reason = if self.settings.queues(kind) { "Invalid" } else { "Unsupported" };
-        reviewed(kind, defaulted.as_ref().unwrap_or(new), &self.settings, |kind, key| self.stored(kind, key))
-            .map_err(|why| denial(reason, why))
+        let object =
+            reviewed(kind, defaulted.as_ref().unwrap_or(new), &self.settings, |kind, key| self.stored(kind, key))
+                .map_err(|why| denial(reason, why))?;
+        let of_namespace = (kind == POD).then(|| closed_namespaces::denial(self.snapshot, &object)).flatten();
+        of_namespace.map_or(Ok(object), |why| Err(denial("OutsideQuota", why)))
     }
 }
 

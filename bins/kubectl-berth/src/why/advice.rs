@@ -1,6 +1,9 @@
 //! The "What you can do" lines of `why`, for each reason.
 
-use super::Explanation;
+use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET};
+use berth_api::kueue::QUEUE_NAME_LABEL;
+
+use super::{Circumstance, Explanation};
 
 pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let identity = &explanation.identity;
@@ -54,6 +57,17 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "AwaitingReplacementPods" => {
             &[&format!("Replace its pods, or end the group: kubectl delete workload/{workload}{place}")]
         }
+        "KeptForReplacement" => &[
+            "Create a replacement in the same group. It needs a new name, since this pod still has its own",
+            &format!(
+                "To release it, end the group, which deletes all its pods: kubectl delete workload/{workload}{place}"
+            ),
+        ],
+        "PodsMissing" => &[
+            &format!("See which pods are left: kubectl berth tree {own}"),
+            "Unless a controller does so, create replacements in the same group, under new names",
+            &format!("To free the quota, end the group, which deletes all its pods: kubectl delete {own}"),
+        ],
         "PodsGated" => &[&format!("See which pods: kubectl berth tree {own}"), doctor],
         "OrphanedPods" if workload.is_empty() => {
             &[&format!("Delete the pods that this shows: kubectl berth tree {own}")]
@@ -69,6 +83,7 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "GitOpsManaged" => &["Remove it from its Git repository, or set includeGitOpsManaged in the policy"],
         "DeletionStuck" => &["Check the controller that owns the finalizer"],
         "PolicyUnreadable" => &["Find the policy at fault: kubectl get cleanuppolicies"],
+        "Gone" if explanation.circumstance.is_some() => &[],
         "Gone" => &[
             "berth-ttl logs each object that it deletes, with the rule",
             "To keep the next one, annotate it with berth.dev/ttl=never",
@@ -94,5 +109,31 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         let (name, namespace) = (&holder.workload, &holder.namespace);
         format!("A Workload that holds the quota cannot be preempted: kubectl berth why workload/{name} -n {namespace}")
     });
-    stuck.chain(lines.iter().map(|line| (*line).to_owned())).collect()
+    let particular = explanation.circumstance.iter().map(|circumstance| for_circumstance(circumstance, &place));
+    stuck.chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
+}
+
+fn for_circumstance(circumstance: &Circumstance, place: &str) -> String {
+    match circumstance {
+        Circumstance::StoppedPod => {
+            "A pod cannot be suspended. Unless a controller replaces it, create it again".into()
+        }
+        Circumstance::ExcessPod => {
+            "Create no more pods than the group's kueue.x-k8s.io/pod-group-total-count, or use another group".into()
+        }
+        Circumstance::OutsideQuota { owner, names_queue, is_paused } => {
+            let (own, label) = (format!("{}{place}", owner.label), format!("{QUEUE_NAME_LABEL}=QUEUE"));
+            let is_set = [DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET].iter().any(|kind| kind.name == owner.kind);
+            match (is_set, names_queue) {
+                (true, true) if owner.kind == DEPLOYMENT.name => {
+                    let verb = if *is_paused { "resume" } else { "restart" };
+                    format!("To replace its pods with queued ones: kubectl rollout {verb} {own}")
+                }
+                (true, false) => {
+                    format!("To queue it, scale it to zero, label it, and scale it up: kubectl label {own} {label}")
+                }
+                _ => format!("To queue it, delete {} and create it again with the label {label}", owner.label),
+            }
+        }
+    }
 }

@@ -4,9 +4,9 @@ use anyhow::{Result, anyhow, bail};
 use berth_admission::PendingExplanation;
 use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{EVENT, PRIORITY_CLASS};
-use berth_api::frameworks::{POD, VOLCANO_JOB};
+use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CheckState, QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload};
+use berth_api::kueue::{CLUSTER_QUEUE, CheckState, QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
@@ -22,12 +22,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::subject::{Subject, Topic};
-use super::{EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice};
+use super::{Circumstance, EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice, pod_groups};
 use crate::clean_up::CleanUpEvaluator;
 use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::work::Identity;
 use crate::workload_index::{Standing, is_queued_by_pods};
-use crate::{admission, screen};
+use crate::{admission, outside_quota, screen};
 
 const MAX_EVENTS: usize = 5;
 /// The reasons of the Events in which Kubernetes' Job controller reports an attempt to create a pod.
@@ -60,13 +60,18 @@ impl Explainer<'_> {
             eviction_tasks: Vec::new(),
             last_events: Vec::new(),
             advice: Vec::new(),
+            circumstance: None,
         };
         (explanation.reason, explanation.message) =
             match (self.snapshot.get(kind, key), Subject::of(self.snapshot, kind, key)) {
                 (Some(binding), _) if BINDING_KINDS.contains(&kind) => {
                     self.explain_binding(binding, &mut explanation)?
                 }
-                (_, Some(subject)) => self.explain_work(&subject, &mut explanation),
+                (_, Some(subject)) => {
+                    let (reason, message) = self.explain_work(&subject, &mut explanation);
+                    let outside = self.outside_quota(&subject, &mut explanation);
+                    (reason, if let Some(words) = outside { sentences([&message, &words]) } else { message })
+                }
                 (_, None) => self.explain_absent(kind, key, &mut explanation)?,
             };
         explanation.advice = advice::of(&explanation);
@@ -89,7 +94,12 @@ impl Explainer<'_> {
     /// Explains an object that does not exist, from its Events. Fails if it has none.
     fn explain_absent(&self, kind: Kind, key: &Key, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let events = self.events(kind, key, None);
+        let deletion = deletion_by_queue(kind, &events);
         explanation.last_events = events.into_iter().rev().take(MAX_EVENTS).rev().collect();
+        if let Some((circumstance, cause)) = deletion {
+            explanation.circumstance = Some(circumstance);
+            return Ok(("Gone", sentences(["It no longer exists", &cause])));
+        }
         let possible_causes = match CleanUpEvaluator::of(self.snapshot, self.now).policies_for(kind)[..] {
             [] => {
                 "No CleanupPolicy covers its kind, so it was deleted by its own TTL, with its owner, or by hand".into()
@@ -127,7 +137,8 @@ impl Explainer<'_> {
         let read = |event: Value| {
             let text = |field: &str| event[field].as_str().unwrap_or_default().to_owned();
             let at = ["lastTimestamp", "eventTime"].into_iter().find_map(|field| text(field).parse::<Timestamp>().ok());
-            RecentEvent { at: at.map(Time::from), reason: text("reason"), message: text("message") }
+            let uid = event["involvedObject"]["uid"].as_str().unwrap_or_default().into();
+            RecentEvent { at: at.map(Time::from), reason: text("reason"), message: text("message"), uid }
         };
         // Timestamps are in whole seconds, so Events of the same second are ordered by resourceVersion.
         let mut stored: Vec<_> = self.snapshot.of(EVENT).collect();
@@ -145,14 +156,28 @@ impl Explainer<'_> {
         explanation.local_queue = subject.workload().map(|workload| workload.spec.queue_name.clone()).or(label);
         explanation.preempted = subject.workload().and_then(|workload| self.preemption(workload));
         explanation.restarts = self.restarts(subject.root_owner);
+        let (kind, Verbatim { metadata, .. }) = subject.object;
+        let deletion = deletion_by_queue(kind, &self.events(kind, &metadata.key(), Some(&metadata.uid)));
+        let cause = deletion.map(|(_, cause)| cause).unwrap_or_default();
         let answer = match subject.topic() {
+            _ if let Some(words) = pod_groups::kept_member(subject) => {
+                Some(("KeptForReplacement", sentences([&words, &cause])))
+            }
             Topic::CleanUp(_) => {
                 let of_clean_up = self.explain_finished(subject, explanation);
                 self.left_running(subject).or(Some(of_clean_up))
             }
-            _ if subject.object.1.metadata.is_deleting() => Some(("Deleting", "It is being deleted".into())),
+            _ if subject.object.1.metadata.is_deleting() => {
+                Some(("Deleting", sentences(["It is being deleted", &cause])))
+            }
             _ if let Some(answer) = self.left_running(subject) => Some(answer),
             _ if subject.is_scaled_to_zero() => Some(("Suspended", "It is scaled to zero".into())),
+            Topic::Quota
+                if subject.workloads.is_empty()
+                    && let Some(answer) = self.refused_replicas(subject) =>
+            {
+                Some(answer)
+            }
             Topic::Quota => {
                 let answer = self.explain_pending(subject, explanation);
                 answer.map(|(reason, message)| (reason, waiting_share(subject) + &message))
@@ -162,7 +187,9 @@ impl Explainer<'_> {
                 .and_then(|it| explain_by_workload(it, subject))
                 .or_else(|| self.gated_pods(subject))
                 .or_else(|| self.stuck_pods(subject))
-                .or_else(|| self.refused_pods(subject)),
+                .or_else(|| self.refused_pods(subject))
+                .or_else(|| self.refused_replicas(subject))
+                .or_else(|| pod_groups::missing_members(subject).map(|words| ("PodsMissing", words))),
         };
         answer.unwrap_or_else(|| {
             let (reason, words) = match subject.progress.phase {
@@ -305,6 +332,52 @@ impl Explainer<'_> {
         Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
     }
 
+    /// Explains a set whose pods the API server refuses to create.
+    fn refused_replicas(&self, subject: &Subject) -> Option<ReasonAndMessage> {
+        let (kind, set) = subject.object;
+        let status = set.read::<Value>().ok()?["status"].take();
+        let message = if [DEPLOYMENT, REPLICA_SET].contains(&kind) {
+            let is_refusal = |it: &&Value| {
+                it["type"] == "ReplicaFailure" && it["status"] == "True" && it["reason"] == "FailedCreate"
+            };
+            items(&status["conditions"]).iter().find(is_refusal)?["message"].as_str().unwrap_or_default().to_owned()
+        } else if kind == STATEFUL_SET && status["replicas"].as_u64().unwrap_or(0) < subject.progress.declared? {
+            let events = self.events(kind, &set.metadata.key(), Some(&set.metadata.uid));
+            let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()));
+            last.filter(|event| event.reason == "FailedCreate")?.message
+        } else {
+            return None;
+        };
+        Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
+    }
+
+    /// The words for work that has pods outside quota, as `kubectl berth quota` would report them.
+    fn outside_quota(&self, subject: &Subject, explanation: &mut Explanation) -> Option<String> {
+        let pods = Some(subject.unqueued_pods()).filter(|pods| !pods.is_empty())?;
+        let extent = match self.snapshot.failed_list(CLUSTER_QUEUE) {
+            Some(_) => "may run outside quota".into(),
+            None => {
+                let requested = outside_quota::requested_by(&pods, self.snapshot, self.admission.jobs(), self.now)?;
+                format!("runs outside quota with {requested}")
+            }
+        };
+        let (kind, owner) = subject.root_owner;
+        let queue = owner.metadata.labels.get(QUEUE_NAME_LABEL);
+        let is_paused = owner.read::<Value>().is_ok_and(|it| it["spec"]["paused"] == true);
+        explanation.circumstance = Some(Circumstance::OutsideQuota {
+            owner: Identity::of(kind, owner),
+            names_queue: queue.is_some(),
+            is_paused,
+        });
+        if subject.workloads.is_empty() {
+            explanation.local_queue = None;
+        }
+        Some(match queue {
+            Some(queue) => format!("It {extent}: it names queue {queue}, but {} of its pods never queued", pods.len()),
+            None => format!("It is not queued, and {extent}"),
+        })
+    }
+
     /// Explains a job that has finished and left pods running, or a part of such a job. If pods cannot be listed, a
     /// Workload that still holds quota stands for them.
     fn left_running(&self, subject: &Subject) -> Option<ReasonAndMessage> {
@@ -345,6 +418,10 @@ impl Explainer<'_> {
     fn stuck_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
         let start_problem = |pod: &Verbatim| {
             let status = &pod.read::<Value>().ok()?["status"];
+            // A job is asked only about its pods that have yet to start.
+            if status["phase"] == "Running" && subject.object.0 != POD && !is_queued_by_pods(subject.root_owner.0) {
+                return None;
+            }
             let unscheduled =
                 items(&status["conditions"]).iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
             let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
@@ -399,6 +476,19 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
         return Some(("AwaitingChecks", sentences(["It has quota, and waits for admission checks", &open.join("; ")])));
     }
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
+}
+
+/// Why a pod was deleted, if its Events say that its queue was the cause. An earlier pod of its name does not count.
+fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance, String)> {
+    let last = events.last().filter(|_| kind == POD)?;
+    events.iter().rev().filter(|event| event.uid == last.uid).find_map(|event| {
+        let (circumstance, words) = match event.reason.as_str() {
+            "Stopped" => (Circumstance::StoppedPod, "The quota controller deleted it to stop it"),
+            "ExcessPodDeleted" => (Circumstance::ExcessPod, "The quota controller deleted it as one too many"),
+            _ => return None,
+        };
+        Some((circumstance, sentences([words, &event.message])))
+    })
 }
 
 /// The words that say how many Workloads wait, for work that has several.

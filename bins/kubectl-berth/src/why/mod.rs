@@ -2,6 +2,7 @@
 
 mod advice;
 mod explain;
+mod pod_groups;
 mod render;
 mod subject;
 
@@ -10,10 +11,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use berth_admission::PendingExplanation;
 use berth_api::batch::JOB;
-use berth_api::cluster::EVENT;
-use berth_api::frameworks::POD;
+use berth_api::cluster::{EVENT, NAMESPACE};
+use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{JOB_UID_LABEL, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, JOB_UID_LABEL, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
@@ -68,6 +69,18 @@ pub(crate) struct Explanation {
     /// The last Events of an object that no longer exists.
     last_events: Vec<RecentEvent>,
     advice: Vec<String>,
+    #[serde(skip)]
+    circumstance: Option<Circumstance>,
+}
+
+/// What the reason does not tell, and the advice depends on.
+enum Circumstance {
+    /// It is a pod that was deleted because its Workload lost its quota, or went.
+    StoppedPod,
+    /// It is a pod that was deleted because its group had no place for it.
+    ExcessPod,
+    /// It has pods outside quota. `owner` is the topmost of its owners, or the object itself.
+    OutsideQuota { owner: Identity, names_queue: bool, is_paused: bool },
 }
 
 #[derive(Serialize)]
@@ -98,6 +111,9 @@ struct RecentEvent {
     at: Option<Time>,
     reason: String,
     message: String,
+    /// The UID of the object that it is about.
+    #[serde(skip)]
+    uid: String,
 }
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &WhyOptions) -> Result<()> {
@@ -140,10 +156,31 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         }
         Topic::Nothing => {}
     }
+    load_for_outside_quota(&mut reader, kind, &key).await;
     admission::assume_namespaces(&mut reader.snapshot, std::iter::empty());
     let admission = options.admission.settings(&mut reader.snapshot)?;
     let explainer = Explainer { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
     options.output.show(&explainer.explain(kind, &key)?, &reader.snapshot)
+}
+
+/// Loads the pods of work that may not be queued. If some are not, it loads what tells whether they are outside quota.
+async fn load_for_outside_quota(reader: &mut ClusterReader, kind: Kind, key: &Key) {
+    let is_open = Subject::of(&reader.snapshot, kind, key).is_some_and(|it| it.may_have_unqueued_pods());
+    if !is_open || !reader.snapshot.serves(CLUSTER_QUEUE) {
+        return;
+    }
+    if kind != POD {
+        let running = Source { field_selector: Some(PodRecord::FIELD_SELECTOR.into()), ..within(POD, &key.namespace) };
+        let replica_sets = (kind == DEPLOYMENT).then(|| within(REPLICA_SET, &key.namespace));
+        reader.load(replica_sets.into_iter().chain([running])).await;
+    }
+    if Subject::of(&reader.snapshot, kind, key).is_some_and(|it| !it.unqueued_pods().is_empty()) {
+        reader.load([Source::all(CLUSTER_QUEUE)]).await;
+        if reader.snapshot.of(CLUSTER_QUEUE).next().is_some() {
+            reader.load([named(NAMESPACE, &Key::clusterwide(&key.namespace))]).await;
+            reader.load_installed().await;
+        }
+    }
 }
 
 /// The kinds of job that lie between a job and its pods, at any depth.

@@ -1,7 +1,7 @@
 //! The work that `why` is asked about, with what is related to it.
 
 use berth_api::Verbatim;
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{DEPLOYMENT, POD};
 use berth_api::kueue::pods::ADMISSION_GATE;
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
@@ -11,7 +11,7 @@ use berth_integrations::{WORKLOAD_ANNOTATION, registry};
 use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::work::Progress;
 use crate::work_kinds::{REPLICATED_KINDS, WorkKinds};
-use crate::workload_index::{Standing, WorkloadIndex, by_standing, group_workload};
+use crate::workload_index::{Standing, WorkloadIndex, by_standing, group_workload, is_managed_pod};
 
 /// What an object's explanation is about, which decides what else must be listed.
 #[derive(PartialEq, Eq)]
@@ -92,6 +92,20 @@ impl<'a> Subject<'a> {
         self.pods().filter(move |pod| !pod.metadata.is_deleting() && pod.read().is_ok_and(is_gated))
     }
 
+    /// Whether it can have pods that no Workload accounts for. A Deployment can have those beside queued ones.
+    pub(super) fn may_have_unqueued_pods(&self) -> bool {
+        let has_single_pods = self.root_owner.0 == DEPLOYMENT && self.object.0 != POD;
+        self.object.0 != WORKLOAD && !self.progress.is_finished() && (self.workloads.is_empty() || has_single_pods)
+    }
+
+    /// Those of its pods that were never queued, and have not ended.
+    pub(super) fn unqueued_pods(&self) -> Vec<&'a Verbatim> {
+        let is_unqueued = |pod: &&Verbatim| {
+            !is_managed_pod(pod) && !pod.metadata.annotations.contains_key(WORKLOAD_ANNOTATION) && runs(pod)
+        };
+        if self.may_have_unqueued_pods() { self.pods().filter(is_unqueued).collect() } else { Vec::new() }
+    }
+
     /// The pods that its finished job has left running. A subject that is part of that job counts only its own.
     pub(super) fn pods_left_running(&self) -> Vec<&'a Verbatim> {
         let Some((_, job)) = self.finished_job else { return Vec::new() };
@@ -102,14 +116,14 @@ impl<'a> Subject<'a> {
             pod.metadata.namespace == job.metadata.namespace
                 && self.workload().is_some_and(|it| named.is_some_and(|name| **name == *it.metadata.name))
         };
-        let runs = |pod: &&Verbatim| {
-            !pod.metadata.is_deleting()
-                && pod.read().is_ok_and(|it: Pod| !["Succeeded", "Failed"].contains(&&*it.status.phase))
-        };
         let mut pods: Vec<_> =
-            self.pods().chain(self.snapshot.of(POD).filter(names_its_workload)).filter(runs).collect();
+            self.pods().chain(self.snapshot.of(POD).filter(names_its_workload)).filter(|pod| runs(pod)).collect();
         pods.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
         pods.dedup_by(|one, other| one.metadata.name == other.metadata.name);
         pods
     }
+}
+
+fn runs(pod: &Verbatim) -> bool {
+    !pod.metadata.is_deleting() && pod.read().is_ok_and(|it: Pod| !["Succeeded", "Failed"].contains(&&*it.status.phase))
 }
