@@ -104,7 +104,8 @@ pub(super) fn check_at_rest(world: &World) {
         }
     }
     for workload in world.all(WORKLOAD).filter(|it| is_for_pods(it) && !is_true(it, "Finished")) {
-        assert!(!is_deleted(workload) && !(holds_quota(workload) && is_true(workload, "Evicted")), "{workload} stays");
+        let is_leaving = is_deleted(workload) || (holds_quota(workload) && is_true(workload, "Evicted"));
+        assert!(!is_leaving, "{workload} stays");
         let own = own_pods(workload);
         if let Some(set) = world.all(STATEFUL_SET).find(|set| owner_uid(workload) == Some(uid(set))) {
             assert!(!holds_quota(workload) || set["spec"]["replicas"] != 0, "{} keeps its quota", name(set));
