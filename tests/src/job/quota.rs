@@ -1,12 +1,14 @@
 //! Jobs in a LocalQueue, with berth-quota admitting.
 
 use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use berth_testbed::objects::{KUEUE, QUEUE_LABEL, condition, is_true, pod_template};
 use berth_testbed::{LINGER, Release, wait_for, wait_until};
 use serde_json::json;
 
 use super::*;
-use crate::quota::Team;
+use crate::quota::{Team, third_party_webhook};
 
 struct Queued {
     name: &'static str,
@@ -157,9 +159,19 @@ fn the_pods_of_an_admitted_job_are_not_left_to_kueue_to_queue() -> Result<()> {
     let gated = with_pod_spec(task("w", 2), json!({"schedulingGates": gates}));
     let run = team.run("run", &[], json!({"spec": {"tasks": [gated]}}))?;
     run.await_running(2, 0)?;
-    let pod = run.pod("w-0").patch(json!({"metadata": {"labels": {"kueue.x-k8s.io/managed": "true"}}}))?;
-    assert_eq!(pod["metadata"]["annotations"]["kueue.x-k8s.io/pod-suspending-parent"], "berth-job");
-    run.job.wait_event("PodQueuedAgain").map(drop)
+    assert_eq!(run.pod("w-0").get()?["metadata"]["annotations"]["kueue.x-k8s.io/pod-suspending-parent"], "berth-job");
+
+    // A webhook that queues each new pod all the same.
+    let patch = r#"[{"op": "add", "path": "/metadata/labels/kueue.x-k8s.io~1managed", "value": "true"}]"#;
+    let rule = json!({"operations": ["CREATE"], "apiGroups": [""], "resources": ["pods"]});
+    let response = json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(patch)});
+    third_party_webhook::install(team.admin, "queues-pods", team.name, rule, response)?;
+    let probe = with(named("v1", "Pod", team.name, "probe"), gated["template"].clone());
+    let probe = with(probe, json!({"metadata": {"labels": {"app": "probe"}}}));
+    wait_until("the webhook to be called", || {
+        Ok(team.admin.dry_run_create(&probe)?["metadata"]["labels"]["kueue.x-k8s.io/managed"] == "true")
+    })?;
+    team.run("again", &[], json!({"spec": {"tasks": [gated]}}))?.job.wait_event("PodQueuedAgain").map(drop)
 }
 
 #[test]

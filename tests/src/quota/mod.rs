@@ -15,7 +15,7 @@ mod pod_groups;
 mod process;
 mod pytorch_job;
 mod serving_sets;
-mod third_party_webhook;
+pub(crate) mod third_party_webhook;
 mod versions;
 mod webhook;
 mod workloads;

@@ -16,7 +16,7 @@ use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 /// Has the API server call a mutating webhook for the requests in `namespace` that match `rule`. Returns its
 /// configuration, whose `name` decides its place among the others.
-pub(super) fn install(admin: &Client, name: &str, namespace: &str, rule: Value, response: Value) -> Result<Handle> {
+pub(crate) fn install(admin: &Client, name: &str, namespace: &str, rule: Value, response: Value) -> Result<Handle> {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
     let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
     #[expect(deprecated, reason = "ring is the only provider that is built")]
