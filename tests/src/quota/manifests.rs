@@ -49,7 +49,7 @@ const KUEUES_FRAMEWORKS: [FrameworkExample; 21] = [
     ("jobs-sample-tfjob", "tfjob-", &["[1,2]"]),
     ("jobs-sample-xgboostjob", "xgboostjob-", &["[1,2]"]),
     ("pods-kueue-kueue-pod", "pod-kueue-sleep", &["[1]"]),
-    ("pods-kueue-kueue-pod-group", "sample-group", &["[1,1]"]),
+    ("pods-kueue-kueue-pod-group", "sample-group", &["[2]"]),
     ("serving-workloads-sample-deployment", "pod-nginx-deployment", &["[1]", "[1]", "[1]"]),
     ("serving-workloads-sample-leaderworkerset", "leaderworkerset-", &["[1,2]", "[1,2]"]),
     ("serving-workloads-sample-statefulset", "statefulset-", &["[3]"]),
