@@ -2,10 +2,11 @@
 
 use std::hash::Hash;
 
-use berth_api::UnknownFields;
-use berth_api::kueue::{ClusterQueueSpec, Workload};
+use berth_api::kueue::{ClusterQueueSpec, PodSet, Workload};
 use berth_api::meta::{Labels, Metadata};
 use berth_api::pod::PodTemplate;
+
+use crate::topology::TopologyRequest;
 
 /// A feature of Kueue that berth does not implement. An object that asks for one is refused, so that it is not silently
 /// ignored.
@@ -58,14 +59,13 @@ impl Feature {
 
     /// The first feature that a Workload asks for, not counting its pod templates.
     pub fn in_workload(Workload { metadata, spec, status }: &Workload) -> Option<Self> {
-        // Kueue sets `podIndexLabel` and the `subGroup` fields on every Workload that it makes, so they ask for
-        // nothing.
-        let asks = |field: &String| field != "podIndexLabel" && !field.starts_with("subGroup");
-        let mut topology = spec.pod_sets.iter().flat_map(|set| &set.topology_request).flat_map(UnknownFields::keys);
+        let asks = |set: &PodSet| {
+            set.topology_request.as_ref().is_some_and(|it| TopologyRequest::of(it, set.count.unwrap_or(1)) != Ok(None))
+        };
         let is_dispatched =
             ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
         Self::in_metadata(metadata)
-            .or(topology.any(asks).then_some(Self::Topology))
+            .or(spec.pod_sets.iter().any(asks).then_some(Self::Topology))
             .or((!spec.preemption_gates.is_empty()).then_some(Self::PreemptionGates))
             .or(is_dispatched.then_some(Self::MultiKueue))
     }

@@ -22,3 +22,4 @@ pub mod salvage;
 pub mod set_link;
 pub mod store;
 pub mod stored_decisions;
+pub mod topology;

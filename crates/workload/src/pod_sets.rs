@@ -10,6 +10,7 @@ use berth_core::requests::PodResources;
 use berth_core::selector::{validate_key, validate_labels};
 
 use crate::features::Feature;
+use crate::topology::TopologyRequest;
 
 /// The parts of a pod's spec that restrict which nodes it may run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -73,4 +74,6 @@ pub struct PodSet {
     pub min_count: Option<u32>,
     /// The shape of its pods, or why its template is invalid.
     pub shape: Result<PodShape, String>,
+    /// What it asks of a Topology, if anything, or why its request is invalid.
+    pub topology: Result<Option<Arc<TopologyRequest>>, String>,
 }

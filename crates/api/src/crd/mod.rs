@@ -69,7 +69,7 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<Cohort>(COHORT, &["co"], &cohort_columns, queue_rules::cohort),
         of_kueue::<LocalQueue>(LOCAL_QUEUE, &["queue", "queues", "lq"], &local_queue_columns, queue_rules::local_queue),
         of_kueue::<ResourceFlavor>(RESOURCE_FLAVOR, &["flavor", "flavors", "rf"], &[], queue_rules::flavor),
-        of_kueue::<Topology>(TOPOLOGY, &["topo"], &[], |_, _| {}),
+        of_kueue::<Topology>(TOPOLOGY, &["topo"], &[], queue_rules::topology),
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),
         of_kueue::<WorkloadPriorityClass>(WORKLOAD_PRIORITY_CLASS, &["wpc"], &priority_columns, |_, _| {}),
         cleanup_policy(),

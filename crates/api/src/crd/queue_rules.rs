@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::schema::Schema;
 use super::shapes::{self, amount, label_key, label_value, object_name, quantity, unchanged, with_amount};
+use crate::kueue::HOSTNAME_LABEL;
 use crate::kueue::conversion::Version;
 
 const GROUPS: &str = "spec.resourceGroups";
@@ -125,6 +126,40 @@ pub(super) fn flavor(schema: &mut Schema, _: Version) {
         "two taints have the same key and effect",
     );
     schema.set("spec.topologyName", object_name());
+    schema.require(
+        "spec",
+        "!has(self.topologyName) || (has(self.nodeLabels) && size(self.nodeLabels) > 0)",
+        "a flavor with a topologyName needs at least one entry in nodeLabels",
+    );
+    schema.require(
+        "spec",
+        &format!(
+            "!has(oldSelf.topologyName) || ({} && {} && {})",
+            shapes::unchanged("topologyName"),
+            shapes::same_entries("self", "oldSelf", "nodeLabels"),
+            shapes::same_entries("self", "oldSelf", "tolerations"),
+        ),
+        "once topologyName is set, it cannot change, and nor can nodeLabels or tolerations",
+    );
+}
+
+pub(super) fn topology(schema: &mut Schema, _: Version) {
+    schema.set("", json!({"required": ["spec"]}));
+    schema.set("spec", json!({"required": ["levels"]}));
+    schema.set("spec.levels[].nodeLabel", label_key());
+    schema.require("spec.levels", "self == oldSelf", "cannot be changed");
+    schema.require(
+        "spec.levels",
+        "self.all(level, self.exists_one(other, other.nodeLabel == level.nodeLabel))",
+        "two levels have the same nodeLabel",
+    );
+    schema.require(
+        "spec.levels",
+        &format!(
+            "self.all(level, level.nodeLabel != '{HOSTNAME_LABEL}') || self[size(self) - 1].nodeLabel == '{HOSTNAME_LABEL}'"
+        ),
+        &format!("{HOSTNAME_LABEL} can only be the last level"),
+    );
 }
 
 pub(super) fn admission_check(schema: &mut Schema, _: Version) {

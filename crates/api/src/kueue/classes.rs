@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::UnknownFields;
 use crate::meta::{Condition, Labels, Metadata};
 use crate::pod::{Taint, Toleration};
+use crate::{Name, UnknownFields};
 
 /// One variety of node, such as a GPU model or spot capacity, that quota is counted in.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -28,8 +28,8 @@ pub struct ResourceFlavorSpec {
     /// Tolerations that are added to admitted pods.
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
-    /// The Topology for topology-aware scheduling, which berth does not support and refuses.
-    pub topology_name: Option<String>,
+    /// The Topology by which pods are placed on this flavor's nodes.
+    pub topology_name: Option<Name>,
 }
 
 /// A named priority for queueing and preemption, independent of the pods' own priority.
@@ -69,10 +69,4 @@ pub struct AdmissionCheckStatus {
     /// The check's conditions. Its controller sets the condition Active.
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-}
-
-/// The levels of a data centre, for topology-aware scheduling. berth stores it, and refuses the flavors that name it.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub struct Topology {
-    pub spec: UnknownFields,
 }

@@ -4,10 +4,12 @@ mod classes;
 pub mod conversion;
 pub mod pods;
 mod queues;
+mod topology;
 mod workload;
 
 pub use classes::*;
 pub use queues::*;
+pub use topology::*;
 pub use workload::*;
 
 use crate::meta::{Kind, KindInfo, objects};
@@ -35,4 +37,4 @@ pub const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
 /// The name of the Lease that Kueue's leader holds.
 pub const KUEUE_LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
-objects!(AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass);
+objects!(AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload, WorkloadPriorityClass);

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::topology::{DelayedTopologyRequest, PodSetTopologyRequest, UnhealthyNode};
 use crate::meta::{Condition, Labels, Metadata};
 use crate::pod::{RawTemplate, ResourceList, Toleration};
 use crate::{Name, Time, UnknownFields};
@@ -51,8 +52,7 @@ pub struct PodSet {
     /// The fewest pods with which the pod set may be admitted when not all of them fit.
     pub min_count: Option<u32>,
     pub template: Option<RawTemplate>,
-    /// A request for topology-aware scheduling, which berth does not support and refuses.
-    pub topology_request: Option<UnknownFields>,
+    pub topology_request: Option<PodSetTopologyRequest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +90,10 @@ pub struct WorkloadStatus {
     pub accumulated_past_execution_time_seconds: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_stats: Option<SchedulingStats>,
+    /// The failed nodes of its topology assignment, by hostname label, until they are replaced or recover.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-map-keys" = ["name"]))]
+    pub unhealthy_nodes: Vec<UnhealthyNode>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -118,6 +122,11 @@ pub struct PodSetAssignment {
     pub resource_usage: ResourceList,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
+    /// How many pods go to each domain of the flavor's Topology.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_assignment: Option<UnknownFields>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_topology_request: Option<DelayedTopologyRequest>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

@@ -109,7 +109,7 @@ impl SetSpec {
                 pod_priority_class = pod_priority_class.take().or(class);
                 shape
             });
-            pod_sets.push(PodSet { name: role.name().into(), count, min_count: None, shape });
+            pod_sets.push(PodSet { name: role.name().into(), count, min_count: None, shape, topology: Ok(None) });
         }
         let metadata = &set.metadata;
         Ok(Self {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use berth_api::frameworks::POD;
 use berth_api::kueue::{
-    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PodSetTopologyRequest, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
     WorkloadStatus,
 };
 use berth_api::meta::{Key, Labels, Metadata, ObjectReference, Revision};
@@ -29,6 +29,7 @@ use crate::requests::RequestDefaults;
 use crate::resources::{Amount, FlavorResource, Usage, amount};
 use crate::set_link::SetLink;
 use crate::stored_decisions::pending_kind;
+use crate::topology::TopologyRequest;
 
 /// The annotation that records which value of its WorkloadPriorityClass was last copied to a Workload.
 pub const CLASS_VALUE_ANNOTATION: &str = "berth.dev/priority-class-value";
@@ -66,6 +67,8 @@ pub struct WorkloadRecord {
     pub max_seconds: Option<i32>,
     /// Its pod sets. They are dropped once it has finished.
     pub pod_sets: Arc<[PodSet]>,
+    /// The stored `topologyRequest` of each pod set that has a topology assignment. It names the labels that rank pods.
+    pub placed_requests: Box<[(Name, PodSetTopologyRequest)]>,
     /// Why it cannot be admitted whatever the quota: an unsupported feature, or an admission gate.
     pub inadmissible_reason: Option<Box<PendingReason>>,
     /// Whether it has a reservation and has not finished.
@@ -134,6 +137,9 @@ impl From<Workload> for WorkloadRecord {
             count: set.count.unwrap_or(1),
             min_count: set.min_count,
             shape: PodShape::read(set.template.as_ref()).map(|(_, shape)| shape),
+            topology: (set.topology_request.as_ref())
+                .map_or(Ok(None), |stored| TopologyRequest::of(stored, set.count.unwrap_or(1)))
+                .map(|request| request.map(Arc::new)),
         };
         let gate = metadata.annotations.get(GATE_ANNOTATION).filter(|by| !by.is_empty());
         record.pod_sets = spec.pod_sets.iter().map(read).collect();
@@ -148,6 +154,10 @@ impl From<Workload> for WorkloadRecord {
             .map(PendingReason::Unsupported)
             .or(gate.map(|by| PendingReason::Gated(by.as_str().into())))
             .map(Box::new);
+        let assignments = || status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+        let is_placed = |name: &Name| assignments().any(|it| it.name == *name && it.topology_assignment.is_some());
+        let placed = spec.pod_sets.into_iter().filter(|set| is_placed(&set.name));
+        record.placed_requests = placed.map(|set| (set.name, set.topology_request.unwrap_or_default())).collect();
         record.is_reserved = status.reservation().is_some();
         record.pending_kind = pending_kind(&status);
         record.status = StatusText::new(status);
@@ -179,6 +189,7 @@ impl WorkloadRecord {
             is_active: true,
             max_seconds: None,
             pod_sets: Arc::default(),
+            placed_requests: Box::default(),
             inadmissible_reason: None,
             is_reserved: false,
             finish: None,

@@ -57,6 +57,8 @@ impl PodSetAssignments {
                 .map(|(it, amount)| (it.resource.clone(), resources::text(&it.resource, *amount)))
                 .collect(),
             count: Some(*count),
+            topology_assignment: None,
+            delayed_topology_request: None,
             unknown: Default::default(),
         };
         let pod_set_assignments = self.0.iter().map(assignment).collect();
