@@ -9,7 +9,7 @@ use berth_api::kueue::{
     WORKLOAD_PRIORITY_CLASS,
 };
 use berth_integrations::{SET_KINDS, registry};
-use berth_quota_rules::{Admitter, Engine, Input, Settings};
+use berth_quota_rules::{Admitter, EFFORT_BETWEEN_PAUSES, Engine, Input, Settings};
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
 
@@ -72,7 +72,11 @@ impl AdmitterController {
         setup.yield_to("Kueue", KUEUE_LEASE);
         let metrics = Metrics::register(role)?;
         Ok(Self {
-            driver: EngineDriver::new(Admitter::new(settings), watches, outside_quota)?,
+            driver: EngineDriver::new(
+                Admitter::new(settings).pausing_after(EFFORT_BETWEEN_PAUSES),
+                watches,
+                outside_quota,
+            )?,
             optional_watches,
             metrics,
         })

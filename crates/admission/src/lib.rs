@@ -11,6 +11,7 @@ mod explanation;
 mod layout;
 mod lifecycle;
 mod overview;
+mod pacing;
 mod pending_demand;
 mod queue_states;
 mod queue_status;
@@ -18,6 +19,8 @@ mod reconciler;
 mod reservations;
 mod scheduler;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
@@ -25,6 +28,7 @@ pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;
 pub use explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, usage_in_words};
 pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
+pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use queue_states::{QueueState, QueueStates};
 pub use queue_status::metrics::{LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics, ResourceMetrics};
 pub use queue_status::reports::StatusReports;

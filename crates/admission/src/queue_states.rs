@@ -164,6 +164,15 @@ impl QueueStates {
         if self.get(key) == state.as_ref() {
             return;
         }
+        if let (Some(earlier), Some(QueueState::Reserving(later))) = (self.reserving(key).cloned(), &state)
+            && earlier.is_scheduled_like(later)
+            && (earlier.awaits_pods == later.awaits_pods || !self.settings.blocks_admission())
+        {
+            self.cache.recount_reserving(&earlier, later);
+            self.note_usage_change(later, catalog);
+            self.by_workload.insert(key.clone(), QueueState::Reserving(later.clone()));
+            return;
+        }
         if let Some(requests) = state.as_mut().and_then(QueueState::requests_mut) {
             self.total_requests.share(requests);
         }
@@ -225,8 +234,7 @@ impl QueueStates {
         let (queue, local_queue, counted_as) = match state {
             QueueState::Reserving(reserving) => {
                 self.cache.count_reserving(reserving, change);
-                self.has_usage_changed = true;
-                return self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
+                return self.note_usage_change(reserving, catalog);
             }
             QueueState::Finished(queue_names) => {
                 (queue_names.cluster_queue.as_ref(), &queue_names.local_queue, CountedAs::Finished)
@@ -244,6 +252,11 @@ impl QueueStates {
         let local_queue = local_queue_key(workload, local_queue);
         self.cache.count_without_quota(queue, &local_queue, counted_as, change);
         self.note_change(queue, local_queue, catalog);
+    }
+
+    fn note_usage_change(&mut self, reserving: &ReservingWorkload, catalog: &Catalog) {
+        self.has_usage_changed = true;
+        self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
     }
 
     /// Notes that the status of these queues, and of the cohorts above them, may be out of date.

@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::eligibility::{Eligibility, is_within_budgets};
+use crate::pacing::Pacing;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
 use crate::scheduler::cluster_queue::ClusterQueue;
@@ -34,6 +35,7 @@ pub struct AdmissionReconciler {
     reservations: Reservations,
     /// The Workloads to which a Budget refuses one flavor or all.
     held_by_budgets: BTreeSet<Key>,
+    pacing: Pacing,
 }
 
 /// What a run of the scheduler has led to.
@@ -50,7 +52,12 @@ pub struct Scheduled {
 impl AdmissionReconciler {
     pub fn new(settings: AdmissionSettings) -> Self {
         let states = QueueStates::new(Arc::new(settings));
-        Self { states, reservations: Reservations::default(), held_by_budgets: BTreeSet::new() }
+        Self {
+            states,
+            reservations: Reservations::default(),
+            held_by_budgets: BTreeSet::new(),
+            pacing: Pacing::UNLIMITED,
+        }
     }
 
     pub fn states(&self) -> &QueueStates {
@@ -133,12 +140,30 @@ impl AdmissionReconciler {
         self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
     }
 
-    /// Runs scheduling cycles until nothing more can be decided. Every queue state must be up to date.
+    /// Makes the scheduler pause after so much effort, until [`Self::resume`]. See [`crate::EFFORT_BETWEEN_PAUSES`].
+    pub fn pause_after(&mut self, effort: u64) {
+        self.pacing = Pacing::new(effort, self.states.cache.effort());
+    }
+
+    /// Lets the scheduler go on after a pause, or start its time anew.
+    pub fn resume(&mut self) {
+        self.pause_after(self.pacing.effort_between_pauses);
+    }
+
+    /// Whether a cohort tree still needs a cycle. After [`Self::schedule`] that is so only if the scheduler has paused.
+    pub fn has_work_left(&self) -> bool {
+        self.states.cache.has_dirty_roots()
+    }
+
+    /// Runs scheduling cycles until nothing more can be decided, or a pause is due. Every queue state must be up to
+    /// date.
     pub fn schedule(&mut self, cluster: ClusterView, allowances: &mut dyn Allowances) -> Scheduled {
         let mut scheduled = Scheduled::default();
-        while let Some(root) = self.states.cache.pop_dirty_root() {
+        while !self.pacing.is_pause_due(self.states.cache.effort())
+            && let Some(root) = self.states.cache.pop_dirty_root()
+        {
             let settings = self.states.settings().clone();
-            let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings);
+            let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings, self.pacing.effort_between_pauses);
             while let Some(decision) = cycle.next(&mut self.states.cache) {
                 let (pending, queues) = (decision.pending(), self.states.cache.cluster_queues());
                 let found = cluster.workloads.record(&pending.ordering_key.key).zip(queues.by_name.get(&pending.queue));
@@ -160,6 +185,9 @@ impl AdmissionReconciler {
             }
             scheduled.to_explain.extend(cycle.end(&mut self.states.cache));
             scheduled.cycles += 1;
+            if self.pacing.is_pause_due(self.states.cache.effort()) {
+                self.states.cache.pause_at(root);
+            }
         }
         scheduled
     }
@@ -188,7 +216,8 @@ impl AdmissionReconciler {
                     queue: pending.queue.clone(),
                     local_queue: workload.local_queue(),
                     usage,
-                    reserved_at: cluster.now,
+                    // It is stored in whole seconds, and storing it should not make the cohort need another cycle.
+                    reserved_at: Timestamp::from_second(cluster.now.as_second()).unwrap_or(cluster.now),
                     is_assumed: true,
                     is_admitted,
                     is_evicted: false,

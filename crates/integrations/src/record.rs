@@ -362,7 +362,13 @@ fn read_pod_sets(described: &[PodSetDescription]) -> (Vec<PodSet>, Vec<PodTempla
             templates.push(template);
             shape
         });
-        pod_sets.push(PodSet { name: pod_set.name.clone(), count: pod_set.count, min_count: pod_set.min_count, shape, topology: Ok(None) });
+        pod_sets.push(PodSet {
+            name: pod_set.name.clone(),
+            count: pod_set.count,
+            min_count: pod_set.min_count,
+            shape,
+            topology: Ok(None),
+        });
     }
     (pod_sets, templates)
 }

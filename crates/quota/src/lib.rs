@@ -23,6 +23,7 @@ mod unsupported_use;
 
 pub use admitter::Admitter;
 pub use audit::Drift;
+pub use berth_admission::EFFORT_BETWEEN_PAUSES;
 pub use config::{ConfigError, Configuration, compare_feature_gate};
 pub use engine::{Engine, Observations};
 pub use hand_back::{hand_back_warning, owner_at_risk};

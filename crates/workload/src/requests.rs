@@ -21,7 +21,7 @@ pub struct TotalRequests {
 }
 
 /// The resources that one pod set requests, and the flavors that it may get them from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSetRequests {
     pub name: Name,
     /// The number of pods, less those that are reclaimable.

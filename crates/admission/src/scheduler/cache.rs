@@ -1,6 +1,5 @@
 //! The scheduler's state between cycles: the ClusterQueues, the Workloads that reserve quota, and those that wait.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -10,6 +9,7 @@ use berth_workload::pending_reason::PendingReason;
 use super::capacity::{Capacity, WorkloadUsage};
 use super::cluster_queue::ClusterQueues;
 use super::diagnosis::diagnose;
+use super::dirty_roots::DirtyRoots;
 use super::pending_preemptions::{PendingPreemption, PendingPreemptions};
 use super::pending_queues::PendingQueues;
 use super::preemption::target::PreemptionTarget;
@@ -25,8 +25,7 @@ pub(crate) struct Cache {
     capacity: Capacity,
     pending_queues: PendingQueues,
     pending_preemptions: PendingPreemptions,
-    /// The roots of the cohort trees in which something has changed since their last cycle.
-    dirty_roots: BTreeSet<QuotaNodeId>,
+    dirty_roots: DirtyRoots,
 }
 
 /// The parts of the cache, as lent to one step of a cycle. A cycle cannot change the ClusterQueues or who reserves
@@ -37,9 +36,18 @@ pub(super) struct CacheParts<'a> {
     pub capacity: &'a mut Capacity,
     pub pending_queues: &'a mut PendingQueues,
     pub pending_preemptions: &'a mut PendingPreemptions,
+    pub dirty_roots: &'a mut DirtyRoots,
 }
 
 impl Cache {
+    /// A cache whose cycles take no shortcuts.
+    #[cfg(test)]
+    pub(crate) fn plain() -> Self {
+        let mut cache = Self::default();
+        cache.capacity.is_plain = true;
+        cache
+    }
+
     pub(crate) fn cluster_queues(&self) -> &ClusterQueues {
         &self.cluster_queues
     }
@@ -54,36 +62,40 @@ impl Cache {
     }
 
     pub(super) fn parts(&mut self) -> CacheParts<'_> {
-        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, .. } = self;
-        CacheParts { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions }
+        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots } = self;
+        CacheParts { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots }
     }
 
     /// Replaces all ClusterQueues and cohorts. `tree` must have no usage in it yet. Pending preemptions stay, and the
     /// next cycle checks them against the new quotas before it looks at other Workloads.
     pub(crate) fn replace_queues(&mut self, cluster_queues: ClusterQueues, tree: QuotaTree) {
-        self.capacity = Capacity::new(tree);
+        self.capacity.reset(&cluster_queues, tree);
         for queue in cluster_queues.by_name.values() {
-            if let Some(totals) = self.queue_usage.queues.get(&queue.name) {
-                self.capacity.reserve(WorkloadUsage { queue: queue.node, quota: &totals.reserved });
+            for workload in self.queue_usage.reserving_workloads(&queue.name) {
+                self.capacity.count_reservation(queue.node, workload, CountChange::Add);
             }
         }
         self.pending_preemptions.relocate_targets(&cluster_queues);
-        self.pending_queues.clear_pending_reasons();
+        self.pending_queues.forget_findings();
         self.cluster_queues = cluster_queues;
-        self.dirty_roots.clear();
+        self.dirty_roots = DirtyRoots::default();
         self.mark_all_dirty();
     }
 
     /// Adds or removes a Workload's reservation.
     pub(crate) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
         self.queue_usage.count_reserving(workload, change);
-        if let Some(usage) = self.usage_of(workload) {
-            match change {
-                CountChange::Add => self.capacity.reserve(usage),
-                CountChange::Remove => self.capacity.release(usage),
-            }
+        if let Some(queue) = self.cluster_queues.by_name.get(&workload.queue) {
+            self.capacity.count_reservation(queue.node, workload, change);
         }
         self.mark_dirty(&workload.queue);
+    }
+
+    /// Replaces a reservation with one that [is scheduled like it](ReservingWorkload::is_scheduled_like), which needs
+    /// no cycle.
+    pub(crate) fn recount_reserving(&mut self, earlier: &Arc<ReservingWorkload>, later: &Arc<ReservingWorkload>) {
+        self.queue_usage.count_reserving(earlier, CountChange::Remove);
+        self.queue_usage.count_reserving(later, CountChange::Add);
     }
 
     /// Adds a pending or finished Workload to its queues' totals, or removes it. Scheduling does not depend on these.
@@ -105,7 +117,7 @@ impl Cache {
 
     fn usage_of<'w>(&self, workload: &'w ReservingWorkload) -> Option<WorkloadUsage<'w>> {
         let queue = self.cluster_queues.by_name.get(&workload.queue)?;
-        Some(WorkloadUsage { queue: queue.node, quota: &workload.usage })
+        Some(WorkloadUsage::of(queue.node, workload))
     }
 
     pub(crate) fn add_pending(&mut self, pending: &PendingWorkload) {
@@ -122,7 +134,11 @@ impl Cache {
     /// Removes a pending Workload, and its pending preemption if it has one.
     pub(crate) fn remove_pending(&mut self, pending: &PendingWorkload) {
         self.pending_queues.remove(pending);
-        self.pending_preemptions.remove(pending);
+        if self.pending_preemptions.remove(pending).is_some()
+            && let Some(queue) = self.cluster_queues.by_name.get(&pending.queue)
+        {
+            self.capacity.note_change(queue.node);
+        }
         self.mark_dirty(&pending.queue);
     }
 
@@ -154,18 +170,34 @@ impl Cache {
     }
 
     fn mark_dirty(&mut self, queue: &Name) {
-        let tree = self.capacity.actual();
-        self.dirty_roots.extend(self.cluster_queues.by_name.get(queue).map(|queue| tree.root(queue.node)));
+        if let Some(queue) = self.cluster_queues.by_name.get(queue) {
+            self.dirty_roots.insert(self.capacity.actual().root(queue.node));
+        }
     }
 
     /// Asks for a cycle in every cohort tree.
     pub(crate) fn mark_all_dirty(&mut self) {
-        let tree = self.capacity.actual();
-        self.dirty_roots.extend(self.cluster_queues.by_name.values().map(|queue| tree.root(queue.node)));
+        for queue in self.cluster_queues.by_name.values() {
+            self.dirty_roots.insert(self.capacity.actual().root(queue.node));
+        }
+    }
+
+    pub(crate) fn has_dirty_roots(&self) -> bool {
+        !self.dirty_roots.is_empty()
     }
 
     /// Takes the root of a cohort tree that needs a cycle. A ClusterQueue without a cohort is a tree of its own.
     pub(crate) fn pop_dirty_root(&mut self) -> Option<QuotaNodeId> {
-        self.dirty_roots.pop_first()
+        self.dirty_roots.pop()
+    }
+
+    /// Lets the other cohort trees go before this one when scheduling goes on.
+    pub(crate) fn pause_at(&mut self, root: QuotaNodeId) {
+        self.dirty_roots.pause_at(root);
+    }
+
+    /// How much work the scheduler has done so far. One unit takes about a tenth of a microsecond.
+    pub(crate) fn effort(&self) -> u64 {
+        self.capacity.effort()
     }
 }

@@ -4,17 +4,24 @@
 //!
 //! | Change | Calls | Lasts |
 //! |---|---|---|
-//! | A reservation | [`Capacity::reserve`], [`Capacity::release`] | While the Workload has quota |
-//! | A pending preemption | [`Capacity::assume_preemption`], [`Capacity::forget_preemption`] | One cycle at most |
+//! | A reservation | [`Capacity::count_reservation`] | While the Workload has quota |
+//! | A pending preemption | [`Capacity::count_preemption`] | One cycle at most |
 //! | A question of "what if" | [`Capacity::simulate`] | Until the [`Simulation`] is dropped |
 //!
 //! Quota is the only kind of capacity. Another kind, such as room on nodes, belongs behind the same calls.
 
+use std::cell::Cell;
 use std::ops::Deref;
 
 use berth_workload::resources::{Amount, FlavorResource, Usage};
 
+use super::cluster_queue::ClusterQueues;
+use super::holdings::Holdings;
+use super::holdings::borrowers::Borrower;
+use super::holdings::evictable::Standing;
+use super::queue_usage::CountChange;
 use super::quota_tree::{QuotaNodeId, QuotaTree, SavedUsage};
+use super::workload::ReservingWorkload;
 
 /// The capacity that one Workload takes up, or would. Kueue's counterpart is `workload.Usage`.
 #[derive(Clone, Copy)]
@@ -23,19 +30,73 @@ pub(super) struct WorkloadUsage<'a> {
     pub quota: &'a Usage,
 }
 
+impl<'a> WorkloadUsage<'a> {
+    pub(super) fn of(queue: QuotaNodeId, workload: &'a ReservingWorkload) -> Self {
+        Self::of_quota(queue, &workload.usage)
+    }
+
+    pub(super) fn of_quota(queue: QuotaNodeId, quota: &'a Usage) -> Self {
+        Self { queue, quota }
+    }
+}
+
+/// One state of a cohort tree's planned usage. What has failed in a generation fails for as long as that lasts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Generation(u64);
+
 /// The quota of all ClusterQueues and cohorts, with its usage as it is and as the scheduler plans it.
 #[derive(Default)]
 pub(super) struct Capacity {
     actual: QuotaTree,
     planned: QuotaTree,
+    holdings: Holdings,
     /// What the open simulations have overwritten in `planned`, oldest first. They share it so that none allocates.
     undo_log: Vec<SavedUsage>,
+    /// The generation of each root, by the index of its node.
+    generations: Vec<Generation>,
+    /// How much work the scheduler has done, in simulated changes of usage. It stands in for a clock.
+    effort: Cell<u64>,
+    #[cfg(test)]
+    pub is_plain: bool,
 }
 
 impl Capacity {
-    /// `tree` must have no usage in it yet.
-    pub(super) fn new(tree: QuotaTree) -> Self {
-        Self { actual: tree.clone(), planned: tree, undo_log: Vec::new() }
+    /// Replaces the quotas. `tree` must have no usage in it yet, and what was remembered of any generation is void.
+    pub(super) fn reset(&mut self, cluster_queues: &ClusterQueues, tree: QuotaTree) {
+        self.holdings = Holdings::new(cluster_queues, &tree);
+        self.generations = tree.nodes().map(|_| Generation::default()).collect();
+        (self.actual, self.planned) = (tree.clone(), tree);
+    }
+
+    /// Whether searches are bounded and their failures remembered. Only a test turns that off, to compare decisions.
+    pub(super) fn takes_shortcuts(&self) -> bool {
+        #[cfg(test)]
+        return !self.is_plain;
+        #[cfg(not(test))]
+        true
+    }
+
+    /// The generation of the tree that a node is in.
+    pub(super) fn generation(&self, node: QuotaNodeId) -> Generation {
+        self.generations[self.actual.root(node).index()]
+    }
+
+    /// Starts a new generation in the tree that a node is in.
+    pub(super) fn note_change(&mut self, node: QuotaNodeId) {
+        self.generations[self.actual.root(node).index()].0 += 1;
+    }
+
+    pub(super) fn effort(&self) -> u64 {
+        self.effort.get()
+    }
+
+    pub(super) fn spend_effort(&self, steps: usize) {
+        self.effort.set(self.effort.get() + steps as u64);
+    }
+
+    /// The holders in the planned usage, without the changes of any simulation.
+    pub(super) fn holdings(&self) -> &Holdings {
+        &self.holdings
     }
 
     /// The quota tree with the usage of the present reservations.
@@ -51,6 +112,10 @@ impl Capacity {
 
     /// Whether a Workload fits beside the planned usage.
     pub(super) fn will_fit(&self, usage: WorkloadUsage) -> bool {
+        self.quota_will_fit(usage)
+    }
+
+    pub(super) fn quota_will_fit(&self, usage: WorkloadUsage) -> bool {
         self.planned.fits(usage.queue, usage.quota)
     }
 
@@ -69,34 +134,29 @@ impl Capacity {
         self.planned.available(queue, flavor_resource).min(self.actual.available(queue, flavor_resource))
     }
 
-    pub(super) fn reserve(&mut self, usage: WorkloadUsage) {
-        self.actual.add_usage(usage.queue, usage.quota, |_| {});
-        self.planned.add_usage(usage.queue, usage.quota, |_| {});
+    pub(super) fn count_reservation(&mut self, queue: QuotaNodeId, workload: &ReservingWorkload, change: CountChange) {
+        self.actual.count_usage(queue, &workload.usage, change, |_| {});
+        self.plan_holder(queue, workload, change);
+        self.note_change(queue);
     }
 
-    pub(super) fn release(&mut self, usage: WorkloadUsage) {
-        self.actual.remove_usage(usage.queue, usage.quota, |_| {});
-        self.planned.remove_usage(usage.queue, usage.quota, |_| {});
-    }
-
-    /// Plans as if a preemption were over: its targets have left, and the preemptor has its quota.
-    pub(super) fn assume_preemption<'a>(
+    /// Plans as if a preemption were over, so that its targets have left and the preemptor has its quota, or undoes
+    /// that. It starts no generation, since each cycle assumes the same preemptions again.
+    pub(super) fn count_preemption<'a>(
         &mut self,
         preemptor: WorkloadUsage,
-        targets: impl Iterator<Item = WorkloadUsage<'a>>,
+        targets: impl Iterator<Item = (QuotaNodeId, &'a ReservingWorkload)>,
+        change: CountChange,
     ) {
-        self.planned.add_usage(preemptor.queue, preemptor.quota, |_| {});
-        targets.for_each(|target| self.planned.remove_usage(target.queue, target.quota, |_| {}));
+        self.planned.count_usage(preemptor.queue, preemptor.quota, change, |_| {});
+        self.holdings.borrowers.note_change(preemptor.queue);
+        targets.for_each(|(queue, target)| self.plan_holder(queue, target, change.opposite()));
     }
 
-    /// Undoes [`Self::assume_preemption`], given the same arguments.
-    pub(super) fn forget_preemption<'a>(
-        &mut self,
-        preemptor: WorkloadUsage,
-        targets: impl Iterator<Item = WorkloadUsage<'a>>,
-    ) {
-        self.planned.remove_usage(preemptor.queue, preemptor.quota, |_| {});
-        targets.for_each(|target| self.planned.add_usage(target.queue, target.quota, |_| {}));
+    fn plan_holder(&mut self, queue: QuotaNodeId, workload: &ReservingWorkload, change: CountChange) {
+        self.planned.count_usage(queue, &workload.usage, change, |_| {});
+        self.holdings.count(workload, queue, change, &self.planned);
+        self.spend_effort(1);
     }
 
     pub(super) fn simulate(&mut self) -> Simulation<'_> {
@@ -117,13 +177,39 @@ pub(super) struct Simulation<'a> {
 
 impl Simulation<'_> {
     pub(super) fn add(&mut self, usage: WorkloadUsage) {
-        let Capacity { planned, undo_log, .. } = &mut *self.capacity;
-        planned.add_usage(usage.queue, usage.quota, |saved| undo_log.push(saved));
+        self.count(usage, CountChange::Add);
     }
 
     pub(super) fn remove(&mut self, usage: WorkloadUsage) {
+        self.count(usage, CountChange::Remove);
+    }
+
+    fn count(&mut self, usage: WorkloadUsage, change: CountChange) {
+        self.spend_effort(1);
         let Capacity { planned, undo_log, .. } = &mut *self.capacity;
-        planned.remove_usage(usage.queue, usage.quota, |saved| undo_log.push(saved));
+        planned.count_usage(usage.queue, usage.quota, change, |saved| undo_log.push(saved));
+    }
+
+    /// Removes the quota of all preemptible Workloads of a queue whose standing is below a limit.
+    pub(super) fn remove_all_below(&mut self, queue: QuotaNodeId, limit: Standing) {
+        self.spend_effort(1);
+        let Capacity { planned, undo_log, holdings, .. } = &mut *self.capacity;
+        if let Some(quota) = holdings.of(queue).below(limit) {
+            planned.count_usage(queue, quota, CountChange::Remove, |saved| undo_log.push(saved));
+        }
+    }
+
+    /// Brings the order of the borrowers up to date. No simulation may have made a change yet.
+    pub(super) fn refresh_borrowers(&mut self) {
+        debug_assert!(self.undo_log.is_empty());
+        let Capacity { planned, holdings, .. } = &mut *self.capacity;
+        holdings.borrowers.refresh(planned);
+    }
+
+    /// Stores what has been found out about a borrower whose usage no simulation has changed.
+    pub(super) fn remember_borrower(&mut self, borrower: Borrower) {
+        let Capacity { planned, holdings, .. } = &mut *self.capacity;
+        holdings.borrowers.set(borrower.node, Some(borrower), planned);
     }
 
     /// Opens a nested simulation, which starts from this one's changes and undoes only its own.
@@ -178,16 +264,18 @@ mod tests {
         let mut builder = QuotaTreeBuilder::default();
         let cohort = builder.add(spec("cohort", false, [].into()), None);
         let queue = builder.add(spec("queue", true, [(cpu("spot"), quota)].into()), Some(cohort));
-        (Capacity::new(builder.finish()), cohort, queue)
+        let mut capacity = Capacity::default();
+        capacity.reset(&ClusterQueues::default(), builder.finish());
+        (capacity, cohort, queue)
     }
 
     #[test]
     fn a_simulation_undoes_its_own_changes_and_no_others() {
         let (mut capacity, cohort, queue) = capacity();
         let three = Usage::from_iter([(&cpu("spot"), 3)]);
-        let workload = WorkloadUsage { queue, quota: &three };
+        let workload = WorkloadUsage::of_quota(queue, &three);
         let planned = |capacity: &Capacity| [queue, cohort].map(|node| capacity.planned().usage(node, &cpu("spot")));
-        capacity.reserve(workload);
+        capacity.count_preemption(workload, [].into_iter(), CountChange::Add);
 
         let mut outer = capacity.simulate();
         outer.add(workload);
@@ -210,7 +298,7 @@ mod tests {
         let flavors = [cpu("spot"), cpu("removed")];
         let mut simulation = capacity.simulate();
         for flavor in &flavors {
-            simulation.add(WorkloadUsage { queue, quota: &Usage::from_iter([(flavor, 5)]) });
+            simulation.add(WorkloadUsage::of_quota(queue, &Usage::from_iter([(flavor, 5)])));
             assert_eq!(simulation.planned().usage(queue, flavor), 5);
         }
         drop(simulation);

@@ -1,6 +1,5 @@
 //! The reasons why a Workload's requests do not fit, in words and in figures. Preemption is left out of account.
 
-use berth_api::Name;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::requests::TotalRequests;
 use berth_workload::resources::{Amount, FlavorResource, quantity};
@@ -30,22 +29,6 @@ pub(crate) fn diagnose(requests: &TotalRequests, queue: &ClusterQueue, tree: &Qu
     Some(PendingReason::Short(describe(failure, queue, |it, amount| {
         format!("{} more than is free", quantity(&it.resource, amount - available(it)))
     })))
-}
-
-/// Whether some pod set, at its minimum count, needs more of one resource than any flavor has available. It is a cheap
-/// test that misses cases: if it is false, the Workload may still not fit.
-pub(super) fn is_plainly_short(requests: &TotalRequests, queue: &ClusterQueue, tree: &QuotaTree) -> bool {
-    let lacks = |resource: &Name, amount| {
-        let groups = queue.resource_groups.iter().filter(|group| group.resources.contains(resource));
-        let available = |flavor: &Name| {
-            tree.available(queue.node, &FlavorResource { flavor: flavor.clone(), resource: resource.clone() })
-        };
-        amount > 0 && groups.flat_map(|group| &group.flavors).all(|(flavor, _)| available(flavor) < amount)
-    };
-    requests
-        .pod_sets
-        .iter()
-        .any(|set| set.per_pod.iter().any(|(resource, each)| lacks(resource, each * Amount::from(set.min_count))))
 }
 
 /// The amounts that a Workload needs at its minimum pod counts and that are not available: one for each flavor that the

@@ -45,10 +45,8 @@ impl PendingPreemptions {
         self.0.entry(queue.clone()).or_default().insert(ordering_key.key.clone(), preemption);
     }
 
-    pub(super) fn remove(&mut self, preemptor: &PendingWorkload) {
-        if let Some(of_queue) = self.0.get_mut(&preemptor.queue) {
-            of_queue.remove(&preemptor.ordering_key.key);
-        }
+    pub(super) fn remove(&mut self, preemptor: &PendingWorkload) -> Option<PendingPreemption> {
+        self.0.get_mut(&preemptor.queue)?.remove(&preemptor.ordering_key.key)
     }
 
     /// Takes out the preemptions whose preemptors are in one ClusterQueue.

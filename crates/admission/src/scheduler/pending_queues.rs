@@ -1,8 +1,9 @@
 //! The pending Workloads of each ClusterQueue, in queue order.
 //!
 //! Kueue sets inadmissible Workloads aside so as not to try each in every cycle. Here a cycle tries only the first of
-//! each [`EquivalenceClass`], so none needs to be set aside.
+//! each [`EquivalenceClass`], and not even that while nothing has changed since it last failed.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use berth_workload::preemption_chain::ChainDepth;
 use berth_workload::requests::TotalRequests;
 use foldhash::HashMap;
 
+use super::capacity::Generation;
 use super::workload::{OrderingKey, PendingWorkload};
 
 /// The pending queue of each ClusterQueue that has pending Workloads.
@@ -36,14 +38,15 @@ impl PendingQueues {
     pub(super) fn remove(&mut self, pending: &PendingWorkload) {
         let Some(pending_queue) = self.0.get_mut(&pending.queue) else { return };
         pending_queue.remove(&pending.ordering_key, &pending.requests);
-        if pending_queue.class_heads.is_empty() {
+        if pending_queue.classes.is_empty() {
             self.0.remove(&pending.queue);
         }
     }
 
-    pub(super) fn clear_pending_reasons(&mut self) {
+    /// Forgets why Workloads wait and which have failed, because the queues have changed.
+    pub(super) fn forget_findings(&mut self) {
         for class in self.0.values_mut().flat_map(|pending_queue| pending_queue.classes.values_mut()) {
-            class.pending_reason = None;
+            (class.pending_reason, class.failed_in) = Default::default();
         }
     }
 }
@@ -51,19 +54,21 @@ impl PendingQueues {
 /// The pending Workloads of one ClusterQueue, and why they wait.
 #[derive(Default)]
 pub(super) struct PendingQueue {
-    classes: HashMap<ClassKey, EquivalenceClass>,
-    /// The first member of each class.
-    class_heads: BTreeMap<OrderingKey, Arc<TotalRequests>>,
+    members: HashMap<ClassKey, BTreeSet<OrderingKey>>,
+    /// The classes, by their first members.
+    classes: BTreeMap<OrderingKey, EquivalenceClass>,
     /// In a StrictFIFO queue, the Workload that all others were waiting behind after the last cycle.
     blocking_head: Option<Key>,
 }
 
 /// The Workloads with the same requests and the same chain depth. Those further back have no more right to preempt
 /// than the first, so if it cannot be admitted, neither can they.
-#[derive(Default)]
-struct EquivalenceClass {
-    members: BTreeSet<OrderingKey>,
-    pending_reason: Option<PendingReason>,
+pub(super) struct EquivalenceClass {
+    pub requests: Arc<TotalRequests>,
+    /// The reason that was last recorded for its members.
+    pub pending_reason: Option<Box<PendingReason>>,
+    /// The generation in which its first member last could neither fit nor preempt.
+    pub failed_in: Cell<Option<Generation>>,
 }
 
 type ClassKey = (Arc<TotalRequests>, ChainDepth);
@@ -74,35 +79,37 @@ fn class_key(ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Class
 
 impl PendingQueue {
     fn insert(&mut self, ordering_key: OrderingKey, requests: &Arc<TotalRequests>) {
-        let members = &mut self.classes.entry(class_key(&ordering_key, requests)).or_default().members;
+        let members = self.members.entry(class_key(&ordering_key, requests)).or_default();
         if members.first().is_none_or(|head| ordering_key < *head) {
-            if let Some(former_head) = members.first() {
-                self.class_heads.remove(former_head);
-            }
-            self.class_heads.insert(ordering_key.clone(), requests.clone());
+            let pending_reason =
+                members.first().and_then(|former_head| self.classes.remove(former_head)?.pending_reason);
+            let class = EquivalenceClass { requests: requests.clone(), pending_reason, failed_in: Cell::new(None) };
+            self.classes.insert(ordering_key.clone(), class);
         }
         members.insert(ordering_key);
     }
 
     fn remove(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) {
         let key = class_key(ordering_key, requests);
-        let Some(EquivalenceClass { members, .. }) = self.classes.get_mut(&key) else { return };
-        if members.remove(ordering_key) && self.class_heads.remove(ordering_key).is_some() {
+        let Some(members) = self.members.get_mut(&key) else { return };
+        if members.remove(ordering_key)
+            && let Some(class) = self.classes.remove(ordering_key)
+        {
             if let Some(head) = members.first() {
-                self.class_heads.insert(head.clone(), requests.clone());
+                self.classes.insert(head.clone(), EquivalenceClass { failed_in: Cell::new(None), ..class });
             } else {
-                self.classes.remove(&key);
+                self.members.remove(&key);
             }
-            berth_core::shrink_if_sparse(&mut self.classes);
+            berth_core::shrink_if_sparse(&mut self.members);
         }
     }
 
-    /// The first Workload of each equivalence class, in queue order, starting at `from`.
-    pub(super) fn class_heads(
+    /// Each equivalence class with its first Workload, in queue order, starting at `from`.
+    pub(super) fn classes(
         &self,
         from: Bound<&OrderingKey>,
-    ) -> impl Iterator<Item = (&OrderingKey, &Arc<TotalRequests>)> + use<'_> {
-        self.class_heads.range((from, Bound::Unbounded))
+    ) -> impl Iterator<Item = (&OrderingKey, &EquivalenceClass)> + use<'_> {
+        self.classes.range((from, Bound::Unbounded))
     }
 
     /// The reason that was last recorded for a Workload's class.
@@ -111,7 +118,7 @@ impl PendingQueue {
         ordering_key: &OrderingKey,
         requests: &Arc<TotalRequests>,
     ) -> Option<&PendingReason> {
-        self.classes.get(&class_key(ordering_key, requests))?.pending_reason.as_ref()
+        self.classes.get(self.members.get(&class_key(ordering_key, requests))?.first()?)?.pending_reason.as_deref()
     }
 
     /// Records why a class waits. Returns the members whose status needs the new reason: all, or none if only its
@@ -119,13 +126,12 @@ impl PendingQueue {
     pub(super) fn set_pending_reason(
         &mut self,
         head: &OrderingKey,
-        requests: &Arc<TotalRequests>,
         reason: PendingReason,
     ) -> impl Iterator<Item = &Key> {
-        let members = self.classes.get_mut(&class_key(head, requests)).and_then(|class| {
+        let members = self.classes.get_mut(head).and_then(|class| {
             let has_changed = class.pending_reason.as_ref().is_none_or(|earlier| reason.differs_from(earlier));
-            class.pending_reason = Some(reason);
-            has_changed.then_some(&class.members)
+            class.pending_reason = Some(Box::new(reason));
+            self.members.get(&class_key(head, &class.requests)).filter(|_| has_changed)
         });
         members.into_iter().flatten().map(|ordering_key| &ordering_key.key)
     }

@@ -40,6 +40,15 @@ pub(crate) enum CountChange {
     Remove = -1,
 }
 
+impl CountChange {
+    pub(super) fn opposite(self) -> Self {
+        match self {
+            Self::Add => Self::Remove,
+            Self::Remove => Self::Add,
+        }
+    }
+}
+
 impl Totals {
     fn count(&mut self, counted_as: CountedAs, change: CountChange) {
         let change_count = |count: &mut u32| *count = count.saturating_add_signed(change as i32);

@@ -47,3 +47,11 @@ pub struct ReservingWorkload {
     /// Whether it may start and its pods are not ready yet. `waitForPodsReady.blockAdmission` waits for such Workloads.
     pub awaits_pods: bool,
 }
+
+impl ReservingWorkload {
+    /// Whether two versions of a Workload differ only in what its queues report, so that no decision changes.
+    pub(crate) fn is_scheduled_like(&self, other: &Self) -> bool {
+        let Self { is_assumed, is_admitted, awaits_pods, .. } = *other;
+        Self { is_assumed, is_admitted, awaits_pods, ..self.clone() } == *other
+    }
+}

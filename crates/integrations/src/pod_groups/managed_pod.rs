@@ -141,7 +141,14 @@ impl ManagedPod {
             finalizers: metadata.finalizers.as_slice().into(),
             is_ready: conditions::is_true(&status.conditions, "Ready"),
             is_termination_target,
-            pod_sets: [PodSet { name: role.unwrap_or_else(|| "main".into()), count: 1, min_count: None, shape, topology: Ok(None) }].into(),
+            pod_sets: [PodSet {
+                name: role.unwrap_or_else(|| "main".into()),
+                count: 1,
+                min_count: None,
+                shape,
+                topology: Ok(None),
+            }]
+            .into(),
             queue: keys.queue().unwrap_or_else(|| DEFAULT_QUEUE.into()),
             priority_class: keys.priority_class(),
             pod_priority_class: template.ok().and_then(|it| it.spec.priority_class_name).filter(|it| !it.is_empty()),

@@ -53,6 +53,14 @@ impl Admitter {
         }
     }
 
+    /// Makes the scheduler pause after so much effort, until the observations have been taken. [`Engine::next_time`] is
+    /// then in the past.
+    #[must_use]
+    pub fn pausing_after(mut self, effort: u64) -> Self {
+        self.admission.pause_after(effort);
+        self
+    }
+
     /// Says which kinds of job cannot be listed, and whether pods cannot. What depends on them is left as it is.
     pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
         if self.cluster.jobs.unlisted_kinds() != kinds {
@@ -330,6 +338,7 @@ impl Engine for Admitter {
     }
 
     fn take_observations(&mut self) -> Observations {
+        self.admission.resume();
         self.metering.observe(&self.cluster.catalog, &mut self.observations);
         std::mem::take(&mut self.observations)
     }
@@ -344,6 +353,7 @@ impl Engine for Admitter {
 
     fn next_time(&self) -> Option<Timestamp> {
         [
+            self.admission.has_work_left().then_some(Timestamp::UNIX_EPOCH),
             self.cluster.dirty.next_time(),
             self.cluster.sets.next_time(),
             self.reports.next_time(),

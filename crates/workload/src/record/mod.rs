@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use berth_api::frameworks::POD;
 use berth_api::kueue::{
-    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PodSetTopologyRequest, PriorityClassRef, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
-    WorkloadStatus,
+    Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PodSetTopologyRequest, PriorityClassRef, WORKLOAD,
+    WORKLOAD_PRIORITY_CLASS, Workload, WorkloadStatus,
 };
 use berth_api::meta::{Key, Labels, Metadata, ObjectReference, Revision};
 use berth_api::{Name, Time, kueue};

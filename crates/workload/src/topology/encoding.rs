@@ -182,7 +182,8 @@ mod tests {
     #[test]
     fn a_domain_count_that_the_lists_do_not_bear_out_is_refused() {
         let with = |values: Value| {
-            let slice = json!({"domainCount": 2_000_000_000, "podCounts": {"universal": 1}, "valuesPerLevel": [values]});
+            let slice =
+                json!({"domainCount": 2_000_000_000, "podCounts": {"universal": 1}, "valuesPerLevel": [values]});
             decode(json!({"levels": ["rack"], "slices": [slice]})).unwrap_err()
         };
         assert_eq!(with(json!({"universal": "r"})), "a slice has a domainCount of 2000000000, and 1 values");

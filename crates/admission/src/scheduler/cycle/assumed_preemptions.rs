@@ -11,6 +11,7 @@ use crate::scheduler::cache::CacheParts;
 use crate::scheduler::capacity::{Capacity, WorkloadUsage};
 use crate::scheduler::pending_preemptions::PendingPreemption;
 use crate::scheduler::preemption::target::PreemptionTarget;
+use crate::scheduler::queue_usage::CountChange;
 use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 
@@ -26,11 +27,20 @@ pub(super) struct AssumedPreemption {
 
 impl AssumedPreemption {
     pub(super) fn usage(&self) -> WorkloadUsage<'_> {
-        WorkloadUsage { queue: self.queue, quota: &self.quota }
+        WorkloadUsage::of_quota(self.queue, &self.quota)
     }
 
     fn target_usages(&self) -> impl Iterator<Item = WorkloadUsage<'_>> {
         self.targets.iter().map(PreemptionTarget::usage)
+    }
+
+    fn count(&self, change: CountChange, capacity: &mut Capacity) {
+        capacity.count_preemption(self.usage(), self.targets.iter().map(|it| (it.node, &*it.workload)), change);
+    }
+
+    /// The ClusterQueues whose planned usage it changes.
+    pub(super) fn queues(&self) -> impl Iterator<Item = QuotaNodeId> {
+        self.targets.iter().map(|target| target.node).chain([self.queue])
     }
 
     /// Whether the preemptor should go on waiting: it does not fit yet, and will once its targets have left.
@@ -84,6 +94,7 @@ impl AssumedPreemptions {
         while let Some(preemption) = self.inherited.pop() {
             if !preemption.is_worth_waiting_for(capacity) {
                 self.forget(&preemption, capacity);
+                capacity.note_change(preemption.queue);
                 return Some(preemption.preemptor);
             }
             self.standing.push(preemption);
@@ -123,18 +134,20 @@ impl AssumedPreemptions {
 
     pub(super) fn add(&mut self, preemption: AssumedPreemption, capacity: &mut Capacity) {
         self.assume(&preemption, capacity);
+        capacity.note_change(preemption.queue);
         self.standing.push(preemption);
     }
 
     pub(super) fn remove(&mut self, index: usize, capacity: &mut Capacity) -> AssumedPreemption {
         let preemption = self.standing.remove(index);
         self.forget(&preemption, capacity);
+        capacity.note_change(preemption.queue);
         preemption
     }
 
     pub(super) fn remove_latest(&mut self, capacity: &mut Capacity) {
-        if let Some(preemption) = self.standing.pop() {
-            self.forget(&preemption, capacity);
+        if let Some(latest) = self.standing.len().checked_sub(1) {
+            self.remove(latest, capacity);
         }
     }
 
@@ -145,7 +158,8 @@ impl AssumedPreemptions {
         capacity: &mut Capacity,
         trial: impl FnOnce(&AssumedPreemption, &Self, &mut Capacity) -> T,
     ) -> T {
-        let preemption = self.remove(index, capacity);
+        let preemption = self.standing.remove(index);
+        self.forget(&preemption, capacity);
         let result = trial(&preemption, self, capacity);
         self.assume(&preemption, capacity);
         self.standing.insert(index, preemption);
@@ -153,14 +167,14 @@ impl AssumedPreemptions {
     }
 
     fn assume(&mut self, preemption: &AssumedPreemption, capacity: &mut Capacity) {
-        capacity.assume_preemption(preemption.usage(), preemption.target_usages());
+        preemption.count(CountChange::Add, capacity);
         for target in &preemption.targets {
             self.targeted.insert(target.key().clone());
         }
     }
 
     fn forget(&mut self, preemption: &AssumedPreemption, capacity: &mut Capacity) {
-        capacity.forget_preemption(preemption.usage(), preemption.target_usages());
+        preemption.count(CountChange::Remove, capacity);
         for target in &preemption.targets {
             self.targeted.remove(target.key());
         }

@@ -11,8 +11,11 @@ use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorA
 use crate::scheduler::flavor_assignment::oracle::SimulatingOracle;
 use crate::scheduler::preemption::preemptor::Preemptor;
 use crate::scheduler::queue_usage::QueueUsage;
-use crate::scheduler::workload::PendingWorkload;
+use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 use crate::settings::AdmissionSettings;
+
+/// What assigning flavors costs apart from its searches, in the units of [`Capacity::effort`].
+const EFFORT_OF_AN_ASSIGNMENT: usize = 20;
 
 /// The settings, the ClusterQueues and the Workloads that reserve quota.
 #[derive(Clone, Copy)]
@@ -38,12 +41,12 @@ impl<'a> Context<'a> {
 
     pub(super) fn preemptor(
         self,
-        pending: &'a PendingWorkload,
+        ordering_key: &'a OrderingKey,
         queue: &'a ClusterQueue,
         preemptions: &'a AssumedPreemptions,
     ) -> Preemptor<'a> {
         Preemptor {
-            ordering_key: &pending.ordering_key,
+            ordering_key,
             queue,
             cluster_queues: self.cluster_queues,
             queue_usage: self.queue_usage,
@@ -60,7 +63,8 @@ impl<'a> Context<'a> {
         preemptions: &AssumedPreemptions,
         capacity: &mut Capacity,
     ) -> Result<FlavorAssignment, AssignmentFailure> {
-        let preemptor = self.preemptor(pending, queue, preemptions);
+        capacity.spend_effort(EFFORT_OF_AN_ASSIGNMENT);
+        let preemptor = self.preemptor(&pending.ordering_key, queue, preemptions);
         assign_flavors(&pending.requests, queue, &mut SimulatingOracle { preemptor, simulation: capacity.simulate() })
     }
 }

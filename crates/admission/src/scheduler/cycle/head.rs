@@ -1,7 +1,5 @@
 //! The heads of the ClusterQueues: the Workloads that compete for the next decision.
 
-use std::collections::BTreeMap;
-
 use berth_api::meta::Key;
 use berth_workload::resources::{UNLIMITED, Usage};
 
@@ -9,9 +7,6 @@ use crate::scheduler::capacity::WorkloadUsage;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::workload::PendingWorkload;
-
-/// The head of each ClusterQueue that has one.
-pub(super) type Heads = BTreeMap<QuotaNodeId, Head>;
 
 /// The Workload that a ClusterQueue has nominated, with its flavors. Kueue's counterpart is the scheduler's `entry`.
 pub(super) struct Head {
@@ -51,6 +46,6 @@ impl BlockedHead {
 
     /// The capacity that later heads may not take.
     pub(super) fn withheld(&self) -> WorkloadUsage<'_> {
-        WorkloadUsage { queue: self.queue, quota: &self.withheld_quota }
+        WorkloadUsage::of_quota(self.queue, &self.withheld_quota)
     }
 }

@@ -7,6 +7,9 @@
 //!
 //! Kueue decides one head of each queue in a cycle. This goes on until nothing more fits, and each Workload is assigned
 //! flavors on the usage that the earlier decisions left.
+//!
+//! A cycle that takes too long is cut short during step 2 or 3. Its decisions stand, and its tree stays dirty. The next
+//! cycle skips the Workloads that have already failed, unless something has changed in between.
 
 mod assumed_preemptions;
 mod context;
@@ -25,10 +28,12 @@ use foldhash::HashSet;
 use self::assumed_preemptions::{AssumedPreemption, AssumedPreemptions};
 use self::context::Context;
 use self::decision::{Decision, decide};
-use self::head::{BlockedHead, Head, Heads};
+use self::head::{BlockedHead, Head};
 use self::nomination::Nominator;
+use self::order::Heads;
 use super::cache::{Cache, CacheParts};
 use super::cluster_queue::ClusterQueue;
+use super::dirty_roots::CycleEnd;
 use super::flavor_assignment::assignment::FlavorAssignment;
 use super::quota_tree::QuotaNodeId;
 use super::workload::{OrderingKey, PendingWorkload};
@@ -39,23 +44,36 @@ pub(crate) struct Cycle<'a> {
     settings: &'a AdmissionSettings,
     root: QuotaNodeId,
     preemptions: AssumedPreemptions,
-    /// The heads that are still to be decided. They are first nominated when step 1 is over.
-    heads: Option<Heads>,
+    /// The heads that are still to be decided.
+    heads: Heads,
+    /// Whether step 2 is over.
+    has_nominated: bool,
     blocked_heads: Vec<BlockedHead>,
     /// The preemptors that have gone back to their pending queues.
     requeued: Vec<Key>,
     /// The Workloads that have taken over a preemption. Each may do so once, so that the cycle ends.
     have_taken_over: HashSet<Key>,
     decision_count: usize,
+    /// The value of [`Cache::effort`] beyond which the cycle is cut short.
+    effort_limit: u64,
+    is_cut_short: bool,
+    /// Whether step 3 has led to a decision. Those of step 1 may be the same in each cycle.
+    has_progressed: bool,
 }
 
 impl<'a> Cycle<'a> {
-    pub(crate) fn begin(root: QuotaNodeId, cache: &mut Cache, settings: &'a AdmissionSettings) -> Self {
+    /// `effort` is how much the cycle may usually take before it is cut short.
+    pub(crate) fn begin(root: QuotaNodeId, cache: &mut Cache, settings: &'a AdmissionSettings, effort: u64) -> Self {
+        let cache = &mut cache.parts();
         Self {
+            effort_limit: cache.capacity.effort().saturating_add(cache.dirty_roots.effort_limit(root, effort)),
+            is_cut_short: false,
+            has_progressed: false,
             settings,
             root,
-            preemptions: AssumedPreemptions::inherit(root, &mut cache.parts()),
-            heads: None,
+            preemptions: AssumedPreemptions::inherit(root, cache),
+            heads: Heads::default(),
+            has_nominated: false,
             blocked_heads: Vec::new(),
             requeued: Vec::new(),
             have_taken_over: HashSet::default(),
@@ -71,13 +89,18 @@ impl<'a> Cycle<'a> {
                 return Some(decision);
             }
         }
-        let mut heads = self.heads.take().unwrap_or_else(|| {
-            let queues = cache.capacity.actual().queues_under(self.root).to_vec().into_iter();
-            queues.filter_map(|node| Some((node, self.nominate(node, Bound::Unbounded, cache)?))).collect()
-        });
-        let decision = self.next_from_heads(&mut heads, cache);
-        self.heads = Some(heads);
-        decision
+        if !std::mem::replace(&mut self.has_nominated, true) {
+            let began_at = cache.capacity.effort();
+            for node in cache.capacity.actual().queues_under(self.root).to_vec() {
+                self.nominate(node, Bound::Unbounded, cache);
+            }
+            // Deciding gets at least as long as nominating took, or each decision could cost a whole step 2.
+            let effort = cache.capacity.effort();
+            if effort <= self.effort_limit {
+                self.effort_limit = self.effort_limit.max(effort + (effort - began_at));
+            }
+        }
+        self.next_from_heads(cache)
     }
 
     /// Takes back the latest decision, which must be a [`Decision::Preempt`]. The preemptor is then in no queue.
@@ -91,7 +114,7 @@ impl<'a> Cycle<'a> {
         let context = Context::new(self.settings, cache);
         let mut changed = self.requeued;
         changed.extend(self.preemptions.standing().iter().map(|it| it.preemptor.ordering_key.key.clone()));
-        for &node in cache.capacity.actual().queues_under(self.root) {
+        for &node in cache.capacity.actual().queues_under(self.root).iter().filter(|_| !self.is_cut_short) {
             let name = cache.capacity.actual().name(node);
             if let (Some(queue), Some(pending_queue)) = (context.queue(name), cache.pending_queues.get_mut(name)) {
                 let (preemptions, blocked_heads) = (&self.preemptions, &self.blocked_heads);
@@ -101,6 +124,8 @@ impl<'a> Cycle<'a> {
             }
         }
         self.preemptions.hand_back(cache);
+        let cut_short = CycleEnd::CutShort { has_decided: self.has_progressed };
+        cache.dirty_roots.note_end(self.root, if self.is_cut_short { cut_short } else { CycleEnd::Complete });
         changed
     }
 
@@ -119,44 +144,33 @@ impl<'a> Cycle<'a> {
     }
 
     /// Works through the heads in order, until one leads to a decision.
-    fn next_from_heads(&mut self, heads: &mut Heads, cache: &mut CacheParts) -> Option<Decision> {
+    fn next_from_heads(&mut self, cache: &mut CacheParts) -> Option<Decision> {
         loop {
-            let node = if self.settings.shares_fairly() {
-                order::first_by_share(self.root, heads, &mut cache.capacity.simulate())
-            } else {
-                order::first_by_priority(heads)
-            }?;
-            let head = heads.remove(&node)?;
+            // A nomination that has passed the limit has missed its head, so nothing may be decided after it.
+            self.is_cut_short = cache.capacity.effort() > self.effort_limit;
+            if self.is_cut_short {
+                return None;
+            }
+            let (node, head) = self.heads.pop(self.settings.shares_fairly(), cache.capacity.simulate())?;
             let queue = cache.cluster_queues.by_name.get(&head.pending.queue)?;
-            let next_head = if head.nominated_at != Some(self.decision_count) {
-                self.nominate(node, Bound::Included(&head.pending.ordering_key), cache)
+            if head.nominated_at != Some(self.decision_count) {
+                self.nominate(node, Bound::Included(&head.pending.ordering_key), cache);
             } else if head.is_blocked {
                 self.blocked_heads.push(BlockedHead::new(node, head, cache.capacity.planned()));
-                None
-            } else if let Some(decision) = self.decide_head(&head, queue, heads, cache) {
+            } else if let Some(decision) = self.decide_head(&head, queue, cache) {
                 // The decision has made this head stale. It stays, so that its queue nominates again when its turn
                 // comes.
-                heads.insert(node, head);
+                self.heads.insert(node, head);
+                self.has_progressed = true;
                 return Some(decision);
-            } else if queue.is_strict_fifo() {
-                None
-            } else {
-                self.nominate(node, Bound::Excluded(&head.pending.ordering_key), cache)
-            };
-            if let Some(next_head) = next_head {
-                heads.insert(node, next_head);
+            } else if !queue.is_strict_fifo() {
+                self.nominate(node, Bound::Excluded(&head.pending.ordering_key), cache);
             }
         }
     }
 
     /// Decides for a head. If it takes over a preemption, the former preemptor is requeued, and may be nominated again.
-    fn decide_head(
-        &mut self,
-        head: &Head,
-        queue: &ClusterQueue,
-        heads: &mut Heads,
-        cache: &mut CacheParts,
-    ) -> Option<Decision> {
+    fn decide_head(&mut self, head: &Head, queue: &ClusterQueue, cache: &mut CacheParts) -> Option<Decision> {
         let context = Context::new(self.settings, cache);
         let Head { pending, assignment, takes_over, .. } = head;
         let Some(index) = takes_over.as_ref().and_then(|preemptor| self.preemptions.position(preemptor)) else {
@@ -171,9 +185,10 @@ impl<'a> Cycle<'a> {
         self.record(&decision, queue, assignment, cache);
         self.have_taken_over.insert(pending.ordering_key.key.clone());
         self.requeue(&former.preemptor, cache);
-        if let Some(next_head) = self.nominate(former.queue, Bound::Unbounded, cache) {
+        former.queues().for_each(|queue| self.heads.note_change(queue));
+        if let Some(next_head) = self.find_head(former.queue, Bound::Unbounded, cache) {
             // The caller has yet to apply the decision to the cache, so this head is stale from the start.
-            heads.insert(former.queue, Head { nominated_at: None, ..next_head });
+            self.heads.insert(former.queue, Head { nominated_at: None, ..next_head });
         }
         Some(decision)
     }
@@ -196,6 +211,7 @@ impl<'a> Cycle<'a> {
                 quota: assignment.usage.clone(),
                 targets: targets.clone(),
             };
+            preemption.queues().for_each(|queue| self.heads.note_change(queue));
             self.preemptions.add(preemption, cache.capacity);
         }
     }
@@ -205,7 +221,13 @@ impl<'a> Cycle<'a> {
         self.requeued.push(preemptor.ordering_key.key.clone());
     }
 
-    fn nominate(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) -> Option<Head> {
+    fn nominate(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) {
+        if let Some(head) = self.find_head(node, from, cache) {
+            self.heads.insert(node, head);
+        }
+    }
+
+    fn find_head(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) -> Option<Head> {
         let context = Context::new(self.settings, cache);
         let queue = context.queue(cache.capacity.actual().name(node))?;
         let mut nominator = Nominator {
@@ -215,6 +237,7 @@ impl<'a> Cycle<'a> {
             capacity: cache.capacity,
             have_taken_over: &self.have_taken_over,
             decision_count: self.decision_count,
+            effort_limit: self.effort_limit,
         };
         nominator.nominate(cache.pending_queues.get(&queue.name)?, from)
     }

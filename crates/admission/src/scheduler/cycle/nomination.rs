@@ -1,10 +1,11 @@
 //! The search of a pending queue for its head. Kueue's counterparts are `Heads` and `Scheduler.nominate`.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use berth_api::kueue::ReclaimPolicy;
 use berth_api::meta::Key;
-use berth_workload::preemption_chain::ChainDepth;
+use berth_workload::requests::TotalRequests;
 use foldhash::HashSet;
 
 use super::assumed_preemptions::AssumedPreemptions;
@@ -13,9 +14,10 @@ use super::head::Head;
 use super::takeover;
 use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::diagnosis::is_plainly_short;
 use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorAssignment};
+use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::PendingQueue;
+use crate::scheduler::preemption::bound;
 use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 
 /// The search for one ClusterQueue's head. It leaves the preemptions and the capacity as it found them.
@@ -26,83 +28,101 @@ pub(super) struct Nominator<'a> {
     pub capacity: &'a mut Capacity,
     pub have_taken_over: &'a HashSet<Key>,
     pub decision_count: usize,
+    /// The effort at which the search is given up, because the cycle is to be cut short.
+    pub effort_limit: u64,
 }
 
 impl Nominator<'_> {
     /// Finds the first Workload, starting at `from`, that fits or can preempt. A StrictFIFO queue tries only one.
     pub(super) fn nominate(&mut self, pending_queue: &PendingQueue, from: Bound<&OrderingKey>) -> Option<Head> {
-        let queue = self.queue;
-        let mut in_order = pending_queue.class_heads(from).map(|(ordering_key, requests)| PendingWorkload {
-            ordering_key: ordering_key.clone(),
-            queue: queue.name.clone(),
-            requests: requests.clone(),
-        });
-        if queue.is_strict_fifo() {
-            self.nominate_strict(in_order.next()?)
-        } else {
-            self.nominate_best_effort(in_order)
+        let (generation, takes_shortcuts) =
+            (self.capacity.generation(self.queue.node), self.capacity.takes_shortcuts());
+        let most = if self.queue.is_strict_fifo() { 1 } else { usize::MAX };
+        let mut headroom = None;
+        for (ordering_key, class) in pending_queue.classes(from).take(most) {
+            if (takes_shortcuts && class.failed_in.get() == Some(generation)) || self.is_behind_preemptor(ordering_key)
+            {
+                continue;
+            }
+            if self.capacity.effort() > self.effort_limit {
+                return None;
+            }
+            let head = self.nominate_for_takeover(ordering_key, &class.requests).or_else(|| {
+                let is_hopeless = takes_shortcuts && self.is_beyond(&mut headroom, ordering_key, &class.requests);
+                if is_hopeless { None } else { self.nominate_in_own_right(ordering_key, &class.requests) }
+            });
+            if head.is_some() {
+                return head;
+            }
+            // One that has taken over may do so again in the next cycle.
+            if !self.have_taken_over.contains(&ordering_key.key) {
+                class.failed_in.set(Some(generation));
+            }
         }
+        None
     }
 
-    fn nominate_strict(&mut self, pending: PendingWorkload) -> Option<Head> {
-        // A waiting preemptor is out of the pending queue, but still blocks the Workloads behind it.
-        if self.preemptions.first_preemptor(self.queue.node).is_some_and(|first| *first < pending.ordering_key) {
-            return None;
-        }
-        if let Some(head) = self.nominate_for_takeover(&pending) {
-            return Some(head);
-        }
-        // A queue that can reclaim from any borrower has no need to keep others from borrowing.
-        let can_always_reclaim = self.queue.spec.preemption.reclaim_within_cohort == ReclaimPolicy::Any;
+    /// Whether a waiting preemptor blocks a Workload in a StrictFIFO queue, although it is out of the pending queue.
+    fn is_behind_preemptor(&self, workload: &OrderingKey) -> bool {
+        self.queue.is_strict_fifo() && self.preemptions.first_preemptor(self.queue.node).is_some_and(|it| it < workload)
+    }
+
+    fn nominate_in_own_right(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<Head> {
+        let pending = self.pending(ordering_key, requests);
         match self.context.assign_flavors(&pending, self.queue, self.preemptions, self.capacity) {
             Ok(assignment) => Some(self.head(pending, assignment)),
-            Err(AssignmentFailure::NoTargets(assignment)) if !can_always_reclaim => {
+            Err(AssignmentFailure::NoTargets(assignment)) if self.withholds_quota() => {
                 Some(Head { is_blocked: true, ..self.head(pending, assignment) })
             }
             Err(_) => None,
         }
     }
 
-    fn nominate_best_effort(&mut self, in_order: impl Iterator<Item = PendingWorkload>) -> Option<Head> {
-        let mut depth_without_candidates = None;
-        for pending in in_order {
-            if let Some(head) = self.nominate_for_takeover(&pending) {
-                return Some(head);
-            }
-            if self.cannot_fit_or_preempt(&pending, depth_without_candidates) {
-                depth_without_candidates = Some(pending.ordering_key.chain_depth);
-            } else if let Ok(assignment) =
-                self.context.assign_flavors(&pending, self.queue, self.preemptions, self.capacity)
-            {
-                return Some(self.head(pending, assignment));
-            }
-        }
-        None
+    /// Whether a head that cannot preempt keeps others from its quota. A queue that can reclaim from any borrower has no
+    /// need to.
+    fn withholds_quota(&self) -> bool {
+        self.queue.is_strict_fifo() && self.queue.spec.preemption.reclaim_within_cohort != ReclaimPolicy::Any
     }
 
     /// Nominates a Workload in place of another queue's preemptor, if fair sharing calls for that. See [`takeover`].
-    fn nominate_for_takeover(&mut self, pending: &PendingWorkload) -> Option<Head> {
+    fn nominate_for_takeover(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<Head> {
         if !self.context.settings.shares_fairly()
-            || self.preemptions.standing().is_empty()
-            || self.have_taken_over.contains(&pending.ordering_key.key)
+            || self.preemptions.standing().iter().all(|preemption| preemption.queue == self.queue.node)
+            || self.have_taken_over.contains(&ordering_key.key)
         {
             return None;
         }
+        let pending = self.pending(ordering_key, requests);
         let (preemptor, assignment) =
-            takeover::find(self.context, pending, self.queue, self.preemptions, self.capacity)?;
-        Some(Head { takes_over: Some(preemptor), ..self.head(pending.clone(), assignment) })
+            takeover::find(self.context, &pending, self.queue, self.preemptions, self.capacity)?;
+        Some(Head { takes_over: Some(preemptor), ..self.head(pending, assignment) })
     }
 
-    /// Whether a Workload plainly does not fit and has no preemption candidates. That is true of most Workloads in a
-    /// busy cohort, and far cheaper to find out than assigning flavors.
-    ///
-    /// `depth_without_candidates` is the chain depth of a Workload ahead in the queue that had no candidates. One
-    /// further back at the same depth has no more right to preempt, so its candidates need not be listed.
-    fn cannot_fit_or_preempt(&self, pending: &PendingWorkload, depth_without_candidates: Option<ChainDepth>) -> bool {
-        let tree = self.capacity.planned();
-        is_plainly_short(&pending.requests, self.queue, tree)
-            && (depth_without_candidates == Some(pending.ordering_key.chain_depth)
-                || self.context.preemptor(pending, self.queue, self.preemptions).has_no_candidates(tree))
+    /// Whether a Workload needs more than it could get by preempting all that it may. That is true of most Workloads in
+    /// a full queue, and far cheaper to find out than assigning flavors. `headroom` is that of a Workload further ahead.
+    fn is_beyond(
+        &mut self,
+        headroom: &mut Option<Headroom>,
+        ordering_key: &OrderingKey,
+        requests: &TotalRequests,
+    ) -> bool {
+        let is_beyond =
+            |headroom: &Option<Headroom>| headroom.as_ref().is_some_and(|it| it.is_plainly_short_for(requests));
+        // The only head of a StrictFIFO queue needs its flavors even if it fails.
+        !self.queue.is_strict_fifo()
+            && (is_beyond(headroom) || {
+                let preemptor = self.context.preemptor(ordering_key, self.queue, self.preemptions);
+                *headroom = bound::headroom(&preemptor, self.capacity);
+                is_beyond(headroom)
+            })
+    }
+
+    fn pending(&self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> PendingWorkload {
+        PendingWorkload {
+            ordering_key: ordering_key.clone(),
+            queue: self.queue.name.clone(),
+            requests: requests.clone(),
+        }
     }
 
     fn head(&self, pending: PendingWorkload, assignment: FlavorAssignment) -> Head {

@@ -1,49 +1,76 @@
 //! The order in which the heads of a cohort tree are decided.
 
-use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
-use super::head::{Head, Heads};
-use crate::scheduler::capacity::Simulation;
+use super::head::Head;
+use crate::scheduler::capacity::{Simulation, WorkloadUsage};
 use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::quota_tree::share::DominantResourceShare;
+use crate::scheduler::tournament::Tournament;
+use crate::scheduler::workload::OrderingKey;
 
-/// The queue that goes first without fair sharing: the one whose head has the lowest borrowing level, and then by queue
-/// order. Kueue's counterpart is the `classicalIterator`.
-pub(super) fn first_by_priority(heads: &Heads) -> Option<QuotaNodeId> {
-    let first = heads.iter().min_by_key(|(_, head)| (head.assignment.borrowing_level, &head.pending.ordering_key));
-    first.map(|(queue, _)| *queue)
+/// What ranks a head before its place in queue order does.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    /// Without fair sharing. Kueue's counterpart is the `classicalIterator`.
+    BorrowingLevel(u32),
+    /// How one child of a cohort would stand with its winning head admitted: whether it would borrow a resource that
+    /// the head asks for, and its share. Kueue's counterpart is the `fairSharingIterator`.
+    Share { borrows: bool, share: DominantResourceShare },
 }
 
-/// The queue under `node` that goes first with fair sharing. Kueue's counterpart is the `fairSharingIterator`.
-///
-/// It is a tournament up the tree. The children of a cohort are compared as each would be with its own winner admitted.
-pub(super) fn first_by_share(node: QuotaNodeId, heads: &Heads, simulation: &mut Simulation) -> Option<QuotaNodeId> {
-    if simulation.planned().is_queue(node) {
-        return heads.contains_key(&node).then_some(node);
+/// The head of each ClusterQueue that has one, in order.
+#[derive(Default)]
+pub(super) struct Heads {
+    by_queue: BTreeMap<QuotaNodeId, Head>,
+    order: Tournament<(Precedence, OrderingKey)>,
+    /// The queues whose head or usage has changed since they were ranked.
+    changed: Vec<QuotaNodeId>,
+}
+
+impl Heads {
+    pub(super) fn insert(&mut self, queue: QuotaNodeId, head: Head) {
+        self.by_queue.insert(queue, head);
+        self.note_change(queue);
     }
-    let entrants = simulation.planned().children(node).to_vec().into_iter().filter_map(|child| {
-        let queue = first_by_share(child, heads, simulation)?;
-        let head = heads.get(&queue)?;
-        let admitted = simulation.with(head.assignment.usage_in(queue));
-        let tree = admitted.planned();
-        let borrows = head.assignment.usage.iter().any(|(flavor_resource, _)| tree.borrows(child, flavor_resource, 0));
-        Some(Entrant { queue, head, borrows, share: tree.dominant_resource_share(child) })
-    });
-    entrants.min_by(Entrant::compare).map(|winner| winner.queue)
-}
 
-/// The winning head under one child of a cohort, and how that child would stand with the head admitted.
-struct Entrant<'a> {
-    queue: QuotaNodeId,
-    head: &'a Head,
-    /// Whether the child would borrow a resource that the head asks for.
-    borrows: bool,
-    share: DominantResourceShare,
-}
-
-impl Entrant<'_> {
-    fn compare(&self, other: &Self) -> Ordering {
-        let by_queue_order = || self.head.pending.ordering_key.cmp(&other.head.pending.ordering_key);
-        self.borrows.cmp(&other.borrows).then(self.share.compare(other.share)).then_with(by_queue_order)
+    /// Notes that a queue's planned usage has changed, or will have by the next [`Self::pop`].
+    pub(super) fn note_change(&mut self, queue: QuotaNodeId) {
+        if self.changed.last() != Some(&queue) {
+            self.changed.push(queue);
+        }
     }
+
+    /// Takes out the head that goes first.
+    pub(super) fn pop(&mut self, shares_fairly: bool, mut simulation: Simulation) -> Option<(QuotaNodeId, Head)> {
+        if !simulation.takes_shortcuts() {
+            self.order = Tournament::default();
+            self.changed = self.by_queue.keys().copied().collect();
+        }
+        for queue in self.changed.drain(..) {
+            self.order.update(
+                queue,
+                self.by_queue.contains_key(&queue),
+                &mut simulation,
+                |node, winner, simulation| {
+                    let head = self.by_queue.get(&winner)?;
+                    let precedence = match shares_fairly {
+                        true => share_if_admitted(node, winner, head, simulation),
+                        false => Precedence::BorrowingLevel(head.assignment.borrowing_level),
+                    };
+                    Some((precedence, head.pending.ordering_key.clone()))
+                },
+            );
+        }
+        let queue = self.order.winner()?;
+        self.note_change(queue);
+        self.by_queue.remove_entry(&queue)
+    }
+}
+
+fn share_if_admitted(node: QuotaNodeId, queue: QuotaNodeId, head: &Head, simulation: &mut Simulation) -> Precedence {
+    let admitted = simulation.with(WorkloadUsage::of_quota(queue, &head.assignment.usage));
+    let tree = admitted.planned();
+    let borrows = head.assignment.usage.iter().any(|(flavor_resource, _)| tree.borrows(node, flavor_resource, 0));
+    Precedence::Share { borrows, share: tree.dominant_resource_share(node) }
 }

@@ -1,7 +1,6 @@
 //! The reasons why the Workloads that a cycle has left in the pending queues still wait.
 
 use std::ops::Bound;
-use std::sync::Arc;
 
 use berth_api::meta::Key;
 use berth_workload::pending_reason::PendingReason;
@@ -12,8 +11,9 @@ use super::context::Context;
 use super::head::BlockedHead;
 use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::diagnosis::{diagnose, is_plainly_short};
-use crate::scheduler::pending_queues::PendingQueue;
+use crate::scheduler::diagnosis::diagnose;
+use crate::scheduler::headroom::Headroom;
+use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
 use crate::scheduler::workload::OrderingKey;
 
 /// The state in which a cycle's last decision has left the cohort tree. Its preemptions are still assumed.
@@ -29,22 +29,23 @@ impl CycleOutcome<'_> {
     pub(super) fn record_pending_reasons(&self, queue: &ClusterQueue, pending_queue: &mut PendingQueue) -> Vec<Key> {
         let blocking_head = self.blocking_head(queue, pending_queue);
         // Putting reasons into words costs more than the rest of a cycle, so those that still hold are left alone.
-        let may_have_changed = |(head, requests): &(&OrderingKey, &Arc<TotalRequests>)| {
+        let headroom = Headroom::of(queue, self.capacity.planned());
+        let may_have_changed = |(head, class): &(&OrderingKey, &EquivalenceClass)| {
             let is_behind_another = || blocking_head.as_ref().is_some_and(|blocking| *blocking != head.key);
-            match pending_queue.pending_reason(head, requests) {
+            match class.pending_reason.as_deref() {
                 Some(PendingReason::NeverFits(_)) => false,
                 Some(PendingReason::Short(_)) => {
-                    !is_behind_another() && !is_plainly_short(requests, queue, self.capacity.planned())
+                    !is_behind_another() && !headroom.is_plainly_short_for(&class.requests)
                 }
                 _ => true,
             }
         };
-        let reasons: Vec<_> = (pending_queue.class_heads(Bound::Unbounded).filter(may_have_changed))
-            .map(|(head, requests)| (head.clone(), requests.clone(), self.pending_reason(requests, queue)))
+        let reasons: Vec<_> = (pending_queue.classes(Bound::Unbounded).filter(may_have_changed))
+            .map(|(head, class)| (head.clone(), self.pending_reason(&class.requests, queue)))
             .collect();
         let mut changed = pending_queue.set_blocking_head(blocking_head);
-        for (head, requests, reason) in reasons {
-            changed.extend(pending_queue.set_pending_reason(&head, &requests, reason).cloned());
+        for (head, reason) in reasons {
+            changed.extend(pending_queue.set_pending_reason(&head, reason).cloned());
         }
         changed
     }
@@ -54,7 +55,7 @@ impl CycleOutcome<'_> {
         if !queue.is_strict_fifo() {
             return None;
         }
-        let first_pending = pending_queue.class_heads(Bound::Unbounded).next().map(|(head, _)| head);
+        let first_pending = pending_queue.classes(Bound::Unbounded).next().map(|(head, _)| head);
         let first = [first_pending, self.preemptions.first_preemptor(queue.node)].into_iter().flatten().min()?;
         Some(first.key.clone())
     }

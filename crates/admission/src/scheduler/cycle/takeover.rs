@@ -4,6 +4,7 @@
 //! Without a takeover, an early arrival would be admitted beyond its share, and a further Workload would be evicted to
 //! make up for it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_api::kueue::ReclaimPolicy;
@@ -13,8 +14,8 @@ use super::assumed_preemptions::{AssumedPreemption, AssumedPreemptions};
 use super::context::Context;
 use crate::scheduler::capacity::{Capacity, WorkloadUsage};
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::diagnosis::is_plainly_short;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
+use crate::scheduler::headroom::Headroom;
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::workload::PendingWorkload;
 
@@ -32,7 +33,7 @@ pub(super) fn find(
     // A Workload that was preempted may not take over: taking its quota back from its preemptor would start a circle.
     if !pending.ordering_key.chain_depth.is_first()
         || queue.spec.preemption.reclaim_within_cohort == ReclaimPolicy::Never
-        || !is_plainly_short(&pending.requests, queue, capacity.planned())
+        || !Headroom::of(queue, capacity.planned()).is_plainly_short_for(&pending.requests)
     {
         return None;
     }
@@ -57,8 +58,8 @@ fn preemptions_to_try(own: QuotaNodeId, preemptions: &[AssumedPreemption], tree:
         }
     }
     let mut queues: Vec<_> = last_by_queue.into_iter().collect();
-    queues.retain(|(other, _)| tree.share_against(own, *other).compare(tree.share_against(*other, own)).is_lt());
-    queues.sort_by(|(one, _), (other, _)| tree.share_against(*other, own).compare(tree.share_against(*one, own)));
+    queues.retain(|(other, _)| tree.share_against(own, *other) < tree.share_against(*other, own));
+    queues.sort_by_cached_key(|(other, _)| Reverse(tree.share_against(*other, own)));
     queues.into_iter().take(MAX_TRIES).map(|(_, index)| index).collect()
 }
 
@@ -72,5 +73,5 @@ fn has_lower_share(own: WorkloadUsage, other: WorkloadUsage, capacity: &mut Capa
     let mut simulation = capacity.simulate();
     let own_share = simulation.with(own).planned().share_against(own.queue, other.queue);
     let other_share = simulation.with(other).planned().share_against(other.queue, own.queue);
-    own_share.compare(other_share).is_lt()
+    own_share < other_share
 }

@@ -27,7 +27,7 @@ pub(crate) struct FlavorAssignment {
 impl FlavorAssignment {
     /// The capacity that the Workload would take up in its ClusterQueue.
     pub(in crate::scheduler) fn usage_in(&self, queue: QuotaNodeId) -> WorkloadUsage<'_> {
-        WorkloadUsage { queue, quota: &self.usage }
+        WorkloadUsage::of_quota(queue, &self.usage)
     }
 }
 

@@ -3,7 +3,7 @@
 use berth_workload::resources::{Amount, FlavorResource, Usage};
 
 use super::mode::{AssignmentMode, PreemptionMode};
-use crate::scheduler::capacity::Simulation;
+use crate::scheduler::capacity::{Simulation, WorkloadUsage};
 use crate::scheduler::preemption;
 use crate::scheduler::preemption::preemptor::Preemptor;
 use crate::scheduler::preemption::target::PreemptionTarget;
@@ -50,6 +50,7 @@ impl PreemptionOracle for SimulatingOracle<'_> {
     }
 
     fn find_targets(&mut self, usage: &Usage, needing_preemption: &[FlavorResource]) -> Vec<PreemptionTarget> {
+        let usage = WorkloadUsage::of_quota(self.preemptor.queue.node, usage);
         preemption::find_targets(&self.preemptor, usage, needing_preemption, &mut self.simulation)
     }
 }

@@ -32,12 +32,12 @@ enum Borrowing {
 
 pub(super) fn find_targets(
     preemptor: &Preemptor,
+    mut candidates: Vec<PreemptionTarget>,
     usage: WorkloadUsage,
     needing_preemption: &[FlavorResource],
     simulation: &mut Simulation,
 ) -> Option<Vec<PreemptionTarget>> {
     let tree = simulation.planned();
-    let mut candidates = preemptor.candidates(usage.quota, needing_preemption, tree);
     candidates.retain(|candidate| may_take_from(candidate.node, usage.queue, needing_preemption, tree));
     if candidates.is_empty() {
         return None;

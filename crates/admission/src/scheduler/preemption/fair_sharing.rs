@@ -1,31 +1,31 @@
 //! Preemption with fair sharing, which takes from the queues with the highest dominant resource share. Kueue's
 //! counterpart is `fairPreemptions`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_workload::resources::FlavorResource;
 
 use super::preemptor::Preemptor;
-use super::target::{PreemptionReason, PreemptionTarget, fill_back};
+use super::target::{CandidateOrder, PreemptionReason, PreemptionTarget, fill_back};
 use crate::scheduler::capacity::{Simulation, WorkloadUsage};
 use crate::scheduler::quota_tree::QuotaNodeId;
+use crate::scheduler::quota_tree::share::DominantResourceShare;
+use crate::scheduler::tournament::Tournament;
 use crate::settings::FairStrategy;
-
-/// The remaining candidates of each ClusterQueue, in the order in which they would be evicted.
-type CandidatesByQueue = BTreeMap<QuotaNodeId, VecDeque<PreemptionTarget>>;
 
 pub(super) fn find_targets(
     preemptor: &Preemptor,
+    mut candidates: Vec<PreemptionTarget>,
     usage: WorkloadUsage,
     needing_preemption: &[FlavorResource],
     simulation: &mut Simulation,
 ) -> Option<Vec<PreemptionTarget>> {
     let (first_strategy, other_strategies) = preemptor.fair_strategies.split_first()?;
-    let mut candidates = preemptor.candidates(usage.quota, needing_preemption, simulation.planned());
     candidates.sort_by_cached_key(candidate_order);
 
     let mut search = Search { usage, simulation: simulation.with(usage), targets: Vec::new(), skipped: Vec::new() };
-    let fits = search.run_first_strategy(by_queue(candidates), *first_strategy, needing_preemption)
+    let fits = search.run_first_strategy(candidates, *first_strategy, needing_preemption)
         || (!other_strategies.is_empty() && search.run_second_strategy());
     if !fits {
         return None;
@@ -44,18 +44,49 @@ fn evens_out_shares(usage: WorkloadUsage, targets: &[PreemptionTarget], simulati
     let mut after = simulation.without(targets.iter().map(PreemptionTarget::usage));
     after.add(usage);
     let own_share = |queue| after.planned().share_against(usage.queue, queue);
-    queues().zip(shares_before).all(|(queue, its_share)| own_share(queue).compare(its_share).is_lt())
+    queues().zip(shares_before).all(|(queue, its_share)| own_share(queue) < its_share)
 }
 
 /// The sort key of a candidate. Those of other queues go before those of the preemptor's own.
-fn candidate_order(candidate: &PreemptionTarget) -> impl Ord + use<> {
+fn candidate_order(candidate: &PreemptionTarget) -> CandidateOrder {
     candidate.candidate_order((candidate.reason == PreemptionReason::InClusterQueue).into())
 }
 
-fn by_queue(candidates: Vec<PreemptionTarget>) -> CandidatesByQueue {
-    let mut by_queue = CandidatesByQueue::new();
-    candidates.into_iter().for_each(|candidate| by_queue.entry(candidate.node).or_default().push_back(candidate));
-    by_queue
+/// The remaining candidates, and the queue to take the next from. Kueue's counterpart is `TargetClusterQueueOrdering`.
+///
+/// It follows the highest share down from the root, among the children that have candidates and that either borrow or
+/// contain the preemptor. In a tie a cohort wins over a queue, and then the one whose next candidate sorts first.
+struct CandidateQueues {
+    /// The preemptor's queue.
+    own: QuotaNodeId,
+    /// The candidates of each queue, in the order in which they would be evicted.
+    by_queue: BTreeMap<QuotaNodeId, VecDeque<PreemptionTarget>>,
+    order: Tournament<(Reverse<DominantResourceShare>, bool, CandidateOrder)>,
+}
+
+impl CandidateQueues {
+    fn new(own: QuotaNodeId, candidates: Vec<PreemptionTarget>, simulation: &mut Simulation) -> Self {
+        let mut all = Self { own, by_queue: BTreeMap::new(), order: Tournament::default() };
+        candidates.into_iter().for_each(|it| all.by_queue.entry(it.node).or_default().push_back(it));
+        all.by_queue.keys().copied().collect::<Vec<_>>().into_iter().for_each(|queue| all.rank(queue, simulation));
+        all
+    }
+
+    /// The queue with the highest share, and its candidates. It must be ranked again before the next call.
+    fn first(&mut self) -> Option<(QuotaNodeId, &mut VecDeque<PreemptionTarget>)> {
+        let queue = self.order.winner()?;
+        Some((queue, self.by_queue.get_mut(&queue)?))
+    }
+
+    fn rank(&mut self, queue: QuotaNodeId, simulation: &mut Simulation) {
+        let next_candidate = |queue| self.by_queue.get(&queue)?.front();
+        self.order.update(queue, next_candidate(queue).is_some(), simulation, |node, winner, simulation| {
+            let tree = simulation.planned();
+            let share = tree.dominant_resource_share(node);
+            let candidate = next_candidate(winner).filter(|_| share.is_borrowing || tree.contains(node, self.own))?;
+            Some((Reverse(share), tree.is_queue(node), candidate_order(candidate)))
+        });
+    }
 }
 
 /// One search for targets.
@@ -73,13 +104,14 @@ impl Search<'_> {
     /// Takes one candidate at a time from the queue with the highest share. Returns whether the preemptor came to fit.
     fn run_first_strategy(
         &mut self,
-        mut candidates: CandidatesByQueue,
+        candidates: Vec<PreemptionTarget>,
         strategy: FairStrategy,
         needing_preemption: &[FlavorResource],
     ) -> bool {
         // A preemptor that stays within its nominal quota is reclaiming it, whatever the shares are.
         let would_borrow = self.simulation.planned().borrows_any(self.usage.queue, needing_preemption);
-        while let Some(of_queue) = self.highest_share_queue(&candidates).and_then(|queue| candidates.get_mut(&queue)) {
+        let mut queues = CandidateQueues::new(self.usage.queue, candidates, &mut self.simulation);
+        while let Some((queue, of_queue)) = queues.first() {
             while let Some(mut candidate) = of_queue.pop_front() {
                 if candidate.reason != PreemptionReason::InClusterQueue && would_borrow {
                     if !self.strategy_allows(strategy, &candidate) {
@@ -95,6 +127,7 @@ impl Search<'_> {
                 // The shares have changed, so the queue is chosen again.
                 break;
             }
+            queues.rank(queue, &mut self.simulation);
         }
         false
     }
@@ -102,16 +135,18 @@ impl Search<'_> {
     /// Tries the first skipped candidate of each queue under `LessThanInitialShare`. Returns whether the preemptor came
     /// to fit.
     fn run_second_strategy(&mut self) -> bool {
-        let mut candidates = by_queue(std::mem::take(&mut self.skipped));
-        while let Some(candidate) =
-            self.highest_share_queue(&candidates).and_then(|queue| candidates.remove(&queue)?.pop_front())
-        {
-            if self.strategy_allows(FairStrategy::LessThanInitialShare, &candidate) {
+        let mut queues =
+            CandidateQueues::new(self.usage.queue, std::mem::take(&mut self.skipped), &mut self.simulation);
+        while let Some((queue, of_queue)) = queues.first() {
+            if let Some(candidate) = std::mem::take(of_queue).pop_front()
+                && self.strategy_allows(FairStrategy::LessThanInitialShare, &candidate)
+            {
                 self.add_target(PreemptionTarget { reason: PreemptionReason::InCohortFairSharing, ..candidate });
                 if self.preemptor_fits() {
                     return true;
                 }
             }
+            queues.rank(queue, &mut self.simulation);
         }
         false
     }
@@ -128,10 +163,10 @@ impl Search<'_> {
         let (own, tree) = (self.usage.queue, self.simulation.planned());
         let own_share = tree.share_against(own, candidate.node);
         match strategy {
-            FairStrategy::LessThanInitialShare => own_share.compare(tree.share_against(candidate.node, own)).is_lt(),
+            FairStrategy::LessThanInitialShare => own_share < tree.share_against(candidate.node, own),
             FairStrategy::LessThanOrEqualToFinalShare => {
                 let evicted = self.simulation.without([candidate.usage()]);
-                own_share.compare(evicted.planned().share_against(candidate.node, own)).is_le()
+                own_share <= evicted.planned().share_against(candidate.node, own)
             }
         }
     }
@@ -143,30 +178,5 @@ impl Search<'_> {
 
     fn preemptor_fits(&mut self) -> bool {
         self.simulation.without([self.usage]).will_fit(self.usage)
-    }
-
-    /// The queue to take the next candidate from. Kueue's counterpart is `TargetClusterQueueOrdering`.
-    fn highest_share_queue(&self, candidates: &CandidatesByQueue) -> Option<QuotaNodeId> {
-        self.highest_share_queue_under(self.simulation.planned().root(self.usage.queue), candidates)
-    }
-
-    /// Follows the highest share down from `node`, among the children that have candidates and that either borrow or
-    /// contain the preemptor. In a tie a cohort wins over a queue, and then the one whose next candidate sorts first.
-    fn highest_share_queue_under(&self, node: QuotaNodeId, candidates: &CandidatesByQueue) -> Option<QuotaNodeId> {
-        let tree = self.simulation.planned();
-        if tree.is_queue(node) {
-            return candidates.get(&node)?.front().map(|_| node);
-        }
-        let eligible = tree.children(node).iter().filter_map(|&child| {
-            let queue = self.highest_share_queue_under(child, candidates)?;
-            let (share, is_cohort) = (tree.dominant_resource_share(child), !tree.is_queue(child));
-            (share.is_borrowing || tree.contains(child, self.usage.queue)).then_some((share, is_cohort, queue))
-        });
-        let next_candidate = |queue| candidates.get(&queue).and_then(VecDeque::front).map(candidate_order);
-        let highest = eligible.max_by(|&(share, is_cohort, queue), &(other_share, other_is_cohort, other_queue)| {
-            let by_next_candidate = || next_candidate(other_queue).cmp(&next_candidate(queue));
-            share.compare(other_share).then(is_cohort.cmp(&other_is_cohort)).then_with(by_next_candidate)
-        });
-        highest.map(|(_, _, queue)| queue)
     }
 }

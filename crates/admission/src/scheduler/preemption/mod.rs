@@ -2,30 +2,37 @@
 //!
 //! Evictions are only simulated here. A search leaves the capacity as it found it.
 
+pub(super) mod bound;
 mod classical;
 mod fair_sharing;
 pub(super) mod preemptor;
 pub(crate) mod target;
 
-use berth_workload::resources::{FlavorResource, Usage};
+use berth_workload::resources::FlavorResource;
 
 use self::preemptor::Preemptor;
 use self::target::PreemptionTarget;
 use super::capacity::{Simulation, WorkloadUsage};
 
-/// Finds the Workloads to evict so that `quota` fits, or none if that cannot be done. `needing_preemption` are the
+/// Finds the Workloads to evict so that `usage` fits, or none if that cannot be done. `needing_preemption` are the
 /// resources of which too little is available. Kueue's counterpart is `GetTargets`.
 pub(super) fn find_targets(
     preemptor: &Preemptor,
-    quota: &Usage,
+    usage: WorkloadUsage,
     needing_preemption: &[FlavorResource],
     simulation: &mut Simulation,
 ) -> Vec<PreemptionTarget> {
-    let usage = WorkloadUsage { queue: preemptor.queue.node, quota };
+    let queues = match simulation.takes_shortcuts() {
+        true => bound::queues_to_search(preemptor, usage, needing_preemption, simulation),
+        false => Some(simulation.planned().queues_under(simulation.planned().root(usage.queue)).to_vec()),
+    };
+    let Some(queues) = queues else { return Vec::new() };
+    let candidates = preemptor.candidates(&queues, usage.quota, needing_preemption, simulation.planned());
+    simulation.spend_effort(candidates.len());
     let targets = if preemptor.fair_strategies.is_empty() {
-        classical::find_targets(preemptor, usage, needing_preemption, simulation)
+        classical::find_targets(preemptor, candidates, usage, needing_preemption, simulation)
     } else {
-        fair_sharing::find_targets(preemptor, usage, needing_preemption, simulation)
+        fair_sharing::find_targets(preemptor, candidates, usage, needing_preemption, simulation)
     };
     targets.unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::target::{PreemptionReason, PreemptionTarget};
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues};
+use crate::scheduler::holdings::evictable::Standing;
 use crate::scheduler::queue_usage::QueueUsage;
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::workload::OrderingKey;
@@ -25,10 +26,22 @@ pub(in crate::scheduler) struct Preemptor<'a> {
 }
 
 impl Preemptor<'_> {
-    /// Whether it has no candidates, whichever of its ClusterQueue's resources it asks for.
-    pub(in crate::scheduler) fn has_no_candidates(&self, tree: &QuotaTree) -> bool {
-        let all: Vec<_> = tree.flavor_resources(self.queue.node).cloned().collect();
-        self.candidates(&Usage::default(), &all, tree).is_empty()
+    /// The standing below which `withinClusterQueue` lets it evict.
+    pub(super) fn limit_in_own_queue(&self) -> Standing {
+        match self.queue.spec.preemption.within_cluster_queue {
+            WithinQueuePolicy::Never => Standing::LOWEST,
+            WithinQueuePolicy::LowerPriority => Standing::by_priority(self.ordering_key),
+            WithinQueuePolicy::LowerOrNewerEqualPriority => Standing::by_priority_and_age(self.ordering_key),
+        }
+    }
+
+    /// The standing below which `reclaimWithinCohort` lets it evict.
+    pub(super) fn limit_in_cohort(&self) -> Standing {
+        match self.queue.spec.preemption.reclaim_within_cohort {
+            ReclaimPolicy::Never => Standing::LOWEST,
+            ReclaimPolicy::LowerPriority => Standing::by_priority(self.ordering_key),
+            ReclaimPolicy::Any => Standing::HIGHEST,
+        }
     }
 
     /// Whether it may preempt to get an amount at all. It may if the amount is within its nominal quota, or within the
@@ -46,53 +59,37 @@ impl Preemptor<'_> {
             || (!self.fair_strategies.is_empty() && policies.reclaim_within_cohort != ReclaimPolicy::Never)
     }
 
-    /// The Workloads that it may evict and that use a resource needing preemption, unsorted. Those of other queues have
+    /// The Workloads of `queues` that it may evict and that use a resource needing preemption, unsorted. Those of other queues have
     /// the reason `InCohortReclamation`, which the search may refine.
     pub(super) fn candidates(
         &self,
+        queues: &[QuotaNodeId],
         quota: &Usage,
         needing_preemption: &[FlavorResource],
         tree: &QuotaTree,
     ) -> Vec<PreemptionTarget> {
-        let (own, policies) = (self.queue.node, self.queue.spec.preemption);
+        let own = self.queue.node;
         let would_borrow = quota.iter().any(|(flavor_resource, amount)| tree.borrows(own, flavor_resource, amount));
-        let may_preempt_in_cohort = policies.reclaim_within_cohort != ReclaimPolicy::Never
-            && self.ordering_key.chain_depth.may_evict_elsewhere(would_borrow);
         let may_preempt_in = |node: &QuotaNodeId| {
-            if *node == own {
-                policies.within_cluster_queue != WithinQueuePolicy::Never
-            } else {
-                tree.borrows_any(*node, needing_preemption) && self.cluster_queues.is_active(tree.name(*node))
-            }
+            *node == own
+                || (self.ordering_key.chain_depth.may_evict_elsewhere(would_borrow)
+                    && tree.borrows_any(*node, needing_preemption)
+                    && self.cluster_queues.is_active(tree.name(*node)))
         };
-        let queues = tree.queues_under(if may_preempt_in_cohort { tree.root(own) } else { own });
         let mut candidates = Vec::new();
         for node in queues.iter().copied().filter(may_preempt_in) {
+            let (limit, reason) = match node == own {
+                true => (self.limit_in_own_queue(), PreemptionReason::InClusterQueue),
+                false => (self.limit_in_cohort(), PreemptionReason::InCohortReclamation),
+            };
             let workloads = self.queue_usage.reserving_workloads(tree.name(node)).filter(|workload| {
                 workload.is_preemptible
-                    && self.policy_allows(&workload.ordering_key, node)
+                    && Standing::by_priority_and_age(&workload.ordering_key) < limit
                     && needing_preemption.iter().any(|flavor_resource| workload.usage.get(flavor_resource) > 0)
                     && !self.already_targeted.contains(&workload.ordering_key.key)
             });
-            let reason =
-                if node == own { PreemptionReason::InClusterQueue } else { PreemptionReason::InCohortReclamation };
             candidates.extend(workloads.map(|workload| PreemptionTarget { workload: workload.clone(), node, reason }));
         }
         candidates
-    }
-
-    /// Whether `withinClusterQueue` or `reclaimWithinCohort`, whichever applies, allows for another Workload's priority
-    /// and age. The policy must not be `Never`.
-    fn policy_allows(&self, other: &OrderingKey, its_queue: QuotaNodeId) -> bool {
-        let (own, policies) = (self.ordering_key, &self.queue.spec.preemption);
-        if other.priority.0 < own.priority.0 {
-            true
-        } else if its_queue == self.queue.node {
-            policies.within_cluster_queue == WithinQueuePolicy::LowerOrNewerEqualPriority
-                && other.priority == own.priority
-                && other.time > own.time
-        } else {
-            policies.reclaim_within_cohort == ReclaimPolicy::Any
-        }
     }
 }

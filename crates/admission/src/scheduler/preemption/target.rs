@@ -4,10 +4,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use berth_api::meta::Key;
+use jiff::Timestamp;
 
 use crate::scheduler::capacity::{Capacity, Simulation, WorkloadUsage};
 use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::workload::ReservingWorkload;
+
+/// The key by which candidates are sorted. See [`PreemptionTarget::candidate_order`].
+pub(super) type CandidateOrder = (bool, u8, i32, Reverse<Timestamp>, Arc<str>);
 
 /// A Workload to evict for a preemptor. A candidate, which is a Workload that may be chosen, has the same type.
 #[derive(Clone, Debug)]
@@ -24,12 +28,12 @@ impl PreemptionTarget {
     }
 
     pub(in crate::scheduler) fn usage(&self) -> WorkloadUsage<'_> {
-        WorkloadUsage { queue: self.node, quota: &self.workload.usage }
+        WorkloadUsage::of(self.node, &self.workload)
     }
 
     /// The key by which candidates are sorted: those already evicted first, then by `queue_rank`, then lowest priority,
     /// then latest reservation. Kueue's counterpart is `CandidatesOrdering`.
-    pub(super) fn candidate_order(&self, queue_rank: u8) -> impl Ord + use<> {
+    pub(super) fn candidate_order(&self, queue_rank: u8) -> CandidateOrder {
         let ReservingWorkload { ordering_key, reserved_at, is_evicted, .. } = &*self.workload;
         (!is_evicted, queue_rank, ordering_key.priority.0, Reverse(*reserved_at), ordering_key.uid.clone())
     }

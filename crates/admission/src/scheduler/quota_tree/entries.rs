@@ -90,7 +90,7 @@ impl QuotaEntries {
     }
 
     /// The entries in order of flavor and resource.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&FlavorResource, &QuotaEntry)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&FlavorResource, &QuotaEntry)> + Clone {
         self.ids.iter().map(|(flavor_resource, id)| (flavor_resource, &self.entries[id.0]))
     }
 

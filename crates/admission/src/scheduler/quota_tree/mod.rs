@@ -12,10 +12,18 @@ use berth_api::Name;
 use berth_workload::resources::{Amount, FlavorResource, Usage};
 
 use self::entries::{EntryId, Quota, QuotaEntries, QuotaEntry};
+use super::queue_usage::CountChange;
 
 /// A ClusterQueue or cohort in a [`QuotaTree`]. It is valid only for the tree that it came from, and clones of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QuotaNodeId(usize);
+
+impl QuotaNodeId {
+    /// The node's position in a list with one item for each of [`QuotaTree::nodes`].
+    pub(super) fn index(self) -> usize {
+        self.0
+    }
+}
 
 /// The usage that one entry had before a change, with which [`QuotaTree::restore`] undoes that change.
 pub(super) struct SavedUsage {
@@ -50,6 +58,10 @@ pub(crate) struct QuotaTree {
 }
 
 impl QuotaTree {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = QuotaNodeId> + use<> {
+        (0..self.nodes.len()).map(QuotaNodeId)
+    }
+
     pub(crate) fn name(&self, node: QuotaNodeId) -> &Name {
         &self.nodes[node.0].name
     }
@@ -109,16 +121,17 @@ impl QuotaTree {
         self.entry(node, flavor_resource).usage
     }
 
-    /// Adds to the usage of a ClusterQueue and its cohorts. `save` is given each figure that is overwritten.
-    pub(super) fn add_usage(&mut self, queue: QuotaNodeId, usage: &Usage, mut save: impl FnMut(SavedUsage)) {
-        usage.iter().for_each(|(flavor_resource, amount)| self.change_usage(queue, flavor_resource, amount, &mut save));
-    }
-
-    /// The opposite of [`Self::add_usage`].
-    pub(super) fn remove_usage(&mut self, queue: QuotaNodeId, usage: &Usage, mut save: impl FnMut(SavedUsage)) {
-        usage
-            .iter()
-            .for_each(|(flavor_resource, amount)| self.change_usage(queue, flavor_resource, -amount, &mut save));
+    /// Changes the usage of a ClusterQueue and its cohorts. `save` is given each figure that is overwritten.
+    pub(super) fn count_usage(
+        &mut self,
+        queue: QuotaNodeId,
+        usage: &Usage,
+        change: CountChange,
+        mut save: impl FnMut(SavedUsage),
+    ) {
+        for (flavor_resource, amount) in usage.iter() {
+            self.change_usage(queue, flavor_resource, amount * change as Amount, &mut save);
+        }
     }
 
     /// Puts back a figure that was overwritten. Figures must be put back in the reverse of the order they were saved
@@ -203,6 +216,10 @@ impl QuotaTree {
     /// Whether a node is borrowing any of some resources.
     pub(super) fn borrows_any(&self, node: QuotaNodeId, flavor_resources: &[FlavorResource]) -> bool {
         flavor_resources.iter().any(|flavor_resource| self.borrows(node, flavor_resource, 0))
+    }
+
+    pub(super) fn borrows_anything(&self, node: QuotaNodeId) -> bool {
+        self.nodes[node.0].entries.iter().any(|(_, entry)| entry.usage > entry.subtree_quota())
     }
 
     /// The lowest node, from `queue` upwards, that could take `amount` without borrowing. Each node passes up only what

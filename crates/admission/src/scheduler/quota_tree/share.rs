@@ -1,9 +1,7 @@
 //! Dominant resource shares, by which fair sharing compares ClusterQueues and cohorts.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 
-use berth_api::Name;
 use berth_workload::resources::Amount;
 
 use super::{QuotaNodeId, QuotaTree};
@@ -28,11 +26,6 @@ impl DominantResourceShare {
         }
     }
 
-    pub(crate) fn compare(self, other: Self) -> Ordering {
-        let (own, other) = (self.rank(), other.rank());
-        own.0.cmp(&other.0).then(own.1.total_cmp(&other.1))
-    }
-
     /// The share as `status.fairSharing.weightedShare` shows it.
     #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, as the status field should")]
     pub(crate) fn rounded_up(self) -> i64 {
@@ -43,20 +36,39 @@ impl DominantResourceShare {
     }
 }
 
+impl Ord for DominantResourceShare {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (own, other) = (self.rank(), other.rank());
+        own.0.cmp(&other.0).then(own.1.total_cmp(&other.1))
+    }
+}
+
+impl PartialOrd for DominantResourceShare {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for DominantResourceShare {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for DominantResourceShare {}
+
 impl QuotaTree {
     /// A node's share of its parent cohort. It is 0 for a root.
     pub(crate) fn dominant_resource_share(&self, id: QuotaNodeId) -> DominantResourceShare {
         let node = &self.nodes[id.0];
         let mut share = DominantResourceShare { dominant: 0.0, weight: node.weight, is_borrowing: false };
         let Some(parent) = node.parent else { return share };
-        let mut borrowed = BTreeMap::<&Name, Amount>::new();
-        for (flavor_resource, entry) in node.entries.iter() {
-            if let Some(subtree_quota) = entry.subtree.filter(|subtree_quota| entry.usage > *subtree_quota) {
-                *borrowed.entry(&flavor_resource.resource).or_default() += entry.usage - subtree_quota;
-            }
-        }
-        share.is_borrowing = !borrowed.is_empty();
-        for (resource, amount) in borrowed {
+        let borrowed = node.entries.iter().filter_map(|(flavor_resource, entry)| {
+            Some((&flavor_resource.resource, entry.usage - entry.subtree?)).filter(|(_, amount)| *amount > 0)
+        });
+        for (resource, _) in borrowed.clone() {
+            share.is_borrowing = true;
+            let amount: Amount = borrowed.clone().filter(|(other, _)| *other == resource).map(|(_, it)| it).sum();
             if let Some(lendable) = self.nodes[parent.0].lendable.get(resource).filter(|lendable| **lendable > 0.0) {
                 share.dominant = share.dominant.max(amount as f64 * 1000.0 / lendable);
             }
