@@ -125,13 +125,18 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: >-
-                  The Topology for topology-aware scheduling, which berth does not support and
-                  refuses.
+                description: The Topology by which pods are placed on this flavor's nodes.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: a flavor with a topologyName needs at least one entry in nodeLabels
+              rule: "!has(self.topologyName) || (has(self.nodeLabels) && size(self.nodeLabels) > 0)"
+            - message: >-
+                once topologyName is set, it cannot change, and nor can nodeLabels or
+                tolerations
+              rule: "!has(oldSelf.topologyName) || ((self.?topologyName.hasValue() ? oldSelf.?topologyName.hasValue() && self.topologyName == oldSelf.topologyName : !oldSelf.?topologyName.hasValue()) && ((has(self.nodeLabels) && size(self.nodeLabels) > 0) ? (has(oldSelf.nodeLabels) && size(oldSelf.nodeLabels) > 0) && self.nodeLabels == oldSelf.nodeLabels : !(has(oldSelf.nodeLabels) && size(oldSelf.nodeLabels) > 0)) && ((has(self.tolerations) && size(self.tolerations) > 0) ? (has(oldSelf.tolerations) && size(oldSelf.tolerations) > 0) && self.tolerations == oldSelf.tolerations : !(has(oldSelf.tolerations) && size(oldSelf.tolerations) > 0)))"
         type: object
     served: true
     storage: true
@@ -243,13 +248,18 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: >-
-                  The Topology for topology-aware scheduling, which berth does not support and
-                  refuses.
+                description: The Topology by which pods are placed on this flavor's nodes.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: a flavor with a topologyName needs at least one entry in nodeLabels
+              rule: "!has(self.topologyName) || (has(self.nodeLabels) && size(self.nodeLabels) > 0)"
+            - message: >-
+                once topologyName is set, it cannot change, and nor can nodeLabels or
+                tolerations
+              rule: "!has(oldSelf.topologyName) || ((self.?topologyName.hasValue() ? oldSelf.?topologyName.hasValue() && self.topologyName == oldSelf.topologyName : !oldSelf.?topologyName.hasValue()) && ((has(self.nodeLabels) && size(self.nodeLabels) > 0) ? (has(oldSelf.nodeLabels) && size(oldSelf.nodeLabels) > 0) && self.nodeLabels == oldSelf.nodeLabels : !(has(oldSelf.nodeLabels) && size(oldSelf.nodeLabels) > 0)) && ((has(self.tolerations) && size(self.tolerations) > 0) ? (has(oldSelf.tolerations) && size(oldSelf.tolerations) > 0) && self.tolerations == oldSelf.tolerations : !(has(oldSelf.tolerations) && size(oldSelf.tolerations) > 0)))"
         type: object
     served: true
     storage: false

@@ -24,8 +24,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The levels of a data centre, for topology-aware scheduling. berth stores it,
-          and refuses the flavors that name it.
+          The levels of a data centre, such as block, rack and node, by which pods are
+          placed.
         properties:
           apiVersion:
             type: string
@@ -34,8 +34,35 @@ spec:
           metadata:
             type: object
           spec:
+            properties:
+              levels:
+                description: The levels, from the widest to the narrowest.
+                items:
+                  properties:
+                    nodeLabel:
+                      description: The node label whose value names a node's domain at this level.
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+                - message: two levels have the same nodeLabel
+                  rule: self.all(level, self.exists_one(other, other.nodeLabel == level.nodeLabel))
+                - message: kubernetes.io/hostname can only be the last level
+                  rule: >-
+                    self.all(level, level.nodeLabel != 'kubernetes.io/hostname') || self[size(self)
+                    - 1].nodeLabel == 'kubernetes.io/hostname'
+            required:
+            - levels
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object
@@ -50,8 +77,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The levels of a data centre, for topology-aware scheduling. berth stores it,
-          and refuses the flavors that name it.
+          The levels of a data centre, such as block, rack and node, by which pods are
+          placed.
         properties:
           apiVersion:
             type: string
@@ -60,8 +87,35 @@ spec:
           metadata:
             type: object
           spec:
+            properties:
+              levels:
+                description: The levels, from the widest to the narrowest.
+                items:
+                  properties:
+                    nodeLabel:
+                      description: The node label whose value names a node's domain at this level.
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+                - message: two levels have the same nodeLabel
+                  rule: self.all(level, self.exists_one(other, other.nodeLabel == level.nodeLabel))
+                - message: kubernetes.io/hostname can only be the last level
+                  rule: >-
+                    self.all(level, level.nodeLabel != 'kubernetes.io/hostname') || self[size(self)
+                    - 1].nodeLabel == 'kubernetes.io/hostname'
+            required:
+            - levels
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

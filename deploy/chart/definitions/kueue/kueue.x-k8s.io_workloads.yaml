@@ -186,10 +186,59 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
                       description: >-
-                        A request for topology-aware scheduling, which berth does not support and
-                        refuses.
+                        How close together the pods of a pod set are to run, and which labels number
+                        them.
+                      properties:
+                        podIndexLabel:
+                          description: The pod label that holds a pod's index.
+                          type: string
+                        podSetGroupName:
+                          description: The name that a leader and its workers share, to get one flavor and one domain.
+                          type: string
+                        podSetSliceRequiredTopology:
+                          description: The level of which one domain must hold each slice.
+                          type: string
+                        podSetSliceSize:
+                          description: The number of pods in a slice.
+                          format: int32
+                          type: integer
+                        podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, the outermost first.
+                          items:
+                            properties:
+                              size:
+                                description: The number of pods in a slice.
+                                format: int32
+                                type: integer
+                              topology:
+                                description: The level of which one domain must hold each slice.
+                                type: string
+                            required:
+                            - topology
+                            - size
+                            type: object
+                          maxItems: 3
+                          type: array
+                        preferred:
+                          description: >-
+                            The level of which one domain should hold all pods. If none can, wider domains
+                            are tried.
+                          type: string
+                        required:
+                          description: The level of which one domain must hold all pods.
+                          type: string
+                        subGroupCount:
+                          format: int32
+                          type: integer
+                        subGroupIndexLabel:
+                          description: >-
+                            The pod label that holds the index of a pod's subgroup, such as its Job in a
+                            JobSet.
+                          type: string
+                        unconstrained:
+                          description: Whether the pods need only room on nodes, wherever those are.
+                          type: boolean
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - template
                   type: object
@@ -270,6 +319,14 @@ spec:
                           format: int32
                           minimum: 0
                           type: integer
+                        delayedTopologyRequest:
+                          description: >-
+                            Whether a pod set that is placed only after its admission checks have passed
+                            has been placed.
+                          enum:
+                          - Pending
+                          - Ready
+                          type: string
                         flavors:
                           additionalProperties:
                             type: string
@@ -290,6 +347,10 @@ spec:
                           description: The usage of all admitted pods of the pod set together.
                           maxProperties: 256
                           type: object
+                        topologyAssignment:
+                          description: How many pods go to each domain of the flavor's Topology.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
@@ -517,6 +578,21 @@ spec:
                     - underlyingCause
                     x-kubernetes-list-type: map
                 type: object
+              unhealthyNodes:
+                description: >-
+                  The failed nodes of its topology assignment, by hostname label, until they are
+                  replaced or recover.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -702,10 +778,59 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
                       description: >-
-                        A request for topology-aware scheduling, which berth does not support and
-                        refuses.
+                        How close together the pods of a pod set are to run, and which labels number
+                        them.
+                      properties:
+                        podIndexLabel:
+                          description: The pod label that holds a pod's index.
+                          type: string
+                        podSetGroupName:
+                          description: The name that a leader and its workers share, to get one flavor and one domain.
+                          type: string
+                        podSetSliceRequiredTopology:
+                          description: The level of which one domain must hold each slice.
+                          type: string
+                        podSetSliceSize:
+                          description: The number of pods in a slice.
+                          format: int32
+                          type: integer
+                        podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, the outermost first.
+                          items:
+                            properties:
+                              size:
+                                description: The number of pods in a slice.
+                                format: int32
+                                type: integer
+                              topology:
+                                description: The level of which one domain must hold each slice.
+                                type: string
+                            required:
+                            - topology
+                            - size
+                            type: object
+                          maxItems: 3
+                          type: array
+                        preferred:
+                          description: >-
+                            The level of which one domain should hold all pods. If none can, wider domains
+                            are tried.
+                          type: string
+                        required:
+                          description: The level of which one domain must hold all pods.
+                          type: string
+                        subGroupCount:
+                          format: int32
+                          type: integer
+                        subGroupIndexLabel:
+                          description: >-
+                            The pod label that holds the index of a pod's subgroup, such as its Job in a
+                            JobSet.
+                          type: string
+                        unconstrained:
+                          description: Whether the pods need only room on nodes, wherever those are.
+                          type: boolean
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - template
                   type: object
@@ -766,6 +891,14 @@ spec:
                           format: int32
                           minimum: 0
                           type: integer
+                        delayedTopologyRequest:
+                          description: >-
+                            Whether a pod set that is placed only after its admission checks have passed
+                            has been placed.
+                          enum:
+                          - Pending
+                          - Ready
+                          type: string
                         flavors:
                           additionalProperties:
                             type: string
@@ -786,6 +919,10 @@ spec:
                           description: The usage of all admitted pods of the pod set together.
                           maxProperties: 256
                           type: object
+                        topologyAssignment:
+                          description: How many pods go to each domain of the flavor's Topology.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
@@ -1013,6 +1150,21 @@ spec:
                     - underlyingCause
                     x-kubernetes-list-type: map
                 type: object
+              unhealthyNodes:
+                description: >-
+                  The failed nodes of its topology assignment, by hostname label, until they are
+                  replaced or recover.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
