@@ -55,33 +55,36 @@ pub(super) fn drain(run: &ScenarioRun) -> Result<Sample> {
 }
 
 pub(super) fn jobs(run: &ScenarioRun) -> Result<Sample> {
-    let (admin, count) = (&run.cluster.admin, run.scaled(1000));
-    make_queues(admin, 1, json!({"nominalQuota": count}), json!({}))?;
-    let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}});
-    let job = |index| with(objects::queued_job(NAMESPACE, &copy_name("job", index), "1", "ready"), label.clone());
-    run.cluster.multiply(&admin.create(&job(0))?.get()?, count)?;
-    let start = |index| {
-        let workload = workload(&copy_name("job", index), 0, 1);
-        admin.create(&workload)?;
-        admit(admin, &workload)?;
-        admin.handle(&job(index)).patch(json!({"spec": {"suspend": false}})).map(drop)
-    };
-    run.measure(&job(0), count, |job| job["spec"]["suspend"] == false, start)
+    let job = |index| objects::queued_job(NAMESPACE, &copy_name("job", index), "1", "ready");
+    start_all(run, run.scaled(1000), job, &json!({"spec": {"suspend": false}}), |job| job["spec"]["suspend"] == false)
 }
 
 pub(super) fn pods(run: &ScenarioRun) -> Result<Sample> {
-    let (admin, count) = (&run.cluster.admin, run.scaled(3000));
+    let pod = |index| objects::gated_pod(NAMESPACE, &copy_name("pod", index), "1", "ready");
+    let start = json!({"spec": {"schedulingGates": null}});
+    start_all(run, run.scaled(3000), pod, &start, |pod| pod["spec"]["schedulingGates"].is_null())
+}
+
+/// Times the start of `count` objects of one CPU, in a queue that has room for all. The plain client starts each with the
+/// patch `start`.
+fn start_all(
+    run: &ScenarioRun,
+    count: usize,
+    object: fn(usize) -> Value,
+    start: &Value,
+    has_started: fn(&Value) -> bool,
+) -> Result<Sample> {
+    let admin = &run.cluster.admin;
     make_queues(admin, 1, json!({"nominalQuota": count}), json!({}))?;
-    let label = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}});
-    let pod = |index| with(objects::gated_pod(NAMESPACE, &copy_name("pod", index), "1", "ready"), label.clone());
-    run.cluster.multiply(&admin.create(&pod(0))?.get()?, count)?;
-    let start = |index| {
-        let workload = workload(&copy_name("pod", index), 0, 1);
+    let queued = |index| with(object(index), json!({"metadata": {"labels": {objects::QUEUE_LABEL: "q0"}}}));
+    run.cluster.multiply(&admin.create(&queued(0))?.get()?, count)?;
+    run.measure(&queued(0), count, has_started, |index| {
+        let queued = queued(index);
+        let workload = workload(queued["metadata"]["name"].as_str().unwrap_or_default(), 0, 1);
         admin.create(&workload)?;
         admit(admin, &workload)?;
-        admin.handle(&pod(index)).patch(json!({"spec": {"schedulingGates": null}})).map(drop)
-    };
-    run.measure(&pod(0), count, |pod| pod["spec"]["schedulingGates"].is_null(), start)
+        admin.handle(&queued).patch(start.clone()).map(drop)
+    })
 }
 
 /// Stores a backlog in which every Workload requests more than its cohort has. Returns one of them.

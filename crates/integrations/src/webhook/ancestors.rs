@@ -5,9 +5,9 @@ use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, POD, REPLICA_SET, SPA
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Kind};
 use berth_core::ownership::ControllerRef;
+use berth_core::selector::is_subdomain;
 
 use super::context::{Halt, WebhookContext};
-use super::metadata::is_object_name;
 use super::request::WebhookRequest;
 use crate::record::JobRecord;
 use crate::registry::{self, GATED_KINDS, GRANTED_KINDS, MOST_ANCESTORS};
@@ -63,7 +63,7 @@ impl<'a> Ancestors<'a> {
             && makes(kind, child_kind, below, settings)
         {
             // The name goes into the path of a request, and the API server does not check it in a reference.
-            let is_possible = is_object_name(&controller.key().name);
+            let is_possible = is_subdomain(&controller.key().name);
             let object = match if is_possible { context.object(kind, controller.key())? } else { None } {
                 Some(object) if controller.is(kind, &object.metadata.revision()) => object,
                 None if needs_owners => return Err(format!("its owner, {controller}, does not exist").into()),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::batch::JOB;
 use berth_api::frameworks::{RAY_JOB, SPARK_APPLICATION};
 use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_core::selector::is_subdomain;
 use berth_workload::features::GATE_ANNOTATION;
 
 use crate::queueing_keys::{MAX_SECONDS_LABEL, PREBUILT_KEY, PRIORITY_CLASS_LABEL};
@@ -12,7 +13,6 @@ use crate::review::{Review, Version};
 
 const ELASTIC_ANNOTATION: &str = "kueue.x-k8s.io/elastic-job";
 const LONGEST_GATE: usize = 63;
-const LONGEST_NAME: usize = 253;
 
 /// The value that a request gives to something, unless the stored object has that value already. A fault that is stored
 /// must not block other changes.
@@ -22,7 +22,7 @@ pub(super) fn newly_set<'a>(review: &Review<'a>, read: impl Fn(&'a Version) -> O
 
 /// The checks for every kind.
 pub(super) fn check(review: &Review) -> Result<(), String> {
-    if let Some(queue) = newly_set(review, Version::queue).filter(|queue| !is_object_name(queue)) {
+    if let Some(queue) = newly_set(review, Version::queue).filter(|queue| !is_subdomain(queue)) {
         return Err(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
     }
     let is_elastic = |version: &Version| version.annotation(ELASTIC_ANNOTATION) == Some("true");
@@ -53,7 +53,7 @@ pub(super) fn check_workload_keys(review: &Review, is_held: impl Fn(&Version) ->
         if review.kind == SPARK_APPLICATION {
             return Err(format!("{PREBUILT_KEY} cannot be set on the kind {}", review.kind.name));
         }
-        if !is_object_name(name) {
+        if !is_subdomain(name) {
             return Err(format!("{PREBUILT_KEY} is {name:?}, which no Workload can be named"));
         }
     }
@@ -81,7 +81,7 @@ fn check_gates(list: &str, old: Option<&Version>) -> Result<(), String> {
         let is_path = |path: &str| {
             !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+;=:".contains(c))
         };
-        let has_form = gate.split_once('/').is_some_and(|(domain, path)| is_object_name(domain) && is_path(path));
+        let has_form = gate.split_once('/').is_some_and(|(domain, path)| is_subdomain(domain) && is_path(path));
         if !has_form || gate.len() > LONGEST_GATE {
             return Err(format!(
                 "{GATE_ANNOTATION} has {gate:?}, which is not a name like example.com/gate of at most {LONGEST_GATE} \
@@ -98,13 +98,4 @@ fn check_gates(list: &str, old: Option<&Version>) -> Result<(), String> {
         Some(gate) => Err(format!("{GATE_ANNOTATION} cannot gain {gate:?}: after creation, gates can only be removed")),
         None => Ok(()),
     }
-}
-
-/// Whether a text is a DNS subdomain, as the names of objects are. A label's value may also hold underscores and capitals.
-pub(super) fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        let has_edge_dash = part.starts_with('-') || part.ends_with('-');
-        !part.is_empty() && !has_edge_dash && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-    };
-    name.len() <= LONGEST_NAME && name.split('.').all(is_part)
 }

@@ -8,11 +8,12 @@ use berth_api::kueue::pods::{
 };
 use berth_core::json::{append, items, object};
 use berth_core::ownership::ControllerRef;
+use berth_core::selector::is_subdomain;
 use serde_json::{Value, json};
 
 use super::ancestors::known_kind;
 use super::context::{Halt, WebhookContext};
-use super::metadata::{self, is_object_name, newly_set};
+use super::metadata::{self, newly_set};
 use super::role_hash::role_hash;
 use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, WORKLOAD_ANNOTATION};
 use crate::queueing_keys::PREBUILT_KEY;
@@ -176,7 +177,7 @@ fn group_fault(pod: &Version) -> Option<String> {
         (None, None) => return None,
         (None, Some(_)) => format!("{GROUP_TOTAL_ANNOTATION} is set, but {GROUP_NAME_KEY} is not"),
         (Some(_), None) => format!("{GROUP_NAME_KEY} is set, but the annotation {GROUP_TOTAL_ANNOTATION} is not"),
-        (Some(name), _) if !is_object_name(name) => {
+        (Some(name), _) if !is_subdomain(name) => {
             format!("{GROUP_NAME_KEY} is {name:?}, which no Workload can be named")
         }
         (_, Some(total)) if !total.parse::<i32>().is_ok_and(|total| total > 0) => {

@@ -30,6 +30,7 @@ mod serving_sets;
 mod serving_webhook;
 mod sharing;
 mod simulation;
+mod single_pods;
 mod spark;
 mod stored_decisions;
 mod train_job;
