@@ -16,6 +16,7 @@ const CHECKED: &[&str] = &[
     "crates/job",
     "crates/ledger",
     "crates/quota",
+    "crates/topology",
     "crates/workload",
 ];
 

@@ -3,7 +3,7 @@
 use crate::{Result, cargo, workspace};
 
 /// The crates that decide. They must not be able to reach a runtime, a socket or a Kubernetes client.
-const PURE_CRATES: [&str; 10] = [
+const PURE_CRATES: [&str; 11] = [
     "berth-admission",
     "berth-api",
     "berth-core",
@@ -12,6 +12,7 @@ const PURE_CRATES: [&str; 10] = [
     "berth-job-rules",
     "berth-ledger",
     "berth-quota-rules",
+    "berth-topology",
     "berth-ttl-rules",
     "berth-workload",
 ];
@@ -19,11 +20,12 @@ const PURE_CRATES: [&str; 10] = [
 const IO_CRATES: [&str; 6] = ["berth-runtime", "futures", "hyper", "kube", "mio", "tokio"];
 
 /// Crates, each with those that it must not depend on, even indirectly.
-const SEAMS: [(&str, &[&str]); 4] = [
+const SEAMS: [(&str, &[&str]); 5] = [
     ("berth-job", &["berth-admission", "berth-ledger", "berth-quota-rules"]),
     ("berth-integrations", &["berth-admission", "berth-ledger"]),
     ("berth-admission", &["berth-integrations", "berth-ledger"]),
     ("berth-ledger", &["berth-admission", "berth-integrations"]),
+    ("berth-topology", &["berth-admission", "berth-integrations", "berth-ledger"]),
 ];
 
 pub(crate) fn check() -> Result {

@@ -14,6 +14,7 @@ pub mod kueue;
 pub mod ledger;
 pub mod meta;
 mod name;
+pub mod node;
 pub mod pod;
 pub mod review;
 mod scalar;

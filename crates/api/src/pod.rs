@@ -156,6 +156,9 @@ pub struct NodeSelector {
 pub struct NodeSelectorTerm {
     #[serde(default, deserialize_with = "null_as_default")]
     pub match_expressions: Vec<Requirement>,
+    /// Requirements on `metadata.name`, which is the only field that Kubernetes allows here.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub match_fields: Vec<Requirement>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

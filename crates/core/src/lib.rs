@@ -14,6 +14,7 @@ pub mod pending_write;
 pub mod quantity;
 pub mod requests;
 pub mod selector;
+pub mod taints;
 pub mod view;
 pub mod work_queue;
 pub mod write;

@@ -111,7 +111,8 @@ pub fn satisfies(labels: &Labels, requirement: &Requirement) -> bool {
     is_met(requirement, labels.get(&requirement.key).map(String::as_str))
 }
 
-fn is_met(requirement: &Requirement, value: Option<&str>) -> bool {
+/// Whether the value of the label that a requirement names satisfies it.
+pub fn is_met(requirement: &Requirement, value: Option<&str>) -> bool {
     let listed = value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
     let compared = || Some(value?.parse::<i64>().ok()?.cmp(&requirement.values.first()?.parse().ok()?));
     match requirement.operator.as_str() {

@@ -1,8 +1,9 @@
 //! The check of a pod's tolerations, node selector and node affinity against a flavor's taints and labels.
 
 use berth_api::kueue::ResourceFlavorSpec;
-use berth_api::pod::{NodeSelectorTerm, Taint, Toleration};
+use berth_api::pod::{NodeSelectorTerm, Taint};
 use berth_core::selector::satisfies;
+use berth_core::taints::{repels, tolerates};
 use berth_workload::pod_sets::Constraints;
 
 /// The reason why a pod set cannot run on a flavor's nodes. Its text follows "cannot use flavor x, because".
@@ -18,8 +19,7 @@ pub(in crate::scheduler) enum NodeMismatch {
 /// nodes may have any others.
 pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<(), NodeMismatch> {
     let is_untolerated = |taint: &&Taint| {
-        taint.effect != "PreferNoSchedule"
-            && !pod.tolerations.iter().chain(&flavor.tolerations).any(|it| tolerates(it, taint))
+        repels(taint) && !pod.tolerations.iter().chain(&flavor.tolerations).any(|it| tolerates(it, taint))
     };
     if let Some(taint) = flavor.node_taints.iter().find(is_untolerated) {
         return Err(NodeMismatch::Taint(taint.key.clone()));
@@ -37,18 +37,4 @@ pub(super) fn check(flavor: &ResourceFlavorSpec, pod: &Constraints) -> Result<()
 /// Whether a pod passes [`check`].
 pub(crate) fn allow(flavor: &ResourceFlavorSpec, pod: &Constraints) -> bool {
     check(flavor, pod).is_ok()
-}
-
-/// Whether a toleration matches a taint, by the rules of Kubernetes.
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let compared = || Some(taint.value.parse::<i64>().ok()?.cmp(&toleration.value.parse().ok()?));
-    (toleration.effect.is_empty() || toleration.effect == taint.effect)
-        && (toleration.key.is_empty() || toleration.key == taint.key)
-        && match toleration.operator.as_str() {
-            "" | "Equal" => toleration.value == taint.value,
-            "Exists" => true,
-            "Gt" => compared().is_some_and(|order| order.is_gt()),
-            "Lt" => compared().is_some_and(|order| order.is_lt()),
-            _ => false,
-        }
 }
