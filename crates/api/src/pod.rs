@@ -23,6 +23,15 @@ impl RawTemplate {
         serde_json::from_str(self.0.get())
     }
 
+    /// Its annotations, without the cost of parsing its spec. There are none if its metadata cannot be read.
+    pub fn annotations(&self) -> Labels {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: TemplateMetadata,
+        }
+        serde_json::from_str(self.0.get()).map(|head: Head| head.metadata.annotations).unwrap_or_default()
+    }
+
     pub fn to_value(&self) -> serde_json::Result<serde_json::Value> {
         serde_json::from_str(self.0.get())
     }
@@ -174,6 +183,8 @@ objects!(Pod);
 #[serde(default, rename_all = "camelCase")]
 pub struct Placement {
     pub node_name: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_selector: Labels,
     pub scheduling_gates: Vec<SchedulingGate>,
 }
 

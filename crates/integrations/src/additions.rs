@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::kueue::PodSetUpdate;
+use berth_api::kueue::pods::TOPOLOGY_GATE;
 use berth_api::meta::{Key, Labels};
 use berth_api::pod::Toleration;
 use berth_core::json::{append, items, object};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::description::SizeField;
 use crate::kinds::batch::asks_completions_to_follow;
+use crate::topology_annotations::{MODES, UNCONSTRAINED};
 
 pub const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
 pub(crate) const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
@@ -40,6 +42,8 @@ const SCHEDULING_GATES: Path = ["spec", "schedulingGates"];
 pub struct PodSetInfo {
     pub(crate) count: u32,
     pub(crate) additions: Vec<PodSetUpdate>,
+    /// Whether it has a topology assignment, so that its pods are to wait behind the topology gate.
+    pub is_placed: bool,
 }
 
 /// A size field of a job before and after a partial admission.
@@ -79,6 +83,16 @@ impl PodSetInfo {
 
     /// Adds to a pod or a pod template whatever it does not have yet, and returns what was added.
     pub(crate) fn add_to(&self, template: &mut Value, workload: &Key) -> Result<Additions, String> {
+        let has_mode = has_topology_mode(template);
+        self.add(template, has_mode, workload)
+    }
+
+    /// Like [`Self::add_to`], for a part of a template that the job's controller lays over the `whole`.
+    pub(crate) fn add_to_part(&self, part: &mut Value, whole: &Value, workload: &Key) -> Result<Additions, String> {
+        self.add(part, has_topology_mode(whole), workload)
+    }
+
+    fn add(&self, template: &mut Value, has_topology_mode: bool, workload: &Key) -> Result<Additions, String> {
         remove_markers(template);
         object(template, &ANNOTATIONS).insert(WORKLOAD_ANNOTATION.into(), json!(workload.name));
         let mut added = Additions::default();
@@ -96,6 +110,15 @@ impl PodSetInfo {
                     added.tolerations.push(toleration.clone());
                 }
             }
+        }
+        set_topology_gate(template, self.is_placed);
+        // The annotation tells whoever counts the room on a node that the assignment has counted this pod.
+        if self.is_placed && !has_topology_mode {
+            added.annotations.extend(add_entries(
+                template,
+                ANNOTATIONS,
+                &[(UNCONSTRAINED.into(), "true".into())].into(),
+            )?);
         }
         added.labels.retain(|key, _| !MARKER_LABELS.contains(&key.as_str()));
         Ok(added)
@@ -197,7 +220,26 @@ impl Additions {
             Toleration::deserialize(it).is_ok_and(|it| self.tolerations.contains(&it))
         });
         remove_items(template, SCHEDULING_GATES, |gate| self.scheduling_gates.contains(gate));
+        set_topology_gate(template, false);
         remove_markers(template);
+    }
+}
+
+fn has_topology_mode(template: &Value) -> bool {
+    MODES.iter().any(|key| at(template, ANNOTATIONS).get(key).is_some())
+}
+
+pub(crate) fn has_topology_gate(template: &Value) -> bool {
+    items(at(template, SCHEDULING_GATES)).iter().any(|gate| gate["name"] == TOPOLOGY_GATE)
+}
+
+/// Adds or removes the topology gate. It needs no record, since it would hold up the pods of any job that is not placed.
+pub(crate) fn set_topology_gate(template: &mut Value, is_wanted: bool) {
+    if !is_wanted {
+        remove_items(template, SCHEDULING_GATES, |gate| gate["name"] == TOPOLOGY_GATE);
+    } else if !has_topology_gate(template) {
+        let spec = object(template, &[]).entry("spec").or_insert(Value::Null);
+        append(spec, "schedulingGates", [json!({"name": TOPOLOGY_GATE})]);
     }
 }
 

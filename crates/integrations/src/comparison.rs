@@ -34,7 +34,14 @@ pub(crate) fn differs(
         return !job.pod_sets.iter().all(|own| workload.pod_sets.iter().any(|declared| covers(declared, own)));
     }
     let same = |(own, declared): (&PodSet, &PodSet)| {
-        let Some(admission) = status.reservation() else { return own == declared };
+        // A new topology request waits for the next admission. That of a prebuilt Workload is its author's to choose.
+        if own.topology != declared.topology && !status.is_admitted() && job.prebuilt.is_none() {
+            return false;
+        }
+        let Some(admission) = status.reservation() else {
+            return (&own.name, own.count, own.min_count, &own.shape)
+                == (&declared.name, declared.count, declared.min_count, &declared.shape);
+        };
         let admitted = admission.pod_set_assignments.iter().find(|it| it.name == declared.name).and_then(|it| it.count);
         let running = admitted.filter(|_| declared.min_count.is_some()).unwrap_or(declared.count);
         let same_pods = match (&own.shape, &declared.shape) {

@@ -1,7 +1,6 @@
 //! Writes that need the whole job. Only a slim record of each job is kept, so the job is read from the API server just
 //! before such a write.
 
-use berth_api::Name;
 use berth_api::frameworks::TRAINING_RUNTIMES;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Revision};
@@ -17,8 +16,9 @@ use crate::additions::PodSetInfo;
 use crate::description::{Description, PodSetDescription};
 use crate::job_edits::{restored, started};
 use crate::kinds::train_job;
-use crate::record::ActiveJob;
+use crate::record::{ActiveJob, GrantedTemplate};
 use crate::registry;
+use crate::topology_annotations::IndexLabels;
 use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
 
 /// The step that reads a job and then carries out `operation`.
@@ -151,10 +151,11 @@ fn describe(kind: Kind, job: &Value, active: &ActiveJob) -> Option<Description> 
     if let Some(job_kind) = registry::job_kind(kind) {
         return job_kind.describe_value(job).ok();
     }
-    let granted = |(set, pointer): (&PodSet, &Name)| {
-        PodSetDescription::new(&set.name, pointer.to_string(), job.pointer(pointer).map(RawTemplate::from), set.count)
+    let granted = |(set, GrantedTemplate { pointer, index_label }): (&PodSet, &GrantedTemplate)| PodSetDescription {
+        index_labels: Some(IndexLabels::of_pods(index_label)),
+        ..PodSetDescription::new(&set.name, pointer.to_string(), job.pointer(pointer).map(RawTemplate::from), set.count)
     };
-    let pod_sets = active.pod_sets.iter().zip(&active.granted_template_pointers).map(granted).collect();
+    let pod_sets = active.pod_sets.iter().zip(&active.granted_templates).map(granted).collect();
     Some(Description { pod_sets, ..Description::default() })
 }
 

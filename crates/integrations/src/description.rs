@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use berth_api::meta::{Key, Kind};
+use berth_api::kueue::PodSetTopologyRequest;
+use berth_api::meta::{Key, Kind, Labels};
 use berth_api::pod::RawTemplate;
 use berth_api::{Document, Name};
 use berth_core::lifecycle::Lifecycle;
@@ -10,6 +11,8 @@ use berth_core::selector::is_dns_label;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::topology_annotations::{self, AnnotatedPodSet, IndexLabels};
 
 /// The most pod sets that a Workload can have.
 const MAX_POD_SETS: usize = 18;
@@ -137,6 +140,37 @@ impl Description {
             is_repeated.then(|| format!("{field} gives two pod sets the name {name:?}"))
         })
     }
+
+    /// What is wrong with the topology annotations of its pod templates, if anything is.
+    pub(crate) fn topology_error(&self) -> Option<String> {
+        let mut annotated = Vec::new();
+        for set in &self.pod_sets {
+            let annotations = set.annotations();
+            if topology_annotations::read(&annotations) == Ok(PodSetTopologyRequest::default()) {
+                continue;
+            }
+            let field = match &set.additions_place {
+                AdditionsPlace::Template(pointer) => format!("{}.metadata.annotations", field_path(pointer)),
+                AdditionsPlace::SparkRole(role) => format!("spec.{role}.annotations"),
+                AdditionsPlace::PodSetInfo { component } => {
+                    format!("the pod annotations of spec.components[{component}]")
+                }
+                AdditionsPlace::RuntimePatch => format!("the pod annotations of the replicated job {}", set.name),
+                AdditionsPlace::Nowhere => {
+                    let why = "has topology annotations, but its controller cannot give its pods a scheduling gate";
+                    return Some(format!("pod set {} {why}", set.name));
+                }
+            };
+            annotated.push(AnnotatedPodSet { field, annotations, count: set.count });
+        }
+        topology_annotations::check(&annotated).err()
+    }
+}
+
+/// A JSON pointer, as a path such as `spec.tasks[0].template`.
+fn field_path(pointer: &str) -> String {
+    let step = |step: &str| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
+    pointer.split('/').skip(1).map(step).collect::<String>().trim_start_matches('.').into()
 }
 
 /// Why an API server would refuse a change to the pod template of a suspended Job. The versions of Kubernetes differ in
@@ -161,7 +195,7 @@ pub(crate) struct PodSetDescription {
     pub min_count: Option<u32>,
     /// The most pods that it can still have at one time.
     pub needed: u32,
-    pub topology_request: Option<TopologyRequest>,
+    pub index_labels: Option<IndexLabels>,
 }
 
 impl PodSetDescription {
@@ -177,13 +211,22 @@ impl PodSetDescription {
         count: u32,
     ) -> Self {
         let name = name.to_lowercase().as_str().into();
-        Self { name, template, additions_place, count, min_count: None, needed: u32::MAX, topology_request: None }
+        Self { name, template, additions_place, count, min_count: None, needed: u32::MAX, index_labels: None }
     }
 
     /// The JSON pointer to its template in the job, if its additions go into one.
     pub(crate) fn pointer(&self) -> Option<&str> {
         let AdditionsPlace::Template(pointer) = &self.additions_place else { return None };
         Some(pointer)
+    }
+
+    fn annotations(&self) -> Labels {
+        self.template.as_ref().map(RawTemplate::annotations).unwrap_or_default()
+    }
+
+    /// The `topologyRequest` that its Workload gets.
+    pub(crate) fn topology_request(&self) -> Option<PodSetTopologyRequest> {
+        topology_annotations::stored_request(&self.annotations(), self.index_labels.as_ref())
     }
 
     /// Its template as plain JSON, which is empty if it has none.
@@ -227,24 +270,6 @@ pub(crate) struct RuntimeUse {
     pub has_run: bool,
     /// Whether each replicated job that it reports has a Job that is ready or has succeeded.
     pub seems_ready: bool,
-}
-
-/// The labels that number the pods of a pod set. Kueue puts them in a Workload whether or not it asks for a topology.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct TopologyRequest {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod_index_label: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sub_group_index_label: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sub_group_count: Option<u32>,
-}
-
-impl TopologyRequest {
-    pub(crate) fn indexed_by(pod_index_label: &str) -> Self {
-        Self { pod_index_label: Some(pod_index_label.into()), ..Self::default() }
-    }
 }
 
 /// A job's pods, as its controller reports them.

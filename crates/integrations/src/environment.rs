@@ -85,7 +85,8 @@ impl Environment {
                 .filter(|(_, name)| name.len() <= 63)
                 .map(|(key, name)| (key.into(), name.to_string()));
             additions.push(PodSetUpdate { labels: labels.collect(), ..PodSetUpdate::default() });
-            Ok(PodSetInfo { count: assignment.count.unwrap_or(set.count), additions })
+            let is_placed = assignment.topology_assignment.is_some();
+            Ok(PodSetInfo { count: assignment.count.unwrap_or(set.count), additions, is_placed })
         };
         workload.pod_sets.iter().map(for_set).collect()
     }

@@ -6,7 +6,8 @@ use berth_api::pod::RawTemplate;
 use berth_workload::conditions::FinishReason;
 
 use crate::description::{Description, PodSetDescription, PodsStatus};
-use crate::record::{ActiveJob, Control, Intent, JobFinish, JobRecord, JobState};
+use crate::record::{ActiveJob, Control, GrantedTemplate, Intent, JobFinish, JobRecord, JobState};
+use crate::topology_annotations::IndexLabels;
 
 /// A job whose controller asks for a grant before it makes pods.
 pub struct GrantedJob<'a> {
@@ -27,6 +28,8 @@ pub struct GrantedPodSet<'a> {
     pub count: u32,
     /// The most pods that it can still have at one time.
     pub needed: u32,
+    /// The label that numbers its pods from 0.
+    pub index_label: &'static str,
 }
 
 impl GrantedJob<'_> {
@@ -39,15 +42,21 @@ impl GrantedJob<'_> {
             Intent::Finish { has_succeeded: true } => finished(FinishReason::Succeeded, "Its Job has completed"),
             Intent::Finish { has_succeeded: false } => finished(FinishReason::Failed, "Its Job has failed"),
             Intent::Run | Intent::Linger | Intent::Withdraw => {
-                let granted_template_pointers = pod_sets.iter().map(|set| set.pointer.as_str().into()).collect();
-                let describe = |GrantedPodSet { name, pointer, template, count, needed }| PodSetDescription {
-                    needed,
-                    ..PodSetDescription::new(&name, pointer, Some(template.clone()), count)
+                let template = |set: &GrantedPodSet| GrantedTemplate {
+                    pointer: set.pointer.as_str().into(),
+                    index_label: set.index_label,
                 };
+                let granted_templates = pod_sets.iter().map(template).collect();
+                let describe =
+                    |GrantedPodSet { name, pointer, template, count, needed, index_label }| PodSetDescription {
+                        needed,
+                        index_labels: Some(IndexLabels::of_pods(index_label)),
+                        ..PodSetDescription::new(&name, pointer, Some(template.clone()), count)
+                    };
                 let pod_sets = pod_sets.into_iter().map(describe).collect();
                 let description = Description { pod_sets, pods, priority_class, ..Description::default() };
                 let active = ActiveJob::new(metadata, description, Control::Grant(intent));
-                JobState::Active(Box::new(ActiveJob { prebuilt: None, granted_template_pointers, ..active }))
+                JobState::Active(Box::new(ActiveJob { prebuilt: None, granted_templates, ..active }))
             }
         };
         JobRecord { controller: None, state, ..JobRecord::unreadable(kind, metadata) }

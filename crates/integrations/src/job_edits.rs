@@ -36,7 +36,14 @@ fn add_all(job: &mut Value, description: &Description, workload: &Key, infos: &[
     let unstarted = job.clone();
     for (set, info) in description.pod_sets.iter().zip(infos) {
         // The pod set's template with the additions, unless they contradict it.
-        let whole = || with_additions(set.template_value(), info, workload);
+        let whole = || {
+            let mut template = set.template_value();
+            info.apply(&mut template, workload).map(|()| template)
+        };
+        let additions_alone = || {
+            let mut part = json!({});
+            info.add_to_part(&mut part, &set.template_value(), workload).map(|_| part)
+        };
         match &set.additions_place {
             AdditionsPlace::Template(pointer) => {
                 let own = job.pointer(pointer).filter(|template| !template.is_null()).cloned();
@@ -50,17 +57,17 @@ fn add_all(job: &mut Value, description: &Description, workload: &Key, infos: &[
             }
             AdditionsPlace::SparkRole(role) => {
                 whole()?;
-                spark_roles::add(job, &unstarted, role, info, workload)?;
+                spark_roles::add(job, &unstarted, (role, &set.template_value()), info, workload)?;
             }
             AdditionsPlace::PodSetInfo { component } => {
                 whole()?;
-                let added = with_additions(json!({}), info, workload)?;
+                let added = additions_alone()?;
                 let fields = ["metadata", "spec"].into_iter().filter_map(|section| added[section].as_object().cloned());
                 let component = job.pointer_mut(&format!("/spec/components/{component}"));
                 append(component.ok_or("the job lacks a component")?, "podSetInfos", [fields.flatten().collect()]);
             }
             AdditionsPlace::RuntimePatch => {
-                let (whole, mut added) = (whole()?, with_additions(json!({}), info, workload)?);
+                let (whole, mut added) = (whole()?, additions_alone()?);
                 // The tolerations of a patch replace those of the runtime, so it must repeat them.
                 if let Some(tolerations) = added.pointer_mut("/spec/tolerations") {
                     tolerations.clone_from(&whole["spec"]["tolerations"]);
@@ -71,10 +78,6 @@ fn add_all(job: &mut Value, description: &Description, workload: &Key, infos: &[
         }
     }
     Ok(())
-}
-
-fn with_additions(mut template: Value, info: &PodSetInfo, workload: &Key) -> Result<Value, String> {
-    info.apply(&mut template, workload).map(|()| template)
 }
 
 /// The job without its additions and its stopping annotation.

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
+use crate::ungater::{TopologyPod, Ungater};
 
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
 pub(crate) const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
@@ -22,8 +23,19 @@ pub struct PodRecord {
     key: Key,
     /// The name of the Workload under which it was made.
     workload: Arc<str>,
-    /// When its grace period ends, if it is being deleted.
-    grace_ends_at: Option<Timestamp>,
+    standing: Standing,
+    /// What the [`Ungater`] is to keep of it, if a topology assignment places it.
+    topology: Option<Box<TopologyPod>>,
+}
+
+/// How far a pod that has not ended is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    /// It has the topology gate, which only an admitted Workload takes off.
+    Gated,
+    Running,
+    /// It is being deleted, and its grace period ends at this time.
+    Terminating(Timestamp),
 }
 
 impl PodRecord {
@@ -34,20 +46,33 @@ impl PodRecord {
 
     /// A running pod of a Workload, for a caller that cannot see the real ones.
     pub fn stand_in_for(workload: &Key) -> Self {
-        Self { key: workload.clone(), workload: workload.name.clone(), grace_ends_at: None }
+        Self { key: workload.clone(), workload: workload.name.clone(), standing: Standing::Running, topology: None }
     }
 
     /// The record of a pod. `None` for a pod that has ended, or that was not created under a Workload.
-    pub fn of(Pod { metadata, spec, status }: &Pod) -> Option<Self> {
+    pub fn of(pod @ Pod { metadata, spec, status }: &Pod) -> Option<Self> {
         let workload = metadata.annotations.get(WORKLOAD_ANNOTATION)?;
         // Such a pod can never run, but berth's own finalizer may keep it until its Workload has finished.
         let is_withdrawn =
             metadata.is_deleting() && spec.node_name.is_empty() && metadata.labels.contains_key(MANAGED_LABEL);
-        (!is_withdrawn && !matches!(pod_phase(status), Phase::Finished(_))).then(|| Self {
-            key: metadata.key(),
-            workload: workload.as_str().into(),
-            grace_ends_at: metadata.deletion_timestamp.as_ref().map(|time| time.get().unwrap_or_default()),
-        })
+        if is_withdrawn || matches!(pod_phase(status), Phase::Finished(_)) {
+            return None;
+        }
+        let topology = TopologyPod::of(pod).map(Box::new);
+        let standing = match &metadata.deletion_timestamp {
+            Some(time) => Standing::Terminating(time.get().unwrap_or_default()),
+            None if topology.as_ref().is_some_and(|pod| pod.is_gated()) => Standing::Gated,
+            None => Standing::Running,
+        };
+        Some(Self { key: metadata.key(), workload: workload.as_str().into(), standing, topology })
+    }
+
+    /// Moves the part of the record that is the ungater's there.
+    pub fn hand_to(&mut self, ungater: &mut Ungater) {
+        match self.topology.take() {
+            Some(pod) => ungater.store_pod(self.key.clone(), self.workload.clone(), *pod),
+            None => ungater.remove_pod(&self.key),
+        }
     }
 }
 
@@ -56,6 +81,8 @@ impl PodRecord {
 pub(crate) struct PodSummary {
     /// Whether any pod is not being deleted.
     pub any_running: bool,
+    /// Whether any of those is past the topology gate.
+    pub any_ungated: bool,
     /// When the last terminating pod stops counting, even if it is still there.
     pub given_up_at: Option<Timestamp>,
 }
@@ -68,29 +95,33 @@ impl PodSummary {
     }
 }
 
-/// How many pods a Workload has, by the end of their grace period. `None` is for those that are not being deleted.
-type PodCounts = BTreeMap<Option<Timestamp>, u32>;
+/// How many pods a Workload has, by their standing.
+type PodCounts = BTreeMap<Standing, u32>;
 
 /// The pods that have not ended, counted by Workload.
 #[derive(Default)]
 pub(crate) struct PodIndex {
-    pods: HashMap<Key, (Arc<str>, Option<Timestamp>)>,
+    pods: HashMap<Key, (Arc<str>, Standing)>,
     by_workload: HashMap<Key, PodCounts>,
 }
 
 impl PodIndex {
     pub(crate) fn summary(&self, workload: &Key) -> PodSummary {
         let Some(counts) = self.by_workload.get(workload) else { return PodSummary::default() };
-        let last_grace_end = counts.keys().next_back().copied().flatten();
+        let any_ungated = counts.contains_key(&Standing::Running);
         PodSummary {
-            any_running: counts.contains_key(&None),
-            given_up_at: last_grace_end.map(|end| after(end, TERMINATION_PATIENCE)),
+            any_running: any_ungated || counts.contains_key(&Standing::Gated),
+            any_ungated,
+            given_up_at: match counts.keys().next_back() {
+                Some(Standing::Terminating(end)) => Some(after(*end, TERMINATION_PATIENCE)),
+                _ => None,
+            },
         }
     }
 
     /// Stores a pod. Returns the Workloads whose summary may have changed.
-    pub(crate) fn store(&mut self, PodRecord { key, workload, grace_ends_at }: PodRecord) -> Vec<Key> {
-        if self.pods.get(&key).is_some_and(|known| (&known.0, known.1) == (&workload, grace_ends_at)) {
+    pub(crate) fn store(&mut self, PodRecord { key, workload, standing, .. }: PodRecord) -> Vec<Key> {
+        if self.pods.get(&key).is_some_and(|known| (&known.0, known.1) == (&workload, standing)) {
             return Vec::new();
         }
         let former = self.remove(&key);
@@ -98,20 +129,20 @@ impl PodIndex {
         let before = self.summary(&workload);
         let counts = self.by_workload.entry(workload.clone());
         // The pods of one Workload share the text of its name.
-        self.pods.insert(key, (counts.key().name.clone(), grace_ends_at));
-        *counts.or_default().entry(grace_ends_at).or_default() += 1;
+        self.pods.insert(key, (counts.key().name.clone(), standing));
+        *counts.or_default().entry(standing).or_default() += 1;
         former.into_iter().chain((self.summary(&workload) != before).then_some(workload)).collect()
     }
 
     /// Removes a pod. Returns its Workload if that one's summary has changed.
     pub(crate) fn remove(&mut self, pod: &Key) -> Option<Key> {
-        let (name, grace_ends_at) = self.pods.remove(pod)?;
+        let (name, standing) = self.pods.remove(pod)?;
         shrink_if_sparse(&mut self.pods);
         let workload = Key { namespace: pod.namespace.clone(), name };
         let before = self.summary(&workload);
         let counts = self.by_workload.get_mut(&workload)?;
-        if let Some(others) = counts.remove(&grace_ends_at).filter(|count| *count > 1) {
-            counts.insert(grace_ends_at, others - 1);
+        if let Some(others) = counts.remove(&standing).filter(|count| *count > 1) {
+            counts.insert(standing, others - 1);
         }
         if counts.is_empty() {
             self.by_workload.remove(&workload);

@@ -20,6 +20,7 @@ use crate::description::{
     AdditionsPlace, Description, JobKind, PodSetDescription, PodsStatus, RuntimeUse, SuspendField, TemplateLock,
 };
 use crate::queueing_keys::QueueingKeys;
+use crate::topology_annotations::checked;
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
@@ -111,6 +112,14 @@ pub(crate) struct RuntimeLink {
     own_reason: Option<Box<PendingReason>>,
 }
 
+/// The pod template of one pod set of a granted job.
+#[derive(Clone, Debug)]
+pub(crate) struct GrantedTemplate {
+    /// Where it lies in the job, as a JSON pointer.
+    pub pointer: Name,
+    pub index_label: &'static str,
+}
+
 /// A job that has not finished.
 #[derive(Clone, Debug)]
 pub struct ActiveJob {
@@ -140,8 +149,8 @@ pub struct ActiveJob {
     pub(crate) runtime: Option<Box<RuntimeLink>>,
     /// The pod sets as Kueue builds them, if those differ.
     pub uncorrected_pod_sets: Option<Box<[PodSet]>>,
-    /// For a granted job, which no row of the registry describes, the JSON pointer to each pod set's template.
-    pub(crate) granted_template_pointers: Box<[Name]>,
+    /// For a granted job, which no row of the registry describes, what it takes to describe each pod set again.
+    pub(crate) granted_templates: Box<[GrantedTemplate]>,
     pub needed_pods: NeededPods,
     pub(crate) control: Control,
     pub is_suspended: bool,
@@ -255,12 +264,14 @@ impl ActiveJob {
         let uncorrected_pod_sets = uncorrected_pod_sets.filter(|sets| *sets != pod_sets).map(Vec::into_boxed_slice);
         let why_no_workload = job.why_no_workload().filter(|_| job.runtime.is_none());
         let can_have_workload = why_no_workload.is_none();
+        let topology_error = job.topology_error();
         let keys = QueueingKeys(metadata);
         let without_template = job.pod_sets.iter().find(|pod_set| pod_set.template.is_none());
         let is_uncountable = job.spec_error.is_some() || without_template.is_some();
         let spec_error = job
             .spec_error
             .or(job.annotation_error)
+            .or(topology_error)
             .or(why_no_workload)
             .or(without_template.map(|pod_set| format!("pod set {} has no pod template", pod_set.name)));
         let unsupported = job.managed_by.as_deref().and_then(Feature::of_controller);
@@ -290,7 +301,7 @@ impl ActiveJob {
             pod_set_source: PodSetSource::Spec,
             runtime,
             uncorrected_pod_sets,
-            granted_template_pointers: Box::default(),
+            granted_templates: Box::default(),
             needed_pods: needed_pods(&job.pod_sets),
             control,
             is_suspended: false,
@@ -310,7 +321,8 @@ impl ActiveJob {
         let (pod_sets, templates) = read_pod_sets(&built.pod_sets);
         let why_no_workload = built.why_no_workload();
         self.can_have_workload = why_no_workload.is_none();
-        let invalid = built.spec_error.clone().or(why_no_workload).map(|why| Box::new(PendingReason::Invalid(why)));
+        let invalid = built.spec_error.clone().or(why_no_workload).or_else(|| built.topology_error());
+        let invalid = invalid.map(|why| Box::new(PendingReason::Invalid(why)));
         self.inadmissible_reason = invalid.or_else(|| self.runtime.as_ref()?.own_reason.clone());
         (self.pod_sets, self.needed_pods) = (pod_sets.into(), needed_pods(&built.pod_sets));
         (self.pod_priority_class, self.grace) = (first_priority_class(&templates), longest_grace(&templates));
@@ -362,12 +374,13 @@ fn read_pod_sets(described: &[PodSetDescription]) -> (Vec<PodSet>, Vec<PodTempla
             templates.push(template);
             shape
         });
+        let topology = checked(pod_set.topology_request().as_ref(), pod_set.count);
         pod_sets.push(PodSet {
             name: pod_set.name.clone(),
             count: pod_set.count,
             min_count: pod_set.min_count,
             shape,
-            topology: Ok(None),
+            topology,
         });
     }
     (pod_sets, templates)

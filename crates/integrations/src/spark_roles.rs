@@ -5,25 +5,25 @@ use berth_core::json::object;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::additions::{Additions, PodSetInfo, remove_markers};
+use crate::additions::{Additions, PodSetInfo, remove_markers, set_topology_gate};
 
 /// The fields of a role that stand for the field of the same name in a section of a pod template.
 const FIELDS: [(&str, &str); 4] =
     [("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector"), ("spec", "tolerations")];
 
 /// Gives a role its additions. The application's own node selector moves into the role, since the operator refuses one
-/// in both places. `unstarted` is the application before either role was changed.
+/// in both places. `unstarted` is the application before either role was changed, and `whole` the role's pod template.
 pub(crate) fn add(
     job: &mut Value,
     unstarted: &Value,
-    role: &str,
+    (role, whole): (&str, &Value),
     info: &PodSetInfo,
     workload: &Key,
 ) -> Result<(), String> {
     let shared = Labels::deserialize(&unstarted["spec"]["nodeSelector"]).unwrap_or_default();
     let mut template = as_template(job, role);
     let moved = Additions::move_node_selector(&mut template, &shared)?;
-    info.add_to(&mut template, workload)?.with_moved_node_selector(moved).record_in(&mut template);
+    info.add_to_part(&mut template, whole, workload)?.with_moved_node_selector(moved).record_in(&mut template);
     store(job, role, &template);
     object(job, &["spec"]).remove("nodeSelector");
     // Kueue gives each role a template, for scheduling gates. The operator refuses one before Spark 3.
@@ -32,7 +32,9 @@ pub(crate) fn add(
         .and_then(|version| version.trim_start_matches('v').split('.').next()?.parse::<u32>().ok());
     if major_version.is_none_or(|major| major >= 3) {
         let least = json!({"spec": {"containers": [{"name": format!("spark-kubernetes-{role}")}]}});
-        object(job, &["spec", role]).entry("template").or_insert(least);
+        set_topology_gate(object(job, &["spec", role]).entry("template").or_insert(least), info.is_placed);
+    } else if info.is_placed {
+        return Err("Its pods are placed by topology, which needs a spec.sparkVersion of 3 or later".into());
     }
     Ok(())
 }
@@ -48,6 +50,7 @@ pub(crate) fn take_out(job: &mut Value, role: &str, workload: Option<&Value>) {
         object(job, &["spec", "nodeSelector"]).entry(key).or_insert(json!(value));
     }
     if let Some(own_template) = job.pointer_mut(&format!("/spec/{role}/template")) {
+        set_topology_gate(own_template, false);
         remove_markers(own_template);
     }
 }

@@ -79,7 +79,7 @@ pub(crate) fn workload_patch(
         if let Some(least) = set.min_count {
             pod_set["minCount"] = json!(least);
         }
-        if let Some(request) = &set.topology_request {
+        if let Some(request) = set.topology_request() {
             pod_set["topologyRequest"] = json!(request);
         }
         pod_set

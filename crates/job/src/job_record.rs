@@ -9,7 +9,7 @@ use berth_api::{Document, Name};
 use berth_integrations::{GrantedJob, GrantedPodSet, Integrator, Intent, PodsStatus};
 
 use crate::job_spec::ResolvedSpec;
-use crate::names::STATE_ANNOTATION;
+use crate::names::{self, STATE_ANNOTATION};
 use crate::plugins::Plugins;
 use crate::stored_state::StoredState;
 use crate::{defaults, status};
@@ -125,6 +125,7 @@ impl Job {
                 template: &task.template,
                 count: task.replicas,
                 needed,
+                index_label: names::INDEX,
             }
         });
         let priority_class = self.spec.priority_class.clone();

@@ -8,6 +8,7 @@ use berth_api::Name;
 use berth_api::pod::Pod;
 use berth_core::json::object;
 use berth_core::write::Change;
+use berth_integrations::{POD_INDEX_OFFSET_ANNOTATION, POD_SET_GROUP_ANNOTATION};
 use serde_json::{Value, json};
 
 const PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
@@ -17,6 +18,8 @@ const MANAGED: &str = "kueue.x-k8s.io/managed";
 const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// The gate that Kueue's webhook adds along with the first, whether or not the pod asks for a topology.
 const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// Marks a pod whose topology gate is for the program that admitted its Job to remove.
+const PLACED_ANNOTATION: &str = "berth.dev/placed-by-topology";
 
 /// What Kueue's pod webhook has made of a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +28,7 @@ pub(crate) enum KueueHandling {
     Untouched,
     /// Kueue queues the pod by itself.
     Queued,
-    /// Kueue leaves the pod to berth-job, and has added its gates. These are the pod's other gates.
+    /// Kueue leaves the pod to berth-job, and has added its gates. These are the gates that the pod is to keep.
     Gated(Box<[Name]>),
     /// Kueue leaves the pod to berth-job, and the pod does not have Kueue's gates.
     Ungated,
@@ -37,6 +40,16 @@ pub(crate) fn mark_as_admitted(pod: &mut Value) {
     object(pod, &["metadata", "labels"]).remove(MANAGED);
 }
 
+/// Marks a new pod of a task of `replicas` pods as one that a topology assignment places.
+pub(crate) fn mark_as_placed(pod: &mut Value, replicas: u32) {
+    let annotations = object(pod, &["metadata", "annotations"]);
+    annotations.insert(PLACED_ANNOTATION.into(), json!("true"));
+    // The indexes of a group's workers are taken to start after their leader's, but those of every task start at 0.
+    if replicas > 1 && annotations.contains_key(POD_SET_GROUP_ANNOTATION) {
+        annotations.entry(POD_INDEX_OFFSET_ANNOTATION).or_insert(json!("-1"));
+    }
+}
+
 impl KueueHandling {
     pub(crate) fn of(pod: &Pod) -> Self {
         let gates = || pod.spec.scheduling_gates.iter().map(|gate| &gate.name);
@@ -45,7 +58,9 @@ impl KueueHandling {
         } else if pod.metadata.annotations.get(PARENT_ANNOTATION).is_none_or(|parent| parent != PARENT) {
             Self::Untouched
         } else if gates().any(|name| *name == ADMISSION_GATE) {
-            Self::Gated(gates().filter(|name| **name != ADMISSION_GATE && **name != TOPOLOGY_GATE).cloned().collect())
+            let is_placed = pod.metadata.annotations.contains_key(PLACED_ANNOTATION);
+            let is_kept = |name: &&Name| **name != ADMISSION_GATE && (is_placed || **name != TOPOLOGY_GATE);
+            Self::Gated(gates().filter(is_kept).cloned().collect())
         } else {
             Self::Ungated
         }

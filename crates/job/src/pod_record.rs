@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::frameworks::POD;
+use berth_api::kueue::pods::TERMINATED_BY_KUEUE;
 use berth_api::meta::Revision;
 use berth_api::pod::Pod;
 use berth_api::volcano::VOLCANO_JOB;
@@ -75,7 +76,8 @@ impl From<Pod> for PodRecord {
         let ends = || containers().filter_map(|container| container.state.terminated.as_ref());
         let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.max(0));
         let created_at = metadata.creation_timestamp.as_ref().and_then(Time::get).unwrap_or_default();
-        let is_disrupted = conditions::is_true(&status.conditions, "DisruptionTarget");
+        let is_disrupted =
+            ["DisruptionTarget", TERMINATED_BY_KUEUE].iter().any(|it| conditions::is_true(&status.conditions, it));
         let scheduled_at = conditions::find_true(&status.conditions, "PodScheduled").and_then(conditions::since);
         let owner = ControllerRef::of(&metadata).filter(|controller| controller.is_a(VOLCANO_JOB));
         Self {

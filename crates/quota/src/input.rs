@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
-use berth_api::frameworks::TRAINING_RUNTIMES;
+use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
     RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
@@ -14,7 +14,7 @@ use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::{Document, Verbatim};
 use berth_integrations::{
-    JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, registry,
+    JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, Ungater, registry,
 };
 use berth_workload::record::WorkloadRecord;
 
@@ -123,6 +123,18 @@ impl Input {
         match JobRecord::read(job_kind, &job) {
             Ok(record) => Self::Job(Box::new(record)),
             Err(error) => Self::unreadable(job_kind.kind, job.metadata, error),
+        }
+    }
+
+    /// Tells the ungater what the input changes for it.
+    pub(crate) fn share_with(&mut self, ungater: &mut Ungater) {
+        match self {
+            Self::Pod(record) => record.hand_to(ungater),
+            Self::Removed(POD, key) => ungater.remove_pod(key),
+            Self::Workload(record) => ungater.observe_workload(&record.revision.key, Some(record)),
+            Self::Removed(WORKLOAD, key) => ungater.observe_workload(key, None),
+            Self::Unreadable(WORKLOAD, object) => ungater.hold(&object.metadata.key()),
+            _ => {}
         }
     }
 

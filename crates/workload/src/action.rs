@@ -58,11 +58,31 @@ pub struct Sample {
 /// A change in a Workload's state that Kueue has metrics for. `waited` counts from when it was last queued.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Transition {
-    Reserved { waited: SignedDuration },
-    Admitted { waited: SignedDuration, for_checks: Option<SignedDuration> },
-    Ready { waited: SignedDuration },
-    Evicted { reason: EvictionReason, cause: String, is_first: bool },
-    Preempted { by_queue: Name, reason: &'static str },
+    Reserved {
+        waited: SignedDuration,
+    },
+    Admitted {
+        waited: SignedDuration,
+        for_checks: Option<SignedDuration>,
+    },
+    Ready {
+        waited: SignedDuration,
+    },
+    Evicted {
+        reason: EvictionReason,
+        cause: String,
+        is_first: bool,
+    },
+    Preempted {
+        by_queue: Name,
+        reason: &'static str,
+    },
+    /// One of its pods has lost a scheduling gate. Here `waited` counts from the admission.
+    GateRemoved {
+        gate: &'static str,
+        is_group: bool,
+        waited: SignedDuration,
+    },
     Finished,
 }
 

@@ -119,6 +119,10 @@ impl<'a> StartClearance<'a> {
         self.workload
     }
 
+    pub fn status(&self) -> &'a WorkloadStatus {
+        self.status
+    }
+
     pub fn admission(&self) -> &'a Admission {
         self.admission
     }

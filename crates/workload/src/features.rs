@@ -96,8 +96,7 @@ impl Feature {
                 Some(Self::ConcurrentAdmission)
             }
             Some("priority-boost") => Some(Self::PriorityBoost),
-            Some("podset-slice-size" | "podset-group-name") => Some(Self::Topology),
-            Some(name) => (name.starts_with("podset-") && name.contains("topology")).then_some(Self::Topology),
+            Some(_) => None,
         })
     }
 }

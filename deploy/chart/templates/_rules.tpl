@@ -116,7 +116,7 @@
 - apiGroups: [""]
   resources: [namespaces, limitranges]
   verbs: [list, watch]
-# Only queued pods are written to, which RBAC cannot express.
+# Only queued pods and those that a Topology places are written to, which RBAC cannot express.
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, patch, delete]

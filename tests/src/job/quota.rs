@@ -3,12 +3,14 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_testbed::objects::{KUEUE, QUEUE_LABEL, condition, is_true, pod_template};
+use berth_testbed::objects::{KUEUE, QUEUE_LABEL, condition, is_true, pod_template, true_condition};
 use berth_testbed::{LINGER, Release, wait_for, wait_until};
 use serde_json::json;
 
 use super::*;
 use crate::quota::{Team, third_party_webhook};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
 
 struct Queued {
     name: &'static str,
@@ -187,5 +189,55 @@ fn a_job_gets_a_workload_although_the_usual_name_is_taken() -> Result<()> {
     run.command("ResumeJob")?;
     run.await_running(1, 0)?;
     assert_ne!(team.workload(&run)?.name(), first.name());
+    Ok(())
+}
+
+#[test]
+fn placed_tasks_go_where_their_ranks_say_and_a_pod_for_a_replaced_node_is_made_again() -> Result<()> {
+    let team = Queued::new("job-ranks")?;
+    team.admin.handle(&named(KUEUE, "ClusterQueue", "", team.name)).patch(json!({"spec": {"stopPolicy": "Hold"}}))?;
+    let annotations =
+        json!({"kueue.x-k8s.io/podset-required-topology": "rack", "kueue.x-k8s.io/podset-group-name": "ring"});
+    // The second gate keeps the pods without a node.
+    let own =
+        json!({"metadata": {"annotations": annotations}, "spec": {"schedulingGates": [{"name": "a.example/own"}]}});
+    let template = json!({"template": with(pod_template("1", "ready"), own)});
+    let tasks = [task("m", 1), task("w", 3)].map(|task| with(task, template.clone()));
+    let run = team.run("ring", &[], json!({"spec": {"tasks": tasks}}))?;
+    let workload = team.workload(&run)?;
+    assert_eq!(
+        workload.get()?["spec"]["podSets"][1]["topologyRequest"],
+        json!({"required": "rack", "podSetGroupName": "ring", "podIndexLabel": "volcano.sh/task-index"})
+    );
+
+    // The test places the Workload, as Kueue would.
+    let place = |workers: [&str; 3]| {
+        let assignment = |name: &str, nodes: &[&str]| {
+            let values = [json!({"individual": {"roots": nodes}})];
+            let slice = json!({"domainCount": nodes.len(), "valuesPerLevel": values, "podCounts": {"universal": 1}});
+            json!({
+                "name": name, "count": nodes.len(),
+                "flavors": {"cpu": team.name}, "resourceUsage": {"cpu": nodes.len().to_string()},
+                "topologyAssignment": {"levels": [HOSTNAME], "slices": [slice]},
+            })
+        };
+        let admission = json!({"clusterQueue": team.name, "podSetAssignments": [assignment("m", &["n0"]), assignment("w", &workers)]});
+        let conditions = ["QuotaReserved", "Admitted"].map(|r#type| true_condition(r#type, r#type, 0));
+        workload.apply_status("kueue-admission", json!({"admission": admission, "conditions": conditions}))
+    };
+    let await_nodes = |nodes: [&str; 4]| {
+        let is_sent = |(pod, node): (&Value, &str)| {
+            pod["spec"]["nodeSelector"][HOSTNAME] == node
+                && pod["spec"]["schedulingGates"] == json!([{"name": "a.example/own"}])
+        };
+        wait_until(&format!("the pods to select {nodes:?}"), || {
+            Ok(run.pods()?.iter().zip(nodes).filter(|it| is_sent(*it)).count() == 4)
+        })
+    };
+    place(["n1", "n2", "n3"])?;
+    await_nodes(["n0", "n1", "n2", "n3"])?;
+    place(["n2", "n3", "n4"])?;
+    await_nodes(["n0", "n4", "n2", "n3"])?;
+    assert!(run.job.get()?["status"]["retryCount"].as_u64().is_none_or(|retries| retries == 0));
     Ok(())
 }

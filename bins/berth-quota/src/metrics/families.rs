@@ -52,7 +52,7 @@ const PER_QUEUE_FAMILIES: [Row; 12] = [
 ];
 
 /// The metrics that exist once, with all their labels listed.
-const OTHER_FAMILIES: [Row; 17] = [
+const OTHER_FAMILIES: [Row; 18] = [
     ("admission_attempts_total", Counter, &["result"], "Runs of the scheduler, by whether any quota was reserved."),
     ("admission_attempt_duration_seconds", Durations, &["result"], "Time that a run of the scheduler took."),
     (
@@ -68,6 +68,12 @@ const OTHER_FAMILIES: [Row; 17] = [
         Counter,
         &["cluster_queue", "reason", "underlying_cause", "priority_class"],
         "Workloads evicted at least once.",
+    ),
+    (
+        "pod_scheduling_gate_removal_seconds",
+        Durations,
+        &["name", "cluster_queue", "is_group"],
+        "Time from a Workload's admission to the removal of a scheduling gate from one of its pods.",
     ),
     ("preempted_workloads_total", Counter, &["preempting_cluster_queue", "reason"], "Workloads that were preempted."),
     ("cluster_queue_resource_reservation", Gauge, RESOURCE_LABELS, "Quota that Workloads have reserved."),

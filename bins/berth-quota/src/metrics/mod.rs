@@ -144,6 +144,11 @@ impl Metrics {
                     self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), once, 1.0);
                 }
             }
+            Transition::GateRemoved { gate, is_group, waited } => {
+                let removal =
+                    series("pod_scheduling_gate_removal_seconds", &[gate, cluster_queue, &is_group.to_string()]);
+                self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), removal, waited.as_secs_f64());
+            }
             Transition::Preempted { by_queue, reason } => {
                 self.add(
                     CLUSTER_QUEUE,

@@ -8,6 +8,8 @@ pub const MANAGED_FINALIZER: &str = "kueue.x-k8s.io/managed";
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// Keeps a pod from being scheduled until it has a place in a topology.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// The condition of a pod that was failed before it had a node, because it selects one that it will not get.
+pub const TERMINATED_BY_KUEUE: &str = "TerminatedByKueue";
 /// The annotation that names a pod's pod set in the Workload of its group.
 pub const ROLE_HASH_ANNOTATION: &str = "kueue.x-k8s.io/role-hash";
 /// The annotation, or else the label, that names a pod's group.

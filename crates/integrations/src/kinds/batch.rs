@@ -5,9 +5,8 @@ use berth_api::batch::{JOB, Job, JobSpec, JobStatus};
 use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
-use crate::description::{
-    Description, JobKind, PodSetDescription, PodsStatus, SizeField, TemplateLock, TopologyRequest,
-};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, TemplateLock};
+use crate::topology_annotations::IndexLabels;
 
 pub(crate) const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub(crate) const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
@@ -44,7 +43,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         pod_sets: vec![PodSetDescription {
             min_count,
             needed,
-            topology_request: Some(TopologyRequest::indexed_by(COMPLETION_INDEX_LABEL)),
+            index_labels: Some(IndexLabels::of_pods(COMPLETION_INDEX_LABEL)),
             ..PodSetDescription::new("main", "/spec/template".into(), spec.template, count)
         }],
         size_fields: match (min_count, shrinks_completions) {

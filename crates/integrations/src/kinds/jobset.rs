@@ -7,7 +7,8 @@ use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
 use super::batch::{COMPLETION_INDEX_LABEL, pods_at_once};
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, TopologyRequest};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus};
+use crate::topology_annotations::IndexLabels;
 
 /// The label that numbers the Jobs of one replicated job.
 const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
@@ -34,10 +35,10 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         let template = role.template.spec.template.clone();
         PodSetDescription {
             needed: replicas.saturating_sub(succeeded).saturating_mul(each),
-            topology_request: Some(TopologyRequest {
+            index_labels: Some(IndexLabels {
                 sub_group_index_label: Some(JOB_INDEX_LABEL.into()),
                 sub_group_count: Some(replicas),
-                ..TopologyRequest::indexed_by(COMPLETION_INDEX_LABEL)
+                ..IndexLabels::of_pods(COMPLETION_INDEX_LABEL)
             }),
             ..PodSetDescription::new(&role.name, pointer, template, replicas.saturating_mul(each))
         }

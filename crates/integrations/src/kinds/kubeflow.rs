@@ -13,11 +13,10 @@ use berth_core::lifecycle::{Lifecycle, lifecycle_of};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, TopologyRequest};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus};
+use crate::topology_annotations::{IndexLabels, POD_INDEX_OFFSET_ANNOTATION, POD_SET_GROUP_ANNOTATION};
 
 const POD_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
-const POD_INDEX_OFFSET_ANNOTATION: &str = "kueue.x-k8s.io/pod-index-offset";
-const POD_SET_GROUP_ANNOTATION: &str = "kueue.x-k8s.io/podset-group-name";
 const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 
 /// A row of the registry, from a kind, its framework, the field of its spec that holds its roles, and those roles in the
@@ -114,7 +113,7 @@ fn pod_sets(
 fn pod_set(field: &str, role: &str, ReplicaSpec { replicas, template }: ReplicaSpec) -> PodSetDescription {
     let count = u32::try_from(replicas.unwrap_or(1)).unwrap_or(0);
     PodSetDescription {
-        topology_request: Some(TopologyRequest::indexed_by(POD_INDEX_LABEL)),
+        index_labels: Some(IndexLabels::of_pods(POD_INDEX_LABEL)),
         ..PodSetDescription::new(role, format!("/spec/{field}/{role}/template"), template, count)
     }
 }

@@ -6,14 +6,16 @@ use berth_api::Name;
 use berth_api::frameworks::POD;
 use berth_api::kueue::pods::{GROUP_INDEX_LABEL, GROUP_TOTAL_ANNOTATION, GROUP_WORKLOAD_ANNOTATION};
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, QUEUE_NAME_LABEL, WORKLOAD};
-use berth_api::meta::{OwnerReference, Revision};
+use berth_api::meta::{Labels, OwnerReference, Revision};
 use berth_core::ownership::controller_reference;
 use berth_core::write::merged;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::group::PodGroup;
 use super::managed_pod::{GroupKey, ManagedPod, PodState};
 use crate::priority::Priority;
+use crate::topology_annotations::{IndexLabels, stored_request};
 use crate::workload_object::{WorkloadTemplate, for_workload};
 
 /// The most pod sets that a Workload may have.
@@ -91,11 +93,12 @@ impl Composition {
     /// The merge patch that makes a Workload ask for these pods.
     pub(crate) fn spec_patch(&self, models: &[&Value], template: &WorkloadTemplate) -> Value {
         let pod_set = |(role, pod): (&ComposedRole, &&Value)| {
+            let annotations = Labels::deserialize(&pod["metadata"]["annotations"]).unwrap_or_default();
             json!({
                 "name": role.model.pod_set().name,
                 "count": role.count,
                 "template": for_workload(json!({"spec": pod["spec"]})),
-                "topologyRequest": {"podIndexLabel": GROUP_INDEX_LABEL},
+                "topologyRequest": stored_request(&annotations, Some(&IndexLabels::of_pods(GROUP_INDEX_LABEL))),
             })
         };
         let mut patch = template.priority.as_ref().map_or(Value::Null, Priority::patch);

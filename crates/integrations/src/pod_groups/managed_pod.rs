@@ -7,6 +7,7 @@ use berth_api::kueue::pods::{
     ADMISSION_GATE, GROUP_FAST_ADMISSION_ANNOTATION, GROUP_NAME_KEY, GROUP_SERVING_ANNOTATION, GROUP_TOTAL_ANNOTATION,
     MANAGED_FINALIZER, MANAGED_LABEL, RETRIABLE_IN_GROUP_ANNOTATION, ROLE_HASH_ANNOTATION,
 };
+use berth_api::kueue::{DEFAULT_QUEUE, PodSetTopologyRequest};
 use berth_api::meta::{Key, Labels, ObjectReference, Revision};
 use berth_api::pod::{PodSpec, PodStatus, PodTemplate, SchedulingGate};
 use berth_api::{Document, Name, Time};
@@ -20,8 +21,8 @@ use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
 
 use crate::queueing_keys::{PREBUILT_KEY, QueueingKeys};
+use crate::topology_annotations;
 use crate::workload_object::workload_name;
-use berth_api::kueue::DEFAULT_QUEUE;
 
 /// The condition that tells a pod's owner that the pod is deleted for the sake of quota.
 pub(crate) const TERMINATION_TARGET: &str = "TerminationTarget";
@@ -42,6 +43,8 @@ pub struct ManagedPod {
     pub(crate) is_termination_target: bool,
     /// Its role and its shape, as a single pod set of one pod. In this form, pods that are alike share it.
     pub(crate) pod_sets: Arc<[PodSet]>,
+    /// What its annotations ask of a Topology, for all pods of its role.
+    pub(crate) topology_request: Option<Box<PodSetTopologyRequest>>,
     pub(crate) queue: Name,
     pub(crate) priority_class: Option<Name>,
     pub(crate) pod_priority_class: Option<Name>,
@@ -126,6 +129,11 @@ impl ManagedPod {
         }
         let template = pod.or_default::<PodSpec>(".spec").map(|spec| PodTemplate { spec, ..PodTemplate::default() });
         let shape = template.as_ref().map_err(String::clone).and_then(PodShape::of);
+        let request = topology_annotations::read(&metadata.annotations);
+        let topology_error = request.as_ref().err().map(|why| format!("in metadata.annotations, {why}"));
+        let topology_request =
+            request.ok().filter(|request| *request != PodSetTopologyRequest::default()).map(Box::new);
+        let topology = topology_annotations::checked(topology_request.as_deref(), 1);
         let name = workload.unwrap_or_else(|| workload_name(POD, &revision, 0).into());
         let time = |time: &Time| time.get().unwrap_or_default();
         Some(Self {
@@ -146,15 +154,16 @@ impl ManagedPod {
                 count: 1,
                 min_count: None,
                 shape,
-                topology: Ok(None),
+                topology,
             }]
             .into(),
+            topology_request,
             queue: keys.queue().unwrap_or_else(|| DEFAULT_QUEUE.into()),
             priority_class: keys.priority_class(),
             pod_priority_class: template.ok().and_then(|it| it.spec.priority_class_name).filter(|it| !it.is_empty()),
             max_seconds: keys.max_seconds().unwrap_or_default(),
             is_prebuilt,
-            inadmissible_reason: keys.inadmissible_reason(None, spec_error),
+            inadmissible_reason: keys.inadmissible_reason(None, spec_error.or(topology_error)),
             inherited_annotations: inherited_annotations(metadata),
             group_settings: settings,
         })

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::composition::Composition;
 use super::managed_pod::{GroupKey, ManagedPod};
-use crate::additions::PodSetInfo;
+use crate::additions::{PodSetInfo, has_topology_gate};
 use crate::workload_object::WorkloadTemplate;
 
 /// The annotation whose change makes a late write to a gated pod fail its precondition.
@@ -35,7 +35,8 @@ pub(crate) enum PodGroupWrite {
         composition: Composition,
         template: WorkloadTemplate,
     },
-    /// Adds the admission's labels and node constraints to a pod, and takes its gates off.
+    /// Adds the admission's labels and node constraints to a pod, and takes its gates off. A pod that is placed keeps the
+    /// topology gate.
     Start {
         pod: Revision,
         workload: Revision,
@@ -126,9 +127,12 @@ fn models<'a>(composition: &Composition, pods: &'a [Option<Value>]) -> Option<Ve
 
 /// A pod as it is to be stored when it starts.
 fn started(mut pod: Value, workload: &Key, pod_set_info: &PodSetInfo) -> Result<Value, String> {
+    if pod_set_info.is_placed && !has_topology_gate(&pod) {
+        return Err(format!("It is placed by topology, but was created without the scheduling gate {TOPOLOGY_GATE}"));
+    }
     pod_set_info.apply(&mut pod, workload)?;
     object(&mut pod, &["metadata", "annotations"]).remove(START_CANCELLED_ANNOTATION);
-    let is_of_others = |gate: &&Value| gate["name"] != ADMISSION_GATE && gate["name"] != TOPOLOGY_GATE;
+    let is_of_others = |gate: &&Value| gate["name"] != ADMISSION_GATE;
     let others: Vec<_> = items(&pod["spec"]["schedulingGates"]).iter().filter(is_of_others).cloned().collect();
     object(&mut pod, &["spec"]).insert("schedulingGates".into(), json!((!others.is_empty()).then_some(others)));
     Ok(pod)

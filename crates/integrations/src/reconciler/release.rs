@@ -50,7 +50,11 @@ impl Release<'_> {
             Owner::Job(_) | Owner::HasOtherWorkload => Timestamp::MIN,
             Owner::Missing(..) | Owner::External | Owner::Pods(_) => Timestamp::MAX,
         };
-        let pods = view.pods.summary(&record.revision.key);
+        let mut pods = view.pods.summary(&record.revision.key);
+        // Nothing deletes or ungates the gated pods that such a job leaves, so they would keep its quota for ever.
+        if leaves_pods_running || record.is_orphan {
+            pods.any_running = pods.any_ungated;
+        }
         match pods.charged_until(running_until, draft.now).filter(|_| record.is_reserved) {
             Some(_) if record.is_orphan && pods.any_running => {
                 let message = "Its job was deleted without its pods. It keeps its quota until they end or are deleted";

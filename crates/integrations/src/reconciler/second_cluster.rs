@@ -48,8 +48,9 @@ impl JobView<'_> {
             let Some(held) = of_service.reservation.as_deref().filter(|_| of_service.finish.is_none()) else {
                 return false;
             };
-            // A cluster that was given other flavors stays charged for those, unless its service is being stopped.
-            let is_same_charge = own.reservation.as_deref().is_none_or(|it| it.usage == held.usage);
+            // A cluster that was given other flavors, or nodes of its own, keeps those unless its service is being stopped.
+            let is_placed = !own.placed_requests.is_empty();
+            let is_same_charge = own.reservation.as_deref().is_none_or(|it| it.usage == held.usage && !is_placed);
             is_same_charge || of_service.deleted_at.is_some() || of_service.status().eviction().is_some()
         })
     }

@@ -6,22 +6,19 @@ use berth_api::Name;
 use berth_api::frameworks::{POD, STATEFUL_SET};
 use berth_api::kueue::pods::GROUP_WORKLOAD_ANNOTATION;
 use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
-use berth_api::meta::{Key, Kind, Revision};
+use berth_api::meta::{Key, Kind, Labels, Revision};
 use berth_core::action::{ActionResult, DeferredWrite, Prepared, Request, WriteHandle};
 use berth_core::write::{Change, Outcome, Propagation, Write, merged};
 use berth_workload::action::{Action, Effects, Step};
 use berth_workload::features::GATE_ANNOTATION;
 use berth_workload::set_link::{GROUP_INDEX_ANNOTATION, OWNER_KIND_ANNOTATION, OWNER_NAME_ANNOTATION, kind_text};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::layout::{GroupId, Role};
 use super::view::{Census, GroupView};
 use crate::priority::Priority;
 use crate::workload_object::for_workload;
-
-/// The label in which a StatefulSet's controller puts a pod's ordinal.
-pub(super) const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
-const WORKER_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
 
 /// What to do once a set has been read, and found to be as it was.
 #[derive(Debug)]
@@ -55,10 +52,10 @@ impl WorkloadRequest {
     fn patch(&self, kind: Kind, set: &Value) -> Value {
         let pod_set = |(role, count): &(Role, u32)| {
             let template = for_workload(set.pointer(&role.pointer(kind)).cloned().unwrap_or_else(|| json!({})));
+            let annotations = Labels::deserialize(&template["metadata"]["annotations"]).unwrap_or_default();
             let mut pod_set = json!({"name": role.name(), "count": count, "template": template});
-            if *role != Role::Leader {
-                let label = if kind == STATEFUL_SET { POD_INDEX_LABEL } else { WORKER_INDEX_LABEL };
-                pod_set["topologyRequest"] = json!({"podIndexLabel": label});
+            if let Some(request) = role.topology_request(kind, &annotations) {
+                pod_set["topologyRequest"] = json!(request);
             }
             pod_set
         };

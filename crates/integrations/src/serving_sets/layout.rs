@@ -1,12 +1,18 @@
 //! How a set is divided into groups and roles, and where their pod templates are.
 
 use berth_api::Name;
-use berth_api::frameworks::LEADER_WORKER_SET;
-use berth_api::meta::{Key, Kind};
+use berth_api::frameworks::{LEADER_WORKER_SET, STATEFUL_SET};
+use berth_api::kueue::PodSetTopologyRequest;
+use berth_api::meta::{Key, Kind, Labels};
 use berth_core::work_queue::InNamespace;
 use berth_workload::stored_names;
 
 use crate::registry::GATED_KINDS;
+use crate::topology_annotations::{IndexLabels, stored_request};
+
+/// The label in which a StatefulSet's controller puts a pod's ordinal.
+pub(super) const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
+const WORKER_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
 
 /// The most groups of one LeaderWorkerSet that are queued. Each takes memory and a Workload, whether or not it has pods.
 pub(super) const MOST_GROUPS: u32 = 10_000;
@@ -42,6 +48,12 @@ impl Role {
             (LEADER_WORKER_SET, _) => ".spec.leaderWorkerTemplate.workerTemplate",
             _ => ".spec.template",
         }
+    }
+
+    /// The `topologyRequest` of the role's pod set, from the annotations of its template.
+    pub(super) fn topology_request(self, kind: Kind, annotations: &Labels) -> Option<PodSetTopologyRequest> {
+        let label = if kind == STATEFUL_SET { POD_INDEX_LABEL } else { WORKER_INDEX_LABEL };
+        stored_request(annotations, (self != Self::Leader).then(|| IndexLabels::of_pods(label)).as_ref())
     }
 
     /// [`Self::path`] as a JSON pointer.

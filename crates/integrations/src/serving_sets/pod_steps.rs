@@ -12,8 +12,9 @@ use berth_workload::pod_sets::PodSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::deferred_write::{POD_INDEX_LABEL, SetOperation, defer};
+use super::deferred_write::{SetOperation, defer};
 use super::index::{Group, StoredPod};
+use super::layout::POD_INDEX_LABEL;
 use super::pod::{Placement, SetPod};
 use super::record::Scale;
 use super::view::{Census, GroupView, capacity, pod_set_of};
@@ -62,7 +63,8 @@ pub(super) fn placement_step(view: &GroupView, census: &[Census]) -> Option<Step
                 writable(pods.too_large.iter().copied(), view.now)
                     .map(|pod| (pod, "it requests more than its set's Workload has for one pod")),
             );
-        if let Some((pod, why)) = leaving.into_iter().next().filter(|_| view.spec.admission_gate.is_none()) {
+        let may_leave = view.spec.admission_gate.is_none() && !view.spec.keeps_pods_together();
+        if let Some((pod, why)) = leaving.into_iter().next().filter(|_| may_leave) {
             return Some(separate(pod, labels(view), why));
         }
     }

@@ -154,6 +154,9 @@ fn why_unplaced(view: &GroupView) -> String {
             format!("the Workload {workload} has ended, and has yet to be replaced")
         }
         Some(_) if let Some(gate) = &view.spec.admission_gate => format!("its {kind} is gated by {gate}"),
+        Some(_) if view.spec.keeps_pods_together() => format!(
+            "the Workload {workload} has no place for it, and its topology annotations keep it from being queued alone"
+        ),
         Some(_) => format!("it is not one of the pods that its {kind} and the Workload {workload} provide for"),
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::frameworks::STATEFUL_SET;
+use berth_api::kueue::PodSetTopologyRequest;
 use berth_api::kueue::pods::SUSPENDING_PARENT_ANNOTATION;
 use berth_api::meta::{Kind, Labels, ObjectReference, Revision};
 use berth_api::pod::RawTemplate;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 use super::layout::{MOST_GROUPS, Role, framework};
 use crate::queueing_keys::QueueingKeys;
+use crate::topology_annotations::{self, AnnotatedPodSet, checked};
 
 /// The parts of a set that decisions need. It is kept in place of the object, to save memory.
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ pub(super) struct SetSpec {
     pub is_stamped: bool,
     /// The pod sets of one group.
     pub pod_sets: Arc<[PodSet]>,
+    /// The `topologyRequest` of each of those.
+    pub topology_requests: Box<[Option<PodSetTopologyRequest>]>,
     pub scale: Scale,
 }
 
@@ -101,6 +105,7 @@ impl SetSpec {
             _ => (Scale::of_leader_worker_set(set, replicas)?, roles_in_group(kind, set)?),
         };
         let (mut pod_sets, mut pod_priority_class) = (Vec::new(), None);
+        let (mut topology_requests, mut annotated) = (Vec::new(), Vec::new());
         for (role, count) in roles {
             let path = role.path(kind);
             let template: RawTemplate = set.get(path)?.ok_or_else(|| format!("{path} is missing"))?;
@@ -109,8 +114,19 @@ impl SetSpec {
                 pod_priority_class = pod_priority_class.take().or(class);
                 shape
             });
-            pod_sets.push(PodSet { name: role.name().into(), count, min_count: None, shape, topology: Ok(None) });
+            let annotations = template.annotations();
+            let request = role.topology_request(kind, &annotations);
+            let topology = checked(request.as_ref(), count);
+            topology_requests.push(request);
+            annotated.push(AnnotatedPodSet {
+                field: format!("{path}.metadata.annotations"),
+                annotations,
+                // A StatefulSet may be scaled down below the size of a slice, as it is to stop it.
+                count: if kind == STATEFUL_SET { u32::MAX } else { count },
+            });
+            pod_sets.push(PodSet { name: role.name().into(), count, min_count: None, shape, topology });
         }
+        topology_annotations::check(&annotated)?;
         let metadata = &set.metadata;
         Ok(Self {
             generation: metadata.generation,
@@ -122,7 +138,23 @@ impl SetSpec {
             unsupported: Feature::in_metadata(metadata),
             is_stamped: false,
             pod_sets: pod_sets.into(),
+            topology_requests: topology_requests.into(),
             scale,
+        })
+    }
+
+    /// One of its pod sets, as a Workload would hold it with another count.
+    pub(super) fn resized(&self, pod_set: &PodSet, count: u32) -> PodSet {
+        let request = self.pod_sets.iter().zip(&self.topology_requests).find(|(own, _)| own.name == pod_set.name);
+        PodSet { count, topology: checked(request.and_then(|(_, it)| it.as_ref()), count), ..pod_set.clone() }
+    }
+
+    /// Whether its pods must share a domain with others of the set. A pod that was queued alone would be placed anywhere.
+    pub(super) fn keeps_pods_together(&self) -> bool {
+        self.topology_requests.iter().flatten().any(|request| {
+            let has_slices =
+                request.pod_set_slice_size.is_some() || !request.podset_slice_required_topology_constraints.is_empty();
+            request.required.is_some() || request.pod_set_group_name.is_some() || has_slices
         })
     }
 }

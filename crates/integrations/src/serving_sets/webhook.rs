@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET};
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::kueue::pods::{GROUP_SERVING_ANNOTATION, MANAGED_LABEL, SUSPENDING_PARENT_ANNOTATION};
-use berth_api::meta::Kind;
+use berth_api::meta::{Kind, Labels};
 use berth_api::pod::ResourceList;
 use berth_core::json::{items, object};
 use berth_core::requests::{Quantities, parse_list};
@@ -19,9 +19,8 @@ use super::layout::{MOST_GROUPS, Role, framework};
 use super::record::{Scale, SetSpec};
 use crate::queueing_keys::PRIORITY_CLASS_LABEL;
 use crate::review::{Edits, Review, Version};
+use crate::topology_annotations::{self, POD_INDEX_OFFSET_ANNOTATION, POD_SET_GROUP_ANNOTATION};
 
-const POD_SET_GROUP_ANNOTATION: &str = "kueue.x-k8s.io/podset-group-name";
-const INDEX_OFFSET_ANNOTATION: &str = "kueue.x-k8s.io/pod-index-offset";
 /// The fields of a pod's spec that make up its role, apart from its containers and its resources.
 const ROLE_FIELDS: [&str; 8] = [
     "affinity",
@@ -38,8 +37,9 @@ const ROLE_FIELDS: [&str; 8] = [
 pub(crate) fn review(review: &Review, edits: &mut Edits) -> Result<(), String> {
     if !review.is_standing_down {
         review.old.map_or(Ok(()), |old| check_update(review, old))?;
-        if review.kind != DEPLOYMENT {
-            check_spec(review, &mut edits.warnings)?;
+        match review.kind {
+            DEPLOYMENT => check_deployment(review)?,
+            _ => check_spec(review, &mut edits.warnings)?,
         }
     }
     stamp(review, &mut edits.object);
@@ -76,13 +76,25 @@ fn stamp(review: &Review, edited: &mut Value) {
             annotations.insert(GROUP_SERVING_ANNOTATION.into(), json!("true"));
         }
         if has_leader && *role == Role::Worker && !annotations.contains_key(POD_SET_GROUP_ANNOTATION) {
-            annotations.insert(INDEX_OFFSET_ANNOTATION.into(), json!("1"));
+            annotations.insert(POD_INDEX_OFFSET_ANNOTATION.into(), json!("1"));
         }
         let inherited = [QUEUE_NAME_LABEL, PRIORITY_CLASS_LABEL].map(|key| Some((key, review.new.label(key)?)));
         let managed = (kind == DEPLOYMENT).then_some((MANAGED_LABEL, "true"));
         for (key, value) in inherited.into_iter().chain([managed]).flatten().filter(|_| kind != STATEFUL_SET) {
             object(template, &["metadata", "labels"]).insert(key.into(), json!(value));
         }
+    }
+}
+
+/// Denies a Deployment whose pods would be denied for their topology annotations, unless the stored one's would be too.
+fn check_deployment(review: &Review) -> Result<(), String> {
+    let fault = |deployment: &Version| {
+        let annotations = &template(deployment, DEPLOYMENT, Role::Main)["metadata"]["annotations"];
+        topology_annotations::read(&Labels::deserialize(annotations).ok()?).err()
+    };
+    match fault(review.new).filter(|why| review.old.and_then(fault).as_ref() != Some(why)) {
+        Some(why) => Err(format!("in .spec.template.metadata.annotations, {why}")),
+        None => Ok(()),
     }
 }
 

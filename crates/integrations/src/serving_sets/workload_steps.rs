@@ -11,7 +11,6 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::Draft;
 use berth_workload::features::GATE_ANNOTATION;
 use berth_workload::pending_reason::PendingReason;
-use berth_workload::pod_sets::PodSet;
 use berth_workload::store::StoredWorkload;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -143,7 +142,7 @@ fn request_step(view: &GroupView, workload: &StoredWorkload, census: &[Census]) 
         let clear = || workload.write(Change::MergeStatus(json!({"reclaimablePods": null})));
         return Some(if is_on_hold { clear() } else { workload.write_status(draft) });
     }
-    let wanted = census.iter().map(|pods| PodSet { count: pods.needed, ..pods.pod_set.clone() });
+    let wanted = census.iter().map(|pods| view.spec.resized(pods.pod_set, pods.needed));
     if record.queue != view.queue
         || record.max_seconds != view.spec.max_seconds
         || !wanted.eq(record.pod_sets.iter().cloned())

@@ -56,6 +56,9 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
         Some(unsupported @ PendingReason::Unsupported(_)) => {
             edits.warnings.push(format!("It will not start. {unsupported}"));
         }
+        _ if review.old.is_none() && !review.is_final => edits.warnings.extend(job.pod_sets.iter().find_map(|set| {
+            Some(format!("It will not start. In pod set {}, {}", set.name, set.topology.as_ref().err()?))
+        })),
         _ => {}
     }
     Ok(())

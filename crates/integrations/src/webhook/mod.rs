@@ -14,9 +14,10 @@ mod pods;
 mod request;
 mod role_hash;
 mod second_cluster;
+mod train_jobs;
 
 use berth_api::cluster::NAMESPACE;
-use berth_api::frameworks::POD;
+use berth_api::frameworks::{POD, TRAIN_JOB};
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Labels};
 
@@ -112,6 +113,9 @@ impl WebhookRequest<'_> {
             edits.object = labelled.object.clone();
         }
         let review = Review { new: labelled.as_ref().unwrap_or(&self.new), ..review(kind, &self.new) };
+        if kind == TRAIN_JOB {
+            train_jobs::check(&review, context)?;
+        }
         Ok(match registry::job_kind(kind) {
             Some(job_kind) => jobs::review(job_kind, &review, edits),
             None if is_pod => pods::review_creation(&review, edits),

@@ -19,6 +19,7 @@ use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, WO
 use crate::queueing_keys::PREBUILT_KEY;
 use crate::registry::GATED_KINDS;
 use crate::review::{Edits, Review, Version};
+use crate::topology_annotations;
 
 /// What berth-job names as the parent of its pods, so that Kueue's webhook does not queue them. This webhook sees that
 /// from their owner, and need not gate them.
@@ -159,8 +160,14 @@ fn check(review: &Review) -> Result<(), String> {
     check_managed_label(review)?;
     metadata::check(review)?;
     metadata::check_workload_keys(review, is_gated)?;
-    let stored_fault = review.old.and_then(group_fault);
-    group_fault(review.new).filter(|fault| stored_fault.as_ref() != Some(fault)).map_or(Ok(()), Err)
+    [group_fault, topology_fault].into_iter().try_for_each(|fault| {
+        let stored_fault = review.old.and_then(fault);
+        fault(review.new).filter(|fault| stored_fault.as_ref() != Some(fault)).map_or(Ok(()), Err)
+    })
+}
+
+fn topology_fault(pod: &Version) -> Option<String> {
+    topology_annotations::read(&pod.metadata().annotations).err().map(|why| format!("in metadata.annotations, {why}"))
 }
 
 fn check_managed_label(review: &Review) -> Result<(), String> {

@@ -134,9 +134,14 @@ impl QuotaClient {
         let pod_set_infos = pod_set_infos.as_ref().map_err(|why| format!("It is admitted, but {why}"))?;
         kueue_pods::mark_as_admitted(pod);
         match job.spec.tasks.iter().zip(pod_set_infos).find(|(other, _)| other.name == task.name) {
-            Some((_, pod_set_info)) => pod_set_info
-                .apply(pod, &workload.key)
-                .inspect_err(|why| self.integrator.give_up(&workload.key, why.clone())),
+            Some((_, pod_set_info)) => {
+                if pod_set_info.is_placed {
+                    kueue_pods::mark_as_placed(pod, task.replicas);
+                }
+                pod_set_info
+                    .apply(pod, &workload.key)
+                    .inspect_err(|why| self.integrator.give_up(&workload.key, why.clone()))
+            }
             None => Ok(()),
         }
     }

@@ -27,3 +27,14 @@ fn kueues_gates_and_finalizer_are_removed_only_from_a_pod_that_kueue_leaves_to_b
         assert_eq!(json!([pod["spec"]["schedulingGates"], pod["metadata"]["finalizers"]]), expected, "{metadata}");
     }
 }
+
+#[test]
+fn a_placed_pod_keeps_its_topology_gate_for_kueue_to_remove() {
+    let gates = json!([{"name": "kueue.x-k8s.io/admission"}, {"name": "kueue.x-k8s.io/topology"}]);
+    let annotations =
+        json!({"kueue.x-k8s.io/pod-suspending-parent": "berth-job", "berth.dev/placed-by-topology": "true"});
+    let mut cluster = Cluster::created(json!({"tasks": [task("w", 1)]}));
+    cluster.patch_pod("w-0", json!({"metadata": {"annotations": annotations}, "spec": {"schedulingGates": gates}}));
+    cluster.wait(1);
+    assert_eq!(cluster.pod("w-0")["spec"]["schedulingGates"], json!([gates[1]]));
+}

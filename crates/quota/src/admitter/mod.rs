@@ -10,9 +10,10 @@ use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::work_queue::FairWorkQueue;
 use berth_core::write::{Event, Rank};
-use berth_integrations::{JobSettings, WorkloadSteps, registry};
+use berth_integrations::{JobSettings, Ungater, WorkloadSteps, registry};
 use berth_ledger::to_timestamp;
 use berth_workload::action::{Action, HasRoom, Step};
+use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
 use berth_workload::record::Second;
 use berth_workload::store::WorkloadStore;
@@ -32,6 +33,9 @@ pub struct Admitter {
     pub(crate) cluster: Cluster,
     pub(crate) admission: AdmissionReconciler,
     pub(crate) metering: Metering,
+    ungater: Ungater,
+    /// Whether the ungater has the next decision. It takes turns with the others, so that a large gang delays none.
+    is_ungaters_turn: bool,
     reports: StatusReports,
     write_order: WriteOrder,
     /// The Workloads whose reason for waiting may have changed.
@@ -46,6 +50,8 @@ impl Admitter {
             cluster: Cluster::new(JobSettings { tracks_pods_ready: admission.pods_ready.is_some(), ..jobs }),
             admission: AdmissionReconciler::new(admission),
             metering: Metering::new(ledger, can_be_deleted_unbooked),
+            ungater: Ungater::default(),
+            is_ungaters_turn: false,
             reports,
             write_order,
             to_explain,
@@ -92,6 +98,7 @@ impl Admitter {
         let now = to_timestamp(self.metering.meter.now());
         self.cluster.with_view(now, |cluster| self.admission.distrust_unstarted(cluster));
         self.cluster.jobs.doubt_suspended_jobs(&self.cluster.workloads);
+        self.ungater.doubt_gated_pods();
     }
 
     /// Brings the queue states and the budgets up to date, and admits nothing.
@@ -166,6 +173,23 @@ impl Admitter {
         Some(action)
     }
 
+    /// The next write to a pod that a topology assignment places.
+    fn next_ungating(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.ungater.expire_timers(now);
+        // A pod that cannot be seen may have taken any place.
+        let are_pods_listed = !self.cluster.jobs.unlisted_kinds().contains(&POD);
+        are_pods_listed.then(|| self.ungater.next_action(&mut self.observations.events, now, has_room))?
+    }
+
+    /// The next write of the rank `Decision`.
+    fn next_in_turn(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
+        self.is_ungaters_turn = !self.is_ungaters_turn;
+        (self.is_ungaters_turn.then(|| self.next_ungating(now, has_room)).flatten())
+            .or_else(|| self.next_set_write(now, has_room))
+            .or_else(|| self.next_decision(now, has_room))
+            .or_else(|| self.next_ungating(now, has_room))
+    }
+
     /// The next write that changes what runs or what exists.
     fn next_decision(&mut self, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         loop {
@@ -201,6 +225,7 @@ impl Admitter {
     /// The next step for a Workload and its job.
     fn reconcile_workload(&mut self, key: &Key, now: Timestamp) -> Step {
         // 1. Admission verifies the reservation, so that nothing is written on one that does not fit.
+        self.ungater.hold(key);
         let allowances = self.metering.allowances(&self.cluster);
         self.cluster.with_view(now, |cluster| self.admission.verify(key, cluster, &allowances));
         drop(allowances);
@@ -236,7 +261,12 @@ impl Admitter {
                 }
                 match self.admission.step(workload, Draft::new(record, &status, now), cluster, ledger_wait) {
                     AdmissionStep::Take(step) => step,
-                    AdmissionStep::Settled { draft, wake_at } => job_steps.follow_admission(*draft, wake_at),
+                    AdmissionStep::Settled { draft, wake_at } => {
+                        if let Some(clearance) = StartClearance::of(&draft) {
+                            self.ungater.clear(&clearance, &mut self.observations.events);
+                        }
+                        job_steps.follow_admission(*draft, wake_at)
+                    }
                 }
             })
         });
@@ -268,7 +298,8 @@ impl Engine for Admitter {
         self.metering.meter.tick(now.as_second());
     }
 
-    fn receive(&mut self, input: Input) {
+    fn receive(&mut self, mut input: Input) {
+        input.share_with(&mut self.ungater);
         let events = &mut self.observations.events;
         match (Intake { cluster: &mut self.cluster, metering: &mut self.metering, events }).receive(input) {
             Some(Received::Workload(key, Some(earlier))) => {
@@ -284,7 +315,7 @@ impl Engine for Admitter {
 
     fn complete(&mut self, handle: WriteHandle, result: ActionResult, now: Timestamp) {
         let Cluster { catalog, workloads, jobs, sets, dirty, .. } = &mut self.cluster;
-        if sets.complete_write(&handle, &result, now) {
+        if self.ungater.complete_write(&handle, &result, now) || sets.complete_write(&handle, &result, now) {
             return;
         }
         if [WORKLOAD, POD].contains(&handle.kind) || registry::is_queued_kind(handle.kind) {
@@ -301,6 +332,7 @@ impl Engine for Admitter {
 
     fn begin_term(&mut self) {
         self.cluster.begin_term();
+        self.ungater.begin_term();
         self.admission.begin_term(&self.cluster.workloads);
         self.distrust_unstarted();
         self.metering.begin_term();
@@ -330,7 +362,7 @@ impl Engine for Admitter {
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {
         self.refresh(now);
         self.metering.next_action(rank, now, has_room).or_else(|| match rank {
-            Rank::Decision => self.next_set_write(now, has_room).or_else(|| self.next_decision(now, has_room)),
+            Rank::Decision => self.next_in_turn(now, has_room),
             Rank::Report => self.reports.next_action(&mut self.cluster.catalog, self.admission.states(), now, has_room),
             Rank::Explanation => self.next_explanation(now, has_room),
             Rank::Ledger => None,
@@ -356,6 +388,7 @@ impl Engine for Admitter {
             self.admission.has_work_left().then_some(Timestamp::UNIX_EPOCH),
             self.cluster.dirty.next_time(),
             self.cluster.sets.next_time(),
+            self.ungater.next_time(),
             self.reports.next_time(),
             self.metering.next_time(),
         ]

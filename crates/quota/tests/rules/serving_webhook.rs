@@ -79,8 +79,9 @@ fn each_kind_gets_exactly_kueues_stamp_once() {
 #[test]
 fn workers_are_numbered_after_a_leader_that_has_its_own_template_and_pod_set_group() {
     let offsets = |annotations: Value| {
-        let leader = json!({"spec": pod_spec("server:1", "1")});
-        let templates = json!({"leaderTemplate": leader, "workerTemplate": {"metadata": {"annotations": annotations}}});
+        let worker = json!({"metadata": {"annotations": annotations}});
+        let leader = with(worker.clone(), json!({"spec": pod_spec("server:1", "1")}));
+        let templates = json!({"leaderTemplate": leader, "workerTemplate": worker});
         let set = with(submitted("LeaderWorkerSet"), json!({"spec": {"leaderWorkerTemplate": templates}}));
         let stamped = Surroundings::default().create(&set).unwrap();
         ["leaderTemplate", "workerTemplate"].map(|role| {
@@ -90,7 +91,8 @@ fn workers_are_numbered_after_a_leader_that_has_its_own_template_and_pod_set_gro
         })
     };
     assert_eq!(offsets(json!({})), [Value::Null, json!("1")]);
-    assert_eq!(offsets(json!({"kueue.x-k8s.io/podset-group-name": "g"})), [Value::Null, Value::Null]);
+    let group = json!({"kueue.x-k8s.io/podset-group-name": "g", "kueue.x-k8s.io/podset-required-topology": "rack"});
+    assert_eq!(offsets(group), [Value::Null, Value::Null]);
 }
 
 #[test]

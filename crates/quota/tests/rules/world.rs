@@ -323,7 +323,8 @@ impl World {
             }
             Change::ApplyStatus { status, .. } if let [own] = items(&status["conditions"]) => {
                 let others = items(&before["status"]["conditions"]).iter().filter(|it| it["type"] != own["type"]);
-                merged(before.clone(), &json!({"status": {"conditions": others.chain([own]).collect::<Vec<_>>()}}))
+                let conditions = json!({"conditions": others.chain([own]).collect::<Vec<_>>()});
+                merged(before.clone(), &json!({"status": merged(status.clone(), &conditions)}))
             }
             Change::ApplyStatus { status, .. } => merged(before.clone(), &json!({"status": status})),
         };

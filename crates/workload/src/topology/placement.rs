@@ -44,6 +44,11 @@ impl Placement {
         self.values.chunks(self.levels.len().max(1)).zip(self.counts.iter().copied())
     }
 
+    /// The one of [`Self::leaves`] at a position.
+    pub fn leaf(&self, position: usize) -> Option<(&[Name], u32)> {
+        Some((self.values.chunks(self.levels.len().max(1)).nth(position)?, *self.counts.get(position)?))
+    }
+
     pub fn pod_count(&self) -> u64 {
         self.counts.iter().copied().map(u64::from).sum()
     }

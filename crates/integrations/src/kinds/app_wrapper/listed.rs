@@ -5,7 +5,8 @@ use berth_core::json::items;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::description::{PodSetDescription, TopologyRequest};
+use crate::description::PodSetDescription;
+use crate::topology_annotations::IndexLabels;
 
 const TOPOLOGY_PREFIX: &str = "workload.codeflare.dev.appwrapper/tas-";
 
@@ -22,14 +23,14 @@ pub(super) struct ListedPodSet {
     /// Where its template lies in the component's object, as a JSON pointer.
     pub pointer: String,
     pub count: u32,
-    pub topology_request: Option<TopologyRequest>,
+    pub index_labels: Option<IndexLabels>,
 }
 
 impl From<&DeclaredPodSet> for ListedPodSet {
     fn from(DeclaredPodSet { path, replicas, annotations }: &DeclaredPodSet) -> Self {
         let steps = path.strip_prefix("template").unwrap_or(path).replace('~', "~0").replace('/', "~1");
         let annotation = |name| annotations.as_ref()?.get(&format!("{TOPOLOGY_PREFIX}{name}")).map(String::as_str);
-        let request = TopologyRequest {
+        let labels = IndexLabels {
             pod_index_label: annotation("pod-index-label").map(Into::into),
             sub_group_index_label: annotation("sub-group-index-label").map(Into::into),
             sub_group_count: annotation("sub-group-count").and_then(|count| count.parse().ok()),
@@ -37,7 +38,7 @@ impl From<&DeclaredPodSet> for ListedPodSet {
         Self {
             pointer: steps.replace(['.', '['], "/").replace(']', ""),
             count: replicas.unwrap_or(1),
-            topology_request: (request != TopologyRequest::default()).then_some(request),
+            index_labels: (labels != IndexLabels::default()).then_some(labels),
         }
     }
 }
@@ -49,9 +50,9 @@ pub(super) fn inferred_pod_sets(object: &Value, real: &[PodSetDescription]) -> V
         let replicas = object.pointer(&format!("{group}/replicas")).and_then(Value::as_u64).unwrap_or(1);
         let pointer = format!("{group}/template");
         object.pointer(&pointer)?;
-        let topology_request =
-            real.iter().find(|set| set.pointer() == Some(&pointer)).and_then(|set| set.topology_request.clone());
-        Some(ListedPodSet { pointer, count: u32::try_from(replicas).unwrap_or(u32::MAX), topology_request })
+        let index_labels =
+            real.iter().find(|set| set.pointer() == Some(&pointer)).and_then(|set| set.index_labels.clone());
+        Some(ListedPodSet { pointer, count: u32::try_from(replicas).unwrap_or(u32::MAX), index_labels })
     };
     let ray = |cluster: &str| {
         let workers = object.pointer(&format!("{cluster}/workerGroupSpecs")).map_or(0, |groups| items(groups).len());
@@ -59,11 +60,7 @@ pub(super) fn inferred_pod_sets(object: &Value, real: &[PodSetDescription]) -> V
         [format!("{cluster}/headGroupSpec")].into_iter().chain(workers).filter_map(group).collect()
     };
     let as_it_is = |set: &PodSetDescription| {
-        Some(ListedPodSet {
-            pointer: set.pointer()?.into(),
-            count: set.count,
-            topology_request: set.topology_request.clone(),
-        })
+        Some(ListedPodSet { pointer: set.pointer()?.into(), count: set.count, index_labels: set.index_labels.clone() })
     };
     match (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default()) {
         ("v1", "Pod")

@@ -95,7 +95,7 @@ impl PodSets {
         // The operator refuses to list more pod sets than it infers, so for these kinds the owner cannot add the others.
         let may_overlook = !inferred.is_empty();
         let listed = declared.map_or(inferred, |declared| declared.iter().map(ListedPodSet::from).collect());
-        for ListedPodSet { pointer, count, topology_request } in listed {
+        for ListedPodSet { pointer, count, index_labels } in listed {
             let Some(own) = object.pointer(&pointer).filter(|template| template["spec"].is_object()) else {
                 error =
                     error.or(Some(format!("podSets has the path {}, where there is no pod template", path(&pointer))));
@@ -114,7 +114,7 @@ impl PodSets {
             ));
             let count = count.max(found.filter(|_| !are_counts_guessed).map_or(0, |set| set.count));
             let set = PodSetDescription::with_place("", place, Some((&template).into()), count);
-            self.listed.push(PodSetDescription { topology_request, ..set });
+            self.listed.push(PodSetDescription { index_labels, ..set });
         }
         for set in real.into_iter().filter(|set| set.count > 0) {
             if !may_overlook {

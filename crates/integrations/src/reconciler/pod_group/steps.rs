@@ -2,6 +2,7 @@
 
 use berth_api::frameworks::POD;
 use berth_api::kueue::WorkloadStatus;
+use berth_api::kueue::pods::ADMISSION_GATE;
 use berth_api::meta::{Key, Revision};
 use berth_core::action::Basis;
 use berth_core::write::{Change, Event, Propagation};
@@ -19,6 +20,7 @@ use super::member_writes::{MemberWrites, StopReason};
 use super::spec::{differs, update_step};
 use crate::additions::PodSetInfo;
 use crate::endings::Ending;
+use crate::gate_removal::GateRemovals;
 use crate::pod_groups::composition::owner_reference;
 use crate::pod_groups::group::{Member, PodGroup};
 use crate::pod_groups::managed_pod::PodState;
@@ -265,7 +267,9 @@ impl<'a> PodGroupSteps<'a> {
             let startable = role.startable(self.now).filter(|it| obstacle(it, &pod_set_info).is_none());
             if let Some(Member { pod, .. }) = writes.first(startable) {
                 let message = format!("Its Workload {} was admitted", workload.key.name);
-                let effects = Effects::of("start", Event::normal(pod.reference(), "Started", message));
+                let mut effects = Effects::of("start", Event::normal(pod.reference(), "Started", message));
+                let is_group = pod.group.single_pod.is_none();
+                effects.samples.push(GateRemovals::of(clearance).sample(ADMISSION_GATE, is_group, self.now));
                 let (pod, workload) = (pod.revision.clone(), workload.clone());
                 return PodGroupWrite::Start { pod, workload, pod_set_info }.into_step(effects);
             }
