@@ -1,10 +1,12 @@
 //! The Topology, and the fields of a Workload that belong to topology-aware scheduling.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
 use crate::meta::Metadata;
+use crate::{Name, UnknownFields};
 
 /// The node label that, as a Topology's last level, makes each node a domain of its own.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -75,6 +77,30 @@ pub struct SliceConstraint {
     pub topology: Name,
     /// The number of pods in a slice.
     pub size: i32,
+}
+
+/// A pod set's `topologyAssignment`, as JSON text that its copies share. It can list thousands of nodes, and most readers
+/// of a status do not look into it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "UnknownFields", into = "UnknownFields")]
+pub struct TopologyAssignment(Arc<str>);
+
+impl TopologyAssignment {
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<UnknownFields> for TopologyAssignment {
+    fn from(fields: UnknownFields) -> Self {
+        Self(serde_json::Value::Object(fields).to_string().into())
+    }
+}
+
+impl From<TopologyAssignment> for UnknownFields {
+    fn from(assignment: TopologyAssignment) -> Self {
+        serde_json::from_str(assignment.text()).unwrap_or_default()
+    }
 }
 
 /// Whether a pod set that is placed only after its admission checks have passed has been placed.

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::topology::{DelayedTopologyRequest, PodSetTopologyRequest, UnhealthyNode};
+use super::topology::{DelayedTopologyRequest, PodSetTopologyRequest, TopologyAssignment, UnhealthyNode};
 use crate::meta::{Condition, Labels, Metadata};
 use crate::pod::{RawTemplate, ResourceList, Toleration};
 use crate::{Name, Time, UnknownFields};
@@ -124,7 +124,8 @@ pub struct PodSetAssignment {
     pub count: Option<u32>,
     /// How many pods go to each domain of the flavor's Topology.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub topology_assignment: Option<UnknownFields>,
+    #[schemars(with = "Option<UnknownFields>")]
+    pub topology_assignment: Option<TopologyAssignment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delayed_topology_request: Option<DelayedTopologyRequest>,
     #[serde(flatten)]

@@ -2,6 +2,7 @@
 //!
 //! v1beta2 packs the leaves into slices, which have nothing to do with slices of pods. v1beta1 lists them.
 
+use berth_api::kueue::TopologyAssignment;
 use berth_api::{Name, UnknownFields};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -53,7 +54,7 @@ struct Affixed {
 
 impl Placement {
     /// Reads a `topologyAssignment` of either API version.
-    pub fn decode(stored: &UnknownFields) -> Result<Self, String> {
+    pub fn decode(stored: &TopologyAssignment) -> Result<Self, String> {
         let stored: StoredAssignment = serde_json::from_value(json!(stored)).map_err(|error| error.to_string())?;
         let mut placement = Self::new(stored.levels);
         let check_width = |values: usize, levels: &[Name]| match values == levels.len() && values > 0 {
@@ -73,7 +74,7 @@ impl Placement {
     }
 
     /// The `topologyAssignment` of v1beta2.
-    pub fn encode(&self) -> UnknownFields {
+    pub fn encode(&self) -> TopologyAssignment {
         let leaves: Vec<_> = self.leaves().collect();
         let slices = leaves.chunks(MAX_LEAVES_IN_A_SLICE).map(|leaves| {
             let level = |level: usize| pack(&leaves.iter().map(|(values, _)| &values[level]).collect::<Vec<_>>());
@@ -84,7 +85,7 @@ impl Placement {
                 "podCounts": universal(&counts).unwrap_or_else(|| json!({"individual": counts})),
             })
         });
-        [("levels".into(), json!(self.levels())), ("slices".into(), slices.collect())].into_iter().collect()
+        UnknownFields::from_iter([("levels".into(), json!(self.levels())), ("slices".into(), slices.collect())]).into()
     }
 }
 
