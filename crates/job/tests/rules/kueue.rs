@@ -38,3 +38,17 @@ fn a_placed_pod_keeps_its_topology_gate_for_kueue_to_remove() {
     cluster.wait(1);
     assert_eq!(cluster.pod("w-0")["spec"]["schedulingGates"], json!([gates[1]]));
 }
+
+#[test]
+fn a_bad_topology_annotation_is_named_in_the_status_and_the_job_gets_no_pods() {
+    let template = json!({"metadata": {"annotations": {"kueue.x-k8s.io/podset-slice-size": "2"}}});
+    let spec = json!({"tasks": [task("m", 1), with(task("w", 2), json!({"template": template}))]});
+    let queued = with(job(spec), json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "main"}}}));
+    let made = made_by(engine(Scheduler::Default), &queued);
+    let message = made.status["state"]["message"].as_str().unwrap();
+    assert!(
+        message.contains("in spec.tasks[1].template.metadata.annotations, kueue.x-k8s.io/podset-slice-size"),
+        "{message}"
+    );
+    assert!(made.pods.is_empty());
+}

@@ -7,6 +7,7 @@ use berth_testbed::objects::{QUEUE_LABEL, pod_template};
 
 use crate::jobs::workload_of;
 use crate::pods::pod;
+use crate::ungater::on_nodes;
 use crate::webhook::{Surroundings, assert_denied};
 use crate::world::*;
 
@@ -225,6 +226,17 @@ fn the_second_cluster_of_an_upgrade_waits_for_quota_and_is_charged_until_the_fir
     assert_eq!(world.reserved(), "2");
     assert_eq!(world.admitted(), [workload_of(&world, "serve")]);
     assert_eq!(*world.get(RAY_CLUSTER, "new"), started);
+}
+
+#[test]
+fn a_second_cluster_that_has_nodes_of_its_own_keeps_its_workload() {
+    let mut world = upgrading("4");
+    let name = workload_of(&world, "new");
+    let mut assignments = world.get(WORKLOAD, &name)["status"]["admission"]["podSetAssignments"].clone();
+    assignments[0]["topologyAssignment"] = on_nodes(&[("n1", 1)]);
+    world.edit(WORKLOAD, &name, json!({"status": {"admission": {"podSetAssignments": assignments}}}));
+    world.delete(RAY_CLUSTER, "old");
+    assert!(world.admitted().contains(&name.as_str()) && runs(&world, RAY_CLUSTER, "new"));
 }
 
 #[test]
