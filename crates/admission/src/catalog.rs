@@ -9,6 +9,7 @@ use berth_api::cluster::{LIMIT_RANGE, LimitRange, LimitRangeItem, NAMESPACE, RUN
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec,
     LOCAL_QUEUE, LocalQueue, LocalQueueSpec, QueueStatus, RESOURCE_FLAVOR, ResourceFlavor, ResourceFlavorSpec,
+    TOPOLOGY, Topology, TopologySpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
 use berth_core::conditions::is_true;
@@ -24,7 +25,7 @@ use crate::settings::AdmissionSettings;
 /// The type of the condition that says whether a queue or an admission check works.
 pub(crate) const ACTIVE_CONDITION: &str = "Active";
 /// The kinds whose status or finalizer berth keeps.
-const REPORTED_KINDS: [Kind; 5] = [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
+const REPORTED_KINDS: [Kind; 6] = [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, TOPOLOGY, ADMISSION_CHECK];
 
 /// What follows from a change to the catalog.
 pub struct CatalogChange {
@@ -97,6 +98,7 @@ pub struct Catalog {
     pub local_queues: BTreeMap<Key, CatalogEntry<LocalQueueSpec>>,
     pub(crate) cohorts: BTreeMap<Key, CatalogEntry<CohortSpec>>,
     pub flavors: BTreeMap<Key, CatalogEntry<ResourceFlavorSpec>>,
+    pub(crate) topologies: BTreeMap<Key, CatalogEntry<TopologySpec>>,
     pub(crate) checks: BTreeMap<Key, CatalogEntry<AdmissionCheckRecord>>,
     pub(crate) runtime_classes: BTreeMap<Name, RuntimeClassRecord>,
     pub(crate) namespaces: BTreeMap<Name, Labels>,
@@ -125,6 +127,11 @@ impl Catalog {
     pub fn store_flavor(&mut self, ResourceFlavor { metadata, spec }: ResourceFlavor) -> CatalogChange {
         let has_changed = store(&mut self.flavors, &metadata, Ok(spec), QueueStatus::default());
         self.change(RESOURCE_FLAVOR, metadata.key(), has_changed)
+    }
+
+    pub fn store_topology(&mut self, Topology { metadata, spec }: Topology) -> CatalogChange {
+        let has_changed = store(&mut self.topologies, &metadata, Ok(spec), QueueStatus::default());
+        self.change(TOPOLOGY, metadata.key(), has_changed)
     }
 
     pub fn store_check(&mut self, AdmissionCheck { metadata, spec, status }: AdmissionCheck) -> CatalogChange {
@@ -165,6 +172,7 @@ impl Catalog {
             LOCAL_QUEUE => store(&mut self.local_queues, metadata, Err(error), status),
             COHORT => store(&mut self.cohorts, metadata, Err(error), status),
             RESOURCE_FLAVOR => store(&mut self.flavors, metadata, Err(error), status),
+            TOPOLOGY => store(&mut self.topologies, metadata, Err(error), status),
             ADMISSION_CHECK => store(&mut self.checks, metadata, Err(error), status),
             _ => false,
         };
@@ -178,6 +186,7 @@ impl Catalog {
             LOCAL_QUEUE => _ = self.local_queues.remove(&key),
             COHORT => _ = self.cohorts.remove(&key),
             RESOURCE_FLAVOR => _ = self.flavors.remove(&key),
+            TOPOLOGY => _ = self.topologies.remove(&key),
             ADMISSION_CHECK => _ = self.checks.remove(&key),
             RUNTIME_CLASS => _ = self.runtime_classes.remove(&*key.name),
             NAMESPACE => _ = self.namespaces.remove(&*key.name),
@@ -222,6 +231,7 @@ impl Catalog {
             LOCAL_QUEUE => self.local_queues.get(key).map(|it| &it.object_state),
             COHORT => self.cohorts.get(key).map(|it| &it.object_state),
             RESOURCE_FLAVOR => self.flavors.get(key).map(|it| &it.object_state),
+            TOPOLOGY => self.topologies.get(key).map(|it| &it.object_state),
             ADMISSION_CHECK => self.checks.get(key).map(|it| &it.object_state),
             _ => None,
         }
@@ -233,6 +243,7 @@ impl Catalog {
             LOCAL_QUEUE => self.local_queues.get_mut(key).map(|it| &mut it.object_state),
             COHORT => self.cohorts.get_mut(key).map(|it| &mut it.object_state),
             RESOURCE_FLAVOR => self.flavors.get_mut(key).map(|it| &mut it.object_state),
+            TOPOLOGY => self.topologies.get_mut(key).map(|it| &mut it.object_state),
             ADMISSION_CHECK => self.checks.get_mut(key).map(|it| &mut it.object_state),
             _ => None,
         }
@@ -245,7 +256,12 @@ impl Catalog {
         }
         let queues = of(CLUSTER_QUEUE, &self.cluster_queues).chain(of(LOCAL_QUEUE, &self.local_queues));
         let others = of(COHORT, &self.cohorts).chain(of(RESOURCE_FLAVOR, &self.flavors));
-        queues.chain(others).chain(of(ADMISSION_CHECK, &self.checks)).collect()
+        queues.chain(others).chain(of(TOPOLOGY, &self.topologies)).chain(of(ADMISSION_CHECK, &self.checks)).collect()
+    }
+
+    /// The name of the Topology that a flavor names, whether or not that exists.
+    pub(crate) fn topology_of(&self, flavor: &Name) -> Option<&Name> {
+        self.flavors.get(&Key::clusterwide(flavor))?.spec.as_ref().ok()?.topology_name.as_ref()
     }
 
     /// The ClusterQueue that a LocalQueue points at, whether or not that exists.

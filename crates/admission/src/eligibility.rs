@@ -14,11 +14,13 @@ use berth_workload::record::{Reservation, Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
 use berth_workload::store::StoredWorkload;
 use berth_workload::stored_decisions::chain_depth;
+use berth_workload::topology::Placements;
 
 use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::layout::active_queue_behind;
 use crate::lifecycle::{is_hold_temporary, retrying_checks};
+use crate::placements::stored_placements;
 use crate::queue_states::{InadmissibleWorkload, QueueNames, QueueState};
 use crate::reservations::Reservations;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
@@ -32,6 +34,7 @@ pub(crate) struct Eligibility<'a> {
     pub queues: &'a ClusterQueues,
     pub reservations: &'a Reservations,
     pub allowances: &'a dyn Allowances,
+    pub are_nodes_listed: bool,
 }
 
 impl Eligibility<'_> {
@@ -53,6 +56,9 @@ impl Eligibility<'_> {
         if record.is_reserved {
             let mut reserving = reserving(record, &status, &job, catalog, self.settings)?;
             reserving.is_evicted |= self.reservations.eviction(&record.revision.key).is_some();
+            if let Some(assumed) = self.reservations.assumed_placements(&record.revision.key) {
+                reserving.placements = assumed.clone();
+            }
             return Some(QueueState::Reserving(Arc::new(reserving)));
         }
         if !record.is_active || record.deleted_at.is_some() || record.is_unreadable {
@@ -122,6 +128,10 @@ impl Eligibility<'_> {
         // the quota.
         if let Some(hold) = status.false_condition(ConditionType::Requeued).filter(|hold| !is_hold_temporary(hold)) {
             return Err(PendingReason::Held(hold.reason.clone()));
+        }
+        let is_placed = !queue.topology_levels.is_empty() && requests.pod_sets.iter().any(|set| queue.places(set));
+        if is_placed && !self.are_nodes_listed {
+            return Err(PendingReason::NodesUnlisted);
         }
         match self.reservations.assumed(&record.revision.key) {
             // Its own hours are committed already, and must not count against it.
@@ -201,6 +211,7 @@ fn reserving(
         queue: admission.cluster_queue.clone(),
         local_queue: record.local_queue(),
         usage: record.usage(admission, reclaimable(status, job), &defaults),
+        placements: stored_placements(record, admission, reclaimable(status, job), &defaults, catalog),
         reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(record.created_at),
         is_assumed: false,
         is_admitted: status.is_admitted(),
@@ -222,6 +233,8 @@ fn charged_for_pods(
         queue: reservation.queue.clone(),
         local_queue: record.local_queue(),
         usage: reservation.usage.clone(),
+        // Its pods take their room on nodes by themselves.
+        placements: Placements::default(),
         reserved_at: record.created_at,
         is_assumed: false,
         is_admitted: true,

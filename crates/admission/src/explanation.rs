@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_api::Name;
+use berth_topology::Misfit;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{FlavorResource, Usage, quantity};
@@ -11,7 +12,7 @@ use serde::Serialize;
 
 use crate::queue_states::QueueState;
 use crate::reconciler::AdmissionReconciler;
-use crate::scheduler::diagnosis::{diagnose, shortfalls};
+use crate::scheduler::diagnosis::shortfalls;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 
 /// The reason why a Workload is pending, with its place in the queue and the quota that it lacks.
@@ -28,6 +29,9 @@ pub struct PendingExplanation {
     pub holders: Vec<QuotaHolder>,
     /// The Workloads that it preempts or would preempt.
     pub victims: Vec<QuotaHolder>,
+    /// How it misses the nodes of each flavor for which it has quota, if room is what it lacks.
+    #[serde(skip)]
+    pub misfits: Vec<Misfit>,
 }
 
 /// A Workload's place among those that are queued in its ClusterQueue.
@@ -135,11 +139,15 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         ),
         false => PendingExplanation::of(&match cache.pending_reason(pending)? {
             // The stored reason leaves out whether it would fit, which changes too often to write.
-            behind @ PendingReason::Behind { .. } => diagnose(&pending.requests, queue, tree).unwrap_or(behind),
+            behind @ PendingReason::Behind { .. } => {
+                cache.outlook().diagnose(&pending.requests, queue).unwrap_or(behind)
+            }
             reason => reason,
         }),
     };
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
+
+    explanation.misfits = cache.misfits(pending);
 
     let (mut position, mut waiting) = (0, 0);
     for state in admission.states().all() {

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_api::kueue::{ClusterQueueSpec, CohortSpec, FairSharing, ResourceGroup, StopPolicy};
+use berth_api::kueue::{
+    ClusterQueueSpec, CohortSpec, FairSharing, HOSTNAME_LABEL, ResourceFlavorSpec, ResourceGroup, StopPolicy,
+};
 use berth_api::meta::Key;
 use berth_api::{Name, QuantityText};
 use berth_core::quantity::Quantity;
 use berth_core::selector;
+use berth_topology::TopologyFlavor;
 use berth_workload::features::Feature;
 use berth_workload::resources::{FlavorResource, TOO_LARGE, UNLIMITED, amount};
 
@@ -23,6 +26,11 @@ const MAX_COHORT_DEPTH: usize = 32;
 /// Builds the ClusterQueues and the quota tree from the catalog. The tree has no usage in it yet.
 pub(crate) fn rebuild(catalog: &Catalog) -> (ClusterQueues, QuotaTree) {
     let mut layout = Layout { catalog, builder: QuotaTreeBuilder::default(), queues: ClusterQueues::default() };
+    for (key, spec) in catalog.flavors.iter().filter_map(|(key, stored)| Some((key, stored.spec.as_ref().ok()?))) {
+        if let Ok(Some(flavor)) = topology_flavor(spec, catalog) {
+            layout.queues.topology_flavors.insert(Name::from(&*key.name), flavor);
+        }
+    }
     for (key, stored) in &catalog.cohorts {
         let name = Name::from(&*key.name);
         if let Some(problem) = layout.cohort(&name).err().or_else(|| stored.spec.clone().err()) {
@@ -95,9 +103,12 @@ impl Layout<'_> {
                 .map(|why| Inactivity::new(InactiveReason::InvalidCohort, format!("has no usable cohort: {why}"))),
         ];
         let (groups, inactivity) = (groups.unwrap_or_default(), problem.into_iter().flatten().next());
-        self.queues
-            .by_name
-            .insert(name.clone(), ClusterQueue { name, node, spec, resource_groups: groups, inactivity });
+        let levels =
+            |(flavor, _): &(Name, _)| Some((flavor.clone(), self.queues.topology_flavors.get(flavor)?.levels.clone()));
+        let topology_levels = groups.iter().flat_map(|group| &group.flavors).filter_map(levels).collect();
+        let queue =
+            ClusterQueue { name: name.clone(), node, spec, resource_groups: groups, topology_levels, inactivity };
+        self.queues.by_name.insert(name, queue);
     }
 
     /// A ClusterQueue's resource groups, with their flavors looked up. The error names a flavor that cannot be used.
@@ -111,10 +122,13 @@ impl Layout<'_> {
                 InactiveReason::FlavorNotFound,
                 format!("names ResourceFlavor {name}, which is unreadable"),
             )),
-            Some(Ok(spec)) if spec.topology_name.is_some() => {
-                Err(unsupported_feature(&format!("names ResourceFlavor {name}, which asks for"), Feature::Topology))
-            }
-            Some(Ok(spec)) => Ok((name.clone(), spec.clone())),
+            Some(Ok(spec)) => match topology_flavor(spec, self.catalog) {
+                Ok(_) => Ok((name.clone(), spec.clone())),
+                Err(problem) => Err(Inactivity::new(
+                    InactiveReason::TopologyNotFound,
+                    format!("names ResourceFlavor {name}, whose {problem}"),
+                )),
+            },
         };
         let group = |group: &ResourceGroup| {
             let flavors = group.flavors.iter().map(|listed| flavor(&listed.name)).collect::<Result<_, _>>()?;
@@ -142,6 +156,21 @@ impl Layout<'_> {
             }
         })
     }
+}
+
+/// A flavor together with its Topology, if it names one. The error says what is wrong with that Topology.
+fn topology_flavor(spec: &ResourceFlavorSpec, catalog: &Catalog) -> Result<Option<TopologyFlavor>, String> {
+    let Some(name) = &spec.topology_name else { return Ok(None) };
+    let stored = catalog.topologies.get(&Key::clusterwide(name)).ok_or(format!("Topology {name} does not exist"))?;
+    let topology = stored.spec.as_ref().map_err(|_| format!("Topology {name} is unreadable"))?;
+    let levels: Vec<_> = topology.levels.iter().map(|level| level.node_label.clone()).collect();
+    let Some((_, upper)) = levels.split_last() else { return Err(format!("Topology {name} has no levels")) };
+    if upper.iter().any(|level| *level == HOSTNAME_LABEL) || levels.iter().collect::<BTreeSet<_>>().len() < levels.len()
+    {
+        return Err(format!("Topology {name} repeats a level, or has a level below {HOSTNAME_LABEL}"));
+    }
+    let (node_labels, tolerations) = (spec.node_labels.clone(), spec.tolerations.clone());
+    Ok(Some(TopologyFlavor { topology: name.clone(), levels, node_labels, tolerations }))
 }
 
 /// The inactivity of a queue that needs a feature which berth lacks. `asks` is the start of the message.

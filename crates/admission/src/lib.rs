@@ -10,14 +10,17 @@ mod eligibility;
 mod explanation;
 mod layout;
 mod lifecycle;
+mod node_state;
 mod overview;
 mod pacing;
 mod pending_demand;
+mod placements;
 mod queue_states;
 mod queue_status;
 mod reconciler;
 mod reservations;
 mod scheduler;
+mod second_pass;
 mod settings;
 #[cfg(test)]
 mod tests;

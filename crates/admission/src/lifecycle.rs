@@ -127,7 +127,7 @@ fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
         EvictionReason::LocalQueueStopped => {
             (RequeueReason::LocalQueueRestarted, "Its LocalQueue is no longer stopped")
         }
-        EvictionReason::Preempted => return None,
+        EvictionReason::Preempted | EvictionReason::NodeFailures => return None,
     })
 }
 

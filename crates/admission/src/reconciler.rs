@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use berth_api::kueue::WorkloadStatus;
 use berth_api::meta::Key;
+use berth_core::write::Event;
+use berth_topology::NodeCapacity;
 use berth_workload::action::{Step, Subject};
 use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::{Draft, Eviction};
@@ -16,6 +19,7 @@ use jiff::Timestamp;
 use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::eligibility::{Eligibility, is_within_budgets};
+use crate::node_state::NodeState;
 use crate::pacing::Pacing;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
@@ -25,8 +29,9 @@ use crate::scheduler::cycle::decision::Decision;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
+use crate::second_pass::{self, Outcome, SecondPass};
 use crate::settings::AdmissionSettings;
-use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, reservation_write};
+use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, placements_write, reservation_write};
 
 /// The owner of the Workloads' queue states and of the reservations. It runs the scheduler, and decides admission's
 /// writes.
@@ -35,6 +40,7 @@ pub struct AdmissionReconciler {
     reservations: Reservations,
     /// The Workloads to which a Budget refuses one flavor or all.
     held_by_budgets: BTreeSet<Key>,
+    node_state: NodeState,
     pacing: Pacing,
 }
 
@@ -45,6 +51,11 @@ pub struct Scheduled {
     pub decided: Vec<Key>,
     /// The Workloads whose reason for waiting may have changed.
     pub to_explain: Vec<Key>,
+    /// The Workloads for which a node may have failed or recovered.
+    pub with_changed_nodes: Vec<Key>,
+    pub events: Vec<Event>,
+    /// Whether the free room on any node has changed.
+    pub has_room_changed: bool,
     pub cycles: u32,
     pub assumed_reservations: u32,
 }
@@ -56,6 +67,7 @@ impl AdmissionReconciler {
             states,
             reservations: Reservations::default(),
             held_by_budgets: BTreeSet::new(),
+            node_state: NodeState::default(),
             pacing: Pacing::UNLIMITED,
         }
     }
@@ -70,6 +82,25 @@ impl AdmissionReconciler {
 
     pub fn reservations(&self) -> &Reservations {
         &self.reservations
+    }
+
+    pub fn nodes(&self) -> &NodeCapacity {
+        self.states.cache.nodes()
+    }
+
+    /// The nodes, for storing and removing nodes and bound pods.
+    pub fn nodes_mut(&mut self) -> &mut NodeCapacity {
+        self.states.cache.nodes_mut()
+    }
+
+    pub fn forget_nodes(&mut self) {
+        self.states.cache.forget_nodes();
+    }
+
+    /// Says whether all nodes and bound pods have been stored. Returns whether that is news, after which every
+    /// Workload's queue state must be updated.
+    pub fn set_nodes_listed(&mut self, are_listed: bool) -> bool {
+        self.node_state.set_listed(are_listed)
     }
 
     /// Drops the decisions of an earlier term. The caller must then rebuild.
@@ -95,6 +126,7 @@ impl AdmissionReconciler {
         self.states.remove(workload, catalog);
         self.reservations.forget(workload);
         self.held_by_budgets.remove(workload);
+        self.node_state.forget(workload);
     }
 
     /// Notes that no write to the present version of a Workload has landed or can still land, which frees its assumed
@@ -123,7 +155,8 @@ impl AdmissionReconciler {
     pub fn update_queue_state(&mut self, key: &Key, cluster: ClusterView, allowances: &dyn Allowances) {
         let Some(workload) = cluster.workloads.get(key) else { return };
         let (settings, queues) = (&**self.states.settings(), self.states.cache.cluster_queues());
-        let eligibility = Eligibility { cluster, settings, queues, reservations: &self.reservations, allowances };
+        let (reservations, are_nodes_listed) = (&self.reservations, self.node_state.are_listed());
+        let eligibility = Eligibility { cluster, settings, queues, reservations, allowances, are_nodes_listed };
         let stored = eligibility.queue_state(workload);
         let (wanted, is_held) = match &stored {
             Some(QueueState::Queued { pending, .. }) => (Some(&**pending), pending.requests.has_over_budget_flavors()),
@@ -138,6 +171,10 @@ impl AdmissionReconciler {
         let assumed =
             self.reservations.revalidate(&workload.record, wanted).map(|it| QueueState::Reserving(Arc::new(it)));
         self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
+        match workload.record.is_reserved && !self.nodes().flavors().is_empty() {
+            true => self.node_state.set_due(key, second_pass::is_due(&workload.record.status())),
+            false => self.node_state.forget(key),
+        }
     }
 
     /// Makes the scheduler pause after so much effort, until [`Self::resume`]. See [`crate::EFFORT_BETWEEN_PAUSES`].
@@ -159,9 +196,12 @@ impl AdmissionReconciler {
     /// date.
     pub fn schedule(&mut self, cluster: ClusterView, allowances: &mut dyn Allowances) -> Scheduled {
         let mut scheduled = Scheduled::default();
-        while !self.pacing.is_pause_due(self.states.cache.effort())
-            && let Some(root) = self.states.cache.pop_dirty_root()
-        {
+        loop {
+            self.follow_nodes(cluster, &mut scheduled);
+            if self.pacing.is_pause_due(self.states.cache.effort()) {
+                return scheduled;
+            }
+            let Some(root) = self.states.cache.pop_dirty_root() else { return scheduled };
             let settings = self.states.settings().clone();
             let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings, self.pacing.effort_between_pauses);
             while let Some(decision) = cycle.next(&mut self.states.cache) {
@@ -189,7 +229,70 @@ impl AdmissionReconciler {
                 self.states.cache.pause_at(root);
             }
         }
-        scheduled
+    }
+
+    /// Takes in what has changed on nodes, and runs the second passes that are due. They go before any cycle, since
+    /// their Workloads have quota already.
+    fn follow_nodes(&mut self, cluster: ClusterView, scheduled: &mut Scheduled) {
+        if !self.node_state.are_listed() {
+            return;
+        }
+        let changes = self.states.cache.follow_nodes();
+        scheduled.has_room_changed |= !changes.grown.is_empty() || !changes.shrunk.is_empty();
+        self.node_state.note_changes(&changes);
+        scheduled.with_changed_nodes.extend(changes.workloads);
+        while let Some(key) = self.node_state.pop_due() {
+            let Some((record, reserving)) = cluster.workloads.record(&key).zip(self.states.reserving(&key)) else {
+                continue;
+            };
+            if reserving.is_evicted || self.reservations.assumed_placements(&key).is_some() {
+                continue;
+            }
+            let mut reserving = ReservingWorkload::clone(reserving);
+            match self.second_pass(record, &record.status(), &reserving, cluster.catalog).run() {
+                Outcome::Needless => continue,
+                Outcome::NoRoom(message) => {
+                    scheduled.events.push(Event::warning(record.reference(), "SecondPassFailed", message));
+                    self.node_state.wait_for_room(key);
+                    continue;
+                }
+                Outcome::Lost(message) => {
+                    self.reservations.evict(&key, Eviction::NodeFailures(message));
+                    reserving.is_evicted = true;
+                }
+                Outcome::Placed(placements) => {
+                    self.reservations.assume_placements(&key, placements.clone());
+                    reserving.placements = placements;
+                }
+            }
+            self.states.set(record, Some(QueueState::Reserving(Arc::new(reserving))), cluster.catalog);
+            scheduled.decided.push(key);
+        }
+    }
+
+    /// Whether a Workload is placed in a flavor that still has its Topology.
+    fn is_on_watched_nodes(&self, workload: &ReservingWorkload) -> bool {
+        workload.placements.iter().any(|set| self.nodes().flavors().contains_key(&set.flavor))
+    }
+
+    fn second_pass<'a>(
+        &'a self,
+        record: &'a WorkloadRecord,
+        status: &'a WorkloadStatus,
+        reserving: &'a ReservingWorkload,
+        catalog: &'a Catalog,
+    ) -> SecondPass<'a> {
+        let defaults = catalog.request_defaults(&record.revision.key.namespace, self.states.settings());
+        let has_changed_nodes = self.node_state.has_changed_nodes(&record.revision.key);
+        SecondPass {
+            record,
+            status,
+            placements: &reserving.placements,
+            defaults,
+            catalog,
+            nodes: self.nodes(),
+            has_changed_nodes,
+        }
     }
 
     /// Carries out a decision of the scheduler in memory: it assumes a reservation, or marks the targets as evicted.
@@ -204,7 +307,7 @@ impl AdmissionReconciler {
         let follows_preemption = matches!(decision, Decision::ReserveAfterPreemption(..));
         match decision {
             Decision::Reserve(pending, assignment) | Decision::ReserveAfterPreemption(pending, assignment) => {
-                let FlavorAssignment { pod_sets: assignments, usage, .. } = assignment;
+                let FlavorAssignment { pod_sets: assignments, usage, placements, .. } = assignment;
                 let queue = self.states.cache.cluster_queues().by_name.get(&pending.queue);
                 let has_checks = |queue: &ClusterQueue| {
                     !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty()
@@ -216,6 +319,7 @@ impl AdmissionReconciler {
                     queue: pending.queue.clone(),
                     local_queue: workload.local_queue(),
                     usage,
+                    placements,
                     // It is stored in whole seconds, and storing it should not make the cohort need another cycle.
                     reserved_at: Timestamp::from_second(cluster.now.as_second()).unwrap_or(cluster.now),
                     is_assumed: true,
@@ -229,7 +333,7 @@ impl AdmissionReconciler {
                 scheduled.assumed_reservations += 1;
                 scheduled.decided.push(workload.revision.key.clone());
             }
-            Decision::Preempt(preemptor, targets) => {
+            Decision::Preempt(preemptor, targets, _) => {
                 for target in targets.iter().filter(|target| !target.workload.is_evicted) {
                     let key = &target.workload.ordering_key.key;
                     if let Some(record) = cluster.workloads.record(key) {
@@ -256,12 +360,24 @@ impl AdmissionReconciler {
         // restarts finished pods.
         let growth = growth(record, cluster);
         let may_not_fit = growth.is_some() || self.reservations.is_unverified(key);
-        if growth != Some(Growth::BeyondAdmission) && !(may_not_fit && self.states.cache.is_overdrawn(&reserving)) {
-            return self.reservations.trust(key);
+        let may_lack_room = self.is_on_watched_nodes(&reserving)
+            && (growth.is_some() || self.reservations.are_placements_unverified(key));
+        if may_lack_room && !self.node_state.are_listed() {
+            return;
         }
+        let lacks_quota =
+            growth == Some(Growth::BeyondAdmission) || (may_not_fit && self.states.cache.is_overdrawn(&reserving));
+        let lacks_room = may_lack_room && self.states.cache.is_overcommitted(&reserving);
         let message = match growth {
-            Some(_) => "Its job is restarting finished pods, and the Workload no longer has quota for them",
-            None => "Its quota was reserved by a former leader, and does not fit beside what others hold",
+            _ if !lacks_quota && !lacks_room => return self.reservations.trust(key),
+            Some(_) if lacks_quota => {
+                "Its job is restarting finished pods, and the Workload no longer has quota for them"
+            }
+            Some(_) => "Its job is restarting finished pods, and their nodes have been given to others",
+            None if lacks_quota => {
+                "Its quota was reserved by a former leader, and does not fit beside what others hold"
+            }
+            None => "Its nodes were chosen by a former leader, and have been given to others too",
         };
         self.reservations.evict(key, Eviction::QuotaExceeded(message));
         self.update_queue_state(key, cluster, allowances);
@@ -272,11 +388,26 @@ impl AdmissionReconciler {
     pub fn step<'a>(
         &mut self,
         workload: &StoredWorkload,
-        draft: Draft<'a>,
+        mut draft: Draft<'a>,
         cluster: ClusterView,
         put_off_until: Option<Timestamp>,
     ) -> AdmissionStep<'a> {
         let (key, job) = (workload.key(), cluster.jobs.managed_job(&workload.record));
+        if let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted && !it.is_assumed) {
+            if let Some(placements) = self.reservations.assumed_placements(key) {
+                return AdmissionStep::Take(placements_write(workload, draft, placements));
+            }
+            match self.node_state.are_listed() {
+                _ if !self.is_on_watched_nodes(reserving) => {}
+                true => {
+                    let second_pass = self.second_pass(&workload.record, &draft.status, reserving, cluster.catalog);
+                    draft.status.unhealthy_nodes = second_pass.unhealthy_nodes();
+                }
+                // Whether its nodes have been given to others too cannot be seen, so nothing may start on them.
+                false if self.reservations.are_placements_unverified(key) => return AdmissionStep::Take(Step::IDLE),
+                false => {}
+            }
+        }
         let Some(assumed) = self.reservations.assumed(key) else {
             return lifecycle_step(
                 workload,

@@ -14,10 +14,13 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::Eviction;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::store::WorkloadStore;
+use berth_workload::topology::Placements;
 use foldhash::HashMap;
 
+use crate::placements::store_placements;
 use crate::scheduler::flavor_assignment::assignment::PodSetAssignments;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
+use crate::second_pass;
 
 /// Quota that counts as held although the Workload does not show it yet. Kueue's scheduler assumes a Workload likewise.
 pub(crate) struct AssumedReservation {
@@ -31,7 +34,7 @@ pub(crate) struct AssumedReservation {
 
 impl AssumedReservation {
     pub(crate) fn admission(&self) -> Admission {
-        self.assignments.admission(&self.pending.queue)
+        self.assignments.admission(&self.pending.queue, &self.reserving.placements)
     }
 }
 
@@ -51,13 +54,19 @@ enum Doubt {
     Inherited,
     /// A former leader's reservation may have landed late. Its job must not start until it is known to fit.
     Unverified,
+    /// Like [`Self::Inherited`], for a Workload whose second pass a former leader may have run.
+    InheritedSecondPass,
+    /// The placements of a former leader's second pass may have landed late. Its quota is not in doubt.
+    UnverifiedPlacements,
 }
 
-/// The only owner of assumed reservations, unwritten evictions and doubts. The first two hold for one version of a
-/// Workload.
+/// The only owner of assumed reservations, unwritten evictions and doubts. All but the doubts hold for one version
+/// of a Workload.
 #[derive(Default)]
 pub struct Reservations {
     assumed: HashMap<Key, (Box<AssumedReservation>, Progress)>,
+    /// The placements that a second pass has found. They count as held in place of the stored ones.
+    assumed_placements: HashMap<Key, Placements>,
     evictions: HashMap<Key, Eviction>,
     doubts: HashMap<Key, Doubt>,
 }
@@ -76,6 +85,14 @@ impl Reservations {
         self.assumed.get(workload).map(|(assumed, _)| &**assumed)
     }
 
+    pub(crate) fn assumed_placements(&self, workload: &Key) -> Option<&Placements> {
+        self.assumed_placements.get(workload)
+    }
+
+    pub(crate) fn assume_placements(&mut self, workload: &Key, placements: Placements) {
+        self.assumed_placements.insert(workload.clone(), placements);
+    }
+
     /// The eviction that has been decided for a Workload, and is not stored yet.
     pub(crate) fn eviction(&self, workload: &Key) -> Option<&Eviction> {
         self.evictions.get(workload)
@@ -85,11 +102,19 @@ impl Reservations {
         self.doubts.get(workload) == Some(&Doubt::Unverified)
     }
 
+    /// Whether the room that a Workload holds on nodes may have been given to others too.
+    pub(crate) fn are_placements_unverified(&self, workload: &Key) -> bool {
+        matches!(self.doubts.get(workload), Some(Doubt::Unverified | Doubt::UnverifiedPlacements))
+    }
+
     /// Drops what an earlier term decided. Any of its reservations may still land on a Workload that has none.
     pub(crate) fn begin_term(&mut self, workloads: &WorkloadStore) {
-        (self.assumed, self.evictions) = Default::default();
+        (self.assumed, self.assumed_placements, self.evictions) = Default::default();
         for workload in workloads.records().filter(|it| !it.is_reserved && it.finish.is_none()) {
             self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::Inherited);
+        }
+        for workload in workloads.records().filter(|it| it.is_reserved && second_pass::is_due(&it.status())) {
+            self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::InheritedSecondPass);
         }
     }
 
@@ -97,19 +122,25 @@ impl Reservations {
     pub(crate) fn observe(&mut self, earlier: &WorkloadRecord, later: &WorkloadRecord) {
         let key = &later.revision.key;
         let is_own = || self.assumed(key).is_some_and(|it| later.status().reservation() == Some(&it.admission()));
-        let is_unverified = match self.doubts.get(key).filter(|_| earlier.is_same_object(later)) {
-            Some(Doubt::Inherited) => later.is_reserved && !is_own(),
-            Some(Doubt::Unverified) => true,
-            None => false,
+        let doubt = match self.doubts.get(key).filter(|_| earlier.is_same_object(later)) {
+            Some(Doubt::Inherited) => (later.is_reserved && !is_own()).then_some(Doubt::Unverified),
+            Some(Doubt::InheritedSecondPass) => {
+                let (mut expected, stored) = (earlier.status().admission, later.status().admission);
+                let is_unchanged = expected == stored;
+                if let Some((admission, placements)) = expected.as_mut().zip(self.assumed_placements(key)) {
+                    store_placements(admission, placements);
+                }
+                (later.is_reserved && !is_unchanged && expected != stored).then_some(Doubt::UnverifiedPlacements)
+            }
+            unverified => unverified.copied(),
         };
         self.forget(key);
-        if is_unverified {
-            self.distrust(key);
-        }
+        self.doubts.extend(doubt.map(|doubt| (key.clone(), doubt)));
     }
 
     pub(crate) fn forget(&mut self, workload: &Key) {
         self.assumed.remove(workload);
+        self.assumed_placements.remove(workload);
         self.evictions.remove(workload);
         self.doubts.remove(workload);
         shrink_if_sparse(&mut self.assumed);
@@ -133,6 +164,7 @@ impl Reservations {
         if !self.is_unsent(workload) {
             self.assumed.remove(workload);
         }
+        self.assumed_placements.remove(workload);
     }
 
     /// Takes back every unsent reservation, because the queues that they were decided on have changed.
@@ -174,6 +206,8 @@ impl Reservations {
 
     /// Notes that a stored reservation has been seen to fit.
     pub(crate) fn trust(&mut self, workload: &Key) {
-        self.doubts.remove(workload);
+        if self.doubts.get(workload) != Some(&Doubt::InheritedSecondPass) {
+            self.doubts.remove(workload);
+        }
     }
 }

@@ -4,7 +4,7 @@ use berth_api::Name;
 use berth_api::kueue::{StopPolicy, WORKLOAD, WorkloadStatus};
 use berth_api::meta::Key;
 use berth_core::action::Basis;
-use berth_core::write::{Change, Propagation};
+use berth_core::write::{Change, Event, Propagation};
 use berth_core::{LEDGER_WAIT_LIMIT, after};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::{ConditionType, StatusReadings};
@@ -13,12 +13,14 @@ use berth_workload::draft::{Draft, Eviction};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::store::StoredWorkload;
+use berth_workload::topology::Placements;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::catalog::Catalog;
 use crate::eligibility::active_cluster_queue;
 use crate::lifecycle::{QueuePolicies, advance, requeue};
+use crate::placements::store_placements;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::AssumedReservation;
 use crate::scheduler::cluster_queue::{InactiveReason, Inactivity};
@@ -49,6 +51,14 @@ pub(crate) fn reservation_write(
     let admission = assumed.admission();
     let checks = queue.checks(Some(&admission));
     draft.reserve(admission, &checks);
+    for (placed, set) in
+        assumed.reserving.placements.iter().zip(assumed.assignments.to_place(&assumed.pending.requests))
+    {
+        if let Some(unbindable) = states.cache.nodes().unbindable_pods(placed, set.constraints) {
+            let message = format!("Some pods may never be scheduled: {unbindable}");
+            draft.effects.events.push(Event::warning(workload.record.reference(), "PodsCannotBind", message));
+        }
+    }
     // A job of another controller starts as soon as its Workload is admitted. If this write landed late, under the next
     // leader, that job would run outside quota. So its admission is a second write, made once a leader has seen the
     // reservation.
@@ -56,6 +66,18 @@ pub(crate) fn reservation_write(
         draft.admit_if_checked();
     }
     Some(workload.write_status(draft))
+}
+
+/// The write that stores what a second pass has found.
+pub(crate) fn placements_write(workload: &StoredWorkload, mut draft: Draft, placements: &Placements) -> Step {
+    draft.status.admission.iter_mut().for_each(|admission| store_placements(admission, placements));
+    let failed: Vec<_> = draft.status.unhealthy_nodes.drain(..).map(|node| node.name.to_string()).collect();
+    if !failed.is_empty() {
+        let message = format!("Other nodes take the place of {}", failed.join(", "));
+        draft.effects.events.push(Event::normal(workload.record.reference(), "NodesReplaced", message));
+    }
+    draft.effects.decisions.push("place");
+    workload.write_status(draft)
 }
 
 /// The step for a Workload with no assumed reservation: a decided eviction, or what follows from its own state.

@@ -79,6 +79,8 @@ pub struct Observations {
     pub usage: Vec<(AccountKey, Name, Name, Option<i128>)>,
     /// The balance of each Budget that has been reported. `None` for one that is gone or invalid.
     pub budgets: Vec<(Key, Option<Balance>)>,
+    /// Whether the free room on any node has changed.
+    pub room_changed: bool,
     pub scheduling_cycles: u32,
     pub assumed_reservations: u32,
 }

@@ -8,14 +8,17 @@ use berth_api::cluster::{
 use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
-    RESOURCE_FLAVOR, ResourceFlavor, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload, WorkloadPriorityClass,
+    RESOURCE_FLAVOR, ResourceFlavor, TOPOLOGY, Topology, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    WorkloadPriorityClass,
 };
 use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
+use berth_api::node::{NODE, PodOnNode};
 use berth_api::{Document, Verbatim};
 use berth_integrations::{
     JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, Ungater, registry,
 };
+use berth_topology::{BoundPod, NodeRecord};
 use berth_workload::record::WorkloadRecord;
 
 /// One stored state of one object, or its removal.
@@ -38,6 +41,11 @@ pub enum Input {
     LocalQueue(Box<LocalQueue>),
     Cohort(Box<Cohort>),
     Flavor(Box<ResourceFlavor>),
+    Topology(Box<Topology>),
+    Node(Box<NodeRecord>),
+    /// A pod that takes room on a node. It comes from a watch of its own, and is removed apart from [`Self::Pod`].
+    BoundPod(BoundPod),
+    BoundPodRemoved(Key),
     Check(Box<AdmissionCheck>),
     WorkloadPriorityClass(Box<WorkloadPriorityClass>),
     PriorityClass(Box<PriorityClass>),
@@ -51,13 +59,15 @@ pub enum Input {
 }
 
 impl Input {
-    /// The kinds that [`Self::read`] takes, with the kinds of job last.
+    /// The kinds that [`Self::read`] takes, with the kinds of job last. Nodes are left out, since only a Topology needs
+    /// them.
     pub fn kinds() -> impl Iterator<Item = Kind> + Clone {
         let others = [
             CLUSTER_QUEUE,
             LOCAL_QUEUE,
             COHORT,
             RESOURCE_FLAVOR,
+            TOPOLOGY,
             ADMISSION_CHECK,
             WORKLOAD_PRIORITY_CLASS,
             PRIORITY_CLASS,
@@ -78,6 +88,8 @@ impl Input {
             LOCAL_QUEUE => object.read().map(Self::LocalQueue),
             COHORT => object.read().map(Self::Cohort),
             RESOURCE_FLAVOR => object.read().map(Self::Flavor),
+            TOPOLOGY => object.read().map(Self::Topology),
+            NODE => object.read().map(|node| Self::Node(Box::new(NodeRecord::of(&node)))),
             ADMISSION_CHECK => object.read().map(Self::Check),
             WORKLOAD_PRIORITY_CLASS => object.read().map(Self::WorkloadPriorityClass),
             PRIORITY_CLASS => object.read().map(Self::PriorityClass),
@@ -95,6 +107,11 @@ impl Input {
             }
         };
         Some(input.unwrap_or_else(|bad| Self::Unreadable(kind, bad)))
+    }
+
+    /// The input for a pod's room on its node. One that takes none counts as removed.
+    pub fn of_bound_pod(pod: &PodOnNode) -> Self {
+        BoundPod::of(pod).map_or_else(|| Self::BoundPodRemoved(pod.metadata.key()), Self::BoundPod)
     }
 
     pub fn of_managed_pod(pod: &Document) -> Self {

@@ -6,9 +6,11 @@ use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
+use berth_api::node::NODE;
 use berth_core::write::Event;
 use berth_integrations::{JobRecord, ManagedPod, PodWatch, SET_KINDS, registry};
 use berth_ledger::to_timestamp;
+use berth_topology::{BoundPod, NodeRecord};
 use berth_workload::action::Subject;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::salvage::salvaged_record;
@@ -24,6 +26,10 @@ pub(crate) enum Received {
     WorkloadRemoved(Key),
     /// A queue, cohort, flavor or check whose status may be out of date.
     Reported(Subject, ReportDue),
+    Node(Box<NodeRecord>),
+    NodeRemoved(Key),
+    BoundPod(BoundPod),
+    BoundPodRemoved(Key),
 }
 
 /// The parts of an engine that take in inputs, which both engines have.
@@ -78,6 +84,10 @@ impl Intake<'_> {
             Input::ClusterQueue(queue) => Some(catalog.store_cluster_queue(*queue)),
             Input::LocalQueue(queue) => Some(catalog.store_local_queue(*queue)),
             Input::Cohort(cohort) => Some(catalog.store_cohort(*cohort)),
+            Input::Topology(topology) => Some(catalog.store_topology(*topology)),
+            Input::Node(node) => return Some(Received::Node(node)),
+            Input::BoundPod(pod) => return Some(Received::BoundPod(pod)),
+            Input::BoundPodRemoved(key) => return Some(Received::BoundPodRemoved(key)),
             Input::Check(check) => Some(catalog.store_check(*check)),
             Input::RuntimeClass(class) => Some(catalog.store_runtime_class(*class)),
             Input::LimitRange(range) => Some(catalog.store_limit_range(*range)),
@@ -189,6 +199,7 @@ impl Intake<'_> {
                 self.metering.meter.remove_workload(&key);
                 return Some(Received::WorkloadRemoved(key));
             }
+            NODE => return Some(Received::NodeRemoved(key)),
             POD => jobs.remove_pod(&key, workloads, dirty),
             USAGE_RECORD => {
                 self.metering.budgets.mark_stale();

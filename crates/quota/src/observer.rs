@@ -72,7 +72,7 @@ impl Engine for Observer {
                 self.audit.forget(&(WORKLOAD, key));
             }
             Some(Received::Reported(subject, _)) => self.audit.mark(subject),
-            Some(Received::Workload(..)) | None => {}
+            _ => {}
         }
     }
 

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use berth_api::kueue::HOSTNAME_LABEL;
 use berth_core::quantity::Quantity;
+use berth_workload::topology::Placement;
 use serde_json::{Value, json};
 
 use crate::client::text;
@@ -16,7 +18,7 @@ pub struct Case {
     line: Value,
 }
 
-/// Loads the cases of one set: `admission` or `fair-sharing`.
+/// Loads the cases of one set: `admission`, `fair-sharing` or `topology`.
 pub fn cases(set: &str) -> Result<Vec<Case>> {
     let lines = std::fs::read_to_string(crate::workspace().join(format!("crates/testbed/data/{set}.jsonl")))?;
     let read = |line| serde_json::from_str(line).map(|line: Value| Case { name: text(&line["name"]).into(), line });
@@ -27,12 +29,16 @@ fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
 impl Case {
     fn own(&self, name: &str) -> String {
         format!("{}-{name}", self.name)
     }
 
-    /// The case's namespace, flavors, cohorts and queues: everything but the Workloads.
+    /// The case's namespace, Topologies, flavors, cohorts and queues.
     pub fn setting(&self) -> Vec<Value> {
         let object = |kind, (name, spec): (&String, &Value)| {
             let mut spec = spec.clone();
@@ -40,7 +46,7 @@ impl Case {
             for flavor in flavors.filter_map(|group| group["flavors"].as_array_mut()).flatten() {
                 flavor["name"] = json!(self.own(text(&flavor["name"])));
             }
-            for field in ["cohortName", "parentName"] {
+            for field in ["cohortName", "parentName", "topologyName"] {
                 if let Some(name) = spec.get_mut(field) {
                     *name = json!(self.own(text(name)));
                 }
@@ -48,6 +54,10 @@ impl Case {
             with_spec(KUEUE, kind, "", &self.own(name), spec)
         };
         let mut all = vec![objects::namespace(&self.name)];
+        for (name, levels) in entries(&self.line["topologies"]) {
+            let levels: Value = items(levels).map(|level| json!({"nodeLabel": level})).collect();
+            all.push(object("Topology", (name, &json!({"levels": levels}))));
+        }
         all.extend(entries(&self.line["flavors"]).map(|entry| object("ResourceFlavor", entry)));
         all.extend(entries(&self.line["cohorts"]).map(|entry| object("Cohort", entry)));
         for entry in entries(&self.line["clusterQueues"]) {
@@ -57,17 +67,67 @@ impl Case {
         all
     }
 
+    /// The case's nodes, with their status. Their names and labels are as recorded, since the order of placement depends
+    /// on them, so only one case with nodes fits in a cluster at a time.
+    pub fn nodes(&self) -> Vec<Value> {
+        let node = |it: &Value| {
+            let labels = with(it["labels"].clone(), json!({HOSTNAME_LABEL: it["name"]}));
+            let ready = json!({"type": "Ready", "status": if it["ready"] == false { "False" } else { "True" }});
+            let fields = json!({
+                "metadata": {"labels": labels},
+                "spec": {"taints": items(&it["taints"]).collect::<Vec<_>>(), "unschedulable": it["unschedulable"] == true},
+                "status": {"capacity": it["allocatable"], "allocatable": it["allocatable"], "conditions": [ready]},
+            });
+            with(objects::named("v1", "Node", "", text(&it["name"])), fields)
+        };
+        items(&self.line["nodes"]).map(node).collect()
+    }
+
+    /// The pods on the case's nodes that belong to no Workload, with their status.
+    pub fn pods(&self) -> Vec<Value> {
+        let pod = |(index, it): (usize, &Value)| {
+            let container = json!({"name": "main", "image": "trainer:1", "resources": {"requests": it["requests"], "limits": it["requests"]}});
+            let spec = json!({"nodeName": it["node"], "containers": [container]});
+            let status = json!({"phase": it["phase"].as_str().unwrap_or("Running")});
+            with(with_spec("v1", "Pod", &self.name, &format!("other-{index}"), spec), json!({"status": status}))
+        };
+        items(&self.line["pods"]).enumerate().map(pod).collect()
+    }
+
+    /// The `topologyAssignment` of a running Workload, if its flavor has a Topology.
+    fn topology_assignment(&self, running: &Value) -> Option<Value> {
+        let topology = self.line["flavors"][text(&running["flavor"])]["topologyName"].as_str()?;
+        let levels: Vec<_> = items(&self.line["topologies"][topology]).map(text).collect();
+        let levels = if levels.last() == Some(&HOSTNAME_LABEL) { vec![HOSTNAME_LABEL] } else { levels };
+        let slice = |domain: &Value| {
+            let values: Value = items(&domain["values"]).map(|value| json!({"universal": value})).collect();
+            json!({"domainCount": 1, "valuesPerLevel": values, "podCounts": {"universal": domain["count"]}})
+        };
+        Some(json!({"levels": levels, "slices": items(&running["domains"]).map(slice).collect::<Value>()}))
+    }
+
     /// The Workloads that are admitted already, with their status. `time` formats the time that lies so many seconds
     /// from now.
     pub fn running(&self, time: impl Fn(i64) -> String) -> Vec<Value> {
         let workload = |it: &Value| {
-            let (queue, usage) = (text(&it["queue"]), &it["usage"]);
-            let container = json!({"name": "main", "image": "trainer:1", "resources": {"limits": usage}});
-            let pod_set = json!({"name": "main", "count": 1, "template": {"spec": {"containers": [container]}}});
+            let (queue, each) = (text(&it["queue"]), it.get("requests").unwrap_or(&it["usage"]));
+            let count = items(&it["domains"]).filter_map(|domain| domain["count"].as_u64()).sum::<u64>().max(1);
+            let total = |amount: &Value| amount.as_u64().map_or_else(|| amount.clone(), |amount| json!(amount * count));
+            let usage: &Value = &entries(each).map(|(resource, amount)| (resource, total(amount))).collect();
+            let container = json!({"name": "main", "image": "trainer:1", "resources": {"limits": each}});
+            let mut pod_set =
+                json!({"name": "main", "count": count, "template": {"spec": {"containers": [container]}}});
+            let placed = self.topology_assignment(it);
+            if placed.is_some() {
+                pod_set["topologyRequest"] = json!({"unconstrained": true});
+            }
             let spec = json!({"queueName": queue, "priority": it["priority"], "podSets": [pod_set]});
             let flavors: Value =
                 entries(usage).map(|(resource, _)| (resource, self.own(text(&it["flavor"])))).collect();
-            let assignment = json!({"name": "main", "count": 1, "flavors": flavors, "resourceUsage": usage});
+            let mut assignment = json!({"name": "main", "count": count, "flavors": flavors, "resourceUsage": usage});
+            if let Some(placed) = placed {
+                assignment["topologyAssignment"] = placed;
+            }
             let since = time(-it["reservedSecondsAgo"].as_i64().unwrap_or(0));
             let conditions = ["QuotaReserved", "Admitted", "PodsReady"]
                 .map(|name| with(objects::true_condition(name, name, 0), json!({"lastTransitionTime": since})));
@@ -103,10 +163,28 @@ impl Case {
             for flavor in assignment["flavors"].as_object_mut().context("no flavors")?.values_mut() {
                 *flavor = json!(text(flavor).trim_start_matches(&self.own("")));
             }
+            if self.line.get("nodes").is_some() {
+                *assignment = with_domains(assignment)?;
+                continue;
+            }
             for amount in assignment["resourceUsage"].as_object_mut().context("no usage")?.values_mut() {
                 *amount = json!(text(amount).parse::<Quantity>()?.milli());
             }
         }
         Ok(assignments)
     }
+}
+
+/// A pod set assignment as the topology cases record it: without its usage, and with its domains spelled out and sorted.
+fn with_domains(assignment: &Value) -> Result<Value> {
+    let (mut levels, mut domains) = (assignment["levels"].clone(), assignment["domains"].clone());
+    if let Some(stored) = assignment["topologyAssignment"].as_object() {
+        let placement = Placement::decode(&stored.clone().into()).map_err(anyhow::Error::msg)?;
+        let mut leaves: Vec<_> = placement.leaves().collect();
+        leaves.sort();
+        levels = json!(placement.levels());
+        domains = leaves.into_iter().map(|(values, count)| json!({"values": values, "count": count})).collect();
+    }
+    let [name, count, flavors] = ["name", "count", "flavors"].map(|field| &assignment[field]);
+    Ok(json!({"name": name, "count": count, "flavors": flavors, "levels": levels, "domains": domains}))
 }

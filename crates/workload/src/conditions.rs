@@ -1,7 +1,7 @@
 //! The conditions of a Workload and their reasons, as types.
 
 use berth_api::Name;
-use berth_api::kueue::{Admission, CheckState, WorkloadStatus};
+use berth_api::kueue::{Admission, CheckState, DelayedTopologyRequest, WorkloadStatus};
 use berth_api::meta::Condition;
 use berth_core::conditions;
 use jiff::Timestamp;
@@ -59,6 +59,7 @@ stored_names! {
         AdmissionCheck,
         ClusterQueueStopped,
         LocalQueueStopped,
+        NodeFailures,
         /// Stored with its cause, if it has one, as `DeactivatedDueTo<cause>`.
         Deactivated,
         /// A reason that Kueue lacks: the Workload's reservation, added to those of others, exceeds the quota.
@@ -120,6 +121,7 @@ stored_names! {
     AdmittedReason {
         Admitted,
         UnsatisfiedChecks,
+        PendingDelayedTopologyRequests,
         NoReservation,
         NoReservationUnsatisfiedChecks,
     }
@@ -173,6 +175,12 @@ pub trait StatusReadings {
 
     fn is_admitted(&self) -> bool {
         self.reservation().is_some() && self.is_true(ConditionType::Admitted)
+    }
+
+    /// Whether a pod set of its reservation is to be placed once its admission checks have passed.
+    fn has_delayed_placement(&self) -> bool {
+        let mut assignments = self.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
+        assignments.any(|it| it.delayed_topology_request == Some(DelayedTopologyRequest::Pending))
     }
 
     fn is_on_hold(&self) -> bool {

@@ -42,6 +42,8 @@ pub enum Eviction {
     QuotaExceeded(&'static str),
     /// A Budget that is set to drain has no hours left. The text is the eviction's message.
     OverBudget(String),
+    /// Nodes of its placement have failed, and cannot be replaced. The text is the eviction's message.
+    NodeFailures(String),
 }
 
 /// A copy of a Workload's status that is edited in memory, and then stored with one write.
@@ -185,6 +187,11 @@ impl<'a> Draft<'a> {
             }
             return;
         }
+        if self.status.has_delayed_placement() {
+            let reason = AdmittedReason::PendingDelayedTopologyRequests.name();
+            self.set_condition_if_changed(ConditionType::Admitted, false, reason, "Its pods have yet to be placed");
+            return;
+        }
         let message = format!("Admitted by ClusterQueue {queue}");
         self.set_condition(ConditionType::Admitted, true, AdmittedReason::Admitted.name(), &message);
         self.effects.decisions.push("admit");
@@ -241,6 +248,7 @@ impl<'a> Draft<'a> {
                 self.evict(EvictionReason::Preempted, "", &message);
             }
             Eviction::OverBudget(message) => self.evict(EvictionReason::BudgetExhausted, "", message),
+            Eviction::NodeFailures(message) => self.evict(EvictionReason::NodeFailures, "", message),
             Eviction::QuotaExceeded(message) => self.evict(EvictionReason::QuotaExceeded, "", message),
         }
     }
@@ -250,6 +258,7 @@ impl<'a> Draft<'a> {
         let shown = reason.with_cause(cause);
         self.set_condition(ConditionType::Evicted, true, &shown, message);
         self.reset_checks();
+        self.status.unhealthy_nodes.clear();
         let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
         let earlier = counts.iter_mut().find(|it| it.reason == reason.name() && it.underlying_cause == cause);
         let is_first = earlier.map(|earlier| earlier.count = earlier.count.saturating_add(1)).is_none();
@@ -266,7 +275,12 @@ impl<'a> Draft<'a> {
         let Some(eviction) = self.status.eviction().cloned() else { return };
         let is_requeued_at_once = matches!(
             EvictionReason::of(&eviction),
-            Some(EvictionReason::Preempted | EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted)
+            Some(
+                EvictionReason::Preempted
+                    | EvictionReason::NodeFailures
+                    | EvictionReason::QuotaExceeded
+                    | EvictionReason::BudgetExhausted
+            )
         );
         // It is removed first, so that its time is that of this requeue.
         self.remove_condition(ConditionType::Requeued);
@@ -298,6 +312,7 @@ impl<'a> Draft<'a> {
             self.set_waiting_for_start();
         }
         self.status.admission = None;
+        self.status.unhealthy_nodes.clear();
         self.set_unreserved(kind, message);
         self.effects.decisions.push("release");
     }

@@ -2,18 +2,14 @@
 
 use std::hash::Hash;
 
-use berth_api::kueue::{ClusterQueueSpec, PodSet, Workload};
+use berth_api::kueue::{ClusterQueueSpec, Workload};
 use berth_api::meta::{Labels, Metadata};
 use berth_api::pod::PodTemplate;
-
-use crate::topology::TopologyRequest;
 
 /// A feature of Kueue that berth does not implement. An object that asks for one is refused, so that it is not silently
 /// ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Feature {
-    #[error("topology-aware scheduling")]
-    Topology,
     #[error("MultiKueue")]
     MultiKueue,
     #[error("ProvisioningRequest")]
@@ -59,13 +55,9 @@ impl Feature {
 
     /// The first feature that a Workload asks for, not counting its pod templates.
     pub fn in_workload(Workload { metadata, spec, status }: &Workload) -> Option<Self> {
-        let asks = |set: &PodSet| {
-            set.topology_request.as_ref().is_some_and(|it| TopologyRequest::of(it, set.count.unwrap_or(1)) != Ok(None))
-        };
         let is_dispatched =
             ["clusterName", "nominatedClusterNames"].iter().any(|field| status.unknown.contains_key(*field));
         Self::in_metadata(metadata)
-            .or(spec.pod_sets.iter().any(asks).then_some(Self::Topology))
             .or((!spec.preemption_gates.is_empty()).then_some(Self::PreemptionGates))
             .or(is_dispatched.then_some(Self::MultiKueue))
     }

@@ -12,6 +12,16 @@ use crate::features::{Feature, GATE_ANNOTATION};
 pub enum PendingReason {
     #[error("Short of quota: {0}")]
     Short(String),
+    #[error("Short of room on nodes: {0}")]
+    NoRoom(String),
+    #[error("Cannot be placed, even with no other Workload on the nodes: {0}")]
+    Unplaceable(String),
+    #[error("Nodes not visible: berth-quota cannot list Nodes and their pods, and places nothing until it can")]
+    NodesUnlisted,
+    #[error(
+        "Waiting for pods to end: pods of finished Workloads are terminating, and their room is set aside for this one"
+    )]
+    TerminatingPods,
     #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
     Behind { queue: Name, head: Key },
     #[error("Waiting for preemption: {0} evicted {have} yet to stop, and the quota is set aside for this one", have = if *.0 == 1 { "Workload has" } else { "Workloads have" })]
@@ -52,6 +62,9 @@ crate::stored_names! {
     /// A [`PendingReason`] without its details. The plugin's output shows these names.
     PendingKind {
         ShortOfQuota,
+        ShortOfRoom,
+        Unplaceable,
+        NodesNotVisible,
         BehindInQueue,
         AwaitingPreemption,
         AwaitingOthersPods,
@@ -87,7 +100,15 @@ impl PendingKind {
     /// Whether the details of this kind of reason change as other Workloads come and go. Such a change is not worth a
     /// write.
     pub(crate) fn has_volatile_details(self) -> bool {
-        matches!(self, Self::ShortOfQuota | Self::BehindInQueue | Self::AwaitingPreemption | Self::AwaitingOthersPods)
+        matches!(
+            self,
+            Self::ShortOfQuota
+                | Self::ShortOfRoom
+                | Self::Unplaceable
+                | Self::BehindInQueue
+                | Self::AwaitingPreemption
+                | Self::AwaitingOthersPods
+        )
     }
 }
 
@@ -95,8 +116,11 @@ impl PendingReason {
     pub fn kind(&self) -> PendingKind {
         match self {
             Self::Short(_) => PendingKind::ShortOfQuota,
+            Self::NoRoom(_) => PendingKind::ShortOfRoom,
+            Self::Unplaceable(_) => PendingKind::Unplaceable,
+            Self::NodesUnlisted => PendingKind::NodesNotVisible,
             Self::Behind { .. } => PendingKind::BehindInQueue,
-            Self::Preempting(_) => PendingKind::AwaitingPreemption,
+            Self::Preempting(_) | Self::TerminatingPods => PendingKind::AwaitingPreemption,
             Self::PodsNotReady(_) => PendingKind::AwaitingOthersPods,
             Self::ReplacementPods => PendingKind::AwaitingReplacementPods,
             Self::OverBudget(_) => PendingKind::OverBudget,

@@ -12,6 +12,7 @@ use crate::limits::Limits;
 use crate::pending_reason::PendingReason;
 use crate::pod_sets::{Constraints, PodSet, PodShape};
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
+use crate::topology::TopologyRequest;
 
 /// The resources that a Workload requests, by pod set. It is the counterpart of `TotalRequests` in Kueue's
 /// `workload.Info`.
@@ -32,9 +33,23 @@ pub struct PodSetRequests {
     /// The flavors that it may not use, because a Budget for them has too little left.
     pub over_budget_flavors: Vec<Name>,
     pub constraints: Arc<Constraints>,
+    /// What it asks of a Topology, if anything.
+    pub topology: Option<Arc<TopologyRequest>>,
+    /// What one pod requests of a node, if that is more than quota counts.
+    pub with_excluded: Option<Box<[(Name, Amount)]>>,
 }
 
 impl PodSetRequests {
+    /// What one pod requests of a node, including the resources that quota ignores.
+    pub fn per_pod_on_node(&self) -> &[(Name, Amount)] {
+        self.with_excluded.as_deref().unwrap_or(&self.per_pod)
+    }
+
+    /// The name of the pod set group that it is in.
+    pub fn group(&self) -> Option<&Name> {
+        self.topology.as_ref()?.group.as_ref()
+    }
+
     /// What all its pods need of a resource.
     pub fn total(&self, resource: &Name) -> Amount {
         let each = self.per_pod.iter().find(|(name, _)| name == resource).map(|(_, each)| *each);
@@ -94,6 +109,8 @@ impl TotalRequests {
             }
             let min_count = set.min_count.map_or(count, |least| least.max(1).min(count));
             Ok(PodSetRequests {
+                topology: set.topology.clone().map_err(|problem| invalid(&problem))?,
+                with_excluded: Some(on_node(&pod)).filter(|all| *all != per_pod).map(Vec::into_boxed_slice),
                 name: set.name.clone(),
                 count,
                 min_count,
@@ -105,7 +122,24 @@ impl TotalRequests {
         if pod_sets.is_empty() {
             return Err(PendingReason::Invalid("it has no pod sets".into()));
         }
-        Ok(Self { pod_sets: pod_sets.iter().map(read).collect::<Result<_, _>>()? })
+        let requests = Self { pod_sets: pod_sets.iter().map(read).collect::<Result<_, _>>()? };
+        requests.check_groups().map_err(PendingReason::Invalid)?;
+        Ok(requests)
+    }
+
+    /// Checks that each pod set group is at most one leader pod and one set of workers, which ask for the same.
+    fn check_groups(&self) -> Result<(), String> {
+        for group in self.pod_sets.iter().filter_map(PodSetRequests::group) {
+            match self.pod_sets.iter().filter(|set| set.group() == Some(group)).collect::<Vec<_>>()[..] {
+                [_] => {}
+                [one, other] if one.topology != other.topology => {
+                    return Err(format!("the pod sets of group {group} ask for different topologies"));
+                }
+                [one, other] if one.count.min(other.count) <= 1 => {}
+                _ => return Err(format!("pod set group {group} must be one leader pod and one set of workers")),
+            }
+        }
+        Ok(())
     }
 
     /// Whether a budget keeps any pod set from a flavor.
@@ -134,7 +168,7 @@ impl RequestDefaults<'_> {
 
     /// A pod's node constraints, merged with those of its RuntimeClass. The error names a conflict between the two, for
     /// which the API server would refuse the pod.
-    fn constraints(&self, shape: &PodShape) -> Result<Arc<Constraints>, String> {
+    pub fn constraints(&self, shape: &PodShape) -> Result<Arc<Constraints>, String> {
         let Some(RuntimeClassRecord { scheduling, .. }) = self.runtime_class(shape) else {
             return Ok(shape.constraints.clone());
         };
@@ -152,7 +186,11 @@ impl RequestDefaults<'_> {
     pub fn per_pod(&self, pod: &PodResources) -> Vec<(Name, Amount)> {
         let counts =
             |resource: &Name| !self.excluded_prefixes.iter().any(|prefix| resource.starts_with(prefix.as_str()));
-        let requests = pod.requests().into_iter().filter(|(resource, _)| counts(resource));
-        requests.map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect()
+        on_node(pod).into_iter().filter(|(resource, _)| counts(resource)).collect()
     }
+}
+
+/// The amounts that one pod requests of a node.
+pub fn on_node(pod: &PodResources) -> Vec<(Name, Amount)> {
+    pod.requests().into_iter().map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect()
 }

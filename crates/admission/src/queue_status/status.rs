@@ -3,7 +3,7 @@
 use berth_api::Name;
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, FairSharingStatus, FlavorUsage, IN_USE_FINALIZER, LOCAL_QUEUE, QueueStatus,
-    RESOURCE_FLAVOR, ResourceUsage,
+    RESOURCE_FLAVOR, ResourceUsage, TOPOLOGY,
 };
 use berth_api::meta::{Key, Kind};
 use berth_core::conditions::Stamp;
@@ -80,6 +80,10 @@ impl<'a> QueueStatusView<'a> {
             RESOURCE_FLAVOR => Some(
                 specs.flat_map(|spec| &spec.resource_groups).flat_map(|group| &group.flavors).any(|it| is_it(&it.name)),
             ),
+            TOPOLOGY => {
+                let flavors = self.catalog.flavors.values().filter_map(|flavor| flavor.spec.as_ref().ok());
+                Some(flavors.flat_map(|spec| &spec.topology_name).any(is_it))
+            }
             ADMISSION_CHECK => Some(specs.any(|spec| {
                 spec.admission_checks_strategy.iter().flat_map(|all| &all.admission_checks).any(|it| is_it(&it.name))
             })),

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
+use berth_topology::{Misfit, NodeCapacity, Room, RoomChanges};
 use berth_workload::pending_reason::PendingReason;
+use berth_workload::topology::{PlacedPodSet, Placement};
 
 use super::capacity::{Capacity, WorkloadUsage};
-use super::cluster_queue::ClusterQueues;
-use super::diagnosis::diagnose;
+use super::cluster_queue::{ClusterQueue, ClusterQueues};
+use super::diagnosis::Outlook;
 use super::dirty_roots::DirtyRoots;
 use super::pending_preemptions::{PendingPreemption, PendingPreemptions};
 use super::pending_queues::PendingQueues;
@@ -39,6 +41,19 @@ pub(super) struct CacheParts<'a> {
     pub dirty_roots: &'a mut DirtyRoots,
 }
 
+impl CacheParts<'_> {
+    /// Asks for a cycle, with nothing remembered, in the tree of each ClusterQueue with a Topology that `is_concerned`.
+    pub(super) fn wake_for_nodes(&mut self, is_concerned: impl Fn(&ClusterQueue, QuotaNodeId) -> bool) {
+        for queue in self.cluster_queues.by_name.values().filter(|queue| !queue.topology_levels.is_empty()) {
+            let root = self.capacity.actual().root(queue.node);
+            if is_concerned(queue, root) {
+                self.capacity.note_change(root);
+                self.dirty_roots.insert(root);
+            }
+        }
+    }
+}
+
 impl Cache {
     /// A cache whose cycles take no shortcuts.
     #[cfg(test)]
@@ -59,6 +74,43 @@ impl Cache {
     /// The quota tree, with the usage of the present reservations.
     pub(crate) fn quota_tree(&self) -> &QuotaTree {
         self.capacity.actual()
+    }
+
+    pub(crate) fn nodes(&self) -> &NodeCapacity {
+        &self.capacity.nodes
+    }
+
+    /// The nodes, for changes to nodes and pods. Those count once [`Self::follow_nodes`] has been called.
+    pub(crate) fn nodes_mut(&mut self) -> &mut NodeCapacity {
+        &mut self.capacity.nodes
+    }
+
+    /// Drops all nodes and pods, and keeps what Workloads have been given.
+    pub(crate) fn forget_nodes(&mut self) {
+        self.capacity.nodes = NodeCapacity::default();
+        self.capacity.nodes.set_flavors(self.cluster_queues.topology_flavors.clone());
+        self.queue_usage.all_reserving().for_each(|workload| self.capacity.count_on_nodes(workload, CountChange::Add));
+        self.pending_preemptions.placements().for_each(|it| self.capacity.plan_on_nodes(it, CountChange::Add));
+    }
+
+    /// Asks for the cycles that the latest changes on nodes call for, and returns those changes. Less room lets nothing
+    /// more fit, and matters only to a preemptor that was counting on it.
+    pub(crate) fn follow_nodes(&mut self) -> RoomChanges {
+        let changes = self.capacity.nodes.take_changes();
+        if !changes.grown.is_empty() {
+            self.parts().wake_for_nodes(|queue, _| queue.topology_levels.keys().any(|it| changes.grown.contains(it)));
+        }
+        for queue in self.cluster_queues.by_name.values().filter(|_| !changes.shrunk.is_empty()) {
+            if self.pending_preemptions.has_any_in(&queue.name) {
+                self.dirty_roots.insert(self.capacity.actual().root(queue.node));
+            }
+        }
+        changes
+    }
+
+    /// What is available beside the present reservations.
+    pub(crate) fn outlook(&self) -> Outlook<'_> {
+        Outlook::actual(&self.capacity)
     }
 
     pub(super) fn parts(&mut self) -> CacheParts<'_> {
@@ -85,6 +137,7 @@ impl Cache {
     /// Adds or removes a Workload's reservation.
     pub(crate) fn count_reserving(&mut self, workload: &Arc<ReservingWorkload>, change: CountChange) {
         self.queue_usage.count_reserving(workload, change);
+        self.capacity.count_on_nodes(workload, change);
         if let Some(queue) = self.cluster_queues.by_name.get(&workload.queue) {
             self.capacity.count_reservation(queue.node, workload, change);
         }
@@ -111,13 +164,30 @@ impl Cache {
 
     /// Whether a Workload reserves more than its ClusterQueue could give it now. Ask only between cycles.
     pub(crate) fn is_overdrawn(&mut self, workload: &ReservingWorkload) -> bool {
-        let Some(usage) = self.usage_of(workload) else { return false };
+        let Some(queue) = self.cluster_queues.by_name.get(&workload.queue) else { return false };
+        let usage = WorkloadUsage::of_quota(queue.node, &workload.usage);
         !self.capacity.simulate().without([usage]).will_fit(usage)
     }
 
-    fn usage_of<'w>(&self, workload: &'w ReservingWorkload) -> Option<WorkloadUsage<'w>> {
-        let queue = self.cluster_queues.by_name.get(&workload.queue)?;
-        Some(WorkloadUsage::of(queue.node, workload))
+    /// Whether a leaf of a Workload's placements has been given to more pods than it holds. A leaf that could not hold
+    /// them anyway does not count, since that is a failed or cordoned node. Ask only between cycles.
+    pub(crate) fn is_overcommitted(&mut self, workload: &ReservingWorkload) -> bool {
+        let capacity = &mut self.capacity;
+        self.pending_preemptions.placements().for_each(|it| capacity.plan_on_nodes(it, CountChange::Remove));
+        let is_overcommitted = workload.placements.iter().any(|set| {
+            set.placement.leaves().any(|(values, count)| {
+                let mut placement = Placement::new(set.placement.levels().to_vec());
+                placement.push(values.iter().cloned(), count);
+                let (name, flavor, per_pod) = (set.name.clone(), set.flavor.clone(), set.per_pod.clone());
+                let leaf = [PlacedPodSet { name, flavor, per_pod, placement }];
+                capacity.plan_on_nodes(&leaf, CountChange::Remove);
+                let is_taken = capacity.nodes.holds(&leaf, Room::Empty) && !capacity.nodes.holds(&leaf, Room::Planned);
+                capacity.plan_on_nodes(&leaf, CountChange::Add);
+                is_taken
+            })
+        });
+        self.pending_preemptions.placements().for_each(|it| capacity.plan_on_nodes(it, CountChange::Add));
+        is_overcommitted
     }
 
     pub(crate) fn add_pending(&mut self, pending: &PendingWorkload) {
@@ -134,10 +204,14 @@ impl Cache {
     /// Removes a pending Workload, and its pending preemption if it has one.
     pub(crate) fn remove_pending(&mut self, pending: &PendingWorkload) {
         self.pending_queues.remove(pending);
-        if self.pending_preemptions.remove(pending).is_some()
-            && let Some(queue) = self.cluster_queues.by_name.get(&pending.queue)
-        {
-            self.capacity.note_change(queue.node);
+        if let Some(preemption) = self.pending_preemptions.remove(pending) {
+            if let Some(queue) = self.cluster_queues.by_name.get(&pending.queue) {
+                self.capacity.note_change(queue.node);
+            }
+            if !preemption.placements.is_empty() {
+                self.capacity.plan_on_nodes(&preemption.placements, CountChange::Remove);
+                self.parts().wake_for_nodes(|_, _| true);
+            }
         }
         self.mark_dirty(&pending.queue);
     }
@@ -146,22 +220,34 @@ impl Cache {
     /// it.
     pub(crate) fn pending_reason(&self, pending: &PendingWorkload) -> Option<PendingReason> {
         if let Some(preemption) = self.pending_preemptions.get(pending) {
-            return Some(PendingReason::Preempting(preemption.awaited_evictions));
+            return Some(match preemption.awaited_evictions {
+                0 if !preemption.placements.is_empty() => PendingReason::TerminatingPods,
+                evictions => PendingReason::Preempting(evictions),
+            });
         }
         let queue = self.cluster_queues.by_name.get(&pending.queue)?;
         let pending_queue = self.pending_queues.get(&pending.queue)?;
         let recorded = pending_queue.pending_reason(&pending.ordering_key, &pending.requests)?;
         // Whether it would fit changes whenever a Workload finishes, and makes no difference while another comes first.
         if let Some(head) = pending_queue.blocking_head().filter(|head| **head != pending.ordering_key.key)
-            && matches!(recorded, PendingReason::Short(_) | PendingReason::PodsNotReady(_))
+            && matches!(recorded, PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::PodsNotReady(_))
         {
             return Some(PendingReason::Behind { queue: queue.name.clone(), head: head.clone() });
         }
         let present = match recorded {
-            PendingReason::Short(_) => diagnose(&pending.requests, queue, self.capacity.actual()),
+            PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::Unplaceable(_) => {
+                self.outlook().diagnose(&pending.requests, queue).filter(|present| present.kind() == recorded.kind())
+            }
             _ => None,
         };
         Some(present.unwrap_or_else(|| recorded.clone()))
+    }
+
+    /// How a pending Workload misses the nodes of each choice of flavors for which it has quota. It is empty unless
+    /// room on nodes is what it lacks.
+    pub(crate) fn misfits(&self, pending: &PendingWorkload) -> Vec<Misfit> {
+        let queue = self.cluster_queues.by_name.get(&pending.queue);
+        queue.map(|queue| self.outlook().misfits(&pending.requests, queue)).unwrap_or_default()
     }
 
     /// The Workloads that a pending Workload is preempting.

@@ -8,12 +8,14 @@
 //! | A pending preemption | [`Capacity::count_preemption`] | One cycle at most |
 //! | A question of "what if" | [`Capacity::simulate`] | Until the [`Simulation`] is dropped |
 //!
-//! Quota is the only kind of capacity. Another kind, such as room on nodes, belongs behind the same calls.
+//! There are two kinds of capacity behind these calls: quota, and room on the nodes of flavors that have a Topology.
 
 use std::cell::Cell;
 use std::ops::Deref;
 
+use berth_topology::{NodeCapacity, Plan, PodSetToPlace, Room};
 use berth_workload::resources::{Amount, FlavorResource, Usage};
+use berth_workload::topology::{PlacedPodSet, Placements};
 
 use super::cluster_queue::ClusterQueues;
 use super::holdings::Holdings;
@@ -28,30 +30,48 @@ use super::workload::ReservingWorkload;
 pub(super) struct WorkloadUsage<'a> {
     pub queue: QuotaNodeId,
     pub quota: &'a Usage,
+    pub nodes: NodeUsage<'a>,
+}
+
+/// The room on nodes that one Workload takes up, or needs.
+#[derive(Clone, Copy)]
+pub(super) enum NodeUsage<'a> {
+    Placed(&'a Placements),
+    /// Pods that fit if there is any placement for them. Until they have one, they take up no room.
+    ToPlace(&'a [PodSetToPlace<'a>]),
 }
 
 impl<'a> WorkloadUsage<'a> {
     pub(super) fn of(queue: QuotaNodeId, workload: &'a ReservingWorkload) -> Self {
-        Self::of_quota(queue, &workload.usage)
+        Self { queue, quota: &workload.usage, nodes: NodeUsage::Placed(&workload.placements) }
     }
 
     pub(super) fn of_quota(queue: QuotaNodeId, quota: &'a Usage) -> Self {
-        Self { queue, quota }
+        Self { queue, quota, nodes: NodeUsage::ToPlace(&[]) }
     }
 }
+
+/// What looking for room for a Workload, and what placing it, cost in the units of [`Capacity::effort`].
+const EFFORT_OF_MEASURING: usize = 50;
+const EFFORT_OF_PLACING: usize = 1000;
 
 /// One state of a cohort tree's planned usage. What has failed in a generation fails for as long as that lasts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Generation(u64);
 
-/// The quota of all ClusterQueues and cohorts, with its usage as it is and as the scheduler plans it.
+/// The quota of all ClusterQueues and cohorts and the room on nodes, with their usage as it is and as the scheduler
+/// plans it.
 #[derive(Default)]
 pub(super) struct Capacity {
     actual: QuotaTree,
     planned: QuotaTree,
     holdings: Holdings,
+    /// Between cycles, its plan has the room that is set aside for preemptors, since other cohort trees share the nodes.
+    pub nodes: NodeCapacity,
     /// What the open simulations have overwritten in `planned`, oldest first. They share it so that none allocates.
     undo_log: Vec<SavedUsage>,
+    /// The changes that the open simulations have made to the plan of `nodes`, oldest first.
+    simulated_plans: Vec<(Placements, CountChange)>,
     /// The generation of each root, by the index of its node.
     generations: Vec<Generation>,
     /// How much work the scheduler has done, in simulated changes of usage. It stands in for a clock.
@@ -63,6 +83,7 @@ pub(super) struct Capacity {
 impl Capacity {
     /// Replaces the quotas. `tree` must have no usage in it yet, and what was remembered of any generation is void.
     pub(super) fn reset(&mut self, cluster_queues: &ClusterQueues, tree: QuotaTree) {
+        self.nodes.set_flavors(cluster_queues.topology_flavors.clone());
         self.holdings = Holdings::new(cluster_queues, &tree);
         self.generations = tree.nodes().map(|_| Generation::default()).collect();
         (self.actual, self.planned) = (tree.clone(), tree);
@@ -112,7 +133,7 @@ impl Capacity {
 
     /// Whether a Workload fits beside the planned usage.
     pub(super) fn will_fit(&self, usage: WorkloadUsage) -> bool {
-        self.quota_will_fit(usage)
+        self.quota_will_fit(usage) && self.has_room(usage.nodes, Room::Planned)
     }
 
     pub(super) fn quota_will_fit(&self, usage: WorkloadUsage) -> bool {
@@ -121,12 +142,48 @@ impl Capacity {
 
     /// Whether a Workload fits beside the present reservations, whatever is planned.
     pub(super) fn fits_actual(&self, usage: WorkloadUsage) -> bool {
-        self.actual.fits(usage.queue, usage.quota)
+        self.actual.fits(usage.queue, usage.quota) && self.has_room(usage.nodes, Room::Actual)
     }
 
     /// Whether a Workload can have a reservation at once: the capacity is unused, and no preemptor is waiting for it.
     pub(super) fn fits_now(&self, usage: WorkloadUsage) -> bool {
-        self.will_fit(usage) && self.fits_actual(usage)
+        self.quota_will_fit(usage)
+            && self.actual.fits(usage.queue, usage.quota)
+            && self.has_room(usage.nodes, Room::Now)
+    }
+
+    pub(super) fn has_room(&self, usage: NodeUsage, room: Room) -> bool {
+        match usage {
+            NodeUsage::Placed(placements) => placements.is_empty() || self.nodes.holds(placements, room),
+            NodeUsage::ToPlace([]) => true,
+            NodeUsage::ToPlace(pods) => {
+                self.spend_effort(EFFORT_OF_MEASURING);
+                self.nodes.fits(pods, room)
+            }
+        }
+    }
+
+    /// Chooses nodes for some pods. `None` if there is no room for them.
+    pub(super) fn place(&self, pods: &[PodSetToPlace], room: Room) -> Option<Placements> {
+        if pods.is_empty() {
+            return Some(Placements::default());
+        }
+        self.spend_effort(EFFORT_OF_PLACING);
+        let placed = pods.iter().zip(self.nodes.place(pods, room).ok()?).map(|(set, placement)| PlacedPodSet {
+            name: set.name.clone(),
+            flavor: set.flavor.clone(),
+            per_pod: set.per_pod.to_vec(),
+            placement,
+        });
+        Some(placed.collect())
+    }
+
+    /// Changes the planned usage of nodes alone.
+    pub(super) fn plan_on_nodes(&mut self, placements: &[PlacedPodSet], change: CountChange) {
+        if !placements.is_empty() {
+            self.spend_effort(placements.iter().map(|set| 5 * set.placement.leaves().len()).sum());
+            self.nodes.plan(placements, if matches!(change, CountChange::Add) { Plan::Add } else { Plan::Remove });
+        }
     }
 
     /// The largest amount of a resource for which [`Self::fits_now`] holds.
@@ -134,6 +191,16 @@ impl Capacity {
         self.planned.available(queue, flavor_resource).min(self.actual.available(queue, flavor_resource))
     }
 
+    /// Counts the room of a reservation, which it has whether or not its ClusterQueue exists.
+    pub(super) fn count_on_nodes(&mut self, workload: &ReservingWorkload, change: CountChange) {
+        match change {
+            _ if workload.placements.is_empty() => {}
+            CountChange::Add => self.nodes.reserve(&workload.ordering_key.key, &workload.placements),
+            CountChange::Remove => self.nodes.release(&workload.ordering_key.key, &workload.placements),
+        }
+    }
+
+    /// Counts the quota of a reservation.
     pub(super) fn count_reservation(&mut self, queue: QuotaNodeId, workload: &ReservingWorkload, change: CountChange) {
         self.actual.count_usage(queue, &workload.usage, change, |_| {});
         self.plan_holder(queue, workload, change);
@@ -150,7 +217,13 @@ impl Capacity {
     ) {
         self.planned.count_usage(preemptor.queue, preemptor.quota, change, |_| {});
         self.holdings.borrowers.note_change(preemptor.queue);
-        targets.for_each(|(queue, target)| self.plan_holder(queue, target, change.opposite()));
+        if let NodeUsage::Placed(placements) = preemptor.nodes {
+            self.plan_on_nodes(placements, change);
+        }
+        for (queue, target) in targets {
+            self.plan_holder(queue, target, change.opposite());
+            self.plan_on_nodes(&target.placements, change.opposite());
+        }
     }
 
     fn plan_holder(&mut self, queue: QuotaNodeId, workload: &ReservingWorkload, change: CountChange) {
@@ -160,7 +233,12 @@ impl Capacity {
     }
 
     pub(super) fn simulate(&mut self) -> Simulation<'_> {
-        Simulation { undo_from: self.undo_log.len(), capacity: self }
+        Simulation {
+            undo_from: self.undo_log.len(),
+            plans_from: self.simulated_plans.len(),
+            counts_nodes: true,
+            capacity: self,
+        }
     }
 }
 
@@ -173,6 +251,9 @@ pub(super) struct Simulation<'a> {
     capacity: &'a mut Capacity,
     /// Where this simulation's part of the undo log begins.
     undo_from: usize,
+    /// Where its part of the simulated plans begins.
+    plans_from: usize,
+    counts_nodes: bool,
 }
 
 impl Simulation<'_> {
@@ -188,6 +269,18 @@ impl Simulation<'_> {
         self.spend_effort(1);
         let Capacity { planned, undo_log, .. } = &mut *self.capacity;
         planned.count_usage(usage.queue, usage.quota, change, |saved| undo_log.push(saved));
+        if let NodeUsage::Placed(placements) = usage.nodes
+            && self.counts_nodes
+            && !placements.is_empty()
+        {
+            self.capacity.plan_on_nodes(placements, change);
+            self.capacity.simulated_plans.push((placements.clone(), change));
+        }
+    }
+
+    /// Makes this simulation and those in it change quota only, which is far cheaper.
+    pub(super) fn leave_nodes_alone(&mut self) {
+        self.counts_nodes = false;
     }
 
     /// Removes the quota of all preemptible Workloads of a queue whose standing is below a limit.
@@ -214,7 +307,9 @@ impl Simulation<'_> {
 
     /// Opens a nested simulation, which starts from this one's changes and undoes only its own.
     pub(super) fn simulate(&mut self) -> Simulation<'_> {
-        self.capacity.simulate()
+        let mut nested = self.capacity.simulate();
+        nested.counts_nodes = self.counts_nodes;
+        nested
     }
 
     /// Opens a nested simulation with one Workload added.
@@ -244,6 +339,11 @@ impl Drop for Simulation<'_> {
     fn drop(&mut self) {
         let Capacity { planned, undo_log, .. } = &mut *self.capacity;
         undo_log.drain(self.undo_from..).rev().for_each(|saved| planned.restore(saved));
+        while self.simulated_plans.len() > self.plans_from
+            && let Some((placements, change)) = self.capacity.simulated_plans.pop()
+        {
+            self.capacity.plan_on_nodes(&placements, change.opposite());
+        }
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::kueue::{Admission, ClusterQueueSpec, QueueingStrategy, ResourceFlavorSpec};
+use berth_topology::TopologyFlavor;
+use berth_workload::requests::PodSetRequests;
 use berth_workload::resources::FlavorResource;
 
 use super::quota_tree::QuotaNodeId;
@@ -18,6 +20,8 @@ pub(crate) struct ClusterQueues {
     pub cohorts: BTreeMap<Name, QuotaNodeId>,
     /// The error in each invalid Cohort object. Cohorts have no conditions to show it in.
     pub cohort_problems: BTreeMap<Name, String>,
+    /// The flavors whose Topology exists.
+    pub topology_flavors: BTreeMap<Name, TopologyFlavor>,
 }
 
 impl ClusterQueues {
@@ -32,6 +36,8 @@ pub(crate) struct ClusterQueue {
     pub node: QuotaNodeId,
     pub spec: Arc<ClusterQueueSpec>,
     pub resource_groups: Vec<ResolvedResourceGroup>,
+    /// The levels of each of its flavors that has a Topology.
+    pub topology_levels: BTreeMap<Name, Vec<Name>>,
     /// The reason why it admits nothing, if it is inactive. It then still lends its quota, and its Workloads cannot be
     /// preempted.
     pub inactivity: Option<Inactivity>,
@@ -59,6 +65,7 @@ berth_workload::stored_names! {
         InvalidCohort,
         UnsupportedFeature,
         FlavorNotFound,
+        TopologyNotFound,
         AdmissionCheckNotFound,
         AdmissionCheckInactive,
         /// The LocalQueue itself does not exist, so only its Workloads show this.
@@ -77,6 +84,13 @@ impl Inactivity {
 impl ClusterQueue {
     pub(crate) fn is_strict_fifo(&self) -> bool {
         self.spec.queueing_strategy == QueueingStrategy::StrictFIFO
+    }
+
+    /// Whether a pod set is placed on nodes: if it asks to be, or if all flavors have a Topology.
+    pub(crate) fn places(&self, set: &PodSetRequests) -> bool {
+        let mut flavors = self.resource_groups.iter().flat_map(|group| &group.flavors);
+        set.topology.is_some()
+            || (!self.topology_levels.is_empty() && flavors.all(|(_, spec)| spec.topology_name.is_some()))
     }
 
     /// Each flavor in the spec's order, with its resources in order of name.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::Name;
 use berth_api::meta::Key;
 use berth_workload::resources::Usage;
+use berth_workload::topology::Placements;
 use foldhash::HashMap;
 
 use super::cluster_queue::ClusterQueues;
@@ -17,6 +18,8 @@ pub(super) struct PendingPreemption {
     pub preemptor: PendingWorkload,
     /// The quota that is set aside.
     pub usage: Usage,
+    /// The room on nodes that is set aside.
+    pub placements: Placements,
     /// The Workloads that it evicted. There are none if it counts on what other preemptors' targets leave over.
     pub targets: Vec<PreemptionTarget>,
     /// How many evicted Workloads it waits for, to show in its status.
@@ -27,7 +30,13 @@ impl PendingPreemption {
     /// A preemption that is known only from the preemptor's status, as after a restart. It sets nothing aside, and only
     /// keeps the preemptor's turn.
     pub(super) fn with_unknown_targets(preemptor: PendingWorkload) -> Self {
-        Self { preemptor, usage: Usage::default(), targets: Vec::new(), awaited_evictions: 0 }
+        Self {
+            preemptor,
+            usage: Usage::default(),
+            placements: Placements::default(),
+            targets: Vec::new(),
+            awaited_evictions: 0,
+        }
     }
 }
 
@@ -47,6 +56,15 @@ impl PendingPreemptions {
 
     pub(super) fn remove(&mut self, preemptor: &PendingWorkload) -> Option<PendingPreemption> {
         self.0.get_mut(&preemptor.queue)?.remove(&preemptor.ordering_key.key)
+    }
+
+    /// The room on nodes that is set aside for each preemptor.
+    pub(super) fn placements(&self) -> impl Iterator<Item = &Placements> {
+        self.0.values().flat_map(BTreeMap::values).map(|preemption| &preemption.placements)
+    }
+
+    pub(super) fn has_any_in(&self, queue: &Name) -> bool {
+        self.0.get(queue).is_some_and(|of_queue| !of_queue.is_empty())
     }
 
     /// Takes out the preemptions whose preemptors are in one ClusterQueue.

@@ -143,6 +143,10 @@ impl QueueUsage {
         self.reserving_workloads.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub(super) fn all_reserving(&self) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
+        self.reserving_workloads.values().flat_map(BTreeMap::values)
+    }
+
     /// The present state of a Workload, if the same object still reserves quota in the same ClusterQueue.
     pub(super) fn current(&self, earlier: &ReservingWorkload) -> Option<&Arc<ReservingWorkload>> {
         self.reserving_workloads

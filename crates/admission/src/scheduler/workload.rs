@@ -8,6 +8,7 @@ use berth_api::meta::Key;
 use berth_workload::preemption_chain::ChainDepth;
 use berth_workload::requests::TotalRequests;
 use berth_workload::resources::Usage;
+use berth_workload::topology::Placements;
 use jiff::Timestamp;
 
 /// A Workload's identity and its position in queue order. The smaller key goes first: higher priority, then older.
@@ -36,6 +37,7 @@ pub struct ReservingWorkload {
     pub queue: Name,
     pub local_queue: Key,
     pub usage: Usage,
+    pub placements: Placements,
     pub reserved_at: Timestamp,
     /// Whether the reservation is decided but not known to be stored. Queues report the Workload as pending until it
     /// is.

@@ -136,6 +136,7 @@ impl Scene {
                     ordering_key: pending.ordering_key,
                     queue: pending.queue,
                     usage: assignment.usage,
+                    placements: assignment.placements,
                     reserved_at: Timestamp::from_second(self.reservation_count / 3).unwrap(),
                     is_assumed: false,
                     is_admitted: true,
@@ -144,7 +145,7 @@ impl Scene {
                 });
                 words
             }
-            Decision::Preempt(preemptor, targets) => {
+            Decision::Preempt(preemptor, targets, _) => {
                 for target in targets.iter().filter(|target| !target.workload.is_evicted) {
                     self.hold(ReservingWorkload { is_evicted: true, ..ReservingWorkload::clone(&target.workload) });
                 }

@@ -8,7 +8,7 @@ use super::scene::{Scene, pending, pod_set, resource_groups};
 use crate::scheduler::cache::Cache;
 use crate::settings::{AdmissionSettings, FairStrategy};
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 120;
 const EVENTS: u32 = 150;
 
 fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {

@@ -135,7 +135,7 @@ pub(super) fn flavor(schema: &mut Schema, _: Version) {
         "spec",
         &format!(
             "!has(oldSelf.topologyName) || ({} && {} && {})",
-            shapes::unchanged("topologyName"),
+            unchanged("topologyName"),
             shapes::same_entries("self", "oldSelf", "nodeLabels"),
             shapes::same_entries("self", "oldSelf", "tolerations"),
         ),

@@ -12,6 +12,7 @@ use berth_core::work_queue::FairWorkQueue;
 use berth_core::write::{Event, Rank};
 use berth_integrations::{JobSettings, Ungater, WorkloadSteps, registry};
 use berth_ledger::to_timestamp;
+use berth_topology::NodeCapacity;
 use berth_workload::action::{Action, HasRoom, Step};
 use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
@@ -75,6 +76,28 @@ impl Admitter {
         if self.cluster.jobs.set_unlisted_kinds(kinds, &mut self.cluster.dirty) {
             self.distrust_unstarted();
         }
+    }
+
+    /// Whether a flavor names a Topology, so that nodes and their pods must be watched.
+    pub fn needs_nodes(&self) -> bool {
+        self.cluster.catalog.flavors.values().any(|it| it.spec.as_ref().is_ok_and(|spec| spec.topology_name.is_some()))
+    }
+
+    /// Says whether all nodes and bound pods have been received. Until then nothing is placed, and no node has failed.
+    pub fn set_nodes_listed(&mut self, are_listed: bool) {
+        if self.admission.set_nodes_listed(are_listed) {
+            self.cluster.dirty.mark_everything();
+        }
+    }
+
+    /// Drops all nodes and bound pods, because they are no longer watched.
+    pub fn forget_nodes(&mut self) {
+        self.set_nodes_listed(false);
+        self.admission.forget_nodes();
+    }
+
+    pub fn nodes(&self) -> &NodeCapacity {
+        self.admission.nodes()
     }
 
     /// How many pending Workloads no queue counts, because their LocalQueue does not exist.
@@ -158,6 +181,11 @@ impl Admitter {
         let scheduled = self.cluster.with_view(now, |cluster| self.admission.schedule(cluster, &mut allowances));
         scheduled.decided.into_iter().for_each(|key| self.write_order.push_decided(key));
         scheduled.to_explain.into_iter().for_each(|key| self.to_explain.push(key));
+        for key in scheduled.with_changed_nodes {
+            self.write_order.push((WORKLOAD, key));
+        }
+        self.observations.events.extend(scheduled.events);
+        self.observations.room_changed |= scheduled.has_room_changed;
         self.observations.scheduling_cycles += scheduled.cycles;
         self.observations.assumed_reservations += scheduled.assumed_reservations;
     }
@@ -309,6 +337,10 @@ impl Engine for Admitter {
             }
             Some(Received::WorkloadRemoved(key)) => self.admission.remove_workload(&key, &self.cluster.catalog),
             Some(Received::Reported(subject, due)) => self.reports.schedule(subject, due),
+            Some(Received::Node(node)) => self.admission.nodes_mut().store_node(*node),
+            Some(Received::NodeRemoved(key)) => self.admission.nodes_mut().remove_node(&key.name),
+            Some(Received::BoundPod(pod)) => self.admission.nodes_mut().store_pod(pod),
+            Some(Received::BoundPodRemoved(key)) => self.admission.nodes_mut().remove_pod(&key),
             Some(Received::Workload(_, None)) | None => {}
         }
     }

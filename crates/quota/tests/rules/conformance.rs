@@ -9,7 +9,12 @@ use crate::world::*;
 fn replay(case: &Case, settings: &Settings) -> Value {
     let mut world = World::empty(settings.clone());
     let running = case.running(|seconds| world.time(seconds));
-    case.setting().into_iter().chain(running).for_each(|object| world.put(object));
+    case.setting()
+        .into_iter()
+        .chain(case.nodes())
+        .chain(case.pods())
+        .chain(running)
+        .for_each(|object| world.put(object));
     world.add(case.newcomer());
     let mut preempted = BTreeMap::new();
     while let Some(victim) = world.evicted().first().map(ToString::to_string) {
@@ -38,4 +43,9 @@ fn every_admission_case_ends_as_in_kueue() {
 #[test]
 fn every_fair_sharing_case_ends_as_in_kueue() {
     agrees("fair-sharing", 162, &Settings::default().with_fair_sharing());
+}
+
+#[test]
+fn every_topology_case_ends_as_in_kueue() {
+    agrees("topology", 320, &Settings::default());
 }

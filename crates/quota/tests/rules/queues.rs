@@ -106,7 +106,7 @@ fn a_faulty_queue_says_why_and_stops_nothing_else() {
         (check("idle"), "AdmissionCheckInactive", "AdmissionCheck idle"),
         (check("remote"), "UnsupportedFeature", "MultiKueue"),
         (check("nodes"), "UnsupportedFeature", "ProvisioningRequest"),
-        (groups("racks", "1"), "UnsupportedFeature", "topology-aware scheduling"),
+        (groups("racks", "1"), "TopologyNotFound", "Topology racks does not exist"),
         (
             json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}),
             "UnsupportedFeature",

@@ -9,6 +9,7 @@ pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind};
+pub(crate) use berth_api::node::NODE;
 use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::items;
 pub(crate) use berth_core::write::Rank;
@@ -63,7 +64,11 @@ pub(crate) fn sized(name: &str, cpu: &str, pod_set: Value) -> Value {
 
 impl World {
     pub(crate) fn empty(settings: Settings) -> Self {
-        Self::of(settings, |settings| Box::new(Admitter::new(settings)))
+        Self::of(settings, |settings| {
+            let mut admitter = Admitter::new(settings);
+            admitter.set_nodes_listed(true);
+            Box::new(admitter)
+        })
     }
 
     /// Empty, and under an observer whose settling time is a minute.
@@ -130,7 +135,7 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = Input::kinds().chain([POD]).chain(SET_KINDS).find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::kinds().chain([POD, NODE]).chain(SET_KINDS).find(|kind| object["kind"] == kind.name).unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
@@ -145,6 +150,7 @@ impl World {
         let has_finalizers = object["metadata"]["finalizers"].as_array().is_some_and(|all| !all.is_empty());
         if object["metadata"]["deletionTimestamp"].is_string() && !has_finalizers {
             self.objects.remove(&(kind, key.clone()));
+            self.unseen.extend((kind == POD).then(|| Input::BoundPodRemoved(key.clone())));
             self.unseen.extend((kind == POD).then(|| Input::ManagedPodRemoved(key.clone())));
             self.unseen.extend((kind == POD).then(|| Input::UnplacedPodRemoved(key.clone())));
             return self.unseen.push_back(Input::Removed(kind, key));
@@ -396,7 +402,12 @@ fn inputs(kind: Kind, object: &Value) -> Vec<Input> {
         let started = PodRecord::of(&object.read().unwrap());
         let started = started.map_or(Input::Removed(POD, object.metadata.key()), Input::Pod);
         let pod = object.read().unwrap();
-        return vec![started, Input::of_managed_pod(&pod), Input::of_unplaced_pod(&pod)];
+        return vec![
+            started,
+            Input::of_bound_pod(&object.read().unwrap()),
+            Input::of_managed_pod(&pod),
+            Input::of_unplaced_pod(&pod),
+        ];
     }
     vec![Input::read(kind, &object).unwrap()]
 }

@@ -4,5 +4,5 @@ mod encoding;
 mod placement;
 mod request;
 
-pub use placement::{PlacedPodSet, Placement};
+pub use placement::{PlacedPodSet, Placement, Placements};
 pub use request::{Slice, TopologyMode, TopologyRequest};

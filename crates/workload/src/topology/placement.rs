@@ -1,5 +1,7 @@
 //! A topology assignment, spelled out.
 
+use std::sync::Arc;
+
 use berth_api::Name;
 use berth_api::kueue::HOSTNAME_LABEL;
 
@@ -53,6 +55,9 @@ impl Placement {
         self.counts.iter().copied().map(u64::from).sum()
     }
 }
+
+/// The room on nodes that a Workload has been given. It is empty for one that is not placed in a Topology.
+pub type Placements = Arc<[PlacedPodSet]>;
 
 /// The room on nodes that one pod set has been given.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -33,6 +33,9 @@ pub struct Slice {
 }
 
 impl TopologyRequest {
+    /// The request of a pod set that asks for nothing, in a ClusterQueue whose flavors all have a Topology.
+    pub const IMPLIED: &Self = &Self { mode: TopologyMode::Unconstrained, slices: Vec::new(), group: None };
+
     /// Checks the stored request of a pod set of `count` pods. `None` if it asks for nothing, as when it only names the
     /// labels that number the pods.
     pub fn of(stored: &PodSetTopologyRequest, count: u32) -> Result<Option<Self>, String> {

@@ -4,11 +4,14 @@
 //! nor preempt for quota that is about to be released anyway.
 
 use berth_api::meta::Key;
+use berth_topology::PodSetToPlace;
 use berth_workload::resources::Usage;
+use berth_workload::topology::Placements;
 use foldhash::HashSet;
 
 use crate::scheduler::cache::CacheParts;
-use crate::scheduler::capacity::{Capacity, WorkloadUsage};
+use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
+use crate::scheduler::flavor_assignment::assignment::pod_set_to_place;
 use crate::scheduler::pending_preemptions::PendingPreemption;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::queue_usage::CountChange;
@@ -22,12 +25,23 @@ pub(super) struct AssumedPreemption {
     pub queue: QuotaNodeId,
     /// The quota that is set aside for the preemptor.
     pub quota: Usage,
+    /// The room on nodes that is set aside for it.
+    pub placements: Placements,
     pub targets: Vec<PreemptionTarget>,
 }
 
 impl AssumedPreemption {
     pub(super) fn usage(&self) -> WorkloadUsage<'_> {
-        WorkloadUsage::of_quota(self.queue, &self.quota)
+        WorkloadUsage { queue: self.queue, quota: &self.quota, nodes: NodeUsage::Placed(&self.placements) }
+    }
+
+    /// The pods that room is set aside for.
+    fn pods(&self) -> Vec<PodSetToPlace<'_>> {
+        let pods = self.placements.iter().filter_map(|placed| {
+            let set = self.preemptor.requests.pod_sets.iter().find(|set| set.name == placed.name)?;
+            Some(pod_set_to_place(set, &placed.flavor, placed.placement.leaves().map(|(_, count)| count).sum()))
+        });
+        pods.collect()
     }
 
     fn target_usages(&self) -> impl Iterator<Item = WorkloadUsage<'_>> {
@@ -50,7 +64,9 @@ impl AssumedPreemption {
         let will_fit = simulation.will_fit(self.usage());
         // Quota that is unused now may have been released for another preemptor, so the other preemptions stay assumed.
         self.target_usages().for_each(|target| simulation.add(target));
-        !self.targets.is_empty() && will_fit && !simulation.fits_now(self.usage())
+        let pods = self.pods();
+        let anywhere = WorkloadUsage { nodes: NodeUsage::ToPlace(&pods), ..self.usage() };
+        !self.targets.is_empty() && will_fit && !simulation.fits_now(anywhere)
     }
 }
 
@@ -63,6 +79,8 @@ pub(super) struct AssumedPreemptions {
     standing: Vec<AssumedPreemption>,
     /// The targets of both.
     targeted: HashSet<Key>,
+    /// The room on nodes that was set aside when the cycle began.
+    inherited_placements: Vec<Placements>,
 }
 
 impl AssumedPreemptions {
@@ -71,7 +89,9 @@ impl AssumedPreemptions {
         let mut all = Self::default();
         for queue in cache.capacity.actual().queues_under(root).to_vec() {
             for pending in cache.pending_preemptions.take(cache.capacity.actual().name(queue)) {
-                let PendingPreemption { preemptor, usage, mut targets, .. } = pending;
+                let PendingPreemption { preemptor, usage, placements, mut targets, .. } = pending;
+                cache.capacity.plan_on_nodes(&placements, CountChange::Remove);
+                all.inherited_placements.extend((!placements.is_empty()).then(|| placements.clone()));
                 targets.retain_mut(|target| match cache.queue_usage.current(&target.workload) {
                     Some(current) if current.is_evicted => {
                         target.workload = current.clone();
@@ -79,7 +99,7 @@ impl AssumedPreemptions {
                     }
                     _ => false,
                 });
-                let preemption = AssumedPreemption { preemptor, queue, quota: usage, targets };
+                let preemption = AssumedPreemption { preemptor, queue, quota: usage, placements, targets };
                 all.assume(&preemption, cache.capacity);
                 all.inherited.push(preemption);
             }
@@ -102,14 +122,25 @@ impl AssumedPreemptions {
         None
     }
 
-    /// Puts the standing preemptions back into the cache, which leaves the planned usage equal to the actual usage.
-    pub(super) fn hand_back(mut self, cache: &mut CacheParts) {
+    /// Puts the standing preemptions back into the cache, which leaves the planned usage of quota equal to the actual.
+    /// Their room on nodes stays set aside, since other cohort trees could take it.
+    pub(super) fn hand_back(mut self, root: QuotaNodeId, cache: &mut CacheParts) {
+        if self.inherited_placements.iter().any(|earlier| self.standing.iter().all(|it| it.placements != *earlier)) {
+            cache.wake_for_nodes(|_, other_root| other_root != root);
+        }
         let all_evictions = self.targeted.len();
         for preemption in std::mem::take(&mut self.standing) {
             self.forget(&preemption, cache.capacity);
-            let AssumedPreemption { preemptor, quota, targets, .. } = preemption;
+            let AssumedPreemption { preemptor, quota, placements, targets, .. } = preemption;
+            cache.capacity.plan_on_nodes(&placements, CountChange::Add);
             let awaited_evictions = if targets.is_empty() { all_evictions } else { targets.len() };
-            cache.pending_preemptions.insert(PendingPreemption { preemptor, usage: quota, targets, awaited_evictions });
+            cache.pending_preemptions.insert(PendingPreemption {
+                preemptor,
+                usage: quota,
+                placements,
+                targets,
+                awaited_evictions,
+            });
         }
     }
 

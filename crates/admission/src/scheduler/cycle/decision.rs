@@ -1,11 +1,13 @@
 //! The last step for a Workload that has flavors: whether it reserves quota, preempts, or stays pending.
 
 use berth_api::kueue::Preemption;
+use berth_topology::Room;
 use berth_workload::resources::FlavorResource;
+use berth_workload::topology::Placements;
 
 use super::context::Context;
 use super::head::BlockedHead;
-use crate::scheduler::capacity::Capacity;
+use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::flavor_assignment::assigner::assign_flavors;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
@@ -19,14 +21,14 @@ pub(crate) enum Decision {
     Reserve(PendingWorkload, FlavorAssignment),
     /// The Workload gets a quota reservation, for which others were preempted in an earlier cycle.
     ReserveAfterPreemption(PendingWorkload, FlavorAssignment),
-    /// The targets are to be evicted, and quota is set aside for the Workload until they have left. There are no
-    /// targets if those of other preemptors leave enough over.
-    Preempt(PendingWorkload, Vec<PreemptionTarget>),
+    /// The targets are to be evicted, and quota and these placements are set aside for the Workload until they have
+    /// left. There are no targets if those of other preemptors leave enough over.
+    Preempt(PendingWorkload, Vec<PreemptionTarget>, Placements),
 }
 
 impl Decision {
     pub(crate) fn pending(&self) -> &PendingWorkload {
-        let (Self::Reserve(pending, _) | Self::ReserveAfterPreemption(pending, _) | Self::Preempt(pending, _)) = self;
+        let (Self::Reserve(pending, _) | Self::ReserveAfterPreemption(pending, _) | Self::Preempt(pending, ..)) = self;
         pending
     }
 }
@@ -41,18 +43,24 @@ pub(super) fn decide(
     blocked_heads: &[BlockedHead],
     capacity: &mut Capacity,
 ) -> Option<Decision> {
-    let (usage, targets) = (assignment.usage_in(queue.node), &assignment.targets);
+    let (pods, targets) = (assignment.pod_sets.to_place(&pending.requests), &assignment.targets);
+    let usage = WorkloadUsage { queue: queue.node, quota: &assignment.usage, nodes: NodeUsage::ToPlace(&pods) };
     let mut simulation = capacity.simulate();
     blocked_heads.iter().for_each(|head| simulation.add(head.withheld()));
 
     if targets.is_empty() && context.workloads_blocking_admission() == 0 {
+        let reserve = |mut assignment: FlavorAssignment| {
+            assignment.placements = simulation.place(&assignment.pod_sets.to_place(&pending.requests), Room::Now)?;
+            Some(Decision::Reserve(pending.clone(), assignment))
+        };
         if simulation.fits_now(usage) {
-            return Some(Decision::Reserve(pending.clone(), assignment.clone()));
+            return reserve(assignment.clone());
         }
-        // The assigned quota is withheld or not released yet. Other flavors, or fewer pods, may fit at once.
-        let available = |flavor_resource: &FlavorResource| simulation.available_now(queue.node, flavor_resource);
-        if let Ok(other) = assign_flavors(&pending.requests, queue, &mut WithinLimit(available)) {
-            return Some(Decision::Reserve(pending.clone(), other));
+        // The assigned quota or room is withheld or not released yet. Other flavors, or fewer pods, may fit at once.
+        let limit = |flavor_resource: &FlavorResource| simulation.available_now(queue.node, flavor_resource);
+        let mut at_once = WithinLimit { limit, nodes: Some((&*simulation, Room::Now)) };
+        if let Ok(other) = assign_flavors(&pending.requests, queue, &mut at_once) {
+            return reserve(other);
         }
     }
 
@@ -60,6 +68,9 @@ pub(super) fn decide(
     // Otherwise the next Workload would count on the same quota.
     let may_preempt = queue.spec.preemption != Preemption::default();
     let needs_evictions = !targets.is_empty() || !simulation.fits_actual(usage);
-    let will_fit = simulation.without(targets.iter().map(PreemptionTarget::usage)).will_fit(usage);
-    (may_preempt && needs_evictions && will_fit).then(|| Decision::Preempt(pending.clone(), targets.clone()))
+    let evicted = simulation.without(targets.iter().map(PreemptionTarget::usage));
+    if !(may_preempt && needs_evictions && evicted.quota_will_fit(usage)) {
+        return None;
+    }
+    Some(Decision::Preempt(pending.clone(), targets.clone(), evicted.place(&pods, Room::Planned)?))
 }

@@ -1,11 +1,13 @@
 //! The heads of the ClusterQueues: the Workloads that compete for the next decision.
 
 use berth_api::meta::Key;
+use berth_topology::Room;
 use berth_workload::resources::{UNLIMITED, Usage};
+use berth_workload::topology::Placements;
 
-use crate::scheduler::capacity::WorkloadUsage;
+use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
-use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
+use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::workload::PendingWorkload;
 
 /// The Workload that a ClusterQueue has nominated, with its flavors. Kueue's counterpart is the scheduler's `entry`.
@@ -30,10 +32,13 @@ pub(super) struct BlockedHead {
     pub workload: Key,
     /// The part of its assignment for which its queue's nominal quota, or its borrowing limit, still has room.
     withheld_quota: Usage,
+    /// The nodes that it would get if no other Workload were on them.
+    withheld_nodes: Placements,
 }
 
 impl BlockedHead {
-    pub(super) fn new(queue: QuotaNodeId, Head { pending, assignment, .. }: Head, tree: &QuotaTree) -> Self {
+    pub(super) fn new(queue: QuotaNodeId, Head { pending, assignment, .. }: Head, capacity: &Capacity) -> Self {
+        let tree = capacity.planned();
         let room = |flavor_resource| {
             let quota = tree.quota(queue, flavor_resource);
             let borrowable =
@@ -41,11 +46,13 @@ impl BlockedHead {
             (quota.nominal + borrowable - tree.usage(queue, flavor_resource)).max(0)
         };
         let withheld_quota = assignment.usage.iter().map(|(it, amount)| (it, amount.min(room(it)))).collect();
-        Self { queue, workload: pending.ordering_key.key, withheld_quota }
+        let withheld_nodes =
+            capacity.place(&assignment.pod_sets.to_place(&pending.requests), Room::Empty).unwrap_or_default();
+        Self { queue, workload: pending.ordering_key.key, withheld_quota, withheld_nodes }
     }
 
     /// The capacity that later heads may not take.
     pub(super) fn withheld(&self) -> WorkloadUsage<'_> {
-        WorkloadUsage::of_quota(self.queue, &self.withheld_quota)
+        WorkloadUsage { queue: self.queue, quota: &self.withheld_quota, nodes: NodeUsage::Placed(&self.withheld_nodes) }
     }
 }

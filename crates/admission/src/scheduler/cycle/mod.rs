@@ -123,7 +123,7 @@ impl<'a> Cycle<'a> {
                 changed.extend(outcome.record_pending_reasons(queue, pending_queue));
             }
         }
-        self.preemptions.hand_back(cache);
+        self.preemptions.hand_back(self.root, cache);
         let cut_short = CycleEnd::CutShort { has_decided: self.has_progressed };
         cache.dirty_roots.note_end(self.root, if self.is_cut_short { cut_short } else { CycleEnd::Complete });
         changed
@@ -156,7 +156,7 @@ impl<'a> Cycle<'a> {
             if head.nominated_at != Some(self.decision_count) {
                 self.nominate(node, Bound::Included(&head.pending.ordering_key), cache);
             } else if head.is_blocked {
-                self.blocked_heads.push(BlockedHead::new(node, head, cache.capacity.planned()));
+                self.blocked_heads.push(BlockedHead::new(node, head, cache.capacity));
             } else if let Some(decision) = self.decide_head(&head, queue, cache) {
                 // The decision has made this head stale. It stays, so that its queue nominates again when its turn
                 // comes.
@@ -203,12 +203,13 @@ impl<'a> Cycle<'a> {
         cache: &mut CacheParts,
     ) {
         self.decision_count += 1;
-        if let Decision::Preempt(preemptor, targets) = decision {
+        if let Decision::Preempt(preemptor, targets, placements) = decision {
             cache.pending_queues.remove(preemptor);
             let preemption = AssumedPreemption {
                 preemptor: preemptor.clone(),
                 queue: queue.node,
                 quota: assignment.usage.clone(),
+                placements: placements.clone(),
                 targets: targets.clone(),
             };
             preemption.queues().for_each(|queue| self.heads.note_change(queue));

@@ -3,15 +3,14 @@
 use std::ops::Bound;
 
 use berth_api::meta::Key;
-use berth_workload::pending_reason::PendingReason;
-use berth_workload::requests::TotalRequests;
+use berth_workload::pending_reason::{PendingKind, PendingReason};
 
 use super::assumed_preemptions::AssumedPreemptions;
 use super::context::Context;
 use super::head::BlockedHead;
 use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::diagnosis::diagnose;
+use crate::scheduler::diagnosis::Outlook;
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
 use crate::scheduler::workload::OrderingKey;
@@ -29,6 +28,7 @@ impl CycleOutcome<'_> {
     pub(super) fn record_pending_reasons(&self, queue: &ClusterQueue, pending_queue: &mut PendingQueue) -> Vec<Key> {
         let blocking_head = self.blocking_head(queue, pending_queue);
         // Putting reasons into words costs more than the rest of a cycle, so those that still hold are left alone.
+        let generation = self.capacity.generation(queue.node);
         let headroom = Headroom::of(queue, self.capacity.planned());
         let may_have_changed = |(head, class): &(&OrderingKey, &EquivalenceClass)| {
             let is_behind_another = || blocking_head.as_ref().is_some_and(|blocking| *blocking != head.key);
@@ -37,11 +37,15 @@ impl CycleOutcome<'_> {
                 Some(PendingReason::Short(_)) => {
                     !is_behind_another() && !headroom.is_plainly_short_for(&class.requests)
                 }
+                Some(PendingReason::NoRoom(_) | PendingReason::Unplaceable(_)) => {
+                    class.explained_in.get() != Some(generation)
+                }
                 _ => true,
             }
         };
         let reasons: Vec<_> = (pending_queue.classes(Bound::Unbounded).filter(may_have_changed))
-            .map(|(head, class)| (head.clone(), self.pending_reason(&class.requests, queue)))
+            .inspect(|(_, class)| class.explained_in.set(Some(generation)))
+            .filter_map(|(head, class)| Some((head.clone(), self.new_reason(class, queue)?)))
             .collect();
         let mut changed = pending_queue.set_blocking_head(blocking_head);
         for (head, reason) in reasons {
@@ -60,10 +64,15 @@ impl CycleOutcome<'_> {
         Some(first.key.clone())
     }
 
-    fn pending_reason(&self, requests: &TotalRequests, queue: &ClusterQueue) -> PendingReason {
-        diagnose(requests, queue, self.capacity.planned())
-            .or_else(|| diagnose(requests, queue, self.capacity.actual()))
-            .unwrap_or_else(|| self.reason_despite_fitting(queue))
+    /// Why a class waits. `None` if that is as recorded, apart from figures that are worked out when they are read.
+    fn new_reason(&self, class: &EquivalenceClass, queue: &ClusterQueue) -> Option<PendingReason> {
+        let mut outlooks = [Outlook::planned(self.capacity), Outlook::actual(self.capacity)].into_iter();
+        let Some((outlook, obstacle)) = outlooks.find_map(|it| Some((it, it.obstacle(&class.requests, queue)?))) else {
+            return Some(self.reason_despite_fitting(queue));
+        };
+        let is_recorded = class.pending_reason.as_ref().is_some_and(|recorded| recorded.kind() == obstacle.kind);
+        let is_about_nodes = matches!(obstacle.kind, PendingKind::ShortOfRoom | PendingKind::Unplaceable);
+        (!(is_recorded && is_about_nodes)).then(|| outlook.describe(obstacle, queue))
     }
 
     /// Why a Workload waits although its ClusterQueue has enough quota available.
@@ -76,8 +85,9 @@ impl CycleOutcome<'_> {
             Some(head) => format!("Workload {}", head.workload),
             None => "Workloads that have preempted others".into(),
         };
+        let what = if queue.topology_levels.is_empty() { "quota" } else { "quota or room" };
         PendingReason::Short(format!(
-            "the free quota that ClusterQueue {} could use is kept for {kept_for}",
+            "the free {what} that ClusterQueue {} could use is kept for {kept_for}",
             queue.name
         ))
     }

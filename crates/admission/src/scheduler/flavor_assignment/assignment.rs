@@ -2,8 +2,11 @@
 
 use berth_api::Name;
 use berth_api::kueue::{Admission, PodSetAssignment};
+use berth_topology::PodSetToPlace;
+use berth_workload::requests::{PodSetRequests, TotalRequests};
 use berth_workload::resources;
 use berth_workload::resources::{Amount, FlavorResource, Usage};
+use berth_workload::topology::{Placements, TopologyRequest};
 
 use super::node_constraints::NodeMismatch;
 use crate::scheduler::capacity::WorkloadUsage;
@@ -15,6 +18,8 @@ use crate::scheduler::quota_tree::QuotaNodeId;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FlavorAssignment {
     pub pod_sets: PodSetAssignments,
+    /// The nodes of the pod sets that have a Topology. They are chosen only when the Workload is decided on.
+    pub placements: Placements,
     /// The quota that all pod sets take together.
     pub usage: Usage,
     /// The highest borrowing level among its resources. It is 0 if the Workload stays within nominal quota.
@@ -25,39 +30,83 @@ pub(crate) struct FlavorAssignment {
 }
 
 impl FlavorAssignment {
-    /// The capacity that the Workload would take up in its ClusterQueue.
+    /// Notes that others must give up some of a resource.
+    pub(super) fn contest(&mut self, flavor_resource: &FlavorResource) {
+        if !self.needing_preemption.contains(flavor_resource) {
+            self.needing_preemption.push(flavor_resource.clone());
+        }
+    }
+
+    /// Contests all resources of the pod sets that are to be placed, since whoever holds one may be in their way.
+    pub(super) fn contest_placed_pod_sets(&mut self) {
+        let placed = self.pod_sets.0.iter().filter(|set| set.topology_flavor.is_some());
+        let contested: Vec<_> = placed.flat_map(|set| &set.amounts).map(|(it, _)| it.clone()).collect();
+        contested.iter().for_each(|flavor_resource| self.contest(flavor_resource));
+    }
+
+    /// The quota that the Workload would take up in its ClusterQueue.
     pub(in crate::scheduler) fn usage_in(&self, queue: QuotaNodeId) -> WorkloadUsage<'_> {
         WorkloadUsage::of_quota(queue, &self.usage)
     }
 }
 
 /// The pod set assignments of an [`Admission`], in a form that takes a fraction of the memory.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PodSetAssignments(pub(super) Vec<AssignedPodSet>);
 
 /// The pod count of one pod set, and the flavor and total amount of each of its resources.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct AssignedPodSet {
     pub name: Name,
     pub count: u32,
-    pub amounts: Vec<(FlavorResource, Amount)>,
+    /// A leader that requests nothing has the flavors of its workers, with no amounts.
+    pub amounts: Vec<(FlavorResource, Option<Amount>)>,
+    /// The flavor in whose Topology it is to be placed.
+    pub topology_flavor: Option<Name>,
+}
+
+impl AssignedPodSet {
+    pub(super) fn new(name: &Name, count: u32) -> Self {
+        Self { name: name.clone(), count, amounts: Vec::new(), topology_flavor: None }
+    }
+}
+
+/// A pod set of which `count` pods are to be placed in a flavor.
+pub(crate) fn pod_set_to_place<'a>(set: &'a PodSetRequests, flavor: &'a Name, count: u32) -> PodSetToPlace<'a> {
+    let request = set.topology.as_deref().unwrap_or(TopologyRequest::IMPLIED);
+    PodSetToPlace {
+        name: &set.name,
+        flavor,
+        count,
+        per_pod: set.per_pod_on_node(),
+        constraints: &set.constraints,
+        request,
+    }
 }
 
 impl PodSetAssignments {
+    /// The pod sets that need room on nodes. `requests` must be those that the flavors were assigned for.
+    pub(crate) fn to_place<'a>(&'a self, requests: &'a TotalRequests) -> Vec<PodSetToPlace<'a>> {
+        let to_place = |(assigned, set): (&'a AssignedPodSet, _)| {
+            Some(pod_set_to_place(set, assigned.topology_flavor.as_ref()?, assigned.count))
+        };
+        self.0.iter().zip(&requests.pod_sets).filter_map(to_place).collect()
+    }
+
     pub(crate) fn uses(&self, flavor: &Name) -> bool {
         self.0.iter().flat_map(|set| &set.amounts).any(|(flavor_resource, _)| flavor_resource.flavor == *flavor)
     }
 
     /// The Workload's `status.admission`.
-    pub(crate) fn admission(&self, queue: &Name) -> Admission {
-        let assignment = |AssignedPodSet { name, count, amounts }: &AssignedPodSet| PodSetAssignment {
+    pub(crate) fn admission(&self, queue: &Name, placements: &Placements) -> Admission {
+        let assignment = |AssignedPodSet { name, count, amounts, .. }: &AssignedPodSet| PodSetAssignment {
             name: name.clone(),
             flavors: amounts.iter().map(|(it, _)| (it.resource.clone(), it.flavor.clone())).collect(),
             resource_usage: (amounts.iter())
-                .map(|(it, amount)| (it.resource.clone(), resources::text(&it.resource, *amount)))
+                .filter_map(|(it, amount)| Some((it.resource.clone(), resources::text(&it.resource, (*amount)?))))
                 .collect(),
             count: Some(*count),
-            topology_assignment: None,
+            topology_assignment: placements.iter().find(|it| it.name == *name).map(|it| it.placement.encode()),
             delayed_topology_request: None,
             unknown: Default::default(),
         };
@@ -73,8 +122,28 @@ pub(in crate::scheduler) enum AssignmentFailure {
     Uncovered { pod_set: Name, resource: Name },
     /// Every flavor of a resource group was rejected for a pod set.
     NoFlavor { pod_set: Name, rejections: Vec<FlavorRejection> },
-    /// The Workload is entitled to this assignment, but others use the quota and too few of them can be preempted.
+    /// A pod set that is to be placed has these flavors with a Topology, and not exactly one.
+    NoSingleTopology { pod_set: Name, flavors: Vec<Name> },
+    /// Each of these choices of flavors has quota, but too little room on its nodes, which no preemption would change.
+    NoRoom(Vec<PodSetAssignments>),
+    /// The Workload is entitled to this assignment, but others use the quota or the nodes, and too few of them can be
+    /// preempted.
     NoTargets(FlavorAssignment),
+}
+
+impl AssignmentFailure {
+    /// The failure to report once a later attempt has failed too. It is the first, unless that hides a lack of room.
+    pub(super) fn followed_by(self, later: Self) -> Self {
+        match (self, later) {
+            (Self::NoRoom(mut all), Self::NoRoom(more)) => {
+                all.extend(more.into_iter().filter(|choice| !all.contains(choice)).collect::<Vec<_>>());
+                Self::NoRoom(all)
+            }
+            (Self::NoRoom(_), later @ Self::NoTargets(_))
+            | (Self::NoFlavor { .. } | Self::NoSingleTopology { .. }, later @ Self::NoRoom(_)) => later,
+            (first, _) => first,
+        }
+    }
 }
 
 /// The reason why a pod set cannot have one flavor.

@@ -3,6 +3,8 @@
 
 pub(super) mod assigner;
 pub(crate) mod assignment;
+mod chooser;
+mod eligibility;
 mod mode;
 pub(crate) mod node_constraints;
 pub(super) mod oracle;

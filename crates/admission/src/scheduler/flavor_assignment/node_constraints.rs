@@ -1,5 +1,6 @@
 //! The check of a pod's tolerations, node selector and node affinity against a flavor's taints and labels.
 
+use berth_api::Name;
 use berth_api::kueue::ResourceFlavorSpec;
 use berth_api::pod::{NodeSelectorTerm, Taint};
 use berth_core::selector::satisfies;
@@ -13,6 +14,12 @@ pub(in crate::scheduler) enum NodeMismatch {
     Taint(String),
     #[error("its node selector or affinity does not match the flavor's nodeLabels")]
     Labels,
+    #[error("it asks for a topology, and the flavor has no topologyName")]
+    NoTopology,
+    #[error("it asks for no topology, and the flavor is only for pod sets that do")]
+    NoTopologyRequest,
+    #[error("it asks for the level {0}, which the flavor's Topology lacks")]
+    NoSuchLevel(Name),
 }
 
 /// Checks that a pod may run on a flavor's nodes. Only the label keys that the flavor has are compared, because its

@@ -12,7 +12,7 @@ use berth_workload::resources::FlavorResource;
 
 use self::preemptor::Preemptor;
 use self::target::PreemptionTarget;
-use super::capacity::{Simulation, WorkloadUsage};
+use super::capacity::{NodeUsage, Simulation, WorkloadUsage};
 
 /// Finds the Workloads to evict so that `usage` fits, or none if that cannot be done. `needing_preemption` are the
 /// resources of which too little is available. Kueue's counterpart is `GetTargets`.
@@ -29,6 +29,10 @@ pub(super) fn find_targets(
     let Some(queues) = queues else { return Vec::new() };
     let candidates = preemptor.candidates(&queues, usage.quota, needing_preemption, simulation.planned());
     simulation.spend_effort(candidates.len());
+    let simulation = &mut simulation.simulate();
+    if matches!(usage.nodes, NodeUsage::ToPlace([])) {
+        simulation.leave_nodes_alone();
+    }
     let targets = if preemptor.fair_strategies.is_empty() {
         classical::find_targets(preemptor, candidates, usage, needing_preemption, simulation)
     } else {

@@ -1,0 +1,42 @@
+//! All that can keep a pod set from a flavor, apart from quota and room.
+
+use berth_api::Name;
+use berth_api::kueue::ResourceFlavorSpec;
+use berth_workload::requests::PodSetRequests;
+
+use super::assignment::FlavorRejection;
+use super::node_constraints::{self, NodeMismatch};
+use crate::scheduler::cluster_queue::{ClusterQueue, ResolvedResourceGroup};
+
+pub(super) fn check(
+    set: &PodSetRequests,
+    (flavor, spec): (&Name, &ResourceFlavorSpec),
+    group: &ResolvedResourceGroup,
+    queue: &ClusterQueue,
+) -> Result<(), FlavorRejection> {
+    node_constraints::check(spec, &set.constraints)
+        .and_then(|()| check_topology(set, flavor, group, queue))
+        .map_err(|mismatch| FlavorRejection::Nodes { flavor: flavor.clone(), mismatch })?;
+    if set.over_budget_flavors.contains(flavor) {
+        return Err(FlavorRejection::OverBudget { flavor: flavor.clone() });
+    }
+    Ok(())
+}
+
+fn check_topology(
+    set: &PodSetRequests,
+    flavor: &Name,
+    group: &ResolvedResourceGroup,
+    queue: &ClusterQueue,
+) -> Result<(), NodeMismatch> {
+    let draws_on_group = || set.per_pod_on_node().iter().any(|(resource, _)| group.resources.contains(resource));
+    match (&set.topology, queue.topology_levels.get(flavor)) {
+        (Some(request), Some(levels)) => match request.levels().find(|level| !levels.contains(level)) {
+            Some(level) => Err(NodeMismatch::NoSuchLevel(level.clone())),
+            None => Ok(()),
+        },
+        (Some(_), None) if draws_on_group() => Err(NodeMismatch::NoTopology),
+        (None, Some(_)) if !queue.places(set) => Err(NodeMismatch::NoTopologyRequest),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,173 @@
+//! The second pass, which places the pods of a Workload that has its quota already: those whose nodes have failed, and
+//! those that were to wait for its admission checks.
+
+use std::sync::Arc;
+
+use berth_api::Name;
+use berth_api::frameworks::POD;
+use berth_api::kueue::{CheckState, DelayedTopologyRequest, PodSetAssignment, UnhealthyNode, WorkloadStatus};
+use berth_api::pod::Toleration;
+use berth_topology::{Misfit, NodeCapacity, PodSetToPlace, Room};
+use berth_workload::conditions::StatusReadings;
+use berth_workload::pod_sets::Constraints;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::{RequestDefaults, on_node};
+use berth_workload::resources::Amount;
+use berth_workload::topology::{PlacedPodSet, Placement, Placements, TopologyRequest};
+
+use crate::catalog::Catalog;
+use crate::placements::topology_flavor;
+
+/// The most entries that Kueue's CRD allows in `status.unhealthyNodes`. Further failed nodes are replaced all the same.
+const MAX_UNHEALTHY_NODES: usize = 8;
+
+/// Whether a stored status calls for a second pass.
+pub(crate) fn is_due(status: &WorkloadStatus) -> bool {
+    let is_called_for =
+        !status.unhealthy_nodes.is_empty() || (status.has_delayed_placement() && status.are_checks_ready());
+    is_called_for && status.reservation().is_some() && status.eviction().is_none()
+}
+
+/// What a second pass has come to.
+pub(crate) enum Outcome {
+    /// All of the Workload's placements, with the new ones among them.
+    Placed(Placements),
+    /// Failed nodes cannot be replaced, so the Workload must start over. The text says why.
+    Lost(String),
+    /// Delayed pod sets have no room yet. The text says why.
+    NoRoom(String),
+    /// The nodes have recovered.
+    Needless,
+}
+
+/// A Workload with a stored reservation, and all that its second pass reads.
+pub(crate) struct SecondPass<'a> {
+    pub record: &'a WorkloadRecord,
+    pub status: &'a WorkloadStatus,
+    /// The room that it holds now.
+    pub placements: &'a Placements,
+    pub defaults: RequestDefaults<'a>,
+    pub catalog: &'a Catalog,
+    pub nodes: &'a NodeCapacity,
+    /// Whether a node of its placements has been seen to change since it was placed.
+    pub has_changed_nodes: bool,
+}
+
+/// What the pods of an assigned pod set ask of nodes.
+struct AssignedPods<'a> {
+    name: &'a Name,
+    flavor: &'a Name,
+    count: u32,
+    per_pod: Vec<(Name, Amount)>,
+    constraints: Arc<Constraints>,
+    request: &'a TopologyRequest,
+}
+
+impl AssignedPods<'_> {
+    fn to_place(&self) -> PodSetToPlace<'_> {
+        let Self { name, flavor, count, per_pod, constraints, request } = self;
+        PodSetToPlace { name, flavor, count: *count, per_pod, constraints, request }
+    }
+
+    fn placed(self, placement: Placement) -> PlacedPodSet {
+        PlacedPodSet { name: self.name.clone(), flavor: self.flavor.clone(), per_pod: self.per_pod, placement }
+    }
+}
+
+impl<'a> SecondPass<'a> {
+    /// What `status.unhealthyNodes` should be.
+    pub(crate) fn unhealthy_nodes(&self) -> Vec<UnhealthyNode> {
+        let failed = self.failed_nodes(&self.placed_pods()).into_iter();
+        failed.take(MAX_UNHEALTHY_NODES).map(|name| UnhealthyNode { name }).collect()
+    }
+
+    pub(crate) fn run(&self) -> Outcome {
+        if self.status.has_delayed_placement() && self.status.are_checks_ready() {
+            return self.place_delayed_pods();
+        }
+        let placed = self.placed_pods();
+        let failed = self.failed_nodes(&placed);
+        if failed.is_empty() {
+            return Outcome::Needless;
+        }
+        let sets: Vec<_> = placed.iter().map(|(pods, set)| (pods.to_place(), &set.placement)).collect();
+        match self.nodes.replace(&sets, &failed) {
+            Ok(new) => Outcome::Placed(placed.into_iter().zip(new).map(|((pods, _), new)| pods.placed(new)).collect()),
+            Err(misfit) => {
+                let named: Vec<_> = failed.iter().take(MAX_UNHEALTHY_NODES).map(Name::as_str).collect();
+                Outcome::Lost(format!(
+                    "Its failed nodes ({}) cannot be replaced: {}",
+                    named.join(", "),
+                    describe(&misfit)
+                ))
+            }
+        }
+    }
+
+    fn place_delayed_pods(&self) -> Outcome {
+        let delayed =
+            self.assignments().filter(|it| it.delayed_topology_request == Some(DelayedTopologyRequest::Pending));
+        let Some(delayed) = delayed.map(|assignment| self.pods_of(assignment)).collect::<Option<Vec<_>>>() else {
+            return Outcome::NoRoom("A pod set that is to be placed is invalid, or has no flavor".into());
+        };
+        match self.nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
+            Ok(new) => {
+                let new = delayed.into_iter().zip(new).map(|(pods, placement)| pods.placed(placement));
+                Outcome::Placed(self.placements.iter().cloned().chain(new).collect())
+            }
+            Err(misfit) => Outcome::NoRoom(format!("Its pods cannot be placed yet: {}", describe(&misfit))),
+        }
+    }
+
+    /// The hostnames of its failed nodes. A single pod cannot move, so its Workload has none.
+    ///
+    /// Nothing makes pods for a Workload without an owner, so having none on a tainted node is no sign of trouble. As in
+    /// Kueue, only a taint that arrives later counts against it.
+    fn failed_nodes(&self, placed: &[(AssignedPods, &PlacedPodSet)]) -> Vec<Name> {
+        if self.record.controller.as_deref().is_some_and(|controller| controller.is_a(POD)) {
+            return Vec::new();
+        }
+        let with_topology = placed.iter().filter(|(_, set)| self.nodes.flavors().contains_key(&set.flavor));
+        let heeds_taints = self.record.has_owners || self.has_changed_nodes || !self.status.unhealthy_nodes.is_empty();
+        let of_any_taint = [Toleration { operator: "Exists".into(), ..Toleration::default() }];
+        let sets = with_topology.map(|(pods, set)| {
+            (*set, if heeds_taints { &pods.constraints.tolerations[..] } else { &of_any_taint[..] })
+        });
+        self.nodes.failed_nodes(&self.record.revision.key, sets)
+    }
+
+    fn assignments(&self) -> impl Iterator<Item = &'a PodSetAssignment> + use<'a> {
+        self.status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments)
+    }
+
+    fn placed_pods(&self) -> Vec<(AssignedPods<'a>, &'a PlacedPodSet)> {
+        let with_pods =
+            |set: &'a PlacedPodSet| Some((self.pods_of(self.assignments().find(|it| it.name == set.name)?)?, set));
+        self.placements.iter().filter_map(with_pods).collect()
+    }
+
+    /// The pods of an assignment, with the selectors and tolerations that its admission checks add.
+    fn pods_of(&self, assignment: &'a PodSetAssignment) -> Option<AssignedPods<'a>> {
+        let set = self.record.pod_sets.iter().find(|set| set.name == assignment.name)?;
+        let shape = set.shape.as_ref().ok()?;
+        let mut constraints = self.defaults.constraints(shape).unwrap_or_else(|_| shape.constraints.clone());
+        let passed = self.status.admission_checks.iter().filter(|check| check.state == CheckState::Ready);
+        for update in passed.flat_map(|check| &check.pod_set_updates).filter(|update| update.name == set.name) {
+            let constraints = Arc::make_mut(&mut constraints);
+            constraints.node_selector.extend(update.node_selector.clone());
+            constraints.tolerations.extend(update.tolerations.iter().cloned());
+        }
+        Some(AssignedPods {
+            name: &set.name,
+            flavor: topology_flavor(assignment, self.catalog)?,
+            count: assignment.count.unwrap_or(set.count),
+            per_pod: on_node(&self.defaults.complete(shape)),
+            constraints,
+            request: set.topology.as_ref().ok().and_then(Option::as_deref).unwrap_or(TopologyRequest::IMPLIED),
+        })
+    }
+}
+
+fn describe(misfit: &Misfit) -> String {
+    format!("for pod set {} in flavor {}, {misfit}", misfit.pod_set, misfit.flavor)
+}
