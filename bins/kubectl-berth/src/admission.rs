@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use berth_api::Verbatim;
 use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
 use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
-use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD};
+use berth_api::kueue::{
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD,
+};
 use berth_api::meta::{Key, Kind};
 use berth_integrations::{ManagedPod, SET_KINDS};
 use berth_quota_rules::{Configuration, Input, Settings, Simulation};
@@ -15,8 +17,8 @@ use berth_runtime::Source;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::installed;
 use crate::snapshot::{FailedList, Snapshot};
+use crate::{installed, nodes, work_kinds};
 
 /// The kinds that must be listed in full before any quota figure can be trusted.
 const ESSENTIAL: [Kind; 6] = [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
@@ -33,10 +35,16 @@ pub(crate) struct AdmissionFlags {
     fair_sharing: bool,
 }
 
-/// Everything that the admission rules read.
+/// Everything that the admission rules read, but for what [`crate::nodes`] loads.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
     let pods = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
-    Input::kinds().chain(SET_KINDS).map(Source::all).chain([pods])
+    let kinds = Input::kinds().filter(|kind| *kind != TOPOLOGY);
+    kinds.chain(SET_KINDS).map(Source::all).chain([pods])
+}
+
+/// Those of [`sources`] that tell what is in use.
+pub(crate) fn sources_without_jobs() -> impl Iterator<Item = Source> {
+    sources().filter(|source| source.kind == WORKLOAD || !work_kinds::built_in().any(|kind| kind == source.kind))
 }
 
 /// The first failed list of a kind in [`ESSENTIAL`].
@@ -95,5 +103,10 @@ pub(crate) fn assume_namespaces<'a>(snapshot: &mut Snapshot, more: impl Iterator
 pub(crate) fn simulation(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Simulation {
     // A runtime that cannot be seen would be taken not to exist. Without its job, a Workload is judged as it is stored.
     let lacks_runtimes = TRAINING_RUNTIMES.iter().any(|kind| snapshot.failed_list(kind).is_some());
-    Simulation::new(settings, snapshot.all().filter(|(kind, _)| !lacks_runtimes || *kind != TRAIN_JOB), now)
+    let objects = snapshot.all().filter(|(kind, _)| !lacks_runtimes || *kind != TRAIN_JOB);
+    let mut simulation = Simulation::new(settings, objects, now);
+    if nodes::failed_list(snapshot).is_none() {
+        simulation.complete_nodes(snapshot.bound_pods.iter().cloned());
+    }
+    simulation
 }

@@ -12,6 +12,7 @@ mod get;
 mod hand_over;
 mod installed;
 mod kinds;
+mod nodes;
 mod options;
 mod outside_quota;
 mod plan;
@@ -19,6 +20,7 @@ mod quota;
 mod reader;
 mod screen;
 mod snapshot;
+mod topology;
 mod tree;
 mod usage;
 #[cfg(test)]
@@ -62,6 +64,8 @@ enum Command {
     Why(why::WhyOptions),
     /// Show cohorts and ClusterQueues with the quota that they use, borrow and lend, and the Budgets
     Quota(quota::QuotaOptions),
+    /// Show the domains of each flavor that has a Topology, with what is free in them
+    Topology(topology::TopologyOptions),
     /// Show what would be admitted, preempted or deleted if the given manifests were applied
     Plan(plan::PlanOptions),
     /// Check the controllers, CRDs, permissions and webhook
@@ -108,6 +112,7 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Tree(options) => tree::run(open().await?, &scope, &options).await,
         Command::Why(options) => why::run(open().await?, &scope, &options).await,
         Command::Quota(options) => quota::run(open().await?, &scope, &options).await,
+        Command::Topology(options) => topology::run(open().await?, &options).await,
         Command::Plan(options) => plan::run(open, &scope, &options).await,
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,

@@ -2,19 +2,18 @@
 
 use anyhow::{Result, ensure};
 use berth_admission::{QuotaNodeOverview, ResourceOverview};
-use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, TOPOLOGY};
 use berth_ledger::BudgetOverview;
 use berth_quota_rules::{Overview, Settings};
+use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::options::{NamespaceOptions, Output, View};
 use crate::outside_quota::{self, OutsideQuota};
 use crate::reader::ClusterReader;
-use crate::screen::{self, Line, Page, Style, headings};
-use crate::{admission, work_kinds};
-
-const BAR_WIDTH: i128 = 20;
+use crate::screen::{self, Line, Page, Style, bar, headings};
+use crate::{admission, nodes};
 
 #[derive(clap::Args)]
 pub(crate) struct QuotaOptions {
@@ -35,8 +34,12 @@ struct Quota {
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
-    let is_job = |kind| kind != WORKLOAD && work_kinds::built_in().any(|it| it == kind);
-    reader.load(admission::sources().filter(|source| !is_job(source.kind))).await;
+    reader.load(admission::sources_without_jobs()).await;
+    if nodes::are_needed(&reader.snapshot) {
+        // A queue whose Topology cannot be seen would be shown as inactive.
+        reader.load([Source::all(TOPOLOGY)]).await;
+        reader.require(TOPOLOGY)?;
+    }
     admission::failed_essential_list(&reader.snapshot)
         .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
     let mut overview = admission::simulation(&reader.snapshot, Settings::default(), Timestamp::now()).overview();
@@ -58,20 +61,6 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
 
 fn find(nodes: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
     nodes.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
-}
-
-/// A bar chart of `parts`. Each gets its share of the width, and at least one cell unless it is zero.
-fn bar(parts: &[(i128, &str, Style)]) -> Line {
-    let total = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
-    let (mut line, mut sum, mut drawn) = (Line::default(), 0, 0);
-    for (index, (amount, cell, style)) in parts.iter().enumerate().filter(|(_, (amount, ..))| *amount > 0) {
-        sum += amount;
-        let later = parts[index + 1..].iter().map(|(amount, ..)| i128::from(*amount > 0)).sum::<i128>();
-        let end = ((sum * BAR_WIDTH + total / 2) / total).clamp(drawn + 1, BAR_WIDTH - later);
-        line = line.and(style.of(cell.repeat(usize::try_from(end - drawn).unwrap_or(0))));
-        drawn = end;
-    }
-    line
 }
 
 fn resource_cells(

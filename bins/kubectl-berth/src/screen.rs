@@ -5,6 +5,8 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 
+const BAR_WIDTH: i128 = 20;
+
 /// The error when the reader of standard output has closed it, as `head` does. The plugin then exits with success.
 #[derive(Debug)]
 pub(crate) struct PipeClosed;
@@ -145,6 +147,20 @@ impl Page {
 
 pub(crate) fn headings(names: &[&str]) -> Vec<Line> {
     names.iter().map(|name| Style::Bold.of(name)).collect()
+}
+
+/// A bar chart of `parts`. Each gets its share of the width, and at least one cell unless it is zero.
+pub(crate) fn bar(parts: &[(i128, &str, Style)]) -> Line {
+    let total = parts.iter().map(|(amount, ..)| amount).sum::<i128>();
+    let (mut line, mut sum, mut drawn) = (Line::default(), 0, 0);
+    for (index, (amount, cell, style)) in parts.iter().enumerate().filter(|(_, (amount, ..))| *amount > 0) {
+        sum += amount;
+        let later = parts[index + 1..].iter().map(|(amount, ..)| i128::from(*amount > 0)).sum::<i128>();
+        let end = ((sum * BAR_WIDTH + total / 2) / total).clamp(drawn + 1, BAR_WIDTH - later);
+        line = line.and(style.of(cell.repeat(usize::try_from(end - drawn).unwrap_or(0))));
+        drawn = end;
+    }
+    line
 }
 
 /// A short form of a duration, such as `45s`, `12m`, `3h20m` or `9d`.

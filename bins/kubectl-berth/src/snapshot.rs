@@ -9,6 +9,7 @@ use berth_api::{Name, Verbatim};
 use berth_core::ownership::ControllerRef;
 use berth_core::selector;
 use berth_runtime::Source;
+use berth_topology::BoundPod;
 
 /// How many owner references are followed. It exceeds any real chain, and ends a circle of references.
 pub(crate) const MAX_OWNERS: usize = 12;
@@ -19,6 +20,8 @@ pub(crate) type ObjectWithKind<'a> = (Kind, &'a Verbatim);
 pub(crate) struct Snapshot {
     pub served: Served,
     objects: BTreeMap<Kind, BTreeMap<Key, Verbatim>>,
+    /// The pods on nodes, which are too many to keep whole.
+    pub bound_pods: Vec<BoundPod>,
     pub failed_lists: Vec<FailedList>,
     /// Warnings about anything but a failed list that makes the output less certain.
     pub extra_warnings: BTreeSet<String>,

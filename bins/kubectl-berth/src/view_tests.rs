@@ -8,8 +8,9 @@ use berth_api::cluster::{EVENT, NAMESPACE};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET};
 use berth_api::jobset::JOB_SET;
 use berth_api::karmada::RESOURCE_BINDING;
-use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::{TOPOLOGY, WORKLOAD};
 use berth_api::meta::{Key, Kind};
+use berth_api::node::NODE;
 use berth_core::write::merged;
 use berth_eviction_rules::Mode;
 use berth_quota_rules::Settings;
@@ -18,8 +19,8 @@ use serde_json::{Value, json};
 
 use crate::options::View;
 use crate::plan::{Base, Overlay, Plan};
-use crate::snapshot::Snapshot;
-use crate::{admission, doctor, files, get, tree, why};
+use crate::snapshot::{FailedList, Snapshot};
+use crate::{admission, doctor, files, get, topology, tree, why};
 
 fn now() -> Timestamp {
     "2026-01-01T12:00:00Z".parse().unwrap()
@@ -286,4 +287,65 @@ fn a_closed_namespace_denies_unqueued_pods_in_a_plan_and_in_why() {
         ["loose", "web-0", "plain"],
         "{plan}"
     );
+}
+
+fn racks() -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    apply(&mut snapshot, Base::Files, include_str!("../snapshots/racks.yaml"));
+    admission::assume_namespaces(&mut snapshot, std::iter::empty());
+    snapshot
+}
+
+/// A Workload in `namespace` whose pods of 8 GPUs each must share a rack.
+fn gang(namespace: &str, count: u32) -> String {
+    let container = json!({"name": "main", "image": "main", "resources": {"limits": {"nvidia.com/gpu": 8}}});
+    let template = json!({"spec": {"containers": [container]}});
+    let set = json!({"name": "main", "count": count, "template": template, "topologyRequest": {"required": "rack"}});
+    let spec = json!({"queueName": "main", "priority": 1000, "podSets": [set]});
+    let mut workload = object(WORKLOAD, "gang", &json!({"spec": spec}));
+    workload["metadata"]["namespace"] = json!(namespace);
+    workload.to_string()
+}
+
+#[test]
+fn topology() {
+    assert_snapshot("topology.txt", &shown(&topology::Topologies::of(&racks(), &[], now())));
+}
+
+#[test]
+fn why_names_the_closest_domain_and_who_is_in_the_way() {
+    let mut snapshot = racks();
+    apply(&mut snapshot, Base::Files, &gang("team", 3));
+    let all = ["train", "gang"].map(|name| shown(&explained(&snapshot, WORKLOAD, "team", name)));
+    assert_snapshot("why-racks.txt", &all.join("\n"));
+}
+
+#[test]
+fn a_plan_places_pods_where_its_victims_pods_were() {
+    let mut snapshot = racks();
+    let overlay = apply(&mut snapshot, Base::Cluster, &gang("shop", 2));
+    assert_snapshot("plan-racks.txt", &shown(&Plan::of(&mut snapshot, &overlay, Settings::default(), now()).unwrap()));
+}
+
+#[test]
+fn a_plan_counts_the_nodes_in_its_files() {
+    let labels = json!({"pool": "h100", "block": "b1", "rack": "r1", "kubernetes.io/hostname": "new"});
+    let ready = json!({"type": "Ready", "status": "True"});
+    let status = json!({"allocatable": {"nvidia.com/gpu": 8, "pods": 110}, "conditions": [ready]});
+    let node = object(NODE, "new", &json!({"metadata": {"labels": labels}, "status": status}));
+    let mut snapshot = racks();
+    let overlay = apply(&mut snapshot, Base::Cluster, &node.to_string());
+    let plan = json!(Plan::of(&mut snapshot, &overlay, Settings::default(), now()).unwrap());
+    assert_eq!((&plan["changes"][0]["action"], &plan["changes"][0]["name"]), (&json!("Admit"), &json!("train")));
+    assert_eq!(snapshot.warnings(), [""; 0]);
+}
+
+#[test]
+fn what_cannot_be_listed_is_not_taken_for_a_lack_of_room() {
+    for kind in [TOPOLOGY, NODE, POD] {
+        let mut snapshot = racks();
+        snapshot.remove_listed(&berth_runtime::Source::all(kind));
+        snapshot.failed_lists.push(FailedList { kind, namespace: "".into(), cause: "listing is forbidden".into() });
+        assert_why(&snapshot, WORKLOAD, "train", &["Pending", "does not say why"], "Closest");
+    }
 }

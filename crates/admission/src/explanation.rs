@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_api::Name;
-use berth_topology::Misfit;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{FlavorResource, Usage, quantity};
 use serde::Serialize;
 
+use crate::placement_overview::ClosestDomain;
 use crate::queue_states::QueueState;
 use crate::reconciler::AdmissionReconciler;
 use crate::scheduler::diagnosis::shortfalls;
@@ -29,9 +29,9 @@ pub struct PendingExplanation {
     pub holders: Vec<QuotaHolder>,
     /// The Workloads that it preempts or would preempt.
     pub victims: Vec<QuotaHolder>,
-    /// How it misses the nodes of each flavor for which it has quota, if room is what it lacks.
-    #[serde(skip)]
-    pub misfits: Vec<Misfit>,
+    /// The domain that comes closest in each flavor for which it has quota, if room on nodes is what it lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub closest: Vec<ClosestDomain>,
 }
 
 /// A Workload's place among those that are queued in its ClusterQueue.
@@ -146,8 +146,7 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         }),
     };
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
-
-    explanation.misfits = cache.misfits(pending);
+    explanation.closest = ClosestDomain::all_for(pending, admission.states());
 
     let (mut position, mut waiting) = (0, 0);
     for state in admission.states().all() {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use berth_admission::{PendingExplanation, QuotaNodeOverview, explain, quota_overview, usage_in_words};
+use berth_admission::{
+    PendingExplanation, PlacementOverview, QuotaNodeOverview, explain, quota_overview, usage_in_words,
+};
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Condition, Key, Kind};
@@ -14,6 +16,7 @@ use berth_integrations::{
     GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry,
 };
 use berth_ledger::{BudgetOverview, LedgerSettings};
+use berth_topology::{BoundPod, NodeCapacity};
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
 use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
 use berth_workload::draft::{ADMISSION_MANAGER, Draft};
@@ -42,6 +45,8 @@ pub struct Simulation {
     histories: BTreeMap<Key, History>,
     /// The evicted Workloads whose pods have yet to be stopped.
     stopping: Vec<Key>,
+    /// The pods that take room on nodes for each placed Workload.
+    placed_pods: HashMap<Key, BTreeSet<Key>>,
 }
 
 /// Whether a Workload had quota before the simulation first wrote to it, and how it then lost it.
@@ -58,6 +63,8 @@ pub struct Forecast {
     pub action: &'static str,
     pub reason: String,
     pub message: String,
+    /// Where its pods would run, if it gets quota and is placed in a Topology.
+    pub placements: Vec<PlacementOverview>,
 }
 
 /// The cohort trees and the budgets.
@@ -73,14 +80,27 @@ impl Simulation {
         // Time stands still and no UsageRecord is written, so nothing may wait for the ledger.
         let ledger = LedgerSettings { max_finalizer_wait: 0, max_reservation_wait: 0, ..settings.ledger };
         let admitter = Admitter::new(Settings { ledger, ..settings });
-        let (writes, histories, stopping) = Default::default();
-        let mut simulation = Self { admitter, now, objects: HashMap::new(), writes, version: 0, histories, stopping };
+        let (stored, writes, histories, stopping, placed_pods) = Default::default();
+        let mut simulation =
+            Self { admitter, now, objects: stored, writes, version: 0, histories, stopping, placed_pods };
         simulation.admitter.tick(now);
         let (workloads, others): (Vec<_>, Vec<_>) = objects.partition(|(kind, _)| *kind == WORKLOAD);
         others.into_iter().chain(workloads).for_each(|(kind, object)| simulation.store(kind, object.clone()));
         simulation.admitter.begin_term();
         simulation.admitter.note_view_complete(true, now);
         simulation
+    }
+
+    /// Adds pods that are on nodes, and says that it now has all of those, and all nodes. Until then nothing is placed.
+    pub fn complete_nodes(&mut self, pods: impl Iterator<Item = BoundPod>) {
+        pods.for_each(|pod| self.receive_bound_pod(Input::BoundPod(pod)));
+        self.admitter.set_nodes_listed(true);
+    }
+
+    /// The room on nodes. It is that beside the stored reservations, if nothing has been run or explained before.
+    pub fn nodes(&mut self) -> &NodeCapacity {
+        self.admitter.update_accounts(self.now);
+        self.admitter.nodes()
     }
 
     /// The cohort trees and the Budgets. They show usage as it is stored, if nothing has been run or explained before.
@@ -151,6 +171,7 @@ impl Simulation {
     /// Adds an object, or replaces the one of its name.
     pub fn store(&mut self, kind: Kind, object: Verbatim) {
         let input = if kind == POD {
+            object.read().into_iter().for_each(|pod| self.receive_bound_pod(Input::of_bound_pod(&pod)));
             object.read().ok().map(|pod| Input::of_managed_pod(&pod))
         } else {
             Input::read(kind, &object)
@@ -163,6 +184,22 @@ impl Simulation {
         }
         self.admitter.receive(input);
         self.objects.insert((kind, object.metadata.key()), object);
+    }
+
+    fn receive_bound_pod(&mut self, input: Input) {
+        if let Input::BoundPod(pod) = &input
+            && let Some(workload) = pod.workload()
+        {
+            self.placed_pods.entry(workload).or_default().insert(pod.key.clone());
+        }
+        self.admitter.receive(input);
+    }
+
+    /// Takes the pods of a Workload that has been evicted off their nodes.
+    fn unbind_pods(&mut self, workload: &Key) {
+        for pod in self.placed_pods.remove(workload).into_iter().flatten() {
+            self.admitter.receive(Input::BoundPodRemoved(pod));
+        }
     }
 
     /// Fills in for the jobs and pods that a snapshot lacks.
@@ -231,9 +268,15 @@ impl Simulation {
             let reserving = self.admitter.admission.states().reserving(key).filter(|_| is_new)?;
             let (action, reason) =
                 if reserving.is_admitted { ("Admit", "Admitted") } else { ("Reserve", "AwaitingChecks") };
-            let message = format!("ClusterQueue {} gives it {}", reserving.queue, usage_in_words(&reserving.usage));
+            let placements: Vec<_> =
+                reserving.placements.iter().map(|set| PlacementOverview::of(set, self.admitter.nodes())).collect();
+            let mut message = format!("ClusterQueue {} gives it {}", reserving.queue, usage_in_words(&reserving.usage));
+            if !placements.is_empty() {
+                let places: Vec<_> = placements.iter().map(ToString::to_string).collect();
+                message = format!("{message}, and places {}", places.join("; "));
+            }
             let workload = self.objects.get(&(WORKLOAD, key.clone()))?.clone();
-            Some(Forecast { workload, action, reason: reason.into(), message })
+            Some(Forecast { workload, action, reason: reason.into(), message, placements })
         };
         losses.chain(self.histories.iter().filter_map(gain)).collect()
     }
@@ -247,12 +290,15 @@ impl Simulation {
         if let (Some(history), Some(workload)) =
             (self.histories.get_mut(key), self.objects.get(&(WORKLOAD, key.clone())))
         {
-            history.eviction.get_or_insert(Forecast { workload: workload.clone(), action, reason, message });
+            let (workload, placements) = (workload.clone(), Vec::new());
+            history.eviction.get_or_insert(Forecast { workload, action, reason, message, placements });
         }
+        self.unbind_pods(key);
     }
 
     /// Does what the controller of an evicted Workload's job would: it reports the pods as gone, or releases the quota.
     fn stop_pods(&mut self, key: &Key) {
+        self.unbind_pods(key);
         let (view, workloads) = (self.admitter.cluster.job_view(), &self.admitter.cluster.workloads);
         let Some(record) = workloads.record(key) else { return };
         if let Owner::Job(job) = view.owner(record) {
@@ -359,6 +405,9 @@ impl Simulation {
         if metadata.is_deleting() && metadata.finalizers.is_empty() {
             self.objects.remove(&(kind, metadata.key()));
             let key = metadata.key();
+            if kind == POD {
+                self.admitter.receive(Input::BoundPodRemoved(key.clone()));
+            }
             self.admitter.receive(if kind == POD { Input::ManagedPodRemoved(key) } else { Input::Removed(kind, key) });
         } else {
             self.store(kind, object);

@@ -59,6 +59,18 @@ impl BoundPod {
         };
         Some(Self { key: pod.metadata.key(), charge })
     }
+
+    /// The Workload whose placement it says it fills.
+    pub fn workload(&self) -> Option<Key> {
+        self.charge.workload_key(&self.key)
+    }
+}
+
+impl PodCharge {
+    /// The key of the Workload that it names, given that of the pod.
+    pub(crate) fn workload_key(&self, pod: &Key) -> Option<Key> {
+        Some(Key { namespace: pod.namespace.clone(), name: self.workload.clone()?.into() })
+    }
 }
 
 fn placing_workload(pod: &Metadata) -> Option<Name> {

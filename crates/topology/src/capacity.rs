@@ -25,7 +25,7 @@ use crate::placement::request::PodSetToPlace;
 use crate::placement::trial::{Placers, Trial};
 use crate::site::Site;
 use crate::survey::{DomainRoom, Occupant, Survey, UnbindablePods};
-use crate::usage::holdings::{Holdings, workload_of};
+use crate::usage::holdings::Holdings;
 
 /// The direction of a planned change of usage. Each undoes the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ impl NodeCapacity {
     /// A pod's Workload and node, if the Workload is placed on that node and only its live pods may be keeping the node
     /// from counting as failed.
     fn at_risk(&self, key: &Key, pod: &PodCharge) -> Option<(Key, Name)> {
-        let workload = workload_of(key, pod)?;
+        let workload = pod.workload_key(key)?;
         let hostname = self.inventory.node(&pod.node).filter(|node| !node.is_healthy())?.hostname.as_ref()?;
         self.holdings.placed_on(hostname).contains(&workload).then(|| (workload, pod.node.clone()))
     }
@@ -191,7 +191,17 @@ impl NodeCapacity {
 
     /// A flavor's domains, with what they have and what is free. `None` for a flavor without a Topology.
     pub fn domains(&self, flavor: &Name) -> Option<DomainRoom> {
-        self.survey(flavor, |survey| survey.domains())
+        self.domain(flavor, &[])
+    }
+
+    /// The part of [`Self::domains`] that has a path.
+    pub fn domain(&self, flavor: &Name, path: &[Name]) -> Option<DomainRoom> {
+        self.survey(flavor, |survey| survey.domain_at(path))?
+    }
+
+    /// The levels and label values of the narrowest domain that holds a whole placement.
+    pub fn enclosing_domain(&self, set: &PlacedPodSet) -> Vec<(Name, Name)> {
+        self.survey(&set.flavor, |survey| survey.enclosing_domain(set)).unwrap_or_default()
     }
 
     /// For each level of a flavor, the most of a resource that is free in one domain, on nodes that can take another

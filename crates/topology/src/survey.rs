@@ -79,8 +79,18 @@ impl fmt::Display for UnbindablePods {
 }
 
 impl Survey<'_> {
-    pub(crate) fn domains(&self) -> DomainRoom {
-        self.domain(0, 0)
+    pub(crate) fn domain_at(&self, path: &[Name]) -> Option<DomainRoom> {
+        let tree = &self.free.tree;
+        let index = (0..tree.tiers.get(path.len())?.len()).find(|index| tree.path(path.len(), *index) == path)?;
+        Some(self.domain(path.len(), index))
+    }
+
+    pub(crate) fn enclosing_domain(&self, set: &PlacedPodSet) -> Vec<(Name, Name)> {
+        let tree = &self.free.tree;
+        let paths = Site::all_of(set).map(|(site, _)| tree.leaf_at(&site).map_or(&[][..], |it| &tree.leaves[it].path));
+        let shared =
+            paths.reduce(|shared, path| &shared[..shared.iter().zip(path).take_while(|(a, b)| a == b).count()]);
+        tree.flavor.levels.iter().cloned().zip(shared.unwrap_or_default().iter().cloned()).collect()
     }
 
     fn domain(&self, depth: usize, index: usize) -> DomainRoom {

@@ -5,6 +5,7 @@ mod files;
 mod habits;
 mod kinds;
 mod predictions;
+mod topology;
 
 use std::path::Path;
 use std::process::{Command, Stdio};

@@ -18,7 +18,7 @@ use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress, replicas};
 use crate::workload_index::group_name;
-use crate::{admission, work_kinds};
+use crate::{admission, nodes, work_kinds};
 
 /// The actions of a plan, in the order in which they are shown.
 const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
@@ -26,7 +26,7 @@ const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run
 impl Plan {
     pub(crate) fn of(snapshot: &mut Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Self> {
         admission::assume_namespaces(snapshot, overlay.new_jobs.iter().map(|(_, object)| object));
-        let mut changes = match admission::failed_essential_list(snapshot) {
+        let mut changes = match admission::failed_essential_list(snapshot).or(nodes::failed_list(snapshot)) {
             Some(_) => Vec::new(),
             None => admissions(snapshot, overlay, settings, now)?,
         };
@@ -74,6 +74,7 @@ fn waits(
         workload: None,
         reason: reason.into(),
         message,
+        placements: Vec::new(),
     };
     if let Some((reason, message)) = refusal {
         return vec![change("Wait", reason, message)];
@@ -114,10 +115,10 @@ fn waits(
 
 impl From<Forecast> for PlannedChange {
     /// Names the change after the Workload's job where there is one, since that is the name that users know.
-    fn from(Forecast { workload, action, reason, message }: Forecast) -> Self {
+    fn from(Forecast { workload, action, reason, message, placements }: Forecast) -> Self {
         let identity =
             job_of(&workload).filter(|_| action != "Delete").unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
-        Self { action, identity, workload: Some(workload.metadata.name.to_string()), reason, message }
+        Self { action, identity, workload: Some(workload.metadata.name.to_string()), reason, message, placements }
     }
 }
 
@@ -156,6 +157,7 @@ fn deletions(snapshot: &Snapshot, overlay: &Overlay, now: Timestamp) -> Vec<Plan
                 workload: None,
                 reason: decision.reason.into(),
                 message: decision.message,
+                placements: Vec::new(),
             });
         }
     }

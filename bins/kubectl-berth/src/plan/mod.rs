@@ -11,20 +11,24 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use berth_admission::PlacementOverview;
 use berth_api::Name;
 use berth_api::frameworks::{TRAIN_JOB, TRAINING_RUNTIMES};
+use berth_api::kueue::RESOURCE_FLAVOR;
+use berth_api::node::NODE;
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::overlay::{Base, Overlay};
 use crate::admission::{self, AdmissionFlags};
+use crate::files::Manifest;
 use crate::options::{NamespaceOptions, Output, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
 use crate::work::Identity;
-use crate::{clean_up, files};
+use crate::{clean_up, files, nodes};
 
 /// The most rows that a table shows for one action, unless it is wide.
 const MAX_ROWS: usize = 40;
@@ -64,6 +68,9 @@ struct PlannedChange {
     workload: Option<String>,
     reason: String,
     message: String,
+    /// Where its pods would run, if they are placed in a Topology.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    placements: Vec<PlacementOverview>,
 }
 
 pub(crate) async fn run(
@@ -75,6 +82,11 @@ pub(crate) async fn run(
     let (mut snapshot, overlay) = if options.offline {
         let mut snapshot = Snapshot::default();
         let overlay = Overlay::apply(&mut snapshot, manifests, Base::Files, &scope.namespace("default"), now)?;
+        if nodes::are_needed(&snapshot) && snapshot.of(NODE).next().is_none() {
+            snapshot
+                .extra_warnings
+                .insert("a flavor has a Topology, but the files hold no Nodes to place pods on".into());
+        }
         (snapshot, overlay)
     } else {
         let mut reader = open().await?;
@@ -92,14 +104,20 @@ pub(crate) async fn run(
             .collect();
         let namesakes = places.iter().map(|(kind, namespace)| within(kind, namespace));
         reader.load(work.iter().copied().map(Source::all).chain(for_admission).chain(namesakes)).await;
+        let has_topology = |it: &Manifest| it.kind == RESOURCE_FLAVOR && it.object["spec"]["topologyName"].is_string();
+        if nodes::are_needed(&reader.snapshot) || others.iter().any(has_topology) {
+            nodes::load(&mut reader).await;
+        }
         reader.load_installed().await;
+        let has_others = !others.is_empty();
         admission::failed_essential_list(&reader.snapshot)
-            .filter(|_| !others.is_empty())
+            .filter(|_| has_others)
             .map_or(Ok(()), |it| reader.require(it.kind))?;
         if others.iter().any(|manifest| manifest.kind == TRAIN_JOB) {
             TRAINING_RUNTIMES.into_iter().try_for_each(|kind| reader.require(kind))?;
         }
         let rest = Overlay::apply(&mut reader.snapshot, others, Base::Cluster, &namespace, now)?;
+        nodes::failed_list(&reader.snapshot).filter(|_| has_others).map_or(Ok(()), |it| reader.require(it.kind))?;
         (reader.snapshot, Overlay { policies: first.policies, ..rest })
     };
     let settings = options.admission.settings(&mut snapshot)?;

@@ -8,6 +8,7 @@ use berth_api::cluster::NAMESPACE;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET};
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Scope};
+use berth_api::node::NODE;
 use berth_api::{Name, Time, Verbatim};
 use berth_core::write::merged;
 use berth_integrations::registry;
@@ -53,8 +54,9 @@ impl Overlay {
             (Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new() }, Vec::new());
         for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
             let key = assign_key(kind, &mut object, namespace, index);
-            let is_saved =
-                base == Base::Files && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
+            // A new node has room only by its status, which no kubelet is there to report.
+            let is_saved = (base == Base::Files || kind == NODE)
+                && (object["metadata"]["uid"].is_string() || object.get("status").is_some());
             let stored = snapshot.get(kind, &key).and_then(|stored| stored.read::<Value>().ok());
             let is_new_job = stored.is_none() && !is_saved && asks_for_quota(kind);
             let is_set = REPLICATED_KINDS.contains(&kind);
@@ -84,7 +86,8 @@ impl Overlay {
             } else {
                 snapshot.insert(kind, object);
                 irrelevant.extend(
-                    (kind != CLEANUP_POLICY && !Input::kinds().any(|read| read == kind)).then_some((kind, origin)),
+                    (![CLEANUP_POLICY, NODE].contains(&kind) && !Input::kinds().any(|read| read == kind))
+                        .then_some((kind, origin)),
                 );
             }
         }

@@ -14,9 +14,21 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let raise_priority = "Raise its priority with the label kueue.x-k8s.io/priority-class";
     let keep = format!("To keep it: kubectl annotate {own} berth.dev/ttl=never --overwrite");
     let quota = format!("See who uses what: kubectl berth quota{queue}");
+    let topology = "See what is free in each domain: kubectl berth topology";
     let edit = format!("kubectl edit {own}");
     let lines: &[&str] = match explanation.reason {
         "ShortOfQuota" => &["Wait for a Workload that holds quota to finish, or request less", raise_priority, &quota],
+        "ShortOfRoom" => &[
+            "Wait for a Workload on those nodes to finish, ask for fewer pods, or accept a wider level of the Topology",
+            topology,
+        ],
+        "Unplaceable" => &[
+            "Ask for fewer or smaller pods, accept a wider level of the Topology, or have nodes added",
+            "Compare its selector, affinity and tolerations with the nodes that the message counts as excluded",
+            topology,
+        ],
+        "AwaitingPlacement" => &[topology],
+        "NodesNotVisible" => &["Have an administrator check berth-quota's permissions: kubectl berth doctor"],
         "BehindInQueue" => &[
             "Wait for the Workload ahead of it",
             raise_priority,
@@ -110,7 +122,14 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         format!("A Workload that holds the quota cannot be preempted: kubectl berth why workload/{name} -n {namespace}")
     });
     let particular = explanation.circumstance.iter().map(|circumstance| for_circumstance(circumstance, &place));
-    stuck.chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
+    let own_queue = explanation.pending.place.as_ref().map(|place| &place.cluster_queue);
+    let in_the_way = explanation.pending.closest.iter().flat_map(|closest| &closest.in_the_way);
+    let other_queues =
+        in_the_way.filter_map(|holder| holder.cluster_queue.as_ref()).filter(|it| Some(*it) != own_queue);
+    let protected = other_queues.take(1).map(|queue| {
+        format!("Workloads of ClusterQueue {queue} are in the way. Whatever their priority, they can be preempted only while that queue borrows")
+    });
+    stuck.chain(protected).chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
 }
 
 fn for_circumstance(circumstance: &Circumstance, place: &str) -> String {

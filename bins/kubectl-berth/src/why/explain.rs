@@ -6,7 +6,9 @@ use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{EVENT, PRIORITY_CLASS};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CLUSTER_QUEUE, CheckState, QUEUE_NAME_LABEL, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload};
+use berth_api::kueue::{
+    CLUSTER_QUEUE, CheckState, QUEUE_NAME_LABEL, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
 use berth_core::conditions::{find, find_false, find_true, is_true};
@@ -15,6 +17,7 @@ use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
 use berth_job_rules::JobRecord;
 use berth_quota_rules::Settings;
+use berth_workload::conditions::StatusReadings;
 use berth_workload::pending_reason::PendingKind;
 use berth_workload::record::is_orphan;
 use berth_workload::stored_decisions::pending_kind;
@@ -243,7 +246,13 @@ impl Explainer<'_> {
         let knows_classes =
             [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS].iter().all(|it| self.snapshot.failed_list(it).is_none());
         let is_complete = admission::failed_essential_list(self.snapshot).is_none();
-        let is_trusted = |it: &PendingExplanation| is_complete || knows_classes || it.reason != "PriorityClassNotFound";
+        let is_trusted = |it: &PendingExplanation| match it.reason {
+            "PriorityClassNotFound" => is_complete || knows_classes,
+            "QueueInactive" => self.snapshot.failed_list(TOPOLOGY).is_none(),
+            // It is the plugin that cannot see them.
+            "NodesNotVisible" => false,
+            _ => true,
+        };
         let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).explain(kind, &key);
         if let Some(pending) = (is_complete || kind == POD).then(simulate).flatten().filter(is_trusted) {
             explanation.pending = pending;
@@ -473,6 +482,9 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
         let open: Vec<_> = open
             .map(|check| format!("{} is {:?} {}", check.name, check.state, check.message).trim_end().to_owned())
             .collect();
+        if open.is_empty() && workload.status.has_delayed_placement() {
+            return Some(("AwaitingPlacement", "It has quota, and waits for room on nodes".into()));
+        }
         return Some(("AwaitingChecks", sentences(["It has quota, and waits for admission checks", &open.join("; ")])));
     }
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))

@@ -28,6 +28,7 @@ pub(crate) use self::explain::Explainer;
 use self::subject::{Subject, Topic};
 use crate::admission::{self, AdmissionFlags};
 use crate::clean_up::{self, CleanUp};
+use crate::nodes;
 use crate::options::{NamespaceOptions, Output, Target};
 use crate::reader::{ClusterReader, named, within};
 use crate::snapshot::MAX_OWNERS;
@@ -137,6 +138,9 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
             let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
             let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
             reader.load(admission::sources().chain([warnings, refusals])).await;
+            if nodes::are_needed(&reader.snapshot) {
+                nodes::load(&mut reader).await;
+            }
             reader.load_installed().await;
         }
         Topic::CleanUp(kind) => {

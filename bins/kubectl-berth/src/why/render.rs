@@ -1,6 +1,9 @@
 //! The text output of `why`.
 
-use berth_admission::QuotaHolder;
+use std::collections::BTreeMap;
+
+use berth_admission::{ClosestDomain, QuotaHolder, RoomHolder, RoomHolderKind};
+use berth_api::Name;
 
 use super::Explanation;
 use crate::options::View;
@@ -8,11 +11,34 @@ use crate::screen::{Line, Page, Style};
 
 const MAX_NAMED: usize = 5;
 
-fn holder_lines(all: &[QuotaHolder], is_wide: bool) -> Vec<String> {
-    let line = |QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder| {
-        let amounts: Vec<_> = resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect();
-        format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", amounts.join(", "))
-    };
+fn in_words(resources: &BTreeMap<Name, String>) -> String {
+    resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect::<Vec<_>>().join(", ")
+}
+
+fn quota_holder(QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder) -> String {
+    format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", in_words(resources))
+}
+
+fn room_holder(RoomHolder { kind, namespace, name, cluster_queue, priority, resources }: &RoomHolder) -> String {
+    let takes = in_words(resources);
+    match (kind, cluster_queue.as_ref().zip(*priority)) {
+        (RoomHolderKind::Pod, _) => format!("pod {namespace}/{name}: {takes}"),
+        (RoomHolderKind::LeftoverPods, _) => format!("leftover pods of {namespace}/{name}: {takes}"),
+        (_, Some((queue, priority))) => format!("{namespace}/{name}: {takes} in {queue}, priority {priority}"),
+        (_, None) => format!("{namespace}/{name}: {takes}"),
+    }
+}
+
+fn closest(ClosestDomain { pod_set, flavor, domain, pods_held, pods_missing, .. }: &ClosestDomain) -> String {
+    let place = if domain.0.is_empty() { "All".into() } else { domain.to_string() };
+    let needed = pods_held + pods_missing;
+    format!(
+        "{place} of flavor {flavor} has room for {pods_held} of the {needed} pods of {pod_set}, {pods_missing} too few"
+    )
+}
+
+/// A line for each of the first few, or for all if the output is wide.
+fn listed<T>(all: &[T], line: fn(&T) -> String, is_wide: bool) -> Vec<String> {
     let shown = if is_wide { all.len() } else { all.len().min(MAX_NAMED) };
     all[..shown]
         .iter()
@@ -40,15 +66,20 @@ impl View for Explanation {
             Some(cause) => format!("{}. The last: {cause}", it.count),
             None => it.count.to_string(),
         });
-        let facts: [(&str, Vec<String>); 9] = [
+        let facts: [(&str, Vec<String>); 11] = [
             ("Workload", self.workload.iter().filter(|name| **name != self.identity.name).cloned().collect()),
             (
                 "Queue",
                 self.local_queue.iter().map(|queue| format!("{queue}{}", place.as_deref().unwrap_or(""))).collect(),
             ),
             ("Short by", shortfalls.collect()),
-            ("Held by", holder_lines(&pending.holders, is_wide)),
-            ("Preempts", holder_lines(&pending.victims, is_wide)),
+            ("Held by", listed(&pending.holders, quota_holder, is_wide)),
+            ("Closest", pending.closest.iter().map(closest).collect()),
+            (
+                "In the way",
+                pending.closest.iter().flat_map(|it| listed(&it.in_the_way, room_holder, is_wide)).collect(),
+            ),
+            ("Preempts", listed(&pending.victims, quota_holder, is_wide)),
             ("Last stop", preempted.filter(|words| !self.message.starts_with(words)).collect()),
             ("Restarts", restarts.collect()),
             ("Other tasks", self.eviction_tasks.iter().skip(1).map(|task| task.message.clone()).collect()),

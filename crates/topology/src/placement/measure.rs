@@ -43,6 +43,12 @@ impl Gauge {
         let counts = self.takes.iter().map(|(column, amount)| free(*column).max(0) / amount);
         counts.fold(u32::MAX.into(), i64::min).unsigned_abs()
     }
+
+    /// How many thousandths of one more pod a leaf holds. `None` if the pods may not use it.
+    pub(super) fn nearness(&self, leaf: usize, free: impl Fn(usize) -> i64) -> Option<i64> {
+        let thousandths = self.takes.iter().map(|(column, amount)| free(*column).max(0).saturating_mul(1000) / amount);
+        thousandths.min().filter(|_| self.eligible[leaf]).map(|thousandths| thousandths % 1000)
+    }
 }
 
 /// What one domain holds.

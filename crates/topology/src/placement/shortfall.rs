@@ -14,9 +14,8 @@ use crate::tree::DomainTree;
 /// Explains a search that has failed.
 pub(super) fn explain(gang: &Gang, goal: &Goal, measure: &Measure, free: &FreeRoom) -> Misfit {
     let (tree, depth) = (&*free.tree, goal.widest());
-    let domains = measure.tiers[depth].iter().enumerate();
-    let closest = domains.min_by_key(|(_, holds)| Reverse((holds.net_slots(), holds.pods)));
-    let (domain, slots) = closest.map_or((0, None), |(domain, holds)| (domain, holds.net_slots()));
+    let domain = closest(measure, depth, free);
+    let slots = measure.tiers[depth][domain].net_slots();
     // If no domain can take the leader, it is the leader that does not fit.
     let (set, gauge) = match (gang.leader, &measure.leader) {
         (Some(leader), Some(gauge)) if slots.is_none() => (leader.set, gauge),
@@ -39,6 +38,20 @@ pub(super) fn explain(gang: &Gang, goal: &Goal, measure: &Measure, free: &FreeRo
         leaves: tree.leaves.len(),
         excluded: excluded(&set, gauge, free, measure.room),
     })))
+}
+
+/// The domain of a depth that holds most of the gang. Among equals it is the one with the leaf that is nearest to
+/// holding another pod, so that a domain which the pods may not use, or which is quite full, comes last.
+fn closest(measure: &Measure, depth: usize, free: &FreeRoom) -> usize {
+    let tier = &measure.tiers[depth];
+    let held = |domain: &usize| (tier[*domain].net_slots(), tier[*domain].pods);
+    let most = (0..tier.len()).map(|domain| held(&domain)).max();
+    let nearness = |domain: &usize| {
+        let leaves = free.tree.tiers[depth][*domain].leaves.clone();
+        leaves.map(|leaf| measure.workers.nearness(leaf, |column| free.row(leaf)[column].get(measure.room))).max()
+    };
+    let equals = (0..tier.len()).filter(|domain| Some(held(domain)) == most);
+    if tier.len() == 1 { 0 } else { equals.min_by_key(|domain| Reverse(nearness(domain))).unwrap_or(0) }
 }
 
 /// Counts the leaves that hold no pod of a pod set, by the first reason that applies.

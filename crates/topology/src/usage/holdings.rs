@@ -65,7 +65,7 @@ impl Holdings {
     }
 
     fn count_pod(&mut self, key: &Key, pod: &PodCharge, inventory: &Inventory, sign: Amount) {
-        let Some(workload) = workload_of(key, pod) else {
+        let Some(workload) = pod.workload_key(key) else {
             return self.accounts.charge_node(&pod.node, &pod.takes, false, sign);
         };
         edit(&mut self.workloads, &workload, |holding| {
@@ -151,11 +151,6 @@ impl Holdings {
         change(inventory);
         book(inventory, 1);
     }
-}
-
-/// The key of the Workload that a pod names.
-pub(crate) fn workload_of(key: &Key, pod: &PodCharge) -> Option<Key> {
-    Some(Key { namespace: key.namespace.clone(), name: pod.workload.clone()?.into() })
 }
 
 /// Puts a Workload on the list of a node, or takes it off.

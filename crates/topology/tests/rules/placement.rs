@@ -69,6 +69,14 @@ fn a_misfit_names_the_closest_domain_and_what_is_missing() {
 }
 
 #[test]
+fn of_domains_that_hold_equally_few_the_closest_is_the_nearest_to_another_pod() {
+    let mut capacity = cluster(&[("b/r2/n2", 1), ("b/r3/n3", 3), ("b/r4/n4", 2)]);
+    capacity.store_node(record(&tainted(node("b/r1/n1", 7), "NoSchedule")));
+    let misfit = try_place(&capacity, &[pods(1).of_gpus(4).required("rack")], Room::Now).unwrap_err();
+    assert_eq!(misfit.shortfall().unwrap().closest[1].1, "r3");
+}
+
+#[test]
 fn a_request_that_can_never_be_placed_says_why() {
     let capacity = cluster(&[("b/r/n1", 8)]);
     let group = |count| pods(count).required("rack").grouped_as("any");
