@@ -1,9 +1,15 @@
 //! Comparison of resourceVersions, which is used to detect a restore of etcd.
 
-/// Whether `version` was stored before `other`. A version that is not a number, as an aggregated API may give, is
-/// neither older nor newer.
+use std::num::NonZeroU64;
+
+/// A resourceVersion as a number. `None` for one that is no number, as an aggregated API may give.
+pub(crate) fn number(version: &str) -> Option<NonZeroU64> {
+    version.parse().ok()
+}
+
+/// Whether `version` was stored before `other`. A version that is not a number is neither older nor newer.
 pub(crate) fn is_older(version: &str, other: &str) -> bool {
-    matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version < other)
+    matches!((number(version), number(other)), (Some(version), Some(other)) if version < other)
 }
 
 #[cfg(test)]

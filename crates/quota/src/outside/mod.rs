@@ -6,6 +6,7 @@
 mod closing;
 mod occupants;
 mod pod;
+mod pod_store;
 mod report;
 mod rule;
 mod scope;

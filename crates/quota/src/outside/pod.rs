@@ -141,8 +141,8 @@ impl RequestingPod {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodUse {
     pub(super) key: Key,
-    pub(super) claim: Option<Claim>,
-    pub(super) requests: Requests,
+    pub(super) claim: Option<Box<Claim>>,
+    pub(super) requests: Arc<[(Name, Amount)]>,
     /// The time in which it can be reported.
     pub(super) reportable: Range<Timestamp>,
 }
@@ -158,21 +158,20 @@ impl PodUse {
         let from = if claim.is_some() { after(since, SETTLING_TIME) } else { Timestamp::MIN };
         let reportable =
             pod.grace_period().map_or(from..Timestamp::MAX, |grace| after(grace.start, TERMINATING_TIME)..grace.end);
-        let mut requests = pod.requests(|it| counted.contains(it) && (!is_node_agent || is_extended(it))).ok()?;
-        requests.shrink_to_fit();
+        let requests = pod.requests(|it| counted.contains(it) && (!is_node_agent || is_extended(it))).ok()?;
         (!requests.is_empty() && !reportable.is_empty()).then(|| Self {
             key: pod.metadata.key(),
-            claim,
-            requests,
+            claim: claim.map(Box::new),
+            requests: requests.into(),
             reportable,
         })
     }
 
     /// The same pod under its Workload's successor, if it names one.
     pub(super) fn under_successor(&self) -> Option<Self> {
-        let Claim { pod_set, successor, .. } = self.claim.clone()?;
+        let Claim { pod_set, successor, .. } = *self.claim.clone()?;
         let claim = Claim { workload: successor?, pod_set, successor: None };
-        Some(Self { claim: Some(claim), ..self.clone() })
+        Some(Self { claim: Some(Box::new(claim)), ..self.clone() })
     }
 
     /// The key of the Workload that it names. The name is empty if it names none.

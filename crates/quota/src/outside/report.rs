@@ -22,6 +22,15 @@ pub struct OutsidePod {
     pub excess: Vec<(Name, Amount)>,
 }
 
+impl OutsidePod {
+    pub(super) fn add_to(&self, totals: &mut Totals) {
+        for (resource, amount) in &self.excess {
+            let total = totals.entry((self.key.namespace.clone(), resource.clone())).or_default();
+            (total.pods, total.amount) = (total.pods + 1, total.amount + amount);
+        }
+    }
+}
+
 /// How many pods request how much of one resource outside quota.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Excess {
@@ -32,24 +41,19 @@ pub struct Excess {
 /// What is outside quota, by namespace and resource.
 pub type Totals = BTreeMap<(Name, Name), Excess>;
 
-/// What [`judge`] finds of the pods that name one Workload.
-pub(super) struct Judgement {
-    pub outside: Vec<OutsidePod>,
-    /// When the result may change though no object does.
-    pub valid_until: Option<Timestamp>,
-}
-
 /// Finds which of the pods that name one Workload, or that name none, are outside quota. The oldest pods get its room.
+/// Returns when the result may change though no object does.
 pub(super) fn judge<'a>(
     pods: impl Iterator<Item = &'a PodUse>,
     workload: Option<&WorkloadRecord>,
     is_namespace_managed: bool,
     now: Timestamp,
-) -> Judgement {
+    mut report: impl FnMut(OutsidePod),
+) -> Option<Timestamp> {
     let lost_at =
         workload.filter(|it| !it.is_reserved).and_then(|it| it.finish.as_ref().map_or(it.released_at, |it| it.time));
     if let Some(settled_at) = lost_at.map(|time| after(time, SETTLING_TIME)).filter(|time| now < *time) {
-        return Judgement { outside: Vec::new(), valid_until: Some(settled_at) };
+        return Some(settled_at);
     }
     let mut pods: Vec<_> = pods.collect();
     let bounds = pods.iter().flat_map(|pod| [pod.reportable.start, pod.reportable.end]);
@@ -57,19 +61,19 @@ pub(super) fn judge<'a>(
     pods.retain(|pod| pod.reportable.contains(&now));
     pods.sort_by_key(|pod| (pod.reportable.start, &pod.key));
 
-    let (mut pod_sets, mut outside) = (BTreeMap::new(), Vec::new());
+    let mut pod_sets = BTreeMap::new();
     for PodUse { key, claim, requests, .. } in pods {
         let (room, taken) = (pod_sets.entry(claim.as_ref().map(|claim| &claim.pod_set)))
-            .or_insert_with(|| (PodSetRoom::claimed(claim.as_ref(), workload), 0));
-        let found = room.as_ref().map_or_else(|why| Some((*why, requests.clone())), |it| it.excess(requests, *taken));
+            .or_insert_with(|| (PodSetRoom::claimed(claim.as_deref(), workload), 0));
+        let found = room.as_ref().map_or_else(|why| Some((*why, requests.to_vec())), |it| it.excess(requests, *taken));
         *taken += 1;
         let Some((reason, mut excess)) = found else { continue };
         excess.retain(|(resource, _)| is_namespace_managed || is_extended(resource));
         if !excess.is_empty() {
-            outside.push(OutsidePod { key: key.clone(), reason, excess });
+            report(OutsidePod { key: key.clone(), reason, excess });
         }
     }
-    Judgement { outside, valid_until }
+    valid_until
 }
 
 /// Finds which of `pods` are outside quota. `workload` looks one up, and `is_managed` takes a namespace's name.
@@ -85,19 +89,15 @@ pub fn survey(
         let pod = passed_on.unwrap_or_else(|| pod.clone());
         by_workload.entry(pod.workload_key()).or_default().push(pod);
     }
-    let judged = by_workload
-        .into_iter()
-        .flat_map(|(key, pods)| judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now).outside);
-    judged.collect()
+    let mut outside = Vec::new();
+    for (key, pods) in by_workload {
+        judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now, |pod| outside.push(pod));
+    }
+    outside
 }
 
 pub fn totals(pods: &[OutsidePod]) -> Totals {
     let mut totals = Totals::new();
-    for OutsidePod { key, excess, .. } in pods {
-        for (resource, amount) in excess {
-            let total = totals.entry((key.namespace.clone(), resource.clone())).or_default();
-            (total.pods, total.amount) = (total.pods + 1, total.amount + amount);
-        }
-    }
+    pods.iter().for_each(|pod| pod.add_to(&mut totals));
     totals
 }

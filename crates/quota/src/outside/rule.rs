@@ -64,9 +64,9 @@ impl PodSetRoom {
     }
 
     /// What of a pod's requests is outside quota and why, when `taken` other pods come before it in the pod set.
-    pub(super) fn excess(&self, requests: &Requests, taken: usize) -> Option<(OutsideReason, Requests)> {
+    pub(super) fn excess(&self, requests: &[(Name, Amount)], taken: usize) -> Option<(OutsideReason, Requests)> {
         if taken >= self.pods {
-            return Some((OutsideReason::TooManyPods, requests.clone()));
+            return Some((OutsideReason::TooManyPods, requests.to_vec()));
         }
         let beyond = requests.iter().map(|(resource, amount)| (resource.clone(), amount - self.per_pod(resource)));
         let beyond: Requests = beyond.filter(|(_, amount)| *amount > 0).collect();

@@ -11,7 +11,8 @@ use berth_workload::store::WorkloadStore;
 use jiff::{SignedDuration, Timestamp};
 
 use super::pod::{PodUse, has_handed_over};
-use super::report::{Judgement, Totals, judge, totals};
+use super::pod_store::PodStore;
+use super::report::{Totals, judge};
 
 /// How long changes to the pods of one Workload are gathered before those are judged again.
 const GATHERING_TIME: SignedDuration = SignedDuration::from_secs(1);
@@ -30,7 +31,7 @@ struct Claimants {
 /// The pods that request a counted resource, and how much of that is outside quota.
 #[derive(Default)]
 pub struct OutsideTracker {
-    pods: BTreeMap<Key, PodUse>,
+    pods: PodStore,
     claimants: BTreeMap<Key, Claimants>,
     unmanaged_namespaces: BTreeSet<Arc<str>>,
     due: DelayQueue<Key>,
@@ -40,7 +41,7 @@ pub struct OutsideTracker {
 impl OutsideTracker {
     pub fn store_pod(&mut self, pod: PodUse, now: Timestamp) {
         let workload = pod.workload_key();
-        match self.pods.insert(pod.key.clone(), pod.clone()) {
+        match self.pods.insert(pod.clone()) {
             Some(earlier) if earlier == pod => return,
             Some(earlier) if earlier.workload_key() == workload => {}
             earlier => {
@@ -120,8 +121,8 @@ impl OutsideTracker {
     fn judge(&mut self, key: &Key, claimants: &mut Claimants, workloads: &WorkloadStore, now: Timestamp) -> Totals {
         let pods = claimants.pods.iter().filter_map(|pod| self.pods.get(pod));
         let is_managed = !self.unmanaged_namespaces.contains(key.namespace.as_str());
-        let Judgement { outside, valid_until } = judge(pods, workloads.record(key), is_managed, now);
-        if let Some(time) = valid_until {
+        let mut outside = Totals::new();
+        if let Some(time) = judge(pods, workloads.record(key), is_managed, now, |pod| pod.add_to(&mut outside)) {
             self.due.schedule(key.clone(), time);
         }
         claimants.outside_since = (!outside.is_empty()).then(|| claimants.outside_since.unwrap_or(now));
@@ -131,7 +132,7 @@ impl OutsideTracker {
                 self.due.schedule(key.clone(), time);
                 Totals::new()
             }
-            None => totals(&outside),
+            None => outside,
         }
     }
 

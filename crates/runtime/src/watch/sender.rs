@@ -1,6 +1,7 @@
 //! Conversion of watched objects into updates for the controller, and the record of which versions it has been sent.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use berth_api::meta::{Key, Kind, Object, Undecodable};
@@ -9,7 +10,7 @@ use tokio::sync::mpsc;
 use super::decoded::Decoded;
 use super::{Removal, Signal, Update};
 use crate::metrics::Metrics;
-use crate::version::is_older;
+use crate::version::{is_older, number};
 
 type ToRecord<W, R> = Box<dyn Fn(Result<W, Undecodable>) -> Option<R> + Send + Sync>;
 
@@ -27,8 +28,9 @@ pub(super) struct UpdateSender<W, R, M> {
 /// second copy of the records.
 #[derive(Default)]
 pub(super) struct KnownVersions {
-    /// Each object's resourceVersion, and the number of the last list that included it.
-    versions: HashMap<Key, (Arc<str>, u32)>,
+    /// Each object's resourceVersion, and the number of the last list that included it. An object whose version is not
+    /// known as a number is sent again with each list.
+    versions: HashMap<Key, (Option<NonZeroU64>, u32)>,
     list: u32,
     /// The resourceVersion up to which every change has been sent. Empty if there is no such version.
     pub position: Arc<str>,
@@ -42,7 +44,7 @@ impl KnownVersions {
     /// Forgets all versions after a restore of etcd, when a resourceVersion may be reused for different content.
     pub(super) fn forget_versions(&mut self) {
         self.position = Arc::default();
-        self.versions.values_mut().for_each(|(version, _)| *version = self.position.clone());
+        self.versions.values_mut().for_each(|(version, _)| *version = None);
     }
 }
 
@@ -52,7 +54,9 @@ pub(super) struct VersionRegressed;
 impl<W: Object, R, M> UpdateSender<W, R, M> {
     pub(super) async fn store_listed(&mut self, object: Decoded<W>) -> Result<(), VersionRegressed> {
         let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
-        if let Some((_, list)) = self.known.versions.get_mut(&key).filter(|(stored, _)| *stored == version) {
+        if let Some((Some(stored), list)) = self.known.versions.get_mut(&key)
+            && number(&version) == Some(*stored)
+        {
             *list = self.known.list;
             return Ok(());
         }
@@ -107,7 +111,7 @@ impl<W: Object, R, M> UpdateSender<W, R, M> {
     async fn deliver(&mut self, key: Key, version: Arc<str>, record: Option<R>) {
         let Some(record) = record else { return self.remove(key, Removal::OfNoInterest).await };
         self.send(Signal::Message((self.wrap)(Update::Stored(record)))).await;
-        self.known.versions.insert(key, (version, self.known.list));
+        self.known.versions.insert(key, (number(&version), self.known.list));
     }
 }
 
