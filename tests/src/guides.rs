@@ -1,4 +1,4 @@
-//! The commands of the getting-started and how-to pages, run as a reader would paste them into one shell.
+//! The commands of the getting-started, how-to and topology pages, run as a reader would paste them into one shell.
 //!
 //! Every `sh` block is run. If a `text` block follows it, that is what it must print. A `shell` block is not run, since
 //! it makes a cluster or needs a tool that the testbed lacks.
@@ -26,6 +26,7 @@ fn the_guides_do_what_they_say() -> Result<()> {
     let (admin, mut shell) = (&cluster.admin, Shell::start(&cluster, &trial)?);
     let (mut getting_started, mut how_to) = (Page::read("getting-started.md")?, Page::read("how-to.md")?);
 
+    Page::read("topology.md")?.run_through("Place a gang on one rack", &mut shell)?;
     getting_started.run_through("Borrow idle GPUs", &mut shell)?;
     await_pods(admin, "vision", "ablation", 4, "h100")?;
     await_pods(admin, "ranking", "sweep", 12, "a100")?;
@@ -121,7 +122,7 @@ impl Page {
                     let step = step.with_context(|| format!("no command prints this:\n{block}"))?;
                     step.output = Some(block);
                 }
-                _ => ensure!(language == "shell", "{name} has a block in {language:?}"),
+                _ => ensure!(["shell", "yaml", "promql"].contains(&language), "{name} has a block in {language:?}"),
             }
         }
         Ok(Self { steps })

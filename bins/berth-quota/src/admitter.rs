@@ -5,9 +5,10 @@ use std::time::Instant;
 use berth_api::cluster::{NAMESPACE, PRIORITY_CLASS};
 use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
-    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD,
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS,
 };
+use berth_core::view::View;
 use berth_integrations::{SET_KINDS, registry};
 use berth_quota_rules::{Admitter, EFFORT_BETWEEN_PAUSES, Engine, Input, Settings};
 use berth_runtime::{Controller, Setup, Writer};
@@ -15,7 +16,8 @@ use jiff::Timestamp;
 
 use crate::engine_driver::EngineDriver;
 use crate::message::Message;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, TopologyMetrics};
+use crate::node_watches::NodeWatches;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{
@@ -27,7 +29,9 @@ use crate::watches::{
 pub(crate) struct AdmitterController {
     driver: EngineDriver<Admitter>,
     optional_watches: OptionalWatches,
+    node_watches: NodeWatches,
     metrics: Metrics,
+    topology_metrics: TopologyMetrics,
 }
 
 impl AdmitterController {
@@ -45,6 +49,7 @@ impl AdmitterController {
             watch(setup, LOCAL_QUEUE, Input::LocalQueue),
             watch(setup, COHORT, Input::Cohort),
             watch(setup, RESOURCE_FLAVOR, Input::Flavor),
+            watch(setup, TOPOLOGY, Input::Topology),
             watch(setup, ADMISSION_CHECK, Input::Check),
             watch(setup, WORKLOAD_PRIORITY_CLASS, Input::WorkloadPriorityClass),
             watch(setup, PRIORITY_CLASS, Input::PriorityClass),
@@ -78,8 +83,20 @@ impl AdmitterController {
                 outside_quota,
             )?,
             optional_watches,
+            node_watches: NodeWatches::new(setup),
             metrics,
+            topology_metrics: TopologyMetrics::register()?,
         })
+    }
+
+    /// Brings the metrics of room on nodes up to date. Returns when to do so again.
+    fn report_room(&mut self, now: Timestamp) -> Option<Timestamp> {
+        match self.node_watches.view() {
+            Some(View::Following) => return self.topology_metrics.report(self.driver.engine.nodes(), now),
+            Some(_) => self.topology_metrics.set_unknown(),
+            None => self.topology_metrics.clear(),
+        }
+        None
     }
 }
 
@@ -87,6 +104,11 @@ impl Controller for AdmitterController {
     type Message = Message;
 
     fn receive(&mut self, message: Message, now: Timestamp) {
+        let message = match message {
+            Message::Nodes(pair_number, change) => self.node_watches.receive(pair_number, change).map(Message::Seen),
+            other => Some(other),
+        };
+        let Some(message) = message else { return };
         self.driver.receive(message, now).iter().for_each(|sample| self.metrics.count(sample));
     }
 
@@ -96,17 +118,20 @@ impl Controller for AdmitterController {
     }
 
     fn act(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> Option<Timestamp> {
+        self.node_watches.follow_need_of(&mut self.driver.engine);
         if !self.driver.are_watches_complete() {
             self.driver.note_view_incomplete(now);
             return None;
         }
-        match self.optional_watches.unlisted_kinds(now) {
+        let nodes = self.node_watches.view();
+        match self.optional_watches.unlisted_kinds(nodes, now) {
             Ok(kinds) => self.driver.engine.set_unlisted_kinds(kinds),
             Err(ListsAwaited { until }) => {
                 self.driver.note_view_incomplete(now);
                 return Some(until);
             }
         }
+        self.driver.engine.set_nodes_listed(nodes == Some(View::Following));
         self.driver.note_view_complete(now);
         let started = Instant::now();
         self.driver.engine.refresh(now);
@@ -114,15 +139,18 @@ impl Controller for AdmitterController {
         let observations = self.driver.submit_actions(writer, now);
         // Only an observer audits, but the series exist in both modes.
         self.driver.ledger_metrics().set_drifts(|_| 0);
+        self.topology_metrics.observe(&observations);
         self.metrics.observe(observations, took);
         let engine = &self.driver.engine;
         self.metrics.set_without_queue(engine.workloads_without_queue(), engine.waiting_without_queue_since());
-        self.driver.finish_step(now)
+        self.report_room(now).into_iter().chain(self.driver.finish_step(now)).min()
     }
 
     fn end_term(&mut self) {
         self.driver.end_term();
+        self.node_watches.stop(&mut self.driver.engine);
         self.metrics.clear();
+        self.topology_metrics.end_term();
     }
 
     fn wind_up(&mut self, writer: &mut Writer<Message>, now: Timestamp) -> bool {

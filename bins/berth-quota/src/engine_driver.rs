@@ -52,6 +52,8 @@ impl<E: Engine> EngineDriver<E> {
                 self.outside_quota.receive(survey_number, change, now);
                 Vec::new()
             }
+            // The controller that has these watches passes on what is still current as `Seen`.
+            Message::Nodes(..) => Vec::new(),
         }
     }
 

@@ -7,6 +7,7 @@ mod closed_namespaces;
 mod engine_driver;
 mod message;
 mod metrics;
+mod node_watches;
 mod observer;
 mod optional_watches;
 mod outside_quota;

@@ -16,6 +16,15 @@ pub(crate) enum Message {
     Completed(WriteHandle, ActionResult, Vec<Sample>),
     /// A watch for work outside quota has news. The number is that of the survey which started the watch.
     Outside(u64, OutsideChange),
+    /// The watch of nodes or of bound pods has news. The number is that of their pair.
+    Nodes(u64, NodeChange),
+}
+
+/// What the watches of nodes and of bound pods deliver.
+pub(crate) enum NodeChange {
+    Seen(Input),
+    NodeView(View),
+    PodView(View),
 }
 
 /// What the watches for work outside quota deliver.

@@ -56,7 +56,7 @@ impl Controller for ObserverController {
             driver.note_view_incomplete(now);
             return None;
         }
-        match self.optional_watches.unlisted_kinds(now) {
+        match self.optional_watches.unlisted_kinds(None, now) {
             Ok(kinds) => driver.engine.set_unlisted_kinds(kinds),
             Err(ListsAwaited { until }) => {
                 driver.note_view_incomplete(now);

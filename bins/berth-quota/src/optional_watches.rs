@@ -1,7 +1,9 @@
-//! The watches that admission can go on without: those of each kind of job, and of pods.
+//! The watches that admission can go on without: those of each kind of job, of pods and of nodes.
 
 use berth_api::meta::Kind;
+use berth_api::node::NODE;
 use berth_core::after;
+use berth_core::view::View;
 use berth_runtime::Watch;
 use jiff::{SignedDuration, Timestamp};
 
@@ -33,19 +35,22 @@ impl OptionalWatches {
         (self.unlisted, self.waiting_since) = Default::default();
     }
 
-    /// The kinds whose watch is incomplete, and which admission is to go on without.
-    pub(crate) fn unlisted_kinds(&mut self, now: Timestamp) -> Result<Vec<Kind>, ListsAwaited> {
-        if self.watches.iter().any(|(kind, watch)| watch.is_listing() && !self.unlisted.contains(kind)) {
+    /// The kinds whose watch is incomplete, and which admission is to go on without. `nodes` is the state of the watches
+    /// of nodes, if there are any. Those are waited for like the others, but are not among the kinds returned.
+    pub(crate) fn unlisted_kinds(&mut self, nodes: Option<View>, now: Timestamp) -> Result<Vec<Kind>, ListsAwaited> {
+        let views = || self.watches.iter().map(|(kind, watch)| (*kind, watch.view())).chain(nodes.map(|it| (NODE, it)));
+        if views().any(|(kind, view)| view.is_listing() && !self.unlisted.contains(&kind)) {
             let until = after(*self.waiting_since.get_or_insert(now), LIST_PATIENCE);
             if now < until {
                 return Err(ListsAwaited { until });
             }
         }
-        let unlisted: Vec<_> = self.watches.iter().filter(|(_, watch)| !watch.is_complete()).map(|it| it.0).collect();
+        let mut unlisted: Vec<_> = views().filter(|(_, view)| !view.is_complete()).map(|(kind, _)| kind).collect();
         for kind in unlisted.iter().filter(|kind| !self.unlisted.contains(kind)) {
             tracing::warn!(kind = kind.name, "this kind cannot be listed; only the Workloads that depend on it wait");
         }
         (self.unlisted, self.waiting_since) = (unlisted.clone(), None);
+        unlisted.retain(|kind| *kind != NODE);
         Ok(unlisted)
     }
 }

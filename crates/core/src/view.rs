@@ -14,3 +14,15 @@ pub enum View {
     /// RBAC denies the list or the watch.
     Forbidden,
 }
+
+impl View {
+    /// Whether the controller has every object.
+    pub fn is_complete(self) -> bool {
+        matches!(self, Self::Following | Self::Absent)
+    }
+
+    /// Whether a list or a reconnect is in progress.
+    pub fn is_listing(self) -> bool {
+        matches!(self, Self::Listing | Self::Failing)
+    }
+}

@@ -103,6 +103,11 @@ impl<M: Send + 'static> Setup<M> {
     /// A handle for starting watches later, for a controller that learns only at run time what to watch.
     pub fn watches(&mut self, scope: &ScopeFlags) -> Watches<M> {
         self.plan.dry_run |= scope.dry_run;
+        self.cluster_watches()
+    }
+
+    /// The same for a controller that has no [`ScopeFlags`]. Writes that confirm the view wait for these watches too.
+    pub fn cluster_watches(&self) -> Watches<M> {
         Watches { context: self.context.clone(), signals: self.signals.clone(), epochs: self.epochs.subscribe() }
     }
 

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::client::text;
 use crate::objects::{self, KUEUE, with, with_spec};
 
+const CASE_LABEL: &str = "testbed.berth.dev/case";
+
 /// One recorded case. Its objects lie in the namespace of its name, or have that name as a prefix.
 pub struct Case {
     pub name: String,
@@ -36,6 +38,24 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 impl Case {
     fn own(&self, name: &str) -> String {
         format!("{}-{name}", self.name)
+    }
+
+    /// The same case with nodes that no other case names or selects, so that several fit in one cluster. All their names
+    /// get the same prefix, which keeps their order.
+    #[must_use]
+    pub fn with_own_nodes(mut self) -> Self {
+        let mut line = self.line.to_string();
+        for name in items(&self.line["nodes"]).map(|node| text(&node["name"])) {
+            line = line.replace(&format!("{name:?}"), &format!("{:?}", self.own(name)));
+        }
+        self.line = serde_json::from_str(&line).unwrap_or_default();
+        for node in self.line["nodes"].as_array_mut().into_iter().flatten() {
+            node["labels"][CASE_LABEL] = json!(self.name);
+        }
+        for flavor in self.line["flavors"].as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
+            flavor["nodeLabels"][CASE_LABEL] = json!(self.name);
+        }
+        self
     }
 
     /// The case's namespace, Topologies, flavors, cohorts and queues.
@@ -67,8 +87,8 @@ impl Case {
         all
     }
 
-    /// The case's nodes, with their status. Their names and labels are as recorded, since the order of placement depends
-    /// on them, so only one case with nodes fits in a cluster at a time.
+    /// The case's nodes, with their status. Their names and labels are as recorded, unless the case is made
+    /// [`Self::with_own_nodes`].
     pub fn nodes(&self) -> Vec<Value> {
         let node = |it: &Value| {
             let labels = with(it["labels"].clone(), json!({HOSTNAME_LABEL: it["name"]}));

@@ -21,6 +21,7 @@ use crate::objects::{condition, is_true, now, with};
 pub(crate) const MANUAL: &str = "testbed.berth.dev/manual";
 const SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 const ROLE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
+const INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
 const ATTEMPT_LABEL: &str = "jobset.sigs.k8s.io/restart-attempt";
 
 pub(crate) fn simulate(admin: &Client) -> Result<AbortHandle> {
@@ -81,7 +82,8 @@ async fn reconcile(admin: &Client, job_set: &Value) -> Result<()> {
                 // The template of a Job can change only while it has no start time.
                 send(admin, Method::PATCH, &format!("{path}/status"), json!({"status": {"startTime": null}})).await?;
                 let template = &wanted["spec"]["template"];
-                let placement = ["nodeSelector", "tolerations"].map(|field| (field, template["spec"][field].clone()));
+                let placement = ["nodeSelector", "tolerations", "schedulingGates"]
+                    .map(|field| (field, template["spec"][field].clone()));
                 let template = json!({"metadata": template["metadata"], "spec": Value::from_iter(placement)});
                 send(admin, Method::PATCH, &path, json!({"spec": {"suspend": false, "template": template}})).await?
             }
@@ -99,15 +101,16 @@ fn wanted_children(job_set: &Value, attempt: u64) -> Vec<Value> {
     let owner = json!({
         "apiVersion": job_set["apiVersion"], "kind": "JobSet", "name": own["name"], "uid": own["uid"], "controller": true,
     });
-    let child = |role: &Value, index| {
+    let child = |role: &Value, index: u64| {
         let metadata = json!({
             "name": format!("{}-{}-{index}", text(&own["name"]), text(&role["name"])),
             "labels": {SET_LABEL: own["name"], ROLE_LABEL: role["name"], ATTEMPT_LABEL: attempt.to_string()},
             "ownerReferences": [owner],
         });
         // JobSet's webhook would have set the restart policy.
-        let defaults = json!({"spec": {"template": {"metadata": {}, "spec": {"restartPolicy": "OnFailure"}}}});
-        let spec = json!({"suspend": job_set["spec"]["suspend"] == true});
+        let defaults = json!({"spec": {"template": {"spec": {"restartPolicy": "OnFailure"}}}});
+        let template = json!({"metadata": {"labels": {INDEX_LABEL: index.to_string()}}});
+        let spec = json!({"suspend": job_set["spec"]["suspend"] == true, "template": template});
         let fixed = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec});
         with(with(defaults, role["template"].clone()), fixed)
     };

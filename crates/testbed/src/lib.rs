@@ -19,6 +19,7 @@ pub mod objects;
 mod process;
 mod prometheus;
 mod proxy;
+pub mod racks;
 mod real_node;
 pub mod reference;
 mod release;

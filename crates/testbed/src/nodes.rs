@@ -12,6 +12,7 @@ use tokio::task::AbortHandle;
 
 use crate::client::{Client, collection_of, text};
 use crate::objects::{is_true, named, now, with};
+use crate::racks::HOSTNAME;
 
 /// The annotation that sets a pod's behaviour. `ready` (the default) and `unready` run for ever, and `succeed` and
 /// `fail` become ready and then end.
@@ -48,7 +49,7 @@ pub(crate) fn create_with_gpus(admin: &Client) -> Result<()> {
 
 fn node(name: &str, (label, value): (&str, &str), room: &Value) -> Value {
     let mut node = named("v1", "Node", "", name);
-    node["metadata"]["labels"] = json!({label: value, "kubernetes.io/os": "linux"});
+    node["metadata"]["labels"] = json!({label: value, "kubernetes.io/os": "linux", HOSTNAME: name});
     node["status"] =
         json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
     node

@@ -82,7 +82,7 @@
   verbs: [get, list, watch, create, patch, delete]
 # Patched for their finalizer.
 - apiGroups: [kueue.x-k8s.io]
-  resources: [clusterqueues, resourceflavors, admissionchecks]
+  resources: [clusterqueues, resourceflavors, topologies, admissionchecks]
   verbs: [list, watch, patch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [localqueues, cohorts, workloadpriorityclasses]
@@ -115,6 +115,10 @@
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [namespaces, limitranges]
+  verbs: [list, watch]
+# Watched only while a flavor has a Topology.
+- apiGroups: [""]
+  resources: [nodes]
   verbs: [list, watch]
 # Only queued pods and those that a Topology places are written to, which RBAC cannot express.
 - apiGroups: [""]

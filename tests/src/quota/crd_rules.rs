@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, KUEUE_V1BETA1, true_condition, with, with_spec};
-use berth_testbed::{Client, Cluster, conformance, crds};
+use berth_testbed::{Client, Cluster, conformance, crds, racks};
 use serde_json::{Value, json};
 
 use super::assert_refused;
@@ -21,7 +21,9 @@ fn check_every_rule(admin: &Client) -> Result<()> {
     crds::install(admin, &crds::own())?;
     queues_and_flavors_that_kueue_would_refuse_are_refused(admin)?;
     a_flavors_label_keys_are_checked_as_a_nodes_are(admin)?;
+    a_topology_and_its_flavor_keep_their_nodes(admin)?;
     a_workload_keeps_what_it_was_admitted_with_but_its_reclaimable_count_may_fall(admin)?;
+    only_the_placement_of_an_admission_may_change(admin)?;
     every_recorded_queue_is_accepted(admin)?;
     the_largest_queue_and_admission_are_within_the_cost_limit(admin)
 }
@@ -97,6 +99,60 @@ fn a_flavors_label_keys_are_checked_as_a_nodes_are(admin: &Client) -> Result<()>
             false => assert_refused(flavor, "valid label key"),
         }
     }
+    Ok(())
+}
+
+fn a_topology_and_its_flavor_keep_their_nodes(admin: &Client) -> Result<()> {
+    let levels =
+        |labels: &[&str]| json!({"levels": labels.iter().map(|it| json!({"nodeLabel": it})).collect::<Value>()});
+    let many: Vec<_> = (0..17).map(|level| format!("level-{level}")).collect();
+    let many: Vec<_> = many.iter().map(String::as_str).collect();
+    for version in [KUEUE, KUEUE_V1BETA1] {
+        let create = |kind, spec| admin.dry_run_create(&with_spec(version, kind, "", "new", spec));
+        create("Topology", levels(&many[..16]))?;
+        for (labels, words) in [
+            (&[][..], "at least 1"),
+            (&many, "at most 16"),
+            (&["a", "b", "a"], "the same nodeLabel"),
+            (&[racks::HOSTNAME, "a"], "only be the last level"),
+        ] {
+            assert_refused(create("Topology", levels(labels)), words);
+        }
+        assert_refused(create("ResourceFlavor", json!({"topologyName": "hall"})), "at least one entry in nodeLabels");
+    }
+
+    let [topology, flavor] = racks::topology_and_flavor("hall");
+    assert_refused(admin.create(&topology)?.patch(spec(levels(&["a"]))), "cannot be changed");
+    let flavor = admin.create(&flavor)?;
+    for change in [
+        json!({"topologyName": "other"}),
+        json!({"topologyName": null}),
+        json!({"nodeLabels": {"a": "b"}}),
+        json!({"tolerations": null}),
+    ] {
+        assert_refused(flavor.patch(spec(change)), "cannot");
+    }
+    flavor.patch(spec(json!({"nodeTaints": [{"key": "a", "effect": "NoSchedule"}]})))?;
+    let plain = admin.create(&objects::flavor("plain", json!({})))?;
+    plain.patch(spec(json!({"nodeLabels": {"a": "b"}, "topologyName": "hall"}))).map(drop)
+}
+
+fn only_the_placement_of_an_admission_may_change(admin: &Client) -> Result<()> {
+    let workload = admin.create(&objects::workload("default", "placed", "1"))?;
+    let admit = |flavor: &str, host: &str| {
+        let slice = json!({"domainCount": 1, "valuesPerLevel": [{"universal": host}], "podCounts": {"universal": 1}});
+        let given = json!({
+            "name": "main", "count": 1, "flavors": {"cpu": flavor}, "resourceUsage": {"cpu": "1"},
+            "topologyAssignment": {"levels": [racks::HOSTNAME], "slices": [slice]},
+        });
+        let conditions = ["QuotaReserved", "Admitted"].map(|it| true_condition(it, it, 0));
+        workload.patch_status(
+            json!({"admission": {"clusterQueue": "a", "podSetAssignments": [given]}, "conditions": conditions}),
+        )
+    };
+    admit("hall", "first")?;
+    assert_eq!(racks::placed_hosts(&admit("hall", "second")?), ["second"]);
+    assert_refused(admit("plain", "second"), "not changed");
     Ok(())
 }
 

@@ -175,9 +175,12 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     }
     assert_eq!(uids(&team.workloads()?), uids(&workloads));
 
-    let lacking =
-        admin.create(&objects::flavor("racks", json!({"nodeLabels": {"a": "b"}, "topologyName": "racks"})))?;
-    assert_refused(plugin(&["take-over"]), "berth lacks topology-aware scheduling, needed by ResourceFlavor racks");
+    let placed = admin.create(&objects::flavor("racks", json!({"nodeLabels": {"a": "b"}, "topologyName": "racks"})))?;
+    plugin(&["take-over"])?;
+    placed.delete()?;
+    let remote = json!({"controllerName": "kueue.x-k8s.io/multikueue"});
+    let lacking = admin.create(&with_spec(KUEUE, "AdmissionCheck", "", "remote", remote))?;
+    assert_refused(plugin(&["take-over"]), "berth lacks MultiKueue, needed by AdmissionCheck remote");
     plugin(&["take-over", "--force"])?;
     lacking.delete()?;
 

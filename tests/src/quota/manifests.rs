@@ -22,7 +22,7 @@ const KUEUES: [Example; 8] = [
     (&["admin-single-clusterqueue-setup", "jobs-sample-cronjob"], "[3]"),
     (&["v1beta1-single-clusterqueue-setup", "jobs-sample-job"], "[3]"),
     (&["admin-shared-quota-setup", "admin-shared-quota-sample-job"], "[1]"),
-    (&["tas-sample-queues", "tas-sample-job-required"], "topology-aware scheduling"),
+    (&["tas-sample-queues", "tas-sample-job-required"], "[10]"),
 ];
 
 /// A file with work of some framework, how the names of its Workloads start, and the pods that each of those is admitted
@@ -99,9 +99,13 @@ fn run_examples(cluster: &Cluster) -> Result<()> {
     assert_eq!(examples.iter().flat_map(|(names, _)| *names).map(path).collect::<BTreeSet<_>>(), files_in(&directory)?);
 
     let admin = &cluster.admin;
-    admin
-        .handle(&objects::named("v1", "Node", "", "node-reserved"))
-        .patch(json!({"metadata": {"labels": {"node-type": "on-demand"}}}))?;
+    let labels = json!({
+        "node-type": "on-demand",
+        "cloud.provider.com/node-group": "tas-group",
+        "cloud.provider.com/topology-block": "b1",
+        "cloud.provider.com/topology-rack": "r1",
+    });
+    admin.handle(&objects::named("v1", "Node", "", "node-reserved")).patch(json!({"metadata": {"labels": labels}}))?;
     for (names, expected) in examples {
         for file in names.iter().map(path) {
             create(cluster, &file)?;
@@ -118,7 +122,7 @@ fn run_examples(cluster: &Cluster) -> Result<()> {
                 .join(" ")
                 .contains(expected))
         })?;
-        delete_all(cluster, "cronjobs,jobsets,jobs,localqueues,clusterqueues,resourceflavors")?;
+        delete_all(cluster, "cronjobs,jobsets,jobs,localqueues,clusterqueues,resourceflavors,topologies")?;
         wait_until("the Workload to go", || Ok(admin.list(KUEUE, "Workload", "")?.is_empty()))?;
     }
     Ok(())

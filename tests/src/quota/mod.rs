@@ -16,6 +16,7 @@ mod process;
 mod pytorch_job;
 mod serving_sets;
 pub(crate) mod third_party_webhook;
+mod topology;
 mod versions;
 mod webhook;
 mod workloads;

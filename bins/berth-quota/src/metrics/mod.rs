@@ -4,6 +4,7 @@ mod families;
 mod ledger;
 mod outside;
 mod time_gauge;
+mod topology;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -21,6 +22,7 @@ use self::families::{Families, Series};
 pub(crate) use self::ledger::LedgerMetrics;
 pub(crate) use self::outside::OutsideMetrics;
 use self::time_gauge::TimeGauge;
+pub(crate) use self::topology::TopologyMetrics;
 
 /// The metrics of admit mode.
 pub(crate) struct Metrics {

@@ -51,14 +51,13 @@ pub enum Removal {
 pub struct Watch(pub(crate) Rc<Cell<View>>);
 
 impl Watch {
-    /// Whether the controller has every object, from a list made during this term.
-    pub fn is_complete(&self) -> bool {
-        matches!(self.0.get(), View::Following | View::Absent)
+    pub fn view(&self) -> View {
+        self.0.get()
     }
 
-    /// Whether a list or a reconnect is in progress.
-    pub fn is_listing(&self) -> bool {
-        matches!(self.0.get(), View::Listing | View::Failing)
+    /// Whether the controller has every object, from a list made during this term.
+    pub fn is_complete(&self) -> bool {
+        self.view().is_complete()
     }
 
     /// Whether the first list of this term has neither ended nor failed yet.
