@@ -44,8 +44,8 @@ fn a_workload_costs_one_write_and_a_job_or_a_pod_three() -> Result<()> {
 #[test]
 fn the_benchmarks_run() -> Result<()> {
     let mut bench = std::process::Command::new(built("berth-bench")?);
-    let output = bench.args(["--size=1", "--runs=1", "--no-floor", "jobs", "sweep", "failover"]).output()?;
+    let output = bench.args(["--size=1", "--runs=1", "--no-floor", "jobs", "racks", "sweep", "failover"]).output()?;
     assert!(output.status.success(), "{}", String::from_utf8(output.stderr)?);
-    assert_eq!(String::from_utf8(output.stdout)?.lines().filter(|line| line.starts_with("berth ")).count(), 3);
+    assert_eq!(String::from_utf8(output.stdout)?.lines().filter(|line| line.starts_with("berth ")).count(), 4);
     Ok(())
 }

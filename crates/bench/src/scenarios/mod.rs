@@ -4,6 +4,7 @@ mod baseline;
 mod churn;
 mod others;
 mod quota;
+mod topology;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -42,6 +43,10 @@ pub(crate) enum Scenario {
     Pods,
     /// 10,000 Workloads that cannot fit, until the one that can is admitted
     Backlog,
+    /// 2,000 gangs that each need one rack, on 640 nodes, until all are placed
+    Racks,
+    /// 5,000 nodes with 150,000 pods, until one gang is placed
+    LargeCluster,
     /// 10,000 finished Jobs, of which 1,000 have expired
     Sweep,
     /// 2,000 bindings with an expired task
@@ -90,6 +95,7 @@ impl Scenario {
         match self {
             Self::Jobs => &[JOB, WORKLOAD],
             Self::Pods => &[POD, WORKLOAD],
+            Self::LargeCluster => &[POD],
             Self::Sweep => &[JOB],
             Self::Failover => &[RESOURCE_BINDING],
             Self::ManyGangs | Self::OneGang => &[VOLCANO_JOB, POD],
@@ -105,6 +111,7 @@ impl Scenario {
     pub(crate) fn peer(self) -> Option<Peer> {
         match self {
             Self::Drain | Self::Jobs | Self::Pods | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
+            Self::Racks | Self::LargeCluster => Some(Peer::Kueue),
             Self::Sweep => Some(Peer::KubeControllerManager),
             Self::Failover => Some(Peer::Karmada),
             _ => None,
@@ -137,6 +144,8 @@ impl ScenarioRun<'_> {
             Scenario::Jobs => quota::jobs(self),
             Scenario::Pods => quota::pods(self),
             Scenario::Backlog => quota::backlog(self),
+            Scenario::Racks => topology::racks(self),
+            Scenario::LargeCluster => topology::large_cluster(self),
             Scenario::Why => quota::why(self),
             Scenario::Baseline => baseline::run(self),
             Scenario::Sweep => others::sweep(self),
