@@ -66,7 +66,12 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
     let (reader, writer) = std::io::pipe()?;
     drop(reader);
     let unread = plugin(&kubeconfig, &["get", "-A"])?.stdout(writer).output()?;
-    assert!(unread.status.success() && unread.stderr.is_empty(), "{unread:?}");
+    // Whether it reports progress depends on how fast the server answers. It must say nothing else.
+    let is_progress = |line: &str| {
+        let count = line.strip_prefix("Reading: ").and_then(|rest| rest.strip_suffix(" objects so far"));
+        count.is_some_and(|count| count.parse::<usize>().is_ok())
+    };
+    assert!(unread.status.success() && str::from_utf8(&unread.stderr)?.lines().all(is_progress), "{unread:?}");
 
     for (no_color, has_colour) in [("", true), ("1", false)] {
         let (mut terminal, screen) = berth_testbed::terminal()?;
