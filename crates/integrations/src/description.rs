@@ -247,8 +247,6 @@ pub(crate) enum AdditionsPlace {
     PodSetInfo { component: usize },
     /// The next replicated job in berth's entry of a TrainJob's `runtimePatches`.
     RuntimePatch,
-    /// The job's controller takes no additions for these pods.
-    Nowhere,
 }
 
 /// A part of a job that holds nothing but additions, which its controller lays over the templates. It is removed whole,

@@ -74,7 +74,6 @@ fn add_all(job: &mut Value, description: &Description, workload: &Key, infos: &[
                 }
                 own_patch::add(job, &set.name, &added);
             }
-            AdditionsPlace::Nowhere => {}
         }
     }
     Ok(())
@@ -110,7 +109,7 @@ pub(crate) fn restored(mut job: Value, description: &Description, workload: Opti
 }
 
 /// Sets the field at a JSON pointer. `None` if the object that is to hold it does not exist.
-fn put(job: &mut Value, pointer: &str, value: Value) -> Option<()> {
+pub(crate) fn put(job: &mut Value, pointer: &str, value: Value) -> Option<()> {
     let (parent, field) = pointer.rsplit_once('/')?;
     object(job.pointer_mut(parent)?, &[]).insert(field.into(), value);
     Some(())

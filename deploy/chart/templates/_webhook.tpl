@@ -39,15 +39,21 @@ name: not-from-berth
 expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" (dict "root" . "controller" "quota") }}'
 {{- end -}}
 
-{{/* A match condition that leaves out the pods that belong to a node: static pods, and DaemonSets' that name no queue. */}}
+{{/*
+A match condition that leaves out the pods that belong to a node: static pods, and DaemonSets' that name no queue. Anybody can
+make a pod look like one, so the user must have the right that a kubelet or the DaemonSet controller has.
+*/}}
 {{- define "berth.isNotOfNode" -}}
 name: is-not-of-a-node
 expression: >-
   request.resource.resource != 'pods' ||
-  (!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue() &&
-  (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '' ||
-  !object.metadata.?ownerReferences.orValue([]).exists(owner,
-  owner.?controller.orValue(false) && owner.apiVersion == 'apps/v1' && owner.kind == 'DaemonSet')))
+  !(object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue() ?
+  'system:nodes' in request.userInfo.?groups.orValue([]) ||
+  authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).check('update').allowed() :
+  object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' &&
+  object.metadata.?ownerReferences.orValue([]).exists(owner,
+  owner.?controller.orValue(false) && owner.apiVersion == 'apps/v1' && owner.kind == 'DaemonSet') &&
+  authorizer.group('apps').resource('daemonsets').subresource('status').namespace(request.namespace).check('update').allowed())
 {{- end -}}
 
 {{/* A CEL expression: whether the pod in the named variable is queued by itself, or gated for its parent. */}}

@@ -32,6 +32,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     {{- include "berth.newPods" . | nindent 4 }}
   {{- include "berth.setWebhook" (dict "root" $ "path" "/admit" "objects" $jobs) | trim | nindent 2 }}
+  {{- include "berth.newChildrenWebhooks" . | nindent 2 }}
   # This selects no namespace. berth-quota keeps a copy of it, default-queue.quota.berth.dev, for the namespaces that have
   # a LocalQueue named default.
   - name: default-queue-template.quota.berth.dev
@@ -95,6 +96,7 @@ webhooks:
           object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) &&
           !oldObject.metadata.?ownerReferences.orValue([]).exists(former, former.?controller.orValue(false) &&
           ['apiVersion', 'kind', 'name', 'uid'].all(field, former[field] == owner[field])))
+  {{- include "berth.changedChildrenWebhook" . | nindent 2 }}
   - name: changed-pods.quota.berth.dev
     {{- $validating | nindent 4 }}
     rules:

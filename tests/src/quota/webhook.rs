@@ -3,6 +3,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use berth_core::json::append;
 use berth_testbed::objects::{self, QUEUE_LABEL, with};
 use berth_testbed::{Cluster, Versions, built, crds, wait_until, workspace};
 use serde_json::{Value, json};
@@ -90,24 +91,107 @@ fn a_labelled_pod_is_gated_or_covered_and_no_tenant_changes_that() -> Result<()>
     assert_refused(waiting.patch(json!({"metadata": {"labels": {"kueue.x-k8s.io/managed": null}}})), "cannot be");
     assert_refused(team.admin.create(&pod(team.name, "plain"))?.patch(label("main")), "when a pod is created");
 
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    let named = |kind| objects::named(&format!("{RBAC}/v1"), kind, team.name, "tenant");
-    let rule =
-        json!({"apiGroups": ["", "batch"], "resources": ["pods", "jobs"], "verbs": ["create", "update", "patch"]});
-    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "tenant"}, "subjects": [{"kind": "User", "name": "tenant"}]});
-    team.admin.create(&with(named("Role"), json!({"rules": [rule]})))?;
-    team.admin.create(&with(named("RoleBinding"), binding))?;
-    let (cluster, forged) = (crate::shared()?, with(with(pod(team.name, "forged"), label("main")), under(&job)));
-    let file = cluster.scratch().join("forged-child.json");
-    std::fs::write(&file, forged.to_string())?;
-    let create =
-        || cluster.run("kubectl", &["create", "--as=tenant", "--validate=false", "-f", &file.to_string_lossy()]);
-    wait_until(
-        "RBAC to take effect",
-        || Ok(!create().is_err_and(|error| error.to_string().contains("cannot create"))),
-    )?;
-    assert_refused(create(), "Only the controller of Job with-labelled-pods");
+    let forged = with(with(pod(team.name, "forged"), label("main")), under(&job));
+    assert_refused(Tenant::of(&team)?.create(&forged), "Only the controller of Job with-labelled-pods");
     Ok(())
+}
+
+/// A user who may write the pods and jobs of one namespace, but not their status.
+struct Tenant(&'static str);
+
+impl Tenant {
+    fn of(team: &Team) -> Result<Self> {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        let named = |kind| objects::named(&format!("{RBAC}/v1"), kind, team.name, "tenant");
+        let resources = ["pods", "jobs", "jobsets", "pytorchjobs", "rayjobs", "rayclusters"];
+        let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["get", "create", "patch"]});
+        let role = json!({"apiGroup": RBAC, "kind": "Role", "name": "tenant"});
+        let binding = json!({"roleRef": role, "subjects": [{"kind": "User", "name": "tenant"}]});
+        team.admin.create(&with(named("Role"), json!({"rules": [rule]})))?;
+        team.admin.create(&with(named("RoleBinding"), binding))?;
+        let tenant = Self(team.name);
+        wait_until("RBAC to take effect", || Ok(tenant.kubectl(&["auth", "can-i", "create", "pods"]).is_ok()))?;
+        Ok(tenant)
+    }
+
+    fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        crate::shared()?.run("kubectl", &[&["--as=tenant", "-n", self.0], arguments].concat())
+    }
+
+    /// Returns the object as it is stored.
+    fn create(&self, object: &Value) -> Result<Value> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, object.to_string())?;
+        let stored = self.kubectl(&["create", "--validate=false", "-ojson", "-f", &file.path().to_string_lossy()])?;
+        Ok(serde_json::from_str(&stored)?)
+    }
+}
+
+#[test]
+fn the_webhook_is_called_for_the_children_of_a_started_job_and_for_a_forged_daemon() -> Result<()> {
+    let team = Team::new("children", "9", json!({}))?;
+    team.flavor.patch(json!({"spec": {"nodeLabels": {"pool": "children"}}}))?;
+    let tenant = Tenant::of(&team)?;
+    let job = objects::job(team.name, "child", "1", "ready");
+    let plain = objects::pod_template("1", "ready");
+    let cluster = json!({"headGroupSpec": {"template": plain}});
+    let ray_job = objects::with_spec("ray.io/v1", "RayJob", team.name, "ray", json!({"rayClusterSpec": cluster}));
+    let mut queue = objects::cluster_queue(team.name, &[(team.name, "9")])["spec"]["resourceGroups"][0].take();
+    append(&mut queue, "coveredResources", [json!("memory")]);
+    append(&mut queue["flavors"][0], "resources", [json!({"name": "memory", "nominalQuota": "1Gi"})]);
+    team.queue.patch(json!({"spec": {"resourceGroups": [queue]}}))?;
+    let components = json!({"components": [{"template": job}, {"template": ray_job}]});
+    let wrapper = objects::with_spec("workload.codeflare.dev/v1beta2", "AppWrapper", team.name, "all", components);
+    let wrapper = team.admin.create(&with(wrapper, label("main")))?;
+    let wrapper = wrapper.wait("its start", |it| it["spec"]["suspend"] == false)?;
+    let started = |component: usize| {
+        let labels = &wrapper["spec"]["components"][component]["podSetInfos"][0]["labels"];
+        json!({"template": {"metadata": {"labels": labels}}})
+    };
+
+    // Each kind has its templates in another place. A child whose templates no start has labelled is not sent.
+    for (name, template) in [("started", with(plain.clone(), started(0)["template"].take())), ("free", plain.clone())] {
+        let children = |count: u32| {
+            let job = json!({"parallelism": count, "completions": 9, "suspend": count > 1, "template": template});
+            let replicated = json!({"name": "w", "replicas": count, "template": {"spec": {"template": template}}});
+            let role = json!({"replicas": count, "template": template});
+            let group = with(role.clone(), json!({"groupName": "w", "minReplicas": 0, "maxReplicas": 9}));
+            let cluster = json!({"headGroupSpec": {"template": template}, "workerGroupSpecs": [group]});
+            [
+                ("batch/v1", "Job", job),
+                (objects::JOB_SET, "JobSet", json!({"suspend": true, "replicatedJobs": [replicated]})),
+                ("kubeflow.org/v1", "PyTorchJob", json!({"pytorchReplicaSpecs": {"Worker": role}})),
+                ("ray.io/v1", "RayJob", json!({"rayClusterSpec": cluster})),
+                ("ray.io/v1", "RayCluster", cluster),
+            ]
+        };
+        for ((api_version, kind, spec), (.., larger)) in children(1).into_iter().zip(children(2)) {
+            let stored = objects::with_spec(api_version, kind, team.name, name, spec);
+            team.admin.create(&with(stored, under(&wrapper)))?;
+            let patch = json!({"spec": larger}).to_string();
+            let answer = tenant.kubectl(&["patch", kind, name, "--dry-run=server", "--type=merge", "-p", &patch]);
+            match name {
+                "started" => assert_refused(answer, "Only the controller of AppWrapper all"),
+                _ => drop(answer?),
+            }
+        }
+    }
+    tenant.kubectl(&["patch", "job/started", "--type=merge", "-p", r#"{"spec": {"backoffLimit": 2}}"#])?;
+
+    let ray_job =
+        with(with(ray_job, under(&wrapper)), json!({"spec": {"rayClusterSpec": {"headGroupSpec": started(1)}}}));
+    let submitter = &team.admin.dry_run_create(&ray_job)?["spec"]["submitterPodTemplate"];
+    assert_eq!(submitter["spec"]["nodeSelector"], json!({"pool": "children"}));
+    let volcano = objects::volcano_job(team.name, "gang", json!({"tasks": [objects::volcano_task("w", 1)]}));
+    let volcano = team.admin.dry_run_create(&with(with(volcano, under(&wrapper)), label("main")))?;
+    assert!(volcano["metadata"]["labels"][QUEUE_LABEL].is_null(), "{volcano}");
+
+    let default_queue = team.admin.create(&objects::local_queue(team.name, "default", team.name))?;
+    wait_until("the default queue", || Ok(is_gated(&team.admin.dry_run_create(&pod(team.name, "plain"))?)))?;
+    let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent", "uid": "1"}});
+    let daemon = with(pod(team.name, "daemon"), under(&daemon_set));
+    assert!(!is_gated(&team.admin.dry_run_create(&daemon)?) && is_gated(&tenant.create(&daemon)?));
+    default_queue.delete().map(drop)
 }
 
 #[test]

@@ -22,10 +22,17 @@ const TEMPLATE_WEBHOOK: &str = "default-queue-template.quota.berth.dev";
 /// know it, so an upgrade leaves it alone.
 const OWN_WEBHOOK: &str = "default-queue.quota.berth.dev";
 
-/// Whether a pod belongs to its node, and so is left alone: a static pod, or a DaemonSet's that names no queue.
-pub(super) fn is_spared_pod(pod: &Version) -> bool {
-    let is_daemon = ControllerRef::of(pod.metadata()).is_some_and(|it| it.is_a(DAEMON_SET));
-    pod.metadata().annotations.contains_key(MIRROR_ANNOTATION) || (is_daemon && pod.queue().is_none())
+/// Whether a pod belongs to its node, and so is left alone: a static pod, or a DaemonSet's that names no queue. Anybody
+/// can make a pod say so, and it counts only if the pod comes from a kubelet or from the DaemonSet's controller.
+pub(super) fn is_spared_pod(pod: &Version, context: &WebhookContext) -> Result<bool, Halt> {
+    let metadata = pod.metadata();
+    if metadata.annotations.contains_key(MIRROR_ANNOTATION) {
+        return context.is_from_controller_of(POD, &metadata.key());
+    }
+    match ControllerRef::of(metadata).filter(|it| it.is_a(DAEMON_SET) && pod.queue().is_none()) {
+        Some(daemon_set) => context.is_from_controller_of(DAEMON_SET, daemon_set.key()),
+        None => Ok(false),
+    }
 }
 
 /// The object with the default LocalQueue's label, if it is to get that. An update that removes the queue label where

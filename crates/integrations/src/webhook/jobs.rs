@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::ancestors::{Ancestor, Ancestors};
 use super::context::{Halt, WebhookContext};
+use super::wrapped_jobs::add_overlooked_admissions;
 use super::{batch_jobs, metadata, second_cluster};
+use crate::additions::POD_SET_LABEL;
 use crate::description::JobKind;
 use crate::record::{ActiveJob, JobRecord};
 use crate::review::{Edits, Review, Version};
@@ -79,6 +81,9 @@ pub(super) fn review_child(
         if covering.is_suspended() || is_second_cluster {
             suspend(job_kind, review, edits)?;
         }
+        if let Some(parent) = ancestors.parent.filter(|_| !review.is_final) {
+            add_overlooked_admissions(job_kind, parent, &mut edits.object);
+        }
         return Ok(());
     };
     let starts = runs && is_suspended(job_kind, old);
@@ -91,7 +96,18 @@ pub(super) fn review_child(
     }
     let pod_sets = |version| Some(read(job_kind, version).ok()?.active()?.pod_sets.clone());
     let is_resized = matches!((pod_sets(old), pod_sets(review.new)), (Some(old), Some(new)) if old != new);
-    if starts || is_resized { ancestors.require_controller(Some(job_kind.kind), context) } else { Ok(()) }
+    // The API server goes by these labels to tell which changes of an unlabelled child to send here.
+    let is_relabelled = pod_set_labels(job_kind, old) != pod_set_labels(job_kind, review.new);
+    if starts || is_resized || is_relabelled {
+        ancestors.require_controller(Some(job_kind.kind), context)?;
+    }
+    Ok(())
+}
+
+/// The pod sets that a job's templates are labelled with.
+fn pod_set_labels(job_kind: &JobKind, job: &Version) -> Vec<Value> {
+    let pod_sets = (job_kind.describe)(&job.document).map(|(_, it)| it.pod_sets).unwrap_or_default();
+    pod_sets.iter().map(|set| set.template_value()["metadata"]["labels"][POD_SET_LABEL].clone()).collect()
 }
 
 fn read(job_kind: &JobKind, job: &Version) -> Result<JobRecord, String> {

@@ -7,6 +7,7 @@ mod batch_jobs;
 mod context;
 mod decision;
 mod default_queue;
+mod granted_jobs;
 mod jobs;
 mod metadata;
 mod other_kinds;
@@ -15,6 +16,7 @@ mod request;
 mod role_hash;
 mod second_cluster;
 mod train_jobs;
+mod wrapped_jobs;
 
 use berth_api::cluster::NAMESPACE;
 use berth_api::frameworks::{POD, TRAIN_JOB};
@@ -69,7 +71,7 @@ impl WebhookRequest<'_> {
 
     fn apply_rules(&self, context: &WebhookContext, is_final: bool, edits: &mut Edits) -> Result<(), Halt> {
         let (settings, old, is_pod) = (self.settings, self.old.as_ref(), self.kind == Some(POD));
-        let is_spared = is_pod && old.is_none() && default_queue::is_spared_pod(&self.new);
+        let is_spared = is_pod && old.is_none() && default_queue::is_spared_pod(&self.new, context)?;
         if is_spared || !self.is_in_managed_namespace(context)? {
             return Ok(());
         }
@@ -86,8 +88,14 @@ impl WebhookRequest<'_> {
                 return Ok(pods::review_creation(&review(POD, &self.new), edits)?);
             }
         }
+        // The validating webhooks are called for such a job only where its controller is switched off.
+        if self.is_of_granted_kind() && !is_final {
+            return granted_jobs::review(self, context, edits);
+        }
         let queued_kind = self.kind.filter(|kind| settings.queues(kind));
-        if queued_kind.is_none() && (self.new.queue().is_none() || is_standing_down) {
+        // A job of a kind that is switched off can still be the child of a queued one.
+        let job_kind = self.kind.and_then(registry::job_kind);
+        if queued_kind.is_none() && ((self.new.queue().is_none() && job_kind.is_none()) || is_standing_down) {
             return Ok(());
         }
 
@@ -96,7 +104,7 @@ impl WebhookRequest<'_> {
             if self.has_new_controller() {
                 ancestors.require_controller(self.kind, context)?;
             }
-            return match (queued_kind, queued_kind.and_then(registry::job_kind)) {
+            return match (queued_kind, job_kind) {
                 (_, Some(job_kind)) => {
                     let review = review(job_kind.kind, &self.new);
                     jobs::review_child(job_kind, &review, (ancestors, covering), context, edits)
@@ -116,7 +124,7 @@ impl WebhookRequest<'_> {
         if kind == TRAIN_JOB {
             train_jobs::check(&review, context)?;
         }
-        Ok(match registry::job_kind(kind) {
+        Ok(match job_kind {
             Some(job_kind) => jobs::review(job_kind, &review, edits),
             None if is_pod => pods::review_creation(&review, edits),
             None => self.review_set(&review, edits),

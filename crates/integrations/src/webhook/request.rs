@@ -3,7 +3,7 @@
 use berth_api::meta::Kind;
 use berth_api::review::AdmissionRequest;
 
-use crate::registry::{self, GATED_KINDS};
+use crate::registry::{self, GATED_KINDS, GRANTED_KINDS};
 use crate::review::Version;
 use crate::settings::JobSettings;
 
@@ -28,5 +28,11 @@ impl<'a> WebhookRequest<'a> {
         let mut kinds = registry::suspendable_kinds().chain(GATED_KINDS.iter().map(|it| it.kind));
         let kind = kinds.find(|it| (it.group(), it.version(), it.name) == asked);
         Ok(Self { request, settings, kind, new, old })
+    }
+
+    /// Whether the object is of one of the [`GRANTED_KINDS`].
+    pub(super) fn is_of_granted_kind(&self) -> bool {
+        let asked = &self.request.kind;
+        GRANTED_KINDS.iter().any(|it| (it.group(), it.name) == (&asked.group, &asked.kind))
     }
 }

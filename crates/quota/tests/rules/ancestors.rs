@@ -4,6 +4,7 @@ use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::Key;
+use berth_core::write::merged;
 use berth_integrations::JobRecord;
 use berth_quota_rules::Input;
 
@@ -125,6 +126,52 @@ fn only_its_owners_controller_may_create_start_or_enlarge_a_covered_object() {
     tenant.admit(&running, &suspended(running.clone())).unwrap();
     // The garbage collector orphans it in this way.
     tenant.admit(&running, &with(running.clone(), json!({"metadata": {"ownerReferences": []}}))).unwrap();
+}
+
+#[test]
+fn a_tenant_cannot_enlarge_an_unlabelled_child_or_hide_it_from_the_webhook() {
+    let started = json!({"spec": {"completions": 9, "template": label("podset", "workers")}});
+    let (controller, running) = chain([queued(job_set("set")), with(objects::job(TEAM, "a", "1", "ready"), started)]);
+    let (waiting, larger) = (suspended(running.clone()), with(running.clone(), json!({"spec": {"parallelism": 9}})));
+    let unmarked = merged(waiting.clone(), &json!({"spec": {"template": label("podset", Value::Null)}}));
+    for config in ["", "integrations: {frameworks: [jobset.x-k8s.io/jobset]}"] {
+        let around = |is_from_controller| Surroundings {
+            settings: configured(config),
+            objects: controller.objects.clone(),
+            is_from_controller,
+            ..Surroundings::default()
+        };
+        for (old, new) in [(&running, &larger), (&running, &suspended(larger.clone())), (&waiting, &unmarked)] {
+            assert_denied(around(false).admit(old, new), "Only the controller of JobSet set");
+            assert_eq!(around(true).admit(old, new).as_ref(), Ok(new));
+        }
+        around(false).admit(&running, &with(running.clone(), json!({"spec": {"backoffLimit": 1}}))).unwrap();
+    }
+}
+
+#[test]
+fn a_volcano_job_loses_its_queue_label_if_an_ancestor_is_charged_for_it() {
+    let wrapper = || bare("workload.codeflare.dev/v1beta2", "AppWrapper", "all");
+    let (study, volcano) = (|| bare("example.com/v1", "Study", "study"), || bare(objects::VOLCANO_JOB, "Job", "gang"));
+    for (owner, config, is_covered) in [
+        (queued(wrapper()), "", true),
+        (queued(study()), EXTERNAL, true),
+        (wrapper(), "", false),
+        (queued(study()), "", false),
+        (queued(job_set("set")), "", false),
+    ] {
+        let (around, job) = chain([owner, queued(volcano())]);
+        let around = Surroundings { settings: configured(config), ..around };
+        let stored = around.create(&job).unwrap();
+        assert_eq!(stored["metadata"]["labels"][objects::QUEUE_LABEL].is_null(), is_covered, "{:?}", around.objects);
+        // An owner's controller that applies its child again must not queue it either.
+        assert_eq!(around.admit(&stored, &job), Ok(stored));
+    }
+    let (around, job) = chain([suspended(queued(wrapper())), queued(volcano())]);
+    assert_eq!(around.create(&job), Ok(job));
+    let (around, job) = chain([queued(wrapper()), queued(volcano())]);
+    let tenant = Surroundings { is_from_controller: false, ..around };
+    assert_denied(tenant.create(&job), "Only the controller of AppWrapper all");
 }
 
 /// Adds a labelled, running Job whose controller is this object.

@@ -1,14 +1,17 @@
 //! AppWrappers. The tests play the operator, by setting status.
 
 use berth_api::frameworks::APP_WRAPPER;
-use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::{RESOURCE_FLAVOR, WORKLOAD};
+use berth_core::write::merged;
 use berth_testbed::objects::QUEUE_LABEL;
 
+use crate::ancestors::under;
 use crate::jobs::workload_of;
 use crate::spark::{ample_world, as_made_by_kueue, charges, hold_queue};
+use crate::webhook::Surroundings;
 use crate::world::*;
 
-fn wrapper(name: &str, components: Value) -> Value {
+pub(crate) fn wrapper(name: &str, components: Value) -> Value {
     let named = objects::named(APP_WRAPPER.api_version, APP_WRAPPER.name, TEAM, name);
     with(
         named,
@@ -64,14 +67,51 @@ fn a_ray_job_is_charged_for_its_hosts_and_its_submitter_unless_kueue_started_it(
     world.add(wrapper("bundle", json!([component("ray.io/v1", "RayJob", json!({"rayClusterSpec": cluster}))])));
     let submitter = json!({"cpu": "500m", "memory": "200Mi"});
     assert_eq!(charges(&world, "bundle"), json!([[1, {"cpu": "1"}], [8, {"cpu": "8"}], [1, submitter]]));
-    let infos = &world.get(APP_WRAPPER, "bundle")["spec"]["components"][0]["podSetInfos"];
-    assert_eq!(infos.as_array().unwrap().len(), 2);
 
     as_made_by_kueue(&mut world, "bundle", |pod_sets| {
         pod_sets.pop();
         pod_sets[1]["count"] = json!(2);
     });
     assert!(!is_suspended(&world) && !world.events.iter().any(|event| event.reason == "Stopped"));
+}
+
+/// A template with an entry of `podSetInfos` laid over it, as the operator does it.
+pub(crate) fn injected(template: Value, info: &Value) -> Value {
+    let metadata = json!({"labels": info["labels"], "annotations": info["annotations"]});
+    merged(template, &json!({"metadata": metadata, "spec": {"nodeSelector": info["nodeSelector"]}}))
+}
+
+#[test]
+fn the_submitter_of_a_wrapped_ray_job_gets_its_admission_when_the_job_is_created() {
+    let mut world = crate::ray::world_with("9");
+    let toleration = json!({"key": "pool", "operator": "Exists"});
+    world.edit(RESOURCE_FLAVOR, "default", json!({"spec": {"nodeLabels": {"pool": "a"}, "tolerations": [toleration]}}));
+    let spec =
+        |head| json!({"shutdownAfterJobFinishes": true, "rayClusterSpec": {"headGroupSpec": {"template": head}}});
+    let ray_job = component("ray.io/v1", "RayJob", spec(template("1")));
+    world.add(wrapper("bundle", json!([ray_job, ray_job])));
+    let stored = world.get(APP_WRAPPER, "bundle");
+    let around = Surroundings { objects: vec![stored.clone()], is_from_controller: true, ..Surroundings::default() };
+    for (position, pod_set) in [(0, "bundle-2"), (1, "bundle-3")] {
+        let head = injected(template("1"), &stored["spec"]["components"][position]["podSetInfos"][0]);
+        let created =
+            around.create(&under(stored, with_spec("ray.io/v1", "RayJob", TEAM, "sweep", spec(head)))).unwrap();
+        let Value::Object(submitter) = &created["spec"]["submitterPodTemplate"] else { panic!("{created}") };
+        let (metadata, spec) = (&submitter["metadata"], &submitter["spec"]);
+        assert_eq!([&spec["nodeSelector"], &spec["tolerations"]], [&json!({"pool": "a"}), &json!([toleration])]);
+        assert_eq!(metadata["labels"]["kueue.x-k8s.io/podset"], pod_set);
+        assert_eq!(metadata["annotations"]["kueue.x-k8s.io/workload"], workload_of(&world, "bundle"));
+        assert_eq!(spec["containers"][0]["image"], "app:1");
+        assert_eq!(around.create(&created), Ok(created.clone()));
+    }
+}
+
+#[test]
+fn a_wrapped_volcano_job_is_charged_for_all_its_replicas() {
+    let job = component(objects::VOLCANO_JOB, "Job", json!({"tasks": [{"replicas": 5, "template": template("1")}]}));
+    let mut world = ample_world();
+    world.add(wrapper("bundle", json!([with(job, json!({"podSets": [{"path": "template.spec.tasks[0].template"}]}))])));
+    assert_eq!(charges(&world, "bundle"), json!([[5, {"cpu": "5"}]]));
 }
 
 #[test]

@@ -86,6 +86,16 @@ fn a_pod_is_under_quota_only_if_an_admitted_workload_has_room_for_it() {
 }
 
 #[test]
+fn the_further_pods_of_a_child_that_was_enlarged_are_reported() {
+    let mut world = World::new("48", json!({}));
+    world.add(objects::queued_job_set(TEAM, "set", 1, "1"));
+    world.pass_time(3600);
+    let job = &world.get(berth_api::jobset::JOB_SET, "set")["spec"]["replicatedJobs"][0]["template"]["spec"];
+    let made = |name| with(job["template"].clone(), pod(&world, name, json!({"cpu": "1"})));
+    assert_eq!(reported(&world, &[made("a"), made("b")]), [("b".into(), TooManyPods, 1000)]);
+}
+
+#[test]
 fn reclaimed_quota_has_no_room() {
     let mut world = world();
     world.edit(WORKLOAD, "train", json!({"status": {"reclaimablePods": [{"name": "main", "count": 1}]}}));
@@ -121,6 +131,8 @@ fn the_clusters_own_pods_count_only_for_extended_resources() {
         let pods = [pod(&world, "cpu", json!({"cpu": "1"})), pod(&world, "gpu", json!({"cpu": "1", GPU: "2"}))];
         let pods = pods.map(|pod| with(pod, json!({"metadata": metadata})));
         assert_eq!(reported(&world, &pods), [("gpu".into(), NotQueued, 2)]);
+        // A tenant can make such pods too, so a closed namespace takes none.
+        assert!(pods.iter().all(|pod| review(pod, None).is_some_and(|review| review.check(None, 0).is_err())));
     }
 }
 

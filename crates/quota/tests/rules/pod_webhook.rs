@@ -174,10 +174,15 @@ fn unlabelled_work_is_queued_by_a_default_queue_or_by_the_setting_but_not_a_node
         let (job, pod) = (around.create(&job).unwrap(), around.create(&plain_pod()).unwrap());
         assert!(job["spec"]["suspend"] == true && is_gated(&pod));
         assert_eq!([&job, &pod].map(|it| &it["metadata"]["labels"][QUEUE_LABEL]), [&queue; 2]);
+        let (settings, objects) = (around.settings.clone(), around.objects.clone());
+        let of_node = Surroundings { settings, objects, is_from_controller: true, ..Surroundings::default() };
         for spared in [daemon.clone(), with(plain_pod(), mirror.clone())] {
-            assert_eq!(around.decide(&Value::Null, &spared), WebhookDecision::ALLOW);
+            assert_eq!(of_node.decide(&Value::Null, &spared), WebhookDecision::ALLOW);
         }
-        assert!(is_gated(&around.create(&queued(daemon.clone())).unwrap()));
+        // Anybody can write the owner reference or the annotation.
+        assert!(is_gated(&around.create(&daemon).unwrap()));
+        assert_denied(around.create(&with(plain_pod(), mirror.clone())), "cannot have spec.nodeName");
+        assert!(is_gated(&of_node.create(&queued(daemon.clone())).unwrap()));
     }
 
     let unlabelled = label("queue-name", Value::Null);

@@ -1,9 +1,10 @@
 //! The pods that an object in an AppWrapper really makes.
 
 use berth_api::frameworks::{
-    APP_WRAPPER, DEPLOYMENT, LEADER_WORKER_SET, POD, SPARK_APPLICATION, STATEFUL_SET, TRAIN_JOB,
+    APP_WRAPPER, DEPLOYMENT, LEADER_WORKER_SET, POD, SPARK_APPLICATION, STATEFUL_SET, TRAIN_JOB, VOLCANO_JOB,
 };
 use berth_api::meta::Kind;
+use berth_core::json::items;
 use serde_json::Value;
 
 use crate::description::{Description, JobKind, PodSetDescription};
@@ -37,7 +38,7 @@ pub(super) fn real_pods(object: &Value, job_kinds: &[JobKind]) -> RealPods {
             Err(why) => refused(format!("template{}{why}", if why.starts_with('.') { "" } else { ": " })),
         };
     }
-    let count = |pointer| {
+    let count = |pointer: &str| {
         object.pointer(pointer).and_then(Value::as_u64).map_or(1, |count| u32::try_from(count).unwrap_or(u32::MAX))
     };
     let replicas = count("/spec/replicas");
@@ -51,6 +52,10 @@ pub(super) fn real_pods(object: &Value, job_kinds: &[JobKind]) -> RealPods {
         let leaders = u32::from(object.pointer(&leader).is_some_and(Value::is_object));
         let workers = count("/spec/leaderWorkerTemplate/size").saturating_sub(leaders);
         counts.extend([(leader, replicas * leaders), (worker, replicas.saturating_mul(workers))]);
+    } else if is_a(VOLCANO_JOB) {
+        let task =
+            |number| (format!("/spec/tasks/{number}/template"), count(&format!("/spec/tasks/{number}/replicas")));
+        counts.extend((0..items(&object["spec"]["tasks"]).len()).map(task));
     } else {
         find_templates(object, "", &mut counts);
         are_counts_guessed = true;

@@ -37,7 +37,8 @@ struct PodSets {
     listed: Vec<PodSetDescription>,
     /// The same, as Kueue builds them.
     uncorrected: Vec<PodSetDescription>,
-    /// Those that the operator overlooks, such as a RayJob's submitter.
+    /// Those that the operator overlooks, such as a RayJob's submitter. Their additions follow the others in
+    /// `podSetInfos`, where the operator ignores them and the webhook finds them.
     overlooked: Vec<PodSetDescription>,
 }
 
@@ -95,6 +96,7 @@ impl PodSets {
         // The operator refuses to list more pod sets than it infers, so for these kinds the owner cannot add the others.
         let may_overlook = !inferred.is_empty();
         let listed = declared.map_or(inferred, |declared| declared.iter().map(ListedPodSet::from).collect());
+        let place = AdditionsPlace::PodSetInfo { component: position };
         for ListedPodSet { pointer, count, index_labels } in listed {
             let Some(own) = object.pointer(&pointer).filter(|template| template["spec"].is_object()) else {
                 error =
@@ -105,7 +107,6 @@ impl PodSets {
             let whole = found.as_ref().map_or_else(|| own.clone(), PodSetDescription::template_value);
             let (template, problem) = corrected(own, &whole);
             error = error.or(problem.map(|problem| format!("{}: {problem}", path(&pointer))));
-            let place = AdditionsPlace::PodSetInfo { component: position };
             self.uncorrected.push(PodSetDescription::with_place(
                 "",
                 place.clone(),
@@ -113,7 +114,7 @@ impl PodSets {
                 count,
             ));
             let count = count.max(found.filter(|_| !are_counts_guessed).map_or(0, |set| set.count));
-            let set = PodSetDescription::with_place("", place, Some((&template).into()), count);
+            let set = PodSetDescription::with_place("", place.clone(), Some((&template).into()), count);
             self.listed.push(PodSetDescription { index_labels, ..set });
         }
         for set in real.into_iter().filter(|set| set.count > 0) {
@@ -124,7 +125,7 @@ impl PodSets {
             }
             let whole = set.template_value();
             let template = Some((&corrected(&whole, &whole).0).into());
-            self.overlooked.push(PodSetDescription::with_place("", AdditionsPlace::Nowhere, template, set.count));
+            self.overlooked.push(PodSetDescription::with_place("", place.clone(), template, set.count));
         }
         error.map_or(Ok(()), Err)
     }
