@@ -119,15 +119,21 @@ impl PodGroupIndex {
         }
     }
 
-    /// Notes that a former leader's write may yet take the gate off any pod of an admitted Workload.
+    /// Notes that a former leader's write may yet take the gate off any pod of an admitted Workload. Returns the
+    /// Workloads that have such pods.
     pub(crate) fn doubt_gated_pods(
         &mut self,
         workloads: &WorkloadStore,
         is_admitted: impl Fn(&WorkloadRecord) -> bool,
-    ) {
-        let admitted = self.groups.iter_mut().filter(|(key, _)| own_workload(key, workloads).is_some_and(&is_admitted));
-        let members = admitted.flat_map(|(_, group)| group.members_mut());
-        members.filter(|it| it.is(PodState::Gated)).for_each(|it: &mut Member| it.pending_write.is_in_doubt = true);
+    ) -> Vec<Revision> {
+        let mut doubted = Vec::new();
+        for (key, group) in self.groups.iter_mut().filter(|(_, group)| group.has(PodState::Gated)) {
+            let Some(workload) = own_workload(key, workloads).filter(|it| is_admitted(it)) else { continue };
+            let gated = group.members_mut().iter_mut().filter(|it| it.is(PodState::Gated));
+            gated.for_each(|it: &mut Member| it.pending_write.is_in_doubt = true);
+            doubted.push(workload.revision.clone());
+        }
+        doubted
     }
 }
 

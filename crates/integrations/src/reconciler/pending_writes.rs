@@ -24,8 +24,9 @@ impl JobReconciler {
         dirty.mark_everything();
     }
 
-    /// Notes that a former leader's write may yet start any suspended job or gated pod whose Workload is admitted.
-    pub fn doubt_suspended_jobs(&mut self, workloads: &WorkloadStore) {
+    /// Notes that a former leader's write may yet start any suspended job or gated pod whose Workload is admitted, or
+    /// take the quota from such a pod.
+    pub fn doubt_suspended_jobs(&mut self, workloads: &mut WorkloadStore) {
         let view = self.view(workloads);
         let suspended_job = |workload| {
             let Owner::Job(job) = view.owner(workload) else { return None };
@@ -34,7 +35,11 @@ impl JobReconciler {
         let is_admitted = |workload: &WorkloadRecord| workload.is_reserved && workload.status().is_admitted();
         let admitted = workloads.records().filter(|workload| is_admitted(workload));
         let suspended: Vec<_> = admitted.filter_map(suspended_job).collect();
-        self.index.pod_groups.doubt_gated_pods(workloads, is_admitted);
+        for workload in self.index.pod_groups.doubt_gated_pods(workloads, is_admitted) {
+            if let Some(pending_write) = workloads.pending_write_mut(&workload) {
+                pending_write.is_in_doubt = true;
+            }
+        }
         for (kind, key) in suspended {
             if let Some(job) = self.index.job_mut(kind, &key) {
                 job.pending_write.is_in_doubt = true;

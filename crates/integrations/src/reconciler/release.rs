@@ -3,7 +3,7 @@
 use berth_api::frameworks::POD;
 use berth_core::action::Basis;
 use berth_core::after;
-use berth_core::write::Event;
+use berth_core::write::{Change, Event};
 use berth_workload::action::{Step, without_finalizer};
 use berth_workload::conditions::{FinishReason, StatusReadings};
 use berth_workload::contract::LingeringPods;
@@ -11,6 +11,7 @@ use berth_workload::draft::Draft;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::store::StoredWorkload;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::view::{JobView, Owner};
 use crate::description::PodsStatus;
@@ -19,6 +20,8 @@ use crate::job_index::UnfinishedJob;
 use crate::pods::TERMINATION_PATIENCE;
 use crate::record::ActiveJob;
 
+/// The annotation that is changed on a Workload to make a late write fail its precondition.
+const WRITE_CANCELLED_ANNOTATION: &str = "berth.dev/write-cancelled";
 /// How long after a job has gone the watch is trusted to show all its pods. A watch that has just been confirmed may
 /// still be 2 s behind, and so lack pods that were created at the last moment.
 const POD_VIEW_LAG: SignedDuration = SignedDuration::from_secs(3);
@@ -93,6 +96,14 @@ impl Release<'_> {
             return self.workload.write_status(draft);
         }
         self.finalizer_step().unwrap_or(Step::IDLE)
+    }
+
+    /// The write that keeps an earlier one, whose outcome is unknown, from landing on the Workload. That one may give up
+    /// the quota on which pods are about to start. `None` if there is no such write.
+    pub(super) fn cancel_late_write(self) -> Option<Step> {
+        let annotations = || json!({WRITE_CANCELLED_ANNOTATION: self.workload.record.revision.version});
+        let cancel = || self.workload.write(Change::Merge(json!({"metadata": {"annotations": annotations()}})));
+        self.workload.pending_write.is_in_doubt.then(cancel)
     }
 
     /// Removes the finalizer, once the ledger no longer needs the Workload. `None` if it has none.

@@ -88,7 +88,10 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     }
     let Some(clearance) = StartClearance::of(&draft) else { return Step::IDLE };
     if active.is_suspended {
-        return start_step(view, job, &clearance, draft.status.since(ConditionType::Admitted), draft.now);
+        let admitted_at = draft.status.since(ConditionType::Admitted);
+        return release
+            .cancel_late_write()
+            .unwrap_or_else(|| start_step(view, job, &clearance, admitted_at, draft.now));
     }
     if let Some(are_ready) = view.pods_ready(active) {
         draft.observe_pods(are_ready);

@@ -120,7 +120,7 @@ impl Admitter {
     fn distrust_unstarted(&mut self) {
         let now = to_timestamp(self.metering.meter.now());
         self.cluster.with_view(now, |cluster| self.admission.distrust_unstarted(cluster));
-        self.cluster.jobs.doubt_suspended_jobs(&self.cluster.workloads);
+        self.cluster.jobs.doubt_suspended_jobs(&mut self.cluster.workloads);
         self.ungater.doubt_gated_pods();
     }
 

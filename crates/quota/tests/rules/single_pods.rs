@@ -177,6 +177,29 @@ fn a_pod_that_changes_between_its_reservation_and_its_start_gives_its_reservatio
 }
 
 #[test]
+fn a_pod_that_moves_away_and_back_does_not_start_on_a_reservation_that_a_late_write_may_remove() {
+    for has_new_leader in [false, true] {
+        let mut world = World::new("1", json!({}));
+        world.put(gated_pod("solo", "1"));
+        let reserve = intercept(&mut world, "reserve");
+        let result = world.carry_out(reserve.request);
+        world.engine.complete(reserve.handle, result, world.now);
+        world.change(POD, "solo", json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}}));
+        let late = intercept(&mut world, "release");
+        world.change(POD, "solo", json!({"metadata": {"labels": {QUEUE_LABEL: "main"}}}));
+        match has_new_leader {
+            true => world.restart(),
+            false => world.engine.complete(late.handle, ActionResult::Wrote(Outcome::Unknown), world.now),
+        }
+        world.pass_time(5);
+        assert_eq!(started(&world), ["solo"]);
+        assert_eq!(world.carry_out(late.request), ActionResult::Wrote(Outcome::Superseded));
+        world.pass_time(5);
+        assert_eq!(started(&world), ["solo"]);
+    }
+}
+
+#[test]
 fn an_admission_gate_holds_a_pod_until_it_is_taken_off() {
     let (mut world, key) = (World::new("1", json!({})), "kueue.x-k8s.io/admission-gated-by");
     world.add(annotated(gated_pod("solo", "1"), key, "example.com/approval"));

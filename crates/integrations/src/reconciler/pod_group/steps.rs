@@ -266,6 +266,9 @@ impl<'a> PodGroupSteps<'a> {
             }
             let startable = role.startable(self.now).filter(|it| obstacle(it, &pod_set_info).is_none());
             if let Some(Member { pod, .. }) = writes.first(startable) {
+                if let Some(step) = self.release.cancel_late_write() {
+                    return step;
+                }
                 let message = format!("Its Workload {} was admitted", workload.key.name);
                 let mut effects = Effects::of("start", Event::normal(pod.reference(), "Started", message));
                 let is_group = pod.group.single_pod.is_none();
