@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use berth_api::cluster::{NAMESPACE, PRIORITY_CLASS};
-use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
+use berth_api::frameworks::{DEPLOYMENT, POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS,
@@ -21,8 +21,8 @@ use crate::node_watches::NodeWatches;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
 use crate::watches::{
-    EssentialWatches, watch, watch_external_jobs, watch_jobs, watch_managed_pods, watch_pods, watch_sets,
-    watch_training_runtimes, watch_unplaced_pods, workload_input,
+    EssentialWatches, watch, watch_deployments, watch_external_jobs, watch_jobs, watch_managed_pods, watch_pods,
+    watch_sets, watch_training_runtimes, watch_unplaced_pods, workload_input,
 };
 
 /// Connects an [`Admitter`] to the watches, the writer and the metrics.
@@ -73,6 +73,9 @@ impl AdmitterController {
         }
         for kind in SET_KINDS.into_iter().filter(|kind| settings.jobs().queues(kind)) {
             optional_watches.add(kind, watch_sets(setup, kind));
+        }
+        if settings.jobs().queues(DEPLOYMENT) {
+            optional_watches.add(DEPLOYMENT, watch_deployments(setup));
         }
         setup.yield_to("Kueue", KUEUE_LEASE);
         let metrics = Metrics::register(role)?;

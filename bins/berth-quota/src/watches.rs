@@ -2,13 +2,13 @@
 
 use berth_api::Document;
 use berth_api::cluster::{LIMIT_RANGE, RUNTIME_CLASS};
-use berth_api::frameworks::POD;
-use berth_api::kueue::Workload;
+use berth_api::frameworks::{DEPLOYMENT, POD};
 use berth_api::kueue::conversion::{EitherVersion, OLDER_API_VERSION};
+use berth_api::kueue::{QUEUE_NAME_LABEL, Workload};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, MetadataOnly, Object};
 use berth_api::pod::Pod;
-use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, SetPod, SetRecord};
+use berth_integrations::{JobKind, JobRecord, ManagedPod, PodRecord, SetPod, SetRecord, UngatedDeployment};
 use berth_quota_rules::Input;
 use berth_runtime::{Setup, Source, Update, Watch};
 
@@ -106,6 +106,12 @@ pub(crate) fn watch_unplaced_pods(setup: &mut Setup<Message>) -> Watch {
 /// Watches the StatefulSets or the LeaderWorkerSets that are queued.
 pub(crate) fn watch_sets(setup: &mut Setup<Message>, kind: Kind) -> Watch {
     follow(setup, Source::all(kind), move |set: Document| SetRecord::read(kind, &set).map(Box::new).map(Input::Set))
+}
+
+/// Watches the Deployments that name a queue, for those whose pods are not gated.
+pub(crate) fn watch_deployments(setup: &mut Setup<Message>) -> Watch {
+    let source = Source { label_selector: Some(QUEUE_NAME_LABEL.into()), ..Source::all(DEPLOYMENT) };
+    follow(setup, source, |it: Document| UngatedDeployment::read(&it).map(Input::UngatedDeployment))
 }
 
 /// Like [`follow`], for a further watch of pods, whose removals must be told apart from those of the others.

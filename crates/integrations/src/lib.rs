@@ -53,7 +53,7 @@ pub use reconciler::view::{JobView, Owner};
 pub use reconciler::without_workload::{MissingWorkload, missing_workload};
 pub use reconciler::workload::WorkloadSteps;
 pub use record::{ActiveJob, Intent, JobFinish, JobRecord, JobState};
-pub use serving_sets::{PodWatch, SET_KINDS, ServingSets, SetPod, SetRecord};
+pub use serving_sets::{PodWatch, SET_KINDS, ServingSets, SetPod, SetRecord, UngatedDeployment};
 pub use settings::{JobSettings, all_namespaces_but};
 pub use topology_annotations::{POD_INDEX_OFFSET_ANNOTATION, POD_SET_GROUP_ANNOTATION};
 pub use training_runtimes::RuntimeRecord;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
-use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
+use berth_api::frameworks::{DEPLOYMENT, POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
     RESOURCE_FLAVOR, ResourceFlavor, TOPOLOGY, Topology, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
@@ -16,7 +16,8 @@ use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::node::{NODE, PodOnNode};
 use berth_api::{Document, Verbatim};
 use berth_integrations::{
-    JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, Ungater, registry,
+    JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, UngatedDeployment, Ungater,
+    registry,
 };
 use berth_topology::{BoundPod, NodeRecord};
 use berth_workload::record::WorkloadRecord;
@@ -33,6 +34,7 @@ pub enum Input {
     ManagedPodRemoved(Key),
     /// A queued StatefulSet or LeaderWorkerSet.
     Set(Box<SetRecord>),
+    UngatedDeployment(UngatedDeployment),
     /// A set's gated pod that is not labelled as managed yet. It too comes from a watch of its own.
     UnplacedPod(Box<SetPod>),
     UnplacedPodRemoved(Key),
@@ -99,6 +101,7 @@ impl Input {
             USAGE_RECORD => object.read().map(Self::UsageRecord),
             BUDGET => object.read().map(Self::Budget),
             WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
+            DEPLOYMENT => object.read().map(|deployment| Self::of_deployment(&deployment)),
             _ if SET_KINDS.contains(&kind) => object.read().map(|set| Self::of_set(kind, &set)),
             _ if TRAINING_RUNTIMES.contains(&kind) => object.read().map(|it| Self::of_training_runtime(kind, &it)),
             _ => {
@@ -130,6 +133,12 @@ impl Input {
     pub fn of_set(kind: Kind, set: &Document) -> Self {
         SetRecord::read(kind, set)
             .map_or_else(|| Self::Removed(kind, set.metadata.key()), |record| Self::Set(Box::new(record)))
+    }
+
+    /// The input for a Deployment. One that needs no warning counts as removed.
+    fn of_deployment(deployment: &Document) -> Self {
+        let removed = || Self::Removed(DEPLOYMENT, deployment.metadata.key());
+        UngatedDeployment::read(deployment).map_or_else(removed, Self::UngatedDeployment)
     }
 
     pub fn of_training_runtime(kind: Kind, runtime: &Document) -> Self {

@@ -2,7 +2,7 @@
 
 use berth_admission::{CatalogChange, ReportDue};
 use berth_api::cluster::PRIORITY_CLASS;
-use berth_api::frameworks::{POD, TRAINING_RUNTIMES};
+use berth_api::frameworks::{DEPLOYMENT, POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference, Undecodable};
@@ -54,6 +54,10 @@ impl Intake<'_> {
             }
             Input::Set(record) => {
                 sets.store_set(*record);
+                None
+            }
+            Input::UngatedDeployment(record) => {
+                sets.store_ungated_deployment(record);
                 None
             }
             Input::UnplacedPod(record) => {
@@ -214,6 +218,7 @@ impl Intake<'_> {
                 jobs.environment_mut().remove(kind, &key.name);
                 dirty.mark_everything();
             }
+            DEPLOYMENT => sets.remove_ungated_deployment(&key),
             _ if SET_KINDS.contains(&kind) => sets.remove_set(kind, &key),
             _ if registry::is_queued_kind(kind) || jobs.view(workloads).settings.external_kinds.contains(&kind) => {
                 let ended = jobs.remove_job(&(kind, key), workloads, dirty);

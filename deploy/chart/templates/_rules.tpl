@@ -133,6 +133,10 @@
 - apiGroups: [apps]
   resources: [statefulsets]
   verbs: [get, list, watch]
+# A labelled Deployment whose pods are not gated is told so.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, watch]
 - apiGroups: [leaderworkerset.x-k8s.io]
   resources: [leaderworkersets]
   verbs: [get, list, watch]

@@ -11,6 +11,7 @@ mod pod;
 mod pod_steps;
 mod reconciler;
 mod record;
+mod ungated_deployments;
 mod view;
 pub(crate) mod webhook;
 mod workload_steps;
@@ -35,6 +36,8 @@ use self::layout::GroupId;
 pub use self::pod::SetPod;
 use self::reconciler::GroupReconciler;
 pub use self::record::SetRecord;
+pub use self::ungated_deployments::UngatedDeployment;
+use self::ungated_deployments::UngatedDeployments;
 use crate::reconciler::view::JobView;
 
 /// The kinds whose Workloads [`ServingSets`] keeps.
@@ -44,6 +47,7 @@ pub const SET_KINDS: [Kind; 2] = [STATEFUL_SET, LEADER_WORKER_SET];
 #[derive(Default)]
 pub struct ServingSets {
     index: SetIndex,
+    ungated_deployments: UngatedDeployments,
     dirty: FairWorkQueue<GroupId>,
     timers: DelayQueue<GroupId>,
     is_everything_dirty: bool,
@@ -58,6 +62,14 @@ impl ServingSets {
     pub fn remove_set(&mut self, kind: Kind, key: &Key) {
         let groups = self.index.remove_set(kind, key);
         self.mark(groups);
+    }
+
+    pub fn store_ungated_deployment(&mut self, record: UngatedDeployment) {
+        self.ungated_deployments.store(record);
+    }
+
+    pub fn remove_ungated_deployment(&mut self, key: &Key) {
+        self.ungated_deployments.remove(key);
     }
 
     pub fn store_pod(&mut self, record: SetPod) {
@@ -130,7 +142,9 @@ impl ServingSets {
     ) -> Option<Action> {
         if std::mem::take(&mut self.is_everything_dirty) {
             self.index.group_ids().for_each(|id| self.dirty.push(id.clone()));
+            self.ungated_deployments.mark_everything();
         }
+        warnings.extend(self.ungated_deployments.take_warnings(jobs));
         std::iter::from_fn(|| self.timers.pop_due(now)).for_each(|id| self.dirty.push(id));
         // A pod that cannot be seen would be taken to have ended.
         if !jobs.is_listed(POD) {

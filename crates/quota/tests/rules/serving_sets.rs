@@ -1,7 +1,7 @@
 //! The Workloads and pods of StatefulSets and LeaderWorkerSets. The tests make and end pods as the sets' controllers and
 //! the nodes would.
 
-use berth_api::frameworks::{LEADER_WORKER_SET, STATEFUL_SET};
+use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET};
 use berth_api::kueue::WORKLOAD;
 use berth_api::kueue::pods::{ADMISSION_GATE, GROUP_NAME_KEY, MANAGED_LABEL, SUSPENDING_PARENT_ANNOTATION};
 use berth_core::json::items;
@@ -448,6 +448,24 @@ fn a_labelled_set_that_the_webhook_has_not_seen_is_charged_and_told() {
     let mut world = World::with_set("2", set);
     assert_eq!(world.reserved(), "2");
     assert!(world.warning("db", "NotGated").contains("charged but not held back"));
+}
+
+#[test]
+fn a_deployment_that_the_webhook_never_stamped_is_told_that_it_is_not_queued() {
+    let deployment = |namespace, name, template| {
+        labelled(with_spec("apps/v1", "Deployment", namespace, name, json!({"template": template})))
+    };
+    let plain = || objects::pod_template("1", "ready");
+    let mut world = World::new("2", json!({}));
+    world.put(deployment(TEAM, "missed", plain()));
+    world.put(deployment(TEAM, "mended", plain()));
+    world.put(deployment(TEAM, "stamped", template("1", "deployment")));
+    world.put(deployment(TEAM, "of-labelled-pods", labelled(plain())));
+    world.put(deployment("kube-system", "unmanaged", plain()));
+    world.edit(DEPLOYMENT, "mended", json!({"spec": {"template": template("1", "deployment")}}));
+    let told: Vec<_> = world.events.iter().filter(|it| it.reason == "NotGated").map(|it| &*it.about.name).collect();
+    assert_eq!(told, ["missed"]);
+    assert!(world.warning("missed", "NotGated").contains("not queued"));
 }
 
 #[test]

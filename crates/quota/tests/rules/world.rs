@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_admission::ObjectMetrics;
 use berth_api::Verbatim;
+use berth_api::frameworks::DEPLOYMENT;
 pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
 pub(crate) use berth_api::ledger::{BUDGET, USAGE_RECORD};
@@ -135,7 +136,11 @@ impl World {
 
     /// Creates an object. UIDs rise, so objects of one second keep their order.
     pub(crate) fn put(&mut self, object: Value) {
-        let kind = Input::kinds().chain([POD, NODE]).chain(SET_KINDS).find(|kind| object["kind"] == kind.name).unwrap();
+        let kind = Input::kinds()
+            .chain([POD, NODE, DEPLOYMENT])
+            .chain(SET_KINDS)
+            .find(|kind| object["kind"] == kind.name)
+            .unwrap();
         let metadata =
             json!({"uid": format!("uid-{:08}", self.version), "creationTimestamp": self.time(0), "generation": 1});
         let key = Key::new(
