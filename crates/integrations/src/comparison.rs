@@ -7,6 +7,7 @@ use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
 
 use crate::record::{ActiveJob, PodSetSource};
+use crate::take_over;
 
 /// Whether a Workload no longer asks for what its job would use. `queue` is the LocalQueue that the job belongs in.
 pub(crate) fn differs(
@@ -57,9 +58,11 @@ pub(crate) fn differs(
     };
     let is_declared =
         |own: &[PodSet]| own.len() == workload.pod_sets.len() && own.iter().zip(workload.pod_sets.iter()).all(same);
-    // Correcting what Kueue has admitted would cost a restart, so that waits until the job has stopped.
-    let runs_under_kueues = status.is_admitted() && !job.is_suspended && !workload.is_corrected;
-    !(is_declared(&job.pod_sets) || (runs_under_kueues && job.uncorrected_pod_sets.as_deref().is_some_and(is_declared)))
+    let runs_under_kueues = || {
+        let runs = status.is_admitted() && !job.is_suspended;
+        runs && job.uncorrected_pod_sets.as_deref().is_some_and(is_declared) && take_over::is_as_found(job, workload)
+    };
+    !(is_declared(&job.pod_sets) || runs_under_kueues())
 }
 
 /// Whether a Workload's pod set is charged at least what a pod set of the same name runs.

@@ -1,6 +1,7 @@
 //! What a kind of job must tell about itself to be queued. It is the counterpart of Kueue's `GenericJob`, as data.
 
 use std::fmt;
+use std::ops::Range;
 
 use berth_api::kueue::PodSetTopologyRequest;
 use berth_api::meta::{Key, Kind, Labels};
@@ -100,6 +101,8 @@ pub(crate) struct Description {
     /// The pod sets as Kueue builds them, for a kind that it can miscount. A job that runs under such a Workload of
     /// Kueue's is not restarted.
     pub uncorrected_pod_sets: Option<Vec<PodSetDescription>>,
+    /// The RayServices that it wraps.
+    pub wrapped_services: Vec<WrappedService>,
     /// The runtime that the pod sets come from. A job that has one is described without them.
     pub runtime: Option<RuntimeUse>,
     /// The additions of an earlier start that the job holds apart from its templates, if it holds any.
@@ -116,6 +119,8 @@ pub(crate) struct Description {
     pub leaves_pods_running: bool,
     /// Whether it runs on pods that are another object's, and so is not queued whatever its labels.
     pub is_exempt: bool,
+    /// Whether its controller refuses to run it as it is. It is to have no quota once its pods have ended.
+    pub is_on_hold: bool,
     /// Why its pods cannot be counted as it is written. It is not admitted, and is stopped if it runs.
     pub spec_error: Option<String>,
     /// Why one of its annotations is invalid. It is not admitted, but runs on if it has been.
@@ -156,10 +161,6 @@ impl Description {
                     format!("the pod annotations of spec.components[{component}]")
                 }
                 AdditionsPlace::RuntimePatch => format!("the pod annotations of the replicated job {}", set.name),
-                AdditionsPlace::Nowhere => {
-                    let why = "has topology annotations, but its controller cannot give its pods a scheduling gate";
-                    return Some(format!("pod set {} {why}", set.name));
-                }
             };
             annotated.push(AnnotatedPodSet { field, annotations, count: set.count });
         }
@@ -255,6 +256,14 @@ pub(crate) enum AdditionsPlace {
 pub(crate) enum Overlay {
     PodSetInfos,
     RuntimePatch,
+}
+
+/// A RayService in an AppWrapper.
+#[derive(Clone, Debug)]
+pub(crate) struct WrappedService {
+    pub name: Name,
+    /// The positions of the wrapper's pod sets that are for its cluster.
+    pub pod_sets: Range<usize>,
 }
 
 /// The runtime that a TrainJob names, and what the job adds to it.

@@ -29,6 +29,7 @@ mod review;
 mod serving_sets;
 mod settings;
 mod spark_roles;
+mod take_over;
 mod topology_annotations;
 mod training_runtimes;
 mod ungater;

@@ -11,11 +11,13 @@ use berth_core::{after, shrink_if_sparse};
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION};
+use crate::additions::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
 use crate::ungater::{TopologyPod, Ungater};
 
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
 pub(crate) const TERMINATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+/// The label with which KubeRay names a pod's cluster.
+const RAY_CLUSTER_LABEL: &str = "ray.io/cluster";
 
 /// The parts of a pod that say whether it still holds its Workload's quota.
 #[derive(Clone, Debug)]
@@ -26,6 +28,15 @@ pub struct PodRecord {
     standing: Standing,
     /// What the [`Ungater`] is to keep of it, if a topology assignment places it.
     topology: Option<Box<TopologyPod>>,
+    cluster: Option<Box<ClusterMembership>>,
+}
+
+/// The RayCluster of a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct ClusterMembership {
+    cluster: Arc<str>,
+    /// The Workload that pays for it in the end: the successor that the pod names, or else its own.
+    payer: Arc<str>,
 }
 
 /// How far a pod that has not ended is in its life.
@@ -46,7 +57,13 @@ impl PodRecord {
 
     /// A running pod of a Workload, for a caller that cannot see the real ones.
     pub fn stand_in_for(workload: &Key) -> Self {
-        Self { key: workload.clone(), workload: workload.name.clone(), standing: Standing::Running, topology: None }
+        Self {
+            key: workload.clone(),
+            workload: workload.name.clone(),
+            standing: Standing::Running,
+            topology: None,
+            cluster: None,
+        }
     }
 
     /// The record of a pod. `None` for a pod that has ended, or that was not created under a Workload.
@@ -64,7 +81,11 @@ impl PodRecord {
             None if topology.as_ref().is_some_and(|pod| pod.is_gated()) => Standing::Gated,
             None => Standing::Running,
         };
-        Some(Self { key: metadata.key(), workload: workload.as_str().into(), standing, topology })
+        let cluster = metadata.labels.get(RAY_CLUSTER_LABEL).map(|cluster| {
+            let payer = metadata.annotations.get(SUCCESSOR_ANNOTATION).unwrap_or(workload);
+            Box::new(ClusterMembership { cluster: cluster.as_str().into(), payer: payer.as_str().into() })
+        });
+        Some(Self { key: metadata.key(), workload: workload.as_str().into(), standing, topology, cluster })
     }
 
     /// Moves the part of the record that is the ungater's there.
@@ -95,59 +116,100 @@ impl PodSummary {
     }
 }
 
-/// How many pods a Workload has, by their standing.
-type PodCounts = BTreeMap<Standing, u32>;
-
 /// The pods that have not ended, counted by Workload.
 #[derive(Default)]
 pub(crate) struct PodIndex {
-    pods: HashMap<Key, (Arc<str>, Standing)>,
-    by_workload: HashMap<Key, PodCounts>,
+    by_own_workload: PodTally<()>,
+    /// The pods of RayClusters once more, by [`ClusterMembership::payer`] and then by cluster.
+    by_payer: PodTally<Arc<str>>,
 }
 
 impl PodIndex {
+    /// The pods that name a Workload as their own, or as its successor.
     pub(crate) fn summary(&self, workload: &Key) -> PodSummary {
-        let Some(counts) = self.by_workload.get(workload) else { return PodSummary::default() };
-        let any_ungated = counts.contains_key(&Standing::Running);
+        let [own, paid] = [self.by_own_workload.summary(workload), self.by_payer.summary(workload)];
         PodSummary {
-            any_running: any_ungated || counts.contains_key(&Standing::Gated),
-            any_ungated,
-            given_up_at: match counts.keys().next_back() {
-                Some(Standing::Terminating(end)) => Some(after(*end, TERMINATION_PATIENCE)),
+            any_running: own.any_running || paid.any_running,
+            any_ungated: own.any_ungated || paid.any_ungated,
+            given_up_at: own.given_up_at.max(paid.given_up_at),
+        }
+    }
+
+    /// The names of the RayClusters that have pods for which a Workload pays. A name may come more than once.
+    pub(crate) fn clusters_paid_by(&self, workload: &Key) -> impl Iterator<Item = &Arc<str>> + use<'_> {
+        self.by_payer.by_workload.get(workload).into_iter().flat_map(BTreeMap::keys).map(|(_, cluster)| cluster)
+    }
+
+    /// Stores a pod. Returns the Workloads whose summary or clusters may have changed.
+    pub(crate) fn store(&mut self, PodRecord { key, workload, standing, cluster, .. }: PodRecord) -> Vec<Key> {
+        let mut changed = match cluster.map(|it| *it) {
+            Some(ClusterMembership { cluster, payer }) => self.by_payer.store(key.clone(), payer, (standing, cluster)),
+            None => Vec::from_iter(self.by_payer.remove(&key)),
+        };
+        changed.extend(self.by_own_workload.store(key, workload, (standing, ())));
+        changed
+    }
+
+    /// Removes a pod. Returns the Workloads whose summary or clusters may have changed.
+    pub(crate) fn remove(&mut self, pod: &Key) -> Vec<Key> {
+        self.by_own_workload.remove(pod).into_iter().chain(self.by_payer.remove(pod)).collect()
+    }
+}
+
+/// What pods are counted by: their standing, and then a `Part`.
+type Class<Part> = (Standing, Part);
+
+/// How many pods of each class each Workload has.
+#[derive(Default)]
+struct PodTally<Part> {
+    pods: HashMap<Key, (Arc<str>, Class<Part>)>,
+    by_workload: HashMap<Key, BTreeMap<Class<Part>, u32>>,
+}
+
+impl<Part: Clone + Ord> PodTally<Part> {
+    fn summary(&self, workload: &Key) -> PodSummary {
+        let Some(counts) = self.by_workload.get(workload) else { return PodSummary::default() };
+        let standings = || counts.keys().map(|(standing, _)| *standing);
+        let mut live = standings().take_while(|standing| *standing <= Standing::Running);
+        PodSummary {
+            any_running: live.clone().next().is_some(),
+            any_ungated: live.any(|standing| standing == Standing::Running),
+            given_up_at: match standings().next_back() {
+                Some(Standing::Terminating(end)) => Some(after(end, TERMINATION_PATIENCE)),
                 _ => None,
             },
         }
     }
 
-    /// Stores a pod. Returns the Workloads whose summary may have changed.
-    pub(crate) fn store(&mut self, PodRecord { key, workload, standing, .. }: PodRecord) -> Vec<Key> {
-        if self.pods.get(&key).is_some_and(|known| (&known.0, known.1) == (&workload, standing)) {
+    /// Stores a pod. Returns the Workloads that have gained or lost a class.
+    fn store(&mut self, pod: Key, workload: Arc<str>, class: Class<Part>) -> Vec<Key> {
+        if self.pods.get(&pod).is_some_and(|known| (&known.0, &known.1) == (&workload, &class)) {
             return Vec::new();
         }
-        let former = self.remove(&key);
-        let workload = Key { namespace: key.namespace.clone(), name: workload };
-        let before = self.summary(&workload);
+        let former = self.remove(&pod);
+        let workload = Key { namespace: pod.namespace.clone(), name: workload };
         let counts = self.by_workload.entry(workload.clone());
         // The pods of one Workload share the text of its name.
-        self.pods.insert(key, (counts.key().name.clone(), standing));
-        *counts.or_default().entry(standing).or_default() += 1;
-        former.into_iter().chain((self.summary(&workload) != before).then_some(workload)).collect()
+        self.pods.insert(pod, (counts.key().name.clone(), class.clone()));
+        let count = counts.or_default().entry(class).or_default();
+        *count += 1;
+        former.into_iter().chain((*count == 1).then_some(workload)).collect()
     }
 
-    /// Removes a pod. Returns its Workload if that one's summary has changed.
-    pub(crate) fn remove(&mut self, pod: &Key) -> Option<Key> {
-        let (name, standing) = self.pods.remove(pod)?;
+    /// Removes a pod. Returns its Workload if that has lost a class.
+    fn remove(&mut self, pod: &Key) -> Option<Key> {
+        let (name, class) = self.pods.remove(pod)?;
         shrink_if_sparse(&mut self.pods);
         let workload = Key { namespace: pod.namespace.clone(), name };
-        let before = self.summary(&workload);
         let counts = self.by_workload.get_mut(&workload)?;
-        if let Some(others) = counts.remove(&standing).filter(|count| *count > 1) {
-            counts.insert(standing, others - 1);
+        if let Some(others) = counts.remove(&class).filter(|count| *count > 1) {
+            counts.insert(class, others - 1);
+            return None;
         }
         if counts.is_empty() {
             self.by_workload.remove(&workload);
             shrink_if_sparse(&mut self.by_workload);
         }
-        (self.summary(&workload) != before).then_some(workload)
+        Some(workload)
     }
 }

@@ -18,12 +18,15 @@ use jiff::{SignedDuration, Timestamp};
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
 use crate::description::{
     AdditionsPlace, Description, JobKind, PodSetDescription, PodsStatus, RuntimeUse, SuspendField, TemplateLock,
+    WrappedService,
 };
 use crate::queueing_keys::QueueingKeys;
 use crate::topology_annotations::checked;
 
 /// The annotation that a job has from the first to the last of the writes that stop it.
 pub(crate) const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
+/// Why a job that is on hold gets no quota.
+pub(crate) const ON_HOLD: &str = "The job's controller has found the job invalid. The job's status says why";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// The parts of a job that decisions need. It is kept in place of the object, to save memory.
@@ -142,15 +145,20 @@ pub struct ActiveJob {
     pub(crate) is_uncountable: bool,
     /// Whether it is not queued whatever its labels.
     pub(crate) is_exempt: bool,
+    /// Whether its controller refuses to run it as it is.
+    pub(crate) is_on_hold: bool,
     /// The annotations that it hands on to its Workload.
     pub(crate) inherited_annotations: Option<Box<Labels>>,
     pub pod_sets: Arc<[PodSet]>,
     pub(crate) pod_set_source: PodSetSource,
     pub(crate) runtime: Option<Box<RuntimeLink>>,
+    /// Whether it is of a kind that Kueue can miscount.
+    pub(crate) can_be_miscounted: bool,
     /// The pod sets as Kueue builds them, if those differ.
     pub uncorrected_pod_sets: Option<Box<[PodSet]>>,
     /// For a granted job, which no row of the registry describes, what it takes to describe each pod set again.
     pub(crate) granted_templates: Box<[GrantedTemplate]>,
+    pub(crate) wrapped_services: Box<[WrappedService]>,
     pub needed_pods: NeededPods,
     pub(crate) control: Control,
     pub is_suspended: bool,
@@ -296,12 +304,15 @@ impl ActiveJob {
             can_have_workload,
             is_uncountable,
             is_exempt: job.is_exempt,
+            is_on_hold: job.is_on_hold,
             inherited_annotations: inherited_annotations(metadata),
             pod_sets: pod_sets.into(),
             pod_set_source: PodSetSource::Spec,
             runtime,
+            can_be_miscounted: job.uncorrected_pod_sets.is_some(),
             uncorrected_pod_sets,
             granted_templates: Box::default(),
+            wrapped_services: job.wrapped_services.into(),
             needed_pods: needed_pods(&job.pod_sets),
             control,
             is_suspended: false,

@@ -1,14 +1,14 @@
 //! Finds the work that Kueue would disturb if the cluster were handed back to it.
 
 use berth_api::Document;
-use berth_api::frameworks::STATEFUL_SET;
+use berth_api::frameworks::{APP_WRAPPER, RAY_SERVICE, STATEFUL_SET};
 use berth_api::kueue::Workload;
 use berth_api::meta::{Key, Kind};
 use berth_core::lifecycle::{Phase, Work};
 use berth_core::ownership::ControllerRef;
 use berth_integrations::{JobRecord, registry};
 use berth_workload::conditions::StatusReadings;
-use berth_workload::record::CORRECTED_ANNOTATION;
+use berth_workload::record::{CORRECTED_ANNOTATION, TAKEN_OVER_ANNOTATION};
 use berth_workload::set_link::SetLink;
 
 /// The owner of an admitted Workload, if it is one that Kueue may count otherwise.
@@ -20,7 +20,9 @@ pub fn owner_at_risk(workload: &Workload) -> Option<(Kind, Key)> {
     if let Some(set) = SetLink::of(metadata).filter(|set| set.kind == STATEFUL_SET) {
         return Some((set.kind, Key::new(&metadata.namespace, &set.name)));
     }
-    let controller = ControllerRef::of(metadata).filter(|_| metadata.annotations.contains_key(CORRECTED_ANNOTATION))?;
+    let can_be_miscounted =
+        [CORRECTED_ANNOTATION, TAKEN_OVER_ANNOTATION].iter().any(|key| metadata.annotations.contains_key(*key));
+    let controller = ControllerRef::of(metadata).filter(|_| can_be_miscounted)?;
     Some((registry::queued_kind(&controller)?, controller.key().clone()))
 }
 
@@ -32,6 +34,13 @@ pub fn hand_back_warning(workload: &Workload, kind: Kind, owner: &Document) -> O
         let replicas: u32 = owner.get(".spec.replicas").ok()?.unwrap_or(1);
         return (replicas > 0 && counts != [replicas])
             .then(|| format!("{name} was resized while it ran, so Kueue would leave each new pod of it gated"));
+    }
+    if [RAY_SERVICE, APP_WRAPPER].contains(&kind) && !workload.status.reclaimable_pods.is_empty() {
+        return Some(format!(
+            "Kueue would charge nothing for the next Ray cluster of {name}, because the present one has a Workload of its \
+             own. Delete the Workload {} to restart it",
+            workload.metadata.name
+        ));
     }
     let job = JobRecord::read(registry::job_kind(kind)?, owner).ok()?;
     let kueues = job.active()?.uncorrected_pod_sets.as_ref()?.iter().map(|set| set.count);

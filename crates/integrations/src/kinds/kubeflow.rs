@@ -61,14 +61,8 @@ fn describe(kind: Kind, field: &str, roles: &[&str], job: &Document) -> Result<(
     let replica_specs = || job.or_default::<BTreeMap<String, ReplicaSpec>>(&format!(".spec.{field}"));
     let all_roles = replica_specs()?;
     // Kueue does not see a role that is written in another case.
-    let is_seen_by_kueue = |role: &str| roles.contains(&role);
-    let uncorrected_pod_sets = if all_roles.keys().all(|role| is_seen_by_kueue(role)) {
-        None
-    } else {
-        Some(
-            pod_sets(field, roles, replica_specs()?.into_iter().filter(|(role, _)| is_seen_by_kueue(role)).collect()).0,
-        )
-    };
+    let seen_by_kueue = replica_specs()?.into_iter().filter(|(role, _)| roles.contains(&role.as_str()));
+    let uncorrected_pod_sets = Some(pod_sets(field, roles, seen_by_kueue.collect()).0);
     let (pod_sets, spec_error) = pod_sets(field, roles, all_roles);
     let conditions: Vec<Condition> = job.or_default(".status.conditions")?;
     let replica_statuses: BTreeMap<String, ReplicaStatus> = job.or_default(".status.replicaStatuses")?;

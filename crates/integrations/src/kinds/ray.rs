@@ -64,17 +64,18 @@ fn of_job(job: &Document) -> Result<(Lifecycle, Description), String> {
         (false, false) => refused("spec.rayClusterSpec is missing, and so is spec.clusterSelector"),
     };
     let status: String = job.or_default(".status.jobDeploymentStatus")?;
+    // Such a job counts as failed for clean-up. But its Workload stays unfinished, as under Kueue.
+    description.is_on_hold = status == "ValidationFailed";
     description.pods = PodsStatus {
         are_ready: job.or_default::<String>(".status.rayClusterStatus.state")? == "ready",
-        any_active: !["", "Suspended"].contains(&status.as_str()),
+        any_active: !description.is_on_hold && !["", "Suspended"].contains(&status.as_str()),
         ..PodsStatus::default()
     };
-    // KubeRay cleans nothing up after a job that it has found invalid.
-    description.leaves_pods_running = status == "ValidationFailed"
-        || !job.or_default::<bool>(".spec.shutdownAfterJobFinishes")?
+    description.leaves_pods_running = !job.or_default::<bool>(".spec.shutdownAfterJobFinishes")?
         || job.or_default::<i64>(".spec.ttlSecondsAfterFinished")? > 0
         || job.get::<IgnoredAny>(".spec.deletionStrategy")?.is_some();
-    Ok((lifecycle_of(RAY_JOB, job)?, description))
+    let lifecycle = if description.is_on_hold { Phase::Active.into() } else { lifecycle_of(RAY_JOB, job)? };
+    Ok((lifecycle, description))
 }
 
 /// A RayJob's cluster, with whatever submits the job to it: a pod of its own, a container in the head, or nothing.

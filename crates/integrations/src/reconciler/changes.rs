@@ -1,6 +1,6 @@
 //! Takes in the changes that the watches deliver, and marks what each of them concerns.
 
-use berth_api::frameworks::{POD, TRAIN_JOB};
+use berth_api::frameworks::{POD, RAY_CLUSTER, RAY_SERVICE, TRAIN_JOB};
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Metadata};
 use berth_core::ownership::ControllerRef;
@@ -136,11 +136,24 @@ impl JobReconciler {
     }
 
     pub fn store_pod(&mut self, record: PodRecord, workloads: &WorkloadStore, dirty: &mut DirtySet) {
-        dirty.mark_workloads(self.pods.store(record).into_iter().filter(|key| workloads.get(key).is_some()));
+        for workload in self.pods.store(record) {
+            self.mark_for_pods(workload, workloads, dirty);
+        }
     }
 
     pub fn remove_pod(&mut self, pod: &Key, workloads: &WorkloadStore, dirty: &mut DirtySet) {
-        dirty.mark_workloads(self.pods.remove(pod).filter(|key| workloads.get(key).is_some()));
+        for workload in self.pods.remove(pod) {
+            self.mark_for_pods(workload, workloads, dirty);
+        }
+    }
+
+    /// Marks a Workload whose pods have changed. If it is a RayService's, a cluster may be waiting for those to end.
+    fn mark_for_pods(&self, workload: Key, workloads: &WorkloadStore, dirty: &mut DirtySet) {
+        let Some(record) = workloads.record(&workload) else { return };
+        if let Some(service) = record.controller.as_deref().filter(|it| it.is_a(RAY_SERVICE)) {
+            dirty.mark_all(self.index.children_of(&service.revision()));
+        }
+        dirty.mark((WORKLOAD, workload));
     }
 
     /// Marks the other clusters of a RayService, since whether each needs a Workload depends on the rest.
@@ -173,6 +186,10 @@ impl JobReconciler {
     fn mark_controller(&self, controller: Option<&ControllerRef>, dirty: &mut DirtySet) {
         let job = controller.and_then(|it| Some((registry::queued_kind(it)?, it.key().clone())));
         if let Some(job) = job.filter(|(kind, key)| self.index.job(kind, key).is_some()) {
+            // Whether a RayService's pod sets are vacated depends on the Workloads of its clusters.
+            if job.0 == RAY_CLUSTER {
+                self.mark_ancestors(controller, dirty);
+            }
             dirty.mark(job);
         }
     }

@@ -1,11 +1,12 @@
 //! The [`JobFacts`] that job integrations give to admission.
 
 use berth_api::kueue::WorkloadStatus;
-use berth_workload::contract::{JobFacts, JobFactsSource, ManagedJob, Queueing};
+use berth_workload::conditions::StatusReadings;
+use berth_workload::contract::{JobFacts, JobFactsSource, ManagedJob, NeededPods, Queueing};
 use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
 
-use super::pod_group::facts as pod_group;
+use super::pod_group::facts::{self as pod_group, AS_STORED};
 use super::release::lingering_pods;
 use super::view::{JobView, Owner};
 use crate::comparison::differs;
@@ -56,11 +57,16 @@ fn managed_job<'a>(view: JobView, workload: &WorkloadRecord, owner: Owner<'a>) -
         return Some(pod_group::managed_job(view, group, workload));
     }
     let Owner::Job(job) = owner else { return None };
+    let beside_clusters = view.needed_beside_clusters(&job.record, workload);
+    let covers_stored = |needed: NeededPods| {
+        let status = workload.status();
+        workload.pod_sets.iter().all(|set| status.reclaimable(&set.name) <= needed.reclaimable(set))
+    };
     let job = job.record.active()?;
     Some(ManagedJob {
         is_suspended: job.is_suspended,
         are_pods_ready: view.pods_ready(job),
-        needed_pods: &job.needed_pods,
+        needed_pods: if beside_clusters.is_some_and(covers_stored) { &AS_STORED } else { &job.needed_pods },
     })
 }
 
@@ -77,6 +83,7 @@ fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatu
             let queue = view.queue_of(&job.record, active);
             // A job that still has what an earlier admission added is stopped first.
             let agrees = active.deleted_at.is_none()
+                && !active.is_on_hold
                 && active.next_stop(false).is_none()
                 && queue.is_some()
                 && !differs(active, queue.as_ref(), workload, status);

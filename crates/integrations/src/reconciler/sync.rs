@@ -20,7 +20,8 @@ use super::without_workload::warn_of_priority_class;
 use crate::comparison::differs;
 use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
-use crate::record::{Intent, PodSetSource};
+use crate::record::{Intent, ON_HOLD, PodSetSource};
+use crate::take_over;
 use crate::workload_object::inherit_annotations;
 
 /// The step for a job and its Workload. `draft` is the Workload's status, to which admission has nothing to add.
@@ -30,6 +31,10 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     let queue = view.queue_of(job.record, active);
     let differs = differs(active, queue.as_ref(), record, &draft.status);
     let eviction = draft.status.eviction().filter(|_| record.is_reserved).cloned();
+
+    if active.is_on_hold && record.deleted_at.is_none() && eviction.is_none() {
+        return hold_step(release, job, draft);
+    }
 
     // 1. A job that may not run is stopped, and its quota is released once its pods have ended.
     let why_stop = match &eviction {
@@ -47,6 +52,11 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     }
     if active.deleted_at.is_some() || (differs && active.pod_set_source == PodSetSource::SpecInPlaceOfChild) {
         return Step::IDLE;
+    }
+
+    if draft.status.is_on_hold() {
+        draft.end_hold("Its job is no longer invalid");
+        return workload.write_status(draft);
     }
 
     // 2. A Workload that is not what its job asks for is updated, replaced or withdrawn.
@@ -75,7 +85,8 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     if let Some(change) = inherit_annotations(record, active.inherited_annotations.as_deref()).filter(|_| may_inherit) {
         return workload.write(change);
     }
-    if let Some(step) = reclaim(workload, &draft.status, &active.needed_pods) {
+    let beside_clusters = view.needed_beside_clusters(job.record, record);
+    if let Some(step) = reclaim(workload, &draft.status, beside_clusters.as_ref().unwrap_or(&active.needed_pods)) {
         return step;
     }
 
@@ -92,6 +103,9 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         return release
             .cancel_late_write()
             .unwrap_or_else(|| start_step(view, job, &clearance, admitted_at, draft.now));
+    }
+    if let Some(change) = take_over::mark(active, record) {
+        return workload.write(change);
     }
     if let Some(are_ready) = view.pods_ready(active) {
         draft.observe_pods(are_ready);
@@ -115,9 +129,20 @@ fn release_step(release: Release, job: UnfinishedJob, mut draft: Draft, evicted_
     release.workload.write_status(draft)
 }
 
+/// Puts a Workload on hold. Its job's controller cleans nothing up, so it keeps its quota for what still runs.
+fn hold_step(release: Release, job: UnfinishedJob, mut draft: Draft) -> Step {
+    let (record, admitted_at) = (&release.workload.record, draft.status.since(ConditionType::Admitted));
+    let charged_until = stopped_job_charged_until(release.view, record, job, admitted_at, draft.now);
+    if let Some(until) = charged_until.filter(|_| record.is_reserved) {
+        return Step::wait_until(until);
+    }
+    draft.hold(ON_HOLD);
+    if draft.is_changed() { release.workload.write_status(draft) } else { Step::IDLE }
+}
+
 /// Makes a Workload without quota ask for what its job now needs.
 fn update_step(view: JobView, workload: &WorkloadRecord, job: UnfinishedJob, queue: Name) -> Step {
-    let mut template = match view.workload_template(job.active, queue) {
+    let mut template = match view.workload_template(job, queue) {
         Ok(template) => template,
         Err(why) => return warn_of_priority_class(job.record, &why),
     };

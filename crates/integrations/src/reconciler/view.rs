@@ -10,7 +10,7 @@ use berth_workload::store::WorkloadStore;
 
 use crate::endings::{Ending, Endings};
 use crate::environment::Environment;
-use crate::job_index::{JobEntry, JobIndex};
+use crate::job_index::{JobEntry, JobIndex, UnfinishedJob};
 use crate::pod_groups::group::PodGroup;
 use crate::pods::{PodIndex, PodSummary};
 use crate::record::{ActiveJob, Intent, JobRecord};
@@ -127,8 +127,8 @@ impl<'a> JobView<'a> {
 
     /// The LocalQueue that a job belongs in. `None` if this program is not to queue it.
     pub(crate) fn queue_of(self, job: &JobRecord, active: &ActiveJob) -> Option<Name> {
-        let queue = self.named_queue(active)?;
-        let stands_alone = matches!(self.cover_of(job), Cover::Nothing) || self.is_second_cluster(job);
+        let queue = self.named_queue(active).or_else(|| self.job_above_cluster(job)?.queue.clone())?;
+        let stands_alone = matches!(self.cover_of(job), Cover::Nothing) || self.is_queued_cluster(job);
         (self.settings.queues(job.kind) && stands_alone && self.manages_namespace_of(job)).then_some(queue)
     }
 
@@ -169,10 +169,15 @@ impl<'a> JobView<'a> {
     }
 
     /// What a job's Workload gets that is not in the job. The error names a priority class that does not exist.
-    pub(crate) fn workload_template(self, job: &ActiveJob, queue: Name) -> Result<WorkloadTemplate, String> {
+    pub(crate) fn workload_template(self, job: UnfinishedJob<'a>, queue: Name) -> Result<WorkloadTemplate, String> {
         let classes = &self.environment.priority_classes;
-        let priority = classes.resolve(job.priority_class.as_ref(), job.pod_priority_class.as_ref())?;
+        let priority = classes.resolve(self.priority_class_of(job), job.active.pod_priority_class.as_ref())?;
         Ok(WorkloadTemplate { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
+    }
+
+    /// The WorkloadPriorityClass that a job's Workload is to have.
+    pub(crate) fn priority_class_of(self, job: UnfinishedJob<'a>) -> Option<&'a Name> {
+        job.active.priority_class.as_ref().or_else(|| self.job_above_cluster(job.record)?.priority_class.as_ref())
     }
 
     /// Whether the pods of a job are ready. `None` while its Workload's `PodsReady` is not to follow them.

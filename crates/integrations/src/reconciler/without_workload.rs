@@ -18,7 +18,7 @@ use super::stop::stop_step;
 use super::view::JobView;
 use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
-use crate::record::{Intent, JobRecord};
+use crate::record::{Intent, JobRecord, ON_HOLD};
 
 /// The next step for a job that has no Workload.
 pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step {
@@ -29,7 +29,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
         return Step::Wait(pending_write.retry_at());
     }
     let Some(queue) = view.queue_of(record, active) else { return child_step(view, job, now).unwrap_or(Step::IDLE) };
-    let wants_none = active.withdraws() || active.intent() == Some(Intent::Linger);
+    let wants_none = active.withdraws() || active.is_on_hold || active.intent() == Some(Intent::Linger);
     if wants_none || !view.index.workloads_of(&record.revision).is_empty() {
         return Step::IDLE;
     }
@@ -45,7 +45,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
     if let Some(creation) = entry.creation.as_ref().filter(|creation| creation.pending_write.blocks_writes(now)) {
         return Step::Wait(creation.pending_write.retry_at());
     }
-    let template = match view.workload_template(active, queue) {
+    let template = match view.workload_template(job, queue) {
         Ok(template) => template,
         Err(why) => return warn_of_priority_class(record, &why),
     };
@@ -104,10 +104,13 @@ pub enum MissingWorkload {
 pub fn missing_workload(view: JobView, kind: Kind, key: &Key) -> Option<MissingWorkload> {
     let job = view.index.job(kind, key)?.unfinished()?;
     let queue = view.queue_of(job.record, job.active)?;
+    if job.active.is_on_hold {
+        return Some(MissingWorkload::Invalid(ON_HOLD.into()));
+    }
     if let Some(why) = job.active.why_no_workload() {
         return Some(MissingWorkload::Invalid(why.to_string()));
     }
-    Some(match (&job.active.prebuilt, view.workload_template(job.active, queue)) {
+    Some(match (&job.active.prebuilt, view.workload_template(job, queue)) {
         (Some(name), _) => MissingWorkload::Prebuilt(name.clone()),
         (None, Err(why)) => MissingWorkload::PriorityClass(why),
         (None, Ok(template)) => MissingWorkload::NotYetCreated(template.queue),

@@ -144,9 +144,9 @@ impl<'a> WorkloadSteps<'a> {
             let of_pods = group.members().iter().find_map(|member| member.pod.pod_priority_class.as_ref());
             return Some(WantedClasses { own, of_pods, about: pod.reference() });
         }
-        let UnfinishedJob { record, active, .. } = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
-        let (own, of_pods) = (active.priority_class.as_ref(), active.pod_priority_class.as_ref());
-        Some(WantedClasses { own, of_pods, about: record.reference() })
+        let job = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
+        let (own, of_pods) = (self.release.view.priority_class_of(job), job.active.pod_priority_class.as_ref());
+        Some(WantedClasses { own, of_pods, about: job.record.reference() })
     }
 
     /// The write that updates the Workload's priority, if its WorkloadPriorityClass has a new value or its job names

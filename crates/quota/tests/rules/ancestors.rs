@@ -13,6 +13,7 @@ use crate::pod_webhook::{is_gated, plain_pod};
 use crate::webhook::{Surroundings, assert_denied, label, submitted, suspended};
 use crate::world::*;
 
+const BUILT_IN: &str = "integrations: {frameworks: [jobset.x-k8s.io/jobset, workload.codeflare.dev/appwrapper]}";
 const EXTERNAL: &str = "integrations: {frameworks: [batch/job, pod], externalFrameworks: [Study.v1.example.com]}";
 
 /// An object with nothing but metadata. Its UID is its name.
@@ -134,9 +135,9 @@ fn a_tenant_cannot_enlarge_an_unlabelled_child_or_hide_it_from_the_webhook() {
     let (controller, running) = chain([queued(job_set("set")), with(objects::job(TEAM, "a", "1", "ready"), started)]);
     let (waiting, larger) = (suspended(running.clone()), with(running.clone(), json!({"spec": {"parallelism": 9}})));
     let unmarked = merged(waiting.clone(), &json!({"spec": {"template": label("podset", Value::Null)}}));
-    for config in ["", "integrations: {frameworks: [jobset.x-k8s.io/jobset]}"] {
+    for frameworks in ["jobset.x-k8s.io/jobset, batch/job", "jobset.x-k8s.io/jobset"] {
         let around = |is_from_controller| Surroundings {
-            settings: configured(config),
+            settings: configured(&format!("integrations: {{frameworks: [{frameworks}]}}")),
             objects: controller.objects.clone(),
             is_from_controller,
             ..Surroundings::default()
@@ -154,11 +155,11 @@ fn a_volcano_job_loses_its_queue_label_if_an_ancestor_is_charged_for_it() {
     let wrapper = || bare("workload.codeflare.dev/v1beta2", "AppWrapper", "all");
     let (study, volcano) = (|| bare("example.com/v1", "Study", "study"), || bare(objects::VOLCANO_JOB, "Job", "gang"));
     for (owner, config, is_covered) in [
-        (queued(wrapper()), "", true),
+        (queued(wrapper()), BUILT_IN, true),
         (queued(study()), EXTERNAL, true),
-        (wrapper(), "", false),
+        (wrapper(), BUILT_IN, false),
         (queued(study()), "", false),
-        (queued(job_set("set")), "", false),
+        (queued(job_set("set")), BUILT_IN, false),
     ] {
         let (around, job) = chain([owner, queued(volcano())]);
         let around = Surroundings { settings: configured(config), ..around };

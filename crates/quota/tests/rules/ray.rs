@@ -1,14 +1,18 @@
 //! RayClusters, RayJobs and RayServices. The tests play KubeRay, by setting status and making clusters.
 
-use berth_api::frameworks::{RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
+use berth_api::frameworks::{APP_WRAPPER, RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::Kind;
+use berth_core::write::merged;
 use berth_testbed::objects::{QUEUE_LABEL, pod_template};
 
+use crate::ancestors::under;
+use crate::app_wrapper::{injected, wrapper};
 use crate::jobs::workload_of;
 use crate::pods::pod;
+use crate::spark::as_made_by_kueue;
 use crate::ungater::on_nodes;
-use crate::webhook::{Surroundings, assert_denied};
+use crate::webhook::{Surroundings, assert_denied, label};
 use crate::world::*;
 
 /// A head and one worker group, whose pods request one CPU each.
@@ -46,7 +50,7 @@ fn child(world: &World, (kind, parent, field): (Kind, &str, &str), name: &str) -
 }
 
 /// With the queue `main`, which has so many CPUs and ample memory.
-fn world_with(cpu: &str) -> World {
+pub(crate) fn world_with(cpu: &str) -> World {
     World::new(cpu, quota(cpu))
 }
 
@@ -87,6 +91,21 @@ fn a_running_cluster_whose_minimum_is_raised_is_charged_anew() {
     groups[0]["minReplicas"] = json!(6);
     world.edit(RAY_CLUSTER, "lab", json!({"spec": {"workerGroupSpecs": groups}}));
     assert_eq!(world.reserved(), "7");
+}
+
+#[test]
+fn a_cluster_that_kueue_started_runs_on_as_it_was_found_and_is_charged_anew_if_it_grows() {
+    for found in [1, 3] {
+        let mut world = world_with("20");
+        world.add(cluster(json!({"replicas": 1, "minReplicas": found})));
+        as_made_by_kueue(&mut world, "lab", |pod_sets| pod_sets[1]["count"] = json!(1));
+        assert!(world.reserved() == "2" && !world.events.iter().any(|event| event.reason == "Stopped"));
+        let mut groups = world.get(RAY_CLUSTER, "lab")["spec"]["workerGroupSpecs"].clone();
+        groups[0]["minReplicas"] = json!(6);
+        world.change(RAY_CLUSTER, "lab", json!({"spec": {"workerGroupSpecs": groups}}));
+        world.restart();
+        assert_eq!(world.reserved(), "7", "{found}");
+    }
 }
 
 #[test]
@@ -179,11 +198,33 @@ fn a_finished_ray_job_keeps_its_cluster_and_its_quota_until_the_pods_have_ended(
 }
 
 #[test]
-fn a_ray_job_that_kuberay_finds_invalid_gives_its_quota_back() {
+fn a_ray_job_that_kuberay_finds_invalid_is_on_hold_once_its_cluster_has_gone_and_until_it_is_valid() {
     let mut world = world_with("3");
     world.add(ray_job(json!({})));
+    let name = workload_of(&world, "sweep");
+    world.add(child(&world, (RAY_JOB, "sweep", "rayClusterSpec"), "sweep-a"));
     world.edit(RAY_JOB, "sweep", json!({"status": {"jobDeploymentStatus": "ValidationFailed"}}));
+    assert!(world.reserved() == "2500m" && runs(&world, RAY_CLUSTER, "sweep-a"));
+    world.delete(RAY_CLUSTER, "sweep-a");
+    world.restart();
+    world.pass_time(3600);
+    assert_eq!([world.state(&name, "QuotaReserved"), world.state(&name, "Finished")], ["False/OnHold", "/"]);
     assert_eq!(world.reserved(), "0");
+    world.edit(RAY_JOB, "sweep", json!({"status": {"jobDeploymentStatus": "Suspended"}}));
+    assert!(world.admitted() == [&name] && runs(&world, RAY_JOB, "sweep"));
+}
+
+#[test]
+fn an_invalid_ray_job_gets_no_workload_and_no_quota_and_its_workload_can_be_deleted() {
+    let invalid = json!({"status": {"jobDeploymentStatus": "ValidationFailed"}});
+    let mut world = world_with("0");
+    world.add(ray_job(json!({})));
+    let name = workload_of(&world, "sweep");
+    world.change(RAY_JOB, "sweep", invalid);
+    world.edit(CLUSTER_QUEUE, "main", json!({"spec": quota("3")}));
+    assert_eq!(world.state(&name, "QuotaReserved"), "False/OnHold");
+    world.delete(WORKLOAD, &name);
+    assert!(world.all(WORKLOAD).next().is_none() && !runs(&world, RAY_JOB, "sweep"));
 }
 
 #[test]
@@ -199,14 +240,143 @@ fn a_ray_job_on_an_existing_cluster_is_not_queued() {
 
 /// A RayService of two CPUs runs the cluster `old`, and KubeRay has just made the cluster `new` beside it.
 fn upgrading(cpu: &str) -> World {
-    let mut world = world_with(cpu);
+    upgrading_in(world_with(cpu))
+}
+
+fn upgrading_in(mut world: World) -> World {
     let config = with(cluster_spec(json!({"replicas": 1})), json!({"suspend": true}));
     world.add(queued(RAY_SERVICE, "serve", json!({"rayClusterConfig": config})));
-    for name in ["old", "new"] {
-        world.add(child(&world, (RAY_SERVICE, "serve", "rayClusterConfig"), name));
-        world.pass_time(10);
-    }
+    ["old", "new"].into_iter().for_each(|name| add_cluster(&mut world, name));
     world
+}
+
+/// Makes a cluster of the service `serve`, which has the service's labels.
+fn add_cluster(world: &mut World, name: &str) {
+    let queue = &world.get(RAY_SERVICE, "serve")["metadata"]["labels"][QUEUE_LABEL];
+    let cluster = child(world, (RAY_SERVICE, "serve", "rayClusterConfig"), name);
+    world.add(merged(cluster, &label("queue-name", queue.clone())));
+    world.pass_time(10);
+}
+
+/// Makes the head of a cluster, which has the cluster's name.
+fn add_head(world: &mut World, cluster: &str) {
+    let metadata = &world.get(RAY_CLUSTER, cluster)["spec"]["headGroupSpec"]["template"]["metadata"];
+    let metadata = with(metadata.clone(), json!({"labels": {"ray.io/cluster": cluster}}));
+    world.add(with(pod(cluster, ""), json!({"metadata": metadata})));
+}
+
+/// Deletes a cluster, whose head goes on terminating.
+fn delete_cluster(world: &mut World, cluster: &str) {
+    world.delete(RAY_CLUSTER, cluster);
+    world.edit(POD, cluster, json!({"metadata": {"deletionTimestamp": world.time(30)}}));
+}
+
+fn end_head(world: &mut World, cluster: &str) {
+    world.edit(POD, cluster, json!({"status": {"phase": "Failed"}}));
+}
+
+/// The CPUs that are reserved in each flavor.
+fn reserved_by_flavor(world: &mut World) -> Value {
+    let flavors = world.status("main")["flavorsReservation"].as_array().unwrap();
+    flavors.iter().map(|flavor| flavor["resources"][0]["total"].clone()).collect()
+}
+
+#[test]
+fn the_pods_of_each_former_cluster_are_charged_until_they_have_ended() {
+    let mut world = upgrading("4");
+    add_head(&mut world, "old");
+    for (former, next) in [("old", "new"), ("new", "newer")] {
+        add_head(&mut world, next);
+        delete_cluster(&mut world, former);
+        world.restart();
+        assert_eq!(world.reserved(), "4", "{former}");
+        end_head(&mut world, former);
+        assert_eq!(world.reserved(), "2", "{former}");
+        assert_eq!(world.admitted(), [workload_of(&world, "serve")]);
+        if next == "new" {
+            add_cluster(&mut world, "newer");
+        }
+    }
+    world.edit(WORKLOAD, &workload_of(&world, "serve"), json!({"spec": {"active": false}}));
+    delete_cluster(&mut world, "newer");
+    assert_eq!(world.reserved(), "2");
+    end_head(&mut world, "newer");
+    assert_eq!(world.reserved(), "0");
+}
+
+#[test]
+fn a_service_whose_cluster_has_other_flavors_gives_its_own_quota_back_for_as_long_as_that_is_so() {
+    let mut world = World::new("2", json!({}));
+    world.put(objects::flavor("spare", json!({})));
+    world.edit(
+        CLUSTER_QUEUE,
+        "main",
+        json!({"spec": objects::cluster_queue("main", &[("default", "2"), ("spare", "4")])["spec"]}),
+    );
+    let mut world = upgrading_in(world);
+    ["old", "new"].into_iter().for_each(|cluster| add_head(&mut world, cluster));
+    delete_cluster(&mut world, "old");
+    assert_eq!(reserved_by_flavor(&mut world), json!(["2", "2"]));
+    end_head(&mut world, "old");
+    assert_eq!(reserved_by_flavor(&mut world), json!(["0", "2"]));
+
+    let workload_object =
+        serde_json::from_str(&world.get(WORKLOAD, &workload_of(&world, "serve")).to_string()).unwrap();
+    let service = serde_json::from_str(&world.get(RAY_SERVICE, "serve").to_string()).unwrap();
+    let warning = berth_quota_rules::hand_back_warning(&workload_object, RAY_SERVICE, &service);
+    assert!(warning.is_some_and(|it| it.starts_with("Kueue would charge nothing")));
+
+    // Neither a restart nor the next upgrade takes back what another Workload now has.
+    world.add(workload("other", "2"));
+    world.restart();
+    add_cluster(&mut world, "newer");
+    delete_cluster(&mut world, "new");
+    assert_eq!(reserved_by_flavor(&mut world), json!(["2", "4"]));
+    end_head(&mut world, "new");
+    world.pass_time(5);
+    assert_eq!(reserved_by_flavor(&mut world), json!(["2", "2"]));
+    assert!(world.evicted().is_empty() && runs(&world, RAY_CLUSTER, "newer"));
+
+    world.finish("other");
+    world.delete(RAY_CLUSTER, "newer");
+    add_cluster(&mut world, "anew");
+    assert_eq!(reserved_by_flavor(&mut world), json!(["2", "0"]));
+}
+
+#[test]
+fn a_wrapped_service_is_charged_for_two_clusters_during_an_upgrade_and_for_one_after_it() {
+    for queue in [json!("main"), Value::Null] {
+        let service = |config| {
+            let service = queued(RAY_SERVICE, "serve", json!({"rayClusterConfig": config}));
+            merged(service, &label("queue-name", queue.clone()))
+        };
+        let path = |group| format!("template.spec.rayClusterConfig.{group}.template");
+        let pod_sets = ["headGroupSpec", "workerGroupSpecs[0]"].map(|group| json!({"path": path(group)}));
+        let mut config = cluster_spec(json!({"replicas": 1}));
+        let beside = with(objects::named("v1", "Pod", TEAM, "beside"), pod_template("1", "ready"));
+        let components = json!([{"template": beside}, {"template": service(config.clone()), "podSets": pod_sets}]);
+        let mut world = world_with("5");
+        world.put(with(objects::named(KUEUE, "WorkloadPriorityClass", "", "high"), json!({"value": 7})));
+        world.add(with(wrapper("bundle", components), label("priority-class", "high")));
+
+        let stored = world.get(APP_WRAPPER, "bundle").clone();
+        for (position, pointer) in ["/headGroupSpec/template", "/workerGroupSpecs/0/template"].into_iter().enumerate() {
+            let template = config.pointer_mut(pointer).unwrap();
+            *template = injected(template.take(), &stored["spec"]["components"][1]["podSetInfos"][position]);
+        }
+        world.add(under(&stored, service(config)));
+        for cluster in ["old", "new"] {
+            add_cluster(&mut world, cluster);
+            add_head(&mut world, cluster);
+        }
+        delete_cluster(&mut world, "old");
+        assert_eq!(world.reserved(), "5", "{queue}");
+        end_head(&mut world, "old");
+        assert_eq!(world.reserved(), "3", "{queue}");
+        world.restart();
+        assert!(world.reserved() == "3" && runs(&world, RAY_CLUSTER, "new"), "{queue}");
+        assert_eq!(world.get(WORKLOAD, &workload_of(&world, "new"))["spec"]["priority"], 7);
+    }
 }
 
 #[test]

@@ -11,6 +11,8 @@ use berth_core::write::merged;
 use berth_integrations::WebhookDecision;
 use berth_testbed::objects::{QUEUE_LABEL, pod_template};
 
+use crate::ancestors::under;
+use crate::app_wrapper::injected;
 use crate::jobs::{is_running, job, workload_of};
 use crate::pod_groups::member;
 use crate::single_pods::gated_pod;
@@ -276,13 +278,24 @@ fn a_placed_job_that_kueue_started_runs_on_and_loses_its_gate_when_it_stops() {
 }
 
 #[test]
-fn what_cannot_be_gated_is_refused() {
+fn the_submitter_of_a_wrapped_ray_job_is_gated_by_the_webhook() {
     let submitter = template(&json!({REQUIRED: "rack"}));
     let spec = json!({"rayClusterSpec": {"headGroupSpec": {"template": template(&json!({}))}}, "submitterPodTemplate": submitter});
     let component = json!({"template": {"apiVersion": "ray.io/v1", "kind": "RayJob", "spec": spec}});
     let wrapper = queued(APP_WRAPPER, json!({"components": [component]}));
-    assert_denied(Surroundings::default().create(&wrapper), "pod set a-1 has topology annotations");
+    let mut world = held_world();
+    world.add(wrapper);
+    place_all(&mut world);
+    let stored = world.get(APP_WRAPPER, "a");
+    let head = injected(template(&json!({})), &stored["spec"]["components"][0]["podSetInfos"][0]);
+    let spec = with(spec, json!({"rayClusterSpec": {"headGroupSpec": {"template": head}}}));
+    let around = Surroundings { objects: vec![stored.clone()], is_from_controller: true, ..Surroundings::default() };
+    let created = around.create(&under(stored, with_spec("ray.io/v1", "RayJob", TEAM, "sweep", spec))).unwrap();
+    assert_eq!(created["spec"]["submitterPodTemplate"]["spec"]["schedulingGates"], json!([{"name": TOPOLOGY_GATE}]));
+}
 
+#[test]
+fn what_cannot_be_gated_is_refused() {
     let (_, spark, ..) = jobs(&json!({})).into_iter().find(|(kind, ..)| *kind == SPARK_APPLICATION).unwrap();
     let mut world = held_world();
     world.add(with(spark, json!({"spec": {"sparkVersion": "2.4.8"}})));

@@ -35,6 +35,8 @@ use crate::topology::TopologyRequest;
 pub const CLASS_VALUE_ANNOTATION: &str = "berth.dev/priority-class-value";
 /// The annotation of a Workload that berth has made for a kind of job which Kueue can miscount.
 pub const CORRECTED_ANNOTATION: &str = "berth.dev/corrected-pod-sets";
+/// The annotation that identifies the pods which such a job had when berth found it running under Kueue's Workload.
+pub const TAKEN_OVER_ANNOTATION: &str = "berth.dev/taken-over-pod-sets";
 
 /// The parts of a Workload that decisions need. It is kept in place of the object, to save memory.
 #[derive(Clone, Debug)]
@@ -62,6 +64,8 @@ pub struct WorkloadRecord {
     pub inherited_annotations: Option<Box<Labels>>,
     /// Whether it has [`CORRECTED_ANNOTATION`].
     pub is_corrected: bool,
+    /// The value of [`TAKEN_OVER_ANNOTATION`], if it has one.
+    pub taken_over: Option<Box<Name>>,
     pub is_active: bool,
     /// Its `spec.maximumExecutionTimeSeconds`.
     pub max_seconds: Option<i32>,
@@ -186,6 +190,7 @@ impl WorkloadRecord {
             class_value: metadata.annotations.get(CLASS_VALUE_ANNOTATION).and_then(|text| text.parse().ok()),
             inherited_annotations: inherited_annotations(metadata),
             is_corrected: metadata.annotations.contains_key(CORRECTED_ANNOTATION),
+            taken_over: metadata.annotations.get(TAKEN_OVER_ANNOTATION).map(|text| Box::new(text.as_str().into())),
             is_active: true,
             max_seconds: None,
             pod_sets: Arc::default(),

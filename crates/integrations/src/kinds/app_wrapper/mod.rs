@@ -4,7 +4,7 @@ mod component;
 mod listed;
 mod template;
 
-use berth_api::frameworks::APP_WRAPPER;
+use berth_api::frameworks::{APP_WRAPPER, RAY_SERVICE};
 use berth_api::meta::Condition;
 use berth_api::{Document, Name};
 use berth_core::conditions::{find, is_true, since};
@@ -15,7 +15,9 @@ use serde_json::Value;
 use self::component::{RealPods, real_pods};
 use self::listed::{DeclaredPodSet, ListedPodSet, inferred_pod_sets};
 use self::template::{corrected, trimmed};
-use crate::description::{AdditionsPlace, Describe, Description, JobKind, Overlay, PodSetDescription, PodsStatus};
+use crate::description::{
+    AdditionsPlace, Describe, Description, JobKind, Overlay, PodSetDescription, PodsStatus, WrappedService,
+};
 
 /// The row of the registry. `describe` is to call [`describe`] with the registry's kinds.
 pub(crate) const fn job_kind(describe: Describe) -> JobKind {
@@ -46,14 +48,21 @@ struct PodSets {
 pub(crate) fn describe(job: &Document, job_kinds: &[JobKind]) -> Result<(Lifecycle, Description), String> {
     let components: Vec<Component> = job.or_default(".spec.components")?;
     let statuses: Vec<Component> = job.or_default(".status.componentStatus")?;
-    let (mut sets, mut spec_error) = (PodSets::default(), None);
+    let (mut sets, mut spec_error, mut wrapped_services) = (PodSets::default(), None, Vec::new());
     for (position, component) in components.iter().enumerate() {
         let reported = statuses.get(position).filter(|_| statuses.len() == components.len());
         let declared = match reported {
             Some(status) => Some(status.pod_sets.as_deref().unwrap_or_default()),
             None => component.pod_sets.as_deref().filter(|declared| !declared.is_empty()),
         };
-        let error = sets.add(position, &component.template, declared, job_kinds).err();
+        let (object, first) = (&component.template, sets.listed.len());
+        let error = sets.add(position, object, declared, job_kinds).err();
+        if object["apiVersion"] == RAY_SERVICE.api_version
+            && object["kind"] == RAY_SERVICE.name
+            && let Some(name) = object["metadata"]["name"].as_str()
+        {
+            wrapped_services.push(WrappedService { name: name.into(), pod_sets: first..sets.listed.len() });
+        }
         spec_error = spec_error.or(error.map(|error| format!("spec.components[{position}].{error}")));
     }
     let named = |sets: Vec<PodSetDescription>| {
@@ -66,6 +75,7 @@ pub(crate) fn describe(job: &Document, job_kinds: &[JobKind]) -> Result<(Lifecyc
         pod_sets: named([sets.listed, sets.overlooked].concat()),
         pod_set_name_field: Some("metadata.name"),
         uncorrected_pod_sets: Some(named(sets.uncorrected)),
+        wrapped_services,
         overlay: components.iter().any(has_infos).then_some(Overlay::PodSetInfos),
         pods: PodsStatus {
             are_ready: is_true(&conditions, "PodsReady"),

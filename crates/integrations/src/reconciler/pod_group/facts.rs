@@ -13,7 +13,7 @@ use crate::pod_groups::managed_pod::PodState;
 use crate::pod_groups::role::{Role, is_stranger};
 use crate::reconciler::view::JobView;
 
-static AS_STORED: NeededPods = NeededPods::AsStored;
+pub(crate) static AS_STORED: NeededPods = NeededPods::AsStored;
 static AWAITS_REPLACEMENTS: PendingReason = PendingReason::ReplacementPods;
 
 /// Whether the pods of a group let its pending Workload be queued.
