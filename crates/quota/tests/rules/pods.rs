@@ -85,6 +85,16 @@ fn orphaned_pods_are_charged_for_as_long_as_they_run_and_are_no_victims() {
 }
 
 #[test]
+fn a_preemptor_stops_waiting_for_a_victim_whose_pods_are_orphaned() {
+    let (mut world, workload) = full(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    world.add(ranked("urgent", "2", "main", 9));
+    assert!(world.why("urgent").starts_with("Waiting for preemption"), "{}", world.why("urgent"));
+    orphan(&mut world, &workload);
+    world.pass_time(60);
+    assert!(world.why("urgent").starts_with("Short of quota"), "{}", world.why("urgent"));
+}
+
+#[test]
 fn an_evicted_job_is_charged_for_pods_that_its_status_does_not_show() {
     let (mut world, _) = full(json!({}));
     world.edit(JOB, "first", json!({"status": {"active": 0, "ready": 0}}));

@@ -93,7 +93,8 @@ impl AssumedPreemptions {
                 cache.capacity.plan_on_nodes(&placements, CountChange::Remove);
                 all.inherited_placements.extend((!placements.is_empty()).then(|| placements.clone()));
                 targets.retain_mut(|target| match cache.queue_usage.current(&target.workload) {
-                    Some(current) if current.is_evicted => {
+                    // A target whose job has since left its pods running would be waited for in vain.
+                    Some(current) if current.is_evicted && current.is_preemptible => {
                         target.workload = current.clone();
                         true
                     }
