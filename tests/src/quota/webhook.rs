@@ -197,7 +197,15 @@ fn the_webhook_is_called_for_the_children_of_a_started_job_and_for_a_forged_daem
 #[test]
 fn an_outage_blocks_only_queued_work() -> Result<()> {
     let cluster = Cluster::start("outage")?;
+    // This Deployment is older than the webhook.
+    let labels = json!({"app": "early"});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "app:1"}]}});
+    let spec = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": template});
+    let early = objects::with_spec("apps/v1", "Deployment", "default", "early", spec);
+    let early = cluster.admin.create(&with(early, label("main")))?;
     let (release, mut first) = with_webhook(&cluster, &[])?;
+    early.wait_event("NotGated")?;
     let team = Team::on(&cluster, "outage", "1", json!({}))?;
     let mut second = release.start("berth-quota", &["--leader-elect-lease-duration=60s"])?;
     let (running, _) = team.job("running", "1", suspend(false))?;
