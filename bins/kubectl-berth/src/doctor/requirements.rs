@@ -7,6 +7,7 @@ use berth_api::karmada::{CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING};
 use berth_api::kueue::*;
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::Kind;
+use berth_api::node::NODE;
 use berth_api::volcano::{COMMAND, VOLCANO_JOB};
 use berth_integrations::JobKind;
 use berth_integrations::registry::JOB_KINDS;
@@ -29,8 +30,8 @@ const QUOTA_ADMITTING: Requirements = &[
     (&[CLUSTER_QUEUE], "patch status"),
     (&[LOCAL_QUEUE], "status"),
     (&[COHORT], "list watch status"),
-    (&[RESOURCE_FLAVOR, ADMISSION_CHECK], "list watch patch"),
-    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS], "list watch"),
+    (&[RESOURCE_FLAVOR, TOPOLOGY, ADMISSION_CHECK], "list watch patch"),
+    (&[WORKLOAD_PRIORITY_CLASS, PRIORITY_CLASS, NODE], "list watch"),
 ];
 /// What berth-ttl needs, besides deleting each kind of work that is not in its `--ignore-kinds`.
 const TTL: Requirements =
