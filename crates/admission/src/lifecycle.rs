@@ -117,8 +117,8 @@ fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
         EvictionReason::PodsReadyTimeout | EvictionReason::AdmissionCheck => {
             (RequeueReason::BackoffFinished, "Its backoff is over")
         }
-        // A job's own controller may release the quota. It knows none of berth's reasons, so it sets `Requeued=False`.
-        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted => {
+        // A job's own controller may release the quota. If it does not know the reason, it sets `Requeued=False`.
+        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted | EvictionReason::NodeFailures => {
             (RequeueReason::BackoffFinished, "It waits in its queue again")
         }
         EvictionReason::ClusterQueueStopped => {
@@ -127,7 +127,7 @@ fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
         EvictionReason::LocalQueueStopped => {
             (RequeueReason::LocalQueueRestarted, "Its LocalQueue is no longer stopped")
         }
-        EvictionReason::Preempted | EvictionReason::NodeFailures => return None,
+        EvictionReason::Preempted => return None,
     })
 }
 

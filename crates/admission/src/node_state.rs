@@ -36,6 +36,7 @@ impl NodeState {
         if std::mem::replace(&mut self.has_caught_up, true) {
             self.with_changed_nodes.extend(changes.workloads.iter().cloned());
         }
+        self.due.extend(changes.workloads.iter().cloned());
         if !changes.grown.is_empty() {
             self.due.append(&mut self.waiting);
         }
@@ -47,17 +48,13 @@ impl NodeState {
 
     /// Drops what is known of a Workload that has no placements.
     pub(crate) fn forget(&mut self, workload: &Key) {
-        self.set_due(workload, false);
+        self.due.remove(workload);
+        self.waiting.remove(workload);
         self.with_changed_nodes.remove(workload);
     }
 
-    pub(crate) fn set_due(&mut self, workload: &Key, is_due: bool) {
-        self.waiting.remove(workload);
-        if is_due {
-            self.due.insert(workload.clone());
-        } else {
-            self.due.remove(workload);
-        }
+    pub(crate) fn set_due(&mut self, workload: &Key) {
+        self.due.insert(workload.clone());
     }
 
     pub(crate) fn pop_due(&mut self) -> Option<Key> {

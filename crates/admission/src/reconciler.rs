@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_api::kueue::WorkloadStatus;
 use berth_api::meta::Key;
 use berth_core::write::Event;
 use berth_topology::NodeCapacity;
@@ -29,7 +28,7 @@ use crate::scheduler::cycle::decision::Decision;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
-use crate::second_pass::{self, Outcome, SecondPass};
+use crate::second_pass::{Outcome, SecondPass};
 use crate::settings::AdmissionSettings;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, placements_write, reservation_write};
 
@@ -51,8 +50,6 @@ pub struct Scheduled {
     pub decided: Vec<Key>,
     /// The Workloads whose reason for waiting may have changed.
     pub to_explain: Vec<Key>,
-    /// The Workloads for which a node may have failed or recovered.
-    pub with_changed_nodes: Vec<Key>,
     pub events: Vec<Event>,
     /// Whether the free room on any node has changed.
     pub has_room_changed: bool,
@@ -172,7 +169,7 @@ impl AdmissionReconciler {
             self.reservations.revalidate(&workload.record, wanted).map(|it| QueueState::Reserving(Arc::new(it)));
         self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
         match workload.record.is_reserved && !self.nodes().flavors().is_empty() {
-            true => self.node_state.set_due(key, second_pass::is_due(&workload.record.status())),
+            true => self.node_state.set_due(key),
             false => self.node_state.forget(key),
         }
     }
@@ -240,17 +237,26 @@ impl AdmissionReconciler {
         let changes = self.states.cache.follow_nodes();
         scheduled.has_room_changed |= !changes.grown.is_empty() || !changes.shrunk.is_empty();
         self.node_state.note_changes(&changes);
-        scheduled.with_changed_nodes.extend(changes.workloads);
         while let Some(key) = self.node_state.pop_due() {
             let Some((record, reserving)) = cluster.workloads.record(&key).zip(self.states.reserving(&key)) else {
                 continue;
             };
-            if reserving.is_evicted || self.reservations.assumed_placements(&key).is_some() {
+            if reserving.is_evicted || reserving.is_assumed || self.reservations.assumed_placements(&key).is_some() {
                 continue;
             }
-            let mut reserving = ReservingWorkload::clone(reserving);
-            match self.second_pass(record, &record.status(), &reserving, cluster.catalog).run() {
-                Outcome::Needless => continue,
+            let (mut reserving, status) = (ReservingWorkload::clone(reserving), record.status());
+            let second_pass = SecondPass {
+                record,
+                status: &status,
+                placements: &reserving.placements,
+                defaults: cluster.catalog.request_defaults(&key.namespace, self.states.settings()),
+                catalog: cluster.catalog,
+                nodes: self.nodes(),
+                has_changed_nodes: self.node_state.has_changed_nodes(&key),
+            };
+            match second_pass.run() {
+                Outcome::Needless if status.unhealthy_nodes.is_empty() => continue,
+                Outcome::Needless => {}
                 Outcome::NoRoom(message) => {
                     scheduled.events.push(Event::warning(record.reference(), "SecondPassFailed", message));
                     self.node_state.wait_for_room(key);
@@ -260,9 +266,9 @@ impl AdmissionReconciler {
                     self.reservations.evict(&key, Eviction::NodeFailures(message));
                     reserving.is_evicted = true;
                 }
-                Outcome::Placed(placements) => {
-                    self.reservations.assume_placements(&key, placements.clone());
-                    reserving.placements = placements;
+                Outcome::Placed(new) => {
+                    reserving.placements = new.placements.clone();
+                    self.reservations.assume_placements(&key, new);
                 }
             }
             self.states.set(record, Some(QueueState::Reserving(Arc::new(reserving))), cluster.catalog);
@@ -273,26 +279,6 @@ impl AdmissionReconciler {
     /// Whether a Workload is placed in a flavor that still has its Topology.
     fn is_on_watched_nodes(&self, workload: &ReservingWorkload) -> bool {
         workload.placements.iter().any(|set| self.nodes().flavors().contains_key(&set.flavor))
-    }
-
-    fn second_pass<'a>(
-        &'a self,
-        record: &'a WorkloadRecord,
-        status: &'a WorkloadStatus,
-        reserving: &'a ReservingWorkload,
-        catalog: &'a Catalog,
-    ) -> SecondPass<'a> {
-        let defaults = catalog.request_defaults(&record.revision.key.namespace, self.states.settings());
-        let has_changed_nodes = self.node_state.has_changed_nodes(&record.revision.key);
-        SecondPass {
-            record,
-            status,
-            placements: &reserving.placements,
-            defaults,
-            catalog,
-            nodes: self.nodes(),
-            has_changed_nodes,
-        }
     }
 
     /// Carries out a decision of the scheduler in memory: it assumes a reservation, or marks the targets as evicted.
@@ -399,10 +385,8 @@ impl AdmissionReconciler {
             }
             match self.node_state.are_listed() {
                 _ if !self.is_on_watched_nodes(reserving) => {}
-                true => {
-                    let second_pass = self.second_pass(&workload.record, &draft.status, reserving, cluster.catalog);
-                    draft.status.unhealthy_nodes = second_pass.unhealthy_nodes();
-                }
+                // The second pass has found that they have recovered.
+                true => draft.status.unhealthy_nodes.clear(),
                 // Whether its nodes have been given to others too cannot be seen, so nothing may start on them.
                 false if self.reservations.are_placements_unverified(key) => return AdmissionStep::Take(Step::IDLE),
                 false => {}

@@ -14,13 +14,12 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::Eviction;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::store::WorkloadStore;
-use berth_workload::topology::Placements;
 use foldhash::HashMap;
 
 use crate::placements::store_placements;
 use crate::scheduler::flavor_assignment::assignment::PodSetAssignments;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
-use crate::second_pass;
+use crate::second_pass::{self, NewPlacements};
 
 /// Quota that counts as held although the Workload does not show it yet. Kueue's scheduler assumes a Workload likewise.
 pub(crate) struct AssumedReservation {
@@ -66,7 +65,7 @@ enum Doubt {
 pub struct Reservations {
     assumed: HashMap<Key, (Box<AssumedReservation>, Progress)>,
     /// The placements that a second pass has found. They count as held in place of the stored ones.
-    assumed_placements: HashMap<Key, Placements>,
+    assumed_placements: HashMap<Key, NewPlacements>,
     evictions: HashMap<Key, Eviction>,
     doubts: HashMap<Key, Doubt>,
 }
@@ -85,11 +84,11 @@ impl Reservations {
         self.assumed.get(workload).map(|(assumed, _)| &**assumed)
     }
 
-    pub(crate) fn assumed_placements(&self, workload: &Key) -> Option<&Placements> {
+    pub(crate) fn assumed_placements(&self, workload: &Key) -> Option<&NewPlacements> {
         self.assumed_placements.get(workload)
     }
 
-    pub(crate) fn assume_placements(&mut self, workload: &Key, placements: Placements) {
+    pub(crate) fn assume_placements(&mut self, workload: &Key, placements: NewPlacements) {
         self.assumed_placements.insert(workload.clone(), placements);
     }
 
@@ -113,7 +112,7 @@ impl Reservations {
         for workload in workloads.records().filter(|it| !it.is_reserved && it.finish.is_none()) {
             self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::Inherited);
         }
-        for workload in workloads.records().filter(|it| it.is_reserved && second_pass::is_due(&it.status())) {
+        for workload in workloads.records().filter(|it| it.is_reserved && second_pass::is_announced(&it.status())) {
             self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::InheritedSecondPass);
         }
     }
@@ -127,8 +126,8 @@ impl Reservations {
             Some(Doubt::InheritedSecondPass) => {
                 let (mut expected, stored) = (earlier.status().admission, later.status().admission);
                 let is_unchanged = expected == stored;
-                if let Some((admission, placements)) = expected.as_mut().zip(self.assumed_placements(key)) {
-                    store_placements(admission, placements);
+                if let Some((admission, new)) = expected.as_mut().zip(self.assumed_placements(key)) {
+                    store_placements(admission, &new.placements);
                 }
                 (later.is_reserved && !is_unchanged && expected != stored).then_some(Doubt::UnverifiedPlacements)
             }

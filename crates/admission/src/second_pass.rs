@@ -21,22 +21,29 @@ use crate::placements::topology_flavor;
 /// The most entries that Kueue's CRD allows in `status.unhealthyNodes`. Further failed nodes are replaced all the same.
 const MAX_UNHEALTHY_NODES: usize = 8;
 
-/// Whether a stored status calls for a second pass.
-pub(crate) fn is_due(status: &WorkloadStatus) -> bool {
+/// Whether a stored status shows that the result of a second pass is the next thing to be written.
+pub(crate) fn is_announced(status: &WorkloadStatus) -> bool {
     let is_called_for =
         !status.unhealthy_nodes.is_empty() || (status.has_delayed_placement() && status.are_checks_ready());
     is_called_for && status.reservation().is_some() && status.eviction().is_none()
 }
 
+/// What a second pass has found.
+pub(crate) struct NewPlacements {
+    /// All of the Workload's placements, with the new ones among them.
+    pub placements: Placements,
+    /// The failed nodes that they leave. These are stored first, so that a new leader knows that placements may follow.
+    pub unhealthy_nodes: Vec<UnhealthyNode>,
+}
+
 /// What a second pass has come to.
 pub(crate) enum Outcome {
-    /// All of the Workload's placements, with the new ones among them.
-    Placed(Placements),
+    Placed(NewPlacements),
     /// Failed nodes cannot be replaced, so the Workload must start over. The text says why.
     Lost(String),
     /// Delayed pod sets have no room yet. The text says why.
     NoRoom(String),
-    /// The nodes have recovered.
+    /// No node has failed, and no pod set is ready to be placed.
     Needless,
 }
 
@@ -75,12 +82,6 @@ impl AssignedPods<'_> {
 }
 
 impl<'a> SecondPass<'a> {
-    /// What `status.unhealthyNodes` should be.
-    pub(crate) fn unhealthy_nodes(&self) -> Vec<UnhealthyNode> {
-        let failed = self.failed_nodes(&self.placed_pods()).into_iter();
-        failed.take(MAX_UNHEALTHY_NODES).map(|name| UnhealthyNode { name }).collect()
-    }
-
     pub(crate) fn run(&self) -> Outcome {
         if self.status.has_delayed_placement() && self.status.are_checks_ready() {
             return self.place_delayed_pods();
@@ -91,15 +92,15 @@ impl<'a> SecondPass<'a> {
             return Outcome::Needless;
         }
         let sets: Vec<_> = placed.iter().map(|(pods, set)| (pods.to_place(), &set.placement)).collect();
+        let named = failed.iter().take(MAX_UNHEALTHY_NODES);
         match self.nodes.replace(&sets, &failed) {
-            Ok(new) => Outcome::Placed(placed.into_iter().zip(new).map(|((pods, _), new)| pods.placed(new)).collect()),
+            Ok(new) => Outcome::Placed(NewPlacements {
+                placements: placed.into_iter().zip(new).map(|((pods, _), new)| pods.placed(new)).collect(),
+                unhealthy_nodes: named.map(|name| UnhealthyNode { name: name.clone() }).collect(),
+            }),
             Err(misfit) => {
-                let named: Vec<_> = failed.iter().take(MAX_UNHEALTHY_NODES).map(Name::as_str).collect();
-                Outcome::Lost(format!(
-                    "Its failed nodes ({}) cannot be replaced: {}",
-                    named.join(", "),
-                    describe(&misfit)
-                ))
+                let named = named.map(Name::as_str).collect::<Vec<_>>().join(", ");
+                Outcome::Lost(format!("Its failed nodes ({named}) cannot be replaced: {}", describe(&misfit)))
             }
         }
     }
@@ -113,7 +114,8 @@ impl<'a> SecondPass<'a> {
         match self.nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
             Ok(new) => {
                 let new = delayed.into_iter().zip(new).map(|(pods, placement)| pods.placed(placement));
-                Outcome::Placed(self.placements.iter().cloned().chain(new).collect())
+                let placements = self.placements.iter().cloned().chain(new).collect();
+                Outcome::Placed(NewPlacements { placements, unhealthy_nodes: Vec::new() })
             }
             Err(misfit) => Outcome::NoRoom(format!("Its pods cannot be placed yet: {}", describe(&misfit))),
         }

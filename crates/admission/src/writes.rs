@@ -13,7 +13,6 @@ use berth_workload::draft::{Draft, Eviction};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::store::StoredWorkload;
-use berth_workload::topology::Placements;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -24,6 +23,7 @@ use crate::placements::store_placements;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::AssumedReservation;
 use crate::scheduler::cluster_queue::{InactiveReason, Inactivity};
+use crate::second_pass::NewPlacements;
 use crate::settings::AdmissionSettings;
 
 /// The result of admission's step for an unfinished Workload.
@@ -68,9 +68,13 @@ pub(crate) fn reservation_write(
     Some(workload.write_status(draft))
 }
 
-/// The write that stores what a second pass has found.
-pub(crate) fn placements_write(workload: &StoredWorkload, mut draft: Draft, placements: &Placements) -> Step {
-    draft.status.admission.iter_mut().for_each(|admission| store_placements(admission, placements));
+/// The next of the writes that store what a second pass has found.
+pub(crate) fn placements_write(workload: &StoredWorkload, mut draft: Draft, new: &NewPlacements) -> Step {
+    if !new.unhealthy_nodes.is_empty() && draft.status.unhealthy_nodes != new.unhealthy_nodes {
+        draft.status.unhealthy_nodes.clone_from(&new.unhealthy_nodes);
+        return workload.write_status(draft).after_confirming(Basis::All);
+    }
+    draft.status.admission.iter_mut().for_each(|admission| store_placements(admission, &new.placements));
     let failed: Vec<_> = draft.status.unhealthy_nodes.drain(..).map(|node| node.name.to_string()).collect();
     if !failed.is_empty() {
         let message = format!("Other nodes take the place of {}", failed.join(", "));

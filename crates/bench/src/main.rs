@@ -86,8 +86,8 @@ fn main() -> Result<()> {
         if berth_testbed::upstream().is_some() { "upstream's" } else { "berth's; TESTBED_UPSTREAM names others" }
     );
     for &scenario in scenarios {
-        if scenario == Scenario::Engine {
-            engine::run(options.size)?;
+        if let Some(run) = scenario.engine_run() {
+            run(options.size)?;
             continue;
         }
         let mut results: Vec<_> = options.subjects(scenario)?.into_iter().map(|it| (it, Vec::new())).collect();

@@ -22,6 +22,7 @@ use berth_testbed::{Cluster, Process, Watch};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+use crate::engine;
 use crate::report::Sample;
 use crate::subject::{Peer, Subject};
 
@@ -61,6 +62,10 @@ pub(crate) enum Scenario {
     Why,
     /// The quota engine alone, with 100,000 Workloads in 2,000 queues
     Engine,
+    /// The quota engine alone, in a full cohort of 100 queues and a full queue of 1,800 Workloads, and at ten times that
+    EngineFull,
+    /// The quota engine alone, placing and preempting gangs on 5,000 and 2,000 nodes
+    EnginePlacement,
 }
 
 impl fmt::Display for Scenario {
@@ -70,6 +75,16 @@ impl fmt::Display for Scenario {
 }
 
 impl Scenario {
+    /// The function that runs it at a size, if it needs no control plane.
+    pub(crate) fn engine_run(self) -> Option<fn(u32) -> Result<()>> {
+        match self {
+            Self::Engine => Some(engine::busy::run),
+            Self::EngineFull => Some(engine::full::run),
+            Self::EnginePlacement => Some(engine::placement::run),
+            _ => None,
+        }
+    }
+
     pub(crate) fn binary(self) -> &'static str {
         match self {
             Self::Sweep => "berth-ttl",
@@ -152,7 +167,9 @@ impl ScenarioRun<'_> {
             Scenario::Failover => others::failover(self),
             Scenario::ManyGangs => others::gangs(self, self.scaled(2000), 1),
             Scenario::OneGang => others::gangs(self, 1, self.scaled(2000)),
-            Scenario::Engine => anyhow::bail!("the engine scenario needs no cluster"),
+            Scenario::Engine | Scenario::EngineFull | Scenario::EnginePlacement => {
+                anyhow::bail!("the engine scenarios need no cluster")
+            }
         }
     }
 

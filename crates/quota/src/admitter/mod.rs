@@ -181,9 +181,6 @@ impl Admitter {
         let scheduled = self.cluster.with_view(now, |cluster| self.admission.schedule(cluster, &mut allowances));
         scheduled.decided.into_iter().for_each(|key| self.write_order.push_decided(key));
         scheduled.to_explain.into_iter().for_each(|key| self.to_explain.push(key));
-        for key in scheduled.with_changed_nodes {
-            self.write_order.push((WORKLOAD, key));
-        }
         self.observations.events.extend(scheduled.events);
         self.observations.room_changed |= scheduled.has_room_changed;
         self.observations.scheduling_cycles += scheduled.cycles;

@@ -33,6 +33,8 @@ mod simulation;
 mod single_pods;
 mod spark;
 mod stored_decisions;
+mod topology;
+mod topology_failures;
 mod topology_jobs;
 mod train_job;
 mod ungater;

@@ -1,9 +1,10 @@
-//! Random Workloads, jobs and pods under lost, late and repeated writes, stale views and changes of leader.
+//! Random Workloads, jobs, pods and nodes under lost, late and repeated writes, stale views and changes of leader.
 //!
 //! The invariants are recounted from the stored objects after every write.
 
 mod cluster;
 mod leader;
+mod nodes;
 mod pod_recount;
 mod pod_users;
 mod random;
@@ -30,11 +31,11 @@ use self::stored::*;
 use self::users::Users;
 use crate::world::*;
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 50;
 const STEPS: u32 = 250;
 
 /// What must happen in some run, or the simulation has stopped reaching it.
-const OCCURRENCES: [&str; 56] = [
+const OCCURRENCES: [&str; 64] = [
     "bare Workload created",
     "bare Workload finished",
     "bare Workload requeued",
@@ -82,6 +83,14 @@ const OCCURRENCES: [&str; 56] = [
     "Workload's pods reclaimed",
     "Workload finished after its job",
     "Workload replaced",
+    "node added",
+    "node deleted",
+    "node failed",
+    "node recovered",
+    "node marked unhealthy",
+    "node replaced",
+    "Workload evicted for its nodes",
+    "pod sent to its node",
     "quota edited",
     "leader changed",
     "write lost",
@@ -112,6 +121,10 @@ struct Simulation {
     /// Those of them that are left out for a known gap: a leader does not look for an overdraft in a bare Workload that
     /// was admitted before its term. So one whose late reservation outlasts a further change of leader is never evicted.
     overlooked_reservations: BTreeSet<String>,
+    /// The UIDs of Workloads whose failed nodes a former leader's late write replaced. Their new nodes may be promised
+    /// twice until the leader has had time to evict them, or for good if the leader changes again before that.
+    late_replacements: BTreeSet<String>,
+    overlooked_replacements: BTreeSet<String>,
     /// The last recount, which leaves out the late reservations.
     counts: Counts,
     stored_writes: u32,
@@ -134,6 +147,10 @@ impl Simulation {
         for flavor in FLAVORS {
             world.change(RESOURCE_FLAVOR, flavor, json!({"spec": {"nodeLabels": {"pool": flavor}}}));
         }
+        users.asks_for_topology = seed % 5 >= 3;
+        if users.asks_for_topology {
+            nodes::install(&mut world);
+        }
         for (value, class) in PRIORITY_CLASSES.into_iter().enumerate() {
             world.put(with(objects::named(KUEUE, "WorkloadPriorityClass", "", class), json!({"value": value})));
         }
@@ -155,6 +172,8 @@ impl Simulation {
             delayed_of_former_leaders: Vec::new(),
             late_reservations: BTreeSet::new(),
             overlooked_reservations: BTreeSet::new(),
+            late_replacements: BTreeSet::new(),
+            overlooked_replacements: BTreeSet::new(),
             stored_writes: 0,
             occurrences: Vec::new(),
         }
@@ -166,6 +185,9 @@ impl Simulation {
             self.come_to_rest();
             recount::check_at_rest(&self.world, &self.users.submitted);
             pod_recount::check_at_rest(&self.world);
+            if self.users.asks_for_topology {
+                nodes::check_at_rest(&self.world);
+            }
             // A new process counts everything afresh. Had the running totals drifted, it would decide something.
             let before = self.stored_writes;
             self.start_leader();
@@ -192,6 +214,7 @@ impl Simulation {
             92 if self.users.creates_bare_workloads && self.rng.bool() => self.race_former_leader(),
             92..94 => self.change_leader(),
             94 if self.rng.bool() => self.edit_quota(),
+            95..98 if self.users.asks_for_topology => self.occurrences.push(nodes::act(&mut self.world, &mut self.rng)),
             _ => self.world.now += jiff::SignedDuration::from_secs(1),
         }
     }
@@ -286,6 +309,7 @@ impl Simulation {
     fn start_leader(&mut self) {
         let bare = self.world.all(WORKLOAD).filter(|it| is_bare(it)).map(|it| uid(it).to_owned());
         self.overlooked_reservations.extend(bare.filter(|it| self.late_reservations.contains(it)));
+        self.overlooked_replacements.append(&mut self.late_replacements);
         self.world.restart();
     }
 
@@ -366,8 +390,11 @@ impl Simulation {
             world.all(WORKLOAD).filter(|it| holds_quota(it)).map(|it| uid(it).to_owned()).collect()
         };
         let before = holders(&self.world);
+        let admitted = sent.reserved_workload().map(|name| self.world.get(WORKLOAD, &name));
+        let repaired = admitted.filter(|it| it["status"]["unhealthyNodes"].is_array()).map(|it| uid(it).to_owned());
         if self.store(sent) == Outcome::Stored {
             self.occurrences.push("former leader's write stored");
+            self.late_replacements.extend(repaired);
             for workload in &holders(&self.world) - &before {
                 self.late_reservations.insert(workload);
                 self.occurrences.push("former leader's reservation stored");
@@ -402,6 +429,9 @@ impl Simulation {
             stopped_pod.iter().for_each(|pod| self.expendable.check_stop(&self.world, pod));
             self.stored_writes += 1;
             let after = marks(&self.world).unwrap_or_default();
+            let is_repaired = before.contains(&"node marked unhealthy") && !after.contains(&"node marked unhealthy");
+            self.occurrences
+                .extend((is_repaired && !after.contains(&"Workload evicted for its nodes")).then_some("node replaced"));
             self.occurrences.extend(after.into_iter().filter(|mark| !before.contains(mark)));
         }
         outcome
@@ -422,6 +452,12 @@ impl Simulation {
             panic!("the reservations exceed quota: {overdraft:?}");
         }
         self.counts = counts;
+        if self.users.asks_for_topology {
+            nodes::check_room(
+                world,
+                &(&(&self.late_reservations | &self.late_replacements) | &self.overlooked_replacements),
+            );
+        }
         self.users.enlarged.retain(|workload| holds_quota(world.get(WORKLOAD, workload)));
         recount::check_pods_are_reserved(world, &self.users.enlarged);
     }
@@ -465,6 +501,7 @@ impl Simulation {
     /// Ends the window of the late reservations that the leader has seen and not evicted, which must therefore fit.
     fn count_late_reservations(&mut self) {
         let is_evicted = |late: &str| self.world.all(WORKLOAD).any(|it| uid(it) == late && is_true(it, "Evicted"));
+        self.late_replacements.retain(|late| is_evicted(late));
         self.late_reservations.retain(|late| is_evicted(late) || self.overlooked_reservations.contains(late));
         self.check();
     }
@@ -487,6 +524,8 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
         JOB_SET => vec![(!is_suspended(object), "JobSet started"), (is_suspended(object), "JobSet stopped")],
         WORKLOAD => vec![
             (state(object, "Evicted") == "True/Preempted", "Workload preempted"),
+            (object["status"]["unhealthyNodes"].is_array(), "node marked unhealthy"),
+            (state(object, "Evicted") == "True/NodeFailures", "Workload evicted for its nodes"),
             (is_true(object, "PodsReady"), "Workload's pods ready"),
             (!items(&object["status"]["reclaimablePods"]).is_empty(), "Workload's pods reclaimed"),
             (state(object, "Finished") == "True/Succeeded", "Workload finished after its job"),
@@ -497,6 +536,7 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
         ],
         POD => vec![
             (!is_gated(object), "pod ungated"),
+            (chosen_node(object).is_some(), "pod sent to its node"),
             (state(object, "TerminationTarget") == "True/WorkloadEvictedDueToPreempted", "pod preempted"),
             (is_gated(object) && is_deleted(object), "gated pod deleted"),
             (object["metadata"]["annotations"]["berth.dev/start-cancelled"].is_string(), "late start cancelled"),

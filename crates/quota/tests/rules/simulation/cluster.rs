@@ -7,7 +7,7 @@ use berth_api::batch::JOB;
 use berth_api::frameworks::STATEFUL_SET;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
-use berth_api::kueue::pods::{ADMISSION_GATE, ROLE_HASH_ANNOTATION};
+use berth_api::kueue::pods::{ADMISSION_GATE, ROLE_HASH_ANNOTATION, TOPOLOGY_GATE};
 use berth_api::meta::Kind;
 
 use super::stored::*;
@@ -31,8 +31,9 @@ pub(super) fn reconcile(world: &mut World, kind: Kind, name: &str) {
         POD if is_deleted(object) => {}
         JOB | JOB_SET if is_deleted(object) => finish_deletion(world, kind, &object.clone()),
         _ if !is_deleted(object) && !owners.is_empty() && !owners.iter().any(exists) => delete(world, kind, name),
-        POD if is_gated(object) || object["status"]["phase"] != "Pending" => {}
-        POD if is_queued_by_gate(object) => bind(world, &object.clone()),
+        POD if has_any_gate(object) || object["status"]["phase"] != "Pending" => {}
+        POD if chosen_node(object).is_some_and(|node| !is_true(world.get(NODE, node), "Ready")) => {}
+        POD if is_queued_by_gate(object) || chosen_node(object).is_some() => bind(world, &object.clone()),
         POD => set_phase(world, name, "Running"),
         STATEFUL_SET => reconcile_stateful_set(world, &object.clone()),
         JOB if is_live(object) => reconcile_job(world, &object.clone()),
@@ -155,7 +156,7 @@ fn reconcile_stateful_set(world: &mut World, set: &Value) {
     for pod in &wanted {
         if world.get(POD, pod).is_null() {
             let metadata = json!({"ownerReferences": owned_by(set), "annotations": {ROLE_HASH_ANNOTATION: "role"}});
-            let spec = json!({"schedulingGates": [{"name": ADMISSION_GATE}]});
+            let spec = json!({"schedulingGates": [{"name": ADMISSION_GATE}, {"name": TOPOLOGY_GATE}]});
             let pod = with(objects::named("v1", "Pod", TEAM, pod), set["spec"]["template"].clone());
             world.put(with(pod, json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}})));
         }
@@ -164,11 +165,16 @@ fn reconcile_stateful_set(world: &mut World, set: &Value) {
 
 /// Puts a pod that has lost its gate on a node, where it becomes ready.
 fn bind(world: &mut World, pod: &Value) {
-    let metadata = json!({"finalizers": finalizers(pod).chain([KUBELET]).collect::<Vec<_>>()});
+    let metadata =
+        json!({"finalizers": finalizers(pod).filter(|it| *it != KUBELET).chain([KUBELET]).collect::<Vec<_>>()});
     let mut conditions = items(&pod["status"]["conditions"]).to_vec();
     conditions.push(world.true_condition("Ready", ""));
     let status = json!({"phase": "Running", "conditions": conditions});
-    world.change(POD, name(pod), json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": status}));
+    world.change(
+        POD,
+        name(pod),
+        json!({"metadata": metadata, "spec": {"nodeName": chosen_node(pod).unwrap_or("node")}, "status": status}),
+    );
 }
 
 /// Ends a deleted pod on its node. Some programs exit cleanly when they are told to stop.

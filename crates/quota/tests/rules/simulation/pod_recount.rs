@@ -67,9 +67,11 @@ impl Expendable {
         let has_reason = match is_gated(pod) {
             // A StatefulSet makes a gated pod again if it wants it.
             true => self.uids.contains(uid(pod)) || is_of_stateful_set(pod),
+            // Its place in a topology has failed before it was bound there.
+            false if pod["spec"]["nodeName"].is_null() && chosen_node(pod).is_some() => true,
             false => !workload_of(world, pod).is_some_and(lets_run),
         };
-        assert!(has_reason, "{} was stopped without a reason", name(pod));
+        assert!(has_reason, "{pod} was stopped without a reason");
     }
 }
 

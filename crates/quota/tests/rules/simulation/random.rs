@@ -123,3 +123,14 @@ pub(super) fn stateful_set(rng: &mut Rng, name: &str) -> Value {
     let spec = json!({"replicas": rng.u8(1..3), "template": with(objects::pod_template("1", "ready"), stamp)});
     with(with_spec("apps/v1", "StatefulSet", TEAM, name, spec), json!({"metadata": {"labels": queue_labels(rng)}}))
 }
+
+/// Has the first pod set of a Job, a JobSet or a Workload ask for a rack, or for nothing.
+pub(super) fn ask_for_topology(rng: &mut Rng, object: &mut Value) {
+    let Some(mode) = pick(rng, &[None, Some("required"), Some("preferred")]) else { return };
+    let spec = match object["kind"].as_str() {
+        Some("Workload") => return object["spec"]["podSets"][0]["topologyRequest"] = json!({mode: "rack"}),
+        Some("JobSet") => &mut object["spec"]["replicatedJobs"][0]["template"]["spec"],
+        _ => &mut object["spec"],
+    };
+    spec["template"]["metadata"]["annotations"][format!("kueue.x-k8s.io/podset-{mode}-topology")] = json!("rack");
+}

@@ -2,8 +2,8 @@
 
 use berth_api::batch::JOB;
 use berth_api::jobset::JOB_SET;
-use berth_api::kueue::WORKLOAD;
-use berth_api::kueue::pods::{GROUP_NAME_KEY, MANAGED_FINALIZER, ROLE_HASH_ANNOTATION};
+use berth_api::kueue::pods::{ADMISSION_GATE, GROUP_NAME_KEY, MANAGED_FINALIZER, ROLE_HASH_ANNOTATION};
+use berth_api::kueue::{HOSTNAME_LABEL, WORKLOAD};
 use berth_api::meta::Kind;
 
 use crate::world::*;
@@ -78,9 +78,11 @@ pub(super) fn is_for_pods(workload: &Value) -> bool {
     ["Pod", "StatefulSet"].iter().any(|kind| workload["metadata"]["ownerReferences"][0]["kind"] == *kind)
 }
 
-/// Whether the reason of a pending Workload is a lack of quota.
+/// Whether the reason of a pending Workload is a lack of quota, or of room on nodes.
 pub(super) fn is_for_quota(why: &str) -> bool {
-    ["Short of quota", "Behind", "Can never fit"].iter().any(|kind| why.starts_with(kind))
+    ["Short of quota", "Behind", "Can never fit", "Short of room", "Cannot be placed"]
+        .iter()
+        .any(|kind| why.starts_with(kind))
 }
 
 /// The CPUs that a pod or a pod template requests.
@@ -94,12 +96,22 @@ pub(super) fn is_queued_by_gate(pod: &Value) -> bool {
 }
 
 pub(super) fn is_gated(pod: &Value) -> bool {
-    pod["spec"]["schedulingGates"].is_array()
+    items(&pod["spec"]["schedulingGates"]).iter().any(|gate| gate["name"] == ADMISSION_GATE)
+}
+
+/// Whether a pod waits for its admission or for its place in a topology.
+pub(super) fn has_any_gate(pod: &Value) -> bool {
+    !items(&pod["spec"]["schedulingGates"]).is_empty()
+}
+
+/// The node that a pod's place in a topology has sent it to.
+pub(super) fn chosen_node(pod: &Value) -> Option<&str> {
+    pod["spec"]["nodeSelector"][HOSTNAME_LABEL].as_str()
 }
 
 /// Whether a pod runs, or nothing keeps it from starting.
 pub(super) fn may_run(pod: &Value) -> bool {
-    has_not_ended(pod) && !is_gated(pod) && (!is_deleted(pod) || finalizers(pod).any(|it| it == KUBELET))
+    has_not_ended(pod) && !has_any_gate(pod) && (!is_deleted(pod) || finalizers(pod).any(|it| it == KUBELET))
 }
 
 pub(super) fn finalizers(object: &Value) -> impl Iterator<Item = &str> {

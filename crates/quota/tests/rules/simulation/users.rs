@@ -18,6 +18,7 @@ use crate::world::*;
 #[derive(Default)]
 pub(super) struct Users {
     pub creates_bare_workloads: bool,
+    pub asks_for_topology: bool,
     /// Each job's spec, as its user last left it.
     pub submitted: BTreeMap<String, Value>,
     /// The Workloads whose Job was enlarged while it ran.
@@ -28,11 +29,14 @@ pub(super) struct Users {
 impl Users {
     pub(super) fn create(&mut self, world: &mut World, rng: &mut Rng) -> &'static str {
         self.arrivals += 1;
-        let (object, what) = match rng.u8(..if self.creates_bare_workloads { 7 } else { 3 }) {
+        let (mut object, what) = match rng.u8(..if self.creates_bare_workloads { 7 } else { 3 }) {
             0 => (random::job_set(rng, &format!("set{}", self.arrivals)), "JobSet created"),
             1 | 2 => (random::job(rng, &format!("job{}", self.arrivals)), "Job created"),
             _ => (random::bare_workload(rng, &format!("bare{}", self.arrivals)), "bare Workload created"),
         };
+        if self.asks_for_topology {
+            random::ask_for_topology(rng, &mut object);
+        }
         self.submitted.insert(name(&object).into(), object["spec"].clone());
         world.put(object);
         what

@@ -1,32 +1,24 @@
-//! The quota engine with no API server. Reading objects and carrying out writes are not timed.
+//! Many small cohorts, each with a line of Workloads that fit as soon as one finishes.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use berth_api::Verbatim;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::Key;
-use berth_core::action::Request;
-use berth_core::write::{Change, Rank, Write};
+use berth_core::write::Rank;
 use berth_quota_rules::{Admitter, Engine, Input, Settings};
 use berth_testbed::objects::{self, true_condition, with};
 use berth_workload::action::{ALWAYS_ROOM, Transition};
-use criterion::{Criterion, SamplingMode, Throughput};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
-const NAMESPACE: &str = "team";
+use super::rig::{NAMESPACE, NOW, fresh_version, input, status_write};
+use super::timing::measure;
+
 const QUEUES_IN_A_COHORT: usize = 20;
 const PENDING_IN_A_QUEUE: usize = 50;
 const HOLDERS_IN_A_QUEUE: usize = 10;
 const SHAPES: usize = 5;
-const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-fn input(object: &Value) -> Result<Input> {
-    let kind = Input::kinds().find(|kind| object["kind"] == kind.name).context("no such kind")?;
-    Input::read(kind, &Verbatim::new(&object.to_string())?).context("no such kind")
-}
 
 /// Its name says all else about it. All ask for one CPU, and they differ in memory.
 fn workload(name: &str, status: Value) -> Result<Input> {
@@ -39,11 +31,6 @@ fn workload(name: &str, status: Value) -> Result<Input> {
     object["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] =
         json!(format!("{}Gi", 1 + number % SHAPES));
     input(&object)
-}
-
-fn fresh_version() -> String {
-    static LAST: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1_000_000);
-    LAST.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()
 }
 
 fn name(queue: usize, priority: usize, number: usize) -> String {
@@ -68,17 +55,6 @@ fn engine(queues: usize, cpus: usize) -> Result<Admitter> {
     engine.begin_term();
     engine.refresh(NOW);
     Ok(engine)
-}
-
-/// The name and next status of a Workload.
-fn status_write(request: Request) -> Result<(String, Value)> {
-    match request {
-        Request::Write(Write { kind: WORKLOAD, target, change: Change::ApplyStatus { status, .. } })
-        | Request::ConfirmedWrite(Write { kind: WORKLOAD, target, change: Change::ApplyStatus { status, .. } }, _) => {
-            Ok((target.key.name.to_string(), status))
-        }
-        other => anyhow::bail!("{other:?} was not expected"),
-    }
 }
 
 /// Full queues, with a line at each that stays as long as it is.
@@ -192,29 +168,6 @@ fn admit_all(queues: usize, pending: &[Input]) -> Result<Duration> {
     let (took, booked) = (started.elapsed(), engine.take_observations().assumed_reservations);
     ensure!(booked as usize == pending.len(), "only {booked} were admitted");
     Ok(took)
-}
-
-fn measure(title: &str, elements: usize, mut once: impl FnMut() -> Result<Duration>) -> Result<()> {
-    let (mut criterion, mut all) =
-        (Criterion::default().sample_size(10).warm_up_time(Duration::from_secs(1)), Vec::new());
-    let mut group = criterion.benchmark_group("engine");
-    group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(elements as u64));
-    group.bench_function(title, |bencher| {
-        bencher.iter_custom(|count| {
-            let before = all.len();
-            all.extend((0..count).map(|_| once()));
-            all[before..].iter().flatten().sum::<Duration>().max(Duration::from_nanos(1))
-        });
-    });
-    let mut all = all.into_iter().collect::<Result<Vec<_>>>()?;
-    all.sort();
-    println!(
-        "{title}: of {}, the median is {:.2?} and the 99th percentile {:.2?}\n",
-        all.len(),
-        all[all.len() / 2],
-        all[all.len() * 99 / 100]
-    );
-    Ok(())
 }
 
 pub(crate) fn run(size: u32) -> Result<()> {

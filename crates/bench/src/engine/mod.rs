@@ -1,0 +1,7 @@
+//! The quota engine with no API server. Reading objects and carrying out writes are not timed.
+
+pub(crate) mod busy;
+pub(crate) mod full;
+pub(crate) mod placement;
+mod rig;
+mod timing;
