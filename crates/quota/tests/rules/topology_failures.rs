@@ -15,7 +15,7 @@ fn set_ready(world: &mut World, node: &str, status: &str) {
     world.change(NODE, node, json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}));
 }
 
-fn remove_node(world: &mut World, node: &str) {
+pub(crate) fn remove_node(world: &mut World, node: &str) {
     world.change(NODE, node, json!({"metadata": {"deletionTimestamp": world.time(0)}}));
 }
 

@@ -16,6 +16,8 @@ use crate::app_wrapper::injected;
 use crate::jobs::{is_running, job, workload_of};
 use crate::pod_groups::member;
 use crate::single_pods::gated_pod;
+use crate::topology::racks;
+use crate::topology_failures::remove_node;
 use crate::ungater::{destinations, held_world, on_nodes, place};
 use crate::webhook::{Surroundings, assert_denied};
 use crate::world::*;
@@ -114,6 +116,26 @@ fn deactivate(world: &mut World) {
 /// How often a job's spec names the gate and the annotation `unconstrained`, apart from berth's record of its additions.
 fn marks(job: &Value) -> [usize; 2] {
     [TOPOLOGY_GATE, UNCONSTRAINED].map(|key| job["spec"].to_string().matches(&format!("\"{key}\"")).count())
+}
+
+#[test]
+fn a_job_is_placed_on_one_rack_and_its_pods_follow_their_ranks_and_the_replacement_of_a_node() {
+    let mut world = racks(&[("a1", "r1"), ("a2", "r2"), ("a3", "r2"), ("a4", "r2")]);
+    let template = annotated(pod_template("2", "ready"), &json!({REQUIRED: "rack"}));
+    world.add(with(job_with(&json!({})), json!({"spec": {"template": template}})));
+    let add_pod = |world: &mut World, name: &str, index: u32| {
+        let pod = with(objects::named("v1", "Pod", TEAM, name), world.get(JOB, "a")["spec"]["template"].clone());
+        world.add(with(pod, json!({"metadata": {"labels": {COMPLETION_INDEX: index.to_string()}}})));
+    };
+    [("p", 3), ("q", 0), ("r", 2), ("s", 1)].into_iter().for_each(|(name, index)| add_pod(&mut world, name, index));
+    assert_eq!(destinations(&world), "p:a3 q:a2 r:a3 s:a2");
+
+    remove_node(&mut world, "a2");
+    world.pass_time(5);
+    assert_eq!(destinations(&world), "p:a3 r:a3");
+    [("t", 0), ("u", 1)].into_iter().for_each(|(name, index)| add_pod(&mut world, name, index));
+    assert_eq!(destinations(&world), "p:a3 r:a3 t:a4 u:a4");
+    assert!(is_running(&world, "a") && world.evicted().is_empty());
 }
 
 #[test]
