@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_testbed::objects::{self, KUEUE, condition, is_true, with};
+use berth_testbed::racks::{self, in_one_rack};
 use berth_testbed::{Client, Cluster, RUN, RUN_SECONDS, Replica, manifests, wait_until, workspace};
 use serde_json::{Value, json};
 
@@ -23,9 +24,11 @@ pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<
     demo.run_jobs(1..=5)?;
     println!("\n2. A Volcano Job waits its turn, loses a worker, and is restarted by its policy");
     demo.run_gang()?;
-    println!("\n3. A Karmada binding fails over from cluster old to cluster new");
+    println!("\n3. A Job of four pods needs one rack");
+    demo.place_gang()?;
+    println!("\n4. A Karmada binding fails over from cluster old to cluster new");
     demo.fail_over()?;
-    println!("\n4. The leader of berth-quota is killed");
+    println!("\n5. The leader of berth-quota is killed");
     demo.kill_leader(replicas.first_mut().context("berth-quota is not running")?)?;
     demo.run_jobs(6..=6)?;
     demo.show("doctor", "holds the Lease berth-system/berth-quota")?;
@@ -118,6 +121,29 @@ impl Demo<'_> {
         say(&said(completed));
         job.wait_gone()?;
         say("cleaned up after its TTL");
+        Ok(())
+    }
+
+    fn place_gang(&self) -> Result<()> {
+        let nodes = [("r1", "r1-a"), ("r2", "r2-a"), ("r2", "r2-b")];
+        let nodes = nodes.map(|(rack, name)| racks::node(name, ["hall", "b1", rack], 2));
+        let template = in_one_rack(objects::pod_template("1", "ready"));
+        let spec = json!({"completionMode": "Indexed", "completions": 4, "parallelism": 4, "template": template});
+        let own = json!({"metadata": {"labels": {objects::QUEUE_LABEL: "hall"}}, "spec": spec});
+        let job = with(objects::job(NAMESPACE, "ring", "1", "ready"), own);
+        let queues =
+            [objects::cluster_queue("hall", &[("hall", "6")]), objects::local_queue(NAMESPACE, "hall", "hall")];
+        for object in nodes.iter().chain(&racks::topology_and_flavor("hall")).chain(&queues) {
+            self.admin.create(object)?;
+        }
+        self.say("hall", "rack r1 has one node of 2 CPUs, and rack r2 has two");
+        self.admin.create(&job)?.wait("its pods", |job| job["status"]["ready"] == 4)?;
+        let pods = self.admin.list("v1", "Pod", NAMESPACE)?;
+        for spec in pods.iter().filter(|pod| pod["metadata"]["labels"]["job-name"] == "ring").map(|pod| &pod["spec"]) {
+            let [pod, node] = ["hostname", "nodeName"].map(|field| spec[field].as_str().unwrap_or_default());
+            ensure!(node.starts_with("r2-"), "{pod} runs on {node}");
+            self.say(pod, &format!("runs on node {node}"));
+        }
         Ok(())
     }
 
