@@ -10,7 +10,7 @@ fn the_promises_hold_under_faults() -> Result<()> {
     for (seed, outage) in [(1, "restart"), (2, "restore")] {
         let report = run(&format!("chaos-{seed}"), &Options { seed, faults: 40, only: None, without: None })?;
         assert_eq!((report.faults.values().sum::<usize>(), report.faults[outage]), (40, 1));
-        let of_gates = ["pods of groups started", "single pods started"];
+        let of_gates = ["pods of groups started", "single pods started", "placed pods started", "placements"];
         let of_others = ["reservations", "pods of queued jobs", "clean-ups", "eviction tasks removed", "usage writes"];
         for what in of_gates.into_iter().chain(of_others) {
             assert!(report.seen.contains_key(what), "seed {seed} gave no {what} to check");

@@ -17,7 +17,7 @@ use crate::bulk::call_etcd;
 use crate::client::text;
 use crate::{Cluster, Proxy, lock, wait_until};
 
-/// Substrings of the etcd keys that are checked: the load, its queues and usage, and the controllers' Leases.
+/// Substrings of the etcd keys that are checked: the load, its queues, nodes and usage, and the controllers' Leases.
 const OF_INTEREST: [&str; 2] = ["/team-", "/leases/berth-system/"];
 
 /// The thread that feeds etcd's changes to the checker. It runs until dropped, and resumes where it was when etcd

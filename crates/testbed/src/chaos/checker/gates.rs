@@ -7,6 +7,7 @@ use super::{Findings, Transition, is_deleted, kind, name};
 use crate::chaos::load::CANCELLED;
 use crate::client::text;
 use crate::objects::{group_of, is_true};
+use crate::racks::HOSTNAME;
 
 pub(in crate::chaos) fn is_gated(pod: &Value) -> bool {
     pod["spec"]["schedulingGates"].is_array()
@@ -40,7 +41,11 @@ pub(super) fn check(transition: &Transition, findings: &mut Findings) {
         return;
     }
     if transition.is_ungating() {
-        findings.count(if group_of(after).is_some() { "pods of groups started" } else { "single pods started" });
+        findings.count(match group_of(after) {
+            Some(_) => "pods of groups started",
+            None if after["spec"]["nodeSelector"][HOSTNAME].is_string() => "placed pods started",
+            None => "single pods started",
+        });
         let is_admitted = transition.holder_of_pod().is_some_and(|workload| is_true(workload, "Admitted"));
         findings.require(is_admitted, || format!("Running without quota: {}", name(after)));
     }

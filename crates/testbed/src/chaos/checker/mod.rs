@@ -7,6 +7,7 @@ mod gates;
 mod pods;
 mod quota;
 mod restarts;
+mod room;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -59,6 +60,7 @@ pub(super) struct Checker {
     attempts: HashMap<String, Vec<Attempt>>,
     quota: quota::QuotaChecker,
     restarts: restarts::RestartChecker,
+    room: room::RoomChecker,
     usage: usage::UsageChecker,
     findings: Findings,
 }
@@ -95,6 +97,7 @@ impl Checker {
         gates::check(&transition, findings);
         self.quota.check(&transition, findings);
         self.restarts.check(&transition, findings);
+        self.room.check(&transition, findings);
         self.usage.check(&transition, findings);
         for violation in &mut findings.violations[known..] {
             *violation += &format!(", at revision {revision}\n  before: {before}\n  after: {after}");

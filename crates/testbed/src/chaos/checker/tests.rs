@@ -1,8 +1,10 @@
 //! Tests of the checker. Each promise is tried on the shortest history that keeps it, and on one that breaks it.
 
 use super::*;
+use crate::chaos::load::racks::RACK_TEAM;
 use crate::chaos::load::{CANCELLED, STEADY_TEAM, TRAP_TEAM, TTL};
 use crate::objects::{self, named, with};
+use crate::racks::{self, HOSTNAME};
 
 const START: i64 = 1_800_000_000;
 
@@ -98,6 +100,37 @@ fn gates() {
     after_start(&[&evicted, &stopped, &released, &first], &["Over-admission"]);
     assert_finds(&[&gated("a"), &started("a")], &["Running without quota"]);
     assert_finds(&[&first, &workload, &gated("a"), &started("a")], &["Over-admission"]);
+}
+
+#[test]
+fn room() {
+    let placed = |name: &str, host: &str, count: u32| {
+        let slice =
+            json!({"domainCount": 1, "valuesPerLevel": [{"universal": host}], "podCounts": {"universal": count}});
+        let given = json!({"count": count, "resourceUsage": {"cpu": count.to_string()}, "topologyAssignment": {"slices": [slice]}});
+        let conditions = ["QuotaReserved", "Admitted"].map(|r#type| objects::true_condition(r#type, "", 0));
+        let status =
+            json!({"admission": {"clusterQueue": RACK_TEAM, "podSetAssignments": [given]}, "conditions": conditions});
+        with(objects::workload(TRAP_TEAM, name, "1"), json!({"status": status}))
+    };
+    let of =
+        |workload: &str, pod| with(pod, json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": workload}}}));
+    let gated = of("late", objects::gated_pod(TRAP_TEAM, "pod", "1", "ready"));
+    let sent =
+        |host: &str| with(gated.clone(), json!({"spec": {"schedulingGates": null, "nodeSelector": {HOSTNAME: host}}}));
+    let (first, second, late) = (placed("first", "a", 2), placed("second", "a", 1), placed("late", "a", 1));
+    let running = of("first", racks::bound_pod(TRAP_TEAM, "running", "2", "a"));
+    let (finished, twice) = (with_condition(first.clone(), "Finished"), ["Room promised twice"]);
+    assert_finds(&[&first, &placed("second", "b", 2)], &[]);
+    assert_finds(&[&first, &second], &twice);
+    assert_finds(&[&first, &placed("second", "b", 1), &second], &twice);
+    assert_finds(&[&racks::bound_pod(TRAP_TEAM, "other", "1", "a"), &first], &twice);
+    assert_finds(&[&first, &finished, &second], &[]);
+    assert_finds(&[&first, &running, &finished, &second], &twice);
+    assert_finds(&[&first, &late], &[]);
+    assert_finds(&[&late, &gated, &sent("a")], &[]);
+    assert_finds(&[&first, &late, &gated, &sent("a")], &twice);
+    assert_finds(&[&late, &gated, &sent("b")], &["Sent astray"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The load of a chaos run, which simulates users and Karmada. A few names are reused constantly, so that a late write
 //! often meets a new object of the same name.
 
+pub(super) mod racks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +32,7 @@ pub(super) const TTL: &str = "berth.dev/ttl";
 /// clean-up.
 pub(super) const CANCELLED: &str = "testbed.berth.dev/cancelled";
 /// The name of a Job and a binding that wait for ever. They show that the writes stop even while there is something
-/// pending to report on.
+/// pending to report on. A pod that runs for ever has it too.
 const PENDING_FOREVER: &str = "resident";
 const KINDS: [&str; 6] = ["job", "plain", "set", "gang", "bare", "binding"];
 /// A deleted pod that is slow to stop does so, on average, after this many steps.
@@ -84,6 +86,7 @@ impl Load {
                 admin.create(object)?;
             }
         }
+        racks::set_up(&admin)?;
         release.await_webhook(STEADY_TEAM)?;
         let unconfirmed = with(objects::eviction_task("old"), json!({"suppressDeletion": true}));
         // Wait for this reservation before any fault, because one that is stored late is booked only by a later
@@ -94,23 +97,26 @@ impl Load {
         admin.create(&objects::queued_job(STEADY_TEAM, PENDING_FOREVER, "99", "ready"))?;
         admin.create(&objects::binding(STEADY_TEAM, PENDING_FOREVER, json!([unconfirmed])))?;
         let mut load = Self { admin, random, tasks_made: 0 };
+        load.submit_gang(racks::FIRST_GANG)?;
         load.start_gated_pods()?;
         Ok(load)
     }
 
-    /// Starts a Deployment and a pod group before the first fault, since a short run may not get that far by chance.
+    /// Starts a Deployment and a pod group before the first fault, and waits for them and for the first placed gang,
+    /// since a short run may not get that far by chance.
     fn start_gated_pods(&mut self) -> Result<()> {
         let [first, second] = COHORT_TEAMS;
         self.move_deployment(first, &[])?;
         self.move_pod_group(second, &[])?;
-        COHORT_TEAMS.into_iter().try_for_each(|team| {
+        [first, second, racks::RACK_TEAM].into_iter().try_for_each(|team| {
             wait_until("a pod to lose its gate", || {
-                Ok(self.admin.list("v1", "Pod", team)?.iter().any(|it| !is_gated(it)))
+                let has_started = |pod: &Value| !is_gated(pod) && pod["metadata"]["name"] != PENDING_FOREVER;
+                Ok(self.admin.list("v1", "Pod", team)?.iter().any(has_started))
             })
         })
     }
 
-    /// Takes one random action on one random name, and at times one on a Deployment or a pod group.
+    /// Takes one random action on one random name, and at times one on a Deployment, a pod group or the racks.
     /// `objects` may be stale, and a failed request is ignored, since it
     /// only means less load.
     pub(super) fn step(&mut self, objects: &[Arc<Value>]) {
@@ -124,6 +130,8 @@ impl Load {
         let _ = match self.random.u8(..16) {
             0..2 => self.move_deployment(team, objects),
             2..5 => self.move_pod_group(team, objects),
+            5..9 => self.move_gang(objects),
+            9..11 => self.move_node(objects),
             _ => Ok(()),
         };
         let name = format!("{kind}-{}", self.random.u8(..NAMES_OF_A_KIND));
@@ -143,6 +151,7 @@ impl Load {
 
     /// Helps all work to end, and returns a description of each object that is left.
     pub(super) fn drain(&mut self, objects: &[Arc<Value>]) -> Vec<String> {
+        drop(self.mend_nodes(objects));
         let mut left = Vec::new();
         for object in objects {
             let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
