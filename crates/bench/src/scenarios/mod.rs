@@ -46,7 +46,7 @@ pub(crate) enum Scenario {
     Backlog,
     /// 2,000 gangs that each need one rack, on 640 nodes, until all are placed
     Racks,
-    /// 5,000 nodes with 150,000 pods, until one gang is placed
+    /// 5,000 nodes with 150,000 pods, until one gang is placed and the pods are reported as outside quota
     LargeCluster,
     /// 10,000 finished Jobs, of which 1,000 have expired
     Sweep,
@@ -125,8 +125,7 @@ impl Scenario {
 
     pub(crate) fn peer(self) -> Option<Peer> {
         match self {
-            Self::Drain | Self::Jobs | Self::Pods | Self::Backlog | Self::Baseline => Some(Peer::Kueue),
-            Self::Racks | Self::LargeCluster => Some(Peer::Kueue),
+            Self::Drain | Self::Jobs | Self::Pods | Self::Backlog | Self::Baseline | Self::Racks => Some(Peer::Kueue),
             Self::Sweep => Some(Peer::KubeControllerManager),
             Self::Failover => Some(Peer::Karmada),
             _ => None,
@@ -195,6 +194,17 @@ impl ScenarioRun<'_> {
         is_done: fn(&Value) -> bool,
         floor: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<Sample> {
+        self.finish(self.run_until_done(like, count, is_done, floor)?)
+    }
+
+    /// Like [`Self::measure`], but leaves the measurement running.
+    fn run_until_done(
+        &self,
+        like: &Value,
+        count: usize,
+        is_done: fn(&Value) -> bool,
+        floor: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<Measurement> {
         let mut watch = self.cluster.admin.watch(like)?;
         let mut measurement = self.start()?;
         if measurement.process.is_none() {
@@ -205,7 +215,7 @@ impl ScenarioRun<'_> {
             let object = measurement.next(&mut watch)?;
             done.extend(is_done(&object).then(|| object["metadata"]["uid"].to_string()));
         }
-        self.finish(measurement)
+        Ok(measurement)
     }
 
     fn finish(&self, measurement: Measurement) -> Result<Sample> {

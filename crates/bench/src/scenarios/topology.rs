@@ -3,7 +3,7 @@
 use anyhow::Result;
 use berth_testbed::objects::{self, is_true, true_condition, with};
 use berth_testbed::racks::{self, HOSTNAME, RACK, placed_hosts};
-use berth_testbed::{Client, copy_name};
+use berth_testbed::{Client, copy_name, http_get, wait_until};
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, ScenarioRun, environment, in_parallel};
@@ -87,7 +87,7 @@ pub(super) fn racks(run: &ScenarioRun) -> Result<Sample> {
 }
 
 /// Times the first placement on a large cluster. Its pods request a resource that the queues cover, so the report on
-/// work outside quota keeps each of them too.
+/// work outside quota keeps each of them too, and the measurement ends only once that is complete.
 pub(super) fn large_cluster(run: &ScenarioRun) -> Result<Sample> {
     let (admin, nodes) = (&run.cluster.admin, run.scaled(5000));
     make_hall(admin, nodes)?;
@@ -99,8 +99,14 @@ pub(super) fn large_cluster(run: &ScenarioRun) -> Result<Sample> {
     };
     in_parallel(nodes, |node| run.cluster.multiply(&admin.create_and_read(&first_pod(node))?, PODS_ON_A_NODE))?;
     let newcomer = admin.create_and_read(&gang("newcomer", 0, 8))?;
-    run.measure(&newcomer, 1, is_placed, |_| {
+    let mut measurement = run.run_until_done(&newcomer, 1, is_placed, |_| {
         [node(0), first_pod(0)].iter().try_for_each(|like| admin.fetch_all_pages(like))?;
         place(admin, &newcomer)
-    })
+    })?;
+    if let Some(process) = &mut measurement.process {
+        let address = process.await_logged("address")?;
+        let all = format!(r#"outside_pods{{namespace="{NAMESPACE}",resource="cpu"}} {}"#, nodes * PODS_ON_A_NODE);
+        wait_until("the report of every pod", || Ok(http_get(&address, "/metrics")?.1.contains(&all)))?;
+    }
+    run.finish(measurement)
 }
