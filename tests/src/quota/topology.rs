@@ -5,7 +5,7 @@ use anyhow::Result;
 use berth_testbed::conformance::{Case, cases};
 use berth_testbed::objects::{self, QUEUE_LABEL, condition, is_true, with};
 use berth_testbed::racks::{self, BLOCK, HOSTNAME, RACK, in_one_rack, placed_hosts, readiness};
-use berth_testbed::{Cluster, Faults, Handle, Proxy, Release, Replica, wait_for, wait_until};
+use berth_testbed::{Cluster, Faults, Handle, Proxy, Release, Replica, crds, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::conformance::{assert_sample_agrees, store_sample};
@@ -26,12 +26,14 @@ struct Admitter<'a> {
 
 #[test]
 fn gangs_are_placed_on_real_nodes() -> Result<()> {
-    let cluster = Cluster::start("topology")?;
+    let (late, definitions): (Vec<_>, Vec<_>) =
+        crds::under_test()?.into_iter().partition(|it| it["spec"]["names"]["kind"] == "Topology");
+    let cluster = Cluster::start_with("topology", &definitions)?;
     let release = Release::install(&cluster, "berth-system")?;
     let (replica, proxy) = release.start_behind_proxy("berth-quota", &[])?;
     let (admitter, _job_controller) =
         (Admitter { cluster: &cluster, replica, proxy }, release.start("berth-job", &[])?);
-    nodes_are_watched_only_while_a_flavor_has_a_topology(&admitter)?;
+    nodes_are_watched_only_while_a_flavor_has_a_topology(&admitter, &late)?;
     a_heartbeat_causes_no_pass_and_freed_room_does(&admitter)?;
     each_pod_is_bound_where_its_rank_says(&cluster)?;
     a_failed_node_is_replaced_in_its_rack(&cluster)?;
@@ -122,12 +124,14 @@ impl Admitter<'_> {
     }
 }
 
-fn nodes_are_watched_only_while_a_flavor_has_a_topology(admitter: &Admitter) -> Result<()> {
+/// The cluster starts without the Topology CRD, which is in `late`.
+fn nodes_are_watched_only_while_a_flavor_has_a_topology(admitter: &Admitter, late: &[Value]) -> Result<()> {
     let Admitter { cluster, replica, proxy } = admitter;
     let plain = Team::on(cluster, "plain", "9", json!({}))?;
     await_true(&plain.workload("first", "1")?, "Admitted")?;
     assert_eq!(admitter.lists_of_nodes(), 0);
 
+    crds::install(&cluster.admin, late)?;
     let team = team_with_racks(cluster, "passing", &[1, 1])?;
     admitter.await_largest_gang(&team, BLOCK, 4.0)?;
     let topology = cluster.admin.handle(&racks::topology_and_flavor(team.name)[0]);
