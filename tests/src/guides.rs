@@ -26,7 +26,6 @@ fn the_guides_do_what_they_say() -> Result<()> {
     let (admin, mut shell) = (&cluster.admin, Shell::start(&cluster, &trial)?);
     let (mut getting_started, mut how_to) = (Page::read("getting-started.md")?, Page::read("how-to.md")?);
 
-    Page::read("topology.md")?.run_through("Place a gang on one rack", &mut shell)?;
     getting_started.run_through("Borrow idle GPUs", &mut shell)?;
     await_pods(admin, "vision", "ablation", 4, "h100")?;
     await_pods(admin, "ranking", "sweep", 12, "a100")?;
@@ -69,7 +68,9 @@ fn the_guides_do_what_they_say() -> Result<()> {
     }
     ledger.wait("the lost time to be marked", |ledger| ledger["spec"]["estimated"][0].is_object())?;
     assert!(getting_started.steps.is_empty() && how_to.steps.is_empty(), "a section is not run");
-    Ok(())
+
+    // This comes last, since its usage would show in the reports of the other pages.
+    Page::read("topology.md")?.run_through("Place a gang on one rack", &mut shell)
 }
 
 #[test]
