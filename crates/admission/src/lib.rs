@@ -10,7 +10,6 @@ mod eligibility;
 mod explanation;
 mod layout;
 mod lifecycle;
-mod node_state;
 mod overview;
 mod pacing;
 mod pending_demand;
@@ -22,9 +21,11 @@ mod reconciler;
 mod reservations;
 mod scheduler;
 mod second_pass;
+mod second_pass_runner;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod verification;
 mod writes;
 
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};

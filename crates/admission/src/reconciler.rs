@@ -10,7 +10,6 @@ use berth_workload::action::{Step, Subject};
 use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::{Draft, Eviction};
 use berth_workload::pending_reason::PendingKind;
-use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::store::{StoredWorkload, WorkloadStore};
 use jiff::Timestamp;
@@ -18,7 +17,6 @@ use jiff::Timestamp;
 use crate::catalog::Catalog;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::eligibility::{Eligibility, is_within_budgets};
-use crate::node_state::NodeState;
 use crate::pacing::Pacing;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
@@ -28,8 +26,9 @@ use crate::scheduler::cycle::decision::Decision;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
-use crate::second_pass::{Outcome, SecondPass};
+use crate::second_pass_runner::SecondPassRunner;
 use crate::settings::AdmissionSettings;
+use crate::verification::{Verdict, verify};
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, placements_write, reservation_write};
 
 /// The owner of the Workloads' queue states and of the reservations. It runs the scheduler, and decides admission's
@@ -39,7 +38,7 @@ pub struct AdmissionReconciler {
     reservations: Reservations,
     /// The Workloads to which a Budget refuses one flavor or all.
     held_by_budgets: BTreeSet<Key>,
-    node_state: NodeState,
+    second_passes: SecondPassRunner,
     pacing: Pacing,
 }
 
@@ -64,7 +63,7 @@ impl AdmissionReconciler {
             states,
             reservations: Reservations::default(),
             held_by_budgets: BTreeSet::new(),
-            node_state: NodeState::default(),
+            second_passes: SecondPassRunner::default(),
             pacing: Pacing::UNLIMITED,
         }
     }
@@ -97,7 +96,10 @@ impl AdmissionReconciler {
     /// Says whether all nodes and bound pods have been stored. Returns whether that is news, after which every
     /// Workload's queue state must be updated.
     pub fn set_nodes_listed(&mut self, are_listed: bool) -> bool {
-        self.node_state.set_listed(are_listed)
+        if !are_listed {
+            self.second_passes.note_relisting();
+        }
+        std::mem::replace(&mut self.states.cache.are_nodes_listed, are_listed) != are_listed
     }
 
     /// Drops the decisions of an earlier term. The caller must then rebuild.
@@ -123,7 +125,7 @@ impl AdmissionReconciler {
         self.states.remove(workload, catalog);
         self.reservations.forget(workload);
         self.held_by_budgets.remove(workload);
-        self.node_state.forget(workload);
+        self.second_passes.forget(workload);
     }
 
     /// Notes that no write to the present version of a Workload has landed or can still land, which frees its assumed
@@ -151,8 +153,9 @@ impl AdmissionReconciler {
     /// Works out anew how a Workload counts in its queues.
     pub fn update_queue_state(&mut self, key: &Key, cluster: ClusterView, allowances: &dyn Allowances) {
         let Some(workload) = cluster.workloads.get(key) else { return };
+        self.reservations.take_back_node_failures(key);
         let (settings, queues) = (&**self.states.settings(), self.states.cache.cluster_queues());
-        let (reservations, are_nodes_listed) = (&self.reservations, self.node_state.are_listed());
+        let (reservations, are_nodes_listed) = (&self.reservations, self.states.cache.are_nodes_listed);
         let eligibility = Eligibility { cluster, settings, queues, reservations, allowances, are_nodes_listed };
         let stored = eligibility.queue_state(workload);
         let (wanted, is_held) = match &stored {
@@ -169,8 +172,8 @@ impl AdmissionReconciler {
             self.reservations.revalidate(&workload.record, wanted).map(|it| QueueState::Reserving(Arc::new(it)));
         self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
         match workload.record.is_reserved && !self.nodes().flavors().is_empty() {
-            true => self.node_state.set_due(key),
-            false => self.node_state.forget(key),
+            true => self.second_passes.set_due(key),
+            false => self.second_passes.forget(key),
         }
     }
 
@@ -231,54 +234,14 @@ impl AdmissionReconciler {
     /// Takes in what has changed on nodes, and runs the second passes that are due. They go before any cycle, since
     /// their Workloads have quota already.
     fn follow_nodes(&mut self, cluster: ClusterView, scheduled: &mut Scheduled) {
-        if !self.node_state.are_listed() {
+        if !self.states.cache.are_nodes_listed {
             return;
         }
         let changes = self.states.cache.follow_nodes();
         scheduled.has_room_changed |= !changes.grown.is_empty() || !changes.shrunk.is_empty();
-        self.node_state.note_changes(&changes);
-        while let Some(key) = self.node_state.pop_due() {
-            let Some((record, reserving)) = cluster.workloads.record(&key).zip(self.states.reserving(&key)) else {
-                continue;
-            };
-            if reserving.is_evicted || reserving.is_assumed || self.reservations.assumed_placements(&key).is_some() {
-                continue;
-            }
-            let (mut reserving, status) = (ReservingWorkload::clone(reserving), record.status());
-            let second_pass = SecondPass {
-                record,
-                status: &status,
-                placements: &reserving.placements,
-                defaults: cluster.catalog.request_defaults(&key.namespace, self.states.settings()),
-                catalog: cluster.catalog,
-                nodes: self.nodes(),
-                has_changed_nodes: self.node_state.has_changed_nodes(&key),
-            };
-            match second_pass.run() {
-                Outcome::Needless if status.unhealthy_nodes.is_empty() => continue,
-                Outcome::Needless => {}
-                Outcome::NoRoom(message) => {
-                    scheduled.events.push(Event::warning(record.reference(), "SecondPassFailed", message));
-                    self.node_state.wait_for_room(key);
-                    continue;
-                }
-                Outcome::Lost(message) => {
-                    self.reservations.evict(&key, Eviction::NodeFailures(message));
-                    reserving.is_evicted = true;
-                }
-                Outcome::Placed(new) => {
-                    reserving.placements = new.placements.clone();
-                    self.reservations.assume_placements(&key, new);
-                }
-            }
-            self.states.set(record, Some(QueueState::Reserving(Arc::new(reserving))), cluster.catalog);
-            scheduled.decided.push(key);
-        }
-    }
-
-    /// Whether a Workload is placed in a flavor that still has its Topology.
-    fn is_on_watched_nodes(&self, workload: &ReservingWorkload) -> bool {
-        workload.placements.iter().any(|set| self.nodes().flavors().contains_key(&set.flavor))
+        self.second_passes.note_changes(&changes);
+        let Self { states, reservations, second_passes, .. } = self;
+        scheduled.decided.extend(second_passes.run(states, reservations, cluster, &mut scheduled.events));
     }
 
     /// Carries out a decision of the scheduler in memory: it assumes a reservation, or marks the targets as evicted.
@@ -342,31 +305,14 @@ impl AdmissionReconciler {
         }
         let Some(record) = cluster.workloads.record(key).filter(|record| record.is_reserved) else { return };
         let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted).cloned() else { return };
-        // Quota can be taken without the scheduler in two ways: by a former leader's late write, and by a job that
-        // restarts finished pods.
-        let growth = growth(record, cluster);
-        let may_not_fit = growth.is_some() || self.reservations.is_unverified(key);
-        let may_lack_room = self.is_on_watched_nodes(&reserving)
-            && (growth.is_some() || self.reservations.are_placements_unverified(key));
-        if may_lack_room && !self.node_state.are_listed() {
-            return;
+        match verify(record, &reserving, &self.reservations, cluster, &mut self.states.cache) {
+            Verdict::Fits => self.reservations.trust(key),
+            Verdict::RoomUnknown => {}
+            Verdict::Exceeds(message) => {
+                self.reservations.evict(key, Eviction::QuotaExceeded(message));
+                self.update_queue_state(key, cluster, allowances);
+            }
         }
-        let lacks_quota =
-            growth == Some(Growth::BeyondAdmission) || (may_not_fit && self.states.cache.is_overdrawn(&reserving));
-        let lacks_room = may_lack_room && self.states.cache.is_overcommitted(&reserving);
-        let message = match growth {
-            _ if !lacks_quota && !lacks_room => return self.reservations.trust(key),
-            Some(_) if lacks_quota => {
-                "Its job is restarting finished pods, and the Workload no longer has quota for them"
-            }
-            Some(_) => "Its job is restarting finished pods, and their nodes have been given to others",
-            None if lacks_quota => {
-                "Its quota was reserved by a former leader, and does not fit beside what others hold"
-            }
-            None => "Its nodes were chosen by a former leader, and have been given to others too",
-        };
-        self.reservations.evict(key, Eviction::QuotaExceeded(message));
-        self.update_queue_state(key, cluster, allowances);
     }
 
     /// Admission's next write to an unfinished Workload. `draft` is its status, unchanged. `put_off_until` is until when,
@@ -383,8 +329,8 @@ impl AdmissionReconciler {
             if let Some(placements) = self.reservations.assumed_placements(key) {
                 return AdmissionStep::Take(placements_write(workload, draft, placements));
             }
-            match self.node_state.are_listed() {
-                _ if !self.is_on_watched_nodes(reserving) => {}
+            match self.states.cache.are_nodes_listed {
+                _ if !self.states.cache.has_nodes_of(reserving) => {}
                 // The second pass has found that they have recovered.
                 true => draft.status.unhealthy_nodes.clear(),
                 // Whether its nodes have been given to others too cannot be seen, so nothing may start on them.
@@ -424,27 +370,4 @@ fn preemption(preemptor: &PendingWorkload, target: &PreemptionTarget) -> Evictio
     let message =
         format!("Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}", by.key, by.uid, preemptor.queue);
     Eviction::Preempted { by_queue: preemptor.queue.clone(), reason, message, depth: by.chain_depth.of_victims() }
-}
-
-/// How far a job has taken back pods that its Workload had stored as reclaimable.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Growth {
-    WithinAdmission,
-    /// It needs more pods than were ever admitted.
-    BeyondAdmission,
-}
-
-/// How far a Workload's job needs its reclaimable pods again. `None` if it needs none of them.
-fn growth(workload: &WorkloadRecord, cluster: ClusterView) -> Option<Growth> {
-    let needed_pods = cluster.jobs.managed_job(workload)?.needed_pods;
-    let status = workload.status();
-    let grown = workload.pod_sets.iter().filter(|set| needed_pods.reclaimable(set) < status.reclaimable(&set.name));
-    let growth_of = |set: &PodSet| {
-        let assignment = status.admission.iter().flat_map(|it| &it.pod_set_assignments).find(|it| it.name == set.name);
-        let needed = set.count - needed_pods.reclaimable(set);
-        let is_beyond =
-            set.min_count.is_none() && assignment.and_then(|it| it.count).is_some_and(|count| count < needed);
-        if is_beyond { Growth::BeyondAdmission } else { Growth::WithinAdmission }
-    };
-    grown.map(growth_of).max()
 }

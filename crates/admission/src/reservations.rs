@@ -198,6 +198,12 @@ impl Reservations {
         self.evictions.insert(workload.clone(), eviction);
     }
 
+    /// Takes back an eviction for failed nodes that is not stored yet, and returns whether there was one. It is decided
+    /// again from the latest view, in which the nodes may be back.
+    pub(crate) fn take_back_node_failures(&mut self, workload: &Key) -> bool {
+        matches!(self.eviction(workload), Some(Eviction::NodeFailures(_))) && self.evictions.remove(workload).is_some()
+    }
+
     /// Notes that a stored reservation must be checked against the quota before its job starts.
     pub(crate) fn distrust(&mut self, workload: &Key) {
         self.doubts.insert(workload.clone(), Doubt::Unverified);

@@ -13,6 +13,7 @@ use berth_workload::topology::{PlacedPodSet, Placement};
 
 use crate::amounts::Amounts;
 use crate::bound_pod::{BoundPod, PodCharge};
+use crate::ceiling::RoomCeiling;
 use crate::changes::{ChangeTracker, RoomChanges};
 use crate::failure::failed_nodes;
 use crate::flavor::TopologyFlavor;
@@ -164,6 +165,11 @@ impl NodeCapacity {
     /// Whether [`Self::place`] would succeed. For a single pod set or group it takes no search.
     pub fn fits(&self, sets: &[PodSetToPlace], room: Room) -> bool {
         self.try_out(sets.iter().map(|set| set.flavor), room, |trial| trial.fits(sets))
+    }
+
+    /// An upper bound on what fits in a flavor. `None` for a flavor without a Topology.
+    pub fn ceiling(&self, flavor: &Name, room: Room) -> Option<RoomCeiling> {
+        self.survey(flavor, |survey| RoomCeiling::of(survey.free, room))
     }
 
     /// Whether exactly these placements fit. They must not be reserved or planned, or they would count twice.

@@ -8,6 +8,7 @@
 mod amounts;
 mod bound_pod;
 mod capacity;
+mod ceiling;
 mod changes;
 mod failure;
 mod flavor;
@@ -23,6 +24,7 @@ mod usage;
 pub use amounts::Amounts;
 pub use bound_pod::BoundPod;
 pub use capacity::{NodeCapacity, Plan};
+pub use ceiling::RoomCeiling;
 pub use changes::RoomChanges;
 pub use flavor::TopologyFlavor;
 pub use free_room::Room;

@@ -28,6 +28,9 @@ pub(crate) struct Cache {
     pending_queues: PendingQueues,
     pending_preemptions: PendingPreemptions,
     dirty_roots: DirtyRoots,
+    /// Whether all nodes and bound pods have been stored. Until they are, a node that is missing has not failed, and
+    /// one that seems free may not be.
+    pub are_nodes_listed: bool,
 }
 
 /// The parts of the cache, as lent to one step of a cycle. A cycle cannot change the ClusterQueues or who reserves
@@ -85,6 +88,11 @@ impl Cache {
         &mut self.capacity.nodes
     }
 
+    /// Whether a Workload is placed in a flavor that still has its Topology, so that its nodes are kept track of.
+    pub(crate) fn has_nodes_of(&self, workload: &ReservingWorkload) -> bool {
+        workload.placements.iter().any(|set| self.nodes().flavors().contains_key(&set.flavor))
+    }
+
     /// Drops all nodes and pods, and keeps what Workloads have been given.
     pub(crate) fn forget_nodes(&mut self) {
         self.capacity.nodes = NodeCapacity::default();
@@ -114,7 +122,7 @@ impl Cache {
     }
 
     pub(super) fn parts(&mut self) -> CacheParts<'_> {
-        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots } = self;
+        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots, .. } = self;
         CacheParts { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots }
     }
 

@@ -52,7 +52,7 @@ impl<'a> WorkloadUsage<'a> {
 }
 
 /// What looking for room for a Workload, and what placing it, cost in the units of [`Capacity::effort`].
-const EFFORT_OF_MEASURING: usize = 50;
+const EFFORT_OF_MEASURING: usize = 100;
 const EFFORT_OF_PLACING: usize = 1000;
 
 /// One state of a cohort tree's planned usage. What has failed in a generation fails for as long as that lasts.

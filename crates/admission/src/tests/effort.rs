@@ -3,7 +3,7 @@
 use berth_api::meta::Key;
 use serde_json::{Value, json};
 
-use super::scene::{Scene, pending, pod_set, resource_groups};
+use super::scene::{Scene, on_one_rack, pending, pod_set, resource_groups};
 use crate::scheduler::cache::Cache;
 use crate::settings::AdmissionSettings;
 
@@ -22,7 +22,7 @@ fn full_cohort(cache: Cache, queues: u32) -> Scene {
     let mut specs = vec![queue("all", 0); queues as usize];
     specs.push(queue("", 1));
     let cohort = ("all", json!({"resourceGroups": gpus(5 * queues)}));
-    let mut scene = Scene::new(cache, AdmissionSettings::default().with_fair_sharing(), &[cohort], &specs);
+    let mut scene = Scene::new(cache, AdmissionSettings::default().with_fair_sharing(), &[cohort], &specs, &[]);
     for number in 0..10 * queues {
         scene.arrive(&pending(number, (number % queues) as usize, -1, vec![pod_set(1, 1, 1 + number)]));
     }
@@ -31,7 +31,7 @@ fn full_cohort(cache: Cache, queues: u32) -> Scene {
 
 /// One queue that is full of Workloads of low priority, with as many waiting that preempting all of those would not fit.
 fn full_queue(running: u32) -> Scene {
-    let mut scene = Scene::new(Cache::default(), AdmissionSettings::default(), &[], &[queue("", 3 * running)]);
+    let mut scene = Scene::new(Cache::default(), AdmissionSettings::default(), &[], &[queue("", 3 * running)], &[]);
     scene.arrive(&pending(0, 0, 9, vec![pod_set(2 * running, 1, 1)]));
     (1..=running).for_each(|number| scene.arrive(&pending(number, 0, -1, vec![pod_set(1, 1, 1)])));
     scene.settle();
@@ -66,6 +66,23 @@ fn a_finish_costs_at_most_in_proportion_to_the_cluster() {
     let [small, large] = [10, 100].map(|queues| finish(full_cohort(Cache::default(), queues)));
     assert!(large.0 <= 11 * small.0 && (small.1, large.1) == (1, 1), "{small:?} and {large:?}");
     assert_eq!(finish(full_queue(100)), finish(full_queue(1000)));
+}
+
+#[test]
+fn gangs_that_no_eviction_makes_room_for_cost_one_search_between_them() {
+    let finish = |waiting: u32| {
+        // One rack, in which a Workload of high priority keeps one GPU, and many of low priority have the rest.
+        let mut scene =
+            Scene::new(Cache::default(), AdmissionSettings::default(), &[], &[queue("", 1000)], &[(0, 1); 50]);
+        (0..50).for_each(|number| {
+            scene.arrive(&pending(number, 0, if number == 0 { 9 } else { -1 }, vec![pod_set(1, 1, 1)]))
+        });
+        scene.settle();
+        (100..100 + waiting)
+            .for_each(|number| scene.arrive(&pending(number, 0, 5, vec![on_one_rack(pod_set(50, 1, number))])));
+        cost(&mut scene, |it| drop(it.remove(&Key::new("team", "w000001"))))
+    };
+    assert_eq!(finish(2), finish(40));
 }
 
 #[test]

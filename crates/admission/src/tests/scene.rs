@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use berth_api::kueue::HOSTNAME_LABEL;
 use berth_api::meta::Key;
+use berth_topology::NodeRecord;
 use berth_workload::preemption_chain::ChainDepth;
 use berth_workload::requests::{PodSetRequests, TotalRequests};
+use berth_workload::topology::{TopologyMode, TopologyRequest};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -44,6 +47,12 @@ pub(super) fn pod_set(count: u32, gpu: u32, memory: u32) -> PodSetRequests {
     PodSetRequests { name: "main".into(), count, min_count: count, per_pod, ..PodSetRequests::default() }
 }
 
+/// The same pods, which must share a rack.
+pub(super) fn on_one_rack(set: PodSetRequests) -> PodSetRequests {
+    let request = TopologyRequest { mode: TopologyMode::Required("rack".into()), ..TopologyRequest::default() };
+    PodSetRequests { topology: Some(Arc::new(request)), ..set }
+}
+
 /// A Workload that is older than those of higher numbers.
 pub(super) fn pending(number: u32, queue: usize, priority: i32, pod_sets: Vec<PodSetRequests>) -> PendingWorkload {
     let name = format!("w{number:06}");
@@ -62,17 +71,30 @@ pub(super) fn pending(number: u32, queue: usize, priority: i32, pod_sets: Vec<Po
 }
 
 impl Scene {
-    /// The queues are named `q0`, `q1` and so on.
+    /// The queues are named `q0`, `q1` and so on. With any `nodes`, both flavors have a Topology and share them all.
+    /// Each is given as its rack and its number of GPUs.
     pub(super) fn new(
         mut cache: Cache,
         settings: AdmissionSettings,
         cohorts: &[(&str, Value)],
         queues: &[Value],
+        nodes: &[(u32, u32)],
     ) -> Self {
         let object = |name: &str, spec: &Value| json!({"metadata": {"name": name}, "spec": spec});
         let mut catalog = Catalog::default();
+        let levels = json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOSTNAME_LABEL}]});
+        catalog.store_topology(serde_json::from_value(object("racks", &levels)).unwrap());
+        for (index, (rack, gpus)) in nodes.iter().enumerate() {
+            let name = format!("n{index}");
+            let metadata = json!({"name": name, "labels": {"rack": rack.to_string(), HOSTNAME_LABEL: name}});
+            let allocatable = json!({"gpu": gpus, "memory": 1_000_000, "pods": 110});
+            let status = json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+            let node = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
+            cache.nodes_mut().store_node(NodeRecord::of(&node));
+        }
         for name in FLAVORS {
-            catalog.store_flavor(serde_json::from_value(object(name, &json!({}))).unwrap());
+            let spec = json!({"topologyName": nodes.first().map(|_| "racks")});
+            catalog.store_flavor(serde_json::from_value(object(name, &spec)).unwrap());
         }
         for (name, spec) in cohorts {
             catalog.store_cohort(serde_json::from_value(object(name, spec)).unwrap());
@@ -115,6 +137,7 @@ impl Scene {
 
     /// Runs one cycle, if a tree is dirty.
     pub(super) fn run_cycle(&mut self, effort: u64) -> Option<Vec<String>> {
+        self.cache.follow_nodes();
         let (root, settings) = (self.cache.pop_dirty_root()?, self.settings.clone());
         let mut cycle = Cycle::begin(root, &mut self.cache, &settings, effort);
         let decisions =
@@ -126,7 +149,10 @@ impl Scene {
     fn apply(&mut self, decision: Decision) -> String {
         match decision {
             Decision::Reserve(pending, assignment) | Decision::ReserveAfterPreemption(pending, assignment) => {
-                let words = format!("{} reserves {:?}", pending.ordering_key.key, assignment.pod_sets);
+                let words = format!(
+                    "{} reserves {:?} {:?}",
+                    pending.ordering_key.key, assignment.pod_sets, assignment.placements
+                );
                 self.cache.remove_pending(&pending);
                 self.reservation_count += 1;
                 self.hold(ReservingWorkload {

@@ -4,7 +4,7 @@ use berth_workload::requests::PodSetRequests;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::scene::{Scene, pending, pod_set, resource_groups};
+use super::scene::{Scene, on_one_rack, pending, pod_set, resource_groups};
 use crate::scheduler::cache::Cache;
 use crate::settings::{AdmissionSettings, FairStrategy};
 
@@ -84,8 +84,9 @@ fn compare(seed: u64) -> Vec<String> {
     ];
     let parents = pick(rng, &[&["root"][..], &["left", "right"], &["", "root", "left", "right", "inner", "inner"]]);
     let queues: Vec<_> = (0..rng.usize(2..9)).map(|_| queue_spec(rng, variety, parents)).collect();
+    let nodes: Vec<_> = (0..pick(rng, &[0, 0, 6])).map(|_| (rng.u32(..2), rng.u32(1..5))).collect();
     let mut scenes =
-        [Cache::default(), Cache::plain()].map(|cache| Scene::new(cache, settings.clone(), &cohorts, &queues));
+        [Cache::default(), Cache::plain()].map(|cache| Scene::new(cache, settings.clone(), &cohorts, &queues, &nodes));
     let mut all = Vec::new();
     for number in 0..EVENTS {
         let evicted: Vec<_> =
@@ -103,7 +104,9 @@ fn compare(seed: u64) -> Vec<String> {
             // The first queue starts alone, so that it borrows what the others will want back.
             _ => {
                 let queue = if number < 12 { 0 } else { rng.usize(..queues.len()) };
-                let workload = pending(number, queue, rng.i32(0..3), pod_sets(rng, variety));
+                let asks = !nodes.is_empty() && rng.bool();
+                let pod_sets = pod_sets(rng, variety).into_iter().map(|set| if asks { on_one_rack(set) } else { set });
+                let workload = pending(number, queue, rng.i32(0..3), pod_sets.collect());
                 scenes.iter_mut().for_each(|scene| scene.arrive(&workload));
             }
         }
@@ -119,9 +122,14 @@ fn compare(seed: u64) -> Vec<String> {
 #[test]
 fn shortcuts_change_no_decision() {
     let decisions: Vec<_> = (0..SEEDS).flat_map(compare).collect();
-    for kind in
-        ["reserves", "InClusterQueue", "InCohortReclamation", "InCohortReclaimWhileBorrowing", "InCohortFairSharing"]
-    {
+    for kind in [
+        "reserves",
+        "PlacedPodSet",
+        "InClusterQueue",
+        "InCohortReclamation",
+        "InCohortReclaimWhileBorrowing",
+        "InCohortFairSharing",
+    ] {
         let count = decisions.iter().filter(|decision| decision.contains(kind)).count();
         assert!(count >= 100, "only {count} decisions say {kind}");
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_api::kueue::HOSTNAME_LABEL;
 use berth_quota_rules::Settings;
 use berth_testbed::objects::{self, KUEUE, with, with_spec};
@@ -68,6 +68,16 @@ fn preempt(rig: &mut Rig, victims: usize) -> Result<Duration> {
     Ok(reaction.took)
 }
 
+/// A finish that lets nothing in.
+fn finish(rig: &mut Rig) -> Result<Duration> {
+    let name = rig.running.first().context("nothing runs")?.clone();
+    let deletion = rig.delete(&name);
+    let reaction = rig.handle(vec![deletion])?;
+    ensure!(reaction.admitted.is_empty() && reaction.evicted.is_empty(), "a finish led to {reaction:?}");
+    fill(rig, std::iter::once(GPUS_IN_A_NODE))?;
+    Ok(reaction.took)
+}
+
 pub(crate) fn run(size: u32) -> Result<()> {
     let scaled = |count: usize| (count * size as usize).div_ceil(100);
     let (nodes, pods, nodes_in_a_block) = (scaled(5000), scaled(512), scaled(1000));
@@ -89,5 +99,17 @@ pub(crate) fn run(size: u32) -> Result<()> {
     let (nodes, victims) = (scaled(2000), scaled(700));
     let mut rig = cluster(nodes, nodes_in_a_block)?;
     fill(&mut rig, std::iter::repeat_n(GPUS_IN_A_NODE, nodes))?;
-    measure(&format!("preempting {victims} Workloads on {nodes} nodes"), 1, || preempt(&mut rig, victims))
+    measure(&format!("preempting {victims} Workloads on {nodes} nodes"), 1, || preempt(&mut rig, victims))?;
+
+    // One Workload of the highest priority keeps each gang from the whole flavor, whoever else is evicted.
+    let (waiting, anywhere) = (scaled(1800), json!({"unconstrained": true}));
+    let mut rig = cluster(nodes, nodes_in_a_block)?;
+    let (blocker, arrival) = rig.create(0, 9, gang(1, GPUS_IN_A_NODE, 1024, anywhere.clone()))?;
+    rig.handle(vec![arrival])?;
+    rig.running.remove(&blocker);
+    fill(&mut rig, std::iter::repeat_n(GPUS_IN_A_NODE, nodes - 1))?;
+    let gangs = (1..=waiting).map(|mib| Ok(rig.create(0, 5, gang(nodes, GPUS_IN_A_NODE, mib, anywhere.clone()))?.1));
+    let gangs = gangs.collect::<Result<_>>()?;
+    rig.handle(gangs)?;
+    measure(&format!("a finish on {nodes} full nodes, with {waiting} different gangs waiting"), 1, || finish(&mut rig))
 }

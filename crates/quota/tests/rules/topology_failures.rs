@@ -1,7 +1,7 @@
 //! The second pass, and placements under failed nodes, incomplete watches and changes of leader.
 
 use berth_api::kueue::WORKLOAD;
-use berth_core::action::ActionResult;
+use berth_core::action::{ActionResult, Basis, Request};
 use berth_core::write::Outcome;
 
 use crate::faults::intercept;
@@ -81,6 +81,20 @@ fn a_node_that_recovers_before_the_second_pass_stays() {
     world.restart();
     world.run();
     assert_eq!((leaves(&world, "running").as_str(), unhealthy(&world, "running")), ("a1", &Value::Null));
+}
+
+#[test]
+fn an_eviction_that_rested_on_a_stale_view_is_dropped_once_the_node_is_seen_to_be_back() {
+    let mut world = racks(&ONE_RACK[..1]);
+    world.add(gang("running", 1, 0));
+    set_ready(&mut world, "a1", "False");
+    let eviction = intercept(&mut world, "evict");
+    assert!(matches!(eviction.request, Request::ConfirmedWrite(_, Basis::All)));
+    world.engine.complete(eviction.handle, ActionResult::Wrote(Outcome::Refused), world.now);
+    world.next_action();
+    set_ready(&mut world, "a1", "True");
+    world.pass_time(60);
+    assert_eq!((world.admitted(), world.evicted().len()), (vec!["running"], 0));
 }
 
 #[test]

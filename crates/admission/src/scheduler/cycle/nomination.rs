@@ -18,7 +18,12 @@ use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorA
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::PendingQueue;
 use crate::scheduler::preemption::bound;
+use crate::scheduler::preemption::room_bound::RoomBound;
 use crate::scheduler::workload::{OrderingKey, PendingWorkload};
+
+/// The effort that a queue spends on failures before it works out a [`RoomBound`], which costs about as much as one
+/// search for targets.
+const EFFORT_BEFORE_BOUNDING_ROOM: u64 = 300;
 
 /// The search for one ClusterQueue's head. It leaves the preemptions and the capacity as it found them.
 pub(super) struct Nominator<'a> {
@@ -38,7 +43,7 @@ impl Nominator<'_> {
         let (generation, takes_shortcuts) =
             (self.capacity.generation(self.queue.node), self.capacity.takes_shortcuts());
         let most = if self.queue.is_strict_fifo() { 1 } else { usize::MAX };
-        let mut headroom = None;
+        let (mut headroom, mut bounded_at) = (None, (self.capacity.effort(), None));
         for (ordering_key, class) in pending_queue.classes(from).take(most) {
             if (takes_shortcuts && class.failed_in.get() == Some(generation)) || self.is_behind_preemptor(ordering_key)
             {
@@ -58,8 +63,35 @@ impl Nominator<'_> {
             if !self.have_taken_over.contains(&ordering_key.key) {
                 class.failed_in.set(Some(generation));
             }
+            let is_costly = self.capacity.effort() > bounded_at.0 + EFFORT_BEFORE_BOUNDING_ROOM;
+            if takes_shortcuts && is_costly && bounded_at.1 != Some(ordering_key.priority) {
+                self.rule_out_for_room(pending_queue, ordering_key);
+                bounded_at = (self.capacity.effort(), Some(ordering_key.priority));
+            }
         }
         None
+    }
+
+    /// Marks as failed the classes behind a Workload for which even all of its candidates could not make room.
+    fn rule_out_for_room(&mut self, pending_queue: &PendingQueue, after: &OrderingKey) {
+        let generation = Some(self.capacity.generation(self.queue.node));
+        let behind = pending_queue.classes(Bound::Excluded(after)).map(|(_, class)| class);
+        let mut untried = behind.filter(|class| class.failed_in.get() != generation).peekable();
+        if self.queue.topology_levels.is_empty()
+            || self.queue.is_strict_fifo()
+            || self.may_take_over()
+            || untried.peek().is_none()
+        {
+            return;
+        }
+        let bound = RoomBound::new(&self.context.preemptor(after, self.queue, self.preemptions), self.capacity);
+        untried.filter(|class| bound.rules_out(&class.requests)).for_each(|class| class.failed_in.set(generation));
+    }
+
+    /// Whether there is a preemption that a Workload of this queue might take over.
+    fn may_take_over(&self) -> bool {
+        self.context.settings.shares_fairly()
+            && self.preemptions.standing().iter().any(|it| it.queue != self.queue.node)
     }
 
     /// Whether a waiting preemptor blocks a Workload in a StrictFIFO queue, although it is out of the pending queue.
@@ -86,10 +118,7 @@ impl Nominator<'_> {
 
     /// Nominates a Workload in place of another queue's preemptor, if fair sharing calls for that. See [`takeover`].
     fn nominate_for_takeover(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<Head> {
-        if !self.context.settings.shares_fairly()
-            || self.preemptions.standing().iter().all(|preemption| preemption.queue == self.queue.node)
-            || self.have_taken_over.contains(&ordering_key.key)
-        {
+        if !self.may_take_over() || self.have_taken_over.contains(&ordering_key.key) {
             return None;
         }
         let pending = self.pending(ordering_key, requests);

@@ -37,6 +37,10 @@ impl CycleOutcome<'_> {
                 Some(PendingReason::Short(_)) => {
                     !is_behind_another() && !headroom.is_plainly_short_for(&class.requests)
                 }
+                // Measuring the room for every shape of pod again would cost more than the cycle has.
+                Some(PendingReason::NoRoom(_)) if class.failed_in.get() == Some(generation) || is_behind_another() => {
+                    !is_behind_another() && headroom.is_plainly_short_for(&class.requests)
+                }
                 Some(PendingReason::NoRoom(_) | PendingReason::Unplaceable(_)) => {
                     class.explained_in.get() != Some(generation)
                 }

@@ -6,6 +6,7 @@ pub(super) mod bound;
 mod classical;
 mod fair_sharing;
 pub(super) mod preemptor;
+pub(super) mod room_bound;
 pub(crate) mod target;
 
 use berth_workload::resources::FlavorResource;
