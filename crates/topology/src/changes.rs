@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::meta::Key;
 
-use crate::free_room::{Free, FreeRoom, Plans};
+use crate::free_room::{Free, FreeRoom, Plans, Room};
 use crate::node::NodeRecord;
 use crate::site::Account;
 use crate::tree::DomainTree;
@@ -19,6 +19,8 @@ pub struct RoomChanges {
     pub grown: BTreeSet<Name>,
     /// The other flavors whose room has changed.
     pub shrunk: BTreeSet<Name>,
+    /// Whether nodes, or pods outside any placement, have changed what would fit in [`Room::Empty`].
+    pub has_empty_room_changed: bool,
     /// The Workloads for which a node of their placement may have failed or recovered.
     pub workloads: BTreeSet<Key>,
 }
@@ -72,10 +74,13 @@ impl ChangeTracker {
             match self.reported.get_mut(&name) {
                 Some(room) if Arc::ptr_eq(&room.tree, &tree) => room.refresh(accounts, |old, new| {
                     trend = trend.max(Trend::greatest(old.iter().zip(new).map(|(old, new)| Trend::of(*old, *new))));
+                    changes.has_empty_room_changed |=
+                        old.iter().zip(new).any(|(old, new)| old.get(Room::Empty) != new.get(Room::Empty));
                 }),
                 old => {
                     let new = FreeRoom::new(tree, accounts, Plans::Ignored);
                     trend = old.map_or(Trend::Grown, |old| across_trees(old, &new));
+                    changes.has_empty_room_changed |= trend != Trend::Same;
                     self.reported.insert(name.clone(), new);
                 }
             }

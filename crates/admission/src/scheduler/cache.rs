@@ -102,14 +102,19 @@ impl Cache {
     }
 
     /// Asks for the cycles that the latest changes on nodes call for, and returns those changes. Less room lets nothing
-    /// more fit, and matters only to a preemptor that was counting on it.
+    /// more fit. It matters only to a preemptor that was counting on it, and to the reason of a Workload that could now
+    /// never be placed.
     pub(crate) fn follow_nodes(&mut self) -> RoomChanges {
         let changes = self.capacity.nodes.take_changes();
+        self.capacity.empty_room_version += u64::from(changes.has_empty_room_changed);
         if !changes.grown.is_empty() {
             self.parts().wake_for_nodes(|queue, _| queue.topology_levels.keys().any(|it| changes.grown.contains(it)));
         }
         for queue in self.cluster_queues.by_name.values().filter(|_| !changes.shrunk.is_empty()) {
-            if self.pending_preemptions.has_any_in(&queue.name) {
+            let may_have_new_reasons = changes.has_empty_room_changed
+                && !queue.topology_levels.is_empty()
+                && self.pending_queues.get(&queue.name).is_some();
+            if may_have_new_reasons || self.pending_preemptions.has_any_in(&queue.name) {
                 self.dirty_roots.insert(self.capacity.actual().root(queue.node));
             }
         }

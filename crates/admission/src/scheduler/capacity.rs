@@ -68,6 +68,8 @@ pub(super) struct Capacity {
     holdings: Holdings,
     /// Between cycles, its plan has the room that is set aside for preemptors, since other cohort trees share the nodes.
     pub nodes: NodeCapacity,
+    /// How often the room has changed that the nodes would have with no Workload on them.
+    pub empty_room_version: u64,
     /// What the open simulations have overwritten in `planned`, oldest first. They share it so that none allocates.
     undo_log: Vec<SavedUsage>,
     /// The changes that the open simulations have made to the plan of `nodes`, oldest first.

@@ -46,7 +46,7 @@ impl PendingQueues {
     /// Forgets why Workloads wait and which have failed, because the queues have changed.
     pub(super) fn forget_findings(&mut self) {
         for class in self.0.values_mut().flat_map(|pending_queue| pending_queue.classes.values_mut()) {
-            (class.pending_reason, class.failed_in, class.explained_in) = Default::default();
+            (class.pending_reason, class.failed_in) = Default::default();
         }
     }
 }
@@ -59,6 +59,8 @@ pub(super) struct PendingQueue {
     classes: BTreeMap<OrderingKey, EquivalenceClass>,
     /// In a StrictFIFO queue, the Workload that all others were waiting behind after the last cycle.
     blocking_head: Option<Key>,
+    /// The version of the nodes' empty room with which the reasons were last checked.
+    pub empty_room_version: u64,
 }
 
 /// The Workloads with the same requests and the same chain depth. Those further back have no more right to preempt
@@ -69,8 +71,6 @@ pub(super) struct EquivalenceClass {
     pub pending_reason: Option<Box<PendingReason>>,
     /// The generation in which its first member last could neither fit nor preempt.
     pub failed_in: Cell<Option<Generation>>,
-    /// The generation in which its reason was last checked.
-    pub explained_in: Cell<Option<Generation>>,
 }
 
 type ClassKey = (Arc<TotalRequests>, ChainDepth);
@@ -85,12 +85,7 @@ impl PendingQueue {
         if members.first().is_none_or(|head| ordering_key < *head) {
             let pending_reason =
                 members.first().and_then(|former_head| self.classes.remove(former_head)?.pending_reason);
-            let class = EquivalenceClass {
-                requests: requests.clone(),
-                pending_reason,
-                failed_in: Cell::new(None),
-                explained_in: Cell::new(None),
-            };
+            let class = EquivalenceClass { requests: requests.clone(), pending_reason, failed_in: Cell::new(None) };
             self.classes.insert(ordering_key.clone(), class);
         }
         members.insert(ordering_key);

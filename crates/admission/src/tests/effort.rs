@@ -75,7 +75,7 @@ fn gangs_that_no_eviction_makes_room_for_cost_one_search_between_them() {
         let mut scene =
             Scene::new(Cache::default(), AdmissionSettings::default(), &[], &[queue("", 1000)], &[(0, 1); 50]);
         (0..50).for_each(|number| {
-            scene.arrive(&pending(number, 0, if number == 0 { 9 } else { -1 }, vec![pod_set(1, 1, 1)]))
+            scene.arrive(&pending(number, 0, if number == 0 { 9 } else { -1 }, vec![pod_set(1, 1, 1)]));
         });
         scene.settle();
         (100..100 + waiting)

@@ -112,6 +112,21 @@ fn what_can_never_be_placed_says_so_at_once() {
 }
 
 #[test]
+fn the_reason_follows_the_nodes_and_the_pods_that_no_workload_has() {
+    let mut world = racks(&[("a1", "r1"), ("a2", "r1")]);
+    world.add(gang("running", 1, 0));
+    world.add(gang("waiting", 2, 0));
+    let kind = |world: &World| world.state("waiting", "berth.dev/PendingReason");
+    assert_eq!(kind(&world), "True/ShortOfRoom");
+    world.add(bound_pod("stranger", "a2", None));
+    assert_eq!(kind(&world), "True/Unplaceable");
+    end_pod(&mut world, "stranger");
+    assert_eq!(kind(&world), "True/ShortOfRoom");
+    world.delete(NODE, "a2");
+    assert_eq!(kind(&world), "True/Unplaceable");
+}
+
+#[test]
 fn only_those_who_ask_get_a_topology_where_the_queue_has_a_plain_flavor_too() {
     let mut world = with_levels(&["rack", HOSTNAME_LABEL], &[("a1", "r1")]);
     add_queue(&mut world, "main", &[("a", "100"), ("default", "100")], json!({}));

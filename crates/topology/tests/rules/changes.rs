@@ -2,7 +2,7 @@ use crate::cluster::*;
 
 /// The changes as `+flavor`, `-flavor` and the names of Workloads.
 fn changes(capacity: &mut NodeCapacity) -> String {
-    let RoomChanges { grown, shrunk, workloads } = capacity.take_changes();
+    let RoomChanges { grown, shrunk, workloads, .. } = capacity.take_changes();
     let flavors = grown.iter().map(|it| format!("+{it}")).chain(shrunk.iter().map(|it| format!("-{it}")));
     flavors.chain(workloads.iter().map(|it| it.name.to_string())).collect::<Vec<_>>().join(" ")
 }

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::head::BlockedHead;
 use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::diagnosis::Outlook;
+use crate::scheduler::diagnosis::{Outlook, shortfalls};
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
 use crate::scheduler::workload::OrderingKey;
@@ -30,25 +30,24 @@ impl CycleOutcome<'_> {
         // Putting reasons into words costs more than the rest of a cycle, so those that still hold are left alone.
         let generation = self.capacity.generation(queue.node);
         let headroom = Headroom::of(queue, self.capacity.planned());
+        let checked_with = std::mem::replace(&mut pending_queue.empty_room_version, self.capacity.empty_room_version);
+        let have_nodes_changed = !queue.topology_levels.is_empty() && checked_with != self.capacity.empty_room_version;
         let may_have_changed = |(head, class): &(&OrderingKey, &EquivalenceClass)| {
             let is_behind_another = || blocking_head.as_ref().is_some_and(|blocking| *blocking != head.key);
             match class.pending_reason.as_deref() {
                 Some(PendingReason::NeverFits(_)) => false,
-                Some(PendingReason::Short(_)) => {
-                    !is_behind_another() && !headroom.is_plainly_short_for(&class.requests)
-                }
-                // Measuring the room for every shape of pod again would cost more than the cycle has.
-                Some(PendingReason::NoRoom(_)) if class.failed_in.get() == Some(generation) || is_behind_another() => {
-                    !is_behind_another() && headroom.is_plainly_short_for(&class.requests)
-                }
-                Some(PendingReason::NoRoom(_) | PendingReason::Unplaceable(_)) => {
-                    class.explained_in.get() != Some(generation)
+                _ if have_nodes_changed => true,
+                Some(PendingReason::Unplaceable(_)) => false,
+                Some(PendingReason::Short(_) | PendingReason::NoRoom(_)) if is_behind_another() => false,
+                Some(PendingReason::Short(_)) => !headroom.is_plainly_short_for(&class.requests),
+                // One that has just failed lacks room if it does not lack quota, and measuring room costs far more.
+                Some(PendingReason::NoRoom(_)) if class.failed_in.get() == Some(generation) => {
+                    !shortfalls(&class.requests, queue, self.capacity.planned()).is_empty()
                 }
                 _ => true,
             }
         };
         let reasons: Vec<_> = (pending_queue.classes(Bound::Unbounded).filter(may_have_changed))
-            .inspect(|(_, class)| class.explained_in.set(Some(generation)))
             .filter_map(|(head, class)| Some((head.clone(), self.new_reason(class, queue)?)))
             .collect();
         let mut changed = pending_queue.set_blocking_head(blocking_head);
