@@ -146,7 +146,10 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         }),
     };
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
-    explanation.closest = ClosestDomain::all_for(pending, admission.states());
+    // A preemptor has its domain already, which need not be the one that is emptiest now.
+    if victims.is_empty() {
+        explanation.closest = ClosestDomain::all_for(pending, admission.states());
+    }
 
     let (mut position, mut waiting) = (0, 0);
     for state in admission.states().all() {

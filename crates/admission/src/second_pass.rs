@@ -123,8 +123,8 @@ impl<'a> SecondPass<'a> {
 
     /// The hostnames of its failed nodes. A single pod cannot move, so its Workload has none.
     ///
-    /// Nothing makes pods for a Workload without an owner, so having none on a tainted node is no sign of trouble. As in
-    /// Kueue, only a taint that arrives later counts against it.
+    /// Nothing makes pods for a Workload without an owner, so having none on a tainted node is no sign of trouble. Only a
+    /// taint that is seen to arrive counts against it. Kueue does the same, apart from one check of all nodes as it starts.
     fn failed_nodes(&self, placed: &[(AssignedPods, &PlacedPodSet)]) -> Vec<Name> {
         if self.record.controller.as_deref().is_some_and(|controller| controller.is_a(POD)) {
             return Vec::new();

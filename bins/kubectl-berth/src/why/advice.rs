@@ -24,7 +24,7 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         ],
         "Unplaceable" => &[
             "Ask for fewer or smaller pods, accept a wider level of the Topology, or have nodes added",
-            "Compare its selector, affinity and tolerations with the nodes that the message counts as excluded",
+            "If the message counts nodes as excluded, compare its selector, affinity and tolerations with them",
             topology,
         ],
         "AwaitingPlacement" => &[topology],
@@ -34,6 +34,9 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
             raise_priority,
             "An administrator can set the queue to BestEffortFIFO",
         ],
+        "NeverFits" if explanation.message.contains("cannot use flavor") => {
+            &["Change what the message names, or use another queue: waiting will not help", &quota]
+        }
         "NeverFits" => &["Request less, or use another queue: waiting will not help", &quota],
         "OverBudget" => &[
             "Declare a shorter kueue.x-k8s.io/max-exec-time-seconds, wait for the next period, or have the Budget raised",
@@ -55,6 +58,7 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "AdmissionGated" | "AwaitingChecks" | "Held" => &["Check the controller that the message names"],
         "AwaitingPreemption" | "AwaitingOthersPods" | "BackingOff" => &["Wait: it will continue without your help"],
         "Preempted" | "Evicted" => &["Wait: it queues again once its pods have gone"],
+        "NoWorkload" if explanation.message.contains("Not queued") => &["Correct what the message names"],
         "Admissible" | "WouldPreempt" | "NoWorkload" | "Starting" | "Due" | "OverHistoryLimit" | "AwaitingLedger"
         | "NotAssessed" | "Replaced" | "Confirmed" | "Expired" => &[doctor],
         "PodsUnschedulable" => {

@@ -103,6 +103,10 @@ fn what_can_never_be_placed_says_so_at_once() {
         (asking(slices(4), 10), "Invalid: in pod set main, 10 pods cannot be divided into slices of 4"),
         (asking(slices(2), 1), "Invalid: in pod set main, 1 pods cannot be divided into slices of 2"),
         (asking(json!({"required": "rack", "preferred": "rack"}), 1), "Invalid: in pod set main, only one of"),
+        (
+            asking(with(slices(1), json!({"required": HOSTNAME_LABEL})), 1),
+            "Can never fit: in ClusterQueue main, pod set main cannot use flavor a, because it asks for slices of the level rack within",
+        ),
         (without_requests, "requests nothing of a flavor that has one"),
     ] {
         let mut world = racks(&[("a1", "r1"), ("a2", "r2")]);

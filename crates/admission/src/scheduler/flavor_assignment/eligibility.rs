@@ -3,6 +3,7 @@
 use berth_api::Name;
 use berth_api::kueue::ResourceFlavorSpec;
 use berth_workload::requests::PodSetRequests;
+use berth_workload::topology::TopologyRequest;
 
 use super::assignment::FlavorRejection;
 use super::node_constraints::{self, NodeMismatch};
@@ -31,12 +32,22 @@ fn check_topology(
 ) -> Result<(), NodeMismatch> {
     let draws_on_group = || set.per_pod_on_node().iter().any(|(resource, _)| group.resources.contains(resource));
     match (&set.topology, queue.topology_levels.get(flavor)) {
-        (Some(request), Some(levels)) => match request.levels().find(|level| !levels.contains(level)) {
-            Some(level) => Err(NodeMismatch::NoSuchLevel(level.clone())),
-            None => Ok(()),
-        },
+        (Some(request), Some(levels)) => check_levels(request, levels),
         (Some(_), None) if draws_on_group() => Err(NodeMismatch::NoTopology),
         (None, Some(_)) if !queue.places(set) => Err(NodeMismatch::NoTopologyRequest),
         _ => Ok(()),
     }
+}
+
+/// Checks that a Topology has each level that a request names, and none of them above the one before.
+fn check_levels(request: &TopologyRequest, levels: &[Name]) -> Result<(), NodeMismatch> {
+    let mut outer = 0;
+    for level in request.levels() {
+        let depth = levels.iter().position(|it| it == level).ok_or_else(|| NodeMismatch::NoSuchLevel(level.clone()))?;
+        if depth < outer {
+            return Err(NodeMismatch::SliceTooWide { slice: level.clone(), outer: levels[outer].clone() });
+        }
+        outer = depth;
+    }
+    Ok(())
 }

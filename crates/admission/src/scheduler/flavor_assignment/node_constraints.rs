@@ -20,6 +20,8 @@ pub(in crate::scheduler) enum NodeMismatch {
     NoTopologyRequest,
     #[error("it asks for the level {0}, which the flavor's Topology lacks")]
     NoSuchLevel(Name),
+    #[error("it asks for slices of the level {slice} within one domain of {outer}, which is narrower")]
+    SliceTooWide { slice: Name, outer: Name },
 }
 
 /// Checks that a pod may run on a flavor's nodes. Only the label keys that the flavor has are compared, because its
