@@ -184,7 +184,9 @@ impl Shell {
         let has_ended = self.replies.read_line(&mut String::new())? == 0;
         let output = fs::read_to_string(self.directory.join("output"))?;
         ensure!(!has_ended, "a command failed:\n{output}");
-        Ok(output)
+        // The plugin reports its progress whenever the server is slow.
+        let is_progress = |line: &&str| line.starts_with("Reading: ") && line.ends_with(" objects so far\n");
+        Ok(output.split_inclusive('\n').filter(|line| !is_progress(line)).collect())
     }
 }
 

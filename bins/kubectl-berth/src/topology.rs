@@ -26,8 +26,8 @@ pub(crate) struct TopologyOptions {
     /// Show only this flavor, or the flavors of this Topology
     name: Option<String>,
 
-    /// A resource to show; may be repeated [default: those that ClusterQueues have quota for in the flavor]
-    #[arg(long, value_name = "NAME")]
+    /// The resources to show, separated by commas [default: those that ClusterQueues have quota for in the flavor]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     resource: Vec<String>,
 
     #[command(flatten)]

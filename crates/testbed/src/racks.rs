@@ -53,14 +53,15 @@ pub fn bound_pod(namespace: &str, name: &str, cpu: &str, node: &str) -> Value {
 /// The hostname that a Workload's first pod set is given for each of its pods, in the order of their ranks.
 pub fn placed_hosts(workload: &Value) -> Vec<String> {
     let assignment = &workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"];
+    let number = |value: &Value| usize::try_from(value.as_u64()?).ok();
     let mut hosts = Vec::new();
     for slice in items(&assignment["slices"]) {
         let (values, counts) = (&slice["valuesPerLevel"][0], &slice["podCounts"]);
-        for index in 0..slice["domainCount"].as_u64().unwrap_or(0) as usize {
+        for index in 0..number(&slice["domainCount"]).unwrap_or(0) {
             let own = &values["individual"];
             let host = [&values["universal"], &own["prefix"], &own["roots"][index], &own["suffix"]].map(text).concat();
-            let count = counts["universal"].as_u64().or(counts["individual"][index].as_u64()).unwrap_or(0);
-            hosts.extend(std::iter::repeat_n(host, count as usize));
+            let count = number(&counts["universal"]).or(number(&counts["individual"][index])).unwrap_or(0);
+            hosts.extend(std::iter::repeat_n(host, count));
         }
     }
     hosts
