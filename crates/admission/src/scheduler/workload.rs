@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
+use berth_topology::PodSetToPlace;
 use berth_workload::preemption_chain::ChainDepth;
-use berth_workload::requests::TotalRequests;
+use berth_workload::requests::{PodSetRequests, TotalRequests};
 use berth_workload::resources::Usage;
-use berth_workload::topology::Placements;
+use berth_workload::topology::{Placements, TopologyRequest};
 use jiff::Timestamp;
 
 /// A Workload's identity and its position in queue order. The smaller key goes first: higher priority, then older.
@@ -55,5 +56,18 @@ impl ReservingWorkload {
     pub(crate) fn is_scheduled_like(&self, other: &Self) -> bool {
         let Self { is_assumed, is_admitted, awaits_pods, .. } = *other;
         Self { is_assumed, is_admitted, awaits_pods, ..self.clone() } == *other
+    }
+}
+
+/// A pod set of which `count` pods are to be placed in a flavor.
+pub(super) fn pod_set_to_place<'a>(set: &'a PodSetRequests, flavor: &'a Name, count: u32) -> PodSetToPlace<'a> {
+    let request = set.topology.as_deref().unwrap_or(TopologyRequest::IMPLIED);
+    PodSetToPlace {
+        name: &set.name,
+        flavor,
+        count,
+        per_pod: set.per_pod_on_node(),
+        constraints: &set.constraints,
+        request,
     }
 }

@@ -11,12 +11,11 @@ use foldhash::HashSet;
 
 use crate::scheduler::cache::CacheParts;
 use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
-use crate::scheduler::flavor_assignment::assignment::pod_set_to_place;
 use crate::scheduler::pending_preemptions::PendingPreemption;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::queue_usage::CountChange;
 use crate::scheduler::quota_tree::QuotaNodeId;
-use crate::scheduler::workload::{OrderingKey, PendingWorkload};
+use crate::scheduler::workload::{OrderingKey, PendingWorkload, pod_set_to_place};
 
 /// A [`PendingPreemption`] that counts in the planned usage.
 pub(super) struct AssumedPreemption {

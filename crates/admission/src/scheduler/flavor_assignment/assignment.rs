@@ -3,15 +3,16 @@
 use berth_api::Name;
 use berth_api::kueue::{Admission, PodSetAssignment};
 use berth_topology::PodSetToPlace;
-use berth_workload::requests::{PodSetRequests, TotalRequests};
+use berth_workload::requests::TotalRequests;
 use berth_workload::resources;
 use berth_workload::resources::{Amount, FlavorResource, Usage};
-use berth_workload::topology::{Placements, TopologyRequest};
+use berth_workload::topology::Placements;
 
 use super::node_constraints::NodeMismatch;
 use crate::scheduler::capacity::WorkloadUsage;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::quota_tree::QuotaNodeId;
+use crate::scheduler::workload::pod_set_to_place;
 
 /// The flavors and pod counts chosen for a Workload, with the preemptions that they need. Kueue's counterpart is
 /// `flavorassigner.Assignment`.
@@ -68,19 +69,6 @@ pub(super) struct AssignedPodSet {
 impl AssignedPodSet {
     pub(super) fn new(name: &Name, count: u32) -> Self {
         Self { name: name.clone(), count, amounts: Vec::new(), topology_flavor: None }
-    }
-}
-
-/// A pod set of which `count` pods are to be placed in a flavor.
-pub(crate) fn pod_set_to_place<'a>(set: &'a PodSetRequests, flavor: &'a Name, count: u32) -> PodSetToPlace<'a> {
-    let request = set.topology.as_deref().unwrap_or(TopologyRequest::IMPLIED);
-    PodSetToPlace {
-        name: &set.name,
-        flavor,
-        count,
-        per_pod: set.per_pod_on_node(),
-        constraints: &set.constraints,
-        request,
     }
 }
 

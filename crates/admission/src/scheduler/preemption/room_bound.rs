@@ -9,8 +9,8 @@ use berth_workload::requests::{PodSetRequests, TotalRequests};
 use super::preemptor::Preemptor;
 use crate::scheduler::capacity::{Capacity, NodeUsage, Simulation, WorkloadUsage};
 use crate::scheduler::cluster_queue::ClusterQueue;
-use crate::scheduler::flavor_assignment::assignment::pod_set_to_place;
 use crate::scheduler::holdings::evictable::Standing;
+use crate::scheduler::workload::pod_set_to_place;
 
 /// The nodes without every Workload that a preemptor might evict. It also bounds the Workloads behind that one in its
 /// queue, which have no more right to preempt.
