@@ -57,7 +57,7 @@ impl Eligibility<'_> {
             let mut reserving = reserving(record, &status, &job, catalog, self.settings)?;
             reserving.is_evicted |= self.reservations.eviction(&record.revision.key).is_some();
             if let Some(assumed) = self.reservations.assumed_placements(&record.revision.key) {
-                reserving.placements = assumed.placements.clone();
+                reserving.placements = assumed.held.clone();
             }
             return Some(QueueState::Reserving(Arc::new(reserving)));
         }

@@ -1,6 +1,7 @@
 //! The second pass, which places the pods of a Workload that has its quota already: those whose nodes have failed, and
 //! those that were to wait for its admission checks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -32,6 +33,8 @@ pub(crate) fn is_announced(status: &WorkloadStatus) -> bool {
 pub(crate) struct NewPlacements {
     /// All of the Workload's placements, with the new ones among them.
     pub placements: Placements,
+    /// The room to hold until they are stored. It includes the failed nodes, which are still promised and may recover.
+    pub held: Placements,
     /// The failed nodes that they leave. These are stored first, so that a new leader knows that placements may follow.
     pub unhealthy_nodes: Vec<UnhealthyNode>,
 }
@@ -94,10 +97,14 @@ impl<'a> SecondPass<'a> {
         let sets: Vec<_> = placed.iter().map(|(pods, set)| (pods.to_place(), &set.placement)).collect();
         let named = failed.iter().take(MAX_UNHEALTHY_NODES);
         match self.nodes.replace(&sets, &failed) {
-            Ok(new) => Outcome::Placed(NewPlacements {
-                placements: placed.into_iter().zip(new).map(|((pods, _), new)| pods.placed(new)).collect(),
-                unhealthy_nodes: named.map(|name| UnhealthyNode { name: name.clone() }).collect(),
-            }),
+            Ok(new) => {
+                let added = placed.iter().zip(&new).map(|((_, old), new)| added_pods(old, new));
+                Outcome::Placed(NewPlacements {
+                    held: self.placements.iter().cloned().chain(added).collect(),
+                    placements: placed.into_iter().zip(new).map(|((pods, _), new)| pods.placed(new)).collect(),
+                    unhealthy_nodes: named.map(|name| UnhealthyNode { name: name.clone() }).collect(),
+                })
+            }
             Err(misfit) => {
                 let named = named.map(Name::as_str).collect::<Vec<_>>().join(", ");
                 Outcome::Lost(format!("Its failed nodes ({named}) cannot be replaced: {}", describe(&misfit)))
@@ -114,8 +121,8 @@ impl<'a> SecondPass<'a> {
         match self.nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
             Ok(new) => {
                 let new = delayed.into_iter().zip(new).map(|(pods, placement)| pods.placed(placement));
-                let placements = self.placements.iter().cloned().chain(new).collect();
-                Outcome::Placed(NewPlacements { placements, unhealthy_nodes: Vec::new() })
+                let placements: Placements = self.placements.iter().cloned().chain(new).collect();
+                Outcome::Placed(NewPlacements { held: placements.clone(), placements, unhealthy_nodes: Vec::new() })
             }
             Err(misfit) => Outcome::NoRoom(format!("Its pods cannot be placed yet: {}", describe(&misfit))),
         }
@@ -168,6 +175,16 @@ impl<'a> SecondPass<'a> {
             request: set.topology.as_ref().ok().and_then(Option::as_deref).unwrap_or(TopologyRequest::IMPLIED),
         })
     }
+}
+
+/// The pods that a new placement has beyond those of the old, leaf by leaf.
+fn added_pods(old: &PlacedPodSet, new: &Placement) -> PlacedPodSet {
+    let before: BTreeMap<_, _> = old.placement.leaves().collect();
+    let mut placement = Placement::new(new.levels().to_vec());
+    for (values, count) in new.leaves() {
+        placement.push(values.iter().cloned(), count.saturating_sub(before.get(values).copied().unwrap_or(0)));
+    }
+    PlacedPodSet { name: old.name.clone(), flavor: old.flavor.clone(), per_pod: old.per_pod.clone(), placement }
 }
 
 fn describe(misfit: &Misfit) -> String {

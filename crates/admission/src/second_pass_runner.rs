@@ -96,7 +96,7 @@ impl SecondPassRunner {
                     reserving.is_evicted = true;
                 }
                 Outcome::Placed(new) => {
-                    reserving.placements = new.placements.clone();
+                    reserving.placements = new.held.clone();
                     reservations.assume_placements(&key, new);
                 }
             }

@@ -172,6 +172,14 @@ fn a_flavor_with_quota_and_no_nodes_does_not_hide_one_with_victims() {
 }
 
 #[test]
+fn nor_does_it_hide_one_with_room_for_a_part_of_the_pods() {
+    let mut world = with_levels(&["rack", HOSTNAME_LABEL], &[("b1", "r1")]);
+    add_queue(&mut world, "main", &[("a", "8"), ("b", "8")], json!({}));
+    world.add(sized("shrinkable", "4", json!({"count": 3, "minCount": 1})));
+    assert_eq!(leaves(&world, "shrinkable"), "b1");
+}
+
+#[test]
 fn room_that_is_freed_for_a_preemptor_is_kept_from_other_cohorts_until_it_leaves() {
     let mut world = racks(&[("a1", "r1"), ("a2", "r1")]);
     add_queue(&mut world, "apart", &[("a", "100")], json!({}));

@@ -111,6 +111,20 @@ fn a_replacement_node_stays_taken_while_its_write_is_in_doubt() {
 }
 
 #[test]
+fn a_node_that_recovers_is_not_given_away_while_the_stored_assignment_still_has_it() {
+    let mut world = racks(&ONE_RACK[..2]);
+    world.add(gang("running", 1, 9));
+    set_ready(&mut world, "a1", "False");
+    let repair = intercept(&mut world, "place");
+    set_ready(&mut world, "a1", "True");
+    world.add(gang("other", 1, 0));
+    assert_eq!(world.admitted(), ["running"]);
+    world.carry_out(repair.request);
+    world.run();
+    assert_eq!([leaves(&world, "running"), leaves(&world, "other")], ["a2", "a1"]);
+}
+
+#[test]
 fn nothing_is_placed_and_no_node_has_failed_while_nodes_cannot_be_seen() {
     let mut world = racks(&ONE_RACK);
     world.add(gang("running", 1, 0));

@@ -59,7 +59,7 @@ impl<Oracle: PreemptionOracle> FlavorAssigner<'_, Oracle> {
             self.room_in_later_flavors(&assignment, scan, &sequel.next)
                 .map_or_else(|| self.with_targets(assignment), Ok)
         });
-        whole.or_else(|failure| self.attempt_partial(scan).ok_or(failure))
+        whole.or_else(|failure| self.attempt_partial(scan, sequel).ok_or(failure))
     }
 
     fn choose(
@@ -115,7 +115,7 @@ impl<Oracle: PreemptionOracle> FlavorAssigner<'_, Oracle> {
 
     /// Finds, by bisection, the most pods with which a partial admission succeeds. Each pod set gives up the same
     /// fraction of the pods above its `minCount`, in whole slices. Kueue's counterpart is `PodSetReducer`.
-    fn attempt_partial(&mut self, scan: &Scan) -> Option<FlavorAssignment> {
+    fn attempt_partial(&mut self, scan: &Scan, sequel: &mut Sequel) -> Option<FlavorAssignment> {
         let optional_pods = |set: &PodSetRequests| u64::from(set.count - set.min_count);
         let all_optional: u64 = self.requests.pod_sets.iter().map(optional_pods).sum();
         let (mut low, mut high, mut best) = (0, all_optional + u64::from(all_optional > 0), None);
@@ -127,7 +127,11 @@ impl<Oracle: PreemptionOracle> FlavorAssigner<'_, Oracle> {
                 let slice_size = set.topology.as_ref().map_or(1, |request| request.slice_size());
                 set.count - u32::try_from(dropped_from(set)).unwrap_or(0) / slice_size * slice_size
             };
-            let assignment = self.choose(count, scan, &mut Sequel::default());
+            let mut own_sequel = Sequel::default();
+            let assignment = self.choose(count, scan, &mut own_sequel);
+            if dropped == all_optional {
+                sequel.note_fewest_pods(own_sequel);
+            }
             match assignment.and_then(|it| if self.fits_as_it_is(&it) { Ok(it) } else { self.with_targets(it) }) {
                 Ok(assignment) => (high, best) = (dropped, Some(assignment)),
                 Err(_) => low = dropped + 1,

@@ -33,15 +33,25 @@ pub(super) struct Sequel {
     pub next: Scan,
     /// For each slot that is placed on nodes, the flavor that was chosen, and then the others that had quota to offer.
     usable: BTreeMap<Slot, Vec<usize>>,
+    /// The passes that could follow the same one with fewer pods.
+    with_fewer_pods: Vec<Scan>,
 }
 
 impl Sequel {
     /// The passes over the flavors that had quota to offer and were passed over for a better one.
     pub(super) fn runners_up(&self) -> impl Iterator<Item = Scan> {
-        (1..self.usable.values().map(Vec::len).max().unwrap_or(0)).map(|place| {
+        let passed_over = (1..self.usable.values().map(Vec::len).max().unwrap_or(0)).map(|place| {
             let pin = |(slot, usable): (&Slot, &Vec<usize>)| Some((*slot, *usable.get(place).or(usable.first())?));
             Scan { starts: self.usable.iter().filter_map(pin).collect(), is_pinned: true }
-        })
+        });
+        passed_over.chain(self.with_fewer_pods.iter().cloned())
+    }
+
+    /// Takes in what the same pass has found with the fewest pods, for which other flavors may have quota to offer.
+    pub(super) fn note_fewest_pods(&mut self, fewest: Self) {
+        if !fewest.usable.is_empty() {
+            self.with_fewer_pods = [fewest.next.clone()].into_iter().chain(fewest.runners_up()).collect();
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use berth_api::batch::JOB;
 use berth_api::frameworks::STATEFUL_SET;
 use berth_api::jobset::JOB_SET;
 use berth_api::kueue::WORKLOAD;
-use berth_api::kueue::pods::{ADMISSION_GATE, ROLE_HASH_ANNOTATION, TOPOLOGY_GATE};
+use berth_api::kueue::pods::{ADMISSION_GATE, ROLE_HASH_ANNOTATION, TERMINATED_BY_KUEUE, TOPOLOGY_GATE};
 use berth_api::meta::Kind;
 
 use super::stored::*;
@@ -87,7 +87,9 @@ fn reconcile_job(world: &mut World, job: &Value) {
     let pods = |is_wanted: &dyn Fn(&Value) -> bool| -> Vec<String> {
         dependents(world, POD, job).filter(|pod| is_wanted(pod)).map(|pod| name(pod).into()).collect()
     };
-    let in_phase = |phase: &str| pods(&|pod| pod["status"]["phase"] == phase && !is_deleted(pod)).len();
+    // A pod that was failed for its node is made again, as under a backoffLimit or a podFailurePolicy.
+    let counts = |pod: &Value| !is_deleted(pod) && !is_true(pod, TERMINATED_BY_KUEUE);
+    let in_phase = |phase: &str| pods(&|pod| pod["status"]["phase"] == phase && counts(pod)).len();
     let active = pods(&|pod| has_not_ended(pod) && !is_deleted(pod));
     let terminating = pods(&|pod| has_not_ended(pod) && is_deleted(pod)).len();
     let (ready, succeeded, has_failed) = (in_phase("Running"), in_phase("Succeeded"), in_phase("Failed") > 0);

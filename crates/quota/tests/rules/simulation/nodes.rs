@@ -67,6 +67,15 @@ fn promised(workload: &Value) -> impl Iterator<Item = (String, i64)> {
     })
 }
 
+/// Whether a pod is terminating on a failed node that another has replaced. Its successor does not wait for it, since
+/// that node may never answer.
+pub(super) fn is_left_on_replaced_node(world: &World, pod: &Value) -> bool {
+    let workload = pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"].as_str().map(|it| world.get(WORKLOAD, it));
+    let has_left =
+        |(node, workload): (&str, &Value)| holds_quota(workload) && promised(workload).all(|(own, _)| own != node);
+    is_deleted(pod) && chosen_node(pod).zip(workload).is_some_and(has_left)
+}
+
 /// Checks that no node is promised beyond its CPUs, by the Workloads other than those with these UIDs, and that no more
 /// pods are sent to it than it holds.
 pub(super) fn check_room(world: &World, left_out: &BTreeSet<String>) {

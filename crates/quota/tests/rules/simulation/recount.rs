@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, WORKLOAD};
 
+use super::nodes;
 use super::random::FLAVORS;
 use super::stored::*;
 use crate::world::*;
@@ -93,7 +94,7 @@ pub(super) fn check_started_jobs_are_admitted(world: &World) -> Vec<&str> {
 /// `enlarged` must hold their reservation all the same, but may have more pods than it covers.
 pub(super) fn check_pods_are_reserved(world: &World, enlarged: &BTreeSet<String>) {
     let mut used = BTreeMap::<_, i64>::new();
-    for pod in world.all(POD).filter(|pod| may_run(pod)) {
+    for pod in world.all(POD).filter(|pod| may_run(pod) && !nodes::is_left_on_replaced_node(world, pod)) {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
         let place = [
             &metadata["annotations"]["kueue.x-k8s.io/workload"],
