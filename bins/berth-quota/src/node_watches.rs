@@ -54,7 +54,6 @@ impl NodeWatches {
     /// Stops the watches. The engine forgets what they have delivered, since new ones would not tell it what has gone.
     pub(crate) fn stop(&mut self, engine: &mut Admitter) {
         if self.pair.take().is_some() {
-            engine.set_nodes_listed(false);
             engine.forget_nodes();
         }
     }

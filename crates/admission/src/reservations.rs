@@ -64,7 +64,7 @@ enum Doubt {
 #[derive(Default)]
 pub struct Reservations {
     assumed: HashMap<Key, (Box<AssumedReservation>, Progress)>,
-    /// The placements that a second pass has found. They count as held in place of the stored ones.
+    /// The placements that a second pass has found. They count as held beside the stored ones.
     assumed_placements: HashMap<Key, NewPlacements>,
     evictions: HashMap<Key, Eviction>,
     doubts: HashMap<Key, Doubt>,

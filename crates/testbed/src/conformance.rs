@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use berth_api::kueue::HOSTNAME_LABEL;
+use berth_core::json::items;
 use berth_core::quantity::Quantity;
 use berth_workload::topology::Placement;
 use serde_json::{Value, json};
@@ -31,10 +32,6 @@ fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 impl Case {
     fn own(&self, name: &str) -> String {
         format!("{}-{name}", self.name)
@@ -45,7 +42,7 @@ impl Case {
     #[must_use]
     pub fn with_own_nodes(mut self) -> Self {
         let mut line = self.line.to_string();
-        for name in items(&self.line["nodes"]).map(|node| text(&node["name"])) {
+        for name in items(&self.line["nodes"]).iter().map(|node| text(&node["name"])) {
             line = line.replace(&format!("{name:?}"), &format!("{:?}", self.own(name)));
         }
         self.line = serde_json::from_str(&line).unwrap_or_default();
@@ -75,7 +72,7 @@ impl Case {
         };
         let mut all = vec![objects::namespace(&self.name)];
         for (name, levels) in entries(&self.line["topologies"]) {
-            let levels: Value = items(levels).map(|level| json!({"nodeLabel": level})).collect();
+            let levels: Value = items(levels).iter().map(|level| json!({"nodeLabel": level})).collect();
             all.push(object("Topology", (name, &json!({"levels": levels}))));
         }
         all.extend(entries(&self.line["flavors"]).map(|entry| object("ResourceFlavor", entry)));
@@ -95,12 +92,12 @@ impl Case {
             let ready = json!({"type": "Ready", "status": if it["ready"] == false { "False" } else { "True" }});
             let fields = json!({
                 "metadata": {"labels": labels},
-                "spec": {"taints": items(&it["taints"]).collect::<Vec<_>>(), "unschedulable": it["unschedulable"] == true},
+                "spec": {"taints": items(&it["taints"]).iter().collect::<Vec<_>>(), "unschedulable": it["unschedulable"] == true},
                 "status": {"capacity": it["allocatable"], "allocatable": it["allocatable"], "conditions": [ready]},
             });
             with(objects::named("v1", "Node", "", text(&it["name"])), fields)
         };
-        items(&self.line["nodes"]).map(node).collect()
+        items(&self.line["nodes"]).iter().map(node).collect()
     }
 
     /// The pods on the case's nodes that belong to no Workload, with their status.
@@ -111,19 +108,19 @@ impl Case {
             let status = json!({"phase": it["phase"].as_str().unwrap_or("Running")});
             with(with_spec("v1", "Pod", &self.name, &format!("other-{index}"), spec), json!({"status": status}))
         };
-        items(&self.line["pods"]).enumerate().map(pod).collect()
+        items(&self.line["pods"]).iter().enumerate().map(pod).collect()
     }
 
     /// The `topologyAssignment` of a running Workload, if its flavor has a Topology.
     fn topology_assignment(&self, running: &Value) -> Option<Value> {
         let topology = self.line["flavors"][text(&running["flavor"])]["topologyName"].as_str()?;
-        let levels: Vec<_> = items(&self.line["topologies"][topology]).map(text).collect();
+        let levels: Vec<_> = items(&self.line["topologies"][topology]).iter().map(text).collect();
         let levels = if levels.last() == Some(&HOSTNAME_LABEL) { vec![HOSTNAME_LABEL] } else { levels };
         let slice = |domain: &Value| {
-            let values: Value = items(&domain["values"]).map(|value| json!({"universal": value})).collect();
+            let values: Value = items(&domain["values"]).iter().map(|value| json!({"universal": value})).collect();
             json!({"domainCount": 1, "valuesPerLevel": values, "podCounts": {"universal": domain["count"]}})
         };
-        Some(json!({"levels": levels, "slices": items(&running["domains"]).map(slice).collect::<Value>()}))
+        Some(json!({"levels": levels, "slices": items(&running["domains"]).iter().map(slice).collect::<Value>()}))
     }
 
     /// The Workloads that are admitted already, with their status. `time` formats the time that lies so many seconds
@@ -131,7 +128,7 @@ impl Case {
     pub fn running(&self, time: impl Fn(i64) -> String) -> Vec<Value> {
         let workload = |it: &Value| {
             let (queue, each) = (text(&it["queue"]), it.get("requests").unwrap_or(&it["usage"]));
-            let count = items(&it["domains"]).filter_map(|domain| domain["count"].as_u64()).sum::<u64>().max(1);
+            let count = items(&it["domains"]).iter().filter_map(|domain| domain["count"].as_u64()).sum::<u64>().max(1);
             let total = |amount: &Value| amount.as_u64().map_or_else(|| amount.clone(), |amount| json!(amount * count));
             let usage: &Value = &entries(each).map(|(resource, amount)| (resource, total(amount))).collect();
             let container = json!({"name": "main", "image": "trainer:1", "resources": {"limits": each}});

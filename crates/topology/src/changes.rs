@@ -25,12 +25,6 @@ pub struct RoomChanges {
     pub workloads: BTreeSet<Key>,
 }
 
-impl RoomChanges {
-    pub fn is_empty(&self) -> bool {
-        self.grown.is_empty() && self.shrunk.is_empty() && self.workloads.is_empty()
-    }
-}
-
 /// The direction of a change of room. Of two changes, the greater is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Trend {
