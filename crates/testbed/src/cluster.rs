@@ -1,12 +1,11 @@
 //! The local control plane: etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -14,6 +13,7 @@ use tokio::task::AbortHandle;
 
 use crate::client::{Client, text};
 use crate::control_plane::{ControlPlane, Purpose};
+use crate::ports::free_port;
 use crate::process::{Group, Process};
 use crate::{Faults, Proxy, Versions, built, crds, job_sets, lock, nodes, objects, program, wait_until};
 
@@ -268,13 +268,6 @@ fn scratch_parent() -> PathBuf {
     let tmpfs = Path::new("/dev/shm");
     let free = rustix::fs::statvfs(tmpfs).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
     if free >= TMPFS_BYTES_NEEDED { tmpfs.to_owned() } else { std::env::temp_dir() }
-}
-
-/// A free port below the ephemeral range. An outgoing connection might take a port in that range before its server
-/// binds it.
-pub fn free_port() -> Result<u16> {
-    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
-    candidates.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
 }
 
 fn write_kubeconfig(scratch: &Path, name: &str, server: &str, namespace: &str, token: &str) -> Result<PathBuf> {

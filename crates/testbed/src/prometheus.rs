@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::client::text;
-use crate::cluster::free_port;
+use crate::ports::free_port;
 use crate::replica::http_get;
 use crate::{Cluster, Process, program, wait_until};
 
