@@ -1,17 +1,20 @@
 //! Kueue's Configuration file.
 
+mod error;
+mod resources;
+mod section;
+
 use std::collections::BTreeMap;
 
 use berth_admission::{AdmissionSettings, PodsReady};
 use berth_api::batch::JOB;
 use berth_api::meta::{Kind, KindInfo, LabelSelector};
-use berth_core::{duration, selector};
+use berth_core::selector;
 use berth_integrations::all_namespaces_but;
 use berth_integrations::registry::{GATED_KINDS, GRANTED_KINDS, JOB_KINDS};
-use jiff::SignedDuration;
-use serde::Deserialize;
-use serde_json::{Map, Value};
 
+pub use self::error::ConfigError;
+use self::section::Section;
 use crate::settings::Settings;
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
@@ -57,17 +60,6 @@ const DECIDING_GATES: [(&str, bool); 21] = [
     ("WorkloadPriorityClassDefaulting", false),
 ];
 
-/// Why a Configuration file cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error("it is not a YAML mapping: {0}")]
-    Syntax(String),
-    #[error("{key}: {problem}")]
-    Invalid { key: String, problem: String },
-    #[error("{0} is not supported, and ignoring it could change what is admitted")]
-    Unsupported(String),
-}
-
 /// A Configuration file, as berth understands it.
 #[derive(Debug)]
 pub struct Configuration {
@@ -90,7 +82,7 @@ impl Configuration {
         let mut read = Self { settings: Settings::default(), ignored: ignored.map(str::to_owned).collect() };
         file.within("waitForPodsReady", |section| read.pods_ready(section))?;
         file.within("fairSharing", |section| read.fair_sharing(section))?;
-        file.within("resources", |section| read.resources(section))?;
+        file.within("resources", |section| resources::read(section, &mut read.settings.admission))?;
         file.within("objectRetentionPolicies", |section| {
             section.within("workloads", |section| {
                 section.duration("afterFinished").map(|time| read.settings.admission.keep_finished_for = time)
@@ -125,14 +117,6 @@ impl Configuration {
         }
         self.settings.admission.fair_strategies = if listed.is_empty() { both } else { listed };
         Ok(())
-    }
-
-    fn resources(&mut self, section: &mut Section) -> Result<(), ConfigError> {
-        self.settings.admission.excluded_prefixes = section.take("excludeResourcePrefixes")?.unwrap_or_default();
-        match section.take::<String>("quotaCheckStrategy")?.as_deref() {
-            None | Some("BlockUndeclared") => Ok(()),
-            Some(other) => Err(ConfigError::Unsupported(format!("resources.quotaCheckStrategy: {other}"))),
-        }
     }
 
     fn managed_jobs(&mut self, file: &mut Section) -> Result<(), ConfigError> {
@@ -234,54 +218,12 @@ pub fn compare_feature_gate(settings: &Settings, assignment: &str) -> Result<(),
     }
 }
 
-/// A mapping from which keys are taken as they are understood, so that those left over can be named.
-struct Section {
-    path: String,
-    fields: Map<String, Value>,
-}
-
-impl Section {
-    fn take<T: for<'de> Deserialize<'de>>(&mut self, key: &str) -> Result<Option<T>, ConfigError> {
-        serde_json::from_value(self.fields.remove(key).unwrap_or_default()).map_err(|error| self.invalid(key, error))
-    }
-
-    fn duration(&mut self, key: &str) -> Result<Option<SignedDuration>, ConfigError> {
-        self.take::<String>(key)?
-            .map(|text| duration::parse(&text).map_err(|error| self.invalid(key, error)))
-            .transpose()
-    }
-
-    /// Takes a nested mapping, if it is there, and calls `read` on it. A key that `read` leaves over is an error.
-    fn within(
-        &mut self,
-        key: &str,
-        read: impl FnOnce(&mut Self) -> Result<(), ConfigError>,
-    ) -> Result<(), ConfigError> {
-        let Some(fields) = self.take(key)? else { return Ok(()) };
-        let mut section = Self { path: format!("{}{key}.", self.path), fields };
-        read(&mut section)?;
-        section.finish()
-    }
-
-    /// Fails on the first key that is left over, unless its value is null or an empty list.
-    fn finish(self) -> Result<(), ConfigError> {
-        let asks = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
-        match self.fields.iter().find(|(_, value)| asks(value)) {
-            Some((key, _)) => Err(ConfigError::Unsupported(format!("{}{key}", self.path))),
-            None => Ok(()),
-        }
-    }
-
-    fn invalid(&self, key: &str, problem: impl ToString) -> ConfigError {
-        ConfigError::Invalid { key: format!("{}{key}", self.path), problem: problem.to_string() }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use berth_admission::{FairStrategy, RequeueTimestamp};
     use berth_integrations::JobSettings;
+    use jiff::SignedDuration;
 
     fn parse(body: &str) -> Result<Configuration, ConfigError> {
         Configuration::parse(&format!("apiVersion: {API_VERSION}\nkind: Configuration\n{body}"))

@@ -1,0 +1,12 @@
+//! The errors of the Configuration file.
+
+/// Why a Configuration file cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("it is not a YAML mapping: {0}")]
+    Syntax(String),
+    #[error("{key}: {problem}")]
+    Invalid { key: String, problem: String },
+    #[error("{0} is not supported, and ignoring it could change what is admitted")]
+    Unsupported(String),
+}
