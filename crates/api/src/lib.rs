@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod autoscaling;
 pub mod batch;
 pub mod cleanup;
 pub mod cluster;

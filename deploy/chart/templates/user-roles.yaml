@@ -12,7 +12,7 @@ rules:
     resources: [budgets, cleanuppolicies, usagerecords]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses, workloads]
+    resources: [admissionchecks, clusterqueues, cohorts, localqueues, provisioningrequestconfigs, resourceflavors, topologies, workloadpriorityclasses, workloads]
     verbs: [get, list, watch]
   - apiGroups: [batch.volcano.sh]
     resources: [jobs]

@@ -133,8 +133,6 @@ fn queue_framework_examples(cluster: &Cluster) -> Result<()> {
     let admin = &cluster.admin;
     let (directory, examples, refused_queues, (namespace, queue)) = match upstream() {
         Some(upstream) => {
-            let file = upstream.join("crds/kueue-extra/kueue.x-k8s.io_provisioningrequestconfigs.yaml");
-            crds::install(admin, &manifests(&file)?)?;
             let directory = upstream.join("manifests/kueue-frameworks");
             (directory, &KUEUES_FRAMEWORKS[..], &KUEUES_REFUSED_QUEUES[..], ("default", "user-queue"))
         }

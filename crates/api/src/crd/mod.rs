@@ -1,6 +1,7 @@
 //! CustomResourceDefinitions, generated from the wire types.
 
 mod cleanup_rules;
+mod provisioning_rules;
 mod queue_rules;
 mod schema;
 mod shapes;
@@ -68,6 +69,7 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<ClusterQueue>(CLUSTER_QUEUE, &["cq"], &cluster_queue_columns, queue_rules::cluster_queue),
         of_kueue::<Cohort>(COHORT, &["co"], &cohort_columns, queue_rules::cohort),
         of_kueue::<LocalQueue>(LOCAL_QUEUE, &["queue", "queues", "lq"], &local_queue_columns, queue_rules::local_queue),
+        of_kueue::<ProvisioningRequestConfig>(PROVISIONING_REQUEST_CONFIG, &["prc"], &[], provisioning_rules::config),
         of_kueue::<ResourceFlavor>(RESOURCE_FLAVOR, &["flavor", "flavors", "rf"], &[], queue_rules::flavor),
         of_kueue::<Topology>(TOPOLOGY, &["topo"], &[], queue_rules::topology),
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),

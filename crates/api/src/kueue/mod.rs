@@ -3,11 +3,13 @@
 mod classes;
 pub mod conversion;
 pub mod pods;
+mod provisioning;
 mod queues;
 mod topology;
 mod workload;
 
 pub use classes::*;
+pub use provisioning::*;
 pub use queues::*;
 pub use topology::*;
 pub use workload::*;
