@@ -13,6 +13,7 @@ use berth_api::review::{AdmissionRequest, Reviewed};
 use berth_quota_rules::outside::{Closure, Entry, Occupants, PodReview, PodUse, RequestingPod, has_handed_over};
 use berth_runtime::{ApiError, Client, Source};
 use berth_workload::record::WorkloadRecord;
+use berth_workload::resource_rules::ResourceRules;
 use jiff::{SignedDuration, Timestamp};
 use prometheus::IntCounterVec;
 use serde_json::json;
@@ -30,13 +31,14 @@ type SharedOccupants = Arc<tokio::sync::Mutex<Occupants>>;
 /// The reviewer of pods in closed namespaces. It reads from the API server, since a pod may be newer than any watch.
 pub(crate) struct ClosedNamespaces {
     client: Client,
+    rules: Arc<ResourceRules>,
     /// By namespace and label selector.
     occupants: Mutex<HashMap<(Name, String), SharedOccupants>>,
 }
 
 impl ClosedNamespaces {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client, occupants: Mutex::default() }
+    pub(crate) fn new(client: Client, rules: Arc<ResourceRules>) -> Self {
+        Self { client, rules, occupants: Mutex::default() }
     }
 
     /// Answers an AdmissionReview, and counts it in `reviews`.
@@ -58,7 +60,7 @@ impl ClosedNamespaces {
     async fn denial(&self, request: &AdmissionRequest) -> Result<Option<String>, ApiError> {
         let asked_at = Timestamp::now();
         let namespace = self.client.get::<MetadataOnly>(NAMESPACE, &Key::clusterwide(&request.namespace)).await?;
-        let Some(closure) = namespace.and_then(|it| Closure::of(&it.metadata)) else { return Ok(None) };
+        let Some(closure) = namespace.and_then(|it| Closure::of(&it.metadata, &self.rules)) else { return Ok(None) };
         let unreadable = |why| Ok(Some(format!("berth cannot read this pod: {why}")));
         let (mut pod, stored) = match read(request) {
             Ok(versions) => versions,

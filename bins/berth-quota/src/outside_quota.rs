@@ -57,8 +57,8 @@ impl OutsideQuotaReporter {
         let only = flags.outside_quota_resources.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         Ok(Self {
             is_enabled: flags.report_outside_quota,
+            coverage: Coverage::new(only.map(Name::from), settings.resources.clone()),
             settings,
-            coverage: Coverage::new(only.map(Name::from)),
             watches: setup.advisory_watches(),
             survey: None,
             survey_number: 0,
@@ -151,7 +151,7 @@ impl OutsideQuotaReporter {
             move |update| Message::Outside(number, OutsideChange::UnmanagedNamespace(update)),
             move |view| Message::Outside(number, OutsideChange::NamespaceView(view)),
         );
-        let tracker = OutsideTracker::default();
+        let tracker = OutsideTracker::new(self.settings.resources.clone());
         Survey { counted, tracker, pods: View::Listing, namespaces: View::Listing, _watches: [pods, namespaces] }
     }
 }

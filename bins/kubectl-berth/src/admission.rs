@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_api::Verbatim;
@@ -14,6 +15,7 @@ use berth_api::meta::{Key, Kind};
 use berth_integrations::{ManagedPod, SET_KINDS};
 use berth_quota_rules::{Configuration, Input, Settings, Simulation};
 use berth_runtime::Source;
+use berth_workload::resource_rules::ResourceRules;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -77,6 +79,13 @@ impl AdmissionFlags {
             || (self.config.is_none() && snapshot.of(CLUSTER_QUEUE).any(has_share));
         Ok(if uses_fair_sharing { settings.with_fair_sharing() } else { settings })
     }
+}
+
+/// The rules by which the installed controller charges requests. They are the defaults if they cannot be read.
+pub(crate) fn installed_resource_rules(snapshot: &Snapshot) -> Arc<ResourceRules> {
+    let config = installed::admitting_controller(snapshot).and_then(|controller| controller.config());
+    let settings = config.and_then(|(key, entry)| stored_settings(snapshot, &key, &entry).ok());
+    settings.map(|settings| settings.jobs().resources.clone()).unwrap_or_default()
 }
 
 fn stored_settings(snapshot: &Snapshot, key: &Key, entry: &str) -> Result<Settings> {

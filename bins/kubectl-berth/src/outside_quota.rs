@@ -17,7 +17,7 @@ use berth_workload::salvage::salvaged_record;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::admission::AdmissionFlags;
+use crate::admission::{AdmissionFlags, installed_resource_rules};
 use crate::installed;
 use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
@@ -84,9 +84,9 @@ fn counted_resources(snapshot: &Snapshot) -> CountedResources {
     covered_resources(snapshot, only.filter(|name| !name.is_empty()).map(Name::from))
 }
 
-/// The resources that the ClusterQueues cover, among `only` unless that is empty.
+/// The resources that the ClusterQueues cover or charge for, among `only` unless that is empty.
 pub(crate) fn covered_resources(snapshot: &Snapshot, only: impl IntoIterator<Item = Name>) -> CountedResources {
-    let mut coverage = Coverage::new(only);
+    let mut coverage = Coverage::new(only, installed_resource_rules(snapshot));
     snapshot.of(CLUSTER_QUEUE).filter_map(|queue| queue.read().ok()).for_each(|queue| coverage.store(&queue));
     coverage.counted().cloned().collect()
 }
@@ -113,7 +113,7 @@ fn entries(pods: &[PodUse], snapshot: &Snapshot, settings: &JobSettings, now: Ti
         None => settings
             .manages_namespace_with(&Labels::from([("kubernetes.io/metadata.name".into(), namespace.to_string())])),
     };
-    let outside = survey(pods, workload, is_managed, now);
+    let outside = survey(pods, workload, is_managed, &settings.resources, now);
     let mut named = BTreeMap::<_, Vec<_>>::new();
     for OutsidePod { key, reason, excess } in &outside {
         for (resource, _) in excess {

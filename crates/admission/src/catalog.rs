@@ -269,12 +269,12 @@ impl Catalog {
         Some(&self.local_queues.get(local_queue)?.spec.as_ref().ok()?.cluster_queue)
     }
 
-    /// What the API server adds to the pods of a namespace, and what quota leaves out.
+    /// What the API server adds to the pods of a namespace, and how quota charges them.
     pub fn request_defaults<'a>(&'a self, namespace: &Name, settings: &'a AdmissionSettings) -> RequestDefaults<'a> {
         RequestDefaults {
             limits: self.limits.get(namespace).unwrap_or(&self.no_limits),
             runtime_classes: &self.runtime_classes,
-            excluded_prefixes: &settings.excluded_prefixes,
+            rules: &settings.resources,
         }
     }
 

@@ -108,6 +108,9 @@ impl Eligibility<'_> {
         }
         let mut requests = self.requests(record, status, job)?;
         let queue = active_cluster_queue(record, catalog, self.queues)?;
+        if self.settings.resources.ignores_undeclared {
+            requests.set_aside_undeclared(|it| queue.resource_groups.iter().any(|group| group.resources.contains(it)));
+        }
         let labels = catalog.namespaces.get(&record.revision.key.namespace);
         if !queue
             .spec

@@ -1,5 +1,8 @@
 //! What admission depends on, apart from objects.
 
+use std::sync::Arc;
+
+use berth_workload::resource_rules::ResourceRules;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
@@ -10,8 +13,7 @@ pub struct AdmissionSettings {
     pub fair_strategies: Vec<FairStrategy>,
     /// `None` when no Workload is evicted for pods that are not ready.
     pub pods_ready: Option<PodsReady>,
-    /// The prefixes of the resources that quota ignores.
-    pub excluded_prefixes: Vec<String>,
+    pub resources: Arc<ResourceRules>,
     /// How long a finished Workload stays. `None` is until its job goes.
     pub keep_finished_for: Option<SignedDuration>,
 }
@@ -47,7 +49,7 @@ impl Default for AdmissionSettings {
         Self {
             fair_strategies: Vec::new(),
             pods_ready: Some(PodsReady::default()),
-            excluded_prefixes: Vec::new(),
+            resources: Arc::default(),
             keep_finished_for: None,
         }
     }

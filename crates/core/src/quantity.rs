@@ -75,6 +75,17 @@ impl Quantity {
         Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
     }
 
+    /// The product of two quantities, rounded up to a billionth.
+    #[must_use]
+    pub fn times(self, factor: Self) -> Self {
+        let (whole, fraction) = (self.nanos / NANOS_PER_UNIT, self.nanos % NANOS_PER_UNIT);
+        // The factor is split too, so that only a product that is itself too large saturates.
+        let smallest = fraction * (factor.nanos % NANOS_PER_UNIT);
+        let rounded = smallest / NANOS_PER_UNIT + i128::from(smallest % NANOS_PER_UNIT > 0);
+        let of_fraction = fraction * (factor.nanos / NANOS_PER_UNIT) + rounded;
+        Self { nanos: whole.saturating_mul(factor.nanos).saturating_add(of_fraction).max(-i128::MAX), ..self }
+    }
+
     fn in_steps_of(self, step: i128) -> i64 {
         let steps = self.nanos / step + (self.nanos % step).signum();
         i64::try_from(steps).unwrap_or(if steps < 0 { i64::MIN } else { i64::MAX })

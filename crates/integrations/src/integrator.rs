@@ -12,6 +12,7 @@ use berth_workload::conditions::{FinishReason, StatusReadings};
 use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::RequestDefaults;
 use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
 
@@ -197,7 +198,7 @@ impl Integrator {
         let step = steps.wait_for_pending_writes().or_else(|| steps.wind_down(&status));
         step.unwrap_or_else(|| match workload.record.finish {
             Some(_) => Step::IDLE,
-            None => steps.follow_admission(Draft::new(&workload.record, &status, now), None),
+            None => steps.follow_admission(Draft::new(&workload.record, &status, now), RequestDefaults::bare(), None),
         })
     }
 

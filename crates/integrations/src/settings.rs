@@ -1,9 +1,12 @@
 //! Which jobs are queued.
 
+use std::sync::Arc;
+
 use berth_api::frameworks::APP_WRAPPER;
 use berth_api::meta::{Kind, LabelSelector, Labels, Requirement};
 use berth_core::ownership::ControllerRef;
 use berth_core::selector::selects;
+use berth_workload::resource_rules::ResourceRules;
 
 use crate::description::JobKind;
 use crate::registry;
@@ -28,6 +31,8 @@ pub struct JobSettings {
     pub copied_labels: Vec<String>,
     /// Whether a Workload's `PodsReady` condition follows its job.
     pub tracks_pods_ready: bool,
+    /// How requests are charged, by which a pod is measured against an admission.
+    pub resources: Arc<ResourceRules>,
 }
 
 impl Default for JobSettings {
@@ -40,6 +45,7 @@ impl Default for JobSettings {
             managed_namespaces: Some(all_namespaces_but("kueue-system")),
             copied_labels: Vec::new(),
             tracks_pods_ready: true,
+            resources: Arc::default(),
         }
     }
 }

@@ -136,7 +136,7 @@ fn drift_of(
     let (reservation, owner) = (record.reservation.as_deref()?, cluster.job_view().owner(record));
     let defaults = cluster.catalog.request_defaults(&key.namespace, states.settings());
     let (drift, message) = (held_quota_drift(record, reservation, owner).map(|message| (Drift::HeldQuota, message)))
-        .or_else(|| Some((Drift::Charge, charge_drift(record, reservation, owner, &defaults)?)))?;
+        .or_else(|| Some((Drift::Charge, charge_drift(record, reservation, owner, &defaults, &cluster.catalog)?)))?;
     Some((record.reference(), drift, message))
 }
 
@@ -219,6 +219,7 @@ fn charge_drift(
     reservation: &Reservation,
     owner: Owner,
     defaults: &RequestDefaults,
+    catalog: &Catalog,
 ) -> Option<String> {
     let status = Some(record.status()).filter(|status| status.eviction().is_none())?;
     let job = if let Owner::Job(job) = owner { job.record.active() } else { None };
@@ -248,6 +249,11 @@ fn charge_drift(
             let (_, asked) = sums.entry(resource).or_default();
             *asked = started.max(*asked);
         }
+    }
+    if defaults.rules.ignores_undeclared {
+        let queue = catalog.cluster_queues.get(&Key::clusterwide(&reservation.queue))?.spec.as_ref().ok()?;
+        let is_covered = |it: &Name| queue.resource_groups.iter().any(|group| group.covered_resources.contains(it));
+        sums.retain(|resource, (charged, _)| *charged > 0 || is_covered(resource));
     }
     let gap = |(resource, (charged, asked)): (Name, _)| {
         format!("{} {resource} where its pods ask for {}", quantity(&resource, charged), quantity(&resource, asked))

@@ -25,6 +25,7 @@ mod real_node;
 pub mod reference;
 mod release;
 mod replica;
+pub mod resource_cases;
 mod service;
 mod trial;
 mod watch;

@@ -396,7 +396,10 @@ impl<'a> Draft<'a> {
         let requests = requests.pod_sets.iter().map(|set| {
             let total =
                 |(name, each): &(Name, Amount)| (name.clone(), resources::text(name, each * Amount::from(set.count)));
-            PodSetRequest { name: set.name.clone(), resources: set.per_pod.iter().map(total).collect() }
+            PodSetRequest {
+                name: set.name.clone(),
+                resources: set.per_pod.iter().chain(&set.undeclared).map(total).collect(),
+            }
         });
         self.status.resource_requests = requests.collect();
     }

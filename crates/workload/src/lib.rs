@@ -17,6 +17,7 @@ pub mod pod_sets;
 pub mod preemption_chain;
 pub mod record;
 pub mod requests;
+pub mod resource_rules;
 pub mod resources;
 pub mod salvage;
 pub mod set_link;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use berth_api::Name;
 use berth_api::cluster::Scheduling;
@@ -11,6 +11,7 @@ use berth_core::requests::{PodResources, Quantities};
 use crate::limits::Limits;
 use crate::pending_reason::PendingReason;
 use crate::pod_sets::{Constraints, PodSet, PodShape};
+use crate::resource_rules::ResourceRules;
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
 use crate::topology::TopologyRequest;
 
@@ -35,8 +36,10 @@ pub struct PodSetRequests {
     pub constraints: Arc<Constraints>,
     /// What it asks of a Topology, if anything.
     pub topology: Option<Arc<TopologyRequest>>,
-    /// What one pod requests of a node, if that is more than quota counts.
+    /// What one pod requests of a node, if that is not what quota counts.
     pub with_excluded: Option<Box<[(Name, Amount)]>>,
+    /// What one pod would also be charged if its ClusterQueue covered it. Only `status.resourceRequests` shows it.
+    pub undeclared: Box<[(Name, Amount)]>,
 }
 
 impl PodSetRequests {
@@ -72,12 +75,12 @@ pub struct RuntimeClassRecord {
     pub scheduling: Scheduling,
 }
 
-/// What turns a pod template into requests: the defaults that the API server adds, and the resources that quota
-/// ignores.
+/// What turns a pod template into requests: the defaults that the API server adds, and the rules by which quota
+/// charges the result.
 pub struct RequestDefaults<'a> {
     pub limits: &'a Limits,
     pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
-    pub excluded_prefixes: &'a [String],
+    pub rules: &'a ResourceRules,
 }
 
 impl TotalRequests {
@@ -115,6 +118,7 @@ impl TotalRequests {
                 count,
                 min_count,
                 per_pod,
+                undeclared: Box::default(),
                 over_budget_flavors: Vec::new(),
                 constraints: defaults.constraints(shape).map_err(|problem| invalid(&problem))?,
             })
@@ -142,6 +146,14 @@ impl TotalRequests {
         Ok(())
     }
 
+    /// Takes the resources that a ClusterQueue does not cover out of what is charged.
+    pub fn set_aside_undeclared(&mut self, is_covered: impl Fn(&Name) -> bool) {
+        for set in self.pod_sets.iter_mut().filter(|set| !set.per_pod.iter().all(|(name, _)| is_covered(name))) {
+            set.with_excluded = Some(set.per_pod_on_node().into());
+            set.undeclared = set.per_pod.extract_if(.., |(name, _)| !is_covered(name)).collect();
+        }
+    }
+
     /// Whether a budget keeps any pod set from a flavor.
     pub fn has_over_budget_flavors(&self) -> bool {
         self.pod_sets.iter().any(|set| !set.over_budget_flavors.is_empty())
@@ -156,6 +168,15 @@ impl TotalRequests {
 }
 
 impl RequestDefaults<'_> {
+    /// Those that add nothing to a pod, and charge it what it requests.
+    pub fn bare() -> &'static RequestDefaults<'static> {
+        static PARTS: LazyLock<(Limits, BTreeMap<Name, RuntimeClassRecord>, ResourceRules)> =
+            LazyLock::new(Default::default);
+        static BARE: LazyLock<RequestDefaults> =
+            LazyLock::new(|| RequestDefaults { limits: &PARTS.0, runtime_classes: &PARTS.1, rules: &PARTS.2 });
+        &BARE
+    }
+
     /// A pod's resources, with the defaults of its LimitRanges and the overhead of its RuntimeClass.
     pub fn complete(&self, shape: &PodShape) -> PodResources {
         let overhead = self.runtime_class(shape).map(|class| class.overhead.clone()).unwrap_or_default();
@@ -184,13 +205,16 @@ impl RequestDefaults<'_> {
 
     /// The amounts that one pod counts for in quota. Each is rounded up for the pod, and not for the whole pod set.
     pub fn per_pod(&self, pod: &PodResources) -> Vec<(Name, Amount)> {
-        let counts =
-            |resource: &Name| !self.excluded_prefixes.iter().any(|prefix| resource.starts_with(prefix.as_str()));
-        on_node(pod).into_iter().filter(|(resource, _)| counts(resource)).collect()
+        amounts(self.rules.charge(pod.requests()))
     }
 }
 
 /// The amounts that one pod requests of a node.
 pub fn on_node(pod: &PodResources) -> Vec<(Name, Amount)> {
-    pod.requests().into_iter().map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect()
+    amounts(pod.requests())
+}
+
+/// Quantities as amounts, each rounded up.
+pub fn amounts(quantities: Quantities) -> Vec<(Name, Amount)> {
+    quantities.into_iter().map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect()
 }

@@ -221,7 +221,7 @@ fn finished_jobs_cost_little_memory_and_their_expired_workloads_stay_gone() -> R
 #[test]
 fn a_configuration_that_cannot_be_honoured_stops_the_start() -> Result<()> {
     for (body, expected) in [
-        ("resources: {transformations: [{input: a}]}", "resources.transformations is not supported"),
+        ("resources: {transformations: [{input: a}, {input: a}]}", "resources.transformations[1].input"),
         ("a: [", "not a YAML mapping"),
         (&format!("# {}", "x".repeat(1 << 20)), "larger than 1 MiB"),
     ] {

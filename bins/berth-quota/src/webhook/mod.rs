@@ -68,11 +68,11 @@ fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
 impl WebhookHandler {
     pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: JobSettings) -> prometheus::Result<Self> {
         Ok(Self {
+            closed_namespaces: ClosedNamespaces::new(setup.client(), settings.resources.clone()),
             settings,
             client: setup.client(),
             stand_down_state: setup.stand_down_state(),
             own_user: OnceCell::new(),
-            closed_namespaces: ClosedNamespaces::new(setup.client()),
             reviews: registry::counters(
                 "berth_webhook_reviews_total",
                 "Calls that the webhook answered, by result.",

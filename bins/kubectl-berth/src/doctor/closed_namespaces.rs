@@ -1,5 +1,7 @@
 //! The check for namespaces that were meant to be closed to pods outside quota, and are not.
 
+use std::sync::Arc;
+
 use berth_api::Verbatim;
 use berth_api::cluster::NAMESPACE;
 use berth_api::kueue::CLUSTER_QUEUE;
@@ -14,7 +16,7 @@ pub(crate) fn checks(snapshot: &Snapshot) -> Vec<Check> {
     let covered = snapshot.failed_list(CLUSTER_QUEUE).is_none().then(|| covered_resources(snapshot, []));
     let check = |Verbatim { metadata, .. }: &Verbatim| {
         let value = metadata.labels.get(CLOSED_LABEL)?;
-        let message = if Closure::of(metadata).is_none() {
+        let message = if Closure::of(metadata, &Arc::default()).is_none() {
             format!("It is open: its label {CLOSED_LABEL} is {value:?}, and only \"deny\" closes it")
         } else {
             let (covered, listed) = (covered.as_ref()?, metadata.annotations.get(CLOSED_RESOURCES_ANNOTATION)?);

@@ -4,6 +4,7 @@ use berth_api::Verbatim;
 use berth_api::cluster::NAMESPACE;
 use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::Key;
+use berth_integrations::JobSettings;
 use berth_quota_rules::outside::{Closure, PodReview, RequestingPod};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::salvage::salvaged_record;
@@ -12,8 +13,9 @@ use serde_json::Value;
 use crate::snapshot::Snapshot;
 
 /// Why the pod's namespace would deny it, if it would. The other pods of a pod set that it names are not counted.
-pub(super) fn denial(snapshot: &Snapshot, pod: &Verbatim) -> Option<String> {
-    let closure = Closure::of(&snapshot.get(NAMESPACE, &Key::clusterwide(&pod.metadata.namespace))?.metadata)?;
+pub(super) fn denial(snapshot: &Snapshot, pod: &Verbatim, settings: &JobSettings) -> Option<String> {
+    let namespace = snapshot.get(NAMESPACE, &Key::clusterwide(&pod.metadata.namespace))?;
+    let closure = Closure::of(&namespace.metadata, &settings.resources)?;
     let review = PodReview::of(&pod.read::<RequestingPod>().ok()?, None, &closure).ok()??;
     let stored = review.workload_to_read().and_then(|key| snapshot.get(WORKLOAD, &key));
     let workload: Option<WorkloadRecord> =

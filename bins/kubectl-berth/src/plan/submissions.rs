@@ -99,7 +99,7 @@ impl<'a> Submitter<'a> {
         closed_namespaces::pod_templates(&whole["spec"]).into_iter().find_map(|template| {
             let pod = with_default_requests(&self.pod_of(kind, job, template, 0).ok()?)?;
             // A pod that names a queue itself is gated.
-            closed_namespaces::denial(self.snapshot, &pod)
+            closed_namespaces::denial(self.snapshot, &pod, &self.settings)
                 .filter(|_| !pod.metadata.labels.contains_key(QUEUE_NAME_LABEL))
         })
     }
@@ -164,7 +164,8 @@ impl<'a> Submitter<'a> {
         let object =
             reviewed(kind, defaulted.as_ref().unwrap_or(new), &self.settings, |kind, key| self.stored(kind, key))
                 .map_err(|why| denial(reason, why))?;
-        let of_namespace = (kind == POD).then(|| closed_namespaces::denial(self.snapshot, &object)).flatten();
+        let of_namespace =
+            (kind == POD).then(|| closed_namespaces::denial(self.snapshot, &object, &self.settings)).flatten();
         of_namespace.map_or(Ok(object), |why| Err(denial("OutsideQuota", why)))
     }
 }

@@ -7,10 +7,10 @@ use std::ptr;
 use berth_api::Name;
 use berth_api::kueue::{PodSetAssignment, WorkloadStatus};
 use berth_core::quantity::Quantity;
-use berth_core::requests::Quantities;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::{RequestDefaults, amounts, on_node};
 use berth_workload::resources::{Amount, amount};
 use jiff::Timestamp;
 
@@ -25,6 +25,7 @@ pub(crate) struct Role<'a> {
     /// How many of its places a set has given back, as it does when it is scaled down.
     given_back: u32,
     group: &'a PodGroup,
+    defaults: &'a RequestDefaults<'a>,
     /// The last shape that was found to fit. Pods that are alike share theirs, so most need no comparison.
     known_to_fit: Cell<Option<&'a PodSet>>,
 }
@@ -35,11 +36,12 @@ impl<'a> Role<'a> {
         workload: &'a WorkloadRecord,
         status: &'a WorkloadStatus,
         group: &'a PodGroup,
+        defaults: &'a RequestDefaults<'a>,
     ) -> Self {
         let assignments = status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
         let assignment = assignments.into_iter().find(|assignment| assignment.name == pod_set.name);
         let given_back = workload.set_link.as_ref().map_or(0, |_| status.reclaimable(&pod_set.name));
-        Self { pod_set, workload, assignment, given_back, group, known_to_fit: Cell::new(None) }
+        Self { pod_set, workload, assignment, given_back, group, defaults, known_to_fit: Cell::new(None) }
     }
 
     /// How many places it has. An admission leaves out the pods that had succeeded by then, which keep their places.
@@ -79,7 +81,7 @@ impl<'a> Role<'a> {
             if self.known_to_fit.get().is_some_and(|known| ptr::eq(known, own)) {
                 return None;
             }
-            let why = oversize(own, self.pod_set, self.assignment);
+            let why = oversize(own, self.pod_set, self.assignment, self.defaults);
             if why.is_none() {
                 self.known_to_fit.set(Some(own));
             }
@@ -149,7 +151,7 @@ fn why_stranger(member: &Member, workload: &WorkloadRecord) -> Option<String> {
         // Only its admission says how large the pods of a prebuilt Workload may be.
         _ if member.pod.is_prebuilt => None,
         total if total != own_total as usize => Some(format!("it is for a group of {total} pods, not {own_total}")),
-        _ => oversize(own, pod_set, None),
+        _ => oversize(own, pod_set, None, RequestDefaults::bare()),
     }
 }
 
@@ -159,13 +161,18 @@ pub(crate) fn total(workload: &WorkloadRecord) -> usize {
 }
 
 /// Why a pod is larger than the pods that a pod set is charged for, if it is.
-fn oversize(own: &PodSet, pod_set: &PodSet, assignment: Option<&PodSetAssignment>) -> Option<String> {
+fn oversize(
+    own: &PodSet,
+    pod_set: &PodSet,
+    assignment: Option<&PodSetAssignment>,
+    defaults: &RequestDefaults,
+) -> Option<String> {
     let requests = match (&own.shape, &pod_set.shape) {
         (Ok(own), Ok(declared)) if own.resources == declared.resources => return None,
         (Ok(own), _) => own.resources.requests(),
         (Err(why), _) => return Some(why.clone()),
     };
-    let allowance = allowance(pod_set, assignment);
+    let allowance = allowance(pod_set, assignment, defaults);
     let (resource, asked) = requests
         .iter()
         .find(|(resource, asked)| amount(resource, **asked) > *allowance.get(*resource).unwrap_or(&0))?;
@@ -173,16 +180,28 @@ fn oversize(own: &PodSet, pod_set: &PodSet, assignment: Option<&PodSetAssignment
 }
 
 /// The most that one pod of a pod set may request: what the template does, or what the admission has charged. The
-/// charge includes the defaults of LimitRanges and RuntimeClasses, which a pod has and a template lacks.
-pub(crate) fn allowance(pod_set: &PodSet, assignment: Option<&PodSetAssignment>) -> BTreeMap<Name, Amount> {
-    let declared: Quantities = pod_set.shape.as_ref().map(|it| it.resources.requests()).unwrap_or_default();
-    let mut allowance: BTreeMap<_, _> =
-        declared.iter().map(|(name, each)| (name.clone(), amount(name, *each))).collect();
+/// charge includes the defaults of LimitRanges and RuntimeClasses, which a pod has and a template lacks. Where it does
+/// not show a resource as it is requested, today's defaults stand in.
+pub(crate) fn allowance(
+    pod_set: &PodSet,
+    assignment: Option<&PodSetAssignment>,
+    defaults: &RequestDefaults,
+) -> BTreeMap<Name, Amount> {
+    let (rules, shape) = (defaults.rules, pod_set.shape.iter());
     let count = Amount::from(assignment.and_then(|it| it.count).unwrap_or(pod_set.count));
-    for (resource, total) in assignment.iter().flat_map(|it| &it.resource_usage) {
-        let charged = Quantity::try_from(total).ok().and_then(|total| amount(resource, total).checked_div(count));
-        let allowed = allowance.entry(resource.clone()).or_default();
-        *allowed = charged.unwrap_or(0).max(*allowed);
+    let charged = assignment.iter().flat_map(|it| &it.resource_usage).filter(|(it, _)| !rules.is_derived(it));
+    let charged = charged.filter_map(|(resource, total)| {
+        Some((resource.clone(), amount(resource, Quantity::try_from(total).ok()?).checked_div(count)?))
+    });
+    let is_hidden = |resource: &Name| {
+        rules.is_derived(resource)
+            || assignment.is_none_or(|it| !it.resource_usage.contains_key(resource) && rules.may_leave_out(resource))
+    };
+    let defaulted = shape.clone().flat_map(|it| on_node(&defaults.complete(it))).filter(|(it, _)| is_hidden(it));
+    let mut allowance = BTreeMap::new();
+    for (resource, each) in shape.flat_map(|it| amounts(it.resources.requests())).chain(charged).chain(defaulted) {
+        let allowed = allowance.entry(resource).or_default();
+        *allowed = each.max(*allowed);
     }
     allowance
 }

@@ -7,6 +7,7 @@ use berth_core::write::{Change, Event, Propagation};
 use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::FinishReason;
 use berth_workload::draft::Draft;
+use berth_workload::requests::RequestDefaults;
 use berth_workload::store::StoredWorkload;
 use jiff::Timestamp;
 
@@ -120,9 +121,9 @@ impl<'a> WorkloadSteps<'a> {
 
     /// Starts or stops the job as the Workload's status says, and keeps the Workload's spec in line with the job. `draft`
     /// is that status, unchanged. With nothing to write, it waits no longer than `wake_at`.
-    pub fn follow_admission(&self, draft: Draft, wake_at: Option<Timestamp>) -> Step {
+    pub fn follow_admission(&self, draft: Draft, defaults: &RequestDefaults, wake_at: Option<Timestamp>) -> Step {
         let step = match self.pod_group_steps() {
-            Some(steps) => steps.follow_admission(draft),
+            Some(steps) => steps.follow_admission(draft, defaults),
             None => self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)),
         };
         match step {

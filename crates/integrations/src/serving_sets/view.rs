@@ -157,13 +157,7 @@ impl<'a> GroupView<'a> {
     fn size_check(&self, pod_set: &PodSet) -> impl Fn(&GatedPod) -> bool {
         let assignments = self.status.reservation().into_iter().flat_map(|it| &it.pod_set_assignments);
         let assignment = assignments.into_iter().find(|assignment| assignment.name == pod_set.name);
-        let allowance = pod_set.shape.as_ref().ok().map(|shape| {
-            let mut allowance = allowance(pod_set, assignment);
-            if assignment.is_none() {
-                allowance.extend(self.defaults.per_pod(&self.defaults.complete(shape)));
-            }
-            allowance
-        });
+        let allowance = pod_set.shape.is_ok().then(|| allowance(pod_set, assignment, self.defaults));
         // The Workload of an invalid template says what is wrong, so its pods stay with it.
         move |pod| {
             allowance

@@ -290,7 +290,9 @@ impl Admitter {
                         if let Some(clearance) = StartClearance::of(&draft) {
                             self.ungater.clear(&clearance, &mut self.observations.events);
                         }
-                        job_steps.follow_admission(*draft, wake_at)
+                        let settings = self.admission.states().settings();
+                        let defaults = cluster.catalog.request_defaults(&key.namespace, settings);
+                        job_steps.follow_admission(*draft, &defaults, wake_at)
                     }
                 }
             })

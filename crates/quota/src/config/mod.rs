@@ -82,7 +82,7 @@ impl Configuration {
         let mut read = Self { settings: Settings::default(), ignored: ignored.map(str::to_owned).collect() };
         file.within("waitForPodsReady", |section| read.pods_ready(section))?;
         file.within("fairSharing", |section| read.fair_sharing(section))?;
-        file.within("resources", |section| resources::read(section, &mut read.settings.admission))?;
+        file.within("resources", |section| resources::read(section, &mut read.settings))?;
         file.within("objectRetentionPolicies", |section| {
             section.within("workloads", |section| {
                 section.duration("afterFinished").map(|time| read.settings.admission.keep_finished_for = time)
@@ -261,7 +261,7 @@ mod tests {
         );
         assert!(settings.admission.blocks_admission() && settings.jobs.kinds == [JOB]);
         assert_eq!(settings.admission.fair_strategies, [FairStrategy::LessThanInitialShare]);
-        assert_eq!(settings.admission.excluded_prefixes, ["example.com"]);
+        assert_eq!(settings.admission.resources.excluded_prefixes, ["example.com"]);
         assert_eq!(settings.admission.keep_finished_for, Some(SignedDuration::from_hours(1)));
         assert_eq!(ignored, ["health", "integrations.frameworks: example.com/job", "featureGates.TLSOptions"]);
         assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.admission.pods_ready, None);
@@ -292,11 +292,6 @@ mod tests {
         for (body, expected) in [
             ("multiKueue: {}", "multiKueue is not supported"),
             ("admissionFairSharing: {usageHalfLifeTime: 1h}", "admissionFairSharing is not supported"),
-            ("resources: {transformations: [{input: a}]}", "resources.transformations is not supported"),
-            (
-                "resources: {quotaCheckStrategy: IgnoreUndeclared}",
-                "resources.quotaCheckStrategy: IgnoreUndeclared is not",
-            ),
             (
                 "objectRetentionPolicies: {workloads: {afterDeactivatedByKueue: 1h}}",
                 "workloads.afterDeactivatedByKueue is not",

@@ -1,12 +1,14 @@
 //! Namespaces that are closed to pods outside quota, and the review of a pod in one.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::{Key, Metadata};
 use berth_integrations::POD_SET_LABEL;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::resource_rules::ResourceRules;
 use berth_workload::resources::quantity;
 
 use super::pod::{Claim, RequestingPod, Requests, named_workload};
@@ -17,21 +19,27 @@ pub const CLOSED_LABEL: &str = "berth.dev/outside-quota";
 /// The annotation that lists the resources for which a Namespace is closed. A label's value cannot hold their names.
 pub const CLOSED_RESOURCES_ANNOTATION: &str = "berth.dev/outside-quota-resources";
 
-/// The resources that a namespace's pods may request only under quota. It is empty if that holds for all of them.
+/// What a namespace's pods may request only under quota.
 #[derive(Debug)]
-pub struct Closure(BTreeSet<Name>);
+pub struct Closure {
+    /// The listed resources, and those that are charged as one of them. It is empty if it holds for all resources.
+    resources: BTreeSet<Name>,
+    rules: Arc<ResourceRules>,
+}
 
 impl Closure {
     /// `None` for a namespace that is open.
-    pub fn of(namespace: &Metadata) -> Option<Self> {
+    pub fn of(namespace: &Metadata, rules: &Arc<ResourceRules>) -> Option<Self> {
         namespace.labels.get(CLOSED_LABEL).filter(|value| *value == "deny")?;
         let listed = namespace.annotations.get(CLOSED_RESOURCES_ANNOTATION).map_or("", String::as_str);
         let names = listed.split(|it: char| it == ',' || it.is_whitespace()).filter(|name| !name.is_empty());
-        Some(Self(names.map(Name::from).collect()))
+        let listed: Vec<_> = names.map(Name::from).collect();
+        let resources = listed.iter().flat_map(|it| rules.sources_of(it).chain([it.clone()])).collect();
+        Some(Self { resources, rules: rules.clone() })
     }
 
     pub fn covers(&self, resource: &Name) -> bool {
-        self.0.is_empty() || self.0.contains(resource)
+        self.resources.is_empty() || self.resources.contains(resource)
     }
 }
 
@@ -41,6 +49,7 @@ pub struct PodReview {
     pub(super) key: Key,
     pub(super) claim: Option<Claim>,
     requests: Requests,
+    rules: Arc<ResourceRules>,
 }
 
 impl PodReview {
@@ -55,7 +64,7 @@ impl PodReview {
         };
         let is_allowed =
             requests.is_empty() || pod.awaits_admission() || pod.has_ended() || stored.is_some_and(takes_no_more_than);
-        Ok((!is_allowed).then(|| Self { key: pod.metadata.key(), claim, requests }))
+        Ok((!is_allowed).then(|| Self { key: pod.metadata.key(), claim, requests, rules: closure.rules.clone() }))
     }
 
     /// The Workload that the pod names.
@@ -71,7 +80,8 @@ impl PodReview {
     /// Checks the pod against the Workload that it names, when `taken` other pods are in its pod set. The error is the
     /// message of the denial.
     pub fn check(&self, workload: Option<&WorkloadRecord>, taken: usize) -> Result<(), String> {
-        let room = PodSetRoom::claimed(self.claim.as_ref(), workload).map_err(|reason| self.denial(reason, None))?;
+        let room = PodSetRoom::claimed(self.claim.as_ref(), workload, &self.rules)
+            .map_err(|reason| self.denial(reason, None))?;
         room.excess(&self.requests, taken).map_or(Ok(()), |(reason, _)| Err(self.denial(reason, Some(&room))))
     }
 

@@ -6,6 +6,7 @@ use berth_api::Name;
 use berth_api::meta::Key;
 use berth_core::after;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::resource_rules::ResourceRules;
 use berth_workload::resources::Amount;
 use jiff::Timestamp;
 
@@ -47,6 +48,7 @@ pub(super) fn judge<'a>(
     pods: impl Iterator<Item = &'a PodUse>,
     workload: Option<&WorkloadRecord>,
     is_namespace_managed: bool,
+    rules: &ResourceRules,
     now: Timestamp,
     mut report: impl FnMut(OutsidePod),
 ) -> Option<Timestamp> {
@@ -64,7 +66,7 @@ pub(super) fn judge<'a>(
     let mut pod_sets = BTreeMap::new();
     for PodUse { key, claim, requests, .. } in pods {
         let (room, taken) = (pod_sets.entry(claim.as_ref().map(|claim| &claim.pod_set)))
-            .or_insert_with(|| (PodSetRoom::claimed(claim.as_deref(), workload), 0));
+            .or_insert_with(|| (PodSetRoom::claimed(claim.as_deref(), workload, rules), 0));
         let found = room.as_ref().map_or_else(|why| Some((*why, requests.to_vec())), |it| it.excess(requests, *taken));
         *taken += 1;
         let Some((reason, mut excess)) = found else { continue };
@@ -81,6 +83,7 @@ pub fn survey(
     pods: &[PodUse],
     workload: impl Fn(&Key) -> Option<WorkloadRecord>,
     is_managed: impl Fn(&Name) -> bool,
+    rules: &ResourceRules,
     now: Timestamp,
 ) -> Vec<OutsidePod> {
     let mut by_workload = BTreeMap::<_, Vec<_>>::new();
@@ -91,7 +94,7 @@ pub fn survey(
     }
     let mut outside = Vec::new();
     for (key, pods) in by_workload {
-        judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), now, |pod| outside.push(pod));
+        judge(pods.iter(), workload(&key).as_ref(), is_managed(&key.namespace), rules, now, |pod| outside.push(pod));
     }
     outside
 }

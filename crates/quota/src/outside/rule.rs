@@ -7,7 +7,8 @@ use berth_api::kueue::PodSetAssignment;
 use berth_core::quantity::Quantity;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::record::WorkloadRecord;
-use berth_workload::resources::{Amount, amount};
+use berth_workload::resource_rules::ResourceRules;
+use berth_workload::resources::{Amount, amount, quantity};
 use serde::Serialize;
 
 use super::pod::{Claim, Requests};
@@ -29,14 +30,22 @@ pub enum OutsideReason {
 }
 
 /// What an admitted Workload holds for one pod set.
-pub(super) struct PodSetRoom {
+pub(super) struct PodSetRoom<'a> {
     pub pods: usize,
+    /// What one pod may request.
     per_pod: BTreeMap<Name, Amount>,
+    /// What one pod is charged.
+    charged: BTreeMap<Name, Amount>,
+    rules: &'a ResourceRules,
 }
 
-impl PodSetRoom {
+impl<'a> PodSetRoom<'a> {
     /// The room in the pod set that a pod claims. `workload` is the Workload of the claimed name, if there is one.
-    pub(super) fn claimed(claim: Option<&Claim>, workload: Option<&WorkloadRecord>) -> Result<Self, OutsideReason> {
+    pub(super) fn claimed(
+        claim: Option<&Claim>,
+        workload: Option<&WorkloadRecord>,
+        rules: &'a ResourceRules,
+    ) -> Result<Self, OutsideReason> {
         let claim = claim.ok_or(OutsideReason::NotQueued)?;
         let workload = workload.ok_or(OutsideReason::WorkloadNotFound)?;
         let status = workload.status();
@@ -46,17 +55,20 @@ impl PodSetRoom {
         let set = workload.pod_sets.iter().find(|set| set.name == claim.pod_set);
         let Some(set) = set else {
             // Of an unreadable Workload only the total is known, so any one pod may take all of it.
-            return Ok(Self { pods: usize::MAX, per_pod: charged(assignment).collect() });
+            let charged: BTreeMap<_, _> = charged(assignment).collect();
+            return Ok(Self { pods: usize::MAX, per_pod: charged.clone(), charged, rules });
         };
         let admitted = assignment.count.unwrap_or(set.count);
-        let mut per_pod: BTreeMap<_, _> =
+        let charged: BTreeMap<_, _> =
             charged(assignment).map(|(resource, total)| (resource, total / Amount::from(admitted.max(1)))).collect();
+        let mut per_pod = charged.clone();
+        per_pod.retain(|resource, _| !rules.is_derived(resource));
         // The template also has what the admitter's configuration leaves out of the charge.
         for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests()) {
             per_pod.entry(resource.clone()).or_insert_with(|| amount(&resource, quantity));
         }
         let pods = admitted.min(set.count.saturating_sub(status.reclaimable(&set.name)));
-        Ok(Self { pods: usize::try_from(pods).unwrap_or(usize::MAX), per_pod })
+        Ok(Self { pods: usize::try_from(pods).unwrap_or(usize::MAX), per_pod, charged, rules })
     }
 
     pub(super) fn per_pod(&self, resource: &Name) -> Amount {
@@ -69,8 +81,17 @@ impl PodSetRoom {
             return Some((OutsideReason::TooManyPods, requests.to_vec()));
         }
         let beyond = requests.iter().map(|(resource, amount)| (resource.clone(), amount - self.per_pod(resource)));
-        let beyond: Requests = beyond.filter(|(_, amount)| *amount > 0).collect();
+        let beyond: Requests = beyond.filter(|(it, amount)| *amount > 0 && !self.is_paid_for(it, requests)).collect();
         (!beyond.is_empty()).then_some((OutsideReason::TooLarge, beyond))
+    }
+
+    /// Whether the pod set is charged enough of what replaces one of a pod's requests. The template lacks a request that
+    /// a LimitRange adds, so only the outputs show it.
+    fn is_paid_for(&self, resource: &Name, requests: &[(Name, Amount)]) -> bool {
+        let Some(replacement) = self.rules.replacement(resource) else { return false };
+        let due = self.rules.charge(requests.iter().map(|(it, amount)| (it.clone(), quantity(it, *amount))).collect());
+        let mut outputs = due.iter().filter(|(output, _)| replacement.outputs.contains_key(*output));
+        outputs.all(|(output, due)| amount(output, *due) <= self.charged.get(output).copied().unwrap_or(0))
     }
 }
 

@@ -1,20 +1,23 @@
 //! Which resources count.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::kueue::ClusterQueue;
 use berth_api::meta::Key;
+use berth_workload::resource_rules::ResourceRules;
 use berth_workload::resources::PODS;
 
 /// The resources whose use outside quota is reported.
 pub type CountedResources = BTreeSet<Name>;
 
-/// The resources that each ClusterQueue covers.
+/// The resources that each ClusterQueue covers, and those that are charged as one of them.
 #[derive(Default)]
 pub struct Coverage {
     /// The resources that the report is narrowed to, or none if it is not.
     only: BTreeSet<Name>,
+    rules: Arc<ResourceRules>,
     by_queue: BTreeMap<Key, Vec<Name>>,
     /// How many queues cover each counted resource.
     queue_counts: BTreeMap<Name, usize>,
@@ -22,8 +25,8 @@ pub struct Coverage {
 
 impl Coverage {
     /// With `only` empty, every resource that a queue covers counts.
-    pub fn new(only: impl IntoIterator<Item = Name>) -> Self {
-        Self { only: only.into_iter().collect(), ..Self::default() }
+    pub fn new(only: impl IntoIterator<Item = Name>, rules: Arc<ResourceRules>) -> Self {
+        Self { only: only.into_iter().collect(), rules, ..Self::default() }
     }
 
     pub fn store(&mut self, queue: &ClusterQueue) {
@@ -31,8 +34,11 @@ impl Coverage {
         self.remove(&key);
         let covered = queue.spec.resource_groups.iter().flat_map(|group| &group.covered_resources);
         // No pod requests the resource `pods`, and counting it would make every pod in the cluster count.
-        let counted = covered.filter(|it| **it != PODS && (self.only.is_empty() || self.only.contains(*it)));
-        let counted: Vec<_> = counted.cloned().collect();
+        let counted = covered.filter(|it| **it != PODS).flat_map(|covered| {
+            let (only, is_wanted) = (&self.only, self.only.is_empty() || self.only.contains(covered));
+            self.rules.sources_of(covered).chain([covered.clone()]).filter(move |it| is_wanted || only.contains(it))
+        });
+        let counted: Vec<_> = counted.collect();
         counted.iter().for_each(|resource| *self.queue_counts.entry(resource.clone()).or_default() += 1);
         self.by_queue.insert(key, counted);
     }

@@ -7,6 +7,7 @@ use berth_api::Name;
 use berth_api::meta::{Key, in_namespace};
 use berth_core::after;
 use berth_core::delay_queue::DelayQueue;
+use berth_workload::resource_rules::ResourceRules;
 use berth_workload::store::WorkloadStore;
 use jiff::{SignedDuration, Timestamp};
 
@@ -31,6 +32,7 @@ struct Claimants {
 /// The pods that request a counted resource, and how much of that is outside quota.
 #[derive(Default)]
 pub struct OutsideTracker {
+    rules: Arc<ResourceRules>,
     pods: PodStore,
     claimants: BTreeMap<Key, Claimants>,
     unmanaged_namespaces: BTreeSet<Arc<str>>,
@@ -39,6 +41,10 @@ pub struct OutsideTracker {
 }
 
 impl OutsideTracker {
+    pub fn new(rules: Arc<ResourceRules>) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
     pub fn store_pod(&mut self, pod: PodUse, now: Timestamp) {
         let workload = pod.workload_key();
         match self.pods.insert(pod.clone()) {
@@ -122,7 +128,9 @@ impl OutsideTracker {
         let pods = claimants.pods.iter().filter_map(|pod| self.pods.get(pod));
         let is_managed = !self.unmanaged_namespaces.contains(key.namespace.as_str());
         let mut outside = Totals::new();
-        if let Some(time) = judge(pods, workloads.record(key), is_managed, now, |pod| pod.add_to(&mut outside)) {
+        if let Some(time) =
+            judge(pods, workloads.record(key), is_managed, &self.rules, now, |pod| pod.add_to(&mut outside))
+        {
             self.due.schedule(key.clone(), time);
         }
         claimants.outside_since = (!outside.is_empty()).then(|| claimants.outside_since.unwrap_or(now));

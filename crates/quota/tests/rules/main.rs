@@ -37,6 +37,7 @@ mod topology;
 mod topology_failures;
 mod topology_jobs;
 mod train_job;
+mod transformations;
 mod ungater;
 mod webhook;
 mod workload_object;

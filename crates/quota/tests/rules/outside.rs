@@ -1,5 +1,7 @@
 //! Pods outside quota: which are reported, and which a closed namespace denies.
 
+use std::sync::Arc;
+
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD, Workload};
 use berth_api::meta::{Key, MetadataOnly};
 use berth_quota_rules::outside::*;
@@ -60,7 +62,13 @@ fn stored(world: &World, key: &Key) -> Option<WorkloadRecord> {
 /// The name, reason and first excess of each pod that is reported.
 fn reported(world: &World, pods: &[Value]) -> Vec<(String, OutsideReason, i128)> {
     let pods: Vec<_> = pods.iter().filter_map(record).collect();
-    let found = survey(&pods, |key| stored(world, key), |namespace| *namespace != "kube-system", world.now);
+    let found = survey(
+        &pods,
+        |key| stored(world, key),
+        |namespace| *namespace != "kube-system",
+        &Default::default(),
+        world.now,
+    );
     found.into_iter().map(|pod| (pod.key.name.to_string(), pod.reason, pod.excess[0].1)).collect()
 }
 
@@ -163,7 +171,8 @@ fn what_is_counted_follows_the_queues_and_the_setting() {
         read(&with_spec(KUEUE, CLUSTER_QUEUE.name, "", name, json!({"resourceGroups": [group]})))
     };
     let counted = |coverage: &Coverage| coverage.counted().map(ToString::to_string).collect::<Vec<_>>();
-    let (mut all, mut narrowed) = (Coverage::new([]), Coverage::new([GPU.into(), "uncovered".into()]));
+    let (mut all, mut narrowed) =
+        (Coverage::new([], Arc::default()), Coverage::new([GPU.into(), "uncovered".into()], Arc::default()));
     for coverage in [&mut all, &mut narrowed] {
         coverage.store(&queue("a", &["cpu", "pods", "memory"]));
         coverage.store(&queue("a", &["cpu", "pods"]));
@@ -219,7 +228,7 @@ fn pods_pass_to_the_successor_of_their_workload_and_share_its_room() {
 
 fn closure(resources: &str) -> Closure {
     let metadata = json!({"labels": {CLOSED_LABEL: "deny"}, "annotations": {CLOSED_RESOURCES_ANNOTATION: resources}});
-    Closure::of(&read::<MetadataOnly>(&json!({"metadata": metadata})).metadata).unwrap()
+    Closure::of(&read::<MetadataOnly>(&json!({"metadata": metadata})).metadata, &Arc::default()).unwrap()
 }
 
 fn review(pod: &Value, stored: Option<&Value>) -> Option<PodReview> {

@@ -24,7 +24,7 @@ fn labelled(set: Value) -> Value {
 }
 
 /// The StatefulSet `db`, whose pods have one CPU each.
-fn stateful_set(replicas: u32) -> Value {
+pub(crate) fn stateful_set(replicas: u32) -> Value {
     let spec = json!({"replicas": replicas, "template": template("1", "statefulset")});
     labelled(with_spec("apps/v1", "StatefulSet", TEAM, "db", spec))
 }
@@ -37,7 +37,7 @@ fn leader_worker_set(replicas: u32) -> Value {
     labelled(with_spec(LEADER_WORKER_SET.api_version, "LeaderWorkerSet", TEAM, "model", spec))
 }
 
-fn gated_pod(name: &str, template: Value, owner_uid: &Value) -> Value {
+pub(crate) fn gated_pod(name: &str, template: Value, owner_uid: &Value) -> Value {
     let owner =
         json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": owner_uid, "controller": true});
     let pod = with(objects::named("v1", "Pod", TEAM, name), template);

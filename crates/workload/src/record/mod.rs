@@ -22,7 +22,6 @@ pub use self::group_owners::GroupOwners;
 use self::status_text::StatusText;
 use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
 use crate::features::{Feature, GATE_ANNOTATION, inherited_annotations};
-use crate::limits::Limits;
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::pod_sets::{PodSet, PodShape};
 use crate::requests::RequestDefaults;
@@ -211,15 +210,11 @@ impl WorkloadRecord {
 
     fn read_reservation(&self, status: &WorkloadStatus) -> Option<Reservation> {
         let admission = status.reservation()?;
-        let bare = RequestDefaults {
-            limits: &Limits::default(),
-            runtime_classes: &Default::default(),
-            excluded_prefixes: &[],
-        };
-        let usage = self.usage(admission, |set| status.reclaimable(&set.name), &bare);
+        let bare = RequestDefaults::bare();
+        let usage = self.usage(admission, |set| status.reclaimable(&set.name), bare);
         Some(Reservation {
             queue: admission.cluster_queue.clone(),
-            has_shrunk: !status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, &bare),
+            has_shrunk: !status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, bare),
             usage,
             reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(self.created_at).as_second(),
             admitted_at: status.since(ConditionType::Admitted).map(|time| time.as_second()),

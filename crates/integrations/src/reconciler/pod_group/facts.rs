@@ -4,6 +4,7 @@ use berth_api::kueue::WorkloadStatus;
 use berth_workload::contract::{ManagedJob, NeededPods, Queueing};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::RequestDefaults;
 use jiff::Timestamp;
 
 use super::ending::group_ending;
@@ -54,7 +55,7 @@ pub(crate) fn managed_job<'a>(view: JobView, group: &'a PodGroup, workload: &Wor
 }
 
 fn are_pods_ready(group: &PodGroup, workload: &WorkloadRecord, status: &WorkloadStatus) -> bool {
-    workload.pod_sets.iter().all(|set| Role::new(set, workload, status, group).is_ready())
+    workload.pod_sets.iter().all(|set| Role::new(set, workload, status, group, RequestDefaults::bare()).is_ready())
 }
 
 /// When the last pod of a group ended, if that has ended the group and the pods say when.

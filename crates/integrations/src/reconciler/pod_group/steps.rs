@@ -12,6 +12,7 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
 use berth_workload::record::WorkloadRecord;
+use berth_workload::requests::RequestDefaults;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -139,10 +140,11 @@ impl<'a> PodGroupSteps<'a> {
 
     /// Starts or stops the pods as the Workload's status says, and keeps the Workload in line with them. `draft` is that
     /// status, unchanged.
-    pub(crate) fn follow_admission(self, draft: Draft) -> Step {
+    pub(crate) fn follow_admission(self, draft: Draft, defaults: &RequestDefaults) -> Step {
         let (record, mut writes) = (self.record(), MemberWrites::new(self.now));
         let status = draft.status.clone();
-        let roles: Vec<_> = record.pod_sets.iter().map(|set| Role::new(set, record, &status, self.group)).collect();
+        let roles: Vec<_> =
+            record.pod_sets.iter().map(|set| Role::new(set, record, &status, self.group, defaults)).collect();
         let step = (self.stop_unless_admitted(&mut writes, &status))
             .or_else(|| self.tend_members(&mut writes, &roles))
             .or_else(|| {
