@@ -7,9 +7,9 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::cluster::{LIMIT_RANGE, LimitRange, LimitRangeItem, NAMESPACE, RUNTIME_CLASS, RuntimeClass};
 use berth_api::kueue::{
-    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, ClusterQueueSpec, Cohort, CohortSpec,
-    LOCAL_QUEUE, LocalQueue, LocalQueueSpec, QueueStatus, RESOURCE_FLAVOR, ResourceFlavor, ResourceFlavorSpec,
-    TOPOLOGY, Topology, TopologySpec,
+    ADMISSION_CHECK, AdmissionCheck, AdmissionFairSharingStatus, CLUSTER_QUEUE, COHORT, ClusterQueue, ClusterQueueSpec,
+    Cohort, CohortSpec, LOCAL_QUEUE, LocalQueue, LocalQueueSpec, QueueStatus, RESOURCE_FLAVOR, ResourceFlavor,
+    ResourceFlavorSpec, TOPOLOGY, Topology, TopologySpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
 use berth_core::conditions::is_true;
@@ -72,6 +72,11 @@ pub struct ObjectState {
 }
 
 impl ObjectState {
+    /// What a LocalQueue's status says that it has used.
+    pub(crate) fn stored_usage(&self) -> Option<&AdmissionFairSharingStatus> {
+        self.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_deref()
+    }
+
     fn new(metadata: &Metadata, status: QueueStatus) -> Self {
         Self {
             revision: metadata.revision(),

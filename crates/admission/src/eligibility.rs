@@ -154,6 +154,7 @@ impl Eligibility<'_> {
                 ordering_key,
                 queue: queue.name.clone(),
                 requests: Arc::new(requests),
+                ranked_by: self.settings.orders_by_usage(&queue.spec).then(|| Box::new(record.local_queue())),
             }),
             local_queue: record.queue.clone(),
             is_strict: queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO,

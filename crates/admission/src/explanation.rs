@@ -151,12 +151,12 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         explanation.closest = ClosestDomain::all_for(pending, admission.states());
     }
 
-    let (mut position, mut waiting) = (0, 0);
+    let (ranks, mut position, mut waiting) = (cache.local_queue_ranks(), 0, 0);
     for state in admission.states().all() {
         if let QueueState::Queued { pending: other, .. } = state
             && other.queue == pending.queue
         {
-            (position, waiting) = (position + usize::from(other.ordering_key <= pending.ordering_key), waiting + 1);
+            (position, waiting) = (position + usize::from(ranks.place(other) <= ranks.place(pending)), waiting + 1);
         }
     }
     explanation.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::kueue::{
-    ClusterQueueSpec, CohortSpec, FairSharing, HOSTNAME_LABEL, ResourceFlavorSpec, ResourceGroup, StopPolicy,
+    ClusterQueueSpec, CohortSpec, FairSharing, HOSTNAME_LABEL, LocalQueueSpec, ResourceFlavorSpec, ResourceGroup,
+    StopPolicy,
 };
 use berth_api::meta::Key;
 use berth_api::{Name, QuantityText};
@@ -82,7 +83,7 @@ impl Layout<'_> {
         Ok(parent)
     }
 
-    /// Adds a ClusterQueue, with the first reason why it is inactive, if there is one.
+    /// Adds a ClusterQueue, with all the reasons why it is inactive, if it is.
     fn add_queue(&mut self, name: Name, stored: &CatalogEntry<ClusterQueueSpec>) {
         let spec = stored.spec.clone().unwrap_or_default();
         let (node_spec, spec_error) = quota_node_spec(&name, &spec.resource_groups, spec.fair_sharing.as_ref());
@@ -102,7 +103,7 @@ impl Layout<'_> {
                 .err()
                 .map(|why| Inactivity::new(InactiveReason::InvalidCohort, format!("has no usable cohort: {why}"))),
         ];
-        let (groups, inactivity) = (groups.unwrap_or_default(), problem.into_iter().flatten().next());
+        let (groups, inactivity) = (groups.unwrap_or_default(), Inactivity::of_all(problem.into_iter().flatten()));
         let levels =
             |(flavor, _): &(Name, _)| Some((flavor.clone(), self.queues.topology_flavors.get(flavor)?.levels.clone()));
         let topology_levels = groups.iter().flat_map(|group| &group.flavors).filter_map(levels).collect();
@@ -111,7 +112,7 @@ impl Layout<'_> {
         self.queues.by_name.insert(name, queue);
     }
 
-    /// A ClusterQueue's resource groups, with their flavors looked up. The error names a flavor that cannot be used.
+    /// A ClusterQueue's resource groups, with their flavors looked up. The error names each flavor that cannot be used.
     fn groups(&self, spec: &ClusterQueueSpec) -> Result<Vec<ResolvedResourceGroup>, Inactivity> {
         let flavor = |name: &Name| match self.catalog.flavors.get(&Key::new("", name)).map(|stored| &stored.spec) {
             None => Err(Inactivity::new(
@@ -130,6 +131,10 @@ impl Layout<'_> {
                 )),
             },
         };
+        let listed = spec.resource_groups.iter().flat_map(|group| &group.flavors);
+        if let Some(problems) = Inactivity::of_all(listed.filter_map(|listed| flavor(&listed.name).err())) {
+            return Err(problems);
+        }
         let group = |group: &ResourceGroup| {
             let flavors = group.flavors.iter().map(|listed| flavor(&listed.name)).collect::<Result<_, _>>()?;
             Ok(ResolvedResourceGroup { resources: group.covered_resources.clone(), flavors })
@@ -137,10 +142,10 @@ impl Layout<'_> {
         spec.resource_groups.iter().map(group).collect()
     }
 
-    /// The first of a ClusterQueue's AdmissionChecks that is missing, inactive or unsupported, as a reason to be
-    /// inactive.
+    /// Those of a ClusterQueue's AdmissionChecks that are missing, inactive or unsupported, as a reason to be inactive.
     fn check_problem(&self, spec: &ClusterQueueSpec) -> Option<Inactivity> {
-        spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks).find_map(|rule| {
+        let rules = spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
+        Inactivity::of_all(rules.filter_map(|rule| {
             let names = format!("names AdmissionCheck {}, which", rule.name);
             let Some(stored) = self.catalog.checks.get(&Key::new("", &rule.name)) else {
                 return Some(Inactivity::new(
@@ -154,7 +159,7 @@ impl Layout<'_> {
                 None if check.is_some_and(|check| check.is_active) => None,
                 None => Some(Inactivity::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
             }
-        })
+        }))
     }
 }
 
@@ -204,13 +209,10 @@ fn quota_node_spec(
 ) -> (QuotaNodeSpec, Option<String>) {
     let mut spec_error = None;
     let mut read = |field: &dyn Fn() -> String, text: &QuantityText| {
-        let problem = match Quantity::try_from(text) {
-            Ok(quantity) if quantity.is_negative() => format!("{quantity} is negative"),
-            Ok(quantity) => return quantity,
-            Err(error) => error.to_string(),
-        };
-        spec_error.get_or_insert_with(|| format!("{}: {problem}", field()));
-        Quantity::default()
+        not_negative(text).unwrap_or_else(|problem| {
+            spec_error.get_or_insert_with(|| format!("{}: {problem}", field()));
+            Quantity::default()
+        })
     };
     let mut quotas = BTreeMap::new();
     for flavor in groups.iter().flat_map(|group| &group.flavors) {
@@ -230,8 +232,21 @@ fn quota_node_spec(
         }
     }
     let weight = sharing.and_then(|sharing| sharing.weight.as_ref());
-    let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).nanos() as f64 / 1e9);
+    let weight = weight.map_or(1.0, |text| read(&|| "fairSharing.weight".into(), text).to_float());
     (QuotaNodeSpec { name: name.clone(), is_queue: true, weight, quotas }, spec_error)
+}
+
+/// A LocalQueue's weight in admission fair sharing. The error says what is wrong with it.
+pub(crate) fn local_queue_weight(spec: &LocalQueueSpec) -> Result<f64, String> {
+    let weight = spec.fair_sharing.as_ref().and_then(|sharing| sharing.weight.as_ref());
+    weight.map_or(Ok(1.0), |text| {
+        not_negative(text).map(Quantity::to_float).map_err(|why| format!("fairSharing.weight: {why}"))
+    })
+}
+
+fn not_negative(text: &QuantityText) -> Result<Quantity, String> {
+    let quantity = Quantity::try_from(text).map_err(|error| error.to_string())?;
+    if quantity.is_negative() { Err(format!("{quantity} is negative")) } else { Ok(quantity) }
 }
 
 /// The ClusterQueue that a LocalQueue points at. The error is why the LocalQueue is inactive.
@@ -251,9 +266,8 @@ pub(crate) fn active_queue_behind<'a>(
     if spec.stop_policy != StopPolicy::None || stored.object_state.is_deleting {
         return Err(Inactivity::new(InactiveReason::Stopped, "is stopped"));
     }
-    if spec.fair_sharing.is_some() {
-        return Err(unsupported_feature("sets spec.fairSharing, which is part of", Feature::AdmissionFairSharing));
-    }
+    local_queue_weight(spec)
+        .map_err(|why| Inactivity::new(InactiveReason::InvalidSpec, format!("is invalid: {why}")))?;
     let behind = |reason, what: &str| {
         Inactivity::new(reason, format!("points at ClusterQueue {}, which {what}", spec.cluster_queue))
     };

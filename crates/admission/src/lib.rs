@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admission_fair_sharing;
 mod catalog;
 mod cluster_view;
 mod eligibility;
@@ -36,11 +37,13 @@ pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
 pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use placement_overview::{ClosestDomain, PlacementOverview, RoomHolder, RoomHolderKind};
 pub use queue_states::{QueueState, QueueStates};
-pub use queue_status::metrics::{LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics, ResourceMetrics};
+pub use queue_status::metrics::{
+    CohortMetrics, LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics, ResourceMetrics,
+};
 pub use queue_status::reports::StatusReports;
 pub use reconciler::{AdmissionReconciler, Scheduled};
 pub use reservations::Reservations;
 pub use scheduler::queue_usage::{QueueUsage, Totals};
 pub use scheduler::workload::ReservingWorkload;
-pub use settings::{AdmissionSettings, FairStrategy, PodsReady, RequeueTimestamp};
+pub use settings::{AdmissionFairSharing, AdmissionSettings, FairStrategy, PodsReady, RequeueTimestamp};
 pub use writes::{AdmissionStep, LedgerProgress, retention_step};

@@ -13,7 +13,9 @@ use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::TotalRequests;
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
+use crate::admission_fair_sharing::LocalQueueUsages;
 use crate::catalog::Catalog;
 use crate::layout;
 use crate::pending_demand::{Demand, PendingDemand};
@@ -92,6 +94,8 @@ pub struct QueueStates {
     settings: Arc<AdmissionSettings>,
     by_workload: HashMap<Key, QueueState>,
     pub(crate) cache: Cache,
+    /// `None` without admission fair sharing.
+    pub(crate) local_queue_usages: Option<Box<LocalQueueUsages>>,
     pending_demand: PendingDemand,
     total_requests: Interner<TotalRequests>,
     /// The queues and cohorts whose counts or usage have changed.
@@ -102,7 +106,17 @@ pub struct QueueStates {
 impl QueueStates {
     pub fn new(settings: Arc<AdmissionSettings>) -> Self {
         let (by_workload, cache, pending_demand, total_requests, changed_queues) = Default::default();
-        Self { settings, by_workload, cache, pending_demand, total_requests, changed_queues, has_usage_changed: false }
+        let local_queue_usages = settings.admission_fair_sharing.clone().map(LocalQueueUsages::new).map(Box::new);
+        Self {
+            settings,
+            by_workload,
+            cache,
+            local_queue_usages,
+            pending_demand,
+            total_requests,
+            changed_queues,
+            has_usage_changed: false,
+        }
     }
 
     pub fn settings(&self) -> &Arc<AdmissionSettings> {
@@ -152,7 +166,25 @@ impl QueueStates {
             self.pending_demand.count(&demand, CountChange::Add, &queues);
         }
         self.cache.replace_queues(queues, tree);
+        catalog.local_queues.keys().for_each(|key| self.note_local_queue_change(key));
         affected
+    }
+
+    /// Notes that a LocalQueue has come, changed or gone, for the next [`Self::sample_local_queues`].
+    pub fn note_local_queue_change(&mut self, local_queue: &Key) {
+        self.local_queue_usages.iter_mut().for_each(|usages| usages.note_change(local_queue));
+    }
+
+    /// Brings what LocalQueues have used up to date, under admission fair sharing. Every state must be up to date.
+    pub fn sample_local_queues(&mut self, catalog: &Catalog, now: Timestamp) {
+        if let Some(usages) = &mut self.local_queue_usages {
+            let changed = usages.refresh(catalog, &mut self.cache, now);
+            self.changed_queues.extend(changed.into_iter().map(|key| (LOCAL_QUEUE, key)));
+        }
+    }
+
+    pub fn next_sample_at(&self) -> Option<Timestamp> {
+        self.local_queue_usages.as_ref()?.next_time()
     }
 
     /// Sets a Workload's state, and moves its counts and usage in the cache to match.
@@ -163,6 +195,13 @@ impl QueueStates {
         }
         if self.get(key) == state.as_ref() {
             return;
+        }
+        if let (Some(usages), Some(QueueState::Reserving(earlier)), Some(QueueState::Reserving(later))) =
+            (&mut self.local_queue_usages, self.by_workload.get(key), &state)
+            && !earlier.is_stored_as_admitted()
+            && later.is_stored_as_admitted()
+        {
+            usages.note_admission(later, &self.cache);
         }
         if let (Some(earlier), Some(QueueState::Reserving(later))) = (self.reserving(key).cloned(), &state)
             && earlier.is_scheduled_like(later)
@@ -256,6 +295,9 @@ impl QueueStates {
 
     fn note_usage_change(&mut self, reserving: &ReservingWorkload, catalog: &Catalog) {
         self.has_usage_changed = true;
+        if let Some(usages) = &self.local_queue_usages {
+            usages.rank(&reserving.local_queue, catalog, &mut self.cache);
+        }
         self.note_change(Some(&reserving.queue), reserving.local_queue.clone(), catalog);
     }
 
@@ -266,9 +308,8 @@ impl QueueStates {
             self.changed_queues.insert(subject);
         }
         if let Some(queue) = queue.and_then(|name| self.cache.cluster_queues().by_name.get(name)) {
-            // A Cohort's status holds only its weighted share, so it changes only under fair sharing.
             let tree = self.cache.quota_tree();
-            let shown = tree.path(queue.node).take(if self.settings.shares_fairly() { usize::MAX } else { 1 });
+            let shown = tree.path(queue.node);
             let kind_of = |node| if node == queue.node { CLUSTER_QUEUE } else { COHORT };
             self.changed_queues.extend(shown.map(|node| (kind_of(node), Key::clusterwide(tree.name(node)))));
         }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_api::meta::Key;
+use berth_api::kueue::WORKLOAD;
+use berth_api::meta::{Key, ObjectReference};
 use berth_core::write::Event;
 use berth_topology::NodeCapacity;
 use berth_workload::action::{Step, Subject};
@@ -105,6 +106,7 @@ impl AdmissionReconciler {
     /// Drops the decisions of an earlier term. The caller must then rebuild.
     pub fn begin_term(&mut self, workloads: &WorkloadStore) {
         self.reservations.begin_term(workloads);
+        self.states.local_queue_usages.iter_mut().for_each(|usages| usages.begin_term());
     }
 
     /// Distrusts every reservation whose job has not started, since it may be a former leader's late write.
@@ -369,5 +371,12 @@ fn preemption(preemptor: &PendingWorkload, target: &PreemptionTarget) -> Evictio
     let (by, (reason, why)) = (&preemptor.ordering_key, target.reason.describe());
     let message =
         format!("Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}", by.key, by.uid, preemptor.queue);
-    Eviction::Preempted { by_queue: preemptor.queue.clone(), reason, message, depth: by.chain_depth.of_victims() }
+    let reference = ObjectReference::by_key(WORKLOAD, &by.key, &by.uid);
+    Eviction::Preempted {
+        by: reference,
+        by_queue: preemptor.queue.clone(),
+        reason,
+        message,
+        depth: by.chain_depth.of_victims(),
+    }
 }

@@ -1,7 +1,10 @@
 //! What admission depends on, apart from objects.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use berth_api::Name;
+use berth_api::kueue::ClusterQueueSpec;
 use berth_workload::resource_rules::ResourceRules;
 use jiff::SignedDuration;
 use serde::Deserialize;
@@ -11,6 +14,8 @@ use serde::Deserialize;
 pub struct AdmissionSettings {
     /// The preemption strategies of fair sharing. Empty when fair sharing is off.
     pub fair_strategies: Vec<FairStrategy>,
+    /// `None` when no ClusterQueue orders its Workloads by the usage of their LocalQueues.
+    pub admission_fair_sharing: Option<AdmissionFairSharing>,
     /// `None` when no Workload is evicted for pods that are not ready.
     pub pods_ready: Option<PodsReady>,
     pub resources: Arc<ResourceRules>,
@@ -24,6 +29,19 @@ pub enum FairStrategy {
     LessThanOrEqualToFinalShare,
     LessThanInitialShare,
 }
+
+/// Kueue's `admissionFairSharing`: how the past usage of a LocalQueue is measured.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdmissionFairSharing {
+    /// The time after which usage counts half. With zero, none counts.
+    pub half_life: SignedDuration,
+    /// How often usage is sampled. It is more than zero.
+    pub sampling_interval: SignedDuration,
+    /// What one unit of each resource counts for, if not 1. No weight is negative or NaN.
+    pub resource_weights: BTreeMap<Name, f64>,
+}
+
+impl Eq for AdmissionFairSharing {}
 
 /// Kueue's `waitForPodsReady`: how long an admitted Workload's pods may be unready, and how it is then requeued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +66,7 @@ impl Default for AdmissionSettings {
     fn default() -> Self {
         Self {
             fair_strategies: Vec::new(),
+            admission_fair_sharing: None,
             pods_ready: Some(PodsReady::default()),
             resources: Arc::default(),
             keep_finished_for: None,
@@ -82,6 +101,11 @@ impl AdmissionSettings {
 
     pub fn shares_fairly(&self) -> bool {
         !self.fair_strategies.is_empty()
+    }
+
+    /// Whether a ClusterQueue orders its Workloads by the usage of their LocalQueues.
+    pub(crate) fn orders_by_usage(&self, queue: &ClusterQueueSpec) -> bool {
+        self.admission_fair_sharing.is_some() && queue.asks_for_admission_fair_sharing()
     }
 
     pub fn blocks_admission(&self) -> bool {

@@ -247,12 +247,16 @@ pub struct ObjectReference {
 
 impl ObjectReference {
     pub fn to(kind: Kind, revision: &Revision) -> Self {
+        Self::by_key(kind, &revision.key, &revision.uid)
+    }
+
+    pub fn by_key(kind: Kind, key: &Key, uid: &Arc<str>) -> Self {
         Self {
             api_version: kind.api_version.into(),
             kind: kind.name.into(),
-            namespace: revision.key.namespace.clone(),
-            name: revision.key.name.clone(),
-            uid: revision.uid.clone(),
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            uid: uid.clone(),
         }
     }
 }

@@ -60,6 +60,17 @@ impl Quantity {
         self.in_steps_of(1)
     }
 
+    /// The nearest quantity to a number of units. It saturates, and NaN gives 0.
+    #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
+    pub fn from_float(units: f64) -> Self {
+        Self { nanos: (units * NANOS_PER_UNIT as f64).round() as i128, notation: Notation::Decimal }
+    }
+
+    /// The amount in units, approximately.
+    pub fn to_float(self) -> f64 {
+        self.nanos as f64 / NANOS_PER_UNIT as f64
+    }
+
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }

@@ -3,7 +3,7 @@
 use berth_api::Document;
 use berth_api::frameworks::{LEADER_WORKER_SET, POD};
 use berth_api::kueue::pods::SUSPENDING_PARENT_ANNOTATION;
-use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
+use berth_api::kueue::{AdmissionCheck, ClusterQueue, Workload};
 use berth_api::meta::{Kind, Labels, Metadata};
 use berth_core::lifecycle::{Phase, Work};
 use berth_core::ownership::ControllerRef;
@@ -88,12 +88,6 @@ pub fn unsupported_gated_use(kind: Kind, object: &Document, settings: &Settings)
 impl UnsupportedUse for ClusterQueue {
     fn unsupported_use(&self, _: &Settings) -> Option<String> {
         Some(Feature::in_cluster_queue(&self.spec)?.to_string())
-    }
-}
-
-impl UnsupportedUse for LocalQueue {
-    fn unsupported_use(&self, _: &Settings) -> Option<String> {
-        self.spec.fair_sharing.as_ref().map(|_| Feature::AdmissionFairSharing.to_string())
     }
 }
 

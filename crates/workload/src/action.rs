@@ -43,6 +43,18 @@ impl Effects {
     pub fn of(decision: &'static str, event: Event) -> Self {
         Self { decisions: vec![decision], events: vec![event], samples: Vec::new() }
     }
+
+    /// The effects of creating a job's Workload. `job_created_at` is `None` if the job's spec has changed since, as the
+    /// time between the two then says nothing of the controller.
+    pub fn of_creation(event: Event, job_kind: Kind, job_created_at: Option<Timestamp>, now: Timestamp) -> Self {
+        let sample = job_created_at.map(|time| Sample {
+            cluster_queue: Name::default(),
+            local_queue: Key::new("", ""),
+            priority_class: Name::default(),
+            transition: Transition::Created { job_kind, waited: now.duration_since(time).max(SignedDuration::ZERO) },
+        });
+        Self { samples: sample.into_iter().collect(), ..Self::of("create", event) }
+    }
 }
 
 /// Something that happened to a Workload, for counters and histograms.
@@ -58,6 +70,11 @@ pub struct Sample {
 /// A change in a Workload's state that Kueue has metrics for. `waited` counts from when it was last queued.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Transition {
+    /// It has been created. Here `waited` counts from the creation of its job.
+    Created {
+        job_kind: Kind,
+        waited: SignedDuration,
+    },
     Reserved {
         waited: SignedDuration,
     },
@@ -67,11 +84,19 @@ pub enum Transition {
     },
     Ready {
         waited: SignedDuration,
+        since_admitted: SignedDuration,
     },
     Evicted {
         reason: EvictionReason,
         cause: String,
         is_first: bool,
+        /// For how long its pods had been ready, if they were.
+        since_ready: Option<SignedDuration>,
+    },
+    /// It has given up its quota after an eviction. `reason` is that of the condition `Evicted`.
+    Released {
+        reason: String,
+        since_evicted: SignedDuration,
     },
     Preempted {
         by_queue: Name,

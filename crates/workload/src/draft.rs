@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::Name;
 use berth_api::kueue::{Admission, CheckState, CheckStatus, EvictionCount, PodSetRequest, WorkloadStatus};
-use berth_api::meta::Condition;
+use berth_api::meta::{Condition, ObjectReference, Revision};
 use berth_core::conditions::{self, Stamp};
 use berth_core::truncated;
 use berth_core::write::{Change, Event, merge_patch};
@@ -33,6 +33,7 @@ const RESERVED_REASON: &str = "QuotaReserved";
 #[derive(Clone, Debug)]
 pub enum Eviction {
     Preempted {
+        by: ObjectReference,
         by_queue: Name,
         reason: &'static str,
         message: String,
@@ -230,7 +231,7 @@ impl<'a> Draft<'a> {
     /// Marks the Workload as evicted, with the conditions that go with this kind of eviction.
     pub fn evict_for(&mut self, eviction: &Eviction) {
         match eviction {
-            Eviction::Preempted { by_queue, reason, message, depth } => {
+            Eviction::Preempted { by, by_queue, reason, message, depth } => {
                 self.remove_condition(ConditionType::PreemptionChain);
                 let mut message = message.clone();
                 if let Some(link) = chain_reason(*depth) {
@@ -244,6 +245,10 @@ impl<'a> Draft<'a> {
                 }
                 self.set_condition(ConditionType::Preempted, true, reason, &message);
                 self.add_event("Preempted", &message);
+                let Revision { key, uid, .. } = &self.record.revision;
+                let queue = self.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
+                let told = format!("Preempted Workload {key} (UID {uid}) of ClusterQueue {queue}");
+                self.effects.events.push(Event::normal(by.clone(), "PreemptedWorkload", told));
                 self.sample(Transition::Preempted { by_queue: by_queue.clone(), reason });
                 self.evict(EvictionReason::Preempted, "", &message);
             }
@@ -267,7 +272,8 @@ impl<'a> Draft<'a> {
         }
         self.effects.decisions.push("evict");
         self.add_event(&format!("EvictedDueTo{shown}"), message);
-        self.sample(Transition::Evicted { reason, cause: cause.into(), is_first });
+        let since_ready = self.status.since(ConditionType::PodsReady).map(|time| self.elapsed_since(Some(time)));
+        self.sample(Transition::Evicted { reason, cause: cause.into(), is_first, since_ready });
     }
 
     /// Gives up the quota of an evicted Workload whose pods are gone.
@@ -282,6 +288,8 @@ impl<'a> Draft<'a> {
                     | EvictionReason::BudgetExhausted
             )
         );
+        let since_evicted = self.elapsed_since(conditions::since(&eviction));
+        self.sample(Transition::Released { reason: eviction.reason.clone(), since_evicted });
         // It is removed first, so that its time is that of this requeue.
         self.remove_condition(ConditionType::Requeued);
         self.set_condition(ConditionType::Requeued, is_requeued_at_once, &eviction.reason, &eviction.message);
@@ -365,7 +373,8 @@ impl<'a> Draft<'a> {
                     PodsReadyReason::Started.name(),
                     "Every pod is ready or has succeeded",
                 );
-                self.sample(Transition::Ready { waited: self.waited() });
+                let since_admitted = self.elapsed_since(self.status.since(ConditionType::Admitted));
+                self.sample(Transition::Ready { waited: self.waited(), since_admitted });
             }
             (false, true) => _ = self.set_condition_if_changed(r#type, false, recovering, "A pod is no longer ready"),
             (false, false) => self.set_waiting_for_start(),

@@ -18,8 +18,6 @@ pub enum Feature {
     Dra,
     #[error("elastic jobs")]
     Elastic,
-    #[error("admission fair sharing")]
-    AdmissionFairSharing,
     #[error("concurrent admission")]
     ConcurrentAdmission,
     #[error("preemption gates")]
@@ -63,10 +61,7 @@ impl Feature {
     }
 
     pub fn in_cluster_queue(spec: &ClusterQueueSpec) -> Option<Self> {
-        let by_usage =
-            spec.admission_scope.as_ref().is_some_and(|scope| scope.admission_mode != "NoAdmissionFairSharing");
-        let concurrent = spec.concurrent_admission_policy.as_ref().map(|_| Self::ConcurrentAdmission);
-        by_usage.then_some(Self::AdmissionFairSharing).or(concurrent)
+        spec.concurrent_admission_policy.as_ref().map(|_| Self::ConcurrentAdmission)
     }
 
     /// The feature that an AdmissionCheck's `controllerName` or a job's `managedBy` asks for. Both of the controllers

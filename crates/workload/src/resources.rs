@@ -31,6 +31,11 @@ pub fn quantity(resource: &str, amount: Amount) -> Quantity {
     }
 }
 
+/// An amount in the units of a quantity, so cpu in cores.
+pub fn in_units(resource: &str, amount: Amount) -> f64 {
+    amount as f64 / if resource == "cpu" { 1000.0 } else { 1.0 }
+}
+
 pub fn text(resource: &str, amount: Amount) -> QuantityText {
     quantity(resource, amount).into()
 }

@@ -10,6 +10,7 @@ mod job_sets;
 mod jobs;
 mod ledger;
 mod manifests;
+mod metrics;
 mod outside;
 mod pod_groups;
 mod process;

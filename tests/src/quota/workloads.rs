@@ -97,9 +97,7 @@ fn faults_that_the_crds_let_through_get_a_condition_and_can_be_mended() -> Resul
         team.queue.patch(json!({"spec": {"resourceGroups": next}}))?;
     }
     await_true(&waiting, "Admitted")?;
-    await_reason(&team.workload("negative", "-1")?, "Invalid: in pod set main, cpu: -1 is negative")?;
-    team.queue.patch(json!({"spec": {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}}))?;
-    team.queue.wait("a refusal", |queue| condition(queue, "Active")["reason"] == "UnsupportedFeature").map(drop)
+    await_reason(&team.workload("negative", "-1")?, "Invalid: in pod set main, cpu: -1 is negative").map(drop)
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use berth_runtime::registry::register;
-use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts};
+use prometheus::{CounterVec, DEFAULT_BUCKETS, GaugeVec, HistogramOpts, HistogramVec, Opts, exponential_buckets};
 
-use self::MetricType::{Counter, Durations, Gauge, Waits};
+use self::MetricType::{Counter, Durations, Gauge, Latencies, Waits};
 
 /// A metric's name without its prefix, and the values of its labels.
 pub(super) type Series = (&'static str, Vec<String>);
@@ -17,6 +17,8 @@ enum MetricType {
     Counter,
     /// A histogram with Prometheus's default buckets.
     Durations,
+    /// A histogram whose buckets double from 10 ms to about 10 s, as in Kueue.
+    Latencies,
     /// A histogram with this many buckets: 1 s, and then 2.5 s doubling, as in Kueue.
     Waits(i32),
 }
@@ -27,11 +29,12 @@ type Row = (&'static str, MetricType, &'static [&'static str], &'static str);
 const CLASS_LABELS: &[&str] = &["priority_class"];
 const EVICTION_LABELS: &[&str] = &["reason", "underlying_cause", "priority_class"];
 const RESOURCE_LABELS: &[&str] = &["cohort", "cluster_queue", "flavor", "resource"];
+const COHORT_RESOURCE_LABELS: &[&str] = &["cohort", "flavor", "resource"];
 const LOCAL_RESOURCE_LABELS: &[&str] = &["name", "namespace", "flavor", "resource"];
 
 /// The metrics that exist twice: with the first label `cluster_queue`, and with the prefix `local_queue_` and the first
 /// labels `name` and `namespace`.
-const PER_QUEUE_FAMILIES: [Row; 12] = [
+const PER_QUEUE_FAMILIES: &[Row] = &[
     ("pending_workloads", Gauge, &["status"], "Workloads that wait for quota."),
     ("reserving_active_workloads", Gauge, &[], "Workloads that hold quota."),
     ("admitted_active_workloads", Gauge, &[], "Workloads that hold quota and are admitted."),
@@ -49,10 +52,16 @@ const PER_QUEUE_FAMILIES: [Row; 12] = [
         "Time from having quota to passing the admission checks.",
     ),
     ("ready_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from being queued to having every pod ready."),
+    (
+        "admitted_until_ready_wait_time_seconds",
+        Waits(14),
+        CLASS_LABELS,
+        "Time from being admitted to having every pod ready.",
+    ),
 ];
 
 /// The metrics that exist once, with all their labels listed.
-const OTHER_FAMILIES: [Row; 18] = [
+const OTHER_FAMILIES: &[Row] = &[
     ("admission_attempts_total", Counter, &["result"], "Runs of the scheduler, by whether any quota was reserved."),
     ("admission_attempt_duration_seconds", Durations, &["result"], "Time that a run of the scheduler took."),
     (
@@ -93,13 +102,78 @@ const OTHER_FAMILIES: [Row; 18] = [
         "cluster_queue_weighted_share",
         Gauge,
         &["cluster_queue", "cohort"],
-        "Weighted share of the queue under fair sharing.",
+        "Weighted share of the queue under fair sharing. NaN for a borrower of weight 0.",
     ),
-    ("cohort_weighted_share", Gauge, &["cohort"], "Weighted share of the cohort under fair sharing."),
+    (
+        "cohort_weighted_share",
+        Gauge,
+        &["cohort"],
+        "Weighted share of the cohort under fair sharing. +Inf for a borrower of weight 0.",
+    ),
+    (
+        "cluster_queue_info",
+        Gauge,
+        &["cluster_queue", "parent_cohort", "root_cohort"],
+        "Always 1. The labels give the queue's place among the cohorts.",
+    ),
+    (
+        "cohort_info",
+        Gauge,
+        &["cohort", "parent_cohort", "root_cohort"],
+        "Always 1. The labels give the cohort's place among the cohorts.",
+    ),
+    (
+        "cohort_subtree_quota",
+        Gauge,
+        COHORT_RESOURCE_LABELS,
+        "The cohort's own quota and all that its members may lend. Absent if 0.",
+    ),
+    (
+        "cohort_subtree_resource_reservations",
+        Gauge,
+        COHORT_RESOURCE_LABELS,
+        "Quota that is reserved in the queues below the cohort. Absent if 0.",
+    ),
+    (
+        "cohort_subtree_admitted_active_workloads",
+        Gauge,
+        &["cohort"],
+        "Admitted Workloads in the queues below the cohort.",
+    ),
+    (
+        "cohort_subtree_admitted_workloads_total",
+        Counter,
+        &["cohort", "priority_class"],
+        "Admissions in the queues below the cohort.",
+    ),
+    (
+        "local_queue_admission_fair_sharing_usage",
+        Gauge,
+        &["name", "namespace", "cluster_queue"],
+        "The usage by which admission fair sharing ranks the queue.",
+    ),
+    (
+        "pods_ready_to_evicted_time_seconds",
+        Waits(14),
+        &["cluster_queue", "reason", "underlying_cause"],
+        "Time from having every pod ready to being evicted.",
+    ),
+    (
+        "workload_eviction_latency_seconds",
+        Waits(14),
+        &["cluster_queue", "reason"],
+        "Time from being evicted to giving up the quota.",
+    ),
+    (
+        "workload_creation_latency_seconds",
+        Latencies,
+        &["job_kind"],
+        "Time from the creation of a job to that of its Workload.",
+    ),
 ];
 
 /// The metrics of queues that Kueue lacks. Their prefix is `berth_quota_`.
-const OWN_FAMILIES: [Row; 4] = [
+const OWN_FAMILIES: &[Row] = &[
     (
         "cluster_queue_flavor_resource_pending",
         Gauge,
@@ -145,6 +219,7 @@ impl Families {
                 Gauge => Family::Gauge(register("gauge", GaugeVec::new(options, labels)?)?),
                 Counter => Family::Counter(register("counter", CounterVec::new(options, labels)?)?),
                 Durations => Family::Histogram(register("histogram", histogram(DEFAULT_BUCKETS.to_vec())?)?),
+                Latencies => Family::Histogram(register("histogram", histogram(exponential_buckets(0.01, 2.0, 11)?)?)?),
                 Waits(count) => {
                     let doubling = (0..count - 1).map(|step| 2.5 * 2_f64.powi(step));
                     Family::Histogram(register(
@@ -158,7 +233,7 @@ impl Families {
         };
         let of_kueue =
             |name: &str, help: &str| Opts::new(name, help).namespace("kueue").const_label("replica_role", role);
-        for (name, metric_type, labels, help) in PER_QUEUE_FAMILIES {
+        for &(name, metric_type, labels, help) in PER_QUEUE_FAMILIES {
             add(of_kueue(name, help), metric_type, &[&["cluster_queue"], labels].concat())?;
             add(
                 of_kueue(&format!("local_queue_{name}"), help),
@@ -166,10 +241,10 @@ impl Families {
                 &[&["name", "namespace"], labels].concat(),
             )?;
         }
-        for (name, metric_type, labels, help) in OTHER_FAMILIES {
+        for &(name, metric_type, labels, help) in OTHER_FAMILIES {
             add(of_kueue(name, help), metric_type, labels)?;
         }
-        for (name, metric_type, labels, help) in OWN_FAMILIES {
+        for &(name, metric_type, labels, help) in OWN_FAMILIES {
             add(Opts::new(name, help).namespace("berth_quota"), metric_type, labels)?;
         }
         Ok(Self(families))
@@ -192,4 +267,8 @@ impl Families {
             Family::Histogram(all) => all.remove_label_values(labels),
         });
     }
+}
+
+pub(super) fn series(name: &'static str, labels: &[&str]) -> Series {
+    (name, labels.iter().map(|label| (*label).to_owned()).collect())
 }

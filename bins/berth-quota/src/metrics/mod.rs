@@ -1,6 +1,7 @@
 //! The metrics of queues, under Kueue's names and labels where Kueue has them.
 
 mod families;
+mod gauges;
 mod ledger;
 mod outside;
 mod time_gauge;
@@ -9,8 +10,9 @@ mod topology;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use berth_admission::{LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics};
-use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
+use berth_admission::ObjectMetrics;
+use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 use berth_quota_rules::Observations;
 use berth_runtime::registry;
@@ -18,7 +20,7 @@ use berth_workload::action::{Sample, Transition};
 use berth_workload::record::Second;
 use prometheus::IntGauge;
 
-use self::families::{Families, Series};
+use self::families::{Families, Series, series};
 pub(crate) use self::ledger::LedgerMetrics;
 pub(crate) use self::outside::OutsideMetrics;
 use self::time_gauge::TimeGauge;
@@ -33,10 +35,13 @@ pub(crate) struct Metrics {
     gauges: HashMap<(Kind, Key), HashSet<Series>>,
     /// The counter and histogram series of each queue, kept for the same reason.
     totals: HashMap<(Kind, Key), HashSet<Series>>,
+    /// The cohorts above each ClusterQueue, in which its admissions count too.
+    ancestors: HashMap<Key, Vec<Name>>,
 }
 
 impl Metrics {
     pub(crate) fn register(role: &str) -> prometheus::Result<Self> {
+        register_build_info()?;
         Ok(Self {
             families: Families::register(role)?,
             without_queue: registry::gauge(
@@ -49,6 +54,7 @@ impl Metrics {
             )?,
             gauges: HashMap::new(),
             totals: HashMap::new(),
+            ancestors: HashMap::new(),
         })
     }
 
@@ -72,15 +78,12 @@ impl Metrics {
             self.families.record(&series("admission_attempt_duration_seconds", &[result]), took.as_secs_f64());
         }
         for (kind, key, metrics) in observations.metrics {
-            let samples = match &metrics {
-                ObjectMetrics::ClusterQueue(queue) => cluster_queue(&key.name, queue),
-                ObjectMetrics::LocalQueue(queue) => local_queue(&key, queue),
-                ObjectMetrics::Cohort { weighted_share } => weighted_share
-                    .iter()
-                    .map(|share| (series("cohort_weighted_share", &[&key.name]), *share as f64))
-                    .collect(),
-                ObjectMetrics::Gone => Vec::new(),
-            };
+            match &metrics {
+                ObjectMetrics::ClusterQueue(queue) => _ = self.ancestors.insert(key.clone(), queue.ancestors.clone()),
+                ObjectMetrics::Gone if kind == CLUSTER_QUEUE => _ = self.ancestors.remove(&key),
+                _ => {}
+            }
+            let samples = gauges::of(&key, &metrics);
             samples.iter().for_each(|(series, value)| self.families.record(series, *value));
             let (owner, present) = ((kind, key), samples.into_iter().map(|(series, _)| series).collect::<HashSet<_>>());
             let earlier = self.gauges.remove(&owner).unwrap_or_default();
@@ -107,6 +110,10 @@ impl Metrics {
             self.add(LOCAL_QUEUE, local_queue.clone(), series(names[1], &[&own, labels].concat()), value);
         };
         match transition {
+            Transition::Created { job_kind, waited } => {
+                self.families
+                    .record(&series("workload_creation_latency_seconds", &[job_kind.name]), waited.as_secs_f64());
+            }
             Transition::Reserved { waited } => {
                 both(["quota_reserved_workloads_total", "local_queue_quota_reserved_workloads_total"], &class, 1.0);
                 both(
@@ -127,14 +134,21 @@ impl Metrics {
                         ["admission_checks_wait_time_seconds", "local_queue_admission_checks_wait_time_seconds"];
                     both(names, &class, waited.as_secs_f64());
                 }
+                for cohort in self.ancestors.get(&Key::clusterwide(cluster_queue)).cloned().unwrap_or_default() {
+                    let admissions = series("cohort_subtree_admitted_workloads_total", &[&cohort, priority_class]);
+                    self.add(COHORT, Key::clusterwide(&cohort), admissions, 1.0);
+                }
             }
-            Transition::Ready { waited } => {
+            Transition::Ready { waited, since_admitted } => {
+                let names =
+                    ["admitted_until_ready_wait_time_seconds", "local_queue_admitted_until_ready_wait_time_seconds"];
+                both(names, &class, since_admitted.as_secs_f64());
                 both(["ready_wait_time_seconds", "local_queue_ready_wait_time_seconds"], &class, waited.as_secs_f64());
             }
             Transition::Finished => {
                 both(["finished_workloads_total", "local_queue_finished_workloads_total"], &class, 1.0);
             }
-            Transition::Evicted { reason, cause, is_first } => {
+            Transition::Evicted { reason, cause, is_first, since_ready } => {
                 let reason = reason.name();
                 both(
                     ["evicted_workloads_total", "local_queue_evicted_workloads_total"],
@@ -145,6 +159,14 @@ impl Metrics {
                     let once = series("evicted_workloads_once_total", &[cluster_queue, reason, cause, priority_class]);
                     self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), once, 1.0);
                 }
+                if let Some(time) = since_ready {
+                    let ready = series("pods_ready_to_evicted_time_seconds", &[cluster_queue, reason, cause]);
+                    self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), ready, time.as_secs_f64());
+                }
+            }
+            Transition::Released { reason, since_evicted } => {
+                let latency = series("workload_eviction_latency_seconds", &[cluster_queue, reason]);
+                self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), latency, since_evicted.as_secs_f64());
             }
             Transition::GateRemoved { gate, is_group, waited } => {
                 let removal =
@@ -173,78 +195,10 @@ impl Metrics {
     }
 }
 
-fn series(name: &'static str, labels: &[&str]) -> Series {
-    (name, labels.iter().map(|label| (*label).to_owned()).collect())
-}
-
-/// The gauge series of a ClusterQueue, with their values.
-fn cluster_queue(name: &str, queue: &QueueMetrics) -> Vec<(Series, f64)> {
-    let is = |state| u32::from(queue.state == state);
-    let counts = [
-        (series("pending_workloads", &[name, "active"]), queue.pending_active),
-        (series("pending_workloads", &[name, "inadmissible"]), queue.pending_inadmissible),
-        (series("cluster_queue_status", &[name, "active"]), is(QueueActivity::Active)),
-        (series("cluster_queue_status", &[name, "pending"]), is(QueueActivity::Inactive)),
-        (series("cluster_queue_status", &[name, "terminating"]), is(QueueActivity::Terminating)),
-        (series("reserving_active_workloads", &[name]), queue.reserving),
-        (series("admitted_active_workloads", &[name]), queue.admitted),
-        (series("finished_workloads", &[name]), queue.finished),
-        // Each preemptor is evaluated with the targets of earlier ones already removed, so none is ever skipped.
-        (series("admission_cycle_preemption_skips", &[name]), 0),
-    ];
-    let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
-    samples.extend(
-        queue
-            .weighted_share
-            .map(|share| (series("cluster_queue_weighted_share", &[name, &queue.cohort]), share as f64)),
-    );
-    for it in &queue.resources {
-        let amounts = [
-            ("cluster_queue_resource_reservation", it.reserved),
-            ("cluster_queue_resource_usage", it.admitted),
-            ("cluster_queue_nominal_quota", it.nominal),
-            ("cluster_queue_borrowing_limit", it.borrowing_limit),
-            ("cluster_queue_lending_limit", it.lending_limit),
-        ];
-        samples.extend(
-            amounts.map(|(metric, value)| (series(metric, &[&queue.cohort, name, &it.flavor, &it.resource]), value)),
-        );
-        let pending = series("cluster_queue_flavor_resource_pending", &[name, &it.flavor, &it.resource]);
-        samples.push((pending, it.pending_in_cluster_queue));
-    }
-    for (resource, amount) in &queue.pending_requests {
-        samples.push((series("cluster_queue_resource_pending", &[name, resource]), *amount));
-    }
-    samples
-}
-
-/// The gauge series of a LocalQueue, with their values.
-fn local_queue(key: &Key, metrics: &LocalQueueMetrics) -> Vec<(Series, f64)> {
-    let LocalQueueMetrics { queue, cluster_queue, waiting_since } = metrics;
-    let (name, namespace, is_active) = (&*key.name, &*key.namespace, queue.state == QueueActivity::Active);
-    let counts = [
-        (series("local_queue_pending_workloads", &[name, namespace, "active"]), queue.pending_active),
-        (series("local_queue_pending_workloads", &[name, namespace, "inadmissible"]), queue.pending_inadmissible),
-        (series("local_queue_status", &[name, namespace, "True"]), is_active.into()),
-        (series("local_queue_status", &[name, namespace, "False"]), (!is_active).into()),
-        (series("local_queue_reserving_active_workloads", &[name, namespace]), queue.reserving),
-        (series("local_queue_admitted_active_workloads", &[name, namespace]), queue.admitted),
-        (series("local_queue_finished_workloads", &[name, namespace]), queue.finished),
-        (series("local_queue_info", &[name, namespace, cluster_queue]), 1),
-    ];
-    let mut samples: Vec<_> = counts.into_iter().map(|(series, count)| (series, count.into())).collect();
-    for it in &queue.resources {
-        let amounts = [("local_queue_resource_reservation", it.reserved), ("local_queue_resource_usage", it.admitted)];
-        samples.extend(
-            amounts.map(|(metric, value)| (series(metric, &[name, namespace, &it.flavor, &it.resource]), value)),
-        );
-    }
-    for (resource, amount) in &queue.pending_requests {
-        samples.push((series("local_queue_resource_pending", &[name, namespace, cluster_queue, resource]), *amount));
-    }
-    if let Some(time) = waiting_since {
-        let since = series("local_queue_waiting_since_timestamp_seconds", &[name, namespace, cluster_queue]);
-        samples.push((since, *time as f64));
-    }
-    samples
+/// Kueue's `build_info`, by which dashboards find the controller. The version is that of the Kueue that berth follows.
+fn register_build_info() -> prometheus::Result<()> {
+    let version = concat!("v0.19.2+berth.", env!("CARGO_PKG_VERSION"));
+    let help = "Always 1. The label gives the version of Kueue that berth follows, and after a plus sign its own.";
+    registry::gauges("kueue_build_info", help, &["git_version"])?.with_label_values(&[version]).set(1);
+    Ok(())
 }

@@ -7,8 +7,8 @@ use berth_api::cluster::CONFIG_MAP;
 use berth_api::frameworks::POD;
 use berth_api::kueue::conversion::{self, EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
-    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, ClusterQueue, LOCAL_QUEUE, LocalQueue, RESOURCE_FLAVOR, WORKLOAD,
-    WORKLOAD_PRIORITY_CLASS, Workload,
+    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, ClusterQueue, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS,
+    Workload,
 };
 use berth_api::meta::{Key, Kind, KindInfo, Object};
 use berth_api::{Document, Verbatim};
@@ -77,7 +77,6 @@ pub(super) async fn unsupported_uses(client: &Client, settings: &Settings) -> Re
     Ok([
         unsupported_uses_of::<Workload>(client, settings, WORKLOAD).await?,
         unsupported_uses_of::<ClusterQueue>(client, settings, CLUSTER_QUEUE).await?,
-        unsupported_uses_of::<LocalQueue>(client, settings, LOCAL_QUEUE).await?,
         unsupported_uses_of::<AdmissionCheck>(client, settings, ADMISSION_CHECK).await?,
         unsupported_gated_uses(client, settings).await?,
     ]

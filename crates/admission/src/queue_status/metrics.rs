@@ -4,21 +4,20 @@ use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE};
 use berth_api::meta::{Key, Kind};
 use berth_workload::record::Second;
-use berth_workload::resources::{Amount, FlavorResource, UNLIMITED};
+use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, Usage, in_units};
 
 use super::status::QueueStatusView;
 use crate::layout::active_queue_behind;
 use crate::scheduler::cluster_queue::{ClusterQueue, InactiveReason, Inactivity};
 use crate::scheduler::queue_usage::Totals;
+use crate::scheduler::quota_tree::QuotaNodeId;
 
 /// The values of the gauges of one queue or cohort.
 #[derive(Debug)]
 pub enum ObjectMetrics {
     ClusterQueue(QueueMetrics),
     LocalQueue(LocalQueueMetrics),
-    Cohort {
-        weighted_share: Option<i64>,
-    },
+    Cohort(CohortMetrics),
     /// The object no longer exists, so its series are to be removed.
     Gone,
 }
@@ -37,6 +36,8 @@ pub struct QueueMetrics {
     pub state: QueueActivity,
     /// The name of its cohort, or empty if it has none.
     pub cohort: Name,
+    /// The cohorts above it, nearest first.
+    pub ancestors: Vec<Name>,
     /// The Workloads that are queued in a StrictFIFO ClusterQueue. They have the label `status="active"`, as in Kueue.
     pub pending_active: u32,
     /// The other pending Workloads, which have been tried and wait for something to change.
@@ -44,7 +45,7 @@ pub struct QueueMetrics {
     pub reserving: u32,
     pub admitted: u32,
     pub finished: u32,
-    pub weighted_share: Option<i64>,
+    pub weighted_share: Option<f64>,
     pub resources: Vec<ResourceMetrics>,
     /// What its pending Workloads request of each resource that the ClusterQueue covers.
     pub pending_requests: Vec<(Name, f64)>,
@@ -58,6 +59,20 @@ pub struct LocalQueueMetrics {
     pub cluster_queue: Name,
     /// When the longest wait of its pending Workloads began, if it has any.
     pub waiting_since: Option<Second>,
+    /// The usage by which admission fair sharing ranks it, if that is on.
+    pub fair_sharing_usage: Option<f64>,
+}
+
+/// The values of the gauges of a cohort. Its subtree is the cohort and all cohorts and ClusterQueues below it.
+#[derive(Debug)]
+pub struct CohortMetrics {
+    /// The cohorts above it, nearest first.
+    pub ancestors: Vec<Name>,
+    pub weighted_share: Option<f64>,
+    /// Its own quota and all that its members may lend, where that is more than 0.
+    pub subtree_quota: Vec<(FlavorResource, f64)>,
+    pub subtree_reservations: Vec<(FlavorResource, f64)>,
+    pub subtree_admitted: u32,
 }
 
 /// The quota and usage of one resource of one flavor. cpu is in cores, and an absent limit is infinite.
@@ -99,10 +114,10 @@ pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> O
                 queue,
                 cluster_queue: cluster_queue.cloned().unwrap_or_default(),
                 waiting_since: view.pending_demand.waiting_since(Some(key)),
+                fair_sharing_usage: view.fair_sharing_usage(key),
             })
         }),
-        COHORT => (view.queues.cohorts.get(&*key.name))
-            .map(|node| ObjectMetrics::Cohort { weighted_share: view.share(*node).map(|share| share.weighted_share) }),
+        COHORT => view.queues.cohorts.get(&*key.name).map(|node| ObjectMetrics::Cohort(of_cohort(view, *node))),
         _ => return None,
     };
     Some(metrics.unwrap_or(ObjectMetrics::Gone))
@@ -110,8 +125,30 @@ pub(crate) fn object_metrics(view: &QueueStatusView, kind: Kind, key: &Key) -> O
 
 /// An amount of a resource as metrics give it: cpu in cores, and no limit as infinity.
 fn metric_value(resource: &Name, amount: Amount) -> f64 {
-    let scale = if *resource == "cpu" { 1000.0 } else { 1.0 };
-    if amount >= UNLIMITED { f64::INFINITY } else { amount as f64 / scale }
+    if amount >= UNLIMITED { f64::INFINITY } else { in_units(resource, amount) }
+}
+
+fn ancestors(view: &QueueStatusView, node: QuotaNodeId) -> Vec<Name> {
+    view.tree.path(node).skip(1).map(|cohort| view.tree.name(cohort).clone()).collect()
+}
+
+fn weighted_share(view: &QueueStatusView, node: QuotaNodeId) -> Option<f64> {
+    view.shares_fairly.then(|| view.tree.dominant_resource_share(node).weighted())
+}
+
+fn of_cohort(view: &QueueStatusView, node: QuotaNodeId) -> CohortMetrics {
+    let queues = view.tree.queues_under(node).iter();
+    let totals = queues.filter_map(|queue| view.queue_usage.queues.get(view.tree.name(*queue)));
+    let quota = view.tree.flavor_resources(node).map(|it| (it, view.tree.subtree_quota(node, it))).collect();
+    let values =
+        |amounts: Usage| amounts.iter().map(|(it, amount)| (it.clone(), metric_value(&it.resource, amount))).collect();
+    CohortMetrics {
+        ancestors: ancestors(view, node),
+        weighted_share: weighted_share(view, node),
+        subtree_quota: values(quota),
+        subtree_reservations: values(totals.clone().flat_map(|totals| totals.reserved.iter()).collect()),
+        subtree_admitted: totals.map(|totals| totals.admitted_count).sum(),
+    }
 }
 
 fn of_queue(
@@ -152,12 +189,13 @@ fn of_queue(
             Some(_) => QueueActivity::Inactive,
         },
         cohort: queue.map(|queue| queue.spec.cohort_name.clone()).unwrap_or_default(),
+        ancestors: queue.map(|queue| ancestors(view, queue.node)).unwrap_or_default(),
         pending_active: totals.strict_fifo_pending_count,
         pending_inadmissible: totals.pending_count.saturating_sub(totals.strict_fifo_pending_count),
         reserving: totals.reserving_count,
         admitted: totals.admitted_count,
         finished: totals.finished_count,
-        weighted_share: queue.and_then(|queue| view.share(queue.node)).map(|share| share.weighted_share),
+        weighted_share: queue.and_then(|queue| weighted_share(view, queue.node)),
         resources: resources.unwrap_or_default(),
         pending_requests: covered.map(|it| (it.clone(), metric_value(it, pending_request(it)))).collect(),
     }

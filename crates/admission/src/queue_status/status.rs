@@ -14,10 +14,12 @@ use berth_workload::resources::{FlavorResource, Usage};
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::admission_fair_sharing::LocalQueueUsages;
 use crate::catalog::{ACTIVE_CONDITION, Catalog, ObjectState};
 use crate::layout::active_queue_behind;
 use crate::pending_demand::PendingDemand;
 use crate::queue_states::QueueStates;
+use crate::scheduler::cache::Cache;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, Inactivity};
 use crate::scheduler::queue_usage::{QueueUsage, Totals};
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
@@ -30,6 +32,8 @@ pub(crate) struct QueueStatusView<'a> {
     pub queue_usage: &'a QueueUsage,
     pub pending_demand: &'a PendingDemand,
     pub shares_fairly: bool,
+    local_queue_usages: Option<&'a LocalQueueUsages>,
+    cache: &'a Cache,
 }
 
 impl<'a> QueueStatusView<'a> {
@@ -43,6 +47,8 @@ impl<'a> QueueStatusView<'a> {
             queue_usage,
             pending_demand: states.pending_demand(),
             shares_fairly: states.settings().shares_fairly(),
+            local_queue_usages: states.local_queue_usages.as_deref(),
+            cache,
         }
     }
 
@@ -92,9 +98,14 @@ impl<'a> QueueStatusView<'a> {
     }
 
     /// The weighted share of a queue or cohort, if fair sharing is on.
-    pub(super) fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
-        self.shares_fairly
-            .then(|| FairSharingStatus { weighted_share: self.tree.dominant_resource_share(node).rounded_up() })
+    fn share(&self, node: QuotaNodeId) -> Option<FairSharingStatus> {
+        let weighted_share = self.shares_fairly.then(|| self.tree.dominant_resource_share(node).rounded_up())?;
+        Some(FairSharingStatus { weighted_share, ..FairSharingStatus::default() })
+    }
+
+    /// The usage by which admission fair sharing ranks a LocalQueue, if that is on.
+    pub(super) fn fair_sharing_usage(&self, local_queue: &Key) -> Option<f64> {
+        self.local_queue_usages?.usage(local_queue, self.catalog, self.cache)
     }
 
     fn cluster_queue_status(&self, queue: &ClusterQueue, object_state: &ObjectState, now: Timestamp) -> QueueStatus {
@@ -103,9 +114,12 @@ impl<'a> QueueStatusView<'a> {
             Some(_) => Some((total - self.tree.quota(queue.node, flavor_resource).nominal).max(0)),
             None => Some(0),
         };
+        let lacks_configuration = queue.spec.asks_for_admission_fair_sharing() && self.local_queue_usages.is_none();
+        let remark = ". Its admissionScope has no effect, since the configuration has no admissionFairSharing";
         let status = status(
             object_state,
             queue.inactivity.as_ref(),
+            if lacks_configuration { remark } else { "" },
             &totals,
             |usage| flavor_usage(Some(queue), usage, borrowed),
             now,
@@ -117,20 +131,26 @@ impl<'a> QueueStatusView<'a> {
         let key = &object_state.revision.key;
         let totals = self.queue_usage.local_queues.get(key).cloned().unwrap_or_default();
         let queue = self.catalog.cluster_queue_of(key).and_then(|name| self.queues.by_name.get(name));
-        status(
+        let usage = self.local_queue_usages.and_then(|usages| usages.status(key, object_state.stored_usage()));
+        let with_usage =
+            usage.map(|it| FairSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(Box::new(it)) });
+        let status = status(
             object_state,
             active_queue_behind(key, self.catalog, self.queues).err().as_ref(),
+            "",
             &totals,
             |usage| flavor_usage(queue, usage, |_, _| None),
             now,
-        )
+        );
+        QueueStatus { fair_sharing: with_usage.or_else(|| object_state.status.fair_sharing.clone()), ..status }
     }
 }
 
-/// The part of the status that ClusterQueues and LocalQueues have in common.
+/// The part of the status that ClusterQueues and LocalQueues have in common. `remark` ends the message of `Active`.
 fn status(
     object_state: &ObjectState,
     inactivity: Option<&Inactivity>,
+    remark: &str,
     totals: &Totals,
     list: impl Fn(&Usage) -> Vec<FlavorUsage>,
     now: Timestamp,
@@ -139,7 +159,13 @@ fn status(
     let (reason, message) =
         inactivity.map_or(("Ready", "admits Workloads"), |inactivity| (inactivity.reason.name(), &inactivity.message));
     let stamp = Stamp { now, generation: object_state.generation };
-    stamp.set(&mut conditions, ACTIVE_CONDITION, inactivity.is_none().into(), reason, &format!("The queue {message}"));
+    stamp.set(
+        &mut conditions,
+        ACTIVE_CONDITION,
+        inactivity.is_none().into(),
+        reason,
+        &format!("The queue {message}{remark}"),
+    );
     QueueStatus {
         conditions,
         pending_workloads: totals.pending_count,

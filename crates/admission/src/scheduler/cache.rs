@@ -15,6 +15,7 @@ use super::dirty_roots::DirtyRoots;
 use super::pending_preemptions::{PendingPreemption, PendingPreemptions};
 use super::pending_queues::PendingQueues;
 use super::preemption::target::PreemptionTarget;
+use super::queue_place::{LocalQueueRanks, UsageRank};
 use super::queue_usage::{CountChange, CountedAs, QueueUsage};
 use super::quota_tree::{QuotaNodeId, QuotaTree};
 use super::workload::{PendingWorkload, ReservingWorkload};
@@ -24,6 +25,7 @@ use super::workload::{PendingWorkload, ReservingWorkload};
 pub(crate) struct Cache {
     cluster_queues: ClusterQueues,
     queue_usage: QueueUsage,
+    local_queue_ranks: LocalQueueRanks,
     capacity: Capacity,
     pending_queues: PendingQueues,
     pending_preemptions: PendingPreemptions,
@@ -38,6 +40,7 @@ pub(crate) struct Cache {
 pub(super) struct CacheParts<'a> {
     pub cluster_queues: &'a ClusterQueues,
     pub queue_usage: &'a QueueUsage,
+    pub local_queue_ranks: &'a LocalQueueRanks,
     pub capacity: &'a mut Capacity,
     pub pending_queues: &'a mut PendingQueues,
     pub pending_preemptions: &'a mut PendingPreemptions,
@@ -72,6 +75,24 @@ impl Cache {
 
     pub(crate) fn queue_usage(&self) -> &QueueUsage {
         &self.queue_usage
+    }
+
+    pub(crate) fn local_queue_ranks(&self) -> &LocalQueueRanks {
+        &self.local_queue_ranks
+    }
+
+    /// Sets or removes the rank of a LocalQueue, which points at `queue`.
+    pub(crate) fn set_local_queue_rank(&mut self, local_queue: &Key, queue: Option<&Name>, rank: Option<UsageRank>) {
+        if !self.local_queue_ranks.set(local_queue, rank) {
+            return;
+        }
+        let Some(queue) = queue.and_then(|name| self.cluster_queues.by_name.get(name)) else { return };
+        if let Some(pending_queue) = self.pending_queues.get_mut(&queue.name) {
+            pending_queue.move_local_queue(local_queue, rank.unwrap_or_default());
+        }
+        // Victims are now tried in another order, with which a search that has failed may succeed.
+        self.capacity.note_change(queue.node);
+        self.dirty_roots.insert(self.capacity.actual().root(queue.node));
     }
 
     /// The quota tree, with the usage of the present reservations.
@@ -127,8 +148,15 @@ impl Cache {
     }
 
     pub(super) fn parts(&mut self) -> CacheParts<'_> {
-        let Self { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots, .. } = self;
-        CacheParts { cluster_queues, queue_usage, capacity, pending_queues, pending_preemptions, dirty_roots }
+        CacheParts {
+            cluster_queues: &self.cluster_queues,
+            queue_usage: &self.queue_usage,
+            local_queue_ranks: &self.local_queue_ranks,
+            capacity: &mut self.capacity,
+            pending_queues: &mut self.pending_queues,
+            pending_preemptions: &mut self.pending_preemptions,
+            dirty_roots: &mut self.dirty_roots,
+        }
     }
 
     /// Replaces all ClusterQueues and cohorts. `tree` must have no usage in it yet. Pending preemptions stay, and the
@@ -204,7 +232,7 @@ impl Cache {
     }
 
     pub(crate) fn add_pending(&mut self, pending: &PendingWorkload) {
-        self.pending_queues.insert(pending);
+        self.pending_queues.insert(pending, &self.local_queue_ranks);
         self.mark_dirty(&pending.queue);
     }
 
@@ -240,7 +268,7 @@ impl Cache {
         }
         let queue = self.cluster_queues.by_name.get(&pending.queue)?;
         let pending_queue = self.pending_queues.get(&pending.queue)?;
-        let recorded = pending_queue.pending_reason(&pending.ordering_key, &pending.requests)?;
+        let recorded = pending_queue.pending_reason(pending)?;
         // Whether it would fit changes whenever a Workload finishes, and makes no difference while another comes first.
         if let Some(head) = pending_queue.blocking_head().filter(|head| **head != pending.ordering_key.key)
             && matches!(recorded, PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::PodsNotReady(_))

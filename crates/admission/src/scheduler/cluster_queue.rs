@@ -25,6 +25,10 @@ pub(crate) struct ClusterQueues {
 }
 
 impl ClusterQueues {
+    pub(crate) fn asks_for_usage_order(&self, name: &Name) -> bool {
+        self.by_name.get(name).is_some_and(|queue| queue.spec.asks_for_admission_fair_sharing())
+    }
+
     pub(crate) fn is_active(&self, name: &Name) -> bool {
         self.by_name.get(name).is_some_and(|queue| queue.inactivity.is_none())
     }
@@ -78,6 +82,13 @@ berth_workload::stored_names! {
 impl Inactivity {
     pub(crate) fn new(reason: InactiveReason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
+    }
+
+    /// Several problems as one. It has the reason of the first, and names each once.
+    pub(crate) fn of_all(problems: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut named = BTreeSet::new();
+        let distinct = problems.into_iter().filter(|problem| named.insert(problem.message.clone()));
+        distinct.reduce(|all, next| Self { message: all.message + "; it " + &next.message, ..all })
     }
 }
 

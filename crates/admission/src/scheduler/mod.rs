@@ -15,6 +15,7 @@ mod holdings;
 mod pending_preemptions;
 mod pending_queues;
 pub(crate) mod preemption;
+pub(crate) mod queue_place;
 pub(crate) mod queue_usage;
 pub(crate) mod quota_tree;
 mod tournament;

@@ -16,6 +16,7 @@ use berth_workload::requests::TotalRequests;
 use foldhash::HashMap;
 
 use super::capacity::Generation;
+use super::queue_place::{LocalQueueRanks, QueuePlace, UsageRank};
 use super::workload::{OrderingKey, PendingWorkload};
 
 /// The pending queue of each ClusterQueue that has pending Workloads.
@@ -31,13 +32,13 @@ impl PendingQueues {
         self.0.get_mut(queue)
     }
 
-    pub(super) fn insert(&mut self, pending: &PendingWorkload) {
-        self.0.entry(pending.queue.clone()).or_default().insert(pending.ordering_key.clone(), &pending.requests);
+    pub(super) fn insert(&mut self, pending: &PendingWorkload, ranks: &LocalQueueRanks) {
+        self.0.entry(pending.queue.clone()).or_default().insert(ranks.place(pending), pending);
     }
 
     pub(super) fn remove(&mut self, pending: &PendingWorkload) {
         let Some(pending_queue) = self.0.get_mut(&pending.queue) else { return };
-        pending_queue.remove(&pending.ordering_key, &pending.requests);
+        pending_queue.remove(pending);
         if pending_queue.classes.is_empty() {
             self.0.remove(&pending.queue);
         }
@@ -54,51 +55,75 @@ impl PendingQueues {
 /// The pending Workloads of one ClusterQueue, and why they wait.
 #[derive(Default)]
 pub(super) struct PendingQueue {
-    members: HashMap<ClassKey, BTreeSet<OrderingKey>>,
+    members: HashMap<ClassKey, Members>,
     /// The classes, by their first members.
-    classes: BTreeMap<OrderingKey, EquivalenceClass>,
+    classes: BTreeMap<QueuePlace, EquivalenceClass>,
     /// In a StrictFIFO queue, the Workload that all others were waiting behind after the last cycle.
     blocking_head: Option<Key>,
     /// The version of the nodes' empty room with which the reasons were last checked.
     pub empty_room_version: u64,
 }
 
-/// The Workloads with the same requests and the same chain depth. Those further back have no more right to preempt
-/// than the first, so if it cannot be admitted, neither can they.
+/// The Workloads with the same requests and the same chain depth, and under admission fair sharing the same LocalQueue.
+/// Those further back have no more right to preempt than the first, so if it cannot be admitted, neither can they.
 pub(super) struct EquivalenceClass {
     pub requests: Arc<TotalRequests>,
+    pub ranked_by: Option<Box<Key>>,
     /// The reason that was last recorded for its members.
     pub pending_reason: Option<Box<PendingReason>>,
     /// The generation in which its first member last could neither fit nor preempt.
     pub failed_in: Cell<Option<Generation>>,
 }
 
-type ClassKey = (Arc<TotalRequests>, ChainDepth);
+#[derive(PartialEq, Eq, Hash)]
+struct ClassKey {
+    requests: Arc<TotalRequests>,
+    chain_depth: ChainDepth,
+    ranked_by: Option<Box<Key>>,
+}
 
-fn class_key(ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> ClassKey {
-    (requests.clone(), ordering_key.chain_depth)
+impl ClassKey {
+    fn of(PendingWorkload { ordering_key, requests, ranked_by, .. }: &PendingWorkload) -> Self {
+        Self { requests: requests.clone(), chain_depth: ordering_key.chain_depth, ranked_by: ranked_by.clone() }
+    }
+}
+
+/// The Workloads of one class, and the rank that they share.
+struct Members {
+    usage: UsageRank,
+    in_order: BTreeSet<OrderingKey>,
+}
+
+impl Members {
+    fn head(&self) -> Option<QueuePlace> {
+        Some(QueuePlace { usage: self.usage, ordering_key: self.in_order.first()?.clone() })
+    }
 }
 
 impl PendingQueue {
-    fn insert(&mut self, ordering_key: OrderingKey, requests: &Arc<TotalRequests>) {
-        let members = self.members.entry(class_key(&ordering_key, requests)).or_default();
-        if members.first().is_none_or(|head| ordering_key < *head) {
-            let pending_reason =
-                members.first().and_then(|former_head| self.classes.remove(former_head)?.pending_reason);
-            let class = EquivalenceClass { requests: requests.clone(), pending_reason, failed_in: Cell::new(None) };
-            self.classes.insert(ordering_key.clone(), class);
+    fn insert(&mut self, place: QueuePlace, pending: &PendingWorkload) {
+        let none = || Members { usage: place.usage, in_order: BTreeSet::new() };
+        let members = self.members.entry(ClassKey::of(pending)).or_insert_with(none);
+        if members.in_order.first().is_none_or(|head| place.ordering_key < *head) {
+            let class = EquivalenceClass {
+                requests: pending.requests.clone(),
+                ranked_by: pending.ranked_by.clone(),
+                pending_reason: members.head().and_then(|former| self.classes.remove(&former)?.pending_reason),
+                failed_in: Cell::new(None),
+            };
+            self.classes.insert(QueuePlace { usage: members.usage, ..place.clone() }, class);
         }
-        members.insert(ordering_key);
+        members.in_order.insert(place.ordering_key);
     }
 
-    fn remove(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) {
-        let key = class_key(ordering_key, requests);
+    fn remove(&mut self, pending: &PendingWorkload) {
+        let key = ClassKey::of(pending);
         let Some(members) = self.members.get_mut(&key) else { return };
-        if members.remove(ordering_key)
-            && let Some(class) = self.classes.remove(ordering_key)
+        if let Some(ordering_key) = members.in_order.take(&pending.ordering_key)
+            && let Some(class) = self.classes.remove(&QueuePlace { usage: members.usage, ordering_key })
         {
-            if let Some(head) = members.first() {
-                self.classes.insert(head.clone(), EquivalenceClass { failed_in: Cell::new(None), ..class });
+            if let Some(head) = members.head() {
+                self.classes.insert(head, EquivalenceClass { failed_in: Cell::new(None), ..class });
             } else {
                 self.members.remove(&key);
             }
@@ -106,36 +131,43 @@ impl PendingQueue {
         }
     }
 
-    /// Each equivalence class with its first Workload, in queue order, starting at `from`.
+    /// Moves the Workloads of a LocalQueue to the places of its new rank.
+    pub(super) fn move_local_queue(&mut self, local_queue: &Key, usage: UsageRank) {
+        for (_, members) in self.members.iter_mut().filter(|(key, _)| key.ranked_by.as_deref() == Some(local_queue)) {
+            let class = members.head().and_then(|head| self.classes.remove(&head));
+            members.usage = usage;
+            self.classes.extend(members.head().zip(class));
+        }
+    }
+
+    /// Each equivalence class with the place of its first Workload, in queue order, starting at `from`.
     pub(super) fn classes(
         &self,
-        from: Bound<&OrderingKey>,
-    ) -> impl Iterator<Item = (&OrderingKey, &EquivalenceClass)> + use<'_> {
+        from: Bound<&QueuePlace>,
+    ) -> impl Iterator<Item = (&QueuePlace, &EquivalenceClass)> + use<'_> {
         self.classes.range((from, Bound::Unbounded))
     }
 
     /// The reason that was last recorded for a Workload's class.
-    pub(super) fn pending_reason(
-        &self,
-        ordering_key: &OrderingKey,
-        requests: &Arc<TotalRequests>,
-    ) -> Option<&PendingReason> {
-        self.classes.get(self.members.get(&class_key(ordering_key, requests))?.first()?)?.pending_reason.as_deref()
+    pub(super) fn pending_reason(&self, pending: &PendingWorkload) -> Option<&PendingReason> {
+        self.classes.get(&self.members.get(&ClassKey::of(pending))?.head()?)?.pending_reason.as_deref()
     }
 
     /// Records why a class waits. Returns the members whose status needs the new reason: all, or none if only its
     /// figures have changed.
     pub(super) fn set_pending_reason(
         &mut self,
-        head: &OrderingKey,
+        head: &QueuePlace,
         reason: PendingReason,
     ) -> impl Iterator<Item = &Key> {
         let members = self.classes.get_mut(head).and_then(|class| {
             let has_changed = class.pending_reason.as_ref().is_none_or(|earlier| reason.differs_from(earlier));
             class.pending_reason = Some(Box::new(reason));
-            self.members.get(&class_key(head, &class.requests)).filter(|_| has_changed)
+            let (requests, ranked_by) = (class.requests.clone(), class.ranked_by.clone());
+            let key = ClassKey { requests, chain_depth: head.ordering_key.chain_depth, ranked_by };
+            self.members.get(&key).filter(|_| has_changed)
         });
-        members.into_iter().flatten().map(|ordering_key| &ordering_key.key)
+        members.into_iter().flat_map(|members| &members.in_order).map(|ordering_key| &ordering_key.key)
     }
 
     pub(super) fn blocking_head(&self) -> Option<&Key> {

@@ -143,7 +143,7 @@ impl QueueUsage {
         self.reserving_workloads.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub(super) fn all_reserving(&self) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
+    pub(crate) fn all_reserving(&self) -> impl Iterator<Item = &Arc<ReservingWorkload>> {
         self.reserving_workloads.values().flat_map(BTreeMap::values)
     }
 

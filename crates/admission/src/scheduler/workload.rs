@@ -29,6 +29,8 @@ pub struct PendingWorkload {
     pub(crate) ordering_key: OrderingKey,
     pub(crate) queue: Name,
     pub(crate) requests: Arc<TotalRequests>,
+    /// Its LocalQueue, if the ClusterQueue orders Workloads by the usage of those.
+    pub(crate) ranked_by: Option<Box<Key>>,
 }
 
 /// A Workload with a quota reservation, stored or assumed.
@@ -52,6 +54,10 @@ pub struct ReservingWorkload {
 }
 
 impl ReservingWorkload {
+    pub(crate) fn is_stored_as_admitted(&self) -> bool {
+        self.is_admitted && !self.is_assumed
+    }
+
     /// Whether two versions of a Workload differ only in what its queues report, so that no decision changes.
     pub(crate) fn is_scheduled_like(&self, other: &Self) -> bool {
         let Self { is_assumed, is_admitted, awaits_pods, .. } = *other;

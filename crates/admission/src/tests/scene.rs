@@ -67,6 +67,7 @@ pub(super) fn pending(number: u32, queue: usize, priority: i32, pod_sets: Vec<Po
         ordering_key,
         queue: format!("q{queue}").as_str().into(),
         requests: Arc::new(TotalRequests { pod_sets }),
+        ranked_by: None,
     }
 }
 
@@ -156,7 +157,7 @@ impl Scene {
                 self.cache.remove_pending(&pending);
                 self.reservation_count += 1;
                 self.hold(ReservingWorkload {
-                    local_queue: Key::new("team", &pending.queue),
+                    local_queue: pending.ranked_by.map_or(Key::new("team", &pending.queue), |key| *key),
                     is_preemptible: pending.ordering_key.time.as_second() % 23 != 22
                         || pending.ordering_key.priority.0 < 0,
                     ordering_key: pending.ordering_key,

@@ -1,11 +1,13 @@
 //! The bounds, the remembered failures and the kept order of heads, held against a scheduler that has none of them.
 
+use berth_api::meta::Key;
 use berth_workload::requests::PodSetRequests;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::scene::{Scene, on_one_rack, pending, pod_set, resource_groups};
 use crate::scheduler::cache::Cache;
+use crate::scheduler::queue_place::UsageRank;
 use crate::settings::{AdmissionSettings, FairStrategy};
 
 const SEEDS: u64 = 120;
@@ -46,6 +48,7 @@ fn queue_spec(rng: &mut Rng, variety: Variety, cohorts: &[&str]) -> Value {
         "cohortName": pick(rng, cohorts),
         "resourceGroups": quotas(rng, variety, 6),
         "queueingStrategy": pick(rng, &["StrictFIFO", "BestEffortFIFO", "BestEffortFIFO", "BestEffortFIFO"]),
+        "admissionScope": (rng.u8(..3) == 0).then(|| json!({"admissionMode": "UsageBasedAdmissionFairSharing"})),
         "fairSharing": {"weight": if variety == Variety::Alike { 1 } else { rng.u32(..4) }},
         "flavorFungibility": {"whenCanBorrow": pick(rng, &search), "whenCanPreempt": pick(rng, &search)},
         "preemption": {
@@ -106,7 +109,15 @@ fn compare(seed: u64) -> Vec<String> {
                 let queue = if number < 12 { 0 } else { rng.usize(..queues.len()) };
                 let asks = !nodes.is_empty() && rng.bool();
                 let pod_sets = pod_sets(rng, variety).into_iter().map(|set| if asks { on_one_rack(set) } else { set });
-                let workload = pending(number, queue, rng.i32(0..3), pod_sets.collect());
+                let mut workload = pending(number, queue, rng.i32(0..3), pod_sets.collect());
+                if !queues[queue]["admissionScope"].is_null() {
+                    let (local_queue, usage) = (Key::new("team", &format!("{queue}-{}", rng.u8(..3))), rng.u8(..3));
+                    for scene in &mut scenes {
+                        let rank = Some(UsageRank::of(usage.into()));
+                        scene.cache.set_local_queue_rank(&local_queue, Some(&workload.queue), rank);
+                    }
+                    workload.ranked_by = Some(Box::new(local_queue));
+                }
                 scenes.iter_mut().for_each(|scene| scene.arrive(&workload));
             }
         }

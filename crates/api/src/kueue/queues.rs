@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::meta::{Condition, LabelSelector, Metadata};
-use crate::{Name, QuantityText, UnknownFields};
+use crate::pod::ResourceList;
+use crate::{Name, QuantityText, Time, UnknownFields};
 
 /// A pool of quota and the rules for handing it out.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -176,16 +177,23 @@ pub struct AdmissionCheckRule {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub struct FairSharing {
-    /// The weight in fair sharing. A higher weight earns a larger part of the cohort's spare quota. If left out, 1.
+    /// The weight in fair sharing. A higher weight earns a larger part of the quota that is shared. If left out, 1.
     pub weight: Option<QuantityText>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionScope {
-    /// The mode of admission fair sharing. berth does not support UsageBasedAdmissionFairSharing, and refuses it.
+    /// With UsageBasedAdmissionFairSharing, the Workloads of the LocalQueue that has used the least go first. That needs
+    /// admissionFairSharing in the configuration.
     #[schemars(extend("enum" = ["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]))]
     pub admission_mode: String,
+}
+
+impl ClusterQueueSpec {
+    pub fn asks_for_admission_fair_sharing(&self) -> bool {
+        self.admission_scope.as_ref().is_some_and(|scope| scope.admission_mode == "UsageBasedAdmissionFairSharing")
+    }
 }
 
 /// The status of a ClusterQueue or LocalQueue.
@@ -222,13 +230,26 @@ pub struct ResourceUsage {
     pub borrowed: Option<QuantityText>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct FairSharingStatus {
     /// The dominant resource share: the largest fraction of any lendable resource that is borrowed, in thousandths,
     /// divided by the weight.
     pub weighted_share: i64,
+    /// What a LocalQueue has used, under admission fair sharing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub admission_fair_sharing_status: Option<Box<AdmissionFairSharingStatus>>,
+}
+
+/// The average of a LocalQueue's usage, in which older usage counts for less.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AdmissionFairSharingStatus {
+    #[serde(deserialize_with = "crate::scalar::null_as_default")]
+    pub consumed_resources: ResourceList,
+    pub last_update: Option<Time>,
 }
 
 /// A queue in a namespace, through which Workloads are submitted to a ClusterQueue.
@@ -246,7 +267,7 @@ pub struct LocalQueue {
 pub struct LocalQueueSpec {
     pub cluster_queue: Name,
     pub stop_policy: StopPolicy,
-    /// The settings for admission fair sharing, which berth does not support and refuses.
+    /// The weight in admission fair sharing, by which this queue's usage is divided.
     pub fair_sharing: Option<FairSharing>,
 }
 

@@ -55,7 +55,7 @@ pub(super) fn step(view: JobView, (kind, key): &Subject, now: Timestamp) -> Step
         kind,
         &record.revision,
         JobOperation::CreateWorkload(active.clone(), template, name_search),
-        Effects::of("create", event),
+        Effects::of_creation(event, kind, (active.generation <= 1).then_some(active.created_at), now),
     );
     // That no owner covers it may be the view of a watch that is behind.
     let owner_kind = record.controller.as_deref().and_then(|it| view.settings.watched_kind(it));

@@ -8,10 +8,11 @@ use berth_api::kueue::PodSetTopologyRequest;
 use berth_api::kueue::pods::SUSPENDING_PARENT_ANNOTATION;
 use berth_api::meta::{Kind, Labels, ObjectReference, Revision};
 use berth_api::pod::RawTemplate;
-use berth_api::{Document, Name};
+use berth_api::{Document, Name, Time};
 use berth_core::ownership::ControllerRef;
 use berth_workload::features::{Feature, GATE_ANNOTATION};
 use berth_workload::pod_sets::{PodSet, PodShape};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::layout::{MOST_GROUPS, Role, framework};
@@ -31,6 +32,7 @@ pub struct SetRecord {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct SetSpec {
     pub generation: i64,
+    pub created_at: Option<Timestamp>,
     pub queue: Option<Name>,
     /// The WorkloadPriorityClass that its label names.
     pub priority_class: Option<Name>,
@@ -130,6 +132,7 @@ impl SetSpec {
         let metadata = &set.metadata;
         Ok(Self {
             generation: metadata.generation,
+            created_at: metadata.creation_timestamp.as_ref().and_then(Time::get),
             queue: QueueingKeys(metadata).queue(),
             priority_class: QueueingKeys(metadata).priority_class(),
             pod_priority_class,

@@ -88,7 +88,8 @@ fn creation_step(view: &GroupView, census: &[Census]) -> Option<Step> {
             let copied_labels = view.jobs.settings.copied_labels.clone();
             let operation =
                 SetOperation::CreateWorkload { request: WorkloadRequest::of(view, census), priority, copied_labels };
-            defer(view, operation, Effects::of("create", event))
+            let created_at = view.spec.created_at.filter(|_| view.spec.generation <= 1);
+            defer(view, operation, Effects::of_creation(event, view.set.kind, created_at, view.now))
         }
         Err(why) => Step::warn(Event::warning(about, "PriorityClassNotFound", format!("Not queued: {why}"))),
     })

@@ -4,7 +4,7 @@ mod write_order;
 
 use berth_admission::{AdmissionReconciler, AdmissionStep, LedgerProgress, ReportDue, StatusReports, retention_step};
 use berth_api::frameworks::POD;
-use berth_api::kueue::{COHORT, WORKLOAD};
+use berth_api::kueue::{COHORT, LOCAL_QUEUE, WORKLOAD};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -151,6 +151,8 @@ impl Admitter {
             self.cluster.dirty.mark_workloads(self.admission.take_held_by_budgets());
         }
         self.update_queue_states(now);
+        // 4. What the LocalQueues have used, which may reorder the pending Workloads.
+        self.admission.states_mut().sample_local_queues(&self.cluster.catalog, now);
     }
 
     fn rebuild(&mut self) {
@@ -335,7 +337,12 @@ impl Engine for Admitter {
                 }
             }
             Some(Received::WorkloadRemoved(key)) => self.admission.remove_workload(&key, &self.cluster.catalog),
-            Some(Received::Reported(subject, due)) => self.reports.schedule(subject, due),
+            Some(Received::Reported(subject, due)) => {
+                if subject.0 == LOCAL_QUEUE {
+                    self.admission.states_mut().note_local_queue_change(&subject.1);
+                }
+                self.reports.schedule(subject, due);
+            }
             Some(Received::Node(node)) => self.admission.nodes_mut().store_node(*node),
             Some(Received::NodeRemoved(key)) => self.admission.nodes_mut().remove_node(&key.name),
             Some(Received::BoundPod(pod)) => self.admission.nodes_mut().store_pod(pod),
@@ -417,6 +424,7 @@ impl Engine for Admitter {
     fn next_time(&self) -> Option<Timestamp> {
         [
             self.admission.has_work_left().then_some(Timestamp::UNIX_EPOCH),
+            self.admission.states().next_sample_at(),
             self.cluster.dirty.next_time(),
             self.cluster.sets.next_time(),
             self.ungater.next_time(),

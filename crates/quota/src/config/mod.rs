@@ -1,5 +1,6 @@
 //! Kueue's Configuration file.
 
+mod admission_fair_sharing;
 mod error;
 mod resources;
 mod section;
@@ -83,6 +84,9 @@ impl Configuration {
         file.within("waitForPodsReady", |section| read.pods_ready(section))?;
         file.within("fairSharing", |section| read.fair_sharing(section))?;
         file.within("resources", |section| resources::read(section, &mut read.settings))?;
+        file.within("admissionFairSharing", |section| {
+            admission_fair_sharing::read(section).map(|it| read.settings.admission.admission_fair_sharing = Some(it))
+        })?;
         file.within("objectRetentionPolicies", |section| {
             section.within("workloads", |section| {
                 section.duration("afterFinished").map(|time| read.settings.admission.keep_finished_for = time)
@@ -291,7 +295,8 @@ mod tests {
     fn what_cannot_be_honoured_is_named() {
         for (body, expected) in [
             ("multiKueue: {}", "multiKueue is not supported"),
-            ("admissionFairSharing: {usageHalfLifeTime: 1h}", "admissionFairSharing is not supported"),
+            ("admissionFairSharing: {resourceWeights: {cpu: -1}}", "resourceWeights.cpu: must not be negative"),
+            ("admissionFairSharing: {usageHalfLifeTime: -1h}", "admissionFairSharing.usageHalfLifeTime: "),
             (
                 "objectRetentionPolicies: {workloads: {afterDeactivatedByKueue: 1h}}",
                 "workloads.afterDeactivatedByKueue is not",

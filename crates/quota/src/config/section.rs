@@ -14,18 +14,18 @@ pub(super) struct Section {
 }
 
 impl Section {
-    pub fn take<T: for<'de> Deserialize<'de>>(&mut self, key: &str) -> Result<Option<T>, ConfigError> {
+    pub(super) fn take<T: for<'de> Deserialize<'de>>(&mut self, key: &str) -> Result<Option<T>, ConfigError> {
         serde_json::from_value(self.fields.remove(key).unwrap_or_default()).map_err(|error| self.invalid(key, error))
     }
 
-    pub fn duration(&mut self, key: &str) -> Result<Option<SignedDuration>, ConfigError> {
+    pub(super) fn duration(&mut self, key: &str) -> Result<Option<SignedDuration>, ConfigError> {
         self.take::<String>(key)?
             .map(|text| duration::parse(&text).map_err(|error| self.invalid(key, error)))
             .transpose()
     }
 
     /// Takes a nested mapping, if it is there, and calls `read` on it. A key that `read` leaves over is an error.
-    pub fn within(
+    pub(super) fn within(
         &mut self,
         key: &str,
         read: impl FnOnce(&mut Self) -> Result<(), ConfigError>,
@@ -37,7 +37,7 @@ impl Section {
     }
 
     /// Fails on the first key that is left over, unless its value is null or an empty list.
-    pub fn finish(self) -> Result<(), ConfigError> {
+    pub(super) fn finish(self) -> Result<(), ConfigError> {
         let asks = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
         match self.fields.iter().find(|(_, value)| asks(value)) {
             Some((key, _)) => Err(ConfigError::Unsupported(format!("{}{key}", self.path))),
@@ -45,7 +45,7 @@ impl Section {
         }
     }
 
-    pub fn invalid(&self, key: &str, problem: impl ToString) -> ConfigError {
+    pub(super) fn invalid(&self, key: &str, problem: impl ToString) -> ConfigError {
         ConfigError::Invalid { key: format!("{}{key}", self.path), problem: problem.to_string() }
     }
 }

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod accounting;
+mod admission_fair_sharing;
 mod ancestors;
 mod app_wrapper;
 mod audit;

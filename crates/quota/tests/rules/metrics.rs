@@ -1,12 +1,16 @@
 //! The figures that metrics report of pending Workloads and of the ledger.
 
 use berth_admission::{ObjectMetrics, QueueMetrics};
+use berth_api::batch::JOB;
 use berth_api::kueue::*;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::ActionResult;
 use berth_core::write::Outcome;
 use berth_quota_rules::Settings;
+use berth_workload::action::Transition;
+use jiff::SignedDuration;
 
+use crate::jobs::{job, workload_of};
 use crate::world::*;
 
 /// The queue `main`, with one CPU in each of the flavors `a` and `b`. Both are in use.
@@ -116,6 +120,31 @@ fn the_wait_of_a_workload_moves_to_its_local_queue_when_that_is_created() {
     assert_eq!(waiting_since(&mut world), Some(created_at));
 }
 
+#[test]
+fn each_stage_of_a_preempted_job_is_timed_and_its_preemptor_is_told() {
+    let mut world = World::new("1", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    world.put(job("victim", "1"));
+    world.now += SignedDuration::from_secs(2);
+    world.pass_time(3);
+    world.edit(JOB, "victim", json!({"status": {"active": 1, "ready": 1}}));
+    world.pass_time(5);
+    world.add(ranked("urgent", "1", "main", 9));
+    world.pass_time(7);
+    let suspended = [world.true_condition("Suspended", "JobSuspended")];
+    world.edit(JOB, "victim", json!({"status": {"active": 0, "ready": 0, "conditions": suspended}}));
+    let times = world.transitions.iter().filter_map(|transition| match transition {
+        Transition::Created { job_kind, waited } => Some((job_kind.name, waited.as_secs())),
+        Transition::Ready { since_admitted, .. } => Some(("ready", since_admitted.as_secs())),
+        Transition::Evicted { since_ready, .. } => Some(("evicted", (*since_ready)?.as_secs())),
+        Transition::Released { reason, since_evicted } => Some((reason, since_evicted.as_secs())),
+        _ => None,
+    });
+    assert_eq!(times.collect::<Vec<_>>(), [("Job", 2), ("ready", 3), ("evicted", 5), ("Preempted", 7)]);
+    let told: Vec<_> = world.events.iter().filter(|event| event.reason == "PreemptedWorkload").collect();
+    assert_eq!(told.iter().map(|event| &*event.about.name).collect::<Vec<_>>(), ["urgent"]);
+    assert!(told[0].message.contains(&workload_of(&world, "victim")), "{}", told[0].message);
+}
+
 /// For how many seconds a round of the ledger has been due, or `None` if it has nothing to book.
 fn overdue(world: &World) -> Option<i64> {
     world.engine.ledger_due_at().map(|due_at| (world.now.as_second() - due_at).max(0))
@@ -123,7 +152,7 @@ fn overdue(world: &World) -> Option<i64> {
 
 /// Lets a minute pass, at the end of which the API server refuses every write of the ledger.
 fn refuse_a_round(world: &mut World) {
-    world.now += jiff::SignedDuration::from_mins(1);
+    world.now += SignedDuration::from_mins(1);
     world.deliver();
     while let Some(action) = world.engine.next_action(Rank::Ledger, world.now, ALWAYS_ROOM) {
         world.engine.complete(action.handle, ActionResult::Wrote(Outcome::Refused), world.now);

@@ -2,6 +2,7 @@
 
 use berth_api::kueue::*;
 use berth_core::write::Change;
+use berth_quota_rules::Settings;
 
 use crate::world::*;
 
@@ -107,11 +108,6 @@ fn a_faulty_queue_says_why_and_stops_nothing_else() {
         (check("remote"), "UnsupportedFeature", "MultiKueue"),
         (check("nodes"), "UnsupportedFeature", "ProvisioningRequest"),
         (groups("racks", "1"), "TopologyNotFound", "Topology racks does not exist"),
-        (
-            json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}),
-            "UnsupportedFeature",
-            "admission fair",
-        ),
         (json!({"concurrentAdmissionPolicy": {}}), "UnsupportedFeature", "concurrent admission"),
     ] {
         let mut world = World::new("1", json!({"cohortName": "all"}));
@@ -189,4 +185,20 @@ fn a_priority_class_pushes_its_new_value() {
     world.edit(WORKLOAD_PRIORITY_CLASS, "gold", json!({"value": 9}));
     world.finish("running");
     assert_eq!(world.admitted(), ["gold"]);
+}
+
+#[test]
+fn an_inactive_queue_names_all_that_it_lacks() {
+    let mut world = World::with_settings(Settings::default());
+    world.put(with_spec(KUEUE, "AdmissionCheck", "", "idle", json!({"controllerName": "x.io/y"})));
+    let checks = json!({"admissionChecks": [{"name": "gone"}, {"name": "idle"}]});
+    let queue = objects::cluster_queue("main", &[("one", "1"), ("default", "1"), ("two", "1")]);
+    world.add(with(queue, json!({"spec": {"stopPolicy": "Hold", "admissionChecksStrategy": checks}})));
+    assert_eq!(active(&world, CLUSTER_QUEUE, "main"), "False/Stopped");
+    assert_eq!(
+        condition(world.get(CLUSTER_QUEUE, "main"), "Active")["message"],
+        "The queue is stopped; it names ResourceFlavor one, which does not exist; it names ResourceFlavor two, which \
+         does not exist; it names AdmissionCheck gone, which does not exist; it names AdmissionCheck idle, which is not \
+         Active"
+    );
 }

@@ -19,7 +19,7 @@ use berth_integrations::{PodRecord, SET_KINDS};
 use berth_quota_rules::{Admitter, Configuration, Engine, Input, Observer, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 pub(crate) use berth_workload::action::ALWAYS_ROOM;
-use berth_workload::action::Action;
+use berth_workload::action::{Action, Transition};
 use jiff::{SignedDuration, Timestamp};
 pub(crate) use serde_json::{Value, json};
 
@@ -34,6 +34,8 @@ pub(crate) struct World {
     /// Every write that was stored.
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
+    /// What the stored writes have added to counters and histograms.
+    pub transitions: Vec<Transition>,
     /// The last metrics that were reported of each queue and cohort.
     pub metrics: BTreeMap<(Kind, Key), ObjectMetrics>,
     pub keeps_ledger: bool,
@@ -92,6 +94,7 @@ impl World {
             unseen,
             writes,
             events,
+            transitions: Vec::new(),
             metrics,
             keeps_ledger: false,
             settings,
@@ -286,6 +289,7 @@ impl World {
             let result = self.carry_out(request);
             if result == ActionResult::Wrote(Outcome::Stored) {
                 self.events.extend(effects.events);
+                self.transitions.extend(effects.samples.into_iter().map(|sample| sample.transition));
             }
             self.engine.complete(handle, result, self.now);
         }

@@ -13,9 +13,10 @@ use crate::scheduler::cache::CacheParts;
 use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::pending_preemptions::PendingPreemption;
 use crate::scheduler::preemption::target::PreemptionTarget;
+use crate::scheduler::queue_place::{LocalQueueRanks, QueuePlace};
 use crate::scheduler::queue_usage::CountChange;
 use crate::scheduler::quota_tree::QuotaNodeId;
-use crate::scheduler::workload::{OrderingKey, PendingWorkload, pod_set_to_place};
+use crate::scheduler::workload::{PendingWorkload, pod_set_to_place};
 
 /// A [`PendingPreemption`] that counts in the planned usage.
 pub(super) struct AssumedPreemption {
@@ -158,9 +159,9 @@ impl AssumedPreemptions {
         self.standing.iter().position(|it| it.preemptor.ordering_key.key == *preemptor)
     }
 
-    /// The waiting preemptor of a ClusterQueue that comes first in queue order.
-    pub(super) fn first_preemptor(&self, queue: QuotaNodeId) -> Option<&OrderingKey> {
-        self.standing.iter().filter(|it| it.queue == queue).map(|it| &it.preemptor.ordering_key).min()
+    /// The place of a ClusterQueue's first waiting preemptor.
+    pub(super) fn first_preemptor(&self, queue: QuotaNodeId, ranks: &LocalQueueRanks) -> Option<QueuePlace> {
+        self.standing.iter().filter(|it| it.queue == queue).map(|it| ranks.place(&it.preemptor)).min()
     }
 
     pub(super) fn add(&mut self, preemption: AssumedPreemption, capacity: &mut Capacity) {

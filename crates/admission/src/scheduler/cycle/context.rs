@@ -10,6 +10,7 @@ use crate::scheduler::flavor_assignment::assigner::assign_flavors;
 use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorAssignment};
 use crate::scheduler::flavor_assignment::oracle::SimulatingOracle;
 use crate::scheduler::preemption::preemptor::Preemptor;
+use crate::scheduler::queue_place::LocalQueueRanks;
 use crate::scheduler::queue_usage::QueueUsage;
 use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 use crate::settings::AdmissionSettings;
@@ -21,13 +22,15 @@ const EFFORT_OF_AN_ASSIGNMENT: usize = 20;
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub settings: &'a AdmissionSettings,
+    pub local_queue_ranks: &'a LocalQueueRanks,
     cluster_queues: &'a ClusterQueues,
     queue_usage: &'a QueueUsage,
 }
 
 impl<'a> Context<'a> {
     pub(super) fn new(settings: &'a AdmissionSettings, cache: &CacheParts<'a>) -> Self {
-        Self { settings, cluster_queues: cache.cluster_queues, queue_usage: cache.queue_usage }
+        let CacheParts { local_queue_ranks, cluster_queues, queue_usage, .. } = *cache;
+        Self { settings, local_queue_ranks, cluster_queues, queue_usage }
     }
 
     pub(super) fn queue(self, name: &Name) -> Option<&'a ClusterQueue> {
@@ -50,6 +53,7 @@ impl<'a> Context<'a> {
             queue,
             cluster_queues: self.cluster_queues,
             queue_usage: self.queue_usage,
+            local_queue_ranks: self.local_queue_ranks,
             already_targeted: preemptions.targeted(),
             fair_strategies: &self.settings.fair_strategies,
         }

@@ -7,12 +7,15 @@ use berth_workload::topology::Placements;
 
 use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
+use crate::scheduler::queue_place::QueuePlace;
 use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::workload::PendingWorkload;
 
 /// The Workload that a ClusterQueue has nominated, with its flavors. Kueue's counterpart is the scheduler's `entry`.
 pub(super) struct Head {
     pub pending: PendingWorkload,
+    /// The place that it had when it was nominated. Every Workload that is still ahead of that has failed.
+    pub place: QueuePlace,
     pub assignment: FlavorAssignment,
     /// Whether it cannot be admitted, and is nominated only to become a [`BlockedHead`] when its turn comes.
     pub is_blocked: bool,

@@ -35,8 +35,9 @@ use super::cache::{Cache, CacheParts};
 use super::cluster_queue::ClusterQueue;
 use super::dirty_roots::CycleEnd;
 use super::flavor_assignment::assignment::FlavorAssignment;
+use super::queue_place::QueuePlace;
 use super::quota_tree::QuotaNodeId;
-use super::workload::{OrderingKey, PendingWorkload};
+use super::workload::PendingWorkload;
 use crate::settings::AdmissionSettings;
 
 /// A scheduling cycle in progress. Call [`Self::next`] until it has no more decisions, and then [`Self::end`].
@@ -154,7 +155,7 @@ impl<'a> Cycle<'a> {
             let (node, head) = self.heads.pop(self.settings.shares_fairly(), cache.capacity.simulate())?;
             let queue = cache.cluster_queues.by_name.get(&head.pending.queue)?;
             if head.nominated_at != Some(self.decision_count) {
-                self.nominate(node, Bound::Included(&head.pending.ordering_key), cache);
+                self.nominate(node, Bound::Included(&head.place), cache);
             } else if head.is_blocked {
                 self.blocked_heads.push(BlockedHead::new(node, head, cache.capacity));
             } else if let Some(decision) = self.decide_head(&head, queue, cache) {
@@ -164,7 +165,7 @@ impl<'a> Cycle<'a> {
                 self.has_progressed = true;
                 return Some(decision);
             } else if !queue.is_strict_fifo() {
-                self.nominate(node, Bound::Excluded(&head.pending.ordering_key), cache);
+                self.nominate(node, Bound::Excluded(&head.place), cache);
             }
         }
     }
@@ -218,17 +219,17 @@ impl<'a> Cycle<'a> {
     }
 
     fn requeue(&mut self, preemptor: &PendingWorkload, cache: &mut CacheParts) {
-        cache.pending_queues.insert(preemptor);
+        cache.pending_queues.insert(preemptor, cache.local_queue_ranks);
         self.requeued.push(preemptor.ordering_key.key.clone());
     }
 
-    fn nominate(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) {
+    fn nominate(&mut self, node: QuotaNodeId, from: Bound<&QueuePlace>, cache: &mut CacheParts) {
         if let Some(head) = self.find_head(node, from, cache) {
             self.heads.insert(node, head);
         }
     }
 
-    fn find_head(&mut self, node: QuotaNodeId, from: Bound<&OrderingKey>, cache: &mut CacheParts) -> Option<Head> {
+    fn find_head(&mut self, node: QuotaNodeId, from: Bound<&QueuePlace>, cache: &mut CacheParts) -> Option<Head> {
         let context = Context::new(self.settings, cache);
         let queue = context.queue(cache.capacity.actual().name(node))?;
         let mut nominator = Nominator {

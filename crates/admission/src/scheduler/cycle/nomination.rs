@@ -1,7 +1,6 @@
 //! The search of a pending queue for its head. Kueue's counterparts are `Heads` and `Scheduler.nominate`.
 
 use std::ops::Bound;
-use std::sync::Arc;
 
 use berth_api::kueue::ReclaimPolicy;
 use berth_api::meta::Key;
@@ -16,9 +15,10 @@ use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorAssignment};
 use crate::scheduler::headroom::Headroom;
-use crate::scheduler::pending_queues::PendingQueue;
+use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
 use crate::scheduler::preemption::bound;
 use crate::scheduler::preemption::room_bound::RoomBound;
+use crate::scheduler::queue_place::QueuePlace;
 use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 
 /// The effort that a queue spends on failures before it works out a [`RoomBound`], which costs about as much as one
@@ -39,22 +39,27 @@ pub(super) struct Nominator<'a> {
 
 impl Nominator<'_> {
     /// Finds the first Workload, starting at `from`, that fits or can preempt. A StrictFIFO queue tries only one.
-    pub(super) fn nominate(&mut self, pending_queue: &PendingQueue, from: Bound<&OrderingKey>) -> Option<Head> {
+    pub(super) fn nominate(&mut self, pending_queue: &PendingQueue, from: Bound<&QueuePlace>) -> Option<Head> {
         let (generation, takes_shortcuts) =
             (self.capacity.generation(self.queue.node), self.capacity.takes_shortcuts());
         let most = if self.queue.is_strict_fifo() { 1 } else { usize::MAX };
         let (mut headroom, mut bounded_at) = (None, (self.capacity.effort(), None));
-        for (ordering_key, class) in pending_queue.classes(from).take(most) {
-            if (takes_shortcuts && class.failed_in.get() == Some(generation)) || self.is_behind_preemptor(ordering_key)
-            {
+        let mut usage_so_far = None;
+        for (place, class) in pending_queue.classes(from).take(most) {
+            if (takes_shortcuts && class.failed_in.get() == Some(generation)) || self.is_behind_preemptor(place) {
                 continue;
             }
             if self.capacity.effort() > self.effort_limit {
                 return None;
             }
-            let head = self.nominate_for_takeover(ordering_key, &class.requests).or_else(|| {
+            // A bound holds for the Workloads that have no more right to preempt, and those of a later rank may have more.
+            if usage_so_far.replace(place.usage) != Some(place.usage) {
+                (headroom, bounded_at.1) = (None, None);
+            }
+            let ordering_key = &place.ordering_key;
+            let head = self.nominate_for_takeover(place, class).or_else(|| {
                 let is_hopeless = takes_shortcuts && self.is_beyond(&mut headroom, ordering_key, &class.requests);
-                if is_hopeless { None } else { self.nominate_in_own_right(ordering_key, &class.requests) }
+                if is_hopeless { None } else { self.nominate_in_own_right(place, class) }
             });
             if head.is_some() {
                 return head;
@@ -65,7 +70,7 @@ impl Nominator<'_> {
             }
             let is_costly = self.capacity.effort() > bounded_at.0 + EFFORT_BEFORE_BOUNDING_ROOM;
             if takes_shortcuts && is_costly && bounded_at.1 != Some(ordering_key.priority) {
-                self.rule_out_for_room(pending_queue, ordering_key);
+                self.rule_out_for_room(pending_queue, place);
                 bounded_at = (self.capacity.effort(), Some(ordering_key.priority));
             }
         }
@@ -73,10 +78,10 @@ impl Nominator<'_> {
     }
 
     /// Marks as failed the classes behind a Workload for which even all of its candidates could not make room.
-    fn rule_out_for_room(&mut self, pending_queue: &PendingQueue, after: &OrderingKey) {
+    fn rule_out_for_room(&mut self, pending_queue: &PendingQueue, after: &QueuePlace) {
         let generation = Some(self.capacity.generation(self.queue.node));
-        let behind = pending_queue.classes(Bound::Excluded(after)).map(|(_, class)| class);
-        let mut untried = behind.filter(|class| class.failed_in.get() != generation).peekable();
+        let behind = pending_queue.classes(Bound::Excluded(after)).take_while(|(place, _)| place.usage == after.usage);
+        let mut untried = behind.map(|(_, class)| class).filter(|class| class.failed_in.get() != generation).peekable();
         if self.queue.topology_levels.is_empty()
             || self.queue.is_strict_fifo()
             || self.may_take_over()
@@ -84,7 +89,8 @@ impl Nominator<'_> {
         {
             return;
         }
-        let bound = RoomBound::new(&self.context.preemptor(after, self.queue, self.preemptions), self.capacity);
+        let preemptor = self.context.preemptor(&after.ordering_key, self.queue, self.preemptions);
+        let bound = RoomBound::new(&preemptor, self.capacity);
         untried.filter(|class| bound.rules_out(&class.requests)).for_each(|class| class.failed_in.set(generation));
     }
 
@@ -95,16 +101,17 @@ impl Nominator<'_> {
     }
 
     /// Whether a waiting preemptor blocks a Workload in a StrictFIFO queue, although it is out of the pending queue.
-    fn is_behind_preemptor(&self, workload: &OrderingKey) -> bool {
-        self.queue.is_strict_fifo() && self.preemptions.first_preemptor(self.queue.node).is_some_and(|it| it < workload)
+    fn is_behind_preemptor(&self, place: &QueuePlace) -> bool {
+        let first_preemptor = || self.preemptions.first_preemptor(self.queue.node, self.context.local_queue_ranks);
+        self.queue.is_strict_fifo() && first_preemptor().is_some_and(|first| first < *place)
     }
 
-    fn nominate_in_own_right(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<Head> {
-        let pending = self.pending(ordering_key, requests);
+    fn nominate_in_own_right(&mut self, place: &QueuePlace, class: &EquivalenceClass) -> Option<Head> {
+        let pending = self.pending(place, class);
         match self.context.assign_flavors(&pending, self.queue, self.preemptions, self.capacity) {
-            Ok(assignment) => Some(self.head(pending, assignment)),
+            Ok(assignment) => Some(self.head(place, pending, assignment)),
             Err(AssignmentFailure::NoTargets(assignment)) if self.withholds_quota() => {
-                Some(Head { is_blocked: true, ..self.head(pending, assignment) })
+                Some(Head { is_blocked: true, ..self.head(place, pending, assignment) })
             }
             Err(_) => None,
         }
@@ -117,14 +124,14 @@ impl Nominator<'_> {
     }
 
     /// Nominates a Workload in place of another queue's preemptor, if fair sharing calls for that. See [`takeover`].
-    fn nominate_for_takeover(&mut self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> Option<Head> {
-        if !self.may_take_over() || self.have_taken_over.contains(&ordering_key.key) {
+    fn nominate_for_takeover(&mut self, place: &QueuePlace, class: &EquivalenceClass) -> Option<Head> {
+        if !self.may_take_over() || self.have_taken_over.contains(&place.ordering_key.key) {
             return None;
         }
-        let pending = self.pending(ordering_key, requests);
+        let pending = self.pending(place, class);
         let (preemptor, assignment) =
             takeover::find(self.context, &pending, self.queue, self.preemptions, self.capacity)?;
-        Some(Head { takes_over: Some(preemptor), ..self.head(pending, assignment) })
+        Some(Head { takes_over: Some(preemptor), ..self.head(place, pending, assignment) })
     }
 
     /// Whether a Workload needs more than it could get by preempting all that it may. That is true of most Workloads in
@@ -146,15 +153,17 @@ impl Nominator<'_> {
             })
     }
 
-    fn pending(&self, ordering_key: &OrderingKey, requests: &Arc<TotalRequests>) -> PendingWorkload {
+    fn pending(&self, place: &QueuePlace, class: &EquivalenceClass) -> PendingWorkload {
         PendingWorkload {
-            ordering_key: ordering_key.clone(),
+            ordering_key: place.ordering_key.clone(),
             queue: self.queue.name.clone(),
-            requests: requests.clone(),
+            requests: class.requests.clone(),
+            ranked_by: class.ranked_by.clone(),
         }
     }
 
-    fn head(&self, pending: PendingWorkload, assignment: FlavorAssignment) -> Head {
-        Head { pending, assignment, is_blocked: false, takes_over: None, nominated_at: Some(self.decision_count) }
+    fn head(&self, place: &QueuePlace, pending: PendingWorkload, assignment: FlavorAssignment) -> Head {
+        let nominated_at = Some(self.decision_count);
+        Head { pending, place: place.clone(), assignment, is_blocked: false, takes_over: None, nominated_at }
     }
 }

@@ -13,7 +13,7 @@ use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::diagnosis::{Outlook, shortfalls};
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
-use crate::scheduler::workload::OrderingKey;
+use crate::scheduler::queue_place::QueuePlace;
 
 /// The state in which a cycle's last decision has left the cohort tree. Its preemptions are still assumed.
 pub(super) struct CycleOutcome<'a> {
@@ -32,8 +32,9 @@ impl CycleOutcome<'_> {
         let headroom = Headroom::of(queue, self.capacity.planned());
         let checked_with = std::mem::replace(&mut pending_queue.empty_room_version, self.capacity.empty_room_version);
         let have_nodes_changed = !queue.topology_levels.is_empty() && checked_with != self.capacity.empty_room_version;
-        let may_have_changed = |(head, class): &(&OrderingKey, &EquivalenceClass)| {
-            let is_behind_another = || blocking_head.as_ref().is_some_and(|blocking| *blocking != head.key);
+        let may_have_changed = |(head, class): &(&QueuePlace, &EquivalenceClass)| {
+            let is_behind_another =
+                || blocking_head.as_ref().is_some_and(|blocking| *blocking != head.ordering_key.key);
             match class.pending_reason.as_deref() {
                 Some(PendingReason::NeverFits(_)) => false,
                 _ if have_nodes_changed => true,
@@ -63,8 +64,8 @@ impl CycleOutcome<'_> {
             return None;
         }
         let first_pending = pending_queue.classes(Bound::Unbounded).next().map(|(head, _)| head);
-        let first = [first_pending, self.preemptions.first_preemptor(queue.node)].into_iter().flatten().min()?;
-        Some(first.key.clone())
+        let first_preemptor = self.preemptions.first_preemptor(queue.node, self.context.local_queue_ranks);
+        Some(first_pending.into_iter().chain(&first_preemptor).min()?.ordering_key.key.clone())
     }
 
     /// Why a class waits. `None` if that is as recorded, apart from figures that are worked out when they are read.

@@ -51,6 +51,7 @@ pub(super) fn find_targets(
             PreemptionVariant::InClusterQueue => 2,
         })
     });
+    preemptor.order_by_local_queue(&mut candidates, |(_, candidate)| candidate);
     attempts(preemptor, &candidates, needing_preemption, tree)
         .iter()
         .find_map(|borrowing| attempt(&candidates, usage, needing_preemption, *borrowing, simulation.simulate()))

@@ -23,6 +23,7 @@ pub(super) fn find_targets(
 ) -> Option<Vec<PreemptionTarget>> {
     let (first_strategy, other_strategies) = preemptor.fair_strategies.split_first()?;
     candidates.sort_by_cached_key(candidate_order);
+    preemptor.order_by_local_queue(&mut candidates, |candidate| candidate);
 
     let mut search = Search { usage, simulation: simulation.with(usage), targets: Vec::new(), skipped: Vec::new() };
     let fits = search.run_first_strategy(candidates, *first_strategy, needing_preemption)

@@ -1,5 +1,8 @@
 //! The preemptor, and which Workloads its ClusterQueue's policies allow it to evict.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use berth_api::kueue::{BorrowPolicy, ReclaimPolicy, WithinQueuePolicy};
 use berth_api::meta::Key;
 use berth_workload::resources::{Amount, FlavorResource, Usage};
@@ -8,6 +11,7 @@ use foldhash::HashSet;
 use super::target::{PreemptionReason, PreemptionTarget};
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues};
 use crate::scheduler::holdings::evictable::Standing;
+use crate::scheduler::queue_place::LocalQueueRanks;
 use crate::scheduler::queue_usage::QueueUsage;
 use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::workload::OrderingKey;
@@ -19,6 +23,7 @@ pub(in crate::scheduler) struct Preemptor<'a> {
     pub queue: &'a ClusterQueue,
     pub cluster_queues: &'a ClusterQueues,
     pub queue_usage: &'a QueueUsage,
+    pub local_queue_ranks: &'a LocalQueueRanks,
     /// The targets of other preemptors. They are no candidates, because the planned usage already leaves them out.
     pub already_targeted: &'a HashSet<Key>,
     /// The strategies of fair sharing. There are none if it is off.
@@ -57,6 +62,28 @@ impl Preemptor<'_> {
             || tree.lowest_fitting_node(own, flavor_resource, amount).is_some_and(|node| tree.parent(node).is_some())
             || policies.borrow_within_cohort.policy != BorrowPolicy::Never
             || (!self.fair_strategies.is_empty() && policies.reclaim_within_cohort != ReclaimPolicy::Never)
+    }
+
+    /// Reorders the sorted candidates of each ClusterQueue that uses admission fair sharing, within the positions that they
+    /// have. After those already evicted come those of the LocalQueue that has used the most.
+    pub(super) fn order_by_local_queue<T: Clone>(&self, sorted: &mut [T], target: impl Fn(&T) -> &PreemptionTarget) {
+        if self.local_queue_ranks.is_empty() {
+            return;
+        }
+        let mut by_queue = BTreeMap::<QuotaNodeId, Vec<usize>>::new();
+        for (position, candidate) in sorted.iter().map(&target).enumerate() {
+            if self.cluster_queues.asks_for_usage_order(&candidate.workload.queue) {
+                by_queue.entry(candidate.node).or_default().push(position);
+            }
+        }
+        for positions in by_queue.into_values() {
+            let mut of_queue: Vec<_> = positions.iter().map(|position| sorted[*position].clone()).collect();
+            of_queue.sort_by_cached_key(|candidate| {
+                let workload = &target(candidate).workload;
+                (!workload.is_evicted, Reverse(self.local_queue_ranks.get(&workload.local_queue)))
+            });
+            positions.into_iter().zip(of_queue).for_each(|(position, candidate)| sorted[position] = candidate);
+        }
     }
 
     /// The Workloads of `queues` that it may evict and that use a resource needing preemption, unsorted. Those of other queues have

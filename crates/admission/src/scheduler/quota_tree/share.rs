@@ -26,13 +26,18 @@ impl DominantResourceShare {
         }
     }
 
+    /// The share divided by the weight. It is infinite for a borrower of weight 0.
+    pub(crate) fn weighted(self) -> f64 {
+        match self.rank() {
+            (true, _) => f64::INFINITY,
+            (false, weighted) => weighted,
+        }
+    }
+
     /// The share as `status.fairSharing.weightedShare` shows it.
     #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, as the status field should")]
     pub(crate) fn rounded_up(self) -> i64 {
-        match self.rank() {
-            (true, _) => i64::MAX,
-            (false, weighted) => weighted.ceil() as i64,
-        }
+        self.weighted().ceil() as i64
     }
 }
 

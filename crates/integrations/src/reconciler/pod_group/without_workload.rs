@@ -71,7 +71,7 @@ fn queue(view: JobView, group: &PodGroup, now: Timestamp) -> Option<Step> {
         Ok(Plan::Create(composition, template)) => {
             let event = Event::normal(first.pod.reference(), "CreatedWorkload", "A Workload was created to queue it");
             let write = PodGroupWrite::CreateWorkload { pod: first.pod.revision.clone(), composition, template };
-            write.into_step(Effects::of("create", event))
+            write.into_step(Effects::of_creation(event, POD, Some(first.pod.created_at), now))
         }
         Ok(Plan::Adopt(workload)) if workload.pending_write.blocks_writes(now) => {
             Step::Wait(workload.pending_write.retry_at().or(Some(after(now, ARRIVAL_PATIENCE))))
