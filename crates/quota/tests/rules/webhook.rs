@@ -1,6 +1,6 @@
 //! The webhook's decisions that a test on a cluster does not reach, and what a hand-over warns of.
 
-use berth_api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, Workload};
+use berth_api::kueue::{AdmissionCheck, ClusterQueue, Workload};
 use berth_core::write::merged;
 use berth_integrations::{Question, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_quota_rules::{Settings, UnsupportedUse};
