@@ -87,8 +87,8 @@ spec:
                 properties:
                   admissionMode:
                     description: >-
-                      The mode of admission fair sharing. berth does not support
-                      UsageBasedAdmissionFairSharing, and refuses it.
+                      With UsageBasedAdmissionFairSharing, the Workloads of the LocalQueue that has
+                      used the least go first. That needs admissionFairSharing in the configuration.
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -109,8 +109,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -556,8 +556,8 @@ spec:
                 properties:
                   admissionMode:
                     description: >-
-                      The mode of admission fair sharing. berth does not support
-                      UsageBasedAdmissionFairSharing, and refuses it.
+                      With UsageBasedAdmissionFairSharing, the Workloads of the LocalQueue that has
+                      used the least go first. That needs admissionFairSharing in the configuration.
                     enum:
                     - UsageBasedAdmissionFairSharing
                     - NoAdmissionFairSharing
@@ -574,8 +574,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$

@@ -52,8 +52,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -209,8 +209,8 @@ spec:
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$

@@ -62,14 +62,12 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               fairSharing:
-                description: >-
-                  The settings for admission fair sharing, which berth does not support and
-                  refuses.
+                description: The weight in admission fair sharing, by which this queue's usage is divided.
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
@@ -250,14 +248,12 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               fairSharing:
-                description: >-
-                  The settings for admission fair sharing, which berth does not support and
-                  refuses.
+                description: The weight in admission fair sharing, by which this queue's usage is divided.
                 properties:
                   weight:
                     description: >-
-                      The weight in fair sharing. A higher weight earns a larger part of the cohort's
-                      spare quota. If left out, 1.
+                      The weight in fair sharing. A higher weight earns a larger part of the quota
+                      that is shared. If left out, 1.
                     maxLength: 32
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,4})?$
