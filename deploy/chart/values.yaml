@@ -210,8 +210,10 @@ quota:
   podSecurityContext: {}
   # Fields to set over those of the top-level securityContext.
   securityContext: {}
-  # Kueue's Configuration, without apiVersion and kind.
+  # Kueue's Configuration, or the ConfigMap that holds it. Without an apiVersion it is v1beta2.
   config: {}
+  # The text of a file that holds Kueue's Configuration, for --set-file. The keys of quota.config are laid over it.
+  configFile: ""
   webhook:
     # Serves the webhook. Without it, queued jobs must be created suspended, and v1beta1 is not served.
     enabled: true

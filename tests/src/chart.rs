@@ -96,11 +96,12 @@ fn crds_follow_their_switches_and_keep_clear_of_an_upstream_installation() -> Re
             rendered.into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect::<Vec<_>>(),
         )
     };
-    let job = "--set=job.enabled=true";
+    let (job, of_either) = ("--set=job.enabled=true", "-a=kueue.x-k8s.io/v1beta2/MultiKueueConfig");
     for (flags, expected) in [
         (&[][..], "berth.dev kueue.x-k8s.io"),
         (&[job, "--set=crds.berth=false,quota.enabled=false"], "batch.volcano.sh bus.volcano.sh"),
-        (&[job, "-a=scheduling.volcano.sh/v1beta1", "-a=kueue.x-k8s.io/v1beta2/MultiKueueCluster"], "berth.dev"),
+        (&[job, "-a=scheduling.volcano.sh/v1beta1", of_either], "berth.dev"),
+        (&[of_either, "-a=kueue.x-k8s.io/v1alpha1/MultiKueueConfig"], "berth.dev kueue.x-k8s.io"),
     ] {
         let all = definitions(flags)?;
         assert!(all.iter().all(|it| it["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"));
@@ -233,6 +234,29 @@ fn a_controller_s_placement_and_security_contexts_override_those_of_the_release(
     assert_eq!(pod_of(&Release::render("berth", &[])?, "quota")["spec"]["securityContext"], default);
     assert_eq!(ttl["securityContext"], with(default.clone(), json!({"runAsUser": 1000, "fsGroup": 5})));
     assert_eq!(quota["securityContext"], with(default, json!({"runAsUser": 2000, "fsGroup": 5})));
+    Ok(())
+}
+
+#[test]
+fn kueues_config_map_gives_the_same_release_as_its_keys() -> Result<()> {
+    let keys = json!({
+        "apiVersion": "config.kueue.x-k8s.io/v1beta1",
+        "kind": "Configuration",
+        "manageJobsWithoutQueueName": true,
+        "objectRetentionPolicies": {"workloads": {"afterDeactivatedByKueue": "1h"}},
+    });
+    let data = json!({"controller_manager_config.yaml": keys.to_string()});
+    let config_map = json!({"kind": "ConfigMap", "metadata": {"namespace": "queues"}, "data": data});
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, format!("\u{feff}kind: Namespace\r\n--- # Kueue\r\n{config_map}\r\n"))?;
+    let render = |flag: String| Release::render_with("berth", &[&flag]);
+    let expected = render(format!("--set-json=quota.config={}", with(keys, json!({"namespace": "queues"}))))?;
+    assert!(render(format!("--set-json=quota.config={config_map}"))? == expected);
+    assert!(render(format!("--set-file=quota.configFile={}", file.path().display()))? == expected);
+    let text = json!(expected).to_string();
+    assert!(text.contains("config.kueue.x-k8s.io/v1beta1"));
+    assert!(text.contains(r#""resources":["jobsets"],"verbs":["get","list","watch","patch","delete"]"#));
+    assert_refused(render("--set=quota.configFile=kind: Namespace".into()), "must hold one Configuration");
     Ok(())
 }
 

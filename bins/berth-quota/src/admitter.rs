@@ -5,8 +5,7 @@ use std::time::Instant;
 use berth_api::cluster::{NAMESPACE, PRIORITY_CLASS};
 use berth_api::frameworks::{DEPLOYMENT, POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
-    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, KUEUE_LEASE, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD,
-    WORKLOAD_PRIORITY_CLASS,
+    ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS,
 };
 use berth_core::view::View;
 use berth_integrations::{SET_KINDS, registry};
@@ -77,7 +76,7 @@ impl AdmitterController {
         if settings.jobs().queues(DEPLOYMENT) {
             optional_watches.add(DEPLOYMENT, watch_deployments(setup));
         }
-        setup.yield_to("Kueue", KUEUE_LEASE);
+        setup.yield_to("Kueue", settings.kueue_lease());
         let metrics = Metrics::register(role)?;
         Ok(Self {
             driver: EngineDriver::new(

@@ -45,7 +45,7 @@ struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_core::duration::parse)]
     settling_time: SignedDuration,
 
-    /// A file in the format of Kueue's Configuration (config.kueue.x-k8s.io/v1beta2)
+    /// A file with Kueue's Configuration (v1beta1 or v1beta2), by itself or in its ConfigMap
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -71,12 +71,13 @@ enum Mode {
 }
 
 fn main() -> ExitCode {
-    let flags: Flags = berth_runtime::parse_flags();
+    let mut flags: Flags = berth_runtime::parse_flags();
     let read = |path: &Path| read_config(path).with_context(|| format!("cannot use {}", path.display()));
     let config = match flags.config.as_deref().map(read).transpose() {
-        Ok(config) => config,
+        Ok(config) => config.unwrap_or_default(),
         Err(error) => return berth_runtime::fail(PROGRAM, &error),
     };
+    flags.common.tls.clone_from(&config.tls);
     match flags.mode {
         Mode::Admit => berth_runtime::run(PROGRAM, &flags.common, |setup| {
             let settings = settings(&flags, config);
@@ -99,11 +100,8 @@ fn main() -> ExitCode {
 }
 
 /// The settings that the flags and the Configuration file give. It logs what the file sets to no effect.
-fn settings(flags: &Flags, config: Option<Configuration>) -> Settings {
-    let settings = config.map_or_else(Settings::default, |Configuration { settings, ignored }| {
-        ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
-        settings
-    });
+fn settings(flags: &Flags, Configuration { settings, ignored, .. }: Configuration) -> Settings {
+    ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
     let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
     settings.with_ledger_interval(flags.ledger_interval)
 }

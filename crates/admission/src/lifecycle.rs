@@ -48,6 +48,8 @@ pub(crate) fn advance(draft: &mut Draft, policies: &QueuePolicies) -> Option<Tim
 fn deactivate(draft: &mut Draft) {
     match draft.status.true_condition(ConditionType::DeactivationTarget).cloned() {
         Some(target) => {
+            // An earlier eviction is removed, since `afterDeactivatedByKueue` counts from the time of this one.
+            draft.remove_condition(ConditionType::Evicted);
             draft.evict(EvictionReason::Deactivated, &target.reason, &format!("Deactivated: {}", target.message));
         }
         None if draft.status.is_evicted_for(EvictionReason::Deactivated) => {}

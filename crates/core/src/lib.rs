@@ -15,6 +15,7 @@ pub mod quantity;
 pub mod requests;
 pub mod selector;
 pub mod taints;
+pub mod tls;
 pub mod view;
 pub mod work_queue;
 pub mod write;

@@ -20,6 +20,8 @@ use crate::topology_annotations::{MODES, UNCONSTRAINED};
 pub const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
 pub(crate) const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
 pub(crate) const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name";
+/// Marks the pods of a job that a MultiKueue manager has sent.
+pub(crate) const WORKER_POD_LABEL: &str = "kueue.x-k8s.io/multikueue-worker-workload-pod";
 pub const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 /// Names the Workload that pays for a pod once its own has finished or gone.
 pub const SUCCESSOR_ANNOTATION: &str = "berth.dev/successor-workload";

@@ -9,7 +9,7 @@ use berth_api::meta::{Kind, Metadata};
 use berth_workload::contract::StartClearance;
 use berth_workload::pod_sets::PodSet;
 
-use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo};
+use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo, WORKER_POD_LABEL};
 use crate::priority::PriorityClasses;
 use crate::settings::JobSettings;
 use crate::training_runtimes::TrainingRuntimes;
@@ -83,7 +83,8 @@ impl Environment {
             let labels = names
                 .into_iter()
                 .filter(|(_, name)| name.len() <= 63)
-                .map(|(key, name)| (key.into(), name.to_string()));
+                .map(|(key, name)| (key.into(), name.to_string()))
+                .chain(workload.is_worker_copy.then(|| (WORKER_POD_LABEL.into(), "true".into())));
             additions.push(PodSetUpdate { labels: labels.collect(), ..PodSetUpdate::default() });
             let is_placed = assignment.topology_assignment.is_some();
             Ok(PodSetInfo { count: assignment.count.unwrap_or(set.count), additions, is_placed })

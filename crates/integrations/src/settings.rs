@@ -7,6 +7,7 @@ use berth_api::meta::{Kind, LabelSelector, Labels, Requirement};
 use berth_core::ownership::ControllerRef;
 use berth_core::selector::selects;
 use berth_workload::resource_rules::ResourceRules;
+use jiff::SignedDuration;
 
 use crate::description::JobKind;
 use crate::registry;
@@ -33,6 +34,8 @@ pub struct JobSettings {
     pub tracks_pods_ready: bool,
     /// How requests are charged, by which a pod is measured against an admission.
     pub resources: Arc<ResourceRules>,
+    /// How long a job stays once its Workload has been deactivated for breaking a limit. `None` is for ever.
+    pub keep_deactivated_for: Option<SignedDuration>,
 }
 
 impl Default for JobSettings {
@@ -46,6 +49,7 @@ impl Default for JobSettings {
             copied_labels: Vec::new(),
             tracks_pods_ready: true,
             resources: Arc::default(),
+            keep_deactivated_for: None,
         }
     }
 }

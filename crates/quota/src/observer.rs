@@ -33,7 +33,7 @@ pub struct Observer {
 
 impl Observer {
     /// `settling_time` is how long a drift lasts before it is reported.
-    pub fn new(Settings { admission, jobs, ledger }: Settings, settling_time: SignedDuration) -> Self {
+    pub fn new(Settings { admission, jobs, ledger, .. }: Settings, settling_time: SignedDuration) -> Self {
         Self {
             cluster: Cluster::new(jobs),
             states: QueueStates::new(Arc::new(admission)),

@@ -1,9 +1,12 @@
 //! What the engines' decisions depend on, apart from objects.
 
 use berth_admission::AdmissionSettings;
+use berth_api::kueue::KUEUE_LEASE;
 use berth_integrations::JobSettings;
 use berth_ledger::LedgerSettings;
 use jiff::SignedDuration;
+
+use crate::metrics_filter::MetricsSettings;
 
 /// The settings of each part. The defaults are Kueue's, except that every kind of job is queued.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +14,9 @@ pub struct Settings {
     pub(crate) admission: AdmissionSettings,
     pub(crate) jobs: JobSettings,
     pub(crate) ledger: LedgerSettings,
+    pub(crate) metrics: MetricsSettings,
+    /// The name of Kueue's Lease, if that is not the usual one.
+    pub(crate) kueue_lease: Option<String>,
 }
 
 impl Settings {
@@ -23,6 +29,11 @@ impl Settings {
     #[must_use]
     pub fn with_ledger_interval(self, interval: SignedDuration) -> Self {
         Self { ledger: LedgerSettings { interval, ..self.ledger }, ..self }
+    }
+
+    /// The name of the Lease that Kueue holds while it admits.
+    pub fn kueue_lease(&self) -> &str {
+        self.kueue_lease.as_deref().unwrap_or(KUEUE_LEASE)
     }
 
     pub fn jobs(&self) -> &JobSettings {

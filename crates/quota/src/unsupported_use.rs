@@ -49,11 +49,10 @@ fn need_of_owner(workload: &Metadata, settings: &JobSettings) -> Option<String> 
     // The Workload of a pod group has owners, and no controller among them.
     let owners = &workload.owner_references;
     let owner = owners.iter().find(|owner| owner.controller).or(owners.first())?;
-    if owner.api_version == POD.api_version && owner.kind == POD.name {
-        // Only the pod says whether it is a Deployment's, which does not need the entry for pods.
-        return missing_entry(POD, settings).filter(|_| !settings.manages_pods());
-    }
-    Some(format!("queueing of the kind {}", owner.kind))
+    // berth queues every kind that Kueue does, so any other owner has a controller of its own that starts and stops it.
+    let is_pod = owner.api_version == POD.api_version && owner.kind == POD.name;
+    // Only the pod says whether it is a Deployment's, which does not need the entry for pods.
+    missing_entry(POD, settings).filter(|_| is_pod && !settings.manages_pods())
 }
 
 /// The entry of `integrations.frameworks` that would switch a kind on, if it is off.

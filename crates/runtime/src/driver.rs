@@ -57,7 +57,7 @@ pub(crate) async fn drive<C: Controller>(
         (Transport::unconnected()?, Transport::unconnected()?, None)
     } else {
         let connector = Connector::new(&flags.cluster, Some((metrics.api_requests.clone(), clock.clone())))?;
-        let protection = Protection::new(program, &flags.metrics, &connector, &metrics, &background)?;
+        let protection = Protection::new(program, &flags.metrics, &flags.tls, &connector, &metrics, &background)?;
         (connector.connect().await?, connector.client_on(&background)?, protection)
     };
     let background_client = Client { program, inner };
@@ -65,7 +65,8 @@ pub(crate) async fn drive<C: Controller>(
     let (signals, inbox) = mpsc::channel(INBOX);
     let (epochs, _) = watch::channel(Epoch::default());
     let context = crate::watch::Context::new(transport, metrics);
-    let mut setup = Setup { context, background_client, clock, signals, epochs, plan: Plan::default() };
+    let mut setup =
+        Setup { context, background_client, clock, signals, epochs, tls: flags.tls.clone(), plan: Plan::default() };
     let controller = build(&mut setup)?;
     if flags.describe_metrics {
         println!("{}", crate::registry::descriptions());

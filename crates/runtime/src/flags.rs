@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use berth_api::Name;
 use berth_core::duration::{self, InvalidDuration};
+use berth_core::tls::TlsOptions;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use tracing::Level;
@@ -74,6 +75,10 @@ pub struct CommonFlags {
     /// Print the metrics as JSON and exit, for generating the reference page
     #[arg(long, hide = true)]
     pub(crate) describe_metrics: bool,
+
+    /// What the program's servers allow in a handshake. It comes from a configuration file, and has no flag.
+    #[arg(skip)]
+    pub tls: TlsOptions,
 }
 
 /// The flags of the server for `/metrics`, `/healthz` and `/readyz`.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use berth_api::cluster::{LEASE, Lease};
 use berth_api::meta::{Kind, Object, Scope, Undecodable};
+use berth_core::tls::TlsOptions;
 use berth_core::view::View;
 use futures::future::BoxFuture;
 use prometheus::IntGauge;
@@ -31,6 +32,7 @@ pub struct Setup<M> {
     pub(crate) clock: ServerClock,
     pub(crate) signals: mpsc::Sender<Signal<Inbound<M>>>,
     pub(crate) epochs: watch::Sender<Epoch>,
+    pub(crate) tls: TlsOptions,
     pub(crate) plan: Plan,
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use berth_core::tls::TlsOptions;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
@@ -19,6 +20,17 @@ pub(crate) const FILE_INTERVAL: Duration = Duration::from_secs(5);
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
 pub(crate) fn provider() -> CryptoProvider {
     ring::default_provider()
+}
+
+/// The algorithms that `options` leave to a server. A version of TLS that has no cipher suite left is not served.
+pub(crate) fn server_provider(TlsOptions { tls12_suites, curves }: &TlsOptions) -> CryptoProvider {
+    let mut provider = provider();
+    provider.cipher_suites.retain(|suite| {
+        let is_listed = |names: &Vec<String>| names.iter().any(|name| suite.suite().as_str() == Some(name));
+        suite.tls13().is_some() || tls12_suites.as_ref().is_none_or(is_listed)
+    });
+    provider.kx_groups.retain(|group| curves.as_ref().is_none_or(|listed| listed.contains(&group.name().into())));
+    provider
 }
 
 /// The certificate that is being served. Handshakes fail until one has been set.
@@ -41,8 +53,9 @@ impl CertificateResolver {
         Arc::new(Self { server, key: RwLock::default() })
     }
 
-    pub(crate) fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
-        let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+    pub(crate) fn acceptor(self: Arc<Self>, options: &TlsOptions) -> anyhow::Result<TlsAcceptor> {
+        let builder = ServerConfig::builder_with_provider(server_provider(options).into())
+            .with_safe_default_protocol_versions()?;
         Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)).into())
     }
 
@@ -75,5 +88,23 @@ impl Credentials {
             Self::from_pem(&read("tls.crt")?, &read("tls.key")?, authorities)
         };
         all().with_context(|| format!("cannot use the certificate in {}", directory.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_keeps_the_listed_suites_and_curves_and_all_of_tls_13() {
+        let suite = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256";
+        let kept =
+            server_provider(&TlsOptions { tls12_suites: Some(vec![suite.into()]), curves: Some(vec![4588, 24]) });
+        let (newer, older): (Vec<_>, Vec<_>) = kept.cipher_suites.into_iter().partition(|it| it.tls13().is_some());
+        assert_eq!((newer.len(), older.len(), older[0].suite().as_str()), (3, 1, Some(suite)));
+        assert_eq!(Vec::from_iter(kept.kx_groups.iter().map(|it| u16::from(it.name()))), [24]);
+        let only_newer = TlsOptions { tls12_suites: Some(Vec::new()), curves: None };
+        assert_eq!(server_provider(&only_newer).cipher_suites.len(), 3);
+        assert!(CertificateResolver::new("a server").acceptor(&only_newer).is_ok());
     }
 }

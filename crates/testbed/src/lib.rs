@@ -89,6 +89,12 @@ pub fn manifests(path: &Path) -> Result<Vec<serde_json::Value>> {
     Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
+/// The lines of a file of recordings in this crate's `data`.
+pub fn recorded_cases(name: &str) -> Result<Vec<serde_json::Value>> {
+    let lines = std::fs::read_to_string(workspace().join(format!("crates/testbed/data/{name}.jsonl")))?;
+    Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
 /// The path of a binary of this workspace, or of anything else below the directory that holds them.
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;

@@ -94,6 +94,13 @@ stored_names! {
     }
 }
 
+impl DeactivationCause {
+    /// The cause that an `Evicted` condition gives. `None` for any other eviction, and for a deactivation by a user.
+    pub fn of(eviction: &Condition) -> Option<Self> {
+        Self::parse(eviction.reason.strip_prefix(EvictionReason::Deactivated.name())?.strip_prefix("DueTo")?)
+    }
+}
+
 stored_names! {
     /// The reason of `PodsReady`.
     PodsReadyReason {

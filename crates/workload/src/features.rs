@@ -10,7 +10,7 @@ use berth_api::pod::PodTemplate;
 /// ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Feature {
-    #[error("MultiKueue")]
+    #[error("the manager's side of MultiKueue")]
     MultiKueue,
     #[error("ProvisioningRequest")]
     Provisioning,
@@ -18,11 +18,11 @@ pub enum Feature {
     Dra,
     #[error("elastic jobs")]
     Elastic,
-    #[error("concurrent admission")]
+    #[error("concurrent admission (Kueue's feature gate ConcurrentAdmission)")]
     ConcurrentAdmission,
-    #[error("preemption gates")]
+    #[error("preemption gates (Kueue's feature gate MultiKueueOrchestratedPreemption)")]
     PreemptionGates,
-    #[error("priority boost")]
+    #[error("priority boost (Kueue's feature gate PriorityBoost)")]
     PriorityBoost,
 }
 
@@ -78,7 +78,6 @@ impl Feature {
         entries.iter().find_map(|(key, value)| match key.strip_prefix("kueue.x-k8s.io/") {
             None => key.starts_with(PROVISIONING_PREFIX).then_some(Self::Provisioning),
             Some("elastic-job") => (value == "true").then_some(Self::Elastic),
-            Some("multikueue-origin") => Some(Self::MultiKueue),
             Some("concurrent-admission-parent" | "workload-allowed-resource-flavors") => {
                 Some(Self::ConcurrentAdmission)
             }

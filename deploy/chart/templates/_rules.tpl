@@ -77,6 +77,7 @@
 {{- end -}}
 
 {{- define "berth.rules.quota.admit" -}}
+{{- $deletesJobs := ((.Values.quota.config.objectRetentionPolicies).workloads).afterDeactivatedByKueue -}}
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
   verbs: [get, list, watch, create, patch, delete]
@@ -93,7 +94,7 @@
 {{- range include "berth.jobKinds" . | fromJsonArray }}
 - apiGroups: [{{ quote .group }}]
   resources: [{{ .resource }}]
-  verbs: [get, list, watch, patch]
+  verbs: [get, list, watch, patch{{ if $deletesJobs }}, delete{{ end }}]
 {{- if .locksTemplate }}
 - apiGroups: [{{ quote .group }}]
   resources: [{{ .resource }}/status]
@@ -149,7 +150,7 @@
 # Kueue's Lease, in whichever namespace: berth-quota stands down while it is held.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [c1f6bfd2.kueue.x-k8s.io]
+  resourceNames: [{{ default "c1f6bfd2.kueue.x-k8s.io" (.Values.quota.config.leaderElection).resourceName | quote }}]
   verbs: [list, watch]
 {{- if include "berth.hasWebhook" . }}
 # The webhook reads an object's namespace, default LocalQueue and owners, and asks whether a child comes from its owner's
@@ -179,7 +180,12 @@
   verbs: [list, watch, patch]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [clusterqueues.kueue.x-k8s.io, cohorts.kueue.x-k8s.io, localqueues.kueue.x-k8s.io, workloads.kueue.x-k8s.io]
+  resourceNames:
+    - clusterqueues.kueue.x-k8s.io
+    - cohorts.kueue.x-k8s.io
+    - localqueues.kueue.x-k8s.io
+    - multikueueclusters.kueue.x-k8s.io
+    - workloads.kueue.x-k8s.io
   verbs: [list, watch, patch]
 {{- end }}
 {{- end -}}

@@ -3,7 +3,11 @@
 {{- $_ := set $wanted "kueue" (and $switches.kueue .Values.quota.enabled (eq .Values.quota.mode "admit")) }}
 {{- $_ := set $wanted "volcano" (and $switches.volcano .Values.job.enabled) }}
 {{- /* Kinds that only the projects themselves define. Argo CD passes these on, though it cannot look anything up. */}}
-{{- $signs := dict "kueue" (list "kueue.x-k8s.io/v1beta1/MultiKueueCluster" "kueue.x-k8s.io/v1beta2/MultiKueueCluster") "volcano" (list "scheduling.volcano.sh/v1beta1") "karmada" (list "work.karmada.io/v1alpha1") }}
+{{- $signs := dict "volcano" (list "scheduling.volcano.sh/v1beta1") "karmada" (list "work.karmada.io/v1alpha1") }}
+{{- /* This chart's MultiKueueConfig is also served in v1alpha1, and Kueue's is not. */}}
+{{- if not (.Capabilities.APIVersions.Has "kueue.x-k8s.io/v1alpha1/MultiKueueConfig") }}
+{{- $_ := set $signs "kueue" (list "kueue.x-k8s.io/v1beta1/MultiKueueConfig" "kueue.x-k8s.io/v1beta2/MultiKueueConfig") }}
+{{- end }}
 {{- range $project, $sign := $signs }}
 {{- range $sign }}
 {{- if $.Capabilities.APIVersions.Has . }}

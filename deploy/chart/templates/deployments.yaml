@@ -1,3 +1,4 @@
+{{- include "berth.readConfig" . }}
 {{- $image := .Values.image }}
 {{- $isSecure := default false (.Values.metrics).secure }}
 {{- $scheme := ternary "HTTPS" "HTTP" $isSecure }}

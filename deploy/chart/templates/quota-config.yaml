@@ -1,3 +1,4 @@
+{{- include "berth.readConfig" . }}
 {{- if and .Values.quota.enabled .Values.quota.config }}
 apiVersion: v1
 kind: ConfigMap
@@ -6,7 +7,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 data:
   config.yaml: |
-    apiVersion: config.kueue.x-k8s.io/v1beta2
+    apiVersion: {{ default "config.kueue.x-k8s.io/v1beta2" .Values.quota.config.apiVersion | quote }}
     kind: Configuration
-    {{- omit .Values.quota.config "apiVersion" "kind" | toYaml | nindent 4 }}
+    {{- with omit .Values.quota.config "apiVersion" "kind" }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 {{- end }}

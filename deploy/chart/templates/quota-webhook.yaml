@@ -1,3 +1,4 @@
+{{- include "berth.readConfig" . }}
 {{- if include "berth.hasWebhook" . }}
 {{- $it := dict "root" $ "controller" "quota" }}
 {{- $label := "kueue.x-k8s.io/queue-name" }}

@@ -1,3 +1,4 @@
+{{- include "berth.readConfig" . }}
 {{- range $controller := include "berth.controllers" . | fromJsonArray }}
 {{- $it := dict "root" $ "controller" $controller "namespace" $.Release.Namespace }}
 {{ include "berth.account" $it }}

@@ -11,7 +11,7 @@ use super::{Team, assert_refused, await_reason, await_running, await_true};
 use crate::api_server;
 
 const PENDING_IN_ORDER: [&str; 3] = ["urgent", "zebra", "aardvark"];
-const CONVERTED: [&str; 4] = ["clusterqueues", "cohorts", "localqueues", "workloads"];
+const CONVERTED: [&str; 5] = ["clusterqueues", "cohorts", "localqueues", "multikueueclusters", "workloads"];
 
 /// The CRDs as an older Kueue had them: objects are stored as v1beta1.
 fn storing(version: &str, conversion: &Value) -> Result<Vec<Value>> {
@@ -180,7 +180,10 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     placed.delete()?;
     let remote = json!({"controllerName": "kueue.x-k8s.io/multikueue"});
     let lacking = admin.create(&with_spec(KUEUE, "AdmissionCheck", "", "remote", remote))?;
-    assert_refused(plugin(&["take-over"]), "berth lacks MultiKueue, needed by AdmissionCheck remote");
+    assert_refused(
+        plugin(&["take-over"]),
+        "berth lacks the manager's side of MultiKueue, needed by AdmissionCheck remote",
+    );
     plugin(&["take-over", "--force"])?;
     lacking.delete()?;
 
@@ -291,6 +294,16 @@ fn a_take_over_that_cannot_be_checked_or_finished_changes_nothing() -> Result<()
     let manager = json!({"name": "manager", "image": "kueue", "args": ["--feature-gates=TLSOptions=true,DisableWaitForPodsReady=true"]});
     kueue.patch(json!({"spec": {"template": {"spec": {"containers": [manager]}}}}))?;
     assert_untouched(&[], "set featureGates.DisableWaitForPodsReady to true")?;
+
+    let text = "apiVersion: config.kueue.x-k8s.io/v1beta1\nkind: Configuration\nfeatureGates: {PriorityBoost: true}";
+    admin
+        .create(&with(objects::named("v1", "ConfigMap", "kube-system", "kueue"), json!({"data": {"a.yaml": text}})))?;
+    let mounts = [json!({"name": "config", "mountPath": "/config"})];
+    let manager =
+        json!({"name": "manager", "image": "kueue", "args": ["--config=/config/a.yaml"], "volumeMounts": mounts});
+    let volumes = [json!({"name": "config", "configMap": {"name": "kueue"}})];
+    kueue.patch(json!({"spec": {"template": {"spec": {"containers": [manager], "volumes": volumes}}}}))?;
+    assert_untouched(&[], "Kueue runs with the feature gate PriorityBoost=true")?;
 
     let workloads = admin.handle(&objects::definition("workloads.kueue.x-k8s.io"));
     let mut versions = workloads.get()?["spec"]["versions"].take();

@@ -223,7 +223,7 @@ fn a_configuration_that_cannot_be_honoured_stops_the_start() -> Result<()> {
     for (body, expected) in [
         ("resources: {transformations: [{input: a}, {input: a}]}", "resources.transformations[1].input"),
         ("a: [", "not a YAML mapping"),
-        (&format!("# {}", "x".repeat(1 << 20)), "larger than 1 MiB"),
+        (&format!("# {}", "x".repeat(8 << 20)), "larger than 8 MiB"),
     ] {
         let (_file, flag) = config_file(body)?;
         let said = refusal("berth-quota", &[&flag], &[])?;

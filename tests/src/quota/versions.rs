@@ -61,3 +61,15 @@ fn a_workload_that_is_written_as_v1beta1_is_admitted_and_edited_in_either_versio
     assert!(evicted["status"]["accumulatedPastExexcutionTimeSeconds"].is_number());
     Ok(())
 }
+
+#[test]
+fn the_kinds_of_a_multikueue_manager_are_stored_in_either_version() -> Result<()> {
+    let admin = Team::new("old-manager", "1", json!({}))?.admin;
+    let source = json!({"kubeConfig": {"location": "east", "locationType": "Secret"}});
+    let old = admin.create(&objects::with_spec(KUEUE_V1BETA1, "MultiKueueCluster", "", "east", source.clone()))?;
+    let new = admin.handle(&objects::named(KUEUE, "MultiKueueCluster", "", "east"));
+    assert_eq!([&old.get()?["spec"], &new.get()?["spec"]["clusterSource"]], [&source; 2]);
+    let workers = |names: Value| objects::with_spec(KUEUE, "MultiKueueConfig", "", "all", json!({"clusters": names}));
+    assert!(admin.create(&workers(json!(["east", "east"]))).is_err());
+    admin.create(&workers(json!(["east", "west"]))).map(drop)
+}

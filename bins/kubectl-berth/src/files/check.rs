@@ -93,13 +93,10 @@ static CRD_SCHEMAS: LazyLock<HashMap<[String; 2], Value>> = LazyLock::new(|| {
     schemas
 });
 
-/// Whether `kind` cannot exist in `api_version`, for the versions of which berth knows every kind. Kueue's MultiKueue
-/// and Provisioning kinds exist although berth has no CRDs for them.
+/// Whether `kind` cannot exist in `api_version`, for the versions of which berth knows every kind.
 pub(super) fn is_misspelt(api_version: &str, kind: &str) -> bool {
     let knows_every_kind = [WORKLOAD, JOB_SET, CLEANUP_POLICY].iter().any(|known| known.api_version == api_version);
-    knows_every_kind
-        && !CRD_SCHEMAS.contains_key(&[api_version, kind].map(String::from))
-        && !["MultiKueue", "Provisioning"].iter().any(|start| kind.starts_with(start))
+    knows_every_kind && !CRD_SCHEMAS.contains_key(&[api_version, kind].map(String::from))
 }
 
 fn check_field_names(path: &str, fields: Option<&Map<String, Value>>, known: &[&str]) -> CheckResult {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_api::cluster::CONFIG_MAP;
 use berth_api::frameworks::POD;
 use berth_api::kueue::conversion::{self, EitherVersion, OLDER_API_VERSION};
 use berth_api::kueue::{
-    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, ClusterQueue, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS,
-    Workload,
+    ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, ClusterQueue, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD,
+    WORKLOAD_PRIORITY_CLASS, Workload,
 };
 use berth_api::meta::{Key, Kind, KindInfo, Object};
 use berth_api::{Document, Verbatim};
@@ -16,21 +15,21 @@ use berth_core::json::items;
 use berth_core::write::Outcome;
 use berth_integrations::ManagedPod;
 use berth_integrations::registry::GATED_KINDS;
-use berth_quota_rules::{
-    Configuration, Settings, UnsupportedUse, compare_feature_gate, hand_back_warning, owner_at_risk,
-    unsupported_gated_use,
-};
+use berth_quota_rules::{Settings, UnsupportedUse, hand_back_warning, owner_at_risk, unsupported_gated_use};
 use berth_runtime::Client;
-use serde_json::Value;
 
 use super::steps::ClusterObject;
-use crate::installed::Deployment;
 
 const MAX_NAMED: usize = 5;
 
+/// The kinds that berth-quota both converts and reads. Some distributions of Kueue leave MultiKueue's CRDs out.
+pub(super) fn converted_kinds_in_use() -> impl Iterator<Item = Kind> {
+    conversion::KINDS.into_iter().filter(|kind| *kind != MULTIKUEUE_CLUSTER)
+}
+
 /// Fails unless Kueue's CRDs serve the version that berth writes.
 pub(super) fn require_version(definitions: &[ClusterObject]) -> Result<()> {
-    for kind in conversion::KINDS.into_iter().chain([RESOURCE_FLAVOR, ADMISSION_CHECK, WORKLOAD_PRIORITY_CLASS]) {
+    for kind in converted_kinds_in_use().chain([RESOURCE_FLAVOR, ADMISSION_CHECK, WORKLOAD_PRIORITY_CLASS]) {
         let (name, version) = (kind.definition_name(), kind.version());
         let definition = definitions.iter().filter(|it| *it.key.name == name);
         let mut versions = definition.flat_map(|it| items(&it.object["spec"]["versions"]));
@@ -40,36 +39,6 @@ pub(super) fn require_version(definitions: &[ClusterObject]) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn deployment(found: &ClusterObject) -> Deployment {
-    Deployment { key: found.key.clone(), object: found.object.clone() }
-}
-
-/// The settings that berth-quota runs with, from the ConfigMap that its Deployment mounts.
-pub(super) async fn configured_settings(client: &Client, berth: &[ClusterObject]) -> Result<Settings> {
-    let Some((key, entry)) = berth.iter().find_map(|found| deployment(found).config()) else {
-        return Ok(Settings::default());
-    };
-    let read = async {
-        let stored: Value = client.get(CONFIG_MAP, &key).await?.context("it does not exist")?;
-        let text = stored["data"][&entry].as_str().with_context(|| format!("it has no entry {entry}"))?;
-        anyhow::Ok(Configuration::parse(text)?.settings)
-    };
-    read.await.with_context(|| format!("cannot use berth-quota's ConfigMap {key}"))
-}
-
-/// A warning for each of Kueue's `--feature-gates` with which it decides differently from berth-quota as configured.
-pub(super) fn feature_gate_differences(settings: &Settings, kueue: &[ClusterObject]) -> Vec<String> {
-    let mut differences = Vec::new();
-    for deployment in kueue.iter().map(deployment) {
-        for gate in deployment.values("feature-gates").into_iter().filter(|gate| !gate.trim().is_empty()) {
-            if let Err(why) = compare_feature_gate(settings, gate) {
-                differences.push(format!("Kueue runs with the feature gate {gate}, and berth would not: {why}"));
-            }
-        }
-    }
-    differences
 }
 
 /// A warning for each feature that Kueue's objects use and berth lacks.

@@ -5,6 +5,7 @@
 //! taken if a later one is bound to fail.
 
 mod compatibility;
+mod configurations;
 mod patches;
 mod steps;
 
@@ -20,6 +21,7 @@ use berth_api::meta::Key;
 use berth_runtime::Client;
 use serde_json::{Value, json};
 
+use self::configurations::Differences;
 use self::steps::ClusterObject;
 use crate::screen::print_line;
 
@@ -71,14 +73,14 @@ impl HandOver {
         if self.is_dry_run() {
             return Ok(());
         }
-        for kind in conversion::KINDS {
+        for kind in compatibility::converted_kinds_in_use() {
             let list = async || Ok(Some(self.client.list::<serde::de::IgnoredAny>(kind, "").await?.len()));
             let count = self.wait_for(&format!("reading {}", kind.plural), list).await?;
             print_line(&format!("{} can be read: {count}", kind.plural));
         }
         if !could_check {
             let settings =
-                compatibility::configured_settings(&self.client, &self.installations().await?.0.deployments).await?;
+                configurations::of_berth(&self.client, &self.installations().await?.0.deployments).await?.settings;
             compatibility::unsupported_uses(&self.client, &settings)
                 .await?
                 .iter()
@@ -176,9 +178,12 @@ impl HandOver {
         let (berth, kueue) = self.installations().await?;
         compatibility::require_version(&self.kueue_definitions().await?)?;
         mutating_webhook(&berth)?;
-        let settings = compatibility::configured_settings(&self.client, &berth.deployments).await?;
-        let of_gates = compatibility::feature_gate_differences(&settings, &kueue.deployments);
-        let of_objects = match compatibility::unsupported_uses(&self.client, &settings).await {
+        let own = configurations::of_berth(&self.client, &berth.deployments).await?;
+        let Differences { of_gates, remarks } = configurations::compare(&self.client, &own, &kueue.deployments)
+            .await
+            .unwrap_or_else(|error| Differences { of_gates: vec![format!("{error:#}")], remarks: Vec::new() });
+        remarks.iter().for_each(|remark| print_line(&format!("note: {remark}")));
+        let of_objects = match compatibility::unsupported_uses(&self.client, &own.settings).await {
             Ok(differences) => Some(differences),
             Err(error) if force => {
                 print_line(&format!(

@@ -1,6 +1,7 @@
 //! CustomResourceDefinitions, generated from the wire types.
 
 mod cleanup_rules;
+mod multikueue;
 mod provisioning_rules;
 mod queue_rules;
 mod schema;
@@ -28,6 +29,7 @@ type Column = (&'static str, &'static str, &'static str);
 const PENDING: Column = ("Pending Workloads", "integer", ".status.pendingWorkloads");
 const ADMITTED: Column = ("Admitted Workloads", "integer", ".status.admittedWorkloads");
 const ACTIVE: Column = ("Active", "string", ".status.conditions[?(@.type=='Active')].status");
+const CONNECTED: Column = ("Connected", "string", ACTIVE.2);
 const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
 
 pub fn definitions() -> Vec<Definition> {
@@ -70,6 +72,8 @@ pub fn definitions() -> Vec<Definition> {
         of_kueue::<Cohort>(COHORT, &["co"], &cohort_columns, queue_rules::cohort),
         of_kueue::<LocalQueue>(LOCAL_QUEUE, &["queue", "queues", "lq"], &local_queue_columns, queue_rules::local_queue),
         of_kueue::<ProvisioningRequestConfig>(PROVISIONING_REQUEST_CONFIG, &["prc"], &[], provisioning_rules::config),
+        of_kueue::<MultiKueueCluster>(MULTIKUEUE_CLUSTER, &["mkc"], &[CONNECTED], multikueue::cluster_rules),
+        multikueue_config(),
         of_kueue::<ResourceFlavor>(RESOURCE_FLAVOR, &["flavor", "flavors", "rf"], &[], queue_rules::flavor),
         of_kueue::<Topology>(TOPOLOGY, &["topo"], &[], queue_rules::topology),
         of_kueue::<Workload>(WORKLOAD, &["kwl", "kueueworkload"], &workload_columns, workload_rules::workload),
@@ -83,6 +87,17 @@ pub fn definitions() -> Vec<Definition> {
         plain::<karmada::Binding>("karmada", karmada::RESOURCE_BINDING, &["rb"], &[]),
         plain::<karmada::Binding>("karmada", karmada::CLUSTER_RESOURCE_BINDING, &["crb"], &[]),
     ]
+}
+
+fn multikueue_config() -> Definition {
+    let mut definition =
+        of_kueue::<kueue::MultiKueueConfig>(kueue::MULTIKUEUE_CONFIG, &["mkconf"], &[], multikueue::config_rules);
+    if let Value::Array(versions) = &mut definition.manifest["spec"]["versions"] {
+        let mut mark = versions.last().cloned().unwrap_or_default();
+        (mark["name"], mark["deprecated"]) = (json!(multikueue::MARK_OF_OWN_CRDS), json!(true));
+        versions.push(mark);
+    }
+    definition
 }
 
 fn cleanup_policy() -> Definition {

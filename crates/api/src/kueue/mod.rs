@@ -2,6 +2,7 @@
 
 mod classes;
 pub mod conversion;
+mod multikueue;
 pub mod pods;
 mod provisioning;
 mod queues;
@@ -9,6 +10,7 @@ mod topology;
 mod workload;
 
 pub use classes::*;
+pub use multikueue::*;
 pub use provisioning::*;
 pub use queues::*;
 pub use topology::*;
@@ -21,6 +23,8 @@ pub const ADMISSION_CHECK: Kind = &KindInfo::cluster_scoped(API_VERSION, "Admiss
 pub const CLUSTER_QUEUE: Kind = &KindInfo::cluster_scoped(API_VERSION, "ClusterQueue", "clusterqueues");
 pub const COHORT: Kind = &KindInfo::cluster_scoped(API_VERSION, "Cohort", "cohorts");
 pub const LOCAL_QUEUE: Kind = &KindInfo::namespaced(API_VERSION, "LocalQueue", "localqueues");
+pub const MULTIKUEUE_CLUSTER: Kind = &KindInfo::cluster_scoped(API_VERSION, "MultiKueueCluster", "multikueueclusters");
+pub const MULTIKUEUE_CONFIG: Kind = &KindInfo::cluster_scoped(API_VERSION, "MultiKueueConfig", "multikueueconfigs");
 pub const RESOURCE_FLAVOR: Kind = &KindInfo::cluster_scoped(API_VERSION, "ResourceFlavor", "resourceflavors");
 pub const TOPOLOGY: Kind = &KindInfo::cluster_scoped(API_VERSION, "Topology", "topologies");
 pub const WORKLOAD: Kind = &KindInfo::namespaced(API_VERSION, "Workload", "workloads");
@@ -32,7 +36,7 @@ pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 pub const QUEUE_NAME_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// The name of the LocalQueue that takes the work of its namespace which names none.
 pub const DEFAULT_QUEUE: &str = "default";
-/// Marks the copy of a job that a MultiKueue manager made on a worker cluster.
+/// Marks the copy of a job or a Workload that a MultiKueue manager made on a worker cluster.
 pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
 /// The label of a Workload that names its job.
 pub const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";

@@ -10,6 +10,7 @@ mod pending_writes;
 pub(crate) mod pod_group;
 mod reclaim;
 mod release;
+mod retention;
 mod second_cluster;
 mod stop;
 mod sync;

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 
 use super::pod_group::steps::PodGroupSteps;
 use super::release::{Release, lingering_pods};
+use super::retention;
 use super::stop::stop_step;
 use super::sync::sync_step;
 use super::view::{JobView, Owner};
@@ -126,7 +127,7 @@ impl<'a> WorkloadSteps<'a> {
             Some(steps) => steps.follow_admission(draft, defaults),
             None => self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)),
         };
-        match step {
+        match self.unless_expired(step) {
             Step::Wait(time) => {
                 let time = time.into_iter().chain(wake_at).min();
                 let wait = || self.priority_warning().map_or(Step::Wait(time), |event| Step::Warn(event, time));
@@ -134,6 +135,17 @@ impl<'a> WorkloadSteps<'a> {
             }
             Step::Warn(event, time) => Step::Warn(event, time.into_iter().chain(wake_at).min()),
             step @ Step::Act(_) => step,
+        }
+    }
+
+    /// The step that deletes the job of a deactivated Workload or waits to, in place of a `step` that writes nothing.
+    fn unless_expired(&self, step: Step) -> Step {
+        let (Step::Wait(time) | Step::Warn(_, time)) = step else { return step };
+        let earlier = |other: Option<Timestamp>| time.into_iter().chain(other).min();
+        match retention::deletion_step(self.release, self.owner, self.now) {
+            Some(Step::Wait(other)) => Step::Wait(earlier(other)),
+            Some(Step::Warn(event, other)) => Step::Warn(event, earlier(other)),
+            deletion => deletion.unwrap_or(step),
         }
     }
 

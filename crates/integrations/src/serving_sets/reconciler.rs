@@ -90,7 +90,8 @@ impl<'a> GroupReconciler<'a> {
             warnings.extend(warning_about_set(view));
         }
         let census = view.census();
-        (self.former_workload_step())
+        (workload_steps::adoption_step(view, self.workloads()))
+            .or_else(|| self.former_workload_step())
             .or_else(|| pod_steps::deletion_step(view))
             .or_else(|| workload_steps::step(view, &census))
             .or_else(|| pod_steps::placement_step(view, &census))
@@ -148,6 +149,7 @@ fn why_unplaced(view: &GroupView) -> String {
         _ if !view.is_wanted() => {
             format!("its group is beyond the replicas of its {kind}, or the {MOST_GROUPS} that are queued at most")
         }
+        None if view.spec.is_worker_copy => "the MultiKueue manager has not sent its Workload".into(),
         None if let Err(why) = workload_steps::priority(view) => why,
         None => format!("the Workload {workload} has not been created. The Events of its {kind} say why"),
         Some(record) if record.deleted_at.is_some() || record.finish.is_some() => {

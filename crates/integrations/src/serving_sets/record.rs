@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::frameworks::STATEFUL_SET;
-use berth_api::kueue::PodSetTopologyRequest;
 use berth_api::kueue::pods::SUSPENDING_PARENT_ANNOTATION;
+use berth_api::kueue::{MULTIKUEUE_ORIGIN_LABEL, PodSetTopologyRequest};
 use berth_api::meta::{Kind, Labels, ObjectReference, Revision};
 use berth_api::pod::RawTemplate;
 use berth_api::{Document, Name, Time};
@@ -44,6 +44,8 @@ pub(super) struct SetSpec {
     pub unsupported: Option<Feature>,
     /// Whether its templates have the stamp that makes the webhook gate their pods.
     pub is_stamped: bool,
+    /// Whether a MultiKueue manager has made it. The manager then makes its Workloads too.
+    pub is_worker_copy: bool,
     /// The pod sets of one group.
     pub pod_sets: Arc<[PodSet]>,
     /// The `topologyRequest` of each of those.
@@ -140,6 +142,7 @@ impl SetSpec {
             admission_gate: QueueingKeys(metadata).annotation(GATE_ANNOTATION).map(Name::from),
             unsupported: Feature::in_metadata(metadata),
             is_stamped: false,
+            is_worker_copy: metadata.labels.contains_key(MULTIKUEUE_ORIGIN_LABEL),
             pod_sets: pod_sets.into(),
             topology_requests: topology_requests.into(),
             scale,

@@ -1,7 +1,8 @@
 //! The writes that keep the Workload of a group in line with its set.
 
+use berth_api::Name;
 use berth_api::frameworks::POD;
-use berth_api::kueue::{ReclaimablePods, WorkloadStatus};
+use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, ReclaimablePods, WorkloadStatus};
 use berth_api::meta::Key;
 use berth_core::action::Basis;
 use berth_core::after;
@@ -67,8 +68,32 @@ pub(super) fn former_workload_step(group: &Group, workload: &StoredWorkload, now
     (!is_wound_down).then(|| release_step(workload, &record.status(), &needed, now))?
 }
 
+/// Makes the set that a MultiKueue manager has sent the owner of the Workload that it has sent for this group.
+pub(super) fn adoption_step<'a>(
+    view: &GroupView,
+    mut of_group: impl Iterator<Item = &'a StoredWorkload>,
+) -> Option<Step> {
+    if !view.spec.is_worker_copy || view.workload.is_some() {
+        return None;
+    }
+    let workload = of_group.find(|StoredWorkload { record, .. }| {
+        record.is_worker_copy && !record.has_owners && !record.is_unreadable && record.deleted_at.is_none()
+    })?;
+    if workload.pending_write.blocks_writes(view.now) {
+        return Some(Step::Wait(workload.pending_write.retry_at()));
+    }
+    let (kind, set) = (view.id.kind, &view.set.revision);
+    let others = workload.record.finalizers.iter().map(Name::as_str).filter(|name| *name != IN_USE_FINALIZER);
+    let metadata = json!({
+        "ownerReferences": [{"apiVersion": kind.api_version, "kind": kind.name, "name": set.key.name, "uid": set.uid}],
+        "labels": {JOB_UID_LABEL: set.uid},
+        "finalizers": others.chain([IN_USE_FINALIZER]).collect::<Vec<_>>(),
+    });
+    Some(workload.write(Change::Merge(json!({"metadata": metadata}))))
+}
+
 fn creation_step(view: &GroupView, census: &[Census]) -> Option<Step> {
-    if !view.is_wanted() || census.iter().all(|pods| pods.needed == 0) {
+    if view.spec.is_worker_copy || !view.is_wanted() || census.iter().all(|pods| pods.needed == 0) {
         return None;
     }
     if view.group.creation.blocks_writes(view.now) {

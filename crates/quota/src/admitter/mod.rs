@@ -27,6 +27,7 @@ use crate::engine::{Engine, Observations};
 use crate::input::Input;
 use crate::intake::{Intake, Received};
 use crate::metering::{Metering, can_be_deleted_unbooked};
+use crate::metrics_filter::MetricsFilter;
 use crate::settings::Settings;
 
 /// Wires the job side, admission and the ledger together. It has no rule of its own but the order of their steps.
@@ -38,6 +39,7 @@ pub struct Admitter {
     /// Whether the ungater has the next decision. It takes turns with the others, so that a large gang delays none.
     is_ungaters_turn: bool,
     reports: StatusReports,
+    metrics_filter: MetricsFilter,
     write_order: WriteOrder,
     /// The Workloads whose reason for waiting may have changed.
     to_explain: FairWorkQueue<Key>,
@@ -45,7 +47,7 @@ pub struct Admitter {
 }
 
 impl Admitter {
-    pub fn new(Settings { admission, jobs, ledger }: Settings) -> Self {
+    pub fn new(Settings { admission, jobs, ledger, metrics, .. }: Settings) -> Self {
         let (reports, write_order, to_explain, observations) = Default::default();
         Self {
             cluster: Cluster::new(JobSettings { tracks_pods_ready: admission.pods_ready.is_some(), ..jobs }),
@@ -54,6 +56,7 @@ impl Admitter {
             ungater: Ungater::default(),
             is_ungaters_turn: false,
             reports,
+            metrics_filter: MetricsFilter::new(metrics),
             write_order,
             to_explain,
             observations,
@@ -329,6 +332,7 @@ impl Engine for Admitter {
 
     fn receive(&mut self, mut input: Input) {
         input.share_with(&mut self.ungater);
+        self.metrics_filter.observe(&input);
         let events = &mut self.observations.events;
         match (Intake { cluster: &mut self.cluster, metering: &mut self.metering, events }).receive(input) {
             Some(Received::Workload(key, Some(earlier))) => {
@@ -394,7 +398,8 @@ impl Engine for Admitter {
         for queue in self.admission.states_mut().take_changed_queues() {
             self.reports.schedule(queue, ReportDue::Soon);
         }
-        self.observations.metrics.extend(self.reports.refresh(&self.cluster.catalog, self.admission.states(), now));
+        let metrics = self.reports.refresh(&self.cluster.catalog, self.admission.states(), now);
+        self.observations.metrics.extend(metrics.into_iter().map(|it| self.metrics_filter.apply(it)));
     }
 
     fn next_action(&mut self, rank: Rank, now: Timestamp, has_room: HasRoom) -> Option<Action> {

@@ -5,6 +5,10 @@
 pub enum ConfigError {
     #[error("it is not a YAML mapping: {0}")]
     Syntax(String),
+    #[error("it holds no Configuration of config.kueue.x-k8s.io, by itself or in a ConfigMap")]
+    NotFound,
+    #[error("it holds {0} Configurations, and must hold one")]
+    Ambiguous(usize),
     #[error("{key}: {problem}")]
     Invalid { key: String, problem: String },
     #[error("{0} is not supported, and ignoring it could change what is admitted")]

@@ -1,86 +1,74 @@
 //! Kueue's Configuration file.
 
 mod admission_fair_sharing;
+mod document;
 mod error;
+mod feature_gates;
+mod gate_table;
+mod metrics;
 mod resources;
 mod section;
-
-use std::collections::BTreeMap;
+mod tls;
+mod v1beta1;
 
 use berth_admission::{AdmissionSettings, PodsReady};
 use berth_api::batch::JOB;
-use berth_api::meta::{Kind, KindInfo, LabelSelector};
-use berth_core::selector;
+use berth_api::kueue::KUEUE_LEASE;
+use berth_api::meta::{Kind, KindInfo};
+use berth_core::tls::TlsOptions;
 use berth_integrations::all_namespaces_but;
 use berth_integrations::registry::{GATED_KINDS, GRANTED_KINDS, JOB_KINDS};
+use serde_json::Value;
 
 pub use self::error::ConfigError;
+pub use self::feature_gates::FeatureGates;
+use self::gate_table::{
+    ADMISSION_FAIR_SHARING, DISABLE_PODS_READY, LOCAL_QUEUE_METRICS, QUOTA_CHECK_STRATEGY, TLS_OPTIONS,
+};
 use self::section::Section;
 use crate::settings::Settings;
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
 
-/// The keys that configure only Kueue's own process, and that berth ignores.
-const PROCESS_KEYS: [&str; 10] = [
+/// The keys that configure only Kueue's own process or a MultiKueue manager, and that berth ignores.
+const PROCESS_KEYS: [&str; 8] = [
     "clientConnection",
     "controller",
     "health",
     "internalCertManagement",
-    "leaderElection",
-    "metrics",
+    "multiKueue",
     "pprofBindAddress",
-    "tls",
     "visibilityServer",
     "webhook",
 ];
 
-const PODS_READY_GATE: &str = "DisableWaitForPodsReady";
-
-/// Kueue's feature gates that change decisions, each with the value that berth always behaves as.
-const DECIDING_GATES: [(&str, bool); 21] = [
-    ("AdmissionGatedBy", true),
-    ("ConcurrentAdmission", false),
-    ("FairSharingPreemptWithinNominal", true),
-    ("FairSharingPrioritizeNonBorrowing", true),
-    ("FinishOrphanedWorkloads", true),
-    ("FlavorFungibility", true),
-    ("FlavorFungibilityPreserveScanProgress", true),
-    ("HierarchicalCohorts", true),
-    ("LendingLimit", true),
-    ("LocalQueueDefaulting", true),
-    ("ManagedJobsNamespaceSelectorAlwaysRespected", true),
-    ("ObjectRetentionPolicies", true),
-    ("PartialAdmission", true),
-    ("PrioritizePreemptorWorkloads", false),
-    ("PriorityBoost", false),
-    ("PrioritySortingWithinCohort", true),
-    ("ReclaimablePods", true),
-    ("RecomputeAssignmentUponPreemptionTargetsOverlap", false),
-    ("SchedulerTimestampPreemptionBuffer", false),
-    ("ShortWorkloadNames", false),
-    ("WorkloadPriorityClassDefaulting", false),
+/// The keys that count only while a feature gate is on.
+const GATED_KEYS: [(&str, &[&str]); 3] = [
+    (ADMISSION_FAIR_SHARING, &["admissionFairSharing"]),
+    (QUOTA_CHECK_STRATEGY, &["resources", "quotaCheckStrategy"]),
+    (TLS_OPTIONS, &["tls"]),
 ];
 
-/// A Configuration file, as berth understands it.
-#[derive(Debug)]
+/// A Configuration file, as berth understands it. The default is what holds without a file.
+#[derive(Debug, Default)]
 pub struct Configuration {
     pub settings: Settings,
-    /// The keys and entries of the file that have no effect in berth.
+    pub tls: TlsOptions,
+    pub gates: FeatureGates,
+    /// The keys of the file that have no effect in berth.
     pub ignored: Vec<String>,
 }
 
 impl Configuration {
+    /// Reads a Configuration of either version, by itself or from manifests that hold its ConfigMap.
     pub fn parse(yaml: &str) -> Result<Self, ConfigError> {
-        let fields =
-            serde_saphyr::from_str(yaml).map_err(|error| ConfigError::Syntax(error.without_snippet().to_string()))?;
-        let mut file = Section { path: String::new(), fields };
-        for (key, expected) in [("apiVersion", API_VERSION), ("kind", "Configuration")] {
-            if file.take::<String>(key)?.as_deref() != Some(expected) {
-                return Err(file.invalid(key, format!("must be {expected}")));
-            }
-        }
-        let ignored = PROCESS_KEYS.into_iter().filter(|key| file.fields.remove(*key).is_some());
-        let mut read = Self { settings: Settings::default(), ignored: ignored.map(str::to_owned).collect() };
+        let mut file = document::find(yaml)?;
+        let of_v1beta1 = match file.take::<String>("apiVersion")?.as_deref() {
+            Some(API_VERSION) => v1beta1::Remainder::default(),
+            Some(v1beta1::API_VERSION) => v1beta1::convert(&mut file)?,
+            _ => return Err(file.invalid("apiVersion", format!("must be {API_VERSION} or {}", v1beta1::API_VERSION))),
+        };
+        let mut read = Self::of_gates_and_process(&mut file)?;
         file.within("waitForPodsReady", |section| read.pods_ready(section))?;
         file.within("fairSharing", |section| read.fair_sharing(section))?;
         file.within("resources", |section| resources::read(section, &mut read.settings))?;
@@ -89,12 +77,43 @@ impl Configuration {
         })?;
         file.within("objectRetentionPolicies", |section| {
             section.within("workloads", |section| {
+                read.settings.jobs.keep_deactivated_for = section.duration("afterDeactivatedByKueue")?;
                 section.duration("afterFinished").map(|time| read.settings.admission.keep_finished_for = time)
             })
         })?;
         read.managed_jobs(&mut file)?;
-        read.feature_gates(&mut file)?;
+        of_v1beta1.check_pod_options(&read.settings.jobs)?;
+        file.within("metrics", |section| metrics::read(section, &read.gates, &mut read.settings.metrics))?;
+        file.within("tls", |section| tls::read(section).map(|options| read.tls = options))?;
+        if of_v1beta1.lacks_pods_ready || read.gates.is_on(DISABLE_PODS_READY) {
+            read.settings.admission.pods_ready = None;
+        }
+        if !read.gates.is_on(LOCAL_QUEUE_METRICS) {
+            read.settings.metrics.local_queues = None;
+        }
         file.finish().map(|()| read)
+    }
+
+    /// Takes the feature gates, the keys that they turn off, and those that concern Kueue's process.
+    fn of_gates_and_process(file: &mut Section) -> Result<Self, ConfigError> {
+        let mut read = Self { gates: FeatureGates::take(file)?, ..Self::default() };
+        read.gates.check()?;
+        read.ignored
+            .extend(PROCESS_KEYS.into_iter().filter(|key| file.fields.remove(*key).is_some()).map(String::from));
+        for (_, path) in GATED_KEYS.into_iter().filter(|(gate, _)| !read.gates.is_on(gate)) {
+            let parent = match path {
+                [section, _] => file.fields.get_mut(*section).and_then(Value::as_object_mut),
+                _ => Some(&mut file.fields),
+            };
+            if parent.zip(path.last()).and_then(|(fields, last)| fields.remove(*last)).is_some() {
+                read.ignored.push(path.join("."));
+            }
+        }
+        // berth has a Lease of its own, and admits nothing while Kueue holds the one that is named here.
+        let election: Value = file.take("leaderElection")?.unwrap_or_default();
+        read.settings.kueue_lease =
+            election["resourceName"].as_str().filter(|it| !it.is_empty() && *it != KUEUE_LEASE).map(String::from);
+        Ok(read)
     }
 
     fn pods_ready(&mut self, section: &mut Section) -> Result<(), ConfigError> {
@@ -129,19 +148,9 @@ impl Configuration {
         if let Some(namespace) = file.take::<String>("namespace")? {
             settings.managed_namespaces = Some(all_namespaces_but(&namespace));
         }
-        let key = "managedJobsNamespaceSelector";
-        file.within(key, |section| {
-            settings.managed_namespaces = Some(LabelSelector {
-                match_labels: section.take("matchLabels")?.unwrap_or_default(),
-                match_expressions: section.take("matchExpressions")?.unwrap_or_default(),
-            });
-            Ok(())
-        })?;
-        settings
-            .managed_namespaces
-            .iter()
-            .try_for_each(selector::validate)
-            .map_err(|problem| file.invalid(key, problem))?;
+        if let Some(selector) = file.selector("managedJobsNamespaceSelector")? {
+            settings.managed_namespaces = Some(selector);
+        }
 
         let mut frameworks: Vec<String> = Vec::new();
         file.within("integrations", |section| {
@@ -157,10 +166,11 @@ impl Configuration {
             }
             section.take("frameworks").map(|listed| frameworks = listed.unwrap_or_default())
         })?;
-        // Kueue's default file lists every framework, so one that berth lacks is ignored and is not an error.
         let known = JOB_KINDS.iter().map(|it| it.framework).chain(GATED_KINDS.iter().map(|it| it.framework));
-        let lacking = frameworks.iter().filter(|name| !known.clone().any(|it| it == **name));
-        self.ignored.extend(lacking.map(|name| format!("integrations.frameworks: {name}")));
+        if let Some(name) = frameworks.iter().find(|name| !known.clone().any(|it| it == **name)) {
+            let problem = format!("{name:?} is not one of {}", known.collect::<Vec<_>>().join(", "));
+            return Err(file.invalid("integrations.frameworks", problem));
+        }
         let listed = JOB_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
         settings.kinds = if frameworks.is_empty() { vec![JOB] } else { listed.map(|it| it.kind).collect() };
         let gated = GATED_KINDS.iter().filter(|it| frameworks.iter().any(|name| name == it.framework));
@@ -170,18 +180,6 @@ impl Configuration {
             Some(kind) => Err(file.invalid("integrations.externalFrameworks", format!("{} is built in", kind.name))),
             None => Ok(()),
         }
-    }
-
-    fn feature_gates(&mut self, file: &mut Section) -> Result<(), ConfigError> {
-        for (gate, on) in file.take::<BTreeMap<String, bool>>("featureGates")?.unwrap_or_default() {
-            match DECIDING_GATES.iter().find(|(name, _)| *name == gate) {
-                None if gate == PODS_READY_GATE => drop(self.settings.admission.pods_ready.take_if(|_| on)),
-                None => self.ignored.push(format!("featureGates.{gate}")),
-                Some((_, fixed)) if on == *fixed => {}
-                Some(_) => return Err(ConfigError::Unsupported(format!("featureGates.{gate}: {on}"))),
-            }
-        }
-        Ok(())
     }
 }
 
@@ -198,28 +196,6 @@ fn external_kind(entry: &str) -> Option<Kind> {
         _ => format!("{lower}s"),
     };
     entry.split('.').all(is_plain).then(|| KindInfo::discovered(&format!("{group}/{version}"), name, &plural))
-}
-
-/// Checks one `Name=value` of Kueue's flag `--feature-gates`. The error says how berth would decide otherwise.
-pub fn compare_feature_gate(settings: &Settings, assignment: &str) -> Result<(), String> {
-    let (gate, value) = assignment.split_once('=').unwrap_or((assignment, ""));
-    // These are the spellings that Go's `strconv.ParseBool` takes.
-    let is_on = match value.trim() {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
-        _ => return Err("it cannot be read as a gate that is true or false".into()),
-    };
-    let own = match gate.trim() {
-        PODS_READY_GATE if is_on == settings.admission.pods_ready.is_none() => return Ok(()),
-        PODS_READY_GATE => return Err(format!("set featureGates.{PODS_READY_GATE} to {is_on} in quota.config")),
-        "AllAlpha" => Some(false),
-        "AllBeta" => Some(true),
-        gate => DECIDING_GATES.iter().find(|(name, _)| *name == gate).map(|(_, fixed)| *fixed),
-    };
-    match own {
-        Some(own) if own != is_on => Err(format!("berth always decides as if it were {own}")),
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]
@@ -254,10 +230,10 @@ mod tests {
             fairSharing: {preemptionStrategies: [LessThanInitialShare]}\n\
             resources: {excludeResourcePrefixes: [example.com], transformations: []}\n\
             objectRetentionPolicies: {workloads: {afterFinished: 1h}}\n\
-            integrations: {frameworks: [batch/job, example.com/job]}\n\
+            integrations: {frameworks: [batch/job]}\n\
             featureGates: {PartialAdmission: true, TLSOptions: true}\n\
             health: {healthProbeBindAddress: ':8081'}";
-        let Configuration { settings, ignored } = parse(body).unwrap();
+        let Configuration { settings, ignored, .. } = parse(body).unwrap();
         let rules = settings.admission.pods_ready.unwrap();
         assert_eq!(
             (rules.recovery_timeout, rules.requeues_by),
@@ -267,41 +243,16 @@ mod tests {
         assert_eq!(settings.admission.fair_strategies, [FairStrategy::LessThanInitialShare]);
         assert_eq!(settings.admission.resources.excluded_prefixes, ["example.com"]);
         assert_eq!(settings.admission.keep_finished_for, Some(SignedDuration::from_hours(1)));
-        assert_eq!(ignored, ["health", "integrations.frameworks: example.com/job", "featureGates.TLSOptions"]);
+        assert_eq!(ignored, ["health"]);
         assert_eq!(parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings.admission.pods_ready, None);
-    }
-
-    #[test]
-    fn kueues_flag_is_compared_with_how_berth_decides() {
-        let timed = Settings::default();
-        let untimed = parse("featureGates: {DisableWaitForPodsReady: true}").unwrap().settings;
-        for (settings, assignment, expected) in [
-            (&timed, "DisableWaitForPodsReady=true", Some("to true in quota.config")),
-            (&untimed, " DisableWaitForPodsReady = 1", None),
-            (&untimed, "DisableWaitForPodsReady=false", Some("to false in quota.config")),
-            (&timed, "PartialAdmission=False", Some("as if it were true")),
-            (&timed, "PartialAdmission=true", None),
-            (&timed, "AllAlpha=true", Some("as if it were false")),
-            (&timed, "TLSOptions=false", None),
-            (&timed, "$(GATES)", Some("true or false")),
-        ] {
-            let said = compare_feature_gate(settings, assignment).err();
-            assert_eq!(said.is_some(), expected.is_some(), "{assignment}");
-            assert!(said.unwrap_or_default().ends_with(expected.unwrap_or_default()), "{assignment}");
-        }
     }
 
     #[test]
     fn what_cannot_be_honoured_is_named() {
         for (body, expected) in [
-            ("multiKueue: {}", "multiKueue is not supported"),
             ("admissionFairSharing: {resourceWeights: {cpu: -1}}", "resourceWeights.cpu: must not be negative"),
             ("admissionFairSharing: {usageHalfLifeTime: -1h}", "admissionFairSharing.usageHalfLifeTime: "),
-            (
-                "objectRetentionPolicies: {workloads: {afterDeactivatedByKueue: 1h}}",
-                "workloads.afterDeactivatedByKueue is not",
-            ),
-            ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission: false is not supported"),
+            ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission: berth always behaves"),
             ("waitForPodsReady: {timeuot: 5m}", "waitForPodsReady.timeuot is not supported"),
             ("waitForPodsReady: {timeout: soon}", "waitForPodsReady.timeout: expected a duration"),
             (

@@ -1,6 +1,7 @@
 //! One mapping of the Configuration file.
 
-use berth_core::duration;
+use berth_api::meta::LabelSelector;
+use berth_core::{duration, selector};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -22,6 +23,19 @@ impl Section {
         self.take::<String>(key)?
             .map(|text| duration::parse(&text).map_err(|error| self.invalid(key, error)))
             .transpose()
+    }
+
+    pub(super) fn selector(&mut self, key: &str) -> Result<Option<LabelSelector>, ConfigError> {
+        let mut read = None;
+        self.within(key, |section| {
+            read = Some(LabelSelector {
+                match_labels: section.take("matchLabels")?.unwrap_or_default(),
+                match_expressions: section.take("matchExpressions")?.unwrap_or_default(),
+            });
+            Ok(())
+        })?;
+        read.iter().try_for_each(selector::validate).map_err(|problem| self.invalid(key, problem))?;
+        Ok(read)
     }
 
     /// Takes a nested mapping, if it is there, and calls `read` on it. A key that `read` leaves over is an error.

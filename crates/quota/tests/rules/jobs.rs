@@ -238,7 +238,7 @@ fn what_a_job_asks_for_wrongly_shows_on_its_workload() {
     for (patch, why) in [
         (
             json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}),
-            "Not supported: berth does not implement MultiKueue",
+            "Not supported: berth does not implement the manager's side of MultiKueue",
         ),
         (
             json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}),

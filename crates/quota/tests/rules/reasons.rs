@@ -36,11 +36,17 @@ fn an_unsupported_feature_is_named() {
     for (object, feature) in [
         (pod(json!({"spec": {"resourceClaims": [{"name": "gpu"}]}})), "dynamic resource allocation (DRA)"),
         (annotated("kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
-        (annotated("kueue.x-k8s.io/priority-boost", "5"), "priority boost"),
-        (annotated("kueue.x-k8s.io/workload-allowed-resource-flavors", "a"), "concurrent admission"),
+        (annotated("kueue.x-k8s.io/priority-boost", "5"), "priority boost (Kueue's feature gate PriorityBoost)"),
+        (
+            annotated("kueue.x-k8s.io/workload-allowed-resource-flavors", "a"),
+            "concurrent admission (Kueue's feature gate ConcurrentAdmission)",
+        ),
         (annotated("provreq.kueue.x-k8s.io/maxRunDurationSeconds", "5"), "ProvisioningRequest"),
-        (with(workload("a", "1"), json!({"spec": {"preemptionGates": [{"name": "a"}]}})), "preemption gates"),
-        (with(workload("a", "1"), json!({"status": {"clusterName": "east"}})), "MultiKueue"),
+        (
+            with(workload("a", "1"), json!({"spec": {"preemptionGates": [{"name": "a"}]}})),
+            "preemption gates (Kueue's feature gate MultiKueueOrchestratedPreemption)",
+        ),
+        (with(workload("a", "1"), json!({"status": {"clusterName": "east"}})), "the manager's side of MultiKueue"),
     ] {
         let mut world = World::new("4", json!({}));
         world.add(object);

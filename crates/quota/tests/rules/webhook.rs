@@ -259,8 +259,8 @@ fn what_berth_lacks_is_named() {
     let finished = json!({"status": {"conditions": [objects::true_condition("Finished", "Succeeded", 0)]}});
     let claims =
         json!({"spec": {"podSets": [{"name": "a", "template": {"spec": {"resourceClaims": [{"name": "a"}]}}}]}});
-    assert_eq!(workload(owned_by("example.com/v1", "Sweep")).unwrap(), "queueing of the kind Sweep");
-    assert_eq!(workload(with(owned_by("example.com/v1", "Sweep"), finished)), None);
+    assert_eq!(workload(owned_by("example.com/v1", "Sweep")), None);
+    assert_eq!(workload(with(owned_by("ray.io/v1", "RayJob"), finished)), None);
     assert_eq!(workload(owned_by("batch/v1", "Job")), None);
     let switched_off = "the entry jobset.x-k8s.io/jobset under integrations.frameworks in quota.config";
     assert_eq!(workload(owned_by(objects::JOB_SET, "JobSet")).unwrap(), switched_off);
@@ -269,6 +269,6 @@ fn what_berth_lacks_is_named() {
     assert_eq!(unsupported_use::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
     assert_eq!(
         unsupported_use::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(),
-        "MultiKueue"
+        "the manager's side of MultiKueue"
     );
 }

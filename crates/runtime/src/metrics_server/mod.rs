@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_core::tls::TlsOptions;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -42,6 +43,7 @@ impl Protection {
     pub(crate) fn new(
         program: &str,
         flags: &MetricsFlags,
+        tls: &TlsOptions,
         connector: &Connector,
         metrics: &Metrics,
         background: &Handle,
@@ -58,7 +60,7 @@ impl Protection {
             Some(directory) => certificate::mounted(directory.clone(), background)?,
             None => certificate::self_signed(program)?,
         };
-        Ok(Some(Self { acceptor: resolver.acceptor()?, reviewer }))
+        Ok(Some(Self { acceptor: resolver.acceptor(tls)?, reviewer }))
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use berth_api::Name;
 use berth_api::meta::Kind;
+use berth_core::tls::TlsOptions;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
@@ -50,6 +51,7 @@ pub trait Webhook: Send + Sync + 'static {
 /// A webhook that has been configured but not yet started.
 pub(crate) struct PlannedWebhook {
     address: BindAddress,
+    tls: TlsOptions,
     webhook: Arc<dyn Webhook>,
     certificate_manager: CertificateManager,
     watches: WatchTasks,
@@ -71,17 +73,17 @@ impl PlannedWebhook {
         let (webhook, client, name) = (Arc::new(webhook), setup.background_client.clone(), name.to_owned());
         let maintainer = webhook.clone();
         let maintenance = Box::pin(async move { maintainer.maintain(&client, &name).await });
-        Ok(Some(Self { address, webhook, certificate_manager, watches, maintenance }))
+        Ok(Some(Self { address, tls: setup.tls.clone(), webhook, certificate_manager, watches, maintenance }))
     }
 
     /// Binds the webhook's port, and returns the tasks that serve it.
     pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 3]> {
-        let Self { address, webhook, certificate_manager, watches, maintenance } = self;
+        let Self { address, tls, webhook, certificate_manager, watches, maintenance } = self;
         let listener = (bind(&address).await)
             .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
         tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
         let resolver = CertificateResolver::new("the webhook");
-        let acceptor = resolver.clone().acceptor()?;
+        let acceptor = resolver.clone().acceptor(&tls)?;
         Ok([
             Box::pin(server::serve(listener, acceptor, webhook)),
             Box::pin(certificate_manager.run(watches, resolver, readiness)),

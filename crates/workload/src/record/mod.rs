@@ -53,6 +53,8 @@ pub struct WorkloadRecord {
     /// Whether its job was deleted without its dependents.
     pub is_orphan: bool,
     pub has_owners: bool,
+    /// Whether a MultiKueue manager has made it, as the copy of one of its own.
+    pub is_worker_copy: bool,
     /// The name of its LocalQueue.
     pub queue: Name,
     pub priority: i32,
@@ -183,6 +185,7 @@ impl WorkloadRecord {
             set_link: SetLink::of(metadata).map(Box::new),
             is_orphan: is_orphan(metadata),
             has_owners: !metadata.owner_references.is_empty(),
+            is_worker_copy: metadata.labels.contains_key(kueue::MULTIKUEUE_ORIGIN_LABEL),
             queue: Name::default(),
             priority: 0,
             priority_class: None,

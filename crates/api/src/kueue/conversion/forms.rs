@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{Path, Version, put, topology};
-use crate::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
+use crate::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD};
 use crate::meta::Kind;
 
 type Fields = Map<String, Value>;
@@ -73,6 +73,8 @@ pub(super) fn translate(kind: Kind, mut object: Value, to: Version) -> Value {
     if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
         if kind == WORKLOAD {
             priority_class(spec, to);
+        } else if kind == MULTIKUEUE_CLUSTER {
+            cluster_source(spec, to);
         } else if kind == CLUSTER_QUEUE {
             rename(spec, &Renamed { old: "cohort", new: "cohortName" }, to);
             if to == Version::V1beta2 {
@@ -115,6 +117,23 @@ fn priority_class(spec: &mut Fields, to: Version) {
     {
         spec.insert("priorityClassName".into(), class["name"].clone());
         spec.insert("priorityClassSource".into(), json!(source));
+    }
+}
+
+/// Moves the source of a MultiKueueCluster into `clusterSource`, or out of it.
+fn cluster_source(spec: &mut Fields, to: Version) {
+    if to == Version::V1beta1 {
+        if let Some(Value::Object(source)) = spec.remove("clusterSource") {
+            spec.extend(source);
+        }
+        return;
+    }
+    // Kueue's CRD of v1beta1 requires a `kubeConfig` even beside a `clusterProfileRef`, and it is then left empty.
+    let is_set = |(_, value): &(String, Value)| value["location"] != "";
+    let moved = ["kubeConfig", "clusterProfileRef"].into_iter().filter_map(|field| spec.remove_entry(field));
+    let source: Fields = moved.filter(is_set).collect();
+    if !source.is_empty() {
+        spec.insert("clusterSource".into(), source.into());
     }
 }
 

@@ -8,14 +8,14 @@ mod topology;
 
 use serde_json::{Map, Value, json};
 
-use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD};
+use super::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD};
 use crate::meta::{Kind, Metadata, Object};
 use crate::review::MAX_VALUES;
 
 pub(crate) use self::forms::{PAST_EXECUTION_TIME, PRIORITY_SOURCES};
 
 /// The kinds whose versions differ.
-pub const KINDS: [Kind; 4] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD];
+pub const KINDS: [Kind; 5] = [CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD];
 /// The URL path at which berth-quota answers a ConversionReview.
 pub const PATH: &str = "/convert";
 /// The size above which status fields are left out of the annotation. It is half of what an object's annotations may

@@ -29,6 +29,11 @@ fn renamed_fields_go_both_ways_with_no_annotation() {
                 json!({"accumulatedPastExecutionTimeSeconds": 7, "admission": placed(json!({"slices": slices}))}),
             ],
         ),
+        (
+            "MultiKueueCluster",
+            [json!({"kubeConfig": {"location": "east"}}), json!({})],
+            [json!({"clusterSource": {"kubeConfig": {"location": "east"}}}), json!({})],
+        ),
         ("ClusterQueue", [json!({"cohort": "all"}), json!({})], [json!({"cohortName": "all"}), json!({})]),
         ("LocalQueue", [json!({}), json!({"flavorUsage": [1]})], [json!({}), json!({"flavorsUsage": [1]})]),
     ] {

@@ -1,8 +1,9 @@
 //! The steps for the Workload of a pod group.
 
+use berth_api::Name;
 use berth_api::frameworks::POD;
-use berth_api::kueue::WorkloadStatus;
 use berth_api::kueue::pods::ADMISSION_GATE;
+use berth_api::kueue::{IN_USE_FINALIZER, WorkloadStatus};
 use berth_api::meta::{Key, Revision};
 use berth_core::action::Basis;
 use berth_core::write::{Change, Event, Propagation};
@@ -185,7 +186,12 @@ impl<'a> PodGroupSteps<'a> {
         if !joining.is_empty() {
             let present = self.record().group_owners.iter().flat_map(|owners| owners.references()).cloned();
             let added = joining.iter().map(|Member { pod, .. }| owner_reference(&pod.group, &pod.revision));
-            let metadata = json!({"ownerReferences": present.chain(added).collect::<Vec<_>>()});
+            let mut metadata = json!({"ownerReferences": present.chain(added).collect::<Vec<_>>()});
+            // One that was made ahead of its pods must now outlast them, like any other.
+            if !self.record().has_owners && !self.record().has_finalizer() {
+                let others = self.record().finalizers.iter().map(Name::as_str);
+                metadata["finalizers"] = others.chain([IN_USE_FINALIZER]).collect();
+            }
             return Some(self.release.workload.write(Change::Merge(json!({"metadata": metadata}))));
         }
         let unneeded = [PodState::Lost, PodState::Succeeded].into_iter().flat_map(without_role);
