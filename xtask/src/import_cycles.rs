@@ -12,6 +12,7 @@ use crate::{Result, workspace};
 const CHECKED: &[&str] = &[
     "bins/berth-quota",
     "crates/admission",
+    "crates/devices",
     "crates/integrations",
     "crates/job",
     "crates/ledger",

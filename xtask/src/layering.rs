@@ -3,10 +3,11 @@
 use crate::{Result, cargo, workspace};
 
 /// The crates that decide. They must not be able to reach a runtime, a socket or a Kubernetes client.
-const PURE_CRATES: [&str; 11] = [
+const PURE_CRATES: [&str; 12] = [
     "berth-admission",
     "berth-api",
     "berth-core",
+    "berth-devices",
     "berth-eviction-rules",
     "berth-integrations",
     "berth-job-rules",
@@ -21,7 +22,7 @@ const IO_CRATES: [&str; 6] = ["berth-runtime", "futures", "hyper", "kube", "mio"
 
 /// Crates, each with those that it must not depend on, even indirectly.
 const SEAMS: [(&str, &[&str]); 5] = [
-    ("berth-job", &["berth-admission", "berth-ledger", "berth-quota-rules"]),
+    ("berth-job", &["berth-admission", "berth-devices", "berth-ledger", "berth-quota-rules"]),
     ("berth-integrations", &["berth-admission", "berth-ledger"]),
     ("berth-admission", &["berth-integrations", "berth-ledger"]),
     ("berth-ledger", &["berth-admission", "berth-integrations"]),

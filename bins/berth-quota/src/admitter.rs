@@ -13,6 +13,7 @@ use berth_quota_rules::{Admitter, EFFORT_BETWEEN_PAUSES, Engine, Input, Settings
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
 
+use crate::device_watches::{SliceWatch, watch_templates_and_classes};
 use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::metrics::{Metrics, TopologyMetrics};
@@ -65,6 +66,7 @@ impl AdmitterController {
         for kind in TRAINING_RUNTIMES.into_iter().filter(|_| settings.jobs().queues(TRAIN_JOB)) {
             optional_watches.add(kind, watch_training_runtimes(setup, kind));
         }
+        watch_templates_and_classes(setup, settings.jobs(), &mut optional_watches);
         optional_watches.add(POD, watch_pods(setup));
         if settings.jobs().manages_pods() {
             optional_watches.add(POD, watch_managed_pods(setup));
@@ -82,6 +84,7 @@ impl AdmitterController {
             driver: EngineDriver::new(
                 Admitter::new(settings).pausing_after(EFFORT_BETWEEN_PAUSES),
                 watches,
+                SliceWatch::new(setup),
                 outside_quota,
             )?,
             optional_watches,
@@ -126,7 +129,7 @@ impl Controller for AdmitterController {
             return None;
         }
         let nodes = self.node_watches.view();
-        match self.optional_watches.unlisted_kinds(nodes, now) {
+        match self.optional_watches.unlisted_kinds(nodes, self.driver.watch_slices_if_needed(), now) {
             Ok(kinds) => self.driver.engine.set_unlisted_kinds(kinds),
             Err(ListsAwaited { until }) => {
                 self.driver.note_view_incomplete(now);

@@ -1,12 +1,14 @@
 //! Calls an engine in the order that [`Engine`] lays down, and hands its actions to the writer.
 
 use berth_core::action::ActionResult;
+use berth_core::view::View;
 use berth_core::write::{Outcome, Rank};
 use berth_quota_rules::{Engine, Observations};
 use berth_runtime::Writer;
 use berth_workload::action::{Action, Sample};
 use jiff::Timestamp;
 
+use crate::device_watches::SliceWatch;
 use crate::message::Message;
 use crate::metrics::LedgerMetrics;
 use crate::outside_quota::OutsideQuotaReporter;
@@ -20,6 +22,7 @@ const RANKS: [Rank; 4] = [Rank::Ledger, Rank::Decision, Rank::Report, Rank::Expl
 pub(crate) struct EngineDriver<E> {
     pub engine: E,
     watches: EssentialWatches,
+    slice_watch: SliceWatch,
     ledger_metrics: LedgerMetrics,
     outside_quota: OutsideQuotaReporter,
     /// Whether the watches have been complete during this term.
@@ -30,9 +33,17 @@ impl<E: Engine> EngineDriver<E> {
     pub(crate) fn new(
         engine: E,
         watches: EssentialWatches,
+        slice_watch: SliceWatch,
         outside_quota: OutsideQuotaReporter,
     ) -> prometheus::Result<Self> {
-        Ok(Self { engine, watches, ledger_metrics: LedgerMetrics::register()?, outside_quota, has_caught_up: false })
+        Ok(Self {
+            engine,
+            watches,
+            slice_watch,
+            ledger_metrics: LedgerMetrics::register()?,
+            outside_quota,
+            has_caught_up: false,
+        })
     }
 
     /// Passes a message on to the engine, and returns the samples that it carries.
@@ -52,6 +63,10 @@ impl<E: Engine> EngineDriver<E> {
                 self.outside_quota.receive(survey_number, change, now);
                 Vec::new()
             }
+            Message::Slices(number, change) => {
+                self.slice_watch.receive(number, change).into_iter().for_each(|input| self.engine.receive(input));
+                Vec::new()
+            }
             // The controller that has these watches passes on what is still current as `Seen`.
             Message::Nodes(..) => Vec::new(),
         }
@@ -63,6 +78,11 @@ impl<E: Engine> EngineDriver<E> {
 
     pub(crate) fn are_watches_complete(&self) -> bool {
         self.watches.are_complete()
+    }
+
+    /// Starts the watch of ResourceSlices if the engine needs it. Returns its state, if it runs.
+    pub(crate) fn watch_slices_if_needed(&mut self) -> Option<View> {
+        self.slice_watch.follow_need_of(self.engine.devices())
     }
 
     pub(crate) fn ledger_metrics(&self) -> &LedgerMetrics {
@@ -106,6 +126,7 @@ impl<E: Engine> EngineDriver<E> {
 
     pub(crate) fn end_term(&mut self) {
         self.outside_quota.stop();
+        self.slice_watch.stop(self.engine.devices());
         self.engine.end_term();
         self.ledger_metrics.clear();
     }

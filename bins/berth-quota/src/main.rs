@@ -4,6 +4,7 @@
 
 mod admitter;
 mod closed_namespaces;
+mod device_watches;
 mod engine_driver;
 mod message;
 mod metrics;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use berth_api::kueue::conversion;
-use berth_quota_rules::{Configuration, Observer, Settings};
+use berth_quota_rules::{Configuration, Settings};
 use berth_runtime::{CommonFlags, WebhookFlags};
 use jiff::SignedDuration;
 
@@ -94,7 +95,7 @@ fn main() -> ExitCode {
         Mode::Observe => berth_runtime::run(PROGRAM, &flags.common, |setup| {
             let settings = settings(&flags, config);
             let reporter = OutsideQuotaReporter::new(setup, &flags.outside_quota, settings.jobs().clone())?;
-            ObserverController::new(setup, Observer::new(settings, flags.settling_time), reporter)
+            ObserverController::new(setup, settings, flags.settling_time, reporter)
         }),
     }
 }

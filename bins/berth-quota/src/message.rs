@@ -16,6 +16,8 @@ pub(crate) enum Message {
     Completed(WriteHandle, ActionResult, Vec<Sample>),
     /// A watch for work outside quota has news. The number is that of the survey which started the watch.
     Outside(u64, OutsideChange),
+    /// The watch of ResourceSlices has news. The number is that of the watch.
+    Slices(u64, SliceChange),
     /// The watch of nodes or of bound pods has news. The number is that of their pair.
     Nodes(u64, NodeChange),
 }
@@ -25,6 +27,12 @@ pub(crate) enum NodeChange {
     Seen(Input),
     NodeView(View),
     PodView(View),
+}
+
+/// What the watch of ResourceSlices delivers.
+pub(crate) enum SliceChange {
+    Seen(Input),
+    View(View),
 }
 
 /// What the watches for work outside quota deliver.

@@ -3,10 +3,11 @@
 use berth_api::frameworks::POD;
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
 use berth_integrations::registry::JOB_KINDS;
-use berth_quota_rules::{Input, Observer};
+use berth_quota_rules::{Input, Observer, Settings};
 use berth_runtime::{Controller, Setup, Writer};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
+use crate::device_watches::{SliceWatch, watch_templates_and_classes};
 use crate::engine_driver::EngineDriver;
 use crate::message::Message;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
@@ -22,7 +23,8 @@ pub(crate) struct ObserverController {
 impl ObserverController {
     pub(crate) fn new(
         setup: &mut Setup<Message>,
-        observer: Observer,
+        settings: Settings,
+        settling_time: SignedDuration,
         outside_quota: OutsideQuotaReporter,
     ) -> anyhow::Result<Self> {
         let workloads = watch_either_version(setup, WORKLOAD, workload_input);
@@ -33,7 +35,10 @@ impl ObserverController {
         let mut optional_watches = OptionalWatches::default();
         JOB_KINDS.iter().for_each(|job_kind| optional_watches.add(job_kind.kind, watch_jobs(setup, job_kind)));
         optional_watches.add(POD, watch_managed_pods(setup));
-        let driver = EngineDriver::new(observer, EssentialWatches::new(setup, workloads, essential), outside_quota)?;
+        watch_templates_and_classes(setup, settings.jobs(), &mut optional_watches);
+        let (observer, watches) =
+            (Observer::new(settings, settling_time), EssentialWatches::new(setup, workloads, essential));
+        let driver = EngineDriver::new(observer, watches, SliceWatch::new(setup), outside_quota)?;
         Ok(Self { driver, optional_watches })
     }
 }
@@ -56,7 +61,7 @@ impl Controller for ObserverController {
             driver.note_view_incomplete(now);
             return None;
         }
-        match self.optional_watches.unlisted_kinds(None, now) {
+        match self.optional_watches.unlisted_kinds(None, driver.watch_slices_if_needed(), now) {
             Ok(kinds) => driver.engine.set_unlisted_kinds(kinds),
             Err(ListsAwaited { until }) => {
                 driver.note_view_incomplete(now);

@@ -1,5 +1,6 @@
-//! The watches that admission can go on without: those of each kind of job, of pods and of nodes.
+//! The watches that admission can go on without: those of each kind of job, of pods, of nodes and of devices.
 
+use berth_api::devices::RESOURCE_SLICE;
 use berth_api::meta::Kind;
 use berth_api::node::NODE;
 use berth_core::after;
@@ -37,8 +38,15 @@ impl OptionalWatches {
 
     /// The kinds whose watch is incomplete, and which admission is to go on without. `nodes` is the state of the watches
     /// of nodes, if there are any. Those are waited for like the others, but are not among the kinds returned.
-    pub(crate) fn unlisted_kinds(&mut self, nodes: Option<View>, now: Timestamp) -> Result<Vec<Kind>, ListsAwaited> {
-        let views = || self.watches.iter().map(|(kind, watch)| (*kind, watch.view())).chain(nodes.map(|it| (NODE, it)));
+    /// `slices` is the state of the watch of ResourceSlices, if there is one.
+    pub(crate) fn unlisted_kinds(
+        &mut self,
+        nodes: Option<View>,
+        slices: Option<View>,
+        now: Timestamp,
+    ) -> Result<Vec<Kind>, ListsAwaited> {
+        let on_demand = nodes.map(|it| (NODE, it)).into_iter().chain(slices.map(|it| (RESOURCE_SLICE, it)));
+        let views = || self.watches.iter().map(|(kind, watch)| (*kind, watch.view())).chain(on_demand.clone());
         if views().any(|(kind, view)| view.is_listing() && !self.unlisted.contains(&kind)) {
             let until = after(*self.waiting_since.get_or_insert(now), LIST_PATIENCE);
             if now < until {

@@ -2,10 +2,12 @@
 
 use berth_api::Name;
 use berth_api::cluster::NAMESPACE;
+use berth_api::devices::DEVICE_CLASS;
 use berth_api::frameworks::POD;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
 use berth_api::meta::{Key, MetadataOnly};
 use berth_core::view::View;
+use berth_devices::DeviceRecord;
 use berth_integrations::JobSettings;
 use berth_quota_rules::Input;
 use berth_quota_rules::outside::{CountedResources, Coverage, OutsideTracker, PodUse, RequestingPod};
@@ -71,6 +73,10 @@ impl OutsideQuotaReporter {
         let workload = match input {
             Input::ClusterQueue(queue) => return self.coverage.store(queue),
             Input::Removed(CLUSTER_QUEUE, key) => return self.coverage.remove(key),
+            Input::Devices(record) if let DeviceRecord::Class(key, class) = &**record => {
+                return self.coverage.store_device_class(key, Some(class));
+            }
+            Input::Removed(DEVICE_CLASS, key) => return self.coverage.store_device_class(key, None),
             Input::Workload(record) => &record.revision.key,
             Input::Unreadable(WORKLOAD, object) => &object.metadata.key(),
             Input::Removed(WORKLOAD, key) => key,

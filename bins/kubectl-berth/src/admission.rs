@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::snapshot::{FailedList, Snapshot};
-use crate::{installed, nodes, work_kinds};
+use crate::{devices, installed, nodes, work_kinds};
 
 /// The kinds that must be listed in full before any quota figure can be trusted.
 const ESSENTIAL: [Kind; 6] = [WORKLOAD, CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, ADMISSION_CHECK];
@@ -37,7 +37,7 @@ pub(crate) struct AdmissionFlags {
     fair_sharing: bool,
 }
 
-/// Everything that the admission rules read, but for what [`crate::nodes`] loads.
+/// Everything that the admission rules read, but for what [`crate::nodes`] and [`crate::devices`] load.
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
     let pods = Source { label_selector: Some(ManagedPod::LABEL_SELECTOR.into()), ..Source::all(POD) };
     let kinds = Input::kinds().filter(|kind| *kind != TOPOLOGY);
@@ -114,6 +114,7 @@ pub(crate) fn simulation(snapshot: &Snapshot, settings: Settings, now: Timestamp
     let lacks_runtimes = TRAINING_RUNTIMES.iter().any(|kind| snapshot.failed_list(kind).is_some());
     let objects = snapshot.all().filter(|(kind, _)| !lacks_runtimes || *kind != TRAIN_JOB);
     let mut simulation = Simulation::new(settings, objects, now);
+    simulation.set_unlisted_device_kinds(devices::unlisted_kinds(snapshot));
     if nodes::failed_list(snapshot).is_none() {
         simulation.complete_nodes(snapshot.bound_pods.iter().cloned());
     }

@@ -6,6 +6,7 @@
 mod admission;
 mod clean_up;
 mod completion;
+mod devices;
 mod doctor;
 mod files;
 mod get;

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use berth_api::cluster::NAMESPACE;
+use berth_api::devices::DEVICE_CLASS;
 use berth_api::frameworks::POD;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD, Workload};
 use berth_api::meta::{Key, Labels};
 use berth_api::{Name, Verbatim};
+use berth_devices::DeviceRecord;
 use berth_integrations::JobSettings;
 use berth_quota_rules::outside::{
     CountedResources, Coverage, OutsidePod, OutsideReason, PodUse, RequestingPod, survey, totals,
@@ -18,10 +20,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::admission::{AdmissionFlags, installed_resource_rules};
-use crate::installed;
 use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
+use crate::{devices, installed};
 
 /// How many pods a row of the table names, unless it is wide.
 const MOST_NAMED: usize = 2;
@@ -57,6 +59,12 @@ pub(crate) async fn find(reader: &mut ClusterReader, own_namespace: &Name) -> Ou
         let unseen = format!("cannot list {} across the cluster: {}", failed.kind.definition_name(), failed.cause);
         return OutsideQuota { unseen: Some(unseen), entries: None };
     }
+    if installed_resource_rules(&reader.snapshot).maps_devices() {
+        if let Err(error) = reader.discover([DEVICE_CLASS.group().into()].into()).await {
+            return OutsideQuota { unseen: Some(format!("{error:#}")), entries: None };
+        }
+        reader.load([Source::all(DEVICE_CLASS)]).await;
+    }
     let counted = counted_resources(&reader.snapshot);
     if counted.is_empty() {
         return OutsideQuota { unseen: None, entries: Some(Vec::new()) };
@@ -88,6 +96,11 @@ fn counted_resources(snapshot: &Snapshot) -> CountedResources {
 pub(crate) fn covered_resources(snapshot: &Snapshot, only: impl IntoIterator<Item = Name>) -> CountedResources {
     let mut coverage = Coverage::new(only, installed_resource_rules(snapshot));
     snapshot.of(CLUSTER_QUEUE).filter_map(|queue| queue.read().ok()).for_each(|queue| coverage.store(&queue));
+    for record in devices::records(snapshot, DEVICE_CLASS) {
+        if let DeviceRecord::Class(key, class) = record {
+            coverage.store_device_class(&key, Some(&class));
+        }
+    }
     coverage.counted().cloned().collect()
 }
 

@@ -15,10 +15,11 @@ use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
 use berth_core::conditions::is_true;
 use berth_core::pending_write::PendingWrite;
 use berth_core::requests::parse_list;
+use berth_devices::DeviceCatalog;
 use berth_workload::action::Subject;
 use berth_workload::features::Feature;
 use berth_workload::limits::Limits;
-use berth_workload::requests::{RequestDefaults, RuntimeClassRecord};
+use berth_workload::requests::{DeviceCounter, RequestDefaults, RuntimeClassRecord};
 
 use crate::settings::AdmissionSettings;
 
@@ -101,6 +102,7 @@ pub(crate) struct AdmissionCheckRecord {
 pub struct Catalog {
     pub cluster_queues: BTreeMap<Key, CatalogEntry<ClusterQueueSpec>>,
     pub local_queues: BTreeMap<Key, CatalogEntry<LocalQueueSpec>>,
+    pub devices: DeviceCatalog,
     pub(crate) cohorts: BTreeMap<Key, CatalogEntry<CohortSpec>>,
     pub flavors: BTreeMap<Key, CatalogEntry<ResourceFlavorSpec>>,
     pub(crate) topologies: BTreeMap<Key, CatalogEntry<TopologySpec>>,
@@ -280,6 +282,10 @@ impl Catalog {
             limits: self.limits.get(namespace).unwrap_or(&self.no_limits),
             runtime_classes: &self.runtime_classes,
             rules: &settings.resources,
+            devices: settings
+                .resources
+                .maps_devices()
+                .then(|| (&self.devices as &dyn DeviceCounter, namespace.clone())),
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod admission_fair_sharing;
 mod catalog;
+mod claim_templates;
 mod cluster_view;
 mod eligibility;
 mod explanation;

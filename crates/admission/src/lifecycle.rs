@@ -8,7 +8,7 @@ use berth_api::meta::Condition;
 use berth_core::write::Event;
 use berth_core::{after, conditions};
 use berth_workload::conditions::{
-    ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, RequeueReason, StatusReadings,
+    ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, RequeueReason, StatusReadings, UnreservedReason,
 };
 use berth_workload::draft::Draft;
 use berth_workload::pending_reason::PendingReason;
@@ -114,6 +114,10 @@ pub(crate) fn is_hold_temporary(hold: &Condition) -> bool {
 
 /// The reason and message of the `Requeued=True` that follows this `Requeued=False`.
 fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
+    // Kueue sets this on a Workload whose devices it cannot count. berth counts them anew.
+    if UnreservedReason::parse(&hold.reason) == Some(UnreservedReason::Inadmissible) {
+        return Some((RequeueReason::BackoffFinished, "It waits in its queue again"));
+    }
     Some(match EvictionReason::of(hold)? {
         EvictionReason::Deactivated => (RequeueReason::Reactivated, "spec.active is true again"),
         EvictionReason::PodsReadyTimeout | EvictionReason::AdmissionCheck => {

@@ -16,6 +16,7 @@ use berth_workload::store::{StoredWorkload, WorkloadStore};
 use jiff::Timestamp;
 
 use crate::catalog::Catalog;
+use crate::claim_templates;
 use crate::cluster_view::{Allowances, ClusterView};
 use crate::eligibility::{Eligibility, is_within_budgets};
 use crate::pacing::Pacing;
@@ -307,7 +308,11 @@ impl AdmissionReconciler {
         }
         let Some(record) = cluster.workloads.record(key).filter(|record| record.is_reserved) else { return };
         let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted).cloned() else { return };
-        match verify(record, &reserving, &self.reservations, cluster, &mut self.states.cache) {
+        let verdict = match claim_templates::have_outgrown_reservation(record, cluster.catalog, &self.states) {
+            true => Verdict::Exceeds(claim_templates::OUTGROWN),
+            false => verify(record, &reserving, &self.reservations, cluster, &mut self.states.cache),
+        };
+        match verdict {
             Verdict::Fits => self.reservations.trust(key),
             Verdict::RoomUnknown => {}
             Verdict::Exceeds(message) => {
@@ -353,6 +358,7 @@ impl AdmissionReconciler {
         if put_off_until.is_some() {
             return AdmissionStep::Take(Step::Wait(put_off_until));
         }
+        draft.set_claim_templates(claim_templates::digest(&workload.record, cluster.catalog).as_deref());
         let write = reservation_write(workload, draft, job, assumed, &self.states);
         if write.is_some() {
             self.reservations.mark_sent(key);

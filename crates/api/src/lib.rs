@@ -7,6 +7,7 @@ pub mod batch;
 pub mod cleanup;
 pub mod cluster;
 pub mod crd;
+pub mod devices;
 mod document;
 pub mod frameworks;
 pub mod jobset;

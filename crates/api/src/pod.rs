@@ -81,7 +81,15 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub affinity: Option<Affinity>,
     #[serde(deserialize_with = "null_as_default")]
-    pub resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<PodResourceClaim>,
+}
+
+/// A pod's claim for devices: one that exists already, or one that is made for it from a template.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodResourceClaim {
+    pub resource_claim_name: Option<Name>,
+    pub resource_claim_template_name: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

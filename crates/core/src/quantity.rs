@@ -71,6 +71,10 @@ impl Quantity {
         self.nanos as f64 / NANOS_PER_UNIT as f64
     }
 
+    pub fn is_whole(self) -> bool {
+        self.nanos % NANOS_PER_UNIT == 0
+    }
+
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }

@@ -3,11 +3,20 @@
 use std::collections::BTreeMap;
 
 use berth_api::Name;
-use berth_api::pod::{self, PodSpec, ResourceList};
+use berth_api::pod::{self, PodResourceClaim, PodSpec, ResourceList};
 
-use crate::quantity::{InvalidQuantity, Quantity};
+use crate::quantity::{InvalidQuantity, Notation, Quantity};
 
 pub type Quantities = BTreeMap<Name, Quantity>;
+
+/// The starts of the names under which [`PodResources::requests_and_claims`] counts claims.
+const CLAIM_PREFIX: &str = "ResourceClaim/";
+const CLAIM_TEMPLATE_PREFIX: &str = "ResourceClaimTemplate/";
+
+/// Whether a name from [`PodResources::requests_and_claims`] stands for a claim.
+pub fn is_claim(name: &str) -> bool {
+    name.starts_with(CLAIM_PREFIX) || name.starts_with(CLAIM_TEMPLATE_PREFIX)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum InvalidResource {
@@ -45,14 +54,15 @@ enum Role {
     App,
 }
 
-/// The requests and limits of a pod's containers and of the pod itself. A missing request defaults to the limit, as in
-/// the API server.
+/// The requests and limits of a pod's containers and of the pod itself, and its claims for devices. A missing request
+/// defaults to the limit, as in the API server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodResources {
     /// The containers, in the order in which they start.
     containers: Vec<(Role, Resources)>,
     pod_level: Resources,
     overhead: Quantities,
+    claims: Box<[PodResourceClaim]>,
 }
 
 impl PodResources {
@@ -67,8 +77,12 @@ impl PodResources {
             fill(&mut resources.requests, &resources.limits);
             containers.push((role, resources));
         }
-        let mut pod =
-            Self { containers, pod_level: Resources::parse(&spec.resources)?, overhead: parse_list(&spec.overhead)? };
+        let mut pod = Self {
+            containers,
+            pod_level: Resources::parse(&spec.resources)?,
+            overhead: parse_list(&spec.overhead)?,
+            claims: spec.resource_claims.as_slice().into(),
+        };
 
         // A pod-level request defaults to the pod-level limit only if no container requests the resource. For huge
         // pages, which cannot be overcommitted, it always does.
@@ -125,6 +139,26 @@ impl PodResources {
     pub fn requests(&self) -> Quantities {
         let mut total = self.without_overhead().requests;
         add(&mut total, &self.overhead);
+        total
+    }
+
+    pub fn claims(&self) -> &[PodResourceClaim] {
+        &self.claims
+    }
+
+    /// Its requests, and how often it names each claim or template, under a name such as `ResourceClaimTemplate/gpu`.
+    /// By this, one pod is no larger than another only if it has no other devices.
+    pub fn requests_and_claims(&self) -> Quantities {
+        let mut total = self.requests();
+        // Nothing checks the names in a Workload's template, so a request could pose as a claim.
+        total.retain(|name, _| !is_claim(name));
+        for PodResourceClaim { resource_claim_name, resource_claim_template_name } in &self.claims {
+            let existing = resource_claim_name.iter().map(|name| format!("{CLAIM_PREFIX}{name}"));
+            let templates = resource_claim_template_name.iter().map(|name| format!("{CLAIM_TEMPLATE_PREFIX}{name}"));
+            for name in existing.chain(templates) {
+                add(&mut total, &[(name.as_str().into(), Quantity::from_units(1, Notation::Decimal))].into());
+            }
+        }
         total
     }
 

@@ -68,9 +68,9 @@ pub(crate) fn differs(
 /// Whether a Workload's pod set is charged at least what a pod set of the same name runs.
 fn covers(declared: &PodSet, running: &PodSet) -> bool {
     let (Ok(declared_shape), Ok(running_shape)) = (&declared.shape, &running.shape) else { return declared == running };
-    let charged = declared_shape.resources.requests();
+    let charged = declared_shape.resources.requests_and_claims();
     let is_charged = |(name, amount)| amount <= charged.get(&name).copied().unwrap_or_default();
     declared.name == running.name
         && running.count <= declared.count
-        && running_shape.resources.requests().into_iter().all(is_charged)
+        && running_shape.resources.requests_and_claims().into_iter().all(is_charged)
 }

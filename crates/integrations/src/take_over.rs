@@ -33,7 +33,7 @@ fn digest(job: &ActiveJob) -> String {
     let mut hasher = Sha256::new();
     for set in job.pod_sets.iter() {
         hasher.update(format!("{} {}\n", set.name, set.count));
-        for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests()) {
+        for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests_and_claims()) {
             hasher.update(format!("{resource}={}\n", quantity.milli()));
         }
     }

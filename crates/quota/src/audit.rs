@@ -207,7 +207,7 @@ fn started_requests(group: &PodGroup, defaults: &RequestDefaults) -> BTreeMap<Na
     let shapes = started.filter_map(|member| member.pod.pod_set().shape.as_ref().ok());
     let mut sums = BTreeMap::new();
     // The API server has given a pod its defaults already.
-    for (resource, amount) in shapes.flat_map(|shape| defaults.per_pod(&shape.resources)) {
+    for (resource, amount) in shapes.flat_map(|shape| defaults.per_pod(&shape.resources).unwrap_or_default()) {
         *sums.entry(resource).or_default() += amount;
     }
     sums
@@ -237,7 +237,8 @@ fn charge_drift(
             Some((true, needed)) => needed.min(set.count).min(admitted),
             None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),
         };
-        let per_pod = defaults.per_pod(&defaults.complete(set.shape.as_ref().ok()?));
+        // Devices that cannot be counted now, as after their template was deleted, say nothing about the charge.
+        let per_pod = defaults.per_pod(&defaults.complete(set.shape.as_ref().ok()?)).ok()?;
         let counted =
             assignment.is_some_and(|assignment| assignment.flavors.contains_key(PODS)).then(|| (PODS.into(), 1));
         for (resource, each) in per_pod.into_iter().chain(counted) {

@@ -1,6 +1,7 @@
 //! The state of the cluster that both engines keep.
 
 use berth_admission::{Catalog, ClusterView, Invalidation};
+use berth_devices::{Affected, DeviceCatalog};
 use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView, ServingSets};
 use berth_workload::action::Subject;
 use berth_workload::store::WorkloadStore;
@@ -19,7 +20,8 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(settings: JobSettings) -> Self {
-        let (catalog, workloads, sets, dirty) = Default::default();
+        let (mut catalog, workloads, sets, dirty): (Catalog, _, _, _) = Default::default();
+        catalog.devices = DeviceCatalog::new(settings.resources.clone());
         Self { catalog, workloads, jobs: JobReconciler::new(settings), sets, dirty, is_layout_stale: false }
     }
 
@@ -57,6 +59,11 @@ impl Cluster {
     }
 
     pub(crate) fn expand_dirty(&mut self, now: Timestamp) {
+        let Affected { is_everything, namespaces } = self.catalog.devices.refresh();
+        namespaces.iter().for_each(|namespace| self.dirty.mark_namespace(namespace));
+        if is_everything {
+            self.dirty.mark_everything();
+        }
         self.dirty.expand(&self.workloads, self.jobs.index(), now);
     }
 

@@ -7,6 +7,7 @@ use berth_api::Name;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::{Event, Rank};
+use berth_devices::DeviceCatalog;
 use berth_ledger::{AccountKey, Balance};
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::Second;
@@ -56,6 +57,9 @@ pub trait Engine: Any {
 
     /// The Workloads, as they were received.
     fn workloads(&self) -> &WorkloadStore;
+
+    /// The objects of dynamic resource allocation, for the watch that they may need.
+    fn devices(&mut self) -> &mut DeviceCatalog;
 
     /// When the ledger's oldest round that is not stored yet was or will be due. `None` while it has nothing to book.
     fn ledger_due_at(&self) -> Option<Second>;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_api::cluster::{
     LIMIT_RANGE, LimitRange, NAMESPACE, PRIORITY_CLASS, PriorityClass, RUNTIME_CLASS, RuntimeClass,
 };
+use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::{DEPLOYMENT, POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, CLUSTER_QUEUE, COHORT, ClusterQueue, Cohort, LOCAL_QUEUE, LocalQueue,
@@ -15,6 +16,7 @@ use berth_api::ledger::{BUDGET, Budget, USAGE_RECORD, UsageRecord};
 use berth_api::meta::{Key, Kind, Metadata, MetadataOnly, Undecodable};
 use berth_api::node::{NODE, PodOnNode};
 use berth_api::{Document, Verbatim};
+use berth_devices::DeviceRecord;
 use berth_integrations::{
     JobKind, JobRecord, ManagedPod, PodRecord, RuntimeRecord, SET_KINDS, SetPod, SetRecord, UngatedDeployment, Ungater,
     registry,
@@ -53,6 +55,7 @@ pub enum Input {
     PriorityClass(Box<PriorityClass>),
     RuntimeClass(Box<RuntimeClass>),
     LimitRange(Box<LimitRange>),
+    Devices(Box<DeviceRecord>),
     Namespace(Box<MetadataOnly>),
     UsageRecord(Box<UsageRecord>),
     Budget(Box<Budget>),
@@ -61,8 +64,8 @@ pub enum Input {
 }
 
 impl Input {
-    /// The kinds that [`Self::read`] takes, with the kinds of job last. Nodes are left out, since only a Topology needs
-    /// them.
+    /// The kinds that [`Self::read`] takes, with the kinds of job last. Nodes and [`DEVICE_KINDS`] are left out, since
+    /// most clusters need none.
     pub fn kinds() -> impl Iterator<Item = Kind> + Clone {
         let others = [
             CLUSTER_QUEUE,
@@ -102,6 +105,7 @@ impl Input {
             BUDGET => object.read().map(Self::Budget),
             WORKLOAD => object.read().map(|it: Workload| Self::Workload(Box::new(it.into()))),
             DEPLOYMENT => object.read().map(|deployment| Self::of_deployment(&deployment)),
+            _ if DEVICE_KINDS.contains(&kind) => DeviceRecord::read(kind, object)?.map(Box::new).map(Self::Devices),
             _ if SET_KINDS.contains(&kind) => object.read().map(|set| Self::of_set(kind, &set)),
             _ if TRAINING_RUNTIMES.contains(&kind) => object.read().map(|it| Self::of_training_runtime(kind, &it)),
             _ => {

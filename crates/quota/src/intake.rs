@@ -2,6 +2,7 @@
 
 use berth_admission::{CatalogChange, ReportDue};
 use berth_api::cluster::PRIORITY_CLASS;
+use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::{DEPLOYMENT, POD, TRAINING_RUNTIMES};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR, WORKLOAD, WORKLOAD_PRIORITY_CLASS};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
@@ -95,6 +96,10 @@ impl Intake<'_> {
             Input::Check(check) => Some(catalog.store_check(*check)),
             Input::RuntimeClass(class) => Some(catalog.store_runtime_class(*class)),
             Input::LimitRange(range) => Some(catalog.store_limit_range(*range)),
+            Input::Devices(record) => {
+                catalog.devices.store(*record);
+                None
+            }
             Input::Flavor(flavor) => {
                 jobs.environment_mut().store_flavor(&flavor);
                 Some(catalog.store_flavor(*flavor))
@@ -181,6 +186,7 @@ impl Intake<'_> {
         match kind {
             WORKLOAD => return Some(self.store_workload(salvaged_record(object))),
             USAGE_RECORD => self.metering.meter.note_unreadable_record(key),
+            _ if DEVICE_KINDS.contains(&kind) => self.cluster.catalog.devices.store_unreadable(kind, key, object.error),
             _ if kind == BUDGET || TRAINING_RUNTIMES.contains(&kind) => return self.remove(kind, key),
             _ if registry::is_queued_kind(kind) => self.store_job(JobRecord::unreadable(kind, &object.metadata)),
             _ => {
@@ -218,6 +224,7 @@ impl Intake<'_> {
                 jobs.environment_mut().remove(kind, &key.name);
                 dirty.mark_everything();
             }
+            _ if DEVICE_KINDS.contains(&kind) => catalog.devices.remove(kind, &key),
             DEPLOYMENT => sets.remove_ungated_deployment(&key),
             _ if SET_KINDS.contains(&kind) => sets.remove_set(kind, &key),
             _ if registry::is_queued_kind(kind) || jobs.view(workloads).settings.external_kinds.contains(&kind) => {

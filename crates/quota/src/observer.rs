@@ -8,6 +8,7 @@ use berth_api::ledger::WhenExhausted;
 use berth_api::meta::Kind;
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::Rank;
+use berth_devices::DeviceCatalog;
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::Second;
 use berth_workload::store::WorkloadStore;
@@ -44,8 +45,9 @@ impl Observer {
         }
     }
 
-    /// Sets which kinds of job cannot be listed, and whether pods cannot. Their Workloads are not audited.
-    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
+    /// Sets which kinds of job or of DRA cannot be listed, and whether pods cannot. Their Workloads are not audited.
+    pub fn set_unlisted_kinds(&mut self, mut kinds: Vec<Kind>) {
+        self.cluster.catalog.devices.take_unlisted_kinds(&mut kinds);
         self.cluster.jobs.set_unlisted_kinds(kinds, &mut self.cluster.dirty);
     }
 
@@ -137,6 +139,10 @@ impl Engine for Observer {
 
     fn workloads(&self) -> &WorkloadStore {
         &self.cluster.workloads
+    }
+
+    fn devices(&mut self) -> &mut DeviceCatalog {
+        &mut self.cluster.catalog.devices
     }
 
     fn ledger_due_at(&self) -> Option<Second> {

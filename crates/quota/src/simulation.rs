@@ -97,6 +97,11 @@ impl Simulation {
         self.admitter.set_nodes_listed(true);
     }
 
+    /// Says which kinds of DRA it lacks, because they could not be listed.
+    pub fn set_unlisted_device_kinds(&mut self, mut kinds: Vec<Kind>) {
+        self.admitter.devices().take_unlisted_kinds(&mut kinds);
+    }
+
     /// The room on nodes. It is that beside the stored reservations, if nothing has been run or explained before.
     pub fn nodes(&mut self) -> &NodeCapacity {
         self.admitter.update_accounts(self.now);

@@ -28,8 +28,11 @@ impl UnsupportedUse for Workload {
         if let Some(need) = need_of_owner(&self.metadata, &settings.jobs) {
             return Some(need);
         }
-        let in_pods =
-            || self.spec.pod_sets.iter().find_map(|set| Feature::in_template(&set.template.as_ref()?.parse().ok()?));
+        let templates = || self.spec.pod_sets.iter().filter_map(|set| set.template.as_ref()?.parse().ok());
+        if !settings.admission.resources.maps_devices() && templates().any(|it| !it.spec.resource_claims.is_empty()) {
+            return Some("the resources.deviceClassMappings for its resourceClaims in quota.config".into());
+        }
+        let in_pods = || templates().find_map(|template| Feature::in_template(&template));
         Some(Feature::in_workload(self).or_else(in_pods)?.to_string())
     }
 }

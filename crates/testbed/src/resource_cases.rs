@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::client::text;
 use crate::objects::{self, KUEUE, condition, is_true, with, with_spec};
 
+const DEVICES: &str = "resource.k8s.io/v1";
+
 /// One recorded case. Its ClusterQueue and its namespace have its name.
 pub struct ResourceCase {
     pub name: String,
@@ -46,7 +48,33 @@ pub fn queue_with_quota(name: &str, quota: &Value) -> Value {
 
 pub fn claim_template(namespace: &str, name: &str, requests: &Value) -> Value {
     let spec = json!({"spec": {"devices": {"requests": requests}}});
-    with_spec("resource.k8s.io/v1", "ResourceClaimTemplate", namespace, name, spec)
+    with_spec(DEVICES, "ResourceClaimTemplate", namespace, name, spec)
+}
+
+/// A ResourceClaimTemplate for some devices of the class `gpus`.
+pub fn gpu_template(namespace: &str, name: &str, count: u32, selectors: &[&str]) -> Value {
+    let selectors: Value = selectors.iter().map(|text| json!({"cel": {"expression": text}})).collect();
+    let exactly = json!({"deviceClassName": "gpus", "count": count, "selectors": selectors});
+    claim_template(namespace, name, &json!([{"name": "gpu", "exactly": exactly}]))
+}
+
+/// The DeviceClass `gpus`, which selects every device.
+pub fn gpu_class() -> Value {
+    with_spec(DEVICES, "DeviceClass", "", "gpus", json!({}))
+}
+
+/// A ResourceSlice of the driver `example.com` that is a pool by itself, with one device of each of these models.
+pub fn gpu_slice(name: &str, models: &[&str]) -> Value {
+    let device = |(index, model)| json!({"name": format!("gpu-{index}"), "attributes": {"model": {"string": model}}});
+    let devices: Value = models.iter().enumerate().map(device).collect();
+    let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
+    let spec = json!({"driver": "example.com", "allNodes": true, "pool": pool, "devices": devices});
+    with_spec(DEVICES, "ResourceSlice", "", name, spec)
+}
+
+/// The part of a pod or a pod template that claims devices from a template.
+pub fn claiming(template: &str) -> Value {
+    json!({"spec": {"resourceClaims": [{"name": "devices", "resourceClaimTemplateName": template}]}})
 }
 
 /// What has become of a Workload, in the form of the recordings.

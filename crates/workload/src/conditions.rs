@@ -48,6 +48,8 @@ stored_names! {
         PendingReason = "berth.dev/PendingReason",
         /// A condition that Kueue lacks. Its reason is the Workload's depth in a chain of preemptions.
         PreemptionChain = "berth.dev/PreemptionChain",
+        /// A condition that Kueue lacks. Its message is a digest of the ResourceClaimTemplates that were charged.
+        ClaimTemplates = "berth.dev/ClaimTemplates",
     }
 }
 

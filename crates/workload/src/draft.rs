@@ -400,6 +400,14 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Notes which ResourceClaimTemplates a new reservation is charged for, so that a later swap can be told.
+    pub fn set_claim_templates(&mut self, digest: Option<&str>) {
+        match digest {
+            Some(digest) => self.set_condition(ConditionType::ClaimTemplates, true, "Charged", digest),
+            None => self.remove_condition(ConditionType::ClaimTemplates),
+        }
+    }
+
     /// Sets `status.resourceRequests` to the total requests of each pod set.
     pub fn set_resource_requests(&mut self, requests: &TotalRequests) {
         let requests = requests.pod_sets.iter().map(|set| {

@@ -14,8 +14,6 @@ pub enum Feature {
     MultiKueue,
     #[error("ProvisioningRequest")]
     Provisioning,
-    #[error("dynamic resource allocation (DRA)")]
-    Dra,
     #[error("elastic jobs")]
     Elastic,
     #[error("concurrent admission (Kueue's feature gate ConcurrentAdmission)")]
@@ -48,7 +46,6 @@ impl Feature {
     /// The first feature that a pod template asks for.
     pub fn in_template(template: &PodTemplate) -> Option<Self> {
         Self::in_keys(&template.metadata.annotations)
-            .or((!template.spec.resource_claims.is_empty()).then_some(Self::Dra))
     }
 
     /// The first feature that a Workload asks for, not counting its pod templates.

@@ -44,6 +44,12 @@ pub enum PendingReason {
     Invalid(String),
     #[error("Not supported: berth does not implement {0}")]
     Unsupported(Feature),
+    #[error("Devices cannot be counted: {0}")]
+    DevicesUncountable(String),
+    #[error("Devices missing: {0}")]
+    DevicesMissing(String),
+    #[error("Devices not visible: berth cannot list {0}, and cannot count its devices until it can")]
+    DevicesUnlisted(String),
     #[error("Admission gated: by {0}, until the annotation {annotation} is removed", annotation = GATE_ANNOTATION)]
     Gated(Name),
     #[error("Backing off: it returns to the queue at {0}")]
@@ -76,6 +82,9 @@ crate::stored_names! {
         QueueInactive,
         Invalid,
         Unsupported,
+        DevicesUncountable,
+        DevicesMissing,
+        DevicesNotVisible,
         AdmissionGated,
         BackingOff,
         Held,
@@ -91,6 +100,7 @@ impl PendingKind {
             Self::QueueMissing | Self::QueueInactive | Self::Invalid | Self::Unsupported => {
                 UnreservedReason::Inadmissible
             }
+            Self::DevicesUncountable | Self::DevicesMissing => UnreservedReason::Inadmissible,
             Self::AwaitingOthersPods => UnreservedReason::Waiting,
             Self::AdmissionGated => UnreservedReason::AdmissionGated,
             _ => UnreservedReason::Pending,
@@ -130,6 +140,9 @@ impl PendingReason {
             Self::QueueInactive(_) => PendingKind::QueueInactive,
             Self::Invalid(_) => PendingKind::Invalid,
             Self::Unsupported(_) => PendingKind::Unsupported,
+            Self::DevicesUncountable(_) => PendingKind::DevicesUncountable,
+            Self::DevicesMissing(_) => PendingKind::DevicesMissing,
+            Self::DevicesUnlisted(_) => PendingKind::DevicesNotVisible,
             Self::Gated(_) => PendingKind::AdmissionGated,
             Self::BackingOff(_) => PendingKind::BackingOff,
             Self::Held(_) | Self::CheckRetry(_) => PendingKind::Held,

@@ -11,7 +11,7 @@ use berth_core::requests::{PodResources, Quantities};
 use crate::limits::Limits;
 use crate::pending_reason::PendingReason;
 use crate::pod_sets::{Constraints, PodSet, PodShape};
-use crate::resource_rules::ResourceRules;
+use crate::resource_rules::{DeviceCharge, ResourceRules};
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
 use crate::topology::TopologyRequest;
 
@@ -75,12 +75,20 @@ pub struct RuntimeClassRecord {
     pub scheduling: Scheduling,
 }
 
+/// What counts the devices that pods get through dynamic resource allocation.
+pub trait DeviceCounter: Sync {
+    /// What one pod of a namespace is charged for its devices. The error says why that cannot be told.
+    fn charge(&self, namespace: &Name, pod: &PodResources) -> Result<DeviceCharge, PendingReason>;
+}
+
 /// What turns a pod template into requests: the defaults that the API server adds, and the rules by which quota
 /// charges the result.
 pub struct RequestDefaults<'a> {
     pub limits: &'a Limits,
     pub runtime_classes: &'a BTreeMap<Name, RuntimeClassRecord>,
     pub rules: &'a ResourceRules,
+    /// The counter of devices and the pods' namespace, if any DeviceClass is mapped.
+    pub devices: Option<(&'a dyn DeviceCounter, Name)>,
 }
 
 impl TotalRequests {
@@ -98,7 +106,7 @@ impl TotalRequests {
             }
             let pod = defaults.complete(shape);
             pod.check().and_then(|()| defaults.limits.check(&pod)).map_err(|problem| invalid(&problem))?;
-            let (per_pod, count) = (defaults.per_pod(&pod), set.count.saturating_sub(reclaimable(set)));
+            let (per_pod, count) = (defaults.per_pod(&pod)?, set.count.saturating_sub(reclaimable(set)));
             for (resource, amount) in &per_pod {
                 if *resource == PODS {
                     return Err(invalid("a container asks for the resource pods"));
@@ -172,8 +180,12 @@ impl RequestDefaults<'_> {
     pub fn bare() -> &'static RequestDefaults<'static> {
         static PARTS: LazyLock<(Limits, BTreeMap<Name, RuntimeClassRecord>, ResourceRules)> =
             LazyLock::new(Default::default);
-        static BARE: LazyLock<RequestDefaults> =
-            LazyLock::new(|| RequestDefaults { limits: &PARTS.0, runtime_classes: &PARTS.1, rules: &PARTS.2 });
+        static BARE: LazyLock<RequestDefaults> = LazyLock::new(|| RequestDefaults {
+            limits: &PARTS.0,
+            runtime_classes: &PARTS.1,
+            rules: &PARTS.2,
+            devices: None,
+        });
         &BARE
     }
 
@@ -204,8 +216,17 @@ impl RequestDefaults<'_> {
     }
 
     /// The amounts that one pod counts for in quota. Each is rounded up for the pod, and not for the whole pod set.
-    pub fn per_pod(&self, pod: &PodResources) -> Vec<(Name, Amount)> {
-        amounts(self.rules.charge(pod.requests()))
+    /// The error says why its devices cannot be counted.
+    pub fn per_pod(&self, pod: &PodResources) -> Result<Vec<(Name, Amount)>, PendingReason> {
+        let devices = match &self.devices {
+            Some((counter, namespace)) => counter.charge(namespace, pod)?,
+            None if pod.claims().is_empty() => DeviceCharge::default(),
+            None => {
+                let why = "its pods have resourceClaims, and the configuration has no resources.deviceClassMappings";
+                return Err(PendingReason::DevicesUncountable(why.into()));
+            }
+        };
+        Ok(amounts(self.rules.charge(pod.requests(), devices)))
     }
 }
 

@@ -56,6 +56,10 @@
 - apiGroups: [berth.dev]
   resources: [budgets/status]
   verbs: [patch]
+# Used only if the configuration maps a DeviceClass.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates, deviceclasses, resourceslices]
+  verbs: [list, watch]
 {{ include (printf "berth.rules.quota.%s" .Values.quota.mode) . }}
 {{- end -}}
 

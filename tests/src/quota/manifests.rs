@@ -35,7 +35,7 @@ const KUEUES_FRAMEWORKS: [FrameworkExample; 21] = [
     ("appwrapper-deployment-sample", "appwrapper-sample-appwrapper-deployment", &["[3]"]),
     ("appwrapper-leaderworkerset-sample", "appwrapper-sample-appwrapper-lws", &["[2,4]"]),
     ("appwrapper-pytorch-sample", "appwrapper-sample-appwrapper-pytorch", &["[1,1]"]),
-    ("dra-sample-dra-rct-job", "job-sample-dra", &["dynamic resource allocation"]),
+    ("dra-sample-dra-rct-job", "job-sample-dra", &["resources.deviceClassMappings"]),
     ("jobs-ray-cluster-sample", "raycluster-", &["[1,1]"]),
     ("jobs-ray-job-autoscaling-sample", "rayjob-rayjob-autoscaling", &["elastic jobs"]),
     ("jobs-ray-job-sample", "rayjob-rayjob-sample", &["[1,1,1]"]),

@@ -4,6 +4,7 @@ mod certificates;
 mod conformance;
 mod costs;
 mod crd_rules;
+mod devices;
 mod framework_cases;
 mod hand_over;
 mod job_sets;

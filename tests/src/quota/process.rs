@@ -14,7 +14,7 @@ fn reserving_count(team: &Team) -> Result<usize> {
     Ok(team.workloads()?.iter().filter(|it| is_true(it, "QuotaReserved") && !is_true(it, "Finished")).count())
 }
 
-fn config_file(body: &str) -> Result<(tempfile::NamedTempFile, String)> {
+pub(super) fn config_file(body: &str) -> Result<(tempfile::NamedTempFile, String)> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n{body}"))?;
     let flag = format!("--config={}", file.path().display());

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_api::cleanup::CLEANUP_POLICY;
+use berth_api::devices::DEVICE_KINDS;
 use berth_api::kueue::WORKLOAD;
 use berth_api::kueue::conversion::{self, OLDER_API_VERSION};
 use berth_api::meta::{Kind, KindInfo};
@@ -125,7 +126,7 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
 
 fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
     let wanted = if api_version == OLDER_API_VERSION { WORKLOAD.api_version } else { api_version };
-    let known = Input::kinds().chain([CLEANUP_POLICY, NODE]).chain(work_kinds::built_in());
+    let known = Input::kinds().chain([CLEANUP_POLICY, NODE]).chain(DEVICE_KINDS).chain(work_kinds::built_in());
     let same_name: Vec<_> = known.filter(|kind| kind.name.eq_ignore_ascii_case(name)).collect();
     if let Some(kind) = same_name.iter().find(|kind| (kind.api_version, kind.name) == (wanted, name)) {
         return Ok(kind);

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use berth_admission::PlacementOverview;
 use berth_api::Name;
+use berth_api::devices::CLAIM_TEMPLATE;
 use berth_api::frameworks::{TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::RESOURCE_FLAVOR;
 use berth_api::node::NODE;
@@ -28,7 +29,7 @@ use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
 use crate::work::Identity;
-use crate::{clean_up, files, nodes};
+use crate::{clean_up, devices, files, nodes};
 
 /// The most rows that a table shows for one action, unless it is wide.
 const MAX_ROWS: usize = 40;
@@ -109,6 +110,9 @@ pub(crate) async fn run(
             nodes::load(&mut reader).await;
         }
         reader.load_installed().await;
+        let settings = options.admission.settings(&mut reader.snapshot)?;
+        let has_templates = others.iter().any(|manifest| manifest.kind == CLAIM_TEMPLATE);
+        devices::load(&mut reader, &settings.jobs().resources, has_templates).await?;
         let has_others = !others.is_empty();
         admission::failed_essential_list(&reader.snapshot)
             .filter(|_| has_others)

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, anyhow};
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
+use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET};
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, Kind, Scope};
@@ -86,8 +87,9 @@ impl Overlay {
             } else {
                 snapshot.insert(kind, object);
                 irrelevant.extend(
-                    (![CLEANUP_POLICY, NODE].contains(&kind) && !Input::kinds().any(|read| read == kind))
-                        .then_some((kind, origin)),
+                    (![CLEANUP_POLICY, NODE].contains(&kind)
+                        && !Input::kinds().chain(DEVICE_KINDS).any(|read| read == kind))
+                    .then_some((kind, origin)),
                 );
             }
         }

@@ -29,6 +29,11 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         ],
         "AwaitingPlacement" => &[topology],
         "NodesNotVisible" => &["Have an administrator check berth-quota's permissions: kubectl berth doctor"],
+        "DevicesNotVisible" => &["Have an administrator check the rights to list that kind: yours, and berth-quota's"],
+        "DevicesUncountable" => &["Change what the message names, or have an administrator map the DeviceClass"],
+        "DevicesMissing" => {
+            &["Create what is missing, or compare the selectors with the devices: kubectl get resourceslices -o yaml"]
+        }
         "BehindInQueue" => &[
             "Wait for the Workload ahead of it",
             raise_priority,

@@ -28,6 +28,7 @@ pub(crate) use self::explain::Explainer;
 use self::subject::{Subject, Topic};
 use crate::admission::{self, AdmissionFlags};
 use crate::clean_up::{self, CleanUp};
+use crate::devices;
 use crate::nodes;
 use crate::options::{NamespaceOptions, Output, Target};
 use crate::reader::{ClusterReader, named, within};
@@ -142,6 +143,8 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
                 nodes::load(&mut reader).await;
             }
             reader.load_installed().await;
+            let settings = options.admission.settings(&mut reader.snapshot)?;
+            devices::load(&mut reader, &settings.jobs().resources, false).await?;
         }
         Topic::CleanUp(kind) => {
             reader.load(clean_up::sources(&reader.snapshot).chain([within(kind, &key.namespace)])).await;

@@ -4,14 +4,17 @@
 //! `overhead`, so the difference goes there.
 
 use berth_api::pod::{PodTemplate, RawTemplate};
-use berth_core::json::object;
+use berth_core::json::{items, object};
 use berth_core::quantity::{Notation, Quantity, is_in_bytes};
 use berth_core::requests::PodResources;
 use serde_json::{Value, json};
 
-/// Raises the overhead of `template` until it requests at least what `real` does. The error says what is wrong with
-/// either.
+/// Raises the overhead of `template` until it requests at least what `real` does, and gives it the claims of `real`. The
+/// error says what is wrong with either.
 pub(super) fn charge_as(template: &mut Value, real: &Value) -> Result<(), String> {
+    if !items(&real["spec"]["resourceClaims"]).is_empty() {
+        object(template, &["spec"]).insert("resourceClaims".into(), real["spec"]["resourceClaims"].clone());
+    }
     let (counted, real) = (resources(template)?, resources(real)?);
     let (with_overhead, of_containers) = (counted.requests(), counted.without_overhead().requests);
     for (name, wanted) in real.requests() {

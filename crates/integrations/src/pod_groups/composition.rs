@@ -129,6 +129,6 @@ fn is_larger(pod: &ManagedPod, other: &ManagedPod) -> bool {
     if own.resources == other.resources {
         return false;
     }
-    let (own, other) = (own.resources.requests(), other.resources.requests());
+    let (own, other) = (own.resources.requests_and_claims(), other.resources.requests_and_claims());
     own != other && other.iter().all(|(resource, amount)| own.get(resource).is_some_and(|own| own >= amount))
 }

@@ -7,10 +7,11 @@ use std::ptr;
 use berth_api::Name;
 use berth_api::kueue::{PodSetAssignment, WorkloadStatus};
 use berth_core::quantity::Quantity;
+use berth_core::requests::is_claim;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::pod_sets::PodSet;
 use berth_workload::record::WorkloadRecord;
-use berth_workload::requests::{RequestDefaults, amounts, on_node};
+use berth_workload::requests::{RequestDefaults, amounts};
 use berth_workload::resources::{Amount, amount};
 use jiff::Timestamp;
 
@@ -169,7 +170,7 @@ fn oversize(
 ) -> Option<String> {
     let requests = match (&own.shape, &pod_set.shape) {
         (Ok(own), Ok(declared)) if own.resources == declared.resources => return None,
-        (Ok(own), _) => own.resources.requests(),
+        (Ok(own), _) => own.resources.requests_and_claims(),
         (Err(why), _) => return Some(why.clone()),
     };
     let allowance = allowance(pod_set, assignment, defaults);
@@ -189,7 +190,8 @@ pub(crate) fn allowance(
 ) -> BTreeMap<Name, Amount> {
     let (rules, shape) = (defaults.rules, pod_set.shape.iter());
     let count = Amount::from(assignment.and_then(|it| it.count).unwrap_or(pod_set.count));
-    let charged = assignment.iter().flat_map(|it| &it.resource_usage).filter(|(it, _)| !rules.is_derived(it));
+    let charged =
+        assignment.iter().flat_map(|it| &it.resource_usage).filter(|(it, _)| !rules.is_derived(it) && !is_claim(it));
     let charged = charged.filter_map(|(resource, total)| {
         Some((resource.clone(), amount(resource, Quantity::try_from(total).ok()?).checked_div(count)?))
     });
@@ -197,9 +199,14 @@ pub(crate) fn allowance(
         rules.is_derived(resource)
             || assignment.is_none_or(|it| !it.resource_usage.contains_key(resource) && rules.may_leave_out(resource))
     };
-    let defaulted = shape.clone().flat_map(|it| on_node(&defaults.complete(it))).filter(|(it, _)| is_hidden(it));
+    let defaulted = shape
+        .clone()
+        .flat_map(|it| amounts(defaults.complete(it).requests_and_claims()))
+        .filter(|(it, _)| is_hidden(it));
     let mut allowance = BTreeMap::new();
-    for (resource, each) in shape.flat_map(|it| amounts(it.resources.requests())).chain(charged).chain(defaulted) {
+    for (resource, each) in
+        shape.flat_map(|it| amounts(it.resources.requests_and_claims())).chain(charged).chain(defaulted)
+    {
         let allowed = allowance.entry(resource).or_default();
         *allowed = each.max(*allowed);
     }

@@ -136,7 +136,7 @@ impl SetPod {
 impl GatedPod {
     fn read(pod: &Document) -> Self {
         let resources = pod.or_default::<PodSpec>(".spec").ok().and_then(|spec| PodResources::parse(&spec).ok());
-        let requests = resources.iter().flat_map(PodResources::requests);
+        let requests = resources.iter().flat_map(PodResources::requests_and_claims);
         Self {
             requests: requests.map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity))).collect(),
             template_revision: pod.metadata.labels.get(REVISION_LABEL).map(|hash| hash.as_str().into()),

@@ -10,6 +10,7 @@ use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::work_queue::FairWorkQueue;
 use berth_core::write::{Event, Rank};
+use berth_devices::DeviceCatalog;
 use berth_integrations::{JobSettings, Ungater, WorkloadSteps, registry};
 use berth_ledger::to_timestamp;
 use berth_topology::NodeCapacity;
@@ -71,8 +72,9 @@ impl Admitter {
         self
     }
 
-    /// Says which kinds of job cannot be listed, and whether pods cannot. What depends on them is left as it is.
-    pub fn set_unlisted_kinds(&mut self, kinds: Vec<Kind>) {
+    /// Says which kinds of job or of DRA cannot be listed, and whether pods cannot. What depends on them is left as it is.
+    pub fn set_unlisted_kinds(&mut self, mut kinds: Vec<Kind>) {
+        self.cluster.catalog.devices.take_unlisted_kinds(&mut kinds);
         if self.cluster.jobs.unlisted_kinds() != kinds {
             self.cluster.sets.mark_everything();
         }
@@ -420,6 +422,10 @@ impl Engine for Admitter {
 
     fn workloads(&self) -> &WorkloadStore {
         &self.cluster.workloads
+    }
+
+    fn devices(&mut self) -> &mut DeviceCatalog {
+        &mut self.cluster.catalog.devices
     }
 
     fn ledger_due_at(&self) -> Option<Second> {

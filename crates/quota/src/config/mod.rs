@@ -1,6 +1,7 @@
 //! Kueue's Configuration file.
 
 mod admission_fair_sharing;
+mod device_class_mappings;
 mod document;
 mod error;
 mod feature_gates;

@@ -10,6 +10,7 @@ use berth_workload::resource_rules::{ResourceRules, Transformation};
 use berth_workload::resources::PODS;
 use serde::Deserialize;
 
+use super::device_class_mappings;
 use super::error::ConfigError;
 use super::section::Section;
 use crate::settings::Settings;
@@ -35,6 +36,7 @@ pub(super) fn read(section: &mut Section, settings: &mut Settings) -> Result<(),
         excluded_prefixes: section.take("excludeResourcePrefixes")?.unwrap_or_default(),
         transformations: transformations(section)?,
         ignores_undeclared: section.take("quotaCheckStrategy")? == Some(QuotaCheckStrategy::IgnoreUndeclared),
+        device_class_mappings: device_class_mappings::read(section)?,
     };
     if rules.ignores_undeclared && !rules.excluded_prefixes.is_empty() {
         return Err(

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::kueue::pods::ADMISSION_GATE;
 use berth_api::meta::{Key, Metadata, Object};
-use berth_api::pod::{Container, PodSpec, PodStatus, ResourceList, Resources, SchedulingGate};
+use berth_api::pod::{Container, PodResourceClaim, PodSpec, PodStatus, ResourceList, Resources, SchedulingGate};
 use berth_core::after;
 use berth_core::lifecycle::{Phase, pod_phase};
-use berth_core::requests::PodResources;
+use berth_core::requests::{PodResources, is_claim};
 use berth_core::selector::is_subdomain;
 use berth_integrations::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
 use berth_workload::record::WorkloadRecord;
+use berth_workload::resource_rules::CLAIMS;
 use berth_workload::resources::{Amount, amount};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -43,6 +44,7 @@ struct RequestingSpec {
     init_containers: Vec<Container>,
     resources: Resources,
     overhead: ResourceList,
+    resource_claims: Vec<PodResourceClaim>,
     scheduling_gates: Vec<SchedulingGate>,
 }
 
@@ -54,6 +56,11 @@ impl Object for RequestingPod {
 
 /// The amounts that a pod requests, without zeros.
 pub(super) type Requests = Vec<(Name, Amount)>;
+
+/// The resource under which a request is counted. All claims count under one, since a tenant chooses their names.
+pub(super) fn counted_as(request: &Name) -> Name {
+    if is_claim(request) { CLAIMS.into() } else { request.clone() }
+}
 
 /// The Workload and the pod set that a pod says it was made for. Anybody who can create a pod can say so.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,13 +110,15 @@ impl RequestingPod {
         }
     }
 
-    /// Its requests of the wanted resources. The error names a quantity that no API server would have stored.
+    /// Its requests of the wanted resources, and its claims if [`CLAIMS`] is wanted. The error names a quantity that no API
+    /// server would have stored.
     pub(super) fn requests(&self, is_wanted: impl Fn(&Name) -> bool) -> Result<Requests, String> {
-        let RequestingSpec { containers, init_containers, resources, overhead, .. } = self.spec.clone();
-        let spec = PodSpec { containers, init_containers, resources, overhead, ..PodSpec::default() };
-        let requests = PodResources::parse(&spec).map_err(|error| error.to_string())?.requests().into_iter();
+        let RequestingSpec { containers, init_containers, resources, overhead, resource_claims, .. } =
+            self.spec.clone();
+        let spec = PodSpec { containers, init_containers, resources, overhead, resource_claims, ..PodSpec::default() };
+        let requests = PodResources::parse(&spec).map_err(|error| error.to_string())?.requests_and_claims().into_iter();
         let amounts = requests.map(|(resource, quantity)| (resource.clone(), amount(&resource, quantity)));
-        Ok(amounts.filter(|(resource, amount)| *amount > 0 && is_wanted(resource)).collect())
+        Ok(amounts.filter(|(resource, amount)| *amount > 0 && is_wanted(&counted_as(resource))).collect())
     }
 
     /// Its grace period, if it is being deleted.

@@ -10,7 +10,7 @@ use berth_workload::resource_rules::ResourceRules;
 use berth_workload::resources::Amount;
 use jiff::Timestamp;
 
-use super::pod::{PodUse, SETTLING_TIME, has_handed_over};
+use super::pod::{PodUse, SETTLING_TIME, counted_as, has_handed_over};
 use super::rule::{OutsideReason, PodSetRoom};
 use super::scope::is_extended;
 
@@ -69,10 +69,13 @@ pub(super) fn judge<'a>(
             .or_insert_with(|| (PodSetRoom::claimed(claim.as_deref(), workload, rules), 0));
         let found = room.as_ref().map_or_else(|why| Some((*why, requests.to_vec())), |it| it.excess(requests, *taken));
         *taken += 1;
-        let Some((reason, mut excess)) = found else { continue };
-        excess.retain(|(resource, _)| is_namespace_managed || is_extended(resource));
+        let Some((reason, beyond)) = found else { continue };
+        let mut excess = BTreeMap::<Name, Amount>::new();
+        for (resource, amount) in beyond.iter().filter(|(it, _)| is_namespace_managed || is_extended(it)) {
+            *excess.entry(counted_as(resource)).or_default() += *amount;
+        }
         if !excess.is_empty() {
-            report(OutsidePod { key: key.clone(), reason, excess });
+            report(OutsidePod { key: key.clone(), reason, excess: excess.into_iter().collect() });
         }
     }
     valid_until

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use berth_api::Name;
 use berth_api::kueue::PodSetAssignment;
 use berth_core::quantity::Quantity;
+use berth_core::requests::is_claim;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::record::WorkloadRecord;
-use berth_workload::resource_rules::ResourceRules;
+use berth_workload::resource_rules::{DeviceCharge, ResourceRules};
 use berth_workload::resources::{Amount, amount, quantity};
 use serde::Serialize;
 
@@ -62,9 +63,9 @@ impl<'a> PodSetRoom<'a> {
         let charged: BTreeMap<_, _> =
             charged(assignment).map(|(resource, total)| (resource, total / Amount::from(admitted.max(1)))).collect();
         let mut per_pod = charged.clone();
-        per_pod.retain(|resource, _| !rules.is_derived(resource));
+        per_pod.retain(|resource, _| !rules.is_derived(resource) && !is_claim(resource));
         // The template also has what the admitter's configuration leaves out of the charge.
-        for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests()) {
+        for (resource, quantity) in set.shape.iter().flat_map(|shape| shape.resources.requests_and_claims()) {
             per_pod.entry(resource.clone()).or_insert_with(|| amount(&resource, quantity));
         }
         let pods = admitted.min(set.count.saturating_sub(status.reclaimable(&set.name)));
@@ -89,7 +90,8 @@ impl<'a> PodSetRoom<'a> {
     /// a LimitRange adds, so only the outputs show it.
     fn is_paid_for(&self, resource: &Name, requests: &[(Name, Amount)]) -> bool {
         let Some(replacement) = self.rules.replacement(resource) else { return false };
-        let due = self.rules.charge(requests.iter().map(|(it, amount)| (it.clone(), quantity(it, *amount))).collect());
+        let requests = requests.iter().map(|(it, amount)| (it.clone(), quantity(it, *amount))).collect();
+        let due = self.rules.charge(requests, DeviceCharge::default());
         let mut outputs = due.iter().filter(|(output, _)| replacement.outputs.contains_key(*output));
         outputs.all(|(output, due)| amount(output, *due) <= self.charged.get(output).copied().unwrap_or(0))
     }

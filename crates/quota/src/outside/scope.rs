@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::kueue::ClusterQueue;
 use berth_api::meta::Key;
+use berth_devices::ClassRecord;
 use berth_workload::resource_rules::ResourceRules;
 use berth_workload::resources::PODS;
 
@@ -19,6 +20,8 @@ pub struct Coverage {
     only: BTreeSet<Name>,
     rules: Arc<ResourceRules>,
     by_queue: BTreeMap<Key, Vec<Name>>,
+    /// The `extendedResourceName` of each DeviceClass that has one.
+    extended_resources: BTreeMap<Key, Name>,
     /// How many queues cover each counted resource.
     queue_counts: BTreeMap<Name, usize>,
 }
@@ -51,8 +54,20 @@ impl Coverage {
         }
     }
 
+    /// Takes in a DeviceClass, or with `None` its removal.
+    pub fn store_device_class(&mut self, key: &Key, class: Option<&ClassRecord>) {
+        match class.and_then(|class| class.spec.extended_resource_name.clone()) {
+            Some(resource) => self.extended_resources.insert(key.clone(), resource),
+            None => self.extended_resources.remove(key),
+        };
+    }
+
+    /// The counted resources, in order of name.
     pub fn counted(&self) -> impl Iterator<Item = &Name> {
-        self.queue_counts.keys()
+        let is_counted =
+            |class: &Key| self.rules.mappings_of(&class.name).any(|it| self.queue_counts.contains_key(&it.resource));
+        let mapped = self.extended_resources.iter().filter(|(class, _)| is_counted(class)).map(|(_, it)| it);
+        self.queue_counts.keys().chain(mapped).collect::<BTreeSet<_>>().into_iter()
     }
 }
 

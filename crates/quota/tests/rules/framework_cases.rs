@@ -7,7 +7,7 @@ use berth_testbed::framework_cases::{Case, cases, shared_setting};
 use crate::world::*;
 
 /// Gives a Pod's containers the defaults that an API server would, since its Workload copies them.
-fn with_container_defaults(mut object: Value) -> Value {
+pub(crate) fn with_container_defaults(mut object: Value) -> Value {
     let defaults = json!({
         "imagePullPolicy": "IfNotPresent",
         "terminationMessagePath": "/dev/termination-log",
@@ -23,7 +23,7 @@ fn with_container_defaults(mut object: Value) -> Value {
     object
 }
 
-fn stored(world: &World, like: &Value) -> Value {
+pub(crate) fn stored(world: &World, like: &Value) -> Value {
     let is_it = |it: &&Value| it["kind"] == like["kind"] && it["metadata"]["name"] == like["metadata"]["name"];
     world.objects.values().find(is_it).cloned().unwrap_or_default()
 }

@@ -11,6 +11,8 @@ mod audit;
 mod budgets;
 mod configuration;
 mod conformance;
+mod device_selectors;
+mod devices;
 mod faults;
 mod framework_cases;
 mod hand_over;

@@ -32,9 +32,7 @@ fn four_waits_get_four_answers() {
 #[test]
 fn an_unsupported_feature_is_named() {
     let annotated = |key: &str, value| with(workload("a", "1"), json!({"metadata": {"annotations": {key: value}}}));
-    let pod = |template: Value| sized("a", "1", json!({"template": template}));
     for (object, feature) in [
-        (pod(json!({"spec": {"resourceClaims": [{"name": "gpu"}]}})), "dynamic resource allocation (DRA)"),
         (annotated("kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
         (annotated("kueue.x-k8s.io/priority-boost", "5"), "priority boost (Kueue's feature gate PriorityBoost)"),
         (

@@ -26,7 +26,9 @@ const IGNORING: &str = "quotaCheckStrategy: IgnoreUndeclared";
 
 /// The settings with these keys under `resources`.
 pub(crate) fn with_resources(keys: &str) -> Settings {
-    configured(&format!("integrations: {{frameworks: [batch/job, pod, statefulset]}}\nresources: {{{keys}}}"))
+    configured(&format!(
+        "integrations: {{frameworks: [batch/job, jobset.x-k8s.io/jobset, pod, statefulset]}}\nresources: {{{keys}}}"
+    ))
 }
 
 /// A world with those keys, and with the queue `main`.

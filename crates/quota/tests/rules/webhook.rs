@@ -265,7 +265,7 @@ fn what_berth_lacks_is_named() {
     let switched_off = "the entry jobset.x-k8s.io/jobset under integrations.frameworks in quota.config";
     assert_eq!(workload(owned_by(objects::JOB_SET, "JobSet")).unwrap(), switched_off);
     assert_eq!(workload(owned_by("batch.volcano.sh/v1alpha1", "Job")), None);
-    assert!(workload(claims).unwrap().contains("DRA"));
+    assert!(workload(claims).unwrap().contains("resources.deviceClassMappings"));
     assert_eq!(unsupported_use::<ClusterQueue>(objects::cluster_queue("a", &[])), None);
     assert_eq!(
         unsupported_use::<AdmissionCheck>(json!({"spec": {"controllerName": "kueue.x-k8s.io/multikueue"}})).unwrap(),

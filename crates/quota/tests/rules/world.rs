@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use berth_admission::ObjectMetrics;
 use berth_api::Verbatim;
+use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::DEPLOYMENT;
 pub(crate) use berth_api::frameworks::POD;
 use berth_api::kueue::*;
@@ -142,6 +143,7 @@ impl World {
         let kind = Input::kinds()
             .chain([POD, NODE, DEPLOYMENT])
             .chain(SET_KINDS)
+            .chain(DEVICE_KINDS)
             .find(|kind| object["kind"] == kind.name)
             .unwrap();
         let metadata =

@@ -24,7 +24,7 @@ use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
 use crate::features::{Feature, GATE_ANNOTATION, inherited_annotations};
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::pod_sets::{PodSet, PodShape};
-use crate::requests::RequestDefaults;
+use crate::requests::{RequestDefaults, on_node};
 use crate::resources::{Amount, FlavorResource, Usage, amount};
 use crate::set_link::SetLink;
 use crate::stored_decisions::pending_kind;
@@ -293,7 +293,9 @@ impl WorkloadRecord {
                 let total = stated.filter(|it| !it.is_negative()).map(|it| amount(resource, it)).unwrap_or_else(|| {
                     // An invalid quantity must not let pods run for free, so their requests are used in its place.
                     let shape = set.and_then(|set| set.shape.as_ref().ok());
-                    let per_pod = shape.map(|shape| defaults.per_pod(&defaults.complete(shape))).unwrap_or_default();
+                    let pod = shape.map(|shape| defaults.complete(shape));
+                    let per_pod =
+                        pod.map(|pod| defaults.per_pod(&pod).unwrap_or_else(|_| on_node(&pod))).unwrap_or_default();
                     per_pod
                         .iter()
                         .find(|(name, _)| name == resource)
