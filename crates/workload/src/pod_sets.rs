@@ -12,6 +12,8 @@ use berth_core::selector::{validate_key, validate_labels};
 use crate::features::Feature;
 use crate::topology::TopologyRequest;
 
+const MOST_ANNOTATION_BYTES: usize = 256 << 10;
+
 /// The parts of a pod's spec that restrict which nodes it may run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Constraints {
@@ -51,6 +53,11 @@ impl PodShape {
         annotations
             .try_for_each(|key| validate_key(&key))
             .map_err(|problem| format!("in its annotations, {problem}"))?;
+        if metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
+            > MOST_ANNOTATION_BYTES
+        {
+            return Err("its annotations are larger than the 256 KiB that a pod may have".into());
+        }
         let required = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
         let constraints = Constraints {
             node_selector: spec.node_selector.clone(),

@@ -5,7 +5,10 @@
 pub enum ConfigError {
     #[error("it is not a YAML mapping: {0}")]
     Syntax(String),
-    #[error("it holds no Configuration of config.kueue.x-k8s.io, by itself or in a ConfigMap")]
+    #[error(
+        "it holds no Configuration, by itself or in a ConfigMap. One has `kind: Configuration`, and the apiVersion \
+         config.kueue.x-k8s.io/v1beta2 or v1beta1"
+    )]
     NotFound,
     #[error("it holds {0} Configurations, and must hold one")]
     Ambiguous(usize),

@@ -106,6 +106,10 @@ fn pods_that_the_api_server_would_refuse_get_no_quota() {
         (labels(json!({"a/b/c": ""})), r#"in its labels, "a/b/c" is not a valid key"#),
         (json!({"metadata": {"annotations": {"-a": "x y"}}}), r#"in its annotations, "-a" is not a valid key"#),
         (
+            json!({"metadata": {"annotations": {"a": "x".repeat(256 << 10)}}}),
+            "its annotations are larger than the 256 KiB that a pod may have",
+        ),
+        (
             json!({"spec": {"nodeSelector": {"zone": "a,b"}}}),
             r#"in its nodeSelector, "a,b" is not a valid value for zone"#,
         ),
