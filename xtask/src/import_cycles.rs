@@ -16,6 +16,7 @@ const CHECKED: &[&str] = &[
     "crates/integrations",
     "crates/job",
     "crates/ledger",
+    "crates/provisioning",
     "crates/quota",
     "crates/topology",
     "crates/workload",

@@ -3,7 +3,7 @@
 use crate::{Result, cargo, workspace};
 
 /// The crates that decide. They must not be able to reach a runtime, a socket or a Kubernetes client.
-const PURE_CRATES: [&str; 12] = [
+const PURE_CRATES: [&str; 13] = [
     "berth-admission",
     "berth-api",
     "berth-core",
@@ -12,6 +12,7 @@ const PURE_CRATES: [&str; 12] = [
     "berth-integrations",
     "berth-job-rules",
     "berth-ledger",
+    "berth-provisioning",
     "berth-quota-rules",
     "berth-topology",
     "berth-ttl-rules",
@@ -21,11 +22,12 @@ const PURE_CRATES: [&str; 12] = [
 const IO_CRATES: [&str; 6] = ["berth-runtime", "futures", "hyper", "kube", "mio", "tokio"];
 
 /// Crates, each with those that it must not depend on, even indirectly.
-const SEAMS: [(&str, &[&str]); 5] = [
+const SEAMS: [(&str, &[&str]); 6] = [
     ("berth-job", &["berth-admission", "berth-devices", "berth-ledger", "berth-quota-rules"]),
     ("berth-integrations", &["berth-admission", "berth-ledger"]),
     ("berth-admission", &["berth-integrations", "berth-ledger"]),
     ("berth-ledger", &["berth-admission", "berth-integrations"]),
+    ("berth-provisioning", &["berth-admission", "berth-integrations", "berth-ledger", "berth-topology"]),
     ("berth-topology", &["berth-admission", "berth-integrations", "berth-ledger"]),
 ];
 

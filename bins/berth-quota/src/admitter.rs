@@ -20,6 +20,7 @@ use crate::metrics::{Metrics, TopologyMetrics};
 use crate::node_watches::NodeWatches;
 use crate::optional_watches::{ListsAwaited, OptionalWatches};
 use crate::outside_quota::OutsideQuotaReporter;
+use crate::provisioning::ProvisioningController;
 use crate::watches::{
     EssentialWatches, watch, watch_deployments, watch_external_jobs, watch_jobs, watch_managed_pods, watch_pods,
     watch_sets, watch_training_runtimes, watch_unplaced_pods, workload_input,
@@ -30,6 +31,7 @@ pub(crate) struct AdmitterController {
     driver: EngineDriver<Admitter>,
     optional_watches: OptionalWatches,
     node_watches: NodeWatches,
+    provisioning: ProvisioningController,
     metrics: Metrics,
     topology_metrics: TopologyMetrics,
 }
@@ -89,6 +91,7 @@ impl AdmitterController {
             )?,
             optional_watches,
             node_watches: NodeWatches::new(setup),
+            provisioning: ProvisioningController::new(setup),
             metrics,
             topology_metrics: TopologyMetrics::register()?,
         })
@@ -111,9 +114,13 @@ impl Controller for AdmitterController {
     fn receive(&mut self, message: Message, now: Timestamp) {
         let message = match message {
             Message::Nodes(pair_number, change) => self.node_watches.receive(pair_number, change).map(Message::Seen),
+            Message::Provisioning(run_number, news) => return self.provisioning.receive(run_number, *news),
             other => Some(other),
         };
         let Some(message) = message else { return };
+        if let Message::Seen(input) = &message {
+            self.provisioning.note(input);
+        }
         self.driver.receive(message, now).iter().for_each(|sample| self.metrics.count(sample));
     }
 
@@ -141,6 +148,8 @@ impl Controller for AdmitterController {
         let started = Instant::now();
         self.driver.engine.refresh(now);
         let took = started.elapsed();
+        // It goes first, since its Workloads have quota already and a flood of admissions would leave it no room.
+        let provisioning_due = self.provisioning.act(&self.driver.engine, writer, now);
         let observations = self.driver.submit_actions(writer, now);
         // Only an observer audits, but the series exist in both modes.
         self.driver.ledger_metrics().set_drifts(|_| 0);
@@ -148,12 +157,13 @@ impl Controller for AdmitterController {
         self.metrics.observe(observations, took);
         let engine = &self.driver.engine;
         self.metrics.set_without_queue(engine.workloads_without_queue(), engine.waiting_without_queue_since());
-        self.report_room(now).into_iter().chain(self.driver.finish_step(now)).min()
+        self.report_room(now).into_iter().chain(self.driver.finish_step(now)).chain(provisioning_due).min()
     }
 
     fn end_term(&mut self) {
         self.driver.end_term();
         self.node_watches.stop(&mut self.driver.engine);
+        self.provisioning.stop();
         self.metrics.clear();
         self.topology_metrics.end_term();
     }

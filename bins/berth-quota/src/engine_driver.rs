@@ -69,6 +69,8 @@ impl<E: Engine> EngineDriver<E> {
             }
             // The controller that has these watches passes on what is still current as `Seen`.
             Message::Nodes(..) => Vec::new(),
+            // The engine learns of these only through the Workloads.
+            Message::Provisioning(..) => Vec::new(),
         }
     }
 

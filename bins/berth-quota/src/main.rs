@@ -12,6 +12,7 @@ mod node_watches;
 mod observer;
 mod optional_watches;
 mod outside_quota;
+mod provisioning;
 mod watches;
 mod webhook;
 

@@ -1,12 +1,13 @@
 //! What the watches and the writer tell a controller.
 
-use berth_api::meta::Key;
+use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::view::View;
+use berth_provisioning::{TaskResult, WatchedChange};
 use berth_quota_rules::Input;
 use berth_quota_rules::outside::PodUse;
 use berth_runtime::Update;
-use berth_workload::action::Sample;
+use berth_workload::action::{Sample, Subject};
 
 /// A message to the controller's loop.
 pub(crate) enum Message {
@@ -20,6 +21,15 @@ pub(crate) enum Message {
     Slices(u64, SliceChange),
     /// The watch of nodes or of bound pods has news. The number is that of their pair.
     Nodes(u64, NodeChange),
+    /// The controller for ProvisioningRequests has news. The number is that of the run of its watches.
+    Provisioning(u64, Box<ProvisioningNews>),
+}
+
+/// What the watches and the tasks of the controller for ProvisioningRequests deliver.
+pub(crate) enum ProvisioningNews {
+    Seen(WatchedChange),
+    View(Kind, View),
+    Ended(Subject, TaskResult),
 }
 
 /// What the watches of nodes and of bound pods deliver.

@@ -8,8 +8,8 @@ use berth_api::Name;
 use berth_api::cluster::{LIMIT_RANGE, LimitRange, LimitRangeItem, NAMESPACE, RUNTIME_CLASS, RuntimeClass};
 use berth_api::kueue::{
     ADMISSION_CHECK, AdmissionCheck, AdmissionFairSharingStatus, CLUSTER_QUEUE, COHORT, ClusterQueue, ClusterQueueSpec,
-    Cohort, CohortSpec, LOCAL_QUEUE, LocalQueue, LocalQueueSpec, QueueStatus, RESOURCE_FLAVOR, ResourceFlavor,
-    ResourceFlavorSpec, TOPOLOGY, Topology, TopologySpec,
+    Cohort, CohortSpec, LOCAL_QUEUE, LocalQueue, LocalQueueSpec, PROVISIONING_CONTROLLER, QueueStatus, RESOURCE_FLAVOR,
+    ResourceFlavor, ResourceFlavorSpec, TOPOLOGY, Topology, TopologySpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
 use berth_core::conditions::is_true;
@@ -94,6 +94,8 @@ impl ObjectState {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct AdmissionCheckRecord {
     pub is_active: bool,
+    /// Whether it asks the autoscaler for nodes, so that pods can be placed only once it has passed.
+    pub provides_nodes: bool,
     pub unsupported: Option<Feature>,
 }
 
@@ -143,7 +145,9 @@ impl Catalog {
 
     pub fn store_check(&mut self, AdmissionCheck { metadata, spec, status }: AdmissionCheck) -> CatalogChange {
         let unsupported = Feature::of_controller(&spec.controller_name);
-        let check = AdmissionCheckRecord { is_active: is_true(&status.conditions, ACTIVE_CONDITION), unsupported };
+        let (is_active, provides_nodes) =
+            (is_true(&status.conditions, ACTIVE_CONDITION), spec.controller_name == PROVISIONING_CONTROLLER);
+        let check = AdmissionCheckRecord { is_active, provides_nodes, unsupported };
         let has_changed = store(&mut self.checks, &metadata, Ok(check), QueueStatus::default());
         self.change(ADMISSION_CHECK, metadata.key(), has_changed)
     }

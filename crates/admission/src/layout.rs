@@ -106,10 +106,28 @@ impl Layout<'_> {
         let (groups, inactivity) = (groups.unwrap_or_default(), Inactivity::of_all(problem.into_iter().flatten()));
         let levels =
             |(flavor, _): &(Name, _)| Some((flavor.clone(), self.queues.topology_flavors.get(flavor)?.levels.clone()));
-        let topology_levels = groups.iter().flat_map(|group| &group.flavors).filter_map(levels).collect();
-        let queue =
-            ClusterQueue { name: name.clone(), node, spec, resource_groups: groups, topology_levels, inactivity };
+        let topology_levels: BTreeMap<_, _> =
+            groups.iter().flat_map(|group| &group.flavors).filter_map(levels).collect();
+        let delayed_flavors = topology_levels.keys().filter(|it| self.provides_nodes_for(it, &spec)).cloned().collect();
+        let queue = ClusterQueue {
+            name: name.clone(),
+            node,
+            spec,
+            resource_groups: groups,
+            topology_levels,
+            delayed_flavors,
+            inactivity,
+        };
         self.queues.by_name.insert(name, queue);
+    }
+
+    /// Whether one of a ClusterQueue's AdmissionChecks asks the autoscaler for the nodes of a flavor.
+    fn provides_nodes_for(&self, flavor: &Name, spec: &ClusterQueueSpec) -> bool {
+        spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks).any(|rule| {
+            let check = self.catalog.checks.get(&Key::clusterwide(&rule.name)).and_then(|it| it.spec.as_ref().ok());
+            check.is_some_and(|it| it.provides_nodes)
+                && (rule.on_flavors.is_empty() || rule.on_flavors.contains(flavor))
+        })
     }
 
     /// A ClusterQueue's resource groups, with their flavors looked up. The error names each flavor that cannot be used.

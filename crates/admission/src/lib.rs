@@ -28,6 +28,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod verification;
+mod victims;
 mod writes;
 
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};

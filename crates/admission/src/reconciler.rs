@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_api::kueue::WORKLOAD;
-use berth_api::meta::{Key, ObjectReference};
+use berth_api::meta::Key;
 use berth_core::write::Event;
 use berth_topology::NodeCapacity;
 use berth_workload::action::{Step, Subject};
@@ -26,11 +25,11 @@ use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::cycle::Cycle;
 use crate::scheduler::cycle::decision::Decision;
 use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
-use crate::scheduler::preemption::target::PreemptionTarget;
-use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
+use crate::scheduler::workload::ReservingWorkload;
 use crate::second_pass_runner::SecondPassRunner;
 use crate::settings::AdmissionSettings;
 use crate::verification::{Verdict, verify};
+use crate::victims::evict_targets;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, placements_write, reservation_write};
 
 /// The owner of the Workloads' queue states and of the reservations. It runs the scheduler, and decides admission's
@@ -286,16 +285,14 @@ impl AdmissionReconciler {
                 scheduled.decided.push(workload.revision.key.clone());
             }
             Decision::Preempt(preemptor, targets, _) => {
-                for target in targets.iter().filter(|target| !target.workload.is_evicted) {
-                    let key = &target.workload.ordering_key.key;
-                    if let Some(record) = cluster.workloads.record(key) {
-                        self.reservations.evict(key, preemption(&preemptor, target));
-                        let evicted =
-                            ReservingWorkload { is_evicted: true, ..ReservingWorkload::clone(&target.workload) };
-                        self.states.set(record, Some(QueueState::Reserving(Arc::new(evicted))), cluster.catalog);
-                        scheduled.decided.push(key.clone());
-                    }
-                }
+                let by = (&preemptor.ordering_key, &preemptor.queue);
+                scheduled.decided.extend(evict_targets(
+                    by,
+                    &targets,
+                    &mut self.states,
+                    &mut self.reservations,
+                    cluster,
+                ));
             }
         }
     }
@@ -369,20 +366,5 @@ impl AdmissionReconciler {
     /// The write that says why a Workload waits, if its status does not say so already.
     pub fn explanation_write(&self, workload: &StoredWorkload, now: Timestamp) -> Option<Step> {
         explanation_write(workload, &self.states, now)
-    }
-}
-
-/// The eviction of one preemption target.
-fn preemption(preemptor: &PendingWorkload, target: &PreemptionTarget) -> Eviction {
-    let (by, (reason, why)) = (&preemptor.ordering_key, target.reason.describe());
-    let message =
-        format!("Preempted by Workload {} (UID {}) of ClusterQueue {}, which {why}", by.key, by.uid, preemptor.queue);
-    let reference = ObjectReference::by_key(WORKLOAD, &by.key, &by.uid);
-    Eviction::Preempted {
-        by: reference,
-        by_queue: preemptor.queue.clone(),
-        reason,
-        message,
-        depth: by.chain_depth.of_victims(),
     }
 }

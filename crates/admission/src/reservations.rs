@@ -55,6 +55,8 @@ enum Doubt {
     Unverified,
     /// Like [`Self::Inherited`], for a Workload whose second pass a former leader may have run.
     InheritedSecondPass,
+    /// Both [`Self::Unverified`] and [`Self::InheritedSecondPass`], as for a Workload with a delayed placement.
+    UnverifiedBeforeSecondPass,
     /// The placements of a former leader's second pass may have landed late. Its quota is not in doubt.
     UnverifiedPlacements,
 }
@@ -98,12 +100,12 @@ impl Reservations {
     }
 
     pub(crate) fn is_unverified(&self, workload: &Key) -> bool {
-        self.doubts.get(workload) == Some(&Doubt::Unverified)
+        matches!(self.doubts.get(workload), Some(Doubt::Unverified | Doubt::UnverifiedBeforeSecondPass))
     }
 
     /// Whether the room that a Workload holds on nodes may have been given to others too.
     pub(crate) fn are_placements_unverified(&self, workload: &Key) -> bool {
-        matches!(self.doubts.get(workload), Some(Doubt::Unverified | Doubt::UnverifiedPlacements))
+        self.is_unverified(workload) || self.doubts.get(workload) == Some(&Doubt::UnverifiedPlacements)
     }
 
     /// Drops what an earlier term decided. Any of its reservations may still land on a Workload that has none.
@@ -113,7 +115,10 @@ impl Reservations {
             self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::Inherited);
         }
         for workload in workloads.records().filter(|it| it.is_reserved && second_pass::is_announced(&it.status())) {
-            self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::InheritedSecondPass);
+            let doubt = self.doubts.entry(workload.revision.key.clone()).or_insert(Doubt::InheritedSecondPass);
+            if *doubt == Doubt::Unverified {
+                *doubt = Doubt::UnverifiedBeforeSecondPass;
+            }
         }
     }
 
@@ -131,6 +136,7 @@ impl Reservations {
                 }
                 (later.is_reserved && !is_unchanged && expected != stored).then_some(Doubt::UnverifiedPlacements)
             }
+            Some(Doubt::UnverifiedBeforeSecondPass) => Some(Doubt::Unverified),
             unverified => unverified.copied(),
         };
         self.forget(key);
@@ -206,13 +212,17 @@ impl Reservations {
 
     /// Notes that a stored reservation must be checked against the quota before its job starts.
     pub(crate) fn distrust(&mut self, workload: &Key) {
-        self.doubts.insert(workload.clone(), Doubt::Unverified);
+        let doubt = match self.doubts.get(workload) {
+            Some(Doubt::InheritedSecondPass | Doubt::UnverifiedBeforeSecondPass) => Doubt::UnverifiedBeforeSecondPass,
+            _ => Doubt::Unverified,
+        };
+        self.doubts.insert(workload.clone(), doubt);
     }
 
     /// Notes that a stored reservation has been seen to fit.
     pub(crate) fn trust(&mut self, workload: &Key) {
-        if self.doubts.get(workload) != Some(&Doubt::InheritedSecondPass) {
-            self.doubts.remove(workload);
+        if let Some(Doubt::InheritedSecondPass | Doubt::UnverifiedBeforeSecondPass) = self.doubts.remove(workload) {
+            self.doubts.insert(workload.clone(), Doubt::InheritedSecondPass);
         }
     }
 }

@@ -13,11 +13,15 @@ use berth_workload::conditions::StatusReadings;
 use berth_workload::pod_sets::Constraints;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::requests::{RequestDefaults, on_node};
-use berth_workload::resources::Amount;
+use berth_workload::resources::{Amount, FlavorResource};
 use berth_workload::topology::{PlacedPodSet, Placement, Placements, TopologyRequest};
 
 use crate::catalog::Catalog;
 use crate::placements::topology_flavor;
+use crate::scheduler::cache::Cache;
+use crate::scheduler::room_claim::{RoomClaim, claim_room};
+use crate::scheduler::workload::ReservingWorkload;
+use crate::settings::AdmissionSettings;
 
 /// The most entries that Kueue's CRD allows in `status.unhealthyNodes`. Further failed nodes are replaced all the same.
 const MAX_UNHEALTHY_NODES: usize = 8;
@@ -58,7 +62,6 @@ pub(crate) struct SecondPass<'a> {
     pub placements: &'a Placements,
     pub defaults: RequestDefaults<'a>,
     pub catalog: &'a Catalog,
-    pub nodes: &'a NodeCapacity,
     /// Whether a node of its placements has been seen to change since it was placed.
     pub has_changed_nodes: bool,
 }
@@ -85,18 +88,18 @@ impl AssignedPods<'_> {
 }
 
 impl<'a> SecondPass<'a> {
-    pub(crate) fn run(&self) -> Outcome {
+    pub(crate) fn run(&self, nodes: &NodeCapacity) -> Outcome {
         if self.status.has_delayed_placement() && self.status.are_checks_ready() {
-            return self.place_delayed_pods();
+            return self.place_delayed_pods(nodes);
         }
         let placed = self.placed_pods();
-        let failed = self.failed_nodes(&placed);
+        let failed = self.failed_nodes(&placed, nodes);
         if failed.is_empty() {
             return Outcome::Needless;
         }
         let sets: Vec<_> = placed.iter().map(|(pods, set)| (pods.to_place(), &set.placement)).collect();
         let named = failed.iter().take(MAX_UNHEALTHY_NODES);
-        match self.nodes.replace(&sets, &failed) {
+        match nodes.replace(&sets, &failed) {
             Ok(new) => {
                 let added = placed.iter().zip(&new).map(|((_, old), new)| added_pods(old, new));
                 Outcome::Placed(NewPlacements {
@@ -112,13 +115,35 @@ impl<'a> SecondPass<'a> {
         }
     }
 
-    fn place_delayed_pods(&self) -> Outcome {
-        let delayed =
-            self.assignments().filter(|it| it.delayed_topology_request == Some(DelayedTopologyRequest::Pending));
-        let Some(delayed) = delayed.map(|assignment| self.pods_of(assignment)).collect::<Option<Vec<_>>>() else {
+    /// Looks for Workloads to preempt, after the delayed pods have found no room.
+    pub(crate) fn claim_room(
+        &self,
+        workload: &ReservingWorkload,
+        cache: &mut Cache,
+        settings: &AdmissionSettings,
+    ) -> RoomClaim {
+        let Some(delayed) = self.delayed_pods() else { return RoomClaim::Hopeless };
+        let contested = self.delayed_assignments().flat_map(|assignment| &assignment.flavors);
+        let contested: Vec<_> = contested
+            .map(|(resource, flavor)| FlavorResource { flavor: flavor.clone(), resource: resource.clone() })
+            .collect();
+        let pods: Vec<_> = delayed.iter().map(AssignedPods::to_place).collect();
+        claim_room(workload, &pods, &contested, cache, settings)
+    }
+
+    fn delayed_assignments(&self) -> impl Iterator<Item = &'a PodSetAssignment> + use<'a> {
+        self.assignments().filter(|it| it.delayed_topology_request == Some(DelayedTopologyRequest::Pending))
+    }
+
+    fn delayed_pods(&self) -> Option<Vec<AssignedPods<'a>>> {
+        self.delayed_assignments().map(|assignment| self.pods_of(assignment)).collect()
+    }
+
+    fn place_delayed_pods(&self, nodes: &NodeCapacity) -> Outcome {
+        let Some(delayed) = self.delayed_pods() else {
             return Outcome::NoRoom("A pod set that is to be placed is invalid, or has no flavor".into());
         };
-        match self.nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
+        match nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
             Ok(new) => {
                 let new = delayed.into_iter().zip(new).map(|(pods, placement)| pods.placed(placement));
                 let placements: Placements = self.placements.iter().cloned().chain(new).collect();
@@ -132,17 +157,17 @@ impl<'a> SecondPass<'a> {
     ///
     /// Nothing makes pods for a Workload without an owner, so having none on a tainted node is no sign of trouble. Only a
     /// taint that is seen to arrive counts against it. Kueue does the same, apart from one check of all nodes as it starts.
-    fn failed_nodes(&self, placed: &[(AssignedPods, &PlacedPodSet)]) -> Vec<Name> {
+    fn failed_nodes(&self, placed: &[(AssignedPods, &PlacedPodSet)], nodes: &NodeCapacity) -> Vec<Name> {
         if self.record.controller.as_deref().is_some_and(|controller| controller.is_a(POD)) {
             return Vec::new();
         }
-        let with_topology = placed.iter().filter(|(_, set)| self.nodes.flavors().contains_key(&set.flavor));
+        let with_topology = placed.iter().filter(|(_, set)| nodes.flavors().contains_key(&set.flavor));
         let heeds_taints = self.record.has_owners || self.has_changed_nodes || !self.status.unhealthy_nodes.is_empty();
         let of_any_taint = [Toleration { operator: "Exists".into(), ..Toleration::default() }];
         let sets = with_topology.map(|(pods, set)| {
             (*set, if heeds_taints { &pods.constraints.tolerations[..] } else { &of_any_taint[..] })
         });
-        self.nodes.failed_nodes(&self.record.revision.key, sets)
+        nodes.failed_nodes(&self.record.revision.key, sets)
     }
 
     fn assignments(&self) -> impl Iterator<Item = &'a PodSetAssignment> + use<'a> {

@@ -139,6 +139,16 @@ pub fn of_frameworks() -> Result<Vec<Value>> {
     FRAMEWORKS.into_iter().map(find).collect()
 }
 
+/// The CRD of ProvisioningRequest, which berth does not ship: upstream's if those are under test.
+pub fn of_autoscaler() -> Result<Vec<Value>> {
+    if let Some(root) = crate::upstream() {
+        return crate::manifests(&root.join("crds/autoscaler/autoscaling.x-k8s.io_provisioningrequests.yaml"));
+    }
+    let mut stand_in = schemaless("autoscaling.x-k8s.io/v1", "ProvisioningRequest");
+    stand_in["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    Ok(vec![stand_in])
+}
+
 fn any_object() -> Value {
     json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
 }

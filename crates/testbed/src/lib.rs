@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+pub mod autoscaler;
 mod bulk;
 pub mod chaos;
 mod client;

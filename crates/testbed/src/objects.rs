@@ -129,6 +129,17 @@ pub fn cluster_queue(name: &str, quotas: &[(&str, &str)]) -> Value {
     with_spec(KUEUE, "ClusterQueue", "", name, json!({"namespaceSelector": {}, "resourceGroups": [group]}))
 }
 
+/// An AdmissionCheck that makes ProvisioningRequests, and its config, which has `spec`. Both have this name.
+pub fn provisioning_check(name: &str, spec: Value) -> [Value; 2] {
+    let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": name});
+    let check = json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters});
+    let config = with(json!({"provisioningClassName": "queued.example.com"}), spec);
+    [
+        with_spec(KUEUE, "AdmissionCheck", "", name, check),
+        with_spec(KUEUE, "ProvisioningRequestConfig", "", name, config),
+    ]
+}
+
 pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
     with_spec(KUEUE, "LocalQueue", namespace, name, json!({"clusterQueue": cluster_queue}))
 }

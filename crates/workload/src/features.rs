@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use berth_api::kueue::{ClusterQueueSpec, Workload};
+use berth_api::kueue::{ClusterQueueSpec, PROVISIONING_PARAMETER_PREFIX, Workload};
 use berth_api::meta::{Labels, Metadata};
 use berth_api::pod::PodTemplate;
 
@@ -12,8 +12,6 @@ use berth_api::pod::PodTemplate;
 pub enum Feature {
     #[error("the manager's side of MultiKueue")]
     MultiKueue,
-    #[error("ProvisioningRequest")]
-    Provisioning,
     #[error("elastic jobs")]
     Elastic,
     #[error("concurrent admission (Kueue's feature gate ConcurrentAdmission)")]
@@ -27,11 +25,10 @@ pub enum Feature {
 /// The annotation of an admission gate. While a job or a Workload has it, the Workload is not admitted.
 pub const GATE_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
 
-const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
-
 /// Those of an object's annotations that a job hands on to its Workload. `None` if it has none, as most do.
 pub fn inherited_annotations(metadata: &Metadata) -> Option<Box<Labels>> {
-    let is_inherited = |(key, _): &(&String, _)| *key == GATE_ANNOTATION || key.starts_with(PROVISIONING_PREFIX);
+    let is_inherited =
+        |(key, _): &(&String, _)| *key == GATE_ANNOTATION || key.starts_with(PROVISIONING_PARAMETER_PREFIX);
     let inherited = metadata.annotations.iter().filter(is_inherited);
     let inherited: Labels = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
     (!inherited.is_empty()).then(|| Box::new(inherited))
@@ -61,25 +58,19 @@ impl Feature {
         spec.concurrent_admission_policy.as_ref().map(|_| Self::ConcurrentAdmission)
     }
 
-    /// The feature that an AdmissionCheck's `controllerName` or a job's `managedBy` asks for. Both of the controllers
-    /// named here run inside Kueue.
+    /// The feature that an AdmissionCheck's `controllerName` or a job's `managedBy` asks for.
     pub fn of_controller(name: &str) -> Option<Self> {
-        match name {
-            "kueue.x-k8s.io/multikueue" => Some(Self::MultiKueue),
-            "kueue.x-k8s.io/provisioning-request" => Some(Self::Provisioning),
-            _ => None,
-        }
+        (name == "kueue.x-k8s.io/multikueue").then_some(Self::MultiKueue)
     }
 
     fn in_keys(entries: &Labels) -> Option<Self> {
         entries.iter().find_map(|(key, value)| match key.strip_prefix("kueue.x-k8s.io/") {
-            None => key.starts_with(PROVISIONING_PREFIX).then_some(Self::Provisioning),
             Some("elastic-job") => (value == "true").then_some(Self::Elastic),
             Some("concurrent-admission-parent" | "workload-allowed-resource-flavors") => {
                 Some(Self::ConcurrentAdmission)
             }
             Some("priority-boost") => Some(Self::PriorityBoost),
-            Some(_) => None,
+            _ => None,
         })
     }
 }

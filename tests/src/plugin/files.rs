@@ -82,6 +82,16 @@ fn a_mistake_is_reported_with_its_file_document_and_field() -> Result<()> {
 }
 
 #[test]
+fn a_new_check_that_requests_nodes_is_taken_to_work() -> Result<()> {
+    let [check, config] = berth_testbed::objects::provisioning_check("nodes", json!({}));
+    let strategy = "namespaceSelector: {}\n  admissionChecksStrategy: {admissionChecks: [{name: nodes}]}";
+    let queues_and_job = example()?.replace("namespaceSelector: {}", strategy);
+    let shown = plan(format!("{check}\n---\n{config}\n---\n{queues_and_job}"))?;
+    assert!(shown.lines().any(|line| line.starts_with("Reserve") && line.contains("job/train")), "{shown}");
+    Ok(())
+}
+
+#[test]
 fn a_mistake_in_a_built_in_type_is_reported_with_what_was_expected() {
     let job = |pod: &str| {
         plan(format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: j}}, spec: {{template: {pod}}}}}"))

@@ -54,11 +54,11 @@ const KUEUES_FRAMEWORKS: [FrameworkExample; 21] = [
     ("serving-workloads-sample-leaderworkerset", "leaderworkerset-", &["[1,2]", "[1,2]"]),
     ("serving-workloads-sample-statefulset", "statefulset-", &["[3]"]),
 ];
-/// The files among Kueue's framework examples that hold queues, each with the feature for which its ClusterQueue is
-/// refused.
-const KUEUES_REFUSED_QUEUES: [(&str, &str); 2] = [
+/// The files among Kueue's framework examples that hold queues, each with words from the condition Active of its
+/// ClusterQueue.
+const KUEUES_QUEUES: [(&str, &str); 2] = [
     ("admission-fs-admission-fair-sharing-setup", "admission fair sharing"),
-    ("provisioning-provisioning-setup", "ProvisioningRequest"),
+    ("provisioning-provisioning-setup", r#""status":"True""#),
 ];
 
 /// The pods of each pod set of a Workload that has a condition, or else why it has no quota.
@@ -131,21 +131,22 @@ fn run_examples(cluster: &Cluster) -> Result<()> {
 /// No framework's operator runs, so this goes only as far as admission.
 fn queue_framework_examples(cluster: &Cluster) -> Result<()> {
     let admin = &cluster.admin;
-    let (directory, examples, refused_queues, (namespace, queue)) = match upstream() {
+    let (directory, examples, queues, (namespace, queue)) = match upstream() {
         Some(upstream) => {
+            crds::install(admin, &crds::of_autoscaler()?)?;
             let directory = upstream.join("manifests/kueue-frameworks");
-            (directory, &KUEUES_FRAMEWORKS[..], &KUEUES_REFUSED_QUEUES[..], ("default", "user-queue"))
+            (directory, &KUEUES_FRAMEWORKS[..], &KUEUES_QUEUES[..], ("default", "user-queue"))
         }
         None => (workspace().join("deploy/examples/frameworks"), &OWN_FRAMEWORKS[..], &[][..], ("team", "main")),
     };
     let path = |name: &str| directory.join(format!("{name}.yaml"));
-    let names = examples.iter().map(|(name, ..)| *name).chain(refused_queues.iter().map(|(name, _)| *name));
+    let names = examples.iter().map(|(name, ..)| *name).chain(queues.iter().map(|(name, _)| *name));
     assert_eq!(names.map(path).collect::<BTreeSet<_>>(), files_in(&directory)?);
 
-    for (name, feature) in refused_queues {
+    for (name, words) in queues {
         create(cluster, &path(name))?;
-        let names_it = |it: &Value| condition(it, "Active")["message"].to_string().contains(feature);
-        admin.handle(&objects::cluster_queue("cluster-queue", &[])).wait(feature, names_it)?;
+        let names_it = |it: &Value| condition(it, "Active").to_string().contains(words);
+        admin.handle(&objects::cluster_queue("cluster-queue", &[])).wait(words, names_it)?;
         delete_all(cluster, "localqueues,clusterqueues,admissionchecks,resourceflavors")?;
     }
 

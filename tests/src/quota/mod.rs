@@ -15,6 +15,7 @@ mod metrics;
 mod outside;
 mod pod_groups;
 mod process;
+mod provisioning;
 mod pytorch_job;
 mod serving_sets;
 pub(crate) mod third_party_webhook;

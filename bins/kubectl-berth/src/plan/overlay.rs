@@ -7,7 +7,7 @@ use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
 use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET};
-use berth_api::kueue::WORKLOAD;
+use berth_api::kueue::{ADMISSION_CHECK, PROVISIONING_CONTROLLER, WORKLOAD};
 use berth_api::meta::{Key, Kind, Scope};
 use berth_api::node::NODE;
 use berth_api::{Name, Time, Verbatim};
@@ -70,6 +70,15 @@ impl Overlay {
             }
             let object = match stored {
                 Some(stored) => applied(kind, stored, object),
+                None if !is_saved
+                    && kind == ADMISSION_CHECK
+                    && object["spec"]["controllerName"] == PROVISIONING_CONTROLLER =>
+                {
+                    let warning = "assuming that its ProvisioningRequestConfig and the autoscaler's CRD exist";
+                    snapshot.extra_warnings.insert(format!("{origin}: {warning}"));
+                    let active = json!({"status": {"conditions": [{"type": "Active", "status": "True"}]}});
+                    merged(created(object, is_saved, index, now), &active)
+                }
                 None => created(object, is_saved, index, now),
             };
             let object = Verbatim::new(&object.to_string()).context("metadata").with_context(|| origin.clone())?;

@@ -1,12 +1,13 @@
 //! The scheduler's state between cycles: the ClusterQueues, the Workloads that reserve quota, and those that wait.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
 use berth_api::meta::Key;
 use berth_topology::{Misfit, NodeCapacity, Room, RoomChanges};
 use berth_workload::pending_reason::PendingReason;
-use berth_workload::topology::{PlacedPodSet, Placement};
+use berth_workload::topology::{PlacedPodSet, Placement, Placements};
 
 use super::capacity::{Capacity, WorkloadUsage};
 use super::cluster_queue::{ClusterQueue, ClusterQueues};
@@ -29,6 +30,8 @@ pub(crate) struct Cache {
     capacity: Capacity,
     pending_queues: PendingQueues,
     pending_preemptions: PendingPreemptions,
+    /// The room that is set aside for each Workload whose second pass waits for others to leave.
+    claimed_room: BTreeMap<Key, Placements>,
     dirty_roots: DirtyRoots,
     /// Whether all nodes and bound pods have been stored. Until they are, a node that is missing has not failed, and
     /// one that seems free may not be.
@@ -119,7 +122,29 @@ impl Cache {
         self.capacity.nodes = NodeCapacity::default();
         self.capacity.nodes.set_flavors(self.cluster_queues.topology_flavors.clone());
         self.queue_usage.all_reserving().for_each(|workload| self.capacity.count_on_nodes(workload, CountChange::Add));
-        self.pending_preemptions.placements().for_each(|it| self.capacity.plan_on_nodes(it, CountChange::Add));
+        self.plan_room_set_aside(CountChange::Add);
+    }
+
+    /// Counts all room that is set aside for preemptors in the planned usage, or takes it out.
+    fn plan_room_set_aside(&mut self, change: CountChange) {
+        let set_aside = self.pending_preemptions.placements().chain(self.claimed_room.values());
+        set_aside.for_each(|placements| self.capacity.plan_on_nodes(placements, change));
+    }
+
+    /// Frees the room that was set aside for a Workload's second pass, and returns it.
+    pub(crate) fn take_claimed_room(&mut self, workload: &Key) -> Option<Placements> {
+        self.claimed_room.remove(workload).inspect(|room| self.capacity.plan_on_nodes(room, CountChange::Remove))
+    }
+
+    /// Sets room aside for a Workload's second pass, if any. Others may have use for what it had `before`.
+    pub(crate) fn set_claimed_room(&mut self, workload: &Key, room: Option<Placements>, before: Option<Placements>) {
+        if before.is_some() && before != room {
+            self.parts().wake_for_nodes(|_, _| true);
+        }
+        if let Some(room) = room {
+            self.capacity.plan_on_nodes(&room, CountChange::Add);
+            self.claimed_room.insert(workload.clone(), room);
+        }
     }
 
     /// Asks for the cycles that the latest changes on nodes call for, and returns those changes. Less room lets nothing
@@ -213,8 +238,8 @@ impl Cache {
     /// Whether a leaf of a Workload's placements has been given to more pods than it holds. A leaf that could not hold
     /// them anyway does not count, since that is a failed or cordoned node. Ask only between cycles.
     pub(crate) fn is_overcommitted(&mut self, workload: &ReservingWorkload) -> bool {
+        self.plan_room_set_aside(CountChange::Remove);
         let capacity = &mut self.capacity;
-        self.pending_preemptions.placements().for_each(|it| capacity.plan_on_nodes(it, CountChange::Remove));
         let is_overcommitted = workload.placements.iter().any(|set| {
             set.placement.leaves().any(|(values, count)| {
                 let mut placement = Placement::new(set.placement.levels().to_vec());
@@ -227,7 +252,7 @@ impl Cache {
                 is_taken
             })
         });
-        self.pending_preemptions.placements().for_each(|it| capacity.plan_on_nodes(it, CountChange::Add));
+        self.plan_room_set_aside(CountChange::Add);
         is_overcommitted
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct ClusterQueue {
     pub resource_groups: Vec<ResolvedResourceGroup>,
     /// The levels of each of its flavors that has a Topology.
     pub topology_levels: BTreeMap<Name, Vec<Name>>,
+    /// Those of them whose nodes an admission check asks for. Pods are placed in these only by the second pass.
+    pub delayed_flavors: BTreeSet<Name>,
     /// The reason why it admits nothing, if it is inactive. It then still lends its quota, and its Workloads cannot be
     /// preempted.
     pub inactivity: Option<Inactivity>,

@@ -18,5 +18,6 @@ pub(crate) mod preemption;
 pub(crate) mod queue_place;
 pub(crate) mod queue_usage;
 pub(crate) mod quota_tree;
+pub(crate) mod room_claim;
 mod tournament;
 pub(crate) mod workload;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::frameworks::{POD, STATEFUL_SET};
 use berth_api::kueue::pods::GROUP_WORKLOAD_ANNOTATION;
-use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
+use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, PROVISIONING_PARAMETER_PREFIX, WORKLOAD};
 use berth_api::meta::{Key, Kind, Labels, Revision};
 use berth_core::action::{ActionResult, DeferredWrite, Prepared, Request, WriteHandle};
 use berth_core::write::{Change, Outcome, Propagation, Write, merged};
@@ -136,10 +136,14 @@ fn workload_metadata(name: &str, group: &GroupId, set: &Value, copied_labels: &[
         OWNER_KIND_ANNOTATION: kind_text(kind),
         OWNER_NAME_ANNOTATION: group.set.name,
     });
-    let where_present = json!({
+    let mut where_present = json!({
         GROUP_INDEX_ANNOTATION: (kind != STATEFUL_SET).then(|| group.index.to_string()),
         GATE_ANNOTATION: set["annotations"][GATE_ANNOTATION],
     });
+    let own = set["annotations"].as_object().into_iter().flatten();
+    for (key, value) in own.filter(|(key, _)| key.starts_with(PROVISIONING_PARAMETER_PREFIX)) {
+        where_present[key] = value.clone();
+    }
     json!({
         "name": name,
         "namespace": group.set.namespace,

@@ -10,7 +10,7 @@ use berth_api::meta::{Kind, Labels, ObjectReference, Revision};
 use berth_api::pod::RawTemplate;
 use berth_api::{Document, Name, Time};
 use berth_core::ownership::ControllerRef;
-use berth_workload::features::{Feature, GATE_ANNOTATION};
+use berth_workload::features::{Feature, GATE_ANNOTATION, inherited_annotations};
 use berth_workload::pod_sets::{PodSet, PodShape};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -41,6 +41,8 @@ pub(super) struct SetSpec {
     pub max_seconds: Option<i32>,
     /// The value of [`GATE_ANNOTATION`].
     pub admission_gate: Option<Name>,
+    /// The annotations that its Workloads inherit, among them the parameters of their ProvisioningRequests.
+    pub inherited_annotations: Option<Box<Labels>>,
     pub unsupported: Option<Feature>,
     /// Whether its templates have the stamp that makes the webhook gate their pods.
     pub is_stamped: bool,
@@ -140,6 +142,7 @@ impl SetSpec {
             pod_priority_class,
             max_seconds: QueueingKeys(metadata).max_seconds()?,
             admission_gate: QueueingKeys(metadata).annotation(GATE_ANNOTATION).map(Name::from),
+            inherited_annotations: inherited_annotations(metadata),
             unsupported: Feature::in_metadata(metadata),
             is_stamped: false,
             is_worker_copy: metadata.labels.contains_key(MULTIKUEUE_ORIGIN_LABEL),

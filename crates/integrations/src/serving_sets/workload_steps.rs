@@ -20,6 +20,7 @@ use super::deferred_write::{SetOperation, WorkloadRequest, defer};
 use super::index::Group;
 use super::view::{Census, GroupView, capacity, charged_pods};
 use crate::priority::Priority;
+use crate::workload_object::inherit_annotations;
 
 /// How long a finished Workload stays before it is replaced. Whatever finished it may finish the next one too.
 const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_mins(1);
@@ -51,7 +52,10 @@ pub(super) fn step(view: &GroupView, census: &[Census]) -> Option<Step> {
         true => release_step(workload, &view.status, &needed, view.now),
         false => request_step(view, workload, census),
     };
-    resizing.or_else(|| gate_step(view, workload)).or_else(|| priority_step(view, workload))
+    resizing
+        .or_else(|| gate_step(view, workload))
+        .or_else(|| parameters_step(view, workload))
+        .or_else(|| priority_step(view, workload))
 }
 
 /// The step for a Workload that no queued set owns any longer. It gives back the quota of each pod that ends, which a
@@ -194,6 +198,16 @@ fn gate_step(view: &GroupView, workload: &StoredWorkload) -> Option<Step> {
     let wanted = view.spec.admission_gate.as_ref();
     (wanted != Some(present))
         .then(|| workload.write(Change::Merge(json!({"metadata": {"annotations": {GATE_ANNOTATION: wanted}}}))))
+}
+
+/// Gives a Workload without quota the parameters that its set has come to have for ProvisioningRequests.
+fn parameters_step(view: &GroupView, workload: &StoredWorkload) -> Option<Step> {
+    let record = Some(&workload.record).filter(|record| !record.is_reserved)?;
+    let mut wanted = view.spec.inherited_annotations.as_deref().cloned().unwrap_or_default();
+    wanted.remove(GATE_ANNOTATION);
+    let gate = record.inherited_annotations.as_ref().and_then(|present| present.get(GATE_ANNOTATION));
+    wanted.extend(gate.map(|gate| (GATE_ANNOTATION.to_owned(), gate.clone())));
+    Some(workload.write(inherit_annotations(record, Some(&wanted).filter(|wanted| !wanted.is_empty()))?))
 }
 
 /// Gives the Workload the WorkloadPriorityClass that its set has come to name.

@@ -2,9 +2,12 @@
 
 mod write_order;
 
+use std::sync::Arc;
+
 use berth_admission::{AdmissionReconciler, AdmissionStep, LedgerProgress, ReportDue, StatusReports, retention_step};
+use berth_api::Name;
 use berth_api::frameworks::POD;
-use berth_api::kueue::{COHORT, LOCAL_QUEUE, WORKLOAD};
+use berth_api::kueue::{COHORT, LOCAL_QUEUE, ResourceFlavorSpec, WORKLOAD};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -99,6 +102,11 @@ impl Admitter {
     pub fn forget_nodes(&mut self) {
         self.set_nodes_listed(false);
         self.admission.forget_nodes();
+    }
+
+    /// The spec of a ResourceFlavor, if that exists and can be read.
+    pub fn flavor(&self, name: &Name) -> Option<Arc<ResourceFlavorSpec>> {
+        self.cluster.catalog.flavors.get(&Key::clusterwide(name))?.spec.clone().ok()
     }
 
     pub fn nodes(&self) -> &NodeCapacity {

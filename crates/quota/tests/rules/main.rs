@@ -28,6 +28,7 @@ mod pod_groups;
 mod pod_webhook;
 mod pods;
 mod priority;
+mod provisioning;
 mod queues;
 mod ray;
 mod reasons;

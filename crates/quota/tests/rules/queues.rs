@@ -106,7 +106,7 @@ fn a_faulty_queue_says_why_and_stops_nothing_else() {
         (check("missing"), "AdmissionCheckNotFound", "AdmissionCheck missing"),
         (check("idle"), "AdmissionCheckInactive", "AdmissionCheck idle"),
         (check("remote"), "UnsupportedFeature", "MultiKueue"),
-        (check("nodes"), "UnsupportedFeature", "ProvisioningRequest"),
+        (check("nodes"), "AdmissionCheckInactive", "AdmissionCheck nodes"),
         (groups("racks", "1"), "TopologyNotFound", "Topology racks does not exist"),
         (json!({"concurrentAdmissionPolicy": {}}), "UnsupportedFeature", "concurrent admission"),
     ] {

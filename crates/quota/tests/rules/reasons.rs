@@ -39,7 +39,6 @@ fn an_unsupported_feature_is_named() {
             annotated("kueue.x-k8s.io/workload-allowed-resource-flavors", "a"),
             "concurrent admission (Kueue's feature gate ConcurrentAdmission)",
         ),
-        (annotated("provreq.kueue.x-k8s.io/maxRunDurationSeconds", "5"), "ProvisioningRequest"),
         (
             with(workload("a", "1"), json!({"spec": {"preemptionGates": [{"name": "a"}]}})),
             "preemption gates (Kueue's feature gate MultiKueueOrchestratedPreemption)",

@@ -428,7 +428,7 @@ fn a_pod_that_can_have_no_workload_is_told_why() {
     let cases = [
         (json!({"metadata": {"labels": {QUEUE_LABEL: ""}}}), "the StatefulSet names no queue"),
         (json!({"metadata": {"labels": {PRIORITY_LABEL: "typo"}}}), "WorkloadPriorityClass typo does not exist"),
-        (json!({"metadata": {"annotations": {"provreq.kueue.x-k8s.io/a": "b"}}}), "ProvisioningRequest"),
+        (json!({"metadata": {"annotations": {"kueue.x-k8s.io/priority-boost": "5"}}}), "priority boost"),
         (json!({"spec": {"replicas": "two"}}), ".spec.replicas: invalid type"),
         (json!({"spec": {"template": template("1", "other")}}), "a queued StatefulSet, and there is none"),
     ];
@@ -534,4 +534,18 @@ fn pods_that_were_queued_before_their_set_are_charged_once_and_do_not_hold_up_it
     world.add_set_pod(1, "1");
     assert_eq!(world.ungated(), ["db-0", "db-1"]);
     assert_eq!(world.set_workload()["spec"]["podSets"][0]["count"], 1);
+}
+
+#[test]
+fn a_waiting_workload_has_its_sets_parameters_for_provisioning() {
+    let key = "provreq.kueue.x-k8s.io/maxRunDurationSeconds";
+    let annotated = |value: Value| json!({"metadata": {"annotations": {key: value}}});
+    let mut world = World::with_set("0", with(stateful_set(1), annotated(json!("5"))));
+    world.add_set_pod(0, "1");
+    let parameter = |world: &World| world.all(WORKLOAD).next().unwrap()["metadata"]["annotations"][key].clone();
+    assert_eq!(parameter(&world), "5");
+    for value in [json!("6"), Value::Null] {
+        world.edit(STATEFUL_SET, "db", annotated(value.clone()));
+        assert_eq!(parameter(&world), value);
+    }
 }

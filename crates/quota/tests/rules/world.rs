@@ -17,6 +17,7 @@ use berth_core::json::items;
 pub(crate) use berth_core::write::Rank;
 use berth_core::write::{Change, Event, Outcome, Write, merged};
 use berth_integrations::{PodRecord, SET_KINDS};
+use berth_provisioning::WATCHED_KINDS;
 use berth_quota_rules::{Admitter, Configuration, Engine, Input, Observer, Settings};
 pub(crate) use berth_testbed::objects::{self, KUEUE, condition, is_true, with, with_spec};
 pub(crate) use berth_workload::action::ALWAYS_ROOM;
@@ -144,6 +145,7 @@ impl World {
             .chain([POD, NODE, DEPLOYMENT])
             .chain(SET_KINDS)
             .chain(DEVICE_KINDS)
+            .chain(WATCHED_KINDS)
             .find(|kind| object["kind"] == kind.name)
             .unwrap();
         let metadata =
@@ -163,7 +165,7 @@ impl World {
             self.unseen.extend((kind == POD).then(|| Input::BoundPodRemoved(key.clone())));
             self.unseen.extend((kind == POD).then(|| Input::ManagedPodRemoved(key.clone())));
             self.unseen.extend((kind == POD).then(|| Input::UnplacedPodRemoved(key.clone())));
-            return self.unseen.push_back(Input::Removed(kind, key));
+            return self.unseen.extend((!WATCHED_KINDS.contains(&kind)).then_some(Input::Removed(kind, key)));
         }
         let is_edited = |earlier: &Value| ["spec", "value"].iter().any(|field| earlier.get(field) != object.get(field));
         if self.objects.get(&(kind, key.clone())).is_some_and(is_edited) {
@@ -338,6 +340,14 @@ impl World {
                 let kept = json!({"reclaimablePods": before["status"]["reclaimablePods"], "conditions": conditions});
                 with(merged(before.clone(), &json!({"status": null})), json!({"status": merged(status.clone(), &kept)}))
             }
+            Change::ApplyStatus { status, .. } if status["admissionChecks"].is_array() => {
+                let applied = |stored: &Value| {
+                    let own = items(&status["admissionChecks"]).iter().find(|it| it["name"] == stored["name"]);
+                    own.map_or(stored.clone(), |own| merged(stored.clone(), own))
+                };
+                let checks: Value = items(&before["status"]["admissionChecks"]).iter().map(applied).collect();
+                merged(before.clone(), &json!({"status": {"admissionChecks": checks}}))
+            }
             Change::ApplyStatus { status, .. } if let [own] = items(&status["conditions"]) => {
                 let others = items(&before["status"]["conditions"]).iter().filter(|it| it["type"] != own["type"]);
                 let conditions = json!({"conditions": others.chain([own]).collect::<Vec<_>>()});
@@ -408,6 +418,9 @@ fn may_change_template(job: &Value) -> bool {
 
 /// What the watches deliver of an object. Pods have three.
 fn inputs(kind: Kind, object: &Value) -> Vec<Input> {
+    if WATCHED_KINDS.contains(&kind) {
+        return Vec::new();
+    }
     let object = Verbatim::new(&object.to_string()).unwrap();
     if kind == POD {
         let started = PodRecord::of(&object.read().unwrap());

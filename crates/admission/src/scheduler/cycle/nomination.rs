@@ -83,6 +83,7 @@ impl Nominator<'_> {
         let behind = pending_queue.classes(Bound::Excluded(after)).take_while(|(place, _)| place.usage == after.usage);
         let mut untried = behind.map(|(_, class)| class).filter(|class| class.failed_in.get() != generation).peekable();
         if self.queue.topology_levels.is_empty()
+            || !self.queue.delayed_flavors.is_empty()
             || self.queue.is_strict_fifo()
             || self.may_take_over()
             || untried.peek().is_none()

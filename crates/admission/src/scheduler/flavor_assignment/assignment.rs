@@ -1,7 +1,7 @@
 //! The results of flavor assignment.
 
 use berth_api::Name;
-use berth_api::kueue::{Admission, PodSetAssignment};
+use berth_api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment};
 use berth_topology::PodSetToPlace;
 use berth_workload::requests::TotalRequests;
 use berth_workload::resources;
@@ -64,11 +64,13 @@ pub(super) struct AssignedPodSet {
     pub amounts: Vec<(FlavorResource, Option<Amount>)>,
     /// The flavor in whose Topology it is to be placed.
     pub topology_flavor: Option<Name>,
+    /// Whether it is to be placed only after its admission checks. It then has no `topology_flavor`.
+    pub is_delayed: bool,
 }
 
 impl AssignedPodSet {
     pub(super) fn new(name: &Name, count: u32) -> Self {
-        Self { name: name.clone(), count, amounts: Vec::new(), topology_flavor: None }
+        Self { name: name.clone(), count, amounts: Vec::new(), topology_flavor: None, is_delayed: false }
     }
 }
 
@@ -87,7 +89,7 @@ impl PodSetAssignments {
 
     /// The Workload's `status.admission`.
     pub(crate) fn admission(&self, queue: &Name, placements: &Placements) -> Admission {
-        let assignment = |AssignedPodSet { name, count, amounts, .. }: &AssignedPodSet| PodSetAssignment {
+        let assignment = |AssignedPodSet { name, count, amounts, is_delayed, .. }: &AssignedPodSet| PodSetAssignment {
             name: name.clone(),
             flavors: amounts.iter().map(|(it, _)| (it.resource.clone(), it.flavor.clone())).collect(),
             resource_usage: (amounts.iter())
@@ -95,7 +97,7 @@ impl PodSetAssignments {
                 .collect(),
             count: Some(*count),
             topology_assignment: placements.iter().find(|it| it.name == *name).map(|it| it.placement.encode()),
-            delayed_topology_request: None,
+            delayed_topology_request: is_delayed.then_some(DelayedTopologyRequest::Pending),
             unknown: Default::default(),
         };
         let pod_set_assignments = self.0.iter().map(assignment).collect();

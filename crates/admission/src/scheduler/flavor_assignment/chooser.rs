@@ -168,7 +168,8 @@ impl<Oracle: PreemptionOracle> Chooser<'_, Oracle> {
             let flavors = flavors.into_iter().cloned().collect();
             return Err(AssignmentFailure::NoSingleTopology { pod_set: member.set.name.clone(), flavors });
         };
-        assigned.topology_flavor = Some(flavor.clone());
+        assigned.is_delayed = self.queue.delayed_flavors.contains(flavor);
+        assigned.topology_flavor = (!assigned.is_delayed).then(|| flavor.clone());
         Ok(())
     }
 
