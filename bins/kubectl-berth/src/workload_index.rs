@@ -10,6 +10,8 @@ use berth_api::{Name, Verbatim};
 use berth_core::conditions::is_true;
 use berth_integrations::{ManagedPod, registry};
 use berth_runtime::Source;
+use berth_workload::record::WorkloadRecord;
+use berth_workload::slice::is_elastic;
 
 use crate::reader::within;
 use crate::snapshot::Snapshot;
@@ -55,6 +57,11 @@ pub(crate) fn is_group_workload(workload: &Verbatim) -> bool {
     workload.metadata.annotations.contains_key(GROUP_WORKLOAD_ANNOTATION)
 }
 
+/// Whether a Workload is an earlier size of an elastic job, which says nothing about the job now.
+fn is_superseded_slice(workload: &Verbatim) -> bool {
+    is_elastic(&workload.metadata) && workload.read().is_ok_and(|it: Workload| WorkloadRecord::from(it).is_superseded())
+}
+
 /// The name of the group that a queued pod is in.
 pub(crate) fn group_name(pod: &Verbatim) -> Option<&String> {
     let metadata = Some(&pod.metadata).filter(|_| is_managed_pod(pod))?;
@@ -78,7 +85,8 @@ pub(crate) struct WorkloadIndex<'a> {
 
 impl<'a> WorkloadIndex<'a> {
     pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
-        let owned = snapshot.of(WORKLOAD).flat_map(|it| snapshot.owners_of(it).map(move |owner| (owner, it)));
+        let workloads = snapshot.of(WORKLOAD).filter(|it| !is_superseded_slice(it));
+        let owned = workloads.flat_map(|it| snapshot.owners_of(it).map(move |owner| (owner, it)));
         let grouped = snapshot.of(POD).filter_map(|pod| Some(((POD, pod), group_workload(snapshot, pod)?)));
         let mut index = Self::default();
         for (queued, workload) in owned.chain(grouped) {

@@ -26,6 +26,7 @@ use crate::reservations::Reservations;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
 use crate::scheduler::workload::{OrderingKey, PendingWorkload, ReservingWorkload};
 use crate::settings::{AdmissionSettings, RequeueTimestamp};
+use crate::slices;
 
 /// What decides a Workload's state, besides the Workload.
 pub(crate) struct Eligibility<'a> {
@@ -56,6 +57,10 @@ impl Eligibility<'_> {
         if record.is_reserved {
             let mut reserving = reserving(record, &status, &job, catalog, self.settings)?;
             reserving.is_evicted |= self.reservations.eviction(&record.revision.key).is_some();
+            if let Some(old) = jobs.replaced_slice(record) {
+                reserving.usage = slices::usage_beyond(&reserving.usage, old, &reserving.queue);
+                reserving.placements = slices::placements_beyond(&reserving.placements, old);
+            }
             if let Some(assumed) = self.reservations.assumed_placements(&record.revision.key) {
                 reserving.placements = assumed.held.clone();
             }
@@ -110,6 +115,9 @@ impl Eligibility<'_> {
         let queue = active_cluster_queue(record, catalog, self.queues)?;
         if self.settings.resources.ignores_undeclared {
             requests.set_aside_undeclared(|it| queue.resource_groups.iter().any(|group| group.resources.contains(it)));
+        }
+        if let Some(old) = self.cluster.jobs.replaced_slice(record) {
+            slices::leave_out_held_pods(&mut requests, old, queue)?;
         }
         let labels = catalog.namespaces.get(&record.revision.key.namespace);
         if !queue

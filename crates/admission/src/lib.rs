@@ -25,6 +25,7 @@ mod scheduler;
 mod second_pass;
 mod second_pass_runner;
 mod settings;
+mod slices;
 #[cfg(test)]
 mod tests;
 mod verification;

@@ -28,6 +28,7 @@ use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::workload::ReservingWorkload;
 use crate::second_pass_runner::SecondPassRunner;
 use crate::settings::AdmissionSettings;
+use crate::slices;
 use crate::verification::{Verdict, verify};
 use crate::victims::evict_targets;
 use crate::writes::{AdmissionStep, explanation_write, lifecycle_step, placements_write, reservation_write};
@@ -170,13 +171,29 @@ impl AdmissionReconciler {
         if is_held {
             self.held_by_budgets.insert(workload.key().clone());
         }
-        let assumed =
-            self.reservations.revalidate(&workload.record, wanted).map(|it| QueueState::Reserving(Arc::new(it)));
+        let assumed = self.reservations.revalidate(&workload.record, wanted);
+        let assumed = assumed.map(|it| QueueState::Reserving(Arc::new(self.beside_old_slice(it, workload, cluster))));
         self.states.set(&workload.record, assumed.or(stored), cluster.catalog);
         match workload.record.is_reserved && !self.nodes().flavors().is_empty() {
             true => self.second_passes.set_due(key),
             false => self.second_passes.forget(key),
         }
+    }
+
+    /// How an assumed reservation counts if it builds on an old slice, which may have shrunk or gone since it was sent.
+    fn beside_old_slice(
+        &self,
+        reserving: ReservingWorkload,
+        StoredWorkload { record, .. }: &StoredWorkload,
+        cluster: ClusterView,
+    ) -> ReservingWorkload {
+        let key = &record.revision.key;
+        let assumed = self.reservations.assumed(key).filter(|it| it.pending.requests.replaced_slice().is_some());
+        let Some(assumed) = assumed else { return reserving };
+        let defaults = cluster.catalog.request_defaults(&key.namespace, self.states.settings());
+        let whole = record.usage(&assumed.admission(), |_| 0, &defaults);
+        let beyond = cluster.jobs.replaced_slice(record).map(|old| slices::usage_beyond(&whole, old, &reserving.queue));
+        ReservingWorkload { usage: beyond.unwrap_or(whole), ..reserving }
     }
 
     /// Makes the scheduler pause after so much effort, until [`Self::resume`]. See [`crate::EFFORT_BETWEEN_PAUSES`].
@@ -329,6 +346,8 @@ impl AdmissionReconciler {
         put_off_until: Option<Timestamp>,
     ) -> AdmissionStep<'a> {
         let (key, job) = (workload.key(), cluster.jobs.managed_job(&workload.record));
+        let old_slice = cluster.jobs.replaced_slice(&workload.record);
+        draft.inherited_seconds = old_slice.and_then(|old| slices::execution_seconds(old, cluster.now.as_second()));
         if let Some(reserving) = self.states.reserving(key).filter(|it| !it.is_evicted && !it.is_assumed) {
             if let Some(placements) = self.reservations.assumed_placements(key) {
                 return AdmissionStep::Take(placements_write(workload, draft, placements));

@@ -20,6 +20,7 @@ use crate::placements::store_placements;
 use crate::scheduler::flavor_assignment::assignment::PodSetAssignments;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 use crate::second_pass::{self, NewPlacements};
+use crate::slices;
 
 /// Quota that counts as held although the Workload does not show it yet. Kueue's scheduler assumes a Workload likewise.
 pub(crate) struct AssumedReservation {
@@ -33,7 +34,9 @@ pub(crate) struct AssumedReservation {
 
 impl AssumedReservation {
     pub(crate) fn admission(&self) -> Admission {
-        self.assignments.admission(&self.pending.queue, &self.reserving.placements)
+        let mut admission = self.assignments.admission(&self.pending.queue, &self.reserving.placements);
+        slices::add_held_pods(&mut admission, &self.pending.requests);
+        admission
     }
 }
 

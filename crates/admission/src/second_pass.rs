@@ -1,7 +1,6 @@
 //! The second pass, which places the pods of a Workload that has its quota already: those whose nodes have failed, and
 //! those that were to wait for its admission checks.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -22,6 +21,7 @@ use crate::scheduler::cache::Cache;
 use crate::scheduler::room_claim::{RoomClaim, claim_room};
 use crate::scheduler::workload::ReservingWorkload;
 use crate::settings::AdmissionSettings;
+use crate::slices::held_placement;
 
 /// The most entries that Kueue's CRD allows in `status.unhealthyNodes`. Further failed nodes are replaced all the same.
 const MAX_UNHEALTHY_NODES: usize = 8;
@@ -62,6 +62,8 @@ pub(crate) struct SecondPass<'a> {
     pub placements: &'a Placements,
     pub defaults: RequestDefaults<'a>,
     pub catalog: &'a Catalog,
+    /// The slice that it is to replace. The pods that have places under that one keep them.
+    pub replaced_slice: Option<&'a WorkloadRecord>,
     /// Whether a node of its placements has been seen to change since it was placed.
     pub has_changed_nodes: bool,
 }
@@ -128,7 +130,7 @@ impl<'a> SecondPass<'a> {
             .map(|(resource, flavor)| FlavorResource { flavor: flavor.clone(), resource: resource.clone() })
             .collect();
         let pods: Vec<_> = delayed.iter().map(AssignedPods::to_place).collect();
-        claim_room(workload, &pods, &contested, cache, settings)
+        claim_room(workload, self.replaced_slice.map(|it| &it.revision.key), &pods, &contested, cache, settings)
     }
 
     fn delayed_assignments(&self) -> impl Iterator<Item = &'a PodSetAssignment> + use<'a> {
@@ -136,7 +138,16 @@ impl<'a> SecondPass<'a> {
     }
 
     fn delayed_pods(&self) -> Option<Vec<AssignedPods<'a>>> {
-        self.delayed_assignments().map(|assignment| self.pods_of(assignment)).collect()
+        let without_place = |assignment| {
+            let pods = self.pods_of(assignment)?;
+            let kept = self.kept_placement(pods.name).map_or(0, |kept| kept.pod_count());
+            Some(AssignedPods { count: pods.count.saturating_sub(u32::try_from(kept).unwrap_or(u32::MAX)), ..pods })
+        };
+        self.delayed_assignments().map(without_place).collect()
+    }
+
+    fn kept_placement(&self, pod_set: &Name) -> Option<Placement> {
+        held_placement(self.replaced_slice?, pod_set)
     }
 
     fn place_delayed_pods(&self, nodes: &NodeCapacity) -> Outcome {
@@ -146,8 +157,16 @@ impl<'a> SecondPass<'a> {
         match nodes.place(&delayed.iter().map(AssignedPods::to_place).collect::<Vec<_>>(), Room::Now) {
             Ok(new) => {
                 let new = delayed.into_iter().zip(new).map(|(pods, placement)| pods.placed(placement));
-                let placements: Placements = self.placements.iter().cloned().chain(new).collect();
-                Outcome::Placed(NewPlacements { held: placements.clone(), placements, unhealthy_nodes: Vec::new() })
+                let held: Placements = self.placements.iter().cloned().chain(new).collect();
+                let whole = |set: &PlacedPodSet| match self.kept_placement(&set.name) {
+                    Some(kept) => PlacedPodSet { placement: kept.joined(&set.placement), ..set.clone() },
+                    None => set.clone(),
+                };
+                Outcome::Placed(NewPlacements {
+                    placements: held.iter().map(whole).collect(),
+                    held,
+                    unhealthy_nodes: Vec::new(),
+                })
             }
             Err(misfit) => Outcome::NoRoom(format!("Its pods cannot be placed yet: {}", describe(&misfit))),
         }
@@ -204,11 +223,7 @@ impl<'a> SecondPass<'a> {
 
 /// The pods that a new placement has beyond those of the old, leaf by leaf.
 fn added_pods(old: &PlacedPodSet, new: &Placement) -> PlacedPodSet {
-    let before: BTreeMap<_, _> = old.placement.leaves().collect();
-    let mut placement = Placement::new(new.levels().to_vec());
-    for (values, count) in new.leaves() {
-        placement.push(values.iter().cloned(), count.saturating_sub(before.get(values).copied().unwrap_or(0)));
-    }
+    let placement = new.beyond(&old.placement);
     PlacedPodSet { name: old.name.clone(), flavor: old.flavor.clone(), per_pod: old.per_pod.clone(), placement }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_api::meta::Key;
 use berth_core::write::Event;
 use berth_topology::RoomChanges;
+use berth_workload::conditions::StatusReadings;
 use berth_workload::draft::Eviction;
 use berth_workload::topology::Placements;
 
@@ -109,7 +110,13 @@ impl SecondPassRunner {
         }
         let mut reserving = ReservingWorkload { is_evicted: false, ..ReservingWorkload::clone(reserving) };
         let (status, settings) = (record.status(), states.settings().clone());
+        let replaced_slice = cluster.jobs.replaced_slice(record);
+        // The failed nodes of a new slice are replaced once it holds all of its places.
+        if replaced_slice.is_some() && !(status.has_delayed_placement() && status.are_checks_ready()) {
+            return None;
+        }
         let second_pass = SecondPass {
+            replaced_slice,
             record,
             status: &status,
             placements: &reserving.placements,

@@ -10,6 +10,7 @@ use berth_api::kueue::pods::TOPOLOGY_GATE;
 use berth_api::meta::{Key, Labels};
 use berth_api::pod::Toleration;
 use berth_core::json::{append, items, object};
+use berth_workload::slice::SLICE_NAME_ANNOTATION;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -259,7 +260,9 @@ fn is_job_controllers_label(key: &str) -> bool {
 /// original.
 pub(crate) fn remove_markers(template: &mut Value) {
     remove_entries(template, LABELS, |key, _| MARKER_LABELS.contains(&key));
-    remove_entries(template, ANNOTATIONS, |key, _| [WORKLOAD_ANNOTATION, RECORD_ANNOTATION].contains(&key));
+    remove_entries(template, ANNOTATIONS, |key, _| {
+        [WORKLOAD_ANNOTATION, SLICE_NAME_ANNOTATION, RECORD_ANNOTATION].contains(&key)
+    });
 }
 
 fn at(template: &Value, [section, field]: Path) -> &Value {

@@ -21,6 +21,12 @@ pub(crate) fn differs(
     {
         return true;
     }
+    // An elastic job's pods are counted under the chain that they name, so that must be its Workload's.
+    match (&job.elastic, &workload.slice) {
+        (Some(elastic), Some(slice)) if job.is_suspended || elastic.chain.as_ref() == Some(&slice.chain) => {}
+        (None, None) => {}
+        _ => return true,
+    }
     // No admission covers a job whose pods cannot be counted. A granted job's own controller makes no such pods.
     if job.is_uncountable && job.intent().is_none() && status.reservation().is_some() {
         return true;
@@ -54,7 +60,7 @@ pub(crate) fn differs(
         };
         own.name == declared.name
             && same_pods
-            && (own.count == running || (job.is_suspended && own.count == declared.count))
+            && (own.count == running || job.is_resizable() || (job.is_suspended && own.count == declared.count))
     };
     let is_declared =
         |own: &[PodSet]| own.len() == workload.pod_sets.len() && own.iter().zip(workload.pod_sets.iter()).all(same);

@@ -19,7 +19,7 @@ use crate::kinds::train_job;
 use crate::record::{ActiveJob, GrantedTemplate};
 use crate::registry;
 use crate::topology_annotations::IndexLabels;
-use crate::workload_object::{WorkloadTemplate, new_workload, workload_name, workload_patch};
+use crate::workload_object::{WorkloadTemplate, generations, new_workload, workload_name, workload_patch};
 
 /// The step that reads a job and then carries out `operation`.
 pub(crate) fn defer(kind: Kind, job: &Revision, operation: JobOperation, effects: Effects) -> Step {
@@ -70,8 +70,9 @@ impl DeferredWrite for DeferredJobWrite {
     fn reads(&self) -> Vec<(Kind, Key)> {
         let workload = match &self.operation {
             JobOperation::Restore(_, workload) => workload.clone(),
-            JobOperation::CreateWorkload(.., name_search) if name_search.has_conflicted => {
-                Some(Key::new(&self.job.key.namespace, &workload_name(self.kind, &self.job, name_search.taken)))
+            JobOperation::CreateWorkload(active, _, name_search) if name_search.has_conflicted => {
+                let name = workload_name(self.kind, &self.job, generations(active).as_deref(), name_search.taken);
+                Some(Key::new(&self.job.key.namespace, &name))
             }
             _ => None,
         };
@@ -117,7 +118,7 @@ impl DeferredWrite for DeferredJobWrite {
                 if has_same_spec(&active)
                     && let Some(description) = describe_pods(kind, job, runtime, &active) =>
             {
-                let name = workload_name(kind, &revision, name_search.taken);
+                let name = workload_name(kind, &revision, generations(&active).as_deref(), name_search.taken);
                 let object = new_workload(&name, (kind, &revision), job, &active, &description, &workload_template);
                 Prepared::Create(WORKLOAD, object)
             }
@@ -149,7 +150,12 @@ impl DeferredWrite for DeferredJobWrite {
 /// Describes a job again, for the templates that its record leaves out.
 fn describe(kind: Kind, job: &Value, active: &ActiveJob) -> Option<Description> {
     if let Some(job_kind) = registry::job_kind(kind) {
-        return job_kind.describe_value(job).ok();
+        let mut description = job_kind.describe_value(job).ok()?;
+        // The counts of an elastic job may be those of its RayCluster.
+        if active.elastic.is_some() {
+            description.pod_sets.iter_mut().zip(active.pod_sets.iter()).for_each(|(set, own)| set.count = own.count);
+        }
+        return Some(description);
     }
     let granted = |(set, GrantedTemplate { pointer, index_label }): (&PodSet, &GrantedTemplate)| PodSetDescription {
         index_labels: Some(IndexLabels::of_pods(index_label)),

@@ -115,6 +115,8 @@ pub(crate) struct Description {
     /// The fields of the spec that take the admitted count, if a smaller one may be admitted.
     pub size_fields: &'static [SizeField],
     pub template_lock: Option<TemplateLock>,
+    /// What it takes to resize it while it runs, if its kind can be elastic.
+    pub resizing: Option<Resizing>,
     /// Whether its controller lets pods run on after the job has finished, in place of stopping them.
     pub leaves_pods_running: bool,
     /// Whether it runs on pods that are another object's, and so is not queued whatever its labels.
@@ -172,6 +174,16 @@ impl Description {
 fn field_path(pointer: &str) -> String {
     let step = |step: &str| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
     pointer.split('/').skip(1).map(step).collect::<String>().trim_start_matches('.').into()
+}
+
+/// What a kind of job that can be elastic says of one job.
+pub(crate) struct Resizing {
+    /// How many of its pod sets, from the first, get the scheduling gate.
+    pub gated_pod_sets: usize,
+    /// How many pods are ready or have succeeded, if its controller says.
+    pub ready_pods: Option<u32>,
+    /// Whether it changes its own size, and has no other `spec_error`. That one does not hold for an elastic job.
+    pub is_autoscaled: bool,
 }
 
 /// Why an API server would refuse a change to the pod template of a suspended Job. The versions of Kubernetes differ in

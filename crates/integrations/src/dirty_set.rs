@@ -85,12 +85,16 @@ impl DirtySet {
     }
 
     /// Takes a dirty Workload, or a dirty job that has no Workload. Any other job is reconciled through its Workloads.
+    /// An elastic job is taken as well, because the slices that it has may all be superseded.
     pub fn pop(&mut self, jobs: &JobIndex) -> Option<Subject> {
         loop {
             let (kind, key) = self.objects.pop_first()?;
-            match jobs.job(kind, &key).map(|job| jobs.workloads_of(&job.record.revision)) {
-                Some(workloads) if !workloads.is_empty() => self.mark_workloads(workloads),
-                _ => return Some((kind, key)),
+            let Some(job) = jobs.job(kind, &key).map(|job| &job.record) else { return Some((kind, key)) };
+            let workloads = jobs.workloads_of(&job.revision);
+            let has_own_step = workloads.is_empty() || job.active().is_some_and(|active| active.elastic.is_some());
+            self.mark_workloads(workloads);
+            if has_own_step {
+                return Some((kind, key));
             }
         }
     }

@@ -8,6 +8,7 @@ use berth_api::kueue::{PodSetUpdate, RESOURCE_FLAVOR, ResourceFlavor, WorkloadPr
 use berth_api::meta::{Kind, Metadata};
 use berth_workload::contract::StartClearance;
 use berth_workload::pod_sets::PodSet;
+use berth_workload::slice::SLICE_NAME_ANNOTATION;
 
 use crate::additions::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL, PodSetInfo, WORKER_POD_LABEL};
 use crate::priority::PriorityClasses;
@@ -22,6 +23,8 @@ pub struct Environment {
     pub(crate) priority_classes: PriorityClasses,
     pub(crate) training_runtimes: TrainingRuntimes,
     flavors: BTreeMap<Name, PodSetUpdate>,
+    /// The flavors that have a Topology.
+    topology_flavors: BTreeSet<Name>,
     managed_namespaces: BTreeSet<Name>,
 }
 
@@ -35,6 +38,8 @@ impl Environment {
     }
 
     pub fn store_flavor(&mut self, ResourceFlavor { metadata, spec, .. }: &ResourceFlavor) -> bool {
+        self.topology_flavors.remove(&*metadata.name);
+        self.topology_flavors.extend(spec.topology_name.as_ref().map(|_| Name::from(&*metadata.name)));
         let (node_selector, tolerations) = (spec.node_labels.clone(), spec.tolerations.clone());
         let additions = PodSetUpdate { node_selector, tolerations, ..PodSetUpdate::default() };
         self.flavors.insert(Name::from(&*metadata.name), additions.clone()) != Some(additions)
@@ -43,7 +48,10 @@ impl Environment {
     /// Takes in the removal of an object of any kind.
     pub fn remove(&mut self, kind: Kind, name: &str) -> bool {
         match kind {
-            RESOURCE_FLAVOR => self.flavors.remove(name).is_some(),
+            RESOURCE_FLAVOR => {
+                self.topology_flavors.remove(name);
+                self.flavors.remove(name).is_some()
+            }
             NAMESPACE => self.managed_namespaces.remove(name),
             _ => self.priority_classes.remove(kind, name),
         }
@@ -85,8 +93,14 @@ impl Environment {
                 .filter(|(_, name)| name.len() <= 63)
                 .map(|(key, name)| (key.into(), name.to_string()))
                 .chain(workload.is_worker_copy.then(|| (WORKER_POD_LABEL.into(), "true".into())));
-            additions.push(PodSetUpdate { labels: labels.collect(), ..PodSetUpdate::default() });
-            let is_placed = assignment.topology_assignment.is_some();
+            let chain = workload.slice.iter().map(|slice| (SLICE_NAME_ANNOTATION.into(), slice.chain.to_string()));
+            let (labels, annotations) = (labels.collect(), chain.collect());
+            additions.push(PodSetUpdate { labels, annotations, ..PodSetUpdate::default() });
+            // An empty pod set has no places yet, but a later slice gives it some.
+            let will_be_placed = workload.slice.is_some()
+                && assignment.count == Some(0)
+                && assignment.flavors.values().any(|flavor| self.topology_flavors.contains(flavor));
+            let is_placed = assignment.topology_assignment.is_some() || will_be_placed;
             Ok(PodSetInfo { count: assignment.count.unwrap_or(set.count), additions, is_placed })
         };
         workload.pod_sets.iter().map(for_set).collect()

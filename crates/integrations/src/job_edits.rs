@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::additions::{Additions, PodSetInfo};
 use crate::description::{AdditionsPlace, Description, Overlay};
+use crate::elastic::job::add_gates;
 use crate::kinds::train_job::own_patch;
 use crate::record::{ActiveJob, Control, STOPPING_ANNOTATION};
 use crate::spark_roles;
@@ -21,6 +22,9 @@ pub(crate) fn started(
 ) -> Result<Value, String> {
     // A job that somebody suspended while it ran still has its additions, and its template may be immutable.
     if !active.has_additions {
+        if active.elastic.is_some() {
+            add_gates(&mut job, description);
+        }
         add_all(&mut job, description, workload, pod_set_infos)?;
     }
     if active.needs_additions_first() {

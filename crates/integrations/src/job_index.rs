@@ -74,6 +74,8 @@ pub struct JobIndex {
     children: HashMap<Arc<str>, BTreeSet<Subject>>,
     /// The jobs that name a prebuilt Workload, by that Workload.
     awaiting: HashMap<Key, BTreeSet<Subject>>,
+    /// The slices of each chain, apart from those that have been superseded.
+    chains: HashMap<Key, Vec<Key>>,
     pub pod_groups: PodGroupIndex,
 }
 
@@ -128,6 +130,11 @@ impl JobIndex {
     pub fn workloads_of(&self, job: &Revision) -> Vec<Key> {
         let named = self.workloads.get(&job.uid).into_iter().flatten();
         named.filter(|key| key.namespace == job.key.namespace).cloned().collect()
+    }
+
+    /// The slices that name a chain, apart from those that have been superseded.
+    pub(crate) fn slices_of(&self, chain: &Key) -> &[Key] {
+        self.chains.get(chain).map_or(&[], Vec::as_slice)
     }
 
     /// The jobs that a job controls. A reference from another namespace is void, even if its UID matches.
@@ -185,6 +192,9 @@ impl JobIndex {
 
     /// Indexes a Workload under the job that controls it, which ends that job's attempts to create one.
     pub(crate) fn link(&mut self, workload: &WorkloadRecord) {
+        if workload.slice.is_some() && !workload.is_superseded() {
+            self.chains.entry(workload.pods_key()).or_default().push(workload.revision.key.clone());
+        }
         let Some((controller, kind)) = workload.controller.as_deref().and_then(|it| Some((it, self.kind_of(it)?)))
         else {
             return;
@@ -199,6 +209,13 @@ impl JobIndex {
     }
 
     pub(crate) fn unlink(&mut self, workload: &WorkloadRecord) {
+        if let Some(slices) = workload.slice.as_ref().and_then(|_| self.chains.get_mut(&workload.pods_key())) {
+            slices.retain(|key| *key != workload.revision.key);
+            if slices.is_empty() {
+                self.chains.remove(&workload.pods_key());
+                shrink_if_sparse(&mut self.chains);
+            }
+        }
         let Some(uid) = workload.controller.as_ref().map(|controller| controller.uid()) else { return };
         if let Some(siblings) = self.workloads.get_mut(uid) {
             siblings.retain(|key| *key != workload.revision.key);

@@ -10,6 +10,7 @@ mod comparison;
 mod deferred_write;
 mod description;
 mod dirty_set;
+mod elastic;
 mod endings;
 mod environment;
 mod gate_removal;

@@ -8,10 +8,13 @@ use berth_api::meta::Key;
 use berth_api::pod::Pod;
 use berth_core::lifecycle::{Phase, pod_phase};
 use berth_core::{after, shrink_if_sparse};
+use berth_workload::slice::SLICE_NAME_ANNOTATION;
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATION};
+use crate::elastic::pod::{ElasticPod, Stage};
+use crate::elastic::pod_index::ElasticPodIndex;
 use crate::ungater::{TopologyPod, Ungater};
 
 /// How long past their grace period terminating pods keep their quota. A lost node never confirms their end.
@@ -25,7 +28,10 @@ pub struct PodRecord {
     key: Key,
     /// The name of the Workload under which it was made.
     workload: Arc<str>,
+    /// The name of its chain, if its job is elastic. It is then counted under that name.
+    chain: Option<Arc<str>>,
     standing: Standing,
+    elastic: Option<Box<ElasticPod>>,
     /// What the [`Ungater`] is to keep of it, if a topology assignment places it.
     topology: Option<Box<TopologyPod>>,
     cluster: Option<Box<ClusterMembership>>,
@@ -42,7 +48,7 @@ struct ClusterMembership {
 /// How far a pod that has not ended is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
-    /// It has the topology gate, which only an admitted Workload takes off.
+    /// It has the topology gate or that of an elastic job, which only an admitted Workload takes off.
     Gated,
     Running,
     /// It is being deleted, and its grace period ends at this time.
@@ -60,7 +66,9 @@ impl PodRecord {
         Self {
             key: workload.clone(),
             workload: workload.name.clone(),
+            chain: None,
             standing: Standing::Running,
+            elastic: None,
             topology: None,
             cluster: None,
         }
@@ -76,16 +84,19 @@ impl PodRecord {
             return None;
         }
         let topology = TopologyPod::of(pod).map(Box::new);
+        let (chain, elastic) = (metadata.annotations.get(SLICE_NAME_ANNOTATION), ElasticPod::of(pod).map(Box::new));
         let standing = match &metadata.deletion_timestamp {
             Some(time) => Standing::Terminating(time.get().unwrap_or_default()),
             None if topology.as_ref().is_some_and(|pod| pod.is_gated()) => Standing::Gated,
+            None if elastic.as_ref().is_some_and(|pod| matches!(pod.stage, Stage::Gated { .. })) => Standing::Gated,
             None => Standing::Running,
         };
         let cluster = metadata.labels.get(RAY_CLUSTER_LABEL).map(|cluster| {
-            let payer = metadata.annotations.get(SUCCESSOR_ANNOTATION).unwrap_or(workload);
+            let payer = metadata.annotations.get(SUCCESSOR_ANNOTATION).or(chain).unwrap_or(workload);
             Box::new(ClusterMembership { cluster: cluster.as_str().into(), payer: payer.as_str().into() })
         });
-        Some(Self { key: metadata.key(), workload: workload.as_str().into(), standing, topology, cluster })
+        let (workload, chain) = (workload.as_str().into(), chain.map(|chain| chain.as_str().into()));
+        Some(Self { key: metadata.key(), workload, chain, standing, elastic, topology, cluster })
     }
 
     /// Moves the part of the record that is the ungater's there.
@@ -102,7 +113,7 @@ impl PodRecord {
 pub(crate) struct PodSummary {
     /// Whether any pod is not being deleted.
     pub any_running: bool,
-    /// Whether any of those is past the topology gate.
+    /// Whether any of those is past its gates.
     pub any_ungated: bool,
     /// When the last terminating pod stops counting, even if it is still there.
     pub given_up_at: Option<Timestamp>,
@@ -122,6 +133,7 @@ pub(crate) struct PodIndex {
     by_own_workload: PodTally<()>,
     /// The pods of RayClusters once more, by [`ClusterMembership::payer`] and then by cluster.
     by_payer: PodTally<Arc<str>>,
+    pub elastic: ElasticPodIndex,
 }
 
 impl PodIndex {
@@ -141,18 +153,26 @@ impl PodIndex {
     }
 
     /// Stores a pod. Returns the Workloads whose summary or clusters may have changed.
-    pub(crate) fn store(&mut self, PodRecord { key, workload, standing, cluster, .. }: PodRecord) -> Vec<Key> {
+    pub(crate) fn store(&mut self, pod: PodRecord) -> Vec<Key> {
+        let PodRecord { key, workload, chain, standing, elastic, cluster, .. } = pod;
         let mut changed = match cluster.map(|it| *it) {
             Some(ClusterMembership { cluster, payer }) => self.by_payer.store(key.clone(), payer, (standing, cluster)),
             None => Vec::from_iter(self.by_payer.remove(&key)),
         };
-        changed.extend(self.by_own_workload.store(key, workload, (standing, ())));
+        match elastic {
+            Some(pod) => changed.extend(self.elastic.store(*pod)),
+            None => changed.extend(self.elastic.remove(&key)),
+        }
+        changed.extend(self.by_own_workload.store(key, chain.unwrap_or(workload), (standing, ())));
         changed
     }
 
     /// Removes a pod. Returns the Workloads whose summary or clusters may have changed.
     pub(crate) fn remove(&mut self, pod: &Key) -> Vec<Key> {
-        self.by_own_workload.remove(pod).into_iter().chain(self.by_payer.remove(pod)).collect()
+        [self.by_own_workload.remove(pod), self.by_payer.remove(pod), self.elastic.remove(pod)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 

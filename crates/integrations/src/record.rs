@@ -13,6 +13,7 @@ use berth_workload::contract::NeededPods;
 use berth_workload::features::{Feature, inherited_annotations};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::{PodSet, PodShape};
+use berth_workload::slice::is_elastic;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::additions::{POD_SET_LABEL, WORKLOAD_ANNOTATION, has_record};
@@ -20,6 +21,7 @@ use crate::description::{
     AdditionsPlace, Description, JobKind, PodSetDescription, PodsStatus, RuntimeUse, SuspendField, TemplateLock,
     WrappedService,
 };
+use crate::elastic::job::{ElasticJob, elastic_error};
 use crate::queueing_keys::QueueingKeys;
 use crate::topology_annotations::checked;
 
@@ -152,6 +154,7 @@ pub struct ActiveJob {
     pub pod_sets: Arc<[PodSet]>,
     pub(crate) pod_set_source: PodSetSource,
     pub(crate) runtime: Option<Box<RuntimeLink>>,
+    pub(crate) elastic: Option<Box<ElasticJob>>,
     /// Whether it is of a kind that Kueue can miscount.
     pub(crate) can_be_miscounted: bool,
     /// The pod sets as Kueue builds them, if those differ.
@@ -266,7 +269,13 @@ impl JobRecord {
 }
 
 impl ActiveJob {
-    pub(crate) fn new(metadata: &Metadata, job: Description, control: Control) -> Self {
+    pub(crate) fn new(metadata: &Metadata, mut job: Description, control: Control) -> Self {
+        let mut elastic = None;
+        if is_elastic(metadata) {
+            elastic = ElasticJob::of(&metadata.annotations, &job).map(Box::new);
+            job.spec_error.take_if(|_| elastic.as_ref().is_some_and(|elastic| elastic.is_autoscaled));
+            job.annotation_error = elastic_error(&job).or(job.annotation_error.take());
+        }
         let (pod_sets, templates) = read_pod_sets(&job.pod_sets);
         let uncorrected_pod_sets = job.uncorrected_pod_sets.as_deref().map(|sets| read_pod_sets(sets).0);
         let uncorrected_pod_sets = uncorrected_pod_sets.filter(|sets| *sets != pod_sets).map(Vec::into_boxed_slice);
@@ -309,6 +318,7 @@ impl ActiveJob {
             pod_sets: pod_sets.into(),
             pod_set_source: PodSetSource::Spec,
             runtime,
+            elastic,
             can_be_miscounted: job.uncorrected_pod_sets.is_some(),
             uncorrected_pod_sets,
             granted_templates: Box::default(),
@@ -344,6 +354,11 @@ impl ActiveJob {
     /// stays so.
     pub(crate) fn needs_additions_first(&self) -> bool {
         self.runtime.is_some() && !self.has_additions
+    }
+
+    /// Whether it is elastic, and its gates let it change size without a restart.
+    pub(crate) fn is_resizable(&self) -> bool {
+        self.elastic.as_ref().is_some_and(|elastic| elastic.is_gated)
     }
 
     /// Why it can have no Workload, if it cannot. The reason then has to be shown on the job itself.

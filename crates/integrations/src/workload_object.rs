@@ -11,6 +11,7 @@ use sha1::{Digest, Sha1};
 
 use crate::additions::{remove_entries, remove_markers};
 use crate::description::{Description, PodSetDescription};
+use crate::elastic::slice_object::{Predecessor, mark_as_slice};
 use crate::priority::Priority;
 use crate::record::ActiveJob;
 
@@ -27,17 +28,28 @@ pub(crate) struct WorkloadTemplate {
     /// The priority to set, or `None` to leave the one that the Workload has.
     pub priority: Option<Priority>,
     pub copied_labels: Vec<String>,
+    /// The slice that it is to replace, if its job is elastic and has grown.
+    pub predecessor: Option<Predecessor>,
 }
 
 /// The name of a job's Workload, after `taken` others have turned out to be in use. The first is the one that Kueue
 /// gives, so that neither controller makes a second Workload for a job.
-pub(crate) fn workload_name(kind: Kind, job: &Revision, taken: u32) -> String {
+pub(crate) fn workload_name(kind: Kind, job: &Revision, generations: Option<&str>, taken: u32) -> String {
     let mut identity = [kind.name, kind.group(), &job.key.name, &job.uid].join("\n");
+    identity.extend(generations.map(|generations| format!("\n{generations}")));
     identity.extend((taken > 0).then(|| format!("\n{taken}")));
     let digest = Sha1::digest(identity);
     let prefix = format!("{}-{}", kind.name.to_lowercase(), job.key.name);
     let prefix = berth_core::truncated(&prefix, 247);
     format!("{prefix}-{:02x}{:02x}{:x}", digest[0], digest[1], digest[2] >> 4)
+}
+
+/// What sets the name of an elastic job's next slice apart from those of the earlier ones.
+pub(crate) fn generations(job: &ActiveJob) -> Option<String> {
+    Some(match job.elastic.as_ref()?.cluster_generation {
+        Some(of_cluster) => format!("{}_{of_cluster}", job.generation),
+        None => job.generation.to_string(),
+    })
 }
 
 /// The Workload to create for a job.
@@ -64,6 +76,9 @@ pub(crate) fn new_workload(
     let mut empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
     if let Some(annotations) = &active.inherited_annotations {
         empty["metadata"]["annotations"] = json!(annotations);
+    }
+    if active.elastic.is_some() {
+        mark_as_slice(&mut empty, workload_template.predecessor.as_ref());
     }
     merged(empty, &workload_patch(active, description, workload_template))
 }
@@ -147,7 +162,7 @@ mod tests {
             uid: "00000000-0000-0000-0000-000000000001".into(),
             version: "1".into(),
         };
-        assert_eq!(workload_name(JOB, &job("demo"), 0), "job-demo-001f5");
-        assert_eq!(workload_name(JOB, &job(&"x".repeat(253)), 0).len(), 253);
+        assert_eq!(workload_name(JOB, &job("demo"), None, 0), "job-demo-001f5");
+        assert_eq!(workload_name(JOB, &job(&"x".repeat(253)), None, 0).len(), 253);
     }
 }

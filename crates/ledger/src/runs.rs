@@ -181,7 +181,7 @@ impl Runs {
         } else if had_finished && workload.ended_at.is_some() {
             return effects;
         } else {
-            let span = workload.new_span(reservation, reservation.reserved_at, seen.now);
+            let span = workload.new_span(reservation, reservation.booked_from(), seen.now);
             accounts.activate(account_key).open_span(key, &span, cutoff);
             if workload.is_unprotected {
                 effects.push(RunEffect::Unprotected { account_key: account_key.clone(), until: span.from.max(cutoff) });
@@ -291,7 +291,7 @@ impl Runs {
             account.mark_estimated(from, now.max(from));
             return vec![ended()];
         };
-        let span = workload.new_span(reservation, reservation.reserved_at, now);
+        let span = workload.new_span(reservation, reservation.booked_from(), now);
         // Nothing tells when pods were reclaimed, or what an earlier run held. Before the first record, nothing tells
         // of the Workloads that are gone either.
         if span.from > from && (reservation.has_shrunk || workload.was_evicted || from == 0) {

@@ -13,7 +13,7 @@ use berth_core::write::Event;
 use berth_integrations::{JobState, Owner, PodGroup, PodState, has_group_ended};
 use berth_workload::action::Subject;
 use berth_workload::conditions::StatusReadings;
-use berth_workload::record::{Reservation, WorkloadRecord};
+use berth_workload::record::{Reservation, WorkloadRecord, held_count};
 use berth_workload::requests::RequestDefaults;
 use berth_workload::resources::{Amount, FlavorResource, PODS, Usage, amount, quantity};
 use jiff::{SignedDuration, Timestamp};
@@ -233,6 +233,11 @@ fn charge_drift(
         let assignment = assignments.iter().find(|assignment| assignment.name == set.name);
         let admitted = assignment.and_then(|assignment| assignment.count).unwrap_or(set.count);
         let pods = match job.and_then(|job| Some((job.is_suspended, job.needed_pods.of(set)?))) {
+            // The gates of an elastic job keep it to the size of its slice.
+            _ if record.slice.is_some() => {
+                let declared = record.pod_sets.iter().find(|declared| declared.name == set.name);
+                declared.map_or(set.count, |declared| held_count(&status, declared))
+            }
             Some((false, needed)) => needed.min(set.count),
             Some((true, needed)) => needed.min(set.count).min(admitted),
             None => admitted.min(set.count.saturating_sub(status.reclaimable(&set.name))),

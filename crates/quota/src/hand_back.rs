@@ -10,6 +10,7 @@ use berth_integrations::{JobRecord, registry};
 use berth_workload::conditions::StatusReadings;
 use berth_workload::record::{CORRECTED_ANNOTATION, TAKEN_OVER_ANNOTATION};
 use berth_workload::set_link::SetLink;
+use berth_workload::slice::is_elastic;
 
 /// The owner of an admitted Workload, if it is one that Kueue may count otherwise.
 pub fn owner_at_risk(workload: &Workload) -> Option<(Kind, Key)> {
@@ -41,6 +42,10 @@ pub fn hand_back_warning(workload: &Workload, kind: Kind, owner: &Document) -> O
              own. Delete the Workload {} to restart it",
             workload.metadata.name
         ));
+    }
+    // Kueue resizes an elastic job without a restart.
+    if is_elastic(&workload.metadata) {
+        return None;
     }
     let job = JobRecord::read(registry::job_kind(kind)?, owner).ok()?;
     let kueues = job.active()?.uncorrected_pod_sets.as_ref()?.iter().map(|set| set.count);

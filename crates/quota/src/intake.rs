@@ -205,8 +205,9 @@ impl Intake<'_> {
         match kind {
             WORKLOAD => {
                 sets.remove_workload(&key);
-                jobs.remove_workload(&key, workloads, dirty)?;
+                let removed = jobs.remove_workload(&key, workloads, dirty)?;
                 self.metering.meter.remove_workload(&key);
+                self.metering.meter_successors(&removed, self.cluster);
                 return Some(Received::WorkloadRemoved(key));
             }
             NODE => return Some(Received::NodeRemoved(key)),

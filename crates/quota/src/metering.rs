@@ -16,7 +16,7 @@ use berth_ledger::{
     AccountKey, BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, MissingTarget, WorkloadUsage, to_timestamp,
 };
 use berth_workload::action::{Action, HasRoom};
-use berth_workload::record::{Second, WorkloadRecord};
+use berth_workload::record::{Reservation, Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
 use berth_workload::resources::Usage;
 use jiff::Timestamp;
@@ -104,8 +104,16 @@ impl Metering {
             self.meter.await_finish(time.as_second(), lag);
         }
         self.meter_workload(key, cluster);
+        self.meter_successors(workload, cluster);
         // A reservation is assumed for one version only, so this version either shows it or voids it.
         self.meter.stop_expecting(key);
+    }
+
+    /// Tells the meter of the slices that are to replace one which has changed or gone. Their runs begin as its ends.
+    pub(crate) fn meter_successors(&mut self, slice: &WorkloadRecord, cluster: &Cluster) {
+        for successor in cluster.job_view().successors(slice) {
+            self.meter_workload(&successor.revision.key, cluster);
+        }
     }
 
     /// Tells the meter what a Workload holds now.
@@ -269,7 +277,13 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
     let job_end = job.filter(|_| !leaves_pods_running).and_then(|job| job.record.finished_at());
     let job_end = job_end.or_else(|| pods_ended_at(pods?, workload));
     let finished_at = workload.finish.as_ref().and_then(|finish| finish.time);
-    let reservation = workload.reservation.as_deref();
+    // Only one slice of a job is booked at a time. The run of the next begins at its admission.
+    let is_booked =
+        |it: &&Reservation| !it.is_replacement || (it.admitted_at.is_some() && view.replaced_slice(workload).is_none());
+    let reservation = workload.reservation.as_deref().filter(is_booked);
+    let successors = view.successors(workload).filter(|_| workload.is_superseded());
+    let replaced_at = successors.filter_map(|it| it.reservation.as_ref()?.admitted_at).map(to_timestamp);
+    let job_end = job_end.into_iter().chain(replaced_at).min();
     let queue = reservation.map(|it| &it.queue).or_else(|| cluster.catalog.cluster_queue_of(&workload.local_queue()));
     let ended_at = match (reservation, &workload.finish) {
         (None, _) => workload.released_at.or(finished_at).map(|time| time.as_second()),
@@ -279,7 +293,7 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
         (Some(_), None) => job_end.map(|time| time.as_second()),
     };
     let has_lost_job = controller.is_some_and(|it| view.settings.enabled_kind(it).is_some()) && job.is_none();
-    let has_lost_pods = leaves_pods_running && workload.finish.is_none() && !view.has_pods(&workload.revision.key);
+    let has_lost_pods = leaves_pods_running && workload.finish.is_none() && !view.has_pods(workload);
     let has_lost_group = pods.is_some_and(|group| group.members().is_empty() && !workload.has_parent());
     WorkloadUsage {
         key: &workload.revision.key,

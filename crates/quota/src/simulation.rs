@@ -158,7 +158,11 @@ impl Simulation {
                 group.map(|(key, _)| key).filter(is_own).map(|key| key.workload.clone()).into_iter().collect()
             }
             _ if registry::is_queued_kind(kind) => {
-                cluster.jobs.index().workloads_of(&metadata.revision()).pop().into_iter().collect()
+                // Of an elastic job's slices, the one that waits says most.
+                let all = cluster.jobs.index().workloads_of(&metadata.revision());
+                let standing =
+                    |key: &Key| cluster.workloads.record(key).map(|it| (it.finish.is_none(), !it.is_reserved));
+                all.into_iter().max_by_key(standing).into_iter().collect()
             }
             _ => {
                 let is_owned =
@@ -228,7 +232,7 @@ impl Simulation {
         let owner = self.admitter.cluster.job_view().owner(workload);
         let is_left_running = workload.is_orphan || owner.leaves_pods_running();
         if workload.is_reserved && is_left_running {
-            self.admitter.receive(Input::Pod(PodRecord::stand_in_for(&workload.revision.key)));
+            self.admitter.receive(Input::Pod(PodRecord::stand_in_for(&workload.pods_key())));
         }
         if workload.is_reserved && workload.was_evicted {
             self.stopping.push(workload.revision.key.clone());

@@ -109,6 +109,8 @@ pub enum Transition {
         waited: SignedDuration,
     },
     Finished,
+    /// It is a slice, and the next has taken its place.
+    SliceReplaced,
 }
 
 /// The next thing to do about one object.

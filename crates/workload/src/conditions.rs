@@ -155,8 +155,10 @@ stored_names! {
         OwnerNotFound,
         /// Its admission contradicts its job's pod templates.
         FailedToStart,
-        /// It is prebuilt, and its job has other pod sets.
+        /// It is prebuilt, and its job has other pod sets. Or it is a slice for which its job has no use.
         OutOfSync,
+        /// It is a slice, and its job has grown into the next.
+        WorkloadSliceReplaced,
         Deleted,
     }
 }

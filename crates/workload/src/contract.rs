@@ -60,7 +60,8 @@ pub enum NeededPods {
     AtMost(Box<[(Name, u32)]>),
     /// All of each pod set, apart from this many. A pod group knows how many have succeeded, but not how many it lacks.
     AllBut(Vec<(Name, u32)>),
-    /// None beyond those that the Workload's status leaves. A set's further pods get Workloads of their own.
+    /// None beyond those that the Workload's status leaves. The further pods of a set, or of an elastic job, get
+    /// Workloads of their own.
     AsStored,
 }
 
@@ -97,6 +98,9 @@ pub trait JobFactsSource {
 
     /// Only [`JobFacts::managed`]. It needs no status, and does not compare the job with its Workload.
     fn managed_job<'a>(&'a self, workload: &'a WorkloadRecord) -> Option<ManagedJob<'a>>;
+
+    /// The slice of the same job that a Workload is to replace, while that has quota.
+    fn replaced_slice<'a>(&'a self, workload: &WorkloadRecord) -> Option<&'a WorkloadRecord>;
 }
 
 /// Proof that a Workload's job may start: the Workload is stored as admitted, and nothing is about to change that.

@@ -53,12 +53,14 @@ pub struct Draft<'a> {
     pub status: WorkloadStatus,
     pub effects: Effects,
     pub now: Timestamp,
+    /// The execution time of the slice that the Workload replaces, which it takes on when it is admitted.
+    pub inherited_seconds: Option<i32>,
     stored: &'a WorkloadStatus,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(record: &'a WorkloadRecord, stored: &'a WorkloadStatus, now: Timestamp) -> Self {
-        Self { record, status: stored.clone(), effects: Effects::default(), now, stored }
+        Self { record, status: stored.clone(), effects: Effects::default(), now, inherited_seconds: None, stored }
     }
 
     pub fn is_changed(&self) -> bool {
@@ -192,6 +194,9 @@ impl<'a> Draft<'a> {
             let reason = AdmittedReason::PendingDelayedTopologyRequests.name();
             self.set_condition_if_changed(ConditionType::Admitted, false, reason, "Its pods have yet to be placed");
             return;
+        }
+        if self.inherited_seconds.is_some() {
+            self.status.accumulated_past_execution_time_seconds = self.inherited_seconds;
         }
         let message = format!("Admitted by ClusterQueue {queue}");
         self.set_condition(ConditionType::Admitted, true, AdmittedReason::Admitted.name(), &message);
@@ -388,6 +393,15 @@ impl<'a> Draft<'a> {
         self.sample(Transition::Finished);
     }
 
+    /// Finishes a slice whose successor has been admitted.
+    pub fn finish_as_replaced(&mut self, successor: &WorkloadRecord) {
+        let (reason, by) = (FinishReason::WorkloadSliceReplaced, &successor.revision);
+        let message = format!("Replaced by Workload {} (UID {}), because its job has grown", by.key.name, by.uid);
+        self.finish(reason, &message);
+        self.add_event(reason.name(), &message);
+        self.sample(Transition::SliceReplaced);
+    }
+
     /// Stores why the Workload is pending and adds a warning Event, unless its status gives that reason already.
     pub fn explain(&mut self, reason: &PendingReason) {
         let (kind, message) = (reason.kind(), reason.to_string());
@@ -411,8 +425,9 @@ impl<'a> Draft<'a> {
     /// Sets `status.resourceRequests` to the total requests of each pod set.
     pub fn set_resource_requests(&mut self, requests: &TotalRequests) {
         let requests = requests.pod_sets.iter().map(|set| {
-            let total =
-                |(name, each): &(Name, Amount)| (name.clone(), resources::text(name, each * Amount::from(set.count)));
+            let total = |(name, each): &(Name, Amount)| {
+                (name.clone(), resources::text(name, each * Amount::from(set.full_count())))
+            };
             PodSetRequest {
                 name: set.name.clone(),
                 resources: set.per_pod.iter().chain(&set.undeclared).map(total).collect(),

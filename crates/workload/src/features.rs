@@ -12,8 +12,6 @@ use berth_api::pod::PodTemplate;
 pub enum Feature {
     #[error("the manager's side of MultiKueue")]
     MultiKueue,
-    #[error("elastic jobs")]
-    Elastic,
     #[error("concurrent admission (Kueue's feature gate ConcurrentAdmission)")]
     ConcurrentAdmission,
     #[error("preemption gates (Kueue's feature gate MultiKueueOrchestratedPreemption)")]
@@ -64,8 +62,7 @@ impl Feature {
     }
 
     fn in_keys(entries: &Labels) -> Option<Self> {
-        entries.iter().find_map(|(key, value)| match key.strip_prefix("kueue.x-k8s.io/") {
-            Some("elastic-job") => (value == "true").then_some(Self::Elastic),
+        entries.keys().find_map(|key| match key.strip_prefix("kueue.x-k8s.io/") {
             Some("concurrent-admission-parent" | "workload-allowed-resource-flavors") => {
                 Some(Self::ConcurrentAdmission)
             }

@@ -21,6 +21,7 @@ pub mod resource_rules;
 pub mod resources;
 pub mod salvage;
 pub mod set_link;
+pub mod slice;
 pub mod store;
 pub mod stored_decisions;
 pub mod topology;

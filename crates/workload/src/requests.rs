@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use berth_api::Name;
 use berth_api::cluster::Scheduling;
+use berth_api::meta::Key;
 use berth_core::requests::{PodResources, Quantities};
 
 use crate::limits::Limits;
@@ -13,7 +14,7 @@ use crate::pending_reason::PendingReason;
 use crate::pod_sets::{Constraints, PodSet, PodShape};
 use crate::resource_rules::{DeviceCharge, ResourceRules};
 use crate::resources::{Amount, PODS, TOO_LARGE, amount};
-use crate::topology::TopologyRequest;
+use crate::topology::{Placement, TopologyRequest};
 
 /// The resources that a Workload requests, by pod set. It is the counterpart of `TotalRequests` in Kueue's
 /// `workload.Info`.
@@ -40,12 +41,37 @@ pub struct PodSetRequests {
     pub with_excluded: Option<Box<[(Name, Amount)]>>,
     /// What one pod would also be charged if its ClusterQueue covered it. Only `status.resourceRequests` shows it.
     pub undeclared: Box<[(Name, Amount)]>,
+    /// What it takes over from the slice that its Workload replaces. `count` leaves those pods out.
+    pub held: Option<Arc<HeldPods>>,
+}
+
+/// The pods of a pod set for which an earlier slice of the same job has quota.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HeldPods {
+    pub slice: Key,
+    pub count: u32,
+    /// The flavor of each resource. The job's pod templates select its nodes, so new pods can have no other.
+    pub flavors: BTreeMap<Name, Name>,
+    /// It may have more places than `count`, because a slice that shrinks keeps them.
+    pub placement: Option<Placement>,
 }
 
 impl PodSetRequests {
     /// What one pod requests of a node, including the resources that quota ignores.
     pub fn per_pod_on_node(&self) -> &[(Name, Amount)] {
         self.with_excluded.as_deref().unwrap_or(&self.per_pod)
+    }
+
+    /// The number of its pods, including those that are held.
+    pub fn full_count(&self) -> u32 {
+        self.count.saturating_add(self.held.as_ref().map_or(0, |held| held.count))
+    }
+
+    /// How many new places on nodes it needs, if it gets quota for `count` pods.
+    pub fn count_to_place(&self, count: u32) -> u32 {
+        let Some(held) = &self.held else { return count };
+        let places = held.placement.as_ref().map_or(0, Placement::pod_count);
+        count.saturating_add(held.count).saturating_sub(u32::try_from(places).unwrap_or(u32::MAX))
     }
 
     /// The name of the pod set group that it is in.
@@ -128,6 +154,7 @@ impl TotalRequests {
                 per_pod,
                 undeclared: Box::default(),
                 over_budget_flavors: Vec::new(),
+                held: None,
                 constraints: defaults.constraints(shape).map_err(|problem| invalid(&problem))?,
             })
         };
@@ -160,6 +187,11 @@ impl TotalRequests {
             set.with_excluded = Some(set.per_pod_on_node().into());
             set.undeclared = set.per_pod.extract_if(.., |(name, _)| !is_covered(name)).collect();
         }
+    }
+
+    /// The slice whose quota they build on.
+    pub fn replaced_slice(&self) -> Option<&Key> {
+        self.pod_sets.iter().find_map(|set| Some(&set.held.as_ref()?.slice))
     }
 
     /// Whether a budget keeps any pod set from a flavor.

@@ -65,6 +65,7 @@
       expression: >-
         {{ include "berth.hasController" "oldObject" }} && has(oldObject.spec) && has(object.spec) &&
         {{- include "berth.hasStartedTemplate" "oldObject" | nindent 8 }} &&
+        ({{ include "berth.changesKey" (list "elastic-job") }} ||
         [object.spec, oldObject.spec].exists(spec, spec.exists(field,
-        !(field in ['suspend', 'runPolicy']) && object.spec[?field] != oldObject.spec[?field]))
+        !(field in ['suspend', 'runPolicy']) && object.spec[?field] != oldObject.spec[?field])))
 {{- end -}}

@@ -144,7 +144,7 @@
 - apiGroups: [""]
   resources: [podtemplates]
   verbs: [list, watch, create, patch, delete]
-# Only queued pods and those that a Topology places are written to, which RBAC cannot express.
+# Only queued pods, those of elastic jobs and those that a Topology places are written to, which RBAC cannot express.
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, patch, delete]

@@ -66,6 +66,11 @@ expression: >-
 {{ . }}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
 {{- end -}}
 
+{{/* A CEL expression: whether the pod in the named variable has the gate of an elastic job. */}}
+{{- define "berth.hasElasticGate" -}}
+{{ . }}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/elastic-job')
+{{- end -}}
+
 {{/* A CEL expression: whether an update changes one of Kueue's labels or annotations, given by their last parts. */}}
 {{- define "berth.changesKey" -}}
 {{- $keys := list }}

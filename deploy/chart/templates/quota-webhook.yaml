@@ -109,7 +109,10 @@ webhooks:
           {{ include "berth.isQueuedPod" "oldObject" }} ?
           ({{ include "berth.isGated" "oldObject" }} && !{{ include "berth.isGated" "object" }}) ||
           {{ include "berth.changesKey" (concat $workloadKeys (list "managed" "podset" "workload" "pod-suspending-parent" "pod-group-name" "pod-group-total-count" "retriable-in-group")) }} :
-          {{ include "berth.changesKey" (list "queue-name" "managed") }}
+          {{ include "berth.changesKey" (list "queue-name" "managed") }} ||
+          (oldObject.metadata.?annotations[?'kueue.x-k8s.io/workload-slice-name'].hasValue() &&
+          (({{ include "berth.hasElasticGate" "oldObject" }} && !{{ include "berth.hasElasticGate" "object" }}) ||
+          {{ include "berth.changesKey" (list "podset" "workload" "workload-slice-name") }}))
   {{- include "berth.setWebhook" (dict "root" $ "path" "/validate" "objects" $jobs) | trim | nindent 2 }}
   {{- include "berth.closedNamespacesWebhook" . | nindent 2 }}
   - name: other-kinds.quota.berth.dev

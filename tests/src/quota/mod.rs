@@ -5,6 +5,7 @@ mod conformance;
 mod costs;
 mod crd_rules;
 mod devices;
+mod elastic;
 mod framework_cases;
 mod hand_over;
 mod job_sets;

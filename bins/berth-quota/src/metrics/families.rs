@@ -85,6 +85,12 @@ const OTHER_FAMILIES: &[Row] = &[
         "Time from a Workload's admission to the removal of a scheduling gate from one of its pods.",
     ),
     ("preempted_workloads_total", Counter, &["preempting_cluster_queue", "reason"], "Workloads that were preempted."),
+    (
+        "replaced_workload_slices_total",
+        Counter,
+        &["cluster_queue"],
+        "Workloads of elastic jobs that a larger one replaced.",
+    ),
     ("cluster_queue_resource_reservation", Gauge, RESOURCE_LABELS, "Quota that Workloads have reserved."),
     ("cluster_queue_resource_usage", Gauge, RESOURCE_LABELS, "Quota that admitted Workloads hold."),
     ("cluster_queue_resource_pending", Gauge, &["cluster_queue", "resource"], "What pending Workloads request."),

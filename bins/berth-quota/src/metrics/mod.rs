@@ -168,6 +168,10 @@ impl Metrics {
                 let latency = series("workload_eviction_latency_seconds", &[cluster_queue, reason]);
                 self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), latency, since_evicted.as_secs_f64());
             }
+            Transition::SliceReplaced => {
+                let replaced = series("replaced_workload_slices_total", &[cluster_queue]);
+                self.add(CLUSTER_QUEUE, Key::new("", cluster_queue), replaced, 1.0);
+            }
             Transition::GateRemoved { gate, is_group, waited } => {
                 let removal =
                     series("pod_scheduling_gate_removal_seconds", &[gate, cluster_queue, &is_group.to_string()]);

@@ -20,6 +20,7 @@ use berth_quota_rules::Settings;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::pending_reason::PendingKind;
 use berth_workload::record::is_orphan;
+use berth_workload::slice::is_elastic;
 use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -507,7 +508,12 @@ fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance
 fn waiting_share(subject: &Subject) -> String {
     let standings = subject.workloads.iter().map(Standing::of).filter(|standing| *standing != Standing::Finished);
     let (waiting, all) = (standings.clone().filter(|it| *it == Standing::Waiting).count(), standings.count());
-    if all > 1 { format!("{waiting} of its {all} Workloads wait. ") } else { String::new() }
+    let is_slice = subject.workload().is_some_and(|workload| is_elastic(&workload.metadata));
+    match all {
+        2 if is_slice && waiting == 1 => "The job runs, and waits for the quota to grow. ".into(),
+        2.. => format!("{waiting} of its {all} Workloads wait. "),
+        _ => String::new(),
+    }
 }
 
 /// Joins the parts that are not empty with full stops.

@@ -2,7 +2,7 @@
 
 use berth_api::Verbatim;
 use berth_api::frameworks::{DEPLOYMENT, POD};
-use berth_api::kueue::pods::ADMISSION_GATE;
+use berth_api::kueue::pods::{ADMISSION_GATE, ELASTIC_GATE};
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
 use berth_api::pod::Pod;
@@ -88,7 +88,9 @@ impl<'a> Subject<'a> {
 
     /// Those of its pods that wait for admission.
     pub(super) fn gated_pods(&self) -> impl Iterator<Item = &'a Verbatim> {
-        let is_gated = |pod: Pod| pod.spec.scheduling_gates.iter().any(|gate| gate.name == ADMISSION_GATE);
+        let is_gated = |pod: Pod| {
+            pod.spec.scheduling_gates.iter().any(|gate| gate.name == ADMISSION_GATE || gate.name == ELASTIC_GATE)
+        };
         self.pods().filter(move |pod| !pod.metadata.is_deleting() && pod.read().is_ok_and(is_gated))
     }
 

@@ -119,7 +119,7 @@ pub(crate) fn shortfalls(
     };
     let shortfall = |rejection| match rejection {
         FlavorRejection::Quota(flavor_resource, amount) => Some((flavor_resource, amount)),
-        FlavorRejection::Nodes { .. } | FlavorRejection::OverBudget { .. } => None,
+        FlavorRejection::Nodes { .. } | FlavorRejection::OverBudget { .. } | FlavorRejection::NotHeld { .. } => None,
     };
     rejections.into_iter().filter_map(shortfall).collect()
 }
@@ -135,6 +135,9 @@ fn describe(
         FlavorRejection::Nodes { flavor, mismatch } => format!("cannot use flavor {flavor}, because {mismatch}"),
         FlavorRejection::OverBudget { flavor } => {
             format!("cannot use flavor {flavor}, because a Budget has too little left for that flavor")
+        }
+        FlavorRejection::NotHeld { flavor, held } => {
+            format!("cannot use flavor {flavor}, because its job runs in flavor {held}")
         }
         FlavorRejection::Quota(flavor_resource, amount) => {
             let needed = quantity(&flavor_resource.resource, *amount);

@@ -32,6 +32,7 @@ pub(crate) enum RoomClaim {
 /// only between cycles, and with no room set aside for this Workload.
 pub(crate) fn claim_room(
     workload: &ReservingWorkload,
+    replaced_slice: Option<&Key>,
     pods: &[PodSetToPlace],
     contested: &[FlavorResource],
     cache: &mut Cache,
@@ -64,6 +65,7 @@ pub(crate) fn claim_room(
         queue_usage,
         local_queue_ranks,
         already_targeted: &already_targeted,
+        replaced_slice,
         fair_strategies: &settings.fair_strategies,
     };
     let usage = WorkloadUsage { queue: queue.node, quota: &workload.usage, nodes: NodeUsage::ToPlace(pods) };

@@ -71,7 +71,7 @@ pub(super) fn pod_set_to_place<'a>(set: &'a PodSetRequests, flavor: &'a Name, co
     PodSetToPlace {
         name: &set.name,
         flavor,
-        count,
+        count: set.count_to_place(count),
         per_pod: set.per_pod_on_node(),
         constraints: &set.constraints,
         request,

@@ -8,6 +8,8 @@ pub const MANAGED_FINALIZER: &str = "kueue.x-k8s.io/managed";
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// Keeps a pod from being scheduled until it has a place in a topology.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// Keeps a pod of an elastic job from being scheduled until a slice has quota for it.
+pub const ELASTIC_GATE: &str = "kueue.x-k8s.io/elastic-job";
 /// The condition of a pod that was failed before it had a node, because it selects one that it will not get.
 pub const TERMINATED_BY_KUEUE: &str = "TerminatedByKueue";
 /// The annotation that names a pod's pod set in the Workload of its group.

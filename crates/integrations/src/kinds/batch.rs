@@ -5,7 +5,7 @@ use berth_api::batch::{JOB, Job, JobSpec, JobStatus};
 use berth_core::conditions;
 use berth_core::lifecycle::{Lifecycle, Work};
 
-use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, SizeField, TemplateLock};
+use crate::description::{Description, JobKind, PodSetDescription, PodsStatus, Resizing, SizeField, TemplateLock};
 use crate::topology_annotations::IndexLabels;
 
 pub(crate) const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
@@ -38,7 +38,10 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         && spec.completion_mode.as_deref() == Some("Indexed")
         && spec.completions == spec.parallelism
         && (over, uncounted) == (0, 0);
+    // An index that has failed for good will never be ready, and is not waited for.
+    let ready = status.ready.unwrap_or(0).saturating_add(over).saturating_add(uncounted);
     let description = Description {
+        resizing: Some(Resizing { gated_pod_sets: 1, ready_pods: Some(ready), is_autoscaled: false }),
         managed_by: spec.managed_by,
         pod_sets: vec![PodSetDescription {
             min_count,
@@ -53,8 +56,7 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
         },
         template_lock: template_lock(status),
         pods: PodsStatus {
-            // An index that has failed for good will never be ready, and is not waited for.
-            are_ready: status.ready.unwrap_or(0).saturating_add(over).saturating_add(uncounted) >= count,
+            are_ready: ready >= count,
             any_active: status.active > 0,
             any_terminating: status.terminating > 0,
             stopped_at: conditions::find_true(&status.conditions, "Suspended").and_then(conditions::since),

@@ -4,11 +4,12 @@ use berth_api::Document;
 use berth_api::pod::RawTemplate;
 use berth_core::json::{append, object};
 use berth_core::quantity::Quantity;
+use berth_workload::slice::ELASTIC_ANNOTATION;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::description::{Description, PodSetDescription};
+use crate::description::{Description, PodSetDescription, Resizing};
 
 const FAULT_TOLERANCE_ANNOTATION: &str = "ray.io/ft-enabled";
 /// What the Job requests that clears Redis after a fault-tolerant cluster. It runs on the quota of the head.
@@ -101,9 +102,15 @@ pub(super) fn describe_cluster(job: &Document, place: &Place, sidecar: Option<Va
         Some(format!("{field}.workerGroupSpecs[{index}].{} must be 0 or more", group.negative_field()?))
     });
     let headless = (!has_container).then(|| format!("{field}.headGroupSpec.template has no container"));
-    let autoscaled = is_autoscaled
-        .then(|| format!("{field}.enableInTreeAutoscaling would let the cluster grow beyond what it is charged"));
+    let autoscaled = is_autoscaled.then(|| {
+        format!(
+            "{field}.enableInTreeAutoscaling would let the cluster grow beyond what it is charged, unless the job has \
+             the annotation {ELASTIC_ANNOTATION}: \"true\""
+        )
+    });
+    let is_autoscaled = is_autoscaled && headless.is_none() && negative.is_none();
     Ok(Description {
+        resizing: Some(Resizing { gated_pod_sets: pod_sets.len(), ready_pods: None, is_autoscaled }),
         pod_sets,
         uncorrected_pod_sets: Some(uncorrected),
         pod_set_name_field: Some(place.group_name_field),

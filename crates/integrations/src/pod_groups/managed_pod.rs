@@ -134,7 +134,7 @@ impl ManagedPod {
         let topology_request =
             request.ok().filter(|request| *request != PodSetTopologyRequest::default()).map(Box::new);
         let topology = topology_annotations::checked(topology_request.as_deref(), 1);
-        let name = workload.unwrap_or_else(|| workload_name(POD, &revision, 0).into());
+        let name = workload.unwrap_or_else(|| workload_name(POD, &revision, None, 0).into());
         let time = |time: &Time| time.get().unwrap_or_default();
         Some(Self {
             group: GroupKey {

@@ -37,12 +37,15 @@ impl JobReconciler {
         if let Some(earlier) = &earlier {
             self.index.unlink(earlier);
             self.mark_controller(earlier.controller.as_deref(), dirty);
+            self.mark_chain(earlier, dirty);
+            let pods = self.view(workloads).pods_of(record);
             match earlier.is_same_object(record) {
-                true => self.endings.note_if_cleared((earlier, record), self.pods.summary(&key), now),
+                true => self.endings.note_if_cleared((earlier, record), pods, now),
                 false => self.endings.forget(&key),
             }
         }
         self.index.link(record);
+        self.mark_chain(record, dirty);
         self.mark_controller(record.controller.as_deref(), dirty);
         dirty.mark_all(self.index.awaiting(&key));
         dirty.mark_all(self.index.pod_groups.observe_workload(&key, workloads).iter());
@@ -66,6 +69,7 @@ impl JobReconciler {
         let record = workloads.remove(key)?;
         self.index.unlink(&record);
         self.endings.forget(key);
+        self.mark_chain(&record, dirty);
         self.mark_controller(record.controller.as_deref(), dirty);
         if let Some(parent) = &record.controller {
             dirty.mark_all(self.index.descendants_of(&parent.revision()));
@@ -109,6 +113,8 @@ impl JobReconciler {
         if subject.0 == TRAIN_JOB {
             self.complete_train_job(&subject.1, dirty);
         }
+        self.index.take_cluster_counts(subject.0, &subject.1);
+        [&parent, &earlier_parent].into_iter().for_each(|it| self.index.follow_ray_cluster(subject.0, it.as_deref()));
         self.follow_job_set(subject.0, [parent, earlier_parent], dirty);
         dirty.mark_new_version(subject);
         ended
@@ -129,6 +135,7 @@ impl JobReconciler {
         self.mark_ancestors(record.controller.as_deref(), dirty);
         self.mark_clusters_beside(&record, dirty);
         dirty.mark_all(self.index.descendants_of(&record.revision));
+        self.index.follow_ray_cluster(record.kind, record.controller.as_deref());
         self.follow_job_set(record.kind, [record.controller], dirty);
         dirty.forget(subject);
         workloads.note_removal();
@@ -149,11 +156,20 @@ impl JobReconciler {
 
     /// Marks a Workload whose pods have changed. If it is a RayService's, a cluster may be waiting for those to end.
     fn mark_for_pods(&self, workload: Key, workloads: &WorkloadStore, dirty: &mut DirtySet) {
-        let Some(record) = workloads.record(&workload) else { return };
-        if let Some(service) = record.controller.as_deref().filter(|it| it.is_a(RAY_SERVICE)) {
-            dirty.mark_all(self.index.children_of(&service.revision()));
+        for record in self.index.slices_of(&workload).iter().chain([&workload]).filter_map(|key| workloads.record(key))
+        {
+            if let Some(service) = record.controller.as_deref().filter(|it| it.is_a(RAY_SERVICE)) {
+                dirty.mark_all(self.index.children_of(&service.revision()));
+            }
+            dirty.mark((WORKLOAD, record.revision.key.clone()));
         }
-        dirty.mark((WORKLOAD, workload));
+    }
+
+    /// Marks the slices of a slice's chain, since what each is charged depends on the others.
+    fn mark_chain(&self, workload: &WorkloadRecord, dirty: &mut DirtySet) {
+        if workload.slice.is_some() {
+            dirty.mark_workloads(self.index.slices_of(&workload.pods_key()).iter().cloned());
+        }
     }
 
     /// Marks the other clusters of a RayService, since whether each needs a Workload depends on the rest.

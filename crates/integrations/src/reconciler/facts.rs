@@ -21,7 +21,7 @@ pub struct JobFactsView<'a>(pub JobView<'a>);
 impl JobFactsSource for JobFactsView<'_> {
     fn facts<'a>(&'a self, workload: &'a WorkloadRecord, status: &WorkloadStatus, now: Timestamp) -> JobFacts<'a> {
         let (view, key) = (self.0, &workload.revision.key);
-        let (owner, pods) = (view.owner(workload), view.pods.summary(key));
+        let (owner, pods) = (view.owner(workload), view.pods_of(workload));
         let job_state = if let Owner::Job(job) = owner { Some(&job.record.state) } else { None };
         let has_pods = pods != PodSummary::default();
         let group = if let Owner::Pods(group) = owner { Some(group) } else { None };
@@ -50,23 +50,30 @@ impl JobFactsSource for JobFactsView<'_> {
     fn managed_job<'a>(&'a self, workload: &'a WorkloadRecord) -> Option<ManagedJob<'a>> {
         managed_job(self.0, workload, self.0.owner(workload))
     }
+
+    fn replaced_slice<'a>(&'a self, workload: &WorkloadRecord) -> Option<&'a WorkloadRecord> {
+        self.0.replaced_slice(workload)
+    }
 }
 
 fn managed_job<'a>(view: JobView, workload: &WorkloadRecord, owner: Owner<'a>) -> Option<ManagedJob<'a>> {
     if let Owner::Pods(group) = owner {
         return Some(pod_group::managed_job(view, group, workload));
     }
-    let Owner::Job(job) = owner else { return None };
+    let (Owner::Job(job) | Owner::GrowingJob(job)) = owner else { return None };
     let beside_clusters = view.needed_beside_clusters(&job.record, workload);
     let covers_stored = |needed: NeededPods| {
         let status = workload.status();
         workload.pod_sets.iter().all(|set| status.reclaimable(&set.name) <= needed.reclaimable(set))
     };
-    let job = job.record.active()?;
+    let (job, is_next_slice) = (job.unfinished()?, matches!(owner, Owner::GrowingJob(_)));
+    let is_as_stored =
+        (job.active.is_resizable() && workload.is_reserved) || beside_clusters.is_some_and(covers_stored);
     Some(ManagedJob {
-        is_suspended: job.is_suspended,
-        are_pods_ready: view.pods_ready(job),
-        needed_pods: if beside_clusters.is_some_and(covers_stored) { &AS_STORED } else { &job.needed_pods },
+        // Nothing runs under the next slice of an elastic job yet.
+        is_suspended: job.active.is_suspended || is_next_slice,
+        are_pods_ready: view.pods_ready_under(job, workload).filter(|_| !is_next_slice),
+        needed_pods: if is_as_stored { &AS_STORED } else { &job.active.needed_pods },
     })
 }
 
@@ -79,12 +86,12 @@ fn queueing<'a>(view: JobView, workload: &WorkloadRecord, status: &WorkloadStatu
         _ if view.is_known_to_end(&workload.revision.key) => Queueing::Unsettled,
         Owner::Pods(group) => pod_group::queueing(group, workload),
         Owner::External if !workload.is_orphan => Queueing::Ready,
-        Owner::Job(job) if let Some(active) = job.record.active() => {
+        Owner::Job(job) | Owner::GrowingJob(job) if let Some(active) = job.record.active() => {
             let queue = view.queue_of(&job.record, active);
             // A job that still has what an earlier admission added is stopped first.
             let agrees = active.deleted_at.is_none()
                 && !active.is_on_hold
-                && active.next_stop(false).is_none()
+                && (active.next_stop(false).is_none() || matches!(owner, Owner::GrowingJob(_)))
                 && queue.is_some()
                 && !differs(active, queue.as_ref(), workload, status);
             match &active.inadmissible_reason {

@@ -12,12 +12,14 @@ mod reclaim;
 mod release;
 mod retention;
 mod second_cluster;
+mod slices;
 mod stop;
 mod sync;
 mod train_jobs;
 pub(crate) mod view;
 pub(crate) mod without_workload;
 pub(crate) mod workload;
+mod workload_spec;
 
 use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::jobset::JOB_SET;

@@ -2,6 +2,7 @@
 
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
+use berth_api::meta::Key;
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::pending_write::PendingWrite;
 use berth_core::write::Outcome;
@@ -20,6 +21,7 @@ impl JobReconciler {
     pub fn begin_term(&mut self, workloads: &mut WorkloadStore, dirty: &mut DirtySet) {
         workloads.forget_pending_writes();
         self.index.forget_pending_writes();
+        self.pods.elastic.forget_pending_writes();
         self.endings.begin_term();
         dirty.mark_everything();
     }
@@ -35,7 +37,10 @@ impl JobReconciler {
         let is_admitted = |workload: &WorkloadRecord| workload.is_reserved && workload.status().is_admitted();
         let admitted = workloads.records().filter(|workload| is_admitted(workload));
         let suspended: Vec<_> = admitted.filter_map(suspended_job).collect();
-        for workload in self.index.pod_groups.doubt_gated_pods(workloads, is_admitted) {
+        let slices = workloads.records().filter(|workload| workload.slice.is_some() && is_admitted(workload));
+        let slices: Vec<_> = slices.map(|slice| slice.revision.clone()).collect();
+        self.pods.elastic.doubt_gated_pods();
+        for workload in self.index.pod_groups.doubt_gated_pods(workloads, is_admitted).into_iter().chain(slices) {
             if let Some(pending_write) = workloads.pending_write_mut(&workload) {
                 pending_write.is_in_doubt = true;
             }
@@ -51,6 +56,8 @@ impl JobReconciler {
     pub fn begin_write(&mut self, handle: &WriteHandle, workloads: &mut WorkloadStore) {
         if handle.is_creation {
             self.index.begin_creation(handle.kind, &handle.target);
+        } else if handle.kind == POD {
+            self.pods.elastic.claim(&handle.target.key);
         }
         if let Some(pending_write) = self.pending_write_mut(handle, workloads) {
             pending_write.mark_sent();
@@ -124,7 +131,11 @@ impl JobReconciler {
         workloads: &'a mut WorkloadStore,
     ) -> Option<&'a mut PendingWrite> {
         if *kind == POD {
-            return self.index.pod_groups.pending_write_mut(handle);
+            return self
+                .index
+                .pod_groups
+                .pending_write_mut(handle)
+                .or_else(|| self.pods.elastic.pending_write_mut(target));
         }
         if *is_creation {
             return self.index.creation_mut(kind, target).map(|creation| &mut creation.pending_write);
@@ -136,10 +147,25 @@ impl JobReconciler {
         Some(&mut job.pending_write)
     }
 
-    /// What to reconcile once a write has ended. That is the object itself, except for a member of a pod group.
+    /// What to reconcile once a write has ended. That is the object itself, except for a member of a pod group, and
+    /// for the pods and slices of an elastic job, which are written to in the steps of other slices.
     fn subject_of(&self, handle: &WriteHandle, workloads: &WorkloadStore) -> Subject {
         let group = self.index.pod_groups.of_pod(&handle.target.key).filter(|_| handle.kind == POD);
         let of_group = group.and_then(|(group, _)| self.index.pod_groups.subject(group, workloads));
-        of_group.unwrap_or_else(|| (handle.kind, handle.target.key.clone()))
+        let of_job = || self.elastic_job_of(handle, workloads);
+        of_group.or_else(of_job).unwrap_or_else(|| (handle.kind, handle.target.key.clone()))
+    }
+
+    /// The elastic job whose pod or slice a write is to.
+    fn elastic_job_of(&self, handle: &WriteHandle, workloads: &WorkloadStore) -> Option<Subject> {
+        let job_of = |slice: &Key| {
+            let controller = workloads.record(slice).filter(|it| it.slice.is_some())?.controller.as_deref()?;
+            self.index.controlling(controller).map(|job| (job.record.kind, job.record.revision.key.clone()))
+        };
+        match handle.kind {
+            WORKLOAD => job_of(&handle.target.key),
+            POD => self.index.slices_of(&self.pods.elastic.chain_of(&handle.target.key)?).iter().find_map(job_of),
+            _ => None,
+        }
     }
 }

@@ -50,10 +50,10 @@ impl Release<'_> {
         let running_until = match owner {
             _ if leaves_pods_running => Timestamp::MAX,
             Owner::Job(job) if let Some(time) = job.record.finished_at() => after(time, TERMINATION_PATIENCE),
-            Owner::Job(_) | Owner::HasOtherWorkload => Timestamp::MIN,
+            Owner::Job(_) | Owner::GrowingJob(_) | Owner::HasOtherWorkload => Timestamp::MIN,
             Owner::Missing(..) | Owner::External | Owner::Pods(_) => Timestamp::MAX,
         };
-        let mut pods = view.pods.summary(&record.revision.key);
+        let mut pods = view.pods_of(record);
         // Nothing deletes or ungates the gated pods that such a job leaves, so they would keep its quota for ever.
         if leaves_pods_running || record.is_orphan {
             pods.any_running = pods.any_ungated;
@@ -152,7 +152,7 @@ pub(super) fn stopped_job_charged_until(
     // A pod that still runs although its job reports none is not the job's, and counts only until the deadline. But a
     // deleted job may orphan its pods, which then count until they end.
     let running_until = if active.deleted_at.is_some() { Timestamp::MAX } else { deadline };
-    let seen_until = view.pods.summary(&workload.revision.key).charged_until(running_until, now);
+    let seen_until = view.pods_of(workload).charged_until(running_until, now);
     is_reported.then_some(deadline).max(seen_until).max(pod_view_lags_until(silent_since, now))
 }
 
@@ -167,7 +167,7 @@ pub(super) fn lingering_pods<'a>(
         (Some(reservation), finish) => (reservation, finish.as_ref()?.time?),
         (None, _) => view.endings.cleared(key).map(|cleared| (&cleared.reservation, cleared.cleared_at))?,
     };
-    let charged_until = view.pods.summary(key).charged_until(after(lost_at, TERMINATION_PATIENCE), now)?;
+    let charged_until = view.pods_of(workload).charged_until(after(lost_at, TERMINATION_PATIENCE), now)?;
     // If berth finished it after its job, it has waited for the pods already.
     let has_waited = matches!(view.owner(workload), Owner::Job(job) if job.record.active().is_none());
     (!has_waited).then_some(LingeringPods { reservation, charged_until })

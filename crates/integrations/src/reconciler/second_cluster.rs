@@ -41,8 +41,8 @@ impl<'a> JobView<'a> {
     /// What tells the pods of a RayService's cluster which Workload is to pay for them after the cluster's own.
     pub(super) fn successor_mark(self, job: &JobRecord) -> Option<PodSetUpdate> {
         let workloads = self.index.workloads_of(&service_of(job)?);
-        let successor =
-            workloads.iter().find(|key| self.workloads.record(key).is_some_and(|it| it.finish.is_none()))?;
+        let mut records = workloads.iter().filter_map(|key| self.workloads.record(key));
+        let successor = records.find(|it| it.finish.is_none())?.pods_key();
         let annotations = [(SUCCESSOR_ANNOTATION.into(), successor.name.to_string())].into();
         Some(PodSetUpdate { annotations, ..PodSetUpdate::default() })
     }
@@ -66,13 +66,16 @@ impl<'a> JobView<'a> {
             let Some(held) = of_service.reservation.as_deref().filter(|_| of_service.finish.is_none()) else {
                 return false;
             };
+            // The pods of an elastic cluster are ungated by its own slice, so it keeps that.
+            if own.slice.is_some() {
+                return self.replaced_slice(of_service).is_none() && is_being_stopped(of_service);
+            }
             let is_placed = !own.placed_requests.is_empty();
             let is_same_charge = own
                 .reservation
                 .as_deref()
                 .is_none_or(|it| it.usage == held.usage && !is_placed && !self.has_former_pods(of_service));
-            let is_being_stopped = of_service.deleted_at.is_some() || of_service.status().eviction().is_some();
-            is_being_stopped || (is_same_charge && !is_stored_as_vacated(of_service, &of_service.pod_sets))
+            is_being_stopped(of_service) || (is_same_charge && !is_stored_as_vacated(of_service, &of_service.pod_sets))
         })
     }
 
@@ -136,7 +139,7 @@ impl<'a> JobView<'a> {
 
     /// Whether a Workload pays for pods whose cluster has gone.
     fn has_former_pods(self, workload: &WorkloadRecord) -> bool {
-        let key = &workload.revision.key;
+        let key = &workload.pods_key();
         let is_gone =
             |cluster: &_| self.index.job(RAY_CLUSTER, &Key { name: Arc::clone(cluster), ..key.clone() }).is_none();
         self.pods.clusters_paid_by(key).any(is_gone)
@@ -147,6 +150,10 @@ impl<'a> JobView<'a> {
         let mut records = self.index.workloads_of(job).into_iter().filter_map(|key| self.workloads.record(&key));
         records.find(|it| it.finish.is_none() && it.deleted_at.is_none())
     }
+}
+
+fn is_being_stopped(workload: &WorkloadRecord) -> bool {
+    workload.deleted_at.is_some() || workload.status().eviction().is_some()
 }
 
 /// Whether a Workload's status says that no pod of these pod sets is needed.

@@ -1,6 +1,5 @@
 //! The next write that brings an unfinished job and its Workload into line with each other.
 
-use berth_api::Name;
 use berth_api::frameworks::POD;
 use berth_core::action::Basis;
 use berth_core::conditions;
@@ -9,14 +8,14 @@ use berth_workload::action::{Effects, Step};
 use berth_workload::conditions::{ConditionType, FinishReason, StatusReadings};
 use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
-use berth_workload::record::WorkloadRecord;
 use jiff::Timestamp;
 
 use super::reclaim::reclaim;
 use super::release::{Release, stopped_job_charged_until};
+use super::slices::current::CurrentSlice;
 use super::stop::{stop_step, unlock_template};
 use super::view::JobView;
-use super::without_workload::warn_of_priority_class;
+use super::workload_spec::update_step;
 use crate::comparison::differs;
 use crate::deferred_write::{JobOperation, defer};
 use crate::job_index::UnfinishedJob;
@@ -50,6 +49,12 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     if record.deleted_at.is_some() || eviction.is_some() {
         return release_step(release, job, draft, eviction.as_ref().and_then(conditions::since));
     }
+    // KubeRay makes a last pod for a cluster that is being deleted, to clear its Redis.
+    if let Some(clearance) =
+        StartClearance::of(&draft).filter(|_| active.deleted_at.is_some() && record.slice.is_some() && !differs)
+    {
+        return CurrentSlice { release, job, clearance: &clearance, now: draft.now }.step();
+    }
     if active.deleted_at.is_some() || (differs && active.pod_set_source == PodSetSource::SpecInPlaceOfChild) {
         return Step::IDLE;
     }
@@ -69,6 +74,7 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     }
     let can_be_updated = !record.is_reserved
         && active.can_have_workload
+        && active.elastic.is_some() == record.slice.is_some()
         && (active.intent().is_none() || draft.status.reclaimable_pods.is_empty());
     match queue {
         Some(queue) if differs && can_be_updated => return update_step(view, record, job, queue),
@@ -86,7 +92,10 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         return workload.write(change);
     }
     let beside_clusters = view.needed_beside_clusters(job.record, record);
-    if let Some(step) = reclaim(workload, &draft.status, beside_clusters.as_ref().unwrap_or(&active.needed_pods)) {
+    // The quota of an elastic job follows its pods, and not only what it reports.
+    if !(active.is_resizable() && record.is_reserved)
+        && let Some(step) = reclaim(workload, &draft.status, beside_clusters.as_ref().unwrap_or(&active.needed_pods))
+    {
         return step;
     }
 
@@ -107,15 +116,27 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     if let Some(change) = take_over::mark(active, record) {
         return workload.write(change);
     }
-    if let Some(are_ready) = view.pods_ready(active) {
+    let idle = match record
+        .slice
+        .as_ref()
+        .map(|_| CurrentSlice { release, job, clearance: &clearance, now: draft.now }.step())
+    {
+        Some(step @ Step::Act(_)) => return step,
+        other => other.unwrap_or(Step::IDLE),
+    };
+    if let Some(are_ready) = view.pods_ready_under(job, record) {
         draft.observe_pods(are_ready);
     }
-    if draft.is_changed() { workload.write_status(draft) } else { Step::IDLE }
+    if draft.is_changed() { workload.write_status(draft) } else { idle }
 }
 
 /// Frees the quota of an evicted or deleted Workload whose job has been told to stop.
 fn release_step(release: Release, job: UnfinishedJob, mut draft: Draft, evicted_at: Option<Timestamp>) -> Step {
     let record = &release.workload.record;
+    // The next slice of an elastic job builds on this one's quota, so it is finished first.
+    if record.is_reserved && release.view.has_other_slices(record) {
+        return Step::IDLE;
+    }
     let charged_until =
         stopped_job_charged_until(release.view, record, job, record.deleted_at.max(evicted_at), draft.now);
     if let Some(until) = charged_until.filter(|_| record.is_reserved) {
@@ -138,20 +159,6 @@ fn hold_step(release: Release, job: UnfinishedJob, mut draft: Draft) -> Step {
     }
     draft.hold(ON_HOLD);
     if draft.is_changed() { release.workload.write_status(draft) } else { Step::IDLE }
-}
-
-/// Makes a Workload without quota ask for what its job now needs.
-fn update_step(view: JobView, workload: &WorkloadRecord, job: UnfinishedJob, queue: Name) -> Step {
-    let mut template = match view.workload_template(job, queue) {
-        Ok(template) => template,
-        Err(why) => return warn_of_priority_class(job.record, &why),
-    };
-    // Somebody may have edited the priority, which only a change of class overrules.
-    template.priority.take_if(|priority| priority.class.as_ref() == workload.priority_class.as_deref());
-    let event =
-        Event::normal(job.record.reference(), "UpdatedWorkload", "Its Workload was updated to match the changed job");
-    let operation = JobOperation::UpdateWorkload(job.active.clone(), template, workload.revision.clone());
-    defer(job.record.kind, &job.record.revision, operation, Effects::of("update", event))
 }
 
 fn start_step(

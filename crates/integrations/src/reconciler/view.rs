@@ -38,6 +38,8 @@ pub enum Owner<'a> {
     /// A job that the watch does not show.
     Missing(Kind, &'a ControllerRef),
     Job(&'a JobEntry),
+    /// An elastic job that runs under another slice, which this one is to replace.
+    GrowingJob(&'a JobEntry),
     /// A job that has another Workload, which is the one that counts.
     HasOtherWorkload,
     /// A pod group or a single pod. The watch may show none of its pods.
@@ -65,7 +67,7 @@ impl Owner<'_> {
 
 impl<'a> JobView<'a> {
     /// The job that a Workload belongs to. If a job has several, the one that counts is unfinished, then reserved, then
-    /// oldest.
+    /// the slice that is to be replaced, then oldest.
     pub fn owner(self, workload: &'a WorkloadRecord) -> Owner<'a> {
         if let Some(group) = self.pod_group(workload) {
             return Owner::Pods(group);
@@ -73,11 +75,16 @@ impl<'a> JobView<'a> {
         let Some(controller) = workload.controller.as_deref() else { return Owner::External };
         let Some(kind) = self.settings.enabled_kind(controller) else { return Owner::External };
         let Some(job) = self.index.controlling(controller) else { return Owner::Missing(kind, controller) };
+        if workload.is_superseded() {
+            return Owner::HasOtherWorkload;
+        }
         let siblings = self.index.workloads_of(&job.record.revision);
-        let records = siblings.iter().filter_map(|key| self.workloads.record(key));
-        let first = records.min_by_key(|it| (it.finish.is_some(), !it.is_reserved, it.created_at, &it.revision.key));
+        let records = siblings.iter().filter_map(|key| self.workloads.record(key)).filter(|it| !it.is_superseded());
+        let first = records.min_by_key(|it| {
+            (it.finish.is_some(), !it.is_reserved, self.replaced_slice(it).is_some(), it.created_at, &it.revision.key)
+        });
         match first {
-            Some(first) if first.revision.key != workload.revision.key => Owner::HasOtherWorkload,
+            Some(first) if first.revision.key != workload.revision.key => self.owner_of_other(workload, job, first),
             _ if self.is_covered_by_service(&job.record, workload) => Owner::HasOtherWorkload,
             _ => Owner::Job(job),
         }
@@ -117,8 +124,8 @@ impl<'a> JobView<'a> {
     }
 
     /// Whether the watch shows pods of a Workload that have not ended.
-    pub fn has_pods(self, workload: &Key) -> bool {
-        self.pods.summary(workload) != PodSummary::default()
+    pub fn has_pods(self, workload: &WorkloadRecord) -> bool {
+        self.pods_of(workload) != PodSummary::default()
     }
 
     pub(crate) fn is_listed(self, kind: Kind) -> bool {
@@ -172,7 +179,12 @@ impl<'a> JobView<'a> {
     pub(crate) fn workload_template(self, job: UnfinishedJob<'a>, queue: Name) -> Result<WorkloadTemplate, String> {
         let classes = &self.environment.priority_classes;
         let priority = classes.resolve(self.priority_class_of(job), job.active.pod_priority_class.as_ref())?;
-        Ok(WorkloadTemplate { queue, priority: Some(priority), copied_labels: self.settings.copied_labels.clone() })
+        Ok(WorkloadTemplate {
+            queue,
+            priority: Some(priority),
+            copied_labels: self.settings.copied_labels.clone(),
+            predecessor: None,
+        })
     }
 
     /// The WorkloadPriorityClass that a job's Workload is to have.

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use super::pod_group::steps::PodGroupSteps;
 use super::release::{Release, lingering_pods};
 use super::retention;
+use super::slices::next;
 use super::stop::stop_step;
 use super::sync::sync_step;
 use super::view::{JobView, Owner};
@@ -49,6 +50,19 @@ impl<'a> WorkloadSteps<'a> {
         job.unfinished()
     }
 
+    /// The elastic job of which the Workload is the next slice.
+    fn growing_job(&self) -> Option<UnfinishedJob<'a>> {
+        let Owner::GrowingJob(job) = self.owner else { return None };
+        job.unfinished()
+    }
+
+    /// Whether pods may be sent to the Workload's places in a topology, once it is admitted. A slice must have taken over
+    /// the pods of the earlier ones.
+    pub fn may_place_pods(&self) -> bool {
+        let record = &self.release.workload.record;
+        record.slice.is_none() || (self.growing_job().is_none() && !self.release.view.has_pods_to_move(record))
+    }
+
     fn pod_group_steps(&self) -> Option<PodGroupSteps<'a>> {
         let Owner::Pods(group) = self.owner else { return None };
         Some(PodGroupSteps { release: self.release, group, now: self.now })
@@ -74,13 +88,22 @@ impl<'a> WorkloadSteps<'a> {
         if record.finish.is_some() {
             return self.after_finish();
         }
+        if matches!(self.owner, Owner::HasOtherWorkload) && record.slice.is_some() {
+            let draft = Draft::new(record, status, self.now);
+            if let Some(step) = next::settle_current(self.release, &draft) {
+                return Some(step);
+            }
+            if record.deleted_at.is_none() && !self.release.view.has_pods(record) {
+                return Some(next::surplus_step(self.release, draft));
+            }
+        }
         let ending = self.ending();
         let has_no_job_to_stop = !record.has_owners || matches!(self.owner, Owner::HasOtherWorkload);
         if ending.is_some() || (record.deleted_at.is_some() && has_no_job_to_stop) {
             return Some(self.release.end_step(Draft::new(record, status, self.now), self.owner, ending));
         }
         match self.owner {
-            Owner::External | Owner::Pods(_) => None,
+            Owner::External | Owner::Pods(_) | Owner::GrowingJob(_) => None,
             Owner::HasOtherWorkload => Some(workload.write(Change::Delete(Propagation::Background))),
             Owner::Missing(kind, controller) => Some(defer(
                 kind,
@@ -125,6 +148,7 @@ impl<'a> WorkloadSteps<'a> {
     pub fn follow_admission(&self, draft: Draft, defaults: &RequestDefaults, wake_at: Option<Timestamp>) -> Step {
         let step = match self.pod_group_steps() {
             Some(steps) => steps.follow_admission(draft, defaults),
+            None if let Some(job) = self.growing_job() => next::step(self.release, job, draft),
             None => self.unfinished_job().map_or(Step::IDLE, |job| sync_step(self.release, job, draft)),
         };
         match self.unless_expired(step) {
@@ -157,7 +181,7 @@ impl<'a> WorkloadSteps<'a> {
             let of_pods = group.members().iter().find_map(|member| member.pod.pod_priority_class.as_ref());
             return Some(WantedClasses { own, of_pods, about: pod.reference() });
         }
-        let job = self.unfinished_job().filter(|job| job.active.prebuilt.is_none())?;
+        let job = self.unfinished_job().or_else(|| self.growing_job()).filter(|job| job.active.prebuilt.is_none())?;
         let (own, of_pods) = (self.release.view.priority_class_of(job), job.active.pod_priority_class.as_ref());
         Some(WantedClasses { own, of_pods, about: job.record.reference() })
     }

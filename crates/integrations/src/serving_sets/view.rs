@@ -60,7 +60,7 @@ pub(super) fn name_of_workload(id: &GroupId, set: &SetRecord) -> Arc<str> {
         _ => format!("{}-{}", id.set.name, id.index),
     };
     let owner = Revision { key: Key::new(&id.set.namespace, &name), ..set.revision.clone() };
-    workload_name(id.kind, &owner, 0).into()
+    workload_name(id.kind, &owner, None, 0).into()
 }
 
 /// How many pods of a pod set a Workload has room for.

@@ -1,7 +1,7 @@
 //! What is kept of a pod that a topology assignment is to place, or has placed.
 
 use berth_api::Name;
-use berth_api::kueue::pods::{GROUP_NAME_KEY, TOPOLOGY_GATE};
+use berth_api::kueue::pods::{ELASTIC_GATE, GROUP_NAME_KEY, TOPOLOGY_GATE};
 use berth_api::meta::Revision;
 use berth_api::pod::Pod;
 
@@ -42,6 +42,10 @@ impl TopologyPod {
         let (has_topology_annotation, is_bound) =
             (has_topology_annotation(&metadata.annotations), !spec.node_name.is_empty());
         if !(is_gated || has_topology_annotation) || (metadata.is_deleting() && !is_bound) {
+            return None;
+        }
+        // It has no quota yet, so it must not take a place.
+        if gates().any(|name| *name == ELASTIC_GATE) {
             return None;
         }
         let numbers = metadata.labels.iter().filter_map(|(key, value)| {

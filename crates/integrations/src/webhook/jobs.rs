@@ -1,15 +1,17 @@
 //! The rules for the kinds that have a suspend field.
 
 use berth_api::batch::JOB;
+use berth_api::frameworks::RAY_CLUSTER;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_core::write::merged;
 use berth_workload::pending_reason::PendingReason;
+use berth_workload::slice::is_elastic;
 use serde_json::Value;
 
 use super::ancestors::{Ancestor, Ancestors};
 use super::context::{Halt, WebhookContext};
 use super::wrapped_jobs::add_overlooked_admissions;
-use super::{batch_jobs, metadata, second_cluster};
+use super::{batch_jobs, elastic, metadata, second_cluster};
 use crate::additions::POD_SET_LABEL;
 use crate::description::JobKind;
 use crate::record::{ActiveJob, JobRecord};
@@ -30,6 +32,9 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
         suspend(job_kind, review, edits)?;
         if !review.is_final {
             (job_kind.webhook_defaults)(&mut edits.object);
+            if is_elastic(review.new.metadata()) {
+                elastic::gate_templates(job_kind, &mut edits.object);
+            }
             edits.object.get_mut("spec").into_iter().for_each(quote_fractional_quantities);
         }
     }
@@ -45,6 +50,9 @@ pub(super) fn review(job_kind: &JobKind, review: &Review, edits: &mut Edits) -> 
     }
     metadata::check(review)?;
     metadata::check_workload_keys(review, |version| is_suspended(job_kind, version))?;
+    if let Some(old) = old.iter().flatten().find_map(JobRecord::active) {
+        elastic::check_templates(old, job)?;
+    }
     if job_kind.kind == JOB {
         batch_jobs::check(review)?;
     }
@@ -77,12 +85,16 @@ pub(super) fn review_child(
 ) -> Result<(), Halt> {
     let runs = !is_suspended(job_kind, review.new);
     let is_second_cluster = second_cluster::is_beside_serving_cluster(review, ancestors);
+    let is_elastic_cluster = job_kind.kind == RAY_CLUSTER && is_elastic(&covering.object.metadata);
     let Some(old) = review.old else {
         if covering.is_suspended() || is_second_cluster {
             suspend(job_kind, review, edits)?;
         }
         if let Some(parent) = ancestors.parent.filter(|_| !review.is_final) {
             add_overlooked_admissions(job_kind, parent, &mut edits.object);
+        }
+        if is_elastic_cluster && !review.is_final {
+            elastic::gate_templates(job_kind, &mut edits.object);
         }
         return Ok(());
     };
@@ -94,10 +106,17 @@ pub(super) fn review_child(
         let why = "it is its service's second cluster, and berth unsuspends it once its own Workload is admitted";
         return Err(why.to_owned().into());
     }
-    let pod_sets = |version| Some(read(job_kind, version).ok()?.active()?.pod_sets.clone());
-    let is_resized = matches!((pod_sets(old), pod_sets(review.new)), (Some(old), Some(new)) if old != new);
+    let [before, after] = [old, review.new].map(|version| read(job_kind, version).ok());
+    let versions = before.as_ref().and_then(JobRecord::active).zip(after.as_ref().and_then(JobRecord::active));
+    let of_elastic = versions.filter(|_| is_elastic_cluster);
+    if let Some((old, new)) = of_elastic.filter(|_| !review.is_standing_down && !review.is_from_berth) {
+        elastic::check_templates(old, new)?;
+    }
+    let is_autoscaling = of_elastic.is_some_and(|(old, new)| elastic::is_autoscaling(old, new));
+    let is_resized = !is_autoscaling && versions.is_some_and(|(old, new)| old.pod_sets != new.pod_sets);
     // The API server goes by these labels to tell which changes of an unlabelled child to send here.
-    let is_relabelled = pod_set_labels(job_kind, old) != pod_set_labels(job_kind, review.new);
+    let is_relabelled = pod_set_labels(job_kind, old) != pod_set_labels(job_kind, review.new)
+        || of_elastic.is_some_and(|(old, new)| elastic::changes_chain(old, new));
     if starts || is_resized || is_relabelled {
         ancestors.require_controller(Some(job_kind.kind), context)?;
     }

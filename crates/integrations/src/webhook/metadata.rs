@@ -7,11 +7,11 @@ use berth_api::frameworks::{RAY_JOB, SPARK_APPLICATION};
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_core::selector::is_subdomain;
 use berth_workload::features::GATE_ANNOTATION;
+use berth_workload::slice::{self, ELASTIC_ANNOTATION};
 
 use crate::queueing_keys::{MAX_SECONDS_LABEL, PREBUILT_KEY, PRIORITY_CLASS_LABEL};
 use crate::review::{Review, Version};
 
-const ELASTIC_ANNOTATION: &str = "kueue.x-k8s.io/elastic-job";
 const LONGEST_GATE: usize = 63;
 
 /// The value that a request gives to something, unless the stored object has that value already. A fault that is stored
@@ -25,7 +25,7 @@ pub(super) fn check(review: &Review) -> Result<(), String> {
     if let Some(queue) = newly_set(review, Version::queue).filter(|queue| !is_subdomain(queue)) {
         return Err(format!("{QUEUE_NAME_LABEL} is {queue:?}, which no LocalQueue can be named"));
     }
-    let is_elastic = |version: &Version| version.annotation(ELASTIC_ANNOTATION) == Some("true");
+    let is_elastic = |version: &Version| slice::is_elastic(version.metadata());
     let can_be_elastic = review.kind == JOB || review.kind.group() == RAY_JOB.group();
     if review.old.is_none() && is_elastic(review.new) && !can_be_elastic {
         return Err(format!("{ELASTIC_ANNOTATION} cannot be set on the kind {}", review.kind.name));
@@ -59,9 +59,12 @@ pub(super) fn check_workload_keys(review: &Review, is_held: impl Fn(&Version) ->
     }
     let (Some(old), new) = (review.old, review.new) else { return Ok(()) };
     let runs = !is_held(new);
+    // An elastic job grows by naming its next prebuilt slice.
+    let prebuilt = [old, new].map(|job| job.annotation_or_label(PREBUILT_KEY));
+    let names_next_slice = slice::is_elastic(new.metadata()) && prebuilt.iter().all(Option::is_some);
     let changes = [
         (QUEUE_NAME_LABEL, runs && old.queue() != new.queue()),
-        (PREBUILT_KEY, runs && old.annotation_or_label(PREBUILT_KEY) != new.annotation_or_label(PREBUILT_KEY)),
+        (PREBUILT_KEY, runs && prebuilt[0] != prebuilt[1] && !names_next_slice),
         (MAX_SECONDS_LABEL, (runs || !is_held(old)) && old.label(MAX_SECONDS_LABEL) != new.label(MAX_SECONDS_LABEL)),
     ];
     if let Some((key, _)) = changes.into_iter().find(|(_, is_denied)| *is_denied) {

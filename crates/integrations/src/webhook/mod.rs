@@ -7,6 +7,7 @@ mod batch_jobs;
 mod context;
 mod decision;
 mod default_queue;
+mod elastic;
 mod granted_jobs;
 mod jobs;
 mod metadata;
@@ -78,6 +79,9 @@ impl WebhookRequest<'_> {
         let WebhookContext { is_from_berth, is_standing_down, .. } = *context;
         let review = |kind, new| Review { kind, settings, new, old, is_from_berth, is_standing_down, is_final };
 
+        if let Some(old) = old.filter(|_| is_pod && !is_from_berth && !is_standing_down) {
+            elastic::check_pod(old, &self.new)?;
+        }
         // The ancestors of a pod count only when it is created, and not if one of them has asked for it to be gated.
         if is_pod && settings.manages_pods() {
             if let Some(old) = old {

@@ -22,6 +22,6 @@ pub(super) fn is_beside_serving_cluster(review: &Review, ancestors: Ancestors) -
 /// Whether a job has a Workload of its own, and so is berth's to start.
 pub(super) fn has_own_workload(review: &Review, context: &WebhookContext) -> Result<bool, Halt> {
     let job = review.new.metadata().revision();
-    let key = Key::new(&job.key.namespace, &workload_name(review.kind, &job, 0));
+    let key = Key::new(&job.key.namespace, &workload_name(review.kind, &job, None, 0));
     Ok(context.object(WORKLOAD, &key)?.is_some_and(|workload| workload.metadata.deletion_timestamp.is_none()))
 }

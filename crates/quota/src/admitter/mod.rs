@@ -302,7 +302,7 @@ impl Admitter {
                 match self.admission.step(workload, Draft::new(record, &status, now), cluster, ledger_wait) {
                     AdmissionStep::Take(step) => step,
                     AdmissionStep::Settled { draft, wake_at } => {
-                        if let Some(clearance) = StartClearance::of(&draft) {
+                        if let Some(clearance) = StartClearance::of(&draft).filter(|_| job_steps.may_place_pods()) {
                             self.ungater.clear(&clearance, &mut self.observations.events);
                         }
                         let settings = self.admission.states().settings();

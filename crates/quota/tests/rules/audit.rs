@@ -25,14 +25,14 @@ fn observed() -> (World, String) {
     (observe(admitter), name)
 }
 
-fn observe(mut admitter: World) -> World {
+pub(crate) fn observe(mut admitter: World) -> World {
     admitter.pass_time(5);
     let mut world = observer();
     (world.objects, world.now) = (admitter.objects, admitter.now);
     with_ledger(world)
 }
 
-fn drifts(world: &World) -> Vec<(&str, &str)> {
+pub(crate) fn drifts(world: &World) -> Vec<(&str, &str)> {
     world.events.iter().map(|it| (it.reason.as_str(), it.message.as_str())).collect()
 }
 

@@ -241,8 +241,8 @@ fn what_a_job_asks_for_wrongly_shows_on_its_workload() {
             "Not supported: berth does not implement the manager's side of MultiKueue",
         ),
         (
-            json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}),
-            "Not supported: berth does not implement elastic",
+            json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true", "kueue.x-k8s.io/job-min-parallelism": "1"}}}),
+            "Invalid: kueue.x-k8s.io/elastic-job cannot be combined with partial admission",
         ),
         (
             json!({"metadata": {"annotations": {"kueue.x-k8s.io/job-min-parallelism": "few"}}}),

@@ -55,7 +55,7 @@ fn booked(world: &World, field: &str) -> BTreeMap<(String, String), f64> {
 }
 
 /// One field of the cpu lines, summed over all LocalQueues and periods.
-fn total(world: &World, field: &str) -> f64 {
+pub(crate) fn total(world: &World, field: &str) -> f64 {
     booked(world, field).values().sum()
 }
 

@@ -13,6 +13,7 @@ mod configuration;
 mod conformance;
 mod device_selectors;
 mod devices;
+mod elastic;
 mod faults;
 mod framework_cases;
 mod hand_over;

@@ -33,7 +33,6 @@ fn four_waits_get_four_answers() {
 fn an_unsupported_feature_is_named() {
     let annotated = |key: &str, value| with(workload("a", "1"), json!({"metadata": {"annotations": {key: value}}}));
     for (object, feature) in [
-        (annotated("kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
         (annotated("kueue.x-k8s.io/priority-boost", "5"), "priority boost (Kueue's feature gate PriorityBoost)"),
         (
             annotated("kueue.x-k8s.io/workload-allowed-resource-flavors", "a"),

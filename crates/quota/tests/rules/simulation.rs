@@ -35,12 +35,16 @@ const SEEDS: u64 = 50;
 const STEPS: u32 = 250;
 
 /// What must happen in some run, or the simulation has stopped reaching it.
-const OCCURRENCES: [&str; 64] = [
+const OCCURRENCES: [&str; 68] = [
     "bare Workload created",
     "bare Workload finished",
     "bare Workload requeued",
     "Job created",
     "JobSet created",
+    "elastic Job created",
+    "elastic Job resized",
+    "slice replaced",
+    "slice withdrawn",
     "Job started",
     "JobSet started",
     "Job stopped",
@@ -132,9 +136,10 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, has_elastic_jobs: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut users = Users::default();
+        users.has_elastic_jobs = has_elastic_jobs;
         // Nobody reports on the pods of a bare Workload, so it would time out for ever.
         users.creates_bare_workloads = rng.bool();
         let configuration = format!(
@@ -164,7 +169,7 @@ impl Simulation {
             world,
             rng,
             users,
-            pod_users: (seed % 2 == 1).then(PodUsers::default),
+            pod_users: (seed % 2 == 1 && !has_elastic_jobs).then(PodUsers::default),
             expendable: Expendable::default(),
             paces: Paces::default(),
             outbox: Outbox::default(),
@@ -223,6 +228,7 @@ impl Simulation {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let occurrence = match rng.u8(..20) {
             _ if let Some(pod_users) = self.pod_users.as_mut().filter(|_| rng.u8(..4) > 0) => pod_users.act(world, rng),
+            _ if self.users.has_elastic_jobs && rng.u8(..3) == 0 => self.users.resize_elastic_job(world, rng),
             0..6 => Some(self.users.create(world, rng)),
             6 => users::delete(world, rng),
             7 => users::suspend(world, rng),
@@ -530,6 +536,8 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
             (!items(&object["status"]["reclaimablePods"]).is_empty(), "Workload's pods reclaimed"),
             (state(object, "Finished") == "True/Succeeded", "Workload finished after its job"),
             (is_deleted(object), "Workload replaced"),
+            (state(object, "Finished") == "True/WorkloadSliceReplaced", "slice replaced"),
+            (state(object, "Finished") == "True/OutOfSync", "slice withdrawn"),
             (name(object).starts_with("gang") && is_true(object, "Finished"), "pod group finished"),
             (is_true(object, "WaitingForReplacementPods"), "pod group waits for replacements"),
             (state(object, "QuotaReserved") == "False/OnHold", "StatefulSet put on hold"),
@@ -550,10 +558,11 @@ fn marks(kind: Kind, object: &Value) -> Vec<&'static str> {
 fn nothing_runs_beyond_quota_usage_adds_up_and_everything_comes_to_rest() {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
     let mut totals = BTreeMap::from(OCCURRENCES.map(|occurrence| (occurrence, 0)));
-    for seed in 0..seeds {
-        let mut simulation = Simulation::new(seed);
+    for (seed, has_elastic_jobs) in (0..seeds / 3).map(|seed| (seed, true)).chain((0..seeds).map(|seed| (seed, false)))
+    {
+        let mut simulation = Simulation::new(seed, has_elastic_jobs);
         let result = catch_unwind(AssertUnwindSafe(|| simulation.run()));
-        assert!(result.is_ok(), "seed {seed} fails, as printed above");
+        assert!(result.is_ok(), "seed {seed} fails, as printed above (elastic jobs: {has_elastic_jobs})");
         simulation.occurrences.iter().for_each(|occurrence| *totals.get_mut(occurrence).unwrap() += 1);
     }
     assert!(totals.values().all(|total| *total > 0), "something no longer happens: {totals:#?}");

@@ -159,9 +159,9 @@ fn its_author_hears_of_what_is_wrong_or_unsupported() {
     }
 
     let elastic = annotation("elastic-job", "true");
-    let decision = around.decide(&Value::Null, &submitted(elastic.clone()));
+    let decision = around.decide(&Value::Null, &submitted(annotation("priority-boost", "5")));
     assert!(
-        matches!(&decision, WebhookDecision::Allow { warnings, .. } if warnings[0].contains("elastic jobs")),
+        matches!(&decision, WebhookDecision::Allow { warnings, .. } if warnings[0].contains("priority boost")),
         "{decision:?}"
     );
     let job_set = with(objects::queued_job_set(TEAM, "a", 1, "1"), elastic);

@@ -27,6 +27,7 @@ use crate::pod_sets::{PodSet, PodShape};
 use crate::requests::{RequestDefaults, on_node};
 use crate::resources::{Amount, FlavorResource, Usage, amount};
 use crate::set_link::SetLink;
+use crate::slice::SliceLink;
 use crate::stored_decisions::pending_kind;
 use crate::topology::TopologyRequest;
 
@@ -50,6 +51,8 @@ pub struct WorkloadRecord {
     pub group_owners: Option<Box<GroupOwners>>,
     /// The StatefulSet or LeaderWorkerSet that it was made for.
     pub set_link: Option<Box<SetLink>>,
+    /// Its place among the Workloads of an elastic job.
+    pub slice: Option<Box<SliceLink>>,
     /// Whether its job was deleted without its dependents.
     pub is_orphan: bool,
     pub has_owners: bool,
@@ -106,8 +109,17 @@ pub struct Reservation {
     pub usage: Usage,
     pub reserved_at: Second,
     pub admitted_at: Option<Second>,
-    /// Whether reclaimable pods have lowered its usage. Nothing records when that happened.
+    /// Whether reclaimable pods, or a smaller count, have lowered its usage. Nothing records when that happened.
     pub has_shrunk: bool,
+    /// Whether it is that of a slice which replaces another.
+    pub is_replacement: bool,
+}
+
+impl Reservation {
+    /// From when its usage is booked. The pods of a replacement are booked under the old slice until it is admitted.
+    pub fn booked_from(&self) -> Second {
+        self.admitted_at.filter(|_| self.is_replacement).unwrap_or(self.reserved_at)
+    }
 }
 
 /// When a Workload finished, and in which ClusterQueue it had quota then.
@@ -126,6 +138,7 @@ impl From<Workload> for WorkloadRecord {
         let unsupported = Feature::in_workload(&workload);
         let Workload { metadata, spec, status } = workload;
         let mut record = Self {
+            slice: SliceLink::of(&metadata, &status).map(Box::new),
             queue: spec.queue_name.clone(),
             priority: spec.priority.unwrap_or(0),
             priority_class: spec.priority_class_ref.clone().map(Box::new),
@@ -183,6 +196,7 @@ impl WorkloadRecord {
             controller: ControllerRef::of(metadata).map(Box::new),
             group_owners: GroupOwners::of(metadata).map(Box::new),
             set_link: SetLink::of(metadata).map(Box::new),
+            slice: None,
             is_orphan: is_orphan(metadata),
             has_owners: !metadata.owner_references.is_empty(),
             is_worker_copy: metadata.labels.contains_key(kueue::MULTIKUEUE_ORIGIN_LABEL),
@@ -215,9 +229,12 @@ impl WorkloadRecord {
         let admission = status.reservation()?;
         let bare = RequestDefaults::bare();
         let usage = self.usage(admission, |set| status.reclaimable(&set.name), bare);
+        let is_lowered = |set: &PodSet| admitted_count(admission, set) > set.count;
         Some(Reservation {
+            is_replacement: self.slice.as_ref().is_some_and(|slice| slice.replaces.is_some()),
             queue: admission.cluster_queue.clone(),
-            has_shrunk: !status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, bare),
+            has_shrunk: (self.slice.is_some() && self.pod_sets.iter().any(is_lowered))
+                || (!status.reclaimable_pods.is_empty() && usage != self.usage(admission, |_| 0, bare)),
             usage,
             reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(self.created_at).as_second(),
             admitted_at: status.since(ConditionType::Admitted).map(|time| time.as_second()),
@@ -266,6 +283,17 @@ impl WorkloadRecord {
         self.group_owners.as_deref().is_some_and(GroupOwners::has_parent)
     }
 
+    /// The name under which its pods are found. Those of a slice go by its chain, since they outlast it.
+    pub fn pods_key(&self) -> Key {
+        let key = &self.revision.key;
+        Key { namespace: key.namespace.clone(), name: self.slice.as_ref().map_or(&key.name, |it| &it.chain).clone() }
+    }
+
+    /// Whether it is a slice that has finished only because another stands for its job.
+    pub fn is_superseded(&self) -> bool {
+        self.slice.as_ref().is_some_and(|slice| slice.is_superseded)
+    }
+
     pub fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|name| *name == IN_USE_FINALIZER)
     }
@@ -310,6 +338,17 @@ impl WorkloadRecord {
         }
         usage
     }
+}
+
+/// For how many pods of a pod set a Workload has quota now.
+pub fn held_count(status: &WorkloadStatus, set: &PodSet) -> u32 {
+    let admitted = status.reservation().map_or(0, |admission| admitted_count(admission, set));
+    admitted.min(set.count.saturating_sub(status.reclaimable(&set.name)))
+}
+
+fn admitted_count(admission: &Admission, set: &PodSet) -> u32 {
+    let assignment = admission.pod_set_assignments.iter().find(|assignment| assignment.name == set.name);
+    assignment.map_or(0, |assignment| assignment.count.unwrap_or(set.count))
 }
 
 /// Whether a Workload's job was deleted without its dependents, so that only a label still names the job.

@@ -1,5 +1,6 @@
 //! A topology assignment, spelled out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::Name;
@@ -49,6 +50,29 @@ impl Placement {
     /// The one of [`Self::leaves`] at a position.
     pub fn leaf(&self, position: usize) -> Option<(&[Name], u32)> {
         Some((self.values.chunks(self.levels.len().max(1)).nth(position)?, *self.counts.get(position)?))
+    }
+
+    /// These places and those of `more`, which must have the same levels. New leaves go at the end.
+    #[must_use]
+    pub fn joined(&self, more: &Self) -> Self {
+        let (mut joined, mut added) = (Self::new(self.levels.clone()), more.leaves().collect::<BTreeMap<_, _>>());
+        for (values, count) in self.leaves() {
+            joined.push(values.iter().cloned(), count.saturating_add(added.remove(values).unwrap_or(0)));
+        }
+        for (values, count) in more.leaves().filter(|(values, _)| added.contains_key(values)) {
+            joined.push(values.iter().cloned(), count);
+        }
+        joined
+    }
+
+    /// The places that it has beyond those of `other`, leaf by leaf.
+    #[must_use]
+    pub fn beyond(&self, other: &Self) -> Self {
+        let (mut rest, others) = (Self::new(self.levels.clone()), other.leaves().collect::<BTreeMap<_, _>>());
+        for (values, count) in self.leaves() {
+            rest.push(values.iter().cloned(), count.saturating_sub(others.get(values).copied().unwrap_or(0)));
+        }
+        rest
     }
 
     pub fn pod_count(&self) -> u64 {

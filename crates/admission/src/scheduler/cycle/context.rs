@@ -55,6 +55,7 @@ impl<'a> Context<'a> {
             queue_usage: self.queue_usage,
             local_queue_ranks: self.local_queue_ranks,
             already_targeted: preemptions.targeted(),
+            replaced_slice: None,
             fair_strategies: &self.settings.fair_strategies,
         }
     }
@@ -69,6 +70,7 @@ impl<'a> Context<'a> {
     ) -> Result<FlavorAssignment, AssignmentFailure> {
         capacity.spend_effort(EFFORT_OF_AN_ASSIGNMENT);
         let preemptor = self.preemptor(&pending.ordering_key, queue, preemptions);
+        let preemptor = Preemptor { replaced_slice: pending.requests.replaced_slice(), ..preemptor };
         assign_flavors(&pending.requests, queue, &mut SimulatingOracle { preemptor, simulation: capacity.simulate() })
     }
 }

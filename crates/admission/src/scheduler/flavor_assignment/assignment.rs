@@ -143,6 +143,8 @@ pub(in crate::scheduler) enum FlavorRejection {
     Nodes { flavor: Name, mismatch: NodeMismatch },
     /// A Budget has too little left for the flavor.
     OverBudget { flavor: Name },
+    /// The slice that the Workload replaces has another flavor.
+    NotHeld { flavor: Name, held: Name },
     /// This amount cannot be had. It includes what the Workload's earlier pod sets were assigned.
     Quota(FlavorResource, Amount),
 }

@@ -153,7 +153,7 @@ impl<Oracle: PreemptionOracle> Chooser<'_, Oracle> {
     ) -> Result<(), AssignmentFailure> {
         assigned.amounts =
             chosen.iter().filter_map(|it| Some((it.clone(), Some(member.total(&it.resource)?)))).collect();
-        if member.count == 0 || !self.queue.places(member.set) {
+        if member.count == 0 || member.set.count_to_place(member.count) == 0 || !self.queue.places(member.set) {
             return Ok(());
         }
         let has_topology = |it: &&FlavorResource| self.queue.topology_levels.contains_key(&it.flavor);

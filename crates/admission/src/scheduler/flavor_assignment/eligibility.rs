@@ -15,6 +15,10 @@ pub(super) fn check(
     group: &ResolvedResourceGroup,
     queue: &ClusterQueue,
 ) -> Result<(), FlavorRejection> {
+    let held = |resource| set.held.as_ref()?.flavors.get(resource);
+    if let Some(held) = group.resources.iter().find_map(held).filter(|held| *held != flavor) {
+        return Err(FlavorRejection::NotHeld { flavor: flavor.clone(), held: held.clone() });
+    }
     node_constraints::check(spec, &set.constraints)
         .and_then(|()| check_topology(set, flavor, group, queue))
         .map_err(|mismatch| FlavorRejection::Nodes { flavor: flavor.clone(), mismatch })?;

@@ -26,6 +26,8 @@ pub(in crate::scheduler) struct Preemptor<'a> {
     pub local_queue_ranks: &'a LocalQueueRanks,
     /// The targets of other preemptors. They are no candidates, because the planned usage already leaves them out.
     pub already_targeted: &'a HashSet<Key>,
+    /// The slice that it replaces. That is no candidate, since its job would stop.
+    pub replaced_slice: Option<&'a Key>,
     /// The strategies of fair sharing. There are none if it is off.
     pub fair_strategies: &'a [FairStrategy],
 }
@@ -114,6 +116,7 @@ impl Preemptor<'_> {
                     && Standing::by_priority_and_age(&workload.ordering_key) < limit
                     && needing_preemption.iter().any(|flavor_resource| workload.usage.get(flavor_resource) > 0)
                     && !self.already_targeted.contains(&workload.ordering_key.key)
+                    && self.replaced_slice != Some(&workload.ordering_key.key)
             });
             candidates.extend(workloads.map(|workload| PreemptionTarget { workload: workload.clone(), node, reason }));
         }

@@ -52,6 +52,9 @@ impl<'a> RoomBound<'a> {
                 ceiling.allows(&pods) && self.emptied.has_room(NodeUsage::ToPlace(&[pods]), Room::Planned)
             })
         };
-        requests.pod_sets.iter().any(|set| set.min_count > 0 && self.queue.places(set) && !fits_somewhere(set))
+        requests
+            .pod_sets
+            .iter()
+            .any(|set| set.min_count > 0 && set.held.is_none() && self.queue.places(set) && !fits_somewhere(set))
     }
 }

@@ -58,7 +58,8 @@ pub(super) fn update_step(group: &PodGroup, workload: &StoredWorkload) -> Option
         let spec = json!({"queueName": queue, "maximumExecutionTimeSeconds": seconds});
         return Some(workload.write_with(Change::Merge(json!({"spec": spec})), effects));
     }
-    let template = WorkloadTemplate { queue: pod.queue.clone(), priority: None, copied_labels: Vec::new() };
+    let template =
+        WorkloadTemplate { queue: pod.queue.clone(), priority: None, copied_labels: Vec::new(), predecessor: None };
     let (workload, composition) = (record.revision.clone(), Composition::of(group).ok()?);
     Some(PodGroupWrite::UpdateWorkload { workload, composition, template }.into_step(effects))
 }

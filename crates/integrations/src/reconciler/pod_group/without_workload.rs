@@ -110,7 +110,10 @@ fn plan<'a>(view: JobView<'a>, group: &PodGroup, Member { pod, .. }: &Member) ->
     let priority = (view.environment.priority_classes.resolve(own_class, pod_class))
         .map_err(|message| Obstacle { reason: "PriorityClassNotFound", message })?;
     let (queue, copied_labels) = (pod.queue.clone(), view.settings.copied_labels.clone());
-    Ok(Plan::Create(composition, WorkloadTemplate { queue, priority: Some(priority), copied_labels }))
+    Ok(Plan::Create(
+        composition,
+        WorkloadTemplate { queue, priority: Some(priority), copied_labels, predecessor: None },
+    ))
 }
 
 /// Makes a pod the owner of the Workload that its user made for it.

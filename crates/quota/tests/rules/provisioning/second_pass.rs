@@ -1,10 +1,12 @@
 //! The room that is set aside for a Workload while its second pass waits for those that it has preempted.
 
+use berth_api::batch::JOB;
 use berth_core::action::ActionResult;
 use berth_core::write::{Event, Outcome};
 
 use super::cloud::*;
 use crate::faults::intercept;
+use crate::jobs::{job, workload_of};
 use crate::topology::{gang, leaves, node};
 use crate::world::*;
 
@@ -158,4 +160,21 @@ fn at_random_no_node_is_promised_twice_and_no_room_stays_set_aside() {
         assert_eq!((cloud.world.admitted(), cloud.names(PROVISIONING_REQUEST)), (vec!["whole"], vec![]), "seed {seed}");
     }
     assert!(preemptions > 8, "{preemptions}");
+}
+
+#[test]
+fn an_elastic_job_that_grows_keeps_its_node_and_only_its_new_pod_is_placed() {
+    let mut cloud = Cloud::empty(json!({}));
+    cloud.queue("main", &[("racks", "100")], with_check());
+    let elastic = json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}});
+    cloud.add(with(job("a", "4"), elastic));
+    let first = workload_of(&cloud.world, "a");
+    cloud.add(node("n2", "r1", 4));
+    cloud.answer(&first, "Provisioned");
+
+    cloud.edit(JOB, "a", json!({"spec": {"parallelism": 2}}));
+    let next = cloud.names(WORKLOAD).into_iter().find(|name| *name != first).unwrap().to_owned();
+    cloud.add(node("n1", "r1", 4));
+    cloud.answer(&next, "Provisioned");
+    assert_eq!((cloud.world.admitted(), leaves(&cloud.world, &next).as_str()), (vec![&*next], "n2 n1"));
 }

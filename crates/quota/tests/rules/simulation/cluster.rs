@@ -33,7 +33,9 @@ pub(super) fn reconcile(world: &mut World, kind: Kind, name: &str) {
         _ if !is_deleted(object) && !owners.is_empty() && !owners.iter().any(exists) => delete(world, kind, name),
         POD if has_any_gate(object) || object["status"]["phase"] != "Pending" => {}
         POD if chosen_node(object).is_some_and(|node| !is_true(world.get(NODE, node), "Ready")) => {}
-        POD if is_queued_by_gate(object) || chosen_node(object).is_some() => bind(world, &object.clone()),
+        POD if is_queued_by_gate(object) || chosen_node(object).or(chain(object)).is_some() => {
+            bind(world, &object.clone())
+        }
         POD => set_phase(world, name, "Running"),
         STATEFUL_SET => reconcile_stateful_set(world, &object.clone()),
         JOB if is_live(object) => reconcile_job(world, &object.clone()),

@@ -80,6 +80,10 @@ pub(super) fn is_left_on_replaced_node(world: &World, pod: &Value) -> bool {
 /// pods are sent to it than it holds.
 pub(super) fn check_room(world: &World, left_out: &BTreeSet<String>) {
     let workloads = world.all(WORKLOAD).filter(|it| holds_quota(it) && !left_out.contains(uid(it)));
+    let beyond_old_slice = |workload| {
+        let shared: BTreeMap<_, _> = replaced_slice(world, workload).into_iter().flat_map(promised).collect();
+        promised(workload).map(move |(node, cpus)| (node.clone(), (cpus - shared.get(&node).unwrap_or(&0)).max(0)))
+    };
     let is_counted = |pod: &&Value| {
         let workload =
             pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"].as_str().map(|it| world.get(WORKLOAD, it));
@@ -89,7 +93,9 @@ pub(super) fn check_room(world: &World, left_out: &BTreeSet<String>) {
         .all(POD)
         .filter(is_counted)
         .filter_map(|pod| Some((pod["spec"]["nodeName"].as_str()?.to_owned(), cpus(pod))));
-    for (what, taken) in [("promised", workloads.flat_map(promised).collect::<Vec<_>>()), ("bound", bound.collect())] {
+    for (what, taken) in
+        [("promised", workloads.flat_map(beyond_old_slice).collect::<Vec<_>>()), ("bound", bound.collect())]
+    {
         let mut by_node = BTreeMap::<_, i64>::new();
         taken.into_iter().for_each(|(node, cpus)| *by_node.entry(node).or_default() += cpus);
         assert!(by_node.values().all(|cpus| *cpus <= CPUS.into()), "too much is {what}: {by_node:?}");

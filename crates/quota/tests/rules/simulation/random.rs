@@ -1,6 +1,7 @@
 //! Random queues, Workloads, jobs and pods.
 
 use berth_api::kueue::pods::*;
+use berth_workload::slice::ELASTIC_ANNOTATION;
 use fastrand::Rng;
 
 use crate::world::*;
@@ -72,6 +73,14 @@ pub(super) fn job(rng: &mut Rng, name: &str) -> Value {
         job["metadata"]["annotations"] = json!({"kueue.x-k8s.io/job-min-parallelism": "1"});
     }
     queued(rng, job)
+}
+
+/// An elastic Job as the webhook stores it. It has completions left when it grows.
+pub(super) fn elastic_job(rng: &mut Rng, name: &str) -> Value {
+    let job = objects::job(TEAM, name, &rng.u32(1..3).to_string(), "ready");
+    let template = json!({"spec": {"schedulingGates": [{"name": ELASTIC_GATE}]}});
+    let spec = json!({"parallelism": rng.u32(1..3), "completions": rng.u32(3..9), "template": template});
+    queued(rng, with(job, json!({"metadata": {"annotations": {ELASTIC_ANNOTATION: "true"}}, "spec": spec})))
 }
 
 pub(super) fn job_set(rng: &mut Rng, name: &str) -> Value {

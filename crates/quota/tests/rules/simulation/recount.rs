@@ -41,7 +41,11 @@ pub(super) fn count_reservations(world: &World, left_out: &BTreeSet<String>) -> 
         let queue = workload["status"]["admission"]["clusterQueue"].as_str().unwrap();
         for assignment in assignments(workload).iter().filter(|it| it["count"] != 0) {
             let flavor = FLAVORS.iter().position(|flavor| assignment["flavors"]["cpu"] == *flavor).unwrap();
-            counts.entry((queue.into(), flavor)).or_default().used += reserved_cpus(workload, assignment);
+            // The pods of a slice that is being replaced are those of the next.
+            let old = replaced_slice(world, workload).filter(|old| !left_out.contains(uid(old)));
+            let shared = old.map_or(0, |old| reserved_cpus(old, &assignments(old)[0]));
+            counts.entry((queue.into(), flavor)).or_default().used +=
+                (reserved_cpus(workload, assignment) - shared).max(0);
         }
     }
     let nodes: Vec<_> = world.all(CLUSTER_QUEUE).chain(world.all(COHORT)).map(|node| (parent(node), node)).collect();
@@ -82,7 +86,8 @@ pub(super) fn find_overdraft<'a>(before: &Counts, after: &'a Counts) -> Option<(
 /// Checks that every unsuspended job has an admitted Workload, and returns the UIDs of those.
 pub(super) fn check_started_jobs_are_admitted(world: &World) -> Vec<&str> {
     let admitted = |(_, job)| {
-        let workload = dependents(world, WORKLOAD, job).find(|it| holds_quota(it) && is_true(it, "Admitted"));
+        let workload = dependents(world, WORKLOAD, job)
+            .find(|it| holds_quota(it) && is_true(it, "Admitted") && replaced_slice(world, it).is_none());
         uid(workload.unwrap_or_else(|| panic!("{} is unsuspended without an admitted Workload", name(job))))
     };
     queued_jobs(world).filter(|(_, job)| !is_suspended(job)).map(admitted).collect()
@@ -97,7 +102,7 @@ pub(super) fn check_pods_are_reserved(world: &World, enlarged: &BTreeSet<String>
     for pod in world.all(POD).filter(|pod| may_run(pod) && !nodes::is_left_on_replaced_node(world, pod)) {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
         let place = [
-            &metadata["annotations"]["kueue.x-k8s.io/workload"],
+            &paying_workload(world, pod)["metadata"]["name"],
             &metadata["labels"]["kueue.x-k8s.io/podset"],
             &metadata["labels"]["kueue.x-k8s.io/cluster-queue-name"],
             &spec["nodeSelector"]["pool"],
@@ -135,7 +140,13 @@ pub(super) fn check_at_rest(world: &World, submitted: &BTreeMap<String, Value>) 
         assert!(is_for_quota(why) || (is_for_pods(pending) && lacks_pods), "{} waits: {why}", name(pending));
     }
     for (_, job) in queued_jobs(world) {
-        let workloads: Vec<_> = dependents(world, WORKLOAD, job).collect();
+        let is_superseded =
+            |it: &Value| ["True/WorkloadSliceReplaced", "True/OutOfSync"].contains(&&*state(it, "Finished"));
+        let workloads = dependents(world, WORKLOAD, job).filter(|it| !is_superseded(it));
+        let (next, workloads): (Vec<_>, Vec<_>) = workloads.partition(|it| replaced_slice(world, it).is_some());
+        let is_held = |pod: &Value| has_not_ended(pod) && is_elastic(job) && has_any_gate(pod);
+        assert!(next.len() <= 1 && !next.iter().any(|it| holds_quota(it)), "{} is left between two slices", name(job));
+        assert_eq!(dependents(world, POD, job).any(is_held), !next.is_empty(), "the gated pods of {}", name(job));
         let [workload] = workloads[..] else { panic!("{} has {} Workloads", name(job), workloads.len()) };
         assert!(!is_true(workload, "Finished") && !is_deleted(workload), "{} has lost its Workload", name(job));
         assert_eq!(workload["spec"]["queueName"], job["metadata"]["labels"][objects::QUEUE_LABEL]);

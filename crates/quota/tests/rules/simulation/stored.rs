@@ -5,6 +5,7 @@ use berth_api::jobset::JOB_SET;
 use berth_api::kueue::pods::{ADMISSION_GATE, GROUP_NAME_KEY, MANAGED_FINALIZER, ROLE_HASH_ANNOTATION};
 use berth_api::kueue::{HOSTNAME_LABEL, WORKLOAD};
 use berth_api::meta::Kind;
+use berth_workload::slice::{ELASTIC_ANNOTATION, REPLACEMENT_ANNOTATION, SLICE_NAME_ANNOTATION};
 
 use crate::world::*;
 
@@ -68,6 +69,30 @@ pub(super) fn holds_quota(workload: &Value) -> bool {
     is_true(workload, "QuotaReserved") && !is_true(workload, "Finished")
 }
 
+pub(super) fn is_elastic(object: &Value) -> bool {
+    object["metadata"]["annotations"][ELASTIC_ANNOTATION] == "true"
+}
+
+/// The name of the chain that a slice or a pod of an elastic job is in.
+pub(super) fn chain(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"][SLICE_NAME_ANNOTATION].as_str()
+}
+
+/// The slice that a Workload is to replace, while that has quota.
+pub(super) fn replaced_slice<'a>(world: &'a World, workload: &Value) -> Option<&'a Value> {
+    let (_, old) = workload["metadata"]["annotations"][REPLACEMENT_ANNOTATION].as_str()?.split_once('/')?;
+    Some(world.get(WORKLOAD, old)).filter(|old| holds_quota(old))
+}
+
+/// The Workload that a started pod runs under, or null. For that of an elastic job it is the current slice.
+pub(super) fn paying_workload<'a>(world: &'a World, pod: &Value) -> &'a Value {
+    let is_current = |it: &&Value| chain(it) == chain(pod) && holds_quota(it) && replaced_slice(world, it).is_none();
+    match (chain(pod), pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"].as_str()) {
+        (None, Some(workload)) => world.get(WORKLOAD, workload),
+        _ => chain(pod).and_then(|_| world.all(WORKLOAD).find(is_current)).unwrap_or(&Value::Null),
+    }
+}
+
 /// Whether a Workload was made by a user, and not for a job.
 pub(super) fn is_bare(workload: &Value) -> bool {
     name(workload).starts_with("bare")
@@ -111,7 +136,9 @@ pub(super) fn chosen_node(pod: &Value) -> Option<&str> {
 
 /// Whether a pod runs, or nothing keeps it from starting.
 pub(super) fn may_run(pod: &Value) -> bool {
-    has_not_ended(pod) && !has_any_gate(pod) && (!is_deleted(pod) || finalizers(pod).any(|it| it == KUBELET))
+    let is_on_node =
+        finalizers(pod).any(|it| it == KUBELET) && (chain(pod).is_none() || pod["spec"]["nodeName"].is_string());
+    has_not_ended(pod) && !has_any_gate(pod) && (!is_deleted(pod) || is_on_node)
 }
 
 pub(super) fn finalizers(object: &Value) -> impl Iterator<Item = &str> {

@@ -19,6 +19,7 @@ use crate::world::*;
 pub(super) struct Users {
     pub creates_bare_workloads: bool,
     pub asks_for_topology: bool,
+    pub has_elastic_jobs: bool,
     /// Each job's spec, as its user last left it.
     pub submitted: BTreeMap<String, Value>,
     /// The Workloads whose Job was enlarged while it ran.
@@ -30,11 +31,14 @@ impl Users {
     pub(super) fn create(&mut self, world: &mut World, rng: &mut Rng) -> &'static str {
         self.arrivals += 1;
         let (mut object, what) = match rng.u8(..if self.creates_bare_workloads { 7 } else { 3 }) {
+            0 | 1 if self.has_elastic_jobs => {
+                (random::elastic_job(rng, &format!("job{}", self.arrivals)), "elastic Job created")
+            }
             0 => (random::job_set(rng, &format!("set{}", self.arrivals)), "JobSet created"),
             1 | 2 => (random::job(rng, &format!("job{}", self.arrivals)), "Job created"),
             _ => (random::bare_workload(rng, &format!("bare{}", self.arrivals)), "bare Workload created"),
         };
-        if self.asks_for_topology {
+        if self.asks_for_topology && !is_elastic(&object) {
             random::ask_for_topology(rng, &mut object);
         }
         self.submitted.insert(name(&object).into(), object["spec"].clone());
@@ -54,8 +58,15 @@ impl Users {
         })
     }
 
+    pub(super) fn resize_elastic_job(&mut self, world: &mut World, rng: &mut Rng) -> Option<&'static str> {
+        let ((_, job), size) = (random_job(world, rng, |_, job| is_elastic(job))?, rng.u8(..5));
+        self.submitted.get_mut(name(&job)).unwrap()["parallelism"] = json!(size);
+        world.change(JOB, name(&job), json!({"spec": {"parallelism": size}}));
+        Some("elastic Job resized")
+    }
+
     pub(super) fn resize(&mut self, world: &mut World, rng: &mut Rng) -> Option<&'static str> {
-        let (_, job) = random_job(world, rng, |kind, _| kind == JOB)?;
+        let (_, job) = random_job(world, rng, |kind, job| kind == JOB && !is_elastic(job))?;
         let before = number(&job["spec"]["parallelism"]);
         let after = (before + rng.i64(0..2)) % 3 + 1;
         if after > before && !is_suspended(&job) {
