@@ -65,7 +65,7 @@ monitoring:
   labels: {}
 
 networkPolicy:
-  # Creates NetworkPolicies that let in only metrics scrapes and webhook calls. They do not limit what goes out.
+  # Creates NetworkPolicies that let in only metrics scrapes and the API server's calls. They do not limit what goes out.
   enabled: false
   # The NetworkPolicy peers that may scrape. If empty, anyone may.
   metricsFrom: []
@@ -214,6 +214,11 @@ quota:
   config: {}
   # The text of a file that holds Kueue's Configuration, for --set-file. The keys of quota.config are laid over it.
   configFile: ""
+  visibility:
+    # Serves Kueue's visibility API in admit mode. It needs the webhook, whose certificate it shares.
+    enabled: true
+    # The pods' port for it, which the API server must be able to reach. config.visibilityServer.bindPort wins over it.
+    port: 8082
   webhook:
     # Serves the webhook. Without it, queued jobs must be created suspended, and v1beta1 is not served.
     enabled: true

@@ -71,6 +71,27 @@ fn a_kind_that_is_queued_is_not_denied_even_if_the_values_list_it() -> Result<()
 }
 
 #[test]
+fn the_visibility_api_follows_its_values_and_the_configuration() -> Result<()> {
+    for (values, address) in [
+        ("quota.replicas=1", Some(":8082")),
+        ("quota.visibility.port=10250", Some(":10250")),
+        ("quota.config.visibilityServer.bindPort=9000,quota.config.visibilityServer.bindAddress=::", Some(":::9000")),
+        ("quota.config.featureGates.VisibilityOnDemand=false", None),
+        ("quota.visibility.enabled=false", None),
+        ("quota.webhook.enabled=false", None),
+        ("quota.mode=observe", None),
+    ] {
+        let rendered = Release::render("berth", &[values])?;
+        let arguments = pod_of(&rendered, "quota")["spec"]["containers"][0]["args"].take();
+        let mut arguments = arguments.as_array().into_iter().flatten().filter_map(Value::as_str);
+        assert_eq!(arguments.find_map(|it| it.strip_prefix("--visibility-bind-address=")), address, "{values}");
+        assert_eq!(json!(rendered).to_string().contains("apiservices"), address.is_some(), "{values}");
+        assert!(rendered.iter().all(|it| it["kind"] != "APIService"));
+    }
+    Ok(())
+}
+
+#[test]
 fn typos_in_values_are_refused() {
     for (typo, words) in [
         ("quota.replica=3", "replica"),
@@ -81,6 +102,8 @@ fn typos_in_values_are_refused() {
         ("tolerations=all", "array"),
         ("quota.webhook.port=443", "minimum"),
         ("quota.webhook.port=8080", "must differ"),
+        ("quota.visibility.port=9443", "must differ"),
+        ("quota.webhook.enabled=false,quota.config.visibilityServer.bindPort=9000", "visibilityServer needs"),
         ("commonLabels.tier=1", "string"),
         ("metrics.certSecret=mine", "without metrics.secure"),
     ] {

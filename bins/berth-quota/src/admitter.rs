@@ -115,6 +115,11 @@ impl Controller for AdmitterController {
         let message = match message {
             Message::Nodes(pair_number, change) => self.node_watches.receive(pair_number, change).map(Message::Seen),
             Message::Provisioning(run_number, news) => return self.provisioning.receive(run_number, *news),
+            Message::Visibility(question) if self.driver.are_watches_complete() => {
+                // The caller may have gone.
+                let _ = question.reply.send(question.query.answer(&self.driver.engine, now));
+                None
+            }
             other => Some(other),
         };
         let Some(message) = message else { return };

@@ -71,6 +71,8 @@ impl<E: Engine> EngineDriver<E> {
             Message::Nodes(..) => Vec::new(),
             // The engine learns of these only through the Workloads.
             Message::Provisioning(..) => Vec::new(),
+            // An admitter answers these if its watches are complete.
+            Message::Visibility(_) => Vec::new(),
         }
     }
 

@@ -13,6 +13,7 @@ mod observer;
 mod optional_watches;
 mod outside_quota;
 mod provisioning;
+mod visibility;
 mod watches;
 mod webhook;
 
@@ -28,6 +29,7 @@ use jiff::SignedDuration;
 use crate::admitter::AdmitterController;
 use crate::observer::ObserverController;
 use crate::outside_quota::{OutsideQuotaFlags, OutsideQuotaReporter};
+use crate::visibility::VisibilityFlags;
 
 const PROGRAM: &str = "berth-quota";
 
@@ -62,6 +64,9 @@ struct Flags {
     webhook: WebhookFlags,
 
     #[command(flatten)]
+    visibility: VisibilityFlags,
+
+    #[command(flatten)]
     common: CommonFlags,
 }
 
@@ -82,9 +87,11 @@ fn main() -> ExitCode {
     flags.common.tls.clone_from(&config.tls);
     match flags.mode {
         Mode::Admit => berth_runtime::run(PROGRAM, &flags.common, |setup| {
+            let visibility_server = config.visibility;
             let settings = settings(&flags, config);
             let handler = webhook::WebhookHandler::new(setup, settings.jobs().clone())?;
             setup.serve_webhook(&flags.webhook, &conversion::KINDS, handler)?;
+            visibility::serve(setup, &flags.visibility, visibility_server)?;
             let reporter = OutsideQuotaReporter::new(setup, &flags.outside_quota, settings.jobs().clone())?;
             AdmitterController::new(
                 setup,

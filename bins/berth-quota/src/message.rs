@@ -1,13 +1,15 @@
 //! What the watches and the writer tell a controller.
 
+use berth_api::kueue::visibility::PendingWorkload;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::view::View;
 use berth_provisioning::{TaskResult, WatchedChange};
-use berth_quota_rules::Input;
 use berth_quota_rules::outside::PodUse;
+use berth_quota_rules::{Input, NoQueue, PendingQuery};
 use berth_runtime::Update;
 use berth_workload::action::{Sample, Subject};
+use tokio::sync::oneshot;
 
 /// A message to the controller's loop.
 pub(crate) enum Message {
@@ -23,6 +25,13 @@ pub(crate) enum Message {
     Nodes(u64, NodeChange),
     /// The controller for ProvisioningRequests has news. The number is that of the run of its watches.
     Provisioning(u64, Box<ProvisioningNews>),
+    Visibility(Box<VisibilityQuestion>),
+}
+
+/// A question of the visibility API. It is dropped unanswered while the watches are incomplete.
+pub(crate) struct VisibilityQuestion {
+    pub query: PendingQuery,
+    pub reply: oneshot::Sender<Result<Vec<PendingWorkload>, NoQueue>>,
 }
 
 /// What the watches and the tasks of the controller for ProvisioningRequests deliver.

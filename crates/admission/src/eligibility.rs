@@ -257,7 +257,11 @@ fn charged_for_pods(
 }
 
 /// A Workload's position in the queue order. As in Kueue, some evictions move it to the back.
-fn ordering_key(record: &WorkloadRecord, status: &WorkloadStatus, settings: &AdmissionSettings) -> OrderingKey {
+pub(crate) fn ordering_key(
+    record: &WorkloadRecord,
+    status: &WorkloadStatus,
+    settings: &AdmissionSettings,
+) -> OrderingKey {
     let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
     let goes_to_the_back = status.is_evicted_for(EvictionReason::AdmissionCheck)
         || (by_eviction && status.is_evicted_for(EvictionReason::PodsReadyTimeout));

@@ -17,6 +17,7 @@ mod pacing;
 mod pending_demand;
 mod placement_overview;
 mod placements;
+mod queue_order;
 mod queue_states;
 mod queue_status;
 mod reconciler;
@@ -39,6 +40,7 @@ pub use explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall,
 pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
 pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use placement_overview::{ClosestDomain, PlacementOverview, RoomHolder, RoomHolderKind};
+pub use queue_order::{fed_cluster_queue, queue_order};
 pub use queue_states::{QueueState, QueueStates};
 pub use queue_status::metrics::{
     CohortMetrics, LocalQueueMetrics, ObjectMetrics, QueueActivity, QueueMetrics, ResourceMetrics,

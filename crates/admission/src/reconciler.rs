@@ -107,7 +107,12 @@ impl AdmissionReconciler {
     /// Drops the decisions of an earlier term. The caller must then rebuild.
     pub fn begin_term(&mut self, workloads: &WorkloadStore) {
         self.reservations.begin_term(workloads);
-        self.states.local_queue_usages.iter_mut().for_each(|usages| usages.begin_term());
+        self.forget_local_queue_usages();
+    }
+
+    /// Drops what LocalQueues have used, which only a leader keeps current.
+    pub fn forget_local_queue_usages(&mut self) {
+        self.states.local_queue_usages.iter_mut().for_each(|usages| usages.forget());
     }
 
     /// Distrusts every reservation whose job has not started, since it may be a former leader's late write.

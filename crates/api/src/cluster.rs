@@ -31,6 +31,8 @@ pub const ADMISSION_POLICY: Kind =
 pub const ADMISSION_POLICY_BINDING: Kind =
     &KindInfo::cluster_scoped(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
 pub const API_SERVICE: Kind = &KindInfo::cluster_scoped("apiregistration.k8s.io/v1", "APIService", "apiservices");
+pub const CLUSTER_ROLE: Kind = &KindInfo::cluster_scoped("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
+pub const ENDPOINT_SLICE: Kind = &KindInfo::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub const DEPLOYMENT: Kind = &KindInfo::namespaced("apps/v1", "Deployment", "deployments");
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 

@@ -25,6 +25,10 @@ impl ControllerRef {
         self.reference.api_version == kind.api_version && self.reference.kind == kind.name
     }
 
+    pub fn reference(&self) -> &OwnerReference {
+        &self.reference
+    }
+
     pub fn uid(&self) -> &std::sync::Arc<str> {
         &self.reference.uid
     }

@@ -21,11 +21,12 @@ pub mod outside;
 mod settings;
 mod simulation;
 mod unsupported_use;
+mod visibility;
 
 pub use admitter::Admitter;
 pub use audit::Drift;
 pub use berth_admission::EFFORT_BETWEEN_PAUSES;
-pub use config::{ConfigError, Configuration, FeatureGates};
+pub use config::{ConfigError, Configuration, FeatureGates, VisibilityServer};
 pub use engine::{Engine, Observations};
 pub use hand_back::{hand_back_warning, owner_at_risk};
 pub use input::Input;
@@ -33,3 +34,4 @@ pub use observer::Observer;
 pub use settings::Settings;
 pub use simulation::{Forecast, Overview, Simulation};
 pub use unsupported_use::{UnsupportedUse, unsupported_gated_use};
+pub use visibility::{NoQueue, PendingQuery};

@@ -156,6 +156,13 @@ impl Client {
         }
     }
 
+    /// Creates an object by server-side apply, the only way of creating that RBAC can limit to a name. It is not forced,
+    /// so it fails with a conflict if someone else has made the object with other values.
+    pub(crate) async fn create_by_name(&self, kind: Kind, key: &Key, object: &Value) -> Result<(), ApiError> {
+        let path = format!("{}?fieldManager={}", kind.object_path(key), self.program);
+        self.send::<Value>(&Call::apply(path, object)).await.map(drop)
+    }
+
     pub async fn write(&self, kind: Kind, target: Revision, change: Change) -> Result<(), ApiError> {
         call_with_retries(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT)
             .await

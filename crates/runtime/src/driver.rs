@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 
+use crate::aggregation::PlannedApi;
 use crate::api::Connection;
 use crate::client::Connector;
 use crate::clock::ServerClock;
@@ -22,6 +23,7 @@ use crate::lease::{Election, Leadership, Timing, sleep_until};
 use crate::metrics::Metrics;
 use crate::metrics_server::{self, Protection};
 use crate::rate_limiter::RateLimiter;
+use crate::role::Role;
 use crate::server::Readiness;
 use crate::setup::{Inbound, Plan, Setup};
 use crate::transport::Transport;
@@ -78,7 +80,8 @@ pub(crate) async fn drive<C: Controller>(
     let ready = Arc::new(Readiness::default());
     let serves_webhook = plan.webhook.is_some();
     let address = flags.metrics.metrics_bind_address.clone();
-    let tasks = background.spawn(serve(address, protection, plan.webhook.take(), ready.clone())).await??;
+    let tasks =
+        background.spawn(serve(address, protection, plan.webhook.take(), plan.api.take(), ready.clone())).await??;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let restored = Arc::new(Notify::new());
@@ -127,11 +130,12 @@ pub(crate) async fn drive<C: Controller>(
     Ok(())
 }
 
-/// Starts serving the metrics and the webhook. Returns the webhook's tasks.
+/// Starts serving the metrics, the webhook and the aggregated API. Returns the tasks of the last two.
 async fn serve(
     address: BindAddress,
     protection: Option<Protection>,
     webhook: Option<PlannedWebhook>,
+    api: Option<PlannedApi>,
     ready: Arc<Readiness>,
 ) -> anyhow::Result<JoinSet<()>> {
     let listener = (server::bind(&address).await)
@@ -141,6 +145,9 @@ async fn serve(
     match webhook {
         Some(webhook) => tasks.extend(webhook.start(ready.clone()).await?),
         None => ready.set_certified(),
+    }
+    if let Some(api) = api {
+        tasks.extend(api.start().await?);
     }
     tokio::spawn(metrics_server::serve(listener, ready, protection));
     Ok(tasks)
@@ -255,11 +262,12 @@ impl<C: Controller> Driver<C> {
             self.change_role(term, active_holder.as_ref().map(|(event, _)| event));
         }
 
+        let role = self.role();
+        self.plan.role.send_if_modified(|known| std::mem::replace(known, role) != role);
+
         let mut wake_at = active_holder.map(|(_, until)| until);
         if let Some(writer) = &mut self.writer {
-            if !self.standing_down
-                && self.plan.competing_lease.as_ref().is_none_or(|competing_lease| competing_lease.is_known())
-            {
+            if role == Role::Leader {
                 // Start waiting writes and free the slots of overdue ones first, so that the controller sees the real
                 // room.
                 writer.advance();
@@ -271,6 +279,15 @@ impl<C: Controller> Driver<C> {
             wake_at = wake_at.into_iter().chain(writer.dispatch()).min();
         }
         wake_at
+    }
+
+    fn role(&self) -> Role {
+        let is_competitor_known = self.plan.competing_lease.as_ref().is_none_or(|lease| lease.is_known());
+        match self.writer {
+            Some(_) if self.standing_down => Role::StandingDown,
+            Some(_) if is_competitor_known => Role::Leader,
+            _ => Role::Standby,
+        }
     }
 
     /// Ends the former term, if any, and starts the new one unless this replica is standing by or standing down.

@@ -144,7 +144,7 @@ pub(crate) enum LogFormat {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct BindAddress {
+pub struct BindAddress {
     /// The host to bind, or empty for every address.
     pub host: String,
     pub port: u16,
@@ -181,7 +181,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
     duration::parse(text).map(|duration| duration.unsigned_abs())
 }
 
-pub(crate) fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
+pub fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
     let expected = "expected an address such as :8080 or 127.0.0.1:8080";
     let (host, port) = text.rsplit_once(':').ok_or(expected)?;
     Ok(BindAddress { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().map_err(|_| expected)? })

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod aggregation;
 mod api;
 mod client;
 mod clock;
@@ -19,6 +20,8 @@ mod metrics_server;
 mod rate_limiter;
 pub mod registry;
 mod request;
+mod reviews;
+mod role;
 mod server;
 mod setup;
 mod threads;
@@ -34,16 +37,20 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 
 pub use action::carry_out;
+pub use aggregation::{AggregatedApi, ApiGroup, StatusError, SubresourceRequest};
 pub use api::Api;
 pub use berth_core::write::Rank;
 pub use clock::ServerClock;
 pub use direct::{Client, WatchEvent};
 pub use events::Repeat;
 pub use files::read_text;
-pub use flags::{ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_duration, parse_flags, parse_name};
+pub use flags::{
+    BindAddress, ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_address, parse_duration, parse_flags,
+    parse_name,
+};
 pub use logging::one_line;
 pub use request::ApiError;
-pub use setup::{Setup, StandDownState};
+pub use setup::{Mailbox, Setup, StandDownState};
 pub use watch::{Discovery, Removal, Source, Update, Watch, WatchHandle, Watches};
 pub use webhook::{Webhook, WebhookFlags};
 pub use writer::Writer;

@@ -96,6 +96,10 @@ impl Call {
         Self { method, path, content_type: JSON, body: body.to_string().into(), is_watch: false }
     }
 
+    pub(crate) fn apply(path: String, object: &Value) -> Self {
+        Self { content_type: APPLY_PATCH, ..Self::json(Method::PATCH, path, object) }
+    }
+
     /// Builds the request for a write. Every write gets its UID and resourceVersion preconditions here, so none can be
     /// sent without them.
     pub(crate) fn write(Write { kind, target, change }: Write, program: &str) -> Self {

@@ -1,4 +1,4 @@
-//! What the metrics server and the webhook share: readiness, listening, and the limits on connections.
+//! What the servers of the metrics, the webhook and the aggregated API share: readiness, listening, and the limits on connections.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use crate::flags::BindAddress;
 
 pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+pub(crate) const JSON: &str = "application/json";
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
@@ -77,7 +78,7 @@ where
     }
 }
 
-/// The HTTP settings of both servers. `header_timeout` is how long to wait for the headers of each request.
+/// The HTTP settings of every server. `header_timeout` is how long to wait for the headers of each request.
 pub(crate) fn http(header_timeout: Duration) -> http1::Builder {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(MAX_HEADER_BYTES);

@@ -11,10 +11,12 @@ use futures::future::BoxFuture;
 use prometheus::IntGauge;
 use tokio::sync::{mpsc, watch};
 
+use crate::aggregation::{AggregatedApi, PlannedApi};
 use crate::clock::ServerClock;
 use crate::direct::Client;
-use crate::flags::ScopeFlags;
+use crate::flags::{BindAddress, ScopeFlags};
 use crate::lease::CompetingLease;
+use crate::role::Role;
 use crate::watch::{Context, Epoch, LivenessRegistry, Signal, Source, Update, Watch, Watcher, Watches};
 use crate::webhook::{PlannedWebhook, Webhook, WebhookFlags};
 
@@ -43,6 +45,8 @@ pub(crate) struct Plan {
     pub tasks: Vec<BoxFuture<'static, ()>>,
     pub competing_lease: Option<CompetingLease>,
     pub webhook: Option<PlannedWebhook>,
+    pub api: Option<PlannedApi>,
+    pub role: watch::Sender<Role>,
     pub dry_run: bool,
     pub lists_each_term: bool,
 }
@@ -56,7 +60,21 @@ impl StandDownState {
     }
 }
 
+/// A handle by which a task on another thread sends messages to the controller.
+pub struct Mailbox<M>(mpsc::Sender<Signal<Inbound<M>>>);
+
+impl<M> Mailbox<M> {
+    /// Sends a message, which is dropped if the main loop has ended.
+    pub async fn send(&self, message: M) {
+        let _ = self.0.send(Signal::Message(Inbound::Controller(message))).await;
+    }
+}
+
 impl<M: Send + 'static> Setup<M> {
+    pub fn mailbox(&self) -> Mailbox<M> {
+        Mailbox(self.signals.clone())
+    }
+
     /// A client for a webhook to use. It needs no leadership.
     pub fn client(&self) -> Client {
         self.background_client.clone()
@@ -138,6 +156,12 @@ impl<M: Send + 'static> Setup<M> {
         webhook: impl Webhook,
     ) -> anyhow::Result<()> {
         self.plan.webhook = PlannedWebhook::new(self, flags, converted, webhook)?;
+        Ok(())
+    }
+
+    /// Serves an aggregated API. Call it after [`Self::serve_webhook`], whose certificate and Service it shares.
+    pub fn serve_api(&mut self, address: BindAddress, api: impl AggregatedApi) -> anyhow::Result<()> {
+        self.plan.api = Some(PlannedApi::new(self, address, api)?);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The TLS configuration of the webhook and the metrics port, with a certificate that can be replaced while they run.
+//! The TLS configuration of berth's servers, with a certificate that can be replaced while they run.
 
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -11,7 +11,8 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use tokio_rustls::rustls::sign::CertifiedKey;
 
 /// How often a mounted certificate is read again, since nothing signals that its files have changed.
@@ -53,10 +54,27 @@ impl CertificateResolver {
         Arc::new(Self { server, key: RwLock::default() })
     }
 
+    /// A resolver with a certificate for `host` that lasts as long as the process.
+    pub(crate) fn self_signed(server: &'static str, host: &str) -> anyhow::Result<Arc<Self>> {
+        let (made, resolver) = (rcgen::generate_simple_self_signed([host.to_owned()])?, Self::new(server));
+        let key = made.signing_key.serialize_pem();
+        resolver.set_certificate(&Credentials::from_pem(&made.cert.pem(), &key, String::new())?);
+        Ok(resolver)
+    }
+
     pub(crate) fn acceptor(self: Arc<Self>, options: &TlsOptions) -> anyhow::Result<TlsAcceptor> {
+        self.acceptor_for(options, WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// An acceptor that asks callers for the certificates that `clients` wants.
+    pub(crate) fn acceptor_for(
+        self: Arc<Self>,
+        options: &TlsOptions,
+        clients: Arc<dyn ClientCertVerifier>,
+    ) -> anyhow::Result<TlsAcceptor> {
         let builder = ServerConfig::builder_with_provider(server_provider(options).into())
             .with_safe_default_protocol_versions()?;
-        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)).into())
+        Ok(Arc::new(builder.with_client_cert_verifier(clients).with_cert_resolver(self)).into())
     }
 
     pub(crate) fn set_certificate(&self, credentials: &Credentials) {

@@ -59,6 +59,10 @@ impl Client {
         Ok(answer)
     }
 
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.call(Method::GET, path, &Value::Null)
+    }
+
     pub fn post(&self, path: &str, body: &Value) -> Result<Value> {
         self.call(Method::POST, path, body)
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::real_node::{NODE_ADDRESS, SERVICE_RANGE};
-use crate::{Versions, audit, free_port, program};
+use crate::{ClientCertificate, Versions, audit, free_port, program};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -61,6 +61,13 @@ impl ControlPlane<'_> {
             "--service-account-issuer=testbed",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
+            "--requestheader-client-ca-file=front-proxy-ca.crt",
+            "--requestheader-allowed-names=front-proxy-client",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+            "--proxy-client-cert-file=front-proxy.crt",
+            "--proxy-client-key-file=front-proxy.key",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ]);
         if self.purpose != Purpose::RealNode {
@@ -105,11 +112,15 @@ impl ControlPlane<'_> {
         Ok(command)
     }
 
-    /// Writes the service account keys and the token file. Returns the administrator's token.
+    /// Writes the service account keys, the front proxy's certificate and the token file. Returns the administrator's token.
     pub(crate) fn write_credentials(&self) -> Result<String> {
         let key = rcgen::KeyPair::generate()?;
         fs::write(self.scratch.join("accounts.key"), key.serialize_pem())?;
         fs::write(self.scratch.join("accounts.pub"), key.public_key_pem())?;
+        let front_proxy = ClientCertificate::issue("front-proxy-client")?;
+        fs::write(self.scratch.join("front-proxy-ca.crt"), front_proxy.authority)?;
+        fs::write(self.scratch.join("front-proxy.crt"), front_proxy.certificate)?;
+        fs::write(self.scratch.join("front-proxy.key"), front_proxy.key)?;
         let token = format!("{:032x}", fastrand::u128(..));
         fs::write(self.scratch.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         Ok(token)

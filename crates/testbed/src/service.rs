@@ -58,9 +58,10 @@ impl Service {
     }
 }
 
-/// Makes a webhook configuration call `origin` in place of a Service.
+/// Makes a webhook configuration call `origin` in place of a Service. An entry for another of its ports stays.
 pub(crate) fn point_at(origin: &str, configuration: &mut Value) {
-    for webhook in configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+    let webhooks = configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+    for webhook in webhooks.filter(|it| it["clientConfig"]["service"]["port"].is_null()) {
         webhook["clientConfig"] =
             json!({"url": format!("{origin}{}", text(&webhook["clientConfig"]["service"]["path"]))});
     }

@@ -164,7 +164,9 @@ groups:
       - alert: BerthWebhookFailing
         expr: >-
           max(increase(
-            apiserver_admission_webhook_rejection_count{name=~".+[.]berth[.]dev", error_type="calling_webhook_error"}[5m]
+            apiserver_admission_webhook_rejection_count{
+              name=~".+[.]berth[.]dev", name!="visibility.quota.berth.dev", error_type="calling_webhook_error"
+            }[5m]
           )) > 0
         for: 10m
         labels: {severity: critical, reason: Unreachable}

@@ -33,6 +33,14 @@ app.kubernetes.io/part-of: berth
 {{- if and .Values.quota.enabled (eq .Values.quota.mode "admit") .Values.quota.webhook.enabled }}true{{ end }}
 {{- end -}}
 
+{{- define "berth.hasVisibility" -}}
+{{- $isGateOn := ne (toString (.Values.quota.config.featureGates).VisibilityOnDemand) "false" }}
+{{- if and (include "berth.hasWebhook" .) (.Values.quota.visibility).enabled $isGateOn }}true
+{{- else if and .Values.quota.enabled (eq .Values.quota.mode "admit") .Values.quota.config.visibilityServer $isGateOn }}
+{{- fail "quota.config.visibilityServer needs quota.visibility.enabled and quota.webhook.enabled" }}
+{{- end }}
+{{- end -}}
+
 {{/* The rest take a dict of "root" (the chart's context) and "controller". */}}
 
 {{- define "berth.name" -}}
@@ -66,6 +74,12 @@ labels:
 {{- $_ := set $ports "webhook" (default 9443 $values.webhook.port | int) }}
 {{- if eq $ports.webhook $ports.metrics }}
 {{- fail "quota.webhook.port and quota.metricsPort must differ" }}
+{{- end }}
+{{- end }}
+{{- if and (eq .controller "quota") (include "berth.hasVisibility" .root) }}
+{{- $_ := set $ports "visibility" (or ($values.config.visibilityServer).bindPort $values.visibility.port 8082 | int) }}
+{{- if has $ports.visibility (list $ports.metrics $ports.webhook) }}
+{{- fail "quota.visibility.port must differ from quota.webhook.port and quota.metricsPort" }}
 {{- end }}
 {{- end }}
 {{- toJson $ports }}
@@ -102,6 +116,9 @@ labels:
 {{- if $values.webhook.certSecret }}
 - --webhook-cert-dir=/etc/berth-tls
 {{- end }}
+{{- end }}
+{{- with $ports.visibility }}
+- {{ printf "--visibility-bind-address=%s:%v" (default "" ($values.config.visibilityServer).bindAddress) . | quote }}
 {{- end }}
 {{- if ($values.karmada).kubeconfigSecret }}
 - {{ printf "--kubeconfig=/etc/karmada/%s" $values.karmada.kubeconfigKey | quote }}

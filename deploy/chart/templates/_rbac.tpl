@@ -45,6 +45,12 @@ rules:
     resourceNames: [{{ $name }}]
     verbs: [list, watch, patch]
   {{- end }}
+  {{- if and (eq $controller "quota") (include "berth.hasVisibility" .root) }}
+  # To see whether any replica serves the visibility API.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- end }}
 {{- range $role := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

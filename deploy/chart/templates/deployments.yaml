@@ -81,7 +81,7 @@ spec:
             - {name: {{ $name }}, containerPort: {{ $port }}}
             {{- end }}
           {{- if $ports.webhook }}
-          # The Service takes a moment to stop sending calls here.
+          # The Service takes a moment to stop sending calls here, and the last replica to delete its APIServices.
           lifecycle:
             preStop:
               sleep: {seconds: 5}
@@ -120,6 +120,9 @@ spec:
     {{- if $ports.webhook }}
     - {name: webhook, port: 443, targetPort: webhook}
     {{- end }}
+    {{- if $ports.visibility }}
+    - {name: visibility, port: 8082, targetPort: visibility}
+    {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -152,6 +155,9 @@ spec:
     {{- if $ports.webhook }}
     # The API server is no pod that a selector could name.
     - ports: [{port: webhook}]
+    {{- end }}
+    {{- if $ports.visibility }}
+    - ports: [{port: visibility}]
     {{- end }}
 {{- end }}
 {{- end }}

@@ -115,6 +115,18 @@ webhooks:
           {{ include "berth.changesKey" (list "podset" "workload" "workload-slice-name") }}))
   {{- include "berth.setWebhook" (dict "root" $ "path" "/validate" "objects" $jobs) | trim | nindent 2 }}
   {{- include "berth.closedNamespacesWebhook" . | nindent 2 }}
+  {{- if include "berth.hasVisibility" . }}
+  # This lets berth-quota register the visibility API only if the API server can reach it. The APIServices take their port
+  # and caBundle from here.
+  - name: visibility.quota.berth.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    clientConfig: {{ toJson (dict "service" (dict "namespace" .Release.Namespace "name" (include "berth.name" $it) "port" 8082 "path" "/reachable")) }}
+    objectSelector: {matchLabels: {app.kubernetes.io/name: berth-quota}}
+    rules:
+      - {operations: [CREATE], apiGroups: [apiregistration.k8s.io], apiVersions: [v1], resources: [apiservices]}
+  {{- end }}
   - name: other-kinds.quota.berth.dev
     {{- $validating | nindent 4 }}
     objectSelector: {{ toJson $labelled }}

@@ -33,7 +33,7 @@ fn task(name: &str, replicas: u32, script: &str) -> Value {
 }
 
 /// Creates the example queues, and checks that the API server reaches the webhook through its Service: for admission,
-/// and for conversion to v1beta1.
+/// and for conversion to v1beta1. It must also reach the visibility API.
 pub(super) fn create_queues(admin: &Client) -> Result<()> {
     let queues = manifests(&workspace().join("deploy/examples/quota/queues.yaml"))?;
     queues.iter().try_for_each(|object| admin.create(object).map(drop))?;
@@ -42,6 +42,9 @@ pub(super) fn create_queues(admin: &Client) -> Result<()> {
     assert_eq!(stored["spec"]["suspend"], true);
     let converted = wait_for("conversion", || Ok(admin.list(KUEUE_V1BETA1, "ClusterQueue", "").ok()))?;
     assert_eq!(converted[0]["metadata"]["name"], "research");
+    let pending = "/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/research/pendingworkloads";
+    let summary = wait_for("the visibility API", || Ok(admin.get(pending).ok()))?;
+    assert_eq!(summary["items"], json!([]));
     Ok(())
 }
 

@@ -214,6 +214,11 @@ fn a_cluster_moves_from_a_dead_kueue_to_berth_and_back() -> Result<()> {
     let turned_on = settings(admin, &own_webhooks)?;
 
     replica.process.terminate()?;
+    // berth-quota's own APIService, as a crash leaves it. It is not taken for Kueue's, and gives way to that.
+    let own_service = json!({"spec": {"service": {"namespace": release.namespace, "name": berth.name()}}});
+    let kueues = installation.iter().find(|it| it["kind"] == "APIService").context("Kueue has no APIService")?;
+    admin.create(&with(kueues.clone(), own_service))?;
+    assert!(!plugin(&["take-over", "--dry-run", "--force"])?.contains("APIService"));
     plugin(&["hand-back", "--timeout=1m"])?;
     assert_eq!(settings(admin, &installation)?, before);
     assert_eq!(berth.get()?["spec"]["replicas"], 0);

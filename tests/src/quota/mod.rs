@@ -22,6 +22,7 @@ mod serving_sets;
 pub(crate) mod third_party_webhook;
 mod topology;
 mod versions;
+mod visibility;
 mod webhook;
 mod workloads;
 

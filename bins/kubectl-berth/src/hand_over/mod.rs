@@ -16,7 +16,7 @@ use berth_api::cluster::{
     ADMISSION_POLICY, ADMISSION_POLICY_BINDING, API_SERVICE, DEFINITION, DEPLOYMENT, MUTATING_WEBHOOKS,
     VALIDATING_WEBHOOKS,
 };
-use berth_api::kueue::{WORKLOAD, conversion};
+use berth_api::kueue::{WORKLOAD, conversion, visibility};
 use berth_api::meta::Key;
 use berth_runtime::Client;
 use serde_json::{Value, json};
@@ -28,7 +28,6 @@ use crate::screen::print_line;
 const BERTH: &str = "app.kubernetes.io/name=berth-quota";
 const KUEUE: &str = "app.kubernetes.io/name=kueue,app.kubernetes.io/component=controller";
 const UNCHANGED: &str = "nothing was changed";
-const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 
 #[derive(clap::Args)]
 pub(crate) struct HandOverOptions {
@@ -61,6 +60,14 @@ enum Mode {
 struct Installation {
     deployments: Vec<ClusterObject>,
     webhooks: Vec<ClusterObject>,
+}
+
+impl Installation {
+    /// Whether an APIService points at a Service that is named after one of its Deployments, as berth's are.
+    fn serves(&self, api_service: &ClusterObject) -> bool {
+        let service = &api_service.object["spec"]["service"];
+        self.deployments.iter().any(|it| service["namespace"] == *it.key.namespace && service["name"] == *it.key.name)
+    }
 }
 
 impl HandOver {
@@ -120,7 +127,7 @@ impl HandOver {
             if self.is_preflight() { json!({"url": ""}) } else { conversion_client(&self.installations().await?.0)? };
         // berth's webhook is already on, so new jobs can be created and are suspended throughout.
         self.edit_all(&kueue.webhooks, "turn off", patches::disable_webhooks).await?;
-        self.remove_visibility_api().await?;
+        self.remove_visibility_api(&berth).await?;
         // Kueue is stopped before conversion is redirected, because it keeps writing its own certificate into the CRDs.
         self.stop(&kueue).await?;
         let converted = definitions.iter().filter(|it| patches::is_converted(&it.object));
@@ -140,6 +147,10 @@ impl HandOver {
         // berth-quota is stopped first, so that the two never admit at once. Its webhook fails closed until Kueue's is
         // back.
         self.stop(&berth).await?;
+        // berth-quota deletes its APIServices as it stops, but not if it has crashed. They would keep Kueue's out.
+        for service in self.visibility_services().await?.iter().filter(|it| berth.serves(it)) {
+            self.delete(API_SERVICE, &service.key).await?;
+        }
         self.edit_all(&definitions, "use Kueue's conversion webhook for", patches::restore_conversion).await?;
         self.start(&kueue).await?;
         self.edit_all(&berth.webhooks, "turn off", patches::disable_webhooks).await?;
@@ -224,10 +235,10 @@ impl HandOver {
     }
 
     /// Deletes the APIServices of Kueue's visibility API, after saving them. An aggregated API that nobody serves
-    /// breaks discovery, and with it the deletion of namespaces.
-    async fn remove_visibility_api(&self) -> Result<()> {
-        let mut services = self.find(API_SERVICE, "").await?;
-        services.retain(|it| it.object["spec"]["group"] == VISIBILITY_GROUP);
+    /// breaks discovery, and with it the deletion of namespaces. berth-quota registers its own once Kueue has stopped.
+    async fn remove_visibility_api(&self, berth: &Installation) -> Result<()> {
+        let mut services = self.visibility_services().await?;
+        services.retain(|it| !berth.serves(it));
         let objects: Vec<_> = services.iter().map(|it| &it.object).collect();
         let save = |definition: &Value| patches::save_api_services(definition, &objects);
         self.edit(DEFINITION, &workload_definition(), "save the visibility APIServices on", save).await?;
@@ -235,6 +246,12 @@ impl HandOver {
             self.delete(API_SERVICE, &service.key).await?;
         }
         Ok(())
+    }
+
+    async fn visibility_services(&self) -> Result<Vec<ClusterObject>> {
+        let mut services = self.find(API_SERVICE, "").await?;
+        services.retain(|it| it.object["spec"]["group"] == visibility::GROUP);
+        Ok(services)
     }
 
     async fn restore_visibility_api(&self) -> Result<()> {

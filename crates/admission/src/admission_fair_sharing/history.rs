@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::kueue::AdmissionFairSharingStatus;
+use berth_api::kueue::{AdmissionFairSharingStatus, LocalQueueSpec};
 use berth_api::{Name, Time};
 use berth_core::quantity::Quantity;
 use berth_workload::resources::{Amount, Usage, in_units};
 use jiff::{SignedDuration, Timestamp};
 
+use crate::layout::local_queue_weight;
 use crate::settings::AdmissionFairSharing;
 
 /// The amount below which usage that is only fading is dropped, so that an idle queue's status stops changing.
@@ -124,6 +125,14 @@ impl UsageHistory {
             last_update: Some(self.sampled_at.into()),
         })
     }
+}
+
+/// A LocalQueue's usage divided by its weight. With a weight of 0 it sorts last.
+pub(super) fn usage_by_weight(usage: f64, spec: &LocalQueueSpec) -> Option<f64> {
+    Some(match local_queue_weight(spec).ok()? {
+        0.0 => f64::INFINITY,
+        weight => usage / weight,
+    })
 }
 
 fn consumed(status: &AdmissionFairSharingStatus) -> BTreeMap<Name, f64> {

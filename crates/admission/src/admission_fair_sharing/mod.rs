@@ -4,6 +4,7 @@
 //! since.
 
 mod history;
+mod stored_ranks;
 
 use std::sync::Arc;
 
@@ -12,9 +13,9 @@ use berth_api::meta::Key;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use self::history::UsageHistory;
+use self::history::{UsageHistory, usage_by_weight};
+pub(crate) use self::stored_ranks::stored_ranks;
 use crate::catalog::Catalog;
-use crate::layout::local_queue_weight;
 use crate::scheduler::cache::Cache;
 use crate::scheduler::queue_place::UsageRank;
 use crate::scheduler::workload::ReservingWorkload;
@@ -36,10 +37,15 @@ impl LocalQueueUsages {
         Self { rules, histories: HashMap::default(), changed: HashSet::default(), next_sample_at: None }
     }
 
-    /// Drops the histories, since another leader may have stored later ones.
-    pub(crate) fn begin_term(&mut self) {
+    /// Drops the histories, since another leader may store later ones.
+    pub(crate) fn forget(&mut self) {
         self.changed.extend(self.histories.drain().map(|(key, _)| key));
         self.next_sample_at = None;
+    }
+
+    /// Whether the LocalQueues have been read in a term that still lasts, so that the ranks in the cache are current.
+    pub(crate) fn are_current(&self) -> bool {
+        self.next_sample_at.is_some()
     }
 
     pub(crate) fn note_change(&mut self, local_queue: &Key) {
@@ -131,10 +137,7 @@ impl LocalQueueUsages {
         let unadmitted = totals.into_iter().flat_map(|totals| {
             totals.reserved.iter().map(|(it, reserved)| (&it.resource, reserved - totals.admitted.get(it)))
         });
-        Some(match local_queue_weight(spec).ok()? {
-            0.0 => f64::INFINITY,
-            weight => history.weighted_sum(unadmitted, &self.rules) / weight,
-        })
+        usage_by_weight(history.weighted_sum(unadmitted, &self.rules), spec)
     }
 
     /// The usage to store in a LocalQueue's status. `None` if what is `stored` will do.

@@ -32,7 +32,7 @@ impl LocalQueueRanks {
         self.0.is_empty()
     }
 
-    pub(super) fn get(&self, local_queue: &Key) -> UsageRank {
+    pub(crate) fn get(&self, local_queue: &Key) -> UsageRank {
         self.0.get(local_queue).copied().unwrap_or_default()
     }
 

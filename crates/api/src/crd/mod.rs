@@ -136,6 +136,10 @@ fn of_kueue<T: JsonSchema>(
         version(kind, served.name(), schema, &columns)
     });
     let mut definition = define("kueue", kind, short_names, &versions);
+    if kind == kueue::WORKLOAD {
+        let fields = json!([{"jsonPath": ".status.admission.clusterQueue"}]);
+        definition.manifest["spec"]["versions"][0]["selectableFields"] = fields;
+    }
     if conversion::KINDS.contains(&kind) {
         // This is the chart's Service, under the release name and namespace of the documented installation.
         let service = json!({"namespace": "berth-system", "name": "berth-quota", "path": conversion::PATH});

@@ -7,6 +7,7 @@ pub mod pods;
 mod provisioning;
 mod queues;
 mod topology;
+pub mod visibility;
 mod workload;
 
 pub use classes::*;

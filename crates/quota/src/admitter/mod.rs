@@ -456,6 +456,7 @@ impl Engine for Admitter {
     }
 
     fn end_term(&mut self) {
+        self.admission.forget_local_queue_usages();
         self.metering.meter.stop();
     }
 

@@ -11,6 +11,7 @@ mod resources;
 mod section;
 mod tls;
 mod v1beta1;
+mod visibility;
 
 use berth_admission::{AdmissionSettings, PodsReady};
 use berth_api::batch::JOB;
@@ -27,21 +28,14 @@ use self::gate_table::{
     ADMISSION_FAIR_SHARING, DISABLE_PODS_READY, LOCAL_QUEUE_METRICS, QUOTA_CHECK_STRATEGY, TLS_OPTIONS,
 };
 use self::section::Section;
+pub use self::visibility::VisibilityServer;
 use crate::settings::Settings;
 
 const API_VERSION: &str = "config.kueue.x-k8s.io/v1beta2";
 
 /// The keys that configure only Kueue's own process or a MultiKueue manager, and that berth ignores.
-const PROCESS_KEYS: [&str; 8] = [
-    "clientConnection",
-    "controller",
-    "health",
-    "internalCertManagement",
-    "multiKueue",
-    "pprofBindAddress",
-    "visibilityServer",
-    "webhook",
-];
+const PROCESS_KEYS: [&str; 7] =
+    ["clientConnection", "controller", "health", "internalCertManagement", "multiKueue", "pprofBindAddress", "webhook"];
 
 /// The keys that count only while a feature gate is on.
 const GATED_KEYS: [(&str, &[&str]); 3] = [
@@ -58,6 +52,7 @@ pub struct Configuration {
     pub gates: FeatureGates,
     /// The keys of the file that have no effect in berth.
     pub ignored: Vec<String>,
+    pub visibility: VisibilityServer,
 }
 
 impl Configuration {
@@ -70,6 +65,10 @@ impl Configuration {
             _ => return Err(file.invalid("apiVersion", format!("must be {API_VERSION} or {}", v1beta1::API_VERSION))),
         };
         let mut read = Self::of_gates_and_process(&mut file)?;
+        file.within("visibilityServer", |section| visibility::read(section).map(|server| read.visibility = server))?;
+        if !read.gates.allow_visibility() {
+            read.visibility = VisibilityServer::Off;
+        }
         file.within("waitForPodsReady", |section| read.pods_ready(section))?;
         file.within("fairSharing", |section| read.fair_sharing(section))?;
         file.within("resources", |section| resources::read(section, &mut read.settings))?;

@@ -47,6 +47,7 @@ mod topology_jobs;
 mod train_job;
 mod transformations;
 mod ungater;
+mod visibility;
 mod webhook;
 mod workload_object;
 mod world;

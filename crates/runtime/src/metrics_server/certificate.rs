@@ -12,14 +12,7 @@ const SERVER: &str = "the metrics port";
 
 /// Makes a certificate that lasts as long as the process.
 pub(super) fn self_signed(program: &str) -> anyhow::Result<Arc<CertificateResolver>> {
-    let made = rcgen::generate_simple_self_signed([program.to_owned()])?;
-    let resolver = CertificateResolver::new(SERVER);
-    resolver.set_certificate(&Credentials::from_pem(
-        &made.cert.pem(),
-        &made.signing_key.serialize_pem(),
-        String::new(),
-    )?);
-    Ok(resolver)
+    CertificateResolver::self_signed(SERVER, program)
 }
 
 /// Reads the certificate in `directory`, and keeps reading it on the `background` thread. While the files are unusable,

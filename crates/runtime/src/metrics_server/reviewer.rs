@@ -3,20 +3,15 @@
 
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use http::{HeaderMap, Method, StatusCode, header};
+use http::{HeaderMap, StatusCode};
 use prometheus::IntCounterVec;
-use serde_json::{Value, json};
 
 use super::verdicts::{Lookup, TokenDigest, Verdict, Verdicts};
-use crate::request::{ApiError, Call, call, decode};
+use crate::request::ApiError;
+use crate::reviews::{self, Access, bearer_token};
 use crate::transport::Transport;
-
-const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-/// The timeout of each of the two reviews. Together they fit into Prometheus' default scrape timeout.
-const REVIEW_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) struct Reviewer {
     transport: Transport,
@@ -63,29 +58,11 @@ impl Reviewer {
     }
 
     async fn review(&self, token: &str) -> Result<Verdict, ApiError> {
-        let identity = self.ask(TOKEN_REVIEWS, json!({"token": token})).await?;
-        if identity["authenticated"] != true {
-            return Ok(Verdict::Unauthenticated);
-        }
-        let user = &identity["user"];
-        let question = json!({
-            "user": user["username"],
-            "uid": user["uid"],
-            "groups": user["groups"],
-            "extra": user["extra"],
-            "nonResourceAttributes": {"verb": "get", "path": "/metrics"},
-        });
-        Ok(match self.ask(ACCESS_REVIEWS, question).await?["allowed"] == true {
+        let Some(user) = reviews::user_of(&self.transport, token).await? else { return Ok(Verdict::Unauthenticated) };
+        Ok(match reviews::is_allowed(&self.transport, &user, Access::Path("/metrics")).await? {
             true => Verdict::Allowed,
-            false => Verdict::Forbidden { user: user["username"].as_str().unwrap_or_default().into() },
+            false => Verdict::Forbidden { user: user.username },
         })
-    }
-
-    /// Creates a review with this spec, and returns its status.
-    async fn ask(&self, path: &str, spec: Value) -> Result<Value, ApiError> {
-        let request = Call::json(Method::POST, path.into(), &json!({"spec": spec}));
-        let review: Value = decode(&call(&self.transport, &request, REVIEW_TIMEOUT).await?)?;
-        Ok(review["status"].clone())
     }
 
     fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
@@ -93,18 +70,8 @@ impl Reviewer {
     }
 }
 
-/// Logs a failed review, and returns the line for the caller. That line has no details, since the caller may be anyone.
+/// Logs a failed review, and returns the line for the caller.
 fn report(error: &ApiError) -> String {
     tracing::warn!(%error, "cannot review a token for /metrics");
-    let cause = match error {
-        _ if error.is_forbidden() => "this controller may not create tokenreviews or subjectaccessreviews".into(),
-        ApiError::Status { code, .. } => format!("the API server answered {code}"),
-        ApiError::NoAnswer(_) | ApiError::NotSent(_) => "the API server did not answer".into(),
-    };
-    format!("cannot review the token: {cause}")
-}
-
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
+    format!("cannot review the token: {}", reviews::cause(error))
 }

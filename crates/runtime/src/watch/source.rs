@@ -18,6 +18,11 @@ impl Source {
         Self { kind, namespace: Name::default(), field_selector: None, label_selector: None, fallback: None }
     }
 
+    /// The objects of one name. RBAC can limit such a watch to that name.
+    pub fn named(kind: Kind, name: &str) -> Self {
+        Self { field_selector: Some(format!("metadata.name={name}")), ..Self::all(kind) }
+    }
+
     /// The same source in its fallback API version, if it has one.
     pub(super) fn older(&self) -> Option<Self> {
         let kind = KindInfo::discovered(self.fallback?, self.kind.name, self.kind.plural);

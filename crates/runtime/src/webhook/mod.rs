@@ -50,6 +50,9 @@ pub trait Webhook: Send + Sync + 'static {
 
 /// A webhook that has been configured but not yet started.
 pub(crate) struct PlannedWebhook {
+    /// The name of its configurations and of its Service.
+    pub name: String,
+    pub resolver: Arc<CertificateResolver>,
     address: BindAddress,
     tls: TlsOptions,
     webhook: Arc<dyn Webhook>,
@@ -71,18 +74,27 @@ impl PlannedWebhook {
         let (certificate_manager, watches) =
             CertificateManager::new(setup, name, converted, flags.webhook_cert_dir.clone())?;
         let (webhook, client, name) = (Arc::new(webhook), setup.background_client.clone(), name.to_owned());
-        let maintainer = webhook.clone();
-        let maintenance = Box::pin(async move { maintainer.maintain(&client, &name).await });
-        Ok(Some(Self { address, tls: setup.tls.clone(), webhook, certificate_manager, watches, maintenance }))
+        let (maintainer, configuration) = (webhook.clone(), name.clone());
+        let maintenance = Box::pin(async move { maintainer.maintain(&client, &configuration).await });
+        let resolver = CertificateResolver::new("the webhook");
+        Ok(Some(Self {
+            name,
+            resolver,
+            address,
+            tls: setup.tls.clone(),
+            webhook,
+            certificate_manager,
+            watches,
+            maintenance,
+        }))
     }
 
     /// Binds the webhook's port, and returns the tasks that serve it.
     pub(crate) async fn start(self, readiness: Arc<Readiness>) -> anyhow::Result<[BoxFuture<'static, ()>; 3]> {
-        let Self { address, tls, webhook, certificate_manager, watches, maintenance } = self;
+        let Self { resolver, address, tls, webhook, certificate_manager, watches, maintenance, .. } = self;
         let listener = (bind(&address).await)
             .with_context(|| format!("cannot serve the webhook on {}:{}", address.host, address.port))?;
         tracing::info!(webhook = %listener.local_addr()?, "serving the webhook");
-        let resolver = CertificateResolver::new("the webhook");
         let acceptor = resolver.clone().acceptor(&tls)?;
         Ok([
             Box::pin(server::serve(listener, acceptor, webhook)),

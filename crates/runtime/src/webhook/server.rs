@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Webhook;
-use crate::server::{PLAIN_TEXT, accept, http, response};
+use crate::server::{JSON, PLAIN_TEXT, accept, http, response};
 
 const MAX_CONNECTIONS: usize = 512;
 /// The largest request body. A review holds an object twice, and the API server accepts objects of up to 3 MiB.
@@ -62,5 +62,5 @@ async fn respond(
     let body = body.collect().await.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?.to_bytes();
     let answer = webhook.answer(head.uri.path(), body).ok_or((StatusCode::NOT_FOUND, "no such path".into()))?;
     let answer = answer.await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-    Ok(response(StatusCode::OK, "application/json", answer))
+    Ok(response(StatusCode::OK, JSON, answer))
 }

@@ -10,7 +10,7 @@ use berth_api::kueue::{
     Admission, IN_USE_FINALIZER, JOB_UID_LABEL, PodSetTopologyRequest, PriorityClassRef, WORKLOAD,
     WORKLOAD_PRIORITY_CLASS, Workload, WorkloadStatus,
 };
-use berth_api::meta::{Key, Labels, Metadata, ObjectReference, Revision};
+use berth_api::meta::{Key, Labels, Metadata, ObjectReference, OwnerReference, Revision};
 use berth_api::{Name, Time, kueue};
 use berth_core::conditions;
 use berth_core::lifecycle::{Phase, Work};
@@ -49,6 +49,8 @@ pub struct WorkloadRecord {
     pub controller: Option<Box<ControllerRef>>,
     /// Its owners, if it is marked as the Workload of a pod group.
     pub group_owners: Option<Box<GroupOwners>>,
+    /// Its owners, if they are neither a controller alone nor those of a pod group.
+    unusual_owners: Box<[OwnerReference]>,
     /// The StatefulSet or LeaderWorkerSet that it was made for.
     pub set_link: Option<Box<SetLink>>,
     /// Its place among the Workloads of an elastic job.
@@ -187,6 +189,8 @@ impl WorkloadRecord {
     /// The record of a Workload of which only the metadata is known.
     fn blank(metadata: &Metadata) -> Self {
         let time = |time: &Time| time.get().unwrap_or(Timestamp::UNIX_EPOCH);
+        let (owners, group_owners) = (&metadata.owner_references, GroupOwners::of(metadata).map(Box::new));
+        let are_usual = group_owners.is_some() || matches!(&owners[..], [only] if only.controller);
         Self {
             revision: metadata.revision(),
             generation: metadata.generation,
@@ -194,7 +198,8 @@ impl WorkloadRecord {
             deleted_at: metadata.deletion_timestamp.as_ref().map(time),
             finalizers: metadata.finalizers.as_slice().into(),
             controller: ControllerRef::of(metadata).map(Box::new),
-            group_owners: GroupOwners::of(metadata).map(Box::new),
+            group_owners,
+            unusual_owners: if are_usual { Box::default() } else { owners.as_slice().into() },
             set_link: SetLink::of(metadata).map(Box::new),
             slice: None,
             is_orphan: is_orphan(metadata),
@@ -222,6 +227,14 @@ impl WorkloadRecord {
             pending_kind: None,
             is_unreadable: false,
             status: StatusText::default(),
+        }
+    }
+
+    pub fn owner_references(&self) -> &[OwnerReference] {
+        match (&self.group_owners, &self.controller) {
+            (Some(group_owners), _) => group_owners.references(),
+            (None, Some(controller)) if self.unusual_owners.is_empty() => std::slice::from_ref(controller.reference()),
+            (None, _) => &self.unusual_owners,
         }
     }
 

@@ -615,6 +615,8 @@ spec:
           rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'QuotaReserved' && c.status == 'True')) || (self.?spec.?queueName.hasValue() ? oldSelf.?spec.?queueName.hasValue() && self.spec.queueName == oldSelf.spec.queueName : !oldSelf.?spec.?queueName.hasValue())"
         - message: while it is admitted, maximumExecutionTimeSeconds cannot change
           rule: "!(has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || !(has(self.status) && has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Admitted' && c.status == 'True')) || (self.?spec.?maximumExecutionTimeSeconds.hasValue() ? oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue() && self.spec.maximumExecutionTimeSeconds == oldSelf.spec.maximumExecutionTimeSeconds : !oldSelf.?spec.?maximumExecutionTimeSeconds.hasValue())"
+    selectableFields:
+    - jsonPath: .status.admission.clusterQueue
     served: true
     storage: true
     subresources:
