@@ -126,7 +126,7 @@ items:
 
 #[test]
 fn doctor() {
-    assert_snapshot("doctor.txt", &shown(&doctor::Findings::of(&cluster(), now())));
+    assert_snapshot("doctor.txt", &shown(&doctor::Findings::of(&cluster(), berth_api::kueue::KUEUE_LEASE, now())));
 }
 
 #[test]

@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use berth_api::cluster::{DEPLOYMENT, LEASE, Lease};
-use berth_api::kueue::KUEUE_LEASE;
 use berth_integrations::registry;
 use jiff::{SignedDuration, Timestamp};
 
@@ -106,9 +105,9 @@ impl Controller {
     }
 
     /// Checks that the Kueue, Karmada or Volcano controller that this one replaces does not run beside it.
-    pub(super) fn upstream_check(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
+    pub(super) fn upstream_check(&self, snapshot: &Snapshot, kueue_lease: &str, now: Timestamp) -> Option<Check> {
         let (system, app, part, effect) = match self.program {
-            "berth-quota" => return self.kueue_check(snapshot, now),
+            "berth-quota" => return self.kueue_check(snapshot, kueue_lease, now),
             "berth-eviction" => (
                 "Karmada",
                 "karmada-controller-manager",
@@ -149,8 +148,8 @@ impl Controller {
         Some(status.of("upstream", self.program, message))
     }
 
-    fn kueue_check(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Check> {
-        let (status, message) = match lease_holders(snapshot, KUEUE_LEASE, now).pop() {
+    fn kueue_check(&self, snapshot: &Snapshot, kueue_lease: &str, now: Timestamp) -> Option<Check> {
+        let (status, message) = match lease_holders(snapshot, kueue_lease, now).pop() {
             Some(holder) if self.is_installed() && !self.observes() => (
                 Status::Warning,
                 format!(

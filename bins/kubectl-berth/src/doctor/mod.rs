@@ -12,6 +12,7 @@ use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::admission::AdmissionFlags;
 use crate::options::{NamespaceOptions, Output, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{Page, Style, headings};
@@ -68,7 +69,8 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     if reader.snapshot.failed_list(LEASE).is_some() {
         reader.load([within(LEASE, &scope.namespace(USUAL_NAMESPACE))]).await;
     }
-    let mut findings = Findings::of(&reader.snapshot, Timestamp::now());
+    let settings = AdmissionFlags::default().settings(&mut reader.snapshot).unwrap_or_default();
+    let mut findings = Findings::of(&reader.snapshot, settings.kueue_lease(), Timestamp::now());
     findings.checks.extend(probes::permission_checks(&reader).await);
     let namespace = scope.namespace(reader.client.default_namespace());
     findings.checks.push(probes::webhook(&mut reader, &namespace).await);
@@ -82,11 +84,12 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
 
 impl Findings {
     /// The checks that need only the snapshot, and no further request.
-    pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+    pub(crate) fn of(snapshot: &Snapshot, kueue_lease: &str, now: Timestamp) -> Self {
         let controllers = controllers::find(snapshot, now);
         let leaders = controllers.iter().map(|controller| controller.leader_check(snapshot));
         let definitions = controllers.iter().filter_map(|controller| controller.crd_check(snapshot));
-        let upstreams = controllers.iter().filter_map(|controller| controller.upstream_check(snapshot, now));
+        let upstreams =
+            controllers.iter().filter_map(|controller| controller.upstream_check(snapshot, kueue_lease, now));
         Self { checks: leaders.chain(definitions).chain(upstreams).collect() }
     }
 }
