@@ -46,7 +46,7 @@ pub(super) fn declare(environment: &mut Env) -> Result<(), DeclarationError> {
         ("patch", versions, 0, |it| value(part(&it, |version| version.patch)?)),
     ];
     for (name, receivers, count, function) in methods {
-        for receiver in receivers.iter().copied() {
+        for &receiver in receivers {
             let parameters: Vec<_> = (0..count).map(|_| DYN_TYPE).collect();
             let id = format!("{}.{name}", receiver.name());
             environment.add_member_overload(name, &id, receiver.to_owned(), parameters, function)?;
