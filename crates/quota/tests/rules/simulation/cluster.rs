@@ -34,7 +34,7 @@ pub(super) fn reconcile(world: &mut World, kind: Kind, name: &str) {
         POD if has_any_gate(object) || object["status"]["phase"] != "Pending" => {}
         POD if chosen_node(object).is_some_and(|node| !is_true(world.get(NODE, node), "Ready")) => {}
         POD if is_queued_by_gate(object) || chosen_node(object).or(chain(object)).is_some() => {
-            bind(world, &object.clone())
+            bind(world, &object.clone());
         }
         POD => set_phase(world, name, "Running"),
         STATEFUL_SET => reconcile_stateful_set(world, &object.clone()),
