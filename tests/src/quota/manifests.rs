@@ -57,7 +57,7 @@ const KUEUES_FRAMEWORKS: [FrameworkExample; 21] = [
 /// The files among Kueue's framework examples that hold queues, each with words from the condition Active of its
 /// ClusterQueue.
 const KUEUES_QUEUES: [(&str, &str); 2] = [
-    ("admission-fs-admission-fair-sharing-setup", "admission fair sharing"),
+    ("admission-fs-admission-fair-sharing-setup", "the configuration has no admissionFairSharing"),
     ("provisioning-provisioning-setup", r#""status":"True""#),
 ];
 
