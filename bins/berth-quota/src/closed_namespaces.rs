@@ -10,7 +10,9 @@ use berth_api::frameworks::POD;
 use berth_api::kueue::{WORKLOAD, Workload};
 use berth_api::meta::{Key, MetadataOnly};
 use berth_api::review::{AdmissionRequest, Reviewed};
-use berth_quota_rules::outside::{Closure, Entry, Occupants, PodReview, PodUse, RequestingPod, has_handed_over};
+use berth_quota_rules::outside::{
+    Closure, CurrentSlices, Entry, Occupants, PodReview, PodUse, RequestingPod, has_handed_over,
+};
 use berth_runtime::{ApiError, Client, Source};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resource_rules::ResourceRules;
@@ -79,6 +81,9 @@ impl ClosedNamespaces {
         if let Err(why) = review.check(workload.as_ref(), 0) {
             return Ok(Some(why));
         }
+        if review.is_counted_at_its_gate(workload.as_ref()) {
+            return Ok(None);
+        }
 
         let source = Source {
             namespace: request.namespace.clone(),
@@ -120,12 +125,21 @@ impl ClosedNamespaces {
     /// Puts the pods whose Workload has handed over under its successor.
     async fn pass_to_successors(&self, pods: &mut [RequestingPod]) -> Result<(), ApiError> {
         let predecessors: BTreeSet<_> = pods.iter().filter_map(RequestingPod::predecessor).collect();
+        let mut handed_over = BTreeSet::new();
         for key in predecessors {
             if has_handed_over(self.workload(&key).await?.as_ref()) {
-                let its_pods = pods.iter_mut().filter(|pod| pod.predecessor().as_ref() == Some(&key));
-                its_pods.for_each(RequestingPod::pass_to_successor);
+                handed_over.insert(key);
             }
         }
+        let passing: Vec<_> =
+            pods.iter_mut().filter(|pod| pod.predecessor().is_some_and(|it| handed_over.contains(&it))).collect();
+        let mut slices = CurrentSlices::default();
+        if let Some(pod) = passing.iter().find(|pod| pod.is_of_elastic_job()) {
+            let source = Source { namespace: pod.metadata.namespace.clone(), ..Source::all(WORKLOAD) };
+            let workloads: Vec<Workload> = self.client.list_with(&source, |_| {}).await?;
+            slices = CurrentSlices::among(workloads.into_iter().map(WorkloadRecord::from).collect::<Vec<_>>().iter());
+        }
+        passing.into_iter().for_each(|pod| pod.pass_to_successor(&slices));
         Ok(())
     }
 

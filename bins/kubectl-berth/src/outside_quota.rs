@@ -11,11 +11,12 @@ use berth_api::{Name, Verbatim};
 use berth_devices::DeviceRecord;
 use berth_integrations::JobSettings;
 use berth_quota_rules::outside::{
-    CountedResources, Coverage, OutsidePod, OutsideReason, PodUse, RequestingPod, survey, totals,
+    CountedResources, Coverage, CurrentSlices, OutsidePod, OutsideReason, PodUse, RequestingPod, survey, totals,
 };
 use berth_runtime::Source;
 use berth_workload::resources::quantity;
 use berth_workload::salvage::salvaged_record;
+use berth_workload::slice::is_elastic;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -126,7 +127,9 @@ fn entries(pods: &[PodUse], snapshot: &Snapshot, settings: &JobSettings, now: Ti
         None => settings
             .manages_namespace_with(&Labels::from([("kubernetes.io/metadata.name".into(), namespace.to_string())])),
     };
-    let outside = survey(pods, workload, is_managed, &settings.resources, now);
+    let slices = snapshot.of(WORKLOAD).filter(|it| is_elastic(&it.metadata));
+    let slices: Vec<_> = slices.filter_map(|it| workload(&it.metadata.key())).collect();
+    let outside = survey(pods, workload, &CurrentSlices::among(slices.iter()), is_managed, &settings.resources, now);
     let mut named = BTreeMap::<_, Vec<_>>::new();
     for OutsidePod { key, reason, excess } in &outside {
         for (resource, _) in excess {

@@ -2,10 +2,13 @@
 
 use anyhow::{Result, ensure};
 use berth_admission::{QuotaNodeOverview, ResourceOverview};
-use berth_api::kueue::{CLUSTER_QUEUE, TOPOLOGY};
+use berth_api::batch::JOB;
+use berth_api::frameworks::{RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
+use berth_api::kueue::{CLUSTER_QUEUE, TOPOLOGY, WORKLOAD};
 use berth_ledger::BudgetOverview;
 use berth_quota_rules::{Overview, Settings};
 use berth_runtime::Source;
+use berth_workload::slice::REPLACEMENT_ANNOTATION;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -35,6 +38,10 @@ struct Quota {
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &QuotaOptions) -> Result<()> {
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
     reader.load(admission::sources_without_jobs()).await;
+    if reader.snapshot.of(WORKLOAD).any(|it| it.metadata.annotations.contains_key(REPLACEMENT_ANNOTATION)) {
+        // Two slices share their quota only if one job owns both.
+        reader.load([JOB, RAY_CLUSTER, RAY_JOB, RAY_SERVICE].map(Source::all)).await;
+    }
     if nodes::are_needed(&reader.snapshot) {
         // A queue whose Topology cannot be seen would be shown as inactive.
         reader.load([Source::all(TOPOLOGY)]).await;

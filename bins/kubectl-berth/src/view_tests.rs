@@ -223,8 +223,13 @@ fn a_pod_that_was_deleted_for_its_queue_has_that_cause() {
         event("extra", "2", 10, "ExcessPodDeleted"),
         event("again", "3", 10, "Stopped"),
         event("again", "4", 11, "Killing"),
+        merged(
+            event("idle", "5", 12, "Deleted"),
+            &json!({"message": "It was deleted, as afterDeactivatedByKueue asks"}),
+        ),
     ]);
     assert_why(&snapshot, POD, "victim", &["Gone", "deleted it to stop it. Its words"], "berth.dev/ttl");
+    assert_why(&snapshot, POD, "idle", &["Gone", "afterDeactivatedByKueue", "spec.active"], "berth.dev/ttl");
     assert_why(&snapshot, POD, "extra", &["Gone", "one too many"], "berth.dev/ttl");
     assert_why(&snapshot, POD, "again", &["Gone", "by hand"], "quota controller");
 }

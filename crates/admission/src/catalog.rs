@@ -12,9 +12,10 @@ use berth_api::kueue::{
     ResourceFlavor, ResourceFlavorSpec, TOPOLOGY, Topology, TopologySpec,
 };
 use berth_api::meta::{Key, Kind, Labels, Metadata, Revision, in_namespace};
-use berth_core::conditions::is_true;
+use berth_core::conditions::{find_false, is_true};
 use berth_core::pending_write::PendingWrite;
 use berth_core::requests::parse_list;
+use berth_core::truncated;
 use berth_devices::DeviceCatalog;
 use berth_workload::action::Subject;
 use berth_workload::features::Feature;
@@ -25,6 +26,8 @@ use crate::settings::AdmissionSettings;
 
 /// The type of the condition that says whether a queue or an admission check works.
 pub(crate) const ACTIVE_CONDITION: &str = "Active";
+/// The most bytes of an AdmissionCheck's message that its queues and their Workloads repeat.
+const LONGEST_REMARK: usize = 200;
 /// The kinds whose status or finalizer berth keeps.
 const REPORTED_KINDS: [Kind; 6] = [CLUSTER_QUEUE, LOCAL_QUEUE, COHORT, RESOURCE_FLAVOR, TOPOLOGY, ADMISSION_CHECK];
 
@@ -94,6 +97,8 @@ impl ObjectState {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct AdmissionCheckRecord {
     pub is_active: bool,
+    /// What its controller says of why it is not active, in brackets. Empty if it says nothing.
+    pub remark: String,
     /// Whether it asks the autoscaler for nodes, so that pods can be placed only once it has passed.
     pub provides_nodes: bool,
     pub unsupported: Option<Feature>,
@@ -147,7 +152,9 @@ impl Catalog {
         let unsupported = Feature::of_controller(&spec.controller_name);
         let (is_active, provides_nodes) =
             (is_true(&status.conditions, ACTIVE_CONDITION), spec.controller_name == PROVISIONING_CONTROLLER);
-        let check = AdmissionCheckRecord { is_active, provides_nodes, unsupported };
+        let inactive = find_false(&status.conditions, ACTIVE_CONDITION).filter(|it| !it.message.is_empty());
+        let remark = inactive.map(|it| format!(" ({})", truncated(&it.message, LONGEST_REMARK))).unwrap_or_default();
+        let check = AdmissionCheckRecord { is_active, remark, provides_nodes, unsupported };
         let has_changed = store(&mut self.checks, &metadata, Ok(check), QueueStatus::default());
         self.change(ADMISSION_CHECK, metadata.key(), has_changed)
     }

@@ -175,7 +175,10 @@ impl Layout<'_> {
             match check.and_then(|check| check.unsupported) {
                 Some(feature) => Some(unsupported_feature(&format!("{names} asks for"), feature)),
                 None if check.is_some_and(|check| check.is_active) => None,
-                None => Some(Inactivity::new(InactiveReason::AdmissionCheckInactive, format!("{names} is not Active"))),
+                None => Some(Inactivity::new(
+                    InactiveReason::AdmissionCheckInactive,
+                    format!("{names} is not Active{}", check.map_or("", |it| &it.remark)),
+                )),
             }
         }))
     }

@@ -60,7 +60,10 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "Deactivated" => {
             &[&format!(r#"kubectl patch workload/{workload}{place} --type=merge -p '{{"spec":{{"active":true}}}}'"#)]
         }
-        "AdmissionGated" | "AwaitingChecks" | "Held" => &["Check the controller that the message names"],
+        "AwaitingChecks" => {
+            &["Wait for the checks. If one does not pass, see its controller: kubectl get admissionchecks -o yaml"]
+        }
+        "AdmissionGated" | "Held" => &["Check the controller that the message names"],
         "AwaitingPreemption" | "AwaitingOthersPods" | "BackingOff" => &["Wait: it will continue without your help"],
         "Preempted" | "Evicted" => &["Wait: it queues again once its pods have gone"],
         "NoWorkload" if explanation.message.contains("Not queued") => &["Correct what the message names"],
@@ -145,6 +148,9 @@ fn for_circumstance(circumstance: &Circumstance, place: &str) -> String {
     match circumstance {
         Circumstance::StoppedPod => {
             "A pod cannot be suspended. Unless a controller replaces it, create it again".into()
+        }
+        Circumstance::DeletedWhenDeactivated => {
+            "To keep the next one, set spec.active of its Workload to true before it is deleted".into()
         }
         Circumstance::ExcessPod => {
             "Create no more pods than the group's kueue.x-k8s.io/pod-group-total-count, or use another group".into()

@@ -11,7 +11,7 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Key, Kind};
 use berth_api::{Document, Time, Verbatim};
-use berth_core::conditions::{find, find_false, find_true, is_true};
+use berth_core::conditions::{self, find, find_false, find_true, is_true};
 use berth_core::json::items;
 use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
@@ -236,6 +236,17 @@ impl Explainer<'_> {
         answer
     }
 
+    /// Why work was last evicted, and when it is to be deleted for that, if it is.
+    fn cause_of_eviction(&self, subject: &Subject) -> String {
+        let eviction = subject.workload().and_then(|it| find_true(&it.status.conditions, "Evicted"));
+        let Some(eviction) = eviction else { return String::new() };
+        let (kind, Verbatim { metadata, .. }) = subject.root_owner;
+        let is_since = |event: &RecentEvent| event.at.as_ref().and_then(Time::get) >= conditions::since(eviction);
+        let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
+        let deletion = events.iter().rfind(|event| event.reason == "DeletionScheduled" && is_since(event));
+        sentences([&eviction.message, deletion.map_or("", |event| &event.message)])
+    }
+
     /// Explains a wait for quota, by simulating admission if the queues could be listed.
     fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
         let (kind, key) = match subject.workload() {
@@ -267,7 +278,11 @@ impl Explainer<'_> {
                     sentences(["It fits, but its reservation cannot be stored", &failure.message]),
                 ));
             }
-            return Some((explanation.pending.reason, explanation.pending.message.clone()));
+            let PendingExplanation { reason, message, .. } = &explanation.pending;
+            return Some(match *reason {
+                "Deactivated" | "BackingOff" => (*reason, sentences([message, &self.cause_of_eviction(subject)])),
+                _ => (*reason, message.clone()),
+            });
         }
         let Some(workload) = subject.workload() else {
             let (kind, Verbatim { metadata, .. }) = subject.object;
@@ -481,7 +496,10 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
     if !is_true(conditions, "Admitted") {
         let open = workload.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);
         let open: Vec<_> = open
-            .map(|check| format!("{} is {:?} {}", check.name, check.state, check.message).trim_end().to_owned())
+            .map(|check| match &*check.message {
+                "" => format!("{} is {:?}", check.name, check.state),
+                message => format!("{} is {:?} ({message})", check.name, check.state),
+            })
             .collect();
         if open.is_empty() && workload.status.has_delayed_placement() {
             return Some(("AwaitingPlacement", "It has quota, and waits for room on nodes".into()));
@@ -491,11 +509,15 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
 }
 
-/// Why a pod was deleted, if its Events say that its queue was the cause. An earlier pod of its name does not count.
+/// Why work was deleted, if its Events say that its queue was the cause. An earlier object of its name does not count.
 fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance, String)> {
-    let last = events.last().filter(|_| kind == POD)?;
+    let last = events.last()?;
     events.iter().rev().filter(|event| event.uid == last.uid).find_map(|event| {
         let (circumstance, words) = match event.reason.as_str() {
+            "Deleted" if event.message.contains("afterDeactivatedByKueue") => {
+                (Circumstance::DeletedWhenDeactivated, "")
+            }
+            _ if kind != POD => return None,
             "Stopped" => (Circumstance::StoppedPod, "The quota controller deleted it to stop it"),
             "ExcessPodDeleted" => (Circumstance::ExcessPod, "The quota controller deleted it as one too many"),
             _ => return None,

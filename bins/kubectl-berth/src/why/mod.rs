@@ -81,6 +81,8 @@ enum Circumstance {
     StoppedPod,
     /// It is a pod that was deleted because its group had no place for it.
     ExcessPod,
+    /// It was deleted because its Workload had been deactivated for too long.
+    DeletedWhenDeactivated,
     /// It has pods outside quota. `owner` is the topmost of its owners, or the object itself.
     OutsideQuota { owner: Identity, names_queue: bool, is_paused: bool },
 }

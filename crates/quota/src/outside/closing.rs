@@ -50,6 +50,7 @@ pub struct PodReview {
     pub(super) claim: Option<Claim>,
     requests: Requests,
     rules: Arc<ResourceRules>,
+    awaits_slice: bool,
 }
 
 impl PodReview {
@@ -64,12 +65,24 @@ impl PodReview {
         };
         let is_allowed =
             requests.is_empty() || pod.awaits_admission() || pod.has_ended() || stored.is_some_and(takes_no_more_than);
-        Ok((!is_allowed).then(|| Self { key: pod.metadata.key(), claim, requests, rules: closure.rules.clone() }))
+        Ok((!is_allowed).then(|| Self {
+            key: pod.metadata.key(),
+            claim,
+            requests,
+            rules: closure.rules.clone(),
+            awaits_slice: pod.awaits_slice(),
+        }))
     }
 
     /// The Workload that the pod names.
     pub fn workload_to_read(&self) -> Option<Key> {
         named_workload(&self.key.namespace, &self.claim.as_ref()?.workload)
+    }
+
+    /// Whether the pod is gated until `workload` has a place for it, so that only its size needs a check.
+    pub fn is_counted_at_its_gate(&self, workload: Option<&WorkloadRecord>) -> bool {
+        let chain = workload.and_then(|it| it.slice.as_ref()).map(|slice| &slice.chain);
+        self.awaits_slice && chain == self.claim.as_ref().and_then(|claim| claim.chain.as_ref())
     }
 
     /// The label selector that finds, among others, the pods with which this one shares its pod set.

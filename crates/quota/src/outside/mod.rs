@@ -10,6 +10,7 @@ mod pod_store;
 mod report;
 mod rule;
 mod scope;
+mod slices;
 mod tracker;
 
 pub use closing::{CLOSED_LABEL, CLOSED_RESOURCES_ANNOTATION, Closure, PodReview};
@@ -18,4 +19,5 @@ pub use pod::{PodUse, RequestingPod, has_handed_over};
 pub use report::{Excess, OutsidePod, Totals, survey, totals};
 pub use rule::OutsideReason;
 pub use scope::{CountedResources, Coverage};
+pub use slices::CurrentSlices;
 pub use tracker::OutsideTracker;

@@ -48,7 +48,8 @@ impl Occupants {
         let takes_room = |pod: &&RequestingPod| {
             let stays = pod.grace_period().is_none_or(|it| after(it.start, OVERLAP) < it.end && listed_at < it.end);
             let requests = pod.requests(|resource| closure.covers(resource));
-            stays && !pod.has_ended() && !pod.awaits_admission() && !requests.is_ok_and(|it| it.is_empty())
+            let is_gated = pod.awaits_admission() || pod.awaits_slice();
+            stays && !pod.has_ended() && !is_gated && !requests.is_ok_and(|it| it.is_empty())
         };
         let claims =
             pods.iter().filter(takes_room).filter_map(|pod| Some((pod.metadata.name.clone(), pod.claim()?.workload)));

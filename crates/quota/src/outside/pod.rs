@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::Name;
-use berth_api::kueue::pods::ADMISSION_GATE;
+use berth_api::kueue::pods::{ADMISSION_GATE, ELASTIC_GATE};
 use berth_api::meta::{Key, Metadata, Object};
 use berth_api::pod::{Container, PodResourceClaim, PodSpec, PodStatus, ResourceList, Resources, SchedulingGate};
 use berth_core::after;
@@ -15,10 +15,12 @@ use berth_integrations::{POD_SET_LABEL, SUCCESSOR_ANNOTATION, WORKLOAD_ANNOTATIO
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resource_rules::CLAIMS;
 use berth_workload::resources::{Amount, amount};
+use berth_workload::slice::SLICE_NAME_ANNOTATION;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::scope::{CountedResources, is_extended};
+use super::slices::CurrentSlices;
 
 /// How long after a start, or after its Workload has lost its admission, a pod is not reported. Pods and Workloads are
 /// read at different moments, and stopping a job takes several steps.
@@ -69,9 +71,20 @@ pub(super) struct Claim {
     pub pod_set: Name,
     /// The Workload that takes over from that one, as a RayService's does from that of its second cluster.
     pub successor: Option<Arc<str>>,
+    /// The chain of slices, for a pod of an elastic job. Its current slice takes over from that Workload.
+    pub chain: Option<Arc<str>>,
 }
 
-/// Whether pods that name this Workload have passed to their successor, if they name one.
+impl Claim {
+    /// The claim of the pod `pod` on the Workload that takes over, if there is one.
+    fn passed_on(self, pod: &Key, slices: &CurrentSlices) -> Option<Self> {
+        let current_slice = self.chain.as_ref().and_then(|chain| slices.of(pod, chain));
+        let workload = current_slice.or(self.successor.as_ref()).filter(|it| **it != self.workload)?.clone();
+        Some(Self { workload, successor: None, ..self })
+    }
+}
+
+/// Whether pods that name this Workload have passed to the one that takes over, if there is one.
 pub fn has_handed_over(workload: Option<&WorkloadRecord>) -> bool {
     workload.is_none_or(|workload| workload.finish.is_some())
 }
@@ -94,19 +107,31 @@ impl RequestingPod {
     pub(super) fn claim(&self) -> Option<Claim> {
         let pod_set = self.metadata.labels.get(POD_SET_LABEL).map(|name| name.as_str().into()).unwrap_or_default();
         let workload = self.metadata.annotations.get(WORKLOAD_ANNOTATION).filter(|name| !name.is_empty())?;
-        let successor = self.metadata.annotations.get(SUCCESSOR_ANNOTATION).filter(|name| !name.is_empty());
-        Some(Claim { workload: workload.as_str().into(), pod_set, successor: successor.map(|it| it.as_str().into()) })
+        let named = |key| self.metadata.annotations.get(key).filter(|it| !it.is_empty()).map(|it| it.as_str().into());
+        let (successor, chain) = (named(SUCCESSOR_ANNOTATION), named(SLICE_NAME_ANNOTATION));
+        Some(Claim { workload: workload.as_str().into(), pod_set, successor, chain })
     }
 
-    /// The Workload that it names, if it also names a successor to that.
+    /// Whether it is an elastic job's, and has the gate that only berth may remove from such a pod.
+    pub(super) fn awaits_slice(&self) -> bool {
+        self.is_of_elastic_job() && self.spec.scheduling_gates.iter().any(|gate| gate.name == ELASTIC_GATE)
+    }
+
+    pub fn is_of_elastic_job(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.chain.is_some())
+    }
+
+    /// The Workload that it names, if another may take over from that.
     pub fn predecessor(&self) -> Option<Key> {
-        named_workload(&self.metadata.namespace, &self.claim().filter(|it| it.successor.is_some())?.workload)
+        let claim = self.claim().filter(|it| it.successor.is_some() || it.chain.is_some())?;
+        named_workload(&self.metadata.namespace, &claim.workload)
     }
 
-    /// Makes it name its successor as its Workload.
-    pub fn pass_to_successor(&mut self) {
-        if let Some(successor) = self.metadata.annotations.remove(SUCCESSOR_ANNOTATION) {
-            self.metadata.annotations.insert(WORKLOAD_ANNOTATION.into(), successor);
+    /// Makes it name the Workload that has taken over, if there is one.
+    pub fn pass_to_successor(&mut self, slices: &CurrentSlices) {
+        if let Some(claim) = self.claim().and_then(|claim| claim.passed_on(&self.metadata.key(), slices)) {
+            self.metadata.annotations.remove(SUCCESSOR_ANNOTATION);
+            self.metadata.annotations.insert(WORKLOAD_ANNOTATION.into(), claim.workload.to_string());
         }
     }
 
@@ -176,10 +201,13 @@ impl PodUse {
         })
     }
 
-    /// The same pod under its Workload's successor, if it names one.
-    pub(super) fn under_successor(&self) -> Option<Self> {
-        let Claim { pod_set, successor, .. } = *self.claim.clone()?;
-        let claim = Claim { workload: successor?, pod_set, successor: None };
+    pub fn is_of_elastic_job(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.chain.is_some())
+    }
+
+    /// The same pod under the Workload that takes over from its own, if there is one.
+    pub(super) fn under_successor(&self, slices: &CurrentSlices) -> Option<Self> {
+        let claim = self.claim.clone()?.passed_on(&self.key, slices)?;
         Some(Self { claim: Some(Box::new(claim)), ..self.clone() })
     }
 

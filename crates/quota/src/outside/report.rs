@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::pod::{PodUse, SETTLING_TIME, counted_as, has_handed_over};
 use super::rule::{OutsideReason, PodSetRoom};
 use super::scope::is_extended;
+use super::slices::CurrentSlices;
 
 /// A pod that is outside quota.
 #[derive(Debug, PartialEq, Eq)]
@@ -85,13 +86,14 @@ pub(super) fn judge<'a>(
 pub fn survey(
     pods: &[PodUse],
     workload: impl Fn(&Key) -> Option<WorkloadRecord>,
+    slices: &CurrentSlices,
     is_managed: impl Fn(&Name) -> bool,
     rules: &ResourceRules,
     now: Timestamp,
 ) -> Vec<OutsidePod> {
     let mut by_workload = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
-        let passed_on = pod.under_successor().filter(|_| has_handed_over(workload(&pod.workload_key()).as_ref()));
+        let passed_on = pod.under_successor(slices).filter(|_| has_handed_over(workload(&pod.workload_key()).as_ref()));
         let pod = passed_on.unwrap_or_else(|| pod.clone());
         by_workload.entry(pod.workload_key()).or_default().push(pod);
     }

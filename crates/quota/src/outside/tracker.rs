@@ -14,6 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::pod::{PodUse, has_handed_over};
 use super::pod_store::PodStore;
 use super::report::{Totals, judge};
+use super::slices::CurrentSlices;
 
 /// How long changes to the pods of one Workload are gathered before those are judged again.
 const GATHERING_TIME: SignedDuration = SignedDuration::from_secs(1);
@@ -88,13 +89,17 @@ impl OutsideTracker {
 
     /// Judges the pods that are due. Returns whether the totals may have changed.
     pub fn refresh(&mut self, workloads: &WorkloadStore, now: Timestamp) -> bool {
-        let mut has_changed = false;
+        let (mut has_changed, mut slices, no_slices) = (false, None, CurrentSlices::default());
         while let Some(key) = self.due.pop_due(now) {
             let Some(mut claimants) = self.claimants.remove(&key) else { continue };
             if has_handed_over(workloads.record(&key)) {
                 let own =
                     claimants.pods.iter().filter_map(|pod| self.pods.get(pod)).filter(|pod| pod.workload_key() == key);
-                let passed_on: Vec<_> = own.filter_map(PodUse::under_successor).collect();
+                let slices = match own.clone().any(PodUse::is_of_elastic_job) {
+                    true => slices.get_or_insert_with(|| CurrentSlices::among(workloads.records())),
+                    false => &no_slices,
+                };
+                let passed_on: Vec<_> = own.filter_map(|pod| pod.under_successor(slices)).collect();
                 passed_on.into_iter().for_each(|pod| self.store_pod(pod, now));
             }
             // Pods that have left are dropped only here, so that one change costs no search.

@@ -348,6 +348,6 @@ fn claims_and_mapped_extended_resources_are_reported_outside_quota() {
     let claims = json!([{"resourceClaimName": "a"}, {"resourceClaimTemplateName": "b"}]);
     let pod = with(requesting(json!({EXTENDED: 3, "cpu": 1})), json!({"spec": {"resourceClaims": claims}}));
     let pod = PodUse::of(&read(&pod), &coverage.counted().cloned().collect()).unwrap();
-    let outside = survey(&[pod], |_| None, |_| true, &rules, world().now);
+    let outside = survey(&[pod], |_| None, &Default::default(), |_| true, &rules, world().now);
     assert_eq!(outside[0].excess, [(EXTENDED.into(), 3), ("resource.k8s.io/claims".into(), 2)]);
 }

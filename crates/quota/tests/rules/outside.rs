@@ -65,6 +65,7 @@ fn reported(world: &World, pods: &[Value]) -> Vec<(String, OutsideReason, i128)>
     let found = survey(
         &pods,
         |key| stored(world, key),
+        &CurrentSlices::among(world.engine.workloads().records()),
         |namespace| *namespace != "kube-system",
         &Default::default(),
         world.now,
@@ -223,6 +224,40 @@ fn pods_pass_to_the_successor_of_their_workload_and_share_its_room() {
     let pods = [member(&world, "a"), heir("b", "gone"), heir("c", "gone"), heir("early", "waiting")];
     assert_eq!(reported(&world, &pods), [("c".into(), TooManyPods, 2000), ("early".into(), WorkloadNotAdmitted, 2000)]);
     pods[..3].iter().for_each(|pod| tracker.store_pod(record(pod).unwrap(), world.now));
+    assert_eq!(settle(&mut tracker, &mut world).0, 2000);
+}
+
+#[test]
+fn the_pods_of_an_elastic_job_count_under_its_current_slice() {
+    let (mut world, mut tracker) = (World::new("8", json!({})), OutsideTracker::default());
+    let chain = json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-name": "first"}}});
+    let slice = with(chain.clone(), json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}));
+    world.add(with(sized("first", "2", json!({"count": 1})), slice.clone()));
+    world.add(with(sized("second", "2", json!({"count": 2})), slice.clone()));
+    world.finish("first");
+    world.add(with(sized("third", "2", json!({"count": 9})), slice));
+    world.pass_time(3600);
+    let of_chain = |name, slice| with(claiming(&world, name, "2", [slice, "main"]), chain.clone());
+    let pods = [of_chain("a", "first"), of_chain("b", "second"), of_chain("c", "deleted")];
+    assert_eq!(reported(&world, &pods[..2]), []);
+    assert_eq!(reported(&world, &pods), [("c".into(), TooManyPods, 2000)]);
+
+    // A closed namespace takes a new pod while it is gated, if it is no larger than the slice's.
+    let (slices, second) =
+        (CurrentSlices::among(world.engine.workloads().records()), stored(&world, &Key::new(TEAM, "second")));
+    let reviewed = |pod: Value| {
+        let mut pod: RequestingPod = read(&pod);
+        pod.pass_to_successor(&slices);
+        let review = PodReview::of(&pod, None, &closure("cpu")).unwrap().unwrap();
+        assert_eq!(review.workload_to_read(), Some(Key::new(TEAM, "second")));
+        (review.check(second.as_ref(), 0).is_ok(), review.is_counted_at_its_gate(second.as_ref()))
+    };
+    let waiting = gated(of_chain("d", "first"), "kueue.x-k8s.io/elastic-job");
+    assert_eq!(reviewed(waiting.clone()), (true, true));
+    assert_eq!(reviewed(with(waiting, pod(&world, "d", json!({"cpu": "3"})))), (false, true));
+    assert_eq!(reviewed(of_chain("d", "first")), (true, false));
+
+    pods.iter().for_each(|pod| tracker.store_pod(record(pod).unwrap(), world.now));
     assert_eq!(settle(&mut tracker, &mut world).0, 2000);
 }
 

@@ -190,7 +190,9 @@ fn a_priority_class_pushes_its_new_value() {
 #[test]
 fn an_inactive_queue_names_all_that_it_lacks() {
     let mut world = World::with_settings(Settings::default());
-    world.put(with_spec(KUEUE, "AdmissionCheck", "", "idle", json!({"controllerName": "x.io/y"})));
+    let inactive = with(world.true_condition("Active", "Away"), json!({"status": "False", "message": "It is away"}));
+    let check = with_spec(KUEUE, "AdmissionCheck", "", "idle", json!({"controllerName": "x.io/y"}));
+    world.put(with(check, json!({"status": {"conditions": [inactive]}})));
     let checks = json!({"admissionChecks": [{"name": "gone"}, {"name": "idle"}]});
     let queue = objects::cluster_queue("main", &[("one", "1"), ("default", "1"), ("two", "1")]);
     world.add(with(queue, json!({"spec": {"stopPolicy": "Hold", "admissionChecksStrategy": checks}})));
@@ -199,6 +201,6 @@ fn an_inactive_queue_names_all_that_it_lacks() {
         condition(world.get(CLUSTER_QUEUE, "main"), "Active")["message"],
         "The queue is stopped; it names ResourceFlavor one, which does not exist; it names ResourceFlavor two, which \
          does not exist; it names AdmissionCheck gone, which does not exist; it names AdmissionCheck idle, which is not \
-         Active"
+         Active (It is away)"
     );
 }
