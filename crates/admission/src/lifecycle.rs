@@ -73,9 +73,13 @@ fn while_pending(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timestam
         return None;
     }
     if retrying_checks(&draft.status).is_some() {
-        // A check that names no delay keeps the Workload out of the queue until it says something else.
+        // A check that names no delay keeps the Workload out of the queue until it says something else, or until the
+        // ClusterQueue no longer asks for it.
         let mut retrying = draft.status.admission_checks.iter().filter(|check| check.state == CheckState::Retry);
         if retrying.any(|check| check.requeue_after_seconds.is_none()) {
+            if let Some(checks) = &policies.checks {
+                draft.sync_admission_checks(checks);
+            }
             return None;
         }
         note_retry_delay(draft);

@@ -67,14 +67,16 @@ impl PendingDemand {
         requests: &TotalRequests,
         change: CountChange,
     ) {
+        let covered = queue.covered_resources();
         for set in &requests.pod_sets {
+            let amounts = covered.iter().map(|resource| (*resource, set.total(resource) * change as Amount));
+            for (resource, amount) in amounts.filter(|(_, amount)| *amount != 0) {
+                self.by_cluster_queue.add((queue.name.clone(), resource.clone()), amount);
+                self.by_local_queue.add((local_queue.clone(), resource.clone()), amount);
+            }
             for group in &queue.resource_groups {
                 let amounts = group.resources.iter().map(|resource| (resource, set.total(resource) * change as Amount));
                 let amounts = amounts.filter(|(_, amount)| *amount != 0);
-                for (resource, amount) in amounts.clone() {
-                    self.by_cluster_queue.add((queue.name.clone(), resource.clone()), amount);
-                    self.by_local_queue.add((local_queue.clone(), resource.clone()), amount);
-                }
                 for (flavor, _) in group.flavors.iter().filter(|it| node_constraints::allow(&it.1, &set.constraints)) {
                     for (resource, amount) in amounts.clone() {
                         let flavor_resource = FlavorResource { flavor: flavor.clone(), resource: resource.clone() };

@@ -55,6 +55,8 @@ pub struct Scheduled {
     /// Whether the free room on any node has changed.
     pub has_room_changed: bool,
     pub cycles: u32,
+    /// Whether any cycle had a Workload to try.
+    pub has_tried_workloads: bool,
     pub assumed_reservations: u32,
 }
 
@@ -228,7 +230,9 @@ impl AdmissionReconciler {
             let Some(root) = self.states.cache.pop_dirty_root() else { return scheduled };
             let settings = self.states.settings().clone();
             let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings, self.pacing.effort_between_pauses);
+            scheduled.has_tried_workloads |= cycle.has_pending_workloads(&mut self.states.cache);
             while let Some(decision) = cycle.next(&mut self.states.cache) {
+                scheduled.has_tried_workloads = true;
                 let (pending, queues) = (decision.pending(), self.states.cache.cluster_queues());
                 let found = cluster.workloads.record(&pending.ordering_key.key).zip(queues.by_name.get(&pending.queue));
                 let Some((record, queue)) = found else {

@@ -111,6 +111,13 @@ pub(crate) fn lifecycle_step<'a>(
             if let Some(are_ready) = job.and_then(|job| job.are_pods_ready) {
                 draft.observe_pods(are_ready);
             }
+            // Another program may have given or cleared the reservation, and left `PodsReady` as it was.
+            let has_condition = draft.status.condition(ConditionType::PodsReady).is_some();
+            let is_waiting =
+                |job: ManagedJob| if record.is_reserved { job.is_suspended && !has_condition } else { has_condition };
+            if states.settings().pods_ready.is_some() && job.is_some_and(is_waiting) {
+                draft.set_waiting_for_start();
+            }
             let policies = queue_policies(record, &draft.status, catalog, states);
             wake_at = advance(&mut draft, &policies);
         }
@@ -202,8 +209,8 @@ pub fn retention_step(
         _ if now < expiry => Step::Wait(Some(expiry)),
         Some(ledger) if now < given_up_at => Step::Wait(Some(after(now, ledger.interval).min(given_up_at))),
         _ => {
-            let effects = Effects { decisions: vec!["delete"], ..Effects::default() };
-            workload.write_with(Change::Delete(Propagation::Background), effects)
+            let event = Event::normal(record.reference(), "Deleted", "It has finished, and its retention is over");
+            workload.write_with(Change::Delete(Propagation::Background), Effects::of("delete", event))
         }
     }
 }

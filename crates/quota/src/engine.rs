@@ -9,7 +9,7 @@ use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::write::{Event, Rank};
 use berth_devices::DeviceCatalog;
 use berth_ledger::{AccountKey, Balance};
-use berth_workload::action::{Action, HasRoom};
+use berth_workload::action::{Action, HasRoom, Sample};
 use berth_workload::record::Second;
 use berth_workload::store::WorkloadStore;
 use jiff::Timestamp;
@@ -79,6 +79,8 @@ pub struct Observations {
     /// Events about lasting states. The same one may come again.
     pub events: Vec<Event>,
     pub metrics: Vec<(Kind, Key, ObjectMetrics)>,
+    /// The transitions of Workloads that count whoever has written them.
+    pub samples: Vec<Sample>,
     /// All that is booked of a flavor and a resource, in thousandths of a resource-second. `None` once a queue is gone.
     pub usage: Vec<(AccountKey, Name, Name, Option<i128>)>,
     /// The balance of each Budget that has been reported. `None` for one that is gone or invalid.
@@ -86,5 +88,7 @@ pub struct Observations {
     /// Whether the free room on any node has changed.
     pub room_changed: bool,
     pub scheduling_cycles: u32,
+    /// Whether any of those cycles had a Workload to try, which makes them an admission attempt.
+    pub has_tried_workloads: bool,
     pub assumed_reservations: u32,
 }

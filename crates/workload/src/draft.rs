@@ -137,12 +137,7 @@ impl<'a> Draft<'a> {
     /// Records a transition for the metrics. A Workload without an admission has no ClusterQueue to count it under.
     fn sample(&mut self, transition: Transition) {
         let Some(admission) = &self.status.admission else { return };
-        self.effects.samples.push(Sample {
-            cluster_queue: admission.cluster_queue.clone(),
-            local_queue: self.record.local_queue(),
-            priority_class: self.record.priority_class.as_ref().map(|class| class.name.clone()).unwrap_or_default(),
-            transition,
-        });
+        self.effects.samples.push(Sample::of(self.record, admission.cluster_queue.clone(), transition));
     }
 
     fn elapsed_since(&self, time: Option<Timestamp>) -> SignedDuration {
@@ -157,6 +152,7 @@ impl<'a> Draft<'a> {
     /// Gives the Workload a quota reservation, and lists the admission checks that it must pass.
     pub fn reserve(&mut self, admission: Admission, checks: &BTreeSet<Name>) {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
+        self.note_if_gate_is_cleared();
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
         self.set_condition(ConditionType::QuotaReserved, true, RESERVED_REASON, &message);
@@ -293,8 +289,6 @@ impl<'a> Draft<'a> {
                     | EvictionReason::BudgetExhausted
             )
         );
-        let since_evicted = self.elapsed_since(conditions::since(&eviction));
-        self.sample(Transition::Released { reason: eviction.reason.clone(), since_evicted });
         // It is removed first, so that its time is that of this requeue.
         self.remove_condition(ConditionType::Requeued);
         self.set_condition(ConditionType::Requeued, is_requeued_at_once, &eviction.reason, &eviction.message);
@@ -390,7 +384,6 @@ impl<'a> Draft<'a> {
         self.remove_condition(ConditionType::PendingReason);
         self.set_condition(ConditionType::Finished, true, reason.name(), message);
         self.effects.decisions.push("finish");
-        self.sample(Transition::Finished);
     }
 
     /// Finishes a slice whose successor has been admitted.
@@ -402,15 +395,26 @@ impl<'a> Draft<'a> {
         self.sample(Transition::SliceReplaced);
     }
 
-    /// Stores why the Workload is pending and adds a warning Event, unless its status gives that reason already.
+    /// Stores why the Workload is pending and adds an Event, unless its status gives that reason already.
     pub fn explain(&mut self, reason: &PendingReason) {
         let (kind, message) = (reason.kind(), reason.to_string());
         let stored_message = self.status.condition(ConditionType::QuotaReserved).map(|it| it.message.as_str());
         let is_stored = pending_kind(&self.status) == Some(kind)
             && (kind.has_volatile_details() || stored_message == Some(truncated(&message, conditions::MESSAGE_BYTES)));
         if !is_stored {
+            self.note_if_gate_is_cleared();
             self.set_unreserved(Some(kind), &message);
-            self.effects.events.push(Event::warning(self.record.reference(), kind.unreserved_reason().name(), message));
+            // A gate is somebody's wish, and nothing to warn of.
+            let event = if kind == PendingKind::AdmissionGated { Event::normal } else { Event::warning };
+            self.effects.events.push(event(self.record.reference(), kind.unreserved_reason().name(), message));
+        }
+    }
+
+    /// Adds an Event if the status names an admission gate that the Workload no longer has.
+    fn note_if_gate_is_cleared(&mut self) {
+        let was_gated = pending_kind(&self.status) == Some(PendingKind::AdmissionGated);
+        if was_gated && self.record.inadmissible_reason.is_none() {
+            self.add_event("AdmissionGateCleared", "Its admission is no longer gated");
         }
     }
 

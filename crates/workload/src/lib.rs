@@ -25,3 +25,4 @@ pub mod slice;
 pub mod store;
 pub mod stored_decisions;
 pub mod topology;
+pub mod transitions;

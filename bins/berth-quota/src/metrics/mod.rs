@@ -72,11 +72,12 @@ impl Metrics {
 
     /// Updates the gauges of queues, and records a run of the scheduler that `took` this long.
     pub(crate) fn observe(&mut self, observations: Observations, took: Duration) {
-        if observations.scheduling_cycles > 0 {
+        if observations.has_tried_workloads {
             let result = if observations.assumed_reservations > 0 { "success" } else { "inadmissible" };
             self.families.record(&series("admission_attempts_total", &[result]), 1.0);
             self.families.record(&series("admission_attempt_duration_seconds", &[result]), took.as_secs_f64());
         }
+        observations.samples.iter().for_each(|sample| self.count(sample));
         for (kind, key, metrics) in observations.metrics {
             match &metrics {
                 ObjectMetrics::ClusterQueue(queue) => _ = self.ancestors.insert(key.clone(), queue.ancestors.clone()),

@@ -181,7 +181,7 @@ fn of_queue(
             .map(|flavor_resource| resource(queue, flavor_resource))
             .collect()
     });
-    let covered = queue.into_iter().flat_map(|queue| &queue.resource_groups).flat_map(|group| &group.resources);
+    let covered = queue.into_iter().flat_map(ClusterQueue::covered_resources);
     QueueMetrics {
         state: match inactivity {
             None => QueueActivity::Active,

@@ -7,12 +7,13 @@ use berth_api::kueue::{
 };
 use berth_api::meta::{Key, Kind};
 use berth_core::conditions::Stamp;
+use berth_core::quantity::Quantity;
 use berth_core::write::{Change, merge_patch};
 use berth_workload::action::{with_finalizer, without_finalizer};
 use berth_workload::resources;
 use berth_workload::resources::{FlavorResource, Usage};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::admission_fair_sharing::LocalQueueUsages;
 use crate::catalog::{ACTIVE_CONDITION, Catalog, ObjectState};
@@ -74,7 +75,14 @@ impl<'a> QueueStatusView<'a> {
         };
         // The patch holds every count, even an unchanged zero, because a stored zero cannot be told from an absent one.
         let before = json!({"fairSharing": object_state.status.fair_sharing});
-        (status != object_state.status).then(|| Change::MergeStatus(merge_patch(&before, &json!(status))))
+        (status != object_state.status).then(|| {
+            let mut patch = merge_patch(&before, &json!(status));
+            // A queue without flavors has no lists of them, as in Kueue.
+            if status.flavors_usage.is_empty() {
+                (patch["flavorsReservation"], patch["flavorsUsage"]) = (Value::Null, Value::Null);
+            }
+            Change::MergeStatus(patch)
+        })
     }
 
     /// Whether an object is still in use, and so must keep its finalizer. `None` for a kind that has no finalizer.
@@ -131,7 +139,15 @@ impl<'a> QueueStatusView<'a> {
         let key = &object_state.revision.key;
         let totals = self.queue_usage.local_queues.get(key).cloned().unwrap_or_default();
         let queue = self.catalog.cluster_queue_of(key).and_then(|name| self.queues.by_name.get(name));
-        let usage = self.local_queue_usages.and_then(|usages| usages.status(key, object_state.stored_usage()));
+        let usage = self.local_queue_usages.and_then(|usages| {
+            let stored = object_state.stored_usage();
+            let mut usage = usages.status(key, stored).or_else(|| stored.cloned())?;
+            // As in Kueue, a resource that the queue could use and has not used is listed too.
+            for resource in queue.into_iter().flat_map(ClusterQueue::covered_resources) {
+                usage.consumed_resources.entry(resource.clone()).or_insert_with(|| Quantity::from_float(0.0).into());
+            }
+            Some(usage)
+        });
         let with_usage =
             usage.map(|it| FairSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(Box::new(it)) });
         let status = status(

@@ -132,6 +132,11 @@ impl ClusterQueue {
         })
     }
 
+    /// The resources that its spec covers, even while a flavor is missing.
+    pub(crate) fn covered_resources(&self) -> BTreeSet<&Name> {
+        self.spec.resource_groups.iter().flat_map(|group| &group.covered_resources).collect()
+    }
+
     /// The admission checks that are for all flavors, and those whose `onFlavors` satisfies `applies`.
     pub(crate) fn checks_where(&self, applies: impl Fn(&[Name]) -> bool) -> BTreeSet<Name> {
         let rules = self.spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);

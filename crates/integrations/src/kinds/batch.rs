@@ -26,7 +26,11 @@ fn describe(object: &Document) -> Result<(Lifecycle, Description), String> {
     let min_count = least.and_then(Result::ok).map(|least: u32| least.min(count)).filter(|least| *least > 0);
     let follow = annotations.get(COMPLETIONS_FOLLOW).is_some_and(|text| is_true(text));
 
-    let over = status.succeeded.saturating_add(status.failed_indexes.as_deref().map_or(0, count_indexes));
+    // After an Indexed Job has shrunk, its status may still list indexes that it no longer has.
+    let count_own = |ranges: &str| count_indexes_below(spec.completions.unwrap_or(u32::MAX), ranges);
+    let completed: Option<String> = object.or_default(".status.completedIndexes")?;
+    let succeeded = completed.as_deref().map_or(status.succeeded, count_own);
+    let over = succeeded.saturating_add(status.failed_indexes.as_deref().map_or(0, count_own));
     let needed = match over {
         0 => u32::MAX,
         _ => spec.completions.unwrap_or(count).saturating_sub(over),
@@ -93,11 +97,11 @@ pub(super) fn pods_at_once(spec: &JobSpec) -> u32 {
     spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))
 }
 
-/// The number of indexes in a list such as `1,3-5`.
-fn count_indexes(ranges: &str) -> u32 {
+/// The number of indexes in a list such as `1,3-5` that are less than `end`.
+fn count_indexes_below(end: u32, ranges: &str) -> u32 {
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+        last.parse::<u32>().ok()?.min(end.checked_sub(1)?).checked_sub(first.parse().ok()?)?.checked_add(1)
     };
     ranges.split(',').filter_map(length).fold(0, u32::saturating_add)
 }
@@ -106,6 +110,7 @@ fn count_indexes(ranges: &str) -> u32 {
 mod tests {
     #[test]
     fn indexes_are_counted() {
-        assert_eq!(["", "7", "1,3-5", "5-3,x"].map(super::count_indexes), [0, 1, 4, 0]);
+        let counts = |end| ["", "7", "1,3-5", "5-3,x"].map(|ranges| super::count_indexes_below(end, ranges));
+        assert_eq!([8, 5, 0].map(counts), [[0, 1, 4, 0], [0, 0, 3, 0], [0; 4]]);
     }
 }

@@ -68,7 +68,7 @@ fn stop_without_quota(view: JobView, job: UnfinishedJob, ancestor: &JobRecord, n
         return Some(Step::Wait(Some(due_at)));
     }
     let message = format!("Its owner, {} {}, has no quota", ancestor.kind.name, ancestor.revision.key.name);
-    let event = Event::normal(job.record.reference(), "Stopped", message);
+    let event = Event::normal(job.record.reference(), "Suspended", message);
     Some(job.write(Change::Merge(field.merge_patch(true)), Effects::of("stop", event)).after_confirming(Basis::All))
 }
 

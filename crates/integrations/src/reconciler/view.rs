@@ -67,7 +67,7 @@ impl Owner<'_> {
 
 impl<'a> JobView<'a> {
     /// The job that a Workload belongs to. If a job has several, the one that counts is unfinished, then reserved, then
-    /// the slice that is to be replaced, then oldest.
+    /// the slice that is to be replaced, then oldest, then the one with the finalizer, as one that berth made has.
     pub fn owner(self, workload: &'a WorkloadRecord) -> Owner<'a> {
         if let Some(group) = self.pod_group(workload) {
             return Owner::Pods(group);
@@ -81,7 +81,8 @@ impl<'a> JobView<'a> {
         let siblings = self.index.workloads_of(&job.record.revision);
         let records = siblings.iter().filter_map(|key| self.workloads.record(key)).filter(|it| !it.is_superseded());
         let first = records.min_by_key(|it| {
-            (it.finish.is_some(), !it.is_reserved, self.replaced_slice(it).is_some(), it.created_at, &it.revision.key)
+            let is_successor = self.replaced_slice(it).is_some();
+            (it.finish.is_some(), !it.is_reserved, is_successor, it.created_at, !it.has_finalizer(), &it.revision.key)
         });
         match first {
             Some(first) if first.revision.key != workload.revision.key => self.owner_of_other(workload, job, first),

@@ -104,7 +104,7 @@ impl<'a> WorkloadSteps<'a> {
         }
         match self.owner {
             Owner::External | Owner::Pods(_) | Owner::GrowingJob(_) => None,
-            Owner::HasOtherWorkload => Some(workload.write(Change::Delete(Propagation::Background))),
+            Owner::HasOtherWorkload => Some(self.delete_surplus()),
             Owner::Missing(kind, controller) => Some(defer(
                 kind,
                 &controller.revision(),
@@ -113,6 +113,16 @@ impl<'a> WorkloadSteps<'a> {
             )),
             Owner::Job(job) => job.record.active().is_none().then_some(Step::IDLE),
         }
+    }
+
+    /// Deletes a Workload whose job has another, and tells the job.
+    fn delete_surplus(&self) -> Step {
+        let Release { view, workload, .. } = self.release;
+        let job = workload.record.controller.as_deref().and_then(|controller| view.index.controlling(controller));
+        let message = format!("Its Workload {} is deleted, since it has another", workload.key().name);
+        let event = job.map(|job| Event::normal(job.record.reference(), "DeletedWorkload", message));
+        let effects = Effects { events: event.into_iter().collect(), ..Effects::default() };
+        workload.write_with(Change::Delete(Propagation::Background), effects)
     }
 
     /// Why the Workload is to finish, if it is.

@@ -22,6 +22,7 @@ use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
 use berth_workload::record::Second;
 use berth_workload::store::WorkloadStore;
+use berth_workload::transitions::observed_sample;
 use jiff::Timestamp;
 
 use self::write_order::WriteOrder;
@@ -48,6 +49,8 @@ pub struct Admitter {
     /// The Workloads whose reason for waiting may have changed.
     to_explain: FairWorkQueue<Key>,
     observations: Observations,
+    /// Whether it leads. Nobody takes the observations of a standby.
+    is_in_term: bool,
 }
 
 impl Admitter {
@@ -64,6 +67,7 @@ impl Admitter {
             write_order,
             to_explain,
             observations,
+            is_in_term: false,
         }
     }
 
@@ -199,6 +203,7 @@ impl Admitter {
         self.observations.events.extend(scheduled.events);
         self.observations.room_changed |= scheduled.has_room_changed;
         self.observations.scheduling_cycles += scheduled.cycles;
+        self.observations.has_tried_workloads |= scheduled.has_tried_workloads;
         self.observations.assumed_reservations += scheduled.assumed_reservations;
     }
 
@@ -348,6 +353,10 @@ impl Engine for Admitter {
             Some(Received::Workload(key, Some(earlier))) => {
                 if let Some(later) = self.cluster.workloads.record(&key) {
                     self.admission.observe_workload(&earlier, later);
+                    if self.is_in_term {
+                        let now = to_timestamp(self.metering.meter.now());
+                        self.observations.samples.extend(observed_sample(&earlier, later, now));
+                    }
                 }
             }
             Some(Received::WorkloadRemoved(key)) => self.admission.remove_workload(&key, &self.cluster.catalog),
@@ -383,6 +392,7 @@ impl Engine for Admitter {
     }
 
     fn begin_term(&mut self) {
+        self.is_in_term = true;
         self.cluster.begin_term();
         self.ungater.begin_term();
         self.admission.begin_term(&self.cluster.workloads);
@@ -457,6 +467,7 @@ impl Engine for Admitter {
 
     fn end_term(&mut self) {
         self.admission.forget_local_queue_usages();
+        self.is_in_term = false;
         self.metering.meter.stop();
     }
 

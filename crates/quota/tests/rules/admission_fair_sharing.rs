@@ -166,7 +166,7 @@ fn usage_is_sampled_and_fades_alike_with_and_without_restarts() {
         assert_eq!(stored(&world, "a")["lastUpdate"], "2026-01-01T15:00:00Z");
 
         world.pass_time(30 * HOUR);
-        assert_eq!(stored(&world, "a")["consumedResources"], json!({}));
+        assert_eq!(stored(&world, "a")["consumedResources"], json!({"cpu": "0"}));
         world.writes.clear();
         pass_hour(&mut world);
         assert!(world.writes.is_empty(), "{:?}", world.writes);

@@ -248,6 +248,7 @@ fn the_child_of_an_external_kind_runs_only_under_its_workload() {
     assert!(world.events.iter().any(|it| it.reason == "OwnerNotSeen"));
     show(&mut world, &study);
     assert!(!is_running(&world, "early"));
+    assert!(world.events.iter().any(|it| it.reason == "Suspended"));
     world.add(under(&study, workload("study", "1")));
     add_child(&mut world, &study, "trial");
     assert!(is_running(&world, "trial") && world.all(WORKLOAD).count() == 1);

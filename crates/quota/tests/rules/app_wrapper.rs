@@ -56,7 +56,9 @@ fn a_sidecar_is_charged_although_kueues_container_does_not_show_it() {
     assert_eq!([&sidecar["restartPolicy"], &sidecar["imagePullPolicy"]], [&Value::Null, &json!("Always")]);
 
     as_made_by_kueue(&mut world, "bundle", |_| {});
-    assert!(!is_suspended(&world) && !world.events.iter().any(|event| event.reason == "Stopped"));
+    assert!(
+        !is_suspended(&world) && !world.events.iter().any(|event| ["Stopped", "Suspended"].contains(&&*event.reason))
+    );
 }
 
 #[test]
@@ -72,7 +74,9 @@ fn a_ray_job_is_charged_for_its_hosts_and_its_submitter_unless_kueue_started_it(
         pod_sets.pop();
         pod_sets[1]["count"] = json!(2);
     });
-    assert!(!is_suspended(&world) && !world.events.iter().any(|event| event.reason == "Stopped"));
+    assert!(
+        !is_suspended(&world) && !world.events.iter().any(|event| ["Stopped", "Suspended"].contains(&&*event.reason))
+    );
 }
 
 /// A template with an entry of `podSetInfos` laid over it, as the operator does it.

@@ -240,6 +240,7 @@ fn a_finished_workload_is_kept_for_the_retention_and_not_made_again() {
     world.restart();
     world.pass_time(60);
     assert_eq!(world.all(WORKLOAD).map(|it| &it["metadata"]["name"]).collect::<Vec<_>>(), ["unfinished"]);
+    assert_eq!(world.events.iter().filter(|event| event.reason == "Deleted").count(), 1);
 }
 
 #[test]
@@ -319,4 +320,61 @@ fn a_pending_workload_waits_while_a_check_says_retry() {
         world.pass_time(1);
         assert_eq!(world.state("a", "QuotaReserved"), "True/QuotaReserved");
     }
+}
+
+#[test]
+fn a_check_that_says_retry_holds_a_workload_only_while_its_queue_asks_for_that_check() {
+    let mut world = with_checks(json!([{"name": "budget"}]));
+    ["first", "a"].into_iter().for_each(|name| world.add(workload(name, "4")));
+    answer(&mut world, "a", 0, json!({"state": "Retry"}));
+    world.finish("first");
+    let ask_for = |world: &mut World, checks: Value| {
+        world.edit(CLUSTER_QUEUE, "main", json!({"spec": {"admissionChecksStrategy": {"admissionChecks": checks}}}));
+        let listed = world.get(WORKLOAD, "a")["status"]["admissionChecks"].as_array().unwrap().iter();
+        json!(listed.map(|check| [&check["name"], &check["state"]]).collect::<Vec<_>>())
+    };
+    let both = json!([{"name": "budget"}, {"name": "nodes"}]);
+    assert_eq!(ask_for(&mut world, both), json!([["budget", "Retry"], ["nodes", "Pending"]]));
+    assert_eq!(world.state("a", "QuotaReserved"), "False/Pending");
+    assert_eq!(ask_for(&mut world, json!([{"name": "nodes"}])), json!([["nodes", "Pending"]]));
+    assert_eq!(world.state("a", "QuotaReserved"), "True/QuotaReserved");
+}
+
+#[test]
+fn pods_ready_follows_a_reservation_that_another_program_clears_or_gives() {
+    let mut world = World::new("4", json!({}));
+    world.add(job("a", "1"));
+    let name = workload_of(&world, "a");
+    world.edit(JOB, "a", json!({"status": {"active": 1, "ready": 1}}));
+    assert_eq!(world.state(&name, "PodsReady"), "True/Started");
+    let mut admitted = world.get(WORKLOAD, &name)["status"].clone();
+    world.edit(CLUSTER_QUEUE, "main", json!({"spec": {"stopPolicy": "Hold"}}));
+    world.change(WORKLOAD, &name, json!({"status": {"admission": null}}));
+    for r#type in ["QuotaReserved", "Admitted"] {
+        world.mark(&name, with(world.true_condition(r#type, "ByHand"), json!({"status": "False"})));
+    }
+    world.run();
+    world.edit(JOB, "a", json!({"status": {"active": 0, "ready": 0}}));
+    assert_eq!(world.state(&name, "PodsReady"), "False/WaitForStart");
+
+    // The job cannot start in a flavor that does not exist, and must not keep the reservation for ever.
+    admitted["conditions"].as_array_mut().unwrap().retain(|condition| condition["type"] != "PodsReady");
+    admitted["admission"]["podSetAssignments"][0]["flavors"]["cpu"] = json!("absent");
+    world.edit(WORKLOAD, &name, json!({"status": admitted}));
+    world.pass_time(30 * 60 - 1);
+    assert!(!is_running(&world, "a") && world.evicted().is_empty());
+    world.pass_time(1);
+    assert_eq!(world.state(&name, "Evicted"), "True/PodsReadyTimeout");
+}
+
+#[test]
+fn a_job_keeps_its_own_workload_over_another_of_the_same_second() {
+    let mut world = World::new("1", json!({}));
+    world.add(job("a", "2"));
+    let name = workload_of(&world, "a");
+    let owners = &world.get(WORKLOAD, &name)["metadata"]["ownerReferences"];
+    let second = with(workload("first-by-name", "3"), json!({"metadata": {"ownerReferences": owners}}));
+    world.add(second);
+    assert_eq!(world.all(WORKLOAD).map(|it| &it["metadata"]["name"]).collect::<Vec<_>>(), [&json!(name)]);
+    assert!(world.events.iter().any(|event| event.reason == "DeletedWorkload" && &*event.about.name == "a"));
 }

@@ -123,6 +123,7 @@ fn the_wait_of_a_workload_moves_to_its_local_queue_when_that_is_created() {
 #[test]
 fn each_stage_of_a_preempted_job_is_timed_and_its_preemptor_is_told() {
     let mut world = World::new("1", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    world.restart();
     world.put(job("victim", "1"));
     world.now += SignedDuration::from_secs(2);
     world.pass_time(3);
@@ -183,4 +184,48 @@ fn the_ledger_is_overdue_only_while_its_rounds_are_not_stored_whoever_leads() {
     world.finish("running");
     world.pass_time(180);
     assert_eq!(overdue(&world), None);
+}
+
+#[test]
+fn a_cycle_without_a_pending_workload_is_no_admission_attempt() {
+    let mut world = full_queue();
+    let mut observe = |object| {
+        world.put(object);
+        world.deliver();
+        world.engine.refresh(world.now);
+        let observations = world.engine.take_observations();
+        (observations.scheduling_cycles > 0, observations.has_tried_workloads)
+    };
+    assert_eq!(observe(objects::cluster_queue("other", &[("a", "1")])), (true, false));
+    assert_eq!(observe(workload("waiting", "1")), (true, true));
+}
+
+#[test]
+fn a_finish_or_a_release_counts_once_whoever_writes_it() {
+    let mut world = World::new("4", json!({}));
+    world.restart();
+    world.add(job("own", "1"));
+    ["finishes", "stops"].into_iter().for_each(|name| world.add(workload(name, "1")));
+    world.edit(JOB, "own", json!({"status": {"conditions": [world.true_condition("Complete", "Done")]}}));
+    world.finish("finishes");
+    world.edit(CLUSTER_QUEUE, "main", json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+    world.pass_time(7);
+    world.change(WORKLOAD, "stops", json!({"status": {"admission": null}}));
+    world.mark("stops", with(world.true_condition("QuotaReserved", "Pending"), json!({"status": "False"})));
+    world.run();
+    world.restart();
+    let released =
+        Transition::Released { reason: "ClusterQueueStopped".into(), since_evicted: SignedDuration::from_secs(7) };
+    let counted =
+        world.transitions.iter().filter(|it| matches!(it, Transition::Finished | Transition::Released { .. }));
+    assert_eq!(counted.collect::<Vec<_>>(), [&Transition::Finished, &Transition::Finished, &released]);
+}
+
+#[test]
+fn pending_requests_are_reported_while_a_flavor_is_missing() {
+    let mut world = full_queue();
+    let queue = objects::cluster_queue("main", &[("a", "1"), ("absent", "1")]);
+    world.edit(CLUSTER_QUEUE, "main", json!({"spec": queue["spec"]}));
+    world.add(workload("waiting", "3"));
+    assert_eq!(pending(&mut world), "cpu=3 a=0 absent=0");
 }

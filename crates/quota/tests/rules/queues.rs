@@ -204,3 +204,15 @@ fn an_inactive_queue_names_all_that_it_lacks() {
          Active (It is away)"
     );
 }
+
+#[test]
+fn a_local_queue_without_a_cluster_queue_has_no_lists_of_flavors() {
+    let mut world = World::new("4", json!({}));
+    let lists = |world: &mut World| {
+        world.pass_time(2);
+        ["flavorsReservation", "flavorsUsage"].map(|it| world.get(LOCAL_QUEUE, "main")["status"][it].is_array())
+    };
+    assert_eq!(lists(&mut world), [true, true]);
+    world.edit(LOCAL_QUEUE, "main", json!({"spec": {"clusterQueue": "absent"}}));
+    assert_eq!(lists(&mut world), [false, false]);
+}

@@ -99,7 +99,10 @@ fn a_cluster_that_kueue_started_runs_on_as_it_was_found_and_is_charged_anew_if_i
         let mut world = world_with("20");
         world.add(cluster(json!({"replicas": 1, "minReplicas": found})));
         as_made_by_kueue(&mut world, "lab", |pod_sets| pod_sets[1]["count"] = json!(1));
-        assert!(world.reserved() == "2" && !world.events.iter().any(|event| event.reason == "Stopped"));
+        assert!(
+            world.reserved() == "2"
+                && !world.events.iter().any(|event| ["Stopped", "Suspended"].contains(&&*event.reason))
+        );
         let mut groups = world.get(RAY_CLUSTER, "lab")["spec"]["workerGroupSpecs"].clone();
         groups[0]["minReplicas"] = json!(6);
         world.change(RAY_CLUSTER, "lab", json!({"spec": {"workerGroupSpecs": groups}}));

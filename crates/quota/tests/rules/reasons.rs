@@ -1,6 +1,7 @@
 //! The reasons that a pending Workload's status gives.
 
 use berth_api::kueue::{LOCAL_QUEUE, WORKLOAD};
+use berth_core::write::Severity;
 
 use crate::world::*;
 
@@ -118,5 +119,18 @@ fn pods_that_the_api_server_would_refuse_get_no_quota() {
         world.add(sized("valid", "1", json!({"template": {"metadata": metadata}})));
         assert_eq!(world.why("a"), format!("Invalid: in pod set main, {problem}"));
         assert_eq!(world.admitted(), ["valid"]);
+    }
+}
+
+#[test]
+fn an_admission_gate_gives_one_normal_event_when_it_is_set_and_one_when_it_is_cleared() {
+    for (cpu, next) in [("1", "QuotaReserved"), ("5", "Pending")] {
+        let mut world = World::new("4", json!({}));
+        let gate = |by: Value| json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": by}}});
+        world.add(with(workload("a", cpu), gate(json!("x.io/budget"))));
+        world.edit(WORKLOAD, "a", gate(Value::Null));
+        let reasons: Vec<_> = world.events.iter().map(|event| event.reason.to_string()).take(3).collect();
+        assert_eq!(reasons, ["AdmissionGated", "AdmissionGateCleared", next]);
+        assert!(world.events[..2].iter().all(|event| event.severity == Severity::Normal));
     }
 }

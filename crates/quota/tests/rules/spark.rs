@@ -179,7 +179,10 @@ fn it_runs_on_under_kueues_workload_which_is_corrected_once_it_has_stopped() {
     let overhead = |world: &World| {
         world.get(WORKLOAD, &workload_of(world, "pi"))["spec"]["podSets"][0]["template"]["spec"]["overhead"].clone()
     };
-    assert!(overhead(&world).is_null() && !world.events.iter().any(|event| event.reason == "Stopped"));
+    assert!(
+        overhead(&world).is_null()
+            && !world.events.iter().any(|event| ["Stopped", "Suspended"].contains(&&*event.reason))
+    );
     hold_queue(&mut world, true);
     assert_eq!(overhead(&world)["cpu"], "2");
 }

@@ -57,7 +57,7 @@ fn is_suspended(world: &World) -> bool {
 }
 
 fn was_stopped(world: &World) -> bool {
-    world.events.iter().any(|event| event.reason == "Stopped")
+    world.events.iter().any(|event| ["Stopped", "Suspended"].contains(&&*event.reason))
 }
 
 fn set_nodes(world: &mut World, nodes: u32) {

@@ -282,6 +282,7 @@ impl World {
             .or_else(|| self.engine.next_action(Rank::Explanation, self.now, ALWAYS_ROOM));
         let observations = self.engine.take_observations();
         self.events.extend(observations.events);
+        self.transitions.extend(observations.samples.into_iter().map(|sample| sample.transition));
         self.metrics.extend(observations.metrics.into_iter().map(|(kind, key, metrics)| ((kind, key), metrics)));
         action
     }

@@ -82,6 +82,13 @@ impl<'a> Cycle<'a> {
         }
     }
 
+    /// Whether the tree has a pending Workload for the cycle to try.
+    pub(crate) fn has_pending_workloads(&self, cache: &mut Cache) -> bool {
+        let cache = cache.parts();
+        let tree = cache.capacity.actual();
+        tree.queues_under(self.root).iter().any(|node| cache.pending_queues.get(tree.name(*node)).is_some())
+    }
+
     /// Makes the next decision. The caller must apply it to the cache before it asks for another.
     pub(crate) fn next(&mut self, cache: &mut Cache) -> Option<Decision> {
         let cache = &mut cache.parts();

@@ -404,3 +404,17 @@ fn the_audit_and_the_plugin_understand_a_job_that_has_shrunk_and_waits_to_grow()
     world.pass_time(120);
     assert_eq!(drifts(&world), []);
 }
+
+#[test]
+fn an_ended_index_frees_no_quota_once_the_job_has_shrunk_below_it() {
+    for ended in [json!({"failedIndexes": "4"}), json!({"completedIndexes": "4", "succeeded": 1})] {
+        let mut world = World::new("5", json!({}));
+        world.add(with(elastic_job(5), json!({"spec": {"completionMode": "Indexed", "completions": 5}})));
+        world.edit(JOB, "a", json!({"status": ended}));
+        world.pass_time(2);
+        assert_eq!(world.reserved(), "4");
+        world.edit(JOB, "a", json!({"spec": {"parallelism": 3, "completions": 3}}));
+        world.pass_time(2);
+        assert_eq!(world.reserved(), "3");
+    }
+}
