@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::frameworks::{POD, REPLICA_SET};
 use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD};
-use berth_api::meta::{Kind, LabelSelector};
+use berth_api::meta::{Key, Kind, LabelSelector};
 use berth_api::{Document, Name, Time, Verbatim};
 use berth_core::selector;
+use berth_quota_rules::Settings;
 use berth_runtime::{Source, WatchEvent};
 use clap_complete::engine::ArgValueCandidates;
 use futures::StreamExt;
@@ -17,12 +18,14 @@ use futures::stream::select_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::admission::AdmissionFlags;
 use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
 use crate::kinds;
 use crate::options::{Format, NamespaceOptions, Output, View};
 use crate::reader::{ClusterReader, within};
 use crate::screen::{self, Line, Page, headings};
 use crate::snapshot::{ObjectWithKind, Snapshot};
+use crate::waits::{Start, Waits};
 use crate::work::{Identity, Progress, styled_state};
 use crate::work_kinds::{REPLICATED_KINDS, WorkKinds};
 use crate::workload_index::{WorkloadIndex, group_workload, is_managed_pod, is_queued_by_pods, queued_pod_sources};
@@ -51,6 +54,9 @@ pub(crate) struct GetOptions {
 
     #[command(flatten)]
     output: Output,
+
+    #[command(flatten)]
+    admission: AdmissionFlags,
 }
 
 /// Which objects to list. A field that is empty selects all.
@@ -73,7 +79,21 @@ struct ListRow {
     cluster_queue: Option<Name>,
     workload: Option<String>,
     created_at: Option<Time>,
+    /// It is `None` unless its Workload is pending.
+    #[serde(rename = "startsBy", serialize_with = "as_time")]
+    start: Option<Start>,
     clean_up: Option<CleanUp>,
+    /// Its Workload, if that is pending.
+    #[serde(skip)]
+    waiting: Option<Key>,
+}
+
+fn as_time<S: serde::Serializer>(start: &Option<Start>, serializer: S) -> Result<S::Ok, S::Error> {
+    if let Some(Start::By(time)) = start {
+        Time::from(*time).serialize(serializer)
+    } else {
+        serializer.serialize_none()
+    }
 }
 
 #[derive(Serialize)]
@@ -110,9 +130,15 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
 
     if options.watch {
         let sources = sources(&reader.snapshot).chain([Source::all(CLEANUP_POLICY)]).collect();
-        return watch(reader, sources, &query, &options.output).await;
+        let settings = Waits::load(&mut reader, &options.admission).await?;
+        return watch(reader, sources, settings, &query, &options.output).await;
     }
-    let listing = Listing::of(&reader.snapshot, &query, Timestamp::now());
+    let mut listing = Listing::of(&reader.snapshot, &query, Timestamp::now());
+    // The whole cluster is listed only if something waits for quota.
+    if listing.has_waits() {
+        let settings = Waits::load(&mut reader, &options.admission).await?;
+        listing.add_waits(&reader.snapshot, settings);
+    }
     let missing = query.names.iter().find(|name| listing.items.iter().all(|row| row.identity.name != **name));
     let place = if query.namespace.is_empty() { String::new() } else { format!(" in namespace {}", query.namespace) };
     if let Some(name) = missing {
@@ -124,7 +150,17 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     options.output.show(&listing, &reader.snapshot)
 }
 
-async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &ListQuery, output: &Output) -> Result<()> {
+async fn watch(
+    mut reader: ClusterReader,
+    mut sources: Vec<Source>,
+    settings: Option<Settings>,
+    query: &ListQuery,
+    output: &Output,
+) -> Result<()> {
+    if settings.is_some() {
+        sources.retain(|source| source.kind != WORKLOAD);
+        sources.extend(Waits::sources());
+    }
     reader.snapshot.print_warnings();
     sources.retain(|source| reader.snapshot.serves(source.kind) && !reader.snapshot.has_failed(source));
     let follow = |(index, source): (usize, &Source)| {
@@ -134,12 +170,19 @@ async fn watch(mut reader: ClusterReader, mut sources: Vec<Source>, query: &List
     let (mut shown, mut widths, mut last_error) = (BTreeMap::<Identity, ListRow>::new(), Vec::new(), String::new());
     loop {
         let mut listing = Listing::of(&reader.snapshot, query, Timestamp::now());
+        if listing.has_waits() {
+            listing.add_waits(&reader.snapshot, settings.clone());
+        }
         let times = listing.items.iter().filter_map(|row| row.clean_up.as_ref()?.at.as_ref()?.get());
         let next_due = times.filter_map(|time| Duration::try_from(time.duration_since(listing.now)).ok()).min();
         let present: BTreeMap<_, _> = listing.items.iter().map(|row| (row.identity.clone(), row.clone())).collect();
         listing.items.retain(|row| shown.remove(&row.identity).as_ref() != Some(row));
-        let gone =
-            |row: ListRow| ListRow { progress: Progress { phase: "Deleted", ..row.progress }, clean_up: None, ..row };
+        let gone = |row: ListRow| ListRow {
+            progress: Progress { phase: "Deleted", ..row.progress },
+            start: None,
+            clean_up: None,
+            ..row
+        };
         listing.items.extend(std::mem::replace(&mut shown, present).into_values().map(gone));
         match output.output {
             Format::Table | Format::Wide => listing.rows(output.output == Format::Wide, &mut widths).show()?,
@@ -233,12 +276,24 @@ impl Listing {
                 cluster_queue: field(".status.admission.clusterQueue"),
                 workload: workload.map(|workload| workload.metadata.name.to_string()),
                 created_at: metadata.creation_timestamp.clone(),
+                start: None,
+                waiting: waiting.filter(|_| progress.phase == "Queued").map(|workload| workload.metadata.key()),
                 clean_up: progress.is_finished().then(|| evaluator.clean_up((kind, object))),
                 progress,
             });
         }
         items.sort_by(|one, other| one.identity.cmp(&other.identity));
         Self { items, spans_namespaces: query.namespace.is_empty(), now }
+    }
+
+    fn has_waits(&self) -> bool {
+        self.items.iter().any(|row| row.waiting.is_some())
+    }
+
+    /// Works out the start times. Without `settings`, the snapshot lacks what that takes.
+    pub(crate) fn add_waits(&mut self, snapshot: &Snapshot, settings: Option<Settings>) {
+        let waits = settings.map(|settings| Waits::of(snapshot, settings, self.now)).unwrap_or_default();
+        self.items.iter_mut().for_each(|row| row.start = row.waiting.as_ref().map(|workload| waits.start(workload)));
     }
 
     /// The table. It has headings only if `widths` is empty, which means that no row has been printed yet.
@@ -250,15 +305,26 @@ impl Listing {
             "OUTCOME",
             "QUEUE",
             "AGE",
+            "STARTS-BY",
             "CLEAN-UP",
             "POLICY",
             "CLUSTERQUEUE",
             "WORKLOAD",
             "MEMBERS",
         ];
-        let shown = usize::from(!self.spans_namespaces)..if is_wide { names.len() } else { 7 };
+        let shown = usize::from(!self.spans_namespaces)..if is_wide { names.len() } else { 8 };
         let or_dash = |text: Option<&str>| Line::from(text.filter(|text| !text.is_empty()).unwrap_or("-"));
-        let cells = |ListRow { identity, progress, queue, cluster_queue, workload, created_at, clean_up }: &ListRow| {
+        let cells = |ListRow {
+                         identity,
+                         progress,
+                         queue,
+                         cluster_queue,
+                         workload,
+                         created_at,
+                         start,
+                         clean_up,
+                         ..
+                     }: &ListRow| {
             let age = created_at
                 .as_ref()
                 .and_then(Time::get)
@@ -270,6 +336,11 @@ impl Listing {
                 styled_state(progress.outcome.unwrap_or("-")),
                 or_dash(queue.as_deref()),
                 or_dash(age.as_deref()),
+                match start {
+                    Some(Start::By(time)) => screen::from_now(*time, self.now).into(),
+                    Some(Start::Unknown) => "unknown".into(),
+                    Some(Start::Open) | None => "-".into(),
+                },
                 or_dash(clean_up.as_ref().map(|it| it.brief(self.now)).as_deref()),
                 or_dash(clean_up.as_ref().and_then(|it| it.policy.as_deref())),
                 or_dash(cluster_queue.as_deref()),

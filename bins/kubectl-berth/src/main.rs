@@ -26,6 +26,7 @@ mod tree;
 mod usage;
 #[cfg(test)]
 mod view_tests;
+mod waits;
 mod why;
 mod work;
 mod work_kinds;

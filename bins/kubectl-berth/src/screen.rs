@@ -175,3 +175,8 @@ pub(crate) fn format_duration(duration: jiff::SignedDuration) -> String {
         _ => format!("{}d", hours / 24),
     }
 }
+
+/// A time that is still to come, such as `in 3h20m`, or `now` if it has come.
+pub(crate) fn from_now(time: jiff::Timestamp, now: jiff::Timestamp) -> String {
+    if time <= now { "now".into() } else { format!("in {}", format_duration(time.duration_since(now))) }
+}

@@ -22,6 +22,7 @@ use berth_workload::features::Feature;
 use berth_workload::limits::Limits;
 use berth_workload::requests::{DeviceCounter, RequestDefaults, RuntimeClassRecord};
 
+use crate::backfill_annotation::asks_for_backfill;
 use crate::settings::AdmissionSettings;
 
 /// The type of the condition that says whether a queue or an admission check works.
@@ -108,6 +109,8 @@ pub(crate) struct AdmissionCheckRecord {
 #[derive(Default)]
 pub struct Catalog {
     pub cluster_queues: BTreeMap<Key, CatalogEntry<ClusterQueueSpec>>,
+    /// Whether each ClusterQueue asks for backfill, or what is wrong with its annotation.
+    pub(crate) backfill: BTreeMap<Key, Result<bool, String>>,
     pub local_queues: BTreeMap<Key, CatalogEntry<LocalQueueSpec>>,
     pub devices: DeviceCatalog,
     pub(crate) cohorts: BTreeMap<Key, CatalogEntry<CohortSpec>>,
@@ -123,7 +126,8 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn store_cluster_queue(&mut self, ClusterQueue { metadata, spec, status }: ClusterQueue) -> CatalogChange {
-        let has_changed = store(&mut self.cluster_queues, &metadata, Ok(spec), status);
+        let has_changed = store(&mut self.cluster_queues, &metadata, Ok(spec), status)
+            | set(&mut self.backfill, metadata.key(), asks_for_backfill(&metadata));
         self.change(CLUSTER_QUEUE, metadata.key(), has_changed)
     }
 
@@ -200,7 +204,7 @@ impl Catalog {
     /// Takes in the removal of an object. `None` for a kind that the catalog does not hold.
     pub fn remove(&mut self, kind: Kind, key: Key) -> Option<CatalogChange> {
         match kind {
-            CLUSTER_QUEUE => _ = self.cluster_queues.remove(&key),
+            CLUSTER_QUEUE => _ = (self.cluster_queues.remove(&key), self.backfill.remove(&key)),
             LOCAL_QUEUE => _ = self.local_queues.remove(&key),
             COHORT => _ = self.cohorts.remove(&key),
             RESOURCE_FLAVOR => _ = self.flavors.remove(&key),
@@ -280,6 +284,11 @@ impl Catalog {
     /// The name of the Topology that a flavor names, whether or not that exists.
     pub(crate) fn topology_of(&self, flavor: &Name) -> Option<&Name> {
         self.flavors.get(&Key::clusterwide(flavor))?.spec.as_ref().ok()?.topology_name.as_ref()
+    }
+
+    /// What is wrong with a ClusterQueue's backfill annotation, if anything.
+    pub fn backfill_problem(&self, queue: &Key) -> Option<&str> {
+        self.backfill.get(queue)?.as_ref().err().map(String::as_str)
     }
 
     /// The ClusterQueue that a LocalQueue points at, whether or not that exists.

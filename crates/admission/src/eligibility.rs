@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use berth_api::kueue::{CheckState, QueueingStrategy, WorkloadStatus};
+use berth_api::kueue::{CheckState, WorkloadStatus};
 use berth_core::conditions;
 use berth_core::selector::selects;
 use berth_workload::conditions::{ConditionType, EvictionReason, StatusReadings};
@@ -24,7 +24,7 @@ use crate::placements::stored_placements;
 use crate::queue_states::{InadmissibleWorkload, QueueNames, QueueState};
 use crate::reservations::Reservations;
 use crate::scheduler::cluster_queue::{ClusterQueue, ClusterQueues, InactiveReason};
-use crate::scheduler::workload::{OrderingKey, PendingWorkload, ReservingWorkload};
+use crate::scheduler::workload::{Deadline, OrderingKey, PendingWorkload, ReservingWorkload};
 use crate::settings::{AdmissionSettings, RequeueTimestamp};
 use crate::slices;
 
@@ -56,6 +56,9 @@ impl Eligibility<'_> {
         }
         if record.is_reserved {
             let mut reserving = reserving(record, &status, &job, catalog, self.settings)?;
+            if self.queues.read_time_limits() {
+                reserving.out_of_time = out_of_time(record, &status);
+            }
             reserving.is_evicted |= self.reservations.eviction(&record.revision.key).is_some();
             if let Some(old) = jobs.replaced_slice(record) {
                 reserving.usage = slices::usage_beyond(&reserving.usage, old, &reserving.queue);
@@ -88,6 +91,11 @@ impl Eligibility<'_> {
             requests: self.requests(record, &status, &job).ok().map(Arc::new),
             waiting_since: waiting_since(record, &status),
         })))
+    }
+
+    /// The place that a Workload would have in its ClusterQueue if nothing in its status or its job kept it out.
+    pub(crate) fn queued_afresh(&self, record: &WorkloadRecord) -> Result<QueueState, PendingReason> {
+        self.queued(record, &WorkloadStatus::default(), &JobFacts::default())
     }
 
     fn requests(
@@ -163,9 +171,10 @@ impl Eligibility<'_> {
                 queue: queue.name.clone(),
                 requests: Arc::new(requests),
                 ranked_by: self.settings.orders_by_usage(&queue.spec).then(|| Box::new(record.local_queue())),
+                time_limit: record.seconds_left_when_admitted().filter(|_| self.queues.read_time_limits()),
             }),
             local_queue: record.queue.clone(),
-            is_strict: queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+            is_strict: queue.is_strict_fifo(),
             waiting_since: waiting_since(record, status),
         })
     }
@@ -225,12 +234,19 @@ fn reserving(
         usage: record.usage(admission, reclaimable(status, job), &defaults),
         placements: stored_placements(record, admission, reclaimable(status, job), &defaults, catalog),
         reserved_at: status.since(ConditionType::QuotaReserved).unwrap_or(record.created_at),
+        out_of_time: Deadline::Never,
         is_assumed: false,
         is_admitted: status.is_admitted(),
         is_evicted: status.eviction().is_some() || record.deleted_at.is_some() || job.is_ending,
         is_preemptible: !record.is_unreadable && !job.ignores_eviction,
         awaits_pods: (status.is_admitted() || status.are_checks_ready()) && !status.is_true(ConditionType::PodsReady),
     })
+}
+
+/// When a Workload's maximum execution time is over. That is unknown until it is admitted.
+fn out_of_time(record: &WorkloadRecord, status: &WorkloadStatus) -> Deadline {
+    let admitted_at = status.since(ConditionType::Admitted);
+    admitted_at.map_or(Deadline::Never, |time| Deadline::after(time.as_second(), record.seconds_left_when_admitted()))
 }
 
 /// How a reservation counts that has ended while its last pods still run. It counts as evicted, so a preemptor waits
@@ -248,6 +264,7 @@ fn charged_for_pods(
         // Its pods take their room on nodes by themselves.
         placements: Placements::default(),
         reserved_at: record.created_at,
+        out_of_time: Deadline::Never,
         is_assumed: false,
         is_admitted: true,
         is_evicted: true,

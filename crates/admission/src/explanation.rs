@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_api::Name;
-use berth_workload::pending_reason::PendingReason;
+use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{FlavorResource, Usage, quantity};
 use serde::Serialize;
@@ -24,6 +24,9 @@ pub struct PendingExplanation {
     #[serde(skip)]
     pub message: String,
     pub place: Option<QueuePosition>,
+    /// Whether its ClusterQueue lets short Workloads go ahead.
+    #[serde(skip)]
+    pub can_backfill: bool,
     pub shortfalls: Vec<Shortfall>,
     /// The Workloads in its cohort tree that hold what it lacks: first those of its own queue, then the largest.
     pub holders: Vec<QuotaHolder>,
@@ -127,7 +130,7 @@ pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Op
     }
 }
 
-fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
+pub(crate) fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
     let cache = &admission.states().cache;
     let (queue, tree) = (cache.cluster_queues().by_name.get(&pending.queue)?, cache.quota_tree());
     let victims = cache.targets(pending);
@@ -139,12 +142,13 @@ fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) ->
         ),
         false => PendingExplanation::of(&match cache.pending_reason(pending)? {
             // The stored reason leaves out whether it would fit, which changes too often to write.
-            behind @ PendingReason::Behind { .. } => {
+            behind if behind.kind() == PendingKind::BehindInQueue => {
                 cache.outlook().diagnose(&pending.requests, queue).unwrap_or(behind)
             }
             reason => reason,
         }),
     };
+    explanation.can_backfill = queue.backfills;
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
     // A preemptor has its domain already, which need not be the one that is emptiest now.
     if victims.is_empty() {

@@ -109,6 +109,8 @@ impl Layout<'_> {
         let topology_levels: BTreeMap<_, _> =
             groups.iter().flat_map(|group| &group.flavors).filter_map(levels).collect();
         let delayed_flavors = topology_levels.keys().filter(|it| self.provides_nodes_for(it, &spec)).cloned().collect();
+        let backfills = self.catalog.backfill.get(&Key::clusterwide(&name)) == Some(&Ok(true));
+        self.queues.backfilling.extend(backfills.then(|| name.clone()));
         let queue = ClusterQueue {
             name: name.clone(),
             node,
@@ -116,6 +118,7 @@ impl Layout<'_> {
             resource_groups: groups,
             topology_levels,
             delayed_flavors,
+            backfills,
             inactivity,
         };
         self.queues.by_name.insert(name, queue);

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod admission_fair_sharing;
+mod backfill_annotation;
 mod catalog;
 mod claim_templates;
 mod cluster_view;
@@ -27,12 +28,15 @@ mod second_pass;
 mod second_pass_runner;
 mod settings;
 mod slices;
+mod start_times;
 #[cfg(test)]
 mod tests;
 mod verification;
 mod victims;
+mod virtual_run;
 mod writes;
 
+pub use backfill_annotation::BACKFILL_ANNOTATION;
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
 pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;
@@ -51,4 +55,6 @@ pub use reservations::Reservations;
 pub use scheduler::queue_usage::{QueueUsage, Totals};
 pub use scheduler::workload::ReservingWorkload;
 pub use settings::{AdmissionFairSharing, AdmissionSettings, FairStrategy, PodsReady, RequeueTimestamp};
+pub use start_times::{StartOutlook, StartTimes, Wanted};
+pub use virtual_run::{Happening, HappeningKind, VirtualRun};
 pub use writes::{AdmissionStep, LedgerProgress, retention_step};

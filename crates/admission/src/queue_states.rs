@@ -12,6 +12,7 @@ use berth_workload::interner::Interner;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::TotalRequests;
+use berth_workload::resources::{Amount, FlavorResource};
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
@@ -42,6 +43,15 @@ pub enum QueueState {
 }
 
 impl QueueState {
+    pub(crate) fn pending(&self) -> Option<&PendingWorkload> {
+        if let Self::Queued { pending, .. } = self { Some(pending) } else { None }
+    }
+
+    /// The LocalQueue of a Workload in this state, if it is pending.
+    pub(crate) fn local_queue(&self, workload: &Key) -> Option<Key> {
+        self.demand(workload).map(|demand| demand.local_queue)
+    }
+
     /// What a Workload in this state waits for, if it is pending.
     fn demand(&self, workload: &Key) -> Option<Demand<'_>> {
         let (local_queue, cluster_queue, requests, waiting_since) = match self {
@@ -141,6 +151,16 @@ impl QueueStates {
         self.cache.queue_usage()
     }
 
+    /// The nominal quota of each ClusterQueue, for each flavor and resource.
+    pub fn nominal_quotas(&self) -> impl Iterator<Item = ((Name, FlavorResource), Amount)> {
+        let tree = self.cache.quota_tree();
+        self.cache.cluster_queues().by_name.values().flat_map(move |queue| {
+            let quota =
+                move |it: &FlavorResource| ((queue.name.clone(), it.clone()), tree.quota(queue.node, it).nominal);
+            tree.flavor_resources(queue.node).map(quota)
+        })
+    }
+
     pub(crate) fn pending_demand(&self) -> &PendingDemand {
         &self.pending_demand
     }
@@ -188,8 +208,18 @@ impl QueueStates {
     }
 
     /// Sets a Workload's state, and moves its counts and usage in the cache to match.
-    pub fn set(&mut self, workload: &WorkloadRecord, mut state: Option<QueueState>, catalog: &Catalog) {
-        let key = &workload.revision.key;
+    pub fn set(&mut self, workload: &WorkloadRecord, state: Option<QueueState>, catalog: &Catalog) {
+        self.set_by_key(&workload.revision.key, workload.pending_kind, state, catalog);
+    }
+
+    /// As [`Self::set`]. `pending_kind` is the kind of pending reason that is stored on the Workload.
+    pub(crate) fn set_by_key(
+        &mut self,
+        key: &Key,
+        pending_kind: Option<PendingKind>,
+        mut state: Option<QueueState>,
+        catalog: &Catalog,
+    ) {
         if let Some(QueueState::Queued { waiting_since, .. }) = state {
             self.set_waiting_since(key, waiting_since, catalog);
         }
@@ -220,7 +250,7 @@ impl QueueStates {
         self.count(key, &state, CountChange::Add, catalog);
         match &state {
             // The stored kind of pending reason is how a preemptor keeps its turn across a restart.
-            QueueState::Queued { pending, .. } if workload.pending_kind == Some(PendingKind::AwaitingPreemption) => {
+            QueueState::Queued { pending, .. } if pending_kind == Some(PendingKind::AwaitingPreemption) => {
                 self.cache.add_preemptor(pending);
             }
             QueueState::Queued { pending, .. } => self.cache.add_pending(pending),

@@ -21,10 +21,8 @@ use crate::eligibility::{Eligibility, is_within_budgets};
 use crate::pacing::Pacing;
 use crate::queue_states::{QueueState, QueueStates};
 use crate::reservations::{AssumedReservation, Reservations};
-use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::cycle::Cycle;
 use crate::scheduler::cycle::decision::Decision;
-use crate::scheduler::flavor_assignment::assignment::FlavorAssignment;
 use crate::scheduler::workload::ReservingWorkload;
 use crate::second_pass_runner::SecondPassRunner;
 use crate::settings::AdmissionSettings;
@@ -229,8 +227,9 @@ impl AdmissionReconciler {
             }
             let Some(root) = self.states.cache.pop_dirty_root() else { return scheduled };
             let settings = self.states.settings().clone();
-            let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings, self.pacing.effort_between_pauses);
-            scheduled.has_tried_workloads |= cycle.has_pending_workloads(&mut self.states.cache);
+            let (now, effort) = (cluster.now.as_second(), self.pacing.effort_between_pauses);
+            let mut cycle = Cycle::begin(root, &mut self.states.cache, &settings, now, effort);
+            scheduled.has_tried_workloads |= cycle.pending_classes(&mut self.states.cache) > 0;
             while let Some(decision) = cycle.next(&mut self.states.cache) {
                 scheduled.has_tried_workloads = true;
                 let (pending, queues) = (decision.pending(), self.states.cache.cluster_queues());
@@ -251,7 +250,8 @@ impl AdmissionReconciler {
                 self.update_queue_state(&record.revision.key, cluster, allowances);
                 scheduled.to_explain.push(record.revision.key.clone());
             }
-            scheduled.to_explain.extend(cycle.end(&mut self.states.cache));
+            scheduled.to_explain.extend(cycle.explain(&mut self.states.cache));
+            cycle.end(&mut self.states.cache);
             scheduled.cycles += 1;
             if self.pacing.is_pause_due(self.states.cache.effort()) {
                 self.states.cache.pause_at(root);
@@ -284,27 +284,11 @@ impl AdmissionReconciler {
         let follows_preemption = matches!(decision, Decision::ReserveAfterPreemption(..));
         match decision {
             Decision::Reserve(pending, assignment) | Decision::ReserveAfterPreemption(pending, assignment) => {
-                let FlavorAssignment { pod_sets: assignments, usage, placements, .. } = assignment;
-                let queue = self.states.cache.cluster_queues().by_name.get(&pending.queue);
-                let has_checks = |queue: &ClusterQueue| {
-                    !queue.checks_where(|only| only.iter().any(|it| assignments.uses(it))).is_empty()
-                };
-                let is_admitted = !queue.is_some_and(has_checks);
-                allowances.commit(workload, &pending.queue, &usage);
-                let reserving = Arc::new(ReservingWorkload {
-                    ordering_key: pending.ordering_key.clone(),
-                    queue: pending.queue.clone(),
-                    local_queue: workload.local_queue(),
-                    usage,
-                    placements,
-                    // It is stored in whole seconds, and storing it should not make the cohort need another cycle.
-                    reserved_at: Timestamp::from_second(cluster.now.as_second()).unwrap_or(cluster.now),
-                    is_assumed: true,
-                    is_admitted,
-                    is_evicted: false,
-                    is_preemptible: true,
-                    awaits_pods: is_admitted,
-                });
+                let Some(queue) = self.states.cache.cluster_queues().by_name.get(&pending.queue) else { return };
+                allowances.commit(workload, &pending.queue, &assignment.usage);
+                let (local_queue, now) = (workload.local_queue(), cluster.now.as_second());
+                let reserving = Arc::new(assignment.reservation(&pending, local_queue, queue, now));
+                let assignments = assignment.pod_sets;
                 self.states.set(workload, Some(QueueState::Reserving(reserving.clone())), cluster.catalog);
                 self.reservations.assume(AssumedReservation { pending, assignments, reserving, follows_preemption });
                 scheduled.assumed_reservations += 1;

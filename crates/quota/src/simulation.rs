@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_admission::{
-    PendingExplanation, PlacementOverview, QuotaNodeOverview, explain, quota_overview, usage_in_words,
+    PendingExplanation, PlacementOverview, QuotaNodeOverview, Wanted, explain, quota_overview, usage_in_words,
 };
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
@@ -29,6 +29,8 @@ use serde_json::{Value, json};
 use crate::admitter::Admitter;
 use crate::engine::Engine;
 use crate::input::Input;
+use crate::lookahead::Lookahead;
+use crate::replay::{LoggedJob, Replay};
 use crate::settings::Settings;
 
 /// Every chain of preemptions ends long before an object is written this often.
@@ -145,6 +147,24 @@ impl Simulation {
             }
         };
         Some(PendingExplanation::new(reason, message))
+    }
+
+    /// Runs the scheduler ahead, to find when pending Workloads will start.
+    pub fn look_ahead(mut self, wanted: Wanted) -> Lookahead {
+        self.admitter.refresh(self.now);
+        // The pods of a Workload go when its placement does, which counts for them until then.
+        for workload in self.placed_pods.keys().cloned().collect::<Vec<_>>() {
+            self.unbind_pods(&workload);
+        }
+        Lookahead::new(wanted, self.admitter, self.now)
+    }
+
+    /// Replays a log of jobs on the queues of this simulation, which must have no Workloads. `report_progress` is told how
+    /// many jobs have been submitted.
+    pub fn replay(mut self, log: &[LoggedJob], report_progress: impl FnMut(usize)) -> Replay {
+        self.admitter.update_accounts(self.now);
+        let Admitter { cluster, admission, .. } = &mut self.admitter;
+        cluster.with_view(self.now, |cluster| Replay::of(log, admission.states_mut(), cluster, report_progress))
     }
 
     /// The Workloads that a job, a pod or a set has now. That of a Workload is itself.

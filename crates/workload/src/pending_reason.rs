@@ -24,6 +24,10 @@ pub enum PendingReason {
     TerminatingPods,
     #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
     Behind { queue: Name, head: Key },
+    #[error(
+        "Behind in the queue: ClusterQueue {queue} keeps quota for Workload {head}, which comes first. Others go ahead only if they fit and cannot delay it"
+    )]
+    BehindHold { queue: Name, head: Key },
     #[error("Waiting for preemption: {0} evicted {have} yet to stop, and the quota is set aside for this one", have = if *.0 == 1 { "Workload has" } else { "Workloads have" })]
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
@@ -129,7 +133,7 @@ impl PendingReason {
             Self::NoRoom(_) => PendingKind::ShortOfRoom,
             Self::Unplaceable(_) => PendingKind::Unplaceable,
             Self::NodesUnlisted => PendingKind::NodesNotVisible,
-            Self::Behind { .. } => PendingKind::BehindInQueue,
+            Self::Behind { .. } | Self::BehindHold { .. } => PendingKind::BehindInQueue,
             Self::Preempting(_) | Self::TerminatingPods => PendingKind::AwaitingPreemption,
             Self::PodsNotReady(_) => PendingKind::AwaitingOthersPods,
             Self::ReplacementPods => PendingKind::AwaitingReplacementPods,

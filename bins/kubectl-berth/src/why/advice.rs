@@ -34,10 +34,11 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "DevicesMissing" => {
             &["Create what is missing, or compare the selectors with the devices: kubectl get resourceslices -o yaml"]
         }
+        "BehindInQueue" if explanation.pending.can_backfill => &["Wait for the Workload ahead of it", raise_priority],
         "BehindInQueue" => &[
             "Wait for the Workload ahead of it",
             raise_priority,
-            "An administrator can set the queue to BestEffortFIFO",
+            "An administrator can let short jobs go ahead, with the annotation berth.dev/backfill=true on the ClusterQueue",
         ],
         "NeverFits" if explanation.message.contains("cannot use flavor") => {
             &["Change what the message names, or use another queue: waiting will not help", &quota]
@@ -141,7 +142,10 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let protected = other_queues.take(1).map(|queue| {
         format!("Workloads of ClusterQueue {queue} are in the way. Whatever their priority, they can be preempted only while that queue borrows")
     });
-    stuck.chain(protected).chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
+    let shorter = (explanation.reason == "BehindInQueue" && explanation.pending.can_backfill).then(|| {
+        "To go ahead, it must end before that Workload can start: declare a short kueue.x-k8s.io/max-exec-time-seconds".into()
+    });
+    stuck.chain(protected).chain(shorter).chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
 }
 
 fn for_circumstance(circumstance: &Circumstance, place: &str) -> String {

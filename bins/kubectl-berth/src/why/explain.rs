@@ -1,7 +1,7 @@
 //! Finds the main reason for an object's state, by asking the rules of the controller that is responsible for it.
 
 use anyhow::{Result, anyhow, bail};
-use berth_admission::PendingExplanation;
+use berth_admission::{PendingExplanation, StartOutlook, Wanted};
 use berth_api::batch::{JOB, Job};
 use berth_api::cluster::{EVENT, PRIORITY_CLASS};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, VOLCANO_JOB};
@@ -58,6 +58,8 @@ impl Explainer<'_> {
             workload: None,
             local_queue: None,
             pending: PendingExplanation::default(),
+            start: StartOutlook::default(),
+            now: self.now,
             preempted: None,
             restarts: None,
             clean_up: None,
@@ -265,14 +267,20 @@ impl Explainer<'_> {
             "NodesNotVisible" => false,
             _ => true,
         };
-        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now).explain(kind, &key);
-        if let Some(pending) = (is_complete || kind == POD).then(simulate).flatten().filter(is_trusted) {
+        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now);
+        if let Some(mut simulation) = (is_complete || kind == POD).then(simulate)
+            && let Some(pending) = simulation.explain(kind, &key).filter(is_trusted)
+        {
             explanation.pending = pending;
+            if kind == WORKLOAD {
+                explanation.start = simulation.look_ahead(Wanted::Only(&key)).outlook(&key);
+            }
             if let Some(failure) = subject
                 .workload()
                 .filter(|_| explanation.pending.reason == "Admissible")
                 .and_then(|it| self.failed_write(it))
             {
+                explanation.start = StartOutlook::default();
                 return Some((
                     "WriteFailed",
                     sentences(["It fits, but its reservation cannot be stored", &failure.message]),

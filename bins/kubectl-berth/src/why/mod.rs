@@ -9,7 +9,7 @@ mod subject;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use berth_admission::PendingExplanation;
+use berth_admission::{PendingExplanation, StartOutlook};
 use berth_api::batch::JOB;
 use berth_api::cluster::{EVENT, NAMESPACE};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET};
@@ -64,6 +64,8 @@ pub(crate) struct Explanation {
     local_queue: Option<Name>,
     #[serde(flatten)]
     pending: PendingExplanation,
+    #[serde(flatten)]
+    start: StartOutlook,
     preempted: Option<Preempted>,
     restarts: Option<Restarts>,
     clean_up: Option<CleanUp>,
@@ -71,6 +73,8 @@ pub(crate) struct Explanation {
     /// The last Events of an object that no longer exists.
     last_events: Vec<RecentEvent>,
     advice: Vec<String>,
+    #[serde(skip)]
+    now: Timestamp,
     #[serde(skip)]
     circumstance: Option<Circumstance>,
 }

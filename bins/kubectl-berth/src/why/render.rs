@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use berth_admission::{ClosestDomain, QuotaHolder, RoomHolder, RoomHolderKind};
-use berth_api::Name;
+use berth_api::{Name, Time};
 
 use super::Explanation;
 use crate::options::View;
-use crate::screen::{Line, Page, Style};
+use crate::screen::{Line, Page, Style, from_now};
 
 const MAX_NAMED: usize = 5;
 
@@ -66,12 +66,20 @@ impl View for Explanation {
             Some(cause) => format!("{}. The last: {cause}", it.count),
             None => it.count.to_string(),
         });
-        let facts: [(&str, Vec<String>); 11] = [
+        let start = &self.start;
+        let starts_by = start.starts_by.as_ref().and_then(Time::get).map(|time| {
+            let assumed = start.start_assumes.iter().map(|assumption| format!("if {assumption}"));
+            [format!("{time} ({})", from_now(time, self.now))].into_iter().chain(assumed).collect()
+        });
+        let unknown = || start.no_start_time.iter().map(|cause| format!("Unknown: {cause}")).collect();
+        let facts: [(&str, Vec<String>); 13] = [
             ("Workload", self.workload.iter().filter(|name| **name != self.identity.name).cloned().collect()),
             (
                 "Queue",
                 self.local_queue.iter().map(|queue| format!("{queue}{}", place.as_deref().unwrap_or(""))).collect(),
             ),
+            ("Starts by", starts_by.unwrap_or_else(unknown)),
+            ("No limit", listed(&start.without_limit, quota_holder, is_wide)),
             ("Short by", shortfalls.collect()),
             ("Held by", listed(&pending.holders, quota_holder, is_wide)),
             ("Closest", pending.closest.iter().map(closest).collect()),

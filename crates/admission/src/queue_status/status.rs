@@ -123,11 +123,13 @@ impl<'a> QueueStatusView<'a> {
             None => Some(0),
         };
         let lacks_configuration = queue.spec.asks_for_admission_fair_sharing() && self.local_queue_usages.is_none();
-        let remark = ". Its admissionScope has no effect, since the configuration has no admissionFairSharing";
+        let unconfigured = "Its admissionScope has no effect, since the configuration has no admissionFairSharing";
+        let remarks =
+            [lacks_configuration.then_some(unconfigured), self.catalog.backfill_problem(&object_state.revision.key)];
         let status = status(
             object_state,
             queue.inactivity.as_ref(),
-            if lacks_configuration { remark } else { "" },
+            &remarks.into_iter().flatten().flat_map(|remark| [". ", remark]).collect::<String>(),
             &totals,
             |usage| flavor_usage(Some(queue), usage, borrowed),
             now,

@@ -89,13 +89,15 @@ impl Cache {
         if !self.local_queue_ranks.set(local_queue, rank) {
             return;
         }
-        let Some(queue) = queue.and_then(|name| self.cluster_queues.by_name.get(name)) else { return };
+        let Some((name, queue)) = queue.and_then(|name| Some((name, self.cluster_queues.by_name.get(name)?))) else {
+            return;
+        };
         if let Some(pending_queue) = self.pending_queues.get_mut(&queue.name) {
             pending_queue.move_local_queue(local_queue, rank.unwrap_or_default());
         }
         // Victims are now tried in another order, with which a search that has failed may succeed.
         self.capacity.note_change(queue.node);
-        self.dirty_roots.insert(self.capacity.actual().root(queue.node));
+        self.mark_dirty(name);
     }
 
     /// The quota tree, with the usage of the present reservations.
@@ -148,13 +150,16 @@ impl Cache {
     }
 
     /// Asks for the cycles that the latest changes on nodes call for, and returns those changes. Less room lets nothing
-    /// more fit. It matters only to a preemptor that was counting on it, and to the reason of a Workload that could now
-    /// never be placed.
+    /// more fit. It matters only to a preemptor or a hold that was counting on it, and to the reason of a Workload that
+    /// could now never be placed.
     pub(crate) fn follow_nodes(&mut self) -> RoomChanges {
         let changes = self.capacity.nodes.take_changes();
         self.capacity.empty_room_version += u64::from(changes.has_empty_room_changed);
         if !changes.grown.is_empty() {
             self.parts().wake_for_nodes(|queue, _| queue.topology_levels.keys().any(|it| changes.grown.contains(it)));
+        }
+        if !changes.shrunk.is_empty() {
+            self.dirty_roots.note_holds_may_have_moved();
         }
         for queue in self.cluster_queues.by_name.values().filter(|_| !changes.shrunk.is_empty()) {
             let may_have_new_reasons = changes.has_empty_room_changed
@@ -298,7 +303,10 @@ impl Cache {
         if let Some(head) = pending_queue.blocking_head().filter(|head| **head != pending.ordering_key.key)
             && matches!(recorded, PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::PodsNotReady(_))
         {
-            return Some(PendingReason::Behind { queue: queue.name.clone(), head: head.clone() });
+            return Some(match (queue.backfills, queue.name.clone(), head.clone()) {
+                (true, queue, head) => PendingReason::BehindHold { queue, head },
+                (false, queue, head) => PendingReason::Behind { queue, head },
+            });
         }
         let present = match recorded {
             PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::Unplaceable(_) => {
@@ -316,6 +324,11 @@ impl Cache {
         queue.map(|queue| self.outlook().misfits(&pending.requests, queue)).unwrap_or_default()
     }
 
+    /// The Workload that the others of a StrictFIFO or backfilling queue were waiting behind after the last cycle.
+    pub(crate) fn blocking_head(&self, queue: &Name) -> Option<&Key> {
+        self.pending_queues.get(queue)?.blocking_head()
+    }
+
     /// The Workloads that a pending Workload is preempting.
     pub(crate) fn targets(&self, pending: &PendingWorkload) -> &[PreemptionTarget] {
         self.pending_preemptions.get(pending).map_or(&[], |preemption| &preemption.targets)
@@ -324,6 +337,9 @@ impl Cache {
     fn mark_dirty(&mut self, queue: &Name) {
         if let Some(queue) = self.cluster_queues.by_name.get(queue) {
             self.dirty_roots.insert(self.capacity.actual().root(queue.node));
+            if !queue.topology_levels.is_empty() {
+                self.dirty_roots.note_holds_may_have_moved();
+            }
         }
     }
 

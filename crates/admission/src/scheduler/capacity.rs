@@ -267,14 +267,17 @@ impl Simulation<'_> {
         self.count(usage, CountChange::Remove);
     }
 
-    fn count(&mut self, usage: WorkloadUsage, change: CountChange) {
+    pub(super) fn count(&mut self, usage: WorkloadUsage, change: CountChange) {
         self.spend_effort(1);
         let Capacity { planned, undo_log, .. } = &mut *self.capacity;
         planned.count_usage(usage.queue, usage.quota, change, |saved| undo_log.push(saved));
-        if let NodeUsage::Placed(placements) = usage.nodes
-            && self.counts_nodes
-            && !placements.is_empty()
-        {
+        if let NodeUsage::Placed(placements) = usage.nodes {
+            self.count_on_nodes(placements, change);
+        }
+    }
+
+    pub(super) fn count_on_nodes(&mut self, placements: &Placements, change: CountChange) {
+        if self.counts_nodes && !placements.is_empty() {
             self.capacity.plan_on_nodes(placements, change);
             self.capacity.simulated_plans.push((placements.clone(), change));
         }

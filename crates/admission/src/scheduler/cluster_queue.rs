@@ -9,7 +9,7 @@ use berth_topology::TopologyFlavor;
 use berth_workload::requests::PodSetRequests;
 use berth_workload::resources::FlavorResource;
 
-use super::quota_tree::QuotaNodeId;
+use super::quota_tree::{QuotaNodeId, QuotaTree};
 
 /// All ClusterQueues and cohorts, by name.
 #[derive(Default)]
@@ -22,11 +22,31 @@ pub(crate) struct ClusterQueues {
     pub cohort_problems: BTreeMap<Name, String>,
     /// The flavors whose Topology exists.
     pub topology_flavors: BTreeMap<Name, TopologyFlavor>,
+    /// The ClusterQueues that backfill.
+    pub backfilling: Vec<Name>,
 }
 
 impl ClusterQueues {
     pub(crate) fn asks_for_usage_order(&self, name: &Name) -> bool {
         self.by_name.get(name).is_some_and(|queue| queue.spec.asks_for_admission_fair_sharing())
+    }
+
+    /// The ClusterQueues that share quota with one, or may share nodes with it, in order of name. It is among them.
+    pub(crate) fn neighbours(&self, queue: &ClusterQueue, tree: &QuotaTree) -> Vec<&ClusterQueue> {
+        let shares_nodes =
+            |other: &ClusterQueue| !queue.topology_levels.is_empty() && !other.topology_levels.is_empty();
+        let mut all: Vec<_> = self
+            .by_name
+            .values()
+            .filter(|it| tree.root(it.node) == tree.root(queue.node) || shares_nodes(it))
+            .collect();
+        all.sort_by_key(|queue| &queue.name);
+        all
+    }
+
+    /// Whether any decision depends on maximum execution times.
+    pub(crate) fn read_time_limits(&self) -> bool {
+        !self.backfilling.is_empty()
     }
 
     pub(crate) fn is_active(&self, name: &Name) -> bool {
@@ -44,6 +64,8 @@ pub(crate) struct ClusterQueue {
     pub topology_levels: BTreeMap<Name, Vec<Name>>,
     /// Those of them whose nodes an admission check asks for. Pods are placed in these only by the second pass.
     pub delayed_flavors: BTreeSet<Name>,
+    /// Whether it keeps quota for its first Workload, and lets others by that cannot delay it.
+    pub backfills: bool,
     /// The reason why it admits nothing, if it is inactive. It then still lends its quota, and its Workloads cannot be
     /// preempted.
     pub inactivity: Option<Inactivity>,
@@ -95,8 +117,9 @@ impl Inactivity {
 }
 
 impl ClusterQueue {
+    /// Whether no Workload may go ahead of the first. Backfill takes the place of either strategy.
     pub(crate) fn is_strict_fifo(&self) -> bool {
-        self.spec.queueing_strategy == QueueingStrategy::StrictFIFO
+        self.spec.queueing_strategy == QueueingStrategy::StrictFIFO && !self.backfills
     }
 
     /// Whether a pod set is placed on nodes: if it asks to be, or if all flavors have a Topology.

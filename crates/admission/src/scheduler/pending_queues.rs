@@ -12,6 +12,7 @@ use berth_api::Name;
 use berth_api::meta::Key;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::preemption_chain::ChainDepth;
+use berth_workload::record::Second;
 use berth_workload::requests::TotalRequests;
 use foldhash::HashMap;
 
@@ -47,7 +48,7 @@ impl PendingQueues {
     /// Forgets why Workloads wait and which have failed, because the queues have changed.
     pub(super) fn forget_findings(&mut self) {
         for class in self.0.values_mut().flat_map(|pending_queue| pending_queue.classes.values_mut()) {
-            (class.pending_reason, class.failed_in) = Default::default();
+            (class.pending_reason, class.failed_in, class.can_ever_fit) = Default::default();
         }
     }
 }
@@ -58,21 +59,38 @@ pub(super) struct PendingQueue {
     members: HashMap<ClassKey, Members>,
     /// The classes, by their first members.
     classes: BTreeMap<QueuePlace, EquivalenceClass>,
-    /// In a StrictFIFO queue, the Workload that all others were waiting behind after the last cycle.
+    /// In a StrictFIFO or backfilling queue, the Workload that all others were waiting behind after the last cycle.
     blocking_head: Option<Key>,
     /// The version of the nodes' empty room with which the reasons were last checked.
     pub empty_room_version: u64,
 }
 
-/// The Workloads with the same requests and the same chain depth, and under admission fair sharing the same LocalQueue.
-/// Those further back have no more right to preempt than the first, so if it cannot be admitted, neither can they.
+/// The Workloads with the same requests and the same chain depth. Under admission fair sharing they also have the same
+/// LocalQueue, and under backfill the same time limit. Those further back have no more right to preempt than the first,
+/// so if it cannot be admitted, neither can they.
 pub(super) struct EquivalenceClass {
     pub requests: Arc<TotalRequests>,
     pub ranked_by: Option<Box<Key>>,
+    pub time_limit: Option<Second>,
     /// The reason that was last recorded for its members.
     pub pending_reason: Option<Box<PendingReason>>,
     /// The generation in which its first member last could neither fit nor preempt.
     pub failed_in: Cell<Option<Generation>>,
+    /// Whether its members would fit in an empty cluster, and the version of the nodes' empty room that this is for.
+    pub can_ever_fit: Cell<Option<(bool, u64)>>,
+}
+
+impl EquivalenceClass {
+    /// Its first member, which has this place in this ClusterQueue.
+    pub(super) fn first(&self, place: &QueuePlace, queue: &Name) -> PendingWorkload {
+        PendingWorkload {
+            ordering_key: place.ordering_key.clone(),
+            queue: queue.clone(),
+            requests: self.requests.clone(),
+            ranked_by: self.ranked_by.clone(),
+            time_limit: self.time_limit,
+        }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -80,11 +98,13 @@ struct ClassKey {
     requests: Arc<TotalRequests>,
     chain_depth: ChainDepth,
     ranked_by: Option<Box<Key>>,
+    time_limit: Option<Second>,
 }
 
 impl ClassKey {
-    fn of(PendingWorkload { ordering_key, requests, ranked_by, .. }: &PendingWorkload) -> Self {
-        Self { requests: requests.clone(), chain_depth: ordering_key.chain_depth, ranked_by: ranked_by.clone() }
+    fn of(PendingWorkload { ordering_key, requests, ranked_by, time_limit, .. }: &PendingWorkload) -> Self {
+        let (requests, ranked_by) = (requests.clone(), ranked_by.clone());
+        Self { requests, chain_depth: ordering_key.chain_depth, ranked_by, time_limit: *time_limit }
     }
 }
 
@@ -109,7 +129,9 @@ impl PendingQueue {
                 requests: pending.requests.clone(),
                 ranked_by: pending.ranked_by.clone(),
                 pending_reason: members.head().and_then(|former| self.classes.remove(&former)?.pending_reason),
+                time_limit: pending.time_limit,
                 failed_in: Cell::new(None),
+                can_ever_fit: Cell::new(None),
             };
             self.classes.insert(QueuePlace { usage: members.usage, ..place.clone() }, class);
         }
@@ -148,6 +170,10 @@ impl PendingQueue {
         self.classes.range((from, Bound::Unbounded))
     }
 
+    pub(super) fn class_count(&self) -> usize {
+        self.classes.len()
+    }
+
     /// The reason that was last recorded for a Workload's class.
     pub(super) fn pending_reason(&self, pending: &PendingWorkload) -> Option<&PendingReason> {
         self.classes.get(&self.members.get(&ClassKey::of(pending))?.head()?)?.pending_reason.as_deref()
@@ -164,7 +190,8 @@ impl PendingQueue {
             let has_changed = class.pending_reason.as_ref().is_none_or(|earlier| reason.differs_from(earlier));
             class.pending_reason = Some(Box::new(reason));
             let (requests, ranked_by) = (class.requests.clone(), class.ranked_by.clone());
-            let key = ClassKey { requests, chain_depth: head.ordering_key.chain_depth, ranked_by };
+            let (chain_depth, time_limit) = (head.ordering_key.chain_depth, class.time_limit);
+            let key = ClassKey { requests, chain_depth, ranked_by, time_limit };
             self.members.get(&key).filter(|_| has_changed)
         });
         members.into_iter().flat_map(|members| &members.in_order).map(|ordering_key| &ordering_key.key)
@@ -174,7 +201,7 @@ impl PendingQueue {
         self.blocking_head.as_ref()
     }
 
-    /// Records which Workload blocks a StrictFIFO queue. If that changes, returns the former and the new one, whose
+    /// Records which Workload the others wait behind. If that changes, returns the former and the new one, whose
     /// pending reasons change with it.
     pub(super) fn set_blocking_head(&mut self, head: Option<Key>) -> Vec<Key> {
         if self.blocking_head == head {

@@ -7,6 +7,7 @@ use berth_api::Name;
 use berth_api::meta::Key;
 use berth_topology::PodSetToPlace;
 use berth_workload::preemption_chain::ChainDepth;
+use berth_workload::record::Second;
 use berth_workload::requests::{PodSetRequests, TotalRequests};
 use berth_workload::resources::Usage;
 use berth_workload::topology::{Placements, TopologyRequest};
@@ -23,6 +24,26 @@ pub struct OrderingKey {
     pub chain_depth: ChainDepth,
 }
 
+/// The time by which something is sure to have happened, going by maximum execution times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deadline {
+    /// It is happening already, as the end of an evicted Workload is.
+    Passed,
+    At(Second),
+    Never,
+}
+
+impl Deadline {
+    pub(crate) fn after(start: Second, time_limit: Option<Second>) -> Self {
+        time_limit.map_or(Self::Never, |limit| Self::At(start.saturating_add(limit)))
+    }
+
+    /// Whether this is sure to come no later than another. Of two that may never come, neither is.
+    pub(crate) fn is_by(self, other: Self) -> bool {
+        self != Self::Never && self <= other
+    }
+}
+
 /// A Workload that can be admitted as soon as there is quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PendingWorkload {
@@ -31,6 +52,9 @@ pub struct PendingWorkload {
     pub(crate) requests: Arc<TotalRequests>,
     /// Its LocalQueue, if the ClusterQueue orders Workloads by the usage of those.
     pub(crate) ranked_by: Option<Box<Key>>,
+    /// What is left of its maximum execution time. It is kept only while some ClusterQueue backfills, since it divides
+    /// the equivalence classes.
+    pub(crate) time_limit: Option<Second>,
 }
 
 /// A Workload with a quota reservation, stored or assumed.
@@ -42,6 +66,8 @@ pub struct ReservingWorkload {
     pub usage: Usage,
     pub placements: Placements,
     pub reserved_at: Timestamp,
+    /// When its maximum execution time is over. It is kept only while some ClusterQueue backfills.
+    pub out_of_time: Deadline,
     /// Whether the reservation is decided but not known to be stored. Queues report the Workload as pending until it
     /// is.
     pub is_assumed: bool,
@@ -54,6 +80,15 @@ pub struct ReservingWorkload {
 }
 
 impl ReservingWorkload {
+    /// By when it is sure to give up its quota.
+    pub(crate) fn leaves_by(&self) -> Deadline {
+        match (self.is_preemptible, self.is_evicted) {
+            (false, _) => Deadline::Never,
+            (true, true) => Deadline::Passed,
+            (true, false) => self.out_of_time,
+        }
+    }
+
     pub(crate) fn is_stored_as_admitted(&self) -> bool {
         self.is_admitted && !self.is_assumed
     }

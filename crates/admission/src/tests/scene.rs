@@ -13,13 +13,14 @@ use berth_workload::topology::{TopologyMode, TopologyRequest};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::backfill_annotation::BACKFILL_ANNOTATION;
 use crate::catalog::Catalog;
 use crate::layout;
 use crate::scheduler::cache::Cache;
 use crate::scheduler::cycle::Cycle;
 use crate::scheduler::cycle::decision::Decision;
 use crate::scheduler::queue_usage::CountChange;
-use crate::scheduler::workload::{OrderingKey, PendingWorkload, ReservingWorkload};
+use crate::scheduler::workload::{Deadline, OrderingKey, PendingWorkload, ReservingWorkload};
 use crate::settings::AdmissionSettings;
 
 pub(super) const FLAVORS: [&str; 2] = ["reserved", "spot"];
@@ -31,6 +32,7 @@ pub(super) struct Scene {
     pub workloads: BTreeMap<Key, PendingWorkload>,
     pub reserving: BTreeMap<Key, Arc<ReservingWorkload>>,
     reservation_count: i64,
+    pub now: i64,
 }
 
 /// A resource group of `gpu` and `memory`, with one pair of quotas for each of the first flavors.
@@ -68,12 +70,13 @@ pub(super) fn pending(number: u32, queue: usize, priority: i32, pod_sets: Vec<Po
         queue: format!("q{queue}").as_str().into(),
         requests: Arc::new(TotalRequests { pod_sets }),
         ranked_by: None,
+        time_limit: None,
     }
 }
 
 impl Scene {
     /// The queues are named `q0`, `q1` and so on. With any `nodes`, both flavors have a Topology and share them all.
-    /// Each is given as its rack and its number of GPUs.
+    /// Each is given as its rack and its number of GPUs. A queue backfills if its spec has `backfills: true`.
     pub(super) fn new(
         mut cache: Cache,
         settings: AdmissionSettings,
@@ -101,12 +104,14 @@ impl Scene {
             catalog.store_cohort(serde_json::from_value(object(name, spec)).unwrap());
         }
         for (index, spec) in queues.iter().enumerate() {
-            catalog.store_cluster_queue(serde_json::from_value(object(&format!("q{index}"), spec)).unwrap());
+            let mut queue = object(&format!("q{index}"), spec);
+            queue["metadata"]["annotations"] = json!({BACKFILL_ANNOTATION: (spec["backfills"] == true).to_string()});
+            catalog.store_cluster_queue(serde_json::from_value(queue).unwrap());
         }
         let (queues, tree) = layout::rebuild(&catalog);
         assert!(queues.by_name.values().all(|queue| queue.inactivity.is_none()));
         cache.replace_queues(queues, tree);
-        Self { cache, settings, workloads: BTreeMap::new(), reserving: BTreeMap::new(), reservation_count: 0 }
+        Self { cache, settings, workloads: BTreeMap::new(), reserving: BTreeMap::new(), reservation_count: 0, now: 0 }
     }
 
     pub(super) fn arrive(&mut self, pending: &PendingWorkload) {
@@ -140,9 +145,10 @@ impl Scene {
     pub(super) fn run_cycle(&mut self, effort: u64) -> Option<Vec<String>> {
         self.cache.follow_nodes();
         let (root, settings) = (self.cache.pop_dirty_root()?, self.settings.clone());
-        let mut cycle = Cycle::begin(root, &mut self.cache, &settings, effort);
+        let mut cycle = Cycle::begin(root, &mut self.cache, &settings, self.now, effort);
         let decisions =
             std::iter::from_fn(|| cycle.next(&mut self.cache).map(|decision| self.apply(decision))).collect();
+        cycle.explain(&mut self.cache);
         cycle.end(&mut self.cache);
         Some(decisions)
     }
@@ -165,6 +171,7 @@ impl Scene {
                     usage: assignment.usage,
                     placements: assignment.placements,
                     reserved_at: Timestamp::from_second(self.reservation_count / 3).unwrap(),
+                    out_of_time: Deadline::after(self.now, pending.time_limit),
                     is_assumed: false,
                     is_admitted: true,
                     is_evicted: false,

@@ -11,6 +11,7 @@ use crate::scheduler::queue_place::UsageRank;
 use crate::settings::{AdmissionSettings, FairStrategy};
 
 const SEEDS: u64 = 120;
+const SEEDS_WITH_BACKFILL: u64 = 60;
 const EVENTS: u32 = 150;
 
 fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
@@ -86,7 +87,9 @@ fn compare(seed: u64) -> Vec<String> {
         ("inner", json!({"parentName": "left", "resourceGroups": quotas(rng, variety, 3)})),
     ];
     let parents = pick(rng, &[&["root"][..], &["left", "right"], &["", "root", "left", "right", "inner", "inner"]]);
-    let queues: Vec<_> = (0..rng.usize(2..9)).map(|_| queue_spec(rng, variety, parents)).collect();
+    let mut queues: Vec<_> = (0..rng.usize(2..9)).map(|_| queue_spec(rng, variety, parents)).collect();
+    let has_backfill = seed >= SEEDS;
+    queues.iter_mut().filter(|_| has_backfill).for_each(|queue| queue["backfills"] = json!(rng.u8(..3) > 0));
     let nodes: Vec<_> = (0..pick(rng, &[0, 0, 6])).map(|_| (rng.u32(..2), rng.u32(1..5))).collect();
     let mut scenes =
         [Cache::default(), Cache::plain()].map(|cache| Scene::new(cache, settings.clone(), &cohorts, &queues, &nodes));
@@ -95,6 +98,7 @@ fn compare(seed: u64) -> Vec<String> {
         let evicted: Vec<_> =
             scenes[0].reserving.iter().filter(|(_, it)| it.is_evicted).map(|it| it.0.clone()).collect();
         let present: Vec<_> = scenes[0].workloads.keys().cloned().collect();
+        scenes.iter_mut().for_each(|scene| scene.now = number.into());
         match rng.u8(..10) {
             0..3 if !evicted.is_empty() => {
                 let key = pick(rng, &evicted);
@@ -110,6 +114,9 @@ fn compare(seed: u64) -> Vec<String> {
                 let asks = !nodes.is_empty() && rng.bool();
                 let pod_sets = pod_sets(rng, variety).into_iter().map(|set| if asks { on_one_rack(set) } else { set });
                 let mut workload = pending(number, queue, rng.i32(0..3), pod_sets.collect());
+                if has_backfill {
+                    workload.time_limit = pick(rng, &[None, Some(5), Some(20), Some(60), Some(200)]);
+                }
                 if !queues[queue]["admissionScope"].is_null() {
                     let (local_queue, usage) = (Key::new("team", &format!("{queue}-{}", rng.u8(..3))), rng.u8(..3));
                     for scene in &mut scenes {
@@ -132,7 +139,7 @@ fn compare(seed: u64) -> Vec<String> {
 
 #[test]
 fn shortcuts_change_no_decision() {
-    let decisions: Vec<_> = (0..SEEDS).flat_map(compare).collect();
+    let decisions: Vec<_> = (0..SEEDS + SEEDS_WITH_BACKFILL).flat_map(compare).collect();
     for kind in [
         "reserves",
         "PlacedPodSet",

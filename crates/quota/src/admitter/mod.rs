@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_admission::{AdmissionReconciler, AdmissionStep, LedgerProgress, ReportDue, StatusReports, retention_step};
 use berth_api::Name;
 use berth_api::frameworks::POD;
-use berth_api::kueue::{COHORT, LOCAL_QUEUE, ResourceFlavorSpec, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, ResourceFlavorSpec, WORKLOAD};
 use berth_api::ledger::{BUDGET, USAGE_RECORD};
 use berth_api::meta::{Key, Kind, ObjectReference};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -179,6 +179,12 @@ impl Admitter {
             if let Some(object_state) = catalog.object_state(COHORT, &Key::clusterwide(name)) {
                 let about = ObjectReference::to(COHORT, &object_state.revision);
                 self.observations.events.push(Event::warning(about, "InvalidSpec", problem));
+            }
+        }
+        for (key, queue) in &catalog.cluster_queues {
+            if let Some(problem) = catalog.backfill_problem(key) {
+                let about = ObjectReference::to(CLUSTER_QUEUE, &queue.object_state.revision);
+                self.observations.events.push(Event::warning(about, "InvalidAnnotation", problem));
             }
         }
     }

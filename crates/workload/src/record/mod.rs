@@ -257,7 +257,12 @@ impl WorkloadRecord {
     /// The seconds that are left of its maximum execution time, if it has one.
     pub fn declared_seconds(&self, now: Second) -> Option<Second> {
         let running = self.reservation.as_ref().and_then(|it| it.admitted_at).map_or(0, |since| (now - since).max(0));
-        Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds) - running).max(0))
+        Some((self.seconds_left_when_admitted()? - running).max(0))
+    }
+
+    /// What its earlier admissions have left of its maximum execution time, if it has one.
+    pub fn seconds_left_when_admitted(&self) -> Option<Second> {
+        Some((Second::from(self.max_seconds?) - Second::from(self.spent_seconds)).max(0))
     }
 
     pub(crate) fn into_unreadable(self) -> Self {

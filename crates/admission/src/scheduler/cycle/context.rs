@@ -1,6 +1,7 @@
 //! What the steps of a cycle read and never change.
 
 use berth_api::Name;
+use berth_workload::record::Second;
 
 use super::assumed_preemptions::AssumedPreemptions;
 use crate::scheduler::cache::CacheParts;
@@ -16,21 +17,22 @@ use crate::scheduler::workload::{OrderingKey, PendingWorkload};
 use crate::settings::AdmissionSettings;
 
 /// What assigning flavors costs apart from its searches, in the units of [`Capacity::effort`].
-const EFFORT_OF_AN_ASSIGNMENT: usize = 20;
+pub(super) const EFFORT_OF_AN_ASSIGNMENT: usize = 20;
 
-/// The settings, the ClusterQueues and the Workloads that reserve quota.
+/// The settings, the ClusterQueues, the Workloads that reserve quota, and the time.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub settings: &'a AdmissionSettings,
     pub local_queue_ranks: &'a LocalQueueRanks,
-    cluster_queues: &'a ClusterQueues,
-    queue_usage: &'a QueueUsage,
+    pub cluster_queues: &'a ClusterQueues,
+    pub queue_usage: &'a QueueUsage,
+    pub now: Second,
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(settings: &'a AdmissionSettings, cache: &CacheParts<'a>) -> Self {
+    pub(super) fn new(settings: &'a AdmissionSettings, now: Second, cache: &CacheParts<'a>) -> Self {
         let CacheParts { local_queue_ranks, cluster_queues, queue_usage, .. } = *cache;
-        Self { settings, local_queue_ranks, cluster_queues, queue_usage }
+        Self { settings, local_queue_ranks, cluster_queues, queue_usage, now }
     }
 
     pub(super) fn queue(self, name: &Name) -> Option<&'a ClusterQueue> {

@@ -48,20 +48,11 @@ pub(super) fn decide(
     let mut simulation = capacity.simulate();
     blocked_heads.iter().for_each(|head| simulation.add(head.withheld()));
 
-    if targets.is_empty() && context.workloads_blocking_admission() == 0 {
-        let reserve = |mut assignment: FlavorAssignment| {
-            assignment.placements = simulation.place(&assignment.pod_sets.to_place(&pending.requests), Room::Now)?;
-            Some(Decision::Reserve(pending.clone(), assignment))
-        };
-        if simulation.fits_now(usage) {
-            return reserve(assignment.clone());
-        }
-        // The assigned quota or room is withheld or not released yet. Other flavors, or fewer pods, may fit at once.
-        let limit = |flavor_resource: &FlavorResource| simulation.available_now(queue.node, flavor_resource);
-        let mut at_once = WithinLimit { limit, nodes: Some((&*simulation, Room::Now)) };
-        if let Ok(other) = assign_flavors(&pending.requests, queue, &mut at_once) {
-            return reserve(other);
-        }
+    if targets.is_empty()
+        && context.workloads_blocking_admission() == 0
+        && let Some(placed) = fit_at_once(pending, queue, assignment, &simulation)
+    {
+        return Some(Decision::Reserve(pending.clone(), placed));
     }
 
     // A Workload that may preempt has quota set aside even if it needs only what other preemptors' targets leave over.
@@ -73,4 +64,26 @@ pub(super) fn decide(
         return None;
     }
     Some(Decision::Preempt(pending.clone(), targets.clone(), evicted.place(&pods, Room::Planned)?))
+}
+
+/// Flavors and nodes that a Workload can have at once. They are those of its assignment, if possible.
+pub(super) fn fit_at_once(
+    pending: &PendingWorkload,
+    queue: &ClusterQueue,
+    assignment: &FlavorAssignment,
+    capacity: &Capacity,
+) -> Option<FlavorAssignment> {
+    let pods = assignment.pod_sets.to_place(&pending.requests);
+    let usage = WorkloadUsage { queue: queue.node, quota: &assignment.usage, nodes: NodeUsage::ToPlace(&pods) };
+    let mut chosen = match capacity.fits_now(usage) {
+        true => assignment.clone(),
+        // The assigned quota or room is withheld or not released yet. Other flavors, or fewer pods, may fit at once.
+        false => {
+            let limit = |flavor_resource: &FlavorResource| capacity.available_now(queue.node, flavor_resource);
+            assign_flavors(&pending.requests, queue, &mut WithinLimit { limit, nodes: Some((capacity, Room::Now)) })
+                .ok()?
+        }
+    };
+    chosen.placements = capacity.place(&chosen.pod_sets.to_place(&pending.requests), Room::Now)?;
+    Some(chosen)
 }

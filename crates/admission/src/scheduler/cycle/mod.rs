@@ -5,6 +5,8 @@
 //! 3. The heads are decided one by one, in order of priority or of share. Each queue then nominates its next.
 //! 4. The Workloads that are left get their pending reasons.
 //!
+//! In steps 2 and 3, no Workload may delay one for which [`backfill`] keeps quota.
+//!
 //! Kueue decides one head of each queue in a cycle. This goes on until nothing more fits, and each Workload is assigned
 //! flavors on the usage that the earlier decisions left.
 //!
@@ -12,6 +14,7 @@
 //! cycle skips the Workloads that have already failed, unless something has changed in between.
 
 mod assumed_preemptions;
+mod backfill;
 mod context;
 pub(crate) mod decision;
 mod head;
@@ -23,9 +26,11 @@ mod takeover;
 use std::ops::Bound;
 
 use berth_api::meta::Key;
+use berth_workload::record::Second;
 use foldhash::HashSet;
 
 use self::assumed_preemptions::{AssumedPreemption, AssumedPreemptions};
+use self::backfill::state::{BackfillState, HoldInputs};
 use self::context::Context;
 use self::decision::{Decision, decide};
 use self::head::{BlockedHead, Head};
@@ -35,16 +40,20 @@ use super::cache::{Cache, CacheParts};
 use super::cluster_queue::ClusterQueue;
 use super::dirty_roots::CycleEnd;
 use super::flavor_assignment::assignment::FlavorAssignment;
+use super::pending_queues::PendingQueue;
 use super::queue_place::QueuePlace;
 use super::quota_tree::QuotaNodeId;
 use super::workload::PendingWorkload;
 use crate::settings::AdmissionSettings;
 
-/// A scheduling cycle in progress. Call [`Self::next`] until it has no more decisions, and then [`Self::end`].
+/// A scheduling cycle in progress. Call [`Self::next`] until it has no more decisions, then [`Self::explain`]
+/// if anybody will read the reasons, and then [`Self::end`].
 pub(crate) struct Cycle<'a> {
     settings: &'a AdmissionSettings,
     root: QuotaNodeId,
+    now: Second,
     preemptions: AssumedPreemptions,
+    backfill: BackfillState,
     /// The heads that are still to be decided.
     heads: Heads,
     /// Whether step 2 is over.
@@ -64,7 +73,13 @@ pub(crate) struct Cycle<'a> {
 
 impl<'a> Cycle<'a> {
     /// `effort` is how much the cycle may usually take before it is cut short.
-    pub(crate) fn begin(root: QuotaNodeId, cache: &mut Cache, settings: &'a AdmissionSettings, effort: u64) -> Self {
+    pub(crate) fn begin(
+        root: QuotaNodeId,
+        cache: &mut Cache,
+        settings: &'a AdmissionSettings,
+        now: Second,
+        effort: u64,
+    ) -> Self {
         let cache = &mut cache.parts();
         Self {
             effort_limit: cache.capacity.effort().saturating_add(cache.dirty_roots.effort_limit(root, effort)),
@@ -72,6 +87,8 @@ impl<'a> Cycle<'a> {
             has_progressed: false,
             settings,
             root,
+            now,
+            backfill: BackfillState::default(),
             preemptions: AssumedPreemptions::inherit(root, cache),
             heads: Heads::default(),
             has_nominated: false,
@@ -82,16 +99,19 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    /// Whether the tree has a pending Workload for the cycle to try.
-    pub(crate) fn has_pending_workloads(&self, cache: &mut Cache) -> bool {
+    /// How many equivalence classes the cycle has to try.
+    pub(crate) fn pending_classes(&self, cache: &mut Cache) -> usize {
         let cache = cache.parts();
         let tree = cache.capacity.actual();
-        tree.queues_under(self.root).iter().any(|node| cache.pending_queues.get(tree.name(*node)).is_some())
+        let pending_queues =
+            tree.queues_under(self.root).iter().filter_map(|it| cache.pending_queues.get(tree.name(*it)));
+        pending_queues.map(PendingQueue::class_count).sum()
     }
 
     /// Makes the next decision. The caller must apply it to the cache before it asks for another.
     pub(crate) fn next(&mut self, cache: &mut Cache) -> Option<Decision> {
         let cache = &mut cache.parts();
+        self.backfill.note_change();
         while let Some(preemptor) = self.preemptions.next_to_reconsider(cache.capacity) {
             if let Some(decision) = self.reconsider(&preemptor, cache) {
                 return Some(decision);
@@ -116,31 +136,42 @@ impl<'a> Cycle<'a> {
         self.preemptions.remove_latest(cache.parts().capacity);
     }
 
-    /// Ends the cycle, and returns the Workloads whose pending reason may have changed.
-    pub(crate) fn end(self, cache: &mut Cache) -> Vec<Key> {
+    /// Records why the Workloads that are left still wait. Returns those whose pending reason may have changed.
+    pub(crate) fn explain(&mut self, cache: &mut Cache) -> Vec<Key> {
         let cache = &mut cache.parts();
-        let context = Context::new(self.settings, cache);
-        let mut changed = self.requeued;
+        let context = Context::new(self.settings, self.now, cache);
+        let mut changed = std::mem::take(&mut self.requeued);
         changed.extend(self.preemptions.standing().iter().map(|it| it.preemptor.ordering_key.key.clone()));
+        let outcome = pending_reasons::CycleOutcome {
+            context,
+            capacity: cache.capacity,
+            preemptions: &self.preemptions,
+            blocked_heads: &self.blocked_heads,
+            kept_for: &self.backfill.kept_for,
+        };
         for &node in cache.capacity.actual().queues_under(self.root).iter().filter(|_| !self.is_cut_short) {
             let name = cache.capacity.actual().name(node);
             if let (Some(queue), Some(pending_queue)) = (context.queue(name), cache.pending_queues.get_mut(name)) {
-                let (preemptions, blocked_heads) = (&self.preemptions, &self.blocked_heads);
-                let outcome =
-                    pending_reasons::CycleOutcome { context, capacity: cache.capacity, preemptions, blocked_heads };
                 changed.extend(outcome.record_pending_reasons(queue, pending_queue));
             }
         }
-        self.preemptions.hand_back(self.root, cache);
-        let cut_short = CycleEnd::CutShort { has_decided: self.has_progressed };
-        cache.dirty_roots.note_end(self.root, if self.is_cut_short { cut_short } else { CycleEnd::Complete });
         changed
     }
 
-    /// Decides anew for a preemptor of an earlier cycle, ahead of all heads. It is requeued unless that succeeds.
+    pub(crate) fn end(self, cache: &mut Cache) {
+        let cache = &mut cache.parts();
+        self.preemptions.hand_back(self.root, cache);
+        if self.backfill.has_seen_held_nodes {
+            cache.dirty_roots.note_held_nodes(self.root);
+        }
+        let cut_short = CycleEnd::CutShort { has_decided: self.has_progressed };
+        cache.dirty_roots.note_end(self.root, if self.is_cut_short { cut_short } else { CycleEnd::Complete });
+    }
+
+    /// Decides anew for a preemptor of an earlier cycle, ahead of all heads and holds. It is requeued unless that succeeds.
     fn reconsider(&mut self, preemptor: &PendingWorkload, cache: &mut CacheParts) -> Option<Decision> {
         self.requeue(preemptor, cache);
-        let context = Context::new(self.settings, cache);
+        let context = Context::new(self.settings, self.now, cache);
         let queue = context.queue(&preemptor.queue)?;
         let assignment = context.assign_flavors(preemptor, queue, &self.preemptions, cache.capacity).ok()?;
         let decision = decide(context, preemptor, queue, &assignment, &self.blocked_heads, cache.capacity)?;
@@ -172,6 +203,7 @@ impl<'a> Cycle<'a> {
                 self.has_progressed = true;
                 return Some(decision);
             } else if !queue.is_strict_fifo() {
+                self.backfill.passed_over.extend(queue.backfills.then(|| head.pending.ordering_key.key.clone()));
                 self.nominate(node, Bound::Excluded(&head.place), cache);
             }
         }
@@ -179,16 +211,22 @@ impl<'a> Cycle<'a> {
 
     /// Decides for a head. If it takes over a preemption, the former preemptor is requeued, and may be nominated again.
     fn decide_head(&mut self, head: &Head, queue: &ClusterQueue, cache: &mut CacheParts) -> Option<Decision> {
-        let context = Context::new(self.settings, cache);
+        let context = Context::new(self.settings, self.now, cache);
         let Head { pending, assignment, takes_over, .. } = head;
         let Some(index) = takes_over.as_ref().and_then(|preemptor| self.preemptions.position(preemptor)) else {
-            let decision = decide(context, pending, queue, assignment, &self.blocked_heads, cache.capacity)?;
+            let inputs =
+                HoldInputs { context, queue, pending_queues: cache.pending_queues, preemptions: &self.preemptions };
+            let decision = self.backfill.decide(head, inputs, &self.blocked_heads, cache.capacity)?;
             self.record(&decision, queue, assignment, cache);
             return Some(decision);
         };
-        let decision = self.preemptions.without(index, cache.capacity, |_, _, capacity| {
-            decide(context, pending, queue, assignment, &self.blocked_heads, capacity)
-        })?;
+        let decision = self.preemptions.without(index, cache.capacity, |_, preemptions, capacity| {
+            self.backfill.forget_holds();
+            let inputs = HoldInputs { context, queue, pending_queues: cache.pending_queues, preemptions };
+            self.backfill.decide(head, inputs, &self.blocked_heads, capacity)
+        });
+        self.backfill.forget_holds();
+        let decision = decision?;
         let former = self.preemptions.remove(index, cache.capacity);
         self.record(&decision, queue, assignment, cache);
         self.have_taken_over.insert(pending.ordering_key.key.clone());
@@ -237,17 +275,19 @@ impl<'a> Cycle<'a> {
     }
 
     fn find_head(&mut self, node: QuotaNodeId, from: Bound<&QueuePlace>, cache: &mut CacheParts) -> Option<Head> {
-        let context = Context::new(self.settings, cache);
+        let context = Context::new(self.settings, self.now, cache);
         let queue = context.queue(cache.capacity.actual().name(node))?;
         let mut nominator = Nominator {
             context,
             queue,
             preemptions: &mut self.preemptions,
             capacity: cache.capacity,
+            pending_queues: cache.pending_queues,
+            backfill: &mut self.backfill,
             have_taken_over: &self.have_taken_over,
             decision_count: self.decision_count,
             effort_limit: self.effort_limit,
         };
-        nominator.nominate(cache.pending_queues.get(&queue.name)?, from)
+        nominator.nominate(from)
     }
 }

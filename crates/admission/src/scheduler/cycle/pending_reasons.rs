@@ -1,11 +1,13 @@
 //! The reasons why the Workloads that a cycle has left in the pending queues still wait.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use berth_api::meta::Key;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 
 use super::assumed_preemptions::AssumedPreemptions;
+use super::backfill::first::first_that_can_fit;
 use super::context::Context;
 use super::head::BlockedHead;
 use crate::scheduler::capacity::Capacity;
@@ -14,6 +16,7 @@ use crate::scheduler::diagnosis::{Outlook, shortfalls};
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
 use crate::scheduler::queue_place::QueuePlace;
+use crate::scheduler::quota_tree::QuotaNodeId;
 
 /// The state in which a cycle's last decision has left the cohort tree. Its preemptions are still assumed.
 pub(super) struct CycleOutcome<'a> {
@@ -21,6 +24,8 @@ pub(super) struct CycleOutcome<'a> {
     pub capacity: &'a Capacity,
     pub preemptions: &'a AssumedPreemptions,
     pub blocked_heads: &'a [BlockedHead],
+    /// For each ClusterQueue, a Workload whose hold has kept one of its own waiting.
+    pub kept_for: &'a BTreeMap<QuotaNodeId, Key>,
 }
 
 impl CycleOutcome<'_> {
@@ -58,8 +63,12 @@ impl CycleOutcome<'_> {
         changed
     }
 
-    /// The Workload that all others in a StrictFIFO queue wait behind. It may be a waiting preemptor.
+    /// The Workload that the others of a backfilling or StrictFIFO queue wait behind. In the latter, it may be a waiting
+    /// preemptor.
     fn blocking_head(&self, queue: &ClusterQueue, pending_queue: &PendingQueue) -> Option<Key> {
+        if queue.backfills {
+            return Some(first_that_can_fit(pending_queue, queue, self.capacity)?.0.ordering_key.key.clone());
+        }
         if !queue.is_strict_fifo() {
             return None;
         }
@@ -85,8 +94,9 @@ impl CycleOutcome<'_> {
         if not_ready > 0 {
             return PendingReason::PodsNotReady(not_ready);
         }
-        let kept_for = match self.blocked_heads.iter().find(|head| head.queue != queue.node) {
-            Some(head) => format!("Workload {}", head.workload),
+        let blocked_head = self.blocked_heads.iter().find(|head| head.queue != queue.node).map(|head| &head.workload);
+        let kept_for = match self.kept_for.get(&queue.node).or(blocked_head) {
+            Some(workload) => format!("Workload {workload}"),
             None => "Workloads that have preempted others".into(),
         };
         let what = if queue.topology_levels.is_empty() { "quota" } else { "quota or room" };

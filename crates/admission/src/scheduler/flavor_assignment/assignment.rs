@@ -2,17 +2,21 @@
 
 use berth_api::Name;
 use berth_api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment};
+use berth_api::meta::Key;
 use berth_topology::PodSetToPlace;
+use berth_workload::record::Second;
 use berth_workload::requests::TotalRequests;
 use berth_workload::resources;
 use berth_workload::resources::{Amount, FlavorResource, Usage};
 use berth_workload::topology::Placements;
+use jiff::Timestamp;
 
 use super::node_constraints::NodeMismatch;
 use crate::scheduler::capacity::WorkloadUsage;
+use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::preemption::target::PreemptionTarget;
 use crate::scheduler::quota_tree::QuotaNodeId;
-use crate::scheduler::workload::pod_set_to_place;
+use crate::scheduler::workload::{Deadline, PendingWorkload, ReservingWorkload, pod_set_to_place};
 
 /// The flavors and pod counts chosen for a Workload, with the preemptions that they need. Kueue's counterpart is
 /// `flavorassigner.Assignment`.
@@ -43,6 +47,42 @@ impl FlavorAssignment {
         let placed = self.pod_sets.0.iter().filter(|set| set.topology_flavor.is_some());
         let contested: Vec<_> = placed.flat_map(|set| &set.amounts).map(|(it, _)| it.clone()).collect();
         contested.iter().for_each(|flavor_resource| self.contest(flavor_resource));
+    }
+
+    /// Whether the Workload would have admission checks to pass. Its execution time counts only from then.
+    pub(crate) fn has_checks(&self, queue: &ClusterQueue) -> bool {
+        !queue.checks_where(|only| only.iter().any(|flavor| self.pod_sets.uses(flavor))).is_empty()
+    }
+
+    /// By when the Workload is sure to have ended, if it gets these flavors now.
+    pub(crate) fn ends_by(&self, pending: &PendingWorkload, queue: &ClusterQueue, now: Second) -> Deadline {
+        Deadline::after(now, pending.time_limit.filter(|_| !self.has_checks(queue)))
+    }
+
+    /// The reservation that is assumed for a Workload which gets these flavors now.
+    pub(crate) fn reservation(
+        &self,
+        pending: &PendingWorkload,
+        local_queue: Key,
+        queue: &ClusterQueue,
+        now: Second,
+    ) -> ReservingWorkload {
+        let is_admitted = !self.has_checks(queue);
+        ReservingWorkload {
+            ordering_key: pending.ordering_key.clone(),
+            queue: pending.queue.clone(),
+            local_queue,
+            usage: self.usage.clone(),
+            placements: self.placements.clone(),
+            // It is stored in whole seconds, and storing it should not make the cohort need another cycle.
+            reserved_at: Timestamp::from_second(now).unwrap_or_default(),
+            out_of_time: self.ends_by(pending, queue, now),
+            is_assumed: true,
+            is_admitted,
+            is_evicted: false,
+            is_preemptible: true,
+            awaits_pods: is_admitted,
+        }
     }
 
     /// The quota that the Workload would take up in its ClusterQueue.
@@ -83,7 +123,7 @@ impl PodSetAssignments {
         self.0.iter().zip(&requests.pod_sets).filter_map(to_place).collect()
     }
 
-    pub(crate) fn uses(&self, flavor: &Name) -> bool {
+    fn uses(&self, flavor: &Name) -> bool {
         self.0.iter().flat_map(|set| &set.amounts).any(|(flavor_resource, _)| flavor_resource.flavor == *flavor)
     }
 

@@ -1,5 +1,7 @@
 //! The search of a pending queue for its head. Kueue's counterparts are `Heads` and `Scheduler.nominate`.
 
+mod with_backfill;
+
 use std::ops::Bound;
 
 use berth_api::kueue::ReclaimPolicy;
@@ -8,6 +10,7 @@ use berth_workload::requests::TotalRequests;
 use foldhash::HashSet;
 
 use super::assumed_preemptions::AssumedPreemptions;
+use super::backfill::state::BackfillState;
 use super::context::Context;
 use super::head::Head;
 use super::takeover;
@@ -15,7 +18,7 @@ use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::flavor_assignment::assignment::{AssignmentFailure, FlavorAssignment};
 use crate::scheduler::headroom::Headroom;
-use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
+use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue, PendingQueues};
 use crate::scheduler::preemption::bound;
 use crate::scheduler::preemption::room_bound::RoomBound;
 use crate::scheduler::queue_place::QueuePlace;
@@ -31,6 +34,8 @@ pub(super) struct Nominator<'a> {
     pub queue: &'a ClusterQueue,
     pub preemptions: &'a mut AssumedPreemptions,
     pub capacity: &'a mut Capacity,
+    pub pending_queues: &'a PendingQueues,
+    pub backfill: &'a mut BackfillState,
     pub have_taken_over: &'a HashSet<Key>,
     pub decision_count: usize,
     /// The effort at which the search is given up, because the cycle is to be cut short.
@@ -39,7 +44,11 @@ pub(super) struct Nominator<'a> {
 
 impl Nominator<'_> {
     /// Finds the first Workload, starting at `from`, that fits or can preempt. A StrictFIFO queue tries only one.
-    pub(super) fn nominate(&mut self, pending_queue: &PendingQueue, from: Bound<&QueuePlace>) -> Option<Head> {
+    pub(super) fn nominate(&mut self, from: Bound<&QueuePlace>) -> Option<Head> {
+        let pending_queue = self.pending_queues.get(&self.queue.name)?;
+        if self.queue.backfills {
+            return self.nominate_with_backfill(pending_queue);
+        }
         let (generation, takes_shortcuts) =
             (self.capacity.generation(self.queue.node), self.capacity.takes_shortcuts());
         let most = if self.queue.is_strict_fifo() { 1 } else { usize::MAX };
@@ -64,10 +73,7 @@ impl Nominator<'_> {
             if head.is_some() {
                 return head;
             }
-            // One that has taken over may do so again in the next cycle.
-            if !self.have_taken_over.contains(&ordering_key.key) {
-                class.failed_in.set(Some(generation));
-            }
+            self.note_failure(place, class);
             let is_costly = self.capacity.effort() > bounded_at.0 + EFFORT_BEFORE_BOUNDING_ROOM;
             if takes_shortcuts && is_costly && bounded_at.1 != Some(ordering_key.priority) {
                 self.rule_out_for_room(pending_queue, place);
@@ -75,6 +81,13 @@ impl Nominator<'_> {
             }
         }
         None
+    }
+
+    /// Remembers that a class can neither fit nor preempt. One that has taken over may do so again in the next cycle.
+    fn note_failure(&self, place: &QueuePlace, class: &EquivalenceClass) {
+        if !self.have_taken_over.contains(&place.ordering_key.key) {
+            class.failed_in.set(Some(self.capacity.generation(self.queue.node)));
+        }
     }
 
     /// Marks as failed the classes behind a Workload for which even all of its candidates could not make room.
@@ -108,7 +121,7 @@ impl Nominator<'_> {
     }
 
     fn nominate_in_own_right(&mut self, place: &QueuePlace, class: &EquivalenceClass) -> Option<Head> {
-        let pending = self.pending(place, class);
+        let pending = class.first(place, &self.queue.name);
         match self.context.assign_flavors(&pending, self.queue, self.preemptions, self.capacity) {
             Ok(assignment) => Some(self.head(place, pending, assignment)),
             Err(AssignmentFailure::NoTargets(assignment)) if self.withholds_quota() => {
@@ -129,7 +142,7 @@ impl Nominator<'_> {
         if !self.may_take_over() || self.have_taken_over.contains(&place.ordering_key.key) {
             return None;
         }
-        let pending = self.pending(place, class);
+        let pending = class.first(place, &self.queue.name);
         let (preemptor, assignment) =
             takeover::find(self.context, &pending, self.queue, self.preemptions, self.capacity)?;
         Some(Head { takes_over: Some(preemptor), ..self.head(place, pending, assignment) })
@@ -152,15 +165,6 @@ impl Nominator<'_> {
                 *headroom = bound::headroom(&preemptor, self.capacity);
                 is_beyond(headroom)
             })
-    }
-
-    fn pending(&self, place: &QueuePlace, class: &EquivalenceClass) -> PendingWorkload {
-        PendingWorkload {
-            ordering_key: place.ordering_key.clone(),
-            queue: self.queue.name.clone(),
-            requests: class.requests.clone(),
-            ranked_by: class.ranked_by.clone(),
-        }
     }
 
     fn head(&self, place: &QueuePlace, pending: PendingWorkload, assignment: FlavorAssignment) -> Head {
