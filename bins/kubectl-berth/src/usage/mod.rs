@@ -1,22 +1,25 @@
 //! `kubectl berth usage`.
 
 mod prices;
+mod records;
 mod render;
 mod report;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use berth_api::kueue::{CLUSTER_QUEUE, ClusterQueue};
-use berth_api::ledger::{Period, SUMMARY_RECORD, USAGE_RECORD, UsageRecord};
+use berth_api::ledger::{Period, UsageRecord};
 use berth_api::{Name, Verbatim};
 use berth_runtime::Client;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use self::prices::Prices;
-use self::report::{Dimension, Report, UsageQuery};
+pub(crate) use self::records::fetch_records;
+use self::report::Report;
+pub(crate) use self::report::{Dimension, UsageQuery};
 use crate::options::NamespaceOptions;
 use crate::screen;
 
@@ -71,6 +74,15 @@ async fn known_resources(client: &Client, records: &[UsageRecord]) -> BTreeSet<(
     known
 }
 
+/// What `usage -o json` prints for `records`, which are joined with their archives.
+pub(crate) fn json_report(
+    records: &[UsageRecord],
+    query: &UsageQuery,
+    prices: Option<&Prices>,
+) -> anyhow::Result<serde_json::Value> {
+    Ok(render::json(&Report::new(records, query, prices)?, query))
+}
+
 pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &UsageOptions) -> anyhow::Result<()> {
     let read = |path: &PathBuf| Prices::read(path).with_context(|| format!("cannot use {}", path.display()));
     let prices = options.prices.as_ref().map(read).transpose()?;
@@ -80,26 +92,17 @@ pub(crate) async fn run(client: &Client, scope: &NamespaceOptions, options: &Usa
     let namespace = scope.namespace_or_all(client.default_namespace());
     let query = UsageQuery { first, last, namespace: Some(&*namespace).filter(|it| !it.is_empty()), by: &options.by };
 
-    let stored: Vec<Verbatim> = client.list(USAGE_RECORD, "").await.context("cannot list UsageRecords")?;
-    let decode = |record: Verbatim| {
-        record.read().map_err(|bad| anyhow!("cannot read UsageRecord {:?}: {}", record.metadata.name, bad.error))
-    };
-    let records: Vec<UsageRecord> = stored.into_iter().map(decode).collect::<Result<_, _>>()?;
-    let records = berth_ledger::join_archives(records);
-    let summary = records.iter().find(|record| &*record.metadata.name == SUMMARY_RECORD);
-    ensure!(!records.is_empty(), "this cluster has no UsageRecords yet; berth-quota writes them, in observe mode too");
-
+    let records = fetch_records(client, query.namespace).await?;
     let report = Report::new(&records, &query, prices.as_ref())?;
     if let Some((prices, path)) = prices.as_ref().zip(options.prices.as_ref()) {
         let known = known_resources(client, &records).await;
         prices.check_names(&known, &report.priced).with_context(|| format!("cannot use {}", path.display()))?;
     }
     report.unpriced.iter().for_each(|what| screen::eprint_line(&format!("warning: there is no price for {what}")));
-    let through = summary.and_then(|summary| summary.spec.booked_through.get());
     match options.output {
-        UsageFormat::Table => render::table(&report, &query, through).show(),
-        UsageFormat::Json => screen::print(&format!("{:#}\n", render::json(&report, &query, through))),
-        UsageFormat::Yaml => screen::print(&serde_saphyr::to_string(&render::json(&report, &query, through))?),
+        UsageFormat::Table => render::table(&report, &query).show(),
+        UsageFormat::Json => screen::print(&format!("{:#}\n", json_report(&records, &query, prices.as_ref())?)),
+        UsageFormat::Yaml => screen::print(&serde_saphyr::to_string(&json_report(&records, &query, prices.as_ref())?)?),
         UsageFormat::Csv => screen::print(&render::csv(&report)),
     }
 }

@@ -36,7 +36,7 @@ struct Price {
 }
 
 /// The prices by resource and flavor. One without a flavor is the general price of its resource.
-pub(super) struct Prices(BTreeMap<(Name, Option<Name>), Price>);
+pub(crate) struct Prices(BTreeMap<(Name, Option<Name>), Price>);
 
 fn describe(number: usize, resource: &str, flavor: Option<&Name>) -> String {
     format!("entry {number} ({resource}{})", flavor.map(|flavor| format!(" of flavor {flavor}")).unwrap_or_default())

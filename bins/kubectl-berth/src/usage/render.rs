@@ -39,8 +39,8 @@ fn chart(row: &UsageRow, query: &UsageQuery) -> String {
     sums.into_iter().map(|sum| BARS[usize::try_from((sum * 8 + highest - 1) / highest).unwrap_or(0)]).collect()
 }
 
-pub(super) fn table(report: &Report, query: &UsageQuery, booked_through: Option<Timestamp>) -> Page {
-    let booked = booked_through.map(|time| format!(", booked through {time}")).unwrap_or_default();
+pub(super) fn table(report: &Report, query: &UsageQuery) -> Page {
+    let booked = report.booked_through.map(|time| format!(", booked through {time}")).unwrap_or_default();
     let mut page = Page::default();
     page.push(format!("Usage from {} to {} (UTC){booked}", query.first, query.last));
     page.push("");
@@ -81,7 +81,7 @@ pub(super) fn table(report: &Report, query: &UsageQuery, booked_through: Option<
     page
 }
 
-pub(super) fn json(report: &Report, query: &UsageQuery, booked_through: Option<Timestamp>) -> Value {
+pub(super) fn json(report: &Report, query: &UsageQuery) -> Value {
     let row = |(key, row): (&[Name; 6], &UsageRow)| {
         let periods =
             row.periods.iter().map(|(period, used)| json!({"period": period, "resourceSeconds": Decimal(*used)}));
@@ -102,7 +102,7 @@ pub(super) fn json(report: &Report, query: &UsageQuery, booked_through: Option<T
     json!({
         "since": query.first.to_string(),
         "until": query.last.to_string(),
-        "bookedThrough": booked_through.map(|time| time.to_string()),
+        "bookedThrough": report.booked_through.map(|time| time.to_string()),
         "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
         "estimated": report.estimated.iter().map(estimate).collect::<Vec<_>>(),
     })

@@ -12,7 +12,7 @@ use jiff::tz::Offset;
 use super::prices::Prices;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Dimension {
+pub(crate) enum Dimension {
     #[value(alias = "cluster_queue", alias = "clusterqueue")]
     ClusterQueue,
     Namespace,
@@ -29,7 +29,7 @@ pub(super) const DIMENSIONS: [Dimension; 6] = {
     [ClusterQueue, Namespace, LocalQueue, Flavor, Resource, Day]
 };
 
-pub(super) struct UsageQuery<'a> {
+pub(crate) struct UsageQuery<'a> {
     pub first: Date,
     pub last: Date,
     pub namespace: Option<&'a str>,
@@ -61,6 +61,7 @@ pub(super) struct Report {
     /// The intervals whose usage is estimated, each with its ClusterQueue, namespace and LocalQueue. Those are empty
     /// for an interval that applies to all queues when no queue has a record.
     pub estimated: BTreeSet<([Name; 3], Timestamp, Timestamp)>,
+    pub booked_through: Option<Timestamp>,
     pub has_prices: bool,
     /// The resources and flavors of the lines that have a cost.
     pub priced: BTreeSet<(Name, Name)>,
@@ -73,6 +74,7 @@ impl Report {
         let day = |time| Offset::UTC.to_datetime(time).date();
         let is_asked_for = |(from, to): &(Timestamp, Timestamp)| day(*from) <= query.last && query.first <= day(*to);
         let (summaries, others): (Vec<_>, Vec<_>) = records.iter().partition(|it| &*it.metadata.name == SUMMARY_RECORD);
+        report.booked_through = summaries.first().and_then(|summary| summary.spec.booked_through.get());
         let for_all = summaries.iter().flat_map(|summary| &summary.spec.estimated);
         for spec in
             others.iter().map(|it| &it.spec).filter(|it| query.namespace.is_none_or(|own| *own == *it.namespace))
