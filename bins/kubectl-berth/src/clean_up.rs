@@ -58,17 +58,20 @@ pub(crate) struct CleanUp {
     pub policy: Option<Name>,
     #[serde(skip)]
     pub state: CleanupState,
+    /// What the CLEAN-UP column would say if its policy had no `dryRun`.
+    #[serde(skip)]
+    pub dry_run: Option<String>,
 }
 
 impl From<Explanation> for CleanUp {
     fn from(Explanation { state, reason, message, at, policy }: Explanation) -> Self {
-        Self { reason, message, at: at.map(Into::into), policy, state }
+        Self { reason, message, at: at.map(Into::into), policy, state, dry_run: None }
     }
 }
 
 impl CleanUp {
     fn kept(reason: &'static str, message: String) -> Self {
-        Self { reason, message, at: None, policy: None, state: CleanupState::Kept }
+        Self { reason, message, at: None, policy: None, state: CleanupState::Kept, dry_run: None }
     }
 
     /// The text of the CLEAN-UP column.
@@ -79,6 +82,7 @@ impl CleanUp {
             (CleanupState::Due, _) => "due".into(),
             (CleanupState::Deleting, _) => "deleting".into(),
             (CleanupState::Held(reason), _) => format!("held: {reason}"),
+            (CleanupState::Kept, _) if let Some(rehearsed) = &self.dry_run => format!("dry run: {rehearsed}"),
             (CleanupState::Kept, _) if self.reason == WITH_OWNER => "with its owner".into(),
             (CleanupState::Kept, _) => "never".into(),
         }
@@ -120,6 +124,14 @@ impl CleanUpEvaluator {
     pub(crate) fn clean_up(&self, (kind, object): ObjectWithKind) -> CleanUp {
         let key = object.metadata.key();
         let explanation = self.engine.explain(kind, &key, self.now);
+        if explanation.as_ref().is_none_or(|it| it.state == CleanupState::Kept)
+            && let Some(rehearsed) =
+                self.under_dry_run_policy((kind, object)).filter(|it| it.state != CleanupState::Kept)
+        {
+            let message = format!("Kept, because its CleanupPolicy has dryRun. Without that: {}", rehearsed.message);
+            let dry_run = Some(rehearsed.brief(self.now));
+            return CleanUp { policy: rehearsed.policy, dry_run, ..CleanUp::kept("DryRun", message) };
+        }
         match (explanation, berth_core::ownership::ControllerRef::of(&object.metadata)) {
             (Some(_), _) if self.is_out_of_scope(kind, &key) => CleanUp::kept(
                 "OutOfScope",

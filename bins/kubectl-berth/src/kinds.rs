@@ -1,9 +1,10 @@
 //! The names of kinds on the command line and in the output.
 
 use anyhow::{Context, Result, ensure};
-use berth_api::batch::JOB;
+use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_api::meta::Kind;
 use clap_complete::engine::CompletionCandidate;
 
@@ -11,7 +12,10 @@ use crate::snapshot::Snapshot;
 use crate::{clean_up, work_kinds};
 
 /// kubectl's short names, each with the `plural.group` that it stands for.
-const SHORT_NAMES: [(&[&str], &str); 15] = [
+const SHORT_NAMES: [(&[&str], &str); 18] = [
+    (&["cj"], "cronjobs.batch"),
+    (&["cq"], "clusterqueues.kueue.x-k8s.io"),
+    (&["lq", "queue", "queues"], "localqueues.kueue.x-k8s.io"),
     (&["vcjob", "vcjobs", "vj"], "jobs.batch.volcano.sh"),
     (&["js"], "jobsets.jobset.x-k8s.io"),
     (&["wl", "kwl"], "workloads.kueue.x-k8s.io"),
@@ -35,7 +39,7 @@ pub(crate) fn label(kind: Kind) -> String {
 }
 
 fn built_in() -> impl Iterator<Item = Kind> {
-    work_kinds::built_in().chain(BINDING_KINDS)
+    work_kinds::built_in().chain(BINDING_KINDS).chain([CRON_JOB, CLUSTER_QUEUE, LOCAL_QUEUE])
 }
 
 /// Finds the kind that a user means. `text` is its name, plural or short name, in any case, and with or without its

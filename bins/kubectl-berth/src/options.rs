@@ -28,6 +28,11 @@ impl NamespaceOptions {
         if self.all_namespaces { Name::default() } else { self.namespace(context_namespace) }
     }
 
+    /// The namespace of `-n`, if that was given.
+    pub(crate) fn given(&self) -> Option<Name> {
+        self.namespace.clone()
+    }
+
     /// The namespace of `-n`, or else `context_namespace`.
     pub(crate) fn namespace(&self, context_namespace: &str) -> Name {
         self.namespace.clone().unwrap_or_else(|| context_namespace.into())

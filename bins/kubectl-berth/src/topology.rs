@@ -80,6 +80,19 @@ struct Domain {
 }
 
 pub(crate) async fn run(mut reader: ClusterReader, options: &TopologyOptions) -> Result<()> {
+    let mut view = view(&mut reader, &options.resource).await?;
+    if let Some(name) = &options.name {
+        view.flavors.retain(|flavor| [&flavor.name, &flavor.topology].iter().any(|own| own.as_str() == name));
+        ensure!(!view.flavors.is_empty(), "no flavor with a Topology is named {name:?}, or names it");
+    }
+    if view.flavors.is_empty() {
+        screen::eprint_line("No ResourceFlavor has a topologyName.");
+    }
+    options.output.show(&view, &reader.snapshot)
+}
+
+/// Loads the flavors that have a Topology. With no `resources`, it shows those that have a quota.
+pub(crate) async fn view(reader: &mut ClusterReader, resources: &[String]) -> Result<Topologies> {
     ensure!(
         reader.snapshot.serves(RESOURCE_FLAVOR),
         "this cluster does not have {}",
@@ -89,19 +102,11 @@ pub(crate) async fn run(mut reader: ClusterReader, options: &TopologyOptions) ->
     reader.require(RESOURCE_FLAVOR)?;
     if nodes::are_needed(&reader.snapshot) {
         reader.load(admission::sources_without_jobs().filter(|source| source.kind != RESOURCE_FLAVOR)).await;
-        nodes::load(&mut reader).await;
+        nodes::load(reader).await;
         let failed = admission::failed_essential_list(&reader.snapshot).or(nodes::failed_list(&reader.snapshot));
         failed.map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
     }
-    let mut view = Topologies::of(&reader.snapshot, &options.resource, Timestamp::now());
-    if let Some(name) = &options.name {
-        view.flavors.retain(|flavor| [&flavor.name, &flavor.topology].iter().any(|own| own.as_str() == name));
-        ensure!(!view.flavors.is_empty(), "no flavor with a Topology is named {name:?}, or names it");
-    }
-    if view.flavors.is_empty() {
-        screen::eprint_line("No ResourceFlavor has a topologyName.");
-    }
-    options.output.show(&view, &reader.snapshot)
+    Ok(Topologies::of(&reader.snapshot, resources, Timestamp::now()))
 }
 
 impl Topologies {

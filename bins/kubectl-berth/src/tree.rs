@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_api::Verbatim;
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
@@ -47,9 +47,17 @@ pub(crate) struct TreeNode {
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &TreeOptions) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
-    reader.load(WorkKinds::of(&reader.snapshot).kinds().map(|kind| within(kind, &key.namespace))).await;
+    let tree = view(&mut reader, kind, &key).await?;
+    options.output.show(&tree, &reader.snapshot)
+}
+
+/// Loads an object with all that is below it.
+pub(crate) async fn view(reader: &mut ClusterReader, kind: Kind, key: &Key) -> Result<TreeNode> {
+    let work_kinds = WorkKinds::of(&reader.snapshot);
+    ensure!(work_kinds.contains(kind), "a {} is not batch work; use `kubectl berth why` for it", kind.name);
+    reader.load(work_kinds.kinds().map(|kind| within(kind, &key.namespace))).await;
     reader.require(kind)?;
-    options.output.show(&TreeNode::of(&reader.snapshot, kind, &key)?, &reader.snapshot)
+    TreeNode::of(&reader.snapshot, kind, key)
 }
 
 /// The objects of a snapshot by their controller, from which trees are built.

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use berth_admission::Wanted;
-use berth_api::kueue::WORKLOAD;
+use berth_admission::{PendingExplanation, QueuePosition, Wanted};
 use berth_api::meta::Key;
 use berth_quota_rules::Settings;
 use berth_runtime::Source;
 use jiff::Timestamp;
 
 use crate::admission::{self, AdmissionFlags};
+use crate::job_names::JobNames;
 use crate::reader::ClusterReader;
 use crate::snapshot::Snapshot;
 use crate::{devices, nodes};
@@ -28,8 +28,17 @@ pub(crate) enum Start {
 /// The waits of a cluster's pending Workloads. The default knows nothing.
 #[derive(Default)]
 pub(crate) struct Waits {
-    starts: HashMap<Key, Timestamp>,
-    is_complete: bool,
+    by_workload: HashMap<Key, Wait>,
+}
+
+/// The wait of one pending Workload.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Wait {
+    pub reason: &'static str,
+    pub message: String,
+    /// `None` unless it is in a ClusterQueue's order, and waits only for its turn.
+    pub place: Option<QueuePosition>,
+    pub start: Start,
 }
 
 impl Waits {
@@ -58,14 +67,24 @@ impl Waits {
     }
 
     pub(crate) fn of(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Self {
-        let lookahead = admission::simulation(snapshot, settings, now).look_ahead(Wanted::All);
-        let keys = snapshot.of(WORKLOAD).map(|workload| workload.metadata.key());
-        let starts = keys.filter_map(|key| lookahead.times().get(&key).map(|time| (key, time))).collect();
-        Self { starts, is_complete: !lookahead.times().is_cut_short }
+        let mut simulation = admission::simulation(snapshot, settings, now);
+        let explanations = simulation.explain_briefly();
+        let lookahead = simulation.look_ahead(Wanted::All);
+        let none = if lookahead.times().is_cut_short { Start::Unknown } else { Start::Open };
+        let wait = |(key, PendingExplanation { reason, message, place, .. }): (Key, _)| {
+            let message = JobNames { snapshot, namespace: &key.namespace }.in_message(&message);
+            let start = lookahead.times().get(&key).map_or(none, Start::By);
+            (key, Wait { reason, message, place, start })
+        };
+        Self { by_workload: explanations.into_iter().map(wait).collect() }
+    }
+
+    /// `None` if the Workload is not pending, or if too little could be read.
+    pub(crate) fn of_workload(&self, workload: &Key) -> Option<&Wait> {
+        self.by_workload.get(workload)
     }
 
     pub(crate) fn start(&self, workload: &Key) -> Start {
-        let none = if self.is_complete { Start::Open } else { Start::Unknown };
-        self.starts.get(workload).copied().map_or(none, Start::By)
+        self.of_workload(workload).map_or(Start::Unknown, |wait| wait.start)
     }
 }

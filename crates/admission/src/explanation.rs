@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_api::Name;
+use berth_api::kueue::WithinQueuePolicy;
+use berth_api::meta::Key;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{FlavorResource, Usage, quantity};
+use berth_workload::store::WorkloadStore;
 use serde::Serialize;
 
 use crate::placement_overview::ClosestDomain;
@@ -27,6 +30,9 @@ pub struct PendingExplanation {
     /// Whether its ClusterQueue lets short Workloads go ahead.
     #[serde(skip)]
     pub can_backfill: bool,
+    /// The lowest priority among the Workloads that it could pass or preempt if its own were higher.
+    #[serde(skip)]
+    pub priority_to_beat: Option<i32>,
     pub shortfalls: Vec<Shortfall>,
     /// The Workloads in its cohort tree that hold what it lacks: first those of its own queue, then the largest.
     pub holders: Vec<QuotaHolder>,
@@ -38,7 +44,7 @@ pub struct PendingExplanation {
 }
 
 /// A Workload's place among those that are queued in its ClusterQueue.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueuePosition {
     pub cluster_queue: Name,
@@ -130,24 +136,51 @@ pub fn explain(workload: &WorkloadRecord, admission: &AdmissionReconciler) -> Op
     }
 }
 
+/// Why a queued Workload waits, with none of the details.
+fn reason_of_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
+    let cache = &admission.states().cache;
+    let (queue, victims) = (cache.cluster_queues().by_name.get(&pending.queue)?, cache.targets(pending));
+    let has_unwritten_eviction = |key| admission.reservations().eviction(key).is_some();
+    if victims.iter().any(|victim| has_unwritten_eviction(&victim.workload.ordering_key.key)) {
+        let message = format!("It fits once it has preempted {}", workloads(victims.len()));
+        return Some(PendingExplanation::new("WouldPreempt", message));
+    }
+    Some(PendingExplanation::of(&match cache.pending_reason(pending)? {
+        // The stored reason leaves out whether it would fit, which changes too often to write.
+        behind if behind.kind() == PendingKind::BehindInQueue => {
+            cache.outlook().diagnose(&pending.requests, queue).unwrap_or(behind)
+        }
+        reason => reason,
+    }))
+}
+
+/// The reason and the place of every pending Workload, which costs far less than to [`explain`] each.
+pub fn explain_briefly(workloads: &WorkloadStore, admission: &AdmissionReconciler) -> Vec<(Key, PendingExplanation)> {
+    let (states, mut by_queue) = (admission.states(), BTreeMap::<&Name, Vec<_>>::new());
+    let mut all = Vec::new();
+    for record in workloads.records() {
+        match states.get(&record.revision.key).and_then(QueueState::pending) {
+            Some(pending) => by_queue.entry(&pending.queue).or_default().push(pending),
+            None => all.extend(explain(record, admission).map(|it| (record.revision.key.clone(), it))),
+        }
+    }
+    for (queue, mut queued) in by_queue {
+        queued.sort_by_cached_key(|pending| states.cache.local_queue_ranks().place(pending));
+        all.extend(queued.iter().zip(1..).filter_map(|(pending, position)| {
+            let place = Some(QueuePosition { cluster_queue: queue.clone(), position, waiting: queued.len() });
+            Some((
+                pending.ordering_key.key.clone(),
+                PendingExplanation { place, ..reason_of_queued(pending, admission)? },
+            ))
+        }));
+    }
+    all
+}
+
 pub(crate) fn explain_queued(pending: &PendingWorkload, admission: &AdmissionReconciler) -> Option<PendingExplanation> {
     let cache = &admission.states().cache;
     let (queue, tree) = (cache.cluster_queues().by_name.get(&pending.queue)?, cache.quota_tree());
-    let victims = cache.targets(pending);
-    let has_unwritten_eviction = |key| admission.reservations().eviction(key).is_some();
-    let mut explanation = match victims.iter().any(|victim| has_unwritten_eviction(&victim.workload.ordering_key.key)) {
-        true => PendingExplanation::new(
-            "WouldPreempt",
-            format!("It fits once it has preempted {}", workloads(victims.len())),
-        ),
-        false => PendingExplanation::of(&match cache.pending_reason(pending)? {
-            // The stored reason leaves out whether it would fit, which changes too often to write.
-            behind if behind.kind() == PendingKind::BehindInQueue => {
-                cache.outlook().diagnose(&pending.requests, queue).unwrap_or(behind)
-            }
-            reason => reason,
-        }),
-    };
+    let (victims, mut explanation) = (cache.targets(pending), reason_of_queued(pending, admission)?);
     explanation.can_backfill = queue.backfills;
     explanation.victims = victims.iter().map(|victim| (&*victim.workload).into()).collect();
     // A preemptor has its domain already, which need not be the one that is emptiest now.
@@ -155,14 +188,10 @@ pub(crate) fn explain_queued(pending: &PendingWorkload, admission: &AdmissionRec
         explanation.closest = ClosestDomain::all_for(pending, admission.states());
     }
 
-    let (ranks, mut position, mut waiting) = (cache.local_queue_ranks(), 0, 0);
-    for state in admission.states().all() {
-        if let QueueState::Queued { pending: other, .. } = state
-            && other.queue == pending.queue
-        {
-            (position, waiting) = (position + usize::from(ranks.place(other) <= ranks.place(pending)), waiting + 1);
-        }
-    }
+    let ranks = cache.local_queue_ranks();
+    let queued = admission.states().all().filter_map(QueueState::pending).filter(|other| other.queue == pending.queue);
+    let (ahead, behind): (Vec<_>, Vec<_>) = queued.partition(|other| ranks.place(other) < ranks.place(pending));
+    let (position, waiting) = (ahead.len() + 1, ahead.len() + behind.len());
     explanation.place = Some(QueuePosition { cluster_queue: queue.name.clone(), position, waiting });
 
     let lacking = shortfalls(&pending.requests, queue, tree);
@@ -176,6 +205,12 @@ pub(crate) fn explain_queued(pending: &PendingWorkload, admission: &AdmissionRec
         neighbours.flat_map(|node| cache.queue_usage().reserving_workloads(tree.name(node))).collect();
     holders.retain(|holder| held(holder) > 0);
     holders.sort_by_key(|holder| (holder.queue != queue.name, Reverse(held(holder))));
+    let may_preempt = queue.spec.preemption.within_cluster_queue != WithinQueuePolicy::Never;
+    let preemptible = holders.iter().filter(|it| may_preempt && it.queue == queue.name && it.is_preemptible);
+    let passable = ahead.iter().filter(|other| ranks.place(other).usage == ranks.place(pending).usage);
+    let rivals = passable.map(|it| &it.ordering_key).chain(preemptible.map(|it| &it.ordering_key));
+    let priorities = rivals.map(|rival| rival.priority.0).filter(|it| *it >= pending.ordering_key.priority.0);
+    explanation.priority_to_beat = priorities.min();
     explanation.holders = holders.into_iter().map(|holder| (&**holder).into()).collect();
     let shortfall = |(flavor_resource, need): (FlavorResource, i128)| Shortfall {
         needs: quantity(&flavor_resource.resource, need).to_string(),

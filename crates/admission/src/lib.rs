@@ -40,8 +40,10 @@ pub use backfill_annotation::BACKFILL_ANNOTATION;
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
 pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;
-pub use explanation::{PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, usage_in_words};
-pub use overview::{QuotaNodeOverview, ResourceOverview, quota_overview};
+pub use explanation::{
+    PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, explain_briefly, usage_in_words,
+};
+pub use overview::{Overdraft, QuotaNodeOverview, ResourceOverview, overdrafts, queue_inactivity, quota_overview};
 pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use placement_overview::{ClosestDomain, PlacementOverview, RoomHolder, RoomHolderKind};
 pub use queue_order::{fed_cluster_queue, queue_order};

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_admission::{
-    PendingExplanation, PlacementOverview, QuotaNodeOverview, Wanted, explain, quota_overview, usage_in_words,
+    Overdraft, PendingExplanation, PlacementOverview, QuotaNodeOverview, Wanted, explain, explain_briefly, overdrafts,
+    queue_inactivity, quota_overview, usage_in_words,
 };
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
@@ -113,7 +114,7 @@ impl Simulation {
     /// The cohort trees and the Budgets. They show usage as it is stored, if nothing has been run or explained before.
     pub fn overview(&mut self) -> Overview {
         self.admitter.update_accounts(self.now);
-        let roots = quota_overview(self.admitter.admission.states());
+        let roots = quota_overview(self.admitter.admission.states(), &self.admitter.cluster.catalog);
         Overview { roots, budgets: self.admitter.metering.budgets.overview() }
     }
 
@@ -147,6 +148,24 @@ impl Simulation {
             }
         };
         Some(PendingExplanation::new(reason, message))
+    }
+
+    /// The reason and the place of every pending Workload.
+    pub fn explain_briefly(&mut self) -> Vec<(Key, PendingExplanation)> {
+        self.admitter.refresh(self.now);
+        explain_briefly(&self.admitter.cluster.workloads, &self.admitter.admission)
+    }
+
+    /// Why a ClusterQueue or a LocalQueue admits nothing, in words that follow its name.
+    pub fn queue_inactivity(&mut self, kind: Kind, key: &Key) -> Option<String> {
+        self.admitter.update_accounts(self.now);
+        queue_inactivity(kind, key, self.admitter.admission.states(), &self.admitter.cluster.catalog)
+    }
+
+    /// The ClusterQueues that use more than they can have.
+    pub fn overdrafts(&mut self) -> Vec<Overdraft> {
+        self.admitter.update_accounts(self.now);
+        overdrafts(self.admitter.admission.states())
     }
 
     /// Runs the scheduler ahead, to find when pending Workloads will start.

@@ -3,25 +3,32 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use berth_api::Verbatim;
+use berth_admission::Overdraft;
+use berth_api::Name;
 use berth_api::frameworks::{DEPLOYMENT, POD};
-use berth_api::kueue::{QUEUE_NAME_LABEL, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, QUEUE_NAME_LABEL, WORKLOAD};
 use berth_api::ledger::{SUMMARY_RECORD, USAGE_RECORD};
 use berth_api::meta::Key;
 use berth_quota_rules::{Forecast, Settings, Simulation};
 use berth_ttl_rules::CleanupState;
+use berth_workload::resources::quantity;
 use jiff::Timestamp;
 
 use super::submissions::{Submission, Submitter};
 use super::{Overlay, Plan, PlannedChange};
 use crate::clean_up::{self, CleanUp, CleanUpEvaluator};
+use crate::job_names::{JobNames, job_of};
 use crate::snapshot::Snapshot;
 use crate::work::{Identity, Progress, replicas};
 use crate::workload_index::group_name;
 use crate::{admission, nodes, work_kinds};
 
 /// The actions of a plan, in the order in which they are shown.
-const ACTIONS: [&str; 9] = ["Preempt", "Evict", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
+const ACTIONS: [&str; 10] =
+    ["Preempt", "Evict", "Exceed", "Admit", "Reserve", "Wait", "Run", "Delete", "DeleteLater", "Keep"];
+
+/// The most jobs that the row of a ClusterQueue over its quota names.
+const MOST_HOLDERS_NAMED: usize = 5;
 
 impl Plan {
     pub(crate) fn of(snapshot: &mut Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Self> {
@@ -32,6 +39,9 @@ impl Plan {
         };
         // Waiting for the ledger only delays a deletion by a minute or so, which a plan ignores.
         snapshot.remove(USAGE_RECORD, &Key::new("", SUMMARY_RECORD));
+        for change in &mut changes {
+            change.message = JobNames { snapshot, namespace: &change.identity.namespace }.in_message(&change.message);
+        }
         changes.extend(deletions(snapshot, overlay, now));
         changes.sort_by_key(|change| ACTIONS.iter().position(|action| *action == change.action));
         Ok(Self { changes })
@@ -55,10 +65,36 @@ fn admissions(
     let forecasts = simulation.forecasts();
     let mut reported: BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
     let mut changes: Vec<_> = forecasts.into_iter().map(PlannedChange::from).collect();
+    if overlay.changes_quota {
+        changes.extend(simulation.overdrafts().into_iter().map(|overdraft| excess(overdraft, snapshot)));
+    }
     for submission in submissions {
         changes.extend(waits(submission, &mut simulation, &mut reported));
     }
     Ok(changes)
+}
+
+/// The row of a ClusterQueue that would be over its quota.
+fn excess(
+    Overdraft { cluster_queue, flavor_resource, used, excess, holders }: Overdraft,
+    snapshot: &Snapshot,
+) -> PlannedChange {
+    let names = JobNames { snapshot, namespace: &Name::default() };
+    let named = holders.iter().take(MOST_HOLDERS_NAMED).map(|it| names.of(&Key::new(&it.namespace, &it.workload)));
+    let unnamed =
+        (holders.len() > MOST_HOLDERS_NAMED).then(|| format!("and {} more", holders.len() - MOST_HOLDERS_NAMED));
+    let [used, excess] = [used, excess].map(|amount| quantity(&flavor_resource.resource, amount));
+    PlannedChange {
+        action: "Exceed",
+        identity: Identity::new(CLUSTER_QUEUE, &Name::default(), &cluster_queue),
+        workload: None,
+        reason: "OverQuota".into(),
+        message: format!(
+            "It uses {used} {flavor_resource}, and admits no more of that until {excess} is free. These go on running: {}",
+            named.chain(unnamed).collect::<Vec<_>>().join(", ")
+        ),
+        placements: Vec::new(),
+    }
 }
 
 /// What becomes of a new object, apart from its Workloads that are `reported` already. Its others are added to those.
@@ -120,13 +156,6 @@ impl From<Forecast> for PlannedChange {
             job_of(&workload).filter(|_| action != "Delete").unwrap_or_else(|| Identity::of(WORKLOAD, &workload));
         Self { action, identity, workload: Some(workload.metadata.name.to_string()), reason, message, placements }
     }
-}
-
-/// The job, single pod or set that a Workload is for. A pod group has none.
-fn job_of(Verbatim { metadata, .. }: &Verbatim) -> Option<Identity> {
-    let owner = metadata.owner_references.iter().find(|owner| owner.controller || owner.kind != POD.name)?;
-    let kind = work_kinds::built_in().find(|kind| owner.api_version == kind.api_version && owner.kind == kind.name)?;
-    Some(Identity::new(kind, &metadata.namespace, &owner.name))
 }
 
 /// The objects that are due for deletion. For the CleanupPolicies in the files, it also lists what they would keep or

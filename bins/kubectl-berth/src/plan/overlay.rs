@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
+use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::cleanup::CLEANUP_POLICY;
 use berth_api::cluster::NAMESPACE;
 use berth_api::devices::DEVICE_KINDS;
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET};
-use berth_api::kueue::{ADMISSION_CHECK, PROVISIONING_CONTROLLER, WORKLOAD};
+use berth_api::kueue::{ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, PROVISIONING_CONTROLLER, WORKLOAD};
 use berth_api::meta::{Key, Kind, Scope};
 use berth_api::node::NODE;
 use berth_api::{Name, Time, Verbatim};
@@ -41,6 +42,8 @@ pub(crate) struct Overlay {
     pub grown_deployments: Vec<(Verbatim, Range<u32>)>,
     /// The names of the CleanupPolicies in the files.
     pub policies: Vec<Name>,
+    /// Whether the files have a ClusterQueue or a Cohort.
+    pub changes_quota: bool,
 }
 
 impl Overlay {
@@ -51,9 +54,14 @@ impl Overlay {
         namespace: &Name,
         now: Timestamp,
     ) -> Result<Self> {
-        let (mut overlay, mut irrelevant) =
-            (Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new() }, Vec::new());
-        for (index, Manifest { origin, kind, mut object }) in manifests.into_iter().enumerate() {
+        let (mut overlay, mut irrelevant) = (
+            Self { new_jobs: Vec::new(), grown_deployments: Vec::new(), policies: Vec::new(), changes_quota: false },
+            Vec::new(),
+        );
+        for (index, Manifest { origin, kind, mut object }) in
+            manifests.into_iter().map(next_job_of_cron_job).enumerate()
+        {
+            overlay.changes_quota |= [CLUSTER_QUEUE, COHORT].contains(&kind);
             let key = assign_key(kind, &mut object, namespace, index);
             // A new node has room only by its status, which no kubelet is there to report.
             let is_saved = (base == Base::Files || kind == NODE)
@@ -110,6 +118,19 @@ impl Overlay {
             .extend(irrelevant.into_iter().map(|(_, origin)| format!("{origin}: its kind does not affect the plan")));
         Ok(overlay)
     }
+}
+
+/// The Job that a CronJob would make next, or else the manifest itself. A suspended CronJob makes none.
+fn next_job_of_cron_job(mut manifest: Manifest) -> Manifest {
+    let Manifest { kind, object, .. } = &mut manifest;
+    if (kind.api_version, kind.name) == (CRON_JOB.api_version, CRON_JOB.name) && object["spec"]["suspend"] != true {
+        let given = &object["metadata"];
+        let name = format!("{}-next", given["name"].as_str().or(given["generateName"].as_str()).unwrap_or_default());
+        let metadata = json!({"name": name, "namespace": given["namespace"]});
+        let job = json!({"apiVersion": JOB.api_version, "kind": JOB.name, "metadata": metadata});
+        (*kind, *object) = (JOB, merged(object["spec"]["jobTemplate"].clone(), &job));
+    }
+    manifest
 }
 
 /// Sets the name and namespace that the API server would give the object, and returns them.

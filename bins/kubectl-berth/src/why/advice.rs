@@ -3,7 +3,7 @@
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET};
 use berth_api::kueue::QUEUE_NAME_LABEL;
 
-use super::{Circumstance, Explanation};
+use super::{Circumstance, Explanation, HigherClass};
 
 pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let identity = &explanation.identity;
@@ -11,7 +11,13 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let (own, workload) = (format!("{}{place}", identity.label), explanation.workload.as_deref().unwrap_or_default());
     let queue = explanation.pending.place.as_ref().map(|place| format!(" {}", place.cluster_queue)).unwrap_or_default();
     let doctor = "If this lasts, no controller is acting on it: kubectl berth doctor";
-    let raise_priority = "Raise its priority with the label kueue.x-k8s.io/priority-class";
+    let raise_priority = &match &explanation.higher_class {
+        HigherClass::Named(class) => {
+            format!("Raise its priority, with the label kueue.x-k8s.io/priority-class={class}")
+        }
+        HigherClass::Unknown => "Raise its priority, with the label kueue.x-k8s.io/priority-class".into(),
+        HigherClass::None => String::new(),
+    };
     let keep = format!("To keep it: kubectl annotate {own} berth.dev/ttl=never --overwrite");
     let quota = format!("See who uses what: kubectl berth quota{queue}");
     let topology = "See what is free in each domain: kubectl berth topology";
@@ -44,10 +50,12 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
             &["Change what the message names, or use another queue: waiting will not help", &quota]
         }
         "NeverFits" => &["Request less, or use another queue: waiting will not help", &quota],
-        "OverBudget" => &[
+        "OverBudget" if explanation.message.contains("maximum execution time") => &[
             "Declare a shorter kueue.x-k8s.io/max-exec-time-seconds, wait for the next period, or have the Budget raised",
             &quota,
         ],
+        "OverBudget" => &["Wait for the next period, or have the Budget raised", &quota],
+        "DryRun" => &["To let the policy delete, set its spec.dryRun to false"],
         "QueueMissing" => &[&format!(
             "Name a queue that exists in the label kueue.x-k8s.io/queue-name: kubectl get localqueues{place}"
         )],
@@ -145,7 +153,12 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let shorter = (explanation.reason == "BehindInQueue" && explanation.pending.can_backfill).then(|| {
         "To go ahead, it must end before that Workload can start: declare a short kueue.x-k8s.io/max-exec-time-seconds".into()
     });
-    stuck.chain(protected).chain(shorter).chain(lines.iter().map(|line| (*line).to_owned())).chain(particular).collect()
+    stuck
+        .chain(protected)
+        .chain(shorter)
+        .chain(lines.iter().filter(|line| !line.is_empty()).map(|line| (*line).to_owned()))
+        .chain(particular)
+        .collect()
 }
 
 fn for_circumstance(circumstance: &Circumstance, place: &str) -> String {

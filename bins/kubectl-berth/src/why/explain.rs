@@ -1,16 +1,19 @@
 //! Finds the main reason for an object's state, by asking the rules of the controller that is responsible for it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, bail};
 use berth_admission::{PendingExplanation, StartOutlook, Wanted};
-use berth_api::batch::{JOB, Job};
+use berth_api::batch::{CRON_JOB, JOB, Job};
 use berth_api::cluster::{EVENT, PRIORITY_CLASS};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, VOLCANO_JOB};
 use berth_api::karmada::BINDING_KINDS;
 use berth_api::kueue::{
-    CLUSTER_QUEUE, CheckState, QUEUE_NAME_LABEL, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    CLUSTER_QUEUE, CheckState, LOCAL_QUEUE, QUEUE_NAME_LABEL, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
+    WorkloadPriorityClass,
 };
 use berth_api::meta::{Key, Kind};
-use berth_api::{Document, Time, Verbatim};
+use berth_api::{Document, Name, Time, Verbatim};
 use berth_core::conditions::{self, find, find_false, find_true, is_true};
 use berth_core::json::items;
 use berth_core::lifecycle::Work;
@@ -26,8 +29,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::subject::{Subject, Topic};
-use super::{Circumstance, EvictionTask, Explanation, Preempted, RecentEvent, Restarts, advice, pod_groups};
+use super::{
+    Circumstance, EvictionTask, Explanation, HigherClass, LastStop, Preempted, RecentEvent, Restarts, advice,
+    pod_groups,
+};
 use crate::clean_up::CleanUpEvaluator;
+use crate::job_names::JobNames;
 use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::work::Identity;
 use crate::workload_index::{Standing, is_queued_by_pods};
@@ -51,23 +58,12 @@ type ReasonAndMessage = (&'static str, String);
 
 impl Explainer<'_> {
     pub(crate) fn explain(&self, kind: Kind, key: &Key) -> Result<Explanation> {
-        let mut explanation = Explanation {
-            reason: "",
-            message: String::new(),
-            identity: Identity::new(kind, &key.namespace, &key.name),
-            workload: None,
-            local_queue: None,
-            pending: PendingExplanation::default(),
-            start: StartOutlook::default(),
-            now: self.now,
-            preempted: None,
-            restarts: None,
-            clean_up: None,
-            eviction_tasks: Vec::new(),
-            last_events: Vec::new(),
-            advice: Vec::new(),
-            circumstance: None,
-        };
+        match kind {
+            CRON_JOB => return self.explain_cron_job(key),
+            CLUSTER_QUEUE | LOCAL_QUEUE => return self.explain_queue(kind, key),
+            _ => {}
+        }
+        let mut explanation = self.blank(kind, key);
         (explanation.reason, explanation.message) =
             match (self.snapshot.get(kind, key), Subject::of(self.snapshot, kind, key)) {
                 (Some(binding), _) if BINDING_KINDS.contains(&kind) => {
@@ -81,7 +77,70 @@ impl Explainer<'_> {
                 (_, None) => self.explain_absent(kind, key, &mut explanation)?,
             };
         explanation.advice = advice::of(&explanation);
+        self.name_jobs(&mut explanation, &key.namespace);
         Ok(explanation)
+    }
+
+    /// An explanation that says nothing yet.
+    pub(super) fn blank(&self, kind: Kind, key: &Key) -> Explanation {
+        Explanation {
+            reason: "",
+            message: String::new(),
+            identity: Identity::new(kind, &key.namespace, &key.name),
+            workload: None,
+            local_queue: None,
+            pending: PendingExplanation::default(),
+            start: StartOutlook::default(),
+            now: self.now,
+            job: None,
+            last_stop: None,
+            job_names: BTreeMap::new(),
+            higher_class: HigherClass::None,
+            preempted: None,
+            restarts: None,
+            clean_up: None,
+            eviction_tasks: Vec::new(),
+            last_events: Vec::new(),
+            advice: Vec::new(),
+            circumstance: None,
+        }
+    }
+
+    /// Puts the names of jobs in the place of those of their Workloads, for a reader in a namespace.
+    fn name_jobs(&self, explanation: &mut Explanation, namespace: &Name) {
+        let names = JobNames { snapshot: self.snapshot, namespace };
+        let Explanation { message, last_stop, start, pending, job_names, .. } = explanation;
+        let texts =
+            [message].into_iter().chain(last_stop.as_mut().map(|it| &mut it.message)).chain(&mut start.no_start_time);
+        texts.for_each(|text| *text = names.in_message(text));
+        let holders = pending.holders.iter().chain(&pending.victims).chain(&start.without_limit);
+        let on_nodes = pending.closest.iter().flat_map(|it| &it.in_the_way).map(|it| Key::new(&it.namespace, &it.name));
+        let keys = holders.map(|it| Key::new(&it.namespace, &it.workload)).chain(on_nodes);
+        *job_names = keys.map(|key| (key.clone(), names.of(&key))).collect();
+    }
+
+    /// The lowest class whose priority is above that of a rival.
+    fn class_above(&self, rival: Option<i32>) -> HigherClass {
+        let Some(rival) = rival else { return HigherClass::None };
+        if self.snapshot.failed_list(WORKLOAD_PRIORITY_CLASS).is_some() {
+            return HigherClass::Unknown;
+        }
+        let classes =
+            self.snapshot.of(WORKLOAD_PRIORITY_CLASS).filter_map(|it| it.read::<WorkloadPriorityClass>().ok());
+        let lowest = classes.filter(|class| class.value > rival).min_by_key(|class| class.value);
+        lowest.map_or(HigherClass::None, |class| HigherClass::Named(Name::from(&*class.metadata.name)))
+    }
+
+    /// A Workload's latest eviction, whatever its cause.
+    fn last_stop(&self, subject: &Subject) -> Option<LastStop> {
+        let eviction = find(&subject.workload()?.status.conditions, "Evicted")?;
+        let (kind, Verbatim { metadata, .. }) = subject.root_owner;
+        let of_event = || {
+            let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
+            events.into_iter().rfind(|event| event.reason == "Stopped" || event.reason.starts_with("EvictedDueTo"))?.at
+        };
+        let at = eviction.last_transition_time.clone().filter(|_| eviction.status == "True").or_else(of_event);
+        Some(LastStop { at, message: eviction.message.trim_start_matches("Previously: ").into() })
     }
 
     /// Explains a Karmada binding by its first graceful eviction task.
@@ -161,6 +220,7 @@ impl Explainer<'_> {
         explanation.workload = subject.workload().map(|workload| workload.metadata.name.to_string());
         explanation.local_queue = subject.workload().map(|workload| workload.spec.queue_name.clone()).or(label);
         explanation.preempted = subject.workload().and_then(|workload| self.preemption(workload));
+        explanation.last_stop = self.last_stop(subject);
         explanation.restarts = self.restarts(subject.root_owner);
         let (kind, Verbatim { metadata, .. }) = subject.object;
         let deletion = deletion_by_queue(kind, &self.events(kind, &metadata.key(), Some(&metadata.uid)));
@@ -271,6 +331,7 @@ impl Explainer<'_> {
         if let Some(mut simulation) = (is_complete || kind == POD).then(simulate)
             && let Some(pending) = simulation.explain(kind, &key).filter(is_trusted)
         {
+            explanation.higher_class = self.class_above(pending.priority_to_beat);
             explanation.pending = pending;
             if kind == WORKLOAD {
                 explanation.start = simulation.look_ahead(Wanted::Only(&key)).outlook(&key);
@@ -289,6 +350,7 @@ impl Explainer<'_> {
             let PendingExplanation { reason, message, .. } = &explanation.pending;
             return Some(match *reason {
                 "Deactivated" | "BackingOff" => (*reason, sentences([message, &self.cause_of_eviction(subject)])),
+                "ShortOfQuota" => (*reason, leading_with_shortfall(&explanation.pending)),
                 _ => (*reason, message.clone()),
             });
         }
@@ -534,6 +596,14 @@ fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance
     })
 }
 
+/// The message of a Workload that is short of quota, with the resource first.
+fn leading_with_shortfall(PendingExplanation { message, shortfalls, .. }: &PendingExplanation) -> String {
+    match (shortfalls.first(), message.split_once(": ")) {
+        (Some(shortfall), Some((_, details))) => format!("Short of {}: {details}", shortfall.resource),
+        _ => message.clone(),
+    }
+}
+
 /// The words that say how many Workloads wait, for work that has several.
 fn waiting_share(subject: &Subject) -> String {
     let standings = subject.workloads.iter().map(Standing::of).filter(|standing| *standing != Standing::Finished);
@@ -547,7 +617,7 @@ fn waiting_share(subject: &Subject) -> String {
 }
 
 /// Joins the parts that are not empty with full stops.
-fn sentences<const N: usize>(parts: [&str; N]) -> String {
+pub(super) fn sentences<const N: usize>(parts: [&str; N]) -> String {
     parts
         .map(|part| part.trim_end_matches('.'))
         .into_iter()

@@ -1,20 +1,22 @@
 //! `kubectl berth why`.
 
 mod advice;
+mod cron_job;
 mod explain;
 mod pod_groups;
+mod queue;
 mod render;
 mod subject;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use berth_admission::{PendingExplanation, StartOutlook};
-use berth_api::batch::JOB;
+use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::cluster::{EVENT, NAMESPACE};
 use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET};
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{CLUSTER_QUEUE, JOB_UID_LABEL, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, JOB_UID_LABEL, LOCAL_QUEUE, WORKLOAD};
 use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
@@ -66,6 +68,9 @@ pub(crate) struct Explanation {
     pending: PendingExplanation,
     #[serde(flatten)]
     start: StartOutlook,
+    /// The job that the rest is about, if a CronJob or a queue was asked about.
+    job: Option<Identity>,
+    last_stop: Option<LastStop>,
     preempted: Option<Preempted>,
     restarts: Option<Restarts>,
     clean_up: Option<CleanUp>,
@@ -73,6 +78,11 @@ pub(crate) struct Explanation {
     /// The last Events of an object that no longer exists.
     last_events: Vec<RecentEvent>,
     advice: Vec<String>,
+    /// The name of the job of each Workload that is listed above.
+    #[serde(skip)]
+    job_names: BTreeMap<Key, String>,
+    #[serde(skip)]
+    higher_class: HigherClass,
     #[serde(skip)]
     now: Timestamp,
     #[serde(skip)]
@@ -89,6 +99,22 @@ enum Circumstance {
     DeletedWhenDeactivated,
     /// It has pods outside quota. `owner` is the topmost of its owners, or the object itself.
     OutsideQuota { owner: Identity, names_queue: bool, is_paused: bool },
+}
+
+/// The lowest WorkloadPriorityClass with which a pending Workload would be better off.
+enum HigherClass {
+    Named(Name),
+    /// The classes cannot be listed.
+    Unknown,
+    None,
+}
+
+/// The latest eviction of a Workload.
+#[derive(Serialize)]
+struct LastStop {
+    /// It is unknown once the Workload has quota again, and the Event about it has expired.
+    at: Option<Time>,
+    message: String,
 }
 
 #[derive(Serialize)]
@@ -126,11 +152,55 @@ struct RecentEvent {
 
 pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &WhyOptions) -> Result<()> {
     let (kind, key) = options.target.resolve(&reader.snapshot, scope, reader.client.default_namespace())?;
-    let eviction = options.assessment.settings()?;
+    let explanation = view(&mut reader, (kind, key), &options.admission, options.assessment.settings()?).await?;
+    options.output.show(&explanation, &reader.snapshot)
+}
+
+/// Loads what tells why an object is in its state, and explains it.
+pub(crate) async fn view(
+    reader: &mut ClusterReader,
+    (kind, key): (Kind, Key),
+    flags: &AdmissionFlags,
+    eviction: berth_eviction_rules::Settings,
+) -> Result<Explanation> {
+    match kind {
+        CLUSTER_QUEUE | LOCAL_QUEUE => {
+            reader.load([named(kind, &key)]).await;
+            reader.require(kind)?;
+            load_for_admission(reader, flags).await?;
+            admission::failed_essential_list(&reader.snapshot).map_or(Ok(()), |failed| reader.require(failed.kind))?;
+        }
+        CRON_JOB => {
+            reader.load([named(kind, &key), within(JOB, &key.namespace)]).await;
+            [kind, JOB].into_iter().try_for_each(|kind| reader.require(kind))?;
+            if let Some(job) = cron_job::telling_job(&reader.snapshot, &key) {
+                load_work(reader, (JOB, job), flags).await?;
+            }
+        }
+        _ => load_work(reader, (kind, key.clone()), flags).await?,
+    }
+    admission::assume_namespaces(&mut reader.snapshot, std::iter::empty());
+    let admission = flags.settings(&mut reader.snapshot)?;
+    Explainer { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() }.explain(kind, &key)
+}
+
+/// Loads all that the admission rules read.
+async fn load_for_admission(reader: &mut ClusterReader, flags: &AdmissionFlags) -> Result<()> {
+    reader.load(admission::sources()).await;
+    if nodes::are_needed(&reader.snapshot) {
+        nodes::load(reader).await;
+    }
+    reader.load_installed().await;
+    let settings = flags.settings(&mut reader.snapshot)?;
+    devices::load(reader, &settings.jobs().resources, false).await
+}
+
+/// Loads a piece of work or a binding, with as much else as its state calls for.
+async fn load_work(reader: &mut ClusterReader, (kind, key): (Kind, Key), flags: &AdmissionFlags) -> Result<()> {
     let events = events_where(&key, &format!("involvedObject.name={}", key.name));
     reader.load([named(kind, &key)].into_iter().chain((!BINDING_KINDS.contains(&kind)).then_some(events))).await;
     reader.require(kind)?;
-    load_relatives(&mut reader, kind, &key).await;
+    load_relatives(reader, kind, &key).await;
     // The whole cluster is listed only if the object waits for quota.
     let subject = Subject::of(&reader.snapshot, kind, &key);
     let root_kind = subject.as_ref().map_or(kind, |subject| subject.root_owner.0);
@@ -144,13 +214,8 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         Topic::Quota => {
             let warnings = events_where(&key, "involvedObject.kind=Workload,reason=WriteFailed");
             let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
-            reader.load(admission::sources().chain([warnings, refusals])).await;
-            if nodes::are_needed(&reader.snapshot) {
-                nodes::load(&mut reader).await;
-            }
-            reader.load_installed().await;
-            let settings = options.admission.settings(&mut reader.snapshot)?;
-            devices::load(&mut reader, &settings.jobs().resources, false).await?;
+            reader.load([warnings, refusals]).await;
+            load_for_admission(reader, flags).await?;
         }
         Topic::CleanUp(kind) => {
             reader.load(clean_up::sources(&reader.snapshot).chain([within(kind, &key.namespace)])).await;
@@ -169,11 +234,8 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
         }
         Topic::Nothing => {}
     }
-    load_for_outside_quota(&mut reader, kind, &key).await;
-    admission::assume_namespaces(&mut reader.snapshot, std::iter::empty());
-    let admission = options.admission.settings(&mut reader.snapshot)?;
-    let explainer = Explainer { snapshot: &reader.snapshot, admission, eviction, now: Timestamp::now() };
-    options.output.show(&explainer.explain(kind, &key)?, &reader.snapshot)
+    load_for_outside_quota(reader, kind, &key).await;
+    Ok(())
 }
 
 /// Loads the pods of work that may not be queued. If some are not, it loads what tells whether they are outside quota.

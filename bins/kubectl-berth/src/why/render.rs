@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use berth_admission::{ClosestDomain, QuotaHolder, RoomHolder, RoomHolderKind};
+use berth_api::meta::Key;
 use berth_api::{Name, Time};
 
 use super::Explanation;
 use crate::options::View;
-use crate::screen::{Line, Page, Style, from_now};
+use crate::screen::{Line, Page, Style, format_duration, from_now};
 
 const MAX_NAMED: usize = 5;
 
@@ -15,17 +16,33 @@ fn in_words(resources: &BTreeMap<Name, String>) -> String {
     resources.iter().map(|(resource, amount)| format!("{amount} {resource}")).collect::<Vec<_>>().join(", ")
 }
 
-fn quota_holder(QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder) -> String {
-    format!("{namespace}/{workload}: {} in {cluster_queue}, priority {priority}", in_words(resources))
-}
+impl Explanation {
+    fn job_name(&self, namespace: &Name, workload: &str) -> &str {
+        self.job_names.get(&Key::new(namespace, workload)).map_or("", String::as_str)
+    }
 
-fn room_holder(RoomHolder { kind, namespace, name, cluster_queue, priority, resources }: &RoomHolder) -> String {
-    let takes = in_words(resources);
-    match (kind, cluster_queue.as_ref().zip(*priority)) {
-        (RoomHolderKind::Pod, _) => format!("pod {namespace}/{name}: {takes}"),
-        (RoomHolderKind::LeftoverPods, _) => format!("leftover pods of {namespace}/{name}: {takes}"),
-        (_, Some((queue, priority))) => format!("{namespace}/{name}: {takes} in {queue}, priority {priority}"),
-        (_, None) => format!("{namespace}/{name}: {takes}"),
+    fn quota_holder(
+        &self,
+        QuotaHolder { namespace, workload, cluster_queue, priority, resources, .. }: &QuotaHolder,
+    ) -> String {
+        format!(
+            "{}: {} in {cluster_queue}, priority {priority}",
+            self.job_name(namespace, workload),
+            in_words(resources)
+        )
+    }
+
+    fn room_holder(
+        &self,
+        RoomHolder { kind, namespace, name, cluster_queue, priority, resources }: &RoomHolder,
+    ) -> String {
+        let (job, takes) = (self.job_name(namespace, name), in_words(resources));
+        match (kind, cluster_queue.as_ref().zip(*priority)) {
+            (RoomHolderKind::Pod, _) => format!("pod {namespace}/{name}: {takes}"),
+            (RoomHolderKind::LeftoverPods, _) => format!("leftover pods of {job}: {takes}"),
+            (_, Some((queue, priority))) => format!("{job}: {takes} in {queue}, priority {priority}"),
+            (_, None) => format!("{job}: {takes}"),
+        }
     }
 }
 
@@ -38,7 +55,7 @@ fn closest(ClosestDomain { pod_set, flavor, domain, pods_held, pods_missing, .. 
 }
 
 /// A line for each of the first few, or for all if the output is wide.
-fn listed<T>(all: &[T], line: fn(&T) -> String, is_wide: bool) -> Vec<String> {
+fn listed<T>(all: &[T], line: impl Fn(&T) -> String, is_wide: bool) -> Vec<String> {
     let shown = if is_wide { all.len() } else { all.len().min(MAX_NAMED) };
     all[..shown]
         .iter()
@@ -58,9 +75,12 @@ impl View for Explanation {
             .shortfalls
             .iter()
             .map(|it| format!("{} of {} {} of flavor {}", it.missing, it.needs, it.resource, it.flavor));
-        let preempted = self.preempted.iter().map(|it| match it.by.as_ref().filter(|by| !it.message.contains(*by)) {
-            Some(by) => format!("By Workload {by}. {}", it.message),
-            None => it.message.clone(),
+        let (quota_holder, room_holder) = (|it: &_| self.quota_holder(it), |it: &_| self.room_holder(it));
+        let last_stop = self.last_stop.iter().map(|stop| {
+            let ago = stop.at.as_ref().and_then(Time::get).map(|time| format_duration(self.now.duration_since(time)));
+            let when = ago.map(|ago| format!("{ago} ago"));
+            let cause = Some(stop.message.clone()).filter(|cause| !self.message.contains(cause));
+            when.into_iter().chain(cause).collect::<Vec<_>>().join(": ")
         });
         let restarts = self.restarts.iter().map(|it| match &it.cause {
             Some(cause) => format!("{}. The last: {cause}", it.count),
@@ -88,7 +108,7 @@ impl View for Explanation {
                 pending.closest.iter().flat_map(|it| listed(&it.in_the_way, room_holder, is_wide)).collect(),
             ),
             ("Preempts", listed(&pending.victims, quota_holder, is_wide)),
-            ("Last stop", preempted.filter(|words| !self.message.starts_with(words)).collect()),
+            ("Last stop", last_stop.filter(|words| !words.is_empty()).collect()),
             ("Restarts", restarts.collect()),
             ("Other tasks", self.eviction_tasks.iter().skip(1).map(|task| task.message.clone()).collect()),
             ("Events", self.last_events.iter().map(|event| format!("{}: {}", event.reason, event.message)).collect()),

@@ -4,7 +4,7 @@ use berth_api::Name;
 use berth_topology::{Misfit, Room};
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::requests::TotalRequests;
-use berth_workload::resources::{Amount, FlavorResource, quantity};
+use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, quantity};
 
 use super::capacity::Capacity;
 use super::cluster_queue::ClusterQueue;
@@ -87,7 +87,9 @@ impl<'a> Outlook<'a> {
 
     pub(super) fn describe(self, obstacle: Obstacle, queue: &ClusterQueue) -> PendingReason {
         let (kind, misfits) = (obstacle.kind, self.misfits_of(&obstacle));
-        let message = describe(obstacle.failure, &misfits, queue, |it, amount| {
+        let of_devices =
+            (kind == PendingKind::ShortOfQuota).then(|| device_shortage(&obstacle.smallest, queue, self.tree));
+        let message = describe(of_devices.flatten().unwrap_or(obstacle.failure), &misfits, queue, |it, amount| {
             let limit = self.limit(kind, queue, it);
             match kind {
                 PendingKind::ShortOfQuota => format!("{} more than is free", quantity(&it.resource, amount - limit)),
@@ -112,16 +114,24 @@ pub(crate) fn shortfalls(
     tree: &QuotaTree,
 ) -> Vec<(FlavorResource, Amount)> {
     let available = |flavor_resource: &FlavorResource| tree.available(queue.node, flavor_resource);
-    let Err(AssignmentFailure::NoFlavor { rejections, .. }) =
-        assign_flavors(&requests.at_its_smallest(), queue, &mut WithinLimit { limit: available, nodes: None })
-    else {
-        return Vec::new();
-    };
+    let smallest = requests.at_its_smallest();
+    let failure = assign_flavors(&smallest, queue, &mut WithinLimit { limit: available, nodes: None }).err();
+    let failure = failure.map(|failure| device_shortage(&smallest, queue, tree).unwrap_or(failure));
+    let Some(AssignmentFailure::NoFlavor { rejections, .. }) = failure else { return Vec::new() };
     let shortfall = |rejection| match rejection {
         FlavorRejection::Quota(flavor_resource, amount) => Some((flavor_resource, amount)),
         FlavorRejection::Nodes { .. } | FlavorRejection::OverBudget { .. } | FlavorRejection::NotHeld { .. } => None,
     };
     rejections.into_iter().filter_map(shortfall).collect()
+}
+
+/// How a Workload would fail if only devices, such as GPUs, had a quota. Where it lacks those and more, they are what
+/// its owner needs to hear of.
+fn device_shortage(requests: &TotalRequests, queue: &ClusterQueue, tree: &QuotaTree) -> Option<AssignmentFailure> {
+    let is_device = |resource: &Name| resource.contains('/');
+    let limit = |it: &FlavorResource| if is_device(&it.resource) { tree.available(queue.node, it) } else { UNLIMITED };
+    let asks_for_devices = requests.pod_sets.iter().flat_map(|set| &set.per_pod).any(|(name, _)| is_device(name));
+    asks_for_devices.then(|| assign_flavors(requests, queue, &mut WithinLimit { limit, nodes: None }).err())?
 }
 
 /// Puts a failure into words. `describe_gap` says how an amount that is needed compares with what there is.

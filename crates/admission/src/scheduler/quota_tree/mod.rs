@@ -165,7 +165,7 @@ impl QuotaTree {
     }
 
     /// The available amount, but negative where quota was lowered below usage.
-    fn balance(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
+    pub(crate) fn balance(&self, node: QuotaNodeId, flavor_resource: &FlavorResource) -> Amount {
         let entry = self.entry(node, flavor_resource);
         let Some(parent) = self.parent(node) else { return entry.subtree_quota() - entry.usage };
         let allowed = entry.subtree_quota() - entry.local_quota - entry.usage_in_parent() + entry.borrowing_limit();

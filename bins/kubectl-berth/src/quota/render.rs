@@ -1,74 +1,11 @@
-//! `kubectl berth quota`.
+//! The text output of `quota`.
 
-use anyhow::{Result, ensure};
 use berth_admission::{QuotaNodeOverview, ResourceOverview};
-use berth_api::batch::JOB;
-use berth_api::frameworks::{RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
-use berth_api::kueue::{CLUSTER_QUEUE, TOPOLOGY, WORKLOAD};
 use berth_ledger::BudgetOverview;
-use berth_quota_rules::{Overview, Settings};
-use berth_runtime::Source;
-use berth_workload::slice::REPLACEMENT_ANNOTATION;
-use jiff::Timestamp;
-use serde::Serialize;
+use berth_quota_rules::Overview;
 
-use crate::options::{NamespaceOptions, Output, View};
-use crate::outside_quota::{self, OutsideQuota};
-use crate::reader::ClusterReader;
-use crate::screen::{self, Line, Page, Style, bar, headings};
-use crate::{admission, nodes};
-
-#[derive(clap::Args)]
-pub(crate) struct QuotaOptions {
-    /// Show only this ClusterQueue or cohort
-    name: Option<String>,
-
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Quota {
-    #[serde(flatten)]
-    overview: Overview,
-    outside_quota: OutsideQuota,
-}
-
-pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, options: &QuotaOptions) -> Result<()> {
-    ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
-    reader.load(admission::sources_without_jobs()).await;
-    if reader.snapshot.of(WORKLOAD).any(|it| it.metadata.annotations.contains_key(REPLACEMENT_ANNOTATION)) {
-        // Two slices share their quota only if one job owns both.
-        reader.load([JOB, RAY_CLUSTER, RAY_JOB, RAY_SERVICE].map(Source::all)).await;
-    }
-    if nodes::are_needed(&reader.snapshot) {
-        // A queue whose Topology cannot be seen would be shown as inactive.
-        reader.load([Source::all(TOPOLOGY)]).await;
-        reader.require(TOPOLOGY)?;
-    }
-    admission::failed_essential_list(&reader.snapshot)
-        .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
-    let mut overview = admission::simulation(&reader.snapshot, Settings::default(), Timestamp::now()).overview();
-    if let Some(name) = &options.name {
-        overview.roots = find(overview.roots, name);
-        ensure!(!overview.roots.is_empty(), "there is no ClusterQueue or cohort named {name:?}");
-    }
-    if overview.roots.is_empty() {
-        screen::eprint_line("No ClusterQueues found.");
-    }
-    // Without the controllers' settings every covered resource is reported on, so failing to read them hides nothing.
-    let failed_before = reader.snapshot.failed_lists.len();
-    reader.load_installed().await;
-    reader.snapshot.failed_lists.truncate(failed_before);
-    let namespace = scope.namespace(reader.client.default_namespace());
-    let outside_quota = outside_quota::find(&mut reader, &namespace).await;
-    options.output.show(&Quota { overview, outside_quota }, &reader.snapshot)
-}
-
-fn find(nodes: Vec<QuotaNodeOverview>, name: &str) -> Vec<QuotaNodeOverview> {
-    nodes.into_iter().flat_map(|it| if it.name == name { vec![it] } else { find(it.members, name) }).collect()
-}
+use crate::options::View;
+use crate::screen::{Line, Page, Style, bar, headings};
 
 fn resource_cells(
     ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }: &ResourceOverview,
@@ -95,7 +32,8 @@ fn draw(node: &QuotaNodeOverview, lead: &str, indent: &str, is_wide: bool, rows:
             0 => {
                 let counts =
                     [node.reserving_workloads, node.pending_workloads].map(|it| Line::right_aligned(it.to_string()));
-                let problem = node.problem.iter().map(|problem| Style::Bad.of(problem));
+                let backfill = node.backfill.then(|| Style::Faint.of("backfill"));
+                let problem = node.problem.as_ref().map(|problem| Style::Bad.of(problem)).or(backfill);
                 (Style::Faint.of(lead).and(style.of(node.name.as_str())), counts.into_iter().chain(problem).collect())
             }
             _ => (Style::Faint.of(format!("{indent}{}", if node.members.is_empty() { "" } else { "│" })), Vec::new()),
@@ -139,14 +77,6 @@ impl View for Overview {
             let head = headings(&["BUDGET", "QUEUE", "RESOURCE", "", "USED", "HOURS", "PERIOD", "WHEN EXHAUSTED"]);
             page.table([head].into_iter().chain(self.budgets.iter().map(budget)).collect());
         }
-        page
-    }
-}
-
-impl View for Quota {
-    fn page(&self, is_wide: bool) -> Page {
-        let mut page = self.overview.page(is_wide);
-        self.outside_quota.add_to(&mut page, is_wide);
         page
     }
 }

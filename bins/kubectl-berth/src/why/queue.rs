@@ -1,0 +1,73 @@
+//! Explains a ClusterQueue or a LocalQueue: whether it admits, and what its Workloads wait for.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, LocalQueue, WORKLOAD, Workload};
+use berth_api::meta::{Key, Kind};
+
+use super::Explanation;
+use super::explain::{Explainer, sentences};
+use crate::admission;
+use crate::job_names::{JobNames, job_of};
+use crate::work::Identity;
+use crate::workload_index::Standing;
+
+impl Explainer<'_> {
+    pub(super) fn explain_queue(&self, kind: Kind, key: &Key) -> Result<Explanation> {
+        ensure!(self.snapshot.get(kind, key).is_some(), "there is no {} {key}", kind.name);
+        let mut simulation = admission::simulation(self.snapshot, self.admission.clone(), self.now);
+        let inactivity = simulation.queue_inactivity(kind, key);
+        let own: BTreeMap<_, _> =
+            self.workloads_in(kind, key).map(|it| (it.metadata.key(), Standing::of(&it))).collect();
+        let holding = own.values().filter(|it| matches!(it, Standing::Admitted | Standing::Unsettled)).count();
+        let mut waits = simulation.explain_briefly();
+        waits.retain(|(workload, _)| own.contains_key(workload));
+        let mut by_reason = BTreeMap::<_, usize>::new();
+        waits.iter().for_each(|(_, wait)| *by_reason.entry(wait.reason).or_default() += 1);
+        let reasons: Vec<_> = by_reason.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        let counts = format!("Of its Workloads, {holding} with quota and {} waiting", waits.len());
+        let counts = if reasons.is_empty() { counts } else { format!("{counts}: {}", reasons.join(", ")) };
+
+        let blank = self.blank(kind, key);
+        let first = waits.iter().min_by_key(|(_, wait)| wait.place.as_ref().map_or(usize::MAX, |it| it.position));
+        let (first, _) = match (inactivity, first) {
+            (Some(why), _) => {
+                let advice =
+                    vec![format!("Correct what the message names: kubectl describe {}", named(&blank.identity))];
+                let message = sentences([&format!("It admits nothing, because it {why}"), &counts]);
+                return Ok(Explanation { reason: "QueueInactive", message, advice, ..blank });
+            }
+            (None, None) => return Ok(Explanation { reason: "Active", message: counts, ..blank }),
+            (None, Some(first)) => first,
+        };
+        let of_first = self.explain(WORKLOAD, first)?;
+        let name = JobNames { snapshot: self.snapshot, namespace: &key.namespace }.of(first);
+        Ok(Explanation {
+            message: sentences([&counts, &format!("The first is {name}"), &of_first.message]),
+            job: Some(self.snapshot.get(WORKLOAD, first).and_then(job_of).unwrap_or(of_first.identity)),
+            identity: blank.identity,
+            ..of_first
+        })
+    }
+
+    /// The Workloads that have their quota from a queue, or ask it for some.
+    fn workloads_in(&self, kind: Kind, key: &Key) -> impl Iterator<Item = Workload> {
+        let is_own = move |workload: &Workload| {
+            let local_queue = Key::new(&workload.metadata.namespace, &workload.spec.queue_name);
+            let fed =
+                || Some(self.snapshot.get(LOCAL_QUEUE, &local_queue)?.read::<LocalQueue>().ok()?.spec.cluster_queue);
+            let admitting = workload.status.admission.as_ref().map(|it| it.cluster_queue.clone());
+            match kind {
+                CLUSTER_QUEUE => admitting.or_else(fed).is_some_and(|queue| *queue == *key.name),
+                _ => local_queue == *key,
+            }
+        };
+        self.snapshot.of(WORKLOAD).filter_map(|workload| workload.read().ok()).filter(is_own)
+    }
+}
+
+/// An object as kubectl's arguments.
+fn named(Identity { label, namespace, .. }: &Identity) -> String {
+    if namespace.is_empty() { label.clone() } else { format!("{label} -n {namespace}") }
+}
