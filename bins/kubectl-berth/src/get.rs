@@ -185,8 +185,11 @@ async fn watch(
         };
         listing.items.extend(std::mem::replace(&mut shown, present).into_values().map(gone));
         match output.output {
-            Format::Table | Format::Wide => listing.rows(output.output == Format::Wide, &mut widths).show()?,
-            Format::Json | Format::Yaml => listing.items.iter().try_for_each(|row| output.show_data(row))?,
+            Format::Table | Format::Wide => output.show_page(listing.rows(output.is_wide(), &mut widths))?,
+            Format::Name => output.show(&listing, &Snapshot::default())?,
+            Format::Json | Format::Yaml | Format::JsonPath(_) => {
+                listing.items.iter().try_for_each(|row| output.show_data(row))?
+            }
         }
 
         let mut deadline = tokio::time::Instant::now() + next_due.unwrap_or(Duration::MAX).min(Duration::from_secs(60));
@@ -359,5 +362,9 @@ impl Listing {
 impl View for Listing {
     fn page(&self, is_wide: bool) -> Page {
         self.rows(is_wide, &mut Vec::new())
+    }
+
+    fn objects(&self) -> Option<Vec<&Identity>> {
+        Some(self.items.iter().map(|row| &row.identity).collect())
     }
 }

@@ -14,6 +14,7 @@ mod get;
 mod hand_over;
 mod installed;
 mod job_names;
+mod jsonpath;
 mod kinds;
 mod nodes;
 mod options;
@@ -36,7 +37,7 @@ mod workload_index;
 
 use std::process::ExitCode;
 
-use berth_runtime::{Client, ClusterFlags};
+use berth_runtime::{Client, ClientFlags};
 use clap::Parser;
 
 use crate::options::NamespaceOptions;
@@ -55,7 +56,7 @@ struct Flags {
     scope: NamespaceOptions,
 
     #[command(flatten)]
-    cluster: ClusterFlags,
+    cluster: ClientFlags,
 }
 
 #[derive(clap::Subcommand)]

@@ -1,15 +1,17 @@
 //! The flags that several commands share.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use berth_api::Name;
 use berth_api::meta::{Key, Kind, Scope};
 use berth_runtime::parse_name;
-use clap_complete::engine::ArgValueCandidates;
+use clap_complete::engine::{ArgValueCandidates, CompletionCandidate};
 use serde::Serialize;
 
+use crate::jsonpath::Template;
 use crate::kinds;
 use crate::screen::{self, Page};
 use crate::snapshot::Snapshot;
+use crate::work::Identity;
 
 #[derive(clap::Args)]
 pub(crate) struct NamespaceOptions {
@@ -69,25 +71,51 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone)]
 pub(crate) enum Format {
     Table,
-    /// A table with more columns, and no list shortened
     Wide,
     Json,
     Yaml,
+    Name,
+    JsonPath(Template),
+}
+
+const FORMATS: [&str; 6] = ["table", "wide", "json", "yaml", "name", "jsonpath="];
+
+fn parse_format(text: &str) -> Result<Format, String> {
+    Ok(match text.split_once('=').unwrap_or((text, "")) {
+        ("table", "") => Format::Table,
+        ("wide", "") => Format::Wide,
+        ("json", "") => Format::Json,
+        ("yaml", "") => Format::Yaml,
+        ("name", "") => Format::Name,
+        ("jsonpath", "") => return Err("give a template, as in jsonpath='{.items[*].name}'".into()),
+        ("jsonpath", template) => Format::JsonPath(template.parse()?),
+        _ => return Err(format!("expected one of {}TEMPLATE", FORMATS.join(", "))),
+    })
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Output {
-    /// The output format
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    /// The output format: table, wide (more columns, and no list shortened), json, yaml, name or jsonpath=TEMPLATE
+    #[arg(short, long, value_name = "FORMAT", default_value = "table", value_parser = parse_format)]
+    #[arg(add = ArgValueCandidates::new(|| FORMATS.map(CompletionCandidate::new).into()))]
     pub output: Format,
+
+    /// Print tables without their headings
+    #[arg(long)]
+    no_headers: bool,
 }
 
 /// The result of a command, which can be printed as text, JSON or YAML. Users rely on its serialised field names.
 pub(crate) trait View: Serialize {
     fn page(&self, is_wide: bool) -> Page;
+
+    /// The objects that it lists, for `-o name`. `None` if it is no list of objects.
+    fn objects(&self) -> Option<Vec<&Identity>> {
+        None
+    }
 }
 
 impl Output {
@@ -101,14 +129,29 @@ impl Output {
         }
         let with_warnings = WithWarnings { view, warnings: snapshot.print_warnings() };
         match self.output {
-            Format::Table | Format::Wide => view.page(self.output == Format::Wide).show(),
-            Format::Json | Format::Yaml => self.show_data(&with_warnings),
+            Format::Table | Format::Wide => self.show_page(view.page(self.is_wide())),
+            Format::Name => {
+                let objects =
+                    view.objects().context("-o name is for the commands that list objects; use -o jsonpath")?;
+                let line = |object: &Identity| screen::escape_line(&object.kubectl_name()) + "\n";
+                screen::print(&objects.into_iter().map(line).collect::<String>())
+            }
+            Format::Json | Format::Yaml | Format::JsonPath(_) => self.show_data(&with_warnings),
         }
     }
 
+    pub(crate) fn is_wide(&self) -> bool {
+        matches!(self.output, Format::Wide)
+    }
+
+    pub(crate) fn show_page(&self, page: Page) -> Result<()> {
+        if self.no_headers { page.without_headings() } else { page }.show()
+    }
+
     pub(crate) fn show_data(&self, data: &impl Serialize) -> Result<()> {
-        match self.output {
+        match &self.output {
             Format::Yaml => screen::print(&format!("---\n{}", serde_saphyr::to_string(&serde_json::to_value(data)?)?)),
+            Format::JsonPath(template) => screen::print(&template.render(serde_json::to_value(data)?)),
             _ => screen::print(&(serde_json::to_string_pretty(data)? + "\n")),
         }
     }

@@ -29,11 +29,12 @@ pub(crate) fn escape_line(text: &str) -> String {
     text.chars().map(|it| if needs_escaping(it) { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
-/// Prints text with its line breaks. Other unsafe characters become `\uXXXX`, which keeps the meaning of a JSON or YAML
+/// Prints text with its line breaks and tabs. Other unsafe characters become `\uXXXX`, which keeps the meaning of a JSON or YAML
 /// string.
 pub(crate) fn print(text: &str) -> Result<()> {
-    let escaped =
-        |it: char| if needs_escaping(it) && it != '\n' { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    let escaped = |it: char| {
+        if needs_escaping(it) && !matches!(it, '\n' | '\t') { format!("\\u{:04x}", u32::from(it)) } else { it.into() }
+    };
     write(&text.chars().map(escaped).collect::<String>())
 }
 
@@ -71,6 +72,8 @@ pub(crate) struct Line {
     spans: Vec<(Style, String)>,
     /// Whether it is aligned to the right as a table's cell, as numbers are.
     is_right_aligned: bool,
+    /// Whether it is a table's heading, or the row of them.
+    is_heading: bool,
 }
 
 impl<T: AsRef<str>> From<T> for Line {
@@ -81,7 +84,7 @@ impl<T: AsRef<str>> From<T> for Line {
 
 impl Style {
     pub(crate) fn of(self, text: impl AsRef<str>) -> Line {
-        Line { spans: vec![(self, escape_line(text.as_ref()))], is_right_aligned: false }
+        Line { spans: vec![(self, escape_line(text.as_ref()))], ..Line::default() }
     }
 }
 
@@ -91,7 +94,9 @@ impl Line {
     }
 
     pub(crate) fn and(mut self, rest: impl Into<Self>) -> Self {
-        self.spans.extend(rest.into().spans);
+        let rest = rest.into();
+        self.is_heading |= rest.is_heading;
+        self.spans.extend(rest.spans);
         self
     }
 
@@ -130,6 +135,11 @@ impl Page {
         }
     }
 
+    pub(crate) fn without_headings(mut self) -> Self {
+        self.0.retain(|line| !line.is_heading);
+        self
+    }
+
     pub(crate) fn render(&self, has_colour: bool) -> String {
         let span = |(style, text): &(Style, String)| match has_colour && *style != Style::Plain && !text.is_empty() {
             true => format!("\x1b[{}m{text}\x1b[0m", *style as u8),
@@ -146,7 +156,7 @@ impl Page {
 }
 
 pub(crate) fn headings(names: &[&str]) -> Vec<Line> {
-    names.iter().map(|name| Style::Bold.of(name)).collect()
+    names.iter().map(|name| Line { is_heading: true, ..Style::Bold.of(name) }).collect()
 }
 
 /// A bar chart of `parts`. Each gets its share of the width, and at least one cell unless it is zero.

@@ -177,4 +177,8 @@ impl View for TreeNode {
         page.table(rows);
         page
     }
+
+    fn objects(&self) -> Option<Vec<&Identity>> {
+        Some([&self.identity].into_iter().chain(self.children.iter().filter_map(Self::objects).flatten()).collect())
+    }
 }

@@ -32,6 +32,12 @@ impl Identity {
     pub(crate) fn of(kind: Kind, object: &Verbatim) -> Self {
         Self::new(kind, &object.metadata.namespace, &object.metadata.name)
     }
+
+    /// The kind and name as `kubectl get -o name` prints them, such as `job.batch/train`.
+    pub(crate) fn kubectl_name(&self) -> String {
+        let group = self.api_version.split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+        format!("{}{group}/{}", self.kind.to_lowercase(), self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -9,13 +9,15 @@ use berth_api::meta::{Key, Kind, Revision};
 use berth_api::{Name, Verbatim};
 use berth_core::write::{Change, Write};
 use futures::Stream;
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::client::Connector;
-use crate::flags::ClusterFlags;
-use crate::request::{ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call_with_retries, decode};
+use crate::flags::ClientFlags;
+use crate::request::{
+    ApiError, Call, MAX_THROTTLED_ATTEMPTS, REQUEST_TIMEOUT, call_with_retries, decode, respond_with_retries,
+};
 use crate::transport::Transport;
 use crate::watch::{self, Changes, Decoded, Pager, Source, WatchEnd, look_up, usual_length};
 
@@ -42,8 +44,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn connect(program: &'static str, flags: &ClusterFlags) -> anyhow::Result<Self> {
-        Ok(Self { program, inner: Connector::new(flags, None)?.connect().await? })
+    pub async fn connect(program: &'static str, flags: &ClientFlags) -> anyhow::Result<Self> {
+        Ok(Self { program, inner: Connector::for_person(flags)?.connect().await? })
     }
 
     /// The namespace of the kubeconfig's context.
@@ -167,6 +169,32 @@ impl Client {
         call_with_retries(&self.inner, &Call::write(Write { kind, target, change }, self.program), REQUEST_TIMEOUT)
             .await
             .map(drop)
+    }
+
+    /// Sends a merge patch for one version of an object, and returns the API server's warnings about it. A dry run is
+    /// checked like any other write, and stores nothing.
+    pub async fn patch(
+        &self,
+        kind: Kind,
+        target: Revision,
+        patch: Value,
+        is_dry_run: bool,
+    ) -> Result<Vec<String>, ApiError> {
+        let mut request = Call::write(Write { kind, target, change: Change::Merge(patch) }, self.program);
+        request.path += if is_dry_run { "&dryRun=All" } else { "" };
+        let response = respond_with_retries(&self.inner, &request, REQUEST_TIMEOUT).await?;
+        // The header is a code, an agent and a quoted text, as in `299 - "text"`.
+        let text = |header: &HeaderValue| {
+            let header = String::from_utf8_lossy(header.as_bytes());
+            serde_json::from_str(header.splitn(3, ' ').nth(2)?).ok()
+        };
+        Ok(response.headers().get_all(header::WARNING).iter().filter_map(text).collect())
+    }
+
+    /// The version of Kubernetes that the API server reports, such as `v1.34.1`.
+    pub async fn server_version(&self) -> Result<String, ApiError> {
+        let version: Value = self.send(&Call::get("/version".into())).await?;
+        Ok(version["gitVersion"].as_str().unwrap_or_default().to_owned())
     }
 
     /// The user name under which the API server knows this client.

@@ -13,7 +13,7 @@ use tracing::Level;
 
 /// The flags that say how to reach the API server.
 #[derive(Clone, Debug, Args)]
-pub struct ClusterFlags {
+pub(crate) struct ClusterFlags {
     /// Kubeconfig file [default: KUBECONFIG, then in-cluster, then ~/.kube/config]
     #[arg(long, value_name = "FILE", global = true)]
     pub(crate) kubeconfig: Option<PathBuf>,
@@ -21,6 +21,30 @@ pub struct ClusterFlags {
     /// Context in the kubeconfig [default: its current one]
     #[arg(long, value_name = "NAME", global = true)]
     pub(crate) context: Option<String>,
+}
+
+/// The flags with which a person reaches the API server. They mean what kubectl's do.
+#[derive(Clone, Debug, Args)]
+pub struct ClientFlags {
+    #[command(flatten)]
+    pub(crate) cluster: ClusterFlags,
+
+    /// User to impersonate, such as alice or system:serviceaccount:team-a:ci
+    #[arg(long = "as", value_name = "USER", global = true, value_parser = parse_header_value)]
+    pub(crate) as_user: Option<String>,
+
+    /// Group to impersonate, with --as; may be repeated
+    #[arg(long, value_name = "GROUP", global = true, value_parser = parse_header_value)]
+    pub(crate) as_group: Vec<String>,
+
+    /// UID to impersonate, with --as
+    #[arg(long, value_name = "UID", global = true, value_parser = parse_header_value)]
+    pub(crate) as_uid: Option<String>,
+
+    /// How long to wait for one answer of the API server, such as 5s or 2m, or 0 for no limit [default: up to 30s, and a
+    /// list is tried again]
+    #[arg(long, value_name = "DURATION", global = true, value_parser = parse_request_timeout)]
+    pub(crate) request_timeout: Option<Duration>,
 }
 
 /// The flags that every controller takes.
@@ -181,6 +205,17 @@ pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
     duration::parse(text).map(|duration| duration.unsigned_abs())
 }
 
+/// Parses a duration or a number of seconds. Zero means no limit.
+fn parse_request_timeout(text: &str) -> Result<Duration, &'static str> {
+    let timeout = text.parse().map(Duration::from_secs).or_else(|_| parse_duration(text)).ok();
+    let timeout = timeout.filter(|_| !text.starts_with('-')).ok_or("expected a duration such as 5s or 2m, or 0")?;
+    Ok(if timeout.is_zero() { Duration::MAX } else { timeout })
+}
+
+fn parse_header_value(text: &str) -> Result<String, &'static str> {
+    (!text.contains(char::is_control)).then(|| text.into()).ok_or("expected a name without control characters")
+}
+
 pub fn parse_address(text: &str) -> Result<BindAddress, &'static str> {
     let expected = "expected an address such as :8080 or 127.0.0.1:8080";
     let (host, port) = text.rsplit_once(':').ok_or(expected)?;
@@ -204,6 +239,13 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_request_timeout_is_read_as_kubectl_reads_it() {
+        let seconds = |text| parse_request_timeout(text).ok().map(|timeout| timeout.as_secs());
+        let expected = [Some(5), Some(120), Some(u64::MAX), Some(u64::MAX), None, None];
+        assert_eq!(["5", "2m", "0", "0s", "-1s", "soon"].map(seconds), expected);
+    }
 
     #[test]
     fn addresses() {

@@ -45,7 +45,7 @@ pub use direct::{Client, WatchEvent};
 pub use events::Repeat;
 pub use files::read_text;
 pub use flags::{
-    BindAddress, ClusterFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_address, parse_duration, parse_flags,
+    BindAddress, ClientFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_address, parse_duration, parse_flags,
     parse_name,
 };
 pub use logging::one_line;

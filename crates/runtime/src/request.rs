@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_core::write::{Change, Outcome, Propagation, Write};
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, header};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -131,8 +131,15 @@ impl Call {
 
 /// Sends a request once, and reads the whole response.
 pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) -> Result<Bytes, ApiError> {
+    Ok(respond(transport, call, timeout).await?.into_body())
+}
+
+async fn respond(transport: &Transport, call: &Call, timeout: Duration) -> Result<Response<Bytes>, ApiError> {
     let pool = transport.pool();
-    let answer = async { whole(exchange(&pool.client, call).await?).await };
+    let answer = async {
+        let (head, body) = exchange(&pool.client, call).await?.into_parts();
+        Ok(Response::from_parts(head, whole(body).await?))
+    };
     let given_up = async {
         transport.await_reconnect_signal(pool.generation).await;
         tokio::time::sleep(TIMEOUT_AFTER_SILENCE).await;
@@ -144,20 +151,29 @@ pub(crate) async fn call(transport: &Transport, call: &Call, timeout: Duration) 
     }
 }
 
-/// Sends a request, and retries it a limited number of times after a 429. That is safe, because a 429 means that
-/// nothing was done.
+/// The body of the response that [`respond_with_retries`] gets.
 pub(crate) async fn call_with_retries(
     transport: &Transport,
     request: &Call,
     timeout: Duration,
 ) -> Result<Bytes, ApiError> {
+    Ok(respond_with_retries(transport, request, timeout).await?.into_body())
+}
+
+/// Sends a request, and retries it a limited number of times after a 429. That is safe, because a 429 means that
+/// nothing was done.
+pub(crate) async fn respond_with_retries(
+    transport: &Transport,
+    request: &Call,
+    timeout: Duration,
+) -> Result<Response<Bytes>, ApiError> {
     for _ in 1..MAX_THROTTLED_ATTEMPTS {
-        match call(transport, request, timeout).await {
+        match respond(transport, request, timeout).await {
             Err(error) if let Some(pause) = error.throttled_for() => tokio::time::sleep(pause).await,
             result => return result,
         }
     }
-    call(transport, request, timeout).await
+    respond(transport, request, timeout).await
 }
 
 /// Sends a request once, and returns as soon as the response begins, for lists and watches.
@@ -167,7 +183,7 @@ pub(crate) async fn open(
     timeout: Duration,
 ) -> Result<(Body, PoolGeneration), ApiError> {
     let pool = transport.pool();
-    Ok((within(timeout, transport, pool.generation, exchange(&pool.client, call)).await?, pool.generation))
+    Ok((within(timeout, transport, pool.generation, exchange(&pool.client, call)).await?.into_body(), pool.generation))
 }
 
 /// Awaits `waiting` with a timeout. If the time runs out, no connection of that pool generation is used again.
@@ -177,13 +193,14 @@ pub(crate) async fn within<T>(
     generation: PoolGeneration,
     waiting: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
+    let timeout = transport.request_timeout.unwrap_or(timeout);
     tokio::time::timeout(timeout, waiting).await.unwrap_or_else(|_| {
         transport.note_silence(generation);
         Err(ApiError::NoAnswer(format!("no answer within {timeout:?}")))
     })
 }
 
-async fn exchange(client: &kube::Client, call: &Call) -> Result<Body, ApiError> {
+async fn exchange(client: &kube::Client, call: &Call) -> Result<Response<Body>, ApiError> {
     let mut request =
         Request::builder().method(&call.method).uri(&call.path).header(header::CONTENT_TYPE, call.content_type);
     if call.is_watch {
@@ -194,7 +211,7 @@ async fn exchange(client: &kube::Client, call: &Call) -> Result<Body, ApiError> 
     let (head, body) = client.send(request).await.map_err(|error| ApiError::NoAnswer(one_line(&error)))?.into_parts();
     tracing::debug!(method = %call.method, path = call.path, code = head.status.as_u16(), "the API server answered");
     if head.status.is_success() {
-        return Ok(body);
+        return Ok(Response::from_parts(head, body));
     }
     let status: Value = serde_json::from_slice(&whole(body).await?).unwrap_or_default();
     let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

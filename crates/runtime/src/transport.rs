@@ -26,6 +26,8 @@ pub(crate) struct Transport {
     state: Arc<Mutex<PoolState>>,
     reconnect_signal: ReconnectSignal,
     default_namespace: Arc<str>,
+    /// The limit that `--request-timeout` sets in place of each request's own.
+    pub request_timeout: Option<Duration>,
 }
 
 struct PoolState {
@@ -59,6 +61,7 @@ impl Transport {
             state: Arc::new(Mutex::new(PoolState { pool: Pool { client, generation }, has_gone_silent: false })),
             make_client: Arc::new(make_client),
             reconnect_signal,
+            request_timeout: None,
         })
     }
 

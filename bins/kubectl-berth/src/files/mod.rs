@@ -25,6 +25,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 4_000_000;
 /// The most values that the YAML aliases of one document may expand to.
 const MAX_ALIASED: usize = 200_000;
+/// The fields that hold labels or annotations, or select by them.
+const STRING_MAPS: [&str; 4] = ["annotations", "labels", "matchLabels", "nodeSelector"];
 
 pub(crate) struct Manifest {
     /// Where it was read, for error messages, such as `queues.yaml, document 2 (ClusterQueue main)`.
@@ -33,28 +35,73 @@ pub(crate) struct Manifest {
     pub object: Value,
 }
 
+/// The flags that name manifests, as those of `kubectl apply` do.
+#[derive(clap::Args)]
+pub(crate) struct FileFlags {
+    /// A YAML or JSON file, a directory of them, or - for standard input; may be repeated
+    #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
+    filename: Vec<PathBuf>,
+
+    /// Also read the directories inside those of -f, at any depth
+    #[arg(short = 'R', long)]
+    recursive: bool,
+
+    /// Refuse unknown fields and malformed values
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    validate: bool,
+}
+
+impl FileFlags {
+    pub(crate) fn read(&self) -> Result<Vec<Manifest>> {
+        if !self.recursive {
+            return read(&self.filename, self.validate);
+        }
+        let files = self.filename.iter().map(|path| files_at(path, true)).collect::<Result<Vec<_>>>()?;
+        read(&files.concat(), self.validate)
+    }
+}
+
 /// Reads the manifests at `paths`. Each is a file, a directory of files, or `-` for standard input.
 pub(crate) fn read(paths: &[PathBuf], validates: bool) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths {
-        for file in files_at(path).with_context(|| format!("cannot read {}", path.display()))? {
+        for file in files_at(path, false)? {
             let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
             let bytes = bytes_of(&file).with_context(|| format!("cannot read {name}"))?;
             manifests.extend(parse(&name, &bytes, validates)?);
         }
     }
+    let has_directories = |path: &&PathBuf| entries(path).is_ok_and(|all| all.iter().any(|entry| entry.is_dir()));
+    if let Some(path) = paths.iter().filter(|_| manifests.is_empty()).find(has_directories) {
+        bail!("the files hold no objects; give -R to read the directories in {} too", path.display());
+    }
     ensure!(!manifests.is_empty(), "the files hold no objects");
     Ok(manifests)
 }
 
-fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+/// The manifest files at a path, in the order of their names. As in kubectl, a link to a directory is followed only if
+/// it is the path itself, so links cannot lead in a circle.
+fn files_at(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it == *known)));
-    files.sort();
+    let mut files = Vec::new();
+    for entry in entries(path).with_context(|| format!("cannot read {}", path.display()))? {
+        let is_manifest = entry.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it == *known));
+        match entry.is_dir() {
+            true if is_recursive && !entry.is_symlink() => files.extend(files_at(&entry, true)?),
+            false if is_manifest => files.push(entry),
+            _ => {}
+        }
+    }
     Ok(files)
+}
+
+fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut entries = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries)
 }
 
 fn bytes_of(path: &Path) -> Result<Vec<u8>> {
@@ -112,6 +159,7 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
     origin += &format!(" ({kind} {name})");
     let read = |mut object: Value| {
         let kind = kind_of(&api_version, &kind)?;
+        fill_empty_values(&mut object);
         if validates {
             check::manifest(kind, &object).map_err(|error| anyhow!(error))?;
         }
@@ -122,6 +170,22 @@ fn manifest(mut origin: String, object: Value, validates: bool) -> Result<Manife
     };
     let (kind, object) = read(object).with_context(|| origin.clone())?;
     Ok(Manifest { origin, kind, object })
+}
+
+/// Makes each label or annotation that is written without a value the empty string, as the API server does.
+fn fill_empty_values(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(fill_empty_values),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field.as_object_mut().filter(|_| STRING_MAPS.contains(&name.as_str())) {
+                    Some(entries) => entries.values_mut().filter(|it| it.is_null()).for_each(|it| *it = "".into()),
+                    None => fill_empty_values(field),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
@@ -138,5 +202,28 @@ fn kind_of(api_version: &str, name: &str) -> Result<Kind> {
         }
         None if check::is_misspelt(wanted, name) => bail!("kind: {api_version} has no {name}"),
         None => Ok(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_label_or_annotation_without_a_value_is_empty() -> Result<()> {
+        let job = "
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+  annotations:
+    note:
+spec: {template: {metadata: {labels: {spot: null}}}}";
+        let object = &parse("test", job.as_bytes(), true)?[0].object;
+        assert_eq!(object["metadata"]["annotations"], json!({"note": ""}));
+        assert_eq!(object["spec"]["template"]["metadata"]["labels"], json!({"spot": ""}));
+        Ok(())
     }
 }

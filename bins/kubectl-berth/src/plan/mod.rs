@@ -8,7 +8,6 @@ mod submissions;
 mod volcano;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_admission::PlacementOverview;
@@ -36,18 +35,12 @@ const MAX_ROWS: usize = 40;
 
 #[derive(clap::Args)]
 pub(crate) struct PlanOptions {
-    /// A YAML or JSON file, a directory of them, or - for standard input; may be repeated
-    #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
-    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    files: files::FileFlags,
 
     /// Do not contact a cluster, and plan from the files alone
     #[arg(long)]
     offline: bool,
-
-    /// Refuse unknown fields and malformed values
-    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    validate: bool,
 
     #[command(flatten)]
     output: Output,
@@ -79,7 +72,7 @@ pub(crate) async fn run(
     scope: &NamespaceOptions,
     options: &PlanOptions,
 ) -> Result<()> {
-    let (manifests, now) = (files::read(&options.filename, options.validate)?, Timestamp::now());
+    let (manifests, now) = (options.files.read()?, Timestamp::now());
     let (mut snapshot, overlay) = if options.offline {
         let mut snapshot = Snapshot::default();
         let overlay = Overlay::apply(&mut snapshot, manifests, Base::Files, &scope.namespace("default"), now)?;

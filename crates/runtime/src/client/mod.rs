@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 
 use self::instrumented::Instrumented;
 use crate::clock::ServerClock;
-use crate::flags::ClusterFlags;
+use crate::flags::{ClientFlags, ClusterFlags};
 use crate::request::{ApiError, Call, call_with_retries};
 use crate::transport::{ReconnectSignal, Transport};
 
@@ -29,11 +29,29 @@ pub(crate) struct Connector {
     /// The counter of requests, and the clock that their responses update.
     observer: Option<(IntCounterVec, ServerClock)>,
     reconnect_signal: ReconnectSignal,
+    request_timeout: Option<Duration>,
 }
 
 impl Connector {
     pub(crate) fn new(flags: &ClusterFlags, observer: Option<(IntCounterVec, ServerClock)>) -> anyhow::Result<Self> {
         Ok(Self { observer, ..Self::unobserved(kubeconfig::load(flags)?) })
+    }
+
+    /// A connector for a person. Each flag of impersonation replaces its own field of the kubeconfig's user.
+    pub(crate) fn for_person(flags: &ClientFlags) -> anyhow::Result<Self> {
+        let mut config = kubeconfig::load(&flags.cluster)?;
+        let (user, given) = (&mut config.auth_info, |flag: &Option<String>| flag.clone().filter(|it| !it.is_empty()));
+        user.impersonate = given(&flags.as_user).or(user.impersonate.take());
+        user.impersonate_uid = given(&flags.as_uid).or(user.impersonate_uid.take());
+        if !flags.as_group.is_empty() {
+            user.impersonate_groups = Some(flags.as_group.clone());
+        }
+        let needs_user = given(&flags.as_uid).is_some() || !flags.as_group.is_empty();
+        anyhow::ensure!(user.impersonate.is_some() || !needs_user, "--as-group and --as-uid need --as");
+        let mut connector = Self { request_timeout: flags.request_timeout, ..Self::unobserved(config) };
+        // The request's own limit covers connecting.
+        connector.config.connect_timeout.take_if(|_| flags.request_timeout.is_some());
+        Ok(connector)
     }
 
     /// A connector to the cluster that the pod runs in, whose requests are not counted.
@@ -49,7 +67,7 @@ impl Connector {
 
     fn unobserved(mut config: Config) -> Self {
         config.connect_timeout = Some(FIRST_CONTACT_TIMEOUT);
-        Self { config, observer: None, reconnect_signal: ReconnectSignal::default() }
+        Self { config, observer: None, reconnect_signal: ReconnectSignal::default(), request_timeout: None }
     }
 
     /// Makes a client for this thread, and checks that the API server answers.
@@ -93,7 +111,7 @@ impl Connector {
     /// it, whoever uses it next.
     pub(crate) fn client_on(&self, thread: &Handle) -> anyhow::Result<Transport> {
         let (thread, config, observer) = (thread.clone(), self.config.clone(), self.observer.clone());
-        Transport::new(self.reconnect_signal.clone(), move || {
+        let mut transport = Transport::new(self.reconnect_signal.clone(), move || {
             let _entered = thread.enter();
             let inner = stack::build(&config).context("cannot use the credentials or TLS settings")?;
             let namespace = &config.default_namespace;
@@ -101,7 +119,9 @@ impl Connector {
                 Some((requests, clock)) => kube::Client::new(Instrumented { inner, requests, clock }, namespace),
                 None => kube::Client::new(inner, namespace),
             })
-        })
+        })?;
+        transport.request_timeout = self.request_timeout;
+        Ok(transport)
     }
 }
 

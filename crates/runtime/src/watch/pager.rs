@@ -73,7 +73,9 @@ impl<'a> Pager<'a> {
         self.has_gone_unanswered |= matches!(error, ApiError::NoAnswer(_));
         error.throttled_for().or_else(|| {
             self.retries += 1;
-            (error.is_transient() && self.retries <= MAX_RETRIES).then(|| backoff(self.retries).unsigned_abs())
+            // Whoever has set a limit wants to hear of a failure within it.
+            let may_retry = self.retries <= MAX_RETRIES && self.transport.request_timeout.is_none();
+            (error.is_transient() && may_retry).then(|| backoff(self.retries).unsigned_abs())
         })
     }
 
