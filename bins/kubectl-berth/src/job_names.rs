@@ -24,12 +24,12 @@ pub(crate) struct JobNames<'a> {
 }
 
 impl JobNames<'_> {
-    /// Such as `job/llm`, or `job/llm in namespace shop`. A Workload whose job is not known stands for itself.
+    /// Such as `job/llm`, or `job/llm (namespace shop)`. A Workload whose job is not known stands for itself.
     pub(crate) fn of(self, workload: &Key) -> String {
         let job = self.snapshot.get(WORKLOAD, workload).and_then(job_of);
         let Identity { label, namespace, .. } =
             job.unwrap_or_else(|| Identity::new(WORKLOAD, &workload.namespace, &workload.name));
-        if namespace == *self.namespace { label } else { format!("{label} in namespace {namespace}") }
+        if namespace == *self.namespace { label } else { format!("{label} (namespace {namespace})") }
     }
 
     /// A message of berth-quota, with each `Workload team/job-llm-1a2b3 (UID …)` in it replaced by the name of the job.
@@ -40,10 +40,12 @@ impl JobNames<'_> {
             let word = part.split([' ', ',', ':', ';']).next().unwrap_or_default().trim_end_matches('.');
             let rest = &part[word.len()..];
             let after_uid = rest.strip_prefix(" (UID ").and_then(|rest| rest.split_once(')')).map(|(_, rest)| rest);
-            renamed += &match word.split_once('/') {
-                Some((namespace, name)) => self.of(&Key::new(namespace, name)) + after_uid.unwrap_or(rest),
-                None => format!("Workload {part}"),
+            let workload = word.split_once('/').map(|(namespace, name)| Key::new(namespace, name));
+            renamed += &match workload {
+                Some(key) if self.snapshot.get(WORKLOAD, &key).and_then(job_of).is_some() => self.of(&key),
+                _ => format!("Workload {word}"),
             };
+            renamed += after_uid.unwrap_or(rest);
         }
         renamed
     }

@@ -23,6 +23,7 @@ mod plan;
 mod quota;
 mod reader;
 mod screen;
+mod simulate;
 mod snapshot;
 mod topology;
 mod tree;
@@ -73,6 +74,8 @@ enum Command {
     Topology(topology::TopologyOptions),
     /// Show what would be admitted, preempted or deleted if the given manifests were applied
     Plan(plan::PlanOptions),
+    /// Replay a log of jobs on queue files, and report the waits and the use of quota
+    Simulate(simulate::SimulateOptions),
     /// Check the controllers, CRDs, permissions and webhook
     Doctor(doctor::DoctorOptions),
     /// Report the resource-hours used, by queue, namespace and flavor
@@ -119,6 +122,7 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Quota(options) => quota::run(open().await?, &scope, &options).await,
         Command::Topology(options) => topology::run(open().await?, &options).await,
         Command::Plan(options) => plan::run(open, &scope, &options).await,
+        Command::Simulate(options) => simulate::run(&scope, &options),
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,
         Command::TakeOver { force, options } => {

@@ -357,15 +357,16 @@ fn what_cannot_be_listed_is_not_taken_for_a_lack_of_room() {
 
 #[test]
 fn two_workloads_of_a_message_are_named_by_their_jobs() {
-    let mut elsewhere = object(WORKLOAD, "job-web-1", &owned_by(JOB, "web"));
+    let mut elsewhere = merged(asking("web", 1, None), &json!({"metadata": {"name": "job-web-1"}}));
     elsewhere["metadata"]["namespace"] = json!("shop");
-    let snapshot = cluster_with(&[object(WORKLOAD, "job-llm-1", &owned_by(JOB, "llm")), elsewhere]);
+    let snapshot =
+        cluster_with(&[merged(asking("llm", 1, None), &json!({"metadata": {"name": "job-llm-1"}})), elsewhere]);
     let names = crate::job_names::JobNames { snapshot: &snapshot, namespace: &"team".into() };
     assert_eq!(
         names.in_message(
             "A Workload waits: Workload team/job-llm-1 (UID 7) and Workload shop/job-web-1, not Workload team/x."
         ),
-        "A Workload waits: job/llm and job/web in namespace shop, not workload/x."
+        "A Workload waits: job/llm and job/web (namespace shop), not Workload team/x."
     );
 }
 
@@ -471,7 +472,7 @@ fn a_queue_is_explained_by_its_counts_and_its_first_workload() {
         "namespace team",
     );
     let of_cluster_queue = explained(&snapshot, CLUSTER_QUEUE, "", "gpus").page(false).render(false);
-    assert!(of_cluster_queue.contains(&format!("{counts} in namespace team")), "{of_cluster_queue}");
+    assert!(of_cluster_queue.contains(&format!("{counts} (namespace team)")), "{of_cluster_queue}");
     let lost = object(LOCAL_QUEUE, "lost", &json!({"spec": {"clusterQueue": "none"}}));
     assert_why(
         &one_queue(&json!({}), &[lost]),
@@ -521,7 +522,7 @@ fn a_plan_that_cuts_quota_says_who_is_over_it() {
     let overlay = apply(&mut snapshot, Base::Cluster, &queue.to_string());
     let plan = json!(Plan::of(&mut snapshot, &overlay, Settings::default(), now()).unwrap());
     let message = "It uses 3 nvidia.com/gpu of flavor all, and admits no more of that until 2 is free. These go on \
-                   running: job/first in namespace team";
+                   running: job/first (namespace team)";
     assert_eq!(plan["changes"].as_array().unwrap().iter().map(|it| &it["message"]).collect::<Vec<_>>(), [message]);
 }
 

@@ -3,7 +3,7 @@
 use berth_api::meta::Metadata;
 use berth_core::truncated;
 
-pub const BACKFILL_ANNOTATION: &str = "berth.dev/backfill";
+pub(crate) const BACKFILL_ANNOTATION: &str = "berth.dev/backfill";
 /// The most bytes of a bad value that a message repeats.
 const LONGEST_VALUE: usize = 40;
 

@@ -36,7 +36,6 @@ mod victims;
 mod virtual_run;
 mod writes;
 
-pub use backfill_annotation::BACKFILL_ANNOTATION;
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
 pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;

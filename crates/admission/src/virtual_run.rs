@@ -85,10 +85,16 @@ impl<'a> VirtualRun<'a> {
         Self { states, cluster, now: cluster.now.as_second(), jobs, running, ends, happenings, classes_seen: 0 }
     }
 
-    /// Queues a Workload whose work takes so long. Returns its ClusterQueue, or why it would not be queued.
-    pub fn submit(&mut self, record: &WorkloadRecord, run_seconds: Second) -> Result<Name, PendingReason> {
+    /// Queues a Workload whose work takes so long. Returns its ClusterQueue and its requests, or why it would not be
+    /// queued.
+    pub fn submit(
+        &mut self,
+        record: &WorkloadRecord,
+        run_seconds: Second,
+    ) -> Result<(Name, Arc<TotalRequests>), PendingReason> {
         let queued = self.queued_afresh(record)?;
-        let queue = queued.pending().map(|pending| pending.queue.clone()).unwrap_or_default();
+        let queue =
+            queued.pending().map(|it| (it.queue.clone(), it.requests.clone())).ok_or(PendingReason::Deactivated)?;
         let (time_limit, run_seconds) = (record.seconds_left_when_admitted(), Some(run_seconds));
         self.add_pending(&record.revision.key, VirtualJob { queued: Some(queued), time_limit, run_seconds });
         Ok(queue)

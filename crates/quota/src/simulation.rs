@@ -9,7 +9,7 @@ use berth_admission::{
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Condition, Key, Kind};
-use berth_api::{Time, Verbatim};
+use berth_api::{Name, Time, Verbatim};
 use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::{append, items};
 use berth_core::write::{Change, Outcome, Rank, Write, merged};
@@ -180,10 +180,12 @@ impl Simulation {
 
     /// Replays a log of jobs on the queues of this simulation, which must have no Workloads. `report_progress` is told how
     /// many jobs have been submitted.
-    pub fn replay(mut self, log: &[LoggedJob], report_progress: impl FnMut(usize)) -> Replay {
+    pub fn replay(mut self, log: &[LoggedJob], size_resource: &Name, report_progress: impl FnMut(usize)) -> Replay {
         self.admitter.update_accounts(self.now);
         let Admitter { cluster, admission, .. } = &mut self.admitter;
-        cluster.with_view(self.now, |cluster| Replay::of(log, admission.states_mut(), cluster, report_progress))
+        cluster.with_view(self.now, |cluster| {
+            Replay::of(log, size_resource, admission.states_mut(), cluster, report_progress)
+        })
     }
 
     /// The Workloads that a job, a pod or a set has now. That of a Workload is itself.

@@ -1,5 +1,6 @@
 //! berth-quota sees the whole cluster. Most tests share one replica, and keep to their own namespace and queue.
 
+mod backfill;
 mod certificates;
 mod conformance;
 mod costs;

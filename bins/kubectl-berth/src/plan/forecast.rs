@@ -39,9 +39,6 @@ impl Plan {
         };
         // Waiting for the ledger only delays a deletion by a minute or so, which a plan ignores.
         snapshot.remove(USAGE_RECORD, &Key::new("", SUMMARY_RECORD));
-        for change in &mut changes {
-            change.message = JobNames { snapshot, namespace: &change.identity.namespace }.in_message(&change.message);
-        }
         changes.extend(deletions(snapshot, overlay, now));
         changes.sort_by_key(|change| ACTIONS.iter().position(|action| *action == change.action));
         Ok(Self { changes })
@@ -64,12 +61,19 @@ fn admissions(
     let Submitter { mut simulation, submissions, .. } = submitter;
     let forecasts = simulation.forecasts();
     let mut reported: BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
+    let mut planned = Snapshot::default();
+    forecasts.iter().for_each(|forecast| planned.insert(WORKLOAD, forecast.workload.clone()));
     let mut changes: Vec<_> = forecasts.into_iter().map(PlannedChange::from).collect();
     if overlay.changes_quota {
         changes.extend(simulation.overdrafts().into_iter().map(|overdraft| excess(overdraft, snapshot)));
     }
     for submission in submissions {
         changes.extend(waits(submission, &mut simulation, &mut reported));
+    }
+    for PlannedChange { identity, message, .. } in &mut changes {
+        for snapshot in [&planned, snapshot] {
+            *message = JobNames { snapshot, namespace: &identity.namespace }.in_message(message);
+        }
     }
     Ok(changes)
 }

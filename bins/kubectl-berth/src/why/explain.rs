@@ -350,7 +350,6 @@ impl Explainer<'_> {
             let PendingExplanation { reason, message, .. } = &explanation.pending;
             return Some(match *reason {
                 "Deactivated" | "BackingOff" => (*reason, sentences([message, &self.cause_of_eviction(subject)])),
-                "ShortOfQuota" => (*reason, leading_with_shortfall(&explanation.pending)),
                 _ => (*reason, message.clone()),
             });
         }
@@ -594,14 +593,6 @@ fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance
         };
         Some((circumstance, sentences([words, &event.message])))
     })
-}
-
-/// The message of a Workload that is short of quota, with the resource first.
-fn leading_with_shortfall(PendingExplanation { message, shortfalls, .. }: &PendingExplanation) -> String {
-    match (shortfalls.first(), message.split_once(": ")) {
-        (Some(shortfall), Some((_, details))) => format!("Short of {}: {details}", shortfall.resource),
-        _ => message.clone(),
-    }
 }
 
 /// The words that say how many Workloads wait, for work that has several.

@@ -99,7 +99,14 @@ impl View for Explanation {
                 self.local_queue.iter().map(|queue| format!("{queue}{}", place.as_deref().unwrap_or(""))).collect(),
             ),
             ("Starts by", starts_by.unwrap_or_else(unknown)),
-            ("No limit", listed(&start.without_limit, quota_holder, is_wide)),
+            (
+                "No limit",
+                if start.without_limit.len() > 1 {
+                    listed(&start.without_limit, quota_holder, is_wide)
+                } else {
+                    Vec::new()
+                },
+            ),
             ("Short by", shortfalls.collect()),
             ("Held by", listed(&pending.holders, quota_holder, is_wide)),
             ("Closest", pending.closest.iter().map(closest).collect()),
@@ -123,7 +130,10 @@ impl View for Explanation {
 
         let mut page = Page::default();
         page.push(Style::Bold.of(&self.identity.label).and(": ").and(Style::Warning.of(self.reason)));
-        page.push(&self.message);
+        page.push(match pending.shortfalls.first() {
+            Some(first) => self.message.replacen("Short of quota:", &format!("Short of {}:", first.resource), 1),
+            None => self.message.clone(),
+        });
         if !rows.is_empty() {
             page.push("");
             page.table(rows);

@@ -112,6 +112,7 @@ pub(crate) fn run(size: u32) -> Result<()> {
     for scale in [size as usize, 10 * size as usize] {
         Full::cohort(scale.max(2))?.measure(&format!("a cohort of {scale} queues"))?;
         Full::queue(18 * scale)?.measure(&format!("a queue with {} running", 18 * scale))?;
+        super::backfill::run(18 * scale)?;
     }
     Ok(())
 }

@@ -92,9 +92,20 @@ impl Rig {
 
     /// Makes a Workload, and returns its name and its arrival.
     pub(super) fn create(&mut self, queue: usize, priority: i32, pod_set: Value) -> Result<(String, Input)> {
+        self.create_with_limit(queue, priority, pod_set, None)
+    }
+
+    /// The same, with a maximum execution time.
+    pub(super) fn create_with_limit(
+        &mut self,
+        queue: usize,
+        priority: i32,
+        pod_set: Value,
+        seconds: Option<usize>,
+    ) -> Result<(String, Input)> {
         self.arrivals += 1;
         let name = format!("w{:08}", self.arrivals);
-        let spec = json!({"queueName": format!("q{queue}"), "priority": priority, "podSets": [pod_set]});
+        let spec = json!({"queueName": format!("q{queue}"), "priority": priority, "podSets": [pod_set], "maximumExecutionTimeSeconds": seconds});
         let object = objects::with_spec(objects::KUEUE, "Workload", NAMESPACE, &name, spec);
         self.workloads.insert(name.clone(), with(object, json!({"metadata": {"uid": name}})));
         let arrival = self.with_status(&name, json!({}))?;

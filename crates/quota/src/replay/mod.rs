@@ -18,8 +18,6 @@ pub struct LoggedJob {
     pub workload: WorkloadRecord,
     /// How long its work takes.
     pub run_seconds: Second,
-    /// What it requests of the resource by which jobs are told apart as small and large.
-    pub size: Amount,
 }
 
 /// What has become of one job.
@@ -27,6 +25,7 @@ pub struct LoggedJob {
 struct Fate {
     /// It is `None` for a job that was never queued.
     queue: Option<Name>,
+    /// What it requests of the resource by which jobs are told apart as small and large.
     size: Amount,
     /// All its time in the queue, before its first start and after each preemption.
     waited: Second,
@@ -58,6 +57,7 @@ impl Replay {
     /// `log` must be in order of submission, and its Workloads must have different names.
     pub(crate) fn of(
         log: &[LoggedJob],
+        size_resource: &Name,
         states: &mut QueueStates,
         cluster: ClusterView,
         mut report_progress: impl FnMut(usize),
@@ -70,10 +70,12 @@ impl Replay {
             let now = simultaneous[0].workload.created_at.as_second();
             run.run_until(now);
             run.take_happenings().for_each(|happening| replay.note(&happening, &index));
-            for LoggedJob { workload, run_seconds, size } in simultaneous {
-                let queue =
-                    run.submit(workload, *run_seconds).map_err(|why| replay.note_left_over(replay.fates.len(), &why));
-                replay.fates.push(Fate { queue: queue.ok(), size: *size, since: now, ..Fate::default() });
+            for LoggedJob { workload, run_seconds } in simultaneous {
+                let queued = run.submit(workload, *run_seconds);
+                queued.as_ref().err().iter().for_each(|why| replay.note_left_over(replay.fates.len(), why));
+                let (queue, requests) = queued.ok().unzip();
+                let size = requests.iter().flat_map(|it| &it.pod_sets).map(|set| set.total(size_resource)).sum();
+                replay.fates.push(Fate { queue, size, since: now, ..Fate::default() });
             }
             replay.span.1 = now;
             report_progress(replay.fates.len());

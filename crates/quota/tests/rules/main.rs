@@ -8,6 +8,7 @@ mod admission_fair_sharing;
 mod ancestors;
 mod app_wrapper;
 mod audit;
+mod backfill;
 mod budgets;
 mod configuration;
 mod conformance;

@@ -28,7 +28,7 @@ fn with_levels(levels: &[&str], nodes: &[(&str, &str)]) -> World {
     world
 }
 
-fn add_queue(world: &mut World, name: &str, quotas: &[(&str, &str)], spec: Value) {
+pub(crate) fn add_queue(world: &mut World, name: &str, quotas: &[(&str, &str)], spec: Value) {
     let spec = with(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}), spec);
     world.put(with(objects::cluster_queue(name, quotas), json!({"spec": spec})));
     world.add(objects::local_queue(TEAM, name, name));

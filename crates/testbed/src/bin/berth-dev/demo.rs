@@ -26,9 +26,11 @@ pub(crate) fn run(cluster: &Cluster, mut replicas: Vec<[Replica; 2]>) -> Result<
     demo.run_gang()?;
     println!("\n3. A Job of four pods needs one rack");
     demo.place_gang()?;
-    println!("\n4. A Karmada binding fails over from cluster old to cluster new");
+    println!("\n4. A large Job keeps its turn, while a short one goes ahead");
+    demo.backfill()?;
+    println!("\n5. A Karmada binding fails over from cluster old to cluster new");
     demo.fail_over()?;
-    println!("\n5. The leader of berth-quota is killed");
+    println!("\n6. The leader of berth-quota is killed");
     demo.kill_leader(replicas.first_mut().context("berth-quota is not running")?)?;
     demo.run_jobs(6..=6)?;
     demo.show("doctor", "holds the Lease berth-system/berth-quota")?;
@@ -144,6 +146,38 @@ impl Demo<'_> {
             ensure!(node.starts_with("r2-"), "{pod} runs on {node}");
             self.say(pod, &format!("runs on node {node}"));
         }
+        Ok(())
+    }
+
+    fn backfill(&self) -> Result<()> {
+        let annotated = json!({"metadata": {"annotations": {"berth.dev/backfill": "true"}}});
+        self.admin.create(&with(objects::cluster_queue("turns", &[("reserved", "4")]), annotated))?;
+        self.admin.create(&objects::local_queue(NAMESPACE, "turns", "turns"))?;
+        let submit = |name: &str, cpus: &str, limit: &str, queued_as: &str| {
+            let labels = json!({objects::QUEUE_LABEL: "turns", "kueue.x-k8s.io/max-exec-time-seconds": limit});
+            let job = with(objects::job(NAMESPACE, name, cpus, "ready"), json!({"metadata": {"labels": labels}}));
+            let job = self.admin.create(&job)?;
+            wait_until(&format!("{name} to be {queued_as}"), || {
+                let workloads = self.admin.list(KUEUE, "Workload", NAMESPACE)?;
+                let mut own = workloads.iter().filter(|it| it["metadata"]["ownerReferences"][0]["name"] == name);
+                Ok(own.any(|it| {
+                    is_true(it, queued_as) || condition(it, "berth.dev/PendingReason")["reason"] == queued_as
+                }))
+            })?;
+            Ok::<_, anyhow::Error>(job)
+        };
+        let first = submit("first", "2", "3600", "Admitted")?;
+        self.say("first", "runs on 2 of 4 CPUs, for an hour at most");
+        let large = submit("large", "4", "3600", "ShortOfQuota")?;
+        self.say("large", "waits for all 4");
+        self.show("why job/large", "Starts by")?;
+        let _long = submit("long", "2", "7200", "BehindInQueue")?;
+        self.say("long", "would fit, but waits: its two hours could delay large");
+        let short = submit("short", "2", "600", "Admitted")?;
+        self.say("short", "goes ahead: its ten minutes cannot");
+        [first, short].iter().try_for_each(|job| job.delete().map(drop))?;
+        large.wait("its pod", |job| job["status"]["ready"] == 1)?;
+        self.say("large", "starts once those two have gone, ahead of long");
         Ok(())
     }
 

@@ -1,0 +1,18 @@
+# One queue of eight GPUs, to replay jobs.csv on. docs/simulate.md says how.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: h100
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: training
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [nvidia.com/gpu]
+      flavors:
+        - name: h100
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 8}
