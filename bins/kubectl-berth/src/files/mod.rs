@@ -53,11 +53,20 @@ pub(crate) struct FileFlags {
 }
 
 impl FileFlags {
+    pub(crate) fn paths(&self) -> &[PathBuf] {
+        &self.filename
+    }
+
     pub(crate) fn read(&self) -> Result<Vec<Manifest>> {
+        self.read_at(&self.filename)
+    }
+
+    /// Reads any paths in the way that the flags ask for.
+    pub(crate) fn read_at(&self, paths: &[PathBuf]) -> Result<Vec<Manifest>> {
         if !self.recursive {
-            return read(&self.filename, self.validate);
+            return read(paths, self.validate);
         }
-        let files = self.filename.iter().map(|path| files_at(path, true)).collect::<Result<Vec<_>>>()?;
+        let files = paths.iter().map(|path| files_at(path, true)).collect::<Result<Vec<_>>>()?;
         read(&files.concat(), self.validate)
     }
 }

@@ -25,6 +25,7 @@ use self::log::{Entry, Log, Request};
 use self::progress::Progress;
 use self::queues::Queues;
 use crate::admission::{self, AdmissionFlags};
+use crate::files::FileFlags;
 use crate::options::{NamespaceOptions, Output};
 use crate::snapshot::Snapshot;
 use crate::{files, nodes};
@@ -34,11 +35,10 @@ pub(crate) struct SimulateOptions {
     /// The log of jobs, or - for standard input
     log: PathBuf,
 
-    /// A YAML or JSON file with flavors and queues, or a directory of them; may be repeated
-    #[arg(short, long, value_name = "FILE", required = true)]
-    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    files: FileFlags,
 
-    /// A second, complete set of such files to replay the same log on; may be repeated
+    /// A second, complete set of queue files to replay the same log on; may be repeated
     #[arg(long, value_name = "FILE")]
     compare: Vec<PathBuf>,
 
@@ -97,9 +97,9 @@ pub(crate) fn run(scope: &NamespaceOptions, options: &SimulateOptions) -> Result
     let name = options.log.display().to_string();
     let Log { jobs: log, warnings } = read_log(&options.log, options.format)?;
     let mut sets = Vec::new();
-    for paths in [&options.filename, &options.compare].into_iter().filter(|paths| !paths.is_empty()) {
+    for paths in [options.files.paths(), &options.compare].into_iter().filter(|paths| !paths.is_empty()) {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        let queues = Queues::of(files::read(paths, true)?, &scope.namespace("default"));
+        let queues = Queues::of(options.files.read_at(paths)?, &scope.namespace("default"));
         sets.push((queues.with_context(|| format!("cannot use {}", names.join(", ")))?, names));
     }
     let covered = sets.iter().flat_map(|(queues, _)| queues.covered_resources()).collect();
