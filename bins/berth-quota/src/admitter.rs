@@ -115,6 +115,11 @@ impl Controller for AdmitterController {
         let message = match message {
             Message::Nodes(pair_number, change) => self.node_watches.receive(pair_number, change).map(Message::Seen),
             Message::Provisioning(run_number, news) => return self.provisioning.receive(run_number, *news),
+            Message::Submitted(submission, reply) if self.driver.are_watches_complete() => {
+                // The webhook may have stopped waiting.
+                let _ = reply.send(self.driver.engine.warnings_for(&submission));
+                None
+            }
             Message::Visibility(question) if self.driver.are_watches_complete() => {
                 // The caller may have gone.
                 let _ = question.reply.send(question.query.answer(&self.driver.engine, now));

@@ -72,7 +72,7 @@ impl<E: Engine> EngineDriver<E> {
             // The engine learns of these only through the Workloads.
             Message::Provisioning(..) => Vec::new(),
             // An admitter answers these if its watches are complete.
-            Message::Visibility(_) => Vec::new(),
+            Message::Submitted(..) | Message::Visibility(_) => Vec::new(),
         }
     }
 

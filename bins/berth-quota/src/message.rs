@@ -4,9 +4,10 @@ use berth_api::kueue::visibility::PendingWorkload;
 use berth_api::meta::{Key, Kind};
 use berth_core::action::{ActionResult, WriteHandle};
 use berth_core::view::View;
+use berth_integrations::Submission;
 use berth_provisioning::{TaskResult, WatchedChange};
 use berth_quota_rules::outside::PodUse;
-use berth_quota_rules::{Input, NoQueue, PendingQuery};
+use berth_quota_rules::{Input, NoQueue, PendingQuery, SubmissionWarning};
 use berth_runtime::Update;
 use berth_workload::action::{Sample, Subject};
 use tokio::sync::oneshot;
@@ -23,6 +24,8 @@ pub(crate) enum Message {
     Slices(u64, SliceChange),
     /// The watch of nodes or of bound pods has news. The number is that of their pair.
     Nodes(u64, NodeChange),
+    /// The webhook wants the warnings about a job. It gets no reply while the watches are incomplete.
+    Submitted(Box<Submission>, oneshot::Sender<Vec<SubmissionWarning>>),
     /// The controller for ProvisioningRequests has news. The number is that of the run of its watches.
     Provisioning(u64, Box<ProvisioningNews>),
     Visibility(Box<VisibilityQuestion>),

@@ -8,6 +8,7 @@ mod clean_up;
 mod completion;
 mod devices;
 mod doctor;
+mod examples;
 mod files;
 mod following;
 mod get;
@@ -25,9 +26,11 @@ mod reader;
 mod screen;
 mod simulate;
 mod snapshot;
+mod steer;
 mod topology;
 mod tree;
 mod usage;
+mod version;
 #[cfg(test)]
 mod view_tests;
 mod waits;
@@ -48,7 +51,7 @@ const PROGRAM: &str = "kubectl-berth";
 
 /// Shows what batch work is doing, and why.
 #[derive(Parser)]
-#[command(version, bin_name = "kubectl berth")]
+#[command(version, bin_name = "kubectl berth", after_help = examples::PLUGIN)]
 struct Flags {
     #[command(subcommand)]
     command: Command,
@@ -62,25 +65,43 @@ struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List batch work of every kind, with its queue and clean-up time
+    /// List batch work of every kind, with its queue, GPUs, place and clean-up time
+    #[command(after_help = examples::GET)]
     Get(get::GetOptions),
     /// Show an object with its Workload, Jobs and Pods
+    #[command(after_help = examples::TREE)]
     Tree(tree::TreeOptions),
     /// Explain why an object is waiting, was stopped, is kept or was deleted, and what to do about it
+    #[command(after_help = examples::WHY)]
     Why(why::WhyOptions),
     /// Show cohorts and ClusterQueues with the quota that they use, borrow and lend, and the Budgets
+    #[command(after_help = examples::QUOTA)]
     Quota(quota::QuotaOptions),
     /// Show the domains of each flavor that has a Topology, with what is free in them
+    #[command(after_help = examples::TOPOLOGY)]
     Topology(topology::TopologyOptions),
     /// Show what would be admitted, preempted or deleted if the given manifests were applied
+    #[command(after_help = examples::PLAN)]
     Plan(plan::PlanOptions),
     /// Replay a log of jobs on queue files, and report the waits and the use of quota
+    #[command(after_help = examples::SIMULATE)]
     Simulate(simulate::SimulateOptions),
+    /// Hold a job, or stop a queue
+    #[command(after_help = examples::STOP)]
+    Stop(steer::StopOptions),
+    /// Undo stop
+    #[command(after_help = examples::RESUME)]
+    Resume(steer::ResumeOptions),
+    /// Change a job's priority or queue
+    #[command(subcommand, after_help = examples::SET)]
+    Set(steer::SetCommand),
     /// Check the controllers, CRDs, permissions and webhook
+    #[command(after_help = examples::DOCTOR)]
     Doctor(doctor::DoctorOptions),
     /// Report the resource-hours used, by queue, namespace and flavor
     Usage(usage::UsageOptions),
     /// Stop Kueue and have berth-quota run its queues, without disturbing running jobs
+    #[command(after_help = examples::TAKE_OVER)]
     TakeOver {
         /// Continue even if the cluster uses Kueue features that berth does not support
         #[arg(long)]
@@ -90,8 +111,13 @@ enum Command {
         options: hand_over::HandOverOptions,
     },
     /// Undo take-over: stop berth-quota and start Kueue
+    #[command(after_help = examples::HAND_BACK)]
     HandBack(hand_over::HandOverOptions),
+    /// Print the versions of the plugin, Kubernetes and the controllers
+    #[command(after_help = examples::VERSION)]
+    Version(version::VersionOptions),
     /// Print the script that enables kubectl's shell completion for this plugin
+    #[command(after_help = examples::COMPLETION)]
     Completion,
     #[command(name = completion::COMMAND, hide = true, disable_help_flag = true)]
     Complete {
@@ -123,12 +149,16 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Topology(options) => topology::run(open().await?, &options).await,
         Command::Plan(options) => plan::run(open, &scope, &options).await,
         Command::Simulate(options) => simulate::run(&scope, &options),
+        Command::Stop(options) => steer::stop(open().await?, &scope, &options).await,
+        Command::Resume(options) => steer::resume(open().await?, &scope, &options).await,
+        Command::Set(command) => steer::set(open().await?, &scope, command).await,
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,
         Command::TakeOver { force, options } => {
             hand_over::HandOver::new(connect().await?, options).take_over(force).await
         }
         Command::HandBack(options) => hand_over::HandOver::new(connect().await?, options).hand_back().await,
+        Command::Version(options) => version::run(open, &options).await,
         Command::Completion => screen::print(completion::SCRIPT),
         Command::Complete { words } => screen::print(&completion::candidates(words)),
     }

@@ -52,6 +52,11 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// The target of a command that takes it as one argument.
+    pub(crate) fn of(object: &str) -> Self {
+        Self { object: object.into(), name: None }
+    }
+
     pub(crate) fn resolve(
         &self,
         snapshot: &Snapshot,

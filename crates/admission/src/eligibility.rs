@@ -273,7 +273,8 @@ fn charged_for_pods(
     }
 }
 
-/// A Workload's position in the queue order. As in Kueue, some evictions move it to the back.
+/// A Workload's position in the queue order. As in Kueue, some evictions move it to the back. So does a hold, or
+/// one just before each timeout would let a job whose pods are never ready keep its quota.
 pub(crate) fn ordering_key(
     record: &WorkloadRecord,
     status: &WorkloadStatus,
@@ -281,6 +282,7 @@ pub(crate) fn ordering_key(
 ) -> OrderingKey {
     let by_eviction = settings.pods_ready.is_some_and(|rules| rules.requeues_by == RequeueTimestamp::Eviction);
     let goes_to_the_back = status.is_evicted_for(EvictionReason::AdmissionCheck)
+        || status.is_evicted_for(EvictionReason::Held)
         || (by_eviction && status.is_evicted_for(EvictionReason::PodsReadyTimeout));
     OrderingKey {
         priority: Reverse(record.priority),

@@ -18,6 +18,7 @@ mod pacing;
 mod pending_demand;
 mod placement_overview;
 mod placements;
+mod queue_limits;
 mod queue_order;
 mod queue_states;
 mod queue_status;
@@ -45,6 +46,7 @@ pub use explanation::{
 pub use overview::{Overdraft, QuotaNodeOverview, ResourceOverview, overdrafts, queue_inactivity, quota_overview};
 pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use placement_overview::{ClosestDomain, PlacementOverview, RoomHolder, RoomHolderKind};
+pub use queue_limits::QueueLimits;
 pub use queue_order::{fed_cluster_queue, queue_order};
 pub use queue_states::{QueueState, QueueStates};
 pub use queue_status::metrics::{

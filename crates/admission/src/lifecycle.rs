@@ -11,6 +11,7 @@ use berth_workload::conditions::{
     ConditionType, DeactivationCause, EvictionReason, PodsReadyReason, RequeueReason, StatusReadings, UnreservedReason,
 };
 use berth_workload::draft::Draft;
+use berth_workload::hold::HOLD_ANNOTATION;
 use berth_workload::pending_reason::PendingReason;
 use jiff::{SignedDuration, Timestamp};
 
@@ -128,9 +129,10 @@ fn end_of_hold(hold: &Condition) -> Option<(RequeueReason, &'static str)> {
             (RequeueReason::BackoffFinished, "Its backoff is over")
         }
         // A job's own controller may release the quota. If it does not know the reason, it sets `Requeued=False`.
-        EvictionReason::QuotaExceeded | EvictionReason::BudgetExhausted | EvictionReason::NodeFailures => {
-            (RequeueReason::BackoffFinished, "It waits in its queue again")
-        }
+        EvictionReason::QuotaExceeded
+        | EvictionReason::BudgetExhausted
+        | EvictionReason::Held
+        | EvictionReason::NodeFailures => (RequeueReason::BackoffFinished, "It waits in its queue again"),
         EvictionReason::ClusterQueueStopped => {
             (RequeueReason::ClusterQueueRestarted, "Its ClusterQueue is no longer stopped")
         }
@@ -152,7 +154,7 @@ fn while_reserved(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timesta
     if let Some(message) = retrying_checks(&draft.status) {
         note_retry_delay(draft);
         draft.evict(EvictionReason::AdmissionCheck, "", &message);
-    } else if !draft.status.is_admitted() {
+    } else if !draft.status.is_admitted() && !draft.record.is_held {
         match &policies.queue_problem {
             Some(reason) => {
                 draft.reset_checks();
@@ -165,9 +167,19 @@ fn while_reserved(draft: &mut Draft, policies: &QueuePolicies) -> Option<Timesta
     } else if policies.cluster_stop_policy == StopPolicy::HoldAndDrain {
         draft.evict(EvictionReason::ClusterQueueStopped, "", "Its ClusterQueue is being drained");
     } else {
-        return while_admitted(draft, policies);
+        let wake_at = while_admitted(draft, policies);
+        evict_if_held(draft);
+        return wake_at;
     }
     None
+}
+
+/// Evicts a Workload that is held. A limit that it has just broken comes first, so that a hold evades none.
+fn evict_if_held(draft: &mut Draft) {
+    let is_leaving = draft.status.eviction().is_some() || draft.status.is_true(ConditionType::DeactivationTarget);
+    if draft.record.is_held && !is_leaving {
+        draft.evict(EvictionReason::Held, "", &format!("It was put on hold, with the annotation {HOLD_ANNOTATION}"));
+    }
 }
 
 /// Enforces the maximum execution time and the timeouts of `waitForPodsReady`.

@@ -21,7 +21,8 @@ pub(crate) struct Demand<'a> {
     pub cluster_queue: Option<&'a Name>,
     /// Its requests, or `None` if they are invalid.
     pub requests: Option<&'a TotalRequests>,
-    pub waiting_since: Second,
+    /// `None` while its owner holds it, which is no wait to raise an alert about.
+    pub waiting_since: Option<Second>,
 }
 
 /// Running sums over the pending Workloads, so that reporting a queue does not visit its Workloads.
@@ -41,7 +42,9 @@ pub(crate) struct PendingDemand {
 impl PendingDemand {
     /// Adds a Workload to the sums, or subtracts it.
     pub(crate) fn count(&mut self, demand: &Demand, change: CountChange, queues: &ClusterQueues) {
-        self.count_wait(demand.cluster_queue.map(|_| demand.local_queue.clone()), demand.waiting_since, change);
+        if let Some(since) = demand.waiting_since {
+            self.count_wait(demand.cluster_queue.map(|_| demand.local_queue.clone()), since, change);
+        }
         let queue = demand.cluster_queue.and_then(|name| queues.by_name.get(name));
         if let Some((queue, requests)) = queue.zip(demand.requests) {
             self.count_requests(queue, &demand.local_queue, requests, change);

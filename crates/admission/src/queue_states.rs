@@ -56,11 +56,12 @@ impl QueueState {
     fn demand(&self, workload: &Key) -> Option<Demand<'_>> {
         let (local_queue, cluster_queue, requests, waiting_since) = match self {
             Self::Queued { pending, local_queue, waiting_since, .. } => {
-                (local_queue, Some(&pending.queue), Some(&*pending.requests), *waiting_since)
+                (local_queue, Some(&pending.queue), Some(&*pending.requests), Some(*waiting_since))
             }
             Self::Inadmissible(inadmissible) => {
-                let InadmissibleWorkload { queue_names, requests, waiting_since, .. } = &**inadmissible;
-                (&queue_names.local_queue, queue_names.cluster_queue.as_ref(), requests.as_deref(), *waiting_since)
+                let InadmissibleWorkload { queue_names, requests, waiting_since, reason } = &**inadmissible;
+                let since = (*reason != Some(PendingReason::HeldByOwner)).then_some(*waiting_since);
+                (&queue_names.local_queue, queue_names.cluster_queue.as_ref(), requests.as_deref(), since)
             }
             Self::Reserving(_) | Self::Finished(_) => return None,
         };

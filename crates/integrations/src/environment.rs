@@ -37,6 +37,11 @@ impl Environment {
         self.priority_classes.store_pod_class(class)
     }
 
+    /// Whether a WorkloadPriorityClass or a PriorityClass exists.
+    pub fn has_priority_class(&self, kind: Kind, name: &str) -> bool {
+        self.priority_classes.contains(kind, name)
+    }
+
     pub fn store_flavor(&mut self, ResourceFlavor { metadata, spec, .. }: &ResourceFlavor) -> bool {
         self.topology_flavors.remove(&*metadata.name);
         self.topology_flavors.extend(spec.topology_name.as_ref().map(|_| Name::from(&*metadata.name)));

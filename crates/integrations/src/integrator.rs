@@ -144,6 +144,7 @@ impl Integrator {
             _ if record.finish.is_some() => format!("Its Workload {name} has finished"),
             _ if record.deleted_at.is_some() => format!("Its Workload {name} is being deleted"),
             (None, Some(eviction)) => format!("Its Workload {name} was evicted: {}", eviction.message),
+            (None, None) if active.is_held => format!("Its Workload {name} is held"),
             (None, None) => format!("Its Workload {name} has not been admitted"),
         })
     }

@@ -52,6 +52,10 @@ impl PriorityClasses {
         self.of_pods.insert(Name::from(&*stored.metadata.name), class) != Some(class)
     }
 
+    pub(crate) fn contains(&self, kind: Kind, name: &str) -> bool {
+        if kind == PRIORITY_CLASS { self.of_pods.contains_key(name) } else { self.of_workloads.contains_key(name) }
+    }
+
     /// Removes a class of either kind. Returns whether it was there.
     pub(crate) fn remove(&mut self, kind: Kind, name: &str) -> bool {
         match kind {

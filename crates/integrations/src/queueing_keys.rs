@@ -6,11 +6,12 @@ use berth_api::Name;
 use berth_api::kueue::QUEUE_NAME_LABEL;
 use berth_api::meta::Metadata;
 use berth_workload::features::{Feature, GATE_ANNOTATION};
+use berth_workload::hold::is_held;
 use berth_workload::pending_reason::PendingReason;
 
-pub(crate) const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
 pub(crate) const MAX_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
-pub(crate) const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+pub const PREBUILT_KEY: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 
 /// Reads them from an object's metadata. An empty value counts as absent.
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ impl<'a> QueueingKeys<'a> {
         (Feature::in_metadata(self.0).or(unsupported).map(PendingReason::Unsupported))
             .or(spec_error.or(self.max_seconds().err()).map(PendingReason::Invalid))
             .or(self.annotation(GATE_ANNOTATION).map(|by| PendingReason::Gated(by.into())))
+            .or(is_held(self.0).then_some(PendingReason::HeldByOwner))
             .map(Box::new)
     }
 }

@@ -11,6 +11,7 @@ use berth_core::ownership::ControllerRef;
 use berth_workload::conditions::FinishReason;
 use berth_workload::contract::NeededPods;
 use berth_workload::features::{Feature, inherited_annotations};
+use berth_workload::hold::is_held;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::{PodSet, PodShape};
 use berth_workload::slice::is_elastic;
@@ -139,7 +140,7 @@ pub struct ActiveJob {
     pub(crate) max_seconds: Option<i32>,
     /// The name of the Workload that its user made for it.
     pub(crate) prebuilt: Option<Arc<str>>,
-    /// Why it cannot be admitted whatever the quota: an unsupported feature, an invalid spec or an admission gate.
+    /// Why it cannot be admitted whatever the quota: an unsupported feature, an invalid spec, an admission gate or a hold.
     pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
     /// Whether an API server would take a Workload with its pod sets. If not, [`Self::inadmissible_reason`] says why.
     pub(crate) can_have_workload: bool,
@@ -149,6 +150,8 @@ pub struct ActiveJob {
     pub(crate) is_exempt: bool,
     /// Whether its controller refuses to run it as it is.
     pub(crate) is_on_hold: bool,
+    /// Whether its owner holds it.
+    pub(crate) is_held: bool,
     /// The annotations that it hands on to its Workload.
     pub(crate) inherited_annotations: Option<Box<Labels>>,
     pub pod_sets: Arc<[PodSet]>,
@@ -314,6 +317,7 @@ impl ActiveJob {
             is_uncountable,
             is_exempt: job.is_exempt,
             is_on_hold: job.is_on_hold,
+            is_held: is_held(metadata),
             inherited_annotations: inherited_annotations(metadata),
             pod_sets: pod_sets.into(),
             pod_set_source: PodSetSource::Spec,
@@ -373,9 +377,10 @@ impl ActiveJob {
     }
 
     /// Whether a granted job is to have no Workload. That includes an inadmissible job, because the program that admits
-    /// its Workload cannot see the job.
+    /// its Workload cannot see the job. A held job keeps its Workload, and with it a deactivation and the time that it has run.
     pub(crate) fn withdraws(&self) -> bool {
-        self.intent().is_some_and(|intent| intent == Intent::Withdraw || self.inadmissible_reason.is_some())
+        let is_inadmissible = self.inadmissible_reason.as_deref().is_some_and(|it| *it != PendingReason::HeldByOwner);
+        self.intent().is_some_and(|intent| intent == Intent::Withdraw || is_inadmissible)
     }
 
     /// The next step that stops it. `None` once it is stopped, and for a granted job, which stops by itself.

@@ -5,6 +5,7 @@ use berth_api::kueue::{IN_USE_FINALIZER, JOB_UID_LABEL, WORKLOAD};
 use berth_api::meta::{Kind, Labels, Revision};
 use berth_core::ownership::controller_reference;
 use berth_core::write::{Change, merge_patch, merged};
+use berth_workload::hold::HOLD_ANNOTATION;
 use berth_workload::record::{CORRECTED_ANNOTATION, WorkloadRecord};
 use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
@@ -76,6 +77,9 @@ pub(crate) fn new_workload(
     let mut empty = json!({"apiVersion": WORKLOAD.api_version, "kind": WORKLOAD.name, "metadata": metadata});
     if let Some(annotations) = &active.inherited_annotations {
         empty["metadata"]["annotations"] = json!(annotations);
+    }
+    if active.is_held {
+        empty["metadata"]["annotations"][HOLD_ANNOTATION] = json!("true");
     }
     if active.elastic.is_some() {
         mark_as_slice(&mut empty, workload_template.predecessor.as_ref());

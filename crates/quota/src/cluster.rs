@@ -1,6 +1,6 @@
 //! The state of the cluster that both engines keep.
 
-use berth_admission::{Catalog, ClusterView, Invalidation};
+use berth_admission::{Catalog, ClusterView, Invalidation, QueueLimits};
 use berth_devices::{Affected, DeviceCatalog};
 use berth_integrations::{DirtySet, JobFactsView, JobReconciler, JobSettings, JobView, ServingSets};
 use berth_workload::action::Subject;
@@ -16,13 +16,23 @@ pub(crate) struct Cluster {
     pub dirty: DirtySet,
     /// Whether the tree of queues and cohorts must be rebuilt.
     pub is_layout_stale: bool,
+    /// The limits of the queues, if they have been asked for since the layout last changed.
+    pub queue_limits: Option<QueueLimits>,
 }
 
 impl Cluster {
     pub(crate) fn new(settings: JobSettings) -> Self {
         let (mut catalog, workloads, sets, dirty): (Catalog, _, _, _) = Default::default();
         catalog.devices = DeviceCatalog::new(settings.resources.clone());
-        Self { catalog, workloads, jobs: JobReconciler::new(settings), sets, dirty, is_layout_stale: false }
+        Self {
+            catalog,
+            workloads,
+            jobs: JobReconciler::new(settings),
+            sets,
+            dirty,
+            is_layout_stale: false,
+            queue_limits: None,
+        }
     }
 
     pub(crate) fn job_view(&self) -> JobView<'_> {
@@ -46,7 +56,7 @@ impl Cluster {
         match invalidation {
             Invalidation::Namespace(namespace) => self.dirty.mark_namespace(namespace),
             Invalidation::AllWorkloads => self.dirty.mark_everything(),
-            Invalidation::Layout => self.is_layout_stale = true,
+            Invalidation::Layout => (self.is_layout_stale, self.queue_limits) = (true, None),
         }
     }
 

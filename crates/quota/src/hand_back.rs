@@ -8,6 +8,7 @@ use berth_core::lifecycle::{Phase, Work};
 use berth_core::ownership::ControllerRef;
 use berth_integrations::{JobRecord, registry};
 use berth_workload::conditions::StatusReadings;
+use berth_workload::hold::is_held;
 use berth_workload::record::{CORRECTED_ANNOTATION, TAKEN_OVER_ANNOTATION};
 use berth_workload::set_link::SetLink;
 use berth_workload::slice::is_elastic;
@@ -25,6 +26,15 @@ pub fn owner_at_risk(workload: &Workload) -> Option<(Kind, Key)> {
         [CORRECTED_ANNOTATION, TAKEN_OVER_ANNOTATION].iter().any(|key| metadata.annotations.contains_key(*key));
     let controller = ControllerRef::of(metadata).filter(|_| can_be_miscounted)?;
     Some((registry::queued_kind(&controller)?, controller.key().clone()))
+}
+
+/// The warning for a Workload that only a hold keeps from being admitted, since Kueue knows none.
+pub fn hold_warning(workload: &Workload) -> Option<String> {
+    let is_over = matches!(workload.lifecycle().phase, Phase::Finished(_)) || workload.spec.active == Some(false);
+    let Key { namespace, name } = workload.metadata.key();
+    (is_held(&workload.metadata) && !is_over).then(|| {
+        format!("Kueue would admit a job that is held: kubectl berth stop -n {namespace} workload/{name} --deactivate")
+    })
 }
 
 /// What Kueue would do to the owner that [`owner_at_risk`] has named, if anything.

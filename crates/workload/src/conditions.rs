@@ -68,6 +68,8 @@ stored_names! {
         QuotaExceeded,
         /// A reason that Kueue lacks: a Budget that is set to drain has no hours left.
         BudgetExhausted,
+        /// A reason that Kueue lacks: the job's owner has put it [on hold](crate::hold).
+        Held,
     }
 }
 

@@ -287,6 +287,7 @@ impl<'a> Draft<'a> {
                     | EvictionReason::NodeFailures
                     | EvictionReason::QuotaExceeded
                     | EvictionReason::BudgetExhausted
+                    | EvictionReason::Held
             )
         );
         // It is removed first, so that its time is that of this requeue.
@@ -404,8 +405,9 @@ impl<'a> Draft<'a> {
         if !is_stored {
             self.note_if_gate_is_cleared();
             self.set_unreserved(Some(kind), &message);
-            // A gate is somebody's wish, and nothing to warn of.
-            let event = if kind == PendingKind::AdmissionGated { Event::normal } else { Event::warning };
+            // A gate or a hold is somebody's wish, and nothing to warn of.
+            let is_wanted = matches!(reason, PendingReason::Gated(_) | PendingReason::HeldByOwner);
+            let event = if is_wanted { Event::normal } else { Event::warning };
             self.effects.events.push(event(self.record.reference(), kind.unreserved_reason().name(), message));
         }
     }

@@ -10,6 +10,7 @@ pub mod conditions;
 pub mod contract;
 pub mod draft;
 pub mod features;
+pub mod hold;
 pub mod interner;
 pub mod limits;
 pub mod pending_reason;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::conditions::UnreservedReason;
 use crate::features::{Feature, GATE_ANNOTATION};
+use crate::hold::HOLD_ANNOTATION;
 
 /// Why a Workload is pending, with the details. It is shown as the message of `QuotaReserved=False`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,6 +63,8 @@ pub enum PendingReason {
     Held(String),
     #[error("Held: {0}")]
     CheckRetry(String),
+    #[error("Held: it is kept out of its queue until the annotation {annotation} is removed", annotation = HOLD_ANNOTATION)]
+    HeldByOwner,
     #[error("Job not visible: berth-quota cannot list {0}, and admits none of them until it can")]
     JobKindUnlisted(String),
     #[error("Deactivated: set spec.active to true to queue it again")]
@@ -149,7 +152,7 @@ impl PendingReason {
             Self::DevicesUnlisted(_) => PendingKind::DevicesNotVisible,
             Self::Gated(_) => PendingKind::AdmissionGated,
             Self::BackingOff(_) => PendingKind::BackingOff,
-            Self::Held(_) | Self::CheckRetry(_) => PendingKind::Held,
+            Self::Held(_) | Self::CheckRetry(_) | Self::HeldByOwner => PendingKind::Held,
             Self::JobKindUnlisted(_) => PendingKind::JobNotVisible,
             Self::Deactivated => PendingKind::Deactivated,
         }

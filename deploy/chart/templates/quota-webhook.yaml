@@ -115,6 +115,20 @@ webhooks:
           {{ include "berth.changesKey" (list "podset" "workload" "workload-slice-name") }}))
   {{- include "berth.setWebhook" (dict "root" $ "path" "/validate" "objects" $jobs) | trim | nindent 2 }}
   {{- include "berth.closedNamespacesWebhook" . | nindent 2 }}
+  {{- if .Values.job.enabled }}
+  # This only warns, as of a queue that does not exist, so an outage blocks nothing.
+  - name: volcano-jobs.quota.berth.dev
+    {{- include "berth.webhookFields" (dict "root" $ "path" "/warn") | replace "failurePolicy: Fail" "failurePolicy: Ignore" | nindent 4 }}
+    timeoutSeconds: 2
+    objectSelector: {{ toJson $labelled }}
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs]}
+    matchConditions:
+      - name: is-new-or-changes-how-it-is-queued
+        expression: >-
+          oldObject == null || object.?spec != oldObject.?spec ||
+          {{ include "berth.changesKey" (list "queue-name" "priority-class") }}
+  {{- end }}
   {{- if include "berth.hasVisibility" . }}
   # This lets berth-quota register the visibility API only if the API server can reach it. The APIServices take their port
   # and caBundle from here.

@@ -241,3 +241,20 @@ fn placed_tasks_go_where_their_ranks_say_and_a_pod_for_a_replaced_node_is_made_a
     assert!(run.job.get()?["status"]["retryCount"].as_u64().is_none_or(|retries| retries == 0));
     Ok(())
 }
+
+#[test]
+fn a_held_job_gives_up_its_quota_and_keeps_its_workload() -> Result<()> {
+    let team = Queued::new("job-hold")?;
+    let run = team.run("held", &[("w", 1)], json!({}))?;
+    run.await_running(1, 0)?;
+    let workload = team.workload(&run)?;
+    let before = uid(&workload)?;
+    run.job.patch(json!({"metadata": {"annotations": {"berth.dev/hold": "true"}}}))?;
+    workload.wait("it to be held", |it| condition(it, "berth.dev/PendingReason")["reason"] == "Held")?;
+    assert!(run.pods()?.is_empty());
+    run.job.patch(json!({"metadata": {"annotations": {"berth.dev/hold": null}}}))?;
+    workload.wait("it to be admitted again", |it| is_true(it, "Admitted"))?;
+    run.await_running(1, 0)?;
+    assert_eq!(uid(&workload)?, before);
+    Ok(())
+}

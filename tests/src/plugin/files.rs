@@ -44,6 +44,20 @@ fn a_file_gives_the_same_plan_however_it_was_saved() -> Result<()> {
 }
 
 #[test]
+fn directories_of_directories_are_read_on_request() -> Result<()> {
+    let top = tempfile::tempdir()?;
+    let inner = top.path().join("teams/research.yaml");
+    std::fs::create_dir_all(&inner)?;
+    std::fs::write(inner.join("all.yaml"), example()?)?;
+    std::fs::write(inner.join("README.md"), "# Research")?;
+    std::os::unix::fs::symlink(top.path(), inner.join("circle"))?;
+    let arguments = ["plan", "--offline", "-f", &top.path().to_string_lossy(), "-R"];
+    assert_eq!(run("nowhere".as_ref(), &arguments, "")?, plan(example()?)?);
+    assert_refused(run("nowhere".as_ref(), &arguments[..4], ""), "give -R");
+    Ok(())
+}
+
+#[test]
 fn a_mistake_is_reported_with_its_file_document_and_field() -> Result<()> {
     let queue = "standard input, document 3 (ClusterQueue research): spec.";
     let job = "standard input, document 5 (Job train-): ";

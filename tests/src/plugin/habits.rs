@@ -38,6 +38,9 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
         ("get js,jobs.batch -n team", "a c"),
         ("get -A -l app=x", "a"),
         ("get job/b --context testbed", "b"),
+        ("get -A --sort-by .metadata.name", "a b c"),
+        ("get -A --state failed,succeeded", "c"),
+        ("get --as bob --as-uid 7 --as-group staff --as-group system:masters --request-timeout 0", "b"),
     ] {
         let listing = ask(&kubeconfig, &arguments.split(' ').collect::<Vec<_>>())?;
         assert_eq!(each(&listing["items"], "name").join(" "), expected, "{arguments}");
@@ -51,6 +54,11 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
         ("why job/a", "no Event about it"),
         ("why job/a,b", "expected a name"),
         ("get --context other", "other"),
+        ("get --as bob", "forbidden"),
+        ("get --as-group staff", "need --as"),
+        ("get --sort-by .nmae", "no row has the field .nmae"),
+        ("get -o jsonpath={.items", "not closed"),
+        ("why js/c -n team -o name", "use -o jsonpath"),
         ("get --kubeconfig /none", "no usable kubeconfig"),
     ] {
         assert_refused(run(&kubeconfig, &arguments.split(' ').collect::<Vec<_>>(), ""), words);
@@ -62,6 +70,15 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
         assert!(text.chars().all(|it| it == '\n' || !it.is_control()), "{text:?}");
     }
     assert_eq!(ask(&kubeconfig, &["tree", "js/c", "-n", "team"])?["message"], failed["message"]);
+
+    let print = |arguments: &str| run(&kubeconfig, &arguments.split(' ').collect::<Vec<_>>(), "");
+    for format in ["name", r#"jsonpath={range .items[*]}{.kind}{"\t"}{.metadata.name}{"\n"}{end}"#] {
+        let arguments = ["get", "jobs,jobsets", "-n", "team", "-o", format];
+        assert_eq!(run(&kubeconfig, &arguments, "")?, cluster.run("kubectl", &arguments)?);
+    }
+    assert!(print("get --no-headers")?.starts_with("job/b "));
+    assert!(print("version -o jsonpath={.kubernetes}")?.starts_with("v1."));
+    assert!(print("version --as bob")?.contains("Controllers    unknown"));
 
     let (reader, writer) = std::io::pipe()?;
     drop(reader);
@@ -98,6 +115,7 @@ fn it_selects_prints_and_fails_as_kubectl_does() -> Result<()> {
     let mut waiting = Running(plugin(&slow, &["why", "js/d", "-n", "team"])?.spawn()?);
     let mut told = BufReader::new(waiting.0.stderr.take().context("no output")?).lines();
     assert!(told.next().context("it has ended")??.starts_with("Reading: "));
+    assert_refused(run(&slow, &["get", "js", "-n", "team", "--request-timeout=2s"], ""), "no answer within 2s");
     proxy.set(Faults::default());
     assert!(waiting.0.wait()?.success());
     Ok(())
@@ -112,7 +130,7 @@ fn kubectl_completes_it() -> Result<()> {
     std::fs::write(&script, run("nowhere".as_ref(), &["completion"], "")?)?;
     std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755))?;
     let path = std::env::join_paths([directory.path().to_owned(), built("")?, built("programs")?])?;
-    for (words, expected) in [("w", "why"), ("why vc", "vcjob"), ("plan --off", "--offline"), ("get -o j", "json")] {
+    for (words, expected) in [("w", "why"), ("why vc", "vcjob"), ("plan --off", "--offline"), ("get -o y", "yaml")] {
         // Another test's child may still hold the script open, and then it cannot be run.
         wait_until(words, || {
             let mut kubectl = Command::new(program("kubectl")?);

@@ -20,6 +20,7 @@ mod process;
 mod provisioning;
 mod pytorch_job;
 mod serving_sets;
+mod steering;
 pub(crate) mod third_party_webhook;
 mod topology;
 mod versions;

@@ -1,6 +1,7 @@
 //! Answers AdmissionReviews and ConversionReviews.
 
 mod default_queues;
+mod warnings;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,7 +10,7 @@ use berth_api::meta::{Key, Kind, KindInfo};
 use berth_api::review::{AdmissionRequest, ConversionRequest, Review, UserInfo};
 use berth_integrations::{JobSettings, Question, WebhookContext, WebhookDecision, WebhookRequest};
 use berth_runtime::registry;
-use berth_runtime::{ApiError, Client, Setup, StandDownState, Webhook};
+use berth_runtime::{ApiError, Client, Mailbox, Setup, StandDownState, Webhook};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use prometheus::IntCounterVec;
@@ -18,6 +19,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::closed_namespaces::{self, ClosedNamespaces};
+use crate::message::Message;
 
 /// The limit on the total size of the objects that one ConversionReview returns.
 const MOST_CONVERTED_BYTES: usize = 32 << 20;
@@ -32,6 +34,7 @@ type Rule = fn(&WebhookRequest, &WebhookContext) -> Result<WebhookDecision, Ques
 pub(crate) struct WebhookHandler {
     settings: JobSettings,
     client: Client,
+    mailbox: Mailbox<Message>,
     stand_down_state: StandDownState,
     /// The user that this process authenticates as, which is asked of the API server at the first review.
     own_user: OnceCell<String>,
@@ -46,6 +49,8 @@ impl Webhook for WebhookHandler {
             "/validate" => {
                 Some(Box::pin(self.review(body, |webhook_request, context| webhook_request.validate(context))))
             }
+            // It is for a kind of which the webhook denies nothing, and so gives only the warnings.
+            "/warn" => Some(Box::pin(self.review(body, |_, _| Ok(WebhookDecision::ALLOW)))),
             closed_namespaces::PATH => Some(Box::pin(async move {
                 let request = request(&body)?;
                 Ok(self.closed_namespaces.review(&request, &self.reviews).await)
@@ -66,11 +71,12 @@ fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
 }
 
 impl WebhookHandler {
-    pub(crate) fn new<M: Send + 'static>(setup: &Setup<M>, settings: JobSettings) -> prometheus::Result<Self> {
+    pub(crate) fn new(setup: &Setup<Message>, settings: JobSettings) -> prometheus::Result<Self> {
         Ok(Self {
             closed_namespaces: ClosedNamespaces::new(setup.client(), settings.resources.clone()),
             settings,
             client: setup.client(),
+            mailbox: setup.mailbox(),
             stand_down_state: setup.stand_down_state(),
             own_user: OnceCell::new(),
             reviews: registry::counters(
@@ -115,7 +121,13 @@ impl WebhookHandler {
         };
         loop {
             match rule(&webhook_request, &context) {
-                Ok(decision) => return Ok(decision),
+                Ok(WebhookDecision::Allow { patch, mut warnings }) => {
+                    if let Some(submission) = webhook_request.submission(&context) {
+                        warnings.extend(warnings::about(submission, &self.mailbox, &self.client).await);
+                    }
+                    return Ok(WebhookDecision::Allow { patch, warnings });
+                }
+                Ok(denial) => return Ok(denial),
                 Err(Question::Object(kind, key)) => {
                     let object = self.client.get(kind, &key).await?;
                     context.objects.insert((kind, key), object);

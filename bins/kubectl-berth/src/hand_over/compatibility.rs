@@ -15,7 +15,9 @@ use berth_core::json::items;
 use berth_core::write::Outcome;
 use berth_integrations::ManagedPod;
 use berth_integrations::registry::GATED_KINDS;
-use berth_quota_rules::{Settings, UnsupportedUse, hand_back_warning, owner_at_risk, unsupported_gated_use};
+use berth_quota_rules::{
+    Settings, UnsupportedUse, hand_back_warning, hold_warning, owner_at_risk, unsupported_gated_use,
+};
 use berth_runtime::Client;
 
 use super::steps::ClusterObject;
@@ -55,12 +57,13 @@ pub(super) async fn unsupported_uses(client: &Client, settings: &Settings) -> Re
 /// A warning for each running job or set that Kueue would disturb.
 pub(super) async fn hand_back_warnings(client: &Client) -> Result<Vec<String>> {
     let mut by_kind = BTreeMap::<Kind, BTreeMap<Key, Workload>>::new();
+    let mut all = Vec::new();
     for workload in list_in_either_version::<Workload>(client, WORKLOAD).await? {
+        all.extend(hold_warning(&workload));
         if let Some((kind, key)) = owner_at_risk(&workload) {
             by_kind.entry(kind).or_default().insert(key, workload);
         }
     }
-    let mut all = Vec::new();
     for (kind, workloads) in by_kind {
         let owners: Vec<Document> =
             client.list(kind, "").await.with_context(|| format!("cannot list {}", kind.plural))?;

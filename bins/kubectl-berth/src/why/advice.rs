@@ -2,6 +2,7 @@
 
 use berth_api::frameworks::{DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET};
 use berth_api::kueue::QUEUE_NAME_LABEL;
+use berth_workload::hold::HOLD_ANNOTATION;
 
 use super::{Circumstance, Explanation, HigherClass};
 
@@ -71,6 +72,9 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         }
         "AwaitingChecks" => {
             &["Wait for the checks. If one does not pass, see its controller: kubectl get admissionchecks -o yaml"]
+        }
+        "Held" | "Evicted" if explanation.message.contains(HOLD_ANNOTATION) => {
+            &[&format!("To let it queue again: kubectl berth resume {own}")]
         }
         "AdmissionGated" | "Held" => &["Check the controller that the message names"],
         "AwaitingPreemption" | "AwaitingOthersPods" | "BackingOff" => &["Wait: it will continue without your help"],

@@ -71,6 +71,7 @@ impl Explainer<'_> {
                 }
                 (_, Some(subject)) => {
                     let (reason, message) = self.explain_work(&subject, &mut explanation);
+                    let message = super::priority_class::noted(message, &subject, self.snapshot);
                     let outside = self.outside_quota(&subject, &mut explanation);
                     (reason, if let Some(words) = outside { sentences([&message, &words]) } else { message })
                 }

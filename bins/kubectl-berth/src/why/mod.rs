@@ -4,6 +4,7 @@ mod advice;
 mod cron_job;
 mod explain;
 mod pod_groups;
+mod priority_class;
 mod queue;
 mod render;
 mod subject;

@@ -93,7 +93,7 @@ impl<'a> Outlook<'a> {
             let limit = self.limit(kind, queue, it);
             match kind {
                 PendingKind::ShortOfQuota => format!("{} more than is free", quantity(&it.resource, amount - limit)),
-                _ => format!("but the queue can have at most {}", quantity(&it.resource, limit)),
+                _ => describe_limit(it, limit),
             }
         });
         match kind {
@@ -104,6 +104,17 @@ impl<'a> Outlook<'a> {
             _ => PendingReason::NeverFits(message),
         }
     }
+}
+
+/// Why a Workload would not fit even with all the quota that its queue can own and borrow. `None` if it would.
+pub(crate) fn never_fits(requests: &TotalRequests, queue: &ClusterQueue, tree: &QuotaTree) -> Option<PendingReason> {
+    let limit = |flavor_resource: &FlavorResource| tree.potential_available(queue.node, flavor_resource);
+    let failure = assign_flavors(&requests.at_its_smallest(), queue, &mut WithinLimit { limit, nodes: None }).err()?;
+    Some(PendingReason::NeverFits(describe(failure, &[], queue, |it, _| describe_limit(it, limit(it)))))
+}
+
+fn describe_limit(flavor_resource: &FlavorResource, limit: Amount) -> String {
+    format!("but the queue can have at most {}", quantity(&flavor_resource.resource, limit))
 }
 
 /// The amounts that a Workload needs at its minimum pod counts and that are not available: one for each flavor that the

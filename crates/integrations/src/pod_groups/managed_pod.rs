@@ -15,6 +15,7 @@ use berth_core::conditions;
 use berth_core::lifecycle::{FinishOutcome, Phase, pod_phase};
 use berth_core::selector::is_subdomain;
 use berth_workload::features::inherited_annotations;
+use berth_workload::hold::is_held;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::pod_sets::{PodSet, PodShape};
 use berth_workload::record::WorkloadRecord;
@@ -51,6 +52,7 @@ pub struct ManagedPod {
     pub(crate) max_seconds: Option<i32>,
     /// Whether somebody else makes its Workload.
     pub(crate) is_prebuilt: bool,
+    pub(crate) is_held: bool,
     pub(crate) inadmissible_reason: Option<Box<PendingReason>>,
     /// The annotations that it hands on to its Workload.
     pub(crate) inherited_annotations: Option<Box<Labels>>,
@@ -163,6 +165,7 @@ impl ManagedPod {
             pod_priority_class: template.ok().and_then(|it| it.spec.priority_class_name).filter(|it| !it.is_empty()),
             max_seconds: keys.max_seconds().unwrap_or_default(),
             is_prebuilt,
+            is_held: is_held(metadata),
             inadmissible_reason: keys.inadmissible_reason(None, spec_error.or(topology_error)),
             inherited_annotations: inherited_annotations(metadata),
             group_settings: settings,

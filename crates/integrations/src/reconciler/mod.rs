@@ -6,6 +6,7 @@
 mod changes;
 mod children;
 pub(crate) mod facts;
+mod hold;
 mod pending_writes;
 pub(crate) mod pod_group;
 mod reclaim;

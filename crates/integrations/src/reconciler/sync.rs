@@ -10,6 +10,7 @@ use berth_workload::contract::StartClearance;
 use berth_workload::draft::Draft;
 use jiff::Timestamp;
 
+use super::hold;
 use super::reclaim::reclaim;
 use super::release::{Release, stopped_job_charged_until};
 use super::slices::current::CurrentSlice;
@@ -44,6 +45,9 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
         None => active.is_stopping.then_some("An earlier stop of the job had not been completed"),
     };
     if let Some(step) = why_stop.and_then(|why| stop_step(job, Some(record), why)) {
+        return step;
+    }
+    if let Some(step) = hold::step(workload, active.is_held).filter(|_| record.deleted_at.is_none()) {
         return step;
     }
     if record.deleted_at.is_some() || eviction.is_some() {

@@ -129,6 +129,10 @@ impl<'a> JobView<'a> {
         self.pods_of(workload) != PodSummary::default()
     }
 
+    pub fn environment(self) -> &'a Environment {
+        self.environment
+    }
+
     pub(crate) fn is_listed(self, kind: Kind) -> bool {
         !self.unlisted_kinds.contains(&kind)
     }

@@ -36,6 +36,7 @@ use self::layout::GroupId;
 pub use self::pod::SetPod;
 use self::reconciler::GroupReconciler;
 pub use self::record::SetRecord;
+pub(crate) use self::record::pod_sets_of_group;
 pub use self::ungated_deployments::UngatedDeployment;
 use self::ungated_deployments::UngatedDeployments;
 use crate::reconciler::view::JobView;

@@ -103,6 +103,11 @@ impl SetRecord {
     }
 }
 
+/// The pod sets of one group of a set, and their PriorityClass. `None` if the set cannot be read.
+pub(crate) fn pod_sets_of_group(kind: Kind, set: &Document) -> Option<(Arc<[PodSet]>, Option<Name>)> {
+    SetSpec::read(kind, set).ok().map(|spec| (spec.pod_sets, spec.pod_priority_class))
+}
+
 impl SetSpec {
     pub(super) fn read(kind: Kind, set: &Document) -> Result<Self, String> {
         let replicas = set.get(".spec.replicas")?.unwrap_or(1);

@@ -16,6 +16,7 @@ mod pods;
 mod request;
 mod role_hash;
 mod second_cluster;
+mod submission;
 mod train_jobs;
 mod wrapped_jobs;
 
@@ -30,6 +31,7 @@ pub use self::context::{Question, WebhookContext};
 pub use self::decision::WebhookDecision;
 pub use self::default_queue::webhooks_for_default_queues;
 pub use self::request::WebhookRequest;
+pub use self::submission::Submission;
 use crate::registry;
 use crate::review::{Edits, Review};
 use crate::serving_sets::webhook as serving_sets;

@@ -22,6 +22,7 @@ pub use self::group_owners::GroupOwners;
 use self::status_text::StatusText;
 use crate::conditions::{ConditionType, EvictionReason, StatusReadings};
 use crate::features::{Feature, GATE_ANNOTATION, inherited_annotations};
+use crate::hold::is_held;
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::pod_sets::{PodSet, PodShape};
 use crate::requests::{RequestDefaults, on_node};
@@ -73,13 +74,15 @@ pub struct WorkloadRecord {
     /// The value of [`TAKEN_OVER_ANNOTATION`], if it has one.
     pub taken_over: Option<Box<Name>>,
     pub is_active: bool,
+    /// Whether it has the annotation of [a hold](crate::hold).
+    pub is_held: bool,
     /// Its `spec.maximumExecutionTimeSeconds`.
     pub max_seconds: Option<i32>,
     /// Its pod sets. They are dropped once it has finished.
     pub pod_sets: Arc<[PodSet]>,
     /// The stored `topologyRequest` of each pod set that has a topology assignment. It names the labels that rank pods.
     pub placed_requests: Box<[(Name, PodSetTopologyRequest)]>,
-    /// Why it cannot be admitted whatever the quota: an unsupported feature, or an admission gate.
+    /// Why it cannot be admitted whatever the quota: an unsupported feature, an admission gate or a hold.
     pub inadmissible_reason: Option<Box<PendingReason>>,
     /// Whether it has a reservation and has not finished.
     pub is_reserved: bool,
@@ -173,6 +176,7 @@ impl From<Workload> for WorkloadRecord {
         record.inadmissible_reason = unsupported
             .map(PendingReason::Unsupported)
             .or(gate.map(|by| PendingReason::Gated(by.as_str().into())))
+            .or(record.is_held.then_some(PendingReason::HeldByOwner))
             .map(Box::new);
         let assignments = || status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
         let is_placed = |name: &Name| assignments().any(|it| it.name == *name && it.topology_assignment.is_some());
@@ -213,6 +217,7 @@ impl WorkloadRecord {
             is_corrected: metadata.annotations.contains_key(CORRECTED_ANNOTATION),
             taken_over: metadata.annotations.get(TAKEN_OVER_ANNOTATION).map(|text| Box::new(text.as_str().into())),
             is_active: true,
+            is_held: is_held(metadata),
             max_seconds: None,
             pod_sets: Arc::default(),
             placed_requests: Box::default(),

@@ -29,6 +29,7 @@ use crate::pod_groups::managed_pod::PodState;
 use crate::pod_groups::role::{Role, is_stranger};
 use crate::pod_groups::writes::PodGroupWrite;
 use crate::pods::TERMINATION_PATIENCE;
+use crate::reconciler::hold;
 use crate::reconciler::reclaim::reclaim;
 use crate::reconciler::release::{Release, lingering_pods};
 use crate::reconciler::view::Owner;
@@ -147,6 +148,7 @@ impl<'a> PodGroupSteps<'a> {
         let roles: Vec<_> =
             record.pod_sets.iter().map(|set| Role::new(set, record, &status, self.group, defaults)).collect();
         let step = (self.stop_unless_admitted(&mut writes, &status))
+            .or_else(|| hold::group_step(self.release.workload, self.group, self.now))
             .or_else(|| self.tend_members(&mut writes, &roles))
             .or_else(|| {
                 reclaim(self.release.workload, &status, self.group.needed_pods()).filter(|_| record.set_link.is_none())
