@@ -35,6 +35,9 @@ pub(super) fn sync_step(release: Release, job: UnfinishedJob, mut draft: Draft) 
     if active.is_on_hold && record.deleted_at.is_none() && eviction.is_none() {
         return hold_step(release, job, draft);
     }
+    if view.outlives_deletion(job, record) {
+        return Step::IDLE;
+    }
 
     // 1. A job that may not run is stopped, and its quota is released once its pods have ended.
     let why_stop = match &eviction {

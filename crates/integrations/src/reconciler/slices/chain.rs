@@ -87,7 +87,13 @@ impl<'a> JobView<'a> {
         };
         let next = self.successors(current).filter(is_of_use);
         let next = next.min_by_key(|it| (!it.is_reserved, it.created_at, &it.revision.key))?;
-        (may_grow(job, current) && fits(current)).then_some(next)
+        let may_replace = may_grow(job, current) || (runs_under(job, current) && is_ready_to_replace(next, current));
+        (may_replace && fits(current)).then_some(next)
+    }
+
+    /// Whether a job's current slice has been deleted too late to matter, since the next is ready to take its place.
+    pub(in crate::reconciler) fn outlives_deletion(self, job: UnfinishedJob<'a>, current: &WorkloadRecord) -> bool {
+        current.deleted_at.is_some() && self.next_slice(job, current).is_some()
     }
 
     /// How many pods a job can use at once of one of its current slice's pod sets.
@@ -125,12 +131,15 @@ impl<'a> JobView<'a> {
 }
 
 /// Whether a job runs under its current slice, and nothing is about to stop it.
-pub(super) fn may_grow(UnfinishedJob { active, .. }: UnfinishedJob, current: &WorkloadRecord) -> bool {
+pub(super) fn may_grow(job: UnfinishedJob, current: &WorkloadRecord) -> bool {
+    runs_under(job, current) && current.deleted_at.is_none()
+}
+
+/// Whether a job runs under its current slice, and nothing but a deletion of the slice is about to stop it.
+fn runs_under(UnfinishedJob { active, .. }: UnfinishedJob, current: &WorkloadRecord) -> bool {
     let status = current.status();
-    let is_leaving = status.eviction().is_some()
-        || status.is_true(ConditionType::DeactivationTarget)
-        || !current.is_active
-        || current.deleted_at.is_some();
+    let is_leaving =
+        status.eviction().is_some() || status.is_true(ConditionType::DeactivationTarget) || !current.is_active;
     let runs = active.deleted_at.is_none() && !active.is_on_hold && !active.is_suspended;
     active.is_resizable() && runs && status.is_admitted() && !is_leaving
 }

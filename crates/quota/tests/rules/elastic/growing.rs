@@ -234,6 +234,40 @@ fn a_job_whose_current_slice_is_deleted_starts_a_new_chain() {
     assert!(was_stopped(&world) && replaces(slices(&world, "a")[1]).is_none() && ungated(&world).len() == 3);
 }
 
+/// A job whose slice for 3 pods is admitted, and whose slice for 2 has been deleted before it could be finished.
+fn deleted_while_being_replaced() -> World {
+    let mut world = running("9", 2);
+    set_size(&mut world, "a", 3);
+    act_as_controllers(&mut world);
+    let admission = intercept(&mut world, "admit");
+    carry_out(&mut world, admission);
+    world.change(WORKLOAD, &slice_name(&world, "a", 0), json!({"metadata": {"deletionTimestamp": world.time(0)}}));
+    world
+}
+
+#[test]
+fn a_job_runs_on_if_its_slice_is_deleted_once_the_next_is_admitted() {
+    let mut world = deleted_while_being_replaced();
+    play(&mut world);
+    assert_eq!((history(&world, "a"), was_stopped(&world)), ("[3] Admitted".into(), false));
+    assert_eq!((ungated(&world).len(), world.reserved()), (3, &json!("3")));
+}
+
+#[test]
+fn a_job_is_stopped_if_its_slice_is_deleted_and_the_next_is_taken_back() {
+    let mut world = deleted_while_being_replaced();
+    world.change(WORKLOAD, &slice_name(&world, "a", 1), json!({"spec": {"active": false}}));
+    play(&mut world);
+    assert!(was_stopped(&world));
+}
+
+#[test]
+fn a_job_is_stopped_if_its_slice_is_deleted_while_the_next_awaits_a_check() {
+    let mut world = awaiting_check();
+    world.delete(WORKLOAD, &slice_name(&world, "a", 0));
+    assert!(was_stopped(&world));
+}
+
 #[test]
 fn a_waiting_slice_that_is_deleted_is_made_again() {
     let mut world = running("2", 2);
