@@ -8,13 +8,19 @@ use crate::action::{Sample, Transition};
 use crate::conditions::StatusReadings;
 use crate::record::WorkloadRecord;
 
-/// The sample for a Workload that has finished with quota between two versions, or has given it up after an eviction.
-pub fn observed_sample(earlier: &WorkloadRecord, later: &WorkloadRecord, now: Timestamp) -> Option<Sample> {
+/// The sample for a Workload that has finished between two versions, or has given up its quota after an eviction. One that
+/// finishes without quota counts in `queued_in`, the ClusterQueue of its LocalQueue.
+pub fn observed_sample(
+    earlier: &WorkloadRecord,
+    later: &WorkloadRecord,
+    queued_in: Option<&Name>,
+    now: Timestamp,
+) -> Option<Sample> {
     if !earlier.is_same_object(later) || earlier.finish.is_some() {
         return None;
     }
     let (cluster_queue, transition) = match &later.finish {
-        Some(finish) => (finish.queue.clone()?, Transition::Finished),
+        Some(finish) => (finish.queue.as_ref().or(queued_in)?.clone(), Transition::Finished),
         None if earlier.is_reserved && !later.is_reserved => {
             let status = later.status();
             let eviction = status.eviction()?;

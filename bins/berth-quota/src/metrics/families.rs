@@ -41,7 +41,7 @@ const PER_QUEUE_FAMILIES: &[Row] = &[
     ("finished_workloads", Gauge, &[], "Finished Workloads that still exist."),
     ("quota_reserved_workloads_total", Counter, CLASS_LABELS, "Quota reservations that were stored."),
     ("admitted_workloads_total", Counter, CLASS_LABELS, "Admissions of Workloads."),
-    ("finished_workloads_total", Counter, CLASS_LABELS, "Workloads that berth marked as finished."),
+    ("finished_workloads_total", Counter, CLASS_LABELS, "Workloads that have finished."),
     ("evicted_workloads_total", Counter, EVICTION_LABELS, "Evictions of Workloads."),
     ("quota_reserved_wait_time_seconds", Waits(14), CLASS_LABELS, "Time from being queued to having quota."),
     ("admission_wait_time_seconds", Waits(16), CLASS_LABELS, "Time from being queued to being admitted."),

@@ -361,7 +361,8 @@ impl Engine for Admitter {
                     self.admission.observe_workload(&earlier, later);
                     if self.is_in_term {
                         let now = to_timestamp(self.metering.meter.now());
-                        self.observations.samples.extend(observed_sample(&earlier, later, now));
+                        let queued_in = self.cluster.catalog.cluster_queue_of(&later.local_queue());
+                        self.observations.samples.extend(observed_sample(&earlier, later, queued_in, now));
                     }
                 }
             }

@@ -222,6 +222,19 @@ fn a_finish_or_a_release_counts_once_whoever_writes_it() {
 }
 
 #[test]
+fn a_workload_that_finishes_while_it_waits_counts_in_the_queues_in_which_it_waited() {
+    let mut world = full_queue();
+    world.restart();
+    world.add(workload("waiting", "1"));
+    world.mark("waiting", world.true_condition("Finished", "Failed"));
+    world.deliver();
+    let samples = world.engine.take_observations().samples;
+    let counted: Vec<_> =
+        samples.iter().map(|it| (&*it.cluster_queue, &*it.local_queue.name, &it.transition)).collect();
+    assert_eq!(counted, [("main", "main", &Transition::Finished)]);
+}
+
+#[test]
 fn pending_requests_are_reported_while_a_flavor_is_missing() {
     let mut world = full_queue();
     let queue = objects::cluster_queue("main", &[("a", "1"), ("absent", "1")]);
