@@ -28,7 +28,9 @@ fn of_two_replicas_one_writes() -> Result<()> {
     let job_sets: Result<Vec<_>> =
         (0..10).map(|index| scope.finished_job_set(&format!("done-{index}"), 0, 5)).collect();
     job_sets?.iter().try_for_each(|job_set| job_set.wait_gone())?;
-    assert_eq!(leader.writes()?.len(), 10);
+    wait_until("an Event for each delete", || Ok(leader.writes()?.len() >= 20))?;
+    let deletes = leader.writes()?.iter().filter(|write| write.verb == "delete").count();
+    assert_eq!((deletes, leader.writes()?.len()), (10, 20));
     let asked = standby.requests()?;
     assert!(asked.iter().any(|request| request.resource == "leases"));
     assert!(asked.iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())), "{asked:?}");

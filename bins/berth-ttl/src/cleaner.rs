@@ -13,7 +13,7 @@ use berth_runtime::{ApiError, Controller, Rank, ScopeFlags, ServerClock, Setup, 
 use berth_ttl_rules::{Action, Clock, Deletion, Engine, Settings};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::metrics::{Metrics, rule_name};
+use crate::metrics::{Metrics, outcome_name, rule_name};
 use crate::sources::{Sources, WatchEvent, WatchId};
 
 /// How often the API server's time is read while the two clocks disagree.
@@ -36,6 +36,7 @@ pub(crate) struct Cleaner {
     metrics: Metrics,
     propagation: Propagation,
     dry_run: bool,
+    has_deletion_events: bool,
     server_clock: ServerClock,
     /// When to read the API server's time again. Set only while deletion is held for clock skew.
     recheck_clock_at: Option<Timestamp>,
@@ -47,6 +48,7 @@ impl Cleaner {
         scope: &ScopeFlags,
         settings: Settings,
         propagation: Propagation,
+        has_deletion_events: bool,
     ) -> prometheus::Result<Self> {
         let mut engine = Engine::new(settings);
         Ok(Self {
@@ -55,6 +57,7 @@ impl Cleaner {
             metrics: Metrics::register()?,
             propagation,
             dry_run: scope.dry_run,
+            has_deletion_events,
             server_clock: setup.server_clock(),
             recheck_clock_at: None,
         })
@@ -89,6 +92,7 @@ impl Cleaner {
             Action::Delete(deletion) => {
                 let (kind, target) = (deletion.kind, deletion.target.clone());
                 let write = Write { kind, target, change: Change::Delete(self.propagation) };
+                let has_event = self.has_deletion_events;
                 writer.submit_for(Rank::Decision, &write.target.key.namespace.clone(), |api| async move {
                     // A policy also depends on the namespace's labels and on other objects, which the delete's
                     // preconditions do not cover.
@@ -98,6 +102,9 @@ impl Cleaner {
                     let result = api.write(write).await;
                     if result.is_ok() {
                         api.count("delete", kind);
+                        if has_event {
+                            api.emit_event(deletion.event());
+                        }
                     }
                     Message::Deleted(deletion, result)
                 });
@@ -127,9 +134,20 @@ impl Cleaner {
     }
 }
 
-fn log(Deletion { kind, target, rule, policy, due_at, .. }: &Deletion, what: &str) {
+fn log(Deletion { kind, target, outcome, finished_at, run_seconds, rule, policy, due_at }: &Deletion, what: &str) {
     let (rule, policy) = (rule_name(*rule), policy.as_deref());
-    tracing::info!(group = kind.group(), kind = kind.name, object = %target.key, rule, policy, %due_at, "{what}");
+    tracing::info!(
+        group = kind.group(),
+        kind = kind.name,
+        object = %target.key,
+        rule,
+        policy,
+        %due_at,
+        outcome = outcome_name(*outcome),
+        finished_at = finished_at.map(tracing::field::display),
+        run_seconds,
+        "{what}"
+    );
 }
 
 impl Controller for Cleaner {

@@ -29,6 +29,10 @@ struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     stuck_after: Duration,
 
+    /// Give each deleted object an Event with its outcome and run time, which costs one more write
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set)]
+    deletion_events: bool,
+
     /// Kinds never to watch or delete, such as pods,rayjobs.ray.io
     #[arg(long, value_name = "RESOURCE.GROUP", value_delimiter = ',', value_parser = parse_resource)]
     ignore_kinds: Vec<String>,
@@ -65,6 +69,6 @@ fn main() -> ExitCode {
             dry_run: flags.scope.dry_run,
             ignored: flags.ignore_kinds.iter().cloned().collect(),
         };
-        Ok(cleaner::Cleaner::new(setup, &flags.scope, settings, flags.propagation_policy)?)
+        Ok(cleaner::Cleaner::new(setup, &flags.scope, settings, flags.propagation_policy, flags.deletion_events)?)
     })
 }

@@ -66,11 +66,7 @@ impl Metrics {
     }
 
     pub(crate) fn gone(&self, Deletion { kind, outcome, rule, policy, .. }: &Deletion) {
-        let outcome = match outcome {
-            FinishOutcome::Succeeded => "succeeded",
-            FinishOutcome::Failed => "failed",
-            FinishOutcome::Undetermined => "undetermined",
-        };
+        let outcome = outcome_name(*outcome);
         let policy = policy.as_deref().unwrap_or_default();
         self.deletions.with_label_values(&[kind.group(), kind.name, outcome, rule_name(*rule), policy]).inc();
     }
@@ -97,6 +93,14 @@ impl Metrics {
             self.counts[*gauge as usize].with_label_values(labels).set(*count);
         }
         self.published = series.into_keys().collect();
+    }
+}
+
+pub(crate) fn outcome_name(outcome: FinishOutcome) -> &'static str {
+    match outcome {
+        FinishOutcome::Succeeded => "succeeded",
+        FinishOutcome::Failed => "failed",
+        FinishOutcome::Undetermined => "undetermined",
     }
 }
 

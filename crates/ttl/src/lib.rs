@@ -4,6 +4,7 @@
 
 mod catalog;
 mod decision;
+mod deletion;
 mod engine;
 mod hold;
 mod labels;
@@ -14,6 +15,7 @@ mod record;
 
 pub use catalog::Watched;
 pub use decision::{CleanupState, Clock, Rule};
-pub use engine::{Action, CountKey, Deletion, Engine, Explanation, Settings};
+pub use deletion::Deletion;
+pub use engine::{Action, CountKey, Engine, Explanation, Settings};
 pub use policy::Policy;
 pub use record::Record;

@@ -5,7 +5,7 @@ use berth_api::frameworks::{KUBEFLOW_JOBS, WORKFLOW};
 use berth_api::kueue::{MULTIKUEUE_ORIGIN_LABEL, QUEUE_NAME_LABEL};
 use berth_api::meta::{Kind, Metadata, ObjectReference, Revision, Undecodable};
 use berth_api::{Document, Time};
-use berth_core::lifecycle::{Finish, FinishOutcome, Phase, Reader};
+use berth_core::lifecycle::{Finish, FinishOutcome, Phase, Reader, started_at};
 use berth_core::ownership::ControllerRef;
 use berth_core::write::Event;
 use berth_core::{duration, truncated};
@@ -24,6 +24,8 @@ pub struct Record {
     pub(crate) revision: Revision,
     pub(crate) created_at: Timestamp,
     pub(crate) progress: Progress,
+    /// The seconds from the object's last start to its finish, if it says both.
+    pub(crate) run_seconds: Option<u32>,
     pub(crate) ttl: Ttl,
     /// Why the object must be kept even once it is due.
     pub(crate) hold_when_due: Option<Box<Hold>>,
@@ -93,7 +95,8 @@ impl Record {
         }
         let hold_when_due = hold_when_due(kind, reader, object, &ttl)?.map(Box::new);
         let is_queued = *reader == Reader::Workload || metadata.labels.contains_key(QUEUE_NAME_LABEL);
-        Ok(Some(Self { progress, hold_when_due, is_queued, outranked_field, ..Self::bare(metadata, ttl) }))
+        let run_seconds = run_seconds(kind, object, progress);
+        Ok(Some(Self { progress, run_seconds, hold_when_due, is_queued, outranked_field, ..Self::bare(metadata, ttl) }))
     }
 
     fn unreadable(metadata: &Metadata, error: String) -> Self {
@@ -106,6 +109,7 @@ impl Record {
             revision: metadata.revision(),
             created_at: metadata.creation_timestamp.as_ref().map(since).unwrap_or_default(),
             progress: Progress::Unfinished,
+            run_seconds: None,
             ttl,
             hold_when_due: None,
             deleting: metadata.deletion_timestamp.as_ref().map(|time| Box::new((since(time), awaited(metadata)))),
@@ -141,6 +145,11 @@ impl Record {
         );
         Some(Event::warning(ObjectReference::to(kind, &self.revision), "ConflictingTTL", message))
     }
+}
+
+fn run_seconds(kind: Kind, object: &Document, progress: Progress) -> Option<u32> {
+    let Progress::Finished(finish) = progress else { return None };
+    finish.time.ok()?.duration_since(started_at(kind, object)?).as_secs().try_into().ok()
 }
 
 fn annotated(text: &str) -> Ttl {

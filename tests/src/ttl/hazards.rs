@@ -28,12 +28,22 @@ fn a_job_goes_when_its_time_is_up_with_preconditions_and_its_pods() -> Result<()
         assert!(time(&deleted["metadata"]["deletionTimestamp"])? >= finished_at + SignedDuration::from_secs(2));
         let request = replica.wait_request("the delete", |request| request.name == name && request.code == 200)?;
         assert_eq!(request.body["preconditions"]["uid"], deleted["metadata"]["uid"]);
+        let seconds = finished_at.duration_since(time(&deleted["status"]["startTime"])?).as_secs();
+        let outcome = if run == "fail" { "Failed" } else { "Succeeded" };
+        let expected =
+            format!("{outcome} at {finished_at} after running for {:#}.", SignedDuration::from_secs(seconds));
+        assert!(job.wait_event("CleanedUp")?["message"].to_string().contains(&expected));
+        let fields = [format!("/{name}"), outcome.to_lowercase(), "run_seconds".into()];
+        wait_until("the log line", || {
+            Ok(replica.process.log()?.lines().any(|line| fields.iter().all(|field| line.contains(field))))
+        })?;
     }
     wait_until("their pods to go", || Ok(scope.admin.list("v1", "Pod", scope.name)?.len() == kept.len()))?;
     for job in &kept {
         assert!(is_intact(job)?, "{}", job.name());
     }
-    let writes = replica.writes()?;
+    let mut writes = replica.writes()?;
+    writes.retain(|write| write.resource != "events");
     assert_eq!(writes.iter().filter(|write| write.code == 200).count(), 2, "a Job that is being deleted is left alone");
     for write in writes {
         assert_eq!((write.verb.as_str(), &write.body["propagationPolicy"]), ("delete", &json!("Foreground")));
@@ -131,7 +141,7 @@ fn what_is_kept_says_why_once_even_across_a_restart() -> Result<()> {
     kept.iter().try_for_each(|(job_set, reason)| job_set.wait_event(reason).map(drop))?;
 
     first.process.terminate()?;
-    let second = scope.start("berth-ttl", &[])?;
+    let second = scope.start("berth-ttl", &["--deletion-events=false"])?;
     wait_until("each Event to be looked up", || {
         Ok(second.requests()?.iter().filter(|request| request.resource == "events").count() >= kept.len())
     })?;

@@ -93,7 +93,7 @@ fn a_policy_is_dry_run_then_applied_to_what_finished_long_before() -> Result<()>
     kept[5].wait_event("GitOpsManaged")?;
 
     replica.process.terminate()?;
-    let replica = start(&release, &[])?;
+    let replica = start(&release, &["--deletion-events=false"])?;
     replica.wait_metric("berth_ttl_waiting_objects", &[], 4.0)?;
     annotated("marker", "berth.dev/ttl", "1h")?.wait_gone()?;
     replica.wait_request("the delete", |request| request.name == "marker")?;

@@ -4,6 +4,7 @@ mod job;
 mod jobset;
 mod kinds;
 mod pod;
+mod start;
 mod table;
 mod workload;
 
@@ -12,6 +13,7 @@ use jiff::Timestamp;
 
 pub use self::kinds::{Reader, known_kinds, lifecycle_of};
 pub use self::pod::pod_phase;
+pub use self::start::started_at;
 pub use self::table::Table;
 use crate::conditions;
 

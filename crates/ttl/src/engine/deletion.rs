@@ -96,8 +96,17 @@ impl Engine {
     /// back while the object was queued.
     fn deletion(&self, entry: &ObjectEntry, evaluation: &Evaluation, now: Timestamp) -> Option<Deletion> {
         let Decision::Delete { due_at, rule } = self.decide(entry, evaluation, now) else { return None };
-        let (target, outcome) = (entry.record.revision.clone(), entry.record.outcome());
-        Some(Deletion { kind: entry.kind, target, outcome, rule, policy: evaluation.count_key.policy.clone(), due_at })
+        let record = &entry.record;
+        Some(Deletion {
+            kind: entry.kind,
+            target: record.revision.clone(),
+            outcome: record.outcome(),
+            finished_at: record.finished_at(),
+            run_seconds: record.run_seconds,
+            rule,
+            policy: evaluation.count_key.policy.clone(),
+            due_at,
+        })
     }
 
     /// The decision on one object, ignoring the holds that apply to many objects at once, such as clock skew.

@@ -17,8 +17,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::cleanup::CleanupPolicyStatus;
 use berth_api::cluster::Served;
-use berth_api::meta::{Key, Kind, Labels, Revision};
-use berth_core::lifecycle::FinishOutcome;
+use berth_api::meta::{Key, Kind, Labels};
 use berth_core::view::View;
 use berth_core::write::{Event, Write};
 use jiff::{SignedDuration, Timestamp};
@@ -30,7 +29,8 @@ use self::index::{Evaluation, Index};
 use self::policy_changes::RecentPolicyChanges;
 use self::rate_limiter::RateLimiter;
 use crate::catalog::Catalog;
-use crate::decision::{Clock, Rule};
+use crate::decision::Clock;
+use crate::deletion::Deletion;
 use crate::policy::{Policy, Rules};
 use crate::record::Record;
 
@@ -60,18 +60,6 @@ pub enum Action {
     EmitEvent(Event),
     /// Publish the object counts as metrics. Counts of zero are left out.
     PublishCounts(BTreeMap<CountKey, u32>),
-}
-
-/// One delete, with the rule that made it due.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Deletion {
-    pub kind: Kind,
-    pub target: Revision,
-    pub outcome: FinishOutcome,
-    pub rule: Rule,
-    pub policy: Option<Name>,
-    /// When the TTL ended or, under a history limit, when the object finished.
-    pub due_at: Timestamp,
 }
 
 /// The engine's number for one object. An object that is recreated under the same name gets a new one.

@@ -8,5 +8,6 @@ mod own_ttl;
 mod policies;
 mod policy_changes;
 mod rate_limit;
+mod reports;
 mod simulation;
 mod world;
