@@ -76,6 +76,8 @@ aggregateRoles: true
 ttl:
   # Runs berth-ttl.
   enabled: true
+  # Gives each deleted object an Event with its outcome and run time, which costs one more write.
+  deletionEvents: true
   # The number of pods. One is the leader, and the others stand by.
   replicas: 2
   # The container's requests and limits.
@@ -175,6 +177,8 @@ quota:
   mode: admit
   # How often usage is written to the ledger. Clean-up of queued work waits for that.
   ledgerInterval: 1m
+  # A label of jobs, such as project, by which `kubectl berth usage --by` can divide usage.
+  ledgerLabel: ""
   # In observe mode, how long a drift lasts before it is reported.
   settlingTime: 5m
   outsideQuota:

@@ -7,6 +7,7 @@ mod runner;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use berth_api::Name;
 use berth_job_rules::{Scheduler, Settings};
 use berth_runtime::{CommonFlags, NamespaceFlags};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -24,6 +25,10 @@ struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_runtime::parse_duration)]
     gang_timeout: Duration,
 
+    /// The --ledger-label of berth-quota, which is copied from each Job to its Workload
+    #[arg(long, value_name = "KEY", value_parser = berth_runtime::parse_label_key)]
+    ledger_label: Option<Name>,
+
     #[command(flatten)]
     namespaces: NamespaceFlags,
 
@@ -40,6 +45,7 @@ fn main() -> ExitCode {
     let flags: Flags = berth_runtime::parse_flags();
     berth_runtime::run("berth-job", &flags.common, |setup| {
         let gang_timeout = (!flags.gang_timeout.is_zero()).then(|| flags.gang_timeout.try_into()).transpose()?;
-        Ok(runner::Runner::new(setup, &flags.namespaces, Settings { scheduler: flags.scheduler, gang_timeout })?)
+        let settings = Settings { scheduler: flags.scheduler, gang_timeout };
+        Ok(runner::Runner::new(setup, &flags.namespaces, settings, flags.ledger_label.clone())?)
     })
 }

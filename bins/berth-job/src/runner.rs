@@ -66,6 +66,7 @@ impl Runner {
         setup: &mut Setup<Message>,
         namespaces: &NamespaceFlags,
         settings: Settings,
+        ledger_label: Option<Name>,
     ) -> prometheus::Result<Self> {
         let mut it = Watcher { setup, namespaces };
         let mut essential = [
@@ -93,7 +94,14 @@ impl Runner {
         ]
         .concat();
         let jobs = registry::gauges("berth_job_jobs", "Volcano Jobs, by phase.", &["phase"])?;
-        Ok(Self { engine: Engine::new(settings), essential, workloads, for_quota, has_caught_up: false, jobs })
+        Ok(Self {
+            engine: Engine::with_ledger_label(settings, ledger_label),
+            essential,
+            workloads,
+            for_quota,
+            has_caught_up: false,
+            jobs,
+        })
     }
 
     /// Why Jobs in a LocalQueue cannot be started, if Kueue's objects cannot be read.

@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use berth_api::Name;
 use berth_api::kueue::conversion;
 use berth_quota_rules::{Configuration, Settings};
 use berth_runtime::{CommonFlags, WebhookFlags};
@@ -44,6 +45,10 @@ struct Flags {
     /// How often usage is written to the ledger; at least 1s
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_interval)]
     ledger_interval: SignedDuration,
+
+    /// A label of jobs, such as project, by whose values the ledger divides usage
+    #[arg(long, value_name = "KEY", value_parser = berth_runtime::parse_label_key)]
+    ledger_label: Option<Name>,
 
     /// In observe mode, how long a difference from what Kueue has stored must last before it is reported
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = berth_core::duration::parse)]
@@ -112,7 +117,7 @@ fn main() -> ExitCode {
 fn settings(flags: &Flags, Configuration { settings, ignored, .. }: Configuration) -> Settings {
     ignored.iter().for_each(|key| tracing::info!(key, "this part of --config has no effect in berth"));
     let settings = if flags.fair_sharing { settings.with_fair_sharing() } else { settings };
-    settings.with_ledger_interval(flags.ledger_interval)
+    settings.with_ledger_interval(flags.ledger_interval).with_ledger_label(flags.ledger_label.clone())
 }
 
 fn parse_interval(text: &str) -> anyhow::Result<SignedDuration> {

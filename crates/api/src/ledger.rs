@@ -3,6 +3,7 @@
 //! An unknown field in a spec makes the object unreadable, so that what a later release stored is never overwritten.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -22,6 +23,9 @@ pub const SUMMARY_RECORD: &str = "ledger";
 
 /// The suffix that turns a record's name into that of its archive, to which past days are moved.
 pub const ARCHIVE_SUFFIX: &str = "-archive";
+
+/// What stands for the label values that a line has no room to name. No label can have this value.
+pub const OTHER_LABEL_VALUES: &str = "(other)";
 
 /// The quota that the Workloads of one LocalQueue have held in one ClusterQueue, over time.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -81,6 +85,27 @@ pub struct UsageLine {
     /// The part of seconds that went to runs that were later preempted.
     #[serde(default)]
     pub preempted_seconds: Decimal,
+    /// The parts of the line that Workloads with a label have used, by the label's key. The rest had no label.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<Name, LabelUsage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LabelUsage {
+    /// The part of the line's seconds for each value of the label. Values beyond the limit are joined as (other).
+    pub seconds: BTreeMap<Name, Decimal>,
+    /// The part of the line's preemptedSeconds for each value that has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub preempted_seconds: BTreeMap<Name, Decimal>,
+}
+
+impl LabelUsage {
+    /// Each value, with its seconds and its preempted seconds.
+    pub fn parts(&self) -> impl Iterator<Item = (&Name, Decimal, Decimal)> {
+        let preempted = |value: &Name| self.preempted_seconds.get(value).copied().unwrap_or_default();
+        self.seconds.iter().map(move |(value, seconds)| (value, *seconds, preempted(value)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,7 +115,7 @@ pub struct Interval {
     pub to: Time,
 }
 
-/// A limit on the resource-hours that a queue may use in a period.
+/// A limit on the resource-hours that a queue or a namespace may use in a period.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Budget {
     #[schemars(skip)]
@@ -102,12 +127,17 @@ pub struct Budget {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.clusterQueue) != has(self.localQueue)", "message": "set either clusterQueue or localQueue"},
+    {
+        "rule": "[has(self.clusterQueue), has(self.localQueue), has(self.__namespace__)].exists_one(given, given)",
+        "message": "set either clusterQueue, localQueue or namespace",
+    },
     {"rule": "!string(self.hours).startsWith('-')", "message": "hours cannot be negative"},
 ]))]
 pub struct BudgetSpec {
     pub cluster_queue: Option<Name>,
     pub local_queue: Option<LocalQueueName>,
+    /// A namespace, whose LocalQueues all count together, in whichever ClusterQueues they are.
+    pub namespace: Option<Name>,
     /// The resource that is limited, such as nvidia.com/gpu.
     pub resource: Name,
     /// The flavor that is limited. If left out, all flavors count together.
@@ -221,10 +251,11 @@ impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let day = |text: &str| Date::strptime("%Y-%m-%d", text);
+        // A year has four digits, or 01-02-26 would pass for a day of the year 1.
+        let day = |text: &str| Date::strptime("%Y-%m-%d", text).ok().filter(|_| text.find('-') == Some(4));
         (day(&text).map(Self::day))
-            .or_else(|_| day(&format!("{text}-01")).map(Self::month_of))
-            .map_err(|_| format!("{text:?} is neither a day such as 2026-01-31 nor a month such as 2026-01"))
+            .or_else(|| day(&format!("{text}-01")).map(Self::month_of))
+            .ok_or_else(|| format!("{text:?} is neither a day such as 2026-01-31 nor a month such as 2026-01"))
     }
 }
 

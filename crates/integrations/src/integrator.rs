@@ -1,5 +1,6 @@
 //! The job integration by itself, for a controller that makes its own pods under another program's admissions.
 
+use berth_api::Name;
 use berth_api::cluster::PriorityClass;
 use berth_api::frameworks::POD;
 use berth_api::kueue::{ResourceFlavor, WORKLOAD, WorkloadPriorityClass};
@@ -65,6 +66,11 @@ pub enum Grant {
 
 impl Integrator {
     pub fn new(kind: Kind) -> Self {
+        Self::with_ledger_label(kind, None)
+    }
+
+    /// An integrator whose Workloads get the label by which the ledger divides usage from their jobs.
+    pub fn with_ledger_label(kind: Kind, label: Option<Name>) -> Self {
         let settings = JobSettings {
             kinds: vec![kind],
             gated_kinds: Vec::new(),
@@ -72,7 +78,15 @@ impl Integrator {
             ..JobSettings::default()
         };
         let (workloads, dirty, to_reconcile, events, now) = Default::default();
-        Self { kind, workloads, jobs: JobReconciler::new(settings), dirty, to_reconcile, events, now }
+        Self {
+            kind,
+            workloads,
+            jobs: JobReconciler::new(settings.with_ledger_label(label)),
+            dirty,
+            to_reconcile,
+            events,
+            now,
+        }
     }
 
     /// Takes in a change. For a change of a Workload, returns the job whose grant may have changed.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::Name;
 use berth_api::frameworks::APP_WRAPPER;
 use berth_api::meta::{Kind, LabelSelector, Labels, Requirement};
 use berth_core::ownership::ControllerRef;
@@ -30,6 +31,8 @@ pub struct JobSettings {
     pub managed_namespaces: Option<LabelSelector>,
     /// The labels that a Workload gets from its job.
     pub copied_labels: Vec<String>,
+    /// The label by which the ledger divides usage.
+    pub ledger_label: Option<Name>,
     /// Whether a Workload's `PodsReady` condition follows its job.
     pub tracks_pods_ready: bool,
     /// How requests are charged, by which a pod is measured against an admission.
@@ -47,6 +50,7 @@ impl Default for JobSettings {
             manages_unlabelled_jobs: false,
             managed_namespaces: Some(all_namespaces_but("kueue-system")),
             copied_labels: Vec::new(),
+            ledger_label: None,
             tracks_pods_ready: true,
             resources: Arc::default(),
             keep_deactivated_for: None,
@@ -55,6 +59,13 @@ impl Default for JobSettings {
 }
 
 impl JobSettings {
+    /// Sets the label by which the ledger divides usage. Workloads get it from their jobs, since the ledger reads it there.
+    #[must_use]
+    pub fn with_ledger_label(mut self, ledger_label: Option<Name>) -> Self {
+        self.copied_labels.extend(ledger_label.as_deref().map(String::from));
+        Self { ledger_label, ..self }
+    }
+
     /// Whether this program queues jobs of a kind.
     pub fn queues(&self, kind: Kind) -> bool {
         self.kinds.contains(&kind) || self.gated_kinds.contains(&kind)

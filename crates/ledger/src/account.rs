@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::account_key::AccountKey;
 use crate::archive::Archive;
 use crate::estimated_intervals::EstimatedIntervals;
+use crate::line_totals::{MAX_LABEL_BYTES, UsageLabel};
 use crate::record::Record;
 use crate::summary_record::SummaryRecord;
 use crate::units::{rate, to_timestamp};
@@ -27,10 +28,11 @@ const EARLY_WRITE_SPACING: Second = 5;
 /// The most ended spans that an account keeps in memory while its record cannot be written.
 const MAX_UNBOOKED_SPANS: usize = 100_000;
 
-/// An interval in which one Workload held the same amounts.
+/// An interval in which one Workload held the same amounts, under the same label.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
     pub usage: Usage,
+    pub label: Option<UsageLabel>,
     pub from: Second,
     /// The end, or `Second::MAX` while the span lasts.
     pub to: Second,
@@ -217,8 +219,8 @@ impl Account {
 
     /// The usage from the midnight `start` until now that is not in the record yet.
     pub(crate) fn unbooked_since(&self, counts: &impl Fn(&FlavorResource) -> bool, start: Second, now: Second) -> i128 {
-        let amounts = self.entries(now, Second::MAX).map(|(kind, usage, from, to)| {
-            let rates = usage.iter().filter(|it| counts(it.0)).map(|(it, amount)| rate(&it.resource, amount));
+        let amounts = self.entries(now, Second::MAX).map(|(kind, span, from, to)| {
+            let rates = span.usage.iter().filter(|it| counts(it.0)).map(|(it, amount)| rate(&it.resource, amount));
             let used = rates.sum::<i128>().saturating_mul(to.saturating_sub(from.max(start)).max(0).into());
             match kind {
                 EntryKind::Used => used,
@@ -234,11 +236,11 @@ impl Account {
     }
 
     /// The unbooked spans and the corrections that are due by `due`, as intervals that end no later than `until`.
-    fn entries(&self, until: Second, due: Second) -> impl Iterator<Item = (EntryKind, &Usage, Second, Second)> {
+    fn entries(&self, until: Second, due: Second) -> impl Iterator<Item = (EntryKind, &Span, Second, Second)> {
         let start = self.booked_through();
-        let spans = self.spans().map(move |it| (EntryKind::Used, &it.usage, it.from.max(start), it.to.min(until)));
+        let spans = self.spans().map(move |it| (EntryKind::Used, it, it.from.max(start), it.to.min(until)));
         let corrections = self.unbooked.corrections.iter().filter(move |it| it.due <= due);
-        spans.chain(corrections.map(move |it| (it.kind, &it.span.usage, it.span.from, it.span.to.min(until))))
+        spans.chain(corrections.map(move |it| (it.kind, &it.span, it.span.from, it.span.to.min(until))))
     }
 
     /// The earliest time from which a write through `until` may lack usage, because a reservation has not been seen
@@ -357,8 +359,11 @@ impl Account {
 
     /// The spec of the record once it is booked through `until`.
     fn next_version(&self, key: &AccountKey, until: Second) -> UsageRecordSpec {
-        let (mut lines, archived) = (self.record.current_lines(), &self.record.archive.lines);
-        self.entries(until, until).for_each(|(kind, usage, from, to)| lines.add(archived, kind, usage, from, to));
+        let (mut lines, archive) = (self.record.current_lines(), &self.record.archive);
+        let mut free_bytes = MAX_LABEL_BYTES.saturating_sub(archive.label_bytes + lines.label_bytes());
+        for (kind, span, from, to) in self.entries(until, until) {
+            lines.add(&archive.lines, kind, (&span.usage, span.label.as_ref()), from..to, &mut free_bytes);
+        }
         let incomplete_since =
             self.left_out_since(until).or((until < self.unbooked.unprotected_until).then_some(until));
         UsageRecordSpec {

@@ -55,6 +55,11 @@ impl Accounts {
         self.active.is_empty()
     }
 
+    /// The accounts that may have something to book.
+    pub(crate) fn active(&self) -> impl Iterator<Item = &AccountKey> {
+        self.active.iter()
+    }
+
     /// The first second that no write of an account's record books, not even one that is still in flight.
     pub(crate) fn cutoff_of(&self, key: &AccountKey) -> Second {
         self.all.get(key).map_or(0, Account::cutoff).max(self.round_cutoff)

@@ -23,6 +23,8 @@ pub(crate) struct Archive {
     pub booked_through: Second,
     pub lines: UsageLines,
     pub sums: RunningSums,
+    /// The size of the label values in `lines`, kept so that a write of the record need not read them.
+    pub label_bytes: usize,
     pub estimated: EstimatedIntervals,
 }
 
@@ -33,6 +35,7 @@ impl Archive {
             write_target: WriteTarget::at(revision),
             booked_through: read_booked_through(spec),
             sums: lines.sums_added_to(&UsageLines::default()),
+            label_bytes: lines.label_bytes(),
             lines,
             estimated: EstimatedIntervals::read(&spec.estimated),
         }

@@ -56,8 +56,9 @@ impl Shortfall {
 impl BudgetRule {
     /// Validates a spec. The error is the message of `Ready=False`.
     pub(crate) fn read(spec: BudgetSpec) -> Result<Self, String> {
-        if spec.cluster_queue.is_some() == spec.local_queue.is_some() {
-            return Err("set either clusterQueue or localQueue".into());
+        let targets = [spec.cluster_queue.is_some(), spec.local_queue.is_some(), spec.namespace.is_some()];
+        if targets.into_iter().filter(|is_set| *is_set).count() != 1 {
+            return Err("set either clusterQueue, localQueue or namespace".into());
         }
         let hours =
             Quantity::try_from(&spec.hours).map_err(|error| format!("hours is not a valid quantity: {error}"))?;
@@ -72,9 +73,10 @@ impl BudgetRule {
 
     /// Whether the usage of a LocalQueue in a ClusterQueue draws on this budget.
     pub(crate) fn covers(&self, cluster_queue: &Name, local_queue: &Key) -> bool {
-        match &self.spec.local_queue {
-            Some(own) => own.namespace == local_queue.namespace && *own.name == *local_queue.name,
-            None => self.spec.cluster_queue.as_ref() == Some(cluster_queue),
+        match (&self.spec.local_queue, &self.spec.namespace) {
+            (Some(own), _) => own.namespace == local_queue.namespace && *own.name == *local_queue.name,
+            (None, Some(namespace)) => *namespace == local_queue.namespace,
+            (None, None) => self.spec.cluster_queue.as_ref() == Some(cluster_queue),
         }
     }
 

@@ -1,6 +1,6 @@
 //! All Budgets: what each has left, which Workloads it makes wait, and the writes of its status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::Name;
 use berth_api::ledger::{BUDGET, Budget, BudgetSpec, BudgetStatus, Decimal, WhenExhausted};
@@ -95,6 +95,9 @@ pub struct BudgetOverview {
     pub cluster_queue: Option<Name>,
     /// The LocalQueue, as `namespace/name`.
     pub local_queue: Option<String>,
+    /// The namespace, if the Budget covers a whole one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Name>,
     pub resource: Name,
     pub flavor: Option<Name>,
     pub period: String,
@@ -104,6 +107,22 @@ pub struct BudgetOverview {
     /// A message that says which queue, resource or flavor the Budget names that does not exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+}
+
+impl BudgetOverview {
+    /// Whether the Budget limits the work of a namespace, whose LocalQueues feed these ClusterQueues.
+    pub fn applies_to(&self, namespace: &Name, cluster_queues: &BTreeSet<Name>) -> bool {
+        let of_local_queue = self.local_queue.as_ref().and_then(|it| it.split_once('/'));
+        self.cluster_queue.as_ref().is_some_and(|queue| cluster_queues.contains(queue))
+            || of_local_queue.is_some_and(|(own, _)| *namespace == own)
+            || self.namespace.as_ref() == Some(namespace)
+    }
+
+    /// What the Budget covers, for a table.
+    pub fn target(&self) -> String {
+        let queue = self.cluster_queue.as_deref().or(self.local_queue.as_deref()).unwrap_or_default();
+        self.namespace.as_ref().map_or_else(|| queue.into(), |namespace| format!("{namespace}/*"))
+    }
 }
 
 impl Budgets {
@@ -162,7 +181,7 @@ impl Budgets {
     }
 
     /// Brings every balance up to the meter's time. `check` finds what a spec names that does not exist, and
-    /// `held_quota` lists the quota that is held in a spec's ClusterQueue.
+    /// `held_quota` lists the quota that is held in the ClusterQueues that a spec bears on.
     pub fn review<'a>(
         &mut self,
         meter: &Meter,
@@ -280,6 +299,7 @@ impl Budgets {
                 name: (*key.name).into(),
                 cluster_queue: spec.cluster_queue.clone(),
                 local_queue: spec.local_queue.as_ref().map(|it| format!("{}/{}", it.namespace, it.name)),
+                namespace: spec.namespace.clone(),
                 resource: spec.resource.clone(),
                 flavor: spec.flavor.clone(),
                 period: format!("{:?}", spec.period),

@@ -10,7 +10,7 @@
 //! | to book | To store usage in a UsageRecord, by the write that also advances its `bookedThrough` |
 //! | summary record | The UsageRecord named `ledger`, whose `bookedThrough` all other records have reached |
 //! | run | One reservation of one Workload, from its start to its end |
-//! | span | A part of a run in which the amounts stay the same |
+//! | span | A part of a run in which the amounts and the label stay the same |
 //! | round | One write of each record that has something to book, followed by one of the summary record |
 //! | early write | A write of one record between rounds, because something waits for it |
 //! | cutoff | The first second that no write has booked, not even one that is still in flight |
@@ -30,6 +30,7 @@ mod budget_status;
 mod budgets;
 mod early_writes;
 mod estimated_intervals;
+mod line_totals;
 mod meter;
 mod record;
 mod record_names;
@@ -49,6 +50,7 @@ pub use archive::join_archives;
 pub use budget_rule::Balance;
 pub use budget_status::MissingTarget;
 pub use budgets::{BudgetOverview, BudgetReview, Budgets, HeldQuota};
+pub use line_totals::UsageLabel;
 pub use meter::Meter;
 pub use runs::WorkloadUsage;
 pub use settings::LedgerSettings;

@@ -427,6 +427,11 @@ impl Meter {
         self.accounts.take_changed()
     }
 
+    /// The accounts that may have something to book, among which are all that hold quota.
+    pub fn active_accounts(&self) -> impl Iterator<Item = &AccountKey> {
+        self.accounts.active()
+    }
+
     /// All usage that an account's record and archive hold.
     pub fn booked_totals(&self, account_key: &AccountKey) -> BTreeMap<FlavorResource, i128> {
         self.accounts.booked_totals(account_key)

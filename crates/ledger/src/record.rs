@@ -105,7 +105,7 @@ impl Record {
         estimated: &EstimatedIntervals,
         until: Second,
     ) -> UsageRecordSpec {
-        lines.fold_old_months(&self.archive.lines, until);
+        lines.fold_old_months(&self.archive.lines, self.archive.label_bytes, until);
         let mut estimated = self.estimated.with(estimated);
         self.missing_days().into_iter().for_each(|(from, to)| estimated.add(from, to));
         estimated.drop_within(&self.archive.estimated);

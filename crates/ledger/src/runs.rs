@@ -9,6 +9,7 @@ use berth_workload::record::{Reservation, Second};
 use crate::account::Span;
 use crate::account_key::{AccountKey, digest};
 use crate::accounts::Accounts;
+use crate::line_totals::UsageLabel;
 use crate::units::MAX_LOOK_BACK;
 use crate::watch_gaps::CATCH_UP_TIME;
 
@@ -20,6 +21,7 @@ pub struct WorkloadUsage<'a> {
     pub account_key: Option<AccountKey>,
     /// Its reservation, or the one that it finished with.
     pub reservation: Option<&'a Reservation>,
+    pub label: Option<UsageLabel>,
     /// When it finished, or last gave up its reservation.
     pub ended_at: Option<Second>,
     pub deleted_at: Option<Second>,
@@ -44,6 +46,7 @@ impl WorkloadUsage<'_> {
             reservation.usage.iter().map(|(it, amount)| format!(" {}/{}={amount}", it.flavor, it.resource)).collect();
         Span {
             usage: reservation.usage.clone(),
+            label: self.label.clone(),
             from: from.clamp(now - MAX_LOOK_BACK, now),
             to: Second::MAX,
             checksum: digest(&format!("{} {}{amounts}", self.uid, reservation.reserved_at)),
@@ -164,13 +167,14 @@ impl Runs {
             effects.extend([ended, RunEffect::NeedsEarlyWrite]);
         }
 
-        // 2. Begin a run for a new reservation, or a span for new amounts.
+        // 2. Begin a run for a new reservation, or a span for new amounts or a new label.
         let (Some(reservation), Some(account_key)) = (workload.reservation, &workload.account_key) else {
             return effects;
         };
         let cutoff = accounts.cutoff_of(account_key);
         if let Some(run) = self.by_workload.get_mut(key) {
-            if let Some(last) = run.spans.last().filter(|last| last.usage != reservation.usage) {
+            let is_outdated = |last: &&Span| last.usage != reservation.usage || last.label != workload.label;
+            if let Some(last) = run.spans.last().filter(is_outdated) {
                 let span =
                     workload.new_span(reservation, workload.ended_at.unwrap_or(seen.now).max(last.from), seen.now);
                 run.close_span(key, span.from, accounts);

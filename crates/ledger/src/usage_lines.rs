@@ -4,20 +4,22 @@
 //! may be in both at once, and nothing counts twice while it is being moved.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use berth_api::ledger::{Decimal, Period, UsageLine};
 use berth_workload::record::Second;
 use berth_workload::resources::{FlavorResource, Usage};
 use jiff::civil::Date;
 
+use crate::line_totals::{LineTotals, MAX_LABEL_BYTES, Totals, UsageLabel};
 use crate::units::{DAY, date, midnight, rate};
 
 /// How many days after its end a month's days are folded into one line.
 const DAYS_KEPT: Second = 62;
 /// The number of lines, about 250 kB, past which the oldest month is folded as early as 7 days after its end.
 const MAX_LINES: usize = 2000;
-/// The largest total that a stored [`Decimal`] can hold.
-const MAX_TOTAL: i128 = 10_i128.pow(31) - 1;
+/// The size of the label values past which the oldest month is folded as early, so that new values still find room.
+const CROWDED_LABEL_BYTES: usize = MAX_LABEL_BYTES / 4 * 3;
 
 /// How an interval of usage changes a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,22 +32,9 @@ pub(crate) enum EntryKind {
     Preempted,
 }
 
-/// The `seconds` and `preemptedSeconds` of one line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Totals {
-    used: i128,
-    preempted: i128,
-}
-
-impl Totals {
-    fn plus(self, other: Self) -> Self {
-        Self { used: self.used.saturating_add(other.used), preempted: self.preempted.saturating_add(other.preempted) }
-    }
-}
-
 /// The lines of one record or archive.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct UsageLines(BTreeMap<FlavorResource, BTreeMap<Period, Totals>>);
+pub(crate) struct UsageLines(BTreeMap<FlavorResource, BTreeMap<Period, LineTotals>>);
 
 fn is_day(period: &Period) -> bool {
     period.first == period.last
@@ -54,30 +43,31 @@ fn is_day(period: &Period) -> bool {
 impl UsageLines {
     pub(crate) fn read(lines: &[UsageLine]) -> Self {
         let mut all = Self::default();
-        for UsageLine { period, flavor, resource, seconds, preempted_seconds } in lines {
-            let flavor_resource = FlavorResource { flavor: flavor.clone(), resource: resource.clone() };
-            all.credit(&flavor_resource, *period, Totals { used: seconds.0, preempted: preempted_seconds.0 });
+        for line in lines {
+            let flavor_resource = FlavorResource { flavor: line.flavor.clone(), resource: line.resource.clone() };
+            all.credit(&flavor_resource, line.period, &LineTotals::read(line));
         }
         all
     }
 
     /// The lines in their stored form, sorted by period.
     pub(crate) fn into_stored(self) -> Vec<UsageLine> {
-        let line = |(flavor_resource, period, totals): (&FlavorResource, Period, Totals)| UsageLine {
+        let line = |(flavor_resource, period, totals): (&FlavorResource, Period, &LineTotals)| UsageLine {
             period,
             flavor: flavor_resource.flavor.clone(),
             resource: flavor_resource.resource.clone(),
-            seconds: Decimal(totals.used),
-            preempted_seconds: Decimal(totals.preempted),
+            seconds: Decimal(totals.all.used),
+            preempted_seconds: Decimal(totals.all.preempted),
+            labels: totals.stored_labels(),
         };
         let mut lines: Vec<_> = self.iter().map(line).collect();
         lines.sort_by_key(|line| line.period);
         lines
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Period, Totals)> {
+    fn iter(&self) -> impl Iterator<Item = (&FlavorResource, Period, &LineTotals)> {
         self.0.iter().flat_map(|(flavor_resource, lines)| {
-            lines.iter().map(move |(period, totals)| (flavor_resource, *period, *totals))
+            lines.iter().map(move |(period, totals)| (flavor_resource, *period, totals))
         })
     }
 
@@ -85,21 +75,29 @@ impl UsageLines {
         self.0.values().map(BTreeMap::len).sum()
     }
 
+    /// About how many bytes the lines' label values take.
+    pub(crate) fn label_bytes(&self) -> usize {
+        self.iter().map(|(_, _, totals)| totals.label_bytes()).sum()
+    }
+
     fn has(&self, flavor_resource: &FlavorResource, period: Period) -> bool {
         self.0.get(flavor_resource).is_some_and(|lines| lines.contains_key(&period))
     }
 
     /// The lines that lie inside a period and are not zero.
-    fn within(&self, flavor_resource: &FlavorResource, period: Period) -> impl Iterator<Item = (Period, Totals)> {
+    fn within(&self, flavor_resource: &FlavorResource, period: Period) -> impl Iterator<Item = (Period, &LineTotals)> {
         let range = Period::day(period.first)..=Period::day(period.last).max(period);
         let lines = self.0.get(flavor_resource).into_iter().flat_map(move |lines| lines.range(range.clone()));
-        lines.filter(|(_, totals)| totals.used > 0).map(|(period, totals)| (*period, *totals))
+        lines.filter(|(_, totals)| totals.all.used > 0).map(|(period, totals)| (*period, totals))
     }
 
-    /// Adds to a line, which is created if need be.
-    fn credit(&mut self, flavor_resource: &FlavorResource, period: Period, more: Totals) {
-        let totals = self.0.entry(flavor_resource.clone()).or_default().entry(period).or_default();
-        *totals = totals.plus(more);
+    /// A line, which is created if need be.
+    fn line(&mut self, flavor_resource: &FlavorResource, period: Period) -> &mut LineTotals {
+        self.0.entry(flavor_resource.clone()).or_default().entry(period).or_default()
+    }
+
+    fn credit(&mut self, flavor_resource: &FlavorResource, period: Period, more: &LineTotals) {
+        self.line(flavor_resource, period).merge(more);
     }
 
     /// Removes the lines that lie inside a period.
@@ -123,7 +121,7 @@ impl UsageLines {
         let mut all = archived.clone();
         self.iter().for_each(|(flavor_resource, period, _)| all.clear(flavor_resource, period));
         self.iter()
-            .filter(|it| it.2.used > 0)
+            .filter(|it| it.2.all.used > 0)
             .for_each(|(flavor_resource, period, totals)| all.credit(flavor_resource, period, totals));
         all
     }
@@ -139,14 +137,23 @@ impl UsageLines {
                 .flatten()
                 .filter(|(own, _)| Period::month_of(own.first) == period);
             let others = archived.within(flavor_resource, period).filter(|(day, _)| !self.has(flavor_resource, *day));
-            let sum = own.map(|it| *it.1).chain(others.map(|it| it.1)).fold(Totals::default(), Totals::plus);
+            let mut sum = LineTotals::default();
+            own.map(|it| it.1).chain(others.map(|it| it.1)).for_each(|totals| sum.merge(totals));
             self.clear(flavor_resource, period);
-            self.credit(flavor_resource, period, sum);
+            self.credit(flavor_resource, period, &sum);
         }
     }
 
     /// Books the holding of `usage` for an interval, to the line of each day or of its month if that has been folded.
-    pub(crate) fn add(&mut self, archived: &Self, kind: EntryKind, usage: &Usage, mut from: Second, to: Second) {
+    /// `free_bytes` is the room that is left for label values.
+    pub(crate) fn add(
+        &mut self,
+        archived: &Self,
+        kind: EntryKind,
+        (usage, label): (&Usage, Option<&UsageLabel>),
+        Range { start: mut from, end: to }: Range<Second>,
+        free_bytes: &mut usize,
+    ) {
         while from < to {
             let end = to.min(midnight(from) + DAY);
             for (flavor_resource, amount) in usage.iter() {
@@ -160,15 +167,16 @@ impl UsageLines {
                 let is_folded = self.has(flavor_resource, month) || archived.has(flavor_resource, month);
                 let period = if is_folded { month } else { Period::day(date(from)) };
                 self.consolidate(archived, flavor_resource, period);
-                self.credit(flavor_resource, period, totals);
+                self.line(flavor_resource, period).add(totals, label, free_bytes);
             }
             from = end;
         }
     }
 
     /// Folds the days of each old month into one line. The archive's days go when that line is copied to it.
-    pub(crate) fn fold_old_months(&mut self, archived: &Self, now: Second) {
-        let is_crowded = self.count().max(archived.count()) > MAX_LINES;
+    pub(crate) fn fold_old_months(&mut self, archived: &Self, archived_label_bytes: usize, now: Second) {
+        let is_crowded = self.count().max(archived.count()) > MAX_LINES
+            || self.label_bytes().max(archived_label_bytes) > CROWDED_LABEL_BYTES;
         let oldest_day = |lines: &Self| lines.0.values().filter_map(|it| it.keys().copied().find(is_day)).min();
         let Some(oldest) = oldest_day(self).into_iter().chain(oldest_day(archived)).min() else { return };
         let mut kept_from = date(now - DAYS_KEPT * DAY).first_of_month();
@@ -185,7 +193,7 @@ impl UsageLines {
             let month = Period::month_of(day.first);
             self.consolidate(archived, &flavor_resource, month);
             if let Some(totals) = self.0.get_mut(&flavor_resource).and_then(|lines| lines.remove(&day)) {
-                self.credit(&flavor_resource, month, totals);
+                self.credit(&flavor_resource, month, &totals);
             }
         }
     }
@@ -193,10 +201,7 @@ impl UsageLines {
     /// The lines that a record has to store, which are those that differ from its archive's. Totals are first clamped
     /// to what can be stored.
     pub(crate) fn without_archived(mut self, archived: &Self) -> Self {
-        for totals in self.0.values_mut().flat_map(BTreeMap::values_mut) {
-            totals.used = totals.used.clamp(0, MAX_TOTAL);
-            totals.preempted = totals.preempted.clamp(0, totals.used);
-        }
+        self.0.values_mut().flat_map(BTreeMap::values_mut).for_each(LineTotals::settle);
         let mut kept = Self::default();
         for (flavor_resource, period, totals) in self.iter() {
             let month = Period::month_of(period.first);
@@ -216,7 +221,7 @@ impl UsageLines {
             for (period, totals) in lines.iter().rev() {
                 let is_in_own_month = is_day(period) && self.has(flavor_resource, Period::month_of(period.first));
                 let replaced = archived.within(flavor_resource, *period).filter(|_| !is_in_own_month);
-                sum = replaced.fold(sum.saturating_add(totals.used), |sum, it| sum.saturating_sub(it.1.used));
+                sum = replaced.fold(sum.saturating_add(totals.all.used), |sum, it| sum.saturating_sub(it.1.all.used));
                 own.insert(period.first, sum);
             }
         }

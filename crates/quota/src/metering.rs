@@ -13,7 +13,8 @@ use berth_core::ownership::ControllerRef;
 use berth_core::write::{Outcome, Rank};
 use berth_integrations::{JobSettings, Owner, pods_ended_at};
 use berth_ledger::{
-    AccountKey, BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, MissingTarget, WorkloadUsage, to_timestamp,
+    AccountKey, BudgetReview, Budgets, HeldQuota, LedgerSettings, Meter, MissingTarget, UsageLabel, WorkloadUsage,
+    to_timestamp,
 };
 use berth_workload::action::{Action, HasRoom};
 use berth_workload::record::{Reservation, Second, WorkloadRecord};
@@ -21,7 +22,7 @@ use berth_workload::requests::{BudgetRefusal, TotalRequests};
 use berth_workload::resources::Usage;
 use jiff::Timestamp;
 
-use crate::budget_targets::budgeted_queue;
+use crate::budget_targets::budgeted_queues;
 use crate::cluster::Cluster;
 use crate::engine::Observations;
 
@@ -163,8 +164,13 @@ impl Metering {
         }
         let (catalog, queue_usage) = (&cluster.catalog, states.queue_usage());
         let held_under = |spec: &BudgetSpec| {
-            let Ok(queue) = budgeted_queue(spec, catalog) else { return Vec::new() };
-            let held = queue_usage.reserving_workloads(&queue).filter_map(|reserving| {
+            let mut queues = budgeted_queues(spec, catalog).unwrap_or_default();
+            if let Some(namespace) = &spec.namespace {
+                // Workloads keep their quota when their LocalQueue is deleted.
+                let accounts = self.meter.active_accounts().filter(|it| it.local_queue.namespace == *namespace);
+                queues.extend(accounts.map(|it| it.cluster_queue.clone()));
+            }
+            let held = queues.iter().flat_map(|queue| queue_usage.reserving_workloads(queue)).filter_map(|reserving| {
                 let ReservingWorkload { queue, local_queue, usage, is_evicted, .. } = &**reserving;
                 let workload = cluster.workloads.record(&reserving.ordering_key.key)?;
                 Some(HeldQuota { workload, cluster_queue: queue, local_queue, usage, is_evicted: *is_evicted })
@@ -301,6 +307,8 @@ fn usage_of<'a>(workload: &'a WorkloadRecord, cluster: &Cluster, is_unprotected:
         account_key: queue
             .map(|queue| AccountKey { cluster_queue: queue.clone(), local_queue: workload.local_queue() }),
         reservation,
+        label: (view.settings.ledger_label.as_ref())
+            .and_then(|key| Some(UsageLabel { key: key.clone(), value: workload.label(key)?.clone() })),
         ended_at,
         deleted_at: workload.deleted_at.map(|time| time.as_second()),
         is_end_unknown: has_lost_job || has_lost_pods || has_lost_group,

@@ -1,6 +1,7 @@
 //! What the engines' decisions depend on, apart from objects.
 
 use berth_admission::AdmissionSettings;
+use berth_api::Name;
 use berth_api::kueue::KUEUE_LEASE;
 use berth_integrations::JobSettings;
 use berth_ledger::LedgerSettings;
@@ -29,6 +30,11 @@ impl Settings {
     #[must_use]
     pub fn with_ledger_interval(self, interval: SignedDuration) -> Self {
         Self { ledger: LedgerSettings { interval, ..self.ledger }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_ledger_label(self, label: Option<Name>) -> Self {
+        Self { jobs: self.jobs.with_ledger_label(label), ..self }
     }
 
     /// The name of the Lease that Kueue holds while it admits.

@@ -231,6 +231,11 @@ pub fn parse_name(text: &str) -> Result<Name, &'static str> {
     valid.then(|| text.into()).ok_or("expected a name of lower-case letters, digits, '-' and '.'")
 }
 
+pub fn parse_label_key(text: &str) -> Result<Name, &'static str> {
+    let checked = berth_core::selector::validate_key(text);
+    checked.map(|()| text.into()).map_err(|_| "expected the key of one label, such as project or example.com/team")
+}
+
 fn parse_rate(text: &str) -> Result<f64, &'static str> {
     let usable = |rate: &f64| *rate == 0.0 || (0.1..=1e9).contains(rate);
     text.parse().ok().filter(usable).ok_or("expected 0, or a number from 0.1 up")

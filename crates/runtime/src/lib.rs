@@ -46,7 +46,7 @@ pub use events::Repeat;
 pub use files::read_text;
 pub use flags::{
     BindAddress, ClientFlags, CommonFlags, NamespaceFlags, ScopeFlags, parse_address, parse_duration, parse_flags,
-    parse_name,
+    parse_label_key, parse_name,
 };
 pub use logging::one_line;
 pub use request::ApiError;

@@ -130,6 +130,12 @@ labels:
 {{- with $values.ledgerInterval }}
 - {{ printf "--ledger-interval=%s" . | quote }}
 {{- end }}
+{{- with and (has .controller (list "quota" "job")) .root.Values.quota.ledgerLabel }}
+- {{ printf "--ledger-label=%s" . | quote }}
+{{- end }}
+{{- if eq (toString $values.deletionEvents) "false" }}
+- --deletion-events=false
+{{- end }}
 {{- with $values.settlingTime }}
 - {{ printf "--settling-time=%s" . | quote }}
 {{- end }}

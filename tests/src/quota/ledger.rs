@@ -120,9 +120,12 @@ fn used_hours_outlive_their_workload_and_a_restart_and_hold_the_job_that_declare
     let cluster = api_server("budget", &crds::under_test()?)?;
     let (admin, team) = (&cluster.admin, Team::on(&cluster, "capped", "8", json!({}))?);
     let spec = json!({"clusterQueue": team.name, "resource": "cpu", "hours": "10.1", "period": "Total"});
-    for (patch, words) in
-        [(json!({"hours": -1}), "negative"), (json!({"localQueue": {"namespace": "a", "name": "b"}}), "either")]
-    {
+    for (patch, words) in [
+        (json!({"hours": -1}), "negative"),
+        (json!({"localQueue": {"namespace": "a", "name": "b"}}), "either"),
+        (json!({"namespace": "a"}), "either"),
+        (json!({"clusterQueue": null}), "either"),
+    ] {
         assert_refused(admin.create(&with_spec(BERTH, "Budget", "", "bad", with(spec.clone(), patch))), words);
     }
     let budget = admin.create(&with_spec(BERTH, "Budget", "", "cap", spec))?;
@@ -204,6 +207,35 @@ fn an_observer_of_a_v1beta1_cluster_finds_each_drift_and_writes_nothing_of_kueue
 }
 
 #[test]
+fn the_charts_label_gets_from_each_kind_of_job_to_a_report_and_a_budget_covers_their_namespace() -> Result<()> {
+    let cluster = api_server("chargeback", &crds::under_test()?)?;
+    let (admin, team) = (&cluster.admin, Team::on(&cluster, "charged", "8", json!({}))?);
+    let values = ["quota.ledgerInterval=1s", "quota.ledgerLabel=example.com/project", "job.enabled=true"];
+    let release = Release::install_with(&cluster, "berth-system", &values)?;
+    let _replicas = [release.start("berth-quota", &[NO_ELECTION])?, release.start("berth-job", &[NO_ELECTION])?];
+    let of = |project: &str, job| with(job, json!({"metadata": {"labels": {"example.com/project": project}}}));
+    admin.create(&of("llm", objects::queued_job(team.name, "a", "2", "ready")))?;
+    admin.create(&objects::queued_job(team.name, "unlabelled", "1", "ready"))?;
+    let mut task = objects::volcano_task("worker", 1);
+    task["template"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "1"}});
+    let gang = objects::volcano_job(team.name, "b", json!({"tasks": [task]}));
+    admin.create(&of("ocr", with(gang, json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "main"}}}))))?;
+
+    wait_until("a total for each project", || {
+        let csv = usage(&cluster, &["-A", "--since=2d", "--by=example.com/project", "--totals", "-o", "csv"]);
+        let names = csv.iter().flat_map(|csv| csv.lines()).filter_map(|line| line.split(',').next());
+        Ok(names.eq(["label", "(none)", "llm", "ocr", "(total)"]))
+    })?;
+
+    let spec = json!({"namespace": team.name, "resource": "cpu", "hours": "1m", "period": "Total"});
+    await_true(&admin.create(&with_spec(BERTH, "Budget", "", "cap", spec))?, "Exhausted")?;
+    team.workload("late", "1")?
+        .wait("to be held", |it| it["status"].to_string().contains("Budget cap has no hours"))?;
+    assert!(cluster.run("kubectl-berth", &["quota", "-n", team.name])?.contains("charged/*"));
+    Ok(())
+}
+
+#[test]
 fn usage_is_summed_priced_and_safe_in_a_spreadsheet() -> Result<()> {
     let cluster = api_server("usage", &crds::under_test()?)?;
     assert_refused(usage(&cluster, &[]), "no UsageRecords yet");
@@ -223,13 +255,23 @@ fn usage_is_summed_priced_and_safe_in_a_spreadsheet() -> Result<()> {
 
     std::fs::write(&file, "\u{feff}- {resource: gpu, perHour: 2.5}\r\n- {resource: gpu, flavor: a, perHour: 0.1}\r\n")?;
     let csv = report(&["-o", "csv"])?;
-    let expected = ["q,team,l,\"'=1,2\",gpu,1800.5,0,false,,1.25", "q,team,l,a,gpu,10800,0,false,,0.30"];
+    let expected = [
+        "q,team,l,\"'=1,2\",gpu,1800.5,0,false,,1.25,0.5001,0.0000,hours,",
+        "q,team,l,a,gpu,10800,0,false,,0.30,3.0000,0.0000,hours,",
+    ];
     assert_eq!(csv.lines().skip(1).collect::<Vec<_>>(), expected);
     let table = report(&["--by=namespace"])?;
     assert_eq!(
         table.lines().nth(3).map(|it| it.split_whitespace().collect()),
         Some(vec!["team", "gpu", "3.50", "0.00", "1.55", "▄·█"])
     );
+    assert!(report(&["--totals", "-o", "csv"])?.ends_with("(total),2026-01-01,2026-01-03,false,1.55,,0,3.5001\n"));
+    assert_eq!(report(&["-o", "jsonpath={.totals.overall.cost}"])?, "1.55");
+    assert_eq!(
+        ["table", "csv"].map(|it| report(&["--no-headers", "-o", it]).map(|it| it.lines().count()).ok()),
+        [Some(2); 2]
+    );
+    assert_refused(report(&["--by=project"]), "quota.ledgerLabel");
     assert!(usage(&cluster, &["--until=2026-01"])?.contains("Nothing is booked in namespace"));
     assert_refused(report(&["--since=2025-09-15"]), "whole months");
     assert_refused(report(&["--since=2026-02"]), "is after");

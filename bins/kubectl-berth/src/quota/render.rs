@@ -52,7 +52,7 @@ fn budget(line: &BudgetOverview) -> Vec<Line> {
     let flavor = line.flavor.as_ref().map(|flavor| format!(" of {flavor}")).unwrap_or_default();
     vec![
         line.name.as_str().into(),
-        line.cluster_queue.as_deref().or(line.local_queue.as_deref()).unwrap_or_default().into(),
+        line.target().into(),
         format!("{}{flavor}", line.resource).into(),
         bar(&[(used, "█", if left == 0 { Style::Bad } else { Style::Good }), (left, "·", Style::Faint)]),
         Line::right_aligned(line.used_hours.to_string()),

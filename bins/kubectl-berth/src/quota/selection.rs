@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use berth_admission::QuotaNodeOverview;
 use berth_api::Name;
 use berth_api::kueue::{LOCAL_QUEUE, LocalQueue};
-use berth_ledger::BudgetOverview;
 use berth_quota_rules::Overview;
 
 use crate::snapshot::Snapshot;
@@ -42,7 +41,7 @@ impl Selection {
             let fed: BTreeSet<_> =
                 own.filter_map(|it| Some(it.read::<LocalQueue>().ok()?.spec.cluster_queue)).collect();
             keep_queues(&mut overview.roots, &fed);
-            overview.budgets.retain(|budget| applies_to(budget, namespace, &fed));
+            overview.budgets.retain(|budget| budget.applies_to(namespace, &fed));
         }
         self.keep_resources(&mut overview.roots);
         overview.budgets.retain(|budget| self.has_resource(&budget.resource));
@@ -71,11 +70,4 @@ fn keep_queues(nodes: &mut Vec<QuotaNodeOverview>, queues: &BTreeSet<Name>) {
         keep_queues(&mut node.members, queues);
         !node.members.is_empty() || (node.kind == "ClusterQueue" && queues.contains(&node.name))
     });
-}
-
-/// Whether a Budget limits the work of a namespace, whose LocalQueues feed these ClusterQueues.
-fn applies_to(budget: &BudgetOverview, namespace: &Name, queues: &BTreeSet<Name>) -> bool {
-    let of_local_queue = budget.local_queue.as_ref().and_then(|it| it.split_once('/'));
-    budget.cluster_queue.as_ref().is_some_and(|queue| queues.contains(queue))
-        || of_local_queue.is_some_and(|(own, _)| *namespace == own)
 }

@@ -74,12 +74,17 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
+        Self::with_ledger_label(settings, None)
+    }
+
+    /// An engine whose Workloads get the label by which the ledger divides usage from their Jobs.
+    pub fn with_ledger_label(settings: Settings, label: Option<Name>) -> Self {
         Self {
             settings,
             jobs: JobStore::default(),
             commands: CommandStore::default(),
             catalog: Catalog::default(),
-            quota: QuotaClient::default(),
+            quota: QuotaClient::new(label),
             queue: ReconcileQueue::default(),
             outbox: Outbox::default(),
         }

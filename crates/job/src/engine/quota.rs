@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use berth_api::Name;
 use berth_api::frameworks::{POD, VOLCANO_JOB};
 use berth_api::meta::{Key, Metadata, Revision};
 use berth_core::action::{ActionResult, WriteHandle};
@@ -38,13 +39,11 @@ pub(super) struct ReportedJob {
     pods: PodsStatus,
 }
 
-impl Default for QuotaClient {
-    fn default() -> Self {
-        Self { integrator: Integrator::new(VOLCANO_JOB), outage: None }
-    }
-}
-
 impl QuotaClient {
+    pub(super) fn new(ledger_label: Option<Name>) -> Self {
+        Self { integrator: Integrator::with_ledger_label(VOLCANO_JOB, ledger_label), outage: None }
+    }
+
     pub(super) fn outage(&self) -> Option<&'static str> {
         self.outage
     }

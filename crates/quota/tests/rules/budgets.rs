@@ -1,6 +1,6 @@
 //! Tests of Budgets. They limit cpu, which stands for any resource. Time starts at noon on a Thursday.
 
-use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
+use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD};
 
 use crate::ledger::with_ledger;
 use crate::world::*;
@@ -17,6 +17,10 @@ fn with_budget(spec: Value) -> World {
     let mut world = with_ledger(World::new("100", json!({})));
     world.add(budget(spec));
     world
+}
+
+fn of_namespace(namespace: &str) -> Value {
+    json!({"clusterQueue": null, "namespace": namespace})
 }
 
 /// A Workload with a maximum execution time.
@@ -127,6 +131,14 @@ fn a_budget_that_names_what_does_not_exist_is_not_ready_and_says_what() {
     let cases = [
         (json!({"clusterQueue": "mian"}), "False/QueueNotFound", "ClusterQueue mian does not exist"),
         (local("mian"), "False/QueueNotFound", "LocalQueue team/mian does not exist"),
+        (of_namespace("taem"), "False/QueueNotFound", "Namespace taem has no LocalQueue"),
+        (of_namespace(TEAM), "True/Enforcing", "Workloads that would exceed this budget wait"),
+        (
+            with(of_namespace(TEAM), json!({"resource": "CPU"})),
+            "False/QueueNotFound",
+            r#"ClusterQueue gone does not exist; ClusterQueue main has no resource "CPU". It has: cpu"#,
+        ),
+        (json!({"namespace": TEAM}), "False/InvalidSpec", "set either clusterQueue, localQueue or namespace"),
         (local("astray"), "False/QueueNotFound", "ClusterQueue gone does not exist"),
         (
             json!({"resource": "CPU"}),
@@ -166,4 +178,28 @@ fn a_budget_is_ready_for_as_long_as_its_queue_exists() {
     assert_eq!(state(world.get(BUDGET, "cap"), "Ready"), "True/Enforcing");
     world.delete(CLUSTER_QUEUE, "later");
     assert_eq!(state(world.get(BUDGET, "cap"), "Ready"), "False/QueueNotFound");
+}
+
+#[test]
+fn a_namespaces_budget_counts_and_drains_all_its_queues_even_a_deleted_one_and_no_other_namespace() {
+    let mut world = with_budget(with(of_namespace(TEAM), json!({"whenExhausted": "HoldAndDrain"})));
+    world.queue("second", "100", json!({}));
+    world.put(objects::namespace("neighbour"));
+    world.put(objects::local_queue("neighbour", "main", "main"));
+    let in_second = |workload| with(workload, json!({"spec": {"queueName": "second"}}));
+    let of_neighbour = |workload| with(workload, json!({"metadata": {"namespace": "neighbour"}}));
+    start(&mut world, workload("a", "2"));
+    start(&mut world, in_second(workload("b", "3")));
+    world.add(of_neighbour(workload("theirs", "50")));
+    world.pass_time(HOUR);
+    world.add(in_second(declaring("long", "3", 2)));
+    assert!(world.why("long").starts_with("Over budget: Budget cap has fewer uncommitted hours"));
+    world.delete(LOCAL_QUEUE, "second");
+    let own = |names: Vec<&str>| names.into_iter().filter(|name| ["a", "b"].contains(name)).count();
+    world.pass_time(HOUR - 1);
+    assert_eq!(own(world.evicted()), 0);
+    world.pass_time(1);
+    assert_eq!(own(world.evicted()), 2);
+    world.add(of_neighbour(workload("later", "1")));
+    assert!(world.admitted().contains(&"later"));
 }

@@ -1,6 +1,7 @@
 //! Tests of the usage history, ending with a simulation that checks it against a total kept second by second.
 
 mod history;
+mod labels;
 mod restores;
 mod waiting;
 
@@ -355,7 +356,11 @@ fn run_with_faults(world: &mut World, random: &mut fastrand::Rng, late: &mut Vec
 fn simulate(seed: u64, clock_steps_back: bool) -> usize {
     const QUEUES: [&str; 3] = ["timed", "mixed", "wild"];
     let random = &mut fastrand::Rng::with_seed(seed);
-    let mut world = World::with_settings(Settings::default().with_ledger_interval(SignedDuration::from_secs(7)));
+    let mut world = World::with_settings(
+        Settings::default()
+            .with_ledger_interval(SignedDuration::from_secs(7))
+            .with_ledger_label(Some("project".into())),
+    );
     world.now = "2026-01-31T23:58:00Z".parse::<Timestamp>().unwrap();
     for queue in QUEUES {
         world.queue(queue, "6", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
@@ -382,6 +387,7 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
                 let spec = json!({"queueName": QUEUES[queue], "priority": if queue == 0 { 0 } else { random.i32(..3).max(0) }});
                 let name = format!("{}-{second}", QUEUES[queue]);
                 let workload = with(sized(&name, "1", json!({"count": random.u32(2..5)})), json!({"spec": spec}));
+                let workload = with(workload, json!({"metadata": {"labels": {"project": format!("p{}", second % 3)}}}));
                 world.put(if queue == 0 || random.bool() { with_finalizer(workload) } else { workload });
             }
             (2 | 3, Some(name)) => world.mark(&name, world.true_condition("Finished", "Succeeded")),
@@ -444,6 +450,11 @@ fn simulate(seed: u64, clock_steps_back: bool) -> usize {
         sums.retain(|(queue, day), _| !is_marked(queue, day) && !is_repeated(day));
     }
     assert_eq!(found, truth, "seed {seed}");
+    for line in records.iter().flat_map(|it| it["usage"].as_array()).flatten() {
+        let number = |text: &Value| text.as_str().unwrap().parse::<f64>().unwrap();
+        let parts = line["labels"]["project"]["seconds"].as_object().unwrap().values();
+        assert_eq!(parts.map(number).sum::<f64>(), number(&line["seconds"]), "seed {seed}");
+    }
     found.len()
 }
 

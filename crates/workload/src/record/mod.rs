@@ -61,6 +61,8 @@ pub struct WorkloadRecord {
     pub has_owners: bool,
     /// Whether a MultiKueue manager has made it, as the copy of one of its own.
     pub is_worker_copy: bool,
+    /// Its labels, less the one with its job's UID, so that most Workloads keep none.
+    labels: Box<[(Name, Name)]>,
     /// The name of its LocalQueue.
     pub queue: Name,
     pub priority: i32,
@@ -209,6 +211,9 @@ impl WorkloadRecord {
             is_orphan: is_orphan(metadata),
             has_owners: !metadata.owner_references.is_empty(),
             is_worker_copy: metadata.labels.contains_key(kueue::MULTIKUEUE_ORIGIN_LABEL),
+            labels: (metadata.labels.iter().filter(|(key, _)| *key != JOB_UID_LABEL))
+                .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
+                .collect(),
             queue: Name::default(),
             priority: 0,
             priority_class: None,
@@ -290,6 +295,11 @@ impl WorkloadRecord {
 
     pub fn reference(&self) -> ObjectReference {
         ObjectReference::to(WORKLOAD, &self.revision)
+    }
+
+    /// The value of a label, if it has one that is not empty.
+    pub fn label(&self, key: &Name) -> Option<&Name> {
+        self.labels.iter().find(|(own, value)| own == key && !value.is_empty()).map(|(_, value)| value)
     }
 
     pub fn local_queue(&self) -> Key {

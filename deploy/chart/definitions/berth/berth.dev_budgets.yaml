@@ -40,7 +40,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A limit on the resource-hours that a queue may use in a period.
+        description: A limit on the resource-hours that a queue or a namespace may use in a period.
         properties:
           apiVersion:
             type: string
@@ -69,6 +69,11 @@ spec:
                 - namespace
                 - name
                 type: object
+              namespace:
+                description: >-
+                  A namespace, whose LocalQueues all count together, in whichever ClusterQueues
+                  they are.
+                type: string
               period:
                 description: >-
                   The period after which the budget renews. Day, Week (from Monday) and Month are
@@ -95,8 +100,8 @@ spec:
             - period
             type: object
             x-kubernetes-validations:
-            - message: set either clusterQueue or localQueue
-              rule: has(self.clusterQueue) != has(self.localQueue)
+            - message: set either clusterQueue, localQueue or namespace
+              rule: "[has(self.clusterQueue), has(self.localQueue), has(self.__namespace__)].exists_one(given, given)"
             - message: hours cannot be negative
               rule: "!string(self.hours).startsWith('-')"
           status:

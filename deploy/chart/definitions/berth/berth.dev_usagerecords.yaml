@@ -96,6 +96,30 @@ spec:
                   properties:
                     flavor:
                       type: string
+                    labels:
+                      additionalProperties:
+                        properties:
+                          preemptedSeconds:
+                            additionalProperties:
+                              pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
+                              type: string
+                            description: The part of the line's preemptedSeconds for each value that has any.
+                            type: object
+                          seconds:
+                            additionalProperties:
+                              pattern: ^[0-9]{1,28}(\.[0-9]{1,3})?$
+                              type: string
+                            description: >-
+                              The part of the line's seconds for each value of the label. Values beyond the
+                              limit are joined as (other).
+                            type: object
+                        required:
+                        - seconds
+                        type: object
+                      description: >-
+                        The parts of the line that Workloads with a label have used, by the label's
+                        key. The rest had no label.
+                      type: object
                     period:
                       description: A UTC day such as 2026-01-31, or a month such as 2026-01.
                       pattern: ^[0-9]{4}-[0-9]{2}(-[0-9]{2})?$
