@@ -1,6 +1,7 @@
 //! Programs that conda-forge lacks. They come from the system's apt sources, and are unpacked but not installed.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -18,6 +19,40 @@ pub(crate) fn provide_prometheus() -> Result {
         link(Path::new(program), &find_on_path(program).map_or_else(fetch, Ok)?)?;
     }
     Ok(())
+}
+
+/// Starts the unpacked Chromium, with the libraries and the font that were unpacked beside it.
+const CHROMIUM_LAUNCHER: &str = r#"#!/bin/sh
+root=$(dirname "$(readlink -f "$0")")
+libraries=$root/usr/lib/$(uname -m)-linux-gnu
+export LD_LIBRARY_PATH="$libraries:$libraries/pulseaudio:$root/lib/$(uname -m)-linux-gnu"
+export FONTCONFIG_FILE="$root/fonts.conf"
+exec "$root/usr/lib/chromium/chromium-headless-shell" "$@"
+"#;
+const CHROMIUM_FONTS: &str = r#"<fontconfig>
+  <dir prefix="relative">usr/share/fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+</fontconfig>
+"#;
+
+/// Provides Chromium, for the dashboard's tests. One on the `PATH` is used, if there is any.
+pub(crate) fn provide_chromium() -> Result {
+    let fetch = || -> Result<PathBuf> {
+        let packages = "chromium-headless-shell fonts-inter";
+        let download = format!("install --yes --download-only --reinstall --no-install-recommends {packages}");
+        let root =
+            unpacked("chromium-root", &download).map_err(|error| format!("put chromium on the PATH, since {error}"))?;
+        for (name, text) in [("fonts.conf", CHROMIUM_FONTS), ("launch", CHROMIUM_LAUNCHER)] {
+            // It is renamed into place, since another run may be using it.
+            let fresh = root.join(name).with_extension(std::process::id().to_string());
+            fs::write(&fresh, text)?;
+            fs::set_permissions(&fresh, fs::Permissions::from_mode(0o755))?;
+            fs::rename(fresh, root.join(name))?;
+        }
+        Ok(root.join("launch"))
+    };
+    let present = ["chromium-headless-shell", "google-chrome", "chromium"].into_iter().find_map(find_on_path);
+    link(Path::new("chromium"), &present.map_or_else(fetch, Ok)?).map(drop)
 }
 
 /// Provides what a node needs besides Kubernetes, as the directory tree `programs/container-runtime`. It also holds

@@ -61,6 +61,9 @@ fn main() -> ExitCode {
 fn test(arguments: &[&str]) -> Result {
     programs::provide()?;
     programs::provide_oldest()?;
+    if let Err(error) = debian::provide_chromium() {
+        eprintln!("xtask: the dashboard's tests will fail: {error}");
+    }
     // The black-box tests run the binaries, which `cargo test` alone would leave stale.
     build_all()?;
     run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))

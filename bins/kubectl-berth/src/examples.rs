@@ -79,6 +79,11 @@ pub(crate) const SET_QUEUE: &str = examples! {
     "Only check whether it can be moved" => "set queue job/train spare --dry-run",
 };
 
+pub(crate) const DASHBOARD: &str = examples! {
+    "Serve the page, and print its address" => "dashboard",
+    "Show one namespace, on another port" => "dashboard -n team-a --port 9000",
+};
+
 pub(crate) const DOCTOR: &str = examples! {
     "Check the installation" => "doctor",
     "Print the findings for a script" => "doctor -o json",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_runtime::{Source, WatchEvent};
+use berth_runtime::{ApiError, Source, WatchEvent};
 use futures::StreamExt;
 use futures::stream::{BoxStream, SelectAll, select_all};
 use tokio::time::{Instant, timeout_at};
@@ -13,7 +13,7 @@ use crate::screen;
 /// The watches of some sources.
 pub(crate) struct Following {
     sources: Vec<Source>,
-    events: SelectAll<BoxStream<'static, (usize, Result<WatchEvent, String>)>>,
+    events: SelectAll<BoxStream<'static, (usize, Result<WatchEvent, ApiError>)>>,
     /// How long to wait for more changes after one has come.
     debounce: Duration,
     last_error: String,
@@ -37,7 +37,7 @@ impl Following {
             let Some((index, event)) = next else { return tokio::time::sleep_until(deadline).await };
             deadline = deadline.min(Instant::now() + self.debounce);
             let kind = self.sources[index].kind;
-            match event {
+            match event.map_err(|error| error.to_string()) {
                 Ok(WatchEvent::All(objects)) => {
                     reader.snapshot.remove_listed(&self.sources[index]);
                     objects.into_iter().for_each(|object| reader.store(kind, object));

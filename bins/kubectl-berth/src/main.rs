@@ -6,6 +6,7 @@
 mod admission;
 mod clean_up;
 mod completion;
+mod dashboard;
 mod devices;
 mod doctor;
 mod examples;
@@ -17,6 +18,7 @@ mod installed;
 mod job_names;
 mod jsonpath;
 mod kinds;
+mod mirror;
 mod nodes;
 mod options;
 mod outside_quota;
@@ -100,6 +102,9 @@ enum Command {
     Doctor(doctor::DoctorOptions),
     /// Report the resource-hours used, by queue, namespace and flavor
     Usage(usage::UsageOptions),
+    /// Serve a live, read-only page of queues, jobs, topology and usage on this machine
+    #[command(after_help = examples::DASHBOARD)]
+    Dashboard(dashboard::DashboardOptions),
     /// Stop Kueue and have berth-quota run its queues, without disturbing running jobs
     #[command(after_help = examples::TAKE_OVER)]
     TakeOver {
@@ -154,6 +159,7 @@ async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
         Command::Set(command) => steer::set(open().await?, &scope, command).await,
         Command::Doctor(options) => doctor::run(open().await?, &scope, &options).await,
         Command::Usage(options) => usage::run(&connect().await?, &scope, &options).await,
+        Command::Dashboard(options) => dashboard::run(connect().await?, &scope, options).await,
         Command::TakeOver { force, options } => {
             hand_over::HandOver::new(connect().await?, options).take_over(force).await
         }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -19,6 +20,7 @@ use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, interval_at};
 
+use crate::mirror::Mirror;
 use crate::snapshot::{FailedList, Snapshot};
 use crate::{clean_up, installed, screen, work_kinds};
 
@@ -30,6 +32,8 @@ pub(crate) struct ClusterReader {
     pub snapshot: Snapshot,
     /// Whether the cluster serves Kueue's kinds only as v1beta1. They are converted, so the snapshot holds v1beta2.
     serves_only_v1beta1: bool,
+    /// What answers lists and discovery in place of the API server, for a command that reads again and again.
+    mirror: Option<Arc<Mirror>>,
 }
 
 /// The source of all objects of a kind in `namespace`, or in all namespaces if that is empty.
@@ -49,7 +53,11 @@ impl ClusterReader {
     /// Discovers the kinds that the cluster serves. It also loads the CleanupPolicies, since they may name more kinds
     /// of work.
     pub(crate) async fn open(client: Client) -> Result<Self> {
-        let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false };
+        Self::open_mirrored(client, None).await
+    }
+
+    pub(crate) async fn open_mirrored(client: Client, mirror: Option<Arc<Mirror>>) -> Result<Self> {
+        let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false, mirror };
         let kinds = work_kinds::built_in().chain(Input::kinds()).chain([RESOURCE_BINDING]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
@@ -66,7 +74,10 @@ impl ClusterReader {
     pub(crate) async fn discover(&mut self, mut groups: BTreeSet<Name>) -> Result<()> {
         groups.retain(|group| !self.snapshot.served.groups.contains_key(group));
         if !groups.is_empty() {
-            let served = with_progress(&Cell::new(0), self.client.discover(&groups)).await;
+            let served = match &self.mirror {
+                Some(mirror) => mirror.discover(&groups).await,
+                None => with_progress(&Cell::new(0), self.client.discover(&groups)).await,
+            };
             self.snapshot.served.groups.extend(served.context("cannot discover the cluster's API resources")?.groups);
         }
         Ok(())
@@ -78,19 +89,30 @@ impl ClusterReader {
         let count = Cell::new(0);
         let list = async |source: Source| {
             let (kind, source) = (source.kind, self.as_served(source));
-            (kind, self.client.list_with(&source, |more| count.set(count.get() + more)).await, source.namespace)
+            let listed = match &self.mirror {
+                Some(mirror) => mirror.list(&source).await,
+                None => {
+                    self.client.list_with(&source, |more| count.set(count.get() + more)).await.map_err(|it| cause(&it))
+                }
+            };
+            (kind, listed, source.namespace)
         };
         let lists = join_all(sources.into_iter().filter(|source| self.snapshot.serves(source.kind)).map(list));
-        for (kind, listed, namespace) in with_progress(&count, lists).await {
+        let lists = if self.mirror.is_some() { lists.await } else { with_progress(&count, lists).await };
+        for (kind, listed, namespace) in lists {
             match listed {
                 Ok(objects) => objects.into_iter().for_each(|object| self.store(kind, object)),
-                Err(error) => self.snapshot.failed_lists.push(FailedList { kind, namespace, cause: cause(&error) }),
+                Err(cause) => self.snapshot.failed_lists.push(FailedList { kind, namespace, cause }),
             }
         }
     }
 
     /// Lists a source whose objects are too many to keep whole in the snapshot. The error is the cause of the failure.
     pub(crate) async fn list<T: DeserializeOwned>(&self, source: &Source) -> Result<Vec<T>, String> {
+        if let Some(mirror) = &self.mirror {
+            let decode = |object: &Verbatim| serde_json::from_str(&object.text).map_err(|error| error.to_string());
+            return mirror.list(source).await?.iter().map(decode).collect();
+        }
         let count = Cell::new(0);
         let list = self.client.list_with(source, |more| count.set(count.get() + more));
         with_progress(&count, list).await.map_err(|error| cause(&error))
@@ -142,7 +164,7 @@ impl ClusterReader {
     }
 }
 
-fn cause(error: &ApiError) -> String {
+pub(crate) fn cause(error: &ApiError) -> String {
     if error.is_forbidden() { "listing is forbidden".into() } else { error.to_string() }
 }
 

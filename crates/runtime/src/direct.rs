@@ -99,14 +99,14 @@ impl Client {
     }
 
     /// Lists a source and then watches it. After an error it lists again.
-    pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<WatchEvent, String>> + use<> {
+    pub fn watch(&self, source: &Source) -> impl Stream<Item = Result<WatchEvent, ApiError>> + use<> {
         let start = (self.clone(), source.clone(), WatchState::Unlisted { pause: Duration::ZERO });
         futures::stream::unfold(start, |(client, source, mut progress)| async move {
             let event = client.next_event(&source, &mut progress).await;
             if event.is_err() {
                 progress = WatchState::Unlisted { pause: RELIST_PAUSE };
             }
-            Some((event.map_err(|error| error.to_string()), (client, source, progress)))
+            Some((event, (client, source, progress)))
         })
     }
 

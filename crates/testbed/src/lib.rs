@@ -4,6 +4,7 @@
 
 mod audit;
 pub mod autoscaler;
+mod browser;
 mod bulk;
 pub mod chaos;
 mod client;
@@ -40,6 +41,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::runtime::{Builder, Runtime};
 
 pub use audit::AuditedRequest;
+pub use browser::Browser;
 pub use bulk::copy_name;
 pub use client::{Client, Handle};
 pub use client_certificate::ClientCertificate;

@@ -1,5 +1,7 @@
 //! The kubectl plugin, beside the controllers and without them.
 
+mod dashboard;
+mod dashboard_scene;
 mod doctor;
 mod files;
 mod habits;

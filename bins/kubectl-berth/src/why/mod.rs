@@ -81,7 +81,7 @@ pub(crate) struct Explanation {
     advice: Vec<String>,
     /// The name of the job of each Workload that is listed above.
     #[serde(skip)]
-    job_names: BTreeMap<Key, String>,
+    pub job_names: BTreeMap<Key, String>,
     #[serde(skip)]
     higher_class: HigherClass,
     #[serde(skip)]

@@ -61,7 +61,7 @@ impl Delegation {
                 Ok(WatchEvent::Stored(config_map)) => front_proxy_in(Some(&*config_map)),
                 Ok(WatchEvent::Removed(_)) => front_proxy_in(None),
                 Err(_) if self.front_proxy().is_ok() => continue,
-                Err(error) => Err(error),
+                Err(error) => Err(error.to_string()),
             };
             let mut known = self.front_proxy.write().unwrap_or_else(PoisonError::into_inner);
             if let Err(error) = &read
