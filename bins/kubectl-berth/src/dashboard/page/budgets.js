@@ -17,10 +17,12 @@ const [WIDTH, HEIGHT] = [300, 60];
 
 export function budgetsPanel() {
   const report = usageAnswer().data;
-  return panel('budgets', 'Budgets', null, whenAnswered(answerFor('quota', 'quota'), (/** @type {{budgets: Budget[]}} */ { budgets }) =>
+  const answer = answerFor('quota', 'quota');
+  const nothing = answer.warnings?.length ? 'No Budget could be seen' : 'No Budgets';
+  return panel('budgets', 'Budgets', null, whenAnswered(answer, (/** @type {{budgets: Budget[]}} */ { budgets }) =>
     budgets.length
       ? element('div.cards', {}, budgets.map((budget) => card(budget, report)))
-      : notice('empty', 'No Budgets', 'A Budget limits the hours of a resource that may be used in a period.')));
+      : notice('empty', nothing, 'A Budget limits the hours of a resource that may be used in a period.')));
 }
 
 /** @param {Budget} budget @param {Report | undefined} report */

@@ -71,6 +71,7 @@ export function filters() {
 export function workList(answer, { heading, cells, nothing }) {
   return whenAnswered(answer, ({ total, offset, rows }) => {
     if (total === 0) {
+      if (answer.warnings?.length) return notice('empty', 'No such job could be seen', 'There may be some in what could not be read.');
       const isNarrowed = parameter('queue') || parameter('search');
       const reset = element('a', { href: link({ queue: '', search: '' }) }, 'Remove the filter');
       return isNarrowed ? notice('empty', 'No job matches', reset) : notice('empty', nothing, 'This page follows the cluster as it changes.');
