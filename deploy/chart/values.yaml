@@ -219,9 +219,9 @@ quota:
   # The text of a file that holds Kueue's Configuration, for --set-file. The keys of quota.config are laid over it.
   configFile: ""
   visibility:
-    # Serves Kueue's visibility API in admit mode. It needs the webhook, whose certificate it shares.
+    # Serves Kueue's visibility API and the tenant API in admit mode. They need the webhook, whose certificate they share.
     enabled: true
-    # The pods' port for it, which the API server must be able to reach. config.visibilityServer.bindPort wins over it.
+    # The pods' port for them, which the API server must be able to reach. config.visibilityServer.bindPort wins over it.
     port: 8082
   webhook:
     # Serves the webhook. Without it, queued jobs must be created suspended, and v1beta1 is not served.

@@ -3,13 +3,14 @@
 use std::time::Instant;
 
 use berth_api::cluster::{NAMESPACE, PRIORITY_CLASS};
+use berth_api::devices::RESOURCE_SLICE;
 use berth_api::frameworks::{DEPLOYMENT, POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS,
 };
 use berth_core::view::View;
 use berth_integrations::{SET_KINDS, registry};
-use berth_quota_rules::{Admitter, EFFORT_BETWEEN_PAUSES, Engine, Input, Settings};
+use berth_quota_rules::{Admitter, ClusterCopy, Coverage, EFFORT_BETWEEN_PAUSES, Engine, Input, Settings};
 use berth_runtime::{Controller, Setup, Writer};
 use jiff::Timestamp;
 
@@ -34,6 +35,7 @@ pub(crate) struct AdmitterController {
     provisioning: ProvisioningController,
     metrics: Metrics,
     topology_metrics: TopologyMetrics,
+    is_in_term: bool,
 }
 
 impl AdmitterController {
@@ -94,7 +96,35 @@ impl AdmitterController {
             provisioning: ProvisioningController::new(setup),
             metrics,
             topology_metrics: TopologyMetrics::register()?,
+            is_in_term: false,
         })
+    }
+
+    /// A copy of the records for the tenant API. `None` until all is listed, which a standby may have to start first.
+    fn copy_for_tenants(&mut self) -> Option<ClusterCopy> {
+        if !self.driver.are_watches_complete() {
+            return None;
+        }
+        self.node_watches.follow_need_of(&mut self.driver.engine);
+        let slices = self.driver.watch_slices_if_needed().map(|view| (RESOURCE_SLICE, view));
+        let (nodes, views) = (self.node_watches.view(), self.optional_watches.views().chain(slices));
+        if views.clone().map(|(_, view)| view).chain(nodes).any(|view| view == View::Listing) {
+            return None;
+        }
+        let coverage = Coverage {
+            unlisted_kinds: views.filter(|(_, view)| !view.is_complete()).map(|(kind, _)| kind).collect(),
+            are_nodes_listed: nodes == Some(View::Following),
+            serves_usage_records: self.driver.serves_usage_records(),
+        };
+        Some(ClusterCopy::of(&self.driver.engine, coverage))
+    }
+
+    /// Stops the watches that a standby has started for tenants.
+    fn stop_watches_for_tenants(&mut self) {
+        if !self.is_in_term {
+            self.node_watches.stop(&mut self.driver.engine);
+            self.driver.stop_watching_slices();
+        }
     }
 
     /// Brings the metrics of room on nodes up to date. Returns when to do so again.
@@ -125,6 +155,14 @@ impl Controller for AdmitterController {
                 let _ = question.reply.send(question.query.answer(&self.driver.engine, now));
                 None
             }
+            Message::CopyWanted(reply) => {
+                if let Some(copy) = self.copy_for_tenants() {
+                    // The caller may have gone.
+                    let _ = reply.send(Box::new(copy));
+                }
+                None
+            }
+            Message::TenantsGone => return self.stop_watches_for_tenants(),
             other => Some(other),
         };
         let Some(message) = message else { return };
@@ -135,6 +173,9 @@ impl Controller for AdmitterController {
     }
 
     fn begin_term(&mut self) {
+        // Admission may rest only on lists that began in this term.
+        self.stop_watches_for_tenants();
+        self.is_in_term = true;
         self.driver.begin_term();
         self.optional_watches.begin_term();
     }
@@ -171,6 +212,7 @@ impl Controller for AdmitterController {
     }
 
     fn end_term(&mut self) {
+        self.is_in_term = false;
         self.driver.end_term();
         self.node_watches.stop(&mut self.driver.engine);
         self.provisioning.stop();

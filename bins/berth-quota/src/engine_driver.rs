@@ -72,7 +72,9 @@ impl<E: Engine> EngineDriver<E> {
             // The engine learns of these only through the Workloads.
             Message::Provisioning(..) => Vec::new(),
             // An admitter answers these if its watches are complete.
-            Message::Submitted(..) | Message::Visibility(_) => Vec::new(),
+            Message::Submitted(..) | Message::Visibility(_) | Message::CopyWanted(_) | Message::TenantsGone => {
+                Vec::new()
+            }
         }
     }
 
@@ -87,6 +89,14 @@ impl<E: Engine> EngineDriver<E> {
     /// Starts the watch of ResourceSlices if the engine needs it. Returns its state, if it runs.
     pub(crate) fn watch_slices_if_needed(&mut self) -> Option<View> {
         self.slice_watch.follow_need_of(self.engine.devices())
+    }
+
+    pub(crate) fn stop_watching_slices(&mut self) {
+        self.slice_watch.stop(self.engine.devices());
+    }
+
+    pub(crate) fn serves_usage_records(&self) -> bool {
+        self.watches.serves_usage_records()
     }
 
     pub(crate) fn ledger_metrics(&self) -> &LedgerMetrics {
@@ -130,7 +140,7 @@ impl<E: Engine> EngineDriver<E> {
 
     pub(crate) fn end_term(&mut self) {
         self.outside_quota.stop();
-        self.slice_watch.stop(self.engine.devices());
+        self.stop_watching_slices();
         self.engine.end_term();
         self.ledger_metrics.clear();
     }

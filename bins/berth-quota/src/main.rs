@@ -13,6 +13,7 @@ mod observer;
 mod optional_watches;
 mod outside_quota;
 mod provisioning;
+mod tenant;
 mod visibility;
 mod watches;
 mod webhook;
@@ -30,6 +31,7 @@ use jiff::SignedDuration;
 use crate::admitter::AdmitterController;
 use crate::observer::ObserverController;
 use crate::outside_quota::{OutsideQuotaFlags, OutsideQuotaReporter};
+use crate::tenant::TenantApi;
 use crate::visibility::VisibilityFlags;
 
 const PROGRAM: &str = "berth-quota";
@@ -93,10 +95,11 @@ fn main() -> ExitCode {
     match flags.mode {
         Mode::Admit => berth_runtime::run(PROGRAM, &flags.common, |setup| {
             let visibility_server = config.visibility;
+            let tenant_api = TenantApi::new(setup, config.for_tenants.clone());
             let settings = settings(&flags, config);
             let handler = webhook::WebhookHandler::new(setup, settings.jobs().clone())?;
             setup.serve_webhook(&flags.webhook, &conversion::KINDS, handler)?;
-            visibility::serve(setup, &flags.visibility, visibility_server)?;
+            visibility::serve(setup, &flags.visibility, visibility_server, tenant_api)?;
             let reporter = OutsideQuotaReporter::new(setup, &flags.outside_quota, settings.jobs().clone())?;
             AdmitterController::new(
                 setup,

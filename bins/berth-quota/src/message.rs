@@ -7,7 +7,7 @@ use berth_core::view::View;
 use berth_integrations::Submission;
 use berth_provisioning::{TaskResult, WatchedChange};
 use berth_quota_rules::outside::PodUse;
-use berth_quota_rules::{Input, NoQueue, PendingQuery, SubmissionWarning};
+use berth_quota_rules::{ClusterCopy, Input, NoQueue, PendingQuery, SubmissionWarning};
 use berth_runtime::Update;
 use berth_workload::action::{Sample, Subject};
 use tokio::sync::oneshot;
@@ -29,6 +29,10 @@ pub(crate) enum Message {
     /// The controller for ProvisioningRequests has news. The number is that of the run of its watches.
     Provisioning(u64, Box<ProvisioningNews>),
     Visibility(Box<VisibilityQuestion>),
+    /// The tenant API needs a copy of the records. It is dropped unanswered while the watches are incomplete.
+    CopyWanted(oneshot::Sender<Box<ClusterCopy>>),
+    /// No tenant has asked for a while, so a standby can stop the watches that it started for them.
+    TenantsGone,
 }
 
 /// A question of the visibility API. It is dropped unanswered while the watches are incomplete.

@@ -1,5 +1,5 @@
-//! The watches of nodes and of the pods that are bound to them. Only a leader has them, and only while a flavor has a
-//! Topology, since they are by far the largest.
+//! The watches of nodes and of the pods that are bound to them. They are by far the largest, so they run only while a
+//! flavor has a Topology, and on a standby only while tenants ask it.
 
 use berth_api::frameworks::POD;
 use berth_api::meta::{Key, Object};

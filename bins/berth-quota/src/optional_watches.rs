@@ -36,6 +36,11 @@ impl OptionalWatches {
         (self.unlisted, self.waiting_since) = Default::default();
     }
 
+    /// The state of each of these watches.
+    pub(crate) fn views(&self) -> impl Iterator<Item = (Kind, View)> + Clone {
+        self.watches.iter().map(|(kind, watch)| (*kind, watch.view()))
+    }
+
     /// The kinds whose watch is incomplete, and which admission is to go on without. `nodes` is the state of the watches
     /// of nodes, if there are any. Those are waited for like the others, but are not among the kinds returned.
     /// `slices` is the state of the watch of ResourceSlices, if there is one.

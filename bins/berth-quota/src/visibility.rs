@@ -6,35 +6,40 @@ use std::time::Instant;
 use berth_api::kueue::visibility::{GROUP, PendingWorkload, SUBRESOURCE, SUMMARY_KIND, VERSIONS};
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE};
 use berth_quota_rules::{PendingQuery, VisibilityServer};
-use berth_runtime::{AggregatedApi, ApiGroup, BindAddress, Mailbox, Setup, StatusError, SubresourceRequest};
+use berth_runtime::{
+    AggregatedApi, ApiGroup, BindAddress, Endpoint, Mailbox, ResourceRequest, Setup, StatusError, Verb,
+};
 use futures::future::BoxFuture;
 use serde::Serialize;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::message::{Message, VisibilityQuestion};
+use crate::tenant::TenantApi;
 
 const API_GROUP: ApiGroup = ApiGroup {
     name: GROUP,
     versions: &VERSIONS,
-    resources: &[CLUSTER_QUEUE, LOCAL_QUEUE],
-    subresource: SUBRESOURCE,
-    kind: SUMMARY_KIND,
-    short_name: "visibility",
+    endpoints: &[
+        Endpoint { resource: CLUSTER_QUEUE, subresource: Some(SUBRESOURCE), verb: Verb::Get, kind: SUMMARY_KIND },
+        Endpoint { resource: LOCAL_QUEUE, subresource: Some(SUBRESOURCE), verb: Verb::Get, kind: SUMMARY_KIND },
+    ],
+    owner: "visibility",
 };
 
 #[derive(clap::Args)]
 pub(crate) struct VisibilityFlags {
-    /// Where to serve the visibility API in admit mode, unless the --config file turns VisibilityOnDemand off [default:
-    /// where its visibilityServer says, or else nowhere]
+    /// Where to serve the visibility API and the tenant API in admit mode, unless the --config file turns
+    /// VisibilityOnDemand off [default: where its visibilityServer says, or else nowhere]
     #[arg(long, value_name = "[HOST]:PORT", value_parser = berth_runtime::parse_address)]
     visibility_bind_address: Option<BindAddress>,
 }
 
-/// Serves the API, if the flags or the Configuration file ask for it.
+/// Serves the API and the tenant API beside it, if the flags or the Configuration file ask for it.
 pub(crate) fn serve(
     setup: &mut Setup<Message>,
     flags: &VisibilityFlags,
     configured: VisibilityServer,
+    tenant_api: TenantApi,
 ) -> anyhow::Result<()> {
     let address = match (configured, &flags.visibility_bind_address) {
         (VisibilityServer::Off, _) | (VisibilityServer::Unset, None) => return Ok(()),
@@ -44,7 +49,7 @@ pub(crate) fn serve(
         }
     };
     let api = VisibilityApi { mailbox: setup.mailbox(), next_turn: Arc::new(Mutex::new(Instant::now())) };
-    setup.serve_api(address, api)
+    setup.serve_apis(address, vec![Box::new(api), Box::new(tenant_api)])
 }
 
 struct VisibilityApi {
@@ -68,14 +73,14 @@ impl AggregatedApi for VisibilityApi {
         &API_GROUP
     }
 
-    fn get(&self, request: SubresourceRequest) -> BoxFuture<'_, Result<String, StatusError>> {
+    fn answer(&self, request: ResourceRequest) -> BoxFuture<'_, Result<String, StatusError>> {
         Box::pin(self.summary(request))
     }
 }
 
 impl VisibilityApi {
-    async fn summary(&self, request: SubresourceRequest) -> Result<String, StatusError> {
-        let SubresourceRequest { version, resource, key, query } = request;
+    async fn summary(&self, request: ResourceRequest) -> Result<String, StatusError> {
+        let ResourceRequest { version, endpoint, key, query, .. } = request;
         let query = PendingQuery::parse(key.clone(), &query).map_err(StatusError::bad_request)?;
         let mut next_turn = self.next_turn.clone().lock_owned().await;
         tokio::time::sleep_until((*next_turn).into()).await;
@@ -90,7 +95,7 @@ impl VisibilityApi {
         let items = (answer.await.ok().flatten())
             .ok_or_else(|| StatusError::unavailable("this replica cannot see all Workloads and queues at present"))?
             .map_err(|why| {
-                let kind = resource.name.to_lowercase();
+                let kind = endpoint.resource.name.to_lowercase();
                 StatusError::not_found(GROUP, &kind, &key.name, format!("{kind}.{GROUP} {:?} {why}", key.name))
             })?;
         let (api_version, metadata) = (format!("{GROUP}/{version}"), serde_json::Map::new());

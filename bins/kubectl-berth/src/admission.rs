@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_api::Verbatim;
-use berth_api::cluster::{CONFIG_MAP, NAMESPACE};
+use berth_api::cluster::{CONFIG_MAP, DEPLOYMENT, NAMESPACE};
 use berth_api::frameworks::{POD, TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::{
     ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, ClusterQueue, LOCAL_QUEUE, RESOURCE_FLAVOR, TOPOLOGY, WORKLOAD,
@@ -57,6 +57,10 @@ pub(crate) fn failed_essential_list(snapshot: &Snapshot) -> Option<&FailedList> 
 impl AdmissionFlags {
     /// The admission settings, from the flags or else from the Deployment and ConfigMap of the controller that admits.
     pub(crate) fn settings(&self, snapshot: &mut Snapshot) -> Result<Settings> {
+        if snapshot.failed_list(WORKLOAD).is_none() && snapshot.of(CLUSTER_QUEUE).next().is_some() {
+            // The rules will run here, so it matters that their settings could not be read.
+            snapshot.excused_kinds.remove(DEPLOYMENT);
+        }
         let admitting_controller = installed::admitting_controller(snapshot);
         let settings = match (&self.config, admitting_controller.as_ref().and_then(|it| it.config())) {
             (Some(path), _) => {

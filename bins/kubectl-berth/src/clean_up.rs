@@ -10,7 +10,7 @@ use berth_api::{Name, Verbatim};
 use berth_core::lifecycle::Reader;
 use berth_core::view::View;
 use berth_runtime::Source;
-use berth_ttl_rules::{CleanupState, Engine, Explanation, Policy, Record, Settings};
+use berth_ttl_rules::{CleanerScope, CleanupState, Engine, Explanation, Policy, Record, Settings};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -74,6 +74,12 @@ impl CleanUp {
         Self { reason, message, at: None, policy: None, state: CleanupState::Kept, dry_run: None }
     }
 
+    fn unknown() -> Self {
+        let message = "When it will be deleted is unknown, since the CleanupPolicies or the labels of its namespace \
+                       cannot be read";
+        Self::kept(UNKNOWN, message.into())
+    }
+
     /// The text of the CLEAN-UP column.
     pub(crate) fn brief(&self, now: Timestamp) -> String {
         match (self.state, self.at.as_ref().and_then(berth_api::Time::get)) {
@@ -84,25 +90,29 @@ impl CleanUp {
             (CleanupState::Held(reason), _) => format!("held: {reason}"),
             (CleanupState::Kept, _) if let Some(rehearsed) = &self.dry_run => format!("dry run: {rehearsed}"),
             (CleanupState::Kept, _) if self.reason == WITH_OWNER => "with its owner".into(),
+            (CleanupState::Kept, _) if self.reason == UNKNOWN => "unknown".into(),
             (CleanupState::Kept, _) => "never".into(),
         }
     }
 }
 
 const WITH_OWNER: &str = "GoesWithOwner";
+const UNKNOWN: &str = "PoliciesNotVisible";
 
 /// berth-ttl's engine, loaded with a snapshot, which says what would become of each finished object.
-pub(crate) struct CleanUpEvaluator {
+pub(crate) struct CleanUpEvaluator<'a> {
+    snapshot: &'a Snapshot,
     engine: Engine,
     /// The Deployments of berth-ttl that could be listed.
     ttl_deployments: Vec<Deployment>,
     now: Timestamp,
 }
 
-impl CleanUpEvaluator {
-    pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+impl<'a> CleanUpEvaluator<'a> {
+    pub(crate) fn of(snapshot: &'a Snapshot, now: Timestamp) -> Self {
         let mut engine = engine(snapshot);
-        let view = |kind| if snapshot.failed_list(kind).is_some() { View::Forbidden } else { View::Following };
+        let is_missing = |kind| snapshot.failed_list(kind).is_some() && snapshot.tenant.clean_up.is_none();
+        let view = |kind| if is_missing(kind) { View::Forbidden } else { View::Following };
         [CLEANUP_POLICY, NAMESPACE].into_iter().for_each(|kind| engine.set_view(kind, Name::default(), view(kind)));
         for Verbatim { metadata, .. } in snapshot.of(NAMESPACE) {
             engine.set_namespace((*metadata.name).into(), Some(metadata.labels.clone()));
@@ -117,7 +127,7 @@ impl CleanUpEvaluator {
             records.for_each(|record| engine.store(kind, record));
         }
         engine.evaluate_all(now);
-        Self { engine, ttl_deployments: installed::running(snapshot, "berth-ttl").collect(), now }
+        Self { snapshot, engine, ttl_deployments: installed::running(snapshot, "berth-ttl").collect(), now }
     }
 
     /// What will become of an object that has finished.
@@ -140,8 +150,12 @@ impl CleanUpEvaluator {
                     kinds::label(kind)
                 ),
             ),
+            (Some(explanation), _) if explanation.reason == "NoTTL" && !self.knows_policies_of(&key.namespace) => {
+                CleanUp::unknown()
+            }
             (Some(explanation), _) => explanation.into(),
             (None, Some(owner)) => CleanUp::kept(WITH_OWNER, format!("It will be deleted with its owner, {owner}")),
+            (None, None) if !self.knows_policies_of(&key.namespace) => CleanUp::unknown(),
             (None, None) => CleanUp::kept("NoTTL", "Kept: no CleanupPolicy covers its kind".into()),
         }
     }
@@ -151,18 +165,26 @@ impl CleanUpEvaluator {
         self.engine.explain_dry_run(kind, &object.metadata.key(), self.now).map(Into::into)
     }
 
+    /// Whether the snapshot has all that tells which CleanupPolicies apply in a namespace.
+    pub(crate) fn knows_policies_of(&self, namespace: &Name) -> bool {
+        let is_listed = |kind| self.snapshot.failed_list(kind).is_none();
+        match &self.snapshot.tenant.clean_up {
+            Some((own, _)) => own == namespace,
+            None => is_listed(CLEANUP_POLICY) && (is_listed(NAMESPACE) || !self.engine.needs_namespaces()),
+        }
+    }
+
     pub(crate) fn policies_for(&self, kind: Kind) -> Vec<&str> {
         self.engine.policies_for(kind).map(Name::as_str).collect()
     }
 
     /// Whether berth-ttl is installed, and the flags of each of its Deployments keep it from deleting this object.
     fn is_out_of_scope(&self, kind: Kind, key: &Key) -> bool {
-        let excludes = |deployment: &Deployment| {
-            let namespaces = deployment.values("namespace");
-            deployment.value("dry-run") == Some("true")
-                || deployment.values("ignore-kinds").contains(&&*kind.definition_name())
-                || !(namespaces.is_empty() || namespaces.contains(&&*key.namespace))
-        };
-        !self.ttl_deployments.is_empty() && self.ttl_deployments.iter().all(excludes)
+        let listed: Vec<_> =
+            self.ttl_deployments.iter().map(|it| CleanerScope::of(&it.object, &key.namespace)).collect();
+        let answered = self.snapshot.tenant.clean_up.as_ref().filter(|(own, _)| *own == key.namespace);
+        let cleaners = answered.map_or(&listed, |(_, cleaners)| cleaners);
+        let excludes = |it: &CleanerScope| !it.deletes || it.ignored_kinds.contains(&kind.definition_name());
+        !cleaners.is_empty() && cleaners.iter().all(excludes)
     }
 }

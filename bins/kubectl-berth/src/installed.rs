@@ -3,6 +3,7 @@
 use berth_api::Verbatim;
 use berth_api::cluster::DEPLOYMENT;
 use berth_api::meta::Key;
+use berth_core::container_flags::flag_values;
 use berth_core::json::items;
 use serde_json::Value;
 
@@ -42,23 +43,9 @@ impl Deployment {
         &self.object["spec"]["template"]["spec"]
     }
 
-    /// Every value of a flag, from the first container's arguments or else its `BERTH_*` variable. A flag without a
-    /// value gives `true`.
+    /// Every value of a flag.
     pub(crate) fn values(&self, flag: &str) -> Vec<&str> {
-        let container = &self.pod()["containers"][0];
-        let words = items(&container["command"]).iter().chain(items(&container["args"]));
-        let words: Vec<_> = words.filter_map(Value::as_str).collect();
-        let given = words.iter().enumerate().filter_map(|(index, word)| {
-            match word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)? {
-                "" => Some(words.get(index + 1).filter(|next| !next.starts_with('-')).map_or("true", |next| next)),
-                rest => rest.strip_prefix('='),
-            }
-        });
-        let variable = format!("BERTH_{}", flag.replace('-', "_").to_uppercase());
-        let set = items(&container["env"]).iter().find(|it| it["name"] == variable).and_then(|it| it["value"].as_str());
-        let given: Vec<_> = given.collect();
-        let values = if given.is_empty() { Vec::from_iter(set) } else { given };
-        values.into_iter().flat_map(|value| value.split(',')).collect()
+        flag_values(&self.object, flag)
     }
 
     /// The last value of a flag.

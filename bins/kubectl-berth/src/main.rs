@@ -29,6 +29,7 @@ mod screen;
 mod simulate;
 mod snapshot;
 mod steer;
+mod tenant;
 mod topology;
 mod tree;
 mod usage;
@@ -145,7 +146,11 @@ async fn main() -> ExitCode {
 
 async fn run(Flags { command, scope, cluster }: Flags) -> anyhow::Result<()> {
     let connect = || Client::connect(PROGRAM, &cluster);
-    let open = async || ClusterReader::open(connect().await?).await;
+    let open = async || {
+        let client = connect().await?;
+        let namespace = scope.namespace(client.default_namespace());
+        ClusterReader::open(client, namespace).await
+    };
     match command {
         Command::Get(options) => get::run(open().await?, &scope, &options).await,
         Command::Tree(options) => tree::run(open().await?, &scope, &options).await,

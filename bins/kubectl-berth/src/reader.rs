@@ -22,7 +22,7 @@ use tokio::time::{Instant, interval_at};
 
 use crate::mirror::Mirror;
 use crate::snapshot::{FailedList, Snapshot};
-use crate::{clean_up, installed, screen, work_kinds};
+use crate::{clean_up, installed, screen, tenant, work_kinds};
 
 /// The time before the first progress report, and between two reports.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,6 +30,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct ClusterReader {
     pub client: Client,
     pub snapshot: Snapshot,
+    /// The namespace that the tenant API is asked about, if the caller may not list across the cluster.
+    pub namespace: Name,
     /// Whether the cluster serves Kueue's kinds only as v1beta1. They are converted, so the snapshot holds v1beta2.
     serves_only_v1beta1: bool,
     /// What answers lists and discovery in place of the API server, for a command that reads again and again.
@@ -52,12 +54,12 @@ pub(crate) fn named(kind: Kind, key: &Key) -> Source {
 impl ClusterReader {
     /// Discovers the kinds that the cluster serves. It also loads the CleanupPolicies, since they may name more kinds
     /// of work.
-    pub(crate) async fn open(client: Client) -> Result<Self> {
-        Self::open_mirrored(client, None).await
+    pub(crate) async fn open(client: Client, namespace: Name) -> Result<Self> {
+        Self::open_mirrored(client, namespace, None).await
     }
 
-    pub(crate) async fn open_mirrored(client: Client, mirror: Option<Arc<Mirror>>) -> Result<Self> {
-        let mut reader = Self { client, snapshot: Snapshot::default(), serves_only_v1beta1: false, mirror };
+    pub(crate) async fn open_mirrored(client: Client, namespace: Name, mirror: Option<Arc<Mirror>>) -> Result<Self> {
+        let mut reader = Self { client, snapshot: Snapshot::default(), namespace, serves_only_v1beta1: false, mirror };
         let kinds = work_kinds::built_in().chain(Input::kinds()).chain([RESOURCE_BINDING]);
         reader.discover(kinds.map(|kind| kind.group().into()).collect()).await?;
         if !reader.snapshot.serves(WORKLOAD) {
@@ -67,6 +69,9 @@ impl ClusterReader {
             }
         }
         reader.load([Source::all(CLEANUP_POLICY)]).await;
+        if reader.snapshot.failed_list(CLEANUP_POLICY).is_some() {
+            tenant::load_clean_up(&mut reader).await;
+        }
         reader.discover(clean_up::groups(&reader.snapshot)).await?;
         Ok(reader)
     }

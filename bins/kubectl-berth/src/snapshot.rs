@@ -11,6 +11,8 @@ use berth_core::selector;
 use berth_runtime::Source;
 use berth_topology::BoundPod;
 
+use crate::tenant::TenantAnswers;
+
 /// How many owner references are followed. It exceeds any real chain, and ends a circle of references.
 pub(crate) const MAX_OWNERS: usize = 12;
 
@@ -23,6 +25,9 @@ pub(crate) struct Snapshot {
     /// The pods on nodes, which are too many to keep whole.
     pub bound_pods: Vec<BoundPod>,
     pub failed_lists: Vec<FailedList>,
+    /// The kinds that could not be listed across the cluster, and that nothing depends on since `tenant` makes up for them.
+    pub excused_kinds: BTreeSet<Kind>,
+    pub tenant: TenantAnswers,
     /// Warnings about anything but a failed list that makes the output less certain.
     pub extra_warnings: BTreeSet<String>,
 }
@@ -113,9 +118,14 @@ impl Snapshot {
         self.failed_lists.iter().any(|it| it.kind == source.kind && it.namespace == source.namespace)
     }
 
+    pub(crate) fn excuse_failures_across_the_cluster(&mut self) {
+        self.excused_kinds.extend(self.failed_lists.iter().filter(|it| it.namespace.is_empty()).map(|it| it.kind));
+    }
+
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut by_cause = BTreeMap::<_, BTreeSet<_>>::new();
-        for FailedList { kind, namespace, cause } in &self.failed_lists {
+        let matters = |it: &&FailedList| !(it.namespace.is_empty() && self.excused_kinds.contains(it.kind));
+        for FailedList { kind, namespace, cause } in self.failed_lists.iter().filter(matters) {
             by_cause.entry((namespace, cause)).or_default().insert(kind.definition_name());
         }
         let line = |((namespace, cause), kinds): ((&Name, &String), BTreeSet<String>)| {

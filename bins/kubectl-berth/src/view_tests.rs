@@ -14,6 +14,7 @@ use berth_api::node::NODE;
 use berth_core::write::merged;
 use berth_eviction_rules::Mode;
 use berth_quota_rules::Settings;
+use berth_ttl_rules::CleanerScope;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -428,7 +429,7 @@ fn why_and_get_give_a_start_time_or_the_missing_limit() {
     assert_eq!((&last["startsBy"], &last["withoutLimit"][0]["workload"]), (&Value::Null, &json!("large")));
     assert_eq!(last["noStartTime"], "job/large is in its way, and has no maximum execution time");
 
-    let waits = crate::waits::Waits::of(&snapshot, Settings::default(), now());
+    let waits = crate::waits::Waits::of(&snapshot, Some(Settings::default()), now());
     let seen = ["large", "last"].map(|name| waits.of_workload(&Key::new("team", name)).unwrap());
     assert_eq!(seen.map(|wait| wait.place.as_ref().unwrap().position), [1, 2]);
     let expected = [crate::waits::Start::By(now() + SignedDuration::from_mins(50)), crate::waits::Start::Open];
@@ -536,6 +537,27 @@ fn a_dry_run_policy_says_what_it_would_do() {
     assert_why(&snapshot, JOB, "done", &["DryRun", "Without that", "2026-01-01T12:30:00Z"], "never");
     let listed = get::Listing::of(&snapshot, &get::ListQuery::default(), now()).page(false).render(false);
     assert!(listed.contains("dry run: in 30m"), "{listed}");
+}
+
+#[test]
+fn a_clean_up_time_is_unknown_unless_the_policies_of_its_namespace_are_known() {
+    let complete = json!({"type": "Complete", "status": "True", "lastTransitionTime": "2026-01-01T11:30:00Z"});
+    let done =
+        object(JOB, "done", &json!({"status": {"conditions": [complete], "completionTime": "2026-01-01T11:30:00Z"}}));
+    let (kind, scope) = (berth_api::cleanup::CLEANUP_POLICY, |deletes| CleanerScope { deletes, ignored_kinds: vec![] });
+    for (answer, reason, column) in [
+        (None, "PoliciesNotVisible", "unknown"),
+        (Some(("shop", true)), "PoliciesNotVisible", "unknown"),
+        (Some(("team", true)), "NoTTL", "never"),
+        (Some(("team", false)), "OutOfScope", "never"),
+    ] {
+        let mut snapshot = one_queue(&json!({}), std::slice::from_ref(&done));
+        snapshot.failed_lists.push(FailedList { kind, namespace: "".into(), cause: "listing is forbidden".into() });
+        snapshot.tenant.clean_up = answer.map(|(namespace, deletes)| (namespace.into(), vec![scope(deletes)]));
+        assert_eq!(json!(explained(&snapshot, JOB, "team", "done"))["reason"], reason);
+        let listed = get::Listing::of(&snapshot, &get::ListQuery::default(), now()).page(false).render(false);
+        assert!(listed.contains(column), "{listed}");
+    }
 }
 
 #[test]

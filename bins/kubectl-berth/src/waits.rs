@@ -1,11 +1,15 @@
 //! What is known of the wait of every pending Workload, for the commands that list many.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use berth_admission::{PendingExplanation, QueuePosition, Wanted};
+use berth_api::Time;
 use berth_api::meta::Key;
+use berth_api::tenant::WAITS;
 use berth_quota_rules::Settings;
+use berth_quota_rules::tenant::{WaitsReport, WorkloadWait};
 use berth_runtime::Source;
 use jiff::Timestamp;
 
@@ -13,7 +17,7 @@ use crate::admission::{self, AdmissionFlags};
 use crate::job_names::JobNames;
 use crate::reader::ClusterReader;
 use crate::snapshot::Snapshot;
-use crate::{devices, nodes};
+use crate::{devices, nodes, tenant};
 
 /// By when a pending Workload starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +52,7 @@ impl Waits {
     }
 
     /// Loads what [`Self::of`] reads, and returns the admission settings. The controllers' Deployments must be loaded
-    /// already. `None` if the caller may not list enough, which is usual and no cause for a warning.
+    /// already. `None` if the caller may not list enough, which is usual. The tenant API is then asked instead.
     pub(crate) async fn load(reader: &mut ClusterReader, flags: &AdmissionFlags) -> Result<Option<Settings>> {
         let earlier_failures = reader.snapshot.failed_lists.len();
         reader.load(Self::sources()).await;
@@ -56,8 +60,9 @@ impl Waits {
             nodes::load(reader).await;
         }
         let snapshot = &mut reader.snapshot;
-        if admission::failed_essential_list(snapshot).or(nodes::failed_list(snapshot)).is_some() {
+        if tenant::is_needed(snapshot) {
             snapshot.failed_lists.truncate(earlier_failures);
+            tenant::load_waits(reader, &reader.namespace.clone()).await;
             return Ok(None);
         }
         let settings = flags.settings(snapshot)?;
@@ -66,7 +71,35 @@ impl Waits {
         Ok(Some(settings))
     }
 
-    pub(crate) fn of(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Self {
+    /// Asks the tenant API again, if that is where the waits come from. Returns when to do so next.
+    pub(crate) async fn refresh(reader: &mut ClusterReader) -> Option<Duration> {
+        let (namespace, waits) = reader.snapshot.tenant.waits.as_mut()?;
+        // If there is no answer, the waits are unknown until the next.
+        *waits = tenant::report(&reader.client, namespace, WAITS).await.unwrap_or_default();
+        Some(tenant::REFRESH_INTERVAL)
+    }
+
+    /// The waits in a snapshot. `settings` is what [`Self::load`] returned.
+    pub(crate) fn of(snapshot: &Snapshot, settings: Option<Settings>, now: Timestamp) -> Self {
+        match (settings, &snapshot.tenant.waits) {
+            (Some(settings), _) => Self::simulated(snapshot, settings, now),
+            (None, Some((namespace, report))) => Self::reported(JobNames { snapshot, namespace }, report),
+            (None, None) => Self::default(),
+        }
+    }
+
+    fn reported(names: JobNames, report: &WaitsReport) -> Self {
+        let none = if report.is_cut_short { Start::Unknown } else { Start::Open };
+        let wait = |WorkloadWait { name, reason, place, starts_by }: &WorkloadWait| {
+            let (message, start) = (names.in_message(&reason.message), starts_by.as_ref().and_then(Time::get));
+            let wait =
+                Wait { reason: reason.name(), message, place: place.clone(), start: start.map_or(none, Start::By) };
+            (Key::new(names.namespace, name), wait)
+        };
+        Self { by_workload: report.workloads.iter().map(wait).collect() }
+    }
+
+    fn simulated(snapshot: &Snapshot, settings: Settings, now: Timestamp) -> Self {
         let mut simulation = admission::simulation(snapshot, settings, now);
         let explanations = simulation.explain_briefly();
         let lookahead = simulation.look_ahead(Wanted::All);

@@ -59,6 +59,7 @@ pub enum ReportDue {
 }
 
 /// An object whose status or finalizer berth writes.
+#[derive(Clone)]
 pub struct CatalogEntry<S> {
     pub object_state: ObjectState,
     /// Its spec, or why it cannot be read.
@@ -66,6 +67,7 @@ pub struct CatalogEntry<S> {
 }
 
 /// The metadata and status of a [`CatalogEntry`], and the write to it that is under way.
+#[derive(Clone)]
 pub struct ObjectState {
     pub revision: Revision,
     pub generation: i64,
@@ -95,7 +97,7 @@ impl ObjectState {
 }
 
 /// The parts of an AdmissionCheck that decide whether a ClusterQueue can use it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct AdmissionCheckRecord {
     pub is_active: bool,
     /// What its controller says of why it is not active, in brackets. Empty if it says nothing.
@@ -106,7 +108,7 @@ pub(crate) struct AdmissionCheckRecord {
 }
 
 /// The latest version of each of those objects. Each method that changes one returns what follows from the change.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     pub cluster_queues: BTreeMap<Key, CatalogEntry<ClusterQueueSpec>>,
     /// Whether each ClusterQueue asks for backfill, or what is wrong with its annotation.

@@ -10,7 +10,7 @@ use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::WorkloadRecord;
 use berth_workload::resources::{FlavorResource, Usage, quantity};
 use berth_workload::store::WorkloadStore;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::placement_overview::ClosestDomain;
 use crate::queue_states::QueueState;
@@ -19,13 +19,16 @@ use crate::scheduler::diagnosis::shortfalls;
 use crate::scheduler::workload::{PendingWorkload, ReservingWorkload};
 
 /// The reason why a Workload is pending, with its place in the queue and the quota that it lacks.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingExplanation {
     #[serde(skip)]
     pub reason: &'static str,
     #[serde(skip)]
     pub message: String,
+    /// What the message was made from, if it is one that the controller would store.
+    #[serde(skip)]
+    pub cause: Option<PendingReason>,
     pub place: Option<QueuePosition>,
     /// Whether its ClusterQueue lets short Workloads go ahead.
     #[serde(skip)]
@@ -39,12 +42,12 @@ pub struct PendingExplanation {
     /// The Workloads that it preempts or would preempt.
     pub victims: Vec<QuotaHolder>,
     /// The domain that comes closest in each flavor for which it has quota, if room on nodes is what it lacks.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub closest: Vec<ClosestDomain>,
 }
 
 /// A Workload's place among those that are queued in its ClusterQueue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueuePosition {
     pub cluster_queue: Name,
@@ -55,7 +58,7 @@ pub struct QueuePosition {
 }
 
 /// A resource of a flavor of which a Workload needs more than is available.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Shortfall {
     pub flavor: Name,
     pub resource: Name,
@@ -64,7 +67,7 @@ pub struct Shortfall {
 }
 
 /// A Workload that has quota, and how much.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QuotaHolder {
     pub namespace: Name,
@@ -112,7 +115,7 @@ impl PendingExplanation {
     }
 
     fn of(reason: &PendingReason) -> Self {
-        Self::new(reason.kind().name(), reason.to_string())
+        Self { cause: Some(reason.clone()), ..Self::new(reason.kind().name(), reason.to_string()) }
     }
 }
 

@@ -43,7 +43,9 @@ pub use eligibility::observed_queue_state;
 pub use explanation::{
     PendingExplanation, QueuePosition, QuotaHolder, Shortfall, explain, explain_briefly, usage_in_words,
 };
-pub use overview::{Overdraft, QuotaNodeOverview, ResourceOverview, overdrafts, queue_inactivity, quota_overview};
+pub use overview::{
+    Headroom, Overdraft, QuotaNodeOverview, ResourceOverview, headroom, overdrafts, queue_inactivity, quota_overview,
+};
 pub use pacing::EFFORT_BETWEEN_PAUSES;
 pub use placement_overview::{ClosestDomain, PlacementOverview, RoomHolder, RoomHolderKind};
 pub use queue_limits::QueueLimits;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use berth_api::Name;
 use berth_api::kueue::CLUSTER_QUEUE;
 use berth_api::meta::{Key, Kind};
-use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, quantity};
-use serde::Serialize;
+use berth_workload::resources::{Amount, FlavorResource, UNLIMITED, amount, quantity};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::catalog::Catalog;
 use crate::explanation::QuotaHolder;
@@ -15,11 +15,19 @@ use crate::queue_states::QueueStates;
 use crate::scheduler::cache::Cache;
 use crate::scheduler::quota_tree::QuotaNodeId;
 
+/// `ClusterQueue` or `Cohort`.
+type KindName = &'static str;
+
+fn kind_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<KindName, D::Error> {
+    Ok(if String::deserialize(deserializer)? == CLUSTER_QUEUE.name { CLUSTER_QUEUE.name } else { "Cohort" })
+}
+
 /// A ClusterQueue, or a cohort with the sums of all below it.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QuotaNodeOverview {
-    pub kind: &'static str,
+    #[serde(deserialize_with = "kind_name")]
+    pub kind: KindName,
     pub name: Name,
     /// What is wrong with it, such as why a ClusterQueue is inactive.
     pub problem: Option<String>,
@@ -32,7 +40,7 @@ pub struct QuotaNodeOverview {
 }
 
 /// The quota and usage of one resource of one flavor, as text.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResourceOverview {
     pub flavor: Name,
     pub resource: Name,
@@ -77,14 +85,7 @@ fn node_overview(cache: &Cache, catalog: &Catalog, node: QuotaNodeId) -> QuotaNo
             (tree.usage(node, flavor_resource) - tree.subtree_quota(node, flavor_resource)).max(0),
             tree.lent(node, flavor_resource),
         ];
-        let text = |amount| {
-            if amount >= UNLIMITED {
-                "unlimited".into()
-            } else {
-                quantity(&flavor_resource.resource, amount).to_string()
-            }
-        };
-        let [nominal, used, borrowed, lent] = amounts.map(text);
+        let [nominal, used, borrowed, lent] = amounts.map(|amount| amount_text(&flavor_resource.resource, amount));
         let FlavorResource { flavor, resource } = flavor_resource.clone();
         ResourceOverview { flavor, resource, nominal, used, borrowed, lent, amounts }
     };
@@ -147,4 +148,56 @@ pub fn overdrafts(states: &QueueStates) -> Vec<Overdraft> {
     }
     all.sort_by(|one, other| one.cluster_queue.cmp(&other.cluster_queue));
     all
+}
+
+/// What one LocalQueue holds of a resource, and how much more it could get now without preempting.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Headroom {
+    pub local_queue: String,
+    pub cluster_queue: Name,
+    pub flavor: Name,
+    pub resource: Name,
+    pub used: String,
+    /// Its ClusterQueue's free quota, with what that can borrow.
+    pub free: String,
+    /// The most that its ClusterQueue could have if nothing else ran.
+    pub at_most: String,
+}
+
+/// The headroom of a LocalQueue in each resource of its ClusterQueue.
+pub fn headroom(local_queue: &Key, states: &QueueStates, catalog: &Catalog) -> Vec<Headroom> {
+    let (queues, tree) = (states.cache.cluster_queues(), states.cache.quota_tree());
+    let Some(queue) = catalog.cluster_queue_of(local_queue).and_then(|name| queues.by_name.get(name)) else {
+        return Vec::new();
+    };
+    let totals = states.queue_usage().local_queues.get(local_queue);
+    let of_resource = |it: &FlavorResource| {
+        let text = |amount| amount_text(&it.resource, amount);
+        Headroom {
+            local_queue: local_queue.name.to_string(),
+            cluster_queue: queue.name.clone(),
+            flavor: it.flavor.clone(),
+            resource: it.resource.clone(),
+            used: text(totals.map_or(0, |totals| totals.reserved.get(it))),
+            free: text(tree.available(queue.node, it)),
+            at_most: text(tree.potential_available(queue.node, it)),
+        }
+    };
+    tree.flavor_resources(queue.node).map(of_resource).collect()
+}
+
+fn amount_text(resource: &str, amount: Amount) -> String {
+    if amount >= UNLIMITED { "unlimited".into() } else { quantity(resource, amount).to_string() }
+}
+
+impl QuotaNodeOverview {
+    /// Works the numbers out from their text, in an overview that has been read from JSON.
+    pub fn restore_amounts(&mut self) {
+        for ResourceOverview { resource, nominal, used, borrowed, lent, amounts, .. } in &mut self.resources {
+            *amounts =
+                [nominal, used, borrowed, lent].map(|text| text.parse().map_or(UNLIMITED, |it| amount(resource, it)));
+        }
+        self.members.iter_mut().for_each(Self::restore_amounts);
+    }
 }

@@ -9,7 +9,7 @@ use berth_topology::{Misfit, NodeCapacity, Occupant, Occupier};
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::resources::{Amount, PODS, quantity};
 use berth_workload::topology::PlacedPodSet;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::queue_states::QueueStates;
 use crate::scheduler::workload::PendingWorkload;
@@ -18,14 +18,14 @@ use crate::scheduler::workload::PendingWorkload;
 const MAX_NAMED_LEAVES: usize = 4;
 
 /// One step of the path to a domain.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DomainLabel {
     pub level: Name,
     pub value: Name,
 }
 
 /// The path to a domain, from the top level down. That of a whole flavor is empty.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DomainPath(pub Vec<DomainLabel>);
 
 impl FromIterator<(Name, Name)> for DomainPath {
@@ -41,7 +41,7 @@ impl fmt::Display for DomainPath {
 }
 
 /// The place of one pod set.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PlacementOverview {
     pub pod_set: Name,
@@ -54,7 +54,7 @@ pub struct PlacementOverview {
     pub domains: Vec<PlacedPods>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlacedPods {
     pub values: Vec<Name>,
     pub count: u32,
@@ -95,7 +95,7 @@ impl fmt::Display for PlacementOverview {
 }
 
 /// The domain that comes closest to holding a pod set that has no place.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClosestDomain {
     pub pod_set: Name,
@@ -111,7 +111,7 @@ pub struct ClosestDomain {
 }
 
 /// A Workload or a pod that takes room on nodes.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RoomHolder {
     pub kind: RoomHolderKind,
@@ -122,7 +122,7 @@ pub struct RoomHolder {
     pub resources: BTreeMap<Name, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RoomHolderKind {
     Workload,
     /// The pods of a Workload that no longer has a place there.

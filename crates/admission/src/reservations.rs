@@ -102,6 +102,11 @@ impl Reservations {
         self.evictions.get(workload)
     }
 
+    /// Every eviction that has been decided, and is not stored yet.
+    pub fn evictions(&self) -> impl Iterator<Item = (&Key, &Eviction)> {
+        self.evictions.iter()
+    }
+
     pub(crate) fn is_unverified(&self, workload: &Key) -> bool {
         matches!(self.doubts.get(workload), Some(Doubt::Unverified | Doubt::UnverifiedBeforeSecondPass))
     }

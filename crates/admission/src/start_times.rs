@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use berth_api::meta::Key;
+use berth_workload::mention::Mention;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 use berth_workload::record::{Second, WorkloadRecord};
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::cluster_view::ClusterView;
 use crate::explanation::{QuotaHolder, explain_queued};
@@ -20,16 +21,19 @@ use crate::virtual_run::{HappeningKind, VirtualJob, VirtualRun};
 const MOST_EFFORT: u64 = 30_000_000;
 
 /// By when a pending Workload starts, or why that cannot be told.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StartOutlook {
     pub starts_by: Option<berth_api::Time>,
     /// What must be true for it to start by then.
-    pub start_assumes: Vec<&'static str>,
+    pub start_assumes: Vec<String>,
     /// Why it has no start time.
     pub no_start_time: Option<String>,
     /// The Workloads in its way that may run for ever. Some may not have started yet.
     pub without_limit: Vec<QuotaHolder>,
+    /// The Workload that comes first and cannot fit, if that is why it has no start time.
+    #[serde(skip)]
+    pub stuck_behind: Option<Key>,
 }
 
 /// The start time of each pending Workload that has one.
@@ -123,16 +127,27 @@ impl StartTimes {
             let queue = queue.and_then(|name| admission.states().cache.cluster_queues().by_name.get(name));
             let has_checks = queue.is_some_and(|queue| !queue.checks_where(|_| true).is_empty());
             start_assumes.extend(has_checks.then_some("admission checks pass at once"));
+            let start_assumes = start_assumes.into_iter().map(String::from).collect();
             return StartOutlook { starts_by: Some(time.into()), start_assumes, ..StartOutlook::default() };
         }
         let Some(pending) = admission.states().get(key).and_then(QueueState::pending) else {
             return StartOutlook::default();
         };
-        let (cause, without_limit) = match self.is_cut_short {
-            true => (Some("too many Workloads go before it to work one out".into()), Vec::new()),
+        match self.is_cut_short {
+            true => StartOutlook::without_time("too many Workloads go before it to work one out".into()),
             false => lasting_obstacle(pending, admission),
-        };
-        StartOutlook { no_start_time: cause, without_limit, ..StartOutlook::default() }
+        }
+    }
+}
+
+impl StartOutlook {
+    fn without_time(cause: String) -> Self {
+        Self { no_start_time: Some(cause), ..Self::default() }
+    }
+
+    /// The outlook of a Workload that waits behind one which can never start.
+    pub fn behind(first: &Mention) -> Self {
+        Self::without_time(format!("{first} comes first, and cannot fit"))
     }
 }
 
@@ -164,18 +179,22 @@ fn firsts_assumptions(states: &QueueStates) -> HashMap<Key, Vec<&'static str>> {
 }
 
 /// Why a Workload still waits once all that has a time limit has ended, and the Workloads that are then in its way.
-fn lasting_obstacle(pending: &PendingWorkload, admission: &AdmissionReconciler) -> (Option<String>, Vec<QuotaHolder>) {
+fn lasting_obstacle(pending: &PendingWorkload, admission: &AdmissionReconciler) -> StartOutlook {
     let (states, cache) = (admission.states(), &admission.states().cache);
     let never_fits = |pending: &PendingWorkload| {
         let kind = cache.pending_reason(pending).map(|reason| reason.kind());
         matches!(kind, Some(PendingKind::NeverFits | PendingKind::Unplaceable | PendingKind::OverBudget))
     };
     if never_fits(pending) {
-        return (None, Vec::new());
+        return StartOutlook::default();
     }
     let first = cache.blocking_head(&pending.queue).and_then(|key| states.get(key)?.pending());
     if let Some(first) = first.filter(|first| never_fits(first)) {
-        return (Some(format!("Workload {} comes first, and cannot fit", first.ordering_key.key)), Vec::new());
+        let first = &first.ordering_key.key;
+        return StartOutlook {
+            stuck_behind: Some(first.clone()),
+            ..StartOutlook::behind(&Mention::Named(first.clone()))
+        };
     }
     let in_the_way = |pending: &PendingWorkload| {
         let explanation = explain_queued(pending, admission)?;
@@ -203,5 +222,5 @@ fn lasting_obstacle(pending: &PendingWorkload, admission: &AdmissionReconciler) 
             }
         }
     };
-    (Some(cause), holders)
+    StartOutlook { without_limit: holders, ..StartOutlook::without_time(cause) }
 }

@@ -6,6 +6,7 @@ use berth_api::Name;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Key, ObjectReference};
 use berth_workload::draft::Eviction;
+use berth_workload::mention::party_to_preemption;
 
 use crate::cluster_view::ClusterView;
 use crate::queue_states::{QueueState, QueueStates};
@@ -37,7 +38,8 @@ pub(crate) fn evict_targets(
 /// The eviction of one preemption target.
 fn preemption(by: &OrderingKey, queue: &Name, target: &PreemptionTarget) -> Eviction {
     let (reason, why) = target.reason.describe();
-    let message = format!("Preempted by Workload {} (UID {}) of ClusterQueue {queue}, which {why}", by.key, by.uid);
+    let preemptor = party_to_preemption(&by.key, &by.uid, queue, &target.workload.ordering_key.key.namespace);
+    let message = format!("Preempted by {preemptor}, which {why}");
     let reference = ObjectReference::by_key(WORKLOAD, &by.key, &by.uid);
     Eviction::Preempted { by: reference, by_queue: queue.clone(), reason, message, depth: by.chain_depth.of_victims() }
 }

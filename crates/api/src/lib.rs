@@ -20,6 +20,7 @@ pub mod node;
 pub mod pod;
 pub mod review;
 mod scalar;
+pub mod tenant;
 mod verbatim;
 pub mod volcano;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 /// Keys that each come due at some time, like client-go's delaying queue. A key has at most one time.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct DelayQueue<K> {
     by_key: BTreeMap<K, Timestamp>,
     by_time: BTreeSet<(Timestamp, K)>,

@@ -5,6 +5,7 @@
 
 pub mod action;
 pub mod conditions;
+pub mod container_flags;
 pub mod delay_queue;
 pub mod duration;
 pub mod json;

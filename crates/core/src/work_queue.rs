@@ -11,6 +11,7 @@ use foldhash::{HashMap, HashSet};
 const KEPT_CAPACITY: usize = 1024;
 
 /// A first-in, first-out queue that holds each item at most once, like client-go's work queue.
+#[derive(Clone)]
 pub struct WorkQueue<T> {
     in_order: VecDeque<T>,
     distinct: HashSet<T>,

@@ -21,6 +21,7 @@ use crate::{claim, extended_resources};
 /// What one claim from a template is charged, or why it cannot be.
 type ClaimCharge = Result<Quantities, PendingReason>;
 
+#[derive(Clone)]
 struct Template {
     record: TemplateRecord,
     /// It is worked out when a pod first names the template.
@@ -28,7 +29,7 @@ struct Template {
 }
 
 /// Which Workloads must be judged again.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Affected {
     pub is_everything: bool,
     pub namespaces: BTreeSet<Name>,
@@ -47,6 +48,20 @@ pub struct DeviceCatalog {
     /// Whether a selector may have gone out of use.
     are_selectors_stale: bool,
     affected: Affected,
+}
+
+/// The copy has the charges that are known, and compiles selectors anew if it needs any.
+impl Clone for DeviceCatalog {
+    fn clone(&self) -> Self {
+        Self {
+            rules: self.rules.clone(),
+            templates: self.templates.clone(),
+            inventory: self.inventory.clone(),
+            selectors: Mutex::default(),
+            affected: self.affected.clone(),
+            ..*self
+        }
+    }
 }
 
 impl DeviceCatalog {

@@ -15,7 +15,7 @@ use crate::records::{ClassRecord, SliceRecord};
 pub(crate) type KeyedSlice<'a> = (&'a Key, &'a SliceRecord);
 
 /// What devices there are, and which kinds of DRA cannot be listed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Inventory {
     pub classes: BTreeMap<Key, ClassRecord>,
     pub slices: BTreeMap<Key, SliceRecord>,

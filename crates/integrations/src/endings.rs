@@ -18,6 +18,7 @@ pub(crate) struct Ending {
 
 /// A reservation that somebody removed from a Workload while its pods ran. It is remembered because the pods still use
 /// quota.
+#[derive(Clone)]
 pub(crate) struct ClearedReservation {
     pub reservation: Reservation,
     pub cleared_at: Timestamp,
@@ -25,7 +26,7 @@ pub(crate) struct ClearedReservation {
 
 /// By Workload: why it is to finish, when its job went, and any cleared reservation. These outlast the Workload's
 /// versions, and most Workloads have none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Endings {
     endings: HashMap<Key, Ending>,
     /// When the job of each Workload was first found to have gone unfinished.

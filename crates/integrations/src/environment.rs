@@ -18,7 +18,7 @@ use crate::training_runtimes::TrainingRuntimes;
 /// Priority classes, what flavors add to pods, the runtimes of TrainJobs, and the labels of namespaces.
 ///
 /// Each method that takes in a change returns whether it makes a difference to any job.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Environment {
     pub(crate) priority_classes: PriorityClasses,
     pub(crate) training_runtimes: TrainingRuntimes,

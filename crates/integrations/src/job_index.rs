@@ -20,6 +20,7 @@ use crate::record::{ActiveJob, JobRecord};
 use crate::registry::{MOST_ANCESTORS, queued_kind};
 
 /// One version of one job, with the writes that are under way for it.
+#[derive(Clone)]
 pub struct JobEntry {
     pub record: JobRecord,
     pub(crate) pending_write: PendingWrite,
@@ -48,7 +49,7 @@ impl UnfinishedJob<'_> {
 }
 
 /// The attempts to make a job's Workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Creation {
     pub pending_write: PendingWrite,
     pub name_search: NameSearch,
@@ -63,7 +64,7 @@ impl Creation {
 }
 
 /// Every job that the watches show.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct JobIndex {
     /// The kinds whose own controllers make their Workloads. Their jobs are here only as ancestors.
     external_kinds: Vec<Kind>,

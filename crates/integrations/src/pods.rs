@@ -128,7 +128,7 @@ impl PodSummary {
 }
 
 /// The pods that have not ended, counted by Workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PodIndex {
     by_own_workload: PodTally<()>,
     /// The pods of RayClusters once more, by [`ClusterMembership::payer`] and then by cluster.
@@ -180,7 +180,7 @@ impl PodIndex {
 type Class<Part> = (Standing, Part);
 
 /// How many pods of each class each Workload has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct PodTally<Part> {
     pods: HashMap<Key, (Arc<str>, Class<Part>)>,
     by_workload: HashMap<Key, BTreeMap<Class<Part>, u32>>,

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// Both kinds of priority class, by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PriorityClasses {
     of_workloads: BTreeMap<Name, WorkloadClass>,
     of_pods: BTreeMap<Name, PodClass>,

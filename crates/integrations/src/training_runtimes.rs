@@ -35,7 +35,7 @@ impl RuntimeRecord {
 }
 
 /// Every runtime that the watches show.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TrainingRuntimes(BTreeMap<(Kind, Key), RuntimeRecord>);
 
 impl TrainingRuntimes {

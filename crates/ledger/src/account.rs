@@ -42,6 +42,7 @@ pub(crate) struct Span {
 
 /// A change to a time that may be booked already. The first write whose `bookedThrough` reaches `due` adds all of it,
 /// and so the stored `bookedThrough` tells whether it has been added.
+#[derive(Clone)]
 struct Correction {
     span: Span,
     kind: EntryKind,
@@ -49,7 +50,7 @@ struct Correction {
 }
 
 /// The usage of one LocalQueue in one ClusterQueue.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Account {
     record: Record,
     /// The latest `bookedThrough` that has been seen. A record that is behind this has been restored.
@@ -62,7 +63,7 @@ pub(crate) struct Account {
 }
 
 /// What the leader knows of an account and has not stored yet.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Unbooked {
     /// The spans that still last, by Workload.
     open: BTreeMap<Key, Span>,

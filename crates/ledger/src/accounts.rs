@@ -17,7 +17,7 @@ use crate::summary_record::SummaryRecord;
 use crate::units::date;
 
 /// Every account that has a UsageRecord or has had a run.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Accounts {
     all: BTreeMap<AccountKey, Account>,
     /// The accounts that may have something to book. Rounds visit only these, so past queues cost nothing.

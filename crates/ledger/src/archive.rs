@@ -16,7 +16,7 @@ use crate::usage_lines::{RunningSums, UsageLines};
 use crate::write_target::WriteTarget;
 
 /// An account's archive, as the watch last showed it. The default stands for one that does not exist.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Archive {
     pub write_target: WriteTarget,
     /// The record's `bookedThrough` when it was copied. The archive holds every day before the one that this lies in.

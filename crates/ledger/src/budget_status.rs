@@ -14,7 +14,7 @@ const READY: &str = "Ready";
 const EXHAUSTED: &str = "Exhausted";
 
 /// A queue, resource or flavor that a Budget names and that does not exist, so that it would never count anything.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct MissingTarget {
     /// The reason of `Ready=False`.
     pub reason: &'static str,

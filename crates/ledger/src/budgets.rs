@@ -15,7 +15,7 @@ use berth_workload::record::{Second, WorkloadRecord};
 use berth_workload::requests::{BudgetRefusal, TotalRequests};
 use berth_workload::resources::Usage;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::account_key::AccountKey;
@@ -25,7 +25,7 @@ use crate::meter::Meter;
 use crate::units::{rate, to_timestamp};
 
 /// The Budgets, with their balances as of the last review.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Budgets {
     all: BTreeMap<Key, BudgetEntry>,
     /// Whether usage, reservations or Budgets have changed since the last review.
@@ -45,6 +45,7 @@ pub struct Budgets {
 }
 
 /// One version of one Budget, with what the last review found.
+#[derive(Clone)]
 struct BudgetEntry {
     revision: Revision,
     pending_write: PendingWrite,
@@ -88,7 +89,7 @@ pub struct BudgetReview {
 }
 
 /// One Budget, as `kubectl berth` shows it.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BudgetOverview {
     pub name: Name,

@@ -12,7 +12,7 @@ use crate::record_writer::RecordWriter;
 use crate::units::to_timestamp;
 
 /// The timers of early writes. Each account says whether it needs one, and when.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct EarlyWrites {
     timers: DelayQueue<AccountKey>,
     /// The accounts whose timer has expired, in the order in which that happened.

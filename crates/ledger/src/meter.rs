@@ -25,6 +25,7 @@ use crate::watch_gaps::WatchGaps;
 /// The usage history: it is told what Workloads hold, and gives the writes of UsageRecords that book it exactly once.
 ///
 /// Every replica tells it of UsageRecords. Only a leader starts it, tells it of Workloads and asks it for writes.
+#[derive(Clone)]
 pub struct Meter {
     settings: LedgerSettings,
     now: Second,

@@ -18,7 +18,7 @@ use crate::write_target::WriteTarget;
 const ARCHIVE_INTERVAL: Second = 3600;
 
 /// An account's UsageRecord and archive, as the watch last showed them. Neither has to exist.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Record {
     pub write_target: WriteTarget,
     pub archive: Archive,

@@ -8,7 +8,7 @@ use berth_api::meta::Key;
 use crate::account_key::AccountKey;
 
 /// An index of UsageRecords by name. Deletions and the outcomes of writes carry only a name, which is a hash.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RecordNames {
     accounts: HashMap<Key, AccountKey>,
     /// The records that cannot be decoded, or whose name does not match their queues. They are never overwritten.

@@ -14,7 +14,7 @@ use crate::summary_record::SummaryRecord;
 const ROUND_LAG: Second = 5;
 
 /// The progress of the latest round, and when the next begins.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Rounds {
     /// The time that the latest round books through.
     booked_through: Second,

@@ -84,6 +84,7 @@ pub(crate) enum RunEffect {
 }
 
 /// One reservation of one Workload, which has not ended yet.
+#[derive(Clone)]
 struct Run {
     uid: Arc<str>,
     account_key: AccountKey,
@@ -120,7 +121,7 @@ impl Run {
 }
 
 /// The run of each Workload that holds quota, during one term.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Runs {
     by_workload: HashMap<Key, Run>,
     /// The Workloads that have finished with a reservation, and whose end has been taken in. Their later versions still

@@ -14,7 +14,7 @@ use crate::units::to_timestamp;
 use crate::write_target::WriteTarget;
 
 /// The summary record as the watch last showed it, and what its next version has to add.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SummaryRecord {
     write_target: WriteTarget,
     booked_through: Second,

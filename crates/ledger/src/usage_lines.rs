@@ -230,7 +230,7 @@ impl UsageLines {
 }
 
 /// For each flavor-resource and day, the usage from that day on. It makes the sum over any period one look-up.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RunningSums(BTreeMap<FlavorResource, BTreeMap<Date, i128>>);
 
 impl RunningSums {

@@ -14,6 +14,7 @@ use crate::accounts::Accounts;
 use crate::summary_record::SummaryRecord;
 
 /// A run that has ended and is not booked yet. Its Workload's finalizer waits for it.
+#[derive(Clone)]
 struct UnbookedRun {
     account_key: AccountKey,
     /// The `bookedThrough` at which the run is booked in full.
@@ -22,6 +23,7 @@ struct UnbookedRun {
 }
 
 /// A reservation that has been assumed, and that the watch has not shown yet.
+#[derive(Clone)]
 struct ExpectedRun {
     account_key: AccountKey,
     is_unprotected: bool,
@@ -29,7 +31,7 @@ struct ExpectedRun {
 }
 
 /// The finalizers and reservations that wait, by Workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Waits {
     /// How long a reservation waits at most.
     max_reservation_wait: Second,

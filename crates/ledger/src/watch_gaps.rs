@@ -8,7 +8,7 @@ const MAX_WATCH_STALL: Second = 60;
 pub(crate) const CATCH_UP_TIME: Second = 10;
 
 /// The present and the last outage of the watches, and the time that an observer has missed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct WatchGaps {
     /// The start of the present outage.
     outage_since: Option<Second>,

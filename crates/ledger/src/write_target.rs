@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::units::to_timestamp;
 
 /// The stored version of a UsageRecord, if it exists, and the write that has been sent for that version.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct WriteTarget {
     revision: Option<Revision>,
     pending_write: PendingWrite,

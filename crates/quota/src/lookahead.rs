@@ -30,7 +30,7 @@ impl Lookahead {
         let Some(record) = cluster.workloads.record(workload) else { return StartOutlook::default() };
         let mut outlook = cluster.with_view(self.now, |cluster| self.times.outlook(record, admission, cluster));
         if outlook.starts_by.is_some() && !metering.budgets.overview().is_empty() {
-            outlook.start_assumes.push("no Budget runs out");
+            outlook.start_assumes.push("no Budget runs out".into());
         }
         outlook
     }

@@ -21,13 +21,15 @@ use berth_topology::{BoundPod, NodeCapacity};
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
 use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
 use berth_workload::draft::{ADMISSION_MANAGER, Draft};
+use berth_workload::mention::with_party_named;
 use berth_workload::record::WorkloadRecord;
 use berth_workload::set_link::SetLink;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::admitter::Admitter;
+use crate::cluster_copy::ClusterCopy;
 use crate::engine::Engine;
 use crate::input::Input;
 use crate::lookahead::Lookahead;
@@ -39,8 +41,8 @@ const MOST_WRITES_PER_OBJECT: u32 = 200;
 
 /// Answers the plugin's questions with the controller's own rules, so that an answer cannot disagree with an action.
 pub struct Simulation {
-    admitter: Admitter,
-    now: Timestamp,
+    pub(crate) admitter: Admitter,
+    pub(crate) now: Timestamp,
     objects: HashMap<Subject, Verbatim>,
     writes: HashMap<Subject, u32>,
     version: u64,
@@ -70,8 +72,16 @@ pub struct Forecast {
     pub placements: Vec<PlacementOverview>,
 }
 
+/// The part of a [`Forecast`] that says what a Workload gets.
+pub(crate) struct Grant {
+    pub action: &'static str,
+    pub reason: &'static str,
+    pub message: String,
+    pub placements: Vec<PlacementOverview>,
+}
+
 /// The cohort trees and the budgets.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {
     pub roots: Vec<QuotaNodeOverview>,
     pub budgets: Vec<BudgetOverview>,
@@ -91,6 +101,15 @@ impl Simulation {
         others.into_iter().chain(workloads).for_each(|(kind, object)| simulation.store(kind, object.clone()));
         simulation.admitter.begin_term();
         simulation.admitter.note_view_complete(true, now);
+        simulation
+    }
+
+    /// Starts a simulation from a controller's records. It lacks the objects, so it can explain but cannot [`Self::run`].
+    pub(crate) fn of_copy(copy: ClusterCopy, now: Timestamp) -> Self {
+        let (objects, writes, histories, stopping, placed_pods) = Default::default();
+        let (admitter, pods) = copy.into_admitter(now);
+        let mut simulation = Self { admitter, now, objects, writes, version: 0, histories, stopping, placed_pods };
+        pods.into_iter().for_each(|pod| simulation.receive_bound_pod(Input::BoundPod(pod)));
         simulation
     }
 
@@ -214,6 +233,11 @@ impl Simulation {
         }
     }
 
+    /// A Workload as the simulation has left it.
+    pub fn workload(&self, key: &Key) -> Option<&Verbatim> {
+        self.objects.get(&(WORKLOAD, key.clone()))
+    }
+
     pub fn has_quota(&self, workload: &Key) -> bool {
         self.admitter.admission.states().reserving(workload).is_some()
     }
@@ -246,7 +270,7 @@ impl Simulation {
     }
 
     /// Takes the pods of a Workload that has been evicted off their nodes.
-    fn unbind_pods(&mut self, workload: &Key) {
+    pub(crate) fn unbind_pods(&mut self, workload: &Key) {
         for pod in self.placed_pods.remove(workload).into_iter().flatten() {
             self.admitter.receive(Input::BoundPodRemoved(pod));
         }
@@ -300,7 +324,8 @@ impl Simulation {
                 if let Some(eviction) = self.eviction_of(&subject).filter(|_| !was_evicted) {
                     let is_preempted = EvictionReason::of(&eviction) == Some(EvictionReason::Preempted);
                     let action = if is_preempted { "Preempt" } else { "Evict" };
-                    self.note_loss(&subject.1, action, eviction.reason, eviction.message);
+                    let message = with_party_named(&eviction.message, |uid| self.workload_with(uid));
+                    self.note_loss(&subject.1, action, eviction.reason, message);
                 }
             }
             if self.stopping.is_empty() {
@@ -315,20 +340,33 @@ impl Simulation {
         let losses = self.histories.values().filter(|history| history.had_quota).filter_map(|it| it.eviction.clone());
         let gain = |(key, history): (&Key, &History)| {
             let is_new = !history.had_quota || history.eviction.is_some();
-            let reserving = self.admitter.admission.states().reserving(key).filter(|_| is_new)?;
-            let (action, reason) =
-                if reserving.is_admitted { ("Admit", "Admitted") } else { ("Reserve", "AwaitingChecks") };
-            let placements: Vec<_> =
-                reserving.placements.iter().map(|set| PlacementOverview::of(set, self.admitter.nodes())).collect();
-            let mut message = format!("ClusterQueue {} gives it {}", reserving.queue, usage_in_words(&reserving.usage));
-            if !placements.is_empty() {
-                let places: Vec<_> = placements.iter().map(ToString::to_string).collect();
-                message = format!("{message}, and places {}", places.join("; "));
-            }
+            let Grant { action, reason, message, placements } = is_new.then(|| self.grant(key))??;
             let workload = self.objects.get(&(WORKLOAD, key.clone()))?.clone();
             Some(Forecast { workload, action, reason: reason.into(), message, placements })
         };
         losses.chain(self.histories.iter().filter_map(gain)).collect()
+    }
+
+    /// What a Workload that has quota is given.
+    pub(crate) fn grant(&self, key: &Key) -> Option<Grant> {
+        let reserving = self.admitter.admission.states().reserving(key)?;
+        let (action, reason) =
+            if reserving.is_admitted { ("Admit", "Admitted") } else { ("Reserve", "AwaitingChecks") };
+        let placements: Vec<_> =
+            reserving.placements.iter().map(|set| PlacementOverview::of(set, self.admitter.nodes())).collect();
+        let mut message = format!("ClusterQueue {} gives it {}", reserving.queue, usage_in_words(&reserving.usage));
+        if !placements.is_empty() {
+            let places: Vec<_> = placements.iter().map(ToString::to_string).collect();
+            message = format!("{message}, and places {}", places.join("; "));
+        }
+        Some(Grant { action, reason, message, placements })
+    }
+
+    /// The Workload that has this UID, and its ClusterQueue.
+    fn workload_with(&self, uid: &str) -> Option<(Key, Option<Name>)> {
+        let cluster = &self.admitter.cluster;
+        let record = cluster.workloads.records().find(|it| *it.revision.uid == *uid)?;
+        Some((record.revision.key.clone(), cluster.catalog.cluster_queue_of(&record.local_queue()).cloned()))
     }
 
     fn eviction_of(&self, (kind, key): &Subject) -> Option<Condition> {

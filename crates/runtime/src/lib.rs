@@ -37,7 +37,7 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 
 pub use action::carry_out;
-pub use aggregation::{AggregatedApi, ApiGroup, StatusError, SubresourceRequest};
+pub use aggregation::{AggregatedApi, ApiGroup, Endpoint, ResourceRequest, StatusError, Verb};
 pub use api::Api;
 pub use berth_core::write::Rank;
 pub use clock::ServerClock;

@@ -159,9 +159,9 @@ impl<M: Send + 'static> Setup<M> {
         Ok(())
     }
 
-    /// Serves an aggregated API. Call it after [`Self::serve_webhook`], whose certificate and Service it shares.
-    pub fn serve_api(&mut self, address: BindAddress, api: impl AggregatedApi) -> anyhow::Result<()> {
-        self.plan.api = Some(PlannedApi::new(self, address, api)?);
+    /// Serves aggregated APIs on one port. Call it after [`Self::serve_webhook`], whose certificate and Service it shares.
+    pub fn serve_apis(&mut self, address: BindAddress, apis: Vec<Box<dyn AggregatedApi>>) -> anyhow::Result<()> {
+        self.plan.api = Some(PlannedApi::new(self, address, apis)?);
         Ok(())
     }
 

@@ -61,6 +61,12 @@ impl NodeCapacity {
         &self.inventory.flavors
     }
 
+    /// The nodes and the bound pods that have been stored, from which another capacity can be filled.
+    pub fn nodes_and_pods(&self) -> (Vec<Arc<NodeRecord>>, Vec<BoundPod>) {
+        let pods = self.holdings.pods().map(|(key, charge)| BoundPod { key: key.clone(), charge: charge.clone() });
+        (self.inventory.nodes().cloned().collect(), pods.collect())
+    }
+
     pub fn store_node(&mut self, node: NodeRecord) {
         self.replace_node(&node.name.clone(), Some(Arc::new(node)));
     }

@@ -16,7 +16,7 @@ use crate::record::{Record, Ttl};
 
 /// The label that holds a namespace's name. A selector that uses only this label can be matched without watching
 /// namespaces.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+pub(crate) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// The record of one CleanupPolicy, which may be invalid.
 #[derive(Clone, Debug)]
@@ -120,6 +120,10 @@ impl Rules {
         self.spec.namespace_selector.as_ref().is_some_and(|LabelSelector { match_labels, match_expressions }| {
             match_labels.keys().chain(match_expressions.iter().map(|it| &it.key)).any(|key| key != NAME_LABEL)
         })
+    }
+
+    pub(crate) fn selects_namespace(&self, name: &str, labels: &Labels) -> bool {
+        self.spec.namespace_selector.as_ref().map_or(name != "kube-system", |it| selector::selects(it, labels))
     }
 
     /// Whether the policy selects the object. `None` if that depends on the labels of a namespace that has not been

@@ -16,6 +16,7 @@ use crate::conditions::{
     AdmittedReason, ConditionType, DeactivationCause, EvictionReason, FinishReason, PodsReadyReason, StatusReadings,
     UnreservedReason,
 };
+use crate::mention::party_to_preemption;
 use crate::pending_reason::{PendingKind, PendingReason};
 use crate::preemption_chain::ChainDepth;
 use crate::record::WorkloadRecord;
@@ -248,7 +249,7 @@ impl<'a> Draft<'a> {
                 self.add_event("Preempted", &message);
                 let Revision { key, uid, .. } = &self.record.revision;
                 let queue = self.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
-                let told = format!("Preempted Workload {key} (UID {uid}) of ClusterQueue {queue}");
+                let told = format!("Preempted {}", party_to_preemption(key, uid, queue, &by.namespace));
                 self.effects.events.push(Event::normal(by.clone(), "PreemptedWorkload", told));
                 self.sample(Transition::Preempted { by_queue: by_queue.clone(), reason });
                 self.evict(EvictionReason::Preempted, "", &message);
@@ -398,7 +399,8 @@ impl<'a> Draft<'a> {
 
     /// Stores why the Workload is pending and adds an Event, unless its status gives that reason already.
     pub fn explain(&mut self, reason: &PendingReason) {
-        let (kind, message) = (reason.kind(), reason.to_string());
+        let (kind, message) =
+            (reason.kind(), reason.clone().seen_from(&self.record.revision.key.namespace).to_string());
         let stored_message = self.status.condition(ConditionType::QuotaReserved).map(|it| it.message.as_str());
         let is_stored = pending_kind(&self.status) == Some(kind)
             && (kind.has_volatile_details() || stored_message == Some(truncated(&message, conditions::MESSAGE_BYTES)));

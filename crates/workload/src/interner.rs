@@ -14,6 +14,12 @@ pub struct Interner<T: ?Sized> {
     changes_until_sweep: usize,
 }
 
+impl<T: ?Sized> Clone for Interner<T> {
+    fn clone(&self) -> Self {
+        Self { values: self.values.clone(), ..*self }
+    }
+}
+
 impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Self {
         Self { values: HashSet::default(), changes_until_sweep: 0 }

@@ -13,6 +13,7 @@ pub mod features;
 pub mod hold;
 pub mod interner;
 pub mod limits;
+pub mod mention;
 pub mod pending_reason;
 pub mod pod_sets;
 pub mod preemption_chain;

@@ -4,7 +4,7 @@ use berth_api::cluster::LimitRangeItem;
 use berth_core::requests::{PodResources, Quantities, Resources, fill, parse_list};
 
 /// The defaults and bounds of all LimitRanges in one namespace.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Limits {
     /// The default requests and limits of each container.
     pub defaults: Resources,
@@ -13,7 +13,7 @@ pub struct Limits {
 }
 
 /// The minimum and maximum of one LimitRange item.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Bounds {
     min: Quantities,
     max: Quantities,

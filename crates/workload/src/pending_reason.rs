@@ -1,18 +1,20 @@
 //! Why a Workload has no quota.
 
 use berth_api::Name;
-use berth_api::meta::Key;
 use jiff::Timestamp;
 
 use crate::conditions::UnreservedReason;
 use crate::features::{Feature, GATE_ANNOTATION};
 use crate::hold::HOLD_ANNOTATION;
+use crate::mention::Mention;
 
 /// Why a Workload is pending, with the details. It is shown as the message of `QuotaReserved=False`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PendingReason {
     #[error("Short of quota: {0}")]
     Short(String),
+    #[error("Short of quota: the free {what} that ClusterQueue {queue} could use is kept for {workload}")]
+    KeptFor { what: &'static str, queue: Name, workload: Mention },
     #[error("Short of room on nodes: {0}")]
     NoRoom(String),
     #[error("Cannot be placed, even with no other Workload on the nodes: {0}")]
@@ -23,12 +25,12 @@ pub enum PendingReason {
         "Waiting for pods to end: pods of finished Workloads are terminating, and their room is set aside for this one"
     )]
     TerminatingPods,
-    #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and Workload {head} comes first")]
-    Behind { queue: Name, head: Key },
+    #[error("Behind in the queue: ClusterQueue {queue} is StrictFIFO, and {head} comes first")]
+    Behind { queue: Name, head: Mention },
     #[error(
-        "Behind in the queue: ClusterQueue {queue} keeps quota for Workload {head}, which comes first. Others go ahead only if they fit and cannot delay it"
+        "Behind in the queue: ClusterQueue {queue} keeps quota for {head}, which comes first. Others go ahead only if they fit and cannot delay it"
     )]
-    BehindHold { queue: Name, head: Key },
+    BehindHold { queue: Name, head: Mention },
     #[error("Waiting for preemption: {0} evicted {have} yet to stop, and the quota is set aside for this one", have = if *.0 == 1 { "Workload has" } else { "Workloads have" })]
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
@@ -132,7 +134,7 @@ impl PendingKind {
 impl PendingReason {
     pub fn kind(&self) -> PendingKind {
         match self {
-            Self::Short(_) => PendingKind::ShortOfQuota,
+            Self::Short(_) | Self::KeptFor { .. } => PendingKind::ShortOfQuota,
             Self::NoRoom(_) => PendingKind::ShortOfRoom,
             Self::Unplaceable(_) => PendingKind::Unplaceable,
             Self::NodesUnlisted => PendingKind::NodesNotVisible,
@@ -155,6 +157,19 @@ impl PendingReason {
             Self::Held(_) | Self::CheckRetry(_) | Self::HeldByOwner => PendingKind::Held,
             Self::JobKindUnlisted(_) => PendingKind::JobNotVisible,
             Self::Deactivated => PendingKind::Deactivated,
+        }
+    }
+
+    /// The same reason, for a reader who may see only this namespace.
+    #[must_use]
+    pub fn seen_from(self, namespace: &str) -> Self {
+        match self {
+            Self::Behind { queue, head } => Self::Behind { queue, head: head.seen_from(namespace) },
+            Self::BehindHold { queue, head } => Self::BehindHold { queue, head: head.seen_from(namespace) },
+            Self::KeptFor { what, queue, workload } => {
+                Self::KeptFor { what, queue, workload: workload.seen_from(namespace) }
+            }
+            other => other,
         }
     }
 

@@ -95,7 +95,7 @@ pub struct BudgetRefusal {
 }
 
 /// The parts of a RuntimeClass that the API server adds to a pod.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuntimeClassRecord {
     pub overhead: Quantities,
     pub scheduling: Scheduling,

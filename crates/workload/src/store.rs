@@ -16,6 +16,7 @@ use crate::pod_sets::PodSet;
 use crate::record::WorkloadRecord;
 
 /// The latest version of a Workload, with the state of any write that was decided on that version.
+#[derive(Clone)]
 pub struct StoredWorkload {
     pub record: WorkloadRecord,
     pub pending_write: PendingWrite,
@@ -42,7 +43,7 @@ impl StoredWorkload {
 }
 
 /// The Workloads by name. Those that are alike share their pod sets and the text of their status.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct WorkloadStore {
     by_key: HashMap<Key, Box<StoredWorkload>>,
     pod_sets: Interner<[PodSet]>,

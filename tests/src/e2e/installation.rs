@@ -80,8 +80,9 @@ impl<'a> Installation<'a> {
         let kept = counts()?;
         self.cluster.run("helm", &["uninstall", RELEASE, "-n", SYSTEM])?;
         wait_until("berth's pods to go", || Ok(self.pods()?.is_empty()))?;
-        let api_service = "v1beta2.visibility.kueue.x-k8s.io";
-        admin.handle(&objects::named("apiregistration.k8s.io/v1", "APIService", "", api_service)).wait_gone()?;
+        for api_service in ["v1beta2.visibility.kueue.x-k8s.io", "v1alpha1.tenant.berth.dev"] {
+            admin.handle(&objects::named("apiregistration.k8s.io/v1", "APIService", "", api_service)).wait_gone()?;
+        }
         assert!(counts()? == kept && !kept.contains(&0));
         admin.create(&objects::queued_job(TEAM, "afterwards", "1", "ready"))?;
         clear_finalizers(self.cluster)

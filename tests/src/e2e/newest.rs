@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::installation::{Installation, start_node};
 use super::{SYSTEM, TEAM, gated_pods, monitoring, upgrade, work};
+use crate::plugin::tenant::a_tenant_sees_its_own_work_and_nothing_of_others;
 
 /// Two replicas of each controller.
 const PODS: usize = 8;
@@ -35,6 +36,7 @@ fn the_chart_installs_works_is_monitored_upgrades_and_uninstalls() -> Result<()>
     let lasting = work::start_lasting_pod(admin)?;
     monitoring::check(&prometheus, admin)?;
     drop(prometheus);
+    a_tenant_sees_its_own_work_and_nothing_of_others(cluster)?;
 
     installation.await_ready(PODS)?;
     // A user of the cluster's choice, as OpenShift assigns it, in place of the image's.

@@ -7,6 +7,7 @@ mod files;
 mod habits;
 mod kinds;
 mod predictions;
+pub(crate) mod tenant;
 mod topology;
 
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The visibility API behind the real aggregator. Its Service is an ExternalName for loopback, and the test plays the
+//! The visibility API and the tenant API behind the real aggregator. Their Service is an ExternalName for loopback, and the test plays the
 //! controller of its EndpointSlices.
 
 use std::io::{Read, Write};
@@ -15,7 +15,8 @@ use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::{Team, assert_refused, await_reason, with_webhook};
+use super::{Team, assert_refused, await_reason, await_true, with_webhook};
+use crate::plugin::tenant::a_tenant_sees_its_own_work_and_nothing_of_others;
 
 const SYSTEM: &str = "berth-system";
 const NAME: &str = "berth-system-quota";
@@ -25,8 +26,8 @@ const OF_CLUSTER_QUEUE: &str = "/apis/visibility.kueue.x-k8s.io/v1beta2/clusterq
 const OF_LOCAL_QUEUE: &str =
     "/apis/visibility.kueue.x-k8s.io/v1beta1/namespaces/seen/localqueues/main/pendingworkloads";
 
-fn api_service(version: &str) -> Value {
-    named("apiregistration.k8s.io/v1", "APIService", "", &format!("{version}.{GROUP}"))
+fn api_service(version: &str, group: &str) -> Value {
+    named("apiregistration.k8s.io/v1", "APIService", "", &format!("{version}.{group}"))
 }
 
 fn port_of(replica: &mut Replica) -> Result<u16> {
@@ -78,7 +79,7 @@ impl DirectCaller {
 fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> Result<()> {
     let cluster = Cluster::start("visibility")?;
     let admin = &cluster.admin;
-    let (release, mut leader) = with_webhook(&cluster, &[])?;
+    let (release, mut leader) = with_webhook(&cluster, &["quota.ledgerInterval=1s", "aggregateRoles=true"])?;
     wait_until("the first replica to lead", || leader.leads())?;
     let mut standby = release.start("berth-quota", &[])?;
     let team = Team::on(&cluster, "seen", "1", json!({}))?;
@@ -88,7 +89,8 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     }
 
     // A pod is ready, but the API server cannot reach it, since there is no Service yet.
-    let services = ["v1beta2", "v1beta1"].map(|version| admin.handle(&api_service(version)));
+    let services = [("v1beta2", GROUP), ("v1beta1", GROUP), ("v1alpha1", "tenant.berth.dev")]
+        .map(|(version, group)| admin.handle(&api_service(version, group)));
     set_endpoint(&cluster, "visibility", true)?;
     leader.wait_request("a refused registration", |it| it.resource == "apiservices" && it.is_write())?;
     assert_eq!(services[0].find()?, None);
@@ -126,6 +128,8 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     cluster.run("kubectl", &["get", "workloads", "--field-selector=status.admission.clusterQueue=seen"])?;
     let caller = DirectCaller { port, authorities };
     believes_only_tokens_and_the_front_proxy(&cluster, &caller)?;
+    a_tenant_sees_its_own_work_and_nothing_of_others(&cluster)?;
+    a_standby_watches_nodes_once_a_tenant_asks(&cluster, &standby)?;
     doomed.wait_gone()?;
     let log = std::fs::read_to_string(cluster.logs().join("kube-apiserver.log"))?;
     // The API server answers its own first request with 503, if it has not yet found the APIService available.
@@ -149,7 +153,7 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
         "group": GROUP, "version": "v1beta2", "groupPriorityMinimum": 100, "versionPriority": 100,
         "service": {"namespace": "default", "name": "absent"},
     });
-    let kueues = admin.create_and_read(&with(api_service("v1beta2"), json!({"spec": spec})))?;
+    let kueues = admin.create_and_read(&with(api_service("v1beta2", GROUP), json!({"spec": spec})))?;
     lease.delete()?;
     await_available(&services[1..])?;
 
@@ -158,8 +162,11 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     // An uninstall, in which no replica has the time to do anything.
     leader.process.kill()?;
     standby.process.kill()?;
-    admin.handle(&named(RBAC, "ClusterRole", "", &format!("{NAME}-visibility"))).delete()?;
-    services[1].wait_gone()?;
+    for (owner, service) in [("tenant", &services[2]), ("visibility", &services[1])] {
+        service.get()?;
+        admin.handle(&named(RBAC, "ClusterRole", "", &format!("{NAME}-{owner}"))).delete()?;
+        service.wait_gone()?;
+    }
     assert_eq!(services[0].get()?["spec"], kueues["spec"]);
     Ok(())
 }
@@ -206,6 +213,25 @@ fn answers_through_the_api_server(cluster: &Cluster) -> Result<()> {
     assert_refused(get(&OF_CLUSTER_QUEUE.replace("clusterqueues", "localqueues"), &[]), "(NotFound)");
     assert_refused(cluster.run("kubectl", &["delete", "--raw", OF_CLUSTER_QUEUE]), "(MethodNotAllowed)");
     Ok(())
+}
+
+fn a_standby_watches_nodes_once_a_tenant_asks(cluster: &Cluster, standby: &Replica) -> Result<()> {
+    let admin = &cluster.admin;
+    let team = Team::on(cluster, "placed", "1", json!({}))?;
+    admin.create(&with_spec(objects::KUEUE, "Topology", "", "pools", json!({"levels": [{"nodeLabel": "pool"}]})))?;
+    admin.create(&objects::flavor("pooled", json!({"nodeLabels": {"pool": "reserved"}, "topologyName": "pools"})))?;
+    let has_read_nodes = || anyhow::Ok(standby.requests()?.iter().any(|it| it.resource == "nodes"));
+    team.queue.patch(json!({"spec": objects::cluster_queue(team.name, &[("pooled", "1")])["spec"]}))?;
+    await_true(&team.workload("first", "10m")?, "Admitted")?;
+    assert!(!has_read_nodes()?);
+    let question = cluster.scratch().join("question.json");
+    std::fs::write(&question, json!({"workloads": [objects::workload(team.name, "second", "10m")]}).to_string())?;
+    let path = "/apis/tenant.berth.dev/v1alpha1/namespaces/placed/admissionplans";
+    wait_until("a plan with a placement", || {
+        let answer = cluster.run("kubectl", &["create", "--raw", path, "-f", &question.to_string_lossy()])?;
+        Ok(serde_json::from_str::<Value>(&answer)?["verdicts"][0]["placements"][0]["within"][0]["value"] == "reserved")
+    })?;
+    wait_until("the standby's list of nodes", has_read_nodes)
 }
 
 fn believes_only_tokens_and_the_front_proxy(cluster: &Cluster, caller: &DirectCaller) -> Result<()> {

@@ -47,7 +47,8 @@ pub(crate) struct DashboardOptions {
 pub(crate) async fn run(client: Client, scope: &NamespaceOptions, options: DashboardOptions) -> Result<()> {
     let (eviction, listener) = (options.assessment.settings()?, listen(options.port).await?);
     let mirror = Mirror::new(client.clone());
-    let mut reader = ClusterReader::open_mirrored(client.clone(), Some(mirror.clone())).await?;
+    let own = scope.namespace(client.default_namespace());
+    let mut reader = ClusterReader::open_mirrored(client.clone(), own, Some(mirror.clone())).await?;
     // A file that cannot be used is reported now, and not only on the page.
     options.admission.settings(&mut reader.snapshot)?;
     let namespace = shown_namespace(&mut reader, scope).await;

@@ -116,8 +116,10 @@ impl Cluster {
         fn whole(view: &impl Serialize, reader: &ClusterReader) -> Result<Answer> {
             Json::of_data(view, &reader.snapshot.warnings()).map(Answer::Whole)
         }
-        let reader = &mut ClusterReader::open_mirrored(self.client.clone(), Some(self.mirror.clone())).await?;
         let namespace = Some(&self.namespace).filter(|it| !it.is_empty());
+        let own = namespace.cloned().unwrap_or_else(|| self.client.default_namespace().into());
+        let mirror = Some(self.mirror.clone());
+        let reader = &mut ClusterReader::open_mirrored(self.client.clone(), own.clone(), mirror).await?;
         match topic {
             Topic::Work => {
                 let rows = work::rows(reader, &self.namespace, &self.admission).await?;
@@ -125,7 +127,6 @@ impl Cluster {
             }
             Topic::Quota => {
                 let selection = Selection { name: None, namespace: namespace.cloned(), resources: Vec::new() };
-                let own = namespace.cloned().unwrap_or_else(|| self.client.default_namespace().into());
                 whole(&quota::view(reader, &selection, &own).await?, reader)
             }
             Topic::Topology => whole(&topology::view(reader, &[]).await?, reader),

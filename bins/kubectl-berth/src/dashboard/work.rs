@@ -68,7 +68,7 @@ pub(super) async fn rows(reader: &mut ClusterReader, namespace: &Name, flags: &A
     let listing = Listing::of(&reader.snapshot, &query, now);
     let settings = if listing.has_waits() { Waits::load(reader, flags).await? } else { None };
     let snapshot = &reader.snapshot;
-    let waits = settings.map(|settings| Waits::of(snapshot, settings, now)).unwrap_or_default();
+    let waits = Waits::of(snapshot, settings, now);
     let target = |queue: LocalQueue| (queue.metadata.key(), queue.spec.cluster_queue);
     let targets = snapshot.of(LOCAL_QUEUE).filter_map(|queue| queue.read().ok()).map(target).collect();
     let mut rows: Vec<_> = listing.items.into_iter().map(|row| WorkRow::of(row, snapshot, &waits, &targets)).collect();

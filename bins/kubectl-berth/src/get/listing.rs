@@ -154,7 +154,7 @@ impl Listing {
 
     /// Works out the places, reasons and start times. Without `settings`, the snapshot lacks what that takes.
     pub(crate) fn add_waits(&mut self, snapshot: &Snapshot, settings: Option<Settings>) {
-        let waits = settings.map(|settings| Waits::of(snapshot, settings, self.now)).unwrap_or_default();
+        let waits = Waits::of(snapshot, settings, self.now);
         for row in &mut self.items {
             let Some(workload) = &row.waiting else { continue };
             let wait = waits.of_workload(workload);

@@ -143,7 +143,9 @@ async fn watch(mut reader: ClusterReader, query: &ListQuery, options: &GetOption
     let (mut shown, mut widths) = (BTreeMap::<Identity, ListRow>::new(), Vec::new());
     loop {
         let mut listing = Listing::of(&reader.snapshot, query, Timestamp::now());
+        let mut longest_pause = LONGEST_PAUSE;
         if listing.has_waits() {
+            longest_pause = Waits::refresh(&mut reader).await.unwrap_or(LONGEST_PAUSE);
             listing.add_waits(&reader.snapshot, settings.clone());
         }
         let times = listing.items.iter().filter_map(|row| row.clean_up.as_ref()?.at.as_ref()?.get());
@@ -164,6 +166,6 @@ async fn watch(mut reader: ClusterReader, query: &ListQuery, options: &GetOption
                 listing.items.iter().try_for_each(|row| output.show_data(row))?;
             }
         }
-        following.catch_up(&mut reader, next_due.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
+        following.catch_up(&mut reader, next_due.unwrap_or(longest_pause).min(longest_pause)).await;
     }
 }

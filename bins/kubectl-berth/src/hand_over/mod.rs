@@ -147,8 +147,9 @@ impl HandOver {
         // berth-quota is stopped first, so that the two never admit at once. Its webhook fails closed until Kueue's is
         // back.
         self.stop(&berth).await?;
-        // berth-quota deletes its APIServices as it stops, but not if it has crashed. They would keep Kueue's out.
-        for service in self.visibility_services().await?.iter().filter(|it| berth.serves(it)) {
+        // berth-quota deletes its APIServices as it stops, but not if it has crashed. They would break discovery, and keep
+        // Kueue's out.
+        for service in self.find(API_SERVICE, "").await?.iter().filter(|it| berth.serves(it)) {
             self.delete(API_SERVICE, &service.key).await?;
         }
         self.edit_all(&definitions, "use Kueue's conversion webhook for", patches::restore_conversion).await?;

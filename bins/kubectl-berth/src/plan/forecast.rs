@@ -33,15 +33,25 @@ const MOST_HOLDERS_NAMED: usize = 5;
 impl Plan {
     pub(crate) fn of(snapshot: &mut Snapshot, overlay: &Overlay, settings: Settings, now: Timestamp) -> Result<Self> {
         admission::assume_namespaces(snapshot, overlay.new_jobs.iter().map(|(_, object)| object));
-        let mut changes = match admission::failed_essential_list(snapshot).or(nodes::failed_list(snapshot)) {
+        let changes = match admission::failed_essential_list(snapshot).or(nodes::failed_list(snapshot)) {
             Some(_) => Vec::new(),
             None => admissions(snapshot, overlay, settings, now)?,
         };
+        Ok(Self::with_deletions(changes, snapshot, overlay, now))
+    }
+
+    /// The plan that has these changes in admission, and the deletions.
+    pub(super) fn with_deletions(
+        mut changes: Vec<PlannedChange>,
+        snapshot: &mut Snapshot,
+        overlay: &Overlay,
+        now: Timestamp,
+    ) -> Self {
         // Waiting for the ledger only delays a deletion by a minute or so, which a plan ignores.
         snapshot.remove(USAGE_RECORD, &Key::new("", SUMMARY_RECORD));
         changes.extend(deletions(snapshot, overlay, now));
         changes.sort_by_key(|change| ACTIONS.iter().position(|action| *action == change.action));
-        Ok(Self { changes })
+        Self { changes, preempted_in_other_namespaces: None }
     }
 }
 
@@ -52,13 +62,7 @@ fn admissions(
     settings: Settings,
     now: Timestamp,
 ) -> Result<Vec<PlannedChange>> {
-    let job_settings = settings.jobs().clone();
-    let mut submitter = Submitter::new(admission::simulation(snapshot, settings, now), snapshot, job_settings, now)?;
-    for (deployment, ordinals) in &overlay.grown_deployments {
-        submitter.submit_pods(DEPLOYMENT, deployment, ordinals.clone())?;
-    }
-    overlay.new_jobs.iter().try_for_each(|(kind, object)| submitter.submit(kind, object))?;
-    let Submitter { mut simulation, submissions, .. } = submitter;
+    let (mut simulation, submissions) = submit_all(snapshot, overlay, settings, now)?;
     let forecasts = simulation.forecasts();
     let mut reported: BTreeSet<_> = forecasts.iter().map(|it| it.workload.metadata.key()).collect();
     let mut planned = Snapshot::default();
@@ -76,6 +80,22 @@ fn admissions(
         }
     }
     Ok(changes)
+}
+
+/// A simulation that has been given all that is new.
+pub(super) fn submit_all(
+    snapshot: &Snapshot,
+    overlay: &Overlay,
+    settings: Settings,
+    now: Timestamp,
+) -> Result<(Simulation, Vec<Submission>)> {
+    let job_settings = settings.jobs().clone();
+    let mut submitter = Submitter::new(admission::simulation(snapshot, settings, now), snapshot, job_settings, now)?;
+    for (deployment, ordinals) in &overlay.grown_deployments {
+        submitter.submit_pods(DEPLOYMENT, deployment, ordinals.clone())?;
+    }
+    overlay.new_jobs.iter().try_for_each(|(kind, object)| submitter.submit(kind, object))?;
+    Ok((submitter.simulation, submitter.submissions))
 }
 
 /// The row of a ClusterQueue that would be over its quota.
@@ -102,7 +122,7 @@ fn excess(
 }
 
 /// What becomes of a new object, apart from its Workloads that are `reported` already. Its others are added to those.
-fn waits(
+pub(super) fn waits(
     Submission { kind, object, refusal }: Submission,
     simulation: &mut Simulation,
     reported: &mut BTreeSet<Key>,

@@ -2,6 +2,7 @@
 
 mod closed_namespaces;
 mod forecast;
+mod one_namespace;
 mod overlay;
 mod review;
 mod submissions;
@@ -16,6 +17,7 @@ use berth_api::devices::CLAIM_TEMPLATE;
 use berth_api::frameworks::{TRAIN_JOB, TRAINING_RUNTIMES};
 use berth_api::kueue::RESOURCE_FLAVOR;
 use berth_api::node::NODE;
+use berth_quota_rules::tenant::Total;
 use berth_runtime::Source;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -28,7 +30,7 @@ use crate::reader::{ClusterReader, within};
 use crate::screen::{Line, Page, Style, headings};
 use crate::snapshot::Snapshot;
 use crate::work::Identity;
-use crate::{clean_up, devices, files, nodes};
+use crate::{clean_up, devices, files, nodes, tenant};
 
 /// The most rows that a table shows for one action, unless it is wide.
 const MAX_ROWS: usize = 40;
@@ -50,8 +52,12 @@ pub(crate) struct PlanOptions {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Plan {
     changes: Vec<PlannedChange>,
+    /// What a tenant's plan has in place of the changes to other namespaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preempted_in_other_namespaces: Option<Total>,
 }
 
 #[derive(Serialize)]
@@ -102,14 +108,15 @@ pub(crate) async fn run(
         if nodes::are_needed(&reader.snapshot) || others.iter().any(has_topology) {
             nodes::load(&mut reader).await;
         }
+        if !others.is_empty() && tenant::is_needed(&reader.snapshot) {
+            let plan = one_namespace::plan(&mut reader, others, first.policies, now).await?;
+            return options.output.show(&plan, &reader.snapshot);
+        }
         reader.load_installed().await;
         let settings = options.admission.settings(&mut reader.snapshot)?;
         let has_templates = others.iter().any(|manifest| manifest.kind == CLAIM_TEMPLATE);
         devices::load(&mut reader, &settings.jobs().resources, has_templates).await?;
         let has_others = !others.is_empty();
-        admission::failed_essential_list(&reader.snapshot)
-            .filter(|_| has_others)
-            .map_or(Ok(()), |it| reader.require(it.kind))?;
         if others.iter().any(|manifest| manifest.kind == TRAIN_JOB) {
             TRAINING_RUNTIMES.into_iter().try_for_each(|kind| reader.require(kind))?;
         }
@@ -126,6 +133,15 @@ impl View for Plan {
     fn page(&self, is_wide: bool) -> Page {
         let (mut page, mut rows, mut sums) =
             (Page::default(), vec![headings(&["ACTION", "NAMESPACE", "NAME", "WHY"])], Vec::new());
+        if let Some(total) = &self.preempted_in_other_namespaces {
+            rows.push(vec![
+                Style::Bad.of("Preempt"),
+                Style::Faint.of("(others)"),
+                Line::default(),
+                total.to_string().into(),
+            ]);
+            sums.push(format!("{} Preempt elsewhere", total.count));
+        }
         for alike in self.changes.chunk_by(|one, other| one.action == other.action) {
             let (action, shown) = (alike[0].action, if is_wide { alike.len() } else { alike.len().min(MAX_ROWS) });
             let style = match action {
@@ -146,7 +162,7 @@ impl View for Plan {
             rows.extend((shown < alike.len()).then(|| vec![style.of(action), Line::default(), more]));
             sums.push(format!("{} {action}", alike.len()));
         }
-        if self.changes.is_empty() {
+        if sums.is_empty() {
             page.push("Nothing would be admitted, preempted or deleted.");
         } else {
             page.table(rows);

@@ -197,7 +197,7 @@ fn validation_error(kind: Kind, object: &Verbatim) -> Option<String> {
 }
 
 /// Whether an object of a kind can ask for quota.
-fn asks_for_quota(kind: Kind) -> bool {
+pub(super) fn asks_for_quota(kind: Kind) -> bool {
     kind == WORKLOAD || registry::is_queued_kind(kind) || is_gated_kind(kind)
 }
 

@@ -5,13 +5,16 @@ mod selection;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use berth_admission::{Headroom, QuotaNodeOverview};
 use berth_api::Name;
 use berth_api::batch::JOB;
 use berth_api::frameworks::{RAY_CLUSTER, RAY_JOB, RAY_SERVICE};
 use berth_api::kueue::{CLUSTER_QUEUE, TOPOLOGY, WORKLOAD};
+use berth_api::tenant::QUOTA;
+use berth_quota_rules::tenant::QuotaReport;
 use berth_quota_rules::{Overview, Settings};
-use berth_runtime::Source;
+use berth_runtime::{Client, Source};
 use berth_workload::slice::REPLACEMENT_ANNOTATION;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -23,7 +26,7 @@ use crate::outside_quota::{self, OutsideQuota};
 use crate::reader::ClusterReader;
 use crate::screen::{self, Page};
 use crate::snapshot::Snapshot;
-use crate::{admission, nodes};
+use crate::{admission, nodes, tenant};
 
 /// How long `--watch` waits for more changes before it prints.
 const DEBOUNCE: Duration = Duration::from_secs(1);
@@ -52,6 +55,9 @@ pub(crate) struct QuotaOptions {
 pub(crate) struct Quota {
     #[serde(flatten)]
     overview: Overview,
+    /// The headroom of the namespace's LocalQueues, if the tenant API was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headroom: Option<Vec<Headroom>>,
     outside_quota: OutsideQuota,
 }
 
@@ -61,11 +67,16 @@ pub(crate) async fn run(mut reader: ClusterReader, scope: &NamespaceOptions, opt
     let namespace = scope.namespace(reader.client.default_namespace());
     let quota = view(&mut reader, &selection, &namespace).await?;
     if quota.overview.roots.is_empty() {
-        let place = selection.namespace.as_ref().map(|it| format!(" that a LocalQueue of namespace {it} points at"));
+        let place = selection.namespace.as_ref().or(quota.headroom.as_ref().map(|_| &namespace));
+        let place = place.map(|it| format!(" that a LocalQueue of namespace {it} points at"));
         screen::eprint_line(&format!("No ClusterQueues found{}.", place.unwrap_or_default()));
     }
     options.output.show(&quota, &reader.snapshot)?;
-    if options.watch { watch(reader, &selection, &quota.overview, &options.output).await } else { Ok(()) }
+    match (options.watch, &quota.headroom) {
+        (false, _) => Ok(()),
+        (true, None) => watch(reader, &selection, &quota.overview, &options.output).await,
+        (true, Some(_)) => watch_as_tenant(&reader.client, &selection, &namespace, &quota, &options.output).await,
+    }
 }
 
 /// Loads the queues, the Budgets and what runs outside quota. If pods cannot be listed everywhere, that is looked for in
@@ -74,13 +85,16 @@ pub(crate) async fn view(reader: &mut ClusterReader, selection: &Selection, own_
     ensure!(reader.snapshot.serves(CLUSTER_QUEUE), "this cluster does not have {}", CLUSTER_QUEUE.definition_name());
     reader.load(admission::sources_without_jobs()).await;
     reader.load(elastic_job_sources(&reader.snapshot)).await;
+    if let Some(failed) = admission::failed_essential_list(&reader.snapshot) {
+        let failure = format!("cannot list {}: {}", failed.kind.definition_name(), failed.cause);
+        reader.snapshot.excuse_failures_across_the_cluster();
+        return view_as_tenant(&reader.client, selection, own_namespace).await.context(failure)?;
+    }
     if nodes::are_needed(&reader.snapshot) {
         // A queue whose Topology cannot be seen would be shown as inactive.
         reader.load([Source::all(TOPOLOGY)]).await;
         reader.require(TOPOLOGY)?;
     }
-    admission::failed_essential_list(&reader.snapshot)
-        .map_or(Ok(()), |failed_list| reader.require(failed_list.kind))?;
     let overview = overview(&reader.snapshot, selection, Timestamp::now())?;
     // Without the controllers' settings every covered resource is reported on, so failing to read them hides nothing.
     let failed_before = reader.snapshot.failed_lists.len();
@@ -91,7 +105,47 @@ pub(crate) async fn view(reader: &mut ClusterReader, selection: &Selection, own_
         let is_in_namespace = |namespace: &Name| selection.namespace.as_ref().is_none_or(|asked| asked == namespace);
         entries.retain(|entry| selection.has_resource(&entry.resource) && is_in_namespace(&entry.namespace));
     }
-    Ok(Quota { overview, outside_quota })
+    Ok(Quota { overview, headroom: None, outside_quota })
+}
+
+/// The queues and Budgets of one namespace, from the tenant API. The outer error is that of the API, and the inner one
+/// that of the selection.
+async fn view_as_tenant(client: &Client, selection: &Selection, own_namespace: &Name) -> Result<Result<Quota>> {
+    let namespace = selection.namespace.as_ref().unwrap_or(own_namespace);
+    let QuotaReport { mut overview, mut headroom } = tenant::report(client, namespace, QUOTA).await?;
+    overview.roots.iter_mut().for_each(QuotaNodeOverview::restore_amounts);
+    let unseen = Some("that takes the right to list Workloads across the cluster".into());
+    Ok(selection.apply_within_namespace(overview, &mut headroom).map(|overview| Quota {
+        overview,
+        headroom: Some(headroom),
+        outside_quota: OutsideQuota { unseen, entries: None },
+    }))
+}
+
+async fn watch_as_tenant(
+    client: &Client,
+    selection: &Selection,
+    own_namespace: &Name,
+    first: &Quota,
+    output: &Output,
+) -> Result<()> {
+    let (mut shown, mut is_failing) = (serde_json::to_value(first)?, false);
+    loop {
+        tokio::time::sleep(tenant::REFRESH_INTERVAL).await;
+        let answer = view_as_tenant(client, selection, own_namespace).await;
+        let was_failing = std::mem::replace(&mut is_failing, answer.is_err());
+        match answer {
+            Ok(quota) => {
+                let quota = quota?;
+                if std::mem::replace(&mut shown, serde_json::to_value(&quota)?) != shown {
+                    screen::print("\n")?;
+                    output.show(&quota, &Snapshot::default())?;
+                }
+            }
+            Err(_) if was_failing => {}
+            Err(why) => screen::eprint_line(&format!("warning: the figures may be out of date: {why}")),
+        }
+    }
 }
 
 /// The queues and Budgets of a snapshot.
@@ -124,7 +178,10 @@ async fn watch(mut reader: ClusterReader, selection: &Selection, first: &Overvie
 impl View for Quota {
     fn page(&self, is_wide: bool) -> Page {
         let mut page = self.overview.page(is_wide);
-        self.outside_quota.add_to(&mut page, is_wide);
+        match &self.headroom {
+            Some(headroom) => render::add_headroom(&mut page, headroom),
+            None => self.outside_quota.add_to(&mut page, is_wide),
+        }
         page
     }
 }

@@ -1,6 +1,6 @@
 //! The text output of `quota`.
 
-use berth_admission::{QuotaNodeOverview, ResourceOverview};
+use berth_admission::{Headroom, QuotaNodeOverview, ResourceOverview};
 use berth_ledger::BudgetOverview;
 use berth_quota_rules::Overview;
 
@@ -60,6 +60,19 @@ fn budget(line: &BudgetOverview) -> Vec<Line> {
         line.period.as_str().into(),
         line.problem.as_ref().map_or_else(|| line.when_exhausted.clone(), |why| format!("Not Ready: {why}")).into(),
     ]
+}
+
+/// Adds what each of a namespace's LocalQueues holds, and could get.
+pub(super) fn add_headroom(page: &mut Page, headroom: &[Headroom]) {
+    let row = |Headroom { local_queue, cluster_queue, flavor, resource, used, free, at_most }: &Headroom| {
+        let names = [local_queue.as_str(), cluster_queue, flavor, resource].map(Line::from);
+        names.into_iter().chain([used, free, at_most].map(Line::right_aligned)).collect()
+    };
+    if !headroom.is_empty() {
+        page.push("");
+        let head = headings(&["LOCALQUEUE", "CLUSTERQUEUE", "FLAVOR", "RESOURCE", "USED", "FREE NOW", "AT MOST"]);
+        page.table([head].into_iter().chain(headroom.iter().map(row)).collect());
+    }
 }
 
 impl View for Overview {

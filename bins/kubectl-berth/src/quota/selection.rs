@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use berth_admission::QuotaNodeOverview;
+use berth_admission::{Headroom, QuotaNodeOverview};
 use berth_api::Name;
 use berth_api::kueue::{LOCAL_QUEUE, LocalQueue};
 use berth_quota_rules::Overview;
@@ -45,6 +45,15 @@ impl Selection {
         }
         self.keep_resources(&mut overview.roots);
         overview.budgets.retain(|budget| self.has_resource(&budget.resource));
+        Ok(overview)
+    }
+
+    /// Selects from figures that are those of one namespace already.
+    pub(super) fn apply_within_namespace(&self, overview: Overview, headroom: &mut Vec<Headroom>) -> Result<Overview> {
+        let rest = Self { name: self.name.clone(), namespace: None, resources: self.resources.clone() };
+        let overview = rest.apply(overview, &Snapshot::default())?;
+        let is_shown = |queue: &Name| !find(overview.roots.clone(), queue).is_empty();
+        headroom.retain(|it| self.has_resource(&it.resource) && is_shown(&it.cluster_queue));
         Ok(overview)
     }
 

@@ -116,6 +116,9 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "Suspended" => &[&format!("Resume it: {edit}")],
         "AwaitingTTL" | "WithinHistoryLimit" => &[&keep],
         "NoTTL" | "Kept" => &[&format!("To have it cleaned up: kubectl annotate {own} berth.dev/ttl=1h --overwrite")],
+        "PoliciesNotVisible" => {
+            &[&format!("To decide for yourself: kubectl annotate {own} berth.dev/ttl=1h --overwrite")]
+        }
         "InvalidTTL" => &[&format!("Correct its TTL: {edit}")],
         "GitOpsManaged" => &["Remove it from its Git repository, or set includeGitOpsManaged in the policy"],
         "DeletionStuck" => &["Check the controller that owns the finalizer"],

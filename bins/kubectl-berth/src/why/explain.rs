@@ -20,12 +20,15 @@ use berth_core::lifecycle::Work;
 use berth_eviction_rules::Evictions;
 use berth_job_rules::JobRecord;
 use berth_quota_rules::Settings;
+use berth_quota_rules::tenant::WorkloadExplanation;
 use berth_workload::conditions::StatusReadings;
+use berth_workload::mention::with_party_named;
 use berth_workload::pending_reason::PendingKind;
 use berth_workload::record::is_orphan;
 use berth_workload::slice::is_elastic;
 use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::subject::{Subject, Topic};
@@ -92,6 +95,7 @@ impl Explainer<'_> {
             local_queue: None,
             pending: PendingExplanation::default(),
             start: StartOutlook::default(),
+            other_namespaces: None,
             now: self.now,
             job: None,
             last_stop: None,
@@ -113,11 +117,19 @@ impl Explainer<'_> {
         let Explanation { message, last_stop, start, pending, job_names, .. } = explanation;
         let texts =
             [message].into_iter().chain(last_stop.as_mut().map(|it| &mut it.message)).chain(&mut start.no_start_time);
-        texts.for_each(|text| *text = names.in_message(text));
+        texts.for_each(|text| *text = names.in_message(&self.with_preemptor_named(text)));
         let holders = pending.holders.iter().chain(&pending.victims).chain(&start.without_limit);
         let on_nodes = pending.closest.iter().flat_map(|it| &it.in_the_way).map(|it| Key::new(&it.namespace, &it.name));
         let keys = holders.map(|it| Key::new(&it.namespace, &it.workload)).chain(on_nodes);
         *job_names = keys.map(|key| (key.clone(), names.of(&key))).collect();
+    }
+
+    /// A stored message with the name of its preemptor, if that is in another namespace and could be listed.
+    fn with_preemptor_named(&self, message: &str) -> String {
+        with_party_named(message, |uid| {
+            let preemptor: Workload = self.snapshot.of(WORKLOAD).find(|it| *it.metadata.uid == *uid)?.read().ok()?;
+            Some((preemptor.metadata.key(), preemptor.status.admission.map(|it| it.cluster_queue)))
+        })
     }
 
     /// The lowest class whose priority is above that of a rival.
@@ -166,7 +178,11 @@ impl Explainer<'_> {
             explanation.circumstance = Some(circumstance);
             return Ok(("Gone", sentences(["It no longer exists", &cause])));
         }
-        let possible_causes = match CleanUpEvaluator::of(self.snapshot, self.now).policies_for(kind)[..] {
+        let evaluator = CleanUpEvaluator::of(self.snapshot, self.now);
+        let possible_causes = match evaluator.policies_for(kind)[..] {
+            _ if !evaluator.knows_policies_of(&key.namespace) => {
+                "Whether a CleanupPolicy covers its kind is unknown, since those cannot be read".into()
+            }
             [] => {
                 "No CleanupPolicy covers its kind, so it was deleted by its own TTL, with its owner, or by hand".into()
             }
@@ -310,7 +326,7 @@ impl Explainer<'_> {
         sentences([&eviction.message, deletion.map_or("", |event| &event.message)])
     }
 
-    /// Explains a wait for quota, by simulating admission if the queues could be listed.
+    /// Explains a wait for quota, by the tenant API's answer, or by simulating admission if the queues could be listed.
     fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
         let (kind, key) = match subject.workload() {
             Some(workload) => (WORKLOAD, workload.metadata.key()),
@@ -329,14 +345,20 @@ impl Explainer<'_> {
             _ => true,
         };
         let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now);
-        if let Some(mut simulation) = (is_complete || kind == POD).then(simulate)
-            && let Some(pending) = simulation.explain(kind, &key).filter(is_trusted)
+        let simulated = || {
+            let mut simulation = (is_complete || kind == POD).then(simulate)?;
+            let pending = simulation.explain(kind, &key).filter(is_trusted)?;
+            let start = (kind == WORKLOAD).then(|| simulation.look_ahead(Wanted::Only(&key)).outlook(&key));
+            Some((pending, start.unwrap_or_default(), None))
+        };
+        let sent = self.snapshot.tenant.explanations.get(&key).filter(|_| kind == WORKLOAD);
+        let answered =
+            sent.and_then(|it| WorkloadExplanation::deserialize(it).ok()).map(WorkloadExplanation::into_parts);
+        if let Some((pending, start, others)) =
+            answered.map(|(pending, start, others)| (pending, start, Some(others))).or_else(simulated)
         {
             explanation.higher_class = self.class_above(pending.priority_to_beat);
-            explanation.pending = pending;
-            if kind == WORKLOAD {
-                explanation.start = simulation.look_ahead(Wanted::Only(&key)).outlook(&key);
-            }
+            (explanation.pending, explanation.start, explanation.other_namespaces) = (pending, start, others);
             if let Some(failure) = subject
                 .workload()
                 .filter(|_| explanation.pending.reason == "Admissible")
@@ -383,7 +405,7 @@ impl Explainer<'_> {
         Some(Preempted {
             by: named.map(String::from).or(present.map(|other| other.metadata.key().to_string())),
             at: condition.last_transition_time.clone().filter(|_| condition.status == "True"),
-            message: message.into(),
+            message: self.with_preemptor_named(message),
         })
     }
 

@@ -23,7 +23,9 @@ use berth_api::{Name, Time};
 use berth_core::ownership::ControllerRef;
 use berth_eviction_rules::AssessmentFlags;
 use berth_integrations::{PodRecord, registry};
+use berth_quota_rules::tenant::OtherNamespaces;
 use berth_runtime::Source;
+use berth_workload::mention::has_unnamed_party;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -36,6 +38,7 @@ use crate::nodes;
 use crate::options::{NamespaceOptions, Output, Target};
 use crate::reader::{ClusterReader, named, within};
 use crate::snapshot::MAX_OWNERS;
+use crate::tenant;
 use crate::work::Identity;
 use crate::work_kinds::WorkKinds;
 use crate::workload_index::{is_group_workload, is_managed_pod, is_queued_by_pods, queued_pod_sources};
@@ -69,6 +72,9 @@ pub(crate) struct Explanation {
     pending: PendingExplanation,
     #[serde(flatten)]
     start: StartOutlook,
+    /// The totals that stand for other namespaces in the lists above, if the tenant API was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    other_namespaces: Option<OtherNamespaces>,
     /// The job that the rest is about, if a CronJob or a queue was asked about.
     job: Option<Identity>,
     last_stop: Option<LastStop>,
@@ -169,7 +175,12 @@ pub(crate) async fn view(
             reader.load([named(kind, &key)]).await;
             reader.require(kind)?;
             load_for_admission(reader, flags).await?;
-            admission::failed_essential_list(&reader.snapshot).map_or(Ok(()), |failed| reader.require(failed.kind))?;
+            if kind == LOCAL_QUEUE && tenant::is_needed(&reader.snapshot) {
+                queue::load_as_tenant(reader, &key).await;
+            }
+            let failed = admission::failed_essential_list(&reader.snapshot);
+            let failed = failed.filter(|_| reader.snapshot.tenant.waits.is_none());
+            failed.map_or(Ok(()), |failed| reader.require(failed.kind))?;
         }
         CRON_JOB => {
             reader.load([named(kind, &key), within(JOB, &key.namespace)]).await;
@@ -205,6 +216,10 @@ async fn load_work(reader: &mut ClusterReader, (kind, key): (Kind, Key), flags: 
     // The whole cluster is listed only if the object waits for quota.
     let subject = Subject::of(&reader.snapshot, kind, &key);
     let root_kind = subject.as_ref().map_or(kind, |subject| subject.root_owner.0);
+    let own_workload = subject.as_ref().and_then(Subject::workload);
+    let workload = own_workload.map(|it| it.metadata.key());
+    let has_unnamed_preemptor =
+        own_workload.is_some_and(|it| it.status.conditions.iter().any(|it| has_unnamed_party(&it.message)));
     let (topic, has_finished_job) =
         subject.map_or((Topic::Nothing, false), |it| (it.topic(), it.finished_job.is_some()));
     if has_finished_job {
@@ -217,6 +232,9 @@ async fn load_work(reader: &mut ClusterReader, (kind, key): (Kind, Key), flags: 
             let refusals = events_where(&key, "involvedObject.kind=Workload,reason=WriteRefused");
             reader.load([warnings, refusals]).await;
             load_for_admission(reader, flags).await?;
+            if let Some(workload) = workload.filter(|_| tenant::is_needed(&reader.snapshot)) {
+                tenant::load_explanation(reader, &workload).await;
+            }
         }
         Topic::CleanUp(kind) => {
             reader.load(clean_up::sources(&reader.snapshot).chain([within(kind, &key.namespace)])).await;
@@ -234,6 +252,12 @@ async fn load_work(reader: &mut ClusterReader, (kind, key): (Kind, Key), flags: 
             reader.load(jobs.chain(refusals).chain(gated).chain([pending])).await;
         }
         Topic::Nothing => {}
+    }
+    if has_unnamed_preemptor && topic != Topic::Quota {
+        // Only those who may list all Workloads learn which it was, and the others need no warning.
+        let failed_before = reader.snapshot.failed_lists.len();
+        reader.load([Source::all(WORKLOAD)]).await;
+        reader.snapshot.failed_lists.truncate(failed_before);
     }
     load_for_outside_quota(reader, kind, &key).await;
     Ok(())

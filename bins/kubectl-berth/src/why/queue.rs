@@ -3,25 +3,36 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use berth_admission::PendingExplanation;
+use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, LocalQueue, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
+use berth_core::conditions::find_false;
+use berth_quota_rules::tenant::{WaitsReport, WorkloadWait};
 
 use super::Explanation;
 use super::explain::{Explainer, sentences};
-use crate::admission;
 use crate::job_names::{JobNames, job_of};
+use crate::reader::{ClusterReader, within};
+use crate::snapshot::Snapshot;
 use crate::work::Identity;
 use crate::workload_index::Standing;
+use crate::{admission, tenant};
 
 impl Explainer<'_> {
     pub(super) fn explain_queue(&self, kind: Kind, key: &Key) -> Result<Explanation> {
         ensure!(self.snapshot.get(kind, key).is_some(), "there is no {} {key}", kind.name);
-        let mut simulation = admission::simulation(self.snapshot, self.admission.clone(), self.now);
-        let inactivity = simulation.queue_inactivity(kind, key);
+        let (inactivity, mut waits) = match &self.snapshot.tenant.waits {
+            Some((namespace, report)) => (stored_inactivity(self.snapshot, key), reported(namespace, report)),
+            None => {
+                let mut simulation = admission::simulation(self.snapshot, self.admission.clone(), self.now);
+                let inactivity = simulation.queue_inactivity(kind, key);
+                (inactivity.map(|why| format!("It admits nothing, because it {why}")), simulation.explain_briefly())
+            }
+        };
         let own: BTreeMap<_, _> =
             self.workloads_in(kind, key).map(|it| (it.metadata.key(), Standing::of(&it))).collect();
         let holding = own.values().filter(|it| matches!(it, Standing::Admitted | Standing::Unsettled)).count();
-        let mut waits = simulation.explain_briefly();
         waits.retain(|(workload, _)| own.contains_key(workload));
         let mut by_reason = BTreeMap::<_, usize>::new();
         waits.iter().for_each(|(_, wait)| *by_reason.entry(wait.reason).or_default() += 1);
@@ -30,12 +41,12 @@ impl Explainer<'_> {
         let counts = if reasons.is_empty() { counts } else { format!("{counts}: {}", reasons.join(", ")) };
 
         let blank = self.blank(kind, key);
-        let first = waits.iter().min_by_key(|(_, wait)| wait.place.as_ref().map_or(usize::MAX, |it| it.position));
+        let first = first_of(&waits);
         let (first, _) = match (inactivity, first) {
             (Some(why), _) => {
                 let advice =
                     vec![format!("Correct what the message names: kubectl describe {}", named(&blank.identity))];
-                let message = sentences([&format!("It admits nothing, because it {why}"), &counts]);
+                let message = sentences([&why, &counts]);
                 return Ok(Explanation { reason: "QueueInactive", message, advice, ..blank });
             }
             (None, None) => return Ok(Explanation { reason: "Active", message: counts, ..blank }),
@@ -65,6 +76,38 @@ impl Explainer<'_> {
         };
         self.snapshot.of(WORKLOAD).filter_map(|workload| workload.read().ok()).filter(is_own)
     }
+}
+
+/// Loads what the tenant API says of a LocalQueue's Workloads, and of the first in full.
+pub(super) async fn load_as_tenant(reader: &mut ClusterReader, queue: &Key) {
+    reader.load([within(WORKLOAD, &queue.namespace)]).await;
+    tenant::load_waits(reader, &queue.namespace).await;
+    let Some((namespace, report)) = &reader.snapshot.tenant.waits else { return };
+    let mut waits = reported(namespace, report);
+    let stored = |key: &Key| reader.snapshot.get(WORKLOAD, key)?.read::<Workload>().ok();
+    waits.retain(|(key, _)| stored(key).is_some_and(|it| *it.spec.queue_name == *queue.name));
+    reader.snapshot.excuse_failures_across_the_cluster();
+    if let Some((first, _)) = first_of(&waits) {
+        tenant::load_explanation(reader, first).await;
+    }
+}
+
+fn reported(namespace: &Name, report: &WaitsReport) -> Vec<(Key, PendingExplanation)> {
+    let brief = |WorkloadWait { name, reason, place, .. }: &WorkloadWait| {
+        let explanation = PendingExplanation::new(reason.name(), reason.message.clone());
+        (Key::new(namespace, name), PendingExplanation { place: place.clone(), ..explanation })
+    };
+    report.workloads.iter().map(brief).collect()
+}
+
+fn first_of(waits: &[(Key, PendingExplanation)]) -> Option<&(Key, PendingExplanation)> {
+    waits.iter().min_by_key(|(_, wait)| wait.place.as_ref().map_or(usize::MAX, |it| it.position))
+}
+
+/// Why a LocalQueue admits nothing, as its status says.
+fn stored_inactivity(snapshot: &Snapshot, queue: &Key) -> Option<String> {
+    let LocalQueue { status, .. } = snapshot.get(LOCAL_QUEUE, queue)?.read().ok()?;
+    find_false(&status.conditions, "Active").map(|it| sentences(["It admits nothing", &it.message]))
 }
 
 /// An object as kubectl's arguments.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use berth_admission::{ClosestDomain, QuotaHolder, RoomHolder, RoomHolderKind};
 use berth_api::meta::Key;
 use berth_api::{Name, Time};
+use berth_quota_rules::tenant::{OtherNamespaces, Total};
 
 use super::Explanation;
 use crate::options::View;
@@ -92,6 +93,16 @@ impl View for Explanation {
             [format!("{time} ({})", from_now(time, self.now))].into_iter().chain(assumed).collect()
         });
         let unknown = || start.no_start_time.iter().map(|cause| format!("Unknown: {cause}")).collect();
+        let none = OtherNamespaces::default();
+        let others = self.other_namespaces.as_ref().unwrap_or(&none);
+        let holders = |own: &[QuotaHolder], rest: &Option<Total>| {
+            listed(own, quota_holder, is_wide).into_iter().chain(rest.as_ref().map(Total::to_string)).collect()
+        };
+        let in_the_way = pending.closest.iter().enumerate().flat_map(|(index, closest)| {
+            let rest = others.in_the_way.get(index).and_then(Option::as_ref).map(Total::to_string);
+            listed(&closest.in_the_way, room_holder, is_wide).into_iter().chain(rest)
+        });
+        let is_only_one_named = start.without_limit.len() == 1 && others.without_limit.is_none();
         let facts: [(&str, Vec<String>); 13] = [
             ("Workload", self.workload.iter().filter(|name| **name != self.identity.name).cloned().collect()),
             (
@@ -101,20 +112,13 @@ impl View for Explanation {
             ("Starts by", starts_by.unwrap_or_else(unknown)),
             (
                 "No limit",
-                if start.without_limit.len() > 1 {
-                    listed(&start.without_limit, quota_holder, is_wide)
-                } else {
-                    Vec::new()
-                },
+                if is_only_one_named { Vec::new() } else { holders(&start.without_limit, &others.without_limit) },
             ),
             ("Short by", shortfalls.collect()),
-            ("Held by", listed(&pending.holders, quota_holder, is_wide)),
+            ("Held by", holders(&pending.holders, &others.holders)),
             ("Closest", pending.closest.iter().map(closest).collect()),
-            (
-                "In the way",
-                pending.closest.iter().flat_map(|it| listed(&it.in_the_way, room_holder, is_wide)).collect(),
-            ),
-            ("Preempts", listed(&pending.victims, quota_holder, is_wide)),
+            ("In the way", in_the_way.collect()),
+            ("Preempts", holders(&pending.victims, &others.victims)),
             ("Last stop", last_stop.filter(|words| !words.is_empty()).collect()),
             ("Restarts", restarts.collect()),
             ("Other tasks", self.eviction_tasks.iter().skip(1).map(|task| task.message.clone()).collect()),

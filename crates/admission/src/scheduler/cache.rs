@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_api::Name;
 use berth_api::meta::Key;
 use berth_topology::{Misfit, NodeCapacity, Room, RoomChanges};
+use berth_workload::mention::Mention;
 use berth_workload::pending_reason::PendingReason;
 use berth_workload::topology::{PlacedPodSet, Placement, Placements};
 
@@ -301,15 +302,24 @@ impl Cache {
         let recorded = pending_queue.pending_reason(pending)?;
         // Whether it would fit changes whenever a Workload finishes, and makes no difference while another comes first.
         if let Some(head) = pending_queue.blocking_head().filter(|head| **head != pending.ordering_key.key)
-            && matches!(recorded, PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::PodsNotReady(_))
+            && matches!(
+                recorded,
+                PendingReason::Short(_)
+                    | PendingReason::KeptFor { .. }
+                    | PendingReason::NoRoom(_)
+                    | PendingReason::PodsNotReady(_)
+            )
         {
-            return Some(match (queue.backfills, queue.name.clone(), head.clone()) {
+            return Some(match (queue.backfills, queue.name.clone(), Mention::Named(head.clone())) {
                 (true, queue, head) => PendingReason::BehindHold { queue, head },
                 (false, queue, head) => PendingReason::Behind { queue, head },
             });
         }
         let present = match recorded {
-            PendingReason::Short(_) | PendingReason::NoRoom(_) | PendingReason::Unplaceable(_) => {
+            PendingReason::Short(_)
+            | PendingReason::KeptFor { .. }
+            | PendingReason::NoRoom(_)
+            | PendingReason::Unplaceable(_) => {
                 self.outlook().diagnose(&pending.requests, queue).filter(|present| present.kind() == recorded.kind())
             }
             _ => None,

@@ -16,13 +16,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::pod::{ElasticPod, Stage};
 
 /// One version of a pod, with the write that is under way on it.
+#[derive(Clone)]
 pub(crate) struct TrackedPod {
     pub pod: ElasticPod,
     pub pending_write: PendingWrite,
 }
 
 /// The pods of one pod set of one chain.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct PodSetPods {
     /// The names of the gated pods that are not claimed.
     pub waiting: BTreeSet<Arc<str>>,
@@ -77,7 +78,7 @@ impl PodSetPods {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ElasticPodIndex {
     pods: HashMap<Key, TrackedPod>,
     chains: HashMap<Key, BTreeMap<Name, PodSetPods>>,

@@ -14,6 +14,7 @@ use super::managed_pod::{ManagedPod, PodState};
 use crate::pods::TERMINATION_PATIENCE;
 
 /// One version of one pod, with the writes that are under way for it.
+#[derive(Clone)]
 pub struct Member {
     pub pod: ManagedPod,
     pub(crate) pending_write: PendingWrite,
@@ -53,6 +54,7 @@ pub(crate) trait Members<'a>: ExactSizeIterator<Item = &'a Member> + DoubleEnded
 impl<'a, T: ExactSizeIterator<Item = &'a Member> + DoubleEndedIterator + Clone> Members<'a> for T {}
 
 /// The pods that share one Workload.
+#[derive(Clone)]
 pub struct PodGroup {
     /// In the order of their names.
     members: Vec<Member>,

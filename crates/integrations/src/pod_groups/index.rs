@@ -18,7 +18,7 @@ use super::group::{Member, NO_PODS, PodGroup};
 use super::managed_pod::{GroupKey, ManagedPod, PodState};
 
 /// The pod groups that have at least one member.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PodGroupIndex {
     groups: BTreeMap<GroupKey, PodGroup>,
     by_pod: HashMap<Key, GroupKey>,

@@ -44,6 +44,7 @@ use crate::settings::JobSettings;
 ///
 /// Workloads are in a [`WorkloadStore`] that admission reads too. They are stored through this type, which keeps the
 /// links current and marks what each change concerns in a [`DirtySet`].
+#[derive(Clone)]
 pub struct JobReconciler {
     settings: JobSettings,
     index: JobIndex,

@@ -5,6 +5,7 @@ mod device_class_mappings;
 mod document;
 mod error;
 mod feature_gates;
+mod for_tenants;
 mod gate_table;
 mod metrics;
 mod resources;
@@ -24,6 +25,7 @@ use serde_json::Value;
 
 pub use self::error::ConfigError;
 pub use self::feature_gates::FeatureGates;
+pub use self::for_tenants::TenantConfiguration;
 use self::gate_table::{
     ADMISSION_FAIR_SHARING, DISABLE_PODS_READY, LOCAL_QUEUE_METRICS, QUOTA_CHECK_STRATEGY, TLS_OPTIONS,
 };
@@ -53,12 +55,14 @@ pub struct Configuration {
     /// The keys of the file that have no effect in berth.
     pub ignored: Vec<String>,
     pub visibility: VisibilityServer,
+    pub for_tenants: TenantConfiguration,
 }
 
 impl Configuration {
     /// Reads a Configuration of either version, by itself or from manifests that hold its ConfigMap.
     pub fn parse(yaml: &str) -> Result<Self, ConfigError> {
         let mut file = document::find(yaml)?;
+        let fields = file.fields.clone();
         let of_v1beta1 = match file.take::<String>("apiVersion")?.as_deref() {
             Some(API_VERSION) => v1beta1::Remainder::default(),
             Some(v1beta1::API_VERSION) => v1beta1::convert(&mut file)?,
@@ -91,6 +95,7 @@ impl Configuration {
         if !read.gates.is_on(LOCAL_QUEUE_METRICS) {
             read.settings.metrics.local_queues = None;
         }
+        read.for_tenants = TenantConfiguration::new(fields, read.settings.jobs.clone());
         file.finish().map(|()| read)
     }
 

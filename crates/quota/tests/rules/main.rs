@@ -44,6 +44,7 @@ mod single_pods;
 mod spark;
 mod stored_decisions;
 mod submission_warnings;
+mod tenant;
 mod topology;
 mod topology_failures;
 mod topology_jobs;

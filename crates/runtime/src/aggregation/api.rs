@@ -1,31 +1,48 @@
 //! What a program supplies in order to serve an aggregated API.
 
 use berth_api::meta::{Key, Kind, Scope};
+use bytes::Bytes;
 use futures::future::BoxFuture;
+use http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::status::StatusError;
 
-/// An API group whose resources each have one subresource, which can only be read.
+/// An API group that answers questions, and stores nothing.
 pub struct ApiGroup {
     pub name: &'static str,
     /// The versions, the preferred one first.
     pub versions: &'static [&'static str],
-    /// The kinds whose names and scopes the resources have.
-    pub resources: &'static [Kind],
-    pub subresource: &'static str,
-    /// The kind of every answer.
-    pub kind: &'static str,
-    /// What the chart calls its port, its webhook entry and its ClusterRole, such as `visibility`.
-    pub short_name: &'static str,
+    pub endpoints: &'static [Endpoint],
+    /// The end of the name of the chart's ClusterRole that owns its APIServices, such as `visibility`. Each group has its
+    /// own, so that a rollback to a release without the group withdraws it.
+    pub owner: &'static str,
 }
 
-/// A request for the subresource of one object.
-pub struct SubresourceRequest {
-    pub version: &'static str,
+/// One thing that can be asked of a group.
+pub struct Endpoint {
+    /// The kind whose name and scope the resource has.
     pub resource: Kind,
+    pub subresource: Option<&'static str>,
+    pub verb: Verb,
+    /// The kind of its answers.
+    pub kind: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    /// A question that has a body, as a SubjectAccessReview does.
+    Create,
+}
+
+/// A request for one endpoint. That for [`Verb::Create`] has no name.
+pub struct ResourceRequest {
+    pub version: &'static str,
+    pub endpoint: &'static Endpoint,
     pub key: Key,
     pub query: String,
+    pub body: Bytes,
 }
 
 /// The handler of an aggregated API's requests.
@@ -33,31 +50,62 @@ pub trait AggregatedApi: Send + Sync + 'static {
     fn group(&self) -> &'static ApiGroup;
 
     /// Answers an authorized request with JSON.
-    fn get(&self, request: SubresourceRequest) -> BoxFuture<'_, Result<String, StatusError>>;
+    fn answer(&self, request: ResourceRequest) -> BoxFuture<'_, Result<String, StatusError>>;
+}
+
+impl Verb {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::Create => "create",
+        }
+    }
+
+    pub(super) fn method(self) -> Method {
+        match self {
+            Self::Get => Method::GET,
+            Self::Create => Method::POST,
+        }
+    }
+}
+
+impl Endpoint {
+    /// Its name in discovery and in RBAC, such as `localqueues/pendingworkloads`.
+    pub(super) fn name(&self) -> String {
+        [self.resource.plural].into_iter().chain(self.subresource).collect::<Vec<_>>().join("/")
+    }
 }
 
 impl ApiGroup {
-    /// The request that a URL makes, if it names the subresource of an object.
-    pub(super) fn subresource_request(&self, url: &http::Uri) -> Option<SubresourceRequest> {
+    /// The request that a URL makes, if it names an endpoint. It has no body yet.
+    pub(super) fn resource_request(&self, url: &http::Uri) -> Option<ResourceRequest> {
         let segments =
             url.path().strip_prefix("/apis/")?.split('/').map(|it| percent_decode_str(it).decode_utf8().ok());
         let segments = segments.collect::<Option<Vec<_>>>()?;
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-        let (group, version, namespace, plural, name, subresource) = match segments[..] {
+        let (group, version, namespace, rest) = match segments[..] {
             _ if segments.contains(&"") => return None,
-            [group, version, plural, name, subresource] => (group, version, "", plural, name, subresource),
-            [group, version, "namespaces", namespace, plural, name, subresource] => {
-                (group, version, namespace, plural, name, subresource)
-            }
+            [group, version, "namespaces", namespace, ref rest @ ..] => (group, version, namespace, rest),
+            [group, version, ref rest @ ..] => (group, version, "", rest),
             _ => return None,
         };
-        let is_named = |kind: &Kind| kind.plural == plural && (kind.scope == Scope::Cluster) == namespace.is_empty();
-        let request = SubresourceRequest {
+        let (verb, plural, name, subresource) = match *rest {
+            [plural] => (Verb::Create, plural, "", None),
+            [plural, name] => (Verb::Get, plural, name, None),
+            [plural, name, subresource] => (Verb::Get, plural, name, Some(subresource)),
+            _ => return None,
+        };
+        let is_named = |it: &&Endpoint| {
+            (it.verb, it.resource.plural, it.subresource) == (verb, plural, subresource)
+                && (it.resource.scope == Scope::Cluster) == namespace.is_empty()
+        };
+        let request = ResourceRequest {
             version: self.versions.iter().copied().find(|it| *it == version)?,
-            resource: self.resources.iter().copied().find(is_named)?,
+            endpoint: self.endpoints.iter().find(is_named)?,
             key: Key::new(namespace, name),
             query: url.query().unwrap_or_default().to_owned(),
+            body: Bytes::new(),
         };
-        (group == self.name && subresource == self.subresource).then_some(request)
+        (group == self.name).then_some(request)
     }
 }

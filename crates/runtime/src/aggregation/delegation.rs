@@ -85,7 +85,7 @@ impl Delegation {
         let unauthorized = || StatusError::new(StatusCode::UNAUTHORIZED, "Unauthorized");
         match (reviews::bearer_token(headers), front_proxy) {
             (Some(_), _) if !self.token_limit.try_reserve(Instant::now()) => {
-                Err(StatusError::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens to review"))
+                Err(StatusError::too_many("too many tokens to review"))
             }
             (Some(token), _) => {
                 reviews::user_of(&self.client.inner, token).await.map_err(|it| failed(&it))?.ok_or_else(unauthorized)
@@ -102,7 +102,7 @@ impl Delegation {
         {
             return Ok(());
         }
-        Err(StatusError::new(StatusCode::FORBIDDEN, format!("forbidden: User {:?} cannot get {what}", user.username)))
+        Err(StatusError::new(StatusCode::FORBIDDEN, format!("forbidden: User {:?} cannot {what}", user.username)))
     }
 }
 

@@ -26,6 +26,8 @@ use crate::request::ApiError;
 use crate::role::Role;
 use crate::watch::Source;
 
+/// What the chart calls the server's port, and the start of the name of the webhook on it.
+const PORT_NAME: &str = "visibility";
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 /// How long the API server may report an APIService as unavailable while replicas are ready.
@@ -139,12 +141,12 @@ impl Registrar {
     /// `None` if no replica can be reached there.
     async fn spec(&self) -> Result<Option<Value>, ApiError> {
         let slices: Vec<Value> = self.client.list_with(&self.endpoint_slices(), |_| {}).await?;
-        if !slices.iter().any(|slice| has_ready_endpoint(slice, self.group.short_name)) {
+        if !slices.iter().any(|slice| has_ready_endpoint(slice, PORT_NAME)) {
             return Ok(None);
         }
         let source = Source::named(VALIDATING_WEBHOOKS, &self.name);
         let configurations: Vec<WebhookCaller> = self.client.list_with(&source, |_| {}).await?;
-        let prefix = format!("{}.", self.group.short_name);
+        let prefix = format!("{PORT_NAME}.");
         let mut webhooks = configurations.iter().flat_map(|it| &it.webhooks);
         let webhook = webhooks.find(|it| it["name"].as_str().is_some_and(|name| name.starts_with(&prefix)));
         Ok(webhook.map(|it| &it["clientConfig"]).filter(|config| config["caBundle"].is_string()).map(|config| {
@@ -154,7 +156,7 @@ impl Registrar {
     }
 
     async fn register(&self, version: &str, mut spec: Value) -> Result<(), ApiError> {
-        let owner = Key::new("", &format!("{}-{}", self.name, self.group.short_name));
+        let owner = Key::new("", &format!("{}-{}", self.name, self.group.owner));
         let Some(MetadataOnly { metadata: owner }) = self.client.get(CLUSTER_ROLE, &owner).await? else {
             return Ok(());
         };

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use super::api::{AggregatedApi, ApiGroup, SubresourceRequest};
+use super::api::{AggregatedApi, ApiGroup, ResourceRequest, Verb};
 use super::delegation::Delegation;
 use super::discovery;
 use super::status::StatusError;
@@ -27,11 +27,12 @@ use crate::server::{JSON, accept, http, response};
 /// The path of the validating webhook by which the API server shows that it can reach this port.
 const REACHABILITY_PATH: &str = "/reachable";
 const MAX_REVIEW_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_CONNECTIONS: usize = 256;
 /// The limits on headers. They are high, because each of a user's groups is one.
 const MAX_HEADERS: usize = 2048;
 const MAX_HEADER_BYTES: usize = 128 << 10;
-/// How many requests for objects may be under way. Discovery does not count, so a flood does not make it fail.
+/// How many requests for one group may be under way. Discovery does not count, so a flood does not make it fail.
 const MAX_REQUESTS: usize = 32;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,21 +40,29 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub(super) struct Server {
-    pub api: Box<dyn AggregatedApi>,
+    /// Each API, with its slots for requests.
+    apis: Vec<(Box<dyn AggregatedApi>, Semaphore)>,
     pub delegation: Delegation,
 }
 
 impl Server {
+    pub(super) fn new(apis: Vec<Box<dyn AggregatedApi>>, delegation: Delegation) -> Self {
+        Self { apis: apis.into_iter().map(|api| (api, Semaphore::new(MAX_REQUESTS))).collect(), delegation }
+    }
+
+    pub(super) fn groups(&self) -> Vec<&'static ApiGroup> {
+        self.apis.iter().map(|(api, _)| api.group()).collect()
+    }
+
     pub(super) async fn serve(self: Arc<Self>, listener: TcpListener, acceptor: TlsAcceptor) {
-        let slots = Arc::new(Semaphore::new(MAX_REQUESTS));
         accept(listener, MAX_CONNECTIONS, move |stream| {
-            let (server, acceptor, slots) = (self.clone(), acceptor.clone(), slots.clone());
+            let (server, acceptor) = (self.clone(), acceptor.clone());
             async move {
                 stream.set_nodelay(true)?;
                 let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
                 let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
                 let service = service_fn(|request| async {
-                    let answer = timeout(REQUEST_TIMEOUT, server.answer(request, &chain, &slots)).await;
+                    let answer = timeout(REQUEST_TIMEOUT, server.answer(request, &chain)).await;
                     Ok::<Response<String>, Infallible>(match answer {
                         Ok(Ok(body)) => response(StatusCode::OK, JSON, body),
                         Ok(Err(error)) => error.into_response(),
@@ -68,31 +77,30 @@ impl Server {
         .await;
     }
 
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        chain: &[CertificateDer<'_>],
-        slots: &Semaphore,
-    ) -> Result<String, StatusError> {
+    async fn answer(&self, request: Request<Incoming>, chain: &[CertificateDer<'_>]) -> Result<String, StatusError> {
         let (head, body) = request.into_parts();
-        let (group, path) = (self.api.group(), head.uri.path());
+        let path = head.uri.path();
         if head.method == Method::POST && path == REACHABILITY_PATH {
             return self.review_registration(body).await;
         }
         let user = self.delegation.authenticate(chain, &head.headers).await?;
-        if head.method != Method::GET {
-            return Err(StatusError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} can only be read", group.name)));
+        let found = self.apis.iter().find_map(|it| Some((it, it.0.group().resource_request(&head.uri)?)));
+        let verb = found.as_ref().map_or(Verb::Get, |(_, request)| request.endpoint.verb);
+        if head.method != verb.method() {
+            let message = format!("only {} is allowed for this path", verb.method());
+            return Err(StatusError::new(StatusCode::METHOD_NOT_ALLOWED, message));
         }
-        if let Some(request) = group.subresource_request(&head.uri) {
-            let _slot = (slots.try_acquire())
-                .map_err(|_| StatusError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests are under way"))?;
-            self.authorize(&user, group, &request).await?;
-            return self.api.get(request).await;
+        if let Some(((api, slots), mut request)) = found {
+            let _slot = slots.try_acquire().map_err(|_| StatusError::too_many("too many requests are under way"))?;
+            self.authorize(&user, api.group(), &request).await?;
+            let unread = |error| StatusError::bad_request(format!("cannot read a body of up to 1 MiB: {error}"));
+            request.body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(unread)?.to_bytes();
+            return api.answer(request).await;
         }
-        let document = discovery::document(group, path).ok_or_else(|| {
+        let document = discovery::document(&self.groups(), path).ok_or_else(|| {
             StatusError::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
         })?;
-        self.delegation.authorize(&user, Access::Path(path), &format!("path {path:?}")).await?;
+        self.delegation.authorize(&user, Access::Path(path), &format!("get path {path:?}")).await?;
         Ok(document.to_string())
     }
 
@@ -100,13 +108,14 @@ impl Server {
         &self,
         user: &UserInfo,
         group: &ApiGroup,
-        SubresourceRequest { version, resource, key, .. }: &SubresourceRequest,
+        ResourceRequest { version, endpoint, key, .. }: &ResourceRequest,
     ) -> Result<(), StatusError> {
+        let verb = endpoint.verb.name();
         let attributes = json!({
-            "verb": "get", "group": group.name, "version": version, "resource": resource.plural,
-            "subresource": group.subresource, "namespace": key.namespace, "name": key.name,
+            "verb": verb, "group": group.name, "version": version, "resource": endpoint.resource.plural,
+            "subresource": endpoint.subresource.unwrap_or_default(), "namespace": key.namespace, "name": key.name,
         });
-        let what = format!("{}/{} of {key} in API group {}", resource.plural, group.subresource, group.name);
+        let what = format!("{verb} {} of {key} in API group {}", endpoint.name(), group.name);
         self.delegation.authorize(user, Access::Resource(attributes), &what).await
     }
 

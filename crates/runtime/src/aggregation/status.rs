@@ -32,6 +32,11 @@ impl StatusError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
+    /// A refusal to take on more work. Clients try again after a second.
+    pub fn too_many(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, message)
+    }
+
     pub(super) fn into_response(self) -> Response<String> {
         let Self { code, message, details } = self;
         let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");

@@ -240,6 +240,13 @@ impl WorkloadRecord {
         }
     }
 
+    /// The same Workload as it would be had it never had quota, for working out what follows its eviction.
+    #[must_use]
+    pub fn without_reservation(&self) -> Self {
+        let (placed_requests, status) = Default::default();
+        Self { is_reserved: false, reservation: None, was_evicted: false, placed_requests, status, ..self.clone() }
+    }
+
     pub fn owner_references(&self) -> &[OwnerReference] {
         match (&self.group_owners, &self.controller) {
             (Some(group_owners), _) => group_owners.references(),

@@ -52,17 +52,21 @@ function explanation(why) {
 /** @param {any} why @returns {Record<string, Child[]>} */
 function facts({ place, startsBy, closest = [], cleanUp, lastStop, restarts, jobNames = {}, ...why }) {
   const each = (/** @type {any[]} */ list, /** @type {(item: any) => Child} */ line) => list.map(line);
-  const holders = (/** @type {Holder[]} */ list) => list.map((it) => holder(it, jobNames));
+  const others = why.otherNamespaces;
+  const holders = (/** @type {Holder[]} */ list, /** @type {Total | null | undefined} */ rest) => [
+    ...list.map((it) => holder(it, jobNames)),
+    ...(rest ? [total(rest)] : []),
+  ];
   const assumptions = why.startAssumes.length > 0 && element('span.faint.small', {}, `If ${why.startAssumes.join('; ')}`);
   return {
     Queue: [why.localQueue && `${why.localQueue}${place ? `, place ${place.position} of ${place.waiting} in ${place.clusterQueue}` : ''}`],
     'Starts by': startsBy ? [`${moment(startsBy)} (${fromNow(startsBy)})`, assumptions] : [why.noStartTime && `Unknown: ${why.noStartTime}`],
-    'No limit': holders(why.withoutLimit),
+    'No limit': holders(why.withoutLimit, others?.withoutLimit),
     'Short by': each(why.shortfalls, (it) => `${it.missing} of ${it.needs} ${it.resource} of flavor ${it.flavor}`),
-    'Held by': holders(why.holders),
+    'Held by': holders(why.holders, others?.holders),
     Closest: each(closest, (it) => `${[it.domain].flat().join('/') || 'All'} of ${it.flavor} has room for ${it.podsHeld} pods, ${it.podsMissing} too few`),
-    'In the way': closest.flatMap((/** @type {any} */ it) => holders(it.inTheWay)),
-    Preempts: holders(why.victims),
+    'In the way': closest.flatMap((/** @type {any} */ it, /** @type {number} */ at) => holders(it.inTheWay, others?.inTheWay[at])),
+    Preempts: holders(why.victims, others?.victims),
     'Last stop': [lastStop && `${lastStop.at ? `${moment(lastStop.at)}: ` : ''}${lastStop.message}`],
     Restarts: [restarts && [restarts.count, restarts.cause].filter(Boolean).join('. The last: ')],
     'Clean-up': [cleanUp?.at && `${moment(cleanUp.at)} (${fromNow(cleanUp.at)})`],
@@ -102,4 +106,15 @@ function branch({ kind, name, phase, outcome, message, declared, observed, child
     members && element('div.faint', {}, members),
     outcome === 'Failed' && message && element('div.problem', {}, message),
     shown.length > 0 && element('ul', {}, shown.map(branch), folded > 0 && element('li.faint', {}, `${number(folded)} more`)));
+}
+
+/** @typedef {{count: number, resources: Record<string, string>}} Total */
+
+/**
+ * The work of other namespaces, which a tenant sees only as a sum.
+ * @param {Total} sum
+ */
+function total({ count, resources }) {
+  const held = Object.entries(resources).map(([resource, amount]) => `${amount} ${resource}`);
+  return `${count} in ${count === 1 ? 'another namespace' : 'other namespaces'}: ${held.join(', ')}`;
 }

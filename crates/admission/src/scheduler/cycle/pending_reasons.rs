@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use berth_api::meta::Key;
+use berth_workload::mention::Mention;
 use berth_workload::pending_reason::{PendingKind, PendingReason};
 
 use super::assumed_preemptions::AssumedPreemptions;
@@ -44,8 +45,14 @@ impl CycleOutcome<'_> {
                 Some(PendingReason::NeverFits(_)) => false,
                 _ if have_nodes_changed => true,
                 Some(PendingReason::Unplaceable(_)) => false,
-                Some(PendingReason::Short(_) | PendingReason::NoRoom(_)) if is_behind_another() => false,
-                Some(PendingReason::Short(_)) => !headroom.is_plainly_short_for(&class.requests),
+                Some(PendingReason::Short(_) | PendingReason::KeptFor { .. } | PendingReason::NoRoom(_))
+                    if is_behind_another() =>
+                {
+                    false
+                }
+                Some(PendingReason::Short(_) | PendingReason::KeptFor { .. }) => {
+                    !headroom.is_plainly_short_for(&class.requests)
+                }
                 // One that has just failed lacks room if it does not lack quota, and measuring room costs far more.
                 Some(PendingReason::NoRoom(_)) if class.failed_in.get() == Some(generation) => {
                     !shortfalls(&class.requests, queue, self.capacity.planned()).is_empty()
@@ -95,14 +102,15 @@ impl CycleOutcome<'_> {
             return PendingReason::PodsNotReady(not_ready);
         }
         let blocked_head = self.blocked_heads.iter().find(|head| head.queue != queue.node).map(|head| &head.workload);
-        let kept_for = match self.kept_for.get(&queue.node).or(blocked_head) {
-            Some(workload) => format!("Workload {workload}"),
-            None => "Workloads that have preempted others".into(),
-        };
         let what = if queue.topology_levels.is_empty() { "quota" } else { "quota or room" };
-        PendingReason::Short(format!(
-            "the free {what} that ClusterQueue {} could use is kept for {kept_for}",
-            queue.name
-        ))
+        match self.kept_for.get(&queue.node).or(blocked_head) {
+            Some(workload) => {
+                PendingReason::KeptFor { what, queue: queue.name.clone(), workload: Mention::Named(workload.clone()) }
+            }
+            None => PendingReason::Short(format!(
+                "the free {what} that ClusterQueue {} could use is kept for Workloads that have preempted others",
+                queue.name
+            )),
+        }
     }
 }
