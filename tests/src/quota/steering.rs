@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_testbed::objects::{self, KUEUE, QUEUE_LABEL, in_group, named, with};
-use berth_testbed::wait_until;
+use berth_testbed::{Release, wait_until};
 use serde_json::{Value, json};
 
 use super::{Team, assert_refused, await_reason, await_running, await_true};
@@ -14,15 +14,28 @@ fn run(team: &Team, program: &str, arguments: &str) -> Result<String> {
     crate::shared()?.run(program, &arguments.split(' ').chain(["-n", team.name]).collect::<Vec<_>>())
 }
 
-/// A team whose group `members` has the role `edit` in its namespace, and nothing else.
+/// A team whose group `members` has the role `edit` in its namespace, with what the chart adds to that by default. The
+/// chart's roles are bound one by one, so that `edit` stays as it is for other tests.
 fn team_with_tenants(name: &'static str, cpu: &str) -> Result<Team> {
-    let team = Team::new(name, cpu, json!({}))?;
-    let binding = json!({
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "edit"},
-        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": "members"}],
-    });
-    team.admin.create(&with(named(&format!("{RBAC}/v1"), "RoleBinding", name, "members"), binding))?;
-    wait_until("RBAC to take effect", || Ok(as_tenant(&team, "get workloads").is_ok()))?;
+    let (team, version) = (Team::new(name, cpu, json!({}))?, format!("{RBAC}/v1"));
+    let is_aggregated = |object: &Value| {
+        ["view", "edit"]
+            .iter()
+            .any(|role| object["metadata"]["labels"][format!("{RBAC}/aggregate-to-{role}")] == "true")
+    };
+    let mut roles = vec!["edit".to_owned()];
+    for (index, role) in Release::render(name, &[])?.into_iter().filter(is_aggregated).enumerate() {
+        let copy = named(&version, "ClusterRole", "", &format!("{name}-tenant-{index}"));
+        roles.push(team.admin.create(&with(copy, json!({"rules": role["rules"]})))?.name().into());
+    }
+    for role in roles {
+        let binding = json!({
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+            "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": "members"}],
+        });
+        team.admin.create(&with(named(&version, "RoleBinding", name, &role), binding))?;
+    }
+    wait_until("RBAC to take effect", || Ok(as_tenant(&team, "get jobs,workloads").is_ok()))?;
     Ok(team)
 }
 
