@@ -107,3 +107,45 @@ pub(crate) const VERSION: &str = examples! {
 pub(crate) const COMPLETION: &str = examples! {
     "Write the script. It must be executable, and on your PATH" => "completion > kubectl_complete-berth",
 };
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, CommandFactory, Parser};
+
+    use crate::Flags;
+
+    /// The words that a shell would pass on, up to any redirection or pipe.
+    fn words(line: &str) -> Vec<String> {
+        let (mut words, mut quote) = (vec![String::new()], None);
+        for character in line.chars() {
+            match (character, quote) {
+                ('>' | '|', None) => break,
+                (' ', None) => words.push(String::new()),
+                ('\'' | '"', None) => quote = Some(character),
+                _ if quote == Some(character) => quote = None,
+                _ => words.last_mut().unwrap().push(character),
+            }
+        }
+        words.into_iter().filter(|word| !word.is_empty()).collect()
+    }
+
+    fn assert_examples(command: &Command, path: &str) {
+        for help in [command.clone().render_help(), command.clone().render_long_help()].map(|it| it.to_string()) {
+            let examples = help.split_once("Examples:").map_or("", |(_, examples)| examples);
+            let lines: Vec<_> = examples.lines().map(str::trim).filter(|line| line.starts_with(path)).collect();
+            assert!(!lines.is_empty(), "the help of `{path}` has no example");
+            for line in lines {
+                let error = Flags::try_parse_from(&words(line)[1..]).err();
+                assert!(error.is_none(), "{line}: {}", error.unwrap());
+            }
+        }
+        for subcommand in command.get_subcommands().filter(|it| !it.is_hide_set()) {
+            assert_examples(subcommand, &format!("{path} {}", subcommand.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_command_has_examples_that_it_accepts() {
+        assert_examples(&Flags::command(), "kubectl berth");
+    }
+}
