@@ -130,7 +130,7 @@ pub(crate) async fn load(reader: &mut ClusterReader, query: &ListQuery) -> Resul
 async fn watch(mut reader: ClusterReader, query: &ListQuery, options: &GetOptions) -> Result<()> {
     let GetOptions { filter, sort_by, output, admission, .. } = options;
     let mut sources = query.sources(&WorkKinds::of(&reader.snapshot));
-    sources.extend(clean_up::sources(&reader.snapshot).into_iter().chain([Source::all(CLEANUP_POLICY)]));
+    sources.extend(clean_up::sources(&reader.snapshot).chain([Source::all(CLEANUP_POLICY)]));
     let settings = Waits::load(&mut reader, admission).await?;
     if settings.is_some() {
         sources.retain(|source| source.kind != WORKLOAD);
