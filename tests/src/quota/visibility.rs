@@ -134,7 +134,15 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     let log = std::fs::read_to_string(cluster.logs().join("kube-apiserver.log"))?;
     // The API server answers its own first request with 503, if it has not yet found the APIService available.
     let is_complaint = |line: &&str| line.contains(GROUP) && line.contains("OpenAPI spec") && !line.contains("503");
-    let complaints: Vec<_> = log.lines().filter(is_complaint).collect();
+    let mut complaints: Vec<_> = log.lines().filter(is_complaint).collect();
+    // It asks for OpenAPI v3 at the same moment, and logs that 503 without its code.
+    for name in ["v1beta2", "v1beta1"].map(|version| format!("{version}.{GROUP}")) {
+        let was_too_early = log.lines().any(|line| line.contains(&name) && line.contains("ResponseCode: 503"));
+        let is_of_v3 = |line: &&str| line.contains(&name) && line.contains("could not get list of group versions");
+        if let Some(first) = complaints.iter().position(is_of_v3).filter(|_| was_too_early) {
+            complaints.remove(first);
+        }
+    }
     assert_eq!(complaints, [""; 0]);
 
     // The last pod stops, and then only a pod of 0.1.0 is ready.
