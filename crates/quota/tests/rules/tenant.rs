@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::batch::JOB;
 use berth_api::kueue::{CLUSTER_QUEUE, WORKLOAD};
-use berth_api::meta::Key;
+use berth_api::meta::{Key, Kind};
 use berth_api::{Name, Verbatim};
 use berth_quota_rules::tenant::{PlanQuestion, SubmissionReport, TenantView, UsageReport};
 use berth_quota_rules::{Admitter, ClusterCopy, Configuration, Coverage, Engine, Input, Settings};
@@ -97,7 +97,7 @@ fn a_wait_has_its_place_its_start_and_the_others_as_a_total() {
 
     // A standby has received the same objects, and has decided nothing.
     let mut standby = Admitter::new(Settings::default());
-    let read = |((kind, _), it): (&(_, _), &Value)| Input::read(*kind, &Verbatim::new(&it.to_string()).unwrap());
+    let read = |((kind, _), it): (&(Kind, _), &Value)| Input::read(kind, &Verbatim::new(&it.to_string()).unwrap());
     world.objects.iter().filter_map(read).for_each(|input| standby.receive(input));
     assert_eq!(sent(view_of(&standby, world.now).explain(&Key::new(TEAM, "late"))), explanation);
 }
