@@ -198,7 +198,7 @@ impl Simulation {
     }
 
     /// Replays a log of jobs on the queues of this simulation, which must have no Workloads. `report_progress` is told how
-    /// many jobs have been submitted.
+    /// many jobs have ended.
     pub fn replay(mut self, log: &[LoggedJob], size_resource: &Name, report_progress: impl FnMut(usize)) -> Replay {
         self.admitter.update_accounts(self.now);
         let Admitter { cluster, admission, .. } = &mut self.admitter;

@@ -46,10 +46,8 @@ pub(super) struct Shape {
     pub requests: BTreeMap<Name, Quantity>,
 }
 
-/// A number of seconds, which may have a fraction. Parts of a second count as a whole one.
-pub(super) fn seconds(text: &str) -> Option<i64> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let is_fraction = fraction.bytes().all(|digit| digit.is_ascii_digit());
-    let part = i64::from(fraction.bytes().any(|digit| digit != b'0') && !whole.starts_with('-'));
-    whole.parse::<i64>().ok().filter(|_| is_fraction)?.checked_add(part)
+/// A number, rounded up. It may have a fraction or an exponent, as spreadsheets write them.
+#[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]
+pub(super) fn rounded_up(text: &str) -> Option<i64> {
+    text.parse::<f64>().ok().filter(|number| number.abs() < 1e15).map(|number| number.ceil() as i64)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use super::log::{Entry, Log, Request, Row, Shape, seconds};
+use super::log::{Entry, Log, Request, Row, Shape, rounded_up};
 
 const FIELDS: usize = 18;
 
@@ -27,7 +27,7 @@ fn entry(line: usize, fields: &[&str]) -> Result<Option<Entry>> {
     ensure!(fields.len() == FIELDS, "it has {} fields, and the format has {FIELDS}", fields.len());
     let number = |position: usize, name: &str| {
         let text = fields[position - 1];
-        seconds(text).with_context(|| format!("field {position}, the {name}, is {text:?}, which is not a number"))
+        rounded_up(text).with_context(|| format!("field {position}, the {name}, is {text:?}, which is not a number"))
     };
     let positive = |position: usize, name: &str| -> Result<Option<i32>> {
         let known = Some(number(position, name)?).filter(|value| *value > 0).map(i32::try_from).transpose();

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use super::log::{Entry, Log, Request, Row, Shape, seconds};
+use super::log::{Entry, Log, Request, Row, Shape, rounded_up};
 
 /// The separators that spreadsheets and Slurm's `sacct` write.
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -97,7 +97,7 @@ fn entry(record: &StringRecord, headings: &StringRecord, columns: &[Column], ori
     {
         let bad = |expected: &str| anyhow!("{heading} is {cell:?}, which is not {expected}");
         let length = || length_of_time(cell).ok_or_else(|| bad("a length of time such as 5400, 1h30m or 01:30:00"));
-        let whole = || cell.trim_end_matches(".0").parse::<i32>().ok();
+        let whole = || i32::try_from(rounded_up(cell)?).ok().filter(|whole| cell.parse() == Ok(f64::from(*whole)));
         match column {
             Column::Submit => {
                 submitted_at =
@@ -138,7 +138,7 @@ fn entry(record: &StringRecord, headings: &StringRecord, columns: &[Column], ori
 
 /// A number of seconds from any start, or a date and time. One without a zone is in UTC.
 fn time(text: &str) -> Option<Timestamp> {
-    let second = seconds(text).or_else(|| {
+    let second = rounded_up(text).or_else(|| {
         let without_zone = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
         Some(text.parse::<Timestamp>().ok().or_else(without_zone)?.as_second())
     });
@@ -153,6 +153,6 @@ fn length_of_time(text: &str) -> Option<i32> {
         let parts = [(days, 86_400), (hours, 3600), (minutes, 60), (seconds, 1)];
         parts.into_iter().map(|(count, each)| Some(i64::from(count.parse::<u32>().ok()?) * each)).sum()
     };
-    let length = seconds(text).or_else(on_a_clock).or_else(|| Some(duration::parse_with_days(text).ok()?.as_secs()));
+    let length = rounded_up(text).or_else(on_a_clock).or_else(|| Some(duration::parse_with_days(text).ok()?.as_secs()));
     i32::try_from(length?).ok().filter(|length| *length >= 0)
 }

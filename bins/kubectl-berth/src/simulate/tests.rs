@@ -79,7 +79,7 @@ fn a_log_means_the_same_in_every_format_and_as_spreadsheets_save_it() {
         format!("\u{feff}{}", LOG.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let with_units = "\u{feff}Jobs of May;;\r\n\r\nName;Submit; Run ;Limit;NVIDIA.com/gpu;Queue\r\n\
         d;2026-05-01T02:00:30+02:00;20s;40;1;\r\n;;;;;\r\n\"a;b\";2026-05-01 00:00:00;1m40s;0-00:01:40;3;team/gpus\r\n\
-        b;2026-05-01T00:00:10Z;50.0;00:01:00;4;gpus\r\nc;2026-05-01T00:00:20;500;10m;1;\r\n";
+        b;2026-05-01T00:00:10Z;5.0E+01;00:01:00;4;gpus\r\nc;2026-05-01T00:00:20;500;10m;1;\r\n";
     for (log, format) in [
         (format!("; A comment\n\n{}{}", jobs.map(swf).concat(), swf((5, 0, 9, 4))).into_bytes(), LogFormat::Swf),
         (
@@ -104,6 +104,7 @@ fn a_bad_row_is_named_by_its_line() {
         ("40,5,0,1,1", r#"limit is "0", which is not above 0"#),
         ("40,5,,many,1", r#"nvidia.com/gpu is "many", which is not a quantity"#),
         ("40,5,,1,0", r#"pods is "0""#),
+        ("40,5,,1,1.5", r#"pods is "1.5""#),
         ("40,,,1,1", "run is empty"),
         ("40,5,,,1", "it requests no resource"),
         ("40,5,9", "it has 3 cells, and there are 5 headings"),

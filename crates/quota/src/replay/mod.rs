@@ -43,6 +43,8 @@ struct Fate {
 #[derive(Default)]
 pub struct Replay {
     fates: Vec<Fate>,
+    /// How many jobs have ended.
+    ended: usize,
     /// The amount times the seconds that each ClusterQueue has used.
     used: BTreeMap<(Name, FlavorResource), Amount>,
     /// The nominal quota of each ClusterQueue.
@@ -78,10 +80,14 @@ impl Replay {
                 replay.fates.push(Fate { queue, size, since: now, ..Fate::default() });
             }
             replay.span.1 = now;
-            report_progress(replay.fates.len());
+            report_progress(replay.ended);
         }
-        while run.run_to_next_end() {}
-        run.take_happenings().for_each(|happening| replay.note(&happening, &index));
+        let mut is_running = true;
+        while is_running {
+            is_running = run.run_to_next_end();
+            run.take_happenings().for_each(|happening| replay.note(&happening, &index));
+            report_progress(replay.ended);
+        }
         run.explain_waits();
         for (place, job) in log.iter().enumerate() {
             run.pending_reason(&job.workload.revision.key).iter().for_each(|why| replay.note_left_over(place, why));
@@ -101,6 +107,7 @@ impl Replay {
             HappeningKind::Finished => fate.last_run = Some(elapsed),
             HappeningKind::TimedOut => (fate.last_run, fate.has_timed_out) = (Some(elapsed), true),
         }
+        self.ended += usize::from(fate.last_run.is_some());
         for (flavor_resource, amount) in workload.usage.iter() {
             let used = self.used.entry((workload.queue.clone(), flavor_resource.clone())).or_default();
             *used = used.saturating_add(amount.saturating_mul(elapsed.into()));
