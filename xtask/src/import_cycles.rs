@@ -83,6 +83,8 @@ fn find_cycle(sources: &BTreeMap<Module, String>) -> Option<String> {
 fn paths(source: &str) -> Vec<Vec<String>> {
     let lines = source.lines().take_while(|line| *line != "#[cfg(test)]");
     let code = lines.map(|line| line.split("//").next().unwrap_or_default()).collect::<Vec<_>>().join(" ");
+    // The path of a visibility imports nothing.
+    let code = code.replace("pub(in crate::", "pub(in ");
     let (mut found, mut groups) = (Vec::new(), Vec::<String>::new());
     for piece in code.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c)) {
         let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
@@ -131,6 +133,7 @@ mod tests {
         let with =
             |b| cycle(&[("", "mod a; pub use a::A;"), ("a", "use crate::b::B;"), ("b", b), ("b/c", ""), ("d", "")]);
         assert_eq!(with("use crate::d::D; use std::{a::A};\n// crate::a::A\n#[cfg(test)]\nuse crate::a::A;"), None);
+        assert_eq!(with("pub(in crate::a) struct B;"), None);
         for import in ["use crate::a::A;", "use super::{d::{D, E}, a::A};", "fn f() { crate::a::g() }"] {
             assert_eq!(with(import).as_deref(), Some("a -> b -> a"), "{import}");
         }

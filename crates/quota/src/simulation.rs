@@ -33,7 +33,7 @@ use crate::cluster_copy::ClusterCopy;
 use crate::engine::Engine;
 use crate::input::Input;
 use crate::lookahead::Lookahead;
-use crate::replay::{LoggedJob, Replay};
+use crate::replay::run::{LoggedJob, Replay};
 use crate::settings::Settings;
 
 /// Every chain of preemptions ends long before an object is written this often.

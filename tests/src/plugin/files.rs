@@ -210,7 +210,7 @@ fn the_example_of_simulate_prints_what_its_page_shows() -> Result<()> {
     let page = std::fs::read_to_string(workspace().join("docs/simulate.md"))?;
     let session = page.split("$ kubectl berth ").nth(1).and_then(|rest| rest.split("```").next()?.split_once('\n'));
     let (command, expected) = session.ok_or_else(|| anyhow::anyhow!("the page has no example"))?;
-    let mut plugin = super::plugin(std::path::Path::new("no-cluster"), &command.split(' ').collect::<Vec<_>>())?;
+    let mut plugin = super::plugin(Path::new("no-cluster"), &command.split(' ').collect::<Vec<_>>())?;
     let output = plugin.current_dir(workspace().join("deploy/examples/simulate")).output()?;
     assert_eq!(String::from_utf8(output.stdout)?, expected, "{}", String::from_utf8(output.stderr)?);
     Ok(())

@@ -13,8 +13,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::lists::Lists;
+use super::off_thread::{off_thread, unanswered};
 use super::scheduling::Scheduling;
-use super::{off_thread, unanswered};
 use crate::message::Message;
 
 /// How long after the last question the copies and the lists are dropped.

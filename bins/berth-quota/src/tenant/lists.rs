@@ -16,7 +16,7 @@ use berth_runtime::{ApiError, Client, Source, StatusError};
 use berth_ttl_rules::{CleanerScope, NamespaceRules, policy_for_namespace};
 use serde_json::Value;
 
-use super::off_thread;
+use super::off_thread::off_thread;
 
 /// How long a list serves all callers.
 const USE_FOR: Duration = Duration::from_secs(2);

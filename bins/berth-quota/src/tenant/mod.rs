@@ -3,6 +3,7 @@
 
 mod answerer;
 mod lists;
+mod off_thread;
 mod scheduling;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use futures::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use self::answerer::{Answerer, Question};
+use self::off_thread::unanswered;
 use crate::message::Message;
 
 /// How many requests of one namespace may be under way, so that none can crowd the others out.
@@ -83,13 +85,4 @@ impl AggregatedApi for TenantApi {
     fn answer(&self, request: ResourceRequest) -> BoxFuture<'_, Result<String, StatusError>> {
         Box::pin(self.ask(request))
     }
-}
-
-fn unanswered() -> StatusError {
-    StatusError::unavailable("the answer could not be worked out")
-}
-
-/// Runs work on a thread of its own. This thread also serves the Lease and the webhook.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, StatusError> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| unanswered())
 }

@@ -9,7 +9,7 @@ use berth_runtime::{Mailbox, StatusError};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::off_thread;
+use super::off_thread::off_thread;
 use crate::message::Message;
 
 /// How long a copy serves all callers, at least.

@@ -1,6 +1,6 @@
 //! One set of queue files, and the Workloads that a log's jobs would be in it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, hash_map};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_api::cluster::{LIMIT_RANGE, NAMESPACE, RUNTIME_CLASS};
@@ -122,8 +122,8 @@ impl Queues {
                 Request::Saved(workload) => WorkloadRecord::from((**workload).clone()),
                 Request::Row(Row { queue, priority, limit_seconds, shape }) => {
                     let named = queue.as_deref().or(default_queue);
-                    if !queues.contains_key(&named) {
-                        queues.insert(named, self.local_queue(named).with_context(|| origin.clone())?);
+                    if let hash_map::Entry::Vacant(unknown) = queues.entry(named) {
+                        unknown.insert(self.local_queue(named).with_context(|| origin.clone())?);
                     }
                     if !shapes.contains_key(shape) {
                         shapes.insert(shape, record_of(shape, resource).with_context(|| origin.clone())?);

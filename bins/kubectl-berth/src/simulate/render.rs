@@ -11,9 +11,9 @@ use crate::screen::{Line, Page, Style, format_duration, headings};
 fn length(seconds: i64) -> String {
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
     match seconds {
-        ..60 => format!("{seconds}s"),
-        ..3600 => format!("{minutes}m{:02}s", seconds % 60),
-        ..86_400 => format!("{hours}h{:02}m", minutes % 60),
+        _ if minutes == 0 => format!("{seconds}s"),
+        _ if hours == 0 => format!("{minutes}m{:02}s", seconds % 60),
+        _ if days == 0 => format!("{hours}h{:02}m", minutes % 60),
         _ => format!("{days}d{:02}h", hours % 24),
     }
 }

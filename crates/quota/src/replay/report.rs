@@ -7,7 +7,7 @@ use berth_workload::record::Second;
 use berth_workload::resources::{Amount, UNLIMITED, in_units, quantity};
 use serde::Serialize;
 
-use super::{Fate, Replay};
+use super::run::{Fate, LeftOver, Replay};
 
 /// Runs shorter than this count as this long in a slowdown, or they would outweigh all others.
 const SLOWDOWN_BOUND: Second = 10;
@@ -62,18 +62,6 @@ pub struct QuotaUse {
     pub nominal: Option<f64>,
     /// The mean over the whole span. It is above the nominal quota if the queue has borrowed enough.
     pub mean_used: f64,
-}
-
-/// The jobs that never ended for one kind of reason.
-#[derive(Clone, Serialize)]
-pub struct LeftOver {
-    pub reason: &'static str,
-    pub jobs: usize,
-    /// The place in the log of the first of them.
-    #[serde(skip)]
-    pub first: usize,
-    /// Why that one waits.
-    pub message: String,
 }
 
 impl SizeClasses {

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap};
 use berth_admission::{Headroom, QuotaNodeOverview, headroom};
 use berth_api::Name;
 use berth_api::kueue::CLUSTER_QUEUE;
-use berth_ledger::BudgetOverview;
 use serde::{Deserialize, Serialize};
 
 use crate::simulation::{Overview, Simulation};
@@ -39,13 +38,7 @@ impl StoredQuota {
 
     pub(super) fn report(&self, namespace: &Name) -> QuotaReport {
         let (queues, headroom) = self.by_namespace.get(namespace).cloned().unwrap_or_default();
-        let binds_it = |budget: &&BudgetOverview| {
-            let of_local_queue = budget.local_queue.as_ref().and_then(|it| it.split_once('/'));
-            of_local_queue.is_some_and(|(own, _)| *namespace == own)
-                || budget.namespace.as_ref() == Some(namespace)
-                || budget.cluster_queue.as_ref().is_some_and(|it| queues.contains(it))
-        };
-        let budgets = self.overview.budgets.iter().filter(binds_it).cloned().collect();
+        let budgets = self.overview.budgets.iter().filter(|it| it.applies_to(namespace, &queues)).cloned().collect();
         QuotaReport { overview: Overview { roots: leading_to(&queues, &self.overview.roots), budgets }, headroom }
     }
 }
