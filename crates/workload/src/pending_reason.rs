@@ -30,7 +30,7 @@ pub enum PendingReason {
     #[error(
         "Behind in the queue: ClusterQueue {queue} keeps quota for {head}, which comes first. Others go ahead only if they fit and cannot delay it"
     )]
-    BehindHold { queue: Name, head: Mention },
+    BehindEarmark { queue: Name, head: Mention },
     #[error("Waiting for preemption: {0} evicted {have} yet to stop, and the quota is set aside for this one", have = if *.0 == 1 { "Workload has" } else { "Workloads have" })]
     Preempting(usize),
     #[error("Waiting for pods: {0} admitted Workloads are not ready yet, and blockAdmission is on")]
@@ -138,7 +138,7 @@ impl PendingReason {
             Self::NoRoom(_) => PendingKind::ShortOfRoom,
             Self::Unplaceable(_) => PendingKind::Unplaceable,
             Self::NodesUnlisted => PendingKind::NodesNotVisible,
-            Self::Behind { .. } | Self::BehindHold { .. } => PendingKind::BehindInQueue,
+            Self::Behind { .. } | Self::BehindEarmark { .. } => PendingKind::BehindInQueue,
             Self::Preempting(_) | Self::TerminatingPods => PendingKind::AwaitingPreemption,
             Self::PodsNotReady(_) => PendingKind::AwaitingOthersPods,
             Self::ReplacementPods => PendingKind::AwaitingReplacementPods,
@@ -165,7 +165,7 @@ impl PendingReason {
     pub fn seen_from(self, namespace: &str) -> Self {
         match self {
             Self::Behind { queue, head } => Self::Behind { queue, head: head.seen_from(namespace) },
-            Self::BehindHold { queue, head } => Self::BehindHold { queue, head: head.seen_from(namespace) },
+            Self::BehindEarmark { queue, head } => Self::BehindEarmark { queue, head: head.seen_from(namespace) },
             Self::KeptFor { what, queue, workload } => {
                 Self::KeptFor { what, queue, workload: workload.seen_from(namespace) }
             }

@@ -31,6 +31,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::history::deletion_by_queue;
+use super::pending::waiting_share;
 use super::subject::{Subject, Topic};
 use super::{
     Circumstance, EvictionTask, Explanation, HigherClass, LastStop, Preempted, RecentEvent, Restarts, advice,
@@ -43,11 +45,6 @@ use crate::work::Identity;
 use crate::workload_index::{Standing, is_queued_by_pods};
 use crate::{admission, outside_quota, screen};
 
-const MAX_EVENTS: usize = 5;
-/// The reasons of the Events in which Kubernetes' Job controller reports an attempt to create a pod.
-const POD_CREATIONS: [&str; 2] = ["FailedCreate", "SuccessfulCreate"];
-/// The reasons of the Events in which berth reports a write that the API server did not store.
-const WRITE_FAILURES: [&str; 2] = ["WriteFailed", "WriteRefused"];
 
 /// Explains the objects of a snapshot, under the settings that the controllers run with.
 pub(crate) struct Explainer<'a> {
@@ -57,7 +54,7 @@ pub(crate) struct Explainer<'a> {
     pub now: Timestamp,
 }
 
-type ReasonAndMessage = (&'static str, String);
+pub(super) type ReasonAndMessage = (&'static str, String);
 
 impl Explainer<'_> {
     pub(crate) fn explain(&self, kind: Kind, key: &Key) -> Result<Explanation> {
@@ -124,37 +121,8 @@ impl Explainer<'_> {
         *job_names = keys.map(|key| (key.clone(), names.of(&key))).collect();
     }
 
-    /// A stored message with the name of its preemptor, if that is in another namespace and could be listed.
-    fn with_preemptor_named(&self, message: &str) -> String {
-        with_party_named(message, |uid| {
-            let preemptor: Workload = self.snapshot.of(WORKLOAD).find(|it| *it.metadata.uid == *uid)?.read().ok()?;
-            Some((preemptor.metadata.key(), preemptor.status.admission.map(|it| it.cluster_queue)))
-        })
-    }
 
-    /// The lowest class whose priority is above that of a rival.
-    fn class_above(&self, rival: Option<i32>) -> HigherClass {
-        let Some(rival) = rival else { return HigherClass::None };
-        if self.snapshot.failed_list(WORKLOAD_PRIORITY_CLASS).is_some() {
-            return HigherClass::Unknown;
-        }
-        let classes =
-            self.snapshot.of(WORKLOAD_PRIORITY_CLASS).filter_map(|it| it.read::<WorkloadPriorityClass>().ok());
-        let lowest = classes.filter(|class| class.value > rival).min_by_key(|class| class.value);
-        lowest.map_or(HigherClass::None, |class| HigherClass::Named(Name::from(&*class.metadata.name)))
-    }
 
-    /// A Workload's latest eviction, whatever its cause.
-    fn last_stop(&self, subject: &Subject) -> Option<LastStop> {
-        let eviction = find(&subject.workload()?.status.conditions, "Evicted")?;
-        let (kind, Verbatim { metadata, .. }) = subject.root_owner;
-        let of_event = || {
-            let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
-            events.into_iter().rfind(|event| event.reason == "Stopped" || event.reason.starts_with("EvictedDueTo"))?.at
-        };
-        let at = eviction.last_transition_time.clone().filter(|_| eviction.status == "True").or_else(of_event);
-        Some(LastStop { at, message: eviction.message.trim_start_matches("Previously: ").into() })
-    }
 
     /// Explains a Karmada binding by its first graceful eviction task.
     fn explain_binding(&self, binding: &Verbatim, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
@@ -169,67 +137,7 @@ impl Explainer<'_> {
         Ok(first.unwrap_or(("Deleting", "It is being deleted, so its tasks are not assessed".into())))
     }
 
-    /// Explains an object that does not exist, from its Events. Fails if it has none.
-    fn explain_absent(&self, kind: Kind, key: &Key, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
-        let events = self.events(kind, key, None);
-        let deletion = deletion_by_queue(kind, &events);
-        explanation.last_events = events.into_iter().rev().take(MAX_EVENTS).rev().collect();
-        if let Some((circumstance, cause)) = deletion {
-            explanation.circumstance = Some(circumstance);
-            return Ok(("Gone", sentences(["It no longer exists", &cause])));
-        }
-        let evaluator = CleanUpEvaluator::of(self.snapshot, self.now);
-        let possible_causes = match evaluator.policies_for(kind)[..] {
-            _ if !evaluator.knows_policies_of(&key.namespace) => {
-                "Whether a CleanupPolicy covers its kind is unknown, since those cannot be read".into()
-            }
-            [] => {
-                "No CleanupPolicy covers its kind, so it was deleted by its own TTL, with its owner, or by hand".into()
-            }
-            ref names => format!(
-                "Finished work of its kind is deleted by its own TTL, or by CleanupPolicy {}",
-                names.join(" or ")
-            ),
-        };
-        let Some(last) = explanation.last_events.last() else {
-            bail!("there is no {} {key}, and no Event about it. If it did exist: {possible_causes}", kind.name);
-        };
-        let ago = last
-            .at
-            .as_ref()
-            .and_then(Time::get)
-            .map(|time| format!(", {} ago", screen::format_duration(self.now.duration_since(time))));
-        Ok((
-            "Gone",
-            format!(
-                "It no longer exists. Its last Event was {}{}. {possible_causes}",
-                last.reason,
-                ago.unwrap_or_default()
-            ),
-        ))
-    }
 
-    /// The Events about an object, oldest first.
-    fn events(&self, kind: Kind, key: &Key, uid: Option<&str>) -> Vec<RecentEvent> {
-        let is_about = |about: &Value| {
-            (&about["apiVersion"], &about["kind"], &about["name"])
-                == (&kind.api_version.into(), &kind.name.into(), &(*key.name).into())
-                && uid.is_none_or(|uid| about["uid"] == uid)
-        };
-        let read = |event: Value| {
-            let text = |field: &str| event[field].as_str().unwrap_or_default().to_owned();
-            let at = ["lastTimestamp", "eventTime"].into_iter().find_map(|field| text(field).parse::<Timestamp>().ok());
-            let uid = event["involvedObject"]["uid"].as_str().unwrap_or_default().into();
-            RecentEvent { at: at.map(Time::from), reason: text("reason"), message: text("message"), uid }
-        };
-        // Timestamps are in whole seconds, so Events of the same second are ordered by resourceVersion.
-        let mut stored: Vec<_> = self.snapshot.of(EVENT).collect();
-        stored.sort_by_key(|event| (event.metadata.resource_version.len(), &event.metadata.resource_version));
-        let stored = stored.into_iter().filter_map(|event| event.read::<Value>().ok());
-        let mut events: Vec<_> = stored.filter(|event| is_about(&event["involvedObject"])).map(read).collect();
-        events.sort_by_key(|event| event.at.as_ref().and_then(Time::get));
-        events
-    }
 
     /// Explains batch work that exists.
     fn explain_work(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
@@ -315,243 +223,16 @@ impl Explainer<'_> {
         answer
     }
 
-    /// Why work was last evicted, and when it is to be deleted for that, if it is.
-    fn cause_of_eviction(&self, subject: &Subject) -> String {
-        let eviction = subject.workload().and_then(|it| find_true(&it.status.conditions, "Evicted"));
-        let Some(eviction) = eviction else { return String::new() };
-        let (kind, Verbatim { metadata, .. }) = subject.root_owner;
-        let is_since = |event: &RecentEvent| event.at.as_ref().and_then(Time::get) >= conditions::since(eviction);
-        let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
-        let deletion = events.iter().rfind(|event| event.reason == "DeletionScheduled" && is_since(event));
-        sentences([&eviction.message, deletion.map_or("", |event| &event.message)])
-    }
 
-    /// Explains a wait for quota, by the tenant API's answer, or by simulating admission if the queues could be listed.
-    fn explain_pending(&self, subject: &Subject, explanation: &mut Explanation) -> Option<ReasonAndMessage> {
-        let (kind, key) = match subject.workload() {
-            Some(workload) => (WORKLOAD, workload.metadata.key()),
-            None if let Some(pod) = subject.gated_pods().next() => (POD, pod.metadata.key()),
-            None => (subject.root_owner.0, subject.root_owner.1.metadata.key()),
-        };
-        // What keeps a pod from getting a Workload shows in its own namespace, unless that is a priority class.
-        let knows_classes =
-            [PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS].iter().all(|it| self.snapshot.failed_list(it).is_none());
-        let is_complete = admission::failed_essential_list(self.snapshot).is_none();
-        let is_trusted = |it: &PendingExplanation| match it.reason {
-            "PriorityClassNotFound" => is_complete || knows_classes,
-            "QueueInactive" => self.snapshot.failed_list(TOPOLOGY).is_none(),
-            // It is the plugin that cannot see them.
-            "NodesNotVisible" => false,
-            _ => true,
-        };
-        let simulate = || admission::simulation(self.snapshot, self.admission.clone(), self.now);
-        let simulated = || {
-            let mut simulation = (is_complete || kind == POD).then(simulate)?;
-            let pending = simulation.explain(kind, &key).filter(is_trusted)?;
-            let start = (kind == WORKLOAD).then(|| simulation.look_ahead(Wanted::Only(&key)).outlook(&key));
-            Some((pending, start.unwrap_or_default(), None))
-        };
-        let sent = self.snapshot.tenant.explanations.get(&key).filter(|_| kind == WORKLOAD);
-        let answered =
-            sent.and_then(|it| WorkloadExplanation::deserialize(it).ok()).map(WorkloadExplanation::into_parts);
-        if let Some((pending, start, others)) =
-            answered.map(|(pending, start, others)| (pending, start, Some(others))).or_else(simulated)
-        {
-            explanation.higher_class = self.class_above(pending.priority_to_beat);
-            (explanation.pending, explanation.start, explanation.other_namespaces) = (pending, start, others);
-            if let Some(failure) = subject
-                .workload()
-                .filter(|_| explanation.pending.reason == "Admissible")
-                .and_then(|it| self.failed_write(it))
-            {
-                explanation.start = StartOutlook::default();
-                return Some((
-                    "WriteFailed",
-                    sentences(["It fits, but its reservation cannot be stored", &failure.message]),
-                ));
-            }
-            let PendingExplanation { reason, message, .. } = &explanation.pending;
-            return Some(match *reason {
-                "Deactivated" | "BackingOff" => (*reason, sentences([message, &self.cause_of_eviction(subject)])),
-                _ => (*reason, message.clone()),
-            });
-        }
-        let Some(workload) = subject.workload() else {
-            let (kind, Verbatim { metadata, .. }) = subject.object;
-            let events = self.events(kind, &metadata.key(), Some(&metadata.uid));
-            let refusal = events.iter().rfind(|it| it.message.starts_with("Not queued") || it.reason == "FailedCreate");
-            let detail = refusal.map_or(&subject.progress.message, |event| &event.message);
-            let message = sentences(["It names a queue, but no Workload was found for it", detail]);
-            return Some(("NoWorkload", message));
-        };
-        // The simulation has no answer, so fall back on the condition that the controller last wrote.
-        let reported =
-            find_false(&workload.status.conditions, "QuotaReserved").map(|it| &it.message).filter(|it| !it.is_empty());
-        Some(reported.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
-            (pending_kind(&workload.status).map_or("Pending", PendingKind::name), message.clone())
-        }))
-    }
 
-    /// The Workload's last preemption, from its Preempted condition.
-    fn preemption(&self, workload: &Workload) -> Option<Preempted> {
-        let condition = find(&workload.status.conditions, "Preempted")?;
-        let message = condition.message.trim_start_matches("Previously: ");
-        // berth writes "Workload NAME (UID x)", and Kueue only "(UID: x, …".
-        let uid = message
-            .split_once("(UID")
-            .and_then(|(_, rest)| rest.trim_start_matches([':', ' ']).split([',', ')']).next());
-        let present = self.snapshot.of(WORKLOAD).find(|other| Some(&*other.metadata.uid) == uid);
-        let named = message.strip_prefix("Preempted by Workload ").and_then(|rest| rest.split(' ').next());
-        Some(Preempted {
-            by: named.map(String::from).or(present.map(|other| other.metadata.key().to_string())),
-            at: condition.last_transition_time.clone().filter(|_| condition.status == "True"),
-            message: self.with_preemptor_named(message),
-        })
-    }
 
-    fn restarts(&self, (kind, object): ObjectWithKind) -> Option<Restarts> {
-        let document: Document = object.read().ok()?;
-        let path = if kind == VOLCANO_JOB { ".status.retryCount" } else { ".status.restarts" };
-        let count = document.get::<u32>(path).ok()?.filter(|count| *count > 0)?;
-        let record = (kind == VOLCANO_JOB).then(|| JobRecord::read(Ok(document)));
-        let stored = record.as_ref().and_then(JobRecord::last_decision).filter(|words| words.contains("Restart"));
-        let is_restart = |event: &RecentEvent| {
-            event.reason.contains("Restart") || (event.reason == "ExecuteAction" && event.message.contains("Restart"))
-        };
-        let last_restart_event =
-            self.events(kind, &object.metadata.key(), Some(&object.metadata.uid)).into_iter().rfind(is_restart);
-        Some(Restarts {
-            count,
-            cause: stored
-                .map(String::from)
-                .or(last_restart_event.map(|event| format!("{}: {}", event.reason, event.message))),
-        })
-    }
 
-    /// The last Event that reports a failed write to this Workload.
-    fn failed_write(&self, Workload { metadata, .. }: &Workload) -> Option<RecentEvent> {
-        let events = self.events(WORKLOAD, &metadata.key(), Some(&metadata.uid));
-        events.into_iter().rfind(|event| WRITE_FAILURES.contains(&event.reason.as_str()))
-    }
 
-    /// Explains a job whose pods the API server refuses to create. Only the last attempt of each of its Jobs counts.
-    fn refused_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let owner = if subject.object.0 == WORKLOAD { subject.root_owner.1 } else { subject.object.1 };
-        let belongs_to_it = |job: &&Verbatim| self.snapshot.is_below((JOB, job), owner);
-        let refusal = |job: &Verbatim| {
-            let events = self.events(JOB, &job.metadata.key(), Some(&job.metadata.uid));
-            let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()))?;
-            let job = job.read::<Job>().ok().filter(|job| !job.spec.suspend && last.reason == "FailedCreate")?;
-            let (wanted, status) = (job.lifecycle().declared_children, &job.status);
-            (u64::from(status.active) + u64::from(status.succeeded) < wanted).then_some(last.message)
-        };
-        let message = self.snapshot.of(JOB).filter(belongs_to_it).find_map(refusal)?;
-        Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
-    }
 
-    /// Explains a set whose pods the API server refuses to create.
-    fn refused_replicas(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let (kind, set) = subject.object;
-        let status = set.read::<Value>().ok()?["status"].take();
-        let message = if [DEPLOYMENT, REPLICA_SET].contains(&kind) {
-            let is_refusal = |it: &&Value| {
-                it["type"] == "ReplicaFailure" && it["status"] == "True" && it["reason"] == "FailedCreate"
-            };
-            items(&status["conditions"]).iter().find(is_refusal)?["message"].as_str().unwrap_or_default().to_owned()
-        } else if kind == STATEFUL_SET && status["replicas"].as_u64().unwrap_or(0) < subject.progress.declared? {
-            let events = self.events(kind, &set.metadata.key(), Some(&set.metadata.uid));
-            let last = events.into_iter().rfind(|event| POD_CREATIONS.contains(&event.reason.as_str()));
-            last.filter(|event| event.reason == "FailedCreate")?.message
-        } else {
-            return None;
-        };
-        Some(("PodsRefused", sentences(["The API server refuses its pods", &message])))
-    }
 
-    /// The words for work that has pods outside quota, as `kubectl berth quota` would report them.
-    fn outside_quota(&self, subject: &Subject, explanation: &mut Explanation) -> Option<String> {
-        let pods = Some(subject.unqueued_pods()).filter(|pods| !pods.is_empty())?;
-        let extent = match self.snapshot.failed_list(CLUSTER_QUEUE) {
-            Some(_) => "may run outside quota".into(),
-            None => {
-                let requested = outside_quota::requested_by(&pods, self.snapshot, self.admission.jobs(), self.now)?;
-                format!("runs outside quota with {requested}")
-            }
-        };
-        let (kind, owner) = subject.root_owner;
-        let queue = owner.metadata.labels.get(QUEUE_NAME_LABEL);
-        let is_paused = owner.read::<Value>().is_ok_and(|it| it["spec"]["paused"] == true);
-        explanation.circumstance = Some(Circumstance::OutsideQuota {
-            owner: Identity::of(kind, owner),
-            names_queue: queue.is_some(),
-            is_paused,
-        });
-        if subject.workloads.is_empty() {
-            explanation.local_queue = None;
-        }
-        Some(match queue {
-            Some(queue) => format!("It {extent}: it names queue {queue}, but {} of its pods never queued", pods.len()),
-            None => format!("It is not queued, and {extent}"),
-        })
-    }
 
-    /// Explains a job that has finished and left pods running, or a part of such a job. If pods cannot be listed, a
-    /// Workload that still holds quota stands for them.
-    fn left_running(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let (kind, job) = subject.finished_job?;
-        let holds_quota =
-            subject.workload().is_some_and(|it| matches!(Standing::of(it), Standing::Admitted | Standing::Unsettled));
-        let left = match subject.pods_left_running()[..] {
-            [] if holds_quota && subject.object.0 != POD && self.snapshot.failed_list(POD).is_some() => {
-                "may have left pods".into()
-            }
-            [] => return None,
-            [pod] => format!("left pod {}", pod.metadata.name),
-            ref pods => format!("left {} pods", pods.len()),
-        };
-        let quota = if holds_quota {
-            "Its Workload keeps its quota until they end"
-        } else {
-            "No Workload holds quota for them"
-        };
-        Some(("OrphanedPods", format!("{} has finished, and {left} running. {quota}", Identity::of(kind, job).label)))
-    }
 
-    /// Explains pods that keep their gate though their Workload is admitted.
-    fn gated_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let gated: Vec<_> = subject.gated_pods().collect();
-        let warning = |Verbatim { metadata, .. }: &Verbatim| {
-            let events = self.events(POD, &metadata.key(), Some(&metadata.uid));
-            let event = events.into_iter().rfind(|event| event.reason == "CannotStart")?;
-            Some(format!("Pod {}: {}", metadata.name, event.message))
-        };
-        let why = gated.iter().copied().find_map(warning);
-        let why = why.as_deref().unwrap_or("Each starts once its Workload has a free place for it");
-        (!gated.is_empty())
-            .then(|| ("PodsGated", sentences([&format!("{} of its pods are still gated", gated.len()), why])))
-    }
 
-    /// Explains a job whose pods cannot be scheduled or started. Quota guarantees neither a node nor an image.
-    fn stuck_pods(&self, subject: &Subject) -> Option<ReasonAndMessage> {
-        let start_problem = |pod: &Verbatim| {
-            let status = &pod.read::<Value>().ok()?["status"];
-            // A job is asked only about its pods that have yet to start.
-            if status["phase"] == "Running" && subject.object.0 != POD && !is_queued_by_pods(subject.root_owner.0) {
-                return None;
-            }
-            let unscheduled =
-                items(&status["conditions"]).iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
-            let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-            let waiting =
-                containers.map(|container| &container["state"]["waiting"]).find(|state| state["message"].is_string());
-            let (reason, state) =
-                unscheduled.map(|it| ("PodsUnschedulable", it)).or(waiting.map(|it| ("PodsNotStarted", it)))?;
-            let reported = [&state["reason"], &state["message"]].map(|text| text.as_str().unwrap_or_default());
-            Some((reason, format!("{}: {}", pod.metadata.name, reported.join(": "))))
-        };
-        let stuck: Vec<_> = subject.pods().filter_map(start_problem).collect();
-        stuck.first().map(|(reason, first)| (*reason, format!("{} of its pods cannot start. Pod {first}", stuck.len())))
-    }
 }
 
 /// Explains a job by its Workload, which has reserved quota or has finished. Returns `None` if the Workload does not
@@ -601,34 +282,7 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
 }
 
-/// Why work was deleted, if its Events say that its queue was the cause. An earlier object of its name does not count.
-fn deletion_by_queue(kind: Kind, events: &[RecentEvent]) -> Option<(Circumstance, String)> {
-    let last = events.last()?;
-    events.iter().rev().filter(|event| event.uid == last.uid).find_map(|event| {
-        let (circumstance, words) = match event.reason.as_str() {
-            "Deleted" if event.message.contains("afterDeactivatedByKueue") => {
-                (Circumstance::DeletedWhenDeactivated, "")
-            }
-            _ if kind != POD => return None,
-            "Stopped" => (Circumstance::StoppedPod, "The quota controller deleted it to stop it"),
-            "ExcessPodDeleted" => (Circumstance::ExcessPod, "The quota controller deleted it as one too many"),
-            _ => return None,
-        };
-        Some((circumstance, sentences([words, &event.message])))
-    })
-}
 
-/// The words that say how many Workloads wait, for work that has several.
-fn waiting_share(subject: &Subject) -> String {
-    let standings = subject.workloads.iter().map(Standing::of).filter(|standing| *standing != Standing::Finished);
-    let (waiting, all) = (standings.clone().filter(|it| *it == Standing::Waiting).count(), standings.count());
-    let is_slice = subject.workload().is_some_and(|workload| is_elastic(&workload.metadata));
-    match all {
-        2 if is_slice && waiting == 1 => "The job runs, and waits for the quota to grow. ".into(),
-        2.. => format!("{waiting} of its {all} Workloads wait. "),
-        _ => String::new(),
-    }
-}
 
 /// Joins the parts that are not empty with full stops.
 pub(super) fn sentences<const N: usize>(parts: [&str; N]) -> String {

@@ -3,7 +3,10 @@
 mod advice;
 mod cron_job;
 mod explain;
+mod history;
+mod pending;
 mod pod_groups;
+mod pods;
 mod priority_class;
 mod queue;
 mod render;

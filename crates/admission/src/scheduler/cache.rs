@@ -151,7 +151,7 @@ impl Cache {
     }
 
     /// Asks for the cycles that the latest changes on nodes call for, and returns those changes. Less room lets nothing
-    /// more fit. It matters only to a preemptor or a hold that was counting on it, and to the reason of a Workload that
+    /// more fit. It matters only to a preemptor or an earmark that was counting on it, and to the reason of a Workload that
     /// could now never be placed.
     pub(crate) fn follow_nodes(&mut self) -> RoomChanges {
         let changes = self.capacity.nodes.take_changes();
@@ -160,7 +160,7 @@ impl Cache {
             self.parts().wake_for_nodes(|queue, _| queue.topology_levels.keys().any(|it| changes.grown.contains(it)));
         }
         if !changes.shrunk.is_empty() {
-            self.dirty_roots.note_holds_may_have_moved();
+            self.dirty_roots.note_earmarks_may_have_moved();
         }
         for queue in self.cluster_queues.by_name.values().filter(|_| !changes.shrunk.is_empty()) {
             let may_have_new_reasons = changes.has_empty_room_changed
@@ -311,7 +311,7 @@ impl Cache {
             )
         {
             return Some(match (queue.backfills, queue.name.clone(), Mention::Named(head.clone())) {
-                (true, queue, head) => PendingReason::BehindHold { queue, head },
+                (true, queue, head) => PendingReason::BehindEarmark { queue, head },
                 (false, queue, head) => PendingReason::Behind { queue, head },
             });
         }
@@ -348,7 +348,7 @@ impl Cache {
         if let Some(queue) = self.cluster_queues.by_name.get(queue) {
             self.dirty_roots.insert(self.capacity.actual().root(queue.node));
             if !queue.topology_levels.is_empty() {
-                self.dirty_roots.note_holds_may_have_moved();
+                self.dirty_roots.note_earmarks_may_have_moved();
             }
         }
     }

@@ -13,8 +13,8 @@ pub(super) struct DirtyRoots {
     paused_at: Option<QuotaNodeId>,
     /// How many cycles of each root were cut short before their first decision, since its last whole one.
     fruitless_cycles: BTreeMap<QuotaNodeId, u32>,
-    /// The roots whose last cycle respected a hold on nodes. Such a hold can move with no change in their own trees.
-    beside_held_nodes: BTreeSet<QuotaNodeId>,
+    /// The roots whose last cycle respected an earmark on nodes. Such an earmark can move with no change in their own trees.
+    beside_earmarked_nodes: BTreeSet<QuotaNodeId>,
 }
 
 /// How a cycle has ended.
@@ -29,12 +29,12 @@ impl DirtyRoots {
         self.roots.insert(root);
     }
 
-    pub(super) fn note_held_nodes(&mut self, root: QuotaNodeId) {
-        self.beside_held_nodes.insert(root);
+    pub(super) fn note_earmarked_nodes(&mut self, root: QuotaNodeId) {
+        self.beside_earmarked_nodes.insert(root);
     }
 
-    pub(super) fn note_holds_may_have_moved(&mut self) {
-        self.roots.extend(std::mem::take(&mut self.beside_held_nodes));
+    pub(super) fn note_earmarks_may_have_moved(&mut self) {
+        self.roots.extend(std::mem::take(&mut self.beside_earmarked_nodes));
     }
 
     pub(super) fn is_empty(&self) -> bool {

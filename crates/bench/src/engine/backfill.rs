@@ -21,7 +21,7 @@ struct Backfilling {
 }
 
 impl Backfilling {
-    /// As many wait as run. No two are alike, and each would outlast the hold.
+    /// As many wait as run. No two are alike, and each would outlast the earmark.
     fn new(running: usize) -> Result<Self> {
         let [cluster_queue, local_queue] = queue(0, gpu_quota(running + IDLE));
         let cluster_queue = with(cluster_queue, json!({"metadata": {"annotations": {"berth.dev/backfill": "true"}}}));

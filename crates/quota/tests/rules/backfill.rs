@@ -18,7 +18,7 @@ fn limited(workload: Value, seconds: i64) -> Value {
 }
 
 /// A backfilling queue of 10 CPUs, of which 6 are held for 100 s, and in which a Workload of 8 waits.
-fn with_hold(spec: Value) -> World {
+fn with_earmark(spec: Value) -> World {
     let mut world = World::new("10", spec);
     turn_on(&mut world, "main");
     world.add(limited(workload("holder", "6"), 100));
@@ -29,7 +29,7 @@ fn with_hold(spec: Value) -> World {
 #[test]
 fn under_either_strategy_only_what_ends_in_time_or_is_spare_goes_ahead() {
     for strategy in ["BestEffortFIFO", "StrictFIFO"] {
-        let mut world = with_hold(json!({"queueingStrategy": strategy}));
+        let mut world = with_earmark(json!({"queueingStrategy": strategy}));
         world.add(workload("endless", "3"));
         world.add(limited(workload("late", "3"), 101));
         assert_eq!(world.admitted(), ["holder"]);
@@ -48,7 +48,7 @@ fn under_either_strategy_only_what_ends_in_time_or_is_spare_goes_ahead() {
 #[test]
 fn without_the_annotation_or_with_a_bad_one_small_workloads_overtake() {
     for value in [None, Some("false"), Some("True")] {
-        let mut world = with_hold(json!({}));
+        let mut world = with_earmark(json!({}));
         world.add(workload("endless", "3"));
         world.edit(CLUSTER_QUEUE, "main", json!({"metadata": {"annotations": {ANNOTATION: value}}}));
         assert_eq!(world.admitted(), ["endless", "holder"]);
@@ -64,7 +64,7 @@ fn without_the_annotation_or_with_a_bad_one_small_workloads_overtake() {
 
 #[test]
 fn others_are_tried_by_priority_and_then_shortest_first() {
-    let mut world = with_hold(json!({}));
+    let mut world = with_earmark(json!({}));
     for (name, priority, seconds) in [("long", 0, 90), ("short", 0, 10), ("equal", 0, 10), ("urgent", 1, 95)] {
         world.put(limited(ranked(name, "4", "main", priority), seconds));
     }
@@ -76,8 +76,8 @@ fn others_are_tried_by_priority_and_then_shortest_first() {
 }
 
 #[test]
-fn the_hold_is_the_same_after_a_restart_and_counts_time_that_has_passed() {
-    let mut world = with_hold(json!({}));
+fn the_earmark_is_the_same_after_a_restart_and_counts_time_that_has_passed() {
+    let mut world = with_earmark(json!({}));
     world.pass_time(60);
     world.restart();
     world.add(limited(workload("late", "3"), 41));
@@ -88,7 +88,7 @@ fn the_hold_is_the_same_after_a_restart_and_counts_time_that_has_passed() {
 }
 
 #[test]
-fn a_workload_that_can_never_fit_holds_nothing() {
+fn a_workload_that_can_never_fit_gets_no_earmark() {
     let mut world = World::new("10", json!({"queueingStrategy": "StrictFIFO"}));
     turn_on(&mut world, "main");
     world.add(ranked("vast", "11", "main", 9));
@@ -124,7 +124,7 @@ fn work_that_would_delay_the_first_takes_another_flavor() {
 
 #[test]
 fn work_with_admission_checks_counts_as_endless_until_it_is_admitted() {
-    let mut world = with_hold(json!({}));
+    let mut world = with_earmark(json!({}));
     let check = with_spec(KUEUE, "AdmissionCheck", "", "gate", json!({"controllerName": "example.com/gate"}));
     world.add(with(check, json!({"status": {"conditions": [world.true_condition("Active", "Ready")]}})));
     world.edit(
@@ -162,7 +162,7 @@ fn cohort(settings: berth_quota_rules::Settings) -> World {
 }
 
 #[test]
-fn a_hold_within_nominal_quota_binds_borrowers_of_any_priority() {
+fn an_earmark_within_nominal_quota_binds_borrowers_of_any_priority() {
     let mut world = cohort(Default::default());
     world.add(ranked("own", "4", "other", 0));
     world.add(limited(workload("holder", "3"), 100));
@@ -173,7 +173,7 @@ fn a_hold_within_nominal_quota_binds_borrowers_of_any_priority() {
 }
 
 #[test]
-fn a_hold_that_borrows_yields_to_the_lender_and_to_a_higher_priority() {
+fn an_earmark_that_borrows_yields_to_the_lender_and_to_a_higher_priority() {
     let mut world = cohort(Default::default());
     world.queue("third", "0", json!({"cohortName": "all"}));
     world.add(limited(workload("holder", "4"), 100));
@@ -186,7 +186,7 @@ fn a_hold_that_borrows_yields_to_the_lender_and_to_a_higher_priority() {
 }
 
 #[test]
-fn under_fair_sharing_a_hold_that_borrows_binds_only_queues_with_a_higher_share() {
+fn under_fair_sharing_an_earmark_that_borrows_binds_only_queues_with_a_higher_share() {
     let mut world = cohort(berth_quota_rules::Settings::default().with_fair_sharing());
     ["idle", "busy"].into_iter().for_each(|name| world.queue(name, "0", json!({"cohortName": "all"})));
     world.add(limited(workload("holder", "7"), 100));
@@ -199,7 +199,7 @@ fn under_fair_sharing_a_hold_that_borrows_binds_only_queues_with_a_higher_share(
 }
 
 #[test]
-fn two_holds_on_the_same_quota_take_turns_and_short_work_goes_on_meanwhile() {
+fn two_earmarks_on_the_same_quota_take_turns_and_short_work_goes_on_meanwhile() {
     let mut world = cohort(Default::default());
     turn_on(&mut world, "other");
     world.add(limited(workload("holder", "3"), 100));
@@ -238,7 +238,7 @@ fn a_rack_drains_for_a_gang_while_short_work_fills_it() {
 }
 
 #[test]
-fn a_held_rack_binds_other_queues_on_the_same_nodes_until_the_hold_goes() {
+fn an_earmarked_rack_binds_other_queues_on_the_same_nodes_until_the_earmark_goes() {
     let mut world = draining_rack();
     add_queue(&mut world, "other", &[("a", "100")], json!({}));
     for name in ["one", "two"] {

@@ -30,7 +30,7 @@ use berth_workload::record::Second;
 use foldhash::HashSet;
 
 use self::assumed_preemptions::{AssumedPreemption, AssumedPreemptions};
-use self::backfill::state::{BackfillState, HoldInputs};
+use self::backfill::state::{BackfillState, EarmarkInputs};
 use self::context::Context;
 use self::decision::{Decision, decide};
 use self::head::{BlockedHead, Head};
@@ -161,14 +161,14 @@ impl<'a> Cycle<'a> {
     pub(crate) fn end(self, cache: &mut Cache) {
         let cache = &mut cache.parts();
         self.preemptions.hand_back(self.root, cache);
-        if self.backfill.has_seen_held_nodes {
-            cache.dirty_roots.note_held_nodes(self.root);
+        if self.backfill.has_seen_earmarked_nodes {
+            cache.dirty_roots.note_earmarked_nodes(self.root);
         }
         let cut_short = CycleEnd::CutShort { has_decided: self.has_progressed };
         cache.dirty_roots.note_end(self.root, if self.is_cut_short { cut_short } else { CycleEnd::Complete });
     }
 
-    /// Decides anew for a preemptor of an earlier cycle, ahead of all heads and holds. It is requeued unless that succeeds.
+    /// Decides anew for a preemptor of an earlier cycle, ahead of all heads and earmarks. It is requeued unless that succeeds.
     fn reconsider(&mut self, preemptor: &PendingWorkload, cache: &mut CacheParts) -> Option<Decision> {
         self.requeue(preemptor, cache);
         let context = Context::new(self.settings, self.now, cache);
@@ -215,17 +215,17 @@ impl<'a> Cycle<'a> {
         let Head { pending, assignment, takes_over, .. } = head;
         let Some(index) = takes_over.as_ref().and_then(|preemptor| self.preemptions.position(preemptor)) else {
             let inputs =
-                HoldInputs { context, queue, pending_queues: cache.pending_queues, preemptions: &self.preemptions };
+                EarmarkInputs { context, queue, pending_queues: cache.pending_queues, preemptions: &self.preemptions };
             let decision = self.backfill.decide(head, inputs, &self.blocked_heads, cache.capacity)?;
             self.record(&decision, queue, assignment, cache);
             return Some(decision);
         };
         let decision = self.preemptions.without(index, cache.capacity, |_, preemptions, capacity| {
-            self.backfill.forget_holds();
-            let inputs = HoldInputs { context, queue, pending_queues: cache.pending_queues, preemptions };
+            self.backfill.forget_earmarks();
+            let inputs = EarmarkInputs { context, queue, pending_queues: cache.pending_queues, preemptions };
             self.backfill.decide(head, inputs, &self.blocked_heads, capacity)
         });
-        self.backfill.forget_holds();
+        self.backfill.forget_earmarks();
         let decision = decision?;
         let former = self.preemptions.remove(index, cache.capacity);
         self.record(&decision, queue, assignment, cache);

@@ -25,7 +25,7 @@ pub(super) struct CycleOutcome<'a> {
     pub capacity: &'a Capacity,
     pub preemptions: &'a AssumedPreemptions,
     pub blocked_heads: &'a [BlockedHead],
-    /// For each ClusterQueue, a Workload whose hold has kept one of its own waiting.
+    /// For each ClusterQueue, a Workload whose earmark has kept one of its own waiting.
     pub kept_for: &'a BTreeMap<QuotaNodeId, Key>,
 }
 

@@ -7,7 +7,7 @@ use berth_quota_rules::{Settings, Simulation};
 use fastrand::Rng;
 use jiff::Timestamp;
 
-use super::{draining_rack, limited, turn_on, with_hold};
+use super::{draining_rack, limited, turn_on, with_earmark};
 use crate::topology::{add_queue, bound_pod, racks};
 use crate::world::*;
 
@@ -41,7 +41,7 @@ fn every_workload_of_any_queue_gets_the_time_that_follows_from_the_limits() {
 
 #[test]
 fn without_a_time_the_workload_that_lacks_a_limit_is_named() {
-    let mut world = with_hold(json!({}));
+    let mut world = with_earmark(json!({}));
     world.add(workload("behind", "3"));
     world.add(workload("vast", "11"));
     let behind = outlook(&world, "behind");

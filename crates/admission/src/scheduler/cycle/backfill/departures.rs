@@ -27,7 +27,7 @@ pub(super) struct Departure<'a> {
 }
 
 /// The Workloads that may be in the way of one ClusterQueue's, soonest first. Those with no deadline come oldest first,
-/// so that a newcomer never changes which of them a hold waits for.
+/// so that a newcomer never changes which of them an earmark waits for.
 pub(super) fn departures<'a>(
     queue: &ClusterQueue,
     context: Context<'a>,

@@ -7,7 +7,7 @@ use berth_api::kueue::Preemption;
 use super::Nominator;
 use crate::scheduler::capacity::Capacity;
 use crate::scheduler::cycle::backfill::first::first_that_can_fit;
-use crate::scheduler::cycle::backfill::state::{BackfillState, HoldInputs};
+use crate::scheduler::cycle::backfill::state::{BackfillState, EarmarkInputs};
 use crate::scheduler::cycle::head::Head;
 use crate::scheduler::headroom::Headroom;
 use crate::scheduler::pending_queues::{EquivalenceClass, PendingQueue};
@@ -22,7 +22,7 @@ impl Nominator<'_> {
     /// priority, and then of the shortest time limit, that cannot delay the first.
     pub(super) fn nominate_with_backfill(&mut self, pending_queue: &PendingQueue) -> Option<Head> {
         let (first_place, first) = first_that_can_fit(pending_queue, self.queue, self.capacity)?;
-        if let Some(head) = self.nominate_beside_holds(first_place, first) {
+        if let Some(head) = self.nominate_beside_earmarks(first_place, first) {
             return Some(head);
         }
         let mut others = self.backfill_candidates(pending_queue.classes(Bound::Excluded(first_place)));
@@ -35,7 +35,7 @@ impl Nominator<'_> {
             if self.capacity.effort() > self.effort_limit {
                 return None;
             }
-            if let Some(head) = self.nominate_beside_holds(place, class) {
+            if let Some(head) = self.nominate_beside_earmarks(place, class) {
                 return Some(head);
             }
         }
@@ -58,7 +58,7 @@ impl Nominator<'_> {
             if !free.is_plainly_short_for(&class.requests) {
                 let spare = spare.get_or_insert_with(|| {
                     let (backfill, inputs, capacity) = self.split();
-                    backfill.holds(inputs, capacity).spare(inputs.queue, capacity)
+                    backfill.earmarks(inputs, capacity).spare(inputs.queue, capacity)
                 });
                 // One that lacks room or another resource may preempt, and so make more spare.
                 let may_preempt = self.queue.spec.preemption != Preemption::default();
@@ -84,8 +84,8 @@ impl Nominator<'_> {
             || class.requests.pod_sets.len() > 1
     }
 
-    /// Nominates the first of a class, if it fits or can preempt and no hold stands against that.
-    fn nominate_beside_holds(&mut self, place: &QueuePlace, class: &EquivalenceClass) -> Option<Head> {
+    /// Nominates the first of a class, if it fits or can preempt and no earmark stands against that.
+    fn nominate_beside_earmarks(&mut self, place: &QueuePlace, class: &EquivalenceClass) -> Option<Head> {
         let generation = Some(self.capacity.generation(self.queue.node));
         if (self.capacity.takes_shortcuts() && class.failed_in.get() == generation)
             || self.backfill.passed_over.contains(&place.ordering_key.key)
@@ -101,8 +101,8 @@ impl Nominator<'_> {
         (head.takes_over.is_some() || backfill.decide(&head, inputs, &[], capacity).is_some()).then_some(head)
     }
 
-    fn split(&mut self) -> (&mut BackfillState, HoldInputs<'_>, &mut Capacity) {
+    fn split(&mut self) -> (&mut BackfillState, EarmarkInputs<'_>, &mut Capacity) {
         let Self { context, queue, pending_queues, .. } = *self;
-        (self.backfill, HoldInputs { context, queue, pending_queues, preemptions: self.preemptions }, self.capacity)
+        (self.backfill, EarmarkInputs { context, queue, pending_queues, preemptions: self.preemptions }, self.capacity)
     }
 }

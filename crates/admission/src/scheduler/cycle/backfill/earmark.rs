@@ -23,7 +23,7 @@ use crate::scheduler::quota_tree::{QuotaNodeId, QuotaTree};
 use crate::scheduler::workload::{Deadline, PendingWorkload};
 
 /// The flavors and nodes that a Workload is to get, and the earliest time at which they are sure to be free.
-pub(super) struct Hold {
+pub(super) struct Earmark {
     pub workload: PendingWorkload,
     pub queue: QuotaNodeId,
     /// It is `Never` while a Workload with no time limit is in the way.
@@ -42,14 +42,14 @@ pub(super) fn would_borrow(queue: QuotaNodeId, usage: &Usage, tree: &QuotaTree) 
     tree.parent(queue).is_some() && usage.iter().any(|(it, amount)| tree.borrows(queue, it, amount))
 }
 
-impl Hold {
-    /// The hold of a Workload that fits beside the planned usage as it is. `None` if it does not.
+impl Earmark {
+    /// The earmark of a Workload that fits beside the planned usage as it is. `None` if it does not.
     pub(super) fn at_once(workload: &PendingWorkload, queue: &ClusterQueue, capacity: &Capacity) -> Option<Self> {
         let assignment = flavors(workload, queue, capacity)?;
         Self::placed(workload, queue, assignment, Deadline::Passed, (capacity, Room::Planned))
     }
 
-    /// The hold of a Workload that must wait for some of the `departures`, and at least until `not_before`.
+    /// The earmark of a Workload that must wait for some of the `departures`, and at least until `not_before`.
     pub(super) fn after(
         departures: &[Departure],
         not_before: Deadline,
@@ -73,7 +73,7 @@ impl Hold {
             simulation.leave_nodes_alone();
         }
         let mut future = Future::new(departures, simulation);
-        let mut hold = match first_success(&counts, |count| flavors(workload, queue, future.after(count))) {
+        let mut earmark = match first_success(&counts, |count| flavors(workload, queue, future.after(count))) {
             Some((count, assignment)) => {
                 let due = departures[..count].last().map_or(not_before, |last| last.by.max(not_before));
                 Self::placed(workload, queue, assignment, due, (future.after(count), Room::Planned))?
@@ -85,12 +85,12 @@ impl Hold {
                 Self::placed(workload, queue, assignment, Deadline::Never, (capacity, Room::Empty))?
             }
         };
-        let released = &departures[..gone_by(hold.due)];
-        let held: HashSet<_> = leaves(&hold.assignment.placements).cloned().collect();
-        let in_the_way = released.iter().filter(|it| leaves(it.placements).any(|leaf| held.contains(leaf)));
-        hold.released_room = in_the_way.map(|it| (it.workload.clone(), it.placements.clone())).collect();
-        hold.released_quota = quota_by_queue(released);
-        Some(hold)
+        let released = &departures[..gone_by(earmark.due)];
+        let earmarked: HashSet<_> = leaves(&earmark.assignment.placements).cloned().collect();
+        let in_the_way = released.iter().filter(|it| leaves(it.placements).any(|leaf| earmarked.contains(leaf)));
+        earmark.released_room = in_the_way.map(|it| (it.workload.clone(), it.placements.clone())).collect();
+        earmark.released_quota = quota_by_queue(released);
+        Some(earmark)
     }
 
     fn placed(
@@ -121,21 +121,21 @@ impl Hold {
         WorkloadUsage { queue: self.queue, quota: usage, nodes: NodeUsage::Placed(placements) }
     }
 
-    /// Plans as if some holds were due and their Workloads had started. What is then free in the cohort tree of `root`
-    /// is spare. The quota that is released is that of the last to be due, so this is exact only for a single hold.
-    pub(super) fn assume_started(holds: &[&Self], root: QuotaNodeId, simulation: &mut Simulation) {
-        let last = holds.iter().filter(|hold| simulation.actual().root(hold.queue) == root).max_by_key(|hold| hold.due);
-        for (queue, quota) in last.into_iter().flat_map(|hold| &hold.released_quota) {
+    /// Plans as if some earmarks were due and their Workloads had started. What is then free in the cohort tree of `root`
+    /// is spare. The quota that is released is that of the last to be due, so this is exact only for a single earmark.
+    pub(super) fn assume_started(earmarks: &[&Self], root: QuotaNodeId, simulation: &mut Simulation) {
+        let last = earmarks.iter().filter(|earmark| simulation.actual().root(earmark.queue) == root).max_by_key(|earmark| earmark.due);
+        for (queue, quota) in last.into_iter().flat_map(|earmark| &earmark.released_quota) {
             simulation.remove(WorkloadUsage::of_quota(*queue, quota));
         }
         let mut gone = HashSet::default();
-        for (_, placements) in holds.iter().flat_map(|hold| &hold.released_room).filter(|(key, _)| gone.insert(key)) {
+        for (_, placements) in earmarks.iter().flat_map(|earmark| &earmark.released_room).filter(|(key, _)| gone.insert(key)) {
             simulation.count_on_nodes(placements, CountChange::Remove);
         }
-        holds.iter().for_each(|hold| simulation.add(hold.usage()));
+        earmarks.iter().for_each(|earmark| simulation.add(earmark.usage()));
     }
 
-    /// Whether some usage could go on beside the Workload of this hold, with `targets` evicted for it.
+    /// Whether some usage could go on beside the Workload of this earmark, with `targets` evicted for it.
     pub(super) fn can_spare(
         &self,
         usage: WorkloadUsage,

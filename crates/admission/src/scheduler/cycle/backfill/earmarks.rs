@@ -1,4 +1,4 @@
-//! All holds that the Workloads of one cohort tree must respect, and which of them binds whom.
+//! All earmarks that the Workloads of one cohort tree must respect, and which of them binds whom.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use berth_workload::record::Second;
 
 use super::departures::departures;
 use super::first::first_that_can_fit;
-use super::hold::{Hold, would_borrow};
+use super::earmark::{Earmark, would_borrow};
 use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::cycle::assumed_preemptions::AssumedPreemptions;
@@ -21,8 +21,8 @@ use crate::scheduler::quota_tree::QuotaNodeId;
 use crate::scheduler::quota_tree::share::DominantResourceShare;
 use crate::scheduler::workload::{Deadline, OrderingKey, PendingWorkload};
 
-/// A Workload's rank among those of other ClusterQueues. A hold binds only those of a later rank. The order is total, so
-/// no two holds keep each other's Workloads waiting.
+/// A Workload's rank among those of other ClusterQueues. An earmark binds only those of a later rank. The order is total, so
+/// no two earmarks keep each other's Workloads waiting.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     borrows: bool,
@@ -45,7 +45,7 @@ impl Rank {
     }
 }
 
-/// What is left in a ClusterQueue once the Workload of its own hold has started.
+/// What is left in a ClusterQueue once the Workload of its own earmark has started.
 pub(in crate::scheduler::cycle) struct Spare {
     due: Deadline,
     headroom: Headroom,
@@ -58,12 +58,12 @@ impl Spare {
     }
 }
 
-/// The holds of a cohort tree's ClusterQueues, and those of other trees on nodes, in order of rank. They are valid until
+/// The earmarks of a cohort tree's ClusterQueues, and those of other trees on nodes, in order of rank. They are valid until
 /// the next decision.
 #[derive(Default)]
-pub(in crate::scheduler::cycle) struct Holds(Vec<(Rank, Hold)>);
+pub(in crate::scheduler::cycle) struct Earmarks(Vec<(Rank, Earmark)>);
 
-impl Holds {
+impl Earmarks {
     pub(in crate::scheduler::cycle) fn of(
         root: QuotaNodeId,
         context: Context,
@@ -76,41 +76,41 @@ impl Holds {
             let tree = (capacity.actual().root(queue.node), queue.topology_levels.is_empty());
             let all =
                 departures_by_tree.entry(tree).or_insert_with(|| departures(queue, context, preemptions, capacity));
-            Hold::after(all, not_before, workload, queue, capacity)
+            Earmark::after(all, not_before, workload, queue, capacity)
         };
         let mut ranked = Vec::new();
         for queue in queues_that_concern(root, context, capacity) {
             let first = pending_queues.get(&queue.name).and_then(|all| first_that_can_fit(all, queue, capacity));
             let Some(first) = first.map(|(place, class)| class.first(place, &queue.name)) else { continue };
-            let hold =
-                Hold::at_once(&first, queue, capacity).or_else(|| after(Deadline::Passed, &first, queue, capacity));
+            let earmark =
+                Earmark::at_once(&first, queue, capacity).or_else(|| after(Deadline::Passed, &first, queue, capacity));
             ranked
-                .extend(hold.map(|hold| (Rank::of(&first, queue.node, hold.borrows, context, capacity), hold, queue)));
+                .extend(earmark.map(|earmark| (Rank::of(&first, queue.node, earmark.borrows, context, capacity), earmark, queue)));
         }
         ranked.sort_by(|one, other| one.0.cmp(&other.0));
 
-        // A Workload that fits already, and that an earlier hold keeps waiting, needs nothing kept until that one is due.
-        let mut holds = Self::default();
-        for (rank, hold, queue) in ranked {
-            let ends_by = hold.assignment.ends_by(&hold.workload, queue, context.now);
-            let mut earlier = holds.0.iter().map(|(_, earlier)| earlier).filter(|_| hold.due == Deadline::Passed);
-            let obstacle = earlier.find(|it| !ends_by.is_by(it.due) && !it.can_spare(hold.usage(), &[], capacity));
-            let put_off = obstacle.and_then(|obstacle| after(obstacle.due, &hold.workload, queue, capacity));
-            holds.0.push((rank, put_off.unwrap_or(hold)));
+        // A Workload that fits already, and that an earlier earmark keeps waiting, needs nothing kept until that one is due.
+        let mut earmarks = Self::default();
+        for (rank, earmark, queue) in ranked {
+            let ends_by = earmark.assignment.ends_by(&earmark.workload, queue, context.now);
+            let mut earlier = earmarks.0.iter().map(|(_, earlier)| earlier).filter(|_| earmark.due == Deadline::Passed);
+            let obstacle = earlier.find(|it| !ends_by.is_by(it.due) && !it.can_spare(earmark.usage(), &[], capacity));
+            let put_off = obstacle.and_then(|obstacle| after(obstacle.due, &earmark.workload, queue, capacity));
+            earmarks.0.push((rank, put_off.unwrap_or(earmark)));
         }
-        holds
+        earmarks
     }
 
     pub(in crate::scheduler::cycle) fn has_any_on_nodes(&self) -> bool {
-        self.0.iter().any(|(_, hold)| !hold.assignment.placements.is_empty())
+        self.0.iter().any(|(_, earmark)| !earmark.assignment.placements.is_empty())
     }
 
     pub(in crate::scheduler::cycle) fn spare(&self, queue: &ClusterQueue, capacity: &mut Capacity) -> Option<Spare> {
-        let (_, hold) = self.0.iter().find(|(_, hold)| hold.queue == queue.node)?;
+        let (_, earmark) = self.0.iter().find(|(_, earmark)| earmark.queue == queue.node)?;
         let (root, mut simulation) = (capacity.actual().root(queue.node), capacity.simulate());
         simulation.leave_nodes_alone();
-        Hold::assume_started(&[hold], root, &mut simulation);
-        Some(Spare { due: hold.due, headroom: Headroom::of(queue, simulation.planned()) })
+        Earmark::assume_started(&[earmark], root, &mut simulation);
+        Some(Spare { due: earmark.due, headroom: Headroom::of(queue, simulation.planned()) })
     }
 
     /// Lets a decision stand if it delays no Workload that it must not, or else finds flavors and nodes that are spare.
@@ -133,7 +133,7 @@ impl Holds {
         };
         let usage = WorkloadUsage { nodes: NodeUsage::Placed(placements), ..assignment.usage_in(queue.node) };
         let binding = self.outlasted_by(pending, assignment, queue, context, capacity);
-        let Some(delayed) = binding.iter().find(|hold| !hold.can_spare(usage, targets, capacity)) else {
+        let Some(delayed) = binding.iter().find(|earmark| !earmark.can_spare(usage, targets, capacity)) else {
             return Ok(decision);
         };
         let delayed = delayed.key().clone();
@@ -144,7 +144,7 @@ impl Holds {
         let (root, mut simulation) = (capacity.actual().root(queue.node), capacity.simulate());
         blocked_heads.iter().for_each(|head| simulation.add(head.withheld()));
         let mut started = simulation.simulate();
-        Hold::assume_started(&binding, root, &mut started);
+        Earmark::assume_started(&binding, root, &mut started);
         let other = fit_at_once(pending, queue, nominated, &started);
         drop(started);
         let Some(other) = other else { return Err(delayed) };
@@ -153,13 +153,13 @@ impl Holds {
         let is_free = simulation.fits_now(usage);
         drop(simulation);
         let binding = self.outlasted_by(pending, &other, queue, context, capacity);
-        match is_free && binding.iter().all(|hold| hold.can_spare(usage, &[], capacity)) {
+        match is_free && binding.iter().all(|earmark| earmark.can_spare(usage, &[], capacity)) {
             true => Ok(Decision::Reserve(pending.clone(), other)),
             false => Err(delayed),
         }
     }
 
-    /// The holds that bind a Workload, and that it may still be running at when they are due.
+    /// The earmarks that bind a Workload, and that it may still be running at when they are due.
     fn outlasted_by(
         &self,
         pending: &PendingWorkload,
@@ -167,20 +167,20 @@ impl Holds {
         queue: &ClusterQueue,
         context: Context,
         capacity: &Capacity,
-    ) -> Vec<&Hold> {
+    ) -> Vec<&Earmark> {
         let key = &pending.ordering_key.key;
         let borrows = match assignment.targets.is_empty() {
             true => would_borrow(queue.node, &assignment.usage, capacity.planned()),
             false => assignment.borrowing_level > 0,
         };
-        let rank = match self.0.iter().find(|(_, hold)| hold.key() == key) {
+        let rank = match self.0.iter().find(|(_, earmark)| earmark.key() == key) {
             Some((rank, _)) => rank.clone(),
             None => Rank::of(pending, queue.node, borrows, context, capacity),
         };
         let ends_by = assignment.ends_by(pending, queue, context.now);
         let binding =
-            self.0.iter().filter(|(own, hold)| hold.key() != key && (hold.queue == queue.node || *own < rank));
-        binding.map(|(_, hold)| hold).filter(|hold| !ends_by.is_by(hold.due)).collect()
+            self.0.iter().filter(|(own, earmark)| earmark.key() != key && (earmark.queue == queue.node || *own < rank));
+        binding.map(|(_, earmark)| earmark).filter(|earmark| !ends_by.is_by(earmark.due)).collect()
     }
 }
 
