@@ -55,6 +55,10 @@ pub(crate) fn failed_essential_list(snapshot: &Snapshot) -> Option<&FailedList> 
 }
 
 impl AdmissionFlags {
+    pub(crate) fn of_file(config: &std::path::Path) -> Self {
+        Self { config: Some(config.into()), fair_sharing: false }
+    }
+
     /// The admission settings, from the flags or else from the Deployment and ConfigMap of the controller that admits.
     pub(crate) fn settings(&self, snapshot: &mut Snapshot) -> Result<Settings> {
         if snapshot.failed_list(WORKLOAD).is_none() && snapshot.of(CLUSTER_QUEUE).next().is_some() {

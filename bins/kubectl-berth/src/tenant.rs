@@ -25,7 +25,7 @@ use crate::{admission, nodes};
 
 /// How often a command that keeps running asks again. The API has no watch.
 pub(crate) const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
-const NOT_SERVED: &str = "berth-quota's tenant API is not served, or is closed to you";
+pub(crate) const NOT_SERVED: &str = "berth-quota's tenant API is not served, or is closed to you";
 
 /// The answers that a snapshot has in place of lists.
 #[derive(Default)]

@@ -8,7 +8,7 @@ pub(crate) const BACKFILL_ANNOTATION: &str = "berth.dev/backfill";
 const LONGEST_VALUE: usize = 40;
 
 /// Whether a ClusterQueue asks for backfill. The error says what is wrong with its annotation.
-pub(crate) fn asks_for_backfill(queue: &Metadata) -> Result<bool, String> {
+pub fn asks_for_backfill(queue: &Metadata) -> Result<bool, String> {
     match queue.annotations.get(BACKFILL_ANNOTATION).map(String::as_str) {
         Some("true") => Ok(true),
         None | Some("false") => Ok(false),

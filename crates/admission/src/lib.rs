@@ -37,6 +37,7 @@ mod victims;
 mod virtual_run;
 mod writes;
 
+pub use backfill_annotation::asks_for_backfill;
 pub use catalog::{Catalog, CatalogChange, CatalogEntry, Invalidation, ObjectState, ReportDue};
 pub use cluster_view::{Allowances, ClusterView};
 pub use eligibility::observed_queue_state;

@@ -48,7 +48,7 @@ impl<'a> QueueingKeys<'a> {
     pub(crate) fn max_seconds(self) -> Result<Option<i32>, String> {
         let parse = |text: &str| {
             let seconds = text.parse().ok().filter(|seconds| *seconds > 0);
-            seconds.ok_or_else(|| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number"))
+            seconds.ok_or_else(|| format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number below 2^31"))
         };
         self.label(MAX_SECONDS_LABEL).map(parse).transpose()
     }

@@ -38,7 +38,7 @@ pub use hand_back::{hand_back_warning, hold_warning, owner_at_risk};
 pub use input::Input;
 pub use lookahead::Lookahead;
 pub use observer::Observer;
-pub use replay::report::{QuotaUse, ReplayReport, SizeClasses, Waits};
+pub use replay::report::{Grouping, QuotaUse, ReplayReport, Waits};
 pub use replay::run::{LeftOver, LoggedJob, Replay};
 pub use settings::Settings;
 pub use simulation::{Forecast, Overview, Simulation};

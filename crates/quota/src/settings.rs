@@ -21,6 +21,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn has_admission_fair_sharing(&self) -> bool {
+        self.admission.admission_fair_sharing.is_some()
+    }
+
     /// Turns fair sharing on, with both strategies unless others are set.
     #[must_use]
     pub fn with_fair_sharing(self) -> Self {

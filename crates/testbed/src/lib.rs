@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod aggregation;
 mod audit;
 pub mod autoscaler;
 mod browser;

@@ -1,5 +1,4 @@
-//! The visibility API and the tenant API behind the real aggregator. Their Service is an ExternalName for loopback, and the test plays the
-//! controller of its EndpointSlices.
+//! The visibility API and the tenant API behind the real aggregator.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use berth_testbed::aggregation::{port_of, route_to, set_endpoint};
 use berth_testbed::objects::{self, is_true, named, with, with_spec};
 use berth_testbed::{ClientCertificate, Cluster, Handle, Release, Replica, wait_for, wait_until};
 use serde_json::{Value, json};
@@ -28,21 +28,6 @@ const OF_LOCAL_QUEUE: &str =
 
 fn api_service(version: &str, group: &str) -> Value {
     named("apiregistration.k8s.io/v1", "APIService", "", &format!("{version}.{group}"))
-}
-
-fn port_of(replica: &mut Replica) -> Result<u16> {
-    Ok(replica.process.await_logged("aggregated_api")?.rsplit_once(':').context("it has no port")?.1.parse()?)
-}
-
-/// Gives the Service one pod, which has a port of this name. Nothing calls its address.
-fn set_endpoint(cluster: &Cluster, port: &str, is_ready: bool) -> Result<()> {
-    let fields = json!({
-        "metadata": {"labels": {"kubernetes.io/service-name": NAME}},
-        "addressType": "IPv4",
-        "ports": [{"name": port, "port": 8082}],
-        "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": is_ready}}],
-    });
-    cluster.admin.apply("test", &with(named("discovery.k8s.io/v1", "EndpointSlice", SYSTEM, NAME), fields)).map(drop)
 }
 
 /// A caller that goes to a replica's port itself, and not through the API server.
@@ -96,21 +81,7 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     assert_eq!(services[0].find()?, None);
 
     let port = port_of(&mut standby)?;
-    admin.create(&with_spec(
-        "v1",
-        "Service",
-        SYSTEM,
-        NAME,
-        json!({"type": "ExternalName", "externalName": "localhost"}),
-    ))?;
-    let configuration =
-        admin.handle(&named("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", NAME));
-    let mut webhooks = configuration.get()?["webhooks"].take();
-    let mut all = webhooks.as_array_mut().into_iter().flatten();
-    let probe = all.find(|it| it["name"] == "visibility.quota.berth.dev").context("the chart has no such webhook")?;
-    probe["clientConfig"]["service"]["port"] = json!(port);
-    let authorities = STANDARD.decode(probe["clientConfig"]["caBundle"].as_str().unwrap_or_default())?;
-    configuration.patch(json!({"webhooks": webhooks}))?;
+    let authorities = STANDARD.decode(route_to(&cluster, port)?)?;
     await_available(&services)?;
     wait_until("discovery", || {
         // The second command fails while the discovery of any group does.

@@ -7,6 +7,7 @@ use berth_api::kueue::Workload;
 use berth_core::quantity::Quantity;
 use jiff::Timestamp;
 
+#[derive(Default)]
 pub(super) struct Log {
     pub jobs: Vec<Entry>,
     /// What was passed over in it.
@@ -15,7 +16,7 @@ pub(super) struct Log {
 
 /// One job of a log.
 pub(super) struct Entry {
-    /// Where it is in the file, such as `line 7`.
+    /// Where it was read, such as `jobs.csv, line 7`.
     pub origin: String,
     pub submitted_at: Timestamp,
     pub run_seconds: i32,

@@ -11,13 +11,14 @@ mod table;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_api::Name;
+use berth_api::kueue::{CLUSTER_QUEUE, ClusterQueue};
 use berth_api::node::NODE;
 use berth_core::quantity::Quantity;
-use berth_quota_rules::{ReplayReport, Settings, SizeClasses};
+use berth_quota_rules::{Grouping, ReplayReport, Settings};
 use berth_workload::resources::amount;
 use serde::Serialize;
 
@@ -32,8 +33,9 @@ use crate::{files, nodes};
 
 #[derive(clap::Args)]
 pub(crate) struct SimulateOptions {
-    /// The log of jobs, or - for standard input
-    log: PathBuf,
+    /// The files of the log of jobs, or - for standard input
+    #[arg(required = true)]
+    log: Vec<PathBuf>,
 
     #[command(flatten)]
     files: FileFlags,
@@ -41,6 +43,14 @@ pub(crate) struct SimulateOptions {
     /// A second, complete set of queue files to replay the same log on; may be repeated
     #[arg(long, value_name = "FILE")]
     compare: Vec<PathBuf>,
+
+    /// The Kueue Configuration file for that second set [default: that of the first]
+    #[arg(long, value_name = "FILE", requires = "compare")]
+    compare_config: Option<PathBuf>,
+
+    /// Report the waits of each LocalQueue, and not of each ClusterQueue
+    #[arg(long)]
+    by_local_queue: bool,
 
     /// The log's format [default: by the ending of its name]
     #[arg(long)]
@@ -94,7 +104,6 @@ struct Run {
 }
 
 pub(crate) fn run(scope: &NamespaceOptions, options: &SimulateOptions) -> Result<()> {
-    let name = options.log.display().to_string();
     let Log { jobs: log, warnings } = read_log(&options.log, options.format)?;
     let mut sets = Vec::new();
     for paths in [options.files.paths(), &options.compare].into_iter().filter(|paths| !paths.is_empty()) {
@@ -105,23 +114,26 @@ pub(crate) fn run(scope: &NamespaceOptions, options: &SimulateOptions) -> Result
     let covered = sets.iter().flat_map(|(queues, _)| queues.covered_resources()).collect();
     let resource = size_resource(options.resource.as_deref(), &log, &covered)?;
     let from: BTreeSet<_> = options.sizes.iter().map(|size| amount(&resource, *size)).collect();
-    let sizes = SizeClasses { resource: resource.clone(), from: from.into_iter().collect() };
+    let size_classes = from.into_iter().collect();
+    let grouping = Grouping { resource: resource.clone(), size_classes, by_local_queue: options.by_local_queue };
 
     let (mut runs, mut notes) = (Vec::new(), Snapshot::default());
-    notes.extra_warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
+    notes.extra_warnings.extend(warnings);
     for (mut queues, files) in sets {
-        let settings = options.admission.settings(&mut queues.snapshot)?;
-        let report =
-            replay(&log, &mut queues, settings, options.queue.as_deref(), &sizes).with_context(|| name.clone())?;
+        let own_flags = options.compare_config.as_deref().filter(|_| !runs.is_empty()).map(AdmissionFlags::of_file);
+        let settings = own_flags.as_ref().unwrap_or(&options.admission).settings(&mut queues.snapshot)?;
+        let report = replay(&log, &mut queues, settings, options.queue.as_deref(), &grouping)?;
         notes.extra_warnings.append(&mut queues.snapshot.extra_warnings);
         runs.push(Run { files, report });
     }
     options.output.show(&Outcome { jobs: log.len(), size_resource: resource, runs }, &notes)
 }
 
-fn read_log(path: &Path, format: Option<LogFormat>) -> Result<Log> {
-    let name = path.display().to_string();
-    let format = match (format, &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase()) {
+/// Reads the files of one log. They all have the format of the first.
+fn read_log(paths: &[PathBuf], format: Option<LogFormat>) -> Result<Log> {
+    let first = paths.first().context("no log is given")?;
+    let name = first.display().to_string();
+    let format = match (format, &*first.extension().unwrap_or_default().to_string_lossy().to_lowercase()) {
         (Some(format), _) => format,
         (None, "csv" | "tsv") => LogFormat::Csv,
         (None, "swf") => LogFormat::Swf,
@@ -129,19 +141,32 @@ fn read_log(path: &Path, format: Option<LogFormat>) -> Result<Log> {
         (None, "gz") => bail!("{name} is compressed; unpack it with gunzip first"),
         (None, _) => bail!("the name {name:?} does not end in .csv, .swf, .yaml or .json; give --format"),
     };
-    parse_log(&name, &files::bytes_of(path).with_context(|| format!("cannot read {name}"))?, format)
+    let read = |path: &PathBuf| {
+        let name = path.display().to_string();
+        Ok((name.clone(), files::bytes_of(path).with_context(|| format!("cannot read {name}"))?))
+    };
+    parse_log(&paths.iter().map(read).collect::<Result<Vec<_>>>()?, format)
 }
 
-/// The jobs of a log, in order of submission.
-fn parse_log(name: &str, bytes: &[u8], format: LogFormat) -> Result<Log> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+/// The jobs of some files, each given with its name, in order of submission.
+fn parse_log(files: &[(String, Vec<u8>)], format: LogFormat) -> Result<Log> {
+    let texts: Vec<_> =
+        files.iter().map(|(name, bytes)| (name.clone(), encoding_rs::UTF_8.decode(bytes).0.into())).collect();
+    let each = |parse: fn(&str, &str) -> Result<Log>| {
+        texts.iter().try_fold(Log::default(), |mut all, (name, text): &(String, String)| {
+            let Log { jobs, warnings } = parse(name, text)?;
+            all.jobs.extend(jobs);
+            all.warnings.extend(warnings);
+            Ok::<_, anyhow::Error>(all)
+        })
+    };
     let mut log = match format {
-        LogFormat::Csv => table::parse(&text).with_context(|| name.to_owned())?,
-        LogFormat::Swf => swf::parse(&text).with_context(|| name.to_owned())?,
-        LogFormat::Workloads => saved::parse(name, &text)?,
+        LogFormat::Csv => each(table::parse)?,
+        LogFormat::Swf => each(swf::parse)?,
+        LogFormat::Workloads => saved::parse(&texts)?,
     };
     let remarks: String = log.warnings.iter().flat_map(|warning| ["; ", warning]).collect();
-    ensure!(!log.jobs.is_empty(), "{name} has no jobs{remarks}");
+    ensure!(!log.jobs.is_empty(), "the log has no jobs{remarks}");
     log.jobs.sort_by_key(|job| job.submitted_at);
     Ok(log)
 }
@@ -166,12 +191,19 @@ fn replay(
     queues: &mut Queues,
     settings: Settings,
     default_queue: Option<&str>,
-    sizes: &SizeClasses,
+    grouping: &Grouping,
 ) -> Result<ReplayReport> {
-    let jobs = queues.jobs(log, default_queue, &sizes.resource)?;
+    let jobs = queues.jobs(log, default_queue, &grouping.resource)?;
     let (snapshot, mut progress) = (&mut queues.snapshot, Progress::new(jobs.len()));
     if nodes::are_needed(snapshot) && snapshot.of(NODE).next().is_none() {
         snapshot.extra_warnings.insert("a flavor has a Topology, but the files hold no Nodes to place pods on".into());
+    }
+    let asks_for_usage_order = |it: ClusterQueue| it.spec.asks_for_admission_fair_sharing();
+    if !settings.has_admission_fair_sharing()
+        && snapshot.of(CLUSTER_QUEUE).any(|it| it.read().is_ok_and(asks_for_usage_order))
+    {
+        let warning = "an admissionScope has no effect without a Configuration that has admissionFairSharing";
+        snapshot.extra_warnings.insert(warning.into());
     }
     let start = log.first().map(|job| job.submitted_at).unwrap_or_default();
     let mut simulation = admission::simulation(snapshot, settings, start);
@@ -180,7 +212,8 @@ fn replay(
         snapshot.extra_warnings.extend(node.problem.map(|problem| format!("{} {}: {problem}", node.kind, node.name)));
         nodes.extend(node.members);
     }
-    let mut report = simulation.replay(&jobs, &sizes.resource, |replayed| progress.report(replayed)).report(sizes);
+    let mut report =
+        simulation.replay(&jobs, &grouping.resource, |replayed| progress.report(replayed)).report(grouping);
     for left in &mut report.never_finished {
         left.message = format!("The first is at {}: {}", log[left.first].origin, with_origins(&left.message, log));
     }

@@ -85,12 +85,20 @@ impl View for Outcome {
             texts.join(" → ")
         };
         let span = each(|run| format_duration(SignedDuration::from_secs(run.report.span_seconds)));
-        page.push(format!("{} jobs in {span}, on {}", self.jobs, each(|run| run.files.join(", "))));
+        page.push(format!(
+            "{} job{} in {span}, on {}",
+            self.jobs,
+            if self.jobs == 1 { "" } else { "s" },
+            each(|run| run.files.join(", "))
+        ));
         page.push("");
 
         let waits: Vec<_> = self.runs.iter().map(|run| &run.report.waits[..]).collect();
-        let lead =
-            |it: &Waits| [it.cluster_queue.as_deref(), it.size.as_deref()].map(|it| it.unwrap_or("all").into()).into();
+        let lead = |it: &Waits| {
+            [it.local_queue.as_deref().or(it.cluster_queue.as_deref()), it.size.as_deref()]
+                .map(|it| it.unwrap_or("all").into())
+                .into()
+        };
         let columns = &WAIT_COLUMNS[..if is_wide { WAIT_COLUMNS.len() } else { USUAL_WAIT_COLUMNS }];
         page.table(table(&waits, &["QUEUE", &format!("SIZE ({})", self.size_resource)], lead, columns));
         page.push("");

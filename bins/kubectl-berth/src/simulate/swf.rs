@@ -7,23 +7,25 @@ use super::log::{Entry, Log, Request, Row, Shape, rounded_up};
 
 const FIELDS: usize = 18;
 
-pub(super) fn parse(text: &str) -> Result<Log> {
+pub(super) fn parse(name: &str, text: &str) -> Result<Log> {
     let (mut jobs, mut left_out) = (Vec::new(), 0);
     for (number, line) in (1..).zip(text.lines()) {
         let fields: Vec<_> = line.split(';').next().unwrap_or_default().split_whitespace().collect();
-        match entry(number, &fields).with_context(|| format!("line {number}")) {
+        let origin = format!("{name}, line {number}");
+        match entry(&origin, &fields).context(origin) {
             _ if fields.is_empty() => {}
             Ok(Some(job)) => jobs.push(job),
             Ok(None) => left_out += 1,
             Err(error) => return Err(error),
         }
     }
-    let warning = (left_out > 0).then(|| format!("left out {left_out} jobs with no run time or no processors"));
+    let warning =
+        (left_out > 0).then(|| format!("{name}: jobs left out, as they have no run time or no processors: {left_out}"));
     Ok(Log { jobs, warnings: warning.into_iter().collect() })
 }
 
 /// The job of a line, or `None` for one that never ran. The format writes -1 for what is not known.
-fn entry(line: usize, fields: &[&str]) -> Result<Option<Entry>> {
+fn entry(origin: &str, fields: &[&str]) -> Result<Option<Entry>> {
     ensure!(fields.len() == FIELDS, "it has {} fields, and the format has {FIELDS}", fields.len());
     let number = |position: usize, name: &str| {
         let text = fields[position - 1];
@@ -41,6 +43,6 @@ fn entry(line: usize, fields: &[&str]) -> Result<Option<Entry>> {
     Ok(positive(4, "run time")?.zip(processors).map(|(run_seconds, processors)| {
         let shape = Shape { pods: processors.unsigned_abs(), ..Shape::default() };
         let request = Request::Row(Row { limit_seconds, shape, ..Row::default() });
-        Entry { origin: format!("line {line}"), submitted_at, run_seconds, request }
+        Entry { origin: origin.into(), submitted_at, run_seconds, request }
     }))
 }

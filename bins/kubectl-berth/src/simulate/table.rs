@@ -45,27 +45,36 @@ impl Column {
     }
 }
 
-pub(super) fn parse(text: &str) -> Result<Log> {
+pub(super) fn parse(name: &str, text: &str) -> Result<Log> {
     let (mut reader, headings) = (SEPARATORS.into_iter().find_map(|separator| up_to_headings(text, separator)))
-        .context("it has no row of headings with the columns submit and run")?;
+        .with_context(|| format!("{name} has no row of headings with the columns submit and run"))?;
     let columns: Vec<_> = headings.iter().map(Column::of).collect();
     for (index, column) in columns.iter().enumerate().filter(|(_, column)| **column != Column::Unread) {
-        ensure!(!columns[..index].contains(column), "it has the column {:?} twice", &headings[index]);
+        ensure!(!columns[..index].contains(column), "{name} has the column {:?} twice", &headings[index]);
     }
     ensure!(
         columns.iter().any(|column| matches!(column, Column::Resource(_))),
-        "no column is a resource, such as cpu, memory or nvidia.com/gpu"
+        "{name} has no column that is a resource, such as cpu, memory or nvidia.com/gpu"
     );
-    let mut jobs = Vec::new();
+    let (mut jobs, mut counts_seconds) = (Vec::new(), None);
+    let submit = columns.iter().position(|column| *column == Column::Submit).unwrap_or_default();
     for record in reader.records() {
-        let record = record?;
+        let record = record.with_context(|| name.to_owned())?;
         if record.iter().any(|cell| !cell.is_empty()) && record != headings {
-            let origin = format!("line {}", line_of(&record, text));
-            jobs.push(entry(&record, &headings, &columns, &origin).context(origin)?);
+            let origin = format!("{name}, line {}", line_of(&record, text));
+            jobs.push(entry(&record, &headings, &columns, &origin).with_context(|| origin.clone())?);
+            let is_number = record.get(submit).and_then(rounded_up).is_some();
+            ensure!(
+                *counts_seconds.get_or_insert(is_number) == is_number,
+                "{origin}: submit must be a number in every row, or a date in every row"
+            );
         }
     }
     let unread = headings.iter().zip(&columns).filter(|(name, column)| **column == Column::Unread && !name.is_empty());
-    Ok(Log { jobs, warnings: unread.map(|(name, _)| format!("the column {name:?} is not read")).collect() })
+    Ok(Log {
+        jobs,
+        warnings: unread.map(|(heading, _)| format!("{name}: the column {heading:?} is not read")).collect(),
+    })
 }
 
 /// A reader that has passed the row of headings, and that row, if the text has one with this separator.

@@ -31,8 +31,8 @@ fn strict() -> Value {
 }
 
 fn replayed(log: &[u8], format: LogFormat, queue: &Value) -> Result<ReplayReport, String> {
-    let sizes = SizeClasses { resource: "nvidia.com/gpu".into(), from: vec![4] };
-    let log = parse_log("log", log, format);
+    let sizes = Grouping { resource: "nvidia.com/gpu".into(), size_classes: vec![4], by_local_queue: false };
+    let log = parse_log(&[("log".into(), log.into())], format);
     let report = log.and_then(|log| replay(&log.jobs, &mut queues(queue), Settings::default(), None, &sizes));
     report.map_err(|error| format!("{error:#}"))
 }
@@ -105,6 +105,8 @@ fn a_bad_row_is_named_by_its_line() {
         ("40,5,,many,1", r#"nvidia.com/gpu is "many", which is not a quantity"#),
         ("40,5,,1,0", r#"pods is "0""#),
         ("40,5,,1,1.5", r#"pods is "1.5""#),
+        ("40,5,,0.5,1", r#"nvidia.com/gpu is "0.5", which is not a whole number"#),
+        ("2026-05-04T08:00:00Z,5,,1,1", "submit must be a number in every row, or a date"),
         ("40,,,1,1", "run is empty"),
         ("40,5,,,1", "it requests no resource"),
         ("40,5,9", "it has 3 cells, and there are 5 headings"),
@@ -113,19 +115,16 @@ fn a_bad_row_is_named_by_its_line() {
         for line_end in ["\n", "\r\n"] {
             let log = format!("{LOG}\n{row}\n").replace('\n', line_end);
             let found = replayed(log.as_bytes(), LogFormat::Csv, &json!({})).err().unwrap();
-            assert!(found.starts_with(&format!("log: line 7: {error}")), "{found}");
+            assert!(found.starts_with(&format!("log, line 7: {error}")), "{found}");
         }
     }
     let error = |log: &str, format| replayed(log.as_bytes(), format, &json!({})).err().unwrap();
-    assert_eq!(error("; x\n1 2 3\n", LogFormat::Swf), "log: line 2: it has 3 fields, and the format has 18");
+    assert_eq!(error("; x\n1 2 3\n", LogFormat::Swf), "log, line 2: it has 3 fields, and the format has 18");
     assert_eq!(
         error("submit,run,cpu,queue\n0,1,1,other", LogFormat::Csv),
-        r#"line 2: the files have no queue "other", only team/gpus"#
+        r#"log, line 2: the files have no queue "other", only team/gpus"#
     );
-    assert_eq!(
-        error("start,run,cpu\n", LogFormat::Csv),
-        "log: it has no row of headings with the columns submit and run"
-    );
+    assert_eq!(error("start,run,cpu\n", LogFormat::Csv), "log has no row of headings with the columns submit and run");
 }
 
 #[test]
@@ -139,7 +138,10 @@ fn preemptions_time_limits_and_jobs_that_never_start_are_reported() {
     assert_eq!(figures, [2, 1, 30, 1, 10]);
     let left = &report["neverFinished"];
     assert_eq!([&left[0]["reason"], &left[1]["reason"]], ["BehindInQueue", "NeverFits"]);
-    assert!(left[0]["message"].as_str().unwrap().ends_with("StrictFIFO, and the job at line 4 comes first"), "{left}");
+    assert!(
+        left[0]["message"].as_str().unwrap().ends_with("StrictFIFO, and the job at log, line 4 comes first"),
+        "{left}"
+    );
 }
 
 #[test]
@@ -153,4 +155,32 @@ fn two_sets_of_files_are_shown_side_by_side() {
     let text = outcome.page(false).render(false);
     let large = text.lines().find(|line| line.contains("4 or more")).unwrap();
     assert!(text.starts_with("4 jobs in 9m → 10m, on now → new\n") && large.contains(" 1  8m30s → 1m30s"), "{text}");
+}
+
+#[test]
+fn lists_of_several_days_are_one_log_whose_waits_can_be_told_by_local_queue() {
+    let list = |names: &[&str]| {
+        let container = json!({"name": "main", "resources": {"limits": {"nvidia.com/gpu": 4}}});
+        let evicted =
+            json!({"type": "Evicted", "status": "True", "reason": "DeactivatedDueToMaximumExecutionTimeExceeded"});
+        let sets = json!([{"template": {"spec": {"containers": [container]}}}]);
+        let stopped = |name: &&str| {
+            json!({
+                "metadata": {"namespace": "team", "name": name, "creationTimestamp": "2026-05-04T08:00:00Z"},
+                "spec": {"queueName": name, "active": false, "maximumExecutionTimeSeconds": 60, "podSets": sets},
+                "status": {"conditions": [evicted]},
+            })
+        };
+        let items: Value = names.iter().map(stopped).collect();
+        let list = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "WorkloadList", "items": items});
+        (String::new(), list.to_string().into_bytes())
+    };
+    let log = parse_log(&[list(&["gpus"]), list(&["gpus", "more"])], LogFormat::Workloads).unwrap();
+    let (mut queues, more) = (queues(&json!({})), json!({"namespace": "team", "name": "more"}));
+    let more = berth_api::Verbatim::new(&json!({"metadata": more, "spec": {"clusterQueue": "gpus"}}).to_string());
+    queues.snapshot.insert(berth_api::kueue::LOCAL_QUEUE, more.unwrap());
+    let grouping = Grouping { resource: "nvidia.com/gpu".into(), size_classes: Vec::new(), by_local_queue: true };
+    let report = replay(&log.jobs, &mut queues, Settings::default(), None, &grouping).unwrap();
+    let rows = report.waits.iter().map(|row| (row.local_queue.as_deref(), row.longest_wait_seconds, row.timed_out));
+    assert_eq!(rows.collect::<Vec<_>>(), [(None, 60, 2), (Some("team/gpus"), 0, 1), (Some("team/more"), 60, 1)]);
 }

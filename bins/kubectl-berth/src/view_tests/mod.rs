@@ -357,4 +357,3 @@ fn what_cannot_be_listed_is_not_taken_for_a_lack_of_room() {
         assert_why(&snapshot, WORKLOAD, "train", &["Pending", "does not say why"], "Closest");
     }
 }
-

@@ -93,7 +93,7 @@ fn a_higher_priority_is_advised_only_where_a_class_would_help() {
     assert_why(&one_queue(&json!({}), &objects), WORKLOAD, "plain", &["place 2 of 2"], "priority-class");
     objects.extend([class("high", 60), class("top", 90)]);
     let snapshot = one_queue(&json!({}), &objects);
-    assert_why(&snapshot, WORKLOAD, "plain", &["priority-class=high"], "=top");
+    assert_why(&snapshot, WORKLOAD, "plain", &["to 60, with the label kueue.x-k8s.io/priority-class=high"], "=top");
     assert_why(&snapshot, WORKLOAD, "urgent", &["place 1 of 2"], "priority-class");
 }
 
@@ -222,4 +222,21 @@ fn quota_is_cut_down_to_a_namespace_and_a_resource() {
     assert!(own.contains("nvidia.com/gpu") && !own.contains("cpu") && own.contains(r#"backfill is "yes""#), "{own}");
     assert_eq!(shown("shop", "cpu"), "");
     assert_eq!(shown("team", "gpu"), r#"no queue has quota for "gpu", only for cpu, nvidia.com/gpu"#);
+}
+
+#[test]
+fn a_time_limit_is_told_before_it_is_reached_and_after() {
+    let message = "Deactivated: it has run for its maximum of 60 s";
+    let evicted = json!({"type": "Evicted", "status": "True", "reason": "Deactivated", "message": message});
+    let stopped =
+        merged(asking("late", 1, Some(60)), &json!({"spec": {"active": false}, "status": {"conditions": [evicted]}}));
+    let mut snapshot = one_queue(&json!({}), &[holding("first", 3, Some(3600)), stopped]);
+    assert_why(&snapshot, WORKLOAD, "first", &["is stopped, at 2026-01-01T12:50:00Z"], "Starts by");
+    assert_why(&snapshot, WORKLOAD, "late", &[&format!("\n{message}\n"), "with a longer"], "spec.active");
+    snapshot.failed_lists.push(FailedList { kind: CLUSTER_QUEUE, namespace: "".into(), cause: "forbidden".into() });
+    let behind = "Behind in the queue: ClusterQueue gpus keeps quota for Workload team/large, which comes first";
+    let unreserved = json!({"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": behind});
+    let waiting = merged(asking("long", 1, None), &json!({"status": {"conditions": [unreserved]}}));
+    apply(&mut snapshot, Base::Files, &waiting.to_string());
+    assert_why(&snapshot, WORKLOAD, "long", &["BehindInQueue", "declare a short"], "backfill=true");
 }

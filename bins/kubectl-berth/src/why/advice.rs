@@ -13,8 +13,8 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
     let queue = explanation.pending.place.as_ref().map(|place| format!(" {}", place.cluster_queue)).unwrap_or_default();
     let doctor = "If this lasts, no controller is acting on it: kubectl berth doctor";
     let raise_priority = &match &explanation.higher_class {
-        HigherClass::Named(class) => {
-            format!("Raise its priority, with the label kueue.x-k8s.io/priority-class={class}")
+        HigherClass::Named(class, value) => {
+            format!("Raise its priority to {value}, with the label kueue.x-k8s.io/priority-class={class}")
         }
         HigherClass::Unknown => "Raise its priority, with the label kueue.x-k8s.io/priority-class".into(),
         HigherClass::None => String::new(),
@@ -67,9 +67,15 @@ pub(super) fn of(explanation: &Explanation) -> Vec<String> {
         "PriorityClassNotFound" => {
             &["Create that class, or name one that exists: kubectl get workloadpriorityclasses,priorityclasses"]
         }
-        "Deactivated" => {
-            &[&format!(r#"kubectl patch workload/{workload}{place} --type=merge -p '{{"spec":{{"active":true}}}}'"#)]
-        }
+        "Deactivated" => &[
+            match explanation.message.contains("has run for its maximum") {
+                true => "Submit it again, with a longer kueue.x-k8s.io/max-exec-time-seconds",
+                false => "",
+            },
+            &format!(
+                "Someone who may edit Workloads can queue it again: kubectl berth resume workload/{workload}{place}"
+            ),
+        ],
         "AwaitingChecks" => {
             &["Wait for the checks. If one does not pass, see its controller: kubectl get admissionchecks -o yaml"]
         }

@@ -24,7 +24,7 @@ use berth_quota_rules::tenant::WorkloadExplanation;
 use berth_workload::conditions::StatusReadings;
 use berth_workload::mention::with_party_named;
 use berth_workload::pending_reason::PendingKind;
-use berth_workload::record::is_orphan;
+use berth_workload::record::{WorkloadRecord, is_orphan};
 use berth_workload::slice::is_elastic;
 use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
@@ -44,7 +44,6 @@ use crate::snapshot::{ObjectWithKind, Snapshot};
 use crate::work::Identity;
 use crate::workload_index::{Standing, is_queued_by_pods};
 use crate::{admission, outside_quota, screen};
-
 
 /// Explains the objects of a snapshot, under the settings that the controllers run with.
 pub(crate) struct Explainer<'a> {
@@ -121,9 +120,6 @@ impl Explainer<'_> {
         *job_names = keys.map(|key| (key.clone(), names.of(&key))).collect();
     }
 
-
-
-
     /// Explains a Karmada binding by its first graceful eviction task.
     fn explain_binding(&self, binding: &Verbatim, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
         let binding = binding.read().map_err(|bad| anyhow!("cannot read the binding: {}", bad.error))?;
@@ -136,8 +132,6 @@ impl Explainer<'_> {
         let first = explanation.eviction_tasks.first().map(|task| (task.reason, task.message.clone()));
         Ok(first.unwrap_or(("Deleting", "It is being deleted, so its tasks are not assessed".into())))
     }
-
-
 
     /// Explains batch work that exists.
     fn explain_work(&self, subject: &Subject, explanation: &mut Explanation) -> ReasonAndMessage {
@@ -190,7 +184,7 @@ impl Explainer<'_> {
                 "Unreadable" => ("Undecodable", "It cannot be read"),
                 _ => ("UnknownState", "Its controller has reported no state that berth knows"),
             };
-            (reason, sentences([words, &subject.progress.message]))
+            (reason, sentences([words, &subject.progress.message, &end_of_time_limit(subject).unwrap_or_default()]))
         })
     }
 
@@ -222,17 +216,6 @@ impl Explainer<'_> {
         explanation.clean_up = Some(clean_up);
         answer
     }
-
-
-
-
-
-
-
-
-
-
-
 }
 
 /// Explains a job by its Workload, which has reserved quota or has finished. Returns `None` if the Workload does not
@@ -282,7 +265,13 @@ fn explain_by_workload(workload: &Workload, subject: &Subject) -> Option<ReasonA
     (subject.progress.phase == "Suspended").then(|| ("Starting", "It is admitted, and about to be started".into()))
 }
 
-
+/// The words that say when admitted work reaches its maximum execution time, if it has one.
+fn end_of_time_limit(subject: &Subject) -> Option<String> {
+    let record = WorkloadRecord::from(subject.workload()?.clone());
+    let admitted_at = record.reservation.as_ref().filter(|_| record.is_reserved)?.admitted_at?;
+    let end = Timestamp::from_second(admitted_at + record.seconds_left_when_admitted()?).ok()?;
+    Some(format!("It reaches its time limit, and is stopped, at {end}"))
+}
 
 /// Joins the parts that are not empty with full stops.
 pub(super) fn sentences<const N: usize>(parts: [&str; N]) -> String {

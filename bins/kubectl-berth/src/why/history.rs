@@ -48,7 +48,12 @@ const MAX_EVENTS: usize = 5;
 
 impl Explainer<'_> {
     /// Explains an object that does not exist, from its Events. Fails if it has none.
-    pub(super) fn explain_absent(&self, kind: Kind, key: &Key, explanation: &mut Explanation) -> Result<ReasonAndMessage> {
+    pub(super) fn explain_absent(
+        &self,
+        kind: Kind,
+        key: &Key,
+        explanation: &mut Explanation,
+    ) -> Result<ReasonAndMessage> {
         let events = self.events(kind, key, None);
         let deletion = deletion_by_queue(kind, &events);
         explanation.last_events = events.into_iter().rev().take(MAX_EVENTS).rev().collect();

@@ -14,7 +14,7 @@ mod subject;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use berth_admission::{PendingExplanation, StartOutlook};
 use berth_api::batch::{CRON_JOB, JOB};
 use berth_api::cluster::{EVENT, NAMESPACE};
@@ -40,7 +40,7 @@ use crate::devices;
 use crate::nodes;
 use crate::options::{NamespaceOptions, Output, Target};
 use crate::reader::{ClusterReader, named, within};
-use crate::snapshot::MAX_OWNERS;
+use crate::snapshot::{FailedList, MAX_OWNERS};
 use crate::tenant;
 use crate::work::Identity;
 use crate::work_kinds::WorkKinds;
@@ -113,7 +113,8 @@ enum Circumstance {
 
 /// The lowest WorkloadPriorityClass with which a pending Workload would be better off.
 enum HigherClass {
-    Named(Name),
+    /// Its name and its value.
+    Named(Name, i32),
     /// The classes cannot be listed.
     Unknown,
     None,
@@ -183,7 +184,11 @@ pub(crate) async fn view(
             }
             let failed = admission::failed_essential_list(&reader.snapshot);
             let failed = failed.filter(|_| reader.snapshot.tenant.waits.is_none());
-            failed.map_or(Ok(()), |failed| reader.require(failed.kind))?;
+            if let Some(FailedList { kind: failed, cause, .. }) = failed {
+                let fallback =
+                    if kind == LOCAL_QUEUE { format!(", and {}", tenant::NOT_SERVED) } else { String::new() };
+                bail!("cannot list {} across the cluster: {cause}{fallback}", failed.definition_name());
+            }
         }
         CRON_JOB => {
             reader.load([named(kind, &key), within(JOB, &key.namespace)]).await;

@@ -93,10 +93,7 @@ impl Explainer<'_> {
                 ));
             }
             let PendingExplanation { reason, message, .. } = &explanation.pending;
-            return Some(match *reason {
-                "Deactivated" | "BackingOff" => (*reason, sentences([message, &self.cause_of_eviction(subject)])),
-                _ => (*reason, message.clone()),
-            });
+            return Some(self.with_cause(reason, message, subject));
         }
         let Some(workload) = subject.workload() else {
             let (kind, Verbatim { metadata, .. }) = subject.object;
@@ -110,8 +107,19 @@ impl Explainer<'_> {
         let reported =
             find_false(&workload.status.conditions, "QuotaReserved").map(|it| &it.message).filter(|it| !it.is_empty());
         Some(reported.map_or(("Pending", "Its Workload has no quota, and does not say why".into()), |message| {
-            (pending_kind(&workload.status).map_or("Pending", PendingKind::name), message.clone())
+            // The stored message is all that tells which of the two sorts of queue it is behind in.
+            explanation.pending.can_backfill = !message.contains("StrictFIFO");
+            self.with_cause(pending_kind(&workload.status).map_or("Pending", PendingKind::name), message, subject)
         }))
+    }
+
+    /// A reason and its message, with the eviction that has led to it, if one has.
+    fn with_cause(&self, reason: &'static str, message: &str, subject: &Subject) -> ReasonAndMessage {
+        match (reason, self.cause_of_eviction(subject)) {
+            ("Deactivated", cause) if cause.starts_with(reason) => (reason, cause),
+            ("Deactivated" | "BackingOff", cause) => (reason, sentences([message, &cause])),
+            _ => (reason, message.into()),
+        }
     }
 
     /// The lowest class whose priority is above that of a rival.
@@ -123,7 +131,7 @@ impl Explainer<'_> {
         let classes =
             self.snapshot.of(WORKLOAD_PRIORITY_CLASS).filter_map(|it| it.read::<WorkloadPriorityClass>().ok());
         let lowest = classes.filter(|class| class.value > rival).min_by_key(|class| class.value);
-        lowest.map_or(HigherClass::None, |class| HigherClass::Named(Name::from(&*class.metadata.name)))
+        lowest.map_or(HigherClass::None, |class| HigherClass::Named(Name::from(&*class.metadata.name), class.value))
     }
 
     /// The last Event that reports a failed write to this Workload.

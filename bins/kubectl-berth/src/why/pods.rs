@@ -167,4 +167,3 @@ impl Explainer<'_> {
         stuck.first().map(|(reason, first)| (*reason, format!("{} of its pods cannot start. Pod {first}", stuck.len())))
     }
 }
-

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use berth_admission::PendingExplanation;
+use berth_admission::asks_for_backfill;
 use berth_api::Name;
 use berth_api::kueue::{CLUSTER_QUEUE, LOCAL_QUEUE, LocalQueue, WORKLOAD, Workload};
 use berth_api::meta::{Key, Kind};
@@ -39,6 +40,10 @@ impl Explainer<'_> {
         let reasons: Vec<_> = by_reason.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         let counts = format!("Of its Workloads, {holding} with quota and {} waiting", waits.len());
         let counts = if reasons.is_empty() { counts } else { format!("{counts}: {}", reasons.join(", ")) };
+
+        let annotated = self.snapshot.get(kind, key).filter(|_| kind == CLUSTER_QUEUE);
+        let remark = annotated.and_then(|queue| asks_for_backfill(&queue.metadata).err()).unwrap_or_default();
+        let counts = sentences([&remark, &counts]);
 
         let blank = self.blank(kind, key);
         let first = first_of(&waits);

@@ -47,7 +47,7 @@ pub(super) fn check(review: &Review) -> Result<(), String> {
 pub(super) fn check_workload_keys(review: &Review, is_held: impl Fn(&Version) -> bool) -> Result<(), String> {
     let is_positive = |text: &&str| text.parse::<i32>().is_ok_and(|seconds| seconds > 0);
     if let Some(text) = newly_set(review, |it| it.label(MAX_SECONDS_LABEL)).filter(|it| !is_positive(it)) {
-        return Err(format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number"));
+        return Err(format!("{MAX_SECONDS_LABEL} is {text:?}, not a positive number below 2^31"));
     }
     if let Some(name) = newly_set(review, |it| it.annotation_or_label(PREBUILT_KEY)) {
         if review.kind == SPARK_APPLICATION {

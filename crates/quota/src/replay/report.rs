@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::Name;
+use berth_api::meta::Key;
 use berth_workload::record::Second;
 use berth_workload::resources::{Amount, UNLIMITED, in_units, quantity};
 use serde::Serialize;
@@ -12,11 +13,14 @@ use super::run::{Fate, LeftOver, Replay};
 /// Runs shorter than this count as this long in a slowdown, or they would outweigh all others.
 const SLOWDOWN_BOUND: Second = 10;
 
-/// The classes into which jobs fall by what they request of one resource.
-pub struct SizeClasses {
+/// The rows into which jobs fall.
+pub struct Grouping {
+    /// The resource by which a job's size is measured.
     pub resource: Name,
     /// The least size of each class but the first, rising.
-    pub from: Vec<Amount>,
+    pub size_classes: Vec<Amount>,
+    /// Whether each LocalQueue has rows, in place of each ClusterQueue.
+    pub by_local_queue: bool,
 }
 
 #[derive(Serialize)]
@@ -36,6 +40,8 @@ pub struct ReplayReport {
 pub struct Waits {
     /// `None` stands for all.
     pub cluster_queue: Option<Name>,
+    /// The LocalQueue as `namespace/name`, if the rows are by those.
+    pub local_queue: Option<String>,
     /// Such as `8 to under 32`. `None` stands for all.
     pub size: Option<String>,
     pub jobs: usize,
@@ -64,13 +70,19 @@ pub struct QuotaUse {
     pub mean_used: f64,
 }
 
-impl SizeClasses {
-    fn of(&self, size: Amount) -> usize {
-        self.from.partition_point(|least| *least <= size)
+impl Grouping {
+    fn queue_of<'a>(&self, fate: &'a Fate) -> Option<(&'a Name, Option<&'a Key>)> {
+        fate.queue
+            .as_ref()
+            .map(|(cluster_queue, local_queue)| (cluster_queue, self.by_local_queue.then_some(local_queue)))
     }
 
-    fn name(&self, class: usize) -> String {
-        let text = |index: usize| self.from.get(index).map(|amount| quantity(&self.resource, *amount));
+    fn size_class(&self, size: Amount) -> usize {
+        self.size_classes.partition_point(|least| *least <= size)
+    }
+
+    fn class_name(&self, class: usize) -> String {
+        let text = |index: usize| self.size_classes.get(index).map(|amount| quantity(&self.resource, *amount));
         match (class.checked_sub(1).and_then(text), text(class)) {
             (Some(least), Some(next)) => format!("{least} to under {next}"),
             (Some(least), None) => format!("{least} or more"),
@@ -81,21 +93,22 @@ impl SizeClasses {
 }
 
 impl Replay {
-    pub fn report(&self, sizes: &SizeClasses) -> ReplayReport {
-        let queues: BTreeSet<_> = self.fates.iter().filter_map(|fate| fate.queue.as_ref()).collect();
+    pub fn report(&self, grouping: &Grouping) -> ReplayReport {
+        let queues: BTreeSet<_> = self.fates.iter().filter_map(|fate| grouping.queue_of(fate)).collect();
         let each_queue = queues.iter().copied().map(Some).filter(|_| queues.len() > 1);
         let mut waits = Vec::new();
         for queue in [None].into_iter().chain(each_queue) {
-            let each_size = (0..=sizes.from.len()).map(Some).filter(|_| !sizes.from.is_empty());
+            let each_size = (0..=grouping.size_classes.len()).map(Some).filter(|_| !grouping.size_classes.is_empty());
             for class in [None].into_iter().chain(each_size) {
                 let is_counted = |fate: &&Fate| {
-                    queue.is_none_or(|queue| fate.queue.as_ref() == Some(queue))
-                        && class.is_none_or(|class| sizes.of(fate.size) == class)
+                    queue.is_none_or(|queue| grouping.queue_of(fate) == Some(queue))
+                        && class.is_none_or(|class| grouping.size_class(fate.size) == class)
                 };
                 let row = Waits::of(self.fates.iter().filter(is_counted));
                 waits.extend(row.map(|row| Waits {
-                    cluster_queue: queue.cloned(),
-                    size: class.map(|it| sizes.name(it)),
+                    cluster_queue: queue.map(|(cluster_queue, _)| cluster_queue.clone()),
+                    local_queue: queue.and_then(|(_, local_queue)| Some(local_queue?.to_string())),
+                    size: class.map(|it| grouping.class_name(it)),
                     ..row
                 }));
             }
@@ -130,6 +143,7 @@ impl Waits {
         };
         Some(Self {
             cluster_queue: None,
+            local_queue: None,
             size: None,
             jobs: ended.len(),
             mean_wait_seconds: mean(|fate, _| fate.waited as f64),

@@ -21,8 +21,8 @@ pub struct LoggedJob {
 /// What has become of one job.
 #[derive(Default)]
 pub(super) struct Fate {
-    /// It is `None` for a job that was never queued.
-    pub(super) queue: Option<Name>,
+    /// Its ClusterQueue and its LocalQueue. It is `None` for a job that was never queued.
+    pub(super) queue: Option<(Name, Key)>,
     /// What it requests of the resource by which jobs are told apart as small and large.
     pub(super) size: Amount,
     /// All its time in the queue, before its first start and after each preemption.
@@ -85,7 +85,8 @@ impl Replay {
             for LoggedJob { workload, run_seconds } in simultaneous {
                 let queued = run.submit(workload, *run_seconds);
                 queued.as_ref().err().iter().for_each(|why| replay.note_left_over(replay.fates.len(), why));
-                let (queue, requests) = queued.ok().unzip();
+                let (queue, requests) =
+                    queued.ok().map(|(queue, requests)| ((queue, workload.local_queue()), requests)).unzip();
                 let size = requests.iter().flat_map(|it| &it.pod_sets).map(|set| set.total(size_resource)).sum();
                 replay.fates.push(Fate { queue, size, since: now, ..Fate::default() });
             }

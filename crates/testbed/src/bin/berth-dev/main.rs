@@ -25,7 +25,11 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Codegen => codegen(),
         Command::Demo => with_controllers("demo", |cluster, _trial, replicas| demo::run(cluster, replicas)),
-        Command::Up => with_controllers("up", |cluster, trial, _replicas| stay_up(cluster, trial)),
+        Command::Up => with_controllers("up", |cluster, trial, mut replicas| {
+            let [quota, _] = replicas.first_mut().context("berth-quota is not running")?;
+            trial.serve_aggregated_apis(cluster, quota)?;
+            stay_up(cluster, trial)
+        }),
         Command::Chaos(options) => {
             let report = chaos::run(&format!("chaos-{}", options.seed), &options)?;
             for (title, counts) in [("Faults", report.faults), ("Checked", report.seen)] {

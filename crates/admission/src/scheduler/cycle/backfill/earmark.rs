@@ -124,12 +124,17 @@ impl Earmark {
     /// Plans as if some earmarks were due and their Workloads had started. What is then free in the cohort tree of `root`
     /// is spare. The quota that is released is that of the last to be due, so this is exact only for a single earmark.
     pub(super) fn assume_started(earmarks: &[&Self], root: QuotaNodeId, simulation: &mut Simulation) {
-        let last = earmarks.iter().filter(|earmark| simulation.actual().root(earmark.queue) == root).max_by_key(|earmark| earmark.due);
+        let last = earmarks
+            .iter()
+            .filter(|earmark| simulation.actual().root(earmark.queue) == root)
+            .max_by_key(|earmark| earmark.due);
         for (queue, quota) in last.into_iter().flat_map(|earmark| &earmark.released_quota) {
             simulation.remove(WorkloadUsage::of_quota(*queue, quota));
         }
         let mut gone = HashSet::default();
-        for (_, placements) in earmarks.iter().flat_map(|earmark| &earmark.released_room).filter(|(key, _)| gone.insert(key)) {
+        for (_, placements) in
+            earmarks.iter().flat_map(|earmark| &earmark.released_room).filter(|(key, _)| gone.insert(key))
+        {
             simulation.count_on_nodes(placements, CountChange::Remove);
         }
         earmarks.iter().for_each(|earmark| simulation.add(earmark.usage()));

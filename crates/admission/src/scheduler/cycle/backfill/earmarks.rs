@@ -6,8 +6,8 @@ use berth_api::meta::Key;
 use berth_workload::record::Second;
 
 use super::departures::departures;
-use super::first::first_that_can_fit;
 use super::earmark::{Earmark, would_borrow};
+use super::first::first_that_can_fit;
 use crate::scheduler::capacity::{Capacity, NodeUsage, WorkloadUsage};
 use crate::scheduler::cluster_queue::ClusterQueue;
 use crate::scheduler::cycle::assumed_preemptions::AssumedPreemptions;
@@ -84,8 +84,10 @@ impl Earmarks {
             let Some(first) = first.map(|(place, class)| class.first(place, &queue.name)) else { continue };
             let earmark =
                 Earmark::at_once(&first, queue, capacity).or_else(|| after(Deadline::Passed, &first, queue, capacity));
-            ranked
-                .extend(earmark.map(|earmark| (Rank::of(&first, queue.node, earmark.borrows, context, capacity), earmark, queue)));
+            ranked.extend(
+                earmark
+                    .map(|earmark| (Rank::of(&first, queue.node, earmark.borrows, context, capacity), earmark, queue)),
+            );
         }
         ranked.sort_by(|one, other| one.0.cmp(&other.0));
 

@@ -5,7 +5,7 @@
 //! Workload only becomes less able to end before an earmark is due.
 
 mod departures;
-pub(super) mod first;
 mod earmark;
 mod earmarks;
+pub(super) mod first;
 pub(super) mod state;

@@ -47,10 +47,15 @@ impl BackfillState {
         self.earmarks = None;
     }
 
-    pub(in crate::scheduler::cycle) fn earmarks(&mut self, inputs: EarmarkInputs, capacity: &mut Capacity) -> &Earmarks {
+    pub(in crate::scheduler::cycle) fn earmarks(
+        &mut self,
+        inputs: EarmarkInputs,
+        capacity: &mut Capacity,
+    ) -> &Earmarks {
         let EarmarkInputs { context, queue, pending_queues, preemptions } = inputs;
         let root = capacity.actual().root(queue.node);
-        let earmarks = self.earmarks.get_or_insert_with(|| Earmarks::of(root, context, pending_queues, preemptions, capacity));
+        let earmarks =
+            self.earmarks.get_or_insert_with(|| Earmarks::of(root, context, pending_queues, preemptions, capacity));
         self.has_seen_earmarked_nodes |= earmarks.has_any_on_nodes();
         earmarks
     }
