@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::objects::{named, with, with_spec};
-use crate::{Cluster, Replica};
+use crate::{Cluster, Replica, wait_until};
 
 const SYSTEM: &str = "berth-system";
 const NAME: &str = "berth-system-quota";
@@ -45,4 +45,13 @@ pub fn route_to(cluster: &Cluster, port: u16) -> Result<String> {
     let authorities = probe["clientConfig"]["caBundle"].as_str().unwrap_or_default().to_owned();
     configuration.patch(json!({"webhooks": webhooks}))?;
     Ok(authorities)
+}
+
+/// Has one replica serve the visibility API and the tenant API, and waits until they answer.
+pub fn serve_from(cluster: &Cluster, replica: &mut Replica) -> Result<()> {
+    route_to(cluster, port_of(replica)?)?;
+    set_endpoint(cluster, "visibility", true)?;
+    wait_until("the tenant API", || {
+        Ok(cluster.run("kubectl", &["get", "--raw", "/apis/tenant.berth.dev/v1alpha1"]).is_ok())
+    })
 }

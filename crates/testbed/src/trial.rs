@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{CONTROLLERS, Cluster, Release, Replica, aggregation, built, nodes, program, wait_until};
+use crate::{CONTROLLERS, Cluster, Release, Replica, built, nodes, program};
 
 /// Leader election timings that are shorter than the defaults, so that a failover takes seconds.
 const LEASE_TIMING: [&str; 3] =
@@ -39,14 +39,5 @@ impl<'a> Trial<'a> {
         let replicas = CONTROLLERS.into_iter().map(pair).collect::<Result<_>>()?;
         self.release.await_webhook("default")?;
         Ok(replicas)
-    }
-
-    /// Has a replica of berth-quota serve the visibility API and the tenant API, and waits until they answer.
-    pub fn serve_aggregated_apis(&self, cluster: &Cluster, replica: &mut Replica) -> Result<()> {
-        aggregation::route_to(cluster, aggregation::port_of(replica)?)?;
-        aggregation::set_endpoint(cluster, "visibility", true)?;
-        wait_until("the tenant API", || {
-            Ok(cluster.run("kubectl", &["get", "--raw", "/apis/tenant.berth.dev/v1alpha1"]).is_ok())
-        })
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use berth_testbed::objects::{self, named};
-use berth_testbed::{Browser, Cluster, Faults, Process, Release, copy_name, crds, wait_for, wait_until};
+use berth_testbed::{Browser, Cluster, Faults, Process, Release, aggregation, copy_name, crds, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::dashboard_scene::{self as scene, MARKUP};
@@ -64,8 +64,9 @@ fn an_administrator_sees_the_cluster_and_a_tenant_only_their_own_work() -> Resul
     let cluster = Cluster::start("plugin-dashboard")?;
     scene::create_queues(&cluster.admin)?;
     let release = Release::install_with(&cluster, "berth-system", &["aggregateRoles=true"])?;
-    let _replica = release.start("berth-quota", &[])?;
+    let mut replica = release.start("berth-quota", &[])?;
     release.await_webhook("vision")?;
+    aggregation::serve_from(&cluster, &mut replica)?;
     scene::submit_jobs(&cluster.admin)?;
     let browser = &mut Browser::start(&cluster)?;
     browser.set_screen(WIDE, "light")?;
@@ -181,8 +182,8 @@ fn a_tenant_sees_and_follows_their_own_work(browser: &mut Browser, own: &Dashboa
     browser.await_text(".masthead", &["Namespace vision", "tenant", "Live"])?;
     browser.await_text(".jobs .choices", &["Waiting2 Running2 Finished1"])?;
     browser.click("a.row", "job/diffusion")?;
-    browser.await_text("aside:has(dl)", &["Workload job-diffusion-", "Tree"])?;
-    browser.await_text(".quota .notice", &["Forbidden"])?;
+    browser.await_text("aside:has(dl)", &["Workload job-diffusion-", "Starts by", "in other namespaces", "Tree"])?;
+    browser.await_text("tr.cohort", &["company", "92 / 96"])?;
     browser.screenshot("tenant")?;
     browser.press(&["3"])?;
     browser.await_text(".topology .notice", &["Forbidden"])?;

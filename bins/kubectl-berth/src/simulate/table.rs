@@ -127,6 +127,9 @@ fn entry(record: &StringRecord, headings: &StringRecord, columns: &[Column], ori
             }
             Column::Resource(name) => {
                 let amount = cell.parse::<Quantity>().ok().filter(|it| !it.is_negative());
+                if name.contains('/') && amount.is_some_and(|amount| !amount.is_whole()) {
+                    return Err(bad("a whole number, as Kubernetes requires of a device"));
+                }
                 row.shape
                     .requests
                     .insert(name.clone(), amount.ok_or_else(|| bad("a quantity such as 8, 500m or 64Gi"))?);

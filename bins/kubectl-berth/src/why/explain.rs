@@ -2,48 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail};
-use berth_admission::{PendingExplanation, StartOutlook, Wanted};
-use berth_api::batch::{CRON_JOB, JOB, Job};
-use berth_api::cluster::{EVENT, PRIORITY_CLASS};
-use berth_api::frameworks::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, VOLCANO_JOB};
+use anyhow::{Result, anyhow};
+use berth_admission::{PendingExplanation, StartOutlook};
+use berth_api::batch::CRON_JOB;
+use berth_api::frameworks::POD;
 use berth_api::karmada::BINDING_KINDS;
-use berth_api::kueue::{
-    CLUSTER_QUEUE, CheckState, LOCAL_QUEUE, QUEUE_NAME_LABEL, TOPOLOGY, WORKLOAD, WORKLOAD_PRIORITY_CLASS, Workload,
-    WorkloadPriorityClass,
-};
+use berth_api::kueue::{CLUSTER_QUEUE, CheckState, LOCAL_QUEUE, QUEUE_NAME_LABEL, Workload};
 use berth_api::meta::{Key, Kind};
-use berth_api::{Document, Name, Time, Verbatim};
-use berth_core::conditions::{self, find, find_false, find_true, is_true};
-use berth_core::json::items;
-use berth_core::lifecycle::Work;
+use berth_api::{Name, Time, Verbatim};
+use berth_core::conditions::{find_true, is_true};
 use berth_eviction_rules::Evictions;
-use berth_job_rules::JobRecord;
 use berth_quota_rules::Settings;
-use berth_quota_rules::tenant::WorkloadExplanation;
 use berth_workload::conditions::StatusReadings;
-use berth_workload::mention::with_party_named;
-use berth_workload::pending_reason::PendingKind;
 use berth_workload::record::{WorkloadRecord, is_orphan};
-use berth_workload::slice::is_elastic;
-use berth_workload::stored_decisions::pending_kind;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::history::deletion_by_queue;
 use super::pending::waiting_share;
 use super::subject::{Subject, Topic};
-use super::{
-    Circumstance, EvictionTask, Explanation, HigherClass, LastStop, Preempted, RecentEvent, Restarts, advice,
-    pod_groups,
-};
+use super::{EvictionTask, Explanation, HigherClass, advice, pod_groups};
 use crate::clean_up::CleanUpEvaluator;
 use crate::job_names::JobNames;
-use crate::snapshot::{ObjectWithKind, Snapshot};
+use crate::screen;
+use crate::snapshot::Snapshot;
 use crate::work::Identity;
-use crate::workload_index::{Standing, is_queued_by_pods};
-use crate::{admission, outside_quota, screen};
+use crate::workload_index::is_queued_by_pods;
 
 /// Explains the objects of a snapshot, under the settings that the controllers run with.
 pub(crate) struct Explainer<'a> {

@@ -4,10 +4,7 @@ mod questions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use berth_admission::{
-    Overdraft, PendingExplanation, PlacementOverview, QuotaNodeOverview, Wanted, explain, explain_briefly, overdrafts,
-    queue_inactivity, quota_overview, usage_in_words,
-};
+use berth_admission::{PlacementOverview, QuotaNodeOverview, usage_in_words};
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
 use berth_api::meta::{Condition, Key, Kind};
@@ -15,11 +12,9 @@ use berth_api::{Name, Time, Verbatim};
 use berth_core::action::{ActionResult, Prepared, Request};
 use berth_core::json::{append, items};
 use berth_core::write::{Change, Outcome, Rank, Write, merged};
-use berth_integrations::{
-    GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry,
-};
+use berth_integrations::{GroupKey, Owner, PodRecord, PodState, registry};
 use berth_ledger::{BudgetOverview, LedgerSettings};
-use berth_topology::{BoundPod, NodeCapacity};
+use berth_topology::BoundPod;
 use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
 use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
 use berth_workload::draft::{ADMISSION_MANAGER, Draft};
@@ -34,8 +29,6 @@ use crate::admitter::Admitter;
 use crate::cluster_copy::ClusterCopy;
 use crate::engine::Engine;
 use crate::input::Input;
-use crate::lookahead::Lookahead;
-use crate::replay::run::{LoggedJob, Replay};
 use crate::settings::Settings;
 
 /// Every chain of preemptions ends long before an object is written this often.

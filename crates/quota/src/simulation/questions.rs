@@ -1,41 +1,20 @@
 //! What can be asked of a [`Simulation`] without carrying out any write.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-
 use berth_admission::{
-    Overdraft, PendingExplanation, PlacementOverview, QuotaNodeOverview, Wanted, explain, explain_briefly, overdrafts,
-    queue_inactivity, quota_overview, usage_in_words,
+    Overdraft, PendingExplanation, Wanted, explain, explain_briefly, overdrafts, queue_inactivity, quota_overview,
 };
+use berth_api::Name;
 use berth_api::frameworks::POD;
 use berth_api::kueue::WORKLOAD;
-use berth_api::meta::{Condition, Key, Kind};
-use berth_api::{Name, Time, Verbatim};
-use berth_core::action::{ActionResult, Prepared, Request};
-use berth_core::json::{append, items};
-use berth_core::write::{Change, Outcome, Rank, Write, merged};
-use berth_integrations::{
-    GroupKey, MissingWorkload, Obstacle, Owner, PodRecord, PodState, missing_workload, pod_obstacle, registry,
-};
-use berth_ledger::{BudgetOverview, LedgerSettings};
-use berth_topology::{BoundPod, NodeCapacity};
-use berth_workload::action::{ALWAYS_ROOM, Step, Subject};
-use berth_workload::conditions::{ConditionType, EvictionReason, FinishReason, StatusReadings};
-use berth_workload::draft::{ADMISSION_MANAGER, Draft};
-use berth_workload::mention::with_party_named;
-use berth_workload::record::WorkloadRecord;
-use berth_workload::set_link::SetLink;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use berth_api::meta::{Key, Kind};
+use berth_integrations::{MissingWorkload, Obstacle, PodState, missing_workload, pod_obstacle};
+use berth_topology::NodeCapacity;
 
 use super::{Overview, Simulation};
 use crate::admitter::Admitter;
-use crate::cluster_copy::ClusterCopy;
 use crate::engine::Engine;
-use crate::input::Input;
 use crate::lookahead::Lookahead;
 use crate::replay::run::{LoggedJob, Replay};
-use crate::settings::Settings;
 
 impl Simulation {
     /// The room on nodes. It is that beside the stored reservations, if nothing has been run or explained before.

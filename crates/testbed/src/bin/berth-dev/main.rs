@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         Command::Demo => with_controllers("demo", |cluster, _trial, replicas| demo::run(cluster, replicas)),
         Command::Up => with_controllers("up", |cluster, trial, mut replicas| {
             let [quota, _] = replicas.first_mut().context("berth-quota is not running")?;
-            trial.serve_aggregated_apis(cluster, quota)?;
+            berth_testbed::aggregation::serve_from(cluster, quota)?;
             stay_up(cluster, trial)
         }),
         Command::Chaos(options) => {
