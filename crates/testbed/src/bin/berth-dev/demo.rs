@@ -78,7 +78,8 @@ impl Demo<'_> {
         wait_until("every Job to be cleaned up", || {
             let workloads = self.admin.list(KUEUE, "Workload", NAMESPACE)?;
             let jobs = self.admin.list("batch/v1", "Job", NAMESPACE)?;
-            let running = jobs.iter().filter(|job| job["spec"]["suspend"] == false && !is_true(job, "Complete"));
+            let in_queue = jobs.iter().filter(|job| job["metadata"]["labels"][objects::QUEUE_LABEL] == "main");
+            let running = in_queue.filter(|job| job["spec"]["suspend"] == false && !is_true(job, "Complete"));
             ensure!(u32::try_from(running.count())? * JOB_CPUS <= QUOTA_CPUS, "more Jobs run than the quota holds");
             for (name, stage) in &mut stages {
                 let job = jobs.iter().find(|job| job["metadata"]["name"] == **name);
