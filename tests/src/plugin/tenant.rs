@@ -86,7 +86,9 @@ fn create_teams(cluster: &Cluster) -> Result<Vec<Handle>> {
     };
     let policy = |name: &str, namespaces: &[&str]| {
         let selector = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces});
-        let spec = json!({"afterSucceeded": "2h", "namespaceSelector": {"matchExpressions": [selector]}});
+        // The priority puts it above any policy that the cluster has already.
+        let spec =
+            json!({"afterSucceeded": "2h", "priority": 1, "namespaceSelector": {"matchExpressions": [selector]}});
         with_spec(BERTH, "CleanupPolicy", "", name, spec)
     };
     let all = [
