@@ -98,6 +98,7 @@ fn create_teams(cluster: &Cluster) -> Result<Vec<Handle>> {
         with(objects::cluster_queue("together", &[("tenants", "40m")]), spec.clone()),
         with(objects::cluster_queue("rival-queue", &[("tenants", "0")]), spec),
         objects::local_queue(OWN, "main", "together"),
+        objects::local_queue(OWN, "second", "together"),
         objects::local_queue(RIVAL, "main", "together"),
         with(named(KUEUE, "WorkloadPriorityClass", "", "pressing"), json!({"value": 10})),
         budget(OWN),
@@ -134,6 +135,9 @@ pub(crate) fn a_tenant_sees_its_own_work_and_nothing_of_others(cluster: &Cluster
     assert!(why["lastStop"]["message"].to_string().contains("by a Workload of another namespace"), "{why}");
     let why = super::ask(&cluster.kubeconfig(), &["why", "job/small", "-n", OWN])?;
     assert!(why["lastStop"]["message"].to_string().contains("by job/rival-urgent (namespace rival)"), "{why}");
+
+    assert_refused(viewer.run(&["stop", "job/late"]), "orbidden");
+    steers_its_job(&editor)?;
 
     for report in ["waits", "quota", "usage", "clean-up", "submission"] {
         viewer.raw(&format!("{OWN}/namespacereports/{report}"))?;
@@ -188,4 +192,18 @@ fn plans_its_files(tenant: &Tenant) -> Result<()> {
     let (rows, _) = plan(&[with(job(OWN, "late", "20m", "ready"), urgent)])?;
     assert!(rows.contains(&"Admit late".into()), "{rows:?}");
     Ok(())
+}
+
+fn steers_its_job(tenant: &Tenant) -> Result<()> {
+    let shows = |field: &str, value: Value| {
+        tenant.await_answer(&["get", "job/late"], |it| it["items"][0][field] == value).map(drop)
+    };
+    tenant.run(&["stop", "job/late"])?;
+    shows("reason", json!("Held"))?;
+    tenant.run(&["set", "queue", "job/late", "second"])?;
+    shows("queue", json!("second"))?;
+    tenant.run(&["set", "priority", "job/late", "pressing"])?;
+    shows("priority", json!(10))?;
+    tenant.run(&["resume", "job/late"])?;
+    shows("place", json!(1))
 }

@@ -37,8 +37,12 @@ struct DirectCaller {
 }
 
 impl DirectCaller {
-    /// The status code of a request with these header lines.
+    /// The status code of a request for a LocalQueue's Workloads, with these header lines.
     fn status(&self, certificate: Option<&ClientCertificate>, headers: &str) -> Result<u16> {
+        self.status_of(OF_LOCAL_QUEUE, certificate, headers)
+    }
+
+    fn status_of(&self, path: &str, certificate: Option<&ClientCertificate>, headers: &str) -> Result<u16> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&self.authorities).flatten());
         #[expect(deprecated, reason = "ring is what the server has")]
@@ -53,7 +57,7 @@ impl DirectCaller {
         };
         let connection = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into()?)?;
         let mut stream = StreamOwned::new(connection, TcpStream::connect(("127.0.0.1", self.port))?);
-        stream.write_all(format!("GET {OF_LOCAL_QUEUE} HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n").as_bytes())?;
+        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n").as_bytes())?;
         let mut start = [0; 12];
         stream.read_exact(&mut start)?;
         Ok(std::str::from_utf8(&start[9..])?.parse()?)
@@ -102,19 +106,6 @@ fn the_api_is_served_by_any_replica_and_registered_only_while_it_is_served() -> 
     a_tenant_sees_its_own_work_and_nothing_of_others(&cluster)?;
     a_standby_watches_nodes_once_a_tenant_asks(&cluster, &standby)?;
     doomed.wait_gone()?;
-    let log = std::fs::read_to_string(cluster.logs().join("kube-apiserver.log"))?;
-    // The API server answers its own first request with 503, if it has not yet found the APIService available.
-    let is_complaint = |line: &&str| line.contains(GROUP) && line.contains("OpenAPI spec") && !line.contains("503");
-    let mut complaints: Vec<_> = log.lines().filter(is_complaint).collect();
-    // It asks for OpenAPI v3 at the same moment, and logs that 503 without its code.
-    for name in ["v1beta2", "v1beta1"].map(|version| format!("{version}.{GROUP}")) {
-        let was_too_early = log.lines().any(|line| line.contains(&name) && line.contains("ResponseCode: 503"));
-        let is_of_v3 = |line: &&str| line.contains(&name) && line.contains("could not get list of group versions");
-        if let Some(first) = complaints.iter().position(is_of_v3).filter(|_| was_too_early) {
-            complaints.remove(first);
-        }
-    }
-    assert_eq!(complaints, [""; 0]);
 
     // The last pod stops, and then only a pod of 0.1.0 is ready.
     for (port, is_ready) in [("visibility", false), ("webhook", true)] {
@@ -229,6 +220,10 @@ fn believes_only_tokens_and_the_front_proxy(cluster: &Cluster, caller: &DirectCa
     wait_until("the new authority", || Ok(caller.status(Some(&successor), as_tenant)? == 200))?;
     assert_eq!(caller.status(Some(&other), as_tenant)?, 401, "its name is not among those allowed");
     assert_eq!(caller.status(Some(&successor), "X-Remote-User: stranger")?, 403);
+    // The API server asks for these under this name and with no group, and logs an error for as long as that fails.
+    for path in ["/openapi/v2", "/openapi/v3"] {
+        assert_eq!(caller.status_of(path, Some(&successor), "X-Remote-User: system:aggregator")?, 200, "{path}");
+    }
     settings.patch(json!({"data": {key: present}}))?;
     wait_until("the authority to go", || Ok(caller.status(Some(&successor), as_tenant)? == 401))
 }
