@@ -154,8 +154,17 @@ impl Demo<'_> {
         let annotated = json!({"metadata": {"annotations": {"berth.dev/backfill": "true"}}});
         self.admin.create(&with(objects::cluster_queue("turns", &[("reserved", "4")]), annotated))?;
         self.admin.create(&objects::local_queue(NAMESPACE, "turns", "turns"))?;
-        let submit = |name: &str, cpus: &str, limit: &str, queued_as: &str| {
-            let labels = json!({objects::QUEUE_LABEL: "turns", "kueue.x-k8s.io/max-exec-time-seconds": limit});
+        // Jobs of one priority that are created in the same second queue by UID, so only a priority puts `large` first.
+        for (name, value) in [("normal", 0), ("high", 1)] {
+            let class = objects::named(KUEUE, "WorkloadPriorityClass", "", name);
+            self.admin.create(&with(class, json!({"value": value})))?;
+        }
+        let submit = |name: &str, cpus: &str, limit: &str, priority: &str, queued_as: &str| {
+            let labels = json!({
+                objects::QUEUE_LABEL: "turns",
+                "kueue.x-k8s.io/max-exec-time-seconds": limit,
+                "kueue.x-k8s.io/priority-class": priority,
+            });
             let job = with(objects::job(NAMESPACE, name, cpus, "ready"), json!({"metadata": {"labels": labels}}));
             let job = self.admin.create(&job)?;
             wait_until(&format!("{name} to be {queued_as}"), || {
@@ -167,14 +176,14 @@ impl Demo<'_> {
             })?;
             Ok::<_, anyhow::Error>(job)
         };
-        let first = submit("first", "2", "3600", "Admitted")?;
+        let first = submit("first", "2", "3600", "normal", "Admitted")?;
         self.say("first", "runs on 2 of 4 CPUs, for an hour at most");
-        let large = submit("large", "4", "3600", "ShortOfQuota")?;
-        self.say("large", "waits for all 4");
+        let large = submit("large", "4", "3600", "high", "ShortOfQuota")?;
+        self.say("large", "is next by its priority, and waits for all 4");
         self.show("why job/large", "Starts by")?;
-        let _long = submit("long", "2", "7200", "BehindInQueue")?;
+        let _long = submit("long", "2", "7200", "normal", "BehindInQueue")?;
         self.say("long", "would fit, but waits: its two hours could delay large");
-        let short = submit("short", "2", "600", "Admitted")?;
+        let short = submit("short", "2", "600", "normal", "Admitted")?;
         self.say("short", "goes ahead: its ten minutes cannot");
         [first, short].iter().try_for_each(|job| job.delete().map(drop))?;
         large.wait("its pod", |job| job["status"]["ready"] == 1)?;
